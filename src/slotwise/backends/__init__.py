@@ -1,0 +1,22 @@
+"""The libraries that run a compiled circuit."""
+
+from slotwise.backends import seal, simulate
+from slotwise.backends.circuit import Backend
+from slotwise.backends.lattigo import worker
+from slotwise.errors import InputError
+from slotwise.schemes.parameters import Capabilities
+
+_LATTIGO = Capabilities(max_ring_degree=65536, centred_digits=True, bfv_product_is_scaled=True)
+_SEAL = Capabilities(max_ring_degree=32768, centred_digits=False, bfv_product_is_scaled=False)
+
+BACKENDS = {
+    "seal": Backend(_SEAL, seal.SealSession),
+    "lattigo": Backend(_LATTIGO, worker.LattigoSession),
+    "simulate": Backend(_LATTIGO, simulate.SimulatedSession),
+}
+
+
+def backend_named(name: str) -> Backend:
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise InputError(f"there is no backend {name!r}", f"Choose one of: {', '.join(BACKENDS)}.")
+    return BACKENDS[name]

@@ -1,0 +1,134 @@
+package fhe
+
+import (
+	"bufio"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"time"
+)
+
+// The requests. Each is one byte, and each answer is made of tables.
+const (
+	// requestRun is followed by a table of the inputs and by each late table. The answer is a table of the outputs,
+	// and a row of the nanoseconds taken to encrypt, to evaluate and to decrypt.
+	requestRun = 'r'
+	// requestTraffic is answered by the bytes of the keys, and of the last run's inputs and outputs.
+	requestTraffic = 't'
+	// requestNoise is answered by the noise budget of the last run.
+	requestNoise = 'n'
+)
+
+// Main makes keys, loads the weights, and answers requests on standard input until that is closed.
+func Main(program *Program) {
+	weights := flag.String("weights", "weights.bin", "the file that holds the program's fixed tables")
+	budget := flag.Int("encoding-budget", 4<<30, "the most bytes of encoded plaintexts to keep")
+	flag.Parse()
+	w := worker{program: program, client: NewClient(program)}
+	keys := w.client.EvaluationKeys()
+	w.evaluator, w.keyBytes = NewEvaluator(program, keys, *budget), keys.BinarySize()
+	err := w.loadWeights(*weights)
+	if err == nil {
+		err = w.serve(bufio.NewReader(os.Stdin), bufio.NewWriter(os.Stdout))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+type worker struct {
+	program         *Program
+	client          *Client
+	evaluator       *Evaluator
+	keyBytes        int
+	inputs, outputs []*Ciphertext
+}
+
+func (w *worker) loadWeights(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	in := bufio.NewReader(file)
+	for table, encoding := range w.program.Tables {
+		if !encoding.Late {
+			rows, err := readTable(in)
+			if err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
+			w.evaluator.SetTable(table, rows)
+		}
+	}
+	return nil
+}
+
+// serve first sends a table that holds one zero, to say that it is ready.
+func (w *worker) serve(in *bufio.Reader, out *bufio.Writer) error {
+	err := writeTable(out, Row{0})
+	for err == nil {
+		if err = out.Flush(); err != nil {
+			break
+		}
+		var request byte
+		if request, err = in.ReadByte(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			err = w.answer(request, in, out)
+		}
+	}
+	return err
+}
+
+func (w *worker) answer(request byte, in io.Reader, out io.Writer) error {
+	switch request {
+	case requestRun:
+		return w.run(in, out)
+	case requestTraffic:
+		return writeTable(out, Row{uint64(w.keyBytes), size(w.inputs), size(w.outputs)})
+	case requestNoise:
+		return writeTable(out, Row{uint64(w.client.NoiseBudget(w.outputs))})
+	}
+	return fmt.Errorf("unknown request %q", request)
+}
+
+func (w *worker) run(in io.Reader, out io.Writer) error {
+	vectors, err := readTable(in)
+	if err != nil {
+		return err
+	}
+	late := map[int][]Row{}
+	for table, encoding := range w.program.Tables {
+		if encoding.Late {
+			if late[table], err = readTable(in); err != nil {
+				return err
+			}
+		}
+	}
+	var times Row
+	start := time.Now()
+	lap := func() {
+		times = append(times, uint64(time.Since(start).Nanoseconds()))
+		start = time.Now()
+	}
+	w.inputs = w.client.Encrypt(vectors)
+	lap()
+	for table, rows := range late {
+		w.evaluator.SetTable(table, rows)
+	}
+	w.outputs = w.program.Evaluate(w.evaluator, w.inputs)
+	lap()
+	results := w.client.Decrypt(w.outputs)
+	lap()
+	return errors.Join(writeTable(out, results...), writeTable(out, times))
+}
+
+func size(ciphertexts []*Ciphertext) (bytes uint64) {
+	for _, ciphertext := range ciphertexts {
+		bytes += uint64(ciphertext.BinarySize())
+	}
+	return bytes
+}

@@ -1,0 +1,129 @@
+"""Appends elementwise ops, gathers and contracts to a block, simplified, and refuses what a secret cannot do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from slotwise.arrays import Array, Shape, numbered
+from slotwise.building.folding import constant_op, known, simplified
+from slotwise.dialects.linalg import SCALAR_OPS
+from slotwise.dialects.linalg_named import SCALAR_OPS as ARITHMETIC
+from slotwise.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.dialects.values import element_of, is_float, location_attribute, shape_of, shaped
+from slotwise.errors import Location, UnsupportedError
+
+# Casts that change no slot. Where one widens an integer, the range analysis proves that it had not wrapped.
+FREE_CASTS = frozenset(
+    f"arith.{name}" for name in ("extsi", "extui", "trunci", "index_cast", "sitofp", "uitofp", "extf", "truncf")
+)
+ON_SECRETS = FREE_CASTS | {f"arith.{name}" for name in ("addi", "addf", "subi", "subf", "muli", "mulf", "negf")}
+ONLY_POLYNOMIALS = (
+    "Encrypted values can be added, multiplied and moved. Do this before encrypting or after decrypting, "
+    "or put a polynomial in its place."
+)
+
+
+class TensorBuilder:
+    """A value of shape `()` is always a scalar here, never a tensor of rank 0."""
+
+    def __init__(self, block: Block, secrets: Iterable[SSAValue]) -> None:
+        self.block = block
+        self.secrets = set(secrets)
+        self.location: Location | None = None
+
+    def constant(self, values: Array, element: Attribute) -> SSAValue:
+        return self._append(constant_op(values, shaped(values.shape, element)))
+
+    def gather(self, sources: Sequence[SSAValue], index: Array, type: Attribute | None = None) -> SSAValue:
+        return self._append(GatherOp(sources, index, type or shaped(index.shape, element_of(sources[0].type))))
+
+    def broadcast(self, value: SSAValue, shape: Shape) -> SSAValue:
+        if value.type == shaped(shape, element_of(value.type)):
+            return value
+        return self.gather([value], np.broadcast_to(numbered(shape_of(value.type)), shape))
+
+    def contract(self, factors: Sequence[SSAValue], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> SSAValue:
+        """Sums the product of one or two factors over the loops that are not kept."""
+        pairs = list(zip(factors, labels, strict=True))
+        sizes = {loop: size for value, own in pairs for loop, size in zip(own, shape_of(value.type), strict=True)}
+        if any(size > 1 for loop, size in sizes.items() if loop not in kept):
+            return self._append(ContractOp(factors, labels, kept))
+        grid = dict(zip(kept, np.indices([sizes[loop] for loop in kept], sparse=True), strict=True))
+        shape = tuple(sizes[loop] for loop in kept)
+        spread = [
+            self.gather(
+                [value], np.broadcast_to(numbered(shape_of(value.type))[(*(grid.get(a, 0) for a in own),)], shape)
+            )
+            for value, own in pairs
+        ]
+        return spread[0] if len(spread) == 1 else self.arithmetic("mul", *spread)
+
+    def arithmetic(self, kind: str, *operands: SSAValue) -> SSAValue:
+        """`add`, `sub`, `mul` and so on, as the op for the operands' element type."""
+        return self.elementwise(ARITHMETIC[kind][is_float(operands[0].type)], operands)
+
+    def elementwise(
+        self,
+        name: str,
+        operands: Sequence[SSAValue],
+        element: Attribute | None = None,
+        properties: Mapping[str, Attribute] | None = None,
+    ) -> SSAValue:
+        """The operands broadcast as in NumPy. The result's element type defaults to the last operand's."""
+        shape = np.broadcast_shapes(*(shape_of(operand.type) for operand in operands))
+        element = element or element_of(operands[-1].type)
+        if name not in ON_SECRETS and self.secrets.intersection(operands):
+            if name == "arith.divf" and operands[1] not in self.secrets:
+                inverse = self.elementwise(name, [self.constant(np.ones(()), element), operands[1]])
+                return self.arithmetic("mul", operands[0], inverse)
+            if name == "arith.select":
+                return self._blend(*(self.broadcast(operand, shape) for operand in operands))
+            raise UnsupportedError(f"{name} cannot run on a secret value", ONLY_POLYNOMIALS, self.location)
+        operands = [self.broadcast(operand, shape) for operand in operands]
+        op = SCALAR_OPS[name].create(
+            operands=operands, result_types=[shaped(shape, element)], properties=properties or {}
+        )
+        return self._append(op)
+
+    def reduce(self, name: str, value: SSAValue, axes: Sequence[int]) -> SSAValue:
+        """Combines the elements along the axes with an associative and commutative op, in log n rounds."""
+        numbers = np.moveaxis(numbered(shape_of(value.type)), axes, range(len(axes)))
+        numbers = numbers.reshape(-1, *numbers.shape[len(axes) :])
+        leftovers = []
+        while len(numbers) > 1:
+            half = len(numbers) // 2
+            if len(numbers) % 2:
+                leftovers.append(self.gather([value], np.asarray(numbers[-1])))
+            value = self.elementwise(name, [self.gather([value], numbers[at : at + half]) for at in (0, half)])
+            numbers = numbered(shape_of(value.type))
+        # The leftovers are ever deeper, and all less deep than the last round: this order adds one round at most.
+        result, *others = [*leftovers, self.gather([value], np.asarray(numbers[0]))]
+        for other in others:
+            result = self.elementwise(name, [result, other])
+        return result
+
+    def _blend(self, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
+        if (chosen := known(condition)) is not None:
+            numbers = numbered(chosen.shape)
+            return self.gather([if_true, if_false], np.where(chosen, numbers, numbers + chosen.size))
+        cast = "arith.uitofp" if is_float(if_true.type) else "arith.extui"
+        if condition.type != if_true.type:
+            condition = self.elementwise(cast, [condition], element_of(if_true.type))
+        return self.arithmetic(
+            "add", if_false, self.arithmetic("mul", condition, self.arithmetic("sub", if_true, if_false))
+        )
+
+    def _append(self, op: Operation) -> SSAValue:
+        while (simpler := simplified(op)) is not None:
+            op.drop_all_references()
+            if isinstance(simpler, SSAValue):
+                return simpler
+            op = simpler
+        op.location = location_attribute(self.location)
+        self.block.add_op(op)
+        if self.secrets.intersection(op.operands):
+            self.secrets.add(op.results[0])
+        return op.results[0]

@@ -1,0 +1,27 @@
+"""The `slotwise` command."""
+
+import sys
+
+import typer
+
+from slotwise.cli.emit import emit
+from slotwise.cli.opt import opt
+from slotwise.cli.run import run
+from slotwise.errors import Error
+
+app = typer.Typer(
+    help="Compile NumPy functions and MLIR files to run on encrypted data.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (run, opt, emit):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="slotwise")
+    except Error as error:
+        sys.exit(str(error))

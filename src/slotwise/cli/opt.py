@@ -1,0 +1,62 @@
+"""`slotwise opt`"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError
+
+from slotwise.cli.files import check_writable, writing
+from slotwise.dialects.syntax import context, parse, to_text
+from slotwise.errors import InputError, Location, located
+from slotwise.frontends.mlir import read_module
+from slotwise.pipeline import PASSES
+
+
+def opt(
+    file: Annotated[
+        Path, typer.Argument(help="An MLIR file, or - for standard input.", allow_dash=True, metavar="FILE")
+    ],
+    passes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--passes", "-p", help=f"As in 'cse,layout-propagation{{slots=1024}}'. The passes: {', '.join(PASSES)}."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write here, and not to standard output.")
+    ] = None,
+) -> None:
+    """Run passes on an MLIR file, and print the result."""
+    chosen = [each for text in passes or () for each in parse_passes(text)]
+    if output:
+        check_writable(output)
+    module = parse(sys.stdin.read(), "<stdin>") if str(file) == "-" else read_module(file)
+    with located(Location(str(file))):
+        for each in chosen:
+            each.apply(context(), module)
+            module.verify()
+    if output:
+        with writing(output):
+            output.write_text(to_text(module), "utf-8")
+    else:
+        sys.stdout.write(to_text(module))
+
+
+def parse_passes(text: str) -> list[ModulePass]:
+    try:
+        specs = list(parse_pipeline(text))
+        for spec in specs:
+            if spec.name not in PASSES:
+                raise InputError(f"there is no pass {spec.name!r}", f"Choose from: {', '.join(PASSES)}.")
+        return [PASSES[spec.name].from_spec(spec) for spec in specs]
+    except (ArgSpecParseError, ValueError) as error:
+        reason = getattr(error, "msg", None) or str(error).strip().splitlines()[0]
+        raise InputError(
+            f"cannot read the passes {text!r}: {reason}", "Write them as in 'cse,layout-propagation{slots=1024}'."
+        ) from None

@@ -1,0 +1,143 @@
+"""`slotwise.compile`: checks the options, picks the frontend and runs the pipeline."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from slotwise.arrays import Array
+from slotwise.backends import backend_named
+from slotwise.errors import InputError, Location, UnsupportedError, caller, located
+from slotwise.frontends.mlir import import_function, read_function
+from slotwise.frontends.numpy.trace import trace
+from slotwise.frontends.source import Source
+from slotwise.pipeline import Options, run_pipeline
+from slotwise.program import Program, Runner, checked_arguments
+from slotwise.schemes.parameters import SCHEMES
+from slotwise.specs import Public, Secret, Spec
+
+Samples = Iterable[Sequence[ArrayLike]]
+
+_LAYOUTS = ("search", "propagate")
+
+
+def compile(
+    source: Callable[..., Any] | str | os.PathLike[str],
+    *specs: Spec,
+    samples: Samples | None = None,
+    backend: str = "seal",
+    scheme: str | None = None,
+    tolerance: float = 1e-3,
+    layouts: str = "search",
+    public_key: bool = False,
+    clean_slots: bool = False,
+) -> Program:
+    """Compiles a NumPy function, or the path of a `.mlir` file, to run on encrypted data.
+
+    Args:
+        specs: One `Secret` or `Public` for each argument. A file needs them only to add bounds.
+        samples: Typical argument lists. They give the range of an argument without bounds, and of every float value in
+            between; `tolerance` then holds for inputs like them.
+        backend: "seal", "lattigo" (needs Go) or "simulate".
+        scheme: "bgv", "bfv" or "ckks". By default BGV for integers and CKKS for floats.
+        tolerance: The largest absolute error of a float result. Integer results are exact.
+        layouts: "search" or "propagate". Both give the forward-propagation baseline.
+        public_key: Encrypt with a public key, which adds noise.
+        clean_slots: Zero the slots outside the results, which may otherwise tell the client about the weights.
+
+    Raises:
+        Error: With the file and line, the cause and a way out.
+    """
+    with located(caller()):
+        runner = build(
+            lambda: _import(source, specs),
+            samples,
+            backend=backend,
+            scheme=scheme,
+            tolerance=tolerance,
+            layouts=layouts,
+            public_key=public_key,
+            clean_slots=clean_slots,
+        )
+    return Program(runner)
+
+
+def build(
+    read: Callable[[], Source],
+    samples: Samples | None,
+    *,
+    backend: str,
+    scheme: str | None,
+    tolerance: float,
+    layouts: str,
+    public_key: bool = False,
+    clean_slots: bool = False,
+    threads: int = 1,
+) -> Runner:
+    start, library = time.perf_counter(), backend_named(backend)
+    if scheme is not None and scheme not in SCHEMES:
+        raise InputError(f"there is no scheme {scheme!r}", f"Choose one of: {', '.join(SCHEMES)}.")
+    if layouts not in _LAYOUTS:
+        raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
+    if not (isinstance(tolerance, Real) and 0 < float(tolerance) < math.inf):
+        raise InputError(f"{tolerance!r} is not a tolerance", "Give a positive number, such as 1e-3.")
+    source = read()
+    chosen = next((each for each in SCHEMES if each == scheme), None)
+    options = Options(library.capabilities, chosen, float(tolerance), bool(public_key), bool(clean_slots))
+    compiled = run_pipeline(source, _checked_samples(samples, source.specs), options)
+    return Runner(compiled, library, time.perf_counter() - start, threads)
+
+
+def mlir_path(source: str | os.PathLike[str]) -> Path:
+    path = Path(source)
+    if path.suffix.lower() != ".mlir":
+        name = str(source) if len(str(source)) < 200 and "\n" not in str(source) else "this text"
+        cause = (
+            "ONNX models are not supported"
+            if path.suffix.lower() == ".onnx"
+            else "this is not the path of a .mlir file"
+        )
+        raise UnsupportedError(cause, "Give a NumPy function, or the path of a .mlir file.", Location(name))
+    return path
+
+
+def _import(source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence[Spec]) -> Source:
+    for spec in specs:
+        if not isinstance(spec, Secret | Public):
+            raise InputError(
+                f"a spec must be a sw.Secret or a sw.Public, not {type(spec).__name__}",
+                "Describe each argument as in sw.Secret((3, 4), 'float32', (-1, 1)).",
+            )
+    if isinstance(source, str | os.PathLike):
+        return import_function(read_function(mlir_path(source)), specs)
+    if not callable(source):
+        raise InputError(
+            f"cannot compile {type(source).__name__}", "Give a NumPy function, or the path of a .mlir file."
+        )
+    return trace(source, specs)
+
+
+def _checked_samples(samples: Samples | None, specs: Sequence[Spec]) -> list[list[Array]]:
+    way_out = (
+        "Give a list of argument lists. For one argument with its samples in the rows of X, that is [[x] for x in X]."
+    )
+    if samples is None:
+        return []
+    if not isinstance(samples, Iterable):
+        raise InputError("samples must be a sequence", way_out)
+    checked = []
+    for number, sample in enumerate(samples):
+        if not (
+            isinstance(sample, list | tuple) or (isinstance(sample, np.ndarray) and sample.shape[:1] == (len(specs),))
+        ):
+            raise InputError(f"sample {number} is not a list of arguments", way_out)
+        checked.append(checked_arguments(sample, specs, f" of sample {number}"))
+    return checked

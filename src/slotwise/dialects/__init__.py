@@ -1,0 +1,1 @@
+"""Our dialects, the upstream ops that xDSL lacks, and the text form of both."""

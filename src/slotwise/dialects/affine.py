@@ -1,0 +1,29 @@
+"""Affine maps, evaluated over whole arrays of indices."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineConstantExpr, AffineDimExpr, AffineExpr
+from xdsl.utils.exceptions import VerifyException
+
+from slotwise.arrays import Array
+
+_OPERATORS: dict[AffineBinaryOpKind, Callable[[Array, Array], Array]] = {
+    AffineBinaryOpKind.Add: np.add,
+    AffineBinaryOpKind.Mul: np.multiply,
+    AffineBinaryOpKind.Mod: np.mod,
+    AffineBinaryOpKind.FloorDiv: np.floor_divide,
+    AffineBinaryOpKind.CeilDiv: lambda a, b: -(-a // b),
+}
+
+
+def evaluate_affine(expression: AffineExpr, indices: Sequence[Array]) -> Array:
+    match expression:
+        case AffineConstantExpr():
+            return np.asarray(expression.value)
+        case AffineDimExpr():
+            return indices[expression.position]
+        case AffineBinaryOpExpr():
+            lhs, rhs = evaluate_affine(expression.lhs, indices), evaluate_affine(expression.rhs, indices)
+            return np.asarray(_OPERATORS[expression.kind](lhs, rhs))
+    raise VerifyException("an affine map with symbols is not supported")

@@ -1,0 +1,98 @@
+"""Finding one's way around the function that is being compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from slotwise.dialects.secret import SECRET, GenericOp, SecretType
+from slotwise.dialects.values import location_of
+from slotwise.errors import Error, SourceError
+
+
+def functions(module: ModuleOp) -> list[FuncOp]:
+    """The functions that have a body."""
+    return [op for op in module.walk() if isinstance(op, FuncOp) and not op.is_declaration]
+
+
+def entry_function(module: ModuleOp) -> FuncOp:
+    """The function that no other calls. Among several, those with secrets come first, then public ones, then main."""
+    called = {op.callee.string_value() for op in module.walk() if isinstance(op, CallOp)}
+    candidates = [function for function in functions(module) if function.sym_name.data not in called]
+    for preferred in (
+        [function for function in candidates if any(secret_arguments(function))],
+        [
+            function
+            for function in candidates
+            if not function.sym_visibility or function.sym_visibility.data == "public"
+        ],
+        [function for function in candidates if function.sym_name.data == "main"],
+    ):
+        candidates = [function for function in candidates if function in preferred] or candidates
+    if len(candidates) != 1:
+        names = ", ".join(f"@{function.sym_name.data}" for function in candidates)
+        cause = f"it is not clear which of {names} to compile" if names else "there is no function to compile"
+        raise SourceError(cause, "Keep one function that no other calls, or name one @main.")
+    return candidates[0]
+
+
+def argument_attributes(function: FuncOp) -> list[dict[str, Attribute]]:
+    return [dict(each.data) for each in function.arg_attrs] if function.arg_attrs else [{} for _ in function.args]
+
+
+def dictionaries(each: Iterable[Mapping[str, Attribute]]) -> ArrayAttr[DictionaryAttr] | None:
+    """The value for an `arg_attrs` or `res_attrs` property."""
+    attributes = [DictionaryAttr(dict(one)) for one in each]
+    return ArrayAttr(attributes) if any(one.data for one in attributes) else None
+
+
+def secret_arguments(function: FuncOp) -> list[bool]:
+    pairs = zip(function.args, argument_attributes(function), strict=True)
+    return [isinstance(argument.type, SecretType) or SECRET in attributes for argument, attributes in pairs]
+
+
+def only_generic(function: FuncOp) -> GenericOp:
+    """The `secret.generic` that holds the whole of a wrapped function."""
+    ops = list(function.body.block.ops)
+    if len(ops) != 2 or not isinstance(ops[0], GenericOp) or ops[1].operands[:] != ops[0].results[:]:
+        raise SourceError(f"@{function.sym_name.data} is not one secret.generic", "Run wrap-generic first.")
+    return ops[0]
+
+
+def terminator(block: Block) -> Operation:
+    assert block.last_op is not None
+    return block.last_op
+
+
+def secret_values(function: FuncOp) -> set[SSAValue]:
+    """The secretness analysis: every value that depends on a secret argument."""
+    secrets: set[SSAValue] = {
+        arg for arg, secret in zip(function.args, secret_arguments(function), strict=True) if secret
+    }
+
+    def visit(block: Block) -> None:
+        for op in block.ops:
+            if isinstance(op, GenericOp):
+                secrets.update(
+                    arg for arg, value in zip(op.body.block.args, op.inputs, strict=True) if value in secrets
+                )
+                visit(op.body.block)
+            if any(operand in secrets for inner in op.walk() for operand in inner.operands):
+                secrets.update(op.results)
+
+    visit(function.body.block)
+    return secrets
+
+
+@contextmanager
+def blaming(op: Operation) -> Iterator[None]:
+    """Gives the op's source line to any refusal that has none."""
+    try:
+        yield
+    except Error as error:
+        error.locate(location_of(op))
+        raise

@@ -1,0 +1,84 @@
+"""How a packed function's vectors stand for the tensors of the program that it came from.
+
+The function takes its arguments in their first order, a public one as it is and a secret one as its ciphertexts, and
+returns each result's ciphertexts in turn. Its attribute `slots.interface` records their layouts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, UnitAttr, f64, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute
+from xdsl.utils.hints import isa
+
+from slotwise.arrays import Array
+from slotwise.dialects.layouts import layout_attributes, read_layout
+from slotwise.dialects.values import integer_array, to_integers
+from slotwise.errors import SourceError
+from slotwise.layout.packing import Packing
+
+INTERFACE = "slots.interface"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Interface:
+    arguments: tuple[Packing | None, ...]  # None for a public argument
+    results: tuple[Packing, ...]
+    real: bool  # whether the slots hold floats
+
+    @property
+    def slots(self) -> int:
+        return self.results[0].slots
+
+    def pack(self, arguments: Sequence[Array]) -> list[Array]:
+        """The packed function's arguments."""
+        packed = []
+        for packing, value in zip(self.arguments, arguments, strict=True):
+            packed += packing.pack(value.astype(float) if self.real else value) if packing else [value]
+        return packed
+
+    def by_result(self, vectors: Iterable[T]) -> list[list[T]]:
+        remaining = iter(vectors)
+        return [list(islice(remaining, packing.ciphertexts)) for packing in self.results]
+
+    def unpack(self, vectors: Sequence[Array]) -> list[Array]:
+        return [packing.unpack(own) for packing, own in zip(self.results, self.by_result(vectors), strict=True)]
+
+    def attribute(self) -> Attribute:
+        def describe(packing: Packing | None) -> Attribute:
+            if packing is None:
+                return UnitAttr()
+            return DictionaryAttr({"shape": integer_array(packing.layout.shape), **layout_attributes(packing.layout)})
+
+        return DictionaryAttr(
+            {
+                "slots": IntegerAttr(self.slots, i64),
+                "element": f64 if self.real else i64,
+                "arguments": ArrayAttr(map(describe, self.arguments)),
+                "results": ArrayAttr(map(describe, self.results)),
+            }
+        )
+
+    @staticmethod
+    def of(function: FuncOp) -> Interface:
+        attribute = function.attributes.get(INTERFACE)
+        if not isinstance(attribute, DictionaryAttr):
+            raise SourceError(f"@{function.sym_name.data} is not packed", "Run to-ciphertext-tensors first.")
+        slots, arguments, results = (attribute.data[key] for key in ("slots", "arguments", "results"))
+        assert isa(slots, IntegerAttr) and isa(arguments, ArrayAttr) and isa(results, ArrayAttr[DictionaryAttr])
+
+        def read(entry: DictionaryAttr) -> Packing:
+            return Packing(read_layout(entry.data, to_integers(entry.data["shape"])), slots.value.data)
+
+        return Interface(
+            tuple(read(entry) if isinstance(entry, DictionaryAttr) else None for entry in arguments),
+            tuple(map(read, results)),
+            attribute.data["element"] == f64,
+        )

@@ -1,0 +1,158 @@
+"""Reads and prints MLIR. Reading records each op's line, and turns whatever is wrong with a file into an `Error`."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from io import StringIO
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
+from xdsl.dialects import affine, arith, builtin, func, math, scf, tensor
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, DenseResourceAttr, ModuleOp, TensorType
+from xdsl.ir import Attribute, Dialect, Operation, SSAValue
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import ParseError
+from xdsl.utils.hints import isa
+
+from slotwise.dialects.arith import Arith
+from slotwise.dialects.linalg import Linalg
+from slotwise.dialects.rlwe import Rlwe
+from slotwise.dialects.secret import Secret, plain_type
+from slotwise.dialects.slots import Slots
+from slotwise.dialects.tensor_ext import TensorExt
+from slotwise.dialects.values import dtype_of, location_attribute, location_of, shape_of, to_attribute
+from slotwise.errors import Error, Location, SourceError, UnsupportedError
+
+SEE_SUPPORTED = "docs/operations.md lists the supported operations."
+_CORRECT_IT = "Correct the MLIR there."
+
+
+def context() -> Context:
+    ctx = Context()
+    # xDSL's own builtin dialect keeps the resources of every file that the process has read.
+    ctx.load_dialect(
+        Dialect("builtin", [*builtin.Builtin.operations], [*builtin.Builtin.attributes], [OpAsmDialectInterface()])
+    )
+    for dialect in (func.Func, math.Math, tensor.Tensor, affine.Affine, scf.Scf):
+        ctx.load_dialect(dialect)
+    for dialect in (Arith, Linalg, Secret, TensorExt, Slots, Rlwe):
+        ctx.load_dialect(dialect)
+    return ctx
+
+
+def parse(text: str, file: str = "<text>") -> ModuleOp:
+    """The verified module."""
+    parser = _Parser(context(), text, file)
+    try:
+        module = parser.parse_module()
+    except ParseError as error:
+        where = parser.location(error.span.start)
+        if unknown := re.fullmatch(r"Operation (\S+\.\S+) is not registered", error.msg):
+            raise UnsupportedError(f"{unknown[1]} is not supported", SEE_SUPPORTED, parser.op_start) from None
+        raise SourceError(f"cannot parse this: {error.msg}", _CORRECT_IT, where) from None
+    except Error as error:
+        error.locate(parser.op_start)
+        raise
+    except Exception as error:  # xDSL reports some malformed text by failing an assertion or a conversion
+        raise SourceError(f"cannot parse this: {_first_line(error)}", _CORRECT_IT, parser.op_start) from None
+    _verify(module, parser.ctx)
+    return module
+
+
+def to_text(module: Operation) -> str:
+    stream = StringIO()
+    Printer(stream).print_op(module)
+    return stream.getvalue() + "\n"
+
+
+class _Parser(Parser):
+    def __init__(self, ctx: Context, text: str, file: str) -> None:
+        self._file = file
+        self._newlines = [match.start() for match in re.finditer("\n", text)]
+        self._hexadecimal: list[tuple[int, int]] = []
+        self._literals = 0
+        self.op_start = Location(file, 1)
+        try:
+            super().__init__(ctx, text, file)
+        except ParseError as error:
+            raise SourceError(f"cannot parse this: {error.msg}", _CORRECT_IT, self.location(error.span.start)) from None
+
+    def location(self, position: int) -> Location:
+        return Location(self._file, bisect_left(self._newlines, position) + 1)
+
+    def parse_operation(self) -> Operation:
+        self.op_start = start = self.location(self._current_token.span.start)
+        op = super().parse_operation()
+        op.location = location_attribute(start)
+        return op
+
+    def _parse_tensor_literal_element(self) -> Parser._TensorLiteralElement:
+        element = super()._parse_tensor_literal_element()
+        if element.span.text[:2].lower() == "0x" and isinstance(element.value, int):
+            self._hexadecimal.append((self._literals, element.value))
+        self._literals += 1
+        return element
+
+    def parse_dense_int_or_fp_elements_attr(
+        self, type: builtin.RankedStructure[builtin.AnyDenseElement] | None
+    ) -> DenseIntOrFPElementsAttr:
+        """A hexadecimal literal in a tensor of floats gives the float's bits. xDSL takes it for the value."""
+        self._hexadecimal, self._literals = [], 0
+        attribute = super().parse_dense_int_or_fp_elements_attr(type)
+        if not self._hexadecimal or (dtype := dtype_of(attribute.type)).kind != "f":
+            return attribute
+        bits = np.frombuffer(attribute.data.data, f"u{dtype.itemsize}").copy()
+        for number, value in self._hexadecimal:
+            bits[number if self._literals > 1 else slice(None)] = value
+        return DenseIntOrFPElementsAttr(attribute.type, builtin.BytesAttr(bits.tobytes()))
+
+
+def _verify(module: ModuleOp, ctx: Context) -> None:
+    """Verifies op by op, so that a fault has a line."""
+    defined: set[SSAValue] = set()
+    for op in module.walk(region_first=True):
+        try:
+            if op.parent is not None:
+                defined.update(op.parent.args)
+            for value in (*op.operands, *op.results, *(arg for r in op.regions for b in r.blocks for arg in b.args)):
+                _verify_type(plain_type(value.type))
+            if any(isinstance(operand.owner, Operation) and operand not in defined for operand in op.operands):
+                raise SourceError("this uses a value before it is defined", _CORRECT_IT)
+            if any(len(region.blocks) > 1 for region in op.regions):
+                raise UnsupportedError("a region with several blocks is not supported", "Write straight-line code.")
+            if isinstance(op, arith.ConstantOp) and isinstance(op.value, DenseResourceAttr):
+                op.properties["value"] = _resource(op.value, ctx)
+            op.verify(verify_nested_ops=False)
+            defined.update(op.results)
+        except Error as error:
+            error.locate(location_of(op))
+            raise
+        except Exception as error:
+            raise SourceError(f"{op.name} is not valid: {_first_line(error)}", _CORRECT_IT, location_of(op)) from None
+
+
+def _verify_type(type: Attribute) -> None:
+    if type.name.partition(".")[0] in ("slots", "rlwe"):
+        return
+    dtype_of(type)
+    if any(size < 1 for size in shape_of(type)):
+        raise UnsupportedError(f"{type} is dynamic or empty", "Give every axis a fixed size of at least 1.")
+
+
+def _resource(attribute: DenseResourceAttr, ctx: Context) -> Attribute:
+    resources = ctx.get_dialect("builtin").get_interface(OpAsmDialectInterface)
+    assert resources and isa(attribute.type, TensorType)
+    blob = resources.lookup(attribute.resource_handle.data)
+    if not blob:
+        raise SourceError(f"the file lacks the resource {attribute.resource_handle}", "Export it with its weights.")
+    # The first four bytes give the alignment.
+    values = np.frombuffer(bytes.fromhex(blob[2:])[4:], dtype_of(attribute.type))
+    constant: Attribute = to_attribute(values.reshape(shape_of(attribute.type)), attribute.type)
+    return constant
+
+
+def _first_line(error: Exception) -> str:
+    return next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)[:300]

@@ -1,0 +1,92 @@
+"""Refusals. Each names the user's file and line, the cause and a way out."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
+
+_LONGEST_EXCERPT = 120
+_LIBRARIES = ("slotwise", "numpy", "contextlib", "runpy")
+
+
+@dataclass(frozen=True)
+class Location:
+    """A place in the user's program. Line 0 stands for the whole file."""
+
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+    def excerpt(self) -> str:
+        linecache.checkcache(self.file)
+        text = linecache.getline(self.file, self.line).strip()
+        return text if len(text) <= _LONGEST_EXCERPT else f"{text[:_LONGEST_EXCERPT]} ..."
+
+
+def is_library(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
+
+
+def caller() -> Location | None:
+    """The innermost line on the stack that is the user's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and is_library(frame):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+@contextmanager
+def located(location: Location | None) -> Iterator[None]:
+    """Gives a place to any refusal that has none."""
+    try:
+        yield
+    except Error as error:
+        error.locate(location)
+        raise
+
+
+class Error(Exception):
+    """The base of every refusal."""
+
+    def __init__(self, cause: str, way_out: str, location: Location | None = None) -> None:
+        super().__init__(cause, way_out)
+        self.cause = cause
+        self.way_out = way_out
+        self.location: Location | None = None
+        self._excerpt = ""
+        self.locate(location)
+
+    def locate(self, location: Location | None) -> None:
+        """Gives the error a place, unless it has one already. The line is read now: its file may not last."""
+        if location and not self.location:
+            self.location, self._excerpt = location, location.excerpt()
+
+    def __str__(self) -> str:
+        head = f"{self.location}: {self.cause}" if self.location else self.cause
+        return "\n".join(filter(None, [head, self._excerpt and f"    {self._excerpt}", self.way_out]))
+
+
+class SourceError(Error):
+    """The program cannot be read, or is not well formed."""
+
+
+class UnsupportedError(Error):
+    """The program does something that slotwise cannot do on encrypted data."""
+
+
+class InputError(Error):
+    """An argument, a sample or an option is not what it must be."""
+
+
+class CapacityError(Error):
+    """No secure parameters hold the program: it is too deep, too large or too precise."""
+
+
+class BackendError(Error):
+    """The backend is missing, or it failed."""

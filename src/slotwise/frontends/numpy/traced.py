@@ -1,0 +1,247 @@
+"""The array that a traced function computes with. It records ops, and holds no numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+from xdsl.dialects.builtin import IntegerType, f64, i64
+from xdsl.ir import Attribute, SSAValue
+
+from slotwise.arrays import Array, Shape, numbered, widened
+from slotwise.building.builder import ONLY_POLYNOMIALS, TensorBuilder
+from slotwise.dialects.syntax import SEE_SUPPORTED
+from slotwise.dialects.values import shape_of
+from slotwise.errors import UnsupportedError, caller
+
+# NumPy's functions and ufuncs, and what stands in for each. `functions` fills this in.
+HANDLERS: dict[Any, Callable[..., Any]] = {}
+
+
+def element_type(dtype: np.dtype[Any]) -> Attribute:
+    """A traced program computes in f64 and i64. Each array remembers the dtype that NumPy would have given it."""
+    if dtype.kind not in "biuf":
+        raise UnsupportedError(f"dtype {dtype} is not supported", "Use integers or real floats.")
+    return f64 if dtype.kind == "f" else i64
+
+
+@dataclass
+class _Storage:
+    """What the views of one array share. Writing through any of them replaces the value."""
+
+    value: SSAValue
+
+
+def _refusal(cause: str, way_out: str) -> Callable[..., NoReturn]:
+    def refuse(self: Traced, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError(cause.format(self.description), way_out, caller())
+
+    return refuse
+
+
+class Traced(NDArrayOperatorsMixin):
+    """A view of a storage: `numbers` holds the elements' row-major numbers there, from 1, and 0 for a zero.
+
+    NumPy itself slices, reshapes and transposes `numbers`, so views share writes just where its own would.
+    """
+
+    def __init__(self, builder: TensorBuilder, value: SSAValue, dtype: np.dtype[Any]) -> None:
+        self.builder, self.dtype = builder, dtype
+        self._storage = _Storage(value)
+        self._numbers = numbered(shape_of(value.type), 1)
+
+    @property
+    def value(self) -> SSAValue:
+        return self.builder.gather([self._storage.value], np.asarray(self._numbers - 1))
+
+    @property
+    def secret(self) -> bool:
+        return self._storage.value in self.builder.secrets
+
+    @property
+    def description(self) -> str:
+        return "a secret value" if self.secret else "a value that is known only at run time"
+
+    @property
+    def shape(self) -> Shape:
+        return self._numbers.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._numbers.ndim
+
+    @property
+    def size(self) -> int:
+        return self._numbers.size
+
+    def lift(self, other: Any, dtype: np.dtype[Any] | None = None) -> Traced:
+        """Anything that NumPy takes for an array, as a traced one, cast to `dtype` if that is given."""
+        if isinstance(other, list | tuple) and holds_traced(other):
+            other = np.stack([self.lift(item) for item in other])
+        if isinstance(other, Traced):
+            if other.builder is not self.builder:
+                raise UnsupportedError("this value was kept from another compilation", "Pass it as an argument.")
+            return other if dtype is None or other.dtype == dtype else other.astype(dtype)
+        array = np.asarray(other)
+        element_type(array.dtype)
+        dtype = array.dtype if dtype is None else dtype
+        _require_elements(array)
+        values = array.astype(float) if dtype.kind == "f" else widened(array.astype(dtype))
+        return Traced(self.builder, self.builder.constant(values, element_type(dtype)), dtype)
+
+    def moved(self, move: Callable[[Array], Any]) -> Traced:
+        """The result of a NumPy function that only moves elements."""
+        numbers = np.asarray(move(self._numbers))
+        _require_elements(numbers)
+        view = self._viewing(self._storage, numbers, self.dtype)
+        return view if np.may_share_memory(numbers, self._numbers) else view.copy()
+
+    def copy(self, order: str = "C") -> Traced:
+        return Traced(self.builder, self.value, self.dtype)
+
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> Traced:
+        self.builder.location = caller()
+        dtype = np.dtype(dtype)
+        if dtype == self.dtype:
+            return self.copy() if copy else self
+        if dtype.kind == "b":
+            return self.lift(np.not_equal(self, 0))
+        builder, value = self.builder, self._storage.value
+        if self.dtype.kind == "f" and dtype.kind != "f":
+            if self.secret:
+                raise UnsupportedError("a secret float cannot be rounded to an integer", ONLY_POLYNOMIALS)
+            value = builder.elementwise("arith.fptosi", [value], element_type(dtype))
+        elif self.dtype.kind != "f" and (dtype.kind == "f" or dtype.itemsize > self.dtype.itemsize):
+            value = self._wrapped(value, self.dtype)
+            if element_type(dtype) == f64:
+                value = builder.elementwise("arith.uitofp" if self.dtype.kind == "u" else "arith.sitofp", [value], f64)
+        # The whole storage is cast and then viewed, so that windows over it are still never built.
+        return self._viewing(self.result(value, dtype)._storage, self._numbers, dtype).copy()
+
+    def result(self, value: SSAValue, dtype: np.dtype[Any]) -> Traced:
+        """A public integer wraps at once. A secret one wraps when it is widened or decrypted."""
+        return Traced(self.builder, value if value in self.builder.secrets else self._wrapped(value, dtype), dtype)
+
+    def _wrapped(self, value: SSAValue, dtype: np.dtype[Any]) -> SSAValue:
+        if dtype.kind in "fb" or dtype.itemsize == 8:
+            return value
+        narrow = self.builder.elementwise("arith.trunci", [value], IntegerType(8 * dtype.itemsize))
+        return self.builder.elementwise("arith.extui" if dtype.kind == "u" else "arith.extsi", [narrow], i64)
+
+    def _viewing(self, storage: _Storage, numbers: Array, dtype: np.dtype[Any]) -> Traced:
+        view = object.__new__(Traced)
+        view.builder, view.dtype, view._storage, view._numbers = self.builder, dtype, storage, numbers
+        return view
+
+    def __getitem__(self, key: Any) -> Traced:
+        self.builder.location = caller()
+        return self.moved(lambda numbers: numbers[_static(key)])
+
+    def __setitem__(self, key: Any, given: Any) -> None:
+        self.builder.location = caller()
+        if not self._numbers.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        old, new = self._storage.value, self.lift(given, self.dtype)
+        index, targets = numbered(shape_of(old.type)), np.array(self._numbers[_static(key)]) - 1
+        sources = np.empty_like(targets)
+        sources[...] = numbered(new.shape, index.size)
+        index.flat[targets.ravel()] = sources.ravel()
+        self._storage.value = self.builder.gather([old, new.value], index)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[Traced]:
+        return (self[number] for number in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<{'secret' if self.secret else 'public'} {self.dtype} of shape {self.shape}>"
+
+    def __copy__(self) -> Traced:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Traced:
+        return self.copy()
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        self.builder.location = caller()
+        return self._handler(function, f"{function.__module__}.{function.__name__}")(self, *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
+        self.builder.location = caller()
+        name = f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+        result = self._handler(ufunc if method == "__call__" else (ufunc, method), name)(self, *inputs, **kwargs)
+        if out is None or (out[0] is inputs[0] and out[0].shape == ()):
+            return result  # a scalar is immutable: `total += x` rebinds the name
+        if not isinstance(out[0], Traced):
+            return self.__array__()
+        if not np.can_cast(result.dtype, out[0].dtype, "same_kind"):
+            raise TypeError(f"cannot store the {result.dtype} result of {name} in an array of {out[0].dtype}")
+        out[0][...] = result
+        return out[0]
+
+    def _handler(self, key: Any, name: str) -> Callable[..., Any]:
+        if key not in HANDLERS:
+            name = name.replace("numpy", "np", 1)
+            raise UnsupportedError(f"{name} cannot run on {self.description}", f"{ONLY_POLYNOMIALS} {SEE_SUPPORTED}")
+        return HANDLERS[key]
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: Any = "C") -> Any:
+        return np.ravel(self, order).copy()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        if name in _AS_FUNCTIONS:
+            return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+        raise UnsupportedError(
+            f".{name} cannot be used on {self.description}", f"{ONLY_POLYNOMIALS} {SEE_SUPPORTED}", caller()
+        )
+
+    T = property(np.transpose)
+    mT = property(np.matrix_transpose)
+
+    __bool__ = _refusal(
+        "Python cannot branch on {}", "Compute both sides and blend them, as in c * a + (1 - c) * b for a c of 0 or 1."
+    )
+    __array__ = _refusal(
+        "{} cannot be put in an ordinary NumPy array",
+        "Leave out np.array and np.asarray, and join values with np.stack. To assign elements, start from "
+        "np.zeros_like(x, shape=n), and write a = a + x in place of a += x. "
+        "To look up a table, multiply by a one-hot vector.",
+    )
+    __index__ = __int__ = __float__ = __complex__ = __round__ = _refusal(
+        "{} cannot become a Python number or an index",
+        "Keep it an array and use NumPy's functions. To assign elements, start from np.zeros_like(x, shape=n).",
+    )
+
+
+_AS_FUNCTIONS = frozenset("diagonal dot mean prod ravel repeat squeeze sum swapaxes take trace var".split())  # noqa: SIM905
+
+
+def holds_traced(item: Any) -> bool:
+    return isinstance(item, Traced) or (isinstance(item, list | tuple) and any(map(holds_traced, item)))
+
+
+def _static(key: Any) -> Any:
+    if holds_traced(key):
+        raise UnsupportedError(
+            "an index must be known at compile time",
+            "Use a constant, or multiply by a one-hot vector and add up the products.",
+        )
+    return key
+
+
+def _require_elements(array: Array) -> None:
+    if not array.size:
+        raise UnsupportedError(f"this gives an empty array, of shape {array.shape}", "Keep at least one element.")

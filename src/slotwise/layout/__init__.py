@@ -1,0 +1,1 @@
+"""Layouts, kernels and their costs, in plain Python and NumPy. Nothing here knows the IR."""

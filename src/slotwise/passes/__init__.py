@@ -1,0 +1,1 @@
+"""One folder for each stage of the compiler, and one file for each pass or analysis."""

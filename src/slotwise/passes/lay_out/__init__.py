@@ -1,0 +1,1 @@
+"""Lay out: give every secret value a layout."""

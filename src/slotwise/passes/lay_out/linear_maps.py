@@ -1,0 +1,55 @@
+"""Reads gathers and contracts as linear maps. The passes that choose layouts and that follow them share this view."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from slotwise.arrays import Array, numbered
+from slotwise.building.folding import known
+from slotwise.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.dialects.values import shape_of
+from slotwise.errors import CapacityError
+from slotwise.layout.linear_map import Access, LinearMap
+
+# Kernels are planned term by term. These many take a few gigabytes and minutes.
+_MOST_TERMS = 1 << 28
+_MOST_SECRET_PRODUCTS = 1 << 24
+
+
+def secret_factors(op: ContractOp, secrets: Collection[SSAValue]) -> list[tuple[SSAValue, Access]]:
+    """Each secret tensor that the contract reads, and how. It reads through a gather, which is so never built."""
+    secret = [(value, labels) for value, labels in zip(op.factors, op.labels, strict=True) if value in secrets]
+    terms, most = math.prod(op.sizes), _MOST_TERMS if len(secret) == 1 else _MOST_SECRET_PRODUCTS
+    if terms > most:
+        raise CapacityError(f"this sum has {terms:,} terms, and the limit is {most:,}", "Run it on smaller batches.")
+    factors = []
+    for value, labels in secret:
+        view = numbered(shape_of(value.type))
+        if isinstance(gather := value.owner, GatherOp) and len(gather.sources) == 1:
+            value, view = gather.sources[0], gather.index
+        factors.append((value, Access.einsum(view, labels, op.sizes, len(shape_of(op.result.type)))))
+    return factors
+
+
+def weighted(op: ContractOp, source: Access, secrets: Collection[SSAValue]) -> tuple[LinearMap, SSAValue | None]:
+    """The linear map of a contract with one secret factor, and its public factor if it has one."""
+    for value, labels in zip(op.factors, op.labels, strict=True):
+        if value not in secrets:
+            view = numbered(shape_of(value.type))
+            if (weights := known(value)) is not None:
+                view = np.where(weights != 0, view, -1)
+            return LinearMap(source, Access.einsum(view, labels, op.sizes, source.rows.ndim)), value
+    return LinearMap(source), None
+
+
+def gathered(op: GatherOp) -> Iterator[tuple[SSAValue, Array]]:
+    """Each source of a gather, and the index of the gather that takes from it alone."""
+    index, start = op.index, 0
+    for source in op.sources:
+        end = start + math.prod(shape_of(source.type))
+        yield source, np.where((start <= index) & (index < end), index - start, -1)
+        start = end

@@ -1,0 +1,1 @@
+"""Manage: relinearise and rescale, model the noise, and choose the parameters."""

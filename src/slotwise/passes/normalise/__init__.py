@@ -1,0 +1,1 @@
+"""Normalise: from upstream ops to elementwise ops, `gather` and `contract`."""

@@ -1,0 +1,40 @@
+"""Folds constants, drops neutral operands, merges gathers and erases unused ops."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from slotwise.building.folding import remove_dead, simplified
+from slotwise.dialects.functions import blaming, functions
+from slotwise.dialects.interface import INTERFACE
+from slotwise.dialects.layouts import LAYOUT
+
+
+@dataclass(frozen=True)
+class Canonicalize(ModulePass):
+    name = "canonicalize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            # Once layouts are chosen, each op's operands were chosen with them.
+            if INTERFACE not in function.attributes and not any(
+                LAYOUT in inner.attributes for inner in function.walk()
+            ):
+                for inner in list(function.walk()):
+                    with blaming(inner):
+                        _simplify(inner)
+            remove_dead(function.body.block)
+
+
+def _simplify(op: Operation) -> None:
+    while (simpler := simplified(op)) is not None:
+        if isinstance(simpler, SSAValue):
+            Rewriter.replace_op(op, [], [simpler])
+            return
+        simpler.location = op.location
+        Rewriter.replace_op(op, simpler)
+        op = simpler

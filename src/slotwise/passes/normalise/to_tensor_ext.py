@@ -1,0 +1,107 @@
+"""Lowers upstream ops to the normal form: elementwise ops, `gather` and `contract`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import arith, tensor
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from slotwise.arrays import numbered
+from slotwise.building.builder import TensorBuilder
+from slotwise.building.folding import remove_dead
+from slotwise.dialects import linalg
+from slotwise.dialects.functions import blaming, functions, only_generic, secret_arguments, terminator
+from slotwise.dialects.syntax import SEE_SUPPORTED
+from slotwise.dialects.tensor_ext import ContractOp
+from slotwise.dialects.values import element_of, location_of, shape_of, to_array
+from slotwise.errors import SourceError, UnsupportedError
+from slotwise.evaluate.elementwise import is_elementwise
+from slotwise.evaluate.movement import DATA_OPERANDS, evaluate_movement, padded
+from slotwise.passes.ingest.wrap_generic import WrapGeneric
+from slotwise.passes.normalise.payload import Body, lower_structured, static
+
+
+@dataclass(frozen=True)
+class ToTensorExt(ModulePass):
+    name = "to-tensor-ext"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        WrapGeneric().apply(ctx, op)
+        for function in functions(op):
+            wrapped = any(secret_arguments(function))
+            _Lowering(only_generic(function).body if wrapped else function.body, secret=wrapped).run()
+
+
+class _Lowering:
+    """Writes a region's block anew."""
+
+    def __init__(self, region: Region, secret: bool) -> None:
+        self.region = region
+        block = Block(arg_types=region.block.arg_types)
+        self.builder = TensorBuilder(block, block.args if secret else ())
+        self.lowered: dict[SSAValue, SSAValue] = dict(zip(region.block.args, block.args, strict=True))
+
+    def run(self) -> None:
+        old, builder = self.region.block, self.builder
+        remove_dead(old)
+        end = terminator(old)
+        for op in list(old.ops)[:-1]:
+            builder.location = location_of(op)
+            with blaming(op):
+                self.lowered.update(zip(op.results, self._lower(op), strict=True))
+        builder.location = location_of(end)
+        results = [builder.gather([self._value(v)], numbered(shape_of(v.type)), v.type) for v in end.operands]
+        builder.block.add_op(type(end).create(operands=results, location=end.location))
+        self.region.erase_block(old, safe_erase=False)
+        self.region.add_block(builder.block)
+        remove_dead(builder.block)
+
+    def _value(self, value: SSAValue) -> SSAValue:
+        return self.builder.broadcast(self.lowered.get(value, value), shape_of(value.type))
+
+    def _lower(self, op: Operation) -> list[SSAValue]:
+        builder = self.builder
+        if isinstance(op, linalg.StructuredOp):
+            return lower_structured(builder, op, self._value)
+        operands = [self._value(operand) for operand in op.operands]
+        if is_elementwise(op):
+            return [builder.elementwise(op.name, operands, element_of(op.results[0].type), op.properties)]
+        if op.name in DATA_OPERANDS:
+            data = operands[: DATA_OPERANDS[op.name]]
+            starts = np.cumsum([0, *(math.prod(shape_of(value.type)) for value in data)])
+            numbers = [numbered(shape_of(value.type), start + 1) for value, start in zip(data, starts, strict=False)]
+            # Elements are numbered from 1, so that a zero from a gather ends as -1.
+            return [builder.gather(data, evaluate_movement(op, [*numbers, *map(static, operands[len(data) :])]) - 1)]
+        match op:
+            case arith.ConstantOp():
+                return [builder.constant(to_array(op.value), element_of(op.result.type))]
+            case ContractOp():
+                return [builder.contract(operands, op.labels, range(len(shape_of(op.result.type))))]
+            case tensor.EmptyOp():
+                return [builder.constant(np.zeros(shape_of(op.tensor.type)), element_of(op.tensor.type))]
+            case tensor.DimOp():
+                shape, axis = shape_of(op.source.type), int(static(operands[1]))
+                if not 0 <= axis < len(shape):
+                    raise SourceError(f"{op.source.type} has no axis {axis}", "Ask for one of its axes.")
+                return [builder.constant(np.asarray(shape[axis]), op.result.type)]
+            case tensor.PadOp():
+                return [self._pad(op, operands)]
+        if op.dialect_name() in ("affine", "scf"):
+            raise UnsupportedError(f"{op.name} is not supported", "Write this with linalg ops or ops on whole tensors.")
+        raise UnsupportedError(f"{op.name} is not supported", SEE_SUPPORTED)
+
+    def _pad(self, op: tensor.PadOp, operands: list[SSAValue]) -> SSAValue:
+        shape, block = shape_of(op.result.type), op.region.block
+        body = Body(self.builder, block, shape, self._value)
+        body.spanned.update((index, body.counter(axis)) for axis, index in enumerate(block.args))
+        border = body.over(body.get(terminator(block).operands[0]), range(len(shape)))
+        inside = numbered(shape_of(op.source.type), math.prod(shape))
+        return self.builder.gather(
+            [border, operands[0]], padded(op, inside, [*map(static, operands[1:])], numbered(shape))
+        )

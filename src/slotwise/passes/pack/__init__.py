@@ -1,0 +1,1 @@
+"""Pack: from tensors with layouts to whole vectors of slots."""

@@ -1,0 +1,172 @@
+"""The compiler's stages in order, from an imported function to a circuit with its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
+
+from slotwise.backends.circuit import Circuit
+from slotwise.dialects.functions import blaming, entry_function, secret_values
+from slotwise.dialects.secret import plain_type
+from slotwise.dialects.syntax import context
+from slotwise.dialects.values import is_float
+from slotwise.errors import InputError, SourceError
+from slotwise.evaluate.tables import Tables
+from slotwise.frontends.source import Source
+from slotwise.passes.ingest.secretize import Secretize
+from slotwise.passes.ingest.wrap_generic import WrapGeneric
+from slotwise.passes.lay_out.layout_propagation import LayoutPropagation
+from slotwise.passes.manage.ckks_noise import Scenario
+from slotwise.passes.manage.ckks_parameters import HEADROOM, manage_reals
+from slotwise.passes.manage.guard import Guard
+from slotwise.passes.manage.integer_parameters import manage_integers
+from slotwise.passes.manage.retyping import RingTooSmallError
+from slotwise.passes.manage.to_rlwe import ToRlwe, depths, to_rlwe
+from slotwise.passes.normalise.canonicalize import Canonicalize
+from slotwise.passes.normalise.drop_unit_dims import DropUnitDims
+from slotwise.passes.normalise.linalg_canonicalizations import LinalgCanonicalizations
+from slotwise.passes.normalise.ranges import Arguments, Calibration, largest_result, widen_integers, with_ranges
+from slotwise.passes.normalise.to_tensor_ext import ToTensorExt
+from slotwise.passes.pack.to_ciphertext_tensors import ToCiphertextTensors
+from slotwise.schemes.parameters import MAX_LOG_QP, Capabilities, Scheme
+from slotwise.specs import Spec
+
+NORMALISE: tuple[ModulePass, ...] = (
+    WrapGeneric(),
+    DropUnitDims(),
+    Canonicalize(),
+    LinalgCanonicalizations(),
+    ToTensorExt(),
+    CommonSubexpressionElimination(),
+    Canonicalize(),
+)
+
+# The passes that `slotwise opt` can run.
+PASSES: dict[str, type[ModulePass]] = {
+    each.name: each for each in (Secretize, *map(type, NORMALISE), LayoutPropagation, ToCiphertextTensors, ToRlwe)
+}
+
+_ROUNDING_TOLERANCE = 0.4  # for an integer result of a CKKS program
+
+
+@dataclass(frozen=True)
+class Options:
+    library: Capabilities
+    scheme: Scheme | None
+    tolerance: float
+    public_key: bool
+    clean_slots: bool
+
+
+@dataclass(frozen=True)
+class Compiled:
+    circuit: Circuit
+    depth: int
+    specs: tuple[Spec, ...]  # each with the bounds that it was compiled for
+    result_dtypes: tuple[np.dtype[Any], ...]
+    returns_tuple: bool
+    guard: Guard | None = None
+
+
+def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options) -> Compiled:
+    with blaming(function := entry_function(source.module)):
+        if not any(spec.secret for spec in source.specs):
+            raise InputError("the program has no secret argument", "Make at least one argument secret.")
+        if not source.result_dtypes:
+            raise SourceError("the program has no result", "Return at least one value.")
+        for each in NORMALISE:
+            each.apply(context(), source.module)
+        types = [*function.function_type.outputs, *(value.type for value in secret_values(function))]
+        real = any(is_float(plain_type(type)) for type in types)
+        if real and options.scheme not in (None, "ckks"):
+            raise InputError(
+                f"the program computes on floats, and {options.scheme} holds integers", 'Use scheme="ckks".'
+            )
+        scheme = options.scheme or ("ckks" if real else "bgv")
+        compiler = (_Reals if scheme == "ckks" else _Integers)(source, function, samples, options, scheme)
+        *smaller, largest = (degree for degree in MAX_LOG_QP if degree <= options.library.max_ring_degree)
+        needed = 0
+        for degree in smaller:
+            try:
+                if MAX_LOG_QP[degree] >= needed:
+                    return compiler.at(degree)
+            except RingTooSmallError as error:
+                needed = error.bits
+        return compiler.at(largest)
+
+
+class _Compiler:
+    """Finishes a normalised function at a given ring degree, which the layouts depend on."""
+
+    def __init__(
+        self, source: Source, function: FuncOp, samples: Sequence[Arguments], options: Options, scheme: Scheme
+    ):
+        self.source, self.function, self.samples, self.options, self.scheme = source, function, samples, options, scheme
+        self.specs = with_ranges(source.specs, samples)
+        self.sampled_integers = [
+            number for number, spec in enumerate(source.specs) if samples and not spec.bounds and spec.dtype.kind != "f"
+        ]
+        # This also proves that no integer is widened after it has wrapped.
+        self.largest = largest_result(function, self.specs)
+
+    def at(self, degree: int) -> Compiled:
+        raise NotImplementedError
+
+    def packed(self, degree: int) -> FuncOp:
+        module = ModuleOp([self.function.clone()])
+        for each in (LayoutPropagation(degree // 2), ToCiphertextTensors(degree // 2, self.options.clean_slots)):
+            each.apply(context(), module)
+        return entry_function(module)
+
+
+class _Integers(_Compiler):
+    def at(self, degree: int) -> Compiled:
+        source, options, packed = self.source, self.options, self.packed(degree)
+        circuit = Circuit(
+            manage_integers(packed, self.scheme, degree, self.largest, options.library, options.public_key)
+        )
+        specs = widen_integers(self.function, self.specs, self.sampled_integers, circuit.parameters.plain_modulus // 2)
+        return Compiled(circuit, max(depths(packed).values()), tuple(specs), source.result_dtypes, source.returns_tuple)
+
+
+class _Reals(_Compiler):
+    def at(self, degree: int) -> Compiled:
+        source, options, packed = self.source, self.options, self.packed(degree)
+        nominal = to_rlwe(packed, "ckks")
+        tables = Tables(nominal)
+        if calibration := self.calibration:
+            scenario = Scenario.sampled(nominal, tables, calibration.rows)
+        else:
+            scenario = Scenario.bounded(nominal, tables, self.specs)
+        tolerances = np.array(
+            [options.tolerance if d.kind == "f" else _ROUNDING_TOLERANCE for d in source.result_dtypes]
+        )
+        managed, outlook = manage_reals(nominal, degree, scenario, tolerances, options.library, options.public_key)
+        circuit, depth = Circuit(managed), max(depths(packed).values())
+        specs, guard = self.specs, None
+        if calibration:
+            # The guard checks each run's noise, so integers need only keep from wrapping before they are widened.
+            specs = widen_integers(self.function, specs, self.sampled_integers, np.inf)
+            guard = Guard.of(
+                self.function, calibration, managed, circuit.tables, outlook, tolerances, depth, options.library
+            )
+        reach = outlook.results * (HEADROOM if guard else 1)
+        dtypes = [_holding(*pair, options.tolerance) for pair in zip(source.result_dtypes, reach, strict=True)]
+        return Compiled(circuit, depth, tuple(specs), tuple(dtypes), source.returns_tuple, guard)
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        return Calibration.of(self.function, self.source.specs, self.samples) if self.samples else None
+
+
+def _holding(dtype: np.dtype[Any], largest: float, tolerance: float) -> np.dtype[Any]:
+    """The result's own dtype, unless rounding to it would use up a good part of the tolerance."""
+    return np.dtype(float) if dtype.kind == "f" and largest * float(np.finfo(dtype).eps) > tolerance / 2 else dtype

@@ -1,0 +1,49 @@
+"""CKKS primes and scales, from a few sizes in bits.
+
+Every resting ciphertext at a level has one scale and every product there has another, so any two can be added exactly.
+Each prime is the one that brings its level's products nearest to the working scale, so the scales do not drift.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import islice
+
+from slotwise.schemes.parameters import MAX_LOG_QP, Parameters
+from slotwise.schemes.primes import nearest_prime, primes_below
+
+
+@dataclass(frozen=True)
+class Sizes:
+    scale: int  # of a resting ciphertext
+    weights: int  # of a plaintext factor, at a level where no two ciphertexts are multiplied
+    base: int  # of each prime that is never dropped
+    base_count: int
+    special: int  # of the special prime, or 0 for none
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Levels count the primes that can still be dropped."""
+
+    parameters: Parameters
+    resting: list[float]  # by level
+    factors: list[float]  # by level: the scale that a product gains
+
+    @staticmethod
+    def build(sizes: Sizes, top: int, products: frozenset[int], ring_degree: int, public_key: bool) -> Ladder:
+        order, working = 2 * ring_degree, 2.0**sizes.scale
+        resting, factors, dropped = [working], [], list[int]()
+        for level in range(top, -1, -1):
+            factors.append(resting[-1] if level in products else 2.0**sizes.weights)
+            if level:
+                dropped.append(nearest_prime(resting[-1] * factors[-1] / working, order, dropped))
+                resting.append(resting[-1] * factors[-1] / dropped[-1])
+        base = islice((prime for prime in primes_below(sizes.base, order) if prime not in dropped), sizes.base_count)
+        primes = (*base, *dropped[::-1])
+        # A dropped prime may lie just above its size, and then the special prime gives way.
+        spare = MAX_LOG_QP[ring_degree] - math.prod(primes).bit_length()
+        bits = min(sizes.special, spare) if spare >= sizes.special - 2 else sizes.special
+        special = islice((prime for prime in primes_below(bits, order) if prime not in primes), bool(sizes.special))
+        return Ladder(Parameters("ckks", ring_degree, primes, (*special,), 0, public_key), resting[::-1], factors[::-1])
