@@ -51,7 +51,7 @@ NORMALISE: tuple[ModulePass, ...] = (
 
 # The passes that `slotwise opt` can run.
 PASSES: dict[str, type[ModulePass]] = {
-    each.name: each for each in (Secretize, *map(type, NORMALISE), LayoutPropagation, ToCiphertextTensors, ToRlwe)
+    each.name: type(each) for each in (Secretize(), *NORMALISE, LayoutPropagation(), ToCiphertextTensors(), ToRlwe())
 }
 
 _ROUNDING_TOLERANCE = 0.4  # for an integer result of a CKKS program

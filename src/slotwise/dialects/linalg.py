@@ -232,7 +232,11 @@ class StructuredOp(IRDLOperation):
         )
 
     def print(self, printer: Printer) -> None:
-        printer.print_op_attributes({key: self.properties[key] for key in _IN_DICTIONARY if key in self.properties})
+        dictionary = {key: self.properties[key] for key in _IN_DICTIONARY if key in self.properties}
+        if self.kind != "generic" and "indexing_maps" in dictionary:
+            printer.print_string(" indexing_maps = ")
+            printer.print_attribute(dictionary.pop("indexing_maps"))
+        printer.print_op_attributes(dictionary)
         for keyword, operands in (("ins", self.inputs), ("outs", self.inits)):
             if operands:
                 printer.print_string(f" {keyword}(")

@@ -28,6 +28,9 @@ from slotwise.errors import Error, Location, SourceError, UnsupportedError
 
 SEE_SUPPORTED = "docs/operations.md lists the supported operations."
 _CORRECT_IT = "Correct the MLIR there."
+_LOCATION_TOKENS = re.compile(
+    r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"|//.*|(?P<location>(?:#\w+\s*=\s*)?(?<![\w@%.$])loc\()|[()]'
+)
 
 
 def context() -> Context:
@@ -45,7 +48,7 @@ def context() -> Context:
 
 def parse(text: str, file: str = "<text>") -> ModuleOp:
     """The verified module."""
-    parser = _Parser(context(), text, file)
+    parser = _Parser(context(), _without_locations(text), file)
     try:
         module = parser.parse_module()
     except ParseError as error:
@@ -66,6 +69,23 @@ def to_text(module: Operation) -> str:
     stream = StringIO()
     Printer(stream).print_op(module)
     return stream.getvalue() + "\n"
+
+
+def _without_locations(text: str) -> str:
+    """Blanks out debug locations and their aliases, few of which xDSL can read. Every line stays where it is."""
+    if "loc(" not in text:
+        return text
+    pieces, kept, depth = [], 0, 0
+    for token in _LOCATION_TOKENS.finditer(text):
+        if depth:
+            depth += token[0].endswith("(") - (token[0] == ")") if token[0][0] not in '"/' else 0
+            if not depth:
+                pieces.append("\n" * text.count("\n", kept, token.end()))
+                kept = token.end()
+        elif token["location"]:
+            pieces.append(text[kept : token.start()])
+            kept, depth = token.start(), 1
+    return "".join(pieces) + text[kept:]
 
 
 class _Parser(Parser):

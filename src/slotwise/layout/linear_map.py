@@ -38,7 +38,7 @@ class Access:
 
     def at(self, outputs: Array) -> Array:
         """The elements that the given outputs read, as `[output, term]`."""
-        return self.through[self.rows.ravel()[outputs, None] + self.taps]
+        return np.asarray(self.through[self.rows.ravel()[outputs, None] + self.taps])
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,10 +32,11 @@ from slotwise.schemes.parameters import Capabilities, Parameters
 from slotwise.specs import Spec
 
 # Most noise is a product of two Gaussians, whose tail is exponential: it passes this many deviations with a chance of
-# 2^-53, which leaves 2^-40 for thousands of results.
+# 2^-53, which leaves 2^-40 for 8192 results. More results get more deviations.
 _TAIL = 26.0
 _GAUSSIAN_TAIL = 8.5
 _DRAWS = 16
+_ENCODER_ROOM = 2  # SEAL encodes only up to Q / 4
 _DOUBLE = 2.0**-52  # the encoders' own rounding, relative to the largest slot
 
 # A ciphertext is an array [channel, row, slot]. Noise is kept apart by what makes it smaller.
@@ -86,7 +87,9 @@ class Scenario:
 class Forecast:
     errors: Array  # [result, channel]: the bound on each kind of noise, without the value's channel
     results: Array  # the largest magnitude in each result
-    peaks: list[tuple[SSAValue, float]]  # the largest slot of everything that is encoded or decoded
+    loads: list[
+        tuple[SSAValue, float]
+    ]  # for all that is encoded or decoded, a bound on its coefficients over its scale
 
     @property
     def bounds(self) -> Array:
@@ -104,6 +107,8 @@ def forecast(function: FuncOp, parameters: Parameters, scenario: Scenario, libra
     *ops, end = (op for op in function.body.block.ops if isinstance(op, rlwe.RlweOp) or op.next_op is None)
     inputs = [argument for argument in function.args if rlwe.is_encrypted(argument.type)]
     values: dict[SSAValue, Array] = {op.table: np.zeros(0) for op in ops if isinstance(op, rlwe.EncodeOp)}
+    count = sum(math.prod(packing.layout.shape) for packing in interface.results)
+    tail = max(_TAIL, math.log(count * 2**40) / math.sqrt(2))
     errors, magnitudes = [], []
     with np.errstate(all="ignore"):
         values.update(
@@ -111,21 +116,21 @@ def forecast(function: FuncOp, parameters: Parameters, scenario: Scenario, libra
         )
         outputs = zip(end.operands, walk(ops, values, run.step, end.operands), strict=True)
         for packing, own in zip(interface.results, interface.by_result(outputs), strict=True):
-            run.peaks += [(value, peak(output[VALUE])) for value, output in own]
+            run.loads += [(value, _load(output[VALUE])) for value, output in own]
             pairs = zip(own, packing.index, strict=True)
             held = np.concatenate([output[..., np.flatnonzero(index >= 0)] for (_, output), index in pairs], axis=-1)
             deviations = np.sqrt((held[1:].astype(float) ** 2).mean(axis=1)).max(axis=1)
-            deviations[0] += _DOUBLE * max(largest for _, largest in run.peaks[-len(own) :])
-            errors.append(_TAIL * deviations)
+            deviations[0] += _DOUBLE * max(peak(output[VALUE]) for _, output in own)
+            errors.append(tail * deviations)
             magnitudes.append(peak(held[VALUE]))
-    return Forecast(np.array(errors), np.array(magnitudes), run.peaks)
+    return Forecast(np.array(errors), np.array(magnitudes), run.loads)
 
 
 class _Run:
     def __init__(self, function: FuncOp, parameters: Parameters, scenario: Scenario, library: Capabilities) -> None:
         self.parameters = parameters
         self.scenario, self.products = scenario, product_levels(function)
-        self.peaks: list[tuple[SSAValue, float]] = []
+        self.loads: list[tuple[SSAValue, float]] = []
         encodes = (op for op in function.body.block.ops if isinstance(op, rlwe.EncodeOp))
         self.numbers: dict[SSAValue, int] = {op.result: number for number, op in enumerate(encodes)}
         self.encoding_errors: dict[SSAValue, float] = {}
@@ -151,12 +156,12 @@ class _Run:
         return self.pool[:, start : start + (width or self.parameters.slots)]
 
     def encrypt(self, value: SSAValue, vector: Array) -> Array:
-        self.peaks.append((value, largest := peak(vector)))
+        self.loads.append((value, _ENCODER_ROOM * _load(vector)))
         scale, slots = state_of(value).scale, self.parameters.slots
         ciphertext = np.zeros((4, *vector.shape), np.float32)
         ciphertext[VALUE] = vector
         fresh = math.hypot(self.error, self.rounding if self.parameters.public_key else 0)
-        ciphertext[ROUNDING] = (math.hypot(fresh, math.sqrt(slots / 12)) / scale + _DOUBLE * largest) * self.draw()
+        ciphertext[ROUNDING] = (math.hypot(fresh, math.sqrt(slots / 12)) / scale + _DOUBLE * peak(vector)) * self.draw()
         return ciphertext
 
     def step(self, op: Operation, operands: list[Array]) -> list[Array]:
@@ -164,11 +169,11 @@ class _Run:
         match op:
             case rlwe.EncodeOp():
                 table = self.scenario.tables[self.numbers[op.result]].astype(np.float32, copy=False)
-                self.peaks.append((op.result, largest := peak(table)))
+                self.loads.append((op.result, _ENCODER_ROOM * _load(table)))
                 # A row of period w has 2w coefficients to round.
-                self.encoding_errors[op.result] = (
-                    math.sqrt(table.shape[-1] / 12) / state_of(op.result).scale + _DOUBLE * largest
-                )
+                self.encoding_errors[op.result] = math.sqrt(table.shape[-1] / 12) / state_of(
+                    op.result
+                ).scale + _DOUBLE * peak(table)
                 return [table]
             case rlwe.AddOp():
                 return [first + operands[1]]
@@ -225,6 +230,11 @@ class _Run:
             # This part comes from the key alone, so it is the same in every ciphertext that the key switches.
             ciphertext[KEY_SWITCHING] += size * self.halves * self.draw(source=key)
         return ciphertext
+
+
+def _load(vectors: Array) -> float:
+    """A coefficient is a mean of the slots, each turned by some angle, so it is at most their mean magnitude."""
+    return float(np.abs(vectors).mean(axis=-1, dtype=float).max())
 
 
 def _periods(array: Array, width: int) -> Array:

@@ -32,11 +32,12 @@ from slotwise.passes.manage.to_rlwe import RAISED
 from slotwise.schemes.ladder import Ladder, Sizes
 from slotwise.schemes.parameters import MAX_LOG_QP, MAX_PRIME_BITS, Capabilities, Parameters
 
-HEADROOM = 16.0  # for results larger than the samples'
-_MARGIN = 1.5  # between the model's bound and the tolerance
+HEADROOM = 8.0  # for results larger than the samples'
+_MARGIN = 4 / 3  # leaves a quarter of the tolerance for rounding a result to its dtype
 # Bits are free once the ring and the number of primes are fixed, so spend a few more where they fit.
 _COMFORT = 8.0
 _ATTEMPTS = 6
+_SHORTFALL = 0.25  # the bits by which the base primes may fall short of their sizes
 
 
 def least_prime_bits(ring_degree: int) -> int:
@@ -51,7 +52,7 @@ def overflow(parameters: Parameters, outlook: Forecast) -> float:
     """
     bits = (
         math.log2(2 * max(largest, 1) * state_of(value).scale) - math.log2(parameters.modulus(state_of(value).level))
-        for value, largest in outlook.peaks
+        for value, largest in outlook.loads
     )
     return float(2 ** min(max(bits), 1000))
 
@@ -69,7 +70,7 @@ def manage_reals(
         ladder = Ladder.build(sizes, search.top, search.products, ring_degree, public_key)
         managed = search.retyped(ladder)
         outlook = forecast(managed, ladder.parameters, scenario, library)
-        if not (np.isfinite(outlook.errors).all() and np.isfinite([largest for _, largest in outlook.peaks]).all()):
+        if not (np.isfinite(outlook.errors).all() and np.isfinite([largest for _, largest in outlook.loads]).all()):
             raise CapacityError(
                 "the program's values are too large, or have no bound", _way_out(scenario, "Scale them down")
             )
@@ -82,7 +83,7 @@ def manage_reals(
         if not good:
             break
         sizes = min(good, key=lambda plan: (plan.sizes.base_count, max(plan.error, target / _COMFORT), plan.bits)).sizes
-        target *= 0.8
+        target *= 0.9
     roomy = list(search.plans(anchor, 1 << 20))
     enough = [plan.least_bits for plan in roomy if plan.error <= target]
     if enough and not plans:
@@ -163,10 +164,10 @@ class _Search:
                     used = dropped + each * count
                     # SEAL sets the last of several primes aside for keys, whether there are keys or not.
                     special = self.least if self.keys or self.top + count > 1 else 0
-                    if (least_bits := used + special) >= budget:
+                    if (least_bits := used + special) > budget:
                         continue
                     if self.keys:
-                        special = min(max(each, scale, weight) + 8, MAX_PRIME_BITS, budget - used - 1)
+                        special = min(max(each, scale, weight) + 8, MAX_PRIME_BITS, budget - used)
                     sizes = Sizes(scale, weight, each, count, special)
                     switched = switching and switching * self._digits(sizes) / self._digits(anchor.sizes)
                     error = math.hypot(
@@ -186,7 +187,7 @@ class _Search:
     def demands(self, managed: FuncOp, outlook: Forecast) -> dict[tuple[int, int], float]:
         """The base primes need `a * scale + b * weights + bits` bits, for each `(a, b): bits`."""
         nominal = dict(zip(all_values(managed), all_values(self.function), strict=True))
-        states = [(state_of(nominal[value]), is_factor(value), largest) for value, largest in outlook.peaks]
+        states = [(state_of(nominal[value]), is_factor(value), largest) for value, largest in outlook.loads]
         demands: dict[tuple[int, int], float] = {}
         for (level, scale, _), factor, largest in [
             *states,
@@ -196,7 +197,7 @@ class _Search:
             gains = factor or scale == RAISED
             a = (not factor) + (gains and level in self.products) - below
             b = (gains and level not in self.products) - (level - below)
-            demands[a, b] = max(demands.get((a, b), 0), math.log2(2 * max(largest, 1) * self.headroom) + 1)
+            demands[a, b] = max(demands.get((a, b), 0), math.log2(2 * max(largest, 1) * self.headroom) + _SHORTFALL)
         return demands
 
 

@@ -22,10 +22,10 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from slotwise.dialects import rlwe, slots
-from slotwise.dialects.functions import blaming, functions
-from slotwise.dialects.interface import Interface
+from slotwise.dialects.functions import functions
 from slotwise.dialects.rlwe import CiphertextType, PlaintextsType, State, state_of
 from slotwise.dialects.values import integer_array, shape_of, to_integers
+from slotwise.errors import SourceError
 from slotwise.layout.baby_giant import baby_steps
 from slotwise.schemes.parameters import Scheme
 
@@ -40,14 +40,17 @@ class ToRlwe(ModulePass):
     switch_moduli: bool = True  # whether BGV rescales. CKKS always does, and BFV never.
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions(op):
+        packed = [
+            function for function in functions(op) if any(isinstance(a.type, slots.VectorType) for a in function.args)
+        ]
+        if not packed:
+            raise SourceError("no function here is packed", "Run to-ciphertext-tensors first.")
+        for function in packed:
             Rewriter.replace_op(function, to_rlwe(function, self.scheme, self.switch_moduli))
 
 
 def to_rlwe(function: FuncOp, scheme: Scheme, switch_moduli: bool = True) -> FuncOp:
     """A new function; the packed one is left as it is."""
-    with blaming(function):
-        Interface.of(function)
     return _Manager(function, scheme == "ckks", scheme == "ckks" or (scheme == "bgv" and switch_moduli)).run()
 
 

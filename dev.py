@@ -1,0 +1,77 @@
+"""Sets up a virtual environment in .venv, and runs one of the project's tasks in it. It needs only Python.
+
+python3 dev.py demo [--backend lattigo]    classify handwritten digits while they are encrypted
+python3 dev.py test [PYTEST OPTIONS]       run the tests
+python3 dev.py lint                        run ruff, mypy, import-linter, gofmt and go vet
+python3 dev.py benchmark [WORKLOAD ...]    time slotwise beside HEIR, both on Lattigo
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+GO_RUNTIME = ROOT / "src/slotwise/backends/lattigo/go"
+PATH = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
+
+# Each task installs the extra of its own name.
+TASKS = {
+    "demo": ["python", "examples/digits.py"],
+    "test": ["python", "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4"],
+    "benchmark": ["python", "benchmarks/versus.py"],
+}
+
+
+def run(program: str, *arguments: str, folder: Path = ROOT, capture: bool = False) -> str:
+    executable = shutil.which(program, path=PATH) or sys.exit(f"This needs `{program}` on the PATH.")
+    output = subprocess.PIPE if capture else None
+    done = subprocess.run(
+        [executable, *arguments], cwd=folder, env={**os.environ, "PATH": PATH}, stdout=output, text=True
+    )
+    if done.returncode:
+        sys.exit(done.returncode)
+    return done.stdout
+
+
+def install(extra: str) -> None:
+    stamp = VENV / f"{extra}.installed"
+    wanted = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Installing slotwise and what `{extra}` needs into {VENV}", flush=True)
+    if not shutil.which("pip", path=str(BIN)):
+        run(sys.executable, "-m", "venv", str(VENV))
+    run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".[{extra}]")
+    stamp.write_text(wanted)
+
+
+def lint() -> None:
+    run("ruff", "check", ".")
+    run("ruff", "format", "--check", ".")
+    run("mypy", "--strict", "src")
+    run("lint-imports")
+    if unformatted := run("gofmt", "-l", ".", folder=GO_RUNTIME, capture=True):
+        sys.exit(f"gofmt would change:\n{unformatted}")
+    run("go", "vet", "./...", folder=GO_RUNTIME)
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036 (this script is what an older Python runs)
+        sys.exit("slotwise needs Python 3.11 or later.")
+    task, *arguments = sys.argv[1:] or [""]
+    if task not in (*TASKS, "lint"):
+        sys.exit(__doc__)
+    install(task)
+    if task == "lint":
+        lint()
+    else:
+        run(*TASKS[task], *arguments)
+
+
+if __name__ == "__main__":
+    main()
