@@ -85,12 +85,11 @@ def demo(backend: str, count: int, console: Console) -> int:
     encrypted = np.array([program(each) for each in track(images, "Classifying encrypted images", console=console)])
     seconds = time.perf_counter() - start
     clear = np.array([scores(each) for each in images])
+    error = np.abs(encrypted - clear).max()
     agreeing = int((encrypted.argmax(axis=1) == clear.argmax(axis=1)).sum())
     for name, each in (("encrypted", encrypted), ("in the clear", clear)):
         console.print(f"Accuracy {name}: {(each.argmax(axis=1) == labels[:count]).mean():.1%}")
-    console.print(
-        f"The labels agree on {agreeing} of {count} images; scores differ by {np.abs(encrypted - clear).max():.1e} at most."
-    )
+    console.print(f"The labels agree on {agreeing} of {count} images; scores differ by {error:.1e} at most.")
     console.print(
         f"Time: {seconds:.1f} s, or {1e3 * seconds / count:.0f} ms an image to encrypt, evaluate and decrypt."
     )

@@ -1,4 +1,4 @@
-"""Affine maps, evaluated over whole arrays of indices."""
+"""Affine expressions: evaluated over whole arrays of indices, and written as MLIR writes them."""
 
 from collections.abc import Callable, Sequence
 
@@ -27,3 +27,13 @@ def evaluate_affine(expression: AffineExpr, indices: Sequence[Array]) -> Array:
             lhs, rhs = evaluate_affine(expression.lhs, indices), evaluate_affine(expression.rhs, indices)
             return np.asarray(_OPERATORS[expression.kind](lhs, rhs))
     raise VerifyException("an affine map with symbols is not supported")
+
+
+def affine_text(expression: AffineExpr, binding: int = 0) -> str:
+    """xDSL puts every operation in parentheses. Here they stand only where the context is `binding` tighter."""
+    if not isinstance(expression, AffineBinaryOpExpr):
+        return str(expression)
+    own = 1 if expression.kind is AffineBinaryOpKind.Add else 2
+    lhs, rhs = affine_text(expression.lhs, 2 * own - 1), affine_text(expression.rhs, own + 1)
+    text = f"{lhs} {expression.kind.get_token()} {rhs}"
+    return f"({text})" if binding > own else text

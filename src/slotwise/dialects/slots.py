@@ -68,7 +68,7 @@ def _verify_table(table: SSAValue, rows: int, vector: Attribute) -> None:
 
 
 class _SlotOp(IRDLOperation):
-    T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", base(VectorType))
+    T: ClassVar[VarConstraint[VectorType]] = VarConstraint("T", base(VectorType))
 
     result = result_def(T)
     traits = traits_def(Pure())

@@ -17,6 +17,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.hints import isa
 
+from slotwise.dialects.affine import affine_text
 from slotwise.dialects.arith import Arith
 from slotwise.dialects.linalg import Linalg
 from slotwise.dialects.rlwe import Rlwe
@@ -67,7 +68,7 @@ def parse(text: str, file: str = "<text>") -> ModuleOp:
 
 def to_text(module: Operation) -> str:
     stream = StringIO()
-    Printer(stream).print_op(module)
+    _Printer(stream).print_op(module)
     return stream.getvalue() + "\n"
 
 
@@ -86,6 +87,15 @@ def _without_locations(text: str) -> str:
             pieces.append(text[kept : token.start()])
             kept, depth = token.start(), 1
     return "".join(pieces) + text[kept:]
+
+
+class _Printer(Printer):
+    def print_attribute(self, attribute: Attribute) -> None:
+        if isinstance(attribute, builtin.AffineMapAttr) and not attribute.data.num_symbols:
+            dims = ", ".join(f"d{number}" for number in range(attribute.data.num_dims))
+            self.print_string(f"affine_map<({dims}) -> ({', '.join(map(affine_text, attribute.data.results))})>")
+        else:
+            super().print_attribute(attribute)
 
 
 class _Parser(Parser):

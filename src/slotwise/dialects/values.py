@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -97,8 +97,7 @@ def to_attribute(values: Array, type: Attribute) -> Any:
 
 def to_integers(attribute: Attribute) -> tuple[int, ...]:
     """The entries of an `array<i64: ...>`."""
-    assert isa(attribute, DenseArrayBase[IntegerType])
-    return attribute.get_values()
+    return cast("DenseArrayBase[IntegerType]", attribute).get_values()
 
 
 def integer_array(values: Iterable[int]) -> DenseArrayBase[IntegerType]:

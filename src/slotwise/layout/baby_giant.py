@@ -1,7 +1,14 @@
 """Baby-step giant-step: d diagonals with about 2 sqrt(d) rotations.
 
-A shift splits into a baby step, applied to the input, and a giant step, applied to a sum of products.
+A shift splits into a baby step, applied to the input, and a giant step, applied to a sum of products. The split is by
+the digits of the shift, counted in units of the diagonals' own spacing: a transpose has them 2^k - 1 apart.
 """
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,22 +18,35 @@ from slotwise.arrays import Array
 _BABY_STEP = 0.7
 
 
-def _cost(sources: Array, shifts: Array, radix: int) -> float:
-    babies = shifts % radix
-    giants = shifts - babies
-    return _BABY_STEP * len(np.unique((sources * radix + babies)[babies != 0])) + len(np.unique(giants[giants != 0]))
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """Each diagonal's shift is its baby step plus its giant step, modulo the slot count."""
+
+    babies: Array
+    giants: Array
+    order: list[int]  # the distinct giant steps, so that neighbours mostly differ by one amount
+    cost: float  # in rotations
 
 
-def _radix(sources: Array, shifts: Array) -> int:
-    choices = [1 << bits for bits in range(int(shifts.max(initial=0)).bit_length() + 1)]
-    return min(choices, key=lambda radix: _cost(sources, shifts, radix))
+def split(sources: Array, shifts: Array, slots: int) -> Steps:
+    """The cheapest steps for diagonals that read the given ciphertexts at the given shifts."""
+    options = []
+    for unit in dict.fromkeys([1, _spacing(sources * slots + shifts)]):
+        counts = shifts * pow(unit, -1, slots) % slots
+        for bits in range(int(counts.max(initial=0)).bit_length() + 1):
+            babies = counts % (1 << bits)
+            # Each baby step needs a key of its own, while giant steps share theirs.
+            if len(np.unique(babies)) > 8 + 2 * math.sqrt(len(shifts)):
+                break
+            giants = np.unique(counts - babies)
+            cost = _BABY_STEP * len(np.unique((sources * slots + babies)[babies != 0])) + np.count_nonzero(giants)
+            babies, order = babies * unit % slots, (giants * unit % slots).tolist()
+            options.append(Steps(babies, (shifts - babies) % slots, order, float(cost)))
+    return min(options, key=lambda steps: steps.cost)
 
 
-def baby_steps(sources: Array, shifts: Array) -> Array:
-    """The baby step of each diagonal, given the ciphertext that it reads and its shift. The rest is its giant step."""
-    return shifts % _radix(sources, shifts)
-
-
-def rotation_cost(sources: Array, shifts: Array) -> float:
-    """What the steps cost, in rotations."""
-    return _cost(sources, shifts, _radix(sources, shifts))
+def _spacing(diagonals: Array) -> int:
+    """The odd part of the commonest gap between diagonals. Digits take care of the powers of two."""
+    gaps = np.diff(np.unique(diagonals))
+    gap = statistics.mode(gaps.tolist() or [1])
+    return int(gap // (gap & -gap))

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slotwise.arrays import Array, take
-from slotwise.layout.baby_giant import rotation_cost
+from slotwise.layout.baby_giant import split
 from slotwise.layout.layout import Layout
 from slotwise.layout.linear_map import LinearMap
 
@@ -68,7 +68,7 @@ class _Routes:
 
     def cost(self) -> float:
         sources, shifts = np.divmod(self.diagonals(), self.width)
-        return rotation_cost(sources, shifts) + _DIAGONAL * len(shifts) + len(self.folds)
+        return split(sources, shifts, self.width).cost + _DIAGONAL * len(shifts) + len(self.folds)
 
 
 def blocks(linear: LinearMap, source: Layout, target: Layout, slots: int) -> Iterator[tuple[int, Block]]:

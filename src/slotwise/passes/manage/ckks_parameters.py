@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -37,12 +38,8 @@ _MARGIN = 4 / 3  # leaves a quarter of the tolerance for rounding a result to it
 # Bits are free once the ring and the number of primes are fixed, so spend a few more where they fit.
 _COMFORT = 8.0
 _ATTEMPTS = 6
+_FIRST_GUESS = Sizes(scale=50, weights=50, base=50, base_count=2, special=50)
 _SHORTFALL = 0.25  # the bits by which the base primes may fall short of their sizes
-
-
-def least_prime_bits(ring_degree: int) -> int:
-    """Below this, primes of the right form are too far apart."""
-    return ring_degree.bit_length() + 7
 
 
 def overflow(parameters: Parameters, outlook: Forecast) -> float:
@@ -61,45 +58,20 @@ def manage_reals(
     function: FuncOp, ring_degree: int, scenario: Scenario, tolerances: Array, library: Capabilities, public_key: bool
 ) -> tuple[FuncOp, Forecast]:
     """The `rlwe` function with its parameters, and what the noise model expects of it."""
-    search = _Search(function, ring_degree, public_key, 1.0 if scenario.proven else HEADROOM)
+    search = _Search(function, ring_degree, scenario, tolerances, library, public_key)
     budget = MAX_LOG_QP[ring_degree]
-    if (least := (search.top + 2) * least_prime_bits(ring_degree)) > budget and search.top:
+    if (least := (search.depth + 1 + bool(search.keys or search.top)) * search.least) > budget:
         raise search.too_deep(least)
-    sizes, target = Sizes(40, 40, 40, 2, 40), 1 / _MARGIN
-    for attempt in range(_ATTEMPTS):
-        ladder = Ladder.build(sizes, search.top, search.products, ring_degree, public_key)
-        managed = search.retyped(ladder)
-        outlook = forecast(managed, ladder.parameters, scenario, library)
-        if not (np.isfinite(outlook.errors).all() and np.isfinite([largest for _, largest in outlook.loads]).all()):
-            raise CapacityError(
-                "the program's values are too large, or have no bound", _way_out(scenario, "Scale them down")
-            )
-        fits = ladder.parameters.secure and overflow(ladder.parameters, outlook) * search.headroom <= 1
-        if attempt and fits and (outlook.bounds * _MARGIN <= tolerances).all():
-            return adopt(managed, ladder.parameters), outlook
-        anchor = _Anchor(sizes, (outlook.errors / tolerances[:, None]).max(axis=0), search.demands(managed, outlook))
-        plans = list(search.plans(anchor, budget))
-        good = [plan for plan in plans if plan.error <= target]
-        if not good:
+    trial, target = search.attempt(_FIRST_GUESS), 1 / _MARGIN
+    for _ in range(_ATTEMPTS):
+        if not (good := [plan for plan in search.plans(trial, budget) if plan.error <= target]):
             break
-        sizes = min(good, key=lambda plan: (plan.sizes.base_count, max(plan.error, target / _COMFORT), plan.bits)).sizes
-        target *= 0.9
-    roomy = list(search.plans(anchor, 1 << 20))
-    enough = [plan.least_bits for plan in roomy if plan.error <= target]
-    if enough and not plans:
-        raise search.too_deep(min(enough))
-    best = 2 * _MARGIN * min(plan.error for plan in (plans if enough else roomy)) * float(tolerances.min())
-    error = (RingTooSmallError if enough else CapacityError)(
-        f"a tolerance of {tolerances.min():g} is out of reach after {search.depth} products in a row, "
-        f"with results up to {outlook.results.max():.3g}",
-        _way_out(
-            scenario,
-            f"A tolerance of about {best:.1g} can be met. Ask for that, or use fewer products or smaller values",
-        ),
-    )
-    if isinstance(error, RingTooSmallError):
-        error.bits = min(enough)
-    raise error
+        best = min(good, key=lambda plan: (plan.sizes.base_count, max(plan.error, target / _COMFORT), plan.bits))
+        trial, target = search.attempt(best.sizes), 0.9 * target
+        fits = trial.parameters.secure and overflow(trial.parameters, trial.outlook) * search.headroom <= 1
+        if fits and (trial.outlook.bounds * _MARGIN <= tolerances).all():
+            return adopt(trial.managed, trial.parameters), trial.outlook
+    raise search.refusal(trial, budget, target)
 
 
 def _way_out(scenario: Scenario, advice: str) -> str:
@@ -108,12 +80,13 @@ def _way_out(scenario: Scenario, advice: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Anchor:
-    """What one run of the noise model found."""
+class _Trial:
+    """One run of the noise model."""
 
     sizes: Sizes
-    errors: Array  # by channel, as shares of the tolerance
-    demands: dict[tuple[int, int], float]
+    parameters: Parameters
+    managed: FuncOp
+    outlook: Forecast
 
 
 @dataclass(frozen=True)
@@ -125,56 +98,95 @@ class _Plan:
 
 
 class _Search:
-    def __init__(self, function: FuncOp, ring_degree: int, public_key: bool, headroom: float) -> None:
-        self.function, self.headroom = function, headroom
+    def __init__(
+        self,
+        function: FuncOp,
+        ring_degree: int,
+        scenario: Scenario,
+        tolerances: Array,
+        library: Capabilities,
+        public_key: bool,
+    ) -> None:
+        self.function, self.ring_degree, self.scenario = function, ring_degree, scenario
+        self.tolerances, self.library, self.public_key = tolerances, library, public_key
+        self.headroom = 1.0 if scenario.proven else HEADROOM
         self.top, self.products = top_level(function), product_levels(function)
         self.at_scale = len(self.products - {0})  # how many dropped primes have the working scale's size
-        self.least = least_prime_bits(ring_degree)
+        self.least = ring_degree.bit_length() + 7  # with fewer bits, primes of the right form are too far apart
         self.keys = switches_keys(function) or public_key
-        self.raised = {state_of(v).level for op in function.body.block.ops for v in op.results if _is_raised(v)}
+        self.raised = {state_of(value).level for value in all_values(function) if _is_raised(value)}
         self.depth = self.top + bool(self.raised)
 
-    def too_deep(self, bits: int) -> RingTooSmallError:
-        error = RingTooSmallError(
-            f"the program is too deep: {self.depth} products in a row need at least {bits} bits of modulus, "
-            "which is more than this backend's largest ring holds securely",
-            "Use fewer products in a row or a looser tolerance. The lattigo backend has the largest ring.",
-        )
-        error.bits = bits
-        return error
+    def attempt(self, sizes: Sizes) -> _Trial:
+        ladder = Ladder.build(sizes, self.top, self.products, self.ring_degree, self.public_key)
 
-    def retyped(self, ladder: Ladder) -> FuncOp:
         def scale(state: State, factor: bool) -> float:
             resting, gain = ladder.resting[state.level], ladder.factors[state.level]
             return gain if factor else resting * gain if state.scale == RAISED else resting
 
-        return retyped(self.function, ladder.parameters, scale)
+        managed = retyped(self.function, ladder.parameters, scale)
+        outlook = forecast(managed, ladder.parameters, self.scenario, self.library)
+        if not (np.isfinite(outlook.errors).all() and np.isfinite([load for _, load in outlook.loads]).all()):
+            raise CapacityError(
+                "the program's values or their noise grow without bound",
+                _way_out(self.scenario, "Use fewer products in a row or smaller values"),
+            )
+        return _Trial(sizes, ladder.parameters, managed, outlook)
 
-    def plans(self, anchor: _Anchor, budget: int) -> Iterator[_Plan]:
-        """Every choice of sizes within the budget, with its error as predicted from the anchor's."""
-        rounding, switching, weights = anchor.errors.tolist()
-        every = range(self.least, MAX_PRIME_BITS)
-        for scale in every:
-            for weight in every if self.raised - self.products else [scale]:
-                needed = math.ceil(max(a * scale + b * weight + bits for (a, b), bits in anchor.demands.items()))
-                dropped = self.at_scale * scale + (self.top - self.at_scale) * weight
-                fewest = -(-needed // MAX_PRIME_BITS)
-                for count in range(fewest, fewest + 3):
-                    each = max(-(-needed // count), self.least)
-                    used = dropped + each * count
-                    # SEAL sets the last of several primes aside for keys, whether there are keys or not.
-                    special = self.least if self.keys or self.top + count > 1 else 0
-                    if (least_bits := used + special) > budget:
-                        continue
-                    if self.keys:
-                        special = min(max(each, scale, weight) + 8, MAX_PRIME_BITS, budget - used)
-                    sizes = Sizes(scale, weight, each, count, special)
-                    switched = switching and switching * self._digits(sizes) / self._digits(anchor.sizes)
-                    error = math.hypot(
-                        math.hypot(rounding, switched) * 2.0 ** (anchor.sizes.scale - scale),
-                        weights * 2.0 ** (anchor.sizes.weights - weight),
-                    )
-                    yield _Plan(sizes, error, used + special, least_bits)
+    def too_deep(self, bits: int) -> RingTooSmallError:
+        return RingTooSmallError(
+            f"the program is too deep: {self.depth} products in a row need at least {bits} bits of modulus, "
+            "which is more than this backend's largest ring holds securely",
+            "Use fewer products in a row or a looser tolerance. The lattigo backend has the largest ring.",
+            bits=bits,
+        )
+
+    def refusal(self, trial: _Trial, budget: int, target: float) -> CapacityError:
+        """Why no plan within the budget meets the target, and what tolerance one would meet."""
+        plans, roomy = list(self.plans(trial, budget)), list(self.plans(trial, math.inf))
+        enough = [plan.least_bits for plan in roomy if plan.error <= target]
+        if enough and not plans:
+            return self.too_deep(min(enough))
+        best = min(plans if enough else roomy, key=lambda plan: plan.error)
+        # With the largest primes the encoders' double precision sets the limit, and only the model itself sees that.
+        error = best.error * self.tolerances.min() if enough else self.attempt(best.sizes).outlook.bounds.max()
+        cause = (
+            f"a tolerance of {self.tolerances.min():g} is out of reach at depth {self.depth}, "
+            f"with results up to {trial.outlook.results.max():.3g}"
+        )
+        possible = 3 * _MARGIN * error
+        advice = (
+            f"A tolerance of about {possible:.1g} can be met. Ask for that, or use fewer products or smaller values"
+        )
+        way_out = _way_out(self.scenario, advice)
+        return RingTooSmallError(cause, way_out, bits=min(enough)) if enough else CapacityError(cause, way_out)
+
+    def plans(self, trial: _Trial, budget: float) -> Iterator[_Plan]:
+        """Every choice of sizes within the budget, with its error as predicted from the trial's."""
+        rounding, switching, weights = (trial.outlook.errors / self.tolerances[:, None]).max(axis=0).tolist()
+        per_digit = switching and switching / self._digits(trial.sizes)
+        demands, every = self._demands(trial), range(self.least, MAX_PRIME_BITS)
+        for scale, weight in product(every, every) if self.raised - self.products else zip(every, every, strict=True):
+            needed = math.ceil(max(a * scale + b * weight + bits for (a, b), bits in demands.items()))
+            dropped = self.at_scale * scale + (self.top - self.at_scale) * weight
+            fewest = -(-needed // MAX_PRIME_BITS)
+            for count in range(fewest, fewest + 3):
+                sizes = Sizes(scale, weight, max(-(-needed // count), self.least), count, 0)
+                used = dropped + sizes.base * count
+                # SEAL sets the last of several primes aside for keys, whether there are keys or not.
+                special = self.least if self.keys or self.top + count > 1 else 0
+                if (least_bits := used + special) > budget:
+                    continue
+                switched = per_digit * self._digits(sizes)
+                if switched:
+                    # The special prime is as large as it takes to hide key switching behind the other noise.
+                    wanted = max(scale, math.ceil(math.log2(4 * switched / (rounding or switched))))
+                    special = int(min(wanted, MAX_PRIME_BITS, budget - used))
+                error = math.hypot(
+                    math.hypot(rounding, switched / 2.0**special) * 2.0 ** (trial.sizes.scale - scale),
+                    weights * 2.0 ** (trial.sizes.weights - weight),
+                )
+                yield _Plan(replace(sizes, special=special), error, used + special, least_bits)
 
     def _digits(self, sizes: Sizes) -> float:
         counts = (
@@ -184,10 +196,10 @@ class _Search:
         )
         return math.sqrt(sum(count * 4.0 ** (bits - sizes.special) for count, bits in counts))
 
-    def demands(self, managed: FuncOp, outlook: Forecast) -> dict[tuple[int, int], float]:
+    def _demands(self, trial: _Trial) -> dict[tuple[int, int], float]:
         """The base primes need `a * scale + b * weights + bits` bits, for each `(a, b): bits`."""
-        nominal = dict(zip(all_values(managed), all_values(self.function), strict=True))
-        states = [(state_of(nominal[value]), is_factor(value), largest) for value, largest in outlook.loads]
+        nominal = dict(zip(all_values(trial.managed), all_values(self.function), strict=True))
+        states = [(state_of(nominal[value]), is_factor(value), largest) for value, largest in trial.outlook.loads]
         demands: dict[tuple[int, int], float] = {}
         for (level, scale, _), factor, largest in [
             *states,

@@ -17,7 +17,9 @@ from slotwise.schemes.parameters import Parameters
 class RingTooSmallError(CapacityError):
     """This ring cannot hold the program securely, but one with `bits` of modulus might."""
 
-    bits = 0
+    def __init__(self, cause: str, way_out: str, bits: int = 0) -> None:
+        super().__init__(cause, way_out)
+        self.bits = bits
 
 
 def top_level(function: FuncOp) -> int:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 from xdsl.context import Context
@@ -26,7 +26,7 @@ from slotwise.dialects.functions import functions
 from slotwise.dialects.rlwe import CiphertextType, PlaintextsType, State, state_of
 from slotwise.dialects.values import integer_array, shape_of, to_integers
 from slotwise.errors import SourceError
-from slotwise.layout.baby_giant import baby_steps
+from slotwise.layout.baby_giant import split
 from slotwise.schemes.parameters import Scheme
 
 RESTING, RAISED = 2.0, 4.0
@@ -93,7 +93,7 @@ class _Manager:
                 self.values[op.results[0]] = self._lower(op)
             else:
                 self.block.add_op(op.clone(self.values))
-        results = [self._relinearized(self.values[value]) for value in end.operands]
+        results = [self._relinearized(value) for value in end.operands]
         self.block.add_op(ReturnOp.create(operands=results, location=end.location))
         types = (self.block.arg_types, [value.type for value in results])
         managed = FuncOp(self.function.sym_name.data, types, Region(self.block))
@@ -115,7 +115,7 @@ class _Manager:
                 value = self.values[op.vector]
                 return self._emit(rlwe.MulIntegerOp, [value], state_of(value), op.properties)
             case slots.RotateOp():
-                value = self._relinearized(self.values[op.vector])
+                value = self._relinearized(op.vector)
                 users = [use.operation for use in op.vector.uses]
                 self._rotate(value, [user.amount.value.data for user in users if isinstance(user, slots.RotateOp)])
                 return self._rotated(value, op.amount.value.data)
@@ -124,22 +124,25 @@ class _Manager:
 
     def _linear_transform(self, op: slots.LinearTransformOp, inputs: list[SSAValue]) -> SSAValue:
         sources, shifts = np.array(to_integers(op.sources)), np.array(to_integers(op.shifts))
-        babies = baby_steps(sources, shifts)
-        giants = shifts - babies
+        count = op.result.type.count.data
+        steps = split(sources, shifts, count)
+        babies, giants = steps.babies, steps.giants
         for number, value in enumerate(inputs):
             self._rotate(value, babies[sources == number].tolist())
         state = state_of(inputs[0])
         plaintexts = self._encode(op.table, -giants % shape_of(op.table.type)[1], state, factor=True)
 
-        def giant_step(giant: int) -> SSAValue:
+        def products(giant: int) -> SSAValue:
             rows = np.flatnonzero(giants == giant)
             terms = [self._rotated(inputs[sources[row]], int(babies[row])) for row in rows]
             raised = state._replace(scale=self.resting**2)
-            return self._rotated(
-                self._emit(rlwe.DotOp, [plaintexts, *terms], raised, {"rows": integer_array(rows)}), giant
-            )
+            return self._emit(rlwe.DotOp, [plaintexts, *terms], raised, {"rows": integer_array(rows)})
 
-        return reduce(lambda a, b: self._sum(rlwe.AddOp, a, b), map(giant_step, np.unique(giants).tolist()))
+        # By Horner's rule, evenly spaced giant steps take as many rotations as they would one by one, but one key.
+        total = products(steps.order[-1])
+        for later, giant in pairwise(reversed(steps.order)):
+            total = self._sum(rlwe.AddOp, self._rotated(total, (later - giant) % count), products(giant))
+        return self._rotated(total, steps.order[0])
 
     def _at_depth(self, vector: SSAValue, depth: int) -> SSAValue:
         """The vector's ciphertext, in the state that it would have at the given depth."""
@@ -157,15 +160,18 @@ class _Manager:
 
     def _factor(self, vector: SSAValue, depth: int) -> SSAValue:
         """The vector's ciphertext, ready for a product whose deepest operand has the given depth."""
-        value = self._relinearized(self._at_depth(vector, depth))
+        self._relinearized(vector)
+        value = self._at_depth(vector, depth)
         return self._rescaled(value) if depth and self.rescaling else value
 
     def _rescaled(self, value: SSAValue) -> SSAValue:
         return self._emit(rlwe.RescaleOp, [value], State(state_of(value).level - 1, self.resting))
 
-    def _relinearized(self, value: SSAValue) -> SSAValue:
-        state = state_of(value)
-        return value if state.degree == 1 else self._emit(rlwe.RelinearizeOp, [value], state._replace(degree=1))
+    def _relinearized(self, vector: SSAValue) -> SSAValue:
+        """Later uses of the vector take the relinearised ciphertext too, or a fold would relinearise at every step."""
+        if (state := state_of(self.values[vector])).degree == 2:
+            self.values[vector] = self._emit(rlwe.RelinearizeOp, [self.values[vector]], state._replace(degree=1))
+        return self.values[vector]
 
     def _sum(self, kind: type[Operation], lhs: SSAValue, rhs: SSAValue) -> SSAValue:
         return self._emit(kind, [lhs, rhs], max(state_of(lhs), state_of(rhs)))

@@ -1,0 +1,105 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mlir_cases import CASES
+
+STATS = """scheme ring_degree log_qp secret_weight depth rotations relinearizations ct_multiplies pt_multiplies
+bootstraps input_ciphertexts output_ciphertexts buffers compile_s"""
+MEASURED = "encrypt_ms eval_ms decrypt_ms setup_s key_bytes upload_bytes download_bytes"
+RANDOM = np.random.default_rng(0)
+X, W = RANDOM.uniform(-1, 1, 7), RANDOM.uniform(-1, 1, (5, 7))
+
+
+@pytest.fixture
+def slotwise(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("model.py").write_text(
+        "import numpy as np\n\ndef f(x, w):\n    return w @ x, x.sum()\n\ndef g(x, w):\n    return np.sort(x)\n"
+    )
+    Path("rotate.mlir").write_text(CASES["rotate"][0])
+    np.savez("in.npz", arg0=X, arg1=W)
+
+    def run(command, fails=False, stdin=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "slotwise", *command.split()], input=stdin, capture_output=True, text=True
+        )
+        assert bool(done.returncode) == fails, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr if fails else done.stdout
+
+    return run
+
+
+def test_run_saves_the_results_and_a_report(slotwise, backend):
+    options = f"--bounds arg0=-1:1 --bounds arg1=-1:1 --public arg1 --backend {backend} --layouts propagate --threads 2"
+    slotwise(f"run model.py:f --inputs in.npz --output out --report r.json --repeat 3 --tolerance 1e-5 {options}")
+    with np.load("out") as results:
+        np.testing.assert_allclose(results["out0"], W @ X, rtol=0, atol=1e-5)
+        np.testing.assert_allclose(results["out1"], X.sum(), rtol=0, atol=1e-5)
+    report = json.loads(Path("r.json").read_text())
+    assert list(report) == STATS.split() + MEASURED.split()
+    assert all(report[key] > 0 for key in MEASURED.split())
+    assert (report["input_ciphertexts"], report["ct_multiplies"]) == (1, 0)
+
+
+def test_run_prints_the_results_of_a_file_with_samples(slotwise):
+    np.savez("x.npz", arg0=np.ones(12, "float32"))
+    np.savez("samples.npz", arg0=RANDOM.uniform(-1, 1, (5, 12)))
+    assert slotwise("run rotate.mlir --inputs x.npz --samples samples.npz --backend simulate").startswith(
+        "out0 = [1. 1."
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run model.py:g --inputs in.npz", "model.py:7: np.sort cannot run on a secret value\n    return np.sort(x)\n"),
+        ("run model.py:f --inputs in.npz", "the range of arg0 is not known"),
+        ("run model.py:h --inputs in.npz", "model.py: this file has no function 'h'"),
+        ("run model.py:f --inputs in.npz --bounds arg0=0:1 --bounds arg1=-1:1", "in.npz: arg0 holds -0.96"),
+        ("run model.py:f --inputs in.npz --bounds arg0=1", "cannot read --bounds"),
+        ("run model.py:f --inputs in.npz --public arg2", "'arg2', which is not an argument"),
+        ("run model.py:f --inputs model.py", "model.py: this is not an .npz file"),
+        ("run model.py:f --inputs in.npz --output nowhere/out.npz", "nowhere/out.npz: cannot write"),
+        ("run model.py:f --inputs in.npz --samples in.npz", "in.npz: the arrays here have shapes"),
+        ("emit rotate.mlir --bounds arg0=0:1 -o .", "files that slotwise did not write"),
+        ("opt rotate.mlir -p fold", "there is no pass 'fold'"),
+        ("opt rotate.mlir -p layout-propagation{size=8}", "cannot read the passes"),
+        ("opt rotate.mlir -p to-ciphertext-tensors", "Run wrap-generic first"),
+    ],
+)
+def test_a_refusal_is_printed_without_a_traceback(slotwise, command, message):
+    assert message in slotwise(command, fails=True)
+
+
+def test_opt_runs_a_pipeline_in_one_go_or_in_two(slotwise):
+    Path("f.mlir").write_text(CASES["matmul_one_row-secret_public"][0])
+    first, second = (
+        "secretize,wrap-generic,drop-unit-dims,canonicalize,cse,linalg-canonicalizations",
+        "layout-propagation",
+    )
+    halfway = slotwise(f"opt f.mlir -p {first}")
+    assert "linalg.vecmat" in halfway
+    whole = slotwise(f"opt f.mlir -p {first},{second}")
+    assert "tensor_ext.layout = affine_map<(d0, d1) -> (d0 * 8 + d1)>" in whole
+    assert slotwise(f"opt - -p {second}", stdin=halfway) == whole
+
+
+def test_emit_writes_clean_go_with_the_weights_beside_it(slotwise, go):
+    Path("dense.py").write_text(
+        "import numpy as np\ndef f(x, w):\n    return (np.full((300, 7), 0.123456) @ x) ** 2 + w[0, 0]\n"
+    )
+    for _ in range(2):
+        slotwise("emit dense.py:f --inputs in.npz --bounds arg0=-1:1 --bounds arg1=-1:1 --public arg1 -o module")
+    source = Path("module/main.go").read_text()
+    assert "// dense.py, line 3" in source
+    assert "123456" not in source
+    assert np.float64(0.123456).tobytes() in Path("module/weights.bin").read_bytes()
+    for command in ([go, "vet", "./..."], ["gofmt", "-l", "."], [go, "run", "."]):
+        done = subprocess.run(command, cwd="module", input=b"", capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
+        assert command[1] == "run" or not done.stdout

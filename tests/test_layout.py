@@ -1,0 +1,87 @@
+"""Layouts and the linear kernel against their index arrays, with no IR."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slotwise.arrays import numbered, take
+from slotwise.dialects.layouts import layout_attributes, read_layout
+from slotwise.layout import linear
+from slotwise.layout.baby_giant import split
+from slotwise.layout.layout import Layout
+from slotwise.layout.linear_map import Access, LinearMap
+from slotwise.layout.packing import Packing, repeated
+
+shapes = st.lists(st.integers(1, 7), max_size=3).map(tuple)
+slot_counts = st.sampled_from([1, 4, 16, 64, 512])
+
+
+@st.composite
+def layouts(draw, shape):
+    """Axes in any order and direction, with gaps, an offset and a period to spare."""
+    positions, step = np.full(shape, draw(st.integers(0, 3))), draw(st.integers(1, 4))
+    for axis in draw(st.permutations(range(len(shape)))):
+        digits = np.indices(shape)[axis]
+        positions = positions + step * (np.flip(digits, axis) if draw(st.booleans()) else digits)
+        step *= shape[axis] + draw(st.integers(0, 3))
+    return Layout.fit(np.asarray(positions), Layout.fit(np.asarray(positions)).period << draw(st.integers(0, 2)))
+
+
+def test_an_unfilled_ciphertext_repeats_with_a_power_of_two_period():
+    (vector,) = Packing(Layout.row_major((2, 3)), 16).pack(numbered((2, 3), 1))
+    assert vector.tolist() == [1, 2, 3, 0, 4, 5, 6, 0] * 2
+
+
+def test_positions_that_collide_or_follow_no_digits_are_no_layout():
+    for positions in ([0, 0], [0, 1, 3, 7], [[0, 1], [1, 2]], [[0, 1], [4, 6]]):
+        assert Layout.fit(np.array(positions)) is None
+
+
+@given(shapes.flatmap(layouts), slot_counts)
+def test_a_layout_survives_packing_fitting_and_printing(layout, slots):
+    tensor, packing = numbered(layout.shape, 1), Packing(layout, slots)
+    np.testing.assert_array_equal(packing.unpack(packing.pack(tensor)), tensor)
+    assert Layout.fit(layout.positions(), layout.period) == layout
+    assert read_layout(layout_attributes(layout), layout.shape) == layout
+
+
+@settings(max_examples=400)
+@given(st.data(), shapes, shapes, slot_counts, st.sampled_from(["weighted", "sum", "gather", "broadcast"]))
+def test_the_kernel_computes_any_map_between_any_layouts_despite_junk(data, shape, result_shape, slots, kind):
+    rng = np.random.default_rng(data.draw(st.integers(0, 999)))
+    x = rng.integers(1, 100, shape)
+    if kind == "broadcast":
+        result_shape, picks = (*shape, 3), np.repeat(numbered(shape), 3).reshape(*shape, 3, 1)
+    else:
+        picks = rng.integers(-1, x.size, (*result_shape, 1 if kind == "gather" else 4))
+    weights = rng.integers(-9, 10, picks.shape) if kind == "weighted" else np.ones_like(picks)
+    access, weight = (
+        Access.einsum(view, range(picks.ndim), picks.shape, picks.ndim - 1) for view in (picks, numbered(picks.shape))
+    )
+    source, target = data.draw(layouts(shape)), data.draw(layouts(result_shape))
+    junk = data.draw(st.sampled_from([0, 1000]))
+    vectors = {n: repeated(take(x.ravel(), held, junk), slots) for n, held in source.index(slots).items()}
+
+    outputs = []
+    for _, block in linear.blocks(LinearMap(access, weight if kind == "weighted" else None), source, target, slots):
+        table = take(weights.ravel(), block.table)
+        if kind != "weighted" and not block.needs_masks({n: vector != 0 for n, vector in vectors.items()}):
+            table = np.ones_like(table)
+        total = np.zeros(slots, int)
+        for row, number, shift in zip(table, block.sources, block.shifts, strict=True):
+            total += repeated(row, slots) * np.roll(vectors[number], -shift)
+        for shift in block.folds:
+            total += np.roll(total, -shift)
+        outputs.append(total)
+
+    expected = (take(x.ravel(), picks) * weights).sum(axis=-1)
+    for copy in range(0, slots, target.period):
+        np.testing.assert_array_equal(Packing(target, slots).unpack([np.roll(o, -copy) for o in outputs]), expected)
+
+
+def test_evenly_spaced_diagonals_take_about_twice_their_square_root_in_rotations():
+    for spacing in (1, 8, 63):
+        shifts = np.arange(64) * spacing
+        steps = split(np.zeros(64, int), shifts, 4096)
+        np.testing.assert_array_equal((steps.babies + steps.giants) % 4096, shifts)
+        assert (len(set(steps.babies)), len(steps.order)) == (8, 8)

@@ -1,0 +1,31 @@
+"""Each file in `passes/` names its passes on its first line, and checks their output with FileCheck."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from checks import assert_passes_keep, draw
+
+from slotwise.cli.opt import parse_passes
+from slotwise.dialects.functions import entry_function
+from slotwise.dialects.syntax import parse, to_text
+from slotwise.evaluate.interpreter import evaluate
+from slotwise.frontends.mlir import declared_specs
+
+FILES = sorted(Path(__file__).with_name("passes").glob("*.mlir"))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_the_passes_give_the_checked_text_and_keep_the_meaning(path):
+    text = path.read_text()
+    module = parse(text, str(path))
+    function = entry_function(module)
+    inputs = draw([type(spec)(spec.shape, spec.dtype, (-9, 9)) for spec in declared_specs(function)])
+    expected = evaluate(function, inputs)
+    assert all(np.any(result) for result in expected)
+    assert_passes_keep(module, parse_passes(text.splitlines()[0].removeprefix("// RUN: ")), inputs, expected)
+    command = [sys.executable, "-m", "filecheck", str(path)]
+    checked = subprocess.run(command, input=to_text(module), capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout + checked.stderr + to_text(module)
