@@ -62,6 +62,7 @@ def test_run_prints_the_results_of_a_file_with_samples(slotwise):
         ("run model.py:h --inputs in.npz", "model.py: this file has no function 'h'"),
         ("run model.py:f --inputs in.npz --bounds arg0=0:1 --bounds arg1=-1:1", "in.npz: arg0 holds -0.96"),
         ("run model.py:f --inputs in.npz --bounds arg0=1", "cannot read --bounds"),
+        ("run model.py:f --inputs in.npz --bounds arg0=1:-1", "model.py:f: --bounds arg0=1:-1 is not a range"),
         ("run model.py:f --inputs in.npz --public arg2", "'arg2', which is not an argument"),
         ("run model.py:f --inputs model.py", "model.py: this is not an .npz file"),
         ("run model.py:f --inputs in.npz --output nowhere/out.npz", "nowhere/out.npz: cannot write"),

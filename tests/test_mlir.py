@@ -7,6 +7,7 @@ import slotwise as sw
 from slotwise.building.folding import known
 from slotwise.dialects.functions import entry_function
 from slotwise.dialects.syntax import parse, to_text
+from slotwise.dialects.values import location_of
 from slotwise.frontends.mlir import declared_specs
 from slotwise.passes.lay_out.layout_propagation import LayoutPropagation
 from slotwise.passes.manage.to_rlwe import ToRlwe
@@ -78,3 +79,43 @@ def test_two_files_may_name_a_resource_alike():
     text = CASES["resources"][0]
     modules = [parse(text), parse(text.replace("0000C03F", "00004040"))]
     assert [known(entry_function(module).body.block.first_op.result)[0] for module in modules] == [1.5, 3]
+
+
+def test_dividing_by_a_constant_does_not_round_its_inverse(tmp_path):
+    (path := tmp_path / "f.mlir").write_text("""func.func @f(%x: f32) -> f32 {
+      %three = arith.constant 3.0 : f32
+      %r = arith.divf %x, %three : f32
+      return %r : f32
+    }""")
+    assert_same(sw.compile(path, sw.Secret((), "float32", (0, 3e6)))(3e6), np.float64(1e6), 1e-3)
+
+
+@pytest.mark.parametrize(("literal", "values"), [("05", [1, 0, 1, 0]), ("0101", [1, *[0] * 7] * 2), ("FF", [1] * 20)])
+def test_booleans_are_packed_eight_to_a_byte(literal, values):
+    constant = parse(f'%c = arith.constant dense<"0x{literal}"> : tensor<{len(values)}xi1>').body.block.first_op
+    assert known(constant.result).tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("op", "element", "result", "expected"),
+    [("add", "i1", "i1", 1), ("matmul {cast = #linalg.type_fn<cast_unsigned>}", "i8", "i32", 255 * 255)],
+)
+def test_named_ops_read_their_elements_as_upstream_does(op, element, result, expected):
+    a, r = f"tensor<1x1x{element}>", f"tensor<1x1x{result}>"
+    module = parse(f"""func.func @f(%x: {a}, %c: {r}) -> {r} {{
+      %r = linalg.{op} ins(%x, %x : {a}, {a}) outs(%c : {r}) -> {r}
+      return %r : {r}
+    }}""")
+    assert_passes_keep(module, NORMALISE, [np.array([[-1]]), np.array([[0]])], [[[expected]]])
+
+
+def test_debug_locations_are_passed_over():
+    module = parse("""#first = loc("model.py":1:2)
+    func.func @f(%x: i32 loc("x"(#first))) -> i32 {
+      %r = arith.addi %x, %x {note = "loc("} : i32 loc(callsite("a)"(#last) at
+        fused[#first, #last]))
+      return %r : i32 loc(unknown)
+    } loc(#last)
+    #last = loc("model.py":3:4)""")
+    assert [location_of(op).line for op in entry_function(module).walk()] == [2, 3, 5]
+    assert 'note = "loc("' in to_text(module)

@@ -6,8 +6,9 @@ from checks import draw, ints, samples
 
 import slotwise as sw
 from slotwise.backends import BACKENDS
-from slotwise.passes.manage.ckks_noise import Scenario, forecast
+from slotwise.passes.manage.ckks_noise import forecast
 from slotwise.passes.manage.integer_noise import noise_budget
+from slotwise.passes.manage.scenarios import Proven, Sampled
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.normal(size=(64, 64)) / 8
@@ -32,8 +33,8 @@ def test_ckks_errors_stay_under_the_bound(backend, name):
     program = sw.compile(function, *specs, samples=rows, backend=backend)
     circuit, library = program._runner.compiled.circuit, BACKENDS[backend].capabilities
     scenarios = (
-        Scenario.sampled(circuit.function, circuit.tables, rows),
-        Scenario.bounded(circuit.function, circuit.tables, specs),
+        Sampled(circuit.function, circuit.tables, rows),
+        Proven(circuit.function, circuit.tables, specs),
     )
     sampled, proven = (forecast(circuit.function, circuit.parameters, each, library).bounds[0] for each in scenarios)
     error = max(np.abs(program(x) - function(x)).max() for (x,) in (draw(specs, seed) for seed in range(3)))

@@ -39,6 +39,23 @@ def copies_are_apart(x):
     return x, y, picked, total, kept
 
 
+def arrays_of_rank_0_are_written_in_place(x):
+    y, total = x.copy(), np.zeros_like(x, shape=())
+    corner, alias = y[0, 0, ...], total
+    corner += 1
+    total += x[1, 1]
+    return y, alias
+
+
+def reshapes_are_written(x):
+    flat = x[0].copy()
+    flat.reshape(2, 2)[1] = 0
+    y = (x.T * 2).reshape(-1)
+    y += 1
+    y[:0] = x[0, :0]
+    return flat, y
+
+
 def loop_over_elements(x):
     out = np.zeros_like(x, shape=3)
     for i, row in enumerate(x):
@@ -89,6 +106,16 @@ PROGRAMS = {
     "one_tuple": (lambda x: (x,), reals(3)),
     "view": (writes_through_a_view, reals(3, 5)),
     "copy": (copies_are_apart, ints(3, 2)),
+    "rank_0": (arrays_of_rank_0_are_written_in_place, ints(2, 2)),
+    "written_reshapes": (reshapes_are_written, ints(3, 4)),
+    "empty_slice": (lambda x: np.concatenate([x[:0], x[0:]]), reals(3)),
+    "huge_integer": (lambda x: x / 2**70 + x, reals(3)),
+    "keywords": (
+        lambda x: (
+            np.roll(shift=1, a=x) + np.sum(x, out=None) + np.zeros_like(x, order="C").astype(float, casting="safe")
+        ),
+        reals(3),
+    ),
     "loop": (loop_over_elements, reals(3, 4)),
     "longer_than_a_ciphertext": (lambda x: ((x * np.roll(x, 1)).sum(), x @ BIG, x[4097], x[::-1000]), reals(5000)),
     "tall": (lambda x: BIG @ x, reals(3)),

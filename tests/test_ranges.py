@@ -69,3 +69,31 @@ def test_an_input_unlike_the_samples_is_right_or_refused(size):
     else:
         with pytest.raises(sw.Error, match="too unlike the samples"):
             program(x)
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_large_offset_cancels(sampled):
+    now = 1.7e9
+    rows = [[[now + 40]], [[now - 40]]] if sampled else None
+    program = sw.compile(
+        lambda x: (x - now) ** 2, sw.Secret(1, "float64", (now - 50, now + 50)), samples=rows, tolerance=0.1
+    )
+    assert_same(program([now + 40]), np.array([1600.0]), 0.1)
+
+
+@pytest.mark.parametrize("function", [np.square, lambda x: x + 1])
+def test_sparse_samples_leave_room_for_a_dense_input(function):
+    program = sw.compile(function, sw.Secret(1024, "float64"), samples=[[10 * np.eye(1024)[0]]])
+    assert_same(program(np.full(1024, 10.0)), function(np.full(1024, 10.0)), 1e-3)
+
+
+def test_a_dense_sample_counts_among_sparse_ones_with_larger_peaks():
+    spec, zeros = sw.Secret(1024, "float64", (0, 10)), np.zeros(1024)
+    rows = [[row, zeros] for row in (*10 * np.eye(1024)[:20], np.full(1024, 9.0))]
+    assert_same(sw.compile(lambda x, y: (x - y) ** 2, spec, spec, samples=rows)(*rows[-1]), np.full(1024, 81.0), 1e-3)
+
+
+def test_a_result_too_large_for_its_dtype_to_hold_the_tolerance_is_refused():
+    program = sw.compile(np.square, reals(1024, bound=1000), samples=[[np.full(1024, 20.0)]])
+    with pytest.raises(sw.Error, match="too unlike the samples"):
+        program(200.37 * np.eye(1024)[0])

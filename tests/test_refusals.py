@@ -43,13 +43,29 @@ def assigns_into_an_ordinary_array(x):
     np.zeros(4)[0] = x[0]
 
 
+def writes_what_may_be_a_view(x):
+    y = x.reshape(2, 2).T * 2
+    y.ravel()[1] = 0
+    return y
+
+
+def writes_an_einsum(x):
+    np.einsum("i->i", x)[:] = 0
+    return x
+
+
 PYTHON = [
+    ("may share memory", writes_what_may_be_a_view),
+    ("may share memory", writes_an_einsum),
+    ("np.cumsum is not supported on a secret", lambda x: np.cumsum(x)),
+    (r"with these options \(initial=\)", lambda x: x.sum(initial=3)),
+    ("MaskedArray is not supported", lambda x: x * np.ma.array(TABLE, mask=[0, 1, 0, 0])),
     ("np.exp cannot run on a secret", lambda x: np.exp(x)),
     ("np.greater cannot run on a secret", lambda x: x > 0),
     ("cannot be a divisor", lambda x: 1 / x),
     ("constant exponent", lambda x: x**0.5),
     ("rounded to an integer", lambda x: x.astype(int)),
-    (r"\.max cannot be used", lambda x: x.max()),
+    (r"\.max cannot run on a secret", lambda x: x.max()),
     ("cannot branch", lambda x: x if x[0] else -x),
     ("ordinary NumPy array", lambda x: np.array([x[0], x[1]])),
     ("ordinary NumPy array", lambda x: TABLE.copy().__iadd__(x)),
@@ -62,9 +78,9 @@ PYTHON = [
     ("out of bounds", lambda x: x[4]),
     ("empty array", lambda x: x[2:2]),
     ("complex128 is not supported", lambda x: x * 1j),
-    ("NaN or infinity", lambda x: x * np.array([1, np.nan, 1, 1])),
-    ("NaN or infinity", lambda x: x / 0),
-    ("NaN or infinity", lambda x: x @ np.full((4, 2), np.inf)),
+    ("NaN or infinite", lambda x: x * np.array([1, np.nan, 1, 1])),
+    ("NaN or infinite", lambda x: x / 0),
+    ("NaN or infinite", lambda x: x @ np.full((4, 2), np.inf)),
     ("returns None", lambda x: None),
     ("no result", lambda x: ()),
     ("cannot take 1 argument", lambda x, y: x),
@@ -131,6 +147,7 @@ def test_a_bad_option_is_refused(cause, specs, options):
         ("not bounds", (2, "int8", (3, 1))),
         ("not bounds", (2, "float32", (0, np.inf))),
         ("not bounds", (2, "float32", 5)),
+        ("not bounds", (2, "int64", (0, 10**400))),
         ("no int8 lies within", (2, "int8", (200, 300))),
     ],
 )
@@ -165,7 +182,23 @@ def test_a_public_argument_that_leads_to_infinity_is_refused():
     assert "NaN or infinite" in refusal(program, [1], [0]).cause
 
 
+@pytest.mark.parametrize(
+    ("cause", "function", "spec"),
+    [
+        ("a divisor may be zero", lambda x, w: x / w, reals(4, kind=sw.Public)),
+        ("only a 64-bit float", lambda x, w: x * (w * 10).astype(int), reals(4, kind=sw.Public)),
+        ("np.power of booleans", lambda x, w: x * w**2, sw.Secret(4, bool)),
+    ],
+)
+def test_what_the_second_argument_cannot_do(cause, function, spec):
+    assert cause in refusal(sw.compile, function, reals(4), spec).cause
+
+
 MLIR = [
+    ("does not end", '%r = arith.constant dense<"0x' + "0000803F" * 1000),
+    ("not defined", "%r = arith.addf %x, %y : <4>"),
+    ("Shape mismatch", "%r = arith.constant dense<[1.0, 2.0]> : <4>"),
+    ("HEIR's layouts", '%r = arith.addf %x, %x {tensor_ext.layout = #tensor_ext.layout<"{ [i] -> [c, s] }">} : <4>'),
     ("math.exp cannot run on a secret", "%r = math.exp %x : <4>"),
     ("stablehlo.add is not supported", "%r = stablehlo.add %x, %x : <4>"),
     ("cannot parse", "%r = arith.addf %x %x : <4>"),

@@ -92,7 +92,7 @@ def build(
     source = read()
     chosen = next((each for each in SCHEMES if each == scheme), None)
     options = Options(library.capabilities, chosen, float(tolerance), bool(public_key), bool(clean_slots))
-    compiled = run_pipeline(source, _checked_samples(samples, source.specs), options)
+    compiled = run_pipeline(source, checked_samples(samples, source.specs), options)
     return Runner(compiled, library, time.perf_counter() - start, threads)
 
 
@@ -125,7 +125,7 @@ def _import(source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence
     return trace(source, specs)
 
 
-def _checked_samples(samples: Samples | None, specs: Sequence[Spec]) -> list[list[Array]]:
+def checked_samples(samples: Samples | None, specs: Sequence[Spec]) -> list[list[Array]]:
     way_out = (
         "Give a list of argument lists. For one argument with its samples in the rows of X, that is [[x] for x in X]."
     )

@@ -37,6 +37,8 @@ def caller() -> Location | None:
     """The innermost line on the stack that is the user's own."""
     frame: FrameType | None = sys._getframe(1)
     while frame and is_library(frame):
+        if frame.f_globals["__name__"].startswith("slotwise.cli"):
+            return None  # the command line has no code of the user's above it
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno) if frame else None
 

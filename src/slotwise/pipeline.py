@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,11 +25,11 @@ from slotwise.frontends.source import Source
 from slotwise.passes.ingest.secretize import Secretize
 from slotwise.passes.ingest.wrap_generic import WrapGeneric
 from slotwise.passes.lay_out.layout_propagation import LayoutPropagation
-from slotwise.passes.manage.ckks_noise import Scenario
-from slotwise.passes.manage.ckks_parameters import HEADROOM, manage_reals
+from slotwise.passes.manage.ckks_parameters import HEADROOM, ROUNDING_SHARE, growth, manage_reals
 from slotwise.passes.manage.guard import Guard
 from slotwise.passes.manage.integer_parameters import manage_integers
 from slotwise.passes.manage.retyping import RingTooSmallError
+from slotwise.passes.manage.scenarios import Proven, Sampled
 from slotwise.passes.manage.to_rlwe import ToRlwe, depths, to_rlwe
 from slotwise.passes.normalise.canonicalize import Canonicalize
 from slotwise.passes.normalise.drop_unit_dims import DropUnitDims
@@ -54,7 +55,7 @@ PASSES: dict[str, type[ModulePass]] = {
     each.name: type(each) for each in (Secretize(), *NORMALISE, LayoutPropagation(), ToCiphertextTensors(), ToRlwe())
 }
 
-_ROUNDING_TOLERANCE = 0.4  # for an integer result of a CKKS program
+_INTEGER_TOLERANCE = 0.4  # for an integer result of a CKKS program
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         return compiler.at(largest)
 
 
-class _Compiler:
+class _Compiler(ABC):
     """Finishes a normalised function at a given ring degree, which the layouts depend on."""
 
     def __init__(
@@ -117,8 +118,8 @@ class _Compiler:
         # This also proves that no integer is widened after it has wrapped.
         self.largest = largest_result(function, self.specs)
 
-    def at(self, degree: int) -> Compiled:
-        raise NotImplementedError
+    @abstractmethod
+    def at(self, degree: int) -> Compiled: ...
 
     def packed(self, degree: int) -> FuncOp:
         module = ModuleOp([self.function.clone()])
@@ -142,24 +143,22 @@ class _Reals(_Compiler):
         source, options, packed = self.source, self.options, self.packed(degree)
         nominal = to_rlwe(packed, "ckks")
         tables = Tables(nominal)
-        if calibration := self.calibration:
-            scenario = Scenario.sampled(nominal, tables, calibration.rows)
-        else:
-            scenario = Scenario.bounded(nominal, tables, self.specs)
+        calibration = self.calibration
+        scenario = Sampled(nominal, tables, calibration.rows) if calibration else Proven(nominal, tables, self.specs)
         tolerances = np.array(
-            [options.tolerance if d.kind == "f" else _ROUNDING_TOLERANCE for d in source.result_dtypes]
+            [options.tolerance if d.kind == "f" else _INTEGER_TOLERANCE for d in source.result_dtypes]
         )
         managed, outlook = manage_reals(nominal, degree, scenario, tolerances, options.library, options.public_key)
         circuit, depth = Circuit(managed), max(depths(packed).values())
+        reach = outlook.results * (HEADROOM if calibration else 1)
+        dtypes = [_holding(*pair, options.tolerance) for pair in zip(source.result_dtypes, reach, strict=True)]
         specs, guard = self.specs, None
         if calibration:
             # The guard checks each run's noise, so integers need only keep from wrapping before they are widened.
             specs = widen_integers(self.function, specs, self.sampled_integers, np.inf)
-            guard = Guard.of(
-                self.function, calibration, managed, circuit.tables, outlook, tolerances, depth, options.library
-            )
-        reach = outlook.results * (HEADROOM if guard else 1)
-        dtypes = [_holding(*pair, options.tolerance) for pair in zip(source.result_dtypes, reach, strict=True)]
+            limits = calibration.sizes * growth(outlook, tolerances, depth)
+            roundings = np.array([*map(_rounding, dtypes)])
+            guard = Guard(self.function, limits, managed, circuit.tables, tolerances, roundings, options.library)
         return Compiled(circuit, depth, tuple(specs), tuple(dtypes), source.returns_tuple, guard)
 
     @cached_property
@@ -169,4 +168,8 @@ class _Reals(_Compiler):
 
 def _holding(dtype: np.dtype[Any], largest: float, tolerance: float) -> np.dtype[Any]:
     """The result's own dtype, unless rounding to it would use up a good part of the tolerance."""
-    return np.dtype(float) if dtype.kind == "f" and largest * float(np.finfo(dtype).eps) > tolerance / 2 else dtype
+    return np.dtype(float) if largest * _rounding(dtype) > tolerance * ROUNDING_SHARE else dtype
+
+
+def _rounding(dtype: np.dtype[Any]) -> float:
+    return float(np.finfo(dtype).eps) / 2 if dtype.kind == "f" else 0.0

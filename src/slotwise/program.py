@@ -6,7 +6,6 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from numpy.typing import ArrayLike
 from slotwise.arrays import Array
 from slotwise.backends.circuit import Backend, Session, Times
 from slotwise.backends.simulate import SimulatedSession
-from slotwise.dialects.rlwe import is_encrypted
 from slotwise.errors import InputError, caller, located
 from slotwise.pipeline import Compiled
 from slotwise.specs import Spec, checked
@@ -30,7 +28,7 @@ class Program:
     @property
     def stats(self) -> Mapping[str, Any]:
         """The parameters and the operation counts, known without running anything."""
-        return MappingProxyType(self._runner.stats)
+        return dict(self._runner.stats)
 
     def __call__(self, *arguments: ArrayLike) -> Any:
         """Encrypts, evaluates and decrypts. The first call makes the keys."""
@@ -85,8 +83,11 @@ class Runner:
     def admitted(self, arguments: Sequence[ArrayLike]) -> list[Array]:
         """The arguments, once it is clear that the result will be right for them."""
         arrays = checked_arguments(arguments, self.compiled.specs)
-        if self.compiled.guard:
-            self.compiled.guard.check(arrays)
+        if guard := self.compiled.guard:
+            circuit = self.compiled.circuit
+            late = circuit.tables.given(circuit.interface.public(arrays))
+            with np.errstate(all="ignore"):
+                guard.check(arrays, SimulatedSession(circuit).run(circuit.interface.vectors(arrays), late)[0])
         return arrays
 
     def run(self, arguments: Sequence[Array]) -> tuple[list[Array], Times]:
@@ -105,12 +106,9 @@ class Runner:
 
     def _run(self, session: Session, arguments: Sequence[Array]) -> tuple[list[Array], Times]:
         circuit, clock = self.compiled.circuit, [time.perf_counter()]
-        packed = zip(circuit.interface.pack(arguments), circuit.function.args, strict=True)
-        vectors = [vector for vector, argument in packed if is_encrypted(argument.type)]
+        vectors = circuit.interface.vectors(arguments)
         clock.append(time.perf_counter())
-        late = circuit.tables.given(
-            [a for a, spec in zip(arguments, self.compiled.specs, strict=True) if not spec.secret]
-        )
+        late = circuit.tables.given(circuit.interface.public(arguments))
         clock.append(time.perf_counter())
         outputs, times = session.run(vectors, late)
         start = time.perf_counter()

@@ -120,7 +120,7 @@ def _bounds(given: Bounds, dtype: np.dtype[Any]) -> Bounds:
     try:
         low, high = (end.item() if isinstance(end, np.generic | np.ndarray) else end for end in given)
         valid = math.isfinite(low) and math.isfinite(high) and low <= high
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         valid = False
     if not valid:
         raise InputError(f"{given!r} are not bounds", "Give two finite numbers (low, high) with low <= high.")

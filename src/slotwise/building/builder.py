@@ -5,25 +5,32 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from xdsl.dialects.builtin import f64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from slotwise.arrays import Array, Shape, numbered
 from slotwise.building.folding import constant_op, known, simplified
-from slotwise.dialects.linalg import SCALAR_OPS
-from slotwise.dialects.linalg_named import SCALAR_OPS as ARITHMETIC
+from slotwise.dialects.arith import ARITHMETIC, SCALAR_OPS
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import element_of, is_float, location_attribute, shape_of, shaped
 from slotwise.errors import Location, UnsupportedError
 
 # Casts that change no slot. Where one widens an integer, the range analysis proves that it had not wrapped.
 FREE_CASTS = frozenset(
-    f"arith.{name}" for name in ("extsi", "extui", "trunci", "index_cast", "sitofp", "uitofp", "extf", "truncf")
+    f"arith.{name}"
+    for name in ("extsi", "extui", "trunci", "index_cast", "index_castui", "sitofp", "uitofp", "extf", "truncf")
 )
 ON_SECRETS = FREE_CASTS | {f"arith.{name}" for name in ("addi", "addf", "subi", "subf", "muli", "mulf", "negf")}
 ONLY_POLYNOMIALS = (
     "Encrypted values can be added, multiplied and moved. Do this before encrypting or after decrypting, "
     "or put a polynomial in its place."
 )
+
+
+def narrow_float_refusal(location: Location | None) -> UnsupportedError:
+    """Floats are computed in double precision, and truncation would turn the last bit's difference into a whole one."""
+    cause = "only a 64-bit float can be rounded to an integer at run time"
+    return UnsupportedError(cause, "Compute it in 64 bits, or pass the integers as an argument.", location)
 
 
 class TensorBuilder:
@@ -77,11 +84,12 @@ class TensorBuilder:
         element = element or element_of(operands[-1].type)
         if name not in ON_SECRETS and self.secrets.intersection(operands):
             if name == "arith.divf" and operands[1] not in self.secrets:
-                inverse = self.elementwise(name, [self.constant(np.ones(()), element), operands[1]])
-                return self.arithmetic("mul", operands[0], inverse)
+                return self._divide(*operands)
             if name == "arith.select":
                 return self._blend(*(self.broadcast(operand, shape) for operand in operands))
             raise UnsupportedError(f"{name} cannot run on a secret value", ONLY_POLYNOMIALS, self.location)
+        if name.startswith("arith.fpto") and element_of(operands[0].type) != f64 and known(operands[0]) is None:
+            raise narrow_float_refusal(self.location)
         operands = [self.broadcast(operand, shape) for operand in operands]
         op = SCALAR_OPS[name].create(
             operands=operands, result_types=[shaped(shape, element)], properties=properties or {}
@@ -104,6 +112,13 @@ class TensorBuilder:
         for other in others:
             result = self.elementwise(name, [result, other])
         return result
+
+    def _divide(self, secret: SSAValue, divisor: SSAValue) -> SSAValue:
+        """Multiplies by the inverse, in f64: a narrower constant would round it."""
+        if (element := element_of(secret.type)) != f64:
+            quotient = self._divide(*(self.elementwise("arith.extf", [value], f64) for value in (secret, divisor)))
+            return self.elementwise("arith.truncf", [quotient], element)
+        return self.arithmetic("mul", secret, self.arithmetic("div", self.constant(np.ones(()), f64), divisor))
 
     def _blend(self, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
         if (chosen := known(condition)) is not None:

@@ -31,17 +31,22 @@ def read_arrays(path: Path) -> list[Array]:
                 raise InputError(
                     f"the arrays here are called {sorted(archive)}, not arg0, arg1 and so on", _SAVE_IT, where
                 )
-            return [np.asarray(archive[name]) for name in names]
+            arrays = [np.asarray(archive[name]) for name in names]
     except OSError as error:
         raise InputError(f"cannot read this file: {error.strerror or error}", "Check its path.", where) from None
     except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read the arrays here: {error}", _SAVE_IT, where) from None
+    for name, array in zip(names, arrays, strict=True):
+        if array.dtype.kind not in "biuf" or not array.size:
+            cause = f"{name} has dtype {array.dtype} and shape {array.shape}"
+            raise InputError(cause, "Give it at least one element, of an integer or float dtype.", where)
+    return arrays
 
 
 def read_samples(path: Path) -> list[list[Array]]:
     """Argument lists, from arrays that have one more leading axis."""
     columns = read_arrays(path)
-    if len({column.shape[:1] for column in columns}) != 1 or not columns[0].ndim or not len(columns[0]):
+    if len({column.shape[:1] for column in columns}) != 1 or not columns[0].ndim:
         raise InputError(
             f"the arrays here have shapes {[column.shape for column in columns]}",
             "Stack the samples of each argument along a first axis, and give every argument as many.",

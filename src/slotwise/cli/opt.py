@@ -56,7 +56,8 @@ def parse_passes(text: str) -> list[ModulePass]:
                 raise InputError(f"there is no pass {spec.name!r}", f"Choose from: {', '.join(PASSES)}.")
         return [PASSES[spec.name].from_spec(spec) for spec in specs]
     except (ArgSpecParseError, ValueError) as error:
-        reason = getattr(error, "msg", None) or str(error).strip().splitlines()[0]
+        reason = str(error).strip().splitlines()[-1 if isinstance(error, ArgSpecParseError) else 0].strip()
         raise InputError(
-            f"cannot read the passes {text!r}: {reason}", "Write them as in 'cse,layout-propagation{slots=1024}'."
+            f"cannot read the passes {text!r}: {reason}",
+            "Write them as in 'cse,to-rlwe{scheme=bgv switch_moduli=false}'.",
         ) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import runpy
 import sys
@@ -13,7 +14,7 @@ import typer
 
 from slotwise.arrays import Array
 from slotwise.cli.files import read_samples
-from slotwise.compiler import build, mlir_path
+from slotwise.compiler import build, checked_samples, mlir_path
 from slotwise.errors import InputError, Location, SourceError, located
 from slotwise.frontends.mlir import declared_specs, import_function, read_function
 from slotwise.frontends.numpy.trace import refusal, trace
@@ -52,10 +53,13 @@ def compile_named(
     def adjusted(specs: Sequence[Spec]) -> list[Spec]:
         ranges = dict(_bounds(text, len(specs)) for text in bounds or ())
         clear = {_argument(name, len(specs), "--public") for name in public or ()}
-        return [
+        final: list[Spec] = [
             (Secret if spec.secret and number not in clear else Public)(spec.shape, spec.dtype, ranges.get(number))
             for number, spec in enumerate(specs)
         ]
+        with located(Location(str(samples))):
+            checked_samples(rows, final)
+        return final
 
     def read() -> Source:
         file, _, name = program.rpartition(":")
@@ -88,6 +92,8 @@ def _bounds(text: str, count: int) -> tuple[int, Bounds]:
         low, high = (int(end) if re.fullmatch(r"[-+]?\d+", end) else float(end) for end in ends.split(":"))
     except ValueError:
         raise InputError(f"cannot read --bounds {text}", "Write it as in --bounds arg0=-1:1.") from None
+    if not -math.inf < low <= high < math.inf:
+        raise InputError(f"--bounds {text} is not a range", "Give two finite numbers, the lower first.")
     return _argument(name, count, "--bounds"), (low, high)
 
 

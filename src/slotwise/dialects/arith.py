@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import ClassVar, Self
 
-from xdsl.dialects import arith
-from xdsl.dialects.builtin import IntegerAttr, TensorType, i1
-from xdsl.ir import Dialect, Operation
+from xdsl.dialects import arith, math
+from xdsl.dialects.builtin import IndexType, IntegerAttr, TensorType, i1
+from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, opt_prop_def, prop_def, result_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -22,6 +22,7 @@ CASTS: dict[str, tuple[bool, bool, int]] = {
     "arith.extui": (False, False, 1),
     "arith.trunci": (False, False, -1),
     "arith.index_cast": (False, False, 0),
+    "arith.index_castui": (False, False, 0),
     "arith.sitofp": (False, True, 0),
     "arith.uitofp": (False, True, 0),
     "arith.fptosi": (True, False, 0),
@@ -155,3 +156,31 @@ Arith = Dialect(
     list({op.name: op for op in (*arith.Arith.operations, *_OURS)}.values()),
     list(arith.Arith.attributes),
 )
+
+SCALAR_OPS = {op.name: op for op in (*Arith.operations, *math.Math.operations)}
+
+# The scalar op for integers, and the one for floats.
+ARITHMETIC = {
+    "add": ("arith.addi", "arith.addf"),
+    "sum": ("arith.addi", "arith.addf"),
+    "sub": ("arith.subi", "arith.subf"),
+    "mul": ("arith.muli", "arith.mulf"),
+    "square": ("arith.muli", "arith.mulf"),
+    "div": ("arith.divsi", "arith.divf"),
+    "max": ("arith.maxsi", "arith.maximumf"),
+    "min": ("arith.minsi", "arith.minimumf"),
+    "negf": ("arith.negf", "arith.negf"),
+    "abs": ("math.absi", "math.absf"),
+    **{name: (f"math.{name}", f"math.{name}") for name in ("exp", "log", "sqrt", "tanh")},
+}
+
+
+def cast_between(source: Attribute, target: Attribute, unsigned: bool) -> str:
+    """The op that converts between two different element types."""
+    sign = "ui" if unsigned else "si"
+    if IndexType() in (source, target):
+        return "arith.index_castui" if unsigned else "arith.index_cast"
+    if is_float(source) != is_float(target):
+        return f"arith.fpto{sign}" if is_float(source) else f"arith.{sign}tofp"
+    grows = dtype_of(source).kind == "b" or dtype_of(target).itemsize > dtype_of(source).itemsize
+    return (("arith.trunci", f"arith.ext{sign}"), ("arith.truncf", "arith.extf"))[is_float(source)][grows]

@@ -22,7 +22,9 @@ def functions(module: ModuleOp) -> list[FuncOp]:
 def entry_function(module: ModuleOp) -> FuncOp:
     """The function that no other calls. Among several, those with secrets come first, then public ones, then main."""
     called = {op.callee.string_value() for op in module.walk() if isinstance(op, CallOp)}
-    candidates = [function for function in functions(module) if function.sym_name.data not in called]
+    candidates = [function for function in functions(module) if function.sym_name.data not in called] or functions(
+        module
+    )
     for preferred in (
         [function for function in candidates if any(secret_arguments(function))],
         [
@@ -53,6 +55,13 @@ def dictionaries(each: Iterable[Mapping[str, Attribute]]) -> ArrayAttr[Dictionar
 def secret_arguments(function: FuncOp) -> list[bool]:
     pairs = zip(function.args, argument_attributes(function), strict=True)
     return [isinstance(argument.type, SecretType) or SECRET in attributes for argument, attributes in pairs]
+
+
+def secret_functions(module: ModuleOp) -> list[FuncOp]:
+    """The functions with a secret argument, for a pass that would have nothing to do without one."""
+    if found := [function for function in functions(module) if any(secret_arguments(function))]:
+        return found
+    raise SourceError("no function here has a secret argument", "Mark one {secret.secret}, or run secretize first.")
 
 
 def only_generic(function: FuncOp) -> GenericOp:

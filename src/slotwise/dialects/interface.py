@@ -41,8 +41,19 @@ class Interface:
         """The packed function's arguments."""
         packed = []
         for packing, value in zip(self.arguments, arguments, strict=True):
-            packed += packing.pack(value.astype(float) if self.real else value) if packing else [value]
+            packed += packing.pack(self._element(value)) if packing else [value]
         return packed
+
+    def vectors(self, arguments: Sequence[Array]) -> list[Array]:
+        """What is encrypted."""
+        pairs = zip(self.arguments, arguments, strict=True)
+        return [vector for packing, value in pairs if packing for vector in packing.pack(self._element(value))]
+
+    def public(self, arguments: Sequence[T]) -> list[T]:
+        return [value for packing, value in zip(self.arguments, arguments, strict=True) if not packing]
+
+    def _element(self, value: Array) -> Array:
+        return value.astype(float) if self.real else value
 
     def by_result(self, vectors: Iterable[T]) -> list[list[T]]:
         remaining = iter(vectors)

@@ -7,10 +7,11 @@ xDSL lacks half of these ops and drops attributes from two more. One base class 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import StrEnum, auto
 from typing import Self
 
 import numpy as np
-from xdsl.dialects import linalg, math
+from xdsl.dialects import linalg
 from xdsl.dialects.builtin import (
     AffineMapAttr,
     ArrayAttr,
@@ -18,15 +19,15 @@ from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
     IndexType,
     IntegerAttr,
-    StringAttr,
     TensorType,
+    i1,
 )
-from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.dialects.linalg.ops import YieldOp
-from xdsl.ir import Attribute, Block, Dialect, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Dialect, EnumAttribute, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 from xdsl.irdl import (
     IRDLOperation,
+    irdl_attr_definition,
     irdl_op_definition,
     opt_prop_def,
     opt_region_def,
@@ -36,7 +37,7 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import Parser
+from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
@@ -44,12 +45,31 @@ from xdsl.utils.exceptions import VerifyException
 from slotwise.arrays import Array, Shape
 from slotwise.dialects import linalg_named as named
 from slotwise.dialects.affine import evaluate_affine
-from slotwise.dialects.arith import Arith
-from slotwise.dialects.values import dtype_of, element_of, integer_array, is_float, shape_of, to_array, to_integers
+from slotwise.dialects.arith import ARITHMETIC, SCALAR_OPS, cast_between
+from slotwise.dialects.linalg_syntax import parse_structured, print_structured
+from slotwise.dialects.values import element_of, integer_array, is_float, shape_of, to_array, to_integers
 
-SCALAR_OPS = {op.name: op for op in (*Arith.operations, *math.Math.operations)}
-_LISTS = ("permutation", "dimensions")
-_IN_DICTIONARY = ("indexing_maps", "iterator_types", "strides", "dilations")
+_ON_BOOLEANS = {"add": "arith.ori", "sum": "arith.ori"}
+
+
+class TypeFunction(StrEnum):
+    CAST_SIGNED = auto()
+    CAST_UNSIGNED = auto()
+
+
+@irdl_attr_definition
+class TypeFunctionAttr(EnumAttribute[TypeFunction]):
+    """How a named op converts its inputs to its result's element type."""
+
+    name = "linalg.type_fn"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> TypeFunction:
+        with parser.in_angle_brackets():
+            return super().parse_parameter(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data.value}>")
 
 
 @irdl_op_definition
@@ -82,6 +102,7 @@ class StructuredOp(IRDLOperation):
     dilations = opt_prop_def(DenseIntOrFPElementsAttr)
     permutation = opt_prop_def(DenseArrayBase)
     dimensions = opt_prop_def(DenseArrayBase)
+    cast = opt_prop_def(TypeFunctionAttr)
     segments = opt_prop_def(DenseArrayBase, prop_name="operandSegmentSizes")
     traits = traits_def(Pure())
 
@@ -96,6 +117,14 @@ class StructuredOp(IRDLOperation):
     @property
     def inits(self) -> Sequence[SSAValue]:
         return self.operands[len(self.operands) - len(self.results) :]
+
+    def recast(self, kind: str, operands: Sequence[SSAValue]) -> StructuredOp:
+        """Another named op with one result, which converts its inputs as this one does."""
+        properties = {"cast": self.cast} if self.cast else {}
+        types = [operands[-1].type]
+        return OPS[kind].create(
+            operands=operands, result_types=types, properties=properties, attributes=self.attributes
+        )
 
     def maps(self) -> list[AffineMap]:
         """For each operand, the element that each point of the iteration space reads or writes."""
@@ -146,15 +175,17 @@ class StructuredOp(IRDLOperation):
             return op.results[0]
 
         def arithmetic(name: str, *operands: SSAValue) -> SSAValue:
-            return apply(named.SCALAR_OPS[name][is_float(total.type)], *operands)
+            logical = _ON_BOOLEANS.get(name) if total.type == i1 else None
+            return apply(logical or ARITHMETIC[name][is_float(total.type)], *operands)
 
         used = inputs[:1] if self.kind in named.POOLINGS else inputs
-        values = [x if x.type == total.type else apply(signed_cast(x.type, total.type), x) for x in used]
+        unsigned = self.cast == TypeFunctionAttr(TypeFunction.CAST_UNSIGNED)
+        values = [x if x.type == total.type else apply(cast_between(x.type, total.type, unsigned), x) for x in used]
         if self.kind in named.POOLINGS:
             result = arithmetic(self.kind.rpartition("_")[2], total, *values)
         elif self.kind in named.CONTRACTIONS or self.kind in named.CONVOLUTIONS:
             result = arithmetic("add", total, arithmetic("mul", *values))
-        elif self.kind in named.SCALAR_OPS:
+        elif self.kind in ARITHMETIC:
             result = arithmetic(self.kind, *values * (2 if self.kind == "square" else 1))
         else:
             result = values[0]
@@ -195,137 +226,10 @@ class StructuredOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        attributes: dict[str, Attribute] = {}
-        short_body = _parse_short_body(parser) if cls.name in ("linalg.map", "linalg.reduce") else None
-        inputs: Sequence[SSAValue] = []
-        inits: Sequence[SSAValue] = []
-        while not inits:
-            attributes |= _parse_attributes(parser)
-            if parser.parse_optional_keyword("ins"):
-                inputs = parse_typed_operands(parser)
-            else:
-                parser.parse_keyword("outs")
-                inits = parse_typed_operands(parser)
-        if cls.name != "linalg.generic":
-            attributes |= _parse_attributes(parser)
-        elif parser.parse_optional_keyword("attrs"):
-            parser.parse_punctuation("=")
-            attributes |= parser.parse_optional_attr_dict()
-        regions = []
-        if short_body:
-            regions = [_short_region(short_body, inputs, inits, reducing=cls.name == "linalg.reduce")]
-        elif cls.name == "linalg.generic":
-            regions = [parser.parse_region()]
-        elif cls.name in ("linalg.map", "linalg.reduce"):
-            arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
-            regions = [parser.parse_region(arguments)]
-        types = [init.type for init in inits]
-        if parser.parse_optional_punctuation("->"):
-            types = parse_result_types(parser)
-        properties = {key: attributes.pop(key) for key in (*_IN_DICTIONARY, *_LISTS) if key in attributes}
-        return cls.create(
-            operands=[*inputs, *inits],
-            result_types=types,
-            properties=properties,
-            attributes=attributes,
-            regions=regions,
-        )
+        return parse_structured(cls, parser)
 
     def print(self, printer: Printer) -> None:
-        dictionary = {key: self.properties[key] for key in _IN_DICTIONARY if key in self.properties}
-        if self.kind != "generic" and "indexing_maps" in dictionary:
-            printer.print_string(" indexing_maps = ")
-            printer.print_attribute(dictionary.pop("indexing_maps"))
-        printer.print_op_attributes(dictionary)
-        for keyword, operands in (("ins", self.inputs), ("outs", self.inits)):
-            if operands:
-                printer.print_string(f" {keyword}(")
-                printer.print_list(operands, printer.print_operand)
-                printer.print_string(" : ")
-                printer.print_list([operand.type for operand in operands], printer.print_attribute)
-                printer.print_string(")")
-        for key in _LISTS:
-            if key in self.properties:
-                printer.print_string(f" {key} = {list(to_integers(self.properties[key]))}")
-        if self.kind == "generic" and self.attributes:
-            printer.print_string(" attrs =")
-        printer.print_op_attributes(self.attributes)
-        if self.body is not None and _ARITIES[self.kind] is None:
-            printer.print_string(" ")
-            if self.kind != "generic":
-                with printer.in_parens():
-                    printer.print_list(self.body.block.args, printer.print_block_argument)
-                printer.print_string(" ")
-            printer.print_region(self.body, print_entry_block_args=self.kind == "generic")
-        if self.kind not in ("map", "reduce", "transpose", "broadcast"):
-            printer.print_string(" -> (" if len(self.results) > 1 else " -> ")
-            printer.print_list(self.result_types, printer.print_attribute)
-            printer.print_string(")" if len(self.results) > 1 else "")
-
-
-def signed_cast(source: Attribute, target: Attribute) -> str:
-    """The op that converts between two different element types, reading integers as signed."""
-    if IndexType() in (source, target):
-        return "arith.index_cast"
-    if is_float(source) != is_float(target):
-        return "arith.fptosi" if is_float(source) else "arith.sitofp"
-    grows = dtype_of(source).kind == "b" or dtype_of(target).itemsize > dtype_of(source).itemsize
-    return (("arith.trunci", "arith.extsi"), ("arith.truncf", "arith.extf"))[is_float(source)][grows]
-
-
-def parse_typed_operands(parser: Parser) -> Sequence[SSAValue]:
-    """`(%a, %b : type, type)`"""
-    with parser.in_parens():
-        names = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
-        parser.parse_punctuation(":")
-        types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
-    return parser.resolve_operands(names, types, parser.pos)
-
-
-def parse_result_types(parser: Parser) -> list[Attribute]:
-    types = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
-    return [*(types or parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type))]
-
-
-def _parse_attributes(parser: Parser) -> dict[str, Attribute]:
-    attributes: dict[str, Attribute] = {}
-    while key := parser.parse_optional_keyword_in((*_LISTS, "indexing_maps")):
-        parser.parse_punctuation("=")
-        if key in _LISTS:
-            attributes[key] = integer_array(
-                parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
-            )
-        else:
-            attributes[key] = parser.parse_attribute()
-    attributes |= parser.parse_optional_attr_dict()
-    if isinstance(iterators := attributes.get("iterator_types"), ArrayAttr):
-        names = [kind.data.value if isinstance(kind, IteratorTypeAttr) else kind.data for kind in iterators]
-        attributes["iterator_types"] = ArrayAttr(map(StringAttr, names))
-    return attributes
-
-
-def _parse_short_body(parser: Parser) -> tuple[type[Operation], dict[str, Attribute]] | None:
-    """`{ arith.addf }`"""
-    if not parser.parse_optional_punctuation("{"):
-        return None
-    if (name := parser.parse_identifier()) not in SCALAR_OPS:
-        parser.raise_error(f"Operation {name} is not registered")
-    properties = parser.parse_optional_attr_dict()
-    parser.parse_punctuation("}")
-    return SCALAR_OPS[name], properties
-
-
-def _short_region(
-    body: tuple[type[Operation], dict[str, Attribute]],
-    inputs: Sequence[SSAValue],
-    inits: Sequence[SSAValue],
-    reducing: bool,
-) -> Region:
-    block = Block(arg_types=[element_of(operand.type) for operand in (*inputs, *inits)])
-    operands = [block.args[-1], *block.args[:-1]] if reducing else block.args[:-1]
-    op = body[0].create(operands=operands, result_types=[block.args[-1].type], properties=body[1])
-    block.add_ops([op, YieldOp(*op.results)])
-    return Region(block)
+        print_structured(self, self.inputs, self.inits, printer)
 
 
 # The number of inputs, or None for the ops that have a body and take any number.
@@ -340,4 +244,4 @@ OPS: dict[str, type[StructuredOp]] = {
     kind: irdl_op_definition(type(kind, (StructuredOp,), {"name": f"linalg.{kind}"})) for kind in _ARITIES
 }
 
-Linalg = Dialect("linalg", [*OPS.values(), IndexOp, YieldOp], list(linalg.Linalg.attributes))
+Linalg = Dialect("linalg", [*OPS.values(), IndexOp, YieldOp], [*linalg.Linalg.attributes, TypeFunctionAttr])

@@ -51,21 +51,6 @@ POOLINGS = {
 
 WINDOWED = CONVOLUTIONS | POOLINGS
 
-# The scalar op for integers, and the one for floats.
-SCALAR_OPS = {
-    "add": ("arith.addi", "arith.addf"),
-    "sum": ("arith.addi", "arith.addf"),
-    "sub": ("arith.subi", "arith.subf"),
-    "mul": ("arith.muli", "arith.mulf"),
-    "square": ("arith.muli", "arith.mulf"),
-    "div": ("arith.divsi", "arith.divf"),
-    "max": ("arith.maxsi", "arith.maximumf"),
-    "min": ("arith.minsi", "arith.minimumf"),
-    "negf": ("arith.negf", "arith.negf"),
-    "abs": ("math.absi", "math.absf"),
-    **{name: (f"math.{name}", f"math.{name}") for name in ("exp", "log", "sqrt", "tanh")},
-}
-
 # The number of inputs of each elementwise op.
 ELEMENTWISE = {
     **dict.fromkeys(("add", "sub", "mul", "div", "max", "min"), 2),

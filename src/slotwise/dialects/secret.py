@@ -26,7 +26,7 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from slotwise.dialects.linalg import parse_typed_operands
+from slotwise.dialects.linalg_syntax import parse_typed_operands
 
 SECRET = "secret.secret"  # marks a function argument whose type is still the plain one
 

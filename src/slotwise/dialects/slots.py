@@ -31,6 +31,8 @@ from xdsl.utils.exceptions import VerifyException
 from slotwise.dialects.values import integer_array, shape_of, to_integers
 from slotwise.errors import InputError
 
+_MOST_SLOTS = 1 << 20
+
 
 @irdl_attr_definition
 class VectorType(ParametrizedAttribute, TypeAttribute):
@@ -45,7 +47,9 @@ class VectorType(ParametrizedAttribute, TypeAttribute):
         try:
             return VectorType(IntAttr(count))
         except VerifyException:
-            raise InputError(f"a ciphertext cannot have {count} slots", "Give a power of two.") from None
+            raise InputError(
+                f"a ciphertext cannot have {count} slots", f"Give a power of two, up to {_MOST_SLOTS}."
+            ) from None
 
     @classmethod
     def parse_parameters(cls, parser: AttrParser) -> Sequence[Attribute]:
@@ -56,8 +60,8 @@ class VectorType(ParametrizedAttribute, TypeAttribute):
         printer.print_string(f"<{self.count.data}>")
 
     def verify(self) -> None:
-        if self.count.data < 1 or self.count.data.bit_count() != 1:
-            raise VerifyException("the slot count must be a power of two")
+        if not 1 <= self.count.data <= _MOST_SLOTS or self.count.data.bit_count() != 1:
+            raise VerifyException(f"the slot count must be a power of two, up to {_MOST_SLOTS}")
 
 
 def _verify_table(table: SSAValue, rows: int, vector: Attribute) -> None:

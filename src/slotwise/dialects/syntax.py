@@ -9,10 +9,10 @@ from io import StringIO
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
-from xdsl.dialects import affine, arith, builtin, func, math, scf, tensor
+from xdsl.dialects import arith, builtin, func, math, tensor
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, DenseResourceAttr, ModuleOp, TensorType
-from xdsl.ir import Attribute, Dialect, Operation, SSAValue
-from xdsl.parser import Parser
+from xdsl.ir import Attribute, AttributeInvT, Dialect, Operation, SSAValue
+from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.hints import isa
@@ -24,14 +24,12 @@ from slotwise.dialects.rlwe import Rlwe
 from slotwise.dialects.secret import Secret, plain_type
 from slotwise.dialects.slots import Slots
 from slotwise.dialects.tensor_ext import TensorExt
+from slotwise.dialects.text import readied
 from slotwise.dialects.values import dtype_of, location_attribute, location_of, shape_of, to_attribute
 from slotwise.errors import Error, Location, SourceError, UnsupportedError
 
 SEE_SUPPORTED = "docs/operations.md lists the supported operations."
 _CORRECT_IT = "Correct the MLIR there."
-_LOCATION_TOKENS = re.compile(
-    r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"|//.*|(?P<location>(?:#\w+\s*=\s*)?(?<![\w@%.$])loc\()|[()]'
-)
 
 
 def context() -> Context:
@@ -40,23 +38,18 @@ def context() -> Context:
     ctx.load_dialect(
         Dialect("builtin", [*builtin.Builtin.operations], [*builtin.Builtin.attributes], [OpAsmDialectInterface()])
     )
-    for dialect in (func.Func, math.Math, tensor.Tensor, affine.Affine, scf.Scf):
-        ctx.load_dialect(dialect)
-    for dialect in (Arith, Linalg, Secret, TensorExt, Slots, Rlwe):
+    for dialect in (func.Func, math.Math, tensor.Tensor, Arith, Linalg, Secret, TensorExt, Slots, Rlwe):
         ctx.load_dialect(dialect)
     return ctx
 
 
 def parse(text: str, file: str = "<text>") -> ModuleOp:
     """The verified module."""
-    parser = _Parser(context(), _without_locations(text), file)
+    parser = _Parser(context(), readied(text, file), file)
     try:
         module = parser.parse_module()
     except ParseError as error:
-        where = parser.location(error.span.start)
-        if unknown := re.fullmatch(r"Operation (\S+\.\S+) is not registered", error.msg):
-            raise UnsupportedError(f"{unknown[1]} is not supported", SEE_SUPPORTED, parser.op_start) from None
-        raise SourceError(f"cannot parse this: {error.msg}", _CORRECT_IT, where) from None
+        raise parser.refusal(error) from None
     except Error as error:
         error.locate(parser.op_start)
         raise
@@ -70,23 +63,6 @@ def to_text(module: Operation) -> str:
     stream = StringIO()
     _Printer(stream).print_op(module)
     return stream.getvalue() + "\n"
-
-
-def _without_locations(text: str) -> str:
-    """Blanks out debug locations and their aliases, few of which xDSL can read. Every line stays where it is."""
-    if "loc(" not in text:
-        return text
-    pieces, kept, depth = [], 0, 0
-    for token in _LOCATION_TOKENS.finditer(text):
-        if depth:
-            depth += token[0].endswith("(") - (token[0] == ")") if token[0][0] not in '"/' else 0
-            if not depth:
-                pieces.append("\n" * text.count("\n", kept, token.end()))
-                kept = token.end()
-        elif token["location"]:
-            pieces.append(text[kept : token.start()])
-            kept, depth = token.start(), 1
-    return "".join(pieces) + text[kept:]
 
 
 class _Printer(Printer):
@@ -104,6 +80,7 @@ class _Parser(Parser):
         self._newlines = [match.start() for match in re.finditer("\n", text)]
         self._hexadecimal: list[tuple[int, int]] = []
         self._literals = 0
+        self._first_uses: dict[str, Location] = {}
         self.op_start = Location(file, 1)
         try:
             super().__init__(ctx, text, file)
@@ -112,6 +89,25 @@ class _Parser(Parser):
 
     def location(self, position: int) -> Location:
         return Location(self._file, bisect_left(self._newlines, position) + 1)
+
+    def refusal(self, error: ParseError) -> Error:
+        if unknown := re.fullmatch(r"Operation (\S+\.\S+) is not registered", error.msg):
+            loop = unknown[1].startswith(("affine.", "scf."))
+            way_out = "Write this with linalg ops or ops on whole tensors." if loop else SEE_SUPPORTED
+            return UnsupportedError(f"{unknown[1]} is not supported", way_out, self.op_start)
+        where = self.location(error.span.start)
+        if "'tensor_ext.layout' is not registered" in error.msg:
+            return UnsupportedError("HEIR's layouts are not read", "Use the file from before its layout passes.", where)
+        if error.msg.startswith("values used but not defined"):
+            where = self._first_uses[next(iter(self.forward_ssa_references))]
+        elif re.search("mismatch|invalid|Unexpected attribute|Expected attribute", error.msg):
+            where = self.op_start  # the op was read to its end, and the parser stands at the next one
+        return SourceError(f"cannot parse this: {error.msg}", _CORRECT_IT, where)
+
+    def resolve_operand(self, operand: UnresolvedOperand, type: AttributeInvT) -> SSAValue[AttributeInvT]:
+        if operand.operand_name not in self.ssa_values:
+            self._first_uses.setdefault(operand.operand_name, self.location(operand.span.start))
+        return super().resolve_operand(operand, type)
 
     def parse_operation(self) -> Operation:
         self.op_start = start = self.location(self._current_token.span.start)

@@ -31,6 +31,7 @@ _UNSIGNED: dict[str, Callable[..., Any]] = {
     "arith.minui": np.minimum,
     "arith.shrui": np.right_shift,
     "arith.extui": np.asarray,
+    "arith.index_castui": np.asarray,
     "arith.uitofp": np.asarray,
 }
 

@@ -9,9 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from slotwise.dialects.functions import blaming, entry_function, secret_arguments
+from slotwise.dialects.interface import INTERFACE
 from slotwise.dialects.secret import plain_type
 from slotwise.dialects.syntax import parse
-from slotwise.dialects.values import dtype_of, shape_of
+from slotwise.dialects.values import dtype_of, location_of, shape_of
 from slotwise.errors import InputError, Location, SourceError, located
 from slotwise.frontends.source import Source
 from slotwise.passes.ingest.inline import inline_calls
@@ -35,6 +36,10 @@ def read_function(path: Path) -> FuncOp:
     """The file's entry function, with its calls inlined."""
     with located(Location(str(path))):
         function = entry_function(read_module(path))
+    if INTERFACE in function.attributes:
+        raise SourceError(
+            "this function is packed already", "Compile the file that it came from.", location_of(function)
+        )
     inline_calls(function)
     function.detach()
     return function

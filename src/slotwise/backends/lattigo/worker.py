@@ -34,6 +34,7 @@ class LattigoSession:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,
+                    start_new_session=True,  # Ctrl-C at a prompt must not cost the keys
                     env=os.environ | {"GOMAXPROCS": str(threads)},
                 )
             except OSError as error:

@@ -48,9 +48,12 @@ def stand_in(this: Traced, operand: Any) -> Any:
 
 
 def _promoted(ufunc: np.ufunc, this: Traced, operands: tuple[Any, ...], dtype: Any = None) -> list[Traced]:
+    stand_ins = [stand_in(this, operand) for operand in operands]
     with np.errstate(all="ignore"):
-        dtype = ufunc(*(stand_in(this, operand) for operand in operands), dtype=dtype).dtype
-    if dtype.kind == "b" and ufunc is not np.multiply:
+        dtype = ufunc(*stand_ins, dtype=dtype).dtype
+    if (dtype.kind == "b" and ufunc is not np.multiply) or (
+        ufunc is np.power and np.result_type(stand_ins[0]) == "bool"
+    ):
         raise UnsupportedError(f"np.{ufunc.__name__} of booleans is not supported", "Convert them with .astype(int).")
     return [this.lift(operand, dtype) for operand in operands]
 
@@ -125,8 +128,8 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     **{ufunc: partial(_compare, ufunc) for ufunc in _RELATIONS},
     np.negative: _negative,
     np.positive: lambda this, x: x.copy(),
-    np.square: lambda this, x: x * x,
+    np.square: lambda this, x: _power(this, x, 2),
     np.power: _power,
     np.where: _where,
-    np.astype: lambda this, x, dtype, copy=True: x.astype(dtype, copy),
+    np.astype: lambda this, x, dtype, copy=True: x.astype(dtype, copy=copy),
 }

@@ -53,7 +53,7 @@ def _contract(this: Traced, operands: Sequence[Any], labels: Sequence[Loops], ke
     return this.result(factors[0][0], dtype)
 
 
-def _einsum(this: Traced, subscripts: Any, *given: Any, dtype: Any = None, optimize: Any = False) -> Traced:
+def _einsum(this: Traced, subscripts: Any, *given: Any, dtype: Any = None, order: Any = None) -> Traced:
     if not isinstance(subscripts, str):
         raise UnsupportedError("np.einsum takes its subscripts as a string here", "Write them as in 'ij,jk->ik'.")
     operands = [this.lift(operand) for operand in given]
@@ -70,7 +70,8 @@ def _einsum(this: Traced, subscripts: Any, *given: Any, dtype: Any = None, optim
     if not arrow:
         output = "..." + "".join(sorted(letter for letter, n in Counter(inputs).items() if letter.isalpha() and n == 1))
     spare = -min([0, *(loop for own in labels for loop in own)])
-    return _contract(this, operands, labels, loops(output, len(output.replace("...", "")) + spare), dtype)
+    result = _contract(this, operands, labels, kept := loops(output, len(output.replace("...", "")) + spare), dtype)
+    return operands[0].twin(result) if len(operands) == 1 and set(kept) == set(labels[0]) else result
 
 
 def _require_equal(a: Traced, b: Traced, axes_a: Loops, axes_b: Loops) -> None:
@@ -146,7 +147,9 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     np.inner: lambda this, a, b: _dot(this, a, b, axis=-1),
     np.vdot: lambda this, a, b: _dot(this, this.lift(a).ravel(), this.lift(b).ravel()),
     np.outer: _outer,
-    np.trace: lambda this, a, offset=0, axis1=0, axis2=1: _sum(this, a.diagonal(offset, axis1, axis2), -1),
+    np.trace: lambda this, a, offset=0, axis1=0, axis2=1, dtype=None: _sum(
+        this, a.diagonal(offset, axis1, axis2), -1, dtype
+    ),
     np.sum: _sum,
     np.prod: _prod,
     np.mean: _mean,

@@ -36,7 +36,9 @@ def _check(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
 
 def _of_one(function: Callable[..., Any], this: Traced, array: Any, *args: Any, **kwargs: Any) -> Traced:
     _check(function, args, kwargs)
-    return this.lift(array).moved(lambda numbers: function(numbers, *args, **kwargs))
+    lifted = this.lift(array)
+    move = lifted.reshaped if function in (np.reshape, np.ravel) else lifted.moved
+    return move(lambda numbers: function(numbers, *args, **kwargs))
 
 
 def _split(function: Callable[..., Any], this: Traced, array: Traced, *args: Any, **kwargs: Any) -> list[Traced]:
@@ -48,8 +50,8 @@ def _split(function: Callable[..., Any], this: Traced, array: Traced, *args: Any
 def _joined(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Traced:
     starts = np.cumsum([0, *(part.size for part in parts)])
     index = join([numbered(part.shape, start) for part, start in zip(parts, starts, strict=False)])
-    first = parts[0]
-    return Traced(first.builder, first.builder.gather([part.value for part in parts], index), first.dtype)
+    first = next((part for part in parts if part.size), parts[0])
+    return Traced(first.builder, first.builder.gather([part.value for part in parts if part.size], index), first.dtype)
 
 
 def _of_several(
@@ -58,7 +60,10 @@ def _of_several(
     _check(function, args, kwargs)
     parts = [this.lift(array) for array in arrays]
     dtype = np.result_type(*(part.dtype for part in parts)) if dtype is None else np.dtype(dtype)
-    return _joined([this.lift(part, dtype) for part in parts], lambda numbers: function(numbers, *args, **kwargs))
+    return _joined(
+        [this.lift(part, dtype) if part.size else part for part in parts],
+        lambda numbers: function(numbers, *args, **kwargs),
+    )
 
 
 def _pad(this: Traced, array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> Traced:
@@ -72,10 +77,16 @@ def _pad(this: Traced, array: Any, pad_width: Any, mode: Any = "constant", const
     return _joined(parts, lambda numbers: np.pad(numbers[0], pad_width, constant_values=numbers[1]))
 
 
-def _full_like(this: Traced, array: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
+def _full_like(
+    this: Traced, array: Any, fill_value: Any, dtype: Any = None, order: Any = None, *, shape: Any = None
+) -> Traced:
     like = this.lift(array)
     filled = this.lift(fill_value, like.dtype if dtype is None else np.dtype(dtype))
     return filled.moved(lambda numbers: np.broadcast_to(numbers, like.shape if shape is None else shape)).copy()
+
+
+def _filled(fill: int, this: Traced, array: Any, dtype: Any = None, order: Any = None, *, shape: Any = None) -> Traced:
+    return _full_like(this, array, fill, dtype, shape=shape)
 
 
 HANDLERS: dict[Any, Callable[..., Any]] = {
@@ -83,11 +94,12 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     **{function: partial(_of_several, function) for function in _OF_SEVERAL},
     **{function: partial(_split, function) for function in (np.split, np.array_split)},
     np.pad: _pad,
-    np.copy: lambda this, array: array.copy(),
+    np.copy: lambda this, array, order=None: array.copy(),
     np.full_like: _full_like,
-    np.zeros_like: lambda this, array, dtype=None, *, shape=None: _full_like(this, array, 0, dtype, shape=shape),
-    np.empty_like: lambda this, array, dtype=None, *, shape=None: _full_like(this, array, 0, dtype, shape=shape),
-    np.ones_like: lambda this, array, dtype=None, *, shape=None: _full_like(this, array, 1, dtype, shape=shape),
+    **{
+        function: partial(_filled, fill)
+        for function, fill in ((np.zeros_like, 0), (np.empty_like, 0), (np.ones_like, 1))
+    },
     np.shape: lambda this, array: array.shape,
     np.ndim: lambda this, array: array.ndim,
     np.size: lambda this, array, axis=None: array.size if axis is None else array.shape[axis],

@@ -16,7 +16,8 @@ from slotwise.building.folding import remove_dead
 from slotwise.dialects.values import location_attribute, shaped
 from slotwise.errors import Error, InputError, Location, SourceError, caller, is_library
 from slotwise.frontends.numpy import arithmetic, contractions, movement
-from slotwise.frontends.numpy.traced import HANDLERS, Traced, element_type
+from slotwise.frontends.numpy.dispatch import HANDLERS
+from slotwise.frontends.numpy.traced import Traced, element_type
 from slotwise.frontends.source import Source
 from slotwise.passes.ingest.secretize import mark_secret
 from slotwise.specs import Spec
@@ -40,9 +41,9 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
             raise SourceError(f"the function returns {returned!r:.60}", "Return an array, or a tuple of arrays.")
         builder.location = location
         results = [arguments[0].lift(item) for item in items]
+        values = [result.value for result in results]
     except Exception as error:
         raise refusal(error, location) from (None if isinstance(error, Error) else error)
-    values = [result.value for result in results]
     block.add_op(ReturnOp(*values))
     remove_dead(block)
     types = (block.arg_types, [value.type for value in values])
@@ -58,14 +59,14 @@ def refusal(error: Exception, fallback: Location | None) -> Error:
     # NumPy replaces some of our refusals with an error of its own.
     cause = next((each for each in (error, error.__cause__, error.__context__) if isinstance(each, Error)), None)
     cause = cause or SourceError(
-        f"{type(error).__name__}: {error}", "Correct the function, or its arguments' shapes and dtypes."
+        f"{type(error).__name__}: {error}", "Correct the Python there, or the arguments' shapes and dtypes."
     )
     cause.locate(Location(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else fallback)
     return cause
 
 
 def _check_arity(function: Callable[..., Any], specs: Sequence[Spec], location: Location | None) -> None:
-    way_out = "Give one sw.Secret or sw.Public for each argument."
+    way_out = "Give one sw.Secret or sw.Public for each argument, or on the command line one array."
     if not specs:
         raise InputError("a Python function needs specs", way_out, location)
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,13 +12,12 @@ from xdsl.dialects.builtin import IntegerType, f64, i64
 from xdsl.ir import Attribute, SSAValue
 
 from slotwise.arrays import Array, Shape, numbered, widened
-from slotwise.building.builder import ONLY_POLYNOMIALS, TensorBuilder
-from slotwise.dialects.syntax import SEE_SUPPORTED
+from slotwise.building.builder import ONLY_POLYNOMIALS, TensorBuilder, narrow_float_refusal
+from slotwise.building.folding import known
 from slotwise.dialects.values import shape_of
 from slotwise.errors import UnsupportedError, caller
-
-# NumPy's functions and ufuncs, and what stands in for each. `functions` fills this in.
-HANDLERS: dict[Any, Callable[..., Any]] = {}
+from slotwise.frontends.numpy.dispatch import call_handler, unsupported
+from slotwise.frontends.numpy.storage import Storage
 
 
 def element_type(dtype: np.dtype[Any]) -> Attribute:
@@ -27,13 +25,6 @@ def element_type(dtype: np.dtype[Any]) -> Attribute:
     if dtype.kind not in "biuf":
         raise UnsupportedError(f"dtype {dtype} is not supported", "Use integers or real floats.")
     return f64 if dtype.kind == "f" else i64
-
-
-@dataclass
-class _Storage:
-    """What the views of one array share. Writing through any of them replaces the value."""
-
-    value: SSAValue
 
 
 def _refusal(cause: str, way_out: str) -> Callable[..., NoReturn]:
@@ -51,16 +42,18 @@ class Traced(NDArrayOperatorsMixin):
 
     def __init__(self, builder: TensorBuilder, value: SSAValue, dtype: np.dtype[Any]) -> None:
         self.builder, self.dtype = builder, dtype
-        self._storage = _Storage(value)
+        self._storage = Storage(value)
         self._numbers = numbered(shape_of(value.type), 1)
+        self._immutable = not self.shape  # a NumPy scalar, and not an array of rank 0
 
     @property
     def value(self) -> SSAValue:
-        return self.builder.gather([self._storage.value], np.asarray(self._numbers - 1))
+        _require_elements(self._numbers)
+        return self.builder.gather([self._storage.read()], np.asarray(self._numbers - 1))
 
     @property
     def secret(self) -> bool:
-        return self._storage.value in self.builder.secrets
+        return self._storage.read() in self.builder.secrets
 
     @property
     def description(self) -> str:
@@ -86,7 +79,9 @@ class Traced(NDArrayOperatorsMixin):
             if other.builder is not self.builder:
                 raise UnsupportedError("this value was kept from another compilation", "Pass it as an argument.")
             return other if dtype is None or other.dtype == dtype else other.astype(dtype)
-        array = np.asarray(other)
+        if isinstance(other, np.matrix) or np.ma.is_masked(other):
+            raise UnsupportedError(f"{type(other).__name__} is not supported", "Use a plain NumPy array.")
+        array = np.asarray(float(other) if type(other) is int and dtype is not None and dtype.kind == "f" else other)
         element_type(array.dtype)
         dtype = array.dtype if dtype is None else dtype
         _require_elements(array)
@@ -95,25 +90,40 @@ class Traced(NDArrayOperatorsMixin):
 
     def moved(self, move: Callable[[Array], Any]) -> Traced:
         """The result of a NumPy function that only moves elements."""
-        numbers = np.asarray(move(self._numbers))
-        _require_elements(numbers)
-        view = self._viewing(self._storage, numbers, self.dtype)
-        return view if np.may_share_memory(numbers, self._numbers) else view.copy()
+        numbers = move(self._numbers)
+        view = self._viewing(self._storage, np.asarray(numbers), self.dtype)
+        view._immutable = np.isscalar(numbers)
+        return view if not view.size or np.may_share_memory(numbers, self._numbers) else view.copy()
+
+    def twin(self, result: Traced) -> Traced:
+        """Marks a result that NumPy may or may not give as a view of this array."""
+        twin = result.copy()
+        twin._storage = Storage(result.value, self._storage)
+        return twin
+
+    def reshaped(self, reshape: Callable[[Array], Any]) -> Traced:
+        """A storage of rank 1 has only one order in memory."""
+        result = self.moved(reshape)
+        return self.twin(result) if result.size and len(shape_of(self._storage.read().type)) > 1 else result
 
     def copy(self, order: str = "C") -> Traced:
-        return Traced(self.builder, self.value, self.dtype)
+        copy = Traced(self.builder, self.value, self.dtype)
+        copy._immutable = self._immutable
+        return copy
 
-    def astype(self, dtype: DTypeLike, copy: bool = True) -> Traced:
+    def astype(self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Traced:
         self.builder.location = caller()
-        dtype = np.dtype(dtype)
+        dtype = np.ones(1, self.dtype).astype(dtype, casting=casting).dtype
         if dtype == self.dtype:
             return self.copy() if copy else self
         if dtype.kind == "b":
             return self.lift(np.not_equal(self, 0))
-        builder, value = self.builder, self._storage.value
+        builder, value = self.builder, self._storage.read()
         if self.dtype.kind == "f" and dtype.kind != "f":
             if self.secret:
                 raise UnsupportedError("a secret float cannot be rounded to an integer", ONLY_POLYNOMIALS)
+            if self.dtype.itemsize < 8 and known(value) is None:
+                raise narrow_float_refusal(None)
             value = builder.elementwise("arith.fptosi", [value], element_type(dtype))
         elif self.dtype.kind != "f" and (dtype.kind == "f" or dtype.itemsize > self.dtype.itemsize):
             value = self._wrapped(value, self.dtype)
@@ -132,9 +142,10 @@ class Traced(NDArrayOperatorsMixin):
         narrow = self.builder.elementwise("arith.trunci", [value], IntegerType(8 * dtype.itemsize))
         return self.builder.elementwise("arith.extui" if dtype.kind == "u" else "arith.extsi", [narrow], i64)
 
-    def _viewing(self, storage: _Storage, numbers: Array, dtype: np.dtype[Any]) -> Traced:
+    def _viewing(self, storage: Storage, numbers: Array, dtype: np.dtype[Any]) -> Traced:
         view = object.__new__(Traced)
         view.builder, view.dtype, view._storage, view._numbers = self.builder, dtype, storage, numbers
+        view._immutable = self._immutable
         return view
 
     def __getitem__(self, key: Any) -> Traced:
@@ -145,12 +156,14 @@ class Traced(NDArrayOperatorsMixin):
         self.builder.location = caller()
         if not self._numbers.flags.writeable:
             raise ValueError("assignment destination is read-only")
-        old, new = self._storage.value, self.lift(given, self.dtype)
-        index, targets = numbered(shape_of(old.type)), np.array(self._numbers[_static(key)]) - 1
+        if not (targets := np.array(self._numbers[_static(key)]) - 1).size:
+            return
+        old, new = self._storage.read(), self.lift(given, self.dtype)
+        index = numbered(shape_of(old.type))
         sources = np.empty_like(targets)
         sources[...] = numbered(new.shape, index.size)
         index.flat[targets.ravel()] = sources.ravel()
-        self._storage.value = self.builder.gather([old, new.value], index)
+        self._storage.write(self.builder.gather([old, new.value], index))
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -169,26 +182,20 @@ class Traced(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         self.builder.location = caller()
-        return self._handler(function, f"{function.__module__}.{function.__name__}")(self, *args, **kwargs)
+        return call_handler(function, f"{function.__module__}.{function.__name__}", self, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
         self.builder.location = caller()
         name = f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
-        result = self._handler(ufunc if method == "__call__" else (ufunc, method), name)(self, *inputs, **kwargs)
-        if out is None or (out[0] is inputs[0] and out[0].shape == ()):
-            return result  # a scalar is immutable: `total += x` rebinds the name
+        result = call_handler(ufunc if method == "__call__" else (ufunc, method), name, self, inputs, kwargs)
+        if out is None or np.isscalar(out[0]) or (isinstance(out[0], Traced) and out[0]._immutable):
+            return result  # `total += x` rebinds the name of a scalar
         if not isinstance(out[0], Traced):
             return self.__array__()
         if not np.can_cast(result.dtype, out[0].dtype, "same_kind"):
             raise TypeError(f"cannot store the {result.dtype} result of {name} in an array of {out[0].dtype}")
         out[0][...] = result
         return out[0]
-
-    def _handler(self, key: Any, name: str) -> Callable[..., Any]:
-        if key not in HANDLERS:
-            name = name.replace("numpy", "np", 1)
-            raise UnsupportedError(f"{name} cannot run on {self.description}", f"{ONLY_POLYNOMIALS} {SEE_SUPPORTED}")
-        return HANDLERS[key]
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)
@@ -204,9 +211,7 @@ class Traced(NDArrayOperatorsMixin):
             raise AttributeError(f"an array has no attribute {name!r}")
         if name in _AS_FUNCTIONS:
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
-        raise UnsupportedError(
-            f".{name} cannot be used on {self.description}", f"{ONLY_POLYNOMIALS} {SEE_SUPPORTED}", caller()
-        )
+        raise unsupported(f".{name}", self.secret)
 
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
@@ -216,7 +221,8 @@ class Traced(NDArrayOperatorsMixin):
     )
     __array__ = _refusal(
         "{} cannot be put in an ordinary NumPy array",
-        "Leave out np.array and np.asarray, and join values with np.stack. To assign elements, start from "
+        "Leave out np.array and np.asarray, join values with np.stack, and write W @ x for W.dot(x). "
+        "To assign elements, start from "
         "np.zeros_like(x, shape=n), and write a = a + x in place of a += x. "
         "To look up a table, multiply by a one-hot vector.",
     )

@@ -21,9 +21,8 @@ from slotwise.dialects.functions import (
     argument_attributes,
     blaming,
     dictionaries,
-    functions,
     only_generic,
-    secret_arguments,
+    secret_functions,
     secret_values,
 )
 from slotwise.dialects.layouts import LAYOUT, SPACE_LAYOUT, layout_attributes
@@ -47,9 +46,8 @@ class LayoutPropagation(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         VectorType.of(self.slots)
         ToTensorExt().apply(ctx, op)
-        for function in functions(op):
-            if any(secret_arguments(function)):
-                _Propagation(function, self.slots).run()
+        for function in secret_functions(op):
+            _Propagation(function, self.slots).run()
 
 
 class _Propagation:

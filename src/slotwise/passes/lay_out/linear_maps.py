@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterator
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from slotwise.arrays import Array, numbered
 from slotwise.building.folding import known
@@ -33,6 +33,12 @@ def secret_factors(op: ContractOp, secrets: Collection[SSAValue]) -> list[tuple[
             value, view = gather.sources[0], gather.index
         factors.append((value, Access.einsum(view, labels, op.sizes, len(shape_of(op.result.type)))))
     return factors
+
+
+def is_read_through(op: Operation) -> bool:
+    """Whether the op is a gather that only contracts use."""
+    users = (use.operation for use in op.results[0].uses)
+    return isinstance(op, GatherOp) and len(op.sources) == 1 and all(isinstance(user, ContractOp) for user in users)
 
 
 def weighted(op: ContractOp, source: Access, secrets: Collection[SSAValue]) -> tuple[LinearMap, SSAValue | None]:

@@ -7,7 +7,7 @@ sizes of the primes. That ranks all sizes at once. The best is then run through 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -19,7 +19,7 @@ from slotwise.arrays import Array
 from slotwise.dialects import rlwe
 from slotwise.dialects.rlwe import State, state_of
 from slotwise.errors import CapacityError
-from slotwise.passes.manage.ckks_noise import Forecast, Scenario, forecast, product_levels
+from slotwise.passes.manage.ckks_noise import Forecast, forecast, product_levels
 from slotwise.passes.manage.retyping import (
     RingTooSmallError,
     adopt,
@@ -29,12 +29,14 @@ from slotwise.passes.manage.retyping import (
     switches_keys,
     top_level,
 )
+from slotwise.passes.manage.scenarios import Scenario
 from slotwise.passes.manage.to_rlwe import RAISED
 from slotwise.schemes.ladder import Ladder, Sizes
 from slotwise.schemes.parameters import MAX_LOG_QP, MAX_PRIME_BITS, Capabilities, Parameters
 
 HEADROOM = 8.0  # for results larger than the samples'
-_MARGIN = 4 / 3  # leaves a quarter of the tolerance for rounding a result to its dtype
+ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result to its dtype
+_MARGIN = 1 / (1 - ROUNDING_SHARE)
 # Bits are free once the ring and the number of primes are fixed, so spend a few more where they fit.
 _COMFORT = 8.0
 _ATTEMPTS = 6
@@ -42,16 +44,22 @@ _FIRST_GUESS = Sizes(scale=50, weights=50, base=50, base_count=2, special=50)
 _SHORTFALL = 0.25  # the bits by which the base primes may fall short of their sizes
 
 
-def overflow(parameters: Parameters, outlook: Forecast) -> float:
+def overflow(parameters: Parameters, loads: Sequence[tuple[SSAValue, float]]) -> float:
     """The largest share of the modulus that an encoded value or a result takes up. Above 1 it would wrap.
 
     Other values may wrap freely, since the arithmetic is modular and only decoding reads a magnitude.
     """
     bits = (
         math.log2(2 * max(largest, 1) * state_of(value).scale) - math.log2(parameters.modulus(state_of(value).level))
-        for value, largest in outlook.loads
+        for value, largest in loads
     )
     return float(2 ** min(max(bits), 1000))
+
+
+def growth(outlook: Forecast, tolerances: Array, depth: int) -> float:
+    """The factor by which every value may exceed the samples'. Noise meets one of them at each product on its way."""
+    spare = float((tolerances / _MARGIN / np.maximum(outlook.bounds, 1e-300)).min())
+    return min(float(spare ** (1 / max(depth, 1))), HEADROOM)
 
 
 def manage_reals(
@@ -68,7 +76,7 @@ def manage_reals(
             break
         best = min(good, key=lambda plan: (plan.sizes.base_count, max(plan.error, target / _COMFORT), plan.bits))
         trial, target = search.attempt(best.sizes), 0.9 * target
-        fits = trial.parameters.secure and overflow(trial.parameters, trial.outlook) * search.headroom <= 1
+        fits = trial.parameters.secure and overflow(trial.parameters, trial.outlook.loads) * search.headroom <= 1
         if fits and (trial.outlook.bounds * _MARGIN <= tolerances).all():
             return adopt(trial.managed, trial.parameters), trial.outlook
     raise search.refusal(trial, budget, target)

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 from xdsl.utils.hints import isa
 
-from slotwise.dialects.linalg import OPS, StructuredOp
+from slotwise.dialects.linalg import StructuredOp
 from slotwise.dialects.linalg_named import CONTRACTIONS, contraction_maps
 from slotwise.dialects.values import element_of, shape_of
 
@@ -43,7 +43,7 @@ def _drop_one(op: StructuredOp) -> StructuredOp | None:
             continue
         collapses = {i: _collapse(op.operands[i], own.index(loop)) for i, own in enumerate(axes) if loop in own}
         operands = [collapses[i].result if i in collapses else operand for i, operand in enumerate(op.operands)]
-        smaller = OPS[kind].create(operands=operands, result_types=[operands[-1].type], attributes=op.attributes)
+        smaller = op.recast(kind, operands)
         assert isa(result.type, TensorType)
         expand = ExpandShapeOp(smaller, [], collapses[2].reassociation, shape_of(result.type), result.type)
         replacement = [*collapses.values(), smaller, expand]

@@ -52,7 +52,7 @@ def _absorb_transpose(op: StructuredOp) -> Operation | None:
     kind, inputs = (
         ("vecmat", [vector, *transpose.inputs]) if op.kind == "matvec" else ("matvec", [*transpose.inputs, vector])
     )
-    return OPS[kind].create(operands=[*inputs, *op.inits], result_types=op.result_types, attributes=op.attributes)
+    return op.recast(kind, [*inputs, *op.inits])
 
 
 def _unmap(op: StructuredOp) -> Operation | None:

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects import arith
+from xdsl.dialects.arith import ConstantOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
 
 from slotwise.arrays import Array, peak
 from slotwise.errors import InputError, UnsupportedError
@@ -88,41 +87,44 @@ def _greatest(holds: Callable[[int], bool], limit: int) -> int:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The most demanding of the samples, and the largest magnitude that each value of the program takes on them."""
+    """The most demanding of the samples, and the greatest `value_sizes` over all of them."""
 
     rows: list[Arguments]
-    peaks: Array
+    sizes: Array
 
     @staticmethod
     def of(function: FuncOp, given: Sequence[Spec], samples: Sequence[Arguments]) -> Calibration:
-        peaks = np.array([value_peaks(function, sample) for sample in samples])
-        if not np.isfinite(peaks).all():
+        sizes = np.array([value_sizes(function, sample) for sample in samples])
+        if not np.isfinite(sizes).all():
             raise InputError(
                 "the program gives NaN or infinity on a sample", "Remove that sample, or mend the program."
             )
-        largest = peaks.max(axis=0)
+        largest = sizes.max(axis=0)
         rows = []
         for corner in _corners(given, samples):
-            reached = value_peaks(function, corner)
-            if (reached <= _WILDEST_CORNER * peaks.max(axis=0)).all():
+            reached = value_sizes(function, corner)
+            if (reached <= _WILDEST_CORNER * sizes.max(axis=0)).all():
                 rows.append(corner)
                 largest = np.maximum(largest, reached)
-        shares = peaks / np.maximum(peaks.max(axis=0), np.finfo(float).tiny)
+        shares = sizes / np.maximum(sizes.max(axis=0), np.finfo(float).tiny)
         hardest = np.argsort(-(shares**8).sum(axis=1), kind="stable")
         return Calibration(rows + [samples[number] for number in hardest[: _ROWS - len(rows)]], largest)
 
 
-def value_peaks(function: FuncOp, arguments: Arguments) -> Array:
-    """The largest magnitude in each argument and each computed value."""
-    peaks = [peak(argument) for argument in arguments]
+def value_sizes(function: FuncOp, arguments: Arguments) -> Array:
+    """The largest magnitude, and the root mean square, of each argument and each computed value."""
+    sizes: list[float] = []
 
-    def observe(value: SSAValue, array: Array) -> None:
-        if not isinstance(value.owner, arith.ConstantOp):
-            peaks.append(peak(array))
+    def measure(array: Array) -> None:
+        sizes.extend([peak(array), float(np.linalg.norm(array.ravel())) / array.size**0.5])
 
     with np.errstate(all="ignore"):
-        evaluate(function, arguments, observe)
-    return np.array(peaks)
+        for argument in arguments:
+            measure(argument)
+        evaluate(
+            function, arguments, lambda value, array: None if isinstance(value.owner, ConstantOp) else measure(array)
+        )
+    return np.array(sizes)
 
 
 def _corners(given: Sequence[Spec], samples: Sequence[Arguments]) -> list[Arguments]:

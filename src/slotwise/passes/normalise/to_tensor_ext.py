@@ -17,6 +17,7 @@ from slotwise.building.builder import TensorBuilder
 from slotwise.building.folding import remove_dead
 from slotwise.dialects import linalg
 from slotwise.dialects.functions import blaming, functions, only_generic, secret_arguments, terminator
+from slotwise.dialects.interface import INTERFACE
 from slotwise.dialects.syntax import SEE_SUPPORTED
 from slotwise.dialects.tensor_ext import ContractOp
 from slotwise.dialects.values import element_of, location_of, shape_of, to_array
@@ -34,6 +35,12 @@ class ToTensorExt(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         WrapGeneric().apply(ctx, op)
         for function in functions(op):
+            if INTERFACE in function.attributes:
+                raise SourceError(
+                    "this function is packed already",
+                    "Run this pass before to-ciphertext-tensors.",
+                    location_of(function),
+                )
             wrapped = any(secret_arguments(function))
             _Lowering(only_generic(function).body if wrapped else function.body, secret=wrapped).run()
 
@@ -92,8 +99,6 @@ class _Lowering:
                 return [builder.constant(np.asarray(shape[axis]), op.result.type)]
             case tensor.PadOp():
                 return [self._pad(op, operands)]
-        if op.dialect_name() in ("affine", "scf"):
-            raise UnsupportedError(f"{op.name} is not supported", "Write this with linalg ops or ops on whole tensors.")
         raise UnsupportedError(f"{op.name} is not supported", SEE_SUPPORTED)
 
     def _pad(self, op: tensor.PadOp, operands: list[SSAValue]) -> SSAValue:

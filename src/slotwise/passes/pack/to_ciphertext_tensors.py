@@ -21,9 +21,8 @@ from slotwise.building.folding import known
 from slotwise.dialects.functions import (
     argument_attributes,
     blaming,
-    functions,
     only_generic,
-    secret_arguments,
+    secret_functions,
     secret_values,
 )
 from slotwise.dialects.interface import INTERFACE, Interface
@@ -37,7 +36,7 @@ from slotwise.layout import aligned, linear
 from slotwise.layout.layout import Layout
 from slotwise.layout.linear_map import Access, LinearMap
 from slotwise.layout.packing import Packing, repeated
-from slotwise.passes.lay_out.linear_maps import gathered, secret_factors, weighted
+from slotwise.passes.lay_out.linear_maps import gathered, is_read_through, secret_factors, weighted
 from slotwise.passes.pack.slot_builder import SlotBuilder, Vector
 
 _LARGEST_INTEGER_FACTOR = 2**40
@@ -52,10 +51,9 @@ class ToCiphertextTensors(ModulePass):
     clean_slots: bool = False  # zero every slot but the first copy of each result
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions(op):
-            if any(secret_arguments(function)):
-                with blaming(function):
-                    Rewriter.replace_op(function, _Packer(function, self.slots).run(self.clean_slots))
+        for function in secret_functions(op):
+            with blaming(function):
+                Rewriter.replace_op(function, _Packer(function, self.slots).run(self.clean_slots))
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ class _Packer:
             self.public[result] = self.public[op.value]
         elif result not in self.secrets:
             self.public[result] = self.builder.emit(op.clone({value: self.public[value] for value in op.operands}))
-        elif LAYOUT in op.attributes or not isinstance(op, GatherOp):
+        elif LAYOUT in op.attributes or not is_read_through(op):
             layout = read_layout(op.attributes, shape_of(result.type))
             self.packed[result] = _Packed(layout, self._lower(op, layout))
 
@@ -224,7 +222,8 @@ class _Packer:
         if public not in self.finite:
             if (constant := known(public)) is not None and not np.isfinite(constant).all():
                 raise InputError(
-                    "a constant here holds NaN or infinity", "Only finite numbers can meet a secret value."
+                    "a constant here is NaN or infinite, or this divides by zero",
+                    "Only finite numbers can meet a secret value.",
                 )
             self.finite.add(public)
         return public

@@ -1,0 +1,49 @@
+"""Finds what stands in for a NumPy function, and says why if nothing does."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from slotwise.building.builder import ONLY_POLYNOMIALS
+from slotwise.dialects.syntax import SEE_SUPPORTED
+from slotwise.errors import UnsupportedError, caller
+
+# By function, ufunc, or ufunc and method. A handler takes first the traced array that NumPy dispatched on.
+HANDLERS: dict[Any, Callable[..., Any]] = {}
+
+# These depend on the order of values, so no sums and products give them.
+_ORDERING = frozenset(("sort", "argsort", "partition", "median", "max", "min", "argmax", "argmin", "clip", "unique"))
+_WITHOUT_EFFECT = ("subok", "casting", "optimize")
+
+
+def unsupported(name: str, secret: bool) -> UnsupportedError:
+    if secret and name.rpartition(".")[2] in _ORDERING:
+        return UnsupportedError(f"{name} cannot run on a secret value", ONLY_POLYNOMIALS, caller())
+    cause = f"{name} is not supported on {'a secret value' if secret else 'a public argument'}"
+    return UnsupportedError(
+        cause, f"Write it with other operations, or do it outside the function. {SEE_SUPPORTED}", caller()
+    )
+
+
+def call_handler(key: Any, name: str, this: Any, args: Sequence[Any], given: Mapping[str, Any]) -> Any:
+    name = name.replace("numpy", "np", 1)
+    if (handler := HANDLERS.get(key)) is None:
+        raise unsupported(name, this.secret)
+    kwargs = {
+        word: value
+        for word, value in given.items()
+        if word not in _WITHOUT_EFFECT and (word, value is None) != ("out", True)
+    }
+    if not args:  # the arrays came by keyword
+        bound = inspect.signature(key).bind(**kwargs)
+        args, kwargs = bound.args[:1], dict(list(bound.arguments.items())[1:])
+    try:
+        inspect.signature(handler).bind(this, *args, **kwargs)
+    except TypeError:
+        options = ", ".join(f"{word}=" for word in kwargs) or "positional"
+        raise UnsupportedError(
+            f"{name} is not supported with these options ({options})", f"Leave some out. {SEE_SUPPORTED}"
+        ) from None
+    return handler(this, *args, **kwargs)
