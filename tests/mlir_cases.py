@@ -278,6 +278,20 @@ case(
     lambda x, s: np.pad(x, (2, 1), constant_values=s),
 )
 case(
+    "generate",
+    "%x: <5> SECRET",
+    "<3x3>",
+    """%r = tensor.generate {
+    ^bb0(%i: index, %j: index):
+      %k = arith.addi %i, %j : index
+      %a = tensor.extract %x[%k] : <5>
+      %b = tensor.extract %x[%i] : <5>
+      %p = arith.mulf %a, %b : f32
+      tensor.yield %p : f32
+    } : <3x3>""",
+    lambda x: sliding_window_view(x, 3) * x[:3, None],
+)
+case(
     "concat",
     "%x: <2x3> SECRET, %y: <2x2>",
     "<2x8>",

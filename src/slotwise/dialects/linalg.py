@@ -7,7 +7,7 @@ xDSL lacks half of these ops and drops attributes from two more. One base class 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import StrEnum, auto
+from enum import auto
 from typing import Self
 
 import numpy as np
@@ -42,6 +42,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.str_enum import StrEnum
 
 from slotwise.arrays import Array, Shape
 from slotwise.dialects import linalg_named as named

@@ -20,6 +20,8 @@ CONTRACTIONS = {
     "batch_matvec": "bmk,bk->bm",
     "batch_vecmat": "bk,bkn->bn",
     "batch_matmul": "bmk,bkn->bmn",
+    "batch_matmul_transpose_a": "bkm,bkn->bmn",
+    "batch_matmul_transpose_b": "bmk,bnk->bmn",
     "batch_reduce_matmul": "bmk,bkn->mn",
 }
 

@@ -9,7 +9,7 @@ from io import StringIO
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
-from xdsl.dialects import arith, builtin, func, math, tensor
+from xdsl.dialects import arith, builtin, func, math
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, DenseResourceAttr, ModuleOp, TensorType
 from xdsl.ir import Attribute, AttributeInvT, Dialect, Operation, SSAValue
 from xdsl.parser import Parser, UnresolvedOperand
@@ -23,6 +23,7 @@ from slotwise.dialects.linalg import Linalg
 from slotwise.dialects.rlwe import Rlwe
 from slotwise.dialects.secret import Secret, plain_type
 from slotwise.dialects.slots import Slots
+from slotwise.dialects.tensor import Tensor
 from slotwise.dialects.tensor_ext import TensorExt
 from slotwise.dialects.text import readied
 from slotwise.dialects.values import dtype_of, location_attribute, location_of, shape_of, to_attribute
@@ -38,7 +39,7 @@ def context() -> Context:
     ctx.load_dialect(
         Dialect("builtin", [*builtin.Builtin.operations], [*builtin.Builtin.attributes], [OpAsmDialectInterface()])
     )
-    for dialect in (func.Func, math.Math, tensor.Tensor, Arith, Linalg, Secret, TensorExt, Slots, Rlwe):
+    for dialect in (func.Func, math.Math, Tensor, Arith, Linalg, Secret, TensorExt, Slots, Rlwe):
         ctx.load_dialect(dialect)
     return ctx
 

@@ -14,6 +14,7 @@ from slotwise.dialects import linalg, secret, tensor_ext
 from slotwise.dialects.functions import blaming
 from slotwise.dialects.interface import INTERFACE, Interface
 from slotwise.dialects.syntax import SEE_SUPPORTED
+from slotwise.dialects.tensor import GenerateOp
 from slotwise.dialects.values import shape_of, to_array, wrapped
 from slotwise.errors import UnsupportedError
 from slotwise.evaluate.elementwise import evaluate_elementwise, is_elementwise
@@ -52,9 +53,10 @@ def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None
             return [wrapped(np.zeros(shape_of(op.tensor.type), np.int64), op.tensor.type)]
         case tensor.DimOp():
             return [np.asarray(operands[0].shape[int(operands[1])])]
-        case tensor.PadOp():
-            grid = np.indices(shape_of(op.result.type), sparse=True)
-            return [padded(op, operands[0], operands[1:], *_run(op.region.block, grid, scope or {}))]
+        case tensor.PadOp() | GenerateOp():
+            shape = shape_of(op.result.type)
+            generated = np.broadcast_to(_run(op.region.block, np.indices(shape, sparse=True), scope or {})[0], shape)
+            return [padded(op, operands[0], operands[1:], generated) if isinstance(op, tensor.PadOp) else generated]
         case linalg.StructuredOp():
             return _structured(op, operands, scope or {})
         case secret.ConcealOp():

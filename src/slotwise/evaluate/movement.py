@@ -43,13 +43,13 @@ def evaluate_movement(op: Operation, operands: Sequence[Array]) -> Array:
 
 
 def padded(op: tensor.PadOp, source: Array, sizes: Sequence[Array], border: Array) -> Array:
-    """`source` in the middle of `border`, which broadcasts to the result's shape."""
+    """`source` in the middle of `border`, which has the result's shape."""
     dynamic = iter(sizes)
     low, high = _mixed(op.static_low, dynamic), _mixed(op.static_high, dynamic)
     shape = shape_of(op.result.type)
     if [*shape] != [sum(parts) for parts in zip(low, source.shape, high, strict=False)] or min(low + high) < 0:
         raise SourceError(f"this padding does not give {op.result.type}", "Correct its sizes.")
-    result = np.broadcast_to(border, shape).copy()
+    result = border.copy()
     result[tuple(slice(start, start + size) for start, size in zip(low, source.shape, strict=True))] = source
     return result
 

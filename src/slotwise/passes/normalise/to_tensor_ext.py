@@ -19,6 +19,7 @@ from slotwise.dialects import linalg
 from slotwise.dialects.functions import blaming, functions, only_generic, secret_arguments, terminator
 from slotwise.dialects.interface import INTERFACE
 from slotwise.dialects.syntax import SEE_SUPPORTED
+from slotwise.dialects.tensor import GenerateOp
 from slotwise.dialects.tensor_ext import ContractOp
 from slotwise.dialects.values import element_of, location_of, shape_of, to_array
 from slotwise.errors import SourceError, UnsupportedError
@@ -97,16 +98,18 @@ class _Lowering:
                 if not 0 <= axis < len(shape):
                     raise SourceError(f"{op.source.type} has no axis {axis}", "Ask for one of its axes.")
                 return [builder.constant(np.asarray(shape[axis]), op.result.type)]
+            case GenerateOp():
+                return [self._generated(op)]
             case tensor.PadOp():
-                return [self._pad(op, operands)]
+                border = numbered(shape_of(op.result.type))
+                inside = numbered(shape_of(op.source.type), border.size)
+                index = padded(op, inside, [*map(static, operands[1:])], border)
+                return [builder.gather([self._generated(op), operands[0]], index)]
         raise UnsupportedError(f"{op.name} is not supported", SEE_SUPPORTED)
 
-    def _pad(self, op: tensor.PadOp, operands: list[SSAValue]) -> SSAValue:
+    def _generated(self, op: tensor.PadOp | GenerateOp) -> SSAValue:
+        """What the op's body yields at every index of its result."""
         shape, block = shape_of(op.result.type), op.region.block
         body = Body(self.builder, block, shape, self._value)
         body.spanned.update((index, body.counter(axis)) for axis, index in enumerate(block.args))
-        border = body.over(body.get(terminator(block).operands[0]), range(len(shape)))
-        inside = numbered(shape_of(op.source.type), math.prod(shape))
-        return self.builder.gather(
-            [border, operands[0]], padded(op, inside, [*map(static, operands[1:])], numbered(shape))
-        )
+        return body.over(body.get(terminator(block).operands[0]), range(len(shape)))
