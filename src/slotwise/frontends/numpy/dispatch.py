@@ -34,7 +34,7 @@ def call_handler(key: Any, name: str, this: Any, args: Sequence[Any], given: Map
     kwargs = {
         word: value
         for word, value in given.items()
-        if word not in _WITHOUT_EFFECT and (word, value is None) != ("out", True)
+        if word not in _WITHOUT_EFFECT and not (word == "out" and value is None)
     }
     if not args:  # the arrays came by keyword
         bound = inspect.signature(key).bind(**kwargs)
