@@ -77,6 +77,12 @@ def test_a_refusal_is_printed_without_a_traceback(slotwise, command, message):
     assert message in slotwise(command, fails=True)
 
 
+def test_a_bad_sample_is_blamed_on_its_file(slotwise):
+    np.savez("bad.npz", arg0=[X * np.nan], arg1=[W])
+    message = slotwise("run model.py:f --inputs in.npz --samples bad.npz", fails=True)
+    assert message.startswith("bad.npz: arg0 of sample 0 holds NaN")
+
+
 def test_opt_runs_a_pipeline_in_one_go_or_in_two(slotwise):
     Path("f.mlir").write_text(CASES["matmul_one_row-secret_public"][0])
     first, second = (

@@ -81,6 +81,7 @@ def build(
     public_key: bool = False,
     clean_slots: bool = False,
     threads: int = 1,
+    samples_file: Location | None = None,
 ) -> Runner:
     start, library = time.perf_counter(), backend_named(backend)
     if scheme is not None and scheme not in SCHEMES:
@@ -92,7 +93,9 @@ def build(
     source = read()
     chosen = next((each for each in SCHEMES if each == scheme), None)
     options = Options(library.capabilities, chosen, float(tolerance), bool(public_key), bool(clean_slots))
-    compiled = run_pipeline(source, checked_samples(samples, source.specs), options)
+    with located(samples_file):
+        rows = _checked_samples(samples, source.specs)
+    compiled = run_pipeline(source, rows, options)
     return Runner(compiled, library, time.perf_counter() - start, threads)
 
 
@@ -125,7 +128,7 @@ def _import(source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence
     return trace(source, specs)
 
 
-def checked_samples(samples: Samples | None, specs: Sequence[Spec]) -> list[list[Array]]:
+def _checked_samples(samples: Samples | None, specs: Sequence[Spec]) -> list[list[Array]]:
     way_out = (
         "Give a list of argument lists. For one argument with its samples in the rows of X, that is [[x] for x in X]."
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from slotwise.arrays import Array
 from slotwise.dialects import rlwe
@@ -27,15 +27,14 @@ class Circuit:
     """An `rlwe` function with its parameters, split into its encrypted and its clear part."""
 
     def __init__(self, function: FuncOp) -> None:
-        block = function.body.block
         self.function = function
         self.parameters = parameters_of(function)
         self.interface = Interface.of(function)
         self.tables = Tables(function)
         self.table_numbers: dict[SSAValue, int] = {op.result: number for number, op in enumerate(self.tables.encodes)}
-        self.inputs: list[SSAValue] = [argument for argument in block.args if rlwe.is_encrypted(argument.type)]
-        self.ops: list[Operation] = [op for op in block.ops if op.results and rlwe.is_encrypted(op.results[0].type)]
-        self.outputs = list(terminator(block).operands)
+        self.inputs = rlwe.encrypted_arguments(function)
+        self.ops = rlwe.encrypted_ops(function)
+        self.outputs = list(terminator(function.body.block).operands)
 
     def rotation_keys(self) -> dict[int, int]:
         """Each shift in use, and the highest level at which it is used."""

@@ -14,7 +14,7 @@ import typer
 
 from slotwise.arrays import Array
 from slotwise.cli.files import read_samples
-from slotwise.compiler import build, checked_samples, mlir_path
+from slotwise.compiler import build, mlir_path
 from slotwise.errors import InputError, Location, SourceError, located
 from slotwise.frontends.mlir import declared_specs, import_function, read_function
 from slotwise.frontends.numpy.trace import refusal, trace
@@ -53,13 +53,10 @@ def compile_named(
     def adjusted(specs: Sequence[Spec]) -> list[Spec]:
         ranges = dict(_bounds(text, len(specs)) for text in bounds or ())
         clear = {_argument(name, len(specs), "--public") for name in public or ()}
-        final: list[Spec] = [
+        return [
             (Secret if spec.secret and number not in clear else Public)(spec.shape, spec.dtype, ranges.get(number))
             for number, spec in enumerate(specs)
         ]
-        with located(Location(str(samples))):
-            checked_samples(rows, final)
-        return final
 
     def read() -> Source:
         file, _, name = program.rpartition(":")
@@ -75,7 +72,7 @@ def compile_named(
         )
 
     with located(Location(program)):
-        return build(read, rows, **options)
+        return build(read, rows, samples_file=Location(str(samples)), **options)
 
 
 def _argument(name: str, count: int, option: str) -> int:

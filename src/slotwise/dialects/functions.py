@@ -22,9 +22,8 @@ def functions(module: ModuleOp) -> list[FuncOp]:
 def entry_function(module: ModuleOp) -> FuncOp:
     """The function that no other calls. Among several, those with secrets come first, then public ones, then main."""
     called = {op.callee.string_value() for op in module.walk() if isinstance(op, CallOp)}
-    candidates = [function for function in functions(module) if function.sym_name.data not in called] or functions(
-        module
-    )
+    defined = functions(module)
+    candidates = [function for function in defined if function.sym_name.data not in called] or defined
     for preferred in (
         [function for function in candidates if any(secret_arguments(function))],
         [

@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, TensorType, UnitAttr, i64
-from xdsl.ir import Attribute, Data, Dialect, SSAValue, TypeAttribute
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Data, Dialect, Operation, SSAValue, TypeAttribute
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -325,6 +326,20 @@ class DropLevelOp(_UnaryOp):
 
 def is_encrypted(type: Attribute) -> bool:
     return isinstance(type, CiphertextType)
+
+
+def encrypted_arguments(function: FuncOp) -> list[SSAValue]:
+    return [argument for argument in function.args if is_encrypted(argument.type)]
+
+
+def encrypted_ops(function: FuncOp) -> list[Operation]:
+    """The ops that give ciphertexts. The others run in the clear."""
+    return [op for op in function.body.block.ops if op.results and is_encrypted(op.results[0].type)]
+
+
+def encode_ops(function: FuncOp) -> list[EncodeOp]:
+    """A table's number is the place of its op in this list."""
+    return [op for op in function.body.block.ops if isinstance(op, EncodeOp)]
 
 
 Rlwe = Dialect(

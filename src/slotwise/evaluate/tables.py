@@ -27,7 +27,7 @@ class Tables:
     def __init__(self, function: FuncOp) -> None:
         self._ops = list(function.body.block.ops)
         self._arguments = [argument for argument in function.args if not rlwe.is_encrypted(argument.type)]
-        self.encodes = [op for op in self._ops if isinstance(op, rlwe.EncodeOp)]
+        self.encodes = rlwe.encode_ops(function)
         late: set[SSAValue] = set(self._arguments)
         for op in self._ops:
             if late.intersection(op.operands):

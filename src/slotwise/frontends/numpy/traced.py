@@ -98,7 +98,7 @@ class Traced(NDArrayOperatorsMixin):
     def twin(self, result: Traced) -> Traced:
         """Marks a result that NumPy may or may not give as a view of this array."""
         twin = result.copy()
-        twin._storage = Storage(result.value, self._storage)
+        twin._storage = Storage(twin._storage.read(), self._storage)
         return twin
 
     def reshaped(self, reshape: Callable[[Array], Any]) -> Traced:

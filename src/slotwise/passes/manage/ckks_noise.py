@@ -18,10 +18,12 @@ from xdsl.ir import Operation, SSAValue
 
 from slotwise.arrays import Array
 from slotwise.dialects import rlwe
+from slotwise.dialects.functions import terminator
 from slotwise.dialects.interface import Interface
 from slotwise.dialects.rlwe import state_of
 from slotwise.dialects.values import to_integers
 from slotwise.evaluate.walk import walk
+from slotwise.layout.packing import repeated
 from slotwise.passes.manage.scenarios import Scenario
 from slotwise.schemes import noise
 from slotwise.schemes.parameters import Capabilities, Parameters
@@ -56,17 +58,15 @@ def product_levels(function: FuncOp) -> frozenset[int]:
 
 def forecast(function: FuncOp, parameters: Parameters, scenario: Scenario, library: Capabilities) -> Forecast:
     run, interface = _Run(function, parameters, scenario, library), Interface.of(function)
-    *ops, end = function.body.block.ops
-    ops = [op for op in ops if op.results and rlwe.is_encrypted(op.results[0].type)]
-    inputs: list[SSAValue] = [argument for argument in function.args if rlwe.is_encrypted(argument.type)]
+    inputs, ops = rlwe.encrypted_arguments(function), rlwe.encrypted_ops(function)
+    end = terminator(function.body.block)
     count = sum(math.prod(packing.layout.shape) for packing in interface.results)
     tail = max(_TAIL, math.log(count * 2**40) / math.sqrt(2))
     errors, magnitudes = [], []
     with np.errstate(all="ignore"):
         values = {value: run.encrypt(value, vector) for value, vector in zip(inputs, scenario.vectors, strict=True)}
-        values |= {
-            plaintexts: run.encode(plaintexts, scenario.tables[n]) for n, plaintexts in enumerate(_tables(function))
-        }
+        for number, op in enumerate(rlwe.encode_ops(function)):
+            values[op.result] = run.encode(op.result, scenario.tables[number])
         outputs = zip(end.operands, walk(ops, values, run.step, end.operands), strict=True)
         for packing, own in zip(interface.results, interface.by_result(outputs), strict=True):
             run.loads += [(value, output.peak) for value, output in own]
@@ -77,10 +77,6 @@ def forecast(function: FuncOp, parameters: Parameters, scenario: Scenario, libra
             errors.append(tail * deviations)
             magnitudes.append(max(scenario.magnitudes(output.value[:, slots]).max() for output, slots in held))
     return Forecast(np.array(errors), np.array(magnitudes), run.loads)
-
-
-def _tables(function: FuncOp) -> list[SSAValue]:
-    return [op.result for op in function.body.block.ops if isinstance(op, rlwe.EncodeOp)]
 
 
 @dataclass(frozen=True)
@@ -144,14 +140,12 @@ class _Run:
             case rlwe.AddOp():
                 return a.value + b.value, a.noise + b.noise
             case rlwe.SubOp():
-                return a.value + scenario.scaled(
-                    b.value, -1
-                ), a.noise + b.noise if scenario.proven else a.noise - b.noise
+                draws = a.noise + b.noise if scenario.proven else a.noise - b.noise
+                return a.value + scenario.scaled(b.value, -1), draws
             case rlwe.AddPlainOp() | rlwe.SubPlainOp():
                 row = scenario.scaled(b.value[:, 0], 1 if isinstance(op, rlwe.AddPlainOp) else -1)
-                copies = self.parameters.slots // row.shape[-1]
-                rounded = np.tile(b.noise * self._draw(row.shape[-1], op.plaintexts), copies)
-                return a.value + np.tile(row, copies), _plus(a.noise, ROUNDING, rounded)
+                rounded = repeated(b.noise * self._draw(row.shape[-1], op.plaintexts), self.parameters.slots)
+                return a.value + repeated(row, self.parameters.slots), _plus(a.noise, ROUNDING, rounded)
             case rlwe.MulOp():
                 return scenario.times(a.value, b.value), a.noise * (b.gain + b.noise.sum(axis=0)) + b.noise * a.gain
             case rlwe.DotOp():

@@ -25,7 +25,7 @@ class Guard:
     """It runs the program in the clear, so it needs the inputs and the weights in one place."""
 
     normalised: FuncOp
-    limits: Array  # on `value_sizes`: while all stay under theirs, the noise is known to
+    limits: Array  # on `value_sizes`: while all stay under theirs, the noise is within the tolerance
     managed: FuncOp
     tables: Tables
     tolerances: Array

@@ -23,7 +23,7 @@ class RingTooSmallError(CapacityError):
 
 
 def top_level(function: FuncOp) -> int:
-    return next(state_of(argument).level for argument in function.args if rlwe.is_encrypted(argument.type))
+    return state_of(rlwe.encrypted_arguments(function)[0]).level
 
 
 def switches_keys(function: FuncOp) -> bool:
