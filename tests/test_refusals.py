@@ -209,10 +209,7 @@ MLIR = [
     ("run outside operand 0", "%r = linalg.conv_1d ins(%x, %x : <4>, <4>) outs(%x : <4>) -> <4>"),
     ("not known at compile time", "%r = tensor_ext.rotate %x, %i : <4>, index"),
     ("dynamic or empty", "%d = tensor.cast %x : <4> to tensor<?xf32> %r = tensor.cast %d : tensor<?xf32> to <4>"),
-    (
-        "affine.for is not supported",
-        "%r = affine.for %k = 0 to 4 iter_args(%a = %x) -> (<4>) { affine.yield %a : <4> }",
-    ),
+    ("scf.while is not supported", "%r = scf.while (%a = %x) : (<4>) -> <4> { } do { }"),
 ]
 
 

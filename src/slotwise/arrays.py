@@ -1,5 +1,6 @@
 """The array type that every layer passes around, and the two precisions that slotwise computes in."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ def widened(values: ArrayLike) -> Array:
 
 def numbered(shape: Shape, start: int = 0) -> Array:
     """A tensor whose elements are their own row-major numbers, counted from `start`."""
-    return np.arange(start, start + int(np.prod(shape, dtype=np.int64))).reshape(shape)
+    return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
 def take(flat: Array, index: Array, missing: int = 0) -> Array:
@@ -28,3 +29,32 @@ def take(flat: Array, index: Array, missing: int = 0) -> Array:
 def peak(values: Array) -> float:
     """The largest absolute value."""
     return max(float(values.max()), -float(values.min()))
+
+
+def ranges(starts: Array, ends: Array) -> tuple[Array, Array]:
+    """The numbers of all the ranges in turn, and for each the number of its range."""
+    which = np.repeat(np.arange(len(starts)), lengths := ends - starts)
+    return np.arange(len(which)) + (ends - np.cumsum(lengths))[which], which
+
+
+def ranks(keys: Array) -> Array:
+    """For each of the sorted keys, how many equal ones come before it."""
+    places = np.arange(len(keys))
+    return np.asarray(places - np.maximum.accumulate(np.where(np.diff(keys, prepend=keys[:1]) != 0, places, 0)))
+
+
+def groups(*keys: Array) -> list[Array]:
+    """The places that agree in every key, in order, for each combination that occurs."""
+    if not (count := len(keys[0])) or not (keys := tuple(key for key in keys if (key != key[0]).any())):
+        return [np.arange(count)] if count else []
+    order = np.lexsort(keys[::-1])
+    return np.split(order, np.flatnonzero(np.any([np.diff(key[order]) != 0 for key in keys], axis=0)) + 1)
+
+
+def settled(parent: Array) -> Array:
+    """The root of each vertex of a forest, in which a root is its own parent."""
+    parent, moving = parent.copy(), np.flatnonzero(parent[parent] != parent)
+    while len(moving):
+        parent[moving] = parent[parent[moving]]
+        moving = moving[parent[parent[moving]] != parent[moving]]
+    return parent

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import linecache
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType
 
 _LONGEST_EXCERPT = 120
 _LIBRARIES = ("slotwise", "numpy", "contextlib", "runpy")
@@ -41,6 +42,12 @@ def caller() -> Location | None:
             return None  # the command line has no code of the user's above it
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def call_stack() -> tuple[tuple[CodeType, int], ...]:
+    """The instruction that each of the user's frames is at. It is the same in every round of a loop."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return tuple((frame.f_code, frame.f_lasti) for frame in frames if not is_library(frame))
 
 
 @contextmanager

@@ -33,9 +33,13 @@ from slotwise.passes.manage.scenarios import Proven, Sampled
 from slotwise.passes.manage.to_rlwe import ToRlwe, depths, to_rlwe
 from slotwise.passes.normalise.canonicalize import Canonicalize
 from slotwise.passes.normalise.drop_unit_dims import DropUnitDims
+from slotwise.passes.normalise.insert_rotate import InsertRotate
 from slotwise.passes.normalise.linalg_canonicalizations import LinalgCanonicalizations
 from slotwise.passes.normalise.ranges import Arguments, Calibration, largest_result, widen_integers, with_ranges
+from slotwise.passes.normalise.restriction import AnnotateRestricted
+from slotwise.passes.normalise.rotate_and_reduce import RotateAndReduce
 from slotwise.passes.normalise.to_tensor_ext import ToTensorExt
+from slotwise.passes.normalise.vectorize_loops import VectorizeLoops
 from slotwise.passes.pack.to_ciphertext_tensors import ToCiphertextTensors
 from slotwise.schemes.parameters import MAX_LOG_QP, Capabilities, Scheme
 from slotwise.specs import Spec
@@ -45,6 +49,9 @@ NORMALISE: tuple[ModulePass, ...] = (
     DropUnitDims(),
     Canonicalize(),
     LinalgCanonicalizations(),
+    VectorizeLoops(),
+    InsertRotate(),
+    RotateAndReduce(),
     ToTensorExt(),
     CommonSubexpressionElimination(),
     Canonicalize(),
@@ -52,7 +59,8 @@ NORMALISE: tuple[ModulePass, ...] = (
 
 # The passes that `slotwise opt` can run.
 PASSES: dict[str, type[ModulePass]] = {
-    each.name: type(each) for each in (Secretize(), *NORMALISE, LayoutPropagation(), ToCiphertextTensors(), ToRlwe())
+    each.name: type(each)
+    for each in (Secretize(), AnnotateRestricted(), *NORMALISE, LayoutPropagation(), ToCiphertextTensors(), ToRlwe())
 }
 
 _INTEGER_TOLERANCE = 0.4  # for an integer result of a CKKS program

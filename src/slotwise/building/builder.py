@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial, reduce
 
 import numpy as np
-from xdsl.dialects.builtin import f64
+from xdsl.dialects.builtin import f64, i1
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from slotwise.arrays import Array, Shape, numbered
@@ -27,10 +28,18 @@ ONLY_POLYNOMIALS = (
 )
 
 
+_MOST_WINDOWED_SOURCES = 4
+
+
 def narrow_float_refusal(location: Location | None) -> UnsupportedError:
     """Floats are computed in double precision, and truncation would turn the last bit's difference into a whole one."""
     cause = "only a 64-bit float can be rounded to an integer at run time"
     return UnsupportedError(cause, "Compute it in 64 bits, or pass the integers as an argument.", location)
+
+
+def bit_cast(type: Attribute) -> str:
+    """The op that turns an i1 into a 0 or a 1 of the type."""
+    return "arith.uitofp" if is_float(type) else "arith.extui"
 
 
 class TensorBuilder:
@@ -42,10 +51,10 @@ class TensorBuilder:
         self.location: Location | None = None
 
     def constant(self, values: Array, element: Attribute) -> SSAValue:
-        return self._append(constant_op(values, shaped(values.shape, element)))
+        return self.append(constant_op(values, shaped(values.shape, element)))
 
     def gather(self, sources: Sequence[SSAValue], index: Array, type: Attribute | None = None) -> SSAValue:
-        return self._append(GatherOp(sources, index, type or shaped(index.shape, element_of(sources[0].type))))
+        return self.append(GatherOp(sources, index, type or shaped(index.shape, element_of(sources[0].type))))
 
     def broadcast(self, value: SSAValue, shape: Shape) -> SSAValue:
         if value.type == shaped(shape, element_of(value.type)):
@@ -57,7 +66,11 @@ class TensorBuilder:
         pairs = list(zip(factors, labels, strict=True))
         sizes = {loop: size for value, own in pairs for loop, size in zip(own, shape_of(value.type), strict=True)}
         if any(size > 1 for loop, size in sizes.items() if loop not in kept):
-            return self._append(ContractOp(factors, labels, kept))
+            secret = [number for number, value in enumerate(factors) if value in self.secrets]
+            if len(secret) == 1 and (parts := self._windows(factors[secret[0]])):
+                each = ([part if value in self.secrets else value for value in factors] for part in parts)
+                return reduce(partial(self.arithmetic, "add"), (self.contract(own, labels, kept) for own in each))
+            return self.append(ContractOp(factors, labels, kept))
         grid = dict(zip(kept, np.indices([sizes[loop] for loop in kept], sparse=True), strict=True))
         shape = tuple(sizes[loop] for loop in kept)
         spread = [
@@ -87,6 +100,8 @@ class TensorBuilder:
                 return self._divide(*operands)
             if name == "arith.select":
                 return self._blend(*(self.broadcast(operand, shape) for operand in operands))
+            if name in ("arith.andi", "arith.ori", "arith.xori") and element == i1:
+                return self._logic(name, *operands)
             raise UnsupportedError(f"{name} cannot run on a secret value", ONLY_POLYNOMIALS, self.location)
         if name.startswith("arith.fpto") and element_of(operands[0].type) != f64 and known(operands[0]) is None:
             raise narrow_float_refusal(self.location)
@@ -94,7 +109,7 @@ class TensorBuilder:
         op = SCALAR_OPS[name].create(
             operands=operands, result_types=[shaped(shape, element)], properties=properties or {}
         )
-        return self._append(op)
+        return self.append(op)
 
     def reduce(self, name: str, value: SSAValue, axes: Sequence[int]) -> SSAValue:
         """Combines the elements along the axes with an associative and commutative op, in log n rounds."""
@@ -113,6 +128,30 @@ class TensorBuilder:
             result = self.elementwise(name, [result, other])
         return result
 
+    def _windows(self, value: SSAValue) -> list[SSAValue]:
+        """Terms that add up to windows over a few tensors. A contract reads through windows over one, unbuilt."""
+        if not isinstance(gather := value.owner, GatherOp) or not 1 < len(gather.sources) <= _MOST_WINDOWED_SOURCES:
+            return []
+        parts = list(gather.by_source())
+        repeats = any(
+            np.bincount(index[index >= 0]).max(initial=0) > 1 for source, index in parts if source in self.secrets
+        )
+        return [self.gather([source], index) for source, index in parts] if repeats else []
+
+    def _logic(self, name: str, a: SSAValue, b: SSAValue) -> SSAValue:
+        """On bits, in forms whose intervals stay within 0 and 1."""
+        if name == "arith.andi":
+            return self.arithmetic("mul", a, b)
+        if name == "arith.xori":
+            for bit, other in ((a, b), (b, a)):
+                if (constant := known(bit)) is not None and constant.all():
+                    return self.arithmetic("sub", bit, other)
+            return self.arithmetic("mul", *[self.arithmetic("sub", a, b)] * 2)
+        one = self.constant(np.ones(()), i1)
+        return self.arithmetic(
+            "sub", one, self.arithmetic("mul", *(self.arithmetic("sub", one, bit) for bit in (a, b)))
+        )
+
     def _divide(self, secret: SSAValue, divisor: SSAValue) -> SSAValue:
         """Multiplies by the inverse, in f64: a narrower constant would round it."""
         if (element := element_of(secret.type)) != f64:
@@ -124,14 +163,14 @@ class TensorBuilder:
         if (chosen := known(condition)) is not None:
             numbers = numbered(chosen.shape)
             return self.gather([if_true, if_false], np.where(chosen, numbers, numbers + chosen.size))
-        cast = "arith.uitofp" if is_float(if_true.type) else "arith.extui"
         if condition.type != if_true.type:
-            condition = self.elementwise(cast, [condition], element_of(if_true.type))
+            condition = self.elementwise(bit_cast(if_true.type), [condition], element_of(if_true.type))
         return self.arithmetic(
             "add", if_false, self.arithmetic("mul", condition, self.arithmetic("sub", if_true, if_false))
         )
 
-    def _append(self, op: Operation) -> SSAValue:
+    def append(self, op: Operation) -> SSAValue:
+        """Any op with one result."""
         while (simpler := simplified(op)) is not None:
             op.drop_all_references()
             if isinstance(simpler, SSAValue):

@@ -3,10 +3,18 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineConstantExpr, AffineDimExpr, AffineExpr
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineBinaryOpKind,
+    AffineConstantExpr,
+    AffineDimExpr,
+    AffineExpr,
+    AffineSymExpr,
+)
 from xdsl.utils.exceptions import VerifyException
 
 from slotwise.arrays import Array
+from slotwise.errors import SourceError
 
 _OPERATORS: dict[AffineBinaryOpKind, Callable[[Array, Array], Array]] = {
     AffineBinaryOpKind.Add: np.add,
@@ -17,14 +25,19 @@ _OPERATORS: dict[AffineBinaryOpKind, Callable[[Array, Array], Array]] = {
 }
 
 
-def evaluate_affine(expression: AffineExpr, indices: Sequence[Array]) -> Array:
+def evaluate_affine(expression: AffineExpr, indices: Sequence[Array], dimensions: int | None = None) -> Array:
+    """If `dimensions` is given, the indices after that many are the symbols."""
     match expression:
         case AffineConstantExpr():
             return np.asarray(expression.value)
         case AffineDimExpr():
             return indices[expression.position]
+        case AffineSymExpr() if dimensions is not None:
+            return indices[dimensions + expression.position]
         case AffineBinaryOpExpr():
-            lhs, rhs = evaluate_affine(expression.lhs, indices), evaluate_affine(expression.rhs, indices)
+            lhs, rhs = (evaluate_affine(side, indices, dimensions) for side in (expression.lhs, expression.rhs))
+            if expression.kind not in (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul) and (rhs < 1).any():
+                raise SourceError("an affine map divides by a number that is not positive", "Correct the map.")
             return np.asarray(_OPERATORS[expression.kind](lhs, rhs))
     raise VerifyException("an affine map with symbols is not supported")
 

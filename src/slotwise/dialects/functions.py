@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from slotwise.dialects.control import Branch, Loop, bound_operands
 from slotwise.dialects.secret import SECRET, GenericOp, SecretType
 from slotwise.dialects.values import location_of
 from slotwise.errors import Error, SourceError
@@ -76,24 +77,47 @@ def terminator(block: Block) -> Operation:
     return block.last_op
 
 
+def captured(block: Block) -> list[SSAValue]:
+    """The values from outside the block that it uses."""
+    ops = list(block.walk())
+    blocks = {block, *(inner for op in ops for region in op.regions for inner in region.blocks)}
+    used = dict.fromkeys(operand for op in ops for operand in op.operands)
+    return [
+        value for value in used if (value.owner if isinstance(value.owner, Block) else value.owner.parent) not in blocks
+    ]
+
+
 def secret_values(function: FuncOp) -> set[SSAValue]:
     """The secretness analysis: every value that depends on a secret argument."""
-    secrets: set[SSAValue] = {
-        arg for arg, secret in zip(function.args, secret_arguments(function), strict=True) if secret
-    }
+    return dependents(arg for arg, secret in zip(function.args, secret_arguments(function), strict=True) if secret)
 
-    def visit(block: Block) -> None:
-        for op in block.ops:
-            if isinstance(op, GenericOp):
-                secrets.update(
-                    arg for arg, value in zip(op.body.block.args, op.inputs, strict=True) if value in secrets
-                )
-                visit(op.body.block)
-            if any(operand in secrets for inner in op.walk() for operand in inner.operands):
-                secrets.update(op.results)
 
-    visit(function.body.block)
-    return secrets
+def dependents(values: Iterable[SSAValue]) -> set[SSAValue]:
+    """The values, and all that are computed from them, through loops and branches too."""
+    found: set[SSAValue] = set()
+    stack = list(values)
+    while stack:
+        if (value := stack.pop()) not in found:
+            found.add(value)
+            for use in value.uses:
+                stack += _reached(use.operation, use.index)
+    return found
+
+
+def _reached(op: Operation, operand: int) -> list[SSAValue]:
+    """The values that one operand of an op flows into."""
+    parent = op.parent_op()
+    if isinstance(op, GenericOp):
+        return [op.body.block.args[operand], *op.results]
+    if isinstance(op, Loop) and (carried := operand - len(bound_operands(op))) >= 0:
+        return [op.body.block.args[1 + carried], op.results[carried]]
+    if op.next_op is None and isinstance(parent, Loop):
+        return [parent.body.block.args[1 + operand], parent.results[operand]]
+    if op.next_op is None and isinstance(parent, Branch):
+        return [parent.results[operand]]
+    if op.next_op is None and parent is not None:
+        return [*parent.results]
+    return [*op.results, *(arg for region in op.regions for block in region.blocks for arg in block.args)]
 
 
 @contextmanager

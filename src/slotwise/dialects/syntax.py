@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from collections.abc import Callable
 from io import StringIO
+from typing import TypeVar
 
 import numpy as np
 from xdsl.context import Context
@@ -19,6 +21,7 @@ from xdsl.utils.hints import isa
 
 from slotwise.dialects.affine import affine_text
 from slotwise.dialects.arith import Arith
+from slotwise.dialects.control import Affine, Branch, Loop, Scf, verify_yields
 from slotwise.dialects.linalg import Linalg
 from slotwise.dialects.rlwe import Rlwe
 from slotwise.dialects.secret import Secret, plain_type
@@ -32,6 +35,8 @@ from slotwise.errors import Error, Location, SourceError, UnsupportedError
 SEE_SUPPORTED = "docs/operations.md lists the supported operations."
 _CORRECT_IT = "Correct the MLIR there."
 
+T = TypeVar("T")
+
 
 def context() -> Context:
     ctx = Context()
@@ -39,7 +44,7 @@ def context() -> Context:
     ctx.load_dialect(
         Dialect("builtin", [*builtin.Builtin.operations], [*builtin.Builtin.attributes], [OpAsmDialectInterface()])
     )
-    for dialect in (func.Func, math.Math, Tensor, Arith, Linalg, Secret, TensorExt, Slots, Rlwe):
+    for dialect in (func.Func, math.Math, Tensor, Arith, Linalg, Affine, Scf, Secret, TensorExt, Slots, Rlwe):
         ctx.load_dialect(dialect)
     return ctx
 
@@ -93,8 +98,8 @@ class _Parser(Parser):
 
     def refusal(self, error: ParseError) -> Error:
         if unknown := re.fullmatch(r"Operation (\S+\.\S+) is not registered", error.msg):
-            loop = unknown[1].startswith(("affine.", "scf."))
-            way_out = "Write this with linalg ops or ops on whole tensors." if loop else SEE_SUPPORTED
+            loop = unknown[1].startswith(("affine.", "scf.", "memref."))
+            way_out = "Write loops as affine.for or scf.for that carry tensors in iter_args." if loop else SEE_SUPPORTED
             return UnsupportedError(f"{unknown[1]} is not supported", way_out, self.op_start)
         where = self.location(error.span.start)
         if "'tensor_ext.layout' is not registered" in error.msg:
@@ -109,6 +114,19 @@ class _Parser(Parser):
         if operand.operand_name not in self.ssa_values:
             self._first_uses.setdefault(operand.operand_name, self.location(operand.span.start))
         return super().resolve_operand(operand, type)
+
+    def parse_comma_separated_list(
+        self, delimiter: Parser.Delimiter, parse: Callable[[], T], context_msg: str = ""
+    ) -> list[T]:
+        """MLIR lets a loop or a branch with one result leave out the parentheses around its type."""
+        bare = delimiter is self.Delimiter.PAREN and self._current_token.text != "("
+        if (
+            bare
+            and self.lexer.input.content[max(0, self.pos - 200) : self.pos].rstrip().endswith("->")
+            and parse in (self.parse_type, self.parse_attribute)
+        ):
+            return [parse()]
+        return super().parse_comma_separated_list(delimiter, parse, context_msg)
 
     def parse_operation(self) -> Operation:
         self.op_start = start = self.location(self._current_token.span.start)
@@ -153,6 +171,8 @@ def _verify(module: ModuleOp, ctx: Context) -> None:
             if isinstance(op, arith.ConstantOp) and isinstance(op.value, DenseResourceAttr):
                 op.properties["value"] = _resource(op.value, ctx)
             op.verify(verify_nested_ops=False)
+            if isinstance(op, Loop | Branch):
+                verify_yields(op)
             defined.update(op.results)
         except Error as error:
             error.locate(location_of(op))

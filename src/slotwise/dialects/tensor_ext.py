@@ -7,10 +7,11 @@ secret value, and the two ops that give a value a layout.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from string import ascii_letters
 from typing import ClassVar
 
+import numpy as np
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IndexType, IntegerType, StringAttr, TensorType, i32
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
@@ -69,6 +70,14 @@ class GatherOp(IRDLOperation):
     @property
     def index(self) -> Array:
         return to_array(self.picks)
+
+    def by_source(self) -> Iterator[tuple[SSAValue, Array]]:
+        """Each source, and the index of the gather that takes from it alone."""
+        index, start = self.index, 0
+        for source in self.sources:
+            end = start + math.prod(shape_of(source.type))
+            yield source, np.where((start <= index) & (index < end), index - start, -1)
+            start = end
 
     def verify_(self) -> None:
         index, count = self.index, sum(math.prod(shape_of(type)) for type in self.operand_types)

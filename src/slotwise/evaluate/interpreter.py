@@ -10,8 +10,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import SymbolTable
 
 from slotwise.arrays import Array, widened
-from slotwise.dialects import linalg, secret, tensor_ext
-from slotwise.dialects.functions import blaming
+from slotwise.dialects import control, linalg, secret, tensor_ext
+from slotwise.dialects.functions import blaming, captured
 from slotwise.dialects.interface import INTERFACE, Interface
 from slotwise.dialects.syntax import SEE_SUPPORTED
 from slotwise.dialects.tensor import GenerateOp
@@ -59,6 +59,19 @@ def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None
             return [padded(op, operands[0], operands[1:], generated) if isinstance(op, tensor.PadOp) else generated]
         case linalg.StructuredOp():
             return _structured(op, operands, scope or {})
+        case _ if isinstance(op, control.IndexOp):
+            return [control.evaluate_index(op, operands)]
+        case _ if isinstance(op, control.Loop):
+            count = len(control.bound_operands(op))
+            start, stop, step = control.counter_range(op, operands[:count])
+            carried = operands[count:]
+            for trip in range(control.trip_count(start, stop, step)):
+                carried = _run(op.body.block, [np.asarray(start + trip * step), *carried], scope or {})
+            return carried
+        case _ if isinstance(op, control.Branch):
+            taken = op.holds(operands) if isinstance(op, control.AffineIfOp) else operands[0]
+            region = op.true_region if taken else op.false_region
+            return _run(region.block, [], scope or {}) if region.blocks else []
         case secret.ConcealOp():
             return operands
         case func.CallOp() if isinstance(callee := SymbolTable.lookup_symbol(op, op.callee), func.FuncOp):
@@ -75,8 +88,7 @@ def _run(
 ) -> list[Array]:
     """`point` is the position in the iteration space, when the block is the payload of a `linalg` op."""
     *ops, end = block.ops
-    used = {operand for op in block.walk() for operand in op.operands}
-    values = {value: outer[value] for value in used if value in outer} | dict(zip(block.args, arguments, strict=False))
+    values = {value: outer[value] for value in captured(block)} | dict(zip(block.args, arguments, strict=False))
 
     def step(op: Operation, operands: list[Array]) -> list[Array]:
         with blaming(op):

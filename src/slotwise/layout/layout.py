@@ -13,6 +13,8 @@ import numpy as np
 
 from slotwise.arrays import Array, Shape
 
+Places = dict[int, Array]  # for each ciphertext, the row-major number of the element in each slot of one period, or -1
+
 
 def power_of_two(count: int) -> int:
     """The least power of two that is at least `count`."""
@@ -74,8 +76,8 @@ class Layout:
             lines[piece.axis] += axes[piece.axis] // piece.stride % piece.size * piece.step
         return np.asarray(sum(lines, np.int64(self.offset)))
 
-    def index(self, slots: int) -> dict[int, Array]:
-        """For each ciphertext in use, the row-major number of the element in each slot of one period, or -1."""
+    def index(self, slots: int) -> Places:
+        """Only the ciphertexts in use are listed."""
         positions = self.positions().ravel()
         order = np.argsort(positions, kind="stable")
         ciphertexts, starts = np.unique(positions[order] // slots, return_index=True)

@@ -15,7 +15,7 @@ import numpy as np
 
 from slotwise.arrays import Array, take
 from slotwise.layout.baby_giant import split
-from slotwise.layout.layout import Layout
+from slotwise.layout.layout import Layout, Places
 from slotwise.layout.linear_map import LinearMap
 
 # Costs, in rotations. An output ciphertext is charged for the work that later ops will do on it.
@@ -71,10 +71,10 @@ class _Routes:
         return split(sources, shifts, self.width).cost + _DIAGONAL * len(shifts) + len(self.folds)
 
 
-def blocks(linear: LinearMap, source: Layout, target: Layout, slots: int) -> Iterator[tuple[int, Block]]:
+def blocks(linear: LinearMap, source: Layout, target: Places, slots: int) -> Iterator[tuple[int, Block]]:
     """The kernel of each ciphertext of the target. Where no term reaches one, its block has no diagonals."""
     positions = source.positions().ravel()
-    for ciphertext, held in target.index(slots).items():
+    for ciphertext, held in target.items():
         routes = _cheapest_routes(linear, positions, min(source.period, slots), held, slots)
         yield ciphertext, _block(routes, np.tile(held >= 0, routes.width // len(held)))
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, i1, i64
 
+from slotwise.arrays import Array
 from slotwise.building.builder import ONLY_POLYNOMIALS
-from slotwise.building.folding import known
 from slotwise.dialects.arith import CmpfOp, CmpiOp
 from slotwise.errors import UnsupportedError
 from slotwise.frontends.numpy.traced import Traced
@@ -44,7 +44,12 @@ def stand_in(this: Traced, operand: Any) -> Any:
     """A value that NumPy promotes as it would the operand. A Python number stays one, since it promotes weakly."""
     if type(operand) in (bool, int, float):
         return operand
-    return np.ones(1, (operand if isinstance(operand, np.ndarray | np.generic) else this.lift(operand)).dtype)
+    return _one((operand if isinstance(operand, Traced | np.ndarray | np.generic) else this.lift(operand)).dtype)
+
+
+@cache
+def _one(dtype: np.dtype[Any]) -> Array:
+    return np.ones(1, dtype)
 
 
 def _promoted(ufunc: np.ufunc, this: Traced, operands: tuple[Any, ...], dtype: Any = None) -> list[Traced]:
@@ -77,7 +82,7 @@ def _elementwise(ufunc: np.ufunc, this: Traced, *given: Any, dtype: Any = None) 
     dtype = operands[0].dtype
     if (name := _OPS[ufunc][dtype.kind == "f"]) is None:
         raise UnsupportedError(f"np.{ufunc.__name__} is not supported for {dtype}", "Do this outside the function.")
-    return this.result(this.builder.elementwise(name, [operand.value for operand in operands]), dtype)
+    return this.result(this.tape.elementwise(name, [operand.value for operand in operands]), dtype)
 
 
 def _compare(ufunc: np.ufunc, this: Traced, *given: Any) -> Traced:
@@ -90,8 +95,8 @@ def _compare(ufunc: np.ufunc, this: Traced, *given: Any) -> Traced:
         operands = [this.lift(dtype.type(each) if type(each) is float else each, np.dtype(float)) for each in given]
     op = CmpfOp if real else CmpiOp
     predicate = IntegerAttr(op.PREDICATES.index(_RELATIONS[ufunc][real]), i64)
-    bits = this.builder.elementwise(op.name, [operand.value for operand in operands], i1, {"predicate": predicate})
-    return this.result(this.builder.elementwise("arith.extui", [bits], i64), np.dtype(bool))
+    bits = this.tape.elementwise(op.name, [operand.value for operand in operands], i1, predicate)
+    return this.result(this.tape.elementwise("arith.extui", [bits], i64), np.dtype(bool))
 
 
 def _negative(this: Traced, x: Traced) -> Any:
@@ -100,13 +105,13 @@ def _negative(this: Traced, x: Traced) -> Any:
 
 def _power(this: Traced, base: Any, exponent: Any) -> Any:
     x, power = _promoted(np.power, this, (base, exponent))
-    constant = known(power.value)
+    constant = this.tape.known(power.value)
     if constant is None or (constant != (count := constant.flat[0])).any() or count < 0 or count % 1:
         if x.secret or power.secret or x.dtype.kind != "f":
             raise UnsupportedError(
                 "this power needs one constant exponent that is 0, 1, 2, 3 or so on", ONLY_POLYNOMIALS
             )
-        return this.result(this.builder.elementwise("math.powf", [x.value, power.value]), x.dtype)
+        return this.result(this.tape.elementwise("math.powf", [x.value, power.value]), x.dtype)
     # Squarings are multiplied in from the shallowest up, which gives the least depth.
     square: Any = x
     result: Any = this.lift(np.ones(np.broadcast_shapes(x.shape, power.shape)), x.dtype)
@@ -118,9 +123,9 @@ def _power(this: Traced, base: Any, exponent: Any) -> Any:
 
 def _where(this: Traced, condition: Any, if_true: Any, if_false: Any) -> Traced:
     dtype = np.result_type(stand_in(this, if_true), stand_in(this, if_false))
-    bits = this.builder.elementwise("arith.trunci", [this.lift(condition, np.dtype(bool)).value], i1)
+    bits = this.tape.elementwise("arith.trunci", [this.lift(condition, np.dtype(bool)).value], i1)
     branches = [this.lift(branch, dtype).value for branch in (if_true, if_false)]
-    return this.result(this.builder.elementwise("arith.select", [bits, *branches]), dtype)
+    return this.result(this.tape.elementwise("arith.select", [bits, *branches]), dtype)
 
 
 HANDLERS: dict[Any, Callable[..., Any]] = {

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from xdsl.ir import SSAValue
 
 from slotwise.errors import UnsupportedError
+from slotwise.frontends.numpy.tape import Value
 from slotwise.frontends.numpy.traced import Traced
 
 Loops = Sequence[int]
@@ -28,7 +28,7 @@ def _contract(this: Traced, operands: Sequence[Any], labels: Sequence[Loops], ke
     for operand, own in zip(lifted, labels, strict=True):
         for loop, size in zip(own, operand.shape, strict=True):
             sizes[loop] = np.broadcast_shapes(size, sizes.get(loop, 1))[0]
-    factors: list[tuple[SSAValue, Loops]] = []
+    factors: list[tuple[Value, Loops]] = []
     for operand, own in zip(lifted, labels, strict=True):
         spanned = [loop for loop, size in zip(own, operand.shape, strict=True) if size == sizes[loop]]
         shape = [sizes[loop] for loop in spanned]
@@ -40,7 +40,7 @@ def _contract(this: Traced, operands: Sequence[Any], labels: Sequence[Loops], ke
         loops = dict.fromkeys(loop for _, own in group for loop in own)
         needed = {*kept, *(loop for _, own in factors for loop in own)}
         left = [loop for loop in loops if loop in needed] if factors else kept
-        factors.append((this.builder.contract([value for value, _ in group], [own for _, own in group], left), left))
+        factors.append((this.tape.contract([value for value, _ in group], [own for _, own in group], left), left))
 
     def work(pair: tuple[int, int]) -> int:
         return math.prod(sizes[loop] for loop in {loop for number in pair for loop in factors[number][1]})
@@ -120,7 +120,7 @@ def _reduction(combine: Callable[[Traced, tuple[int, ...]], Traced]) -> Callable
 _sum = _reduction(lambda x, axes: _contract(x, [x], [range(x.ndim)], [a for a in range(x.ndim) if a not in axes]))
 _prod = _reduction(
     lambda x, axes: x.result(
-        x.builder.reduce("arith.mulf" if x.dtype.kind == "f" else "arith.muli", x.value, axes), x.dtype
+        x.tape.product("arith.mulf" if x.dtype.kind == "f" else "arith.muli", x.value, axes), x.dtype
     )
 )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from slotwise.building.builder import ONLY_POLYNOMIALS
@@ -40,10 +41,16 @@ def call_handler(key: Any, name: str, this: Any, args: Sequence[Any], given: Map
         bound = inspect.signature(key).bind(**kwargs)
         args, kwargs = bound.args[:1], dict(list(bound.arguments.items())[1:])
     try:
-        inspect.signature(handler).bind(this, *args, **kwargs)
+        _bind(handler, len(args), tuple(kwargs))
     except TypeError:
         options = ", ".join(f"{word}=" for word in kwargs) or "positional"
         raise UnsupportedError(
             f"{name} is not supported with these options ({options})", f"Leave some out. {SEE_SUPPORTED}"
         ) from None
     return handler(this, *args, **kwargs)
+
+
+@cache
+def _bind(handler: Callable[..., Any], positional: int, keywords: tuple[str, ...]) -> None:
+    """Raises TypeError if the handler cannot take such arguments. A loop over elements asks this again and again."""
+    inspect.signature(handler).bind(*range(1 + positional), **dict.fromkeys(keywords))

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from slotwise.arrays import Array, numbered
 from slotwise.errors import UnsupportedError
+from slotwise.frontends.numpy.tape import Value
 from slotwise.frontends.numpy.traced import Traced, holds_traced
 
 _OF_ONE = (
@@ -48,10 +49,9 @@ def _split(function: Callable[..., Any], this: Traced, array: Traced, *args: Any
 
 
 def _joined(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Traced:
-    starts = np.cumsum([0, *(part.size for part in parts)])
-    index = join([numbered(part.shape, start) for part, start in zip(parts, starts, strict=False)])
+    ids = join([part.value.ids if part.size else numbered(part.shape) for part in parts])
     first = next((part for part in parts if part.size), parts[0])
-    return Traced(first.builder, first.builder.gather([part.value for part in parts if part.size], index), first.dtype)
+    return Traced(first.tape, Value(ids, first.value.element), first.dtype)
 
 
 def _of_several(

@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
-from xdsl.ir import SSAValue
+import numpy as np
 
+from slotwise.arrays import Array
+from slotwise.elements.graph import ZERO
 from slotwise.errors import UnsupportedError
+from slotwise.frontends.numpy.tape import Value
 
 
 class Storage:
-    """Writing through any view replaces the value.
+    """The ids of an array's elements, after that of a zero. A write through any view changes them.
 
     Whether NumPy's reshape gives a view or a copy depends on the order of an array in memory, which is not traced. The
     two arrays are then *twins*: once one is written, the other could hold either of two things, and cannot be read.
     """
 
-    def __init__(self, value: SSAValue, twin: Storage | None = None) -> None:
-        self._value: SSAValue | None = value
-        self._twins: list[Storage] = twin._twins if twin else []
-        self._twins.append(self)
+    def __init__(self, value: Value, twin: Storage | None = None) -> None:
+        self.shape, self.element = value.ids.shape, value.element
+        self._ids: Array | None = np.append(ZERO, value.ids) if self.shape else np.array((ZERO, int(value.ids)))
+        self._twins: list[Storage] = []
+        if twin:
+            self._twins = twin._twins = twin._twins or [twin]
+            self._twins.append(self)
 
-    def read(self) -> SSAValue:
-        if self._value is None:
+    def read(self) -> Array:
+        if self._ids is None:
             raise UnsupportedError(
                 "this array may share memory, through a reshape or an einsum, with one that has been written to since",
                 "Take a .copy() before writing, or index the array itself.",
             )
-        return self._value
+        return self._ids
 
-    def write(self, value: SSAValue) -> None:
+    def whole(self) -> Value:
+        return Value(self.read()[1:].reshape(self.shape).copy(), self.element)
+
+    def write(self, numbers: Array, ids: Array) -> None:
+        self.read()[numbers] = ids
         for twin in self._twins:
-            twin._value = None
-        self._value = value
+            twin._ids = twin._ids if twin is self else None

@@ -17,6 +17,7 @@ from slotwise.dialects.values import location_attribute, shaped
 from slotwise.errors import Error, InputError, Location, SourceError, caller, is_library
 from slotwise.frontends.numpy import arithmetic, contractions, movement
 from slotwise.frontends.numpy.dispatch import HANDLERS
+from slotwise.frontends.numpy.tape import Tape
 from slotwise.frontends.numpy.traced import Traced, element_type
 from slotwise.frontends.source import Source
 from slotwise.passes.ingest.secretize import mark_secret
@@ -31,17 +32,17 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     name = getattr(function, "__name__", "")
     _check_arity(function, specs, location)
     block = Block(arg_types=[shaped(spec.shape, element_type(spec.dtype)) for spec in specs])
-    builder = TensorBuilder(block, [argument for argument, spec in zip(block.args, specs, strict=True) if spec.secret])
-    arguments = [Traced(builder, argument, spec.dtype) for argument, spec in zip(block.args, specs, strict=True)]
+    pairs = list(zip(block.args, specs, strict=True))
+    tape = Tape(TensorBuilder(block, [argument for argument, spec in pairs if spec.secret]))
+    arguments = [Traced(tape, tape.argument(argument), spec.dtype) for argument, spec in pairs]
     try:
         returned = function(*arguments)
         several = isinstance(returned, tuple | list)
         items = returned if several else [returned]
         if any(item is None or isinstance(item, dict | str) for item in items):
             raise SourceError(f"the function returns {returned!r:.60}", "Return an array, or a tuple of arrays.")
-        builder.location = location
         results = [arguments[0].lift(item) for item in items]
-        values = [result.value for result in results]
+        values = tape.written([result.value for result in results], location)
     except Exception as error:
         raise refusal(error, location) from (None if isinstance(error, Error) else error)
     block.add_op(ReturnOp(*values))

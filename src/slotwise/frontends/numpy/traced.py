@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -9,15 +10,17 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 from xdsl.dialects.builtin import IntegerType, f64, i64
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute
 
 from slotwise.arrays import Array, Shape, numbered, widened
-from slotwise.building.builder import ONLY_POLYNOMIALS, TensorBuilder, narrow_float_refusal
-from slotwise.building.folding import known
-from slotwise.dialects.values import shape_of
+from slotwise.building.builder import ONLY_POLYNOMIALS, narrow_float_refusal
 from slotwise.errors import UnsupportedError, caller
 from slotwise.frontends.numpy.dispatch import call_handler, unsupported
 from slotwise.frontends.numpy.storage import Storage
+from slotwise.frontends.numpy.tape import Tape, Value
+
+_ONLY_ELEMENT = np.asarray(1)
+_INTEGERS = {size: IntegerType(8 * size) for size in (1, 2, 4)}
 
 
 def element_type(dtype: np.dtype[Any]) -> Attribute:
@@ -40,20 +43,20 @@ class Traced(NDArrayOperatorsMixin):
     NumPy itself slices, reshapes and transposes `numbers`, so views share writes just where its own would.
     """
 
-    def __init__(self, builder: TensorBuilder, value: SSAValue, dtype: np.dtype[Any]) -> None:
-        self.builder, self.dtype = builder, dtype
+    def __init__(self, tape: Tape, value: Value, dtype: np.dtype[Any]) -> None:
+        self.tape, self.dtype = tape, dtype
         self._storage = Storage(value)
-        self._numbers = numbered(shape_of(value.type), 1)
-        self._immutable = not self.shape  # a NumPy scalar, and not an array of rank 0
+        self._numbers = numbered(value.ids.shape, 1) if value.ids.ndim else _ONLY_ELEMENT
+        self._immutable = not value.ids.ndim  # a NumPy scalar, and not an array of rank 0
 
     @property
-    def value(self) -> SSAValue:
+    def value(self) -> Value:
         _require_elements(self._numbers)
-        return self.builder.gather([self._storage.read()], np.asarray(self._numbers - 1))
+        return Value(np.asarray(self._storage.read()[self._numbers]), self._storage.element)
 
     @property
     def secret(self) -> bool:
-        return self._storage.read() in self.builder.secrets
+        return self.tape.is_secret(np.asarray(self._storage.read()[self._numbers]))
 
     @property
     def description(self) -> str:
@@ -76,9 +79,9 @@ class Traced(NDArrayOperatorsMixin):
         if isinstance(other, list | tuple) and holds_traced(other):
             other = np.stack([self.lift(item) for item in other])
         if isinstance(other, Traced):
-            if other.builder is not self.builder:
+            if other.tape is not self.tape:
                 raise UnsupportedError("this value was kept from another compilation", "Pass it as an argument.")
-            return other if dtype is None or other.dtype == dtype else other.astype(dtype)
+            return other if dtype is None or other.dtype == dtype else other._cast(dtype)
         if isinstance(other, np.matrix) or np.ma.is_masked(other):
             raise UnsupportedError(f"{type(other).__name__} is not supported", "Use a plain NumPy array.")
         array = np.asarray(float(other) if type(other) is int and dtype is not None and dtype.kind == "f" else other)
@@ -86,84 +89,90 @@ class Traced(NDArrayOperatorsMixin):
         dtype = array.dtype if dtype is None else dtype
         _require_elements(array)
         values = array.astype(float) if dtype.kind == "f" else widened(array.astype(dtype))
-        return Traced(self.builder, self.builder.constant(values, element_type(dtype)), dtype)
+        return Traced(self.tape, self.tape.constant(values, element_type(dtype)), dtype)
 
     def moved(self, move: Callable[[Array], Any]) -> Traced:
         """The result of a NumPy function that only moves elements."""
-        numbers = move(self._numbers)
+        if isinstance(numbers := move(self._numbers), np.integer):
+            return Traced(
+                self.tape, Value(np.asarray(self._storage.read()[numbers]), self._storage.element), self.dtype
+            )
         view = self._viewing(self._storage, np.asarray(numbers), self.dtype)
-        view._immutable = np.isscalar(numbers)
+        view._immutable = False
         return view if not view.size or np.may_share_memory(numbers, self._numbers) else view.copy()
 
     def twin(self, result: Traced) -> Traced:
         """Marks a result that NumPy may or may not give as a view of this array."""
         twin = result.copy()
-        twin._storage = Storage(twin._storage.read(), self._storage)
+        twin._storage = Storage(twin.value, self._storage)
         return twin
 
     def reshaped(self, reshape: Callable[[Array], Any]) -> Traced:
         """A storage of rank 1 has only one order in memory."""
         result = self.moved(reshape)
-        return self.twin(result) if result.size and len(shape_of(self._storage.read().type)) > 1 else result
+        return self.twin(result) if result.size and len(self._storage.shape) > 1 else result
 
     def copy(self, order: str = "C") -> Traced:
-        copy = Traced(self.builder, self.value, self.dtype)
+        copy = Traced(self.tape, self.value, self.dtype)
         copy._immutable = self._immutable
         return copy
 
     def astype(self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Traced:
-        self.builder.location = caller()
+        self.tape.enter()
         dtype = np.ones(1, self.dtype).astype(dtype, casting=casting).dtype
-        if dtype == self.dtype:
-            return self.copy() if copy else self
+        return self.copy() if dtype == self.dtype and copy else self.lift(self, dtype)
+
+    def _cast(self, dtype: np.dtype[Any]) -> Traced:
         if dtype.kind == "b":
             return self.lift(np.not_equal(self, 0))
-        builder, value = self.builder, self._storage.read()
+        # Windows are larger than their storage, so that is cast and then viewed, and they are still never built.
+        windows = self.size > math.prod(self._storage.shape)
+        tape, value = self.tape, self._storage.whole() if windows else self.value
         if self.dtype.kind == "f" and dtype.kind != "f":
             if self.secret:
                 raise UnsupportedError("a secret float cannot be rounded to an integer", ONLY_POLYNOMIALS)
-            if self.dtype.itemsize < 8 and known(value) is None:
+            if self.dtype.itemsize < 8 and tape.known(value) is None:
                 raise narrow_float_refusal(None)
-            value = builder.elementwise("arith.fptosi", [value], element_type(dtype))
+            value = tape.elementwise("arith.fptosi", [value], element_type(dtype))
         elif self.dtype.kind != "f" and (dtype.kind == "f" or dtype.itemsize > self.dtype.itemsize):
             value = self._wrapped(value, self.dtype)
-            if element_type(dtype) == f64:
-                value = builder.elementwise("arith.uitofp" if self.dtype.kind == "u" else "arith.sitofp", [value], f64)
-        # The whole storage is cast and then viewed, so that windows over it are still never built.
-        return self._viewing(self.result(value, dtype)._storage, self._numbers, dtype).copy()
+            if element_type(dtype) is f64:
+                value = tape.elementwise("arith.uitofp" if self.dtype.kind == "u" else "arith.sitofp", [value], f64)
+        elif dtype.kind != "f":
+            value = tape.low_bits(value, 8 * dtype.itemsize)
+        result = self.result(value, dtype)
+        result._immutable = self._immutable
+        return self._viewing(result._storage, self._numbers, dtype).copy() if windows else result
 
-    def result(self, value: SSAValue, dtype: np.dtype[Any]) -> Traced:
+    def result(self, value: Value, dtype: np.dtype[Any]) -> Traced:
         """A public integer wraps at once. A secret one wraps when it is widened or decrypted."""
-        return Traced(self.builder, value if value in self.builder.secrets else self._wrapped(value, dtype), dtype)
+        return Traced(self.tape, value if self.tape.is_secret(value.ids) else self._wrapped(value, dtype), dtype)
 
-    def _wrapped(self, value: SSAValue, dtype: np.dtype[Any]) -> SSAValue:
+    def _wrapped(self, value: Value, dtype: np.dtype[Any]) -> Value:
         if dtype.kind in "fb" or dtype.itemsize == 8:
             return value
-        narrow = self.builder.elementwise("arith.trunci", [value], IntegerType(8 * dtype.itemsize))
-        return self.builder.elementwise("arith.extui" if dtype.kind == "u" else "arith.extsi", [narrow], i64)
+        narrow = self.tape.elementwise("arith.trunci", [value], _INTEGERS[dtype.itemsize])
+        return self.tape.elementwise("arith.extui" if dtype.kind == "u" else "arith.extsi", [narrow], i64)
 
     def _viewing(self, storage: Storage, numbers: Array, dtype: np.dtype[Any]) -> Traced:
         view = object.__new__(Traced)
-        view.builder, view.dtype, view._storage, view._numbers = self.builder, dtype, storage, numbers
+        view.tape, view.dtype, view._storage, view._numbers = self.tape, dtype, storage, numbers
         view._immutable = self._immutable
         return view
 
     def __getitem__(self, key: Any) -> Traced:
-        self.builder.location = caller()
+        self.tape.enter()
         return self.moved(lambda numbers: numbers[_static(key)])
 
     def __setitem__(self, key: Any, given: Any) -> None:
-        self.builder.location = caller()
+        self.tape.enter()
         if not self._numbers.flags.writeable:
             raise ValueError("assignment destination is read-only")
-        if not (targets := np.array(self._numbers[_static(key)]) - 1).size:
+        if not (targets := np.asarray(self._numbers[_static(key)])).size:
             return
-        old, new = self._storage.read(), self.lift(given, self.dtype)
-        index = numbered(shape_of(old.type))
-        sources = np.empty_like(targets)
-        sources[...] = numbered(new.shape, index.size)
-        index.flat[targets.ravel()] = sources.ravel()
-        self._storage.write(self.builder.gather([old, new.value], index))
+        ids = np.empty_like(targets)
+        ids[...] = self.lift(given, self.dtype).value.ids
+        self._storage.write(targets, self.tape.stored(ids, self._storage.shape, targets - 1))
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -181,11 +190,11 @@ class Traced(NDArrayOperatorsMixin):
         return self.copy()
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        self.builder.location = caller()
+        self.tape.enter()
         return call_handler(function, f"{function.__module__}.{function.__name__}", self, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
-        self.builder.location = caller()
+        self.tape.enter()
         name = f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
         result = call_handler(ufunc if method == "__call__" else (ufunc, method), name, self, inputs, kwargs)
         if out is None or np.isscalar(out[0]) or (isinstance(out[0], Traced) and out[0]._immutable):

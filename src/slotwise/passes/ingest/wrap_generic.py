@@ -13,6 +13,7 @@ from xdsl.ir import Block, Region
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from slotwise.dialects.control import Branch, Loop
 from slotwise.dialects.functions import argument_attributes, dictionaries, functions, secret_arguments, terminator
 from slotwise.dialects.secret import SECRET, ConcealOp, GenericOp, SecretType, YieldOp, plain_type
 from slotwise.passes.ingest.inline import inline_calls
@@ -27,10 +28,10 @@ class WrapGeneric(ModulePass):
             inline_calls(function)
         for function in functions(op):
             if any(secret_arguments(function)):
-                _wrap(function)
+                wrap(function)
 
 
-def _wrap(function: FuncOp) -> None:
+def wrap(function: FuncOp) -> None:
     outer, secret = function.body.block, secret_arguments(function)
     _dissolve_generics(function)
     hidden = [argument for argument, wanted in zip(outer.args, secret, strict=True) if wanted]
@@ -61,3 +62,7 @@ def _dissolve_generics(function: FuncOp) -> None:
             Rewriter.erase_op(end)
         elif isinstance(op, ConcealOp):
             Rewriter.replace_op(op, [], [op.cleartext])
+        elif isinstance(op, Loop | Branch):
+            for value in (*op.results, *(op.body.block.args if isinstance(op, Loop) else ())):
+                if isinstance(value.type, SecretType):
+                    Rewriter.replace_value_with_new_type(value, value.type.plain)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.arrays import Array, numbered
+from slotwise.arrays import numbered
 from slotwise.building.folding import known
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import shape_of
@@ -50,12 +50,3 @@ def weighted(op: ContractOp, source: Access, secrets: Collection[SSAValue]) -> t
                 view = np.where(weights != 0, view, -1)
             return LinearMap(source, Access.einsum(view, labels, op.sizes, source.rows.ndim)), value
     return LinearMap(source), None
-
-
-def gathered(op: GatherOp) -> Iterator[tuple[SSAValue, Array]]:
-    """Each source of a gather, and the index of the gather that takes from it alone."""
-    index, start = op.index, 0
-    for source in op.sources:
-        end = start + math.prod(shape_of(source.type))
-        yield source, np.where((start <= index) & (index < end), index - start, -1)
-        start = end

@@ -116,11 +116,15 @@ class Body:
 def static(value: SSAValue) -> Array:
     """An index, a size or a shift."""
     if (constant := known(value)) is None:
-        raise UnsupportedError(
-            "this index is not known at compile time",
-            "Use a constant, or multiply by a one-hot tensor and add up the products.",
-        )
+        raise unknown_index()
     return constant.astype(np.int64)
+
+
+def unknown_index() -> UnsupportedError:
+    return UnsupportedError(
+        "this index is not known at compile time",
+        "Use a constant, or multiply by a one-hot tensor and add up the products.",
+    )
 
 
 def lower_structured(

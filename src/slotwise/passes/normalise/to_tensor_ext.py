@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.arrays import numbered
 from slotwise.building.builder import TensorBuilder
@@ -22,7 +24,7 @@ from slotwise.dialects.syntax import SEE_SUPPORTED
 from slotwise.dialects.tensor import GenerateOp
 from slotwise.dialects.tensor_ext import ContractOp
 from slotwise.dialects.values import element_of, location_of, shape_of, to_array
-from slotwise.errors import SourceError, UnsupportedError
+from slotwise.errors import Error, SourceError, UnsupportedError
 from slotwise.evaluate.elementwise import is_elementwise
 from slotwise.evaluate.movement import DATA_OPERANDS, evaluate_movement, padded
 from slotwise.passes.ingest.wrap_generic import WrapGeneric
@@ -43,32 +45,52 @@ class ToTensorExt(ModulePass):
                     location_of(function),
                 )
             wrapped = any(secret_arguments(function))
-            _Lowering(only_generic(function).body if wrapped else function.body, secret=wrapped).run()
+            _lower_region(only_generic(function).body if wrapped else function.body, secret=wrapped)
+
+
+def lower_in_place(op: Operation) -> None:
+    """Lowers one op, whatever the others around it are."""
+    lowering = _Lowering(block := Block(), secret=False)
+    try:
+        results = lowering.typed(op.results, lowering.lower(op))
+    except Error:
+        block.erase(safe_erase=False)
+        raise
+    Rewriter.inline_block(block, InsertPoint.before(op))
+    Rewriter.replace_op(op, [], results)
+
+
+def _lower_region(region: Region, secret: bool) -> None:
+    """Writes a region's block anew."""
+    old, block = region.block, Block(arg_types=region.block.arg_types)
+    lowering = _Lowering(block, secret)
+    lowering.lowered.update(zip(old.args, block.args, strict=True))
+    remove_dead(old)
+    *ops, end = old.ops
+    for op in ops:
+        lowering.lowered.update(zip(op.results, lowering.lower(op), strict=True))
+    lowering.builder.location = location_of(end)
+    results = lowering.typed(end.operands, [lowering.lowered.get(value, value) for value in end.operands])
+    block.add_op(type(end).create(operands=results, location=end.location))
+    region.erase_block(old, safe_erase=False)
+    region.add_block(block)
+    remove_dead(block)
 
 
 class _Lowering:
-    """Writes a region's block anew."""
-
-    def __init__(self, region: Region, secret: bool) -> None:
-        self.region = region
-        block = Block(arg_types=region.block.arg_types)
+    def __init__(self, block: Block, secret: bool) -> None:
         self.builder = TensorBuilder(block, block.args if secret else ())
-        self.lowered: dict[SSAValue, SSAValue] = dict(zip(region.block.args, block.args, strict=True))
+        self.lowered: dict[SSAValue, SSAValue] = {}
 
-    def run(self) -> None:
-        old, builder = self.region.block, self.builder
-        remove_dead(old)
-        end = terminator(old)
-        for op in list(old.ops)[:-1]:
-            builder.location = location_of(op)
-            with blaming(op):
-                self.lowered.update(zip(op.results, self._lower(op), strict=True))
-        builder.location = location_of(end)
-        results = [builder.gather([self._value(v)], numbered(shape_of(v.type)), v.type) for v in end.operands]
-        builder.block.add_op(type(end).create(operands=results, location=end.location))
-        self.region.erase_block(old, safe_erase=False)
-        self.region.add_block(builder.block)
-        remove_dead(builder.block)
+    def lower(self, op: Operation) -> list[SSAValue]:
+        self.builder.location = location_of(op)
+        with blaming(op):
+            return self._lower(op)
+
+    def typed(self, old: Sequence[SSAValue], new: Sequence[SSAValue]) -> list[SSAValue]:
+        """The new values, with the types of the old. The builder itself makes no tensors of rank 0."""
+        pairs = zip(old, new, strict=True)
+        return [self.builder.gather([value], numbered(shape_of(like.type)), like.type) for like, value in pairs]
 
     def _value(self, value: SSAValue) -> SSAValue:
         return self.builder.broadcast(self.lowered.get(value, value), shape_of(value.type))

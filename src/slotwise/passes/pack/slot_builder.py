@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import i8
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.arrays import Array
-from slotwise.building.folding import constant_op
+from slotwise.building.folding import constant_op, known
 from slotwise.dialects import slots
 from slotwise.dialects.tensor_ext import GatherOp
 from slotwise.dialects.values import element_of, location_attribute, shaped
@@ -25,6 +25,7 @@ from slotwise.layout.packing import repeated
 
 # With more rotations than this, baby and giant steps save more than their level costs.
 _MOST_BARE_ROTATIONS = 8
+_LARGEST_WHOLE_WEIGHT = 1 << 10
 _MOST_TABLE_ENTRIES = 1 << 29
 
 
@@ -91,10 +92,12 @@ class SlotBuilder:
         """One output ciphertext of the linear kernel."""
         shifts = np.unique(block.shifts)
         few = np.count_nonzero(shifts) <= _MOST_BARE_ROTATIONS
-        if weights is None and few and not block.needs_masks({number: v.support for number, v in vectors.items()}):
+        factors = _whole_factors(block.table, weights) if few else None
+        if factors is not None and not block.needs_masks({number: v.support for number, v in vectors.items()}):
             result = self.zero
             for shift in shifts.tolist():
-                alike = [vectors[source] for source in block.sources[block.shifts == shift].tolist()]
+                rows = np.flatnonzero(block.shifts == shift)
+                alike = [self.mul_integer(vectors[block.sources[row]], factors[row]) for row in rows]
                 result = self.add(result, self.rotate(reduce(self.add, alike), shift))
         else:
             result = self._diagonals(vectors, block.sources, block.shifts, block.table, weights)
@@ -157,3 +160,16 @@ class SlotBuilder:
         else:
             op.drop_all_references()
         return first.results[0]
+
+
+def _whole_factors(table: Array, weights: SSAValue | None) -> list[int] | None:
+    """The weight of each diagonal, if each has just one, and it is a small integer. That product takes no level."""
+    if weights is None:
+        return [1] * len(table)
+    if (constant := known(weights)) is None:
+        return None
+    factors = constant.ravel()[table.max(axis=1, initial=0)].astype(float)
+    if (np.abs(factors) > _LARGEST_WHOLE_WEIGHT).any() or (factors % 1).any():
+        return None
+    alike = ((constant.ravel()[table] == factors[:, None]) | (table < 0)).all()
+    return [int(factor) for factor in factors] if alike else None

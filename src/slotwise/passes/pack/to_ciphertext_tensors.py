@@ -33,11 +33,12 @@ from slotwise.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayo
 from slotwise.dialects.values import is_float, location_of, shape_of
 from slotwise.errors import InputError, SourceError
 from slotwise.layout import aligned, linear
-from slotwise.layout.layout import Layout
+from slotwise.layout.layout import Layout, Places
 from slotwise.layout.linear_map import Access, LinearMap
 from slotwise.layout.packing import Packing, repeated
-from slotwise.passes.lay_out.linear_maps import gathered, is_read_through, secret_factors, weighted
+from slotwise.passes.lay_out.linear_maps import is_read_through, secret_factors, weighted
 from slotwise.passes.pack.slot_builder import SlotBuilder, Vector
+from slotwise.passes.pack.wanted import wanted_elements
 
 _LARGEST_INTEGER_FACTOR = 2**40
 _PROPAGATE = "Run layout-propagation first."
@@ -69,6 +70,7 @@ class _Packer:
         self.function, self.slots = function, slots
         self.generic = only_generic(function)
         self.secrets = secret_values(function)
+        self.wanted = wanted_elements(self.generic.body.block, self.secrets)
         self.block = Block()
         self.public: dict[SSAValue, SSAValue] = {}
         self.packed: dict[SSAValue, _Packed] = {}
@@ -123,17 +125,26 @@ class _Packer:
             self.packed[result] = _Packed(layout, self._lower(op, layout))
 
     def _lower(self, op: Operation, layout: Layout) -> dict[int, Vector]:
+        places = layout.index(self.slots)
+        vectors = dict.fromkeys(places, self.builder.zero)
+        if (wanted := self.wanted.get(op.results[0])) is not None:
+            places = {number: np.where(wanted.ravel()[held], held, -1) for number, held in places.items()}
+        return vectors | self._computed(
+            op, layout, {number: held for number, held in places.items() if held.max() >= 0}
+        )
+
+    def _computed(self, op: Operation, layout: Layout, places: Places) -> dict[int, Vector]:
         if isinstance(op, ConvertLayoutOp):
-            return self._moved(self.packed[op.value], numbered(layout.shape), layout)
+            return self._moved(self.packed[op.value], numbered(layout.shape), places)
         if isinstance(op, GatherOp):
-            return self._gather(op, layout)
+            return self._gather(op, places)
         if isinstance(op, ContractOp):
-            return self._contract(op, layout)
+            return self._contract(op, places)
         if op.name not in ON_SECRETS:
             raise SourceError(f"{op.name} is not in normal form", _PROPAGATE)
         if any(self.packed[operand].layout != layout for operand in op.operands if operand in self.secrets):
             raise SourceError("the operands are not in the result's layout", _PROPAGATE)
-        return {number: self._elementwise(op, number, held) for number, held in layout.index(self.slots).items()}
+        return {number: self._elementwise(op, number, held) for number, held in places.items()}
 
     def _elementwise(self, op: Operation, number: int, held: Array) -> Vector:
         builder, kind = self.builder, op.name.removeprefix("arith.")[:3]
@@ -162,12 +173,11 @@ class _Packer:
                 index = index[index >= 0][:1]
         return self.builder.mul_public(vector, public, index)
 
-    def _gather(self, op: GatherOp, layout: Layout) -> dict[int, Vector]:
-        places = layout.index(self.slots)
+    def _gather(self, op: GatherOp, places: Places) -> dict[int, Vector]:
         vectors = dict.fromkeys(places, self.builder.zero)
-        for source, index in gathered(op):
+        for source, index in op.by_source():
             if source in self.secrets:
-                for number, vector in self._moved(self.packed[source], index, layout).items():
+                for number, vector in self._moved(self.packed[source], index, places).items():
                     vectors[number] = self.builder.add(vectors[number], vector)
             else:
                 public = self.public[source]
@@ -176,23 +186,24 @@ class _Packer:
                     vectors[number] = self.builder.add_public(vectors[number], public, picks)
         return vectors
 
-    def _contract(self, op: ContractOp, layout: Layout) -> dict[int, Vector]:
+    def _contract(self, op: ContractOp, places: Places) -> dict[int, Vector]:
         factors = [(self.packed[value], access) for value, access in secret_factors(op, self.secrets)]
         if len(factors) == 1:
             linear_map, weights = weighted(op, factors[0][1], self.secrets)
-            return self._linear(linear_map, factors[0][0], layout, weights and self._finite(self.public[weights]))
+            return self._linear(linear_map, factors[0][0], places, weights and self._finite(self.public[weights]))
         space = read_layout(op.attributes, op.sizes, SPACE_LAYOUT)
-        lhs, rhs = (self._linear(aligned.spread(access, op.sizes), factor, space) for factor, access in factors)
+        points = space.index(self.slots)
+        lhs, rhs = (self._linear(aligned.spread(access, op.sizes), factor, points) for factor, access in factors)
         products = _Packed(space, {number: self.builder.mul(lhs[number], rhs[number]) for number in lhs})
-        return self._linear(aligned.total(op.sizes, len(layout.shape)), products, layout)
+        return self._linear(aligned.total(op.sizes, len(shape_of(op.result.type))), products, places)
 
-    def _moved(self, source: _Packed, index: Array, layout: Layout) -> dict[int, Vector]:
-        return self._linear(LinearMap(Access.gather(index)), source, layout)
+    def _moved(self, source: _Packed, index: Array, places: Places) -> dict[int, Vector]:
+        return self._linear(LinearMap(Access.gather(index)), source, places)
 
     def _linear(
-        self, linear_map: LinearMap, source: _Packed, layout: Layout, weights: SSAValue | None = None
+        self, linear_map: LinearMap, source: _Packed, places: Places, weights: SSAValue | None = None
     ) -> dict[int, Vector]:
-        blocks = linear.blocks(linear_map, source.layout, layout, self.slots)
+        blocks = linear.blocks(linear_map, source.layout, places, self.slots)
         return {number: self.builder.kernel(block, source.vectors, weights) for number, block in blocks}
 
     def _result(self, value: SSAValue, clean_slots: bool) -> _Packed:

@@ -1,0 +1,191 @@
+"""Rewrites chains of additions and of products as single sums and products of many operands.
+
+However a reduction was written, as a carried value, an element that is added to, or a tree, it comes out as one `SUM`.
+A partial result that something else uses stays an element of its own.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+from xdsl.dialects.builtin import i1
+
+from slotwise.arrays import Array, settled
+from slotwise.building.builder import bit_cast
+from slotwise.dialects.values import is_float
+from slotwise.elements.dag import PRODUCT, SUM, Dag
+from slotwise.elements.graph import CONSTANT, Kind
+
+_EXACT = 2.0**52  # weights are floats, and an integer's must stay below this
+_MOST_NESTED_SELECTS = 8
+
+
+def simplify(dag: Dag, keeps_order: bool) -> None:
+    recorded = dag.kind, (dag.owner, dag.operand, dag.weight)
+    for weighs in (True, False):
+        _find_sums(dag, keeps_order, weighs)
+        if _flatten_sums(dag) or not weighs:
+            break
+        dag.kind = recorded[0]
+        dag.connect(recorded[1])
+    for rounds_left in reversed(range(_MOST_NESTED_SELECTS)):
+        if not _blend(dag, innermost=rounds_left > 0):
+            break
+        _flatten_sums(dag)
+    _flatten_products(dag)
+
+
+def are_exact(dag: Dag, owners: Array, weights: Array) -> bool:
+    limits = np.array([np.inf if is_float(kind.element) else _EXACT for kind in dag.kinds])
+    return bool((np.abs(weights) < limits[dag.kind[owners]]).all())
+
+
+def _find_sums(dag: Dag, keeps_order: bool, weighs: bool) -> None:
+    """With `weighs`, a restricted element times a constant is a sum of one term."""
+    owner, operand = dag.owner, dag.operand
+    second = np.arange(len(owner)) > dag.first[owner]
+    free = dag.restricted | ~np.array([keeps_order and is_float(kind.element) for kind in dag.kinds])[dag.kind]
+    negated = dag.named("arith.negf")[owner] | (dag.named("arith.subi", "arith.subf")[owner] & second)
+    sums = free & dag.named("arith.addi", "arith.addf", "arith.subi", "arith.subf", "arith.negf")
+    products, quotients = free & dag.named("arith.muli", "arith.mulf"), dag.named("arith.divf")
+    constant = dag.named(CONSTANT)[operand]
+    factors = np.flatnonzero(
+        constant & (products[owner] | (quotients[owner] & second)) & dag.restricted[owner] & weighs
+    )
+    scaled, scales = owner[factors], np.ones(dag.size)
+    with np.errstate(all="ignore"):
+        scales[scaled] = np.where(quotients[scaled], 1 / dag.value[operand[factors]], dag.value[operand[factors]])
+    sums[scaled] = True
+    weight = np.where(negated & sums[owner], -1.0, 1.0) * scales[owner]
+    kept = ~(sums[owner] & constant & (dag.value[operand] == 0)) & (weight != 0)
+    kept[factors] = False
+    for marked, name in ((products, PRODUCT), (sums, SUM)):
+        dag.kind = np.where(marked, dag.derived(dag.kind, partial(Kind, name)), dag.kind)
+    dag.connect((owner[kept], operand[kept], weight[kept]))
+
+
+def _flatten_sums(dag: Dag) -> bool:
+    """False, with the work part done, if a weight would grow too large to hold exactly."""
+    while are_exact(dag, dag.owner, dag.weight):
+        sums = dag.named(SUM)
+        owner, operand, weight = dag.owner, dag.operand, dag.weight
+        inner = sums[owner] & sums[operand] & (dag.restricted[owner] == dag.restricted[operand])
+        parent, scale = np.arange(dag.size), np.ones(dag.size)
+        with np.errstate(all="ignore"):
+            if (absorbed := inner & (dag.uses[operand] == 1)).any():
+                parent[operand[absorbed]], scale[operand[absorbed]] = owner[absorbed], weight[absorbed]
+                parent, scale = _settled_scales(parent, scale)
+                owner, operand, weight = dag.edges(~absorbed)
+                edges = _merged(dag, parent[owner], operand, weight * scale[owner])
+            elif (multiples := inner & (dag.arity[operand] == 1)).any():
+                # A multiple of one element costs nothing to repeat, however many sums use it.
+                single = dag.first[operand[multiples]]
+                parent[operand[multiples]], scale[operand[multiples]] = operand[single], weight[single]
+                parent, scale = _settled_scales(parent, scale)
+                replaced = np.where(multiples, parent[operand], operand)
+                edges = _merged(dag, owner, replaced, np.where(multiples, weight * scale[operand], weight))
+            elif len((edges := _merged(dag, owner, operand, weight))[0]) == len(owner):
+                return True
+        if not are_exact(dag, edges[0], edges[2]):
+            break
+        dag.connect(edges)
+    return False
+
+
+def _settled_scales(parent: Array, scale: Array) -> tuple[Array, Array]:
+    """Follows each chain of parents to its end, and multiplies the scales on the way."""
+    moving = np.flatnonzero(parent[parent] != parent)
+    while len(moving):
+        scale[moving], parent[moving] = scale[moving] * scale[parent[moving]], parent[parent[moving]]
+        moving = moving[parent[parent[moving]] != parent[moving]]
+    return parent, scale
+
+
+def _merged(dag: Dag, owner: Array, operand: Array, weight: Array) -> tuple[Array, Array, Array]:
+    """Adds up a sum's edges to one operand, and drops them if they cancel. Weights too large to add stay apart."""
+    repeated = np.flatnonzero(dag.named(SUM)[owner] & (np.bincount(operand, minlength=dag.size)[operand] > 1))
+    _, first, group = np.unique(owner[repeated] * dag.size + operand[repeated], return_index=True, return_inverse=True)
+    if len(first) == len(repeated) or not are_exact(
+        dag, owner[repeated[first]], np.bincount(group, abs(weight[repeated]))
+    ):
+        return owner, operand, weight
+    totals, weight = np.bincount(group, weight[repeated]), weight.copy()
+    weight[repeated] = 0
+    weight[repeated[first]] = totals
+    return owner[weight != 0], operand[weight != 0], weight[weight != 0]
+
+
+def _blend(dag: Dag, innermost: bool) -> bool:
+    """Writes a restricted `select(c, t, f)` as `f + c * (t - f)`, and says whether there was one.
+
+    What both sides add to cancels in the difference. So a total that is added to under a condition is still one sum.
+    """
+    is_select = dag.named("arith.select") & dag.restricted & (dag.uses > 0)
+    selects, opened = np.flatnonzero(is_select), dag.named(SUM) & (dag.uses == 1)
+    if not len(selects):
+        return False
+
+    def terms(slot: int) -> tuple[Array, Array, Array]:
+        """One side's terms, each with the number of its select."""
+        sides = dag.operand[dag.first[selects] + slot]
+        is_open = opened[sides] & dag.restricted[sides]
+        whole, parted = np.flatnonzero(~is_open), np.flatnonzero(is_open)
+        edges, rows = dag.edges_of(sides[parted])
+        weights = np.concatenate([np.ones(len(whole)), dag.weight[edges]])
+        return np.concatenate([whole, parted[rows]]), np.concatenate([sides[whole], dag.operand[edges]]), weights
+
+    if innermost:
+        outer = [rows[is_select[atoms] & (dag.uses[atoms] == 1)] for rows, atoms, _ in (terms(1), terms(2))]
+        selects = np.delete(selects, np.concatenate(outer))
+    (true_rows, *true), (false_rows, *false) = terms(1), terms(2)
+    conditions, kinds = dag.operand[dag.first[selects]], dag.kind[selects]
+    blended = np.zeros(dag.size, bool)
+    blended[selects] = True
+    others = dag.edges(~blended[dag.owner])
+
+    cast_kinds = dag.derived(kinds, lambda type: Kind(SUM, i1) if type == i1 else Kind(bit_cast(type), type, (i1,)))
+    sum_kinds, product_kinds = (dag.derived(kinds, partial(Kind, name)) for name in (SUM, PRODUCT))
+    _, first, shared = np.unique(conditions * len(dag.kinds) + cast_kinds, return_index=True, return_inverse=True)
+    casts = dag.grow(selects[first], cast_kinds[first], dag.restricted[conditions[first]])
+    gaps = dag.grow(selects, sum_kinds, np.zeros(len(selects), bool))
+    changes = dag.grow(selects, product_kinds, np.ones(len(selects), bool))
+    dag.kind[selects], ones = sum_kinds, np.ones(len(selects))
+    gap_edges = _merged(
+        dag,
+        gaps[np.concatenate([true_rows, false_rows])],
+        np.concatenate([true[0], false[0]]),
+        np.concatenate([true[1], -false[1]]),
+    )
+    dag.restricted[gap_edges[0][dag.restricted[gap_edges[1]]]] = True
+    dag.connect(
+        others,
+        gap_edges,
+        (casts, conditions[first], ones[first]),
+        (changes, casts[shared], ones),
+        (changes, gaps, ones),
+        (selects[false_rows], false[0], false[1]),
+        (selects, changes, ones),
+    )
+    return True
+
+
+def _flatten_products(dag: Dag) -> None:
+    """A restricted factor never joins an unrestricted one here: that product is a term for a contract."""
+    products = dag.named(PRODUCT)
+    mixed = np.zeros(dag.size, bool)
+    mixed[dag.owner[dag.restricted[dag.owner] != dag.restricted[dag.operand]]] = True
+    pure = products & ~mixed
+    absorbed = pure[dag.owner] & pure[dag.operand] & (dag.uses[dag.operand] == 1)
+    if not absorbed.any():
+        return
+    parent = np.arange(dag.size)
+    parent[dag.operand[absorbed]] = dag.owner[absorbed]
+    owner, operand, weight = dag.edges(~absorbed)
+    owner = settled(parent)[owner]
+    # A running product starts from 1, which has left its first factor a sum of one term.
+    long = products & (np.bincount(owner, minlength=dag.size) > 2)
+    alone = np.flatnonzero(long[owner] & dag.named(SUM)[operand] & (dag.arity[operand] == 1))
+    alone = alone[dag.weight[dag.first[operand[alone]]] == 1]
+    operand[alone] = dag.operand[dag.first[operand[alone]]]
+    dag.connect((owner, operand, weight))

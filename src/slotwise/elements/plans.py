@@ -1,0 +1,176 @@
+"""How one batch is computed from tables of its operands: by an elementwise op, contracts or a tree of products."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from xdsl.dialects.builtin import f64
+from xdsl.ir import Attribute, SSAValue
+
+from slotwise.arrays import Array, Shape, numbered
+from slotwise.dialects.arith import ARITHMETIC
+from slotwise.dialects.values import dtype_of, is_float
+from slotwise.elements.dag import PRODUCT, SUM
+from slotwise.elements.emitter import Emitter
+from slotwise.elements.frames import LARGEST_SPARSE_FRAME, without_repeats
+from slotwise.elements.graph import HOLE, ZERO
+from slotwise.elements.rotations import RotatingEmitter
+from slotwise.elements.terms import Sorter, Terms
+
+Plan = Callable[[], SSAValue]  # writes its ops when it is called
+Part = tuple[Plan, float]  # and a factor that its result still lacks
+
+ONE = -2  # pads a table of factors
+
+
+class Planner:
+    def __init__(
+        self, sorter: Sorter, levels: Array, emitter: Emitter, read: Callable[[Array, Attribute], Plan]
+    ) -> None:
+        self.dag, self.sorter, self.levels, self.read = sorter.dag, sorter, levels, read
+        self.emitter, self.builder = emitter, emitter.builder
+
+    def plan(self, frame: Array) -> tuple[Array, Plan]:
+        """The plan, and the frame that it fills."""
+        dag, held = self.dag, frame[frame != HOLE]
+        kind, first = dag.kinds[dag.kind[held[0]]], dag.first[np.where(frame != HOLE, frame, held[0])]
+        if kind.name in (SUM, PRODUCT):
+            if len(held) == 1 and dag.first[held[0] + 1] - dag.first[held[0]] > 2:
+                frame = held.reshape(())
+            return frame, (self._sums if kind.name == SUM else self._products)(frame, kind.element)
+        operands = [
+            self.read(np.where(frame != HOLE, dag.operand[first + slot], HOLE), type)
+            for slot, type in enumerate(kind.operands)
+        ]
+        return frame, lambda: kind.build(self.builder, [read() for read in operands])
+
+    def _sums(self, frame: Array, element: Attribute) -> Plan:
+        tables, restricted = list(self.sorter.of_sums(frame)), self.dag.restricted
+        tables.sort(key=lambda terms: (restricted[terms.first[0]], self.levels[terms.atom[0]]))
+        # A weight may be the product of several constants, which a narrow float would round.
+        with np.errstate(over="ignore"):
+            rounds = is_float(element) and any((t.weight.astype(dtype_of(element)) != t.weight).any() for t in tables)
+        type = f64 if rounds else element
+        parts = [self._part(joined, frame, type) for joined in self.sorter.foldable_together(tables)]
+        total = self._total(parts, frame.shape, type)
+        return total if type == element else lambda: self.builder.elementwise("arith.truncf", [total()], element)
+
+    def _total(self, parts: list[Part], shape: Shape, type: Attribute) -> Plan:
+        def write() -> SSAValue:
+            builder = self.builder
+            total = builder.constant(np.zeros(()), type)
+            for plan, scale in parts:
+                part = builder.arithmetic("mul", plan(), builder.constant(np.asarray(abs(scale)), type))
+                total = builder.arithmetic("sub" if scale < 0 else "add", total, part)
+            return builder.broadcast(total, shape)
+
+        return write
+
+    def _part(self, tables: list[Terms], frame: Array, type: Attribute) -> Part:
+        terms, emitter = tables[0], self.emitter
+        if terms.columns == 1:
+            return self._column(terms, frame, type)
+        if not frame.shape and self.dag.restricted[terms.first[0]] and isinstance(emitter, RotatingEmitter):
+            return self._lone(emitter, "add", tables, type), 1.0
+        if len(tables) == 1:
+            scale = self._common_weight(terms)
+            terms = terms if frame.shape else self.sorter.in_order(terms)
+            return self._contract(terms, frame, scale is None, type), 1.0 if scale is None else scale
+        rows = terms.table(terms.first, frame, ZERO)
+        total = self._overlaid(tables, rows, np.flatnonzero(rows > ZERO), type)
+        return lambda: emitter.contract([rows], [self.builder.gather([total()], numbered(rows.squeeze().shape))]), 1.0
+
+    def _common_weight(self, terms: Terms) -> float | None:
+        """The weight of all the terms, if it is best applied last."""
+        weight = float(terms.weight[0])
+        last = weight.is_integer() or self.sorter.both_restricted(terms)
+        return weight if last and (terms.weight == weight).all() else None
+
+    def _column(self, terms: Terms, frame: Array, type: Attribute) -> Part:
+        """Where a lane has no term, one zero factor will do, and one in the clear needs no mask."""
+        scale, both = self._common_weight(terms), self.sorter.both_restricted(terms)
+        unmasked = self.dag.restricted[terms.first[0]] and (scale is None or (terms.paired and not both))
+        tables = [terms.table(terms.first, frame, HOLE if unmasked else ZERO)[..., 0]]
+        tables += [terms.table(terms.second, frame, HOLE if both else ZERO)[..., 0]] if terms.paired else []
+        if scale is None:
+            return self._product(tables, terms.table(terms.weight, frame, 0, terms.weight[0])[..., 0], type), 1.0
+        return self._product(tables, None, type), scale
+
+    def _overlaid(self, tables: list[Terms], frame: Array, lanes: Array, type: Attribute) -> Plan:
+        """The sum of the tables, with the terms of each at these lanes."""
+        return self._total([self._column(replace(t, lane=lanes), frame, type) for t in tables], frame.shape, type)
+
+    def _product(self, tables: list[Array], weights: Array | None, type: Attribute) -> Plan:
+        """The first table times the others. These meet each other first, since they may be in the clear."""
+        first, *others = (self.read(table, type) for table in tables)
+
+        def write() -> SSAValue:
+            factor = self.builder.constant(np.ones(()) if weights is None else weights, type)
+            for read in others:
+                factor = self.builder.arithmetic("mul", read(), factor)
+            return self.builder.arithmetic("mul", first(), factor)
+
+        return write
+
+    def _contract(self, terms: Terms, frame: Array, weighted: bool, type: Attribute) -> Plan:
+        first = terms.table(terms.first, frame, ZERO)
+        present = first > ZERO if self.dag.restricted[terms.first[0]] else first != HOLE
+        tables = [without_repeats(first, first != HOLE, keeps_last=True)]
+        factors = [self.read(tables[0].squeeze(), type)]
+        if terms.paired:
+            second = terms.table(terms.second, frame, ZERO)
+            if weighted:
+                weights = terms.table(terms.weight, frame, 0, 0)
+                tables.append(second)
+                factors.append(self._product([second.squeeze()], weights.squeeze(), type))
+            else:
+                tables.append(without_repeats(second, present))
+                factors.append(self.read(tables[1].squeeze(), type))
+        elif weighted:
+            tables.append(without_repeats(terms.table(terms.weight, frame, 0, 0), present))
+            factors.append(lambda: self.builder.constant(tables[1].squeeze(), type))
+        return lambda: self.emitter.contract(tables, [read() for read in factors])
+
+    def _lone(self, emitter: RotatingEmitter, kind: str, tables: list[Terms], type: Attribute) -> Plan:
+        """One sum or product. Its terms are computed in one tensor, each beside its first factor if there is room."""
+        first, anchors = tables[0].first, self.sorter.anchors
+        shape, places = anchors.shape(first), anchors.place[first]
+        if not (
+            shape and math.prod(shape) <= LARGEST_SPARSE_FRAME + 4 * len(first) and self.sorter.is_injective(first)
+        ):
+            shape, places = first.shape, np.arange(len(first))
+        frame = np.full(shape, HOLE)
+        frame.flat[places] = first
+        total = self._overlaid(tables, frame, places, type)
+        return lambda: emitter.lone(kind, total(), places)
+
+    def _products(self, frame: Array, element: Attribute) -> Plan:
+        factors = [
+            (int(self.levels[terms.atom].max()) + (terms.columns - 1).bit_length(), self._factor(terms, frame, element))
+            for terms in self.sorter.of_products(frame)
+        ]
+
+        def write() -> SSAValue:
+            """The shallowest two are multiplied first."""
+            heap = sorted((depth, number, plan()) for number, (depth, plan) in enumerate(factors))
+            while len(heap) > 1:
+                (_, _, lhs), (depth, number, rhs) = heapq.heappop(heap), heapq.heappop(heap)
+                heapq.heappush(heap, (depth + 1, number, self.builder.arithmetic("mul", lhs, rhs)))
+            return heap[0][2]
+
+        return write
+
+    def _factor(self, terms: Terms, frame: Array, element: Attribute) -> Plan:
+        if not frame.shape and terms.columns > 1:
+            if isinstance(self.emitter, RotatingEmitter) and self.dag.restricted[terms.atom[0]]:
+                return self._lone(self.emitter, "mul", [self.sorter.in_order(terms)], element)
+            terms = self.sorter.in_order(terms)
+        table = terms.table(terms.atom, frame, ONE)
+        if terms.columns == 1:
+            return self.read(table[..., 0], element)
+        read = self.read(table, element)
+        return lambda: self.builder.reduce(ARITHMETIC["mul"][is_float(element)], read(), [frame.ndim])

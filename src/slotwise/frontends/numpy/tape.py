@@ -1,0 +1,214 @@
+"""What a traced function has done so far. No op is written until it is clear which ones belong to loops.
+
+Ops on single elements are vectorised, like the body of an MLIR loop. So are small ops that one place in the user's code
+repeats, as in a loop over rows. Every other op is written as it is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import IntegerType
+from xdsl.ir import Attribute, SSAValue
+
+from slotwise.arrays import Array, Shape, numbered
+from slotwise.building.builder import TensorBuilder
+from slotwise.building.folding import known
+from slotwise.dialects.values import element_of, shaped
+from slotwise.elements.emitter import Emitter
+from slotwise.elements.graph import PLACE_BITS, Graph, Kind, node_numbers
+from slotwise.elements.vectorise import vectorise
+from slotwise.errors import Location, call_stack, caller, located
+
+_FEWEST_REPEATS = 4
+_MOST_REPEATED_TERMS = 1 << 22
+_MOST_STORED = 1 << 12  # a larger write is not part of a loop over elements or rows
+
+
+class Value(NamedTuple):
+    ids: Array
+    element: Attribute
+
+
+@dataclass
+class _Site:
+    """One place in the user's code, reached one way."""
+
+    calls: set[int] = field(default_factory=set)
+    terms: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """An op on tensors, with its two ways to be carried out."""
+
+    result: Value
+    operands: Sequence[Value]
+    build: Callable[[list[SSAValue]], SSAValue]
+    record: Callable[[], Array]
+    site: _Site
+    location: Location | None
+
+
+class Tape:
+    def __init__(self, builder: TensorBuilder) -> None:
+        self._builder, self._graph = builder, Graph()
+        self._emitter = Emitter(self._graph, builder)
+        self._secret: set[int] = set()  # nodes
+        self._steps: list[_Step] = []
+        self._sites: dict[Hashable, _Site] = {}
+        self._calls = 0
+
+    def enter(self) -> None:
+        """Notes that the user's code has called on a traced array."""
+        self._graph.location = caller()
+        self._calls += 1
+
+    def argument(self, value: SSAValue) -> Value:
+        secret = value in self._builder.secrets
+        return self._marked(Value(self._graph.tensor(value, secret), element_of(value.type)), secret)
+
+    def constant(self, values: Array, element: Attribute) -> Value:
+        """The values are copied, since the user may write to them later."""
+        return Value(self._graph.constant(values.copy(), element), element)
+
+    def is_secret(self, ids: Array) -> bool:
+        if not ids.ndim:
+            return int(ids) >> PLACE_BITS in self._secret
+        return bool(ids.size) and not self._secret.isdisjoint(node_numbers(ids))
+
+    def known(self, value: Value) -> Array | None:
+        """The value, if it is computed from constants alone."""
+        if (constant := self._graph.known(value.ids)) is not None or self.is_secret(value.ids):
+            return constant
+        return known(self.written([value], self._graph.location)[0])
+
+    def elementwise(
+        self, name: str, operands: Sequence[Value], element: Attribute | None = None, predicate: Attribute | None = None
+    ) -> Value:
+        """The operands broadcast as in NumPy. The result's element type defaults to the last operand's."""
+        graph, (ids, types) = self._graph, zip(*operands, strict=True)
+        kind = Kind(name, element or types[-1], types, predicate)
+        graph.note(name)
+        if not any(each.ndim for each in ids):
+            return self._marked(Value(graph.apply(kind, ids), kind.element), any(map(self.is_secret, ids)))
+        shape = np.broadcast_shapes(*(each.shape for each in ids))
+        return self._defer(
+            operands,
+            shape,
+            kind.element,
+            math.prod(shape),
+            lambda values: kind.build(self._builder, values),
+            lambda: graph.apply(kind, ids),
+        )
+
+    def contract(self, factors: Sequence[Value], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> Value:
+        """Sums the product of one or two factors over the loops that are not kept."""
+        pairs, element = list(zip(factors, labels, strict=True)), factors[0].element
+        sizes = {loop: size for value, own in pairs for loop, size in zip(own, value.ids.shape, strict=True)}
+        if len(factors) == 1 and sorted(labels[0]) == sorted(kept):
+            return Value(factors[0].ids.transpose([labels[0].index(loop) for loop in kept]), element)
+        order = list(dict.fromkeys([*kept, *sizes]))
+        numbers = [[order.index(loop) for loop in own] for own in labels]
+        trips = tuple(sizes[loop] for loop in order)
+        return self._defer(
+            factors,
+            trips[: len(kept)],
+            element,
+            math.prod(trips),
+            lambda values: self._builder.contract(values, labels, kept),
+            lambda: self._graph.contract(
+                [factor.ids.ravel() for factor in factors], numbers, trips, len(kept), element
+            ),
+        )
+
+    def product(self, name: str, value: Value, axes: Sequence[int]) -> Value:
+        shape = tuple(size for axis, size in enumerate(value.ids.shape) if axis not in axes)
+        rows = np.moveaxis(value.ids, axes, range(-len(axes), 0)).reshape(*shape, -1)
+        if rows.shape[-1] == 1:
+            return Value(rows[..., 0], value.element)
+        return self._defer(
+            [value],
+            shape,
+            value.element,
+            rows.size,
+            lambda values: self._builder.reduce(name, values[0], axes),
+            lambda: self._graph.combine(Kind(name, value.element), rows),
+        )
+
+    def low_bits(self, value: Value, bits: int) -> Value:
+        """An integer that agrees with the value in these bits, and whose terms are not wrapped to them first.
+
+        NumPy widens `out[i]` in `out[i] += wider`, and then narrows the sum. Without that, a loop of these is one sum.
+        """
+        nodes = self._graph.nodes
+
+        def unwrapped(id: int, depth: int) -> int:
+            node = nodes[id >> PLACE_BITS]
+            if not isinstance(node.operands, tuple) or id >> PLACE_BITS not in self._secret:
+                return id
+            if node.kind.name in ("arith.extsi", "arith.extui"):
+                narrow = nodes[node.operands[0] >> PLACE_BITS]
+                enough = isinstance(type := narrow.kind.element, IntegerType) and type.bitwidth >= bits
+                return int(narrow.operands[0]) if narrow.kind.name == "arith.trunci" and enough else id
+            if not depth or node.kind.name not in ("arith.addi", "arith.subi"):
+                return id
+            if (operands := tuple(unwrapped(each, depth - 1) for each in node.operands)) == node.operands:
+                return id
+            self._secret.add(len(nodes))
+            return int(self._graph.add(replace(node, operands=operands, done=None), ()))
+
+        return value if value.ids.ndim else Value(np.asarray(unwrapped(int(value.ids), 3)), value.element)
+
+    def stored(self, ids: Array, shape: Shape, places: Array) -> Array:
+        """The ids to put at these places of an array."""
+        if ids.size > _MOST_STORED or not self._secret.issuperset(node_numbers(ids)):
+            return ids
+        self._secret.add(len(self._graph.nodes))
+        return self._graph.stored(ids, shape, places)
+
+    def written(self, values: Sequence[Value], location: Location | None) -> list[SSAValue]:
+        """Writes the ops that the values need."""
+        graph, builder = self._graph, self._builder
+        steps, self._steps = self._steps, []
+        for step in steps:
+            graph.location = builder.location = step.location
+            ids = step.result.ids
+            if len(step.site.calls) >= _FEWEST_REPEATS and step.site.terms <= _MOST_REPEATED_TERMS:
+                recorded = step.record().reshape(ids.shape)
+                graph.resolve(ids, graph.stored(recorded, ids.shape, numbered(ids.shape)) if ids.ndim else recorded)
+            else:
+                with located(step.location):
+                    value = step.build(self._vectorised(step.operands))
+                graph.replace(ids, value, value in builder.secrets)
+        graph.location = builder.location = location
+        return self._vectorised(values)
+
+    def _vectorised(self, values: Sequence[Value]) -> list[SSAValue]:
+        types = [shaped(value.ids.shape, value.element) for value in values]
+        return vectorise(self._emitter, [value.ids for value in values], types)
+
+    def _defer(
+        self,
+        operands: Sequence[Value],
+        shape: Shape,
+        element: Attribute,
+        terms: int,
+        build: Callable[[list[SSAValue]], SSAValue],
+        record: Callable[[], Array],
+    ) -> Value:
+        site = self._sites.setdefault(call_stack(), _Site())
+        site.calls.add(self._calls)
+        site.terms += terms
+        result = Value(self._graph.placeholders(shape), element)
+        self._steps.append(_Step(result, operands, build, record, site, self._graph.location))
+        return self._marked(result, any(self.is_secret(operand.ids) for operand in operands))
+
+    def _marked(self, value: Value, secret: bool) -> Value:
+        if secret:
+            self._secret.add(int(value.ids.flat[0]) >> PLACE_BITS)
+        return value
