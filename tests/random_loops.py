@@ -4,6 +4,7 @@ Most statements are the usual maps, stencils and reductions. The rest are near m
 partial result that is read, a read of what an earlier iteration wrote.
 """
 
+import random
 from collections import namedtuple
 from itertools import count
 
@@ -27,7 +28,8 @@ BITS = ("c", "d")
 
 
 class Program:
-    def __init__(self, rng):
+    def __init__(self, seed):
+        rng = random.Random(seed)
         self.rng, self.n, self.rows = rng, rng.choice([2, 3, 4, 5, 6, 8]), rng.choice([2, 3, 4])
         vector, matrix = (self.n,), (self.rows, self.n)
         self.arguments = {"a": vector, "b": vector, "m": matrix, "c": vector, "p": vector, "k": (), "d": vector}
@@ -41,6 +43,11 @@ class Program:
             rng.integers(0, 2, shape) > 0 if name in BITS else np.asarray(rng.integers(-3, 4, shape), dtype)
             for name, shape in self.arguments.items()
         ]
+
+    def is_small(self):
+        """Whether its results are exact in any of the types."""
+        with np.errstate(all="ignore"):
+            return all((np.abs(result) < 2**14).all() for result in self.run(*self.inputs("float64")))
 
     def _index(self, depth, size):
         rng, factors = self.rng, [0] * depth

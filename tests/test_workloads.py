@@ -2,8 +2,10 @@
 
 import pytest
 from check import build, faults
-from workloads import TENSORS
+from scalar_cases import SCALARS
+from workloads import LOOPS, TENSORS
 
+CASES = TENSORS | LOOPS | SCALARS
 PINNED = ("ring_degree", "depth", "rotations", "relinearizations", "pt_multiplies", "input_ciphertexts")
 COUNTS = {
     "matvec_128x128": (4096, 1, 22, 0, 128, 1),
@@ -16,12 +18,33 @@ COUNTS = {
     "mlp": (8192, 5, 56, 2, 272, 1),
     "lola": (8192, 5, 46, 2, 180, 1),
     "lenet": (16384, 7, 61, 3, 233, 1),
+    "dot_8": (4096, 1, 3, 1, 0, 2),
+    "dot_4096": (4096, 1, 11, 1, 0, 4),
+    "distance_1000": (4096, 1, 10, 1, 0, 2),
+    "linear_polynomial": (4096, 1, 0, 1, 0, 4),
+    "quadratic_polynomial": (4096, 2, 0, 2, 0, 5),
+    "box_blur_64": (4096, 1, 10, 0, 34, 2),
+    "gx_kernel_64": (4096, 1, 10, 0, 24, 2),
+    "sum_unrolled": ({"seal": 4096, "lattigo": 2048}, 0, 5, 0, 0, 1),
+    "sum_shuffled": ({"seal": 4096, "lattigo": 2048}, 0, 5, 0, 0, 1),
+    "sum_without_first": (4096, 1, 5, 0, 1, 1),
+    "sum_with_one_twice": (4096, 1, 5, 0, 1, 1),
+    "product_unrolled": (8192, 3, 3, 3, 0, 1),
+    "rotations_all": (4096, 1, 4, 1, 0, 2),
+    "rotations_without_zero": (4096, 1, 4, 1, 0, 2),
+    "rotations_with_one_twice": (4096, 1, 6, 1, 0, 2),
+    "weight_argument": (4096, 1, 5, 0, 9, 1),
+    "scalar_argument": (2048, 1, 0, 0, 1, 1),
+    "running_total": (4096, 1, 10, 0, 25, 1),
+    "every_other": (4096, 2, 5, 1, 3, 1),
+    "loop_matvec": (4096, 1, 14, 0, 64, 1),
 }
 
 
-@pytest.mark.parametrize("name", TENSORS)
+@pytest.mark.parametrize("name", CASES)
 def test_the_workload_is_right_and_takes_its_pinned_counts(backend, name):
-    case = TENSORS[name]()
+    case = CASES[name]()
     program = build(case, backend=backend, layouts="propagate")
     assert faults(case, program, backend) == []
-    assert tuple(program.stats[key] for key in PINNED) == COUNTS[name]
+    pinned = [count[backend] if isinstance(count, dict) else count for count in COUNTS[name]]
+    assert [program.stats[key] for key in PINNED] == pinned

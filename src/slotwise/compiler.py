@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -90,13 +92,27 @@ def build(
         raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
     if not (isinstance(tolerance, Real) and 0 < float(tolerance) < math.inf):
         raise InputError(f"{tolerance!r} is not a tolerance", "Give a positive number, such as 1e-3.")
-    source = read()
+    with _collector_paused():
+        source = read()
     chosen = next((each for each in SCHEMES if each == scheme), None)
     options = Options(library.capabilities, chosen, float(tolerance), bool(public_key), bool(clean_slots))
     with located(samples_file):
         rows = _checked_samples(samples, source.specs)
-    compiled = run_pipeline(source, rows, options)
+    with _collector_paused():
+        compiled = run_pipeline(source, rows, options)
     return Runner(compiled, library, time.perf_counter() - start, threads)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The compiler makes many objects that stay alive. Searching them for cycles would take a third of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def mlir_path(source: str | os.PathLike[str]) -> Path:

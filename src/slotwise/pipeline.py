@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ from slotwise.backends.circuit import Circuit
 from slotwise.dialects.functions import blaming, entry_function, secret_values
 from slotwise.dialects.secret import plain_type
 from slotwise.dialects.syntax import context
-from slotwise.dialects.values import is_float
+from slotwise.dialects.tensor_ext import ContractOp
+from slotwise.dialects.values import is_float, shape_of
 from slotwise.errors import InputError, SourceError
 from slotwise.evaluate.tables import Tables
 from slotwise.frontends.source import Source
@@ -64,6 +66,8 @@ PASSES: dict[str, type[ModulePass]] = {
 }
 
 _INTEGER_TOLERANCE = 0.4  # for an integer result of a CKKS program
+_MANY_CIPHERTEXTS = 64
+_ROOMY_RING = 8192
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         scheme = options.scheme or ("ckks" if real else "bgv")
         compiler = (_Reals if scheme == "ckks" else _Integers)(source, function, samples, options, scheme)
         *smaller, largest = (degree for degree in MAX_LOG_QP if degree <= options.library.max_ring_degree)
+        smaller = [degree for degree in smaller if degree >= _least_ring(function)]
         needed = 0
         for degree in smaller:
             try:
@@ -110,6 +115,16 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
             except RingTooSmallError as error:
                 needed = error.bits
         return compiler.at(largest)
+
+
+def _least_ring(function: FuncOp) -> int:
+    """Small rings do about as much work for each slot as this one, in more ops, which take longer to compile."""
+    secrets = secret_values(function)
+    sizes = [math.prod(shape_of(plain_type(argument.type))) for argument in function.args if argument in secrets]
+    sizes += [
+        math.prod(op.sizes) for op in function.walk() if isinstance(op, ContractOp) and secrets.issuperset(op.factors)
+    ]
+    return min(2 * max(sizes) // _MANY_CIPHERTEXTS, _ROOMY_RING)
 
 
 class _Compiler(ABC):

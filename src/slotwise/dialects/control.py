@@ -153,7 +153,7 @@ def _extreme(choose: np.ufunc, map: AffineMap, operands: Sequence[Array]) -> Arr
 def _parse_indices(parser: Parser) -> list[SSAValue]:
     """Reads `(%dimensions)[%symbols]`."""
     lists = (
-        parser.parse_optional_comma_separated_list(brackets, parser.parse_operand)
+        parser.parse_optional_comma_separated_list(brackets, lambda: parser.parse_operand(IndexType()))
         for brackets in (parser.Delimiter.PAREN, parser.Delimiter.SQUARE)
     )
     return [operand for each in lists for operand in each or ()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -101,7 +102,12 @@ def to_integers(attribute: Attribute) -> tuple[int, ...]:
 
 
 def integer_array(values: Iterable[int]) -> DenseArrayBase[IntegerType]:
-    return DenseArrayBase.from_list(builtin.i64, [int(value) for value in values])
+    return _integer_array(tuple(map(int, values)))
+
+
+@lru_cache(256)
+def _integer_array(values: tuple[int, ...]) -> DenseArrayBase[IntegerType]:
+    return DenseArrayBase.from_list(builtin.i64, values)
 
 
 def location_of(op: Operation | None) -> Location | None:
@@ -113,6 +119,7 @@ def location_of(op: Operation | None) -> Location | None:
     return None
 
 
+@lru_cache(256)
 def location_attribute(location: Location | None) -> builtin.LocationAttr:
     if location is None:
         return builtin.UnknownLoc()

@@ -37,6 +37,8 @@ def simplify(dag: Dag, keeps_order: bool) -> None:
 
 
 def are_exact(dag: Dag, owners: Array, weights: Array) -> bool:
+    if np.abs(weights).max(initial=0) < _EXACT:
+        return True
     limits = np.array([np.inf if is_float(kind.element) else _EXACT for kind in dag.kinds])
     return bool((np.abs(weights) < limits[dag.kind[owners]]).all())
 
@@ -67,6 +69,7 @@ def _find_sums(dag: Dag, keeps_order: bool, weighs: bool) -> None:
 
 def _flatten_sums(dag: Dag) -> bool:
     """False, with the work part done, if a weight would grow too large to hold exactly."""
+    merged = False
     while are_exact(dag, dag.owner, dag.weight):
         sums = dag.named(SUM)
         owner, operand, weight = dag.owner, dag.operand, dag.weight
@@ -85,11 +88,12 @@ def _flatten_sums(dag: Dag) -> bool:
                 parent, scale = _settled_scales(parent, scale)
                 replaced = np.where(multiples, parent[operand], operand)
                 edges = _merged(dag, owner, replaced, np.where(multiples, weight * scale[operand], weight))
-            elif len((edges := _merged(dag, owner, operand, weight))[0]) == len(owner):
+            elif merged or len((edges := _merged(dag, owner, operand, weight))[0]) == len(owner):
                 return True
         if not are_exact(dag, edges[0], edges[2]):
             break
         dag.connect(edges)
+        merged = True
     return False
 
 
@@ -105,10 +109,10 @@ def _settled_scales(parent: Array, scale: Array) -> tuple[Array, Array]:
 def _merged(dag: Dag, owner: Array, operand: Array, weight: Array) -> tuple[Array, Array, Array]:
     """Adds up a sum's edges to one operand, and drops them if they cancel. Weights too large to add stay apart."""
     repeated = np.flatnonzero(dag.named(SUM)[owner] & (np.bincount(operand, minlength=dag.size)[operand] > 1))
-    _, first, group = np.unique(owner[repeated] * dag.size + operand[repeated], return_index=True, return_inverse=True)
-    if len(first) == len(repeated) or not are_exact(
-        dag, owner[repeated[first]], np.bincount(group, abs(weight[repeated]))
-    ):
+    if np.diff(np.sort(keys := owner[repeated] * dag.size + operand[repeated])).all():
+        return owner, operand, weight
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    if not are_exact(dag, owner[repeated[first]], np.bincount(group, abs(weight[repeated]))):
         return owner, operand, weight
     totals, weight = np.bincount(group, weight[repeated]), weight.copy()
     weight[repeated] = 0

@@ -99,7 +99,7 @@ class Batches:
 
     def _evened(self, elements: Array) -> list[Array]:
         """Keeps a few long sums from widening the table of many short ones."""
-        lengths = self.dag.first[elements + 1] - self.dag.first[elements]
+        lengths = self.dag.arity[elements]
         if lengths.max() * len(lengths) <= 8 * lengths.sum() + (1 << 16):
             return [elements]
         long = lengths > 4 * lengths.mean()

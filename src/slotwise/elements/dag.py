@@ -47,15 +47,12 @@ class Dag:
 
     roots: list[Array]  # the wanted tensors
     first: Array = field(init=False)  # each element's first edge
+    arity: Array = field(init=False)
     uses: Array = field(init=False)
 
     @property
     def size(self) -> int:
         return len(self.kind)
-
-    @property
-    def arity(self) -> Array:
-        return np.diff(self.first)
 
     def named(self, *names: str) -> Array:
         """Marks the elements whose kind has one of the names."""
@@ -82,13 +79,18 @@ class Dag:
 
     def connect(self, *groups: tuple[Array, Array, Array]) -> None:
         """Replaces the edges with these groups of owners, operands and weights, less any that no root needs."""
-        owner, operand, weight = (np.concatenate(column) for column in zip(*groups, strict=True))
+        owner, operand, weight = groups[0] if len(groups) == 1 else map(np.concatenate, zip(*groups, strict=True))
+        if (owner[1:] < owner[:-1]).any():
+            order = np.argsort(owner, kind="stable")
+            owner, operand, weight = owner[order], operand[order], weight[order]
         wanted = np.concatenate([root.ravel() for root in self.roots])
-        kept = np.flatnonzero(reached(owner, operand, wanted, self.size)[owner])
-        kept = kept[np.argsort(owner[kept], kind="stable")]
-        self.owner, self.operand, self.weight = owner[kept], operand[kept], weight[kept]
-        self.first = np.concatenate([[0], np.cumsum(np.bincount(self.owner, minlength=self.size))])
-        self.uses = np.bincount(np.concatenate([self.operand, wanted]), minlength=self.size)
+        self.owner, self.operand, self.weight = owner, operand, weight
+        self.arity = np.bincount(owner, minlength=self.size)
+        self.first = np.concatenate([[0], np.cumsum(self.arity)])
+        self.uses = np.bincount(operand, minlength=self.size)
+        np.add.at(self.uses, wanted, 1)
+        if self.arity[self.uses == 0].any():
+            self.connect(self.edges(reached(owner, operand, wanted, self.size)[owner]))
 
     def edges(self, marked: Array) -> tuple[Array, Array, Array]:
         return self.owner[marked], self.operand[marked], self.weight[marked]
@@ -128,10 +130,10 @@ class Dag:
 
 def reached(starts: Array, ends: Array, seeds: Array, size: int) -> Array:
     """Marks the seeds, and all that edges lead to from them."""
-    rows, columns = np.concatenate([starts, np.full(len(seeds), size)]), np.concatenate([ends, seeds])
-    order = np.argsort(rows, kind="stable")
-    first = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=size + 1))])
-    edges = sparse.csr_array((np.ones(len(rows)), columns[order], first), shape=(size + 1, size + 1))
+    rows, columns = (
+        np.concatenate(pair, dtype=np.int32) for pair in ([starts, np.full(len(seeds), size)], [ends, seeds])
+    )
+    edges = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=(size + 1, size + 1))
     marks = np.zeros(size + 1, bool)
     marks[csgraph.breadth_first_order(edges, size, return_predecessors=False)] = True
     return marks[:size]

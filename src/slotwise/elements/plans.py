@@ -39,7 +39,7 @@ class Planner:
         dag, held = self.dag, frame[frame != HOLE]
         kind, first = dag.kinds[dag.kind[held[0]]], dag.first[np.where(frame != HOLE, frame, held[0])]
         if kind.name in (SUM, PRODUCT):
-            if len(held) == 1 and dag.first[held[0] + 1] - dag.first[held[0]] > 2:
+            if len(held) == 1 and dag.arity[held[0]] > 2:
                 frame = held.reshape(())
             return frame, (self._sums if kind.name == SUM else self._products)(frame, kind.element)
         operands = [

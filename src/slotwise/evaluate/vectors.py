@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import Operation
 
-from slotwise.arrays import Array
+from slotwise.arrays import Array, rotated
 from slotwise.dialects import rlwe, slots
 from slotwise.dialects.values import to_integers
 from slotwise.layout.packing import repeated
@@ -29,17 +29,17 @@ def evaluate_vectors(op: Operation, operands: Sequence[Array]) -> list[Array]:
         case slots.MulIntegerOp() | rlwe.MulIntegerOp():
             return [first * op.amount.value.data]
         case slots.RotateOp():
-            return [np.roll(first, -op.amount.value.data)]
+            return [rotated(first, op.amount.value.data)]
         case rlwe.RotateOp():
-            return [np.roll(first, -shift) for shift in to_integers(op.shifts)]
+            return [rotated(first, shift) for shift in to_integers(op.shifts)]
         case slots.LinearTransformOp():
             diagonals = zip(first, to_integers(op.sources), to_integers(op.shifts), strict=True)
             terms = (
-                repeated(row, len(last)) * np.roll(operands[1 + source], -shift) for row, source, shift in diagonals
+                repeated(row, len(last)) * rotated(operands[1 + source], shift) for row, source, shift in diagonals
             )
             return [np.asarray(sum(terms))]
         case rlwe.EncodeOp():
-            return [np.stack([np.roll(row, -shift) for row, shift in zip(first, to_integers(op.shifts), strict=True)])]
+            return [np.stack([rotated(row, shift) for row, shift in zip(first, to_integers(op.shifts), strict=True)])]
         case rlwe.DotOp():
             pairs = zip(to_integers(op.rows), operands[1:], strict=True)
             return [np.asarray(sum(repeated(first[row], len(last)) * vector for row, vector in pairs))]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import statistics
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -30,7 +31,13 @@ class Steps:
 
 def split(sources: Array, shifts: Array, slots: int) -> Steps:
     """The cheapest steps for diagonals that read the given ciphertexts at the given shifts."""
-    options = []
+    return _split(tuple((sources - sources[:1]).tolist()), tuple(shifts.tolist()), slots)
+
+
+@lru_cache(256)
+def _split(ciphertexts: tuple[int, ...], distances: tuple[int, ...], slots: int) -> Steps:
+    """The ciphertexts of one large tensor mostly have the same diagonals."""
+    sources, shifts, options = np.array(ciphertexts, np.int64), np.array(distances, np.int64), []
     for unit in dict.fromkeys([1, _spacing(sources * slots + shifts)]):
         counts = shifts * pow(unit, -1, slots) % slots
         for bits in range(int(counts.max(initial=0)).bit_length() + 1):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slotwise.arrays import Array, take
+from slotwise.arrays import Array, rotated, take
 from slotwise.layout.baby_giant import split
 from slotwise.layout.layout import Layout, Places
 from slotwise.layout.linear_map import LinearMap
@@ -46,9 +46,9 @@ class Block:
         """
         reach = self.wanted
         for shift in self.folds:
-            reach = reach | np.roll(reach, shift)
+            reach = reach | rotated(reach, -shift)
         return any(
-            (np.roll(supports[source], -shift).reshape(-1, len(reach)) & reach & (row < 0)).any()
+            (rotated(supports[source], shift).reshape(-1, len(reach)) & reach & (row < 0)).any()
             for source, shift, row in zip(self.sources.tolist(), self.shifts.tolist(), self.table, strict=True)
         )
 
@@ -108,7 +108,8 @@ def _cheapest_routes(linear: LinearMap, positions: Array, period: int, held: Arr
     if not len(goals):
         return options[0]
     # No result sits at a place that differs from another's in these bits alone, so their folds cannot collide.
-    free = _union((origins - goals) & (period - 1)) & ~_union(places - places[0]) & ~squat
+    distances = (origins - goals) & (period - 1)
+    free = _union(distances ^ distances[0]) & ~_union(places - places[0]) & ~squat
     if free:
         options.append(routes(everything, goals, squat | free))
     if linear.weight is None and elements.shape[1] == 1:

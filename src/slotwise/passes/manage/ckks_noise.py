@@ -16,7 +16,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.arrays import Array
+from slotwise.arrays import Array, rotated
 from slotwise.dialects import rlwe
 from slotwise.dialects.functions import terminator
 from slotwise.dialects.interface import Interface
@@ -129,7 +129,7 @@ class _Run:
         a = operands[0]
         if isinstance(op, rlwe.RotateOp):
             shifts = to_integers(op.shifts)
-            parts = [(np.roll(a.value, -by, -1), self._switched(op, np.roll(a.noise, -by, -1), by)) for by in shifts]
+            parts = [(rotated(a.value, by), self._switched(op, rotated(a.noise, by), by)) for by in shifts]
         else:
             parts = [self._apply(op, operands)]
         return [_Noisy(self.scenario, *each) for each in parts]

@@ -14,7 +14,7 @@ import numpy as np
 from xdsl.dialects.builtin import i8
 from xdsl.ir import Block, Operation, SSAValue
 
-from slotwise.arrays import Array
+from slotwise.arrays import Array, rotated
 from slotwise.building.folding import constant_op, known
 from slotwise.dialects import slots
 from slotwise.dialects.tensor_ext import GatherOp
@@ -74,7 +74,7 @@ class SlotBuilder:
     def rotate(self, a: Vector, shift: int) -> Vector:
         if a.value is None or not shift % self.count:
             return a
-        return Vector(self.emit(slots.RotateOp(a.value, shift % self.count)), np.roll(a.support, -shift))
+        return Vector(self.emit(slots.RotateOp(a.value, shift % self.count)), rotated(a.support, shift))
 
     def add_public(self, a: Vector, public: SSAValue, index: Array, subtract: bool = False) -> Vector:
         """Adds `public.flat[index[slot]]` to each slot of a period."""
@@ -128,7 +128,7 @@ class SlotBuilder:
     ) -> Vector:
         support, rows = self.zero.support, []
         for row, (source, shift) in enumerate(zip(sources.tolist(), shifts.tolist(), strict=True)):
-            reached = np.roll(vectors[source].support, -shift) & repeated(table[row] >= 0, self.count)
+            reached = rotated(vectors[source].support, shift) & repeated(table[row] >= 0, self.count)
             if reached.any():
                 support = support | reached
                 rows.append(row)

@@ -89,12 +89,6 @@ class _Walker:
             return self._branch(op, operands, scope)
         if self.recorder.space:
             return [self.recorder.record(op, operands)]
-        self._unrolled_ops += self._unrolling > 0
-        if self._unrolled_ops > _MOST_UNROLLED_OPS:
-            raise CapacityError(
-                f"this loop has to be unrolled, and that takes more than {_MOST_UNROLLED_OPS:,} ops",
-                "Compute its indices from its counter, not from a carried value, or use fewer steps.",
-            )
         if self._is_scalar(op):
             with suppress(NotRecordableError):
                 return [self.recorder.record(op, self._folded(op, operands))]
@@ -175,9 +169,14 @@ class _Walker:
                 f"this loop nest works on more than {MOST_POINTS:,} elements",
                 "Run it on smaller pieces, or write it with linalg ops.",
             )
+        self._unrolled_ops += most * len(loop.body.block.ops)
+        if self._unrolled_ops > _MOST_UNROLLED_OPS:
+            raise CapacityError(
+                f"this loop has to be unrolled, and that takes more than {_MOST_UNROLLED_OPS:,} ops",
+                "Take fewer steps, or work on elements whose indices come from the counter alone.",
+            )
         carried, self._unrolling = operands[count:], self._unrolling + 1
         for trip in range(most):
-            self._unrolled_ops += 1
             carried = self.run(loop.body.block, [Known(start + trip * step), *carried], scope)
             if too_large:
                 carried = list(self._computed(carried, loop))

@@ -1,0 +1,185 @@
+"""A Python loop over elements or rows must cost no more than the same function on whole arrays."""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+from checks import assert_like_numpy, assert_same, ints, reals
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
+from random_loops import SECRET, Program
+
+import slotwise as sw
+from slotwise.dialects.functions import entry_function
+from slotwise.evaluate.interpreter import evaluate
+from slotwise.frontends.numpy.trace import trace
+
+RANDOM = np.random.default_rng(0)
+W, KERNEL = RANDOM.normal(size=(12, 10)) / 3, RANDOM.integers(1, 5, (3, 3))
+COSTS = ("depth", "rotations", "ct_multiplies")
+
+
+def elementwise(a, b):
+    out = np.zeros_like(a)
+    for i in range(len(a)):
+        out[i] = a[i] * b[i] + 1
+    return out
+
+
+def matmul(a, b):
+    out = np.zeros_like(a, shape=(6, 7))
+    for k, i, j in np.ndindex(5, 6, 7):
+        out[i, j] += a[i, k] * b[k, j]
+    return out
+
+
+def narrow_stencil(image):
+    """The sum is made in 64 bits and stored in 32, at every step."""
+    out = np.zeros_like(image, shape=(8, 8))
+    for i, j, down, along in np.ndindex(8, 8, 3, 3):
+        out[i, j] += KERNEL[down, along] * image[i + down, j + along]
+    return out
+
+
+def roberts(x):
+    rows = [[(x[i + 1, j + 1] - x[i, j]) ** 2 + (x[i + 1, j] - x[i, j + 1]) ** 2 for j in range(7)] for i in range(7)]
+    return np.stack([np.stack(row) for row in rows])
+
+
+def masked_sum(a, bits):
+    total = 0
+    for x, bit in zip(a, bits, strict=True):
+        total = np.where(bit, total + x, total)
+    return total
+
+
+def variance(a):
+    mean = sum(a) / len(a)
+    return sum((x - mean) ** 2 for x in a) / len(a)
+
+
+def product(a):
+    total = 1
+    for x in a:
+        total *= x
+    return total
+
+
+def neighbours_of_squares(a):
+    squares = [x * x for x in a]
+    return np.stack([squares[i] + squares[i + 1] for i in range(len(a) - 1)])
+
+
+def network(x):
+    hidden = [(sum(W[i, j] * x[j] for j in range(10)) + 1) ** 2 for i in range(12)]
+    return np.stack([sum(W[i, j] * hidden[i] for i in range(12)) for j in range(10)])
+
+
+TWINS = {
+    "map": (elementwise, lambda a, b: a * b + 1, ints(50), ints(50)),
+    "dot": (lambda a, b: sum(x * y for x, y in zip(a, b, strict=True)), np.dot, ints(100), ints(100)),
+    "differences": (lambda a, b: sum(a[i] - b[i] for i in range(50)), lambda a, b: (a - b).sum(), reals(50), reals(50)),
+    "variance": (variance, np.var, reals(20)),
+    "matmul": (matmul, np.matmul, ints(6, 5), ints(5, 7)),
+    "stencil": (
+        narrow_stencil,
+        lambda x: np.einsum("hwij,ij->hw", sliding_window_view(x, (3, 3)), KERNEL),
+        ints(10, 10),
+    ),
+    "roberts": (roberts, lambda x: (x[1:, 1:] - x[:-1, :-1]) ** 2 + (x[1:, :-1] - x[:-1, 1:]) ** 2, ints(8, 8)),
+    "masked": (masked_sum, lambda a, bits: np.where(bits, a, 0).sum(), ints(40), ints(40, bound=1, dtype="bool")),
+    "product": (product, np.prod, ints(12, bound=2, dtype="int64")),
+    "shared": (neighbours_of_squares, lambda a: (a * a)[1:] + (a * a)[:-1], ints(20)),
+    "network": (network, lambda x: W.T @ (W @ x + 1) ** 2, reals(10)),
+    "rows": (lambda x: np.stack([np.dot(row, x) for row in W]), lambda x: W @ x, reals(10)),
+    "row_sums": (lambda x: np.stack([(row * x).sum() for row in W]), lambda x: W @ x, reals(10)),
+    "columns": (
+        lambda w, x: sum(w[:, j] * x[j] for j in range(10)),
+        np.matmul,
+        reals(12, 10, kind=sw.Public),
+        reals(10),
+    ),
+    "row_products": (lambda x: np.stack([row.prod() for row in x]), lambda x: x.prod(1), reals(5, 4)),
+    "full_turn": (lambda x: sum(np.roll(x, k) for k in range(32)), lambda x: x.sum() + 0 * x, ints(32)),
+}
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_a_loop_costs_no_more_than_its_twin(name):
+    loop, whole, *specs = TWINS[name]
+    ours, twin = assert_like_numpy(loop, *specs, backend="seal").stats, assert_like_numpy(whole, *specs).stats
+    assert [key for key in COSTS if ours[key] > twin[key]] == []
+
+
+def running_total(x):
+    out = x.copy()
+    for i in range(1, len(x)):
+        out[i] += out[i - 1]
+    return out
+
+
+def integral_image(x):
+    out = np.zeros_like(x, shape=(13, 13))
+    for i, j in np.ndindex(12, 12):
+        out[i + 1, j + 1] = x[i, j] + out[i, j + 1] + out[i + 1, j] - out[i, j]
+    return out
+
+
+def heat(u):
+    for _ in range(30):
+        old, u = u, u.copy()
+        for i in range(1, len(u) - 1):
+            u[i] = old[i] + 0.2 * (old[i - 1] - 2 * old[i] + old[i + 1])
+    return u
+
+
+@pytest.mark.parametrize(
+    ("function", "spec"), [(running_total, ints(100)), (integral_image, ints(12, 12)), (heat, reals(16))]
+)
+def test_a_linear_recurrence_takes_no_level_for_each_step(function, spec):
+    stats = assert_like_numpy(function, spec, backend="seal").stats
+    assert stats["depth"] <= 2 and stats["rotations"] <= 25
+
+
+def test_a_fast_algorithm_is_not_solved_into_a_dense_one():
+    def doubling(x):
+        for step in range(8):
+            x = x + np.roll(x, 1 << step)
+        return x
+
+    stats = assert_like_numpy(doubling, ints(256)).stats
+    assert (stats["depth"], stats["rotations"]) == (0, 8)
+
+
+def test_sums_in_the_clear_keep_their_order_when_one_is_rounded():
+    def function(x, shares):
+        return x * ((shares[0] + shares[1]) + (shares[2] + shares[3])).astype(int)
+
+    shares = np.array([0.7, 0.1, 0.1, 0.1])
+    program = sw.compile(function, ints(2, dtype="int64"), sw.Public(4, "float64", (0, 1)), backend="simulate")
+    for order in map(list, permutations(shares)):
+        assert_same(program([1, 2], order), function(np.array([1, 2]), np.array(order)), 0)
+
+
+def test_a_constant_that_is_written_later_keeps_its_value():
+    def function(x):
+        weights, total = np.zeros(3), 0
+        for step in range(5):
+            weights[:] = step
+            total = total + weights * x
+        return total
+
+    assert_like_numpy(function, reals(3))
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32), st.sampled_from(["int16", "int64", "float64"]))
+def test_random_loops_are_traced_correctly(seed, dtype):
+    program = Program(seed)
+    assume(program.is_small())
+    inputs = program.inputs(dtype)
+    pairs = zip(program.arguments, inputs, strict=True)
+    source = trace(program.run, [(sw.Secret if name in SECRET else sw.Public)(x.shape, x.dtype) for name, x in pairs])
+    for got, wanted in zip(evaluate(entry_function(source.module), inputs), program.run(*inputs), strict=True):
+        np.testing.assert_array_equal(got.astype(wanted.dtype), wanted, strict=True)
