@@ -225,3 +225,41 @@ case(
     3,
     0,
 )
+
+for op, reference in (("andi", np.all), ("ori", np.any), ("xori", lambda bits: bits.sum() % 2)):
+    case(
+        f"{op}_of_many_bits",
+        "%p: tensor<32xi1> SECRET, %q: tensor<32xi1> SECRET",
+        "i32",
+        f"""%start = arith.constant {"true" if op == "andi" else "false"}
+        %all = affine.for %i = 0 to 32 iter_args(%so_far = %start) -> i1 {{
+          %x = tensor.extract %p[%i] : tensor<32xi1>
+          %next = arith.{op} %so_far, %x : i1
+          affine.yield %next : i1
+        }}
+        %a = tensor.extract %q[%c0] : tensor<32xi1>
+        %bit = arith.select %a, %all, %start : i1
+        %r = arith.extui %bit : i1 to i32""",
+        lambda p, q, op=op, reference=reference: np.int32(reference(p) if q[0] else op == "andi"),
+        8,
+        8,
+    )
+case(
+    "indices_from_a_generated_table",
+    "%a: <8> SECRET",
+    "f32",
+    """%table = tensor.generate {
+    ^body(%k: index):
+      %odd = affine.apply map<(k) -> (k * 2 + 1)>(%k)
+      tensor.yield %odd : index
+    } : tensor<4xindex>
+    %r = affine.for %i = 0 to 4 iter_args(%sum = %zero) -> f32 {
+      %at = tensor.extract %table[%i] : tensor<4xindex>
+      %x = tensor.extract %a[%at] : <8>
+      %next = arith.addf %sum, %x : f32
+      affine.yield %next : f32
+    }""",
+    lambda a: a[1::2].sum(),
+    3,
+    1,
+)

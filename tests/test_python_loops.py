@@ -59,6 +59,13 @@ def variance(a):
     return sum((x - mean) ** 2 for x in a) / len(a)
 
 
+def masked_product(a, bits):
+    total = 1
+    for x, bit in zip(a, bits, strict=True):
+        total = np.where(bit, total * x, total)
+    return total
+
+
 def product(a):
     total = 1
     for x in a:
@@ -89,6 +96,13 @@ TWINS = {
     ),
     "roberts": (roberts, lambda x: (x[1:, 1:] - x[:-1, :-1]) ** 2 + (x[1:, :-1] - x[:-1, 1:]) ** 2, ints(8, 8)),
     "masked": (masked_sum, lambda a, bits: np.where(bits, a, 0).sum(), ints(40), ints(40, bound=1, dtype="bool")),
+    "outer_of_one": (lambda x: np.stack([np.stack([a * b for b in x]) for a in x]), lambda x: np.outer(x, x), ints(16)),
+    "square_of_rows": (
+        lambda m, q: np.stack([((row - q) ** 2).sum() for row in m]),
+        lambda m, q: ((m - q) ** 2).sum(1),
+        ints(16, 16),
+        ints(16),
+    ),
     "product": (product, np.prod, ints(12, bound=2, dtype="int64")),
     "shared": (neighbours_of_squares, lambda a: (a * a)[1:] + (a * a)[:-1], ints(20)),
     "network": (network, lambda x: W.T @ (W @ x + 1) ** 2, reals(10)),
@@ -142,6 +156,10 @@ def test_a_linear_recurrence_takes_no_level_for_each_step(function, spec):
     assert stats["depth"] <= 2 and stats["rotations"] <= 25
 
 
+def test_a_product_under_a_secret_condition_takes_log_n_levels():
+    assert assert_like_numpy(masked_product, reals(16), ints(16, bound=1, dtype="bool")).stats["depth"] <= 6
+
+
 def test_a_fast_algorithm_is_not_solved_into_a_dense_one():
     def doubling(x):
         for step in range(8):
@@ -160,6 +178,25 @@ def test_sums_in_the_clear_keep_their_order_when_one_is_rounded():
     program = sw.compile(function, ints(2, dtype="int64"), sw.Public(4, "float64", (0, 1)), backend="simulate")
     for order in map(list, permutations(shares)):
         assert_same(program([1, 2], order), function(np.array([1, 2]), np.array(order)), 0)
+
+
+def test_a_public_sum_keeps_its_rounding():
+    def function(x, step):
+        return np.where(sum(step for _ in range(10)) < 1, x, -x) * ((step * 103 + 2.0**52) - 2.0**52)
+
+    program = sw.compile(function, reals(2), sw.Public((), "float64"), samples=[[[-1, 1], 0.1]], backend="simulate")
+    assert_same(program([0.5, 1], 0.1), np.array([5.0, 10.0]), 1e-6)
+
+
+def test_a_scalar_is_never_written_through_a_view_but_an_array_of_rank_0_is():
+    def function(x):
+        total, chosen = x.sum(), np.where(True, x[0], x[1])
+        view, alias = total.reshape(1), chosen
+        view += 5
+        chosen += 1
+        return total, view, alias
+
+    assert_like_numpy(function, ints(3, dtype="int64"))
 
 
 def test_a_constant_that_is_written_later_keeps_its_value():

@@ -22,6 +22,7 @@ FREE_CASTS = frozenset(
     for name in ("extsi", "extui", "trunci", "index_cast", "index_castui", "sitofp", "uitofp", "extf", "truncf")
 )
 ON_SECRETS = FREE_CASTS | {f"arith.{name}" for name in ("addi", "addf", "subi", "subf", "muli", "mulf", "negf")}
+LOGIC = ("arith.andi", "arith.ori", "arith.xori")  # which run on secret bits
 ONLY_POLYNOMIALS = (
     "Encrypted values can be added, multiplied and moved. Do this before encrypting or after decrypting, "
     "or put a polynomial in its place."
@@ -51,6 +52,7 @@ class TensorBuilder:
         self.location: Location | None = None
 
     def constant(self, values: Array, element: Attribute) -> SSAValue:
+        values = values.astype(np.int64) & 1 if element == i1 else values
         return self.append(constant_op(values, shaped(values.shape, element)))
 
     def gather(self, sources: Sequence[SSAValue], index: Array, type: Attribute | None = None) -> SSAValue:
@@ -100,7 +102,7 @@ class TensorBuilder:
                 return self._divide(*operands)
             if name == "arith.select":
                 return self._blend(*(self.broadcast(operand, shape) for operand in operands))
-            if name in ("arith.andi", "arith.ori", "arith.xori") and element == i1:
+            if name in LOGIC and element == i1:
                 return self._logic(name, *operands)
             raise UnsupportedError(f"{name} cannot run on a secret value", ONLY_POLYNOMIALS, self.location)
         if name.startswith("arith.fpto") and element_of(operands[0].type) != f64 and known(operands[0]) is None:
@@ -163,8 +165,11 @@ class TensorBuilder:
         if (chosen := known(condition)) is not None:
             numbers = numbered(chosen.shape)
             return self.gather([if_true, if_false], np.where(chosen, numbers, numbers + chosen.size))
-        if condition.type != if_true.type:
-            condition = self.elementwise(bit_cast(if_true.type), [condition], element_of(if_true.type))
+        if condition.type == if_true.type:
+            otherwise = self.elementwise("arith.xori", [condition, self.constant(np.ones(()), i1)])
+            sides = [self.elementwise("arith.andi", pair) for pair in ([condition, if_true], [otherwise, if_false])]
+            return self.elementwise("arith.ori", sides)
+        condition = self.elementwise(bit_cast(if_true.type), [condition], element_of(if_true.type))
         return self.arithmetic(
             "add", if_false, self.arithmetic("mul", condition, self.arithmetic("sub", if_true, if_false))
         )

@@ -7,18 +7,20 @@ A partial result that something else uses stays an element of its own.
 from __future__ import annotations
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 from xdsl.dialects.builtin import i1
 
 from slotwise.arrays import Array, settled
-from slotwise.building.builder import bit_cast
+from slotwise.building.builder import LOGIC, bit_cast
 from slotwise.dialects.values import is_float
 from slotwise.elements.dag import PRODUCT, SUM, Dag
 from slotwise.elements.graph import CONSTANT, Kind
 
 _EXACT = 2.0**52  # weights are floats, and an integer's must stay below this
 _MOST_NESTED_SELECTS = 8
+_MOST_ORDERED_STEPS = 256
 
 
 def simplify(dag: Dag, keeps_order: bool) -> None:
@@ -29,6 +31,7 @@ def simplify(dag: Dag, keeps_order: bool) -> None:
             break
         dag.kind = recorded[0]
         dag.connect(recorded[1])
+    _factor_out(dag)
     for rounds_left in reversed(range(_MOST_NESTED_SELECTS)):
         if not _blend(dag, innermost=rounds_left > 0):
             break
@@ -47,7 +50,9 @@ def _find_sums(dag: Dag, keeps_order: bool, weighs: bool) -> None:
     """With `weighs`, a restricted element times a constant is a sum of one term."""
     owner, operand = dag.owner, dag.operand
     second = np.arange(len(owner)) > dag.first[owner]
-    free = dag.restricted | ~np.array([keeps_order and is_float(kind.element) for kind in dag.kinds])[dag.kind]
+    free = dag.restricted | ~np.array([is_float(kind.element) for kind in dag.kinds])[dag.kind]
+    if not keeps_order:
+        free = free | _in_long_chains(dag, ~free & dag.named("arith.addf", "arith.subf"))
     negated = dag.named("arith.negf")[owner] | (dag.named("arith.subi", "arith.subf")[owner] & second)
     sums = free & dag.named("arith.addi", "arith.addf", "arith.subi", "arith.subf", "arith.negf")
     products, quotients = free & dag.named("arith.muli", "arith.mulf"), dag.named("arith.divf")
@@ -65,6 +70,17 @@ def _find_sums(dag: Dag, keeps_order: bool, weighs: bool) -> None:
     for marked, name in ((products, PRODUCT), (sums, SUM)):
         dag.kind = np.where(marked, dag.derived(dag.kind, partial(Kind, name)), dag.kind)
     dag.connect((owner[kept], operand[kept], weight[kept]))
+
+
+def _in_long_chains(dag: Dag, marked: Array) -> Array:
+    """Sums of public floats keep their order, and so their rounding, unless they have too many steps for that."""
+    if np.count_nonzero(marked) <= _MOST_ORDERED_STEPS:
+        return np.zeros(dag.size, bool)
+    linked = marked[dag.owner] & marked[dag.operand] & (dag.uses[dag.operand] == 1)
+    parent = np.arange(dag.size)
+    parent[dag.operand[linked]] = dag.owner[linked]
+    root = settled(parent)
+    return np.asarray(marked & (np.bincount(root, minlength=dag.size)[root] > _MOST_ORDERED_STEPS))
 
 
 def _flatten_sums(dag: Dag) -> bool:
@@ -120,12 +136,37 @@ def _merged(dag: Dag, owner: Array, operand: Array, weight: Array) -> tuple[Arra
     return owner[weight != 0], operand[weight != 0], weight[weight != 0]
 
 
+def _factor_out(dag: Dag) -> None:
+    """Writes `select(c, t * x, t)` as `t * select(c, x, 1)`, so that a product under a condition is still one product."""
+    selects = np.flatnonzero(dag.named("arith.select") & dag.restricted & (dag.uses > 0))
+    pairs, operand = dag.named(PRODUCT) & (dag.uses == 1) & (dag.arity == 2), dag.operand.copy()
+    found: list[tuple[Array, Array, Array, Array]] = []
+    for side, place in product((1, 2), (0, 1)):
+        own = selects[pairs[dag.operand[dag.first[selects] + side]]]
+        factors, running = dag.first[dag.operand[dag.first[own] + side]], dag.operand[dag.first[own] + 3 - side]
+        hit = (dag.operand[factors + place] == running) & (dag.operand[factors + 1 - place] != running)
+        own, factors = own[hit], factors[hit]
+        operand[dag.first[own] + side] = dag.operand[factors + 1 - place]
+        found.append((own, dag.first[own] + 3 - side, running[hit], dag.operand[factors + 1 - place]))
+    selects, other_sides, running, factors = map(np.concatenate, zip(*found, strict=True))
+    if len(selects):
+        conditions, ones = dag.operand[dag.first[selects]], np.ones(len(selects))
+        # A product of no factors is 1.
+        operand[other_sides] = dag.grow(selects, dag.derived(dag.kind[selects], partial(Kind, PRODUCT)), ones == 0)
+        renamed = np.arange(dag.size + len(selects))
+        renamed[selects] = dag.grow(selects, dag.kind[selects], dag.restricted[conditions] | dag.restricted[factors])
+        dag.kind[selects] = dag.derived(dag.kind[selects], partial(Kind, PRODUCT))
+        dag.connect(
+            (renamed[dag.owner], operand, dag.weight), (selects, running, ones), (selects, renamed[selects], ones)
+        )
+
+
 def _blend(dag: Dag, innermost: bool) -> bool:
     """Writes a restricted `select(c, t, f)` as `f + c * (t - f)`, and says whether there was one.
 
     What both sides add to cancels in the difference. So a total that is added to under a condition is still one sum.
     """
-    is_select = dag.named("arith.select") & dag.restricted & (dag.uses > 0)
+    is_select = dag.named("arith.select") & dag.restricted & (dag.uses > 0) & ~dag.of_bits()
     selects, opened = np.flatnonzero(is_select), dag.named(SUM) & (dag.uses == 1)
     if not len(selects):
         return False
@@ -148,7 +189,7 @@ def _blend(dag: Dag, innermost: bool) -> bool:
     blended[selects] = True
     others = dag.edges(~blended[dag.owner])
 
-    cast_kinds = dag.derived(kinds, lambda type: Kind(SUM, i1) if type == i1 else Kind(bit_cast(type), type, (i1,)))
+    cast_kinds = dag.derived(kinds, lambda type: Kind(bit_cast(type), type, (i1,)))
     sum_kinds, product_kinds = (dag.derived(kinds, partial(Kind, name)) for name in (SUM, PRODUCT))
     _, first, shared = np.unique(conditions * len(dag.kinds) + cast_kinds, return_index=True, return_inverse=True)
     casts = dag.grow(selects[first], cast_kinds[first], dag.restricted[conditions[first]])
@@ -176,11 +217,13 @@ def _blend(dag: Dag, innermost: bool) -> bool:
 
 def _flatten_products(dag: Dag) -> None:
     """A restricted factor never joins an unrestricted one here: that product is a term for a contract."""
-    products = dag.named(PRODUCT)
+    products = dag.named(PRODUCT) | (dag.named(*LOGIC) & dag.of_bits())
     mixed = np.zeros(dag.size, bool)
     mixed[dag.owner[dag.restricted[dag.owner] != dag.restricted[dag.operand]]] = True
+    mixed &= dag.named(PRODUCT)
     pure = products & ~mixed
     absorbed = pure[dag.owner] & pure[dag.operand] & (dag.uses[dag.operand] == 1)
+    absorbed &= dag.kind[dag.owner] == dag.kind[dag.operand]
     if not absorbed.any():
         return
     parent = np.arange(dag.size)

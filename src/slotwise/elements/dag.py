@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
+from xdsl.dialects.builtin import i1
 from xdsl.ir import Attribute
 
 from slotwise.arrays import Array, Shape, ranges
@@ -58,6 +59,9 @@ class Dag:
         """Marks the elements whose kind has one of the names."""
         return np.asarray(np.array([kind.name in names for kind in self.kinds])[self.kind])
 
+    def of_bits(self) -> Array:
+        return np.asarray(np.array([kind.element == i1 for kind in self.kinds])[self.kind])
+
     def computed(self) -> Array:
         """Marks the elements that are needed, and are yet to be computed."""
         return np.asarray((self.uses > 0) & ~self.named(TENSOR, CONSTANT))
@@ -71,7 +75,7 @@ class Dag:
     def grow(self, like: Array, kinds: Array, restricted: Array) -> Array:
         """Adds an element for each of `like`, which gives it a source line. They have no edges until `connect`."""
         start, nowhere = self.size, np.full(len(like), NOWHERE)
-        self.ids = np.concatenate([self.ids, HOLE - self.ids[like]])
+        self.ids = np.concatenate([self.ids, np.minimum(self.ids[like], HOLE - self.ids[like])])
         self.kind, self.restricted = np.concatenate([self.kind, kinds]), np.concatenate([self.restricted, restricted])
         self.value = np.concatenate([self.value, np.zeros(len(like))])
         self.tensor, self.place = np.concatenate([self.tensor, nowhere]), np.concatenate([self.place, nowhere])

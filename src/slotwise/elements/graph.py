@@ -31,7 +31,7 @@ HOLE = -1  # stands where any value will do
 # The kinds of node that are no elementwise op.
 TENSOR, CONSTANT, COPY = "tensor", "constant", "copy"
 
-_ROUNDING = ("arith.fptosi", "arith.fptoui", "math.floor", "math.ceil")
+_ROUNDING = ("arith.cmpf", "arith.fptosi", "arith.fptoui", "math.floor", "math.ceil")
 
 
 class Kind(NamedTuple):
@@ -70,7 +70,7 @@ class Graph:
     def __init__(self) -> None:
         self.nodes = [Node(Kind(CONSTANT, i64), 1, constant=np.zeros((), np.int64))]
         self.location: Location | None = None
-        # Rounding turns a difference in a float's last bit into a whole one, so sums in the clear keep their order.
+        # Rounding or comparing turns a float's last bit into a whole one, so then even long public sums keep their order.
         self.keeps_order = False
         self._tensors: dict[SSAValue, int] = {}
         self._scalars: dict[tuple[Attribute, bytes], int] = {}

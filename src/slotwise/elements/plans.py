@@ -8,10 +8,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from xdsl.dialects.builtin import f64
+from xdsl.dialects.builtin import f64, i1
 from xdsl.ir import Attribute, SSAValue
 
 from slotwise.arrays import Array, Shape, numbered
+from slotwise.building.builder import LOGIC
 from slotwise.dialects.arith import ARITHMETIC
 from slotwise.dialects.values import dtype_of, is_float
 from slotwise.elements.dag import PRODUCT, SUM
@@ -38,10 +39,13 @@ class Planner:
         """The plan, and the frame that it fills."""
         dag, held = self.dag, frame[frame != HOLE]
         kind, first = dag.kinds[dag.kind[held[0]]], dag.first[np.where(frame != HOLE, frame, held[0])]
-        if kind.name in (SUM, PRODUCT):
+        if kind.name in (SUM, PRODUCT) or (kind.name in LOGIC and kind.element == i1):
             if len(held) == 1 and dag.arity[held[0]] > 2:
                 frame = held.reshape(())
-            return frame, (self._sums if kind.name == SUM else self._products)(frame, kind.element)
+            if kind.name == SUM:
+                return frame, self._sums(frame, kind.element)
+            name = ARITHMETIC["mul"][is_float(kind.element)] if kind.name == PRODUCT else kind.name
+            return frame, self._products(name, frame, kind.element)
         operands = [
             self.read(np.where(frame != HOLE, dag.operand[first + slot], HOLE), type)
             for slot, type in enumerate(kind.operands)
@@ -148,9 +152,12 @@ class Planner:
         total = self._overlaid(tables, frame, places, type)
         return lambda: emitter.lone(kind, total(), places)
 
-    def _products(self, frame: Array, element: Attribute) -> Plan:
+    def _products(self, name: str, frame: Array, element: Attribute) -> Plan:
         factors = [
-            (int(self.levels[terms.atom].max()) + (terms.columns - 1).bit_length(), self._factor(terms, frame, element))
+            (
+                int(self.levels[terms.atom].max()) + (terms.columns - 1).bit_length(),
+                self._factor(name, terms, frame, element),
+            )
             for terms in self.sorter.of_products(frame)
         ]
 
@@ -159,18 +166,18 @@ class Planner:
             heap = sorted((depth, number, plan()) for number, (depth, plan) in enumerate(factors))
             while len(heap) > 1:
                 (_, _, lhs), (depth, number, rhs) = heapq.heappop(heap), heapq.heappop(heap)
-                heapq.heappush(heap, (depth + 1, number, self.builder.arithmetic("mul", lhs, rhs)))
-            return heap[0][2]
+                heapq.heappush(heap, (depth + 1, number, self.builder.elementwise(name, [lhs, rhs])))
+            return heap[0][2] if heap else self.builder.constant(np.ones(frame.shape), element)
 
         return write
 
-    def _factor(self, terms: Terms, frame: Array, element: Attribute) -> Plan:
+    def _factor(self, name: str, terms: Terms, frame: Array, element: Attribute) -> Plan:
         if not frame.shape and terms.columns > 1:
-            if isinstance(self.emitter, RotatingEmitter) and self.dag.restricted[terms.atom[0]]:
+            if isinstance(self.emitter, RotatingEmitter) and self.dag.restricted[terms.atom[0]] and name not in LOGIC:
                 return self._lone(self.emitter, "mul", [self.sorter.in_order(terms)], element)
             terms = self.sorter.in_order(terms)
-        table = terms.table(terms.atom, frame, ONE)
+        table = terms.table(terms.atom, frame, ZERO if name in ("arith.ori", "arith.xori") else ONE)
         if terms.columns == 1:
             return self.read(table[..., 0], element)
         read = self.read(table, element)
-        return lambda: self.builder.reduce(ARITHMETIC["mul"][is_float(element)], read(), [frame.ndim])
+        return lambda: self.builder.reduce(name, read(), [frame.ndim])

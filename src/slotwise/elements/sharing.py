@@ -12,7 +12,8 @@ _LEAST_REPETITION = 1.5
 
 
 def share_repeats(dag: Dag) -> None:
-    same, arity, commutes = np.arange(dag.size), dag.arity, dag.named(SUM, PRODUCT)
+    # The two halves of `x[i] * x[j]` stay apart: as a whole it is two broadcasts, and a triangle is not.
+    same, arity, commutes = np.arange(dag.size), dag.arity, dag.named(SUM, PRODUCT) & (dag.arity > 2)
     for wave in dag.waves():
         for own in groups(dag.kind[wave], arity[wave]) if len(wave) > 1 else ():
             elements = wave[own]

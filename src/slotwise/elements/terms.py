@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -89,7 +90,7 @@ class Sorter:
 
     def of_products(self, frame: Array) -> Iterator[Terms]:
         terms = self.operands(frame)
-        if terms.columns == 2:
+        if len(terms.lane) == 2 * np.count_nonzero(frame != HOLE) and terms.columns == 2:
             order = np.lexsort((~self.dag.restricted[terms.atom], terms.lane))
             yield from (terms[order[slot::2]] for slot in (0, 1))
             return
@@ -136,6 +137,7 @@ class Sorter:
         if terms.columns == 1 or not self.dag.restricted[terms.first[0]] or (linear and not self.rotates):
             return []
         most = min(_MOST_ROTATIONS if linear else _MOST_ALIGNED_PRODUCTS, max(2, 3 * terms.lanes), 2 * terms.columns)
+        most = min(most, max(2, 3 * math.prod(shape) // 4))  # with all shifts it is a dense matrix, and no stencil
         if terms.columns > most or not shape or any(self.anchors.shape(factor) != shape for factor in factors):
             return []
         for by_axis in (False, True):
@@ -146,6 +148,8 @@ class Sorter:
 
     def _by_statement(self, terms: Terms, linear: bool) -> list[Terms]:
         """Parts functions of overlapping windows, or of the same elements, as in `total += f(x[i]) + g(x[i])`."""
+        if terms.columns == 2 and linear and terms.lanes > 4 * len(np.unique(terms.first)):
+            return _by_rank(terms)  # two broadcasts, as in `x[i] - x[j]`
         if terms.columns == 1 or linear:
             return [terms]
         if terms.columns <= min(_MOST_ALIGNED_PRODUCTS, terms.lanes) and not self.is_injective(terms.first):

@@ -125,7 +125,7 @@ def _where(this: Traced, condition: Any, if_true: Any, if_false: Any) -> Traced:
     dtype = np.result_type(stand_in(this, if_true), stand_in(this, if_false))
     bits = this.tape.elementwise("arith.trunci", [this.lift(condition, np.dtype(bool)).value], i1)
     branches = [this.lift(branch, dtype).value for branch in (if_true, if_false)]
-    return this.result(this.tape.elementwise("arith.select", [bits, *branches]), dtype)
+    return this.result(this.tape.elementwise("arith.select", [bits, *branches]), dtype)[...]  # never a scalar
 
 
 HANDLERS: dict[Any, Callable[..., Any]] = {

@@ -20,7 +20,7 @@ from slotwise.building.builder import TensorBuilder
 from slotwise.building.folding import known
 from slotwise.dialects.values import element_of, shaped
 from slotwise.elements.emitter import Emitter
-from slotwise.elements.graph import PLACE_BITS, Graph, Kind, node_numbers
+from slotwise.elements.graph import PLACE_BITS, TENSOR, Graph, Kind, node_numbers
 from slotwise.elements.vectorise import vectorise
 from slotwise.errors import Location, call_stack, caller, located
 
@@ -85,6 +85,8 @@ class Tape:
         """The value, if it is computed from constants alone."""
         if (constant := self._graph.known(value.ids)) is not None or self.is_secret(value.ids):
             return constant
+        if any(self._graph.nodes[number].kind.name == TENSOR for number in node_numbers(value.ids)):
+            return None
         return known(self.written([value], self._graph.location)[0])
 
     def elementwise(

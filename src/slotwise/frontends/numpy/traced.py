@@ -97,7 +97,7 @@ class Traced(NDArrayOperatorsMixin):
             return Traced(
                 self.tape, Value(np.asarray(self._storage.read()[numbers]), self._storage.element), self.dtype
             )
-        view = self._viewing(self._storage, np.asarray(numbers), self.dtype)
+        view = self._viewing((self.copy() if self._immutable else self)._storage, np.asarray(numbers), self.dtype)
         view._immutable = False
         return view if not view.size or np.may_share_memory(numbers, self._numbers) else view.copy()
 

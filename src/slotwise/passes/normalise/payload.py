@@ -18,6 +18,7 @@ from slotwise.arrays import Array, Shape, numbered
 from slotwise.building.builder import TensorBuilder
 from slotwise.building.folding import known
 from slotwise.dialects import linalg
+from slotwise.dialects.control import IndexOp, evaluate_index
 from slotwise.dialects.functions import blaming, terminator
 from slotwise.dialects.syntax import SEE_SUPPORTED
 from slotwise.dialects.values import element_of, shape_of, to_array
@@ -105,6 +106,11 @@ class Body:
             return Spanned(self.builder.constant(to_array(op.value), element_of(op.result.type)), ())
         if isinstance(op, linalg.IndexOp) and op.dim.value.data < len(self.sizes):
             return self.counter(op.dim.value.data)
+        if isinstance(op, IndexOp):
+            loops = _union(scalars := [self._ready(operand) for operand in op.operands])
+            numbers = evaluate_index(op, [static(self.over(scalar, loops)) for scalar in scalars])
+            shape = [self.sizes[loop] for loop in loops]
+            return Spanned(self.builder.constant(np.broadcast_to(numbers, shape), IndexType()), loops)
         if isinstance(op, tensor.ExtractOp):
             indices = [self._ready(index) for index in op.indices]
             shapes = [[size if loop in index.loops else 1 for loop, size in enumerate(self.sizes)] for index in indices]

@@ -51,10 +51,12 @@ def _vectorize(function: FuncOp) -> None:
         wrap(function)
         region = only_generic(function).body
     remove_dead(region.block)
-    for op in [op for op in region.walk() if isinstance(op, StructuredOp | tensor.PadOp | GenerateOp) and _in_loop(op)]:
-        # One that uses the counter as an index cannot be lowered yet. Its loop will be unrolled.
+    restricted = restricted_values(function)
+    for op in [op for op in region.walk() if isinstance(op, StructuredOp | tensor.PadOp | GenerateOp)]:
+        # Outside the loops, this may fold a table of indices. An op that indexes by a counter waits for unrolling.
         with suppress(UnsupportedError):
-            lower_in_place(op)
+            if _in_loop(op) or (op.parent is region.block and restricted.isdisjoint(op.results)):
+                lower_in_place(op)
     rewrite(region, restricted_values(function), Emitter, enters_loops=True)
 
 
