@@ -8,7 +8,7 @@ import pytest
 from mlir_cases import CASES
 
 STATS = """scheme ring_degree log_qp secret_weight depth rotations relinearizations ct_multiplies pt_multiplies
-bootstraps input_ciphertexts output_ciphertexts buffers compile_s"""
+bootstraps input_ciphertexts output_ciphertexts buffers compile_s predicted_ms"""
 MEASURED = "encrypt_ms eval_ms decrypt_ms setup_s key_bytes upload_bytes download_bytes"
 RANDOM = np.random.default_rng(0)
 X, W = RANDOM.uniform(-1, 1, 7), RANDOM.uniform(-1, 1, (5, 7))

@@ -65,7 +65,7 @@ def test_the_kernel_computes_any_map_between_any_layouts_despite_junk(data, shap
     outputs = []
     for _, block in linear.blocks(
         LinearMap(access, weight if kind == "weighted" else None), source, target.index(slots), slots
-    ):
+    ).items():
         table = take(weights.ravel(), block.table)
         if kind != "weighted" and not block.needs_masks({n: vector != 0 for n, vector in vectors.items()}):
             table = np.ones_like(table)

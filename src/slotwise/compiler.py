@@ -17,12 +17,14 @@ from numpy.typing import ArrayLike
 
 from slotwise.arrays import Array
 from slotwise.backends import backend_named
+from slotwise.backends.prediction import predicted_ms
 from slotwise.errors import InputError, Location, UnsupportedError, caller, located
 from slotwise.frontends.mlir import import_function, read_function
 from slotwise.frontends.numpy.trace import trace
 from slotwise.frontends.source import Source
 from slotwise.pipeline import Options, run_pipeline
 from slotwise.program import Program, Runner, checked_arguments
+from slotwise.schemes.costs import costs_named
 from slotwise.schemes.parameters import SCHEMES
 from slotwise.specs import Public, Secret, Spec
 
@@ -51,7 +53,7 @@ def compile(
         backend: "seal", "lattigo" (needs Go) or "simulate".
         scheme: "bgv", "bfv" or "ckks". By default BGV for integers and CKKS for floats.
         tolerance: The largest absolute error of a float result. Integer results are exact.
-        layouts: "search" or "propagate". Both give the forward-propagation baseline.
+        layouts: "search" for the least predicted time, or "propagate" for the forward-propagation baseline.
         public_key: Encrypt with a public key, which adds noise.
         clean_slots: Zero the slots outside the results, which may otherwise tell the client about the weights.
 
@@ -94,13 +96,16 @@ def build(
         raise InputError(f"{tolerance!r} is not a tolerance", "Give a positive number, such as 1e-3.")
     with _collector_paused():
         source = read()
+    costs = costs_named(library.costs)
     chosen = next((each for each in SCHEMES if each == scheme), None)
-    options = Options(library.capabilities, chosen, float(tolerance), bool(public_key), bool(clean_slots))
+    options = Options(
+        library.capabilities, costs, layouts == "search", chosen, float(tolerance), bool(public_key), bool(clean_slots)
+    )
     with located(samples_file):
         rows = _checked_samples(samples, source.specs)
     with _collector_paused():
         compiled = run_pipeline(source, rows, options)
-    return Runner(compiled, library, time.perf_counter() - start, threads)
+    return Runner(compiled, library, time.perf_counter() - start, predicted_ms(compiled.circuit, costs), threads)
 
 
 @contextmanager

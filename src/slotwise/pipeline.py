@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,25 +11,28 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 from slotwise.backends.circuit import Circuit
-from slotwise.dialects.functions import blaming, entry_function, secret_values
-from slotwise.dialects.secret import plain_type
+from slotwise.backends.prediction import predicted_ms, traffic_ms
+from slotwise.dialects.functions import blaming, computes_floats, entry_function
 from slotwise.dialects.syntax import context
-from slotwise.dialects.tensor_ext import ContractOp
-from slotwise.dialects.values import is_float, shape_of
 from slotwise.errors import InputError, SourceError
 from slotwise.evaluate.tables import Tables
 from slotwise.frontends.source import Source
 from slotwise.passes.ingest.secretize import Secretize
 from slotwise.passes.ingest.wrap_generic import WrapGeneric
+from slotwise.passes.lay_out.choice import lay_out
+from slotwise.passes.lay_out.hoist_conversions import HoistConversions
 from slotwise.passes.lay_out.layout_propagation import LayoutPropagation
+from slotwise.passes.lay_out.layout_search import Finalist, LayoutSearch, baseline, finalists
+from slotwise.passes.lay_out.merge_linear_maps import MergeLinearMaps, merge_linear_maps
+from slotwise.passes.lay_out.rotom_seed_layout import RotomSeedLayout
 from slotwise.passes.manage.ckks_parameters import HEADROOM, ROUNDING_SHARE, growth, manage_reals
 from slotwise.passes.manage.guard import Guard
 from slotwise.passes.manage.integer_parameters import manage_integers
-from slotwise.passes.manage.retyping import RingTooSmallError
 from slotwise.passes.manage.scenarios import Proven, Sampled
 from slotwise.passes.manage.to_rlwe import ToRlwe, depths, to_rlwe
 from slotwise.passes.normalise.canonicalize import Canonicalize
@@ -42,8 +44,11 @@ from slotwise.passes.normalise.restriction import AnnotateRestricted
 from slotwise.passes.normalise.rotate_and_reduce import RotateAndReduce
 from slotwise.passes.normalise.to_tensor_ext import ToTensorExt
 from slotwise.passes.normalise.vectorize_loops import VectorizeLoops
+from slotwise.passes.pack.implement_shift_network import ImplementShiftNetwork
 from slotwise.passes.pack.to_ciphertext_tensors import ToCiphertextTensors
-from slotwise.schemes.parameters import MAX_LOG_QP, Capabilities, Scheme
+from slotwise.rings import Attempt, cheapest, degrees
+from slotwise.schemes.costs import Costs
+from slotwise.schemes.parameters import Capabilities, Scheme
 from slotwise.specs import Spec
 
 NORMALISE: tuple[ModulePass, ...] = (
@@ -62,17 +67,29 @@ NORMALISE: tuple[ModulePass, ...] = (
 # The passes that `slotwise opt` can run.
 PASSES: dict[str, type[ModulePass]] = {
     each.name: type(each)
-    for each in (Secretize(), AnnotateRestricted(), *NORMALISE, LayoutPropagation(), ToCiphertextTensors(), ToRlwe())
+    for each in (
+        Secretize(),
+        AnnotateRestricted(),
+        *NORMALISE,
+        RotomSeedLayout(),
+        MergeLinearMaps(),
+        LayoutPropagation(),
+        HoistConversions(),
+        LayoutSearch(),
+        ImplementShiftNetwork(),
+        ToCiphertextTensors(),
+        ToRlwe(),
+    )
 }
 
 _INTEGER_TOLERANCE = 0.4  # for an integer result of a CKKS program
-_MANY_CIPHERTEXTS = 64
-_ROOMY_RING = 8192
 
 
 @dataclass(frozen=True)
 class Options:
     library: Capabilities
+    costs: Costs
+    searches: bool  # or else takes the baseline's layouts
     scheme: Scheme | None
     tolerance: float
     public_key: bool
@@ -97,34 +114,15 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
             raise SourceError("the program has no result", "Return at least one value.")
         for each in NORMALISE:
             each.apply(context(), source.module)
-        types = [*function.function_type.outputs, *(value.type for value in secret_values(function))]
-        real = any(is_float(plain_type(type)) for type in types)
+        real = computes_floats(function)
         if real and options.scheme not in (None, "ckks"):
             raise InputError(
                 f"the program computes on floats, and {options.scheme} holds integers", 'Use scheme="ckks".'
             )
         scheme = options.scheme or ("ckks" if real else "bgv")
         compiler = (_Reals if scheme == "ckks" else _Integers)(source, function, samples, options, scheme)
-        *smaller, largest = (degree for degree in MAX_LOG_QP if degree <= options.library.max_ring_degree)
-        smaller = [degree for degree in smaller if degree >= _least_ring(function)]
-        needed = 0
-        for degree in smaller:
-            try:
-                if MAX_LOG_QP[degree] >= needed:
-                    return compiler.at(degree)
-            except RingTooSmallError as error:
-                needed = error.bits
-        return compiler.at(largest)
-
-
-def _least_ring(function: FuncOp) -> int:
-    """Small rings do about as much work for each slot as this one, in more ops, which take longer to compile."""
-    secrets = secret_values(function)
-    sizes = [math.prod(shape_of(plain_type(argument.type))) for argument in function.args if argument in secrets]
-    sizes += [
-        math.prod(op.sizes) for op in function.walk() if isinstance(op, ContractOp) and secrets.issuperset(op.factors)
-    ]
-    return min(2 * max(sizes) // _MANY_CIPHERTEXTS, _ROOMY_RING)
+        rings = degrees(function, options.library.max_ring_degree)
+        return cheapest(rings, compiler.finalists, compiler.attempt, looks_further=options.searches)
 
 
 class _Compiler(ABC):
@@ -141,19 +139,38 @@ class _Compiler(ABC):
         # This also proves that no integer is widened after it has wrapped.
         self.largest = largest_result(function, self.specs)
 
-    @abstractmethod
-    def at(self, degree: int) -> Compiled: ...
+    def finalists(self, degree: int) -> list[Finalist]:
+        function, costs = self.function, self.options.costs
+        if not self.options.searches:
+            return [Finalist(function, baseline(function, degree // 2), 0.0, 0, is_baseline=True)]
+        found = finalists(function, costs, self.scheme, degree)
+        if self.merged:
+            found += finalists(self.merged, costs, self.scheme, degree, with_baseline=False)
+        return sorted(found, key=lambda each: each.ms)
 
-    def packed(self, degree: int) -> FuncOp:
-        module = ModuleOp([self.function.clone()])
-        for each in (LayoutPropagation(degree // 2), ToCiphertextTensors(degree // 2, self.options.clean_slots)):
+    @cached_property
+    def merged(self) -> FuncOp | None:
+        """The function with adjacent linear maps merged, if it has any."""
+        function = self.function.clone()
+        return function if merge_linear_maps(function) else None
+
+    def attempt(self, finalist: Finalist, degree: int) -> Attempt[Compiled]:
+        copies: dict[SSAValue, SSAValue] = {}
+        module, slots = ModuleOp([function := finalist.function.clone(copies)]), degree // 2
+        lay_out(function, finalist.choice.for_copy(copies))
+        for each in (ImplementShiftNetwork(slots, marked=True), ToCiphertextTensors(slots, self.options.clean_slots)):
             each.apply(context(), module)
-        return entry_function(module)
+        compiled = self.managed(entry_function(module), degree)
+        ms = predicted_ms(compiled.circuit, self.options.costs) + traffic_ms(compiled.circuit)
+        return Attempt(compiled, ms, compiled.depth)
+
+    @abstractmethod
+    def managed(self, packed: FuncOp, degree: int) -> Compiled: ...
 
 
 class _Integers(_Compiler):
-    def at(self, degree: int) -> Compiled:
-        source, options, packed = self.source, self.options, self.packed(degree)
+    def managed(self, packed: FuncOp, degree: int) -> Compiled:
+        source, options = self.source, self.options
         circuit = Circuit(
             manage_integers(packed, self.scheme, degree, self.largest, options.library, options.public_key)
         )
@@ -162,8 +179,8 @@ class _Integers(_Compiler):
 
 
 class _Reals(_Compiler):
-    def at(self, degree: int) -> Compiled:
-        source, options, packed = self.source, self.options, self.packed(degree)
+    def managed(self, packed: FuncOp, degree: int) -> Compiled:
+        source, options = self.source, self.options
         nominal = to_rlwe(packed, "ckks")
         tables = Tables(nominal)
         calibration = self.calibration

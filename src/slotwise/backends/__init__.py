@@ -1,5 +1,7 @@
 """The libraries that run a compiled circuit."""
 
+from functools import partial
+
 from slotwise.backends import seal, simulate
 from slotwise.backends.circuit import Backend
 from slotwise.backends.lattigo import worker
@@ -8,11 +10,12 @@ from slotwise.schemes.parameters import Capabilities
 
 _LATTIGO = Capabilities(max_ring_degree=65536, centred_digits=True, bfv_product_is_scaled=True)
 _SEAL = Capabilities(max_ring_degree=32768, centred_digits=False, bfv_product_is_scaled=False)
+_TIMED_LATTIGO = partial(worker.LattigoSession, timed=True)
 
 BACKENDS = {
-    "seal": Backend(_SEAL, seal.SealSession),
-    "lattigo": Backend(_LATTIGO, worker.LattigoSession),
-    "simulate": Backend(_LATTIGO, simulate.SimulatedSession),
+    "seal": Backend(_SEAL, seal.SealSession, "seal", seal.SealSession),
+    "lattigo": Backend(_LATTIGO, worker.LattigoSession, "lattigo", _TIMED_LATTIGO),
+    "simulate": Backend(_LATTIGO, simulate.SimulatedSession, "lattigo", _TIMED_LATTIGO),
 }
 
 

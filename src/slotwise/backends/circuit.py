@@ -86,7 +86,14 @@ class Session(Protocol):
         """The bits that the noisiest result of the last BGV or BFV run had to spare."""
 
 
+class TimedSession(Session, Protocol):
+    def laps(self) -> list[float]:
+        """The milliseconds that each of the circuit's ops took in the last run."""
+
+
 @dataclass(frozen=True)
 class Backend:
     capabilities: Capabilities
     start: Callable[[Circuit, int], Session]  # takes the most threads that it may use
+    costs: str  # the name of its table
+    start_timed: Callable[[Circuit], TimedSession]  # on the library that the table measures

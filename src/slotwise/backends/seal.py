@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,7 @@ class SealSession:
                     self._plaintext(circuit.tables.encodes[number].result, row)
         self._inputs: list[Ciphertext] = []
         self._outputs: list[Ciphertext] = []
+        self._starts: list[float] = []  # of each op of the last run
 
     def run(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> tuple[list[Array], Times]:
         circuit, clock = self._circuit, [time.perf_counter()]
@@ -62,7 +64,9 @@ class SealSession:
             self._room += self._size(circuit.tables.encodes[number].result)
         values: dict[SSAValue, Ciphertext] = dict.fromkeys(circuit.table_numbers)
         values.update(zip(circuit.inputs, self._inputs, strict=True))
+        self._starts = []
         self._outputs = walk(circuit.ops, values, self._step, circuit.outputs)
+        self._starts.append(time.perf_counter())
         clock.append(time.perf_counter())
         outputs = [self._decrypt(ciphertext) for ciphertext in self._outputs]
         return outputs, Times(*(1e3 * np.diff([*clock, time.perf_counter()])).tolist())
@@ -76,6 +80,9 @@ class SealSession:
 
         keys = [each for each in (self._galois_keys, self._relin_keys) if each.size()]
         return Traffic(size(keys), size(self._inputs), size(self._outputs))
+
+    def laps(self) -> list[float]:
+        return [1e3 * (end - start) for start, end in pairwise(self._starts)]
 
     def noise_budget(self) -> float:
         return float(min(map(self._decryptor.invariant_noise_budget, self._outputs)))
@@ -144,6 +151,7 @@ class SealSession:
         return np.array(decode(plaintext)[: self._parameters.slots])
 
     def _step(self, op: Operation, operands: list[Ciphertext]) -> list[Ciphertext]:
+        self._starts.append(time.perf_counter())
         if isinstance(op, rlwe.RotateOp):
             elements = map(self._galois_element, to_integers(op.shifts))
             return [_new(self._evaluator.apply_galois, operands[0], element, self._galois_keys) for element in elements]

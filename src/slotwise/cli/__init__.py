@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from slotwise.cli.calibrate import calibrate
 from slotwise.cli.emit import emit
 from slotwise.cli.opt import opt
 from slotwise.cli.run import run
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, opt, emit):
+for command in (run, opt, emit, calibrate):
     app.command()(command)
 
 

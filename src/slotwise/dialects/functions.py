@@ -10,8 +10,8 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from slotwise.dialects.control import Branch, Loop, bound_operands
-from slotwise.dialects.secret import SECRET, GenericOp, SecretType
-from slotwise.dialects.values import location_of
+from slotwise.dialects.secret import SECRET, GenericOp, SecretType, plain_type
+from slotwise.dialects.values import is_float, location_of
 from slotwise.errors import Error, SourceError
 
 
@@ -42,8 +42,8 @@ def entry_function(module: ModuleOp) -> FuncOp:
     return candidates[0]
 
 
-def argument_attributes(function: FuncOp) -> list[dict[str, Attribute]]:
-    return [dict(each.data) for each in function.arg_attrs] if function.arg_attrs else [{} for _ in function.args]
+def argument_attributes(op: FuncOp | GenericOp) -> list[dict[str, Attribute]]:
+    return [dict(each.data) for each in op.arg_attrs] if op.arg_attrs else [{} for _ in op.body.block.args]
 
 
 def dictionaries(each: Iterable[Mapping[str, Attribute]]) -> ArrayAttr[DictionaryAttr] | None:
@@ -90,6 +90,12 @@ def captured(block: Block) -> list[SSAValue]:
 def secret_values(function: FuncOp) -> set[SSAValue]:
     """The secretness analysis: every value that depends on a secret argument."""
     return dependents(arg for arg, secret in zip(function.args, secret_arguments(function), strict=True) if secret)
+
+
+def computes_floats(function: FuncOp) -> bool:
+    """Whether a secret value or a result is a float."""
+    types = [*function.function_type.outputs, *(value.type for value in secret_values(function))]
+    return any(is_float(plain_type(type)) for type in types)
 
 
 def dependents(values: Iterable[SSAValue]) -> set[SSAValue]:

@@ -24,6 +24,7 @@ from slotwise.dialects.arith import Arith
 from slotwise.dialects.control import Affine, Branch, Loop, Scf, verify_yields
 from slotwise.dialects.linalg import Linalg
 from slotwise.dialects.rlwe import Rlwe
+from slotwise.dialects.rotom import Rotom
 from slotwise.dialects.secret import Secret, plain_type
 from slotwise.dialects.slots import Slots
 from slotwise.dialects.tensor import Tensor
@@ -44,7 +45,7 @@ def context() -> Context:
     ctx.load_dialect(
         Dialect("builtin", [*builtin.Builtin.operations], [*builtin.Builtin.attributes], [OpAsmDialectInterface()])
     )
-    for dialect in (func.Func, math.Math, Tensor, Arith, Linalg, Affine, Scf, Secret, TensorExt, Slots, Rlwe):
+    for dialect in (func.Func, math.Math, Tensor, Arith, Linalg, Affine, Scf, Secret, TensorExt, Rotom, Slots, Rlwe):
         ctx.load_dialect(dialect)
     return ctx
 

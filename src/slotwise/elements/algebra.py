@@ -137,7 +137,7 @@ def _merged(dag: Dag, owner: Array, operand: Array, weight: Array) -> tuple[Arra
 
 
 def _factor_out(dag: Dag) -> None:
-    """Writes `select(c, t * x, t)` as `t * select(c, x, 1)`, so that a product under a condition is still one product."""
+    """Writes `select(c, t * x, t)` as `t * select(c, x, 1)`, so that a product under a condition is still one."""
     selects = np.flatnonzero(dag.named("arith.select") & dag.restricted & (dag.uses > 0))
     pairs, operand = dag.named(PRODUCT) & (dag.uses == 1) & (dag.arity == 2), dag.operand.copy()
     found: list[tuple[Array, Array, Array, Array]] = []

@@ -70,7 +70,7 @@ class Graph:
     def __init__(self) -> None:
         self.nodes = [Node(Kind(CONSTANT, i64), 1, constant=np.zeros((), np.int64))]
         self.location: Location | None = None
-        # Rounding or comparing turns a float's last bit into a whole one, so then even long public sums keep their order.
+        # Rounding or comparing makes a whole of a float's last bit, so then even long public sums keep their order.
         self.keeps_order = False
         self._tensors: dict[SSAValue, int] = {}
         self._scalars: dict[tuple[Attribute, bytes], int] = {}

@@ -3,15 +3,20 @@
 Positions count through the ciphertexts laid end to end, so a layout does not depend on the slot count: position `p`
 is slot `p % slots` of ciphertext `p // slots`. Where the period is less than the slot count, the whole ciphertext
 repeats with that period, unused slots included. Rotations and products with plaintexts of that period preserve this.
+Within a period an element may have further copies, anywhere: that is how a layout is rolled, or holds windows.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from slotwise.arrays import Array, Shape
+from slotwise.arrays import Array, Shape, numbered, ranks
 
 Places = dict[int, Array]  # for each ciphertext, the row-major number of the element in each slot of one period, or -1
 
@@ -33,59 +38,101 @@ class Piece:
 
 @dataclass(frozen=True)
 class Layout:
-    """An element's position is `offset` plus each piece's digit times its step."""
+    """Layouts compare by meaning. `copies[element]` lists its positions in order, the last repeated to fill the row."""
 
     shape: Shape
-    pieces: tuple[Piece, ...]
+    copies: Array = field(compare=False, repr=False)
     period: int
-    offset: int = 0
+    digest: bytes = field(repr=False)
 
     @staticmethod
+    def of(shape: Shape, copies: Array, period: int | None = None) -> Layout:
+        """The period defaults to the least."""
+        copies = np.ascontiguousarray(copies, np.int64).reshape(math.prod(shape), -1)
+        digest = hashlib.sha1(copies.data, usedforsecurity=False).digest()
+        return Layout(shape, copies, period or power_of_two(int(copies.max()) + 1), digest)
+
+    @staticmethod
+    @lru_cache(16)
     def row_major(shape: Shape) -> Layout:
         """Each axis is padded to a power of two, so that an axis is a field of bits and no row straddles a fold."""
-        pieces: list[Piece] = []
-        step = 1
-        for axis in reversed(range(len(shape))):
-            if shape[axis] > 1:
-                pieces.insert(0, Piece(axis, shape[axis], 1, step))
-            step *= power_of_two(shape[axis])
-        return Layout(shape, tuple(pieces), step)
+        padded = tuple(map(power_of_two, shape))
+        steps = [math.prod(padded[axis + 1 :]) for axis in range(len(shape))]
+        positions = sum((axis * step for axis, step in zip(np.indices(shape, sparse=True), steps, strict=True)), 0)
+        return Layout.of(shape, np.asarray(positions), math.prod(padded))
+
+    @staticmethod
+    def unpadded(shape: Shape) -> Layout:
+        return Layout.of(shape, numbered(shape))
 
     @staticmethod
     def fit(positions: Array, period: int | None = None) -> Layout | None:
-        """The layout that puts each element at the given position, if there is one. The period defaults to the least.
-
-        Equal positions and periods give equal layouts, so layouts built here compare by meaning.
-        """
-        shape, offset = positions.shape, int(positions.flat[0])
-        pieces = tuple(piece for axis in range(len(shape)) for piece in _digits(positions, axis))
-        layout = Layout(shape, pieces, period or power_of_two(int(positions.max()) + 1), offset)
-        if positions.min() < 0 or positions.max() >= layout.period or (layout.positions() != positions).any():
+        """The layout that puts each element at the given position, if that is a mixed-radix number of its indices."""
+        if positions.min() < 0 or (period and positions.max() >= period) or _pieces(positions) is None:
             return None
-        return layout if np.diff(np.sort(positions, axis=None)).all() else None
+        return Layout.of(positions.shape, positions, period) if np.diff(np.sort(positions, axis=None)).all() else None
+
+    @staticmethod
+    def from_table(shape: Shape, table: Array, period: int | None = None) -> Layout | None:
+        """The layout with the element `table[position]` at each position, or none for -1, if it holds them all."""
+        positions = np.flatnonzero(table >= 0)
+        positions = positions[np.argsort(table[positions], kind="stable")]
+        elements, size = table[positions], math.prod(shape)
+        counts = np.bincount(elements, minlength=size)
+        if len(counts) > size or not counts.all():
+            return None
+        copies = np.zeros((size, counts.max()), np.int64)
+        copies[elements, ranks(elements)] = positions
+        return Layout.of(shape, np.maximum.accumulate(copies, axis=1), period)
 
     @property
     def least_period(self) -> int:
-        return power_of_two(int(self.positions().max()) + 1)
+        return power_of_two(int(self.copies.max()) + 1)
 
     def positions(self) -> Array:
         """The position of the first copy of each element, in the tensor's shape."""
-        axes = np.indices(self.shape, sparse=True)
-        lines = [np.zeros_like(axis) for axis in axes]
-        for piece in self.pieces:
-            lines[piece.axis] += axes[piece.axis] // piece.stride % piece.size * piece.step
-        return np.asarray(sum(lines, np.int64(self.offset)))
+        return self.copies[:, 0].reshape(self.shape)
+
+    def pieces(self) -> tuple[Piece, ...] | None:
+        """The digits that an element's position adds to that of the first, if the layout is one such number."""
+        return _pieces(self.positions()) if self.copies.shape[1] == 1 else None
+
+    def viewed(self, index: Array) -> Layout | None:
+        """The layout of a gather that leaves the elements where they are, if it repeats none and adds no zero."""
+        if index.min() < 0 or np.bincount(index.ravel()).max() > 1:
+            return None
+        copies = self.copies[index.ravel()]
+        used = 1 + int(np.count_nonzero((copies[:, 1:] != copies[:, :-1]).any(axis=0)))
+        return Layout.of(index.shape, copies[:, :used], self.period)
+
+    def table(self) -> Array:
+        """The element at each position, or -1, up to the last one in use."""
+        table = np.full(int(self.copies.max()) + 1, -1)
+        table[self.copies] = np.arange(len(self.copies))[:, None]
+        return table
 
     def index(self, slots: int) -> Places:
         """Only the ciphertexts in use are listed."""
-        positions = self.positions().ravel()
-        order = np.argsort(positions, kind="stable")
-        ciphertexts, starts = np.unique(positions[order] // slots, return_index=True)
-        index = {}
-        for ciphertext, elements in zip(ciphertexts.tolist(), np.split(order, starts[1:]), strict=True):
-            index[ciphertext] = np.full(min(self.period, slots), -1)
-            index[ciphertext][positions[elements] % slots] = elements
-        return index
+        if slots not in self._indices:
+            ciphertexts, within = np.divmod(self.copies, slots)
+            used = np.bincount(ciphertexts.ravel()) > 0
+            index = np.full((int(used.sum()), min(self.period, slots)), -1, np.int32)
+            index[(np.cumsum(used) - 1)[ciphertexts], within] = np.arange(len(self.copies))[:, None]
+            self._indices[slots] = dict(zip(np.flatnonzero(used).tolist(), index, strict=True))
+        return self._indices[slots]
+
+    @cached_property
+    def _indices(self) -> dict[int, Places]:
+        return {}
+
+
+def _pieces(positions: Array) -> tuple[Piece, ...] | None:
+    pieces = tuple(piece for axis in range(positions.ndim) for piece in _digits(positions, axis))
+    axes: Sequence[Array] = np.indices(positions.shape, sparse=True)
+    lines = [np.zeros_like(axis) for axis in axes]
+    for piece in pieces:
+        lines[piece.axis] += axes[piece.axis] // piece.stride % piece.size * piece.step
+    return pieces if (sum(lines, positions.flat[0]) == positions).all() else None
 
 
 def _digits(positions: Array, axis: int) -> list[Piece]:

@@ -1,14 +1,8 @@
-"""The linear kernel: any public linear map from one layout to another, as diagonals and then folds.
-
-Each term moves from its source's slot toward its output's slot. Diagonals carry it part of the way, and folds, each a
-rotation and an addition, carry it the rest. With no folds this is Halevi-Shoup. Folding the bits by which the source's
-period exceeds the target's gives the squat kernel, and folding low bits gives the sums along rows. A fold can also
-spread one element into the slots that want copies of it.
-"""
+"""The linear kernel: any public linear map from one layout to another, as diagonals and then folds."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,12 +11,16 @@ from slotwise.arrays import Array, rotated, take
 from slotwise.layout.baby_giant import split
 from slotwise.layout.layout import Layout, Places
 from slotwise.layout.linear_map import LinearMap
+from slotwise.layout.routes import Routes, cheapest_routes
 
-# Costs, in rotations. An output ciphertext is charged for the work that later ops will do on it.
-_DIAGONAL = 0.05
-_CIPHERTEXT = 2.0
+# With more rotations than this, baby and giant steps save more than their level costs.
+MOST_BARE_ROTATIONS = 8
 
-_NO_WISH = -2  # a slot that holds no result; -1 is one that must hold zero
+# In rotations. An output ciphertext is charged for the work that later ops will do on it.
+_CIPHERTEXT_COST = 2.0
+_LARGEST_WHOLE_WEIGHT = 1 << 10
+
+Diagonals = tuple[Array, Array]  # the source and the shift of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,120 +42,79 @@ class Block:
 
         `supports` marks the slots of each source ciphertext that may be other than zero.
         """
-        reach = self.wanted
-        for shift in self.folds:
-            reach = reach | rotated(reach, -shift)
+        reach = folded_into(self.wanted, self.folds)
         return any(
             (rotated(supports[source], shift).reshape(-1, len(reach)) & reach & (row < 0)).any()
             for source, shift, row in zip(self.sources.tolist(), self.shifts.tolist(), self.table, strict=True)
         )
 
-
-@dataclass(frozen=True, eq=False)
-class _Routes:
-    """One way to move a block's terms. A term lands in slot `targets[t]` of the diagonal `keys[t]`."""
-
-    keys: Array  # source ciphertext * width + shift
-    targets: Array
-    weights: Array
-    folds: tuple[int, ...]
-    width: int
-
-    def diagonals(self) -> Array:
-        return np.flatnonzero(np.bincount(self.keys))
-
-    def cost(self) -> float:
-        sources, shifts = np.divmod(self.diagonals(), self.width)
-        return split(sources, shifts, self.width).cost + _DIAGONAL * len(shifts) + len(self.folds)
+    def whole_factors(self, weights: Array) -> list[int] | None:
+        """The weight of each diagonal, if each has just one, and it is a small integer. That product takes no level."""
+        factors = weights.ravel()[self.table.max(axis=1, initial=0)].astype(float)
+        if (np.abs(factors) > _LARGEST_WHOLE_WEIGHT).any() or (factors % 1).any():
+            return None
+        alike = ((weights.ravel()[self.table] == factors[:, None]) | (self.table < 0)).all()
+        return [int(factor) for factor in factors] if alike else None
 
 
-def blocks(linear: LinearMap, source: Layout, target: Places, slots: int) -> Iterator[tuple[int, Block]]:
+def folded_into(wanted: Array, folds: Sequence[int]) -> Array:
+    """Marks the slots that the folds add into a wanted one."""
+    for shift in folds:
+        wanted = wanted | rotated(wanted, -shift)
+    return wanted
+
+
+def blocks(linear: LinearMap, source: Layout, target: Places, slots: int) -> dict[int, Block]:
     """The kernel of each ciphertext of the target. Where no term reaches one, its block has no diagonals."""
-    positions = source.positions().ravel()
-    for ciphertext, held in target.items():
-        routes = _cheapest_routes(linear, positions, min(source.period, slots), held, slots)
-        yield ciphertext, _block(routes, np.tile(held >= 0, routes.width // len(held)))
+    outputs = list(target.values())
+    stand_ins = linear.distinct(outputs)
+    made = {at: filled(cheapest_routes(linear, source, outputs[at], slots), outputs[at] >= 0) for at in set(stand_ins)}
+    return {ciphertext: made[at] for ciphertext, at in zip(target, stand_ins, strict=True)}
 
 
 def cost(linear: LinearMap, source: Layout, target: Layout, slots: int) -> float:
     """The kernel's cost in rotations, judged by its fullest ciphertext."""
     index = target.index(slots)
     held = max(index.values(), key=lambda held: int((held >= 0).sum()))
-    routes = _cheapest_routes(linear, source.positions().ravel(), min(source.period, slots), held, slots)
-    return len(index) * (routes.cost() + _CIPHERTEXT)
+    return len(index) * (cheapest_routes(linear, source, held, slots).cost() + _CIPHERTEXT_COST)
 
 
-def _cheapest_routes(linear: LinearMap, positions: Array, period: int, held: Array, slots: int) -> _Routes:
-    width = max(period, len(held))
-    places = np.flatnonzero(held >= 0)
-    elements = linear.source.at(held[places])
-    weights = linear.weight.at(held[places]) if linear.weight else np.zeros_like(elements)
-    live = (elements >= 0) & (weights >= 0)
-    ciphertexts, origins = np.divmod(positions[elements[live]], slots)
-    goals, weights = np.broadcast_to(places[:, None], live.shape)[live], weights[live]
-    squat = (width - 1) & ~(len(held) - 1)
+def last_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
+    """For each output ciphertext, a rotation to do last, if the rest of their shifts are then mostly the same.
 
-    def routes(terms: Array | slice, goals: Array, bits: int, spreads: tuple[int, ...] = ()) -> _Routes:
-        distances = (origins[terms] - goals) & (period - 1)
-        folded = distances & bits
-        keys = ciphertexts[terms] * width + distances - folded
-        return _Routes(keys, (goals + folded) & (width - 1), weights[terms], _bits(bits) + spreads, width)
-
-    everything = slice(None)
-    options = [routes(everything, goals, squat)]
-    if not len(goals):
-        return options[0]
-    # No result sits at a place that differs from another's in these bits alone, so their folds cannot collide.
-    distances = (origins - goals) & (period - 1)
-    free = _union(distances ^ distances[0]) & ~_union(places - places[0]) & ~squat
-    if free:
-        options.append(routes(everything, goals, squat | free))
-    if linear.weight is None and elements.shape[1] == 1:
-        wishes = np.full(len(held), _NO_WISH)
-        wishes[places] = elements[:, 0]
-        copied = _copied_bits(wishes, period)
-        if copied:
-            # Spreading may start from any of the copies: take the one that the first element can reach unmoved.
-            first = int(origins[0] - (goals[0] & ~copied)) & copied
-            spreads = tuple(bit if first & bit else -bit for bit in _bits(copied))
-            lowest = (goals & copied) == 0
-            options.append(routes(lowest, goals[lowest] | first, squat, spreads))
-    return min(options, key=_Routes.cost)
-
-
-def _copied_bits(wishes: Array, period: int) -> int:
-    """The bits of a slot's number that make no difference to the element it wants.
-
-    Bits from the source's period up are left out: the source repeats there already.
+    Shifting the rows of a matrix by `k` takes the diagonals `k` and `k - width`. For many `k`, it is cheaper to rotate
+    by `-width` once, and each masked sum by its `k`.
     """
-    copied = 0
-    for bit in _bits(min(period, len(wishes)) - 1):
-        low, high = wishes.reshape(-1, 2, bit).transpose(1, 0, 2)
-        if (high >= 0).any() and ((low == high) | (high == _NO_WISH)).all():
-            copied |= bit
-    return copied
+    firsts = [int(shifts.min()) if len(shifts) else 0 for _, shifts in outputs]
+    if len(outputs) < 3 or max(len(shifts) for _, shifts in outputs) > MOST_BARE_ROTATIONS:
+        return [0] * len(outputs)
+
+    def rotations(lasts: list[int]) -> int:
+        babies: set[tuple[int, int]] = set()
+        giants = np.count_nonzero(lasts)
+        for (sources, shifts), last in zip(outputs, lasts, strict=True):
+            steps = split(sources, (shifts - last) % slots, slots)
+            babies.update(
+                zip(sources[steps.babies != 0].tolist(), steps.babies[steps.babies != 0].tolist(), strict=True)
+            )
+            giants += np.count_nonzero(steps.order)
+        return len(babies) + int(giants)
+
+    return min([0] * len(outputs), firsts, key=rotations)
 
 
-def _block(routes: _Routes, wanted: Array) -> Block:
+def filled(routes: Routes, wanted: Array) -> Block:
     """Fills in the diagonals. Terms that meet in one slot go to further diagonals with the same shift."""
     diagonals, tables = [np.zeros(0, np.int64)], [np.zeros((0, routes.width), np.int32)]
     keys, targets, weights = routes.keys, routes.targets, routes.weights
     while len(keys):
-        present = np.bincount(keys) > 0
-        rows, terms = (np.cumsum(present) - 1)[keys], np.arange(len(keys))
+        present = np.bincount(keys - (least := keys.min())) > 0
+        rows, terms = (np.cumsum(present) - 1)[keys - least], np.arange(len(keys))
         winners = np.full((int(present.sum()), routes.width), -1, np.int32)
         winners[rows, targets] = terms
-        diagonals.append(np.flatnonzero(present))
+        diagonals.append(np.flatnonzero(present) + least)
         tables.append(take(weights.astype(np.int32), winners, -1))
         lost = winners[rows, targets] != terms
         keys, targets, weights = keys[lost], targets[lost], weights[lost]
     sources, shifts = np.divmod(np.concatenate(diagonals), routes.width)
-    return Block(sources, shifts, np.concatenate(tables), routes.folds, wanted)
-
-
-def _union(numbers: Array) -> int:
-    return int(np.bitwise_or.reduce(numbers))
-
-
-def _bits(mask: int) -> tuple[int, ...]:
-    return tuple(1 << bit for bit in reversed(range(mask.bit_length())) if mask >> bit & 1)
+    return Block(sources, shifts, np.concatenate(tables), routes.folds, np.tile(wanted, routes.width // len(wanted)))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from slotwise.arrays import Array, Shape, numbered
+
+_MOST_COMPARED = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,19 @@ class Access:
         rows, taps = _offsets(sizes[:kept], strides[:kept]), _offsets(sizes[kept:], strides[kept:])
         return Access(rows, taps.ravel(), view.ravel())
 
+    @cached_property
+    def shared_axes(self) -> list[int]:
+        """The axes along which outputs read the same elements, as a matrix's rows do, or a convolution's filters."""
+        taps = self.taps[np.unique(np.linspace(0, len(self.taps) - 1, 5).astype(int))]
+        elements = self.through[self.rows[..., None] + taps]
+        return [axis for axis in range(self.rows.ndim) if not self._differ(elements, axis)]
+
+    def _differ(self, elements: Array, axis: int) -> bool:
+        """A few terms settle it, unless they agree where the rows do not."""
+        if np.diff(elements, axis=axis).any() or not np.diff(self.rows, axis=axis).any():
+            return bool(np.diff(elements, axis=axis).any())
+        return bool(np.diff(self.through[self.rows[..., None] + self.taps], axis=axis).any())
+
     def at(self, outputs: Array) -> Array:
         """The elements that the given outputs read, as `[output, term]`."""
         return np.asarray(self.through[self.rows.ravel()[outputs, None] + self.taps])
@@ -47,6 +63,20 @@ class LinearMap:
 
     source: Access
     weight: Access | None = None
+    constants: Array | None = None  # `w`, if it is known at compile time
+
+    def distinct(self, outputs: Sequence[Array]) -> list[int]:
+        """For each ciphertext of outputs, the one to compute: itself, or one that gathers all that it does."""
+        if self.weight is not None or len(self.source.taps) > 1 or len(outputs) == 1:
+            return list(range(len(outputs)))
+        wishes = [np.where(held >= 0, self.source.at(held)[:, 0], -2) for held in outputs]
+        stand_ins, chosen = list(range(len(outputs))), dict[tuple[int, int], list[int]]()
+        for number in sorted(stand_ins, key=lambda number: -int(np.count_nonzero(outputs[number] >= 0))):
+            own, wanted = wishes[number], outputs[number] >= 0
+            alike = chosen.setdefault((first := int(wanted.argmax()), int(own[first])), [])
+            stand_ins[number] = next((other for other in alike if (wishes[other] == own)[wanted].all()), number)
+            alike += [number] if stand_ins[number] == number and len(alike) < _MOST_COMPARED else []
+        return stand_ins
 
     @property
     def shape(self) -> Shape:

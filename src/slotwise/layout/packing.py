@@ -39,6 +39,6 @@ class Packing:
     def unpack(self, vectors: Sequence[Array]) -> Array:
         held = self.index >= 0
         first_copy = np.stack(vectors)[:, : held.shape[1]]
-        flat = np.empty(int(held.sum()), first_copy.dtype)
+        flat = np.empty(len(self.layout.copies), first_copy.dtype)
         flat[self.index[held]] = first_copy[held]
         return flat.reshape(self.layout.shape)

@@ -47,14 +47,27 @@ def following(access: Access, source: Layout) -> Iterator[Layout]:
     used = _spread(anchors)
     summed = int(np.bitwise_or.reduce([_spread(row[row >= 0]) for row in terms]))
     top = (used | summed).bit_length()
-    base = int(anchors.min())
-    anchors = anchors - (base & -power_of_two(int(anchors.max()) - base + 1))
+    anchors = _lowered(anchors)
     emptied = [bit for bit in range(top) if (summed & ~used) >> bit & 1]
     unused = [bit for bit in range(top) if not used >> bit & 1]
     wanted = sum((shape[axis] - 1).bit_length() for axis in new)
     for bits in (emptied, emptied[max(0, len(emptied) - wanted) :], unused, []):
         if layout := Layout.fit(with_axes(anchors, shape, new, chain(bits, count(top)))):
             yield layout
+
+
+def anchored(access: Access, source: Layout, shared: Sequence[int]) -> Array | None:
+    """The position of one term of each result, as low as whole periods allow. The shared axes have size 1."""
+    if len(shared) == access.rows.ndim:
+        return np.zeros((1,) * len(shared), np.int64)
+    if (anchors := _anchors(access, source.positions().ravel())) is None:
+        return None
+    return _lowered(anchors[tuple(slice(1) if axis in shared else slice(None) for axis in range(anchors.ndim))])
+
+
+def _lowered(anchors: Array) -> Array:
+    base = int(anchors.min())
+    return np.asarray(anchors - (base & -power_of_two(int(anchors.max()) - base + 1)))
 
 
 def with_axes(positions: Array, shape: Shape, axes: Sequence[int], bits: Iterator[int]) -> Array:

@@ -24,6 +24,24 @@ class Sizes:
 
 
 @dataclass(frozen=True)
+class Taper:
+    """The bits that each level's scales give up. Noise that enters late passes fewer products, so it may be larger."""
+
+    resting: tuple[int, ...]
+    factors: tuple[int, ...]
+
+    @staticmethod
+    def of(bits: int, top: int, products: frozenset[int]) -> Taper:
+        """`bits` for each product that has gone before. A resting scale costs no modulus unless it is squared."""
+        factors = tuple(bits * sum(each > level for each in products) for level in range(top + 1))
+        return Taper(tuple(own * (level in products) for level, own in enumerate(factors)), factors)
+
+    def saved(self, level: int) -> int:
+        """On the dropped primes, up to this level."""
+        return sum(self.factors[1 : level + 1]) + self.resting[level] - self.resting[0]
+
+
+@dataclass(frozen=True)
 class Ladder:
     """Levels count the primes that can still be dropped."""
 
@@ -32,12 +50,12 @@ class Ladder:
     factors: list[float]  # by level: the scale that a product gains
 
     @staticmethod
-    def build(sizes: Sizes, top: int, products: frozenset[int], ring_degree: int, public_key: bool) -> Ladder:
-        order, working = 2 * ring_degree, 2.0**sizes.scale
-        resting, factors, dropped = [working], [], list[int]()
-        for level in range(top, -1, -1):
-            factors.append(resting[-1] if level in products else 2.0**sizes.weights)
+    def build(sizes: Sizes, taper: Taper, products: frozenset[int], ring_degree: int, public_key: bool) -> Ladder:
+        order, resting, factors, dropped = 2 * ring_degree, [2.0**sizes.scale], [], list[int]()
+        for level in reversed(range(len(taper.factors))):
+            factors.append(resting[-1] if level in products else 2.0 ** (sizes.weights - taper.factors[level]))
             if level:
+                working = 2.0 ** (sizes.scale - taper.resting[level - 1])
                 dropped.append(nearest_prime(resting[-1] * factors[-1] / working, order, dropped))
                 resting.append(resting[-1] * factors[-1] / dropped[-1])
         base = islice((prime for prime in primes_below(sizes.base, order) if prime not in dropped), sizes.base_count)

@@ -11,10 +11,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from slotwise.backends.lattigo.emit import write_sources
 from slotwise.errors import BackendError
+from slotwise.schemes.costs import cache_folder
 
 _KEPT_WORKERS = 100
 
@@ -30,7 +29,7 @@ def find_go() -> str:
 
 def worker_for(sources: dict[str, str]) -> Path:
     """The executable. The cache holds nothing else: no source, no weights and no keys."""
-    cache = Path(os.environ.get("SLOTWISE_CACHE") or user_cache_path("slotwise")).absolute() / "lattigo"
+    cache = cache_folder() / "lattigo"
     digest = hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()[:32]
     worker = cache / f"worker-{digest}{'.exe' if os.name == 'nt' else ''}"
     try:

@@ -21,14 +21,14 @@ WEIGHTS = "weights.bin"
 _LINES_IN_A_PART = 200  # Go compiles one long function far more slowly than several short ones
 
 
-def go_sources(circuit: Circuit) -> dict[str, str]:
-    """The text of each file of the module, by its path."""
+def go_sources(circuit: Circuit, timed: bool = False) -> dict[str, str]:
+    """The text of each file of the module, by its path. A `timed` one notes when each op ends."""
     here = resources.files(__package__)
     files = {name: (here / "go" / name).read_text("utf-8") for name in ("go.mod", "go.sum")}
     files |= {f"fhe/{file.name}": file.read_text("utf-8") for file in (here / "go" / "fhe").iterdir()}
     environment = Environment(trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
     return files | {
-        "main.go": environment.from_string((here / "main.go.jinja").read_text("utf-8")).render(_fields(circuit))
+        "main.go": environment.from_string((here / "main.go.jinja").read_text("utf-8")).render(_fields(circuit, timed))
     }
 
 
@@ -51,11 +51,13 @@ def write_weights(circuit: Circuit, folder: Path) -> None:
             write_table(file, table, circuit.parameters)
 
 
-def _fields(circuit: Circuit) -> dict[str, object]:
+def _fields(circuit: Circuit, timed: bool) -> dict[str, object]:
     registers = _registers(circuit)
     names = {value: f"ct[{register}]" for value, register in registers.items()}
     names |= {value: str(number) for value, number in circuit.table_numbers.items()}
     lines, level, late = list(_lines(circuit, names)), circuit.relinearization_level(), set(circuit.tables.late)
+    if timed:
+        lines = ["e.StartLaps()", *(each for line in lines for each in (line, "e.Lap()") if not line.startswith("//"))]
     tables = [
         f"{{Level: {state_of(op.result).level}, Scale: {state_of(op.result).scale!r}, "
         f"Factor: {str(op.factor is not None).lower()}, Late: {str(number in late).lower()}}}"

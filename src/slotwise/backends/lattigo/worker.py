@@ -22,9 +22,9 @@ from slotwise.errors import BackendError
 
 
 class LattigoSession:
-    def __init__(self, circuit: Circuit, threads: int = 1) -> None:
+    def __init__(self, circuit: Circuit, threads: int = 1, timed: bool = False) -> None:
         self._parameters = circuit.parameters
-        worker = worker_for(go_sources(circuit))
+        worker = worker_for(go_sources(circuit, timed))
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         with tempfile.TemporaryDirectory() as folder:
             write_weights(circuit, Path(folder))
@@ -52,6 +52,10 @@ class LattigoSession:
 
     def traffic(self) -> Traffic:
         return Traffic(*self._ask(b"t", [], 1)[0][0].tolist())
+
+    def laps(self) -> list[float]:
+        """Only a `timed` session has any."""
+        return [nanoseconds / 1e6 for nanoseconds in self._ask(b"l", [], 1)[0][0].tolist()]
 
     def noise_budget(self) -> float:
         return float(self._ask(b"n", [], 1)[0][0, 0])

@@ -13,6 +13,7 @@ from slotwise.building.folding import known
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import shape_of
 from slotwise.errors import CapacityError
+from slotwise.layout.linear import MOST_BARE_ROTATIONS
 from slotwise.layout.linear_map import Access, LinearMap
 
 # Kernels are planned term by term. These many take a few gigabytes and minutes.
@@ -48,5 +49,18 @@ def weighted(op: ContractOp, source: Access, secrets: Collection[SSAValue]) -> t
             view = numbered(shape_of(value.type))
             if (weights := known(value)) is not None:
                 view = np.where(weights != 0, view, -1)
-            return LinearMap(source, Access.einsum(view, labels, op.sizes, source.rows.ndim)), value
+            return LinearMap(source, Access.einsum(view, labels, op.sizes, source.rows.ndim), weights), value
     return LinearMap(source), None
+
+
+def takes_level(op: Operation, secrets: Collection[SSAValue]) -> bool:
+    """Whether the op is a product that takes a level in any layout. One with integers may do without."""
+    if len(op.operands) != 2 or not (isinstance(op, ContractOp) or op.name in ("arith.muli", "arith.mulf")):
+        return False
+    for operand in op.operands:
+        if operand not in secrets and (constant := known(operand)) is not None:
+            if not np.isfinite(constant).all():
+                break
+            few = isinstance(op, ContractOp) and constant.size <= 2 * MOST_BARE_ROTATIONS
+            return not ((few or (constant == constant.flat[0]).all()) and (constant.astype(float) % 1 == 0).all())
+    return True

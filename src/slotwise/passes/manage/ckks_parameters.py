@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -31,7 +32,7 @@ from slotwise.passes.manage.retyping import (
 )
 from slotwise.passes.manage.scenarios import Scenario
 from slotwise.passes.manage.to_rlwe import RAISED
-from slotwise.schemes.ladder import Ladder, Sizes
+from slotwise.schemes.ladder import Ladder, Sizes, Taper
 from slotwise.schemes.parameters import MAX_LOG_QP, MAX_PRIME_BITS, Capabilities, Parameters
 
 HEADROOM = 8.0  # for results larger than the samples'
@@ -40,6 +41,8 @@ _MARGIN = 1 / (1 - ROUNDING_SHARE)
 # Bits are free once the ring and the number of primes are fixed, so spend a few more where they fit.
 _COMFORT = 8.0
 _ATTEMPTS = 6
+_TAPERS = (1, 2, 3)
+_MOST_TAPERED_BITS = 6
 _FIRST_GUESS = Sizes(scale=50, weights=50, base=50, base_count=2, special=50)
 _SHORTFALL = 0.25  # the bits by which the base primes may fall short of their sizes
 
@@ -66,8 +69,24 @@ def manage_reals(
     function: FuncOp, ring_degree: int, scenario: Scenario, tolerances: Array, library: Capabilities, public_key: bool
 ) -> tuple[FuncOp, Forecast]:
     """The `rlwe` function with its parameters, and what the noise model expects of it."""
-    search = _Search(function, ring_degree, scenario, tolerances, library, public_key)
     budget = MAX_LOG_QP[ring_degree]
+
+    def search(taper: int) -> _Search:
+        return _Search(function, ring_degree, scenario, tolerances, library, public_key, taper)
+
+    try:
+        return _fit(search(0), budget)
+    except RingTooSmallError as error:
+        # A near miss is worth another try: the next ring would take twice the time.
+        for tapered in map(search, _TAPERS):
+            saved = tapered.taper.saved(tapered.top) + tapered.taper.factors[0] + tapered.taper.resting[0]
+            if saved >= max(error.bits - budget, 1) and tapered.taper.factors[0] <= _MOST_TAPERED_BITS:
+                with suppress(CapacityError):
+                    return _fit(tapered, budget)
+        raise
+
+
+def _fit(search: _Search, budget: int) -> tuple[FuncOp, Forecast]:
     if (least := (search.depth + 1 + bool(search.keys or search.top)) * search.least) > budget:
         raise search.too_deep(least)
     trial, target = search.attempt(_FIRST_GUESS), 1 / _MARGIN
@@ -77,7 +96,7 @@ def manage_reals(
         best = min(good, key=lambda plan: (plan.sizes.base_count, max(plan.error, target / _COMFORT), plan.bits))
         trial, target = search.attempt(best.sizes), 0.9 * target
         fits = trial.parameters.secure and overflow(trial.parameters, trial.outlook.loads) * search.headroom <= 1
-        if fits and (trial.outlook.bounds * _MARGIN <= tolerances).all():
+        if fits and (trial.outlook.bounds * _MARGIN <= search.tolerances).all():
             return adopt(trial.managed, trial.parameters), trial.outlook
     raise search.refusal(trial, budget, target)
 
@@ -114,11 +133,13 @@ class _Search:
         tolerances: Array,
         library: Capabilities,
         public_key: bool,
+        taper: int,
     ) -> None:
         self.function, self.ring_degree, self.scenario = function, ring_degree, scenario
         self.tolerances, self.library, self.public_key = tolerances, library, public_key
         self.headroom = 1.0 if scenario.proven else HEADROOM
         self.top, self.products = top_level(function), product_levels(function)
+        self.taper = Taper.of(taper, self.top, self.products)
         self.at_scale = len(self.products - {0})  # how many dropped primes have the working scale's size
         self.least = ring_degree.bit_length() + 7  # with fewer bits, primes of the right form are too far apart
         self.keys = switches_keys(function) or public_key
@@ -126,7 +147,7 @@ class _Search:
         self.depth = self.top + bool(self.raised)
 
     def attempt(self, sizes: Sizes) -> _Trial:
-        ladder = Ladder.build(sizes, self.top, self.products, self.ring_degree, self.public_key)
+        ladder = Ladder.build(sizes, self.taper, self.products, self.ring_degree, self.public_key)
 
         def scale(state: State, factor: bool) -> float:
             resting, gain = ladder.resting[state.level], ladder.factors[state.level]
@@ -176,7 +197,7 @@ class _Search:
         demands, every = self._demands(trial), range(self.least, MAX_PRIME_BITS)
         for scale, weight in product(every, every) if self.raised - self.products else zip(every, every, strict=True):
             needed = math.ceil(max(a * scale + b * weight + bits for (a, b), bits in demands.items()))
-            dropped = self.at_scale * scale + (self.top - self.at_scale) * weight
+            dropped = self.at_scale * scale + (self.top - self.at_scale) * weight - self.taper.saved(self.top)
             fewest = -(-needed // MAX_PRIME_BITS)
             for count in range(fewest, fewest + 3):
                 sizes = Sizes(scale, weight, max(-(-needed // count), self.least), count, 0)
@@ -217,7 +238,11 @@ class _Search:
             gains = factor or scale == RAISED
             a = (not factor) + (gains and level in self.products) - below
             b = (gains and level not in self.products) - (level - below)
-            demands[a, b] = max(demands.get((a, b), 0), math.log2(2 * max(largest, 1) * self.headroom) + _SHORTFALL)
+            tapered = (
+                self.taper.saved(level) - (not factor) * self.taper.resting[level] - gains * self.taper.factors[level]
+            )
+            bits = math.log2(2 * max(largest, 1) * self.headroom) + _SHORTFALL + tapered
+            demands[a, b] = max(demands.get((a, b), -math.inf), bits)
         return demands
 
 

@@ -23,9 +23,6 @@ from slotwise.errors import CapacityError, Location
 from slotwise.layout import linear
 from slotwise.layout.packing import repeated
 
-# With more rotations than this, baby and giant steps save more than their level costs.
-_MOST_BARE_ROTATIONS = 8
-_LARGEST_WHOLE_WEIGHT = 1 << 10
 _MOST_TABLE_ENTRIES = 1 << 29
 
 
@@ -88,19 +85,22 @@ class SlotBuilder:
         zero = np.zeros(1, np.int64)
         return self._diagonals({0: a}, zero, zero, index[None], public)
 
-    def kernel(self, block: linear.Block, vectors: Mapping[int, Vector], weights: SSAValue | None) -> Vector:
-        """One output ciphertext of the linear kernel."""
-        shifts = np.unique(block.shifts)
-        few = np.count_nonzero(shifts) <= _MOST_BARE_ROTATIONS
-        factors = _whole_factors(block.table, weights) if few else None
-        if factors is not None and not block.needs_masks({number: v.support for number, v in vectors.items()}):
+    def kernel(self, block: linear.Block, vectors: Mapping[int, Vector], weights: SSAValue | None, last: int) -> Vector:
+        """One output ciphertext of the linear kernel. If it needs plaintexts, the rotation by `last` follows them."""
+        shifts, factors = np.unique(block.shifts), None
+        if np.count_nonzero(shifts) <= linear.MOST_BARE_ROTATIONS:
+            constants = np.ones(1) if weights is None else known(weights)
+            factors = None if constants is None else block.whole_factors(constants)
+        if factors is not None and not block.needs_masks({n: vectors[n].support for n in block.sources.tolist()}):
             result = self.zero
             for shift in shifts.tolist():
                 rows = np.flatnonzero(block.shifts == shift)
                 alike = [self.mul_integer(vectors[block.sources[row]], factors[row]) for row in rows]
                 result = self.add(result, self.rotate(reduce(self.add, alike), shift))
         else:
-            result = self._diagonals(vectors, block.sources, block.shifts, block.table, weights)
+            table = rotated(block.table, -last) if last else block.table
+            result = self._diagonals(vectors, block.sources, (block.shifts - last) % self.count, table, weights)
+            result = self.rotate(result, last)
         for shift in block.folds:
             result = self.add(result, self.rotate(result, shift))
         return result
@@ -160,16 +160,3 @@ class SlotBuilder:
         else:
             op.drop_all_references()
         return first.results[0]
-
-
-def _whole_factors(table: Array, weights: SSAValue | None) -> list[int] | None:
-    """The weight of each diagonal, if each has just one, and it is a small integer. That product takes no level."""
-    if weights is None:
-        return [1] * len(table)
-    if (constant := known(weights)) is None:
-        return None
-    factors = constant.ravel()[table.max(axis=1, initial=0)].astype(float)
-    if (np.abs(factors) > _LARGEST_WHOLE_WEIGHT).any() or (factors % 1).any():
-        return None
-    alike = ((constant.ravel()[table] == factors[:, None]) | (table < 0)).all()
-    return [int(factor) for factor in factors] if alike else None

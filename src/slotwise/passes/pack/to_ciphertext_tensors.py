@@ -204,7 +204,11 @@ class _Packer:
         self, linear_map: LinearMap, source: _Packed, places: Places, weights: SSAValue | None = None
     ) -> dict[int, Vector]:
         blocks = linear.blocks(linear_map, source.layout, places, self.slots)
-        return {number: self.builder.kernel(block, source.vectors, weights) for number, block in blocks}
+        distinct = list(dict.fromkeys(blocks.values()))
+        lasts = linear.last_shifts([(block.sources, block.shifts) for block in distinct], self.slots)
+        pairs = zip(distinct, lasts, strict=True)
+        vectors = {block: self.builder.kernel(block, source.vectors, weights, last) for block, last in pairs}
+        return {number: vectors[block] for number, block in blocks.items()}
 
     def _result(self, value: SSAValue, clean_slots: bool) -> _Packed:
         builder = self.builder

@@ -18,6 +18,7 @@ type Evaluator struct {
 	switcher   *rlwe.Evaluator
 	plaintexts *plaintexts
 	digits     []ringqp.Poly
+	stopwatch
 }
 
 // NewEvaluator keeps at most about encodingBudget bytes of encoded plaintexts.

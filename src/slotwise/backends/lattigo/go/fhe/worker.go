@@ -19,6 +19,8 @@ const (
 	requestTraffic = 't'
 	// requestNoise is answered by the noise budget of the last run.
 	requestNoise = 'n'
+	// requestLaps is answered by the nanoseconds of each op of the last run, if the program notes them.
+	requestLaps = 'l'
 )
 
 // Main makes keys, loads the weights, and answers requests on standard input until that is closed.
@@ -89,6 +91,8 @@ func (w *worker) answer(request byte, in io.Reader, out io.Writer) error {
 		return w.run(in, out)
 	case requestTraffic:
 		return writeTable(out, Row{uint64(w.keyBytes), size(w.inputs), size(w.outputs)})
+	case requestLaps:
+		return writeTable(out, w.evaluator.laps)
 	case requestNoise:
 		return writeTable(out, Row{uint64(w.client.NoiseBudget(w.outputs))})
 	}

@@ -1,0 +1,43 @@
+"""`slotwise calibrate`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from slotwise.backends import backend_named
+from slotwise.backends.calibration import measure, points
+from slotwise.cli.files import check_writable, writing
+from slotwise.errors import InputError
+from slotwise.schemes.costs import Costs, calibrated_path
+
+
+def calibrate(
+    backend: Annotated[str, typer.Option(help="seal or lattigo.")] = "seal",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write here, and not where the compiler looks for it.")
+    ] = None,
+    largest_ring: Annotated[int, typer.Option(min=2048, help="Extrapolate to larger ring degrees than this.")] = 32768,
+    runs: Annotated[int, typer.Option(min=1, help="Of each measurement. The best counts.")] = 5,
+) -> None:
+    """Measure a backend's ops on this machine. Later compiles choose layouts by these times."""
+    library = backend_named(backend)
+    if library.costs != backend:
+        raise InputError(f"{backend} has no costs of its own", f"Calibrate {library.costs}, whose table it uses.")
+    path = output or calibrated_path(backend)
+    if output is None:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(path)
+    console = Console(stderr=True)
+    steps = track(points(library, largest_ring), "Measuring", console=console, disable=not console.is_terminal)
+    costs = Costs([measure(library, *point, runs) for point in steps])
+    with writing(path):
+        # Renamed into place, so that a compile never reads half of it.
+        (draft := path.with_name(f"{path.name}.new")).write_text(costs.text(), "utf-8")
+        draft.replace(path)
+    print(f"Wrote {path}")

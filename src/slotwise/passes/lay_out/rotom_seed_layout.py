@@ -1,0 +1,54 @@
+"""Lists the seed layouts of every tensor, secret or public, under `rotom.seed`. They are where the search starts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, TensorType, UnitAttr
+from xdsl.ir import Attribute, SSAValue
+from xdsl.passes import ModulePass
+
+from slotwise.arrays import Shape
+from slotwise.dialects.functions import argument_attributes, dictionaries, functions
+from slotwise.dialects.rotom import SEED, LayoutAttr, SeedAttr
+from slotwise.dialects.secret import GenericOp, plain_type
+from slotwise.dialects.slots import VectorType
+from slotwise.dialects.values import shape_of
+from slotwise.layout.seeds import each_seed
+
+
+@dataclass(frozen=True)
+class RotomSeedLayout(ModulePass):
+    name = "rotom-seed-layout"
+
+    n: int = 4096  # slots
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        VectorType.of(self.n)
+        for function in functions(op):
+            function.arg_attrs = self._seeded(function.args, argument_attributes(function))
+            for inner in function.walk():
+                if isinstance(inner, GenericOp):
+                    inner.arg_attrs = self._seeded(inner.inputs, argument_attributes(inner))
+                elif any(found := [self._seed(result) for result in inner.results]):
+                    # An op with several results lists one entry for each.
+                    entries = [each or UnitAttr() for each in found]
+                    inner.attributes[SEED] = entries[0] if len(entries) == 1 else ArrayAttr(entries)
+
+    def _seed(self, value: SSAValue) -> SeedAttr | None:
+        type = plain_type(value.type)
+        return _seed_attribute(shape_of(type), self.n) if isinstance(type, TensorType) else None
+
+    def _seeded(
+        self, values: Sequence[SSAValue], attributes: Iterable[Mapping[str, Attribute]]
+    ) -> ArrayAttr[DictionaryAttr] | None:
+        pairs = zip(map(self._seed, values), attributes, strict=True)
+        return dictionaries({**own, SEED: seed} if seed else own for seed, own in pairs)
+
+
+@lru_cache(256)
+def _seed_attribute(shape: Shape, slots: int) -> SeedAttr:
+    return SeedAttr(ArrayAttr(map(LayoutAttr, each_seed(shape, slots))))
