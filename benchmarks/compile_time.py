@@ -1,36 +1,65 @@
-"""Times the compiler on the loop workloads, and checks each result in the clear. Exits 1 if one is slow or wrong.
+"""Times the compiler, and checks each result in the clear. Exits 1 if one is slow, large or wrong.
 
-python compile_time.py [NAME ...] [--backend seal]
+python compile_time.py [SUITE_OR_CASE ...] [--backend seal]
 """
 
 from __future__ import annotations
 
 import argparse
 import multiprocessing
+import resource
 import sys
 import time
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import pairwise
 
+import numpy as np
+from case import Case
 from check import build, select, wrong
 from large_loops import LARGE_LOOPS
-from workloads import LOOPS
+from workloads import LOOPS, TENSORS, Builder, weights
 
 import slotwise  # noqa: F401 (so that importing it is not timed)
 
-SUITES = {"loops": LOOPS, "large_loops": LARGE_LOOPS}
-LIMITS = {"loops": 2.0, "large_loops": 20.0}  # seconds
-SHOWN = ("ring_degree", "depth", "rotations")
+# The widths of dense layers with squares between them. Twenty such layers need the largest ring, which SEAL lacks.
+NETWORKS = {"base": [128] * 3, "wide": [1280] * 3, "deep": [128] * 21}
 
 
-def measure(key: str, backend: str) -> bool:
+def network(widths: list[int]) -> Case:
+    b = Builder((widths[0],))
+    x, matrices = "%arg0", [weights(k, m, n, fan_in=4 * n) for k, (n, m) in enumerate(pairwise(widths))]
+    for k, matrix in enumerate(matrices):
+        x = b.dense(b.square(x) if k else x, matrix, np.full(len(matrix), 0.25))
+    return b.done(x, lambda x: reduce(lambda v, w: w @ (v * v) + 0.25, matrices[1:], matrices[0] @ x + 0.25))
+
+
+SUITES: dict[str, dict[str, Callable[[], Case]]] = {
+    "loops": LOOPS,
+    "large_loops": LARGE_LOOPS,
+    "tensors": TENSORS,
+    "networks": {name: partial(network, widths) for name, widths in NETWORKS.items()},
+}
+SECONDS = {"loops": 2.0, "large_loops": 20.0, "tensors": 10.0}
+MOST_BYTES = 2 << 30
+
+
+def measure(key: str, backend: str) -> tuple[float, bool]:
     suite, name = key.split("/")
     case = SUITES[suite][name]()
     samples, start = case.samples(), time.perf_counter()
-    program = build(case, backend=backend, samples=samples)
+    program = build(case, backend="lattigo" if suite == "networks" else backend, samples=samples)
     seconds, inputs = time.perf_counter() - start, case.draw(0)
-    fault = wrong(case, inputs, program.simulate(*inputs)) or (seconds >= LIMITS[suite] and "too slow")
-    counts = " ".join(f"{stat}={program.stats[stat]}" for stat in SHOWN)
-    print(f"{name:26} {seconds:5.2f} s of {LIMITS[suite]:2.0f}  {counts}  {fault or ''}".rstrip(), flush=True)
-    return not fault
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    faults = [wrong(case, inputs, program.simulate(*inputs)), seconds >= SECONDS.get(suite, seconds + 1) and "too slow"]
+    faults.append(suite == "tensors" and memory > MOST_BYTES and "too large")
+    counts = " ".join(f"{stat}={program.stats[stat]}" for stat in ("ring_degree", "depth", "rotations"))
+    print(f"{name:26} {seconds:5.2f} s {memory >> 20:5} MB  {counts}", *filter(None, faults), flush=True)
+    return seconds, not any(faults)
+
+
+def size(name: str) -> int:
+    return sum(a * b for a, b in pairwise(NETWORKS[name]))
 
 
 def main() -> int:
@@ -40,8 +69,17 @@ def main() -> int:
     args = parser.parse_args()
     # Each gets a new process, so that none gains from what an earlier one has cached.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        held = [pool.apply(measure, (key, args.backend)) for key in select(SUITES, args.names)]
-    return 0 if all(held) else 1
+        measured = {key: pool.apply(measure, (key, args.backend)) for key in select(SUITES, args.names)}
+    held = all(holds for _, holds in measured.values())
+    for name in list(NETWORKS)[1:]:
+        if {"networks/base", f"networks/{name}"} <= measured.keys():
+            longer, larger = (
+                measured[f"networks/{name}"][0] / measured["networks/base"][0],
+                size(name) / size("base"),
+            )
+            print(f"{name}: {longer:.1f} times as long, for {larger:.1f} times the weights")
+            held &= longer <= larger
+    return 0 if held else 1
 
 
 if __name__ == "__main__":

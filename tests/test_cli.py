@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from mlir_cases import CASES
 
+from slotwise.schemes.costs import costs_named
+
 STATS = """scheme ring_degree log_qp secret_weight depth rotations relinearizations ct_multiplies pt_multiplies
 bootstraps input_ciphertexts output_ciphertexts buffers compile_s predicted_ms"""
 MEASURED = "encrypt_ms eval_ms decrypt_ms setup_s key_bytes upload_bytes download_bytes"
@@ -110,3 +112,10 @@ def test_emit_writes_clean_go_with_the_weights_beside_it(slotwise, go):
         done = subprocess.run(command, cwd="module", input=b"", capture_output=True)
         assert (done.returncode, done.stderr) == (0, b"")
         assert command[1] == "run" or not done.stdout
+
+
+def test_calibrate_writes_a_table_that_later_compiles_use(slotwise, monkeypatch, tmp_path):
+    monkeypatch.setenv("SLOTWISE_CACHE", str(tmp_path / "new"))
+    slotwise("calibrate --largest-ring 2048 --runs 1")
+    assert {each.ring_degree for each in costs_named("seal").measurements} == {2048}
+    slotwise("run model.py:f --inputs in.npz --bounds arg0=-1:1 --bounds arg1=-1:1")

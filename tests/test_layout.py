@@ -6,11 +6,15 @@ from hypothesis import strategies as st
 
 from slotwise.arrays import numbered, take
 from slotwise.dialects.layouts import layout_attributes, read_layout
-from slotwise.layout import linear
+from slotwise.layout import linear, shift_network
 from slotwise.layout.baby_giant import split
+from slotwise.layout.candidates import argument_layout, most_ciphertexts
+from slotwise.layout.dense import filling
 from slotwise.layout.layout import Layout
 from slotwise.layout.linear_map import Access, LinearMap
 from slotwise.layout.packing import Packing, repeated
+from slotwise.layout.spaces import spaces
+from slotwise.layout.work import linear_work
 
 shapes = st.lists(st.integers(1, 7), max_size=3).map(tuple)
 slot_counts = st.sampled_from([1, 4, 16, 64, 512])
@@ -25,6 +29,18 @@ def layouts(draw, shape):
         positions = positions + step * (np.flip(digits, axis) if draw(st.booleans()) else digits)
         step *= shape[axis] + draw(st.integers(0, 3))
     return Layout.fit(np.asarray(positions), Layout.fit(np.asarray(positions)).period << draw(st.integers(0, 2)))
+
+
+@st.composite
+def layouts_with_copies(draw, shape):
+    """Any table that holds each element once or more."""
+    rng, size = np.random.default_rng(draw(st.integers(0, 999))), int(np.prod(shape))
+    extra = rng.integers(-size, size, draw(st.integers(0, 3)) * size).clip(-1)
+    return Layout.from_table(shape, rng.permutation(np.concatenate([np.arange(size), extra])))
+
+
+def any_layouts(shape):
+    return layouts(shape) | layouts_with_copies(shape)
 
 
 def test_an_unfilled_ciphertext_repeats_with_a_power_of_two_period():
@@ -58,7 +74,7 @@ def test_the_kernel_computes_any_map_between_any_layouts_despite_junk(data, shap
     access, weight = (
         Access.einsum(view, range(picks.ndim), picks.shape, picks.ndim - 1) for view in (picks, numbered(picks.shape))
     )
-    source, target = data.draw(layouts(shape)), data.draw(layouts(result_shape))
+    source, target = data.draw(any_layouts(shape)), data.draw(any_layouts(result_shape))
     junk = data.draw(st.sampled_from([0, 1000]))
     vectors = {n: repeated(take(x.ravel(), held, junk), slots) for n, held in source.index(slots).items()}
 
@@ -79,6 +95,54 @@ def test_the_kernel_computes_any_map_between_any_layouts_despite_junk(data, shap
     expected = (take(x.ravel(), picks) * weights).sum(axis=-1)
     for copy in range(0, slots, target.period):
         np.testing.assert_array_equal(Packing(target, slots).unpack([np.roll(o, -copy) for o in outputs]), expected)
+
+
+@given(shapes.flatmap(layouts_with_copies), slot_counts)
+def test_a_table_with_copies_survives_packing_and_printing(layout, slots):
+    tensor, packing = numbered(layout.shape, 1), Packing(layout, slots)
+    np.testing.assert_array_equal(packing.unpack(packing.pack(tensor)), tensor)
+    assert read_layout(layout_attributes(layout), layout.shape) == layout
+
+
+@given(st.data(), shapes, slot_counts, st.integers(1, 3))
+def test_each_round_of_a_shift_network_does_one_digit_without_collisions(data, shape, slots, bits):
+    source, target = data.draw(any_layouts(shape)), data.draw(layouts(shape))
+    index = np.random.default_rng(slots).permutation(numbered(shape).ravel()).reshape(shape)
+    before, period = source.positions().ravel()[index], min(source.period, slots)
+    for stage in [*shift_network.stages(index, source, target, slots, bits), target]:
+        assert len(np.unique(stage.positions())) == index.size
+        moves = np.unique((before - stage.positions()) % period)
+        assert any(not (moves & ~((1 << bits) - 1 << at)).any() for at in range(0, slots.bit_length(), bits))
+        before = stage.positions()
+
+
+@settings(max_examples=150)
+@given(st.lists(st.integers(1, 9), min_size=4, max_size=4), st.sampled_from([4, 16, 64, 256]), st.integers(0, 4))
+def test_every_space_holds_each_product_once_and_its_factors_hold_their_elements(sizes, slots, most):
+    sizes, kept = tuple(sizes), 3
+    labels = ([0, 1, 3], [0, 3, 2])
+    shapes = [tuple(sizes[loop] for loop in own) for own in labels]
+    accesses = [Access.einsum(numbered(shape), own, sizes, kept) for shape, own in zip(shapes, labels, strict=True)]
+    for space in spaces(accesses, [most, most], sizes, slots, 5):
+        assert len(np.unique(space.layout.positions())) == np.prod(sizes)
+        assert len(np.unique(space.result.positions())) == np.prod(sizes[:kept])
+        for shape, table in zip(shapes, space.factors, strict=True):
+            assert table is None or (Layout.from_table(shape, table) and len(table) <= most * slots)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.integers(1, 40), min_size=3, max_size=3), st.sampled_from([16, 64, 256]))
+def test_the_estimate_of_a_slot_filling_kernel_counts_its_diagonals(sizes, slots):
+    batch, _, terms = sizes = tuple(sizes)
+    access = Access.einsum(numbered((batch, terms)), [0, 2], sizes, 2)
+    linear_map = LinearMap(access, Access.einsum(numbered(sizes[1:]), [1, 2], sizes, 2))
+    for table, target in filling(access, most_ciphertexts((batch, terms), slots), slots):
+        source = argument_layout((batch, terms), table, slots)
+        diagonals = sum(
+            len(block.shifts) for block in linear.blocks(linear_map, source, target.index(slots), slots).values()
+        )
+        assert np.prod(sizes) / slots <= diagonals
+        assert diagonals / 2 <= linear_work(linear_map, source, True, target, slots).diagonals <= 2 * diagonals
 
 
 def test_evenly_spaced_diagonals_take_about_twice_their_square_root_in_rotations():

@@ -10,8 +10,12 @@ from slotwise.dialects.functions import entry_function
 from slotwise.dialects.syntax import context
 from slotwise.evaluate.interpreter import evaluate
 from slotwise.frontends.numpy.trace import trace
+from slotwise.passes.lay_out.hoist_conversions import HoistConversions
 from slotwise.passes.lay_out.layout_propagation import LayoutPropagation
+from slotwise.passes.lay_out.layout_search import LayoutSearch
+from slotwise.passes.lay_out.merge_linear_maps import MergeLinearMaps
 from slotwise.passes.manage.to_rlwe import ToRlwe
+from slotwise.passes.pack.implement_shift_network import ImplementShiftNetwork
 from slotwise.passes.pack.to_ciphertext_tensors import ToCiphertextTensors
 from slotwise.pipeline import NORMALISE
 
@@ -183,12 +187,18 @@ def random_program(data, most_steps=4):
     return program, shape
 
 
-@settings(max_examples=150)
-@given(st.data(), st.sampled_from([4, 16, 128, 1024]))
-def test_random_programs_pack_correctly_at_any_slot_count(data, slots):
+@settings(max_examples=300)
+@given(st.data(), st.sampled_from([4, 16, 128, 1024]), st.sampled_from(["search", "propagate", "hoist", "networks"]))
+def test_random_programs_pack_correctly_at_any_slot_count(data, slots, strategy):
     program, shape = random_program(data)
     module = trace(program, [spec := ints(*shape, bound=3, dtype="int64")]).module
-    for each in (*NORMALISE, LayoutPropagation(slots), ToCiphertextTensors(slots), ToRlwe("bgv")):
+    laying_out = {
+        "search": [MergeLinearMaps(), LayoutSearch(slots)],
+        "propagate": [LayoutPropagation(slots)],
+        "hoist": [LayoutPropagation(slots), HoistConversions(slots)],
+        "networks": [LayoutPropagation(slots), ImplementShiftNetwork(slots)],
+    }
+    for each in (*NORMALISE, *laying_out[strategy], ToCiphertextTensors(slots), ToRlwe("bgv")):
         each.apply(context(), module)
     module.verify()
     (x,) = draw([spec])

@@ -27,10 +27,10 @@ from slotwise.passes.ingest.wrap_generic import WrapGeneric
 from slotwise.passes.lay_out.choice import lay_out
 from slotwise.passes.lay_out.hoist_conversions import HoistConversions
 from slotwise.passes.lay_out.layout_propagation import LayoutPropagation
-from slotwise.passes.lay_out.layout_search import Finalist, LayoutSearch, baseline, finalists
+from slotwise.passes.lay_out.layout_search import Finalist, LayoutSearch, baseline, finalists, least_depth
 from slotwise.passes.lay_out.merge_linear_maps import MergeLinearMaps, merge_linear_maps
 from slotwise.passes.lay_out.rotom_seed_layout import RotomSeedLayout
-from slotwise.passes.manage.ckks_parameters import HEADROOM, ROUNDING_SHARE, growth, manage_reals
+from slotwise.passes.manage.ckks_parameters import HEADROOM, ROUNDING_SHARE, growth, manage_reals, smallest_prime_bits
 from slotwise.passes.manage.guard import Guard
 from slotwise.passes.manage.integer_parameters import manage_integers
 from slotwise.passes.manage.scenarios import Proven, Sampled
@@ -48,7 +48,7 @@ from slotwise.passes.pack.implement_shift_network import ImplementShiftNetwork
 from slotwise.passes.pack.to_ciphertext_tensors import ToCiphertextTensors
 from slotwise.rings import Attempt, cheapest, degrees
 from slotwise.schemes.costs import Costs
-from slotwise.schemes.parameters import Capabilities, Scheme
+from slotwise.schemes.parameters import MAX_LOG_QP, Capabilities, Scheme
 from slotwise.specs import Spec
 
 NORMALISE: tuple[ModulePass, ...] = (
@@ -121,7 +121,9 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
             )
         scheme = options.scheme or ("ckks" if real else "bgv")
         compiler = (_Reals if scheme == "ckks" else _Integers)(source, function, samples, options, scheme)
-        rings = degrees(function, options.library.max_ring_degree)
+        *smaller, largest = degrees(function, options.library.max_ring_degree)
+        primes = least_depth(function) + 1 if scheme == "ckks" else 0
+        rings = [*(degree for degree in smaller if primes * smallest_prime_bits(degree) <= MAX_LOG_QP[degree]), largest]
         return cheapest(rings, compiler.finalists, compiler.attempt, looks_further=options.searches)
 
 

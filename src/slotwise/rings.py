@@ -60,7 +60,8 @@ def cheapest(
         needed = min((error.bits for error in refusals if isinstance(error, RingTooSmallError)), default=0)
         if not best and MAX_LOG_QP[degree] < needed and degree < rings[-1]:
             continue
-        refusals, bar = [], best[1].ms / _DOUBT if best else math.inf
+        # If the better plans did not fit the last ring, any gain is worth a try.
+        refusals, bar = [], best[1].ms / (1 if refusals else _DOUBT) if best else math.inf
         candidates = [each for each in finalists(degree) if each.ms < bar]
         fitting = list(_fitting(candidates, degree, attempt, refusals))
         if best and not fitting:
@@ -68,9 +69,7 @@ def cheapest(
         if fitting:
             further = best is None and looks_further
             best = min([*([best] if best else []), *fitting], key=lambda pair: pair[0].ms)
-            if not (
-                further and (refusals or any(each.period > degree // 2 for each in best[1].choice.layouts.values()))
-            ):
+            if not (further and (refusals or best[1].choice.longest_period > degree // 2)):
                 break
         elif not any(isinstance(error, RingTooSmallError) for error in refusals):
             break

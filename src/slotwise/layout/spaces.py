@@ -46,7 +46,10 @@ def spaces(factors: Sequence[Access], most: Sequence[int], sizes: Shape, slots: 
     extents = [math.prod(shape[axis] for axis in own) for own in axes]
     outputs = numbered(shape).transpose([axis for own in axes for axis in own]).reshape(extents)
     terms = len(factors[0].taps)
-    for tiling in sorted(_tilings((*extents, terms), most, slots), key=lambda tiling: tiling.cost)[:count]:
+    ranked = sorted(_tilings((*extents, terms), most, slots), key=lambda tiling: tiling.cost)
+    # The best that has only powers of two is the least likely to need a mask, and so a level.
+    even = [tiling for tiling in ranked if _is_even(tiling.fields, tiling.roll)][: count // 2]
+    for tiling in dict.fromkeys([*ranked[: count - len(even) // 2], *even]):
         points, result = _positions(tiling, outputs.shape, terms, slots)
         order = np.argsort(outputs.ravel())
         tables = tuple(
@@ -81,8 +84,12 @@ def _tilings(extents: tuple[int, ...], most: Sequence[int], slots: int) -> Itera
                 else:
                     first = 2 * math.sqrt(min(roll, along)) + math.log2(max(along // roll, 1)) + _MASK_COST
                     cost += groups * roll * min(first, 2 + _MASK_COST + math.log2(along / min(roll, along)))
-            cost *= 1 + _UNEVEN_COST * any(size & (size - 1) for size in (*fields, roll))
+            cost *= 1 + _UNEVEN_COST * (not _is_even(fields, roll))
             yield _Tiling(fields, roll, (given[0], given[1]), cost)
+
+
+def _is_even(fields: Sequence[int], roll: int) -> bool:
+    return not any(size & (size - 1) for size in (*fields, roll))
 
 
 def _field_sizes(extent: int, most: int) -> list[int]:

@@ -26,6 +26,10 @@ class Choice:
         default_factory=dict
     )  # the moves by shift network, and its bits
 
+    @property
+    def longest_period(self) -> int:
+        return max(layout.period for layout in (*self.layouts.values(), *self.spaces.values()))
+
     def for_copy(self, values: dict[SSAValue, SSAValue]) -> Choice:
         """The same choice for a clone of the function."""
         return Choice(

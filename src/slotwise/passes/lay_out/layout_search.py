@@ -152,7 +152,7 @@ class _Search:
         return ranked[:_BEAM] + ([] if any(plan is shallowest for plan in ranked[:_BEAM]) else [shallowest])
 
     def _waiting_ops(self) -> set[Operation]:
-        """The ops that get their layout from their first user: gathers, and a few elementwise ones after an argument."""
+        """The ops whose first user gives them a layout: gathers, and a few elementwise ones after an argument."""
         heights: dict[SSAValue, float] = dict.fromkeys(self.planner.block.args, 0)
         for op in self.ops:
             height = 1 + max(heights.get(each, math.inf) for each in op.operands if each in self.planner.secrets)

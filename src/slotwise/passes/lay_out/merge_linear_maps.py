@@ -24,7 +24,7 @@ from slotwise.building.builder import TensorBuilder
 from slotwise.building.folding import known, remove_dead
 from slotwise.dialects.functions import blaming, only_generic, secret_functions, secret_values
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.dialects.values import element_of, is_float, location_of, shape_of
+from slotwise.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
 from slotwise.elements.frames import without_repeats
 from slotwise.layout.linear_map import Access
 from slotwise.passes.lay_out.linear_maps import takes_level, weighted
@@ -152,7 +152,10 @@ def _composed(first: _Affine, second: _Affine) -> _Affine | None:
     if kernels > 1 and rows * int(np.diff(matrix.indptr).max()) > min(max(_GROWTH * terms, _FEW_TERMS), _MOST_TERMS):
         return None
     largest = max(np.abs(part).max(initial=0) for each in (first, second) for part in (each.matrix.data, each.bias))
-    exact = largest < _EXACT / 2**11 and max(np.abs(matrix.data).max(initial=0), np.abs(bias).max()) < _EXACT
+    # A weight that wrapped would change the result before it wraps, which is what the ranges were proven for.
+    dtype = dtype_of(first.source.type)
+    most = min(_EXACT, np.iinfo(dtype).max) if dtype.kind == "i" else 0
+    exact = largest < _EXACT / 2**11 and max(np.abs(matrix.data).max(initial=0), np.abs(bias).max()) < most
     return _Affine(first.source, matrix, bias, kernels, terms) if exact or is_float(first.source.type) else None
 
 

@@ -218,7 +218,7 @@ class Planner:
         whole = not isinstance(key, tuple) or len(key[0].sources) == 1
         if (
             whole
-            and work.diagonals >= _FEWEST_NETWORK_DIAGONALS * self.ciphertexts(layout)
+            and work.diagonals >= max(_FEWEST_NETWORK_DIAGONALS, self.slots // 3) * self.ciphertexts(layout)
             and shift_network.is_permutation(index, layout)
         ):
             self.permutes = True

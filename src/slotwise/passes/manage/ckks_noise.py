@@ -32,6 +32,7 @@ from slotwise.schemes.parameters import Capabilities, Parameters
 # 2^-53, which leaves 2^-40 for 8192 results. More results get more deviations.
 _TAIL = 26.0
 _GAUSSIAN_TAIL = 8.5
+_FEWEST_SLOTS = 4096
 _ENCODER_ROOM = 2  # SEAL encodes only up to Q / 4
 _DOUBLE = 2.0**-52  # the encoders' own rounding, relative to the largest slot
 
@@ -100,20 +101,26 @@ class _Run:
     def __init__(self, function: FuncOp, parameters: Parameters, scenario: Scenario, library: Capabilities) -> None:
         self.parameters, self.scenario, self.products = parameters, scenario, product_levels(function)
         self.loads: list[tuple[SSAValue, float]] = []
-        n = parameters.ring_degree
+        n, interface = parameters.ring_degree, Interface.of(function)
+        # All values repeat with the longest period of any layout or table, so that many slots stand for a large ring.
+        periods = [packing.layout.period for packing in (*interface.arguments, *interface.results) if packing]
+        self.slots = min(
+            parameters.slots, max(_FEWEST_SLOTS, *periods, *(t.shape[-1] for t in scenario.tables.values()))
+        )
         # Only the real part of a slot is read, which halves each variance.
         self.rounding = noise.uniform(n) * math.hypot(1, noise.secret(n)) / math.sqrt(2)
         self.error = noise.error(n) / math.sqrt(2)
-        self.halves = None if library.centred_digits else (noise.halves(n) * _GAUSSIAN_TAIL / _TAIL).astype(np.float32)
+        halves = np.abs(noise.halves(n)).reshape(-1, self.slots).max(axis=0) * _GAUSSIAN_TAIL / _TAIL
+        self.halves = None if library.centred_digits else halves.astype(np.float32)
         # These draws only size the parameters. They are seeded so that a program always compiles the same way.
         self.random = np.random.default_rng(0)
         self.starts: dict[Hashable, int] = {}
-        shape = (scenario.draws, 4 * n)
+        shape = (scenario.draws, 8 * self.slots)
         self.pool = np.ones(shape, np.float32) if scenario.proven else self.random.standard_normal(shape, np.float32)
 
     def encrypt(self, argument: SSAValue, value: Array) -> _Noisy:
-        slots = self.parameters.slots
-        result = _Noisy(self.scenario, value, np.zeros((3, self.scenario.draws, slots), np.float32))
+        value = value[:, : self.slots]
+        result = _Noisy(self.scenario, value, np.zeros((3, self.scenario.draws, self.slots), np.float32))
         fresh = math.hypot(self.error, self.rounding if self.parameters.public_key else 0) / state_of(argument).scale
         result.noise[ROUNDING] = math.hypot(fresh, self.encode(argument, value).noise) * self._draw()
         return result
@@ -144,8 +151,8 @@ class _Run:
                 return a.value + scenario.scaled(b.value, -1), draws
             case rlwe.AddPlainOp() | rlwe.SubPlainOp():
                 row = scenario.scaled(b.value[:, 0], 1 if isinstance(op, rlwe.AddPlainOp) else -1)
-                rounded = repeated(b.noise * self._draw(row.shape[-1], op.plaintexts), self.parameters.slots)
-                return a.value + repeated(row, self.parameters.slots), _plus(a.noise, ROUNDING, rounded)
+                rounded = repeated(b.noise * self._draw(row.shape[-1], op.plaintexts), self.slots)
+                return a.value + repeated(row, self.slots), _plus(a.noise, ROUNDING, rounded)
             case rlwe.MulOp():
                 return scenario.times(a.value, b.value), a.noise * (b.gain + b.noise.sum(axis=0)) + b.noise * a.gain
             case rlwe.DotOp():
@@ -164,26 +171,36 @@ class _Run:
 
     def _draw(self, width: int | None = None, source: Hashable = None) -> Array:
         """Noise of deviation 1, as `[draw, slot]`. One `source` always gives the same."""
-        start = int(self.random.integers(self.pool.shape[1] - self.parameters.slots))
+        start = int(self.random.integers(self.pool.shape[1] - self.slots))
         start = start if source is None else self.starts.setdefault(source, start)
-        return self.pool[:, start : start + (width or self.parameters.slots)]
+        return self.pool[:, start : start + (width or self.slots)]
 
     def _channel(self, op: Operation) -> int:
         return ROUNDING if state_of(op.results[0]).level in self.products else WEIGHTS
 
     def _dot(self, op: rlwe.DotOp, table: _Noisy, inputs: list[_Noisy]) -> tuple[Array, Array]:
-        value, draws, width = np.zeros_like(inputs[0].value), np.zeros_like(inputs[0].noise), table.value.shape[-1]
+        rows, width, like = to_integers(op.rows), table.value.shape[-1], inputs[0]
+        value, draws = np.zeros(like.value.shape), np.zeros(like.noise.shape, np.float32)
 
         def periods(array: Array) -> Array:
             return array.reshape(*array.shape[:-1], -1, width)
 
-        values, noises, term = periods(value), periods(draws), periods(np.empty_like(draws))
-        for row, each in zip(to_integers(op.rows), inputs, strict=True):
-            weights = table.value[:, row, None]
-            values += self.scenario.times(periods(each.value), weights)
-            noises += np.multiply(periods(each.noise), self.scenario.gain(weights), out=term)
-            rounded = table.noise * self._draw(width, (op.plaintexts, row))[:, None]
-            noises[self._channel(op)] += periods(each.gain) * rounded
+        # The diagonals of a strided layout are mostly zeros, where only their rounding has any effect.
+        used = np.flatnonzero(table.value[:, rows].any(axis=(0, 1)))
+        active = used if 8 * len(used) < width else slice(None)
+        values, noises, rounded = (
+            periods(value)[..., active],
+            periods(draws)[..., active],
+            periods(np.zeros_like(draws[0])),
+        )
+        term, scratch = np.empty_like(noises), np.empty_like(rounded)
+        for row, each in zip(rows, inputs, strict=True):
+            weights = table.value[:, row, None][..., active]
+            values += self.scenario.times(periods(each.value)[..., active], weights)
+            noises += np.multiply(periods(each.noise)[..., active], self.scenario.gain(weights), out=term)
+            rounded += np.multiply(periods(each.gain), self._draw(width, (op.plaintexts, row))[:, None], out=scratch)
+        periods(value)[..., active], periods(draws)[..., active] = values, noises
+        periods(draws)[self._channel(op)] += table.noise * rounded
         return value, draws
 
     def _switched(self, op: Operation, draws: Array, key: int) -> Array:

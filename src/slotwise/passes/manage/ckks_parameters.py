@@ -30,7 +30,7 @@ from slotwise.passes.manage.retyping import (
     switches_keys,
     top_level,
 )
-from slotwise.passes.manage.scenarios import Scenario
+from slotwise.passes.manage.scenarios import Sampled, Scenario
 from slotwise.passes.manage.to_rlwe import RAISED
 from slotwise.schemes.ladder import Ladder, Sizes, Taper
 from slotwise.schemes.parameters import MAX_LOG_QP, MAX_PRIME_BITS, Capabilities, Parameters
@@ -41,10 +41,16 @@ _MARGIN = 1 / (1 - ROUNDING_SHARE)
 # Bits are free once the ring and the number of primes are fixed, so spend a few more where they fit.
 _COMFORT = 8.0
 _ATTEMPTS = 6
+_LARGE_CIRCUIT = 1 << 24  # operands, times the ring degree
 _TAPERS = (1, 2, 3)
 _MOST_TAPERED_BITS = 6
 _FIRST_GUESS = Sizes(scale=50, weights=50, base=50, base_count=2, special=50)
 _SHORTFALL = 0.25  # the bits by which the base primes may fall short of their sizes
+
+
+def smallest_prime_bits(ring_degree: int) -> int:
+    """With fewer, primes of the right form are too far apart."""
+    return ring_degree.bit_length() + 7
 
 
 def overflow(parameters: Parameters, loads: Sequence[tuple[SSAValue, float]]) -> float:
@@ -89,7 +95,7 @@ def manage_reals(
 def _fit(search: _Search, budget: int) -> tuple[FuncOp, Forecast]:
     if (least := (search.depth + 1 + bool(search.keys or search.top)) * search.least) > budget:
         raise search.too_deep(least)
-    trial, target = search.attempt(_FIRST_GUESS), 1 / _MARGIN
+    trial, target = search.first_trial(budget), 1 / _MARGIN
     for _ in range(_ATTEMPTS):
         if not (good := [plan for plan in search.plans(trial, budget) if plan.error <= target]):
             break
@@ -141,12 +147,21 @@ class _Search:
         self.top, self.products = top_level(function), product_levels(function)
         self.taper = Taper.of(taper, self.top, self.products)
         self.at_scale = len(self.products - {0})  # how many dropped primes have the working scale's size
-        self.least = ring_degree.bit_length() + 7  # with fewer bits, primes of the right form are too far apart
+        self.least = smallest_prime_bits(ring_degree)
         self.keys = switches_keys(function) or public_key
         self.raised = {state_of(value).level for value in all_values(function) if _is_raised(value)}
         self.depth = self.top + bool(self.raised)
 
-    def attempt(self, sizes: Sizes) -> _Trial:
+    def first_trial(self, budget: int) -> _Trial:
+        """A large circuit gets a rough one, if that shows room to spare. Parameters are taken only on a full one."""
+        ops = sum(len(op.operands) for op in rlwe.encrypted_ops(self.function))
+        if isinstance(self.scenario, Sampled) and ops * self.ring_degree > _LARGE_CIRCUIT:
+            rough = self.attempt(_FIRST_GUESS, self.scenario.thinned())
+            if any(plan.error * _MARGIN * _COMFORT <= 1 for plan in self.plans(rough, budget)):
+                return rough
+        return self.attempt(_FIRST_GUESS)
+
+    def attempt(self, sizes: Sizes, scenario: Scenario | None = None) -> _Trial:
         ladder = Ladder.build(sizes, self.taper, self.products, self.ring_degree, self.public_key)
 
         def scale(state: State, factor: bool) -> float:
@@ -154,7 +169,7 @@ class _Search:
             return gain if factor else resting * gain if state.scale == RAISED else resting
 
         managed = retyped(self.function, ladder.parameters, scale)
-        outlook = forecast(managed, ladder.parameters, self.scenario, self.library)
+        outlook = forecast(managed, ladder.parameters, scenario or self.scenario, self.library)
         if not (np.isfinite(outlook.errors).all() and np.isfinite([load for _, load in outlook.loads]).all()):
             raise CapacityError(
                 "the program's values or their noise grow without bound",

@@ -1,0 +1,51 @@
+"""Times the layout search's programs beside the baseline's, and beside their predictions. Exits 1 if one falls short.
+
+python layouts.py [SUITE_OR_CASE ...] [--backend seal]
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+
+from case import Case
+from check import SUITES, build, select, wrong
+
+NOISE = 1.1  # by which the search may be slower than the baseline
+ERROR = 0.3  # of a prediction
+ROUNDS, SECONDS = 5, 2.0  # the least of each, for one workload
+
+
+def compare(name: str, case: Case, backend: str) -> bool:
+    """A time is that of encrypting, evaluating and decrypting: the best of alternating rounds, as in calibration."""
+    programs = [build(case, backend=backend, layouts=layouts) for layouts in ("search", "propagate")]
+    inputs = case.draw(0)
+    faults = [fault for program in programs if (fault := wrong(case, inputs, program(*inputs)))]
+    rounds, start = [], time.perf_counter()
+    while len(rounds) < ROUNDS or time.perf_counter() - start < SECONDS:
+        rounds.append([sum(program._runner.run(inputs)[1]) for program in programs])
+    ours, baseline = map(min, zip(*rounds, strict=True))
+    errors = [program.stats["predicted_ms"] / ms - 1 for program, ms in zip(programs, (ours, baseline), strict=True)]
+    faults += ["slower"] * (ours > NOISE * baseline) + ["mispredicted"] * (max(map(abs, errors)) > ERROR)
+    rotations = " / ".join(str(program.stats["rotations"]) for program in programs)
+    print(
+        f"{name:22} {ours:8.1f} {baseline:9.1f} {baseline / ours:6.1f}x {errors[0]:+7.0%} {errors[1]:+7.0%}"
+        f"  {rotations:10} {'; '.join(faults)}".rstrip(),
+        flush=True,
+    )
+    return not faults
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["tensors", "loops"])
+    parser.add_argument("--backend", default="seal")
+    args = parser.parse_args()
+    print(f"{'':22} {'search':>8} {'baseline':>9} {'gain':>7} {'their predictions':>15}  rotations")
+    held = [compare(key.partition("/")[2], make(), args.backend) for key, make in select(SUITES, args.names).items()]
+    return 0 if all(held) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
