@@ -22,6 +22,7 @@ def compare(name: str, case: Case, backend: str) -> bool:
     programs = [build(case, backend=backend, layouts=layouts) for layouts in ("search", "propagate")]
     inputs = case.draw(0)
     faults = [fault for program in programs if (fault := wrong(case, inputs, program(*inputs)))]
+    inputs = programs[0]._runner.admitted(inputs)
     rounds, start = [], time.perf_counter()
     while len(rounds) < ROUNDS or time.perf_counter() - start < SECONDS:
         rounds.append([sum(program._runner.run(inputs)[1]) for program in programs])

@@ -60,7 +60,7 @@ PROGRAMS = {
     "scaled_input": (6, 1, lambda x: A @ ((x - 0.3) / SCALES) * 0.7, reals(50)),
     "two_layers": (6, 1, lambda x: B @ (A @ x + 1), reals(50)),
     "residual": (17, 3, lambda x: x + A.T @ (A @ x) ** 2, reals(50)),
-    "secret_primes": (7, 2, np.matmul, reals(17, 19), reals(19, 23)),
+    "secret_primes": (24, 1, np.matmul, reals(17, 19), reals(19, 23)),
     "secret_batch": (13, 2, np.matmul, reals(5, 12, 9), reals(5, 9, 11)),
     "secret_matvec": (10, 1, np.matmul, reals(100, 100), reals(100)),
     "outer": (0, 1, np.outer, reals(12), reals(20)),
