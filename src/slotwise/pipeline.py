@@ -35,6 +35,7 @@ from slotwise.passes.manage.guard import Guard
 from slotwise.passes.manage.integer_parameters import manage_integers
 from slotwise.passes.manage.scenarios import Proven, Sampled
 from slotwise.passes.manage.to_rlwe import ToRlwe, depths, to_rlwe
+from slotwise.passes.normalise.balance_products import BalanceProducts
 from slotwise.passes.normalise.canonicalize import Canonicalize
 from slotwise.passes.normalise.drop_unit_dims import DropUnitDims
 from slotwise.passes.normalise.insert_rotate import InsertRotate
@@ -62,6 +63,7 @@ NORMALISE: tuple[ModulePass, ...] = (
     ToTensorExt(),
     CommonSubexpressionElimination(),
     Canonicalize(),
+    BalanceProducts(),
 )
 
 # The passes that `slotwise opt` can run.

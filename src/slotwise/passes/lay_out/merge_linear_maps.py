@@ -60,7 +60,7 @@ class _Affine:
 def merge_linear_maps(function: FuncOp) -> bool:
     """Says whether there were any."""
     block, secrets = only_generic(function).body.block, secret_values(function)
-    ops = [op for op in block.ops if op.results and op.results[0] in secrets and _is_affine(op, secrets)]
+    ops = [op for op in block.ops if op.results and op.results[0] in secrets and is_affine(op, secrets)]
     chains: list[list[Operation]] = []
     ends: dict[SSAValue, list[Operation]] = {}
     for op in ops:
@@ -77,7 +77,7 @@ def merge_linear_maps(function: FuncOp) -> bool:
     return changed
 
 
-def _is_affine(op: Operation, secrets: set[SSAValue]) -> bool:
+def is_affine(op: Operation, secrets: set[SSAValue]) -> bool:
     public = [known(operand) for operand in op.operands if operand not in secrets]
     if len(op.operands) - len(public) != 1 or any(each is None or not np.isfinite(each).all() for each in public):
         return False
