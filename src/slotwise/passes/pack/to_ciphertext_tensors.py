@@ -69,6 +69,8 @@ class _Packer:
     def __init__(self, function: FuncOp, slots: int) -> None:
         self.function, self.slots = function, slots
         self.generic = only_generic(function)
+        if not self.generic.results:
+            raise SourceError(f"@{function.sym_name.data} has no result", "Return at least one value.")
         self.secrets = secret_values(function)
         self.wanted = wanted_elements(self.generic.body.block, self.secrets)
         self.block = Block()
