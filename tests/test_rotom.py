@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 import slotwise as sw
 from slotwise.arrays import numbered
-from slotwise.dialects.syntax import parse, to_text
+from slotwise.dialects.syntax import context, parse, to_text
 from slotwise.layout.layout import power_of_two
 from slotwise.layout.packing import Packing
 from slotwise.layout.seeds import each_seed
+from slotwise.passes.lay_out.rotom_seed_layout import RotomSeedLayout
 
 
 def attribute(text):
@@ -65,3 +66,14 @@ def test_each_seed_is_a_different_way_to_fill_the_slots(shape, slots):
         assert len(table) == max(slots, math.prod(map(power_of_two, shape)))
         packed = Packing(seed.layout(shape), slots).pack(tensor)
         np.testing.assert_array_equal(packed, [row + 1 for row in table.reshape(-1, slots) if row.max() >= 0])
+
+
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [("func.func @f(%x: TYPE) {\nreturn }", 1), ("func.func @f() {\n%x = tensor.empty() : TYPE\nreturn }", 2)],
+)
+def test_a_tensor_with_too_many_seeds_is_refused(size, text, line):
+    module = parse(text.replace("TYPE", f"tensor<{f'{size}x' * 8}f32>"))
+    with pytest.raises(sw.Error, match=f":{line}: .* more than 20,000 seed layouts"):
+        RotomSeedLayout().apply(context(), module)

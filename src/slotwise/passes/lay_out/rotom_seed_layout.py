@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, TensorType, UnitAttr
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from slotwise.arrays import Shape
-from slotwise.dialects.functions import argument_attributes, dictionaries, functions
+from slotwise.dialects.functions import argument_attributes, blaming, dictionaries, functions
 from slotwise.dialects.rotom import SEED, LayoutAttr, SeedAttr
 from slotwise.dialects.secret import GenericOp, plain_type
 from slotwise.dialects.slots import VectorType
 from slotwise.dialects.values import shape_of
+from slotwise.errors import UnsupportedError
 from slotwise.layout.seeds import each_seed
+
+_MOST_SEEDS = 20_000  # of one tensor: they grow with the factorial of its rank
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,19 @@ class RotomSeedLayout(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         VectorType.of(self.n)
         for function in functions(op):
-            function.arg_attrs = self._seeded(function.args, argument_attributes(function))
+            with blaming(function):
+                function.arg_attrs = self._seeded(function.args, argument_attributes(function))
             for inner in function.walk():
-                if isinstance(inner, GenericOp):
-                    inner.arg_attrs = self._seeded(inner.inputs, argument_attributes(inner))
-                elif any(found := [self._seed(result) for result in inner.results]):
-                    # An op with several results lists one entry for each.
-                    entries = [each or UnitAttr() for each in found]
-                    inner.attributes[SEED] = entries[0] if len(entries) == 1 else ArrayAttr(entries)
+                with blaming(inner):
+                    self._annotate(inner)
+
+    def _annotate(self, op: Operation) -> None:
+        if isinstance(op, GenericOp):
+            op.arg_attrs = self._seeded(op.inputs, argument_attributes(op))
+        elif any(found := [self._seed(result) for result in op.results]):
+            # An op with several results lists one entry for each.
+            entries = [each or UnitAttr() for each in found]
+            op.attributes[SEED] = entries[0] if len(entries) == 1 else ArrayAttr(entries)
 
     def _seed(self, value: SSAValue) -> SeedAttr | None:
         type = plain_type(value.type)
@@ -51,4 +60,10 @@ class RotomSeedLayout(ModulePass):
 
 @lru_cache(256)
 def _seed_attribute(shape: Shape, slots: int) -> SeedAttr:
-    return SeedAttr(ArrayAttr(map(LayoutAttr, each_seed(shape, slots))))
+    seeds = list(islice(each_seed(shape, slots), _MOST_SEEDS + 1))
+    if len(seeds) > _MOST_SEEDS:
+        raise UnsupportedError(
+            f"a tensor of shape {shape} has more than {_MOST_SEEDS:,} seed layouts in {slots} slots",
+            "Reshape it to fewer axes, or leave out rotom-seed-layout: layout-search does not need it.",
+        )
+    return SeedAttr(ArrayAttr(map(LayoutAttr, seeds)))
