@@ -1,7 +1,5 @@
 """Trees of products take the least depth, and constant factors go into weights."""
 
-import math
-
 import numpy as np
 import pytest
 from checks import assert_like_numpy, draw, ints, reals
@@ -10,9 +8,10 @@ from hypothesis import strategies as st
 
 import slotwise as sw
 from slotwise.dialects.functions import entry_function, secret_values
-from slotwise.dialects.syntax import context, to_text
+from slotwise.dialects.syntax import context, parse, to_text
 from slotwise.evaluate.interpreter import evaluate
 from slotwise.frontends.numpy.trace import trace
+from slotwise.passes.ingest.wrap_generic import WrapGeneric
 from slotwise.passes.lay_out.layout_search import least_depth
 from slotwise.passes.normalise.balance_products import BalanceProducts
 from slotwise.pipeline import NORMALISE
@@ -95,10 +94,16 @@ def test_factors_fold_along_the_axes_that_the_weights_have():
     assert assert_no_worse(lambda x, w: 0.3 * (w @ x[::-1])[1:] ** 2, reals(4), reals(4, 4, kind=sw.Public))[0] == 2
 
 
-def test_narrow_constants_neither_overflow_nor_vanish():
+def test_narrow_constants_neither_overflow_nor_round():
     spec = sw.Secret((4,), "float16", (-1, 1))
-    for factor in (300.5, 1e-4):
+    for factor in (300.5, 2e-3):
         assert assert_no_worse(lambda x, y, c=factor: c * x * y * c * x, spec, spec)[0] == 2
+
+
+def test_constants_that_keep_values_in_range_stay_with_them():
+    program = assert_like_numpy(lambda x, y, z: (x / 1e6) * (y / 1e6) * (z / 1e6), *[reals(4, bound=1e6)] * 3)
+    assert program.stats["depth"] == 3
+    assert_like_numpy(lambda x: (x / 1e6 * x / 1e6 + 0.1) * x / 1e6, reals(4, bound=1e6))
 
 
 def test_public_factors_that_would_wrap_do_not_spoil_a_widening():
@@ -115,26 +120,28 @@ def test_a_square_keeps_its_sign_for_a_widening():
 
 
 def test_a_long_chain():
-    assert assert_no_worse(lambda x, y: math.prod([x, y] * 550), *[sw.Secret((2,), "float64", (0.99, 1))] * 2)[0] == 11
+    products = "\n".join(f"%v{step + 1} = arith.mulf %v{step}, %v0 : f64" for step in range(1023))
+    module = parse(f"func.func @f(%v0: f64 {{secret.secret}}) -> f64 {{\n{products}\nreturn %v1023 : f64\n}}")
+    for each in (WrapGeneric(), BalanceProducts()):
+        each.apply(context(), module)
+    assert costs(module).tolist() == [10, 10]
+
+
+def trees(*leaves):
+    """As source text, since the tracer would balance a product that a loop builds."""
+    return st.recursive(st.sampled_from(leaves), lambda each: st.builds("({} * {})".format, each, each), max_leaves=5)
+
+
+TREES = trees("x", "y", "(x + y)", "x[::-1]", "(w @ y)", "p", "q", "c", "2", "v")
 
 
 @settings(max_examples=12)
-@given(
-    st.sampled_from(["int8", "uint8", "int32", "float32", "float64"]),
-    st.lists(st.lists(st.integers(0, 11), min_size=2, max_size=5), min_size=1, max_size=3),
-)
-def test_random_trees(dtype, trees):
+@given(st.sampled_from(["int8", "uint8", "int32", "float32", "float64"]), TREES, TREES, TREES)
+def test_random_trees(dtype, shared, first, second):
     real = dtype.startswith("float")
-    constants = [0.75, -2, B.astype(dtype)] if real else [3, 2, np.array([5, 0, 7, 1], dtype)]
-
-    def function(x, y, p, q):
-        values, results = [x, y, x + y, x[::-1], W @ y if real else y + 1, p, q, *constants], []
-        for picks in trees:
-            # Only the first tree is shared, which bounds the degree.
-            results.append(math.prod((values[pick % len(values)] for pick in picks), start=values[picks[-1] % 5]))
-            values += results[:1]
-        return results[0] + x, *results[1:]
-
+    w, v, c = (W, B, 0.75) if real else (np.tri(4), np.array([50, 0, 7, 1]), 3)
+    text = f"lambda x, y, p, q: ((s := x * {shared}) * {first} * y, {second} * y * s * c * x)"
+    function = eval(text, {"w": w.astype(dtype), "v": v.astype(dtype), "c": c})
     kinds = [sw.Secret, sw.Secret, sw.Public, sw.Public]
     specs = [kind((4,), dtype, (-0.5, 0.5) if real else (0, 1)) for kind in kinds]
     assert_no_worse(function, *specs)

@@ -7,6 +7,7 @@ secret if that adds no depth, and else last, where later weights may take it in.
 from __future__ import annotations
 
 import heapq
+import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import reduce
@@ -22,7 +23,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
-from slotwise.arrays import numbered
+from slotwise.arrays import numbered, peak
 from slotwise.building.builder import FREE_CASTS, TensorBuilder
 from slotwise.building.folding import known, remove_dead
 from slotwise.dialects.functions import functions, only_generic, secret_arguments, secret_values
@@ -31,7 +32,7 @@ from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
 from slotwise.passes.lay_out.linear_maps import is_read_through, takes_level
 from slotwise.passes.lay_out.merge_linear_maps import is_affine
-from slotwise.passes.normalise.fold_factors import FLOAT_CASTS, free_scaling, in_double
+from slotwise.passes.normalise.fold_factors import FLOAT_CASTS, free_scaling, in_double, is_moderate
 from slotwise.specs import integer_range
 
 _PRODUCTS = ("arith.muli", "arith.mulf")
@@ -107,7 +108,11 @@ class _Balancer:
 
     def _rebuild(self, root: Operation) -> bool:
         old, builder = root.results[0], self.builder
-        links, leaves = self._tree(root)
+        links, leaves = self._tree(root, through_public=True)
+        sizes = [peak(constant) for leaf in leaves if is_float(leaf.type) and (constant := known(leaf)) is not None]
+        if len(sizes) > 1 and not is_moderate(math.prod(sizes)):
+            # Such constants keep their own operands in range, so they stay with them.
+            links, leaves = self._tree(root, through_public=False)
         powers = Counter(leaf for leaf in leaves if leaf in self.secrets)
         if len(leaves) == powers.total() <= 2:
             return False
@@ -132,7 +137,7 @@ class _Balancer:
         products = sum(takes_level(op, self.secrets) for op in ops if op.results[0] in self.secrets)
         return _Cost(low - (value in self.after_weights and root in self.before_weights), products, high)
 
-    def _tree(self, root: Operation) -> tuple[list[Operation], list[SSAValue]]:
+    def _tree(self, root: Operation, through_public: bool) -> tuple[list[Operation], list[SSAValue]]:
         """The tree's ops and its leaves. A square stays whole where a range proof may rest on its sign."""
         links, leaves = [root], []
         stack = list(reversed(root.operands))
@@ -143,6 +148,7 @@ class _Balancer:
                 and op.name in _LINKS
                 and value in self.secrets
                 and value.has_one_use()
+                and (through_public or self.secrets.issuperset(op.operands))
                 and not (root.results[0] in self.widened and len(set(op.operands)) == 1)
             ):
                 links.append(op)

@@ -14,14 +14,16 @@ import numpy as np
 from xdsl.dialects.builtin import f64
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.arrays import Array
+from slotwise.arrays import Array, peak
 from slotwise.building.builder import TensorBuilder
+from slotwise.building.folding import known
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import element_of, shape_of
 from slotwise.passes.lay_out.linear_maps import takes_level
 
 FLOAT_CASTS = ("arith.extf", "arith.truncf")
 _REACH = 24  # ops between a factor and its weights. It bounds the recursion, and how often an op is visited.
+_WIDEST = 2.0**20  # CKKS is fixed point: each bit by which a gathered factor is far from 1 costs a bit of precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,10 @@ def in_double(builder: TensorBuilder, value: SSAValue) -> SSAValue:
     return value if element_of(value.type) == f64 else builder.elementwise("arith.extf", [value], f64)
 
 
+def is_moderate(size: float) -> bool:
+    return 1 / _WIDEST <= size <= _WIDEST
+
+
 def free_scaling(powers: Counter[SSAValue], factor: Array, secrets: set[SSAValue]) -> Scaling | None:
     """A scaling of one of the values that takes no level, and multiplies the product of their powers by `factor`."""
     for axis in range(factor.ndim):
@@ -78,7 +84,10 @@ def _scaling(value: SSAValue, reads: int, factor: Array, secrets: set[SSAValue],
     weights = next((operand for operand in operands if operand not in secrets), None)
     if weights and takes_level(op, secrets):
         spread = _over_weights(op, weights, factor) if isinstance(op, ContractOp) else factor
-        return None if spread is None else Scaling(value, factor, (Scaling(weights, spread),))
+        constant = known(weights)
+        if spread is None or not is_moderate(peak(spread) * (1.0 if constant is None else peak(constant))):
+            return None
+        return Scaling(value, factor, (Scaling(weights, spread),))
     if isinstance(op, ContractOp | GatherOp):
         if factor.size > 1:
             return None
