@@ -3,6 +3,7 @@
 python3 dev.py demo [--backend lattigo]    classify handwritten digits while they are encrypted
 python3 dev.py test [PYTEST OPTIONS]       run the tests
 python3 dev.py lint                        run ruff, mypy, import-linter, gofmt and go vet
+python3 dev.py race                        run the Go runtime's tests under the race detector
 python3 dev.py benchmark [WORKLOAD ...]    time slotwise beside HEIR, both on Lattigo
 """
 
@@ -64,6 +65,9 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this script is what an older Python runs)
         sys.exit("slotwise needs Python 3.11 or later.")
     task, *arguments = sys.argv[1:] or [""]
+    if task == "race":
+        run("go", "test", "-race", "./...", folder=GO_RUNTIME)
+        return
     if task not in (*TASKS, "lint"):
         sys.exit(__doc__)
     install(task)

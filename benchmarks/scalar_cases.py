@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 from case import Array, Case, ints
-from workloads import SECRET, stencil, tensor
+from workloads import SECRET, dot, stencil, tensor
 
 
 def fold(n: int, indices: Iterable[int], op: str = "addi", bound: int = 20, **at_most: int) -> Case:
@@ -143,4 +144,16 @@ SCALARS: dict[str, Callable[[], Case]] = {
         LOOP_MATVEC,
         at_most={"rotations": 14, "input_ciphertexts": 2},
     ),
+}
+
+
+def doublings(count: int) -> Case:
+    lines = [f"  %x{step + 1} = arith.addi %x{step}, %x{step} : i16" for step in range(count)]
+    mlir = "\n".join([f"func.func @kernel(%x0: i16 {SECRET}) -> i16 {{", *lines, f"  return %x{count} : i16", "}"])
+    return Case(lambda x: x << count, (ints(),), mlir, at_most={"buffers": 0})
+
+
+IN_PLACE: dict[str, Callable[[], Case]] = {
+    "doubling_chain": lambda: doublings(6),
+    "dot_in_place": lambda: replace(dot(8), at_most={"buffers": 0, "pt_multiplies": 0, "input_ciphertexts": 2}),
 }

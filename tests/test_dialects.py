@@ -5,9 +5,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 import slotwise as sw
 from slotwise.dialects.functions import entry_function
+from slotwise.dialects.rlwe_types import parameters_of
 from slotwise.dialects.syntax import parse
 from slotwise.evaluate.interpreter import evaluate
-from slotwise.passes.manage.retyping import parameters_of
 
 
 def test_a_finished_circuit_prints_parses_and_evaluates():
@@ -20,7 +20,7 @@ def test_a_finished_circuit_prints_parses_and_evaluates():
     names = {op.name.removeprefix("rlwe.") for op in again.walk() if op.dialect_name() == "rlwe"}
     assert names == {
         *("encode", "add", "sub", "mul", "add_plain", "sub_plain", "dot", "rotate"),
-        *("mul_integer", "upscale", "relinearize", "rescale", "drop_level"),
+        *("mul_integer", "upscale", "relinearize", "rescale", "drop_level", "copy", "alloc"),
     }
     assert parameters_of(again) == parameters_of(managed)
     inputs = draw(specs)
@@ -42,7 +42,7 @@ def binary(name, a, b, result):
 INVALID = [
     ("one level and scale", *binary("rlwe.add", ct(1), ct(0), ct(0))),
     ("one level and scale", *binary("rlwe.add", ct(1, 2), ct(1, 4), ct(1, 4))),
-    ("degree 1", *binary("rlwe.mul", ct(1, degree=2), ct(1), ct(1, degree=2))),
+    ("low degree", *binary("rlwe.mul", ct(1, degree=2), ct(1, degree=2), ct(1, degree=4))),
     ("must give", *binary("rlwe.mul", ct(1, 2), ct(1, 2), ct(1, 2, 2))),
     ("degree 1", *unary("rlwe.rotate %a by [1]", ct(1, degree=2), ct(1, degree=2))),
     ("degree 2", *unary("rlwe.relinearize %a", ct(1), ct(1))),
@@ -63,7 +63,8 @@ INVALID = [
     ),
     (
         "128-bit",
-        "%a: i32 {p = #rlwe.parameters<ckks, n = 2048, q = [1152921504606846883], p = [], t = 0, public_key = false>}",
+        "%a: i32 {p = #rlwe.parameters<ckks, n = 2048, full = true, q = [1152921504606846883], p = [], t = 0, "
+        "public_key = false, rounds = false>}",
         "",
     ),
 ]

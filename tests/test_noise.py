@@ -6,7 +6,8 @@ from checks import draw, ints, samples
 
 import slotwise as sw
 from slotwise.backends import BACKENDS
-from slotwise.passes.manage.ckks_noise import forecast
+from slotwise.passes.manage.ckks_noise import error_bounds
+from slotwise.passes.manage.ckks_values import Trace
 from slotwise.passes.manage.integer_noise import noise_budget
 from slotwise.passes.manage.scenarios import Proven, Sampled
 
@@ -36,7 +37,9 @@ def test_ckks_errors_stay_under_the_bound(backend, name):
         Sampled(circuit.function, circuit.tables, rows),
         Proven(circuit.function, circuit.tables, specs),
     )
-    sampled, proven = (forecast(circuit.function, circuit.parameters, each, library).bounds[0] for each in scenarios)
+    sampled, proven = (
+        error_bounds(Trace(circuit.function, each), circuit.parameters, library)[0] for each in scenarios
+    )
     error = max(np.abs(program(x) - function(x)).max() for (x,) in (draw(specs, seed) for seed in range(3)))
     assert 1.5 * error < min(sampled, proven)
     assert sampled < min(300 * error, 1e-3)

@@ -166,7 +166,7 @@ def test_a_fast_algorithm_is_not_solved_into_a_dense_one():
             x = x + np.roll(x, 1 << step)
         return x
 
-    stats = assert_like_numpy(doubling, ints(256)).stats
+    stats = assert_like_numpy(doubling, ints(256), backend="seal").stats
     assert (stats["depth"], stats["rotations"]) == (0, 8)
 
 

@@ -17,7 +17,6 @@ from numpy.typing import ArrayLike
 
 from slotwise.arrays import Array
 from slotwise.backends import backend_named
-from slotwise.backends.prediction import predicted_ms
 from slotwise.errors import InputError, Location, UnsupportedError, caller, located
 from slotwise.frontends.mlir import import_function, read_function
 from slotwise.frontends.numpy.trace import trace
@@ -105,7 +104,7 @@ def build(
         rows = _checked_samples(samples, source.specs)
     with _collector_paused():
         compiled = run_pipeline(source, rows, options)
-    return Runner(compiled, library, time.perf_counter() - start, predicted_ms(compiled.circuit, costs), threads)
+    return Runner(compiled, library, time.perf_counter() - start, compiled.predicted_ms, threads)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,6 @@ from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 from slotwise.backends.circuit import Circuit
-from slotwise.backends.prediction import predicted_ms, traffic_ms
 from slotwise.dialects.functions import blaming, computes_floats, entry_function
 from slotwise.dialects.syntax import context
 from slotwise.errors import InputError, SourceError
@@ -30,11 +29,14 @@ from slotwise.passes.lay_out.layout_propagation import LayoutPropagation
 from slotwise.passes.lay_out.layout_search import Finalist, LayoutSearch, baseline, finalists, least_depth
 from slotwise.passes.lay_out.merge_linear_maps import MergeLinearMaps, merge_linear_maps
 from slotwise.passes.lay_out.rotom_seed_layout import RotomSeedLayout
-from slotwise.passes.manage.ckks_parameters import HEADROOM, ROUNDING_SHARE, growth, manage_reals, smallest_prime_bits
+from slotwise.passes.manage.alloc_to_inplace import AllocToInplace, alloc_to_inplace
+from slotwise.passes.manage.ckks_parameters import HEADROOM, ROUNDING_SHARE, manage_reals
+from slotwise.passes.manage.fuse_rotations import FuseRotations
 from slotwise.passes.manage.guard import Guard
 from slotwise.passes.manage.integer_parameters import manage_integers
-from slotwise.passes.manage.scenarios import Proven, Sampled
-from slotwise.passes.manage.to_rlwe import ToRlwe, depths, to_rlwe
+from slotwise.passes.manage.scenarios import Proven, Sampled, Scenario
+from slotwise.passes.manage.schedule import depth
+from slotwise.passes.manage.to_rlwe import ToRlwe
 from slotwise.passes.normalise.balance_products import BalanceProducts
 from slotwise.passes.normalise.canonicalize import Canonicalize
 from slotwise.passes.normalise.drop_unit_dims import DropUnitDims
@@ -42,14 +44,19 @@ from slotwise.passes.normalise.insert_rotate import InsertRotate
 from slotwise.passes.normalise.linalg_canonicalizations import LinalgCanonicalizations
 from slotwise.passes.normalise.ranges import Arguments, Calibration, largest_result, widen_integers, with_ranges
 from slotwise.passes.normalise.restriction import AnnotateRestricted
+from slotwise.passes.normalise.result_factors import take_result_factors
 from slotwise.passes.normalise.rotate_and_reduce import RotateAndReduce
 from slotwise.passes.normalise.to_tensor_ext import ToTensorExt
 from slotwise.passes.normalise.vectorize_loops import VectorizeLoops
 from slotwise.passes.pack.implement_shift_network import ImplementShiftNetwork
 from slotwise.passes.pack.to_ciphertext_tensors import ToCiphertextTensors
-from slotwise.rings import Attempt, cheapest, degrees
+from slotwise.passes.pack.use_both_rows import UseBothRows
+from slotwise.rings import Attempt, RingSearch, degrees
 from slotwise.schemes.costs import Costs
-from slotwise.schemes.parameters import MAX_LOG_QP, Capabilities, Scheme
+from slotwise.schemes.ladder import smallest_prime_bits
+from slotwise.schemes.libraries import Capabilities
+from slotwise.schemes.parameters import MAX_LOG_QP, Ring, Scheme
+from slotwise.schemes.target import Target
 from slotwise.specs import Spec
 
 NORMALISE: tuple[ModulePass, ...] = (
@@ -80,7 +87,10 @@ PASSES: dict[str, type[ModulePass]] = {
         LayoutSearch(),
         ImplementShiftNetwork(),
         ToCiphertextTensors(),
+        UseBothRows(),
         ToRlwe(),
+        FuseRotations(),
+        AllocToInplace(),
     )
 }
 
@@ -106,6 +116,7 @@ class Compiled:
     result_dtypes: tuple[np.dtype[Any], ...]
     returns_tuple: bool
     guard: Guard | None = None
+    predicted_ms: float = 0.0
 
 
 def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options) -> Compiled:
@@ -125,12 +136,15 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         compiler = (_Reals if scheme == "ckks" else _Integers)(source, function, samples, options, scheme)
         *smaller, largest = degrees(function, options.library.max_ring_degree)
         primes = least_depth(function) + 1 if scheme == "ckks" else 0
-        rings = [*(degree for degree in smaller if primes * smallest_prime_bits(degree) <= MAX_LOG_QP[degree]), largest]
-        return cheapest(rings, compiler.finalists, compiler.attempt, looks_further=options.searches)
+        roomy = (degree for degree in smaller if primes * smallest_prime_bits(Ring(degree)) <= MAX_LOG_QP[degree])
+        has_rows = scheme != "ckks"
+        tries_full = options.searches and (has_rows or options.library.real_ring)
+        search = RingSearch(compiler.finalists, compiler.attempt, tries_full, has_rows, looks_further=options.searches)
+        return search.cheapest([*roomy, largest])
 
 
 class _Compiler(ABC):
-    """Finishes a normalised function at a given ring degree, which the layouts depend on."""
+    """Finishes a normalised function in a given ring, which the layouts depend on."""
 
     def __init__(
         self, source: Source, function: FuncOp, samples: Sequence[Arguments], options: Options, scheme: Scheme
@@ -143,13 +157,15 @@ class _Compiler(ABC):
         # This also proves that no integer is widened after it has wrapped.
         self.largest = largest_result(function, self.specs)
 
-    def finalists(self, degree: int) -> list[Finalist]:
-        function, costs = self.function, self.options.costs
+    def target(self, ring: Ring) -> Target:
+        return Target(self.scheme, ring, self.options.library, self.options.costs, self.options.public_key)
+
+    def finalists(self, ring: Ring) -> list[Finalist]:
         if not self.options.searches:
-            return [Finalist(function, baseline(function, degree // 2), 0.0, 0, is_baseline=True)]
-        found = finalists(function, costs, self.scheme, degree)
+            return [Finalist(self.function, baseline(self.function, ring.slots), 0.0, 0, is_baseline=True)]
+        found = finalists(self.function, self.target(ring))
         if self.merged:
-            found += finalists(self.merged, costs, self.scheme, degree, with_baseline=False)
+            found += finalists(self.merged, self.target(ring), with_baseline=False)
         return sorted(found, key=lambda each: each.ms)
 
     @cached_property
@@ -158,52 +174,66 @@ class _Compiler(ABC):
         function = self.function.clone()
         return function if merge_linear_maps(function) else None
 
-    def attempt(self, finalist: Finalist, degree: int) -> Attempt[Compiled]:
+    def attempt(self, finalist: Finalist, ring: Ring) -> Attempt[Compiled]:
         copies: dict[SSAValue, SSAValue] = {}
-        module, slots = ModuleOp([function := finalist.function.clone(copies)]), degree // 2
+        module, clean_slots = ModuleOp([function := finalist.function.clone(copies)]), self.options.clean_slots
         lay_out(function, finalist.choice.for_copy(copies))
-        for each in (ImplementShiftNetwork(slots, marked=True), ToCiphertextTensors(slots, self.options.clean_slots)):
+        rows = [UseBothRows(clean_slots)] if ring.full and self.scheme != "ckks" else []
+        for each in (
+            ImplementShiftNetwork(ring.slots, marked=True),
+            ToCiphertextTensors(ring.slots, clean_slots),
+            *rows,
+        ):
             each.apply(context(), module)
-        compiled = self.managed(entry_function(module), degree)
-        ms = predicted_ms(compiled.circuit, self.options.costs) + traffic_ms(compiled.circuit)
-        return Attempt(compiled, ms, compiled.depth)
+        compiled = self.managed(entry_function(module), self.target(ring))
+        timed = replace(compiled, predicted_ms=compiled.circuit.predicted_ms(self.target(ring)))
+        return Attempt(timed, compiled.circuit.price(self.target(ring)), compiled.depth)
 
     @abstractmethod
-    def managed(self, packed: FuncOp, degree: int) -> Compiled: ...
+    def managed(self, packed: FuncOp, target: Target) -> Compiled: ...
+
+    def circuit(self, managed: FuncOp) -> Circuit:
+        alloc_to_inplace(managed, self.options.library)
+        return Circuit(managed)
 
 
 class _Integers(_Compiler):
-    def managed(self, packed: FuncOp, degree: int) -> Compiled:
-        source, options = self.source, self.options
-        circuit = Circuit(
-            manage_integers(packed, self.scheme, degree, self.largest, options.library, options.public_key)
-        )
+    def managed(self, packed: FuncOp, target: Target) -> Compiled:
+        source, circuit = self.source, self.circuit(manage_integers(packed, target, self.largest))
         specs = widen_integers(self.function, self.specs, self.sampled_integers, circuit.parameters.plain_modulus // 2)
-        return Compiled(circuit, max(depths(packed).values()), tuple(specs), source.result_dtypes, source.returns_tuple)
+        return Compiled(circuit, depth(packed), tuple(specs), source.result_dtypes, source.returns_tuple)
 
 
 class _Reals(_Compiler):
-    def managed(self, packed: FuncOp, degree: int) -> Compiled:
-        source, options = self.source, self.options
-        nominal = to_rlwe(packed, "ckks")
-        tables = Tables(nominal)
-        calibration = self.calibration
-        scenario = Sampled(nominal, tables, calibration.rows) if calibration else Proven(nominal, tables, self.specs)
+    def __init__(
+        self, source: Source, function: FuncOp, samples: Sequence[Arguments], options: Options, scheme: Scheme
+    ):
+        self.factors = take_result_factors(function)
+        super().__init__(source, function, samples, options, scheme)
+
+    def managed(self, packed: FuncOp, target: Target) -> Compiled:
+        source, options, calibration = self.source, self.options, self.calibration
         tolerances = np.array(
             [options.tolerance if d.kind == "f" else _INTEGER_TOLERANCE for d in source.result_dtypes]
         )
-        managed, outlook = manage_reals(nominal, degree, scenario, tolerances, options.library, options.public_key)
-        circuit, depth = Circuit(managed), max(depths(packed).values())
-        reach = outlook.results * (HEADROOM if calibration else 1)
+        managed = manage_reals(packed, target, self.scenario, tolerances, self.factors)
+        reach = managed.results * (HEADROOM if calibration else 1)
         dtypes = [_holding(*pair, options.tolerance) for pair in zip(source.result_dtypes, reach, strict=True)]
-        specs, guard = self.specs, None
+        specs, guard, circuit = self.specs, None, self.circuit(managed.function)
         if calibration:
             # The guard checks each run's noise, so integers need only keep from wrapping before they are widened.
             specs = widen_integers(self.function, specs, self.sampled_integers, np.inf)
-            limits = calibration.sizes * growth(outlook, tolerances, depth)
-            roundings = np.array([*map(_rounding, dtypes)])
-            guard = Guard(self.function, limits, managed, circuit.tables, tolerances, roundings, options.library)
-        return Compiled(circuit, depth, tuple(specs), tuple(dtypes), source.returns_tuple, guard)
+            limits, roundings = calibration.sizes * managed.growth, np.array([*map(_rounding, dtypes)])
+            guard = Guard(
+                self.function, limits, circuit.function, circuit.tables, tolerances, roundings, target.library
+            )
+        return Compiled(circuit, depth(packed), tuple(specs), tuple(dtypes), source.returns_tuple, guard)
+
+    def scenario(self, nominal: FuncOp) -> Scenario:
+        tables = Tables(nominal)
+        return (
+            Sampled(nominal, tables, self.calibration.rows) if self.calibration else Proven(nominal, tables, self.specs)
+        )
 
     @cached_property
     def calibration(self) -> Calibration | None:

@@ -1,10 +1,10 @@
-"""Chooses the ring degree, and among the layout search's finalists, by compiling them in order of promise."""
+"""Chooses the ring, and among the layout search's finalists, by compiling them in order of promise."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from xdsl.dialects.func import FuncOp
@@ -14,9 +14,11 @@ from slotwise.dialects.secret import plain_type
 from slotwise.dialects.tensor_ext import ContractOp
 from slotwise.dialects.values import shape_of
 from slotwise.errors import CapacityError
+from slotwise.passes.lay_out.choice import Choice
 from slotwise.passes.lay_out.layout_search import Finalist
 from slotwise.passes.manage.retyping import RingTooSmallError
-from slotwise.schemes.parameters import MAX_LOG_QP
+from slotwise.passes.pack.use_both_rows import AcrossRowsError
+from slotwise.schemes.parameters import MAX_LOG_QP, Ring
 
 T = TypeVar("T")
 
@@ -45,59 +47,75 @@ def degrees(function: FuncOp, largest: int) -> list[int]:
     return [degree for degree in MAX_LOG_QP if least <= degree <= largest]
 
 
-def cheapest(
-    rings: Sequence[int],
-    finalists: Callable[[int], list[Finalist]],
-    attempt: Callable[[Finalist, int], Attempt[T]],
-    looks_further: bool,
-) -> T:
-    """With `looks_further`, the ring after the first that fits is tried too, if a tensor is in pieces, or a better plan
-    did not fit.
-    """
-    best: tuple[Attempt[T], Finalist] | None = None
-    refusals: list[CapacityError] = []
-    for degree in rings:
-        needed = min((error.bits for error in refusals if isinstance(error, RingTooSmallError)), default=0)
-        if not best and MAX_LOG_QP[degree] < needed and degree < rings[-1]:
-            continue
-        # If the better plans did not fit the last ring, any gain is worth a try.
-        refusals, bar = [], best[1].ms / (1 if refusals else _DOUBT) if best else math.inf
-        candidates = [each for each in finalists(degree) if each.ms < bar]
-        fitting = list(_fitting(candidates, degree, attempt, refusals))
-        if best and not fitting:
-            break
-        if fitting:
-            further = best is None and looks_further
-            best = min([*([best] if best else []), *fitting], key=lambda pair: pair[0].ms)
-            if not (further and (refusals or best[1].choice.longest_period > degree // 2)):
+@dataclass
+class RingSearch(Generic[T]):
+    finalists: Callable[[Ring], list[Finalist]]
+    attempt: Callable[[Finalist, Ring], Attempt[T]]
+    tries_full: bool  # whether full rings are candidates
+    has_rows: bool  # whether a full ring is two rows, which some layouts do not suit
+    looks_further: bool  # beyond the first degree that fits
+    _best: tuple[Attempt[T], Finalist] | None = None
+    _tried: list[tuple[Ring, Choice]] = field(default_factory=list)
+    _refusals: list[CapacityError] = field(default_factory=list)  # at the last degree
+
+    def cheapest(self, degrees: Sequence[int]) -> T:
+        """A further degree is tried if a better plan did not fit the last, or a tensor was in pieces there."""
+        further = 0
+        for degree in degrees:
+            needed = min((error.bits for error in self._refusals if isinstance(error, RingTooSmallError)), default=0)
+            if not self._best and MAX_LOG_QP[degree] < needed and degree < degrees[-1]:
+                continue
+            further += self._best is not None
+            self._try_degree(degree)
+            if self._best:
+                pieces = self._best[1].choice.longest_period / Ring(degree, self.tries_full and not self.has_rows).slots
+                # A tensor that the next ring holds whole may need no masks there.
+                promising = (self._refusals or pieces > 1) if not further else further == 1 and pieces == 2
+                if not (self.looks_further and promising):
+                    break
+            elif not any(isinstance(error, RingTooSmallError) for error in self._refusals):
                 break
-        elif not any(isinstance(error, RingTooSmallError) for error in refusals):
-            break
-    if best is None:
-        raise refusals[0]
-    return best[0].compiled
+        if self._best is None:
+            raise self._refusals[0]
+        return self._best[0].compiled
+
+    def _try_degree(self, degree: int) -> None:
+        # If the better plans did not fit the last ring, any gain is worth a try.
+        bar = self._best[0].ms / (1 if self._refusals else _DOUBT) if self._best else math.inf
+        self._refusals = []
+        every = self.finalists(ring := Ring(degree, self.tries_full))
+        self._try(every, ring, bar)
+        # The conjugate-invariant ring is noisier, by a bit or two at each product.
+        doubtful = self.has_rows or any(_is_near_miss(error, ring) for error in self._refusals)
+        if ring.full and doubtful and any(each.choice.longest_period > degree // 2 for each in every):
+            self._try(self.finalists(Ring(degree)), Ring(degree), bar)
+
+    def _try(self, finalists: list[Finalist], ring: Ring, bar: float) -> None:
+        """Compiles the first finalist that fits, and any later one that may yet be cheaper."""
+        too_deep, near = math.inf, True
+        for finalist in finalists:
+            hopeless = finalist.depth >= too_deep and not (finalist.is_baseline and near)
+            if hopeless or finalist.ms >= bar:
+                continue
+            own = Ring(ring.degree, ring.full and finalist.choice.longest_period > ring.degree // 2)
+            if (own, finalist.choice) in self._tried:
+                continue
+            self._tried.append((own, finalist.choice))
+            try:
+                done = self.attempt(finalist, own)
+            except AcrossRowsError:
+                continue
+            except CapacityError as error:
+                self._refusals.append(error)
+                if isinstance(error, RingTooSmallError):
+                    too_deep, near = finalist.depth, _is_near_miss(error, ring)
+                continue
+            if not self._best or done.ms < self._best[0].ms:
+                self._best = done, finalist
+            # A mask that the estimate missed makes it far too low.
+            missed = _DOUBT ** (2 * max(done.depth - finalist.depth, 0))
+            bar = min(bar, finalist.ms * missed * (1 if finalist.is_baseline else _DOUBT))
 
 
-def _fitting(
-    finalists: list[Finalist],
-    degree: int,
-    attempt: Callable[[Finalist, int], Attempt[T]],
-    refusals: list[CapacityError],
-) -> Iterator[tuple[Attempt[T], Finalist]]:
-    """Compiles the first finalist that fits, and any later one that may yet be cheaper."""
-    bar, too_deep, near = math.inf, math.inf, True
-    for finalist in finalists:
-        hopeless = finalist.depth >= too_deep and not (finalist.is_baseline and near)
-        if hopeless or finalist.ms >= bar:
-            continue
-        try:
-            done = attempt(finalist, degree)
-        except CapacityError as error:
-            refusals.append(error)
-            if isinstance(error, RingTooSmallError):
-                too_deep, near = finalist.depth, error.bits <= _NEAR_MISS * MAX_LOG_QP[degree]
-            continue
-        yield done, finalist
-        # A mask that the estimate missed makes it far too low.
-        missed = _DOUBT ** (2 * max(done.depth - finalist.depth, 0))
-        bar = min(bar, finalist.ms * missed * (1 if finalist.is_baseline else _DOUBT))
+def _is_near_miss(error: CapacityError, ring: Ring) -> bool:
+    return isinstance(error, RingTooSmallError) and error.bits <= _NEAR_MISS * MAX_LOG_QP[ring.degree]

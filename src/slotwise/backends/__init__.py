@@ -6,10 +6,9 @@ from slotwise.backends import seal, simulate
 from slotwise.backends.circuit import Backend
 from slotwise.backends.lattigo import worker
 from slotwise.errors import InputError
-from slotwise.schemes.parameters import Capabilities
+from slotwise.schemes.libraries import LIBRARIES
 
-_LATTIGO = Capabilities(max_ring_degree=65536, centred_digits=True, bfv_product_is_scaled=True)
-_SEAL = Capabilities(max_ring_degree=32768, centred_digits=False, bfv_product_is_scaled=False)
+_LATTIGO, _SEAL = LIBRARIES["lattigo"], LIBRARIES["seal"]
 _TIMED_LATTIGO = partial(worker.LattigoSession, timed=True)
 
 BACKENDS = {

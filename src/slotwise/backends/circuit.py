@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -13,18 +14,19 @@ from slotwise.arrays import Array
 from slotwise.dialects import rlwe
 from slotwise.dialects.functions import terminator
 from slotwise.dialects.interface import Interface
-from slotwise.dialects.rlwe import state_of
+from slotwise.dialects.rlwe_types import parameters_of, state_of
 from slotwise.dialects.values import to_integers
 from slotwise.evaluate.tables import Tables
-from slotwise.passes.manage.retyping import parameters_of
-from slotwise.schemes.parameters import Capabilities
+from slotwise.passes.manage.tally import Moduli, Tally
+from slotwise.schemes.libraries import Capabilities
+from slotwise.schemes.target import Target
 
 # Encodings are kept until they take this much memory. The rest are made again at each use.
 ENCODING_BUDGET = 4 << 30
 
 
 class Circuit:
-    """An `rlwe` function with its parameters, split into its encrypted and its clear part."""
+    """An `rlwe` function with its parameters and its destinations, split into its encrypted and its clear part."""
 
     def __init__(self, function: FuncOp) -> None:
         self.function = function
@@ -35,29 +37,33 @@ class Circuit:
         self.inputs = rlwe.encrypted_arguments(function)
         self.ops = rlwe.encrypted_ops(function)
         self.outputs = list(terminator(function.body.block).operands)
+        self.storage = rlwe.storage(function)
+        self.buffers = max(self.storage.values()) + 1
+        self._tally, parameters = Tally(function), self.parameters
+        widths = {state_of(op.results[0])[:2]: bits for op in self.ops if (bits := rlwe.digit_bits(op))}
+        special = math.log2(math.prod(parameters.special_primes))
+        self._moduli = Moduli(parameters.sizes, special, parameters.switching, lambda state: widths.get(state[:2], 0))
+        self.keys = self._tally.keys(self._moduli)
 
-    def rotation_keys(self) -> dict[int, int]:
-        """Each shift in use, and the highest level at which it is used."""
-        keys: dict[int, int] = {}
-        for op in self.ops:
-            for shift in to_integers(op.shifts) if isinstance(op, rlwe.RotateOp) else ():
-                keys[shift] = max(keys.get(shift, 0), state_of(op.results[0]).level)
-        return dict(sorted(keys.items()))
+    def predicted_ms(self, target: Target) -> float:
+        """To encrypt, to evaluate and to decrypt, on one thread."""
+        return self._tally.ms(target, self._moduli)
 
-    def relinearization_level(self) -> int | None:
-        return max((state_of(op.result).level for op in self.ops if isinstance(op, rlwe.RelinearizeOp)), default=None)
+    def price(self, target: Target) -> float:
+        return self._tally.price(target, self._moduli)
 
     def counts(self) -> dict[str, int]:
         ops = self.ops
+        shifts = (to_integers(op.shifts) for op in ops if isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp))
         return {
-            "rotations": sum(len(op.results) for op in ops if isinstance(op, rlwe.RotateOp)),
+            "rotations": sum(len(own) - own.count(0) for own in shifts),
             "relinearizations": sum(isinstance(op, rlwe.RelinearizeOp) for op in ops),
             "ct_multiplies": sum(isinstance(op, rlwe.MulOp) for op in ops),
             "pt_multiplies": sum(len(op.inputs) for op in ops if isinstance(op, rlwe.DotOp)),
             "bootstraps": 0,
             "input_ciphertexts": len(self.inputs),
             "output_ciphertexts": len(self.outputs),
-            "buffers": sum(len(op.results) for op in ops),
+            "buffers": self.buffers - len(self.inputs),
         }
 
 
@@ -81,6 +87,9 @@ class Session(Protocol):
 
     def traffic(self) -> Traffic:
         """The serialised sizes of the keys and of the last run's ciphertexts."""
+
+    def renew_keys(self) -> None:
+        """Draws a fresh secret key."""
 
     def noise_budget(self) -> float:
         """The bits that the noisiest result of the last BGV or BFV run had to spare."""

@@ -1,4 +1,4 @@
-"""Runs the circuit on vectors in the clear: the same ops in the same order, with no keys and no noise."""
+"""Runs the circuit on vectors in the clear: the same ops on the same buffers, with no keys and no noise."""
 
 from __future__ import annotations
 
@@ -6,12 +6,9 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 
-from xdsl.ir import SSAValue
-
 from slotwise.arrays import Array
 from slotwise.backends.circuit import Circuit, Times, Traffic
 from slotwise.evaluate.vectors import evaluate_vectors
-from slotwise.evaluate.walk import walk
 
 
 class SimulatedSession:
@@ -21,9 +18,11 @@ class SimulatedSession:
     def run(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> tuple[list[Array], Times]:
         circuit, start = self._circuit, time.perf_counter()
         tables = circuit.tables.fixed | dict(late_tables)
-        values: dict[SSAValue, Array] = {value: tables[number] for value, number in circuit.table_numbers.items()}
-        values.update(zip(circuit.inputs, vectors, strict=True))
-        outputs = walk(circuit.ops, values, evaluate_vectors, circuit.outputs)
+        buffers, storage = dict(enumerate(vectors)), circuit.storage
+        for op in circuit.ops:
+            operands = [buffers[storage[v]] if v in storage else tables[circuit.table_numbers[v]] for v in op.sources]
+            buffers.update(zip((storage[result] for result in op.results), evaluate_vectors(op, operands), strict=True))
+        outputs = [buffers[storage[output]] for output in circuit.outputs]
         if circuit.parameters.plain_modulus:
             half = circuit.parameters.plain_modulus // 2
             outputs = [(output + half) % circuit.parameters.plain_modulus - half for output in outputs]
@@ -31,6 +30,9 @@ class SimulatedSession:
 
     def traffic(self) -> Traffic:
         return Traffic(0, 0, 0)
+
+    def renew_keys(self) -> None:
+        """It has none."""
 
     def noise_budget(self) -> float:
         return math.inf

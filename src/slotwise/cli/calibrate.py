@@ -15,6 +15,8 @@ from slotwise.cli.files import check_writable, writing
 from slotwise.errors import InputError
 from slotwise.schemes.costs import Costs, calibrated_path
 
+_REPEATS = 3
+
 
 def calibrate(
     backend: Annotated[str, typer.Option(help="seal or lattigo.")] = "seal",
@@ -22,7 +24,7 @@ def calibrate(
         Path | None, typer.Option("--output", "-o", help="Write here, and not where the compiler looks for it.")
     ] = None,
     largest_ring: Annotated[int, typer.Option(min=2048, help="Extrapolate to larger ring degrees than this.")] = 32768,
-    runs: Annotated[int, typer.Option(min=1, help="Of each measurement. The best counts.")] = 5,
+    runs: Annotated[int, typer.Option(min=1, help="Through all the measurements. The best of each counts.")] = 3,
 ) -> None:
     """Measure a backend's ops on this machine. Later compiles choose layouts by these times."""
     library = backend_named(backend)
@@ -34,8 +36,13 @@ def calibrate(
             path.parent.mkdir(parents=True, exist_ok=True)
     check_writable(path)
     console = Console(stderr=True)
-    steps = track(points(library, largest_ring), "Measuring", console=console, disable=not console.is_terminal)
-    costs = Costs([measure(library, *point, runs) for point in steps])
+    every = points(library, largest_ring)
+    sweeps = [
+        measure(library, *point, _REPEATS)
+        for point in track(every * runs, "Measuring", console=console, disable=not console.is_terminal)
+    ]
+    # A shared machine slows down for seconds at a time, so each point keeps the best of sweeps that are far apart.
+    costs = Costs([min(sweeps[at :: len(every)], key=lambda each: sum(each.ms.values())) for at in range(len(every))])
     with writing(path):
         # Renamed into place, so that a compile never reads half of it.
         (draft := path.with_name(f"{path.name}.new")).write_text(costs.text(), "utf-8")

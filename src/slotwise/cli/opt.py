@@ -59,5 +59,5 @@ def parse_passes(text: str) -> list[ModulePass]:
         reason = str(error).strip().splitlines()[-1 if isinstance(error, ArgSpecParseError) else 0].strip()
         raise InputError(
             f"cannot read the passes {text!r}: {reason}",
-            "Write them as in 'cse,to-rlwe{scheme=bgv switch_moduli=false}'.",
+            "Write them as in 'cse,to-rlwe{scheme=bgv rescale=never}'.",
         ) from None

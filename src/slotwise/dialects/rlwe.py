@@ -1,22 +1,37 @@
 """The `rlwe` dialect: the ops of `slots` on ciphertexts, with level, scale and degree in the types.
 
 A ciphertext at level `l` lives modulo the first `l + 1` primes. Nothing ties a product to a prime: `rescale` drops one
-wherever a pass puts it. A CKKS ciphertext holds its values times its scale; in BGV and BFV the scale is 1.
+wherever a pass puts it. A CKKS ciphertext holds its values times its scale; in BGV and BFV that is mostly 1. An
+*extended* one lives modulo the special primes too: it has been through a key switch, and is not divided by them yet.
+
+An op may be given destinations, with `into`. Each result then takes over the storage of its destination, which must not
+be read again.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
-from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, TensorType, UnitAttr, i64
+from xdsl.dialects.builtin import (
+    I64,
+    DenseArrayBase,
+    Float64Type,
+    FloatAttr,
+    IntegerAttr,
+    LocationAttr,
+    TensorType,
+    UnitAttr,
+    i32,
+    i64,
+)
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Data, Dialect, Operation, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.irdl import (
+    AttrSizedOperandSegments,
     IRDLOperation,
-    irdl_attr_definition,
+    VarOperand,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -26,111 +41,25 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import AttrParser
-from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
+from slotwise.dialects.rlwe_types import CiphertextType, ParametersAttr, PlaintextsType, State, is_encrypted, state_of
 from slotwise.dialects.values import shape_of, to_integers
-from slotwise.schemes.parameters import SCHEMES, Parameters
 
-PARAMETERS = "rlwe.parameters"  # the function attribute that holds a `ParametersAttr`
-
-
-class State(NamedTuple):
-    level: int
-    scale: float
-    degree: int = 1
-
-
-def _parse_key(parser: AttrParser, key: str, first: bool = False) -> AttrParser:
-    if not first:
-        parser.parse_punctuation(",")
-    parser.parse_keyword(key)
-    parser.parse_punctuation("=")
-    return parser
-
-
-class _StateType(Data[State], TypeAttribute):
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> State:
-        with parser.in_angle_brackets():
-            level = _parse_key(parser, "level", first=True).parse_integer(allow_negative=False)
-            scale = float(_parse_key(parser, "scale").parse_number())
-            return State(level, scale, _parse_key(parser, "degree").parse_integer(allow_negative=False))
-
-    def print_parameter(self, printer: Printer) -> None:
-        level, scale, degree = self.data
-        printer.print_string(
-            f"<level = {level}, scale = {f'{scale:.0f}' if scale < 1e15 and not scale % 1 else f'{scale:.16e}'}"
-        )
-        printer.print_string(f", degree = {degree}>")
-
-
-@irdl_attr_definition
-class CiphertextType(_StateType):
-    name = "rlwe.ciphertext"
-
-
-@irdl_attr_definition
-class PlaintextsType(_StateType):
-    """The encodings of the rows of a table. Their degree is 0."""
-
-    name = "rlwe.plaintexts"
-
-
-def state_of(value: SSAValue) -> State:
-    assert isinstance(value.type, _StateType)
-    return value.type.data
-
-
-@irdl_attr_definition
-class ParametersAttr(Data[Parameters]):
-    name = "rlwe.parameters"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Parameters:
-        def primes(key: str) -> tuple[int, ...]:
-            return tuple(
-                _parse_key(parser, key).parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
-            )
-
-        with parser.in_angle_brackets():
-            scheme = next((name for name in SCHEMES if parser.parse_optional_keyword(name)), None)
-            if scheme is None:
-                parser.raise_error(f"expected one of {', '.join(SCHEMES)}")
-            parameters = Parameters(scheme, _parse_key(parser, "n").parse_integer(), primes("q"), primes("p"))
-            modulus = _parse_key(parser, "t").parse_integer()
-            return replace(
-                parameters, plain_modulus=modulus, public_key=_parse_key(parser, "public_key").parse_boolean()
-            )
-
-    def print_parameter(self, printer: Printer) -> None:
-        p = self.data
-        printer.print_string(
-            f"<{p.scheme}, n = {p.ring_degree}, q = {list(p.primes)}, p = {list(p.special_primes)}, "
-            f"t = {p.plain_modulus}, public_key = {str(p.public_key).lower()}>"
-        )
-
-    def verify(self) -> None:
-        if not self.data.secure:
-            raise VerifyException("these parameters give less than 128-bit security")
+MAX_DEGREE = 3
+_DIGIT_BITS = "digit_bits"
 
 
 class RlweOp(IRDLOperation):
-    traits = traits_def(Pure())
-
     def _expect(self, holds: bool, rule: str) -> None:
         if not holds:
             raise VerifyException(f"{self.name} {rule}")
 
-    def _expect_results(self, expected: State) -> None:
-        for level, scale, degree in map(state_of, self.results):
-            holds = (level, degree) == (expected.level, expected.degree) and math.isclose(scale, expected.scale)
-            self._expect(holds, f"must give {CiphertextType(expected)}")
-
 
 _TYPED = "attr-dict `:` functional-type(operands, results)"
+_INTO = f"(`into` $into^)? {_TYPED}"
+_MANY_INTO = "type($inputs) `)` (`into` $into^ `:` type($into))? attr-dict `->` type($result)"
 
 
 @irdl_op_definition
@@ -143,6 +72,7 @@ class EncodeOp(RlweOp):
     result = result_def(PlaintextsType)
     shifts = prop_def(DenseArrayBase.constr(i64))
     factor = opt_prop_def(UnitAttr)
+    traits = traits_def(Pure())
     assembly_format = f"$table `shifts` $shifts (`factor` $factor^)? {_TYPED}"
 
     def verify_(self) -> None:
@@ -150,25 +80,95 @@ class EncodeOp(RlweOp):
         self._expect(len(shape) == 2 and shape[0] == len(self.shifts), "takes a table, and a shift for each row")
 
 
-def _encoding(op: RlweOp, plaintexts: SSAValue, factor: bool) -> EncodeOp:
-    encode = plaintexts.owner
-    if not isinstance(encode, EncodeOp) or (encode.factor is not None) != factor:
-        raise VerifyException(
-            f"{op.name} takes the result of an rlwe.encode {'with' if factor else 'without'} `factor`"
-        )
-    return encode
+@irdl_op_definition
+class AllocOp(RlweOp):
+    """New storage, to be a destination."""
+
+    name = "rlwe.alloc"
+
+    result = result_def(CiphertextType)
+    assembly_format = "attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        for use in self.result.uses:
+            user = use.operation
+            self._expect(isinstance(user, InPlaceOp) and self.result not in user.sources, "holds nothing to be read")
 
 
-class _BinaryOp(RlweOp):
+class InPlaceOp(RlweOp):
+    """The interface of the ops that compute ciphertexts. `into` is empty, or names a destination for each result."""
+
+    if TYPE_CHECKING:
+        into: VarOperand
+
+    @classmethod
+    def of(
+        cls,
+        sources: Sequence[SSAValue],
+        states: Sequence[State],
+        properties: Mapping[str, Attribute] | None = None,
+        location: LocationAttr | None = None,
+    ) -> Self:
+        types = [CiphertextType(state) for state in states]
+        op = cls.create(result_types=types, properties=dict(properties or {}), location=location)
+        op.connect(sources, ())
+        return op
+
+    def connect(self, sources: Sequence[SSAValue], destinations: Sequence[SSAValue]) -> None:
+        self.operands = [*sources, *destinations]
+
+    @property
+    def sources(self) -> Sequence[SSAValue]:
+        """The operands that it reads."""
+        return self.operands[: len(self.operands) - len(self.into)]
+
+    def verify_(self) -> None:
+        self._verify_states()
+        if self.into:
+            self._expect(len(set(self.into)) == len(self.into) == len(self.results), "takes a destination a result")
+            self._expect(set(self.into[:-1]).isdisjoint(self.sources), "may write only its last result to an operand")
+        for destination in self.into:
+            readers, earlier = {use.operation for use in destination.uses}, cast(Operation | None, self)
+            while readers and earlier and earlier is not destination.owner:
+                readers.discard(earlier)
+                earlier = earlier.prev_op
+            self._expect(not readers, "overwrites a value that is used later")
+
+    def _verify_states(self) -> None:
+        raise NotImplementedError
+
+    def _expect_results(self, expected: State) -> None:
+        for state in map(state_of, self.results):
+            holds = state._replace(scale=expected.scale) == expected and math.isclose(state.scale, expected.scale)
+            self._expect(holds, f"must give {CiphertextType(expected)}")
+
+    def _expect_plain(self, value: SSAValue, degree: int | None = None) -> State:
+        """The state of an operand that must not be extended."""
+        state = state_of(value)
+        self._expect(not state.extended, "takes no extended operand")
+        self._expect(degree in (None, state.degree), f"takes an operand of degree {degree}")
+        return state
+
+    def _encoding(self, plaintexts: SSAValue, factor: bool) -> EncodeOp:
+        encode = plaintexts.owner
+        if not isinstance(encode, EncodeOp) or (encode.factor is not None) != factor:
+            raise VerifyException(
+                f"{self.name} takes the result of an rlwe.encode {'with' if factor else 'without'} `factor`"
+            )
+        return encode
+
+
+class _BinaryOp(InPlaceOp):
     lhs = operand_def(CiphertextType)
     rhs = operand_def(CiphertextType)
+    into = var_operand_def(CiphertextType)
     result = result_def(CiphertextType)
-    assembly_format = f"$lhs `,` $rhs {_TYPED}"
+    assembly_format = f"$lhs `,` $rhs {_INTO}"
 
 
 class _SumOp(_BinaryOp):
-    def verify_(self) -> None:
-        lhs, rhs = state_of(self.lhs), state_of(self.rhs)
+    def _verify_states(self) -> None:
+        lhs, rhs = map(self._expect_plain, self.sources)
         self._expect(lhs[:2] == rhs[:2], "takes operands of one level and scale")
         self._expect_results(max(lhs, rhs))
 
@@ -187,24 +187,24 @@ class SubOp(_SumOp):
 class MulOp(_BinaryOp):
     name = "rlwe.mul"
 
-    def verify_(self) -> None:
-        lhs, rhs = state_of(self.lhs), state_of(self.rhs)
-        self._expect(
-            lhs.level == rhs.level and lhs.degree == rhs.degree == 1, "takes operands of one level and degree 1"
-        )
-        self._expect_results(State(lhs.level, lhs.scale * rhs.scale, 2))
+    def _verify_states(self) -> None:
+        lhs, rhs = map(self._expect_plain, self.sources)
+        degree = lhs.degree + rhs.degree
+        self._expect(lhs.level == rhs.level and degree <= MAX_DEGREE, "takes operands of one level and low degree")
+        self._expect_results(State(lhs.level, lhs.scale * rhs.scale, degree))
 
 
-class _PlainOp(RlweOp):
+class _PlainOp(InPlaceOp):
     input = operand_def(CiphertextType)
     plaintexts = operand_def(PlaintextsType)
+    into = var_operand_def(CiphertextType)
     result = result_def(CiphertextType)
-    assembly_format = f"$input `,` $plaintexts {_TYPED}"
+    assembly_format = f"$input `,` $plaintexts {_INTO}"
 
-    def verify_(self) -> None:
-        self._expect(len(_encoding(self, self.plaintexts, factor=False).shifts) == 1, "takes one plaintext")
+    def _verify_states(self) -> None:
+        self._expect(len(self._encoding(self.plaintexts, factor=False).shifts) == 1, "takes one plaintext")
         self._expect(state_of(self.input)[:2] == state_of(self.plaintexts)[:2], "takes operands of one level and scale")
-        self._expect_results(state_of(self.input))
+        self._expect_results(self._expect_plain(self.input))
 
 
 @irdl_op_definition
@@ -217,53 +217,98 @@ class SubPlainOp(_PlainOp):
     name = "rlwe.sub_plain"
 
 
+class _ManyInputsOp(InPlaceOp):
+    """Its last sources are `inputs`, and any before them are single."""
+
+    _SINGLE: ClassVar[int] = 0
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+
+    def connect(self, sources: Sequence[SSAValue], destinations: Sequence[SSAValue]) -> None:
+        super().connect(sources, destinations)
+        sizes = [*[1] * self._SINGLE, len(sources) - self._SINGLE, len(destinations)]
+        self.properties[AttrSizedOperandSegments.attribute_name] = DenseArrayBase.from_list(i32, sizes)
+
+
 @irdl_op_definition
-class DotOp(RlweOp):
+class DotOp(_ManyInputsOp):
     """`sum(plaintexts[rows[k]] * inputs[k] for k in terms)`"""
 
     name = "rlwe.dot"
 
+    _SINGLE: ClassVar[int] = 1
+
     plaintexts = operand_def(PlaintextsType)
     inputs = var_operand_def(CiphertextType)
+    into = var_operand_def(CiphertextType)
     result = result_def(CiphertextType)
     rows = prop_def(DenseArrayBase.constr(i64))
-    assembly_format = f"$plaintexts `rows` $rows `(` $inputs `)` {_TYPED}"
+    assembly_format = f"$plaintexts `:` type($plaintexts) `rows` $rows `(` $inputs `:` {_MANY_INTO}"
 
-    def verify_(self) -> None:
-        rows, count = to_integers(self.rows), len(_encoding(self, self.plaintexts, factor=True).shifts)
+    def _verify_states(self) -> None:
+        rows, count = to_integers(self.rows), len(self._encoding(self.plaintexts, factor=True).shifts)
         self._expect(
             0 < len(rows) == len(self.inputs) and all(0 <= row < count for row in rows), "takes a row an input"
         )
-        level, scale, _ = state_of(self.inputs[0])
-        alike = {state_of(value) for value in self.inputs} == {State(level, scale)}
-        self._expect(
-            alike and state_of(self.plaintexts).level == level, "takes operands of one level, scale and degree 1"
-        )
-        self._expect_results(State(level, scale * state_of(self.plaintexts).scale))
+        weights, scale = state_of(self.plaintexts), state_of(self.inputs[0]).scale
+        alike = {state_of(value) for value in self.inputs} == {weights._replace(scale=scale, degree=1)}
+        self._expect(alike, "takes operands of one modulus, scale and degree 1")
+        self._expect_results(weights._replace(scale=scale * weights.scale, degree=1))
 
 
 @irdl_op_definition
-class RotateOp(RlweOp):
-    """Rotates one ciphertext by each of the shifts. A backend that can hoist does the common work once."""
+class RotateOp(InPlaceOp):
+    """Rotates one ciphertext by each of the shifts, and splits it into digits only once. A shift of 0 only extends."""
 
     name = "rlwe.rotate"
 
     input = operand_def(CiphertextType)
+    into = var_operand_def(CiphertextType)
     outputs = var_result_def(CiphertextType)
     shifts = prop_def(DenseArrayBase.constr(i64))
-    assembly_format = f"$input `by` $shifts {_TYPED}"
+    assembly_format = f"$input `by` $shifts {_INTO}"
 
-    def verify_(self) -> None:
+    def _verify_states(self) -> None:
         shifts: Sequence[int] = to_integers(self.shifts)
-        self._expect(len(shifts) == len(self.outputs) and min(shifts, default=0) > 0, "takes a positive shift a result")
-        self._expect(state_of(self.input).degree == 1, "takes an operand of degree 1")
-        self._expect_results(state_of(self.input))
+        self._expect(0 < len(shifts) == len(self.outputs), "takes a shift a result")
+        extended = state_of(self.outputs[0]).extended
+        self._expect(min(shifts) >= (not extended), "takes positive shifts")
+        self._expect_results(self._expect_plain(self.input, 1)._replace(extended=extended))
 
 
-class _UnaryOp(RlweOp):
-    input = operand_def(CiphertextType)
+@irdl_op_definition
+class RotateSumOp(_ManyInputsOp):
+    """`sum(rotate(inputs[k], shifts[k]) for k in terms)`, with at most one division by the special primes."""
+
+    name = "rlwe.rotate_sum"
+
+    inputs = var_operand_def(CiphertextType)
+    into = var_operand_def(CiphertextType)
     result = result_def(CiphertextType)
-    assembly_format = f"$input {_TYPED}"
+    shifts = prop_def(DenseArrayBase.constr(i64))
+    assembly_format = f"`by` $shifts `(` $inputs `:` {_MANY_INTO}"
+
+    def _verify_states(self) -> None:
+        shifts: Sequence[int] = to_integers(self.shifts)
+        self._expect(len(shifts) == len(self.inputs) and min(shifts, default=-1) >= 0, "takes a shift an input")
+        for state in map(state_of, self.inputs):
+            self._expect(state.degree == 1, "takes operands of degree 1")
+            self._expect_results(state._replace(extended=state_of(self.result).extended))
+
+
+class _UnaryOp(InPlaceOp):
+    input = operand_def(CiphertextType)
+    into = var_operand_def(CiphertextType)
+    result = result_def(CiphertextType)
+    assembly_format = f"$input {_INTO}"
+
+
+@irdl_op_definition
+class CopyOp(_UnaryOp):
+    name = "rlwe.copy"
+
+    def _verify_states(self) -> None:
+        self._expect_results(state_of(self.input))
 
 
 @irdl_op_definition
@@ -271,10 +316,25 @@ class MulIntegerOp(_UnaryOp):
     name = "rlwe.mul_integer"
 
     amount = prop_def(IntegerAttr[I64])
-    assembly_format = f"$input `by` $amount {_TYPED}"
+    assembly_format = f"$input `by` $amount {_INTO}"
 
-    def verify_(self) -> None:
-        self._expect_results(state_of(self.input))
+    def _verify_states(self) -> None:
+        self._expect_results(self._expect_plain(self.input))
+
+
+@irdl_op_definition
+class MulScaleOp(_UnaryOp):
+    """Multiplies CKKS values by a positive number, by dividing their scale. The ciphertext stays as it is."""
+
+    name = "rlwe.mul_scale"
+
+    amount = prop_def(FloatAttr[Float64Type])
+    assembly_format = f"$input `by` $amount {_INTO}"
+
+    def _verify_states(self) -> None:
+        self._expect(self.amount.value.data > 0, "takes a positive amount")
+        state = self._expect_plain(self.input)
+        self._expect_results(state._replace(scale=state.scale / self.amount.value.data))
 
 
 @irdl_op_definition
@@ -287,18 +347,32 @@ class UpscaleOp(_UnaryOp):
     def multiplier(self) -> int:
         return round(state_of(self.result).scale / state_of(self.input).scale)
 
-    def verify_(self) -> None:
+    def _verify_states(self) -> None:
         self._expect(self.multiplier > 1, "must raise the scale")
-        self._expect_results(state_of(self.input)._replace(scale=state_of(self.result).scale))
+        self._expect_results(self._expect_plain(self.input)._replace(scale=state_of(self.result).scale))
+
+
+@irdl_op_definition
+class DownscaleOp(_UnaryOp):
+    """Divides a BGV or BFV ciphertext by the ratio of the scales, modulo Q. A trace must follow, to undo that."""
+
+    name = "rlwe.downscale"
+
+    @property
+    def divisor(self) -> int:
+        return round(state_of(self.input).scale / state_of(self.result).scale)
+
+    def _verify_states(self) -> None:
+        self._expect(self.divisor > 1, "must lower the scale")
+        self._expect_results(self._expect_plain(self.input)._replace(scale=state_of(self.result).scale))
 
 
 @irdl_op_definition
 class RelinearizeOp(_UnaryOp):
     name = "rlwe.relinearize"
 
-    def verify_(self) -> None:
-        self._expect(state_of(self.input).degree == 2, "takes an operand of degree 2")
-        self._expect_results(state_of(self.input)._replace(degree=1))
+    def _verify_states(self) -> None:
+        self._expect_results(self._expect_plain(self.input, 2)._replace(degree=1))
 
 
 @irdl_op_definition
@@ -307,10 +381,9 @@ class RescaleOp(_UnaryOp):
 
     name = "rlwe.rescale"
 
-    def verify_(self) -> None:
-        level, scale, degree = state_of(self.input)
-        self._expect(degree == 1, "takes an operand of degree 1")
-        self._expect_results(State(level - 1, min(scale, state_of(self.result).scale)))
+    def _verify_states(self) -> None:
+        state = self._expect_plain(self.input, 1)
+        self._expect_results(State(state.level - 1, min(state.scale, state_of(self.result).scale)))
 
 
 @irdl_op_definition
@@ -319,22 +392,18 @@ class DropLevelOp(_UnaryOp):
 
     name = "rlwe.drop_level"
 
-    def verify_(self) -> None:
+    def _verify_states(self) -> None:
         level = min(state_of(self.result).level, state_of(self.input).level - 1)
-        self._expect_results(state_of(self.input)._replace(level=level))
-
-
-def is_encrypted(type: Attribute) -> bool:
-    return isinstance(type, CiphertextType)
+        self._expect_results(self._expect_plain(self.input)._replace(level=level))
 
 
 def encrypted_arguments(function: FuncOp) -> list[SSAValue]:
     return [argument for argument in function.args if is_encrypted(argument.type)]
 
 
-def encrypted_ops(function: FuncOp) -> list[Operation]:
-    """The ops that give ciphertexts. The others run in the clear."""
-    return [op for op in function.body.block.ops if op.results and is_encrypted(op.results[0].type)]
+def encrypted_ops(function: FuncOp) -> list[InPlaceOp]:
+    """The ops that compute ciphertexts."""
+    return [op for op in function.body.block.ops if isinstance(op, InPlaceOp)]
 
 
 def encode_ops(function: FuncOp) -> list[EncodeOp]:
@@ -342,10 +411,36 @@ def encode_ops(function: FuncOp) -> list[EncodeOp]:
     return [op for op in function.body.block.ops if isinstance(op, EncodeOp)]
 
 
+def digit_bits(op: Operation) -> int:
+    """The width of the digits of the op's key switches, or 0 for whole primes."""
+    attribute = op.attributes.get(_DIGIT_BITS)
+    return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
+
+
+def set_digit_bits(function: FuncOp, width: Callable[[State], int]) -> None:
+    """Each op that switches keys gets the width for its result."""
+    for op in function.body.block.ops:
+        if isinstance(op, RotateOp | RotateSumOp | RelinearizeOp):
+            op.attributes.pop(_DIGIT_BITS, None)
+            if bits := width(state_of(op.results[0])):
+                op.attributes[_DIGIT_BITS] = IntegerAttr(bits, i64)
+
+
+def storage(function: FuncOp) -> dict[SSAValue, int]:
+    """The number of each ciphertext's buffer, once every op has its destinations. Those of the inputs come first."""
+    allocated = (op.result for op in function.body.block.ops if isinstance(op, AllocOp))
+    buffers = {value: number for number, value in enumerate([*encrypted_arguments(function), *allocated])}
+    for op in encrypted_ops(function):
+        buffers.update((result, buffers[own]) for result, own in zip(op.results, op.into, strict=True))
+    return buffers
+
+
 Rlwe = Dialect(
     "rlwe",
     [
         EncodeOp,
+        AllocOp,
+        CopyOp,
         AddOp,
         SubOp,
         MulOp,
@@ -353,8 +448,11 @@ Rlwe = Dialect(
         SubPlainOp,
         DotOp,
         RotateOp,
+        RotateSumOp,
         MulIntegerOp,
+        MulScaleOp,
         UpscaleOp,
+        DownscaleOp,
         RelinearizeOp,
         RescaleOp,
         DropLevelOp,

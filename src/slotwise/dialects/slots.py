@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import I64, DenseArrayBase, IntAttr, IntegerAttr, TensorType, i64
-from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import (
     IRDLOperation,
     VarConstraint,
@@ -32,6 +32,13 @@ from slotwise.dialects.values import integer_array, shape_of, to_integers
 from slotwise.errors import InputError
 
 _MOST_SLOTS = 1 << 20
+
+# Marks an op whose shifts are those of two rows, as `layout.rows` has them. Its tables are a whole vector wide.
+TWO_ROWS = "slots.two_rows"
+
+
+def rows_of(op: Operation) -> int:
+    return 1 + (TWO_ROWS in op.attributes)
 
 
 @irdl_attr_definition

@@ -13,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from slotwise.arrays import Array
 from slotwise.dialects import rlwe
 from slotwise.dialects.functions import blaming
+from slotwise.dialects.rlwe_types import is_encrypted
 from slotwise.dialects.values import location_of
 from slotwise.errors import InputError
 from slotwise.evaluate.interpreter import evaluate_op
@@ -26,7 +27,7 @@ class Tables:
 
     def __init__(self, function: FuncOp) -> None:
         self._ops = list(function.body.block.ops)
-        self._arguments = [argument for argument in function.args if not rlwe.is_encrypted(argument.type)]
+        self._arguments = [argument for argument in function.args if not is_encrypted(argument.type)]
         self.encodes = rlwe.encode_ops(function)
         late: set[SSAValue] = set(self._arguments)
         for op in self._ops:
@@ -41,7 +42,7 @@ class Tables:
 
     def given(self, public: Sequence[Array]) -> dict[int, Array]:
         """The tables that depend on the public arguments."""
-        return self._finite(self.run_late(public, _step))
+        return self._finite(self.run_late(public, _step)) if self.late else {}
 
     def run_late(self, public: Sequence[T], step: Callable[[Operation, list[T]], Sequence[T]]) -> dict[int, T]:
         return self._run(self.late, dict(zip(self._arguments, public, strict=True)), step)

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from xdsl.ir import Operation
 
-from slotwise.arrays import Array, rotated
+from slotwise.arrays import Array
 from slotwise.dialects import rlwe, slots
 from slotwise.dialects.values import to_integers
 from slotwise.layout.packing import repeated
+from slotwise.layout.rows import turned
 
 
 def evaluate_vectors(op: Operation, operands: Sequence[Array]) -> list[Array]:
-    first, last = operands[0], operands[-1]
+    if isinstance(op, rlwe.AllocOp):
+        return [np.zeros(0)]
+    first, last, rotated = operands[0], operands[-1], partial(turned, rows=slots.rows_of(op))
     match op:
         case slots.AddOp() | rlwe.AddOp():
             return [first + last]
@@ -26,12 +30,14 @@ def evaluate_vectors(op: Operation, operands: Sequence[Array]) -> list[Array]:
             return [first + repeated(last[0], len(first))]
         case slots.SubPlainOp() | rlwe.SubPlainOp():
             return [first - repeated(last[0], len(first))]
-        case slots.MulIntegerOp() | rlwe.MulIntegerOp():
+        case slots.MulIntegerOp() | rlwe.MulIntegerOp() | rlwe.MulScaleOp():
             return [first * op.amount.value.data]
         case slots.RotateOp():
             return [rotated(first, op.amount.value.data)]
         case rlwe.RotateOp():
             return [rotated(first, shift) for shift in to_integers(op.shifts)]
+        case rlwe.RotateSumOp():
+            return [np.asarray(sum(map(rotated, operands, to_integers(op.shifts))))]
         case slots.LinearTransformOp():
             diagonals = zip(first, to_integers(op.sources), to_integers(op.shifts), strict=True)
             terms = (

@@ -5,6 +5,8 @@ from typing import TypeVar
 
 from xdsl.ir import Operation, SSAValue
 
+from slotwise.dialects.rlwe import InPlaceOp
+
 T = TypeVar("T")
 
 
@@ -19,12 +21,17 @@ def walk(
     A value leaves `values` after its last use, so memory follows what is live and not the program's length.
     """
     wanted = list(wanted)
-    last_use = {operand: op for op in ops for inner in op.walk() for operand in inner.operands}
+    last_use = {operand: op for op in ops for inner in op.walk() for operand in _sources(inner)}
     dying: dict[Operation, list[SSAValue]] = {}
     for value in last_use.keys() - wanted:
         dying.setdefault(last_use[value], []).append(value)
     for op in ops:
-        values.update(zip(op.results, step(op, [values[operand] for operand in op.operands]), strict=True))
+        values.update(zip(op.results, step(op, [values[operand] for operand in _sources(op)]), strict=True))
         for value in dying.get(op, ()):
             values.pop(value, None)
     return [values[value] for value in wanted]
+
+
+def _sources(op: Operation) -> Sequence[SSAValue]:
+    """A destination is only storage, and has no value to read."""
+    return op.sources if isinstance(op, InPlaceOp) else op.operands

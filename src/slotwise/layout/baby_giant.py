@@ -10,13 +10,25 @@ import math
 import statistics
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from slotwise.arrays import Array
 
-# Baby steps of one ciphertext can share most of their work, and outputs share them too, so ties go their way.
-_BABY_STEP = 0.7
+
+class BabyPrice(NamedTuple):
+    """In giant steps."""
+
+    each: float
+    first: float = 0  # more, for each ciphertext that takes any
+
+
+# Outputs share their baby steps, so ties go their way.
+SEPARATE = BabyPrice(0.7)
+HOISTED = BabyPrice(0.55, 0.5)  # half of it for its key
+# A baby step comes before the product, where a key switch without a special prime would drown the values.
+FORBIDDEN = BabyPrice(1e9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +41,13 @@ class Steps:
     cost: float  # in rotations
 
 
-def split(sources: Array, shifts: Array, slots: int) -> Steps:
+def split(sources: Array, shifts: Array, slots: int, price: BabyPrice = SEPARATE) -> Steps:
     """The cheapest steps for diagonals that read the given ciphertexts at the given shifts."""
-    return _split(tuple((sources - sources[:1]).tolist()), tuple(shifts.tolist()), slots)
+    return _split(tuple((sources - sources[:1]).tolist()), tuple(shifts.tolist()), slots, price)
 
 
 @lru_cache(256)
-def _split(ciphertexts: tuple[int, ...], distances: tuple[int, ...], slots: int) -> Steps:
+def _split(ciphertexts: tuple[int, ...], distances: tuple[int, ...], slots: int, price: BabyPrice) -> Steps:
     """The ciphertexts of one large tensor mostly have the same diagonals."""
     sources, shifts, options = np.array(ciphertexts, np.int64), np.array(distances, np.int64), []
     for unit in dict.fromkeys([1, _spacing(sources * slots + shifts)]):
@@ -46,7 +58,8 @@ def _split(ciphertexts: tuple[int, ...], distances: tuple[int, ...], slots: int)
             if len(np.unique(babies)) > 8 + 2 * math.sqrt(len(shifts)):
                 break
             giants = np.unique(counts - babies)
-            cost = _BABY_STEP * len(np.unique((sources * slots + babies)[babies != 0])) + np.count_nonzero(giants)
+            made = np.unique((sources * slots + babies)[babies != 0])
+            cost = price.each * len(made) + price.first * len(np.unique(made // slots)) + np.count_nonzero(giants)
             babies, order = babies * unit % slots, (giants * unit % slots).tolist()
             options.append(Steps(babies, (shifts - babies) % slots, order, float(cost)))
     return min(options, key=lambda steps: steps.cost)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slotwise.arrays import Array, rotated
-from slotwise.layout.baby_giant import split
+from slotwise.layout.baby_giant import SEPARATE, BabyPrice, split
 from slotwise.layout.layout import Layout
 from slotwise.layout.linear import MOST_BARE_ROTATIONS, filled, folded_into, last_shifts
 from slotwise.layout.linear_map import LinearMap
@@ -22,6 +22,7 @@ _FEWEST_OUTPUTS = 8
 class Work:
     babies: float = 0  # rotations of the inputs, which can be hoisted
     inputs: float = 0  # the ciphertexts that those rotate
+    folds: float = 0
     rotations: float = 0  # all others
     diagonals: float = 0  # products with plaintexts
     additions: float = 0
@@ -30,7 +31,9 @@ class Work:
     clean: bool = True  # whether the slots that hold no result hold zero
 
 
-def linear_work(linear: LinearMap, source: Layout, clean: bool, target: Layout, slots: int) -> Work:
+def linear_work(
+    linear: LinearMap, source: Layout, clean: bool, target: Layout, slots: int, price: BabyPrice = SEPARATE
+) -> Work:
     """`clean` says whether the source's unused slots hold zero, and not junk."""
     outputs = list(target.index(slots).values())
     distinct = [outputs[number] for number in sorted(set(linear.distinct(outputs)))]
@@ -40,18 +43,18 @@ def linear_work(linear: LinearMap, source: Layout, clean: bool, target: Layout, 
     sampled, scale = distinct[start : start + count], len(distinct) / count
     routes = [_sampled_routes(linear, source, held, slots, _SAMPLED_TERMS * min(count, 4) // count) for held in sampled]
     babies: set[tuple[int, int]] = set()
-    rotations = diagonals = additions = levels = 0
+    folds = rotations = diagonals = additions = levels = 0
     stays_clean, lasts = len(distinct) == len(outputs), last_shifts([each.diagonals for each in routes], slots)
     for each, held, last in zip(routes, sampled, lasts, strict=True):
         sources, shifts = each.diagonals
-        rotations, additions = rotations + len(each.folds), additions + len(each.folds)
+        folds, additions = folds + len(each.folds), additions + len(each.folds)
         if _is_bare(linear, each, source, clean, slots):
             steps, additions = shifts, additions + max(len(shifts) - 1, 0)
             if len(np.unique(shifts)) < len(shifts):
                 steps, rotations = 0 * shifts, rotations + int(np.count_nonzero(np.unique(shifts)))
             stays_clean &= clean and not each.folds and _fills(source, sources, shifts, held, slots)
         else:
-            split_up = split(sources, (shifts - last) % slots, slots)
+            split_up = split(sources, (shifts - last) % slots, slots, price)
             steps, levels, diagonals = split_up.babies, 1, diagonals + len(shifts)
             rotations += int(np.count_nonzero(split_up.order)) + bool(last)
             additions += len(split_up.order) - 1
@@ -62,6 +65,7 @@ def linear_work(linear: LinearMap, source: Layout, clean: bool, target: Layout, 
     return Work(
         len(babies) * more,
         inputs * more,
+        folds * scale,
         rotations * scale,
         diagonals * scale,
         additions * scale,

@@ -1,67 +1,91 @@
-"""CKKS primes and scales, from a few sizes in bits.
+"""CKKS scales and the primes that take one to the next.
 
-Every resting ciphertext at a level has one scale and every product there has another, so any two can be added exactly.
-Each prime is the one that brings its level's products nearest to the working scale, so the scales do not drift.
+Levels count the primes that can still be dropped. A ciphertext comes to a level *resting*, and each product there
+raises its scale by a *gain*: the scale of the weights, or its own if it meets another ciphertext.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from typing import NamedTuple
 
-from slotwise.schemes.parameters import MAX_LOG_QP, Parameters
-from slotwise.schemes.primes import nearest_prime, primes_below
+from slotwise.schemes.parameters import MAX_PRIME_BITS, Ring
+from slotwise.schemes.primes import nearest_prime
 
-
-@dataclass(frozen=True)
-class Sizes:
-    scale: int  # of a resting ciphertext
-    weights: int  # of a plaintext factor, at a level where no two ciphertexts are multiplied
-    base: int  # of each prime that is never dropped
-    base_count: int
-    special: int  # of the special prime, or 0 for none
+LARGEST_PRIME_BITS = MAX_PRIME_BITS - 0.1
 
 
-@dataclass(frozen=True)
-class Taper:
-    """The bits that each level's scales give up. Noise that enters late passes fewer products, so it may be larger."""
+class Rung(NamedTuple):
+    level: int
+    products: int  # since the last rescale
 
-    resting: tuple[int, ...]
-    factors: tuple[int, ...]
 
-    @staticmethod
-    def of(bits: int, top: int, products: frozenset[int]) -> Taper:
-        """`bits` for each product that has gone before. A resting scale costs no modulus unless it is squared."""
-        factors = tuple(bits * sum(each > level for each in products) for level in range(top + 1))
-        return Taper(tuple(own * (level in products) for level, own in enumerate(factors)), factors)
+def prime_order(ring: Ring) -> int:
+    """Primes must be 1 modulo this."""
+    return 4 * ring.slots
 
-    def saved(self, level: int) -> int:
-        """On the dropped primes, up to this level."""
-        return sum(self.factors[1 : level + 1]) + self.resting[level] - self.resting[0]
+
+def smallest_prime_bits(ring: Ring, count: int = 1) -> int:
+    """With fewer, so many primes of the right form are too far apart."""
+    return prime_order(ring).bit_length() + 4 + max((count - 1).bit_length() - 1, 1)
 
 
 @dataclass(frozen=True)
 class Ladder:
-    """Levels count the primes that can still be dropped."""
+    """In bits, by level."""
 
-    parameters: Parameters
-    resting: list[float]  # by level
-    factors: list[float]  # by level: the scale that a product gains
+    resting: tuple[float, ...]
+    weights: tuple[tuple[float | None, ...], ...]  # None for a product of ciphertexts, which can only come first
 
     @staticmethod
-    def build(sizes: Sizes, taper: Taper, products: frozenset[int], ring_degree: int, public_key: bool) -> Ladder:
-        order, resting, factors, dropped = 2 * ring_degree, [2.0**sizes.scale], [], list[int]()
-        for level in reversed(range(len(taper.factors))):
-            factors.append(resting[-1] if level in products else 2.0 ** (sizes.weights - taper.factors[level]))
-            if level:
-                working = 2.0 ** (sizes.scale - taper.resting[level - 1])
-                dropped.append(nearest_prime(resting[-1] * factors[-1] / working, order, dropped))
-                resting.append(resting[-1] * factors[-1] / dropped[-1])
-        base = islice((prime for prime in primes_below(sizes.base, order) if prime not in dropped), sizes.base_count)
-        primes = (*base, *dropped[::-1])
-        # A dropped prime may lie just above its size, and then the special prime gives way.
-        spare = MAX_LOG_QP[ring_degree] - math.prod(primes).bit_length()
-        bits = min(sizes.special, spare) if spare >= sizes.special - 2 else sizes.special
-        special = islice((prime for prime in primes_below(bits, order) if prime not in primes), bool(sizes.special))
-        return Ladder(Parameters("ckks", ring_degree, primes, (*special,), 0, public_key), resting[::-1], factors[::-1])
+    def reaching(resting: Sequence[float], weights: Sequence[Sequence[float | None]], least: int) -> Ladder:
+        """The lowest scales from the given ones up at which every dropped prime has a size that exists."""
+        rests, gains = list(resting), [list(each) for each in weights]
+
+        def raised(level: int) -> float:
+            return rests[level] + sum(rests[level] if gain is None else gain for gain in gains[level])
+
+        for level in range(1, len(rests)):
+            if (short := rests[level - 1] + least - raised(level)) > 0:
+                rests[level] += short / 2
+                if gains[level][0] is not None:
+                    gains[level][0] += short / 2  # type: ignore[operator]
+        for level in reversed(range(1, len(rests))):
+            rests[level - 1] = max(rests[level - 1], raised(level) - LARGEST_PRIME_BITS)
+        return Ladder(tuple(rests), tuple(map(tuple, gains)))
+
+    def gain(self, rung: Rung) -> float:
+        """Of the product that starts from the rung."""
+        weight = self.weights[rung.level][rung.products]
+        return self.resting[rung.level] if weight is None else weight
+
+    def scale(self, rung: Rung) -> float:
+        return self.resting[rung.level] + sum(self.gain(Rung(rung.level, each)) for each in range(rung.products))
+
+    def raised(self, level: int) -> float:
+        return self.scale(Rung(level, len(self.weights[level])))
+
+    def dropped(self) -> list[float]:
+        """The primes, from level 1 up."""
+        return [self.raised(level) - self.resting[level - 1] for level in range(1, len(self.resting))]
+
+    def base(self, loads: Mapping[tuple[Rung, bool], float]) -> float:
+        """What the primes that are never dropped must have, to hold so many bits at each rung, or at its gain."""
+        dropped = self.dropped()
+        scales = [
+            (rung.level, bits + (self.gain if gain else self.scale)(rung)) for (rung, gain), bits in loads.items()
+        ]
+        scales += [(level, self.raised(level) + 2) for level in range(len(self.resting))]
+        return max(bits - sum(dropped[:level]) for level, bits in scales)
+
+    def on_primes(self, ring: Ring) -> tuple[Ladder, list[int]]:
+        """Each prime is the one that brings the next resting scale nearest to its aim, so the scales do not drift."""
+        ladder, primes = self, list[int]()
+        for level in reversed(range(1, len(self.resting))):
+            raised = ladder.raised(level)
+            primes.insert(0, nearest_prime(2 ** (raised - self.resting[level - 1]), prime_order(ring), primes))
+            resting = (*ladder.resting[: level - 1], raised - math.log2(primes[0]), *ladder.resting[level:])
+            ladder = Ladder(resting, self.weights)
+        return ladder, primes

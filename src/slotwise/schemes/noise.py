@@ -7,13 +7,17 @@ A polynomial with independent coefficients of deviation `d` has there a complex 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from slotwise.arrays import Array
-from slotwise.schemes.parameters import Parameters
+from slotwise.schemes.parameters import Parameters, Ring, Switching
 
 ERROR_DEVIATION = 3.24  # SEAL's; Lattigo's is 3.2
+_GAUSSIAN_TAIL = 8.5  # passed with a chance of 2^-55
+_RESULTS = 8192  # more get more deviations
 
 
 def error(ring_degree: int) -> float:
@@ -29,9 +33,20 @@ def secret(ring_degree: int) -> float:
     return math.sqrt(2 * ring_degree / 3)
 
 
-def digits(parameters: Parameters, level: int) -> float:
-    """The size of the digits of a key switch over the special primes, which divide their noise."""
-    return math.hypot(*parameters.primes[: level + 1]) / math.prod(parameters.special_primes)
+def digits(sizes: Sequence[float], switching: Switching, width: int, rotation: bool) -> float:
+    """The bits of a key switch's digits together, for primes of the given bits. The special primes divide that."""
+    bits = switching.digits(sizes, width)
+    if switching.rounds and rotation:
+        # A digit that is rounded away meets the secret, and not a key's error.
+        bits[0] += math.log2(secret(1) / error(1))
+    largest = max(bits)
+    return largest + math.log2(math.hypot(*(2 ** (each - largest) for each in bits)))
+
+
+def switched(parameters: Parameters, level: int, width: int, rotation: bool) -> float:
+    """The size of a key switch's digits over the special primes."""
+    bits = digits(parameters.sizes[: level + 1], parameters.switching, width, rotation)
+    return float(2 ** (bits - math.log2(math.prod(parameters.special_primes))))
 
 
 def halves(ring_degree: int) -> Array:
@@ -41,3 +56,52 @@ def halves(ring_degree: int) -> Array:
     """
     exponents = np.array([pow(3, slot, 2 * ring_degree) for slot in range(ring_degree // 2)])
     return np.asarray(0.5 / np.abs(np.sin(np.pi * exponents / (2 * ring_degree))))
+
+
+@dataclass(frozen=True)
+class SlotNoise:
+    """The deviations that CKKS adds to the real part of a slot, times the scale.
+
+    Most noise is a product of two Gaussians, whose tail is exponential. A source that is itself Gaussian counts for
+    less, by the ratio of the tails.
+    """
+
+    ring: Ring
+
+    def tail(self, results: int = 1) -> float:
+        """The deviations that one of so many results passes with a chance under 2^-40."""
+        return math.log(max(results, _RESULTS) * 2**40) * self._part
+
+    @property
+    def rounding(self) -> float:
+        """Of a division by a prime."""
+        return uniform(self._width) * math.hypot(1, secret(self._width)) * self._part
+
+    @property
+    def digit(self) -> float:
+        """Of a key switch, for digits of size 1."""
+        return uniform(self._width) * error(self._width) * self._part
+
+    def fresh(self, public_key: bool) -> float:
+        return math.hypot(error(self._width) * self._part * self._gaussian, self.rounding * public_key)
+
+    def encoding(self, period: int) -> float:
+        """A row of real values has as many coefficients to round as its period, and each counts twice."""
+        return math.sqrt(period / 6) * self._gaussian
+
+    def halves(self, slots: int) -> Array:
+        """What digits that are not centred add to each slot of a period, beside `digit`."""
+        return np.asarray(halves(self._width).reshape(-1, slots).max(axis=0) / uniform(self._width) * self._gaussian)
+
+    @property
+    def _width(self) -> int:
+        """The conjugate-invariant ring is the real part of a ring of twice the degree."""
+        return 2 * self.ring.slots
+
+    @property
+    def _part(self) -> float:
+        return 1.0 if self.ring.full else math.sqrt(0.5)
+
+    @property
+    def _gaussian(self) -> float:
+        return _GAUSSIAN_TAIL / self.tail()

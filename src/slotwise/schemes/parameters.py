@@ -1,10 +1,11 @@
-"""Encryption parameters, their security, and what a library does with them."""
+"""Encryption parameters and their security."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Scheme = Literal["bgv", "bfv", "ckks"]
 SCHEMES: tuple[Scheme, ...] = ("bgv", "bfv", "ckks")
@@ -14,19 +15,68 @@ MAX_LOG_QP = {2048: 54, 4096: 109, 8192: 218, 16384: 438, 32768: 881, 65536: 176
 MAX_PRIME_BITS = 60
 
 
+class Ring(NamedTuple):
+    """A full ring has a slot for each coefficient, and any other has half as many.
+
+    For CKKS that is the conjugate-invariant ring, whose slots are real. For BGV and BFV it is both rows of slots, where
+    otherwise the second holds a copy of the first.
+    """
+
+    degree: int
+    full: bool = False
+
+    @property
+    def slots(self) -> int:
+        return self.degree if self.full else self.degree // 2
+
+
+class Switching(NamedTuple):
+    """How a key switch splits a polynomial into digits. Fewer digits are faster, and smaller ones add less noise.
+
+    With several special primes, a digit is as many primes as there are of those. Otherwise it is one prime, or at most
+    `width` bits of one. Each op has a width of its own, since a higher scale hides more noise.
+    """
+
+    special: int = 1
+    rounds: bool = False  # whether a rotation rounds the lowest digit away, which needs a modulus of one prime
+
+    def digits(self, sizes: Sequence[float], width: int) -> list[float]:
+        """The bits of each, for primes of the given bits. A width of 0 leaves them whole."""
+        if not width:
+            group = max(self.special, 1)
+            return [sum(sizes[start : start + group]) for start in range(0, len(sizes), group)]
+        lower = [-(-round(size) // width) - 1 for size in sizes]
+        return [
+            each for size, count in zip(sizes, lower, strict=True) for each in (*[width] * count, size - count * width)
+        ]
+
+
 @dataclass(frozen=True)
 class Parameters:
     scheme: Scheme
-    ring_degree: int
+    ring: Ring
     primes: tuple[int, ...]  # Q, from the prime that is kept longest to the one that is dropped first
     special_primes: tuple[int, ...]  # P, which only keys use
     plain_modulus: int = 0  # t; CKKS has none
     public_key: bool = False
+    rounds: bool = False  # as in `Switching`
+
+    @property
+    def ring_degree(self) -> int:
+        return self.ring.degree
 
     @property
     def slots(self) -> int:
-        """The slots that rotate together. BGV and BFV have a second row of as many, which holds a copy."""
-        return self.ring_degree // 2
+        return self.ring.slots
+
+    @property
+    def switching(self) -> Switching:
+        return Switching(len(self.special_primes), self.rounds)
+
+    @property
+    def sizes(self) -> list[float]:
+        """The bits of each prime of Q."""
+        return [*map(math.log2, self.primes)]
 
     @property
     def log_qp(self) -> int:
@@ -40,18 +90,6 @@ class Parameters:
         return math.prod(self.primes[: level + 1])
 
     def centred(self, value: int) -> int:
-        """The residue modulo t that is nearest to zero."""
+        """The residue modulo t that is nearest to zero. CKKS leaves the value as it is."""
         half = self.plain_modulus // 2
-        return (value + half) % self.plain_modulus - half
-
-
-@dataclass(frozen=True)
-class Capabilities:
-    """How one library differs from another. Passes ask this table, and never for a backend by name."""
-
-    max_ring_degree: int
-    # Whether residues are lifted to (-q/2, q/2) when keys or moduli are switched. Lifting them to [0, q) adds a
-    # constant polynomial, whose noise gathers in a few slots.
-    centred_digits: bool
-    # Whether a BFV product comes out divided by -Q modulo t, which must then be multiplied back in.
-    bfv_product_is_scaled: bool
+        return (value + half) % self.plain_modulus - half if half else value

@@ -18,14 +18,14 @@ def _is_prime(number: int) -> bool:
     return 2 < number < _LIMIT and bool(sealapi.Modulus(number).is_prime())
 
 
-def primes_below(bits: int, step: int) -> Iterator[int]:
+def primes_below(bits: float, step: int) -> Iterator[int]:
     """The primes under `2**bits` that are 1 modulo `step`, largest first."""
-    return filter(_is_prime, range(((1 << bits) - 2) // step * step + 1, 1, -step))
+    return filter(_is_prime, range((int(2**bits) - 2) // step * step + 1, 1, -step))
 
 
-def prime_above(least: int, step: int) -> int | None:
-    """The least prime over `least` that is 1 modulo `step`, if a library can take it."""
-    return next(filter(_is_prime, range(-(-least // step) * step + 1, _LIMIT, step)), None)
+def primes_above(least: int, step: int) -> Iterator[int]:
+    """The primes over `least` that are 1 modulo `step` and that a library can take, smallest first."""
+    return filter(_is_prime, range(-(-least // step) * step + 1, _LIMIT, step))
 
 
 def nearest_prime(target: float, step: int, taken: Collection[int]) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import re
 from collections.abc import Iterator
 from importlib import resources
@@ -14,8 +13,9 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from slotwise.backends.circuit import Circuit
 from slotwise.backends.lattigo.wire import write_table
 from slotwise.dialects import rlwe
-from slotwise.dialects.rlwe import state_of
+from slotwise.dialects.rlwe_types import state_of
 from slotwise.dialects.values import location_of, to_integers
+from slotwise.schemes.parameters import Parameters
 
 WEIGHTS = "weights.bin"
 _LINES_IN_A_PART = 200  # Go compiles one long function far more slowly than several short ones
@@ -25,7 +25,8 @@ def go_sources(circuit: Circuit, timed: bool = False) -> dict[str, str]:
     """The text of each file of the module, by its path. A `timed` one notes when each op ends."""
     here = resources.files(__package__)
     files = {name: (here / "go" / name).read_text("utf-8") for name in ("go.mod", "go.sum")}
-    files |= {f"fhe/{file.name}": file.read_text("utf-8") for file in (here / "go" / "fhe").iterdir()}
+    runtime = (file for file in (here / "go" / "fhe").iterdir() if not file.name.endswith("_test.go"))
+    files |= {f"fhe/{file.name}": file.read_text("utf-8") for file in runtime}
     environment = Environment(trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
     return files | {
         "main.go": environment.from_string((here / "main.go.jinja").read_text("utf-8")).render(_fields(circuit, timed))
@@ -52,82 +53,71 @@ def write_weights(circuit: Circuit, folder: Path) -> None:
 
 
 def _fields(circuit: Circuit, timed: bool) -> dict[str, object]:
-    registers = _registers(circuit)
-    names = {value: f"ct[{register}]" for value, register in registers.items()}
-    names |= {value: str(number) for value, number in circuit.table_numbers.items()}
-    lines, level, late = list(_lines(circuit, names)), circuit.relinearization_level(), set(circuit.tables.late)
+    lines, late = list(_lines(circuit)), set(circuit.tables.late)
     if timed:
         lines = ["e.StartLaps()", *(each for line in lines for each in (line, "e.Lap()") if not line.startswith("//"))]
     tables = [
-        f"{{Level: {state_of(op.result).level}, Scale: {state_of(op.result).scale!r}, "
-        f"Factor: {str(op.factor is not None).lower()}, Late: {str(number in late).lower()}}}"
+        _encoding(op.result, Factor=op.factor is not None, Extended=state_of(op.result).extended, Late=number in late)
         for number, op in enumerate(circuit.tables.encodes)
     ]
+    outputs = [f"{{Buffer: {circuit.storage[value]}, Scale: {state_of(value).scale!r}}}" for value in circuit.outputs]
     return {
         "name": _printable(circuit.function.sym_name.data),
         "parameters": circuit.parameters,
-        "relinearization_level": -1 if level is None else level,
         "lists": [
             (
-                "Rotations",
-                "fhe.Rotation",
-                [f"{{Shift: {s}, Level: {at}}}" for s, at in circuit.rotation_keys().items()],
+                "Keys",
+                "Key",
+                [f"{{Shift: {s}, DigitBits: {bits}, Level: {at}}}" for s, bits, at in circuit.keys],
             ),
-            ("Tables", "fhe.Encoding", tables),
-            ("InputScales", "float64", [repr(state_of(value).scale) for value in circuit.inputs]),
-            ("OutputScales", "float64", [repr(state_of(value).scale) for value in circuit.outputs]),
+            ("Tables", "Encoding", tables),
+            ("Inputs", "Encoding", [*map(_encoding, circuit.inputs)]),
+            ("Outputs", "Output", outputs),
         ],
-        "registers": max(registers.values()) + 1,
+        "buffers": circuit.buffers - len(circuit.inputs),
         "parts": [lines[start : start + _LINES_IN_A_PART] for start in range(0, len(lines), _LINES_IN_A_PART)],
-        "outputs": [names[value] for value in circuit.outputs],
     }
 
 
-def _registers(circuit: Circuit) -> dict[SSAValue, int]:
-    """A place in `ct` for each ciphertext. A dead one's place is taken over, which lets Go collect it."""
-    last_use = {operand: op for op in circuit.ops for operand in op.operands if operand not in circuit.table_numbers}
-    for output in circuit.outputs:
-        last_use.pop(output, None)
-    registers = {value: number for number, value in enumerate(circuit.inputs)}
-    free: list[int] = []
-    count = len(registers)
-    for op in circuit.ops:
-        for operand in dict.fromkeys(op.operands):
-            if last_use.get(operand) is op:
-                heapq.heappush(free, registers[operand])
-        for result in op.results:
-            registers[result] = heapq.heappop(free) if free else count
-            count = max(count, registers[result] + 1)
-    return registers
+def _encoding(value: SSAValue, **flags: bool) -> str:
+    marked = "".join(f", {name}: true" for name, is_set in flags.items() if is_set)
+    return f"{{Level: {state_of(value).level}, Scale: {state_of(value).scale!r}{marked}}}"
 
 
-def _lines(circuit: Circuit, names: dict[SSAValue, str]) -> Iterator[str]:
+def _lines(circuit: Circuit) -> Iterator[str]:
+    names = {value: f"ct[{buffer}]" for value, buffer in circuit.storage.items()}
+    names |= {value: str(number) for value, number in circuit.table_numbers.items()}
     previous = None
     for op in circuit.ops:
         if (location := location_of(op)) and location != previous:
             yield f"// {_printable(PurePath(location.file).name)}, line {location.line}"
-        previous = location
-        operands, results = [names[value] for value in op.operands], [names[value] for value in op.results]
-        if isinstance(op, rlwe.RotateOp) and len(results) > 1:
-            yield f"e.RotateHoisted({operands[0]}, {_ints(op.shifts)}, {', '.join(f'&{result}' for result in results)})"
-        else:
-            method, *arguments = _call(op, operands)
-            yield f"{results[0]} = e.{method}({', '.join(map(str, arguments))})"
+        previous, into = location, ", ".join(names[value] for value in op.results)
+        method, *arguments = _call(op, [names[value] for value in op.sources], circuit.parameters)
+        into = f"[]*fhe.Ciphertext{{{into}}}" if isinstance(op, rlwe.RotateOp) else into
+        yield f"e.{method}({', '.join(map(str, [into, *arguments]))})"
 
 
-def _call(op: Operation, operands: list[str]) -> tuple[object, ...]:
+def _call(op: Operation, operands: list[str], parameters: Parameters) -> tuple[object, ...]:
+    method, state = type(op).__name__.removesuffix("Op"), state_of(op.results[0])
+    bits = rlwe.digit_bits(op)
     match op:
+        case rlwe.RelinearizeOp():
+            return method, bits, *operands
         case rlwe.DotOp():
-            return "Dot", operands[0], _ints(op.rows), *operands[1:]
+            return method, operands[0], _ints(op.rows), *operands[1:]
         case rlwe.RotateOp():
-            return "Rotate", *operands, *to_integers(op.shifts)
+            return method + "Extended" * state.extended, bits, *operands, *to_integers(op.shifts)
+        case rlwe.RotateSumOp():
+            return method + "Extended" * state.extended, bits, _ints(op.shifts), *operands
         case rlwe.MulIntegerOp():
-            return "MulInteger", *operands, op.amount.value.data
+            return method, *operands, parameters.centred(op.amount.value.data)
         case rlwe.UpscaleOp():
-            return "MulInteger", *operands, op.multiplier
-        case rlwe.DropLevelOp():
-            return "DropLevel", *operands, state_of(op.result).level
-    return type(op).__name__.removesuffix("Op"), *operands
+            return method, *operands, op.multiplier
+        case rlwe.DownscaleOp():
+            return method, *operands, op.divisor
+        case rlwe.DropLevelOp() | rlwe.MulScaleOp() | rlwe.CopyOp():
+            return "DropLevel", *operands, state.level
+    return method, *operands
 
 
 def _ints(attribute: Attribute) -> str:

@@ -23,14 +23,22 @@ from slotwise.errors import BackendError
 
 class LattigoSession:
     def __init__(self, circuit: Circuit, threads: int = 1, timed: bool = False) -> None:
-        self._parameters = circuit.parameters
+        self._parameters, threads = circuit.parameters, min(threads, _cores())
         worker = worker_for(go_sources(circuit, timed))
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         with tempfile.TemporaryDirectory() as folder:
             write_weights(circuit, Path(folder))
             try:
                 self._process = subprocess.Popen(
-                    [worker, "-weights", Path(folder, WEIGHTS), "-encoding-budget", str(ENCODING_BUDGET)],
+                    [
+                        worker,
+                        "-weights",
+                        Path(folder, WEIGHTS),
+                        "-encoding-budget",
+                        str(ENCODING_BUDGET),
+                        "-threads",
+                        str(threads),
+                    ],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,
@@ -58,7 +66,10 @@ class LattigoSession:
         return [nanoseconds / 1e6 for nanoseconds in self._ask(b"l", [], 1)[0][0].tolist()]
 
     def noise_budget(self) -> float:
-        return float(self._ask(b"n", [], 1)[0][0, 0])
+        return float(self._ask(b"n", [], 1)[0].view("<f8")[0, 0])
+
+    def renew_keys(self) -> None:
+        self._ask(b"k", [], 1)
 
     def _ask(self, request: bytes, tables: Sequence[Array], answers: int) -> list[Array]:
         process = self._process
@@ -82,6 +93,11 @@ class LattigoSession:
             # An answer that is half read would be taken for the next one's.
             self._stop()
             raise
+
+
+def _cores() -> int:
+    """Threads poll for work, so more of them than cores would only get in each other's way."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _stop(process: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:

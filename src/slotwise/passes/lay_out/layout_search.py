@@ -26,8 +26,10 @@ from slotwise.passes.lay_out.options import Options
 from slotwise.passes.lay_out.planning import Plan, Planner, remaining_depths
 from slotwise.passes.lay_out.prices import Prices
 from slotwise.passes.normalise.to_tensor_ext import ToTensorExt
-from slotwise.schemes.costs import Costs, costs_named
-from slotwise.schemes.parameters import Scheme
+from slotwise.schemes.costs import costs_named
+from slotwise.schemes.libraries import library_named
+from slotwise.schemes.parameters import Ring, Scheme
+from slotwise.schemes.target import Target
 
 _BEAM = 6
 _MOST_WAITING_OPS = 12  # in a row, between an argument and the op that decides its layout
@@ -46,7 +48,10 @@ class LayoutSearch(ModulePass):
         ToTensorExt().apply(ctx, op)
         for function in secret_functions(op):
             scheme: Scheme = "ckks" if computes_floats(function) else "bgv"
-            lay_out(function, finalists(function, costs_named(self.costs), scheme, 2 * self.slots)[0].choice)
+            target = Target(
+                scheme, Ring(2 * self.slots), costs=costs_named(self.costs), library=library_named(self.costs)
+            )
+            lay_out(function, finalists(function, target)[0].choice)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +71,9 @@ def least_depth(function: FuncOp) -> int:
     return max(remaining_depths(only_generic(function).body.block, secret_values(function)).values())
 
 
-def finalists(
-    function: FuncOp, costs: Costs, scheme: Scheme, ring_degree: int, with_baseline: bool = True
-) -> list[Finalist]:
+def finalists(function: FuncOp, target: Target, with_baseline: bool = True) -> list[Finalist]:
     """The best plan of each depth that no shallower one beats, and the baseline. The cheapest comes first."""
-    prices = Prices(costs, scheme, ring_degree, least_depth(function))
+    prices = Prices(target.costs, target.library, target.scheme, target.ring, least_depth(function))
     search = _Search(planner := Planner(function, prices))
     plans = search.run()
     if planner.permutes:

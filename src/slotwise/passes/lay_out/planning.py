@@ -6,6 +6,7 @@ first contract that reads it can have the client pack it as that contract likes.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -16,18 +17,22 @@ from xdsl.ir import Block, Operation, SSAValue
 from slotwise.arrays import Array, numbered
 from slotwise.building.folding import known
 from slotwise.dialects.functions import only_generic, secret_values
+from slotwise.dialects.secret import plain_type
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import shape_of
 from slotwise.layout import aligned, shift_network
 from slotwise.layout.candidates import most_ciphertexts, pulled_back
-from slotwise.layout.layout import Layout
+from slotwise.layout.layout import Layout, power_of_two
 from slotwise.layout.linear_map import Access, LinearMap
 from slotwise.layout.work import Work, linear_work
 from slotwise.passes.lay_out.choice import Choice
 from slotwise.passes.lay_out.linear_maps import secret_factors, takes_level, weighted
 from slotwise.passes.lay_out.prices import Prices
+from slotwise.schemes.parameters import Ring
 
 _FEWEST_NETWORK_DIAGONALS = 256
+_SMALL_RING = 8192
+_FEWEST_DIAGONALS = 4  # that are worth spreading over more slots
 
 
 class Placed(NamedTuple):
@@ -75,12 +80,24 @@ def remaining_depths(block: Block, secrets: set[SSAValue]) -> dict[SSAValue, int
     return remaining
 
 
+def _useful_slots(block: Block, secrets: set[SSAValue], ring: Ring) -> int:
+    """A ring that is large only for the program's depth has more slots than its kernels can use.
+
+    Plans that keep to fewer of them, and repeat, run about as fast and compile much sooner.
+    """
+    if ring.degree <= _SMALL_RING:
+        return ring.slots
+    sizes = [2 * math.prod(shape_of(plain_type(value.type))) for value in secrets]
+    sizes += [math.prod(op.sizes) // _FEWEST_DIAGONALS for op in block.ops if isinstance(op, ContractOp)]
+    return min(ring.slots, power_of_two(max(_SMALL_RING // 2, *sizes)))
+
+
 class Planner:
     """Its methods change the plan that they are given."""
 
     def __init__(self, function: FuncOp, prices: Prices) -> None:
         self.block, self.secrets = only_generic(function).body.block, secret_values(function)
-        self.prices, self.slots = prices, prices.ring_degree // 2
+        self.prices, self.slots = prices, _useful_slots(self.block, self.secrets, prices.ring)
         self.remaining = remaining_depths(self.block, self.secrets)
         self.network_bits = 0  # with any, each permutation of many diagonals takes a shift network
         self.permutes = False  # whether there has been such a permutation
@@ -241,7 +258,7 @@ class Planner:
 
     def _work(self, key: Hashable, linear: LinearMap, source: Placed, layout: Layout) -> Work:
         if (key := (key, source.layout, source.clean, layout)) not in self._works:
-            self._works[key] = linear_work(linear, source.layout, source.clean, layout, self.slots)
+            self._works[key] = linear_work(linear, source.layout, source.clean, layout, self.slots, self.prices.babies)
         return self._works[key]
 
     def _charged(self, plan: Plan, work: Work, source: Placed, layout: Layout, late: bool = False) -> Placed:

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
+from slotwise.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, BabyPrice
 from slotwise.layout.work import Work
-from slotwise.schemes.costs import Costs, key_ms, sending_ms
-from slotwise.schemes.parameters import Scheme
+from slotwise.schemes.costs import CLIENT_SHARE, KEY_SWITCH, Costs, key_ms, sending_ms
+from slotwise.schemes.libraries import Capabilities
+from slotwise.schemes.parameters import MAX_LOG_QP, MAX_PRIME_BITS, Ring, Scheme
+
+_PRIME_BITS = 45  # as a rule
 
 
 @dataclass(frozen=True)
@@ -14,22 +20,42 @@ class Prices:
     """In milliseconds. A value's `depth` is the most products on a path to it, and each product drops one prime."""
 
     costs: Costs
+    library: Capabilities
     scheme: Scheme
-    ring_degree: int
+    ring: Ring
     total_depth: int  # the least that the program can have
+
+    @cached_property
+    def special(self) -> int:
+        """A ring that holds one large prime has no room for a special one. Integers of low depth need none."""
+        alone = MAX_LOG_QP.get(self.ring.degree, math.inf) <= MAX_PRIME_BITS or (
+            self.scheme != "ckks" and self.total_depth <= 1
+        )
+        return int(not (alone and self.library.chooses_digits))
+
+    def digits(self, depth: int) -> float:
+        return self.primes(depth) * (1 if self.special else 2 + (self.scheme == "ckks"))
+
+    @property
+    def babies(self) -> BabyPrice:
+        if self.scheme == "ckks" and not self.special:
+            return FORBIDDEN
+        return HOISTED if self.library.hoists else SEPARATE
 
     def primes(self, depth: int) -> float:
         dropped = 0 if self.scheme == "bfv" else max(depth - 1, 0)
         return self._base + max(self.total_depth - 1 - dropped, 0)
 
     def op(self, name: str, depth: int) -> float:
-        return self.costs.ms(name, self.scheme, self.ring_degree, self.primes(depth))
+        if name in ("rotate", "relinearize"):
+            return sum(self.op(step, depth) for step in KEY_SWITCH)
+        return self.costs.ms(name, self.scheme, self.ring, self.primes(depth), self.special, self.digits(depth))
 
     def argument(self) -> float:
-        return self.op("encrypt", 0) + sending_ms(self.ring_degree, self.primes(0))
+        return CLIENT_SHARE * self.op("encrypt", 0) + sending_ms(self.ring.degree, _PRIME_BITS * self.primes(0))
 
     def result(self, depth: int) -> float:
-        return self.op("decrypt", depth) + sending_ms(self.ring_degree, self.primes(depth))
+        return CLIENT_SHARE * self.op("decrypt", depth) + sending_ms(self.ring.degree, _PRIME_BITS * self.primes(depth))
 
     def product(self, depth: int) -> float:
         """The share of each ciphertext that it leaves: a product is rescaled before the next."""
@@ -37,18 +63,18 @@ class Prices:
 
     def kernel(self, work: Work, depth: int, late: bool) -> float:
         """`depth` is that of its result. `late` weights are encoded in every run."""
-        rotations = work.inputs * self.op("hoist", depth) + work.babies * self.op("hoisted", depth)
-        keys = (work.babies / max(work.inputs, 1) + min(work.rotations, 12)) * key_ms(
-            self.ring_degree, self.primes(depth)
-        )
+        primes, rotate, switch = self.primes(depth), self.op("rotate", depth), self.op("switch", depth)
+        rotations = work.inputs * self.op("split", depth) + work.babies * switch + work.rotations * rotate
         diagonals = work.diagonals * (self.op("dot", depth) + late * self.op("encode", depth))
-        return (
-            rotations
-            + keys
-            + diagonals
-            + work.rotations * self.op("rotate", depth)
-            + work.additions * self.op("add", depth)
+        keys = work.babies / max(work.inputs, 1) + min(work.rotations + work.folds, 12)
+        fold = min(rotate, (rotate + 2 * switch) / 2)  # at radix 4
+        if self.library.hoists and work.babies:
+            rotations += work.outputs * self.op("divide", depth) / 2
+            diagonals *= 1 + self.special / primes
+        others = work.additions * self.op("add", depth) + keys * key_ms(
+            self.ring.degree, _PRIME_BITS * (primes + self.special), self.digits(depth)
         )
+        return rotations + work.folds * fold + diagonals + others
 
     def deeper(self, depth: int) -> float:
         """The factor on the cost of everything, if the program turns out this deep."""
@@ -56,4 +82,6 @@ class Prices:
 
     @property
     def _base(self) -> float:
-        return 1.5 if self.ring_degree < 8192 else 2.0
+        if self.library.chooses_digits:
+            return 1.0
+        return 1.5 if self.ring.degree < 8192 else 2.0

@@ -1,265 +1,199 @@
-"""Chooses CKKS parameters at one ring degree: the fewest primes that meet the tolerance and hold the results.
+"""Chooses CKKS parameters in one ring: the cheapest that meet the tolerance and hold the results.
 
-One run of the noise model tells how each kind of noise weighs on the results, and each scales in a known way with the
-sizes of the primes. That ranks all sizes at once. The best is then run through the model itself before it is taken.
+Each way of lowering the function gets a plan. The cheapest plan is run through the noise model before it is taken, and
+where the model finds more error than the plan expected, it is planned again with that in mind.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import product
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from xdsl.dialects.builtin import FloatAttr, f64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.arrays import Array
 from slotwise.dialects import rlwe
-from slotwise.dialects.rlwe import State, state_of
+from slotwise.dialects.functions import terminator
+from slotwise.dialects.interface import Interface
+from slotwise.dialects.rlwe_types import State, parameters_of, state_of
 from slotwise.errors import CapacityError
-from slotwise.passes.manage.ckks_noise import Forecast, forecast, product_levels
-from slotwise.passes.manage.retyping import (
-    RingTooSmallError,
-    adopt,
-    all_values,
-    is_factor,
-    retyped,
-    switches_keys,
-    top_level,
-)
-from slotwise.passes.manage.scenarios import Sampled, Scenario
-from slotwise.passes.manage.to_rlwe import RAISED
-from slotwise.schemes.ladder import Ladder, Sizes, Taper
-from slotwise.schemes.parameters import MAX_LOG_QP, MAX_PRIME_BITS, Capabilities, Parameters
+from slotwise.passes.manage.ckks_noise import error_bounds, loads, overflow
+from slotwise.passes.manage.ckks_plans import Plan, Planner
+from slotwise.passes.manage.ckks_sensitivity import rung_of, sensitivity
+from slotwise.passes.manage.ckks_values import Trace
+from slotwise.passes.manage.lowerings import Lowering
+from slotwise.passes.manage.retyping import RingTooSmallError, adopt, is_factor, true_states
+from slotwise.passes.manage.scenarios import Scenario
+from slotwise.passes.manage.schedule import Schedule, depth
+from slotwise.schemes.ladder import smallest_prime_bits
+from slotwise.schemes.target import Target
 
 HEADROOM = 8.0  # for results larger than the samples'
 ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result to its dtype
 _MARGIN = 1 / (1 - ROUNDING_SHARE)
-# Bits are free once the ring and the number of primes are fixed, so spend a few more where they fit.
-_COMFORT = 8.0
 _ATTEMPTS = 6
-_LARGE_CIRCUIT = 1 << 24  # operands, times the ring degree
-_TAPERS = (1, 2, 3)
-_MOST_TAPERED_BITS = 6
-_FIRST_GUESS = Sizes(scale=50, weights=50, base=50, base_count=2, special=50)
-_SHORTFALL = 0.25  # the bits by which the base primes may fall short of their sizes
+_WORST_TO_MEAN = 1.5  # the least that the noisiest element of a result has over the average
 
 
-def smallest_prime_bits(ring_degree: int) -> int:
-    """With fewer, primes of the right form are too far apart."""
-    return ring_degree.bit_length() + 7
-
-
-def overflow(parameters: Parameters, loads: Sequence[tuple[SSAValue, float]]) -> float:
-    """The largest share of the modulus that an encoded value or a result takes up. Above 1 it would wrap.
-
-    Other values may wrap freely, since the arithmetic is modular and only decoding reads a magnitude.
-    """
-    bits = (
-        math.log2(2 * max(largest, 1) * state_of(value).scale) - math.log2(parameters.modulus(state_of(value).level))
-        for value, largest in loads
-    )
-    return float(2 ** min(max(bits), 1000))
-
-
-def growth(outlook: Forecast, tolerances: Array, depth: int) -> float:
-    """The factor by which every value may exceed the samples'. Noise meets one of them at each product on its way."""
-    spare = float((tolerances / _MARGIN / np.maximum(outlook.bounds, 1e-300)).min())
-    return min(float(spare ** (1 / max(depth, 1))), HEADROOM)
+@dataclass(frozen=True)
+class Managed:
+    function: FuncOp
+    results: Array  # the largest magnitude in each
+    growth: float  # the factor by which every value may exceed the samples'
 
 
 def manage_reals(
-    function: FuncOp, ring_degree: int, scenario: Scenario, tolerances: Array, library: Capabilities, public_key: bool
-) -> tuple[FuncOp, Forecast]:
-    """The `rlwe` function with its parameters, and what the noise model expects of it."""
-    budget = MAX_LOG_QP[ring_degree]
-
-    def search(taper: int) -> _Search:
-        return _Search(function, ring_degree, scenario, tolerances, library, public_key, taper)
-
-    try:
-        return _fit(search(0), budget)
-    except RingTooSmallError as error:
-        # A near miss is worth another try: the next ring would take twice the time.
-        for tapered in map(search, _TAPERS):
-            saved = tapered.taper.saved(tapered.top) + tapered.taper.factors[0] + tapered.taper.resting[0]
-            if saved >= max(error.bits - budget, 1) and tapered.taper.factors[0] <= _MOST_TAPERED_BITS:
-                with suppress(CapacityError):
-                    return _fit(tapered, budget)
-        raise
-
-
-def _fit(search: _Search, budget: int) -> tuple[FuncOp, Forecast]:
-    if (least := (search.depth + 1 + bool(search.keys or search.top)) * search.least) > budget:
-        raise search.too_deep(least)
-    trial, target = search.first_trial(budget), 1 / _MARGIN
-    for _ in range(_ATTEMPTS):
-        if not (good := [plan for plan in search.plans(trial, budget) if plan.error <= target]):
+    packed: FuncOp, target: Target, scenario: Callable[[FuncOp], Scenario], tolerances: Array, factors: Sequence[float]
+) -> Managed:
+    """Each result is multiplied by its factor, which takes no work."""
+    products, tolerances = depth(packed), tolerances / factors
+    primes = Schedule.of(packed, "pairs").level(1) + 1 + bool(products)
+    if (least := primes * smallest_prime_bits(target.ring)) > target.budget:
+        raise _too_deep(products, least)
+    searches: list[_Search] = []
+    for lowering in sorted(_lowerings(packed, target), key=lambda each: each.shapes([1])[0].price):
+        if lowering.shapes([1])[0].price < min((each.price for each in searches), default=math.inf):
+            searches.append(_Search(lowering, scenario(lowering.function), tolerances))
+    for _ in range(_ATTEMPTS * len(searches)):
+        if not (search := min(searches, key=lambda each: each.price)).plan:
             break
-        best = min(good, key=lambda plan: (plan.sizes.base_count, max(plan.error, target / _COMFORT), plan.bits))
-        trial, target = search.attempt(best.sizes), 0.9 * target
-        fits = trial.parameters.secure and overflow(trial.parameters, trial.outlook.loads) * search.headroom <= 1
-        if fits and (trial.outlook.bounds * _MARGIN <= search.tolerances).all():
-            return adopt(trial.managed, trial.parameters), trial.outlook
-    raise search.refusal(trial, budget, target)
+        if (bounds := search.attempt(search.plan)) is not None:
+            _finish(search, factors)
+            # Noise meets one value at each product on its way.
+            spare = float((tolerances / _MARGIN / np.maximum(bounds, 1e-300)).min()) ** (1 / max(products, 1))
+            return Managed(search.lowering.function, search.trace.results * factors, min(spare, HEADROOM))
+    raise _refusal(searches, products, float((tolerances * factors).min()))
 
 
-def _way_out(scenario: Scenario, advice: str) -> str:
-    samples = ", or pass samples: ranges proven from bounds alone are far wider than the true ones"
-    return f"{advice}{samples if scenario.proven else ''}."
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """One run of the noise model."""
-
-    sizes: Sizes
-    parameters: Parameters
-    managed: FuncOp
-    outlook: Forecast
-
-
-@dataclass(frozen=True)
-class _Plan:
-    sizes: Sizes
-    error: float  # predicted, as a share of the tolerance
-    bits: int
-    least_bits: int  # with the smallest special prime
+def _lowerings(packed: FuncOp, target: Target) -> Iterator[Lowering]:
+    yield (paired := Lowering.of(packed, target, "pairs"))
+    if Schedule.of(packed, "pairs").rescaled != Schedule.of(packed, "each").rescaled:
+        yield Lowering.of(packed, target, "each")
+    ops = rlwe.encrypted_ops(paired.function)
+    babies = any(isinstance(op, rlwe.DotOp) and state_of(op.result).extended for op in ops)
+    if babies and target.library.chooses_digits and not paired.top:
+        yield Lowering.of(packed, target, "pairs", baby_steps=False)
 
 
 class _Search:
-    def __init__(
-        self,
-        function: FuncOp,
-        ring_degree: int,
-        scenario: Scenario,
-        tolerances: Array,
-        library: Capabilities,
-        public_key: bool,
-        taper: int,
-    ) -> None:
-        self.function, self.ring_degree, self.scenario = function, ring_degree, scenario
-        self.tolerances, self.library, self.public_key = tolerances, library, public_key
+    def __init__(self, lowering: Lowering, scenario: Scenario, tolerances: Array) -> None:
+        self.lowering, self.tolerances, self.trace = lowering, tolerances, Trace(lowering.function, scenario)
         self.headroom = 1.0 if scenario.proven else HEADROOM
-        self.top, self.products = top_level(function), product_levels(function)
-        self.taper = Taper.of(taper, self.top, self.products)
-        self.at_scale = len(self.products - {0})  # how many dropped primes have the working scale's size
-        self.least = smallest_prime_bits(ring_degree)
-        self.keys = switches_keys(function) or public_key
-        self.raised = {state_of(value).level for value in all_values(function) if _is_raised(value)}
-        self.depth = self.top + bool(self.raised)
+        weights = sensitivity(self.trace, lowering.target, tolerances)
+        self.require_finite([*self.trace.peaks.values(), *weights.scales.values(), *weights.gains.values()])
+        self.planner = Planner(lowering, self.trace, weights, self.headroom)
+        self.doubt = _WORST_TO_MEAN  # the model's error over a plan's
+        self.errors: list[float] = []  # of the attempts, as shares of the tolerance
+        self.plan = self.planner.cheapest(self.aim)
 
-    def first_trial(self, budget: int) -> _Trial:
-        """A large circuit gets a rough one, if that shows room to spare. Parameters are taken only on a full one."""
-        ops = sum(len(op.operands) for op in rlwe.encrypted_ops(self.function))
-        if isinstance(self.scenario, Sampled) and ops * self.ring_degree > _LARGE_CIRCUIT:
-            rough = self.attempt(_FIRST_GUESS, self.scenario.thinned())
-            if any(plan.error * _MARGIN * _COMFORT <= 1 for plan in self.plans(rough, budget)):
-                return rough
-        return self.attempt(_FIRST_GUESS)
+    @property
+    def aim(self) -> float:
+        return 1 / (_MARGIN * self.doubt)
 
-    def attempt(self, sizes: Sizes, scenario: Scenario | None = None) -> _Trial:
-        ladder = Ladder.build(sizes, self.taper, self.products, self.ring_degree, self.public_key)
+    @property
+    def price(self) -> float:
+        return self.plan.price if self.plan else math.inf
 
-        def scale(state: State, factor: bool) -> float:
-            resting, gain = ladder.resting[state.level], ladder.factors[state.level]
-            return gain if factor else resting * gain if state.scale == RAISED else resting
+    def attempt(self, plan: Plan) -> Array | None:
+        """Adopts the plan and gives the bounds on the errors, or else plans again."""
+        function, target = self.lowering.function, self.lowering.target
+        ladder, parameters = self.planner.realised(plan)
+        if min(ladder.resting) < 1:
+            # There are too few primes of the sizes wanted, and squaring has doubled the drift at each level.
+            self.planner.least += 1
+            self.plan = self.planner.cheapest(self.aim)
+            return None
+        states = true_states(
+            function, parameters, lambda v: 2 ** (ladder.gain if is_factor(v) else ladder.scale)(rung_of(v))
+        )
+        rlwe.set_digit_bits(function, plan.moduli.width)
+        bounds = error_bounds(self.trace, parameters, target.library, states.__getitem__)
+        self.errors.append(error := float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max()))
+        whole = parameters.secure and parameters.switching == plan.moduli.switching
+        if (
+            whole
+            and error * _MARGIN <= 1
+            and overflow(parameters, loads(self.trace), states.__getitem__) * self.headroom <= 1.01
+        ):
+            self.peaks = [self.trace.peaks[value] for value in terminator(function.body.block).operands]
+            adopt(function, parameters, states)
+            return bounds
+        # Where noise meets noise, a few more bits help far more than they would elsewhere.
+        self.doubt = 1.1 * max(min(error / max(plan.error, 1e-30), 2**10 * self.doubt), self.doubt)
+        self.plan = self.planner.cheapest(self.aim) if len(self.errors) < _ATTEMPTS else None
+        return None
 
-        managed = retyped(self.function, ladder.parameters, scale)
-        outlook = forecast(managed, ladder.parameters, scenario or self.scenario, self.library)
-        if not (np.isfinite(outlook.errors).all() and np.isfinite([load for _, load in outlook.loads]).all()):
+    def require_finite(self, numbers: list[float]) -> None:
+        if not np.isfinite(numbers).all():
             raise CapacityError(
                 "the program's values or their noise grow without bound",
-                _way_out(self.scenario, "Use fewer products in a row or smaller values"),
+                self.way_out("Use fewer products in a row or smaller values"),
             )
-        return _Trial(sizes, ladder.parameters, managed, outlook)
 
-    def too_deep(self, bits: int) -> RingTooSmallError:
-        return RingTooSmallError(
-            f"the program is too deep: {self.depth} products in a row need at least {bits} bits of modulus, "
-            "which is more than this backend's largest ring holds securely",
-            "Use fewer products in a row or a looser tolerance. The lattigo backend has the largest ring.",
-            bits=bits,
-        )
+    def way_out(self, advice: str) -> str:
+        samples = ", or pass samples: ranges proven from bounds alone are far wider than the true ones"
+        return f"{advice}{samples if self.trace.scenario.proven else ''}."
 
-    def refusal(self, trial: _Trial, budget: int, target: float) -> CapacityError:
-        """Why no plan within the budget meets the target, and what tolerance one would meet."""
-        plans, roomy = list(self.plans(trial, budget)), list(self.plans(trial, math.inf))
-        enough = [plan.least_bits for plan in roomy if plan.error <= target]
-        if enough and not plans:
-            return self.too_deep(min(enough))
-        best = min(plans if enough else roomy, key=lambda plan: plan.error)
-        # With the largest primes the encoders' double precision sets the limit, and only the model itself sees that.
-        error = best.error * self.tolerances.min() if enough else self.attempt(best.sizes).outlook.bounds.max()
-        cause = (
-            f"a tolerance of {self.tolerances.min():g} is out of reach at depth {self.depth}, "
-            f"with results up to {trial.outlook.results.max():.3g}"
-        )
-        possible = 3 * _MARGIN * error
-        advice = (
-            f"A tolerance of about {possible:.1g} can be met. Ask for that, or use fewer products or smaller values"
-        )
-        way_out = _way_out(self.scenario, advice)
-        return RingTooSmallError(cause, way_out, bits=min(enough)) if enough else CapacityError(cause, way_out)
 
-    def plans(self, trial: _Trial, budget: float) -> Iterator[_Plan]:
-        """Every choice of sizes within the budget, with its error as predicted from the trial's."""
-        rounding, switching, weights = (trial.outlook.errors / self.tolerances[:, None]).max(axis=0).tolist()
-        per_digit = switching and switching / self._digits(trial.sizes)
-        demands, every = self._demands(trial), range(self.least, MAX_PRIME_BITS)
-        for scale, weight in product(every, every) if self.raised - self.products else zip(every, every, strict=True):
-            needed = math.ceil(max(a * scale + b * weight + bits for (a, b), bits in demands.items()))
-            dropped = self.at_scale * scale + (self.top - self.at_scale) * weight - self.taper.saved(self.top)
-            fewest = -(-needed // MAX_PRIME_BITS)
-            for count in range(fewest, fewest + 3):
-                sizes = Sizes(scale, weight, max(-(-needed // count), self.least), count, 0)
-                used = dropped + sizes.base * count
-                # SEAL sets the last of several primes aside for keys, whether there are keys or not.
-                special = self.least if self.keys or self.top + count > 1 else 0
-                if (least_bits := used + special) > budget:
-                    continue
-                switched = per_digit * self._digits(sizes)
-                if switched:
-                    # The special prime is as large as it takes to hide key switching behind the other noise.
-                    wanted = max(scale, math.ceil(math.log2(4 * switched / (rounding or switched))))
-                    special = int(min(wanted, MAX_PRIME_BITS, budget - used))
-                error = math.hypot(
-                    math.hypot(rounding, switched / 2.0**special) * 2.0 ** (trial.sizes.scale - scale),
-                    weights * 2.0 ** (trial.sizes.weights - weight),
-                )
-                yield _Plan(replace(sizes, special=special), error, used + special, least_bits)
+def _finish(search: _Search, factors: Sequence[float]) -> None:
+    """Drops each result to the lowest level that holds it, and multiplies it by its factor."""
+    function = search.lowering.function
+    end, parameters = terminator(function.body.block), parameters_of(function)
 
-    def _digits(self, sizes: Sizes) -> float:
-        counts = (
-            (self.at_scale, sizes.scale),
-            (self.top - self.at_scale, sizes.weights),
-            (sizes.base_count, sizes.base),
-        )
-        return math.sqrt(sum(count * 4.0 ** (bits - sizes.special) for count, bits in counts))
+    def appended(kind: type[rlwe.InPlaceOp], value: SSAValue, state: State, **properties: FloatAttr) -> SSAValue:
+        Rewriter.insert_op(op := kind.of([value], [state], properties, end.location), InsertPoint.before(end))
+        return op.results[0]
 
-    def _demands(self, trial: _Trial) -> dict[tuple[int, int], float]:
-        """The base primes need `a * scale + b * weights + bits` bits, for each `(a, b): bits`."""
-        nominal = dict(zip(all_values(trial.managed), all_values(self.function), strict=True))
-        states = [(state_of(nominal[value]), is_factor(value), largest) for value, largest in trial.outlook.loads]
-        demands: dict[tuple[int, int], float] = {}
-        for (level, scale, _), factor, largest in [
-            *states,
-            *((State(level, RAISED), False, 1.0) for level in self.raised),
-        ]:
-            below = sum(1 <= each <= level for each in self.products)
-            gains = factor or scale == RAISED
-            a = (not factor) + (gains and level in self.products) - below
-            b = (gains and level not in self.products) - (level - below)
-            tapered = (
-                self.taper.saved(level) - (not factor) * self.taper.resting[level] - gains * self.taper.factors[level]
+    results = []
+    for own, factor in zip(
+        Interface.of(function).by_result(zip(end.operands, search.peaks, strict=True)), factors, strict=True
+    ):
+        for value, peak in own:
+            state = state_of(value)
+            needed = 2 * max(peak, 1) * search.headroom * state.scale
+            level = next(
+                (level for level in range(state.level) if parameters.modulus(level) >= 2 * needed), state.level
             )
-            bits = math.log2(2 * max(largest, 1) * self.headroom) + _SHORTFALL + tapered
-            demands[a, b] = max(demands.get((a, b), -math.inf), bits)
-        return demands
+            if level < state.level:
+                value = appended(rlwe.DropLevelOp, value, state := state._replace(level=level))
+            if factor != 1:
+                scaled = state._replace(scale=state.scale / factor)
+                value = appended(rlwe.MulScaleOp, value, scaled, amount=FloatAttr(factor, f64))
+            results.append(value)
+    end.operands = results
+    function.update_function_type()
 
 
-def _is_raised(value: SSAValue) -> bool:
-    return rlwe.is_encrypted(value.type) and state_of(value).scale == RAISED
+def _too_deep(products: int, bits: float) -> RingTooSmallError:
+    return RingTooSmallError(
+        f"the program is too deep: {products} products in a row need at least {bits:.0f} bits of modulus, "
+        "which is more than this backend's largest ring holds securely",
+        "Use fewer products in a row or a looser tolerance. The lattigo backend has the largest ring.",
+        bits=math.ceil(bits),
+    )
+
+
+def _refusal(searches: list[_Search], products: int, tolerance: float) -> CapacityError:
+    """Why no plan within the budget meets the tolerance, and what tolerance one would meet."""
+    first, budget = searches[0], searches[0].lowering.target.budget
+    roomy = [(plan, each) for each in searches for plan in each.planner.any(each.aim, math.inf)]
+    enough = [plan.total for plan, each in roomy if plan.error <= each.aim and len(each.errors) < _ATTEMPTS]
+    errors = [error for each in searches for error in each.errors]
+    errors = errors or [2 * plan.error * each.doubt for each in searches for plan in each.planner.any(each.aim, budget)]
+    if not errors:
+        return _too_deep(products, min(enough or [plan.total for plan, _ in roomy], default=budget + 1))
+    first.require_finite([min(errors)])
+    cause = (
+        f"a tolerance of {tolerance:g} is out of reach at depth {products}, "
+        f"with results up to {first.trace.results.max():.3g}"
+    )
+    possible = 3 * _MARGIN * max(min(errors), 1) * tolerance
+    way_out = first.way_out(
+        f"A tolerance of about {possible:.1g} can be met. Ask for that, or use fewer products or smaller values"
+    )
+    return RingTooSmallError(cause, way_out, math.ceil(min(enough))) if enough else CapacityError(cause, way_out)

@@ -10,14 +10,14 @@ from xdsl.dialects.func import FuncOp
 
 from slotwise.arrays import Array, peak
 from slotwise.dialects.functions import terminator
+from slotwise.dialects.rlwe_types import parameters_of
 from slotwise.errors import InputError
 from slotwise.evaluate.tables import Tables
-from slotwise.passes.manage.ckks_noise import forecast
-from slotwise.passes.manage.ckks_parameters import overflow
-from slotwise.passes.manage.retyping import parameters_of
+from slotwise.passes.manage.ckks_noise import error_bounds, loads, overflow
+from slotwise.passes.manage.ckks_values import Trace
 from slotwise.passes.manage.scenarios import Sampled
 from slotwise.passes.normalise.ranges import Arguments, value_sizes
-from slotwise.schemes.parameters import Capabilities
+from slotwise.schemes.libraries import Capabilities
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Guard:
     def check(self, arguments: Arguments, outputs: Sequence[Array]) -> None:
         """`outputs` are the circuit's vectors, simulated. Their junk must fit the modulus too."""
         sizes, parameters = value_sizes(self.normalised, arguments), parameters_of(self.managed)
-        loads = list(zip(terminator(self.managed.body.block).operands, map(peak, outputs), strict=True))
-        if (sizes <= self.limits).all() and overflow(parameters, loads) <= 1:
+        peaks = dict(zip(terminator(self.managed.body.block).operands, map(peak, outputs), strict=True))
+        if (sizes <= self.limits).all() and overflow(parameters, peaks) <= 1:
             return
-        outlook = forecast(self.managed, parameters, Sampled(self.managed, self.tables, [arguments]), self.library)
-        errors = outlook.bounds + outlook.results * self.roundings
-        if not ((errors <= self.tolerances).all() and overflow(parameters, outlook.loads) <= 1):
+        trace = Trace(self.managed, Sampled(self.managed, self.tables, [arguments]))
+        errors = error_bounds(trace, parameters, self.library) + trace.results * self.roundings
+        if not ((errors <= self.tolerances).all() and overflow(parameters, loads(trace)) <= 1):
             with np.errstate(all="ignore"):
                 worst = int(np.argmax(np.nan_to_num(sizes / self.limits)))
             raise InputError(

@@ -1,93 +1,128 @@
 """The noise model of BGV and BFV.
 
-It bounds the noise at every root of unity, where sums add and products multiply, in the units in which decryption
-needs less than Q / 2. Bounds are kept as base-2 logarithms. None depends on the data.
+It follows the noise's values at the roots of unity, where sums add and products multiply, in the units in which
+decryption needs less than Q / 2. Of those values it bounds the 2-, 4-, 8- and 16-norms and the largest, as base-2
+logarithms. The inequalities of Minkowski and Hölder carry these through, however the operands are related. No bound
+depends on the data.
 """
 
 from __future__ import annotations
 
 import math
 
+import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from slotwise.arrays import Array
 from slotwise.dialects import rlwe
-from slotwise.dialects.rlwe import state_of
+from slotwise.dialects.functions import terminator
+from slotwise.dialects.rlwe_types import state_of
+from slotwise.dialects.values import to_integers
 from slotwise.evaluate.walk import walk
 from slotwise.passes.manage.retyping import top_level
 from slotwise.schemes import noise
-from slotwise.schemes.parameters import Capabilities, Parameters
+from slotwise.schemes.libraries import Capabilities
+from slotwise.schemes.parameters import Parameters
 
-# Each is exceeded with a chance under 2^-60, which leaves 2^-40 for a million places where it could be.
-_GAUSSIAN = 6.5  # times the root mean square of a complex Gaussian
-_PRODUCT = 22.0  # the same for a product of two
+_POWERS = np.array([2, 4, 8, 16])
+# Each last entry is exceeded with a chance under 2^-60, which leaves 2^-40 for a million places where it could be.
+_GAUSSIAN = np.log2([*(math.gamma(1 + p / 2) ** (1 / p) for p in _POWERS), 6.5])  # complex, of unit mean square
+_PRODUCT = np.append(2 * _GAUSSIAN[:-1], math.log2(22))  # of two independent ones
 _COEFFICIENT = 9.0  # times the deviation of a real Gaussian
+_DOUBLED = np.array([1, 2, 3, 4, 4])  # the place of the norm of twice the power
 
 
-def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities) -> float:
-    """The bits to spare in the noisiest result. Decryption is right if this is positive."""
-    model = _Model(parameters, library, len(parameters.primes) - 1 - top_level(function))
-    *ops, end = function.body.block.ops
-    values: dict[SSAValue, float] = dict.fromkeys(function.args, model.fresh)
-    bounds = walk(ops, values, model.step, end.operands)
-    # A coefficient is the mean of the N values at the roots, whose phases are independent.
-    averaging = math.log2(_COEFFICIENT / math.sqrt(parameters.ring_degree))
-    pairs = zip(end.operands, bounds, strict=True)
-    return min(math.log2(parameters.modulus(model.level(value))) - 1 - (bound + averaging) for value, bound in pairs)
+def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities, switches: bool = True) -> float:
+    """The bits to spare in the noisiest result. Decryption is right if this is positive.
+
+    Without `switches`, it is what the best of key switches would leave.
+    """
+    model, n = _Model(parameters, library, len(parameters.primes) - 1 - top_level(function)), parameters.ring_degree
+    model.switches, results = switches, terminator(function.body.block).operands
+    values: dict[SSAValue, Array] = dict.fromkeys(rlwe.encrypted_arguments(function), model.fresh)
+    values |= {op.result: model.factor if op.factor else model.message for op in rlwe.encode_ops(function)}
+    budgets = []
+    for result, norms in zip(results, walk(rlwe.encrypted_ops(function), values, model.step, results), strict=True):
+        # A coefficient is the mean of the N values: nearly Gaussian, but for the largest and its conjugate.
+        bound = np.logaddexp2(norms[0] + math.log2(_COEFFICIENT / math.sqrt(n)), norms[-1] + math.log2(2 / n))
+        budgets.append(math.log2(parameters.modulus(model.level(result))) - 1 - float(bound))
+    return min(budgets)
 
 
-def _plus(*bounds: float) -> float:
-    most = max(bounds)
-    return most + math.log2(sum(2 ** (bound - most) for bound in bounds))
+def _plus(*norms: Array) -> Array:
+    return np.asarray(np.logaddexp2(*norms) if len(norms) == 2 else np.logaddexp2.reduce(norms))
+
+
+def _times(a: Array, b: Array) -> Array:
+    return np.asarray(np.minimum(a[_DOUBLED] + b[_DOUBLED], np.minimum(a + b[-1], b + a[-1])))
 
 
 class _Model:
     def __init__(self, parameters: Parameters, library: Capabilities, base: int) -> None:
-        self.parameters, self.library, self.base = parameters, library, base
-        n, t = parameters.ring_degree, parameters.plain_modulus
-        mean = 0 if library.centred_digits else n / math.pi
+        self.parameters, self.library, self.base, self.switches = parameters, library, base, True
+        n, t = parameters.ring_degree, math.log2(parameters.plain_modulus)
+        # The polynomial whose coefficients are all 1/2 has the values N / (pi k), for odd k of either sign.
+        halves = math.log2(n / math.pi) + np.append(np.log2(2.5 / n) / _POWERS, 0)
         # A uniform residue over its modulus, times a Gaussian polynomial of unit size.
-        self.residue_times_gaussian = _PRODUCT * noise.uniform(n) + _GAUSSIAN * mean
-        self.factor = math.log2(t * _GAUSSIAN * noise.uniform(n))
-        self.message = _plus(self.factor, math.log2(t * n / math.pi))
-        self.rounding = math.log2(t * self.residue_times_gaussian * (1 + noise.secret(n)))
-        self.fresh = _plus(self.message, math.log2(t * _GAUSSIAN * noise.error(n)))
+        self.residue_times_gaussian = _PRODUCT + math.log2(noise.uniform(n))
+        if not library.centred_digits:
+            self.residue_times_gaussian = _plus(self.residue_times_gaussian, _GAUSSIAN + halves)
+        self.factor = t + _GAUSSIAN + math.log2(noise.uniform(n))
+        self.message = _plus(self.factor, t + halves)
+        self.rounding = t + self.residue_times_gaussian + math.log2(1 + noise.secret(n))
+        self.fresh = _plus(self.message, t + _GAUSSIAN + math.log2(noise.error(n)))
         if parameters.public_key:
             self.fresh = _plus(self.fresh, self.rounding)
 
     def level(self, value: SSAValue) -> int:
         return state_of(value).level + self.base
 
-    def step(self, op: Operation, bounds: list[float]) -> list[float]:
-        return [self._bound(op, bounds) if isinstance(op, rlwe.RlweOp) else 0.0] * len(op.results)
+    def step(self, op: Operation, norms: list[Array]) -> list[Array]:
+        assert isinstance(op, rlwe.InPlaceOp)
+        return [self._norms(op, norms)] * len(op.results)
 
-    def _bound(self, op: Operation, bounds: list[float]) -> float:
+    def _norms(self, op: rlwe.InPlaceOp, norms: list[Array]) -> Array:
         parameters = self.parameters
         match op:
-            case rlwe.EncodeOp():
-                return self.factor if op.factor else self.message
             case rlwe.DotOp():
-                return bounds[0] + _plus(*bounds[1:])
+                return _times(norms[0], _plus(*norms[1:]))
             case rlwe.MulIntegerOp():
-                return bounds[0] + math.log2(max(1, abs(parameters.centred(op.amount.value.data))))
+                return norms[0] + math.log2(max(1, abs(parameters.centred(op.amount.value.data))))
             case rlwe.MulOp():
-                return sum(bounds) if parameters.scheme == "bgv" else self._bfv_product(bounds)
+                return _times(*norms) if parameters.scheme == "bgv" else self._bfv_product(norms)
+            case rlwe.DownscaleOp():
+                return norms[0] - math.log2(op.divisor)
             case rlwe.RescaleOp():
-                return _plus(bounds[0] - math.log2(parameters.primes[self.level(op.input)]), self.rounding)
+                return _plus(norms[0] - math.log2(parameters.primes[self.level(op.input)]), self.rounding)
             case rlwe.RotateOp() | rlwe.RelinearizeOp():
-                digits = noise.digits(parameters, self.level(op.input)) * self.residue_times_gaussian
-                switched = math.log2(parameters.plain_modulus * noise.error(parameters.ring_degree) * digits)
-                return _plus(bounds[0], switched, self.rounding)
-        return _plus(*bounds)
+                return _plus(*norms, *self._switched(op, 1, 1))
+            case rlwe.RotateSumOp():
+                divisions = 1 + sum(state_of(value).extended for value in op.inputs)
+                count = sum(map(bool, to_integers(op.shifts)))
+                return _plus(*norms, *self._switched(op, max(count, 1), divisions))
+        return _plus(*norms)
 
-    def _bfv_product(self, bounds: list[float]) -> float:
+    def _switched(self, op: rlwe.InPlaceOp, count: int, divisions: int) -> list[Array]:
+        if not self.switches:
+            return []
+        parameters = self.parameters
+        digits = noise.switched(
+            parameters, self.level(op.results[0]), rlwe.digit_bits(op), not isinstance(op, rlwe.RelinearizeOp)
+        )
+        # The switches of one sum are independent: their digits are centred, and each has its own or its own key.
+        size = math.sqrt(count) * parameters.plain_modulus * noise.error(parameters.ring_degree) * digits
+        divided = [self.rounding + math.log2(divisions)] if parameters.special_primes else []
+        return [self.residue_times_gaussian + math.log2(size), *divided]
+
+    def _bfv_product(self, norms: list[Array]) -> Array:
         """Each operand's noise meets the other's overflow past Q, which is as large as rounding noise.
 
         The product is then rounded in three parts, the last of which meets the square of the secret.
         """
         parameters = self.parameters
-        rounded = self.rounding + math.log2(len(parameters.primes) * _GAUSSIAN * noise.secret(parameters.ring_degree))
-        bound = _plus(_plus(*bounds) + self.rounding, rounded)
+        secret = _GAUSSIAN + math.log2(len(parameters.primes) * noise.secret(parameters.ring_degree))
+        product = _times(_plus(*norms, secret), self.rounding)
         if self.library.bfv_product_is_scaled:
-            bound += math.log2(abs(parameters.centred(math.prod(parameters.primes))))
-        return bound
+            product = product + math.log2(abs(parameters.centred(math.prod(parameters.primes))))
+        return product

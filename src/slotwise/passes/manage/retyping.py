@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from slotwise.dialects import rlwe
-from slotwise.dialects.rlwe import CiphertextType, ParametersAttr, PlaintextsType, State, state_of
+from slotwise.dialects.rlwe_types import CiphertextType, PlaintextsType, State, set_parameters, state_of
 from slotwise.errors import CapacityError
 from slotwise.schemes.parameters import Parameters
 
@@ -23,46 +23,31 @@ class RingTooSmallError(CapacityError):
 
 
 def top_level(function: FuncOp) -> int:
-    return state_of(rlwe.encrypted_arguments(function)[0]).level
+    return max(state_of(argument).level for argument in rlwe.encrypted_arguments(function))
 
 
-def switches_keys(function: FuncOp) -> bool:
-    return any(isinstance(op, rlwe.RotateOp | rlwe.RelinearizeOp) for op in function.body.block.ops)
-
-
-def all_values(function: FuncOp) -> list[SSAValue]:
-    return [*function.args, *(result for op in function.body.block.ops for result in op.results)]
+def typed_values(function: FuncOp) -> list[SSAValue]:
+    """The ciphertexts and the plaintexts."""
+    values = (*function.args, *(result for op in function.body.block.ops for result in op.results))
+    return [value for value in values if isinstance(value.type, CiphertextType | PlaintextsType)]
 
 
 def is_factor(value: SSAValue) -> bool:
     return isinstance(value.owner, rlwe.EncodeOp) and value.owner.factor is not None
 
 
-def retyped(function: FuncOp, parameters: Parameters, scale: Callable[[State, bool], float]) -> FuncOp:
-    """A copy with the primes that are never dropped put under level 0.
-
-    `scale` gives the true scale for a nominal state, and is told whether that is the state of a plaintext factor.
-    """
-    function = function.clone()
+def true_states(function: FuncOp, parameters: Parameters, scale: Callable[[SSAValue], float]) -> dict[SSAValue, State]:
+    """The primes that are never dropped go under level 0."""
     base = len(parameters.primes) - 1 - top_level(function)
-    for value in all_values(function):
-        if isinstance(value.type, CiphertextType | PlaintextsType):
-            level, _, degree = state = value.type.data
-            # A ciphertext that has only dropped levels keeps the scale that it had.
-            op = value.owner
-            true = state_of(op.input).scale if isinstance(op, rlwe.DropLevelOp) else scale(state, is_factor(value))
-            Rewriter.replace_value_with_new_type(value, type(value.type)(State(level + base, true, degree)))
+    return {
+        value: state_of(value)._replace(level=state_of(value).level + base, scale=scale(value))
+        for value in typed_values(function)
+    }
+
+
+def adopt(function: FuncOp, parameters: Parameters, states: dict[SSAValue, State]) -> None:
+    for value, state in states.items():
+        assert isinstance(value.type, CiphertextType | PlaintextsType)
+        Rewriter.replace_value_with_new_type(value, type(value.type)(state))
     function.update_function_type()
-    return function
-
-
-def adopt(function: FuncOp, parameters: Parameters) -> FuncOp:
-    """Records the parameters. The attribute refuses insecure ones, so no backend is ever given any."""
-    function.attributes[rlwe.PARAMETERS] = ParametersAttr(parameters)
-    return function
-
-
-def parameters_of(function: FuncOp) -> Parameters:
-    attribute = function.attributes[rlwe.PARAMETERS]
-    assert isinstance(attribute, ParametersAttr)
-    return attribute.data
+    set_parameters(function, parameters)

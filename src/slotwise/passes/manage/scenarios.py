@@ -7,7 +7,6 @@ mean, and so in how values multiply and how large they count when they multiply 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from copy import copy
 from typing import ClassVar
 
 import numpy as np
@@ -29,7 +28,7 @@ class Sampled:
     """Each row is a sample, with random draws of noise of its own."""
 
     proven: ClassVar[bool] = False
-    draws: int = 16
+    draws: ClassVar[int] = 16
 
     def __init__(self, function: FuncOp, tables: Tables, rows: Sequence[Sequence[Array]]) -> None:
         interface, cycle = Interface.of(function), np.arange(self.draws) % len(rows)
@@ -37,14 +36,6 @@ class Sampled:
         self.vectors = [np.array(column, float)[cycle] for column in zip(*map(interface.vectors, rows), strict=True)]
         self.tables = {number: table[None] for number, table in tables.fixed.items()}
         self.tables |= {number: np.array([each[number] for each in late])[cycle] for number in tables.late}
-
-    def thinned(self) -> Sampled:
-        """The first few rows, which are the most demanding. They are enough for a first guess at the parameters."""
-        thin = copy(self)
-        thin.draws = self.draws // 4
-        thin.vectors = [vector[: thin.draws] for vector in self.vectors]
-        thin.tables = {number: table[: thin.draws] for number, table in self.tables.items()}
-        return thin
 
     def scaled(self, value: Array, factor: float) -> Array:
         return value * factor

@@ -1,10 +1,10 @@
 """Lowers `slots` to `rlwe`: relinearises and rescales, aligns levels, and splits diagonals into baby and giant steps.
 
-Both relinearising and rescaling wait until another product needs them, so a sum of products pays for each once, and
-the last product is never rescaled. A value's state then follows from its depth `d`. At depth 0 it is *resting* at the
-top level. Deeper, it is *raised*, at the scale of a product, `d - 1` levels down.
+Both relinearising and rescaling wait until another op needs them, so a sum of products pays for each once, and a
+product that is only decrypted pays for neither.
 
-The parameters are not chosen yet, so the lowest level is 0 and the CKKS scales are nominal.
+The parameters are not chosen yet, so the lowest level is 0 and the CKKS scales are nominal: `RESTING` after a rescale,
+and squared by each product.
 """
 
 from __future__ import annotations
@@ -23,13 +23,15 @@ from xdsl.rewriter import Rewriter
 
 from slotwise.dialects import rlwe, slots
 from slotwise.dialects.functions import functions
-from slotwise.dialects.rlwe import CiphertextType, PlaintextsType, State, state_of
+from slotwise.dialects.rlwe_types import CiphertextType, PlaintextsType, State, state_of
 from slotwise.dialects.values import integer_array, shape_of, to_integers
-from slotwise.errors import SourceError
-from slotwise.layout.baby_giant import split
+from slotwise.errors import InputError, SourceError
+from slotwise.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, split
+from slotwise.passes.manage.schedule import Rescaling, Schedule
 from slotwise.schemes.parameters import Scheme
 
-RESTING, RAISED = 2.0, 4.0
+RESTING = 2.0
+_MOST_HOISTED = 64  # of one vector's bare rotations, since all are then live at once
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class ToRlwe(ModulePass):
     name = "to-rlwe"
 
     scheme: Scheme = "ckks"
-    switch_moduli: bool = True  # whether BGV rescales. CKKS always does, and BFV never.
+    rescale: Rescaling = "each"  # BFV never does
+    hoist: bool = False  # share the steps of key switches
+    baby_steps: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         packed = [
@@ -45,26 +49,20 @@ class ToRlwe(ModulePass):
         ]
         if not packed:
             raise SourceError("no function here is packed", "Run to-ciphertext-tensors first.")
+        if (self.scheme, self.rescale) == ("ckks", "never"):
+            raise InputError("CKKS must rescale between products of ciphertexts", "Use rescale=pairs.")
         for function in packed:
-            Rewriter.replace_op(function, to_rlwe(function, self.scheme, self.switch_moduli))
+            Rewriter.replace_op(function, self.lowered(function))
+
+    def schedule(self, function: FuncOp) -> Schedule:
+        return Schedule.of(function, "never" if self.scheme == "bfv" else self.rescale)
+
+    def lowered(self, function: FuncOp) -> FuncOp:
+        """A new function; the packed one is left as it is."""
+        return _Manager(function, self).run()
 
 
-def to_rlwe(function: FuncOp, scheme: Scheme, switch_moduli: bool = True) -> FuncOp:
-    """A new function; the packed one is left as it is."""
-    return _Manager(function, scheme == "ckks", scheme == "ckks" or (scheme == "bgv" and switch_moduli)).run()
-
-
-def depths(function: FuncOp) -> dict[SSAValue, int]:
-    """For each vector of a packed function, the most products on a path to it."""
-    found: dict[SSAValue, int] = {arg: 0 for arg in function.args if isinstance(arg.type, slots.VectorType)}
-    for op in function.body.block.ops:
-        if op.dialect_name() == "slots":
-            deepest = max(found[operand] for operand in op.operands if operand in found)
-            found[op.results[0]] = deepest + isinstance(op, slots.MulOp | slots.LinearTransformOp)
-    return found
-
-
-_SAME: dict[type[Operation], type[Operation]] = {
+_SAME: dict[type[Operation], type[rlwe.InPlaceOp]] = {
     slots.AddOp: rlwe.AddOp,
     slots.SubOp: rlwe.SubOp,
     slots.AddPlainOp: rlwe.AddPlainOp,
@@ -73,99 +71,135 @@ _SAME: dict[type[Operation], type[Operation]] = {
 
 
 class _Manager:
-    def __init__(self, function: FuncOp, scaled: bool, rescaling: bool) -> None:
-        self.function, self.scaled, self.rescaling = function, scaled, rescaling
-        self.resting = RESTING if scaled else 1.0
-        self.depths = depths(function)
-        self.top = max(max(self.depths.values()) - 1, 0) if rescaling else 0
-        fresh = CiphertextType(State(self.top, self.resting))
-        self.block = Block(arg_types=[fresh if arg in self.depths else arg.type for arg in function.args])
+    def __init__(self, function: FuncOp, options: ToRlwe) -> None:
+        self.function, self.options, self.schedule = function, options, options.schedule(function)
+        self.steps, self.scaled = self.schedule.steps, options.scheme == "ckks"
+        self.block = Block(
+            arg_types=[
+                CiphertextType(self._state(self.steps[arg])) if arg in self.steps else arg.type for arg in function.args
+            ]
+        )
         self.values: dict[SSAValue, SSAValue] = dict(zip(function.args, self.block.args, strict=True))
         self.emitted: dict[Hashable, SSAValue] = {}
-        self.rotations: dict[tuple[SSAValue, int], SSAValue] = {}
+        self.rotations: dict[tuple[SSAValue, int, bool], SSAValue] = {}
+        self.final = _only_decrypted(function) if (options.scheme, options.rescale) == ("bgv", "never") else set()
         self.location: LocationAttr = function.location
+        self.attributes: dict[str, Attribute] = {}
 
     def run(self) -> FuncOp:
         *ops, end = self.function.body.block.ops
         for op in ops:
-            self.location = op.location
+            self.location, self.attributes = op.location, op.attributes
             if op.dialect_name() == "slots":
                 self.values[op.results[0]] = self._lower(op)
             else:
                 self.block.add_op(op.clone(self.values))
-        results = [self._relinearized(value) for value in end.operands]
+        # CKKS results lose their spare primes once the parameters show which those are.
+        last = max(self.steps.values())
+        results = [self.values[each] if self.scaled else self._at(each, last) for each in end.operands]
         self.block.add_op(ReturnOp.create(operands=results, location=end.location))
         types = (self.block.arg_types, [value.type for value in results])
         managed = FuncOp(self.function.sym_name.data, types, Region(self.block))
         managed.attributes, managed.location = dict(self.function.attributes), self.function.location
         return managed
 
+    def _state(self, step: int) -> State:
+        return State(self.schedule.level(step), RESTING**2 ** self.schedule.products(step) if self.scaled else 1.0)
+
     def _lower(self, op: Operation) -> SSAValue:
-        depth = self.depths[op.results[0]]
+        step = self.steps[op.results[0]]
         match op:
             case slots.AddOp() | slots.SubOp():
-                return self._sum(_SAME[type(op)], *(self._at_depth(operand, depth) for operand in op.operands))
+                terms = [self._at(operand, step) for operand in op.operands]
+                return self._emit(_SAME[type(op)], terms, max(map(state_of, terms)))
             case slots.AddPlainOp() | slots.SubPlainOp():
                 state = state_of(value := self.values[op.vector])
                 return self._emit(_SAME[type(op)], [value, self._encode(op.table, [0], state, factor=False)], state)
             case slots.MulOp():
-                factors = [self._factor(operand, depth - 1) for operand in op.operands]
-                return self._emit(rlwe.MulOp, factors, State(state_of(factors[0]).level, self.resting**2, 2))
+                spared = op.result in self.final and op.lhs is not op.rhs
+                higher = max(op.operands, key=lambda operand: state_of(self.values[operand]).degree)
+                for operand in (each for each in op.operands if not (spared and each is higher)):
+                    self._relinearized(operand)
+                factors = [self._at(operand, step - 1) for operand in op.operands]
+                degree = sum(state_of(factor).degree for factor in factors)
+                return self._emit(rlwe.MulOp, factors, self._state(step)._replace(degree=degree))
             case slots.MulIntegerOp():
                 value = self.values[op.vector]
                 return self._emit(rlwe.MulIntegerOp, [value], state_of(value), op.properties)
             case slots.RotateOp():
                 value = self._relinearized(op.vector)
                 users = [use.operation for use in op.vector.uses]
-                self._rotate(value, [user.amount.value.data for user in users if isinstance(user, slots.RotateOp)])
+                shifts = [user.amount.value.data for user in users if isinstance(user, slots.RotateOp)]
+                if self.options.hoist and len(shifts) <= _MOST_HOISTED:
+                    self._rotate(value, shifts)
                 return self._rotated(value, op.amount.value.data)
         assert isinstance(op, slots.LinearTransformOp)
-        return self._linear_transform(op, [self._factor(vector, depth - 1) for vector in op.vectors])
+        for vector in op.vectors:
+            self._relinearized(vector)
+        return self._linear_transform(op, [self._at(vector, step - 1) for vector in op.vectors], self._state(step))
 
-    def _linear_transform(self, op: slots.LinearTransformOp, inputs: list[SSAValue]) -> SSAValue:
-        sources, shifts = np.array(to_integers(op.sources)), np.array(to_integers(op.shifts))
-        count = op.result.type.count.data
-        steps = split(sources, shifts, count)
-        babies, giants = steps.babies, steps.giants
+    def _linear_transform(self, op: slots.LinearTransformOp, inputs: list[SSAValue], raised: State) -> SSAValue:
+        sources, hoist = np.array(to_integers(op.sources)), self.options.hoist
+        cycle = op.result.type.count.data // slots.rows_of(op)
+        swaps, shifts = np.divmod(to_integers(op.shifts), cycle)
+        price = FORBIDDEN if not self.options.baby_steps else HOISTED if hoist else SEPARATE
+        steps = split(2 * sources + swaps if swaps.any() else sources, shifts, cycle, price)
+        babies, giants = steps.babies + swaps * cycle, steps.giants
+        # Double hoisting: baby steps are multiplied and added up before any is divided by the special primes.
+        extended = hoist and bool(babies.any())
         for number, value in enumerate(inputs):
-            self._rotate(value, babies[sources == number].tolist())
-        state = state_of(inputs[0])
-        plaintexts = self._encode(op.table, -giants % shape_of(op.table.type)[1], state, factor=True)
+            self._rotate(value, babies[sources == number].tolist(), extended)
+        state, back = state_of(inputs[0])._replace(extended=extended), -giants % cycle % shape_of(op.table.type)[1]
+        plaintexts = self._encode(op.table, back, state, factor=True)
 
         def products(giant: int) -> SSAValue:
             rows = np.flatnonzero(giants == giant)
-            terms = [self._rotated(inputs[sources[row]], int(babies[row])) for row in rows]
-            raised = state._replace(scale=self.resting**2)
-            return self._emit(rlwe.DotOp, [plaintexts, *terms], raised, {"rows": integer_array(rows)})
+            terms = [self._rotated(inputs[sources[row]], int(babies[row]), extended) for row in rows]
+            own = raised._replace(extended=extended)
+            return self._emit(rlwe.DotOp, [plaintexts, *terms], own, {"rows": integer_array(rows)})
+
+        def rotate_sum(terms: list[SSAValue], shifts: list[int], extended: bool) -> SSAValue:
+            state = raised._replace(extended=extended)
+            return self._emit(rlwe.RotateSumOp, terms, state, {"shifts": integer_array(shifts)})
 
         # By Horner's rule, evenly spaced giant steps take as many rotations as they would one by one, but one key.
         total = products(steps.order[-1])
         for later, giant in pairwise(reversed(steps.order)):
-            total = self._sum(rlwe.AddOp, self._rotated(total, (later - giant) % count), products(giant))
+            if hoist:
+                total = rotate_sum([total, products(giant)], [(later - giant) % cycle, 0], extended=giant != 0)
+            else:
+                total = self._emit(rlwe.AddOp, [self._rotated(total, (later - giant) % cycle), products(giant)], raised)
+        if state_of(total).extended:
+            return rotate_sum([total], [steps.order[0]], extended=False)
         return self._rotated(total, steps.order[0])
 
-    def _at_depth(self, vector: SSAValue, depth: int) -> SSAValue:
-        """The vector's ciphertext, in the state that it would have at the given depth."""
-        value = self.values[vector]
-        if self.depths[vector] == depth or not self.rescaling:
-            return value
-        value, level = self._factor(vector, self.depths[vector]), self.top - depth + 1
+    def _at(self, vector: SSAValue, step: int) -> SSAValue:
+        """The vector's ciphertext, at the level and the scale of a step that is no earlier than its own."""
+        wanted, own = self._state(step), state_of(self.values[vector])
+        if own[:2] == wanted[:2]:
+            return self.values[vector]
         if not self.scaled:
-            while state_of(value).level > level:
+            value = self._relinearized(vector)
+            while state_of(value).level > wanted.level:
                 value = self._rescaled(value)
             return value
-        if state_of(value).level > level:
-            value = self._emit(rlwe.DropLevelOp, [value], State(level, RESTING))
-        return self._emit(rlwe.UpscaleOp, [value], State(level, RAISED))
-
-    def _factor(self, vector: SSAValue, depth: int) -> SSAValue:
-        """The vector's ciphertext, ready for a product whose deepest operand has the given depth."""
-        self._relinearized(vector)
-        value = self._at_depth(vector, depth)
-        return self._rescaled(value) if depth and self.rescaling else value
+        if wanted.scale == RESTING:
+            self._relinearized(vector)
+            return self._rescaled(self._at(vector, step - 1))
+        value = self.values[vector]
+        if own.level > wanted.level:
+            self._relinearized(vector)
+            if own.scale > RESTING:
+                later = range(self.steps[vector], step)
+                value = self._at(vector, next(each for each in later if self.schedule.level(each) < own.level))
+            else:
+                value = self.values[vector]
+            if state_of(value).level > wanted.level:
+                value = self._emit(rlwe.DropLevelOp, [value], State(wanted.level, RESTING))
+        return self._emit(rlwe.UpscaleOp, [value], state_of(value)._replace(scale=wanted.scale))
 
     def _rescaled(self, value: SSAValue) -> SSAValue:
-        return self._emit(rlwe.RescaleOp, [value], State(state_of(value).level - 1, self.resting))
+        return self._emit(rlwe.RescaleOp, [value], State(state_of(value).level - 1, RESTING if self.scaled else 1.0))
 
     def _relinearized(self, vector: SSAValue) -> SSAValue:
         """Later uses of the vector take the relinearised ciphertext too, or a fold would relinearise at every step."""
@@ -173,43 +207,55 @@ class _Manager:
             self.values[vector] = self._emit(rlwe.RelinearizeOp, [self.values[vector]], state._replace(degree=1))
         return self.values[vector]
 
-    def _sum(self, kind: type[Operation], lhs: SSAValue, rhs: SSAValue) -> SSAValue:
-        return self._emit(kind, [lhs, rhs], max(state_of(lhs), state_of(rhs)))
+    def _rotated(self, value: SSAValue, shift: int, extended: bool = False) -> SSAValue:
+        self._rotate(value, [shift], extended)
+        return self.rotations[value, shift, extended] if shift or extended else value
 
-    def _rotated(self, value: SSAValue, shift: int) -> SSAValue:
-        self._rotate(value, [shift])
-        return self.rotations[value, shift] if shift else value
-
-    def _rotate(self, value: SSAValue, shifts: Iterable[int]) -> None:
-        """Makes the rotations that do not exist yet, in one op, so that they can be hoisted."""
-        if missing := sorted({shift for shift in shifts if shift and (value, shift) not in self.rotations}):
-            op = rlwe.RotateOp.create(
-                operands=[value],
-                result_types=[value.type] * len(missing),
-                properties={"shifts": integer_array(missing)},
-                location=self.location,
-            )
-            self.block.add_op(op)
-            self.rotations.update(((value, shift), result) for shift, result in zip(missing, op.results, strict=True))
+    def _rotate(self, value: SSAValue, shifts: Iterable[int], extended: bool = False) -> None:
+        """Makes the rotations that do not exist yet: in one op, if they can be hoisted."""
+        missing = sorted({by for by in shifts if (by or extended) and (value, by, extended) not in self.rotations})
+        state = state_of(value)._replace(extended=extended)
+        for group in [missing] if missing and self.options.hoist else [[shift] for shift in missing]:
+            op = self._add(rlwe.RotateOp.of([value], [state] * len(group), {"shifts": integer_array(group)}))
+            self.rotations.update(((value, by, extended), each) for by, each in zip(group, op.results, strict=True))
 
     def _encode(self, table: SSAValue, shifts: Iterable[int], state: State, factor: bool) -> SSAValue:
-        properties: dict[str, Attribute] = {"shifts": integer_array(shifts)}
-        if factor:
-            properties["factor"] = UnitAttr()
-        return self._emit(rlwe.EncodeOp, [self.values[table]], state._replace(degree=0), properties)
+        properties: dict[str, Attribute] = {"shifts": integer_array(shifts)} | (
+            {"factor": UnitAttr()} if factor else {}
+        )
+        type = PlaintextsType(state._replace(degree=0))
+        if (key := (type, table, *properties.items())) not in self.emitted:
+            op = rlwe.EncodeOp.create(operands=[self.values[table]], result_types=[type], properties=properties)
+            self.emitted[key] = self._add(op).results[0]
+        return self.emitted[key]
 
     def _emit(
         self,
-        kind: type[Operation],
+        kind: type[rlwe.InPlaceOp],
         operands: Sequence[SSAValue],
         state: State,
         properties: Mapping[str, Attribute] | None = None,
     ) -> SSAValue:
-        properties = dict(properties or {})
-        key = (kind, state, *operands, *properties.items())
-        if key not in self.emitted:
-            type = CiphertextType(state) if state.degree else PlaintextsType(state)
-            op = kind.create(operands=operands, result_types=[type], properties=properties, location=self.location)
-            self.block.add_op(op)
-            self.emitted[key] = op.results[0]
+        if (key := (kind, state, *operands, *(properties or {}).items())) not in self.emitted:
+            self.emitted[key] = self._add(kind.of(operands, [state], properties)).results[0]
         return self.emitted[key]
+
+    def _add(self, op: Operation) -> Operation:
+        op.location = self.location
+        if isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp | rlwe.EncodeOp):
+            op.attributes |= self.attributes
+        self.block.add_op(op)
+        return op
+
+
+def _only_decrypted(function: FuncOp) -> set[SSAValue]:
+    """The vectors that meet no further product or rotation."""
+    final: set[SSAValue] = set()
+    for op in reversed(function.body.block.ops):
+        users = (use.operation for result in op.results for use in result.uses)
+        if all(
+            isinstance(user, ReturnOp) or (type(user) in (*_SAME, slots.MulIntegerOp) and user.results[0] in final)
+            for user in users
+        ):
+            final.update(op.results)
+    return final

@@ -9,6 +9,10 @@ import (
 
 // Client holds the secret key.
 type Client struct {
+	*basis
+	// Inputs are left here by Encrypt, and Outputs are taken from here by Decrypt.
+	Inputs, Outputs []*Ciphertext
+
 	program   *Program
 	codec     codec
 	secret    *rlwe.SecretKey
@@ -19,67 +23,63 @@ type Client struct {
 // NewClient draws a fresh secret key.
 func NewClient(program *Program) *Client {
 	c := &Client{program: program, codec: newCodec(program)}
-	params := c.codec.parameters()
-	generator := rlwe.NewKeyGenerator(params)
+	c.basis = newBasis(c.codec.parameters())
+	generator := rlwe.NewKeyGenerator(c.params)
 	c.secret = generator.GenSecretKeyNew()
-	c.encryptor, c.decryptor = rlwe.NewEncryptor(params, c.secret), rlwe.NewDecryptor(params, c.secret)
+	c.encryptor, c.decryptor = rlwe.NewEncryptor(c.params, c.secret), rlwe.NewDecryptor(c.params, c.secret)
 	if program.PublicKey {
-		c.encryptor = rlwe.NewEncryptor(params, generator.GenPublicKeyNew(c.secret))
+		c.encryptor = rlwe.NewEncryptor(c.params, generator.GenPublicKeyNew(c.secret))
+	}
+	for _, input := range program.Inputs {
+		c.Inputs = append(c.Inputs, new(Ciphertext))
+		c.reshape(c.Inputs[len(c.Inputs)-1], shape{1, input.Level, false})
+	}
+	for range program.Outputs {
+		c.Outputs = append(c.Outputs, new(Ciphertext))
 	}
 	return c
 }
 
-// EvaluationKeys makes the keys that the program uses, each only up to the level at which it is used.
-func (c *Client) EvaluationKeys() *rlwe.MemEvaluationKeySet {
-	params := c.codec.parameters()
-	generator := rlwe.NewKeyGenerator(params)
-	var relinearization *rlwe.RelinearizationKey
-	if level := c.program.RelinearizationLevel; level >= 0 {
-		relinearization = generator.GenRelinearizationKeyNew(c.secret, rlwe.EvaluationKeyParameters{LevelQ: &level})
-	}
-	rotations := make([]*rlwe.GaloisKey, len(c.program.Rotations))
-	for i, rotation := range c.program.Rotations {
-		upTo := rlwe.EvaluationKeyParameters{LevelQ: &rotation.Level}
-		rotations[i] = generator.GenGaloisKeyNew(params.GaloisElement(rotation.Shift), c.secret, upTo)
-	}
-	return rlwe.NewMemEvaluationKeySet(relinearization, rotations...)
-}
-
 // Encrypt takes one row for each input of the program.
-func (c *Client) Encrypt(rows []Row) []*Ciphertext {
-	inputs := make([]*Ciphertext, len(c.program.InputScales))
-	for i, scale := range c.program.InputScales {
-		var err error
-		inputs[i], err = c.encryptor.EncryptNew(c.codec.term(rows[i], c.codec.parameters().MaxLevel(), scale))
-		must(err)
+func (c *Client) Encrypt(rows []Row) {
+	for i, input := range c.program.Inputs {
+		plaintext := c.codec.term(rows[i], input)
+		must(c.encryptor.Encrypt(plaintext, c.element(c.Inputs[i], *plaintext.MetaData)))
 	}
-	return inputs
 }
 
 // Decrypt gives the slots of each output of the program.
-func (c *Client) Decrypt(outputs []*Ciphertext) []Row {
-	rows := make([]Row, len(outputs))
-	for i, output := range outputs {
-		rows[i] = c.codec.decode(c.decryptor.DecryptNew(output), c.program.OutputScales[i])
+func (c *Client) Decrypt() []Row {
+	rows := make([]Row, len(c.Outputs))
+	for i, output := range c.Outputs {
+		rows[i] = c.codec.decode(c.decrypted(output), c.program.Outputs[i].Scale)[:c.program.Slots]
 	}
 	return rows
 }
 
-// NoiseBudget measures the bits by which the noisiest of some BGV or BFV ciphertexts stays under Q / 2.
-func (c *Client) NoiseBudget(outputs []*Ciphertext) int {
-	budget := math.MaxInt
-	for _, output := range outputs {
-		ringQ, noise := c.codec.parameters().RingQ().AtLevel(output.Level()), c.decryptor.DecryptNew(output).Value
+func (c *Client) decrypted(output *Ciphertext) *rlwe.Plaintext {
+	return c.decryptor.DecryptNew(c.element(output, c.codec.metadata()))
+}
+
+// NoiseBudget measures the bits by which the noisiest BGV or BFV output stays under Q / 2.
+func (c *Client) NoiseBudget() float64 {
+	budget := math.Inf(1)
+	for _, output := range c.Outputs {
+		ringQ, noise := c.params.RingQ().AtLevel(output.level), c.decrypted(output).Value
 		ringQ.INTT(noise, noise)
 		ringQ.MulScalar(noise, c.program.T, noise)
-		coefficients := make([]*big.Int, ringQ.N())
+		coefficients, largest := make([]*big.Int, c.n), big.NewInt(1)
 		for i := range coefficients {
 			coefficients[i] = new(big.Int)
 		}
 		ringQ.PolyToBigintCentered(noise, 1, coefficients)
 		for _, coefficient := range coefficients {
-			budget = min(budget, ringQ.Modulus().BitLen()-1-coefficient.BitLen())
+			if coefficient.CmpAbs(largest) > 0 {
+				largest.Abs(coefficient)
+			}
 		}
+		ratio, _ := new(big.Rat).SetFrac(ringQ.Modulus(), largest).Float64()
+		budget = min(budget, math.Log2(ratio)-1)
 	}
 	return budget
 }

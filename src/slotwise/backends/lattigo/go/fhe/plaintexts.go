@@ -1,45 +1,51 @@
 package fhe
 
-import (
-	"github.com/tuneinsight/lattigo/v6/ring"
-)
-
 // plaintexts encodes the rows of the program's tables, and keeps the encodings while there is room.
 type plaintexts struct {
 	codec     codec
+	basis     *basis
+	team      *team
 	encodings []Encoding
 	rows      [][]Row
-	kept      [][]*ring.Poly
-	room      int // bytes
+	kept      [][]poly // the first rows of each table
+	room      int      // bytes
 }
 
-func newPlaintexts(c codec, encodings []Encoding, room int) *plaintexts {
+func newPlaintexts(c codec, b *basis, t *team, encodings []Encoding, room int) *plaintexts {
 	count := len(encodings)
-	return &plaintexts{c, encodings, make([][]Row, count), make([][]*ring.Poly, count), room}
+	return &plaintexts{c, b, t, encodings, make([][]Row, count), make([][]poly, count), room}
 }
 
 // set replaces one table.
 func (p *plaintexts) set(table int, rows []Row) {
-	for _, encoded := range p.kept[table] {
-		if encoded != nil {
-			p.room += encoded.BinarySize()
-		}
+	how := p.encodings[table]
+	size := 8 * p.basis.n * len(p.basis.primes(how.Level, how.Extended))
+	p.room += size * len(p.kept[table])
+	numbers := make([]int, min(len(rows), p.room/size))
+	for i := range numbers {
+		numbers[i] = i
 	}
-	p.rows[table], p.kept[table] = rows, make([]*ring.Poly, len(rows))
-	for row := 0; row < len(rows) && p.room > 0; row++ {
-		encoded := p.get(table, row)
-		p.kept[table][row] = &encoded
-		p.room -= encoded.BinarySize()
-	}
+	p.rows[table], p.kept[table] = rows, nil
+	p.kept[table] = p.get(table, numbers)
+	p.room -= size * len(numbers)
 }
 
-func (p *plaintexts) get(table, row int) ring.Poly {
-	if encoded := p.kept[table][row]; encoded != nil {
-		return *encoded
+func (p *plaintexts) get(table int, rows []int) []poly {
+	how, encoded, missing := p.encodings[table], make([]poly, len(rows)), []int(nil)
+	for i, row := range rows {
+		if row < len(p.kept[table]) {
+			encoded[i] = p.kept[table][row]
+		} else {
+			missing = append(missing, i)
+		}
 	}
-	encoding, encode := p.encodings[table], p.codec.term
-	if encoding.Factor {
-		encode = p.codec.factor
-	}
-	return encode(p.rows[table][row], encoding.Level, encoding.Scale).Value
+	p.team.each(len(missing), len(missing)*transformPasses*p.basis.n, func(_ *hand, piece int) {
+		i := missing[piece]
+		if row := p.rows[table][rows[i]]; how.Factor {
+			encoded[i] = p.codec.factor(p.basis, row, how)
+		} else {
+			encoded[i] = poly(p.codec.term(row, how).Value.Coeffs)
+		}
+	})
+	return encoded
 }

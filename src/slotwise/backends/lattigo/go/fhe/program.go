@@ -1,15 +1,8 @@
 // Package fhe runs a program that slotwise compiled, on Lattigo.
 //
-// The compiler has fixed every level and scale, so nothing here tracks them: a ciphertext's scale is given when it is
-// encrypted and again when it is decrypted, and in between Lattigo sees a scale of 1.
+// The compiler has fixed every level and scale, so nothing here tracks scales: one is given when a ciphertext is
+// encrypted and again when it is decrypted. All arithmetic is Lattigo's, called one prime at a time.
 package fhe
-
-import (
-	"github.com/tuneinsight/lattigo/v6/core/rlwe"
-)
-
-// Ciphertext is an encrypted vector of slots.
-type Ciphertext = rlwe.Ciphertext
 
 // Scheme is one of BGV, BFV and CKKS.
 type Scheme int
@@ -24,32 +17,49 @@ const (
 // Row is one period of a vector of slots. A word is the bits of a float64 in CKKS, and a residue modulo T otherwise.
 type Row []uint64
 
-// Rotation is a shift that needs a key, and the highest level at which it is used.
-type Rotation struct{ Shift, Level int }
+// Key describes an evaluation key.
+type Key struct {
+	Shift     int // 0 for relinearisation
+	DigitBits int // 0 for whole primes
+	Level     int // the highest at which it is used
+}
 
-// Encoding says how the rows of one table become plaintexts.
+// Encoding says how a row becomes a plaintext.
 type Encoding struct {
-	Level  int
+	Level    int
+	Scale    float64
+	Factor   bool // for products, and not for sums
+	Extended bool // modulo P too
+	Late     bool // it depends on a public argument, so it comes with each run and is not in the weights file
+}
+
+// Output says where a result is left, and at what scale.
+type Output struct {
+	Buffer int
 	Scale  float64
-	Factor bool // for products, and not for sums
-	Late   bool // it depends on a public argument, so it comes with each run and is not in the weights file
 }
 
 // Program is a compiled circuit with its parameters. Lattigo checks no security level: the compiler has.
 type Program struct {
-	Scheme    Scheme
-	LogN      int
-	Q, P      []uint64
-	T         uint64
-	PublicKey bool
+	Scheme Scheme
+	LogN   int
+	// Slots is N / 2 or N. With N, CKKS takes the conjugate-invariant ring. BGV and BFV then fill both rows, and a
+	// shift of N / 2 or more swaps them.
+	Slots int
+	Q, P  []uint64
+	T     uint64
+	// RoundsLowDigit says that a rotation rounds the lowest digit away, and that its key has no part for it.
+	RoundsLowDigit bool
+	PublicKey      bool
 
-	Rotations            []Rotation
-	RelinearizationLevel int // -1 if nothing is relinearised
-	Tables               []Encoding
-	InputScales          []float64
-	OutputScales         []float64
+	Keys    []Key
+	Tables  []Encoding
+	Inputs  []Encoding
+	Outputs []Output
+	Buffers int // beyond those of the inputs
 
-	Evaluate func(e *Evaluator, inputs []*Ciphertext) []*Ciphertext
+	// Evaluate finds the inputs in the first buffers, and may overwrite them.
+	Evaluate func(e *Evaluator, ct []*Ciphertext)
 }
 
 // must stops the worker on an error that only a fault in the compiler can cause.

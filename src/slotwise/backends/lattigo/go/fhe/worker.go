@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"time"
 )
@@ -21,16 +22,18 @@ const (
 	requestNoise = 'n'
 	// requestLaps is answered by the nanoseconds of each op of the last run, if the program notes them.
 	requestLaps = 'l'
+	// requestKeys replaces all keys with fresh ones, and is answered by a zero.
+	requestKeys = 'k'
 )
 
 // Main makes keys, loads the weights, and answers requests on standard input until that is closed.
 func Main(program *Program) {
 	weights := flag.String("weights", "weights.bin", "the file that holds the program's fixed tables")
 	budget := flag.Int("encoding-budget", 4<<30, "the most bytes of encoded plaintexts to keep")
+	threads := flag.Int("threads", 1, "the most threads that an evaluation may use")
 	flag.Parse()
-	w := worker{program: program, client: NewClient(program)}
-	keys := w.client.EvaluationKeys()
-	w.evaluator, w.keyBytes = NewEvaluator(program, keys, *budget), keys.BinarySize()
+	w := worker{program: program, client: NewClient(program), evaluator: NewEvaluator(program, *threads, *budget)}
+	w.makeKeys()
 	err := w.loadWeights(*weights)
 	if err == nil {
 		err = w.serve(bufio.NewReader(os.Stdin), bufio.NewWriter(os.Stdout))
@@ -42,11 +45,21 @@ func Main(program *Program) {
 }
 
 type worker struct {
-	program         *Program
-	client          *Client
-	evaluator       *Evaluator
-	keyBytes        int
-	inputs, outputs []*Ciphertext
+	program   *Program
+	client    *Client
+	evaluator *Evaluator
+
+	keyBytes, uploadBytes, downloadBytes int
+}
+
+// makeKeys passes each key as it would be sent. So does run with the ciphertexts, between the times that it takes.
+func (w *worker) makeKeys() {
+	w.keyBytes = 0
+	for _, k := range w.program.Keys {
+		data := w.client.EvaluationKey(k)
+		w.evaluator.SetKey(k, data)
+		w.keyBytes += len(data)
+	}
 }
 
 func (w *worker) loadWeights(path string) error {
@@ -90,11 +103,15 @@ func (w *worker) answer(request byte, in io.Reader, out io.Writer) error {
 	case requestRun:
 		return w.run(in, out)
 	case requestTraffic:
-		return writeTable(out, Row{uint64(w.keyBytes), size(w.inputs), size(w.outputs)})
+		return writeTable(out, Row{uint64(w.keyBytes), uint64(w.uploadBytes), uint64(w.downloadBytes)})
 	case requestLaps:
 		return writeTable(out, w.evaluator.laps)
 	case requestNoise:
-		return writeTable(out, Row{uint64(w.client.NoiseBudget(w.outputs))})
+		return writeTable(out, Row{math.Float64bits(w.client.NoiseBudget())})
+	case requestKeys:
+		w.client = NewClient(w.program)
+		w.makeKeys()
+		return writeTable(out, Row{0})
 	}
 	return fmt.Errorf("unknown request %q", request)
 }
@@ -113,26 +130,20 @@ func (w *worker) run(in io.Reader, out io.Writer) error {
 		}
 	}
 	var times Row
-	start := time.Now()
-	lap := func() {
+	timed := func(step func()) {
+		start := time.Now()
+		step()
 		times = append(times, uint64(time.Since(start).Nanoseconds()))
-		start = time.Now()
 	}
-	w.inputs = w.client.Encrypt(vectors)
-	lap()
-	for table, rows := range late {
-		w.evaluator.SetTable(table, rows)
-	}
-	w.outputs = w.program.Evaluate(w.evaluator, w.inputs)
-	lap()
-	results := w.client.Decrypt(w.outputs)
-	lap()
+	var outputs []*Ciphertext
+	var results []Row
+	timed(func() { w.client.Encrypt(vectors) })
+	upload := w.client.Pack(w.client.Inputs)
+	w.evaluator.Unpack(upload, w.evaluator.Inputs())
+	timed(func() { outputs = w.evaluator.Run(late) })
+	download := w.evaluator.Pack(outputs)
+	w.client.Unpack(download, w.client.Outputs)
+	timed(func() { results = w.client.Decrypt() })
+	w.uploadBytes, w.downloadBytes = len(upload), len(download)
 	return errors.Join(writeTable(out, results...), writeTable(out, times))
-}
-
-func size(ciphertexts []*Ciphertext) (bytes uint64) {
-	for _, ciphertext := range ciphertexts {
-		bytes += uint64(ciphertext.BinarySize())
-	}
-	return bytes
 }

@@ -1,0 +1,66 @@
+"""Runs workloads under many fresh keys, and holds their noise against the models. Exits 1 if one falls short.
+
+python fresh_keys.py [SUITE_OR_CASE ...] [--backend lattigo] [--keys 200]
+
+Each key gets a new random input, the all-lowest and the all-highest. Without names, the workloads are those that
+`versus.py` times.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+import numpy as np
+from case import Array, Case
+from check import SUITES, build, select, wrong
+from versus import ENTRIES
+
+from slotwise.backends import backend_named
+from slotwise.passes.manage.ckks_noise import error_bounds
+from slotwise.passes.manage.ckks_values import Trace
+from slotwise.passes.manage.integer_noise import noise_budget
+from slotwise.passes.manage.scenarios import Sampled
+
+
+def check(name: str, case: Case, backend: str, keys: int) -> bool:
+    corners = [[np.full(a.shape, getattr(a, end), a.dtype) for a in case.arguments] for end in ("low", "high")]
+    program, library = build(case, backend=backend), backend_named(backend).capabilities
+    session, circuit = program._runner.session(), program._runner.compiled.circuit
+    function, parameters = circuit.function, circuit.parameters
+    if parameters.scheme == "ckks":
+        rows = [*corners, *(case.draw(seed) for seed in range(Sampled.draws - len(corners)))]
+        bound = error_bounds(Trace(function, Sampled(function, circuit.tables, rows)), parameters, library).max()
+    else:
+        bound = 2 ** -noise_budget(function, parameters, library)
+
+    def noise(inputs: list[Array], result: Array) -> float:
+        if parameters.scheme != "ckks":
+            return 2 ** -session.noise_budget()
+        return float(np.abs(np.asarray(result, float) - case.expected(inputs)[0]).max())
+
+    failures, worst = 0, 0.0
+    for key in range(keys):
+        session.renew_keys()
+        for inputs in (case.draw(key), *corners):
+            result = program(*inputs)
+            failures, worst = failures + bool(wrong(case, inputs, result)), max(worst, noise(inputs, result))
+    print(
+        f"{name:22} {failures} wrong of {3 * keys}; the largest noise is {worst / bound:.0%} of its bound", flush=True
+    )
+    return not failures and worst < bound
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(ENTRIES))
+    parser.add_argument("--backend", default="lattigo")
+    parser.add_argument("--keys", type=int, default=200)
+    args = parser.parse_args()
+    cases = select(SUITES, args.names)
+    held = [check(key.partition("/")[2], make(), args.backend, args.keys) for key, make in cases.items()]
+    return 0 if all(held) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,48 @@
+"""Times evaluations on Lattigo with one thread and with several. Exits 1 if the threads fall short.
+
+python threads.py [SUITE_OR_CASE ...] [--threads 2]
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+
+import numpy as np
+from case import Case
+from check import SUITES, build, select
+
+from slotwise.backends import backend_named
+
+NOISE = 1.1  # by which threads may be slower
+LEAST_GAINS = {"double_matmul": 1.5, "matmul_64": 1.5}
+ROUNDS, SECONDS = 9, 2.0  # the least of each, for one workload
+
+
+def compare(name: str, case: Case, threads: int) -> bool:
+    """A time is the median of alternating rounds."""
+    runner = build(case, backend="lattigo")._runner
+    circuit, inputs = runner.compiled.circuit, runner.admitted(case.draw(0))
+    sessions = [backend_named("lattigo").start(circuit, count) for count in (1, threads)]
+    vectors, late = circuit.interface.vectors(inputs), circuit.tables.given(circuit.interface.public(inputs))
+    rounds, start = [], time.perf_counter()
+    while len(rounds) < ROUNDS or time.perf_counter() - start < SECONDS:
+        rounds.append([session.run(vectors, late)[1].eval_ms for session in sessions])
+    one, several = np.median(rounds, axis=0)
+    holds = one / several >= LEAST_GAINS.get(name, 1 / NOISE)
+    print(f"{name:22} {one:8.3g} {several:8.3g} {one / several:5.2f}x{'' if holds else '  too slow'}", flush=True)
+    return holds
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["tensors", "loops"])
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    held = [compare(key.partition("/")[2], make(), args.threads) for key, make in select(SUITES, args.names).items()]
+    return 0 if all(held) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

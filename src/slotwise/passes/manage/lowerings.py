@@ -1,0 +1,63 @@
+"""The ways to lower one packed function to `rlwe` on a library, and the shapes of modulus that each could take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from xdsl.dialects.func import FuncOp
+
+from slotwise.passes.manage.divide_sums import divide_sums
+from slotwise.passes.manage.fuse_rotations import fuse_rotations
+from slotwise.passes.manage.retyping import top_level
+from slotwise.passes.manage.schedule import Rescaling
+from slotwise.passes.manage.tally import Moduli, Tally
+from slotwise.passes.manage.to_rlwe import ToRlwe
+from slotwise.schemes.parameters import Switching
+from slotwise.schemes.target import Target
+
+
+class Shape(NamedTuple):
+    price: float  # with whole primes for digits, which is the least
+    base: int  # the primes that are never dropped
+    special: int
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """An `rlwe` function with nominal levels and scales."""
+
+    function: FuncOp
+    target: Target
+
+    @staticmethod
+    def of(packed: FuncOp, target: Target, rescale: Rescaling, baby_steps: bool = True) -> Lowering:
+        function = ToRlwe(target.scheme, rescale, target.library.hoists, baby_steps).lowered(packed)
+        if target.library.hoists:
+            fuse_rotations(function, target.ring.degree)
+        if target.library.scales_integers and target.scheme != "ckks":
+            divide_sums(function)
+        return Lowering(function, target)
+
+    @cached_property
+    def top(self) -> int:
+        return top_level(self.function)
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally(self.function)
+
+    def shapes(self, bases: Iterable[int]) -> list[Shape]:
+        """The cheapest comes first."""
+        target, keys = self.target, bool(self.tally.shifts)
+        return sorted(
+            Shape(
+                self.tally.price(target, Moduli([1] * (self.top + base), 0, Switching(special), base=base)),
+                base,
+                special,
+            )
+            for base in bases
+            for special in target.library.specials(self.top + base, keys, target.public_key)
+        )

@@ -1,0 +1,126 @@
+"""Counts what an `rlwe` function does, so that it can be priced for any parameters."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from slotwise.dialects import rlwe
+from slotwise.dialects.functions import terminator
+from slotwise.dialects.rlwe_types import State, state_of
+from slotwise.dialects.values import to_integers
+from slotwise.evaluate.tables import Tables
+from slotwise.schemes.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms
+from slotwise.schemes.parameters import Switching
+from slotwise.schemes.target import Target
+
+RELINEARIZATION = 0  # stands for its key among the shifts
+
+_MEASURED_AS: dict[type[Operation], str] = {
+    rlwe.AddPlainOp: "add_plain",
+    rlwe.SubPlainOp: "add_plain",
+    rlwe.MulIntegerOp: "mul_integer",
+    rlwe.UpscaleOp: "mul_integer",
+    rlwe.DownscaleOp: "mul_integer",
+    rlwe.RescaleOp: "rescale",
+}
+_COPY = 0.3  # of an addition
+
+
+class Key(NamedTuple):
+    shift: int
+    digit_bits: int
+    level: int
+
+
+@dataclass(frozen=True)
+class Moduli:
+    """What the time of an op depends on, beside the ring."""
+
+    sizes: Sequence[float]  # the bits of each prime of Q
+    special: float  # the bits of P
+    switching: Switching
+    width: Callable[[State], int] = lambda state: 0  # of the digits, by the state of a key switch's result
+    base: int = 1  # the primes of level 0
+
+    def primes(self, level: int) -> Sequence[float]:
+        return self.sizes[: self.base + level]
+
+    def digits(self, level: int, width: int) -> list[float]:
+        return self.switching.digits(self.primes(level), width)[self.switching.rounds :]
+
+
+class Tally:
+    def __init__(self, function: FuncOp) -> None:
+        self.ops: dict[tuple[str, State], float] = defaultdict(float)  # by their names in the table of costs
+        self.shifts: dict[State, set[int]] = defaultdict(set)
+        ends = {"encrypt": rlwe.encrypted_arguments(function), "decrypt": terminator(function.body.block).operands}
+        for name, values in ends.items():
+            for state in map(state_of, values):
+                self.ops[name, state] += 1
+        tables = Tables(function)
+        for encode in (tables.encodes[number] for number in tables.late):
+            self.ops["encode", state_of(encode.result)] += len(encode.shifts)
+        for op in rlwe.encrypted_ops(function):
+            self._count(op, state_of(op.results[0]))
+
+    def _count(self, op: rlwe.InPlaceOp, result: State) -> None:
+        ops, plain = self.ops, result._replace(extended=False)
+        if isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp | rlwe.RelinearizeOp):
+            terms = [(op.sources[0], RELINEARIZATION)]
+            if not isinstance(op, rlwe.RelinearizeOp):
+                terms = [(op.sources[k % len(op.sources)], by) for k, by in enumerate(to_integers(op.shifts)) if by]
+                ops["add", plain._replace(extended=True)] += len(op.shifts) - len(terms)
+            turned = {value for value, _ in terms}
+            ops["split", plain] += len(turned)
+            ops["switch", plain] += len(terms)
+            halves = sum(state_of(value).extended for value in turned)
+            ops["divide", plain] += halves / 2 + len(op.results) * (not result.extended)
+            for _, shift in terms:
+                self.shifts[plain].add(shift)
+        elif isinstance(op, rlwe.DotOp):
+            ops["dot", result] += len(op.inputs)
+        elif isinstance(op, rlwe.MulOp):
+            ops["mul", result] += result.degree / 2
+        else:
+            ops[_MEASURED_AS.get(type(op), "add"), state_of(op.sources[0])] += (
+                _COPY if isinstance(op, rlwe.CopyOp) else 1
+            )
+
+    def keys(self, moduli: Moduli) -> list[Key]:
+        """A key also serves the lower levels at which its digits are the ones wanted."""
+        keys: dict[int, list[Key]] = defaultdict(list)
+        for state in sorted(self.shifts, reverse=True):
+            width, level = moduli.width(state), state.level
+            whole = max(map(round, moduli.primes(level)))
+            for shift in self.shifts[state]:
+                if all(min(key.digit_bits or whole, whole) != min(width or whole, whole) for key in keys[shift]):
+                    keys[shift].append(Key(shift, width, level))
+        return [key for shift in sorted(keys) for key in keys[shift]]
+
+    def ms(self, target: Target, moduli: Moduli, client: float = 1) -> float:
+        """To encrypt, to evaluate and to decrypt, on one thread."""
+        total, special = 0.0, moduli.switching.special
+        for (name, state), times in self.ops.items():
+            primes = moduli.base + state.level + special * state.extended
+            digits = len(moduli.digits(state.level, moduli.width(state))) if name in KEY_SWITCH else 0
+            share = client if name in ("encrypt", "decrypt") else 1
+            total += share * times * target.costs.ms(name, target.scheme, target.ring, primes, special, digits)
+        return total
+
+    def price(self, target: Target, moduli: Moduli) -> float:
+        """The time, and a price on the bytes of the ciphertexts and the keys."""
+        degree, total = target.ring.degree, self.ms(target, moduli, CLIENT_SHARE)
+        for (width, level), count in Counter(key[1:] for key in self.keys(moduli)).items():
+            total += count * key_ms(
+                degree, sum(moduli.primes(level)) + moduli.special, len(moduli.digits(level, width))
+            )
+        for (name, state), times in self.ops.items():
+            if name in ("encrypt", "decrypt"):
+                total += times * sending_ms(degree, sum(moduli.primes(state.level)), state.degree + 1)
+        return total

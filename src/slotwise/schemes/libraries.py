@@ -1,0 +1,87 @@
+"""How one library differs from another. Passes ask these tables, and never for a backend by name."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from slotwise.errors import InputError
+
+_FEWEST_BITS = 8
+_SPECIAL_COUNTS = (0, 1, 2, 3, 4, 6, 8)
+_MOST_PARTS = 6
+
+
+class Aliasing(Enum):
+    """Which operand's storage an op may write its result to."""
+
+    NONE = auto()
+    ANY = auto()
+    # The library offers the op only in place, so an operand that is still needed must be copied first.
+    ONLY_FIRST = auto()
+    ONLY_EITHER = auto()  # the same, for an op whose operands may be swapped
+
+
+@dataclass(frozen=True, eq=False)
+class Capabilities:
+    max_ring_degree: int
+    # Whether residues are lifted to (-q/2, q/2) when keys or moduli are switched. Lifting them to [0, q) adds a
+    # constant polynomial, whose noise gathers in a few slots.
+    centred_digits: bool
+    # Whether a BFV product comes out divided by -Q modulo t, which must then be multiplied back in.
+    bfv_product_is_scaled: bool
+    hoists: bool  # whether the steps of a key switch can be taken apart, and so shared
+    # Whether keys may have several special primes, or none. Otherwise the last of several primes is always special.
+    chooses_digits: bool
+    real_ring: bool  # whether CKKS has the conjugate-invariant ring
+    scales_integers: bool  # whether BGV and BFV results can be decoded at a scale
+    aliasing: Aliasing
+    aliasing_by_op: Mapping[str, Aliasing]  # the exceptions
+
+    def specials(self, primes: int, keys: bool, public_key: bool) -> list[int]:
+        """The numbers of special primes that a modulus of so many may have. A public key's noise needs one."""
+        if not (self.chooses_digits and keys):
+            return [int(keys or public_key or (primes > 1 and not self.chooses_digits))]
+        return [count for count in _SPECIAL_COUNTS if public_key <= count <= primes]
+
+    def widths(self, sizes: Sequence[float], special: int) -> list[int]:
+        """The bits that digits may have, from whole primes down. Each is the least for its number of digits."""
+        bits = [*map(math.ceil, sizes)] if self.chooses_digits and special <= 1 else []
+        widths = sorted({-(-size // parts) for size in bits for parts in range(1, _MOST_PARTS + 1)}, reverse=True)
+        least = {sum(-(-size // width) for size in bits): width for width in widths if width >= _FEWEST_BITS}
+        wanted = range(len(bits) + 1, max(2 * len(bits), _MOST_PARTS) + 1)
+        return [0, *(width for count, width in least.items() if count in wanted)]
+
+
+LIBRARIES = {
+    "lattigo": Capabilities(
+        max_ring_degree=65536,
+        centred_digits=True,
+        bfv_product_is_scaled=True,
+        hoists=True,
+        chooses_digits=True,
+        real_ring=True,
+        scales_integers=True,
+        aliasing=Aliasing.ANY,
+        aliasing_by_op={},
+    ),
+    "seal": Capabilities(
+        max_ring_degree=32768,
+        centred_digits=False,
+        bfv_product_is_scaled=False,
+        hoists=False,
+        chooses_digits=False,
+        real_ring=False,
+        scales_integers=False,
+        aliasing=Aliasing.ONLY_FIRST,
+        aliasing_by_op={"rlwe.add": Aliasing.ONLY_EITHER, "rlwe.mul": Aliasing.ONLY_EITHER, "rlwe.dot": Aliasing.NONE},
+    ),
+}
+
+
+def library_named(name: str) -> Capabilities:
+    if name not in LIBRARIES:
+        raise InputError(f"there is no library called {name!r}", f"Choose one of: {', '.join(LIBRARIES)}.")
+    return LIBRARIES[name]

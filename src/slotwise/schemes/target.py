@@ -1,0 +1,23 @@
+"""What a function is being compiled for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from slotwise.schemes.costs import Costs
+from slotwise.schemes.libraries import Capabilities
+from slotwise.schemes.parameters import MAX_LOG_QP, Ring, Scheme
+
+
+@dataclass(frozen=True)
+class Target:
+    scheme: Scheme
+    ring: Ring
+    library: Capabilities
+    costs: Costs
+    public_key: bool = False
+
+    @property
+    def budget(self) -> int:
+        """In bits of QP."""
+        return MAX_LOG_QP[self.ring.degree]
