@@ -64,14 +64,21 @@ def test_the_emitted_go_allocates_nothing(name):
     assert {int(number) for number in re.findall(r"ct\[(\d+)\]", main)} == set(range(len(circuit.inputs)))
 
 
-def test_live_ciphertexts_bound_the_buffers(backend):
-    def steps(count):
-        def function(x, y):
-            return sum((np.roll(x, k % 3) + k) * (y - k) for k in range(count))
+def test_live_ciphertexts_bound_the_buffers(backend, tmp_path):
+    def stats(count):
+        """Of `x * y + (x + y) * y + (x + 2 * y) * y + ...`"""
+        steps = (
+            f"%x{k + 1} = arith.addi %x{k}, %y : i32\n%p{k} = arith.muli %x{k}, %y : i32\n"
+            f"%s{k + 1} = arith.addi %s{k}, %p{k} : i32\n"
+            for k in range(count)
+        )
+        text = f"func.func @f(%x0: i32, %y: i32, %s0: i32) -> i32 {{\n{''.join(steps)}return %s{count} : i32\n}}"
+        (path := tmp_path / "f.mlir").write_text(text)
+        program = sw.compile(path, *[ints()] * 3, backend=backend)
+        assert program(2, 3, 5) == 5 + sum((2 + 3 * k) * 3 for k in range(count))
+        return program.stats
 
-        return assert_like_numpy(function, ints(8), ints(8), backend=backend).stats
-
-    short, long = steps(10), steps(60)
+    short, long = stats(10), stats(60)
     assert (long["ct_multiplies"], long["buffers"]) == (60, short["buffers"])
 
 

@@ -128,3 +128,10 @@ def test_keys_are_sent_seeded_and_packed(backend):
     parameters, (key,) = circuit.parameters, circuit.keys
     digits = len(parameters.switching.digits(parameters.sizes, key.digit_bits)) - parameters.rounds
     assert 1 <= traffic.key_bytes / (digits * parameters.ring_degree * parameters.log_qp / 8) < 1.6
+
+
+@pytest.mark.parametrize("bound", [3, 16, 100])
+def test_a_result_at_the_edge_of_its_proven_range_does_not_wrap(backend, bound):
+    program = sw.compile(np.square, reals(bound=bound), backend=backend)
+    for _ in range(8):
+        assert abs(program(bound) - bound**2) < 1e-3

@@ -89,3 +89,15 @@ class Ladder:
             resting = (*ladder.resting[: level - 1], raised - math.log2(primes[0]), *ladder.resting[level:])
             ladder = Ladder(resting, self.weights)
         return ladder, primes
+
+    def exact(self, dropped: Sequence[int]) -> dict[tuple[Rung, bool], float]:
+        """Each rung's scale, and its gain, as the ciphertexts will have them. Sums of bits are 100 times as coarse."""
+        scale, found = 2 ** self.resting[-1], {}
+        for level in reversed(range(len(self.resting))):
+            for products, weight in enumerate(self.weights[level]):
+                found[Rung(level, products), False] = scale
+                found[Rung(level, products), True] = gain = scale if weight is None else 2**weight
+                scale *= gain
+            found[Rung(level, len(self.weights[level])), False] = scale
+            scale /= dropped[level - 1] if level else 1
+        return found

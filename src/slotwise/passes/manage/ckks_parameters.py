@@ -83,10 +83,12 @@ def _lowerings(packed: FuncOp, target: Target) -> Iterator[Lowering]:
 class _Search:
     def __init__(self, lowering: Lowering, scenario: Scenario, tolerances: Array) -> None:
         self.lowering, self.tolerances, self.trace = lowering, tolerances, Trace(lowering.function, scenario)
-        self.headroom = 1.0 if scenario.proven else HEADROOM
+        headroom = 1.0 if scenario.proven else HEADROOM
+        self.loads = {value: max(peak, 1) * headroom + tolerances.max() for value, peak in loads(self.trace).items()}
+        self.result_loads = [self.loads[value] for value in terminator(lowering.function.body.block).operands]
         weights = sensitivity(self.trace, lowering.target, tolerances)
         self.require_finite([*self.trace.peaks.values(), *weights.scales.values(), *weights.gains.values()])
-        self.planner = Planner(lowering, self.trace, weights, self.headroom)
+        self.planner = Planner(lowering, self.loads, weights)
         self.doubt = _WORST_TO_MEAN  # the model's error over a plan's
         self.errors: list[float] = []  # of the attempts, as shares of the tolerance
         self.plan = self.planner.cheapest(self.aim)
@@ -108,19 +110,14 @@ class _Search:
             self.planner.least += 1
             self.plan = self.planner.cheapest(self.aim)
             return None
-        states = true_states(
-            function, parameters, lambda v: 2 ** (ladder.gain if is_factor(v) else ladder.scale)(rung_of(v))
-        )
+        scales = ladder.exact(parameters.primes[plan.moduli.base :])
+        states = true_states(function, parameters, lambda value: scales[rung_of(value), is_factor(value)])
         rlwe.set_digit_bits(function, plan.moduli.width)
         bounds = error_bounds(self.trace, parameters, target.library, states.__getitem__)
         self.errors.append(error := float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max()))
         whole = parameters.secure and parameters.switching == plan.moduli.switching
-        if (
-            whole
-            and error * _MARGIN <= 1
-            and overflow(parameters, loads(self.trace), states.__getitem__) * self.headroom <= 1.01
-        ):
-            self.peaks = [self.trace.peaks[value] for value in terminator(function.body.block).operands]
+        holds = overflow(parameters, self.loads, states.__getitem__) <= 1
+        if whole and holds and error * _MARGIN <= 1:
             adopt(function, parameters, states)
             return bounds
         # Where noise meets noise, a few more bits help far more than they would elsewhere.
@@ -149,16 +146,11 @@ def _finish(search: _Search, factors: Sequence[float]) -> None:
         Rewriter.insert_op(op := kind.of([value], [state], properties, end.location), InsertPoint.before(end))
         return op.results[0]
 
-    results = []
-    for own, factor in zip(
-        Interface.of(function).by_result(zip(end.operands, search.peaks, strict=True)), factors, strict=True
-    ):
-        for value, peak in own:
+    results, loaded = [], Interface.of(function).by_result(zip(end.operands, search.result_loads, strict=True))
+    for own, factor in zip(loaded, factors, strict=True):
+        for value, load in own:
             state = state_of(value)
-            needed = 2 * max(peak, 1) * search.headroom * state.scale
-            level = next(
-                (level for level in range(state.level) if parameters.modulus(level) >= 2 * needed), state.level
-            )
+            level = sum(parameters.modulus(each) < 4 * load * state.scale for each in range(state.level))
             if level < state.level:
                 value = appended(rlwe.DropLevelOp, value, state := state._replace(level=level))
             if factor != 1:

@@ -12,12 +12,11 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from slotwise.dialects import rlwe
 from slotwise.dialects.rlwe_types import State
-from slotwise.passes.manage.ckks_noise import loads
 from slotwise.passes.manage.ckks_sensitivity import Sensitivity, rung_at, rung_of
-from slotwise.passes.manage.ckks_values import Trace
 from slotwise.passes.manage.lowerings import Lowering
 from slotwise.passes.manage.retyping import is_factor
 from slotwise.passes.manage.tally import Moduli
@@ -47,12 +46,12 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, lowering: Lowering, trace: Trace, weights: Sensitivity, headroom: float) -> None:
+    def __init__(self, lowering: Lowering, loads: dict[SSAValue, float], weights: Sensitivity) -> None:
         self.lowering, self.target, self.weights = lowering, lowering.target, weights
         self.least = smallest_prime_bits(self.target.ring, lowering.top)
         self.loads: dict[tuple[Rung, bool], float] = {}
-        for value, largest in loads(trace).items():
-            key, bits = (rung_of(value), is_factor(value)), math.log2(2 * max(largest, 1) * headroom)
+        for value, largest in loads.items():
+            key, bits = (rung_of(value), is_factor(value)), math.log2(2 * largest) + _SLACK
             self.loads[key] = max(self.loads.get(key, 0), bits)
         ops = rlwe.encrypted_ops(lowering.function)
         self.squared = {rung_of(op.result).level for op in ops if isinstance(op, rlwe.MulOp)}

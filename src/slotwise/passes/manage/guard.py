@@ -19,6 +19,8 @@ from slotwise.passes.manage.scenarios import Sampled
 from slotwise.passes.normalise.ranges import Arguments, value_sizes
 from slotwise.schemes.libraries import Capabilities
 
+_FULLEST = 0.9  # of the modulus, which leaves room for the noise
+
 
 @dataclass(frozen=True)
 class Guard:
@@ -36,11 +38,11 @@ class Guard:
         """`outputs` are the circuit's vectors, simulated. Their junk must fit the modulus too."""
         sizes, parameters = value_sizes(self.normalised, arguments), parameters_of(self.managed)
         peaks = dict(zip(terminator(self.managed.body.block).operands, map(peak, outputs), strict=True))
-        if (sizes <= self.limits).all() and overflow(parameters, peaks) <= 1:
+        if (sizes <= self.limits).all() and overflow(parameters, peaks) <= _FULLEST:
             return
         trace = Trace(self.managed, Sampled(self.managed, self.tables, [arguments]))
         errors = error_bounds(trace, parameters, self.library) + trace.results * self.roundings
-        if not ((errors <= self.tolerances).all() and overflow(parameters, loads(trace)) <= 1):
+        if not ((errors <= self.tolerances).all() and overflow(parameters, loads(trace)) <= _FULLEST):
             with np.errstate(all="ignore"):
                 worst = int(np.argmax(np.nan_to_num(sizes / self.limits)))
             raise InputError(
