@@ -121,3 +121,8 @@ def test_without_go_the_error_says_how_to_get_it(monkeypatch, tmp_path):
     monkeypatch.setenv("SLOTWISE_CACHE", str(tmp_path))
     with pytest.raises(sw.Error, match=r"needs Go(?s:.*)https://go\.dev/dl/"):
         sw.compile(np.negative, ints(3), backend="lattigo")([1, 2, 3])
+
+
+def test_a_result_that_is_zero_drops_several_levels(backend):
+    program = sw.compile(lambda x, w: (x * w + x**16, x * w), reals(3), reals(3, kind=sw.Public), backend=backend)
+    assert_same(program([1, 0.5, -1], [0, 0, 0]), (np.array([1, 0.5**16, 1]), np.zeros(3)), 1e-3)

@@ -14,8 +14,17 @@ from slotwise.passes.manage.scenarios import Proven, Sampled
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.normal(size=(64, 64)) / 8
 INTEGERS = RANDOM.integers(-3, 4, (16, 16))
+OFFSETS = RANDOM.integers(-3, 4, (16, 2048))
+
+
+def shared_digits(x):
+    """The rows differ only by plaintexts, so one key adds the same noise to each."""
+    rows = x + OFFSETS
+    return (rows + np.roll(rows, 1, axis=1)).sum(axis=0)
+
 
 REALS = {
+    "shared_digits": (shared_digits, (2048,)),
     "fresh": (lambda x: x, (1024,)),
     "rotation": (lambda x: np.roll(x, 1), (2048,)),
     "one_key_on_many_ciphertexts": (lambda x: np.roll(x, 1, axis=1).sum(axis=0), (16, 2048)),
@@ -46,6 +55,7 @@ def test_ckks_errors_stay_under_the_bound(backend, name):
 
 
 INTEGER_PROGRAMS = {
+    "shared_digits": (shared_digits, (2048,)),
     "fresh": (lambda x: 1 - 3 * x, (8,)),
     "folds": (lambda x: x @ x, (4096,)),
     "network": (lambda x: INTEGERS @ (INTEGERS @ x) ** 2, (16,)),

@@ -56,10 +56,11 @@ def test_a_late_integer_input_is_encrypted_low(backend):
     assert levels(circuit.inputs)[1] == min(levels(circuit.outputs)) == max(levels(circuit.outputs))
 
 
-@pytest.mark.parametrize("factor", [0.37, -1 / 3, 1234.5])
+@pytest.mark.parametrize("factor", [0.37, -1 / 3, 1234.5, 1e-6])
 def test_a_last_constant_goes_into_the_scale(backend, factor):
     stats = assert_like_numpy(lambda x: (x * x).sum() * factor, reals(16), backend=backend).stats
     assert (stats["depth"], stats["pt_multiplies"]) == (1, 0)
+    assert assert_like_numpy(lambda x: x * factor, reals(8), backend=backend).stats["depth"] == 0
 
 
 def network(x):

@@ -107,10 +107,18 @@ def test_what_is_too_deep_for_one_backend_may_fit_another():
     assert sw.compile(function, reals(2, bound=0.5), tolerance=1e-5, backend="lattigo").stats["ring_degree"] == 65536
 
 
-def test_an_impossible_tolerance_comes_with_a_possible_one():
-    error = refusal(sw.compile, np.square, reals(4), tolerance=1e-18)
+@pytest.mark.parametrize(
+    ("power", "bound", "tolerance", "loosest"), [(2, 1, 1e-18, 1e-12), (3, 1e4, 1e-6, 1), (64, 1, 1e-12, 1e-9)]
+)
+def test_an_impossible_tolerance_comes_with_a_possible_one(power, bound, tolerance, loosest):
+    def function(x):
+        return x**power
+
+    spec = sw.Secret(4, "float64", (-bound, bound))
+    error = refusal(sw.compile, function, spec, tolerance=tolerance)
     possible = float(error.way_out.split("about ")[1].split()[0])
-    assert sw.compile(np.square, reals(4), tolerance=possible).stats["depth"] == 1
+    assert possible < loosest
+    assert abs(sw.compile(function, spec, tolerance=possible)([bound] * 4) - bound**power).max() < possible
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+// RUN: layout-propagation{slots=16},to-ciphertext-tensors{slots=16},use-both-rows,use-both-rows,to-rlwe{scheme=bfv hoist=true},fuse-rotations,alloc-to-inplace
 // RUN: layout-propagation{slots=16},to-ciphertext-tensors{slots=16},use-both-rows,to-rlwe{scheme=bgv hoist=true},fuse-rotations
 
 // Four folds become two of radix 4. Shifts from 8 up swap the rows.

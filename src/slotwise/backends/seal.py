@@ -213,7 +213,9 @@ class SealSession:
             case rlwe.RescaleOp():
                 call(evaluator.rescale_to_next_inplace if self._ckks else evaluator.mod_switch_to_next_inplace, out)
             case rlwe.DropLevelOp():
-                call(evaluator.mod_switch_to_inplace, out, self._level_ids[level])
+                # One prime at a time, since SEAL stops after the first if the ciphertext is transparent.
+                for _ in range(state_of(op.input).level - level):
+                    call(evaluator.mod_switch_to_next_inplace, out)
             case _:
                 assert isinstance(op, rlwe.MulScaleOp)
 

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, UnitAttr, f64, i64
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, UnitAttr, f64, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
 from slotwise.arrays import Array
+from slotwise.dialects.functions import functions
 from slotwise.dialects.layouts import layout_attributes, read_layout
 from slotwise.dialects.values import integer_array, to_integers
 from slotwise.errors import SourceError
@@ -25,6 +26,14 @@ from slotwise.layout.packing import Packing
 INTERFACE = "slots.interface"
 
 T = TypeVar("T")
+
+
+def packed_functions(module: ModuleOp, type: type[Attribute], way_out: str) -> list[FuncOp]:
+    """Those whose vectors have the given type."""
+    found = [each for each in functions(module) if any(isinstance(argument.type, type) for argument in each.args)]
+    if not found:
+        raise SourceError(f"no function here takes a !{type.name}", way_out)
+    return found
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,14 @@ def digits(sizes: Sequence[float], switching: Switching, width: int, rotation: b
     """The bits of a key switch's digits together, for primes of the given bits. The special primes divide that."""
     bits = switching.digits(sizes, width)
     if switching.rounds and rotation:
-        # A digit that is rounded away meets the secret, and not a key's error.
-        bits[0] += math.log2(secret(1) / error(1))
+        del bits[0]
     largest = max(bits)
     return largest + math.log2(math.hypot(*(2 ** (each - largest) for each in bits)))
+
+
+def rounded_away(switching: Switching, width: int) -> float:
+    """The size of a digit that would add as much noise. It meets the secret and no key, so all shifts share it."""
+    return switching.rounds * 2.0**width * secret(1) / error(1)
 
 
 def switched(parameters: Parameters, level: int, width: int, rotation: bool) -> float:

@@ -16,9 +16,8 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.dialects import rlwe
-from slotwise.dialects.functions import functions
-from slotwise.dialects.rlwe_types import is_encrypted, state_of
-from slotwise.errors import SourceError
+from slotwise.dialects.interface import packed_functions
+from slotwise.dialects.rlwe_types import CiphertextType, is_encrypted, state_of
 from slotwise.schemes.libraries import Aliasing, Capabilities, library_named
 
 
@@ -30,9 +29,7 @@ class AllocToInplace(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         library = library_named(self.library)
-        if not (managed := [function for function in functions(op) if rlwe.encrypted_arguments(function)]):
-            raise SourceError("no function here takes ciphertexts", "Run to-rlwe first.")
-        for function in managed:
+        for function in packed_functions(op, CiphertextType, "Run to-rlwe first."):
             alloc_to_inplace(function, library)
 
 

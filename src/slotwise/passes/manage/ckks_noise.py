@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from slotwise.arrays import Array, rotated
@@ -69,7 +70,7 @@ class _Run:
     def __init__(self, trace: Trace, parameters: Parameters, library: Capabilities, states: States) -> None:
         self.trace, self.parameters, self.states, self.slots = trace, parameters, states, trace.slots
         self.proven, self.count = trace.scenario.proven, trace.scenario.draws
-        self.sizes = noise.SlotNoise(parameters.ring)
+        self.sizes, self.origins = noise.SlotNoise(parameters.ring), _origins(trace.function)
         self.halves = None if library.centred_digits else self.sizes.halves(self.slots).astype(np.float32)
         # These draws only size the parameters. They are seeded so that a program always compiles the same way.
         self.random = np.random.default_rng(0)
@@ -84,7 +85,8 @@ class _Run:
     def step(self, op: Operation, operands: list[Array]) -> list[Array]:
         assert isinstance(op, rlwe.InPlaceOp)
         if isinstance(op, rlwe.RotateOp):
-            return [self._divided(op, self._turned(op, operands[0], shift)) for shift in to_integers(op.shifts)]
+            pairs = zip(op.results, to_integers(op.shifts), strict=True)
+            return [self._divided(result, self._turned(op, op.input, operands[0], shift)) for result, shift in pairs]
         return [self._apply(op, operands)]
 
     def _apply(self, op: rlwe.InPlaceOp, operands: list[Array]) -> Array:
@@ -105,18 +107,12 @@ class _Run:
                 amount = float(op.amount.value.data)
                 return a * (abs(amount) if self.proven else amount)
             case rlwe.RelinearizeOp():
-                return self._divided(op, self._switched(op, a, 0))
+                return self._divided(op.result, self._switched(op, a, self.origins[op.input], 0))
             case rlwe.RotateSumOp():
-                shifts = to_integers(op.shifts)
-                terms = [
-                    self._turned(
-                        op, self._divided(op, each, True) if shift and state_of(value).extended else each, shift
-                    )
-                    for value, each, shift in zip(op.inputs, operands, shifts, strict=True)
-                ]
-                return self._divided(op, reduce(np.add, terms))
+                terms = map(partial(self._turned, op), op.inputs, operands, to_integers(op.shifts))
+                return self._divided(op.result, reduce(np.add, terms))
             case rlwe.RescaleOp():
-                return a + self.sizes.rounding / self.states(op.result).scale * self._draw()
+                return a + self._rounding(self.states(op.result), self.origins[op.result])
             case rlwe.UpscaleOp():
                 ratio = self.states(op.result).scale / self.states(op.input).scale
                 error = abs(round(ratio) / ratio - 1) / self.sizes.tail()
@@ -141,25 +137,47 @@ class _Run:
             rounded += np.multiply(gain, self._draw(width, (op.plaintexts, row))[:, None], out=term)
         return (passed + self._encoding(op.plaintexts, width) * rounded).reshape(inputs[0].shape)
 
-    def _turned(self, op: rlwe.InPlaceOp, draws: Array, shift: int) -> Array:
-        return self._switched(op, rotated(draws, shift), shift) if shift else draws
+    def _turned(self, op: rlwe.InPlaceOp, value: SSAValue, draws: Array, shift: int) -> Array:
+        if not shift:
+            return draws
+        origin, state = self.origins[value], self.states(value)
+        if state.extended:
+            draws = draws + self._rounding(state, origin, bool(self.parameters.special_primes))
+        if size := noise.rounded_away(self.parameters.switching, rlwe.digit_bits(op)):
+            draws = draws + self.sizes.digit * size / state.scale * self._draw(source=("low", origin))
+        return self._switched(op, rotated(draws, shift), origin, shift)
 
-    def _switched(self, op: rlwe.InPlaceOp, draws: Array, key: int) -> Array:
+    def _switched(self, op: rlwe.InPlaceOp, draws: Array, origin: int, key: int) -> Array:
         state = self.states(op.results[0])
-        size = (
-            self.sizes.digit
-            * noise.switched(self.parameters, state.level, rlwe.digit_bits(op), bool(key))
-            / state.scale
-        )
-        draws = draws + size * self._draw()
+        size = self.sizes.digit * noise.switched(self.parameters, state.level, rlwe.digit_bits(op), bool(key))
+        draws = draws + size / state.scale * self._draw(source=("switch", origin, key))
         if self.halves is not None:
             # This part comes from the key alone, so it is the same in every ciphertext that the key switches.
-            draws += size * self.halves * self._draw(source=key)
+            draws += size / state.scale * self.halves * self._draw(source=key)
         return draws
 
-    def _divided(self, op: rlwe.InPlaceOp, draws: Array, always: bool = False) -> Array:
-        """By the special primes, unless the op leaves that for later."""
-        state = self.states(op.results[0])
-        if not self.parameters.special_primes or (state.extended and not always):
-            return draws
-        return draws + self.sizes.rounding / state.scale * self._draw()
+    def _divided(self, result: SSAValue, draws: Array) -> Array:
+        """By the special primes, unless that is left for later."""
+        state = self.states(result)
+        divides = bool(self.parameters.special_primes) and not state.extended
+        return draws + self._rounding(state, self.origins[result], divides)
+
+    def _rounding(self, state: State, origin: int, happens: bool = True) -> Array | float:
+        return self.sizes.rounding / state.scale * self._draw(source=("round", origin)) if happens else 0.0
+
+
+def _origins(function: FuncOp) -> dict[SSAValue, int]:
+    """Numbers the ciphertexts by their random part, which a plaintext term leaves alone.
+
+    Where two have the same, an op adds the same noise to both.
+    """
+    origins: dict[SSAValue, int] = {argument: number for number, argument in enumerate(function.args)}
+    recipes: dict[Hashable, int] = {}
+    for op in rlwe.encrypted_ops(function):
+        sources = tuple(origins.get(value, value) for value in op.sources)
+        details = to_integers(op.shifts) if isinstance(op, rlwe.RotateOp) else [tuple(op.properties.values())]
+        for result, detail in zip(op.results, details, strict=True):
+            own = recipes.setdefault((op.name, sources, detail, result.type), len(function.args) + len(recipes))
+            keeps = isinstance(op, rlwe.AddPlainOp | rlwe.SubPlainOp | rlwe.CopyOp)
+            origins[result] = origins[op.sources[0]] if keeps else own
+    return origins

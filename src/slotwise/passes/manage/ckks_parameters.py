@@ -31,12 +31,14 @@ from slotwise.passes.manage.retyping import RingTooSmallError, adopt, is_factor,
 from slotwise.passes.manage.scenarios import Scenario
 from slotwise.passes.manage.schedule import Schedule, depth
 from slotwise.schemes.ladder import smallest_prime_bits
+from slotwise.schemes.parameters import MAX_LOG_QP
 from slotwise.schemes.target import Target
 
 HEADROOM = 8.0  # for results larger than the samples'
 ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result to its dtype
 _MARGIN = 1 / (1 - ROUNDING_SHARE)
 _ATTEMPTS = 6
+_LOOSEST = 1e30  # times the tolerance, of one that a refusal may suggest
 _WORST_TO_MEAN = 1.5  # the least that the noisiest element of a result has over the average
 
 
@@ -58,16 +60,21 @@ def manage_reals(
     searches: list[_Search] = []
     for lowering in sorted(_lowerings(packed, target), key=lambda each: each.shapes([1])[0].price):
         if lowering.shapes([1])[0].price < min((each.price for each in searches), default=math.inf):
-            searches.append(_Search(lowering, scenario(lowering.function), tolerances))
-    for _ in range(_ATTEMPTS * len(searches)):
-        if not (search := min(searches, key=lambda each: each.price)).plan:
-            break
+            searches.append(_Search(lowering, scenario(lowering.function), tolerances, factors))
+    if not (found := _first_to_hold(searches)):
+        raise _refusal(searches, products, float((tolerances * factors).min()))
+    _finish(search := found[0], factors)
+    # Noise meets one value at each product on its way.
+    spare = float((tolerances / _MARGIN / np.maximum(found[1], 1e-300)).min()) ** (1 / max(products, 1))
+    return Managed(search.lowering.function, search.trace.results * factors, min(spare, HEADROOM))
+
+
+def _first_to_hold(searches: list[_Search]) -> tuple[_Search, Array] | None:
+    """With the bounds on its errors."""
+    while (search := min(searches, key=lambda each: each.price)).plan:
         if (bounds := search.attempt(search.plan)) is not None:
-            _finish(search, factors)
-            # Noise meets one value at each product on its way.
-            spare = float((tolerances / _MARGIN / np.maximum(bounds, 1e-300)).min()) ** (1 / max(products, 1))
-            return Managed(search.lowering.function, search.trace.results * factors, min(spare, HEADROOM))
-    raise _refusal(searches, products, float((tolerances * factors).min()))
+            return search, bounds
+    return None
 
 
 def _lowerings(packed: FuncOp, target: Target) -> Iterator[Lowering]:
@@ -81,21 +88,29 @@ def _lowerings(packed: FuncOp, target: Target) -> Iterator[Lowering]:
 
 
 class _Search:
-    def __init__(self, lowering: Lowering, scenario: Scenario, tolerances: Array) -> None:
+    def __init__(self, lowering: Lowering, scenario: Scenario, tolerances: Array, factors: Sequence[float]) -> None:
         self.lowering, self.tolerances, self.trace = lowering, tolerances, Trace(lowering.function, scenario)
         headroom = 1.0 if scenario.proven else HEADROOM
         self.loads = {value: max(peak, 1) * headroom + tolerances.max() for value, peak in loads(self.trace).items()}
+        for own, factor in zip(self.trace.held, factors, strict=True):
+            # SEAL decodes only at a scale that is under the modulus, and a small factor raises it.
+            self.loads |= {value: max(self.loads[value], 1 / factor) for value, _ in own}
         self.result_loads = [self.loads[value] for value in terminator(lowering.function.body.block).operands]
         weights = sensitivity(self.trace, lowering.target, tolerances)
         self.require_finite([*self.trace.peaks.values(), *weights.scales.values(), *weights.gains.values()])
         self.planner = Planner(lowering, self.loads, weights)
+        self.restart(1.0)
+
+    def restart(self, allowed: float) -> None:
+        """Aims at so many times the tolerance."""
+        self.allowed, self.attempts = allowed, 0
         self.doubt = _WORST_TO_MEAN  # the model's error over a plan's
-        self.errors: list[float] = []  # of the attempts, as shares of the tolerance
+        self.least_error = math.inf  # of the attempts, in tolerances
         self.plan = self.planner.cheapest(self.aim)
 
     @property
     def aim(self) -> float:
-        return 1 / (_MARGIN * self.doubt)
+        return self.allowed / (_MARGIN * self.doubt)
 
     @property
     def price(self) -> float:
@@ -105,25 +120,30 @@ class _Search:
         """Adopts the plan and gives the bounds on the errors, or else plans again."""
         function, target = self.lowering.function, self.lowering.target
         ladder, parameters = self.planner.realised(plan)
+        self.attempts += 1
         if min(ladder.resting) < 1:
             # There are too few primes of the sizes wanted, and squaring has doubled the drift at each level.
             self.planner.least += 1
-            self.plan = self.planner.cheapest(self.aim)
+            self._plan_again()
             return None
         scales = ladder.exact(parameters.primes[plan.moduli.base :])
         states = true_states(function, parameters, lambda value: scales[rung_of(value), is_factor(value)])
         rlwe.set_digit_bits(function, plan.moduli.width)
         bounds = error_bounds(self.trace, parameters, target.library, states.__getitem__)
-        self.errors.append(error := float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max()))
+        error = float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max())
         whole = parameters.secure and parameters.switching == plan.moduli.switching
         holds = overflow(parameters, self.loads, states.__getitem__) <= 1
-        if whole and holds and error * _MARGIN <= 1:
+        if whole and holds and error * _MARGIN <= self.allowed:
             adopt(function, parameters, states)
             return bounds
         # Where noise meets noise, a few more bits help far more than they would elsewhere.
         self.doubt = 1.1 * max(min(error / max(plan.error, 1e-30), 2**10 * self.doubt), self.doubt)
-        self.plan = self.planner.cheapest(self.aim) if len(self.errors) < _ATTEMPTS else None
+        self.least_error = min(self.least_error, error)
+        self._plan_again()
         return None
+
+    def _plan_again(self) -> None:
+        self.plan = self.planner.cheapest(self.aim) if self.attempts < _ATTEMPTS else None
 
     def require_finite(self, numbers: list[float]) -> None:
         if not np.isfinite(numbers).all():
@@ -163,29 +183,31 @@ def _finish(search: _Search, factors: Sequence[float]) -> None:
 
 def _too_deep(products: int, bits: float) -> RingTooSmallError:
     return RingTooSmallError(
-        f"the program is too deep: {products} products in a row need at least {bits:.0f} bits of modulus, "
-        "which is more than this backend's largest ring holds securely",
+        f"the program is too deep: {products} products in a row need more modulus than this backend's largest ring "
+        "holds securely",
         "Use fewer products in a row or a looser tolerance. The lattigo backend has the largest ring.",
         bits=math.ceil(bits),
     )
 
 
 def _refusal(searches: list[_Search], products: int, tolerance: float) -> CapacityError:
-    """Why no plan within the budget meets the tolerance, and what tolerance one would meet."""
-    first, budget = searches[0], searches[0].lowering.target.budget
-    roomy = [(plan, each) for each in searches for plan in each.planner.any(each.aim, math.inf)]
-    enough = [plan.total for plan, each in roomy if plan.error <= each.aim and len(each.errors) < _ATTEMPTS]
-    errors = [error for each in searches for error in each.errors]
-    errors = errors or [2 * plan.error * each.doubt for each in searches for plan in each.planner.any(each.aim, budget)]
-    if not errors:
-        return _too_deep(products, min(enough or [plan.total for plan, _ in roomy], default=budget + 1))
-    first.require_finite([min(errors)])
-    cause = (
-        f"a tolerance of {tolerance:g} is out of reach at depth {products}, "
-        f"with results up to {first.trace.results.max():.3g}"
-    )
-    possible = 3 * _MARGIN * max(min(errors), 1) * tolerance
-    way_out = first.way_out(
-        f"A tolerance of about {possible:.1g} can be met. Ask for that, or use fewer products or smaller values"
-    )
-    return RingTooSmallError(cause, way_out, math.ceil(min(enough))) if enough else CapacityError(cause, way_out)
+    """In the largest ring, this looks for a tolerance that can be met."""
+    first, target = searches[0], searches[0].lowering.target
+    bits = min(min(each.planner.least_bits(each.aim) for each in searches), 2 * max(MAX_LOG_QP.values()))
+    allowed = 1.0
+    while target.ring.degree == target.library.max_ring_degree and allowed < _LOOSEST:
+        # An attempt may have failed on what no plan knows of, such as the encoders' double precision.
+        failed = min(each.least_error for each in searches)
+        allowed = max(10 * allowed, _MARGIN * failed if failed < _LOOSEST else 0)
+        for each in searches:
+            each.restart(allowed)
+        if _first_to_hold(searches):
+            cause = (
+                f"a tolerance of {tolerance:g} is out of reach at depth {products}, "
+                f"with results up to {first.trace.results.max():.3g}"
+            )
+            advice = (
+                f"A tolerance of about {2 * allowed * tolerance:.1g} can be met. Ask for that, or use fewer products"
+            )
+            return CapacityError(cause, first.way_out(f"{advice} or smaller values"))
+    return _too_deep(products, bits)

@@ -71,14 +71,15 @@ class Planner:
         cheap = [plan for plan in good if plan.price <= bar]
         return min(cheap, key=lambda plan: (max(plan.error, target / _COMFORT), plan.price), default=None)
 
-    def any(self, target: float, budget: float) -> list[Plan]:
-        """Plans with at most one special prime, for errors far above and below the target."""
-        plans: list[Plan] = []
-        for ladder, base in self._ladders(target, range(-40, 10)):
+    def least_bits(self, target: float) -> float:
+        """Of a modulus that would meet the target, with at most one special prime."""
+        totals = [math.inf]
+        for ladder, base in self._ladders(target, range(-1, 10)):
             count, keys = math.ceil(base / LARGEST_PRIME_BITS), bool(self.weights.switches)
             specials = self.target.library.specials(self.lowering.top + count, keys, self.target.public_key)
-            plans += self._plans(count, min(max(specials), 1), ladder, base, target, budget)
-        return plans
+            plans = self._plans(count, min(max(specials), 1), ladder, base, target, math.inf)
+            totals += (plan.total for plan in plans if plan.error <= target)
+        return min(totals)
 
     def realised(self, plan: Plan) -> tuple[Ladder, Parameters]:
         """The plan on primes that exist. The special ones give way, if the others came out larger."""
@@ -154,16 +155,19 @@ class Planner:
         def error(rung: Rung, width: int) -> float:
             primes, scale = sizes[: base + rung.level], ladder.scale(rung)
             kinds = (rotation for rotation in (False, True) if (rung, rotation) in switches)
-            return self._total(
-                [(switches[rung, each], scale - noise.digits(primes, switching, width, each)) for each in kinds]
-            )
+            terms = [(switches[rung, each], scale - noise.digits(primes, switching, width, each)) for each in kinds]
+            rounded = noise.rounded_away(switching, width) * self._total([(switches.get((rung, True), 0), scale)])
+            return self._sum(self._total(terms), rounded)
 
-        rungs = sorted({rung for rung, _ in switches}, key=lambda rung: (error(rung, 0), rung))
+        library, skipped = self.target.library, switching.rounds  # a whole prime has no low digit to round
+        options = {
+            rung: library.widths(sizes[: base + rung.level], switching.special)[skipped:] for rung, _ in switches
+        }
+        rungs = sorted(options, key=lambda rung: (error(rung, options[rung][0]), rung))
         widths, errors, left = dict[Rung, int](), [], 1.0
         for number, rung in enumerate(rungs):
             share = allowed * (max(left, 0) / (len(rungs) - number)) ** (1 / power)
-            options = self.target.library.widths(sizes[: base + rung.level], switching.special)[switching.rounds :]
-            widths[rung] = next((width for width in options if error(rung, width) <= share), options[-1])
+            widths[rung] = next((width for width in options[rung] if error(rung, width) <= share), options[rung][-1])
             errors.append(error(rung, widths[rung]))
             left -= min(errors[-1] / allowed, 1) ** power if allowed else 1
         return widths, self._sum(*errors)

@@ -16,9 +16,8 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from slotwise.dialects import rlwe, slots
-from slotwise.dialects.functions import functions
-from slotwise.dialects.interface import Interface
-from slotwise.dialects.rlwe_types import state_of
+from slotwise.dialects.interface import Interface, packed_functions
+from slotwise.dialects.rlwe_types import CiphertextType, state_of
 from slotwise.dialects.values import integer_array, to_integers
 from slotwise.layout.rows import composed
 
@@ -34,7 +33,7 @@ class FuseRotations(ModulePass):
     name = "fuse-rotations"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions(op):
+        for function in packed_functions(op, CiphertextType, "Run to-rlwe first."):
             fuse_rotations(function, 2 * Interface.of(function).slots)
 
 

@@ -9,6 +9,7 @@ depends on the data.
 from __future__ import annotations
 
 import math
+from collections import Counter
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -95,23 +96,24 @@ class _Model:
                 return norms[0] - math.log2(op.divisor)
             case rlwe.RescaleOp():
                 return _plus(norms[0] - math.log2(parameters.primes[self.level(op.input)]), self.rounding)
-            case rlwe.RotateOp() | rlwe.RelinearizeOp():
-                return _plus(*norms, *self._switched(op, 1, 1))
+            case rlwe.RelinearizeOp():
+                return _plus(*norms, *self._switched(op, [0], 1))
+            case rlwe.RotateOp():
+                return _plus(*norms, *self._switched(op, [1], 1))
             case rlwe.RotateSumOp():
                 divisions = 1 + sum(state_of(value).extended for value in op.inputs)
-                count = sum(map(bool, to_integers(op.shifts)))
-                return _plus(*norms, *self._switched(op, max(count, 1), divisions))
+                return _plus(*norms, *self._switched(op, [*filter(None, to_integers(op.shifts))] or [1], divisions))
         return _plus(*norms)
 
-    def _switched(self, op: rlwe.InPlaceOp, count: int, divisions: int) -> list[Array]:
+    def _switched(self, op: rlwe.InPlaceOp, keys: list[int], divisions: int) -> list[Array]:
+        """Only different keys add independent noise, since ciphertexts that differ by a plaintext share digits."""
         if not self.switches:
             return []
-        parameters = self.parameters
-        digits = noise.switched(
-            parameters, self.level(op.results[0]), rlwe.digit_bits(op), not isinstance(op, rlwe.RelinearizeOp)
-        )
-        # The switches of one sum are independent: their digits are centred, and each has its own or its own key.
-        size = math.sqrt(count) * parameters.plain_modulus * noise.error(parameters.ring_degree) * digits
+        parameters, width, rotation = self.parameters, rlwe.digit_bits(op), not isinstance(op, rlwe.RelinearizeOp)
+        digits = noise.switched(parameters, self.level(op.results[0]), width, rotation)
+        shared = rotation * len(keys) * noise.rounded_away(parameters.switching, width)
+        together = math.hypot(shared, *(digits * uses for uses in Counter(keys).values()))
+        size = together * parameters.plain_modulus * noise.error(parameters.ring_degree)
         divided = [self.rounding + math.log2(divisions)] if parameters.special_primes else []
         return [self.residue_times_gaussian + math.log2(size), *divided]
 

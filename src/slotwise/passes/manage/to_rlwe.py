@@ -22,10 +22,10 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from slotwise.dialects import rlwe, slots
-from slotwise.dialects.functions import functions
+from slotwise.dialects.interface import packed_functions
 from slotwise.dialects.rlwe_types import CiphertextType, PlaintextsType, State, state_of
 from slotwise.dialects.values import integer_array, shape_of, to_integers
-from slotwise.errors import InputError, SourceError
+from slotwise.errors import InputError
 from slotwise.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, split
 from slotwise.passes.manage.schedule import Rescaling, Schedule
 from slotwise.schemes.parameters import Scheme
@@ -44,13 +44,11 @@ class ToRlwe(ModulePass):
     baby_steps: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        packed = [
-            function for function in functions(op) if any(isinstance(a.type, slots.VectorType) for a in function.args)
-        ]
-        if not packed:
-            raise SourceError("no function here is packed", "Run to-ciphertext-tensors first.")
+        packed = packed_functions(op, slots.VectorType, "Run to-ciphertext-tensors first.")
         if (self.scheme, self.rescale) == ("ckks", "never"):
             raise InputError("CKKS must rescale between products of ciphertexts", "Use rescale=pairs.")
+        if self.scheme == "ckks" and any(slots.TWO_ROWS in each.attributes for each in op.walk()):
+            raise InputError("CKKS has one row of slots", "Leave out use-both-rows, or use scheme=bgv.")
         for function in packed:
             Rewriter.replace_op(function, self.lowered(function))
 

@@ -21,8 +21,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from slotwise.arrays import Array, numbered
 from slotwise.building.folding import known
 from slotwise.dialects import slots
-from slotwise.dialects.functions import blaming, functions, terminator
-from slotwise.dialects.interface import Interface
+from slotwise.dialects.functions import blaming, terminator
+from slotwise.dialects.interface import Interface, packed_functions
 from slotwise.dialects.tensor_ext import GatherOp
 from slotwise.dialects.values import element_of, integer_array, shape_of, shaped, to_integers
 from slotwise.errors import CapacityError
@@ -41,9 +41,10 @@ class UseBothRows(ModulePass):
     clean_slots: bool = False  # whether every slot of a result matters
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions(op):
-            with blaming(function):
-                _Rewriter(function).run(self.clean_slots)
+        for function in packed_functions(op, slots.VectorType, "Run it just after to-ciphertext-tensors."):
+            if not any(slots.TWO_ROWS in each.attributes for each in function.walk()):
+                with blaming(function):
+                    _Rewriter(function).run(self.clean_slots)
 
 
 class _Rewriter:
