@@ -220,3 +220,16 @@ def test_random_loops_are_traced_correctly(seed, dtype):
     source = trace(program.run, [(sw.Secret if name in SECRET else sw.Public)(x.shape, x.dtype) for name, x in pairs])
     for got, wanted in zip(evaluate(entry_function(source.module), inputs), program.run(*inputs), strict=True):
         np.testing.assert_array_equal(got.astype(wanted.dtype), wanted, strict=True)
+
+
+def test_zeros_among_constants_do_not_make_a_loop_ragged():
+    offsets = np.random.default_rng(0).integers(-3, 4, (6, 1024))
+
+    def function(x):
+        total = x
+        for row in offsets:
+            moved = x + row
+            total = total + (moved + np.roll(moved, 1))
+        return total
+
+    assert assert_like_numpy(function, ints(1024, dtype="int64"), backend="seal").stats["rotations"] <= 8

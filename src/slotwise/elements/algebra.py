@@ -16,7 +16,7 @@ from slotwise.arrays import Array, settled
 from slotwise.building.builder import LOGIC, bit_cast
 from slotwise.dialects.values import is_float
 from slotwise.elements.dag import PRODUCT, SUM, Dag
-from slotwise.elements.graph import CONSTANT, Kind
+from slotwise.elements.graph import CONSTANT, PLACE_BITS, Kind
 
 _EXACT = 2.0**52  # weights are floats, and an integer's must stay below this
 _MOST_NESTED_SELECTS = 8
@@ -65,11 +65,17 @@ def _find_sums(dag: Dag, keeps_order: bool, weighs: bool) -> None:
         scales[scaled] = np.where(quotients[scaled], 1 / dag.value[operand[factors]], dag.value[operand[factors]])
     sums[scaled] = True
     weight = np.where(negated & sums[owner], -1.0, 1.0) * scales[owner]
-    kept = ~(sums[owner] & constant & (dag.value[operand] == 0)) & (weight != 0)
+    kept = ~(sums[owner] & constant & _are_blank(dag)[operand]) & (weight != 0)
     kept[factors] = False
     for marked, name in ((products, PRODUCT), (sums, SUM)):
         dag.kind = np.where(marked, dag.derived(dag.kind, partial(Kind, name)), dag.kind)
     dag.connect((owner[kept], operand[kept], weight[kept]))
+
+
+def _are_blank(dag: Dag) -> Array:
+    """Marks the elements of tensors of zeros. A chance zero among other constants stays, so its sum is like theirs."""
+    tensors = dag.ids >> PLACE_BITS
+    return np.asarray(~np.isin(tensors, tensors[dag.value != 0]))
 
 
 def _in_long_chains(dag: Dag, marked: Array) -> Array:
