@@ -1,0 +1,41 @@
+"""Prints the ring, the times and the sizes of each workload on each backend, as a Markdown table.
+
+python table.py [SUITE_OR_CASE ...]
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+import numpy as np
+from case import Case
+from check import SUITES, build, select, wrong
+
+RUNS = 9
+
+
+def cells(case: Case, backend: str) -> list[str]:
+    program, inputs = build(case, backend=backend), case.draw(0)
+    if fault := wrong(case, inputs, program(*inputs)):
+        sys.exit(f"wrong on {backend}: {fault}")
+    runner = program._runner
+    times = np.median([runner.run(runner.admitted(inputs))[1] for _ in range(RUNS)], axis=0)
+    traffic = runner.session().traffic()
+    figures = [times[1], times.sum(), traffic.key_bytes / 1e6, traffic.upload_bytes / 1e6]
+    return [str(program.stats["ring_degree"]), *(f"{figure:.{2 if figure < 10 else 3}g}" for figure in figures)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["loops", "tensors"])
+    cases = select(SUITES, parser.parse_args().names)
+    print("| Workload | Backend | Ring | Evaluation, ms | Round trip, ms | Keys, MB | Upload, MB |")
+    print("|---" * 7 + "|")
+    for key, make in cases.items():
+        for name, backend in ((f"`{key.partition('/')[2]}`", "lattigo"), ("", "seal")):
+            print("|", " | ".join([name, backend, *cells(make(), backend)]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
