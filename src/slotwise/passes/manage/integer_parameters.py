@@ -76,7 +76,8 @@ def _cheapest(lowering: Lowering, t: int, bar: float) -> tuple[float, Parameters
     for base in range(1, target.budget // least_bits - lowering.top + 1):
         if (every := sizes(base, 0)) and fitting(every[-1], base, _Way(Switching(0)), switches=False):
             break
-        if lowering.shapes([base])[0].price >= bar or (every and every[-1] < MAX_PRIME_BITS and not lowering.top):
+        whole_budget = every and every[-1] < MAX_PRIME_BITS and not lowering.top
+        if whole_budget or lowering.shapes([base])[0].price >= bar:
             return None
     else:
         return None
@@ -92,10 +93,9 @@ def _cheapest(lowering: Lowering, t: int, bar: float) -> tuple[float, Parameters
         for way in _ways(lowering, count, special)
     ]
     for every, count, way in sorted(options, key=lambda option: price(option[0][-1], *option[1:])):
-        fits, even = (
-            partial(fitting, base=count, way=way),
-            target.budget // (lowering.top + count + way.switching.special),
-        )
+        fits = partial(fitting, base=count, way=way)
+        # The largest primes may leave the special one too little, so primes of one size are tried first.
+        even = target.budget // (lowering.top + count + way.switching.special)
         if largest := next((bits for bits in sorted({min(even, every[-1]), every[-1]}) if fits(bits)), 0):
             bits = every.start + bisect_left(range(every.start, largest), True, key=lambda bits: bool(fits(bits)))
             parameters = fits(bits)
@@ -115,13 +115,11 @@ class _Way(NamedTuple):
 
 
 def _ways(lowering: Lowering, base: int, special: int) -> list[_Way]:
-    """A special prime is as large as the others, so it hides whole ones."""
+    """A special prime is about as large as the others, so it hides whole ones."""
     splits = lowering.tally.shifts and not special
     counts = range(1, 1 + (len(lowering.target.library.widths([MAX_PRIME_BITS], special)) if splits else 1))
-    rounding = counts[1:] if lowering.top + base == 1 else ()
-    return [_Way(Switching(special), parts) for parts in counts] + [
-        _Way(Switching(0, True), parts) for parts in rounding
-    ]
+    ways = [_Way(Switching(special), parts) for parts in counts]
+    return ways + [_Way(Switching(0, rounds=True), parts) for parts in counts[1:] if lowering.top + base == 1]
 
 
 def _with_primes(target: Target, t: int, bits: int, kept: int, dropped: int, switching: Switching) -> Parameters | None:

@@ -3,6 +3,7 @@ package fhe
 import (
 	"bytes"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/tuneinsight/lattigo/v6/ring"
@@ -32,7 +33,7 @@ func testProgram(t *testing.T, scheme Scheme, special, digitBits int) *Program {
 	}
 	p.Evaluate = func(e *Evaluator, ct []*Ciphertext) {
 		e.RotateExtended(ct[1:], digitBits, ct[0], 0, 1)
-		e.Dot(ct[1], 0, []int{0, 0}, ct[1], ct[2])
+		e.Dot(ct[1], 0, []int{0, 1}, ct[1], ct[2])
 		e.RotateSum(ct[1], digitBits, []int{0, 2}, ct[1], ct[1])
 		e.Mul(ct[0], ct[0], ct[0])
 		e.Relinearize(ct[0], digitBits, ct[0])
@@ -71,7 +72,7 @@ func TestThreadsGiveTheSameRightCiphertext(t *testing.T) {
 			// The second run finds the buffers as the first has left them.
 			for range 2 {
 				e.Unpack(client.Pack(client.Inputs), e.Inputs())
-				results = append(results, e.Pack(e.Run(map[int][]Row{0: {row(p, 5, 6, 7, 8)}})))
+				results = append(results, e.Pack(e.Run(map[int][]Row{0: slices.Repeat([]Row{row(p, 5, 6, 7, 8)}, 6)})))
 			}
 		}
 		for _, result := range results {
