@@ -104,7 +104,7 @@ def build(
         rows = _checked_samples(samples, source.specs)
     with _collector_paused():
         compiled = run_pipeline(source, rows, options)
-    return Runner(compiled, library, time.perf_counter() - start, compiled.predicted_ms, threads)
+    return Runner(compiled, library, time.perf_counter() - start, threads)
 
 
 @contextmanager

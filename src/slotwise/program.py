@@ -57,9 +57,7 @@ def checked_arguments(arguments: Sequence[ArrayLike], specs: Sequence[Spec], of:
 class Runner:
     """A compiled circuit on a backend, with the keys once they are made."""
 
-    def __init__(
-        self, compiled: Compiled, backend: Backend, compile_s: float, predicted_ms: float, threads: int = 1
-    ) -> None:
+    def __init__(self, compiled: Compiled, backend: Backend, compile_s: float, threads: int = 1) -> None:
         self.compiled, self._backend, self._threads = compiled, backend, threads
         parameters = compiled.circuit.parameters
         self.stats: dict[str, Any] = {
@@ -70,7 +68,7 @@ class Runner:
             "depth": compiled.depth,
             **compiled.circuit.counts(),
             "compile_s": compile_s,
-            "predicted_ms": predicted_ms,
+            "predicted_ms": compiled.predicted_ms,
         }
         # By process, because a forked child cannot share its parent's worker.
         self._sessions: dict[int, Session] = {}

@@ -16,10 +16,9 @@ import numpy as np
 from slotwise.arrays import Array, numbered
 from slotwise.layout.layout import Layout, power_of_two
 from slotwise.layout.linear_map import Access
-from slotwise.layout.routes import DIAGONAL_COST
+from slotwise.layout.routes import CIPHERTEXT_COST, DIAGONAL_COST
 
 _KEPT = 3
-_CIPHERTEXT_COST = 2.0  # in rotations
 # From high bits to low. A roll wraps around for free only if no rows lie above the columns.
 _ORDERS = ("fcr", "crf", "cfr")
 
@@ -66,8 +65,8 @@ def _tilings(rows: int, columns: int, terms: int, most: int, slots: int) -> Iter
                             inputs * (babies - 1) + column_tiles * (-(-diagonals // babies) - 1)
                             for babies in powers_up_to(diagonals)
                         )
-                        each = math.log2(folds) + _CIPHERTEXT_COST + DIAGONAL_COST * inputs * diagonals
-                        cost = row_tiles * (rotations + column_tiles * each + _CIPHERTEXT_COST * inputs)
+                        each = math.log2(folds) + CIPHERTEXT_COST + DIAGONAL_COST * inputs * diagonals
+                        cost = row_tiles * (rotations + column_tiles * each + CIPHERTEXT_COST * inputs)
                         yield _Tiling(tile_rows, tile_columns, folds, inputs, group, cost)
 
 

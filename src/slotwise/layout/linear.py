@@ -11,13 +11,11 @@ from slotwise.arrays import Array, rotated, take
 from slotwise.layout.baby_giant import split
 from slotwise.layout.layout import Layout, Places
 from slotwise.layout.linear_map import LinearMap
-from slotwise.layout.routes import Routes, cheapest_routes
+from slotwise.layout.routes import CIPHERTEXT_COST, Routes, cheapest_routes
 
 # With more rotations than this, baby and giant steps save more than their level costs.
 MOST_BARE_ROTATIONS = 8
 
-# In rotations. An output ciphertext is charged for the work that later ops will do on it.
-_CIPHERTEXT_COST = 2.0
 _LARGEST_WHOLE_WEIGHT = 1 << 10
 
 Diagonals = tuple[Array, Array]  # the source and the shift of each
@@ -76,7 +74,7 @@ def cost(linear: LinearMap, source: Layout, target: Layout, slots: int) -> float
     """The kernel's cost in rotations, judged by its fullest ciphertext."""
     index = target.index(slots)
     held = max(index.values(), key=lambda held: int((held >= 0).sum()))
-    return len(index) * (cheapest_routes(linear, source, held, slots).cost() + _CIPHERTEXT_COST)
+    return len(index) * (cheapest_routes(linear, source, held, slots).cost() + CIPHERTEXT_COST)
 
 
 def last_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:

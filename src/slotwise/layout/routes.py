@@ -18,7 +18,8 @@ from slotwise.layout.baby_giant import split
 from slotwise.layout.layout import Layout
 from slotwise.layout.linear_map import LinearMap
 
-DIAGONAL_COST = 0.05  # in rotations
+# In rotations. A ciphertext is charged for the work that later ops will do on it.
+DIAGONAL_COST, CIPHERTEXT_COST = 0.05, 2.0
 
 _NO_WISH = -2  # a slot that holds no result; -1 is one that must hold zero
 _CHUNK = 1 << 21

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 
 from slotwise.arrays import Array, groups
-from slotwise.layout.layout import Layout
+from slotwise.layout.layout import Layout, power_of_two
 
 
 def is_permutation(index: Array, target: Layout) -> bool:
@@ -32,12 +32,10 @@ def stages(index: Array, source: Layout, target: Layout, slots: int, bits: int) 
         colours = _colours([each[own] for each in places])
         ciphertexts[own], used = used + colours, used + int(colours.max()) + 1
     return list(
-        dict.fromkeys(Layout.of(target.shape, ciphertexts * slots + each, _period(used, slots)) for each in places)
+        dict.fromkeys(
+            Layout.of(target.shape, ciphertexts * slots + each, slots * power_of_two(used)) for each in places
+        )
     )
-
-
-def _period(ciphertexts: int, slots: int) -> int:
-    return slots << (ciphertexts - 1).bit_length()
 
 
 def _colours(rounds: list[Array]) -> Array:

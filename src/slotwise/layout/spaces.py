@@ -23,8 +23,9 @@ from slotwise.layout.dense import powers_up_to
 from slotwise.layout.layout import Layout, power_of_two
 from slotwise.layout.linear import MOST_BARE_ROTATIONS
 from slotwise.layout.linear_map import Access
+from slotwise.layout.routes import CIPHERTEXT_COST
 
-_PRODUCT_COST, _CIPHERTEXT_COST, _MASK_COST = 0.25, 2.0, 0.6  # in rotations
+_PRODUCT_COST, _MASK_COST = 0.25, 0.6  # in rotations
 _LEVEL_COST = 1.4  # a factor on all the work
 _UNEVEN_COST = 0.1  # a share, for the masks that sizes other than powers of two may need
 _MOST_TILES = 12
@@ -113,7 +114,7 @@ def _rolled(
     in_bits = _is_even(columns, folds)
     for roll in _field_sizes(tiles[3], slots, 2):
         rounds = -(-tiles[3] // roll)
-        work = outputs * (_PRODUCT_COST * rounds * roll + 1 + folding + _CIPHERTEXT_COST)
+        work = outputs * (_PRODUCT_COST * rounds * roll + 1 + folding + CIPHERTEXT_COST)
         # The left factor turns along the columns, and the right one along the rows.
         first, second = ((tiles[0] * tiles[1 + number] * rounds, most[number]) for number in (flipped, not flipped))
         for left in _feeds(roll, columns, *first, in_bits, in_bits and batch * rows == 1):
@@ -133,7 +134,7 @@ def _feeds(roll: int, along: int, groups: int, most: int, in_bits: bool, wraps: 
     A field is `in_bits` if folds can copy an element along it, and `wraps` if it can span a whole period.
     """
     given = min(roll, most // groups)
-    cost = groups * (_CIPHERTEXT_COST * given + roll - given)
+    cost = groups * (CIPHERTEXT_COST * given + roll - given)
     if given == roll or (given and wraps and along % roll == 0):
         return [_Feed(given, 0, False, cost)]
     feeds = [_Feed(given, -(-roll // given) - 1, False, cost)] if given else []

@@ -73,7 +73,7 @@ def least_depth(function: FuncOp) -> int:
 
 def finalists(function: FuncOp, target: Target, with_baseline: bool = True) -> list[Finalist]:
     """The best plan of each depth that no shallower one beats, and the baseline. The cheapest comes first."""
-    prices = Prices(target.costs, target.library, target.scheme, target.ring, least_depth(function))
+    prices = Prices(target, least_depth(function))
     search = _Search(planner := Planner(function, prices))
     plans = search.run()
     if planner.permutes:

@@ -28,6 +28,7 @@ from slotwise.dialects.values import dtype_of, element_of, is_float, location_of
 from slotwise.elements.frames import without_repeats
 from slotwise.layout.linear_map import Access
 from slotwise.passes.lay_out.linear_maps import takes_level, weighted
+from slotwise.passes.normalise.fold_factors import FLOAT_CASTS, in_double
 from slotwise.passes.normalise.to_tensor_ext import ToTensorExt
 
 _MOST_TERMS = 1 << 23
@@ -85,10 +86,7 @@ def is_affine(op: Operation, secrets: set[SSAValue]) -> bool:
         return math.prod(op.sizes) <= _MOST_TERMS
     if isinstance(op, GatherOp):
         return not public
-    return op.name[:9] in ("arith.add", "arith.sub", "arith.mul", "arith.neg") or op.name in (
-        "arith.extf",
-        "arith.truncf",
-    )
+    return op.name[:9] in ("arith.add", "arith.sub", "arith.mul", "arith.neg") or op.name in FLOAT_CASTS
 
 
 def _is_kernel(op: Operation, secrets: set[SSAValue]) -> bool:
@@ -171,11 +169,7 @@ def _replace(op: Operation, affine: _Affine) -> None:
     columns[rows, ranks(rows)], weights[rows, ranks(rows)] = matrix.indices, matrix.data
     columns, weights = columns.reshape(*shape, width), weights.reshape(*shape, width)
     columns = without_repeats(columns, columns >= 0, keeps_last=True)
-    source = (
-        affine.source
-        if element_of(affine.source.type) == wide
-        else builder.elementwise("arith.extf", [affine.source], wide)
-    )
+    source = in_double(builder, affine.source) if is_float(element) else affine.source
     labels = [[axis for axis, size in enumerate(columns.shape) if size == weights.shape[axis]], range(weights.ndim)]
     factors = [
         builder.gather([source], columns.reshape([columns.shape[axis] for axis in labels[0]])),

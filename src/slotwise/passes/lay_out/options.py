@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache, partial
 from itertools import islice
 from typing import TypeVar, cast
@@ -43,16 +43,15 @@ class Options:
         if value in plan.placed:
             yield plan
             return
-        for start in self._starts(plan, [value]):
+        for start in self._starts(plan, value):
             for layout in self._wishes(start, value):
                 self.planner.need(option := start.copy(), value, layout)
                 yield option
 
-    def _starts(self, plan: Plan, values: Sequence[SSAValue]) -> Iterator[Plan]:
-        """The plan, and the plan with the open arguments under these values in each plain layout."""
+    def _starts(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
+        """The plan, and the plan with the open arguments under the value in each plain layout."""
         yield plan
-        arguments = list(dict.fromkeys(each for value in values for each in self.planner.open_arguments(plan, value)))
-        if any(not isinstance(value.owner, Block) for value in values) and arguments:
+        if not isinstance(value.owner, Block) and (arguments := self.planner.open_arguments(plan, value)):
             lists = [self._plain(argument) for argument in arguments]
             for number in range(min(2, max(map(len, lists)))):
                 start = plan.copy()

@@ -97,7 +97,7 @@ class Planner:
 
     def __init__(self, function: FuncOp, prices: Prices) -> None:
         self.block, self.secrets = only_generic(function).body.block, secret_values(function)
-        self.prices, self.slots = prices, _useful_slots(self.block, self.secrets, prices.ring)
+        self.prices, self.slots = prices, _useful_slots(self.block, self.secrets, prices.target.ring)
         self.remaining = remaining_depths(self.block, self.secrets)
         self.network_bits = 0  # with any, each permutation of many diagonals takes a shift network
         self.permutes = False  # whether there has been such a permutation

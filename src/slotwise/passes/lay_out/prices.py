@@ -8,9 +8,9 @@ from functools import cached_property
 
 from slotwise.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, BabyPrice
 from slotwise.layout.work import Work
-from slotwise.schemes.costs import CLIENT_SHARE, KEY_SWITCH, Costs, key_ms, sending_ms
-from slotwise.schemes.libraries import Capabilities
-from slotwise.schemes.parameters import MAX_LOG_QP, MAX_PRIME_BITS, Ring, Scheme
+from slotwise.schemes.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms
+from slotwise.schemes.parameters import MAX_LOG_QP, MAX_PRIME_BITS
+from slotwise.schemes.target import Target
 
 _PRIME_BITS = 45  # as a rule
 
@@ -19,47 +19,48 @@ _PRIME_BITS = 45  # as a rule
 class Prices:
     """In milliseconds. A value's `depth` is the most products on a path to it, and each product drops one prime."""
 
-    costs: Costs
-    library: Capabilities
-    scheme: Scheme
-    ring: Ring
+    target: Target
     total_depth: int  # the least that the program can have
 
     @cached_property
     def special(self) -> int:
         """A ring that holds one large prime has no room for a special one. Integers of low depth need none."""
-        alone = MAX_LOG_QP.get(self.ring.degree, math.inf) <= MAX_PRIME_BITS or (
-            self.scheme != "ckks" and self.total_depth <= 1
+        alone = MAX_LOG_QP.get(self.target.ring.degree, math.inf) <= MAX_PRIME_BITS or (
+            self.target.scheme != "ckks" and self.total_depth <= 1
         )
-        return int(not (alone and self.library.chooses_digits))
+        return int(not (alone and self.target.library.chooses_digits))
 
     def digits(self, depth: int) -> float:
-        return self.primes(depth) * (1 if self.special else 2 + (self.scheme == "ckks"))
+        return self.primes(depth) * (1 if self.special else 2 + (self.target.scheme == "ckks"))
 
     @property
     def babies(self) -> BabyPrice:
-        if self.scheme == "ckks" and not self.special:
+        if self.target.scheme == "ckks" and not self.special:
             return FORBIDDEN
-        return HOISTED if self.library.hoists else SEPARATE
+        return HOISTED if self.target.library.hoists else SEPARATE
 
     def primes(self, depth: int) -> float:
-        dropped = 0 if self.scheme == "bfv" else max(depth - 1, 0)
+        dropped = 0 if self.target.scheme == "bfv" else max(depth - 1, 0)
         return self._base + max(self.total_depth - 1 - dropped, 0)
 
     def op(self, name: str, depth: int) -> float:
         if name in ("rotate", "relinearize"):
             return sum(self.op(step, depth) for step in KEY_SWITCH)
-        return self.costs.ms(name, self.scheme, self.ring, self.primes(depth), self.special, self.digits(depth))
+        return self.target.costs.ms(
+            name, self.target.scheme, self.target.ring, self.primes(depth), self.special, self.digits(depth)
+        )
 
     def argument(self) -> float:
-        return CLIENT_SHARE * self.op("encrypt", 0) + sending_ms(self.ring.degree, _PRIME_BITS * self.primes(0))
+        return CLIENT_SHARE * self.op("encrypt", 0) + sending_ms(self.target.ring.degree, _PRIME_BITS * self.primes(0))
 
     def result(self, depth: int) -> float:
-        return CLIENT_SHARE * self.op("decrypt", depth) + sending_ms(self.ring.degree, _PRIME_BITS * self.primes(depth))
+        return CLIENT_SHARE * self.op("decrypt", depth) + sending_ms(
+            self.target.ring.degree, _PRIME_BITS * self.primes(depth)
+        )
 
     def product(self, depth: int) -> float:
         """The share of each ciphertext that it leaves: a product is rescaled before the next."""
-        return self.op("rescale", depth) if depth < self.total_depth and self.scheme != "bfv" else 0.0
+        return self.op("rescale", depth) if depth < self.total_depth and self.target.scheme != "bfv" else 0.0
 
     def kernel(self, work: Work, depth: int, late: bool) -> float:
         """`depth` is that of its result. `late` weights are encoded in every run."""
@@ -68,11 +69,11 @@ class Prices:
         diagonals = work.diagonals * (self.op("dot", depth) + late * self.op("encode", depth))
         keys = work.babies / max(work.inputs, 1) + min(work.rotations + work.folds, 12)
         fold = min(rotate, (rotate + 2 * switch) / 2)  # at radix 4
-        if self.library.hoists and work.babies:
+        if self.target.library.hoists and work.babies:
             rotations += work.outputs * self.op("divide", depth) / 2
             diagonals *= 1 + self.special / primes
         others = work.additions * self.op("add", depth) + keys * key_ms(
-            self.ring.degree, _PRIME_BITS * (primes + self.special), self.digits(depth)
+            self.target.ring.degree, _PRIME_BITS * (primes + self.special), self.digits(depth)
         )
         return rotations + work.folds * fold + diagonals + others
 
@@ -82,6 +83,6 @@ class Prices:
 
     @property
     def _base(self) -> float:
-        if self.library.chooses_digits:
+        if self.target.library.chooses_digits:
             return 1.0
-        return 1.5 if self.ring.degree < 8192 else 2.0
+        return 1.5 if self.target.ring.degree < 8192 else 2.0

@@ -58,8 +58,8 @@ def manage_reals(
     if (least := primes * smallest_prime_bits(target.ring)) > target.budget:
         raise _too_deep(products, least)
     searches: list[_Search] = []
-    for lowering in sorted(_lowerings(packed, target), key=lambda each: each.shapes([1])[0].price):
-        if lowering.shapes([1])[0].price < min((each.price for each in searches), default=math.inf):
+    for lowering in sorted(_lowerings(packed, target), key=lambda each: each.least_price):
+        if lowering.least_price < min((each.price for each in searches), default=math.inf):
             searches.append(_Search(lowering, scenario(lowering.function), tolerances, factors))
     if not (found := _first_to_hold(searches)):
         raise _refusal(searches, products, float((tolerances * factors).min()))

@@ -102,6 +102,7 @@ class Planner:
             gains[Rung(level, count - 1)] += weight
         for level in self.squared:
             resting[level] += gains.pop(Rung(level, 0))
+        own = [[Rung(level, count - 1) for count in (1, 2) if (level, count) in self.raised] for level in levels]
         for extra in extras:
 
             def bits(weight: float, extra: float = extra) -> float:
@@ -110,7 +111,6 @@ class Planner:
                     max(share - math.log2(target) + extra, _LEAST_SCALE_BITS + max(extra, 0)), LARGEST_PRIME_BITS
                 )
 
-            own = [[Rung(level, count - 1) for count in (1, 2) if (level, count) in self.raised] for level in levels]
             scales = [[bits(gains[rung]) if rung in gains else None for rung in rungs] for rungs in own]
             ladder = Ladder.reaching([*map(bits, resting)], scales, self.least)
             rising = all(ladder.scale(to) >= ladder.scale(start) + 2 for to, start in weights.ratios)

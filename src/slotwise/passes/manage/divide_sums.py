@@ -8,7 +8,7 @@ values at a scale other than 1, so it is done only where nothing but decryption 
 from __future__ import annotations
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.dialects import rlwe, slots
@@ -17,6 +17,7 @@ from slotwise.dialects.interface import Interface
 from slotwise.dialects.rlwe_types import CiphertextType, state_of
 from slotwise.dialects.values import to_integers
 from slotwise.layout.rows import composed
+from slotwise.passes.manage.fuse_rotations import is_fold
 
 
 def divide_sums(function: FuncOp) -> None:
@@ -38,9 +39,7 @@ def _last_folds(value: SSAValue) -> list[rlwe.RotateSumOp]:
     """The chain of folds that ends in a result, if nothing else reads them."""
     folds: list[rlwe.RotateSumOp] = []
     reads = 1
-    while isinstance(op := value.owner, Operation) and len(list(value.uses)) == reads:
-        if not isinstance(op, rlwe.RotateSumOp) or len(set(op.inputs)) > 1 or state_of(op.inputs[0]).extended:
-            break
+    while is_fold(op := value.owner) and len(list(value.uses)) == reads and not state_of(op.inputs[0]).extended:
         folds.insert(0, op)
         value, reads = op.inputs[0], len(op.inputs)
     return folds

@@ -7,6 +7,7 @@ three of a radix-4 fold cost less than the two that they replace.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -45,7 +46,7 @@ def fuse_rotations(function: FuncOp, ring_degree: int) -> None:
     for op in rlwe.encrypted_ops(function):
         level = state_of(op.results[0]).level
         small = ring_degree * (level + 1) * (level + 2) <= _LARGEST_SPARE_KEY
-        if small and _is_fold(op) and isinstance(inner := op.sources[0].owner, Operation) and _is_fold(inner):
+        if small and is_fold(op) and is_fold(inner := op.sources[0].owner):
             _merge(inner, op, count)
 
 
@@ -81,7 +82,8 @@ def _fuse(root: Operation) -> None:
         Rewriter.erase_op(op)
 
 
-def _is_fold(op: Operation) -> bool:
+def is_fold(op: object) -> TypeGuard[rlwe.RotateSumOp]:
+    """Whether the op adds up rotations of one ciphertext."""
     return isinstance(op, rlwe.RotateSumOp) and not op.into and len(set(op.inputs)) == 1
 
 

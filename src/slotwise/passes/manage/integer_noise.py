@@ -39,8 +39,8 @@ def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities
 
     Without `switches`, it is what the best of key switches would leave.
     """
-    model, n = _Model(parameters, library, len(parameters.primes) - 1 - top_level(function)), parameters.ring_degree
-    model.switches, results = switches, terminator(function.body.block).operands
+    model = _Model(parameters, library, len(parameters.primes) - 1 - top_level(function), switches)
+    n, results = parameters.ring_degree, terminator(function.body.block).operands
     values: dict[SSAValue, Array] = dict.fromkeys(rlwe.encrypted_arguments(function), model.fresh)
     values |= {op.result: model.factor if op.factor else model.message for op in rlwe.encode_ops(function)}
     budgets = []
@@ -60,8 +60,8 @@ def _times(a: Array, b: Array) -> Array:
 
 
 class _Model:
-    def __init__(self, parameters: Parameters, library: Capabilities, base: int) -> None:
-        self.parameters, self.library, self.base, self.switches = parameters, library, base, True
+    def __init__(self, parameters: Parameters, library: Capabilities, base: int, switches: bool) -> None:
+        self.parameters, self.library, self.base, self.switches = parameters, library, base, switches
         n, t = parameters.ring_degree, math.log2(parameters.plain_modulus)
         # The polynomial whose coefficients are all 1/2 has the values N / (pi k), for odd k of either sign.
         halves = math.log2(n / math.pi) + np.append(np.log2(2.5 / n) / _POWERS, 0)

@@ -49,6 +49,10 @@ class Lowering:
     def tally(self) -> Tally:
         return Tally(self.function)
 
+    @cached_property
+    def least_price(self) -> float:
+        return self.shapes([1])[0].price
+
     def shapes(self, bases: Iterable[int]) -> list[Shape]:
         """The cheapest comes first."""
         target, keys = self.target, bool(self.tally.shifts)

@@ -145,8 +145,8 @@ func (s *sum) addMultiple(scalar uint64, x []uint64) {
 	}
 }
 
-func (s *sum) add(x []uint64, moduli uint64) {
-	if s.expect(moduli) {
+func (s *sum) add(x []uint64) {
+	if s.expect(1) {
 		copy(s.words, x)
 	} else {
 		s.ring.AddLazy(s.words, x, s.words)

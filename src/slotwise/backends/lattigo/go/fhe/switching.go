@@ -77,8 +77,9 @@ func (e *Evaluator) RotateSumExtended(out *Ciphertext, digitBits int, shifts []i
 // Relinearize brings a from degree 2 to degree 1.
 func (e *Evaluator) Relinearize(out *Ciphertext, digitBits int, a *Ciphertext) {
 	e.decompose(a.parts[2], a.level, digitBits, false)
+	k := e.keyFor(0, digitBits, a.level)
 	e.accumulate(*a, 2, func(h *hand, total *sum, part, prime int) {
-		e.multiply(total, e.keyFor(0, digitBits, a.level), part, prime)
+		e.multiply(total, k, part, prime)
 		e.lift(total, a, part, prime)
 	})
 	e.finish(out, false)
@@ -121,13 +122,19 @@ func (e *Evaluator) rotateSum(out *Ciphertext, digitBits int, shifts []int, inpu
 
 // addRotations adds to the total. The digits must be those of a.
 func (e *Evaluator) addRotations(a Ciphertext, digitBits int, shifts []int) {
+	keys := make([]*key, len(shifts)) // none for a shift of 0
+	for i, shift := range shifts {
+		if shift != 0 {
+			keys[i] = e.keyFor(shift, digitBits, a.level)
+		}
+	}
 	e.accumulate(a, len(shifts)*(len(e.digits)+2), func(h *hand, total *sum, part, prime int) {
-		for _, shift := range shifts {
-			if shift == 0 {
+		for _, k := range keys {
+			if k == nil {
 				e.lift(total, &a, part, prime)
 				continue
 			}
-			k, term := e.keyFor(shift, digitBits, a.level), sum{total.ring, h[0], 0}
+			term := sum{total.ring, h[0], 0}
 			e.multiply(&term, k, part, prime)
 			if part == 0 {
 				e.lift(&term, &a, part, prime)
@@ -167,7 +174,7 @@ func (e *Evaluator) multiply(total *sum, k *key, part, prime int) {
 // lift adds one part of a, as it is modulo QP.
 func (e *Evaluator) lift(total *sum, a *Ciphertext, part, prime int) {
 	if a.extended || e.special() == 0 {
-		total.add(a.parts[part][prime], 1)
+		total.add(a.parts[part][prime])
 	} else if prime < e.q {
 		total.addMultiple(e.p[prime], a.parts[part][prime])
 	}
