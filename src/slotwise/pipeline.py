@@ -26,7 +26,7 @@ from slotwise.passes.ingest.wrap_generic import WrapGeneric
 from slotwise.passes.lay_out.choice import lay_out
 from slotwise.passes.lay_out.hoist_conversions import HoistConversions
 from slotwise.passes.lay_out.layout_propagation import LayoutPropagation
-from slotwise.passes.lay_out.layout_search import Finalist, LayoutSearch, baseline, finalists, least_depth
+from slotwise.passes.lay_out.layout_search import Finalist, LayoutSearch, baseline, finalists
 from slotwise.passes.lay_out.merge_linear_maps import MergeLinearMaps, merge_linear_maps
 from slotwise.passes.lay_out.rotom_seed_layout import RotomSeedLayout
 from slotwise.passes.manage.alloc_to_inplace import AllocToInplace, alloc_to_inplace
@@ -51,11 +51,10 @@ from slotwise.passes.normalise.vectorize_loops import VectorizeLoops
 from slotwise.passes.pack.implement_shift_network import ImplementShiftNetwork
 from slotwise.passes.pack.to_ciphertext_tensors import ToCiphertextTensors
 from slotwise.passes.pack.use_both_rows import UseBothRows
-from slotwise.rings import Attempt, RingSearch, degrees
+from slotwise.rings import Attempt, cheapest_ring
 from slotwise.schemes.costs import Costs
-from slotwise.schemes.ladder import smallest_prime_bits
 from slotwise.schemes.libraries import Capabilities
-from slotwise.schemes.parameters import MAX_LOG_QP, Ring, Scheme
+from slotwise.schemes.parameters import Ring, Scheme
 from slotwise.schemes.target import Target
 from slotwise.specs import Spec
 
@@ -134,13 +133,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
             )
         scheme = options.scheme or ("ckks" if real else "bgv")
         compiler = (_Reals if scheme == "ckks" else _Integers)(source, function, samples, options, scheme)
-        *smaller, largest = degrees(function, options.library.max_ring_degree)
-        primes = least_depth(function) + 1 if scheme == "ckks" else 0
-        roomy = (degree for degree in smaller if primes * smallest_prime_bits(Ring(degree)) <= MAX_LOG_QP[degree])
-        has_rows = scheme != "ckks"
-        tries_full = options.searches and (has_rows or options.library.real_ring)
-        search = RingSearch(compiler.finalists, compiler.attempt, tries_full, has_rows, looks_further=options.searches)
-        return search.cheapest([*roomy, largest])
+        return cheapest_ring(function, scheme, options.library, options.searches, compiler.finalists, compiler.attempt)
 
 
 class _Compiler(ABC):

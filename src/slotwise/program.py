@@ -64,7 +64,7 @@ class Runner:
             "scheme": parameters.scheme,
             "ring_degree": parameters.ring_degree,
             "log_qp": parameters.log_qp,
-            "secret_weight": 0,
+            "secret_weight": parameters.secret_weight,
             "depth": compiled.depth,
             **compiled.circuit.counts(),
             "compile_s": compile_s,

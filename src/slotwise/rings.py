@@ -15,10 +15,12 @@ from slotwise.dialects.tensor_ext import ContractOp
 from slotwise.dialects.values import shape_of
 from slotwise.errors import CapacityError
 from slotwise.passes.lay_out.choice import Choice
-from slotwise.passes.lay_out.layout_search import Finalist
+from slotwise.passes.lay_out.layout_search import Finalist, least_depth
 from slotwise.passes.manage.retyping import RingTooSmallError
 from slotwise.passes.pack.use_both_rows import AcrossRowsError
-from slotwise.schemes.parameters import MAX_LOG_QP, Ring
+from slotwise.schemes.ladder import smallest_prime_bits
+from slotwise.schemes.libraries import Capabilities
+from slotwise.schemes.parameters import MAX_LOG_QP, Ring, Scheme
 
 T = TypeVar("T")
 
@@ -35,6 +37,23 @@ class Attempt(Generic[T]):
     compiled: T
     ms: float  # predicted from its circuit, with the price on its traffic
     depth: int
+
+
+def cheapest_ring(
+    function: FuncOp,
+    scheme: Scheme,
+    library: Capabilities,
+    searches: bool,
+    finalists: Callable[[Ring], list[Finalist]],
+    attempt: Callable[[Finalist, Ring], Attempt[T]],
+) -> T:
+    """What `attempt` made of the best finalist. Without `searches`, the first ring that fits is taken."""
+    *smaller, largest = degrees(function, library.max_ring_degree)
+    primes = least_depth(function) + 1 if scheme == "ckks" else 0
+    roomy = (degree for degree in smaller if primes * smallest_prime_bits(Ring(degree)) <= MAX_LOG_QP[degree])
+    has_rows = scheme != "ckks"
+    tries_full = searches and (has_rows or library.real_ring)
+    return RingSearch(finalists, attempt, tries_full, has_rows, looks_further=searches).cheapest([*roomy, largest])
 
 
 def degrees(function: FuncOp, largest: int) -> list[int]:

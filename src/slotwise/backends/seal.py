@@ -217,7 +217,7 @@ class SealSession:
                 for _ in range(state_of(op.input).level - level):
                     call(evaluator.mod_switch_to_next_inplace, out)
             case _:
-                assert isinstance(op, rlwe.MulScaleOp)
+                assert isinstance(op, rlwe.MulScaleOp | rlwe.BoundaryOp)
 
     def _is_square(self, op: rlwe.MulOp) -> bool:
         return op.lhs is op.rhs or (isinstance(copy := op.lhs.owner, rlwe.CopyOp) and copy.input is op.rhs)

@@ -1,4 +1,4 @@
-"""Appends elementwise ops, gathers and contracts to a block, simplified, and refuses what a secret cannot do."""
+"""Appends elementwise ops, gathers and contracts to a block, simplified."""
 
 from __future__ import annotations
 
@@ -98,14 +98,15 @@ class TensorBuilder:
         shape = np.broadcast_shapes(*(shape_of(operand.type) for operand in operands))
         element = element or element_of(operands[-1].type)
         if name not in ON_SECRETS and self.secrets.intersection(operands):
+            if name == "math.fma":
+                return self.arithmetic("add", self.arithmetic("mul", *operands[:2]), operands[2])
             if name == "arith.divf" and operands[1] not in self.secrets:
                 return self._divide(*operands)
             if name == "arith.select":
                 return self._blend(*(self.broadcast(operand, shape) for operand in operands))
             if name in LOGIC and element == i1:
                 return self._logic(name, *operands)
-            raise UnsupportedError(f"{name} cannot run on a secret value", ONLY_POLYNOMIALS, self.location)
-        if name.startswith("arith.fpto") and element_of(operands[0].type) != f64 and known(operands[0]) is None:
+        elif name.startswith("arith.fpto") and element_of(operands[0].type) != f64 and known(operands[0]) is None:
             raise narrow_float_refusal(self.location)
         operands = [self.broadcast(operand, shape) for operand in operands]
         op = SCALAR_OPS[name].create(

@@ -14,6 +14,7 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
+from slotwise.dialects.nonlinear import NONLINEAR_OPS
 from slotwise.dialects.values import dtype_of, element_of, is_float, shape_of
 
 # For each cast: whether it takes a float, whether it gives one, and the sign of the change in width, if that is fixed.
@@ -157,7 +158,7 @@ Arith = Dialect(
     list(arith.Arith.attributes),
 )
 
-SCALAR_OPS = {op.name: op for op in (*Arith.operations, *math.Math.operations)}
+SCALAR_OPS = {op.name: op for op in (*Arith.operations, *math.Math.operations, *NONLINEAR_OPS)}
 
 # The scalar op for integers, and the one for floats.
 ARITHMETIC = {

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, ClassVar, Self, cast
 from xdsl.dialects.builtin import (
     I64,
     DenseArrayBase,
+    DenseIntOrFPElementsAttr,
     Float64Type,
     FloatAttr,
     IntegerAttr,
@@ -312,6 +313,19 @@ class CopyOp(_UnaryOp):
 
 
 @irdl_op_definition
+class BoundaryOp(_UnaryOp):
+    """A copy that opens or closes a polynomial, as `slots.boundary` does."""
+
+    name = "rlwe.boundary"
+
+    points = opt_prop_def(DenseIntOrFPElementsAttr)
+    assembly_format = f"$input (`opens` $points^)? {_INTO}"
+
+    def _verify_states(self) -> None:
+        self._expect_results(state_of(self.input))
+
+
+@irdl_op_definition
 class MulIntegerOp(_UnaryOp):
     name = "rlwe.mul_integer"
 
@@ -441,6 +455,7 @@ Rlwe = Dialect(
         EncodeOp,
         AllocOp,
         CopyOp,
+        BoundaryOp,
         AddOp,
         SubOp,
         MulOp,

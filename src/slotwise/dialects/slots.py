@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, DenseArrayBase, IntAttr, IntegerAttr, TensorType, i64
+from xdsl.dialects.builtin import I64, DenseArrayBase, DenseIntOrFPElementsAttr, IntAttr, IntegerAttr, TensorType, i64
 from xdsl.ir import Attribute, Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import (
     IRDLOperation,
@@ -18,6 +18,7 @@ from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -179,6 +180,38 @@ class LinearTransformOp(_SlotOp):
         _verify_table(self.table, len(sources), self.result.type)
 
 
+@irdl_op_definition
+class BoundaryOp(_SlotOp):
+    """Changes nothing. With `points` it opens a polynomial of its operand, and without them it closes one.
+
+    All that is computed in between is a function of that one slot, so the noise model can try it at the points.
+    """
+
+    name = "slots.boundary"
+
+    vector = operand_def(_SlotOp.T)
+    points = opt_prop_def(DenseIntOrFPElementsAttr)
+    assembly_format = "$vector (`opens` $points^)? attr-dict `:` type($result)"
+
+    def __init__(self, vector: SSAValue, points: DenseIntOrFPElementsAttr | None = None) -> None:
+        super().__init__(operands=[vector], result_types=[vector.type], properties={"points": points})
+
+
+@irdl_op_definition
+class BootstrapOp(_SlotOp):
+    """Changes no slot, and gives a ciphertext new levels."""
+
+    name = "slots.bootstrap"
+
+    vector = operand_def(_SlotOp.T)
+    assembly_format = "$vector attr-dict `:` type($result)"
+
+    def __init__(self, vector: SSAValue) -> None:
+        super().__init__(operands=[vector], result_types=[vector.type])
+
+
 Slots = Dialect(
-    "slots", [AddOp, SubOp, MulOp, AddPlainOp, SubPlainOp, MulIntegerOp, RotateOp, LinearTransformOp], [VectorType]
+    "slots",
+    [AddOp, SubOp, MulOp, AddPlainOp, SubPlainOp, MulIntegerOp, RotateOp, LinearTransformOp, BoundaryOp, BootstrapOp],
+    [VectorType],
 )

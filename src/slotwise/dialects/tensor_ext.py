@@ -30,6 +30,7 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from slotwise.arrays import Array, Shape
+from slotwise.dialects.nonlinear import NONLINEAR_OPS
 from slotwise.dialects.values import element_of, shape_of, shaped, to_array, to_attribute
 
 
@@ -170,4 +171,4 @@ class ConvertLayoutOp(_LayoutOp):
     name = "tensor_ext.convert_layout"
 
 
-TensorExt = Dialect("tensor_ext", [RotateOp, GatherOp, ContractOp, AssignLayoutOp, ConvertLayoutOp])
+TensorExt = Dialect("tensor_ext", [RotateOp, GatherOp, ContractOp, AssignLayoutOp, ConvertLayoutOp, *NONLINEAR_OPS])

@@ -19,6 +19,7 @@ from slotwise.arrays import Array, Shape, numbered, widened
 from slotwise.building.builder import TensorBuilder
 from slotwise.building.folding import known
 from slotwise.dialects.arith import ARITHMETIC
+from slotwise.dialects.nonlinear import LookupOp
 from slotwise.dialects.values import element_of, is_float, shape_of
 from slotwise.errors import Location
 
@@ -38,16 +39,20 @@ class Kind(NamedTuple):
     name: str
     element: Attribute
     operands: tuple[Attribute, ...] = ()  # their element types
-    predicate: Attribute | None = None  # the only property that changes a result
+    predicate: Attribute | None = None  # the only property that changes a result: a look-up's is its table
 
     @staticmethod
     def of(op: Operation) -> Kind:
         types = tuple(map(element_of, op.operand_types))
-        return Kind(op.name, element_of(op.results[0].type), types, op.properties.get("predicate"))
+        return Kind(op.name, element_of(op.results[0].type), types, op.properties.get(_property(op.name)))
 
     def build(self, builder: TensorBuilder, operands: Sequence[SSAValue]) -> SSAValue:
-        properties = {} if self.predicate is None else {"predicate": self.predicate}
+        properties = {} if self.predicate is None else {_property(self.name): self.predicate}
         return builder.elementwise(self.name, operands, self.element, properties)
+
+
+def _property(name: str) -> str:
+    return "table" if name == LookupOp.name else "predicate"
 
 
 _COPY = Kind(COPY, i64)

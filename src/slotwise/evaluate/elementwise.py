@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,8 @@ from xdsl.ir import Attribute, Operation
 
 from slotwise.arrays import Array
 from slotwise.dialects.arith import CASTS, CmpfOp, CompareOp
-from slotwise.dialects.values import dtype_of, wrapped
+from slotwise.dialects.nonlinear import LookupOp, PolynomialOp
+from slotwise.dialects.values import dtype_of, to_array, wrapped
 from slotwise.errors import InputError
 
 
@@ -24,6 +24,12 @@ def _dividing(divide: Callable[[Array, Array], Any]) -> Callable[[Array, Array],
     return checked
 
 
+def _erf(x: Array) -> Any:
+    from scipy.special import erf  # slow to import, and few programs need it
+
+    return erf(x)
+
+
 _UNSIGNED: dict[str, Callable[..., Any]] = {
     "arith.divui": _dividing(np.floor_divide),
     "arith.remui": _dividing(np.remainder),
@@ -34,6 +40,11 @@ _UNSIGNED: dict[str, Callable[..., Any]] = {
     "arith.index_castui": np.asarray,
     "arith.uitofp": np.asarray,
 }
+
+_NAMED_ALIKE = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "floor", "ceil", "trunc", "copysign"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2"),
+)
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(CASTS, np.asarray),
@@ -60,13 +71,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "arith.shrsi": np.right_shift,
     "arith.select": np.where,
     "math.rsqrt": lambda x: 1 / np.sqrt(x),
-    "math.erf": np.vectorize(math.erf, otypes=[float]),
-    **{
-        f"math.{name}": getattr(np, name)
-        for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "sin", "cos", "tan", "tanh")
-    },
-    "math.floor": np.floor,
-    "math.ceil": np.ceil,
+    "math.erf": _erf,
+    "math.roundeven": np.rint,
+    "math.round": lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
+    "math.fma": lambda a, b, c: a * b + c,
+    **{f"math.{name}": getattr(np, name) for name in _NAMED_ALIKE},
+    "tensor_ext.beats": np.greater,
+    "tensor_ext.assume": lambda value, low, high: value,
 }
 
 _RELATIONS: dict[str, Callable[[Array, Array], Any]] = {
@@ -80,7 +91,7 @@ _RELATIONS: dict[str, Callable[[Array, Array], Any]] = {
 
 
 def is_elementwise(op: Operation) -> bool:
-    return op.name in FUNCTIONS or isinstance(op, CompareOp)
+    return op.name in FUNCTIONS or isinstance(op, CompareOp | LookupOp | PolynomialOp)
 
 
 def reads_unsigned(op: Operation) -> bool:
@@ -88,11 +99,22 @@ def reads_unsigned(op: Operation) -> bool:
 
 
 def evaluate_elementwise(op: Operation, operands: list[Array]) -> Array:
+    if isinstance(op, LookupOp):
+        return _looked_up(op, operands[0])
     read = _unsigned if reads_unsigned(op) else _signed
     operands = [read(value, type) for value, type in zip(operands, op.operand_types, strict=True)]
     with np.errstate(all="ignore"):
+        if isinstance(op, PolynomialOp):
+            return op.approximant(operands[0])
         result = _compare(op, *operands) if isinstance(op, CompareOp) else FUNCTIONS[op.name](*operands)
         return wrapped(np.asarray(result), op.results[0].type)
+
+
+def _looked_up(op: LookupOp, index: Array) -> Array:
+    table = to_array(op.table)
+    if index.min() < 0 or index.max() >= len(table):
+        raise InputError("an index here is outside its table", "Keep it within the table, as with np.clip.")
+    return wrapped(table[index], op.result.type)
 
 
 def _signed(value: Array, type: Attribute) -> Array:

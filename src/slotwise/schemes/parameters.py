@@ -60,6 +60,7 @@ class Parameters:
     plain_modulus: int = 0  # t; CKKS has none
     public_key: bool = False
     rounds: bool = False  # as in `Switching`
+    secret_weight: int = 0  # 0 for a dense secret
 
     @property
     def ring_degree(self) -> int:

@@ -115,7 +115,7 @@ def _call(op: Operation, operands: list[str], parameters: Parameters) -> tuple[o
             return method, *operands, op.multiplier
         case rlwe.DownscaleOp():
             return method, *operands, op.divisor
-        case rlwe.DropLevelOp() | rlwe.MulScaleOp() | rlwe.CopyOp():
+        case rlwe.DropLevelOp() | rlwe.MulScaleOp() | rlwe.CopyOp() | rlwe.BoundaryOp():
             return "DropLevel", *operands, state.level
     return method, *operands
 

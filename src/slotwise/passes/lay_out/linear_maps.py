@@ -8,8 +8,10 @@ from collections.abc import Collection
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
+from slotwise.approximation.evaluation import least_depth
 from slotwise.arrays import numbered
 from slotwise.building.folding import known
+from slotwise.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import shape_of
 from slotwise.errors import CapacityError
@@ -51,6 +53,13 @@ def weighted(op: ContractOp, source: Access, secrets: Collection[SSAValue]) -> t
                 view = np.where(weights != 0, view, -1)
             return LinearMap(source, Access.einsum(view, labels, op.sizes, source.rows.ndim), weights), value
     return LinearMap(source), None
+
+
+def levels(op: Operation, secrets: Collection[SSAValue]) -> int:
+    """How many the op takes in any layout."""
+    if isinstance(op, PolynomialOp):
+        return op.approximant.depth + (op.approximant.scale != 1)
+    return least_depth(len(op.table) - 1) if isinstance(op, LookupOp) else takes_level(op, secrets)
 
 
 def takes_level(op: Operation, secrets: Collection[SSAValue]) -> bool:

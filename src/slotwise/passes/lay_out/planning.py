@@ -14,9 +14,11 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from slotwise.approximation.evaluation import products
 from slotwise.arrays import Array, numbered
 from slotwise.building.folding import known
 from slotwise.dialects.functions import only_generic, secret_values
+from slotwise.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.dialects.secret import plain_type
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import shape_of
@@ -26,7 +28,7 @@ from slotwise.layout.layout import Layout, power_of_two
 from slotwise.layout.linear_map import Access, LinearMap
 from slotwise.layout.work import Work, linear_work
 from slotwise.passes.lay_out.choice import Choice
-from slotwise.passes.lay_out.linear_maps import secret_factors, takes_level, weighted
+from slotwise.passes.lay_out.linear_maps import levels, secret_factors, takes_level, weighted
 from slotwise.passes.lay_out.prices import Prices
 from slotwise.schemes.parameters import Ring
 
@@ -76,7 +78,7 @@ def remaining_depths(block: Block, secrets: set[SSAValue]) -> dict[SSAValue, int
     remaining = dict.fromkeys(secrets, 0)
     for op in reversed(block.ops):
         for operand in secrets.intersection(op.operands) if op.results else ():
-            remaining[operand] = max(remaining[operand], remaining[op.results[0]] + takes_level(op, secrets))
+            remaining[operand] = max(remaining[operand], remaining[op.results[0]] + levels(op, secrets))
     return remaining
 
 
@@ -159,6 +161,8 @@ class Planner:
         """The factors of a contract must have their layouts already."""
         if isinstance(op, GatherOp):
             placed = self._gather(plan, op, layout)
+        elif isinstance(op, PolynomialOp | LookupOp):
+            placed = self._polynomial(plan, op, layout)
         elif not isinstance(op, ContractOp):
             placed = self._elementwise(plan, op, layout)
         elif space is None:
@@ -193,6 +197,19 @@ class Planner:
         plan.ms += ms * self.ciphertexts(layout)
         return Placed(layout, depth, any(clean) if level else all(clean))
 
+    def _polynomial(self, plan: Plan, op: PolynomialOp | LookupOp, layout: Layout) -> Placed:
+        source, prices, count = self.need(plan, op.operands[0], layout), self.prices, levels(op, self.secrets)
+        if isinstance(op, LookupOp):
+            muls, terms = products(len(op.table) - 1), len(op.table)
+        else:
+            muls, terms = op.approximant.products, op.approximant.terms
+            # Junk is masked, which a scale does anyway.
+            count += op.approximant.scale == 1 and not source.clean
+        middle = source.depth + (count + 1) // 2
+        each = prices.op("mul", middle) + prices.op("relinearize", middle) + 2 * prices.product(middle)
+        plan.ms += self.ciphertexts(layout) * (muls * each + terms * prices.op("dot", middle))
+        return Placed(layout, source.depth + count, source.clean or isinstance(op, PolynomialOp))
+
     def _gather(self, plan: Plan, op: GatherOp, layout: Layout) -> Placed:
         parts = []
         for source, index in op.by_source():
@@ -224,8 +241,8 @@ class Planner:
         plan.ms += self.ciphertexts(space) * prices.op("mul", depth)
         plan.ms += self.ciphertexts(layout) * (prices.op("relinearize", depth) + prices.product(depth))
         plan.last = Decision(plan.last, op.result, space, is_space=True)
-        products = Placed(space, depth, any(each.clean for each in spread))
-        return self._linear(plan, op, aligned.total(op.sizes, len(layout.shape)), products, layout)
+        terms = Placed(space, depth, any(each.clean for each in spread))
+        return self._linear(plan, op, aligned.total(op.sizes, len(layout.shape)), terms, layout)
 
     def _moved(
         self, plan: Plan, key: Hashable, value: SSAValue, source: Placed, index: Array, layout: Layout

@@ -87,7 +87,7 @@ class Tally:
             ops["dot", result] += len(op.inputs)
         elif isinstance(op, rlwe.MulOp):
             ops["mul", result] += result.degree / 2
-        else:
+        elif not isinstance(op, rlwe.BoundaryOp):
             ops[_MEASURED_AS.get(type(op), "add"), state_of(op.sources[0])] += (
                 _COPY if isinstance(op, rlwe.CopyOp) else 1
             )

@@ -121,9 +121,10 @@ class _Manager:
                 factors = [self._at(operand, step - 1) for operand in op.operands]
                 degree = sum(state_of(factor).degree for factor in factors)
                 return self._emit(rlwe.MulOp, factors, self._state(step)._replace(degree=degree))
-            case slots.MulIntegerOp():
+            case slots.MulIntegerOp() | slots.BoundaryOp():
                 value = self.values[op.vector]
-                return self._emit(rlwe.MulIntegerOp, [value], state_of(value), op.properties)
+                kind = rlwe.MulIntegerOp if isinstance(op, slots.MulIntegerOp) else rlwe.BoundaryOp
+                return self._emit(kind, [value], state_of(value), op.properties)
             case slots.RotateOp():
                 value = self._relinearized(op.vector)
                 users = [use.operation for use in op.vector.uses]

@@ -30,7 +30,7 @@ from slotwise.dialects.functions import functions, only_generic, secret_argument
 from slotwise.dialects.layouts import LAYOUT
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
-from slotwise.passes.lay_out.linear_maps import is_read_through, takes_level
+from slotwise.passes.lay_out.linear_maps import is_read_through, levels, takes_level
 from slotwise.passes.lay_out.merge_linear_maps import is_affine
 from slotwise.passes.normalise.fold_factors import FLOAT_CASTS, free_scaling, in_double, is_moderate
 from slotwise.specs import integer_range
@@ -96,12 +96,12 @@ class _Balancer:
         if not (operands := [operand for operand in op.operands if operand in self.secrets]):
             return
         low, high = map(max, zip(_Depth(), *map(self._depth, operands), strict=True))
-        level, affine = takes_level(op, self.secrets), is_affine(op, self.secrets)
+        level, affine = levels(op, self.secrets), is_affine(op, self.secrets)
         merges = affine and operands[0] in self.after_weights and operands[0].has_one_use()
         moves = isinstance(op, ContractOp | GatherOp) and not is_read_through(op)
         if merges or (affine and level):
             self.after_weights.update(op.results)
-        self.depths.update(dict.fromkeys(op.results, _Depth(low + (level and not merges), high + (level or moves))))
+        self.depths.update(dict.fromkeys(op.results, _Depth(low + level * (not merges), high + (level or moves))))
 
     def _depth(self, value: SSAValue) -> _Depth:
         return self.depths.get(value, _Depth())

@@ -6,6 +6,7 @@ Each secret tensor becomes its ciphertexts. Public ops stay as they are, and run
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from xdsl.context import Context
@@ -15,6 +16,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from slotwise.approximation.interpolation import interpolated
 from slotwise.arrays import Array, numbered, take
 from slotwise.building.builder import FREE_CASTS, ON_SECRETS
 from slotwise.building.folding import known
@@ -27,16 +29,18 @@ from slotwise.dialects.functions import (
 )
 from slotwise.dialects.interface import INTERFACE, Interface
 from slotwise.dialects.layouts import LAYOUT, SPACE_LAYOUT, read_layout
+from slotwise.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.dialects.secret import plain_type
 from slotwise.dialects.slots import VectorType
 from slotwise.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
-from slotwise.dialects.values import is_float, location_of, shape_of
+from slotwise.dialects.values import is_float, location_of, shape_of, to_array
 from slotwise.errors import InputError, SourceError
 from slotwise.layout import aligned, linear
 from slotwise.layout.layout import Layout, Places
 from slotwise.layout.linear_map import Access, LinearMap
 from slotwise.layout.packing import Packing, repeated
 from slotwise.passes.lay_out.linear_maps import is_read_through, secret_factors, weighted
+from slotwise.passes.pack.polynomials import approximated, looked_up
 from slotwise.passes.pack.slot_builder import SlotBuilder, Vector
 from slotwise.passes.pack.wanted import wanted_elements
 
@@ -50,11 +54,12 @@ class ToCiphertextTensors(ModulePass):
 
     slots: int = 4096
     clean_slots: bool = False  # zero every slot but the first copy of each result
+    plain_modulus: int = 65537  # the prime modulo which look-ups are interpolated
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in secret_functions(op):
             with blaming(function):
-                Rewriter.replace_op(function, _Packer(function, self.slots).run(self.clean_slots))
+                Rewriter.replace_op(function, _Packer(function, self.slots, self.plain_modulus).run(self.clean_slots))
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,8 @@ class _Packed:
 
 
 class _Packer:
-    def __init__(self, function: FuncOp, slots: int) -> None:
-        self.function, self.slots = function, slots
+    def __init__(self, function: FuncOp, slots: int, plain_modulus: int) -> None:
+        self.function, self.slots, self.plain_modulus = function, slots, plain_modulus
         self.generic = only_generic(function)
         if not self.generic.results:
             raise SourceError(f"@{function.sym_name.data} has no result", "Return at least one value.")
@@ -142,11 +147,21 @@ class _Packer:
             return self._gather(op, places)
         if isinstance(op, ContractOp):
             return self._contract(op, places)
-        if op.name not in ON_SECRETS:
-            raise SourceError(f"{op.name} is not in normal form", _PROPAGATE)
+        if op.name not in ON_SECRETS and not isinstance(op, PolynomialOp | LookupOp):
+            raise SourceError(f"{op.name} is not a sum, a product or a polynomial", "Run approximate first.")
         if any(self.packed[operand].layout != layout for operand in op.operands if operand in self.secrets):
             raise SourceError("the operands are not in the result's layout", _PROPAGATE)
+        if isinstance(op, PolynomialOp | LookupOp):
+            return self._polynomial(op, places)
         return {number: self._elementwise(op, number, held) for number, held in places.items()}
+
+    def _polynomial(self, op: PolynomialOp | LookupOp, places: Places) -> dict[int, Vector]:
+        if isinstance(op, PolynomialOp):
+            write = partial(approximated, approximant=op.approximant)
+        else:
+            write = partial(looked_up, coefficients=interpolated(to_array(op.table), self.plain_modulus))
+        vectors = self.packed[op.operands[0]].vectors
+        return {number: write(self.builder, vectors[number], held >= 0) for number, held in places.items()}
 
     def _elementwise(self, op: Operation, number: int, held: Array) -> Vector:
         builder, kind = self.builder, op.name.removeprefix("arith.")[:3]
