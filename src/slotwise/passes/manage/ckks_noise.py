@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -22,7 +23,7 @@ from slotwise.dialects.rlwe_types import State, state_of
 from slotwise.dialects.values import to_integers
 from slotwise.evaluate.walk import walk
 from slotwise.layout.packing import repeated
-from slotwise.passes.manage.ckks_values import Trace, periods
+from slotwise.passes.manage.ckks_values import Inside, Trace, Values, periods
 from slotwise.schemes import noise
 from slotwise.schemes.libraries import Capabilities
 from slotwise.schemes.parameters import Parameters
@@ -35,11 +36,12 @@ States = Callable[[SSAValue], State]
 
 def error_bounds(trace: Trace, parameters: Parameters, library: Capabilities, states: States = state_of) -> Array:
     """For each result. `states` gives the true levels and scales, if the function still has nominal ones."""
-    function, run = trace.function, _Run(trace, parameters, library, states)
+    function, outline = trace.function, trace.outline
+    run = _Run(trace, _Model(parameters, library, states, _origins(function), trace.peaks))
     results, bounds = terminator(function.body.block).operands, []
     with np.errstate(all="ignore"):
         values = {value: run.encrypt(value) for value in rlwe.encrypted_arguments(function)} | trace.weights
-        draws = dict(zip(results, walk(rlwe.encrypted_ops(function), values, run.step, results), strict=True))
+        draws = dict(zip(results, walk(outline.ops, values, run.step, results, outline.sources), strict=True))
         for own in trace.held:
             variance = max(np.square(draws[value][:, places], dtype=float).mean(axis=0).max() for value, places in own)
             bounds.append(math.sqrt(variance) + _DOUBLE * max(trace.peaks[value] for value, _ in own))
@@ -64,19 +66,28 @@ def overflow(parameters: Parameters, magnitudes: dict[SSAValue, float], states: 
     return float(2 ** min(max(bits), 1000))
 
 
+class _Model(NamedTuple):
+    parameters: Parameters
+    library: Capabilities
+    states: States
+    origins: dict[SSAValue, int]
+    peaks: dict[SSAValue, float]
+
+
 class _Run:
     """A ciphertext's noise is `[draw, slot]`."""
 
-    def __init__(self, trace: Trace, parameters: Parameters, library: Capabilities, states: States) -> None:
-        self.trace, self.parameters, self.states, self.slots = trace, parameters, states, trace.slots
+    def __init__(self, trace: Values, model: _Model) -> None:
+        self.trace, self.model, self.slots = trace, model, trace.slots
+        self.parameters, library, self.states, self.origins, self.peaks = model
         self.proven, self.count = trace.scenario.proven, trace.scenario.draws
-        self.sizes, self.origins = noise.SlotNoise(parameters.ring), _origins(trace.function)
+        self.sizes = noise.SlotNoise(self.parameters.ring)
         self.halves = None if library.centred_digits else self.sizes.halves(self.slots).astype(np.float32)
         # These draws only size the parameters. They are seeded so that a program always compiles the same way.
         self.random = np.random.default_rng(0)
         self.starts: dict[Hashable, int] = {}
         shape = (self.count, 8 * self.slots)
-        self.pool = np.ones(shape, np.float32) if self.proven else self.random.standard_normal(shape, np.float32)
+        self.pool = np.ones(shape, np.float32) if self.proven else _normal(shape)
 
     def encrypt(self, argument: SSAValue) -> Array:
         fresh = self.sizes.fresh(self.parameters.public_key) / self.states(argument).scale
@@ -87,7 +98,17 @@ class _Run:
         if isinstance(op, rlwe.RotateOp):
             pairs = zip(op.results, to_integers(op.shifts), strict=True)
             return [self._divided(result, self._turned(op, op.input, operands[0], shift)) for result, shift in pairs]
+        if isinstance(self.trace, Trace) and op in self.trace.insides:
+            own = self._within(self.trace.insides[op]) * self._draw()
+            return [operands[0] * self.trace.slopes[op] + own]
         return [self._apply(op, operands)]
+
+    def _within(self, inside: Inside) -> float:
+        """The deviation that a polynomial's own ops add to its result, at the worst of its points."""
+        run = _Run(inside, self.model)
+        values = {inside.unit.opening.result: np.zeros((run.count, run.slots), np.float32)} | inside.weights
+        draws = walk(inside.unit.ops, values, run.step, [inside.result])[0]
+        return math.sqrt(np.square(draws, dtype=float).mean(axis=0).max())
 
     def _apply(self, op: rlwe.InPlaceOp, operands: list[Array]) -> Array:
         a, b, gains = operands[0], operands[-1], self.trace.gains
@@ -126,7 +147,7 @@ class _Run:
         return self.pool[:, start : start + (width or self.slots)]
 
     def _encoding(self, value: SSAValue, width: int) -> float:
-        return self.sizes.encoding(width) / self.states(value).scale + _DOUBLE * self.trace.peaks[value]
+        return self.sizes.encoding(width) / self.states(value).scale + _DOUBLE * self.peaks[value]
 
     def _dot(self, op: rlwe.DotOp, table: Array, inputs: list[Array]) -> Array:
         width = table.shape[-1]
@@ -164,6 +185,11 @@ class _Run:
 
     def _rounding(self, state: State, origin: int, happens: bool = True) -> Array | float:
         return self.sizes.rounding / state.scale * self._draw(source=("round", origin)) if happens else 0.0
+
+
+@lru_cache(2)
+def _normal(shape: tuple[int, int]) -> Array:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
 def _origins(function: FuncOp) -> dict[SSAValue, int]:

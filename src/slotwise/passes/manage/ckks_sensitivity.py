@@ -8,22 +8,25 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from slotwise.arrays import Array, rotated
+from slotwise.approximation.approximant import POINTS
+from slotwise.arrays import Array, peak, rotated
 from slotwise.dialects import rlwe
 from slotwise.dialects.rlwe_types import State, state_of
 from slotwise.dialects.values import to_integers
-from slotwise.passes.manage.ckks_values import Trace, periods
+from slotwise.passes.manage.ckks_values import Trace, Values, periods
 from slotwise.schemes.ladder import Rung
 from slotwise.schemes.noise import SlotNoise
 from slotwise.schemes.target import Target
 
 _PROBES = 4
 _LARGEST_NOISE = 0.25  # in a factor of a product
+_FARTHEST_OUT = 2.0  # in a factor within a polynomial, from noise in its argument
 
 
 def rung_of(value: SSAValue) -> Rung:
@@ -52,39 +55,30 @@ class Sensitivity:
 
 
 def sensitivity(trace: Trace, target: Target, tolerances: Array) -> Sensitivity:
+    found = Sensitivity(2 - trace.scenario.proven)
     with np.errstate(all="ignore"):
-        return _Walk(trace, target, tolerances).run()
+        _Outer(trace, target, float(tolerances.min()), found).run(tolerances)
+    return found
 
 
 class _Walk:
     """A ciphertext's adjoint is `[probe, slot]`: what its noise is multiplied by in a random sum of the results."""
 
-    def __init__(self, trace: Trace, target: Target, tolerances: Array) -> None:
-        self.trace, self.target, self.sizes = trace, target, SlotNoise(target.ring)
-        self.proven = trace.scenario.proven
-        self.found, self.probes = Sensitivity(2 - self.proven), 1 if self.proven else _PROBES
-        self.unit = self.sizes.tail() / tolerances.min()
-        halves = 0 if target.library.centred_digits else self.sizes.halves(trace.slots)
-        self.digit = np.float32(np.linalg.norm(np.broadcast_arrays(1, halves), self.found.power, axis=0))
-        self.adjoints: dict[SSAValue, Array] = {}
-        random, self.least = np.random.default_rng(0), float(tolerances.min() / trace.slots ** (1 / self.found.power))
-        shape = (self.probes, trace.slots)
-        self.signs = np.ones(shape, np.float32) if self.proven else random.choice(np.array([-1, 1], np.float32), shape)
-        for own, tolerance in zip(trace.held, tolerances, strict=True):
-            count = len(tolerances) * sum(len(places) for _, places in own)
-            for value, places in own:
-                seed = np.zeros((self.probes, trace.slots), np.float32)
-                seed[:, places] = 1 if self.proven else random.choice([-1, 1], (self.probes, len(places)))
-                self._pass(value, seed * np.float32(tolerances.min() / tolerance / count ** (1 / self.found.power)))
+    signs: Array
 
-    def run(self) -> Sensitivity:
-        for op in reversed(rlwe.encrypted_ops(self.trace.function)):
+    def __init__(self, trace: Values, target: Target, tolerance: float, found: Sensitivity, probes: int) -> None:
+        self.trace, self.target, self.sizes = trace, target, SlotNoise(target.ring)
+        self.proven, self.found, self.probes = trace.scenario.proven, found, probes
+        self.tolerance, self.unit = tolerance, self.sizes.tail() / tolerance
+        halves = 0 if target.library.centred_digits else self.sizes.halves(trace.slots)
+        self.digit = np.float32(np.linalg.norm(np.broadcast_arrays(1, halves), found.power, axis=0))
+        self.adjoints: dict[SSAValue, Array] = {}
+        self.least = tolerance  # the adjoint, in every slot, at which noise of size 1 uses up the tolerance
+
+    def back(self, ops: Sequence[rlwe.InPlaceOp]) -> None:
+        for op in reversed(ops):
             if any(result in self.adjoints for result in op.results):
                 self._visit(op)
-        fresh = math.hypot(self.sizes.fresh(self.target.public_key), self.sizes.encoding(self.target.ring.slots))
-        for argument, adjoint in self.adjoints.items():
-            self.found.scales[rung_of(argument)] += self._weight(adjoint, fresh)
-        return self.found
 
     def _visit(self, op: rlwe.InPlaceOp) -> None:
         found, gains, rung = self.found, self.trace.gains, rung_of(op.results[0])
@@ -111,7 +105,7 @@ class _Walk:
                 factors = [op.amount.value.data]
             case rlwe.AddPlainOp() | rlwe.SubPlainOp():
                 width, factors = self.trace.weights[op.plaintexts].shape[-1], [1]
-                found.scales[rung] += self._weight(periods(adjoint, width).sum(axis=1), self.sizes.encoding(width))
+                found.scales[rung] += self._weight(self._gathered(periods(adjoint, width)), self.sizes.encoding(width))
             case rlwe.RelinearizeOp():
                 found.switches[rung, False] += self._weight(adjoint * self.digit, self.sizes.digit)
                 found.divisions[rung] += self._weight(adjoint, self.sizes.rounding)
@@ -137,11 +131,60 @@ class _Walk:
         for row, value in zip(to_integers(op.rows), op.inputs, strict=True):
             self._pass(value, (split * table[: self.probes, row, None]).reshape(adjoint.shape))
             met = split * periods(self.trace.gains[value].rows(self.probes), width)
-            self.found.gains[rung_of(value)] += self._weight(met.sum(axis=1), size)
+            self.found.gains[rung_of(value)] += self._weight(self._gathered(met), size)
 
     def _pass(self, value: SSAValue, adjoint: Array) -> None:
         self.adjoints[value] = self.adjoints[value] + adjoint if value in self.adjoints else adjoint
 
+    def _gathered(self, adjoint: Array) -> Array:
+        """From `[probe, period, place]`, that of an error which all periods share."""
+        return np.asarray(adjoint.sum(axis=1))
+
     def _weight(self, adjoint: Array, size: float) -> float:
+        return float(self._mass(adjoint) * np.float64(size * self.unit) ** self.found.power)
+
+    def _mass(self, adjoint: Array) -> float:
         total = adjoint.sum(dtype=float) if self.proven else np.square(adjoint, dtype=float).sum()
-        return float(total / self.probes * np.float64(size * self.unit) ** self.found.power)
+        return float(total / self.probes)
+
+
+class _Outer(_Walk):
+    def __init__(self, trace: Trace, target: Target, tolerance: float, found: Sensitivity) -> None:
+        super().__init__(trace, target, tolerance, found, 1 if trace.scenario.proven else _PROBES)
+        self.whole, self.least = trace, tolerance / trace.slots ** (1 / found.power)
+
+    def run(self, tolerances: Array) -> None:
+        random, shape = np.random.default_rng(0), (self.probes, self.trace.slots)
+        self.signs = np.ones(shape, np.float32) if self.proven else random.choice(np.array([-1, 1], np.float32), shape)
+        for own, tolerance in zip(self.whole.held, tolerances, strict=True):
+            count = len(tolerances) * sum(len(places) for _, places in own)
+            for value, places in own:
+                seed = np.zeros(shape, np.float32)
+                seed[:, places] = 1 if self.proven else random.choice([-1, 1], (self.probes, len(places)))
+                self._pass(value, seed * np.float32(self.tolerance / tolerance / count ** (1 / self.found.power)))
+        self.back(self.whole.outline.ops)
+        fresh = math.hypot(self.sizes.fresh(self.target.public_key), self.sizes.encoding(self.target.ring.slots))
+        for argument, adjoint in self.adjoints.items():
+            self.found.scales[rung_of(argument)] += self._weight(adjoint, fresh)
+
+    def _visit(self, op: rlwe.InPlaceOp) -> None:
+        if not (inside := self.whole.insides.get(op)):
+            return super()._visit(op)
+        adjoint, inner = self.adjoints.pop(op.results[0]), _Inner(inside, self.target, self.tolerance, self.found, 1)
+        inner.adjoints[inside.result] = inner.signs * np.float32(self._mass(adjoint) ** (1 / self.found.power))
+        inner.back(inside.unit.ops)
+        # Noise must not carry an argument far out of the polynomial's range, however little the result depends on it.
+        floor = self.least * inside.edge_slope / _FARTHEST_OUT
+        self._pass(inside.unit.opening.input, adjoint * self.whole.slopes[op][: self.probes] + floor * self.signs)
+
+
+class _Inner(_Walk):
+    """Within a polynomial, each op weighs as much as it does at the worst of the points."""
+
+    signs = np.ones((1, POINTS), np.float32)
+
+    def _mass(self, adjoint: Array) -> float:
+        return float(np.float64(peak(adjoint)) ** self.found.power)
+
+    def _gathered(self, adjoint: Array) -> Array:
+        return adjoint

@@ -24,18 +24,11 @@ from slotwise.passes.normalise.intervals import Interval, interval
 from slotwise.specs import Spec
 
 
-class Sampled:
-    """Each row is a sample, with random draws of noise of its own."""
+class Signed:
+    """Each row holds true values, with random draws of noise of its own."""
 
     proven: ClassVar[bool] = False
     draws: ClassVar[int] = 16
-
-    def __init__(self, function: FuncOp, tables: Tables, rows: Sequence[Sequence[Array]]) -> None:
-        interface, cycle = Interface.of(function), np.arange(self.draws) % len(rows)
-        late = [tables.given(interface.public(row)) for row in rows]
-        self.vectors = [np.array(column, float)[cycle] for column in zip(*map(interface.vectors, rows), strict=True)]
-        self.tables = {number: table[None] for number, table in tables.fixed.items()}
-        self.tables |= {number: np.array([each[number] for each in late])[cycle] for number in tables.late}
 
     def scaled(self, value: Array, factor: float) -> Array:
         return value * factor
@@ -50,6 +43,17 @@ class Sampled:
         """What the value multiplies noise by: each row's own sign, with the largest magnitude of any row."""
         narrow = value.astype(np.float32)
         return np.asarray(np.copysign(np.maximum(narrow.max(axis=0), -narrow.min(axis=0)), narrow, out=narrow))
+
+
+class Sampled(Signed):
+    """Each row is a sample."""
+
+    def __init__(self, function: FuncOp, tables: Tables, rows: Sequence[Sequence[Array]]) -> None:
+        interface, cycle = Interface.of(function), np.arange(self.draws) % len(rows)
+        late = [tables.given(interface.public(row)) for row in rows]
+        self.vectors = [np.array(column, float)[cycle] for column in zip(*map(interface.vectors, rows), strict=True)]
+        self.tables = {number: table[None] for number, table in tables.fixed.items()}
+        self.tables |= {number: np.array([each[number] for each in late])[cycle] for number in tables.late}
 
 
 class Proven:
@@ -92,6 +96,7 @@ class Proven:
 
 
 Scenario = Sampled | Proven
+Arithmetic = Signed | Proven
 
 
 def _middle_and_radius(low: Array, high: Array) -> Array:
