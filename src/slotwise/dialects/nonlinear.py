@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -130,7 +129,7 @@ class PolynomialOp(IRDLOperation):
         }
         super().__init__(operands=[value], result_types=[value.type], properties=properties)
 
-    @cached_property
+    @property
     def approximant(self) -> Approximant:
         parts = zip(self.coefficients, to_integers(self.sources), to_integers(self.factors), strict=True)
         stages = (Stage(to_array(series), source, None if factor < 0 else factor) for series, source, factor in parts)
