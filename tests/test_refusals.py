@@ -244,7 +244,7 @@ def test_a_file_is_refused_at_its_line(cause, line, tmp_path):
             b"func.func @a() { call @b() : () -> () return } func.func @b() { call @b() : () -> () return }",
         ),
         ("ONNX", "model.onnx", b""),
-        ("not the path of a .mlir file", "model.txt", b""),
+        ("not the path of a .mlir or .onnx file", "model.txt", b""),
     ],
 )
 def test_a_file_that_is_no_program_is_refused(cause, name, content, tmp_path):

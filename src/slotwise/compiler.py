@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slotwise.arrays import Array
+from slotwise.arrays import Array, Shape
 from slotwise.backends import backend_named
 from slotwise.errors import InputError, Location, UnsupportedError, caller, located
 from slotwise.frontends.mlir import import_function, read_function
@@ -30,6 +31,8 @@ from slotwise.specs import Public, Secret, Spec
 Samples = Iterable[Sequence[ArrayLike]]
 
 _LAYOUTS = ("search", "propagate")
+_SOURCES = "Give a NumPy function, or the path of a .mlir or .onnx file."
+_LISTS = "Give a list of argument lists. For one argument with its samples in the rows of X, that is [[x] for x in X]."
 
 
 def compile(
@@ -43,10 +46,11 @@ def compile(
     public_key: bool = False,
     clean_slots: bool = False,
 ) -> Program:
-    """Compiles a NumPy function, or the path of a `.mlir` file, to run on encrypted data.
+    """Compiles a NumPy function, or the path of a `.mlir` or `.onnx` file, to run on encrypted data.
 
     Args:
-        specs: One `Secret` or `Public` for each argument. A file needs them only to add bounds.
+        specs: One `Secret` or `Public` for each argument. A file needs them only to add bounds, or to make an
+            ONNX input public.
         samples: Typical argument lists. They give the range of an argument without bounds, and of every float value in
             between; `tolerance` then holds for inputs like them.
         backend: "seal", "lattigo" (needs Go) or "simulate".
@@ -60,9 +64,12 @@ def compile(
         Error: With the file and line, the cause and a way out.
     """
     with located(caller()):
+        if not isinstance(samples, Iterable | None):
+            raise InputError("samples must be a sequence", _LISTS)
+        rows = [] if samples is None else list(samples)
         runner = build(
-            lambda: _import(source, specs),
-            samples,
+            lambda: _import(source, specs, rows),
+            partial(checked_samples, rows),
             backend=backend,
             scheme=scheme,
             tolerance=tolerance,
@@ -75,7 +82,7 @@ def compile(
 
 def build(
     read: Callable[[], Source],
-    samples: Samples | None,
+    samples_for: Callable[[Sequence[Spec]], list[list[Array]]],
     *,
     backend: str,
     scheme: str | None,
@@ -84,7 +91,6 @@ def build(
     public_key: bool = False,
     clean_slots: bool = False,
     threads: int = 1,
-    samples_file: Location | None = None,
 ) -> Runner:
     start, library = time.perf_counter(), backend_named(backend)
     if scheme is not None and scheme not in SCHEMES:
@@ -100,8 +106,7 @@ def build(
     options = Options(
         library.capabilities, costs, layouts == "search", chosen, float(tolerance), bool(public_key), bool(clean_slots)
     )
-    with located(samples_file):
-        rows = _checked_samples(samples, source.specs)
+    rows = samples_for(source.specs)
     with _collector_paused():
         compiled = run_pipeline(source, rows, options)
     return Runner(compiled, library, time.perf_counter() - start, threads)
@@ -119,48 +124,52 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def mlir_path(source: str | os.PathLike[str]) -> Path:
-    path = Path(source)
-    if path.suffix.lower() != ".mlir":
+def program_path(source: str | os.PathLike[str]) -> Path:
+    if (path := Path(source)).suffix.lower() not in (".mlir", ".onnx"):
         name = str(source) if len(str(source)) < 200 and "\n" not in str(source) else "this text"
-        cause = (
-            "ONNX models are not supported"
-            if path.suffix.lower() == ".onnx"
-            else "this is not the path of a .mlir file"
-        )
-        raise UnsupportedError(cause, "Give a NumPy function, or the path of a .mlir file.", Location(name))
+        raise UnsupportedError("this is not the path of a .mlir or .onnx file", _SOURCES, Location(name))
     return path
 
 
-def _import(source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence[Spec]) -> Source:
+def _import(source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence[Spec], samples: Samples) -> Source:
     for spec in specs:
         if not isinstance(spec, Secret | Public):
             raise InputError(
                 f"a spec must be a sw.Secret or a sw.Public, not {type(spec).__name__}",
                 "Describe each argument as in sw.Secret((3, 4), 'float32', (-1, 1)).",
             )
-    if isinstance(source, str | os.PathLike):
-        return import_function(read_function(mlir_path(source)), specs)
-    if not callable(source):
-        raise InputError(
-            f"cannot compile {type(source).__name__}", "Give a NumPy function, or the path of a .mlir file."
-        )
-    return trace(source, specs)
+    if not isinstance(source, str | os.PathLike):
+        if not callable(source):
+            raise InputError(f"cannot compile {type(source).__name__}", _SOURCES)
+        return trace(source, specs)
+    if (path := program_path(source)).suffix.lower() == ".mlir":
+        return import_function(read_function(path), specs)
+    # The onnx package takes a while to load, and most programs do without it.
+    from slotwise.frontends.onnx.model import read_model
+    from slotwise.frontends.onnx.run import import_model
+
+    model = read_model(path)
+    model.check(specs := specs or model.declared_specs(_first_shapes(samples)))
+    return import_model(model, specs, checked_samples(samples, specs))
 
 
-def _checked_samples(samples: Samples | None, specs: Sequence[Spec]) -> list[list[Array]]:
-    way_out = (
-        "Give a list of argument lists. For one argument with its samples in the rows of X, that is [[x] for x in X]."
-    )
-    if samples is None:
-        return []
-    if not isinstance(samples, Iterable):
-        raise InputError("samples must be a sequence", way_out)
+def _first_shapes(samples: Samples) -> list[Shape] | None:
+    if (first := next(iter(samples), None)) is None:
+        return None
+    if not (isinstance(first, list | tuple) or (isinstance(first, np.ndarray) and first.shape[:1] == (1,))):
+        raise InputError("sample 0 is not a list of arguments", _LISTS)
+    try:
+        return [np.shape(argument) for argument in first]
+    except ValueError as error:
+        raise InputError(f"sample 0 does not hold arrays: {error}", _LISTS) from None
+
+
+def checked_samples(samples: Samples, specs: Sequence[Spec]) -> list[list[Array]]:
     checked = []
     for number, sample in enumerate(samples):
         if not (
             isinstance(sample, list | tuple) or (isinstance(sample, np.ndarray) and sample.shape[:1] == (len(specs),))
         ):
-            raise InputError(f"sample {number} is not a list of arguments", way_out)
+            raise InputError(f"sample {number} is not a list of arguments", _LISTS)
         checked.append(checked_arguments(sample, specs, f" of sample {number}"))
     return checked

@@ -5,10 +5,11 @@ from __future__ import annotations
 import linecache
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import FrameType
 
 _LONGEST_EXCERPT = 120
 _LIBRARIES = ("slotwise", "numpy", "contextlib", "runpy")
@@ -30,12 +31,17 @@ class Location:
         return text if len(text) <= _LONGEST_EXCERPT else f"{text[:_LONGEST_EXCERPT]} ..."
 
 
+_interpreted: ContextVar[Location | None] = ContextVar("interpreted", default=None)
+
+
 def is_library(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
 
 
 def caller() -> Location | None:
     """The innermost line on the stack that is the user's own."""
+    if place := _interpreted.get():
+        return place
     frame: FrameType | None = sys._getframe(1)
     while frame and is_library(frame):
         if frame.f_globals["__name__"].startswith("slotwise.cli"):
@@ -44,8 +50,10 @@ def caller() -> Location | None:
     return Location(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
-def call_stack() -> tuple[tuple[CodeType, int], ...]:
+def call_stack() -> Hashable:
     """The instruction that each of the user's frames is at. It is the same in every round of a loop."""
+    if _interpreted.get():
+        return object()  # a model has no loops, so no place in it is reached twice
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     return tuple((frame.f_code, frame.f_lasti) for frame in frames if not is_library(frame))
 
@@ -58,6 +66,17 @@ def located(location: Location | None) -> Iterator[None]:
     except Error as error:
         error.locate(location)
         raise
+
+
+@contextmanager
+def interpreting(location: Location) -> Iterator[None]:
+    """While slotwise runs a part of a model file, that part is the user's code, whatever is on the stack."""
+    token = _interpreted.set(location)
+    try:
+        with located(location):
+            yield
+    finally:
+        _interpreted.reset(token)
 
 
 class Error(Exception):

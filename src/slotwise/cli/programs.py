@@ -14,7 +14,7 @@ import typer
 
 from slotwise.arrays import Array
 from slotwise.cli.files import read_samples
-from slotwise.compiler import build, mlir_path
+from slotwise.compiler import build, checked_samples, program_path
 from slotwise.errors import InputError, Location, SourceError, located
 from slotwise.frontends.mlir import declared_specs, import_function, read_function
 from slotwise.frontends.numpy.trace import refusal, trace
@@ -61,7 +61,7 @@ def compile_named(
     def read() -> Source:
         file, _, name = program.rpartition(":")
         if not (file.endswith(".py") or program.endswith(".py")):
-            function = read_function(mlir_path(program))
+            function = read_function(program_path(program))
             return import_function(function, adjusted(declared_specs(function)))
         if not file.endswith(".py"):
             raise InputError("this names no function", f"Write {program}:NAME.", Location(program))
@@ -71,8 +71,12 @@ def compile_named(
             _python_function(Path(file), name), adjusted([Secret(each.shape, each.dtype) for each in examples])
         )
 
+    def samples_for(specs: Sequence[Spec]) -> list[list[Array]]:
+        with located(Location(str(samples))):
+            return checked_samples(rows or [], specs)
+
     with located(Location(program)):
-        return build(read, rows, samples_file=Location(str(samples)), **options)
+        return build(read, samples_for, **options)
 
 
 def _argument(name: str, count: int, option: str) -> int:

@@ -1,0 +1,126 @@
+"""ONNX's constants, shapes and ops that only move elements."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from slotwise.arrays import Array
+from slotwise.errors import UnsupportedError
+from slotwise.frontends.onnx.graph import Context, Ops, Tensor, integers, is_known, known, option
+
+_PAD_MODES: dict[str, Any] = {mode: mode for mode in ("constant", "reflect", "edge", "wrap")}
+
+
+def _constant(**given: Any) -> Array:
+    ((kind, value),) = given.items()
+    if kind == "sparse_value" or kind.startswith("value_string"):
+        raise UnsupportedError(f"a constant with {kind} is not supported", "Export it as a dense tensor.")
+    return np.asarray(value, {"value_floats": float, "value_ints": np.int64}.get(kind))
+
+
+def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
+    sizes = integers(shape, "a shape")
+    return x.reshape([x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(sizes)])
+
+
+def flattened(x: Tensor, axis: int = 1) -> Tensor:
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def _slice(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor = None, steps: Tensor = None) -> Tensor:
+    starts, ends = integers(starts, "the start of a slice"), integers(ends, "the end of a slice")
+    axes = range(len(starts)) if axes is None else integers(axes, "an axis")
+    steps = [1] * len(starts) if steps is None else integers(steps, "the step of a slice")
+    key = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        key[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return x[tuple(key)]
+
+
+def _split(
+    context: Context, x: Tensor, split: Tensor = None, axis: int = 0, num_outputs: int = 0
+) -> tuple[Tensor, ...]:
+    count = len(context.node.outputs)
+    sizes = [-(-x.shape[axis] // count)] * count if split is None else integers(split, "the size of a part")
+    return tuple(np.split(x, np.cumsum(sizes)[:-1], axis))
+
+
+def _pad(
+    x: Tensor, pads: Tensor, constant: Tensor = None, axes: Tensor = None, mode: str = "constant", value: float = 0
+) -> Tensor:
+    """A negative width crops."""
+    widths = np.zeros((x.ndim, 2), int)
+    widths[slice(None) if axes is None else [*integers(axes, "an axis")]] = known(pads, "padding").reshape(2, -1).T
+    crops, fill = np.maximum(-widths, 0), value if constant is None or not constant.size else constant.reshape(())
+    if mode == "constant":
+        return _cropped(np.pad(x, widths + crops, constant_values=fill), crops)
+    return np.pad(_cropped(x, crops), widths + crops, option("mode", mode, _PAD_MODES))
+
+
+def _cropped(x: Tensor, crops: Array) -> Tensor:
+    return x[tuple(slice(before, size - after) for (before, after), size in zip(crops, x.shape, strict=True))]
+
+
+def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    if is_known(indices):
+        return np.take(x, indices, axis)
+    table = known(x, "a table that is looked up by a computed index")
+    if table.ndim == 1:
+        steps = np.diff(table, append=table[-1] + (table[-1] - table[-2] if len(table) > 1 else 0))
+        if table.dtype.kind == "i" and (steps == steps[0]).all():
+            return (table[0] + steps[0] * indices).astype(table.dtype)
+    axis = normalize_axis_index(axis, table.ndim)
+    return np.take(table, indices, axis)
+
+
+def _gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    indices = known(indices, "an index")
+    key: list[Array] = [*np.indices(indices.shape, sparse=True)]
+    key[axis] = indices
+    return x[tuple(key)]
+
+
+def _gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    indices = known(indices, "an index")
+    return x[(*np.indices(indices.shape[:-1], sparse=True)[:batch_dims], *np.moveaxis(indices, -1, 0))]
+
+
+def _depth_to_space(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
+    (n, _, height, width), block = x.shape, (blocksize, blocksize)
+    channels, order = option(
+        "mode", mode, {"DCR": ((*block, -1), (3, 4, 1, 5, 2)), "CRD": ((-1, *block), (1, 4, 2, 5, 3))}
+    )
+    return (
+        x.reshape(n, *channels, height, width)
+        .transpose(0, *order)
+        .reshape(n, -1, height * blocksize, width * blocksize)
+    )
+
+
+OPS: Ops = {
+    "Constant": _constant,
+    "ConstantOfShape": lambda shape, value=0.0: np.full(integers(shape, "a shape"), np.reshape(value, ())),
+    "Range": lambda *ends: np.arange(*(known(each, "a range").item() for each in ends), dtype=ends[0].dtype),
+    "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
+    "Size": lambda x: np.array(x.size, np.int64),
+    "Reshape": _reshape,
+    "Flatten": flattened,
+    "Squeeze": lambda x, axes=None: np.squeeze(x, None if axes is None else integers(axes, "an axis")),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, integers(axes, "an axis")),
+    "Transpose": lambda x, perm=None: np.transpose(x, perm),
+    "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, integers(shape, "a shape"))),
+    "Tile": lambda x, repeats: np.tile(x, integers(repeats, "a number of repeats")),
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Slice": _slice,
+    "Pad": _pad,
+    "Gather": gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
+    "Trilu": lambda x, k=None, upper=1: (np.triu if upper else np.tril)(x, *integers(k or 0, "a diagonal")),
+    "DepthToSpace": _depth_to_space,
+}
+OPS_IN_CONTEXT: Ops = {"Split": _split}

@@ -1,0 +1,121 @@
+"""Runs a model's nodes in order: on traced arrays to import it, and on the samples if an op asks about them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from slotwise.arrays import Array
+from slotwise.errors import Error, SourceError, UnsupportedError, interpreting
+from slotwise.frontends.numpy.trace import trace
+from slotwise.frontends.onnx import classical, elementwise, layers, movement, resize, scores, shortcuts, windows
+from slotwise.frontends.onnx.graph import Call, Graph, Node, Tensor, is_known, known
+from slotwise.frontends.onnx.model import Model
+from slotwise.frontends.source import Source
+from slotwise.specs import Spec
+
+OPS = elementwise.OPS | movement.OPS | layers.OPS | windows.OPS | resize.OPS | scores.OPS | classical.OPS
+_OPS_IN_CONTEXT = movement.OPS_IN_CONTEXT | layers.OPS_IN_CONTEXT | scores.OPS_IN_CONTEXT | classical.OPS_IN_CONTEXT
+SUPPORTED = frozenset((*OPS, *_OPS_IN_CONTEXT, "If"))
+
+
+def import_model(model: Model, specs: Sequence[Spec], samples: Sequence[Sequence[Array]]) -> Source:
+    @cache
+    def seen() -> dict[Node, list[Array]]:
+        values = defaultdict(list)
+        for sample in samples:
+            _Run(lambda node, value: values[node].append(value)).results(model, *sample)
+        return values
+
+    _require_supported(model.graph)
+    run = _Run(lambda node, _: np.stack(seen()[node]) if samples else None)
+    with interpreting(model.location):
+        source = trace(partial(run.results, model), specs)
+    pairs = zip(model.result_dtypes, source.result_dtypes, strict=True)
+    dtypes = tuple(own if own is not None and traced.kind == "f" else traced for own, traced in pairs)
+    return replace(source, result_dtypes=dtypes)
+
+
+def _require_supported(graph: Graph) -> None:
+    """Names every missing op at once, so that the model need not be exported again for each."""
+    if missing := [node for node in _nodes(graph) if node.op not in SUPPORTED]:
+        others = sorted({node.op for node in missing} - {missing[0].op})
+        raise UnsupportedError(
+            f"the op {missing[0].op} is not supported" + (f", nor {', '.join(others)}" if others else ""),
+            "Export the model without it, and do that part before encrypting or after decrypting. "
+            "docs/onnx.md lists the ops.",
+            missing[0].location,
+        )
+
+
+def _nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        for branch in node.attributes.values():
+            if node.op == "If" and isinstance(branch, Graph):
+                yield from _nodes(branch)
+
+
+class _Run:
+    """One pass through a model. It is the `Context` of the ops."""
+
+    node: Node
+
+    def __init__(self, sampled: Callable[[Node, Tensor], Array | None]) -> None:
+        self._sampled = sampled
+        self._made: dict[int, tuple[Tensor, Call]] = {}  # by the id of a traced value, which is kept alive here
+
+    def sampled(self, value: Tensor) -> Array | None:
+        return self._sampled(self.node, value)
+
+    def made(self, value: Tensor) -> Call:
+        return self._made.get(id(value), (value, Call("", (), {}, 0)))[1]
+
+    def apply(self, op: str, /, *inputs: Tensor, **attributes: Any) -> Any:
+        call = Call(op, inputs, attributes, self.node.opset)
+        result = None if all(map(is_known, inputs)) else shortcuts.shortcut(self, call)
+        if result is None:
+            result = (OPS.get(op) or partial(_OPS_IN_CONTEXT[op], self))(*inputs, **attributes)
+        if not (is_known(result) or any(result is each for each in inputs)):
+            self._made.setdefault(id(result), (result, call))
+        return result
+
+    def results(self, model: Model, *arguments: Tensor) -> Any:
+        pairs = zip(model.inputs, arguments, strict=True)
+        results = self._graph(model.graph, {each.name: elementwise.converted(x, each.dtype) for each, x in pairs})
+        return tuple(results) if len(results) > 1 else results[0]
+
+    def _graph(self, graph: Graph, outer: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        scope = {**outer, **graph.constants}
+
+        def read(name: str) -> Tensor:
+            if name not in scope:
+                raise SourceError(f"nothing gives the value {name!r}", "Export the model again, for inference.")
+            return scope[name]
+
+        for node in graph.nodes:
+            with interpreting(node.location), np.errstate(all="ignore"):
+                results = self._node(node, [read(name) if name else None for name in node.inputs], scope)
+            scope.update(zip(node.outputs, results if isinstance(results, tuple) else [results], strict=False))
+        return tuple(map(read, graph.outputs))
+
+    def _node(self, node: Node, inputs: Sequence[Tensor], scope: dict[str, Tensor]) -> Any:
+        self.node = node
+        try:
+            if node.op == "If":
+                branch = "then_branch" if known(inputs[0], "the condition") else "else_branch"
+                return self._graph(node.attributes[branch], scope)
+            return self.apply(node.op, *inputs, **node.attributes)
+        except Error:
+            raise
+        except Exception as error:
+            shapes = ", ".join(str(getattr(each, "shape", None)) for each in inputs)
+            raise SourceError(
+                f"this node cannot run on inputs of shapes {shapes}: {error}",
+                "Check the shapes of the arguments, and that onnxruntime can run the model on them.",
+            ) from error
