@@ -3,9 +3,11 @@
 import numpy as np
 
 import slotwise as sw
+from slotwise.arrays import widened
 from slotwise.dialects.functions import entry_function
 from slotwise.dialects.syntax import context, parse, to_text
 from slotwise.evaluate.interpreter import evaluate
+from slotwise.frontends.numpy.trace import trace
 
 
 def reals(*shape, bound=1.0, kind=sw.Secret):
@@ -52,6 +54,20 @@ def assert_like_numpy(function, *specs, **options):
     expected = function(*(x.astype(float) if x.dtype.kind == "f" else x.copy() for x in inputs))
     assert_same(program(*inputs), expected, options.get("tolerance", 1e-3))
     return program
+
+
+def assert_traced_like_numpy(function, *specs):
+    """The trace alone, in the clear. NumPy computes narrow floats less precisely."""
+    source = trace(function, specs)
+    for seed in range(3):
+        inputs = draw(specs, seed)
+        expected = function(*(x.copy() for x in inputs))
+        results = evaluate(entry_function(source.module), [widened(x) for x in inputs])
+        pairs = zip(results, source.result_dtypes, expected if source.returns_tuple else [expected], strict=True)
+        for number, (result, dtype, wanted) in enumerate(pairs):
+            slack = 100 * np.finfo(dtype if dtype == "f2" else "f4").eps * (dtype.kind == "f")
+            got = np.asarray(result).astype(dtype)
+            np.testing.assert_allclose(got, np.asarray(wanted), slack, slack, err_msg=f"result {number}", strict=True)
 
 
 def assert_reparses(module):

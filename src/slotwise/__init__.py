@@ -2,7 +2,8 @@
 
 from slotwise.compiler import compile
 from slotwise.errors import Error
+from slotwise.frontends.numpy.rules.tables import take
 from slotwise.program import Program
 from slotwise.specs import Public, Secret
 
-__all__ = ["Error", "Program", "Public", "Secret", "compile"]
+__all__ = ["Error", "Program", "Public", "Secret", "compile", "take"]

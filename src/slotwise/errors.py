@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from types import FrameType
 
 _LONGEST_EXCERPT = 120
-_LIBRARIES = ("slotwise", "numpy", "contextlib", "runpy")
+_LIBRARIES = ("slotwise", "numpy", "scipy", "contextlib", "runpy")
 
 
 @dataclass(frozen=True)

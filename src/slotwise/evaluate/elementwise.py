@@ -74,6 +74,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "math.erf": _erf,
     "math.roundeven": np.rint,
     "math.round": lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
+    "math.ipowi": lambda a, b: a ** np.abs(b) * ((b >= 0) | (np.abs(a) == 1)),
     "math.fma": lambda a, b, c: a * b + c,
     **{f"math.{name}": getattr(np, name) for name in _NAMED_ALIKE},
     "tensor_ext.beats": np.greater,

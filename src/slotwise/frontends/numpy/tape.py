@@ -9,20 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerType
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from slotwise.arrays import Array, Shape, numbered
 from slotwise.building.builder import TensorBuilder
 from slotwise.building.folding import known
 from slotwise.dialects.values import element_of, shaped
 from slotwise.elements.emitter import Emitter
-from slotwise.elements.graph import PLACE_BITS, TENSOR, Graph, Kind, node_numbers
+from slotwise.elements.graph import PLACE_BITS, Graph, Kind, node_numbers
 from slotwise.elements.vectorise import vectorise
 from slotwise.errors import Location, call_stack, caller, located
+
+T = TypeVar("T")
 
 _FEWEST_REPEATS = 4
 _MOST_REPEATED_TERMS = 1 << 22
@@ -59,21 +61,39 @@ class Tape:
         self._builder, self._graph = builder, Graph()
         self._emitter = Emitter(self._graph, builder)
         self._secret: set[int] = set()  # nodes
+        self._late: set[int] = set()  # the public nodes that depend on an argument
         self._steps: list[_Step] = []
         self._sites: dict[Hashable, _Site] = {}
-        self._calls = 0
+        self._calls, self._in_call = 0, False
+        self.is_finite = True  # nothing so far can give NaN or infinity
 
-    def enter(self) -> None:
-        """Notes that the user's code has called on a traced array."""
-        self._graph.location = caller()
+    def call(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Does what the user's code asks of a traced array. The calls that this makes in turn are not a loop's."""
+        if self._in_call:
+            return work(*args, **kwargs)
+        self._graph.location, self._in_call = caller(), True
         self._calls += 1
+        try:
+            return work(*args, **kwargs)
+        finally:
+            self._in_call = False
+
+    def call_back(self, function: Callable[[], T]) -> T:
+        """Runs a function of the user's from within a call."""
+        location, self._in_call = self._graph.location, False
+        try:
+            return function()
+        finally:
+            self._graph.location, self._in_call = location, True
 
     def argument(self, value: SSAValue) -> Value:
         secret = value in self._builder.secrets
-        return self._marked(Value(self._graph.tensor(value, secret), element_of(value.type)), secret)
+        (self._secret if secret else self._late).add(len(self._graph.nodes))
+        return Value(self._graph.tensor(value, secret), element_of(value.type))
 
     def constant(self, values: Array, element: Attribute) -> Value:
         """The values are copied, since the user may write to them later."""
+        self.is_finite = self.is_finite and bool(np.isfinite(values).all())
         return Value(self._graph.constant(values.copy(), element), element)
 
     def is_secret(self, ids: Array) -> bool:
@@ -83,11 +103,17 @@ class Tape:
 
     def known(self, value: Value) -> Array | None:
         """The value, if it is computed from constants alone."""
-        if (constant := self._graph.known(value.ids)) is not None or self.is_secret(value.ids):
-            return constant
-        if any(self._graph.nodes[number].kind.name == TENSOR for number in node_numbers(value.ids)):
+        if self.is_secret(value.ids) or not self._late.isdisjoint(node_numbers(value.ids)):
             return None
+        if (constant := self._graph.known(value.ids)) is not None:
+            return constant
         return known(self.written([value], self._graph.location)[0])
+
+    def same(self, a: Value, b: Value) -> bool:
+        """Whether the two are computed in the same way from the same values."""
+        if a.ids.shape != b.ids.shape or self.is_secret(a.ids) != self.is_secret(b.ids):
+            return False
+        return bool((a.ids == b.ids).all()) or _alike(*self.written([a, b], self._graph.location))
 
     def elementwise(
         self, name: str, operands: Sequence[Value], element: Attribute | None = None, predicate: Attribute | None = None
@@ -96,8 +122,9 @@ class Tape:
         graph, (ids, types) = self._graph, zip(*operands, strict=True)
         kind = Kind(name, element or types[-1], types, predicate)
         graph.note(name)
+        self.is_finite &= not (name.startswith("math.") or name == "arith.divf")
         if not any(each.ndim for each in ids):
-            return self._marked(Value(graph.apply(kind, ids), kind.element), any(map(self.is_secret, ids)))
+            return self._marked(Value(graph.apply(kind, ids), kind.element), operands)
         shape = np.broadcast_shapes(*(each.shape for each in ids))
         return self._defer(
             operands,
@@ -208,9 +235,27 @@ class Tape:
         site.terms += terms
         result = Value(self._graph.placeholders(shape), element)
         self._steps.append(_Step(result, operands, build, record, site, self._graph.location))
-        return self._marked(result, any(self.is_secret(operand.ids) for operand in operands))
+        return self._marked(result, operands)
 
-    def _marked(self, value: Value, secret: bool) -> Value:
-        if secret:
+    def _marked(self, value: Value, operands: Sequence[Value]) -> Value:
+        if any(self.is_secret(operand.ids) for operand in operands):
             self._secret.add(int(value.ids.flat[0]) >> PLACE_BITS)
+        elif any(not self._late.isdisjoint(node_numbers(operand.ids)) for operand in operands):
+            self._late.add(int(value.ids.flat[0]) >> PLACE_BITS)
         return value
+
+
+def _alike(a: SSAValue, b: SSAValue) -> bool:
+    pending, seen = [(a, b)], set()
+    while pending:
+        if (pair := pending.pop())[0] is pair[1] or pair in seen:
+            continue
+        seen.add(pair)
+        first, second = (value.owner for value in pair)
+        if not (isinstance(first, Operation) and isinstance(second, Operation)):
+            return False
+        own, other = ((op.name, op.properties, op.result_types, len(op.operands)) for op in (first, second))
+        if own != other:
+            return False
+        pending += zip(first.operands, second.operands, strict=True)
+    return True

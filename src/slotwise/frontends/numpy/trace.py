@@ -15,15 +15,12 @@ from slotwise.building.builder import TensorBuilder
 from slotwise.building.folding import remove_dead
 from slotwise.dialects.values import location_attribute, shaped
 from slotwise.errors import Error, InputError, Location, SourceError, caller, is_library
-from slotwise.frontends.numpy import arithmetic, contractions, movement
-from slotwise.frontends.numpy.dispatch import HANDLERS
+from slotwise.frontends.numpy import rules  # noqa: F401 (which registers them)
 from slotwise.frontends.numpy.tape import Tape
 from slotwise.frontends.numpy.traced import Traced, element_type
 from slotwise.frontends.source import Source
 from slotwise.passes.ingest.secretize import mark_secret
 from slotwise.specs import Spec
-
-HANDLERS.update(arithmetic.HANDLERS | movement.HANDLERS | contractions.HANDLERS)
 
 
 def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from functools import wraps
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
-from xdsl.dialects.builtin import IntegerType, f64, i64
+from xdsl.dialects.builtin import IntegerType, f64, i1, i64
 from xdsl.ir import Attribute
 
 from slotwise.arrays import Array, Shape, numbered, widened
-from slotwise.building.builder import ONLY_POLYNOMIALS, narrow_float_refusal
-from slotwise.errors import UnsupportedError, caller
-from slotwise.frontends.numpy.dispatch import call_handler, unsupported
+from slotwise.building.builder import narrow_float_refusal
+from slotwise.errors import UnsupportedError
+from slotwise.frontends.numpy import conversions
+from slotwise.frontends.numpy.dispatch import HANDLERS, Handler, call_handler, name_of, unsupported
+from slotwise.frontends.numpy.selection import Selection
 from slotwise.frontends.numpy.storage import Storage
 from slotwise.frontends.numpy.tape import Tape, Value
 
@@ -30,11 +34,9 @@ def element_type(dtype: np.dtype[Any]) -> Attribute:
     return f64 if dtype.kind == "f" else i64
 
 
-def _refusal(cause: str, way_out: str) -> Callable[..., NoReturn]:
-    def refuse(self: Traced, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError(cause.format(self.description), way_out, caller())
-
-    return refuse
+def _called(method: Handler) -> Handler:
+    """Marks a method by which the user's code comes in."""
+    return cast(Handler, wraps(method)(lambda self, *args, **kwargs: self.tape.call(method, self, *args, **kwargs)))
 
 
 class Traced(NDArrayOperatorsMixin):
@@ -53,6 +55,22 @@ class Traced(NDArrayOperatorsMixin):
     def value(self) -> Value:
         _require_elements(self._numbers)
         return Value(np.asarray(self._storage.read()[self._numbers]), self._storage.element)
+
+    @property
+    def exact(self) -> Value:
+        """For an op that reads more than the low bits. The range analysis will prove that no secret had wrapped."""
+        return self._wrapped(self.value, self.dtype) if self.secret else self.value
+
+    @property
+    def bits(self) -> Value:
+        """Which elements are true, as i1."""
+        return self.tape.elementwise("arith.trunci", [self.lift(self, np.dtype(bool)).value], i1)
+
+    @property
+    def known(self) -> Array | None:
+        """The elements, if they are computed from constants alone."""
+        values = self.tape.known(self.value)
+        return values if values is None or self.dtype.kind == "f" else values.astype(self.dtype)
 
     @property
     def secret(self) -> bool:
@@ -101,6 +119,9 @@ class Traced(NDArrayOperatorsMixin):
         view._immutable = False
         return view if not view.size or np.may_share_memory(numbers, self._numbers) else view.copy()
 
+    def moveaxis(self, source: Any, destination: Any) -> Traced:
+        return self.moved(lambda numbers: np.moveaxis(numbers, source, destination))
+
     def twin(self, result: Traced) -> Traced:
         """Marks a result that NumPy may or may not give as a view of this array."""
         twin = result.copy()
@@ -117,21 +138,20 @@ class Traced(NDArrayOperatorsMixin):
         copy._immutable = self._immutable
         return copy
 
+    @_called
     def astype(self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Traced:
-        self.tape.enter()
         dtype = np.ones(1, self.dtype).astype(dtype, casting=casting).dtype
         return self.copy() if dtype == self.dtype and copy else self.lift(self, dtype)
 
     def _cast(self, dtype: np.dtype[Any]) -> Traced:
         if dtype.kind == "b":
-            return self.lift(np.not_equal(self, 0))
+            truth = self.lift(np.not_equal(self, 0))
+            return truth if self._immutable else truth[...]
         # Windows are larger than their storage, so that is cast and then viewed, and they are still never built.
         windows = self.size > math.prod(self._storage.shape)
         tape, value = self.tape, self._storage.whole() if windows else self.value
         if self.dtype.kind == "f" and dtype.kind != "f":
-            if self.secret:
-                raise UnsupportedError("a secret float cannot be rounded to an integer", ONLY_POLYNOMIALS)
-            if self.dtype.itemsize < 8 and tape.known(value) is None:
+            if self.dtype.itemsize < 8 and not self.secret and tape.known(value) is None:
                 raise narrow_float_refusal(None)
             value = tape.elementwise("arith.fptosi", [value], element_type(dtype))
         elif self.dtype.kind != "f" and (dtype.kind == "f" or dtype.itemsize > self.dtype.itemsize):
@@ -148,6 +168,13 @@ class Traced(NDArrayOperatorsMixin):
         """A public integer wraps at once. A secret one wraps when it is widened or decrypted."""
         return Traced(self.tape, value if self.tape.is_secret(value.ids) else self._wrapped(value, dtype), dtype)
 
+    def apply(self, name: str, *others: Traced) -> Traced:
+        """The result of one op, in this array's dtype."""
+        return self.result(self.tape.elementwise(name, [each.exact for each in (self, *others)]), self.dtype)
+
+    def from_bits(self, bits: Value) -> Traced:
+        return Traced(self.tape, self.tape.elementwise("arith.extui", [bits], i64), np.dtype(bool))
+
     def _wrapped(self, value: Value, dtype: np.dtype[Any]) -> Value:
         if dtype.kind in "fb" or dtype.itemsize == 8:
             return value
@@ -160,15 +187,20 @@ class Traced(NDArrayOperatorsMixin):
         view._immutable = self._immutable
         return view
 
+    @_called
     def __getitem__(self, key: Any) -> Traced:
-        self.tape.enter()
-        return self.moved(lambda numbers: numbers[_static(key)])
+        if holds_traced(key):
+            return cast(Traced, HANDLERS[operator.getitem](self, key))
+        return self.moved(lambda numbers: numbers[key])
 
+    @_called
     def __setitem__(self, key: Any, given: Any) -> None:
-        self.tape.enter()
+        if holds_traced(key):
+            HANDLERS[operator.setitem](self, key, given)
+            return
         if not self._numbers.flags.writeable:
             raise ValueError("assignment destination is read-only")
-        if not (targets := np.asarray(self._numbers[_static(key)])).size:
+        if not (targets := np.asarray(self._numbers[key])).size:
             return
         ids = np.empty_like(targets)
         ids[...] = self.lift(given, self.dtype).value.ids
@@ -189,22 +221,34 @@ class Traced(NDArrayOperatorsMixin):
     def __deepcopy__(self, memo: Any) -> Traced:
         return self.copy()
 
+    @_called
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        self.tape.enter()
-        return call_handler(function, f"{function.__module__}.{function.__name__}", self, args, kwargs)
+        options = {word: value for word, value in kwargs.items() if word != "out"}
+        result = call_handler(function, name_of(function), self, args, options)
+        return self._stored(result, kwargs.get("out"))
 
+    @_called
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
-        self.tape.enter()
-        name = f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
-        result = call_handler(ufunc if method == "__call__" else (ufunc, method), name, self, inputs, kwargs)
-        if out is None or np.isscalar(out[0]) or (isinstance(out[0], Traced) and out[0]._immutable):
+        if any(isinstance(each, Selection) for each in inputs):
+            return NotImplemented
+        if method == "__call__":
+            where = kwargs.pop("where", True)
+            result = call_handler(ufunc, name_of(ufunc), self, inputs, kwargs)
+        else:
+            where, result = True, call_handler((ufunc, method), f"{name_of(ufunc)}.{method}", self, inputs, kwargs)
+        if out is not None and isinstance(result, tuple):
+            return tuple(self._stored(*pair, where) for pair in zip(result, out, strict=True))
+        return self._stored(result, out and out[0], where)
+
+    def _stored(self, result: Any, out: Any, where: Any = True) -> Any:
+        if out is None or np.isscalar(out) or (isinstance(out, Traced) and out._immutable):
             return result  # `total += x` rebinds the name of a scalar
-        if not isinstance(out[0], Traced):
-            return self.__array__()
-        if not np.can_cast(result.dtype, out[0].dtype, "same_kind"):
-            raise TypeError(f"cannot store the {result.dtype} result of {name} in an array of {out[0].dtype}")
-        out[0][...] = result
-        return out[0]
+        if not isinstance(out, Traced):
+            raise conversions.array_refusal(self.description)
+        if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+            raise TypeError(f"cannot store a result of {result.dtype} in an array of {out.dtype}")
+        out[...] = result if where is True else np.where(where, self.lift(result, out.dtype), out)
+        return out
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)
@@ -215,46 +259,78 @@ class Traced(NDArrayOperatorsMixin):
     def flatten(self, order: Any = "C") -> Any:
         return np.ravel(self, order).copy()
 
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> Any:
+        return np.clip(self, min, max, **kwargs)
+
+    def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        return np.compress(condition, self, *args, **kwargs)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
         if name in _AS_FUNCTIONS:
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+        if name in ("item", "tolist"):
+            raise conversions.number_refusal(self.description)
         raise unsupported(f".{name}", self.secret)
 
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
+    real = property(np.real)
+    imag = property(np.imag)
+    flat = property(lambda self: np.broadcast_to(self.flatten(), self.size))  # read-only, since it is a copy
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.dtype.itemsize * self.size)
 
-    __bool__ = _refusal(
-        "Python cannot branch on {}", "Compute both sides and blend them, as in c * a + (1 - c) * b for a c of 0 or 1."
-    )
-    __array__ = _refusal(
-        "{} cannot be put in an ordinary NumPy array",
-        "Leave out np.array and np.asarray, join values with np.stack, and write W @ x for W.dot(x). "
-        "To assign elements, start from "
-        "np.zeros_like(x, shape=n), and write a = a + x in place of a += x. "
-        "To look up a table, multiply by a one-hot vector.",
-    )
-    __index__ = __int__ = __float__ = __complex__ = __round__ = _refusal(
-        "{} cannot become a Python number or an index",
-        "Keep it an array and use NumPy's functions. To assign elements, start from np.zeros_like(x, shape=n).",
-    )
+    def __pow__(self, power: Any) -> Any:
+        """NumPy's arrays take this short cut, which gives booleans another dtype."""
+        return np.square(self) if type(power) is int and power == 2 and self.ndim else np.power(self, power)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return np.round(self).astype(int) if digits is None else np.round(self, digits)
+
+    def __bool__(self) -> bool:
+        if (known := self.known) is None:
+            raise conversions.branch_refusal(self.description)
+        return bool(known)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return conversions.as_array(self, self.description)
+
+    def __index__(self) -> NoReturn:
+        raise conversions.number_refusal(self.description)
+
+    __int__ = __float__ = __complex__ = __index__
 
 
-_AS_FUNCTIONS = frozenset("diagonal dot mean prod ravel repeat squeeze sum swapaxes take trace var".split())  # noqa: SIM905
+_AS_FUNCTIONS = frozenset(
+    (
+        *("diagonal", "ravel", "repeat", "squeeze", "swapaxes", "take", "put", "choose", "searchsorted"),
+        *("dot", "trace", "sum", "prod", "cumsum", "cumprod", "mean", "var", "std", "round", "conj", "conjugate"),
+        *("all", "any", "max", "min", "argmax", "argmin"),
+    )
+)
 
 
 def holds_traced(item: Any) -> bool:
     return isinstance(item, Traced) or (isinstance(item, list | tuple) and any(map(holds_traced, item)))
 
 
-def _static(key: Any) -> Any:
-    if holds_traced(key):
-        raise UnsupportedError(
-            "an index must be known at compile time",
-            "Use a constant, or multiply by a one-hot vector and add up the products.",
-        )
-    return key
+def static(item: Any) -> Any:
+    """The item, with an ordinary array for each traced one that is computed from constants alone."""
+    if isinstance(item, list | tuple) and holds_traced(item):
+        return tuple(map(static, item)) if isinstance(item, tuple) else [*map(static, item)]
+    return known if isinstance(item, Traced) and (known := item.known) is not None else item
+
+
+def joined(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Traced:
+    """The result of a NumPy function that only moves the elements of several arrays of one dtype."""
+    ids = join([part.value.ids if part.size else numbered(part.shape) for part in parts])
+    first = next((part for part in parts if part.size), parts[0])
+    return Traced(first.tape, Value(np.asarray(ids), first.value.element), first.dtype)
 
 
 def _require_elements(array: Array) -> None:
