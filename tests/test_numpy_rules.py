@@ -1,6 +1,7 @@
 """Each of NumPy's functions that the tracer takes, against NumPy itself: values, shapes and dtypes."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -332,6 +333,7 @@ REFUSALS = [
 
 @pytest.mark.parametrize(("words", "function"), REFUSALS)
 def test_a_refusal_names_the_line_and_what_to_write(words, function):
-    with pytest.raises(sw.Error, match=words) as caught:
+    with pytest.raises(sw.Error) as caught:
         sw.compile(function, ints(4))
+    assert re.search(words, f"{caught.value.cause}\n{caught.value.way_out}")
     assert (caught.value.location.file, caught.value.location.line) == (__file__, function.__code__.co_firstlineno)

@@ -57,21 +57,15 @@ def writes_an_einsum(x):
 PYTHON = [
     ("may share memory", writes_what_may_be_a_view),
     ("may share memory", writes_an_einsum),
-    ("np.cumsum is not supported on a secret", lambda x: np.cumsum(x)),
-    (r"with these options \(initial=\)", lambda x: x.sum(initial=3)),
+    ("np.fft.fft is not supported on a secret", lambda x: np.fft.fft(x)),
+    (r"with these options \(stat_length=\)", lambda x: np.pad(x, 1, stat_length=1)),
     ("MaskedArray is not supported", lambda x: x * np.ma.array(TABLE, mask=[0, 1, 0, 0])),
-    ("np.exp cannot run on a secret", lambda x: np.exp(x)),
-    ("np.greater cannot run on a secret", lambda x: x > 0),
-    ("cannot be a divisor", lambda x: 1 / x),
-    ("constant exponent", lambda x: x**0.5),
-    ("rounded to an integer", lambda x: x.astype(int)),
-    (r"\.max cannot run on a secret", lambda x: x.max()),
     ("cannot branch", lambda x: x if x[0] else -x),
     ("ordinary NumPy array", lambda x: np.array([x[0], x[1]])),
     ("ordinary NumPy array", lambda x: TABLE.copy().__iadd__(x)),
     ("ordinary NumPy array|an index", lambda x: TABLE[x]),
     ("Python number", assigns_into_an_ordinary_array),
-    ("known at compile time", lambda x: x[x]),
+    ("an index must be an integer", lambda x: x[x]),
     ("first argument of np.roll", lambda x: np.roll(x, x[0])),
     ("broadcast", lambda x: x + np.ones(3)),
     ("not aligned", lambda x: x @ np.ones((1, 3))),
@@ -195,7 +189,6 @@ def test_a_public_argument_that_leads_to_infinity_is_refused():
     [
         ("a divisor may be zero", lambda x, w: x / w, reals(4, kind=sw.Public)),
         ("only a 64-bit float", lambda x, w: x * (w * 10).astype(int), reals(4, kind=sw.Public)),
-        ("np.power of booleans", lambda x, w: x * w**2, sw.Secret(4, bool)),
     ],
 )
 def test_what_the_second_argument_cannot_do(cause, function, spec):

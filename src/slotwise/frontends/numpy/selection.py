@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from slotwise.errors import UnsupportedError, caller
+from slotwise.errors import UnsupportedError
 
 _REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all)
 
@@ -21,13 +21,13 @@ class Selection(NDArrayOperatorsMixin):
     """
 
     def __init__(self, rows: Any, mask: Any) -> None:
-        self._rows, self._mask = rows, mask
+        self._rows, self._chosen = rows, mask
         self.dtype, self.ndim = rows.dtype, rows.ndim
 
     def rows_of(self, other: Any) -> Any:
         """What stands beside these rows for an operand, which is one row at most or is chosen by the same mask."""
         if isinstance(other, Selection):
-            if other.ndim != self.ndim or not self._mask.tape.same(self._mask.value, other._mask.value):
+            if other.ndim != self.ndim or not self._chosen.tape.same(self._chosen.value, other._chosen.value):
                 self._refuse()
             return other._rows
         if np.ndim(other) >= self.ndim and np.shape(other)[0] != 1:
@@ -35,13 +35,13 @@ class Selection(NDArrayOperatorsMixin):
         return other
 
     def astype(self, dtype: Any) -> Selection:
-        return Selection(self._rows.astype(dtype), self._mask)
+        return Selection(self._rows.astype(dtype), self._chosen)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
         if method != "__call__" or ufunc.signature or ufunc.nout > 1 or (out and out[0] is not self):
             self._refuse()
         rows = ufunc(*map(self.rows_of, inputs), out=out and self._rows, **kwargs)
-        return self if out else Selection(rows, self._mask)
+        return self if out else Selection(rows, self._chosen)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function not in _REDUCTIONS or not args or args[0] is not self:
@@ -50,8 +50,8 @@ class Selection(NDArrayOperatorsMixin):
 
     def _reduced(self, function: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
         if axis is None or 0 in normalize_axis_tuple(axis, self.ndim):
-            return function(self._rows, axis, *args, where=self._mask.reshape(-1, *[1] * (self.ndim - 1)), **kwargs)
-        return Selection(function(self._rows, axis, *args, **kwargs), self._mask)
+            return function(self._rows, axis, *args, where=self._chosen.reshape(-1, *[1] * (self.ndim - 1)), **kwargs)
+        return Selection(function(self._rows, axis, *args, **kwargs), self._chosen)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -60,10 +60,9 @@ class Selection(NDArrayOperatorsMixin):
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(
-            f"the length of x[mask] is not known, since the mask is {self._mask.description}",
+            f"the length of x[mask] is not known, since the mask is {self._chosen.description}",
             "Keep the shape with np.where(mask, x, other). x[mask] can only be summed, averaged, worked on "
             "element by element, or assigned through the same mask.",
-            caller(),
         )
 
     def __repr__(self) -> str:
