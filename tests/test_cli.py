@@ -66,7 +66,7 @@ def test_run_prints_the_results_of_a_file_with_samples(slotwise):
         ("run model.py:f --inputs in.npz --bounds arg0=1", "cannot read --bounds"),
         ("run model.py:f --inputs in.npz --bounds arg0=1:-1", "model.py:f: --bounds arg0=1:-1 is not a range"),
         ("run model.py:f --inputs in.npz --public arg2", "'arg2', which is not an argument"),
-        ("run model.py:f --inputs model.py", "model.py: this is not an .npz file"),
+        ("run model.py:f --inputs model.py", "model.py: this is not an .npz, .npy, .json or .csv file"),
         ("run model.py:f --inputs in.npz --output nowhere/out.npz", "nowhere/out.npz: cannot write"),
         ("run model.py:f --inputs in.npz --samples in.npz", "in.npz: the arrays here have shapes"),
         ("emit rotate.mlir --bounds arg0=0:1 -o .", "files that slotwise did not write"),

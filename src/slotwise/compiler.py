@@ -8,7 +8,6 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -69,7 +68,6 @@ def compile(
         rows = [] if samples is None else list(samples)
         runner = build(
             lambda: _import(source, specs, rows),
-            partial(checked_samples, rows),
             backend=backend,
             scheme=scheme,
             tolerance=tolerance,
@@ -81,8 +79,7 @@ def compile(
 
 
 def build(
-    read: Callable[[], Source],
-    samples_for: Callable[[Sequence[Spec]], list[list[Array]]],
+    read: Callable[[], tuple[Source, list[list[Array]]]],
     *,
     backend: str,
     scheme: str | None,
@@ -92,6 +89,7 @@ def build(
     clean_slots: bool = False,
     threads: int = 1,
 ) -> Runner:
+    """`read` gives the program and its checked samples."""
     start, library = time.perf_counter(), backend_named(backend)
     if scheme is not None and scheme not in SCHEMES:
         raise InputError(f"there is no scheme {scheme!r}", f"Choose one of: {', '.join(SCHEMES)}.")
@@ -100,13 +98,12 @@ def build(
     if not (isinstance(tolerance, Real) and 0 < float(tolerance) < math.inf):
         raise InputError(f"{tolerance!r} is not a tolerance", "Give a positive number, such as 1e-3.")
     with _collector_paused():
-        source = read()
+        source, rows = read()
     costs = costs_named(library.costs)
     chosen = next((each for each in SCHEMES if each == scheme), None)
     options = Options(
         library.capabilities, costs, layouts == "search", chosen, float(tolerance), bool(public_key), bool(clean_slots)
     )
-    rows = samples_for(source.specs)
     with _collector_paused():
         compiled = run_pipeline(source, rows, options)
     return Runner(compiled, library, time.perf_counter() - start, threads)
@@ -131,7 +128,9 @@ def program_path(source: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _import(source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence[Spec], samples: Samples) -> Source:
+def _import(
+    source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence[Spec], samples: Samples
+) -> tuple[Source, list[list[Array]]]:
     for spec in specs:
         if not isinstance(spec, Secret | Public):
             raise InputError(
@@ -141,21 +140,23 @@ def _import(source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence
     if not isinstance(source, str | os.PathLike):
         if not callable(source):
             raise InputError(f"cannot compile {type(source).__name__}", _SOURCES)
-        return trace(source, specs)
+        return trace(source, specs), checked_samples(samples, specs)
     if (path := program_path(source)).suffix.lower() == ".mlir":
-        return import_function(read_function(path), specs)
+        imported = import_function(read_function(path), specs)
+        return imported, checked_samples(samples, imported.specs)
     # The onnx package takes a while to load, and most programs do without it.
     from slotwise.frontends.onnx.model import read_model
     from slotwise.frontends.onnx.run import import_model
 
     model = read_model(path)
     model.check(specs := specs or model.declared_specs(_first_shapes(samples)))
-    return import_model(model, specs, checked_samples(samples, specs))
+    rows = checked_samples(samples, specs)
+    return import_model(model, specs, rows), rows
 
 
-def _first_shapes(samples: Samples) -> list[Shape] | None:
+def _first_shapes(samples: Samples) -> list[Shape]:
     if (first := next(iter(samples), None)) is None:
-        return None
+        return []
     if not (isinstance(first, list | tuple) or (isinstance(first, np.ndarray) and first.shape[:1] == (1,))):
         raise InputError("sample 0 is not a list of arguments", _LISTS)
     try:

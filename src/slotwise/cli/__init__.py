@@ -11,7 +11,7 @@ from slotwise.cli.run import run
 from slotwise.errors import Error
 
 app = typer.Typer(
-    help="Compile NumPy functions and MLIR files to run on encrypted data.",
+    help="Compile NumPy functions, ONNX models and MLIR files to run on encrypted data.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

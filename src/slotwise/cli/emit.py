@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from slotwise.backends.lattigo.emit import go_sources, is_replaceable, write_sources, write_weights
-from slotwise.cli.files import read_arrays, writing
+from slotwise.cli.files import writing
 from slotwise.cli.programs import (
     BoundsOption,
     LayoutsOption,
@@ -26,7 +26,7 @@ def emit(
     program: ProgramArgument,
     output: Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder, or one written before.")],
     inputs: Annotated[
-        Path | None, typer.Option(help="For a Python function: arrays of its arguments' shapes (.npz).")
+        list[Path] | None, typer.Option(help="Arguments as for run, if the program does not say their shapes.")
     ] = None,
     samples: SamplesOption = None,
     layouts: LayoutsOption = "search",
@@ -41,10 +41,9 @@ def emit(
             raise InputError(
                 "this holds files that slotwise did not write", "Name a new or empty folder.", Location(str(output))
             )
-    arguments = read_arrays(inputs) if inputs else None
-    runner = compile_named(
+    runner, _ = compile_named(
         program,
-        arguments,
+        inputs,
         samples,
         bounds,
         public,

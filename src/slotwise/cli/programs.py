@@ -7,24 +7,29 @@ import re
 import runpy
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from slotwise.arrays import Array
-from slotwise.cli.files import read_samples
+from slotwise.cli.arguments import Wanted, argument, require_same_order, sample_rows
+from slotwise.cli.files import Stored, read_arrays
 from slotwise.compiler import build, checked_samples, program_path
 from slotwise.errors import InputError, Location, SourceError, located
 from slotwise.frontends.mlir import declared_specs, import_function, read_function
 from slotwise.frontends.numpy.trace import refusal, trace
 from slotwise.frontends.source import Source
-from slotwise.program import Runner
+from slotwise.program import Runner, checked_arguments
 from slotwise.specs import Bounds, Public, Secret, Spec
 
-ProgramArgument = Annotated[str, typer.Argument(help="A .mlir file, or file.py:function.", metavar="PROGRAM")]
+ProgramArgument = Annotated[str, typer.Argument(help="A .mlir or .onnx file, or file.py:function.", metavar="PROGRAM")]
 SamplesOption = Annotated[
-    Path | None, typer.Option(help="Typical inputs: arg0, arg1, ... with one more leading axis (.npz).")
+    list[Path] | None,
+    typer.Option(help="Typical inputs, like --inputs but with one more leading axis, or one to a row."),
 ]
 BoundsOption = Annotated[
     list[str] | None, typer.Option(metavar="arg0=LOW:HIGH", help="An argument's range. Repeatable.")
@@ -39,44 +44,100 @@ SchemeOption = Annotated[
 ToleranceOption = Annotated[float, typer.Option(help="The largest absolute error of a float result.")]
 
 
+@dataclass(frozen=True)
+class _Opened:
+    """A program of any kind, before its arguments are settled."""
+
+    wanted: Sequence[Wanted]
+    specs: Callable[[Sequence[Array]], Sequence[Spec]]  # given one list of arguments, or an empty one
+    source: Callable[[Sequence[Spec], Sequence[Sequence[Array]]], Source]  # given the specs and the samples
+
+
 def compile_named(
     program: str,
-    inputs: Sequence[Array] | None,
-    samples: Path | None,
+    inputs: Sequence[Path] | None,
+    samples: Sequence[Path] | None,
     bounds: Sequence[str] | None,
     public: Sequence[str] | None,
     **options: Any,
-) -> Runner:
-    """The inputs give a Python function's shapes and dtypes, and nothing else: never a range."""
-    rows = read_samples(samples) if samples else None
+) -> tuple[Runner, list[Array]]:
+    """The program, and the inputs as its arguments. They give shapes and dtypes, and nothing else: never a range."""
+    given, typical = read_arrays(inputs), read_arrays(samples)
+    require_same_order(given, typical)
+    arguments: list[Array] = []
 
-    def adjusted(specs: Sequence[Spec]) -> list[Spec]:
-        ranges = dict(_bounds(text, len(specs)) for text in bounds or ())
-        clear = {_argument(name, len(specs), "--public") for name in public or ()}
-        return [
-            (Secret if spec.secret and number not in clear else Public)(spec.shape, spec.dtype, ranges.get(number))
-            for number, spec in enumerate(specs)
+    def read() -> tuple[Source, list[list[Array]]]:
+        opened = _opened(program, given, typical)
+        count = len(opened.wanted)
+        if given and len(given) != count:
+            raise InputError(
+                f"the program takes {count} arguments, but the inputs hold {len(given)}",
+                "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
+            )
+        ranges = dict(_bounds(text, count) for text in bounds or ())
+        clear = {_argument(name, count, "--public") for name in public or ()}
+        # Text does not say whether its whole numbers are integers, but bounds such as 0:1.0 do.
+        reals = {number for number, ends in ranges.items() if float in map(type, ends)}
+        wanted = [
+            replace(each, dtype=np.dtype(float)) if each.dtype is None and number in reals else each
+            for number, each in enumerate(opened.wanted)
         ]
-
-    def read() -> Source:
-        file, _, name = program.rpartition(":")
-        if not (file.endswith(".py") or program.endswith(".py")):
-            function = read_function(program_path(program))
-            return import_function(function, adjusted(declared_specs(function)))
-        if not file.endswith(".py"):
-            raise InputError("this names no function", f"Write {program}:NAME.", Location(program))
-        if not (examples := inputs or (rows[0] if rows else None)):
-            raise InputError("a Python function does not say its arguments' shapes", "Give --inputs or --samples.")
-        return trace(
-            _python_function(Path(file), name), adjusted([Secret(each.shape, each.dtype) for each in examples])
-        )
-
-    def samples_for(specs: Sequence[Spec]) -> list[list[Array]]:
-        with located(Location(str(samples))):
-            return checked_samples(rows or [], specs)
+        arguments.extend(map(argument, given, wanted))
+        rows = sample_rows(typical, wanted, arguments)
+        declared = opened.specs(arguments or (rows[0] if rows else []))
+        if arguments:
+            with located(files_named(inputs)):
+                checked_arguments(arguments, declared)
+        specs = [
+            (Secret if spec.secret and number not in clear else Public)(spec.shape, spec.dtype, ranges.get(number))
+            for number, spec in enumerate(declared)
+        ]
+        with located(files_named(samples)):
+            rows = checked_samples(rows, specs)
+        return opened.source(specs, rows), rows
 
     with located(Location(program)):
-        return build(read, samples_for, **options)
+        return build(read, **options), arguments
+
+
+def files_named(paths: Sequence[Path] | None) -> Location:
+    return Location(", ".join(map(str, paths or ())))
+
+
+def _opened(program: str, inputs: Sequence[Stored], samples: Sequence[Stored]) -> _Opened:
+    file, _, name = program.rpartition(":")
+    if file.endswith(".py"):
+        return _opened_function(_python_function(Path(file), name), inputs, samples)
+    if program.endswith(".py"):
+        raise InputError("this names no function", f"Write {program}:NAME.")
+    if (path := program_path(program)).suffix.lower() == ".onnx":
+        return _opened_model(path)
+    declared = declared_specs(function := read_function(path))
+    wanted = [Wanted(spec.shape, spec.dtype) for spec in declared]
+    return _Opened(wanted, lambda _: declared, lambda specs, _: import_function(function, specs))
+
+
+def _opened_function(function: Callable[..., Any], inputs: Sequence[Stored], samples: Sequence[Stored]) -> _Opened:
+    if not (inputs or samples):
+        raise InputError("a Python function does not say its arguments' shapes", "Give --inputs or --samples.")
+    reals = {number for number, each in enumerate(samples) if each.array.dtype.kind == "f"}
+    wanted = [Wanted(dtype=np.dtype(float) if number in reals else None) for number in range(len(inputs or samples))]
+    return _Opened(
+        wanted,
+        lambda arrays: [Secret(each.shape, each.dtype) for each in arrays],
+        lambda specs, _: trace(function, specs),
+    )
+
+
+def _opened_model(path: Path) -> _Opened:
+    from slotwise.frontends.onnx.model import read_model
+    from slotwise.frontends.onnx.run import import_model
+
+    model = read_model(path)
+    wanted = [Wanted(each.fixed_shape(each.has_batch), each.dtype, each.has_batch) for each in model.inputs]
+    return _Opened(
+        wanted, lambda arrays: model.declared_specs([each.shape for each in arrays]), partial(import_model, model)
+    )
 
 
 def _argument(name: str, count: int, option: str) -> int:

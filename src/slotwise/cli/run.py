@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 from slotwise.backends.circuit import Times
-from slotwise.cli.files import check_writable, read_arrays, writing
+from slotwise.cli.files import check_writable, writing
 from slotwise.cli.programs import (
     BoundsOption,
     LayoutsOption,
@@ -21,13 +21,19 @@ from slotwise.cli.programs import (
     SchemeOption,
     ToleranceOption,
     compile_named,
+    files_named,
 )
-from slotwise.errors import Location, located
+from slotwise.errors import located
 
 
 def run(
     program: ProgramArgument,
-    inputs: Annotated[Path, typer.Option(help="The arguments, as arg0, arg1, ... (.npz).")],
+    inputs: Annotated[
+        list[Path],
+        typer.Option(
+            help="The arguments: arg0, arg1, ... in an .npz or .json file, or one .npy or .csv file each. Repeatable."
+        ),
+    ],
     samples: SamplesOption = None,
     output: Annotated[
         Path | None, typer.Option(help="Save the results as out0, out1, ... (.npz), and do not print them.")
@@ -43,12 +49,11 @@ def run(
     report: Annotated[Path | None, typer.Option(help="Save the stats, median times and sizes (.json).")] = None,
 ) -> None:
     """Compile a program, then encrypt the inputs, evaluate it and decrypt the results."""
-    arguments = read_arrays(inputs)
     for path in filter(None, (output, report)):
         check_writable(path)
-    runner = compile_named(
+    runner, arguments = compile_named(
         program,
-        arguments,
+        inputs,
         samples,
         bounds,
         public,
@@ -58,7 +63,7 @@ def run(
         layouts=layouts,
         threads=threads,
     )
-    with located(Location(str(inputs))):
+    with located(files_named(inputs)):
         arguments = runner.admitted(arguments)
     start = time.perf_counter()
     session = runner.session()

@@ -29,8 +29,14 @@ class Input:
 
     @property
     def has_batch(self) -> bool:
-        """Whether the first size is left open."""
-        return bool(self.shape and isinstance(self.shape[0], str))
+        """Whether the first size is left open, or is a batch of one."""
+        return bool(self.shape and (isinstance(self.shape[0], str) or (len(self.shape) > 1 and self.shape[0] == 1)))
+
+    def fixed_shape(self, start: int = 0) -> Shape | None:
+        """The sizes from this axis on, unless one is symbolic."""
+        if self.shape is None or any(isinstance(size, str) for size in self.shape[start:]):
+            return None
+        return tuple(map(int, self.shape[start:]))
 
     def __str__(self) -> str:
         sizes = ["..."] if self.shape is None else [str(size) or "?" for size in self.shape]
@@ -44,12 +50,12 @@ class Model:
     inputs: Sequence[Input]
     result_dtypes: Sequence[np.dtype[Any] | None]  # where the file gives a float's
 
-    def declared_specs(self, shapes: Sequence[Shape] | None) -> list[Spec]:
+    def declared_specs(self, shapes: Sequence[Shape]) -> list[Spec]:
         """Every input as a secret. The shapes are those of some arguments, and give the symbolic sizes."""
         with located(self.location):
-            if all(each.shape is not None and not any(isinstance(n, str) for n in each.shape) for each in self.inputs):
-                return [Secret(tuple(map(int, each.shape or ())), each.dtype) for each in self.inputs]
-            if shapes is None:
+            if all(each.fixed_shape() is not None for each in self.inputs):
+                return [Secret(each.fixed_shape() or (), each.dtype) for each in self.inputs]
+            if not shapes:
                 raise InputError(
                     f"the model leaves a size open: it takes {' and '.join(map(str, self.inputs))}",
                     "Give samples or specs of the shape that you will use, such as a batch of 1.",

@@ -1,0 +1,112 @@
+"""Fits the arrays in files to a program's arguments. Text has no dtype, and a table has no shape but its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slotwise.arrays import Array, Shape
+from slotwise.cli.files import Stored
+from slotwise.errors import InputError
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a program says about an argument."""
+
+    shape: Shape | None = None  # without the batch axis, if it is batched
+    dtype: np.dtype[Any] | None = None
+    batched: bool = False  # its first axis counts examples
+
+
+def argument(stored: Stored, wanted: Wanted) -> Array:
+    array, shape = _typed(stored, wanted), wanted.shape
+    if shape is None:
+        return np.squeeze(array) if stored.is_table else array
+    if not stored.is_table:
+        return array[None] if wanted.batched and array.shape == shape else array
+    if array.size == math.prod(shape) and (1 in array.shape or array.shape[0] == shape[0]):
+        return array.reshape((1, *shape) if wanted.batched else shape)
+    if wanted.batched:
+        return _stacked(stored, array, shape)
+    if len(stack := _stacked(stored, array, shape)) != 1:
+        raise _misfit(stored, shape)
+    return np.asarray(stack[0])
+
+
+def require_same_order(inputs: Sequence[Stored], samples: Sequence[Stored]) -> None:
+    """Columns are read by position, so headers that list the same names in two orders show a mistake."""
+    for given, typical in zip(inputs, samples, strict=False):
+        ours, theirs = ([name.casefold() for name in each.header if name] for each in (given, typical))
+        if ours != theirs and sorted(ours) == sorted(theirs):
+            raise InputError(
+                f"the columns here are in another order than in {typical.location}",
+                "Put them in the order that the program takes, in both files.",
+                given.location,
+            )
+
+
+def sample_rows(columns: Sequence[Stored], wanted: Sequence[Wanted], inputs: Sequence[Array]) -> list[list[Array]]:
+    """Argument lists, of the same shapes as the inputs if there are any."""
+    if not columns:
+        return []
+    if len(columns) != len(wanted):
+        raise InputError(
+            f"the program takes {len(wanted)} arguments, but there are samples of {len(columns)}",
+            "Give --samples once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
+            columns[0].location,
+        )
+    shapes = [inputs[number].shape if inputs else None for number in range(len(wanted))]
+    stacks = [*map(_samples, columns, wanted, shapes)]
+    if len({stack.shape[:1] for stack in stacks}) != 1 or not stacks[0].ndim:
+        raise InputError(
+            f"the arrays here have shapes {[column.array.shape for column in columns]}",
+            "Stack the samples of each argument along a first axis, and give every argument as many.",
+            columns[0].location,
+        )
+    return [list(sample) for sample in zip(*stacks, strict=True)]
+
+
+def _samples(stored: Stored, wanted: Wanted, like: Shape | None) -> Array:
+    array, shape = _typed(stored, wanted), like if wanted.shape is None else wanted.shape
+    if stored.is_table and shape is not None:
+        array = _stacked(stored, array, shape)
+    elif stored.is_table and array.shape[1] == 1:
+        array = array[:, 0]
+    if wanted.shape is None or not (wanted.batched and array.ndim and shape in (array.shape[1:], array.shape[2:])):
+        return array
+    # Examples are dealt into batches, and the first ones fill up the last batch.
+    examples = array.reshape(-1, *wanted.shape)
+    batch = like[0] if like else len(examples) // len(array)
+    return np.resize(examples, (-(-len(examples) // batch), batch, *wanted.shape))
+
+
+def _stacked(stored: Stored, table: Array, shape: Shape) -> Array:
+    """Each row is one array of this shape, or else the arrays stand under each other."""
+    size = math.prod(shape)
+    if table.shape[1] not in (size, *shape[-1:]) or table.size % size:
+        raise _misfit(stored, shape)
+    return table.reshape(-1, *shape)
+
+
+def _misfit(stored: Stored, shape: Shape) -> InputError:
+    rows, columns = stored.array.shape
+    return InputError(
+        f"this table has {rows} rows of {columns} numbers, which does not fit the shape {shape}",
+        f"Give each row {math.prod(shape)} numbers, and leave out columns of labels and row numbers.",
+        stored.location,
+    )
+
+
+def _typed(stored: Stored, wanted: Wanted) -> Array:
+    array, dtype = stored.array, wanted.dtype
+    if not stored.is_text or dtype is None:
+        return array
+    if dtype.kind == "f":
+        return array.astype(float)
+    is_whole = array.dtype.kind == "f" and ((np.abs(array) < 2**53) & (array == np.rint(array))).all()
+    return array.astype(np.int64) if is_whole else array
