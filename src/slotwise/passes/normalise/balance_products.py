@@ -1,7 +1,8 @@
 """Rebuilds each tree of elementwise products of secrets at the least depth, in a function in normal form.
 
 Public factors are multiplied in the clear. Their product goes into earlier weights if it can, else onto the shallowest
-secret if that adds no depth, and else last, where later weights may take it in. A tree that gains nothing stays.
+secret if that adds no depth, and else last, where later weights take it in if they can. A tree that gains nothing
+stays.
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
 from slotwise.passes.lay_out.linear_maps import is_read_through, levels, takes_level
 from slotwise.passes.lay_out.merge_linear_maps import is_affine
+from slotwise.passes.normalise.defer_factors import defer_factors
 from slotwise.passes.normalise.fold_factors import FLOAT_CASTS, free_scaling, in_double, is_moderate
 from slotwise.specs import integer_range
 
@@ -90,6 +92,9 @@ class _Balancer:
             if op.name in _LINKS and not ((user := op.results[0].get_user_of_unique_use()) and user.name in _LINKS):
                 changed |= self._rebuild(op)
         remove_dead(self.block)
+        if defer_factors(self.block, self.secrets):
+            remove_dead(self.block)
+            return True
         return changed
 
     def _measure(self, op: Operation) -> None:
