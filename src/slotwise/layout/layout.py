@@ -105,6 +105,21 @@ class Layout:
         used = 1 + int(np.count_nonzero((copies[:, 1:] != copies[:, :-1]).any(axis=0)))
         return Layout.of(index.shape, copies[:, :used], self.period)
 
+    def spread(self) -> Layout | None:
+        """The layout with a copy of each element for each value of the bits that no slot's number depends on."""
+        first = self.copies[:, :1]
+        gaps = (self.period - 1) & ~int(np.bitwise_or.reduce(first, axis=None))
+        if not gaps or self.copies.shape[1] > 1:
+            return None
+        return Layout.of(self.shape, first + np.flatnonzero(np.arange(gaps + 1) & ~gaps == 0), self.period)
+
+    @cached_property
+    def copied_bits(self) -> int:
+        """The bits along which it is spread, or 0 if it has no copies or others."""
+        bits = int(self.copies[0, -1] - self.copies[0, 0])
+        whole = self.copies.shape[1] == 1 << bits.bit_count() and np.diff(self.copies).all()
+        return bits if whole and not ((self.copies - self.copies[:, :1]) & ~bits).any() else 0
+
     def table(self) -> Array:
         """The element at each position, or -1, up to the last one in use."""
         table = np.full(int(self.copies.max()) + 1, -1)

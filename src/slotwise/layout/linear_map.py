@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,6 +41,10 @@ class Access:
         return Access(rows, taps.ravel(), view.ravel())
 
     @cached_property
+    def signature(self) -> Hashable:
+        return tuple(map(_digest, (self.rows, self.taps, self.through)))
+
+    @cached_property
     def shared_axes(self) -> list[int]:
         """The axes along which outputs read the same elements, as a matrix's rows do, or a convolution's filters."""
         taps = self.taps[np.unique(np.linspace(0, len(self.taps) - 1, 5).astype(int))]
@@ -65,6 +70,13 @@ class LinearMap:
     weight: Access | None = None
     constants: Array | None = None  # `w`, if it is known at compile time
 
+    @cached_property
+    def signature(self) -> Hashable:
+        """Maps with one signature take the same ops, as like layers do. Only whole weights can save any."""
+        constants = self.constants
+        whole = None if constants is None else _digest(np.where(constants.astype(float) % 1, 0, constants))
+        return self.source.signature, self.weight and self.weight.signature, whole
+
     def distinct(self, outputs: Sequence[Array]) -> list[int]:
         """For each ciphertext of outputs, the one to compute: itself, or one that gathers all that it does."""
         if self.weight is not None or len(self.source.taps) > 1 or len(outputs) == 1:
@@ -81,6 +93,10 @@ class LinearMap:
     @property
     def shape(self) -> Shape:
         return self.source.rows.shape
+
+
+def _digest(values: Array) -> Hashable:
+    return values.shape, values.dtype, hashlib.sha256(values.tobytes()).digest()
 
 
 def _offsets(sizes: Shape, strides: Sequence[int]) -> Array:

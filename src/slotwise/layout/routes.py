@@ -2,7 +2,8 @@
 
 A fold is a rotation and an addition. With no folds this is Halevi-Shoup. Folding the bits by which the source's period
 exceeds the target's gives the squat kernel, and folding low bits gives the sums along rows. A fold can also spread one
-element into the slots that want copies of it. Of several copies of an element, a term takes the nearest one ahead.
+element into the slots that want copies of it. Of several copies of an element, a term takes the nearest one ahead,
+or in a spread layout the one that agrees with its result's slot.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ class Routes:
     weights: Array
     folds: tuple[int, ...]
     width: int
+    spreads: bool = False  # whether some folds copy results, and then the routes are those of all the slots
 
     @cached_property
     def diagonals(self) -> tuple[Array, Array]:
@@ -61,7 +63,9 @@ def cheapest_routes(linear: LinearMap, source: Layout, held: Array, slots: int, 
         distances = (origins - goals) & (period - 1)
         folded = distances & bits
         keys = origins // slots * width + distances - folded
-        return Routes(keys, goals, (goals + folded) & (width - 1), weights, bits_of(bits) + spreads, width)
+        return Routes(
+            keys, goals, (goals + folded) & (width - 1), weights, bits_of(bits) + spreads, width, bool(spreads)
+        )
 
     origins = _nearest(source.copies, terms, goals, (period - 1) & ~squat)
     options = [routes(origins, goals, weights, squat)]
@@ -73,6 +77,8 @@ def cheapest_routes(linear: LinearMap, source: Layout, held: Array, slots: int, 
             origins = _nearest(source.copies, terms, goals, (period - 1) & ~squat & ~free)
         keys = _distinct(origins // slots * width + ((origins - goals) & (period - 1) & ~squat))
         options += [routes(origins, goals, weights, squat | bits) for bits in _worthwhile(keys, free)]
+    if elements.shape[1] > 1 and (shared := source.copied_bits & _union(places - places[0])):
+        options.append(routes(source.copies[terms, 0] + ((goals - places[0]) & shared), goals, weights, squat))
     if linear.weight is None and elements.shape[1] == 1:
         wishes = np.full(len(held), _NO_WISH)
         wishes[places] = linear.source.at(held[places])[:, 0]

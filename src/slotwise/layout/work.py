@@ -11,6 +11,7 @@ from slotwise.layout.baby_giant import SEPARATE, BabyPrice, split
 from slotwise.layout.layout import Layout
 from slotwise.layout.linear import MOST_BARE_ROTATIONS, filled, folded_into, last_shifts
 from slotwise.layout.linear_map import LinearMap
+from slotwise.layout.packing import repeated
 from slotwise.layout.routes import Routes, cheapest_routes
 
 _SAMPLED_TERMS = 1 << 14
@@ -52,13 +53,16 @@ def linear_work(
             steps, additions = shifts, additions + max(len(shifts) - 1, 0)
             if len(np.unique(shifts)) < len(shifts):
                 steps, rotations = 0 * shifts, rotations + int(np.count_nonzero(np.unique(shifts)))
-            stays_clean &= clean and not each.folds and _fills(source, sources, shifts, held, slots)
+            stays_clean &= held.min() >= 0 or (clean and _spills_nothing(_arrivals(source, each, slots), each, held))
         else:
             split_up = split(sources, (shifts - last) % slots, slots, price)
             steps, levels, diagonals = split_up.babies, 1, diagonals + len(shifts)
             rotations += int(np.count_nonzero(split_up.order)) + bool(last)
             additions += len(split_up.order) - 1
-            stays_clean &= all(fold >= len(held) for fold in each.folds)
+            if each.spreads:
+                stays_clean &= _spills_nothing(np.bincount(each.targets, minlength=each.width) > 0, each, held)
+            else:
+                stays_clean &= all(fold >= len(held) for fold in each.folds)
         babies.update(zip(sources[steps != 0].tolist(), steps[steps != 0].tolist(), strict=True))
     inputs = len({source for source, _ in babies})
     more = min(scale, len(source.index(slots)) / max(inputs, 1))
@@ -108,8 +112,14 @@ def _is_bare(linear: LinearMap, routes: Routes, source: Layout, clean: bool, slo
     return bool(arrivals <= len(routes.keys))
 
 
-def _fills(source: Layout, sources: Array, shifts: Array, held: Array, slots: int) -> bool:
-    """Whether the rotated sources bring nothing to a slot that holds no result."""
-    index, empty = source.index(slots), np.flatnonzero(held < 0)
-    pairs = zip(sources.tolist(), shifts.tolist(), strict=True)
-    return not any((rotated(index[number], shift).take(empty, mode="wrap") >= 0).any() for number, shift in pairs)
+def _arrivals(source: Layout, routes: Routes, slots: int) -> Array:
+    """Marks the slots to which the rotated sources bring any element."""
+    index, marks = source.index(slots), np.zeros(routes.width, bool)
+    for number, shift in zip(*routes.diagonals, strict=True):
+        marks |= repeated(rotated(index[number], shift) >= 0, routes.width)
+    return marks
+
+
+def _spills_nothing(written: Array, routes: Routes, held: Array) -> bool:
+    """Whether the folds leave what was written only in slots that hold results."""
+    return not (written & folded_into(repeated(held < 0, routes.width), routes.folds)).any()

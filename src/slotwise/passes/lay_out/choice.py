@@ -25,6 +25,7 @@ class Choice:
     networks: dict[tuple[SSAValue, Layout], int] = field(
         default_factory=dict
     )  # the moves by shift network, and its bits
+    reads: dict[SSAValue, Layout] = field(default_factory=dict)  # for each contract that converts its secret first
 
     @property
     def longest_period(self) -> int:
@@ -36,6 +37,7 @@ class Choice:
             {values[value]: layout for value, layout in self.layouts.items()},
             {values[value]: layout for value, layout in self.spaces.items()},
             {(values[value], layout): bits for (value, layout), bits in self.networks.items()},
+            {values[value]: layout for value, layout in self.reads.items()},
         )
 
 
@@ -57,15 +59,28 @@ def lay_out(function: FuncOp, choice: Choice) -> None:
             record(op, value, layout)
         return conversions.get((value, layout), value)
 
+    def read(value: SSAValue, layout: Layout, user: Operation) -> SSAValue:
+        if not (isinstance(gather := value.owner, GatherOp) and len(gather.sources) == 1):
+            return converted(value, layout, user)
+        own = GatherOp([converted(gather.sources[0], layout, user)], gather.index, value.type)
+        own.location = gather.location
+        Rewriter.insert_op(own, InsertPoint.before(user))
+        return own.result
+
     *ops, end = generic.body.block.ops
     for op in ops:
         if (layout := layouts.get(result := op.results[0])) is not None:
             record(op, result, layout)
             if result in choice.spaces:
                 op.attributes |= layout_attributes(choice.spaces[result], SPACE_LAYOUT)
+            if source := choice.reads.get(result):
+                op.operands = [read(operand, source, op) if operand in secrets else operand for operand in op.operands]
             if not isinstance(op, GatherOp | ContractOp):
                 op.operands = [converted(operand, layout, op) for operand in op.operands]
     end.operands = [converted(v, layouts.get(v) or Layout.row_major(shape_of(v.type)), end) for v in end.operands]
+    for op in ops:
+        if isinstance(op, GatherOp) and not op.result.first_use:
+            Rewriter.erase_op(op)
     record_interface(function, [layouts[v] for v in generic.body.block.args], [layouts[v] for v in end.operands])
 
 

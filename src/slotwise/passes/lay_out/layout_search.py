@@ -7,7 +7,7 @@ value, so a shared value is paid for once. The baseline's choice is always among
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -24,7 +24,7 @@ from slotwise.passes.lay_out.hoist_conversions import hoisted
 from slotwise.passes.lay_out.layout_propagation import propagated
 from slotwise.passes.lay_out.options import Options
 from slotwise.passes.lay_out.planning import Plan, Planner, remaining_depths
-from slotwise.passes.lay_out.prices import Prices
+from slotwise.passes.lay_out.prices import prices_for
 from slotwise.passes.normalise.to_tensor_ext import ToTensorExt
 from slotwise.schemes.costs import costs_named
 from slotwise.schemes.libraries import library_named
@@ -32,6 +32,7 @@ from slotwise.schemes.parameters import Ring, Scheme
 from slotwise.schemes.target import Target
 
 _BEAM = 6
+_DEEP_BEAM = 16  # for a program that takes minutes to run
 _MOST_WAITING_OPS = 12  # in a row, between an argument and the op that decides its layout
 _CLEAR_GAIN = 0.98
 
@@ -73,7 +74,7 @@ def least_depth(function: FuncOp) -> int:
 
 def finalists(function: FuncOp, target: Target, with_baseline: bool = True) -> list[Finalist]:
     """The best plan of each depth that no shallower one beats, and the baseline. The cheapest comes first."""
-    prices = Prices(target, least_depth(function))
+    prices = prices_for(target, least_depth(function))
     search = _Search(planner := Planner(function, prices))
     plans = search.run()
     if planner.permutes:
@@ -89,7 +90,8 @@ def finalists(function: FuncOp, target: Target, with_baseline: bool = True) -> l
         plan = search.replay(choice := baseline(function, planner.slots))
         found = [each for each in found if each.choice != choice]
         found.append(Finalist(function, choice, _CLEAR_GAIN * search.whole_cost(plan), plan.depth, is_baseline=True))
-    return sorted(found, key=lambda each: each.ms)
+    # With bootstraps every depth fits, and a second finalist would take longer to compile than it could save.
+    return sorted(found, key=lambda each: each.ms)[: 1 if prices.bootstraps else None]
 
 
 class _Search:
@@ -139,20 +141,23 @@ class _Search:
             if dead:
                 plan.placed = {value: placed for value, placed in plan.placed.items() if value not in dead}
                 plan.converted = {key: placed for key, placed in plan.converted.items() if key[0] not in dead}
-            # Every live ciphertext will be worked on, or sent.
             ahead = sum(
-                self.planner.ciphertexts(each.layout) * self.prices.op("rotate", each.depth)
-                for each in plan.placed.values()
+                self.planner.ciphertexts(each.layout) * self.prices.live(each.depth) for each in plan.placed.values()
             )
-            score, state = (
-                (plan.ms + ahead) * self.prices.deeper(plan.depth),
-                (plan.depth, frozenset(plan.placed.items())),
-            )
+            score, state = (plan.ms + ahead) * self.prices.deeper(plan.depth), self._state(plan)
             if score < best.get(state, (math.inf,))[0]:
                 best[state] = score, plan
         ranked = [plan for _, plan in sorted(best.values(), key=lambda pair: pair[0])]
+        if self.prices.bootstraps:
+            return ranked[:_DEEP_BEAM]
         shallowest = min(ranked, key=lambda plan: plan.depth)
         return ranked[:_BEAM] + ([] if any(plan is shallowest for plan in ranked[:_BEAM]) else [shallowest])
+
+    def _state(self, plan: Plan) -> Hashable:
+        """Between bootstraps a level is paid for when it is spent, and so makes no difference later."""
+        if self.prices.bootstraps:
+            return frozenset((value, each.layout, each.clean) for value, each in plan.placed.items())
+        return plan.depth, frozenset(plan.placed.items())
 
     def _waiting_ops(self) -> set[Operation]:
         """The ops whose first user gives them a layout: gathers, and a few elementwise ones after an argument."""

@@ -95,7 +95,7 @@ class Options:
         linear, shape = planner.linear_map(op)[0], shape_of(value.type)
 
         def targets(source: Layout) -> list[Layout]:
-            return self._once((op, source), lambda: result_layouts(linear, source, self.slots))
+            return self._once((access.signature, source), lambda: result_layouts(linear, source, self.slots))
 
         def option(start: Plan, source: Layout, target: Layout) -> Plan:
             planner.need(result := start.copy(), value, source)
@@ -115,6 +115,11 @@ class Options:
         for start in self.computed(plan, value):
             source = start.placed[value].layout
             yield from (option(start, source, target) for target in targets(source))
+            # Copies in gaps that hold zero take no level. Each does a share of the terms of a compact result.
+            if start.placed[value].clean and (spread := self._once(source, source.spread)):
+                for target in (each for each in targets(source) if each.period < source.period):
+                    planner.compute_from(result := start.copy(), op, spread, target)
+                    yield result
         if planner.open_arguments(plan, value):
             yield from (option(plan, *pair) for pair in self._once(op, packings))
 

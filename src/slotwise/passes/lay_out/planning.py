@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -47,7 +47,7 @@ class Decision(NamedTuple):
     earlier: Decision | None
     value: SSAValue
     layout: Layout
-    is_space: bool = False
+    role: Literal["layouts", "spaces", "reads"] = "layouts"
     network_bits: int = 0
 
 
@@ -68,7 +68,7 @@ class Plan:
             if decision.network_bits:
                 choice.networks[decision.value, decision.layout] = decision.network_bits
             else:
-                (choice.spaces if decision.is_space else choice.layouts)[decision.value] = decision.layout
+                getattr(choice, decision.role)[decision.value] = decision.layout
             decision = decision.earlier
         return choice
 
@@ -166,12 +166,21 @@ class Planner:
         elif not isinstance(op, ContractOp):
             placed = self._elementwise(plan, op, layout)
         elif space is None:
-            linear, weights = self.linear_map(op)
-            late = weights is not None and linear.constants is None
-            placed = self._linear(plan, op, linear, plan.placed[self.factors(op)[0][0]], layout, late)
+            placed = self._weighted(plan, op, plan.placed[self.factors(op)[0][0]], layout)
         else:
             placed = self._aligned(plan, op, space, layout)
         self._place(plan, op.results[0], placed)
+
+    def compute_from(self, plan: Plan, op: ContractOp, source: Layout, layout: Layout) -> None:
+        """For a contract of one secret, which is first converted to the `source` layout."""
+        converted = self.need(plan, self.factors(op)[0][0], source)
+        plan.last = Decision(plan.last, op.result, source, "reads")
+        self._place(plan, op.result, self._weighted(plan, op, converted, layout))
+
+    def _weighted(self, plan: Plan, op: ContractOp, source: Placed, layout: Layout) -> Placed:
+        linear, weights = self.linear_map(op)
+        late = weights is not None and linear.constants is None
+        return self._linear(plan, linear.signature, linear, source, layout, late)
 
     def _place(self, plan: Plan, value: SSAValue, placed: Placed) -> None:
         plan.placed[value], plan.last = placed, Decision(plan.last, value, placed.layout)
@@ -206,8 +215,8 @@ class Planner:
             # Junk is masked, which a scale does anyway.
             count += op.approximant.scale == 1 and not source.clean
         middle = source.depth + (count + 1) // 2
-        each = prices.op("mul", middle) + prices.op("relinearize", middle) + 2 * prices.product(middle)
-        plan.ms += self.ciphertexts(layout) * (muls * each + terms * prices.op("dot", middle))
+        each = prices.op("mul", middle) + prices.op("relinearize", middle) + 2 * prices.rescale(middle)
+        plan.ms += self.ciphertexts(layout) * (muls * each + terms * prices.op("dot", middle) + count * prices.level())
         return Placed(layout, source.depth + count, source.clean or isinstance(op, PolynomialOp))
 
     def _gather(self, plan: Plan, op: GatherOp, layout: Layout) -> Placed:
@@ -240,7 +249,7 @@ class Planner:
         prices, depth = self.prices, max(each.depth for each in spread) + 1
         plan.ms += self.ciphertexts(space) * prices.op("mul", depth)
         plan.ms += self.ciphertexts(layout) * (prices.op("relinearize", depth) + prices.product(depth))
-        plan.last = Decision(plan.last, op.result, space, is_space=True)
+        plan.last = Decision(plan.last, op.result, space, "spaces")
         terms = Placed(space, depth, any(each.clean for each in spread))
         return self._linear(plan, op, aligned.total(op.sizes, len(layout.shape)), terms, layout)
 

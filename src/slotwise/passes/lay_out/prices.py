@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from slotwise.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, BabyPrice
 from slotwise.layout.work import Work
@@ -12,7 +13,11 @@ from slotwise.schemes.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms
 from slotwise.schemes.parameters import MAX_LOG_QP, MAX_PRIME_BITS
 from slotwise.schemes.target import Target
 
-_PRIME_BITS = 45  # as a rule
+# As a rule:
+_PRIME_BITS = 45
+_BOOTSTRAP_LEVELS = 12  # that one bootstrap gives
+_BOOTSTRAP_ROTATIONS = 250  # that it costs, at the middle one of those levels
+_BOOTSTRAP_SPECIAL = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class Prices:
 
     target: Target
     total_depth: int  # the least that the program can have
+
+    bootstraps: ClassVar[bool] = False
 
     @cached_property
     def special(self) -> int:
@@ -58,9 +65,21 @@ class Prices:
             self.target.ring.degree, _PRIME_BITS * self.primes(depth)
         )
 
-    def product(self, depth: int) -> float:
-        """The share of each ciphertext that it leaves: a product is rescaled before the next."""
+    def rescale(self, depth: int) -> float:
+        """A product is rescaled before the next."""
         return self.op("rescale", depth) if depth < self.total_depth and self.target.scheme != "bfv" else 0.0
+
+    def level(self) -> float:
+        """One ciphertext's share of a bootstrap, for each level that it spends."""
+        return 0.0
+
+    def product(self, depth: int) -> float:
+        """For each ciphertext that it leaves."""
+        return self.rescale(depth) + self.level()
+
+    def live(self, depth: int) -> float:
+        """The least that a ciphertext will yet cost: it will be worked on, or sent."""
+        return self.op("rotate", depth)
 
     def kernel(self, work: Work, depth: int, late: bool) -> float:
         """`depth` is that of its result. `late` weights are encoded in every run."""
@@ -86,3 +105,38 @@ class Prices:
         if self.target.library.chooses_digits:
             return 1.0
         return 1.5 if self.target.ring.degree < 8192 else 2.0
+
+
+class _Bootstrapped(Prices):
+    """Where the bootstraps fall is not known yet, so every op is priced halfway between two."""
+
+    bootstraps = True
+
+    @cached_property
+    def special(self) -> int:
+        return _BOOTSTRAP_SPECIAL
+
+    def digits(self, depth: int) -> float:
+        return self.primes(depth) / self.special
+
+    def primes(self, depth: int) -> float:
+        return self._base + _BOOTSTRAP_LEVELS / 2
+
+    def level(self) -> float:
+        return self.live(0) / _BOOTSTRAP_LEVELS
+
+    def live(self, depth: int) -> float:
+        return _BOOTSTRAP_ROTATIONS * self.op("rotate", depth)
+
+    def kernel(self, work: Work, depth: int, late: bool) -> float:
+        """Plaintexts of this size are too many to keep, so all are encoded in every run."""
+        return super().kernel(work, depth, late=True)
+
+    def deeper(self, depth: int) -> float:
+        return 1.0
+
+
+def prices_for(target: Target, total_depth: int) -> Prices:
+    """A CKKS program that no ring holds needs bootstraps."""
+    too_deep = target.scheme == "ckks" and total_depth * _PRIME_BITS > max(MAX_LOG_QP.values()) == target.budget
+    return (_Bootstrapped if too_deep else Prices)(target, total_depth)
