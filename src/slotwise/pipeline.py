@@ -30,10 +30,12 @@ from slotwise.passes.lay_out.layout_search import Finalist, LayoutSearch, baseli
 from slotwise.passes.lay_out.merge_linear_maps import MergeLinearMaps, merge_linear_maps
 from slotwise.passes.lay_out.rotom_seed_layout import RotomSeedLayout
 from slotwise.passes.manage.alloc_to_inplace import AllocToInplace, alloc_to_inplace
-from slotwise.passes.manage.ckks_parameters import HEADROOM, ROUNDING_SHARE, manage_reals
+from slotwise.passes.manage.ckks_parameters import manage_reals
+from slotwise.passes.manage.ckks_search import HEADROOM, ROUNDING_SHARE
 from slotwise.passes.manage.fuse_rotations import FuseRotations
 from slotwise.passes.manage.guard import Guard
 from slotwise.passes.manage.integer_parameters import manage_integers
+from slotwise.passes.manage.place_bootstraps import PlaceBootstraps
 from slotwise.passes.manage.scenarios import Proven, Sampled, Scenario
 from slotwise.passes.manage.schedule import depth
 from slotwise.passes.manage.to_rlwe import ToRlwe
@@ -87,6 +89,7 @@ PASSES: dict[str, type[ModulePass]] = {
         ImplementShiftNetwork(),
         ToCiphertextTensors(),
         UseBothRows(),
+        PlaceBootstraps(),
         ToRlwe(),
         FuseRotations(),
         AllocToInplace(),

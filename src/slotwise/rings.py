@@ -20,7 +20,7 @@ from slotwise.passes.manage.retyping import RingTooSmallError
 from slotwise.passes.pack.use_both_rows import AcrossRowsError
 from slotwise.schemes.ladder import smallest_prime_bits
 from slotwise.schemes.libraries import Capabilities
-from slotwise.schemes.parameters import MAX_LOG_QP, Ring, Scheme
+from slotwise.schemes.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, Ring, Scheme
 
 T = TypeVar("T")
 
@@ -28,6 +28,8 @@ _MANY_CIPHERTEXTS = 64
 _ROOMY_RING = 8192
 _DOUBT = 1.25  # how far an estimate may be off, beside another
 _NEAR_MISS = 1.15  # of the modulus
+_DEEP = 20  # products in a row, from which bootstrapping may be cheaper even where it is not needed
+_SLOW = 100  # products in a row, from which a second finalist is not worth the time that it takes to compile
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,11 @@ def cheapest_ring(
     roomy = (degree for degree in smaller if primes * smallest_prime_bits(Ring(degree)) <= MAX_LOG_QP[degree])
     has_rows = scheme != "ckks"
     tries_full = searches and (has_rows or library.real_ring)
-    return RingSearch(finalists, attempt, tries_full, has_rows, looks_further=searches).cheapest([*roomy, largest])
+    bootstraps = scheme == "ckks" and library.bootstraps
+    if bootstraps and primes * smallest_prime_bits(Ring(largest), primes) > MAX_LOG_QP[largest]:
+        tries_full = False
+    search = RingSearch(finalists, attempt, tries_full, has_rows, searches, bootstraps)
+    return search.cheapest([*roomy, largest])
 
 
 def degrees(function: FuncOp, largest: int) -> list[int]:
@@ -73,6 +79,7 @@ class RingSearch(Generic[T]):
     tries_full: bool  # whether full rings are candidates
     has_rows: bool  # whether a full ring is two rows, which some layouts do not suit
     looks_further: bool  # beyond the first degree that fits
+    bootstraps: bool  # which only the standard ring can
     _best: tuple[Attempt[T], Finalist] | None = None
     _tried: list[tuple[Ring, Choice]] = field(default_factory=list)
     _refusals: list[CapacityError] = field(default_factory=list)  # at the last degree
@@ -95,7 +102,7 @@ class RingSearch(Generic[T]):
             elif not any(isinstance(error, RingTooSmallError) for error in self._refusals):
                 break
         if self._best is None:
-            raise self._refusals[0]
+            raise min(self._refusals, key=lambda error: isinstance(error, RingTooSmallError))
         return self._best[0].compiled
 
     def _try_degree(self, degree: int) -> None:
@@ -106,6 +113,8 @@ class RingSearch(Generic[T]):
         self._try(every, ring, bar)
         # The conjugate-invariant ring is noisier, by a bit or two at each product.
         doubtful = self.has_rows or any(_is_near_miss(error, ring) for error in self._refusals)
+        if self.bootstraps and degree == BOOTSTRAPPING_RING.degree:
+            doubtful = bool(self._refusals) or min(each.depth for each in every) >= _DEEP
         if ring.full and doubtful and any(each.choice.longest_period > degree // 2 for each in every):
             self._try(self.finalists(Ring(degree)), Ring(degree), bar)
 
@@ -128,9 +137,13 @@ class RingSearch(Generic[T]):
                 self._refusals.append(error)
                 if isinstance(error, RingTooSmallError):
                     too_deep, near = finalist.depth, _is_near_miss(error, ring)
+                elif finalist.depth >= _SLOW:
+                    return
                 continue
             if not self._best or done.ms < self._best[0].ms:
                 self._best = done, finalist
+            if done.depth >= _SLOW:
+                return
             # A mask that the estimate missed makes it far too low.
             missed = _DOUBT ** (2 * max(done.depth - finalist.depth, 0))
             bar = min(bar, finalist.ms * missed * (1 if finalist.is_baseline else _DOUBT))

@@ -18,11 +18,13 @@ from slotwise.dialects.rlwe_types import parameters_of, state_of
 from slotwise.dialects.values import to_integers
 from slotwise.evaluate.tables import Tables
 from slotwise.passes.manage.tally import Moduli, Tally
+from slotwise.schemes.bootstrapping import Design
 from slotwise.schemes.libraries import Capabilities
 from slotwise.schemes.target import Target
 
 # Encodings are kept until they take this much memory. The rest are made again at each use.
 ENCODING_BUDGET = 4 << 30
+_WITH_KEYS = 14 << 30  # and until they take this much together with the keys
 
 
 class Circuit:
@@ -42,7 +44,13 @@ class Circuit:
         self._tally, parameters = Tally(function), self.parameters
         widths = {state_of(op.results[0])[:2]: bits for op in self.ops if (bits := rlwe.digit_bits(op))}
         special = math.log2(math.prod(parameters.special_primes))
-        self._moduli = Moduli(parameters.sizes, special, parameters.switching, lambda state: widths.get(state[:2], 0))
+        self._moduli = Moduli(
+            parameters.sizes,
+            special,
+            parameters.switching,
+            lambda state: widths.get(state[:2], 0),
+            bootstrapping=Design.of(parameters),
+        )
         self.keys = self._tally.keys(self._moduli)
 
     def predicted_ms(self, target: Target) -> float:
@@ -52,6 +60,13 @@ class Circuit:
     def price(self, target: Target) -> float:
         return self._tally.price(target, self._moduli)
 
+    def encoding_budget(self) -> int:
+        """In bytes."""
+        moduli, special = self._moduli, len(self.parameters.special_primes)
+        residues = sum(2 * len(moduli.digits(level, bits)) * (level + 1 + special) for _, bits, level in self.keys)
+        bootstrapping = moduli.bootstrapping.memory(len(moduli.sizes)) if moduli.bootstrapping else 0
+        return min(max(_WITH_KEYS - 8 * self.parameters.ring_degree * residues - bootstrapping, 0), ENCODING_BUDGET)
+
     def counts(self) -> dict[str, int]:
         ops = self.ops
         shifts = (to_integers(op.shifts) for op in ops if isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp))
@@ -60,7 +75,7 @@ class Circuit:
             "relinearizations": sum(isinstance(op, rlwe.RelinearizeOp) for op in ops),
             "ct_multiplies": sum(isinstance(op, rlwe.MulOp) for op in ops),
             "pt_multiplies": sum(len(op.inputs) for op in ops if isinstance(op, rlwe.DotOp)),
-            "bootstraps": 0,
+            "bootstraps": self._tally.bootstraps,
             "input_ciphertexts": len(self.inputs),
             "output_ciphertexts": len(self.outputs),
             "buffers": self.buffers - len(self.inputs),

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, UnitAttr, f64, i64
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, TensorType, UnitAttr, f64, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
@@ -19,7 +19,7 @@ from xdsl.utils.hints import isa
 from slotwise.arrays import Array
 from slotwise.dialects.functions import functions
 from slotwise.dialects.layouts import layout_attributes, read_layout
-from slotwise.dialects.values import integer_array, to_integers
+from slotwise.dialects.values import integer_array, shape_of, to_integers
 from slotwise.errors import SourceError
 from slotwise.layout.packing import Packing
 
@@ -34,6 +34,15 @@ def packed_functions(module: ModuleOp, type: type[Attribute], way_out: str) -> l
     if not found:
         raise SourceError(f"no function here takes a !{type.name}", way_out)
     return found
+
+
+def longest_period(function: FuncOp) -> int:
+    """All vectors of a packed function repeat with the longest period of any layout or table."""
+    interface = Interface.of(function)
+    periods = [packing.layout.period for packing in (*interface.arguments, *interface.results) if packing]
+    ops = (op for op in function.body.block.ops if op.dialect_name() in ("slots", "rlwe"))
+    periods += [shape_of(each.type)[-1] for op in ops for each in op.operands if isinstance(each.type, TensorType)]
+    return min(max(periods), interface.slots)
 
 
 @dataclass(frozen=True)

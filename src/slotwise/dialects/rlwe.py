@@ -411,6 +411,25 @@ class DropLevelOp(_UnaryOp):
         self._expect_results(self._expect_plain(self.input)._replace(level=level))
 
 
+@irdl_op_definition
+class BootstrapOp(_UnaryOp):
+    """Gives CKKS values a new level and scale. On the way they are multiplied by an integer, and divided again."""
+
+    name = "rlwe.bootstrap"
+
+    amount = opt_prop_def(IntegerAttr[I64])
+    assembly_format = f"$input (`by` $amount^)? {_INTO}"
+
+    @property
+    def multiplier(self) -> int:
+        return self.amount.value.data if self.amount else 1
+
+    def _verify_states(self) -> None:
+        self._expect(self.multiplier > 0, "takes a positive amount")
+        self._expect_plain(self.input, 1)
+        self._expect_results(State(*state_of(self.result)[:2]))
+
+
 def encrypted_arguments(function: FuncOp) -> list[SSAValue]:
     return [argument for argument in function.args if is_encrypted(argument.type)]
 
@@ -471,6 +490,7 @@ Rlwe = Dialect(
         RelinearizeOp,
         RescaleOp,
         DropLevelOp,
+        BootstrapOp,
     ],
     [CiphertextType, PlaintextsType, ParametersAttr],
 )

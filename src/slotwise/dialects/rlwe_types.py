@@ -11,7 +11,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from slotwise.schemes.parameters import SCHEMES, Parameters, Ring
+from slotwise.schemes.parameters import SCHEMES, Bootstrapping, Parameters, Ring
 
 _PARAMETERS = "rlwe.parameters"  # the function attribute that holds a `ParametersAttr`
 
@@ -77,6 +77,15 @@ class ParametersAttr(Data[Parameters]):
                 _parse_key(parser, key).parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
             )
 
+        def bootstrapping() -> Bootstrapping:
+            return Bootstrapping(
+                _parse_key(parser, "period", first=True).parse_integer(),
+                _parse_key(parser, "lower").parse_integer(),
+                float(_parse_key(parser, "gain").parse_number()),
+                primes("upper"),
+                primes("upper_p"),
+            )
+
         with parser.in_angle_brackets():
             scheme = next((name for name in SCHEMES if parser.parse_optional_keyword(name)), None)
             if scheme is None:
@@ -90,6 +99,7 @@ class ParametersAttr(Data[Parameters]):
                 _parse_key(parser, "t").parse_integer(),
                 _parse_key(parser, "public_key").parse_boolean(),
                 _parse_key(parser, "rounds").parse_boolean(),
+                bootstrapping() if parser.parse_optional_punctuation(",") else None,
             )
 
     def print_parameter(self, printer: Printer) -> None:
@@ -97,8 +107,14 @@ class ParametersAttr(Data[Parameters]):
         printer.print_string(
             f"<{p.scheme}, n = {p.ring_degree}, full = {p.ring.full}, q = {list(p.primes)}, "
             f"p = {list(p.special_primes)}, t = {p.plain_modulus}, public_key = {p.public_key}, "
-            f"rounds = {p.rounds}>".lower()
+            f"rounds = {p.rounds}".lower()
         )
+        if own := p.bootstrapping:
+            printer.print_string(
+                f", period = {own.period}, lower = {own.lower}, gain = {own.gain:.16e}, upper = {list(own.upper)}, "
+                f"upper_p = {list(own.special_primes)}"
+            )
+        printer.print_string(">")
 
     def verify(self) -> None:
         if not self.data.secure:

@@ -36,6 +36,7 @@ class Capabilities:
     # Whether keys may have several special primes, or none. Otherwise the last of several primes is always special.
     chooses_digits: bool
     real_ring: bool  # whether CKKS has the conjugate-invariant ring
+    bootstraps: bool  # CKKS, in `BOOTSTRAPPING_RING`
     scales_integers: bool  # whether BGV and BFV results can be decoded at a scale
     aliasing: Aliasing
     aliasing_by_op: Mapping[str, Aliasing]  # the exceptions
@@ -63,6 +64,7 @@ LIBRARIES = {
         hoists=True,
         chooses_digits=True,
         real_ring=True,
+        bootstraps=True,
         scales_integers=True,
         aliasing=Aliasing.ANY,
         aliasing_by_op={},
@@ -74,6 +76,7 @@ LIBRARIES = {
         hoists=False,
         chooses_digits=False,
         real_ring=False,
+        bootstraps=False,
         scales_integers=False,
         aliasing=Aliasing.ONLY_FIRST,
         aliasing_by_op={"rlwe.add": Aliasing.ONLY_EITHER, "rlwe.mul": Aliasing.ONLY_EITHER, "rlwe.dot": Aliasing.NONE},

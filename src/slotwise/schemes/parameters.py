@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 Scheme = Literal["bgv", "bfv", "ckks"]
 SCHEMES: tuple[Scheme, ...] = ("bgv", "bfv", "ckks")
@@ -28,6 +28,20 @@ class Ring(NamedTuple):
     @property
     def slots(self) -> int:
         return self.degree if self.full else self.degree // 2
+
+
+BOOTSTRAPPING_RING = Ring(65536)
+_MAX_EPHEMERAL_LOG_QP = 121  # in that ring, with the secret of weight 32 that the modulus is raised under
+
+
+class Bootstrapping(NamedTuple):
+    """`schemes.bootstrapping` says what the steps are."""
+
+    period: int  # of all values, in slots
+    lower: int  # the primes of Q, after the first, that take slots to coefficients
+    gain: float  # which that step multiplies by
+    upper: tuple[int, ...]  # the primes over Q: those of the sine, then those that take coefficients to slots
+    special_primes: tuple[int, ...]  # of its own keys
 
 
 class Switching(NamedTuple):
@@ -60,7 +74,9 @@ class Parameters:
     plain_modulus: int = 0  # t; CKKS has none
     public_key: bool = False
     rounds: bool = False  # as in `Switching`
-    secret_weight: int = 0  # 0 for a dense secret
+    bootstrapping: Bootstrapping | None = None
+
+    secret_weight: ClassVar[int] = 0  # the secret is always dense
 
     @property
     def ring_degree(self) -> int:
@@ -81,10 +97,16 @@ class Parameters:
 
     @property
     def log_qp(self) -> int:
-        return math.prod(self.primes + self.special_primes).bit_length()
+        """Of the largest modulus under any key."""
+        more = self.bootstrapping.upper + self.bootstrapping.special_primes if self.bootstrapping else ()
+        return (math.prod(self.primes) * max(math.prod(self.special_primes), math.prod(more))).bit_length()
 
     @property
     def secure(self) -> bool:
+        if own := self.bootstrapping:
+            ephemeral = math.prod(self.primes[:1] + own.special_primes[:1]).bit_length()
+            if self.ring != BOOTSTRAPPING_RING or ephemeral > _MAX_EPHEMERAL_LOG_QP:
+                return False
         return self.log_qp <= MAX_LOG_QP.get(self.ring_degree, 0)
 
     def modulus(self, level: int) -> int:

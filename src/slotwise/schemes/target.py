@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from slotwise.schemes.costs import Costs
 from slotwise.schemes.libraries import Capabilities
-from slotwise.schemes.parameters import MAX_LOG_QP, Ring, Scheme
+from slotwise.schemes.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, Ring, Scheme
 
 
 @dataclass(frozen=True)
@@ -21,3 +21,7 @@ class Target:
     def budget(self) -> int:
         """In bits of QP."""
         return MAX_LOG_QP[self.ring.degree]
+
+    @property
+    def bootstraps(self) -> bool:
+        return self.library.bootstraps and self.scheme == "ckks" and self.ring == BOOTSTRAPPING_RING

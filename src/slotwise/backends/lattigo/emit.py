@@ -113,6 +113,8 @@ def _call(op: Operation, operands: list[str], parameters: Parameters) -> tuple[o
             return method, *operands, parameters.centred(op.amount.value.data)
         case rlwe.UpscaleOp():
             return method, *operands, op.multiplier
+        case rlwe.BootstrapOp():
+            return method, *operands, op.multiplier, state.level, repr(state.scale / state_of(op.input).scale)
         case rlwe.DownscaleOp():
             return method, *operands, op.divisor
         case rlwe.DropLevelOp() | rlwe.MulScaleOp() | rlwe.CopyOp() | rlwe.BoundaryOp():

@@ -14,7 +14,7 @@ from typing import IO
 import numpy as np
 
 from slotwise.arrays import Array
-from slotwise.backends.circuit import ENCODING_BUDGET, Circuit, Times, Traffic
+from slotwise.backends.circuit import Circuit, Times, Traffic
 from slotwise.backends.lattigo.build import worker_for
 from slotwise.backends.lattigo.emit import WEIGHTS, go_sources, write_weights
 from slotwise.backends.lattigo.wire import read_table, write_table
@@ -35,7 +35,7 @@ class LattigoSession:
                         "-weights",
                         Path(folder, WEIGHTS),
                         "-encoding-budget",
-                        str(ENCODING_BUDGET),
+                        str(circuit.encoding_budget()),
                         "-threads",
                         str(threads),
                     ],

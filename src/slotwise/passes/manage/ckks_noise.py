@@ -25,6 +25,7 @@ from slotwise.evaluate.walk import walk
 from slotwise.layout.packing import repeated
 from slotwise.passes.manage.ckks_values import Inside, Trace, Values, periods
 from slotwise.schemes import noise
+from slotwise.schemes.bootstrapping import BEND, ROUNDINGS, Design
 from slotwise.schemes.libraries import Capabilities
 from slotwise.schemes.parameters import Parameters
 
@@ -99,13 +100,22 @@ class _Run:
             pairs = zip(op.results, to_integers(op.shifts), strict=True)
             return [self._divided(result, self._turned(op, op.input, operands[0], shift)) for result, shift in pairs]
         if isinstance(self.trace, Trace) and op in self.trace.insides:
-            own = self._within(self.trace.insides[op]) * self._draw()
+            inside = self.trace.insides[op]
+            own = self._within(inside) * self._draw()
+            if not self.proven and any(isinstance(each, rlwe.BootstrapOp) for each in inside.unit.ops):
+                # The bend is not random, so it does not cancel where slots are added up.
+                own += self._within(inside, quiet=True)
             return [operands[0] * self.trace.slopes[op] + own]
         return [self._apply(op, operands)]
 
-    def _within(self, inside: Inside) -> float:
-        """The deviation that a polynomial's own ops add to its result, at the worst of its points."""
+    def _within(self, inside: Inside, quiet: bool = False) -> float:
+        """The deviation that a polynomial's own ops add to its result, at the worst of its points.
+
+        A `quiet` run leaves out all that is random.
+        """
         run = _Run(inside, self.model)
+        if quiet:
+            run.pool = np.zeros_like(run.pool)
         values = {inside.unit.opening.result: np.zeros((run.count, run.slots), np.float32)} | inside.weights
         draws = walk(inside.unit.ops, values, run.step, [inside.result])[0]
         return math.sqrt(np.square(draws, dtype=float).mean(axis=0).max())
@@ -138,7 +148,26 @@ class _Run:
                 ratio = self.states(op.result).scale / self.states(op.input).scale
                 error = abs(round(ratio) / ratio - 1) / self.sizes.tail()
                 return np.asarray(a + gains[op.input].rows(self.count) * error)
+            case rlwe.BootstrapOp():
+                return a + self._refreshed(op)
         return a
+
+    def _refreshed(self, op: rlwe.BootstrapOp) -> Array:
+        """The bend's bound holds at any magnitude, so junk beyond the span spoils only its own slot."""
+        design, gain = Design.of(self.parameters), self.trace.gains[op.input]
+        assert design
+        scale = self.states(op.input).scale * op.multiplier
+        span, rounding = design.span(scale), ROUNDINGS * self.sizes.rounding
+        size = math.hypot(
+            design.noise_over_span * span,
+            design.noise_over_peak * float(gain.peak.max()),
+            rounding / scale,
+            rounding / self.states(op.result).scale,
+        )
+        rows, weight = gain.rows(self.count), BEND / self.sizes.tail()
+        return np.asarray(
+            size * self._draw(source=("refresh", self.origins[op.result])) + (rows / span) ** 2 * rows * weight
+        )
 
     def _draw(self, width: int | None = None, source: Hashable = None) -> Array:
         """Noise of deviation 1. One `source` always gives the same."""

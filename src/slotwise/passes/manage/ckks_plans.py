@@ -6,8 +6,8 @@ A bit of any scale costs about one bit of modulus, so the modulus is least where
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
@@ -27,9 +27,9 @@ from slotwise.schemes.primes import primes_above, primes_below
 
 # Bits are nearly free once the shape of the modulus is fixed, so spend a few more where they fit.
 _COMFORT, _COMFORT_PRICE = 8.0, 1.03
-_EXTRA_BITS = [*np.arange(-1, 2, 0.25).tolist(), *range(2, 10)]
+EXTRA_BITS = [*np.arange(-1, 2, 0.25).tolist(), *range(2, 10)]
 _LEAST_SCALE_BITS, _MOST_SCALE_BITS = 12, 200
-_SLACK = 0.15  # bits, for the gaps between primes
+SLACK = 0.15  # bits, for the gaps between primes
 _SWITCHING_SHARE = 0.25
 
 
@@ -39,6 +39,7 @@ class Plan:
     ladder: Ladder
     moduli: Moduli
     error: float  # predicted, as a share of the tolerance
+    multipliers: Mapping[rlwe.BootstrapOp, int] = field(default_factory=dict)
 
     @property
     def total(self) -> float:
@@ -51,7 +52,7 @@ class Planner:
         self.least = smallest_prime_bits(self.target.ring, lowering.top)
         self.loads: dict[tuple[Rung, bool], float] = {}
         for value, largest in loads.items():
-            key, bits = (rung_of(value), is_factor(value)), math.log2(2 * largest) + _SLACK
+            key, bits = (rung_of(value), is_factor(value)), math.log2(2 * largest) + SLACK
             self.loads[key] = max(self.loads.get(key, 0), bits)
         ops = rlwe.encrypted_ops(lowering.function)
         self.squared = {rung_of(op.result).level for op in ops if isinstance(op, rlwe.MulOp)}
@@ -59,7 +60,7 @@ class Planner:
 
     def cheapest(self, target: float) -> Plan | None:
         """Among those whose error is within the target."""
-        ladders = list(self._ladders(target, _EXTRA_BITS))
+        ladders = list(self._ladders(target, EXTRA_BITS))
         fewest = math.ceil(ladders[0][1] / LARGEST_PRIME_BITS) if ladders else 1
         good: list[Plan] = []
         for price, count, special in self.lowering.shapes(range(fewest, fewest + 3)):
@@ -67,9 +68,7 @@ class Planner:
                 for ladder, base in ladders:
                     plans = self._plans(count, special, ladder, base, target, self.target.budget)
                     good += (plan for plan in plans if plan.error <= target)
-        bar = min((plan.price for plan in good), default=0) * _COMFORT_PRICE
-        cheap = [plan for plan in good if plan.price <= bar]
-        return min(cheap, key=lambda plan: (max(plan.error, target / _COMFORT), plan.price), default=None)
+        return preferred(good, target)
 
     def least_bits(self, target: float) -> float:
         """Of a modulus that would meet the target, with at most one special prime."""
@@ -83,15 +82,18 @@ class Planner:
 
     def realised(self, plan: Plan) -> tuple[Ladder, Parameters]:
         """The plan on primes that exist. The special ones give way, if the others came out larger."""
-        ring, count, (special, rounds) = self.target.ring, plan.moduli.base, plan.moduli.switching
+        ring, count = self.target.ring, plan.moduli.base
         ladder, dropped = plan.ladder.on_primes(ring)
         least = int(2 ** min(max(ladder.base(self.loads) / count, self.least), LARGEST_PRIME_BITS + 0.05))
         base = islice((each for each in primes_above(least, prime_order(ring)) if each not in dropped), count)
-        primes = (*base, *dropped)
+        return ladder, self._with_special(plan, (*base, *dropped))
+
+    def _with_special(self, plan: Plan, primes: tuple[int, ...]) -> Parameters:
+        ring, (special, rounds) = self.target.ring, plan.moduli.switching
         room = min(plan.moduli.special, self.target.budget - math.log2(math.prod(primes)) - 1e-9)
         others = primes_below(max(room / max(special, 1), 1), prime_order(ring))
         specials = (*islice((each for each in others if each not in primes), special),)
-        return ladder, Parameters("ckks", ring, primes, specials, 0, self.target.public_key, rounds)
+        return Parameters("ckks", ring, primes, specials, 0, self.target.public_key, rounds)
 
     def _ladders(self, target: float, extras: range | list[float]) -> Iterator[tuple[Ladder, float]]:
         """With each number of bits beyond the equal shares, and the bits that its base primes need."""
@@ -122,15 +124,21 @@ class Planner:
     ) -> Iterator[Plan]:
         """With so many base and special primes."""
         weights, dropped = self.weights, ladder.dropped()
-        room = min(count * LARGEST_PRIME_BITS, budget - _SLACK - sum(dropped) - self.least * special)
+        room = min(count * LARGEST_PRIME_BITS, budget - SLACK - sum(dropped) - self.least * special)
         if max(base, count * self.least) > room:
             return
         if weights.switches and not (special or dropped):
             # Only a larger scale can hide the noise of these keys, so the inputs take all the bits that are left.
             ladder = Ladder((ladder.resting[0] + (room - base) / (1 + (0 in self.squared)),), ladder.weights)
             base = ladder.base(self.loads)
-        sizes = [max(base / count, self.least)] * count + dropped
-        most = min(budget - _SLACK - sum(sizes), special * LARGEST_PRIME_BITS)
+        yield from self._switched([max(base / count, self.least)] * count, special, ladder, target, budget)
+
+    def _switched(
+        self, base: list[float], special: int, ladder: Ladder, target: float, budget: float
+    ) -> Iterator[Plan]:
+        """With base primes of the given sizes."""
+        weights, sizes = self.weights, base + ladder.dropped()
+        most = min(budget - SLACK - sum(sizes), special * LARGEST_PRIME_BITS)
         others = self._unswitched(ladder, special)
         spare = max(target**weights.power - others**weights.power, 0) ** (1 / weights.power)
         for rounds in (True, False) if len(sizes) == 1 and weights.switches and not special else (False,):
@@ -141,7 +149,7 @@ class Planner:
             size = min(max(wanted, self.least * special), most)
             if self._sum(others, noisy / 2**size) > target:
                 size = most
-            moduli = Moduli(sizes, size, switching, partial(_width, widths), count)
+            moduli = Moduli(sizes, size, switching, partial(_width, widths), len(base))
             yield Plan(
                 self.lowering.tally.price(self.target, moduli), ladder, moduli, self._sum(others, noisy / 2**size)
             )
@@ -187,6 +195,12 @@ class Planner:
 
     def _sum(self, *errors: float) -> float:
         return math.hypot(*errors) if self.weights.power == 2 else sum(errors)
+
+
+def preferred(plans: list[Plan], target: float) -> Plan | None:
+    bar = min((plan.price for plan in plans), default=0) * _COMFORT_PRICE
+    cheap = [plan for plan in plans if plan.price <= bar]
+    return min(cheap, key=lambda plan: (max(plan.error, target / _COMFORT), plan.price), default=None)
 
 
 def _width(widths: dict[Rung, int], state: State) -> int:

@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -20,6 +21,7 @@ from slotwise.dialects import rlwe
 from slotwise.dialects.rlwe_types import State, state_of
 from slotwise.dialects.values import to_integers
 from slotwise.passes.manage.ckks_values import Trace, Values, periods
+from slotwise.schemes.bootstrapping import BEND, ROUNDINGS
 from slotwise.schemes.ladder import Rung
 from slotwise.schemes.noise import SlotNoise
 from slotwise.schemes.target import Target
@@ -38,6 +40,14 @@ def rung_at(state: State) -> Rung:
     return Rung(state.level, round(math.log2(math.log2(state.scale))))
 
 
+class Refresh(NamedTuple):
+    """The weights of one bootstrap."""
+
+    noise: float  # for a deviation of 1
+    bend: float  # for a span of 1
+    peak: float  # the largest magnitude in any slot
+
+
 @dataclass(frozen=True)
 class Sensitivity:
     """The bound on the error, as a share of the tolerance and to the `power`, is a sum of terms.
@@ -52,6 +62,7 @@ class Sensitivity:
     divisions: dict[Rung, float] = field(default_factory=lambda: defaultdict(float))  # only with special primes
     # Times the size of the digits, for rotations and for relinearisations.
     switches: dict[tuple[Rung, bool], float] = field(default_factory=lambda: defaultdict(float))
+    refreshes: dict[rlwe.BootstrapOp, Refresh] = field(default_factory=dict)
 
 
 def sensitivity(trace: Trace, target: Target, tolerances: Array) -> Sensitivity:
@@ -65,6 +76,7 @@ class _Walk:
     """A ciphertext's adjoint is `[probe, slot]`: what its noise is multiplied by in a random sum of the results."""
 
     signs: Array
+    coherence = 1.0  # how much more an error weighs if all slots share it, where the adjoint does not show that
 
     def __init__(self, trace: Values, target: Target, tolerance: float, found: Sensitivity, probes: int) -> None:
         self.trace, self.target, self.sizes = trace, target, SlotNoise(target.ring)
@@ -114,6 +126,8 @@ class _Walk:
             case rlwe.UpscaleOp():
                 weight = self._weight(adjoint * gains[op.input].peak, 0.5 / self.sizes.tail())
                 found.ratios[rung, rung_of(op.input)] += weight
+            case rlwe.BootstrapOp():
+                self._refresh(op, adjoint)
         for operand, factor in zip(op.operands, factors, strict=False):
             self._pass(operand, adjoint if factor == 1 else adjoint * float(abs(factor) if self.proven else factor))
 
@@ -132,6 +146,14 @@ class _Walk:
             self._pass(value, (split * table[: self.probes, row, None]).reshape(adjoint.shape))
             met = split * periods(self.trace.gains[value].rows(self.probes), width)
             self.found.gains[rung_of(value)] += self._weight(self._gathered(met), size)
+
+    def _refresh(self, op: rlwe.BootstrapOp, adjoint: Array) -> None:
+        gain = self.trace.gains[op.input]
+        for value in (op.input, op.result):
+            self.found.scales[rung_of(value)] += self._weight(adjoint, ROUNDINGS * self.sizes.rounding)
+        bent = adjoint * gain.rows(self.probes).astype(float) ** 3
+        bend = max(self._weight(each, BEND / self.sizes.tail()) for each in (bent, self._gathered(periods(bent, 1))))
+        self.found.refreshes[op] = Refresh(self._weight(adjoint, 1), bend * self.coherence, float(gain.peak.max()))
 
     def _pass(self, value: SSAValue, adjoint: Array) -> None:
         self.adjoints[value] = self.adjoints[value] + adjoint if value in self.adjoints else adjoint
@@ -172,6 +194,7 @@ class _Outer(_Walk):
             return super()._visit(op)
         adjoint, inner = self.adjoints.pop(op.results[0]), _Inner(inside, self.target, self.tolerance, self.found, 1)
         inner.adjoints[inside.result] = inner.signs * np.float32(self._mass(adjoint) ** (1 / self.found.power))
+        inner.coherence += self._mass(self._gathered(periods(adjoint, 1))) / max(self._mass(adjoint), 1e-300)
         inner.back(inside.unit.ops)
         # Noise must not carry an argument far out of the polynomial's range, however little the result depends on it.
         floor = self.least * inside.edge_slope / _FARTHEST_OUT

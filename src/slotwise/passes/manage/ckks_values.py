@@ -14,7 +14,7 @@ from slotwise.approximation.approximant import POINTS
 from slotwise.arrays import Array, peak, rotated
 from slotwise.dialects import rlwe
 from slotwise.dialects.functions import terminator
-from slotwise.dialects.interface import Interface
+from slotwise.dialects.interface import Interface, longest_period
 from slotwise.dialects.values import to_array, to_integers
 from slotwise.evaluate.walk import walk
 from slotwise.layout.packing import repeated
@@ -48,12 +48,12 @@ class Gain:
 class Values:
     def __init__(self, scenario: Arithmetic, slots: int, weights: dict[SSAValue, Array]) -> None:
         self.scenario, self.slots = scenario, slots
-        self.gains: dict[SSAValue, Gain] = {}  # of each factor of a product
+        self.gains: dict[SSAValue, Gain] = {}  # of each factor of a product, and of what is bootstrapped
         self.weights = weights  # the gain of each table
 
     def _step(self, op: Operation, operands: list[Array]) -> list[Array]:
         scenario, a, b = self.scenario, operands[0], operands[-1]
-        if isinstance(op, rlwe.MulOp | rlwe.DotOp | rlwe.UpscaleOp):
+        if isinstance(op, rlwe.MulOp | rlwe.DotOp | rlwe.UpscaleOp | rlwe.BootstrapOp):
             for value, array in zip(op.sources, operands, strict=True):
                 if value not in self.gains and value not in self.weights:
                     signs = None if scenario.proven else np.packbits(np.signbit(array.real), axis=-1)
@@ -109,10 +109,8 @@ class Inside(Values):
 class Trace(Values):
     def __init__(self, function: FuncOp, scenario: Scenario) -> None:
         self.function, self.outline, interface = function, Outline(function), Interface.of(function)
-        # All values repeat with the longest period of any layout or table, so that many slots stand for a large ring.
-        lengths = [packing.layout.period for packing in (*interface.arguments, *interface.results) if packing]
-        lengths += [table.shape[-1] for table in scenario.tables.values()]
-        super().__init__(scenario, min(interface.slots, max(_FEWEST_SLOTS, *lengths)), {})
+        # One period stands for a large ring.
+        super().__init__(scenario, min(interface.slots, max(_FEWEST_SLOTS, longest_period(function))), {})
         self.peaks: dict[SSAValue, float] = {}  # of all that is encoded or decoded
         self.slopes: dict[Operation, Array] = {}  # what each polynomial multiplies noise by, as `[row, slot]`
         inputs, results = rlwe.encrypted_arguments(function), terminator(function.body.block).operands

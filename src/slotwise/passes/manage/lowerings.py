@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 
+from slotwise.dialects.interface import longest_period
 from slotwise.passes.manage.divide_sums import divide_sums
 from slotwise.passes.manage.fuse_rotations import fuse_rotations
 from slotwise.passes.manage.retyping import top_level
@@ -44,6 +45,10 @@ class Lowering:
     @cached_property
     def top(self) -> int:
         return top_level(self.function)
+
+    @cached_property
+    def period(self) -> int:
+        return longest_period(self.function)
 
     @cached_property
     def tally(self) -> Tally:

@@ -23,7 +23,8 @@ class RingTooSmallError(CapacityError):
 
 
 def top_level(function: FuncOp) -> int:
-    return max(state_of(argument).level for argument in rlwe.encrypted_arguments(function))
+    refreshed = (op.result for op in function.body.block.ops if isinstance(op, rlwe.BootstrapOp))
+    return max(state_of(value).level for value in (*rlwe.encrypted_arguments(function), *refreshed))
 
 
 def typed_values(function: FuncOp) -> list[SSAValue]:

@@ -2,6 +2,8 @@
 
 The products on a path are its *stages*, counted from 1. Step `2 * s - 1` holds the factors of stage `s`, and step
 `2 * s` holds its products. Each step has one level and one scale, so any two values of a step can be added.
+
+A bootstrap ends a path at the factors of the last stage, and starts a new one as an input does.
 """
 
 from __future__ import annotations
@@ -26,18 +28,27 @@ class Schedule:
     @staticmethod
     def of(function: FuncOp, rescaling: Rescaling) -> Schedule:
         """Each input enters as late as it can, so that it is encrypted, and worked on, at the lowest level."""
-        ops, count = _slot_ops(function), depth(function)
-        latest = dict.fromkeys(_forward(function, {}), max(2 * count, 1))
+        ops, earliest = slot_ops(function), _forward(function, {})
+        ends = [earliest[op.vector] // 2 + 1 for op in ops if isinstance(op, slots.BootstrapOp)]
+        count = max([max(earliest.values()) // 2, *ends])
+        latest = dict.fromkeys(earliest, max(2 * count, 1))
         for op in reversed(ops):
             step = latest[op.results[0]]
+            if isinstance(op, slots.BootstrapOp):
+                latest[op.result], step = (step - 1) | 1, 2 * count - 1
             for operand in (each for each in op.operands if each in latest):
-                latest[operand] = min(latest[operand], step // 2 * 2 - 1 if _is_product(op) else step)
+                latest[operand] = min(latest[operand], step // 2 * 2 - 1 if is_product(op) else step)
         steps, rescaled = _forward(function, latest), list[bool]()
         squaring = {steps[op.result] // 2 for op in ops if isinstance(op, slots.MulOp)}
         for stage in range(2, count + 1):
             shares = rescaling == "pairs" and stage not in squaring and (not rescaled or rescaled[-1])
-            rescaled.append(rescaling != "never" and not shares)
+            rescaled.append(rescaling != "never" and not (shares and (stage < count or not ends)))
         return Schedule(steps, tuple(rescaled))
+
+    @property
+    def bottom(self) -> int:
+        """The step of the last stage's factors."""
+        return 2 * len(self.rescaled) + 1
 
     def level(self, step: int) -> int:
         return sum(self.rescaled[(step - 1) // 2 :])
@@ -51,7 +62,7 @@ class Schedule:
 
 
 def depth(function: FuncOp) -> int:
-    """The most products on a path through a packed function."""
+    """The most products on a path through a packed function, or between its bootstraps."""
     return max(_forward(function, {}).values()) // 2
 
 
@@ -59,15 +70,17 @@ def _forward(function: FuncOp, starts: dict[SSAValue, int]) -> dict[SSAValue, in
     steps: dict[SSAValue, int] = {
         argument: starts.get(argument, 1) for argument in function.args if isinstance(argument.type, slots.VectorType)
     }
-    for op in _slot_ops(function):
+    for op in slot_ops(function):
         step = max(steps[operand] for operand in op.operands if operand in steps)
-        steps[op.results[0]] = step // 2 * 2 + 2 if _is_product(op) else step
+        if isinstance(op, slots.BootstrapOp):
+            step = starts.get(op.result, 1)
+        steps[op.results[0]] = step // 2 * 2 + 2 if is_product(op) else step
     return steps
 
 
-def _slot_ops(function: FuncOp) -> list[Operation]:
+def slot_ops(function: FuncOp) -> list[Operation]:
     return [op for op in function.body.block.ops if op.dialect_name() == "slots"]
 
 
-def _is_product(op: Operation) -> bool:
+def is_product(op: Operation) -> bool:
     return isinstance(op, slots.MulOp | slots.LinearTransformOp)

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from slotwise.dialects import rlwe
 from slotwise.dialects.functions import terminator
 from slotwise.dialects.rlwe_types import State, state_of
-from slotwise.dialects.values import to_integers
+from slotwise.dialects.values import shape_of, to_integers
 from slotwise.evaluate.tables import Tables
+from slotwise.schemes.bootstrapping import Design
 from slotwise.schemes.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms
 from slotwise.schemes.parameters import Switching
 from slotwise.schemes.target import Target
@@ -47,6 +48,7 @@ class Moduli:
     switching: Switching
     width: Callable[[State], int] = lambda state: 0  # of the digits, by the state of a key switch's result
     base: int = 1  # the primes of level 0
+    bootstrapping: Design | None = None
 
     def primes(self, level: int) -> Sequence[float]:
         return self.sizes[: self.base + level]
@@ -59,13 +61,14 @@ class Tally:
     def __init__(self, function: FuncOp) -> None:
         self.ops: dict[tuple[str, State], float] = defaultdict(float)  # by their names in the table of costs
         self.shifts: dict[State, set[int]] = defaultdict(set)
+        self.bootstraps = 0
         ends = {"encrypt": rlwe.encrypted_arguments(function), "decrypt": terminator(function.body.block).operands}
         for name, values in ends.items():
             for state in map(state_of, values):
                 self.ops[name, state] += 1
         tables = Tables(function)
         for encode in (tables.encodes[number] for number in tables.late):
-            self.ops["encode", state_of(encode.result)] += len(encode.shifts)
+            self.ops["encode", state_of(encode.result)] += len(encode.shifts) * (not _is_scalar(encode.result))
         for op in rlwe.encrypted_ops(function):
             self._count(op, state_of(op.results[0]))
 
@@ -84,7 +87,9 @@ class Tally:
             for _, shift in terms:
                 self.shifts[plain].add(shift)
         elif isinstance(op, rlwe.DotOp):
-            ops["dot", result] += len(op.inputs)
+            ops["mul_integer" if _is_scalar(op.plaintexts) else "dot", result] += len(op.inputs)
+        elif isinstance(op, rlwe.BootstrapOp):
+            self.bootstraps += 1
         elif isinstance(op, rlwe.MulOp):
             ops["mul", result] += result.degree / 2
         elif not isinstance(op, rlwe.BoundaryOp):
@@ -111,6 +116,8 @@ class Tally:
             digits = len(moduli.digits(state.level, moduli.width(state))) if name in KEY_SWITCH else 0
             share = client if name in ("encrypt", "decrypt") else 1
             total += share * times * target.costs.ms(name, target.scheme, target.ring, primes, special, digits)
+        if design := moduli.bootstrapping:
+            total += self.bootstraps * design.ms(target.costs, len(moduli.sizes))
         return total
 
     def price(self, target: Target, moduli: Moduli) -> float:
@@ -123,4 +130,12 @@ class Tally:
         for (name, state), times in self.ops.items():
             if name in ("encrypt", "decrypt"):
                 total += times * sending_ms(degree, sum(moduli.primes(state.level)), state.degree + 1)
+        if design := moduli.bootstrapping:
+            total += design.key_ms(sum(moduli.sizes), len(moduli.sizes))
         return total
+
+
+def _is_scalar(plaintexts: SSAValue) -> bool:
+    """Whether each CKKS row is one number for all slots, which needs no transform."""
+    assert isinstance(plaintexts.owner, rlwe.EncodeOp)
+    return state_of(plaintexts).scale != 1 and shape_of(plaintexts.owner.table.type)[1] == 1

@@ -49,6 +49,8 @@ class ToRlwe(ModulePass):
             raise InputError("CKKS must rescale between products of ciphertexts", "Use rescale=pairs.")
         if self.scheme == "ckks" and any(slots.TWO_ROWS in each.attributes for each in op.walk()):
             raise InputError("CKKS has one row of slots", "Leave out use-both-rows, or use scheme=bgv.")
+        if self.scheme != "ckks" and any(isinstance(each, slots.BootstrapOp) for each in op.walk()):
+            raise InputError("only CKKS can be bootstrapped", "Leave out place-bootstraps, or use scheme=ckks.")
         for function in packed:
             Rewriter.replace_op(function, self.lowered(function))
 
@@ -125,6 +127,9 @@ class _Manager:
                 value = self.values[op.vector]
                 kind = rlwe.MulIntegerOp if isinstance(op, slots.MulIntegerOp) else rlwe.BoundaryOp
                 return self._emit(kind, [value], state_of(value), op.properties)
+            case slots.BootstrapOp():
+                self._relinearized(op.vector)
+                return self._emit(rlwe.BootstrapOp, [self._at(op.vector, self.schedule.bottom)], self._state(step))
             case slots.RotateOp():
                 value = self._relinearized(op.vector)
                 users = [use.operation for use in op.vector.uses]

@@ -15,7 +15,9 @@ type digit struct {
 func (d digit) isWhole() bool { return d.shift == 0 && d.mask == math.MaxUint64 }
 
 // size is the bits of the nearest power of two, by which Lattigo gives a key its rows.
-func size(r *ring.SubRing) int { return int(math.Round(math.Log2(float64(r.Modulus)))) }
+func size(r *ring.SubRing) int { return nearestBits(r.Modulus) }
+
+func nearestBits(number uint64) int { return int(math.Round(math.Log2(float64(number)))) }
 
 // digitsOf splits the residues modulo one prime. The top digit takes all the bits that are left.
 func (e *Evaluator) digitsOf(prime, width int) (digits []digit) {

@@ -15,11 +15,12 @@ const blockWords = 1024
 // may be. Once the buffers have grown, no op allocates a ciphertext.
 type Evaluator struct {
 	*basis
-	program    *Program
-	codec      codec
-	team       *team
-	plaintexts *plaintexts
-	buffers    []*Ciphertext
+	program      *Program
+	codec        codec
+	team         *team
+	plaintexts   *plaintexts
+	buffers      []*Ciphertext
+	bootstrapper *bootstrapper
 	switcher
 	stopwatch
 }
@@ -30,6 +31,9 @@ func NewEvaluator(program *Program, threads, encodingBudget int) *Evaluator {
 	b := newBasis(c.parameters())
 	e := &Evaluator{basis: b, program: program, codec: c, team: newTeam(threads, b.n), switcher: newSwitcher(program, b)}
 	e.plaintexts = newPlaintexts(c, b, e.team, program.Tables, encodingBudget)
+	if program.Bootstrapping != nil {
+		e.bootstrapper = newBootstrapper(program)
+	}
 	for range len(program.Inputs) + program.Buffers {
 		e.buffers = append(e.buffers, new(Ciphertext))
 	}
@@ -84,12 +88,30 @@ func (e *Evaluator) Sub(out, a, b *Ciphertext) { e.combine(out, *a, b.parts[:b.d
 
 // AddPlain writes a plus the one row of a table.
 func (e *Evaluator) AddPlain(out, a *Ciphertext, table int) {
-	e.combine(out, *a, e.plaintexts.get(table, []int{0}), false)
+	e.addPlain(out, *a, table, false)
 }
 
 // SubPlain writes a minus the one row of a table.
 func (e *Evaluator) SubPlain(out, a *Ciphertext, table int) {
-	e.combine(out, *a, e.plaintexts.get(table, []int{0}), true)
+	e.addPlain(out, *a, table, true)
+}
+
+func (e *Evaluator) addPlain(out *Ciphertext, a Ciphertext, table int, subtract bool) {
+	term := e.plaintexts.get(table, []int{0})
+	if !isScalar(term[0]) {
+		e.combine(out, a, term, subtract)
+		return
+	}
+	e.blockwise(out, a.shape, 1, func(_ *hand, b block) {
+		if subtract {
+			b.SubScalar(b.of(a.parts[0]), term[0][b.prime][0], b.of(out.parts[0]))
+		} else {
+			b.AddScalar(b.of(a.parts[0]), term[0][b.prime][0], b.of(out.parts[0]))
+		}
+		for i := 1; i <= a.degree; i++ {
+			copy(b.of(out.parts[i]), b.of(a.parts[i]))
+		}
+	})
 }
 
 // combine takes a part that one operand lacks for zero.
@@ -172,7 +194,11 @@ func (e *Evaluator) Dot(out *Ciphertext, table int, rows []int, inputs ...*Ciphe
 		sums := [2]sum{{b.SubRing, h[0][:blockWords], 0}, {b.SubRing, h[1][:blockWords], 0}}
 		for k, input := range inputs {
 			for i := range sums {
-				sums[i].addProduct(b.of(weights[k]), b.of(input.parts[i]))
+				if isScalar(weights[k]) {
+					sums[i].addMultiple(weights[k][b.prime][0], b.of(input.parts[i]))
+				} else {
+					sums[i].addProduct(b.of(weights[k]), b.of(input.parts[i]))
+				}
 			}
 		}
 		for i := range sums {

@@ -24,23 +24,14 @@ func (c *Client) EvaluationKey(k Key) []byte {
 	} else {
 		made = generator.GenGaloisKeyNew(c.program.galoisElement(c.params, k.Shift), c.secret, c.program.keyParameters(k)).EvaluationKey
 	}
-	data := append([]byte(nil), made.Seed[:]...)
-	for _, row := range c.program.rowsInUse(k, &made) {
-		data = c.appendPoly(data, c.flat(row[0]), c.primes(k.Level, true))
-	}
-	return data
+	return c.packKey(&made, c.program.unusedRows(k))
 }
 
 // SetKey takes what EvaluationKey made.
 func (e *Evaluator) SetKey(k Key, data []byte) {
-	received := rlwe.NewEvaluationKey(e.params, e.program.keyParameters(k))
-	received.Seed = new([32]byte)
-	data = data[copy(received.Seed[:], data):]
-	must(received.Expand(e.params, nil))
-	ready := &key{Key: k}
-	for _, row := range e.program.rowsInUse(k, received) {
+	ready, unused := &key{Key: k}, e.program.unusedRows(k)
+	for _, row := range rowsOf(e.unpackKey(data, e.program.keyParameters(k), unused))[unused:] {
 		ready.rows = append(ready.rows, [2]poly{e.flat(row[0]), e.flat(row[1])})
-		data = e.readPoly(data, e.flat(row[0]), e.primes(k.Level, true))
 	}
 	var err error
 	ready.permutation, err = ring.AutomorphismNTTIndex(e.n, e.params.RingQ().NthRoot(), e.program.galoisElement(e.params, k.Shift))
@@ -64,15 +55,15 @@ func (p *Program) keyParameters(k Key) rlwe.EvaluationKeyParameters {
 	return rlwe.EvaluationKeyParameters{LevelQ: &k.Level, BaseTwoDecomposition: &k.DigitBits, Compressed: true}
 }
 
-func (p *Program) rowsInUse(k Key, evaluationKey *rlwe.EvaluationKey) (rows []rlwe.VectorQP) {
-	for _, ofPrime := range evaluationKey.Value {
-		rows = append(rows, ofPrime...)
-	}
+// unusedRows counts them, from the first.
+func (p *Program) unusedRows(k Key) int {
 	if p.RoundsLowDigit && k.Shift != 0 {
-		return rows[1:]
+		return 1
 	}
-	return rows
+	return 0
 }
+
+func rowsOf(k *rlwe.EvaluationKey) []rlwe.VectorQP { return slices.Concat(k.Value...) }
 
 func (p *Program) galoisElement(params *rlwe.Parameters, shift int) uint64 {
 	if half := params.N() / 2; p.Scheme != CKKS && shift >= half {

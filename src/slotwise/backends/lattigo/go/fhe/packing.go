@@ -3,6 +3,8 @@ package fhe
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/tuneinsight/lattigo/v6/core/rlwe"
 )
 
 // On the wire a residue takes as many bits as its prime has. They fill 64-bit words from the low end, little-endian.
@@ -59,4 +61,29 @@ func (b *basis) Unpack(data []byte, ciphertexts []*Ciphertext) {
 			data = b.readPoly(data, part, b.primes(c.level, false))
 		}
 	}
+}
+
+// packKey writes a seed that stands for one half of a key, and the other half. It leaves out some rows at the start.
+func (b *basis) packKey(k *rlwe.EvaluationKey, unused int) []byte {
+	rows, primes := rowsOf(k)[unused:], b.primesOf(k)
+	data := append(make([]byte, 0, len(k.Seed)+8*b.n*len(primes)*len(rows)), k.Seed[:]...)
+	for _, row := range rows {
+		data = b.appendPoly(data, b.flat(row[0]), primes)
+	}
+	return data
+}
+
+func (b *basis) unpackKey(data []byte, how rlwe.EvaluationKeyParameters, unused int) *rlwe.EvaluationKey {
+	k := rlwe.NewEvaluationKey(b.params, how)
+	k.Seed = new([32]byte)
+	data = data[copy(k.Seed[:], data):]
+	must(k.Expand(b.params, nil))
+	for _, row := range rowsOf(k)[unused:] {
+		data = b.readPoly(data, b.flat(row[0]), b.primesOf(k))
+	}
+	return k
+}
+
+func (b *basis) primesOf(k *rlwe.EvaluationKey) []int {
+	return b.primes(k.LevelQ(), true)[:k.LevelQ()+k.LevelP()+2]
 }

@@ -1,0 +1,135 @@
+"""Sizes the primes of a circuit that bootstraps: those of the bootstrapping, and the program's own in what is left.
+
+A wider span bends values less and adds more noise, so each bootstrap gets the span at which the two are in balance. All
+share the primes, and an integer multiplier narrows the span of each.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from slotwise.dialects import rlwe
+from slotwise.passes.manage.ckks_plans import EXTRA_BITS, Plan, Planner, preferred
+from slotwise.schemes.bootstrapping import SHORTEST_PERIOD, Design, lower_count
+from slotwise.schemes.ladder import LARGEST_PRIME_BITS, Ladder
+from slotwise.schemes.parameters import MAX_PRIME_BITS, Parameters
+
+_SINE_BITS = range(42, MAX_PRIME_BITS + 1)
+_SPECIAL_COUNTS = range(4, 9)
+_SHARE = 0.7  # of the error. A bit of the sine costs twelve bits of modulus, as much as one of every scale.
+_LOWER_SHARE = 0.25  # of that
+_HEADROOM = 1.5  # on the span, for values larger than the samples'
+_NEGLIGIBLE = 0.2  # of the bootstraps' share
+_NARROWEST, _ROOMY = 64, 1 << 14  # the span over the largest value, junk included
+_LARGEST_MULTIPLIER = 1 << 30
+_SLACK = 1.0  # bits, for the gaps between primes
+
+
+class _Sizing(NamedTuple):
+    ladder: Ladder
+    design: Design
+    multipliers: dict[rlwe.BootstrapOp, int]
+    error: float  # of the bootstraps
+
+    @property
+    def bits(self) -> float:
+        return sum(self.design.below) + sum(self.ladder.dropped()) + self.design.above + _SLACK
+
+
+class BootstrappingPlanner(Planner):
+    def cheapest(self, target: float) -> Plan | None:
+        primes = self.lowering.top + 1 + lower_count(self._period)
+        specials = self.target.library.specials(primes, bool(self.weights.switches), self.target.public_key)
+        plans = (plan for sizing in self._sizings(target) for plan in self._keyed(sizing, specials, target))
+        return preferred([plan for plan in plans if plan.error <= target], target)
+
+    def most_levels(self, target: float) -> int:
+        """That would fit between bootstraps, at the scales that meet the target. It is 0 if no scales do."""
+        for sizing in self._sizings(target):
+            levels = max(self.lowering.top, 1)
+            each = max(sum(sizing.ladder.dropped()) / levels, self.least)
+            return max(levels + math.floor((self.target.budget - sizing.bits) / each), 0)
+        return 0
+
+    def least_bits(self, target: float) -> float:
+        return min((sizing.bits for sizing in self._sizings(target)), default=math.inf)
+
+    def realised(self, plan: Plan) -> tuple[Ladder, Parameters]:
+        assert plan.moduli.bootstrapping
+        ladder, dropped = plan.ladder.on_primes(self.target.ring)
+        below, bootstrapping = plan.moduli.bootstrapping.on_primes(dropped)
+        return ladder, replace(self._with_special(plan, (*below, *dropped)), bootstrapping=bootstrapping)
+
+    @property
+    def _period(self) -> int:
+        return max(self.lowering.period, SHORTEST_PERIOD)
+
+    def _keyed(self, sizing: _Sizing, specials: list[int], target: float) -> Iterator[Plan]:
+        """With the special primes for the bootstrapping's keys that are cheapest, and each number for the program's."""
+        ladder, tally, power = sizing.ladder, self.lowering.tally, self.weights.power
+        primes, bits = len(sizing.design.below) + self.lowering.top, sum(sizing.design.below + ladder.dropped())
+        designs = (replace(sizing.design, special=count) for count in _SPECIAL_COUNTS)
+        fitting = [each for each in designs if sizing._replace(design=each).bits <= self.target.budget]
+        if not fitting:
+            return
+        price, design = min(
+            (
+                (tally.bootstraps * each.ms(self.target.costs, primes) + each.key_ms(bits, primes), each)
+                for each in fitting
+            ),
+            key=lambda pair: pair[0],
+        )
+        left = (target**power - sizing.error**power) ** (1 / power)
+        for special in [count for count in specials if count > 1] or specials:
+            for plan in self._switched(design.below, special, ladder, left, self.target.budget):
+                moduli, error = replace(plan.moduli, bootstrapping=design), self._sum(plan.error, sizing.error)
+                yield Plan(plan.price + price, ladder, moduli, error, sizing.multipliers)
+
+    def _sizings(self, target: float) -> Iterator[_Sizing]:
+        """Those that meet the target before any key switch, from the fewest bits up."""
+        for extra in EXTRA_BITS:
+            for ladder, base in self._ladders(target * _SHARE, [extra]):
+                sizing = self._sized(ladder, base, target * _SHARE / 2**extra)
+                if sum(sizing.design.below) >= base and self._sum(sizing.error, self._unswitched(ladder, 1)) < target:
+                    yield sizing
+
+    def _sized(self, ladder: Ladder, base: float, share: float) -> _Sizing:
+        """With the least primes that keep the bootstraps to their share of the error, or else the largest."""
+        refreshes, count = self.weights.refreshes, lower_count(self._period)
+        for sine in _SINE_BITS:
+            design = Design.balanced(self._period, sine)
+            spans = self._spans(design, share)
+            if (error := self._error(design, spans)) <= share:
+                break
+        widest = max(*spans.values(), 1)
+        multipliers = {op: int(widest / max(span, widest / _LARGEST_MULTIPLIER)) for op, span in spans.items()}
+        gain = design.span(2 ** ladder.resting[0]) / widest
+        peaks = self._sum(*(each.peak * each.noise ** (1 / self.weights.power) for each in refreshes.values()))
+        unscaled = peaks * replace(design, lower=0, gain=gain).noise_over_peak
+        lower = max(
+            math.log2(max(unscaled / _LOWER_SHARE / max(share, error), 1)),
+            (base + _SLACK - design.lowest) / count,
+            self.least,
+        )
+        design = replace(design, lower=min(lower, LARGEST_PRIME_BITS), gain=gain)
+        error = self._error(design, {op: widest / multiplier for op, multiplier in multipliers.items()})
+        return _Sizing(ladder, design, multipliers, self._sum(error, peaks * design.noise_over_peak))
+
+    def _spans(self, design: Design, share: float) -> dict[rlwe.BootstrapOp, float]:
+        """None is narrower than it need be, since that would only make larger inputs miss the tolerance."""
+        root, spans = 1 / self.weights.power, {}
+        negligible = share * _NEGLIGIBLE / len(self.weights.refreshes) ** root
+        for op, each in self.weights.refreshes.items():
+            noise = max(each.noise**root * design.noise_over_span, 1e-100)
+            balanced = _HEADROOM * ((2 * each.bend) ** root / noise) ** (1 / 3)
+            spans[op] = max(balanced, _NARROWEST * each.peak, min(negligible / noise, _ROOMY * max(each.peak, 1)))
+        return spans
+
+    def _error(self, design: Design, spans: dict[rlwe.BootstrapOp, float]) -> float:
+        """All that depends on the spans."""
+        root, noise, refreshes = 1 / self.weights.power, design.noise_over_span, self.weights.refreshes
+        noises = (each.noise**root * noise * spans[op] for op, each in refreshes.items())
+        return self._sum(*noises, *(each.bend**root / spans[op] / spans[op] for op, each in refreshes.items()))
