@@ -52,8 +52,8 @@ def imported(path, *arguments):
     return function, tuple(results) if source.returns_tuple else results[0]
 
 
-def assert_imports(path, *arguments):
+def assert_imports(path, *arguments, tolerance=2e-5):
     """The imported function, before anything in it is approximated, gives what onnxruntime does."""
     function, results = imported(path, *arguments)
-    assert_same(results, reference(path, *arguments), 2e-5)
+    assert_same(results, reference(path, *arguments), tolerance)
     return [op.name for op in function.body.block.ops]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from slotwise.errors import UnsupportedError
+from slotwise.frontends.numpy.rules.tables import take
 from slotwise.frontends.onnx.elementwise import converted
 from slotwise.frontends.onnx.graph import Context, Ops, Tensor, option
-from slotwise.frontends.onnx.movement import gather
 
 Floats = Sequence[float]
 
@@ -85,9 +85,8 @@ def _linear_classifier(
         )
     if scores.shape[-1] != len(labels):
         raise ValueError(f"the coefficients are for {len(coefficients) // len(labels)} features")
-    return gather(labels, context.apply("ArgMax", scores, axis=1, keepdims=0)), _transformed(
-        context, scores, post_transform
-    )
+    best = context.apply("ArgMax", scores, axis=1, keepdims=0)
+    return context.apply("Gather", labels, best), _transformed(context, scores, post_transform)
 
 
 def _normalizer(context: Context, x: Tensor, norm: str = "MAX") -> Tensor:
@@ -109,7 +108,7 @@ def _imputer(x: Tensor, replaced_value_float: float = 0.0, replaced_value_int64:
 
 
 def _feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
-    chosen = gather(x, indices.reshape(-1), -1)
+    chosen = take(x, indices.reshape(-1), -1)
     return chosen[None] if x.ndim == 1 else chosen
 
 

@@ -56,7 +56,7 @@ def _hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return _clip(alpha * x + beta, 0.0, 1.0)
 
 
-def _softplus(x: Tensor) -> Tensor:
+def softplus(x: Tensor) -> Tensor:
     return np.logaddexp(x, 0.0)
 
 
@@ -126,7 +126,7 @@ OPS: Ops = {
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
     "Swish": lambda x, alpha=1.0: x * sigmoid(alpha * x),
     "Gelu": _gelu,
-    "Softplus": _softplus,
+    "Softplus": softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
-    "Mish": lambda x: x * np.tanh(_softplus(x)),
+    "Mish": lambda x: x * np.tanh(softplus(x)),
 }

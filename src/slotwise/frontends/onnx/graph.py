@@ -12,6 +12,7 @@ from slotwise.arrays import Array
 from slotwise.errors import Location, UnsupportedError
 
 Tensor = Any  # a NumPy array if it is known at compile time, and a traced one if not
+Axes = tuple[int, ...]
 Ops = dict[str, Callable[..., Any]]  # by op type. They take the inputs by position, and the attributes by name.
 _Chosen = TypeVar("_Chosen")
 
@@ -20,7 +21,7 @@ _Chosen = TypeVar("_Chosen")
 class Node:
     op: str
     inputs: Sequence[str]  # "" for an optional one that is left out
-    outputs: Sequence[str]
+    outputs: Sequence[str]  # "" for one that nothing reads
     attributes: Mapping[str, Any]
     opset: int
     location: Location

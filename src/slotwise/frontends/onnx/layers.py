@@ -9,11 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.frontends.onnx.elementwise import converted, divide, require_inference
-from slotwise.frontends.onnx.graph import Context, Ops, Tensor, integers, option
+from slotwise.frontends.onnx.graph import Axes, Context, Ops, Tensor, integers, option
 from slotwise.frontends.onnx.scores import log_sum_exp
 from slotwise.frontends.onnx.windows import per_channel
-
-Axes = tuple[int, ...]
 
 
 def _gemm(

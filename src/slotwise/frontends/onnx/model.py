@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -150,7 +150,8 @@ def _graph(proto: onnx.GraphProto, opsets: Mapping[str, int], file: Location) ->
     needed, nodes = set(outputs), []
     for number, node in reversed(list(enumerate(proto.node))):
         if needed.intersection(filter(None, node.output)):
-            nodes.append(_node(node, number, opsets, file))
+            read = [name if name in needed else "" for name in node.output]
+            nodes.append(replace(_node(node, number, opsets, file), outputs=read))
             needed |= _reads(node)
     return Graph(nodes[::-1], {each.name: _array(each) for each in proto.initializer}, outputs)
 

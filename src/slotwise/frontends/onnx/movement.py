@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.arrays import Array
 from slotwise.errors import UnsupportedError
-from slotwise.frontends.onnx.graph import Context, Ops, Tensor, integers, is_known, known, option
+from slotwise.frontends.numpy.rules.tables import take
+from slotwise.frontends.onnx.graph import Context, Ops, Tensor, integers, known, option
 
 _PAD_MODES: dict[str, Any] = {mode: mode for mode in ("constant", "reflect", "edge", "wrap")}
 
@@ -65,18 +65,6 @@ def _cropped(x: Tensor, crops: Array) -> Tensor:
     return x[tuple(slice(before, size - after) for (before, after), size in zip(crops, x.shape, strict=True))]
 
 
-def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    if is_known(indices):
-        return np.take(x, indices, axis)
-    table = known(x, "a table that is looked up by a computed index")
-    if table.ndim == 1:
-        steps = np.diff(table, append=table[-1] + (table[-1] - table[-2] if len(table) > 1 else 0))
-        if table.dtype.kind == "i" and (steps == steps[0]).all():
-            return (table[0] + steps[0] * indices).astype(table.dtype)
-    axis = normalize_axis_index(axis, table.ndim)
-    return np.take(table, indices, axis)
-
-
 def _gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     indices = known(indices, "an index")
     key: list[Array] = [*np.indices(indices.shape, sparse=True)]
@@ -117,7 +105,7 @@ OPS: Ops = {
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Slice": _slice,
     "Pad": _pad,
-    "Gather": gather,
+    "Gather": lambda x, indices, axis=0: take(x, indices, axis),
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
     "Trilu": lambda x, k=None, upper=1: (np.triu if upper else np.tril)(x, *integers(k or 0, "a diagonal")),

@@ -101,7 +101,13 @@ class _Run:
         for node in graph.nodes:
             with interpreting(node.location), np.errstate(all="ignore"):
                 results = self._node(node, [read(name) if name else None for name in node.inputs], scope)
-            scope.update(zip(node.outputs, results if isinstance(results, tuple) else [results], strict=False))
+                results = results if isinstance(results, tuple) else (results,)
+                if any(node.outputs[len(results) :]):
+                    raise UnsupportedError(
+                        f"only the first {len(results)} of this op's outputs can be used",
+                        "Export the model for inference, without the others.",
+                    )
+            scope.update(zip(node.outputs, results, strict=False))
         return tuple(map(read, graph.outputs))
 
     def _node(self, node: Node, inputs: Sequence[Tensor], scope: dict[str, Tensor]) -> Any:

@@ -2,52 +2,75 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
-from slotwise.frontends.onnx.elementwise import sigmoid
-from slotwise.frontends.onnx.graph import Call, Context, Ops, Tensor, is_known
-
-Axes = tuple[int, ...]
+from slotwise.arrays import Array
+from slotwise.frontends.onnx.elementwise import sigmoid, softplus
+from slotwise.frontends.onnx.graph import Axes, Call, Context, Ops, Tensor, is_known
 
 _WIDEST = 4.0  # the range of the logarithm of a sum that one polynomial inverts
+_MOST_SQUARINGS = 12
 
 
-def _shifted(context: Context, x: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
+class _Plan(NamedTuple):
+    centres: bool  # takes the mean off the scores first
+    squarings: int
+    level: float  # the middle of the logarithms of the first sums
+
+
+def _plan(samples: Array | None, axes: Axes) -> _Plan:
+    """The fewest squarings that keep the first sums within a range that is cheap to invert."""
+    if samples is None:
+        return _Plan(False, 0, 0.0)
+    axes = tuple(axis % (samples.ndim - 1) + 1 for axis in axes)
+    for squarings, centres in product(range(_MOST_SQUARINGS + 1), (False, True)):
+        logs = logsumexp((samples - centres * samples.mean(axes, keepdims=True)) / 2**squarings, axes)
+        if not np.ptp(logs) > _WIDEST:
+            break
+    return _Plan(centres, squarings, float(np.nan_to_num(logs.min() + logs.max())) / 2)
+
+
+def _softmax_and_log_sum(context: Context, x: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
+    """Wide scores are divided by 2^k, and their softmax is then squared and normalised k times.
+
+    Each of those sums lies between 1/n and 1. That takes fewer levels than to find the largest score and subtract it.
+    """
     samples = context.sampled(x)
-    if is_known(x) or (
-        samples is not None and np.ptp(logsumexp(samples, tuple(a % x.ndim + 1 for a in axes))) > _WIDEST
-    ):
-        shift = x.max(axis=axes, keepdims=True)
-        return x - shift, shift
-    return x, 0.0
+    if is_known(x):
+        return softmax(x, axes), logsumexp(x, axes, keepdims=True)
+    centres, squarings, level = _plan(samples, axes)
+    mean = x.mean(axis=axes, keepdims=True) if centres else 0.0
+    powers, log_sum = np.exp((x - mean) / 2**squarings - level), mean + level * 2**squarings
+    for left in range(squarings, -1, -1):
+        total = powers.sum(axis=axes, keepdims=True)
+        shares, log_sum = powers * (1 / total), log_sum + 2**left * np.log(total)
+        powers = shares * shares
+    return shares, log_sum
 
 
 def log_sum_exp(context: Context, x: Tensor, axes: Axes) -> Tensor:
-    x, shift = _shifted(context, x, axes)
-    return np.log(np.exp(x).sum(axis=axes, keepdims=True)) + shift
+    return _softmax_and_log_sum(context, x, axes)[1]
 
 
-def _leads(x: Tensor, axis: int) -> Tensor:
-    """By how much each of two scores is above the other."""
-    return x - np.flip(x, axis)
+def _leads(x: Tensor, axes: Axes) -> Tensor:
+    """By how much each score is above the other, if there are just two."""
+    return x - np.flip(x, axes) if math.prod(x.shape[axis] for axis in axes) == 2 else None
 
 
 def _softmax(context: Context, x: Tensor, axes: Axes) -> Tensor:
-    if len(axes) == 1 and x.shape[axes[0]] == 2:
-        return sigmoid(_leads(x, axes[0]))
-    powers = np.exp(_shifted(context, x, axes)[0])
-    return powers * (1 / powers.sum(axis=axes, keepdims=True))
+    return _softmax_and_log_sum(context, x, axes)[0] if (leads := _leads(x, axes)) is None else sigmoid(leads)
 
 
 def _log_softmax(context: Context, x: Tensor, axes: Axes) -> Tensor:
-    if len(axes) == 1 and x.shape[axes[0]] == 2:
-        return -np.logaddexp(-_leads(x, axes[0]), 0.0)
-    return x - log_sum_exp(context, x, axes)
+    return x - log_sum_exp(context, x, axes) if (leads := _leads(x, axes)) is None else -softplus(-leads)
 
 
 def softmax_axes(call: Call) -> Axes:

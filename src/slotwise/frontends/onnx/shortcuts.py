@@ -112,6 +112,19 @@ def _arg(context: Context, call: Call) -> Tensor:
     return None if ranked is x else context.apply(call.op, ranked, **call.attributes)
 
 
+def _label(context: Context, call: Call) -> Tensor:
+    """Evenly spaced labels, as any two are, need no look-up."""
+    labels, index = call.inputs
+    source = context.made(index)
+    if source.op not in ("ArgMax", "ArgMin") or not is_known(labels) or labels.ndim != 1 or labels.dtype.kind != "i":
+        return None
+    steps = np.unique(np.diff(labels.astype(np.int64)))
+    if len(steps) != 1 or len(labels) < source.inputs[0].shape[source.attributes.get("axis", 0)]:
+        return None
+    chosen = (labels[0] + steps[0] * index).astype(labels.dtype)
+    return chosen if call.op == "Gather" else chosen.reshape(1, -1)
+
+
 def _sum(context: Context, call: Call) -> Tensor:
     x, given = call.inputs[0], call.inputs[1] if len(call.inputs) > 1 else call.attributes.get("axes")
     if given is None or len(axes := integers(given, "an axis")) != 1:
@@ -134,6 +147,8 @@ def _log(context: Context, call: Call) -> Tensor:
 _SHORTCUTS: dict[str, Callable[[Context, Call], Tensor]] = {
     "ArgMax": _arg,
     "ArgMin": _arg,
+    "Gather": _label,
+    "ArrayFeatureExtractor": _label,
     "ReduceSum": _sum,
     "Cast": _cast,
     "Log": _log,
