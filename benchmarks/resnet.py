@@ -1,0 +1,89 @@
+"""Compiles ResNet-20 from an ONNX file, and checks it against onnxruntime. Exits 1 if a result falls short.
+
+python resnet.py resnet20.onnx [--tolerance 0.1] [--samples 64] [--images 8] [--encrypted]
+
+resnet_model.py makes the file. Held-out images are simulated, and --encrypted also runs the first on Lattigo, which
+takes minutes and many gigabytes. Peak memory is read from /proc, so this needs Linux.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from resnet_images import images
+
+import slotwise as sw
+from slotwise.backends import backend_named
+from slotwise.program import Runner
+
+THREADS = 2
+
+
+def peak_gb(process: int) -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process}/status").read_text())[0]) * 1024 / 1e9
+
+
+def holds(name: str, got: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
+    error = np.abs(got - expected).max()
+    print(f"{name}: label {got.argmax()}, in the clear {expected.argmax()}, largest error {error:.2g}", flush=True)
+    return bool(got.argmax() == expected.argmax() and error <= tolerance)
+
+
+def simulated(program: sw.Program, name: str, image: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
+    try:
+        return holds(name, program(image), expected, tolerance)
+    except sw.Error as error:
+        print(f"{name}: refused: {error}", flush=True)
+        return False
+
+
+def encrypted(program: sw.Program, image: np.ndarray) -> np.ndarray:
+    """The `simulate` backend compiles as for Lattigo, so its circuit runs there as it is."""
+    runner = Runner(program._runner.compiled, backend_named("lattigo"), program.stats["compile_s"], THREADS)
+    arguments, start = runner.admitted([image]), time.perf_counter()
+    session = runner.session()
+    print(f"set-up: {time.perf_counter() - start:.0f} s", flush=True)
+    (scores,), times = runner.run(arguments)
+    print(f"evaluation on {THREADS} threads: {times.eval_ms / 1e3:.0f} s")
+    print(f"peak memory: Python {peak_gb(os.getpid()):.1f} GB, worker {peak_gb(session._process.pid):.1f} GB")
+    return scores
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("path")
+    parser.add_argument("--tolerance", type=float, default=0.1, help="of each score")
+    parser.add_argument("--samples", type=int, default=64, help="training images, which give the ranges")
+    parser.add_argument("--images", type=int, default=8, help="held-out images to simulate")
+    parser.add_argument("--encrypted", action="store_true")
+    args = parser.parse_args()
+    (training, _), (held_out, _) = images()
+    clear = onnxruntime.InferenceSession(args.path)
+
+    def expected(image: np.ndarray) -> np.ndarray:
+        return clear.run(None, {clear.get_inputs()[0].name: image})[0]
+
+    samples, cpu = [[image] for image in training[: args.samples, None]], time.process_time()
+    spec = sw.Secret(samples[0][0].shape, "float32", (0, 1))
+    program = sw.compile(args.path, spec, samples=samples, backend="simulate", tolerance=args.tolerance)
+    cpu = time.process_time() - cpu
+    print(f"compiled in {program.stats['compile_s']:.0f} s ({cpu:.0f} s of CPU) and {peak_gb(os.getpid()):.1f} GB")
+    print(*(f"  {key}: {value}" for key, value in program.stats.items()), sep="\n", flush=True)
+    tried = enumerate(held_out[: args.images, None])
+    held = [simulated(program, f"image {number}", image, expected(image), args.tolerance) for number, image in tried]
+    if args.encrypted:
+        held.append(
+            holds("image 0, encrypted", encrypted(program, held_out[:1]), expected(held_out[:1]), args.tolerance)
+        )
+    return 0 if all(held) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
