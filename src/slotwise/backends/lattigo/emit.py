@@ -26,7 +26,8 @@ def go_sources(circuit: Circuit, timed: bool = False) -> dict[str, str]:
     here = resources.files(__package__)
     files = {name: (here / "go" / name).read_text("utf-8") for name in ("go.mod", "go.sum")}
     runtime = (file for file in (here / "go" / "fhe").iterdir() if not file.name.endswith("_test.go"))
-    files |= {f"fhe/{file.name}": file.read_text("utf-8") for file in runtime}
+    needed = (file for file in runtime if circuit.parameters.bootstrapping or not file.name.startswith("bootstrap"))
+    files |= {f"fhe/{file.name}": file.read_text("utf-8") for file in needed}
     environment = Environment(trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
     return files | {
         "main.go": environment.from_string((here / "main.go.jinja").read_text("utf-8")).render(_fields(circuit, timed))

@@ -40,15 +40,16 @@ type Bootstrapping struct {
 // bootstrapper is the server's part.
 type bootstrapper struct {
 	*basis
+	gain      float64
 	settings  bootstrapping.Parameters
 	wanted    []bootstrappingKey
 	keys      bootstrapping.EvaluationKeys
 	evaluator *bootstrapping.Evaluator
 }
 
-func (b *Bootstrapping) settings(program *Program) bootstrapping.Parameters {
-	logScale, logSlots := nearestBits(b.Upper[0]), nearestBits(uint64(b.Period))
-	literal := ckks.ParametersLiteral{LogN: program.LogN, Q: slices.Concat(program.Q, b.Upper), P: b.P}
+func (how *Bootstrapping) settings(program *Program) bootstrapping.Parameters {
+	logScale, logSlots := nearestBits(how.Upper[0]), nearestBits(uint64(how.Period))
+	literal := ckks.ParametersLiteral{LogN: program.LogN, Q: slices.Concat(program.Q, how.Upper), P: how.P}
 	literal.LogDefaultScale = logScale - logMessageRatio
 	params, err := ckks.NewParametersFromLiteral(literal)
 	must(err)
@@ -66,7 +67,7 @@ func (b *Bootstrapping) settings(program *Program) bootstrapping.Parameters {
 	return bootstrapping.Parameters{
 		ResidualParameters:      params,
 		BootstrappingParameters: params,
-		SlotsToCoeffsParameters: transform(dft.HomomorphicDecode, b.Lower, b.Lower, b.Gain),
+		SlotsToCoeffsParameters: transform(dft.HomomorphicDecode, how.Lower, how.Lower, how.Gain),
 		CoeffsToSlotsParameters: transform(dft.HomomorphicEncode, params.MaxLevel(), params.MaxLevel()-sine.LevelQ, 1),
 		Mod1ParametersLiteral:   sine,
 		EphemeralSecretWeight:   ephemeralWeight,
@@ -74,34 +75,27 @@ func (b *Bootstrapping) settings(program *Program) bootstrapping.Parameters {
 	}
 }
 
-func newBootstrapper(program *Program) *bootstrapper {
+func (how *Bootstrapping) start(program *Program) refresher {
 	// The keys take gigabytes, and by default garbage may take as much again. It holds few pointers, so collecting is cheap.
 	debug.SetGCPercent(5)
-	b := &bootstrapper{settings: program.Bootstrapping.settings(program)}
+	b := &bootstrapper{gain: how.Gain, settings: how.settings(program)}
 	b.basis, b.wanted = newBasis(b.settings.BootstrappingParameters.GetRLWEParameters()), bootstrappingKeys(b.settings)
 	b.keys.MemEvaluationKeySet = rlwe.NewMemEvaluationKeySet(nil)
 	return b
 }
 
-// Bootstrap writes a at a level, with its scale multiplied by a ratio. It takes a's lowest primes only.
-//
-// The values are multiplied by an integer on the way, which lifts small ones above the noise and bends large ones more.
-func (e *Evaluator) Bootstrap(out, a *Ciphertext, multiplier int64, level int, ratio float64) {
-	b, how := e.bootstrapper, e.program.Bootstrapping
-	// Lattigo works in place, and may hand the words on to its own pool.
-	e.times(&e.spare, Ciphertext{a.parts, shape{1, how.Lower, false}}, big.NewInt(multiplier))
-	ct := e.element(&e.spare, e.codec.metadata()).CopyNew()
+func (b *bootstrapper) refresh(ct *rlwe.Ciphertext, ratio float64) *rlwe.Ciphertext {
 	ct.LogDimensions = b.settings.LogMaxDimensions()
 	ct, err := b.evaluator.SlotsToCoeffs(ct, nil)
 	must(err)
-	lowest := math.Exp2(float64(nearestBits(e.program.Q[0])))
+	lowest := math.Exp2(float64(size(b.rings[0])))
 	ct.Scale = rlwe.NewScale(lowest / b.evaluator.Mod1Parameters.MessageRatio())
 	ct, err = b.evaluator.ModUp(ct)
 	must(err)
 	ct, _, err = b.evaluator.CoeffsToSlots(ct)
 	must(err)
-	raised := b.evaluator.Mod1Parameters.ScalingFactor().Float64() / lowest * how.Gain * float64(multiplier)
+	raised := b.evaluator.Mod1Parameters.ScalingFactor().Float64() / lowest * b.gain
 	ct, err = b.evaluator.EvalModAndScale(ct, complex(ratio/raised, 0))
 	must(err)
-	e.DropLevel(out, &Ciphertext{[4]poly{ct.Value[0].Coeffs, ct.Value[1].Coeffs}, shape{1, ct.Level(), false}}, level)
+	return ct
 }

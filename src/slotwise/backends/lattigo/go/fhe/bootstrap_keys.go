@@ -49,9 +49,8 @@ func bootstrappingKeys(settings bootstrapping.Parameters) []bootstrappingKey {
 	return keys
 }
 
-// BootstrappingKeys makes them one by one, in the form that EvaluationKey has.
-func (c *Client) BootstrappingKeys(send func(number int, data []byte)) {
-	settings := c.program.Bootstrapping.settings(c.program)
+func (how *Bootstrapping) makeKeys(c *Client, send func(number int, data []byte)) {
+	settings := how.settings(c.program)
 	params := settings.BootstrappingParameters
 	b, generator := newBasis(params.GetRLWEParameters()), rlwe.NewKeyGenerator(params)
 	secret, scratch := rlwe.NewSecretKey(params), params.RingQ().NewPoly()
@@ -74,9 +73,7 @@ func (c *Client) BootstrappingKeys(send func(number int, data []byte)) {
 	}
 }
 
-// SetBootstrappingKey takes what BootstrappingKeys made, in that order.
-func (e *Evaluator) SetBootstrappingKey(number int, data []byte) {
-	b := e.bootstrapper
+func (b *bootstrapper) setKey(number int, data []byte) {
 	k := b.wanted[number]
 	received := b.unpackKey(data, k.parameters(), 0)
 	switch k.kind {

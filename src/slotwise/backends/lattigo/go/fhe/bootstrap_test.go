@@ -35,7 +35,7 @@ func TestABootstrapGivesTheSineOfEachValueOverItsSpan(t *testing.T) {
 		p := bootstrappingProgram(t, period, multiplier)
 		client, e := NewClient(p), NewEvaluator(p, 2, 0)
 		client.BootstrappingKeys(e.SetBootstrappingKey)
-		if k := e.bootstrapper.keys.EvkDenseToSparse; k.LevelQ() > 0 || k.LevelP() > 0 {
+		if k := e.refresher.(*bootstrapper).keys.EvkDenseToSparse; k.LevelQ() > 0 || k.LevelP() > 0 {
 			t.Error("the key under the ephemeral secret has more than two primes")
 		}
 		e.SetTable(0, []Row{row(p, 3)})

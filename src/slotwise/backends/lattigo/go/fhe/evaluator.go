@@ -15,12 +15,12 @@ const blockWords = 1024
 // may be. Once the buffers have grown, no op allocates a ciphertext.
 type Evaluator struct {
 	*basis
-	program      *Program
-	codec        codec
-	team         *team
-	plaintexts   *plaintexts
-	buffers      []*Ciphertext
-	bootstrapper *bootstrapper
+	program    *Program
+	codec      codec
+	team       *team
+	plaintexts *plaintexts
+	buffers    []*Ciphertext
+	refresher  refresher
 	switcher
 	stopwatch
 }
@@ -32,7 +32,7 @@ func NewEvaluator(program *Program, threads, encodingBudget int) *Evaluator {
 	e := &Evaluator{basis: b, program: program, codec: c, team: newTeam(threads, b.n), switcher: newSwitcher(program, b)}
 	e.plaintexts = newPlaintexts(c, b, e.team, program.Tables, encodingBudget)
 	if program.Bootstrapping != nil {
-		e.bootstrapper = newBootstrapper(program)
+		e.refresher = program.Bootstrapping.start(program)
 	}
 	for range len(program.Inputs) + program.Buffers {
 		e.buffers = append(e.buffers, new(Ciphertext))

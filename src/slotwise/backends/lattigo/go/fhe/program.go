@@ -51,7 +51,7 @@ type Program struct {
 	// RoundsLowDigit says that a rotation rounds the lowest digit away, and that its key has no part for it.
 	RoundsLowDigit bool
 	PublicKey      bool
-	Bootstrapping  *Bootstrapping // nil if the program needs none
+	Bootstrapping  Refreshing // nil if the program needs none
 
 	Keys    []Key
 	Tables  []Encoding

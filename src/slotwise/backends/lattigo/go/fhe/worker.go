@@ -60,12 +60,10 @@ func (w *worker) makeKeys() {
 		w.evaluator.SetKey(k, data)
 		w.keyBytes += len(data)
 	}
-	if w.program.Bootstrapping != nil {
-		w.client.BootstrappingKeys(func(number int, data []byte) {
-			w.evaluator.SetBootstrappingKey(number, data)
-			w.keyBytes += len(data)
-		})
-	}
+	w.client.BootstrappingKeys(func(number int, data []byte) {
+		w.evaluator.SetBootstrappingKey(number, data)
+		w.keyBytes += len(data)
+	})
 }
 
 func (w *worker) loadWeights(path string) error {
