@@ -62,6 +62,12 @@ def written_at_an_index(x, i):
     return y
 
 
+def causal_softmax(x):
+    scores = np.where(np.tri(3, dtype=bool), x, -np.inf)
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True), np.exp(x + np.triu(np.full((3, 3), -np.inf), 1))
+
+
 SUMS_AND_PRODUCTS = {
     "cumsum": (lambda x: (x.cumsum(), np.cumsum(x, 0), np.add.accumulate(x, -1, "int8")), ints(3, 37)),
     "cumulative": (
@@ -268,6 +274,8 @@ OF_FLOATS = {
         positive(2, 3),
     ),
     "inverse": (lambda x: np.linalg.inv(x / 4 + np.eye(3)), reals(3, 3)),
+    "causal_softmax": (causal_softmax, reals(3, 3)),
+    "infinite_ends": (lambda x: (np.minimum(x, np.inf), x < np.inf, np.digitize(x, [-np.inf, 0])), reals(5)),
     "masked_mean": (lambda x: x[x > 0].mean(), reals(40)),
     "bins": (lambda x: (np.digitize(x, [-0.5, 0.5]), np.histogram(x, 4, (-1, 1))[0]), reals(9)),
 }

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from checks import assert_like_numpy, assert_same, ints, reals
+from checks import assert_like_numpy, assert_same, assert_traced_like_numpy, ints, reals
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
@@ -124,6 +124,26 @@ def test_a_loop_costs_no_more_than_its_twin(name):
     loop, whole, *specs = TWINS[name]
     ours, twin = assert_like_numpy(loop, *specs, backend="seal").stats, assert_like_numpy(whole, *specs).stats
     assert [key for key in COSTS if ours[key] > twin[key]] == []
+
+
+def largest(x):
+    best = -np.inf if x.dtype.kind == "f" else x[0]
+    for each in x:
+        best = np.maximum(best, each)
+    return best
+
+
+def pooled(x):
+    out = x[:, 0].copy()
+    for i, j in np.ndindex(x.shape):
+        out[i] = np.minimum(out[i], x[i, min(j, 2 * i + 1)])
+    return out
+
+
+@pytest.mark.parametrize(("loop", "spec"), [(largest, reals(16)), (largest, ints(16)), (pooled, reals(9, 16))])
+def test_a_running_extreme_takes_log_n_rounds(loop, spec):
+    assert_traced_like_numpy(loop, spec)
+    assert sum(op.name.startswith(("arith.max", "arith.min")) for op in trace(loop, [spec]).module.walk()) == 4
 
 
 def running_total(x):

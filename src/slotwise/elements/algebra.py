@@ -1,4 +1,4 @@
-"""Rewrites chains of additions and of products as single sums and products of many operands.
+"""Rewrites chains of additions, of products and of maxima as single ops of many operands.
 
 However a reduction was written, as a carried value, an element that is added to, or a tree, it comes out as one `SUM`.
 A partial result that something else uses stays an element of its own.
@@ -14,8 +14,8 @@ from xdsl.dialects.builtin import i1
 
 from slotwise.arrays import Array, settled
 from slotwise.building.builder import LOGIC, bit_cast
-from slotwise.dialects.values import is_float
-from slotwise.elements.dag import PRODUCT, SUM, Dag
+from slotwise.dialects.values import dtype_of, is_float
+from slotwise.elements.dag import MAXIMA, MINIMA, PRODUCT, SUM, Dag
 from slotwise.elements.graph import CONSTANT, PLACE_BITS, Kind
 
 _EXACT = 2.0**52  # weights are floats, and an integer's must stay below this
@@ -37,6 +37,7 @@ def simplify(dag: Dag, keeps_order: bool) -> None:
             break
         _flatten_sums(dag)
     _flatten_products(dag)
+    _flatten_extremes(dag)
 
 
 def are_exact(dag: Dag, owners: Array, weights: Array) -> bool:
@@ -242,3 +243,29 @@ def _flatten_products(dag: Dag) -> None:
     alone = alone[dag.weight[dag.first[operand[alone]]] == 1]
     operand[alone] = dag.operand[dag.first[operand[alone]]]
     dag.connect((owner, operand, weight))
+
+
+def _flatten_extremes(dag: Dag) -> None:
+    """A running maximum often starts from the least value of its type, which no polynomial's range could hold."""
+    if not (extremes := dag.named(*MAXIMA, *MINIMA) & dag.restricted).any():
+        return
+    absorbed = extremes[dag.owner] & extremes[dag.operand] & (dag.uses[dag.operand] == 1)
+    absorbed &= dag.kind[dag.owner] == dag.kind[dag.operand]
+    parent = np.arange(dag.size)
+    parent[dag.operand[absorbed]] = dag.owner[absorbed]
+    least, most = np.array([_limits(kind) for kind in dag.kinds])[dag.kind[dag.owner]].T
+    value = np.where(dag.named(CONSTANT), dag.value, np.nan)[dag.operand]
+    neutral = extremes[dag.owner] & np.where(dag.named(*MAXIMA)[dag.owner], value <= least, value >= most)
+    owner, operand, weight = dag.edges(~absorbed & ~neutral)
+    owner = settled(parent)[owner]
+    own = np.flatnonzero(extremes[owner])
+    distinct = own[np.unique(owner[own] * dag.size + operand[own], return_index=True)[1]]
+    kept = np.concatenate([np.flatnonzero(~extremes[owner]), distinct])
+    dag.connect((owner[kept], operand[kept], weight[kept]))
+
+
+def _limits(kind: Kind) -> tuple[float, float]:
+    if (dtype := dtype_of(kind.element)).kind == "b":
+        return -np.inf, np.inf
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    return float(limits.min), float(limits.max)

@@ -16,6 +16,7 @@ from slotwise.elements.graph import CONSTANT, HOLE, TENSOR, Kind
 from slotwise.errors import CapacityError
 
 SUM, PRODUCT = "sum", "product"
+MAXIMA, MINIMA = (tuple(f"arith.{end}{kind}" for kind in ("si", "imumf", "numf")) for end in ("max", "min"))
 
 _MOST_LEVELS = 1 << 13
 
@@ -27,7 +28,7 @@ class Dag:
     """Elements are numbered from 0, which is a zero. Edges lead from an `owner` to each `operand`, in order.
 
     A `SUM` has any number of edges, each with a weight, and a `PRODUCT` any number of factors. Both are written by
-    `algebra`, in place of the ops that were recorded.
+    `algebra`, in place of the ops that were recorded. It also gives restricted maxima and minima any number.
     """
 
     kinds: list[Kind]

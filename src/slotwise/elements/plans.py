@@ -6,6 +6,7 @@ import heapq
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from xdsl.dialects.builtin import f64, i1
@@ -15,10 +16,10 @@ from slotwise.arrays import Array, Shape, numbered
 from slotwise.building.builder import LOGIC
 from slotwise.dialects.arith import ARITHMETIC
 from slotwise.dialects.values import dtype_of, is_float
-from slotwise.elements.dag import PRODUCT, SUM
+from slotwise.elements.dag import MAXIMA, MINIMA, PRODUCT, SUM
 from slotwise.elements.emitter import Emitter
 from slotwise.elements.frames import LARGEST_SPARSE_FRAME, without_repeats
-from slotwise.elements.graph import HOLE, ZERO
+from slotwise.elements.graph import HOLE, ZERO, Kind
 from slotwise.elements.rotations import RotatingEmitter
 from slotwise.elements.terms import Sorter, Terms
 
@@ -26,6 +27,7 @@ Plan = Callable[[], SSAValue]  # writes its ops when it is called
 Part = tuple[Plan, float]  # and a factor that its result still lacks
 
 ONE = -2  # pads a table of factors
+_FEW_OPERANDS = 3  # a tree of so few is no shallower than a chain
 
 
 class Planner:
@@ -46,6 +48,8 @@ class Planner:
                 return frame, self._sums(frame, kind.element)
             name = ARITHMETIC["mul"][is_float(kind.element)] if kind.name == PRODUCT else kind.name
             return frame, self._products(name, frame, kind.element)
+        if kind.name in MAXIMA + MINIMA and (dag.arity[held] != 2).any():
+            return frame, self._extremes(kind, frame)
         operands = [
             self.read(np.where(frame != HOLE, dag.operand[first + slot], HOLE), type)
             for slot, type in enumerate(kind.operands)
@@ -151,6 +155,18 @@ class Planner:
         frame.flat[places] = first
         total = self._overlaid(tables, frame, places, type)
         return lambda: emitter.lone(kind, total(), places)
+
+    def _extremes(self, kind: Kind, frame: Array) -> Plan:
+        """A short row is filled up with its first operand, which changes nothing."""
+        terms = self.sorter.operands(frame)
+        terms = terms[np.lexsort((~self.dag.restricted[terms.atom], terms.lane))]
+        table = terms.table(terms.atom, frame, HOLE)
+        table = np.where(table == HOLE, table[..., :1], table)
+        if terms.columns > _FEW_OPERANDS:
+            rows = self.read(table, kind.element)
+            return lambda: self.builder.reduce(kind.name, rows(), [frame.ndim])
+        columns = [self.read(table[..., at], kind.element) for at in range(terms.columns)]
+        return lambda: reduce(lambda *pair: kind.build(self.builder, pair), (read() for read in columns))
 
     def _products(self, name: str, frame: Array, element: Attribute) -> Plan:
         factors = [

@@ -20,7 +20,7 @@ from slotwise.building.builder import TensorBuilder
 from slotwise.building.folding import known
 from slotwise.dialects.values import element_of, shaped
 from slotwise.elements.emitter import Emitter
-from slotwise.elements.graph import PLACE_BITS, Graph, Kind, node_numbers
+from slotwise.elements.graph import HOLE, PLACE_BITS, Graph, Kind, node_numbers
 from slotwise.elements.vectorise import vectorise
 from slotwise.errors import Location, call_stack, caller, located
 
@@ -65,6 +65,8 @@ class Tape:
         self._steps: list[_Step] = []
         self._sites: dict[Hashable, _Site] = {}
         self._calls, self._in_call = 0, False
+        self.infinities: dict[float, Array] = {}  # the ids of the constants that are inf, and of those that are -inf
+        self.wrapped: dict[tuple[int, np.dtype[Any]], Value] = {}  # a single secret, wrapped to a dtype
         self.is_finite = True  # nothing so far can give NaN or infinity
 
     def call(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -93,8 +95,12 @@ class Tape:
 
     def constant(self, values: Array, element: Attribute) -> Value:
         """The values are copied, since the user may write to them later."""
-        self.is_finite = self.is_finite and bool(np.isfinite(values).all())
-        return Value(self._graph.constant(values.copy(), element), element)
+        ids = self._graph.constant(values.copy(), element)
+        if not np.isfinite(values).all():
+            self.is_finite = False
+            for end in (np.inf, -np.inf):
+                self.infinities[end] = np.append(self.infinities.get(end, HOLE), ids[values == end])
+        return Value(ids, element)
 
     def is_secret(self, ids: Array) -> bool:
         if not ids.ndim:

@@ -59,7 +59,11 @@ class Traced(NDArrayOperatorsMixin):
     @property
     def exact(self) -> Value:
         """For an op that reads more than the low bits. The range analysis will prove that no secret had wrapped."""
-        return self._wrapped(self.value, self.dtype) if self.secret else self.value
+        if self.ndim or not self.secret:
+            return self._wrapped(self.value, self.dtype) if self.secret else self.value
+        if (key := (int(self.value.ids), self.dtype)) not in self.tape.wrapped:
+            self.tape.wrapped[key] = self._wrapped(self.value, self.dtype)
+        return self.tape.wrapped[key]
 
     @property
     def bits(self) -> Value:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slotwise.frontends.numpy.dispatch import HANDLERS, Handler, handles
+from slotwise.frontends.numpy.infinities import around_infinities
 from slotwise.frontends.numpy.traced import Traced
 
 _MOST_CONSTANTS = 64
@@ -80,10 +81,9 @@ def _call(ufunc: np.ufunc, rule: Callable[..., Any], this: Traced, *given: Any, 
         this.lift(own.type(operand) if kind is int and own.kind in "iu" else operand, own)  # which must hold it
         for operand, kind, own in zip(given, kinds, dtypes, strict=False)
     ]
-    results = rule(*operands)
     if ufunc.nout == 1:
-        return this.lift(results, dtypes[-1])
-    return tuple(map(this.lift, results, dtypes[ufunc.nin :]))
+        return this.lift(around_infinities(ufunc, rule, operands), dtypes[-1])
+    return tuple(map(this.lift, rule(*operands), dtypes[ufunc.nin :]))
 
 
 def _outer(ufunc: np.ufunc, this: Traced, a: Any, b: Any, dtype: Any = None) -> Any:

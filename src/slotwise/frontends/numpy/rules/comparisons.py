@@ -13,6 +13,7 @@ from slotwise.dialects.arith import CmpfOp, CmpiOp
 from slotwise.errors import UnsupportedError
 from slotwise.frontends.numpy.composite import DType, composes
 from slotwise.frontends.numpy.dispatch import handles
+from slotwise.frontends.numpy.infinities import around_infinities
 from slotwise.frontends.numpy.traced import Traced, joined
 from slotwise.frontends.numpy.ufuncs import by_kind, common_dtype, elementwise, loop_dtypes, promotes_as, with_outer
 
@@ -38,7 +39,8 @@ def _compare(ufunc: np.ufunc, this: Traced, *given: Any) -> Any:
     if dtype.kind == "f":
         # NumPy compares a float32 with a Python float in float32.
         rounded = [dtype.type(each) if type(each) is float else each for each in given]
-        return _related(_RELATIONS[ufunc][0], *(this.lift(each, np.dtype(float)) for each in rounded))
+        operands = [this.lift(each, np.dtype(float)) for each in rounded]
+        return around_infinities(ufunc, partial(_related, _RELATIONS[ufunc][0]), operands)
     x, y = map(this.lift, given)
     if np.uint64 not in (x.dtype, y.dtype):
         return _related(_RELATIONS[ufunc][1], x, y)
@@ -54,19 +56,18 @@ for _ufunc in _RELATIONS:
     with_outer(_ufunc)(partial(_compare, _ufunc))
 
 
-def _extreme(op: Callable[..., Traced], of_booleans: np.ufunc, neutral: float, x: Traced, y: Traced) -> Any:
+def _extreme(op: Callable[..., Traced], of_booleans: np.ufunc, x: Traced, y: Traced) -> Any:
     if x.dtype.kind == "b":
         return of_booleans(x, y)
-    for own, other in ((x, y), (y, x)):
-        if own.dtype.kind == "f" and own.size == 1 and not own.secret and own.known == neutral:
-            return other + np.zeros(own.shape, own.dtype)
-    return op(x, y)
+    if not (result := op(x, y)).ndim:  # no casts then stand between the steps of a running maximum
+        x.tape.wrapped[int(result.value.ids), x.dtype] = result.value
+    return result
 
 
-for _name, _of_booleans, _neutral in (("max", np.logical_or, -np.inf), ("min", np.logical_and, np.inf)):
+for _name, _of_booleans in (("max", np.logical_or), ("min", np.logical_and)):
     for _ufunc, _floats in ((getattr(np, f"{_name}imum"), "imumf"), (getattr(np, f"f{_name}"), "numf")):
         _op = by_kind(*(f"arith.{_name}{suffix}" for suffix in (_floats, "si", "ui")))
-        elementwise(_ufunc)(partial(_extreme, _op, _of_booleans, _neutral))
+        elementwise(_ufunc)(partial(_extreme, _op, _of_booleans))
 
 
 @elementwise(np.absolute, np.fabs)

@@ -78,12 +78,11 @@ def _correlate(dtype: DType, a: Traced, v: Traced, mode: Any = "valid") -> Any:
 
 @composes(np.trapezoid)
 def _trapezoid(dtype: DType, y: Traced, x: Traced | None = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    rows = y.astype(dtype).moveaxis(axis, -1)
+    if (rows := y.moveaxis(axis, -1)).shape[-1] == 1:
+        return np.zeros_like(rows)
     if x is not None:
         dx = np.diff(x if x.ndim == 1 else x.moveaxis(axis % y.ndim - y.ndim, -1))
-    halves = y.lift(dx, dtype) * np.full(rows.shape[-1] - 1, 0.5)
-    edges = [[(0, 0)] * (halves.ndim - 1) + [edge] for edge in ((0, 1), (1, 0))]
-    return np.vecdot(rows, np.pad(halves, edges[0]) + np.pad(halves, edges[1]))
+    return np.vecdot(rows[..., 1:] + rows[..., :-1], dx * np.full(rows.shape[-1] - 1, 0.5))
 
 
 @composes(np.interp)
