@@ -40,7 +40,7 @@ def layouts_with_copies(draw, shape):
 
 
 def any_layouts(shape):
-    return layouts(shape) | layouts_with_copies(shape)
+    return layouts(shape) | layouts_with_copies(shape) | layouts(shape).map(lambda own: own.spread() or own)
 
 
 def test_an_unfilled_ciphertext_repeats_with_a_power_of_two_period():
@@ -143,6 +143,18 @@ def test_the_estimate_of_a_slot_filling_kernel_counts_its_diagonals(sizes, slots
         )
         assert np.prod(sizes) / slots <= diagonals
         assert diagonals / 2 <= linear_work(linear_map, source, True, target, slots).diagonals <= 2 * diagonals
+
+
+def test_copies_in_the_gaps_take_no_level_unless_junk_is_there_and_share_out_the_diagonals():
+    source = Layout.fit(np.arange(16) * 4, 64)
+    spread, copying = source.spread(), LinearMap(Access.gather(numbered((16,))))
+    assert Packing(spread, 64).pack(np.arange(16))[0].tolist() == np.repeat(np.arange(16), 4).tolist()
+    for clean in (True, False):
+        work = linear_work(copying, source, clean, spread, 64)
+        assert (work.folds, work.levels, work.clean) == (2, int(not clean), True)
+    product = LinearMap(*(Access.einsum(numbered((16,) * len(own)), own, (16, 16), 1) for own in ([1], [0, 1])))
+    kernels = (linear.blocks(product, each, Layout.row_major((16,)).index(64), 64)[0] for each in (source, spread))
+    assert [len(kernel.shifts) for kernel in kernels] == [16, 4]
 
 
 def test_evenly_spaced_diagonals_take_about_twice_their_square_root_in_rotations():

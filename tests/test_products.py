@@ -94,6 +94,18 @@ def test_factors_fold_along_the_axes_that_the_weights_have():
     assert assert_no_worse(lambda x, w: 0.3 * (w @ x[::-1])[1:] ** 2, reals(4), reals(4, 4, kind=sw.Public))[0] == 2
 
 
+def test_factors_go_on_to_later_weights_if_all_readers_have_some():
+    def pooled(x):
+        return (x * x + x).reshape(4, 2, 4).mean(1)
+
+    assert assert_no_worse(lambda x: (W @ (h := pooled(x)), h[::-1] @ V), reals(8, 4))[0] == 2
+    assert assert_no_worse(lambda x: (W @ (h := pooled(x)), h), reals(8, 4))[0] == 3
+    assert assert_no_worse(lambda x: np.pad(x[1:] * B[1:, None], [(1, 0), (0, 0)]).T @ W, reals(4, 4))[0] == 1
+    assert assert_no_worse(lambda x: (x * B[:, None]) @ W, reals(4, 4))[0] == 2
+    assert assert_no_worse(lambda x: (x * B).sum(1) @ W, reals(4, 4))[0] == 2
+    assert assert_no_worse(lambda x: (x / 1e6) @ W, reals(4, 4))[0] == 2
+
+
 def test_narrow_constants_neither_overflow_nor_round():
     spec = sw.Secret((4,), "float16", (-1, 1))
     for factor in (300.5, 2e-3):

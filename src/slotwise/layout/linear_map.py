@@ -74,7 +74,7 @@ class LinearMap:
     def signature(self) -> Hashable:
         """Maps with one signature take the same ops, as like layers do. Only whole weights can save any."""
         constants = self.constants
-        whole = None if constants is None else _digest(np.where(constants.astype(float) % 1, 0, constants))
+        whole = None if constants is None else _digest(np.where(constants == np.rint(constants), constants, 0))
         return self.source.signature, self.weight and self.weight.signature, whole
 
     def distinct(self, outputs: Sequence[Array]) -> list[int]:

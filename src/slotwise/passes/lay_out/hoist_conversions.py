@@ -7,7 +7,7 @@ packing of an argument. Conversions of one value to one layout merge too.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -46,7 +46,7 @@ def hoisted(function: FuncOp, choice: Choice, slots: int) -> Choice:
         if _is_elementwise(op) and (layout := hoisting.layouts.get(op.results[0])):
             for operand in op.operands:
                 hoisting.attempt(operand, layout)
-    return Choice(hoisting.layouts, choice.spaces, choice.networks)
+    return replace(choice, layouts=hoisting.layouts)
 
 
 class _Hoisting:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from xdsl.dialects.func import FuncOp
@@ -92,6 +93,12 @@ def _useful_slots(block: Block, secrets: set[SSAValue], ring: Ring) -> int:
     sizes = [2 * math.prod(shape_of(plain_type(value.type))) for value in secrets]
     sizes += [math.prod(op.sizes) // _FEWEST_DIAGONALS for op in block.ops if isinstance(op, ContractOp)]
     return min(ring.slots, power_of_two(max(_SMALL_RING // 2, *sizes)))
+
+
+@lru_cache(1 << 13)
+def _remembered(*digests: Hashable) -> list[Work]:
+    """A place for one kernel's estimate. Like layers share it, and so do the searches of a function's variants."""
+    return []
 
 
 class Planner:
@@ -180,7 +187,10 @@ class Planner:
     def _weighted(self, plan: Plan, op: ContractOp, source: Placed, layout: Layout) -> Placed:
         linear, weights = self.linear_map(op)
         late = weights is not None and linear.constants is None
-        return self._linear(plan, linear.signature, linear, source, layout, late)
+        ends = [(each.shape, each.digest, each.period) for each in (source.layout, layout)]
+        if not (found := _remembered(linear.signature, *ends, source.clean, self.slots, self.prices.babies)):
+            found.append(linear_work(linear, source.layout, source.clean, layout, self.slots, self.prices.babies))
+        return self._charged(plan, found[0], source, layout, late)
 
     def _place(self, plan: Plan, value: SSAValue, placed: Placed) -> None:
         plan.placed[value], plan.last = placed, Decision(plan.last, value, placed.layout)
@@ -277,10 +287,8 @@ class Planner:
                 return source
         return self._charged(plan, work, source, layout)
 
-    def _linear(
-        self, plan: Plan, key: Hashable, linear: LinearMap, source: Placed, layout: Layout, late: bool = False
-    ) -> Placed:
-        return self._charged(plan, self._work(key, linear, source, layout), source, layout, late)
+    def _linear(self, plan: Plan, key: Hashable, linear: LinearMap, source: Placed, layout: Layout) -> Placed:
+        return self._charged(plan, self._work(key, linear, source, layout), source, layout)
 
     def _work(self, key: Hashable, linear: LinearMap, source: Placed, layout: Layout) -> Work:
         if (key := (key, source.layout, source.clean, layout)) not in self._works:

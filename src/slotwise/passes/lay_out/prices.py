@@ -9,15 +9,15 @@ from typing import ClassVar
 
 from slotwise.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, BabyPrice
 from slotwise.layout.work import Work
+from slotwise.schemes.bootstrapping import Design
 from slotwise.schemes.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms
-from slotwise.schemes.parameters import MAX_LOG_QP, MAX_PRIME_BITS
+from slotwise.schemes.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, MAX_PRIME_BITS
 from slotwise.schemes.target import Target
 
 # As a rule:
 _PRIME_BITS = 45
-_BOOTSTRAP_LEVELS = 12  # that one bootstrap gives
-_BOOTSTRAP_ROTATIONS = 250  # that it costs, at the middle one of those levels
-_BOOTSTRAP_SPECIAL = 3
+_BOOTSTRAP = Design.balanced(BOOTSTRAPPING_RING.slots, 56)
+_BOOTSTRAP_LEVELS = 12  # that it gives
 
 
 @dataclass(frozen=True)
@@ -114,19 +114,19 @@ class _Bootstrapped(Prices):
 
     @cached_property
     def special(self) -> int:
-        return _BOOTSTRAP_SPECIAL
+        return _BOOTSTRAP.special
 
     def digits(self, depth: int) -> float:
         return self.primes(depth) / self.special
 
     def primes(self, depth: int) -> float:
-        return self._base + _BOOTSTRAP_LEVELS / 2
+        return len(_BOOTSTRAP.below) + _BOOTSTRAP_LEVELS / 2
 
     def level(self) -> float:
-        return self.live(0) / _BOOTSTRAP_LEVELS
+        return self._bootstrap / _BOOTSTRAP_LEVELS
 
     def live(self, depth: int) -> float:
-        return _BOOTSTRAP_ROTATIONS * self.op("rotate", depth)
+        return self._bootstrap
 
     def kernel(self, work: Work, depth: int, late: bool) -> float:
         """Plaintexts of this size are too many to keep, so all are encoded in every run."""
@@ -135,8 +135,11 @@ class _Bootstrapped(Prices):
     def deeper(self, depth: int) -> float:
         return 1.0
 
+    @cached_property
+    def _bootstrap(self) -> float:
+        return _BOOTSTRAP.ms(self.target.costs, len(_BOOTSTRAP.below) + _BOOTSTRAP_LEVELS)
+
 
 def prices_for(target: Target, total_depth: int) -> Prices:
-    """A CKKS program that no ring holds needs bootstraps."""
-    too_deep = target.scheme == "ckks" and total_depth * _PRIME_BITS > max(MAX_LOG_QP.values()) == target.budget
+    too_deep = target.bootstraps and total_depth * _PRIME_BITS > target.budget
     return (_Bootstrapped if too_deep else Prices)(target, total_depth)
