@@ -16,6 +16,11 @@ def widened(values: ArrayLike) -> Array:
     return array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
 
 
+def residues(values: Array, modulus: int) -> Array:
+    """In a dtype that holds a sum of millions of their products."""
+    return np.asarray(values.astype(np.int64 if modulus < 1 << 20 else object, copy=False) % modulus)
+
+
 def numbered(shape: Shape, start: int = 0) -> Array:
     """A tensor whose elements are their own row-major numbers, counted from `start`."""
     return np.arange(start, start + math.prod(shape)).reshape(shape)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +17,24 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
+from slotwise.arrays import Array
 from slotwise.backends.circuit import Circuit
 from slotwise.dialects.functions import blaming, computes_floats, entry_function
 from slotwise.dialects.syntax import context
-from slotwise.errors import InputError, SourceError
+from slotwise.errors import CapacityError, InputError, SourceError
 from slotwise.evaluate.tables import Tables
 from slotwise.frontends.source import Source
+from slotwise.passes.approximate.accuracy import Accuracy
+from slotwise.passes.approximate.approximate import (
+    SHARE,
+    Approximate,
+    Approximated,
+    approximated,
+    has_functions,
+    result_tolerances,
+    with_domains,
+)
+from slotwise.passes.approximate.fitters import OutOfReachError
 from slotwise.passes.ingest.secretize import Secretize
 from slotwise.passes.ingest.wrap_generic import WrapGeneric
 from slotwise.passes.lay_out.choice import lay_out
@@ -34,7 +48,7 @@ from slotwise.passes.manage.ckks_parameters import manage_reals
 from slotwise.passes.manage.ckks_search import HEADROOM, ROUNDING_SHARE
 from slotwise.passes.manage.fuse_rotations import FuseRotations
 from slotwise.passes.manage.guard import Guard
-from slotwise.passes.manage.integer_parameters import manage_integers
+from slotwise.passes.manage.integer_parameters import manage_integers, plain_modulus
 from slotwise.passes.manage.place_bootstraps import PlaceBootstraps
 from slotwise.passes.manage.scenarios import Proven, Sampled, Scenario
 from slotwise.passes.manage.schedule import depth
@@ -81,6 +95,7 @@ PASSES: dict[str, type[ModulePass]] = {
         Secretize(),
         AnnotateRestricted(),
         *NORMALISE,
+        Approximate(),
         RotomSeedLayout(),
         MergeLinearMaps(),
         LayoutPropagation(),
@@ -95,8 +110,6 @@ PASSES: dict[str, type[ModulePass]] = {
         AllocToInplace(),
     )
 }
-
-_INTEGER_TOLERANCE = 0.4  # for an integer result of a CKKS program
 
 
 @dataclass(frozen=True)
@@ -118,6 +131,7 @@ class Compiled:
     result_dtypes: tuple[np.dtype[Any], ...]
     returns_tuple: bool
     guard: Guard | None = None
+    accuracy: Accuracy | None = None
     predicted_ms: float = 0.0
 
 
@@ -135,8 +149,41 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
                 f"the program computes on floats, and {options.scheme} holds integers", 'Use scheme="ckks".'
             )
         scheme = options.scheme or ("ckks" if real else "bgv")
-        compiler = (_Reals if scheme == "ckks" else _Integers)(source, function, samples, options, scheme)
-        return cheapest_ring(function, scheme, options.library, options.searches, compiler.finalists, compiler.attempt)
+        finish = partial(_finished, source, function, samples, scheme)
+        try:
+            return finish(options)
+        except OutOfReachError as error:
+            raise _with_advice(error, options, finish) from None
+
+
+def _finished(
+    source: Source, function: FuncOp, samples: Sequence[Arguments], scheme: Scheme, options: Options
+) -> Compiled:
+    compiler = (_Reals if scheme == "ckks" else _Integers)(source, function, samples, options, scheme)
+    try:
+        return cheapest_ring(
+            compiler.function, scheme, options.library, options.searches, compiler.finalists, compiler.attempt
+        )
+    except CapacityError as error:
+        raise (compiler.approximated.blamed(error) if compiler.approximated else error) from None
+
+
+def _with_advice(error: CapacityError, options: Options, finish: Callable[[Options], Compiled]) -> CapacityError:
+    """Looks for a power of ten that compiles. The loosest goes first, since that may well fail too."""
+
+    @cache
+    def compiles(power: int) -> bool:
+        try:
+            finish(replace(options, tolerance=10.0**power))
+        except CapacityError:
+            return False
+        return True
+
+    powers = range(first := math.floor(math.log10(options.tolerance) + 1.001), max(first + 3, 1))
+    if not compiles(powers[-1]):
+        return error
+    tolerance = 10.0 ** powers[bisect_left(powers, True, key=compiles)]
+    return CapacityError(error.cause, f"A tolerance of {tolerance:g} can be met. {error.way_out}", error.location)
 
 
 class _Compiler(ABC):
@@ -145,13 +192,22 @@ class _Compiler(ABC):
     def __init__(
         self, source: Source, function: FuncOp, samples: Sequence[Arguments], options: Options, scheme: Scheme
     ):
-        self.source, self.function, self.samples, self.options, self.scheme = source, function, samples, options, scheme
-        self.specs = with_ranges(source.specs, samples)
+        self.source, self.exact, self.samples, self.options, self.scheme = source, function, samples, options, scheme
+        self.specs = with_ranges(with_domains(function, source.specs), samples)
         self.sampled_integers = [
             number for number, spec in enumerate(source.specs) if samples and not spec.bounds and spec.dtype.kind != "f"
         ]
+        self.approximated: Approximated | None = None
+        if has_functions(function):
+            tolerances = self.tolerances if scheme == "ckks" else None
+            self.approximated = approximated(function, self.specs, samples, options.tolerance, tolerances)
+        self.function = self.approximated.function if self.approximated else function
         # This also proves that no integer is widened after it has wrapped.
-        self.largest = largest_result(function, self.specs)
+        self.largest = self.approximated.largest if self.approximated else largest_result(function, self.specs)
+
+    @property
+    def tolerances(self) -> Array:
+        return result_tolerances(self.source.result_dtypes, self.options.tolerance)
 
     def target(self, ring: Ring) -> Target:
         return Target(self.scheme, ring, self.options.library, self.options.costs, self.options.public_key)
@@ -175,9 +231,10 @@ class _Compiler(ABC):
         module, clean_slots = ModuleOp([function := finalist.function.clone(copies)]), self.options.clean_slots
         lay_out(function, finalist.choice.for_copy(copies))
         rows = [UseBothRows(clean_slots)] if ring.full and self.scheme != "ckks" else []
+        modulus = 0 if self.scheme == "ckks" else plain_modulus(self.largest, ring.degree)
         for each in (
             ImplementShiftNetwork(ring.slots, marked=True),
-            ToCiphertextTensors(ring.slots, clean_slots),
+            ToCiphertextTensors(ring.slots, clean_slots, modulus),
             *rows,
         ):
             each.apply(context(), module)
@@ -196,7 +253,9 @@ class _Compiler(ABC):
 class _Integers(_Compiler):
     def managed(self, packed: FuncOp, target: Target) -> Compiled:
         source, circuit = self.source, self.circuit(manage_integers(packed, target, self.largest))
-        specs = widen_integers(self.function, self.specs, self.sampled_integers, circuit.parameters.plain_modulus // 2)
+        # A table is no longer than the range that it was made for.
+        numbers = [] if self.approximated else self.sampled_integers
+        specs = widen_integers(self.function, self.specs, numbers, circuit.parameters.plain_modulus // 2)
         return Compiled(circuit, depth(packed), tuple(specs), source.result_dtypes, source.returns_tuple)
 
 
@@ -204,26 +263,25 @@ class _Reals(_Compiler):
     def __init__(
         self, source: Source, function: FuncOp, samples: Sequence[Arguments], options: Options, scheme: Scheme
     ):
-        self.factors = take_result_factors(function)
         super().__init__(source, function, samples, options, scheme)
+        self.factors = take_result_factors(self.function)
+        self.accuracy = self.approximated.accuracy if self.approximated else None
 
     def managed(self, packed: FuncOp, target: Target) -> Compiled:
-        source, options, calibration = self.source, self.options, self.calibration
-        tolerances = np.array(
-            [options.tolerance if d.kind == "f" else _INTEGER_TOLERANCE for d in source.result_dtypes]
-        )
+        source, calibration = self.source, self.calibration
+        tolerances = self.tolerances * (1 - SHARE if self.accuracy else 1)
         managed = manage_reals(packed, target, self.scenario, tolerances, self.factors)
         reach = managed.results * (HEADROOM if calibration else 1)
-        dtypes = [_holding(*pair, options.tolerance) for pair in zip(source.result_dtypes, reach, strict=True)]
+        dtypes = [*map(_holding, source.result_dtypes, reach, tolerances)]
         specs, guard, circuit = self.specs, None, self.circuit(managed.function)
         if calibration:
             # The guard checks each run's noise, so integers need only keep from wrapping before they are widened.
-            specs = widen_integers(self.function, specs, self.sampled_integers, np.inf)
+            specs = widen_integers(self.exact, specs, self.sampled_integers, np.inf)
             limits, roundings = calibration.sizes * managed.growth, np.array([*map(_rounding, dtypes)])
             guard = Guard(
                 self.function, limits, circuit.function, circuit.tables, tolerances, roundings, target.library
             )
-        return Compiled(circuit, depth(packed), tuple(specs), tuple(dtypes), source.returns_tuple, guard)
+        return Compiled(circuit, depth(packed), tuple(specs), tuple(dtypes), source.returns_tuple, guard, self.accuracy)
 
     def scenario(self, nominal: FuncOp) -> Scenario:
         tables = Tables(nominal)

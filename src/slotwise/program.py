@@ -38,7 +38,7 @@ class Program:
     def simulate(self, *arguments: ArrayLike) -> Any:
         """Runs the same slot circuit in the clear."""
         with located(caller()):
-            return self._shaped(self._runner.simulate(checked_arguments(arguments, self._runner.compiled.specs)))
+            return self._shaped(self._runner.simulate(self._runner.approximable(arguments)))
 
     def _shaped(self, results: list[Array]) -> Any:
         return tuple(results) if self._runner.compiled.returns_tuple else results[0]
@@ -81,9 +81,16 @@ class Runner:
                 self._sessions[os.getpid()] = self._backend.start(self.compiled.circuit, self._threads)
             return self._sessions[os.getpid()]
 
+    def approximable(self, arguments: Sequence[ArrayLike]) -> list[Array]:
+        """The arguments, once it is clear that the result would be right for them if there were no noise."""
+        arrays = checked_arguments(arguments, self.compiled.specs)
+        if self.compiled.accuracy:
+            self.compiled.accuracy.check(arrays)
+        return arrays
+
     def admitted(self, arguments: Sequence[ArrayLike]) -> list[Array]:
         """The arguments, once it is clear that the result will be right for them."""
-        arrays = checked_arguments(arguments, self.compiled.specs)
+        arrays = self.approximable(arguments)
         if guard := self.compiled.guard:
             circuit = self.compiled.circuit
             late = circuit.tables.given(circuit.interface.public(arrays))

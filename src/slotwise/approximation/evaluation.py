@@ -44,7 +44,7 @@ def products(degree: int) -> int:
 def evaluated(coefficients: Array, x: T, arithmetic: Arithmetic[T], chebyshev: bool) -> T:
     """The series in Chebyshev's polynomials, or else in the powers of x."""
     coefficients = _trimmed(coefficients)
-    degree, sparse = len(coefficients) - 1, not (coefficients[1::2].any() and coefficients[2::2].any())
+    degree, sparse = len(coefficients) - 1, not (coefficients[3::2].any() and coefficients[2::2].any())
     return _Evaluation(x, arithmetic, chebyshev, _babies(degree, sparse)).series(coefficients, least_depth(degree))
 
 

@@ -5,15 +5,19 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from slotwise.arrays import Array
 from slotwise.backends.circuit import Circuit, Times, Traffic
+from slotwise.dialects.interface import modulus_of
+from slotwise.evaluate.interpreter import evaluate_modulo
 from slotwise.evaluate.vectors import evaluate_vectors
 
 
 class SimulatedSession:
     def __init__(self, circuit: Circuit, threads: int = 1) -> None:
-        self._circuit = circuit
+        self._circuit, modulus = circuit, modulus_of(circuit.function)
+        self._evaluate = partial(evaluate_modulo, modulus) if modulus else evaluate_vectors
 
     def run(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> tuple[list[Array], Times]:
         circuit, start = self._circuit, time.perf_counter()
@@ -21,7 +25,7 @@ class SimulatedSession:
         buffers, storage = dict(enumerate(vectors)), circuit.storage
         for op in circuit.ops:
             operands = [buffers[storage[v]] if v in storage else tables[circuit.table_numbers[v]] for v in op.sources]
-            buffers.update(zip((storage[result] for result in op.results), evaluate_vectors(op, operands), strict=True))
+            buffers.update(zip((storage[result] for result in op.results), self._evaluate(op, operands), strict=True))
         outputs = [buffers[storage[output]] for output in circuit.outputs]
         if circuit.parameters.plain_modulus:
             half = circuit.parameters.plain_modulus // 2

@@ -24,6 +24,7 @@ from slotwise.errors import SourceError
 from slotwise.layout.packing import Packing
 
 INTERFACE = "slots.interface"
+MODULUS = "slots.modulus"  # of a function that is right only modulo this prime
 
 T = TypeVar("T")
 
@@ -43,6 +44,12 @@ def longest_period(function: FuncOp) -> int:
     ops = (op for op in function.body.block.ops if op.dialect_name() in ("slots", "rlwe"))
     periods += [shape_of(each.type)[-1] for op in ops for each in op.operands if isinstance(each.type, TensorType)]
     return min(max(periods), interface.slots)
+
+
+def modulus_of(function: FuncOp) -> int:
+    """0 if the function is right over the integers."""
+    attribute = function.attributes.get(MODULUS)
+    return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import (
+    I64,
     ArrayAttr,
     DenseArrayBase,
     DenseIntOrFPElementsAttr,
     Float64Type,
     FloatAttr,
+    IntegerAttr,
     TensorType,
     f64,
     i1,
@@ -23,6 +25,7 @@ from xdsl.irdl import (
     VarConstraint,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -45,15 +48,20 @@ def dense(values: Array) -> DenseIntOrFPElementsAttr:
 
 @irdl_op_definition
 class LookupOp(IRDLOperation):
-    """`table[index]`, for indices from 0."""
+    """`table[index - first]`"""
 
     name = "tensor_ext.lookup"
 
     index = operand_def()
     result = result_def()
     table = prop_def(DenseIntOrFPElementsAttr)
+    start = opt_prop_def(IntegerAttr[I64])
     traits = traits_def(Pure())
-    assembly_format = "$index `in` $table attr-dict `:` type($index) `->` type($result)"
+    assembly_format = "$index `in` $table (`from` $start^)? attr-dict `:` type($index) `->` type($result)"
+
+    @property
+    def first(self) -> int:
+        return 0 if self.start is None else self.start.value.data
 
     def verify_(self) -> None:
         alike = shape_of(self.index.type) == shape_of(self.result.type)

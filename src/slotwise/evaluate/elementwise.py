@@ -81,7 +81,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tensor_ext.assume": lambda value, low, high: value,
 }
 
-_RELATIONS: dict[str, Callable[[Array, Array], Any]] = {
+RELATIONS: dict[str, Callable[[Array, Array], Any]] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -101,7 +101,7 @@ def reads_unsigned(op: Operation) -> bool:
 
 def evaluate_elementwise(op: Operation, operands: list[Array]) -> Array:
     if isinstance(op, LookupOp):
-        return _looked_up(op, operands[0])
+        return _looked_up(op, operands[0] - op.first)
     read = _unsigned if reads_unsigned(op) else _signed
     operands = [read(value, type) for value, type in zip(operands, op.operand_types, strict=True)]
     with np.errstate(all="ignore"):
@@ -130,9 +130,9 @@ def _unsigned(value: Array, type: Attribute) -> Array:
 def _compare(op: CompareOp, a: Array, b: Array) -> Any:
     relation = op.relation
     if not isinstance(op, CmpfOp):
-        return _RELATIONS[relation[-2:]](a, b)
+        return RELATIONS[relation[-2:]](a, b)
     unordered = np.isnan(a) | np.isnan(b)
     special = {"false": unordered & False, "true": unordered | True, "ord": ~unordered, "uno": unordered}
     if relation in special:
         return special[relation]
-    return np.where(unordered, relation[0] == "u", _RELATIONS[relation[1:]](a, b))
+    return np.where(unordered, relation[0] == "u", RELATIONS[relation[1:]](a, b))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from xdsl.dialects import arith, func, tensor
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import SymbolTable
 
-from slotwise.arrays import Array, widened
+from slotwise.arrays import Array, residues, widened
 from slotwise.dialects import control, linalg, secret, tensor_ext
 from slotwise.dialects.functions import blaming, captured
-from slotwise.dialects.interface import INTERFACE, Interface
+from slotwise.dialects.interface import INTERFACE, Interface, modulus_of
 from slotwise.dialects.syntax import SEE_SUPPORTED
 from slotwise.dialects.tensor import GenerateOp
 from slotwise.dialects.values import shape_of, to_array, wrapped
@@ -33,7 +34,19 @@ def evaluate(function: func.FuncOp, arguments: Sequence[Array], observe: Observe
         types = map(secret.plain_type, function.function_type.inputs)
         return _run(function.body.block, [wrapped(*pair) for pair in zip(arguments, types, strict=True)], {}, observe)
     interface = Interface.of(function)
-    return interface.unpack(_run(function.body.block, interface.pack(arguments), {}, observe))
+    if not (modulus := modulus_of(function)):
+        return interface.unpack(_run(function.body.block, interface.pack(arguments), {}, observe))
+    *ops, end = function.body.block.ops
+    values: dict[SSAValue, Array] = dict(zip(function.args, interface.pack(arguments), strict=True))
+    return interface.unpack(walk(ops, values, partial(evaluate_modulo, modulus), end.operands))
+
+
+def evaluate_modulo(modulus: int, op: Operation, operands: list[Array]) -> list[Array]:
+    """Each vector comes back as the residues nearest to zero. Public ops are evaluated as ever."""
+    if op.dialect_name() not in ("slots", "rlwe"):
+        return evaluate_op(op, operands)
+    results = evaluate_vectors(op, [residues(operand, modulus) for operand in operands])
+    return [((result + modulus // 2) % modulus - modulus // 2).astype(np.int64) for result in results]
 
 
 def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None) -> list[Array]:

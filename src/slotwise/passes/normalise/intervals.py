@@ -15,8 +15,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from slotwise.arrays import Array, peak
-from slotwise.building.builder import FREE_CASTS
+from slotwise.building.builder import FREE_CASTS, ON_SECRETS
+from slotwise.dialects.arith import CompareOp
 from slotwise.dialects.functions import blaming, only_generic, secret_values
+from slotwise.dialects.nonlinear import AssumeOp, BeatsOp, LookupOp
 from slotwise.dialects.tensor_ext import ContractOp
 from slotwise.dialects.values import dtype_of, is_float, shape_of, to_array
 from slotwise.errors import UnsupportedError
@@ -24,13 +26,13 @@ from slotwise.evaluate.elementwise import FUNCTIONS, reads_unsigned
 from slotwise.evaluate.interpreter import einsum
 from slotwise.evaluate.movement import DATA_OPERANDS, evaluate_movement
 from slotwise.evaluate.walk import walk
-from slotwise.specs import Spec, integer_range
+from slotwise.specs import Bounds, Spec, integer_range
 
 _RISING = {
     *(f"arith.{name}" for name in ("addi", "addf", "maxsi", "minsi", "maximumf", "minimumf", "maxnumf", "minnumf")),
     *(f"math.{name}" for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "tanh", "erf")),
-    "math.floor",
-    "math.ceil",
+    *(f"math.{name}" for name in ("cbrt", "sinh", "asinh", "asin", "atan", "atanh", "acosh")),
+    *(f"math.{name}" for name in ("floor", "ceil", "trunc", "round", "roundeven")),
 }
 _EXACT = 2.0**52  # below this, arithmetic on integers in float64 loses nothing
 
@@ -44,17 +46,34 @@ class Interval(NamedTuple):
         assert spec.bounds is not None
         return Interval(*(np.full(spec.shape, float(end)) for end in spec.bounds))
 
+    def bounds(self) -> Bounds:
+        """On all its elements."""
+        return float(self.low.min()), float(self.high.max())
+
     def magnitude(self) -> Array:
         return np.asarray(np.maximum(np.abs(self.low), np.abs(self.high)))
 
 
 def result_intervals(function: FuncOp, specs: Sequence[Spec]) -> list[Interval]:
     """Bounds on the results of a wrapped function, given bounds on its arguments."""
-    generic, secrets = only_generic(function), secret_values(function)
-    values: dict[SSAValue, Interval] = dict(zip(function.args, map(Interval.of, specs), strict=True))
-    values.update(zip(generic.body.block.args, [values[value] for value in generic.inputs], strict=True))
-    *ops, end = generic.body.block.ops
+    secrets, (*ops, end) = secret_values(function), only_generic(function).body.block.ops
+    values = _arguments(function, specs)
     return walk(ops, values, lambda op, operands: [interval(op, operands, op.results[0] in secrets)], end.operands)
+
+
+def all_intervals(function: FuncOp, specs: Sequence[Spec]) -> dict[SSAValue, Interval]:
+    """An integer that may have wrapped before it is widened is not refused, and may be anything that its type holds."""
+    secrets, values = secret_values(function), _arguments(function, specs)
+    for op in list(only_generic(function).body.block.ops)[:-1]:
+        secret = op.results[0] in secrets and op.name not in FREE_CASTS - {"arith.trunci"}
+        values[op.results[0]] = interval(op, [values[operand] for operand in op.operands], secret)
+    return values
+
+
+def _arguments(function: FuncOp, specs: Sequence[Spec]) -> dict[SSAValue, Interval]:
+    generic = only_generic(function)
+    values: dict[SSAValue, Interval] = dict(zip(function.args, map(Interval.of, specs), strict=True))
+    return values | dict(zip(generic.body.block.args, [values[value] for value in generic.inputs], strict=True))
 
 
 def interval(op: Operation, operands: Sequence[Interval], secret: bool = False) -> Interval:
@@ -69,7 +88,7 @@ def interval(op: Operation, operands: Sequence[Interval], secret: bool = False) 
         largest = max(peak(bound) for each in (*operands, (low, high)) for bound in each)
         if largest > _EXACT and op.name not in FREE_CASTS:
             low, high = low - largest * 2.0**-40, high + largest * 2.0**-40
-    return Interval(low, high) if secret else _within(Interval(low, high), *integer_range(dtype_of(type)))
+    return Interval(low, high) if secret else _as_typed(Interval(low, high), type)
 
 
 def _unwrapped(op: Operation, operands: Sequence[Interval], secret: bool) -> tuple[Array, Array]:
@@ -83,6 +102,17 @@ def _unwrapped(op: Operation, operands: Sequence[Interval], secret: bool) -> tup
         return _contracted(op, operands)
     if op.name in FREE_CASTS:
         return _cast(op, operands[0], secret)
+    if isinstance(op, LookupOp):
+        table = to_array(op.table).astype(float)
+        return table.min(), table.max()
+    if isinstance(op, AssumeOp):
+        return np.clip(lows[0], lows[1], highs[2]), np.clip(highs[0], lows[1], highs[2])
+    if op.name not in ON_SECRETS and not is_float(op.operands[0].type):
+        # Any other op reads its operands as they have wrapped.
+        operands = [_as_typed(*pair) for pair in zip(operands, op.operand_types, strict=True)]
+        lows, highs = [each.low for each in operands], [each.high for each in operands]
+    if isinstance(op, CompareOp | BeatsOp):
+        return np.zeros(()), np.ones(())
     if op.name in _RISING and dtype_of(op.results[0].type).kind != "b":
         return FUNCTIONS[op.name](*lows), FUNCTIONS[op.name](*highs)
     match op.name.partition(".")[2]:
@@ -107,10 +137,16 @@ def _unwrapped(op: Operation, operands: Sequence[Interval], secret: bool) -> tup
             return np.asarray(-1.0), np.asarray(1.0)
         case "select":
             return np.minimum(*lows[1:]), np.maximum(*highs[1:])
+        case "divsi" | "floordivsi" | "ceildivsi" if (lows[1] * highs[1] > 0).all():
+            low, high = _corners(np.divide, *operands)
+            return np.floor(low), np.ceil(high)
         case "divsi" | "floordivsi" | "ceildivsi" | "shrsi":
             return -operands[0].magnitude(), operands[0].magnitude()
         case "remsi":
-            return -operands[1].magnitude(), operands[1].magnitude()
+            most = np.maximum(operands[1].magnitude() - 1, 0)
+            return np.clip(lows[0], -most, 0), np.clip(highs[0], 0, most)
+        case "andi" | "ori" | "xori" | "maxui" | "minui" | "divui" | "remui" | "shrui" if min(map(np.min, lows)) >= 0:
+            return np.zeros(()), 2 ** np.ceil(np.log2(np.maximum(*highs) + 1)) - 1
         case "fptosi":
             return np.trunc(lows[0]), np.trunc(highs[0])
     return np.asarray(-np.inf), np.asarray(np.inf)
@@ -129,6 +165,8 @@ def _contracted(op: ContractOp, factors: Sequence[Interval]) -> tuple[Array, Arr
     # Midpoint and radius are exact if one factor is a point or is centred on zero, but not for two that are positive.
     if all((each.low >= 0).all() for each in factors):
         return einsum(op, [each.low for each in factors]), middle + radius
+    if op.factors[0] is op.factors[1] and op.labels[0] == op.labels[1]:
+        return np.maximum(middle - radius, 0), middle + radius
     return middle - radius, middle + radius
 
 
@@ -137,19 +175,28 @@ def _cast(op: Operation, value: Interval, secret: bool) -> Interval:
     widening = dtype_of(op.results[0].type).itemsize > dtype_of(source).itemsize or is_float(op.results[0].type)
     if is_float(source) or not (widening or dtype_of(source).kind == "b"):
         return value
-    least, most = _readable(source, reads_unsigned(op))
-    if secret and not ((least <= value.low) & (value.high <= most)).all():
+    if secret:
+        require_unwrapped(source, value, reads_unsigned(op), "widens")
+    return _within(value, *_readable(source, reads_unsigned(op)))
+
+
+def require_unwrapped(type: Attribute, value: Interval, unsigned: bool, verb: str) -> None:
+    (least, most), (low, high) = _readable(type, unsigned), value.bounds()
+    if not least <= low <= high <= most:
         raise UnsupportedError(
-            f"this widens an integer that may already have wrapped: its type holds {least} to {most}, "
-            f"but it ranges from {value.low.min():.0f} to {value.high.max():.0f}",
+            f"this {verb} an integer that may already have wrapped: its type holds {least} to {most}, "
+            f"but it ranges from {low:.0f} to {high:.0f}",
             "Convert to the wider type before the arithmetic, or give tighter bounds.",
         )
-    return _within(value, least, most)
 
 
 def _readable(type: Attribute, unsigned: bool) -> tuple[int, int]:
     bits = 1 if dtype_of(type).kind == "b" else 8 * dtype_of(type).itemsize
     return (0, (1 << bits) - 1) if unsigned else (-(1 << bits - 1), (1 << bits - 1) - 1)
+
+
+def _as_typed(value: Interval, type: Attribute) -> Interval:
+    return value if is_float(type) else _within(value, *integer_range(dtype_of(type)))
 
 
 def _within(value: Interval, least: int, most: int) -> Interval:

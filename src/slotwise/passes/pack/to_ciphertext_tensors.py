@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
@@ -27,7 +27,7 @@ from slotwise.dialects.functions import (
     secret_functions,
     secret_values,
 )
-from slotwise.dialects.interface import INTERFACE, Interface
+from slotwise.dialects.interface import INTERFACE, MODULUS, Interface
 from slotwise.dialects.layouts import LAYOUT, SPACE_LAYOUT, read_layout
 from slotwise.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.dialects.secret import plain_type
@@ -105,6 +105,8 @@ class _Packer:
             tuple(self.arguments), tuple(Packing(result.layout, self.slots) for result in results), real
         )
         packed.attributes[INTERFACE], packed.location = interface.attribute(), self.function.location
+        if any(isinstance(op, LookupOp) and op.result in self.secrets for op in ops):
+            packed.attributes[MODULUS] = IntegerAttr(self.plain_modulus, 64)
         return packed
 
     def _argument(self, argument: SSAValue, attributes: dict[str, Attribute]) -> Packing | None:
@@ -159,7 +161,7 @@ class _Packer:
         if isinstance(op, PolynomialOp):
             write = partial(approximated, approximant=op.approximant)
         else:
-            write = partial(looked_up, coefficients=interpolated(to_array(op.table), self.plain_modulus))
+            write = partial(looked_up, coefficients=interpolated(op.first, to_array(op.table), self.plain_modulus))
         vectors = self.packed[op.operands[0]].vectors
         return {number: write(self.builder, vectors[number], held >= 0) for number, held in places.items()}
 

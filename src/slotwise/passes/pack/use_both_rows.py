@@ -63,7 +63,7 @@ class _Rewriter:
             wanted = self.wanted.pop(op.results[0], np.zeros(self.count, bool))
             if isinstance(op, slots.RotateOp):
                 self._rotation(op, wanted)
-            elif isinstance(op, slots.LinearTransformOp):
+            elif isinstance(op, slots.LinearTransformOp) and not _is_weighted_sum(op):
                 self._diagonals(op, wanted)
             else:
                 for operand in (each for each in op.operands if isinstance(each.type, slots.VectorType)):
@@ -123,3 +123,8 @@ class _Rewriter:
         op.operands = [gather.result, *op.vectors]
         op.properties |= {"sources": integer_array(sources), "shifts": integer_array(shifts)}
         op.attributes[slots.TWO_ROWS] = UnitAttr()
+
+
+def _is_weighted_sum(op: slots.LinearTransformOp) -> bool:
+    """Whether it moves nothing, and has one weight for each vector."""
+    return shape_of(op.table.type)[1] == 1 and not any(to_integers(op.shifts))

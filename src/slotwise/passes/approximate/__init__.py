@@ -1,0 +1,1 @@
+"""Replaces every op on a secret that is not a sum or a product with polynomials."""

@@ -1,0 +1,64 @@
+"""Refuses an input for which the polynomials are too far from the functions that they stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.ir import Operation
+
+from slotwise.approximation.fitting import Fit
+from slotwise.arrays import Array, peak
+from slotwise.dialects.values import location_of
+from slotwise.errors import InputError
+from slotwise.passes.approximate.curves import Skeleton
+from slotwise.passes.approximate.fitters import Step
+from slotwise.passes.approximate.propagation import Actual, Fitters, Ideal
+from slotwise.passes.normalise.ranges import Arguments
+
+_MORE_SAMPLES = "Compile again with arguments like these among the samples."
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """It runs the program in the clear, both ways, so it needs the inputs and the weights in one place."""
+
+    skeleton: Skeleton
+    fitters: Fitters
+    fits: Mapping[Operation, Fit]
+    allowed: Array
+
+    def check(self, arguments: Arguments) -> None:
+        actual = Actual(self.skeleton, arguments, self.fits)
+        ideal = Ideal(self.skeleton, arguments, self.fitters, actual, strict=True)
+        for op, x in actual.arguments.items():
+            # The noise model knows a polynomial only on its range, whatever its value is outside.
+            if (own := self.fits[op].approximant) and not peak(own.scale * x + own.shift) <= 1 + 1e-5:
+                raise self._outside(op, x)
+        if (errors := actual.errors(ideal) / self.allowed).max() <= 1:
+            return
+        for op, x in ideal.arguments.items():
+            fitter = self.fitters[op]
+            if isinstance(fitter, Step) and fitter.curve.decisive and ((x != 0) & (np.abs(x) < fitter.width)).any():
+                raise InputError(
+                    f"two values here are within the tolerance of {fitter.width:g}, so it is not clear which one wins",
+                    "Compile with a smaller tolerance, or return the values and compare them after decrypting.",
+                    location_of(op),
+                )
+            if not fitter.domain.least <= x.min() <= x.max() <= fitter.domain.most:
+                raise self._outside(op, x)
+        raise InputError(
+            "these arguments are too unlike the samples: the polynomials in the program would put a result off by "
+            f"{(errors * self.allowed)[errors.argmax()]:.2g}",
+            _MORE_SAMPLES,
+        )
+
+    def _outside(self, op: Operation, x: Array) -> InputError:
+        fitter = self.fitters[op]
+        farthest = x.flat[np.abs(x - (fitter.domain.low + fitter.domain.high) / 2).argmax()]
+        return InputError(
+            f"these arguments are too unlike the samples: {fitter.described()} now gets {farthest:.3g}",
+            _MORE_SAMPLES,
+            location_of(op),
+        )

@@ -1,0 +1,91 @@
+"""Finds the expressions of one variable: elementwise ops on one secret and on uniform constants."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
+
+from slotwise.arrays import Array, widened
+from slotwise.building.builder import ON_SECRETS
+from slotwise.building.folding import known
+from slotwise.dialects.functions import blaming
+from slotwise.dialects.nonlinear import AssumeOp, PolynomialOp
+from slotwise.dialects.values import is_float, wrapped
+from slotwise.evaluate.elementwise import evaluate_elementwise, is_elementwise
+
+
+def uniform(value: SSAValue) -> float | None:
+    """The number that a constant holds throughout, if there is one."""
+    constant = known(value)
+    return None if constant is None or (constant != constant.flat[0]).any() else constant.flat[0].item()
+
+
+def is_nonlinear(op: Operation) -> bool:
+    """Whether the op would need a polynomial, on a secret."""
+    return is_elementwise(op) and op.name not in ON_SECRETS and not isinstance(op, AssumeOp | PolynomialOp)
+
+
+class Expressions:
+    """The ops in `alone` join none."""
+
+    def __init__(self, block: Block, secrets: Collection[SSAValue], alone: Collection[Operation]) -> None:
+        self.secrets = secrets
+        self.variables: dict[Operation, SSAValue] = {}  # of each op that belongs to an expression
+        self.starts: set[SSAValue] = set()  # results of those ops that are variables of their own
+        curved: set[SSAValue] = set()
+        for op in block.ops:
+            if op in alone or not (variable := self._shared_variable(op)):
+                continue
+            self.variables[op] = variable
+            if is_nonlinear(op) or curved.intersection(op.operands) - {variable}:
+                curved.update(op.results)
+            elif is_float(op.results[0].type) and not is_float(variable.type):
+                self.starts.update(op.results)  # a smooth function is cheaper than a table
+
+    def is_needed_whole(self, value: SSAValue) -> bool:
+        """Whether something outside its expression reads the value."""
+        return any(use.operation not in self.variables for use in value.uses)
+
+    def ops_of(self, value: SSAValue) -> list[Operation]:
+        """From its variable to the value, in order."""
+        assert isinstance(value.owner, Operation)
+        variable, needed, ops = self.variables[value.owner], {value}, []
+        for op in reversed(self.variables):
+            if op.results[0] in needed and op.results[0] is not variable:
+                needed.update(op.operands)
+                ops.append(op)
+        return ops[::-1]
+
+    def _shared_variable(self, op: Operation) -> SSAValue | None:
+        if not (op.name in ON_SECRETS or is_nonlinear(op)):
+            return None
+        found = {self._variable(value) for value in op.operands if value in self.secrets}
+        alike = len(found) == 1 and all(value in self.secrets or uniform(value) is not None for value in op.operands)
+        return found.pop() if alike else None
+
+    def _variable(self, value: SSAValue) -> SSAValue:
+        inner = isinstance(value.owner, Operation) and value not in self.starts and self.variables.get(value.owner)
+        return inner or value
+
+
+def evaluated(ops: Sequence[Operation], variable: SSAValue, x: Array) -> Array:
+    """The last op's result, for any number of values of the variable."""
+    values = {variable: wrapped(x, variable.type)}
+    for op in ops:
+        operands = [values[each] if each in values else _constant(each) for each in op.operands]
+        with blaming(op):
+            result = evaluate_elementwise(op, operands)
+        for operand, array in zip(op.operands, operands, strict=True) if op.name == "arith.mulf" else ():
+            # A `where` has become a product with its condition, and the side that is not taken may be undefined.
+            if isinstance(operand.owner, Operation) and operand.owner.name == "arith.uitofp":
+                result = np.where(array == 0, 0.0, result)
+        values[op.results[0]] = result
+    return values[ops[-1].results[0]]
+
+
+def _constant(value: SSAValue) -> Array:
+    constant = known(value)
+    assert constant is not None
+    return widened(constant.flat[0])
