@@ -24,7 +24,7 @@ from slotwise.schemes.target import Target
 
 # Encodings are kept until they take this much memory. The rest are made again at each use.
 ENCODING_BUDGET = 4 << 30
-_WITH_KEYS = 14 << 30  # and until they take this much together with the keys
+_WITH_KEYS = 13 << 30  # and until they take this much together with the keys
 
 
 class Circuit:

@@ -136,15 +136,13 @@ class Design:
         return key_ms(RING.degree, bits + self.above, self._digits(self._top(primes))) * self._large_keys(primes)
 
     def memory(self, primes: int) -> int:
-        """About the bytes of the keys, the upper matrices and the room to raise the modulus."""
+        """About the bytes of the keys, the matrices and the room to raise the modulus."""
         top = self._top(primes)
-        diagonals = sum((babies + 1) * (giants + 1) for count, babies, giants in self._matrices(top) if count > primes)
-        return (
-            8
-            * RING.degree
-            * (top + self.special)
-            * (2 * self._digits(top) * self._large_keys(primes) + diagonals + top)
+        residues = (top + self.special) * (2 * self._digits(top) * self._large_keys(primes) + top)
+        residues += sum(
+            (babies + 1) * (giants + 1) * (count + self.special) for count, babies, giants in self._matrices(top)
         )
+        return 8 * RING.degree * residues
 
     @property
     def _folds(self) -> int:

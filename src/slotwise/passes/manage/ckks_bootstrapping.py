@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from slotwise.dialects import rlwe
@@ -41,10 +42,10 @@ class _Sizing(NamedTuple):
 
 class BootstrappingPlanner(Planner):
     def cheapest(self, target: float) -> Plan | None:
-        primes = self.lowering.top + 1 + lower_count(self._period)
-        specials = self.target.library.specials(primes, bool(self.weights.switches), self.target.public_key)
-        plans = (plan for sizing in self._sizings(target) for plan in self._keyed(sizing, specials, target))
-        return preferred([plan for plan in plans if plan.error <= target], target)
+        keyed = (
+            min(self._keyed(each, target), key=attrgetter("price"), default=None) for each in self._sizings(target)
+        )
+        return preferred([plan for plan in keyed if plan], target)
 
     def most_levels(self, target: float) -> int:
         """That would fit between bootstraps, at the scales that meet the target. It is 0 if no scales do."""
@@ -67,26 +68,25 @@ class BootstrappingPlanner(Planner):
     def _period(self) -> int:
         return max(self.lowering.period, SHORTEST_PERIOD)
 
-    def _keyed(self, sizing: _Sizing, specials: list[int], target: float) -> Iterator[Plan]:
-        """With the special primes for the bootstrapping's keys that are cheapest, and each number for the program's."""
-        ladder, tally, power = sizing.ladder, self.lowering.tally, self.weights.power
-        primes, bits = len(sizing.design.below) + self.lowering.top, sum(sizing.design.below + ladder.dropped())
+    def _keyed(self, sizing: _Sizing, target: float) -> Iterator[Plan]:
+        """Those that meet the target, with each number of special primes for the program's own keys."""
+        ladder, below, power = sizing.ladder, sizing.design.below, self.weights.power
+        primes, bits = len(below) + self.lowering.top, sum(below + ladder.dropped())
         designs = (replace(sizing.design, special=count) for count in _SPECIAL_COUNTS)
-        fitting = [each for each in designs if sizing._replace(design=each).bits <= self.target.budget]
-        if not fitting:
+        prices = {
+            design: self.lowering.tally.bootstraps * design.ms(self.target.costs, primes) + design.key_ms(bits, primes)
+            for design in designs
+            if sizing._replace(design=design).bits <= self.target.budget
+        }
+        if not prices:
             return
-        price, design = min(
-            (
-                (tally.bootstraps * each.ms(self.target.costs, primes) + each.key_ms(bits, primes), each)
-                for each in fitting
-            ),
-            key=lambda pair: pair[0],
-        )
-        left = (target**power - sizing.error**power) ** (1 / power)
+        design, left = min(prices, key=prices.__getitem__), (target**power - sizing.error**power) ** (1 / power)
+        specials = self.target.library.specials(primes, bool(self.weights.switches), self.target.public_key)
         for special in [count for count in specials if count > 1] or specials:
-            for plan in self._switched(design.below, special, ladder, left, self.target.budget):
-                moduli, error = replace(plan.moduli, bootstrapping=design), self._sum(plan.error, sizing.error)
-                yield Plan(plan.price + price, ladder, moduli, error, sizing.multipliers)
+            for plan in self._switched(below, special, ladder, left, self.target.budget):
+                if plan.error <= left:
+                    moduli, error = replace(plan.moduli, bootstrapping=design), self._sum(plan.error, sizing.error)
+                    yield Plan(plan.price + prices[design], ladder, moduli, error, sizing.multipliers)
 
     def _sizings(self, target: float) -> Iterator[_Sizing]:
         """Those that meet the target before any key switch, from the fewest bits up."""

@@ -35,10 +35,17 @@ _DOUBLE = 2.0**-52  # the encoders' own rounding, relative to the largest slot
 States = Callable[[SSAValue], State]
 
 
-def error_bounds(trace: Trace, parameters: Parameters, library: Capabilities, states: States = state_of) -> Array:
-    """For each result. `states` gives the true levels and scales, if the function still has nominal ones."""
+def error_bounds(
+    trace: Trace, parameters: Parameters, library: Capabilities, states: States = state_of, at_peaks: bool = True
+) -> Array:
+    """For each result. `states` gives the true levels and scales, if the function still has nominal ones.
+
+    Factors count at their peaks, or else as they are in each row. Peaks can cancel where the values do not, as those of
+    `x` and `1 - x` do in their product.
+    """
     function, outline = trace.function, trace.outline
     run = _Run(trace, _Model(parameters, library, states, _origins(function), trace.peaks))
+    run.shares = {} if at_peaks else trace.shares
     results, bounds = terminator(function.body.block).operands, []
     with np.errstate(all="ignore"):
         values = {value: run.encrypt(value) for value in rlwe.encrypted_arguments(function)} | trace.weights
@@ -86,6 +93,7 @@ class _Run:
         self.halves = None if library.centred_digits else self.sizes.halves(self.slots).astype(np.float32)
         # These draws only size the parameters. They are seeded so that a program always compiles the same way.
         self.random = np.random.default_rng(0)
+        self.shares: dict[SSAValue, Array] = {}
         self.starts: dict[Hashable, int] = {}
         shape = (self.count, 8 * self.slots)
         self.pool = np.ones(shape, np.float32) if self.proven else _normal(shape)
@@ -131,7 +139,8 @@ class _Run:
                 rounded = self._encoding(op.plaintexts, b.shape[-1]) * self._draw(b.shape[-1], op.plaintexts)
                 return a + repeated(rounded, self.slots)
             case rlwe.MulOp():
-                return np.asarray(a * (gains[op.rhs].rows(self.count) + b) + b * gains[op.lhs].rows(self.count))
+                lhs, rhs = (gains[value].rows(self.count) * self.shares.get(value, 1) for value in op.sources)
+                return np.asarray(a * (rhs + b) + b * lhs)
             case rlwe.DotOp():
                 return self._dot(op, a, operands[1:])
             case rlwe.MulIntegerOp() | rlwe.MulScaleOp():

@@ -39,7 +39,7 @@ _LOOSEST = 1e30  # times the tolerance, of one that a refusal may suggest
 class Managed:
     function: FuncOp
     results: Array  # the largest magnitude in each
-    growth: float  # the factor by which every value may exceed the samples'
+    growth: float  # the factor by which every value may exceed the samples'. At 0, no size vouches for an input.
 
 
 def manage_reals(
@@ -67,7 +67,8 @@ def manage_reals(
     _finish(search := found[0], factors)
     # Noise meets one value at each product on its way.
     spare = float((tolerances / MARGIN / np.maximum(found[1], 1e-300)).min()) ** (1 / max(products, 1))
-    return Managed(search.lowering.function, search.trace.results * factors, min(spare, HEADROOM))
+    growth = 0.0 if search.erratic else min(spare, HEADROOM)
+    return Managed(search.lowering.function, search.trace.results * factors, growth)
 
 
 def _least_price(searches: list[Search]) -> float:

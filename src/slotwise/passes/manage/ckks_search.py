@@ -34,6 +34,7 @@ ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result to its dty
 MARGIN = 1 / (1 - ROUNDING_SHARE)
 _ATTEMPTS = 6
 _WORST_TO_MEAN = 1.5  # the least that the noisiest element of a result has over the average
+_ERRATIC = 8.0  # times the error at the peaks
 FEWEST_LEVELS = 4  # between bootstraps
 _MOVES = 3  # of the bootstraps, for one plan
 _WORTH_MOVING = 0.92  # the cost of a placement over that of the one in hand, since each takes a new study
@@ -45,6 +46,7 @@ class Search:
         self, lowering: Lowering, scenario: Callable[[FuncOp], Scenario], tolerances: Array, factors: Sequence[float]
     ) -> None:
         self.scenario, self.tolerances, self.factors = scenario, tolerances, factors
+        self.erratic = False  # whether the error depends on the values themselves, and not only on their sizes
         self._study(lowering)
         self.restart(1.0)
 
@@ -94,6 +96,9 @@ class Search:
         for op, multiplier in plan.multipliers.items():
             op.amount = IntegerAttr(multiplier, i64)
         bounds = error_bounds(self.trace, parameters, target.library, states.__getitem__)
+        if self.trace.shares:
+            by_row = error_bounds(self.trace, parameters, target.library, states.__getitem__, at_peaks=False)
+            self.erratic, bounds = bool((by_row > _ERRATIC * bounds).any()), np.maximum(bounds, by_row)
         error = float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max())
         whole = parameters.secure and parameters.switching == plan.moduli.switching
         holds = overflow(parameters, self.loads, states.__getitem__) <= 1

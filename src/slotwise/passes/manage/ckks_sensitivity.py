@@ -64,11 +64,24 @@ class Sensitivity:
     switches: dict[tuple[Rung, bool], float] = field(default_factory=lambda: defaultdict(float))
     refreshes: dict[rlwe.BootstrapOp, Refresh] = field(default_factory=dict)
 
+    def cover(self, other: Sensitivity) -> None:
+        """Raises each weight to the other's, where that is larger."""
+        for name, weights in vars(self).items():
+            if isinstance(weights, dict):
+                weights.update({key: max(weights[key], weight) for key, weight in vars(other)[name].items()})
+
 
 def sensitivity(trace: Trace, target: Target, tolerances: Array) -> Sensitivity:
-    found = Sensitivity(2 - trace.scenario.proven)
-    with np.errstate(all="ignore"):
-        _Outer(trace, target, float(tolerances.min()), found).run(tolerances)
+    def walked(shares: dict[SSAValue, Array]) -> Sensitivity:
+        walk = _Outer(trace, target, float(tolerances.min()), Sensitivity(2 - trace.scenario.proven))
+        walk.shares = shares
+        with np.errstate(all="ignore"):
+            walk.run(tolerances)
+        return walk.found
+
+    found = walked({})
+    if trace.shares:
+        found.cover(walked(trace.shares))
     return found
 
 
@@ -85,6 +98,7 @@ class _Walk:
         halves = 0 if target.library.centred_digits else self.sizes.halves(trace.slots)
         self.digit = np.float32(np.linalg.norm(np.broadcast_arrays(1, halves), found.power, axis=0))
         self.adjoints: dict[SSAValue, Array] = {}
+        self.shares: dict[SSAValue, Array] = {}  # as in `Trace`
         self.least = tolerance  # the adjoint, in every slot, at which noise of size 1 uses up the tolerance
 
     def back(self, ops: Sequence[rlwe.InPlaceOp]) -> None:
@@ -109,7 +123,8 @@ class _Walk:
                 for own, other in ((op.lhs, op.rhs), (op.rhs, op.lhs)):
                     # Noise also meets noise, so it must stay small even where the values are too small to carry it on.
                     floor = self.least / max(_LARGEST_NOISE, float(gains[own].peak.max()) / 16)
-                    self._pass(own, adjoint * gains[other].rows(self.probes) + floor * self.signs)
+                    share = self.shares[other][: self.probes] if self.shares else 1
+                    self._pass(own, adjoint * gains[other].rows(self.probes) * share + floor * self.signs)
                 return None
             case rlwe.SubOp():
                 factors = [1, -1]

@@ -30,10 +30,13 @@ class Outline:
         self.units: dict[Operation, Unit] = {}
         inside: dict[SSAValue, Unit] = {}
         passed: dict[SSAValue, int] = {}
+        multiplied: dict[SSAValue, int] = {}
         for op in rlwe.encrypted_ops(function):
             unit = next((inside[value] for value in op.sources if value in inside), None)
             opens = isinstance(op, rlwe.BoundaryOp) and op.points is not None
             passed.update(dict.fromkeys(op.results, max(passed.get(value, 0) for value in op.sources) + opens))
+            multiplies = isinstance(op, rlwe.MulOp) and not unit
+            multiplied.update(dict.fromkeys(op.results, max(multiplied.get(v, 0) for v in op.sources) + multiplies))
             if isinstance(op, rlwe.BoundaryOp) and opens:
                 inside[op.result] = Unit(op)
             elif unit and not isinstance(op, rlwe.BoundaryOp):
@@ -43,6 +46,7 @@ class Outline:
                 self.ops.append(op)
                 self.units |= {op: unit} if unit else {}
         self.longest = max(passed.values(), default=0)  # the most polynomials in a row
+        self.products = max(multiplied.values(), default=0)  # and the most products of ciphertexts, outside those
 
     def sources(self, op: Operation) -> Sequence[SSAValue]:
         return [self.units[op].opening.input] if op in self.units else sources_of(op)

@@ -24,6 +24,7 @@ from slotwise.passes.manage.scenarios import Arithmetic, Scenario, Signed
 _FEWEST_SLOTS = 4096
 _TINY = 1e-60
 # So many polynomials in a row are each taken at their steepest. For more that would compound, so the samples decide.
+# So many products in a row are taken at their factors' peaks alone.
 _MOST_AT_WORST = 4
 
 
@@ -112,6 +113,7 @@ class Trace(Values):
         # One period stands for a large ring.
         super().__init__(scenario, min(interface.slots, max(_FEWEST_SLOTS, longest_period(function))), {})
         self.peaks: dict[SSAValue, float] = {}  # of all that is encoded or decoded
+        self.shares: dict[SSAValue, Array] = {}  # of its peak, that a factor has in each row, where that can compound
         self.slopes: dict[Operation, Array] = {}  # what each polynomial multiplies noise by, as `[row, slot]`
         inputs, results = rlwe.encrypted_arguments(function), terminator(function.body.block).operands
         values = {value: vector[:, : self.slots] for value, vector in zip(inputs, scenario.vectors, strict=True)}
@@ -133,7 +135,11 @@ class Trace(Values):
 
     def _step(self, op: Operation, operands: list[Array]) -> list[Array]:
         if not (inside := self.insides.get(op)):
-            return super()._step(op, operands)
+            results = super()._step(op, operands)
+            if isinstance(op, rlwe.MulOp) and self.outline.products > _MOST_AT_WORST and not self.scenario.proven:
+                for value, array in zip(op.sources, operands, strict=True):
+                    self.shares[value] = np.nan_to_num(np.abs(array) / self.gains[value].peak).astype(np.float16)
+            return results
         used, steepest = repeated(inside.used, self.slots), np.float32(peak(inside.slopes))
         if self.scenario.proven:
             low, high = inside.values.min(), inside.values.max()
