@@ -44,8 +44,8 @@ def _polyder(dtype: DType, p: Traced, m: int = 1) -> Any:
 
 
 def _aligned(dtype: DType, *polynomials: Traced) -> list[Any]:
-    length = max(each.size for each in polynomials)
-    return [np.pad(each.astype(dtype).ravel(), (length - each.size, 0)) for each in polynomials]
+    rows = [np.atleast_1d(each.astype(dtype)) for each in polynomials]
+    return [np.pad(each, [(max(map(len, rows)) - len(each), 0), *[(0, 0)] * (each.ndim - 1)]) for each in rows]
 
 
 @composes(np.polyadd)

@@ -51,6 +51,8 @@ def _combined(ufunc: np.ufunc, x: Traced, axes: tuple[int, ...]) -> Any:
     rows: Any = rows_of(x, axes)
     if ufunc is np.logaddexp:
         return np.log(np.exp(rows).sum(-1))
+    if ufunc is np.hypot:
+        return np.sqrt((rows * rows).sum(-1))
     while (count := rows.shape[-1]) > 1:
         half = count // 2
         if ufunc in IDEMPOTENT:  # the halves may overlap, which needs no join

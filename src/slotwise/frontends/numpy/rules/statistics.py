@@ -30,7 +30,7 @@ def _mean(dtype: DType, a: Traced, axis: Any = None, where: Any = True) -> Any:
 def _var(
     dtype: DType, a: Traced, axis: Any = None, ddof: Any = 0, where: Any = True, mean: Any = None, correction: Any = 0
 ) -> Any:
-    squares = (a - (_mean(dtype, a, axis, where) if mean is None else mean)) ** 2
+    squares = (a - (a.lift(_mean(dtype, a, axis, where), dtype) if mean is None else mean)) ** 2
     return squares.sum(axis, dtype, keepdims=True, where=where) / (_count(a, axis, where) - ddof - correction)
 
 
@@ -38,7 +38,7 @@ def _var(
 def _std(
     dtype: DType, a: Traced, axis: Any = None, ddof: Any = 0, where: Any = True, mean: Any = None, correction: Any = 0
 ) -> Any:
-    return np.sqrt(_var(dtype, a, axis, ddof, where, mean, correction))
+    return np.sqrt(a.lift(_var(dtype, a, axis, ddof, where, mean, correction), dtype))
 
 
 @composes(np.average)
