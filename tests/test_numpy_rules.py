@@ -307,6 +307,13 @@ def test_polyval_takes_the_least_depth():
     assert assert_like_numpy(lambda x: np.polyval(W.ravel(), x), reals(8)).stats["depth"] == 4
 
 
+def test_an_integer_is_compared_with_float_constants_among_integers():
+    def compared(x):
+        return x < 2.5, np.greater_equal(-0.5, x), x != GRID, np.digitize(x, GRID)
+
+    assert assert_like_numpy(compared, ints(6, bound=4)).stats["scheme"] == "bgv"
+
+
 def test_take_is_plain_indexing_on_ordinary_arrays():
     assert_same((sw.take(ROWS, [1, -1]), sw.take(list(TABLE), 3)), (ROWS[[1, -1]], TABLE[3]), 0)
 

@@ -146,6 +146,16 @@ def test_a_running_extreme_takes_log_n_rounds(loop, spec):
     assert sum(op.name.startswith(("arith.max", "arith.min")) for op in trace(loop, [spec]).module.walk()) == 4
 
 
+def test_a_loop_over_layers_is_written_as_it_is():
+    def layers(x):
+        for weights in np.random.default_rng(0).normal(size=(5, 40, 40)):
+            x = np.concatenate([(weights @ x)[1:] ** 2, x[:1]])
+        return x
+
+    contracts = [op for op in trace(layers, [reals(40)]).module.walk() if op.name == "tensor_ext.contract"]
+    assert [op.sizes for op in contracts] == [(40, 40)] * 5
+
+
 def running_total(x):
     out = x.copy()
     for i in range(1, len(x)):

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _FEWEST_REPEATS = 4
 _MOST_REPEATED_TERMS = 1 << 22
+_LAYER_TERMS = 1 << 10  # smaller products in a row may be a filter, which is best solved as a whole
 _MOST_STORED = 1 << 12  # a larger write is not part of a loop over elements or rows
 
 
@@ -38,7 +39,7 @@ class Value(NamedTuple):
 
 @dataclass
 class _Site:
-    """One place in the user's code, reached one way."""
+    """One place in the user's code, reached one way, in one layer: the layers of a network are no batch."""
 
     calls: set[int] = field(default_factory=set)
     terms: int = 0
@@ -64,6 +65,7 @@ class Tape:
         self._late: set[int] = set()  # the public nodes that depend on an argument
         self._steps: list[_Step] = []
         self._sites: dict[Hashable, _Site] = {}
+        self._layers: dict[int, int] = {}  # by node: the most large contracts on a path to it
         self._calls, self._in_call = 0, False
         self.infinities: dict[float, Array] = {}  # the ids of the constants that are inf, and of those that are -inf
         self.wrapped: dict[tuple[int, np.dtype[Any]], Value] = {}  # a single secret, wrapped to a dtype
@@ -159,6 +161,7 @@ class Tape:
             lambda: self._graph.contract(
                 [factor.ids.ravel() for factor in factors], numbers, trips, len(kept), element
             ),
+            is_layer=math.prod(trips) >= _LAYER_TERMS,
         )
 
     def product(self, name: str, value: Value, axes: Sequence[int]) -> Value:
@@ -235,10 +238,15 @@ class Tape:
         terms: int,
         build: Callable[[list[SSAValue]], SSAValue],
         record: Callable[[], Array],
+        is_layer: bool = False,
     ) -> Value:
-        site = self._sites.setdefault(call_stack(), _Site())
+        nodes = (number for operand in operands for number in node_numbers(operand.ids)) if self._layers else ()
+        layer = max((self._layers.get(number, 0) for number in nodes), default=0) + is_layer
+        site = self._sites.setdefault((call_stack(), layer), _Site())
         site.calls.add(self._calls)
         site.terms += terms
+        if layer:
+            self._layers[len(self._graph.nodes)] = layer
         result = Value(self._graph.placeholders(shape), element)
         self._steps.append(_Step(result, operands, build, record, site, self._graph.location))
         return self._marked(result, operands)

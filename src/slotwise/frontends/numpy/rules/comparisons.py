@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, i1, i64
 
+from slotwise.arrays import peak
 from slotwise.dialects.arith import CmpfOp, CmpiOp
 from slotwise.errors import UnsupportedError
 from slotwise.frontends.numpy.composite import DType, composes
@@ -34,12 +35,25 @@ def _related(relation: str, x: Traced, y: Traced) -> Traced:
     return x.from_bits(x.tape.elementwise(op.name, [x.exact, y.exact], i1, predicate))
 
 
+def _among_integers(ufunc: np.ufunc, x: Traced, y: Traced) -> Any:
+    """Compares a secret integer with constant floats exactly, and without making the program one of floats."""
+    for own, other, order in ((x, y, 1), (y, x, -1)):
+        if own.secret and own.dtype.kind != "f" and (limits := other.known) is not None and peak(limits) < 2**50:
+            below, equal, above = (ufunc(*(side, 0)[::order]) for side in (-1, 0, 1))
+            whole = (np.ceil if equal == above else np.floor)(limits).astype(np.int64)
+            result = ufunc(*(own, whole)[::order])
+            return np.where(whole == limits, result, above)[()] if below == above else result
+    return None
+
+
 def _compare(ufunc: np.ufunc, this: Traced, *given: Any) -> Any:
     dtype = loop_dtypes(ufunc, tuple(promotes_as(this, operand) for operand in given))[0]
     if dtype.kind == "f":
         # NumPy compares a float32 with a Python float in float32.
-        rounded = [dtype.type(each) if type(each) is float else each for each in given]
-        operands = [this.lift(each, np.dtype(float)) for each in rounded]
+        lifted = [this.lift(dtype.type(each) if type(each) is float else each) for each in given]
+        if (whole := _among_integers(ufunc, *lifted)) is not None:
+            return whole
+        operands = [this.lift(each, np.dtype(float)) for each in lifted]
         return around_infinities(ufunc, partial(_related, _RELATIONS[ufunc][0]), operands)
     x, y = map(this.lift, given)
     if np.uint64 not in (x.dtype, y.dtype):
