@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from checks import assert_like_numpy, assert_same, assert_traced_like_numpy, ints, reals
+from checks import assert_like_numpy, assert_same, assert_traced_like_numpy, ints, reals, samples
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev, polynomial
 from scipy import special
 
@@ -290,6 +290,20 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_trace_means_what_numpy_does(name):
     assert_traced_like_numpy(*PROGRAMS[name])
+
+
+COMPILED = [
+    *(f"plain-{name}" for name in ("cumsum", "convolve", "polyval", "logic", "public_indices")),
+    *(f"integer-{name}" for name in ("argmax", "division", "masked_writes", "choose", "take", "counts")),
+    *(f"float-{name}" for name in ("pairs", "kinks", "piecewise", "spreads", "causal_softmax", "bins")),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", COMPILED)
+def test_it_compiles_to_what_numpy_does(name):
+    function, *specs = PROGRAMS[name]
+    assert_like_numpy(function, *specs, samples=samples(specs, 32), tolerance=1e-2)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])

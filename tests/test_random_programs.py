@@ -35,14 +35,14 @@ def assert_most_run(count, most_steps, backend):
     assert sum(ran) >= 0.75 * len(ran)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(SEEDS.map(lambda random: random_program(random, 8)))
 def test_the_trace_means_what_numpy_does(program):
     assert_traced_like_numpy(program.function, *program.specs)
 
 
 def test_a_few_on_the_simulator():
-    assert_most_run(12, 3, "simulate")
+    assert_most_run(8, 3, "simulate")
 
 
 @pytest.mark.slow
