@@ -116,7 +116,7 @@ def test_a_sum_over_a_whole_row_keeps_its_noise_small(go, size, divided):
 def test_threads_change_no_result(go):
     specs = [reals(64)]
     options = {"backend": "lattigo", "scheme": None, "tolerance": 1e-3, "layouts": "search", "threads": 4}
-    runner, inputs = build(lambda: trace(network, specs), samples(specs), **options), draw(specs)
+    runner, inputs = build(lambda: (trace(network, specs), samples(specs)), **options), draw(specs)
     for _ in range(2):
         assert_same(runner.run(runner.admitted(inputs))[0][0], network(*inputs), 1e-3)
         runner.session().renew_keys()

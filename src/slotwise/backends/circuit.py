@@ -24,7 +24,7 @@ from slotwise.schemes.target import Target
 
 # Encodings are kept until they take this much memory. The rest are made again at each use.
 ENCODING_BUDGET = 4 << 30
-_WITH_KEYS = 13 << 30  # and until they take this much together with the keys
+_WITH_KEYS = 12 << 30  # and until they take this much together with the keys
 
 
 class Circuit:
@@ -62,10 +62,8 @@ class Circuit:
 
     def encoding_budget(self) -> int:
         """In bytes."""
-        moduli, special = self._moduli, len(self.parameters.special_primes)
-        residues = sum(2 * len(moduli.digits(level, bits)) * (level + 1 + special) for _, bits, level in self.keys)
-        bootstrapping = moduli.bootstrapping.memory(len(moduli.sizes)) if moduli.bootstrapping else 0
-        return min(max(_WITH_KEYS - 8 * self.parameters.ring_degree * residues - bootstrapping, 0), ENCODING_BUDGET)
+        keys = self._tally.key_memory(self.parameters.ring_degree, self._moduli)
+        return min(max(_WITH_KEYS - keys, 0), ENCODING_BUDGET)
 
     def counts(self) -> dict[str, int]:
         ops = self.ops

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from operator import attrgetter
 from typing import NamedTuple
 
 from slotwise.dialects import rlwe
@@ -26,6 +25,7 @@ _HEADROOM = 1.5  # on the span, for values larger than the samples'
 _NEGLIGIBLE = 0.2  # of the bootstraps' share
 _NARROWEST, _ROOMY = 64, 1 << 14  # the span over the largest value, junk included
 _LARGEST_MULTIPLIER = 1 << 30
+_MS_PER_BYTE = 1e-5  # of keys in memory: they leave less room for encodings, which must then be made in each run
 _SLACK = 1.0  # bits, for the gaps between primes
 
 
@@ -42,9 +42,7 @@ class _Sizing(NamedTuple):
 
 class BootstrappingPlanner(Planner):
     def cheapest(self, target: float) -> Plan | None:
-        keyed = (
-            min(self._keyed(each, target), key=attrgetter("price"), default=None) for each in self._sizings(target)
-        )
+        keyed = (min(self._keyed(each, target), key=self._with_memory, default=None) for each in self._sizings(target))
         return preferred([plan for plan in keyed if plan], target)
 
     def most_levels(self, target: float) -> int:
@@ -68,6 +66,9 @@ class BootstrappingPlanner(Planner):
     def _period(self) -> int:
         return max(self.lowering.period, SHORTEST_PERIOD)
 
+    def _with_memory(self, plan: Plan) -> float:
+        return plan.price + _MS_PER_BYTE * self.lowering.tally.key_memory(self.target.ring.degree, plan.moduli)
+
     def _keyed(self, sizing: _Sizing, target: float) -> Iterator[Plan]:
         """Those that meet the target, with each number of special primes for the program's own keys."""
         ladder, below, power = sizing.ladder, sizing.design.below, self.weights.power
@@ -80,7 +81,8 @@ class BootstrappingPlanner(Planner):
         }
         if not prices:
             return
-        design, left = min(prices, key=prices.__getitem__), (target**power - sizing.error**power) ** (1 / power)
+        design = min(prices, key=lambda each: prices[each] + _MS_PER_BYTE * each.memory(primes))
+        left = (target**power - sizing.error**power) ** (1 / power)
         specials = self.target.library.specials(primes, bool(self.weights.switches), self.target.public_key)
         for special in [count for count in specials if count > 1] or specials:
             for plan in self._switched(below, special, ladder, left, self.target.budget):

@@ -108,6 +108,16 @@ class Tally:
                     keys[shift].append(Key(shift, width, level))
         return [key for shift in sorted(keys) for key in keys[shift]]
 
+    def key_memory(self, ring_degree: int, moduli: Moduli) -> int:
+        """About the bytes that the server holds for its keys, and for bootstrapping."""
+        counts, special = Counter(key[1:] for key in self.keys(moduli)), moduli.switching.special
+        residues = sum(
+            2 * count * len(moduli.digits(level, width)) * (moduli.base + level + special)
+            for (width, level), count in counts.items()
+        )
+        design = moduli.bootstrapping
+        return 8 * ring_degree * residues + (design.memory(len(moduli.sizes)) if design else 0)
+
     def ms(self, target: Target, moduli: Moduli, client: float = 1) -> float:
         """To encrypt, to evaluate and to decrypt, on one thread."""
         total, special = 0.0, moduli.switching.special
