@@ -15,6 +15,7 @@ from slotwise.dialects.syntax import parse
 from slotwise.dialects.values import dtype_of, location_of, shape_of
 from slotwise.errors import InputError, Location, SourceError, located
 from slotwise.frontends.source import Source
+from slotwise.passes.ingest.domains import assume_domains
 from slotwise.passes.ingest.inline import inline_calls
 from slotwise.passes.ingest.secretize import mark_secret
 from slotwise.specs import Public, Secret, Spec
@@ -71,6 +72,7 @@ def import_function(function: FuncOp, given: Sequence[Spec]) -> Source:
                     "Make the two agree.",
                 )
         dtypes = tuple(dtype_of(plain_type(type)) for type in function.function_type.outputs)
+        assume_domains(function)
     mark_secret(function, [spec.secret for spec in specs])
     return Source(ModuleOp([function]), specs, dtypes, returns_tuple=len(dtypes) > 1)
 

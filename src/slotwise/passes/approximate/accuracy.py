@@ -39,15 +39,15 @@ class Accuracy:
         if (errors := actual.errors(ideal) / self.allowed).max() <= 1:
             return
         for op, x in ideal.arguments.items():
-            fitter = self.fitters[op]
-            if isinstance(fitter, Step) and fitter.curve.decisive and ((x != 0) & (np.abs(x) < fitter.width)).any():
+            if not self.fitters[op].domain.least <= x.min() <= x.max() <= self.fitters[op].domain.most:
+                raise self._outside(op, x)
+        for op, x in ideal.arguments.items():
+            if isinstance(fitter := self.fitters[op], Step) and ((x != 0) & (np.abs(x) < fitter.width)).any():
                 raise InputError(
                     f"two values here are within the tolerance of {fitter.width:g}, so it is not clear which one wins",
                     "Compile with a smaller tolerance, or return the values and compare them after decrypting.",
                     location_of(op),
                 )
-            if not fitter.domain.least <= x.min() <= x.max() <= fitter.domain.most:
-                raise self._outside(op, x)
         raise InputError(
             "these arguments are too unlike the samples: the polynomials in the program would put a result off by "
             f"{(errors * self.allowed)[errors.argmax()]:.2g}",

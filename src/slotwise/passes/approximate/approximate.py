@@ -27,11 +27,13 @@ from slotwise.passes.approximate.accuracy import Accuracy
 from slotwise.passes.approximate.budget import Budget
 from slotwise.passes.approximate.curves import Skeleton
 from slotwise.passes.approximate.domains import MOST_TABLE, integers, observed, proven, reach
-from slotwise.passes.approximate.expressions import is_nonlinear, uniform
+from slotwise.passes.approximate.equalise import equalise
+from slotwise.passes.approximate.expressions import Expressions, is_nonlinear, uniform
 from slotwise.passes.approximate.fitters import Fitter, OutOfReachError
 from slotwise.passes.approximate.isolate import isolate
 from slotwise.passes.approximate.scales import fold_scales
 from slotwise.passes.approximate.separate import separate
+from slotwise.passes.ingest.domains import assume_domains
 from slotwise.passes.normalise.balance_products import BalanceProducts
 from slotwise.passes.normalise.intervals import Interval, all_intervals
 from slotwise.passes.normalise.ranges import Arguments
@@ -54,6 +56,8 @@ class Approximate(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not self.tolerance > 0:
             raise InputError(f"{self.tolerance!r} is not a tolerance", "Give a positive number, such as 1e-3.")
+        for function in secret_functions(op):
+            assume_domains(function)
         ToTensorExt().apply(ctx, op)
         for function in filter(has_functions, secret_functions(op)):
             secrets, types = secret_values(function), [plain_type(argument.type) for argument in function.args]
@@ -86,9 +90,9 @@ class Approximated:
 
 
 def has_functions(function: FuncOp) -> bool:
-    secrets = secret_values(function)
-    ops = (op for op in function.walk() if secrets.intersection(op.results))
-    return any(is_nonlinear(op) or isinstance(op, AssumeOp) for op in ops)
+    secrets, block = secret_values(function), only_generic(function).body.block
+    ops = (op for op in block.ops if secrets.intersection(op.results))
+    return any(is_nonlinear(op) or isinstance(op, AssumeOp) for op in ops) or bool(Expressions(block, secrets, ()).long)
 
 
 def result_tolerances(dtypes: Sequence[np.dtype[Any]], tolerance: float) -> Array:
@@ -112,9 +116,22 @@ def approximated(
     """A new function. The specs must have bounds. With a tolerance for each result it is for CKKS, and all floats."""
     function = original.clone()
     separate(function, partial(reach, function, specs, samples), tolerance)
-    intervals = all_intervals(function, specs)
     if tolerances is None:
+        intervals = all_intervals(function, specs)
         return _with_tables(isolate(function, False, intervals, ()), specs, intervals)
+    try:
+        return _fused_where_possible(function, specs, samples, tolerance, tolerances)
+    except OutOfReachError:
+        # Only now, since it holds each element to its own size in the samples.
+        if not equalise(function, samples):
+            raise
+    return _fused_where_possible(function, specs, samples, tolerance, tolerances)
+
+
+def _fused_where_possible(
+    function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array
+) -> Approximated:
+    intervals = all_intervals(function, specs)
     alone: set[Operation] = set()
     while True:
         skeleton = isolate(function, True, intervals, alone)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
+from slotwise.approximation.evaluation import least_depth
 from slotwise.arrays import Array, widened
 from slotwise.building.builder import ON_SECRETS
 from slotwise.building.folding import known
@@ -14,6 +15,8 @@ from slotwise.dialects.functions import blaming
 from slotwise.dialects.nonlinear import AssumeOp, PolynomialOp
 from slotwise.dialects.values import is_float, wrapped
 from slotwise.evaluate.elementwise import evaluate_elementwise, is_elementwise
+
+_SPARE_LEVELS = 3  # that an approximant must save, to be worth its limited range
 
 
 def uniform(value: SSAValue) -> float | None:
@@ -34,6 +37,8 @@ class Expressions:
         self.secrets = secrets
         self.variables: dict[Operation, SSAValue] = {}  # of each op that belongs to an expression
         self.starts: set[SSAValue] = set()  # results of those ops that are variables of their own
+        self.long: set[Operation] = set()  # products that make a polynomial needlessly deep, as Horner's rule does
+        self._sizes: dict[SSAValue, tuple[int, int]] = {}  # the depth and the degree of each polynomial
         curved: set[SSAValue] = set()
         for op in block.ops:
             if op in alone or not (variable := self._shared_variable(op)):
@@ -41,8 +46,14 @@ class Expressions:
             self.variables[op] = variable
             if is_nonlinear(op) or curved.intersection(op.operands) - {variable}:
                 curved.update(op.results)
+            elif is_float(variable.type) and self._is_long(op, variable):
+                curved.update(op.results)
+                self.long.add(op)
             elif is_float(op.results[0].type) and not is_float(variable.type):
                 self.starts.update(op.results)  # a smooth function is cheaper than a table
+
+    def is_curved(self, op: Operation) -> bool:
+        return is_nonlinear(op) or op in self.long
 
     def is_needed_whole(self, value: SSAValue) -> bool:
         """Whether something outside its expression reads the value."""
@@ -57,6 +68,12 @@ class Expressions:
                 needed.update(op.operands)
                 ops.append(op)
         return ops[::-1]
+
+    def _is_long(self, op: Operation, variable: SSAValue) -> bool:
+        sizes = [(0, 1) if value is variable else self._sizes[value] for value in op.operands if value in self.secrets]
+        (depths, degrees), product = zip(*sizes, strict=True), op.name == "arith.mulf" and len(sizes) == 2
+        depth, degree = self._sizes[op.results[0]] = max(depths) + product, (sum if product else max)(degrees)
+        return bool(depth >= least_depth(degree) + _SPARE_LEVELS)
 
     def _shared_variable(self, op: Operation) -> SSAValue | None:
         if not (op.name in ON_SECRETS or is_nonlinear(op)):

@@ -42,7 +42,7 @@ class Fitter(ABC):
     def of(op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float) -> Fitter:
         if curve.is_step:
             return Step(op, curve, sure, seen, tolerance)
-        return (_Table if curve.of_integers else _Smooth)(op, curve, sure, seen, tolerance)
+        return (Table if curve.of_integers else _Smooth)(op, curve, sure, seen, tolerance)
 
     def within(self, error: float, most_degree: int) -> Fit:
         if (fit := self._within(error, most_degree)) is None:
@@ -104,7 +104,7 @@ class Step(Fitter):
         return fitting.step(self.domain, _RISE[0] * self.width, _RISE[1] * self.width, error)
 
 
-class _Table(Fitter):
+class Table(Fitter):
     @cached_property
     def _points(self) -> Array:
         low, high = self.sure if self.sure[1] - self.sure[0] < MOST_POINTS else (self.domain.low, self.domain.high)

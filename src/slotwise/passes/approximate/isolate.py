@@ -27,7 +27,7 @@ from slotwise.dialects.values import dtype_of, element_of, is_float, location_of
 from slotwise.errors import UnsupportedError
 from slotwise.evaluate.elementwise import RELATIONS, evaluate_elementwise, reads_unsigned
 from slotwise.passes.approximate.curves import Curve, CurveOp, Skeleton, function_like
-from slotwise.passes.approximate.expressions import Expressions, evaluated, is_nonlinear, uniform
+from slotwise.passes.approximate.expressions import Expressions, evaluated, uniform
 from slotwise.passes.normalise.intervals import Interval, interval, require_unwrapped
 
 _NAMES = {
@@ -40,6 +40,7 @@ _NAMES = {
     **dict.fromkeys(("powf", "fpowi"), "power"),
     **dict.fromkeys(("andi", "ori", "xori", "shli", "shrsi", "shrui"), "bitwise op"),
     "lookup": "look-up",
+    "mulf": "polynomial",
 }
 _FAR = 2.0**30  # beyond any table
 _SHARP = ("comparison", "maximum", "minimum", "abs")
@@ -101,7 +102,7 @@ class _Isolator:
         result = op.results[0]
         if result not in self.secrets:
             return self.builder.append(op.clone(self.values))
-        if not is_nonlinear(op) and all(operand in self.values for operand in op.operands):
+        if not self.expressions.is_curved(op) and all(operand in self.values for operand in op.operands):
             return self._linear(op) if self.real else self.builder.append(op.clone(self.values))
         if op not in self.expressions.variables:
             return self._alone(op)
@@ -123,7 +124,7 @@ class _Isolator:
         return self.builder.append(op.create(operands=operands, result_types=[type], properties=op.properties))
 
     def _expression(self, ops: Sequence[Operation], variable: SSAValue, splits: bool) -> SSAValue:
-        parts = [op for op in ops if is_nonlinear(op)]
+        parts = [op for op in ops if self.expressions.is_curved(op)]
         names = list(dict.fromkeys(map(_name, parts)))
         first = [op for op in parts if _name(op) in _SHARP] or parts
         curve = Curve(

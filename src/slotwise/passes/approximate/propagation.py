@@ -18,7 +18,7 @@ from slotwise.dialects.values import shape_of
 from slotwise.evaluate.interpreter import einsum
 from slotwise.evaluate.movement import evaluate_movement
 from slotwise.passes.approximate.curves import Skeleton
-from slotwise.passes.approximate.fitters import Fitter, Step
+from slotwise.passes.approximate.fitters import Fitter, Step, Table
 from slotwise.passes.normalise.intervals import Interval
 from slotwise.passes.normalise.ranges import Arguments
 
@@ -116,6 +116,8 @@ class Ideal(Run):
 
     def value(self, op: Operation, x: Array) -> Array:
         fitter = self.fitters[op]
+        if self.actually and not self.strict and isinstance(fitter, Table):
+            return np.where(x % 1 != 0, self.actually.values[op], fitter.ideal(x))
         if not (self.actually and isinstance(fitter, Step)) or (self.strict and fitter.curve.decisive):
             return fitter.ideal(x)
         near = (np.abs(x) < fitter.width) & ((x % 1 != 0) | (not fitter.curve.of_integers))

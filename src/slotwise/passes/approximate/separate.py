@@ -16,7 +16,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.arrays import Array, numbered
 from slotwise.building.builder import TensorBuilder, bit_cast
-from slotwise.building.folding import remove_dead
+from slotwise.building.folding import known, remove_dead
 from slotwise.dialects.arith import CmpfOp
 from slotwise.dialects.functions import blaming, only_generic, secret_values
 from slotwise.dialects.nonlinear import AssumeOp
@@ -32,6 +32,9 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     **{f"math.{name}": FUNCTIONS[f"math.{name}"] for name in ("floor", "ceil", "trunc", "round", "roundeven")},
     **dict.fromkeys(("arith.fptosi", "arith.fptoui"), np.trunc),
 }
+_OPPOSITES = {
+    f"arith.{a}{kind}": f"arith.{b}{kind}" for a, b in (("min", "max"), ("max", "min")) for kind in ("imumf", "numf")
+}
 _MOST_JUMPS = 256
 _HIGHEST_POWER = 1 << 16
 
@@ -40,6 +43,8 @@ def separate(function: FuncOp, reach: Callable[[set[SSAValue]], dict[SSAValue, B
     """`reach` gives the range of each secret that is rounded."""
     block = only_generic(function).body.block
     builder = TensorBuilder(Block(), secret_values(function))
+    for op in [op for op in block.ops if isinstance(op, AssumeOp) and op.value not in builder.secrets]:
+        op.result.replace_all_uses_with(op.value)
     ops = [op for op in block.ops if builder.secrets.intersection(op.results)]
     rounded = {op: op.operands[0] for op in ops if op.name in _ROUNDINGS}
     found = reach(set(rounded.values())) if rounded else {}
@@ -69,6 +74,8 @@ def _apart(builder: TensorBuilder, op: Operation) -> SSAValue | None:
         case "math.powf" if uniform(a) is None:
             logarithm = builder.elementwise("math.log", [a])
             return builder.elementwise("math.exp", [builder.arithmetic("mul", b, logarithm)])
+        case name if name in _OPPOSITES:
+            return _clipped(builder, op)
         case "math.copysign":
             negative = _above(builder, builder.arithmetic("negf", b), element_of(b.type))
             size = builder.arithmetic("abs", a)
@@ -76,6 +83,20 @@ def _apart(builder: TensorBuilder, op: Operation) -> SSAValue | None:
                 "sub", size, builder.arithmetic("mul", builder.arithmetic("add", size, size), negative)
             )
     return None
+
+
+def _clipped(builder: TensorBuilder, op: Operation) -> SSAValue | None:
+    """`min(max(x, low), high)` is `max(x, low) - max(x, high) + high`, whose two kinks take their levels side by side."""
+    inner, last = sorted(op.operands, key=lambda value: value not in builder.secrets)
+    if not (isinstance(inner.owner, Operation) and inner.owner.name == _OPPOSITES[op.name]):
+        return None
+    x, first = sorted(inner.owner.operands, key=lambda value: value not in builder.secrets)
+    if (one := known(first)) is None or (other := known(last)) is None:
+        return None
+    if not (np.isfinite([one, other]).all() and (FUNCTIONS[op.name](one, other) == one).all()):
+        return None
+    beyond = builder.arithmetic("sub", builder.elementwise(inner.owner.name, [x, last]), last)
+    return builder.arithmetic("sub", inner, beyond)
 
 
 def _before_spreading(builder: TensorBuilder, value: SSAValue, apply: Callable[[SSAValue], SSAValue]) -> SSAValue:
