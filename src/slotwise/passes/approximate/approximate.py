@@ -92,7 +92,7 @@ class Approximated:
 def has_functions(function: FuncOp) -> bool:
     secrets, block = secret_values(function), only_generic(function).body.block
     ops = (op for op in block.ops if secrets.intersection(op.results))
-    return any(is_nonlinear(op) or isinstance(op, AssumeOp) for op in ops) or bool(Expressions(block, secrets, ()).long)
+    return any(is_nonlinear(op) or isinstance(op, AssumeOp) for op in ops) or bool(Expressions(block, secrets).long)
 
 
 def result_tolerances(dtypes: Sequence[np.dtype[Any]], tolerance: float) -> Array:

@@ -48,7 +48,7 @@ def equalise(function: FuncOp, samples: Sequence[Arguments]) -> bool:
             sizes[value] = np.maximum(sizes[value], np.abs(array))
 
     for sample in samples if sizes else ():
-        arguments = dict(zip(function.args, sample, strict=True))
+        arguments: dict[SSAValue, Array] = dict(zip(function.args, sample, strict=True))
         for outer, inner in zip(only_generic(function).inputs, block.args, strict=True):
             note(inner, arguments[outer])
         evaluate(function, sample, note)
@@ -59,7 +59,9 @@ def equalise(function: FuncOp, samples: Sequence[Arguments]) -> bool:
             continue
         builder.block, builder.location, size, changed = Block(), location_of(op), np.maximum(size, least), True
         scaled = builder.arithmetic("mul", in_double(builder, variable), builder.constant(1 / size, f64))
-        operands = [scaled if each is variable else builder.constant(np.asarray(uniform(each)), f64) for each in op.operands]
+        operands = [
+            scaled if each is variable else builder.constant(np.asarray(uniform(each)), f64) for each in op.operands
+        ]
         outside = builder.constant(evaluated([op], variable, size), f64)
         value = builder.elementwise(op.name.replace("fpowi", "powf"), operands)
         value = builder.arithmetic(_SCALING[op.name][1], value, outside)

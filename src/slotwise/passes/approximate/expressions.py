@@ -31,9 +31,15 @@ def is_nonlinear(op: Operation) -> bool:
 
 
 class Expressions:
-    """The ops in `alone` join none."""
+    """The ops in `alone` join none. An integer in `wide` takes too many values for a table."""
 
-    def __init__(self, block: Block, secrets: Collection[SSAValue], alone: Collection[Operation]) -> None:
+    def __init__(
+        self,
+        block: Block,
+        secrets: Collection[SSAValue],
+        alone: Collection[Operation] = (),
+        wide: Collection[SSAValue] = (),
+    ) -> None:
         self.secrets = secrets
         self.variables: dict[Operation, SSAValue] = {}  # of each op that belongs to an expression
         self.starts: set[SSAValue] = set()  # results of those ops that are variables of their own
@@ -49,8 +55,8 @@ class Expressions:
             elif is_float(variable.type) and self._is_long(op, variable):
                 curved.update(op.results)
                 self.long.add(op)
-            elif is_float(op.results[0].type) and not is_float(variable.type):
-                self.starts.update(op.results)  # a smooth function is cheaper than a table
+            elif is_float(op.results[0].type) and not is_float(variable.type) and variable in wide:
+                self.starts.update(op.results)
 
     def is_curved(self, op: Operation) -> bool:
         return is_nonlinear(op) or op in self.long

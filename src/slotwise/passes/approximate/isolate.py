@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import IndexType, f64, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from slotwise.approximation.fitting import MOST_POINTS
 from slotwise.arrays import Array, widened
 from slotwise.building.builder import FREE_CASTS, ON_SECRETS, TensorBuilder
 from slotwise.building.folding import known
@@ -64,7 +65,8 @@ class _Isolator:
     ) -> None:
         self.function, self.real, self.intervals, self.wide = function, real, intervals, f64 if real else i64
         self.generic, self.secrets = only_generic(function), secret_values(function)
-        self.expressions = Expressions(self.generic.body.block, self.secrets, alone)
+        many = {value for value, own in intervals.items() if own.high.max() >= own.low.min() + MOST_POINTS}
+        self.expressions = Expressions(self.generic.body.block, self.secrets, alone, many)
         block = Block(arg_types=[plain_type(argument.type) for argument in function.args])
         self.values: dict[SSAValue, SSAValue] = dict(zip(function.args, block.args, strict=True))
         self.builder = TensorBuilder(block, (self.values[value] for value in self.generic.inputs))

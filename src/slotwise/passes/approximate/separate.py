@@ -86,7 +86,7 @@ def _apart(builder: TensorBuilder, op: Operation) -> SSAValue | None:
 
 
 def _clipped(builder: TensorBuilder, op: Operation) -> SSAValue | None:
-    """`min(max(x, low), high)` is `max(x, low) - max(x, high) + high`, whose two kinks take their levels side by side."""
+    """`min(max(x, low), high)` is `max(x, low) - max(x, high) + high`, whose kinks take their levels side by side."""
     inner, last = sorted(op.operands, key=lambda value: value not in builder.secrets)
     if not (isinstance(inner.owner, Operation) and inner.owner.name == _OPPOSITES[op.name]):
         return None
