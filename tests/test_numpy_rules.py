@@ -10,6 +10,12 @@ from numpy.polynomial import Chebyshev, Polynomial, chebyshev, polynomial
 from scipy import special
 
 import slotwise as sw
+from slotwise.dialects.functions import entry_function
+from slotwise.dialects.syntax import context
+from slotwise.evaluate.interpreter import evaluate
+from slotwise.frontends.numpy.trace import trace
+from slotwise.passes.approximate.shifts import drop_shifts
+from slotwise.pipeline import NORMALISE
 
 RANDOM = np.random.default_rng(0)
 W, TABLE, ROWS = RANDOM.normal(size=(4, 4)), RANDOM.integers(-50, 50, 10), RANDOM.integers(-9, 9, (10, 6))
@@ -326,6 +332,31 @@ def test_an_integer_is_compared_with_float_constants_among_integers():
         return x < 2.5, np.greater_equal(-0.5, x), x != GRID, np.digitize(x, GRID)
 
     assert assert_like_numpy(compared, ints(6, bound=4)).stats["scheme"] == "bgv"
+
+
+@pytest.mark.parametrize(
+    ("cancels", "function"),
+    [
+        (True, lambda x, m: np.exp((x - m) / 2) / np.exp((x - m) / 2).sum(1, keepdims=True)),
+        (True, lambda x, m: m[:, 0] + np.log(np.exp(x - m).sum(1))),
+        (False, lambda x, m: np.exp(x - m) / np.exp(x - m).sum(0)),
+        (False, lambda x, m: np.exp(x - m) / (1 + np.exp(x - m).sum(1, keepdims=True))),
+        (False, lambda x, m: m[::-1, 0] + np.log(np.exp(x - m).sum(1))),
+        (False, lambda x, m: np.exp(2 * (x - m)) / np.exp(x - m)),
+    ],
+)
+def test_a_maximum_that_only_steadies_a_softmax_is_left_out(cancels, function):
+    module = trace(lambda x: function(x, x.max(1, keepdims=True)), [reals(2, 3)]).module
+    for each in NORMALISE:
+        each.apply(context(), module)
+    drop_shifts(entry := entry_function(module), lambda values: dict.fromkeys(values, (0, 1)))
+    assert cancels != any(op.name == "arith.maximumf" for op in entry.walk())
+    x = W[:2, :3]
+    assert_same(evaluate(entry, [x])[0], function(x, x.max(1, keepdims=True)), 1e-9)
+
+
+def test_an_argmax_is_proven_to_index_its_axis():
+    assert_like_numpy(lambda x: sw.take(TABLE[:3], x.argmax()), ints(3, bound=1))
 
 
 def test_take_is_plain_indexing_on_ordinary_arrays():

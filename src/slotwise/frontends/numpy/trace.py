@@ -25,7 +25,8 @@ from slotwise.specs import Spec
 
 def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     code = getattr(inspect.unwrap(function), "__code__", None)
-    location = Location(code.co_filename, code.co_firstlineno) if code else caller()
+    own = str(getattr(function, "__module__", "")).partition(".")[0] != "numpy"
+    location = Location(code.co_filename, code.co_firstlineno) if code and own else caller()
     name = getattr(function, "__name__", "")
     _check_arity(function, specs, location)
     block = Block(arg_types=[shaped(spec.shape, element_type(spec.dtype)) for spec in specs])

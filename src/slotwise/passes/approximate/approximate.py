@@ -33,6 +33,7 @@ from slotwise.passes.approximate.fitters import Fitter, OutOfReachError
 from slotwise.passes.approximate.isolate import isolate
 from slotwise.passes.approximate.scales import fold_scales
 from slotwise.passes.approximate.separate import separate
+from slotwise.passes.approximate.shifts import drop_shifts
 from slotwise.passes.ingest.domains import assume_domains
 from slotwise.passes.normalise.balance_products import BalanceProducts
 from slotwise.passes.normalise.intervals import Interval, all_intervals
@@ -115,6 +116,7 @@ def approximated(
 ) -> Approximated:
     """A new function. The specs must have bounds. With a tolerance for each result it is for CKKS, and all floats."""
     function = original.clone()
+    drop_shifts(function, partial(reach, function, specs, samples))
     separate(function, partial(reach, function, specs, samples), tolerance)
     if tolerances is None:
         intervals = all_intervals(function, specs)

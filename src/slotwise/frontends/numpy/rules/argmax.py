@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import i1
 
-from slotwise.dialects.nonlinear import BeatsOp
+from slotwise.dialects.nonlinear import AssumeOp, BeatsOp
 from slotwise.frontends.numpy.composite import DType, composes
 from slotwise.frontends.numpy.rules.reductions import axes_of, rows_of
 from slotwise.frontends.numpy.traced import Traced
@@ -19,21 +19,18 @@ _MOST_PAIRS = 1 << 16
 _LEAST_GROUP = 16
 
 
-def _beats(a: Traced, b: Traced) -> Any:
-    return a.from_bits(a.tape.elementwise(BeatsOp.name, [a.value, b.value], i1)) if a.dtype.kind == "f" else a > b
-
-
 def _winners(groups: Any, largest: bool) -> Any:
-    """One-hot along the last axis. An element must beat all before it, and none after it may beat it."""
-    count = groups.shape[-1]
-    first, second = np.triu_indices(count, 1)
-    earlier, later = groups[..., first], groups[..., second]
-    upsets = _beats(later, earlier) if largest else _beats(earlier, later)
-    pair = np.zeros((count, count), int)
-    pair[first, second] = pair[second, first] = np.arange(len(first))
-    others = ~np.eye(count, dtype=bool)
-    pairs, is_earlier = (each[others].reshape(count, -1) for each in (pair, ~np.tri(count, dtype=bool)))
-    return (upsets[..., pairs] ^ is_earlier).all(-1)
+    """One-hot along the last axis. An element must beat all before it, and none after it may beat it.
+
+    Each pair is compared twice, since a square of pairs is two broadcasts, and a triangle is hundreds of moves.
+    """
+    wide = groups.astype(float if groups.dtype.kind == "f" else int)
+    own, other = wide[..., None, :], wide[..., :, None]
+    lead, is_later = own - other if largest else other - own, np.tri(groups.shape[-1], dtype=bool)
+    if groups.dtype.kind != "f":
+        return (lead + is_later > 0).all(-2)
+    operands = [(lead * np.where(is_later, -1, 1)).value, lead.lift(0.0).value]
+    return (lead.from_bits(lead.tape.elementwise(BeatsOp.name, operands, i1)) ^ is_later).all(-2)
 
 
 def _position(largest: bool, dtype: DType, a: Traced, axis: Any = None) -> Any:
@@ -49,7 +46,9 @@ def _position(largest: bool, dtype: DType, a: Traced, axis: Any = None) -> Any:
         places = (winners * places).sum(-1)
         # For integers, an extreme keeps the proven range, which a sum would widen.
         values = (winners * values).sum(-1) if a.dtype.kind == "f" else (np.max if largest else np.min)(values, -1)
-    return places
+    # The range analysis cannot know that there is only one winner.
+    ends = (a.lift(end) for end in (0, a.size // places.size - 1))
+    return places.apply(AssumeOp.name, *ends) if places.secret else places
 
 
 composes(np.argmax, np.nanargmax)(partial(_position, True))
