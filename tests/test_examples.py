@@ -2,7 +2,11 @@ import re
 from io import StringIO
 from pathlib import Path
 
+import breast_cancer
+import column_statistics
 import digits
+import digits_cnn
+import numpy as np
 import pytest
 from rich.console import Console
 
@@ -15,6 +19,29 @@ PAGES = [
 def test_the_demo_agrees_with_the_clear_model(backend):
     assert digits.demo(backend, 100, Console(file=(shown := StringIO()))) >= 99
     assert float(re.search(r"Accuracy encrypted: ([\d.]+)%", shown.getvalue())[1]) > 93
+
+
+CLASSIFIERS = pytest.mark.parametrize("example", [breast_cancer.diagnose, digits_cnn.classify])
+
+
+@pytest.mark.slow
+@CLASSIFIERS
+def test_a_trained_model_agrees_with_the_clear_one_on_the_held_out_rows(example, go):
+    simulated, encrypted = example("lattigo", encrypted=1)
+    assert len(simulated) > 140
+    assert np.mean(simulated) >= 0.99
+    assert encrypted == [True]
+
+
+@pytest.mark.slow
+@CLASSIFIERS
+def test_a_trained_model_fits_seal(example):
+    assert example("seal", encrypted=1, simulated=0).encrypted == [True]
+
+
+@pytest.mark.slow
+def test_the_column_statistics_are_those_of_numpy(backend):
+    assert column_statistics.summarise(backend, Console(file=StringIO())) < column_statistics.TOLERANCE
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -153,6 +153,11 @@ def test_a_softmax_is_squared_only_as_often_as_its_scores_need(width, offset, in
     assert_imports(write(tmp_path, "y = LogSoftmax(x)", "float[50,6] x"), x)
 
 
+def test_a_function_that_cannot_be_approximated_is_blamed_on_its_node(tmp_path):
+    path = write(tmp_path, "n = Neg(x) [logarithm] y = Log(n)")
+    assert refusal(path, samples=[[normal(2, 4)]]).startswith("model.onnx, node 'logarithm' (Log): ")
+
+
 def test_specs_give_the_batch_size_and_make_an_input_public(tmp_path):
     path = write(
         tmp_path, "p = MatMul(x, w) y = Mul(p, p) z = Neg(x)", "float[n,4] x, float[4,3] w", "float y, float z"

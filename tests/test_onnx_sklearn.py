@@ -3,7 +3,8 @@
 import numpy as np
 import onnx
 import pytest
-from onnx_models import assert_imports, imported, normal, write
+from checks import assert_same
+from onnx_models import assert_imports, imported, normal, reference, write
 from skl2onnx import to_onnx
 from sklearn import linear_model, preprocessing
 from sklearn.compose import ColumnTransformer
@@ -15,6 +16,8 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.svm import LinearSVC
+
+import slotwise as sw
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -52,6 +55,13 @@ def test_probabilities_that_sum_to_one_are_not_divided_again(tmp_path):
     wide = X.astype(float)
     path = exported(tmp_path, LogisticRegression(), LABELS["two"], wide, {"zipmap": False})
     assert "arith.divf" not in assert_imports(path, wide[::7])
+
+
+def test_uneven_labels_and_their_scores_survive_approximation(tmp_path):
+    path = exported(tmp_path, CLASSIFIERS["ridge"], LABELS["three"])
+    program = sw.compile(path, samples=[[row[None]] for row in X[::3]], backend="simulate", tolerance=0.05)
+    for row in X[[0, 60, 120], None]:
+        assert_same(program(row), reference(path, row), 0.05)
 
 
 @pytest.mark.parametrize("name", ["logistic", "mlp"])

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from onnx import TensorProto
 
+from slotwise.frontends.numpy.rules.tables import take
 from slotwise.frontends.onnx.graph import Call, Context, Tensor, integers, is_known
 from slotwise.frontends.onnx.scores import softmax_axes
 
@@ -118,10 +119,12 @@ def _label(context: Context, call: Call) -> Tensor:
     source = context.made(index)
     if source.op not in ("ArgMax", "ArgMin") or not is_known(labels) or labels.ndim != 1 or labels.dtype.kind != "i":
         return None
-    steps = np.unique(np.diff(labels.astype(np.int64)))
-    if len(steps) != 1 or len(labels) < source.inputs[0].shape[source.attributes.get("axis", 0)]:
+    if len(labels) < source.inputs[0].shape[source.attributes.get("axis", 0)]:
         return None
-    chosen = (labels[0] + steps[0] * index).astype(labels.dtype)
+    if len(steps := np.unique(np.diff(labels.astype(np.int64)))) == 1:
+        chosen = (labels[0] + steps[0] * index).astype(labels.dtype)
+    else:
+        chosen = take(labels, np.clip(index, 0, len(labels) - 1))  # which proves that it lies in the table
     return chosen if call.op == "Gather" else chosen.reshape(1, -1)
 
 
