@@ -46,7 +46,7 @@ def reference(path, *arguments):
 def imported(path, *arguments):
     model = read_model(path)
     wide = [x.astype(float) if x.dtype.kind == "f" else x for x in arguments]
-    source = import_model(model, model.declared_specs([x.shape for x in arguments]), [wide])
+    source = import_model(model, model.declared_specs([x.shape for x in arguments]))
     function = entry_function(source.module)
     results = [y.astype(dtype) for y, dtype in zip(evaluate(function, wide), source.result_dtypes, strict=True)]
     return function, tuple(results) if source.returns_tuple else results[0]

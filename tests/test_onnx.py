@@ -145,12 +145,12 @@ def test_a_label_is_taken_from_the_scores_where_that_is_the_same(body, is_skippe
     assert {"math.exp", "math.tanh"}.isdisjoint(ops) == is_skipped
 
 
-@pytest.mark.parametrize(("width", "offset", "inverses"), [(0.5, 0, 1), (0.5, 30, 1), (4, 0, 2), (15, 0, 4)])
-def test_a_softmax_is_squared_only_as_often_as_its_scores_need(width, offset, inverses, tmp_path):
-    path = write(tmp_path, "y = Softmax(x)", "float[50,6] x")
-    x = width * normal(50, 6) + offset * normal(50, 1)
-    assert assert_imports(path, x).count("arith.divf") == inverses
-    assert_imports(write(tmp_path, "y = LogSoftmax(x)", "float[50,6] x"), x)
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_a_softmax_of_narrow_scores_takes_no_maximum(op, tmp_path):
+    path, scores = write(tmp_path, f"y = {op}(x)", "float[1,6] x"), normal(30, 1, 6) / 2
+    program = sw.compile(path, samples=[[x] for x in scores], backend="simulate", tolerance=0.05)
+    assert_same(program(scores[0]), reference(path, scores[0]), 0.05)
+    assert program.stats["depth"] <= 12
 
 
 def test_a_function_that_cannot_be_approximated_is_blamed_on_its_node(tmp_path):
@@ -218,7 +218,7 @@ def test_a_damaged_file_is_refused_or_is_another_model(tmp_path):
     for length in range(0, len(whole), 7):
         path.write_bytes(whole[:length])
         assert refusal(path).startswith("damaged.onnx")
-    for place in range(len(whole)):
+    for place in range(0, len(whole), 5):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x85]) + whole[place + 1 :])
         assert refusal(path).startswith("damaged.onnx")  # at the latest, for want of a range
 

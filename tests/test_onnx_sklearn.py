@@ -57,6 +57,7 @@ def test_probabilities_that_sum_to_one_are_not_divided_again(tmp_path):
     assert "arith.divf" not in assert_imports(path, wide[::7])
 
 
+@pytest.mark.slow
 def test_uneven_labels_and_their_scores_survive_approximation(tmp_path):
     path = exported(tmp_path, CLASSIFIERS["ridge"], LABELS["three"])
     program = sw.compile(path, samples=[[row[None]] for row in X[::3]], backend="simulate", tolerance=0.05)

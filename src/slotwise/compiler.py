@@ -150,8 +150,7 @@ def _import(
 
     model = read_model(path)
     model.check(specs := specs or model.declared_specs(_first_shapes(samples)))
-    rows = checked_samples(samples, specs)
-    return import_model(model, specs, rows), rows
+    return import_model(model, specs), checked_samples(samples, specs)
 
 
 def _first_shapes(samples: Samples) -> list[Shape]:

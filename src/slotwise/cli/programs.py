@@ -50,7 +50,7 @@ class _Opened:
 
     wanted: Sequence[Wanted]
     specs: Callable[[Sequence[Array]], Sequence[Spec]]  # given one list of arguments, or an empty one
-    source: Callable[[Sequence[Spec], Sequence[Sequence[Array]]], Source]  # given the specs and the samples
+    source: Callable[[Sequence[Spec]], Source]
 
 
 def compile_named(
@@ -94,7 +94,7 @@ def compile_named(
         ]
         with located(files_named(samples)):
             rows = checked_samples(rows, specs)
-        return opened.source(specs, rows), rows
+        return opened.source(specs), rows
 
     with located(Location(program)):
         return build(read, **options), arguments
@@ -114,7 +114,7 @@ def _opened(program: str, inputs: Sequence[Stored], samples: Sequence[Stored]) -
         return _opened_model(path)
     declared = declared_specs(function := read_function(path))
     wanted = [Wanted(spec.shape, spec.dtype) for spec in declared]
-    return _Opened(wanted, lambda _: declared, lambda specs, _: import_function(function, specs))
+    return _Opened(wanted, lambda _: declared, partial(import_function, function))
 
 
 def _opened_function(function: Callable[..., Any], inputs: Sequence[Stored], samples: Sequence[Stored]) -> _Opened:
@@ -125,7 +125,7 @@ def _opened_function(function: Callable[..., Any], inputs: Sequence[Stored], sam
     return _Opened(
         wanted,
         lambda arrays: [Secret(each.shape, each.dtype) for each in arrays],
-        lambda specs, _: trace(function, specs),
+        partial(trace, function),
     )
 
 

@@ -53,9 +53,6 @@ class Context(Protocol):
     def made(self, value: Tensor) -> Call:
         """What computed a traced value, not counting copies. Its op is "" if nothing did."""
 
-    def sampled(self, value: Tensor) -> Array | None:
-        """What the value is on each sample, along a new first axis, if there are samples. A node may ask once."""
-
 
 def is_known(value: Tensor) -> bool:
     return value is None or isinstance(value, np.ndarray | np.generic | list | int | float)

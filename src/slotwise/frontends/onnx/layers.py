@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.frontends.onnx.elementwise import converted, divide, require_inference
-from slotwise.frontends.onnx.graph import Axes, Context, Ops, Tensor, integers, option
+from slotwise.frontends.onnx.graph import Axes, Ops, Tensor, integers, option
 from slotwise.frontends.onnx.scores import log_sum_exp
 from slotwise.frontends.onnx.windows import per_channel
 
@@ -94,10 +94,6 @@ def _l2(x: Tensor, axes: Axes) -> Tensor:
     return np.sqrt((x * x).sum(axis=axes))
 
 
-def _reduce_log_sum_exp(context: Context, *inputs: Tensor, **options: Any) -> Tensor:
-    return _reduction(lambda x, axes: np.squeeze(log_sum_exp(context, x, axes), axes))(*inputs, **options)
-
-
 OPS: Ops = {
     "MatMul": np.matmul,
     "Gemm": _gemm,
@@ -108,6 +104,7 @@ OPS: Ops = {
     "ReduceL2": _reduction(_l2),
     "ReduceSumSquare": _reduction(lambda x, axes: (x * x).sum(axis=axes)),
     "ReduceLogSum": _reduction(lambda x, axes: np.log(x.sum(axis=axes))),
+    "ReduceLogSumExp": _reduction(lambda x, axes: np.squeeze(log_sum_exp(x, axes), axes)),
     "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,
     "RMSNormalization": _rms_norm,
@@ -115,4 +112,3 @@ OPS: Ops = {
     "InstanceNormalization": lambda x, scale, bias, **options: _group_norm(x, scale, bias, x.shape[1], **options),
     "LpNormalization": _lp_norm,
 }
-OPS_IN_CONTEXT: Ops = {"ReduceLogSumExp": _reduce_log_sum_exp}

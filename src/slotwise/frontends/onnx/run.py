@@ -1,16 +1,14 @@
-"""Runs a model's nodes in order: on traced arrays to import it, and on the samples if an op asks about them."""
+"""Imports a model by running its nodes in order on traced arrays."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from slotwise.arrays import Array
 from slotwise.errors import Error, SourceError, UnsupportedError, interpreting
 from slotwise.frontends.numpy.trace import trace
 from slotwise.frontends.onnx import classical, elementwise, layers, movement, resize, scores, shortcuts, windows
@@ -20,22 +18,14 @@ from slotwise.frontends.source import Source
 from slotwise.specs import Spec
 
 OPS = elementwise.OPS | movement.OPS | layers.OPS | windows.OPS | resize.OPS | scores.OPS | classical.OPS
-_OPS_IN_CONTEXT = movement.OPS_IN_CONTEXT | layers.OPS_IN_CONTEXT | scores.OPS_IN_CONTEXT | classical.OPS_IN_CONTEXT
+_OPS_IN_CONTEXT = movement.OPS_IN_CONTEXT | scores.OPS_IN_CONTEXT | classical.OPS_IN_CONTEXT
 SUPPORTED = frozenset((*OPS, *_OPS_IN_CONTEXT, "If"))
 
 
-def import_model(model: Model, specs: Sequence[Spec], samples: Sequence[Sequence[Array]]) -> Source:
-    @cache
-    def seen() -> dict[Node, list[Array]]:
-        values = defaultdict(list)
-        for sample in samples:
-            _Run(lambda node, value: values[node].append(value)).results(model, *sample)
-        return values
-
+def import_model(model: Model, specs: Sequence[Spec]) -> Source:
     _require_supported(model.graph)
-    run = _Run(lambda node, _: np.stack(seen()[node]) if samples else None)
     with interpreting(model.location):
-        source = trace(partial(run.results, model), specs)
+        source = trace(partial(_Run().results, model), specs)
     pairs = zip(model.result_dtypes, source.result_dtypes, strict=True)
     dtypes = tuple(own if own is not None and traced.kind == "f" else traced for own, traced in pairs)
     return replace(source, result_dtypes=dtypes)
@@ -66,12 +56,8 @@ class _Run:
 
     node: Node
 
-    def __init__(self, sampled: Callable[[Node, Tensor], Array | None]) -> None:
-        self._sampled = sampled
+    def __init__(self) -> None:
         self._made: dict[int, tuple[Tensor, Call]] = {}  # by the id of a traced value, which is kept alive here
-
-    def sampled(self, value: Tensor) -> Array | None:
-        return self._sampled(self.node, value)
 
     def made(self, value: Tensor) -> Call:
         return self._made.get(id(value), (value, Call("", (), {}, 0)))[1]
