@@ -95,14 +95,14 @@ def test_each_layer_stays_one_op_however_many_there_are(tmp_path):
     assert ops.count("tensor_ext.gather") <= 12
 
 
-def test_a_residual_network_runs_encrypted_and_its_batch_norm_takes_no_level(tmp_path, backend):
+def test_a_residual_network_runs_encrypted_and_its_batch_norm_takes_no_level(tmp_path):
     body = (
         "c = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(c, s, t, m, v) q = Mul(n, n) r = Add(q, x) "
         "p = GlobalAveragePool(r) f = Flatten(p) y = Gemm(f, u)"
     )
     path = write(tmp_path, body, "float[n,4,4,4] x", w=normal(4, 4, 3, 3) / 6, u=normal(4, 3), **BATCH_NORM)
     images = normal(20, 1, 4, 4, 4)
-    program = sw.compile(path, samples=[[x] for x in images], backend=backend)
+    program = sw.compile(path, samples=[[x] for x in images])
     assert_same(program(images[0]), reference(path, images[0]), 1e-3)
     assert program.stats["depth"] == 3
     assert program(images[0]).dtype == np.float32
