@@ -40,7 +40,7 @@ def layouts_with_copies(draw, shape):
 
 
 def any_layouts(shape):
-    return layouts(shape) | layouts_with_copies(shape) | layouts(shape).map(lambda own: own.spread() or own)
+    return layouts(shape) | layouts_with_copies(shape) | layouts(shape).map(lambda own: own.spread(64) or own)
 
 
 def test_an_unfilled_ciphertext_repeats_with_a_power_of_two_period():
@@ -147,7 +147,7 @@ def test_the_estimate_of_a_slot_filling_kernel_counts_its_diagonals(sizes, slots
 
 def test_copies_in_the_gaps_take_no_level_unless_junk_is_there_and_share_out_the_diagonals():
     source = Layout.fit(np.arange(16) * 4, 64)
-    spread, copying = source.spread(), LinearMap(Access.gather(numbered((16,))))
+    spread, copying = source.spread(64), LinearMap(Access.gather(numbered((16,))))
     assert Packing(spread, 64).pack(np.arange(16))[0].tolist() == np.repeat(np.arange(16), 4).tolist()
     for clean in (True, False):
         work = linear_work(copying, source, clean, spread, 64)

@@ -2,20 +2,8 @@
 
 import numpy as np
 import pytest
-from checks import assert_like_numpy, assert_passes_keep, draw, reals, samples
+from checks import assert_like_numpy, reals, samples
 from numpy.lib.stride_tricks import sliding_window_view
-
-from slotwise.dialects.functions import entry_function
-from slotwise.dialects.syntax import context
-from slotwise.frontends.numpy.trace import trace
-from slotwise.passes.lay_out.choice import lay_out
-from slotwise.passes.lay_out.layout_search import finalists
-from slotwise.passes.pack.to_ciphertext_tensors import ToCiphertextTensors
-from slotwise.pipeline import NORMALISE
-from slotwise.schemes.costs import costs_named
-from slotwise.schemes.libraries import LIBRARIES
-from slotwise.schemes.parameters import Ring
-from slotwise.schemes.target import Target
 
 
 def convolved(x, filters, seed, side=3, stride=1):
@@ -43,7 +31,10 @@ def resnet(channels, activation, pads=False):
 
 @pytest.mark.parametrize(
     ("channels", "pads", "shape", "counts"),
-    [(8, False, (1, 3, 16, 16), (11, 5, 93, 245)), (6, True, (2, 1, 7, 7), (11, 5, 82, 144))],
+    [
+        (8, False, (1, 3, 16, 16), (11, 5, 93, 245)),
+        pytest.param(6, True, (2, 1, 7, 7), (11, 5, 82, 144), marks=pytest.mark.slow),
+    ],
 )
 def test_a_residual_network_takes_its_pinned_counts(channels, pads, shape, counts):
     spec = reals(*shape)
@@ -51,19 +42,16 @@ def test_a_residual_network_takes_its_pinned_counts(channels, pads, shape, count
     assert tuple(stats[key] for key in ("depth", "ct_multiplies", "rotations", "pt_multiplies")) == counts
 
 
-def test_a_network_that_bootstraps_has_one_finalist():
-    def deep(x):
-        for _ in range(8):
-            x = x * x - x
-        return x
+def test_a_layer_copies_its_operand_into_the_gaps_that_an_activation_cleared():
+    def function(x):
+        return convolved(np.tanh(convolved(x, 8, 0, stride=2)), 8, 1)
 
-    function, spec = resnet(8, deep), reals(1, 3, 8, 8)
-    module = trace(function, [spec]).module
-    for each in NORMALISE:
-        each.apply(context(), module)
-    target = Target("ckks", Ring(65536), LIBRARIES["lattigo"], costs_named("lattigo"))
-    (best,) = finalists(entry_function(module), target)
-    assert best.choice.longest_period <= target.ring.slots
-    lay_out(best.function, best.choice)
-    inputs = [x.astype(float) for x in draw([spec])]
-    assert_passes_keep(module, [ToCiphertextTensors(best.choice.longest_period)], inputs, [function(*inputs)])
+    spec = reals(1, 4, 16, 16)
+    assert assert_like_numpy(function, spec, samples=samples([spec], 8), tolerance=0.05).stats["rotations"] == 19
+
+
+@pytest.mark.slow
+def test_a_relu_network_takes_at_most_one_bootstrap_for_each_activation():
+    spec = reals(1, 3, 16, 16)
+    stats = assert_like_numpy(resnet(8, lambda x: np.maximum(x, 0)), spec, samples=samples([spec], 8)).stats
+    assert 0 < stats["bootstraps"] <= 5 and stats["rotations"] <= 68

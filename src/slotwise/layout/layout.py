@@ -105,10 +105,10 @@ class Layout:
         used = 1 + int(np.count_nonzero((copies[:, 1:] != copies[:, :-1]).any(axis=0)))
         return Layout.of(index.shape, copies[:, :used], self.period)
 
-    def spread(self) -> Layout | None:
-        """The layout with a copy of each element for each value of the bits that no slot's number depends on."""
+    def spread(self, slots: int) -> Layout | None:
+        """The layout with copies in its gaps: one for each value of the bits of a slot's number that are never set."""
         first = self.copies[:, :1]
-        gaps = (self.period - 1) & ~int(np.bitwise_or.reduce(first, axis=None))
+        gaps = (min(self.period, slots) - 1) & ~int(np.bitwise_or.reduce(first, axis=None))
         if not gaps or self.copies.shape[1] > 1:
             return None
         return Layout.of(self.shape, first + np.flatnonzero(np.arange(gaps + 1) & ~gaps == 0), self.period)

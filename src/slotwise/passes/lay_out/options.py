@@ -116,7 +116,7 @@ class Options:
             source = start.placed[value].layout
             yield from (option(start, source, target) for target in targets(source))
             # Copies in gaps that hold zero take no level. Each does a share of the terms of a compact result.
-            if start.placed[value].clean and (spread := self._once(source, source.spread)):
+            if start.placed[value].clean and (spread := self._once(source, partial(source.spread, self.slots))):
                 for target in (each for each in targets(source) if each.period < source.period):
                     planner.compute_from(result := start.copy(), op, spread, target)
                     yield result
