@@ -16,8 +16,10 @@ import slotwise as sw
 from slotwise.backends import BACKENDS
 from slotwise.backends.lattigo import worker
 from slotwise.backends.lattigo.emit import go_sources
+from slotwise.dialects.rlwe import BootstrapOp
 from slotwise.dialects.rlwe_types import ParametersAttr
 from slotwise.passes.manage.ckks_noise import error_bounds
+from slotwise.passes.manage.ckks_units import Outline
 from slotwise.passes.manage.ckks_values import Trace
 from slotwise.passes.manage.cuts import Cuts, Node
 from slotwise.passes.manage.scenarios import Sampled
@@ -36,8 +38,8 @@ def recurrence(rounds):
 
 
 @cache
-def deep():
-    return sw.compile(recurrence(45), *SPECS, samples=samples(SPECS), backend="simulate")
+def deep(tolerance):
+    return sw.compile(recurrence(45), *SPECS, samples=samples(SPECS), backend="simulate", tolerance=tolerance)
 
 
 def chain(products, start=0):
@@ -81,7 +83,7 @@ def test_no_path_runs_out_of_levels(ops, levels):
 
 
 def test_a_program_that_no_ring_holds_is_bootstrapped():
-    program, inputs = deep(), draw(SPECS)
+    program, inputs = deep(1e-3), draw(SPECS)
     np.testing.assert_allclose(program(*inputs), recurrence(45)(*inputs), atol=1e-5)
     stats, circuit = program.stats, program._runner.compiled.circuit
     assert (stats["depth"], stats["bootstraps"], stats["ring_degree"], stats["secret_weight"]) == (90, 4, 65536, 0)
@@ -90,7 +92,7 @@ def test_a_program_that_no_ring_holds_is_bootstrapped():
 
 
 def test_the_attribute_refuses_insecure_bootstrapping():
-    parameters = deep()._runner.compiled.circuit.parameters
+    parameters = deep(1e-3)._runner.compiled.circuit.parameters
     own = parameters.bootstrapping
     for changes in (
         {"bootstrapping": own._replace(upper=own.upper * 2)},
@@ -122,9 +124,9 @@ def test_seal_points_to_lattigo():
 def test_a_refusal_names_a_tolerance_that_bootstrapping_meets():
     options = {"samples": samples(SPECS), "backend": "simulate"}
     with pytest.raises(sw.Error, match="out of reach") as caught:
-        sw.compile(recurrence(45), *SPECS, tolerance=1e-11, **options)
+        sw.compile(recurrence(45), *SPECS, tolerance=1e-14, **options)
     tolerance = float(re.search(r"about (\S+) can be met", str(caught.value))[1])
-    assert tolerance < 1e-4
+    assert tolerance < 1e-7
     assert sw.compile(recurrence(45), *SPECS, tolerance=tolerance, **options).stats["bootstraps"]
 
 
@@ -134,20 +136,43 @@ def test_bootstrapping_needs_no_samples():
     assert program.stats["bootstraps"]
 
 
-def test_the_emitted_circuit_is_right_in_a_ring_too_small_to_be_secure(go, monkeypatch):
+@pytest.mark.parametrize(("tolerance", "twice"), [(1e-3, False), pytest.param(1e-8, True, marks=pytest.mark.slow)])
+def test_the_emitted_circuit_is_right_in_a_ring_too_small_to_be_secure(go, monkeypatch, tolerance, twice):
     """The values repeat, so only the ring changes: the primes, the scales and the ops are those that would run."""
 
     def shrunk(circuit, timed):
         sources = go_sources(circuit, timed)
-        main = sources["main.go"].replace("LogN:   16", "LogN:   10").replace("Slots:  32768", "Slots:  512")
+        main = sources["main.go"].replace("LogN:   16", "LogN:   10").replace(" 32768,", " 512,")
         return sources | {"main.go": main}
 
     monkeypatch.setattr(worker, "go_sources", shrunk)
-    circuit, inputs = deep()._runner.compiled.circuit, draw(SPECS)
+    circuit, inputs = deep(tolerance)._runner.compiled.circuit, draw(SPECS)
+    assert circuit.parameters.bootstrapping.twice == twice
     session = worker.LattigoSession(circuit)
     outputs, _ = session.run(circuit.interface.vectors(inputs), {})
     (result,) = circuit.interface.unpack([np.tile(output, 64) for output in outputs])
     trace = Trace(circuit.function, Sampled(circuit.function, circuit.tables, [inputs]))
     (bound,) = error_bounds(trace, circuit.parameters, BACKENDS["lattigo"].capabilities)
-    assert np.abs(result - recurrence(45)(*(x.astype(float) for x in inputs))).max() < bound < 1e-3
+    assert np.abs(result - recurrence(45)(*(x.astype(float) for x in inputs))).max() < bound / 4 < tolerance / 4
     assert session.traffic().key_bytes > 10 * 2**20
+
+
+@pytest.mark.slow
+def test_a_chaotic_recurrence_is_refused_though_its_peaks_cancel():
+    def logistic(x):
+        for _ in range(60):
+            x = 3.9 * x * (1 - x)
+        return x
+
+    specs = [sw.Secret(8, "float64", (0.1, 0.9))]
+    with pytest.raises(sw.Error, match="out of reach"):
+        sw.compile(logistic, *specs, samples=samples(specs), backend="simulate")
+
+
+@pytest.mark.slow
+def test_a_bootstrap_may_fall_within_a_polynomial():
+    specs, inputs = [reals(100)], draw([reals(100)])
+    program = sw.compile(np.max, *specs, samples=samples(specs), backend="simulate", tolerance=1e-4)
+    outline = Outline(program._runner.compiled.circuit.function)
+    assert any(isinstance(op, BootstrapOp) for unit in outline.units.values() for op in unit.ops)
+    assert abs(program(*inputs) - inputs[0].max()) < 1e-4

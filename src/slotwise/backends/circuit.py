@@ -66,14 +66,14 @@ class Circuit:
         return min(max(_WITH_KEYS - keys, 0), ENCODING_BUDGET)
 
     def counts(self) -> dict[str, int]:
-        ops = self.ops
+        ops, design = self.ops, self._moduli.bootstrapping
         shifts = (to_integers(op.shifts) for op in ops if isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp))
         return {
             "rotations": sum(len(own) - own.count(0) for own in shifts),
             "relinearizations": sum(isinstance(op, rlwe.RelinearizeOp) for op in ops),
             "ct_multiplies": sum(isinstance(op, rlwe.MulOp) for op in ops),
             "pt_multiplies": sum(len(op.inputs) for op in ops if isinstance(op, rlwe.DotOp)),
-            "bootstraps": self._tally.bootstraps,
+            "bootstraps": self._tally.bootstraps * (1 + bool(design and design.twice)),
             "input_ciphertexts": len(self.inputs),
             "output_ciphertexts": len(self.outputs),
             "buffers": self.buffers - len(self.inputs),

@@ -84,6 +84,7 @@ class ParametersAttr(Data[Parameters]):
                 float(_parse_key(parser, "gain").parse_number()),
                 primes("upper"),
                 primes("upper_p"),
+                _parse_key(parser, "twice").parse_boolean(),
             )
 
         with parser.in_angle_brackets():
@@ -112,7 +113,7 @@ class ParametersAttr(Data[Parameters]):
         if own := p.bootstrapping:
             printer.print_string(
                 f", period = {own.period}, lower = {own.lower}, gain = {own.gain:.16e}, upper = {list(own.upper)}, "
-                f"upper_p = {list(own.special_primes)}"
+                f"upper_p = {list(own.special_primes)}, twice = {own.twice}".lower()
             )
         printer.print_string(">")
 

@@ -4,6 +4,8 @@ It takes slots to coefficients on the *lower* primes, raises the modulus from th
 back to slots on the *upper* primes, and removes the multiples of the lowest prime with a *sine*. The program's own
 primes lie between the lower ones and the sine's. A slot's value `z` comes out as `span / 2 pi * sin(2 pi z / span)`,
 plus noise in proportion to the *span*, which is the value that would fill the lowest prime.
+
+Where that is too coarse, a bootstrap runs *twice*: a second pass with a narrow span takes the first one's error away.
 """
 
 from __future__ import annotations
@@ -24,9 +26,9 @@ from slotwise.schemes.primes import primes_below
 # adds to a bound on the noise directly, and not in quadrature as the model has it. Counting it twice makes up for that.
 BEND = (2 * math.pi) ** 2 / 3
 ROUNDINGS = 1.5  # the noise on the way in, and again on the way out, beside that of a rescale
-SHORTEST_PERIOD = 16
-USUAL_SPECIAL = 5
+NARROWING = 1 << 12  # the span of the first pass over that of the second
 
+_SHORTEST_PERIOD = 16
 _SINE_PRIMES = 8
 _SINE_PRODUCTS = (1, 1, 2, 4, 2, 1, 1, 1)  # at each of those, from the top
 # Measured: the sine multiplies a rescale's noise by up to 170 on average, and by 2.5 times that where it is steepest.
@@ -37,11 +39,11 @@ _MULTIPLES, _MOST_MULTIPLES = 1.66, 13  # of the lowest prime in a coefficient: 
 _POLYNOMIAL_ERROR = 2.0**-37.5
 
 
-def lower_count(period: int) -> int:
+def _lower_count(period: int) -> int:
     return max(-(-(period.bit_length() - 1) // 5), 2)
 
 
-def upper_count(period: int) -> int:
+def _upper_count(period: int) -> int:
     """Keys are large up there, so each matrix has fewer diagonals."""
     return max(-(-(period.bit_length() - 1) // 4), 2)
 
@@ -55,14 +57,17 @@ class Design:
     lower: float
     sine: float
     upper: float
-    special: int = USUAL_SPECIAL  # how many, all of the largest size
+    special: int = 5  # how many, all of the largest size
     gain: float = 1.0  # of the step from slots to coefficients
+    twice: bool = False
 
     @staticmethod
-    def balanced(period: int, sine: int) -> Design:
+    def balanced(period: int, sine: int, twice: bool = False) -> Design:
         """With the least primes that add little to the sine's own noise. The lower ones are yet to be sized."""
+        # The sine's noise does not repeat, so a second pass must see every slot.
+        period = RING.slots if twice else max(period, _SHORTEST_PERIOD)
         upper = sine + math.log2(_matrix_noise(period) / _sine_noise()) + 1.5
-        return Design(period, sine - 10, sine - 10, sine, math.ceil(upper))
+        return Design(period, sine - 10, sine - 10, sine, math.ceil(upper), twice=twice)
 
     @staticmethod
     def of(parameters: Parameters) -> Design | None:
@@ -70,17 +75,17 @@ class Design:
             return None
         lowest, *lower = parameters.sizes[: 1 + own.lower]
         sine, upper = (math.log2(min(each)) for each in (own.upper[:_SINE_PRIMES], own.upper[_SINE_PRIMES:]))
-        return Design(own.period, lowest, min(lower), sine, upper, len(own.special_primes), own.gain)
+        return Design(own.period, lowest, min(lower), sine, upper, len(own.special_primes), own.gain, own.twice)
 
     @property
     def below(self) -> list[float]:
         """The primes under the program's own."""
-        return [self.lowest, *[self.lower] * lower_count(self.period)]
+        return [self.lowest, *[self.lower] * _lower_count(self.period)]
 
     @property
     def above(self) -> float:
         """The bits over the program's own, with the special primes."""
-        return _SINE_PRIMES * self.sine + upper_count(self.period) * self.upper + self.special * MAX_PRIME_BITS
+        return _SINE_PRIMES * self.sine + _upper_count(self.period) * self.upper + self.special * MAX_PRIME_BITS
 
     def on_primes(self, taken: Collection[int]) -> tuple[tuple[int, ...], Bootstrapping]:
         """The primes under the program's own, and all the rest."""
@@ -91,9 +96,10 @@ class Design:
             used.update(found)
             return found
 
-        below = primes(self.lowest, 1) + primes(self.lower, lower_count(self.period))
-        upper = primes(self.sine, _SINE_PRIMES) + primes(self.upper, upper_count(self.period))
-        return below, Bootstrapping(self.period, len(below) - 1, self.gain, upper, primes(MAX_PRIME_BITS, self.special))
+        below = primes(self.lowest, 1) + primes(self.lower, _lower_count(self.period))
+        upper = primes(self.sine, _SINE_PRIMES) + primes(self.upper, _upper_count(self.period))
+        special = primes(MAX_PRIME_BITS, self.special)
+        return below, Bootstrapping(self.period, len(below) - 1, self.gain, upper, special, self.twice)
 
     def span(self, scale: float) -> float:
         """For values that come in at that scale."""
@@ -102,18 +108,18 @@ class Design:
     @property
     def noise_over_span(self) -> float:
         """As a deviation."""
-        rounding = noise.uniform(1) * noise.secret(RING.degree) * math.sqrt(lower_count(self.period) + 1)
+        rounding = noise.uniform(1) * noise.secret(RING.degree) * math.sqrt(_lower_count(self.period) + 1)
         upper = _matrix_noise(self.period) / 2**self.upper
         return math.hypot(_sine_noise() / 2**self.sine, _POLYNOMIAL_ERROR, upper, rounding / 2**self.lowest)
 
     @property
     def noise_over_peak(self) -> float:
         """As a deviation. Any slot's value, junk too, meets the rounding of the lower matrices."""
-        count = lower_count(self.period)
+        count = _lower_count(self.period)
         return float(math.sqrt(count * self.period / 6) / (2**self.lower * self.gain ** (1 / count)))
 
     def ms(self, costs: Costs, primes: int) -> float:
-        """Of one bootstrap, where the program has so many primes with those below."""
+        """Of one bootstrap with all its passes, where the program has so many primes with those below."""
 
         def op(name: str, count: int) -> float:
             return costs.ms(name, "ckks", RING, count, self.special, self._digits(count) * (name in KEY_SWITCH))
@@ -129,7 +135,7 @@ class Design:
             total += products * (switch(count) + op("mul", count) + op("rescale", count))
         # Raising the modulus transforms every residue once for each prime.
         total += op("rescale", top + self.special) * top / 2 + switch(top) * (self._folds + 1)
-        return total
+        return total * (1 + self.twice)
 
     def key_ms(self, bits: float, primes: int) -> float:
         """One run's share of sending the keys, where the program's Q has so many bits and primes."""
@@ -150,7 +156,7 @@ class Design:
         return (RING.slots // self.period).bit_length() - 1
 
     def _top(self, primes: int) -> int:
-        return primes + _SINE_PRIMES + upper_count(self.period)
+        return primes + _SINE_PRIMES + _upper_count(self.period)
 
     def _digits(self, primes: int) -> int:
         return -(-primes // self.special)
@@ -161,7 +167,10 @@ class Design:
 
     def _matrices(self, top: int) -> Iterator[tuple[int, int, int]]:
         """The primes that each starts with, and its baby and giant steps. Each takes some bits of an index."""
-        for start, count in ((top, upper_count(self.period)), (1 + lower_count(self.period), lower_count(self.period))):
+        for start, count in (
+            (top, _upper_count(self.period)),
+            (1 + _lower_count(self.period), _lower_count(self.period)),
+        ):
             left = self.period.bit_length() - 1
             for number in range(count):
                 left -= (bits := -(-left // (count - number)))
@@ -175,5 +184,5 @@ def _sine_noise() -> float:
 
 def _matrix_noise(period: int) -> float:
     """The upper matrices share a division by the period and the sine's range, so their rounding counts for more."""
-    count = upper_count(period)
+    count = _upper_count(period)
     return float(_MULTIPLES * math.sqrt(count * period / 3) * (2 * period * _MOST_MULTIPLES) ** (1 / count))

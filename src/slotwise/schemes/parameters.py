@@ -42,6 +42,7 @@ class Bootstrapping(NamedTuple):
     gain: float  # which that step multiplies by
     upper: tuple[int, ...]  # the primes over Q: those of the sine, then those that take coefficients to slots
     special_primes: tuple[int, ...]  # of its own keys
+    twice: bool = False  # whether a second pass takes the error of the first away
 
 
 class Switching(NamedTuple):

@@ -15,6 +15,7 @@ from slotwise.backends.lattigo.wire import write_table
 from slotwise.dialects import rlwe
 from slotwise.dialects.rlwe_types import state_of
 from slotwise.dialects.values import location_of, to_integers
+from slotwise.schemes.bootstrapping import NARROWING
 from slotwise.schemes.parameters import Parameters
 
 WEIGHTS = "weights.bin"
@@ -115,7 +116,9 @@ def _call(op: Operation, operands: list[str], parameters: Parameters) -> tuple[o
         case rlwe.UpscaleOp():
             return method, *operands, op.multiplier
         case rlwe.BootstrapOp():
-            return method, *operands, op.multiplier, state.level, repr(state.scale / state_of(op.input).scale)
+            assert parameters.bootstrapping
+            arguments = *operands, op.multiplier, state.level, state.scale / state_of(op.input).scale
+            return ("BootstrapTwice", *arguments, NARROWING) if parameters.bootstrapping.twice else (method, *arguments)
         case rlwe.DownscaleOp():
             return method, *operands, op.divisor
         case rlwe.DropLevelOp() | rlwe.MulScaleOp() | rlwe.CopyOp() | rlwe.BoundaryOp():

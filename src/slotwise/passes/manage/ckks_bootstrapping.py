@@ -13,17 +13,21 @@ from typing import NamedTuple
 
 from slotwise.dialects import rlwe
 from slotwise.passes.manage.ckks_plans import EXTRA_BITS, Plan, Planner, preferred
-from slotwise.schemes.bootstrapping import SHORTEST_PERIOD, Design, lower_count
+from slotwise.schemes.bootstrapping import NARROWING, Design
 from slotwise.schemes.ladder import LARGEST_PRIME_BITS, Ladder
 from slotwise.schemes.parameters import MAX_PRIME_BITS, Parameters
 
-_SINE_BITS = range(42, MAX_PRIME_BITS + 1)
+_FEWEST_SINE_BITS = 42
 _SPECIAL_COUNTS = range(4, 9)
 _SHARE = 0.7  # of the error. A bit of the sine costs twelve bits of modulus, as much as one of every scale.
 _LOWER_SHARE = 0.25  # of that
+_MOST_SHARE = 0.8  # of the error, beyond which bootstraps run twice
 _HEADROOM = 1.5  # on the span, for values larger than the samples'
 _NEGLIGIBLE = 0.2  # of the bootstraps' share
 _NARROWEST, _ROOMY = 64, 1 << 14  # the span over the largest value, junk included
+# With at least these, the error of a first pass is too small for the second to bend: the bits of the sine's primes, the
+# span over the largest value, and that value over the lower matrices' noise.
+_FIRST_SINE_BITS, _FIRST_SPAN, _FIRST_PRECISION = 50, 1 << 10, 1 << 23
 _LARGEST_MULTIPLIER = 1 << 30
 _MS_PER_BYTE = 1e-5  # of keys in memory: they leave less room for encodings, which must then be made in each run
 _SLACK = 1.0  # bits, for the gaps between primes
@@ -62,10 +66,6 @@ class BootstrappingPlanner(Planner):
         below, bootstrapping = plan.moduli.bootstrapping.on_primes(dropped)
         return ladder, replace(self._with_special(plan, (*below, *dropped)), bootstrapping=bootstrapping)
 
-    @property
-    def _period(self) -> int:
-        return max(self.lowering.period, SHORTEST_PERIOD)
-
     def _with_memory(self, plan: Plan) -> float:
         return plan.price + _MS_PER_BYTE * self.lowering.tally.key_memory(self.target.ring.degree, plan.moduli)
 
@@ -92,30 +92,29 @@ class BootstrappingPlanner(Planner):
 
     def _sizings(self, target: float) -> Iterator[_Sizing]:
         """Those that meet the target before any key switch, from the fewest bits up."""
+        finest = Design.balanced(self.lowering.period, MAX_PRIME_BITS)
+        twice = bool(self._error(finest, self._spans(finest, 0)) > target * _MOST_SHARE)
         for extra in EXTRA_BITS:
             for ladder, base in self._ladders(target * _SHARE, [extra]):
-                sizing = self._sized(ladder, base, target * _SHARE / 2**extra)
+                sizing = self._sized(ladder, base, target * _SHARE / 2**extra, twice)
                 if sum(sizing.design.below) >= base and self._sum(sizing.error, self._unswitched(ladder, 1)) < target:
                     yield sizing
 
-    def _sized(self, ladder: Ladder, base: float, share: float) -> _Sizing:
+    def _sized(self, ladder: Ladder, base: float, share: float, twice: bool) -> _Sizing:
         """With the least primes that keep the bootstraps to their share of the error, or else the largest."""
-        refreshes, count = self.weights.refreshes, lower_count(self._period)
-        for sine in _SINE_BITS:
-            design = Design.balanced(self._period, sine)
+        refreshes = self.weights.refreshes.values()
+        for sine in range(_FIRST_SINE_BITS if twice else _FEWEST_SINE_BITS, MAX_PRIME_BITS + 1):
+            design = Design.balanced(self.lowering.period, sine, twice)
             spans = self._spans(design, share)
             if (error := self._error(design, spans)) <= share:
                 break
         widest = max(*spans.values(), 1)
         multipliers = {op: int(widest / max(span, widest / _LARGEST_MULTIPLIER)) for op, span in spans.items()}
         gain = design.span(2 ** ladder.resting[0]) / widest
-        peaks = self._sum(*(each.peak * each.noise ** (1 / self.weights.power) for each in refreshes.values()))
-        unscaled = peaks * replace(design, lower=0, gain=gain).noise_over_peak
-        lower = max(
-            math.log2(max(unscaled / _LOWER_SHARE / max(share, error), 1)),
-            (base + _SLACK - design.lowest) / count,
-            self.least,
-        )
+        peaks = 0 if twice else self._sum(*(each.peak * each.noise ** (1 / self.weights.power) for each in refreshes))
+        precision = _FIRST_PRECISION if twice else peaks / _LOWER_SHARE / max(share, error)
+        wanted = math.log2(max(precision * replace(design, lower=0, gain=gain).noise_over_peak, 1))
+        lower = max(wanted, (base + _SLACK - design.lowest) / (len(design.below) - 1), self.least)
         design = replace(design, lower=min(lower, LARGEST_PRIME_BITS), gain=gain)
         error = self._error(design, {op: widest / multiplier for op, multiplier in multipliers.items()})
         return _Sizing(ladder, design, multipliers, self._sum(error, peaks * design.noise_over_peak))
@@ -125,13 +124,20 @@ class BootstrappingPlanner(Planner):
         root, spans = 1 / self.weights.power, {}
         negligible = share * _NEGLIGIBLE / len(self.weights.refreshes) ** root
         for op, each in self.weights.refreshes.items():
-            noise = max(each.noise**root * design.noise_over_span, 1e-100)
+            noise = max(each.noise**root * _last_noise(design), 1e-100)
             balanced = _HEADROOM * ((2 * each.bend) ** root / noise) ** (1 / 3)
-            spans[op] = max(balanced, _NARROWEST * each.peak, min(negligible / noise, _ROOMY * max(each.peak, 1)))
+            least = _FIRST_SPAN * each.peak if design.twice else max(balanced, _NARROWEST * each.peak)
+            spans[op] = max(least, min(negligible / noise, _ROOMY * max(each.peak, 1)), 1e-30)
         return spans
 
     def _error(self, design: Design, spans: dict[rlwe.BootstrapOp, float]) -> float:
         """All that depends on the spans."""
-        root, noise, refreshes = 1 / self.weights.power, design.noise_over_span, self.weights.refreshes
+        root, noise, refreshes = 1 / self.weights.power, _last_noise(design), self.weights.refreshes
         noises = (each.noise**root * noise * spans[op] for op, each in refreshes.items())
-        return self._sum(*noises, *(each.bend**root / spans[op] / spans[op] for op, each in refreshes.items()))
+        bends = (each.bend**root / spans[op] / spans[op] for op, each in refreshes.items() if not design.twice)
+        return self._sum(*noises, *bends)
+
+
+def _last_noise(design: Design) -> float:
+    """That of the last pass, over the span of the first."""
+    return design.noise_over_span / (NARROWING if design.twice else 1)

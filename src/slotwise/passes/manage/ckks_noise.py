@@ -16,7 +16,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.arrays import Array, rotated
+from slotwise.arrays import Array, peak, rotated
 from slotwise.dialects import rlwe
 from slotwise.dialects.functions import terminator
 from slotwise.dialects.rlwe_types import State, state_of
@@ -25,7 +25,7 @@ from slotwise.evaluate.walk import walk
 from slotwise.layout.packing import repeated
 from slotwise.passes.manage.ckks_values import Inside, Trace, Values, periods
 from slotwise.schemes import noise
-from slotwise.schemes.bootstrapping import BEND, ROUNDINGS, Design
+from slotwise.schemes.bootstrapping import BEND, NARROWING, ROUNDINGS, Design
 from slotwise.schemes.libraries import Capabilities
 from slotwise.schemes.parameters import Parameters
 
@@ -62,7 +62,7 @@ def loads(trace: Trace) -> dict[SSAValue, float]:
     Other values may wrap freely, since the arithmetic is modular and only decoding reads a magnitude.
     """
     encoded = {*rlwe.encrypted_arguments(trace.function), *trace.weights}
-    return {value: peak * (_ENCODER_ROOM if value in encoded else 1) for value, peak in trace.peaks.items()}
+    return {value: size * (_ENCODER_ROOM if value in encoded else 1) for value, size in trace.peaks.items()}
 
 
 def overflow(parameters: Parameters, magnitudes: dict[SSAValue, float], states: States = state_of) -> float:
@@ -166,17 +166,17 @@ class _Run:
         design, gain = Design.of(self.parameters), self.trace.gains[op.input]
         assert design
         scale = self.states(op.input).scale * op.multiplier
-        span, rounding = design.span(scale), ROUNDINGS * self.sizes.rounding
-        size = math.hypot(
-            design.noise_over_span * span,
-            design.noise_over_peak * float(gain.peak.max()),
-            rounding / scale,
-            rounding / self.states(op.result).scale,
-        )
-        rows, weight = gain.rows(self.count), BEND / self.sizes.tail()
-        return np.asarray(
-            size * self._draw(source=("refresh", self.origins[op.result])) + (rows / span) ** 2 * rows * weight
-        )
+        span, rounding, tail = design.span(scale), ROUNDINGS * self.sizes.rounding, self.sizes.tail()
+
+        def one_pass(values: Array, span: float) -> tuple[float, Array]:
+            """The deviation of its noise, and its bend."""
+            size = math.hypot(design.noise_over_span * span, design.noise_over_peak * peak(values), rounding / scale)
+            return math.hypot(size, rounding / self.states(op.result).scale), BEND * (values / span) ** 2 * values
+
+        size, bend = one_pass(gain.rows(self.count), span)
+        if design.twice:
+            size, bend = one_pass(np.abs(bend) + size * tail, span / NARROWING)
+        return np.asarray(size * self._draw(source=("refresh", self.origins[op.result])) + bend / tail)
 
     def _draw(self, width: int | None = None, source: Hashable = None) -> Array:
         """Noise of deviation 1. One `source` always gives the same."""

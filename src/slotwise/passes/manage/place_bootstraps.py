@@ -18,7 +18,7 @@ from slotwise.dialects.values import to_integers
 from slotwise.errors import InputError
 from slotwise.passes.manage.cuts import Cuts, Node, Placement
 from slotwise.passes.manage.schedule import is_product, slot_ops
-from slotwise.schemes.bootstrapping import SHORTEST_PERIOD, Design
+from slotwise.schemes.bootstrapping import Design
 from slotwise.schemes.costs import KEY_SWITCH, Costs, costs_named
 from slotwise.schemes.parameters import BOOTSTRAPPING_RING
 
@@ -50,7 +50,7 @@ class Placements:
 
     def __init__(self, function: FuncOp, costs: Costs) -> None:
         self._function, self._costs, self._found = function, costs, dict[int, Placement]()
-        self._design = Design.balanced(max(longest_period(function), SHORTEST_PERIOD), _USUAL_SINE)
+        self._design = Design.balanced(longest_period(function), _USUAL_SINE)
         inputs, ops = [each for each in function.args if isinstance(each.type, slots.VectorType)], slot_ops(function)
         self._values: list[SSAValue] = [*inputs, *(op.results[0] for op in ops)]
         numbers = {value: number for number, value in enumerate(self._values)}

@@ -99,3 +99,9 @@ func (b *bootstrapper) refresh(ct *rlwe.Ciphertext, ratio float64) *rlwe.Ciphert
 	must(err)
 	return ct
 }
+
+func (b *bootstrapper) addConjugate(ct *rlwe.Ciphertext) {
+	conjugate, err := b.evaluator.ConjugateNew(ct)
+	must(err)
+	must(b.evaluator.Add(ct, conjugate, ct))
+}

@@ -20,6 +20,7 @@ type Evaluator struct {
 	team       *team
 	plaintexts *plaintexts
 	buffers    []*Ciphertext
+	passes     [2]Ciphertext // the scratch space of BootstrapTwice
 	refresher  refresher
 	switcher
 	stopwatch
