@@ -1,7 +1,7 @@
 """Sets up a virtual environment in .venv, and runs one of the project's tasks in it. It needs only Python.
 
 python3 dev.py demo [--backend lattigo]    classify handwritten digits while they are encrypted
-python3 dev.py test [PYTEST OPTIONS]       run the tests
+python3 dev.py test [PYTEST OPTIONS]       run the everyday tests, or with -m slow the others
 python3 dev.py lint                        run ruff, mypy, import-linter, gofmt and go vet
 python3 dev.py race                        run the Go runtime's tests under the race detector
 python3 dev.py benchmark [WORKLOAD ...]    time slotwise beside HEIR, both on Lattigo

@@ -8,8 +8,7 @@ import pytest
 from checks import assert_like_numpy, assert_same, draw, ints, reals
 
 import slotwise as sw
-from slotwise.backends import seal
-from slotwise.backends.lattigo import worker
+from slotwise.backends import circuit
 from slotwise.schemes.parameters import MAX_LOG_QP
 
 MATRIX = np.random.default_rng(0).integers(-2, 3, (6, 6))
@@ -70,8 +69,7 @@ def test_the_tolerance_holds_at_any_magnitude(bound, tolerance, backend):
 
 
 def test_encodings_beyond_the_budget_are_made_at_each_use(backend, monkeypatch):
-    for module in (seal, worker):
-        monkeypatch.setattr(module, "ENCODING_BUDGET", 100_000)
+    monkeypatch.setattr(circuit, "ENCODING_BUDGET", 100_000)
     assert_like_numpy(lambda x, w: MATRIX @ x + w @ x, reals(6), reals(6, 6, kind=sw.Public), backend=backend)
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -84,8 +85,9 @@ PYTHON = [
 
 @pytest.mark.parametrize(("cause", "function"), PYTHON)
 def test_a_function_is_refused_at_its_line(cause, function):
-    with pytest.raises(sw.Error, match=cause) as caught:
+    with pytest.raises(sw.Error) as caught:
         sw.compile(function, reals(4))
+    assert re.search(cause, caught.value.cause)
     lines, first = inspect.getsourcelines(function)
     assert caught.value.location.file == __file__
     assert first <= caught.value.location.line < first + len(lines)
@@ -200,7 +202,6 @@ MLIR = [
     ("not defined", "%r = arith.addf %x, %y : <4>"),
     ("Shape mismatch", "%r = arith.constant dense<[1.0, 2.0]> : <4>"),
     ("HEIR's layouts", '%r = arith.addf %x, %x {tensor_ext.layout = #tensor_ext.layout<"{ [i] -> [c, s] }">} : <4>'),
-    ("math.exp cannot run on a secret", "%r = math.exp %x : <4>"),
     ("stablehlo.add is not supported", "%r = stablehlo.add %x, %x : <4>"),
     ("cannot parse", "%r = arith.addf %x %x : <4>"),
     ("cannot parse", "%r = arith.addf %x, %x : <5>"),

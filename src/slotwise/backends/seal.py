@@ -15,7 +15,7 @@ from tenseal import sealapi
 from xdsl.ir import SSAValue
 
 from slotwise.arrays import Array
-from slotwise.backends.circuit import ENCODING_BUDGET, Circuit, Times, Traffic
+from slotwise.backends.circuit import Circuit, Times, Traffic
 from slotwise.dialects import rlwe
 from slotwise.dialects.rlwe_types import State, state_of
 from slotwise.dialects.values import to_integers
@@ -44,7 +44,7 @@ class SealSession:
         self.renew_keys()
         self._tables = dict(circuit.tables.fixed)
         self._encodings: dict[tuple[int, int], Plaintext] = {}
-        self._room = ENCODING_BUDGET
+        self._room = circuit.encoding_budget()
         for number, table in self._tables.items():
             for row in range(len(table)):
                 if self._room > 0:

@@ -23,12 +23,6 @@ FREE_CASTS = frozenset(
 )
 ON_SECRETS = FREE_CASTS | {f"arith.{name}" for name in ("addi", "addf", "subi", "subf", "muli", "mulf", "negf")}
 LOGIC = ("arith.andi", "arith.ori", "arith.xori")  # which run on secret bits
-ONLY_POLYNOMIALS = (
-    "Encrypted values can be added, multiplied and moved. Do this before encrypting or after decrypting, "
-    "or put a polynomial in its place."
-)
-
-
 _MOST_WINDOWED_SOURCES = 4
 
 
