@@ -13,7 +13,7 @@ import sys
 
 import numpy as np
 from case import Array, Case
-from check import SUITES, build, select, wrong
+from check import SUITES, build, select, unrounded, wrong
 from versus import ENTRIES
 
 from slotwise.backends import backend_named
@@ -34,17 +34,17 @@ def check(name: str, case: Case, backend: str, keys: int) -> bool:
     else:
         bound = 2 ** -noise_budget(function, parameters, library)
 
-    def noise(inputs: list[Array], result: Array) -> float:
+    def noise(inputs: list[Array]) -> float:
         if parameters.scheme != "ckks":
             return 2 ** -session.noise_budget()
-        return float(np.abs(np.asarray(result, float) - case.expected(inputs)[0]).max())
+        return float(np.abs(unrounded(program, *inputs)[0] - case.expected(inputs)[0]).max())
 
     failures, worst = 0, 0.0
     for key in range(keys):
         session.renew_keys()
         for inputs in (case.draw(key), *corners):
             result = program(*inputs)
-            failures, worst = failures + bool(wrong(case, inputs, result)), max(worst, noise(inputs, result))
+            failures, worst = failures + bool(wrong(case, inputs, result)), max(worst, noise(inputs))
     print(
         f"{name:22} {failures} wrong of {3 * keys}; the largest noise is {worst / bound:.0%} of its bound", flush=True
     )

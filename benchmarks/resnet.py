@@ -21,7 +21,7 @@ from resnet_images import images
 
 import slotwise as sw
 from slotwise.backends import backend_named
-from slotwise.program import Runner
+from slotwise.runner import Runner
 
 THREADS = 2
 
@@ -52,7 +52,7 @@ def encrypted(program: sw.Program, image: np.ndarray) -> np.ndarray:
     print(f"set-up: {time.perf_counter() - start:.0f} s", flush=True)
     (scores,), times = runner.run(arguments)
     print(f"evaluation on {THREADS} threads: {times.eval_ms / 1e3:.0f} s")
-    print(f"peak memory: Python {peak_gb(os.getpid()):.1f} GB, worker {peak_gb(session._process.pid):.1f} GB")
+    print(f"peak memory: Python {peak_gb(os.getpid()):.1f} GB, worker {peak_gb(session._process.child.pid):.1f} GB")
     return scores
 
 

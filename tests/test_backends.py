@@ -25,9 +25,17 @@ def everything(x, y, w):
     return x - product, (MATRIX @ product) * x - 3 * np.roll(y, 1) + 7 - w, (w * x).sum() - y, -x
 
 
-@pytest.mark.parametrize("public_key", [False, True])
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_every_op(backend, scheme, public_key):
+def test_every_op(library, scheme):
+    every_op_holds(library, scheme, public_key=False)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_every_op_with_a_public_key(backend, scheme):
+    every_op_holds(backend, scheme, public_key=True)
+
+
+def every_op_holds(backend, scheme, public_key):
     specs = [spec(scheme, 6), spec(scheme, 6), spec(scheme, 6, kind=sw.Public)]
     program = assert_like_numpy(everything, *specs, backend=backend, scheme=scheme, public_key=public_key)
     assert program.stats["scheme"] == scheme
@@ -39,38 +47,42 @@ def test_every_op(backend, scheme, public_key):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_results_that_stop_depending_on_the_secret(backend, scheme):
+def test_results_that_stop_depending_on_the_secret(library, scheme):
     def function(x, w):
         return ((x + 1) - x) * x, x * 0 + 2, np.roll((x * w) ** 2, 1) + 1
 
     specs = [spec(scheme, 4), spec(scheme, 4, kind=sw.Public)]
-    program = sw.compile(function, *specs, backend=backend, scheme=scheme)
+    program = sw.compile(function, *specs, backend=library, scheme=scheme)
     x, w = draw(specs)
     assert_same(program(x, w * 0), function(x, w * 0), 1e-3)
 
 
 @pytest.mark.parametrize("scheme", ["bgv", "bfv"])
-def test_integers_beyond_double_precision_are_exact(backend, scheme):
-    bound = 400_001
-    program = sw.compile(lambda x: x * x * x, ints(3, bound=bound, dtype="int64"), backend=backend, scheme=scheme)
-    x = np.array([bound, -bound, 333_333])
-    assert_same(program(x), x**3, 0)
+def test_integers_beyond_double_precision_are_exact(library, scheme):
+    def cubes(bound):
+        program = sw.compile(lambda x: x * x * x, ints(3, bound=bound, dtype="int64"), backend=library, scheme=scheme)
+        assert_same(program(x := np.array([bound, -bound, bound * 5 // 6])), x**3, 0)
+
+    if (library, scheme) == ("openfhe", "bfv"):
+        with pytest.raises(sw.Error, match="BFV holds 42"):
+            cubes(400_001)
+    cubes(12_001 if (library, scheme) == ("openfhe", "bfv") else 400_001)
 
 
-def test_a_program_that_mixes_integers_and_floats_rounds(backend):
-    program = assert_like_numpy(lambda n, x: (n * n - 5, n * x), ints(5, bound=100), reals(5), backend=backend)
+def test_a_program_that_mixes_integers_and_floats_rounds(library):
+    program = assert_like_numpy(lambda n, x: (n * n - 5, n * x), ints(5, bound=100), reals(5), backend=library)
     assert program.stats["scheme"] == "ckks"
 
 
 @pytest.mark.parametrize(("bound", "tolerance"), [(1, 1e-9), (1e4, 1e-3), (1e-4, 1e-12), (100, 10)])
-def test_the_tolerance_holds_at_any_magnitude(bound, tolerance, backend):
+def test_the_tolerance_holds_at_any_magnitude(bound, tolerance, library):
     secret = sw.Secret(9, "float64", (-bound, bound))
-    assert_like_numpy(lambda x: x * np.roll(x, 1) / 3 + x, secret, backend=backend, tolerance=tolerance)
+    assert_like_numpy(lambda x: x * np.roll(x, 1) / 3 + x, secret, backend=library, tolerance=tolerance)
 
 
-def test_encodings_beyond_the_budget_are_made_at_each_use(backend, monkeypatch):
+def test_encodings_beyond_the_budget_are_made_at_each_use(library, monkeypatch):
     monkeypatch.setattr(circuit, "ENCODING_BUDGET", 100_000)
-    assert_like_numpy(lambda x, w: MATRIX @ x + w @ x, reals(6), reals(6, 6, kind=sw.Public), backend=backend)
+    assert_like_numpy(lambda x, w: MATRIX @ x + w @ x, reals(6), reals(6, 6, kind=sw.Public), backend=library)
 
 
 def test_calls_from_several_threads_keep_their_own_results(backend):
@@ -95,12 +107,12 @@ def test_the_worker_is_built_once_and_holds_no_weights(go, monkeypatch):
     first = scaling(2, 3, 5)
     monkeypatch.setenv("PATH", "")
     second = scaling(5, 3, 2)
-    assert first._runner.session()._process.args[0] == second._runner.session()._process.args[0]
+    assert first._runner.session()._process.child.args[0] == second._runner.session()._process.child.args[0]
 
 
 def test_a_worker_that_dies_is_reported_and_replaced(go):
     program = assert_like_numpy(np.negative, ints(3), backend="lattigo")
-    program._runner.session()._process.kill()
+    program._runner.session()._process.child.kill()
     with pytest.raises(sw.Error, match="worker stopped"):
         program([1, 2, 3])
     assert program([1, 2, 3]).tolist() == [-1, -2, -3]
@@ -108,7 +120,7 @@ def test_a_worker_that_dies_is_reported_and_replaced(go):
 
 def test_the_worker_ends_with_its_program(go):
     program = assert_like_numpy(np.negative, ints(3), backend="lattigo")
-    process = program._runner.session()._process
+    process = program._runner.session()._process.child
     del program
     gc.collect()
     assert process.poll() is not None
@@ -121,6 +133,21 @@ def test_without_go_the_error_says_how_to_get_it(monkeypatch, tmp_path):
         sw.compile(np.negative, ints(3), backend="lattigo")([1, 2, 3])
 
 
-def test_a_result_that_is_zero_drops_several_levels(backend):
-    program = sw.compile(lambda x, w: (x * w + x**16, x * w), reals(3), reals(3, kind=sw.Public), backend=backend)
+def test_a_result_that_is_zero_drops_several_levels(library):
+    program = sw.compile(lambda x, w: (x * w + x**16, x * w), reals(3), reals(3, kind=sw.Public), backend=library)
     assert_same(program([1, 0.5, -1], [0, 0, 0]), (np.array([1, 0.5**16, 1]), np.zeros(3)), 1e-3)
+
+
+def test_openfhe_hoists_rotations_and_adds_in_place(openfhe):
+    weights = np.random.default_rng(0).normal(size=(64, 64))
+    circuit = assert_like_numpy(
+        lambda x: weights @ x, reals(64), backend="openfhe", layouts="propagate"
+    )._runner.compiled.circuit
+    assert max(len(op.results) for op in circuit.ops) >= 7
+    assert all(op.into[0] is op.lhs for op in circuit.ops if op.name == "rlwe.add")
+
+
+def test_an_interpreter_that_lacks_openfhe_is_named(monkeypatch):
+    monkeypatch.setenv("SLOTWISE_OPENFHE_PYTHON", "no-such-python")
+    with pytest.raises(sw.Error, match="no-such-python, which SLOTWISE_OPENFHE_PYTHON names"):
+        sw.compile(np.negative, ints(3), backend="openfhe")([1, 2, 3])

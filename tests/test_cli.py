@@ -1,6 +1,5 @@
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,23 +16,13 @@ X, W = RANDOM.uniform(-1, 1, 7), RANDOM.uniform(-1, 1, (5, 7))
 
 
 @pytest.fixture
-def slotwise(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def slotwise(slotwise):
     Path("model.py").write_text(
         "import numpy as np\n\ndef f(x, w):\n    return w @ x, x.sum()\n\ndef g(x, w):\n    return np.sort(x)\n"
     )
     Path("rotate.mlir").write_text(CASES["rotate"][0])
     np.savez("in.npz", arg0=X, arg1=W)
-
-    def run(command, fails=False, stdin=None):
-        done = subprocess.run(
-            [sys.executable, "-m", "slotwise", *command.split()], input=stdin, capture_output=True, text=True
-        )
-        assert bool(done.returncode) == fails, done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stderr if fails else done.stdout
-
-    return run
+    return slotwise
 
 
 def test_run_saves_the_results_and_a_report(slotwise, backend):

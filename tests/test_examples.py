@@ -45,7 +45,8 @@ def test_the_column_statistics_are_those_of_numpy(backend):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_in_the_docs_hold(page):
+def test_the_examples_in_the_docs_hold(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     assert "assert " in code
     exec(compile(code, str(page), "exec"), {})

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from check import unrounded
 from checks import draw, ints, samples
 
 import slotwise as sw
@@ -36,20 +37,22 @@ REALS = {
 
 
 @pytest.mark.parametrize("name", REALS)
-def test_ckks_errors_stay_under_the_bound(backend, name):
+def test_ckks_errors_stay_under_the_bound(library, name):
     function, shape = REALS[name]
     specs = [sw.Secret(shape, "float64", (-1, 1))]
     rows = samples(specs)
-    program = sw.compile(function, *specs, samples=rows, backend=backend)
-    circuit, library = program._runner.compiled.circuit, BACKENDS[backend].capabilities
+    program = sw.compile(function, *specs, samples=rows, backend=library)
+    circuit, capabilities = program._runner.compiled.circuit, BACKENDS[library].capabilities
     scenarios = (
         Sampled(circuit.function, circuit.tables, rows),
         Proven(circuit.function, circuit.tables, specs),
     )
     sampled, proven = (
-        error_bounds(Trace(circuit.function, each), circuit.parameters, library)[0] for each in scenarios
+        error_bounds(Trace(circuit.function, each), circuit.parameters, capabilities)[0] for each in scenarios
     )
-    error = max(np.abs(program(x) - function(x)).max() for (x,) in (draw(specs, seed) for seed in range(3)))
+    error = max(
+        np.abs(unrounded(program, x)[0] - function(x)).max() for (x,) in (draw(specs, seed) for seed in range(3))
+    )
     assert 1.5 * error < min(sampled, proven)
     assert sampled < min(300 * error, 1e-3)
 
@@ -65,14 +68,14 @@ INTEGER_PROGRAMS = {
 
 @pytest.mark.parametrize("scheme", ["bgv", "bfv"])
 @pytest.mark.parametrize("name", INTEGER_PROGRAMS)
-def test_integer_noise_stays_under_the_bound(backend, scheme, name):
+def test_integer_noise_stays_under_the_bound(library, scheme, name):
     function, shape = INTEGER_PROGRAMS[name]
     specs = [ints(*shape, bound=4, dtype="int64")]
-    program = sw.compile(function, *specs, backend=backend, scheme=scheme)
+    program = sw.compile(function, *specs, backend=library, scheme=scheme)
     (x,) = draw(specs)
     np.testing.assert_array_equal(program(x), function(x))
     circuit = program._runner.compiled.circuit
-    modelled = noise_budget(circuit.function, circuit.parameters, BACKENDS[backend].capabilities)
+    modelled = noise_budget(circuit.function, circuit.parameters, BACKENDS[library].capabilities)
     assert 0 < modelled < program._runner.session().noise_budget() < modelled + 12 * (program.stats["depth"] + 1)
 
 

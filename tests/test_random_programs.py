@@ -51,5 +51,5 @@ def test_many_on_the_simulator():
 
 
 @pytest.mark.slow
-def test_some_encrypted(backend):
-    assert_most_run(6, 3, backend)
+def test_some_encrypted(library):
+    assert_most_run(6, 3, library)

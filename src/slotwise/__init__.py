@@ -1,9 +1,25 @@
-"""slotwise compiles NumPy functions and MLIR files to run on encrypted data."""
+"""slotwise compiles NumPy functions, ONNX models and MLIR files to run on encrypted data."""
 
 from slotwise.compiler import compile
+from slotwise.deploy.client import Client, Encryptor
+from slotwise.deploy.remote import Remote, connect
+from slotwise.deploy.server import Server
 from slotwise.errors import Error
 from slotwise.frontends.numpy.rules.tables import take
-from slotwise.program import Program
+from slotwise.program import Program, load
 from slotwise.specs import Public, Secret
 
-__all__ = ["Error", "Program", "Public", "Secret", "compile", "take"]
+__all__ = [
+    "Client",
+    "Encryptor",
+    "Error",
+    "Program",
+    "Public",
+    "Remote",
+    "Secret",
+    "Server",
+    "compile",
+    "connect",
+    "load",
+    "take",
+]

@@ -17,14 +17,17 @@ from numpy.typing import ArrayLike
 
 from slotwise.arrays import Array, Shape
 from slotwise.backends import backend_named
+from slotwise.deploy.programs import Whole
 from slotwise.errors import InputError, Location, UnsupportedError, caller, located
 from slotwise.frontends.mlir import import_function, read_function
 from slotwise.frontends.numpy.trace import trace
 from slotwise.frontends.source import Source
 from slotwise.pipeline import Options, run_pipeline
-from slotwise.program import Program, Runner, checked_arguments
+from slotwise.program import Program
+from slotwise.runner import Runner
 from slotwise.schemes.costs import costs_named
 from slotwise.schemes.parameters import SCHEMES
+from slotwise.signature import checked_arguments
 from slotwise.specs import Public, Secret, Spec
 
 Samples = Iterable[Sequence[ArrayLike]]
@@ -52,7 +55,7 @@ def compile(
             ONNX input public.
         samples: Typical argument lists. They give the range of an argument without bounds, and of every float value in
             between; `tolerance` then holds for inputs like them.
-        backend: "seal", "lattigo" (needs Go) or "simulate".
+        backend: "seal", "lattigo" (needs Go), "openfhe" or "simulate".
         scheme: "bgv", "bfv" or "ckks". By default BGV for integers and CKKS for floats.
         tolerance: The largest absolute error of a float result. Integer results are exact.
         layouts: "search" for the least predicted time, or "propagate" for the forward-propagation baseline.
@@ -75,7 +78,7 @@ def compile(
             public_key=public_key,
             clean_slots=clean_slots,
         )
-    return Program(runner)
+    return Program(Whole(runner))
 
 
 def build(
@@ -97,6 +100,8 @@ def build(
         raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
     if not (isinstance(tolerance, Real) and 0 < float(tolerance) < math.inf):
         raise InputError(f"{tolerance!r} is not a tolerance", "Give a positive number, such as 1e-3.")
+    if public_key and library.name == "openfhe":
+        raise UnsupportedError("the openfhe backend has no public keys", 'Use backend="seal" or "lattigo".')
     with _collector_paused():
         source, rows = read()
     costs = costs_named(library.costs)

@@ -118,3 +118,11 @@ class CapacityError(Error):
 
 class BackendError(Error):
     """The backend is missing, or it failed."""
+
+
+class WorkerLostError(BackendError):
+    """A worker has died. Another may succeed."""
+
+
+class FormatError(Error):
+    """A file or a message is damaged, of the wrong kind or version, or for another program or key."""

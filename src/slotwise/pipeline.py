@@ -19,6 +19,7 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 
 from slotwise.arrays import Array
 from slotwise.backends.circuit import Circuit
+from slotwise.batches import batch_finder
 from slotwise.dialects.functions import blaming, computes_floats, entry_function
 from slotwise.dialects.syntax import context
 from slotwise.errors import CapacityError, InputError, SourceError
@@ -72,7 +73,7 @@ from slotwise.schemes.costs import Costs
 from slotwise.schemes.libraries import Capabilities
 from slotwise.schemes.parameters import Ring, Scheme
 from slotwise.schemes.target import Target
-from slotwise.specs import Spec
+from slotwise.signature import Signature, rounding_step
 
 NORMALISE: tuple[ModulePass, ...] = (
     WrapGeneric(),
@@ -127,9 +128,7 @@ class Options:
 class Compiled:
     circuit: Circuit
     depth: int
-    specs: tuple[Spec, ...]  # each with the bounds that it was compiled for
-    result_dtypes: tuple[np.dtype[Any], ...]
-    returns_tuple: bool
+    signature: Signature
     guard: Guard | None = None
     accuracy: Accuracy | None = None
     predicted_ms: float = 0.0
@@ -150,10 +149,12 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
             )
         scheme = options.scheme or ("ckks" if real else "bgv")
         finish = partial(_finished, source, function, samples, scheme)
+        batched = batch_finder(source, function)
         try:
-            return finish(options)
+            compiled = finish(options)
         except OutOfReachError as error:
             raise _with_advice(error, options, finish) from None
+        return replace(compiled, signature=replace(compiled.signature, batched=batched))
 
 
 def _finished(
@@ -256,7 +257,7 @@ class _Integers(_Compiler):
         # A table is no longer than the range that it was made for.
         numbers = [] if self.approximated else self.sampled_integers
         specs = widen_integers(self.function, self.specs, numbers, circuit.parameters.plain_modulus // 2)
-        return Compiled(circuit, depth(packed), tuple(specs), source.result_dtypes, source.returns_tuple)
+        return Compiled(circuit, depth(packed), Signature(tuple(specs), source.result_dtypes, source.returns_tuple))
 
 
 class _Reals(_Compiler):
@@ -281,7 +282,9 @@ class _Reals(_Compiler):
             guard = Guard(
                 self.function, limits, circuit.function, circuit.tables, tolerances, roundings, target.library
             )
-        return Compiled(circuit, depth(packed), tuple(specs), tuple(dtypes), source.returns_tuple, guard, self.accuracy)
+        steps = tuple(rounding_step(tolerance * ROUNDING_SHARE) for tolerance in tolerances)
+        signature = Signature(tuple(specs), tuple(dtypes), source.returns_tuple, steps)
+        return Compiled(circuit, depth(packed), signature, guard, self.accuracy)
 
     def scenario(self, nominal: FuncOp) -> Scenario:
         tables = Tables(nominal)

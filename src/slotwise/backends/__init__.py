@@ -2,19 +2,28 @@
 
 from functools import partial
 
-from slotwise.backends import seal, simulate
 from slotwise.backends.circuit import Backend
-from slotwise.backends.lattigo import worker
+from slotwise.backends.lattigo.client import LattigoClient
+from slotwise.backends.lattigo.worker import LattigoServer, LattigoSession
+from slotwise.backends.openfhe.session import OpenfheSession
+from slotwise.backends.seal.client import SealClient
+from slotwise.backends.seal.server import SealServer
+from slotwise.backends.seal.session import SealSession
+from slotwise.backends.simulate import SimulatedSession
 from slotwise.errors import InputError
 from slotwise.schemes.libraries import LIBRARIES
 
 _LATTIGO, _SEAL = LIBRARIES["lattigo"], LIBRARIES["seal"]
-_TIMED_LATTIGO = partial(worker.LattigoSession, timed=True)
+_TIMED_LATTIGO = partial(LattigoSession, timed=True)
 
 BACKENDS = {
-    "seal": Backend(_SEAL, seal.SealSession, "seal", seal.SealSession),
-    "lattigo": Backend(_LATTIGO, worker.LattigoSession, "lattigo", _TIMED_LATTIGO),
-    "simulate": Backend(_LATTIGO, simulate.SimulatedSession, "lattigo", _TIMED_LATTIGO),
+    each.name: each
+    for each in (
+        Backend("seal", _SEAL, SealSession, "seal", SealSession, SealClient, SealServer),
+        Backend("lattigo", _LATTIGO, LattigoSession, "lattigo", _TIMED_LATTIGO, LattigoClient, LattigoServer),
+        Backend("openfhe", LIBRARIES["openfhe"], OpenfheSession, "openfhe", OpenfheSession),
+        Backend("simulate", _LATTIGO, SimulatedSession, "lattigo", _TIMED_LATTIGO),
+    )
 }
 
 

@@ -23,8 +23,8 @@ from slotwise.layout.packing import Packing
 from slotwise.passes.manage.alloc_to_inplace import alloc_to_inplace
 from slotwise.schemes.costs import KEY_SWITCH, OPS, Measurement
 from slotwise.schemes.libraries import Capabilities
-from slotwise.schemes.parameters import SCHEMES, Parameters, Ring, Scheme
-from slotwise.schemes.primes import primes_above, primes_below
+from slotwise.schemes.parameters import MAX_LOG_QP, SCHEMES, Parameters, Ring, Scheme
+from slotwise.schemes.primes import picked_special, primes_above, primes_below
 
 PRIME_COUNTS = {2048: (1,), 4096: (1, 2, 3), 8192: (1, 2, 4, 6), 16384: (2, 5, 10), 32768: (3, 10)}
 
@@ -36,7 +36,8 @@ _HOISTED, _ROWS, _LATE_ROWS, _ROUNDS = 4, 16, 2, 3
 def points(backend: Backend, largest_ring: int) -> list[tuple[Scheme, int, int]]:
     """Each scheme, ring degree and number of primes to measure."""
     degrees = [degree for degree in PRIME_COUNTS if degree <= min(largest_ring, backend.capabilities.max_ring_degree)]
-    return [(scheme, degree, primes) for scheme in SCHEMES for degree in degrees for primes in PRIME_COUNTS[degree]]
+    every = [(scheme, degree, primes) for scheme in SCHEMES for degree in degrees for primes in PRIME_COUNTS[degree]]
+    return [point for point in every if _parameters(*point, backend.capabilities).special_primes[0]]
 
 
 def measure(backend: Backend, scheme: Scheme, degree: int, primes: int, runs: int) -> Measurement:
@@ -58,17 +59,27 @@ def measure(backend: Backend, scheme: Scheme, degree: int, primes: int, runs: in
         ms |= {"encrypt": times.encrypt_ms, "decrypt": times.decrypt_ms}
         best = {label: min(best.get(label, np.inf), each) for label, each in ms.items()}
     best |= dict.fromkeys(KEY_SWITCH, 0) | {"switch": best["rotate"]}
-    if backend.capabilities.hoists:
+    if backend.capabilities.extends:
         best["switch"] = (best["several"] - best["extended"]) / (_HOISTED - 1)
         best |= {"split": best["extended"] - best["switch"], "divide": best["rotate"] - best["extended"]}
+    elif backend.capabilities.hoists:
+        best["switch"] = (best["several"] - best["rotate"]) / (_HOISTED - 1)
+        best["split"] = best["rotate"] - best["switch"]
     return Measurement(scheme, degree, primes, {op: float(f"{max(best.get(op, best['add']), 0):.3g}") for op in OPS})
+
+
+def _parameters(scheme: Scheme, degree: int, primes: int, library: Capabilities) -> Parameters:
+    """The special prime is 0 if there is no room for it."""
+    special, *chain = islice(primes_below(_PRIME_BITS, 2 * degree), primes + 1)
+    t = 0 if scheme == "ckks" else next(primes_above(2, 2 * degree))
+    if library.picks_special:
+        special = picked_special(scheme, degree, t, chain, MAX_LOG_QP[degree] - _PRIME_BITS * primes)
+    return Parameters(scheme, Ring(degree), tuple(chain), (special,), t)
 
 
 def _circuit(scheme: Scheme, degree: int, primes: int, library: Capabilities) -> tuple[Circuit, dict[Operation, str]]:
     """A circuit with every op at the top level, and what each of its ops measures. Its results mean nothing."""
     slots, real = degree // 2, scheme == "ckks"
-    special, *chain = islice(primes_below(_PRIME_BITS, 2 * degree), primes + 1)
-    t = 0 if real else next(primes_above(2, 2 * degree))
     fresh = State(primes - 1, _SCALE if real else 1.0)
     raised, extended = fresh._replace(scale=fresh.scale**2), fresh._replace(extended=True)
     block = Block(arg_types=[CiphertextType(fresh), TensorType(i64, (_LATE_ROWS, slots))])
@@ -99,9 +110,10 @@ def _circuit(scheme: Scheme, degree: int, primes: int, library: Capabilities) ->
     x, one, several = block.args[0], integer_array([1]), integer_array(range(1, 1 + _HOISTED))
     for _ in range(_ROUNDS):
         turned = emit("rotate", rlwe.RotateOp, [x], fresh, shifts=one)
-        if library.hoists:
+        if library.extends:
             emit("extended", rlwe.RotateOp, [x], extended, shifts=one)
-            emit("several", rlwe.RotateOp, [x], *[extended] * _HOISTED, shifts=several)
+        if library.hoists:
+            emit("several", rlwe.RotateOp, [x], *[extended if library.extends else fresh] * _HOISTED, shifts=several)
         total = dot("dot", table(_ROWS), [x, turned] * (_ROWS // 2))
         product = emit("mul", rlwe.MulOp, [x, turned], raised._replace(degree=2))
         total = emit("add", rlwe.AddOp, [total, emit("relinearize", rlwe.RelinearizeOp, [product], raised)], raised)
@@ -114,6 +126,6 @@ def _circuit(scheme: Scheme, degree: int, primes: int, library: Capabilities) ->
     function = FuncOp("calibrate", (block.arg_types, [total.type]), Region(block))
     packing = Packing(Layout.row_major((slots,)), slots)
     function.attributes[INTERFACE] = Interface((packing, None), (packing,), real).attribute()
-    set_parameters(function, Parameters(scheme, Ring(degree), tuple(chain), (special,), t))
+    set_parameters(function, _parameters(scheme, degree, primes, library))
     alloc_to_inplace(function, library)
     return Circuit(function), labels

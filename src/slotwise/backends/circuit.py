@@ -11,6 +11,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from slotwise.arrays import Array
+from slotwise.backends.sides import ClientSide, ServerSide, Terms, Traffic
 from slotwise.dialects import rlwe
 from slotwise.dialects.functions import terminator
 from slotwise.dialects.interface import Interface
@@ -52,6 +53,8 @@ class Circuit:
             bootstrapping=Design.of(parameters),
         )
         self.keys = self._tally.keys(self._moduli)
+        ends = (tuple(map(state_of, values)) for values in (self.inputs, self.outputs))
+        self.terms = Terms(parameters, tuple(self.keys), *ends)
 
     def predicted_ms(self, target: Target) -> float:
         """To encrypt, to evaluate and to decrypt, on one thread."""
@@ -60,10 +63,13 @@ class Circuit:
     def price(self, target: Target) -> float:
         return self._tally.price(target, self._moduli)
 
+    def key_memory(self) -> int:
+        """About the bytes that a server holds for one client."""
+        return self._tally.key_memory(self.parameters.ring_degree, self._moduli)
+
     def encoding_budget(self) -> int:
         """In bytes."""
-        keys = self._tally.key_memory(self.parameters.ring_degree, self._moduli)
-        return min(max(_WITH_KEYS - keys, 0), ENCODING_BUDGET)
+        return min(max(_WITH_KEYS - self.key_memory(), 0), ENCODING_BUDGET)
 
     def counts(self) -> dict[str, int]:
         ops, design = self.ops, self._moduli.bootstrapping
@@ -86,12 +92,6 @@ class Times(NamedTuple):
     decrypt_ms: float
 
 
-class Traffic(NamedTuple):
-    key_bytes: int
-    upload_bytes: int
-    download_bytes: int
-
-
 class Session(Protocol):
     """A circuit with its keys made and its constants encoded."""
 
@@ -99,7 +99,7 @@ class Session(Protocol):
         """Encrypts the vectors, evaluates the circuit and decrypts. Integers come back nearest to zero modulo t."""
 
     def traffic(self) -> Traffic:
-        """The serialised sizes of the keys and of the last run's ciphertexts."""
+        """The serialised sizes of the keys and of a run's ciphertexts."""
 
     def renew_keys(self) -> None:
         """Draws a fresh secret key."""
@@ -115,7 +115,10 @@ class TimedSession(Session, Protocol):
 
 @dataclass(frozen=True)
 class Backend:
+    name: str
     capabilities: Capabilities
     start: Callable[[Circuit, int], Session]  # takes the most threads that it may use
     costs: str  # the name of its table
     start_timed: Callable[[Circuit], TimedSession]  # on the library that the table measures
+    client: Callable[[Terms], ClientSide] | None = None
+    server: Callable[[Circuit, int], ServerSide] | None = None  # takes the most threads that it may use

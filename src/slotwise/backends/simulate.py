@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from slotwise.arrays import Array
-from slotwise.backends.circuit import Circuit, Times, Traffic
+from slotwise.backends.circuit import Circuit, Times
+from slotwise.backends.sides import Traffic
 from slotwise.dialects.interface import modulus_of
 from slotwise.evaluate.interpreter import evaluate_modulo
 from slotwise.evaluate.vectors import evaluate_vectors

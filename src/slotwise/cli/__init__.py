@@ -5,9 +5,12 @@ import sys
 import typer
 
 from slotwise.cli.calibrate import calibrate
+from slotwise.cli.compile import compile
 from slotwise.cli.emit import emit
 from slotwise.cli.opt import opt
 from slotwise.cli.run import run
+from slotwise.cli.serve import serve
+from slotwise.cli.sides import decrypt, encrypt, evaluate, keygen
 from slotwise.errors import Error
 
 app = typer.Typer(
@@ -17,8 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, opt, emit, calibrate):
-    app.command()(command)
+for command in (run, compile, keygen, encrypt, evaluate, decrypt, serve, opt, emit, calibrate):
+    app.command("eval" if command is evaluate else None)(command)
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from slotwise.arrays import Array, Shape
 from slotwise.cli.files import Stored
 from slotwise.errors import InputError
+from slotwise.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,27 @@ def argument(stored: Stored, wanted: Wanted) -> Array:
     if len(stack := _stacked(stored, array, shape)) != 1:
         raise _misfit(stored, shape)
     return np.asarray(stack[0])
+
+
+def some_arguments(given: Sequence[Stored], signature: Signature, numbers: Sequence[int]) -> dict[int, Array]:
+    """Those with the numbers, of a compiled program. Arrays without names fill the places that the named ones leave."""
+    named = {each.number: each for each in given if each.number is not None}
+    places, others = (
+        [number for number in numbers if number not in named],
+        [each for each in given if each.number is None],
+    )
+    if len(others) != len(places) or len(named) + len(others) < len(given):
+        raise InputError(
+            f"this step takes {', '.join(f'arg{number}' for number in numbers) or 'no arguments'}, each once",
+            "Give --inputs once for each, or one .npz or .json file that names them.",
+        )
+    named |= dict(zip(places, others, strict=True))
+
+    def wanted(number: int) -> Wanted:
+        spec, batched = signature.specs[number], number in signature.batched()
+        return Wanted(spec.shape[batched:], spec.dtype, batched)
+
+    return {number: argument(named[number], wanted(number)) for number in numbers}
 
 
 def require_same_order(inputs: Sequence[Stored], samples: Sequence[Stored]) -> None:

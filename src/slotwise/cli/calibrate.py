@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from slotwise.backends import backend_named
 from slotwise.backends.calibration import measure, points
-from slotwise.cli.files import check_writable, writing
+from slotwise.cli.files import check_writable
 from slotwise.errors import InputError
+from slotwise.files import write_file, writing
+from slotwise.progress import tracked
 from slotwise.schemes.costs import Costs, calibrated_path
 
 _REPEATS = 3
 
 
 def calibrate(
-    backend: Annotated[str, typer.Option(help="seal or lattigo.")] = "seal",
+    backend: Annotated[str, typer.Option(help="seal, lattigo or openfhe.")] = "seal",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write here, and not where the compiler looks for it.")
     ] = None,
@@ -35,16 +35,9 @@ def calibrate(
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
     check_writable(path)
-    console = Console(stderr=True)
     every = points(library, largest_ring)
-    sweeps = [
-        measure(library, *point, _REPEATS)
-        for point in track(every * runs, "Measuring", console=console, disable=not console.is_terminal)
-    ]
+    sweeps = [measure(library, *point, _REPEATS) for point in tracked(every * runs, "Measuring")]
     # A shared machine slows down for seconds at a time, so each point keeps the best of sweeps that are far apart.
     costs = Costs([min(sweeps[at :: len(every)], key=lambda each: sum(each.ms.values())) for at in range(len(every))])
-    with writing(path):
-        # Renamed into place, so that a compile never reads half of it.
-        (draft := path.with_name(f"{path.name}.new")).write_text(costs.text(), "utf-8")
-        draft.replace(path)
+    write_file(path, costs.text().encode())
     print(f"Wrote {path}")

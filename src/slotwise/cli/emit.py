@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from slotwise.backends.lattigo.emit import go_sources, is_replaceable, write_sources, write_weights
-from slotwise.cli.files import writing
 from slotwise.cli.programs import (
     BoundsOption,
     LayoutsOption,
@@ -16,18 +15,18 @@ from slotwise.cli.programs import (
     PublicOption,
     SamplesOption,
     SchemeOption,
+    ShapesOption,
     ToleranceOption,
     compile_named,
 )
 from slotwise.errors import InputError, Location
+from slotwise.files import writing
 
 
 def emit(
     program: ProgramArgument,
     output: Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder, or one written before.")],
-    inputs: Annotated[
-        list[Path] | None, typer.Option(help="Arguments as for run, if the program does not say their shapes.")
-    ] = None,
+    inputs: ShapesOption = None,
     samples: SamplesOption = None,
     layouts: LayoutsOption = "search",
     bounds: BoundsOption = None,

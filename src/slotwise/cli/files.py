@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import typer
 
 from slotwise.arrays import Array
 from slotwise.cli.tables import read_table
+from slotwise.deploy.envelope import require_no_key
 from slotwise.errors import InputError, Location, located
+from slotwise.files import write_file, writing
 
 _TABLES = (".csv", ".tsv", ".txt")
 _SAVE_IT = "Save one array with np.save(path, x), or several with np.savez(path, arg0=..., arg1=...)."
 _WRITE_JSON = 'Write one array as in [[1, 2], [3, 4]], or several as in {"arg0": [1, 2], "arg1": 3}.'
+
+_Numbered = dict[int | None, Array]
+
+ResultsOption = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="Save the results as out0, out1, ... (.npz), and do not print them."),
+]
 
 
 @dataclass(frozen=True)
@@ -32,22 +43,23 @@ class Stored:
     is_text: bool = False
     is_table: bool = False
     header: Sequence[str] = ()
+    number: int | None = None  # of its argument, if the file names that
 
 
-def read_arrays(paths: Sequence[Path] | None) -> list[Stored]:
-    """The arrays of each file in turn."""
-    return [stored for path in paths or () for stored in _read(path)]
+def read_arrays(paths: Sequence[Path] | None, gaps: bool = False) -> list[Stored]:
+    """The arrays of each file in turn. With `gaps`, a file that names its arrays may leave some arguments out."""
+    return [stored for path in paths or () for stored in _read(path, gaps)]
 
 
-def _read(path: Path) -> list[Stored]:
+def _read(path: Path, gaps: bool) -> list[Stored]:
     with located(where := Location(str(path))):
         try:
             if path.suffix.lower() in _TABLES:
                 table, header = read_table(_text(path), str(path))
                 return [Stored(table, where, is_text=True, is_table=True, header=header)]
             if path.suffix.lower() == ".json":
-                return [Stored(array, where, is_text=True) for array in _from_json(path)]
-            return [Stored(array, where) for array in _from_numpy(path)]
+                return [Stored(array, where, is_text=True, number=at) for at, array in _from_json(path, gaps).items()]
+            return [Stored(array, where, number=at) for at, array in _from_numpy(path, gaps).items()]
         except OSError as error:
             raise InputError(f"cannot read this file: {error.strerror or error}", "Check its path.") from None
 
@@ -59,30 +71,31 @@ def _text(path: Path) -> str:
     return text
 
 
-def _from_json(path: Path) -> list[Array]:
+def _from_json(path: Path, gaps: bool) -> _Numbered:
     try:
-        return _numbered(json.loads(_text(path)), _WRITE_JSON)
+        return _numbered(json.loads(_text(path)), _WRITE_JSON, gaps)
     except json.JSONDecodeError as error:
         raise InputError(f"this is not JSON: {error.msg}", _WRITE_JSON, Location(str(path), error.lineno)) from None
     except (ValueError, RecursionError):
         raise InputError("the lists here do not form an array", "Give every row the same length.") from None
 
 
-def _from_numpy(path: Path) -> list[Array]:
+def _from_numpy(path: Path, gaps: bool) -> _Numbered:
     with path.open("rb") as file:
         if not file.read(6).startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
             raise InputError("this is not an .npz, .npy, .json or .csv file", _SAVE_IT)
         file.seek(0)
         try:
-            return _numbered(np.load(file, allow_pickle=False), _SAVE_IT)
+            return _numbered(np.load(file, allow_pickle=False), _SAVE_IT, gaps)
         except (ValueError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"cannot read the arrays here: {error}", _SAVE_IT) from None
 
 
-def _numbered(loaded: Any, way_out: str) -> list[Array]:
+def _numbered(loaded: Any, way_out: str, gaps: bool) -> _Numbered:
     """One array, or those that a mapping calls `arg0`, `arg1` and so on."""
     named = loaded if isinstance(loaded, Mapping) else {"arg0": loaded}
-    names = [f"arg{number}" for number in range(len(named))]
+    given = sorted(int(name[3:]) for name in named if re.fullmatch(r"arg\d{1,9}", name))
+    names = [f"arg{number}" for number in (given if gaps else range(len(named)))]
     if not names or set(names) != set(named):
         raise InputError(f"the arrays here are called {sorted(named)}, not arg0, arg1 and so on", way_out)
     arrays = [np.asarray(named[name]) for name in names]
@@ -91,20 +104,31 @@ def _numbered(loaded: Any, way_out: str) -> list[Array]:
             raise InputError(f"{name} holds something other than real numbers: its dtype is {array.dtype}", way_out)
         if not array.size:
             raise InputError(f"{name} is empty: its shape is {array.shape}", "Give it at least one element.")
-    return arrays
+    return dict(zip(given, arrays, strict=True)) if named is loaded else {None: arrays[0]}
 
 
-def check_writable(path: Path) -> None:
-    """Finds out before the work is done, and not after."""
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(
-            "cannot write this file", "Name a file in a folder that exists and can be written.", Location(str(path))
-        )
+def give_results(results: Sequence[Array], output: Path | None) -> None:
+    named = {f"out{number}": result for number, result in enumerate(results)}
+    if output:
+        np.savez(file := io.BytesIO(), allow_pickle=False, **named)
+        write_file(output, file.getvalue())
+    else:
+        for name, result in named.items():
+            typer.echo(f"{name} = {np.array2string(result, prefix=f'{name} = ')}")
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot write here: {error.strerror}", "Name another place.", Location(str(path))) from None
+def check_writable(*paths: Path | None, reads: Sequence[Path] = ()) -> None:
+    """Finds out before the work is done, and not after. No output may replace an input, another output or a key."""
+    taken = {os.path.realpath(path) for path in reads}
+    for path in filter(None, paths):
+        with located(Location(str(path))), writing(path):
+            if (
+                path.is_dir()
+                or not path.parent.is_dir()
+                or not os.access(path if path.exists() else path.parent, os.W_OK)
+            ):
+                raise InputError("cannot write this file", "Name a file in a folder that exists and can be written.")
+            if os.path.realpath(path) in taken:
+                raise InputError("this file is named twice, and one use would overwrite the other", "Name another.")
+            require_no_key(path)
+        taken.add(os.path.realpath(path))

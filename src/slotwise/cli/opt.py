@@ -11,9 +11,10 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-from slotwise.cli.files import check_writable, writing
+from slotwise.cli.files import check_writable
 from slotwise.dialects.syntax import context, parse, to_text
 from slotwise.errors import InputError, Location, located
+from slotwise.files import write_file
 from slotwise.frontends.mlir import read_module
 from slotwise.pipeline import PASSES
 
@@ -42,8 +43,7 @@ def opt(
             each.apply(context(), module)
             module.verify()
     if output:
-        with writing(output):
-            output.write_text(to_text(module), "utf-8")
+        write_file(output, to_text(module).encode())
     else:
         sys.stdout.write(to_text(module))
 

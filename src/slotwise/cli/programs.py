@@ -23,7 +23,8 @@ from slotwise.errors import InputError, Location, SourceError, located
 from slotwise.frontends.mlir import declared_specs, import_function, read_function
 from slotwise.frontends.numpy.trace import refusal, trace
 from slotwise.frontends.source import Source
-from slotwise.program import Runner, checked_arguments
+from slotwise.runner import Runner
+from slotwise.signature import checked_arguments
 from slotwise.specs import Bounds, Public, Secret, Spec
 
 ProgramArgument = Annotated[str, typer.Argument(help="A .mlir or .onnx file, or file.py:function.", metavar="PROGRAM")]
@@ -37,6 +38,13 @@ BoundsOption = Annotated[
 PublicOption = Annotated[
     list[str] | None, typer.Option(metavar="arg1", help="An argument that is not encrypted. Repeatable.")
 ]
+ShapesOption = Annotated[
+    list[Path] | None, typer.Option(help="Arguments as for run, if the program does not say their shapes.")
+]
+BackendOption = Annotated[str, typer.Option(help="seal, lattigo, openfhe or simulate.")]
+ThreadsOption = Annotated[int, typer.Option(min=1, help="The most threads that the backend may use.")]
+PublicKeyOption = Annotated[bool, typer.Option("--public-key", help="Let others encrypt, at the price of noise.")]
+CleanSlotsOption = Annotated[bool, typer.Option("--clean-slots", help="Zero the slots outside the results.")]
 LayoutsOption = Annotated[str, typer.Option(help="search or propagate.")]
 SchemeOption = Annotated[
     str | None, typer.Option(help="bgv, bfv or ckks. By default bgv for integers and ckks for floats.")
@@ -75,7 +83,7 @@ def compile_named(
                 "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
             )
         ranges = dict(_bounds(text, count) for text in bounds or ())
-        clear = {_argument(name, count, "--public") for name in public or ()}
+        clear = {argument_number(name, count, "--public") for name in public or ()}
         # Text does not say whether its whole numbers are integers, but bounds such as 0:1.0 do.
         reals = {number for number, ends in ranges.items() if float in map(type, ends)}
         wanted = [
@@ -140,7 +148,7 @@ def _opened_model(path: Path) -> _Opened:
     )
 
 
-def _argument(name: str, count: int, option: str) -> int:
+def argument_number(name: str, count: int, option: str) -> int:
     if not re.fullmatch(r"arg\d{1,9}", name) or int(name[3:]) >= count:
         raise InputError(
             f"{option} names {name!r}, which is not an argument", f"The arguments are arg0 to arg{count - 1}."
@@ -156,7 +164,7 @@ def _bounds(text: str, count: int) -> tuple[int, Bounds]:
         raise InputError(f"cannot read --bounds {text}", "Write it as in --bounds arg0=-1:1.") from None
     if not -math.inf < low <= high < math.inf:
         raise InputError(f"--bounds {text} is not a range", "Give two finite numbers, the lower first.")
-    return _argument(name, count, "--bounds"), (low, high)
+    return argument_number(name, count, "--bounds"), (low, high)
 
 
 def _python_function(path: Path, name: str) -> Callable[..., Any]:

@@ -11,19 +11,24 @@ import numpy as np
 import typer
 
 from slotwise.backends.circuit import Times
-from slotwise.cli.files import check_writable, writing
+from slotwise.cli.files import ResultsOption, check_writable, give_results
 from slotwise.cli.programs import (
+    BackendOption,
     BoundsOption,
+    CleanSlotsOption,
     LayoutsOption,
     ProgramArgument,
+    PublicKeyOption,
     PublicOption,
     SamplesOption,
     SchemeOption,
+    ThreadsOption,
     ToleranceOption,
     compile_named,
     files_named,
 )
 from slotwise.errors import located
+from slotwise.files import write_file
 
 
 def run(
@@ -35,22 +40,21 @@ def run(
         ),
     ],
     samples: SamplesOption = None,
-    output: Annotated[
-        Path | None, typer.Option(help="Save the results as out0, out1, ... (.npz), and do not print them.")
-    ] = None,
-    backend: Annotated[str, typer.Option(help="seal, lattigo or simulate.")] = "seal",
+    output: ResultsOption = None,
+    backend: BackendOption = "seal",
     layouts: LayoutsOption = "search",
     bounds: BoundsOption = None,
     public: PublicOption = None,
     tolerance: ToleranceOption = 1e-3,
     scheme: SchemeOption = None,
-    threads: Annotated[int, typer.Option(min=1, help="The most threads that the backend may use.")] = 1,
+    public_key: PublicKeyOption = False,
+    clean_slots: CleanSlotsOption = False,
+    threads: ThreadsOption = 1,
     repeat: Annotated[int, typer.Option(min=1, help="Run this many times, for steadier timings.")] = 1,
     report: Annotated[Path | None, typer.Option(help="Save the stats, median times and sizes (.json).")] = None,
 ) -> None:
     """Compile a program, then encrypt the inputs, evaluate it and decrypt the results."""
-    for path in filter(None, (output, report)):
-        check_writable(path)
+    check_writable(output, report, reads=[Path(program), *inputs, *(samples or ())])
     runner, arguments = compile_named(
         program,
         inputs,
@@ -61,6 +65,8 @@ def run(
         scheme=scheme,
         tolerance=tolerance,
         layouts=layouts,
+        public_key=public_key,
+        clean_slots=clean_slots,
         threads=threads,
     )
     with located(files_named(inputs)):
@@ -72,15 +78,8 @@ def run(
     for _ in range(repeat):
         results, times = runner.run(arguments)
         laps.append(times)
-    named = {f"out{number}": result for number, result in enumerate(results)}
-    if output:
-        with writing(output), output.open("wb") as file:
-            np.savez(file, allow_pickle=False, **named)
-    else:
-        for name, result in named.items():
-            typer.echo(f"{name} = {np.array2string(result, prefix=f'{name} = ')}")
+    give_results(results, output)
     if report:
         medians = Times(*np.median(laps, axis=0).tolist())
         figures = runner.stats | medians._asdict() | {"setup_s": setup_s} | session.traffic()._asdict()
-        with writing(report):
-            report.write_text(json.dumps(figures, indent=2) + "\n")
+        write_file(report, f"{json.dumps(figures, indent=2)}\n".encode())

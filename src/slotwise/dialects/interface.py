@@ -71,8 +71,10 @@ class Interface:
 
     def vectors(self, arguments: Sequence[Array]) -> list[Array]:
         """What is encrypted."""
-        pairs = zip(self.arguments, arguments, strict=True)
-        return [vector for packing, value in pairs if packing for vector in packing.pack(self._element(value))]
+        return [vector for number, value in enumerate(arguments) for vector in self.vectors_of(number, value)]
+
+    def vectors_of(self, number: int, value: Array) -> list[Array]:
+        return packing.pack(self._element(value)) if (packing := self.arguments[number]) else []
 
     def public(self, arguments: Sequence[T]) -> list[T]:
         return [value for packing, value in zip(self.arguments, arguments, strict=True) if not packing]

@@ -72,6 +72,12 @@ def to_text(module: Operation) -> str:
     return stream.getvalue() + "\n"
 
 
+def attribute_text(attribute: Attribute) -> str:
+    stream = StringIO()
+    _Printer(stream).print_attribute(attribute)
+    return stream.getvalue()
+
+
 class _Printer(Printer):
     def print_attribute(self, attribute: Attribute) -> None:
         if isinstance(attribute, builtin.AffineMapAttr) and not attribute.data.num_symbols:

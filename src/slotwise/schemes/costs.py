@@ -81,7 +81,7 @@ def costs_named(name: str) -> Costs:
     """The table that `slotwise calibrate` left in the cache, or else the one that is shipped."""
     shipped, path = resources.files(__package__) / "tables" / f"{name}.json", calibrated_path(name)
     if not shipped.is_file():
-        raise InputError(f"there is no table of costs called {name!r}", "Choose seal or lattigo.")
+        raise InputError(f"there is no table of costs called {name!r}", "Choose seal, lattigo or openfhe.")
     try:
         return _parsed((path if path.is_file() else shipped).read_text("utf-8"))
     except (OSError, ValueError, TypeError, KeyError) as error:

@@ -30,21 +30,35 @@ class Capabilities:
     # Whether residues are lifted to (-q/2, q/2) when keys or moduli are switched. Lifting them to [0, q) adds a
     # constant polynomial, whose noise gathers in a few slots.
     centred_digits: bool
-    # Whether a BFV product comes out divided by -Q modulo t, which must then be multiplied back in.
-    bfv_product_is_scaled: bool
-    hoists: bool  # whether the steps of a key switch can be taken apart, and so shared
+    centred_division: bool  # whether the division by the special primes rounds, or else leaves such a polynomial too
+    generator: int  # slots are in the order of its powers
+    hoists: bool  # whether the rotations of a ciphertext can share its digits
+    extends: bool  # whether they can be multiplied and added before they are divided by the special primes
     # Whether keys may have several special primes, or none. Otherwise the last of several primes is always special.
     chooses_digits: bool
+    # Whether it picks the special prime itself: the largest under a power of two, some bits above all the others.
+    picks_special: bool
+    # Whether a BFV product comes out divided by -Q modulo t, which must then be multiplied back in.
+    bfv_product_is_scaled: bool
+    # Whether a BFV product rounds an operand to another modulus, and leaves a form that only relinearising undoes.
+    bfv_product_switches: bool
+    bfv_plain_bits: int  # the most of t. A library that scales in floating point goes wrong without a word beyond them.
+    bgv_decrypts_low: bool  # whether decryption first divides out all primes but one
     real_ring: bool  # whether CKKS has the conjugate-invariant ring
     bootstraps: bool  # CKKS, in `BOOTSTRAPPING_RING`
     scales_integers: bool  # whether BGV and BFV results can be decoded at a scale
     aliasing: Aliasing
     aliasing_by_op: Mapping[str, Aliasing]  # the exceptions
 
+    def galois_element(self, ring_degree: int, shift: int) -> int:
+        """A shift of half the degree or more also swaps the rows."""
+        swap, shift = divmod(shift, ring_degree // 2)
+        return (-1 if swap else 1) * pow(self.generator, shift, 2 * ring_degree) % (2 * ring_degree)
+
     def specials(self, primes: int, keys: bool, public_key: bool) -> list[int]:
         """The numbers of special primes that a modulus of so many may have. A public key's noise needs one."""
         if not (self.chooses_digits and keys):
-            return [int(keys or public_key or (primes > 1 and not self.chooses_digits))]
+            return [int(keys or public_key or (primes > 1 and not (self.chooses_digits or self.picks_special)))]
         return [count for count in _SPECIAL_COUNTS if public_key <= count <= primes]
 
     def widths(self, sizes: Sequence[float], special: int) -> list[int]:
@@ -61,7 +75,14 @@ LIBRARIES = {
         max_ring_degree=65536,
         centred_digits=True,
         bfv_product_is_scaled=True,
+        centred_division=True,
+        generator=5,
         hoists=True,
+        extends=True,
+        picks_special=False,
+        bfv_product_switches=False,
+        bfv_plain_bits=60,
+        bgv_decrypts_low=False,
         chooses_digits=True,
         real_ring=True,
         bootstraps=True,
@@ -73,13 +94,43 @@ LIBRARIES = {
         max_ring_degree=32768,
         centred_digits=False,
         bfv_product_is_scaled=False,
+        centred_division=True,
+        generator=3,
         hoists=False,
+        extends=False,
+        picks_special=False,
+        bfv_product_switches=False,
+        bfv_plain_bits=60,
+        bgv_decrypts_low=False,
         chooses_digits=False,
         real_ring=False,
         bootstraps=False,
         scales_integers=False,
         aliasing=Aliasing.ONLY_FIRST,
         aliasing_by_op={"rlwe.add": Aliasing.ONLY_EITHER, "rlwe.mul": Aliasing.ONLY_EITHER, "rlwe.dot": Aliasing.NONE},
+    ),
+    "openfhe": Capabilities(
+        max_ring_degree=65536,
+        centred_digits=False,
+        bfv_product_is_scaled=False,
+        centred_division=False,
+        generator=5,
+        hoists=True,
+        extends=False,
+        picks_special=True,
+        bfv_product_switches=True,
+        bfv_plain_bits=42,
+        bgv_decrypts_low=True,
+        chooses_digits=False,
+        real_ring=False,
+        bootstraps=False,
+        scales_integers=False,
+        aliasing=Aliasing.ONLY_FIRST,
+        # Its products and rotations make a new ciphertext, which takes the place of a dead one.
+        aliasing_by_op={
+            "rlwe.add": Aliasing.ONLY_EITHER,
+            **{f"rlwe.{name}": Aliasing.ANY for name in ("mul", "dot", "rotate", "mul_integer", "upscale")},
+        },
     ),
 }
 

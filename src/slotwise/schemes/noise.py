@@ -53,12 +53,12 @@ def switched(parameters: Parameters, level: int, width: int, rotation: bool) -> 
     return float(2 ** (bits - math.log2(math.prod(parameters.special_primes))))
 
 
-def halves(ring_degree: int) -> Array:
+def halves(ring_degree: int, generator: int) -> Array:
     """The polynomial whose coefficients are all 1/2, in each slot: the mean of a residue that is not centred.
 
-    It is near `N / pi` in slot 0 and near 1 in most others. Slots are in the order of the powers of 3, as in SEAL.
+    It is near `N / pi` in slot 0 and near 1 in most others. Slots are in the order of the generator's powers.
     """
-    exponents = np.array([pow(3, slot, 2 * ring_degree) for slot in range(ring_degree // 2)])
+    exponents = np.array([pow(generator, slot, 2 * ring_degree) for slot in range(ring_degree // 2)])
     return np.asarray(0.5 / np.abs(np.sin(np.pi * exponents / (2 * ring_degree))))
 
 
@@ -93,9 +93,10 @@ class SlotNoise:
         """A row of real values has as many coefficients to round as its period, and each counts twice."""
         return math.sqrt(period / 6) * self._gaussian
 
-    def halves(self, slots: int) -> Array:
-        """What digits that are not centred add to each slot of a period, beside `digit`."""
-        return np.asarray(halves(self._width).reshape(-1, slots).max(axis=0) / uniform(self._width) * self._gaussian)
+    def halves(self, slots: int, generator: int) -> Array:
+        """What residues that are not centred add to each slot of a period, in units of `digit` or `rounding`."""
+        largest = halves(self._width, generator).reshape(-1, slots).max(axis=0)
+        return np.asarray(largest / uniform(self._width) * self._gaussian)
 
     @property
     def _width(self) -> int:

@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from slotwise.backends.circuit import Circuit
-from slotwise.backends.lattigo.wire import write_table
+from slotwise.backends.lattigo import wire
 from slotwise.dialects import rlwe
 from slotwise.dialects.rlwe_types import state_of
 from slotwise.dialects.values import location_of, to_integers
@@ -19,20 +19,26 @@ from slotwise.schemes.bootstrapping import NARROWING
 from slotwise.schemes.parameters import Parameters
 
 WEIGHTS = "weights.bin"
+_HERE = resources.files(__package__)
 _LINES_IN_A_PART = 200  # Go compiles one long function far more slowly than several short ones
 
 
 def go_sources(circuit: Circuit, timed: bool = False) -> dict[str, str]:
     """The text of each file of the module, by its path. A `timed` one notes when each op ends."""
-    here = resources.files(__package__)
-    files = {name: (here / "go" / name).read_text("utf-8") for name in ("go.mod", "go.sum")}
-    runtime = (file for file in (here / "go" / "fhe").iterdir() if not file.name.endswith("_test.go"))
-    needed = (file for file in runtime if circuit.parameters.bootstrapping or not file.name.startswith("bootstrap"))
-    files |= {f"fhe/{file.name}": file.read_text("utf-8") for file in needed}
     environment = Environment(trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
-    return files | {
-        "main.go": environment.from_string((here / "main.go.jinja").read_text("utf-8")).render(_fields(circuit, timed))
-    }
+    main = environment.from_string((_HERE / "main.go.jinja").read_text("utf-8")).render(_fields(circuit, timed))
+    return _runtime(bool(circuit.parameters.bootstrapping)) | {"main.go": main}
+
+
+def client_sources() -> dict[str, str]:
+    return _runtime(bootstraps=True) | {"main.go": (_HERE / "go" / "client" / "main.go").read_text("utf-8")}
+
+
+def _runtime(bootstraps: bool) -> dict[str, str]:
+    files = {name: (_HERE / "go" / name).read_text("utf-8") for name in ("go.mod", "go.sum")}
+    runtime = (file for file in (_HERE / "go" / "fhe").iterdir() if not file.name.endswith("_test.go"))
+    needed = (file for file in runtime if bootstraps or not file.name.startswith("bootstrap"))
+    return files | {f"fhe/{file.name}": file.read_text("utf-8") for file in needed}
 
 
 def is_replaceable(folder: Path) -> bool:
@@ -51,7 +57,7 @@ def write_sources(sources: dict[str, str], folder: Path) -> None:
 def write_weights(circuit: Circuit, folder: Path) -> None:
     with (folder / WEIGHTS).open("wb") as file:
         for table in circuit.tables.fixed.values():
-            write_table(file, table, circuit.parameters)
+            file.write(wire.slots(table, circuit.parameters))
 
 
 def _fields(circuit: Circuit, timed: bool) -> dict[str, object]:
@@ -62,7 +68,10 @@ def _fields(circuit: Circuit, timed: bool) -> dict[str, object]:
         _encoding(op.result, Factor=op.factor is not None, Extended=state_of(op.result).extended, Late=number in late)
         for number, op in enumerate(circuit.tables.encodes)
     ]
-    outputs = [f"{{Buffer: {circuit.storage[value]}, Scale: {state_of(value).scale!r}}}" for value in circuit.outputs]
+    outputs = [
+        f"{{Buffer: {circuit.storage[value]}, Level: {level}, Degree: {degree}, Scale: {scale!r}}}"
+        for value, (level, scale, degree, _) in zip(circuit.outputs, circuit.terms.outputs, strict=True)
+    ]
     return {
         "name": _printable(circuit.function.sym_name.data),
         "parameters": circuit.parameters,

@@ -1,26 +1,38 @@
-"""Tables as the Go worker has them: the number of rows, their length, and then the words, 64-bit little-endian."""
+"""Tables as the Go workers have them: the number of rows, their length, and then the words, 64-bit little-endian."""
 
-from typing import IO
+from collections.abc import Sequence
 
 import numpy as np
 
 from slotwise.arrays import Array
+from slotwise.backends.sides import Sizes
 from slotwise.schemes.parameters import Parameters
 
 
-def write_table(stream: IO[bytes], table: Array, parameters: Parameters) -> None:
-    words = (table % parameters.plain_modulus).astype("<i8") if parameters.plain_modulus else table.astype("<f8")
-    stream.write(np.array(table.shape, "<i8").tobytes())
-    stream.write(words.tobytes())
+def table(words: Array) -> bytes:
+    return np.array(words.shape, "<i8").tobytes() + words.tobytes()
 
 
-def read_table(stream: IO[bytes]) -> Array:
+def numbers(*row: int) -> bytes:
+    return table(np.array([row], "<i8"))
+
+
+def slots(values: Array, parameters: Parameters) -> bytes:
+    t = parameters.plain_modulus
+    return table((values % t).astype("<i8") if t else values.astype("<f8"))
+
+
+def read_table(part: bytes) -> Array:
     """The words, as integers."""
+    words = np.frombuffer(part, "<i8")
+    return words[2:].reshape(words[:2])
 
-    def words(count: int) -> Array:
-        if len(data := stream.read(8 * count)) < 8 * count:
-            raise EOFError
-        return np.frombuffer(data, "<i8")
 
-    rows, length = words(2).tolist()
-    return words(rows * length).reshape(rows, length)
+def read_slots(part: bytes, parameters: Parameters) -> list[Array]:
+    words, t = read_table(part), parameters.plain_modulus
+    return list(np.where(words > t // 2, words - t, words) if t else words.view("<f8"))
+
+
+def read_sizes(parts: Sequence[bytes]) -> Sizes:
+    (secret, public), keys, inputs, outputs = (read_table(part)[0].tolist() for part in parts)
+    return Sizes(secret, public, keys, inputs, outputs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -49,7 +50,8 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     traced = FuncOp(name if name.isidentifier() and name.isascii() else "main", types, Region(block))
     traced.location = location_attribute(location)
     mark_secret(traced, [spec.secret for spec in specs])
-    return Source(ModuleOp([traced]), tuple(specs), tuple(result.dtype for result in results), several)
+    dtypes = tuple(result.dtype for result in results)
+    return Source(ModuleOp([traced]), tuple(specs), dtypes, several, partial(trace, function))
 
 
 def refusal(error: Exception, fallback: Location | None) -> Error:

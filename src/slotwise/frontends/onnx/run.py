@@ -28,7 +28,13 @@ def import_model(model: Model, specs: Sequence[Spec]) -> Source:
         source = trace(partial(_Run().results, model), specs)
     pairs = zip(model.result_dtypes, source.result_dtypes, strict=True)
     dtypes = tuple(own if own is not None and traced.kind == "f" else traced for own, traced in pairs)
-    return replace(source, result_dtypes=dtypes)
+    again = partial(_checked_import, model)
+    return replace(source, result_dtypes=dtypes, again=again, names_batch=any(each.has_batch for each in model.inputs))
+
+
+def _checked_import(model: Model, specs: Sequence[Spec]) -> Source:
+    model.check(specs)
+    return import_model(model, specs)
 
 
 def _require_supported(graph: Graph) -> None:

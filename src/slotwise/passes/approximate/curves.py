@@ -33,6 +33,17 @@ class CurveOp(IRDLOperation):
     result = result_def()
 
 
+@dataclass(frozen=True)
+class Kink:
+    """Two straight lines that meet at zero, by their slopes."""
+
+    left: float
+    right: float
+
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.where(x < 0, self.left, self.right) * x)
+
+
 @dataclass(frozen=True, eq=False)
 class Curve:
     exact: Callable[[Array], Array]

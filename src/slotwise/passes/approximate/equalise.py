@@ -20,7 +20,7 @@ from slotwise.building.folding import remove_dead
 from slotwise.dialects.functions import only_generic, secret_values
 from slotwise.dialects.values import element_of, location_of
 from slotwise.evaluate.interpreter import evaluate
-from slotwise.passes.approximate.expressions import evaluated, uniform
+from slotwise.passes.approximate.expressions import Expression, uniform
 from slotwise.passes.normalise.fold_factors import in_double
 from slotwise.passes.normalise.ranges import Arguments
 
@@ -62,7 +62,7 @@ def equalise(function: FuncOp, samples: Sequence[Arguments]) -> bool:
         operands = [
             scaled if each is variable else builder.constant(np.asarray(uniform(each)), f64) for each in op.operands
         ]
-        outside = builder.constant(evaluated([op], variable, size), f64)
+        outside = builder.constant(Expression([op], variable)(size), f64)
         value = builder.elementwise(op.name.replace("fpowi", "powf"), operands)
         value = builder.arithmetic(_SCALING[op.name][1], value, outside)
         if (element := element_of(op.results[0].type)) != f64:

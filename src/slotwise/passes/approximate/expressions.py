@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from slotwise.approximation.evaluation import least_depth
 from slotwise.arrays import Array, widened
 from slotwise.building.builder import ON_SECRETS
-from slotwise.building.folding import known
+from slotwise.building.folding import constant_op, known
 from slotwise.dialects.functions import blaming
 from slotwise.dialects.nonlinear import AssumeOp, PolynomialOp
-from slotwise.dialects.values import is_float, wrapped
+from slotwise.dialects.values import element_of, is_float, wrapped
 from slotwise.evaluate.elementwise import evaluate_elementwise, is_elementwise
 
 _SPARE_LEVELS = 3  # that an approximant must save, to be worth its limited range
@@ -93,19 +95,43 @@ class Expressions:
         return inner or value
 
 
-def evaluated(ops: Sequence[Operation], variable: SSAValue, x: Array) -> Array:
+@dataclass(frozen=True, eq=False)
+class Expression:
     """The last op's result, for any number of values of the variable."""
-    values = {variable: wrapped(x, variable.type)}
-    for op in ops:
-        operands = [values[each] if each in values else _constant(each) for each in op.operands]
-        with blaming(op):
-            result = evaluate_elementwise(op, operands)
-        for operand, array in zip(op.operands, operands, strict=True) if op.name == "arith.mulf" else ():
-            # A `where` has become a product with its condition, and the side that is not taken may be undefined.
-            if isinstance(operand.owner, Operation) and operand.owner.name == "arith.uitofp":
-                result = np.where(array == 0, 0.0, result)
-        values[op.results[0]] = result
-    return values[ops[-1].results[0]]
+
+    ops: Sequence[Operation]
+    variable: SSAValue
+
+    def __call__(self, x: Array) -> Array:
+        values = {self.variable: wrapped(x, self.variable.type)}
+        for op in self.ops:
+            operands = [values[each] if each in values else _constant(each) for each in op.operands]
+            with blaming(op):
+                result = evaluate_elementwise(op, operands)
+            for operand, array in zip(op.operands, operands, strict=True) if op.name == "arith.mulf" else ():
+                # A `where` has become a product with its condition, and the side that is not taken may be undefined.
+                if isinstance(operand.owner, Operation) and operand.owner.name == "arith.uitofp":
+                    result = np.where(array == 0, 0.0, result)
+            values[op.results[0]] = result
+        return values[self.ops[-1].results[0]]
+
+    def function(self) -> FuncOp:
+        """On its own, for one scalar."""
+        block = Block(arg_types=[element_of(self.variable.type)])
+        values: dict[SSAValue, SSAValue] = {self.variable: block.args[0]}
+        for op in self.ops:
+            for operand in (each for each in op.operands if each not in values):
+                block.add_op(constant := constant_op(_constant(operand), element_of(operand.type)))
+                values[operand] = constant.result
+            operands, types = [values[each] for each in op.operands], [element_of(op.results[0].type)]
+            block.add_op(own := op.create(operands=operands, result_types=types, properties=op.properties))
+            values[op.results[0]] = own.results[0]
+        block.add_op(ReturnOp(own.results[0]))
+        return FuncOp("expression", (block.arg_types, own.result_types), Region(block))
+
+    @staticmethod
+    def of(function: FuncOp) -> Expression:
+        return Expression([op for op in function.body.block.ops if is_elementwise(op)], function.args[0])
 
 
 def _constant(value: SSAValue) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.ir import Block, Operation
 
 from slotwise.approximation import fitting
-from slotwise.approximation.fitting import MOST_POINTS, TABLE_SLOPE, Continuous, Fit, limits
+from slotwise.approximation.fitting import MOST_POINTS, TABLE_SLOPE, Continuous, Domain, Fit, limits
 from slotwise.arrays import Array, peak
 from slotwise.dialects.values import location_of
 from slotwise.errors import CapacityError
@@ -32,17 +32,20 @@ class OutOfReachError(CapacityError):
 
 
 class Fitter(ABC):
-    def __init__(self, op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float) -> None:
+    def __init__(
+        self, op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, own: Domain
+    ) -> None:
         self.op, self.curve, self.sure, self.seen, self.tolerance = op, curve, sure, seen, tolerance
-        self.domain = domain(op, curve, sure, seen)
+        self.domain = own
         if not np.isfinite(self.domain).all():
             raise self.refusal("has no proven range: an earlier divisor may be zero, or a function undefined")
 
     @staticmethod
-    def of(op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float) -> Fitter:
-        if curve.is_step:
-            return Step(op, curve, sure, seen, tolerance)
-        return (Table if curve.of_integers else _Smooth)(op, curve, sure, seen, tolerance)
+    def of(
+        op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, own: Domain | None = None
+    ) -> Fitter:
+        kind = Step if curve.is_step else Table if curve.of_integers else _Smooth
+        return kind(op, curve, sure, seen, tolerance, own or domain(op, curve, sure, seen))
 
     def within(self, error: float, most_degree: int) -> Fit:
         if (fit := self._within(error, most_degree)) is None:
@@ -106,15 +109,15 @@ class Step(Fitter):
 
 class Table(Fitter):
     @cached_property
-    def _points(self) -> Array:
+    def points(self) -> Array:
         low, high = self.sure if self.sure[1] - self.sure[0] < MOST_POINTS else (self.domain.low, self.domain.high)
         if high - low >= MOST_POINTS:
             raise self.refusal(f"takes more than {MOST_POINTS} different integers, the most in a program with floats")
         return integers(low, high)
 
     @cached_property
-    def _values(self) -> Array:
-        if not np.isfinite(values := np.asarray(self.curve.exact(self._points), float)).all():
+    def values(self) -> Array:
+        if not np.isfinite(values := np.asarray(self.curve.exact(self.points), float)).all():
             raise self.refusal("is undefined or infinite for some of them")
         return values
 
@@ -124,7 +127,7 @@ class Table(Fitter):
 
     @property
     def spread(self) -> float:
-        return peak(self._values)
+        return peak(self.values)
 
     def ideal(self, x: Array) -> Array:
         return np.asarray(super().ideal(np.rint(x)) + TABLE_SLOPE * self.spread * np.abs(x - np.rint(x)))
@@ -133,7 +136,7 @@ class Table(Fitter):
         return 1.25 * TABLE_SLOPE * self.spread * error
 
     def _within(self, error: float, most_degree: int) -> Fit | None:
-        return fitting.tabulated(int(self._points[0]), self._values, error)
+        return fitting.tabulated(int(self.points[0]), self.values, error)
 
 
 class _Smooth(Fitter):

@@ -27,8 +27,8 @@ from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import dtype_of, element_of, is_float, location_of, shape_of, shaped
 from slotwise.errors import UnsupportedError
 from slotwise.evaluate.elementwise import RELATIONS, evaluate_elementwise, reads_unsigned
-from slotwise.passes.approximate.curves import Curve, CurveOp, Skeleton, function_like
-from slotwise.passes.approximate.expressions import Expressions, evaluated, uniform
+from slotwise.passes.approximate.curves import Curve, CurveOp, Kink, Skeleton, function_like
+from slotwise.passes.approximate.expressions import Expression, Expressions, uniform
 from slotwise.passes.normalise.intervals import Interval, interval, require_unwrapped
 
 _NAMES = {
@@ -130,7 +130,7 @@ class _Isolator:
         names = list(dict.fromkeys(map(_name, parts)))
         first = [op for op in parts if _name(op) in _SHARP] or parts
         curve = Curve(
-            partial(evaluated, ops, variable),
+            Expression(ops, variable),
             names[0] if len(names) == 1 else f"expression with {', '.join(names[:-1])} and {names[-1]}",
             parts=tuple(first) if splits else (),
             of_integers=not is_float(variable.type),
@@ -142,7 +142,7 @@ class _Isolator:
 
     def _alone(self, op: Operation) -> SSAValue:
         name, result, builder = _name(op), op.results[0], self.builder
-        curve = Curve(np.abs, name, of_integers=not is_float(op.operands[0].type))
+        curve = Curve(Kink(-1, 1), name, of_integers=not is_float(op.operands[0].type))
         if name in _SHARP and element_of(op.operands[0].type) != i1:
             operands = [self._wide(operand, op) for operand in op.operands]
             if name == "abs":
@@ -180,13 +180,16 @@ class _Isolator:
 
     def _extreme(self, curve: Curve, a: SSAValue, b: SSAValue) -> SSAValue:
         """`a` is secret. The absolute value takes half the terms, and passes on less noise."""
-        builder, pick = self.builder, np.maximum if curve.name == "maximum" else np.minimum
+        builder, larger = self.builder, curve.name == "maximum"
         difference = builder.arithmetic("sub", a, b)
         if self.real and b in builder.secrets:
             rest = builder.arithmetic("mul", builder.arithmetic("add", a, b), builder.constant(np.asarray(0.5), f64))
-            bent = self._curve(difference, replace(curve, exact=lambda x: pick(x, -x) / 2), f64)
+            bent = self._curve(difference, replace(curve, exact=Kink(-0.5, 0.5) if larger else Kink(0.5, -0.5)), f64)
         else:
-            rest, bent = b, self._curve(difference, replace(curve, exact=lambda x: pick(x, 0)), self.wide)
+            rest, bent = (
+                b,
+                self._curve(difference, replace(curve, exact=Kink(0, 1) if larger else Kink(1, 0)), self.wide),
+            )
         result = builder.arithmetic("add", bent, rest)
         if isinstance(bent.owner, CurveOp) and result is not bent:
             self.extremes[result] = a, b, bent.owner

@@ -87,8 +87,8 @@ class Prices:
         rotations = work.inputs * self.op("split", depth) + work.babies * switch + work.rotations * rotate
         diagonals = work.diagonals * (self.op("dot", depth) + late * self.op("encode", depth))
         keys = work.babies / max(work.inputs, 1) + min(work.rotations + work.folds, 12)
-        fold = min(rotate, (rotate + 2 * switch) / 2)  # at radix 4
-        if self.target.library.hoists and work.babies:
+        fold = min(rotate, (rotate + 2 * switch) / 2) if self.target.library.extends else rotate  # at radix 4
+        if self.target.library.extends and work.babies:
             rotations += work.outputs * self.op("divide", depth) / 2
             diagonals *= 1 + self.special / primes
         others = work.additions * self.op("add", depth) + keys * key_ms(

@@ -90,7 +90,9 @@ class _Run:
         self.parameters, library, self.states, self.origins, self.peaks = model
         self.proven, self.count = trace.scenario.proven, trace.scenario.draws
         self.sizes = noise.SlotNoise(self.parameters.ring)
-        self.halves = None if library.centred_digits else self.sizes.halves(self.slots).astype(np.float32)
+        self.halves, self.floors = None, not library.centred_division
+        if not library.centred_digits:
+            self.halves = self.sizes.halves(self.slots, library.generator).astype(np.float32)
         # These draws only size the parameters. They are seeded so that a program always compiles the same way.
         self.random = np.random.default_rng(0)
         self.shares: dict[SSAValue, Array] = {}
@@ -219,6 +221,9 @@ class _Run:
         """By the special primes, unless that is left for later."""
         state = self.states(result)
         divides = bool(self.parameters.special_primes) and not state.extended
+        if divides and self.floors and self.halves is not None:
+            # This part comes from the secret alone, so it is the same in every division.
+            draws = draws + self.sizes.rounding / state.scale * self.halves * self._draw(source="secret")
         return draws + self._rounding(state, self.origins[result], divides)
 
     def _rounding(self, state: State, origin: int, happens: bool = True) -> Array | float:

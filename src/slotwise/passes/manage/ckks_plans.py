@@ -22,8 +22,8 @@ from slotwise.passes.manage.retyping import is_factor
 from slotwise.passes.manage.tally import Moduli
 from slotwise.schemes import noise
 from slotwise.schemes.ladder import LARGEST_PRIME_BITS, Ladder, Rung, prime_order, smallest_prime_bits
-from slotwise.schemes.parameters import Parameters, Switching
-from slotwise.schemes.primes import primes_above, primes_below
+from slotwise.schemes.parameters import MAX_PRIME_BITS, Parameters, Switching
+from slotwise.schemes.primes import PICKED_MARGIN, picked_special, primes_above, primes_below
 
 # Bits are nearly free once the shape of the modulus is fixed, so spend a few more where they fit.
 _COMFORT, _COMFORT_PRICE = 8.0, 1.03
@@ -91,6 +91,9 @@ class Planner:
     def _with_special(self, plan: Plan, primes: tuple[int, ...]) -> Parameters:
         ring, (special, rounds) = self.target.ring, plan.moduli.switching
         room = min(plan.moduli.special, self.target.budget - math.log2(math.prod(primes)) - 1e-9)
+        if special and self.target.library.picks_special:
+            picked = picked_special("ckks", ring.degree, 0, primes, MAX_PRIME_BITS, int(room + SLACK))
+            return Parameters("ckks", ring, primes, (picked,), 0, self.target.public_key, rounds)
         others = primes_below(max(room / max(special, 1), 1), prime_order(ring))
         specials = (*islice((each for each in others if each not in primes), special),)
         return Parameters("ckks", ring, primes, specials, 0, self.target.public_key, rounds)
@@ -139,6 +142,14 @@ class Planner:
         """With base primes of the given sizes."""
         weights, sizes = self.weights, base + ladder.dropped()
         most = min(budget - SLACK - sum(sizes), special * LARGEST_PRIME_BITS)
+        least, picked = self.least * special, special and self.target.library.picks_special
+        if picked:
+            least, most = (
+                math.ceil(max(sizes) + SLACK / 2) + PICKED_MARGIN,
+                math.floor(min(budget - SLACK - sum(sizes), MAX_PRIME_BITS)),
+            )
+            if least > most:
+                return
         others = self._unswitched(ladder, special)
         spare = max(target**weights.power - others**weights.power, 0) ** (1 / weights.power)
         for rounds in (True, False) if len(sizes) == 1 and weights.switches and not special else (False,):
@@ -146,7 +157,7 @@ class Planner:
             widths, noisy = self._widths(ladder, sizes, switching, spare * 2**most)
             # The special primes are as large as it takes to hide key switching behind the other noise.
             wanted = math.log2(max(noisy / _SWITCHING_SHARE / max(others, target / _COMFORT), 1))
-            size = min(max(wanted, self.least * special), most)
+            size = min(max(math.ceil(wanted) if picked else wanted, least), most)
             if self._sum(others, noisy / 2**size) > target:
                 size = most
             moduli = Moduli(sizes, size, switching, partial(_width, widths), len(base))

@@ -30,7 +30,7 @@ from slotwise.passes.manage.scenarios import Scenario
 from slotwise.schemes.target import Target
 
 HEADROOM = 8.0  # for results larger than the samples'
-ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result to its dtype
+ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result: to hide its noise, and to its dtype
 MARGIN = 1 / (1 - ROUNDING_SHARE)
 _ATTEMPTS = 6
 _WORST_TO_MEAN = 1.5  # the least that the noisiest element of a result has over the average

@@ -95,8 +95,9 @@ class _Walk:
         self.trace, self.target, self.sizes = trace, target, SlotNoise(target.ring)
         self.proven, self.found, self.probes = trace.scenario.proven, found, probes
         self.tolerance, self.unit = tolerance, self.sizes.tail() / tolerance
-        halves = 0 if target.library.centred_digits else self.sizes.halves(trace.slots)
+        halves = 0 if target.library.centred_digits else self.sizes.halves(trace.slots, target.library.generator)
         self.digit = np.float32(np.linalg.norm(np.broadcast_arrays(1, halves), found.power, axis=0))
+        self.division = np.float32(1) if target.library.centred_division else self.digit
         self.adjoints: dict[SSAValue, Array] = {}
         self.shares: dict[SSAValue, Array] = {}  # as in `Trace`
         self.least = tolerance  # the adjoint, in every slot, at which noise of size 1 uses up the tolerance
@@ -135,7 +136,7 @@ class _Walk:
                 found.scales[rung] += self._weight(self._gathered(periods(adjoint, width)), self.sizes.encoding(width))
             case rlwe.RelinearizeOp():
                 found.switches[rung, False] += self._weight(adjoint * self.digit, self.sizes.digit)
-                found.divisions[rung] += self._weight(adjoint, self.sizes.rounding)
+                found.divisions[rung] += self._weight(adjoint * self.division, self.sizes.rounding)
             case rlwe.RescaleOp():
                 found.scales[rung] += self._weight(adjoint, self.sizes.rounding)
             case rlwe.UpscaleOp():
@@ -150,7 +151,7 @@ class _Walk:
         rung, turned = rung_of(op.results[0]), [value for value, shift in zip(inputs, shifts, strict=True) if shift]
         divisions = sum(state_of(value).extended for value in turned) + (not state_of(op.results[0]).extended)
         self.found.switches[rung, True] += len(turned) * self._weight(adjoint * self.digit, self.sizes.digit)
-        self.found.divisions[rung] += divisions * self._weight(adjoint, self.sizes.rounding)
+        self.found.divisions[rung] += divisions * self._weight(adjoint * self.division, self.sizes.rounding)
         for value, shift in zip(inputs, shifts, strict=True):
             self._pass(value, rotated(adjoint, -shift))
 

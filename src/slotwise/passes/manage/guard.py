@@ -14,6 +14,7 @@ from slotwise.dialects.rlwe_types import parameters_of
 from slotwise.errors import InputError
 from slotwise.evaluate.tables import Tables
 from slotwise.passes.manage.ckks_noise import error_bounds, loads, overflow
+from slotwise.passes.manage.ckks_search import ROUNDING_SHARE
 from slotwise.passes.manage.ckks_values import Trace
 from slotwise.passes.manage.scenarios import Sampled
 from slotwise.passes.normalise.ranges import Arguments, value_sizes
@@ -41,7 +42,9 @@ class Guard:
         if (sizes <= self.limits).all() and overflow(parameters, peaks) <= _FULLEST:
             return
         trace = Trace(self.managed, Sampled(self.managed, self.tables, [arguments]))
-        errors = error_bounds(trace, parameters, self.library) + trace.results * self.roundings
+        # A result is rounded to a power of two, which its dtype holds exactly unless that is the coarser.
+        share, casts = ROUNDING_SHARE * self.tolerances, trace.results * self.roundings
+        errors = error_bounds(trace, parameters, self.library) + share + np.where(casts > share, casts, 0)
         if not ((errors <= self.tolerances).all() and overflow(parameters, loads(trace)) <= _FULLEST):
             with np.errstate(all="ignore"):
                 worst = int(np.argmax(np.nan_to_num(sizes / self.limits)))

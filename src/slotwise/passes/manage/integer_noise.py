@@ -47,6 +47,12 @@ def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities
     for result, norms in zip(results, walk(rlwe.encrypted_ops(function), values, model.step, results), strict=True):
         # A coefficient is the mean of the N values: nearly Gaussian, but for the largest and its conjugate.
         bound = np.logaddexp2(norms[0] + math.log2(_COEFFICIENT / math.sqrt(n)), norms[-1] + math.log2(2 / n))
+        if (
+            parameters.scheme == "bgv"
+            and library.bgv_decrypts_low
+            and (upper := parameters.sizes[1 : model.level(result) + 1])
+        ):
+            bound = np.logaddexp2(bound, math.log2(parameters.plain_modulus) + sum(upper) - 1)
         budgets.append(math.log2(parameters.modulus(model.level(result))) - 1 - float(bound))
     return min(budgets)
 
@@ -124,6 +130,8 @@ class _Model:
         """
         parameters = self.parameters
         secret = _GAUSSIAN + math.log2(len(parameters.primes) * noise.secret(parameters.ring_degree))
+        if self.library.bfv_product_switches:
+            norms = [*norms, self.rounding + math.log2(len(parameters.primes))]
         product = _times(_plus(*norms, secret), self.rounding)
         if self.library.bfv_product_is_scaled:
             product = product + math.log2(abs(parameters.centred(math.prod(parameters.primes))))

@@ -20,7 +20,7 @@ from slotwise.passes.manage.retyping import RingTooSmallError, adopt, true_state
 from slotwise.passes.manage.schedule import Rescaling, depth
 from slotwise.passes.manage.tally import Moduli
 from slotwise.schemes.parameters import MAX_PRIME_BITS, Parameters, Switching
-from slotwise.schemes.primes import primes_above, primes_below
+from slotwise.schemes.primes import PICKED_MARGIN, picked_special, primes_above, primes_below
 from slotwise.schemes.target import Target
 
 
@@ -38,6 +38,11 @@ def plain_modulus(largest: float, ring_degree: int) -> int:
 def manage_integers(packed: FuncOp, target: Target, largest: float) -> FuncOp:
     """The `rlwe` function for a packed one whose results are at most `largest`."""
     t, products = plain_modulus(largest, target.ring.degree), depth(packed)
+    if target.scheme == "bfv" and t.bit_length() > target.library.bfv_plain_bits:
+        raise CapacityError(
+            f"the results take {t.bit_length()} bits, and BFV holds {target.library.bfv_plain_bits} on this backend",
+            'Give the arguments tighter bounds, or use scheme="bgv" or another backend.',
+        )
     # A few products may fit without rescaling. That also needs primes that are 1 modulo t, and a large t leaves none.
     ways: tuple[Rescaling, ...] = ("each", "never") if target.scheme == "bgv" and products > 1 else ("never",)
     best: tuple[float, FuncOp, Parameters] | None = None
@@ -64,6 +69,11 @@ def _cheapest(lowering: Lowering, t: int, bar: float) -> tuple[float, Parameters
 
     def sizes(base: int, special: int) -> range:
         count = lowering.top + base
+        if special and target.library.picks_special:
+            return range(
+                least_bits,
+                min(MAX_PRIME_BITS, (target.budget + count * PICKED_MARGIN) // (count + 1)) - PICKED_MARGIN + 1,
+            )
         # A modulus of one prime may be larger than its special prime, which takes what is left.
         return range(least_bits, min(MAX_PRIME_BITS, target.budget // (count + special * (count > 1))) + 1)
 
@@ -132,8 +142,11 @@ def _with_primes(target: Target, t: int, bits: int, kept: int, dropped: int, swi
         return list(islice((prime for prime in primes_below(bits, order) if prime > t and prime not in taken), count))
 
     room = (target.budget - bits * (kept + dropped)) // max(special, 1)
-    specials = (*largest(max(min(bits, room), 1), special, neutral),)
+    picked = special and target.library.picks_special
+    specials = () if picked else (*largest(max(min(bits, room), 1), special, neutral),)
     primes = (*largest(bits, kept + dropped - len(neutral), [*neutral, *specials]), *neutral)
+    if picked and primes:
+        specials = (*filter(None, [picked_special(target.scheme, target.ring.degree, t, primes, room)]),)
     if len(neutral) < dropped or len(primes) < kept + dropped or len(specials) < special:
         return None
     return Parameters(target.scheme, target.ring, primes, specials, t, target.public_key, rounds)

@@ -35,10 +35,12 @@ class Lowering:
 
     @staticmethod
     def of(packed: FuncOp, target: Target, rescale: Rescaling, baby_steps: bool = True) -> Lowering:
-        function = ToRlwe(target.scheme, rescale, target.library.hoists, baby_steps).lowered(packed)
-        if target.library.hoists:
+        library = target.library
+        lazy = not (target.scheme == "bfv" and library.bfv_product_switches)
+        function = ToRlwe(target.scheme, rescale, library.hoists, baby_steps, library.extends, lazy).lowered(packed)
+        if library.extends:
             fuse_rotations(function, target.ring.degree)
-        if target.library.scales_integers and target.scheme != "ckks":
+        if library.scales_integers and target.scheme != "ckks":
             divide_sums(function)
         return Lowering(function, target)
 

@@ -42,6 +42,8 @@ class ToRlwe(ModulePass):
     rescale: Rescaling = "each"  # BFV never does
     hoist: bool = False  # share the steps of key switches
     baby_steps: bool = True
+    extend: bool = True  # if it hoists, put off dividing by the special primes too
+    lazy: bool = True  # or else a product is relinearised at once, unless it is only decrypted
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         packed = packed_functions(op, slots.VectorType, "Run to-ciphertext-tensors first.")
@@ -122,7 +124,9 @@ class _Manager:
                     self._relinearized(operand)
                 factors = [self._at(operand, step - 1) for operand in op.operands]
                 degree = sum(state_of(factor).degree for factor in factors)
-                return self._emit(rlwe.MulOp, factors, self._state(step)._replace(degree=degree))
+                self.values[op.result] = self._emit(rlwe.MulOp, factors, self._state(step)._replace(degree=degree))
+                waits = self.options.lazy or all(isinstance(use.operation, ReturnOp) for use in op.result.uses)
+                return self.values[op.result] if waits else self._relinearized(op.result)
             case slots.MulIntegerOp() | slots.BoundaryOp():
                 value = self.values[op.vector]
                 kind = rlwe.MulIntegerOp if isinstance(op, slots.MulIntegerOp) else rlwe.BoundaryOp
@@ -150,7 +154,8 @@ class _Manager:
         steps = split(2 * sources + swaps if swaps.any() else sources, shifts, cycle, price)
         babies, giants = steps.babies + swaps * cycle, steps.giants
         # Double hoisting: baby steps are multiplied and added up before any is divided by the special primes.
-        extended = hoist and bool(babies.any())
+        extends = hoist and self.options.extend
+        extended = extends and bool(babies.any())
         for number, value in enumerate(inputs):
             self._rotate(value, babies[sources == number].tolist(), extended)
         state, back = state_of(inputs[0])._replace(extended=extended), -giants % cycle % shape_of(op.table.type)[1]
@@ -169,7 +174,7 @@ class _Manager:
         # By Horner's rule, evenly spaced giant steps take as many rotations as they would one by one, but one key.
         total = products(steps.order[-1])
         for later, giant in pairwise(reversed(steps.order)):
-            if hoist:
+            if extends:
                 total = rotate_sum([total, products(giant)], [(later - giant) % cycle, 0], extended=giant != 0)
             else:
                 total = self._emit(rlwe.AddOp, [self._rotated(total, (later - giant) % cycle), products(giant)], raised)

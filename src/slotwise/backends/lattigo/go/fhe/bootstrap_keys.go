@@ -73,6 +73,15 @@ func (how *Bootstrapping) makeKeys(c *Client, send func(number int, data []byte)
 	}
 }
 
+func (how *Bootstrapping) keySizes(program *Program) (sizes Row) {
+	settings := how.settings(program)
+	b := newBasis(settings.BootstrappingParameters.GetRLWEParameters())
+	for _, k := range bootstrappingKeys(settings) {
+		sizes = append(sizes, b.keySize(k.parameters(), 0))
+	}
+	return sizes
+}
+
 func (b *bootstrapper) setKey(number int, data []byte) {
 	k := b.wanted[number]
 	received := b.unpackKey(data, k.parameters(), 0)

@@ -20,7 +20,7 @@ func bootstrappingProgram(t *testing.T, period int, multiplier int64) *Program {
 	const in, out, weights = 1 << 38, 1 << 36, 1 << 30
 	p := &Program{Scheme: CKKS, LogN: 10, Slots: 1 << 9, Q: append(primes(48, 1), primes(40, 4)...)}
 	p.Bootstrapping = &Bootstrapping{Period: period, Lower: 2, Gain: 1.0 / 64, Upper: primes(55, 8+2), P: primes(60, 4)}
-	p.Inputs, p.Outputs = []Encoding{{Level: 2, Scale: in}}, []Output{{0, out * weights}}
+	p.Inputs, p.Outputs = []Encoding{{Level: 2, Scale: in}}, []Output{{0, 3, 1, out * weights}}
 	p.Tables = []Encoding{{Level: 3, Scale: weights, Factor: true}, {Level: 3, Scale: out * weights}}
 	p.Evaluate = func(e *Evaluator, ct []*Ciphertext) {
 		e.Bootstrap(ct[0], ct[0], multiplier, 3, float64(out)/in)
@@ -34,7 +34,13 @@ func TestABootstrapGivesTheSineOfEachValueOverItsSpan(t *testing.T) {
 	for period, multiplier := range map[int]int64{16: 1, 512: 1 << 10} {
 		p := bootstrappingProgram(t, period, multiplier)
 		client, e := NewClient(p), NewEvaluator(p, 2, 0)
-		client.BootstrappingKeys(e.SetBootstrappingKey)
+		client.DrawSecret()
+		sizes := client.keySizes(p)
+		client.EvaluationKeys(func(number int, data []byte) {
+			if e.SetKey(number, data); uint64(len(data)) != sizes[number] {
+				t.Errorf("key %d has %d bytes, not %d", number, len(data), sizes[number])
+			}
+		})
 		if k := e.refresher.(*bootstrapper).keys.EvkDenseToSparse; k.LevelQ() > 0 || k.LevelP() > 0 {
 			t.Error("the key under the ephemeral secret has more than two primes")
 		}
@@ -44,9 +50,9 @@ func TestABootstrapGivesTheSineOfEachValueOverItsSpan(t *testing.T) {
 		for i := range values {
 			values[i] = math.Cos(float64(i))
 		}
-		client.Encrypt([]Row{row(p, values...)})
-		e.Unpack(client.Pack(client.Inputs), e.Inputs())
-		client.Unpack(e.Pack(e.Run(nil)), client.Outputs)
+		client.Encrypt(0, row(p, values...))
+		e.SetInputs(client.Pack(client.Inputs))
+		client.SetOutputs(e.Pack(e.Run(nil)))
 		angle := 2 * math.Pi * float64(multiplier) / (1 << 16)
 		for i, word := range client.Decrypt()[0] {
 			got, wanted := math.Float64frombits(word), 3*math.Sin(angle*values[i%period])/angle-0.5

@@ -7,7 +7,7 @@ import (
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
 )
 
-// Client holds the secret key.
+// Client holds the secret key, or else only a public one.
 type Client struct {
 	*basis
 	// Inputs are left here by Encrypt, and Outputs are taken from here by Decrypt.
@@ -20,19 +20,12 @@ type Client struct {
 	decryptor *rlwe.Decryptor
 }
 
-// NewClient draws a fresh secret key.
+// NewClient has no key yet.
 func NewClient(program *Program) *Client {
 	c := &Client{program: program, codec: newCodec(program)}
 	c.basis = newBasis(c.codec.parameters())
-	generator := rlwe.NewKeyGenerator(c.params)
-	c.secret = generator.GenSecretKeyNew()
-	c.encryptor, c.decryptor = rlwe.NewEncryptor(c.params, c.secret), rlwe.NewDecryptor(c.params, c.secret)
-	if program.PublicKey {
-		c.encryptor = rlwe.NewEncryptor(c.params, generator.GenPublicKeyNew(c.secret))
-	}
-	for _, input := range program.Inputs {
+	for range program.Inputs {
 		c.Inputs = append(c.Inputs, new(Ciphertext))
-		c.reshape(c.Inputs[len(c.Inputs)-1], shape{1, input.Level, false})
 	}
 	for range program.Outputs {
 		c.Outputs = append(c.Outputs, new(Ciphertext))
@@ -40,11 +33,48 @@ func NewClient(program *Program) *Client {
 	return c
 }
 
-// Encrypt takes one row for each input of the program.
-func (c *Client) Encrypt(rows []Row) {
-	for i, input := range c.program.Inputs {
-		plaintext := c.codec.term(rows[i], input)
-		must(c.encryptor.Encrypt(plaintext, c.element(c.Inputs[i], *plaintext.MetaData)))
+// DrawSecret makes a fresh secret key.
+func (c *Client) DrawSecret() { c.use(rlwe.NewKeyGenerator(c.params).GenSecretKeyNew()) }
+
+// SetSecret takes a secret key as it is stored.
+func (c *Client) SetSecret(data []byte) {
+	secret := rlwe.NewSecretKey(c.params)
+	c.unpackPolys(data, secret.Value)
+	c.use(secret)
+}
+
+func (c *Client) use(secret *rlwe.SecretKey) {
+	c.secret, c.encryptor, c.decryptor = secret, rlwe.NewEncryptor(c.params, secret), rlwe.NewDecryptor(c.params, secret)
+	if c.program.PublicKey {
+		c.SetPublicKey(c.PublicKey())
+	}
+}
+
+// PublicKey makes one for the secret key, as it is sent.
+func (c *Client) PublicKey() []byte {
+	return c.packPolys(rlwe.NewKeyGenerator(c.params).GenPublicKeyNew(c.secret).Value...)
+}
+
+// SetPublicKey is all that Encrypt needs.
+func (c *Client) SetPublicKey(data []byte) {
+	public := rlwe.NewPublicKey(c.params)
+	c.unpackPolys(data, public.Value...)
+	c.encryptor = rlwe.NewEncryptor(c.params, public)
+}
+
+// Encrypt fills one of the Inputs, and returns it.
+func (c *Client) Encrypt(number int, row Row) *Ciphertext {
+	how, input := c.program.Inputs[number], c.Inputs[number]
+	plaintext := c.codec.term(row, how)
+	c.reshape(input, how.shape())
+	must(c.encryptor.Encrypt(plaintext, c.element(input, *plaintext.MetaData)))
+	return input
+}
+
+// SetOutputs takes them as Pack gives them.
+func (c *Client) SetOutputs(parts [][]byte) {
+	for i, output := range c.program.Outputs {
+		c.unpack(parts[i], c.Outputs[i], output.shape())
 	}
 }
 

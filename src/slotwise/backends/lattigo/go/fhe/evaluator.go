@@ -21,7 +21,8 @@ type Evaluator struct {
 	plaintexts *plaintexts
 	buffers    []*Ciphertext
 	passes     [2]Ciphertext // the scratch space of BootstrapTwice
-	refresher  refresher
+	clients    map[uint64]*keySet
+	*keySet
 	switcher
 	stopwatch
 }
@@ -32,9 +33,8 @@ func NewEvaluator(program *Program, threads, encodingBudget int) *Evaluator {
 	b := newBasis(c.parameters())
 	e := &Evaluator{basis: b, program: program, codec: c, team: newTeam(threads, b.n), switcher: newSwitcher(program, b)}
 	e.plaintexts = newPlaintexts(c, b, e.team, program.Tables, encodingBudget)
-	if program.Bootstrapping != nil {
-		e.refresher = program.Bootstrapping.start(program)
-	}
+	e.clients = map[uint64]*keySet{}
+	e.UseKeys(0)
 	for range len(program.Inputs) + program.Buffers {
 		e.buffers = append(e.buffers, new(Ciphertext))
 	}
@@ -47,8 +47,12 @@ func (e *Evaluator) SetTable(table int, rows []Row) {
 	e.plaintexts.set(table, rows)
 }
 
-// Inputs returns the buffers to fill before Run.
-func (e *Evaluator) Inputs() []*Ciphertext { return e.buffers[:len(e.program.Inputs)] }
+// SetInputs takes them as Pack gives them, before Run.
+func (e *Evaluator) SetInputs(parts [][]byte) {
+	for i, input := range e.program.Inputs {
+		e.unpack(parts[i], e.buffers[i], input.shape())
+	}
+}
 
 // Run evaluates the program, with the tables that are late. The outputs last until the inputs are filled again.
 func (e *Evaluator) Run(late map[int][]Row) (outputs []*Ciphertext) {

@@ -27,7 +27,7 @@ func testProgram(t *testing.T, scheme Scheme, special, digitBits int) *Program {
 	}
 	p.Keys = []Key{{0, digitBits, 2}, {1, digitBits, 2}, {2, digitBits, 2}}
 	p.Tables = []Encoding{{Level: 2, Scale: testScale << 20, Factor: true, Extended: true, Late: true}}
-	p.Inputs, p.Outputs = []Encoding{{Level: 2, Scale: testScale << 20}}, []Output{{0, testScale * testScale << 40}}
+	p.Inputs, p.Outputs = []Encoding{{Level: 2, Scale: testScale << 20}}, []Output{{0, 2, 1, testScale * testScale << 40}}
 	if scheme != CKKS {
 		p.Outputs[0].Scale = 1
 	}
@@ -59,20 +59,19 @@ func TestThreadsGiveTheSameRightCiphertext(t *testing.T) {
 		"BGV, digits of 15 bits":   testProgram(t, BGV, 0, 15),
 	} {
 		client, keys := NewClient(p), [][]byte{}
-		for _, k := range p.Keys {
-			keys = append(keys, client.EvaluationKey(k))
-		}
-		client.Encrypt([]Row{row(p, 1, 2, 3, 4)})
+		client.DrawSecret()
+		client.EvaluationKeys(func(_ int, data []byte) { keys = append(keys, data) })
+		client.Encrypt(0, row(p, 1, 2, 3, 4))
 		var results [][]byte
 		for _, threads := range []int{1, 3} {
 			e := NewEvaluator(p, threads, 1<<30)
-			for i, k := range p.Keys {
-				e.SetKey(k, keys[i])
+			for number, data := range keys {
+				e.SetKey(number, data)
 			}
 			// The second run finds the buffers as the first has left them.
 			for range 2 {
-				e.Unpack(client.Pack(client.Inputs), e.Inputs())
-				results = append(results, e.Pack(e.Run(map[int][]Row{0: slices.Repeat([]Row{row(p, 5, 6, 7, 8)}, 6)})))
+				e.SetInputs(client.Pack(client.Inputs))
+				results = append(results, e.Pack(e.Run(map[int][]Row{0: slices.Repeat([]Row{row(p, 5, 6, 7, 8)}, 6)}))...)
 			}
 		}
 		for _, result := range results {
@@ -80,7 +79,7 @@ func TestThreadsGiveTheSameRightCiphertext(t *testing.T) {
 				t.Errorf("%s: two runs differ", name)
 			}
 		}
-		client.Unpack(results[0], client.Outputs)
+		client.SetOutputs(results)
 		slots := client.Decrypt()[0]
 		for i, wanted := range []float64{65, 74, 73, 86} {
 			got := float64(slots[i])

@@ -15,8 +15,50 @@ type key struct {
 	permutation []uint64
 }
 
-// EvaluationKey makes one of the program's keys, as it is sent: a seed that stands for one half, and the other half.
-func (c *Client) EvaluationKey(k Key) []byte {
+// keySet is all the keys of one client.
+type keySet struct {
+	keys      map[int][]*key // by shift
+	refresher refresher
+}
+
+// UseKeys turns to the keys of a client, for SetKey and for Run.
+func (e *Evaluator) UseKeys(client uint64) {
+	if e.clients[client] == nil {
+		e.clients[client] = &keySet{keys: map[int][]*key{}}
+		if e.program.Bootstrapping != nil {
+			e.clients[client].refresher = e.program.Bootstrapping.start(e.program)
+		}
+	}
+	e.keySet = e.clients[client]
+}
+
+// DropKeys forgets those of a client. UseKeys must follow.
+func (e *Evaluator) DropKeys(client uint64) {
+	delete(e.clients, client)
+	e.keySet = nil
+}
+
+// EvaluationKeys makes them one by one, as they are sent: the program's own, and then those of its bootstrapping.
+func (c *Client) EvaluationKeys(send func(number int, data []byte)) {
+	for number, k := range c.program.Keys {
+		send(number, c.evaluationKey(k))
+	}
+	if how := c.program.Bootstrapping; how != nil {
+		how.makeKeys(c, func(number int, data []byte) { send(len(c.program.Keys)+number, data) })
+	}
+}
+
+func (b *basis) keySizes(p *Program) (sizes Row) {
+	for _, k := range p.Keys {
+		sizes = append(sizes, b.keySize(p.keyParameters(k), p.unusedRows(k)))
+	}
+	if p.Bootstrapping != nil {
+		sizes = append(sizes, p.Bootstrapping.keySizes(p)...)
+	}
+	return sizes
+}
+
+func (c *Client) evaluationKey(k Key) []byte {
 	generator := rlwe.NewKeyGenerator(c.params)
 	var made rlwe.EvaluationKey
 	if k.Shift == 0 {
@@ -27,8 +69,13 @@ func (c *Client) EvaluationKey(k Key) []byte {
 	return c.packKey(&made, c.program.unusedRows(k))
 }
 
-// SetKey takes what EvaluationKey made.
-func (e *Evaluator) SetKey(k Key, data []byte) {
+// SetKey takes what EvaluationKeys made, in that order.
+func (e *Evaluator) SetKey(number int, data []byte) {
+	if own := len(e.program.Keys); number >= own {
+		e.refresher.setKey(number-own, data)
+		return
+	}
+	k := e.program.Keys[number]
 	ready, unused := &key{Key: k}, e.program.unusedRows(k)
 	for _, row := range rowsOf(e.unpackKey(data, e.program.keyParameters(k), unused))[unused:] {
 		ready.rows = append(ready.rows, [2]poly{e.flat(row[0]), e.flat(row[1])})

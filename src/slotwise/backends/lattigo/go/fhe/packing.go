@@ -5,7 +5,10 @@ import (
 	"math/bits"
 
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
+	"github.com/tuneinsight/lattigo/v6/ring/ringqp"
 )
+
+const seedSize = 32
 
 // On the wire a residue takes as many bits as its prime has. They fill 64-bit words from the low end, little-endian.
 
@@ -41,26 +44,69 @@ func (b *basis) readPoly(data []byte, p poly, primes []int) []byte {
 	return data
 }
 
-// Pack serialises ciphertexts: for each a byte for its degree, one for its level, and its parts.
-func (b *basis) Pack(ciphertexts []*Ciphertext) (data []byte) {
-	for _, c := range ciphertexts {
-		data = append(data, byte(c.degree), byte(c.level))
+func (b *basis) polySize(primes []int) (size int) {
+	for _, prime := range primes {
+		size += b.n * bits.Len64(b.rings[prime].Modulus) / 8
+	}
+	return size
+}
+
+// Pack serialises ciphertexts. Only their residues are sent, since the program gives their shapes.
+func (b *basis) Pack(ciphertexts []*Ciphertext) [][]byte {
+	packed := make([][]byte, len(ciphertexts))
+	for i, c := range ciphertexts {
+		packed[i] = make([]byte, 0, b.size(c.shape))
 		for _, part := range c.parts[:c.degree+1] {
-			data = b.appendPoly(data, part, b.primes(c.level, false))
+			packed[i] = b.appendPoly(packed[i], part, b.primes(c.level, false))
 		}
+	}
+	return packed
+}
+
+func (b *basis) unpack(data []byte, c *Ciphertext, s shape) {
+	b.reshape(c, s)
+	for _, part := range c.parts[:c.degree+1] {
+		data = b.readPoly(data, part, b.primes(c.level, false))
+	}
+}
+
+func (b *basis) size(s shape) int { return (s.degree + 1) * b.polySize(b.primes(s.level, false)) }
+
+// packPolys takes those of a secret or a public key, which have all the primes.
+func (b *basis) packPolys(polys ...ringqp.Poly) (data []byte) {
+	for _, p := range polys {
+		data = b.appendPoly(data, b.flat(p), b.primes(b.q-1, true))
 	}
 	return data
 }
 
-// Unpack fills the buffers from what Pack made.
-func (b *basis) Unpack(data []byte, ciphertexts []*Ciphertext) {
-	for _, c := range ciphertexts {
-		b.reshape(c, shape{int(data[0]), int(data[1]), false})
-		data = data[2:]
-		for _, part := range c.parts[:c.degree+1] {
-			data = b.readPoly(data, part, b.primes(c.level, false))
-		}
+func (b *basis) unpackPolys(data []byte, polys ...ringqp.Poly) {
+	for _, p := range polys {
+		data = b.readPoly(data, b.flat(p), b.primes(b.q-1, true))
 	}
+}
+
+// sizes gives the bytes of all that is sent, in a table each: the secret and the public key, the evaluation keys, the
+// inputs and the outputs.
+func (b *basis) sizes(p *Program) [][]byte {
+	whole := uint64(b.polySize(b.primes(b.q-1, true)))
+	var inputs, outputs Row
+	for _, input := range p.Inputs {
+		inputs = append(inputs, uint64(b.size(input.shape())))
+	}
+	for _, output := range p.Outputs {
+		outputs = append(outputs, uint64(b.size(output.shape())))
+	}
+	return [][]byte{table(Row{whole, 2 * whole}), table(b.keySizes(p)), table(inputs), table(outputs)}
+}
+
+func (b *basis) keySize(how rlwe.EvaluationKeyParameters, unused int) uint64 {
+	levelQ, levelP, width, _ := rlwe.ResolveEvaluationKeyParameters(*b.params, []rlwe.EvaluationKeyParameters{how})
+	rows, groups := -unused, b.params.BaseRNSDecompositionVectorSize(levelQ, levelP)
+	for _, digits := range b.params.BaseTwoDecompositionVectorSize(levelQ, levelP, width)[:groups] {
+		rows += digits
+	}
+	return uint64(seedSize + rows*b.polySize(b.primes(levelQ, true)[:levelQ+levelP+2]))
 }
 
 // packKey writes a seed that stands for one half of a key, and the other half. It leaves out some rows at the start.
@@ -75,7 +121,7 @@ func (b *basis) packKey(k *rlwe.EvaluationKey, unused int) []byte {
 
 func (b *basis) unpackKey(data []byte, how rlwe.EvaluationKeyParameters, unused int) *rlwe.EvaluationKey {
 	k := rlwe.NewEvaluationKey(b.params, how)
-	k.Seed = new([32]byte)
+	k.Seed = new([seedSize]byte)
 	data = data[copy(k.Seed[:], data):]
 	must(k.Expand(b.params, nil))
 	for _, row := range rowsOf(k)[unused:] {

@@ -33,11 +33,15 @@ type Encoding struct {
 	Late     bool // it depends on a public argument, so it comes with each run and is not in the weights file
 }
 
-// Output says where a result is left, and at what scale.
+func (e Encoding) shape() shape { return shape{1, e.Level, false} }
+
+// Output says where a result is left, and in what state.
 type Output struct {
-	Buffer int
-	Scale  float64
+	Buffer, Level, Degree int
+	Scale                 float64
 }
+
+func (o Output) shape() shape { return shape{o.Degree, o.Level, false} }
 
 // Program is a compiled circuit with its parameters. Lattigo checks no security level: the compiler has.
 type Program struct {

@@ -11,6 +11,7 @@ import (
 // faster for it.
 type Refreshing interface {
 	makeKeys(c *Client, send func(number int, data []byte))
+	keySizes(program *Program) Row
 	start(program *Program) refresher
 }
 
@@ -21,16 +22,6 @@ type refresher interface {
 	// addConjugate leaves twice the real part of each slot.
 	addConjugate(ct *rlwe.Ciphertext)
 }
-
-// BootstrappingKeys makes them one by one, in the form that EvaluationKey has.
-func (c *Client) BootstrappingKeys(send func(number int, data []byte)) {
-	if c.program.Bootstrapping != nil {
-		c.program.Bootstrapping.makeKeys(c, send)
-	}
-}
-
-// SetBootstrappingKey takes what BootstrappingKeys made, in that order.
-func (e *Evaluator) SetBootstrappingKey(number int, data []byte) { e.refresher.setKey(number, data) }
 
 // Bootstrap writes a at a higher level, with its scale multiplied by a ratio.
 //

@@ -10,12 +10,11 @@ import (
 // A number-theoretic transform takes about as long as this many passes.
 const transformPasses = 6
 
-// switcher holds the keys, and the scratch space of a key switch.
+// switcher holds the scratch space of a key switch.
 //
 // A switch splits a polynomial into digits, multiplies those by a key modulo QP, and divides by P. Rotations of one
 // ciphertext share the first step, and a sum of rotations shares the last.
 type switcher struct {
-	keys         map[int][]*key // by shift
 	digits       []poly
 	digitRoom    []poly
 	coefficients poly
@@ -30,7 +29,7 @@ type switcher struct {
 }
 
 func newSwitcher(program *Program, b *basis) switcher {
-	s := switcher{keys: map[int][]*key{}, permuter: b.params.RingQ().AtLevel(0)}
+	s := switcher{permuter: b.params.RingQ().AtLevel(0)}
 	for part := range 2 {
 		s.loads[part], s.remainders[part] = make([]uint64, len(b.rings)), make([]uint64, b.n)
 	}

@@ -1,0 +1,1 @@
+"""Microsoft SEAL, in this process, through `tenseal.sealapi`."""

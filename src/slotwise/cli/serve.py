@@ -1,0 +1,65 @@
+"""`slotwise serve`"""
+
+from __future__ import annotations
+
+import socket
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slotwise.cli.arguments import some_arguments
+from slotwise.cli.files import read_arrays
+from slotwise.cli.programs import ThreadsOption, files_named
+from slotwise.cli.sides import SavedArgument
+from slotwise.deploy.protocol import TOKEN_VARIABLE, is_loopback
+from slotwise.deploy.service import Service
+from slotwise.errors import BackendError, InputError, Location, located
+from slotwise.program import load
+
+
+def serve(
+    program: SavedArgument,
+    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    token: Annotated[
+        str | None, typer.Option(envvar=TOKEN_VARIABLE, help="A bearer token that clients must give.")
+    ] = None,
+    workers: Annotated[int, typer.Option(min=1, help="Processes that evaluate, each one request at a time.")] = 1,
+    threads: ThreadsOption = 1,
+    key_memory: Annotated[float, typer.Option(min=0, max=1e9, help="The most MiB for all clients' keys.")] = 4096,
+    inputs: Annotated[
+        list[Path] | None, typer.Option(help="The public arguments, if clients are not to give them. Repeatable.")
+    ] = None,
+) -> None:
+    """Serve a program over HTTP, for `slotwise.connect`."""
+    try:
+        from slotwise.deploy import routes
+    except ImportError:
+        raise BackendError(
+            "this needs FastAPI and uvicorn", 'Install slotwise\'s extra: pip install ".[serve]".'
+        ) from None
+    if token == "" or (token is None and not is_loopback(host)):
+        raise InputError(f"without a token, anyone who reaches {host} could use this", f"Set {TOKEN_VARIABLE} to one.")
+    with located(Location(str(program))):
+        whole = load(program)._whole
+    signature, public = whole.bundle.signature, None
+    with _listener(host, port) as listener, located(files_named(inputs or [program])):
+        if inputs:
+            public = [
+                *some_arguments(read_arrays(inputs, gaps=True), signature, signature.numbers(secret=False)).values()
+            ]
+        service = Service(whole, workers, threads, int(key_memory * 2**20), public)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        print(f"Serving {program} at {url}, with room for the keys of {service.capacity} clients", flush=True)
+        routes.serve(service, token, listener)
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        raise InputError(f"cannot listen on {host}, port {port}: {error}", "Give another --host or --port.") from None
+    # Connections inherit this. Without it, a short answer waits for the client to acknowledge its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,99 @@
+"""The steps of a client and a server that exchange files: `slotwise keygen`, `encrypt`, `eval` and `decrypt`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slotwise.cli.arguments import some_arguments
+from slotwise.cli.files import ResultsOption, check_writable, give_results, read_arrays
+from slotwise.cli.programs import ThreadsOption, argument_number, files_named
+from slotwise.deploy.envelope import Kind, opened
+from slotwise.errors import Location, located
+from slotwise.files import read_file, write_file
+from slotwise.program import load
+
+BundleArgument = Annotated[
+    Path, typer.Argument(help="A bundle or a program from `slotwise compile`.", metavar="BUNDLE")
+]
+SavedArgument = Annotated[Path, typer.Argument(help="A program from `slotwise compile`.", metavar="PROGRAM")]
+
+
+def keygen(
+    bundle: BundleArgument,
+    key: Annotated[Path, typer.Option(help="The secret key: keep it. If this file exists, its key is used.")],
+    evaluation_keys: Annotated[Path, typer.Option(help="The keys to give to the server.")],
+    public_key: Annotated[Path | None, typer.Option(help="A key with which others can encrypt.")] = None,
+) -> None:
+    """Make a secret key, and the keys that go with it."""
+    check_writable(evaluation_keys, public_key, reads=[bundle, key])
+    with located(Location(str(bundle))):
+        client = load(bundle).client(key if key.exists() else None)
+        others = {public_key: client.public_key()} if public_key else {}
+        client.save(key)
+        for path, data in (others | {evaluation_keys: client.evaluation_keys()}).items():
+            write_file(path, data)
+
+
+def encrypt(
+    bundle: BundleArgument,
+    key: Annotated[Path, typer.Option(help="The secret key, or a public one.")],
+    inputs: Annotated[list[Path], typer.Option(help="The secret arguments, in files as for run. Repeatable.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The request to give to the server.")],
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="arg1", help="Encrypt this argument, and not all. Repeatable.")
+    ] = None,
+) -> None:
+    """Encrypt the secret arguments, or some of them."""
+    check_writable(output, reads=[bundle, key, *inputs])
+    program, data = load(bundle), read_file(key)
+    with located(Location(str(key))):
+        secret = opened(data, Kind.SECRET_KEY, Kind.PUBLIC_KEY).kind is Kind.SECRET_KEY
+        party = program.client(key) if secret else program.encryptor(data)
+    signature = program._bundle.signature
+    numbers = [argument_number(name, len(signature.specs), "--only") for name in only or ()]
+    with located(files_named(inputs)):
+        arrays = some_arguments(read_arrays(inputs, gaps=True), signature, numbers or signature.numbers(secret=True))
+        write_file(output, party.encrypt(**{f"arg{number}": array for number, array in arrays.items()}))
+
+
+def evaluate(
+    program: SavedArgument,
+    requests: Annotated[list[Path], typer.Argument(help="One request, or one from each party.", metavar="REQUEST...")],
+    evaluation_keys: Annotated[Path, typer.Option(help="The client's, from keygen.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The encrypted result to give to the client.")],
+    inputs: Annotated[list[Path] | None, typer.Option(help="The public arguments. Repeatable.")] = None,
+    threads: ThreadsOption = 1,
+) -> None:
+    """Evaluate a program on encrypted arguments."""
+    check_writable(output, reads=[program, evaluation_keys, *requests, *(inputs or ())])
+    loaded, keys, data = load(program), read_file(evaluation_keys), [*map(read_file, requests)]
+    with located(Location(str(program))):
+        bundle = loaded._whole.bundle
+    with located(files_named(inputs or [program])):
+        public = some_arguments(
+            read_arrays(inputs, gaps=True), bundle.signature, bundle.signature.numbers(secret=False)
+        )
+    with located(Location(str(evaluation_keys))):
+        server = loaded.server(keys, threads)
+    for path, request in zip(requests, data, strict=True):
+        with located(Location(str(path))):
+            opened(request, Kind.REQUEST).require(bundle.fingerprint)
+    with located(files_named([*requests, *(inputs or ())])):
+        write_file(output, server.run(data, *public.values()))
+
+
+def decrypt(
+    bundle: BundleArgument,
+    result: Annotated[Path, typer.Argument(help="From `slotwise eval`.", metavar="RESULT")],
+    key: Annotated[Path, typer.Option(help="The secret key.")],
+    output: ResultsOption = None,
+) -> None:
+    """Decrypt a result."""
+    check_writable(output, reads=[bundle, result, key])
+    client, data = load(bundle).client(key), read_file(result)
+    with located(Location(str(result))):
+        results = client.decrypt(data)
+    give_results(results if isinstance(results, tuple) else [results], output)

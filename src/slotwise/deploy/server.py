@@ -1,0 +1,82 @@
+"""A server for one client, in this process."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from slotwise.backends.pipes import cores
+from slotwise.deploy import cluster, messages
+from slotwise.deploy.envelope import Kind, opened
+from slotwise.deploy.host import Host
+from slotwise.deploy.lanes import Lane, LocalWorker, Worker
+from slotwise.deploy.mapping import mapped
+from slotwise.deploy.programs import Whole
+from slotwise.errors import Error, InputError, caller, located
+
+
+class Server:
+    """What `Program.server` returns. It never sees the secret key."""
+
+    def __init__(self, whole: Whole, keys: bytes, threads: int) -> None:
+        self._whole, self._bundle, self._threads = whole, whole.bundle, _count("threads", threads)
+        self._bundle.require_sides()
+        self._key = opened(keys, Kind.EVALUATION_KEYS).require(self._bundle.fingerprint).key
+        self._keys, self._lock = bytes(keys), threading.Lock()
+        self._lanes: dict[int, Lane] = {}  # by process, because a forked child cannot share its parent's worker
+        self._lane().admit(0, self._keys)
+        self._sizes = self._lane().load()
+
+    def run(self, request: bytes | Sequence[bytes], *public: ArrayLike) -> bytes:
+        """Evaluates the program on a request, or on a list of those of several parties, and the public arguments."""
+        with located(caller()):
+            call = messages.call(self._bundle, self._key, request, public)
+            with self._lock:
+                return self._lane().run(0, self._keys, call)
+
+    def map(
+        self, requests: Iterable[Any], *public: ArrayLike, workers: int | None = None, address: str | None = None
+    ) -> list[bytes]:
+        """`run` for each request, in worker processes. The results come in order.
+
+        Args:
+            requests: Each as for `run`, or a tuple of one and public arguments of its own.
+            workers: By default, as many as there are cores for.
+            address: Of a Ray cluster, to run there.
+        """
+        with located(caller()):
+            if isinstance(requests, bytes | bytearray | str) or not isinstance(requests, Iterable):
+                raise InputError("map takes a list of requests", "Use run for one.")
+            calls = [self._deferred(number, each, public) for number, each in enumerate(requests)]
+            start: Callable[[], Worker] = LocalWorker
+            room = max(cores() // self._threads, 1)
+            if address is not None:
+                start, room = cluster.join(address, self._threads)
+            count, program = room if workers is None else _count("workers", workers), self._whole.sealed()
+            return mapped([Lane(start, program, self._threads) for _ in calls[:count]], self._keys, calls)
+
+    def _deferred(self, number: int, given: Any, public: Sequence[ArrayLike]) -> Callable[[], bytes]:
+        """It is checked now, so that a bad request costs no work, and made again later, so that it costs no memory."""
+        own = isinstance(given, tuple) and not all(isinstance(each, bytes) for each in given)
+        make = partial(messages.call, self._bundle, self._key, *((given[0], given[1:]) if own else (given, public)))
+        try:
+            messages.read_call(self._bundle, self._sizes, self._key, make())
+        except Error as error:
+            raise type(error)(f"request {number}: {error.cause}", error.way_out) from None
+        return make
+
+    def _lane(self) -> Lane:
+        if os.getpid() not in self._lanes:
+            self._lanes[os.getpid()] = Lane(partial(Host, self._whole), b"", self._threads)
+        return self._lanes[os.getpid()]
+
+
+def _count(name: str, given: object) -> int:
+    if not isinstance(given, int) or given < 1:
+        raise InputError(f"{name} cannot be {given!r}", "Give a positive integer.")
+    return int(given)

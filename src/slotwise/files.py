@@ -1,0 +1,56 @@
+"""Reads and writes whole files. A write is atomic: whatever happens, the file is the old one or the new one."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from slotwise.errors import InputError, Location
+
+PathLike = str | os.PathLike[str]
+
+
+def path_of(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+        raise InputError(f"a path must be a string or a Path, not {type(given).__name__}", "Name a file.")
+    return Path(given)
+
+
+def read_file(given: PathLike) -> bytes:
+    path = path_of(given)
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read this file: {error.strerror}", "Check its path.", Location(str(path))) from None
+
+
+def write_file(given: PathLike, data: bytes, private: bool = False) -> None:
+    """Only its owner can ever read a `private` one."""
+    with writing(path := path_of(given)):
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # a pipe or a device cannot be replaced
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".slotwise-{secrets.token_hex(8)}")
+        mode = 0o600 if private else target.stat().st_mode & 0o777 if target.exists() else 0o666
+        try:
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        except BaseException:
+            with suppress(OSError):
+                draft.unlink()
+            raise
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write here: {error.strerror}", "Name another place.", Location(str(path))) from None

@@ -1,0 +1,100 @@
+"""A compiled program as its caller sees it: the arrays that it takes, and those that it gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from slotwise.arrays import Array
+from slotwise.errors import InputError
+from slotwise.specs import Spec, checked
+
+
+@dataclass(frozen=True)
+class Signature:
+    specs: tuple[Spec, ...]  # each with the bounds that it was compiled for
+    result_dtypes: tuple[np.dtype[Any], ...]
+    returns_tuple: bool
+    steps: tuple[float, ...] = ()  # that each decrypted CKKS result is rounded to
+    # The arguments whose first axis is a batch, as is then that of every result. It takes work, so it is found late.
+    batched: Callable[[], Sequence[int]] = tuple
+
+    def numbers(self, secret: bool) -> list[int]:
+        return [number for number, spec in enumerate(self.specs) if spec.secret == secret]
+
+    def by_number(self, arguments: Sequence[ArrayLike]) -> dict[int, ArrayLike]:
+        require_count(arguments, self.specs)
+        return dict(enumerate(arguments))
+
+    def filled(self, arguments: Mapping[int, ArrayLike]) -> tuple[dict[int, Array], int]:
+        """The checked arguments, and the length of their batch, or 0 if it is not short. Copies fill it up."""
+        arrays, lengths = {}, {}
+        for number, given in arguments.items():
+            spec, rows = self.specs[number], _length(given)
+            if spec.shape and 0 < rows < spec.shape[0] and number in self.batched():
+                lengths[number], shorter = rows, type(spec)((rows, *spec.shape[1:]), spec.dtype, spec.bounds)
+                arrays[number] = np.resize(checked(f"arg{number}", given, shorter), spec.shape)
+            else:
+                arrays[number] = checked(f"arg{number}", given, spec)
+        if not lengths:
+            return arrays, 0
+        return arrays, self.agreed({number: lengths.get(number, 0) for number in arguments})
+
+    def agreed(self, lengths: Mapping[int, int]) -> int:
+        """The one length that the batched arguments among these must have."""
+        own = {number: rows for number, rows in lengths.items() if number in self.batched()}
+        if len(set(own.values())) > 1:
+            listed = ", ".join(f"arg{number} has {rows or self.specs[number].shape[0]}" for number, rows in own.items())
+            raise InputError(f"the arguments of one batch differ in their rows: {listed}", "Give each as many.")
+        return next(iter(own.values()), 0)
+
+    def rounded(self, results: list[Array]) -> list[Array]:
+        """The noise in a CKKS result tells of the secret key. Each step is a power of two, so this is exact."""
+        if not self.steps:
+            return results
+        return [np.rint(values / step) * step + 0.0 for values, step in zip(results, self.steps, strict=True)]
+
+    def typed(self, results: Sequence[Array]) -> list[Array]:
+        return [*map(_typed, results, self.result_dtypes)]
+
+    def returned(self, results: Sequence[Array], rows: int = 0) -> Any:
+        kept = [result[:rows] if rows else result for result in results]
+        return tuple(kept) if self.returns_tuple else kept[0]
+
+
+def rounding_step(error: float) -> float:
+    """The largest power of two to which rounding makes at most this error."""
+    return math.ldexp(1, math.frexp(error)[1])
+
+
+def require_count(arguments: Sequence[ArrayLike], specs: Sequence[Spec], of: str = "") -> None:
+    if len(arguments) != len(specs):
+        raise InputError(
+            f"the program takes {len(specs)} arguments, but the count{of} is {len(arguments)}",
+            "Give one array for each argument, secret or public.",
+        )
+
+
+def checked_arguments(arguments: Sequence[ArrayLike], specs: Sequence[Spec], of: str = "") -> list[Array]:
+    require_count(arguments, specs, of)
+    pairs = enumerate(zip(arguments, specs, strict=True))
+    return [checked(f"arg{number}{of}", argument, spec) for number, (argument, spec) in pairs]
+
+
+def _length(given: ArrayLike) -> int:
+    try:
+        return (*np.shape(given), 0)[0]
+    except (TypeError, ValueError):
+        return 0
+
+
+def _typed(values: Array, dtype: np.dtype[Any]) -> Array:
+    """An integer wraps to its type here, as it would have all along in NumPy or MLIR."""
+    if dtype.kind != "f":
+        values = (np.rint(values) if values.dtype.kind == "f" else values).astype(np.int64)
+    return np.asarray(values & 1 if dtype.kind == "b" else values).astype(dtype)
