@@ -146,11 +146,15 @@ def test_map_names_a_bad_request_before_any_work():
 
 
 @pytest.mark.slow
-def test_a_ray_cluster_of_two_nodes_finishes_when_a_worker_is_killed(killed, monkeypatch):
+def test_a_ray_cluster_of_two_nodes_finishes_when_a_worker_is_killed(killed, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))  # for the cluster's token
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps it to loopback
     import ray
     from ray.cluster_utils import Cluster
+
+    # The dashboard's process asks the clouds' metadata addresses where it runs, even with both it and the stats off.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *args, **options: None)
 
     def actors():
         for _ in range(600):
@@ -161,7 +165,8 @@ def test_a_ray_cluster_of_two_nodes_finishes_when_a_worker_is_killed(killed, mon
             time.sleep(0.1)
 
     node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-    cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+    # The reaper of `shutdown_at_exit` would kill the whole process group, and so the other tests.
+    cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False}, shutdown_at_exit=False)
     try:
         cluster.add_node(**node)
         victims = killed(actors)
