@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import gc
-import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +20,16 @@ from slotwise.errors import InputError, Location, UnsupportedError, caller, loca
 from slotwise.frontends.mlir import import_function, read_function
 from slotwise.frontends.numpy.trace import trace
 from slotwise.frontends.source import Source
+from slotwise.limits import refusing_exhaustion
 from slotwise.pipeline import Options, run_pipeline
 from slotwise.program import Program
+from slotwise.progress import working
 from slotwise.runner import Runner
 from slotwise.schemes.costs import costs_named
 from slotwise.schemes.parameters import SCHEMES
 from slotwise.signature import checked_arguments
-from slotwise.specs import Public, Secret, Spec
+from slotwise.specs import Public, Secret, Spec, checked_tolerance
+from slotwise.watching import Watch
 
 Samples = Iterable[Sequence[ArrayLike]]
 
@@ -91,6 +92,7 @@ def build(
     public_key: bool = False,
     clean_slots: bool = False,
     threads: int = 1,
+    watch: Watch | None = None,
 ) -> Runner:
     """`read` gives the program and its checked samples."""
     start, library = time.perf_counter(), backend_named(backend)
@@ -98,18 +100,17 @@ def build(
         raise InputError(f"there is no scheme {scheme!r}", f"Choose one of: {', '.join(SCHEMES)}.")
     if layouts not in _LAYOUTS:
         raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
-    if not (isinstance(tolerance, Real) and 0 < float(tolerance) < math.inf):
-        raise InputError(f"{tolerance!r} is not a tolerance", "Give a positive number, such as 1e-3.")
+    tolerance = checked_tolerance(tolerance)
     if public_key and library.name == "openfhe":
         raise UnsupportedError("the openfhe backend has no public keys", 'Use backend="seal" or "lattigo".')
-    with _collector_paused():
-        source, rows = read()
-    costs = costs_named(library.costs)
-    chosen = next((each for each in SCHEMES if each == scheme), None)
+    costs, watch = costs_named(library.costs), watch or Watch()
+    chosen, searches = next((each for each in SCHEMES if each == scheme), None), layouts == "search"
     options = Options(
-        library.capabilities, costs, layouts == "search", chosen, float(tolerance), bool(public_key), bool(clean_slots)
+        library.capabilities, costs, searches, chosen, tolerance, bool(public_key), bool(clean_slots), watch
     )
-    with _collector_paused():
+    with _collector_paused(), working("Compiling"), refusing_exhaustion():
+        with watch.timing("import"):
+            source, rows = read()
         compiled = run_pipeline(source, rows, options)
     return Runner(compiled, library, time.perf_counter() - start, threads)
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
-from slotwise.errors import InputError, Location
+from slotwise.errors import InputError, Location, located
+from slotwise.limits import ARRAY_FILE, SAVED_FILE, require_bytes
 
 PathLike = str | os.PathLike[str]
 
@@ -19,12 +22,25 @@ def path_of(given: object) -> Path:
     return Path(given)
 
 
-def read_file(given: PathLike) -> bytes:
+def read_file(given: PathLike, most: int = SAVED_FILE) -> bytes:
+    """`most` is the limit on its bytes."""
     path = path_of(given)
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read this file: {error.strerror}", "Check its path.", Location(str(path))) from None
+    with located(Location(str(path))):
+        try:
+            with path.open("rb") as file:
+                return read_stream(file, most)
+        except OSError as error:
+            raise InputError(f"cannot read this file: {error.strerror}", "Check its path.") from None
+
+
+def read_stream(file: BinaryIO, most: int) -> bytes:
+    """A pipe or a device does not say its size, and may never end."""
+    if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+        require_bytes(status.st_size, most)
+        return file.read()
+    data = file.read((most := min(most, ARRAY_FILE)) + 1)
+    require_bytes(len(data), most)
+    return data
 
 
 def write_file(given: PathLike, data: bytes, private: bool = False) -> None:

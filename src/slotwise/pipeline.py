@@ -20,12 +20,12 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 from slotwise.arrays import Array
 from slotwise.backends.circuit import Circuit
 from slotwise.batches import batch_finder
-from slotwise.dialects.functions import blaming, computes_floats, entry_function
-from slotwise.dialects.syntax import context
+from slotwise.compiled import Compiled, ErrorBound, Origin
+from slotwise.dialects.functions import blaming, computes_floats, entry_function, secret_values
+from slotwise.dialects.values import location_of
 from slotwise.errors import CapacityError, InputError, SourceError
 from slotwise.evaluate.tables import Tables
 from slotwise.frontends.source import Source
-from slotwise.passes.approximate.accuracy import Accuracy
 from slotwise.passes.approximate.approximate import (
     SHARE,
     Approximate,
@@ -74,6 +74,7 @@ from slotwise.schemes.libraries import Capabilities
 from slotwise.schemes.parameters import Ring, Scheme
 from slotwise.schemes.target import Target
 from slotwise.signature import Signature, rounding_step
+from slotwise.watching import Watch
 
 NORMALISE: tuple[ModulePass, ...] = (
     WrapGeneric(),
@@ -112,6 +113,17 @@ PASSES: dict[str, type[ModulePass]] = {
     )
 }
 
+# The stages of a compilation, in order. Some take in other passes, which they run as they need them.
+STAGES: dict[str, tuple[str, ...]] = {
+    "import": (Secretize.name,),
+    **{each.name: () for each in NORMALISE},
+    Approximate.name: (),
+    "lay-out": (MergeLinearMaps.name, LayoutPropagation.name, HoistConversions.name, LayoutSearch.name),
+    **{each.name: () for each in (ImplementShiftNetwork, ToCiphertextTensors, UseBothRows)},
+    "manage": (PlaceBootstraps.name, ToRlwe.name, FuseRotations.name),
+    AllocToInplace.name: (),
+}
+
 
 @dataclass(frozen=True)
 class Options:
@@ -122,16 +134,7 @@ class Options:
     tolerance: float
     public_key: bool
     clean_slots: bool
-
-
-@dataclass(frozen=True)
-class Compiled:
-    circuit: Circuit
-    depth: int
-    signature: Signature
-    guard: Guard | None = None
-    accuracy: Accuracy | None = None
-    predicted_ms: float = 0.0
+    watch: Watch
 
 
 def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options) -> Compiled:
@@ -140,8 +143,9 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
             raise InputError("the program has no secret argument", "Make at least one argument secret.")
         if not source.result_dtypes:
             raise SourceError("the program has no result", "Return at least one value.")
+        options.watch.after("import", source.module)
         for each in NORMALISE:
-            each.apply(context(), source.module)
+            options.watch.apply(each, source.module)
         real = computes_floats(function)
         if real and options.scheme not in (None, "ckks"):
             raise InputError(
@@ -162,9 +166,7 @@ def _finished(
 ) -> Compiled:
     compiler = (_Reals if scheme == "ckks" else _Integers)(source, function, samples, options, scheme)
     try:
-        return cheapest_ring(
-            compiler.function, scheme, options.library, options.searches, compiler.finalists, compiler.attempt
-        )
+        return compiler.cheapest(options.searches)
     except CapacityError as error:
         raise (compiler.approximated.blamed(error) if compiler.approximated else error) from None
 
@@ -175,7 +177,7 @@ def _with_advice(error: CapacityError, options: Options, finish: Callable[[Optio
     @cache
     def compiles(power: int) -> bool:
         try:
-            finish(replace(options, tolerance=10.0**power))
+            finish(replace(options, tolerance=10.0**power, watch=Watch()))
         except CapacityError:
             return False
         return True
@@ -201,8 +203,10 @@ class _Compiler(ABC):
         self.approximated: Approximated | None = None
         if has_functions(function):
             tolerances = self.tolerances if scheme == "ckks" else None
-            self.approximated = approximated(function, self.specs, samples, options.tolerance, tolerances)
+            with options.watch.timing(Approximate.name):
+                self.approximated = approximated(function, self.specs, samples, options.tolerance, tolerances)
         self.function = self.approximated.function if self.approximated else function
+        options.watch.after(Approximate.name, self.function)
         # This also proves that no integer is widened after it has wrapped.
         self.largest = self.approximated.largest if self.approximated else largest_result(function, self.specs)
 
@@ -213,13 +217,26 @@ class _Compiler(ABC):
     def target(self, ring: Ring) -> Target:
         return Target(self.scheme, ring, self.options.library, self.options.costs, self.options.public_key)
 
-    def finalists(self, ring: Ring) -> list[Finalist]:
-        if not self.options.searches:
-            return [Finalist(self.function, baseline(self.function, ring.slots), 0.0, 0, is_baseline=True)]
-        found = finalists(self.function, self.target(ring))
-        if self.merged:
-            found += finalists(self.merged, self.target(ring), with_baseline=False)
-        return sorted(found, key=lambda each: each.ms)
+    def cheapest(self, searches: bool) -> Compiled:
+        options, listed = self.options, partial(self.finalists, searches)
+        compiled, finalist, options.watch.candidate = cheapest_ring(
+            self.function, self.scheme, options.library, searches, listed, self.attempt
+        )
+        secrets = secret_values(self.exact)
+        places = [location_of(op) for op in self.exact.walk() if op is self.exact or secrets.intersection(op.results)]
+        lines = {place: place.excerpt() if place else "" for place in dict.fromkeys(places + compiled.circuit.places)}
+        rival = cache(partial(self.cheapest, not searches))
+        origin = Origin(lines, searches, lambda: entry_function(_laid_out(finalist)), rival)
+        return replace(compiled, clean_slots=options.clean_slots, origin=origin)
+
+    def finalists(self, searches: bool, ring: Ring) -> list[Finalist]:
+        with self.options.watch.timing("lay-out"):
+            if not searches:
+                return [Finalist(self.function, baseline(self.function, ring.slots), 0.0, 0, is_baseline=True)]
+            found = finalists(self.function, self.target(ring))
+            if self.merged:
+                found += finalists(self.merged, self.target(ring), with_baseline=False)
+            return sorted(found, key=lambda each: each.ms)
 
     @cached_property
     def merged(self) -> FuncOp | None:
@@ -227,10 +244,13 @@ class _Compiler(ABC):
         function = self.function.clone()
         return function if merge_linear_maps(function) else None
 
-    def attempt(self, finalist: Finalist, ring: Ring) -> Attempt[Compiled]:
-        copies: dict[SSAValue, SSAValue] = {}
-        module, clean_slots = ModuleOp([function := finalist.function.clone(copies)]), self.options.clean_slots
-        lay_out(function, finalist.choice.for_copy(copies))
+    def attempt(self, finalist: Finalist, ring: Ring) -> Attempt[tuple[Compiled, Finalist, list[str]]]:
+        """With the IR that was asked for."""
+        watch, clean_slots = self.options.watch, self.options.clean_slots
+        watch.candidate = texts = list[str]()
+        with watch.timing("lay-out"):
+            module = _laid_out(finalist)
+        watch.after("lay-out", module)
         rows = [UseBothRows(clean_slots)] if ring.full and self.scheme != "ckks" else []
         modulus = 0 if self.scheme == "ckks" else plain_modulus(self.largest, ring.degree)
         for each in (
@@ -238,22 +258,34 @@ class _Compiler(ABC):
             ToCiphertextTensors(ring.slots, clean_slots, modulus),
             *rows,
         ):
-            each.apply(context(), module)
+            watch.apply(each, module)
         compiled = self.managed(entry_function(module), self.target(ring))
         timed = replace(compiled, predicted_ms=compiled.circuit.predicted_ms(self.target(ring)))
-        return Attempt(timed, compiled.circuit.price(self.target(ring)), compiled.depth)
+        return Attempt((timed, finalist, texts), compiled.circuit.price(self.target(ring)), compiled.depth)
 
     @abstractmethod
     def managed(self, packed: FuncOp, target: Target) -> Compiled: ...
 
     def circuit(self, managed: FuncOp) -> Circuit:
-        alloc_to_inplace(managed, self.options.library)
+        (watch := self.options.watch).after("manage", managed)
+        with watch.timing(AllocToInplace.name):
+            alloc_to_inplace(managed, self.options.library)
+        watch.after(AllocToInplace.name, managed)
         return Circuit(managed)
+
+
+def _laid_out(finalist: Finalist) -> ModuleOp:
+    copies: dict[SSAValue, SSAValue] = {}
+    module = ModuleOp([function := finalist.function.clone(copies)])
+    lay_out(function, finalist.choice.for_copy(copies))
+    return module
 
 
 class _Integers(_Compiler):
     def managed(self, packed: FuncOp, target: Target) -> Compiled:
-        source, circuit = self.source, self.circuit(manage_integers(packed, target, self.largest))
+        with self.options.watch.timing("manage"):
+            managed = manage_integers(packed, target, self.largest)
+        source, circuit = self.source, self.circuit(managed)
         # A table is no longer than the range that it was made for.
         numbers = [] if self.approximated else self.sampled_integers
         specs = widen_integers(self.function, self.specs, numbers, circuit.parameters.plain_modulus // 2)
@@ -269,9 +301,10 @@ class _Reals(_Compiler):
         self.accuracy = self.approximated.accuracy if self.approximated else None
 
     def managed(self, packed: FuncOp, target: Target) -> Compiled:
-        source, calibration = self.source, self.calibration
         tolerances = self.tolerances * (1 - SHARE if self.accuracy else 1)
-        managed = manage_reals(packed, target, self.scenario, tolerances, self.factors)
+        with self.options.watch.timing("manage"):
+            source, calibration = self.source, self.calibration
+            managed = manage_reals(packed, target, self.scenario, tolerances, self.factors)
         reach = managed.results * (HEADROOM if calibration else 1)
         dtypes = [*map(_holding, source.result_dtypes, reach, tolerances)]
         specs, guard, circuit = self.specs, None, self.circuit(managed.function)
@@ -284,7 +317,10 @@ class _Reals(_Compiler):
             )
         steps = tuple(rounding_step(tolerance * ROUNDING_SHARE) for tolerance in tolerances)
         signature = Signature(tuple(specs), tuple(dtypes), source.returns_tuple, steps)
-        return Compiled(circuit, depth(packed), signature, guard, self.accuracy)
+        share = self.approximated.share if self.approximated else 0
+        causes = np.transpose([self.tolerances, managed.noise, share * self.tolerances, np.divide(steps, 2)])
+        errors = tuple(ErrorBound(*own) for own in causes.tolist())
+        return Compiled(circuit, depth(packed), signature, guard, self.accuracy, errors)
 
     def scenario(self, nominal: FuncOp) -> Scenario:
         tables = Tables(nominal)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -13,8 +14,15 @@ from slotwise.deploy.envelope import Kind, opened, require_no_key
 from slotwise.deploy.programs import Whole
 from slotwise.deploy.server import Server
 from slotwise.errors import InputError, Location, caller, located
+from slotwise.explain.costs import Forecast
+from slotwise.explain.debugging import Debugged, debugged
+from slotwise.explain.page import page, report
+from slotwise.explain.text import bundle_text, program_text
 from slotwise.files import PathLike, read_file, write_file
 from slotwise.runner import Runner
+from slotwise.specs import checked_tolerance
+
+_QUICK_COMPILE = 15  # in seconds. A notebook does not wait for the baseline of a slower one.
 
 
 class Program:
@@ -41,6 +49,33 @@ class Program:
             arrays, rows = (runner := self._runner).filled(arguments)
             runner.check(arrays, noise=False)
             return runner.compiled.signature.returned(runner.simulate(arrays), rows)
+
+    def debug(self, *arguments: ArrayLike, tolerance: float | None = None) -> Debugged:
+        """Runs with new keys and decrypts after each step, to find the first line whose error passes the tolerance.
+
+        That is the program's own unless another is given. Arguments that are unlike the samples are run all the same.
+        """
+        with located(caller()):
+            given = None if tolerance is None else checked_tolerance(tolerance)
+            return debugged(self._runner, *self._runner.filled(arguments), given)
+
+    def __str__(self) -> str:
+        return bundle_text(self._contents) if isinstance(self._contents, Bundle) else program_text(self._forecast)
+
+    def __repr__(self) -> str:
+        stats = self.stats
+        return f"<slotwise.Program: {stats['scheme'].upper()}, ring degree {stats['ring_degree']}; print it for more>"
+
+    def _repr_html_(self) -> str | None:
+        if isinstance(self._contents, Bundle):
+            return None
+        return str(report(self._forecast, compares=self.stats["compile_s"] < _QUICK_COMPILE))
+
+    def save_html(self, path: PathLike) -> None:
+        """Writes one page that draws the layouts, the levels and the costs. It compiles the baseline too."""
+        with located(caller()):
+            require_no_key(path)
+            write_file(path, page(self._forecast).encode())
 
     def save(self, path: PathLike) -> None:
         """Writes the program for `slotwise.load`, with its weights and without any key."""
@@ -81,6 +116,10 @@ class Program:
     @property
     def _runner(self) -> Runner:
         return self._whole.runner
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        return Forecast(self._runner.compiled, self._runner.backend)
 
     @property
     def _bundle(self) -> Bundle:

@@ -1,16 +1,65 @@
-"""Progress on standard error, if that is a terminal."""
+"""Progress on standard error, if that is a terminal. Work that ends within a second shows none."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import track
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 T = TypeVar("T")
 
+_DELAY = 1.0  # in seconds
 
-def tracked(items: Sequence[T], doing: str) -> Iterable[T]:
-    console = Console(stderr=True)
-    return track(items, doing, console=console, transient=True) if console.is_terminal else items
+_display: ContextVar[Progress | None] = ContextVar("display", default=None)
+
+
+@contextmanager
+def working(doing: str, steps: int | None = None, at_once: bool = False) -> Iterator[Callable[[], None]]:
+    """Shows a bar, under those of any work that this is part of. It gives a function to call after each step.
+
+    Work that holds the interpreter's lock must ask for its bar `at_once`, since no other thread can draw it later.
+    """
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield lambda: None
+        return
+    with _displayed() as display:
+        task = display.add_task(doing, total=steps)
+        if at_once:
+            display.start()
+        try:
+            yield lambda: display.advance(task)
+        finally:
+            display.remove_task(task)
+
+
+def tracked(items: Sequence[T], doing: str) -> Iterator[T]:
+    with working(doing, len(items)) as advance:
+        for item in items:
+            yield item
+            advance()
+
+
+@contextmanager
+def _displayed() -> Iterator[Progress]:
+    if (display := _display.get()) is not None:
+        yield display
+        return
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    display = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
+    timer = threading.Timer(_DELAY, display.start)
+    timer.daemon = True
+    _display.set(display)
+    timer.start()
+    try:
+        yield display
+    finally:
+        timer.cancel()
+        timer.join()
+        display.live.stop()
+        _display.set(None)

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from slotwise.arrays import Array
 from slotwise.backends.circuit import Backend, Session, Times
 from slotwise.backends.simulate import SimulatedSession
+from slotwise.compiled import Compiled
 from slotwise.errors import InputError
-from slotwise.pipeline import Compiled
 
 
 class Runner:

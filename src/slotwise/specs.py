@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from slotwise.arrays import Array, Shape, widened
 from slotwise.errors import InputError, caller, located
+from slotwise.limits import require_shape
 
 Bounds = tuple[float, float]
 
@@ -83,6 +85,12 @@ def checked(name: str, given: ArrayLike, spec: Spec) -> Array:
     return array.astype(np.float64) if spec.dtype.kind == "f" else widened(array)
 
 
+def checked_tolerance(given: float) -> float:
+    if not (isinstance(given, Real) and 0 < float(given) < math.inf):
+        raise InputError(f"{given!r} is not a tolerance", "Give a positive number, such as 1e-3.")
+    return float(given)
+
+
 def _accepted(spec: Spec) -> Bounds:
     if spec.dtype.kind != "f":
         return spec.bounds or integer_range(spec.dtype)
@@ -102,6 +110,7 @@ def _shape(given: int | Iterable[int]) -> Shape:
         shape = (0,)
     if any(size < 1 for size in shape):
         raise InputError(f"{given!r} is not a shape", "Give positive integers, such as (3, 4), or () for a scalar.")
+    require_shape(shape)
     return shape
 
 

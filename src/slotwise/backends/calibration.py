@@ -43,7 +43,7 @@ def points(backend: Backend, largest_ring: int) -> list[tuple[Scheme, int, int]]
 def measure(backend: Backend, scheme: Scheme, degree: int, primes: int, runs: int) -> Measurement:
     """Other work on the machine only ever adds time, so each op keeps its best run."""
     circuit, labels = _circuit(scheme, degree, primes, backend.capabilities)
-    session = backend.start_timed(circuit)
+    session = backend.start_watched(circuit)
     values = np.random.default_rng(0).integers(1, 4, (1 + _LATE_ROWS, degree // 2))
     late, best = circuit.tables.given([values[1:]]), dict[str, float]()
     for _ in range(runs):

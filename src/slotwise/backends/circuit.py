@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from slotwise.arrays import Array
 from slotwise.backends.sides import ClientSide, ServerSide, Terms, Traffic
@@ -16,7 +16,8 @@ from slotwise.dialects import rlwe
 from slotwise.dialects.functions import terminator
 from slotwise.dialects.interface import Interface
 from slotwise.dialects.rlwe_types import parameters_of, state_of
-from slotwise.dialects.values import to_integers
+from slotwise.dialects.values import location_of, to_integers
+from slotwise.errors import Location
 from slotwise.evaluate.tables import Tables
 from slotwise.passes.manage.tally import Moduli, Tally
 from slotwise.schemes.bootstrapping import Design
@@ -42,7 +43,7 @@ class Circuit:
         self.outputs = list(terminator(function.body.block).operands)
         self.storage = rlwe.storage(function)
         self.buffers = max(self.storage.values()) + 1
-        self._tally, parameters = Tally(function), self.parameters
+        self._tally, parameters = Tally.of(function), self.parameters
         widths = {state_of(op.results[0])[:2]: bits for op in self.ops if (bits := rlwe.digit_bits(op))}
         special = math.log2(math.prod(parameters.special_primes))
         self._moduli = Moduli(
@@ -56,6 +57,11 @@ class Circuit:
         ends = (tuple(map(state_of, values)) for values in (self.inputs, self.outputs))
         self.terms = Terms(parameters, tuple(self.keys), *ends)
 
+    @property
+    def places(self) -> list[Location | None]:
+        """The source lines that have ops, after that of the function itself."""
+        return list(dict.fromkeys(map(location_of, [self.function, *self.ops])))
+
     def predicted_ms(self, target: Target) -> float:
         """To encrypt, to evaluate and to decrypt, on one thread."""
         return self._tally.ms(target, self._moduli)
@@ -63,26 +69,43 @@ class Circuit:
     def price(self, target: Target) -> float:
         return self._tally.price(target, self._moduli)
 
-    def key_memory(self) -> int:
-        """About the bytes that a server holds for one client."""
-        return self._tally.key_memory(self.parameters.ring_degree, self._moduli)
+    def step_ms(self, target: Target) -> dict[Operation, float]:
+        """The server's part of that, op by op. It encodes the tables that are late."""
+        ops = [*(self.tables.encodes[number] for number in self.tables.late), *self.ops]
+        return {op: Tally([op]).ms(target, self._moduli) for op in ops}
+
+    def client_ms(self, target: Target) -> tuple[float, float]:
+        """To encrypt, and to decrypt."""
+        return Tally(inputs=self.inputs).ms(target, self._moduli), Tally(outputs=self.outputs).ms(target, self._moduli)
+
+    def key_memory(self, library: Capabilities) -> int:
+        """About the bytes that a server holds for one client. If it chooses no digits, keys have all levels."""
+        parameters, primes = self.parameters, len(self.parameters.primes)
+        if library.chooses_digits:
+            return self._tally.key_memory(parameters.ring_degree, self._moduli)
+        return 16 * parameters.ring_degree * len(self.keys) * primes * (primes + 1)
 
     def encoding_budget(self) -> int:
         """In bytes."""
-        return min(max(_WITH_KEYS - self.key_memory(), 0), ENCODING_BUDGET)
+        keys = self._tally.key_memory(self.parameters.ring_degree, self._moduli)
+        return min(max(_WITH_KEYS - keys, 0), ENCODING_BUDGET)
 
     def counts(self) -> dict[str, int]:
-        ops, design = self.ops, self._moduli.bootstrapping
+        return self.op_counts(self.ops) | {
+            "input_ciphertexts": len(self.inputs),
+            "output_ciphertexts": len(self.outputs),
+            "buffers": self.buffers - len(self.inputs),
+        }
+
+    def op_counts(self, ops: Sequence[Operation]) -> dict[str, int]:
         shifts = (to_integers(op.shifts) for op in ops if isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp))
+        passes = 1 + bool((design := self._moduli.bootstrapping) and design.twice)
         return {
             "rotations": sum(len(own) - own.count(0) for own in shifts),
             "relinearizations": sum(isinstance(op, rlwe.RelinearizeOp) for op in ops),
             "ct_multiplies": sum(isinstance(op, rlwe.MulOp) for op in ops),
             "pt_multiplies": sum(len(op.inputs) for op in ops if isinstance(op, rlwe.DotOp)),
-            "bootstraps": self._tally.bootstraps * (1 + bool(design and design.twice)),
-            "input_ciphertexts": len(self.inputs),
-            "output_ciphertexts": len(self.outputs),
-            "buffers": self.buffers - len(self.inputs),
+            "bootstraps": passes * sum(isinstance(op, rlwe.BootstrapOp) for op in ops),
         }
 
 
@@ -108,9 +131,15 @@ class Session(Protocol):
         """The bits that the noisiest result of the last BGV or BFV run had to spare."""
 
 
-class TimedSession(Session, Protocol):
+Peek = Callable[[SSAValue], Array]  # decrypts a value that is live
+
+
+class WatchedSession(Session, Protocol):
     def laps(self) -> list[float]:
         """The milliseconds that each of the circuit's ops took in the last run."""
+
+    def steps(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> Iterator[Peek]:
+        """A run that stops once it has encrypted, and again after each op. It is the session's last."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +148,7 @@ class Backend:
     capabilities: Capabilities
     start: Callable[[Circuit, int], Session]  # takes the most threads that it may use
     costs: str  # the name of its table
-    start_timed: Callable[[Circuit], TimedSession]  # on the library that the table measures
+    start_watched: Callable[[Circuit], WatchedSession]  # on the library that the table measures
+    traffic: Callable[[Terms], Traffic]  # likewise, and without a key or a worker
     client: Callable[[Terms], ClientSide] | None = None
     server: Callable[[Circuit, int], ServerSide] | None = None  # takes the most threads that it may use

@@ -22,7 +22,9 @@ def write_parts(stream: IO[bytes], parts: Sequence[Part]) -> None:
     stream.flush()
 
 
-def read_parts(stream: IO[bytes]) -> list[bytes]:
+def read_parts(stream: IO[bytes], advance: Callable[[], None] = lambda: None) -> list[bytes]:
+    """`advance` is called as each part arrives."""
+
     def exactly(size: int) -> bytes:
         if len(data := stream.read(size)) < size:
             raise EOFError
@@ -31,7 +33,11 @@ def read_parts(stream: IO[bytes]) -> list[bytes]:
     def length() -> int:
         return int.from_bytes(exactly(8), "little")
 
-    return [exactly(length()) for _ in range(length())]
+    parts = []
+    for _ in range(length()):
+        parts.append(exactly(length()))
+        advance()
+    return parts
 
 
 def serve(answer: Callable[[bytes, list[bytes]], Sequence[Part]]) -> None:

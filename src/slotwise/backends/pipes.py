@@ -6,7 +6,7 @@ import os
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -36,13 +36,15 @@ class Process:
             raise BackendError(f"cannot start the {name}: {error}", f"Check {command[0]}.") from None
         self._stop = weakref.finalize(self, _stop, self.child, self._log, os.getpid())
 
-    def ask(self, request: bytes, parts: Sequence[Part] = ()) -> list[bytes]:
+    def ask(
+        self, request: bytes, parts: Sequence[Part] = (), advance: Callable[[], None] = lambda: None
+    ) -> list[bytes]:
         child = self.child
         assert child.stdin and child.stdout
         try:
             child.stdin.write(request)
             write_parts(child.stdin, parts)
-            return read_parts(child.stdout)
+            return read_parts(child.stdout, advance)
         except (EOFError, OSError, ValueError):
             raise self._lost() from None
         except BaseException:

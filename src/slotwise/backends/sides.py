@@ -12,6 +12,8 @@ from slotwise.dialects.rlwe_types import State
 from slotwise.passes.manage.tally import Key
 from slotwise.schemes.parameters import Parameters
 
+MAKING_KEYS, ENCODING = "Making keys", "Encoding the constants"  # beside a progress bar
+
 
 @dataclass(frozen=True)
 class Terms:

@@ -7,6 +7,7 @@ import typer
 from slotwise.cli.calibrate import calibrate
 from slotwise.cli.compile import compile
 from slotwise.cli.emit import emit
+from slotwise.cli.explain import explain
 from slotwise.cli.opt import opt
 from slotwise.cli.run import run
 from slotwise.cli.serve import serve
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, compile, keygen, encrypt, evaluate, decrypt, serve, opt, emit, calibrate):
+for command in (run, explain, compile, keygen, encrypt, evaluate, decrypt, serve, opt, emit, calibrate):
     app.command("eval" if command is evaluate else None)(command)
 
 

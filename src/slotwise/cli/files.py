@@ -20,7 +20,8 @@ from slotwise.arrays import Array
 from slotwise.cli.tables import read_table
 from slotwise.deploy.envelope import require_no_key
 from slotwise.errors import InputError, Location, located
-from slotwise.files import write_file, writing
+from slotwise.files import read_file, write_file, writing
+from slotwise.limits import ARRAY_FILE, TEXT_FILE, require_bytes, too_nested
 
 _TABLES = (".csv", ".tsv", ".txt")
 _SAVE_IT = "Save one array with np.save(path, x), or several with np.savez(path, arg0=..., arg1=...)."
@@ -53,20 +54,17 @@ def read_arrays(paths: Sequence[Path] | None, gaps: bool = False) -> list[Stored
 
 def _read(path: Path, gaps: bool) -> list[Stored]:
     with located(where := Location(str(path))):
-        try:
-            if path.suffix.lower() in _TABLES:
-                table, header = read_table(_text(path), str(path))
-                return [Stored(table, where, is_text=True, is_table=True, header=header)]
-            if path.suffix.lower() == ".json":
-                return [Stored(array, where, is_text=True, number=at) for at, array in _from_json(path, gaps).items()]
-            return [Stored(array, where, number=at) for at, array in _from_numpy(path, gaps).items()]
-        except OSError as error:
-            raise InputError(f"cannot read this file: {error.strerror or error}", "Check its path.") from None
+        if path.suffix.lower() in _TABLES:
+            table, header = read_table(_text(path), str(path))
+            return [Stored(table, where, is_text=True, is_table=True, header=header)]
+        if path.suffix.lower() == ".json":
+            return [Stored(array, where, is_text=True, number=at) for at, array in _from_json(path, gaps).items()]
+        return [Stored(array, where, number=at) for at, array in _from_numpy(path, gaps).items()]
 
 
 def _text(path: Path) -> str:
     """Only numbers are used, so it does no harm that words in another encoding are garbled."""
-    if "\0" in (text := path.read_text("utf-8-sig", errors="replace")):
+    if "\0" in (text := io.TextIOWrapper(io.BytesIO(read_file(path, TEXT_FILE)), "utf-8-sig", "replace").read()):
         raise InputError("this file is not UTF-8 text", 'Save it as UTF-8. Excel calls that "CSV UTF-8".')
     return text
 
@@ -76,19 +74,21 @@ def _from_json(path: Path, gaps: bool) -> _Numbered:
         return _numbered(json.loads(_text(path)), _WRITE_JSON, gaps)
     except json.JSONDecodeError as error:
         raise InputError(f"this is not JSON: {error.msg}", _WRITE_JSON, Location(str(path), error.lineno)) from None
-    except (ValueError, RecursionError):
+    except RecursionError:
+        raise too_nested("the lists") from None
+    except ValueError:
         raise InputError("the lists here do not form an array", "Give every row the same length.") from None
 
 
 def _from_numpy(path: Path, gaps: bool) -> _Numbered:
-    with path.open("rb") as file:
-        if not file.read(6).startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
-            raise InputError("this is not an .npz, .npy, .json or .csv file", _SAVE_IT)
-        file.seek(0)
-        try:
-            return _numbered(np.load(file, allow_pickle=False), _SAVE_IT, gaps)
-        except (ValueError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(f"cannot read the arrays here: {error}", _SAVE_IT) from None
+    if not (data := read_file(path, ARRAY_FILE)).startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
+        raise InputError("this is not an .npz, .npy, .json or .csv file", _SAVE_IT)
+    try:
+        if isinstance(loaded := np.load(io.BytesIO(data), allow_pickle=False), np.lib.npyio.NpzFile) and loaded.zip:
+            require_bytes(sum(member.file_size for member in loaded.zip.infolist()), ARRAY_FILE)
+        return _numbered(loaded, _SAVE_IT, gaps)
+    except (OSError, ValueError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"cannot read the arrays here: {error}", _SAVE_IT) from None
 
 
 def _numbered(loaded: Any, way_out: str, gaps: bool) -> _Numbered:

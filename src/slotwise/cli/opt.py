@@ -12,10 +12,12 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from slotwise.cli.files import check_writable
-from slotwise.dialects.syntax import context, parse, to_text
+from slotwise.cli.options import PrintOption, TimeOption, watched
+from slotwise.dialects.syntax import to_text
 from slotwise.errors import InputError, Location, located
-from slotwise.files import write_file
-from slotwise.frontends.mlir import read_module
+from slotwise.files import read_file, read_stream, write_file
+from slotwise.frontends.mlir import parsed
+from slotwise.limits import TEXT_FILE, refusing_exhaustion
 from slotwise.pipeline import PASSES
 
 
@@ -32,15 +34,21 @@ def opt(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write here, and not to standard output.")
     ] = None,
+    print_ir_after: PrintOption = None,
+    time_passes: TimeOption = False,
 ) -> None:
     """Run passes on an MLIR file, and print the result."""
     chosen = [each for text in passes or () for each in parse_passes(text)]
     if output:
         check_writable(output)
-    module = parse(sys.stdin.read(), "<stdin>") if str(file) == "-" else read_module(file)
-    with located(Location(str(file))):
+    name = "<stdin>" if str(file) == "-" else str(file)
+    stages = {each.name: () for each in chosen}
+    with watched(print_ir_after, time_passes, stages) as watch, located(Location(name)), refusing_exhaustion():
+        module = parsed(
+            read_stream(sys.stdin.buffer, TEXT_FILE) if str(file) == "-" else read_file(file, TEXT_FILE), name
+        )
         for each in chosen:
-            each.apply(context(), module)
+            watch.apply(each, module)
             module.verify()
     if output:
         write_file(output, to_text(module).encode())

@@ -10,46 +10,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-import typer
 
 from slotwise.arrays import Array
 from slotwise.cli.arguments import Wanted, argument, require_same_order, sample_rows
 from slotwise.cli.files import Stored, read_arrays
+from slotwise.cli.options import CompileOptions, watched
 from slotwise.compiler import build, checked_samples, program_path
 from slotwise.errors import InputError, Location, SourceError, located
 from slotwise.frontends.mlir import declared_specs, import_function, read_function
 from slotwise.frontends.numpy.trace import refusal, trace
 from slotwise.frontends.source import Source
+from slotwise.pipeline import STAGES
 from slotwise.runner import Runner
 from slotwise.signature import checked_arguments
 from slotwise.specs import Bounds, Public, Secret, Spec
-
-ProgramArgument = Annotated[str, typer.Argument(help="A .mlir or .onnx file, or file.py:function.", metavar="PROGRAM")]
-SamplesOption = Annotated[
-    list[Path] | None,
-    typer.Option(help="Typical inputs, like --inputs but with one more leading axis, or one to a row."),
-]
-BoundsOption = Annotated[
-    list[str] | None, typer.Option(metavar="arg0=LOW:HIGH", help="An argument's range. Repeatable.")
-]
-PublicOption = Annotated[
-    list[str] | None, typer.Option(metavar="arg1", help="An argument that is not encrypted. Repeatable.")
-]
-ShapesOption = Annotated[
-    list[Path] | None, typer.Option(help="Arguments as for run, if the program does not say their shapes.")
-]
-BackendOption = Annotated[str, typer.Option(help="seal, lattigo, openfhe or simulate.")]
-ThreadsOption = Annotated[int, typer.Option(min=1, help="The most threads that the backend may use.")]
-PublicKeyOption = Annotated[bool, typer.Option("--public-key", help="Let others encrypt, at the price of noise.")]
-CleanSlotsOption = Annotated[bool, typer.Option("--clean-slots", help="Zero the slots outside the results.")]
-LayoutsOption = Annotated[str, typer.Option(help="search or propagate.")]
-SchemeOption = Annotated[
-    str | None, typer.Option(help="bgv, bfv or ckks. By default bgv for integers and ckks for floats.")
-]
-ToleranceOption = Annotated[float, typer.Option(help="The largest absolute error of a float result.")]
 
 
 @dataclass(frozen=True)
@@ -62,15 +39,10 @@ class _Opened:
 
 
 def compile_named(
-    program: str,
-    inputs: Sequence[Path] | None,
-    samples: Sequence[Path] | None,
-    bounds: Sequence[str] | None,
-    public: Sequence[str] | None,
-    **options: Any,
+    program: str, inputs: Sequence[Path] | None, options: CompileOptions, threads: int = 1
 ) -> tuple[Runner, list[Array]]:
     """The program, and the inputs as its arguments. They give shapes and dtypes, and nothing else: never a range."""
-    given, typical = read_arrays(inputs), read_arrays(samples)
+    given, typical = read_arrays(inputs), read_arrays(options.samples)
     require_same_order(given, typical)
     arguments: list[Array] = []
 
@@ -82,8 +54,8 @@ def compile_named(
                 f"the program takes {count} arguments, but the inputs hold {len(given)}",
                 "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
             )
-        ranges = dict(_bounds(text, count) for text in bounds or ())
-        clear = {argument_number(name, count, "--public") for name in public or ()}
+        ranges = dict(_bounds(text, count) for text in options.bounds or ())
+        clear = {argument_number(name, count, "--public") for name in options.public or ()}
         # Text does not say whether its whole numbers are integers, but bounds such as 0:1.0 do.
         reals = {number for number, ends in ranges.items() if float in map(type, ends)}
         wanted = [
@@ -100,12 +72,18 @@ def compile_named(
             (Secret if spec.secret and number not in clear else Public)(spec.shape, spec.dtype, ranges.get(number))
             for number, spec in enumerate(declared)
         ]
-        with located(files_named(samples)):
+        with located(files_named(options.samples)):
             rows = checked_samples(rows, specs)
         return opened.source(specs), rows
 
-    with located(Location(program)):
-        return build(read, **options), arguments
+    names = ("backend", "scheme", "tolerance", "layouts", "public_key", "clean_slots")
+    with watched(options.print_ir_after, options.time_passes, STAGES) as watch, located(Location(program)):
+        return build(read, **{name: getattr(options, name) for name in names}, threads=threads, watch=watch), arguments
+
+
+def files_read(program: str, inputs: Sequence[Path] | None, options: CompileOptions) -> list[Path]:
+    file = program.rpartition(":")[0]
+    return [Path(file if file.endswith(".py") else program), *(inputs or ()), *(options.samples or ())]
 
 
 def files_named(paths: Sequence[Path] | None) -> Location:

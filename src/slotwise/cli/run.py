@@ -10,27 +10,18 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from slotwise.arrays import Array
 from slotwise.backends.circuit import Times
 from slotwise.cli.files import ResultsOption, check_writable, give_results
-from slotwise.cli.programs import (
-    BackendOption,
-    BoundsOption,
-    CleanSlotsOption,
-    LayoutsOption,
-    ProgramArgument,
-    PublicKeyOption,
-    PublicOption,
-    SamplesOption,
-    SchemeOption,
-    ThreadsOption,
-    ToleranceOption,
-    compile_named,
-    files_named,
-)
-from slotwise.errors import located
+from slotwise.cli.options import CompileOptions, ProgramArgument, ThreadsOption, with_compile_options
+from slotwise.cli.programs import compile_named, files_named, files_read
+from slotwise.errors import InputError, located
+from slotwise.explain.debugging import debugged
 from slotwise.files import write_file
+from slotwise.runner import Runner
 
 
+@with_compile_options()
 def run(
     program: ProgramArgument,
     inputs: Annotated[
@@ -39,37 +30,24 @@ def run(
             help="The arguments: arg0, arg1, ... in an .npz or .json file, or one .npy or .csv file each. Repeatable."
         ),
     ],
-    samples: SamplesOption = None,
+    options: CompileOptions,
     output: ResultsOption = None,
-    backend: BackendOption = "seal",
-    layouts: LayoutsOption = "search",
-    bounds: BoundsOption = None,
-    public: PublicOption = None,
-    tolerance: ToleranceOption = 1e-3,
-    scheme: SchemeOption = None,
-    public_key: PublicKeyOption = False,
-    clean_slots: CleanSlotsOption = False,
     threads: ThreadsOption = 1,
     repeat: Annotated[int, typer.Option(min=1, help="Run this many times, for steadier timings.")] = 1,
     report: Annotated[Path | None, typer.Option(help="Save the stats, median times and sizes (.json).")] = None,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Decrypt after each step, and name the first line whose error is too large.")
+    ] = False,
 ) -> None:
     """Compile a program, then encrypt the inputs, evaluate it and decrypt the results."""
-    check_writable(output, report, reads=[Path(program), *inputs, *(samples or ())])
-    runner, arguments = compile_named(
-        program,
-        inputs,
-        samples,
-        bounds,
-        public,
-        backend=backend,
-        scheme=scheme,
-        tolerance=tolerance,
-        layouts=layouts,
-        public_key=public_key,
-        clean_slots=clean_slots,
-        threads=threads,
-    )
+    check_writable(output, report, reads=files_read(program, inputs, options))
+    if debug and (report or repeat > 1):
+        raise InputError("a debugging run measures no times", "Leave out --debug, or --report and --repeat.")
+    runner, arguments = compile_named(program, inputs, options, threads)
     with located(files_named(inputs)):
+        if debug:
+            _debug(runner, arguments, output)
+            return
         arguments = runner.admitted(arguments)
     start = time.perf_counter()
     session = runner.session()
@@ -83,3 +61,12 @@ def run(
         medians = Times(*np.median(laps, axis=0).tolist())
         figures = runner.stats | medians._asdict() | {"setup_s": setup_s} | session.traffic()._asdict()
         write_file(report, f"{json.dumps(figures, indent=2)}\n".encode())
+
+
+def _debug(runner: Runner, arguments: list[Array], output: Path | None) -> None:
+    """Wrong results are not given."""
+    found = debugged(runner, *runner.filled(arguments), tolerance=None)
+    typer.echo(str(found), err=True)
+    if found.line:
+        raise typer.Exit(1)
+    give_results(found.result if isinstance(found.result, tuple) else [found.result], output)

@@ -10,7 +10,8 @@ import typer
 
 from slotwise.cli.arguments import some_arguments
 from slotwise.cli.files import read_arrays
-from slotwise.cli.programs import ThreadsOption, files_named
+from slotwise.cli.options import ThreadsOption
+from slotwise.cli.programs import files_named
 from slotwise.cli.sides import SavedArgument
 from slotwise.deploy.protocol import TOKEN_VARIABLE, is_loopback
 from slotwise.deploy.service import Service

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate, pairwise
+from pathlib import Path
 
 from slotwise.backends.frames import Part
 from slotwise.errors import FormatError, InputError, Location
@@ -82,16 +83,22 @@ class Envelope:
 
 def require_no_key(given: PathLike) -> None:
     """Before a file is written. A secret key that is overwritten is lost for good."""
+    if stored_kind(path := path_of(given)) == Kind.SECRET_KEY:
+        raise InputError(
+            "this file holds a secret key, which would be lost for good",
+            "Name another file, or delete this one first.",
+            Location(str(path)),
+        )
+
+
+def stored_kind(path: Path) -> int | None:
+    """What its header says, if it is a file of slotwise's."""
     with suppress(OSError):
-        if (path := path_of(given)).is_file():
+        if path.is_file():
             with path.open("rb") as file:
                 magic, _, kind, *_ = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
-            if (magic, kind) == (MAGIC, Kind.SECRET_KEY):
-                raise InputError(
-                    "this file holds a secret key, which would be lost for good",
-                    "Name another file, or delete this one first.",
-                    Location(str(path)),
-                )
+            return int(kind) if magic == MAGIC else None
+    return None
 
 
 def sealed_size(sizes: Sequence[int]) -> int:

@@ -26,14 +26,17 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
-class LocalWorker(Process):
+class LocalWorker:
     def __init__(self) -> None:
         # It imports slotwise from where this process did, and none of the user's own code.
         code = "import sys; sys.path[:] = sys.argv[1:]; from slotwise.deploy.host import main; main()"
-        super().__init__("worker", [sys.executable, "-c", code, *sys.path], {"OPENBLAS_NUM_THREADS": "1"})
+        self._process = Process("worker", [sys.executable, "-c", code, *sys.path], {"OPENBLAS_NUM_THREADS": "1"})
 
     def ask(self, request: bytes, parts: Sequence[Part] = ()) -> list[bytes]:
-        return host.answered(super().ask(request, parts))
+        return host.answered(self._process.ask(request, parts))
+
+    def close(self) -> None:
+        self._process.close()
 
 
 class Lane:

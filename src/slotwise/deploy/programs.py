@@ -8,12 +8,12 @@ from functools import cached_property
 import msgspec
 
 from slotwise.backends.circuit import Circuit
+from slotwise.compiled import Compiled, ErrorBound
 from slotwise.deploy import checks
 from slotwise.deploy.bundle import Bundle
 from slotwise.deploy.envelope import NO_KEY, Envelope, Kind
 from slotwise.deploy.ir import StoredFunction, restored_function, stored_function
 from slotwise.deploy.records import Blobs, compressed, described, digest, expanded, laid_out, reading
-from slotwise.pipeline import Compiled
 from slotwise.runner import Runner
 
 _LARGEST_PROGRAM = 1 << 34  # in bytes, once it is expanded
@@ -23,6 +23,8 @@ class _Contents(msgspec.Struct):
     circuit: StoredFunction
     guard: checks.StoredGuard | None
     accuracy: checks.StoredAccuracy | None
+    errors: tuple[ErrorBound, ...]
+    clean_slots: bool
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Whole:
             stored_function(compiled.circuit.function, blobs),
             checks.stored_guard(compiled.guard, blobs) if compiled.guard else None,
             checks.stored_accuracy(compiled.accuracy, blobs) if compiled.accuracy else None,
+            compiled.errors,
+            compiled.clean_slots,
         )
         parts = [*self.bundle.parts(), compressed(laid_out(contents, blobs))]
         return Envelope(Kind.PROGRAM, self.bundle.fingerprint, NO_KEY, parts).sealed()
@@ -64,6 +68,8 @@ class Whole:
                 bundle.signature,
                 checks.restored_guard(contents.guard, blobs, circuit, library) if contents.guard else None,
                 checks.restored_accuracy(contents.accuracy, blobs) if contents.accuracy else None,
+                contents.errors,
+                contents.clean_slots,
                 bundle.stats["predicted_ms"],
             )
             return Whole(Runner(compiled, bundle.backend, bundle.stats["compile_s"], threads), bundle)

@@ -32,6 +32,7 @@ from slotwise.dialects.tensor_ext import TensorExt
 from slotwise.dialects.text import readied
 from slotwise.dialects.values import dtype_of, location_attribute, location_of, shape_of, to_attribute
 from slotwise.errors import Error, Location, SourceError, UnsupportedError
+from slotwise.limits import exhausted
 
 SEE_SUPPORTED = "docs/operations.md lists the supported operations."
 _CORRECT_IT = "Correct the MLIR there."
@@ -60,6 +61,9 @@ def parse(text: str, file: str = "<text>") -> ModuleOp:
     except Error as error:
         error.locate(parser.op_start)
         raise
+    except (MemoryError, RecursionError) as error:
+        (refusal := exhausted(error)).locate(parser.op_start)
+        raise refusal from None
     except Exception as error:  # xDSL reports some malformed text by failing an assertion or a conversion
         raise SourceError(f"cannot parse this: {_first_line(error)}", _CORRECT_IT, parser.op_start) from None
     _verify(module, parser.ctx)

@@ -7,11 +7,13 @@ from math import prod
 
 import numpy as np
 
-from slotwise.errors import Location, SourceError
+from slotwise.errors import Error, Location, SourceError
+from slotwise.limits import NESTING, require_shape, too_nested
 
 _STRING = r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"'
 _QUOTES = re.compile(rf'{_STRING}|//.*|(?P<stray>")')
 _LOCATION_TOKENS = re.compile(rf"{_STRING}|//.*|(?P<location>(?:#\w+\s*=\s*)?(?<![\w@%.$])loc\()|[()]")
+_LIMITED = re.compile(rf"{_STRING}|//.*|(?P<opens>[\[({{])|(?P<closes>[\])}}])|<\s*+(?P<sizes>(?:\d++\s*+x\s*+)++)")
 _PACKED_BOOLEANS = re.compile(r'dense<"0x([0-9a-fA-F]++)">(\s*:\s*tensor<((?:\d{1,9}x)*)i1>)')
 
 
@@ -23,7 +25,22 @@ def readied(text: str, file: str) -> str:
             "Close it. If the file was cut short, copy it again.",
             Location(file, text.count("\n", 0, stray.start()) + 1),
         )
-    return _PACKED_BOOLEANS.sub(_unpacked, _without_locations(text))
+    _check_limits(text := _without_locations(text), file)
+    return _PACKED_BOOLEANS.sub(_unpacked, text)
+
+
+def _check_limits(text: str, file: str) -> None:
+    """xDSL recurses at each bracket, and writes out a constant in full however it is given."""
+    depth = 0
+    for token in _LIMITED.finditer(text):
+        try:
+            if sizes := token["sizes"]:
+                require_shape([int(size.strip()[:30]) for size in sizes.split("x")[:-1]])
+            elif (depth := depth + bool(token["opens"]) - bool(token["closes"])) > NESTING:
+                raise too_nested("the brackets")
+        except Error as error:
+            error.locate(Location(file, text.count("\n", 0, token.start()) + 1))
+            raise
 
 
 def _without_locations(text: str) -> str:

@@ -14,11 +14,11 @@ from xdsl.ir import Attribute
 from slotwise.arrays import Array, Shape, ranges
 from slotwise.elements.graph import CONSTANT, HOLE, TENSOR, Kind
 from slotwise.errors import CapacityError
+from slotwise.limits import RECURRENCE_STEPS
 
 SUM, PRODUCT = "sum", "product"
 MAXIMA, MINIMA = (tuple(f"arith.{end}{kind}" for kind in ("si", "imumf", "numf")) for end in ("max", "min"))
 
-_MOST_LEVELS = 1 << 13
 
 NOWHERE = -1
 
@@ -112,7 +112,7 @@ class Dag:
         users = self.owner[inner[np.argsort(self.operand[inner], kind="stable")]]
         first_user = np.concatenate([[0], np.cumsum(np.bincount(self.operand[inner], minlength=self.size))])
         wave = np.flatnonzero(computed & (waiting == 0))
-        for _ in range(_MOST_LEVELS):
+        for _ in range(RECURRENCE_STEPS):
             if not len(wave):
                 return
             yield wave
@@ -121,7 +121,7 @@ class Dag:
             ready = np.sort(told[waiting[told] == 0])
             wave = ready[np.diff(ready, prepend=-1) > 0]
         raise CapacityError(
-            f"this recurrence takes more than {_MOST_LEVELS:,} steps, each of which needs the one before",
+            f"this recurrence takes more than {RECURRENCE_STEPS:,} steps, each of which needs the one before",
             "Use fewer steps, or write it as a sum or a matrix product.",
         )
 

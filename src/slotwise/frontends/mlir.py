@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,29 +15,29 @@ from slotwise.dialects.secret import plain_type
 from slotwise.dialects.syntax import parse
 from slotwise.dialects.values import dtype_of, location_of, shape_of
 from slotwise.errors import InputError, Location, SourceError, located
+from slotwise.files import read_file
 from slotwise.frontends.source import Source
+from slotwise.limits import TEXT_FILE
 from slotwise.passes.ingest.domains import assume_domains
 from slotwise.passes.ingest.inline import inline_calls
 from slotwise.passes.ingest.secretize import mark_secret
 from slotwise.specs import Public, Secret, Spec
 
 
-def read_module(path: Path) -> ModuleOp:
+def parsed(data: bytes, file: str) -> ModuleOp:
     try:
-        text = path.read_text("utf-8-sig")
-    except OSError as error:
-        raise SourceError(f"cannot read this file: {error.strerror}", "Check its path.", Location(str(path))) from None
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise SourceError(
-            "this file is not UTF-8 text", "Save it as UTF-8; mlir-opt turns bytecode into text.", Location(str(path))
+            "this file is not UTF-8 text", "Save it as UTF-8; mlir-opt turns bytecode into text.", Location(file)
         ) from None
-    return parse(text, str(path))
+    return parse(text, file)
 
 
 def read_function(path: Path) -> FuncOp:
     """The file's entry function, with its calls inlined."""
     with located(Location(str(path))):
-        function = entry_function(read_module(path))
+        function = entry_function(parsed(read_file(path, TEXT_FILE), str(path)))
     if INTERFACE in function.attributes:
         raise SourceError(
             "this function is packed already", "Compile the file that it came from.", location_of(function)

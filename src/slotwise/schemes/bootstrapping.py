@@ -141,6 +141,13 @@ class Design:
         """One run's share of sending the keys, where the program's Q has so many bits and primes."""
         return key_ms(RING.degree, bits + self.above, self._digits(self._top(primes))) * self._large_keys(primes)
 
+    def key_bytes(self, bits: float, primes: int) -> int:
+        """About those that are sent. Half of each key is a seed."""
+        large = self._digits(self._top(primes)) * (bits + self.above) * self._large_keys(primes)
+        steps = (babies + giants for count, babies, giants in self._matrices(self._top(primes)) if count <= primes)
+        small = self._digits(len(self.below)) * (sum(self.below) + self.special * MAX_PRIME_BITS) * sum(steps)
+        return round(RING.degree * (large + small) / 8)
+
     def memory(self, primes: int) -> int:
         """About the bytes of the keys, the matrices and the room to raise the modulus."""
         top = self._top(primes)

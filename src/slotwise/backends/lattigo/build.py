@@ -13,6 +13,7 @@ from pathlib import Path
 
 from slotwise.backends.lattigo.emit import write_sources
 from slotwise.errors import BackendError
+from slotwise.progress import working
 from slotwise.schemes.costs import cache_folder
 
 _KEPT_WORKERS = 100
@@ -55,7 +56,8 @@ def worker_for(sources: dict[str, str]) -> Path:
 
 def _build(go: str, folder: Path, name: str) -> None:
     command = [go, "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", name, "."]
-    done = subprocess.run(command, cwd=folder, env=os.environ | {"GOWORK": "off"}, capture_output=True, text=True)
+    with working("Building with Go"):
+        done = subprocess.run(command, cwd=folder, env=os.environ | {"GOWORK": "off"}, capture_output=True, text=True)
     if done.returncode:
         raise BackendError(
             f"Go could not build the Lattigo worker:\n{done.stderr.strip()[-1500:]}",

@@ -13,7 +13,8 @@ from slotwise.backends.lattigo import wire
 from slotwise.backends.lattigo.build import worker_for
 from slotwise.backends.lattigo.emit import client_sources
 from slotwise.backends.pipes import Process
-from slotwise.backends.sides import Terms
+from slotwise.backends.sides import MAKING_KEYS, Terms
+from slotwise.progress import working
 
 _SCHEMES = ("bgv", "bfv", "ckks")  # as `fhe.Scheme` numbers them
 
@@ -38,7 +39,8 @@ class LattigoClient:
         return self._process.ask(b"u")[0]
 
     def evaluation_keys(self) -> list[bytes]:
-        return self._process.ask(b"v")
+        with working(MAKING_KEYS, len(self.sizes.keys)) as advance:
+            return self._process.ask(b"v", advance=advance)
 
     def encrypt(self, vectors: Mapping[int, Array]) -> list[bytes]:
         slots = wire.slots(np.stack([*vectors.values()]), self._parameters)

@@ -23,10 +23,10 @@ _HERE = resources.files(__package__)
 _LINES_IN_A_PART = 200  # Go compiles one long function far more slowly than several short ones
 
 
-def go_sources(circuit: Circuit, timed: bool = False) -> dict[str, str]:
-    """The text of each file of the module, by its path. A `timed` one notes when each op ends."""
+def go_sources(circuit: Circuit, watched: bool = False) -> dict[str, str]:
+    """The text of each file of the module, by its path. A `watched` one notes when each op ends."""
     environment = Environment(trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
-    main = environment.from_string((_HERE / "main.go.jinja").read_text("utf-8")).render(_fields(circuit, timed))
+    main = environment.from_string((_HERE / "main.go.jinja").read_text("utf-8")).render(_fields(circuit, watched))
     return _runtime(bool(circuit.parameters.bootstrapping)) | {"main.go": main}
 
 
@@ -60,9 +60,9 @@ def write_weights(circuit: Circuit, folder: Path) -> None:
             file.write(wire.slots(table, circuit.parameters))
 
 
-def _fields(circuit: Circuit, timed: bool) -> dict[str, object]:
+def _fields(circuit: Circuit, watched: bool) -> dict[str, object]:
     lines, late = list(_lines(circuit)), set(circuit.tables.late)
-    if timed:
+    if watched:
         lines = ["e.StartLaps()", *(each for line in lines for each in (line, "e.Lap()") if not line.startswith("//"))]
     tables = [
         _encoding(op.result, Factor=op.factor is not None, Extended=state_of(op.result).extended, Late=number in late)

@@ -7,24 +7,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from slotwise.arrays import Array
-from slotwise.backends.circuit import Circuit, Times
+from slotwise.backends.circuit import Circuit, Peek, Times
 from slotwise.backends.frames import Part
 from slotwise.backends.lattigo import wire
 from slotwise.backends.lattigo.build import worker_for
 from slotwise.backends.lattigo.emit import WEIGHTS, go_sources, write_weights
 from slotwise.backends.pipes import Process, cores
-from slotwise.backends.sides import Traffic
+from slotwise.backends.sides import ENCODING, MAKING_KEYS, Traffic
+from slotwise.dialects.rlwe_types import state_of
+from slotwise.progress import working
 
 
 class LattigoServer:
-    def __init__(self, circuit: Circuit, threads: int = 1, timed: bool = False) -> None:
+    def __init__(self, circuit: Circuit, threads: int = 1, watched: bool = False) -> None:
         # Threads poll for work, so more of them than cores would only get in each other's way.
         self._parameters, count = circuit.parameters, str(min(threads, cores()))
-        worker = worker_for(go_sources(circuit, timed))
+        worker = worker_for(go_sources(circuit, watched))
         options = ["-encoding-budget", str(circuit.encoding_budget()), "-threads", count]
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, working(ENCODING):
             write_weights(circuit, Path(folder))
             command: list[str | Path] = [worker, "-weights", Path(folder, WEIGHTS), *options]
             self._process = Process("Lattigo worker", command, {"GOMAXPROCS": count})
@@ -45,26 +48,40 @@ class LattigoServer:
 
 
 class LattigoSession(LattigoServer):
-    def __init__(self, circuit: Circuit, threads: int = 1, timed: bool = False) -> None:
-        super().__init__(circuit, threads, timed)
+    def __init__(self, circuit: Circuit, threads: int = 1, watched: bool = False) -> None:
+        super().__init__(circuit, threads, watched)
+        self._storage, self._steps = circuit.storage, len(circuit.ops)
         self.renew_keys()
 
     def run(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> tuple[list[Array], Times]:
         outputs, times = self._process.ask(b"r", [*self._tables(np.stack(vectors), *late_tables.values())])
         return wire.read_slots(outputs, self._parameters), Times(*(wire.read_table(times)[0] / 1e6).tolist())
 
+    def steps(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> Iterator[Peek]:
+        """Only a `watched` session can."""
+        self._process.ask(b"b", [*self._tables(np.stack(vectors), *late_tables.values())])
+        yield self._peek
+        for _ in range(self._steps):
+            self._process.ask(b"t")
+            yield self._peek
+
     def traffic(self) -> Traffic:
         return self.sizes.traffic()
 
     def laps(self) -> list[float]:
-        """Only a `timed` session has any."""
+        """Only a `watched` session has any."""
         return [nanoseconds / 1e6 for nanoseconds in self._row(b"l").tolist()]
 
     def noise_budget(self) -> float:
         return float(self._row(b"n").view("<f8")[0])
 
     def renew_keys(self) -> None:
-        self._process.ask(b"k")
+        with working(MAKING_KEYS, len(self.sizes.keys)) as advance:
+            self._process.ask(b"k", advance=advance)
+
+    def _peek(self, value: SSAValue) -> Array:
+        words = wire.numbers(self._storage[value], int(np.float64(state_of(value).scale).view(np.int64)))
+        return wire.read_slots(self._process.ask(b"o", [words])[0], self._parameters)[0]
 
     def _row(self, request: bytes) -> Array:
         return np.asarray(wire.read_table(self._process.ask(request)[0])[0])

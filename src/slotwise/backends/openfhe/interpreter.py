@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from slotwise.errors import BackendError
+from slotwise.progress import working
 from slotwise.schemes.costs import cache_folder
 
 VARIABLE = "SLOTWISE_OPENFHE_PYTHON"
@@ -34,7 +35,7 @@ def _found(named: str | None, environment: Path) -> str:
     if named:
         raise BackendError(f"{named}, which {VARIABLE} names, cannot load OpenFHE {_VERSION}", way_out)
     for base in _bases():
-        with suppress(OSError):  # another process may have won the race
+        with suppress(OSError), working("Installing OpenFHE"):  # another process may have won the race
             _install(base, environment)
         if _loads(python := str(environment / "bin/python")):
             return python

@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 import openfhe
 
-_SCALE_BITS = (
-    40  # OpenFHE encodes and decodes at this scale alone, so values are given to it in units that make up for that
-)
+# OpenFHE encodes and decodes at this scale alone, so values are given to it in units that make up for that.
+_SCALE_BITS = 40
 _WORD = 31  # bits of a factor that it takes at once
 
 
@@ -89,6 +88,14 @@ class Worker:
             self.make_keys()
         elif request == b"n":
             return [b"%d" % min(map(self.noise_budget, self.outputs, self.setup["outputs"]))]
+        elif request == b"b":
+            self.begin(parts[0])
+            self.set_tables(True, parts[1:])
+        elif request == b"t":
+            self.step()
+        elif request == b"o":
+            held = json.loads(parts[0])
+            return [self.decrypt(self.buffers[held[0]], held).astype(self.dtype).tobytes()]
         else:
             return self.run(parts)
         return []
@@ -115,19 +122,26 @@ class Worker:
 
     def run(self, parts: list[bytes]) -> list[bytes]:
         setup, clock = self.setup, [time.perf_counter()]
-        vectors = np.frombuffer(parts[0], self.dtype).reshape(len(setup["inputs"]), -1)
-        buffers = {at: self.encrypt(vectors[at], *state) for at, state in enumerate(setup["inputs"])}
+        self.begin(parts[0])
         clock.append(time.perf_counter())
         self.set_tables(True, parts[1:])
-        for name, into, operands, *details in setup["ops"]:
+        for _ in setup["ops"]:
             clock.append(time.perf_counter())
-            results = getattr(self, name)([buffers[at] for at in operands], *details)
-            if results is not None:
-                buffers.update(zip(into, results, strict=True))
+            self.step()
         clock.append(time.perf_counter())
-        self.outputs = [buffers[output[0]] for output in setup["outputs"]]
+        self.outputs = [self.buffers[output[0]] for output in setup["outputs"]]
         outputs = np.stack([*map(self.decrypt, self.outputs, setup["outputs"])]).astype(self.dtype)
         return [outputs.tobytes(), (1e3 * np.diff([*clock, time.perf_counter()])).tobytes()]
+
+    def begin(self, inputs: bytes) -> None:
+        vectors = np.frombuffer(inputs, self.dtype).reshape(len(self.setup["inputs"]), -1)
+        self.buffers = {at: self.encrypt(vectors[at], *state) for at, state in enumerate(self.setup["inputs"])}
+        self.ops = iter(self.setup["ops"])
+
+    def step(self) -> None:
+        name, into, operands, *details = next(self.ops)
+        if (results := getattr(self, name)([self.buffers[at] for at in operands], *details)) is not None:
+            self.buffers.update(zip(into, results, strict=True))
 
     def set_tables(self, late: bool, parts: list[bytes]) -> None:
         numbers = [number for number, table in enumerate(self.setup["tables"]) if table["late"] == late]

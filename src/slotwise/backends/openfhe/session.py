@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from slotwise.arrays import Array
-from slotwise.backends.circuit import Circuit, Times
+from slotwise.backends.circuit import Circuit, Peek, Times
 from slotwise.backends.openfhe.interpreter import find_interpreter
 from slotwise.backends.pipes import Process, cores
-from slotwise.backends.sides import Traffic
+from slotwise.backends.sides import ENCODING, MAKING_KEYS, Terms, Traffic
 from slotwise.dialects import rlwe
 from slotwise.dialects.rlwe_types import state_of
 from slotwise.dialects.values import to_integers
 from slotwise.passes.manage.tally import RELINEARIZATION
+from slotwise.progress import working
 from slotwise.schemes.libraries import LIBRARIES
+
+
+def openfhe_traffic(terms: Terms) -> Traffic:
+    """OpenFHE keeps a word for each residue, and seeds nothing."""
+    poly, count = 8 * terms.parameters.ring_degree, len(terms.parameters.primes)
+    ends = (sum((own.degree + 1) * (own.level + 1) for own in each) for each in (terms.inputs, terms.outputs))
+    return Traffic(*(poly * residues for residues in (len(terms.keys) * 2 * count * (count + 1), *ends)))
 
 
 class OpenfheSession:
@@ -26,7 +35,8 @@ class OpenfheSession:
         command: list[str | Path] = [find_interpreter(), "-I", Path(__file__).with_name("runtime.py")]
         self._process = Process("OpenFHE worker", command, {"OMP_NUM_THREADS": str(min(threads, cores()))})
         setup = json.dumps(_setup(circuit), default=np.generic.item).encode()
-        self._process.ask(b"p", [setup, *self._parts(circuit.tables.fixed.values())])
+        with working(ENCODING):
+            self._process.ask(b"p", [setup, *self._parts(circuit.tables.fixed.values())])
         self._laps: list[float] = []
         self.renew_keys()
 
@@ -37,11 +47,14 @@ class OpenfheSession:
         return list(slots), Times(encrypt, late + sum(self._laps), decrypt)
 
     def traffic(self) -> Traffic:
-        """OpenFHE keeps a word for each residue, and seeds nothing."""
-        terms = self._circuit.terms
-        poly, count = 8 * terms.parameters.ring_degree, len(terms.parameters.primes)
-        ends = (sum((own.degree + 1) * (own.level + 1) for own in each) for each in (terms.inputs, terms.outputs))
-        return Traffic(*(poly * residues for residues in (len(terms.keys) * 2 * count * (count + 1), *ends)))
+        return openfhe_traffic(self._circuit.terms)
+
+    def steps(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> Iterator[Peek]:
+        self._process.ask(b"b", self._parts([np.stack(vectors), *late_tables.values()]))
+        yield self._peek
+        for _ in self._circuit.ops:
+            self._process.ask(b"t")
+            yield self._peek
 
     def laps(self) -> list[float]:
         return self._laps
@@ -50,7 +63,12 @@ class OpenfheSession:
         return float(self._process.ask(b"n")[0])
 
     def renew_keys(self) -> None:
-        self._process.ask(b"k")
+        with working(MAKING_KEYS):
+            self._process.ask(b"k")
+
+    def _peek(self, value: SSAValue) -> Array:
+        where = json.dumps(_held(self._circuit, value), default=np.generic.item).encode()
+        return np.frombuffer(self._process.ask(b"o", [where])[0], self._dtype)
 
     def _parts(self, tables: Iterable[Array]) -> list[bytes]:
         t = self._circuit.parameters.plain_modulus
@@ -77,9 +95,13 @@ def _setup(circuit: Circuit) -> dict[str, object]:
             for number, (op, state) in enumerate(zip(tables.encodes, states, strict=True))
         ],
         "inputs": [state[:2] for state in circuit.terms.inputs],
-        "outputs": [(circuit.storage[value], *state_of(value)[:2]) for value in circuit.outputs],
+        "outputs": [_held(circuit, value) for value in circuit.outputs],
         "ops": [_step(circuit, op) for op in circuit.ops],
     }
+
+
+def _held(circuit: Circuit, value: SSAValue) -> tuple[int, int, float]:
+    return circuit.storage[value], *state_of(value)[:2]
 
 
 def _elements(circuit: Circuit, shifts: Iterable[int]) -> list[int]:

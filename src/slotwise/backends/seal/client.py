@@ -11,7 +11,14 @@ from slotwise.arrays import Array
 from slotwise.backends.frames import Part
 from slotwise.backends.seal.context import Ciphertext, Context
 from slotwise.backends.seal.wire import Wire
-from slotwise.backends.sides import Terms
+from slotwise.backends.sides import MAKING_KEYS, Terms, Traffic
+from slotwise.progress import working
+
+_SLOW_KEYS = 50 << 20  # in bytes. They take about a second.
+
+
+def seal_traffic(terms: Terms) -> Traffic:
+    return Wire(Context(terms.parameters), terms).sizes.traffic()
 
 
 class SealClient:
@@ -54,9 +61,10 @@ class SealClient:
 
     def make_keys(self, kind: str, *into: Any) -> Any:
         """Fills the keys that are given, or else returns their seeded form."""
-        if kind == "relin":
-            return self._generator.create_relin_keys(*into)
-        return self._generator.create_galois_keys(self._wire.elements, *into)
+        with working(MAKING_KEYS, at_once=sum(self.sizes.keys) > _SLOW_KEYS):
+            if kind == "relin":
+                return self._generator.create_relin_keys(*into)
+            return self._generator.create_galois_keys(self._wire.elements, *into)
 
     def encrypt_into(self, out: Ciphertext, number: int, vector: Array) -> None:
         context, encryptor, state = self._context, self._encryptor, self._terms.inputs[number]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,11 @@ from slotwise.backends.circuit import Circuit
 from slotwise.backends.frames import Part
 from slotwise.backends.seal.context import Ciphertext, Context, Plaintext
 from slotwise.backends.seal.wire import Wire
+from slotwise.backends.sides import ENCODING
 from slotwise.dialects import rlwe
 from slotwise.dialects.rlwe_types import State, state_of
 from slotwise.dialects.values import to_integers
+from slotwise.progress import tracked
 
 Keys = dict[str, Any]  # by their kinds in `Wire.keys`
 
@@ -36,7 +38,7 @@ class SealServer:
         self._tables = dict(circuit.tables.fixed)
         self._encodings: dict[tuple[int, int], Plaintext] = {}
         self._room = circuit.encoding_budget()
-        for number, table in self._tables.items():
+        for number, table in tracked([*self._tables.items()], ENCODING):
             for row in range(len(table)):
                 if self._room > 0:
                     self._plaintext(circuit.tables.encodes[number].result, row)
@@ -61,22 +63,24 @@ class SealServer:
 
     def run(self, keys: Keys, late_tables: Mapping[int, Array]) -> list[Ciphertext]:
         """The inputs are in the first buffers."""
-        circuit = self._circuit
+        self.starts = [time.perf_counter() for _ in self.steps(keys, late_tables)]
+        return [*map(self.buffer, self._circuit.outputs)]
+
+    def steps(self, keys: Keys, late_tables: Mapping[int, Array]) -> Iterator[None]:
+        """It stops before the first op, and after each."""
         self._tables.update(late_tables)
         for number, row in [key for key in self._encodings if key[0] in late_tables]:
             del self._encodings[number, row]
-            self._room += self._size(circuit.tables.encodes[number].result)
-        self.starts = []
-        for op in circuit.ops:
-            self.starts.append(time.perf_counter())
-            self._apply(op, result := self._buffer(op.results[0]), keys)
+            self._room += self._size(self._circuit.tables.encodes[number].result)
+        yield
+        for op in self._circuit.ops:
+            self._apply(op, result := self.buffer(op.results[0]), keys)
             if self.context.ckks:
                 # SEAL adds only at exactly equal scales, and its own running product may differ in the last bit.
                 result.scale = state_of(op.results[0]).scale
-        self.starts.append(time.perf_counter())
-        return [*map(self._buffer, circuit.outputs)]
+            yield
 
-    def _buffer(self, value: SSAValue) -> Ciphertext:
+    def buffer(self, value: SSAValue) -> Ciphertext:
         return self.buffers[self._circuit.storage[value]]
 
     def _size(self, plaintexts: SSAValue) -> int:
@@ -98,15 +102,15 @@ class SealServer:
         evaluator, level, call = self._evaluator, state_of(op.results[0]).level, _allowing_transparent
         match op:
             case rlwe.CopyOp():
-                call(evaluator.mod_switch_to, self._buffer(op.input), self._level_ids[level], out)
+                call(evaluator.mod_switch_to, self.buffer(op.input), self._level_ids[level], out)
             case rlwe.AddOp():
-                call(evaluator.add_inplace, out, self._buffer(op.rhs))
+                call(evaluator.add_inplace, out, self.buffer(op.rhs))
             case rlwe.SubOp():
-                call(evaluator.sub_inplace, out, self._buffer(op.rhs))
+                call(evaluator.sub_inplace, out, self.buffer(op.rhs))
             case rlwe.MulOp() if self._is_square(op):
                 call(evaluator.square_inplace, out)
             case rlwe.MulOp():
-                call(evaluator.multiply_inplace, out, self._buffer(op.rhs))
+                call(evaluator.multiply_inplace, out, self.buffer(op.rhs))
             case rlwe.AddPlainOp():
                 call(evaluator.add_plain_inplace, out, self._plaintext(op.plaintexts, 0))
             case rlwe.SubPlainOp():
@@ -114,7 +118,7 @@ class SealServer:
             case rlwe.DotOp():
                 for number, (value, row) in enumerate(zip(op.inputs, to_integers(op.rows), strict=True)):
                     term = self._term if number else out
-                    call(evaluator.multiply_plain, self._buffer(value), self._plaintext(op.plaintexts, row), term)
+                    call(evaluator.multiply_plain, self.buffer(value), self._plaintext(op.plaintexts, row), term)
                     if number:
                         call(evaluator.add_inplace, out, term)
             case rlwe.MulIntegerOp():

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from slotwise.arrays import Array
-from slotwise.backends.circuit import Circuit, Times
+from slotwise.backends.circuit import Circuit, Peek, Times
 from slotwise.backends.seal.client import SealClient
 from slotwise.backends.seal.context import Ciphertext
 from slotwise.backends.seal.server import SealServer
@@ -25,13 +25,17 @@ class SealSession:
 
     def run(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> tuple[list[Array], Times]:
         clock = [time.perf_counter()]
-        for number, vector in enumerate(vectors):
-            self._client.encrypt_into(self._server.buffers[number], number, vector)
+        self._encrypt(vectors)
         clock.append(time.perf_counter())
         self._outputs = self._server.run(self._keys, late_tables)
         clock.append(time.perf_counter())
         outputs = [*map(self._client.decrypted, self._outputs)]
         return outputs, Times(*(1e3 * np.diff([*clock, time.perf_counter()])).tolist())
+
+    def steps(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> Iterator[Peek]:
+        self._encrypt(vectors)
+        for _ in self._server.steps(self._keys, late_tables):
+            yield lambda value: self._client.decrypted(self._server.buffer(value))
 
     def traffic(self) -> Traffic:
         return self._client.sizes.traffic()
@@ -47,3 +51,7 @@ class SealSession:
 
     def noise_budget(self) -> float:
         return min(map(self._client.noise_budget, self._outputs))
+
+    def _encrypt(self, vectors: Sequence[Array]) -> None:
+        for number, vector in enumerate(vectors):
+            self._client.encrypt_into(self._server.buffers[number], number, vector)

@@ -23,6 +23,7 @@ from slotwise.elements.emitter import Emitter
 from slotwise.elements.graph import HOLE, PLACE_BITS, Graph, Kind, node_numbers
 from slotwise.elements.vectorise import vectorise
 from slotwise.errors import Location, call_stack, caller, located
+from slotwise.limits import ELEMENT_OPS, TRACED_ELEMENTS, UNROLLED_OPS, require_shape, too_long
 
 T = TypeVar("T")
 
@@ -67,6 +68,7 @@ class Tape:
         self._sites: dict[Hashable, _Site] = {}
         self._layers: dict[int, int] = {}  # by node: the most large contracts on a path to it
         self._calls, self._in_call = 0, False
+        self._deferred, self._elements = 0, 0  # the steps so far, and the elements of their results
         self.infinities: dict[float, Array] = {}  # the ids of the constants that are inf, and of those that are -inf
         self.wrapped: dict[tuple[int, np.dtype[Any]], Value] = {}  # a single secret, wrapped to a dtype
         self.is_finite = True  # nothing so far can give NaN or infinity
@@ -78,6 +80,8 @@ class Tape:
         self._graph.location, self._in_call = caller(), True
         self._calls += 1
         try:
+            if len(self._graph.nodes) > ELEMENT_OPS:
+                raise too_long(ELEMENT_OPS, "ops on elements")
             return work(*args, **kwargs)
         finally:
             self._in_call = False
@@ -240,6 +244,12 @@ class Tape:
         record: Callable[[], Array],
         is_layer: bool = False,
     ) -> Value:
+        require_shape(shape)
+        self._deferred, self._elements = self._deferred + 1, self._elements + math.prod(shape)
+        if self._deferred > UNROLLED_OPS:
+            raise too_long(UNROLLED_OPS, "ops")
+        if self._elements > TRACED_ELEMENTS:
+            raise too_long(TRACED_ELEMENTS, "computed elements")
         nodes = (number for operand in operands for number in node_numbers(operand.ids)) if self._layers else ()
         layer = max((self._layers.get(number, 0) for number in nodes), default=0) + is_layer
         site = self._sites.setdefault((call_stack(), layer), _Site())

@@ -20,6 +20,7 @@ from slotwise.frontends.numpy import rules  # noqa: F401 (which registers them)
 from slotwise.frontends.numpy.tape import Tape
 from slotwise.frontends.numpy.traced import Traced, element_type
 from slotwise.frontends.source import Source
+from slotwise.limits import exhausted
 from slotwise.passes.ingest.secretize import mark_secret
 from slotwise.specs import Spec
 
@@ -59,6 +60,8 @@ def refusal(error: Exception, fallback: Location | None) -> Error:
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_library(frame)]
     # NumPy replaces some of our refusals with an error of its own.
     cause = next((each for each in (error, error.__cause__, error.__context__) if isinstance(each, Error)), None)
+    if not cause and isinstance(error, MemoryError | RecursionError):
+        cause = exhausted(error)
     cause = cause or SourceError(
         f"{type(error).__name__}: {error}", "Correct the Python there, or the arguments' shapes and dtypes."
     )

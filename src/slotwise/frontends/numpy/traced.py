@@ -19,9 +19,11 @@ from slotwise.building.builder import narrow_float_refusal
 from slotwise.errors import UnsupportedError
 from slotwise.frontends.numpy import conversions
 from slotwise.frontends.numpy.dispatch import HANDLERS, Handler, call_handler, name_of, unsupported
+from slotwise.frontends.numpy.growth import require_room_to_index
 from slotwise.frontends.numpy.selection import Selection
 from slotwise.frontends.numpy.storage import Storage
 from slotwise.frontends.numpy.tape import Tape, Value
+from slotwise.limits import require_shape
 
 _ONLY_ELEMENT = np.asarray(1)
 _INTEGERS = {size: IntegerType(8 * size) for size in (1, 2, 4)}
@@ -47,6 +49,8 @@ class Traced(NDArrayOperatorsMixin):
 
     def __init__(self, tape: Tape, value: Value, dtype: np.dtype[Any]) -> None:
         self.tape, self.dtype = tape, dtype
+        if value.ids.ndim:
+            require_shape(value.ids.shape)
         self._storage = Storage(value)
         self._numbers = numbered(value.ids.shape, 1) if value.ids.ndim else _ONLY_ELEMENT
         self._immutable = not value.ids.ndim  # a NumPy scalar, and not an array of rank 0
@@ -110,6 +114,7 @@ class Traced(NDArrayOperatorsMixin):
         element_type(array.dtype)
         dtype = array.dtype if dtype is None else dtype
         _require_elements(array)
+        require_shape(array.shape)
         values = array.astype(float) if dtype.kind == "f" else widened(array.astype(dtype))
         return Traced(self.tape, self.tape.constant(values, element_type(dtype)), dtype)
 
@@ -119,6 +124,7 @@ class Traced(NDArrayOperatorsMixin):
             return Traced(
                 self.tape, Value(np.asarray(self._storage.read()[numbers]), self._storage.element), self.dtype
             )
+        require_shape(np.shape(numbers))
         view = self._viewing((self.copy() if self._immutable else self)._storage, np.asarray(numbers), self.dtype)
         view._immutable = False
         return view if not view.size or np.may_share_memory(numbers, self._numbers) else view.copy()
@@ -195,6 +201,7 @@ class Traced(NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Traced:
         if holds_traced(key):
             return cast(Traced, HANDLERS[operator.getitem](self, key))
+        require_room_to_index(key)
         return self.moved(lambda numbers: numbers[key])
 
     @_called
@@ -332,6 +339,7 @@ def static(item: Any) -> Any:
 
 def joined(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Traced:
     """The result of a NumPy function that only moves the elements of several arrays of one dtype."""
+    require_shape([sum(part.size for part in parts)])
     ids = join([part.value.ids if part.size else numbered(part.shape) for part in parts])
     first = next((part for part in parts if part.size), parts[0])
     return Traced(first.tape, Value(np.asarray(ids), first.value.element), first.dtype)

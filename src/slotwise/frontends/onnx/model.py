@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,15 @@ from onnx.inliner import inline_local_functions
 
 from slotwise.arrays import Array, Shape
 from slotwise.errors import InputError, Location, SourceError, UnsupportedError, located
+from slotwise.files import read_file
 from slotwise.frontends.onnx.graph import Graph, Node
+from slotwise.limits import ARRAY_FILE, require_bytes, require_inlinable, require_shape
 from slotwise.specs import Secret, Spec
 
 _EXPORT_AGAIN = "Export the model again, or check that it was copied whole."
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+_MAIN = ("", "")  # the graph, among the functions
+_WIDE_TYPES = (onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64, onnx.TensorProto.UINT64)
 
 
 @dataclass(frozen=True)
@@ -108,14 +113,14 @@ def read_model(path: Path) -> Model:
 
 
 def _loaded(path: Path) -> onnx.ModelProto:
+    data = read_file(path, ARRAY_FILE)
     try:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
-    except OSError as error:
-        raise SourceError(f"cannot read this file: {error.strerror}", "Check its path.") from None
+        proto = onnx.load_model_from_string(data)
     except DecodeError:
         raise SourceError("this is not an ONNX model, or it is damaged", _EXPORT_AGAIN) from None
     if not proto.graph.output:
         raise SourceError("this file holds no ONNX graph with an output", _EXPORT_AGAIN)
+    _check_limits(proto, len(data))
     try:
         # The library refuses a path or a link that leads out of the folder.
         onnx.load_external_data_for_model(proto, str(path.absolute().parent))
@@ -128,6 +133,24 @@ def _loaded(path: Path) -> onnx.ModelProto:
         return inline_local_functions(proto) if proto.functions else proto
     except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         raise SourceError(f"cannot expand this model's functions: {error}", _EXPORT_AGAIN) from None
+
+
+def _check_limits(proto: onnx.ModelProto, size: int) -> None:
+    """Before the weights in other files are read, and the functions expanded."""
+    for tensor in proto.graph.initializer:
+        require_shape(tensor.dims)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            size += math.prod(tensor.dims) * (8 if tensor.data_type in _WIDE_TYPES else 4)
+    require_bytes(size, ARRAY_FILE)
+    bodies = {(each.domain, each.name): _called(each.node) for each in proto.functions}
+    bodies[_MAIN] = _called(proto.graph.node)
+    require_inlinable(_MAIN, lambda key: len(bodies[key]), lambda key: filter(bodies.__contains__, bodies[key]))
+
+
+def _called(nodes: Iterable[onnx.NodeProto]) -> list[tuple[str, str]]:
+    """The domain and the name of each node's op, and of those in its branches."""
+    inner = (each for node in nodes for attribute in node.attribute for each in _called(attribute.g.node))
+    return [*((node.domain, node.op_type) for node in nodes), *inner]
 
 
 def _dtype(number: int) -> np.dtype[Any]:

@@ -9,8 +9,10 @@ import numpy as np
 
 from slotwise.arrays import Array
 from slotwise.errors import UnsupportedError
+from slotwise.frontends.numpy.growth import require_room
 from slotwise.frontends.numpy.rules.tables import take
 from slotwise.frontends.onnx.graph import Context, Ops, Tensor, integers, known, option
+from slotwise.limits import require_shape
 
 _PAD_MODES: dict[str, Any] = {mode: mode for mode in ("constant", "reflect", "edge", "wrap")}
 
@@ -20,6 +22,22 @@ def _constant(**given: Any) -> Array:
     if kind == "sparse_value" or kind.startswith("value_string"):
         raise UnsupportedError(f"a constant with {kind} is not supported", "Export it as a dense tensor.")
     return np.asarray(value, {"value_floats": float, "value_ints": np.int64}.get(kind))
+
+
+def _filled(shape: Tensor, value: Any = 0.0) -> Array:
+    require_shape(sizes := integers(shape, "a shape"))
+    return np.full(sizes, np.reshape(value, ()))
+
+
+def _range(*ends: Tensor) -> Tensor:
+    start, stop, step = (known(each, "a range").item() for each in ends)
+    require_shape([math.ceil((stop - start) / step)])
+    return np.arange(start, stop, step, dtype=ends[0].dtype)
+
+
+def _tile(x: Tensor, repeats: Tensor) -> Tensor:
+    require_room(np.tile, x.shape, counts := integers(repeats, "a number of repeats"))
+    return np.tile(x, counts)
 
 
 def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
@@ -56,6 +74,7 @@ def _pad(
     widths = np.zeros((x.ndim, 2), int)
     widths[slice(None) if axes is None else [*integers(axes, "an axis")]] = known(pads, "padding").reshape(2, -1).T
     crops, fill = np.maximum(-widths, 0), value if constant is None or not constant.size else constant.reshape(())
+    require_room(np.pad, x.shape, widths + crops)
     if mode == "constant":
         return _cropped(np.pad(x, widths + crops, constant_values=fill), crops)
     return np.pad(_cropped(x, crops), widths + crops, option("mode", mode, _PAD_MODES))
@@ -91,8 +110,8 @@ def _depth_to_space(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
 
 OPS: Ops = {
     "Constant": _constant,
-    "ConstantOfShape": lambda shape, value=0.0: np.full(integers(shape, "a shape"), np.reshape(value, ())),
-    "Range": lambda *ends: np.arange(*(known(each, "a range").item() for each in ends), dtype=ends[0].dtype),
+    "ConstantOfShape": _filled,
+    "Range": _range,
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
     "Size": lambda x: np.array(x.size, np.int64),
     "Reshape": _reshape,
@@ -101,7 +120,7 @@ OPS: Ops = {
     "Unsqueeze": lambda x, axes: np.expand_dims(x, integers(axes, "an axis")),
     "Transpose": lambda x, perm=None: np.transpose(x, perm),
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, integers(shape, "a shape"))),
-    "Tile": lambda x, repeats: np.tile(x, integers(repeats, "a number of repeats")),
+    "Tile": _tile,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Slice": _slice,
     "Pad": _pad,

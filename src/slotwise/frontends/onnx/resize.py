@@ -8,6 +8,7 @@ import numpy as np
 
 from slotwise.arrays import Array
 from slotwise.frontends.onnx.graph import Ops, Tensor, integers, known, option
+from slotwise.limits import require_shape
 
 # Where the outputs lie among the inputs, from their numbers, the scale and the number of inputs.
 _COORDINATES: dict[str, Callable[[Array, float, int], Array]] = {
@@ -47,6 +48,7 @@ def _resize(
     old = np.take(x.shape, axes := axes or range(x.ndim)).astype(np.float32)
     factors = (known(scales, "a scale") if sizes is None else known(sizes, "a size") / old).astype(np.float32)
     new = integers(old * factors if sizes is None else sizes, "a size")
+    require_shape([x.size // int(old.prod()), *new])
     for axis, factor, count in zip(axes, factors, new, strict=True):
         if factor != 1:
             size = x.shape[axis]

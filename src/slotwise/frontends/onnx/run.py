@@ -15,6 +15,7 @@ from slotwise.frontends.onnx import classical, elementwise, layers, movement, re
 from slotwise.frontends.onnx.graph import Call, Graph, Node, Tensor, is_known, known
 from slotwise.frontends.onnx.model import Model
 from slotwise.frontends.source import Source
+from slotwise.limits import require_shape
 from slotwise.specs import Spec
 
 OPS = elementwise.OPS | movement.OPS | layers.OPS | windows.OPS | resize.OPS | scores.OPS | classical.OPS
@@ -99,6 +100,8 @@ class _Run:
                         f"only the first {len(results)} of this op's outputs can be used",
                         "Export the model for inference, without the others.",
                     )
+                for result in results:
+                    require_shape(getattr(result, "shape", ()))
             scope.update(zip(node.outputs, results, strict=False))
         return tuple(map(read, graph.outputs))
 
@@ -109,7 +112,7 @@ class _Run:
                 branch = "then_branch" if known(inputs[0], "the condition") else "else_branch"
                 return self._graph(node.attributes[branch], scope)
             return self.apply(node.op, *inputs, **node.attributes)
-        except Error:
+        except (Error, MemoryError):
             raise
         except Exception as error:
             shapes = ", ".join(str(getattr(each, "shape", None)) for each in inputs)

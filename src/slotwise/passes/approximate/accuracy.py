@@ -31,11 +31,9 @@ class Accuracy:
 
     def check(self, arguments: Arguments) -> None:
         actual = Actual(self.skeleton, arguments, self.fits)
-        ideal = Ideal(self.skeleton, arguments, self.fitters, actual, strict=True)
-        for op, x in actual.arguments.items():
-            # The noise model knows a polynomial only on its range, whatever its value is outside.
-            if (own := self.fits[op].approximant) and not peak(own.scale * x + own.shift) <= 1 + 1e-5:
-                raise self._outside(op, x)
+        ideal = Ideal(self.skeleton, arguments, self.fitters, actual, strict=True, checks=True)
+        if refusal := self.stray(actual):
+            raise refusal
         if (errors := actual.errors(ideal) / self.allowed).max() <= 1:
             return
         for op, x in ideal.arguments.items():
@@ -53,6 +51,13 @@ class Accuracy:
             f"{(errors * self.allowed)[errors.argmax()]:.2g}",
             _MORE_SAMPLES,
         )
+
+    def stray(self, run: Actual) -> InputError | None:
+        """For the first argument outside its polynomial's range, where the noise model knows nothing of it."""
+        for op, x in run.arguments.items():
+            if (own := self.fits[op].approximant) and not peak(own.scale * x + own.shift) <= 1 + 1e-5:
+                return self._outside(op, x)
+        return None
 
     def _outside(self, op: Operation, x: Array) -> InputError:
         fitter = self.fitters[op]

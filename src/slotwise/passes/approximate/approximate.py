@@ -22,7 +22,7 @@ from slotwise.dialects.functions import blaming, computes_floats, only_generic, 
 from slotwise.dialects.nonlinear import AssumeOp, LookupOp, PolynomialOp, dense
 from slotwise.dialects.secret import plain_type
 from slotwise.dialects.values import dtype_of, element_of, shape_of
-from slotwise.errors import CapacityError, InputError
+from slotwise.errors import CapacityError
 from slotwise.passes.approximate.accuracy import Accuracy
 from slotwise.passes.approximate.budget import Budget
 from slotwise.passes.approximate.curves import Skeleton
@@ -39,7 +39,7 @@ from slotwise.passes.normalise.balance_products import BalanceProducts
 from slotwise.passes.normalise.intervals import Interval, all_intervals
 from slotwise.passes.normalise.ranges import Arguments
 from slotwise.passes.normalise.to_tensor_ext import ToTensorExt
-from slotwise.specs import Public, Secret, Spec
+from slotwise.specs import Public, Secret, Spec, checked_tolerance
 
 SHARE = 0.75  # of the tolerance, for the polynomials. Noise takes the rest, since its bits are cheaper.
 _AIM = 0.7
@@ -55,8 +55,7 @@ class Approximate(ModulePass):
     tolerance: float = 1e-3
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not self.tolerance > 0:
-            raise InputError(f"{self.tolerance!r} is not a tolerance", "Give a positive number, such as 1e-3.")
+        checked_tolerance(self.tolerance)
         for function in secret_functions(op):
             assume_domains(function)
         ToTensorExt().apply(ctx, op)
@@ -79,6 +78,7 @@ class Approximated:
     function: FuncOp
     largest: float = np.inf  # a proven bound on the results of a program on integers
     accuracy: Accuracy | None = None
+    share: float = 0.0  # of the tolerance, that the polynomials use up
 
     def blamed(self, error: CapacityError) -> CapacityError:
         """A refusal for depth or precision, at the function that needs the most."""
@@ -160,10 +160,10 @@ def _with_polynomials(
         op: Fitter.of(op, curve, intervals[op.operands[0]].bounds(), seen.get(op), tolerance)
         for op, curve in skeleton.curves.items()
     }
-    fits: dict[Operation, Fit] = {}
+    fits, strain = dict[Operation, Fit](), 0.0
     if fitters:
         budget = Budget(skeleton, fitters, _AIM * tolerances)
-        fits = budget.sampled(samples) if samples else budget.proven(intervals)
+        fits, strain = budget.sampled(samples) if samples else budget.proven(intervals)
 
     def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
         (approximant, offset), shape = fits[op], shape_of(argument.type)
@@ -173,7 +173,7 @@ def _with_polynomials(
         return builder.arithmetic("add", builder.append(PolynomialOp(argument, approximant)), constant)
 
     fold_scales(function := _balanced(skeleton.finished(write)))
-    return Approximated(function, accuracy=Accuracy(skeleton, fitters, fits, SHARE * tolerances))
+    return Approximated(function, accuracy=Accuracy(skeleton, fitters, fits, SHARE * tolerances), share=_AIM * strain)
 
 
 def _with_tables(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> Approximated:

@@ -48,17 +48,19 @@ class Budget:
             for start in range(0, len(ops), size)
         ]
 
-    def proven(self, intervals: Mapping[SSAValue, Interval]) -> Fits:
+    def proven(self, intervals: Mapping[SSAValue, Interval]) -> tuple[Fits, float]:
+        """With the share of the allowed error that they can use up."""
         strains = [bounded_strain(self.skeleton, self.fitters, intervals, self.allowed, each) for each in self.nudges]
         scale = 1.0
         for _ in range(_ROUNDS):
             errors = self._errors(strains, scale)
             if (strain := bounded_strain(self.skeleton, self.fitters, intervals, self.allowed, errors)) <= 1.001:
-                return self._fitted(errors)
+                return self._fitted(errors), strain
             scale /= 1.1 * min(strain, 1e3)
         raise self._hopeless(strains)
 
-    def sampled(self, samples: Sequence[Arguments]) -> Fits:
+    def sampled(self, samples: Sequence[Arguments]) -> tuple[Fits, float]:
+        """With the share of the allowed error that they use up on the hardest samples."""
         rows = [samples[number] for number in _hardest_first(self.fitters, len(samples))]
         runs = _WORK / _work(self.skeleton)
         strains = self._strains(rows[: int(np.clip(runs / (2 * len(self.nudges)), 1, 16))])
@@ -69,7 +71,7 @@ class Budget:
             fits = self._fitted(self._errors(strains, scale))
             strain = measured_strain(self.skeleton, self.fitters, rows, self.allowed, fits)
             if strain * (_SAFETY if scale > 1 else 1) <= 1:
-                best, good = fits, scale
+                best, good = (fits, strain), scale
             else:
                 bad = scale
             if best and (not grows or bad < 1.7 * good or good < 1 or (strain * _SAFETY > 0.6 and scale == good)):

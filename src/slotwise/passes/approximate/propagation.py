@@ -100,7 +100,7 @@ class Actual(Run):
 class Ideal(Run):
     """A comparison of operands within the tolerance gives what it `actually` does, if that is between its answers.
 
-    A `strict` run allows that only where a blend means something, and holds the program to what it assumes.
+    A `strict` run allows that only where a blend means something. `checks` is as for `Skeleton.run`.
     """
 
     def __init__(
@@ -110,9 +110,10 @@ class Ideal(Run):
         fitters: Fitters,
         actually: Run | None = None,
         strict: bool = False,
+        checks: bool = False,
     ) -> None:
         self.fitters, self.actually, self.strict = fitters, actually, strict
-        super().__init__(skeleton, arguments, strict)
+        super().__init__(skeleton, arguments, checks)
 
     def value(self, op: Operation, x: Array) -> Array:
         fitter = self.fitters[op]

@@ -17,16 +17,15 @@ from slotwise.dialects.values import shape_of
 from slotwise.errors import CapacityError
 from slotwise.layout.linear import MOST_BARE_ROTATIONS
 from slotwise.layout.linear_map import Access, LinearMap
+from slotwise.limits import SECRET_TERMS, TERMS
 
 # Kernels are planned term by term. These many take a few gigabytes and minutes.
-_MOST_TERMS = 1 << 28
-_MOST_SECRET_PRODUCTS = 1 << 24
 
 
 def secret_factors(op: ContractOp, secrets: Collection[SSAValue]) -> list[tuple[SSAValue, Access]]:
     """Each secret tensor that the contract reads, and how. It reads through a gather, which is so never built."""
     secret = [(value, labels) for value, labels in zip(op.factors, op.labels, strict=True) if value in secrets]
-    terms, most = math.prod(op.sizes), _MOST_TERMS if len(secret) == 1 else _MOST_SECRET_PRODUCTS
+    terms, most = math.prod(op.sizes), TERMS if len(secret) == 1 else SECRET_TERMS
     if terms > most:
         raise CapacityError(f"this sum has {terms:,} terms, and the limit is {most:,}", "Run it on smaller batches.")
     factors = []

@@ -39,6 +39,7 @@ _LOOSEST = 1e30  # times the tolerance, of one that a refusal may suggest
 class Managed:
     function: FuncOp
     results: Array  # the largest magnitude in each
+    noise: Array  # a bound on that of each
     growth: float  # the factor by which every value may exceed the samples'. At 0, no size vouches for an input.
 
 
@@ -68,7 +69,7 @@ def manage_reals(
     # Noise meets one value at each product on its way.
     spare = float((tolerances / MARGIN / np.maximum(found[1], 1e-300)).min()) ** (1 / max(products, 1))
     growth = 0.0 if search.erratic else min(spare, HEADROOM)
-    return Managed(search.lowering.function, search.trace.results * factors, growth)
+    return Managed(search.lowering.function, search.trace.results * factors, found[1] * factors, growth)
 
 
 def _least_price(searches: list[Search]) -> float:

@@ -54,7 +54,7 @@ class Lowering:
 
     @cached_property
     def tally(self) -> Tally:
-        return Tally(self.function)
+        return Tally.of(self.function)
 
     @cached_property
     def least_price(self) -> float:

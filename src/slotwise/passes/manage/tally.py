@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -58,19 +58,27 @@ class Moduli:
 
 
 class Tally:
-    def __init__(self, function: FuncOp) -> None:
+    def __init__(
+        self, ops: Iterable[Operation] = (), inputs: Iterable[SSAValue] = (), outputs: Iterable[SSAValue] = ()
+    ) -> None:
         self.ops: dict[tuple[str, State], float] = defaultdict(float)  # by their names in the table of costs
         self.shifts: dict[State, set[int]] = defaultdict(set)
         self.bootstraps = 0
-        ends = {"encrypt": rlwe.encrypted_arguments(function), "decrypt": terminator(function.body.block).operands}
-        for name, values in ends.items():
+        for name, values in (("encrypt", inputs), ("decrypt", outputs)):
             for state in map(state_of, values):
                 self.ops[name, state] += 1
+        for op in ops:
+            if isinstance(op, rlwe.InPlaceOp):
+                self._count(op, state_of(op.results[0]))
+            elif isinstance(op, rlwe.EncodeOp) and not is_scalar(op.result):
+                self.ops["encode", state_of(op.result)] += len(op.shifts)
+
+    @staticmethod
+    def of(function: FuncOp) -> Tally:
+        """Of one run, which encodes only the tables that are late."""
         tables = Tables(function)
-        for encode in (tables.encodes[number] for number in tables.late):
-            self.ops["encode", state_of(encode.result)] += len(encode.shifts) * (not _is_scalar(encode.result))
-        for op in rlwe.encrypted_ops(function):
-            self._count(op, state_of(op.results[0]))
+        ops = [*(tables.encodes[number] for number in tables.late), *rlwe.encrypted_ops(function)]
+        return Tally(ops, rlwe.encrypted_arguments(function), terminator(function.body.block).operands)
 
     def _count(self, op: rlwe.InPlaceOp, result: State) -> None:
         ops, plain = self.ops, result._replace(extended=False)
@@ -87,7 +95,7 @@ class Tally:
             for _, shift in terms:
                 self.shifts[plain].add(shift)
         elif isinstance(op, rlwe.DotOp):
-            ops["mul_integer" if _is_scalar(op.plaintexts) else "dot", result] += len(op.inputs)
+            ops["mul_integer" if is_scalar(op.plaintexts) else "dot", result] += len(op.inputs)
         elif isinstance(op, rlwe.BootstrapOp):
             self.bootstraps += 1
         elif isinstance(op, rlwe.MulOp):
@@ -145,7 +153,7 @@ class Tally:
         return total
 
 
-def _is_scalar(plaintexts: SSAValue) -> bool:
+def is_scalar(plaintexts: SSAValue) -> bool:
     """Whether each CKKS row is one number for all slots, which needs no transform."""
     assert isinstance(plaintexts.owner, rlwe.EncodeOp)
     return state_of(plaintexts).scale != 1 and shape_of(plaintexts.owner.table.type)[1] == 1

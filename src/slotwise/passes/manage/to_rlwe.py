@@ -250,7 +250,9 @@ class _Manager:
         return self.emitted[key]
 
     def _add(self, op: Operation) -> Operation:
-        op.location = self.location
+        # These two finish a product, so their cost belongs to its line.
+        product = op.operands[0].owner if isinstance(op, rlwe.RelinearizeOp | rlwe.RescaleOp) else None
+        op.location = product.location if isinstance(product, Operation) else self.location
         if isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp | rlwe.EncodeOp):
             op.attributes |= self.attributes
         self.block.add_op(op)

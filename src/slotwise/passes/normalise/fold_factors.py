@@ -18,7 +18,7 @@ from slotwise.arrays import Array, peak
 from slotwise.building.builder import TensorBuilder
 from slotwise.building.folding import known
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.dialects.values import element_of, shape_of
+from slotwise.dialects.values import element_of, location_of, shape_of
 from slotwise.passes.lay_out.linear_maps import takes_level
 
 FLOAT_CASTS = ("arith.extf", "arith.truncf")
@@ -40,6 +40,12 @@ class Scaling:
             return builder.arithmetic("mul", in_double(builder, self.value), builder.constant(self.factor, f64))
         op = self.value.owner
         assert isinstance(op, Operation)
+        outer, builder.location = builder.location, location_of(op)
+        rebuilt = self._rebuilt(op, builder)
+        builder.location = outer
+        return rebuilt
+
+    def _rebuilt(self, op: Operation, builder: TensorBuilder) -> SSAValue:
         scaled = {each.value: each.build(builder) for each in self.operands}
         widen = _read_in_double if isinstance(op, ContractOp) else in_double
         operands = [scaled.get(operand) or widen(builder, operand) for operand in op.operands]

@@ -22,8 +22,7 @@ from slotwise.dialects.values import element_of, location_attribute, shaped
 from slotwise.errors import CapacityError, Location
 from slotwise.layout import linear
 from slotwise.layout.packing import repeated
-
-_MOST_TABLE_ENTRIES = 1 << 29
+from slotwise.limits import PLAINTEXT_NUMBERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,9 +144,9 @@ class SlotBuilder:
         if key in self._ops:
             return self._ops[key].results[0]
         self._table_entries += index.size
-        if self._table_entries > _MOST_TABLE_ENTRIES:
+        if self._table_entries > PLAINTEXT_NUMBERS:
             raise CapacityError(
-                f"the program's plaintexts would hold more than {_MOST_TABLE_ENTRIES:,} numbers",
+                f"the program's plaintexts would hold more than {PLAINTEXT_NUMBERS:,} numbers",
                 "Use smaller tensors, or transpose and reshape large ones before encrypting them.",
             )
         if public is None:

@@ -13,6 +13,7 @@ from slotwise.arrays import Array, numbered
 from slotwise.errors import UnsupportedError
 from slotwise.frontends.numpy.composite import stand_in
 from slotwise.frontends.numpy.dispatch import HANDLERS, handles, name_of
+from slotwise.frontends.numpy.growth import require_room
 from slotwise.frontends.numpy.traced import Traced, holds_traced, joined, static
 
 _OF_ONE = (
@@ -46,8 +47,9 @@ def _with_options(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
 
 def _of_one(function: Any, this: Traced, array: Any, *args: Any, **kwargs: Any) -> Traced:
     lifted = this.lift(array)
-    move = lifted.reshaped if function in (np.reshape, np.ravel) else lifted.moved
-    return move(_with_options(function, args, kwargs))
+    move = _with_options(function, args, kwargs)
+    require_room(function, lifted.shape, *static(args), **{word: static(value) for word, value in kwargs.items()})
+    return lifted.reshaped(move) if function in (np.reshape, np.ravel) else lifted.moved(move)
 
 
 def _split(function: Any, this: Traced, array: Any, *args: Any, **kwargs: Any) -> Any:
@@ -130,6 +132,7 @@ def _pad(this: Traced, array: Any, pad_width: Any, mode: Any = "constant", const
     array = this.lift(array)
     if mode != "constant":
         return _of_one(np.pad, this, array, pad_width, mode)
+    require_room(np.pad, array.shape, static(pad_width))
     parts = [array, this.lift(constant_values, array.dtype)]
     return joined(parts, lambda ids: np.pad(ids[0], pad_width, constant_values=ids[1]))
 

@@ -15,10 +15,9 @@ import numpy as np
 
 from slotwise.arrays import Array, Shape
 from slotwise.elements.graph import ZERO, Graph
+from slotwise.limits import LOOP_POINTS
 
 NO_ADDRESS = -1  # for an iteration that does not run
-
-MOST_POINTS = 1 << 24
 
 
 class TooManyPointsError(Exception):
@@ -66,7 +65,7 @@ def aligned(*arrays: Array) -> list[Array]:
 
 
 def check_size(space: Shape, count: int) -> None:
-    if math.prod(space) > 1 and math.prod(space) * count > MOST_POINTS:
+    if math.prod(space) > 1 and math.prod(space) * count > LOOP_POINTS:
         raise TooManyPointsError
 
 

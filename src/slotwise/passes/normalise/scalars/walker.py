@@ -21,10 +21,10 @@ from slotwise.elements.graph import Graph
 from slotwise.errors import CapacityError, UnsupportedError
 from slotwise.evaluate.elementwise import is_elementwise
 from slotwise.evaluate.walk import walk
+from slotwise.limits import LOOP_POINTS, UNROLLED_OPS
 from slotwise.passes.normalise.payload import unknown_index
 from slotwise.passes.normalise.scalars.recorder import NotRecordableError, Recorder, Slice, Value
 from slotwise.passes.normalise.scalars.values import (
-    MOST_POINTS,
     Carried,
     Known,
     TooManyPointsError,
@@ -38,7 +38,6 @@ from slotwise.passes.normalise.scalars.values import (
 
 ElementAccess = tensor.ExtractOp | tensor.InsertOp | tensor.FromElementsOp
 
-_MOST_UNROLLED_OPS = 1 << 18
 _MOST_LARGE_TRIPS = 64
 
 Scope = Mapping[SSAValue, Value]
@@ -166,13 +165,13 @@ class _Walker:
             too_large = True
         if too_large and most > _MOST_LARGE_TRIPS:
             raise CapacityError(
-                f"this loop nest works on more than {MOST_POINTS:,} elements",
+                f"this loop nest works on more than {LOOP_POINTS:,} elements",
                 "Run it on smaller pieces, or write it with linalg ops.",
             )
         self._unrolled_ops += most * len(loop.body.block.ops)
-        if self._unrolled_ops > _MOST_UNROLLED_OPS:
+        if self._unrolled_ops > UNROLLED_OPS:
             raise CapacityError(
-                f"this loop has to be unrolled, and that takes more than {_MOST_UNROLLED_OPS:,} ops",
+                f"this loop has to be unrolled, and that takes more than {UNROLLED_OPS:,} ops",
                 "Take fewer steps, or work on elements whose indices come from the counter alone.",
             )
         carried, self._unrolling = operands[count:], self._unrolling + 1

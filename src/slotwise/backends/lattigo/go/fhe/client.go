@@ -82,9 +82,13 @@ func (c *Client) SetOutputs(parts [][]byte) {
 func (c *Client) Decrypt() []Row {
 	rows := make([]Row, len(c.Outputs))
 	for i, output := range c.Outputs {
-		rows[i] = c.codec.decode(c.decrypted(output), c.program.Outputs[i].Scale)[:c.program.Slots]
+		rows[i] = c.slots(output, c.program.Outputs[i].Scale)
 	}
 	return rows
+}
+
+func (c *Client) slots(ciphertext *Ciphertext, scale float64) Row {
+	return c.codec.decode(c.decrypted(ciphertext), scale)[:c.program.Slots]
 }
 
 func (c *Client) decrypted(output *Ciphertext) *rlwe.Plaintext {

@@ -2,10 +2,11 @@ package fhe
 
 import "time"
 
-// stopwatch times the ops of a program that was emitted for calibration.
+// stopwatch follows the ops of a program that was emitted to be watched.
 type stopwatch struct {
-	last time.Time
-	laps Row // in nanoseconds
+	last  time.Time
+	laps  Row    // in nanoseconds
+	pause func() // if it is set, it is called after each op
 }
 
 // StartLaps forgets the laps of an earlier run.
@@ -15,4 +16,7 @@ func (s *stopwatch) StartLaps() { s.last, s.laps = time.Now(), nil }
 func (s *stopwatch) Lap() {
 	now := time.Now()
 	s.last, s.laps = now, append(s.laps, uint64(now.Sub(s.last).Nanoseconds()))
+	if s.pause != nil {
+		s.pause()
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"flag"
 	"os"
+	"runtime"
 )
 
 // The requests to a program's worker, as a server. It keeps the keys of each client under a number.
@@ -42,6 +43,9 @@ func Main(program *Program) {
 		e.UseKeys(rowsIn(parts[0])[0][0])
 		e.SetInputs(parts[1:])
 		r.with(e.Pack(e.Run(program.lateTables(parts[1+len(program.Inputs):])))...)
+		// Go would let garbage grow to the size of all the keys. This takes little time, once the answer is on its way.
+		exitOn(r.out.Flush())
+		runtime.GC()
 	}
 	serve(h)
 }

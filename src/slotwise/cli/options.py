@@ -1,0 +1,98 @@
+"""The options that every command which compiles has, declared once."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from slotwise.errors import InputError
+from slotwise.explain.words import table
+from slotwise.watching import Watch
+
+Command = Callable[..., None]
+
+ProgramArgument = Annotated[str, typer.Argument(help="A .mlir or .onnx file, or file.py:function.", metavar="PROGRAM")]
+ShapesOption = Annotated[
+    list[Path] | None, typer.Option(help="Arguments as for run, if the program does not say their shapes.")
+]
+ThreadsOption = Annotated[int, typer.Option(min=1, help="The most threads that the backend may use.")]
+PrintOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PASS", help="Print the IR after this pass, or after all, to standard error. Repeatable."),
+]
+TimeOption = Annotated[bool, typer.Option("--time-passes", help="Print the time of each pass to standard error.")]
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    samples: Annotated[
+        list[Path] | None,
+        typer.Option(help="Typical inputs, like --inputs but with one more leading axis, or one to a row."),
+    ] = None
+    bounds: Annotated[
+        list[str] | None, typer.Option(metavar="arg0=LOW:HIGH", help="An argument's range. Repeatable.")
+    ] = None
+    public: Annotated[
+        list[str] | None, typer.Option(metavar="arg1", help="An argument that is not encrypted. Repeatable.")
+    ] = None
+    tolerance: Annotated[float, typer.Option(help="The largest absolute error of a float result.")] = 1e-3
+    backend: Annotated[str, typer.Option(help="seal, lattigo, openfhe or simulate.")] = "seal"
+    layouts: Annotated[str, typer.Option(help="search or propagate.")] = "search"
+    scheme: Annotated[
+        str | None, typer.Option(help="bgv, bfv or ckks. By default bgv for integers and ckks for floats.")
+    ] = None
+    public_key: Annotated[bool, typer.Option("--public-key", help="Let others encrypt, at the price of noise.")] = False
+    clean_slots: Annotated[bool, typer.Option("--clean-slots", help="Zero the slots outside the results.")] = False
+    print_ir_after: PrintOption = None
+    time_passes: TimeOption = False
+
+
+def with_compile_options(**fixed: str) -> Callable[[Command], Command]:
+    """Gives a command these options, but for the fixed ones, in place of its parameter `options`."""
+
+    def decorated(command: Command) -> Command:
+        own, shared = (dict(inspect.signature(each, eval_str=True).parameters) for each in (command, CompileOptions))
+        parameters = [each for name, each in (own | shared).items() if name not in ("options", *fixed)]
+
+        @wraps(command)
+        def expanded(**given: Any) -> None:
+            values: dict[str, Any] = {name: given.pop(name) for name in shared if name in given} | fixed
+            command(options=CompileOptions(**values), **given)
+
+        vars(expanded)["__signature__"] = inspect.Signature(parameters)
+        expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+        return expanded
+
+    return decorated
+
+
+@contextmanager
+def watched(printed: Sequence[str] | None, timed: bool, stages: Mapping[str, Sequence[str]]) -> Iterator[Watch]:
+    """What it saw is printed even if the work is refused. `stages` has the passes that each takes in."""
+    by_name = {name: [stage] for stage, parts in stages.items() for name in (stage, *parts)} | {"all": [*stages]}
+    for name in printed or ():
+        if name not in by_name:
+            raise InputError(
+                f"--print-ir-after names {name!r}, which is not run", f"Choose from: {', '.join(by_name)}."
+            )
+    watch = Watch({stage for name in printed or () for stage in by_name[name]})
+    try:
+        yield watch
+    finally:
+        sys.stderr.writelines(watch.texts)
+        if timed:
+            typer.echo(_times(watch), err=True)
+
+
+def _times(watch: Watch) -> str:
+    total = sum(map(sum, watch.seconds.values()))
+    rows = [(f"{sum(own):.3f}", f"{sum(own) / total:.0%}", str(len(own)), name) for name, own in watch.seconds.items()]
+    return table(("Seconds", "Share", "Runs", "Pass"), [*rows, (f"{total:.3f}", "", "", "in all")], right=(0, 1, 2))

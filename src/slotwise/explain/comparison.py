@@ -1,0 +1,63 @@
+"""A program under the search's layouts and under the baseline's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from slotwise.errors import Error
+from slotwise.explain.costs import Forecast
+from slotwise.explain.summary import COUNTS
+from slotwise.explain.values import ends
+from slotwise.explain.words import duration, size
+from slotwise.layout.packing import Packing
+from slotwise.progress import working
+
+_MOST_LAYOUTS = 4
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The search comes first throughout."""
+
+    verdict: str
+    rows: list[tuple[str, str, str]]
+    layouts: dict[str, tuple[Packing, Packing]]  # of the first arguments and results
+
+
+def compared(forecast: Forecast) -> Comparison | str:
+    """This compiles the program again. It gives the reason if it cannot."""
+    if not (origin := forecast.compiled.origin):
+        return "A saved program cannot be compiled again. Explain its source to see this."
+    other = "baseline" if origin.searched else "search"
+    try:
+        with working(f"Compiling with the {other}'s layouts"):
+            rival = Forecast(origin.rival(), forecast.backend)
+    except Error as error:
+        return f"With the {other}'s layouts the program is refused: {error.cause}."
+    search, baseline = (forecast, rival) if origin.searched else (rival, forecast)
+    verdict = (
+        f"This program has the {'search' if origin.searched else 'baseline'}'s layouts. "
+        f"A call is predicted to take {baseline.total_ms / search.total_ms:.2g} times as long with the baseline's."
+    )
+    ours, theirs = _figures(search), _figures(baseline)
+    rows = [(key, ours[key], theirs[key]) for key in ours if {ours[key], theirs[key]} != {"0"}]
+    first, second = _packings(search), _packings(baseline)
+    return Comparison(verdict, rows, {name: (first[name], second[name]) for name in [*first][:_MOST_LAYOUTS]})
+
+
+def _figures(forecast: Forecast) -> dict[str, str]:
+    parameters, counts = forecast.circuit.parameters, forecast.circuit.counts()
+    return {
+        "Time for a call": duration(forecast.total_ms),
+        "Time to evaluate": duration(forecast.eval_ms),
+        **{f"{noun.capitalize()}s": f"{counts[key]:,}" for key, noun in COUNTS.items()},
+        "Depth": str(forecast.compiled.depth),
+        "Ring degree": str(parameters.ring_degree),
+        "Bits of the modulus": str(parameters.log_qp),
+        **dict(zip(("Keys", "Upload", "Download"), map(size, forecast.traffic), strict=True)),
+    }
+
+
+def _packings(forecast: Forecast) -> dict[str, Packing]:
+    arguments, results = ends(forecast.compiled)
+    return {name: Packing(layout, forecast.circuit.interface.slots) for name, layout in (arguments | results).items()}

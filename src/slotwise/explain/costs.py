@@ -1,0 +1,122 @@
+"""Where a circuit's predicted time goes, and the memory that it takes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from slotwise.backends.circuit import Backend
+from slotwise.compiled import Compiled
+from slotwise.dialects import rlwe
+from slotwise.dialects.rlwe_types import State, state_of
+from slotwise.dialects.values import location_of, shape_of
+from slotwise.errors import Location
+from slotwise.explain.words import place_name, printable
+from slotwise.passes.manage.tally import is_scalar
+from slotwise.schemes.costs import costs_named
+from slotwise.schemes.target import Target
+
+_WORK: dict[type[Operation], str] = {
+    rlwe.RotateOp: "rotations",
+    rlwe.RotateSumOp: "rotations",
+    rlwe.MulOp: "secret products",
+    rlwe.RelinearizeOp: "secret products",
+    rlwe.DotOp: "plain products",
+    rlwe.MulIntegerOp: "plain products",
+    rlwe.UpscaleOp: "rescaling",
+    rlwe.DownscaleOp: "rescaling",
+    rlwe.RescaleOp: "rescaling",
+    rlwe.BootstrapOp: "bootstraps",
+    rlwe.EncodeOp: "encoding",
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    """The server's work for one line of the source."""
+
+    place: Location | None
+    name: str
+    text: str
+    by_work: Mapping[str, float]  # in milliseconds
+    counts: Mapping[str, int]  # as in `stats`
+
+    @property
+    def ms(self) -> float:
+        return sum(self.by_work.values())
+
+    @property
+    def mostly(self) -> str:
+        return max(self.by_work, key=self.by_work.__getitem__)
+
+
+class Memory(NamedTuple):
+    """The server's, in bytes."""
+
+    keys: int
+    constants: int
+    ciphertexts: int
+
+
+class Forecast:
+    """It needs no key, and no build."""
+
+    def __init__(self, compiled: Compiled, backend: Backend) -> None:
+        self.compiled, self.backend, self.circuit = compiled, backend, compiled.circuit
+        own, self.home = self.circuit.parameters, location_of(self.circuit.function)
+        target = Target(own.scheme, own.ring, backend.capabilities, costs_named(backend.costs), own.public_key)
+        self.step_ms = self.circuit.step_ms(target)
+        self.eval_ms = sum(self.step_ms.values())
+        self.encrypt_ms, self.decrypt_ms = self.circuit.client_ms(target)
+        self.total_ms = self.encrypt_ms + self.eval_ms + self.decrypt_ms
+        self.traffic = backend.traffic(self.circuit.terms)
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        """Those that have ops, in the program's order."""
+        ops: dict[Location | None, list[Operation]] = {place: [] for place in self.compiled.lines}
+        for op in self.step_ms:
+            ops.setdefault(location_of(op), []).append(op)
+        return [
+            Line(place, self.name(place), self.text(place), self.by_work(own), self.circuit.op_counts(own))
+            for place, own in ops.items()
+            if own
+        ]
+
+    def name(self, place: Location | None) -> str:
+        return place_name(place, self.home)
+
+    def text(self, place: Location | None) -> str:
+        return printable(self.compiled.lines.get(place, ""))
+
+    def share(self, ms: float) -> float:
+        return ms / self.eval_ms if self.eval_ms else 0.0
+
+    def by_work(self, ops: Iterable[Operation]) -> dict[str, float]:
+        ms: dict[str, float] = defaultdict(float)
+        for op in ops:
+            ms[_WORK.get(type(op), "sums")] += self.step_ms[op]
+        return dict(ms)
+
+    @property
+    def memory(self) -> Memory:
+        circuit, library, parameters = self.circuit, self.backend.capabilities, self.circuit.parameters
+
+        def size(state: State) -> int:
+            primes = state.level + 1 + state.extended * len(parameters.special_primes)
+            return 8 * parameters.ring_degree * primes * (state.degree + 1)
+
+        encodes = [op for op in circuit.tables.encodes if not (library.chooses_digits and is_scalar(op.result))]
+        encoded = sum(len(op.shifts) * size(state_of(op.result)) for op in encodes)
+        tables = sum(8 * math.prod(shape_of(op.table.type)) for op in circuit.tables.encodes)
+        buffers: dict[int, int] = defaultdict(int)
+        for value, number in circuit.storage.items():
+            buffers[number] = max(buffers[number], size(state_of(value)))
+        constants = tables + min(encoded, circuit.encoding_budget())
+        return Memory(circuit.key_memory(library), constants, sum(buffers.values()))

@@ -1,0 +1,145 @@
+"""A run that finds the source line at which the results go wrong.
+
+An error in a value in between means little by itself, since later steps may shrink or magnify it. So the error *after*
+a line is that of the results if the program runs as compiled up to that line, and exactly from there on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.ir import Operation
+
+from slotwise.arrays import Array, peak
+from slotwise.compiled import Compiled
+from slotwise.dialects.values import location_of
+from slotwise.errors import Error, Location
+from slotwise.explain.noise import noise_by_line
+from slotwise.explain.words import place_name, printable, table
+from slotwise.passes.approximate.accuracy import Accuracy
+from slotwise.passes.approximate.propagation import Actual, Ideal
+from slotwise.runner import Runner
+
+_EXACT = 0.5  # an integer that is off by less is rounded to the right one
+_MORE_SAMPLES = "Compile again with arguments like these among the samples."
+
+
+class _Row(NamedTuple):
+    place: Location | None
+    name: str
+    text: str
+    noise: float  # NaN where it cannot be told
+    polynomials: float
+    errors: Array  # of each result
+
+
+@dataclass(frozen=True, repr=False)
+class Debugged:
+    """What `Program.debug` returns. It prints as a table."""
+
+    result: Any  # as the program itself gives it, whether it is right or not
+    _rows: Sequence[_Row]
+    _culprit: _Row | None
+    _verdict: str
+
+    @property
+    def line(self) -> str | None:
+        """The first whose error passes the tolerance, as `file:line` or a model's node."""
+        return str(self._culprit.place) if self._culprit else None
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """The largest in any result, after each line."""
+        return {str(row.place): float(row.errors.max()) for row in self._rows}
+
+    def __repr__(self) -> str:
+        rows = [
+            (
+                *("?" if np.isnan(each) else f"{each:.2g}" for each in (row.errors.max(), row.noise, row.polynomials)),
+                *row[1:3],
+            )
+            for row in self._rows
+        ]
+        return f"{table(('Error', 'Noise', 'Polynomials', 'After line', ''), rows, right=(0, 1, 2))}\n\n{self._verdict}"
+
+
+def debugged(runner: Runner, arguments: Sequence[Array], rows: int, tolerance: float | None) -> Debugged:
+    """It runs arguments that a call would refuse as unlike the samples. `rows` are those of a short batch."""
+    compiled, signature, ranks = runner.compiled, runner.compiled.signature, _ranks(runner.compiled)
+    limits = [
+        (tolerance or compiled.errors[number].tolerance) if dtype.kind == "f" else _EXACT
+        for number, dtype in enumerate(signature.result_dtypes)
+    ]
+    with np.errstate(all="ignore"):
+        decrypted, noise = noise_by_line(runner, arguments, ranks)
+        bends, stray = [[np.zeros(())] * len(limits)] * len(ranks), None
+        if compiled.accuracy:
+            bends, stray = _polynomials_by_line(compiled.accuracy, arguments, ranks)
+        # A polynomial outside its range magnifies all earlier noise, which is no fault of those lines.
+        first = ranks[stray.location] if stray else 0
+        found = [
+            _row(compiled, place, noise[rank] if rank >= first else None, bends[rank]) for place, rank in ranks.items()
+        ]
+        result = signature.returned(signature.typed(signature.rounded(decrypted)), rows)
+    if not (culprit := next((row for row in found if (row.errors > limits).any()), None)):
+        return Debugged(result, found, None, "No line's error passes the tolerance.")
+    worst = int(np.argmax(culprit.errors / limits))
+    verdict = [
+        f"{culprit.place}: after this line out{worst} is off by {culprit.errors[worst]:.2g}, "
+        f"and {limits[worst]:g} is allowed",
+        culprit.text and f"    {culprit.text}",
+        f"{stray.cause.capitalize()}." if stray and stray.location == culprit.place else "",
+        "Compile with that tolerance." if tolerance and not stray else _MORE_SAMPLES,
+    ]
+    return Debugged(result, found, culprit, "\n".join(map(printable, filter(None, verdict))))
+
+
+def _ranks(compiled: Compiled) -> dict[Location | None, int]:
+    """Numbers the lines that have ops or curves. The function's own comes first, and stands for encrypting."""
+    own = [*compiled.circuit.places, *map(location_of, compiled.accuracy.fits if compiled.accuracy else ())]
+    places = dict.fromkeys([*filter(set(own).__contains__, compiled.lines), *own])
+    return {place: rank for rank, place in enumerate(places)}
+
+
+def _row(compiled: Compiled, place: Location | None, noise: Sequence[Array] | None, bends: Sequence[Array]) -> _Row:
+    errors = bends if noise is None else [a + b for a, b in zip(noise, bends, strict=True)]
+    return _Row(
+        place,
+        place_name(place, location_of(compiled.circuit.function)),
+        printable(compiled.lines.get(place, "")),
+        np.nan if noise is None else max(map(_size, noise)),
+        max(map(_size, bends)),
+        np.array([*map(_size, errors)]),
+    )
+
+
+class _Partly(Ideal):
+    """Only some of the curves are polynomials."""
+
+    def __init__(self, arguments: Sequence[Array], accuracy: Accuracy, actual: Actual, fitted: set[Operation]) -> None:
+        self.fits = {op: accuracy.fits[op] for op in fitted}
+        super().__init__(accuracy.skeleton, arguments, accuracy.fitters, actual, strict=True, checks=not fitted)
+
+    def value(self, op: Operation, x: Array) -> Array:
+        return self.fits[op](x) if op in self.fits else super().value(op, x)
+
+
+def _polynomials_by_line(
+    accuracy: Accuracy, arguments: Sequence[Array], ranks: Mapping[Location | None, int]
+) -> tuple[list[list[Array]], Error | None]:
+    """What they do to each result up to each line, and the refusal of the first that is outside its range."""
+    actual = Actual(accuracy.skeleton, arguments, accuracy.fits)
+    exact = results = _Partly(arguments, accuracy, actual, fitted := set[Operation]()).results
+    bends = []
+    for place in ranks:
+        if own := {op for op in accuracy.fits if location_of(op) == place}:
+            results = _Partly(arguments, accuracy, actual, fitted := fitted | own).results
+        bends.append([a - b for a, b in zip(results, exact, strict=True)])
+    return bends, accuracy.stray(actual)
+
+
+def _size(errors: Array) -> float:
+    return peak(errors) if np.isfinite(errors).all() else np.inf

@@ -1,0 +1,119 @@
+"""Draws a layout as SVG: a cell for each slot, in the colour of the element that it holds."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+from colorsys import hls_to_rgb
+from typing import NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+from PIL import Image, ImageColor
+
+from slotwise.arrays import Array, Shape
+from slotwise.explain.templates import template
+from slotwise.explain.words import counted
+from slotwise.layout.layout import power_of_two
+from slotwise.layout.packing import Packing
+
+_WIDTH = 512
+_MOST_CIPHERTEXTS = 4
+_MOST_LABELLED = 64  # slots of a period. Of a longer one, only the first row of cells has labels.
+_COLUMNS, _CELL_HEIGHT = 16, 24  # of the cells with labels
+_CAPTION, _GAP = 16, 6
+_HUES = 255
+# From red to violet, and light enough for black text. The last is for a slot that is not in use.
+_PALETTE = [
+    *(
+        "#{:02x}{:02x}{:02x}".format(*(round(255 * part) for part in hls_to_rgb(0.8 * at / _HUES, 0.68, 0.72)))
+        for at in range(_HUES)
+    ),
+    "#e9ebee",
+]
+
+
+class _Caption(NamedTuple):
+    y: int
+    text: str
+
+
+class _Cell(NamedTuple):
+    x: int
+    y: int
+    colour: str
+    label: str
+
+
+class _Map(NamedTuple):
+    y: int
+    height: int
+    png: str
+
+
+def described(packing: Packing) -> str:
+    index, layout = packing.index, packing.layout
+    used, repeats = int((index >= 0).sum()), packing.slots // index.shape[1]
+    parts = [counted(len(index), "ciphertext")]
+    if (copies := used / math.prod(layout.shape)) > 1:
+        parts.append(f"{copies:.3g} copies of each element")
+    parts.append(f"{used:,} of {counted(index.size, 'slot')} in use")
+    return ", ".join(parts) + (f", repeated {repeats:,} times" if repeats > 1 else "")
+
+
+def grid(packing: Packing) -> Markup:
+    """One period of each of the first ciphertexts."""
+    index, shape = packing.index[:_MOST_CIPHERTEXTS], packing.layout.shape
+    colours = np.where(index < 0, _HUES, index.astype(np.int64) * _HUES // math.prod(shape))
+    captions, cells, maps, y = list[_Caption](), list[_Cell](), list[_Map](), 0
+
+    def caption(text: str) -> None:
+        nonlocal y
+        captions.append(_Caption(y + _CAPTION - 4, text))
+        y += _CAPTION
+
+    def labelled(number: int, slots: range) -> None:
+        nonlocal y
+        for at, slot in enumerate(slots):
+            corner = at % _COLUMNS * (_WIDTH // _COLUMNS), y + at // _COLUMNS * _CELL_HEIGHT
+            cells.append(_Cell(*corner, _PALETTE[colours[number, slot]], _label(int(index[number, slot]), shape)))
+        y += -(-len(slots) // _COLUMNS) * _CELL_HEIGHT + _GAP
+
+    period = index.shape[1]
+    for number in range(len(index)):
+        if packing.ciphertexts > 1:
+            caption(f"ciphertext {number}")
+        if period <= _MOST_LABELLED:
+            labelled(number, range(period))
+        else:
+            columns = min(max(power_of_two(math.isqrt(8 * period)), 64), _WIDTH)
+            maps.append(_Map(y, period // columns * (_WIDTH // columns), _png(colours[number].reshape(-1, columns))))
+            y += maps[-1].height + _GAP
+    if more := packing.ciphertexts - len(index):
+        caption(f"and {counted(more, 'more ciphertext')}")
+    if period > _MOST_LABELLED:
+        start = min(int(np.argmax(index[0] >= 0)) // _COLUMNS * _COLUMNS, period - 2 * _COLUMNS)
+        caption(f"slots {start} to {start + 2 * _COLUMNS - 1}{' of ciphertext 0' * (packing.ciphertexts > 1)}")
+        labelled(0, range(start, start + 2 * _COLUMNS))
+    sizes = {"width": _WIDTH, "height": y, "cell": (_WIDTH // _COLUMNS, _CELL_HEIGHT)}
+    return Markup(
+        template("grid.svg").render(sizes, title=described(packing), captions=captions, cells=cells, maps=maps)
+    )
+
+
+def _label(element: int, shape: Shape) -> str:
+    """Its indices if they are sure to fit a cell, or else its row-major number."""
+    if element < 0:
+        return ""
+    axes = [size for size in shape if size > 1] or [1]
+    if len(",".join(str(size - 1) for size in axes)) > 5:
+        return str(element)
+    return ",".join(map(str, np.unravel_index(element, axes)))
+
+
+def _png(colours: Array) -> str:
+    image = Image.fromarray(colours.astype(np.uint8))
+    image.putpalette([part for colour in _PALETTE for part in ImageColor.getrgb(colour)])
+    image.save(data := io.BytesIO(), "PNG")
+    return base64.b64encode(data.getvalue()).decode()

@@ -1,0 +1,82 @@
+"""A program as HTML, which has no script and loads nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from slotwise.errors import Location
+from slotwise.explain.comparison import compared
+from slotwise.explain.costs import Forecast
+from slotwise.explain.grids import described, grid
+from slotwise.explain.levels import levels, line_colour
+from slotwise.explain.summary import program_facts, title
+from slotwise.explain.templates import template
+from slotwise.explain.values import Value, by_layout
+from slotwise.explain.words import duration
+from slotwise.layout.packing import Packing
+
+_MOST_LINES, _MOST_CARDS, _MOST_USES = 200, 100, 12
+_NOT_COMPARED = "That takes another compilation, so it is left to program.save_html(path)."
+
+
+class _Use(NamedTuple):
+    """The values of one line that have one layout, or an argument or a result."""
+
+    number: int  # of the line, if it has any cost
+    kinds: str
+    text: str
+    name: str
+
+
+class _Card(NamedTuple):
+    packing: Packing
+    uses: list[_Use]
+    other_uses: int
+
+
+def page(forecast: Forecast) -> str:
+    return template("page.html").render(title=title(forecast.compiled, forecast.backend), report=report(forecast))
+
+
+def report(forecast: Forecast, compares: bool = True) -> Markup:
+    """The part for a notebook."""
+    numbered = list(enumerate(forecast.lines, 1))
+    numbers = {line.place: number for number, line in numbered}
+    costliest = sorted(sorted(numbered, key=lambda pair: -pair[1].ms)[:_MOST_LINES], key=lambda pair: pair[0])
+    layouts, slots = list(by_layout(forecast.compiled).items()), forecast.circuit.interface.slots
+    drawn = layouts if len(layouts) <= _MOST_CARDS else layouts[: _MOST_CARDS // 2] + layouts[-_MOST_CARDS // 2 :]
+    return Markup(
+        template("report.html").render(
+            title=title(forecast.compiled, forecast.backend),
+            facts=program_facts(forecast),
+            lines=[(number, line, forecast.share(line.ms)) for number, line in costliest],
+            other_lines=len(numbered) - len(costliest),
+            levels=levels(forecast, numbers) if forecast.circuit.ops else "",
+            comparison=compared(forecast) if compares or not forecast.compiled.origin else _NOT_COMPARED,
+            loaded=not forecast.compiled.origin,
+            cards=[_card(Packing(layout, slots), values, forecast, numbers) for layout, values in drawn],
+            other_cards=len(layouts) - len(drawn),
+            described=described,
+            duration=duration,
+            grid=grid,
+            line_colour=line_colour,
+        )
+    )
+
+
+def _card(
+    packing: Packing, values: Sequence[Value], forecast: Forecast, numbers: Mapping[Location | None, int]
+) -> _Card:
+    kinds: dict[Location | None, dict[str, None]] = {}
+    for value in values:
+        kinds.setdefault(value.place, {})[value.kind] = None
+    uses = [
+        _Use(numbers.get(place, 0), ", ".join(own), forecast.text(place), forecast.name(place))
+        if place
+        else _Use(0, ", ".join(own), "", "")
+        for place, own in sorted(kinds.items(), key=lambda pair: pair[0] is not None)
+    ]
+    return _Card(packing, uses[:_MOST_USES], max(len(uses) - _MOST_USES, 0))

@@ -1,0 +1,131 @@
+"""A program in a few lines, each under a heading. A bundle gives those that need no circuit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from slotwise.backends.circuit import Backend
+from slotwise.backends.sides import Terms, Traffic
+from slotwise.compiled import Compiled, ErrorBound
+from slotwise.deploy.bundle import Bundle
+from slotwise.explain.costs import Forecast
+from slotwise.explain.words import counted, duration, printable, size
+from slotwise.schemes.parameters import MAX_LOG_QP, Parameters
+from slotwise.signature import Signature
+
+Facts = Iterator[tuple[str, str]]  # an empty heading carries on the last
+
+COUNTS = {
+    "rotations": "rotation",
+    "ct_multiplies": "secret product",
+    "pt_multiplies": "plain product",
+    "bootstraps": "bootstrap",
+}
+
+
+def title(compiled: Compiled, backend: Backend) -> str:
+    circuit = compiled.circuit
+    name = circuit.function.sym_name.data
+    return f"{printable(name)}: {circuit.parameters.scheme.upper()} on {backend.name}"
+
+
+def program_facts(forecast: Forecast) -> Facts:
+    compiled, circuit, memory = forecast.compiled, forecast.circuit, forecast.memory
+    yield from _arguments(compiled.signature)
+    yield from _errors(compiled)
+    yield (
+        "Time",
+        (
+            f"about {duration(forecast.total_ms)} on one thread: {duration(forecast.encrypt_ms)} to encrypt, "
+            f"{duration(forecast.eval_ms)} to evaluate, {duration(forecast.decrypt_ms)} to decrypt"
+        ),
+    )
+    by_work = sorted(forecast.by_work(forecast.step_ms).items(), key=lambda pair: -pair[1])
+    if shares := [f"{forecast.share(ms):.0%} {work}" for work, ms in by_work if forecast.share(ms) >= 0.005]:
+        yield "", f"evaluating is {', '.join(shares)}"
+    yield "Work", _work(circuit.counts() | {"depth": compiled.depth})
+    yield from _traffic(circuit.terms, forecast.traffic)
+    yield (
+        "Memory",
+        (
+            f"about {size(sum(memory))} on the server: {size(memory.keys)} of keys, {size(memory.constants)} of "
+            f"constants, {size(memory.ciphertexts)} of ciphertexts"
+        ),
+    )
+    yield from _parameters(circuit.parameters, forecast.backend)
+    if not compiled.clean_slots:
+        yield "", "slots outside the results may tell the client about the weights; clean_slots zeroes them"
+
+
+def bundle_facts(bundle: Bundle) -> Facts:
+    yield from _arguments(bundle.signature)
+    if all(isinstance(bundle.stats.get(key), int | float) for key in ("predicted_ms", "depth", *COUNTS)):
+        yield "Time", f"about {duration(bundle.stats['predicted_ms'])} on one thread"
+        yield "Work", _work(bundle.stats)
+    yield from _traffic(bundle.terms, bundle.backend.traffic(bundle.terms))
+    yield from _parameters(bundle.terms.parameters, bundle.backend)
+
+
+def _arguments(signature: Signature) -> Facts:
+    for number, spec in enumerate(signature.specs):
+        assert spec.bounds
+        low, high = (f"{end:.6g}" if spec.dtype.kind == "f" else f"{end:,}" for end in spec.bounds)
+        kind = "secret" if spec.secret else "public"
+        yield (
+            "" if number else "Arguments",
+            f"arg{number}: {kind} {spec.dtype} of shape {spec.shape}, from {low} to {high}",
+        )
+
+
+def _errors(compiled: Compiled) -> Facts:
+    dtypes = compiled.signature.result_dtypes
+    pairs = enumerate(zip(dtypes, compiled.errors, strict=False))
+    floats = {number: bound for number, (dtype, bound) in pairs if dtype.kind == "f"}
+    if not floats:
+        yield "Error", "none: integers are exact"
+    else:
+        number, worst = max(floats.items(), key=lambda pair: sum(pair[1][1:]))
+        yield "Error", _error(worst) + (f", in out{number}" if len(dtypes) > 1 else "")
+    if compiled.guard:
+        yield "", "this holds for inputs like the samples"
+    elif floats:
+        yield "", "this holds for all inputs within the bounds"
+
+
+def _error(bound: ErrorBound) -> str:
+    causes = {cause: error for cause, error in bound._asdict().items() if cause != "tolerance" and error}
+    listed = ", ".join(f"{error:.2g} from {cause}" for cause, error in causes.items())
+    return f"at most {sum(causes.values()):.2g} of the {bound.tolerance:g} allowed: {listed}"
+
+
+def _work(stats: Mapping[str, Any]) -> str:
+    counts = [counted(stats[key], noun) for key, noun in COUNTS.items() if stats[key]] or ["only sums"]
+    return f"{', '.join(counts)}; depth {stats['depth']} (products in a row)"
+
+
+def _traffic(terms: Terms, traffic: Traffic) -> Facts:
+    about = "about " * bool(terms.parameters.bootstrapping)
+    yield "Keys", f"{about}{size(traffic.key_bytes)}, sent to the server once" if traffic.key_bytes else "none to send"
+    yield (
+        "Each call",
+        (
+            f"upload {size(traffic.upload_bytes)} ({counted(len(terms.inputs), 'ciphertext')}), "
+            f"download {size(traffic.download_bytes)} ({counted(len(terms.outputs), 'ciphertext')})"
+        ),
+    )
+
+
+def _parameters(parameters: Parameters, backend: Backend) -> Facts:
+    plain = f", plaintext modulus {parameters.plain_modulus}" if parameters.plain_modulus else ""
+    special = f" and {len(parameters.special_primes)} special" if parameters.special_primes else ""
+    yield (
+        "Parameters",
+        (
+            f"ring degree {parameters.ring_degree}, {parameters.slots:,} slots, "
+            f"{counted(len(parameters.primes), 'prime')}{special}{plain}"
+        ),
+    )
+    most = MAX_LOG_QP[parameters.ring_degree]
+    security = f"128 bits: the modulus has {parameters.log_qp} bits, and this ring allows {most}"
+    yield "Security", f"none in a simulation. On Lattigo, {security}" if backend.name == "simulate" else security

@@ -1,0 +1,42 @@
+"""What `print(program)` shows."""
+
+from __future__ import annotations
+
+from slotwise.deploy.bundle import Bundle
+from slotwise.explain.costs import Forecast
+from slotwise.explain.summary import bundle_facts, program_facts, title
+from slotwise.explain.words import counted, duration, table
+
+_MOST_LINES = 20
+_LONGEST_TEXT = 46
+
+
+def program_text(forecast: Forecast) -> str:
+    parts = title(forecast.compiled, forecast.backend), table(("", ""), program_facts(forecast)), _by_line(forecast)
+    return "\n\n".join(filter(None, parts))
+
+
+def bundle_text(bundle: Bundle) -> str:
+    head = f"A client's bundle: {bundle.terms.parameters.scheme.upper()} on {bundle.backend.name}"
+    return f"{head}\n\n{table(('', ''), bundle_facts(bundle))}"
+
+
+def _by_line(forecast: Forecast) -> str:
+    """The costliest, in the program's order."""
+    if not (lines := forecast.lines):
+        return ""
+    kept = sorted(sorted(range(len(lines)), key=lambda number: -lines[number].ms)[:_MOST_LINES])
+    rows = [
+        (
+            duration(line.ms),
+            f"{forecast.share(line.ms):.0%}",
+            line.mostly,
+            line.name,
+            line.text if len(line.text) <= _LONGEST_TEXT else f"{line.text[: _LONGEST_TEXT - 4]} ...",
+        )
+        for line in (lines[number] for number in kept)
+    ]
+    if others := len(lines) - len(kept):
+        rest = forecast.eval_ms - sum(lines[number].ms for number in kept)
+        rows.append((duration(rest), f"{forecast.share(rest):.0%}", "", counted(others, "other line"), ""))
+    return table(("Time", "Share", "Mostly", "Line", ""), rows, right=(0, 1))

@@ -1,0 +1,68 @@
+"""The secret values of a program, by their layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from slotwise.compiled import Compiled
+from slotwise.dialects.functions import only_generic, secret_values
+from slotwise.dialects.layouts import LAYOUT, read_layout
+from slotwise.dialects.values import location_of, shape_of
+from slotwise.errors import Location
+from slotwise.layout.layout import Layout
+
+_KINDS = {
+    "tensor_ext.contract": "sum of products",
+    "tensor_ext.gather": "rearranged",
+    "tensor_ext.convert_layout": "moved to this layout",
+    "tensor_ext.polynomial": "polynomial",
+    "tensor_ext.lookup": "look-up",
+    "arith.addf": "sum",
+    "arith.addi": "sum",
+    "arith.subf": "difference",
+    "arith.subi": "difference",
+    "arith.mulf": "product",
+    "arith.muli": "product",
+    "arith.negf": "negated",
+}
+
+
+@dataclass(frozen=True)
+class Value:
+    kind: str
+    place: Location | None = None  # an argument or a result has none
+
+
+def ends(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layout]]:
+    """The layouts of the secret arguments and of the results, by their names."""
+    interface = compiled.circuit.interface
+    return (
+        {f"arg{number}": each.layout for number, each in enumerate(interface.arguments) if each},
+        {f"out{number}": each.layout for number, each in enumerate(interface.results)},
+    )
+
+
+def by_layout(compiled: Compiled) -> dict[Layout, list[Value]]:
+    """In the order of their first use. A loaded program knows only those of its arguments and results."""
+    arguments, results = ([(Value(name), layout) for name, layout in each.items()] for each in ends(compiled))
+    between = _between(compiled.origin.laid_out()) if compiled.origin else ()
+    values: dict[Layout, list[Value]] = {}
+    for value, layout in (*arguments, *between, *results):
+        values.setdefault(layout, []).append(value)
+    return values
+
+
+def _between(function: FuncOp) -> Iterator[tuple[Value, Layout]]:
+    secrets, seen = secret_values(function), dict[Layout, Layout]()
+    for op in only_generic(function).body.block.ops:
+        if LAYOUT in op.attributes and op.results[0] in secrets:
+            layout = read_layout(op.attributes, shape_of(op.results[0].type))
+            yield Value(_kind(op), location_of(op)), seen.setdefault(layout, layout)
+
+
+def _kind(op: Operation) -> str:
+    return _KINDS.get(op.name, "cast")

@@ -1,0 +1,63 @@
+"""Numbers and places as a reader would have them."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from slotwise.errors import Location
+
+WIDTH = 120
+
+
+def counted(count: int, noun: str) -> str:
+    head, of, rest = noun.partition(" of ")
+    return f"{count:,} {head}{'s' * (count != 1)}{of}{rest}"
+
+
+def size(count: float) -> str:
+    """Of bytes."""
+    return _in_units(count, (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)))
+
+
+def duration(ms: float) -> str:
+    return _in_units(ms, (("min", 6e4), ("s", 1e3), ("ms", 1))) if ms >= 0.001 else "0 ms"
+
+
+def printable(text: str) -> str:
+    """A user's text, without anything that could steer a terminal or break a line."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def place_name(place: Location | None, home: Location | None) -> str:
+    """Without the folder of the program's `home`, and for a model's node without its file."""
+    if place is None:
+        return "(no line)"
+    name = str(place)
+    if home:
+        name = name.removeprefix(f"{home.file}, ").removeprefix(os.path.join(os.path.dirname(home.file), ""))
+    return printable(name)
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> str:
+    """Plain text in columns, of which the last may wrap. It has no header if all heads are empty."""
+    columns = (
+        Column(head, justify="right" if at in right else "left", overflow="fold", no_wrap=at in right)
+        for at, head in enumerate(heads)
+    )
+    grid = Table(*columns, box=None, pad_edge=False, show_header=any(heads))
+    for row in rows:
+        grid.add_row(*row)
+    Console(
+        file=(out := io.StringIO()), width=WIDTH, color_system=None, markup=False, emoji=False, force_jupyter=False
+    ).print(grid)
+    return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
+
+
+def _in_units(amount: float, units: Sequence[tuple[str, float]]) -> str:
+    name, unit = next((each for each in units if amount >= 0.9995 * each[1]), units[-1])
+    return f"{float(f'{amount / unit:.3g}'):g} {name}"

@@ -1,0 +1,93 @@
+"""The limits on what slotwise takes. Each is above real use, and is checked before the memory or the time is spent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from slotwise.errors import CapacityError, Location
+
+T = TypeVar("T", bound=Hashable)
+
+# In bytes.
+TEXT_FILE = 1 << 28  # MLIR, JSON or a table
+ARRAY_FILE = 1 << 31  # an ONNX model or NumPy's arrays, once expanded, and anything that comes through a pipe
+SAVED_FILE = 1 << 35  # a program, keys or a message
+
+NESTING = 64  # of brackets, and of calls
+RANK = 32
+ELEMENTS = 1 << 26  # of one tensor
+TRACED_ELEMENTS = 1 << 28  # of all that a Python function or a model computes
+TERMS = 1 << 28  # of one sum of products
+SECRET_TERMS = 1 << 24  # if both factors are secret
+PLAINTEXT_NUMBERS = 1 << 29
+
+UNROLLED_OPS = 1 << 18  # on whole tensors
+ELEMENT_OPS = 1 << 20  # that a Python function does on single elements
+LOOP_POINTS = 1 << 24  # the iterations of an MLIR loop nest, times the elements that each handles
+RECURRENCE_STEPS = 1 << 13
+
+_SMALLER = "Work on smaller pieces or batches."
+
+
+def require_bytes(count: int, most: int, location: Location | None = None) -> None:
+    if count > most:
+        raise CapacityError(
+            f"this file holds more than {most >> 20:,} MiB, which is the limit for its kind",
+            "Check that it is the right one. Use fewer samples or a smaller model, and .npy or .onnx in place of text.",
+            location,
+        )
+
+
+def require_shape(shape: Sequence[int], location: Location | None = None) -> None:
+    if len(shape) > RANK:
+        raise CapacityError(f"a tensor here has {len(shape)} axes, and the limit is {RANK}", "Merge some.", location)
+    if (count := math.prod(map(int, shape))) > ELEMENTS:
+        cause = f"a tensor here has {count:,} elements, and the limit is {ELEMENTS:,}"
+        raise CapacityError(cause, _SMALLER, location)
+
+
+def too_nested(what: str, location: Location | None = None) -> CapacityError:
+    return CapacityError(
+        f"{what} here are nested more than {NESTING} deep, which is the limit", "Flatten them.", location
+    )
+
+
+def too_long(most: int, what: str) -> CapacityError:
+    return CapacityError(
+        f"the program unrolls to more than {most:,} {what}, which is the limit",
+        "Check that its loops end. Take fewer steps, or write them as operations on whole arrays.",
+    )
+
+
+def require_inlinable(root: T, ops: Callable[[T], int], callees: Callable[[T], Iterable[T]]) -> None:
+    """A few functions that each call the next twice make any number of ops. Recursion is left to the caller."""
+    sizes: dict[T, int] = {}
+
+    def size(function: T, depth: int) -> int:
+        if depth > NESTING:
+            raise too_nested("the calls")
+        if function not in sizes:
+            sizes[function] = 0
+            sizes[function] = ops(function) + sum(size(callee, depth + 1) for callee in callees(function))
+        return sizes[function]
+
+    if size(root, 0) - ops(root) > UNROLLED_OPS:
+        raise too_long(UNROLLED_OPS, "ops")
+
+
+def exhausted(error: MemoryError | RecursionError) -> CapacityError:
+    """For whatever gets past the limits."""
+    if isinstance(error, MemoryError):
+        return CapacityError("this takes more memory than the machine has", _SMALLER)
+    return CapacityError("this is nested too deeply, or recurses without end", "Flatten it, or write it as a loop.")
+
+
+@contextmanager
+def refusing_exhaustion() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RecursionError) as error:
+        raise exhausted(error) from None
