@@ -35,11 +35,13 @@ def compared(forecast: Forecast) -> Comparison | str:
     except Error as error:
         return f"With the {other}'s layouts the program is refused: {error.cause}."
     search, baseline = (forecast, rival) if origin.searched else (rival, forecast)
+    ours, theirs = _figures(search), _figures(baseline)
     verdict = (
         f"This program has the {'search' if origin.searched else 'baseline'}'s layouts. "
-        f"A call is predicted to take {baseline.total_ms / search.total_ms:.2g} times as long with the baseline's."
+        f"A call is predicted to take {baseline.total_ms / search.total_ms:.1f} times as long with the baseline's."
+        if ours != theirs
+        else "Here the search found nothing better."
     )
-    ours, theirs = _figures(search), _figures(baseline)
     rows = [(key, ours[key], theirs[key]) for key in ours if {ours[key], theirs[key]} != {"0"}]
     first, second = _packings(search), _packings(baseline)
     return Comparison(verdict, rows, {name: (first[name], second[name]) for name in [*first][:_MOST_LAYOUTS]})

@@ -18,7 +18,7 @@ from slotwise.compiled import Compiled
 from slotwise.dialects.values import location_of
 from slotwise.errors import Error, Location
 from slotwise.explain.noise import noise_by_line
-from slotwise.explain.words import place_name, printable, table
+from slotwise.explain.words import place_name, printable, shortened, table
 from slotwise.passes.approximate.accuracy import Accuracy
 from slotwise.passes.approximate.propagation import Actual, Ideal
 from slotwise.runner import Runner
@@ -57,13 +57,11 @@ class Debugged:
 
     def __repr__(self) -> str:
         rows = [
-            (
-                *("?" if np.isnan(each) else f"{each:.2g}" for each in (row.errors.max(), row.noise, row.polynomials)),
-                *row[1:3],
-            )
+            (*map(_figure, (row.errors.max(), row.noise, row.polynomials)), row.name, shortened(row.text))
             for row in self._rows
         ]
-        return f"{table(('Error', 'Noise', 'Polynomials', 'After line', ''), rows, right=(0, 1, 2))}\n\n{self._verdict}"
+        heads = "Error", "Noise", "Polynomials", "After line", ""
+        return f"{table(heads, rows, right=(0, 1, 2))}\n\n{self._verdict}"
 
 
 def debugged(runner: Runner, arguments: Sequence[Array], rows: int, tolerance: float | None) -> Debugged:
@@ -139,6 +137,10 @@ def _polynomials_by_line(
             results = _Partly(arguments, accuracy, actual, fitted := fitted | own).results
         bends.append([a - b for a, b in zip(results, exact, strict=True)])
     return bends, accuracy.stray(actual)
+
+
+def _figure(error: float) -> str:
+    return "?" if np.isnan(error) else f"{error:.2g}"
 
 
 def _size(errors: Array) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import math
+from collections.abc import Sequence
 from colorsys import hls_to_rgb
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from slotwise.layout.packing import Packing
 
 _WIDTH = 512
 _MOST_CIPHERTEXTS = 4
-_MOST_LABELLED = 64  # slots of a period. Of a longer one, only the first row of cells has labels.
+_MOST_LABELLED = 64  # slots of a period. Of a longer one, only an excerpt has labels.
 _COLUMNS, _CELL_HEIGHT = 16, 24  # of the cells with labels
 _CAPTION, _GAP = 16, 6
 _HUES = 255
@@ -73,7 +74,7 @@ def grid(packing: Packing) -> Markup:
         captions.append(_Caption(y + _CAPTION - 4, text))
         y += _CAPTION
 
-    def labelled(number: int, slots: range) -> None:
+    def labelled(number: int, slots: Sequence[int]) -> None:
         nonlocal y
         for at, slot in enumerate(slots):
             corner = at % _COLUMNS * (_WIDTH // _COLUMNS), y + at // _COLUMNS * _CELL_HEIGHT
@@ -87,19 +88,28 @@ def grid(packing: Packing) -> Markup:
         if period <= _MOST_LABELLED:
             labelled(number, range(period))
         else:
-            columns = min(max(power_of_two(math.isqrt(8 * period)), 64), _WIDTH)
+            columns = min(max(power_of_two(math.isqrt(4 * period)), 32), _WIDTH // 2)
             maps.append(_Map(y, period // columns * (_WIDTH // columns), _png(colours[number].reshape(-1, columns))))
             y += maps[-1].height + _GAP
     if more := packing.ciphertexts - len(index):
         caption(f"and {counted(more, 'more ciphertext')}")
     if period > _MOST_LABELLED:
-        start = min(int(np.argmax(index[0] >= 0)) // _COLUMNS * _COLUMNS, period - 2 * _COLUMNS)
-        caption(f"slots {start} to {start + 2 * _COLUMNS - 1}{' of ciphertext 0' * (packing.ciphertexts > 1)}")
-        labelled(0, range(start, start + 2 * _COLUMNS))
+        text, slots = _excerpt(index[0])
+        caption(("ciphertext 0, " if packing.ciphertexts > 1 else "") + text)
+        labelled(0, slots)
     sizes = {"width": _WIDTH, "height": y, "cell": (_WIDTH // _COLUMNS, _CELL_HEIGHT)}
     return Markup(
         template("grid.svg").render(sizes, title=described(packing), captions=captions, cells=cells, maps=maps)
     )
+
+
+def _excerpt(held: Array) -> tuple[str, Sequence[int]]:
+    """Two rows of slots, or where those would be nearly empty, the first slots in use."""
+    used = np.flatnonzero(held >= 0).tolist()
+    start = min(used[0] // _COLUMNS * _COLUMNS, len(held) - 2 * _COLUMNS)
+    if len(used) > 4 and used[4] >= start + 2 * _COLUMNS:
+        return f"the slots in use: {', '.join(map(str, used[:4]))} and so on", used[:_COLUMNS]
+    return f"slots {start} to {start + 2 * _COLUMNS - 1}", range(start, start + 2 * _COLUMNS)
 
 
 def _label(element: int, shape: Shape) -> str:

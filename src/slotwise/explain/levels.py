@@ -26,7 +26,6 @@ class _Bar(NamedTuple):
     width: int
     top: float
     colour: str
-    number: int
     title: str
 
 
@@ -43,13 +42,15 @@ def levels(forecast: Forecast, numbers: Mapping[Location | None, int]) -> Markup
     def top(level: int) -> float:
         return round(_HEIGHT * (1 - (level + 1) / len(sizes)), 1)
 
-    bars, x = [], _LEFT
-    for (place, level), run in groupby((location_of(ops[at]), state_of(ops[at].results[0]).level) for at in running):
-        width, number = len([*run]), numbers[place]
-        bars.append(
-            _Bar(x, width, top(level), line_colour(number), number, f"{forecast.name(place)}, at level {level}")
-        )
-        x += width
+    bars, labels, x = [], [], _LEFT
+    for place, line in groupby((ops[at] for at in running), location_of):
+        start, number = x, numbers[place]
+        for level, run in groupby(state_of(op.results[0]).level for op in line):
+            width, title = len([*run]), f"{forecast.name(place)}, at level {level}"
+            bars.append(_Bar(x, width, top(level), line_colour(number), title))
+            x += width
+        if x - start >= 8 * len(str(number)) + 4:
+            labels.append(((start + x) // 2, number))
     marked = range(len(sizes) - 1, -1, -len(sizes) // _MOST_TICKS)
     return Markup(
         template("levels.svg").render(
@@ -57,6 +58,7 @@ def levels(forecast: Forecast, numbers: Mapping[Location | None, int]) -> Markup
             width=_WIDTH,
             height=_HEIGHT,
             bars=bars,
+            labels=labels,
             levels=[(top(level), f"{level} ({sum(sizes[: level + 1]):.0f} bits)") for level in marked],
             times=[(_LEFT + _WIDTH * part // 4, duration(ends[-1] * part / 4)) for part in range(5)],
         )

@@ -33,12 +33,13 @@ class _Use(NamedTuple):
 
 class _Card(NamedTuple):
     packing: Packing
+    shapes: str
     uses: list[_Use]
     other_uses: int
 
 
 def page(forecast: Forecast) -> str:
-    return template("page.html").render(title=title(forecast.compiled, forecast.backend), report=report(forecast))
+    return template("page.html").render(title=title(forecast), report=report(forecast))
 
 
 def report(forecast: Forecast, compares: bool = True) -> Markup:
@@ -46,18 +47,18 @@ def report(forecast: Forecast, compares: bool = True) -> Markup:
     numbered = list(enumerate(forecast.lines, 1))
     numbers = {line.place: number for number, line in numbered}
     costliest = sorted(sorted(numbered, key=lambda pair: -pair[1].ms)[:_MOST_LINES], key=lambda pair: pair[0])
-    layouts, slots = list(by_layout(forecast.compiled).items()), forecast.circuit.interface.slots
+    layouts = by_layout(forecast.compiled)
     drawn = layouts if len(layouts) <= _MOST_CARDS else layouts[: _MOST_CARDS // 2] + layouts[-_MOST_CARDS // 2 :]
     return Markup(
         template("report.html").render(
-            title=title(forecast.compiled, forecast.backend),
+            title=title(forecast),
             facts=program_facts(forecast),
             lines=[(number, line, forecast.share(line.ms)) for number, line in costliest],
             other_lines=len(numbered) - len(costliest),
             levels=levels(forecast, numbers) if forecast.circuit.ops else "",
             comparison=compared(forecast) if compares or not forecast.compiled.origin else _NOT_COMPARED,
             loaded=not forecast.compiled.origin,
-            cards=[_card(Packing(layout, slots), values, forecast, numbers) for layout, values in drawn],
+            cards=[_card(values, forecast, numbers) for values in drawn],
             other_cards=len(layouts) - len(drawn),
             described=described,
             duration=duration,
@@ -67,9 +68,7 @@ def report(forecast: Forecast, compares: bool = True) -> Markup:
     )
 
 
-def _card(
-    packing: Packing, values: Sequence[Value], forecast: Forecast, numbers: Mapping[Location | None, int]
-) -> _Card:
+def _card(values: Sequence[Value], forecast: Forecast, numbers: Mapping[Location | None, int]) -> _Card:
     kinds: dict[Location | None, dict[str, None]] = {}
     for value in values:
         kinds.setdefault(value.place, {})[value.kind] = None
@@ -77,6 +76,8 @@ def _card(
         _Use(numbers.get(place, 0), ", ".join(own), forecast.text(place), forecast.name(place))
         if place
         else _Use(0, ", ".join(own), "", "")
-        for place, own in sorted(kinds.items(), key=lambda pair: pair[0] is not None)
+        for place, own in kinds.items()
     ]
-    return _Card(packing, uses[:_MOST_USES], max(len(uses) - _MOST_USES, 0))
+    packing = Packing(values[0].layout, forecast.circuit.interface.slots)
+    shapes = " or ".join(dict.fromkeys(str(value.layout.shape) for value in values))
+    return _Card(packing, shapes, uses[:_MOST_USES], max(len(uses) - _MOST_USES, 0))

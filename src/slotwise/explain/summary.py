@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -24,10 +25,10 @@ COUNTS = {
 }
 
 
-def title(compiled: Compiled, backend: Backend) -> str:
-    circuit = compiled.circuit
-    name = circuit.function.sym_name.data
-    return f"{printable(name)}: {circuit.parameters.scheme.upper()} on {backend.name}"
+def title(forecast: Forecast) -> str:
+    name, scheme = forecast.circuit.function.sym_name.data, forecast.circuit.parameters.scheme
+    file = f" in {os.path.basename(forecast.home.file)}" if forecast.home else ""
+    return printable(f"{name}{file}: {scheme.upper()} on {forecast.backend.name}")
 
 
 def program_facts(forecast: Forecast) -> Facts:
@@ -55,7 +56,7 @@ def program_facts(forecast: Forecast) -> Facts:
     )
     yield from _parameters(circuit.parameters, forecast.backend)
     if not compiled.clean_slots:
-        yield "", "slots outside the results may tell the client about the weights; clean_slots zeroes them"
+        yield "", "slots outside the results may tell of the weights, unless clean_slots zeroes them"
 
 
 def bundle_facts(bundle: Bundle) -> Facts:
@@ -95,7 +96,7 @@ def _errors(compiled: Compiled) -> Facts:
 
 def _error(bound: ErrorBound) -> str:
     causes = {cause: error for cause, error in bound._asdict().items() if cause != "tolerance" and error}
-    listed = ", ".join(f"{error:.2g} from {cause}" for cause, error in causes.items())
+    listed = ", ".join(f"{cause} {error:.2g}" for cause, error in causes.items())
     return f"at most {sum(causes.values()):.2g} of the {bound.tolerance:g} allowed: {listed}"
 
 

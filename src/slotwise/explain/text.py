@@ -5,14 +5,13 @@ from __future__ import annotations
 from slotwise.deploy.bundle import Bundle
 from slotwise.explain.costs import Forecast
 from slotwise.explain.summary import bundle_facts, program_facts, title
-from slotwise.explain.words import counted, duration, table
+from slotwise.explain.words import counted, duration, shortened, table
 
 _MOST_LINES = 20
-_LONGEST_TEXT = 46
 
 
 def program_text(forecast: Forecast) -> str:
-    parts = title(forecast.compiled, forecast.backend), table(("", ""), program_facts(forecast)), _by_line(forecast)
+    parts = title(forecast), table(("", ""), program_facts(forecast)), _by_line(forecast)
     return "\n\n".join(filter(None, parts))
 
 
@@ -27,13 +26,7 @@ def _by_line(forecast: Forecast) -> str:
         return ""
     kept = sorted(sorted(range(len(lines)), key=lambda number: -lines[number].ms)[:_MOST_LINES])
     rows = [
-        (
-            duration(line.ms),
-            f"{forecast.share(line.ms):.0%}",
-            line.mostly,
-            line.name,
-            line.text if len(line.text) <= _LONGEST_TEXT else f"{line.text[: _LONGEST_TEXT - 4]} ...",
-        )
+        (duration(line.ms), f"{forecast.share(line.ms):.0%}", line.mostly, line.name, shortened(line.text))
         for line in (lines[number] for number in kept)
     ]
     if others := len(lines) - len(kept):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
 
 from slotwise.compiled import Compiled
 from slotwise.dialects.functions import only_generic, secret_values
@@ -34,6 +33,7 @@ _KINDS = {
 @dataclass(frozen=True)
 class Value:
     kind: str
+    layout: Layout
     place: Location | None = None  # an argument or a result has none
 
 
@@ -46,23 +46,19 @@ def ends(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layout]]:
     )
 
 
-def by_layout(compiled: Compiled) -> dict[Layout, list[Value]]:
-    """In the order of their first use. A loaded program knows only those of its arguments and results."""
-    arguments, results = ([(Value(name), layout) for name, layout in each.items()] for each in ends(compiled))
+def by_layout(compiled: Compiled) -> list[list[Value]]:
+    """In the order of their first use. A reshaped value stays with its source, since its elements do not move."""
+    arguments, results = ([Value(*pair) for pair in each.items()] for each in ends(compiled))
     between = _between(compiled.origin.laid_out()) if compiled.origin else ()
-    values: dict[Layout, list[Value]] = {}
-    for value, layout in (*arguments, *between, *results):
-        values.setdefault(layout, []).append(value)
-    return values
+    values: dict[tuple[bytes, int, int], list[Value]] = {}
+    for value in (*arguments, *between, *results):
+        values.setdefault((value.layout.digest, len(value.layout.copies), value.layout.period), []).append(value)
+    return list(values.values())
 
 
-def _between(function: FuncOp) -> Iterator[tuple[Value, Layout]]:
+def _between(function: FuncOp) -> Iterator[Value]:
     secrets, seen = secret_values(function), dict[Layout, Layout]()
     for op in only_generic(function).body.block.ops:
         if LAYOUT in op.attributes and op.results[0] in secrets:
             layout = read_layout(op.attributes, shape_of(op.results[0].type))
-            yield Value(_kind(op), location_of(op)), seen.setdefault(layout, layout)
-
-
-def _kind(op: Operation) -> str:
-    return _KINDS.get(op.name, "cast")
+            yield Value(_KINDS.get(op.name, "cast"), seen.setdefault(layout, layout), location_of(op))

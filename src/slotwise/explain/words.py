@@ -11,7 +11,8 @@ from rich.table import Column, Table
 
 from slotwise.errors import Location
 
-WIDTH = 120
+_WIDTH = 100
+_LONGEST_TEXT = 46
 
 
 def counted(count: int, noun: str) -> str:
@@ -31,6 +32,10 @@ def duration(ms: float) -> str:
 def printable(text: str) -> str:
     """A user's text, without anything that could steer a terminal or break a line."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 4]} ..."
 
 
 def place_name(place: Location | None, home: Location | None) -> str:
@@ -53,7 +58,7 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[i
     for row in rows:
         grid.add_row(*row)
     Console(
-        file=(out := io.StringIO()), width=WIDTH, color_system=None, markup=False, emoji=False, force_jupyter=False
+        file=(out := io.StringIO()), width=_WIDTH, color_system=None, markup=False, emoji=False, force_jupyter=False
     ).print(grid)
     return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
 
