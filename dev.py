@@ -4,6 +4,7 @@ python3 dev.py demo [--backend lattigo]    classify handwritten digits while the
 python3 dev.py test [PYTEST OPTIONS]       run the everyday tests, or with -m slow the others
 python3 dev.py lint                        run ruff, mypy, import-linter, gofmt and go vet
 python3 dev.py race                        run the Go runtime's tests under the race detector
+python3 dev.py wheel [--git]               install a wheel, or from a git URL, elsewhere, and run the demo there
 python3 dev.py benchmark [WORKLOAD ...]    time slotwise beside HEIR, both on Lattigo
 """
 
@@ -12,6 +13,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -19,6 +21,7 @@ VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 GO_RUNTIME = ROOT / "src/slotwise/backends/lattigo/go"
 PATH = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
+QUICKLY = ("--quiet", "--disable-pip-version-check", "--no-compile")
 
 # Each task installs the extra of its own name.
 TASKS = {
@@ -47,7 +50,7 @@ def install(extra: str) -> None:
     print(f"Installing slotwise and what `{extra}` needs into {VENV}", flush=True)
     if not shutil.which("pip", path=str(BIN)):
         run(sys.executable, "-m", "venv", str(VENV))
-    run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".[{extra}]")
+    run("python", "-m", "pip", "install", *QUICKLY, "--editable", f".[{extra}]")
     stamp.write_text(wanted)
 
 
@@ -61,12 +64,35 @@ def lint() -> None:
     run("go", "vet", "./...", folder=GO_RUNTIME)
 
 
+def wheel(from_git: bool) -> None:
+    """It gets only what the package declares. A git URL gives the last commit."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        scripts, demo = folder / "venv" / BIN.name, shutil.copy(ROOT / "examples/digits.py", folder)
+        python, source = str(scripts / "python"), f"git+{ROOT.as_uri()}"
+        run(sys.executable, "-m", "venv", str(scripts.parent))
+        if not from_git:
+            run(python, "-m", "pip", "wheel", *QUICKLY[:2], "--no-deps", "--wheel-dir", name, ".")
+            source = next(folder.glob("*.whl")).as_uri()
+        run(python, "-m", "pip", "install", *QUICKLY, f"slotwise @ {source}")
+        (folder / "model.py").write_text("def f(x):\n    return x @ x\n")
+        (folder / "x.csv").write_text("1,2,3\n")
+        for command in (["run"], ["explain", "--html", "page.html"]):
+            run(str(scripts / "slotwise"), *command, "model.py:f", "--inputs=x.csv", "--bounds=arg0=0:9", folder=folder)
+        run(python, "-m", "pip", "install", *QUICKLY, "scikit-learn")
+        for backend in ("seal", "lattigo"):
+            run(python, demo, "--backend", backend, folder=folder)
+
+
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this script is what an older Python runs)
         sys.exit("slotwise needs Python 3.11 or later.")
     task, *arguments = sys.argv[1:] or [""]
     if task == "race":
         run("go", "test", "-race", "./...", folder=GO_RUNTIME)
+        return
+    if task == "wheel":
+        wheel(arguments == ["--git"])
         return
     if task not in (*TASKS, "lint"):
         sys.exit(__doc__)

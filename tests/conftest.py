@@ -1,13 +1,17 @@
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import slotwise as sw
 from slotwise.backends.openfhe import interpreter
+from slotwise.cli import main
 from slotwise.schemes.costs import cache_folder
 
 USERS_CACHE = cache_folder()
@@ -64,15 +68,32 @@ def library(request):
 
 @pytest.fixture
 def slotwise(tmp_path, monkeypatch):
-    """Runs a command in an empty folder. It returns what was printed, or the refusal."""
-    monkeypatch.chdir(tmp_path)
+    """Runs a command in an empty folder. It returns what was printed, or the refusal.
 
-    def run(command, fails=False, stdin=None):
-        done = subprocess.run(
-            [sys.executable, "-m", "slotwise", *command.split()], input=stdin, capture_output=True, text=True
-        )
-        assert bool(done.returncode) == fails, done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stderr if fails else done.stdout
+    Starting Python takes longer than most commands, so it gets a process only if it is to be `apart`, or has input.
+    """
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def run(command, fails=False, stdin=None, apart=False, errors=False):
+        words = shlex.split(command)
+        if apart or stdin:
+            done = subprocess.run(
+                [sys.executable, "-m", "slotwise", *words], input=stdin, capture_output=True, text=True
+            )
+            status, out, err = done.returncode, done.stdout, done.stderr
+        else:
+            monkeypatch.setattr(sys, "argv", ["slotwise", *words])
+            with (
+                redirect_stdout(StringIO()) as shown,
+                redirect_stderr(StringIO()) as said,
+                pytest.raises(SystemExit) as ended,
+            ):
+                main()
+            status = ended.value.code
+            out, err = shown.getvalue(), said.getvalue() + (f"{status}\n" if isinstance(status, str) else "")
+        assert bool(status) == fails, err
+        assert "Traceback" not in err
+        return err if fails or errors else out
 
     return run

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -6,6 +7,11 @@ import numpy as np
 import pytest
 from mlir_cases import CASES
 
+import slotwise as sw
+from slotwise.dialects.functions import entry_function
+from slotwise.dialects.rlwe_types import parameters_of
+from slotwise.dialects.syntax import parse
+from slotwise.pipeline import STAGES
 from slotwise.schemes.costs import costs_named
 
 STATS = """scheme ring_degree log_qp secret_weight depth rotations relinearizations ct_multiplies pt_multiplies
@@ -58,6 +64,9 @@ def test_run_prints_the_results_of_a_file_with_samples(slotwise):
         ("run model.py:f --inputs model.py", "model.py: this is not an .npz, .npy, .json or .csv file"),
         ("run model.py:f --inputs in.npz --output nowhere/out.npz", "nowhere/out.npz: cannot write"),
         ("run model.py:f --inputs in.npz --samples in.npz", "in.npz: the arrays here have shapes"),
+        ("run model.py:f --inputs in.npz --output model.py", "model.py: this file is named twice"),
+        ("run model.py:f --inputs in.npz --print-ir-after fold", "names 'fold', which is not run"),
+        ("run model.py:f --inputs in.npz --debug --repeat 2", "measures no times"),
         ("emit rotate.mlir --bounds arg0=0:1 -o .", "files that slotwise did not write"),
         ("opt rotate.mlir -p fold", "there is no pass 'fold'"),
         ("opt rotate.mlir -p layout-propagation{size=8}", "cannot read the passes"),
@@ -66,6 +75,10 @@ def test_run_prints_the_results_of_a_file_with_samples(slotwise):
 )
 def test_a_refusal_is_printed_without_a_traceback(slotwise, command, message):
     assert message in slotwise(command, fails=True)
+
+
+def test_a_refusal_ends_the_process(slotwise):
+    assert slotwise("run model.py:g --inputs in.npz", fails=True, apart=True).startswith("model.py:7: np.sort")
 
 
 def test_a_bad_sample_is_blamed_on_its_file(slotwise):
@@ -108,3 +121,36 @@ def test_calibrate_writes_a_table_that_later_compiles_use(slotwise, monkeypatch,
     slotwise("calibrate --largest-ring 2048 --runs 1")
     assert {each.ring_degree for each in costs_named("seal").measurements} == {2048}
     slotwise("run model.py:f --inputs in.npz --bounds arg0=-1:1 --bounds arg1=-1:1")
+
+
+BOUNDED = "model.py:f --inputs in.npz --bounds arg0=-1:1 --bounds arg1=-1:1"
+
+
+def printed_ir(text):
+    return re.findall(r"// ----- IR after (\S+) -----\n(.*?)(?=// ----- |\Z)", text, re.DOTALL)
+
+
+def test_the_ir_after_each_stage_is_that_of_the_winner_and_parses(slotwise):
+    stages = dict(printed_ir(slotwise(f"compile {BOUNDED} -o saved --print-ir-after all", errors=True)))
+    assert list(stages) == [name for name in STAGES if name != "use-both-rows"]
+    functions = {name: entry_function(parse(text)) for name, text in stages.items()}
+    assert parameters_of(functions["alloc-to-inplace"]).log_qp == sw.load("saved").stats["log_qp"]
+    assert "tensor_ext.layout" in stages["lay-out"] and "slots.rotate" in stages["to-ciphertext-tensors"]
+
+
+def test_a_pass_within_a_stage_prints_that_stage_once(slotwise):
+    said = slotwise(f"explain {BOUNDED} --print-ir-after to-rlwe --print-ir-after cse", errors=True)
+    assert [name for name, _ in printed_ir(said)] == ["cse", "manage"]
+
+
+def test_the_ir_and_the_times_are_printed_before_a_refusal(slotwise):
+    said = slotwise("explain model.py:f --inputs in.npz --print-ir-after import --time-passes", fails=True)
+    assert said.index("IR after import") < said.index("balance-products") < said.index("range of arg0 is not known")
+
+
+def test_each_pass_is_timed(slotwise):
+    _, *rows, total = (line.split() for line in slotwise(f"run {BOUNDED} --time-passes", errors=True).splitlines())
+    assert {row[-1] for row in rows} == set(STAGES) - {"approximate", "use-both-rows"}
+    assert sum(float(row[0]) for row in rows) == pytest.approx(float(total[0]), abs=0.02)
+    said = slotwise("opt rotate.mlir -p cse,canonicalize,cse --time-passes --print-ir-after canonicalize", errors=True)
+    assert [name for name, _ in printed_ir(said)] == ["canonicalize"] and re.search(r"2 +cse", said)

@@ -133,7 +133,7 @@ def test_the_shell_takes_each_step(slotwise, backend):
     slotwise("keygen b --key key --evaluation-keys keys --public-key public")
     slotwise("encrypt b --key key --inputs x.csv --only arg0 -o first")
     slotwise("encrypt b --key public --inputs y.npz --only arg1 -o second")
-    slotwise("eval p first second --evaluation-keys keys --inputs all.npz -o result")
+    slotwise("eval p first second --evaluation-keys keys --inputs all.npz -o result", apart=True)
     assert slotwise("decrypt b result --key key") == "out0 = [ 6 12]\n"
     if backend == "seal":
         assert "key: this is a secret key, not a set of" in slotwise(

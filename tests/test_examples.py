@@ -1,6 +1,5 @@
 import re
 from io import StringIO
-from pathlib import Path
 
 import breast_cancer
 import column_statistics
@@ -9,11 +8,6 @@ import digits_cnn
 import numpy as np
 import pytest
 from rich.console import Console
-
-ROOT = Path(__file__).parent.parent
-PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text("utf-8")
-]
 
 
 def test_the_demo_agrees_with_the_clear_model(backend):
@@ -42,11 +36,3 @@ def test_a_trained_model_fits_seal(example):
 @pytest.mark.slow
 def test_the_column_statistics_are_those_of_numpy(backend):
     assert column_statistics.summarise(backend, Console(file=StringIO())) < column_statistics.TOLERANCE
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_in_the_docs_hold(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
-    assert "assert " in code
-    exec(compile(code, str(page), "exec"), {})

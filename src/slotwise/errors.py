@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import os
 import sys
 import traceback
 from collections.abc import Hashable, Iterator
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from types import FrameType
 
 _LONGEST_EXCERPT = 120
+_LARGEST_QUOTED = 1 << 28  # in bytes, of a file
 _LIBRARIES = ("slotwise", "numpy", "scipy", "contextlib", "runpy")
 
 
@@ -26,6 +28,10 @@ class Location:
         return f"{self.file}:{self.line}" if self.line else self.file
 
     def excerpt(self) -> str:
+        """This reads the whole file, so it is not done for one that is huge, or is a pipe or a device."""
+        is_small = os.path.isfile(self.file) and os.path.getsize(self.file) <= _LARGEST_QUOTED
+        if not self.line or (os.path.exists(self.file) and not is_small):
+            return ""
         linecache.checkcache(self.file)
         text = linecache.getline(self.file, self.line).strip()
         return text if len(text) <= _LONGEST_EXCERPT else f"{text[:_LONGEST_EXCERPT]} ..."

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from slotwise.backends.circuit import Backend
 from slotwise.backends.sides import Terms, Traffic
-from slotwise.compiled import Compiled, ErrorBound
+from slotwise.compiled import Compiled
 from slotwise.deploy.bundle import Bundle
 from slotwise.explain.costs import Forecast
 from slotwise.explain.words import counted, duration, printable, size
@@ -35,25 +35,14 @@ def program_facts(forecast: Forecast) -> Facts:
     compiled, circuit, memory = forecast.compiled, forecast.circuit, forecast.memory
     yield from _arguments(compiled.signature)
     yield from _errors(compiled)
-    yield (
-        "Time",
-        (
-            f"about {duration(forecast.total_ms)} on one thread: {duration(forecast.encrypt_ms)} to encrypt, "
-            f"{duration(forecast.eval_ms)} to evaluate, {duration(forecast.decrypt_ms)} to decrypt"
-        ),
-    )
-    by_work = sorted(forecast.by_work(forecast.step_ms).items(), key=lambda pair: -pair[1])
+    steps = {"encrypt": forecast.encrypt_ms, "evaluate": forecast.eval_ms, "decrypt": forecast.decrypt_ms}
+    yield "Time", f"about {duration(forecast.total_ms)} on one thread ({_listed(steps, duration)})"
+    by_work = sorted(forecast.by_work(forecast.step_ms).items(), key=lambda pair: -pair[1])[:3]
     if shares := [f"{forecast.share(ms):.0%} {work}" for work, ms in by_work if forecast.share(ms) >= 0.005]:
         yield "", f"evaluating is {', '.join(shares)}"
     yield "Work", _work(circuit.counts() | {"depth": compiled.depth})
     yield from _traffic(circuit.terms, forecast.traffic)
-    yield (
-        "Memory",
-        (
-            f"about {size(sum(memory))} on the server: {size(memory.keys)} of keys, {size(memory.constants)} of "
-            f"constants, {size(memory.ciphertexts)} of ciphertexts"
-        ),
-    )
+    yield "Memory", f"about {size(sum(memory))} on the server ({_listed(memory._asdict(), size)})"
     yield from _parameters(circuit.parameters, forecast.backend)
     if not compiled.clean_slots:
         yield "", "slots outside the results may tell of the weights, unless clean_slots zeroes them"
@@ -83,21 +72,18 @@ def _errors(compiled: Compiled) -> Facts:
     dtypes = compiled.signature.result_dtypes
     pairs = enumerate(zip(dtypes, compiled.errors, strict=False))
     floats = {number: bound for number, (dtype, bound) in pairs if dtype.kind == "f"}
+    inputs = "for inputs like the samples" if compiled.guard else "for all inputs within the bounds"
     if not floats:
-        yield "Error", "none: integers are exact"
-    else:
-        number, worst = max(floats.items(), key=lambda pair: sum(pair[1][1:]))
-        yield "Error", _error(worst) + (f", in out{number}" if len(dtypes) > 1 else "")
-    if compiled.guard:
-        yield "", "this holds for inputs like the samples"
-    elif floats:
-        yield "", "this holds for all inputs within the bounds"
+        yield "Error", f"none: integers are exact, {inputs}"
+        return
+    number, worst = max(floats.items(), key=lambda pair: sum(pair[1][1:]))
+    causes = {cause: error for cause, error in worst._asdict().items() if cause != "tolerance" and error}
+    yield "Error", f"at most {sum(causes.values()):.2g} of the {worst.tolerance:g} allowed, {inputs}"
+    yield "", (f"in out{number}, " if len(dtypes) > 1 else "") + _listed(causes, "{:.2g}".format)
 
 
-def _error(bound: ErrorBound) -> str:
-    causes = {cause: error for cause, error in bound._asdict().items() if cause != "tolerance" and error}
-    listed = ", ".join(f"{cause} {error:.2g}" for cause, error in causes.items())
-    return f"at most {sum(causes.values()):.2g} of the {bound.tolerance:g} allowed: {listed}"
+def _listed(parts: Mapping[str, float], shown: Callable[[float], str]) -> str:
+    return ", ".join(f"{name} {shown(amount)}" for name, amount in parts.items())
 
 
 def _work(stats: Mapping[str, Any]) -> str:

@@ -1,4 +1,7 @@
-"""Lists the seed layouts of every tensor, secret or public, under `rotom.seed`. They are where the search starts."""
+"""Lists the seed layouts of every tensor, secret or public, under `rotom.seed`. They are where the search starts.
+
+A tensor with over 20,000 is refused. Both of HEIR's syntaxes for the attribute are read.
+"""
 
 from __future__ import annotations
 

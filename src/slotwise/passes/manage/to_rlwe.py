@@ -3,7 +3,7 @@
 Both relinearising and rescaling wait until another op needs them, so a sum of products pays for each once, and a
 product that is only decrypted pays for neither.
 
-The parameters are not chosen yet, so the lowest level is 0 and the CKKS scales are nominal: `RESTING` after a rescale,
+The parameters are not chosen yet, so the lowest level is 0 and the CKKS scales are nominal: 2 after a rescale,
 and squared by each product.
 """
 
@@ -39,9 +39,9 @@ class ToRlwe(ModulePass):
     name = "to-rlwe"
 
     scheme: Scheme = "ckks"
-    rescale: Rescaling = "each"  # BFV never does
+    rescale: Rescaling = "each"  # after each product, after pairs of them, or never, as in BFV
     hoist: bool = False  # share the steps of key switches
-    baby_steps: bool = True
+    baby_steps: bool = True  # or else only giant steps
     extend: bool = True  # if it hoists, put off dividing by the special primes too
     lazy: bool = True  # or else a product is relinearised at once, unless it is only decrypted
 

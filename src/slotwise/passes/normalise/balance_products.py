@@ -3,6 +3,9 @@
 Public factors are multiplied in the clear. Their product goes into earlier weights if it can, else onto the shallowest
 secret if that adds no depth, and else last, where later weights take it in if they can. A tree that gains nothing
 stays.
+
+Float constants are gathered only while their product is within 2^20 of 1, since CKKS is fixed point. Public integers
+stay apart where their wrapping could spoil a range proof.
 """
 
 from __future__ import annotations

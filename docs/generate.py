@@ -1,0 +1,91 @@
+"""Writes the pass reference and the pictures of layouts: `.venv/bin/python docs/generate.py`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+from xdsl.passes import ModulePass
+
+from slotwise.cli.opt import parse_passes
+from slotwise.dialects.syntax import context, parse, to_text
+from slotwise.explain.grids import grid
+from slotwise.layout.layout import Layout
+from slotwise.layout.packing import Packing
+from slotwise.pipeline import PASSES
+
+DOCS = Path(__file__).resolve().parent
+EXAMPLES = DOCS.parent / "tests" / "passes"
+MOST_LINES, LONGEST_LINE = 24, 150
+FROM_XDSL = {"cse": "Merges equal ops. This is xDSL's own pass."}
+HEAD = """# Passes
+
+<!-- Written by docs/generate.py. Edit a pass's docstring, or its example in tests/passes. -->
+
+[`slotwise opt`](cli.md#slotwise-opt) runs these, and [Architecture](architecture.md) says how they fit together. Each
+example is a test. Here `vec` stands for a vector of slots, `ct2` and `pt2` for a ciphertext and plaintexts at level 2,
+and `...` for what is cut.
+"""
+
+ROWS, COLUMNS = np.indices((4, 4))
+PICTURES = {
+    "row_major": Packing(Layout.row_major((3, 3)), 16),
+    "diagonals": Packing(Layout.of((4, 4), (COLUMNS - ROWS) % 4 * 4 + ROWS), 16),
+    "copies": Packing(Layout.from_table((4,), ((ROWS + COLUMNS) % 4).ravel()), 16),
+    "strided": Packing(Layout.of((4,), np.arange(4) * 4), 16),
+    "pieces": Packing(Layout.row_major((4, 8)), 16),
+}
+
+
+def example(name: str) -> tuple[str, ModulePass, str, str]:
+    """The file, the pass and the IR before and after it. Runs that end with the pass come first, then short ones."""
+    found = []
+    for path in sorted(EXAMPLES.glob("*.mlir")):
+        for run in re.findall("// RUN: (.*)", text := path.read_text()):
+            if name in (names := [each.name for each in parse_passes(run)]):
+                found.append((names[-1] != name, len(names), len(text), path, run))
+    for *_, path, run in sorted(found):
+        module = parse(path.read_text(), str(path))
+        for each in parse_passes(run):
+            before = to_text(module)
+            each.apply(context(), module)
+            if each.name == name and to_text(module) != before:
+                return path.name, each, before, to_text(module)
+    sys.exit(f"No file in {EXAMPLES} shows what {name} does.")
+
+
+def excerpt(text: str) -> str:
+    text = re.sub(
+        r"!rlwe\.(ciphertext|plaintexts)<level = (\d+)[^>]*>", lambda found: f"{found[1][0]}t{found[2]}", text
+    )
+    text = re.sub(r" attributes \{.*(?= \{\n)", "", re.sub(r"!slots\.vector<[^>]*>", "vec", text))
+    lines = [line[2:] for line in text.splitlines()[1:-1]]
+    if len(lines) > MOST_LINES:
+        lines = [*lines[: MOST_LINES // 2], "  ...", *lines[-MOST_LINES // 2 :]]
+    cut = (line if len(line) <= LONGEST_LINE else f"{line[: LONGEST_LINE - 4]} ..." for line in lines)
+    return "```mlir\n{}\n```".format("\n".join(cut))
+
+
+def section(name: str, kind: type[ModulePass]) -> str:
+    about = FROM_XDSL.get(name) or inspect.getdoc(sys.modules[kind.__module__])
+    fields = re.findall(r"^    (\w+): .+? = (.+?)(?:  # (.*))?$", inspect.getsource(kind), re.MULTILINE)
+    options = "".join(f"| `{option}` | `{value}` | {note} |\n" for option, value, note in fields)
+    table = options and f"| Option | Default | Notes |\n|---|---|---|\n{options}\n"
+    file, used, before, after = example(name)
+    return (
+        f"## `{name}`\n\n{about}\n\n{table}From [`{file}`](../tests/passes/{file}):\n\n{excerpt(before)}\n\n"
+        f"After `{used.spec()}`:\n\n{excerpt(after)}\n"
+    )
+
+
+def generated() -> dict[Path, str]:
+    pictures = {DOCS / "pictures" / f"{name}.svg": str(grid(packing)) for name, packing in PICTURES.items()}
+    return {DOCS / "passes.md": "\n".join([HEAD, *map(section, PASSES, PASSES.values())]), **pictures}
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.write_text(text, "utf-8")
