@@ -69,12 +69,10 @@ class TensorBuilder:
             return self.append(ContractOp(factors, labels, kept))
         grid = dict(zip(kept, np.indices([sizes[loop] for loop in kept], sparse=True), strict=True))
         shape = tuple(sizes[loop] for loop in kept)
-        spread = [
-            self.gather(
-                [value], np.broadcast_to(numbered(shape_of(value.type))[(*(grid.get(a, 0) for a in own),)], shape)
-            )
-            for value, own in pairs
-        ]
+        spread = []
+        for value, own in pairs:
+            numbers = numbered(shape_of(value.type))[tuple(grid.get(loop, 0) for loop in own)]
+            spread.append(self.gather([value], np.broadcast_to(numbers, shape)))
         return spread[0] if len(spread) == 1 else self.arithmetic("mul", *spread)
 
     def arithmetic(self, kind: str, *operands: SSAValue) -> SSAValue:
@@ -143,11 +141,11 @@ class TensorBuilder:
             for bit, other in ((a, b), (b, a)):
                 if (constant := known(bit)) is not None and constant.all():
                     return self.arithmetic("sub", bit, other)
-            return self.arithmetic("mul", *[self.arithmetic("sub", a, b)] * 2)
+            difference = self.arithmetic("sub", a, b)
+            return self.arithmetic("mul", difference, difference)
         one = self.constant(np.ones(()), i1)
-        return self.arithmetic(
-            "sub", one, self.arithmetic("mul", *(self.arithmetic("sub", one, bit) for bit in (a, b)))
-        )
+        neither = self.arithmetic("mul", self.arithmetic("sub", one, a), self.arithmetic("sub", one, b))
+        return self.arithmetic("sub", one, neither)
 
     def _divide(self, secret: SSAValue, divisor: SSAValue) -> SSAValue:
         """Multiplies by the inverse, in f64: a narrower constant would round it."""
@@ -165,9 +163,8 @@ class TensorBuilder:
             sides = [self.elementwise("arith.andi", pair) for pair in ([condition, if_true], [otherwise, if_false])]
             return self.elementwise("arith.ori", sides)
         condition = self.elementwise(bit_cast(if_true.type), [condition], element_of(if_true.type))
-        return self.arithmetic(
-            "add", if_false, self.arithmetic("mul", condition, self.arithmetic("sub", if_true, if_false))
-        )
+        change = self.arithmetic("mul", condition, self.arithmetic("sub", if_true, if_false))
+        return self.arithmetic("add", if_false, change)
 
     def append(self, op: Operation) -> SSAValue:
         """Any op with one result."""

@@ -119,10 +119,8 @@ class SelectOp(IRDLOperation):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
-        if element_of(self.condition.type) != i1 or shape_of(self.condition.type) not in (
-            (),
-            shape_of(self.result.type),
-        ):
+        shapes = ((), shape_of(self.result.type))
+        if element_of(self.condition.type) != i1 or shape_of(self.condition.type) not in shapes:
             raise VerifyException("arith.select takes an i1, or a tensor of i1 with the result's shape")
         if not self.if_true.type == self.if_false.type == self.result.type:
             raise VerifyException("arith.select takes two values of its result's type")
@@ -160,13 +158,12 @@ Arith = Dialect(
 
 SCALAR_OPS = {op.name: op for op in (*Arith.operations, *math.Math.operations, *NONLINEAR_OPS)}
 
-# The scalar op for integers, and the one for floats.
+# The scalar op for integers, and the one for floats, by the names that `linalg` gives its ops and poolings.
 ARITHMETIC = {
     "add": ("arith.addi", "arith.addf"),
     "sum": ("arith.addi", "arith.addf"),
     "sub": ("arith.subi", "arith.subf"),
     "mul": ("arith.muli", "arith.mulf"),
-    "square": ("arith.muli", "arith.mulf"),
     "div": ("arith.divsi", "arith.divf"),
     "max": ("arith.maxsi", "arith.maximumf"),
     "min": ("arith.minsi", "arith.minimumf"),
@@ -184,4 +181,6 @@ def cast_between(source: Attribute, target: Attribute, unsigned: bool) -> str:
     if is_float(source) != is_float(target):
         return f"arith.fpto{sign}" if is_float(source) else f"arith.{sign}tofp"
     grows = dtype_of(source).kind == "b" or dtype_of(target).itemsize > dtype_of(source).itemsize
-    return (("arith.trunci", f"arith.ext{sign}"), ("arith.truncf", "arith.extf"))[is_float(source)][grows]
+    if is_float(source):
+        return "arith.extf" if grows else "arith.truncf"
+    return f"arith.ext{sign}" if grows else "arith.trunci"

@@ -25,21 +25,18 @@ def entry_function(module: ModuleOp) -> FuncOp:
     called = {op.callee.string_value() for op in module.walk() if isinstance(op, CallOp)}
     defined = functions(module)
     candidates = [function for function in defined if function.sym_name.data not in called] or defined
-    for preferred in (
-        [function for function in candidates if any(secret_arguments(function))],
-        [
-            function
-            for function in candidates
-            if not function.sym_visibility or function.sym_visibility.data == "public"
-        ],
-        [function for function in candidates if function.sym_name.data == "main"],
-    ):
-        candidates = [function for function in candidates if function in preferred] or candidates
+    candidates = [each for each in candidates if any(secret_arguments(each))] or candidates
+    candidates = [each for each in candidates if _is_public(each)] or candidates
+    candidates = [each for each in candidates if each.sym_name.data == "main"] or candidates
     if len(candidates) != 1:
         names = ", ".join(f"@{function.sym_name.data}" for function in candidates)
         cause = f"it is not clear which of {names} to compile" if names else "there is no function to compile"
         raise SourceError(cause, "Keep one function that no other calls, or name one @main.")
     return candidates[0]
+
+
+def _is_public(function: FuncOp) -> bool:
+    return not function.sym_visibility or function.sym_visibility.data == "public"
 
 
 def argument_attributes(op: FuncOp | GenericOp) -> list[dict[str, Attribute]]:

@@ -19,6 +19,7 @@ from xdsl.utils.hints import isa
 from slotwise.arrays import Array
 from slotwise.dialects.functions import functions
 from slotwise.dialects.layouts import layout_attributes, read_layout
+from slotwise.dialects.slots import VECTOR_DIALECTS
 from slotwise.dialects.values import integer_array, shape_of, to_integers
 from slotwise.errors import SourceError
 from slotwise.layout.packing import Packing
@@ -41,7 +42,7 @@ def longest_period(function: FuncOp) -> int:
     """All vectors of a packed function repeat with the longest period of any layout or table."""
     interface = Interface.of(function)
     periods = [packing.layout.period for packing in (*interface.arguments, *interface.results) if packing]
-    ops = (op for op in function.body.block.ops if op.dialect_name() in ("slots", "rlwe"))
+    ops = (op for op in function.body.block.ops if op.dialect_name() in VECTOR_DIALECTS)
     periods += [shape_of(each.type)[-1] for op in ops for each in op.operands if isinstance(each.type, TensorType)]
     return min(max(periods), interface.slots)
 

@@ -66,10 +66,9 @@ def _attribute(layout: Layout) -> Attribute:
 
 @lru_cache(8)
 def _layout(attribute: Attribute, shape: Shape, period: int | None) -> Layout | None:
-    if isinstance(attribute, AffineMapAttr) and (attribute.data.num_dims, len(attribute.data.results)) == (
-        len(shape),
-        1,
-    ):
+    if isinstance(attribute, AffineMapAttr):
+        if attribute.data.num_dims != len(shape) or len(attribute.data.results) != 1:
+            return None
         positions = evaluate_affine(attribute.data.results[0], np.indices(shape, sparse=True))
         return Layout.fit(np.broadcast_to(positions, shape), period)
     if isinstance(attribute, DenseIntOrFPElementsAttr) and (table := to_array(attribute)).dtype.kind == "i":

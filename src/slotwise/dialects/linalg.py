@@ -187,8 +187,10 @@ class StructuredOp(IRDLOperation):
             result = arithmetic(self.kind.rpartition("_")[2], total, *values)
         elif self.kind in named.CONTRACTIONS or self.kind in named.CONVOLUTIONS:
             result = arithmetic("add", total, arithmetic("mul", *values))
+        elif self.kind == "square":
+            result = arithmetic("mul", *values, *values)
         elif self.kind in ARITHMETIC:
-            result = arithmetic(self.kind, *values * (2 if self.kind == "square" else 1))
+            result = arithmetic(self.kind, *values)
         else:
             result = values[0]
         block.add_op(YieldOp(result))

@@ -273,7 +273,7 @@ class RotateOp(InPlaceOp):
         shifts: Sequence[int] = to_integers(self.shifts)
         self._expect(0 < len(shifts) == len(self.outputs), "takes a shift a result")
         extended = state_of(self.outputs[0]).extended
-        self._expect(min(shifts) >= (not extended), "takes positive shifts")
+        self._expect(min(shifts) >= (0 if extended else 1), "takes positive shifts")
         self._expect_results(self._expect_plain(self.input, 1)._replace(extended=extended))
 
 

@@ -43,10 +43,8 @@ class _StateType(Data[State], TypeAttribute):
 
     def print_parameter(self, printer: Printer) -> None:
         level, scale, degree, extended = self.data
-        printer.print_string(
-            f"<level = {level}, scale = {f'{scale:.0f}' if scale < 1e15 and not scale % 1 else f'{scale:.16e}'}"
-        )
-        printer.print_string(f", degree = {degree}{', extended' * extended}>")
+        digits = f"{scale:.0f}" if scale < 1e15 and not scale % 1 else f"{scale:.16e}"
+        printer.print_string(f"<level = {level}, scale = {digits}, degree = {degree}{', extended' * extended}>")
 
 
 @irdl_attr_definition

@@ -70,7 +70,8 @@ class LayoutAttr(Data[Seed]):
         bar = next(at for at in range(len(seed.dims) + 1) if math.prod(d.size for d in seed.dims[at:]) <= seed.slots)
         if math.prod(dim.size for dim in seed.dims[bar:]) != seed.slots:
             bar = 0
-        dims = " | ".join(", ".join(map(_text, part)) for part in (seed.dims[:bar], seed.dims[bar:])[not bar :])
+        parts = [seed.dims[:bar], seed.dims[bar:]] if bar else [seed.dims]
+        dims = " | ".join(", ".join(map(_text, part)) for part in parts)
         rolls = f"rolls = [{', '.join(map(str, seed.rolls))}], " if seed.rolls else ""
         printer.print_string(f"<n = {seed.slots}, {rolls}dims = [{dims.rstrip()}]>")
 

@@ -64,9 +64,8 @@ class GenericOp(IRDLOperation):
         block = self.body.block
         if list(block.arg_types) != [plain_type(type) for type in self.operand_types]:
             raise VerifyException("the body must take the plain type of each operand")
-        if not isinstance(block.last_op, YieldOp) or [*block.last_op.operand_types] != [
-            plain_type(type) for type in self.result_types
-        ]:
+        yielded = [plain_type(type) for type in self.result_types]
+        if not isinstance(block.last_op, YieldOp) or list(block.last_op.operand_types) != yielded:
             raise VerifyException("the body must end in a secret.yield of the plain type of each result")
         for attributes, values in ((self.arg_attrs, self.inputs), (self.res_attrs, self.outputs)):
             if attributes is not None and len(attributes) != len(values):

@@ -34,6 +34,8 @@ from slotwise.errors import InputError
 
 _MOST_SLOTS = 1 << 20
 
+VECTOR_DIALECTS = ("slots", "rlwe")  # those that compute on whole vectors
+
 # Marks an op whose shifts are those of two rows, as `layout.rows` has them. Its tables are a whole vector wide.
 TWO_ROWS = "slots.two_rows"
 
@@ -169,7 +171,9 @@ class LinearTransformOp(_SlotOp):
         "$table `(` $vectors `)` `sources` $sources `shifts` $shifts attr-dict `:` type($table) `,` type($result)"
     )
 
-    def __init__(self, table: SSAValue, vectors: Sequence[SSAValue], sources: Iterable[int], shifts: Iterable[int]):
+    def __init__(
+        self, table: SSAValue, vectors: Sequence[SSAValue], sources: Iterable[int], shifts: Iterable[int]
+    ) -> None:
         properties = {"sources": integer_array(sources), "shifts": integer_array(shifts)}
         super().__init__(operands=[table, vectors], result_types=[vectors[0].type], properties=properties)
 

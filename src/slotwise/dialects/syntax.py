@@ -26,7 +26,7 @@ from slotwise.dialects.linalg import Linalg
 from slotwise.dialects.rlwe import Rlwe
 from slotwise.dialects.rotom import Rotom
 from slotwise.dialects.secret import Secret, plain_type
-from slotwise.dialects.slots import Slots
+from slotwise.dialects.slots import VECTOR_DIALECTS, Slots
 from slotwise.dialects.tensor import Tensor
 from slotwise.dialects.tensor_ext import TensorExt
 from slotwise.dialects.text import readied
@@ -193,7 +193,7 @@ def _verify(module: ModuleOp, ctx: Context) -> None:
 
 
 def _verify_type(type: Attribute) -> None:
-    if type.name.partition(".")[0] in ("slots", "rlwe"):
+    if type.name.partition(".")[0] in VECTOR_DIALECTS:
         return
     dtype_of(type)
     if any(size < 1 for size in shape_of(type)):

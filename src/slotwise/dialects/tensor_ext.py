@@ -104,9 +104,8 @@ class ContractOp(IRDLOperation):
 
     def __init__(self, factors: Sequence[SSAValue], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> None:
         """Axis `a` of factor `f` follows the loop `labels[f][a]`. The result's axes follow the `kept` loops."""
-        letters = dict(
-            zip(dict.fromkeys([*kept, *(loop for each in labels for loop in each)]), ascii_letters, strict=False)
-        )
+        loops = dict.fromkeys([*kept, *(loop for each in labels for loop in each)])
+        letters = dict(zip(loops, ascii_letters, strict=False))
         *inputs, output = ("".join(letters[loop] for loop in each) for each in (*labels, kept))
         sizes = _sizes(factors, labels)
         type = shaped(tuple(sizes[loop] for loop in kept), element_of(factors[0].type))

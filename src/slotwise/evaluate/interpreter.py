@@ -14,6 +14,7 @@ from slotwise.arrays import Array, residues, widened
 from slotwise.dialects import control, linalg, secret, tensor_ext
 from slotwise.dialects.functions import blaming, captured
 from slotwise.dialects.interface import INTERFACE, Interface, modulus_of
+from slotwise.dialects.slots import VECTOR_DIALECTS
 from slotwise.dialects.syntax import SEE_SUPPORTED
 from slotwise.dialects.tensor import GenerateOp
 from slotwise.dialects.values import shape_of, to_array, wrapped
@@ -42,8 +43,8 @@ def evaluate(function: func.FuncOp, arguments: Sequence[Array], observe: Observe
 
 
 def evaluate_modulo(modulus: int, op: Operation, operands: list[Array]) -> list[Array]:
-    """Each vector comes back as the residues nearest to zero. Public ops are evaluated as ever."""
-    if op.dialect_name() not in ("slots", "rlwe"):
+    """Each vector comes back as the residues nearest to zero. Public ops are evaluated as usual."""
+    if op.dialect_name() not in VECTOR_DIALECTS:
         return evaluate_op(op, operands)
     results = evaluate_vectors(op, [residues(operand, modulus) for operand in operands])
     return [((result + modulus // 2) % modulus - modulus // 2).astype(np.int64) for result in results]
@@ -55,7 +56,7 @@ def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None
         return [evaluate_elementwise(op, operands)]
     if op.name in DATA_OPERANDS:
         return [evaluate_movement(op, operands)]
-    if op.dialect_name() in ("slots", "rlwe"):
+    if op.dialect_name() in VECTOR_DIALECTS:
         return evaluate_vectors(op, operands)
     match op:
         case arith.ConstantOp():

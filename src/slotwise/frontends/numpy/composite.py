@@ -24,13 +24,22 @@ def composes(*functions: Any) -> Callable[[Handler], Handler]:
     """The rule takes the result's dtype, and then NumPy's arguments. Those annotated `Traced` are lifted to that."""
 
     def register(rule: Handler) -> Handler:
-        HANDLERS.update({function: partial(compose, function, rule) for function in functions})
+        HANDLERS.update({function: partial(_compose, function, rule) for function in functions})
         return rule
 
     return register
 
 
-def compose(function: Any, rule: Callable[..., Any], this: Traced, /, *args: Any, **kwargs: Any) -> Any:
+def compose_method(ufunc: np.ufunc, method: str, rule: Callable[..., Any]) -> None:
+    """Like `composes`, for a ufunc's `reduce` or `accumulate`, whose axis is 0 unless given."""
+
+    def handler(this: Traced, array: Any, axis: Any = 0, **options: Any) -> Any:
+        return _compose(getattr(ufunc, method), rule, this, array, axis=axis, **options)
+
+    HANDLERS[ufunc, method] = handler
+
+
+def _compose(function: Any, rule: Callable[..., Any], this: Traced, /, *args: Any, **kwargs: Any) -> Any:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         model = function(*map(stand_in, args), **{word: stand_in(value) for word, value in kwargs.items()})

@@ -14,10 +14,8 @@ from slotwise.limits import require_shape
 
 
 def _padded(shape: Shape, pad_width: Any, *args: Any, **kwargs: Any) -> Sequence[int]:
-    return [
-        size + sum(map(int, ends))
-        for size, ends in zip(shape, np.broadcast_to(pad_width, (len(shape), 2)), strict=True)
-    ]
+    widths = np.broadcast_to(pad_width, (len(shape), 2))
+    return [size + sum(map(int, ends)) for size, ends in zip(shape, widths, strict=True)]
 
 
 def _repeated(shape: Shape, repeats: Any, axis: int | None = None) -> Sequence[int]:

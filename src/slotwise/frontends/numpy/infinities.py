@@ -32,8 +32,9 @@ def around_infinities(ufunc: np.ufunc, rule: Callable[..., Any], operands: Seque
     # A zero takes no work to put in place, but is no divisor.
     finite = [np.where(own != 0, int(ufunc is np.divide), each) for own, each in zip(ends, operands, strict=True)]
     result: Any = operands[0].lift(rule(*finite))
-    for own, other in zip(ends, finite[::-1], strict=True) if passed.any() else ():
-        result = np.where(passed & (own != 0), other, result)
+    if passed.any():
+        for own, other in zip(ends, finite[::-1], strict=True):
+            result = np.where(passed & (own != 0), other, result)
     return np.where(fixed, operands[0].lift(results[0], result.dtype), result)[()]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from slotwise.arrays import Array
@@ -33,10 +35,14 @@ class Storage:
             )
         return self._ids
 
+    def at(self, numbers: Array | np.integer[Any]) -> Value:
+        return Value(np.asarray(self.read()[numbers]), self.element)
+
     def whole(self) -> Value:
         return Value(self.read()[1:].reshape(self.shape).copy(), self.element)
 
     def write(self, numbers: Array, ids: Array) -> None:
         self.read()[numbers] = ids
         for twin in self._twins:
-            twin._ids = twin._ids if twin is self else None
+            if twin is not self:
+                twin._ids = None

@@ -272,7 +272,8 @@ class Tape:
 def _alike(a: SSAValue, b: SSAValue) -> bool:
     pending, seen = [(a, b)], set()
     while pending:
-        if (pair := pending.pop())[0] is pair[1] or pair in seen:
+        pair = pending.pop()
+        if pair[0] is pair[1] or pair in seen:
             continue
         seen.add(pair)
         first, second = (value.owner for value in pair)

@@ -16,7 +16,7 @@ from slotwise.building.builder import TensorBuilder
 from slotwise.building.folding import remove_dead
 from slotwise.dialects.values import location_attribute, shaped
 from slotwise.errors import Error, InputError, Location, SourceError, caller, is_library
-from slotwise.frontends.numpy import rules  # noqa: F401 (which registers them)
+from slotwise.frontends.numpy import rules  # noqa: F401 (importing it registers the rules)
 from slotwise.frontends.numpy.tape import Tape
 from slotwise.frontends.numpy.traced import Traced, element_type
 from slotwise.frontends.source import Source

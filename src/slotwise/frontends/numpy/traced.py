@@ -58,13 +58,15 @@ class Traced(NDArrayOperatorsMixin):
     @property
     def value(self) -> Value:
         _require_elements(self._numbers)
-        return Value(np.asarray(self._storage.read()[self._numbers]), self._storage.element)
+        return self._storage.at(self._numbers)
 
     @property
     def exact(self) -> Value:
         """For an op that reads more than the low bits. The range analysis will prove that no secret had wrapped."""
-        if self.ndim or not self.secret:
-            return self._wrapped(self.value, self.dtype) if self.secret else self.value
+        if not self.secret:
+            return self.value
+        if self.ndim:
+            return self._wrapped(self.value, self.dtype)
         if (key := (int(self.value.ids), self.dtype)) not in self.tape.wrapped:
             self.tape.wrapped[key] = self._wrapped(self.value, self.dtype)
         return self.tape.wrapped[key]
@@ -121,9 +123,7 @@ class Traced(NDArrayOperatorsMixin):
     def moved(self, move: Callable[[Array], Any]) -> Traced:
         """The result of a NumPy function that only moves elements."""
         if isinstance(numbers := move(self._numbers), np.integer):
-            return Traced(
-                self.tape, Value(np.asarray(self._storage.read()[numbers]), self._storage.element), self.dtype
-            )
+            return Traced(self.tape, self._storage.at(numbers), self.dtype)
         require_shape(np.shape(numbers))
         view = self._viewing((self.copy() if self._immutable else self)._storage, np.asarray(numbers), self.dtype)
         view._immutable = False

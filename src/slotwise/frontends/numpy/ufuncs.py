@@ -77,8 +77,9 @@ def loop_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any = None) -> t
 def _call(ufunc: np.ufunc, rule: Callable[..., Any], this: Traced, *given: Any, dtype: Any = None) -> Any:
     kinds = tuple(promotes_as(this, operand) for operand in given)
     dtypes = loop_dtypes(ufunc, kinds, None if dtype is None else np.dtype(dtype))
+    # A Python integer goes through NumPy's scalar type, which refuses one that does not fit.
     operands = [
-        this.lift(own.type(operand) if kind is int and own.kind in "iu" else operand, own)  # which must hold it
+        this.lift(own.type(operand) if kind is int and own.kind in "iu" else operand, own)
         for operand, kind, own in zip(given, kinds, dtypes, strict=False)
     ]
     if ufunc.nout == 1:

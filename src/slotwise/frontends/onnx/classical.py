@@ -78,7 +78,7 @@ def _linear_classifier(
     """A label that is a string becomes its place in the list."""
     labels = np.array(classlabels_ints or range(len(classlabels_strings)), np.int64)
     scores = _scores(context, x, coefficients, intercepts)
-    if scores.shape[-1] == 1 and len(labels) == 2 == 2 * max(len(intercepts), 1):
+    if scores.shape[-1] == 1 and len(labels) == 2 and len(intercepts) <= 1:
         raise UnsupportedError(
             "runtimes disagree on a classifier with one score for two classes",
             "Give each class a row of coefficients, the one the negative of the other, as skl2onnx does.",

@@ -45,7 +45,7 @@ def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
     return x.reshape([x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(sizes)])
 
 
-def flattened(x: Tensor, axis: int = 1) -> Tensor:
+def _flattened(x: Tensor, axis: int = 1) -> Tensor:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
@@ -98,14 +98,10 @@ def _gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 
 def _depth_to_space(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
     (n, _, height, width), block = x.shape, (blocksize, blocksize)
-    channels, order = option(
-        "mode", mode, {"DCR": ((*block, -1), (3, 4, 1, 5, 2)), "CRD": ((-1, *block), (1, 4, 2, 5, 3))}
-    )
-    return (
-        x.reshape(n, *channels, height, width)
-        .transpose(0, *order)
-        .reshape(n, -1, height * blocksize, width * blocksize)
-    )
+    modes = {"DCR": ((*block, -1), (3, 4, 1, 5, 2)), "CRD": ((-1, *block), (1, 4, 2, 5, 3))}
+    channels, order = option("mode", mode, modes)
+    blocks = x.reshape(n, *channels, height, width).transpose(0, *order)
+    return blocks.reshape(n, -1, height * blocksize, width * blocksize)
 
 
 OPS: Ops = {
@@ -115,7 +111,7 @@ OPS: Ops = {
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
     "Size": lambda x: np.array(x.size, np.int64),
     "Reshape": _reshape,
-    "Flatten": flattened,
+    "Flatten": _flattened,
     "Squeeze": lambda x, axes=None: np.squeeze(x, None if axes is None else integers(axes, "an axis")),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, integers(axes, "an axis")),
     "Transpose": lambda x, perm=None: np.transpose(x, perm),

@@ -95,9 +95,8 @@ def _filtered(x: Tensor, places: Sequence[Array], weights: Tensor, bias: Tensor)
     if groups == 1:
         y = np.einsum(f"nc{at}{taps},fc{taps}->nf{at}", windows, weights[0], optimize=True)
     else:
-        y = np.einsum(
-            f"ngc{at}{taps},gfc{taps}->ngf{at}", windows.reshape(len(x), groups, -1, *windows.shape[2:]), weights
-        )
+        grouped = windows.reshape(len(x), groups, -1, *windows.shape[2:])
+        y = np.einsum(f"ngc{at}{taps},gfc{taps}->ngf{at}", grouped, weights)
         y = y.reshape(len(x), -1, *y.shape[3:])
     return y if bias is None else y + per_channel(bias, y)
 

@@ -78,10 +78,10 @@ def _extreme(op: Callable[..., Traced], of_booleans: np.ufunc, x: Traced, y: Tra
     return result
 
 
-for _name, _of_booleans in (("max", np.logical_or), ("min", np.logical_and)):
-    for _ufunc, _floats in ((getattr(np, f"{_name}imum"), "imumf"), (getattr(np, f"f{_name}"), "numf")):
-        _op = by_kind(*(f"arith.{_name}{suffix}" for suffix in (_floats, "si", "ui")))
-        elementwise(_ufunc)(partial(_extreme, _op, _of_booleans))
+elementwise(np.maximum)(partial(_extreme, by_kind("arith.maximumf", "arith.maxsi", "arith.maxui"), np.logical_or))
+elementwise(np.fmax)(partial(_extreme, by_kind("arith.maxnumf", "arith.maxsi", "arith.maxui"), np.logical_or))
+elementwise(np.minimum)(partial(_extreme, by_kind("arith.minimumf", "arith.minsi", "arith.minui"), np.logical_and))
+elementwise(np.fmin)(partial(_extreme, by_kind("arith.minnumf", "arith.minsi", "arith.minui"), np.logical_and))
 
 
 @elementwise(np.absolute, np.fabs)
@@ -160,7 +160,6 @@ def _piecewise(this: Traced, x: Any, condlist: Any, funclist: Sequence[Any], *ar
         this.lift(this.tape.call_back(partial(piece, x, *args, **kwargs)) if callable(piece) else piece, x.dtype)
         for piece in funclist
     ]
+    default = pieces.pop() if len(pieces) > len(conditions) else x.dtype.type()
     # Here the last condition that holds counts.
-    return np.select(
-        conditions[::-1], pieces[len(conditions) - 1 :: -1], *pieces[len(conditions) :] or [x.dtype.type()]
-    )
+    return np.select(conditions[::-1], pieces[::-1], default)

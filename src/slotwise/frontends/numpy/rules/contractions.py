@@ -72,7 +72,8 @@ def _einsum(this: Traced, subscripts: Any, *given: Any, dtype: Any = None, order
     if not arrow:
         output = "..." + "".join(sorted(letter for letter, n in Counter(inputs).items() if letter.isalpha() and n == 1))
     spare = -min([0, *(loop for own in labels for loop in own)])
-    result = contract(this, operands, labels, kept := loops(output, len(output.replace("...", "")) + spare), dtype)
+    kept = loops(output, len(output.replace("...", "")) + spare)
+    result = contract(this, operands, labels, kept, dtype)
     return operands[0].twin(result) if len(operands) == 1 and set(kept) == set(labels[0]) else result
 
 

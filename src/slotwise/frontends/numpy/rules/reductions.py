@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from slotwise.frontends.numpy.composite import DType, compose, composes
-from slotwise.frontends.numpy.dispatch import HANDLERS
+from slotwise.frontends.numpy.composite import DType, compose_method, composes
 from slotwise.frontends.numpy.rules.contractions import contract
 from slotwise.frontends.numpy.traced import Traced
 
@@ -66,14 +65,8 @@ def _in_turn(ufunc: np.ufunc, dtype: DType, a: Traced, axis: Any = None) -> Any:
     return reduce(ufunc, np.unstack(rows_of(a.lift(a, dtype), axes_of(a, axis)), axis=-1))
 
 
-def _method(ufunc: np.ufunc, rule: Any, this: Traced, array: Any, axis: Any = 0, **options: Any) -> Any:
-    return compose(ufunc.reduce, rule, this, array, axis=axis, **options)
-
-
 for _ufunc in BINARY:
-    HANDLERS[_ufunc, "reduce"] = partial(
-        _method, _ufunc, partial(_reduce if _ufunc in ASSOCIATIVE else _in_turn, _ufunc)
-    )
+    compose_method(_ufunc, "reduce", partial(_reduce if _ufunc in ASSOCIATIVE else _in_turn, _ufunc))
 
 # No argument holds a NaN, and a program is refused if it makes one. So the functions that skip them are the same.
 composes(np.sum, np.nansum)(partial(_reduce, np.add))

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from slotwise.frontends.numpy.composite import DType, compose, composes
-from slotwise.frontends.numpy.dispatch import HANDLERS
+from slotwise.frontends.numpy.composite import DType, compose_method, composes
 from slotwise.frontends.numpy.rules.reductions import ASSOCIATIVE, BINARY
 from slotwise.frontends.numpy.traced import Traced
 
@@ -63,12 +62,8 @@ def _after(x: Any, count: int, fill: Any) -> Any:
     return np.pad(x, [*[(0, 0)] * (x.ndim - 1), (count, 0)], constant_values=fill)
 
 
-def _method(ufunc: np.ufunc, rule: Any, this: Traced, array: Any, axis: Any = 0, **options: Any) -> Any:
-    return compose(ufunc.accumulate, rule, this, array, axis=axis, **options)
-
-
 for _ufunc in BINARY:
-    HANDLERS[_ufunc, "accumulate"] = partial(_method, _ufunc, partial(_scan, _ufunc))
+    compose_method(_ufunc, "accumulate", partial(_scan, _ufunc))
 
 composes(np.cumsum, np.nancumsum, np.cumulative_sum)(partial(_scan, np.add))
 composes(np.cumprod, np.nancumprod, np.cumulative_prod)(partial(_scan, np.multiply))

@@ -55,11 +55,12 @@ def _gradient(this: Traced, f: Any, *spacings: Any, axis: Any = None, edge_order
 def _convolved(dtype: DType, a: Any, v: Any, mode: Any, even_lead: int) -> Any:
     """`even_lead` is 1 where NumPy's "same" starts later for a kernel of even length."""
     shorter, longer = sorted((a.size, v.size))
-    start, count = {
+    spans = {
         "full": (0, longer + shorter - 1),
         "same": ((shorter - 1 + even_lead) // 2, longer),
         "valid": (shorter - 1, longer - shorter + 1),
-    }[("valid", "same", "full")[mode] if isinstance(mode, int) else mode]
+    }
+    start, count = spans[("valid", "same", "full")[mode] if isinstance(mode, int) else mode]
     # Windows over the longer are the fewer terms, but those over a secret are never built.
     signal, kernel = sorted((a, v), key=lambda each: (each.secret, each.size), reverse=True)
     windows = sliding_window_view(np.pad(signal.astype(dtype).ravel(), kernel.size - 1), kernel.size)

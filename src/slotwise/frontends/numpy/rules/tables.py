@@ -84,7 +84,8 @@ def _choose(this: Traced, a: Any, choices: Any, mode: Any = "raise") -> Any:
 
 def _count_passed(x: Traced, edges: Any, passes: np.ufunc) -> Any:
     if x.dtype.kind != "f" and not holds_traced(edges):
-        return sum((passes(x, edge) for edge in np.asarray(edges)), np.zeros_like(x, int))  # one variable
+        # Edge by edge, the count stays a function of one variable.
+        return sum((passes(x, edge) for edge in np.asarray(edges)), np.zeros_like(x, int))
     return passes.outer(x, edges).sum(-1)
 
 
