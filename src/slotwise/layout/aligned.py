@@ -20,9 +20,8 @@ from slotwise.layout.placement import following, place, with_axes
 
 def spread(access: Access, sizes: Shape) -> LinearMap:
     """The map that copies an operand to every point of the iteration space that reads it."""
-    return LinearMap(
-        Access((access.rows[..., None] + access.taps).reshape(sizes), np.zeros(1, np.int64), access.through)
-    )
+    points = (access.rows[..., None] + access.taps).reshape(sizes)
+    return LinearMap(Access(points, np.zeros(1, np.int64), access.through))
 
 
 def total(sizes: Shape, kept: int) -> LinearMap:

@@ -12,7 +12,7 @@ import numpy as np
 from slotwise.arrays import Array, Shape, take
 from slotwise.layout.layout import Layout, power_of_two
 from slotwise.layout.linear_map import LinearMap
-from slotwise.layout.placement import anchored, following, with_axes
+from slotwise.layout.placement import anchored, baseline_layouts, varying_bits, with_axes
 from slotwise.layout.routes import cheapest_routes
 from slotwise.layout.seeds import each_seed, shortest_period
 
@@ -67,10 +67,10 @@ def result_layouts(linear: LinearMap, source: Layout, slots: int) -> list[Layout
     Among those, the axes that share their terms try each run of the bits that are left. Folds fill the rest.
     """
     shape = linear.shape
-    layouts = [Layout.row_major(shape), *following(linear.source, source), *([source] if source.shape == shape else [])]
+    layouts = baseline_layouts(linear, source)
     shared = linear.source.shared_axes
     if (anchors := anchored(linear.source, source, shared)) is not None:
-        used = int(np.bitwise_or.reduce(anchors - anchors.min(), axis=None))
+        used = varying_bits(anchors)
         top = max(slots.bit_length() - 1, used.bit_length())
         unused = [bit for bit in range(top) if not used >> bit & 1]
         within = sum(bit < slots.bit_length() - 1 for bit in unused)
@@ -97,19 +97,13 @@ def windowed(linear: LinearMap, source: Layout, target: Layout, slots: int) -> I
     shifts = np.unique(shifts)
     if len(shifts) < period // 2:
         shifts = np.sort((shifts + period // 2) % period - period // 2)
-    table = np.tile(
-        np.pad(own := source.table(), (0, source.period - len(own)), constant_values=-1), width // source.period
-    )
-    for most in sorted({room, max(room // 2, 1)} - {1}):
-        most = min(most, len(shifts))
-        for parts in sorted(
-            {most, max((parts for parts in range(1, most + 1) if len(shifts) % parts == 0), default=1)} - {0, 1}
-        ):
-            copies = [np.roll(table, -part[0]) for part in np.array_split(shifts, parts)]
-            stacked = np.concatenate(copies)
-            if layout := argument_layout(
-                source.shape,
-                np.pad(stacked, (0, power_of_two(parts) * width - len(stacked)), constant_values=-1),
-                slots,
-            ):
+    own = source.table()
+    table = np.tile(np.pad(own, (0, source.period - len(own)), constant_values=-1), width // source.period)
+    for limit in sorted({room, room // 2} - {1}):
+        most = min(limit, len(shifts))
+        divisor = max((parts for parts in range(1, most + 1) if len(shifts) % parts == 0), default=1)
+        for parts in sorted({most, divisor} - {0, 1}):
+            stacked = np.concatenate([np.roll(table, -part[0]) for part in np.array_split(shifts, parts)])
+            padded = np.pad(stacked, (0, power_of_two(parts) * width - len(stacked)), constant_values=-1)
+            if layout := argument_layout(source.shape, padded, slots):
                 yield layout

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slotwise.arrays import Array, numbered
-from slotwise.layout.layout import Layout, power_of_two
+from slotwise.arrays import Array, Shape, numbered
+from slotwise.layout.layout import Layout, power_of_two, powers_up_to
 from slotwise.layout.linear_map import Access
 from slotwise.layout.routes import CIPHERTEXT_COST, DIAGONAL_COST
 
@@ -70,10 +70,6 @@ def _tilings(rows: int, columns: int, terms: int, most: int, slots: int) -> Iter
                         yield _Tiling(tile_rows, tile_columns, folds, inputs, group, cost)
 
 
-def powers_up_to(limit: int) -> list[int]:
-    return [1 << bit for bit in range(limit.bit_length())]
-
-
 def _source(tiling: _Tiling, steps: dict[str, int], elements: Array, slots: int) -> Array:
     """`elements[row, term]` is what a term reads. A group repeats along the columns as often as it fits, evenly."""
     rows, terms = elements.shape
@@ -90,7 +86,7 @@ def _source(tiling: _Tiling, steps: dict[str, int], elements: Array, slots: int)
     return (np.tile(table[:, :width], slots // width) if len(table) > 1 else table[:, :width]).ravel()
 
 
-def _result(tiling: _Tiling, steps: dict[str, int], outputs: Array, shape: tuple[int, ...], slots: int) -> Layout:
+def _result(tiling: _Tiling, steps: dict[str, int], outputs: Array, shape: Shape, slots: int) -> Layout:
     row, column = np.ogrid[: outputs.shape[0], : outputs.shape[1]]
     tile = row // tiling.rows * -(-outputs.shape[1] // tiling.columns) + column // tiling.columns
     positions = np.empty(outputs.size, np.int64)

@@ -26,6 +26,10 @@ def power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
+def powers_up_to(limit: int) -> list[int]:
+    return [1 << bit for bit in range(limit.bit_length())]
+
+
 @dataclass(frozen=True)
 class Piece:
     """One digit of a layout: it counts `size` steps of `stride` along `axis`, each `step` slots after the last."""

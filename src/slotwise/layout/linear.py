@@ -92,9 +92,8 @@ def last_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
         giants = np.count_nonzero(lasts)
         for (sources, shifts), last in zip(outputs, lasts, strict=True):
             steps = split(sources, (shifts - last) % slots, slots)
-            babies.update(
-                zip(sources[steps.babies != 0].tolist(), steps.babies[steps.babies != 0].tolist(), strict=True)
-            )
+            turned = steps.babies != 0
+            babies.update(zip(sources[turned].tolist(), steps.babies[turned].tolist(), strict=True))
             giants += np.count_nonzero(steps.order)
         return len(babies) + int(giants)
 

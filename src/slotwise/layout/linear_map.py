@@ -53,8 +53,10 @@ class Access:
 
     def _differ(self, elements: Array, axis: int) -> bool:
         """A few terms settle it, unless they agree where the rows do not."""
-        if np.diff(elements, axis=axis).any() or not np.diff(self.rows, axis=axis).any():
-            return bool(np.diff(elements, axis=axis).any())
+        if np.diff(elements, axis=axis).any():
+            return True
+        if not np.diff(self.rows, axis=axis).any():
+            return False
         return bool(np.diff(self.through[self.rows[..., None] + self.taps], axis=axis).any())
 
     def at(self, outputs: Array) -> Array:
@@ -87,7 +89,8 @@ class LinearMap:
             own, wanted = wishes[number], outputs[number] >= 0
             alike = chosen.setdefault((first := int(wanted.argmax()), int(own[first])), [])
             stand_ins[number] = next((other for other in alike if (wishes[other] == own)[wanted].all()), number)
-            alike += [number] if stand_ins[number] == number and len(alike) < _MOST_COMPARED else []
+            if stand_ins[number] == number and len(alike) < _MOST_COMPARED:
+                alike.append(number)
         return stand_ins
 
     @property

@@ -19,13 +19,17 @@ from slotwise.layout.linear_map import Access, LinearMap
 
 def place(linear_map: LinearMap, source: Layout, slots: int) -> Layout:
     """The cheapest of the row-major layout and those that follow the source. Row-major wins a tie."""
-    candidates = [Layout.row_major(linear_map.shape), *following(linear_map.source, source)]
-    if source.shape == linear_map.shape:
-        candidates.append(source)
-    candidates = list(dict.fromkeys(candidates))
+    candidates = baseline_layouts(linear_map, source)
     if len(candidates) == 1:
         return candidates[0]
     return min(candidates, key=lambda target: linear.cost(linear_map, source, target, slots))
+
+
+def baseline_layouts(linear_map: LinearMap, source: Layout) -> list[Layout]:
+    layouts = [Layout.row_major(linear_map.shape), *following(linear_map.source, source)]
+    if source.shape == linear_map.shape:
+        layouts.append(source)
+    return list(dict.fromkeys(layouts))
 
 
 def following(access: Access, source: Layout) -> Iterator[Layout]:
@@ -44,8 +48,8 @@ def following(access: Access, source: Layout) -> Iterator[Layout]:
         return  # a matrix times a vector: Halevi-Shoup gives a compact result with as few diagonals as it has rows
     anchors = anchors[tuple(slice(1) if axis in new else slice(None) for axis in range(len(shape)))]
     terms = take(positions, access.at(np.array([0, access.rows.size // 2, access.rows.size - 1])), -1)
-    used = _spread(anchors)
-    summed = int(np.bitwise_or.reduce([_spread(row[row >= 0]) for row in terms]))
+    used = varying_bits(anchors)
+    summed = int(np.bitwise_or.reduce([varying_bits(row[row >= 0]) for row in terms]))
     top = (used | summed).bit_length()
     anchors = _lowered(anchors)
     emptied = [bit for bit in range(top) if (summed & ~used) >> bit & 1]
@@ -89,6 +93,6 @@ def _anchors(access: Access, positions: Array) -> Array | None:
     return None
 
 
-def _spread(positions: Array) -> int:
+def varying_bits(positions: Array) -> int:
     """The bits in which the positions differ, counted from the least of them."""
     return int(np.bitwise_or.reduce(positions - positions.min(), axis=None)) if positions.size else 0

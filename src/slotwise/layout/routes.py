@@ -63,9 +63,8 @@ def cheapest_routes(linear: LinearMap, source: Layout, held: Array, slots: int, 
         distances = (origins - goals) & (period - 1)
         folded = distances & bits
         keys = origins // slots * width + distances - folded
-        return Routes(
-            keys, goals, (goals + folded) & (width - 1), weights, bits_of(bits) + spreads, width, bool(spreads)
-        )
+        targets = (goals + folded) & (width - 1)
+        return Routes(keys, goals, targets, weights, bits_of(bits) + spreads, width, bool(spreads))
 
     origins = _nearest(source.copies, terms, goals, (period - 1) & ~squat)
     options = [routes(origins, goals, weights, squat)]

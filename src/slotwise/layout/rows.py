@@ -19,4 +19,4 @@ def turned(values: Array, shift: int, rows: int) -> Array:
 
 
 def composed(a: int, b: int, cycle: int) -> int:
-    return (a + b) % cycle | (a ^ b) & cycle
+    return ((a + b) % cycle) | ((a ^ b) & cycle)

@@ -31,11 +31,8 @@ def stages(index: Array, source: Layout, target: Layout, slots: int, bits: int) 
     for own in groups(goals // slots) if places else ():
         colours = _colours([each[own] for each in places])
         ciphertexts[own], used = used + colours, used + int(colours.max()) + 1
-    return list(
-        dict.fromkeys(
-            Layout.of(target.shape, ciphertexts * slots + each, slots * power_of_two(used)) for each in places
-        )
-    )
+    period = slots * power_of_two(used)
+    return list(dict.fromkeys(Layout.of(target.shape, ciphertexts * slots + each, period) for each in places))
 
 
 def _colours(rounds: list[Array]) -> Array:

@@ -19,8 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slotwise.arrays import Array, Shape, numbered
-from slotwise.layout.dense import powers_up_to
-from slotwise.layout.layout import Layout, power_of_two
+from slotwise.layout.layout import Layout, power_of_two, powers_up_to
 from slotwise.layout.linear import MOST_BARE_ROTATIONS
 from slotwise.layout.linear_map import Access
 from slotwise.layout.routes import CIPHERTEXT_COST

@@ -67,15 +67,15 @@ def linear_work(
     inputs = len({source for source, _ in babies})
     more = min(scale, len(source.index(slots)) / max(inputs, 1))
     return Work(
-        len(babies) * more,
-        inputs * more,
-        folds * scale,
-        rotations * scale,
-        diagonals * scale,
-        additions * scale,
-        len(distinct),
-        levels,
-        stays_clean,
+        babies=len(babies) * more,
+        inputs=inputs * more,
+        folds=folds * scale,
+        rotations=rotations * scale,
+        diagonals=diagonals * scale,
+        additions=additions * scale,
+        outputs=len(distinct),
+        levels=levels,
+        clean=stays_clean,
     )
 
 

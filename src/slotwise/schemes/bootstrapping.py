@@ -174,13 +174,12 @@ class Design:
 
     def _matrices(self, top: int) -> Iterator[tuple[int, int, int]]:
         """The primes that each starts with, and its baby and giant steps. Each takes some bits of an index."""
-        for start, count in (
-            (top, _upper_count(self.period)),
-            (1 + _lower_count(self.period), _lower_count(self.period)),
-        ):
+        upper, lower = _upper_count(self.period), _lower_count(self.period)
+        for start, count in ((top, upper), (1 + lower, lower)):
             left = self.period.bit_length() - 1
             for number in range(count):
-                left -= (bits := -(-left // (count - number)))
+                bits = -(-left // (count - number))
+                left -= bits
                 bits += number > 0  # only the highest bits wrap around, which halves their diagonals
                 yield start - number, 2 ** -(-bits // 2) - 1, 2 ** (bits // 2) - 1
 

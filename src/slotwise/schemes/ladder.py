@@ -50,8 +50,8 @@ class Ladder:
         for level in range(1, len(rests)):
             if (short := rests[level - 1] + least - raised(level)) > 0:
                 rests[level] += short / 2
-                if gains[level][0] is not None:
-                    gains[level][0] += short / 2  # type: ignore[operator]
+                if (first := gains[level][0]) is not None:
+                    gains[level][0] = first + short / 2
         for level in reversed(range(1, len(rests))):
             rests[level - 1] = max(rests[level - 1], raised(level) - LARGEST_PRIME_BITS)
         return Ladder(tuple(rests), tuple(map(tuple, gains)))

@@ -22,9 +22,8 @@ class Choice:
 
     layouts: dict[SSAValue, Layout] = field(default_factory=dict)
     spaces: dict[SSAValue, Layout] = field(default_factory=dict)  # for each product of two secrets, by its result
-    networks: dict[tuple[SSAValue, Layout], int] = field(
-        default_factory=dict
-    )  # the moves by shift network, and its bits
+    # The moves by shift network, and the bits of a shift in each round.
+    networks: dict[tuple[SSAValue, Layout], int] = field(default_factory=dict)
     reads: dict[SSAValue, Layout] = field(default_factory=dict)  # for each contract that converts its secret first
 
     @property

@@ -69,9 +69,8 @@ class _Hoisting:
     def _can_move(self, value: SSAValue, layout: Layout, moved: dict[SSAValue, Layout]) -> bool:
         if value in moved or self.layouts.get(value, layout) == layout or isinstance(value.owner, ContractOp):
             return False
-        if len(layout.index(self.slots)) > max(
-            len(self.layouts[value].index(self.slots)), most_ciphertexts(layout.shape, self.slots)
-        ):
+        most = max(len(self.layouts[value].index(self.slots)), most_ciphertexts(layout.shape, self.slots))
+        if len(layout.index(self.slots)) > most:
             return False
         # Any other user has its kernel for the layout that the value has now.
         users = [use.operation for use in value.uses if use.operation.results]

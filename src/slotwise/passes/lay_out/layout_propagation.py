@@ -67,9 +67,8 @@ class _Propagation:
         if isinstance(op, GatherOp):
             if len(op.sources) == 1 and op.index.min() >= 0:
                 source = self.layouts[op.sources[0]]
-                if view := Layout.fit(
-                    source.positions().ravel()[op.index.ravel()].reshape(op.index.shape), source.period
-                ):
+                positions = source.positions().ravel()[op.index.ravel()].reshape(op.index.shape)
+                if view := Layout.fit(positions, source.period):
                     self.layouts[op.result] = view
         elif isinstance(op, ContractOp):
             self.layouts[op.result] = self._contract(op)

@@ -49,9 +49,8 @@ class LayoutSearch(ModulePass):
         ToTensorExt().apply(ctx, op)
         for function in secret_functions(op):
             scheme: Scheme = "ckks" if computes_floats(function) else "bgv"
-            target = Target(
-                scheme, Ring(2 * self.slots), costs=costs_named(self.costs), library=library_named(self.costs)
-            )
+            costs, library = costs_named(self.costs), library_named(self.costs)
+            target = Target(scheme, Ring(2 * self.slots), library, costs)
             lay_out(function, finalists(function, target)[0].choice)
 
 
@@ -79,7 +78,8 @@ def finalists(function: FuncOp, target: Target, with_baseline: bool = True) -> l
     plans = search.run()
     if planner.permutes:
         bits = planner.slots.bit_length() - 1
-        for planner.network_bits in sorted({-(-bits // rounds) for rounds in (2, 3)}):
+        for per_round in sorted({-(-bits // rounds) for rounds in (2, 3)}):
+            planner.network_bits = per_round
             plans += search.run()
         planner.network_bits = 0
     found: list[Finalist] = []
@@ -108,9 +108,8 @@ class _Search:
         for op in self.ops:
             if op not in self.waiting:
                 with blaming(op):
-                    beam = self._pruned(
-                        (each for plan in beam for each in self.options.of(plan, op)), self.dying.get(op, set())
-                    )
+                    extended = (each for plan in beam for each in self.options.of(plan, op))
+                    beam = self._pruned(extended, self.dying.get(op, set()))
         with blaming(self.end):
             for value in self.results:
                 beam = self._pruned((each for plan in beam for each in self.options.computed(plan, value)), set())

@@ -19,11 +19,9 @@ from slotwise.layout.linear import MOST_BARE_ROTATIONS
 from slotwise.layout.linear_map import Access, LinearMap
 from slotwise.limits import SECRET_TERMS, TERMS
 
-# Kernels are planned term by term. These many take a few gigabytes and minutes.
-
 
 def secret_factors(op: ContractOp, secrets: Collection[SSAValue]) -> list[tuple[SSAValue, Access]]:
-    """Each secret tensor that the contract reads, and how. It reads through a gather, which is so never built."""
+    """Each secret tensor that the contract reads, and how. It reads through a gather, which is never built."""
     secret = [(value, labels) for value, labels in zip(op.factors, op.labels, strict=True) if value in secrets]
     terms, most = math.prod(op.sizes), TERMS if len(secret) == 1 else SECRET_TERMS
     if terms > most:

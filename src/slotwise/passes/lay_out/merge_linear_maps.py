@@ -86,7 +86,7 @@ def is_affine(op: Operation, secrets: set[SSAValue]) -> bool:
         return math.prod(op.sizes) <= _MOST_TERMS
     if isinstance(op, GatherOp):
         return not public
-    return op.name[:9] in ("arith.add", "arith.sub", "arith.mul", "arith.neg") or op.name in FLOAT_CASTS
+    return op.name.startswith(("arith.add", "arith.sub", "arith.mul", "arith.neg")) or op.name in FLOAT_CASTS
 
 
 def _is_kernel(op: Operation, secrets: set[SSAValue]) -> bool:
@@ -113,9 +113,8 @@ def _merge(chain: list[Operation], secrets: set[SSAValue]) -> bool:
 
 def _affine(op: Operation, secrets: set[SSAValue]) -> _Affine:
     (source,), size = secrets.intersection(op.operands), math.prod(shape_of(op.results[0].type))
-    constant = next(
-        (each.astype(float).ravel() for operand in op.operands if (each := known(operand)) is not None), np.ones(size)
-    )
+    constants = (each.astype(float).ravel() for operand in op.operands if (each := known(operand)) is not None)
+    constant = next(constants, np.ones(size))
     weights: Array = np.ones((size, 1))
     columns, bias = np.arange(size)[:, None], np.zeros(size)
     if isinstance(op, ContractOp):
@@ -128,14 +127,14 @@ def _affine(op: Operation, secrets: set[SSAValue]) -> _Affine:
         columns = op.index.reshape(-1, 1)
     elif op.name.startswith("arith.mul"):
         weights = constant[:, None]
-    elif op.name.startswith(("arith.add", "arith.sub", "arith.neg")):
-        negates = op.name == "arith.negf" or (op.name.startswith("arith.sub") and op.operands[1] is source)
-        sign = 0 if op.name == "arith.negf" else -1 if op.name.startswith("arith.sub") and not negates else 1
-        weights, bias = -weights if negates else weights, sign * constant
-    live = (columns >= 0) & (weights != 0)
-    matrix = sparse.csr_array(
-        (weights[live], (np.nonzero(live)[0], columns[live])), (size, math.prod(shape_of(source.type)))
-    )
+    elif op.name.startswith("arith.add"):
+        bias = constant
+    elif op.name.startswith("arith.sub"):
+        weights, bias = (-weights, constant) if op.operands[1] is source else (weights, -constant)
+    elif op.name == "arith.negf":
+        weights = -weights
+    live, shape = (columns >= 0) & (weights != 0), (size, math.prod(shape_of(source.type)))
+    matrix = sparse.csr_array((weights[live], (np.nonzero(live)[0], columns[live])), shape)
     kernel = _is_kernel(op, secrets)
     return _Affine(source, matrix, bias, kernel, matrix.nnz * kernel)
 

@@ -199,18 +199,16 @@ class Planner:
     def _elementwise(self, plan: Plan, op: Operation, layout: Layout) -> Placed:
         secret = [operand for operand in op.operands if operand in self.secrets]
         # A gather goes last, or it would pull its source into a layout that suits it alone.
-        operands = [
-            self.need(plan, each, layout) for each in sorted(secret, key=lambda v: isinstance(v.owner, GatherOp))
-        ]
+        secret.sort(key=lambda operand: isinstance(operand.owner, GatherOp))
+        operands = [self.need(plan, each, layout) for each in secret]
         prices, level = self.prices, takes_level(op, self.secrets)
         depth, clean = max(each.depth for each in operands) + level, [each.clean for each in operands]
-        ms = prices.op("add", depth) * (len(op.operands) == 2)
-        if level:
-            ms = prices.product(depth) + (
-                prices.op("mul", depth) + prices.op("relinearize", depth)
-                if len(secret) == 2
-                else prices.op("dot", depth)
-            )
+        if not level:
+            ms = prices.op("add", depth) * (len(op.operands) == 2)
+        elif len(secret) == 2:
+            ms = prices.product(depth) + (prices.op("mul", depth) + prices.op("relinearize", depth))
+        else:
+            ms = prices.product(depth) + prices.op("dot", depth)
         if any(operand not in self.secrets and known(operand) is None for operand in op.operands):
             ms += prices.op("encode", depth)
         plan.ms += ms * self.ciphertexts(layout)

@@ -61,9 +61,8 @@ class Prices:
         return CLIENT_SHARE * self.op("encrypt", 0) + sending_ms(self.target.ring.degree, _PRIME_BITS * self.primes(0))
 
     def result(self, depth: int) -> float:
-        return CLIENT_SHARE * self.op("decrypt", depth) + sending_ms(
-            self.target.ring.degree, _PRIME_BITS * self.primes(depth)
-        )
+        sending = sending_ms(self.target.ring.degree, _PRIME_BITS * self.primes(depth))
+        return CLIENT_SHARE * self.op("decrypt", depth) + sending
 
     def rescale(self, depth: int) -> float:
         """A product is rescaled before the next."""
@@ -91,9 +90,8 @@ class Prices:
         if self.target.library.extends and work.babies:
             rotations += work.outputs * self.op("divide", depth) / 2
             diagonals *= 1 + self.special / primes
-        others = work.additions * self.op("add", depth) + keys * key_ms(
-            self.target.ring.degree, _PRIME_BITS * (primes + self.special), self.digits(depth)
-        )
+        key = key_ms(self.target.ring.degree, _PRIME_BITS * (primes + self.special), self.digits(depth))
+        others = work.additions * self.op("add", depth) + keys * key
         return rotations + work.folds * fold + diagonals + others
 
     def deeper(self, depth: int) -> float:

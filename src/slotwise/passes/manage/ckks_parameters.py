@@ -21,7 +21,7 @@ from slotwise.dialects.functions import terminator
 from slotwise.dialects.interface import Interface
 from slotwise.dialects.rlwe_types import State, parameters_of, state_of
 from slotwise.errors import CapacityError
-from slotwise.passes.manage.ckks_search import FEWEST_LEVELS, HEADROOM, MARGIN, BootstrappedSearch, Search
+from slotwise.passes.manage.ckks_search import HEADROOM, MARGIN, BootstrappedSearch, Search
 from slotwise.passes.manage.lowerings import Lowering
 from slotwise.passes.manage.place_bootstraps import Placements
 from slotwise.passes.manage.retyping import RingTooSmallError
@@ -31,6 +31,7 @@ from slotwise.schemes.ladder import smallest_prime_bits
 from slotwise.schemes.parameters import MAX_LOG_QP
 from slotwise.schemes.target import Target
 
+_FEWEST_LEVELS = 4  # between bootstraps
 _USUAL_SCALE_BITS = 41
 _LOOSEST = 1e30  # times the tolerance, of one that a refusal may suggest
 
@@ -55,7 +56,7 @@ def manage_reals(
             if lowering.least_price < _least_price(searches):
                 searches.append(Search(lowering, scenario, tolerances, factors))
     found = _first_to_hold(searches)
-    if target.bootstraps and products > FEWEST_LEVELS:
+    if target.bootstraps and products > _FEWEST_LEVELS:
         placements = Placements(packed, target.costs)
         first = placements.cheapest(placements.levels_within(target.budget, _USUAL_SCALE_BITS))
         if first and first.cost < _least_price(searches):

@@ -112,9 +112,8 @@ class Planner:
 
             def bits(weight: float, extra: float = extra) -> float:
                 share = math.log2(max(weight, 1e-300) * (len(resting) + len(gains))) / weights.power
-                return min(
-                    max(share - math.log2(target) + extra, _LEAST_SCALE_BITS + max(extra, 0)), LARGEST_PRIME_BITS
-                )
+                least = _LEAST_SCALE_BITS + max(extra, 0)
+                return min(max(share - math.log2(target) + extra, least), LARGEST_PRIME_BITS)
 
             scales = [[bits(gains[rung]) if rung in gains else None for rung in rungs] for rungs in own]
             ladder = Ladder.reaching([*map(bits, resting)], scales, self.least)
@@ -144,10 +143,8 @@ class Planner:
         most = min(budget - SLACK - sum(sizes), special * LARGEST_PRIME_BITS)
         least, picked = self.least * special, special and self.target.library.picks_special
         if picked:
-            least, most = (
-                math.ceil(max(sizes) + SLACK / 2) + PICKED_MARGIN,
-                math.floor(min(budget - SLACK - sum(sizes), MAX_PRIME_BITS)),
-            )
+            least = math.ceil(max(sizes) + SLACK / 2) + PICKED_MARGIN
+            most = math.floor(min(budget - SLACK - sum(sizes), MAX_PRIME_BITS))
             if least > most:
                 return
         others = self._unswitched(ladder, special)
@@ -161,9 +158,8 @@ class Planner:
             if self._sum(others, noisy / 2**size) > target:
                 size = most
             moduli = Moduli(sizes, size, switching, partial(_width, widths), len(base))
-            yield Plan(
-                self.lowering.tally.price(self.target, moduli), ladder, moduli, self._sum(others, noisy / 2**size)
-            )
+            error = self._sum(others, noisy / 2**size)
+            yield Plan(self.lowering.tally.price(self.target, moduli), ladder, moduli, error)
 
     def _widths(
         self, ladder: Ladder, sizes: list[float], switching: Switching, allowed: float
@@ -196,9 +192,8 @@ class Planner:
         terms = [(weight, ladder.scale(rung)) for rung, weight in weights.scales.items()]
         terms += [(weight, ladder.gain(rung)) for rung, weight in weights.gains.items()]
         terms += [(weight, ladder.scale(to) - ladder.scale(start)) for (to, start), weight in weights.ratios.items()]
-        return self._total(
-            terms + [(weight, ladder.scale(rung)) for rung, weight in weights.divisions.items() if special]
-        )
+        terms += [(weight, ladder.scale(rung)) for rung, weight in weights.divisions.items() if special]
+        return self._total(terms)
 
     def _total(self, terms: list[tuple[float, float]]) -> float:
         """Each term is a weight, and the bits of the scale that it is over."""

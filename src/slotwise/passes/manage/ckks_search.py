@@ -35,7 +35,6 @@ MARGIN = 1 / (1 - ROUNDING_SHARE)
 _ATTEMPTS = 6
 _WORST_TO_MEAN = 1.5  # the least that the noisiest element of a result has over the average
 _ERRATIC = 8.0  # times the error at the peaks
-FEWEST_LEVELS = 4  # between bootstraps
 _MOVES = 3  # of the bootstraps, for one plan
 _WORTH_MOVING = 0.92  # the cost of a placement over that of the one in hand, since each takes a new study
 _CAUTION = 2.0  # on the error, so that a second plan seldom needs another placement

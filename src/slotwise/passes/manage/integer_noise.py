@@ -47,11 +47,8 @@ def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities
     for result, norms in zip(results, walk(rlwe.encrypted_ops(function), values, model.step, results), strict=True):
         # A coefficient is the mean of the N values: nearly Gaussian, but for the largest and its conjugate.
         bound = np.logaddexp2(norms[0] + math.log2(_COEFFICIENT / math.sqrt(n)), norms[-1] + math.log2(2 / n))
-        if (
-            parameters.scheme == "bgv"
-            and library.bgv_decrypts_low
-            and (upper := parameters.sizes[1 : model.level(result) + 1])
-        ):
+        upper = parameters.sizes[1 : model.level(result) + 1]
+        if parameters.scheme == "bgv" and library.bgv_decrypts_low and upper:
             bound = np.logaddexp2(bound, math.log2(parameters.plain_modulus) + sum(upper) - 1)
         budgets.append(math.log2(parameters.modulus(model.level(result))) - 1 - float(bound))
     return min(budgets)

@@ -70,10 +70,8 @@ def _cheapest(lowering: Lowering, t: int, bar: float) -> tuple[float, Parameters
     def sizes(base: int, special: int) -> range:
         count = lowering.top + base
         if special and target.library.picks_special:
-            return range(
-                least_bits,
-                min(MAX_PRIME_BITS, (target.budget + count * PICKED_MARGIN) // (count + 1)) - PICKED_MARGIN + 1,
-            )
+            special_bits = min(MAX_PRIME_BITS, (target.budget + count * PICKED_MARGIN) // (count + 1))
+            return range(least_bits, special_bits - PICKED_MARGIN + 1)
         # A modulus of one prime may be larger than its special prime, which takes what is left.
         return range(least_bits, min(MAX_PRIME_BITS, target.budget // (count + special * (count > 1))) + 1)
 

@@ -62,13 +62,9 @@ class Lowering:
 
     def shapes(self, bases: Iterable[int]) -> list[Shape]:
         """The cheapest comes first."""
-        target, keys = self.target, bool(self.tally.shifts)
-        return sorted(
-            Shape(
-                self.tally.price(target, Moduli([1] * (self.top + base), 0, Switching(special), base=base)),
-                base,
-                special,
-            )
-            for base in bases
-            for special in target.library.specials(self.top + base, keys, target.public_key)
-        )
+        target, keys, shapes = self.target, bool(self.tally.shifts), []
+        for base in bases:
+            for special in target.library.specials(self.top + base, keys, target.public_key):
+                moduli = Moduli([1] * (self.top + base), 0, Switching(special), base=base)
+                shapes.append(Shape(self.tally.price(target, moduli), base, special))
+        return sorted(shapes)

@@ -101,9 +101,8 @@ class Tally:
         elif isinstance(op, rlwe.MulOp):
             ops["mul", result] += result.degree / 2
         elif not isinstance(op, rlwe.BoundaryOp):
-            ops[_MEASURED_AS.get(type(op), "add"), state_of(op.sources[0])] += (
-                _COPY if isinstance(op, rlwe.CopyOp) else 1
-            )
+            times = _COPY if isinstance(op, rlwe.CopyOp) else 1
+            ops[_MEASURED_AS.get(type(op), "add"), state_of(op.sources[0])] += times
 
     def keys(self, moduli: Moduli) -> list[Key]:
         """A key also serves the lower levels at which its digits are the ones wanted."""
@@ -116,9 +115,12 @@ class Tally:
                     keys[shift].append(Key(shift, width, level))
         return [key for shift in sorted(keys) for key in keys[shift]]
 
+    def _key_counts(self, moduli: Moduli) -> Counter[tuple[int, int]]:
+        return Counter((key.digit_bits, key.level) for key in self.keys(moduli))
+
     def key_memory(self, ring_degree: int, moduli: Moduli) -> int:
         """About the bytes that the server holds for its keys, and for bootstrapping."""
-        counts, special = Counter(key[1:] for key in self.keys(moduli)), moduli.switching.special
+        counts, special = self._key_counts(moduli), moduli.switching.special
         residues = sum(
             2 * count * len(moduli.digits(level, width)) * (moduli.base + level + special)
             for (width, level), count in counts.items()
@@ -141,10 +143,9 @@ class Tally:
     def price(self, target: Target, moduli: Moduli) -> float:
         """The time, and a price on the bytes of the ciphertexts and the keys."""
         degree, total = target.ring.degree, self.ms(target, moduli, CLIENT_SHARE)
-        for (width, level), count in Counter(key[1:] for key in self.keys(moduli)).items():
-            total += count * key_ms(
-                degree, sum(moduli.primes(level)) + moduli.special, len(moduli.digits(level, width))
-            )
+        for (width, level), count in self._key_counts(moduli).items():
+            bits = sum(moduli.primes(level)) + moduli.special
+            total += count * key_ms(degree, bits, len(moduli.digits(level, width)))
         for (name, state), times in self.ops.items():
             if name in ("encrypt", "decrypt"):
                 total += times * sending_ms(degree, sum(moduli.primes(state.level)), state.degree + 1)

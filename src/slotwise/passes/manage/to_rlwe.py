@@ -76,11 +76,8 @@ class _Manager:
     def __init__(self, function: FuncOp, options: ToRlwe) -> None:
         self.function, self.options, self.schedule = function, options, options.schedule(function)
         self.steps, self.scaled = self.schedule.steps, options.scheme == "ckks"
-        self.block = Block(
-            arg_types=[
-                CiphertextType(self._state(self.steps[arg])) if arg in self.steps else arg.type for arg in function.args
-            ]
-        )
+        types = [CiphertextType(self._state(self.steps[v])) if v in self.steps else v.type for v in function.args]
+        self.block = Block(arg_types=types)
         self.values: dict[SSAValue, SSAValue] = dict(zip(function.args, self.block.args, strict=True))
         self.emitted: dict[Hashable, SSAValue] = {}
         self.rotations: dict[tuple[SSAValue, int, bool], SSAValue] = {}
@@ -229,9 +226,9 @@ class _Manager:
             self.rotations.update(((value, by, extended), each) for by, each in zip(group, op.results, strict=True))
 
     def _encode(self, table: SSAValue, shifts: Iterable[int], state: State, factor: bool) -> SSAValue:
-        properties: dict[str, Attribute] = {"shifts": integer_array(shifts)} | (
-            {"factor": UnitAttr()} if factor else {}
-        )
+        properties: dict[str, Attribute] = {"shifts": integer_array(shifts)}
+        if factor:
+            properties["factor"] = UnitAttr()
         type = PlaintextsType(state._replace(degree=0))
         if (key := (type, table, *properties.items())) not in self.emitted:
             op = rlwe.EncodeOp.create(operands=[self.values[table]], result_types=[type], properties=properties)

@@ -53,9 +53,9 @@ class SlotBuilder:
     def sub(self, a: Vector, b: Vector) -> Vector:
         if a.value is None or b.value is None:
             return self.add(a, self.mul_integer(b, -1))
-        return (
-            self.zero if a.value is b.value else Vector(self.emit(slots.SubOp(a.value, b.value)), a.support | b.support)
-        )
+        if a.value is b.value:
+            return self.zero
+        return Vector(self.emit(slots.SubOp(a.value, b.value)), a.support | b.support)
 
     def mul(self, a: Vector, b: Vector) -> Vector:
         if a.value is None or b.value is None:

@@ -20,13 +20,7 @@ from slotwise.approximation.interpolation import interpolated
 from slotwise.arrays import Array, numbered, take
 from slotwise.building.builder import FREE_CASTS, ON_SECRETS
 from slotwise.building.folding import known
-from slotwise.dialects.functions import (
-    argument_attributes,
-    blaming,
-    only_generic,
-    secret_functions,
-    secret_values,
-)
+from slotwise.dialects.functions import argument_attributes, blaming, only_generic, secret_functions, secret_values
 from slotwise.dialects.interface import INTERFACE, MODULUS, Interface
 from slotwise.dialects.layouts import LAYOUT, SPACE_LAYOUT, read_layout
 from slotwise.dialects.nonlinear import LookupOp, PolynomialOp
@@ -101,9 +95,8 @@ class _Packer:
         types = (self.block.arg_types, [value.type for value in values])
         packed = FuncOp(self.function.sym_name.data, types, Region(self.block))
         real = any(is_float(plain_type(value.type)) for value in (*self.secrets, *end.operands))
-        interface = Interface(
-            tuple(self.arguments), tuple(Packing(result.layout, self.slots) for result in results), real
-        )
+        packings = tuple(Packing(result.layout, self.slots) for result in results)
+        interface = Interface(tuple(self.arguments), packings, real)
         packed.attributes[INTERFACE], packed.location = interface.attribute(), self.function.location
         if any(isinstance(op, LookupOp) and op.result in self.secrets for op in ops):
             packed.attributes[MODULUS] = IntegerAttr(self.plain_modulus, 64)
@@ -138,9 +131,8 @@ class _Packer:
         vectors = dict.fromkeys(places, self.builder.zero)
         if (wanted := self.wanted.get(op.results[0])) is not None:
             places = {number: np.where(wanted.ravel()[held], held, -1) for number, held in places.items()}
-        return vectors | self._computed(
-            op, layout, {number: held for number, held in places.items() if held.max() >= 0}
-        )
+        needed = {number: held for number, held in places.items() if held.max() >= 0}
+        return vectors | self._computed(op, layout, needed)
 
     def _computed(self, op: Operation, layout: Layout, places: Places) -> dict[int, Vector]:
         if isinstance(op, ConvertLayoutOp):
@@ -236,9 +228,8 @@ class _Packer:
                 raise SourceError("a public result has no layout", _PROPAGATE)
             layout, public = read_layout(value.owner.attributes, shape_of(value.type)), self.public[value]
             places = layout.index(self.slots).items()
-            return _Packed(
-                layout, {n: builder.add_public(builder.zero, public, self._nonzero(public, h)) for n, h in places}
-            )
+            vectors = {n: builder.add_public(builder.zero, public, self._nonzero(public, held)) for n, held in places}
+            return _Packed(layout, vectors)
         packed = self.packed[value]
         vectors = dict(packed.vectors)
         for number, held in packed.layout.index(self.slots).items() if clean_slots else ():

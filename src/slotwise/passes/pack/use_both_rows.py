@@ -85,18 +85,17 @@ class _Rewriter:
 
     def _adds_the_rows(self, op: Operation) -> bool:
         swap = op.rhs.owner if isinstance(op, slots.AddOp) else None
-        return isinstance(swap, slots.RotateOp) and (swap.vector, swap.amount.value.data) == (
-            op.operands[0],
-            self.cycle,
-        )
+        if not isinstance(swap, slots.RotateOp):
+            return False
+        return swap.vector is op.operands[0] and swap.amount.value.data == self.cycle
 
     def _parts(self, source: SSAValue, shift: int, wanted: Array) -> list[tuple[int, Array]]:
         """Each shift of the rows that serves some of the wanted slots, and those slots."""
         places = np.arange(self.count)
-        crosses = ((places + shift) % self.count ^ places >= self.cycle) & (source not in self.twins)
+        crosses = ((((places + shift) % self.count) ^ places) >= self.cycle) & (source not in self.twins)
         parts = [(shift % self.cycle + swap * self.cycle, wanted & (crosses == swap)) for swap in (False, True)]
         for own, marks in parts:
-            self.wanted[source] |= turned(marks, -own % self.cycle | own & self.cycle, 2)
+            self.wanted[source] |= turned(marks, (-own % self.cycle) | (own & self.cycle), 2)
         return [part for part in parts if part[1].any()] or parts[:1]
 
     def _rotation(self, op: slots.RotateOp, wanted: Array) -> None:
