@@ -116,9 +116,8 @@ def step(domain: Domain, start: float, end: float, error: float) -> Fit | None:
         return None
     last = stages[-1] / 2
     last[0] = 0.5
-    edges = start, end
-    ends = min(domain.low, edges[0] - half), max(domain.high, edges[1] + half)
-    points = [_toward(edge, far, half / 16) for edge, far in zip(edges, ends, strict=True)]
+    low, high = min(domain.low, start - half), max(domain.high, end + half)
+    points = [_toward(start, low, half / 16), _toward(end, high, half / 16)]
     return _fit([*stages[:-1], last], middle, radius, np.concatenate(points))
 
 

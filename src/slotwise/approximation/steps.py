@@ -21,9 +21,8 @@ Composition = tuple[Array, ...]
 
 _DEEPEST_STAGE = 5
 _DEEPEST = 40
-_NARROWEST = (
-    0.3  # gap that a stage is fitted for, times its degree. With less it would dip near zero again further out.
-)
+# The least gap that a stage is fitted for, times its degree. With less it would dip near zero again further out.
+_NARROWEST = 0.3
 _INSIDE = 0.995  # keeps noise from carrying a value out of the next stage's range
 _GRID = 2048
 _STEPS_IN_A_BIT = 8  # gaps and errors are rounded down to these, so that results can be kept
@@ -63,7 +62,8 @@ def _splits(least: float) -> Iterator[list[int]]:
     """The depths of the stages, for ever larger totals."""
     for total in range(max(int(least), 2), _DEEPEST):
         for last in range(2, min(total, _DEEPEST_STAGE) + 1):
-            count = -(-(rest := total - last) // _DEEPEST_STAGE)
+            rest = total - last
+            count = math.ceil(rest / _DEEPEST_STAGE)
             if rest != 1:
                 yield [*((rest + number) // count for number in range(count)), last]
 

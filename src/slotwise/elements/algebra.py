@@ -58,9 +58,8 @@ def _find_sums(dag: Dag, keeps_order: bool, weighs: bool) -> None:
     sums = free & dag.named("arith.addi", "arith.addf", "arith.subi", "arith.subf", "arith.negf")
     products, quotients = free & dag.named("arith.muli", "arith.mulf"), dag.named("arith.divf")
     constant = dag.named(CONSTANT)[operand]
-    factors = np.flatnonzero(
-        constant & (products[owner] | (quotients[owner] & second)) & dag.restricted[owner] & weighs
-    )
+    scalable = products[owner] | (quotients[owner] & second)
+    factors = np.flatnonzero(constant & scalable & dag.restricted[owner] & weighs)
     scaled, scales = owner[factors], np.ones(dag.size)
     with np.errstate(all="ignore"):
         scales[scaled] = np.where(quotients[scaled], 1 / dag.value[operand[factors]], dag.value[operand[factors]])
@@ -83,11 +82,20 @@ def _in_long_chains(dag: Dag, marked: Array) -> Array:
     """Sums of public floats keep their order, and so their rounding, unless they have too many steps for that."""
     if np.count_nonzero(marked) <= _MOST_ORDERED_STEPS:
         return np.zeros(dag.size, bool)
-    linked = marked[dag.owner] & marked[dag.operand] & (dag.uses[dag.operand] == 1)
-    parent = np.arange(dag.size)
-    parent[dag.operand[linked]] = dag.owner[linked]
-    root = settled(parent)
+    root = _roots(dag, _links(dag, marked))
     return np.asarray(marked & (np.bincount(root, minlength=dag.size)[root] > _MOST_ORDERED_STEPS))
+
+
+def _links(dag: Dag, marked: Array) -> Array:
+    """Marks the edges from a marked element to another that nothing else uses."""
+    return np.asarray(marked[dag.owner] & marked[dag.operand] & (dag.uses[dag.operand] == 1))
+
+
+def _roots(dag: Dag, links: Array) -> Array:
+    """For each element, the top of the tree that the links join it to."""
+    parent = np.arange(dag.size)
+    parent[dag.operand[links]] = dag.owner[links]
+    return settled(parent)
 
 
 def _flatten_sums(dag: Dag) -> bool:
@@ -228,15 +236,11 @@ def _flatten_products(dag: Dag) -> None:
     mixed = np.zeros(dag.size, bool)
     mixed[dag.owner[dag.restricted[dag.owner] != dag.restricted[dag.operand]]] = True
     mixed &= dag.named(PRODUCT)
-    pure = products & ~mixed
-    absorbed = pure[dag.owner] & pure[dag.operand] & (dag.uses[dag.operand] == 1)
-    absorbed &= dag.kind[dag.owner] == dag.kind[dag.operand]
+    absorbed = _links(dag, products & ~mixed) & (dag.kind[dag.owner] == dag.kind[dag.operand])
     if not absorbed.any():
         return
-    parent = np.arange(dag.size)
-    parent[dag.operand[absorbed]] = dag.owner[absorbed]
     owner, operand, weight = dag.edges(~absorbed)
-    owner = settled(parent)[owner]
+    owner = _roots(dag, absorbed)[owner]
     # A running product starts from 1, which has left its first factor a sum of one term.
     long = products & (np.bincount(owner, minlength=dag.size) > 2)
     alone = np.flatnonzero(long[owner] & dag.named(SUM)[operand] & (dag.arity[operand] == 1))
@@ -249,15 +253,12 @@ def _flatten_extremes(dag: Dag) -> None:
     """A running maximum often starts from the least value of its type, which no polynomial's range could hold."""
     if not (extremes := dag.named(*MAXIMA, *MINIMA) & dag.restricted).any():
         return
-    absorbed = extremes[dag.owner] & extremes[dag.operand] & (dag.uses[dag.operand] == 1)
-    absorbed &= dag.kind[dag.owner] == dag.kind[dag.operand]
-    parent = np.arange(dag.size)
-    parent[dag.operand[absorbed]] = dag.owner[absorbed]
+    absorbed = _links(dag, extremes) & (dag.kind[dag.owner] == dag.kind[dag.operand])
     least, most = np.array([_limits(kind) for kind in dag.kinds])[dag.kind[dag.owner]].T
     value = np.where(dag.named(CONSTANT), dag.value, np.nan)[dag.operand]
     neutral = extremes[dag.owner] & np.where(dag.named(*MAXIMA)[dag.owner], value <= least, value >= most)
     owner, operand, weight = dag.edges(~absorbed & ~neutral)
-    owner = settled(parent)[owner]
+    owner = _roots(dag, absorbed)[owner]
     own = np.flatnonzero(extremes[owner])
     distinct = own[np.unique(owner[own] * dag.size + operand[own], return_index=True)[1]]
     kept = np.concatenate([np.flatnonzero(~extremes[owner]), distinct])

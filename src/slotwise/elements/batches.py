@@ -84,9 +84,8 @@ class Batches:
             earlier = self._last_request[elements]
             links += [(number, other) for other in np.unique(earlier[earlier >= 0]).tolist()]
             self._last_request[elements] = number
-        families = (
-            components([a for a, _ in links], [b for _, b in links], len(asked)) if links else np.arange(len(asked))
-        )
+        starts, ends = [a for a, _ in links], [b for _, b in links]
+        families = components(starts, ends, len(asked)) if links else np.arange(len(asked))
         tensors = self.anchors.tensor[[elements[0] for elements in asked]]
         for own in groups(tensors):
             count = len(np.unique(families[own]))

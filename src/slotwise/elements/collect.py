@@ -61,7 +61,8 @@ def collect(graph: Graph, wanted: Sequence[Array]) -> Dag:
     )
     # Where an element is stored twice, the last place counts.
     stored, home = homes.columns()
-    stored, home = stored[order := np.argsort(stored, kind="stable")], home[order]
+    order = np.argsort(stored, kind="stable")
+    stored, home = stored[order], home[order]
     stored, home = renumbered[stored[home >= 0]], home[home >= 0]
     dag.tensor[stored], dag.place[stored] = home >> PLACE_BITS, home & PLACE_MASK
     for node, start in zip(nodes, renumbered[starts[:-1]].tolist(), strict=True):

@@ -17,8 +17,8 @@ from slotwise.errors import CapacityError
 from slotwise.limits import RECURRENCE_STEPS
 
 SUM, PRODUCT = "sum", "product"
-MAXIMA, MINIMA = (tuple(f"arith.{end}{kind}" for kind in ("si", "imumf", "numf")) for end in ("max", "min"))
-
+MAXIMA = ("arith.maxsi", "arith.maximumf", "arith.maxnumf")
+MINIMA = ("arith.minsi", "arith.minimumf", "arith.minnumf")
 
 NOWHERE = -1
 
@@ -135,9 +135,9 @@ class Dag:
 
 def reached(starts: Array, ends: Array, seeds: Array, size: int) -> Array:
     """Marks the seeds, and all that edges lead to from them."""
-    rows, columns = (
-        np.concatenate(pair, dtype=np.int32) for pair in ([starts, np.full(len(seeds), size)], [ends, seeds])
-    )
+    # One more vertex leads to all the seeds, so that one search finds everything.
+    rows = np.concatenate([starts, np.full(len(seeds), size)], dtype=np.int32)
+    columns = np.concatenate([ends, seeds], dtype=np.int32)
     edges = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=(size + 1, size + 1))
     marks = np.zeros(size + 1, bool)
     marks[csgraph.breadth_first_order(edges, size, return_predecessors=False)] = True

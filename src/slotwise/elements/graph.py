@@ -122,13 +122,10 @@ class Graph:
     ) -> Array:
         """A sum of products over all but the first `kept` loops. Each factor's last axis lists its elements."""
         grid = np.indices(sizes, sparse=True)
-        terms = [
-            factor[
-                ...,
-                np.broadcast_to(numbered(tuple(sizes[loop] for loop in own))[(*(grid[loop] for loop in own),)], sizes),
-            ]
-            for factor, own in zip(factors, labels, strict=True)
-        ]
+        terms = []
+        for factor, own in zip(factors, labels, strict=True):
+            places = numbered(tuple(sizes[loop] for loop in own))[tuple(grid[loop] for loop in own)]
+            terms.append(factor[..., np.broadcast_to(places, sizes)])
         add, mul = (Kind(ARITHMETIC[kind][is_float(element)], element, (element, element)) for kind in ("add", "mul"))
         products = self.apply(mul, terms) if len(terms) == 2 else terms[0]
         return self.combine(add, products.reshape(*products.shape[: -len(sizes)], math.prod(sizes[:kept]), -1))

@@ -38,7 +38,7 @@ class Planner:
         self.emitter, self.builder = emitter, emitter.builder
 
     def plan(self, frame: Array) -> tuple[Array, Plan]:
-        """The plan, and the frame that it fills."""
+        """The frame that the plan fills, and the plan."""
         dag, held = self.dag, frame[frame != HOLE]
         kind, first = dag.kinds[dag.kind[held[0]]], dag.first[np.where(frame != HOLE, frame, held[0])]
         if kind.name in (SUM, PRODUCT) or (kind.name in LOGIC and kind.element == i1):
@@ -147,9 +147,8 @@ class Planner:
         """One sum or product. Its terms are computed in one tensor, each beside its first factor if there is room."""
         first, anchors = tables[0].first, self.sorter.anchors
         shape, places = anchors.shape(first), anchors.place[first]
-        if not (
-            shape and math.prod(shape) <= LARGEST_SPARSE_FRAME + 4 * len(first) and self.sorter.is_injective(first)
-        ):
+        most = LARGEST_SPARSE_FRAME + 4 * len(first)
+        if not (shape and math.prod(shape) <= most and self.sorter.is_injective(first)):
             shape, places = first.shape, np.arange(len(first))
         frame = np.full(shape, HOLE)
         frame.flat[places] = first
@@ -169,13 +168,10 @@ class Planner:
         return lambda: reduce(lambda *pair: kind.build(self.builder, pair), (read() for read in columns))
 
     def _products(self, name: str, frame: Array, element: Attribute) -> Plan:
-        factors = [
-            (
-                int(self.levels[terms.atom].max()) + (terms.columns - 1).bit_length(),
-                self._factor(name, terms, frame, element),
-            )
-            for terms in self.sorter.of_products(frame)
-        ]
+        factors: list[tuple[int, Plan]] = []
+        for terms in self.sorter.of_products(frame):
+            depth = int(self.levels[terms.atom].max()) + (terms.columns - 1).bit_length()
+            factors.append((depth, self._factor(name, terms, frame, element)))
 
         def write() -> SSAValue:
             """The shallowest two are multiplied first."""

@@ -119,10 +119,9 @@ class Sorter:
             return [terms]
         lhs, rhs = (dag.operand[dag.first[atoms] + slot] for slot in (0, 1))
         swapped = dag.restricted[rhs] & ~dag.restricted[lhs]
+        factored = replace(terms, first=np.where(swapped, rhs, lhs), second=np.where(swapped, lhs, rhs))
         tables = []
-        for pairs in self._by_source(
-            replace(terms, first=np.where(swapped, rhs, lhs), second=np.where(swapped, lhs, rhs))
-        ):
+        for pairs in self._by_source(factored):
             # A contract has two factors, so weights on two restricted ones are applied to whole tables or to products.
             parts = groups(pairs.weight * self.both_restricted(pairs))
             if len(parts) <= 2:

@@ -145,10 +145,8 @@ def reach(
     function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], values: Collection[SSAValue]
 ) -> dict[SSAValue, Bounds]:
     """For the few values of a function in normal form whose range is needed before there are curves."""
-    intervals, seen = (
-        all_intervals(function, specs),
-        {value: Seen() for value in values if isinstance(value.owner, Operation)},
-    )
+    intervals = all_intervals(function, specs)
+    seen = {value: Seen() for value in values if isinstance(value.owner, Operation)}
     for sample in samples if seen else ():
         evaluate(function, sample, lambda value, array: seen[value].note(array) if value in seen else None)
     found = {value: intervals[value].bounds() for value in values}

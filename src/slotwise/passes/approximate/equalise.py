@@ -55,9 +55,11 @@ def equalise(function: FuncOp, samples: Sequence[Arguments]) -> bool:
     changed = False
     for op, variable in reversed(variables.items()):
         size = sizes.get(variable, np.zeros(()))
-        if not (np.isfinite(size).all() and size.max() > _UNEQUAL * (least := size[size > 0].min(initial=np.inf))):
+        least = size[size > 0].min(initial=np.inf)
+        if not (np.isfinite(size).all() and size.max() > _UNEQUAL * least):
             continue
-        builder.block, builder.location, size, changed = Block(), location_of(op), np.maximum(size, least), True
+        size, changed = np.maximum(size, least), True
+        builder.block, builder.location = Block(), location_of(op)
         scaled = builder.arithmetic("mul", in_double(builder, variable), builder.constant(1 / size, f64))
         operands = [
             scaled if each is variable else builder.constant(np.asarray(uniform(each)), f64) for each in op.operands

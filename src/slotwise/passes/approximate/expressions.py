@@ -79,8 +79,10 @@ class Expressions:
 
     def _is_long(self, op: Operation, variable: SSAValue) -> bool:
         sizes = [(0, 1) if value is variable else self._sizes[value] for value in op.operands if value in self.secrets]
-        (depths, degrees), product = zip(*sizes, strict=True), op.name == "arith.mulf" and len(sizes) == 2
-        depth, degree = self._sizes[op.results[0]] = max(depths) + product, (sum if product else max)(degrees)
+        depths, degrees = zip(*sizes, strict=True)
+        product = op.name == "arith.mulf" and len(sizes) == 2
+        depth, degree = max(depths) + product, sum(degrees) if product else max(degrees)
+        self._sizes[op.results[0]] = depth, degree
         return bool(depth >= least_depth(degree) + _SPARE_LEVELS)
 
     def _shared_variable(self, op: Operation) -> SSAValue | None:

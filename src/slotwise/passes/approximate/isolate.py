@@ -149,9 +149,8 @@ class _Isolator:
                 return self._cast_back(self._curve(operands[0], curve, self.wide), result)
             if name == "comparison":
                 return self._compared(op, curve, *operands)
-            return self._cast_back(
-                self._extreme(curve, *sorted(operands, key=lambda v: v not in builder.secrets)), result
-            )
+            secret_first = sorted(operands, key=lambda value: value not in builder.secrets)
+            return self._cast_back(self._extreme(curve, *secret_first), result)
         secret = [operand for operand in op.operands if operand in self.secrets]
         if len(secret) == 1 and all(operand in secret or uniform(operand) is not None for operand in op.operands):
             return self._expression([op], secret[0], splits=False)
@@ -186,22 +185,21 @@ class _Isolator:
             rest = builder.arithmetic("mul", builder.arithmetic("add", a, b), builder.constant(np.asarray(0.5), f64))
             bent = self._curve(difference, replace(curve, exact=Kink(-0.5, 0.5) if larger else Kink(0.5, -0.5)), f64)
         else:
-            rest, bent = (
-                b,
-                self._curve(difference, replace(curve, exact=Kink(0, 1) if larger else Kink(1, 0)), self.wide),
-            )
+            rest = b
+            bent = self._curve(difference, replace(curve, exact=Kink(0, 1) if larger else Kink(1, 0)), self.wide)
         result = builder.arithmetic("add", bent, rest)
         if isinstance(bent.owner, CurveOp) and result is not bent:
             self.extremes[result] = a, b, bent.owner
         return result
 
     def _paired(self, op: Operation, curve: Curve) -> SSAValue:
-        builder, (low, count, first), (other, _, second) = self.builder, *(self._digit(v, op) for v in op.operands)
+        builder = self.builder
+        (first_value, count, first), (second_value, _, second) = (self._digit(value, op) for value in op.operands)
         both = builder.arithmetic("add", first, builder.arithmetic("mul", second, builder.constant(count, self.wide)))
 
         def exact(x: Array) -> Array:
             upper, lower = np.divmod(x.astype(np.int64), count)
-            return evaluate_elementwise(op, [low(lower), other(upper)])
+            return evaluate_elementwise(op, [first_value(lower), second_value(upper)])
 
         return self._curve(both, replace(curve, exact=exact), op.results[0].type)
 
@@ -211,9 +209,7 @@ class _Isolator:
             distinct, ranks = np.unique(widened(constant), return_inverse=True)
             numbers = self.builder.constant(ranks.reshape(constant.shape), self.wide)
             return partial(np.take, distinct, mode="clip"), np.asarray(len(distinct)), numbers
-        low, high = np.clip([self.intervals[value].low.min(), self.intervals[value].high.max()], -_FAR, _FAR).astype(
-            int
-        )
+        low, high = np.clip(self.intervals[value].bounds(), -_FAR, _FAR).astype(int)
         numbers = self.builder.arithmetic("sub", self._wide(value, op), self.builder.constant(low, self.wide))
         return partial(np.add, low), np.asarray(high - low + 1), numbers
 

@@ -66,9 +66,8 @@ def _apart(builder: TensorBuilder, op: Operation) -> SSAValue | None:
     match op.name:
         case "arith.divf":
             one = builder.constant(np.ones(()), element_of(b.type))
-            return builder.arithmetic(
-                "mul", a, _before_spreading(builder, b, lambda x: builder.arithmetic("div", one, x))
-            )
+            inverse = _before_spreading(builder, b, lambda x: builder.arithmetic("div", one, x))
+            return builder.arithmetic("mul", a, inverse)
         case "math.powf" | "math.fpowi" if (power := uniform(b)) is not None:
             return _power(builder, a, int(power)) if 0 <= power <= _HIGHEST_POWER and not power % 1 else None
         case "math.powf" if uniform(a) is None:
@@ -79,9 +78,8 @@ def _apart(builder: TensorBuilder, op: Operation) -> SSAValue | None:
         case "math.copysign":
             negative = _above(builder, builder.arithmetic("negf", b), element_of(b.type))
             size = builder.arithmetic("abs", a)
-            return builder.arithmetic(
-                "sub", size, builder.arithmetic("mul", builder.arithmetic("add", size, size), negative)
-            )
+            twice = builder.arithmetic("add", size, size)
+            return builder.arithmetic("sub", size, builder.arithmetic("mul", twice, negative))
     return None
 
 

@@ -40,9 +40,8 @@ def drop_shifts(function: FuncOp, reach: Callable[[set[SSAValue]], dict[SSAValue
     rates = {op.results[0]: rate for op in maxima if (rate := _rate_if_cancelled(op)) is not None}
     for value, (low, high) in (reach(set(rates)) if rates else {}).items():
         if rates[value] * (high - low) <= _WIDEST:
-            Rewriter.insert_op(
-                middle := constant_op(np.asarray((low + high) / 2), value.type), InsertPoint.at_start(block)
-            )
+            middle = constant_op(np.asarray((low + high) / 2), value.type)
+            Rewriter.insert_op(middle, InsertPoint.at_start(block))
             value.replace_all_uses_with(middle.result)
     remove_dead(block)
 
@@ -93,8 +92,7 @@ def _summed(op: ContractOp, shift: _Shift, factor: int) -> _Shift | None:
     labels, shape = list(op.labels[factor]), shape_of(op.result.type)
     if not shift.multiplies or len(set(labels)) < len(labels):
         return None
-    loops = shift.owners.transpose(np.argsort(labels)).reshape(
-        [n if a in labels else 1 for a, n in enumerate(op.sizes)]
-    )
+    sizes = [size if loop in labels else 1 for loop, size in enumerate(op.sizes)]
+    loops = shift.owners.transpose(np.argsort(labels)).reshape(sizes)
     least, most = (end(loops, axis=tuple(range(len(shape), loops.ndim))) for end in (np.min, np.max))
     return shift._replace(owners=np.broadcast_to(least, shape)) if np.array_equal(least, most) else None

@@ -21,9 +21,8 @@ class Canonicalize(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             # Once layouts are chosen, each op's operands were chosen with them.
-            if INTERFACE not in function.attributes and not any(
-                LAYOUT in inner.attributes for inner in function.walk()
-            ):
+            laid_out = INTERFACE in function.attributes or any(LAYOUT in inner.attributes for inner in function.walk())
+            if not laid_out:
                 for inner in list(function.walk()):
                     with blaming(inner):
                         _simplify(inner)

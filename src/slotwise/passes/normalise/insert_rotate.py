@@ -29,11 +29,8 @@ class InsertRotate(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             restricted = restricted_values(function)
-            for owner in [
-                inner for inner in function.walk(region_first=True) if inner is function or isinstance(inner, GenericOp)
-            ]:
-                region = owner.regions[0]
-                if any(
-                    isinstance(inner, ElementAccess) and inner.results[0] in restricted for inner in region.block.ops
-                ):
+            generics = [inner for inner in function.walk(region_first=True) if isinstance(inner, GenericOp)]
+            for region in [*(generic.body for generic in generics), function.body]:
+                accesses = (inner for inner in region.block.ops if isinstance(inner, ElementAccess))
+                if any(access.results[0] in restricted for access in accesses):
                     rewrite(region, restricted, RotatingEmitter, enters_loops=False)

@@ -49,10 +49,9 @@ def _absorb_transpose(op: StructuredOp) -> Operation | None:
     transpose = matrix.owner
     if not isinstance(transpose, OPS["transpose"]) or to_integers(transpose.properties["permutation"]) != (1, 0):
         return None
-    kind, inputs = (
-        ("vecmat", [vector, *transpose.inputs]) if op.kind == "matvec" else ("matvec", [*transpose.inputs, vector])
-    )
-    return op.recast(kind, [*inputs, *op.inits])
+    if op.kind == "matvec":
+        return op.recast("vecmat", [vector, *transpose.inputs, *op.inits])
+    return op.recast("matvec", [*transpose.inputs, vector, *op.inits])
 
 
 def _unmap(op: StructuredOp) -> Operation | None:

@@ -27,21 +27,10 @@ from slotwise.evaluate.elementwise import is_elementwise
 
 _SUMS = ("arith.addi", "arith.addf", "arith.subi", "arith.subf")
 _PRODUCTS = ("arith.muli", "arith.mulf")
-_ASSOCIATIVE = _PRODUCTS + tuple(
-    f"arith.{name}"
-    for name in (
-        "maxsi",
-        "maxui",
-        "maximumf",
-        "maxnumf",
-        "minsi",
-        "minui",
-        "minimumf",
-        "minnumf",
-        "andi",
-        "ori",
-        "xori",
-    )
+_ASSOCIATIVE = (
+    *_PRODUCTS,
+    *(f"arith.{end}{kind}" for end in ("max", "min") for kind in ("si", "ui", "imumf", "numf")),
+    *(f"arith.{name}" for name in ("andi", "ori", "xori")),
 )
 
 
@@ -69,7 +58,7 @@ class Body:
         """The elements of a tensor at indices that broadcast over the iteration space."""
         shape = shape_of(source.type)
         if any(index.min() < 0 or index.max() >= size for index, size in zip(indices, shape, strict=True)):
-            raise SourceError(f"an index is outside the shape {shape}", "Keep every index within the tensor.")
+            raise index_outside(shape)
         numbers = np.asarray(numbered(shape)[tuple(indices)])
         loops = tuple(loop for loop, size in enumerate(numbers.shape) if size > 1)
         return Spanned(self.builder.gather([source], numbers.squeeze()), loops)
@@ -131,6 +120,10 @@ def unknown_index() -> UnsupportedError:
         "this index is not known at compile time",
         "Use a constant, or multiply by a one-hot tensor and add up the products.",
     )
+
+
+def index_outside(shape: Shape) -> SourceError:
+    return SourceError(f"an index is outside the shape {shape}", "Keep every index within the tensor.")
 
 
 def lower_structured(

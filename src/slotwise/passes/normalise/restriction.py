@@ -25,9 +25,8 @@ RESTRICTED = "tensor_ext.restricted"
 def restricted_values(function: FuncOp) -> set[SSAValue]:
     arguments = zip(function.args, secret_arguments(function), argument_attributes(function), strict=True)
     marked: list[SSAValue] = [value for value, secret, attributes in arguments if secret or _is_marked(attributes)]
-    return dependents(
-        [*marked, *(result for op in function.walk() if _is_marked(op.attributes) for result in op.results)]
-    )
+    marked += [result for op in function.walk() if _is_marked(op.attributes) for result in op.results]
+    return dependents(marked)
 
 
 @dataclass(frozen=True)

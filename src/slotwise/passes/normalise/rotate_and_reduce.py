@@ -78,14 +78,13 @@ class _Rewriting:
         if not part.extracts and (contracted := self._contracted(part)):
             yield contracted, 2
             return
+        reduced = self._extractions if part.extracts else self._rotations
         layers: dict[tuple[int, ...], list[tuple[SSAValue, int]]] = {}
         for sign in (1, -1):
             for times in range(max(sign * count for count in part.indices.values())):
                 layer = tuple(sorted(index for index, count in part.indices.items() if sign * count > times))
                 if layer not in layers:
-                    layers[layer] = (self._extractions if part.extracts else self._rotations)(
-                        part.source, np.array(layer)
-                    )
+                    layers[layer] = reduced(part.source, np.array(layer))
                 yield from ((value, sign * own) for value, own in layers[layer])
 
     def _extractions(self, source: SSAValue, indices: Array) -> list[tuple[SSAValue, int]]:
@@ -110,9 +109,8 @@ class _Rewriting:
         count = len(shifts) + len(missing)
         stride = shape[-1] // count
         rows = numbered((*shape[:-1], count, stride))
-        index = np.pad(
-            rows, [*[(0, 0)] * (len(shape) - 1), (0, power_of_two(count) - count), (0, 0)], constant_values=-1
-        )
+        padding = [(0, 0)] * (len(shape) - 1) + [(0, power_of_two(count) - count), (0, 0)]
+        index = np.pad(rows, padding, constant_values=-1)
         steps = [stride << bit for bit in reversed(range((count - 1).bit_length()))]
         total = self._folded(source, index.reshape(*shape[:-1], -1), steps)
         if len(shape) > 1 or shape[-1] != power_of_two(shape[-1]) or shape[-1] > _FEWEST_SLOTS:

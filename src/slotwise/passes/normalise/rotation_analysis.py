@@ -74,12 +74,10 @@ def reductions(block: Block) -> list[Reduction]:
 def _visited(value: SSAValue) -> tuple[SSAValue, bool, int]:
     op, shift = value.owner, 0
     if isinstance(op, tensor.ExtractOp):
-        indices, shape = [index for each in op.indices if (index := known(each)) is not None], shape_of(op.tensor.type)
-        if (
-            shape
-            and len(indices) == len(shape)
-            and all(0 <= at < size for at, size in zip(indices, shape, strict=True))
-        ):
+        shape = shape_of(op.tensor.type)
+        indices = [index for each in op.indices if (index := known(each)) is not None]
+        all_known = len(indices) == len(shape)
+        if shape and all_known and all(0 <= at < size for at, size in zip(indices, shape, strict=True)):
             return op.tensor, True, int(np.ravel_multi_index(indices, shape))
     while isinstance(op := value.owner, RotateOp) and (amount := known(op.shift)) is not None:
         value, shift = op.tensor, (shift + int(amount)) % shape_of(value.type)[-1]

@@ -21,6 +21,7 @@ from slotwise.elements.vectorise import vectorise
 from slotwise.errors import InputError, SourceError
 from slotwise.evaluate.elementwise import evaluate_elementwise, is_elementwise
 from slotwise.evaluate.movement import DATA_OPERANDS, evaluate_movement
+from slotwise.passes.normalise.payload import index_outside
 from slotwise.passes.normalise.scalars.values import (
     NO_ADDRESS,
     Known,
@@ -61,22 +62,17 @@ class Recorder:
             case tensor.EmptyOp():
                 return Written(np.full(_size(op.tensor.type), ZERO))
             case tensor.DimOp():
-                return Known(
-                    np.array(shape_of(op.source.type))[
-                        self._checked(self.static(operands[1:]), (len(shape_of(op.source.type)),))
-                    ]
-                )
+                shape = shape_of(op.source.type)
+                return Known(np.array(shape)[self._checked(self.static(operands[1:]), (len(shape),))])
             case tensor.ExtractOp() | tensor.ExtractSliceOp():
                 return self._extracted(operands[0], self._addresses(op, op.operand_types[0], operands[1:]))
             case tensor.InsertOp() | tensor.InsertSliceOp():
                 return self._inserted(op, operands)
             case ContractOp():
-                factors = [self.ids(*pair) for pair in zip(operands, op.operand_types, strict=True)]
-                check_size(np.broadcast_shapes(*(f.shape[:-1] for f in aligned(*factors))), math.prod(op.sizes))
-                kept = len(shape_of(op.result.type))
-                return Written(
-                    self.graph.contract(aligned(*factors), op.labels, op.sizes, kept, element_of(op.result.type))
-                )
+                factors = aligned(*(self.ids(*pair) for pair in zip(operands, op.operand_types, strict=True)))
+                check_size(np.broadcast_shapes(*(factor.shape[:-1] for factor in factors)), math.prod(op.sizes))
+                kept, element = len(shape_of(op.result.type)), element_of(op.result.type)
+                return Written(self.graph.contract(factors, op.labels, op.sizes, kept, element))
         if op.name in DATA_OPERANDS:
             return self._moved(op, operands)
         raise NotRecordableError
@@ -84,11 +80,9 @@ class Recorder:
     def written(self, value: Value, type: Attribute) -> Written:
         if isinstance(value, Known):
             return Written(self.graph.constant(value.values, element_of(type)))
-        return (
-            Written(self.graph.tensor(value, value in self.restricted).ravel())
-            if isinstance(value, SSAValue)
-            else value
-        )
+        if isinstance(value, SSAValue):
+            return Written(self.graph.tensor(value, value in self.restricted).ravel())
+        return value
 
     def ids(self, value: Value, type: Attribute) -> Array:
         """All of the value's elements."""
@@ -188,14 +182,13 @@ class Recorder:
                 [next(dynamic) if number == DYNAMIC_INDEX else np.array([number]) for number in to_integers(given)]
                 for given in (op.static_offsets, op.static_sizes, op.static_strides)
             )
-            if not len(starts) == len(sizes) == len(steps) == len(shape) or any(
-                np.ptp(size) or size.min() < 1 for size in sizes
-            ):
+            if not len(starts) == len(sizes) == len(steps) == len(shape):
+                raise NotRecordableError
+            if any(np.ptp(size) or size.min() < 1 for size in sizes):
                 raise NotRecordableError
             window = tuple(int(size.max()) for size in sizes)
-            if math.prod(window) != _size(
-                op.results[0].type if isinstance(op, tensor.ExtractSliceOp) else op.source.type
-            ):
+            part = op.result if isinstance(op, tensor.ExtractSliceOp) else op.source
+            if math.prod(window) != _size(part.type):
                 raise NotRecordableError
             grid = np.indices(window).reshape(len(window), math.prod(window))
             indices = [start + step * axis for start, step, axis in zip(starts, steps, grid, strict=True)]
@@ -208,7 +201,7 @@ class Recorder:
         addresses, *indices, active = aligned(np.zeros(1, np.int64), *indices, self.active)
         for index, size in zip(indices, shape, strict=True):
             if (active & ((index < 0) | (index >= size))).any():
-                raise SourceError(f"an index is outside the shape {shape}", "Keep every index within the tensor.")
+                raise index_outside(shape)
             addresses = addresses * size + index
         return addresses if active.all() else np.where(active, addresses, NO_ADDRESS)
 
@@ -222,12 +215,8 @@ class Recorder:
         distinct, which = np.unique(rows.reshape(-1, rows.shape[-1]), axis=0, return_inverse=True)
         check_size(rows.shape[:-1], _size(op.results[0].type))
         ends = np.cumsum([1, *(amount.shape[-1] for amount in amounts)])
-        index = np.stack(
-            [
-                evaluate_movement(op, [*numbers, *(part.squeeze() for part in np.split(row, ends)[1:-1])]).ravel()
-                for row in distinct
-            ]
-        )
+        shifts = ([part.squeeze() for part in np.split(row, ends)[1:-1]] for row in distinct)
+        index = np.stack([evaluate_movement(op, [*numbers, *shift]).ravel() for shift in shifts])
         sources = joined([np.array([ZERO]), *(self.ids(*pair) for pair in zip(operands, types, strict=False))])
         return Written(picked(sources, index[which.reshape(rows.shape[:-1])]))
 

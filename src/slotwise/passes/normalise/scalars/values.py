@@ -58,9 +58,8 @@ def aligned(*arrays: Array) -> list[Array]:
     """The arrays with the axes of the innermost loop among them."""
     rank = max(array.ndim for array in arrays)
     padded = [array.reshape(*array.shape[:-1], *(1,) * (rank - array.ndim), -1) for array in arrays]
-    check_size(
-        np.broadcast_shapes(*(array.shape[:-1] for array in padded)), max(a.shape[-1] for a in arrays[1:] or arrays)
-    )
+    space = np.broadcast_shapes(*(array.shape[:-1] for array in padded))
+    check_size(space, max(array.shape[-1] for array in arrays[1:] or arrays))
     return padded
 
 
@@ -103,13 +102,10 @@ def finished(graph: Graph, start: Written, carried: Carried, writes: Sequence[Wr
     log, each = None, 0
     if writes:
         addresses, ids = (joined(column) for column in zip(*writes, strict=True))
-        addresses, ids, active, _ = np.broadcast_arrays(
-            *aligned(addresses, ids, active, np.broadcast_to(0, (*space, 1)))
-        )
-        log, each = (
-            Write(np.where(active, addresses, NO_ADDRESS).reshape(*outer, -1), ids.reshape(*outer, -1)),
-            ids.shape[-1],
-        )
+        everywhere = np.broadcast_to(0, (*space, 1))
+        addresses, ids, active, _ = np.broadcast_arrays(*aligned(addresses, ids, active, everywhere))
+        log = Write(np.where(active, addresses, NO_ADDRESS).reshape(*outer, -1), ids.reshape(*outer, -1))
+        each = ids.shape[-1]
     for addresses, placeholders in carried.reads:
         addresses = addresses.reshape(*outer, -1)
         ids = np.full_like(addresses, ZERO)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import numpy as np
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import TensorType
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from slotwise.arrays import Array, Shape
 from slotwise.building.builder import TensorBuilder
@@ -39,6 +40,7 @@ from slotwise.passes.normalise.scalars.values import (
 ElementAccess = tensor.ExtractOp | tensor.InsertOp | tensor.FromElementsOp
 
 _MOST_LARGE_TRIPS = 64
+_FIRST_INDEX: dict[type[Operation], int] = {tensor.ExtractOp: 1, tensor.InsertOp: 2}  # among the operands
 
 Scope = Mapping[SSAValue, Value]
 
@@ -50,7 +52,8 @@ def rewrite(region: Region, restricted: set[SSAValue], emitter: type[Emitter], e
         graph.note(op.name)
     for before, after in zip(old.args, new.args, strict=True):
         after.name_hint = before.name_hint
-        restricted.update([after] if before in restricted else [])
+        if before in restricted:
+            restricted.add(after)
     walker = _Walker(Recorder(emitter(graph, TensorBuilder(new, ())), restricted), enters_loops)
     end = terminator(old)
     results = walker.run(old, new.args, {})
@@ -106,9 +109,7 @@ class _Walker:
     def _folded(self, op: Operation, operands: list[Value], first: int | None = None) -> list[Value]:
         """Outside all loops, computes the indices among the operands: an earlier loop may have left constants."""
         if first is None:
-            first = {tensor.ExtractOp: 1, tensor.InsertOp: 2}.get(
-                type(op), 0 if isinstance(op, IndexOp) else len(operands)
-            )
+            first = 0 if isinstance(op, IndexOp) else _FIRST_INDEX.get(type(op), len(operands))
         recorder = self.recorder
         return [
             recorder.computed([value], [given.type])[0]
@@ -126,9 +127,13 @@ class _Walker:
         else:
             self.builder.block.add_op(copy)
             results = list(copy.results)
+        self._keep_marks(op, results)
+        return list(results)
+
+    def _keep_marks(self, op: Operation, results: Sequence[SSAValue]) -> None:
+        """What stands for a restricted result of the op is restricted too."""
         restricted = self.recorder.restricted
         restricted.update(new for old, new in zip(op.results, results, strict=True) if old in restricted)
-        return list(results)
 
     def _static(self, op: Operation, operands: list[Value], what: str) -> list[Array]:
         """The leading operands of a loop or a branch, which must be known."""
@@ -153,10 +158,9 @@ class _Walker:
         if recorder.space:
             return self._vectorised(loop, start, step, trips, operands[count:], scope)
         too_large, mark = False, len(self.graph.nodes)
+        reaches_elements = any(isinstance(op, ElementAccess | Slice) for op in loop.walk())
         try:
-            if any(isinstance(op, ElementAccess | Slice) for op in loop.walk()) or not any(
-                map(shape_of, loop.result_types)
-            ):
+            if reaches_elements or not any(map(shape_of, loop.result_types)):
                 return self._vectorised(loop, start, step, trips, operands[count:], scope)
         except NotRecordableError:
             self.graph.forget(mark)
@@ -184,8 +188,8 @@ class _Walker:
         return carried
 
     def _computed(self, values: list[Value], op: Operation) -> list[SSAValue]:
-        results, restricted = self.recorder.computed(values, op.result_types), self.recorder.restricted
-        restricted.update(new for old, new in zip(op.results, results, strict=True) if old in restricted)
+        results = self.recorder.computed(values, op.result_types)
+        self._keep_marks(op, results)
         return results
 
     def _vectorised(
@@ -206,18 +210,7 @@ class _Walker:
                 for each, type in zip(carried, types, strict=True)
             ]
             yielded = self.run(loop.body.block, [Known(start + step * trip), *arguments], scope)
-            writes = [
-                value.writes
-                if isinstance(value, Written) and value.base is each
-                else [
-                    Write(
-                        *np.broadcast_arrays(
-                            *aligned(np.arange(np.prod(shape_of(type), dtype=int)), recorder.ids(value, type))
-                        )
-                    )
-                ]
-                for value, each, type in zip(yielded, carried, types, strict=True)
-            ]
+            writes = [self._writes(*each) for each in zip(yielded, carried, types, strict=True)]
         results: list[Value] = []
         for init, each, own, type in zip(inits, carried, writes, types, strict=True):
             after = finished(self.graph, recorder.written(init, type), each, own, active)
@@ -225,6 +218,13 @@ class _Walker:
                 after = applied(after)
             results.append(after if shape_of(type) else Written(recorder.ids(after, type)))
         return results
+
+    def _writes(self, yielded: Value, carried: Carried, type: Attribute) -> Sequence[Write]:
+        """What an iteration writes to a carried value. If it yields some other value, that is every element."""
+        if isinstance(yielded, Written) and yielded.base is carried:
+            return yielded.writes
+        addresses = np.arange(math.prod(shape_of(type)))
+        return [Write(*np.broadcast_arrays(*aligned(addresses, self.recorder.ids(yielded, type))))]
 
     def _branch(self, branch: Branch, operands: list[Value], scope: Scope) -> list[Value]:
         """Both sides are computed, unless the condition is known. Then each runs in its own iterations only."""
@@ -235,9 +235,9 @@ class _Walker:
             condition = operands[0] if recorder.space else self._folded(branch, operands, 0)[0]
         bits, sides = recorder.known(condition), []
         for region, wanted in zip(branch.regions, (True, False), strict=True):
-            active = (
-                recorder.active if bits is None else np.logical_and(*aligned(recorder.active, (bits != 0) == wanted))
-            )
+            active = recorder.active
+            if bits is not None:
+                active = np.logical_and(*aligned(active, (bits != 0) == wanted))
             if region.blocks and active.any():
                 with self._within(recorder.space, active):
                     sides.append(self.run(region.block, [], scope))
