@@ -51,8 +51,11 @@ def measure(key: str, backend: str) -> tuple[float, bool]:
     program = build(case, backend="lattigo" if suite == "networks" else backend, samples=samples)
     seconds, inputs = time.perf_counter() - start, case.draw(0)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    faults = [wrong(case, inputs, program.simulate(*inputs)), seconds >= SECONDS.get(suite, seconds + 1) and "too slow"]
-    faults.append(suite == "tensors" and memory > MOST_BYTES and "too large")
+    faults = [
+        wrong(case, inputs, program.simulate(*inputs)),
+        suite in SECONDS and seconds >= SECONDS[suite] and "too slow",
+        suite == "tensors" and memory > MOST_BYTES and "too large",
+    ]
     counts = " ".join(f"{stat}={program.stats[stat]}" for stat in ("ring_degree", "depth", "rotations"))
     print(f"{name:26} {seconds:5.2f} s {memory >> 20:5} MB  {counts}", *filter(None, faults), flush=True)
     return seconds, not any(faults)
@@ -73,10 +76,8 @@ def main() -> int:
     held = all(holds for _, holds in measured.values())
     for name in list(NETWORKS)[1:]:
         if {"networks/base", f"networks/{name}"} <= measured.keys():
-            longer, larger = (
-                measured[f"networks/{name}"][0] / measured["networks/base"][0],
-                size(name) / size("base"),
-            )
+            longer = measured[f"networks/{name}"][0] / measured["networks/base"][0]
+            larger = size(name) / size("base")
             print(f"{name}: {longer:.1f} times as long, for {larger:.1f} times the weights")
             held &= longer <= larger
     return 0 if held else 1

@@ -42,10 +42,8 @@ def argument(stored: Stored, wanted: Wanted) -> Array:
 def some_arguments(given: Sequence[Stored], signature: Signature, numbers: Sequence[int]) -> dict[int, Array]:
     """Those with the numbers, of a compiled program. Arrays without names fill the places that the named ones leave."""
     named = {each.number: each for each in given if each.number is not None}
-    places, others = (
-        [number for number in numbers if number not in named],
-        [each for each in given if each.number is None],
-    )
+    places = [number for number in numbers if number not in named]
+    others = [each for each in given if each.number is None]
     if len(others) != len(places) or len(named) + len(others) < len(given):
         raise InputError(
             f"this step takes {', '.join(f'arg{number}' for number in numbers) or 'no arguments'}, each once",

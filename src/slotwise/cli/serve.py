@@ -47,9 +47,8 @@ def serve(
     signature, public = whole.bundle.signature, None
     with _listener(host, port) as listener, located(files_named(inputs or [program])):
         if inputs:
-            public = [
-                *some_arguments(read_arrays(inputs, gaps=True), signature, signature.numbers(secret=False)).values()
-            ]
+            given = read_arrays(inputs, gaps=True)
+            public = [*some_arguments(given, signature, signature.numbers(secret=False)).values()]
         service = Service(whole, workers, threads, int(key_memory * 2**20), public)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {program} at {url}, with room for the keys of {service.capacity} clients", flush=True)

@@ -149,7 +149,7 @@ def _without_row_names(headings: Sequence[_Row], rows: Sequence[_Row]) -> Sequen
         header = headings[-1].cells
         unnamed = len(header) == width > 1 and not header[0] and all(header[1:])
         return [_Row(row.line, row.cells[1:]) for row in rows] if unnamed else rows
-    if top == ["", *map(str, range(width - 1))] and len(rows) > 1 < width:
+    if top == ["", *map(str, range(width - 1))] and len(rows) > 1 and width > 1:
         return [_Row(row.line, row.cells[1:]) for row in rows[1:]]
     decimals = all("." in row.cells[0] for row in rows[1:])
     if top == [*map(str, range(width))] and len(rows) > 1 and (width > 1 or decimals):

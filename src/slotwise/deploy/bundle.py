@@ -84,10 +84,12 @@ class Bundle:
             arguments.append(_Argument(spec.shape, spec.dtype.name, spec.bounds, own, number in signature.batched()))
         pairs = zip(circuit.interface.results, signature.result_dtypes, strict=True)
         results = [_Result(packing.layout.shape, dtype.name, stored(packing)) for packing, dtype in pairs]
-        returned = results, signature.returns_tuple, signature.steps
-        data = laid_out(_Description(runner.backend.name, circuit.terms, arguments, *returned, circuit_digest), blobs)
-        parts = circuit.terms, circuit.interface, signature, runner.stats
-        return Bundle(runner.backend, *parts, digest(data), compressed(data))
+        backend, terms = runner.backend, circuit.terms
+        description = _Description(
+            backend.name, terms, arguments, results, signature.returns_tuple, signature.steps, circuit_digest
+        )
+        data = laid_out(description, blobs)
+        return Bundle(backend, terms, circuit.interface, signature, runner.stats, digest(data), compressed(data))
 
     @staticmethod
     def read(envelope: Envelope) -> Bundle:
@@ -174,9 +176,8 @@ def _check_terms(terms: Terms, interface: Interface, backend: Backend) -> None:
         sound = (level in levels and scale > 0 and 0 < own <= degree and not wide for level, scale, own, wide in states)
         _require(all(sound), "its levels and scales")
     widths = range(MAX_PRIME_BITS + 1 if library.chooses_digits else 1)
-    _require(
-        all(0 <= s < parameters.slots and bits in widths and at in levels for s, bits, at in terms.keys), "its keys"
-    )
+    for shift, bits, level in terms.keys:
+        _require(0 <= shift < parameters.slots and bits in widths and level in levels, "its keys")
     special = len(parameters.special_primes)
     suits = library.chooses_digits or special == (len(levels) > 1 or bool(terms.keys) or parameters.public_key)
     real = library.real_ring or parameters.plain_modulus or not parameters.ring.full

@@ -139,10 +139,10 @@ class Client(Encryptor):
 
     def _refuse_overflow(self, vectors: Sequence[Array]) -> None:
         """If one CKKS coefficient has wrapped, some slot is off by the whole modulus."""
+        if not self._bundle.interface.real:
+            return
         parameters = self._bundle.terms.parameters
-        for vector, state in (
-            zip(vectors, self._bundle.terms.outputs, strict=True) if self._bundle.interface.real else ()
-        ):
+        for vector, state in zip(vectors, self._bundle.terms.outputs, strict=True):
             with np.errstate(all="ignore"):
                 fits = 2 * peak(vector) * state.scale <= parameters.modulus(state.level)
             if not fits:

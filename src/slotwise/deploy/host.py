@@ -47,9 +47,8 @@ class Host:
                 self._side.drop_keys(number)
             return []
         call = messages.read_call(self._bundle, self._side.sizes, self._keys[number], parts[1], parts[2:])
-        outputs = self._side.evaluate(
-            number, call.inputs, self._whole.runner.compiled.circuit.tables.given(call.public)
-        )
+        late_tables = self._whole.runner.compiled.circuit.tables.given(call.public)
+        outputs = self._side.evaluate(number, call.inputs, late_tables)
         return [messages.result(self._bundle, self._keys[number], call.rows, outputs)]
 
     def answer(self, request: bytes, parts: Sequence[Part]) -> list[bytes]:

@@ -71,9 +71,9 @@ def stored_function(function: FuncOp, blobs: Blobs) -> StoredFunction:
             return _Numbers(number(attribute.type), blobs.add_floats([attribute.value.data]))
         if isa(attribute, ArrayAttr):
             return _List([*map(number, attribute)])
-        return (
-            _Dictionary(named(attribute.data)) if isinstance(attribute, DictionaryAttr) else attribute_text(attribute)
-        )
+        if isinstance(attribute, DictionaryAttr):
+            return _Dictionary(named(attribute.data))
+        return attribute_text(attribute)
 
     def number(attribute: Attribute) -> int:
         # By their entries, since xDSL takes 0.0 and -0.0 for one attribute, and cannot hash some others.

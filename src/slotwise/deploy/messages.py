@@ -94,12 +94,11 @@ def read_call(bundle: Bundle, sizes: Sizes, key: bytes, data: object, held: Sequ
 
 def largest_call(bundle: Bundle, sizes: Sizes, with_public: bool) -> int:
     """In bytes. That is with a request for each secret argument."""
-    specs = bundle.signature.specs
-    own = (
-        [2 * _NUMBER.itemsize, *(sizes.inputs[at] for at in bundle.inputs_of(number))] for number in range(len(specs))
-    )
-    requests = [sealed_size(parts) for spec, parts in zip(specs, own, strict=True) if spec.secret]
-    public = [8 * math.prod(spec.shape) for spec in specs if with_public and not spec.secret]
+    requests = [
+        sealed_size([2 * _NUMBER.itemsize, *(sizes.inputs[at] for at in bundle.inputs_of(number))])
+        for number in bundle.signature.numbers(secret=True)
+    ]
+    public = [8 * math.prod(spec.shape) for spec in bundle.signature.specs if with_public and not spec.secret]
     return sealed_size([_NUMBER.itemsize, *requests, *public])
 
 

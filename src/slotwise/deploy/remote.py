@@ -79,9 +79,8 @@ class Remote:
         with located(caller()):
             specs = [spec for spec in self._bundle.signature.specs if spec.secret or not self._holds_public]
             require_count(arguments, specs)
-            secret, public = (
-                [x for x, spec in zip(arguments, specs, strict=True) if spec.secret == own] for own in (1, 0)
-            )
+            secret = [x for x, spec in zip(arguments, specs, strict=True) if spec.secret]
+            public = [x for x, spec in zip(arguments, specs, strict=True) if not spec.secret]
             return self.client.decrypt(self.run(self.client.encrypt(*secret), *public))
 
     def run(self, request: bytes | Sequence[bytes], *public: ArrayLike) -> bytes:

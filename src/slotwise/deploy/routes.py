@@ -100,10 +100,9 @@ async def _body(request: Request, most: int) -> bytes:
 async def _refusal(_: Request, error: Error) -> Response:
     """It leaves out the error's place, which would quote the server's source."""
     statuses = ((UnknownKeysError, 410), (FullError, 503), (BackendError, 500))
-    status = (
-        error.status
-        if isinstance(error, _RefusedError)
-        else next((s for kind, s in statuses if isinstance(error, kind)), 400)
-    )
+    if isinstance(error, _RefusedError):
+        status = error.status
+    else:
+        status = next((code for kind, code in statuses if isinstance(error, kind)), 400)
     headers = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(status)
     return JSONResponse({"cause": error.cause, "way_out": error.way_out}, status, headers)

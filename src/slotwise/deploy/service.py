@@ -57,11 +57,8 @@ class Service:
         self.largest_keys = sealed_size(self._sizes.keys)
         self.largest_call = messages.largest_call(self.bundle, self._sizes, with_public=public is None)
         # The keys are kept as they came, for a worker that replaces another, and each worker expands them.
-        each = (
-            _OVERHEAD
-            + self.largest_keys
-            + workers * whole.runner.compiled.circuit.key_memory(whole.runner.backend.capabilities)
-        )
+        expanded = whole.runner.compiled.circuit.key_memory(whole.runner.backend.capabilities)
+        each = _OVERHEAD + self.largest_keys + workers * expanded
         self.capacity = key_memory // each
         if not self.capacity:
             self.close()

@@ -64,6 +64,7 @@ def _fields(circuit: Circuit, watched: bool) -> dict[str, object]:
     lines, late = list(_lines(circuit)), set(circuit.tables.late)
     if watched:
         lines = ["e.StartLaps()", *(each for line in lines for each in (line, "e.Lap()") if not line.startswith("//"))]
+    keys = [f"{{Shift: {shift}, DigitBits: {bits}, Level: {level}}}" for shift, bits, level in circuit.keys]
     tables = [
         _encoding(op.result, Factor=op.factor is not None, Extended=state_of(op.result).extended, Late=number in late)
         for number, op in enumerate(circuit.tables.encodes)
@@ -76,11 +77,7 @@ def _fields(circuit: Circuit, watched: bool) -> dict[str, object]:
         "name": _printable(circuit.function.sym_name.data),
         "parameters": circuit.parameters,
         "lists": [
-            (
-                "Keys",
-                "Key",
-                [f"{{Shift: {s}, DigitBits: {bits}, Level: {at}}}" for s, bits, at in circuit.keys],
-            ),
+            ("Keys", "Key", keys),
             ("Tables", "Encoding", tables),
             ("Inputs", "Encoding", [*map(_encoding, circuit.inputs)]),
             ("Outputs", "Output", outputs),

@@ -46,9 +46,8 @@ def new_context(setup: dict[str, Any]) -> Any:
     template, ring["p"] = json.dumps(ring["p"][0]), []
     for number, prime in enumerate(primes):
         # Only the first object of a class names its version.
-        ring["p"].append(
-            tower := json.loads(re.sub(r'"cereal_class_version": \d+, ', "", template) if number else template)
-        )
+        tower = json.loads(re.sub(r'"cereal_class_version": \d+, ', "", template) if number else template)
+        ring["p"].append(tower)
         tower["ptr_wrapper"]["id"] += 1000 + number
         own = _inside(tower)["value0"]
         own["cm"]["v"], own["ru"]["v"], modulus = prime, _root(prime, 2 * degree), modulus * prime

@@ -125,7 +125,6 @@ def _step(circuit: Circuit, op: rlwe.InPlaceOp) -> tuple[object, ...]:
             details.append(state_of(op.input).level - state_of(op.result).level)
         case rlwe.MulScaleOp() | rlwe.BoundaryOp():
             name = "keep"
-    into, operands = (
-        [circuit.storage[v] for v in values if v in circuit.storage] for values in (op.results, op.sources)
-    )
+    into = [circuit.storage[value] for value in op.results]
+    operands = [circuit.storage[value] for value in op.sources if value in circuit.storage]
     return name, into, operands, *details

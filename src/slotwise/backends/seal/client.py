@@ -73,9 +73,8 @@ class SealClient:
             (encryptor.encrypt if public else encryptor.encrypt_symmetric)(plaintext, out)
         else:
             # A BGV plaintext names no level, and would be encrypted at the top one.
-            (encryptor.encrypt_zero if public else encryptor.encrypt_zero_symmetric)(
-                context.level_ids[state.level], out
-            )
+            encrypt_zero = encryptor.encrypt_zero if public else encryptor.encrypt_zero_symmetric
+            encrypt_zero(context.level_ids[state.level], out)
             context.evaluator.add_plain_inplace(out, plaintext)
 
     def decrypted(self, ciphertext: Ciphertext) -> Array:

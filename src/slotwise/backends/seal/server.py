@@ -28,11 +28,8 @@ class SealServer:
     def __init__(self, circuit: Circuit, threads: int = 1) -> None:
         self._circuit, self._parameters = circuit, circuit.parameters
         self.context = context = Context(circuit.parameters)
-        self._evaluator, self._level_ids, self._wire = (
-            context.evaluator,
-            context.level_ids,
-            Wire(context, circuit.terms),
-        )
+        self._evaluator, self._level_ids = context.evaluator, context.level_ids
+        self._wire = Wire(context, circuit.terms)
         self.sizes = self._wire.sizes
         self._clients: dict[int, Keys] = {}
         self._tables = dict(circuit.tables.fixed)

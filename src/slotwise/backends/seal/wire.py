@@ -51,10 +51,11 @@ class Wire:
             return [key_id, _words(places), *(p for at in range(places) for p in (one if at in filled else [bytes(8)]))]
 
         # The rotations' keys are one object, and the relinearisation key is another.
-        self.keys = (
-            {"galois": keys(parameters.ring_degree, {each // 2 for each in self.elements})} if self.elements else {}
-        )
-        self.keys |= {"relin": keys(1, {0})} if RELINEARIZATION in shifts else {}
+        self.keys: dict[str, Form] = {}
+        if self.elements:
+            self.keys["galois"] = keys(parameters.ring_degree, {each // 2 for each in self.elements})
+        if RELINEARIZATION in shifts:
+            self.keys["relin"] = keys(1, {0})
         self.inputs = [self._ciphertext(state, self.is_seeded(state)) for state in terms.inputs]
         self.outputs = [self._ciphertext(state, seeded=False) for state in terms.outputs]
         lists = ([*map(_sent_size, forms)] for forms in (self.keys.values(), self.inputs, self.outputs))
@@ -72,9 +73,8 @@ class Wire:
         sent, at = [], 0
         for piece in form:
             if isinstance(piece, _Words):
-                sent.append(
-                    np.frombuffer(saved, np.uint8, 8 * piece.length, at).reshape(-1, 8)[:, : piece.width].tobytes()
-                )
+                words = np.frombuffer(saved, np.uint8, 8 * piece.length, at).reshape(-1, 8)
+                sent.append(words[:, : piece.width].tobytes())
             else:
                 assert saved.startswith(piece, at), "SEAL saves in another form than expected"
             at += _saved_size([piece])

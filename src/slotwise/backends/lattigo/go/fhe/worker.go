@@ -9,7 +9,7 @@ import (
 
 // The requests to a program's worker, as a server. It keeps the keys of each client under a number.
 const (
-	// requestSizes is answered by what Sizes gives.
+	// requestSizes is answered by what sizes gives.
 	requestSizes = 's'
 	// requestAddKey has a row of the client's number and the key's, and the key.
 	requestAddKey = 'a'
