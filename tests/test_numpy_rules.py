@@ -94,6 +94,10 @@ SUMS_AND_PRODUCTS = {
         ints(4, kind=sw.Public),
     ),
     "secret_kernel": (lambda x, y: (np.convolve(x, y), np.correlate(x, x, "same")), reals(9), reals(3)),
+    "trapezoid_with_widths": (
+        lambda x: (np.trapezoid(x, dx=[[1.0], [2.0]], axis=0), np.trapezoid(x, dx=[1.0, 3.0], axis=0)),
+        reals(3, 2),
+    ),
     "trapezoid": (lambda x: (np.trapezoid(x), np.trapezoid(x, GRID), np.trapezoid(x, x[::-1], axis=0)), reals(3, 6)),
     "resampled": (lambda y: (np.interp([-1, 0.4, 3.1, 9], GRID, y), np.linspace(y[0], y[1], 5)), reals(6)),
     "polyval": (lambda x: (np.polyval(W[0], x), np.polyval(x, 2), np.poly1d([1, 2, 3])(x), np.vander(x, 3)), reals(5)),

@@ -212,7 +212,7 @@ def test_arguments_that_do_not_fit_the_model_are_refused(specs, samples, message
     assert message in refusal(write(tmp_path, "y = Neg(x)", "float[n,4] x"), *specs, samples=samples)
 
 
-def test_a_damaged_file_is_refused_or_is_another_model(tmp_path):
+def test_a_damaged_file_is_refused_by_its_name(tmp_path):
     whole = write(tmp_path, "c = MatMul(x, w) y = Softmax<axis=1>(c)", w=normal(4, 3)).read_bytes()
     path = tmp_path / "damaged.onnx"
     for length in range(0, len(whole), 7):

@@ -31,8 +31,8 @@ def serving(folder, *options, backend="seal"):
         finally:
             server.terminate()
         assert not server.stderr.read()
-    _, alive = psutil.wait_procs(workers, 10, lambda _: None) if backend == "seal" else ((), ())
-    assert not alive
+    _, alive = psutil.wait_procs(workers, 3)
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)  # in a container, nothing may reap an orphan
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +125,7 @@ def test_a_server_may_hold_the_public_arguments(tmp_path):
 
 def test_it_needs_a_token_to_listen_beyond_loopback(slotwise):
     assert "without a token" in slotwise("serve program --host 0.0.0.0", fails=True)
+    assert "printable ASCII" in slotwise("serve program --token 'sesame '", fails=True)
 
 
 @pytest.mark.slow

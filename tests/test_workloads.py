@@ -78,7 +78,6 @@ SEARCHED = {
     "doubling_chain": [(2048, 0, 0, 0, 0, 1, 0)],
     "dot_in_place": [(4096, 1, 3, 1, 0, 2, 0), (2048, 1, 4, 1, 0, 2, 0)],
 }
-MOST_ROTATIONS_ON_SEAL = {"matvec_128x128": 10, "matvec_512x784": 28, "mlp": 40, "matmul_64": 100}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -87,9 +86,6 @@ def test_the_workload_is_right_and_takes_its_pinned_counts(backend, name):
     program = build(case, backend=backend)
     assert faults(case, program, backend) == []
     assert tuple(program.stats[key] for key in PINNED) == SEARCHED[name][0 if backend == "seal" else -1]
-    if backend == "seal" and name in MOST_ROTATIONS_ON_SEAL:
-        assert program.stats["rotations"] <= MOST_ROTATIONS_ON_SEAL[name]
-        assert program.stats["input_ciphertexts"] <= 2 * len(case.arguments)
 
 
 @pytest.mark.parametrize("name", CASES)

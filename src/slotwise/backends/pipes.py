@@ -61,8 +61,8 @@ class Process:
             self._log.seek(0)
             said = self._log.read().decode(errors="replace").strip()
         self.close()
-        # Python gives the cause last, and Go first.
-        said = said[-_LONGEST_QUOTE:] if said.startswith("Traceback") else said[:_LONGEST_QUOTE]
+        # Python gives the cause last, and Go first. The rest names files and lines, which a server must not send.
+        said = (said.splitlines() or [""])[-1 if "Traceback (most recent" in said else 0][:_LONGEST_QUOTE]
         return WorkerLostError(
             f"the {self._name} stopped with status {status}{f': {said}' if said else ''}",
             "If the machine ran out of memory, free some. The next call starts a new worker.",

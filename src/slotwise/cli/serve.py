@@ -13,7 +13,7 @@ from slotwise.cli.files import read_arrays
 from slotwise.cli.options import ThreadsOption
 from slotwise.cli.programs import files_named
 from slotwise.cli.sides import SavedArgument
-from slotwise.deploy.protocol import TOKEN_VARIABLE, is_loopback
+from slotwise.deploy.protocol import TOKEN_VARIABLE, is_loopback, require_sendable
 from slotwise.deploy.service import Service
 from slotwise.errors import BackendError, InputError, Location, located
 from slotwise.program import load
@@ -40,6 +40,7 @@ def serve(
         raise BackendError(
             "this needs FastAPI and uvicorn", 'Install slotwise\'s extra: pip install ".[serve]".'
         ) from None
+    require_sendable(token)
     if token == "" or (token is None and not is_loopback(host)):
         raise InputError(f"without a token, anyone who reaches {host} could use this", f"Set {TOKEN_VARIABLE} to one.")
     with located(Location(str(program))):

@@ -18,7 +18,7 @@ from slotwise.deploy import messages
 from slotwise.deploy.bundle import LARGEST_BUNDLE, Bundle
 from slotwise.deploy.client import Encryptor, identity, load_client, public_encryptor
 from slotwise.deploy.envelope import Kind, opened
-from slotwise.deploy.protocol import HOLDS_PUBLIC, TOKEN_VARIABLE, is_loopback
+from slotwise.deploy.protocol import HOLDS_PUBLIC, TOKEN_VARIABLE, is_loopback, require_sendable
 from slotwise.errors import BackendError, InputError, caller, located
 from slotwise.files import PathLike
 from slotwise.signature import require_count
@@ -171,8 +171,7 @@ def _session(url: str, token: str | None) -> httpx.Client:
         address = httpx.URL()
     if address.scheme not in ("http", "https") or not address.host:
         raise InputError(f"{url!r} is not a URL", "Give one such as http://127.0.0.1:8000.")
-    if token and not (isinstance(token, str) and token.isascii() and token.isprintable() and token == token.strip()):
-        raise InputError("a token must be printable ASCII, with no space at its ends", "Give the server's own.")
+    require_sendable(token)
     return httpx.Client(
         base_url=address,
         headers={"accept-encoding": "identity", **({"authorization": f"Bearer {token}"} if token else {})},

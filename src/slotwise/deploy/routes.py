@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import uvicorn
+from anyio import to_thread
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
@@ -30,6 +31,8 @@ class _RefusedError(Error):
 def application(service: Service, token: str | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # A thread for each body that may be in memory, so that waiting calls do not hold up an upload.
+        to_thread.current_default_thread_limiter().total_tokens = _UPLOADS + _CALLS_A_WORKER * service.workers
         yield
         service.close()
 

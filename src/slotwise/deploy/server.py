@@ -62,7 +62,7 @@ class Server:
 
     def _deferred(self, number: int, given: Any, public: Sequence[ArrayLike]) -> Callable[[], bytes]:
         """It is checked now, so that a bad request costs no work, and made again later, so that it costs no memory."""
-        own = isinstance(given, tuple) and not all(isinstance(each, bytes) for each in given)
+        own = isinstance(given, tuple) and not all(isinstance(each, bytes | bytearray | memoryview) for each in given)
         requests, arguments = (given[0], given[1:]) if own else (given, public)
         make = partial(messages.call, self._bundle, self._key, requests, arguments)
         try:

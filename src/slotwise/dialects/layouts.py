@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 from xdsl.dialects.builtin import AffineMapAttr, DenseIntOrFPElementsAttr, IntegerAttr, TensorType, i32
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
 from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.utils.hints import isa
 
@@ -32,6 +32,16 @@ def layout_attributes(layout: Layout, key: str = LAYOUT) -> dict[str, Attribute]
     if layout.period != layout.least_period:
         attributes[f"{key}_period"] = IntegerAttr(layout.period, 64)
     return attributes
+
+
+def without_layouts(attributes: Mapping[str, Attribute], *keys: str) -> dict[str, Attribute]:
+    """Without `tensor_ext.layout`, the other layouts that are named, and their periods."""
+    return {key: each for key, each in attributes.items() if not key.startswith((LAYOUT, *keys))}
+
+
+def has_layouts(function: Operation) -> bool:
+    """If so, each op's operands were chosen with them, and must not be rewritten."""
+    return any(LAYOUT in op.attributes for op in function.walk())
 
 
 def read_layout(attributes: Mapping[str, Attribute], shape: Shape, key: str = LAYOUT) -> Layout:

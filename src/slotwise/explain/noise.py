@@ -20,7 +20,7 @@ from slotwise.dialects.values import location_of
 from slotwise.errors import Location
 from slotwise.evaluate.interpreter import evaluate_modulo
 from slotwise.evaluate.vectors import evaluate_vectors
-from slotwise.evaluate.walk import sources_of, walk
+from slotwise.evaluate.walk import walk
 from slotwise.passes.manage.ckks_noise import overflow
 from slotwise.progress import working
 from slotwise.runner import Runner
@@ -56,7 +56,7 @@ def noise_by_line(
             pairs = zip(follower.evaluated(op, operands), op.results, strict=True)
             return [follower.with_error(runs, rank, value, peek) for runs, value in pairs]
 
-        outputs = walk(circuit.ops, values, step, circuit.outputs, sources_of)
+        outputs = walk(circuit.ops, values, step, circuit.outputs)
     exact, *results = (interface.unpack(own) for own in zip(*outputs, strict=True))
     decrypted = interface.unpack([*map(peek, circuit.outputs)]) if not wraps else results[-1]
     return decrypted, [[a - b for a, b in zip(own, exact, strict=True)] for own in results]

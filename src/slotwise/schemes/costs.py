@@ -15,6 +15,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from slotwise.errors import InputError, Location
+from slotwise.schemes.libraries import LIBRARIES
 from slotwise.schemes.parameters import SCHEMES, Ring, Scheme
 
 FORMAT = 1
@@ -81,7 +82,7 @@ def costs_named(name: str) -> Costs:
     """The table that `slotwise calibrate` left in the cache, or else the one that is shipped."""
     shipped, path = resources.files(__package__) / "tables" / f"{name}.json", calibrated_path(name)
     if not shipped.is_file():
-        raise InputError(f"there is no table of costs called {name!r}", "Choose seal, lattigo or openfhe.")
+        raise InputError(f"there is no table of costs called {name!r}", f"Choose one of: {', '.join(LIBRARIES)}.")
     try:
         return _parsed((path if path.is_file() else shipped).read_text("utf-8"))
     except (OSError, ValueError, TypeError, KeyError) as error:

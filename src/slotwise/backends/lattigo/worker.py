@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -14,11 +12,11 @@ from slotwise.backends.circuit import Circuit, Peek, Times
 from slotwise.backends.frames import Part
 from slotwise.backends.lattigo import wire
 from slotwise.backends.lattigo.build import worker_for
-from slotwise.backends.lattigo.emit import WEIGHTS, go_sources, write_weights
+from slotwise.backends.lattigo.emit import go_sources
 from slotwise.backends.pipes import Process, cores
 from slotwise.backends.sides import ENCODING, MAKING_KEYS, Traffic
 from slotwise.dialects.rlwe_types import state_of
-from slotwise.progress import working
+from slotwise.progress import tracked, working
 
 
 class LattigoServer:
@@ -27,11 +25,11 @@ class LattigoServer:
         self._parameters, count = circuit.parameters, str(min(threads, cores()))
         worker = worker_for(go_sources(circuit, watched))
         options = ["-encoding-budget", str(circuit.encoding_budget()), "-threads", count]
-        with tempfile.TemporaryDirectory() as folder, working(ENCODING):
-            write_weights(circuit, Path(folder))
-            command: list[str | Path] = [worker, "-weights", Path(folder, WEIGHTS), *options]
-            self._process = Process("Lattigo worker", command, {"GOMAXPROCS": count})
-            self.sizes = wire.read_sizes(self._process.ask(b"s"))
+        # The weights go through the pipe, since a file of them would be left behind if this process were killed.
+        self._process = Process("Lattigo worker", [worker, "-weights=", *options], {"GOMAXPROCS": count})
+        for number, table in tracked([*circuit.tables.fixed.items()], ENCODING):
+            self._process.ask(b"w", [wire.numbers(number), *self._tables(table)])
+        self.sizes = wire.read_sizes(self._process.ask(b"s"))
 
     def add_keys(self, client: int, keys: Sequence[Part]) -> None:
         for number, key in enumerate(keys):

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.dialects.functions import argument_attributes, dictionaries, only_generic, secret_values
-from slotwise.dialects.layouts import LAYOUT, SHIFT_NETWORK, SPACE_LAYOUT, layout_attributes
+from slotwise.dialects.layouts import SHIFT_NETWORK, SPACE_LAYOUT, layout_attributes, without_layouts
 from slotwise.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.dialects.values import shape_of
 from slotwise.layout.layout import Layout
@@ -88,12 +88,8 @@ def record_interface(function: FuncOp, inputs: list[Layout], outputs: list[Layou
     generic, attributes = only_generic(function), [*map(layout_attributes, inputs)]
     by_argument = dict(zip(generic.inputs, attributes, strict=True))
     function.arg_attrs = dictionaries(
-        _without_layout(own) | by_argument.get(argument, {})
+        without_layouts(own) | by_argument.get(argument, {})
         for argument, own in zip(function.args, argument_attributes(function), strict=True)
     )
     generic.arg_attrs = dictionaries(attributes)
     function.res_attrs = generic.res_attrs = dictionaries(map(layout_attributes, outputs))
-
-
-def _without_layout(attributes: dict[str, Attribute]) -> dict[str, Attribute]:
-    return {key: value for key, value in attributes.items() if not key.startswith(LAYOUT)}

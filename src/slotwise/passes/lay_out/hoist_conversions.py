@@ -17,7 +17,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from slotwise.dialects.functions import argument_attributes, blaming, only_generic, secret_functions, secret_values
-from slotwise.dialects.layouts import LAYOUT, SPACE_LAYOUT, read_layout
+from slotwise.dialects.layouts import LAYOUT, SPACE_LAYOUT, read_layout, without_layouts
 from slotwise.dialects.slots import VectorType
 from slotwise.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.dialects.values import shape_of
@@ -111,7 +111,5 @@ def _taken_out(function: FuncOp) -> Choice:
             choice.layouts[op.results[0]] = read_layout(op.attributes, shape_of(op.results[0].type))
             if isinstance(op, ContractOp) and SPACE_LAYOUT in op.attributes:
                 choice.spaces[op.result] = read_layout(op.attributes, op.sizes, SPACE_LAYOUT)
-            op.attributes = {
-                key: each for key, each in op.attributes.items() if not key.startswith((LAYOUT, SPACE_LAYOUT))
-            }
+            op.attributes = without_layouts(op.attributes, SPACE_LAYOUT)
     return choice

@@ -42,7 +42,7 @@ class LayoutSearch(ModulePass):
     name = "layout-search"
 
     slots: int = 4096
-    costs: str = "seal"  # the name of a table
+    costs: str = "seal"  # the library whose capabilities and table of costs hold
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         VectorType.of(self.slots)

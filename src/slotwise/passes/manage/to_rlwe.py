@@ -61,7 +61,7 @@ class ToRlwe(ModulePass):
 
     def lowered(self, function: FuncOp) -> FuncOp:
         """A new function; the packed one is left as it is."""
-        return _Manager(function, self).run()
+        return _Writer(function, self).run()
 
 
 _SAME: dict[type[Operation], type[rlwe.InPlaceOp]] = {
@@ -72,7 +72,7 @@ _SAME: dict[type[Operation], type[rlwe.InPlaceOp]] = {
 }
 
 
-class _Manager:
+class _Writer:
     def __init__(self, function: FuncOp, options: ToRlwe) -> None:
         self.function, self.options, self.schedule = function, options, options.schedule(function)
         self.steps, self.scaled = self.schedule.steps, options.scheme == "ckks"

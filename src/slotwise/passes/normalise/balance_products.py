@@ -31,7 +31,7 @@ from slotwise.arrays import numbered, peak
 from slotwise.building.builder import FREE_CASTS, TensorBuilder
 from slotwise.building.folding import known, remove_dead
 from slotwise.dialects.functions import functions, only_generic, secret_arguments, secret_values
-from slotwise.dialects.layouts import LAYOUT
+from slotwise.dialects.layouts import has_layouts
 from slotwise.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
 from slotwise.passes.lay_out.linear_maps import is_read_through, levels, takes_level
@@ -50,8 +50,7 @@ class BalanceProducts(ModulePass):
     name = "balance-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        # Once layouts are chosen, each op's operands were chosen with them.
-        free = [each for each in functions(op) if not any(LAYOUT in inner.attributes for inner in each.walk())]
+        free = [each for each in functions(op) if not has_layouts(each)]
         if sum(_Balancer(function).run() for function in free if any(secret_arguments(function))):
             CommonSubexpressionElimination().apply(ctx, op)
 

@@ -11,7 +11,7 @@ from xdsl.rewriter import Rewriter
 from slotwise.building.folding import remove_dead, simplified
 from slotwise.dialects.functions import blaming, functions
 from slotwise.dialects.interface import INTERFACE
-from slotwise.dialects.layouts import LAYOUT
+from slotwise.dialects.layouts import has_layouts
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,7 @@ class Canonicalize(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
-            # Once layouts are chosen, each op's operands were chosen with them.
-            laid_out = INTERFACE in function.attributes or any(LAYOUT in inner.attributes for inner in function.walk())
-            if not laid_out:
+            if not (INTERFACE in function.attributes or has_layouts(function)):
                 for inner in list(function.walk()):
                     with blaming(inner):
                         _simplify(inner)

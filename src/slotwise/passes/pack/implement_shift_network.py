@@ -14,7 +14,7 @@ from xdsl.utils.hints import isa
 
 from slotwise.arrays import numbered
 from slotwise.dialects.functions import argument_attributes, blaming, only_generic, secret_functions, secret_values
-from slotwise.dialects.layouts import LAYOUT, SHIFT_NETWORK, layout_attributes, read_layout
+from slotwise.dialects.layouts import LAYOUT, SHIFT_NETWORK, layout_attributes, read_layout, without_layouts
 from slotwise.dialects.slots import VectorType
 from slotwise.dialects.tensor_ext import ConvertLayoutOp, GatherOp
 from slotwise.dialects.values import shape_of
@@ -56,8 +56,7 @@ def _route(function: FuncOp, op: Operation, slots: int, bits: int) -> None:
         if number:
             Rewriter.insert_op(following := ConvertLayoutOp(value), InsertPoint.after(op))
             following.location, op, value = op.location, following, following.result
-        op.attributes = {key: each for key, each in op.attributes.items() if not key.startswith(LAYOUT)}
-        op.attributes |= layout_attributes(layout)
+        op.attributes = without_layouts(op.attributes) | layout_attributes(layout)
     for use in uses:
         use.operation.operands[use.index] = value
 

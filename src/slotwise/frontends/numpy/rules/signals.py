@@ -83,6 +83,8 @@ def _trapezoid(dtype: DType, y: Traced, x: Traced | None = None, dx: Any = 1.0, 
         return np.zeros_like(rows)
     if x is not None:
         dx = np.diff(x if x.ndim == 1 else x.moveaxis(axis % y.ndim - y.ndim, -1))
+    elif np.ndim(dx):
+        dx = np.moveaxis(np.reshape(dx, (1,) * (y.ndim - np.ndim(dx)) + np.shape(dx)), axis, -1)
     return np.vecdot(rows[..., 1:] + rows[..., :-1], dx * np.full(rows.shape[-1] - 1, 0.5))
 
 

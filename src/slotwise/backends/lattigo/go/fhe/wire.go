@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 )
 
 // A request is one byte and a list of parts, and an answer is a list of parts. A list is its length, and then each part
@@ -18,6 +19,7 @@ type handlers map[byte]func(parts [][]byte, r reply)
 
 // serve answers requests on standard input until that is closed.
 func serve(h handlers) {
+	go endWith(os.Getppid())
 	in, out := bufio.NewReader(os.Stdin), bufio.NewWriter(os.Stdout)
 	for {
 		request, err := in.ReadByte()
@@ -34,6 +36,14 @@ func serve(h handlers) {
 		h[request](parts, reply{out})
 		exitOn(out.Flush())
 	}
+}
+
+// endWith stops the worker soon after its parent. An evaluation could otherwise hold gigabytes for minutes more.
+func endWith(parent int) {
+	for os.Getppid() == parent {
+		time.Sleep(time.Second)
+	}
+	os.Exit(1)
 }
 
 func exitOn(err error) {

@@ -11,6 +11,8 @@ import (
 const (
 	// requestSizes is answered by what sizes gives.
 	requestSizes = 's'
+	// requestTable has a row of a fixed table's number, and the table. It stands in for the file of weights.
+	requestTable = 'w'
 	// requestAddKey has a row of the client's number and the key's, and the key.
 	requestAddKey = 'a'
 	// requestDropKeys has a row of the client's number.
@@ -21,14 +23,20 @@ const (
 
 // Main loads the weights, and answers requests on standard input until that is closed.
 func Main(program *Program) {
-	weights := flag.String("weights", "weights.bin", "the file that holds the program's fixed tables")
+	weights := flag.String("weights", "weights.bin", "the file that holds the program's fixed tables, if any does")
 	budget := flag.Int("encoding-budget", 4<<30, "the most bytes of encoded plaintexts to keep")
 	threads := flag.Int("threads", 1, "the most threads that an evaluation may use")
 	flag.Parse()
 	e := NewEvaluator(program, *threads, *budget)
-	loadWeights(e, *weights)
+	if *weights != "" {
+		loadWeights(e, *weights)
+	}
 	h := sessionHandlers(e)
 	h[requestSizes] = func(_ [][]byte, r reply) { r.with(e.sizes(program)...) }
+	h[requestTable] = func(parts [][]byte, r reply) {
+		e.SetTable(int(rowsIn(parts[0])[0][0]), rowsIn(parts[1]))
+		r.with()
+	}
 	h[requestAddKey] = func(parts [][]byte, r reply) {
 		numbers := rowsIn(parts[0])[0]
 		e.UseKeys(numbers[0])
