@@ -26,7 +26,7 @@ QUICKLY = ("--quiet", "--disable-pip-version-check", "--no-compile")
 # Each task installs the extra of its own name.
 TASKS = {
     "demo": ["python", "examples/digits.py"],
-    "test": ["python", "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4"],
+    "test": ["python", "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", "--maxprocesses", "4"],
     "benchmark": ["python", "benchmarks/versus.py"],
 }
 
@@ -97,6 +97,8 @@ def main() -> None:
     if task not in (*TASKS, "lint"):
         sys.exit(__doc__)
     install(task)
+    if task == "test":
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests already take every core
     if task == "lint":
         lint()
     else:

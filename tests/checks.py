@@ -1,6 +1,7 @@
 """Comparisons with NumPy, for every test to use."""
 
 import numpy as np
+import pytest
 
 import slotwise as sw
 from slotwise.arrays import widened
@@ -8,6 +9,11 @@ from slotwise.dialects.functions import entry_function
 from slotwise.dialects.syntax import context, parse, to_text
 from slotwise.evaluate.interpreter import evaluate
 from slotwise.frontends.numpy.trace import trace
+
+
+def slow(*values):
+    """One case of a test, left out of the everyday ones."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def reals(*shape, bound=1.0, kind=sw.Secret):

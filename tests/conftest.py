@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 import shutil
@@ -20,6 +21,10 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or else each collection of garbage walks all the libraries again
 
 
 @pytest.fixture(scope="session", autouse=True)

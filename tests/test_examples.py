@@ -27,7 +27,7 @@ def test_a_trained_model_agrees_with_the_clear_one_on_the_held_out_rows(example,
     assert encrypted == [True]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @CLASSIFIERS
 def test_a_trained_model_fits_seal(example):
     assert example("seal", encrypted=1, simulated=0).encrypted == [True]

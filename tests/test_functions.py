@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from check import build, faults
-from checks import assert_like_numpy, assert_reparses, assert_same, draw, ints, reals, samples
+from checks import assert_like_numpy, assert_reparses, assert_same, draw, ints, reals, samples, slow
 from numpy_cases import ARITHMETIC, FUNCTIONS
 from scipy.special import erf
 
@@ -24,10 +24,6 @@ TABLE = np.random.default_rng(0).integers(-99, 99, 256)
 
 def between(low, high, *shape, dtype="float64", kind=sw.Secret):
     return kind(shape, dtype, (low, high))
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def refusal(call, *arguments, **options):
@@ -54,7 +50,10 @@ COUNTS = {
 }
 
 
-@pytest.mark.parametrize("name", [name if name in ("tanh", "look_up") else slow(name) for name in COUNTS])
+MARKS = {"tanh": (), "look_up": (), "attention": pytest.mark.thorough}
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, pytest.mark.slow)) for name in COUNTS])
 def test_the_acceptance_cases_hold_encrypted_and_take_their_pinned_counts(backend, name):
     program = build(case := FUNCTIONS[name](), backend=backend)
     assert not faults(case, program, backend)

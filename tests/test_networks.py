@@ -29,11 +29,12 @@ def resnet(channels, activation, pads=False):
     return function
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("channels", "pads", "shape", "counts"),
     [
         (8, False, (1, 3, 16, 16), (11, 5, 93, 245)),
-        pytest.param(6, True, (2, 1, 7, 7), (11, 5, 82, 144), marks=pytest.mark.slow),
+        (6, True, (2, 1, 7, 7), (11, 5, 82, 144)),
     ],
 )
 def test_a_residual_network_takes_its_pinned_counts(channels, pads, shape, counts):

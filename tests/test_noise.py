@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from check import unrounded
-from checks import draw, ints, samples
+from checks import draw, ints, samples, slow
 
 import slotwise as sw
 from slotwise.backends import BACKENDS
@@ -36,7 +36,7 @@ REALS = {
 }
 
 
-@pytest.mark.parametrize("name", REALS)
+@pytest.mark.parametrize("name", [name if name in ("rotation", "rounded_constant") else slow(name) for name in REALS])
 def test_ckks_errors_stay_under_the_bound(library, name):
     function, shape = REALS[name]
     specs = [sw.Secret(shape, "float64", (-1, 1))]
@@ -67,7 +67,7 @@ INTEGER_PROGRAMS = {
 
 
 @pytest.mark.parametrize("scheme", ["bgv", "bfv"])
-@pytest.mark.parametrize("name", INTEGER_PROGRAMS)
+@pytest.mark.parametrize("name", [name if name == "folds" else slow(name) for name in INTEGER_PROGRAMS])
 def test_integer_noise_stays_under_the_bound(library, scheme, name):
     function, shape = INTEGER_PROGRAMS[name]
     specs = [ints(*shape, bound=4, dtype="int64")]

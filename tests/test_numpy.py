@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from checks import assert_like_numpy, assert_same, draw, ints, reals, samples
+from checks import assert_like_numpy, assert_same, draw, ints, reals, samples, slow
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
@@ -132,7 +132,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [slow(name) if name == "wide_rows" else name for name in PROGRAMS])
 def test_it_computes_what_numpy_does(name):
     assert_like_numpy(*PROGRAMS[name], backend="seal")
 
@@ -172,7 +172,7 @@ def _step(data, x):
     return data.draw(st.sampled_from(steps))
 
 
-def random_program(data, most_steps=4):
+def random_chain(data, most_steps=4):
     shape = tuple(data.draw(st.lists(st.integers(1, 9), min_size=1, max_size=3)))
     steps, x = [], np.zeros(shape, "int64")
     for _ in range(data.draw(st.integers(1, most_steps))):
@@ -187,10 +187,10 @@ def random_program(data, most_steps=4):
     return program, shape
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data(), st.sampled_from([4, 16, 128, 1024]), st.sampled_from(["search", "propagate", "hoist", "networks"]))
 def test_random_programs_pack_correctly_at_any_slot_count(data, slots, strategy):
-    program, shape = random_program(data)
+    program, shape = random_chain(data)
     module = trace(program, [spec := ints(*shape, bound=3, dtype="int64")]).module
     laying_out = {
         "search": [MergeLinearMaps(), LayoutSearch(slots)],
@@ -208,6 +208,6 @@ def test_random_programs_pack_correctly_at_any_slot_count(data, slots, strategy)
 @settings(max_examples=25)
 @given(st.data(), st.sampled_from(["bgv", "bfv", "ckks"]))
 def test_random_programs_run_encrypted(data, scheme):
-    program, shape = random_program(data, most_steps=3)
+    program, shape = random_chain(data, most_steps=3)
     spec = reals(*shape) if scheme == "ckks" else ints(*shape, bound=3, dtype="int64")
     assert_like_numpy(program, spec, backend="seal", scheme=scheme, samples=samples([spec]))

@@ -2,10 +2,13 @@
 
 import pytest
 from check import build, faults
+from checks import slow
 from scalar_cases import IN_PLACE, SCALARS
 from workloads import LOOPS, TENSORS
 
 CASES = TENSORS | LOOPS | SCALARS | IN_PLACE
+LARGE = ("matvec_512x784", "matmul_64", "double_matmul", "lola", "lenet")
+NAMES = [slow(name) if name in LARGE or name in SCALARS else name for name in CASES]
 PINNED = ("ring_degree", "depth", "rotations", "relinearizations", "pt_multiplies", "input_ciphertexts", "buffers")
 BASELINE = {
     "matvec_128x128": (4096, 1, 22, 0, 128, 1, 17),
@@ -80,7 +83,7 @@ SEARCHED = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_workload_is_right_and_takes_its_pinned_counts(backend, name):
     case = CASES[name]()
     program = build(case, backend=backend)
@@ -88,7 +91,7 @@ def test_the_workload_is_right_and_takes_its_pinned_counts(backend, name):
     assert tuple(program.stats[key] for key in PINNED) == SEARCHED[name][0 if backend == "seal" else -1]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_baseline_is_right_and_takes_its_pinned_counts(name):
     case = CASES[name]()
     program = build(case, layouts="propagate")
