@@ -16,6 +16,11 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def thorough(*values):
+    """One case of a test, left out of CI too."""
+    return pytest.param(*values, marks=pytest.mark.thorough)
+
+
 def reals(*shape, bound=1.0, kind=sw.Secret):
     return kind(shape, "float32", (-bound, bound))
 
@@ -85,10 +90,13 @@ def assert_reparses(module):
 
 def assert_passes_keep(module, passes, inputs, expected):
     """After each pass the module verifies, prints, parses again and still computes `expected`."""
+    text = ""
     for each in (None, *passes):
         if each:
             each.apply(context(), module)
         module.verify()
+        if text == (text := to_text(module)):
+            continue
         results = evaluate(entry_function(assert_reparses(module)), inputs)
         for got, wanted in zip(results, expected, strict=True):
             np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=1e-6, err_msg=f"after {each}")

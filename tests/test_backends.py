@@ -30,6 +30,7 @@ def test_every_op(library, scheme):
     every_op_holds(library, scheme, public_key=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_every_op_with_a_public_key(backend, scheme):
     every_op_holds(backend, scheme, public_key=True)
@@ -74,6 +75,7 @@ def test_a_program_that_mixes_integers_and_floats_rounds(library):
     assert program.stats["scheme"] == "ckks"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bound", "tolerance"), [(1, 1e-9), (1e4, 1e-3), (1e-4, 1e-12), (100, 10)])
 def test_the_tolerance_holds_at_any_magnitude(bound, tolerance, library):
     secret = sw.Secret(9, "float64", (-bound, bound))

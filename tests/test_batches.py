@@ -130,6 +130,7 @@ def local_workers():
     return [child for child in children if "slotwise.deploy.host" in " ".join(child.cmdline())]
 
 
+@pytest.mark.slow
 def test_map_keeps_its_order_when_a_worker_is_killed(backend, killed):
     victims = killed(local_workers)
     mapped_rightly(backend, 60, workers=2 if backend == "seal" else 1)

@@ -82,6 +82,7 @@ def test_no_path_runs_out_of_levels(ops, levels):
     assert all(left[number] >= 0 for number in users)
 
 
+@pytest.mark.slow
 def test_a_program_that_no_ring_holds_is_bootstrapped():
     program, inputs = deep(1e-3), draw(SPECS)
     np.testing.assert_allclose(program(*inputs), recurrence(45)(*inputs), atol=1e-5)
@@ -103,7 +104,7 @@ def test_the_attribute_refuses_insecure_bootstrapping():
             ParametersAttr(replace(parameters, **changes))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(("rounds", "bootstraps"), [(36, False), (52, True)])
 def test_a_program_that_fits_is_bootstrapped_only_where_that_is_cheaper(rounds, bootstraps):
     def function(x, y):
@@ -120,7 +121,7 @@ def test_seal_points_to_lattigo():
         sw.compile(recurrence(45), *SPECS)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_refusal_names_a_tolerance_that_bootstrapping_meets():
     options = {"samples": samples(SPECS), "backend": "simulate"}
     with pytest.raises(sw.Error, match="out of reach") as caught:
@@ -157,7 +158,7 @@ def test_the_emitted_circuit_is_right_in_a_ring_too_small_to_be_secure(go, monke
     assert session.traffic().key_bytes > 10 * 2**20
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_chaotic_recurrence_is_refused_though_its_peaks_cancel():
     def logistic(x):
         for _ in range(60):

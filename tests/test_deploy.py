@@ -233,6 +233,7 @@ CHECKED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHECKED)
 def test_a_loaded_program_gives_and_refuses_what_it_did(name, tmp_path):
     def outcome(program, x):

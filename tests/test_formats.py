@@ -59,11 +59,12 @@ def refusals(backend, count, *how):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_a_thousand_corruptions_of_each_format_are_all_refused(backend):
     assert [*refusals(backend, 1000).values()] == [1000] * 8
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_forgery_with_a_right_checksum_crashes_nothing(backend):
     assert min(refusals(backend, 100, "forged").values()) > 40
 

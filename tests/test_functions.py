@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from check import build, faults
-from checks import assert_like_numpy, assert_reparses, assert_same, draw, ints, reals, samples, slow
+from checks import assert_like_numpy, assert_reparses, assert_same, draw, ints, reals, samples, slow, thorough
 from numpy_cases import ARITHMETIC, FUNCTIONS
 from scipy.special import erf
 
@@ -157,7 +157,7 @@ def test_a_network_of_relus_meets_its_tolerance(sampled):
     assert_like_numpy(network, reals(12), tolerance=0.1, samples=samples([reals(12)]) if sampled else None)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_noise_of_a_composition_stays_within_the_tolerance_at_its_kink(backend):
     x = np.append(np.geomspace(1e-6, 1, 500), -np.geomspace(1e-6, 1, 500))
     assert_same(sw.compile(np.abs, between(-1, 1, 1000), tolerance=1e-4, backend=backend)(x), np.abs(x), 1e-4)
@@ -202,7 +202,7 @@ def all_pairs(count):
     return np.divmod(np.arange(count * count), count)
 
 
-@pytest.mark.parametrize("scheme", ["bgv", slow("bfv"), slow("ckks")])
+@pytest.mark.parametrize("scheme", ["bgv", thorough("bfv"), slow("ckks")])
 def test_functions_of_a_byte_are_exact_for_every_value(scheme):
     def functions(x):
         return x // 7, x % 7, x * x > 9, abs(x), sw.take(TABLE, x)

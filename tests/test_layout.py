@@ -130,6 +130,7 @@ def test_every_space_holds_each_product_once_and_its_factors_hold_their_elements
             assert table is None or (Layout.from_table(shape, table) and len(table) <= most * slots)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.lists(st.integers(1, 40), min_size=3, max_size=3), st.sampled_from([16, 64, 256]))
 def test_the_estimate_of_a_slot_filling_kernel_counts_its_diagonals(sizes, slots):

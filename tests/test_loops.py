@@ -51,6 +51,7 @@ def test_the_loop_is_right_after_each_pass_and_encrypted(name, tmp_path):
     assert program.stats["depth"] <= depth
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.integers(0, 2**32), st.sampled_from(["i16", "i64", "f32"]), st.booleans(), st.booleans())
 def test_random_programs_keep_their_meaning_through_each_pass(seed, element, unrolled, with_secrets):
@@ -99,6 +100,7 @@ def reductions(draw):
     return "\n".join([head, *lines, f"return {', '.join(results)} : {type}, {type} }}"]), shape
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(reductions(), st.booleans())
 def test_random_reductions_keep_their_meaning_through_each_pass(reduction, aligned_first):

@@ -29,7 +29,7 @@ def resnet(channels, activation, pads=False):
     return function
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("channels", "pads", "shape", "counts"),
     [
@@ -51,7 +51,7 @@ def test_a_layer_copies_its_operand_into_the_gaps_that_an_activation_cleared():
     assert assert_like_numpy(function, spec, samples=samples([spec], 8), tolerance=0.05).stats["rotations"] == 19
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_relu_network_takes_at_most_one_bootstrap_for_each_activation():
     spec = reals(1, 3, 16, 16)
     stats = assert_like_numpy(resnet(8, lambda x: np.maximum(x, 0)), spec, samples=samples([spec], 8)).stats

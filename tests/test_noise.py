@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from check import unrounded
-from checks import draw, ints, samples, slow
+from checks import draw, ints, samples, slow, thorough
 
 import slotwise as sw
 from slotwise.backends import BACKENDS
@@ -16,6 +16,7 @@ RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.normal(size=(64, 64)) / 8
 INTEGERS = RANDOM.integers(-3, 4, (16, 16))
 OFFSETS = RANDOM.integers(-3, 4, (16, 2048))
+TIERS = {"rotation": pytest.param, "folds": pytest.param, "fresh": slow, "network": slow, "rounded_constant": slow}
 
 
 def shared_digits(x):
@@ -36,7 +37,7 @@ REALS = {
 }
 
 
-@pytest.mark.parametrize("name", [name if name in ("rotation", "rounded_constant") else slow(name) for name in REALS])
+@pytest.mark.parametrize("name", [TIERS.get(name, thorough)(name) for name in REALS])
 def test_ckks_errors_stay_under_the_bound(library, name):
     function, shape = REALS[name]
     specs = [sw.Secret(shape, "float64", (-1, 1))]
@@ -67,7 +68,7 @@ INTEGER_PROGRAMS = {
 
 
 @pytest.mark.parametrize("scheme", ["bgv", "bfv"])
-@pytest.mark.parametrize("name", [name if name == "folds" else slow(name) for name in INTEGER_PROGRAMS])
+@pytest.mark.parametrize("name", [TIERS.get(name, thorough)(name) for name in INTEGER_PROGRAMS])
 def test_integer_noise_stays_under_the_bound(library, scheme, name):
     function, shape = INTEGER_PROGRAMS[name]
     specs = [ints(*shape, bound=4, dtype="int64")]

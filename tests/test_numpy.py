@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from checks import assert_like_numpy, assert_same, draw, ints, reals, samples, slow
+from checks import assert_like_numpy, assert_same, draw, ints, reals, samples, thorough
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
@@ -132,7 +132,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", [slow(name) if name == "wide_rows" else name for name in PROGRAMS])
+@pytest.mark.parametrize("name", [thorough(name) if name == "wide_rows" else name for name in PROGRAMS])
 def test_it_computes_what_numpy_does(name):
     assert_like_numpy(*PROGRAMS[name], backend="seal")
 

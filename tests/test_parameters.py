@@ -56,6 +56,7 @@ def test_a_late_integer_input_is_encrypted_low(backend):
     assert levels(circuit.inputs)[1] == min(levels(circuit.outputs)) == max(levels(circuit.outputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [0.37, -1 / 3, 1234.5, 1e-6])
 def test_a_last_constant_goes_into_the_scale(backend, factor):
     stats = assert_like_numpy(lambda x: (x * x).sum() * factor, reals(16), backend=backend).stats
@@ -74,6 +75,7 @@ def test_a_square_and_its_weights_share_a_prime_and_keys_stop_at_their_level(go)
     assert any(isinstance(op, rlwe.DotOp) and state_of(op.result).extended for op in circuit.ops)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["bgv", "ckks"])
 def test_a_deep_program_groups_its_primes(go, scheme):
     def function(x):
@@ -83,6 +85,7 @@ def test_a_deep_program_groups_its_primes(go, scheme):
     assert circuit_of(function, spec, backend="lattigo").parameters.switching.special > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["bgv", "bfv"])
 def test_integers_fill_both_rows(backend, scheme):
     matrix = RANDOM.integers(-3, 4, (48, 200))
@@ -90,6 +93,7 @@ def test_integers_fill_both_rows(backend, scheme):
         assert circuit_of(function, spec, backend=backend, scheme=scheme).parameters.ring.full
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     rows=st.sampled_from([1, 2, 3, 64]),
@@ -106,6 +110,7 @@ def test_moves_across_the_rows_are_right(rows, size, shift, axis, clean_slots):
     assert_like_numpy(function, ints(rows, size // rows), backend="seal", clean_slots=clean_slots)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "divided"), [(1000, True), (4096, True), (256, False)])
 def test_a_sum_over_a_whole_row_keeps_its_noise_small(go, size, divided):
     circuit = circuit_of(np.dot, *[ints(size, bound=2)] * 2, backend="lattigo")

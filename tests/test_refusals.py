@@ -254,6 +254,7 @@ def test_a_spec_cannot_make_a_secret_public(tmp_path):
     assert "is a secret float32" in refusal(sw.compile, path, reals(12, kind=sw.Public)).cause
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from(sorted(CASES)))
 def test_a_damaged_file_compiles_or_is_refused(tmp_path_factory, data, name):

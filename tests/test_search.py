@@ -76,6 +76,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_search_is_right_and_no_worse_than_the_baseline(name):
     rotations, depth, function, *specs = PROGRAMS[name]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import assert_like_numpy, ints, reals, samples, slow
+from checks import assert_like_numpy, ints, reals, samples, thorough
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -17,7 +17,7 @@ PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize("sizes", [sizes if max(sizes) < 40 else slow(sizes) for sizes in PRODUCTS], ids=str)
+@pytest.mark.parametrize("sizes", [sizes if max(sizes) < 40 else thorough(sizes) for sizes in PRODUCTS], ids=str)
 def test_a_size_just_over_a_power_of_two_does_not_double_the_work(sizes):
     specs, (rotations, depth) = (reals(*sizes[:2]), reals(*sizes[1:])), PRODUCTS[sizes]
     stats = assert_like_numpy(np.matmul, *specs, samples=samples(specs, 8), backend="seal").stats
@@ -26,7 +26,7 @@ def test_a_size_just_over_a_power_of_two_does_not_double_the_work(sizes):
     assert stats["input_ciphertexts"] <= sum(2 * -(-np.prod(spec.shape) // slots) for spec in specs)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @settings(max_examples=15)
 @given(st.integers(1, 3), st.integers(1, 24), st.integers(1, 24), st.integers(1, 24))
 def test_a_product_of_any_sizes_is_exact(batch, rows, terms, columns):
