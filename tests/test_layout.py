@@ -1,6 +1,7 @@
 """Layouts and the linear kernel against their index arrays, with no IR."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
