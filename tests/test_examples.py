@@ -10,6 +10,7 @@ import pytest
 from rich.console import Console
 
 
+@pytest.mark.slow
 def test_the_demo_agrees_with_the_clear_model(backend):
     assert digits.demo(backend, 100, Console(file=(shown := StringIO()))) >= 99
     assert float(re.search(r"Accuracy encrypted: ([\d.]+)%", shown.getvalue())[1]) > 93
