@@ -73,8 +73,8 @@ def wheel(from_git: bool) -> None:
         run(sys.executable, "-m", "venv", str(scripts.parent))
         if not from_git:
             run(python, "-m", "pip", "wheel", *QUICKLY[:2], "--no-deps", "--wheel-dir", name, ".")
-            source = next(folder.glob("*.whl")).as_uri()
-        run(python, "-m", "pip", "install", *QUICKLY, f"slotwise @ {source}")
+            source = str(next(folder.glob("*.whl")))
+        run(python, "-m", "pip", "install", *QUICKLY, source)
         (folder / "model.py").write_text("def f(x):\n    return x @ x\n")
         (folder / "x.csv").write_text("1,2,3\n")
         for command in (["run"], ["explain", "--html", "page.html"]):
