@@ -77,6 +77,10 @@ def test_a_refusal_is_printed_without_a_traceback(slotwise, command, message):
     assert message in slotwise(command, fails=True)
 
 
+def test_the_version_is_printed(slotwise):
+    assert re.fullmatch(r"slotwise \d+\.\d+\.\d+\n", slotwise("--version"))
+
+
 def test_a_refusal_ends_the_process(slotwise):
     assert slotwise("run model.py:g --inputs in.npz", fails=True, apart=True).startswith("model.py:7: np.sort")
 

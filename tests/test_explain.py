@@ -10,7 +10,7 @@ from explained import SAMPLES, compiled, line_of, network
 import slotwise as sw
 from slotwise.backends.lattigo.client import LattigoClient
 from slotwise.backends.seal.client import SealClient
-from slotwise.explain.words import counted, duration, size
+from slotwise.words import counted, duration, size
 
 HEADINGS = "Arguments", "Error", "Time", "Work", "Keys", "Each call", "Memory", "Parameters", "Security"
 

@@ -205,7 +205,7 @@ def test_a_refusal_names_the_node(body, message, tmp_path):
         ([], [[normal(1, 4)], [normal(2, 4)]], "arg0 of sample 1 has shape (2, 4)"),
         ([], normal(5, 4), "sample 0 is not a list of arguments"),
         ([sw.Secret((1, 5), "float32")], None, "is given with shape (1, 5)"),
-        ([sw.Secret((1, 4), "float32")] * 2, None, "takes 1 arguments, but is given 2"),
+        ([sw.Secret((1, 4), "float32")] * 2, None, "takes 1 argument, but is given 2"),
     ],
 )
 def test_arguments_that_do_not_fit_the_model_are_refused(specs, samples, message, tmp_path):

@@ -145,7 +145,7 @@ def _import(
             )
     if not isinstance(source, str | os.PathLike):
         if not callable(source):
-            raise InputError(f"cannot compile {type(source).__name__}", _SOURCES)
+            raise InputError(f"the program must be a function or a path, not {type(source).__name__}", _SOURCES)
         return trace(source, specs), checked_samples(samples, specs)
     if (path := program_path(source)).suffix.lower() == ".mlir":
         imported = import_function(read_function(path), specs)

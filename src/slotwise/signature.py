@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from slotwise.arrays import Array
 from slotwise.errors import InputError
 from slotwise.specs import Spec, checked
+from slotwise.words import counted
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,9 @@ def rounding_step(error: float) -> float:
 
 def require_count(arguments: Sequence[ArrayLike], specs: Sequence[Spec], of: str = "") -> None:
     if len(arguments) != len(specs):
+        sample = of.replace(" of ", " in ")
         raise InputError(
-            f"the program takes {len(specs)} arguments, but the count{of} is {len(arguments)}",
+            f"the program takes {counted(len(specs), 'argument')}, but is given {len(arguments)}{sample}",
             "Give one array for each argument, secret or public.",
         )
 

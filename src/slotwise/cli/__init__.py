@@ -1,6 +1,8 @@
 """The `slotwise` command."""
 
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -23,6 +25,19 @@ app = typer.Typer(
 )
 for command in (run, explain, compile, keygen, encrypt, evaluate, decrypt, serve, opt, emit, calibrate):
     app.command("eval" if command is evaluate else None)(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"slotwise {version('slotwise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

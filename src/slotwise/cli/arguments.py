@@ -13,6 +13,7 @@ from slotwise.arrays import Array, Shape
 from slotwise.cli.files import Stored
 from slotwise.errors import InputError
 from slotwise.signature import Signature
+from slotwise.words import counted
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def sample_rows(columns: Sequence[Stored], wanted: Sequence[Wanted], inputs: Seq
         return []
     if len(columns) != len(wanted):
         raise InputError(
-            f"the program takes {len(wanted)} arguments, but there are samples of {len(columns)}",
+            f"the program takes {counted(len(wanted), 'argument')}, but there are samples of {len(columns)}",
             "Give --samples once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
             columns[0].location,
         )

@@ -14,8 +14,8 @@ from typing import Annotated, Any
 import typer
 
 from slotwise.errors import InputError
-from slotwise.explain.words import table
 from slotwise.watching import Watch
+from slotwise.words import table
 
 Command = Callable[..., None]
 

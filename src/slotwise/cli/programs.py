@@ -27,6 +27,7 @@ from slotwise.pipeline import STAGES
 from slotwise.runner import Runner
 from slotwise.signature import checked_arguments
 from slotwise.specs import Bounds, Public, Secret, Spec
+from slotwise.words import counted
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def compile_named(
         count = len(opened.wanted)
         if given and len(given) != count:
             raise InputError(
-                f"the program takes {count} arguments, but the inputs hold {len(given)}",
+                f"the program takes {counted(count, 'argument')}, but the inputs hold {len(given)}",
                 "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
             )
         ranges = dict(_bounds(text, count) for text in options.bounds or ())
@@ -128,9 +129,8 @@ def _opened_model(path: Path) -> _Opened:
 
 def argument_number(name: str, count: int, option: str) -> int:
     if not re.fullmatch(r"arg\d{1,9}", name) or int(name[3:]) >= count:
-        raise InputError(
-            f"{option} names {name!r}, which is not an argument", f"The arguments are arg0 to arg{count - 1}."
-        )
+        names = "The one argument is arg0." if count == 1 else f"The arguments are arg0 to arg{count - 1}."
+        raise InputError(f"{option} names {name!r}, which is not an argument", names)
     return int(name[3:])
 
 

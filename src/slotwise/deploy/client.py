@@ -20,6 +20,7 @@ from slotwise.deploy.bundle import Bundle
 from slotwise.deploy.envelope import NO_KEY, Envelope, Kind, opened, require_no_key
 from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, located
 from slotwise.files import PathLike, path_of, read_file, write_file
+from slotwise.words import counted
 
 Check = Callable[[Sequence[Array]], None]
 
@@ -60,7 +61,7 @@ class Encryptor:
         way_out = f"Its secret arguments are {', '.join(f'arg{number}' for number in numbers)}."
         if len(arguments) > len(numbers) or (not named and len(arguments) < len(numbers)):
             raise InputError(
-                f"the program takes {len(numbers)} secret arguments, but the count is {len(arguments)}",
+                f"the program takes {counted(len(numbers), 'secret argument')}, but is given {len(arguments)}",
                 f"{way_out} Name them to encrypt only some, and give the public ones to the server.",
             )
         given = dict(zip(numbers, arguments, strict=False))

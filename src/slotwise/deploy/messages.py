@@ -16,6 +16,7 @@ from slotwise.deploy.bundle import Bundle
 from slotwise.deploy.envelope import Envelope, Kind, opened, sealed_size
 from slotwise.errors import InputError
 from slotwise.specs import Spec
+from slotwise.words import counted
 
 _NUMBER = np.dtype("<u4")
 
@@ -60,7 +61,7 @@ def public_parts(bundle: Bundle, public: Sequence[ArrayLike]) -> list[bytes]:
     signature = bundle.signature
     if len(public) != len(numbers := signature.numbers(secret=False)):
         raise InputError(
-            f"the program takes {len(numbers)} public arguments, but the count is {len(public)}",
+            f"the program takes {counted(len(numbers), 'public argument')}, but is given {len(public)}",
             "Give the public arguments in their order, after the request.",
         )
     arrays, rows = signature.filled(dict(zip(numbers, public, strict=True)))

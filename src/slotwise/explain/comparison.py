@@ -8,9 +8,9 @@ from slotwise.errors import Error
 from slotwise.explain.costs import Forecast
 from slotwise.explain.summary import COUNTS
 from slotwise.explain.values import ends
-from slotwise.explain.words import duration, size
 from slotwise.layout.packing import Packing
 from slotwise.progress import working
+from slotwise.words import duration, size
 
 _MOST_LAYOUTS = 4
 

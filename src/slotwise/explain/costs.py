@@ -17,10 +17,10 @@ from slotwise.dialects import rlwe
 from slotwise.dialects.rlwe_types import State, state_of
 from slotwise.dialects.values import location_of, shape_of
 from slotwise.errors import Location
-from slotwise.explain.words import place_name, printable
 from slotwise.passes.manage.tally import is_scalar
 from slotwise.schemes.costs import costs_named
 from slotwise.schemes.target import Target
+from slotwise.words import place_name, printable
 
 _WORK: dict[type[Operation], str] = {
     rlwe.RotateOp: "rotations",

@@ -18,10 +18,10 @@ from slotwise.compiled import Compiled
 from slotwise.dialects.values import location_of
 from slotwise.errors import Error, Location
 from slotwise.explain.noise import noise_by_line
-from slotwise.explain.words import place_name, printable, shortened, table
 from slotwise.passes.approximate.accuracy import Accuracy
 from slotwise.passes.approximate.propagation import Actual, Ideal
 from slotwise.runner import Runner
+from slotwise.words import place_name, printable, shortened, table
 
 _EXACT = 0.5  # an integer that is off by less is rounded to the right one
 _MORE_SAMPLES = "Compile again with arguments like these among the samples."

@@ -15,9 +15,9 @@ from PIL import Image, ImageColor
 
 from slotwise.arrays import Array, Shape
 from slotwise.explain.templates import template
-from slotwise.explain.words import counted
 from slotwise.layout.layout import power_of_two
 from slotwise.layout.packing import Packing
+from slotwise.words import counted
 
 _WIDTH = 512
 _MOST_CIPHERTEXTS = 4

@@ -14,7 +14,7 @@ from slotwise.dialects.values import location_of
 from slotwise.errors import Location
 from slotwise.explain.costs import Forecast
 from slotwise.explain.templates import template
-from slotwise.explain.words import duration
+from slotwise.words import duration
 
 _LEFT, _WIDTH, _HEIGHT = 110, 860, 170  # of the plot
 _MOST_TICKS = 8

@@ -15,8 +15,8 @@ from slotwise.explain.levels import levels, line_colour
 from slotwise.explain.summary import program_facts, title
 from slotwise.explain.templates import template
 from slotwise.explain.values import Value, by_layout
-from slotwise.explain.words import duration
 from slotwise.layout.packing import Packing
+from slotwise.words import duration
 
 _MOST_LINES, _MOST_CARDS, _MOST_USES = 200, 100, 12
 _NOT_COMPARED = "That takes another compilation, so it is left to program.save_html(path)."

@@ -11,9 +11,9 @@ from slotwise.backends.sides import Terms, Traffic
 from slotwise.compiled import Compiled
 from slotwise.deploy.bundle import Bundle
 from slotwise.explain.costs import Forecast
-from slotwise.explain.words import counted, duration, printable, size
 from slotwise.schemes.parameters import MAX_LOG_QP, Parameters
 from slotwise.signature import Signature
+from slotwise.words import counted, duration, printable, size
 
 Facts = Iterator[tuple[str, str]]  # an empty heading carries on the last
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from slotwise.deploy.bundle import Bundle
 from slotwise.explain.costs import Forecast
 from slotwise.explain.summary import bundle_facts, program_facts, title
-from slotwise.explain.words import counted, duration, shortened, table
+from slotwise.words import counted, duration, shortened, table
 
 _MOST_LINES = 20
 

@@ -22,6 +22,7 @@ from slotwise.passes.ingest.domains import assume_domains
 from slotwise.passes.ingest.inline import inline_calls
 from slotwise.passes.ingest.secretize import mark_secret
 from slotwise.specs import Public, Secret, Spec
+from slotwise.words import counted
 
 
 def parsed(data: bytes, file: str) -> ModuleOp:
@@ -62,8 +63,9 @@ def import_function(function: FuncOp, given: Sequence[Spec]) -> Source:
     specs = tuple(given or declared)
     with blaming(function):
         if len(specs) != len(declared):
+            wanted, found = counted(len(declared), "argument"), counted(len(specs), "spec")
             raise InputError(
-                f"@{function.sym_name.data} takes {len(declared)} arguments, but there are {len(specs)} specs",
+                f"@{function.sym_name.data} takes {wanted}, but is given {found}",
                 "Give one spec for each argument, or none.",
             )
         for number, (spec, own) in enumerate(zip(specs, declared, strict=True)):

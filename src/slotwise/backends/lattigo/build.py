@@ -56,8 +56,10 @@ def worker_for(sources: dict[str, str]) -> Path:
 
 def _build(go: str, folder: Path, name: str) -> None:
     command = [go, "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", name, "."]
+    (scratch := folder.resolve() / "_scratch").mkdir()  # an interrupted Go would leave its own behind
+    environment = os.environ | {"GOWORK": "off", "GOTMPDIR": str(scratch)}
     with working("Building with Go"):
-        done = subprocess.run(command, cwd=folder, env=os.environ | {"GOWORK": "off"}, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise BackendError(
             f"Go could not build the Lattigo worker:\n{done.stderr.strip()[-1500:]}",

@@ -23,6 +23,7 @@ from slotwise.frontends.source import Source
 from slotwise.limits import exhausted
 from slotwise.passes.ingest.secretize import mark_secret
 from slotwise.specs import Spec
+from slotwise.words import counted
 
 
 def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
@@ -76,6 +77,8 @@ def _check_arity(function: Callable[..., Any], specs: Sequence[Spec], location: 
     try:
         inspect.signature(function).bind(*specs)
     except TypeError as error:
-        raise InputError(f"the function cannot take {len(specs)} arguments: {error}", way_out, location) from None
+        raise InputError(
+            f"the function cannot take {counted(len(specs), 'argument')}: {error}", way_out, location
+        ) from None
     except ValueError:
         pass  # some of NumPy's own functions have no signature

@@ -19,6 +19,7 @@ from slotwise.files import read_file
 from slotwise.frontends.onnx.graph import Graph, Node
 from slotwise.limits import ARRAY_FILE, require_bytes, require_inlinable, require_shape
 from slotwise.specs import Secret, Spec
+from slotwise.words import counted
 
 _EXPORT_AGAIN = "Export the model again, or check that it was copied whole."
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
@@ -78,7 +79,7 @@ class Model:
     def _check_shapes(self, shapes: Sequence[Shape]) -> None:
         if len(shapes) != len(self.inputs):
             raise InputError(
-                f"the model takes {len(self.inputs)} arguments, but is given {len(shapes)}",
+                f"the model takes {counted(len(self.inputs), 'argument')}, but is given {len(shapes)}",
                 f"Give one for each of: {'; '.join(map(str, self.inputs))}.",
             )
         for number, (shape, each) in enumerate(zip(shapes, self.inputs, strict=True)):

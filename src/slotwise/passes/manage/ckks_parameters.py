@@ -145,8 +145,7 @@ def _refusal(searches: list[Search], products: int, tolerance: float) -> Capacit
             each.restart(allowed)
         if _first_to_hold(searches):
             cause = (
-                f"a tolerance of {tolerance:g} is out of reach at depth {products}, "
-                f"with results up to {first.trace.results.max():.3g}"
+                f"the tolerance is out of reach at depth {products}, with results up to {first.trace.results.max():.3g}"
             )
             advice = (
                 f"A tolerance of about {2 * allowed * tolerance:.1g} can be met. Ask for that, or use fewer products"
