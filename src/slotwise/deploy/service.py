@@ -63,7 +63,7 @@ class Service:
         if not self.capacity:
             self.close()
             raise InputError(
-                f"one client's keys take {each / 2**20:.3g} MiB, and the cap is {key_memory / 2**20:.3g}",
+                f"one client's keys take {each / 2**20:.1f} MiB, and the cap is {key_memory / 2**20:g}",
                 "Raise --key-memory, or use fewer workers.",
             )
         self._entries: OrderedDict[str, _Entry] = OrderedDict()  # the least recently used first
