@@ -1,5 +1,7 @@
 import re
+from concurrent.futures import ProcessPoolExecutor
 from io import StringIO
+from multiprocessing import get_context
 
 import breast_cancer
 import column_statistics
@@ -31,7 +33,9 @@ def test_a_trained_model_agrees_with_the_clear_one_on_the_held_out_rows(example,
 @pytest.mark.thorough
 @CLASSIFIERS
 def test_a_trained_model_fits_seal(example):
-    assert example("seal", encrypted=1, simulated=0).encrypted == [True]
+    # SEAL never frees its gigabytes, and later tests would need theirs on top.
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        assert process.submit(example, "seal", encrypted=1, simulated=0).result().encrypted == [True]
 
 
 @pytest.mark.slow
