@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -170,10 +171,10 @@ def test_mistakes_are_named(tmp_path):
         ("must be bytes, not str", lambda: client.decrypt("result")),
         ("cut short", lambda: client.decrypt(result[:-1])),
         ("format 2(?s:.*)Upgrade", lambda: client.decrypt(result[:8] + b"\2" + result[9:])),
-        ("takes 1 public arguments", lambda: server.run(request)),
+        ("takes 1 public argument, but is given 0", lambda: server.run(request)),
         ("arg1 holds 2, outside", lambda: server.run(request, bias * 0 + 2)),
         ("arg0 holds 2, outside", lambda: client.encrypt(x * 0 + 2)),
-        ("takes 1 secret arguments", lambda: client.encrypt(x, bias)),
+        ("takes 1 secret argument, but is given 2", lambda: client.encrypt(x, bias)),
         ("arg1 is not a secret argument", lambda: client.encrypt(arg1=bias)),
         ("public_key=True", client.public_key),
         ("would be lost for good", lambda: stranger.save(key)),
@@ -183,8 +184,10 @@ def test_mistakes_are_named(tmp_path):
         ("cannot be pickled", lambda: pickle.dumps(client)),
         ("no separate client and server", compiled("ckks", "simulate").client),
     ]:
-        with pytest.raises(sw.Error, match=message):
+        with pytest.raises(sw.Error) as caught:
             mistake()
+        # The whole message quotes the line above, in which any pattern would find itself.
+        assert re.search(message, f"{caught.value.location}: {caught.value.cause}\n{caught.value.way_out}")
     assert_same(program.client(key).decrypt(server.run(request, bias)), scores(x, bias), 1e-3)
 
 
