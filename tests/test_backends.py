@@ -149,6 +149,11 @@ def test_openfhe_hoists_rotations_and_adds_in_place(openfhe):
     assert all(op.into[0] is op.lhs for op in circuit.ops if op.name == "rlwe.add")
 
 
+def test_openfhe_refuses_a_public_key():
+    with pytest.raises(sw.Error, match="the openfhe backend has no public keys"):
+        sw.compile(np.negative, ints(3), backend="openfhe", public_key=True)
+
+
 def test_an_interpreter_that_lacks_openfhe_is_named(monkeypatch):
     monkeypatch.setenv("SLOTWISE_OPENFHE_PYTHON", "no-such-python")
     with pytest.raises(sw.Error, match="no-such-python, which SLOTWISE_OPENFHE_PYTHON names"):

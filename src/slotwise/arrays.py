@@ -21,6 +21,11 @@ def residues(values: Array, modulus: int) -> Array:
     return np.asarray(values.astype(np.int64 if modulus < 1 << 20 else object, copy=False) % modulus)
 
 
+def centred(values: Array, modulus: int) -> Array:
+    """The residues that are nearest to zero."""
+    return np.asarray((values + modulus // 2) % modulus - modulus // 2)
+
+
 def numbered(shape: Shape, start: int = 0) -> Array:
     """A tensor whose elements are their own row-major numbers, counted from `start`."""
     return np.arange(start, start + math.prod(shape)).reshape(shape)

@@ -22,7 +22,7 @@ from slotwise.dialects.values import shape_of, to_array
 from slotwise.errors import Error
 from slotwise.evaluate.elementwise import is_elementwise
 from slotwise.frontends.source import Source
-from slotwise.specs import Spec
+from slotwise.specs import Spec, with_rows
 
 _NO_ROW = np.iinfo(np.int32).max
 
@@ -52,10 +52,7 @@ def batch_finder(source: Source, normalised: FuncOp) -> Callable[[], Sequence[in
 
 
 def _shortened(specs: Sequence[Spec], numbers: Sequence[int], rows: int) -> list[Spec]:
-    return [
-        type(spec)((rows, *spec.shape[1:]), spec.dtype, spec.bounds) if number in numbers else spec
-        for number, spec in enumerate(specs)
-    ]
+    return [with_rows(spec, rows) if number in numbers else spec for number, spec in enumerate(specs)]
 
 
 def _form(source: Source, rows: int) -> Hashable:

@@ -101,8 +101,8 @@ def build(
     if layouts not in _LAYOUTS:
         raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
     tolerance = checked_tolerance(tolerance)
-    if public_key and library.name == "openfhe":
-        raise UnsupportedError("the openfhe backend has no public keys", 'Use backend="seal" or "lattigo".')
+    if public_key and not library.capabilities.public_keys:
+        raise UnsupportedError(f"the {library.name} backend has no public keys", 'Use backend="seal" or "lattigo".')
     costs, watch = costs_named(library.costs), watch or Watch()
     chosen, searches = next((each for each in SCHEMES if each == scheme), None), layouts == "search"
     options = Options(
@@ -177,5 +177,5 @@ def checked_samples(samples: Samples, specs: Sequence[Spec]) -> list[list[Array]
             isinstance(sample, list | tuple) or (isinstance(sample, np.ndarray) and sample.shape[:1] == (len(specs),))
         ):
             raise InputError(f"sample {number} is not a list of arguments", _LISTS)
-        checked.append(checked_arguments(sample, specs, f" of sample {number}"))
+        checked.append(checked_arguments(sample, specs, number))
     return checked

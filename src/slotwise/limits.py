@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from slotwise.errors import CapacityError, Location
+from slotwise.errors import CapacityError
 
 T = TypeVar("T", bound=Hashable)
 
@@ -32,27 +32,24 @@ RECURRENCE_STEPS = 1 << 13
 _SMALLER = "Work on smaller pieces or batches."
 
 
-def require_bytes(count: int, most: int, location: Location | None = None) -> None:
+def require_bytes(count: int, most: int) -> None:
     if count > most:
         raise CapacityError(
             f"this file holds more than {most >> 20:,} MiB, which is the limit for its kind",
             "Check that it is the right one. Use fewer samples or a smaller model, and .npy or .onnx in place of text.",
-            location,
         )
 
 
-def require_shape(shape: Sequence[int], location: Location | None = None) -> None:
+def require_shape(shape: Sequence[int]) -> None:
     if len(shape) > RANK:
-        raise CapacityError(f"a tensor here has {len(shape)} axes, and the limit is {RANK}", "Merge some.", location)
+        raise CapacityError(f"a tensor here has {len(shape)} axes, and the limit is {RANK}", "Merge some.")
     if (count := math.prod(map(int, shape))) > ELEMENTS:
         cause = f"a tensor here has {count:,} elements, and the limit is {ELEMENTS:,}"
-        raise CapacityError(cause, _SMALLER, location)
+        raise CapacityError(cause, _SMALLER)
 
 
-def too_nested(what: str, location: Location | None = None) -> CapacityError:
-    return CapacityError(
-        f"{what} here are nested more than {NESTING} deep, which is the limit", "Flatten them.", location
-    )
+def too_nested(what: str) -> CapacityError:
+    return CapacityError(f"{what} here are nested more than {NESTING} deep, which is the limit", "Flatten them.")
 
 
 def too_long(most: int, what: str) -> CapacityError:

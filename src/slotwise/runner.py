@@ -16,6 +16,7 @@ from slotwise.backends.circuit import Backend, Session, Times
 from slotwise.backends.simulate import SimulatedSession
 from slotwise.compiled import Compiled
 from slotwise.errors import InputError
+from slotwise.signature import require_count
 
 
 class Runner:
@@ -23,12 +24,8 @@ class Runner:
 
     def __init__(self, compiled: Compiled, backend: Backend, compile_s: float, threads: int = 1) -> None:
         self.compiled, self.backend, self._threads = compiled, backend, threads
-        parameters = compiled.circuit.parameters
         self.stats: dict[str, Any] = {
-            "scheme": parameters.scheme,
-            "ring_degree": parameters.ring_degree,
-            "log_qp": parameters.log_qp,
-            "secret_weight": parameters.secret_weight,
+            **compiled.circuit.parameters.stats(),
             "depth": compiled.depth,
             **compiled.circuit.counts(),
             "compile_s": compile_s,
@@ -48,7 +45,8 @@ class Runner:
     def filled(self, arguments: Sequence[ArrayLike]) -> tuple[list[Array], int]:
         """As `Signature.filled`, for all the arguments."""
         signature = self.compiled.signature
-        arrays, rows = signature.filled(signature.by_number(arguments))
+        require_count(arguments, signature.specs)
+        arrays, rows = signature.filled(dict(enumerate(arguments)))
         return [*arrays.values()], rows
 
     def admitted(self, arguments: Sequence[ArrayLike]) -> list[Array]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from slotwise.arrays import Array
 from slotwise.errors import InputError
-from slotwise.specs import Spec, checked
+from slotwise.specs import Spec, checked, with_rows
 from slotwise.words import counted
 
 
@@ -28,18 +29,14 @@ class Signature:
     def numbers(self, secret: bool) -> list[int]:
         return [number for number, spec in enumerate(self.specs) if spec.secret == secret]
 
-    def by_number(self, arguments: Sequence[ArrayLike]) -> dict[int, ArrayLike]:
-        require_count(arguments, self.specs)
-        return dict(enumerate(arguments))
-
     def filled(self, arguments: Mapping[int, ArrayLike]) -> tuple[dict[int, Array], int]:
         """The checked arguments, and the length of their batch, or 0 if it is not short. Copies fill it up."""
         arrays, lengths = {}, {}
         for number, given in arguments.items():
             spec, rows = self.specs[number], _length(given)
             if spec.shape and 0 < rows < spec.shape[0] and number in self.batched():
-                lengths[number], shorter = rows, type(spec)((rows, *spec.shape[1:]), spec.dtype, spec.bounds)
-                arrays[number] = np.resize(checked(f"arg{number}", given, shorter), spec.shape)
+                lengths[number] = rows
+                arrays[number] = np.resize(checked(f"arg{number}", given, with_rows(spec, rows)), spec.shape)
             else:
                 arrays[number] = checked(f"arg{number}", given, spec)
         if not lengths:
@@ -68,22 +65,27 @@ class Signature:
         return tuple(kept) if self.returns_tuple else kept[0]
 
 
+def number_in(name: str) -> int | None:
+    """Of an argument that is called `arg0`, `arg1` and so on."""
+    return int(name[3:]) if re.fullmatch(r"arg\d{1,9}", name) else None
+
+
 def rounding_step(error: float) -> float:
     """The largest power of two to which rounding makes at most this error."""
     return math.ldexp(1, math.frexp(error)[1])
 
 
-def require_count(arguments: Sequence[ArrayLike], specs: Sequence[Spec], of: str = "") -> None:
+def require_count(arguments: Sequence[ArrayLike], specs: Sequence[Spec], where: str = "") -> None:
     if len(arguments) != len(specs):
-        sample = of.replace(" of ", " in ")
         raise InputError(
-            f"the program takes {counted(len(specs), 'argument')}, but is given {len(arguments)}{sample}",
+            f"the program takes {counted(len(specs), 'argument')}, but is given {len(arguments)}{where}",
             "Give one array for each argument, secret or public.",
         )
 
 
-def checked_arguments(arguments: Sequence[ArrayLike], specs: Sequence[Spec], of: str = "") -> list[Array]:
-    require_count(arguments, specs, of)
+def checked_arguments(arguments: Sequence[ArrayLike], specs: Sequence[Spec], sample: int | None = None) -> list[Array]:
+    where, of = ("", "") if sample is None else (f" in sample {sample}", f" of sample {sample}")
+    require_count(arguments, specs, where)
     pairs = enumerate(zip(arguments, specs, strict=True))
     return [checked(f"arg{number}{of}", argument, spec) for number, (argument, spec) in pairs]
 

@@ -47,6 +47,10 @@ class Public(Spec):
     secret = False
 
 
+def with_rows(spec: Spec, rows: int) -> Spec:
+    return type(spec)((rows, *spec.shape[1:]), spec.dtype, spec.bounds)
+
+
 def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     """The values of an integer or boolean dtype that also fit an int64."""
     if dtype.kind == "b":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from slotwise.arrays import Array, residues
+from slotwise.arrays import Array, centred, residues
 
 
 def interpolated(first: int, table: Array, prime: int) -> Array:
@@ -18,4 +18,4 @@ def interpolated(first: int, table: Array, prime: int) -> Array:
         shifted = np.roll(coefficients, 1)
         shifted[0] = newton[node]
         coefficients = (shifted - (first + node) % prime * coefficients) % prime
-    return np.asarray((coefficients + prime // 2) % prime - prime // 2, np.int64)
+    return np.asarray(centred(coefficients, prime), np.int64)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import json
 import os
-import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -22,6 +21,7 @@ from slotwise.deploy.envelope import require_no_key
 from slotwise.errors import InputError, Location, located
 from slotwise.files import read_file, write_file, writing
 from slotwise.limits import ARRAY_FILE, TEXT_FILE, require_bytes, too_nested
+from slotwise.signature import number_in
 
 _TABLES = (".csv", ".tsv", ".txt")
 _SAVE_IT = "Save one array with np.save(path, x), or several with np.savez(path, arg0=..., arg1=...)."
@@ -94,7 +94,7 @@ def _from_numpy(path: Path, gaps: bool) -> _Numbered:
 def _numbered(loaded: Any, way_out: str, gaps: bool) -> _Numbered:
     """One array, or those that a mapping calls `arg0`, `arg1` and so on."""
     named = loaded if isinstance(loaded, Mapping) else {"arg0": loaded}
-    given = sorted(int(name[3:]) for name in named if re.fullmatch(r"arg\d{1,9}", name))
+    given = sorted(number for number in map(number_in, named) if number is not None)
     names = [f"arg{number}" for number in (given if gaps else range(len(named)))]
     if not names or set(names) != set(named):
         raise InputError(f"the arrays here are called {sorted(named)}, not arg0, arg1 and so on", way_out)

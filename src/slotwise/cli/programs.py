@@ -25,7 +25,7 @@ from slotwise.frontends.numpy.trace import refusal, trace
 from slotwise.frontends.source import Source
 from slotwise.pipeline import STAGES
 from slotwise.runner import Runner
-from slotwise.signature import checked_arguments
+from slotwise.signature import checked_arguments, number_in
 from slotwise.specs import Bounds, Public, Secret, Spec
 from slotwise.words import counted
 
@@ -128,10 +128,10 @@ def _opened_model(path: Path) -> _Opened:
 
 
 def argument_number(name: str, count: int, option: str) -> int:
-    if not re.fullmatch(r"arg\d{1,9}", name) or int(name[3:]) >= count:
+    if (number := number_in(name)) is None or number >= count:
         names = "The one argument is arg0." if count == 1 else f"The arguments are arg0 to arg{count - 1}."
         raise InputError(f"{option} names {name!r}, which is not an argument", names)
-    return int(name[3:])
+    return number
 
 
 def _bounds(text: str, count: int) -> tuple[int, Bounds]:

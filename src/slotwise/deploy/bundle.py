@@ -104,13 +104,7 @@ class Bundle:
             interface, signature = _interface(description, blobs), _signature(description)
             _check_terms(terms, interface, backend)
             stats = msgspec.json.decode(envelope.parts[1], type=dict[str, int | float | str])
-        own = terms.parameters
-        stats |= {
-            "scheme": own.scheme,
-            "ring_degree": own.ring_degree,
-            "log_qp": own.log_qp,
-            "secret_weight": own.secret_weight,
-        }
+        stats |= terms.parameters.stats()
         return Bundle(backend, terms, interface, signature, stats, envelope.program, bytes(envelope.parts[0]))
 
     def parts(self) -> list[bytes]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from slotwise.deploy.bundle import Bundle
 from slotwise.deploy.envelope import NO_KEY, Envelope, Kind, opened, require_no_key
 from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, located
 from slotwise.files import PathLike, path_of, read_file, write_file
+from slotwise.signature import number_in
 from slotwise.words import counted
 
 Check = Callable[[Sequence[Array]], None]
@@ -66,8 +66,8 @@ class Encryptor:
             )
         given = dict(zip(numbers, arguments, strict=False))
         for name, array in named.items():
-            number = int(name[3:]) if re.fullmatch(r"arg\d{1,9}", name) else -1
-            if number not in numbers or number in given:
+            number = number_in(name)
+            if number is None or number not in numbers or number in given:
                 raise InputError(f"{name} is {'given twice' if number in given else 'not a secret argument'}", way_out)
             given[number] = array
         return dict(sorted(given.items()))

@@ -55,7 +55,7 @@ class Whole:
         return Envelope(Kind.PROGRAM, self.bundle.fingerprint, NO_KEY, parts).sealed()
 
     @staticmethod
-    def read(envelope: Envelope, threads: int = 1) -> Whole:
+    def read(envelope: Envelope) -> Whole:
         bundle = Bundle.read(envelope)
         with reading(envelope):
             contents, blobs = described(expanded(envelope.parts[2], _LARGEST_PROGRAM), _Contents)
@@ -72,4 +72,4 @@ class Whole:
                 contents.clean_slots,
                 bundle.stats["predicted_ms"],
             )
-            return Whole(Runner(compiled, bundle.backend, bundle.stats["compile_s"], threads), bundle)
+            return Whole(Runner(compiled, bundle.backend, bundle.stats["compile_s"]), bundle)

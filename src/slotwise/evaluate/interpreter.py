@@ -10,7 +10,7 @@ from xdsl.dialects import arith, func, tensor
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import SymbolTable
 
-from slotwise.arrays import Array, residues, widened
+from slotwise.arrays import Array, centred, residues, widened
 from slotwise.dialects import control, linalg, secret, tensor_ext
 from slotwise.dialects.functions import blaming, captured
 from slotwise.dialects.interface import INTERFACE, Interface, modulus_of
@@ -47,7 +47,7 @@ def evaluate_modulo(modulus: int, op: Operation, operands: list[Array]) -> list[
     if op.dialect_name() not in VECTOR_DIALECTS:
         return evaluate_op(op, operands)
     results = evaluate_vectors(op, [residues(operand, modulus) for operand in operands])
-    return [((result + modulus // 2) % modulus - modulus // 2).astype(np.int64) for result in results]
+    return [centred(result, modulus).astype(np.int64) for result in results]
 
 
 def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None) -> list[Array]:

@@ -89,6 +89,10 @@ class Forecast:
             if own
         ]
 
+    def costliest(self, most: int) -> list[int]:
+        """Their places in `lines`, in the program's order."""
+        return sorted(sorted(range(len(self.lines)), key=lambda at: -self.lines[at].ms)[:most])
+
     def name(self, place: Location | None) -> str:
         return place_name(place, self.home)
 

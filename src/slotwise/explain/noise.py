@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.arrays import Array, peak
+from slotwise.arrays import Array, centred, peak
 from slotwise.backends.circuit import Circuit, Peek
 from slotwise.backends.simulate import SimulatedSession
 from slotwise.dialects.rlwe_types import state_of
@@ -92,7 +92,7 @@ class _Follower:
         return _fits(self.circuit, value, np.ones(1) if self.wraps else np.maximum(np.abs(expected), 1))
 
     def _centred(self, values: Array) -> Array:
-        return (values + self.t // 2) % self.t - self.t // 2 if self.t else values
+        return centred(values, self.t) if self.t else values
 
 
 def _fits(circuit: Circuit, value: SSAValue, slots: Array) -> bool:

@@ -46,7 +46,7 @@ def report(forecast: Forecast, compares: bool = True) -> Markup:
     """The part for a notebook."""
     numbered = list(enumerate(forecast.lines, 1))
     numbers = {line.place: number for number, line in numbered}
-    costliest = sorted(sorted(numbered, key=lambda pair: -pair[1].ms)[:_MOST_LINES], key=lambda pair: pair[0])
+    costliest = [numbered[at] for at in forecast.costliest(_MOST_LINES)]
     layouts = by_layout(forecast.compiled)
     drawn = layouts if len(layouts) <= _MOST_CARDS else layouts[: _MOST_CARDS // 2] + layouts[-_MOST_CARDS // 2 :]
     return Markup(

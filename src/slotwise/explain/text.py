@@ -21,10 +21,9 @@ def bundle_text(bundle: Bundle) -> str:
 
 
 def _by_line(forecast: Forecast) -> str:
-    """The costliest, in the program's order."""
     if not (lines := forecast.lines):
         return ""
-    kept = sorted(sorted(range(len(lines)), key=lambda number: -lines[number].ms)[:_MOST_LINES])
+    kept = forecast.costliest(_MOST_LINES)
     rows = [
         (duration(line.ms), f"{forecast.share(line.ms):.0%}", line.mostly, line.name, shortened(line.text))
         for line in (lines[number] for number in kept)

@@ -9,7 +9,7 @@ from itertools import chain, count, islice
 
 import numpy as np
 
-from slotwise.arrays import Array, Shape, take
+from slotwise.arrays import Array, Shape, centred, take
 from slotwise.layout.layout import Layout, power_of_two
 from slotwise.layout.linear_map import LinearMap
 from slotwise.layout.placement import anchored, baseline_layouts, varying_bits, with_axes
@@ -96,7 +96,7 @@ def windowed(linear: LinearMap, source: Layout, target: Layout, slots: int) -> I
     _, shifts = cheapest_routes(linear, source, held, slots, places[:: 1 + len(places) // 64]).diagonals
     shifts = np.unique(shifts)
     if len(shifts) < period // 2:
-        shifts = np.sort((shifts + period // 2) % period - period // 2)
+        shifts = np.sort(centred(shifts, period))
     own = source.table()
     table = np.tile(np.pad(own, (0, source.period - len(own)), constant_values=-1), width // source.period)
     for limit in sorted({room, room // 2} - {1}):

@@ -44,6 +44,7 @@ class Capabilities:
     bfv_product_switches: bool
     bfv_plain_bits: int  # the most of t. A library that scales in floating point goes wrong without a word beyond them.
     bgv_decrypts_low: bool  # whether decryption first divides out all primes but one
+    public_keys: bool  # whether its backend can encrypt with one
     real_ring: bool  # whether CKKS has the conjugate-invariant ring
     bootstraps: bool  # CKKS, in `BOOTSTRAPPING_RING`
     scales_integers: bool  # whether BGV and BFV results can be decoded at a scale
@@ -84,6 +85,7 @@ LIBRARIES = {
         bfv_plain_bits=60,
         bgv_decrypts_low=False,
         chooses_digits=True,
+        public_keys=True,
         real_ring=True,
         bootstraps=True,
         scales_integers=True,
@@ -103,6 +105,7 @@ LIBRARIES = {
         bfv_plain_bits=60,
         bgv_decrypts_low=False,
         chooses_digits=False,
+        public_keys=True,
         real_ring=False,
         bootstraps=False,
         scales_integers=False,
@@ -122,6 +125,7 @@ LIBRARIES = {
         bfv_plain_bits=42,
         bgv_decrypts_low=True,
         chooses_digits=False,
+        public_keys=False,
         real_ring=False,
         bootstraps=False,
         scales_integers=False,

@@ -113,6 +113,9 @@ class Parameters:
     def modulus(self, level: int) -> int:
         return math.prod(self.primes[: level + 1])
 
+    def stats(self) -> dict[str, int | str]:
+        return {name: getattr(self, name) for name in ("scheme", "ring_degree", "log_qp", "secret_weight")}
+
     def centred(self, value: int) -> int:
         """The residue modulo t that is nearest to zero. CKKS leaves the value as it is."""
         half = self.plain_modulus // 2

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slotwise.arrays import Array
+from slotwise.arrays import Array, centred
 from slotwise.backends.sides import Sizes
 from slotwise.schemes.parameters import Parameters
 
@@ -30,7 +30,7 @@ def read_table(part: bytes) -> Array:
 
 def read_slots(part: bytes, parameters: Parameters) -> list[Array]:
     words, t = read_table(part), parameters.plain_modulus
-    return list(np.where(words > t // 2, words - t, words) if t else words.view("<f8"))
+    return list(centred(words, t) if t else words.view("<f8"))
 
 
 def read_sizes(parts: Sequence[bytes]) -> Sizes:
