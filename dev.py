@@ -19,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
-GO_RUNTIME = ROOT / "src/slotwise/backends/lattigo/go"
+GO_RUNTIME = ROOT / "src/slotwise/runtime/lattigo/go"
 PATH = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
 QUICKLY = ("--quiet", "--disable-pip-version-check", "--no-compile")
 
@@ -27,7 +27,7 @@ QUICKLY = ("--quiet", "--disable-pip-version-check", "--no-compile")
 TASKS = {
     "demo": ["python", "examples/digits.py"],
     "test": ["python", "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", "--maxprocesses", "4"],
-    "benchmark": ["python", "benchmarks/versus.py"],
+    "benchmark": ["python", "-m", "benchmarks.versus"],
 }
 
 

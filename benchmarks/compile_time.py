@@ -1,6 +1,6 @@
 """Times the compiler, and checks each result in the clear. Exits 1 if one is slow, large or wrong.
 
-python compile_time.py [SUITE_OR_CASE ...] [--backend seal]
+python -m benchmarks.compile_time [SUITE_OR_CASE ...] [--backend seal]
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from functools import partial, reduce
 from itertools import pairwise
 
 import numpy as np
-from case import Case
-from check import build, select, wrong
-from large_loops import LARGE_LOOPS
-from workloads import LOOPS, TENSORS, Builder, weights
 
 import slotwise  # noqa: F401 (so that importing it is not timed)
+from benchmarks.large_loops import LARGE_LOOPS
+from tests.support.case import Case
+from tests.support.suites import build, select, wrong
+from tests.support.workloads import LOOPS, TENSORS, Builder, weights
 
 # The widths of dense layers with squares between them. Twenty such layers need the largest ring, which SEAL lacks.
 NETWORKS = {"base": [128] * 3, "wide": [1280] * 3, "deep": [128] * 21}

@@ -1,6 +1,6 @@
 """Runs workloads under many fresh keys, and holds their noise against the models. Exits 1 if one falls short.
 
-python fresh_keys.py [SUITE_OR_CASE ...] [--backend lattigo] [--keys 200]
+python -m benchmarks.fresh_keys [SUITE_OR_CASE ...] [--backend lattigo] [--keys 200]
 
 Each key gets a new random input, the all-lowest and the all-highest. Without names, the workloads are those that
 `versus.py` times.
@@ -12,15 +12,15 @@ import argparse
 import sys
 
 import numpy as np
-from case import Array, Case
-from check import SUITES, build, select, unrounded, wrong
-from versus import ENTRIES
 
-from slotwise.backends import backend_named
-from slotwise.passes.manage.ckks_noise import error_bounds
-from slotwise.passes.manage.ckks_values import Trace
-from slotwise.passes.manage.integer_noise import noise_budget
-from slotwise.passes.manage.scenarios import Sampled
+from benchmarks.versus import ENTRIES
+from slotwise.compiler.parameters.ckks_noise import error_bounds
+from slotwise.compiler.parameters.ckks_values import Trace
+from slotwise.compiler.parameters.integer_noise import noise_budget
+from slotwise.compiler.parameters.scenarios import Sampled
+from slotwise.runtime.backends import backend_named
+from tests.support.case import Array, Case
+from tests.support.suites import SUITES, build, select, unrounded, wrong
 
 
 def check(name: str, case: Case, backend: str, keys: int) -> bool:

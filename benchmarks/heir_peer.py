@@ -1,6 +1,6 @@
 """Compiles a benchmark workload with HEIR and times it on Lattigo. Prints one JSON line per slot count.
 
-    python heir_peer.py NAME --slots N [N ...] [--options 'first-mod-bits=40 ...']
+    python -m benchmarks.heir_peer NAME --slots N [N ...] [--options 'first-mod-bits=40 ...']
 
 Needs `pip install heir-py` and `go` on PATH. Built kernels are kept under PEER_CACHE.
 `eval_ms` is the median time of the encrypted computation alone, plaintexts already encoded.
@@ -21,8 +21,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from case import Case
-from workloads import TENSORS
+
+from tests.support.case import Case
+from tests.support.workloads import TENSORS
 
 CACHE = Path(os.environ.get("PEER_CACHE", Path(tempfile.gettempdir(), "heir-peer")))
 LATTIGO = "github.com/tuneinsight/lattigo/v6@v6.2.0"

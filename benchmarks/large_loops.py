@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from case import Argument, Array, Case, ints, reals
 from numpy.lib.stride_tricks import sliding_window_view
-from workloads import SECRET, stencil, tensor
+
+from tests.support.case import Argument, Array, Case, ints, reals
+from tests.support.workloads import SECRET, stencil, tensor
 
 SOBEL = [[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]]
 

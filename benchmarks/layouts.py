@@ -1,6 +1,6 @@
 """Times the layout search's programs beside the baseline's, and beside their predictions. Exits 1 if one falls short.
 
-python layouts.py [SUITE_OR_CASE ...] [--backend seal]
+python -m benchmarks.layouts [SUITE_OR_CASE ...] [--backend seal]
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ import argparse
 import sys
 import time
 
-from case import Case
-from check import SUITES, build, select, wrong
+from tests.support.case import Case
+from tests.support.suites import SUITES, build, select, wrong
 
 NOISE = 1.1  # by which the search may be slower than the baseline
 ERROR = 0.3  # of a prediction

@@ -1,6 +1,6 @@
 """Compiles ResNet-20 from an ONNX file, and checks it against onnxruntime. Exits 1 if a result falls short.
 
-python resnet.py resnet20.onnx [--tolerance 0.1] [--samples 64] [--images 8] [--encrypted]
+python -m benchmarks.resnet resnet20.onnx [--tolerance 0.1] [--samples 64] [--images 8] [--encrypted]
 
 resnet_model.py makes the file. Held-out images are simulated, and --encrypted also runs the first on Lattigo, which
 takes minutes and many gigabytes. Peak memory is read from /proc, so this needs Linux.
@@ -17,11 +17,11 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from resnet_images import images
 
 import slotwise as sw
-from slotwise.backends import backend_named
-from slotwise.runner import Runner
+from benchmarks.resnet_images import images
+from slotwise.runtime.backends import backend_named
+from slotwise.runtime.runner import Runner
 
 THREADS = 2
 

@@ -1,6 +1,6 @@
 """Builds the standard ResNet-20 in PyTorch, trains it briefly, and exports it for resnet.py.
 
-python resnet_model.py resnet20.onnx [--steps 150]
+python -m benchmarks.resnet_model resnet20.onnx [--steps 150]
 
 The images are scikit-learn's digits, enlarged to CIFAR's 3 x 32 x 32. Needs torch, onnx and scikit-learn.
 """
@@ -10,8 +10,9 @@ from __future__ import annotations
 import argparse
 
 import torch
-from resnet_images import images
 from torch import nn
+
+from benchmarks.resnet_images import images
 
 BATCH = 32
 

@@ -1,6 +1,6 @@
 """Prints the ring, the times and the sizes of each workload on each backend, as a Markdown table.
 
-python table.py [SUITE_OR_CASE ...]
+python -m benchmarks.table [SUITE_OR_CASE ...]
 """
 
 from __future__ import annotations
@@ -9,8 +9,9 @@ import argparse
 import sys
 
 import numpy as np
-from case import Case
-from check import SUITES, build, select, wrong
+
+from tests.support.case import Case
+from tests.support.suites import SUITES, build, select, wrong
 
 RUNS = 9
 

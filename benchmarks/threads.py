@@ -1,6 +1,6 @@
 """Times evaluations on Lattigo with one thread and with several. Exits 1 if the threads fall short.
 
-python threads.py [SUITE_OR_CASE ...] [--threads 2]
+python -m benchmarks.threads [SUITE_OR_CASE ...] [--threads 2]
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ import sys
 import time
 
 import numpy as np
-from case import Case
-from check import SUITES, build, select
 
-from slotwise.backends import backend_named
+from slotwise.runtime.backends import backend_named
+from tests.support.case import Case
+from tests.support.suites import SUITES, build, select
 
 NOISE = 1.1  # by which threads may be slower
 LEAST_GAINS = {"double_matmul": 1.5, "matmul_64": 1.5}

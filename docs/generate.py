@@ -11,19 +11,19 @@ import numpy as np
 from xdsl.passes import ModulePass
 
 from slotwise.cli.opt import parse_passes
-from slotwise.dialects.syntax import context, parse, to_text
+from slotwise.compiler.ir.dialects.syntax import context, parse, to_text
+from slotwise.compiler.pipeline import PASSES
 from slotwise.explain.grids import grid
-from slotwise.layout.layout import Layout
-from slotwise.layout.packing import Packing
-from slotwise.pipeline import PASSES
+from slotwise.fhe.layout import Layout
+from slotwise.fhe.packing import Packing
 
 DOCS = Path(__file__).resolve().parent
-EXAMPLES = DOCS.parent / "tests" / "passes"
+EXAMPLES = DOCS.parent / "tests" / "compiler" / "passes"
 MOST_LINES, LONGEST_LINE = 24, 150
 FROM_XDSL = {"cse": "Merges equal ops. This is xDSL's own pass."}
 HEAD = """# Passes
 
-<!-- Written by docs/generate.py. Edit a pass's docstring, or its example in tests/passes. -->
+<!-- Written by docs/generate.py. Edit a pass's docstring, or its example in tests/compiler/passes. -->
 
 [`slotwise opt`](cli.md#slotwise-opt) runs these, and [Architecture](architecture.md) says how they fit together. Each
 example is a test. Here `vec` stands for a vector of slots, `ct2` and `pt2` for a ciphertext and plaintexts at level 2,
@@ -76,7 +76,7 @@ def section(name: str, kind: type[ModulePass]) -> str:
     table = options and f"| Option | Default | Notes |\n|---|---|---|\n{options}\n"
     file, used, before, after = example(name)
     return (
-        f"## `{name}`\n\n{about}\n\n{table}From [`{file}`](../tests/passes/{file}):\n\n{excerpt(before)}\n\n"
+        f"## `{name}`\n\n{about}\n\n{table}From [`{file}`](../tests/compiler/passes/{file}):\n\n{excerpt(before)}\n\n"
         f"After `{used.spec()}`:\n\n{excerpt(after)}\n"
     )
 

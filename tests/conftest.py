@@ -11,9 +11,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import slotwise as sw
-from slotwise.backends.openfhe import interpreter
 from slotwise.cli import main
-from slotwise.schemes.costs import cache_folder
+from slotwise.fhe.costs import cache_folder
+from slotwise.runtime.openfhe import interpreter
 
 USERS_CACHE = cache_folder()
 

@@ -6,15 +6,15 @@ import re
 
 import numpy as np
 import pytest
-from checks import ints, reals
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mlir_cases import CASES, expand
 
 import slotwise as sw
-from slotwise.dialects.functions import entry_function
-from slotwise.dialects.syntax import parse
-from slotwise.frontends.mlir import declared_specs
+from slotwise.compiler.frontends.mlir import declared_specs
+from slotwise.compiler.ir.dialects.functions import entry_function
+from slotwise.compiler.ir.dialects.syntax import parse
+from tests.support.checks import ints, reals
+from tests.support.mlir_cases import CASES, expand
 
 TABLE = np.arange(4.0)
 

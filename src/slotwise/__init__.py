@@ -1,11 +1,11 @@
 """slotwise compiles NumPy functions, ONNX models and MLIR files to run on encrypted data."""
 
-from slotwise.compiler import compile
+from slotwise.api import compile
+from slotwise.compiler.frontends.numpy.rules.lookups import take
 from slotwise.deploy.client import Client, Encryptor
 from slotwise.deploy.remote import Remote, connect
 from slotwise.deploy.server import Server
 from slotwise.errors import Error
-from slotwise.frontends.numpy.rules.tables import take
 from slotwise.program import Program, load
 from slotwise.specs import Public, Secret
 

@@ -8,18 +8,18 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from slotwise.deploy.bundle import Bundle
+from slotwise.base.files import PathLike, read_file, write_file
 from slotwise.deploy.client import Check, Client, Encryptor, load_client, public_encryptor
-from slotwise.deploy.envelope import Kind, opened, require_no_key
-from slotwise.deploy.programs import Whole
+from slotwise.deploy.format.bundle import Bundle
+from slotwise.deploy.format.envelope import Kind, opened, require_no_key
+from slotwise.deploy.format.programs import Whole
 from slotwise.deploy.server import Server
 from slotwise.errors import InputError, Location, caller, located
 from slotwise.explain.costs import Forecast
 from slotwise.explain.debugging import Debugged, debugged
 from slotwise.explain.page import page, report
 from slotwise.explain.text import bundle_text, program_text
-from slotwise.files import PathLike, read_file, write_file
-from slotwise.runner import Runner
+from slotwise.runtime.runner import Runner
 from slotwise.specs import checked_tolerance
 
 _QUICK_COMPILE = 15  # in seconds. A notebook does not wait for the baseline of a slower one.

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slotwise.arrays import Array
+from slotwise.base.arrays import Array
+from slotwise.base.formatting import counted
 from slotwise.errors import InputError
 from slotwise.specs import Spec, checked, with_rows
-from slotwise.words import counted
 
 
 @dataclass(frozen=True)

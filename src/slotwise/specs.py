@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from slotwise.arrays import Array, Shape, widened
+from slotwise.base.arrays import Array, Shape, widened
+from slotwise.base.limits import require_shape
 from slotwise.errors import InputError, caller, located
-from slotwise.limits import require_shape
 
 Bounds = tuple[float, float]
 

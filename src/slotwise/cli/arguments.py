@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from slotwise.arrays import Array, Shape
+from slotwise.base.arrays import Array, Shape
+from slotwise.base.formatting import counted
 from slotwise.cli.files import Stored
 from slotwise.errors import InputError
 from slotwise.signature import Signature
-from slotwise.words import counted
 
 
 @dataclass(frozen=True)

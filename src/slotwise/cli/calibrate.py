@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from slotwise.backends import backend_named
-from slotwise.backends.calibration import measure, points
+from slotwise.base.files import write_file, writing
+from slotwise.base.progress import tracked
 from slotwise.cli.files import check_writable
+from slotwise.compiler.calibration import measure, points
 from slotwise.errors import InputError
-from slotwise.files import write_file, writing
-from slotwise.progress import tracked
-from slotwise.schemes.costs import Costs, calibrated_path
+from slotwise.fhe.costs import Costs, calibrated_path
+from slotwise.runtime.backends import backend_named
 
 _REPEATS = 3
 

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from slotwise.base.files import write_file
 from slotwise.cli.files import check_writable
 from slotwise.cli.options import CompileOptions, ProgramArgument, ShapesOption, with_compile_options
 from slotwise.cli.programs import compile_named, files_read
-from slotwise.deploy.programs import Whole
-from slotwise.files import write_file
+from slotwise.deploy.format.programs import Whole
 
 
 @with_compile_options()

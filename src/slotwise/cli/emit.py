@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from slotwise.backends.lattigo.emit import go_sources, is_replaceable, write_sources, write_weights
+from slotwise.base.files import writing
 from slotwise.cli.options import CompileOptions, ProgramArgument, ShapesOption, with_compile_options
 from slotwise.cli.programs import compile_named
 from slotwise.errors import InputError, Location
-from slotwise.files import writing
+from slotwise.runtime.lattigo.emit import go_sources, is_replaceable, write_sources, write_weights
 
 
 @with_compile_options(backend="lattigo")

@@ -10,8 +10,8 @@ import typer
 from slotwise.cli.files import check_writable
 from slotwise.cli.options import CompileOptions, ShapesOption, with_compile_options
 from slotwise.cli.programs import compile_named, files_read
-from slotwise.deploy.envelope import stored_kind
-from slotwise.deploy.programs import Whole
+from slotwise.deploy.format.envelope import stored_kind
+from slotwise.deploy.format.programs import Whole
 from slotwise.errors import InputError, Location, located
 from slotwise.program import Program, load
 

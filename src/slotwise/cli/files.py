@@ -15,12 +15,12 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from slotwise.arrays import Array
-from slotwise.cli.tables import read_table
-from slotwise.deploy.envelope import require_no_key
+from slotwise.base.arrays import Array
+from slotwise.base.files import read_file, write_file, writing
+from slotwise.base.limits import ARRAY_FILE, TEXT_FILE, require_bytes, too_nested
+from slotwise.cli.delimited_text import read_table
+from slotwise.deploy.format.envelope import require_no_key
 from slotwise.errors import InputError, Location, located
-from slotwise.files import read_file, write_file, writing
-from slotwise.limits import ARRAY_FILE, TEXT_FILE, require_bytes, too_nested
 from slotwise.signature import number_in
 
 _TABLES = (".csv", ".tsv", ".txt")

@@ -11,14 +11,14 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+from slotwise.base.files import read_file, read_stream, write_file
+from slotwise.base.limits import TEXT_FILE, refusing_exhaustion
 from slotwise.cli.files import check_writable
 from slotwise.cli.options import PrintOption, TimeOption, watched
-from slotwise.dialects.syntax import to_text
+from slotwise.compiler.frontends.mlir import parsed
+from slotwise.compiler.ir.dialects.syntax import to_text
+from slotwise.compiler.pipeline import PASSES
 from slotwise.errors import InputError, Location, located
-from slotwise.files import read_file, read_stream, write_file
-from slotwise.frontends.mlir import parsed
-from slotwise.limits import TEXT_FILE, refusing_exhaustion
-from slotwise.pipeline import PASSES
 
 
 def opt(

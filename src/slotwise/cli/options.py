@@ -13,9 +13,9 @@ from typing import Annotated, Any
 
 import typer
 
+from slotwise.base.formatting import table
+from slotwise.compiler.instrumentation import Watch
 from slotwise.errors import InputError
-from slotwise.watching import Watch
-from slotwise.words import table
 
 Command = Callable[..., None]
 

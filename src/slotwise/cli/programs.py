@@ -14,20 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from slotwise.arrays import Array
+from slotwise.api import build, checked_samples, program_path
+from slotwise.base.arrays import Array
+from slotwise.base.formatting import counted
 from slotwise.cli.arguments import Wanted, argument, require_same_order, sample_rows
 from slotwise.cli.files import Stored, read_arrays
 from slotwise.cli.options import CompileOptions, watched
-from slotwise.compiler import build, checked_samples, program_path
+from slotwise.compiler.frontends.mlir import declared_specs, import_function, read_function
+from slotwise.compiler.frontends.numpy.trace import refusal, trace
+from slotwise.compiler.frontends.source import Source
+from slotwise.compiler.pipeline import STAGES
 from slotwise.errors import InputError, Location, SourceError, located
-from slotwise.frontends.mlir import declared_specs, import_function, read_function
-from slotwise.frontends.numpy.trace import refusal, trace
-from slotwise.frontends.source import Source
-from slotwise.pipeline import STAGES
-from slotwise.runner import Runner
+from slotwise.runtime.runner import Runner
 from slotwise.signature import checked_arguments, number_in
 from slotwise.specs import Bounds, Public, Secret, Spec
-from slotwise.words import counted
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,8 @@ def _opened_function(function: Callable[..., Any], inputs: Sequence[Stored], sam
 
 
 def _opened_model(path: Path) -> _Opened:
-    from slotwise.frontends.onnx.model import read_model
-    from slotwise.frontends.onnx.run import import_model
+    from slotwise.compiler.frontends.onnx.model import read_model
+    from slotwise.compiler.frontends.onnx.run import import_model
 
     model = read_model(path)
     wanted = [Wanted(each.fixed_shape(each.has_batch), each.dtype, each.has_batch) for each in model.inputs]

@@ -10,15 +10,15 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from slotwise.arrays import Array
-from slotwise.backends.circuit import Times
+from slotwise.base.arrays import Array
+from slotwise.base.files import write_file
 from slotwise.cli.files import ResultsOption, check_writable, give_results
 from slotwise.cli.options import CompileOptions, ProgramArgument, ThreadsOption, with_compile_options
 from slotwise.cli.programs import compile_named, files_named, files_read
+from slotwise.compiler.circuit import Times
 from slotwise.errors import InputError, located
 from slotwise.explain.debugging import debugged
-from slotwise.files import write_file
-from slotwise.runner import Runner
+from slotwise.runtime.runner import Runner
 
 
 @with_compile_options()

@@ -14,7 +14,7 @@ from slotwise.cli.options import ThreadsOption
 from slotwise.cli.programs import files_named
 from slotwise.cli.sides import SavedArgument
 from slotwise.deploy.protocol import TOKEN_VARIABLE, is_loopback, require_sendable
-from slotwise.deploy.service import Service
+from slotwise.deploy.serve.service import Service
 from slotwise.errors import BackendError, InputError, Location, located
 from slotwise.program import load
 
@@ -35,7 +35,7 @@ def serve(
 ) -> None:
     """Serve a program over HTTP, for `slotwise.connect`."""
     try:
-        from slotwise.deploy import routes
+        from slotwise.deploy.serve import routes
     except ImportError:
         raise BackendError(
             "this needs FastAPI and uvicorn", 'Install slotwise\'s extra: pip install ".[serve]".'

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
+from slotwise.base.files import read_file, write_file
 from slotwise.cli.arguments import some_arguments
 from slotwise.cli.files import ResultsOption, check_writable, give_results, read_arrays
 from slotwise.cli.options import ThreadsOption
 from slotwise.cli.programs import argument_number, files_named
-from slotwise.deploy.envelope import Kind, opened
+from slotwise.deploy.format.envelope import Kind, opened
 from slotwise.errors import Location, located
-from slotwise.files import read_file, write_file
 from slotwise.program import load
 
 BundleArgument = Annotated[

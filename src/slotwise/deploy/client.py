@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slotwise.arrays import Array, peak
-from slotwise.backends.sides import ClientSide
-from slotwise.deploy import messages
-from slotwise.deploy.bundle import Bundle
-from slotwise.deploy.envelope import NO_KEY, Envelope, Kind, opened, require_no_key
+from slotwise.base.arrays import Array, peak
+from slotwise.base.files import PathLike, path_of, read_file, write_file
+from slotwise.base.formatting import counted
+from slotwise.deploy.format import messages
+from slotwise.deploy.format.bundle import Bundle
+from slotwise.deploy.format.envelope import NO_KEY, Envelope, Kind, opened, require_no_key
 from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, located
-from slotwise.files import PathLike, path_of, read_file, write_file
+from slotwise.runtime.sides import ClientSide
 from slotwise.signature import number_in
-from slotwise.words import counted
 
 Check = Callable[[Sequence[Array]], None]
 

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 import msgspec
 from numpy.typing import ArrayLike
 
-from slotwise.deploy import messages
-from slotwise.deploy.bundle import LARGEST_BUNDLE, Bundle
+from slotwise.base.files import PathLike
 from slotwise.deploy.client import Encryptor, identity, load_client, public_encryptor
-from slotwise.deploy.envelope import Kind, opened
+from slotwise.deploy.format import messages
+from slotwise.deploy.format.bundle import LARGEST_BUNDLE, Bundle
+from slotwise.deploy.format.envelope import Kind, opened
 from slotwise.deploy.protocol import HOLDS_PUBLIC, TOKEN_VARIABLE, is_loopback, require_sendable
 from slotwise.errors import BackendError, InputError, caller, located
-from slotwise.files import PathLike
 from slotwise.signature import require_count
 
 if TYPE_CHECKING:

@@ -10,14 +10,15 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from slotwise.backends.pipes import cores
-from slotwise.deploy import cluster, messages
-from slotwise.deploy.envelope import Kind, opened
-from slotwise.deploy.host import Host
-from slotwise.deploy.lanes import Lane, LocalWorker, Worker
-from slotwise.deploy.mapping import mapped
-from slotwise.deploy.programs import Whole
+from slotwise.deploy.format import messages
+from slotwise.deploy.format.envelope import Kind, opened
+from slotwise.deploy.format.programs import Whole
+from slotwise.deploy.serve import cluster
+from slotwise.deploy.serve.host import Host
+from slotwise.deploy.serve.lanes import Lane, LocalWorker, Worker
+from slotwise.deploy.serve.mapping import mapped
 from slotwise.errors import Error, InputError, caller, located
+from slotwise.runtime.process import cores
 
 
 class Server:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from slotwise.base.formatting import duration, size
+from slotwise.base.progress import working
 from slotwise.errors import Error
 from slotwise.explain.costs import Forecast
 from slotwise.explain.summary import COUNTS
 from slotwise.explain.values import ends
-from slotwise.layout.packing import Packing
-from slotwise.progress import working
-from slotwise.words import duration, size
+from slotwise.fhe.packing import Packing
 
 _MOST_LAYOUTS = 4
 

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from slotwise.backends.circuit import Backend
-from slotwise.compiled import Compiled
-from slotwise.dialects import rlwe
-from slotwise.dialects.rlwe_types import State, state_of
-from slotwise.dialects.values import location_of, shape_of
+from slotwise.base.formatting import place_name, printable
+from slotwise.compiler.circuit import Backend
+from slotwise.compiler.compiled import Compiled
+from slotwise.compiler.ir.dialects import rlwe
+from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
+from slotwise.compiler.ir.dialects.values import location_of, shape_of
+from slotwise.compiler.parameters.tally import is_scalar
 from slotwise.errors import Location
-from slotwise.passes.manage.tally import is_scalar
-from slotwise.schemes.costs import costs_named
-from slotwise.schemes.target import Target
-from slotwise.words import place_name, printable
+from slotwise.fhe.costs import costs_named
+from slotwise.fhe.target import Target
 
 _WORK: dict[type[Operation], str] = {
     rlwe.RotateOp: "rotations",

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import Operation
 
-from slotwise.arrays import Array, peak
-from slotwise.compiled import Compiled
-from slotwise.dialects.values import location_of
+from slotwise.base.arrays import Array, peak
+from slotwise.base.formatting import place_name, printable, shortened, table
+from slotwise.compiler.approximate.accuracy import Accuracy
+from slotwise.compiler.approximate.propagation import Actual, Ideal
+from slotwise.compiler.compiled import Compiled
+from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.errors import Error, Location
 from slotwise.explain.noise import noise_by_line
-from slotwise.passes.approximate.accuracy import Accuracy
-from slotwise.passes.approximate.propagation import Actual, Ideal
-from slotwise.runner import Runner
-from slotwise.words import place_name, printable, shortened, table
+from slotwise.runtime.runner import Runner
 
 _EXACT = 0.5  # an integer that is off by less is rounded to the right one
 _MORE_SAMPLES = "Compile again with arguments like these among the samples."

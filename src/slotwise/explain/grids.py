@@ -13,11 +13,11 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image, ImageColor
 
-from slotwise.arrays import Array, Shape
+from slotwise.base.arrays import Array, Shape
+from slotwise.base.formatting import counted
 from slotwise.explain.templates import template
-from slotwise.layout.layout import power_of_two
-from slotwise.layout.packing import Packing
-from slotwise.words import counted
+from slotwise.fhe.layout import power_of_two
+from slotwise.fhe.packing import Packing
 
 _WIDTH = 512
 _MOST_CIPHERTEXTS = 4

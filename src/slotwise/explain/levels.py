@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from slotwise.dialects.rlwe_types import state_of
-from slotwise.dialects.values import location_of
+from slotwise.base.formatting import duration
+from slotwise.compiler.ir.dialects.rlwe_types import state_of
+from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.errors import Location
 from slotwise.explain.costs import Forecast
 from slotwise.explain.templates import template
-from slotwise.words import duration
 
 _LEFT, _WIDTH, _HEIGHT = 110, 860, 170  # of the plot
 _MOST_TICKS = 8

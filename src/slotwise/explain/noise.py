@@ -12,18 +12,18 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.arrays import Array, centred, peak
-from slotwise.backends.circuit import Circuit, Peek
-from slotwise.backends.simulate import SimulatedSession
-from slotwise.dialects.rlwe_types import state_of
-from slotwise.dialects.values import location_of
+from slotwise.base.arrays import Array, centred, peak
+from slotwise.base.progress import working
+from slotwise.compiler.circuit import Circuit, Peek
+from slotwise.compiler.ir.dialects.rlwe_types import state_of
+from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.compiler.ir.evaluate.interpreter import evaluate_modulo
+from slotwise.compiler.ir.evaluate.vectors import evaluate_vectors
+from slotwise.compiler.ir.evaluate.walk import walk
+from slotwise.compiler.parameters.ckks_noise import overflow
 from slotwise.errors import Location
-from slotwise.evaluate.interpreter import evaluate_modulo
-from slotwise.evaluate.vectors import evaluate_vectors
-from slotwise.evaluate.walk import walk
-from slotwise.passes.manage.ckks_noise import overflow
-from slotwise.progress import working
-from slotwise.runner import Runner
+from slotwise.runtime.runner import Runner
+from slotwise.runtime.simulate import SimulatedSession
 
 Runs = list[Array]  # a value in each run. Neighbours that agree share one array.
 

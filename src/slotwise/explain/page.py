@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from slotwise.base.formatting import duration
 from slotwise.errors import Location
 from slotwise.explain.comparison import compared
 from slotwise.explain.costs import Forecast
@@ -15,8 +16,7 @@ from slotwise.explain.levels import levels, line_colour
 from slotwise.explain.summary import program_facts, title
 from slotwise.explain.templates import template
 from slotwise.explain.values import Value, by_layout
-from slotwise.layout.packing import Packing
-from slotwise.words import duration
+from slotwise.fhe.packing import Packing
 
 _MOST_LINES, _MOST_CARDS, _MOST_USES = 200, 100, 12
 _NOT_COMPARED = "That takes another compilation, so it is left to program.save_html(path)."

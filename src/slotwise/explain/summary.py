@@ -6,14 +6,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from slotwise.backends.circuit import Backend
-from slotwise.backends.sides import Terms, Traffic
-from slotwise.compiled import Compiled
-from slotwise.deploy.bundle import Bundle
+from slotwise.base.formatting import counted, duration, printable, size
+from slotwise.compiler.circuit import Backend
+from slotwise.compiler.compiled import Compiled
+from slotwise.deploy.format.bundle import Bundle
 from slotwise.explain.costs import Forecast
-from slotwise.schemes.parameters import MAX_LOG_QP, Parameters
+from slotwise.fhe.parameters import MAX_LOG_QP, Parameters
+from slotwise.runtime.sides import Terms, Traffic
 from slotwise.signature import Signature
-from slotwise.words import counted, duration, printable, size
 
 Facts = Iterator[tuple[str, str]]  # an empty heading carries on the last
 

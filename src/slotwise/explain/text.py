@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from slotwise.deploy.bundle import Bundle
+from slotwise.base.formatting import counted, duration, shortened, table
+from slotwise.deploy.format.bundle import Bundle
 from slotwise.explain.costs import Forecast
 from slotwise.explain.summary import bundle_facts, program_facts, title
-from slotwise.words import counted, duration, shortened, table
 
 _MOST_LINES = 20
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from slotwise.compiled import Compiled
-from slotwise.dialects.functions import only_generic, secret_values
-from slotwise.dialects.layouts import LAYOUT, read_layout
-from slotwise.dialects.values import location_of, shape_of
+from slotwise.compiler.compiled import Compiled
+from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
+from slotwise.compiler.ir.dialects.layouts import LAYOUT, read_layout
+from slotwise.compiler.ir.dialects.values import location_of, shape_of
 from slotwise.errors import Location
-from slotwise.layout.layout import Layout
+from slotwise.fhe.layout import Layout
 
 _KINDS = {
     "tensor_ext.contract": "sum of products",

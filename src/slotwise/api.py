@@ -1,0 +1,181 @@
+"""`slotwise.compile`: checks the options, picks the frontend and runs the pipeline."""
+
+from __future__ import annotations
+
+import gc
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from slotwise.base.arrays import Array, Shape
+from slotwise.base.limits import refusing_exhaustion
+from slotwise.base.progress import working
+from slotwise.compiler.frontends.mlir import import_function, read_function
+from slotwise.compiler.frontends.numpy.trace import trace
+from slotwise.compiler.frontends.source import Source
+from slotwise.compiler.instrumentation import Watch
+from slotwise.compiler.pipeline import Options, run_pipeline
+from slotwise.deploy.format.programs import Whole
+from slotwise.errors import InputError, Location, UnsupportedError, caller, located
+from slotwise.fhe.costs import costs_named
+from slotwise.fhe.parameters import SCHEMES
+from slotwise.program import Program
+from slotwise.runtime.backends import backend_named
+from slotwise.runtime.runner import Runner
+from slotwise.signature import checked_arguments
+from slotwise.specs import Public, Secret, Spec, checked_tolerance
+
+Samples = Iterable[Sequence[ArrayLike]]
+
+_LAYOUTS = ("search", "propagate")
+_SOURCES = "Give a NumPy function, or the path of a .mlir or .onnx file."
+_LISTS = "Give a list of argument lists. For one argument with its samples in the rows of X, that is [[x] for x in X]."
+
+
+def compile(
+    source: Callable[..., Any] | str | os.PathLike[str],
+    *specs: Spec,
+    samples: Samples | None = None,
+    backend: str = "seal",
+    scheme: str | None = None,
+    tolerance: float = 1e-3,
+    layouts: str = "search",
+    public_key: bool = False,
+    clean_slots: bool = False,
+) -> Program:
+    """Compiles a NumPy function, or the path of a `.mlir` or `.onnx` file, to run on encrypted data.
+
+    Args:
+        specs: One `Secret` or `Public` for each argument. A file needs them only to add bounds, or to make an
+            ONNX input public.
+        samples: Typical argument lists. They give the range of an argument without bounds, and of every float value in
+            between; `tolerance` then holds for inputs like them.
+        backend: "seal", "lattigo" (needs Go), "openfhe" or "simulate".
+        scheme: "bgv", "bfv" or "ckks". By default BGV for integers and CKKS for floats.
+        tolerance: The largest absolute error of a float result. Integer results are exact.
+        layouts: "search" for the least predicted time, or "propagate" for the forward-propagation baseline.
+        public_key: Encrypt with a public key, which adds noise.
+        clean_slots: Zero the slots outside the results, which may otherwise tell the client about the weights.
+
+    Raises:
+        Error: With the file and line, the cause and a way out.
+    """
+    with located(caller()):
+        if not isinstance(samples, Iterable | None):
+            raise InputError("samples must be a sequence", _LISTS)
+        rows = [] if samples is None else list(samples)
+        runner = build(
+            lambda: _import(source, specs, rows),
+            backend=backend,
+            scheme=scheme,
+            tolerance=tolerance,
+            layouts=layouts,
+            public_key=public_key,
+            clean_slots=clean_slots,
+        )
+    return Program(Whole(runner))
+
+
+def build(
+    read: Callable[[], tuple[Source, list[list[Array]]]],
+    *,
+    backend: str,
+    scheme: str | None,
+    tolerance: float,
+    layouts: str,
+    public_key: bool = False,
+    clean_slots: bool = False,
+    threads: int = 1,
+    watch: Watch | None = None,
+) -> Runner:
+    """`read` gives the program and its checked samples."""
+    start, library = time.perf_counter(), backend_named(backend)
+    if scheme is not None and scheme not in SCHEMES:
+        raise InputError(f"there is no scheme {scheme!r}", f"Choose one of: {', '.join(SCHEMES)}.")
+    if layouts not in _LAYOUTS:
+        raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
+    tolerance = checked_tolerance(tolerance)
+    if public_key and not library.capabilities.public_keys:
+        raise UnsupportedError(f"the {library.name} backend has no public keys", 'Use backend="seal" or "lattigo".')
+    costs, watch = costs_named(library.costs), watch or Watch()
+    chosen, searches = next((each for each in SCHEMES if each == scheme), None), layouts == "search"
+    options = Options(
+        library.capabilities, costs, searches, chosen, tolerance, bool(public_key), bool(clean_slots), watch
+    )
+    with _collector_paused(), working("Compiling"), refusing_exhaustion():
+        with watch.timing("import"):
+            source, rows = read()
+        compiled = run_pipeline(source, rows, options)
+    return Runner(compiled, library, time.perf_counter() - start, threads)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The compiler makes many objects that stay alive. Searching them for cycles would take a third of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def program_path(source: str | os.PathLike[str]) -> Path:
+    if (path := Path(source)).suffix.lower() not in (".mlir", ".onnx"):
+        name = str(source) if len(str(source)) < 200 and "\n" not in str(source) else "this text"
+        raise UnsupportedError("this is not the path of a .mlir or .onnx file", _SOURCES, Location(name))
+    return path
+
+
+def _import(
+    source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence[Spec], samples: Samples
+) -> tuple[Source, list[list[Array]]]:
+    for spec in specs:
+        if not isinstance(spec, Secret | Public):
+            raise InputError(
+                f"a spec must be a sw.Secret or a sw.Public, not {type(spec).__name__}",
+                "Describe each argument as in sw.Secret((3, 4), 'float32', (-1, 1)).",
+            )
+    if not isinstance(source, str | os.PathLike):
+        if not callable(source):
+            raise InputError(f"the program must be a function or a path, not {type(source).__name__}", _SOURCES)
+        return trace(source, specs), checked_samples(samples, specs)
+    if (path := program_path(source)).suffix.lower() == ".mlir":
+        imported = import_function(read_function(path), specs)
+        return imported, checked_samples(samples, imported.specs)
+    # The onnx package takes a while to load, and most programs do without it.
+    from slotwise.compiler.frontends.onnx.model import read_model
+    from slotwise.compiler.frontends.onnx.run import import_model
+
+    model = read_model(path)
+    model.check(specs := specs or model.declared_specs(_first_shapes(samples)))
+    return import_model(model, specs), checked_samples(samples, specs)
+
+
+def _first_shapes(samples: Samples) -> list[Shape]:
+    if (first := next(iter(samples), None)) is None:
+        return []
+    if not (isinstance(first, list | tuple) or (isinstance(first, np.ndarray) and first.shape[:1] == (1,))):
+        raise InputError("sample 0 is not a list of arguments", _LISTS)
+    try:
+        return [np.shape(argument) for argument in first]
+    except ValueError as error:
+        raise InputError(f"sample 0 does not hold arrays: {error}", _LISTS) from None
+
+
+def checked_samples(samples: Samples, specs: Sequence[Spec]) -> list[list[Array]]:
+    checked = []
+    for number, sample in enumerate(samples):
+        if not (
+            isinstance(sample, list | tuple) or (isinstance(sample, np.ndarray) and sample.shape[:1] == (len(specs),))
+        ):
+            raise InputError(f"sample {number} is not a list of arguments", _LISTS)
+        checked.append(checked_arguments(sample, specs, number))
+    return checked

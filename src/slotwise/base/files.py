@@ -1,0 +1,72 @@
+"""Reads and writes whole files. A write is atomic: whatever happens, the file is the old one or the new one."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from slotwise.base.limits import ARRAY_FILE, SAVED_FILE, require_bytes
+from slotwise.errors import InputError, Location, located
+
+PathLike = str | os.PathLike[str]
+
+
+def path_of(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+        raise InputError(f"a path must be a string or a Path, not {type(given).__name__}", "Name a file.")
+    return Path(given)
+
+
+def read_file(given: PathLike, most: int = SAVED_FILE) -> bytes:
+    """`most` is the limit on its bytes."""
+    path = path_of(given)
+    with located(Location(str(path))):
+        try:
+            with path.open("rb") as file:
+                return read_stream(file, most)
+        except OSError as error:
+            raise InputError(f"cannot read this file: {error.strerror}", "Check its path.") from None
+
+
+def read_stream(file: BinaryIO, most: int) -> bytes:
+    """A pipe or a device does not say its size, and may never end."""
+    if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+        require_bytes(status.st_size, most)
+        return file.read()
+    data = file.read((most := min(most, ARRAY_FILE)) + 1)
+    require_bytes(len(data), most)
+    return data
+
+
+def write_file(given: PathLike, data: bytes, private: bool = False) -> None:
+    """Only its owner can ever read a `private` one."""
+    with writing(path := path_of(given)):
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # a pipe or a device cannot be replaced
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".slotwise-{secrets.token_hex(8)}")
+        mode = 0o600 if private else target.stat().st_mode & 0o777 if target.exists() else 0o666
+        try:
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        except BaseException:
+            with suppress(OSError):
+                draft.unlink()
+            raise
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write here: {error.strerror}", "Name another place.", Location(str(path))) from None

@@ -1,0 +1,139 @@
+"""Each argument's range, from its bounds or from samples, and the samples that stand for a float program's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.arith import ConstantOp
+from xdsl.dialects.func import FuncOp
+
+from slotwise.base.arrays import Array, peak
+from slotwise.compiler.analysis.intervals import result_intervals
+from slotwise.compiler.ir.evaluate.interpreter import evaluate
+from slotwise.errors import InputError, UnsupportedError
+from slotwise.specs import Spec, integer_range
+
+Arguments = Sequence[Array]
+
+_MARGIN = 0.25  # of the samples' range, added at each end
+_ROWS = 16
+# A corner of the input range is calibrated on too, unless some value there is this many times the samples' largest.
+_WILDEST_CORNER = 2.0**10
+
+
+def with_ranges(specs: Sequence[Spec], samples: Sequence[Arguments]) -> list[Spec]:
+    """The specs, each with bounds. An integer without bounds or samples may be anything that its dtype holds."""
+    bounded = []
+    for number, spec in enumerate(specs):
+        if spec.bounds is not None:
+            bounded.append(spec)
+            continue
+        if samples:
+            column = np.stack([sample[number] for sample in samples])
+            low, high = column.min().item(), column.max().item()
+            if spec.dtype.kind == "f":
+                margin = _MARGIN * (high - low or abs(high))
+                low, high = low - margin, high + margin
+        elif spec.dtype.kind != "f":
+            low, high = integer_range(spec.dtype)
+        else:
+            raise InputError(
+                f"the range of arg{number} is not known",
+                f"Give it bounds (on the command line, --bounds arg{number}=LOW:HIGH), or pass samples.",
+            )
+        bounded.append(type(spec)(spec.shape, spec.dtype, (low, high)))
+    return bounded
+
+
+def largest_result(function: FuncOp, specs: Sequence[Spec]) -> float:
+    """A proven bound on the results, before they wrap."""
+    return max(peak(interval.magnitude()) for interval in result_intervals(function, specs))
+
+
+def widen_integers(function: FuncOp, specs: Sequence[Spec], numbers: Sequence[int], most: float) -> list[Spec]:
+    """Widens the given integer arguments, all by one amount, as far as the results stay within `most`."""
+
+    def wider(extra: int) -> list[Spec]:
+        return [
+            type(spec)(spec.shape, spec.dtype, (spec.bounds[0] - extra, spec.bounds[1] + extra))
+            if number in numbers and spec.bounds
+            else spec
+            for number, spec in enumerate(specs)
+        ]
+
+    def holds(extra: int) -> bool:
+        try:
+            return largest_result(function, wider(extra)) <= most
+        except UnsupportedError:
+            return False
+
+    return wider(_greatest(holds, 1 << 64) if numbers else 0)
+
+
+def _greatest(holds: Callable[[int], bool], limit: int) -> int:
+    """The greatest number up to `limit` for which `holds`, given that it holds for 0 and for all below the answer."""
+    if holds(limit):
+        return limit
+    low, high = 0, 1
+    while holds(high):
+        low, high = high, 2 * high
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The most demanding of the samples, and the greatest `value_sizes` over all of them."""
+
+    rows: list[Arguments]
+    sizes: Array
+
+    @staticmethod
+    def of(function: FuncOp, given: Sequence[Spec], samples: Sequence[Arguments]) -> Calibration:
+        sizes = np.array([value_sizes(function, sample) for sample in samples])
+        if not np.isfinite(sizes).all():
+            raise InputError(
+                "the program gives NaN or infinity on a sample", "Remove that sample, or mend the program."
+            )
+        largest = sizes.max(axis=0)
+        rows = []
+        for corner in _corners(given, samples):
+            reached = value_sizes(function, corner)
+            if (reached <= _WILDEST_CORNER * sizes.max(axis=0)).all():
+                rows.append(corner)
+                largest = np.maximum(largest, reached)
+        shares = sizes / np.maximum(sizes.max(axis=0), np.finfo(float).tiny)
+        hardest = np.argsort(-(shares**8).sum(axis=1), kind="stable")
+        return Calibration(rows + [samples[number] for number in hardest[: _ROWS - len(rows)]], largest)
+
+
+def value_sizes(function: FuncOp, arguments: Arguments) -> Array:
+    """The largest magnitude, and the root mean square, of each argument and each computed value."""
+    sizes: list[float] = []
+
+    def measure(array: Array) -> None:
+        sizes.extend([peak(array), float(np.linalg.norm(array.ravel())) / array.size**0.5])
+
+    with np.errstate(all="ignore"):
+        for argument in arguments:
+            measure(argument)
+        evaluate(
+            function, arguments, lambda value, array: None if isinstance(value.owner, ConstantOp) else measure(array)
+        )
+    return np.array(sizes)
+
+
+def _corners(given: Sequence[Spec], samples: Sequence[Arguments]) -> list[Arguments]:
+    """Every element at its lowest, and every element at its highest."""
+    columns = [np.stack(column) for column in zip(*samples, strict=True)]
+    return [
+        [
+            np.asarray(extreme(column, axis=0)) if spec.bounds is None else np.full(spec.shape, spec.bounds[end])
+            for spec, column in zip(given, columns, strict=True)
+        ]
+        for end, extreme in enumerate((np.min, np.max))
+    ]

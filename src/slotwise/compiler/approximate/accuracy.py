@@ -1,0 +1,69 @@
+"""Refuses an input for which the polynomials are too far from the functions that they stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.ir import Operation
+
+from slotwise.base.arrays import Array, peak
+from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.approximate.curves import Skeleton
+from slotwise.compiler.approximate.fitters import Step
+from slotwise.compiler.approximate.fitting import Fit
+from slotwise.compiler.approximate.propagation import Actual, Fitters, Ideal
+from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.errors import InputError
+
+_MORE_SAMPLES = "Compile again with arguments like these among the samples."
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """It runs the program in the clear, both ways, so it needs the inputs and the weights in one place."""
+
+    skeleton: Skeleton
+    fitters: Fitters
+    fits: Mapping[Operation, Fit]
+    allowed: Array
+
+    def check(self, arguments: Arguments) -> None:
+        actual = Actual(self.skeleton, arguments, self.fits)
+        ideal = Ideal(self.skeleton, arguments, self.fitters, actual, strict=True, checks=True)
+        if refusal := self.stray(actual):
+            raise refusal
+        if (errors := actual.errors(ideal) / self.allowed).max() <= 1:
+            return
+        for op, x in ideal.arguments.items():
+            if not self.fitters[op].domain.least <= x.min() <= x.max() <= self.fitters[op].domain.most:
+                raise self._outside(op, x)
+        for op, x in ideal.arguments.items():
+            if isinstance(fitter := self.fitters[op], Step) and ((x != 0) & (np.abs(x) < fitter.width)).any():
+                raise InputError(
+                    f"two values here are within the tolerance of {fitter.width:g}, so it is not clear which one wins",
+                    "Compile with a smaller tolerance, or return the values and compare them after decrypting.",
+                    location_of(op),
+                )
+        raise InputError(
+            "these arguments are too unlike the samples: the polynomials in the program would put a result off by "
+            f"{(errors * self.allowed)[errors.argmax()]:.2g}",
+            _MORE_SAMPLES,
+        )
+
+    def stray(self, run: Actual) -> InputError | None:
+        """For the first argument outside its polynomial's range, where the noise model knows nothing of it."""
+        for op, x in run.arguments.items():
+            if (own := self.fits[op].approximant) and not peak(own.scale * x + own.shift) <= 1 + 1e-5:
+                return self._outside(op, x)
+        return None
+
+    def _outside(self, op: Operation, x: Array) -> InputError:
+        fitter = self.fitters[op]
+        farthest = x.flat[np.abs(x - (fitter.domain.low + fitter.domain.high) / 2).argmax()]
+        return InputError(
+            f"these arguments are too unlike the samples: {fitter.described()} now gets {farthest:.3g}",
+            _MORE_SAMPLES,
+            location_of(op),
+        )

@@ -1,0 +1,210 @@
+"""Replaces the functions of secrets in a function in normal form: with polynomials, or for integers with look-ups."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, f64, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from slotwise.base.arrays import Array, peak
+from slotwise.compiler.analysis.intervals import Interval, all_intervals
+from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.approximate.accuracy import Accuracy
+from slotwise.compiler.approximate.budget import Budget
+from slotwise.compiler.approximate.curves import Skeleton
+from slotwise.compiler.approximate.domains import MOST_TABLE, integers, observed, proven, reach
+from slotwise.compiler.approximate.equalize import equalise
+from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear, uniform
+from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError
+from slotwise.compiler.approximate.fitting import Fit
+from slotwise.compiler.approximate.isolate import isolate
+from slotwise.compiler.approximate.scales import fold_scales
+from slotwise.compiler.approximate.separate import separate
+from slotwise.compiler.approximate.softmax_max import drop_shifts
+from slotwise.compiler.ingest.domains import assume_domains
+from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
+from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.dialects.functions import (
+    blaming,
+    computes_floats,
+    only_generic,
+    secret_functions,
+    secret_values,
+)
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp, PolynomialOp, dense
+from slotwise.compiler.ir.dialects.secret import plain_type
+from slotwise.compiler.ir.dialects.values import dtype_of, element_of, shape_of
+from slotwise.compiler.normalize.balance_products import BalanceProducts
+from slotwise.errors import CapacityError
+from slotwise.specs import Public, Secret, Spec, checked_tolerance
+
+SHARE = 0.75  # of the tolerance, for the polynomials. Noise takes the rest, since its bits are cheaper.
+_AIM = 0.7
+_INTEGER_TOLERANCE = 0.4  # for an integer result of a CKKS program
+
+
+@dataclass(frozen=True)
+class Approximate(ModulePass):
+    name = "approximate"
+
+    low: float = -1.0  # of every argument that has no domain of its own
+    high: float = 1.0
+    tolerance: float = 1e-3
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        checked_tolerance(self.tolerance)
+        for function in secret_functions(op):
+            assume_domains(function)
+        ToTensorExt().apply(ctx, op)
+        for function in filter(has_functions, secret_functions(op)):
+            secrets, types = secret_values(function), [plain_type(argument.type) for argument in function.args]
+            kinds = [Secret if argument in secrets else Public for argument in function.args]
+            with blaming(function):
+                bare = [kind(shape_of(type), dtype_of(type)) for kind, type in zip(kinds, types, strict=True)]
+                specs = [
+                    type(spec)(spec.shape, spec.dtype, spec.bounds or (self.low, self.high))
+                    for spec in with_domains(function, bare)
+                ]
+                dtypes = [dtype_of(plain_type(type)) for type in function.function_type.outputs]
+                tolerances = result_tolerances(dtypes, self.tolerance) if computes_floats(function) else None
+                Rewriter.replace_op(function, approximated(function, specs, [], self.tolerance, tolerances).function)
+
+
+@dataclass(frozen=True)
+class Approximated:
+    function: FuncOp
+    largest: float = np.inf  # a proven bound on the results of a program on integers
+    accuracy: Accuracy | None = None
+    share: float = 0.0  # of the tolerance, that the polynomials use up
+
+    def blamed(self, error: CapacityError) -> CapacityError:
+        """A refusal for depth or precision, at the function that needs the most."""
+        if not self.accuracy or not (depths := {op: fit.depth for op, fit in self.accuracy.fits.items() if fit.depth}):
+            return error
+        op = max(depths, key=depths.__getitem__)
+        cause = f"{self.accuracy.fitters[op].described()} takes {depths[op]} products in a row at this tolerance"
+        advice = error.way_out if "can be met" not in error.way_out else "Keep its argument to a narrower range."
+        return OutOfReachError(f"{cause}, and {error.cause}", advice, op)
+
+
+def has_functions(function: FuncOp) -> bool:
+    secrets, block = secret_values(function), only_generic(function).body.block
+    ops = (op for op in block.ops if secrets.intersection(op.results))
+    return any(is_nonlinear(op) or isinstance(op, AssumeOp) for op in ops) or bool(Expressions(block, secrets).long)
+
+
+def result_tolerances(dtypes: Sequence[np.dtype[Any]], tolerance: float) -> Array:
+    return np.array([tolerance if dtype.kind == "f" else _INTEGER_TOLERANCE for dtype in dtypes])
+
+
+def with_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
+    """An argument without bounds takes the domain that the program assumes of it, if there is one."""
+    generic, specs = only_generic(function), list(specs)
+    for outer, inner in zip(generic.inputs, generic.body.block.args, strict=True):
+        spec = specs[number := function.args.index(outer)]
+        for op in (use.operation for use in inner.uses if isinstance(use.operation, AssumeOp) and not spec.bounds):
+            low, high = map(uniform, op.operands[1:])
+            specs[number] = spec if low is None or high is None else Secret(spec.shape, spec.dtype, (low, high))
+    return specs
+
+
+def approximated(
+    original: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array | None
+) -> Approximated:
+    """A new function. The specs must have bounds. With a tolerance for each result it is for CKKS, and all floats."""
+    function = original.clone()
+    drop_shifts(function, partial(reach, function, specs, samples))
+    separate(function, partial(reach, function, specs, samples), tolerance)
+    if tolerances is None:
+        intervals = all_intervals(function, specs)
+        return _with_tables(isolate(function, False, intervals, ()), specs, intervals)
+    try:
+        return _fused_where_possible(function, specs, samples, tolerance, tolerances)
+    except OutOfReachError:
+        # Only now, since it holds each element to its own size in the samples.
+        if not equalise(function, samples):
+            raise
+    return _fused_where_possible(function, specs, samples, tolerance, tolerances)
+
+
+def _fused_where_possible(
+    function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array
+) -> Approximated:
+    intervals = all_intervals(function, specs)
+    alone: set[Operation] = set()
+    while True:
+        skeleton = isolate(function, True, intervals, alone)
+        try:
+            return _with_polynomials(skeleton, specs, samples, intervals, tolerance, tolerances)
+        except OutOfReachError as error:
+            if not (parts := skeleton.curves[error.op].parts):
+                raise
+            # What one line of the program cannot do in one round of a loop, it will hardly do in the next.
+            places, curves = {(part.name, part.location) for part in parts}, skeleton.curves.values()
+            alone |= {op for curve in curves for op in curve.parts if (op.name, op.location) in places}
+
+
+def _with_polynomials(
+    skeleton: Skeleton,
+    specs: Sequence[Spec],
+    samples: Sequence[Arguments],
+    before: Mapping[SSAValue, Interval],
+    tolerance: float,
+    tolerances: Array,
+) -> Approximated:
+    intervals, seen = proven(skeleton, specs, before), observed(skeleton, samples) if samples else {}
+    fitters = {
+        op: Fitter.of(op, curve, intervals[op.operands[0]].bounds(), seen.get(op), tolerance)
+        for op, curve in skeleton.curves.items()
+    }
+    fits, strain = dict[Operation, Fit](), 0.0
+    if fitters:
+        budget = Budget(skeleton, fitters, _AIM * tolerances)
+        fits, strain = budget.sampled(samples) if samples else budget.proven(intervals)
+
+    def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
+        (approximant, offset), shape = fits[op], shape_of(argument.type)
+        constant = builder.constant(np.full(shape, offset), f64)
+        if approximant is None:
+            return constant
+        return builder.arithmetic("add", builder.append(PolynomialOp(argument, approximant)), constant)
+
+    fold_scales(function := _balanced(skeleton.finished(write)))
+    return Approximated(function, accuracy=Accuracy(skeleton, fitters, fits, SHARE * tolerances), share=_AIM * strain)
+
+
+def _with_tables(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> Approximated:
+    intervals = proven(skeleton, specs, before)
+
+    def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
+        (low, high), curve, type = intervals[op.operands[0]].bounds(), skeleton.curves[op], op.results[0].type
+        with blaming(op):
+            if not high - low < MOST_TABLE:
+                raise CapacityError(
+                    f"this {curve.name} would need a table of {high - low + 1:.3g} integers, "
+                    f"and the limit is {MOST_TABLE}",
+                    'Give the arguments tighter bounds. With scheme="ckks", comparisons and maxima take wider ones.',
+                )
+            table = np.asarray(curve.exact(integers(low, high)), np.int64)
+        if not np.ptp(table):
+            return builder.constant(np.full(shape_of(type), table[0]), element_of(type))
+        properties = {"table": dense(table), "start": IntegerAttr(int(np.ceil(low)), i64)}
+        return builder.append(LookupOp.create(operands=[argument], result_types=[type], properties=properties))
+
+    largest = max(peak(intervals[value].magnitude()) for value in skeleton.results)
+    return Approximated(_balanced(skeleton.finished(write)), largest)
+
+
+def _balanced(function: FuncOp) -> FuncOp:
+    BalanceProducts().apply(Context(), ModuleOp([function]))
+    function.detach()
+    return function

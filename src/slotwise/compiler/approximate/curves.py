@@ -1,0 +1,126 @@
+"""A program as sums, products and *curves*: functions of one variable, which polynomials are still to replace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, result_def
+
+from slotwise.base.arrays import Array, widened
+from slotwise.compiler.ingest.secretize import mark_secret
+from slotwise.compiler.ingest.wrap_generic import wrap
+from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.building.folding import remove_dead
+from slotwise.compiler.ir.dialects.functions import blaming, secret_arguments, terminator
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
+from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
+from slotwise.compiler.ir.evaluate.walk import walk
+from slotwise.errors import InputError
+
+
+@irdl_op_definition
+class CurveOp(IRDLOperation):
+    """It belongs to no dialect, since it never outlasts the pass."""
+
+    name = "approximate.curve"
+
+    argument = operand_def()
+    result = result_def()
+
+
+@dataclass(frozen=True)
+class Kink:
+    """Two straight lines that meet at zero, by their slopes."""
+
+    left: float
+    right: float
+
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(np.where(x < 0, self.left, self.right) * x)
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    exact: Callable[[Array], Array]
+    name: str  # as the user would call it
+    parts: tuple[Operation, ...] = ()  # the ops to approximate one by one, if the whole cannot be
+    of_integers: bool = False
+    is_sharp: bool = False  # whether it may have kinks or jumps, and so come out cheaper in parts
+    is_step: bool = False  # `x > 0`
+    decisive: bool = False  # a step whose two answers must not be blended
+    has_poles: bool = False  # or grows so fast that a wider range may cost dearly
+
+
+@dataclass(frozen=True, eq=False)
+class Skeleton:
+    """A function with no `secret.generic`. If it is for CKKS, all its secrets are f64."""
+
+    function: FuncOp
+    curves: Mapping[Operation, Curve]  # in order
+    origins: Mapping[SSAValue, SSAValue]  # the values of the original function that some stand for
+    extremes: Mapping[SSAValue, tuple[SSAValue, SSAValue, Operation]]  # each maximum or minimum's operands and curve
+
+    @property
+    def ops(self) -> list[Operation]:
+        return list(self.function.body.block.ops)[:-1]
+
+    @property
+    def results(self) -> Sequence[SSAValue]:
+        return terminator(self.function.body.block).operands
+
+    def run(
+        self, arguments: Sequence[Array], curve: Callable[[Operation, Array], Array], checks: bool = False
+    ) -> list[Array]:
+        """The results in the clear, with the given values for the curves. `checks` holds it to what it assumes."""
+
+        def step(op: Operation, operands: list[Array]) -> list[Array]:
+            if checks and isinstance(op, AssumeOp):
+                _check_assumption(op, *operands)
+            with blaming(op):
+                return [np.asarray(curve(op, operands[0]))] if op in self.curves else evaluate_op(op, operands)
+
+        values: dict[SSAValue, Array] = dict(zip(self.function.args, map(widened, arguments), strict=True))
+        with np.errstate(all="ignore"):
+            return walk(self.ops, values, step, self.results)
+
+    def finished(self, write: Callable[[TensorBuilder, Operation, SSAValue], SSAValue]) -> FuncOp:
+        """A function in normal form, with what `write` makes of each curve and its argument."""
+        block, secret = Block(arg_types=self.function.body.block.arg_types), secret_arguments(self.function)
+        builder = TensorBuilder(block, (argument for argument, own in zip(block.args, secret, strict=True) if own))
+        values: dict[SSAValue, SSAValue] = dict(zip(self.function.args, block.args, strict=True))
+        for op in self.ops:
+            builder.location = location_of(op)
+            if op in self.curves:
+                values[op.results[0]] = write(builder, op, values[op.operands[0]])
+            elif isinstance(op, AssumeOp):
+                values[op.result] = values[op.value]
+            else:
+                values[op.results[0]] = builder.append(op.clone(values))
+        function = function_like(self.function, block, [values[value] for value in self.results])
+        wrap(function)
+        return function
+
+
+def function_like(like: FuncOp, block: Block, results: Sequence[SSAValue]) -> FuncOp:
+    block.add_op(ReturnOp.create(operands=results, location=terminator(like.body.block).location))
+    remove_dead(block)
+    function = FuncOp(like.sym_name.data, (block.arg_types, [value.type for value in results]), Region(block))
+    function.location = like.location
+    mark_secret(function, secret_arguments(like))
+    return function
+
+
+def _check_assumption(op: Operation, value: Array, low: Array, high: Array) -> None:
+    slack = 1e-6 * np.maximum(np.abs(low), np.abs(high))  # for bounds that were rounded to float32
+    if (outside := (value < low - slack) | (value > high + slack)).any():
+        raise InputError(
+            f"a value here is {value[outside].flat[0]:.6g}, outside the range {low.min():.6g} to {high.max():.6g} "
+            "that it was compiled for",
+            "Widen its domain, or compile again with arguments like these among the samples.",
+            location_of(op),
+        )

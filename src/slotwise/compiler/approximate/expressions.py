@@ -1,0 +1,142 @@
+"""Finds the expressions of one variable: elementwise ops on one secret and on uniform constants."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from slotwise.base.arrays import Array, widened
+from slotwise.compiler.ir.building.builder import ON_SECRETS
+from slotwise.compiler.ir.building.folding import constant_op, known
+from slotwise.compiler.ir.dialects.functions import blaming
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, PolynomialOp
+from slotwise.compiler.ir.dialects.values import element_of, is_float, wrapped
+from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, is_elementwise
+from slotwise.fhe.polynomial_evaluation import least_depth
+
+_SPARE_LEVELS = 3  # that an approximant must save, to be worth its limited range
+
+
+def uniform(value: SSAValue) -> float | None:
+    """The number that a constant holds throughout, if there is one."""
+    constant = known(value)
+    return None if constant is None or (constant != constant.flat[0]).any() else constant.flat[0].item()
+
+
+def is_nonlinear(op: Operation) -> bool:
+    """Whether the op would need a polynomial, on a secret."""
+    return is_elementwise(op) and op.name not in ON_SECRETS and not isinstance(op, AssumeOp | PolynomialOp)
+
+
+class Expressions:
+    """The ops in `alone` join none. An integer in `wide` takes too many values for a table."""
+
+    def __init__(
+        self,
+        block: Block,
+        secrets: Collection[SSAValue],
+        alone: Collection[Operation] = (),
+        wide: Collection[SSAValue] = (),
+    ) -> None:
+        self.secrets = secrets
+        self.variables: dict[Operation, SSAValue] = {}  # of each op that belongs to an expression
+        self.starts: set[SSAValue] = set()  # results of those ops that are variables of their own
+        self.long: set[Operation] = set()  # products that make a polynomial needlessly deep, as Horner's rule does
+        self._sizes: dict[SSAValue, tuple[int, int]] = {}  # the depth and the degree of each polynomial
+        curved: set[SSAValue] = set()
+        for op in block.ops:
+            if op in alone or not (variable := self._shared_variable(op)):
+                continue
+            self.variables[op] = variable
+            if is_nonlinear(op) or curved.intersection(op.operands) - {variable}:
+                curved.update(op.results)
+            elif is_float(variable.type) and self._is_long(op, variable):
+                curved.update(op.results)
+                self.long.add(op)
+            elif is_float(op.results[0].type) and not is_float(variable.type) and variable in wide:
+                self.starts.update(op.results)
+
+    def is_curved(self, op: Operation) -> bool:
+        return is_nonlinear(op) or op in self.long
+
+    def is_needed_whole(self, value: SSAValue) -> bool:
+        """Whether something outside its expression reads the value."""
+        return any(use.operation not in self.variables for use in value.uses)
+
+    def ops_of(self, value: SSAValue) -> list[Operation]:
+        """From its variable to the value, in order."""
+        assert isinstance(value.owner, Operation)
+        variable, needed, ops = self.variables[value.owner], {value}, []
+        for op in reversed(self.variables):
+            if op.results[0] in needed and op.results[0] is not variable:
+                needed.update(op.operands)
+                ops.append(op)
+        return ops[::-1]
+
+    def _is_long(self, op: Operation, variable: SSAValue) -> bool:
+        sizes = [(0, 1) if value is variable else self._sizes[value] for value in op.operands if value in self.secrets]
+        depths, degrees = zip(*sizes, strict=True)
+        product = op.name == "arith.mulf" and len(sizes) == 2
+        depth, degree = max(depths) + product, sum(degrees) if product else max(degrees)
+        self._sizes[op.results[0]] = depth, degree
+        return bool(depth >= least_depth(degree) + _SPARE_LEVELS)
+
+    def _shared_variable(self, op: Operation) -> SSAValue | None:
+        if not (op.name in ON_SECRETS or is_nonlinear(op)):
+            return None
+        found = {self._variable(value) for value in op.operands if value in self.secrets}
+        alike = len(found) == 1 and all(value in self.secrets or uniform(value) is not None for value in op.operands)
+        return found.pop() if alike else None
+
+    def _variable(self, value: SSAValue) -> SSAValue:
+        inner = isinstance(value.owner, Operation) and value not in self.starts and self.variables.get(value.owner)
+        return inner or value
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """The last op's result, for any number of values of the variable."""
+
+    ops: Sequence[Operation]
+    variable: SSAValue
+
+    def __call__(self, x: Array) -> Array:
+        values = {self.variable: wrapped(x, self.variable.type)}
+        for op in self.ops:
+            operands = [values[each] if each in values else _constant(each) for each in op.operands]
+            with blaming(op):
+                result = evaluate_elementwise(op, operands)
+            for operand, array in zip(op.operands, operands, strict=True) if op.name == "arith.mulf" else ():
+                # A `where` has become a product with its condition, and the side that is not taken may be undefined.
+                if isinstance(operand.owner, Operation) and operand.owner.name == "arith.uitofp":
+                    result = np.where(array == 0, 0.0, result)
+            values[op.results[0]] = result
+        return values[self.ops[-1].results[0]]
+
+    def function(self) -> FuncOp:
+        """On its own, for one scalar."""
+        block = Block(arg_types=[element_of(self.variable.type)])
+        values: dict[SSAValue, SSAValue] = {self.variable: block.args[0]}
+        for op in self.ops:
+            for operand in (each for each in op.operands if each not in values):
+                block.add_op(constant := constant_op(_constant(operand), element_of(operand.type)))
+                values[operand] = constant.result
+            operands, types = [values[each] for each in op.operands], [element_of(op.results[0].type)]
+            block.add_op(own := op.create(operands=operands, result_types=types, properties=op.properties))
+            values[op.results[0]] = own.results[0]
+        block.add_op(ReturnOp(own.results[0]))
+        return FuncOp("expression", (block.arg_types, own.result_types), Region(block))
+
+    @staticmethod
+    def of(function: FuncOp) -> Expression:
+        return Expression([op for op in function.body.block.ops if is_elementwise(op)], function.args[0])
+
+
+def _constant(value: SSAValue) -> Array:
+    constant = known(value)
+    assert constant is not None
+    return widened(constant.flat[0])

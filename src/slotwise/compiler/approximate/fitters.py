@@ -1,0 +1,190 @@
+"""For one curve of a CKKS program: its range, how far off its argument may be, and its approximant for any error."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from xdsl.ir import Block, Operation
+
+from slotwise.base.arrays import Array, peak
+from slotwise.compiler.approximate import fitting
+from slotwise.compiler.approximate.curves import Curve, CurveOp
+from slotwise.compiler.approximate.domains import Seen, domain, integers
+from slotwise.compiler.approximate.fitting import MOST_POINTS, TABLE_SLOPE, Continuous, Domain, Fit, limits
+from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.errors import CapacityError
+from slotwise.specs import Bounds
+
+_RISE = (0.15, 0.85)  # where a step turns, in tolerances. What is left on either side is for errors in its argument.
+_FINEST = 1e-6  # of a range: so far outside it, even the longest series is still tame
+_WIDER = 8.0  # a proven range that is more than so many times the samples' is not tried
+_LEVELS_FOR_BOUNDS = 3  # that are spent on covering all of an argument's bounds
+
+
+class OutOfReachError(CapacityError):
+    """No approximant keeps this curve within its share of the tolerance."""
+
+    def __init__(self, cause: str, way_out: str, op: Operation) -> None:
+        super().__init__(cause, way_out, location_of(op))
+        self.op = op
+
+
+class Fitter(ABC):
+    def __init__(
+        self, op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, own: Domain
+    ) -> None:
+        self.op, self.curve, self.sure, self.seen, self.tolerance = op, curve, sure, seen, tolerance
+        self.domain = own
+        if not np.isfinite(self.domain).all():
+            raise self.refusal("has no proven range: an earlier divisor may be zero, or a function undefined")
+
+    @staticmethod
+    def of(
+        op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, own: Domain | None = None
+    ) -> Fitter:
+        kind = Step if curve.is_step else Table if curve.of_integers else _Smooth
+        return kind(op, curve, sure, seen, tolerance, own or domain(op, curve, sure, seen))
+
+    def within(self, error: float, most_degree: int) -> Fit:
+        if (fit := self._within(error, most_degree)) is None:
+            raise self.refusal(f"cannot be approximated to within {error:.1g}")
+        return fit
+
+    def refusal(self, problem: str) -> OutOfReachError:
+        way_out = (
+            "Keep the argument to a narrower range, away from any pole."
+            if self.seen
+            else "Give tighter bounds, or pass samples: ranges proven from bounds alone are far wider than true ones."
+        )
+        return OutOfReachError(f"{self.described()} {problem}", way_out, self.op)
+
+    def described(self) -> str:
+        ends = f", on values from {self.domain.low:.3g} to {self.domain.high:.3g},"
+        return f"this {self.curve.name}{ends if np.isfinite(self.domain).all() else ''}"
+
+    def ideal(self, x: Array) -> Array:
+        """What its approximant aims at, for an argument that may be a little off."""
+        return np.asarray(self.curve.exact(x), float)
+
+    @property
+    @abstractmethod
+    def allowance(self) -> float:
+        """How far off its argument may be."""
+
+    @property
+    @abstractmethod
+    def spread(self) -> float:
+        """The size of its values."""
+
+    @abstractmethod
+    def passed(self, error: float) -> float:
+        """The most that an error in its argument changes its value."""
+
+    @abstractmethod
+    def _within(self, error: float, most_degree: int) -> Fit | None: ...
+
+
+class Step(Fitter):
+    @property
+    def width(self) -> float:
+        """Operands that are so far apart, or equal, are told apart."""
+        return 1.0 if self.curve.of_integers else self.tolerance
+
+    @property
+    def allowance(self) -> float:
+        return 0.8 * _RISE[0] * self.width
+
+    @property
+    def spread(self) -> float:
+        return 1.0
+
+    def passed(self, error: float) -> float:
+        return 0.0
+
+    def _within(self, error: float, most_degree: int) -> Fit | None:
+        return fitting.step(self.domain, _RISE[0] * self.width, _RISE[1] * self.width, error)
+
+
+class Table(Fitter):
+    @cached_property
+    def points(self) -> Array:
+        low, high = self.sure if self.sure[1] - self.sure[0] < MOST_POINTS else (self.domain.low, self.domain.high)
+        if high - low >= MOST_POINTS:
+            raise self.refusal(f"takes more than {MOST_POINTS} different integers, the most in a program with floats")
+        return integers(low, high)
+
+    @cached_property
+    def values(self) -> Array:
+        if not np.isfinite(values := np.asarray(self.curve.exact(self.points), float)).all():
+            raise self.refusal("is undefined or infinite for some of them")
+        return values
+
+    @property
+    def allowance(self) -> float:
+        return 0.02
+
+    @property
+    def spread(self) -> float:
+        return peak(self.values)
+
+    def ideal(self, x: Array) -> Array:
+        return np.asarray(super().ideal(np.rint(x)) + TABLE_SLOPE * self.spread * np.abs(x - np.rint(x)))
+
+    def passed(self, error: float) -> float:
+        return 1.25 * TABLE_SLOPE * self.spread * error
+
+    def _within(self, error: float, most_degree: int) -> Fit | None:
+        return fitting.tabulated(int(self.points[0]), self.values, error)
+
+
+class _Smooth(Fitter):
+    @cached_property
+    def _narrow(self) -> Continuous:
+        if not (continuous := Continuous(self.curve.exact, self.domain)).finite:
+            raise self.refusal("is undefined or infinite for some of them")
+        return continuous
+
+    @cached_property
+    def _whole(self) -> Continuous | None:
+        """On the proven range, where the samples show only a part of it and the curve stays of a size."""
+        width, own = self.sure[1] - self.sure[0], self.domain.high - self.domain.low
+        if not own < width < (np.inf if self._levels_to_spend else _WIDER * own):
+            return None
+        whole = Continuous(self.curve.exact, domain(self.op, self.curve, self.sure, None))
+        return whole if not self.curve.has_poles or peak(whole.values) <= _WIDER * peak(self._narrow.values) else None
+
+    @property
+    def _levels_to_spend(self) -> int:
+        source = self.op.operands[0]
+        while isinstance(op := source.owner, Operation) and len(op.operands) == 1 and not isinstance(op, CurveOp):
+            source = op.operands[0]
+        return _LEVELS_FOR_BOUNDS * isinstance(source.owner, Block)
+
+    @property
+    def allowance(self) -> float:
+        (low, high), own = self.seen.bounds() if self.seen else self.sure, self.domain
+        return max(min(low - own.least, own.most - high) / 2, _FINEST * (own.most - own.least))
+
+    @property
+    def spread(self) -> float:
+        return float(np.ptp(self._narrow.values))
+
+    def ideal(self, x: Array) -> Array:
+        """Where it is undefined just outside its range, as a root is, it carries on flat."""
+        if np.isfinite(values := limits(self.curve.exact, x)).all():
+            return values
+        inside = np.clip(x, self.domain.least, self.domain.most)
+        return limits(self.curve.exact, np.where(np.abs(x - inside) <= self.allowance, inside, x))
+
+    def passed(self, error: float) -> float:
+        x, values = self._narrow.x, self._narrow.values
+        moved = (np.clip(x + shift, self.domain.least, self.domain.most) for shift in (-error, error))
+        return max(peak(limits(self.curve.exact, each) - values) for each in moved) if error else 0.0
+
+    def _within(self, error: float, most_degree: int) -> Fit | None:
+        if (narrow := self._narrow.within(error, most_degree)) is None or not self._whole:
+            return narrow
+        whole = self._whole.within(error, most_degree)
+        return whole if whole and whole.depth <= narrow.depth + self._levels_to_spend else narrow

@@ -1,0 +1,147 @@
+"""What errors in the curves do to a program: bounded from intervals, or measured on samples.
+
+Either gives a *strain*: the largest error of a result or of a curve's argument, over what that one is allowed.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from slotwise.base.arrays import Array, peak
+from slotwise.compiler.analysis.intervals import Interval
+from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.approximate.curves import Skeleton
+from slotwise.compiler.approximate.fitters import Fitter, Step, Table
+from slotwise.compiler.approximate.fitting import Fit
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.compiler.ir.evaluate.interpreter import einsum
+from slotwise.compiler.ir.evaluate.movement import evaluate_movement
+
+Fitters = Mapping[Operation, Fitter]
+Errors = Mapping[Operation, float]
+
+
+def bounded_strain(
+    skeleton: Skeleton, fitters: Fitters, intervals: Mapping[SSAValue, Interval], allowed: Array, given: Errors
+) -> float:
+    """For any input within the bounds, if each curve is off by at most the given amount."""
+    errors: dict[SSAValue, Array] = {}
+    strains = [0.0]
+    for op in skeleton.ops:
+        if op not in given and errors.keys().isdisjoint(op.operands):
+            continue
+        result, own = op.results[0], [errors.get(value, np.zeros(shape_of(value.type))) for value in op.operands]
+        if op in fitters:
+            strains.append(peak(own[0]) / fitters[op].allowance)
+            error = np.asarray(given.get(op, 0) + fitters[op].passed(peak(own[0])))
+        elif result in skeleton.extremes:
+            a, b, curve = skeleton.extremes[result]
+            error = np.maximum(errors.get(a, 0), errors.get(b, 0)) + given.get(curve, 0)
+        else:
+            with np.errstate(all="ignore"):
+                error = _carried(op, own, [intervals[value].magnitude() for value in op.operands])
+        errors[result] = np.broadcast_to(np.nan_to_num(error, nan=np.inf), shape_of(result.type))
+    pairs = zip(skeleton.results, allowed, strict=True)
+    return max(strains + [peak(errors[value]) / most for value, most in pairs if value in errors])
+
+
+def _carried(op: Operation, errors: list[Array], sizes: list[Array]) -> Array:
+    if isinstance(op, GatherOp):
+        return evaluate_movement(op, errors)
+    if isinstance(op, ContractOp) and len(errors) == 2:
+        return np.asarray(einsum(op, [errors[0], sizes[1] + errors[1]]) + einsum(op, [sizes[0], errors[1]]))
+    if isinstance(op, ContractOp):
+        return einsum(op, errors)
+    if op.name == "arith.mulf":
+        return np.asarray(errors[0] * (sizes[1] + errors[1]) + sizes[0] * errors[1])
+    return np.asarray(sum(errors))
+
+
+class Run(ABC):
+    """The program in the clear, with the argument and the value of each curve."""
+
+    def __init__(self, skeleton: Skeleton, arguments: Arguments, checks: bool = False) -> None:
+        self.arguments: dict[Operation, Array] = {}
+        self.values: dict[Operation, Array] = {}
+        self.results = skeleton.run(arguments, self._noted, checks)
+
+    @abstractmethod
+    def value(self, op: Operation, x: Array) -> Array: ...
+
+    def errors(self, other: Run) -> Array:
+        """The largest difference in each result."""
+        with np.errstate(all="ignore"):
+            return np.nan_to_num([peak(a - b) for a, b in zip(self.results, other.results, strict=True)], nan=np.inf)
+
+    def strain(self, other: Run, fitters: Fitters, allowed: Array) -> float:
+        with np.errstate(all="ignore"):
+            inner = [peak(x - other.arguments[op]) / fitters[op].allowance for op, x in self.arguments.items()]
+            return float(np.nan_to_num([*inner, *self.errors(other) / allowed], nan=np.inf).max())
+
+    def _noted(self, op: Operation, x: Array) -> Array:
+        self.arguments[op], self.values[op] = x, self.value(op, x)
+        return self.values[op]
+
+
+class Actual(Run):
+    def __init__(self, skeleton: Skeleton, arguments: Arguments, fits: Mapping[Operation, Fit]) -> None:
+        self.fits = fits
+        super().__init__(skeleton, arguments)
+
+    def value(self, op: Operation, x: Array) -> Array:
+        return self.fits[op](x)
+
+
+class Ideal(Run):
+    """A comparison of operands within the tolerance gives what it `actually` does, if that is between its answers.
+
+    A `strict` run allows that only where a blend means something. `checks` is as for `Skeleton.run`.
+    """
+
+    def __init__(
+        self,
+        skeleton: Skeleton,
+        arguments: Arguments,
+        fitters: Fitters,
+        actually: Run | None = None,
+        strict: bool = False,
+        checks: bool = False,
+    ) -> None:
+        self.fitters, self.actually, self.strict = fitters, actually, strict
+        super().__init__(skeleton, arguments, checks)
+
+    def value(self, op: Operation, x: Array) -> Array:
+        fitter = self.fitters[op]
+        if self.actually and not self.strict and isinstance(fitter, Table):
+            return np.where(x % 1 != 0, self.actually.values[op], fitter.ideal(x))
+        if not (self.actually and isinstance(fitter, Step)) or (self.strict and fitter.curve.decisive):
+            return fitter.ideal(x)
+        near = (np.abs(x) < fitter.width) & ((x % 1 != 0) | (not fitter.curve.of_integers))
+        return np.where(near, np.clip(self.actually.values[op], 0, 1), fitter.ideal(x))
+
+
+class Nudged(Run):
+    """Some curves are off by an amount, at random or always upward. Comparisons stay as they were."""
+
+    def __init__(self, skeleton: Skeleton, arguments: Arguments, ideal: Ideal, errors: Errors, random: bool) -> None:
+        self.ideal, self.given, self.signs = ideal, errors, np.random.default_rng(0) if random else None
+        super().__init__(skeleton, arguments)
+
+    def value(self, op: Operation, x: Array) -> Array:
+        fitter = self.ideal.fitters[op]
+        values = self.ideal.values[op] if isinstance(fitter, Step) else fitter.ideal(x)
+        if op not in self.given:
+            return values
+        return np.asarray(values + self.given[op] * (self.signs.choice([-1, 1], x.shape) if self.signs else 1))
+
+
+def measured_strain(
+    skeleton: Skeleton, fitters: Fitters, rows: Sequence[Arguments], allowed: Array, fits: Mapping[Operation, Fit]
+) -> float:
+    runs = ((row, Actual(skeleton, row, fits)) for row in rows)
+    return max(run.strain(Ideal(skeleton, row, fitters, run), fitters, allowed) for row, run in runs)

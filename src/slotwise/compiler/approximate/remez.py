@@ -1,0 +1,49 @@
+"""Remez's exchange: among the sums of some Chebyshev polynomials, the one whose largest error on a grid is least."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from slotwise.base.arrays import Array, peak
+
+_ROUNDS = 24
+_SETTLED = 1.01
+
+
+def minimax(angles: Array, values: Array, orders: Array, start: Array, evaluate: Callable[[Array], Array]) -> Array:
+    """The weights of the given orders, for the points `cos(angles)`. They are never worse than `start`."""
+    best, error = start, values - evaluate(start)
+    least = peak(error)
+    for _ in range(_ROUNDS):
+        if len(reference := _alternation(error, len(orders) + 1)) <= len(orders):
+            break
+        system = np.column_stack([np.cos(np.outer(angles[reference], orders)), np.sign(error[reference])])
+        try:
+            solution = np.linalg.solve(system, values[reference])
+        except np.linalg.LinAlgError:
+            break
+        error = values - evaluate(solution[:-1])
+        if peak(error) < least:
+            best, least = solution[:-1], peak(error)
+        if least <= _SETTLED * abs(solution[-1]):
+            break
+    return best
+
+
+def _alternation(error: Array, count: int) -> Array:
+    """The places of at most so many of the largest extremes, with signs that alternate."""
+    sizes, changes = np.abs(error), np.diff(error > 0, prepend=error[0] <= 0)
+    runs = np.cumsum(changes) - 1
+    tops = np.flatnonzero(sizes == np.maximum.reduceat(sizes, np.flatnonzero(changes))[runs])
+    places: Array = tops[np.diff(runs[tops], prepend=-1) > 0]
+    if len(places) > 4 * count + 64:
+        return places[:0]  # only rounding is left
+    while len(places) > count:
+        own, last = sizes[places], len(places) - 1
+        if len(places) == count + 1 or (smallest := int(own.argmin())) in (0, last):
+            places = places[1:] if own[0] < own[last] else places[:-1]
+        else:
+            places = np.delete(places, [smallest, smallest + (1 if own[smallest + 1] < own[smallest - 1] else -1)])
+    return places

@@ -1,0 +1,149 @@
+"""Rewrites the ops of two variables that come apart exactly, and those that are cheaper in another form.
+
+It works in place, on a function in normal form. Its ops can then be fused with those around them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from xdsl.dialects.builtin import IntegerAttr, f64, i1
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from slotwise.base.arrays import Array, numbered
+from slotwise.compiler.approximate.expressions import uniform
+from slotwise.compiler.ir.building.builder import TensorBuilder, bit_cast
+from slotwise.compiler.ir.building.folding import known, remove_dead
+from slotwise.compiler.ir.dialects.arith import CmpfOp
+from slotwise.compiler.ir.dialects.functions import blaming, only_generic, secret_values
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
+from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
+from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
+from slotwise.compiler.ir.evaluate.elementwise import FUNCTIONS
+from slotwise.compiler.normalize.fold_factors import in_double
+from slotwise.errors import UnsupportedError
+from slotwise.specs import Bounds
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    **{f"math.{name}": FUNCTIONS[f"math.{name}"] for name in ("floor", "ceil", "trunc", "round", "roundeven")},
+    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), np.trunc),
+}
+_OPPOSITES = {
+    f"arith.{a}{kind}": f"arith.{b}{kind}" for a, b in (("min", "max"), ("max", "min")) for kind in ("imumf", "numf")
+}
+_MOST_JUMPS = 256
+_HIGHEST_POWER = 1 << 16
+
+
+def separate(function: FuncOp, reach: Callable[[set[SSAValue]], dict[SSAValue, Bounds]], tolerance: float) -> None:
+    """`reach` gives the range of each secret that is rounded."""
+    block = only_generic(function).body.block
+    builder = TensorBuilder(Block(), secret_values(function))
+    for op in [op for op in block.ops if isinstance(op, AssumeOp) and op.value not in builder.secrets]:
+        op.result.replace_all_uses_with(op.value)
+    ops = [op for op in block.ops if builder.secrets.intersection(op.results)]
+    rounded = {op: op.operands[0] for op in ops if op.name in _ROUNDINGS}
+    found = reach(set(rounded.values())) if rounded else {}
+    ranges = {op: found[value] for op, value in rounded.items()}
+    for op in ops:
+        builder.block, builder.location = Block(), location_of(op)
+        with blaming(op):
+            value = _jumps(builder, op, *ranges[op], tolerance) if op in ranges else _apart(builder, op)
+        if value:
+            Rewriter.inline_block(builder.block, InsertPoint.before(op))
+            op.results[0].replace_all_uses_with(value)
+        elif isinstance(op, AssumeOp):
+            _spread(op)
+    remove_dead(block)
+
+
+def _apart(builder: TensorBuilder, op: Operation) -> SSAValue | None:
+    a, b = op.operands[0], op.operands[-1]
+    match op.name:
+        case "arith.divf":
+            one = builder.constant(np.ones(()), element_of(b.type))
+            inverse = _before_spreading(builder, b, lambda x: builder.arithmetic("div", one, x))
+            return builder.arithmetic("mul", a, inverse)
+        case "math.powf" | "math.fpowi" if (power := uniform(b)) is not None:
+            return _power(builder, a, int(power)) if 0 <= power <= _HIGHEST_POWER and not power % 1 else None
+        case "math.powf" if uniform(a) is None:
+            logarithm = builder.elementwise("math.log", [a])
+            return builder.elementwise("math.exp", [builder.arithmetic("mul", b, logarithm)])
+        case name if name in _OPPOSITES:
+            return _clipped(builder, op)
+        case "math.copysign":
+            negative = _above(builder, builder.arithmetic("negf", b), element_of(b.type))
+            size = builder.arithmetic("abs", a)
+            twice = builder.arithmetic("add", size, size)
+            return builder.arithmetic("sub", size, builder.arithmetic("mul", twice, negative))
+    return None
+
+
+def _clipped(builder: TensorBuilder, op: Operation) -> SSAValue | None:
+    """`min(max(x, low), high)` is `max(x, low) - max(x, high) + high`, whose kinks take their levels side by side."""
+    inner, last = sorted(op.operands, key=lambda value: value not in builder.secrets)
+    if not (isinstance(inner.owner, Operation) and inner.owner.name == _OPPOSITES[op.name]):
+        return None
+    x, first = sorted(inner.owner.operands, key=lambda value: value not in builder.secrets)
+    if (one := known(first)) is None or (other := known(last)) is None:
+        return None
+    if not (np.isfinite([one, other]).all() and (FUNCTIONS[op.name](one, other) == one).all()):
+        return None
+    beyond = builder.arithmetic("sub", builder.elementwise(inner.owner.name, [x, last]), last)
+    return builder.arithmetic("sub", inner, beyond)
+
+
+def _before_spreading(builder: TensorBuilder, value: SSAValue, apply: Callable[[SSAValue], SSAValue]) -> SSAValue:
+    """A divisor is often broadcast. Inverting it first takes fewer slots, and joins the ops that it came from."""
+    gather = value.owner
+    if isinstance(gather, GatherOp) and len(gather.sources) == 1 and gather.index.min() >= 0:
+        source = gather.sources[0]
+        if np.bincount(gather.index.ravel(), minlength=math.prod(shape_of(source.type))).all():
+            return builder.gather([apply(source)], gather.index, value.type)
+    return apply(value)
+
+
+def _power(builder: TensorBuilder, base: SSAValue, power: int) -> SSAValue:
+    result = builder.constant(np.ones(shape_of(base.type)), element_of(base.type))
+    for place, bit in enumerate(reversed(f"{power:b}")):
+        base = builder.arithmetic("mul", base, base) if place else base
+        result = builder.arithmetic("mul", result, base) if bit == "1" else result
+    return result
+
+
+def _jumps(builder: TensorBuilder, op: Operation, low: float, high: float, tolerance: float) -> SSAValue:
+    """A rounding counts the thresholds that its operand has passed, all in one comparison."""
+    rounded, element = _ROUNDINGS[op.name], element_of(op.results[0].type)
+    if not high - low < _MOST_JUMPS:
+        raise UnsupportedError(
+            f"this rounds a secret float from {low:.3g} to {high:.3g}, which is over {_MOST_JUMPS} integers",
+            "Give tighter bounds or samples, or round after decrypting.",
+        )
+    halves = np.arange(math.floor(2 * low), math.ceil(2 * high) + 1) / 2
+    below, at, above = (rounded(halves + side) for side in (-0.25, 0, 0.25))
+    # A comparison rises just after its threshold, so that equal operands give false.
+    thresholds: Array = (halves - min(tolerance, 0.25) * (at == above))[below != above]
+    shape, least = shape_of(op.operands[0].type), builder.constant(below[0], element)
+    ends = (builder.constant(np.asarray(end), f64) for end in (halves[0], halves[-1]))
+    x = builder.elementwise(AssumeOp.name, [in_double(builder, op.operands[0]), *ends])
+    if not len(thresholds):
+        return builder.broadcast(least, shape)
+    spread = builder.gather([x], np.broadcast_to(numbered(shape)[..., None], (*shape, len(thresholds))))
+    passed = _above(builder, builder.arithmetic("sub", spread, builder.constant(thresholds, f64)), element)
+    return builder.arithmetic("add", builder.contract([passed], [range(len(shape) + 1)], range(len(shape))), least)
+
+
+def _above(builder: TensorBuilder, value: SSAValue, element: Attribute) -> SSAValue:
+    """1 where the value is positive, and else 0."""
+    zero, predicate = builder.constant(np.zeros(()), element_of(value.type)), CmpfOp.PREDICATES.index("ogt")
+    bits = builder.elementwise(CmpfOp.name, [value, zero], i1, {"predicate": IntegerAttr(predicate, 64)})
+    return builder.elementwise(bit_cast(element), [bits], element)
+
+
+def _spread(op: AssumeOp) -> None:
+    """What is assumed of a value for one op holds for the later ones too, which can then be fused with it."""
+    op.value.replace_uses_with_if(op.result, lambda use: op.is_before_in_block(use.operation))

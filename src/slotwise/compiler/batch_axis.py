@@ -1,0 +1,102 @@
+"""Finds a program's batch axis, so that a shorter batch can run as the first rows of a full one.
+
+That is right if each row of every result comes from the same row of the batched arguments alone, and if the program
+is the same for any number of rows. `x - x.mean(0)` fails the first test, and `x / len(x)` the second.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, reduce
+
+import numpy as np
+from xdsl.dialects.arith import ConstantOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from slotwise.base.arrays import Array, Shape, take
+from slotwise.compiler.frontends.source import Source
+from slotwise.compiler.ir.dialects.functions import only_generic, terminator
+from slotwise.compiler.ir.dialects.secret import plain_type
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.values import shape_of, to_array
+from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
+from slotwise.errors import Error
+from slotwise.specs import Spec, with_rows
+
+_NO_ROW = np.iinfo(np.int32).max
+
+
+def batch_finder(source: Source, normalised: FuncOp) -> Callable[[], Sequence[int]]:
+    """What it returns gives the numbers of the batched arguments, and does its work at the first call."""
+    lengths = {shape_of(plain_type(type))[:1] for type in normalised.function_type.outputs}
+    rows = next(iter(lengths.pop()), 0)
+    if lengths or rows < 2 or not (again := source.again):
+        return tuple
+    specs, function = source.specs, normalised.clone()
+
+    @cache
+    def batched() -> tuple[int, ...]:
+        candidates = (number for number, spec in enumerate(specs) if spec.shape[:1] == (rows,))
+        numbers = tuple(number for number in candidates if _keeps_rows_apart(function, number))
+        # A vector is one example, unless the program says otherwise.
+        if not any(len(specs[number].shape) > 1 or source.names_batch for number in numbers):
+            return ()
+        try:
+            forms = {_form(again(_shortened(specs, numbers, own)), own) for own in {min(2, rows - 1), rows - 1, rows}}
+        except Error:
+            return ()
+        return numbers if len(forms) == 1 else ()
+
+    return batched
+
+
+def _shortened(specs: Sequence[Spec], numbers: Sequence[int], rows: int) -> list[Spec]:
+    return [with_rows(spec, rows) if number in numbers else spec for number, spec in enumerate(specs)]
+
+
+def _form(source: Source, rows: int) -> Hashable:
+    """What must not change with the rows: the kinds of arithmetic, the constants, and the results' other axes."""
+    (function,), ops = source.module.ops, list(source.module.walk())
+    assert isinstance(function, FuncOp)
+    shapes = tuple((shape[:1] == (rows,), shape[1:]) for shape in map(shape_of, function.function_type.outputs))
+    numbers = np.unique(
+        np.concatenate([[0, 1], *(to_array(op.value).ravel() for op in ops if isinstance(op, ConstantOp))])
+    )
+    return shapes, numbers.tobytes(), frozenset(op.name for op in ops if is_elementwise(op))
+
+
+def _keeps_rows_apart(function: FuncOp, number: int) -> bool:
+    """Follows the first row that each element depends on, and then the last."""
+    generic = only_generic(function)
+    inner = dict(zip(generic.inputs, generic.body.block.args, strict=True))
+    argument = inner.get(function.args[number], function.args[number])
+    for sign in (1, -1):
+        least: dict[SSAValue, Array] = {argument: sign * _rows(shape_of(argument.type))}
+        for op in generic.body.block.ops:
+            if not least.keys().isdisjoint(value for own in op.walk() for value in own.operands):
+                operands = [least.get(v, np.broadcast_to(_NO_ROW, shape_of(v.type))) for v in op.operands]
+                least |= {result: np.broadcast_to(_least(op, operands), shape_of(result.type)) for result in op.results}
+        found = [least[value] for value in terminator(generic.body.block).operands if value in least]
+        if not all(((own == sign * _rows(own.shape)) | (own == _NO_ROW)).all() for own in found):
+            return False
+    return True
+
+
+def _rows(shape: Shape) -> Array:
+    return np.broadcast_to(np.indices(shape, np.int32, sparse=True)[0], shape)
+
+
+def _least(op: Operation, operands: list[Array]) -> Array:
+    if isinstance(op, GatherOp):
+        return take(np.concatenate([each.ravel() for each in operands]), op.index, _NO_ROW)
+    if isinstance(op, ContractOp):
+        return reduce(np.minimum, (_contracted(op, *pair) for pair in zip(operands, op.labels, strict=True)))
+    return reduce(np.minimum, operands) if is_elementwise(op) else np.asarray(-_NO_ROW)
+
+
+def _contracted(op: ContractOp, least: Array, labels: list[int]) -> Array:
+    loops, kept = sorted(set(labels)), len(shape_of(op.result.type))
+    in_order = np.einsum(least, labels, loops)
+    reduced = in_order.min(axis=tuple(axis for axis, loop in enumerate(loops) if loop >= kept))
+    return np.asarray(reduced.reshape([op.sizes[loop] if loop in loops else 1 for loop in range(kept)]))

@@ -1,0 +1,52 @@
+"""What the pipeline leaves behind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.dialects.func import FuncOp
+
+from slotwise.compiler.approximate.accuracy import Accuracy
+from slotwise.compiler.circuit import Circuit
+from slotwise.compiler.parameters.guard import Guard
+from slotwise.errors import Location
+from slotwise.signature import Signature
+
+
+class ErrorBound(NamedTuple):
+    """How far one CKKS result may be off, by its causes."""
+
+    tolerance: float
+    noise: float
+    polynomials: float
+    rounding: float
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a circuit came about. It serves only to explain it, and is not saved."""
+
+    lines: Mapping[Location | None, str]  # the text of each that works on secrets, in the program's order
+    searched: bool
+    laid_out: Callable[[], FuncOp]  # the function with its layouts
+    rival: Callable[[], Compiled]  # compiles it with the other strategy for layouts
+
+
+@dataclass(frozen=True)
+class Compiled:
+    circuit: Circuit
+    depth: int
+    signature: Signature
+    guard: Guard | None = None
+    accuracy: Accuracy | None = None
+    errors: tuple[ErrorBound, ...] = ()
+    clean_slots: bool = False
+    predicted_ms: float = 0.0
+    origin: Origin | None = None
+
+    @property
+    def lines(self) -> Mapping[Location | None, str]:
+        """A saved program has no text, and the files that it names are not read."""
+        return self.origin.lines if self.origin else {}

@@ -1,0 +1,84 @@
+"""NumPy's functions that are written here in terms of simpler ones.
+
+NumPy's own function is first run on ones. That checks the arguments, and gives the result's dtype and shape. So a rule
+need only give the right values in the right order, and never sees `dtype=` or `keepdims=`.
+"""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, name_of, require_options
+from slotwise.compiler.frontends.numpy.traced import Traced
+
+DType = np.dtype[Any]
+
+
+def composes(*functions: Any) -> Callable[[Handler], Handler]:
+    """The rule takes the result's dtype, and then NumPy's arguments. Those annotated `Traced` are lifted to that."""
+
+    def register(rule: Handler) -> Handler:
+        HANDLERS.update({function: partial(_compose, function, rule) for function in functions})
+        return rule
+
+    return register
+
+
+def compose_method(ufunc: np.ufunc, method: str, rule: Callable[..., Any]) -> None:
+    """Like `composes`, for a ufunc's `reduce` or `accumulate`, whose axis is 0 unless given."""
+
+    def handler(this: Traced, array: Any, axis: Any = 0, **options: Any) -> Any:
+        return _compose(getattr(ufunc, method), rule, this, array, axis=axis, **options)
+
+    HANDLERS[ufunc, method] = handler
+
+
+def _compose(function: Any, rule: Callable[..., Any], this: Traced, /, *args: Any, **kwargs: Any) -> Any:
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        model = function(*map(stand_in, args), **{word: stand_in(value) for word, value in kwargs.items()})
+    names = _positional_names(function)
+    if len(args) <= len(names):
+        args, kwargs = args[:1], {**dict(zip(names[1:], args[1:], strict=False)), **kwargs}
+    kwargs = {word: value for word, value in kwargs.items() if word not in ("dtype", "keepdims") and value is not None}
+    require_options(rule, name_of(function), len(args), tuple(kwargs))
+    bound = _signature(rule).bind((model[0] if isinstance(model, tuple) else model).dtype, *args, **kwargs)
+    for word, value in bound.arguments.items():
+        if str(_signature(rule).parameters[word].annotation).startswith("Traced"):
+            bound.arguments[word] = this.lift(value)
+    return _like(model, rule(*bound.args, **bound.kwargs), this)
+
+
+def stand_in(value: Any) -> Any:
+    """The value, with ones in place of each traced array."""
+    if isinstance(value, list | tuple):
+        return tuple(map(stand_in, value)) if isinstance(value, tuple) else [*map(stand_in, value)]
+    return np.ones(value.shape, value.dtype) if isinstance(value, Traced) else value
+
+
+def _like(model: Any, result: Any, this: Traced) -> Any:
+    if isinstance(model, tuple):
+        return tuple(_like(*pair, this) for pair in zip(model, result, strict=True))
+    if isinstance(result, np.ndarray):  # a constant
+        return result
+    shaped = this.lift(result, model.dtype).moved(lambda numbers: numbers.reshape(model.shape)).copy()
+    return shaped[()] if isinstance(model, np.generic) else shaped
+
+
+_signature = cache(inspect.signature)
+
+
+@cache
+def _positional_names(function: Any) -> list[str]:
+    """Nothing for a function that has no signature, or takes any number of arguments."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return []
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]

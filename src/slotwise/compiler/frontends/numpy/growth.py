@@ -1,0 +1,48 @@
+"""Refuses a NumPy function that would make too large a tensor of a small one, before it does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from slotwise.base.arrays import Shape
+from slotwise.base.limits import require_shape
+
+
+def _padded(shape: Shape, pad_width: Any, *args: Any, **kwargs: Any) -> Sequence[int]:
+    widths = np.broadcast_to(pad_width, (len(shape), 2))
+    return [size + sum(map(int, ends)) for size, ends in zip(shape, widths, strict=True)]
+
+
+def _repeated(shape: Shape, repeats: Any, axis: int | None = None) -> Sequence[int]:
+    length = math.prod(shape) if axis is None else shape[axis]
+    return [math.prod(shape) // max(length, 1), int(np.broadcast_to(repeats, length).sum(dtype=float))]
+
+
+# Each takes a shape in place of the array, and gives sizes whose product is that of the result.
+_SIZES: dict[Any, Callable[..., Sequence[int]]] = {
+    np.pad: _padded,
+    np.repeat: _repeated,
+    np.tile: lambda shape, reps: [math.prod(shape), math.prod(np.ravel(reps).tolist())],
+    np.resize: lambda shape, new_shape: np.ravel(new_shape).tolist(),
+    np.diag: lambda shape, k=0: [shape[0] + abs(k)] * 2 if len(shape) == 1 else shape,
+    np.diagflat: lambda shape, k=0: [math.prod(shape) + abs(k)] * 2,
+}
+
+
+def require_room(function: Any, shape: Shape, *args: Any, **kwargs: Any) -> None:
+    """Bad arguments are left for NumPy to refuse."""
+    if function in _SIZES:
+        with suppress(TypeError, ValueError, IndexError):
+            require_shape(_SIZES[function](shape, *args, **kwargs))
+
+
+def require_room_to_index(key: Any) -> None:
+    """Index arrays broadcast against each other."""
+    if type(key) is tuple and len(shapes := [each.shape for each in key if isinstance(each, np.ndarray)]) > 1:
+        with suppress(ValueError):
+            require_shape(np.broadcast_shapes(*shapes))

@@ -1,0 +1,64 @@
+"""The smooth functions of NumPy and `scipy.special`.
+
+Each is written as an expression in one variable where it can be, since that becomes one polynomial.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from slotwise.compiler.frontends.numpy.composite import DType, composes
+from slotwise.compiler.frontends.numpy.traced import Traced
+from slotwise.compiler.frontends.numpy.ufuncs import by_kind, elementwise
+
+_TINY = 1e-300  # keeps a divisor or a logarithm's operand from zero, and changes no other number
+
+for _name in "exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh".split():  # noqa: SIM905
+    elementwise(getattr(np, _name))(by_kind(f"math.{_name}"))
+for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    elementwise(getattr(np, f"arc{_name}"))(by_kind(f"math.a{_name}"))
+for _name in ("erf", "exp2", "expm1", "log1p", "cbrt"):
+    elementwise(getattr(special, _name))(by_kind(f"math.{_name}"))
+
+elementwise(np.hypot)(lambda x, y: np.sqrt(x * x + y * y))
+elementwise(np.logaddexp)(lambda x, y: y + np.log1p(np.exp(x - y)))
+elementwise(np.logaddexp2)(lambda x, y: y + np.log2(1 + np.exp2(x - y)))
+elementwise(special.exp10)(lambda x: np.exp(x * math.log(10)))
+elementwise(special.erfc)(lambda x: 1 - special.erf(x))
+elementwise(special.ndtr)(lambda x: (1 + special.erf(x / math.sqrt(2))) / 2)
+elementwise(special.expit)(lambda x: 1 / (1 + np.exp(-x)))
+elementwise(special.log_expit)(lambda x: -np.log1p(np.exp(-x)))
+elementwise(special.logit)(lambda x: np.log(x / (1 - x)))
+
+
+@elementwise(special.xlogy)
+def _xlogy(x: Traced, y: Traced) -> Any:
+    """Zero wherever `x` is. A secret `x` cannot be told from zero, so then only `y = x` may be zero too."""
+    if x.tape.same(x.value, y.value):
+        return x * np.log(y + _TINY)
+    return x * np.log(y if x.secret else np.where(x == 0, 1, y))
+
+
+elementwise(special.xlog1py)(lambda x, y: _xlogy(x, 1 + y))
+elementwise(special.entr)(lambda x: -_xlogy(x, x))
+elementwise(special.rel_entr)(lambda x, y: _xlogy(x, x) - _xlogy(x, y))
+elementwise(special.kl_div)(lambda x, y: special.rel_entr(x, y) - x + y)
+elementwise(special.pseudo_huber)(lambda delta, r: delta * (np.hypot(delta, r) - delta))
+elementwise(special.huber)(lambda delta, r: (inner := np.clip(r, -delta, delta)) * (r - inner / 2))
+
+
+@elementwise(np.arctan2)
+def _arctan2(y: Traced, x: Traced) -> Any:
+    if not (x.secret or y.secret):
+        return y.apply("math.atan2", x)
+    return 2 * np.arctan(y / (np.hypot(x, y) + x))
+
+
+@composes(np.sinc)
+def _sinc(dtype: DType, x: Traced) -> Any:
+    angle = x.astype(dtype) * np.pi + _TINY
+    return np.sin(angle) / angle

@@ -1,0 +1,48 @@
+"""What the views of one traced array share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.frontends.numpy.tape import Value
+from slotwise.compiler.vectorize.graph import ZERO
+from slotwise.errors import UnsupportedError
+
+
+class Storage:
+    """The ids of an array's elements, after that of a zero. A write through any view changes them.
+
+    Whether NumPy's reshape gives a view or a copy depends on the order of an array in memory, which is not traced. The
+    two arrays are then *twins*: once one is written, the other could hold either of two things, and cannot be read.
+    """
+
+    def __init__(self, value: Value, twin: Storage | None = None) -> None:
+        self.shape, self.element = value.ids.shape, value.element
+        self._ids: Array | None = np.append(ZERO, value.ids) if self.shape else np.array((ZERO, int(value.ids)))
+        self._twins: list[Storage] = []
+        if twin:
+            self._twins = twin._twins = twin._twins or [twin]
+            self._twins.append(self)
+
+    def read(self) -> Array:
+        if self._ids is None:
+            raise UnsupportedError(
+                "this array may share memory, through a reshape or an einsum, with one that has been written to since",
+                "Take a .copy() before writing, or index the array itself.",
+            )
+        return self._ids
+
+    def at(self, numbers: Array | np.integer[Any]) -> Value:
+        return Value(np.asarray(self.read()[numbers]), self.element)
+
+    def whole(self) -> Value:
+        return Value(self.read()[1:].reshape(self.shape).copy(), self.element)
+
+    def write(self, numbers: Array, ids: Array) -> None:
+        self.read()[numbers] = ids
+        for twin in self._twins:
+            if twin is not self:
+                twin._ids = None

@@ -1,0 +1,286 @@
+"""What a traced function has done so far. No op is written until it is clear which ones belong to loops.
+
+Ops on single elements are vectorised, like the body of an MLIR loop. So are small ops that one place in the user's code
+repeats, as in a loop over rows. Every other op is written as it is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from xdsl.dialects.builtin import IntegerType
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from slotwise.base.arrays import Array, Shape, numbered
+from slotwise.base.limits import ELEMENT_OPS, TRACED_ELEMENTS, UNROLLED_OPS, require_shape, too_long
+from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.dialects.values import element_of, shaped
+from slotwise.compiler.vectorize.emitter import Emitter
+from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS, Graph, Kind, node_numbers
+from slotwise.compiler.vectorize.vectorize_graph import vectorise
+from slotwise.errors import Location, call_stack, caller, located
+
+T = TypeVar("T")
+
+_FEWEST_REPEATS = 4
+_MOST_REPEATED_TERMS = 1 << 22
+_LAYER_TERMS = 1 << 10  # smaller products in a row may be a filter, which is best solved as a whole
+_MOST_STORED = 1 << 12  # a larger write is not part of a loop over elements or rows
+
+
+class Value(NamedTuple):
+    ids: Array
+    element: Attribute
+
+
+@dataclass
+class _Site:
+    """One place in the user's code, reached one way, in one layer: the layers of a network are no batch."""
+
+    calls: set[int] = field(default_factory=set)
+    terms: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """An op on tensors, with its two ways to be carried out."""
+
+    result: Value
+    operands: Sequence[Value]
+    build: Callable[[list[SSAValue]], SSAValue]
+    record: Callable[[], Array]
+    site: _Site
+    location: Location | None
+
+
+class Tape:
+    def __init__(self, builder: TensorBuilder) -> None:
+        self._builder, self._graph = builder, Graph()
+        self._emitter = Emitter(self._graph, builder)
+        self._secret: set[int] = set()  # nodes
+        self._late: set[int] = set()  # the public nodes that depend on an argument
+        self._steps: list[_Step] = []
+        self._sites: dict[Hashable, _Site] = {}
+        self._layers: dict[int, int] = {}  # by node: the most large contracts on a path to it
+        self._calls, self._in_call = 0, False
+        self._deferred, self._elements = 0, 0  # the steps so far, and the elements of their results
+        self.infinities: dict[float, Array] = {}  # the ids of the constants that are inf, and of those that are -inf
+        self.wrapped: dict[tuple[int, np.dtype[Any]], Value] = {}  # a single secret, wrapped to a dtype
+        self.is_finite = True  # nothing so far can give NaN or infinity
+
+    def call(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Does what the user's code asks of a traced array. The calls that this makes in turn are not a loop's."""
+        if self._in_call:
+            return work(*args, **kwargs)
+        self._graph.location, self._in_call = caller(), True
+        self._calls += 1
+        try:
+            if len(self._graph.nodes) > ELEMENT_OPS:
+                raise too_long(ELEMENT_OPS, "ops on elements")
+            return work(*args, **kwargs)
+        finally:
+            self._in_call = False
+
+    def call_back(self, function: Callable[[], T]) -> T:
+        """Runs a function of the user's from within a call."""
+        location, self._in_call = self._graph.location, False
+        try:
+            return function()
+        finally:
+            self._graph.location, self._in_call = location, True
+
+    def argument(self, value: SSAValue) -> Value:
+        secret = value in self._builder.secrets
+        (self._secret if secret else self._late).add(len(self._graph.nodes))
+        return Value(self._graph.tensor(value, secret), element_of(value.type))
+
+    def constant(self, values: Array, element: Attribute) -> Value:
+        """The values are copied, since the user may write to them later."""
+        ids = self._graph.constant(values.copy(), element)
+        if not np.isfinite(values).all():
+            self.is_finite = False
+            for end in (np.inf, -np.inf):
+                self.infinities[end] = np.append(self.infinities.get(end, HOLE), ids[values == end])
+        return Value(ids, element)
+
+    def is_secret(self, ids: Array) -> bool:
+        if not ids.ndim:
+            return int(ids) >> PLACE_BITS in self._secret
+        return bool(ids.size) and not self._secret.isdisjoint(node_numbers(ids))
+
+    def known(self, value: Value) -> Array | None:
+        """The value, if it is computed from constants alone."""
+        if self.is_secret(value.ids) or not self._late.isdisjoint(node_numbers(value.ids)):
+            return None
+        if (constant := self._graph.known(value.ids)) is not None:
+            return constant
+        return known(self.written([value], self._graph.location)[0])
+
+    def same(self, a: Value, b: Value) -> bool:
+        """Whether the two are computed in the same way from the same values."""
+        if a.ids.shape != b.ids.shape or self.is_secret(a.ids) != self.is_secret(b.ids):
+            return False
+        return bool((a.ids == b.ids).all()) or _alike(*self.written([a, b], self._graph.location))
+
+    def elementwise(
+        self, name: str, operands: Sequence[Value], element: Attribute | None = None, predicate: Attribute | None = None
+    ) -> Value:
+        """The operands broadcast as in NumPy. The result's element type defaults to the last operand's."""
+        graph, (ids, types) = self._graph, zip(*operands, strict=True)
+        kind = Kind(name, element or types[-1], types, predicate)
+        graph.note(name)
+        self.is_finite &= not (name.startswith("math.") or name == "arith.divf")
+        if not any(each.ndim for each in ids):
+            return self._marked(Value(graph.apply(kind, ids), kind.element), operands)
+        shape = np.broadcast_shapes(*(each.shape for each in ids))
+        return self._defer(
+            operands,
+            shape,
+            kind.element,
+            math.prod(shape),
+            lambda values: kind.build(self._builder, values),
+            lambda: graph.apply(kind, ids),
+        )
+
+    def contract(self, factors: Sequence[Value], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> Value:
+        """Sums the product of one or two factors over the loops that are not kept."""
+        pairs, element = list(zip(factors, labels, strict=True)), factors[0].element
+        sizes = {loop: size for value, own in pairs for loop, size in zip(own, value.ids.shape, strict=True)}
+        if len(factors) == 1 and sorted(labels[0]) == sorted(kept):
+            return Value(factors[0].ids.transpose([labels[0].index(loop) for loop in kept]), element)
+        order = list(dict.fromkeys([*kept, *sizes]))
+        numbers = [[order.index(loop) for loop in own] for own in labels]
+        trips = tuple(sizes[loop] for loop in order)
+        return self._defer(
+            factors,
+            trips[: len(kept)],
+            element,
+            math.prod(trips),
+            lambda values: self._builder.contract(values, labels, kept),
+            lambda: self._graph.contract(
+                [factor.ids.ravel() for factor in factors], numbers, trips, len(kept), element
+            ),
+            is_layer=math.prod(trips) >= _LAYER_TERMS,
+        )
+
+    def product(self, name: str, value: Value, axes: Sequence[int]) -> Value:
+        shape = tuple(size for axis, size in enumerate(value.ids.shape) if axis not in axes)
+        rows = np.moveaxis(value.ids, axes, range(-len(axes), 0)).reshape(*shape, -1)
+        if rows.shape[-1] == 1:
+            return Value(rows[..., 0], value.element)
+        return self._defer(
+            [value],
+            shape,
+            value.element,
+            rows.size,
+            lambda values: self._builder.reduce(name, values[0], axes),
+            lambda: self._graph.combine(Kind(name, value.element), rows),
+        )
+
+    def low_bits(self, value: Value, bits: int) -> Value:
+        """An integer that agrees with the value in these bits, and whose terms are not wrapped to them first.
+
+        NumPy widens `out[i]` in `out[i] += wider`, and then narrows the sum. Without that, a loop of these is one sum.
+        """
+        nodes = self._graph.nodes
+
+        def unwrapped(id: int, depth: int) -> int:
+            node = nodes[id >> PLACE_BITS]
+            if not isinstance(node.operands, tuple) or id >> PLACE_BITS not in self._secret:
+                return id
+            if node.kind.name in ("arith.extsi", "arith.extui"):
+                narrow = nodes[node.operands[0] >> PLACE_BITS]
+                enough = isinstance(type := narrow.kind.element, IntegerType) and type.bitwidth >= bits
+                return int(narrow.operands[0]) if narrow.kind.name == "arith.trunci" and enough else id
+            if not depth or node.kind.name not in ("arith.addi", "arith.subi"):
+                return id
+            if (operands := tuple(unwrapped(each, depth - 1) for each in node.operands)) == node.operands:
+                return id
+            self._secret.add(len(nodes))
+            return int(self._graph.add(replace(node, operands=operands, done=None), ()))
+
+        return value if value.ids.ndim else Value(np.asarray(unwrapped(int(value.ids), 3)), value.element)
+
+    def stored(self, ids: Array, shape: Shape, places: Array) -> Array:
+        """The ids to put at these places of an array."""
+        if ids.size > _MOST_STORED or not self._secret.issuperset(node_numbers(ids)):
+            return ids
+        self._secret.add(len(self._graph.nodes))
+        return self._graph.stored(ids, shape, places)
+
+    def written(self, values: Sequence[Value], location: Location | None) -> list[SSAValue]:
+        """Writes the ops that the values need."""
+        graph, builder = self._graph, self._builder
+        steps, self._steps = self._steps, []
+        for step in steps:
+            graph.location = builder.location = step.location
+            ids = step.result.ids
+            if len(step.site.calls) >= _FEWEST_REPEATS and step.site.terms <= _MOST_REPEATED_TERMS:
+                recorded = step.record().reshape(ids.shape)
+                graph.resolve(ids, graph.stored(recorded, ids.shape, numbered(ids.shape)) if ids.ndim else recorded)
+            else:
+                with located(step.location):
+                    value = step.build(self._vectorised(step.operands))
+                graph.replace(ids, value, value in builder.secrets)
+        graph.location = builder.location = location
+        return self._vectorised(values)
+
+    def _vectorised(self, values: Sequence[Value]) -> list[SSAValue]:
+        types = [shaped(value.ids.shape, value.element) for value in values]
+        return vectorise(self._emitter, [value.ids for value in values], types)
+
+    def _defer(
+        self,
+        operands: Sequence[Value],
+        shape: Shape,
+        element: Attribute,
+        terms: int,
+        build: Callable[[list[SSAValue]], SSAValue],
+        record: Callable[[], Array],
+        is_layer: bool = False,
+    ) -> Value:
+        require_shape(shape)
+        self._deferred, self._elements = self._deferred + 1, self._elements + math.prod(shape)
+        if self._deferred > UNROLLED_OPS:
+            raise too_long(UNROLLED_OPS, "ops")
+        if self._elements > TRACED_ELEMENTS:
+            raise too_long(TRACED_ELEMENTS, "computed elements")
+        nodes = (number for operand in operands for number in node_numbers(operand.ids)) if self._layers else ()
+        layer = max((self._layers.get(number, 0) for number in nodes), default=0) + is_layer
+        site = self._sites.setdefault((call_stack(), layer), _Site())
+        site.calls.add(self._calls)
+        site.terms += terms
+        if layer:
+            self._layers[len(self._graph.nodes)] = layer
+        result = Value(self._graph.placeholders(shape), element)
+        self._steps.append(_Step(result, operands, build, record, site, self._graph.location))
+        return self._marked(result, operands)
+
+    def _marked(self, value: Value, operands: Sequence[Value]) -> Value:
+        if any(self.is_secret(operand.ids) for operand in operands):
+            self._secret.add(int(value.ids.flat[0]) >> PLACE_BITS)
+        elif any(not self._late.isdisjoint(node_numbers(operand.ids)) for operand in operands):
+            self._late.add(int(value.ids.flat[0]) >> PLACE_BITS)
+        return value
+
+
+def _alike(a: SSAValue, b: SSAValue) -> bool:
+    pending, seen = [(a, b)], set()
+    while pending:
+        pair = pending.pop()
+        if pair[0] is pair[1] or pair in seen:
+            continue
+        seen.add(pair)
+        first, second = (value.owner for value in pair)
+        if not (isinstance(first, Operation) and isinstance(second, Operation)):
+            return False
+        own, other = ((op.name, op.properties, op.result_types, len(op.operands)) for op in (first, second))
+        if own != other:
+            return False
+        pending += zip(first.operands, second.operands, strict=True)
+    return True

@@ -1,0 +1,84 @@
+"""Calls the user's function once, on traced arrays, and keeps what it did."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Region
+
+from slotwise.base.formatting import counted
+from slotwise.base.limits import exhausted
+from slotwise.compiler.frontends.numpy import rules  # noqa: F401 (importing it registers the rules)
+from slotwise.compiler.frontends.numpy.tape import Tape
+from slotwise.compiler.frontends.numpy.traced import Traced, element_type
+from slotwise.compiler.frontends.source import Source
+from slotwise.compiler.ingest.secretize import mark_secret
+from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.building.folding import remove_dead
+from slotwise.compiler.ir.dialects.values import location_attribute, shaped
+from slotwise.errors import Error, InputError, Location, SourceError, caller, is_library
+from slotwise.specs import Spec
+
+
+def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    own = str(getattr(function, "__module__", "")).partition(".")[0] != "numpy"
+    location = Location(code.co_filename, code.co_firstlineno) if code and own else caller()
+    name = getattr(function, "__name__", "")
+    _check_arity(function, specs, location)
+    block = Block(arg_types=[shaped(spec.shape, element_type(spec.dtype)) for spec in specs])
+    pairs = list(zip(block.args, specs, strict=True))
+    tape = Tape(TensorBuilder(block, [argument for argument, spec in pairs if spec.secret]))
+    arguments = [Traced(tape, tape.argument(argument), spec.dtype) for argument, spec in pairs]
+    try:
+        returned = function(*arguments)
+        several = isinstance(returned, tuple | list)
+        items = returned if several else [returned]
+        if any(item is None or isinstance(item, dict | str) for item in items):
+            raise SourceError(f"the function returns {returned!r:.60}", "Return an array, or a tuple of arrays.")
+        results = [arguments[0].lift(item) for item in items]
+        values = tape.written([result.value for result in results], location)
+    except Exception as error:
+        raise refusal(error, location) from (None if isinstance(error, Error) else error)
+    block.add_op(ReturnOp(*values))
+    remove_dead(block)
+    types = (block.arg_types, [value.type for value in values])
+    traced = FuncOp(name if name.isidentifier() and name.isascii() else "main", types, Region(block))
+    traced.location = location_attribute(location)
+    mark_secret(traced, [spec.secret for spec in specs])
+    dtypes = tuple(result.dtype for result in results)
+    return Source(ModuleOp([traced]), tuple(specs), dtypes, several, partial(trace, function))
+
+
+def refusal(error: Exception, fallback: Location | None) -> Error:
+    """What the user's Python code raised, as an `Error` at the innermost line of theirs."""
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_library(frame)]
+    # NumPy replaces some of our refusals with an error of its own.
+    cause = next((each for each in (error, error.__cause__, error.__context__) if isinstance(each, Error)), None)
+    if not cause and isinstance(error, MemoryError | RecursionError):
+        cause = exhausted(error)
+    cause = cause or SourceError(
+        f"{type(error).__name__}: {error}", "Correct the Python there, or the arguments' shapes and dtypes."
+    )
+    cause.locate(Location(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else fallback)
+    return cause
+
+
+def _check_arity(function: Callable[..., Any], specs: Sequence[Spec], location: Location | None) -> None:
+    way_out = "Give one sw.Secret or sw.Public for each argument, or on the command line one array."
+    if not specs:
+        raise InputError("a Python function needs specs", way_out, location)
+    try:
+        inspect.signature(function).bind(*specs)
+    except TypeError as error:
+        raise InputError(
+            f"the function cannot take {counted(len(specs), 'argument')}: {error}", way_out, location
+        ) from None
+    except ValueError:
+        pass  # some of NumPy's own functions have no signature

@@ -1,0 +1,350 @@
+"""The array that a traced function computes with. It records ops, and holds no numbers."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, NoReturn, cast
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+from xdsl.dialects.builtin import IntegerType, f64, i1, i64
+from xdsl.ir import Attribute
+
+from slotwise.base.arrays import Array, Shape, numbered, widened
+from slotwise.base.limits import require_shape
+from slotwise.compiler.frontends.numpy import conversions
+from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, call_handler, name_of, unsupported
+from slotwise.compiler.frontends.numpy.growth import require_room_to_index
+from slotwise.compiler.frontends.numpy.selection import Selection
+from slotwise.compiler.frontends.numpy.storage import Storage
+from slotwise.compiler.frontends.numpy.tape import Tape, Value
+from slotwise.compiler.ir.building.builder import narrow_float_refusal
+from slotwise.errors import UnsupportedError
+
+_ONLY_ELEMENT = np.asarray(1)
+_INTEGERS = {size: IntegerType(8 * size) for size in (1, 2, 4)}
+
+
+def element_type(dtype: np.dtype[Any]) -> Attribute:
+    """A traced program computes in f64 and i64. Each array remembers the dtype that NumPy would have given it."""
+    if dtype.kind not in "biuf":
+        raise UnsupportedError(f"dtype {dtype} is not supported", "Use integers or real floats.")
+    return f64 if dtype.kind == "f" else i64
+
+
+def _called(method: Handler) -> Handler:
+    """Marks a method by which the user's code comes in."""
+    return cast(Handler, wraps(method)(lambda self, *args, **kwargs: self.tape.call(method, self, *args, **kwargs)))
+
+
+class Traced(NDArrayOperatorsMixin):
+    """A view of a storage: `numbers` holds the elements' row-major numbers there, from 1, and 0 for a zero.
+
+    NumPy itself slices, reshapes and transposes `numbers`, so views share writes just where its own would.
+    """
+
+    def __init__(self, tape: Tape, value: Value, dtype: np.dtype[Any]) -> None:
+        self.tape, self.dtype = tape, dtype
+        if value.ids.ndim:
+            require_shape(value.ids.shape)
+        self._storage = Storage(value)
+        self._numbers = numbered(value.ids.shape, 1) if value.ids.ndim else _ONLY_ELEMENT
+        self._immutable = not value.ids.ndim  # a NumPy scalar, and not an array of rank 0
+
+    @property
+    def value(self) -> Value:
+        _require_elements(self._numbers)
+        return self._storage.at(self._numbers)
+
+    @property
+    def exact(self) -> Value:
+        """For an op that reads more than the low bits. The range analysis will prove that no secret had wrapped."""
+        if not self.secret:
+            return self.value
+        if self.ndim:
+            return self._wrapped(self.value, self.dtype)
+        if (key := (int(self.value.ids), self.dtype)) not in self.tape.wrapped:
+            self.tape.wrapped[key] = self._wrapped(self.value, self.dtype)
+        return self.tape.wrapped[key]
+
+    @property
+    def bits(self) -> Value:
+        """Which elements are true, as i1."""
+        return self.tape.elementwise("arith.trunci", [self.lift(self, np.dtype(bool)).value], i1)
+
+    @property
+    def known(self) -> Array | None:
+        """The elements, if they are computed from constants alone."""
+        values = self.tape.known(self.value)
+        return values if values is None or self.dtype.kind == "f" else values.astype(self.dtype)
+
+    @property
+    def secret(self) -> bool:
+        return self.tape.is_secret(np.asarray(self._storage.read()[self._numbers]))
+
+    @property
+    def description(self) -> str:
+        return "a secret value" if self.secret else "a value that is known only at run time"
+
+    @property
+    def shape(self) -> Shape:
+        return self._numbers.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._numbers.ndim
+
+    @property
+    def size(self) -> int:
+        return self._numbers.size
+
+    def lift(self, other: Any, dtype: np.dtype[Any] | None = None) -> Traced:
+        """Anything that NumPy takes for an array, as a traced one, cast to `dtype` if that is given."""
+        if isinstance(other, list | tuple) and holds_traced(other):
+            other = np.stack([self.lift(item) for item in other])
+        if isinstance(other, Traced):
+            if other.tape is not self.tape:
+                raise UnsupportedError("this value was kept from another compilation", "Pass it as an argument.")
+            return other if dtype is None or other.dtype == dtype else other._cast(dtype)
+        if isinstance(other, np.matrix) or np.ma.is_masked(other):
+            raise UnsupportedError(f"{type(other).__name__} is not supported", "Use a plain NumPy array.")
+        array = np.asarray(float(other) if type(other) is int and dtype is not None and dtype.kind == "f" else other)
+        element_type(array.dtype)
+        dtype = array.dtype if dtype is None else dtype
+        _require_elements(array)
+        require_shape(array.shape)
+        values = array.astype(float) if dtype.kind == "f" else widened(array.astype(dtype))
+        return Traced(self.tape, self.tape.constant(values, element_type(dtype)), dtype)
+
+    def moved(self, move: Callable[[Array], Any]) -> Traced:
+        """The result of a NumPy function that only moves elements."""
+        if isinstance(numbers := move(self._numbers), np.integer):
+            return Traced(self.tape, self._storage.at(numbers), self.dtype)
+        require_shape(np.shape(numbers))
+        view = self._viewing((self.copy() if self._immutable else self)._storage, np.asarray(numbers), self.dtype)
+        view._immutable = False
+        return view if not view.size or np.may_share_memory(numbers, self._numbers) else view.copy()
+
+    def moveaxis(self, source: Any, destination: Any) -> Traced:
+        return self.moved(lambda numbers: np.moveaxis(numbers, source, destination))
+
+    def twin(self, result: Traced) -> Traced:
+        """Marks a result that NumPy may or may not give as a view of this array."""
+        twin = result.copy()
+        twin._storage = Storage(twin.value, self._storage)
+        return twin
+
+    def reshaped(self, reshape: Callable[[Array], Any]) -> Traced:
+        """A storage of rank 1 has only one order in memory."""
+        result = self.moved(reshape)
+        return self.twin(result) if result.size and len(self._storage.shape) > 1 else result
+
+    def copy(self, order: str = "C") -> Traced:
+        copy = Traced(self.tape, self.value, self.dtype)
+        copy._immutable = self._immutable
+        return copy
+
+    @_called
+    def astype(self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Traced:
+        dtype = np.ones(1, self.dtype).astype(dtype, casting=casting).dtype
+        return self.copy() if dtype == self.dtype and copy else self.lift(self, dtype)
+
+    def _cast(self, dtype: np.dtype[Any]) -> Traced:
+        if dtype.kind == "b":
+            truth = self.lift(np.not_equal(self, 0))
+            return truth if self._immutable else truth[...]
+        # Windows are larger than their storage, so that is cast and then viewed, and they are still never built.
+        windows = self.size > math.prod(self._storage.shape)
+        tape, value = self.tape, self._storage.whole() if windows else self.value
+        if self.dtype.kind == "f" and dtype.kind != "f":
+            if self.dtype.itemsize < 8 and not self.secret and tape.known(value) is None:
+                raise narrow_float_refusal(None)
+            value = tape.elementwise("arith.fptosi", [value], element_type(dtype))
+        elif self.dtype.kind != "f" and (dtype.kind == "f" or dtype.itemsize > self.dtype.itemsize):
+            value = self._wrapped(value, self.dtype)
+            if element_type(dtype) is f64:
+                value = tape.elementwise("arith.uitofp" if self.dtype.kind == "u" else "arith.sitofp", [value], f64)
+        elif dtype.kind != "f":
+            value = tape.low_bits(value, 8 * dtype.itemsize)
+        result = self.result(value, dtype)
+        result._immutable = self._immutable
+        return self._viewing(result._storage, self._numbers, dtype).copy() if windows else result
+
+    def result(self, value: Value, dtype: np.dtype[Any]) -> Traced:
+        """A public integer wraps at once. A secret one wraps when it is widened or decrypted."""
+        return Traced(self.tape, value if self.tape.is_secret(value.ids) else self._wrapped(value, dtype), dtype)
+
+    def apply(self, name: str, *others: Traced) -> Traced:
+        """The result of one op, in this array's dtype."""
+        return self.result(self.tape.elementwise(name, [each.exact for each in (self, *others)]), self.dtype)
+
+    def from_bits(self, bits: Value) -> Traced:
+        return Traced(self.tape, self.tape.elementwise("arith.extui", [bits], i64), np.dtype(bool))
+
+    def _wrapped(self, value: Value, dtype: np.dtype[Any]) -> Value:
+        if dtype.kind in "fb" or dtype.itemsize == 8:
+            return value
+        narrow = self.tape.elementwise("arith.trunci", [value], _INTEGERS[dtype.itemsize])
+        return self.tape.elementwise("arith.extui" if dtype.kind == "u" else "arith.extsi", [narrow], i64)
+
+    def _viewing(self, storage: Storage, numbers: Array, dtype: np.dtype[Any]) -> Traced:
+        view = object.__new__(Traced)
+        view.tape, view.dtype, view._storage, view._numbers = self.tape, dtype, storage, numbers
+        view._immutable = self._immutable
+        return view
+
+    @_called
+    def __getitem__(self, key: Any) -> Traced:
+        if holds_traced(key):
+            return cast(Traced, HANDLERS[operator.getitem](self, key))
+        require_room_to_index(key)
+        return self.moved(lambda numbers: numbers[key])
+
+    @_called
+    def __setitem__(self, key: Any, given: Any) -> None:
+        if holds_traced(key):
+            HANDLERS[operator.setitem](self, key, given)
+            return
+        if not self._numbers.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        if not (targets := np.asarray(self._numbers[key])).size:
+            return
+        ids = np.empty_like(targets)
+        ids[...] = self.lift(given, self.dtype).value.ids
+        self._storage.write(targets, self.tape.stored(ids, self._storage.shape, targets - 1))
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[Traced]:
+        return (self[number] for number in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<{'secret' if self.secret else 'public'} {self.dtype} of shape {self.shape}>"
+
+    def __copy__(self) -> Traced:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Traced:
+        return self.copy()
+
+    @_called
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        options = {word: value for word, value in kwargs.items() if word != "out"}
+        result = call_handler(function, name_of(function), self, args, options)
+        return self._stored(result, kwargs.get("out"))
+
+    @_called
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
+        if any(isinstance(each, Selection) for each in inputs):
+            return NotImplemented
+        if method == "__call__":
+            where = kwargs.pop("where", True)
+            result = call_handler(ufunc, name_of(ufunc), self, inputs, kwargs)
+        else:
+            where, result = True, call_handler((ufunc, method), f"{name_of(ufunc)}.{method}", self, inputs, kwargs)
+        if out is not None and isinstance(result, tuple):
+            return tuple(self._stored(*pair, where) for pair in zip(result, out, strict=True))
+        return self._stored(result, out and out[0], where)
+
+    def _stored(self, result: Any, out: Any, where: Any = True) -> Any:
+        if out is None or np.isscalar(out) or (isinstance(out, Traced) and out._immutable):
+            return result  # `total += x` rebinds the name of a scalar
+        if not isinstance(out, Traced):
+            raise conversions.array_refusal(self.description)
+        if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+            raise TypeError(f"cannot store a result of {result.dtype} in an array of {out.dtype}")
+        out[...] = result if where is True else np.where(where, self.lift(result, out.dtype), out)
+        return out
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: Any = "C") -> Any:
+        return np.ravel(self, order).copy()
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> Any:
+        return np.clip(self, min, max, **kwargs)
+
+    def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        return np.compress(condition, self, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        if name in _AS_FUNCTIONS:
+            return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+        if name in ("item", "tolist"):
+            raise conversions.number_refusal(self.description)
+        raise unsupported(f".{name}", self.secret)
+
+    T = property(np.transpose)
+    mT = property(np.matrix_transpose)
+    real = property(np.real)
+    imag = property(np.imag)
+    flat = property(lambda self: np.broadcast_to(self.flatten(), self.size))  # read-only, since it is a copy
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.dtype.itemsize * self.size)
+
+    def __pow__(self, power: Any) -> Any:
+        """NumPy's arrays take this short cut, which gives booleans another dtype."""
+        return np.square(self) if type(power) is int and power == 2 and self.ndim else np.power(self, power)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return np.round(self).astype(int) if digits is None else np.round(self, digits)
+
+    def __bool__(self) -> bool:
+        if (known := self.known) is None:
+            raise conversions.branch_refusal(self.description)
+        return bool(known)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return conversions.as_array(self, self.description)
+
+    def __index__(self) -> NoReturn:
+        raise conversions.number_refusal(self.description)
+
+    __int__ = __float__ = __complex__ = __index__
+
+
+_AS_FUNCTIONS = frozenset(
+    (
+        *("diagonal", "ravel", "repeat", "squeeze", "swapaxes", "take", "put", "choose", "searchsorted"),
+        *("dot", "trace", "sum", "prod", "cumsum", "cumprod", "mean", "var", "std", "round", "conj", "conjugate"),
+        *("all", "any", "max", "min", "argmax", "argmin"),
+    )
+)
+
+
+def holds_traced(item: Any) -> bool:
+    return isinstance(item, Traced) or (isinstance(item, list | tuple) and any(map(holds_traced, item)))
+
+
+def static(item: Any) -> Any:
+    """The item, with an ordinary array for each traced one that is computed from constants alone."""
+    if isinstance(item, list | tuple) and holds_traced(item):
+        return tuple(map(static, item)) if isinstance(item, tuple) else [*map(static, item)]
+    return known if isinstance(item, Traced) and (known := item.known) is not None else item
+
+
+def joined(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Traced:
+    """The result of a NumPy function that only moves the elements of several arrays of one dtype."""
+    require_shape([sum(part.size for part in parts)])
+    ids = join([part.value.ids if part.size else numbered(part.shape) for part in parts])
+    first = next((part for part in parts if part.size), parts[0])
+    return Traced(first.tape, Value(np.asarray(ids), first.value.element), first.dtype)
+
+
+def _require_elements(array: Array) -> None:
+    if not array.size:
+        raise UnsupportedError(f"this gives an empty array, of shape {array.shape}", "Keep at least one element.")

@@ -1,0 +1,92 @@
+"""What all ufuncs share: NumPy's type promotion, and `.outer`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, handles
+from slotwise.compiler.frontends.numpy.infinities import around_infinities
+from slotwise.compiler.frontends.numpy.traced import Traced
+
+_MOST_CONSTANTS = 64
+
+
+def elementwise(*ufuncs: np.ufunc) -> Callable[[Handler], Handler]:
+    """The rule takes traced arrays, cast to the dtypes that NumPy would compute in."""
+
+    def register(rule: Handler) -> Handler:
+        for ufunc in ufuncs:
+            with_outer(ufunc)(partial(_call, ufunc, rule))
+        return rule
+
+    return register
+
+
+def with_outer(ufunc: np.ufunc) -> Callable[[Handler], Handler]:
+    """Like `handles`, for a ufunc and its `.outer`."""
+    HANDLERS[ufunc, "outer"] = partial(_outer, ufunc)
+    return handles(ufunc)
+
+
+def by_kind(floats: str | None, signed: str | None = None, unsigned: str | None = None) -> Callable[..., Traced]:
+    """A rule that is one op. Only a uint64 needs an unsigned one, since narrower integers are held in 64 bits."""
+
+    def rule(x: Traced, *others: Traced) -> Traced:
+        name = floats if x.dtype.kind == "f" else (unsigned if x.dtype == np.uint64 else None) or signed
+        assert name
+        return x.apply(name, *others)
+
+    return rule
+
+
+def for_each_constant(rule: Callable[[Traced, Traced], Traced]) -> Callable[[Traced, Traced], Traced]:
+    """Applies the rule apart for each value of a constant second operand. Each part is a function of one variable."""
+
+    def parted(x: Traced, y: Traced) -> Traced:
+        if not x.secret or (known := y.known) is None or not 1 < len(values := np.unique(known)) <= _MOST_CONSTANTS:
+            return rule(x, y)
+        parts = x.lift([rule(x, x.lift(value, y.dtype)) for value in values])
+        which = np.searchsorted(values, known)
+        return parts.moved(lambda numbers: numbers[(which, *np.indices(x.shape, sparse=True))])
+
+    return parted
+
+
+def promotes_as(this: Traced, operand: Any) -> Any:
+    """The operand's dtype, or the type of a Python number, which promotes weakly."""
+    if type(operand) in (int, float):
+        return type(operand)
+    return (operand if isinstance(operand, Traced | np.ndarray | np.generic) else this.lift(operand)).dtype
+
+
+def common_dtype(this: Traced, operands: Any) -> np.dtype[Any]:
+    return np.result_type(*(each if type(each) in (int, float) else promotes_as(this, each) for each in operands))
+
+
+@cache
+def loop_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any = None) -> tuple[np.dtype[Any], ...]:
+    """The dtypes of the operands and the results."""
+    signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
+    return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature)
+
+
+def _call(ufunc: np.ufunc, rule: Callable[..., Any], this: Traced, *given: Any, dtype: Any = None) -> Any:
+    kinds = tuple(promotes_as(this, operand) for operand in given)
+    dtypes = loop_dtypes(ufunc, kinds, None if dtype is None else np.dtype(dtype))
+    # A Python integer goes through NumPy's scalar type, which refuses one that does not fit.
+    operands = [
+        this.lift(own.type(operand) if kind is int and own.kind in "iu" else operand, own)
+        for operand, kind, own in zip(given, kinds, dtypes, strict=False)
+    ]
+    if ufunc.nout == 1:
+        return this.lift(around_infinities(ufunc, rule, operands), dtypes[-1])
+    return tuple(map(this.lift, rule(*operands), dtypes[ufunc.nin :]))
+
+
+def _outer(ufunc: np.ufunc, this: Traced, a: Any, b: Any, dtype: Any = None) -> Any:
+    a, b = this.lift(a), this.lift(b)
+    return ufunc(a[(..., *[None] * b.ndim)], b, **({} if dtype is None else {"dtype": dtype}))

@@ -1,0 +1,57 @@
+"""From scores to probabilities and labels, in the forms that polynomials approximate best."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from slotwise.compiler.frontends.onnx.elementwise import sigmoid, softplus
+from slotwise.compiler.frontends.onnx.graph import Axes, Call, Context, Ops, Tensor
+
+
+def log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
+    """Here and in a softmax, the pass `approximate` leaves out the maximum if the scores are narrow."""
+    largest = x.max(axis=axes, keepdims=True)
+    return np.log(np.exp(x - largest).sum(axis=axes, keepdims=True)) + largest
+
+
+def _leads(x: Tensor, axes: Axes) -> Tensor:
+    """By how much each score is above the other, if there are just two."""
+    return x - np.flip(x, axes) if math.prod(x.shape[axis] for axis in axes) == 2 else None
+
+
+def _softmax(x: Tensor, axes: Axes) -> Tensor:
+    if (leads := _leads(x, axes)) is not None:
+        return sigmoid(leads)
+    powers = np.exp(x - x.max(axis=axes, keepdims=True))
+    return powers * (1 / powers.sum(axis=axes, keepdims=True))
+
+
+def _log_softmax(x: Tensor, axes: Axes) -> Tensor:
+    return x - log_sum_exp(x, axes) if (leads := _leads(x, axes)) is None else -softplus(-leads)
+
+
+def softmax_axes(call: Call) -> Axes:
+    """Before opset 13, a softmax ran over all the axes from the one that it names."""
+    is_old, rank = call.opset < 13, call.inputs[0].ndim
+    axis = normalize_axis_index(call.attributes.get("axis", 1 if is_old else -1), rank)
+    return tuple(range(axis, rank)) if is_old else (axis,)
+
+
+def _along_axes(function: Callable[..., Tensor], context: Context, x: Tensor, **attributes: int) -> Tensor:
+    return function(x, softmax_axes(Call("Softmax", [x], attributes, context.node.opset)))
+
+
+def _arg(
+    choose: Callable[..., Tensor], x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Tensor:
+    index = x.shape[axis] - 1 - choose(np.flip(x, axis), axis) if select_last_index else choose(x, axis)
+    return np.expand_dims(index, axis) if keepdims else index
+
+
+OPS: Ops = {"ArgMax": partial(_arg, np.argmax), "ArgMin": partial(_arg, np.argmin)}
+OPS_IN_CONTEXT: Ops = {"Softmax": partial(_along_axes, _softmax), "LogSoftmax": partial(_along_axes, _log_softmax)}

@@ -1,0 +1,48 @@
+"""Turns HEIR's `domain_lower` and `domain_upper` into `tensor_ext.assume` ops, which later passes carry along."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from slotwise.compiler.ir.building.folding import constant_op, known
+from slotwise.compiler.ir.dialects.linalg import StructuredOp
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
+from slotwise.compiler.ir.dialects.secret import SecretType
+from slotwise.compiler.ir.dialects.values import is_float, location_of
+from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
+from slotwise.errors import SourceError
+
+_ENDS = ("domain_lower", "domain_upper")
+
+
+def assume_domains(function: FuncOp) -> None:
+    """A domain is that of an op's variables: of a quotient's divisor, and of a `linalg` op's inputs."""
+    for op in list(function.walk()):
+        if not (all(end in op.attributes for end in _ENDS) and (is_elementwise(op) or isinstance(op, StructuredOp))):
+            continue
+        ends = _ends(op)
+        count = len(op.inputs) if isinstance(op, StructuredOp) else len(op.operands)
+        for number in range(op.name == "arith.divf", count):
+            type = (operand := op.operands[number]).type
+            if not isinstance(type, SecretType) and is_float(type) and known(operand) is None:
+                constants = [constant_op(np.asarray(end), type) for end in ends]
+                operands = [operand, *(each.result for each in constants)]
+                assumed = AssumeOp.create(operands=operands, result_types=[type], location=op.location)
+                Rewriter.insert_op([*constants, assumed], InsertPoint.before(op))
+                op.operands[number] = assumed.result
+
+
+def _ends(op: Operation) -> list[float]:
+    given = [op.attributes.pop(end) for end in _ENDS]
+    ends = [float(each.value.data) for each in given if isinstance(each, FloatAttr | IntegerAttr)]
+    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
+        raise SourceError(
+            "this domain is not a range", "Give two finite numbers, with domain_lower the smaller.", location_of(op)
+        )
+    return ends

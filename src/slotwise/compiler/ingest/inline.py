@@ -1,0 +1,40 @@
+"""Replaces each call with the body of its callee."""
+
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Operation
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import SymbolTable
+
+from slotwise.base.limits import require_inlinable
+from slotwise.compiler.ir.dialects.functions import blaming, terminator
+from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.errors import UnsupportedError
+
+
+def inline_calls(function: FuncOp) -> None:
+    with blaming(function):
+        require_inlinable(function, lambda each: sum(1 for _ in each.walk()), _callees)
+    _inline(function, ())
+
+
+def _calls(function: FuncOp) -> list[tuple[CallOp, Operation | None]]:
+    return [(op, SymbolTable.lookup_symbol(op, op.callee)) for op in function.walk() if isinstance(op, CallOp)]
+
+
+def _callees(function: FuncOp) -> list[FuncOp]:
+    return [callee for _, callee in _calls(function) if isinstance(callee, FuncOp)]
+
+
+def _inline(function: FuncOp, callers: tuple[FuncOp, ...]) -> None:
+    for call, callee in _calls(function):
+        name = call.callee.string_value()
+        if not isinstance(callee, FuncOp) or callee.is_declaration:
+            raise UnsupportedError(f"@{name} has no body", "Define it in the same file.", location_of(call))
+        if callee in (function, *callers):
+            raise UnsupportedError(f"@{name} is recursive", "Write out its steps.", location_of(call))
+        _inline(callee, (function, *callers))
+        body = callee.body.clone().detach_block(0)
+        end = terminator(body)
+        Rewriter.inline_block(body, InsertPoint.before(call), call.arguments)
+        Rewriter.replace_op(call, [], list(end.operands))
+        Rewriter.erase_op(end)

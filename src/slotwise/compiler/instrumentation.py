@@ -1,0 +1,47 @@
+"""Times the stages of a compilation, and keeps the IR after those that were asked for."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from slotwise.base.progress import working
+from slotwise.compiler.ir.dialects.syntax import context, to_text
+
+
+class Watch:
+    """The last stages run once for each candidate. All runs are timed, but the IR of only one is kept."""
+
+    def __init__(self, printed: Collection[str] = ()) -> None:
+        self.seconds: dict[str, list[float]] = defaultdict(list)  # of each run of each stage
+        self.candidate: list[str] | None = None  # the IR of the last one, or in the end of the winner
+        self._printed, self._before = printed, list[str]()
+
+    @property
+    def texts(self) -> list[str]:
+        return self._before + (self.candidate or [])
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            with working(f"  {stage}"):
+                yield
+        finally:
+            self.seconds[stage].append(time.perf_counter() - start)
+
+    def after(self, stage: str, op: Operation) -> None:
+        if stage in self._printed:
+            texts = self._before if self.candidate is None else self.candidate
+            texts.append(f"// ----- IR after {stage} -----\n{to_text(op)}")
+
+    def apply(self, each: ModulePass, module: ModuleOp) -> None:
+        with self.timing(each.name):
+            each.apply(context(), module)
+        self.after(each.name, module)

@@ -1,0 +1,107 @@
+"""Local simplifications, applied to each op as it is built and by the `canonicalize` pass."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from xdsl.dialects import arith, tensor
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.traits import IsTerminator
+
+from slotwise.base.arrays import Array, numbered, take, widened
+from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, GatherOp, RotateOp
+from slotwise.compiler.ir.dialects.values import shape_of, to_array, to_attribute
+from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
+from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
+from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS
+
+# For each op: the operands that make no difference when they hold the given value.
+_NEUTRAL = {
+    **dict.fromkeys(("arith.addi", "arith.addf"), (0, (0, 1))),
+    **dict.fromkeys(("arith.subi", "arith.subf"), (0, (1,))),
+    **dict.fromkeys(("arith.muli", "arith.mulf"), (1, (0, 1))),
+    "arith.divf": (1, (1,)),
+}
+_RESHAPES = (tensor.CastOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp)
+
+
+def known(value: SSAValue) -> Array | None:
+    """The value, if it is a constant."""
+    return to_array(value.owner.value) if isinstance(value.owner, arith.ConstantOp) else None
+
+
+def constant_op(values: Array, type: Attribute) -> arith.ConstantOp:
+    return arith.ConstantOp(to_attribute(values, type), type)
+
+
+def simplified(op: Operation) -> SSAValue | Operation | None:
+    """An existing value or a new op that can stand for the op's one result, or None if it is as simple as it gets."""
+    foldable = is_elementwise(op) or op.name in DATA_OPERANDS or isinstance(op, ContractOp | tensor.DimOp)
+    if not foldable or isinstance(op, AssignLayoutOp):
+        return None
+    type = op.results[0].type
+    constants = [known(operand) for operand in op.operands]
+    if all(constant is not None for constant in constants):
+        operands = [widened(constant) for constant in constants if constant is not None]
+        return constant_op(evaluate_op(op, operands)[0], type)
+    if (op.name in ("arith.muli", "arith.mulf") or isinstance(op, ContractOp)) and any(_all(c, 0) for c in constants):
+        return constant_op(np.zeros(()), type)
+    if op.name in _NEUTRAL:
+        neutral, places = _NEUTRAL[op.name]
+        return next((op.operands[1 - place] for place in places if _all(constants[place], neutral)), None)
+    if isinstance(op, RotateOp) and constants[1] is not None and not int(constants[1]) % shape_of(type)[-1]:
+        return op.tensor
+    if isinstance(op, _RESHAPES):
+        source = op.operands[0]
+        while source.type != type and isinstance(source.owner, _RESHAPES):
+            source = source.owner.operands[0]
+        return source if source.type == type else None
+    return _simplified_gather(op) if isinstance(op, GatherOp) else None
+
+
+def remove_dead(block: Block) -> None:
+    """Erases the ops whose results are not used. No op in a program has a side effect."""
+    for op in reversed(list(block.ops)):
+        if op.results and not op.has_trait(IsTerminator) and not any(result.first_use for result in op.results):
+            block.erase_op(op)
+        else:
+            for region in op.regions:
+                for inner in region.blocks:
+                    remove_dead(inner)
+
+
+def _all(constant: Array | None, value: int) -> bool:
+    return constant is not None and constant.flat[0] == value and bool((constant == value).all())
+
+
+def _size(value: SSAValue) -> int:
+    return math.prod(shape_of(value.type))
+
+
+def _simplified_gather(op: GatherOp) -> SSAValue | Operation | None:
+    """Reads through other gathers, and drops operands that are repeated, zero or never read."""
+    starts: dict[SSAValue, int] = {}
+    total = 0
+
+    def numbers(value: SSAValue) -> Array:
+        nonlocal total
+        if isinstance(inner := value.owner, GatherOp):
+            return take(np.concatenate([*map(numbers, inner.sources)]), inner.index.ravel(), -1)
+        if _all(known(value), 0):
+            return np.full(_size(value), -1)
+        if value not in starts:
+            starts[value], total = total, total + _size(value)
+        return numbered((_size(value),), starts[value])
+
+    index = numbers(op.result).reshape(shape_of(op.result.type))
+    firsts, sizes = np.array([*starts.values()], np.int64), np.array([*map(_size, starts)], np.int64)
+    owners = np.searchsorted(firsts, index, side="right") - 1
+    read = np.bincount(owners[index >= 0], minlength=len(starts)) > 0
+    sources = [value for value, wanted in zip(starts, read, strict=True) if wanted]
+    if not sources:
+        return constant_op(np.zeros(()), op.result.type)
+    index = index - take(np.cumsum(sizes * ~read), owners)
+    if [source.type for source in sources] == [op.result.type] and (index == numbered(index.shape)).all():
+        return sources[0]
+    return None if sources == list(op.sources) else GatherOp(sources, index, op.result.type)

@@ -1,0 +1,123 @@
+"""How a packed function's vectors stand for the tensors of the program that it came from.
+
+The function takes its arguments in their first order, a public one as it is and a secret one as its ciphertexts, and
+returns each result's ciphertexts in turn. Its attribute `slots.interface` records their layouts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, TensorType, UnitAttr, f64, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute
+from xdsl.utils.hints import isa
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.ir.dialects.functions import functions
+from slotwise.compiler.ir.dialects.layouts import layout_attributes, read_layout
+from slotwise.compiler.ir.dialects.slots import VECTOR_DIALECTS
+from slotwise.compiler.ir.dialects.values import integer_array, shape_of, to_integers
+from slotwise.errors import SourceError
+from slotwise.fhe.packing import Packing
+
+INTERFACE = "slots.interface"
+MODULUS = "slots.modulus"  # of a function that is right only modulo this prime
+
+T = TypeVar("T")
+
+
+def packed_functions(module: ModuleOp, type: type[Attribute], way_out: str) -> list[FuncOp]:
+    """Those whose vectors have the given type."""
+    found = [each for each in functions(module) if any(isinstance(argument.type, type) for argument in each.args)]
+    if not found:
+        raise SourceError(f"no function here takes a !{type.name}", way_out)
+    return found
+
+
+def longest_period(function: FuncOp) -> int:
+    """All vectors of a packed function repeat with the longest period of any layout or table."""
+    interface = Interface.of(function)
+    periods = [packing.layout.period for packing in (*interface.arguments, *interface.results) if packing]
+    ops = (op for op in function.body.block.ops if op.dialect_name() in VECTOR_DIALECTS)
+    periods += [shape_of(each.type)[-1] for op in ops for each in op.operands if isinstance(each.type, TensorType)]
+    return min(max(periods), interface.slots)
+
+
+def modulus_of(function: FuncOp) -> int:
+    """0 if the function is right over the integers."""
+    attribute = function.attributes.get(MODULUS)
+    return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
+
+
+@dataclass(frozen=True)
+class Interface:
+    arguments: tuple[Packing | None, ...]  # None for a public argument
+    results: tuple[Packing, ...]
+    real: bool  # whether the slots hold floats
+
+    @property
+    def slots(self) -> int:
+        return self.results[0].slots
+
+    def pack(self, arguments: Sequence[Array]) -> list[Array]:
+        """The packed function's arguments."""
+        packed = []
+        for packing, value in zip(self.arguments, arguments, strict=True):
+            packed += packing.pack(self._element(value)) if packing else [value]
+        return packed
+
+    def vectors(self, arguments: Sequence[Array]) -> list[Array]:
+        """What is encrypted."""
+        return [vector for number, value in enumerate(arguments) for vector in self.vectors_of(number, value)]
+
+    def vectors_of(self, number: int, value: Array) -> list[Array]:
+        return packing.pack(self._element(value)) if (packing := self.arguments[number]) else []
+
+    def public(self, arguments: Sequence[T]) -> list[T]:
+        return [value for packing, value in zip(self.arguments, arguments, strict=True) if not packing]
+
+    def _element(self, value: Array) -> Array:
+        return value.astype(float) if self.real else value
+
+    def by_result(self, vectors: Iterable[T]) -> list[list[T]]:
+        remaining = iter(vectors)
+        return [list(islice(remaining, packing.ciphertexts)) for packing in self.results]
+
+    def unpack(self, vectors: Sequence[Array]) -> list[Array]:
+        return [packing.unpack(own) for packing, own in zip(self.results, self.by_result(vectors), strict=True)]
+
+    def attribute(self) -> Attribute:
+        def describe(packing: Packing | None) -> Attribute:
+            if packing is None:
+                return UnitAttr()
+            return DictionaryAttr({"shape": integer_array(packing.layout.shape), **layout_attributes(packing.layout)})
+
+        return DictionaryAttr(
+            {
+                "slots": IntegerAttr(self.slots, i64),
+                "element": f64 if self.real else i64,
+                "arguments": ArrayAttr(map(describe, self.arguments)),
+                "results": ArrayAttr(map(describe, self.results)),
+            }
+        )
+
+    @staticmethod
+    def of(function: FuncOp) -> Interface:
+        attribute = function.attributes.get(INTERFACE)
+        if not isinstance(attribute, DictionaryAttr):
+            raise SourceError(f"@{function.sym_name.data} is not packed", "Run to-ciphertext-tensors first.")
+        slots, arguments, results = (attribute.data[key] for key in ("slots", "arguments", "results"))
+        assert isa(slots, IntegerAttr) and isa(arguments, ArrayAttr) and isa(results, ArrayAttr[DictionaryAttr])
+
+        def read(entry: DictionaryAttr) -> Packing:
+            return Packing(read_layout(entry.data, to_integers(entry.data["shape"])), slots.value.data)
+
+        return Interface(
+            tuple(read(entry) if isinstance(entry, DictionaryAttr) else None for entry in arguments),
+            tuple(map(read, results)),
+            attribute.data["element"] == f64,
+        )

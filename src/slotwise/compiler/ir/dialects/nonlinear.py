@@ -1,0 +1,164 @@
+"""The elementwise ops of `tensor_ext`, which serve functions that are not sums and products."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import numpy as np
+from xdsl.dialects.builtin import (
+    I64,
+    ArrayAttr,
+    DenseArrayBase,
+    DenseIntOrFPElementsAttr,
+    Float64Type,
+    FloatAttr,
+    IntegerAttr,
+    TensorType,
+    f64,
+    i1,
+    i64,
+)
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    AnyAttr,
+    IRDLOperation,
+    VarConstraint,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.ir.dialects.values import (
+    element_of,
+    integer_array,
+    is_float,
+    shape_of,
+    to_array,
+    to_attribute,
+    to_integers,
+)
+from slotwise.fhe.approximant import Approximant, Stage
+
+
+def dense(values: Array) -> DenseIntOrFPElementsAttr:
+    """Floats as f64, and anything else as i64."""
+    attribute: DenseIntOrFPElementsAttr = to_attribute(
+        values, TensorType(f64 if values.dtype.kind == "f" else i64, values.shape)
+    )
+    return attribute
+
+
+@irdl_op_definition
+class LookupOp(IRDLOperation):
+    """`table[index - first]`"""
+
+    name = "tensor_ext.lookup"
+
+    index = operand_def()
+    result = result_def()
+    table = prop_def(DenseIntOrFPElementsAttr)
+    start = opt_prop_def(IntegerAttr[I64])
+    traits = traits_def(Pure())
+    assembly_format = "$index `in` $table (`from` $start^)? attr-dict `:` type($index) `->` type($result)"
+
+    @property
+    def first(self) -> int:
+        return 0 if self.start is None else self.start.value.data
+
+    def verify_(self) -> None:
+        alike = shape_of(self.index.type) == shape_of(self.result.type)
+        if not alike or is_float(self.index.type) or len(self.table.get_shape()) != 1:
+            raise VerifyException("a lookup takes integers of its result's shape, and a table of rank 1")
+        if is_float(self.table.get_element_type()) != is_float(self.result.type):
+            raise VerifyException("a lookup gives floats just if its table holds them")
+
+
+@irdl_op_definition
+class BeatsOp(IRDLOperation):
+    """`lhs > rhs`, for a result such as an index, where a blend of the two answers would be no answer at all."""
+
+    name = "tensor_ext.beats"
+    T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())
+
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = "$lhs `,` $rhs attr-dict `:` type($lhs) `->` type($result)"
+
+    def verify_(self) -> None:
+        if element_of(self.result.type) != i1 or shape_of(self.result.type) != shape_of(self.lhs.type):
+            raise VerifyException("a comparison gives an i1 for each pair")
+
+
+@irdl_op_definition
+class AssumeOp(IRDLOperation):
+    """Its first operand, which the program's author says lies between the other two."""
+
+    name = "tensor_ext.assume"
+    T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())
+
+    value = operand_def(T)
+    low = operand_def(T)
+    high = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = "$value `,` $low `,` $high attr-dict `:` type($result)"
+
+
+@irdl_op_definition
+class PolynomialOp(IRDLOperation):
+    """An `Approximant`. The stages' coefficients are listed in turn, and a factor of -1 is none."""
+
+    name = "tensor_ext.polynomial"
+    T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())
+
+    value = operand_def(T)
+    result = result_def(T)
+    scale = prop_def(FloatAttr[Float64Type])
+    shift = prop_def(FloatAttr[Float64Type])
+    sources = prop_def(DenseArrayBase.constr(i64))
+    factors = prop_def(DenseArrayBase.constr(i64))
+    coefficients = prop_def(ArrayAttr[DenseIntOrFPElementsAttr])
+    points = prop_def(DenseIntOrFPElementsAttr)
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$value `scale` $scale `shift` $shift `sources` $sources `factors` $factors `series` $coefficients "
+        "`points` $points attr-dict `:` type($result)"
+    )
+
+    def __init__(self, value: SSAValue, approximant: Approximant) -> None:
+        stages = approximant.stages
+        properties = {
+            "scale": FloatAttr(approximant.scale, f64),
+            "shift": FloatAttr(approximant.shift, f64),
+            "sources": integer_array(stage.source for stage in stages),
+            "factors": integer_array(-1 if stage.factor is None else stage.factor for stage in stages),
+            "coefficients": ArrayAttr(dense(stage.coefficients) for stage in stages),
+            "points": dense(approximant.points),
+        }
+        super().__init__(operands=[value], result_types=[value.type], properties=properties)
+
+    @property
+    def approximant(self) -> Approximant:
+        parts = zip(self.coefficients, to_integers(self.sources), to_integers(self.factors), strict=True)
+        stages = (Stage(to_array(series), source, None if factor < 0 else factor) for series, source, factor in parts)
+        return Approximant(tuple(stages), to_array(self.points), self.scale.value.data, self.shift.value.data)
+
+    def verify_(self) -> None:
+        sources, factors = np.array(to_integers(self.sources)), np.array(to_integers(self.factors))
+        if not 0 < len(self.coefficients) == len(sources) == len(factors) or not is_float(self.result.type):
+            raise VerifyException("a polynomial takes floats, and a source and a factor for each of its series")
+        if (sources < 0).any() or (np.maximum(sources, factors) > np.arange(len(sources))).any():
+            raise VerifyException("a series can read only the argument and earlier series")
+        if any(len(each.get_shape()) != 1 for each in (*self.coefficients, self.points)):
+            raise VerifyException("the series and the points must have rank 1")
+
+
+NONLINEAR_OPS: list[type[IRDLOperation]] = [LookupOp, BeatsOp, AssumeOp, PolynomialOp]

@@ -1,0 +1,76 @@
+"""Rotom's seed layouts: every way to give the slots to the tensor's axes, in powers of two and in any order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+from slotwise.base.arrays import Array, Shape
+from slotwise.fhe.layout import Layout, power_of_two
+
+COPIES, GAP = -1, -2  # in place of an axis
+
+
+@dataclass(frozen=True)
+class Dim:
+    """One digit of a position: it counts `size` steps of `stride` along `axis`."""
+
+    axis: int
+    size: int
+    stride: int = 1
+
+
+@dataclass(frozen=True)
+class Seed:
+    """The last `dims` count the `slots` of a ciphertext, and the others count ciphertexts."""
+
+    dims: tuple[Dim, ...]
+    slots: int
+    rolls: tuple[tuple[int, int], ...] = ()  # the first dim's digit has the second one's added, modulo its size
+
+    def table(self, shape: Shape) -> Array:
+        """The row-major number of the element at each position, or -1."""
+        digits = list(np.indices([dim.size for dim in self.dims], sparse=True))
+        for rolled, by in self.rolls:
+            digits[rolled] = (digits[rolled] + digits[by]) % self.dims[rolled].size
+        number, held = np.zeros([dim.size for dim in self.dims], np.int64), np.asarray(True)
+        for axis, size in [*enumerate(shape), (GAP, 1)]:
+            index = sum(digit * dim.stride for digit, dim in zip(digits, self.dims, strict=True) if dim.axis == axis)
+            number, held = number * size + index, held & (index < size)
+        return np.where(held, number, -1).ravel()
+
+    def layout(self, shape: Shape) -> Layout | None:
+        """None if the dims do not reach every element."""
+        return Layout.from_table(shape, shortest_period(self.table(shape), self.slots))
+
+
+def shortest_period(table: Array, slots: int) -> Array:
+    """A table of one ciphertext, without its repeats."""
+    while 1 < len(table) <= slots and len(table) % 2 == 0 and not np.diff(table.reshape(2, -1), axis=0).any():
+        table = table[: len(table) // 2]
+    return table
+
+
+def each_seed(shape: Shape, slots: int) -> Iterator[Seed]:
+    """Axes are padded to powers of two, and a tensor smaller than a ciphertext is repeated. Row-major comes first."""
+    padded = tuple(map(power_of_two, shape))
+    filled = min(slots, math.prod(padded))
+    copies = [Dim(COPIES, slots // filled)] if filled < slots else []
+    for extents in _extents(padded, filled):
+        pairs = list(enumerate(zip(padded, extents, strict=True)))
+        outer = [Dim(axis, size // extent, extent) for axis, (size, extent) in pairs if extent < size]
+        for inner in permutations(Dim(axis, extent) for axis, (_, extent) in pairs if extent > 1):
+            yield Seed((*outer, *copies, *inner), slots)
+
+
+def _extents(sizes: Shape, product: int) -> Iterator[Shape]:
+    if not sizes:
+        yield ()
+        return
+    least = max(1, product // math.prod(sizes[1:]))
+    for bit in range(least.bit_length() - 1, min(sizes[0], product).bit_length()):
+        yield from ((1 << bit, *rest) for rest in _extents(sizes[1:], product >> bit))

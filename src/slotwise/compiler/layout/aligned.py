@@ -1,0 +1,60 @@
+"""The aligned kernel, for a sum of products of two secret tensors.
+
+Both operands are brought to one layout of the iteration space and multiplied slot by slot, and the products are added
+across ciphertexts and folded. All three movements are linear maps; the kernel is the choice of that layout.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+import numpy as np
+
+from slotwise.base.arrays import Shape, numbered
+from slotwise.compiler.analysis.linear_map import Access, LinearMap
+from slotwise.compiler.layout import linear
+from slotwise.compiler.layout.placement import following, place, with_axes
+from slotwise.fhe.layout import Layout
+
+
+def spread(access: Access, sizes: Shape) -> LinearMap:
+    """The map that copies an operand to every point of the iteration space that reads it."""
+    points = (access.rows[..., None] + access.taps).reshape(sizes)
+    return LinearMap(Access(points, np.zeros(1, np.int64), access.through))
+
+
+def total(sizes: Shape, kept: int) -> LinearMap:
+    """The map that adds up the iteration space along all but its first `kept` axes."""
+    return LinearMap(Access.einsum(numbered(sizes), range(len(sizes)), sizes, kept))
+
+
+def choose(operands: Sequence[tuple[Access, Layout]], sizes: Shape, slots: int) -> tuple[Layout, Layout]:
+    """The layouts of the iteration space and of the result."""
+    kept = operands[0][0].rows.ndim
+    spreads = [(spread(access, sizes), source) for access, source in operands]
+    summing = total(sizes, kept)
+    options = []
+    for space in dict.fromkeys(_candidates(operands, sizes, kept)):
+        result = place(summing, space, slots)
+        cost = sum(linear.cost(copying, source, space, slots) for copying, source in spreads)
+        options.append((cost + linear.cost(summing, space, result, slots), space, result))
+    _, space, result = min(options, key=lambda option: option[0])
+    return space, result
+
+
+def _candidates(operands: Sequence[tuple[Access, Layout]], sizes: Shape, kept: int) -> Iterator[Layout]:
+    results = [Layout.row_major(sizes[:kept])]
+    for access, source in operands:
+        # An operand that spans the whole space need not move at all.
+        index = spread(access, sizes).source
+        elements = index.through[index.rows]
+        if (elements >= 0).all() and (space := Layout.fit(source.positions().ravel()[elements], source.period)):
+            yield space
+        results += list(following(access, source))[:1]
+    # Otherwise the summed axes go on top, where adding them up is adding ciphertexts.
+    for result in dict.fromkeys(results):
+        positions = result.positions().reshape(result.shape + (1,) * (len(sizes) - kept))
+        bits = count(result.period.bit_length() - 1)
+        if space := Layout.fit(with_axes(positions, sizes, range(kept, len(sizes)), bits)):
+            yield space

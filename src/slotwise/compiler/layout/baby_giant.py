@@ -1,0 +1,72 @@
+"""Baby-step giant-step: d diagonals with about 2 sqrt(d) rotations.
+
+A shift splits into a baby step, applied to the input, and a giant step, applied to a sum of products. The split is by
+the digits of the shift, counted in units of the diagonals' own spacing: a transpose has them 2^k - 1 apart.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from slotwise.base.arrays import Array
+
+
+class BabyPrice(NamedTuple):
+    """In giant steps."""
+
+    each: float
+    first: float = 0  # more, for each ciphertext that takes any
+
+
+# Outputs share their baby steps, so ties go their way.
+SEPARATE = BabyPrice(0.7)
+HOISTED = BabyPrice(0.55, 0.5)  # half of it for its key
+# A baby step comes before the product, where a key switch without a special prime would drown the values.
+FORBIDDEN = BabyPrice(1e9)
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """Each diagonal's shift is its baby step plus its giant step, modulo the slot count."""
+
+    babies: Array
+    giants: Array
+    order: list[int]  # the distinct giant steps, so that neighbours mostly differ by one amount
+    cost: float  # in rotations
+
+
+def split(sources: Array, shifts: Array, slots: int, price: BabyPrice = SEPARATE) -> Steps:
+    """The cheapest steps for diagonals that read the given ciphertexts at the given shifts."""
+    return _split(tuple((sources - sources[:1]).tolist()), tuple(shifts.tolist()), slots, price)
+
+
+@lru_cache(256)
+def _split(ciphertexts: tuple[int, ...], distances: tuple[int, ...], slots: int, price: BabyPrice) -> Steps:
+    """The ciphertexts of one large tensor mostly have the same diagonals."""
+    sources, shifts, options = np.array(ciphertexts, np.int64), np.array(distances, np.int64), []
+    for unit in dict.fromkeys([1, _spacing(sources * slots + shifts)]):
+        counts = shifts * pow(unit, -1, slots) % slots
+        for bits in range(int(counts.max(initial=0)).bit_length() + 1):
+            babies = counts % (1 << bits)
+            # Each baby step needs a key of its own, while giant steps share theirs.
+            if len(np.unique(babies)) > 8 + 2 * math.sqrt(len(shifts)):
+                break
+            giants = np.unique(counts - babies)
+            made = np.unique((sources * slots + babies)[babies != 0])
+            cost = price.each * len(made) + price.first * len(np.unique(made // slots)) + np.count_nonzero(giants)
+            babies, order = babies * unit % slots, (giants * unit % slots).tolist()
+            options.append(Steps(babies, (shifts - babies) % slots, order, float(cost)))
+    return min(options, key=lambda steps: steps.cost)
+
+
+def _spacing(diagonals: Array) -> int:
+    """The odd part of the commonest gap between diagonals. Digits take care of the powers of two."""
+    gaps = np.diff(np.unique(diagonals))
+    gap = statistics.mode(gaps.tolist() or [1])
+    return int(gap // (gap & -gap))

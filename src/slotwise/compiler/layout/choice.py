@@ -1,0 +1,95 @@
+"""What a layout strategy decides, and how that is written into a function."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import IntegerAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from slotwise.compiler.ir.dialects.functions import argument_attributes, dictionaries, only_generic, secret_values
+from slotwise.compiler.ir.dialects.layouts import SHIFT_NETWORK, SPACE_LAYOUT, layout_attributes, without_layouts
+from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
+from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.fhe.layout import Layout
+
+
+@dataclass
+class Choice:
+    """A gather that only contracts read needs no layout."""
+
+    layouts: dict[SSAValue, Layout] = field(default_factory=dict)
+    spaces: dict[SSAValue, Layout] = field(default_factory=dict)  # for each product of two secrets, by its result
+    # The moves by shift network, and the bits of a shift in each round.
+    networks: dict[tuple[SSAValue, Layout], int] = field(default_factory=dict)
+    reads: dict[SSAValue, Layout] = field(default_factory=dict)  # for each contract that converts its secret first
+
+    @property
+    def longest_period(self) -> int:
+        return max(layout.period for layout in (*self.layouts.values(), *self.spaces.values()))
+
+    def for_copy(self, values: dict[SSAValue, SSAValue]) -> Choice:
+        """The same choice for a clone of the function."""
+        return Choice(
+            {values[value]: layout for value, layout in self.layouts.items()},
+            {values[value]: layout for value, layout in self.spaces.items()},
+            {(values[value], layout): bits for (value, layout), bits in self.networks.items()},
+            {values[value]: layout for value, layout in self.reads.items()},
+        )
+
+
+def lay_out(function: FuncOp, choice: Choice) -> None:
+    """Records the layouts, and brings the operands of each elementwise op to that of its result."""
+    generic, secrets, layouts = only_generic(function), secret_values(function), dict(choice.layouts)
+    conversions: dict[tuple[SSAValue, Layout], SSAValue] = {}
+
+    def record(op: Operation, value: SSAValue, layout: Layout) -> None:
+        op.attributes |= layout_attributes(layout)
+        if bits := choice.networks.get((value, layout)):
+            op.attributes[SHIFT_NETWORK] = IntegerAttr(bits, 64)
+
+    def converted(value: SSAValue, layout: Layout, user: Operation) -> SSAValue:
+        if layouts.get(value) != layout and (value, layout) not in conversions:
+            op = ConvertLayoutOp(value) if value in secrets else AssignLayoutOp(value)
+            op.location, layouts[op.result], conversions[value, layout] = user.location, layout, op.result
+            Rewriter.insert_op(op, InsertPoint.before(user))
+            record(op, value, layout)
+        return conversions.get((value, layout), value)
+
+    def read(value: SSAValue, layout: Layout, user: Operation) -> SSAValue:
+        if not (isinstance(gather := value.owner, GatherOp) and len(gather.sources) == 1):
+            return converted(value, layout, user)
+        own = GatherOp([converted(gather.sources[0], layout, user)], gather.index, value.type)
+        own.location = gather.location
+        Rewriter.insert_op(own, InsertPoint.before(user))
+        return own.result
+
+    *ops, end = generic.body.block.ops
+    for op in ops:
+        if (layout := layouts.get(result := op.results[0])) is not None:
+            record(op, result, layout)
+            if result in choice.spaces:
+                op.attributes |= layout_attributes(choice.spaces[result], SPACE_LAYOUT)
+            if source := choice.reads.get(result):
+                op.operands = [read(operand, source, op) if operand in secrets else operand for operand in op.operands]
+            if not isinstance(op, GatherOp | ContractOp):
+                op.operands = [converted(operand, layout, op) for operand in op.operands]
+    end.operands = [converted(v, layouts.get(v) or Layout.row_major(shape_of(v.type)), end) for v in end.operands]
+    for op in ops:
+        if isinstance(op, GatherOp) and not op.result.first_use:
+            Rewriter.erase_op(op)
+    record_interface(function, [layouts[v] for v in generic.body.block.args], [layouts[v] for v in end.operands])
+
+
+def record_interface(function: FuncOp, inputs: list[Layout], outputs: list[Layout]) -> None:
+    """Puts the layouts of the secret arguments and of the results on the function and on its `secret.generic`."""
+    generic, attributes = only_generic(function), [*map(layout_attributes, inputs)]
+    by_argument = dict(zip(generic.inputs, attributes, strict=True))
+    function.arg_attrs = dictionaries(
+        without_layouts(own) | by_argument.get(argument, {})
+        for argument, own in zip(function.args, argument_attributes(function), strict=True)
+    )
+    generic.arg_attrs = dictionaries(attributes)
+    function.res_attrs = generic.res_attrs = dictionaries(map(layout_attributes, outputs))

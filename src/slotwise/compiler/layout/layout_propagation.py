@@ -1,0 +1,101 @@
+"""The baseline choice of layouts: one forward walk, with no going back.
+
+Secret arguments are row-major. The operands of an elementwise op take the first secret operand's layout, by
+`convert_layout`, or by `assign_layout` if they are public. A gather that only renames elements keeps them where they
+are, and any other lands in the layout that its first user wants. A contract leaves its result where that is cheapest.
+Upstream ops are lowered to the normal form first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from slotwise.compiler.analysis.linear_map import Access, LinearMap
+from slotwise.compiler.analysis.linear_ops import secret_factors, weighted
+from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
+from slotwise.compiler.ir.dialects.functions import blaming, only_generic, secret_functions, secret_values
+from slotwise.compiler.ir.dialects.slots import VectorType
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.compiler.layout import aligned
+from slotwise.compiler.layout.choice import Choice, lay_out
+from slotwise.compiler.layout.placement import place
+from slotwise.fhe.layout import Layout
+
+
+@dataclass(frozen=True)
+class LayoutPropagation(ModulePass):
+    name = "layout-propagation"
+
+    slots: int = 4096
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        VectorType.of(self.slots)
+        ToTensorExt().apply(ctx, op)
+        for function in secret_functions(op):
+            lay_out(function, propagated(function, self.slots))
+
+
+def propagated(function: FuncOp, slots: int) -> Choice:
+    return _Propagation(function, slots).run()
+
+
+class _Propagation:
+    def __init__(self, function: FuncOp, slots: int) -> None:
+        self.block, self.slots = only_generic(function).body.block, slots
+        self.secrets, self.choice = secret_values(function), Choice()
+        self.layouts = self.choice.layouts
+
+    def run(self) -> Choice:
+        self.layouts.update((argument, Layout.row_major(shape_of(argument.type))) for argument in self.block.args)
+        *ops, end = self.block.ops
+        for op in ops:
+            if op.results[0] in self.secrets:
+                with blaming(op):
+                    self._visit(op)
+        for value in self.secrets.intersection(end.operands):
+            self._layout(value)
+        return self.choice
+
+    def _visit(self, op: Operation) -> None:
+        if isinstance(op, GatherOp):
+            if len(op.sources) == 1 and op.index.min() >= 0:
+                source = self.layouts[op.sources[0]]
+                positions = source.positions().ravel()[op.index.ravel()].reshape(op.index.shape)
+                if view := Layout.fit(positions, source.period):
+                    self.layouts[op.result] = view
+        elif isinstance(op, ContractOp):
+            self.layouts[op.result] = self._contract(op)
+        else:
+            secret = [operand for operand in op.operands if operand in self.secrets]
+            layout = self._layout(next((operand for operand in secret if operand in self.layouts), secret[0]))
+            for value in (*secret, op.results[0]):
+                self.layouts.setdefault(value, layout)
+
+    def _contract(self, op: ContractOp) -> Layout:
+        factors = [(access, self._layout(value)) for value, access in secret_factors(op, self.secrets)]
+        if len(factors) == 1:
+            access, source = factors[0]
+            return place(weighted(op, access, self.secrets)[0], source, self.slots)
+        self.choice.spaces[op.result], result = aligned.choose(factors, op.sizes, self.slots)
+        return result
+
+    def _layout(self, value: SSAValue) -> Layout:
+        """The value's layout. A gather that is still without one gets the layout that suits it alone."""
+        if value in self.layouts:
+            return self.layouts[value]
+        gather, shape = value.owner, shape_of(value.type)
+        assert isinstance(gather, GatherOp)
+        sources = [self.layouts[source] for source in gather.sources if source in self.secrets]
+        if len(gather.sources) == 1:
+            layout = place(LinearMap(Access.gather(gather.index)), sources[0], self.slots)
+        else:
+            layout = next((source for source in sources if source.shape == shape), Layout.row_major(shape))
+        self.layouts[value] = layout
+        return layout

@@ -1,0 +1,114 @@
+"""The linear kernel: any public linear map from one layout to another, as diagonals and then folds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slotwise.base.arrays import Array, rotated, take
+from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, LinearMap
+from slotwise.compiler.layout.baby_giant import split
+from slotwise.compiler.layout.routes import CIPHERTEXT_COST, Routes, cheapest_routes
+from slotwise.fhe.layout import Layout, Places
+
+_LARGEST_WHOLE_WEIGHT = 1 << 10
+
+Diagonals = tuple[Array, Array]  # the source and the shift of each
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The kernel of one output ciphertext: `sum(weights[d] * rotate(x[sources[d]], shifts[d]))`, then the folds.
+
+    `table[d, slot]` is the number of the weight in that slot of diagonal `d`, or -1 for zero. It is one period wide,
+    like `wanted`, which marks the slots that hold results.
+    """
+
+    sources: Array
+    shifts: Array
+    table: Array
+    folds: tuple[int, ...]
+    wanted: Array
+
+    def needs_masks(self, supports: Mapping[int, Array]) -> bool:
+        """Whether whole ciphertexts in place of diagonals of ones would let junk reach a result.
+
+        `supports` marks the slots of each source ciphertext that may be other than zero.
+        """
+        reach = folded_into(self.wanted, self.folds)
+        return any(
+            (rotated(supports[source], shift).reshape(-1, len(reach)) & reach & (row < 0)).any()
+            for source, shift, row in zip(self.sources.tolist(), self.shifts.tolist(), self.table, strict=True)
+        )
+
+    def whole_factors(self, weights: Array) -> list[int] | None:
+        """The weight of each diagonal, if each has just one, and it is a small integer. That product takes no level."""
+        factors = weights.ravel()[self.table.max(axis=1, initial=0)].astype(float)
+        if (np.abs(factors) > _LARGEST_WHOLE_WEIGHT).any() or (factors % 1).any():
+            return None
+        alike = ((weights.ravel()[self.table] == factors[:, None]) | (self.table < 0)).all()
+        return [int(factor) for factor in factors] if alike else None
+
+
+def folded_into(wanted: Array, folds: Sequence[int]) -> Array:
+    """Marks the slots that the folds add into a wanted one."""
+    for shift in folds:
+        wanted = wanted | rotated(wanted, -shift)
+    return wanted
+
+
+def blocks(linear: LinearMap, source: Layout, target: Places, slots: int) -> dict[int, Block]:
+    """The kernel of each ciphertext of the target. Where no term reaches one, its block has no diagonals."""
+    outputs = list(target.values())
+    stand_ins = linear.distinct(outputs)
+    made = {at: filled(cheapest_routes(linear, source, outputs[at], slots), outputs[at] >= 0) for at in set(stand_ins)}
+    return {ciphertext: made[at] for ciphertext, at in zip(target, stand_ins, strict=True)}
+
+
+def cost(linear: LinearMap, source: Layout, target: Layout, slots: int) -> float:
+    """The kernel's cost in rotations, judged by its fullest ciphertext."""
+    index = target.index(slots)
+    held = max(index.values(), key=lambda held: int((held >= 0).sum()))
+    return len(index) * (cheapest_routes(linear, source, held, slots).cost() + CIPHERTEXT_COST)
+
+
+def last_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
+    """For each output ciphertext, a rotation to do last, if the rest of their shifts are then mostly the same.
+
+    Shifting the rows of a matrix by `k` takes the diagonals `k` and `k - width`. For many `k`, it is cheaper to rotate
+    by `-width` once, and each masked sum by its `k`.
+    """
+    firsts = [int(shifts.min()) if len(shifts) else 0 for _, shifts in outputs]
+    if len(outputs) < 3 or max(len(shifts) for _, shifts in outputs) > MOST_BARE_ROTATIONS:
+        return [0] * len(outputs)
+
+    def rotations(lasts: list[int]) -> int:
+        babies: set[tuple[int, int]] = set()
+        giants = np.count_nonzero(lasts)
+        for (sources, shifts), last in zip(outputs, lasts, strict=True):
+            steps = split(sources, (shifts - last) % slots, slots)
+            turned = steps.babies != 0
+            babies.update(zip(sources[turned].tolist(), steps.babies[turned].tolist(), strict=True))
+            giants += np.count_nonzero(steps.order)
+        return len(babies) + int(giants)
+
+    return min([0] * len(outputs), firsts, key=rotations)
+
+
+def filled(routes: Routes, wanted: Array) -> Block:
+    """Fills in the diagonals. Terms that meet in one slot go to further diagonals with the same shift."""
+    diagonals, tables = [np.zeros(0, np.int64)], [np.zeros((0, routes.width), np.int32)]
+    keys, targets, weights = routes.keys, routes.targets, routes.weights
+    while len(keys):
+        present = np.bincount(keys - (least := keys.min())) > 0
+        rows, terms = (np.cumsum(present) - 1)[keys - least], np.arange(len(keys))
+        winners = np.full((int(present.sum()), routes.width), -1, np.int32)
+        winners[rows, targets] = terms
+        diagonals.append(np.flatnonzero(present) + least)
+        tables.append(take(weights.astype(np.int32), winners, -1))
+        lost = winners[rows, targets] != terms
+        keys, targets, weights = keys[lost], targets[lost], weights[lost]
+    sources, shifts = np.divmod(np.concatenate(diagonals), routes.width)
+    return Block(sources, shifts, np.concatenate(tables), routes.folds, np.tile(wanted, routes.width // len(wanted)))

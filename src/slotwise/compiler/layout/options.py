@@ -1,0 +1,158 @@
+"""The ways to extend a plan by one op: its result's layout, its kernel, and the packing of arguments that it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import cache, partial
+from itertools import islice
+from typing import TypeVar, cast
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from slotwise.compiler.analysis.linear_map import Access, LinearMap
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.compiler.layout import aligned
+from slotwise.compiler.layout.candidates import (
+    argument_layout,
+    most_ciphertexts,
+    plain_layouts,
+    result_layouts,
+    windowed,
+)
+from slotwise.compiler.layout.dense import filling
+from slotwise.compiler.layout.planning import Plan, Planner
+from slotwise.compiler.layout.spaces import spaces
+from slotwise.fhe.layout import Layout
+
+T = TypeVar("T")
+
+_MOST_WISHES = 6
+_MANY_POINTS = 1 << 17  # a larger tensor or space is slow to lay out, so fewer layouts are tried
+
+
+class Options:
+    def __init__(self, planner: Planner) -> None:
+        self.planner, self.slots = planner, planner.slots
+        self._memo: dict[Hashable, object] = {}
+
+    def of(self, plan: Plan, op: Operation) -> Iterator[Plan]:
+        if not isinstance(op, ContractOp):
+            yield from self.computed(plan, op.results[0])
+        elif len(self.planner.factors(op)) == 1:
+            yield from self._linear(plan, op)
+        else:
+            yield from self._aligned(plan, op)
+
+    def computed(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
+        """Plans in which the value has a layout."""
+        if value in plan.placed:
+            yield plan
+            return
+        for start in self._starts(plan, value):
+            for layout in self._wishes(start, value):
+                self.planner.need(option := start.copy(), value, layout)
+                yield option
+
+    def _starts(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
+        """The plan, and the plan with the open arguments under the value in each plain layout."""
+        yield plan
+        if not isinstance(value.owner, Block) and (arguments := self.planner.open_arguments(plan, value)):
+            lists = [self._plain(argument) for argument in arguments]
+            for number in range(min(2, max(map(len, lists)))):
+                start = plan.copy()
+                for argument, layouts in zip(arguments, lists, strict=True):
+                    self.planner.pack(start, argument, layouts[min(number, len(layouts) - 1)])
+                yield start
+
+    def _plain(self, value: SSAValue) -> list[Layout]:
+        shape, planner = shape_of(value.type), self.planner
+        most = most_ciphertexts(shape, self.slots)
+        return self._once(
+            shape, lambda: [own for own in plain_layouts(shape, self.slots) if planner.ciphertexts(own) <= most]
+        )
+
+    def _wishes(self, plan: Plan, value: SSAValue) -> list[Layout]:
+        """The layouts in which a value is cheap to have, given those of its operands."""
+
+        @cache
+        def of(value: SSAValue) -> list[Layout]:
+            if value in plan.placed:
+                return [plan.placed[value].layout]
+            op, wishes = value.owner, []
+            operands = self.planner.secret_operands(plan, op) if isinstance(op, Operation) else []
+            for operand in (each for each in operands[:3] if of(each)):
+                wishes += self._gathered(op, operand, of(operand)[0]) if isinstance(op, GatherOp) else of(operand)
+            return list(dict.fromkeys(wishes))[:_MOST_WISHES]
+
+        return of(value) or self._plain(value)[: None if isinstance(value.owner, Block) else 2]
+
+    def _gathered(self, op: GatherOp, operand: SSAValue, source: Layout) -> list[Layout]:
+        def layouts() -> list[Layout]:
+            index = next(index for value, index in op.by_source() if value is operand)
+            if view := source.viewed(index):
+                return [view]
+            return result_layouts(LinearMap(Access.gather(index)), source, self.slots)
+
+        return self._once((op, operand, source), layouts)
+
+    def _linear(self, plan: Plan, op: ContractOp) -> Iterator[Plan]:
+        planner, (value, access) = self.planner, self.planner.factors(op)[0]
+        linear, shape = planner.linear_map(op)[0], shape_of(value.type)
+
+        def targets(source: Layout) -> list[Layout]:
+            return self._once((access.signature, source), lambda: result_layouts(linear, source, self.slots))
+
+        def option(start: Plan, source: Layout, target: Layout) -> Plan:
+            planner.need(result := start.copy(), value, source)
+            planner.compute(result, op, target)
+            return result
+
+        def packings() -> list[tuple[Layout, Layout]]:
+            tables = filling(access, most_ciphertexts(shape, self.slots), self.slots)
+            pairs = [
+                (source, target) for table, target in tables if (source := argument_layout(shape, table, self.slots))
+            ]
+            for source in self._plain(value)[:2]:
+                for target in sorted(targets(source), key=lambda target: option(plan, source, target).ms)[:2]:
+                    pairs += [(widened, target) for widened in windowed(linear, source, target, self.slots)]
+            return pairs
+
+        for start in self.computed(plan, value):
+            source = start.placed[value].layout
+            yield from (option(start, source, target) for target in targets(source))
+            # Copies in gaps that hold zero take no level. Each does a share of the terms of a compact result.
+            if start.placed[value].clean and (spread := self._once(source, partial(source.spread, self.slots))):
+                for target in (each for each in targets(source) if each.period < source.period):
+                    planner.compute_from(result := start.copy(), op, spread, target)
+                    yield result
+        if planner.open_arguments(plan, value):
+            yield from (option(plan, *pair) for pair in self._once(op, packings))
+
+    def _aligned(self, plan: Plan, op: ContractOp) -> Iterator[Plan]:
+        planner, (values, accesses) = self.planner, zip(*self.planner.factors(op), strict=True)
+        shapes = [shape_of(value.type) for value in values]
+        free = [bool(planner.open_arguments(plan, value)) for value in values]
+        most = [most_ciphertexts(shape, self.slots) * own for shape, own in zip(shapes, free, strict=True)]
+        points = len(accesses[0].taps) * accesses[0].rows.size
+        count = 4 if points <= _MANY_POINTS else 2 if points <= 4 * _MANY_POINTS else 1
+        for space in self._once((op, *most), lambda: list(spaces(accesses, most, op.sizes, self.slots, count))):
+            option = plan.copy()
+            for value, shape, table in zip(values, shapes, space.factors, strict=True):
+                if value not in option.placed:
+                    layout = None if table is None else argument_layout(shape, table, self.slots)
+                    planner.need(option, value, layout or self._wishes(option, value)[0])
+            planner.compute(option, op, space.result, space.layout)
+            yield option
+        for first in islice(self.computed(plan, values[0]), count // 2):
+            option = next(self.computed(first, values[1])).copy()
+            sources = [option.placed[value].layout for value in values]
+            choose = partial(aligned.choose, list(zip(accesses, sources, strict=True)), op.sizes, self.slots)
+            points_layout, result = self._once((op, *sources), choose)
+            planner.compute(option, op, result, points_layout)
+            yield option
+
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._memo:
+            self._memo[key] = make()
+        return cast(T, self._memo[key])

@@ -1,0 +1,45 @@
+"""Vos-Vos-Erkin shift networks: any permutation in log n rounds, each of which does one digit of every shift.
+
+Two elements conflict if they would share a slot after some round. Colouring the graph of conflicts sorts the elements
+into groups without any, and each group travels in a ciphertext of its own. So a network is a chain of layouts, and the
+linear kernel between each two takes a mask and one rotation for each value of the digit.
+"""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+import numpy as np
+
+from slotwise.base.arrays import Array, groups
+from slotwise.fhe.layout import Layout, power_of_two
+
+
+def is_permutation(index: Array, target: Layout) -> bool:
+    """Whether a gather into the layout puts each element that it reads in one place, and makes no zeros."""
+    return bool(target.copies.shape[1] == 1 and index.min() >= 0 and np.bincount(index.ravel()).max() == 1)
+
+
+def stages(index: Array, source: Layout, target: Layout, slots: int, bits: int) -> list[Layout]:
+    """The layouts of a gather's result on its way to `target`, with `bits` bits of each shift done in a round."""
+    origins, goals = source.positions().ravel()[index.ravel()], target.positions().ravel()
+    shifts = (origins - goals) % min(source.period, slots)
+    left = [shifts & -(1 << done) for done in range(bits, int(shifts.max()).bit_length(), bits)]
+    places = [(goals + each) % slots for each in left]
+    ciphertexts, used = np.zeros(len(goals), np.int64), 0
+    # Elements bound for different ciphertexts travel apart. The first round collects them from all of the source's.
+    for own in groups(goals // slots) if places else ():
+        colours = _colours([each[own] for each in places])
+        ciphertexts[own], used = used + colours, used + int(colours.max()) + 1
+    period = slots * power_of_two(used)
+    return list(dict.fromkeys(Layout.of(target.shape, ciphertexts * slots + each, period) for each in places))
+
+
+def _colours(rounds: list[Array]) -> Array:
+    import networkx  # slow to import, and few programs need it
+
+    conflicts = networkx.empty_graph(len(rounds[0]))
+    for places in rounds:
+        conflicts.add_edges_from(pair for met in groups(places) for pair in combinations(met.tolist(), 2))
+    colouring = networkx.greedy_color(conflicts, "largest_first")
+    return np.array([colouring[element] for element in range(len(rounds[0]))])

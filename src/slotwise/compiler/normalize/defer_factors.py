@@ -1,0 +1,100 @@
+"""Moves a constant float factor on to the weights that read its product, so that it takes no level of its own.
+
+The division of an average pool and the scaling of an input are the usual cases. Unlike `merge-linear-maps` it leaves
+each contract its shape, and so works at any size.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from xdsl.dialects.builtin import f64
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from slotwise.base.arrays import Array, numbered
+from slotwise.compiler.analysis.linear_ops import takes_level
+from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
+from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, Scaling
+
+_WIDEST = 2.0**10  # the values on the way are larger by as much as the factor is small, which costs precision
+_ANY = np.nan  # the factor of an element that is zero
+
+
+def defer_factors(block: Block, secrets: set[SSAValue]) -> bool:
+    """Says whether there were any. `secrets` gains the new values."""
+    changed = False
+    for op in [op for op in block.ops if op.name == "arith.mulf" and op.results[0] in secrets]:
+        value, constant = op.operands if op.operands[0] in secrets else reversed(op.operands)
+        if (factor := known(constant)) is None or not takes_level(op, secrets):
+            continue
+        sizes = np.abs(factor := factor.astype(float))
+        if sizes.min() >= 1 / _WIDEST and sizes.max() <= _WIDEST and (ends := _ends(op.results[0], factor, secrets)):
+            Rewriter.replace_op(op, [], [value])
+            for scaling in ends:
+                _rebuild(scaling, secrets)
+            changed = True
+    return changed
+
+
+def _ends(start: SSAValue, factor: Array, secrets: set[SSAValue]) -> list[Scaling] | None:
+    """The contracts that take the factor in, if the value leads nowhere else."""
+    ends, stack = [], [(start, factor)]
+    while stack:
+        value, factor = stack.pop()
+        for op in (use.operation for use in value.uses):
+            if isinstance(op, ContractOp) and len(op.factors) == 2:
+                if (scaling := _taken_in(op, value, factor, secrets)) is None:
+                    return None
+                ends.append(scaling)
+            elif (passed := _passed(op, factor)) is not None:
+                stack.append((op.results[0], passed))
+            else:
+                return None
+    return ends
+
+
+def _passed(op: Operation, factor: Array) -> Array | None:
+    """The factor on the op's result, if it only moves or adds up the elements of one operand."""
+    if isinstance(op, GatherOp) and len(op.sources) == 1:
+        return np.where(op.index >= 0, factor.ravel()[op.index], _ANY)
+    if isinstance(op, ContractOp):
+        return _along(factor, op.labels[0], list(range(len(shape_of(op.result.type)))), op)
+    return factor if op.name in FLOAT_CASTS else None
+
+
+def _taken_in(op: ContractOp, value: SSAValue, factor: Array, secrets: set[SSAValue]) -> Scaling | None:
+    own = op.operands.index(value)
+    weights = op.operands[1 - own]
+    if known(weights) is None or not takes_level(op, secrets):
+        return None
+    if (spread := _along(factor, op.labels[own], op.labels[1 - own], op)) is None:
+        return None
+    spread = np.nan_to_num(spread, nan=1.0)
+    return Scaling(op.result, spread, (Scaling(weights, spread),))
+
+
+def _along(factor: Array, labels: list[int], wanted: list[int], op: ContractOp) -> Array | None:
+    """The factor along the wanted loops, unless it varies along another."""
+    others = tuple(axis for axis, label in enumerate(labels) if label not in wanted)
+    least, most = (extreme.reduce(factor, others, keepdims=True) for extreme in (np.fmin, np.fmax))
+    if len(set(labels)) < len(labels) or not np.array_equal(least, most, equal_nan=True):
+        return None
+    shape = tuple(op.sizes[label] for label in wanted)
+    grid = dict(zip(wanted, np.indices(shape, sparse=True), strict=True))
+    return np.broadcast_to(least[tuple(grid.get(label, 0) for label in labels)], shape)
+
+
+def _rebuild(scaling: Scaling, secrets: set[SSAValue]) -> None:
+    old, op, builder = scaling.value, scaling.value.owner, TensorBuilder(Block(), secrets)
+    assert isinstance(op, Operation)
+    builder.location = location_of(op)
+    new = scaling.build(builder)
+    if (element := element_of(old.type)) != f64:
+        new = builder.elementwise("arith.truncf", [new], element)
+    new = builder.gather([new], numbered(shape_of(old.type)), old.type)
+    secrets |= builder.secrets
+    Rewriter.inline_block(builder.block, InsertPoint.before(op))
+    Rewriter.replace_op(op, [], [new])

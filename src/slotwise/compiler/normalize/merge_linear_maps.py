@@ -1,0 +1,182 @@
+"""Merges adjacent linear maps with constant weights into one contract, which takes one level for them all.
+
+A scaling before or after a layer, a pooling after a convolution, and two layers with only a bias between them are the
+usual cases. Maps merge only if the result has no more terms than they had, give or take. Whether it is then cheaper is
+for the search to say, which tries the function both ways.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, f64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from slotwise.base.arrays import Array, numbered, ranks, take
+from slotwise.compiler.analysis.linear_map import Access
+from slotwise.compiler.analysis.linear_ops import takes_level, weighted
+from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
+from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.building.folding import known, remove_dead
+from slotwise.compiler.ir.dialects.functions import blaming, only_generic, secret_functions, secret_values
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
+from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, in_double
+from slotwise.compiler.vectorize.frames import without_repeats
+
+_MOST_TERMS = 1 << 23
+_GROWTH = 2.0
+_FEW_TERMS = 1 << 14  # a few ciphertexts' worth, which is cheap whatever it grew from
+_EXACT = 2.0**31
+
+
+@dataclass(frozen=True)
+class MergeLinearMaps(ModulePass):
+    name = "merge-linear-maps"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        ToTensorExt().apply(ctx, op)
+        for function in secret_functions(op):
+            merge_linear_maps(function)
+
+
+@dataclass(frozen=True, eq=False)
+class _Affine:
+    """A value as `matrix @ source + bias`, both flattened."""
+
+    source: SSAValue
+    matrix: sparse.csr_array
+    bias: Array
+    kernels: int  # how many of the ops that it stands for would each take a level or rotations of their own
+    terms: int  # in those ops
+
+
+def merge_linear_maps(function: FuncOp) -> bool:
+    """Says whether there were any."""
+    block, secrets = only_generic(function).body.block, secret_values(function)
+    ops = [op for op in block.ops if op.results and op.results[0] in secrets and is_affine(op, secrets)]
+    chains: list[list[Operation]] = []
+    ends: dict[SSAValue, list[Operation]] = {}
+    for op in ops:
+        (operand,) = secrets.intersection(op.operands)
+        if not (operand in ends and operand.has_one_use()):
+            chains.append([])
+            ends[operand] = chains[-1]
+        ends[op.results[0]] = chain = ends.pop(operand)
+        chain.append(op)
+    changed = False
+    for chain in (chain for chain in reversed(chains) if sum(_is_kernel(op, secrets) for op in chain) > 1):
+        changed |= _merge(chain, secrets)
+    remove_dead(block)
+    return changed
+
+
+def is_affine(op: Operation, secrets: set[SSAValue]) -> bool:
+    public = [known(operand) for operand in op.operands if operand not in secrets]
+    if len(op.operands) - len(public) != 1 or any(each is None or not np.isfinite(each).all() for each in public):
+        return False
+    if isinstance(op, ContractOp):
+        return math.prod(op.sizes) <= _MOST_TERMS
+    if isinstance(op, GatherOp):
+        return not public
+    return op.name.startswith(("arith.add", "arith.sub", "arith.mul", "arith.neg")) or op.name in FLOAT_CASTS
+
+
+def _is_kernel(op: Operation, secrets: set[SSAValue]) -> bool:
+    return isinstance(op, ContractOp) or takes_level(op, secrets)
+
+
+def _merge(chain: list[Operation], secrets: set[SSAValue]) -> bool:
+    so_far: _Affine | None = None
+    runs: list[tuple[_Affine, Operation]] = []
+    for before, op in zip([None, *chain], chain, strict=False):
+        with blaming(op):
+            step = _affine(op, secrets)
+        merged = so_far and _composed(so_far, step)
+        if so_far and before and not merged:
+            runs.append((so_far, before))
+        so_far = merged or step
+    assert so_far
+    runs = [(affine, op) for affine, op in [*runs, (so_far, chain[-1])] if affine.kernels > 1]
+    # Later ones go first, since they may read the earlier ones.
+    for affine, op in reversed(runs):
+        _replace(op, affine)
+    return bool(runs)
+
+
+def _affine(op: Operation, secrets: set[SSAValue]) -> _Affine:
+    (source,), size = secrets.intersection(op.operands), math.prod(shape_of(op.results[0].type))
+    constants = (each.astype(float).ravel() for operand in op.operands if (each := known(operand)) is not None)
+    constant = next(constants, np.ones(size))
+    weights: Array = np.ones((size, 1))
+    columns, bias = np.arange(size)[:, None], np.zeros(size)
+    if isinstance(op, ContractOp):
+        labels, kept = op.labels[op.operands.index(source)], len(shape_of(op.result.type))
+        access = Access.einsum(numbered(shape_of(source.type)), labels, op.sizes, kept)
+        linear = weighted(op, access, secrets)[0]
+        columns = access.at(np.arange(size))
+        weights = take(constant, linear.weight.at(np.arange(size))) if linear.weight else np.ones(columns.shape)
+    elif isinstance(op, GatherOp):
+        columns = op.index.reshape(-1, 1)
+    elif op.name.startswith("arith.mul"):
+        weights = constant[:, None]
+    elif op.name.startswith("arith.add"):
+        bias = constant
+    elif op.name.startswith("arith.sub"):
+        weights, bias = (-weights, constant) if op.operands[1] is source else (weights, -constant)
+    elif op.name == "arith.negf":
+        weights = -weights
+    live, shape = (columns >= 0) & (weights != 0), (size, math.prod(shape_of(source.type)))
+    matrix = sparse.csr_array((weights[live], (np.nonzero(live)[0], columns[live])), shape)
+    kernel = _is_kernel(op, secrets)
+    return _Affine(source, matrix, bias, kernel, matrix.nnz * kernel)
+
+
+def _composed(first: _Affine, second: _Affine) -> _Affine | None:
+    terms, kernels = first.terms + second.terms, first.kernels + second.kernels
+    rows, columns = second.matrix.shape[0], first.matrix.shape[1]
+    products = int(np.diff(first.matrix.indptr)[second.matrix.indices].sum())
+    if min(products, rows * columns) > 8 * _MOST_TERMS or products > 256 * _MOST_TERMS:
+        return None
+    matrix, bias = second.matrix @ first.matrix, second.matrix @ first.bias + second.bias
+    if kernels > 1 and rows * int(np.diff(matrix.indptr).max()) > min(max(_GROWTH * terms, _FEW_TERMS), _MOST_TERMS):
+        return None
+    largest = max(np.abs(part).max(initial=0) for each in (first, second) for part in (each.matrix.data, each.bias))
+    # A weight that wrapped would change the result before it wraps, which is what the ranges were proven for.
+    dtype = dtype_of(first.source.type)
+    most = min(_EXACT, np.iinfo(dtype).max) if dtype.kind == "i" else 0
+    exact = largest < _EXACT / 2**11 and max(np.abs(matrix.data).max(initial=0), np.abs(bias).max()) < most
+    return _Affine(first.source, matrix, bias, kernels, terms) if exact or is_float(first.source.type) else None
+
+
+def _replace(op: Operation, affine: _Affine) -> None:
+    """Floats are merged in double precision, since a narrower constant would round the products of weights."""
+    result, matrix = op.results[0], affine.matrix.sorted_indices()
+    shape, element = shape_of(result.type), element_of(result.type)
+    builder, wide = TensorBuilder(Block(), [affine.source]), f64 if is_float(element) else element
+    builder.location = location_of(op)
+    rows = matrix.tocoo().row
+    width = max(int(np.diff(matrix.indptr).max()), 1)
+    columns, weights = np.full((matrix.shape[0], width), -1), np.zeros((matrix.shape[0], width))
+    columns[rows, ranks(rows)], weights[rows, ranks(rows)] = matrix.indices, matrix.data
+    columns, weights = columns.reshape(*shape, width), weights.reshape(*shape, width)
+    columns = without_repeats(columns, columns >= 0, keeps_last=True)
+    source = in_double(builder, affine.source) if is_float(element) else affine.source
+    labels = [[axis for axis, size in enumerate(columns.shape) if size == weights.shape[axis]], range(weights.ndim)]
+    factors = [
+        builder.gather([source], columns.reshape([columns.shape[axis] for axis in labels[0]])),
+        builder.constant(weights, wide),
+    ]
+    value = builder.contract(factors, labels, range(len(shape)))
+    value = builder.arithmetic("add", value, builder.constant(affine.bias.reshape(shape), wide))
+    value = value if wide == element else builder.elementwise("arith.truncf", [value], element)
+    value = builder.gather([value], numbered(shape), result.type)
+    Rewriter.inline_block(builder.block, InsertPoint.before(op))
+    result.replace_all_uses_with(value)

@@ -1,0 +1,64 @@
+"""Writes the `slots` ops of a polynomial or a look-up, for one ciphertext.
+
+Constant terms are added only to the slots in use. So where the others hold zero they stay so, and the coefficients need
+no masks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.dialects.builtin import f64, i64
+from xdsl.ir import SSAValue
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.ir.building.folding import constant_op
+from slotwise.compiler.ir.dialects import slots
+from slotwise.compiler.ir.dialects.nonlinear import dense
+from slotwise.compiler.ir.dialects.values import shaped
+from slotwise.compiler.layout.linear import Block
+from slotwise.compiler.pack.slot_builder import SlotBuilder, Vector
+from slotwise.fhe.approximant import Approximant
+from slotwise.fhe.packing import repeated
+from slotwise.fhe.polynomial_evaluation import evaluated
+
+
+def approximated(builder: SlotBuilder, vector: Vector, used: Array, approximant: Approximant) -> Vector:
+    """Junk would grow without bound outside the polynomial's range, so it is masked first."""
+    do, scale = _Slots(builder, used), approximant.scale
+    if (vector.support & ~repeated(used, builder.count)).any():
+        vector = builder.mul_public(vector, do.constant(np.asarray(scale)), do.index)
+    else:
+        vector = do.weighted([vector], np.array([scale]))
+    vector = do.plus(vector, np.asarray(approximant.shift))
+    opening = slots.BoundaryOp(builder.value(vector), dense(approximant.points))
+    values = [Vector(builder.emit(opening), repeated(used, builder.count))]
+    for stage in approximant.stages:
+        series = evaluated(stage.coefficients, values[stage.source], do, chebyshev=True)
+        values.append(series if stage.factor is None else do.mul(series, values[stage.factor]))
+    return Vector(builder.emit(slots.BoundaryOp(builder.value(values[-1]))), values[-1].support)
+
+
+def looked_up(builder: SlotBuilder, vector: Vector, used: Array, coefficients: Array) -> Vector:
+    """By the polynomial that interpolates a table. Junk does no harm modulo a prime."""
+    return evaluated(coefficients, vector, _Slots(builder, used), chebyshev=False)
+
+
+class _Slots:
+    def __init__(self, builder: SlotBuilder, used: Array) -> None:
+        self.builder, self.index = builder, np.zeros(1, np.int64) if used.all() else np.where(used, 0, -1)
+        self.mul, self.add, self.sub = builder.mul, builder.add, builder.sub
+
+    def constant(self, values: Array) -> SSAValue:
+        return self.builder.emit(constant_op(values, shaped((values.size,), f64 if values.dtype.kind == "f" else i64)))
+
+    def plus(self, a: Vector, constant: Array) -> Vector:
+        return self.builder.add_public(a, self.constant(constant), self.index) if constant else a
+
+    def weighted(self, values: Sequence[Vector], weights: Array) -> Vector:
+        if not values:
+            return self.builder.zero
+        rows = np.arange(len(values))
+        block = Block(rows, 0 * rows, rows[:, None], (), np.ones(1, bool))
+        return self.builder.kernel(block, dict(enumerate(values)), self.constant(weights), 0)

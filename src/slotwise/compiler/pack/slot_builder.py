@@ -1,0 +1,161 @@
+"""Writes `slots` ops, each at most once, and tracks which slots are known to be zero.
+
+That knowledge is what lets a kernel go without a mask, and so without a level.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from xdsl.dialects.builtin import i8
+from xdsl.ir import Block, Operation, SSAValue
+
+from slotwise.base.arrays import Array, rotated
+from slotwise.base.limits import PLAINTEXT_NUMBERS
+from slotwise.compiler.ir.building.folding import constant_op, known
+from slotwise.compiler.ir.dialects import slots
+from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
+from slotwise.compiler.ir.dialects.values import element_of, location_attribute, shaped
+from slotwise.compiler.layout import linear
+from slotwise.errors import CapacityError, Location
+from slotwise.fhe.packing import repeated
+
+
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """A vector of slots, and which of them may be other than zero. A vector of zeros has no value."""
+
+    value: SSAValue | None
+    support: Array
+
+
+class SlotBuilder:
+    def __init__(self, count: int, any_input: SSAValue) -> None:
+        self.count = count
+        self.location: Location | None = None
+        self.zero = Vector(None, np.zeros(count, bool))
+        self._any_input = any_input
+        self._ops: dict[Hashable, Operation] = {}
+        self._table_entries = 0
+
+    def value(self, vector: Vector) -> SSAValue:
+        return vector.value or self.emit(slots.MulIntegerOp(self._any_input, 0))
+
+    def add(self, a: Vector, b: Vector) -> Vector:
+        if a.value is None or b.value is None:
+            return b if a.value is None else a
+        return Vector(self.emit(slots.AddOp(a.value, b.value)), a.support | b.support)
+
+    def sub(self, a: Vector, b: Vector) -> Vector:
+        if a.value is None or b.value is None:
+            return self.add(a, self.mul_integer(b, -1))
+        if a.value is b.value:
+            return self.zero
+        return Vector(self.emit(slots.SubOp(a.value, b.value)), a.support | b.support)
+
+    def mul(self, a: Vector, b: Vector) -> Vector:
+        if a.value is None or b.value is None:
+            return self.zero
+        return Vector(self.emit(slots.MulOp(a.value, b.value)), a.support & b.support)
+
+    def mul_integer(self, a: Vector, amount: int) -> Vector:
+        if a.value is None or amount == 0:
+            return self.zero
+        return a if amount == 1 else Vector(self.emit(slots.MulIntegerOp(a.value, amount)), a.support)
+
+    def rotate(self, a: Vector, shift: int) -> Vector:
+        if a.value is None or not shift % self.count:
+            return a
+        return Vector(self.emit(slots.RotateOp(a.value, shift % self.count)), rotated(a.support, shift))
+
+    def add_public(self, a: Vector, public: SSAValue, index: Array, subtract: bool = False) -> Vector:
+        """Adds `public.flat[index[slot]]` to each slot of a period."""
+        if index.max() < 0:
+            return a
+        op = (slots.SubPlainOp if subtract else slots.AddPlainOp)(self.value(a), self._table(public, index[None]))
+        return Vector(self.emit(op), a.support | repeated(index >= 0, self.count))
+
+    def mul_public(self, a: Vector, public: SSAValue | None, index: Array) -> Vector:
+        """Multiplies each slot of a period by `public.flat[index[slot]]`."""
+        zero = np.zeros(1, np.int64)
+        return self._diagonals({0: a}, zero, zero, index[None], public)
+
+    def kernel(self, block: linear.Block, vectors: Mapping[int, Vector], weights: SSAValue | None, last: int) -> Vector:
+        """One output ciphertext of the linear kernel. If it needs plaintexts, the rotation by `last` follows them."""
+        shifts, factors = np.unique(block.shifts), None
+        if np.count_nonzero(shifts) <= linear.MOST_BARE_ROTATIONS:
+            constants = np.ones(1) if weights is None else known(weights)
+            factors = None if constants is None else block.whole_factors(constants)
+        if factors is not None and not block.needs_masks({n: vectors[n].support for n in block.sources.tolist()}):
+            result = self.zero
+            for shift in shifts.tolist():
+                rows = np.flatnonzero(block.shifts == shift)
+                alike = [self.mul_integer(vectors[block.sources[row]], factors[row]) for row in rows]
+                result = self.add(result, self.rotate(reduce(self.add, alike), shift))
+        else:
+            table = rotated(block.table, -last) if last else block.table
+            result = self._diagonals(vectors, block.sources, (block.shifts - last) % self.count, table, weights)
+            result = self.rotate(result, last)
+        for shift in block.folds:
+            result = self.add(result, self.rotate(result, shift))
+        return result
+
+    def emit(self, op: Operation) -> SSAValue:
+        key = (op.name, *op.operands, *op.properties.items(), *op.result_types)
+        return self._keep(key, op)
+
+    def finish(self, block: Block, results: Sequence[SSAValue]) -> None:
+        """Appends the ops that the results need, each just before its first use, so that few vectors are live."""
+        stack = [(value, False) for value in reversed(results)]
+        while stack:
+            value, ready = stack.pop()
+            if isinstance(op := value.owner, Operation) and op.parent is None:
+                if ready:
+                    block.add_op(op)
+                else:
+                    stack += [(value, True), *((operand, False) for operand in reversed(op.operands))]
+        for op in self._ops.values():
+            if op.parent is None:
+                op.drop_all_references()
+
+    def _diagonals(
+        self, vectors: Mapping[int, Vector], sources: Array, shifts: Array, table: Array, weights: SSAValue | None
+    ) -> Vector:
+        support, rows = self.zero.support, []
+        for row, (source, shift) in enumerate(zip(sources.tolist(), shifts.tolist(), strict=True)):
+            reached = rotated(vectors[source].support, shift) & repeated(table[row] >= 0, self.count)
+            if reached.any():
+                support = support | reached
+                rows.append(row)
+        if not rows:
+            return self.zero
+        used, sources = np.unique(sources[rows], return_inverse=True)
+        inputs = [self.value(vectors[source]) for source in used.tolist()]
+        op = slots.LinearTransformOp(self._table(weights, table[rows]), inputs, sources, shifts[rows])
+        return Vector(self.emit(op), support)
+
+    def _table(self, public: SSAValue | None, index: Array) -> SSAValue:
+        """The table `public.flat[index]`, which is evaluated late. Without `public` it is a table of masks."""
+        key = (public, index.shape, hashlib.sha256(index.astype(np.int32).tobytes()).digest())
+        if key in self._ops:
+            return self._ops[key].results[0]
+        self._table_entries += index.size
+        if self._table_entries > PLAINTEXT_NUMBERS:
+            raise CapacityError(
+                f"the program's plaintexts would hold more than {PLAINTEXT_NUMBERS:,} numbers",
+                "Use smaller tensors, or transpose and reshape large ones before encrypting them.",
+            )
+        if public is None:
+            return self._keep(key, constant_op(index >= 0, shaped(index.shape, i8)))
+        return self._keep(key, GatherOp([public], index, shaped(index.shape, element_of(public.type))))
+
+    def _keep(self, key: Hashable, op: Operation) -> SSAValue:
+        if (first := self._ops.setdefault(key, op)) is op:
+            op.location = location_attribute(self.location)
+        else:
+            op.drop_all_references()
+        return first.results[0]

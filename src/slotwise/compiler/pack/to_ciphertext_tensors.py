@@ -1,0 +1,260 @@
+"""Lowers a function whose secret values have layouts to `slots` ops, and removes its `secret.generic`.
+
+Each secret tensor becomes its ciphertexts. Public ops stay as they are, and run in the clear.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from slotwise.base.arrays import Array, numbered, take
+from slotwise.compiler.analysis.linear_map import Access, LinearMap
+from slotwise.compiler.analysis.linear_ops import is_read_through, secret_factors, weighted
+from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
+from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.dialects.functions import (
+    argument_attributes,
+    blaming,
+    only_generic,
+    secret_functions,
+    secret_values,
+)
+from slotwise.compiler.ir.dialects.interface import INTERFACE, MODULUS, Interface
+from slotwise.compiler.ir.dialects.layouts import LAYOUT, SPACE_LAYOUT, read_layout
+from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
+from slotwise.compiler.ir.dialects.secret import plain_type
+from slotwise.compiler.ir.dialects.slots import VectorType
+from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
+from slotwise.compiler.ir.dialects.values import is_float, location_of, shape_of, to_array
+from slotwise.compiler.layout import aligned, linear
+from slotwise.compiler.pack.polynomials import approximated, looked_up
+from slotwise.compiler.pack.slot_builder import SlotBuilder, Vector
+from slotwise.compiler.pack.wanted import wanted_elements
+from slotwise.errors import InputError, SourceError
+from slotwise.fhe.interpolation import interpolated
+from slotwise.fhe.layout import Layout, Places
+from slotwise.fhe.packing import Packing, repeated
+
+_LARGEST_INTEGER_FACTOR = 2**40
+_PROPAGATE = "Run layout-propagation first."
+
+
+@dataclass(frozen=True)
+class ToCiphertextTensors(ModulePass):
+    name = "to-ciphertext-tensors"
+
+    slots: int = 4096
+    clean_slots: bool = False  # zero every slot but the first copy of each result
+    plain_modulus: int = 65537  # the prime modulo which look-ups are interpolated
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in secret_functions(op):
+            with blaming(function):
+                Rewriter.replace_op(function, _Packer(function, self.slots, self.plain_modulus).run(self.clean_slots))
+
+
+@dataclass(frozen=True)
+class _Packed:
+    """A secret tensor: its vectors, by ciphertext number."""
+
+    layout: Layout
+    vectors: dict[int, Vector]
+
+
+class _Packer:
+    def __init__(self, function: FuncOp, slots: int, plain_modulus: int) -> None:
+        self.function, self.slots, self.plain_modulus = function, slots, plain_modulus
+        self.generic = only_generic(function)
+        if not self.generic.results:
+            raise SourceError(f"@{function.sym_name.data} has no result", "Return at least one value.")
+        self.secrets = secret_values(function)
+        self.wanted = wanted_elements(self.generic.body.block, self.secrets)
+        self.block = Block()
+        self.public: dict[SSAValue, SSAValue] = {}
+        self.packed: dict[SSAValue, _Packed] = {}
+        self.finite: set[SSAValue] = set()
+        self.arguments = [
+            self._argument(*pair) for pair in zip(function.args, argument_attributes(function), strict=True)
+        ]
+        self.builder = SlotBuilder(slots, next(arg for arg in self.block.args if isinstance(arg.type, VectorType)))
+
+    def run(self, clean_slots: bool) -> FuncOp:
+        builder, (*ops, end) = self.builder, self.generic.body.block.ops
+        for op in ops:
+            builder.location = location_of(op)
+            with blaming(op):
+                self._visit(op)
+        builder.location = location_of(end)
+        results = [self._result(value, clean_slots) for value in end.operands]
+        values = [builder.value(vector) for result in results for vector in result.vectors.values()]
+        builder.finish(self.block, values)
+        self.block.add_op(ReturnOp.create(operands=values, location=end.location))
+        types = (self.block.arg_types, [value.type for value in values])
+        packed = FuncOp(self.function.sym_name.data, types, Region(self.block))
+        real = any(is_float(plain_type(value.type)) for value in (*self.secrets, *end.operands))
+        packings = tuple(Packing(result.layout, self.slots) for result in results)
+        interface = Interface(tuple(self.arguments), packings, real)
+        packed.attributes[INTERFACE], packed.location = interface.attribute(), self.function.location
+        if any(isinstance(op, LookupOp) and op.result in self.secrets for op in ops):
+            packed.attributes[MODULUS] = IntegerAttr(self.plain_modulus, 64)
+        return packed
+
+    def _argument(self, argument: SSAValue, attributes: dict[str, Attribute]) -> Packing | None:
+        if argument not in self.secrets:
+            self.public[argument] = self.block.insert_arg(argument.type, len(self.block.args))
+            return None
+        layout, type = read_layout(attributes, shape_of(plain_type(argument.type))), VectorType.of(self.slots)
+        vectors = {
+            number: Vector(self.block.insert_arg(type, len(self.block.args)), repeated(held >= 0, self.slots))
+            for number, held in layout.index(self.slots).items()
+        }
+        for outer, inner in zip(self.generic.inputs, self.generic.body.block.args, strict=True):
+            if outer is argument:
+                self.packed[inner] = _Packed(layout, vectors)
+        return Packing(layout, self.slots)
+
+    def _visit(self, op: Operation) -> None:
+        result = op.results[0]
+        if isinstance(op, AssignLayoutOp):
+            self.public[result] = self.public[op.value]
+        elif result not in self.secrets:
+            self.public[result] = self.builder.emit(op.clone({value: self.public[value] for value in op.operands}))
+        elif LAYOUT in op.attributes or not is_read_through(op):
+            layout = read_layout(op.attributes, shape_of(result.type))
+            self.packed[result] = _Packed(layout, self._lower(op, layout))
+
+    def _lower(self, op: Operation, layout: Layout) -> dict[int, Vector]:
+        places = layout.index(self.slots)
+        vectors = dict.fromkeys(places, self.builder.zero)
+        if (wanted := self.wanted.get(op.results[0])) is not None:
+            places = {number: np.where(wanted.ravel()[held], held, -1) for number, held in places.items()}
+        needed = {number: held for number, held in places.items() if held.max() >= 0}
+        return vectors | self._computed(op, layout, needed)
+
+    def _computed(self, op: Operation, layout: Layout, places: Places) -> dict[int, Vector]:
+        if isinstance(op, ConvertLayoutOp):
+            return self._moved(self.packed[op.value], numbered(layout.shape), places)
+        if isinstance(op, GatherOp):
+            return self._gather(op, places)
+        if isinstance(op, ContractOp):
+            return self._contract(op, places)
+        if op.name not in ON_SECRETS and not isinstance(op, PolynomialOp | LookupOp):
+            raise SourceError(f"{op.name} is not a sum, a product or a polynomial", "Run approximate first.")
+        if any(self.packed[operand].layout != layout for operand in op.operands if operand in self.secrets):
+            raise SourceError("the operands are not in the result's layout", _PROPAGATE)
+        if isinstance(op, PolynomialOp | LookupOp):
+            return self._polynomial(op, places)
+        return {number: self._elementwise(op, number, held) for number, held in places.items()}
+
+    def _polynomial(self, op: PolynomialOp | LookupOp, places: Places) -> dict[int, Vector]:
+        if isinstance(op, PolynomialOp):
+            write = partial(approximated, approximant=op.approximant)
+        else:
+            write = partial(looked_up, coefficients=interpolated(op.first, to_array(op.table), self.plain_modulus))
+        vectors = self.packed[op.operands[0]].vectors
+        return {number: write(self.builder, vectors[number], held >= 0) for number, held in places.items()}
+
+    def _elementwise(self, op: Operation, number: int, held: Array) -> Vector:
+        builder, kind = self.builder, op.name.removeprefix("arith.")[:3]
+        vectors = [self.packed[operand].vectors[number] for operand in op.operands if operand in self.secrets]
+        if op.name in FREE_CASTS:
+            return vectors[0]
+        if kind == "neg":
+            return builder.mul_integer(vectors[0], -1)
+        if len(vectors) == 2:
+            return {"add": builder.add, "sub": builder.sub, "mul": builder.mul}[kind](*vectors)
+        public_first = op.operands[0] not in self.secrets
+        vector, public = vectors[0], self.public[op.operands[0 if public_first else 1]]
+        if kind == "mul":
+            return self._scaled(vector, public, held)
+        if kind == "sub" and public_first:
+            return builder.add_public(builder.mul_integer(vector, -1), public, self._nonzero(public, held))
+        return builder.add_public(vector, public, self._nonzero(public, held), subtract=kind == "sub")
+
+    def _scaled(self, vector: Vector, public: SSAValue, held: Array) -> Vector:
+        index = self._nonzero(public, held)
+        if (constant := known(public)) is not None:
+            factors = constant.ravel()[held[held >= 0]]
+            if (factors == (factor := factors[0].item())).all():
+                if factor == int(factor) and abs(factor) <= _LARGEST_INTEGER_FACTOR:
+                    return self.builder.mul_integer(vector, int(factor))
+                index = index[index >= 0][:1]
+        return self.builder.mul_public(vector, public, index)
+
+    def _gather(self, op: GatherOp, places: Places) -> dict[int, Vector]:
+        vectors = dict.fromkeys(places, self.builder.zero)
+        for source, index in op.by_source():
+            if source in self.secrets:
+                for number, vector in self._moved(self.packed[source], index, places).items():
+                    vectors[number] = self.builder.add(vectors[number], vector)
+            else:
+                public = self.public[source]
+                for number, held in places.items():
+                    picks = self._nonzero(public, take(index.ravel(), held, -1))
+                    vectors[number] = self.builder.add_public(vectors[number], public, picks)
+        return vectors
+
+    def _contract(self, op: ContractOp, places: Places) -> dict[int, Vector]:
+        factors = [(self.packed[value], access) for value, access in secret_factors(op, self.secrets)]
+        if len(factors) == 1:
+            linear_map, weights = weighted(op, factors[0][1], self.secrets)
+            return self._linear(linear_map, factors[0][0], places, weights and self._finite(self.public[weights]))
+        space = read_layout(op.attributes, op.sizes, SPACE_LAYOUT)
+        points = space.index(self.slots)
+        lhs, rhs = (self._linear(aligned.spread(access, op.sizes), factor, points) for factor, access in factors)
+        products = _Packed(space, {number: self.builder.mul(lhs[number], rhs[number]) for number in lhs})
+        return self._linear(aligned.total(op.sizes, len(shape_of(op.result.type))), products, places)
+
+    def _moved(self, source: _Packed, index: Array, places: Places) -> dict[int, Vector]:
+        return self._linear(LinearMap(Access.gather(index)), source, places)
+
+    def _linear(
+        self, linear_map: LinearMap, source: _Packed, places: Places, weights: SSAValue | None = None
+    ) -> dict[int, Vector]:
+        blocks = linear.blocks(linear_map, source.layout, places, self.slots)
+        distinct = list(dict.fromkeys(blocks.values()))
+        lasts = linear.last_shifts([(block.sources, block.shifts) for block in distinct], self.slots)
+        pairs = zip(distinct, lasts, strict=True)
+        vectors = {block: self.builder.kernel(block, source.vectors, weights, last) for block, last in pairs}
+        return {number: vectors[block] for number, block in blocks.items()}
+
+    def _result(self, value: SSAValue, clean_slots: bool) -> _Packed:
+        builder = self.builder
+        if value not in self.secrets:
+            if not isinstance(value.owner, AssignLayoutOp):
+                raise SourceError("a public result has no layout", _PROPAGATE)
+            layout, public = read_layout(value.owner.attributes, shape_of(value.type)), self.public[value]
+            places = layout.index(self.slots).items()
+            vectors = {n: builder.add_public(builder.zero, public, self._nonzero(public, held)) for n, held in places}
+            return _Packed(layout, vectors)
+        packed = self.packed[value]
+        vectors = dict(packed.vectors)
+        for number, held in packed.layout.index(self.slots).items() if clean_slots else ():
+            first_copy = np.pad(held, (0, self.slots - len(held)), constant_values=-1)
+            if (vectors[number].support & (first_copy < 0)).any():
+                vectors[number] = builder.mul_public(vectors[number], None, first_copy)
+        return _Packed(packed.layout, vectors)
+
+    def _nonzero(self, public: SSAValue, index: Array) -> Array:
+        """The index, less the elements that are known to be zero."""
+        constant = known(self._finite(public))
+        return index if constant is None else np.where(take(constant.ravel(), index) != 0, index, -1)
+
+    def _finite(self, public: SSAValue) -> SSAValue:
+        if public not in self.finite:
+            if (constant := known(public)) is not None and not np.isfinite(constant).all():
+                raise InputError(
+                    "a constant here is NaN or infinite, or this divides by zero",
+                    "Only finite numbers can meet a secret value.",
+                )
+            self.finite.add(public)
+        return public

@@ -1,0 +1,129 @@
+"""Fits a packed function to the two rows of BGV and BFV slots.
+
+Packing takes a vector for one cycle. Its halves are really two, which rotate together and can be swapped. So a diagonal
+whose slots come from both rows is split in two. A bare rotation has no weights to hide that in, and is taken only if
+the slots that reach a result all stay in their row, or all change it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, UnitAttr, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from slotwise.base.arrays import Array, numbered
+from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.dialects import slots
+from slotwise.compiler.ir.dialects.functions import blaming, terminator
+from slotwise.compiler.ir.dialects.interface import Interface, packed_functions
+from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
+from slotwise.compiler.ir.dialects.values import element_of, integer_array, shape_of, shaped, to_integers
+from slotwise.errors import CapacityError
+from slotwise.fhe.packing import repeated
+from slotwise.fhe.slot_rows import turned
+
+
+class AcrossRowsError(CapacityError):
+    """The layouts need a ring in which one row holds a whole vector."""
+
+
+@dataclass(frozen=True)
+class UseBothRows(ModulePass):
+    name = "use-both-rows"
+
+    clean_slots: bool = False  # whether every slot of a result matters
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in packed_functions(op, slots.VectorType, "Run it just after to-ciphertext-tensors."):
+            if not any(slots.TWO_ROWS in each.attributes for each in function.walk()):
+                with blaming(function):
+                    _Rewriter(function).run(self.clean_slots)
+
+
+class _Rewriter:
+    def __init__(self, function: FuncOp) -> None:
+        self.function, self.interface = function, Interface.of(function)
+        self.count, self.cycle = self.interface.slots, self.interface.slots // 2
+        self.ops = [op for op in function.body.block.ops if op.dialect_name() == "slots"]
+        self.twins = self._twins()
+        self.wanted: dict[SSAValue, Array] = defaultdict(lambda: np.zeros(self.count, bool))
+
+    def run(self, clean_slots: bool) -> None:
+        held = (index >= 0 for packing in self.interface.results for index in packing.index)
+        for value, marks in zip(terminator(self.function.body.block).operands, held, strict=True):
+            self.wanted[value] |= np.pad(marks, (0, self.count - len(marks))) | clean_slots
+        for op in reversed(self.ops):
+            wanted = self.wanted.pop(op.results[0], np.zeros(self.count, bool))
+            if isinstance(op, slots.RotateOp):
+                self._rotation(op, wanted)
+            elif isinstance(op, slots.LinearTransformOp) and not _is_weighted_sum(op):
+                self._diagonals(op, wanted)
+            else:
+                for operand in (each for each in op.operands if isinstance(each.type, slots.VectorType)):
+                    self.wanted[operand] |= wanted
+
+    def _twins(self) -> set[SSAValue]:
+        """The vectors and the tables whose two halves are equal."""
+        packings = (each for each in self.interface.arguments if each for _ in range(each.ciphertexts))
+        vectors = (argument for argument in self.function.args if isinstance(argument.type, slots.VectorType))
+        twins: set[SSAValue] = {
+            v for v, each in zip(vectors, packings, strict=True) if each.layout.period <= self.cycle
+        }
+        for op in self.ops:
+            tables = (each for each in op.operands if not isinstance(each.type, slots.VectorType))
+            twins.update(table for table in tables if shape_of(table.type)[1] <= self.cycle)
+            if twins.issuperset(op.operands) or self._adds_the_rows(op):
+                twins.add(op.results[0])
+        return twins
+
+    def _adds_the_rows(self, op: Operation) -> bool:
+        swap = op.rhs.owner if isinstance(op, slots.AddOp) else None
+        if not isinstance(swap, slots.RotateOp):
+            return False
+        return swap.vector is op.operands[0] and swap.amount.value.data == self.cycle
+
+    def _parts(self, source: SSAValue, shift: int, wanted: Array) -> list[tuple[int, Array]]:
+        """Each shift of the rows that serves some of the wanted slots, and those slots."""
+        places = np.arange(self.count)
+        crosses = ((((places + shift) % self.count) ^ places) >= self.cycle) & (source not in self.twins)
+        parts = [(shift % self.cycle + swap * self.cycle, wanted & (crosses == swap)) for swap in (False, True)]
+        for own, marks in parts:
+            self.wanted[source] |= turned(marks, (-own % self.cycle) | (own & self.cycle), 2)
+        return [part for part in parts if part[1].any()] or parts[:1]
+
+    def _rotation(self, op: slots.RotateOp, wanted: Array) -> None:
+        (shift, _), *others = self._parts(op.vector, op.amount.value.data, wanted)
+        if others:
+            raise AcrossRowsError("a rotation here moves slots across the rows", "Pack with half as many slots.")
+        op.amount, op.attributes[slots.TWO_ROWS] = IntegerAttr(shift, i64), UnitAttr()
+
+    def _diagonals(self, op: slots.LinearTransformOp, wanted: Array) -> None:
+        table, constant = op.table, known(op.table)
+        entries = numbered(shape_of(table.type))
+        if isinstance(table.owner, GatherOp) or constant is not None:
+            entries[table.owner.index < 0 if isinstance(table.owner, GatherOp) else constant == 0] = -1
+        sources, shifts, rows = [], [], []
+        for source, shift, row in zip(to_integers(op.sources), to_integers(op.shifts), entries, strict=True):
+            row = repeated(row, self.count)
+            for own, marks in self._parts(op.vectors[source], shift, wanted & (row >= 0)):
+                sources.append(source)
+                shifts.append(own)
+                rows.append(np.where(marks, row, -1))
+        gather = GatherOp([table], index := np.array(rows), shaped(index.shape, element_of(table.type)))
+        gather.location = op.location
+        Rewriter.insert_op(gather, InsertPoint.before(op))
+        op.operands = [gather.result, *op.vectors]
+        op.properties |= {"sources": integer_array(sources), "shifts": integer_array(shifts)}
+        op.attributes[slots.TWO_ROWS] = UnitAttr()
+
+
+def _is_weighted_sum(op: slots.LinearTransformOp) -> bool:
+    """Whether it moves nothing, and has one weight for each vector."""
+    return shape_of(op.table.type)[1] == 1 and not any(to_integers(op.shifts))

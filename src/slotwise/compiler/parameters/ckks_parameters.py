@@ -1,0 +1,155 @@
+"""Chooses CKKS parameters in one ring: the cheapest that meet the tolerance and hold the results.
+
+Each way of lowering the function gets a search of its own, and so does bootstrapping where it may be cheaper.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.builtin import FloatAttr, f64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.ir.dialects import rlwe
+from slotwise.compiler.ir.dialects.functions import terminator
+from slotwise.compiler.ir.dialects.interface import Interface
+from slotwise.compiler.ir.dialects.rlwe_types import State, parameters_of, state_of
+from slotwise.compiler.parameters.ckks_search import HEADROOM, MARGIN, BootstrappedSearch, Search
+from slotwise.compiler.parameters.lowerings import Lowering
+from slotwise.compiler.parameters.place_bootstraps import Placements
+from slotwise.compiler.parameters.retyping import RingTooSmallError
+from slotwise.compiler.parameters.scenarios import Scenario
+from slotwise.compiler.parameters.schedule import Schedule, depth
+from slotwise.errors import CapacityError
+from slotwise.fhe.modulus_chain import smallest_prime_bits
+from slotwise.fhe.parameters import MAX_LOG_QP
+from slotwise.fhe.target import Target
+
+_FEWEST_LEVELS = 4  # between bootstraps
+_USUAL_SCALE_BITS = 41
+_LOOSEST = 1e30  # times the tolerance, of one that a refusal may suggest
+
+
+@dataclass(frozen=True)
+class Managed:
+    function: FuncOp
+    results: Array  # the largest magnitude in each
+    noise: Array  # a bound on that of each
+    growth: float  # the factor by which every value may exceed the samples'. At 0, no size vouches for an input.
+
+
+def manage_reals(
+    packed: FuncOp, target: Target, scenario: Callable[[FuncOp], Scenario], tolerances: Array, factors: Sequence[float]
+) -> Managed:
+    """Each result is multiplied by its factor, which takes no work."""
+    products, tolerances = depth(packed), tolerances / factors
+    primes = Schedule.of(packed, "pairs").level(1) + 1 + bool(products)
+    least, searches = primes * smallest_prime_bits(target.ring), list[Search]()
+    if least <= target.budget:
+        for lowering in sorted(_lowerings(packed, target), key=lambda each: each.least_price):
+            if lowering.least_price < _least_price(searches):
+                searches.append(Search(lowering, scenario, tolerances, factors))
+    found = _first_to_hold(searches)
+    if target.bootstraps and products > _FEWEST_LEVELS:
+        placements = Placements(packed, target.costs)
+        first = placements.cheapest(placements.levels_within(target.budget, _USUAL_SCALE_BITS))
+        if first and first.cost < _least_price(searches):
+            searches.append(BootstrappedSearch(placements, first, target, scenario, tolerances, factors))
+            found = _first_to_hold(searches[-1:], _least_price(searches[:-1])) or found
+    if not searches:
+        raise _too_deep(target, products, least)
+    if not found:
+        raise _refusal(searches, products, float((tolerances * factors).min()))
+    _finish(search := found[0], factors)
+    # Noise meets one value at each product on its way.
+    spare = float((tolerances / MARGIN / np.maximum(found[1], 1e-300)).min()) ** (1 / max(products, 1))
+    growth = 0.0 if search.erratic else min(spare, HEADROOM)
+    return Managed(search.lowering.function, search.trace.results * factors, found[1] * factors, growth)
+
+
+def _least_price(searches: list[Search]) -> float:
+    return min((each.price for each in searches), default=math.inf)
+
+
+def _first_to_hold(searches: list[Search], bar: float = math.inf) -> tuple[Search, Array] | None:
+    """With the bounds on its errors. Its price is under the bar."""
+    while _least_price(searches) < bar:
+        search = min(searches, key=lambda each: each.price)
+        if (bounds := search.attempt()) is not None:
+            return search, bounds
+    return None
+
+
+def _lowerings(packed: FuncOp, target: Target) -> Iterator[Lowering]:
+    yield (paired := Lowering.of(packed, target, "pairs"))
+    if Schedule.of(packed, "pairs").rescaled != Schedule.of(packed, "each").rescaled:
+        yield Lowering.of(packed, target, "each")
+    ops = rlwe.encrypted_ops(paired.function)
+    babies = any(isinstance(op, rlwe.DotOp) and state_of(op.result).extended for op in ops)
+    if babies and target.library.chooses_digits and not paired.top:
+        yield Lowering.of(packed, target, "pairs", baby_steps=False)
+
+
+def _finish(search: Search, factors: Sequence[float]) -> None:
+    """Drops each result to the lowest level that holds it, and multiplies it by its factor."""
+    function = search.lowering.function
+    end, parameters = terminator(function.body.block), parameters_of(function)
+
+    def appended(kind: type[rlwe.InPlaceOp], value: SSAValue, state: State, **properties: FloatAttr) -> SSAValue:
+        Rewriter.insert_op(op := kind.of([value], [state], properties, end.location), InsertPoint.before(end))
+        return op.results[0]
+
+    results, loaded = [], Interface.of(function).by_result(zip(end.operands, search.result_loads, strict=True))
+    for own, factor in zip(loaded, factors, strict=True):
+        for value, load in own:
+            state = state_of(value)
+            level = sum(parameters.modulus(each) < 4 * load * state.scale for each in range(state.level))
+            if level < state.level:
+                value = appended(rlwe.DropLevelOp, value, state := state._replace(level=level))
+            if factor != 1:
+                scaled = state._replace(scale=state.scale / factor)
+                value = appended(rlwe.MulScaleOp, value, scaled, amount=FloatAttr(factor, f64))
+            results.append(value)
+    end.operands = results
+    function.update_function_type()
+
+
+def _too_deep(target: Target, products: int, bits: float) -> RingTooSmallError:
+    other = "" if target.library.bootstraps else ', or backend="lattigo", which bootstraps and so has no limit on depth'
+    return RingTooSmallError(
+        f"the program is too deep: {products} products in a row need more modulus than this backend's largest ring "
+        "holds securely",
+        f"Use fewer products in a row or a looser tolerance{other}.",
+        bits=math.ceil(bits),
+    )
+
+
+def _refusal(searches: list[Search], products: int, tolerance: float) -> CapacityError:
+    """In the largest ring, this looks for a tolerance that can be met."""
+    first, target = searches[0], searches[0].lowering.target
+    bits = min(min(each.planner.least_bits(each.aim) for each in searches), 2 * max(MAX_LOG_QP.values()))
+    # The standard ring comes after the conjugate-invariant one, if it can bootstrap.
+    last = target.bootstraps if target.library.bootstraps else target.ring.degree == target.library.max_ring_degree
+    allowed = 1.0 if last and any(each.planner.cheapest(_LOOSEST) for each in searches) else _LOOSEST
+    while allowed < _LOOSEST:
+        # An attempt may have failed on what no plan knows of, such as the encoders' double precision.
+        failed = min(each.least_error for each in searches)
+        allowed = max(10 * allowed, MARGIN * failed if failed < _LOOSEST else 0)
+        for each in searches:
+            each.restart(allowed)
+        if _first_to_hold(searches):
+            cause = (
+                f"the tolerance is out of reach at depth {products}, with results up to {first.trace.results.max():.3g}"
+            )
+            advice = (
+                f"A tolerance of about {2 * allowed * tolerance:.1g} can be met. Ask for that, or use fewer products"
+            )
+            other = "" if target.library.bootstraps else ', or backend="lattigo", which bootstraps'
+            return CapacityError(cause, first.way_out(f"{advice} or smaller values{other}"))
+    return _too_deep(target, products, bits)

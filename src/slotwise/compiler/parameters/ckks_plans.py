@@ -1,0 +1,213 @@
+"""Sizes the scales and the primes of one CKKS circuit, from its sensitivity.
+
+A bit of any scale costs about one bit of modulus, so the modulus is least where each adds an equal share of the error.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from slotwise.compiler.ir.dialects import rlwe
+from slotwise.compiler.ir.dialects.rlwe_types import State
+from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, rung_at, rung_of
+from slotwise.compiler.parameters.lowerings import Lowering
+from slotwise.compiler.parameters.retyping import is_factor
+from slotwise.compiler.parameters.tally import Moduli
+from slotwise.fhe import noise
+from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, Ladder, Rung, prime_order, smallest_prime_bits
+from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters, Switching
+from slotwise.fhe.primes import PICKED_MARGIN, picked_special, primes_above, primes_below
+
+# Bits are nearly free once the shape of the modulus is fixed, so spend a few more where they fit.
+_COMFORT, _COMFORT_PRICE = 8.0, 1.03
+EXTRA_BITS = [*np.arange(-1, 2, 0.25).tolist(), *range(2, 10)]
+_LEAST_SCALE_BITS, _MOST_SCALE_BITS = 12, 200
+SLACK = 0.15  # bits, for the gaps between primes
+_SWITCHING_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Plan:
+    price: float
+    ladder: Ladder
+    moduli: Moduli
+    error: float  # predicted, as a share of the tolerance
+    multipliers: Mapping[rlwe.BootstrapOp, int] = field(default_factory=dict)
+
+    @property
+    def total(self) -> float:
+        return sum(self.moduli.sizes) + self.moduli.special
+
+
+class Planner:
+    def __init__(self, lowering: Lowering, loads: dict[SSAValue, float], weights: Sensitivity) -> None:
+        self.lowering, self.target, self.weights = lowering, lowering.target, weights
+        self.least = smallest_prime_bits(self.target.ring, lowering.top)
+        self.loads: dict[tuple[Rung, bool], float] = {}
+        for value, largest in loads.items():
+            key, bits = (rung_of(value), is_factor(value)), math.log2(2 * largest) + SLACK
+            self.loads[key] = max(self.loads.get(key, 0), bits)
+        ops = rlwe.encrypted_ops(lowering.function)
+        self.squared = {rung_of(op.result).level for op in ops if isinstance(op, rlwe.MulOp)}
+        self.raised = {rung_of(op.result) for op in ops if isinstance(op, rlwe.MulOp | rlwe.DotOp)}
+
+    def cheapest(self, target: float) -> Plan | None:
+        """Among those whose error is within the target."""
+        ladders = list(self._ladders(target, EXTRA_BITS))
+        fewest = math.ceil(ladders[0][1] / LARGEST_PRIME_BITS) if ladders else 1
+        good: list[Plan] = []
+        for price, count, special in self.lowering.shapes(range(fewest, fewest + 3)):
+            if price < min((plan.price for plan in good), default=math.inf) and (special or self.lowering.top <= 1):
+                for ladder, base in ladders:
+                    plans = self._plans(count, special, ladder, base, target, self.target.budget)
+                    good += (plan for plan in plans if plan.error <= target)
+        return preferred(good, target)
+
+    def least_bits(self, target: float) -> float:
+        """Of a modulus that would meet the target, with at most one special prime."""
+        totals = [math.inf]
+        for ladder, base in self._ladders(target, range(-1, 10)):
+            count, keys = math.ceil(base / LARGEST_PRIME_BITS), bool(self.weights.switches)
+            specials = self.target.library.specials(self.lowering.top + count, keys, self.target.public_key)
+            plans = self._plans(count, min(max(specials), 1), ladder, base, target, math.inf)
+            totals += (plan.total for plan in plans if plan.error <= target)
+        return min(totals)
+
+    def realised(self, plan: Plan) -> tuple[Ladder, Parameters]:
+        """The plan on primes that exist. The special ones give way, if the others came out larger."""
+        ring, count = self.target.ring, plan.moduli.base
+        ladder, dropped = plan.ladder.on_primes(ring)
+        least = int(2 ** min(max(ladder.base(self.loads) / count, self.least), LARGEST_PRIME_BITS + 0.05))
+        base = islice((each for each in primes_above(least, prime_order(ring)) if each not in dropped), count)
+        return ladder, self._with_special(plan, (*base, *dropped))
+
+    def _with_special(self, plan: Plan, primes: tuple[int, ...]) -> Parameters:
+        ring, (special, rounds) = self.target.ring, plan.moduli.switching
+        room = min(plan.moduli.special, self.target.budget - math.log2(math.prod(primes)) - 1e-9)
+        if special and self.target.library.picks_special:
+            picked = picked_special("ckks", ring.degree, 0, primes, MAX_PRIME_BITS, int(room + SLACK))
+            return Parameters("ckks", ring, primes, (picked,), 0, self.target.public_key, rounds)
+        others = primes_below(max(room / max(special, 1), 1), prime_order(ring))
+        specials = (*islice((each for each in others if each not in primes), special),)
+        return Parameters("ckks", ring, primes, specials, 0, self.target.public_key, rounds)
+
+    def _ladders(self, target: float, extras: range | list[float]) -> Iterator[tuple[Ladder, float]]:
+        """With each number of bits beyond the equal shares, and the bits that its base primes need."""
+        weights, levels = self.weights, range(self.lowering.top + 1)
+        resting = [weights.scales[Rung(level, 0)] + weights.divisions[Rung(level, 0)] for level in levels]
+        gains = {Rung(level, count - 1): weights.gains[Rung(level, count - 1)] for level, count in self.raised}
+        for ((level, count), _), weight in weights.ratios.items():
+            gains[Rung(level, count - 1)] += weight
+        for level in self.squared:
+            resting[level] += gains.pop(Rung(level, 0))
+        own = [[Rung(level, count - 1) for count in (1, 2) if (level, count) in self.raised] for level in levels]
+        for extra in extras:
+
+            def bits(weight: float, extra: float = extra) -> float:
+                share = math.log2(max(weight, 1e-300) * (len(resting) + len(gains))) / weights.power
+                least = _LEAST_SCALE_BITS + max(extra, 0)
+                return min(max(share - math.log2(target) + extra, least), LARGEST_PRIME_BITS)
+
+            scales = [[bits(gains[rung]) if rung in gains else None for rung in rungs] for rungs in own]
+            ladder = Ladder.reaching([*map(bits, resting)], scales, self.least)
+            rising = all(ladder.scale(to) >= ladder.scale(start) + 2 for to, start in weights.ratios)
+            if rising and max(map(ladder.raised, levels)) <= _MOST_SCALE_BITS:
+                yield ladder, ladder.base(self.loads)
+
+    def _plans(
+        self, count: int, special: int, ladder: Ladder, base: float, target: float, budget: float
+    ) -> Iterator[Plan]:
+        """With so many base and special primes."""
+        weights, dropped = self.weights, ladder.dropped()
+        room = min(count * LARGEST_PRIME_BITS, budget - SLACK - sum(dropped) - self.least * special)
+        if max(base, count * self.least) > room:
+            return
+        if weights.switches and not (special or dropped):
+            # Only a larger scale can hide the noise of these keys, so the inputs take all the bits that are left.
+            ladder = Ladder((ladder.resting[0] + (room - base) / (1 + (0 in self.squared)),), ladder.weights)
+            base = ladder.base(self.loads)
+        yield from self._switched([max(base / count, self.least)] * count, special, ladder, target, budget)
+
+    def _switched(
+        self, base: list[float], special: int, ladder: Ladder, target: float, budget: float
+    ) -> Iterator[Plan]:
+        """With base primes of the given sizes."""
+        weights, sizes = self.weights, base + ladder.dropped()
+        most = min(budget - SLACK - sum(sizes), special * LARGEST_PRIME_BITS)
+        least, picked = self.least * special, special and self.target.library.picks_special
+        if picked:
+            least = math.ceil(max(sizes) + SLACK / 2) + PICKED_MARGIN
+            most = math.floor(min(budget - SLACK - sum(sizes), MAX_PRIME_BITS))
+            if least > most:
+                return
+        others = self._unswitched(ladder, special)
+        spare = max(target**weights.power - others**weights.power, 0) ** (1 / weights.power)
+        for rounds in (True, False) if len(sizes) == 1 and weights.switches and not special else (False,):
+            switching = Switching(special, rounds)
+            widths, noisy = self._widths(ladder, sizes, switching, spare * 2**most)
+            # The special primes are as large as it takes to hide key switching behind the other noise.
+            wanted = math.log2(max(noisy / _SWITCHING_SHARE / max(others, target / _COMFORT), 1))
+            size = min(max(math.ceil(wanted) if picked else wanted, least), most)
+            if self._sum(others, noisy / 2**size) > target:
+                size = most
+            moduli = Moduli(sizes, size, switching, partial(_width, widths), len(base))
+            error = self._sum(others, noisy / 2**size)
+            yield Plan(self.lowering.tally.price(self.target, moduli), ladder, moduli, error)
+
+    def _widths(
+        self, ladder: Ladder, sizes: list[float], switching: Switching, allowed: float
+    ) -> tuple[dict[Rung, int], float]:
+        """The widest digits at each rung that keep to its share of the error. Errors are times the special primes."""
+        base, power, switches = len(sizes) - self.lowering.top, self.weights.power, self.weights.switches
+
+        def error(rung: Rung, width: int) -> float:
+            primes, scale = sizes[: base + rung.level], ladder.scale(rung)
+            kinds = (rotation for rotation in (False, True) if (rung, rotation) in switches)
+            terms = [(switches[rung, each], scale - noise.digits(primes, switching, width, each)) for each in kinds]
+            rounded = noise.rounded_away(switching, width) * self._total([(switches.get((rung, True), 0), scale)])
+            return self._sum(self._total(terms), rounded)
+
+        library, skipped = self.target.library, switching.rounds  # a whole prime has no low digit to round
+        options = {
+            rung: library.widths(sizes[: base + rung.level], switching.special)[skipped:] for rung, _ in switches
+        }
+        rungs = sorted(options, key=lambda rung: (error(rung, options[rung][0]), rung))
+        widths, errors, left = dict[Rung, int](), [], 1.0
+        for number, rung in enumerate(rungs):
+            share = allowed * (max(left, 0) / (len(rungs) - number)) ** (1 / power)
+            widths[rung] = next((width for width in options[rung] if error(rung, width) <= share), options[rung][-1])
+            errors.append(error(rung, widths[rung]))
+            left -= min(errors[-1] / allowed, 1) ** power if allowed else 1
+        return widths, self._sum(*errors)
+
+    def _unswitched(self, ladder: Ladder, special: int) -> float:
+        weights = self.weights
+        terms = [(weight, ladder.scale(rung)) for rung, weight in weights.scales.items()]
+        terms += [(weight, ladder.gain(rung)) for rung, weight in weights.gains.items()]
+        terms += [(weight, ladder.scale(to) - ladder.scale(start)) for (to, start), weight in weights.ratios.items()]
+        terms += [(weight, ladder.scale(rung)) for rung, weight in weights.divisions.items() if special]
+        return self._total(terms)
+
+    def _total(self, terms: list[tuple[float, float]]) -> float:
+        """Each term is a weight, and the bits of the scale that it is over."""
+        return self._sum(*(weight ** (1 / self.weights.power) * 2**-bits for weight, bits in terms))
+
+    def _sum(self, *errors: float) -> float:
+        return math.hypot(*errors) if self.weights.power == 2 else sum(errors)
+
+
+def preferred(plans: list[Plan], target: float) -> Plan | None:
+    bar = min((plan.price for plan in plans), default=0) * _COMFORT_PRICE
+    cheap = [plan for plan in plans if plan.price <= bar]
+    return min(cheap, key=lambda plan: (max(plan.error, target / _COMFORT), plan.price), default=None)
+
+
+def _width(widths: dict[Rung, int], state: State) -> int:
+    return widths.get(rung_at(state), 0)

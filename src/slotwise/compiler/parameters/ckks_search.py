@@ -1,0 +1,160 @@
+"""Plans the parameters of one lowering, and runs each plan through the noise model before it is taken.
+
+Where the model finds more error than the plan expected, it is planned again with that in mind.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import chain
+
+import numpy as np
+from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.func import FuncOp
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.ir.dialects import rlwe
+from slotwise.compiler.ir.dialects.functions import terminator
+from slotwise.compiler.parameters.ckks_bootstrapping import BootstrappingPlanner
+from slotwise.compiler.parameters.ckks_noise import error_bounds, loads, overflow
+from slotwise.compiler.parameters.ckks_plans import Plan, Planner
+from slotwise.compiler.parameters.ckks_sensitivity import rung_of, sensitivity
+from slotwise.compiler.parameters.ckks_values import Trace
+from slotwise.compiler.parameters.cuts import Placement
+from slotwise.compiler.parameters.lowerings import Lowering
+from slotwise.compiler.parameters.place_bootstraps import Placements
+from slotwise.compiler.parameters.retyping import adopt, is_factor, true_states
+from slotwise.compiler.parameters.scenarios import Scenario
+from slotwise.errors import CapacityError
+from slotwise.fhe.target import Target
+
+HEADROOM = 8.0  # for results larger than the samples'
+ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result: to hide its noise, and to its dtype
+MARGIN = 1 / (1 - ROUNDING_SHARE)
+_ATTEMPTS = 6
+_WORST_TO_MEAN = 1.5  # the least that the noisiest element of a result has over the average
+_ERRATIC = 8.0  # times the error at the peaks
+_MOVES = 3  # of the bootstraps, for one plan
+_WORTH_MOVING = 0.92  # the cost of a placement over that of the one in hand, since each takes a new study
+_CAUTION = 2.0  # on the error, so that a second plan seldom needs another placement
+
+
+class Search:
+    def __init__(
+        self, lowering: Lowering, scenario: Callable[[FuncOp], Scenario], tolerances: Array, factors: Sequence[float]
+    ) -> None:
+        self.scenario, self.tolerances, self.factors = scenario, tolerances, factors
+        self.erratic = False  # whether the error depends on the values themselves, and not only on their sizes
+        self._study(lowering)
+        self.restart(1.0)
+
+    def _study(self, lowering: Lowering) -> None:
+        scenario, tolerances = self.scenario(lowering.function), self.tolerances
+        self.lowering, self.trace = lowering, Trace(lowering.function, scenario)
+        headroom = 1.0 if scenario.proven else HEADROOM
+        self.loads = {value: max(peak, 1) * headroom + tolerances.max() for value, peak in loads(self.trace).items()}
+        for own, factor in zip(self.trace.held, self.factors, strict=True):
+            # SEAL decodes only at a scale that is under the modulus, and a small factor raises it.
+            self.loads |= {value: max(self.loads[value], 1 / factor) for value, _ in own}
+        self.result_loads = [self.loads[value] for value in terminator(lowering.function.body.block).operands]
+        weights = sensitivity(self.trace, lowering.target, tolerances)
+        sizes = (self.trace.peaks, weights.scales, weights.gains)
+        self.require_finite([*chain(*(each.values() for each in sizes), *weights.refreshes.values())])
+        self.planner = (BootstrappingPlanner if weights.refreshes else Planner)(lowering, self.loads, weights)
+
+    def restart(self, allowed: float) -> None:
+        """Aims at so many times the tolerance."""
+        self.allowed, self.attempts = allowed, 0
+        self.doubt = _WORST_TO_MEAN  # the model's error over a plan's
+        self.least_error = math.inf  # of the attempts, in tolerances
+        self.plan = self._cheapest()
+
+    @property
+    def aim(self) -> float:
+        return self.allowed / (MARGIN * self.doubt)
+
+    @property
+    def price(self) -> float:
+        return self.plan.price if self.plan else math.inf
+
+    def attempt(self) -> Array | None:
+        """Adopts the plan and gives the bounds on the errors, or else plans again."""
+        function, target, plan = self.lowering.function, self.lowering.target, self.plan
+        assert plan
+        ladder, parameters = self.planner.realised(plan)
+        self.attempts += 1
+        if min(ladder.resting) < 1:
+            # There are too few primes of the sizes wanted, and squaring has doubled the drift at each level.
+            self.planner.least += 1
+            self._plan_again()
+            return None
+        scales = ladder.exact(parameters.primes[plan.moduli.base :])
+        states = true_states(function, parameters, lambda value: scales[rung_of(value), is_factor(value)])
+        rlwe.set_digit_bits(function, plan.moduli.width)
+        for op, multiplier in plan.multipliers.items():
+            op.amount = IntegerAttr(multiplier, i64)
+        bounds = error_bounds(self.trace, parameters, target.library, states.__getitem__)
+        if self.trace.shares:
+            by_row = error_bounds(self.trace, parameters, target.library, states.__getitem__, at_peaks=False)
+            self.erratic, bounds = bool((by_row > _ERRATIC * bounds).any()), np.maximum(bounds, by_row)
+        error = float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max())
+        whole = parameters.secure and parameters.switching == plan.moduli.switching
+        holds = overflow(parameters, self.loads, states.__getitem__) <= 1
+        if whole and holds and error * MARGIN <= self.allowed:
+            adopt(function, parameters, states)
+            return bounds
+        # Where noise meets noise, a few more bits help far more than they would elsewhere.
+        self.doubt = 1.1 * max(min(error / max(plan.error, 1e-30), 2**10 * self.doubt), self.doubt)
+        self.least_error = min(self.least_error, error)
+        self._plan_again()
+        return None
+
+    def _cheapest(self) -> Plan | None:
+        return self.planner.cheapest(self.aim)
+
+    def _plan_again(self) -> None:
+        self.plan = self._cheapest() if self.attempts < _ATTEMPTS else None
+
+    def require_finite(self, numbers: list[float]) -> None:
+        if not np.isfinite(numbers).all():
+            raise CapacityError(
+                "the program's values or their noise grow without bound",
+                self.way_out("Use fewer products in a row or smaller values"),
+            )
+
+    def way_out(self, advice: str) -> str:
+        samples = ", or pass samples: ranges proven from bounds alone are far wider than the true ones"
+        return f"{advice}{samples if self.trace.scenario.proven else ''}."
+
+
+class BootstrappedSearch(Search):
+    """The precision needed decides how many levels fit between bootstraps, but is known only once they are placed."""
+
+    def __init__(
+        self,
+        placements: Placements,
+        first: Placement,
+        target: Target,
+        scenario: Callable[[FuncOp], Scenario],
+        tolerances: Array,
+        factors: Sequence[float],
+    ) -> None:
+        self.placements, self.placement, self.target = placements, first, target
+        super().__init__(self._lowered(), scenario, tolerances, factors)
+
+    def _lowered(self) -> Lowering:
+        return Lowering.of(self.placements.applied(self.placement), self.target, "each")
+
+    def _cheapest(self) -> Plan | None:
+        for _ in range(_MOVES):
+            assert isinstance(self.planner, BootstrappingPlanner)
+            plan = self.planner.cheapest(self.aim)
+            levels = self.planner.most_levels(self.aim / _CAUTION) or self.planner.most_levels(self.aim)
+            other = self.placements.cheapest(levels) if levels else None
+            if not other or other is self.placement or (plan and other.cost > _WORTH_MOVING * self.placement.cost):
+                return plan
+            self.placement = other
+            del self.trace  # two would take twice the memory
+            self._study(self._lowered())
+        return self.planner.cheapest(self.aim)

@@ -1,0 +1,150 @@
+"""Runs a CKKS circuit in the clear, slot by slot and junk included, and keeps what its noise will depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from slotwise.base.arrays import Array, peak, rotated
+from slotwise.compiler.ir.dialects import rlwe
+from slotwise.compiler.ir.dialects.functions import terminator
+from slotwise.compiler.ir.dialects.interface import Interface, longest_period
+from slotwise.compiler.ir.dialects.values import to_array, to_integers
+from slotwise.compiler.ir.evaluate.walk import walk
+from slotwise.compiler.parameters.ckks_units import Outline, Unit
+from slotwise.compiler.parameters.scenarios import Arithmetic, Scenario, Signed
+from slotwise.fhe.approximant import POINTS
+from slotwise.fhe.packing import repeated
+
+_FEWEST_SLOTS = 4096
+_TINY = 1e-60
+# So many polynomials in a row are each taken at their steepest. For more that would compound, so the samples decide.
+# So many products in a row are taken at their factors' peaks alone.
+_MOST_AT_WORST = 4
+
+
+def periods(array: Array, width: int) -> Array:
+    """Splits the last axis, so that it lines up with a row of a table."""
+    return array.reshape(*array.shape[:-1], -1, width)
+
+
+@dataclass(frozen=True)
+class Gain:
+    """What a ciphertext multiplies noise by: each row's own sign, with the largest magnitude of any row."""
+
+    peak: Array
+    signs: Array | None  # packed into bits
+
+    def rows(self, count: int) -> Array:
+        if self.signs is None:
+            return self.peak[None]
+        return np.asarray((1 - 2 * np.unpackbits(self.signs[:count], axis=-1).view(np.int8)) * self.peak)
+
+
+class Values:
+    def __init__(self, scenario: Arithmetic, slots: int, weights: dict[SSAValue, Array]) -> None:
+        self.scenario, self.slots = scenario, slots
+        self.gains: dict[SSAValue, Gain] = {}  # of each factor of a product, and of what is bootstrapped
+        self.weights = weights  # the gain of each table
+
+    def _step(self, op: Operation, operands: list[Array]) -> list[Array]:
+        scenario, a, b = self.scenario, operands[0], operands[-1]
+        if isinstance(op, rlwe.MulOp | rlwe.DotOp | rlwe.UpscaleOp | rlwe.BootstrapOp):
+            for value, array in zip(op.sources, operands, strict=True):
+                if value not in self.gains and value not in self.weights:
+                    signs = None if scenario.proven else np.packbits(np.signbit(array.real), axis=-1)
+                    self.gains[value] = Gain(scenario.magnitudes(array.real).max(axis=0).astype(np.float32), signs)
+        match op:
+            case rlwe.RotateOp():
+                return [rotated(a, shift) for shift in to_integers(op.shifts)]
+            case rlwe.RotateSumOp():
+                return [reduce(np.add, map(rotated, operands, to_integers(op.shifts)))]
+            case rlwe.AddOp():
+                return [a + b]
+            case rlwe.SubOp():
+                return [a + scenario.scaled(b, -1)]
+            case rlwe.AddPlainOp() | rlwe.SubPlainOp():
+                term = scenario.scaled(b[:, 0], 1 if isinstance(op, rlwe.AddPlainOp) else -1)
+                return [a + repeated(term, self.slots)]
+            case rlwe.MulOp():
+                return [scenario.times(a, b)]
+            case rlwe.MulIntegerOp() | rlwe.MulScaleOp():
+                return [scenario.scaled(a, float(op.amount.value.data))]
+            case rlwe.DotOp():
+                total = periods(np.zeros(b.shape, np.result_type(b, float)), a.shape[-1])
+                for row, each in zip(to_integers(op.rows), operands[1:], strict=True):
+                    total += scenario.times(periods(each, a.shape[-1]), a[:, row, None])
+                return [total.reshape(b.shape)]
+        return [a]
+
+
+class Inside(Values):
+    """One polynomial, with one of its points in each slot. So what holds for all slots holds for any input."""
+
+    def __init__(self, unit: Unit, result: SSAValue, tables: Mapping[SSAValue, Array]) -> None:
+        assert unit.opening.points
+        self.unit, self.result, self.points = unit, result, to_array(unit.opening.points)
+        own = {value: tables[value][0] for op in unit.ops for value in op.sources if value in tables}
+        # A wide table is a constant term, and zero in the slots that are not in use.
+        self.used = next((table[0] != 0 for table in own.values() if table.shape[-1] > 1), np.ones(1, bool))
+        scalars = {value: table[None, :, [np.abs(table[0]).argmax()]] for value, table in own.items()}
+        super().__init__(Signed(), POINTS, {value: table.astype(np.float32) for value, table in scalars.items()})
+        # A tiny imaginary part carries the derivative along, with no cancellation.
+        start = {unit.opening.result: np.resize(self.points, (1, POINTS)) + _TINY * 1j}
+        self.edge_slope = 1.0  # the steepest of any factor at the ends of the range, over its size
+        values = walk(unit.ops, start | scalars, self._step, [result])[0][0, : len(self.points)]
+        self.values, self.slopes = values.real, values.imag / _TINY
+
+    def _step(self, op: Operation, operands: list[Array]) -> list[Array]:
+        for factor in operands if isinstance(op, rlwe.MulOp) else ():
+            slope = peak(factor[0, [0, len(self.points) - 1]].imag) / _TINY
+            self.edge_slope = max(self.edge_slope, slope / max(peak(factor.real), 1))
+        return super()._step(op, operands)
+
+
+class Trace(Values):
+    def __init__(self, function: FuncOp, scenario: Scenario) -> None:
+        self.function, self.outline, interface = function, Outline(function), Interface.of(function)
+        # One period stands for a large ring.
+        super().__init__(scenario, min(interface.slots, max(_FEWEST_SLOTS, longest_period(function))), {})
+        self.peaks: dict[SSAValue, float] = {}  # of all that is encoded or decoded
+        self.shares: dict[SSAValue, Array] = {}  # of its peak, that a factor has in each row, where that can compound
+        self.slopes: dict[Operation, Array] = {}  # what each polynomial multiplies noise by, as `[row, slot]`
+        inputs, results = rlwe.encrypted_arguments(function), terminator(function.body.block).operands
+        values = {value: vector[:, : self.slots] for value, vector in zip(inputs, scenario.vectors, strict=True)}
+        with np.errstate(all="ignore"):
+            for number, op in enumerate(rlwe.encode_ops(function)):
+                values[op.result] = scenario.tables[number]
+                self.weights[op.result] = scenario.gain(scenario.tables[number])
+            self.peaks = {value: float(scenario.magnitudes(array).max()) for value, array in values.items()}
+            self.insides = {op: Inside(unit, op.operands[0], values) for op, unit in self.outline.units.items()}
+            outputs = walk(self.outline.ops, values, self._step, results, self.outline.sources)
+            sizes = {value: scenario.magnitudes(each).max(axis=0) for value, each in zip(results, outputs, strict=True)}
+        self.peaks |= {value: float(each.max()) for value, each in sizes.items()}
+        # For each result: its ciphertexts with the slots that hold it, and its largest magnitude.
+        self.held = [
+            [(value, np.flatnonzero(index >= 0)) for value, index in zip(own, packing.index, strict=True)]
+            for packing, own in zip(interface.results, interface.by_result(results), strict=True)
+        ]
+        self.results = np.array([max(sizes[value][places].max() for value, places in own) for own in self.held])
+
+    def _step(self, op: Operation, operands: list[Array]) -> list[Array]:
+        if not (inside := self.insides.get(op)):
+            results = super()._step(op, operands)
+            if isinstance(op, rlwe.MulOp) and self.outline.products > _MOST_AT_WORST and not self.scenario.proven:
+                for value, array in zip(op.sources, operands, strict=True):
+                    self.shares[value] = np.nan_to_num(np.abs(array) / self.gains[value].peak).astype(np.float16)
+            return results
+        used, steepest = repeated(inside.used, self.slots), np.float32(peak(inside.slopes))
+        if self.scenario.proven:
+            low, high = inside.values.min(), inside.values.max()
+            self.slopes[op] = np.full((1, 1), steepest)
+            return [np.outer([high + low, high - low], used) / 2]
+        slopes = np.interp(operands[0], inside.points, inside.slopes).astype(np.float32)
+        self.slopes[op] = np.copysign(steepest, slopes) if self.outline.longest <= _MOST_AT_WORST else slopes
+        return [np.interp(operands[0], inside.points, inside.values) * used]

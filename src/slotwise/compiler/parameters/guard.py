@@ -1,0 +1,55 @@
+"""Refuses an input that lies within its bounds but is so unlike the samples that the parameters might not hold it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+
+from slotwise.base.arrays import Array, peak
+from slotwise.compiler.analysis.ranges import Arguments, value_sizes
+from slotwise.compiler.ir.dialects.functions import terminator
+from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
+from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
+from slotwise.compiler.parameters.ckks_noise import error_bounds, loads, overflow
+from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
+from slotwise.compiler.parameters.ckks_values import Trace
+from slotwise.compiler.parameters.scenarios import Sampled
+from slotwise.errors import InputError
+from slotwise.fhe.capabilities import Capabilities
+
+_FULLEST = 0.9  # of the modulus, which leaves room for the noise
+
+
+@dataclass(frozen=True)
+class Guard:
+    """It runs the program in the clear, so it needs the inputs and the weights in one place."""
+
+    normalised: FuncOp
+    limits: Array  # on `value_sizes`: while all stay under theirs, the noise is within the tolerance
+    managed: FuncOp
+    tables: Tables
+    tolerances: Array
+    roundings: Array  # the relative error of each result's dtype
+    library: Capabilities
+
+    def check(self, arguments: Arguments, outputs: Sequence[Array]) -> None:
+        """`outputs` are the circuit's vectors, simulated. Their junk must fit the modulus too."""
+        sizes, parameters = value_sizes(self.normalised, arguments), parameters_of(self.managed)
+        peaks = dict(zip(terminator(self.managed.body.block).operands, map(peak, outputs), strict=True))
+        if (sizes <= self.limits).all() and overflow(parameters, peaks) <= _FULLEST:
+            return
+        trace = Trace(self.managed, Sampled(self.managed, self.tables, [arguments]))
+        # A result is rounded to a power of two, which its dtype holds exactly unless that is the coarser.
+        share, casts = ROUNDING_SHARE * self.tolerances, trace.results * self.roundings
+        errors = error_bounds(trace, parameters, self.library) + share + np.where(casts > share, casts, 0)
+        if not ((errors <= self.tolerances).all() and overflow(parameters, loads(trace)) <= _FULLEST):
+            with np.errstate(all="ignore"):
+                worst = int(np.argmax(np.nan_to_num(sizes / self.limits)))
+            raise InputError(
+                f"these arguments are too unlike the samples: a value's size is {sizes[worst]:.3g}, where the program "
+                f"was compiled for {self.limits[worst]:.3g}, so the result could miss the tolerance",
+                "Compile again with arguments like these among the samples.",
+            )

@@ -1,0 +1,135 @@
+"""The noise model of BGV and BFV.
+
+It follows the noise's values at the roots of unity, where sums add and products multiply, in the units in which
+decryption needs less than Q / 2. Of those values it bounds the 2-, 4-, 8- and 16-norms and the largest, as base-2
+logarithms. The inequalities of Minkowski and Hölder carry these through, however the operands are related. No bound
+depends on the data.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.ir.dialects import rlwe
+from slotwise.compiler.ir.dialects.functions import terminator
+from slotwise.compiler.ir.dialects.rlwe_types import state_of
+from slotwise.compiler.ir.dialects.values import to_integers
+from slotwise.compiler.ir.evaluate.walk import walk
+from slotwise.compiler.parameters.retyping import top_level
+from slotwise.fhe import noise
+from slotwise.fhe.capabilities import Capabilities
+from slotwise.fhe.parameters import Parameters
+
+_POWERS = np.array([2, 4, 8, 16])
+# Each last entry is exceeded with a chance under 2^-60, which leaves 2^-40 for a million places where it could be.
+_GAUSSIAN = np.log2([*(math.gamma(1 + p / 2) ** (1 / p) for p in _POWERS), 6.5])  # complex, of unit mean square
+_PRODUCT = np.append(2 * _GAUSSIAN[:-1], math.log2(22))  # of two independent ones
+_COEFFICIENT = 9.0  # times the deviation of a real Gaussian
+_DOUBLED = np.array([1, 2, 3, 4, 4])  # the place of the norm of twice the power
+
+
+def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities, switches: bool = True) -> float:
+    """The bits to spare in the noisiest result. Decryption is right if this is positive.
+
+    Without `switches`, it is what the best of key switches would leave.
+    """
+    model = _Model(parameters, library, len(parameters.primes) - 1 - top_level(function), switches)
+    n, results = parameters.ring_degree, terminator(function.body.block).operands
+    values: dict[SSAValue, Array] = dict.fromkeys(rlwe.encrypted_arguments(function), model.fresh)
+    values |= {op.result: model.factor if op.factor else model.message for op in rlwe.encode_ops(function)}
+    budgets = []
+    for result, norms in zip(results, walk(rlwe.encrypted_ops(function), values, model.step, results), strict=True):
+        # A coefficient is the mean of the N values: nearly Gaussian, but for the largest and its conjugate.
+        bound = np.logaddexp2(norms[0] + math.log2(_COEFFICIENT / math.sqrt(n)), norms[-1] + math.log2(2 / n))
+        upper = parameters.sizes[1 : model.level(result) + 1]
+        if parameters.scheme == "bgv" and library.bgv_decrypts_low and upper:
+            bound = np.logaddexp2(bound, math.log2(parameters.plain_modulus) + sum(upper) - 1)
+        budgets.append(math.log2(parameters.modulus(model.level(result))) - 1 - float(bound))
+    return min(budgets)
+
+
+def _plus(*norms: Array) -> Array:
+    return np.asarray(np.logaddexp2(*norms) if len(norms) == 2 else np.logaddexp2.reduce(norms))
+
+
+def _times(a: Array, b: Array) -> Array:
+    return np.asarray(np.minimum(a[_DOUBLED] + b[_DOUBLED], np.minimum(a + b[-1], b + a[-1])))
+
+
+class _Model:
+    def __init__(self, parameters: Parameters, library: Capabilities, base: int, switches: bool) -> None:
+        self.parameters, self.library, self.base, self.switches = parameters, library, base, switches
+        n, t = parameters.ring_degree, math.log2(parameters.plain_modulus)
+        # The polynomial whose coefficients are all 1/2 has the values N / (pi k), for odd k of either sign.
+        halves = math.log2(n / math.pi) + np.append(np.log2(2.5 / n) / _POWERS, 0)
+        # A uniform residue over its modulus, times a Gaussian polynomial of unit size.
+        self.residue_times_gaussian = _PRODUCT + math.log2(noise.uniform(n))
+        if not library.centred_digits:
+            self.residue_times_gaussian = _plus(self.residue_times_gaussian, _GAUSSIAN + halves)
+        self.factor = t + _GAUSSIAN + math.log2(noise.uniform(n))
+        self.message = _plus(self.factor, t + halves)
+        self.rounding = t + self.residue_times_gaussian + math.log2(1 + noise.secret(n))
+        self.fresh = _plus(self.message, t + _GAUSSIAN + math.log2(noise.error(n)))
+        if parameters.public_key:
+            self.fresh = _plus(self.fresh, self.rounding)
+
+    def level(self, value: SSAValue) -> int:
+        return state_of(value).level + self.base
+
+    def step(self, op: Operation, norms: list[Array]) -> list[Array]:
+        assert isinstance(op, rlwe.InPlaceOp)
+        return [self._norms(op, norms)] * len(op.results)
+
+    def _norms(self, op: rlwe.InPlaceOp, norms: list[Array]) -> Array:
+        parameters = self.parameters
+        match op:
+            case rlwe.DotOp():
+                return _times(norms[0], _plus(*norms[1:]))
+            case rlwe.MulIntegerOp():
+                return norms[0] + math.log2(max(1, abs(parameters.centred(op.amount.value.data))))
+            case rlwe.MulOp():
+                return _times(*norms) if parameters.scheme == "bgv" else self._bfv_product(norms)
+            case rlwe.DownscaleOp():
+                return norms[0] - math.log2(op.divisor)
+            case rlwe.RescaleOp():
+                return _plus(norms[0] - math.log2(parameters.primes[self.level(op.input)]), self.rounding)
+            case rlwe.RelinearizeOp():
+                return _plus(*norms, *self._switched(op, [0], 1))
+            case rlwe.RotateOp():
+                return _plus(*norms, *self._switched(op, [1], 1))
+            case rlwe.RotateSumOp():
+                divisions = 1 + sum(state_of(value).extended for value in op.inputs)
+                return _plus(*norms, *self._switched(op, [*filter(None, to_integers(op.shifts))] or [1], divisions))
+        return _plus(*norms)
+
+    def _switched(self, op: rlwe.InPlaceOp, keys: list[int], divisions: int) -> list[Array]:
+        """Only different keys add independent noise, since ciphertexts that differ by a plaintext share digits."""
+        if not self.switches:
+            return []
+        parameters, width, rotation = self.parameters, rlwe.digit_bits(op), not isinstance(op, rlwe.RelinearizeOp)
+        digits = noise.switched(parameters, self.level(op.results[0]), width, rotation)
+        shared = rotation * len(keys) * noise.rounded_away(parameters.switching, width)
+        together = math.hypot(shared, *(digits * uses for uses in Counter(keys).values()))
+        size = together * parameters.plain_modulus * noise.error(parameters.ring_degree)
+        divided = [self.rounding + math.log2(divisions)] if parameters.special_primes else []
+        return [self.residue_times_gaussian + math.log2(size), *divided]
+
+    def _bfv_product(self, norms: list[Array]) -> Array:
+        """Each operand's noise meets the other's overflow past Q, which is as large as rounding noise.
+
+        The product is then rounded in three parts, the last of which meets the square of the secret.
+        """
+        parameters = self.parameters
+        secret = _GAUSSIAN + math.log2(len(parameters.primes) * noise.secret(parameters.ring_degree))
+        if self.library.bfv_product_switches:
+            norms = [*norms, self.rounding + math.log2(len(parameters.primes))]
+        product = _times(_plus(*norms, secret), self.rounding)
+        if self.library.bfv_product_is_scaled:
+            product = product + math.log2(abs(parameters.centred(math.prod(parameters.primes))))
+        return product

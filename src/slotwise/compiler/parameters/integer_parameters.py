@@ -1,0 +1,150 @@
+"""Chooses BGV and BFV parameters in one ring: the cheapest that decrypt correctly, with the smallest primes."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from xdsl.dialects.func import FuncOp
+
+from slotwise.compiler.ir.dialects import rlwe
+from slotwise.compiler.ir.dialects.rlwe_types import state_of
+from slotwise.compiler.parameters.integer_noise import noise_budget
+from slotwise.compiler.parameters.lowerings import Lowering
+from slotwise.compiler.parameters.retyping import RingTooSmallError, adopt, true_states
+from slotwise.compiler.parameters.schedule import Rescaling, depth
+from slotwise.compiler.parameters.tally import Moduli
+from slotwise.errors import CapacityError
+from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters, Switching
+from slotwise.fhe.primes import PICKED_MARGIN, picked_special, primes_above, primes_below
+from slotwise.fhe.target import Target
+
+
+def plain_modulus(largest: float, ring_degree: int) -> int:
+    """The least modulus with slots that holds results up to `largest` either way. The other primes must exceed it."""
+    most = 2.0 ** (MAX_PRIME_BITS - 3)
+    if modulus := largest < most and next(primes_above(2 * math.ceil(largest) + 1, 2 * ring_degree), 0):
+        return modulus
+    raise CapacityError(
+        f"an integer result may reach {largest:.3g} before it wraps, and the limit is {most:.3g}",
+        "Give the arguments tighter bounds, or compute in floats.",
+    )
+
+
+def manage_integers(packed: FuncOp, target: Target, largest: float) -> FuncOp:
+    """The `rlwe` function for a packed one whose results are at most `largest`."""
+    t, products = plain_modulus(largest, target.ring.degree), depth(packed)
+    if target.scheme == "bfv" and t.bit_length() > target.library.bfv_plain_bits:
+        raise CapacityError(
+            f"the results take {t.bit_length()} bits, and BFV holds {target.library.bfv_plain_bits} on this backend",
+            'Give the arguments tighter bounds, or use scheme="bgv" or another backend.',
+        )
+    # A few products may fit without rescaling. That also needs primes that are 1 modulo t, and a large t leaves none.
+    ways: tuple[Rescaling, ...] = ("each", "never") if target.scheme == "bgv" and products > 1 else ("never",)
+    best: tuple[float, FuncOp, Parameters] | None = None
+    for rescale in ways:
+        lowering = Lowering.of(packed, target, rescale)
+        found = _cheapest(lowering, t, best[0] if best else math.inf)
+        if found and not (best and best[0] <= found[0]):
+            best = found[0], lowering.function, found[1]
+    if best:
+        _, function, parameters = best
+        adopt(function, parameters, true_states(function, parameters, lambda value: state_of(value).scale))
+        return function
+    other = ', or try scheme="bfv"' if target.scheme == "bgv" and t.bit_length() > 32 else ""
+    raise RingTooSmallError(
+        f"the program is too deep: {products} products in a row, on results of {t.bit_length()} bits, "
+        "do not fit the largest ring",
+        f"Use fewer products in a row or tighter bounds{other}.",
+    )
+
+
+def _cheapest(lowering: Lowering, t: int, bar: float) -> tuple[float, Parameters] | None:
+    """The price and the parameters, unless none can be cheaper than `bar`. The function gets their digits."""
+    target, least_bits = lowering.target, t.bit_length() + 1
+
+    def sizes(base: int, special: int) -> range:
+        count = lowering.top + base
+        if special and target.library.picks_special:
+            special_bits = min(MAX_PRIME_BITS, (target.budget + count * PICKED_MARGIN) // (count + 1))
+            return range(least_bits, special_bits - PICKED_MARGIN + 1)
+        # A modulus of one prime may be larger than its special prime, which takes what is left.
+        return range(least_bits, min(MAX_PRIME_BITS, target.budget // (count + special * (count > 1))) + 1)
+
+    def fitting(bits: int, base: int, way: _Way, switches: bool = True) -> Parameters | None:
+        parameters = _with_primes(target, t, bits, base, lowering.top, way.switching)
+        rlwe.set_digit_bits(lowering.function, lambda state: way.width(bits))
+        fits = parameters and noise_budget(lowering.function, parameters, target.library, switches) > 0
+        return parameters if fits else None
+
+    for base in range(1, target.budget // least_bits - lowering.top + 1):
+        if (every := sizes(base, 0)) and fitting(every[-1], base, _Way(Switching(0)), switches=False):
+            break
+        whole_budget = every and every[-1] < MAX_PRIME_BITS and not lowering.top
+        if whole_budget or lowering.shapes([base])[0].price >= bar:
+            return None
+    else:
+        return None
+
+    def price(bits: int, base: int, way: _Way) -> float:
+        primes, special = [bits] * (lowering.top + base), bits * way.switching.special
+        return lowering.tally.price(target, Moduli(primes, special, way.switching, lambda state: way.width(bits), base))
+
+    options = [
+        (every, count, way)
+        for least, count, special in lowering.shapes(range(base, base + 3))
+        if least < bar and (every := sizes(count, special))
+        for way in _ways(lowering, count, special)
+    ]
+    for every, count, way in sorted(options, key=lambda option: price(option[0][-1], *option[1:])):
+        fits = partial(fitting, base=count, way=way)
+        # The largest primes may leave the special one too little, so primes of one size are tried first.
+        even = target.budget // (lowering.top + count + way.switching.special)
+        if largest := next((bits for bits in sorted({min(even, every[-1]), every[-1]}) if fits(bits)), 0):
+            bits = every.start + bisect_left(range(every.start, largest), True, key=lambda bits: bool(fits(bits)))
+            parameters = fits(bits)
+            assert parameters
+            return price(bits, count, way), parameters
+    return None
+
+
+class _Way(NamedTuple):
+    """A way to switch keys, for primes of any one size."""
+
+    switching: Switching
+    parts: int = 1  # the digits of a prime
+
+    def width(self, bits: int) -> int:
+        return -(-bits // self.parts) if self.parts > 1 else 0
+
+
+def _ways(lowering: Lowering, base: int, special: int) -> list[_Way]:
+    """A special prime is about as large as the others, so it hides whole ones."""
+    splits = lowering.tally.shifts and not special
+    counts = range(1, 1 + (len(lowering.target.library.widths([MAX_PRIME_BITS], special)) if splits else 1))
+    ways = [_Way(Switching(special), parts) for parts in counts]
+    return ways + [_Way(Switching(0, rounds=True), parts) for parts in counts[1:] if lowering.top + base == 1]
+
+
+def _with_primes(target: Target, t: int, bits: int, kept: int, dropped: int, switching: Switching) -> Parameters | None:
+    """Primes that are 1 modulo t leave the message as it is when they are divided out."""
+    order, (special, rounds) = 2 * target.ring.degree, switching
+    wanted = kept if target.scheme == "bfv" and target.library.bfv_product_is_scaled else dropped
+    neutral = list(islice(primes_below(bits, order * t), wanted))
+
+    def largest(bits: int, count: int, taken: Sequence[int]) -> list[int]:
+        return list(islice((prime for prime in primes_below(bits, order) if prime > t and prime not in taken), count))
+
+    room = (target.budget - bits * (kept + dropped)) // max(special, 1)
+    picked = special and target.library.picks_special
+    specials = () if picked else (*largest(max(min(bits, room), 1), special, neutral),)
+    primes = (*largest(bits, kept + dropped - len(neutral), [*neutral, *specials]), *neutral)
+    if picked and primes:
+        specials = (*filter(None, [picked_special(target.scheme, target.ring.degree, t, primes, room)]),)
+    if len(neutral) < dropped or len(primes) < kept + dropped or len(specials) < special:
+        return None
+    return Parameters(target.scheme, target.ring, primes, specials, t, target.public_key, rounds)

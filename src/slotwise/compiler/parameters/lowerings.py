@@ -1,0 +1,70 @@
+"""The ways to lower one packed function to `rlwe` on a library, and the shapes of modulus that each could take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from xdsl.dialects.func import FuncOp
+
+from slotwise.compiler.ir.dialects.interface import longest_period
+from slotwise.compiler.parameters.divide_sums import divide_sums
+from slotwise.compiler.parameters.fuse_rotations import fuse_rotations
+from slotwise.compiler.parameters.retyping import top_level
+from slotwise.compiler.parameters.schedule import Rescaling
+from slotwise.compiler.parameters.tally import Moduli, Tally
+from slotwise.compiler.parameters.to_rlwe import ToRlwe
+from slotwise.fhe.parameters import Switching
+from slotwise.fhe.target import Target
+
+
+class Shape(NamedTuple):
+    price: float  # with whole primes for digits, which is the least
+    base: int  # the primes that are never dropped
+    special: int
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """An `rlwe` function with nominal levels and scales."""
+
+    function: FuncOp
+    target: Target
+
+    @staticmethod
+    def of(packed: FuncOp, target: Target, rescale: Rescaling, baby_steps: bool = True) -> Lowering:
+        library = target.library
+        lazy = not (target.scheme == "bfv" and library.bfv_product_switches)
+        function = ToRlwe(target.scheme, rescale, library.hoists, baby_steps, library.extends, lazy).lowered(packed)
+        if library.extends:
+            fuse_rotations(function, target.ring.degree)
+        if library.scales_integers and target.scheme != "ckks":
+            divide_sums(function)
+        return Lowering(function, target)
+
+    @cached_property
+    def top(self) -> int:
+        return top_level(self.function)
+
+    @cached_property
+    def period(self) -> int:
+        return longest_period(self.function)
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally.of(self.function)
+
+    @cached_property
+    def least_price(self) -> float:
+        return self.shapes([1])[0].price
+
+    def shapes(self, bases: Iterable[int]) -> list[Shape]:
+        """The cheapest comes first."""
+        target, keys, shapes = self.target, bool(self.tally.shifts), []
+        for base in bases:
+            for special in target.library.specials(self.top + base, keys, target.public_key):
+                moduli = Moduli([1] * (self.top + base), 0, Switching(special), base=base)
+                shapes.append(Shape(self.tally.price(target, moduli), base, special))
+        return sorted(shapes)

@@ -1,0 +1,103 @@
+"""What the CKKS noise model runs a circuit on: samples, or proven intervals.
+
+Either way a value is an array `[row, slot]` and a table is `[row, plaintext, slot]`. The two differ in what the rows
+mean, and so in how values multiply and how large they count when they multiply noise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.analysis.intervals import Interval, interval
+from slotwise.compiler.ir.dialects import rlwe
+from slotwise.compiler.ir.dialects.interface import Interface
+from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
+from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
+from slotwise.errors import InputError
+from slotwise.specs import Spec
+
+
+class Signed:
+    """Each row holds true values, with random draws of noise of its own."""
+
+    proven: ClassVar[bool] = False
+    draws: ClassVar[int] = 16
+
+    def scaled(self, value: Array, factor: float) -> Array:
+        return value * factor
+
+    def times(self, a: Array, b: Array) -> Array:
+        return np.asarray(a * b)
+
+    def magnitudes(self, value: Array) -> Array:
+        return np.asarray(np.abs(value))
+
+    def gain(self, value: Array) -> Array:
+        """What the value multiplies noise by: each row's own sign, with the largest magnitude of any row."""
+        narrow = value.astype(np.float32)
+        return np.asarray(np.copysign(np.maximum(narrow.max(axis=0), -narrow.min(axis=0)), narrow, out=narrow))
+
+
+class Sampled(Signed):
+    """Each row is a sample."""
+
+    def __init__(self, function: FuncOp, tables: Tables, rows: Sequence[Sequence[Array]]) -> None:
+        interface, cycle = Interface.of(function), np.arange(self.draws) % len(rows)
+        late = [tables.given(interface.public(row)) for row in rows]
+        self.vectors = [np.array(column, float)[cycle] for column in zip(*map(interface.vectors, rows), strict=True)]
+        self.tables = {number: table[None] for number, table in tables.fixed.items()}
+        self.tables |= {number: np.array([each[number] for each in late])[cycle] for number in tables.late}
+
+
+class Proven:
+    """The two rows are the middle and the radius of an interval. Noise is one row of deviations, all of one sign."""
+
+    proven: ClassVar[bool] = True
+    draws: ClassVar[int] = 1
+
+    def __init__(self, function: FuncOp, tables: Tables, specs: Sequence[Spec]) -> None:
+        def step(op: Operation, operands: list[Interval]) -> list[Interval]:
+            if isinstance(op, rlwe.EncodeOp):
+                return [Interval(*(evaluate_op(op, [end])[0] for end in operands[0]))]
+            return [interval(op, operands)]
+
+        interface, intervals = Interface.of(function), [Interval.of(spec) for spec in specs]
+        lows, highs = (interface.vectors(ends) for ends in zip(*intervals, strict=True))
+        late = tables.run_late(interface.public(intervals), step)
+        for number, table in late.items():
+            if not np.isfinite(table).all():
+                raise InputError(
+                    "no bound can be proven for a public value here: a divisor may be zero, or a function undefined",
+                    "Give the public arguments bounds that keep clear of that, or pass samples.",
+                    location_of(tables.encodes[number]),
+                )
+        self.vectors = [_middle_and_radius(low, high) for low, high in zip(lows, highs, strict=True)]
+        self.tables = {number: _middle_and_radius(table, table) for number, table in tables.fixed.items()}
+        self.tables |= {number: _middle_and_radius(*table) for number, table in late.items()}
+
+    def scaled(self, value: Array, factor: float) -> Array:
+        return np.stack([value[0] * factor, value[1] * abs(factor)])
+
+    def times(self, a: Array, b: Array) -> Array:
+        return np.stack([a[0] * b[0], np.abs(a[0]) * b[1] + a[1] * (np.abs(b[0]) + b[1])])
+
+    def magnitudes(self, value: Array) -> Array:
+        return np.asarray(np.abs(value[:1]) + value[1:])
+
+    def gain(self, value: Array) -> Array:
+        return self.magnitudes(value).astype(np.float32)
+
+
+Scenario = Sampled | Proven
+Arithmetic = Signed | Proven
+
+
+def _middle_and_radius(low: Array, high: Array) -> Array:
+    return np.stack([low / 2 + high / 2, high / 2 - low / 2])

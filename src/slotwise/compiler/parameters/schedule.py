@@ -1,0 +1,86 @@
+"""Decides when each vector of a packed function is computed, and after which products it is rescaled.
+
+The products on a path are its *stages*, counted from 1. Step `2 * s - 1` holds the factors of stage `s`, and step
+`2 * s` holds its products. Each step has one level and one scale, so any two values of a step can be added.
+
+A bootstrap ends a path at the factors of the last stage, and starts a new one as an input does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from slotwise.compiler.ir.dialects import slots
+
+# With "pairs", a product with weights shares one prime with the product before it. That halves a network's primes.
+Rescaling = Literal["each", "pairs", "never"]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: dict[SSAValue, int]
+    rescaled: tuple[bool, ...]  # for each stage but the last, whether a rescale follows it
+
+    @staticmethod
+    def of(function: FuncOp, rescaling: Rescaling) -> Schedule:
+        """Each input enters as late as it can, so that it is encrypted, and worked on, at the lowest level."""
+        ops, earliest = slot_ops(function), _forward(function, {})
+        ends = [earliest[op.vector] // 2 + 1 for op in ops if isinstance(op, slots.BootstrapOp)]
+        count = max([max(earliest.values()) // 2, *ends])
+        latest = dict.fromkeys(earliest, max(2 * count, 1))
+        for op in reversed(ops):
+            step = latest[op.results[0]]
+            if isinstance(op, slots.BootstrapOp):
+                latest[op.result], step = (step - 1) | 1, 2 * count - 1
+            for operand in (each for each in op.operands if each in latest):
+                latest[operand] = min(latest[operand], step // 2 * 2 - 1 if is_product(op) else step)
+        steps, rescaled = _forward(function, latest), list[bool]()
+        squaring = {steps[op.result] // 2 for op in ops if isinstance(op, slots.MulOp)}
+        for stage in range(2, count + 1):
+            shares = rescaling == "pairs" and stage not in squaring and (not rescaled or rescaled[-1])
+            rescaled.append(rescaling != "never" and not (shares and (stage < count or not ends)))
+        return Schedule(steps, tuple(rescaled))
+
+    @property
+    def bottom(self) -> int:
+        """The step of the last stage's factors."""
+        return 2 * len(self.rescaled) + 1
+
+    def level(self, step: int) -> int:
+        return sum(self.rescaled[(step - 1) // 2 :])
+
+    def products(self, step: int) -> int:
+        """How many lie between the step and the last rescale before it."""
+        stage, count = (step - 1) // 2, 1 - step % 2
+        while stage and not self.rescaled[stage - 1]:
+            stage, count = stage - 1, count + 1
+        return count
+
+
+def depth(function: FuncOp) -> int:
+    """The most products on a path through a packed function, or between its bootstraps."""
+    return max(_forward(function, {}).values()) // 2
+
+
+def _forward(function: FuncOp, starts: dict[SSAValue, int]) -> dict[SSAValue, int]:
+    steps: dict[SSAValue, int] = {
+        argument: starts.get(argument, 1) for argument in function.args if isinstance(argument.type, slots.VectorType)
+    }
+    for op in slot_ops(function):
+        step = max(steps[operand] for operand in op.operands if operand in steps)
+        if isinstance(op, slots.BootstrapOp):
+            step = starts.get(op.result, 1)
+        steps[op.results[0]] = step // 2 * 2 + 2 if is_product(op) else step
+    return steps
+
+
+def slot_ops(function: FuncOp) -> list[Operation]:
+    return [op for op in function.body.block.ops if op.dialect_name() == "slots"]
+
+
+def is_product(op: Operation) -> bool:
+    return isinstance(op, slots.MulOp | slots.LinearTransformOp)

@@ -1,0 +1,269 @@
+"""Lowers `slots` to `rlwe`: relinearises and rescales, aligns levels, and splits diagonals into baby and giant steps.
+
+Both relinearising and rescaling wait until another op needs them, so a sum of products pays for each once, and a
+product that is only decrypted pays for neither.
+
+The parameters are not chosen yet, so the lowest level is 0 and the CKKS scales are nominal: 2 after a rescale,
+and squared by each product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnitAttr
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from slotwise.compiler.ir.dialects import rlwe, slots
+from slotwise.compiler.ir.dialects.interface import packed_functions
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, PlaintextsType, State, state_of
+from slotwise.compiler.ir.dialects.values import integer_array, shape_of, to_integers
+from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, split
+from slotwise.compiler.parameters.schedule import Rescaling, Schedule
+from slotwise.errors import InputError
+from slotwise.fhe.parameters import Scheme
+
+RESTING = 2.0
+_MOST_HOISTED = 64  # of one vector's bare rotations, since all are then live at once
+
+
+@dataclass(frozen=True)
+class ToRlwe(ModulePass):
+    name = "to-rlwe"
+
+    scheme: Scheme = "ckks"
+    rescale: Rescaling = "each"  # after each product, after pairs of them, or never, as in BFV
+    hoist: bool = False  # share the steps of key switches
+    baby_steps: bool = True  # or else only giant steps
+    extend: bool = True  # if it hoists, put off dividing by the special primes too
+    lazy: bool = True  # or else a product is relinearised at once, unless it is only decrypted
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        packed = packed_functions(op, slots.VectorType, "Run to-ciphertext-tensors first.")
+        if (self.scheme, self.rescale) == ("ckks", "never"):
+            raise InputError("CKKS must rescale between products of ciphertexts", "Use rescale=pairs.")
+        if self.scheme == "ckks" and any(slots.TWO_ROWS in each.attributes for each in op.walk()):
+            raise InputError("CKKS has one row of slots", "Leave out use-both-rows, or use scheme=bgv.")
+        if self.scheme != "ckks" and any(isinstance(each, slots.BootstrapOp) for each in op.walk()):
+            raise InputError("only CKKS can be bootstrapped", "Leave out place-bootstraps, or use scheme=ckks.")
+        for function in packed:
+            Rewriter.replace_op(function, self.lowered(function))
+
+    def schedule(self, function: FuncOp) -> Schedule:
+        return Schedule.of(function, "never" if self.scheme == "bfv" else self.rescale)
+
+    def lowered(self, function: FuncOp) -> FuncOp:
+        """A new function; the packed one is left as it is."""
+        return _Writer(function, self).run()
+
+
+_SAME: dict[type[Operation], type[rlwe.InPlaceOp]] = {
+    slots.AddOp: rlwe.AddOp,
+    slots.SubOp: rlwe.SubOp,
+    slots.AddPlainOp: rlwe.AddPlainOp,
+    slots.SubPlainOp: rlwe.SubPlainOp,
+}
+
+
+class _Writer:
+    def __init__(self, function: FuncOp, options: ToRlwe) -> None:
+        self.function, self.options, self.schedule = function, options, options.schedule(function)
+        self.steps, self.scaled = self.schedule.steps, options.scheme == "ckks"
+        types = [CiphertextType(self._state(self.steps[v])) if v in self.steps else v.type for v in function.args]
+        self.block = Block(arg_types=types)
+        self.values: dict[SSAValue, SSAValue] = dict(zip(function.args, self.block.args, strict=True))
+        self.emitted: dict[Hashable, SSAValue] = {}
+        self.rotations: dict[tuple[SSAValue, int, bool], SSAValue] = {}
+        self.final = _only_decrypted(function) if (options.scheme, options.rescale) == ("bgv", "never") else set()
+        self.location: LocationAttr = function.location
+        self.attributes: dict[str, Attribute] = {}
+
+    def run(self) -> FuncOp:
+        *ops, end = self.function.body.block.ops
+        for op in ops:
+            self.location, self.attributes = op.location, op.attributes
+            if op.dialect_name() == "slots":
+                self.values[op.results[0]] = self._lower(op)
+            else:
+                self.block.add_op(op.clone(self.values))
+        # CKKS results lose their spare primes once the parameters show which those are.
+        last = max(self.steps.values())
+        results = [self.values[each] if self.scaled else self._at(each, last) for each in end.operands]
+        self.block.add_op(ReturnOp.create(operands=results, location=end.location))
+        types = (self.block.arg_types, [value.type for value in results])
+        managed = FuncOp(self.function.sym_name.data, types, Region(self.block))
+        managed.attributes, managed.location = dict(self.function.attributes), self.function.location
+        return managed
+
+    def _state(self, step: int) -> State:
+        return State(self.schedule.level(step), RESTING**2 ** self.schedule.products(step) if self.scaled else 1.0)
+
+    def _lower(self, op: Operation) -> SSAValue:
+        step = self.steps[op.results[0]]
+        match op:
+            case slots.AddOp() | slots.SubOp():
+                terms = [self._at(operand, step) for operand in op.operands]
+                return self._emit(_SAME[type(op)], terms, max(map(state_of, terms)))
+            case slots.AddPlainOp() | slots.SubPlainOp():
+                state = state_of(value := self.values[op.vector])
+                return self._emit(_SAME[type(op)], [value, self._encode(op.table, [0], state, factor=False)], state)
+            case slots.MulOp():
+                spared = op.result in self.final and op.lhs is not op.rhs
+                higher = max(op.operands, key=lambda operand: state_of(self.values[operand]).degree)
+                for operand in (each for each in op.operands if not (spared and each is higher)):
+                    self._relinearized(operand)
+                factors = [self._at(operand, step - 1) for operand in op.operands]
+                degree = sum(state_of(factor).degree for factor in factors)
+                self.values[op.result] = self._emit(rlwe.MulOp, factors, self._state(step)._replace(degree=degree))
+                waits = self.options.lazy or all(isinstance(use.operation, ReturnOp) for use in op.result.uses)
+                return self.values[op.result] if waits else self._relinearized(op.result)
+            case slots.MulIntegerOp() | slots.BoundaryOp():
+                value = self.values[op.vector]
+                kind = rlwe.MulIntegerOp if isinstance(op, slots.MulIntegerOp) else rlwe.BoundaryOp
+                return self._emit(kind, [value], state_of(value), op.properties)
+            case slots.BootstrapOp():
+                self._relinearized(op.vector)
+                return self._emit(rlwe.BootstrapOp, [self._at(op.vector, self.schedule.bottom)], self._state(step))
+            case slots.RotateOp():
+                value = self._relinearized(op.vector)
+                users = [use.operation for use in op.vector.uses]
+                shifts = [user.amount.value.data for user in users if isinstance(user, slots.RotateOp)]
+                if self.options.hoist and len(shifts) <= _MOST_HOISTED:
+                    self._rotate(value, shifts)
+                return self._rotated(value, op.amount.value.data)
+        assert isinstance(op, slots.LinearTransformOp)
+        for vector in op.vectors:
+            self._relinearized(vector)
+        return self._linear_transform(op, [self._at(vector, step - 1) for vector in op.vectors], self._state(step))
+
+    def _linear_transform(self, op: slots.LinearTransformOp, inputs: list[SSAValue], raised: State) -> SSAValue:
+        sources, hoist = np.array(to_integers(op.sources)), self.options.hoist
+        cycle = op.result.type.count.data // slots.rows_of(op)
+        swaps, shifts = np.divmod(to_integers(op.shifts), cycle)
+        price = FORBIDDEN if not self.options.baby_steps else HOISTED if hoist else SEPARATE
+        steps = split(2 * sources + swaps if swaps.any() else sources, shifts, cycle, price)
+        babies, giants = steps.babies + swaps * cycle, steps.giants
+        # Double hoisting: baby steps are multiplied and added up before any is divided by the special primes.
+        extends = hoist and self.options.extend
+        extended = extends and bool(babies.any())
+        for number, value in enumerate(inputs):
+            self._rotate(value, babies[sources == number].tolist(), extended)
+        state, back = state_of(inputs[0])._replace(extended=extended), -giants % cycle % shape_of(op.table.type)[1]
+        plaintexts = self._encode(op.table, back, state, factor=True)
+
+        def products(giant: int) -> SSAValue:
+            rows = np.flatnonzero(giants == giant)
+            terms = [self._rotated(inputs[sources[row]], int(babies[row]), extended) for row in rows]
+            own = raised._replace(extended=extended)
+            return self._emit(rlwe.DotOp, [plaintexts, *terms], own, {"rows": integer_array(rows)})
+
+        def rotate_sum(terms: list[SSAValue], shifts: list[int], extended: bool) -> SSAValue:
+            state = raised._replace(extended=extended)
+            return self._emit(rlwe.RotateSumOp, terms, state, {"shifts": integer_array(shifts)})
+
+        # By Horner's rule, evenly spaced giant steps take as many rotations as they would one by one, but one key.
+        total = products(steps.order[-1])
+        for later, giant in pairwise(reversed(steps.order)):
+            if extends:
+                total = rotate_sum([total, products(giant)], [(later - giant) % cycle, 0], extended=giant != 0)
+            else:
+                total = self._emit(rlwe.AddOp, [self._rotated(total, (later - giant) % cycle), products(giant)], raised)
+        if state_of(total).extended:
+            return rotate_sum([total], [steps.order[0]], extended=False)
+        return self._rotated(total, steps.order[0])
+
+    def _at(self, vector: SSAValue, step: int) -> SSAValue:
+        """The vector's ciphertext, at the level and the scale of a step that is no earlier than its own."""
+        wanted, own = self._state(step), state_of(self.values[vector])
+        if own[:2] == wanted[:2]:
+            return self.values[vector]
+        if not self.scaled:
+            value = self._relinearized(vector)
+            while state_of(value).level > wanted.level:
+                value = self._rescaled(value)
+            return value
+        if wanted.scale == RESTING:
+            self._relinearized(vector)
+            return self._rescaled(self._at(vector, step - 1))
+        value = self.values[vector]
+        if own.level > wanted.level:
+            self._relinearized(vector)
+            if own.scale > RESTING:
+                later = range(self.steps[vector], step)
+                value = self._at(vector, next(each for each in later if self.schedule.level(each) < own.level))
+            else:
+                value = self.values[vector]
+            if state_of(value).level > wanted.level:
+                value = self._emit(rlwe.DropLevelOp, [value], State(wanted.level, RESTING))
+        return self._emit(rlwe.UpscaleOp, [value], state_of(value)._replace(scale=wanted.scale))
+
+    def _rescaled(self, value: SSAValue) -> SSAValue:
+        return self._emit(rlwe.RescaleOp, [value], State(state_of(value).level - 1, RESTING if self.scaled else 1.0))
+
+    def _relinearized(self, vector: SSAValue) -> SSAValue:
+        """Later uses of the vector take the relinearised ciphertext too, or a fold would relinearise at every step."""
+        if (state := state_of(self.values[vector])).degree == 2:
+            self.values[vector] = self._emit(rlwe.RelinearizeOp, [self.values[vector]], state._replace(degree=1))
+        return self.values[vector]
+
+    def _rotated(self, value: SSAValue, shift: int, extended: bool = False) -> SSAValue:
+        self._rotate(value, [shift], extended)
+        return self.rotations[value, shift, extended] if shift or extended else value
+
+    def _rotate(self, value: SSAValue, shifts: Iterable[int], extended: bool = False) -> None:
+        """Makes the rotations that do not exist yet: in one op, if they can be hoisted."""
+        missing = sorted({by for by in shifts if (by or extended) and (value, by, extended) not in self.rotations})
+        state = state_of(value)._replace(extended=extended)
+        for group in [missing] if missing and self.options.hoist else [[shift] for shift in missing]:
+            op = self._add(rlwe.RotateOp.of([value], [state] * len(group), {"shifts": integer_array(group)}))
+            self.rotations.update(((value, by, extended), each) for by, each in zip(group, op.results, strict=True))
+
+    def _encode(self, table: SSAValue, shifts: Iterable[int], state: State, factor: bool) -> SSAValue:
+        properties: dict[str, Attribute] = {"shifts": integer_array(shifts)}
+        if factor:
+            properties["factor"] = UnitAttr()
+        type = PlaintextsType(state._replace(degree=0))
+        if (key := (type, table, *properties.items())) not in self.emitted:
+            op = rlwe.EncodeOp.create(operands=[self.values[table]], result_types=[type], properties=properties)
+            self.emitted[key] = self._add(op).results[0]
+        return self.emitted[key]
+
+    def _emit(
+        self,
+        kind: type[rlwe.InPlaceOp],
+        operands: Sequence[SSAValue],
+        state: State,
+        properties: Mapping[str, Attribute] | None = None,
+    ) -> SSAValue:
+        if (key := (kind, state, *operands, *(properties or {}).items())) not in self.emitted:
+            self.emitted[key] = self._add(kind.of(operands, [state], properties)).results[0]
+        return self.emitted[key]
+
+    def _add(self, op: Operation) -> Operation:
+        # These two finish a product, so their cost belongs to its line.
+        product = op.operands[0].owner if isinstance(op, rlwe.RelinearizeOp | rlwe.RescaleOp) else None
+        op.location = product.location if isinstance(product, Operation) else self.location
+        if isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp | rlwe.EncodeOp):
+            op.attributes |= self.attributes
+        self.block.add_op(op)
+        return op
+
+
+def _only_decrypted(function: FuncOp) -> set[SSAValue]:
+    """The vectors that meet no further product or rotation."""
+    final: set[SSAValue] = set()
+    for op in reversed(function.body.block.ops):
+        users = (use.operation for result in op.results for use in result.uses)
+        if all(
+            isinstance(user, ReturnOp) or (type(user) in (*_SAME, slots.MulIntegerOp) and user.results[0] in final)
+            for user in users
+        ):
+            final.update(op.results)
+    return final

@@ -1,0 +1,105 @@
+"""Computes alike elements together, each batch by ops on whole tensors.
+
+Planning goes from the results back to the arguments, so that a batch knows where its users want it. The ops are then
+written in the opposite order. A recurrence comes out as one batch for each of its steps, however wide these are.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+
+import numpy as np
+from xdsl.ir import Attribute, SSAValue
+
+from slotwise.base.arrays import Array, groups
+from slotwise.compiler.vectorize.dag import Dag, components
+from slotwise.compiler.vectorize.emitter import Emitter
+from slotwise.compiler.vectorize.frames import Anchors, choose_frame
+from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS
+from slotwise.compiler.vectorize.plans import ONE, Plan, Planner
+from slotwise.compiler.vectorize.rotations import RotatingEmitter
+from slotwise.compiler.vectorize.terms import Sorter
+from slotwise.errors import located
+
+
+class Batches:
+    def __init__(self, dag: Dag, emitter: Emitter) -> None:
+        self.dag, self.emitter, self.builder = dag, emitter, emitter.builder
+        self.rotates = isinstance(emitter, RotatingEmitter)
+        self.levels, self.anchors = dag.levels(), Anchors(dag)
+        # Elements of one class can share a batch. The classes of those that are computed already are negative.
+        self.classes = (self.levels * len(dag.kinds) + dag.kind) * 2 + dag.restricted
+        self.classes[self.levels == 0] -= 2 * len(dag.kinds)
+        self.ids = dag.ids.copy()  # where each element is now
+        self._requests: dict[int, list[Array]] = {}
+        self._pending: list[int] = []
+        self._last_request = np.full(dag.size, -1)
+
+    def compute(self) -> Array:
+        """Writes the ops, and returns the elements that they compute."""
+        dag, graph, plans = self.dag, self.emitter.graph, []
+        sorter = Sorter(dag, self.anchors, self.classes - self.classes.min(), self.rotates)
+        planner = Planner(sorter, self.levels, self.emitter, self._read)
+        for root in dag.roots:
+            self._ask(root)
+        while self._pending:
+            for elements, requests in self._batches(self._requests.pop(-heapq.heappop(self._pending))):
+                frame = choose_frame(elements, requests, self.anchors, self.rotates)
+                plans.append((elements[0], *planner.plan(frame)))
+        for first, frame, plan in reversed(plans):
+            recorded = int(dag.ids[first])
+            self.builder.location = graph.nodes[max(recorded, HOLE - recorded) >> PLACE_BITS].location
+            with located(self.builder.location):
+                ids = graph.tensor(plan(), bool(dag.restricted[first])).reshape(frame.shape)
+            self.ids[frame[frame != HOLE]] = ids[frame != HOLE]
+        return np.flatnonzero((self.ids != dag.ids) & (dag.ids >= 0))
+
+    def _ask(self, table: Array) -> None:
+        classes = np.where(table >= 0, self.classes[np.maximum(table, 0)], -1)
+        least = int(classes.min())
+        for number in (np.flatnonzero(np.bincount(classes.ravel() - least)) + least).tolist():
+            if number >= 0:
+                if number not in self._requests:
+                    heapq.heappush(self._pending, -number)
+                self._requests.setdefault(number, []).append(np.where(classes == number, table, HOLE))
+
+    def _read(self, table: Array, element: Attribute) -> Plan:
+        """Asks for the table's elements now, and gives them later."""
+        self._ask(table)
+
+        def read() -> SSAValue:
+            ids = np.where(table >= 0, self.ids[np.maximum(table, 0)], HOLE)
+            if (table == ONE).any():
+                ids = np.where(table == ONE, self.emitter.graph.constant(np.ones(()), element), ids)
+            return self.emitter.read(ids, element)
+
+        return read
+
+    def _batches(self, requests: list[Array]) -> Iterator[tuple[Array, list[Array]]]:
+        """Requests that share an element share a batch. So do many small ones, as from the steps of a recurrence."""
+        asked = [request[request != HOLE] for request in requests]
+        links: list[tuple[int, int]] = []
+        for number, elements in enumerate(asked):
+            earlier = self._last_request[elements]
+            links += [(number, other) for other in np.unique(earlier[earlier >= 0]).tolist()]
+            self._last_request[elements] = number
+        starts, ends = [a for a, _ in links], [b for _, b in links]
+        families = components(starts, ends, len(asked)) if links else np.arange(len(asked))
+        tensors = self.anchors.tensor[[elements[0] for elements in asked]]
+        for own in groups(tensors):
+            count = len(np.unique(families[own]))
+            if count > 2 and count**2 > sum(len(asked[number]) for number in own):
+                families[np.isin(families, families[own])] = families[own[0]]
+        for own in groups(families):
+            elements = np.sort(np.concatenate([asked[number] for number in own]))
+            for even in self._evened(elements[np.diff(elements, prepend=-1) > 0]):
+                yield even, [requests[number] for number in own]
+
+    def _evened(self, elements: Array) -> list[Array]:
+        """Keeps a few long sums from widening the table of many short ones."""
+        lengths = self.dag.arity[elements]
+        if lengths.max() * len(lengths) <= 8 * lengths.sum() + (1 << 16):
+            return [elements]
+        long = lengths > 4 * lengths.mean()
+        return [elements[~long], *self._evened(elements[long])]

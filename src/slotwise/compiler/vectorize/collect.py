@@ -1,0 +1,128 @@
+"""Reads out of a graph the `Dag` that some results need. Copies are passed over, and so is what is computed already."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from slotwise.base.arrays import Array, Shape, settled
+from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.compiler.vectorize.dag import NOWHERE, Dag, reached
+from slotwise.compiler.vectorize.graph import COPY, HOLE, PLACE_BITS, PLACE_MASK, Graph, Kind, Node, node_numbers
+
+
+def collect(graph: Graph, wanted: Sequence[Array]) -> Dag:
+    numbers = np.array(_needed_nodes(graph, wanted))
+    nodes = [graph.nodes[number] for number in numbers.tolist()]
+    starts = np.cumsum([0, *(node.size for node in nodes)])
+
+    def local(ids: Array) -> Array:
+        return np.asarray(starts[np.searchsorted(numbers, ids >> PLACE_BITS)] + (ids & PLACE_MASK))
+
+    edges, copies, homes = _Pairs(), _Pairs(), _Pairs()
+    shapes: dict[Shape, int] = {}
+    for node, start in zip(nodes, starts.tolist(), strict=False):
+        if not _is_done(node):
+            (copies if node.kind.name == COPY else edges).add(start, node.operands)
+        if isinstance(node.done, np.ndarray):
+            places = np.flatnonzero(node.done != HOLE)
+            copies.arrays.append((start + places, node.done[places]))
+        elif node.done is not None:
+            copies.add(start, (node.done,))
+        if node.home:
+            home = (shapes.setdefault(node.home[0], len(shapes)) << PLACE_BITS) + node.home[1]
+            homes.add(start, home[:, None] if isinstance(home, np.ndarray) else (home,))
+
+    same = np.arange(starts[-1])
+    copy, original = copies.columns()
+    same[copy] = local(original)
+    same = settled(same)
+    is_original = same == np.arange(len(same))
+    originals, renumbered = np.flatnonzero(is_original), (np.cumsum(is_original) - 1)[same]
+    of_node = np.searchsorted(starts, originals, side="right") - 1
+    kinds, kind_numbers = _numbered_kinds(nodes)
+    owner, operand = edges.columns()
+    owner, operand = renumbered[owner[is_original[owner]]], renumbered[local(operand[is_original[owner]])]
+    seeds = np.flatnonzero(np.array([node.restricted for node in nodes])[of_node])
+    dag = Dag(
+        kind=kind_numbers[of_node],
+        kinds=kinds,
+        shapes=list(shapes),
+        ids=(numbers[of_node] << PLACE_BITS) + originals - starts[of_node],
+        value=np.zeros(len(originals)),
+        restricted=reached(operand, owner, seeds, len(originals)),
+        tensor=np.full(len(originals), NOWHERE),
+        place=np.full(len(originals), NOWHERE),
+        owner=owner,
+        operand=operand,
+        weight=np.ones(len(owner)),
+        roots=[np.asarray(renumbered[local(ids)]) for ids in wanted],
+    )
+    # Where an element is stored twice, the last place counts.
+    stored, home = homes.columns()
+    order = np.argsort(stored, kind="stable")
+    stored, home = stored[order], home[order]
+    stored, home = renumbered[stored[home >= 0]], home[home >= 0]
+    dag.tensor[stored], dag.place[stored] = home >> PLACE_BITS, home & PLACE_MASK
+    for node, start in zip(nodes, renumbered[starts[:-1]].tolist(), strict=True):
+        if node.constant is not None:
+            dag.value[start : start + node.size] = node.constant.ravel()
+        elif node.value is not None:
+            dag.tensor[start : start + node.size] = len(dag.shapes)
+            dag.place[start : start + node.size] = np.arange(node.size)
+            dag.shapes.append(shape_of(node.value.type))
+    dag.connect((owner, operand, dag.weight))
+    return dag
+
+
+class _Pairs:
+    """Gathers each element's number beside each of its operands. Single elements are many, so they go in lists."""
+
+    def __init__(self) -> None:
+        self.arrays: list[tuple[Array, Array]] = []
+        self._owners: list[int] = []
+        self._operands: list[int] = []
+
+    def add(self, start: int, operands: Array | tuple[int, ...]) -> None:
+        if isinstance(operands, tuple):
+            self._owners += [start] * len(operands)
+            self._operands += operands
+        else:
+            self.arrays.append((np.arange(start, start + len(operands)).repeat(operands.shape[1]), operands.ravel()))
+
+    def columns(self) -> tuple[Array, Array]:
+        lists = (np.array(self._owners, np.int64), np.array(self._operands, np.int64))
+        owners, operands = zip(lists, *self.arrays, strict=True)
+        return np.concatenate(owners), np.concatenate(operands)
+
+
+def _numbered_kinds(nodes: Sequence[Node]) -> tuple[list[Kind], Array]:
+    """A type is slow to hash, so kinds are first told apart by the identity of their parts."""
+    kinds: dict[Kind, int] = {}
+    seen: dict[Hashable, int] = {}
+    numbers = []
+    for kind in (node.kind for node in nodes):
+        if (key := (kind.name, id(kind.element), id(kind.predicate), *map(id, kind.operands))) not in seen:
+            seen[key] = kinds.setdefault(kind, len(kinds))
+        numbers.append(seen[key])
+    return list(kinds), np.array(numbers)
+
+
+def _is_done(node: Node) -> bool:
+    return node.done is not None and (isinstance(node.done, int) or bool((node.done != HOLE).all()))
+
+
+def _needed_nodes(graph: Graph, wanted: Sequence[Array]) -> list[int]:
+    found, stack = {0}, [number for ids in wanted for number in node_numbers(ids)]
+    while stack:
+        if (number := stack.pop()) in found:
+            continue
+        found.add(number)
+        node = graph.nodes[number]
+        if node.done is not None:
+            stack += node_numbers(np.maximum(node.done, 0))
+        if not _is_done(node):
+            operands = node.operands
+            stack += [id >> PLACE_BITS for id in operands] if isinstance(operands, tuple) else node_numbers(operands)
+    return sorted(found)

@@ -1,0 +1,225 @@
+"""Records the ops of a body in a graph, for all iterations at once. Work on known numbers is done on the spot."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.dialects import arith, tensor
+from xdsl.dialects.builtin import DYNAMIC_INDEX, i1
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from slotwise.base.arrays import Array, Shape, numbered, widened
+from slotwise.compiler.ingest.linalg_payload import index_outside
+from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.dialects.control import IndexOp, evaluate_index
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
+from slotwise.compiler.ir.dialects.values import element_of, shape_of, to_array, to_integers
+from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, is_elementwise
+from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement
+from slotwise.compiler.vectorize.emitter import Emitter
+from slotwise.compiler.vectorize.graph import ZERO, Kind
+from slotwise.compiler.vectorize.scalars.values import (
+    NO_ADDRESS,
+    Known,
+    Write,
+    Written,
+    aligned,
+    applied,
+    check_size,
+    joined,
+    picked,
+    read,
+)
+from slotwise.compiler.vectorize.vectorize_graph import vectorise
+from slotwise.errors import InputError, SourceError
+
+Value = SSAValue | Known | Written  # an `SSAValue` is a tensor or a scalar that is computed outside all loops
+
+Slice = tensor.ExtractSliceOp | tensor.InsertSliceOp
+
+
+class NotRecordableError(Exception):
+    """An index is not known, or there is no way to record the op."""
+
+
+class Recorder:
+    def __init__(self, emitter: Emitter, restricted: set[SSAValue]) -> None:
+        self.emitter, self.graph, self.restricted = emitter, emitter.graph, restricted
+        self.space: Shape = ()  # the trip counts of the loops around
+        self.active: Array = np.ones(1, bool)  # the iterations that get here
+
+    def record(self, op: Operation, operands: Sequence[Value]) -> Value:
+        """The op's one result."""
+        if is_elementwise(op):
+            return self._elementwise(op, operands)
+        if isinstance(op, IndexOp):
+            return Known(np.atleast_1d(evaluate_index(op, self.static(operands))))
+        match op:
+            case arith.ConstantOp():
+                return Known(widened(to_array(op.value)).ravel())
+            case tensor.EmptyOp():
+                return Written(np.full(_size(op.tensor.type), ZERO))
+            case tensor.DimOp():
+                shape = shape_of(op.source.type)
+                return Known(np.array(shape)[self._checked(self.static(operands[1:]), (len(shape),))])
+            case tensor.ExtractOp() | tensor.ExtractSliceOp():
+                return self._extracted(operands[0], self._addresses(op, op.operand_types[0], operands[1:]))
+            case tensor.InsertOp() | tensor.InsertSliceOp():
+                return self._inserted(op, operands)
+            case ContractOp():
+                factors = aligned(*(self.ids(*pair) for pair in zip(operands, op.operand_types, strict=True)))
+                check_size(np.broadcast_shapes(*(factor.shape[:-1] for factor in factors)), math.prod(op.sizes))
+                kept, element = len(shape_of(op.result.type)), element_of(op.result.type)
+                return Written(self.graph.contract(factors, op.labels, op.sizes, kept, element))
+        if op.name in DATA_OPERANDS:
+            return self._moved(op, operands)
+        raise NotRecordableError
+
+    def written(self, value: Value, type: Attribute) -> Written:
+        if isinstance(value, Known):
+            return Written(self.graph.constant(value.values, element_of(type)))
+        if isinstance(value, SSAValue):
+            return Written(self.graph.tensor(value, value in self.restricted).ravel())
+        return value
+
+    def ids(self, value: Value, type: Attribute) -> Array:
+        """All of the value's elements."""
+        whole = self.written(value, type)
+        if isinstance(whole.base, np.ndarray) and not whole.writes:
+            return whole.base
+        return read(self.graph, whole, np.arange(_size(type)))
+
+    def computed(self, values: Sequence[Value], types: Sequence[Attribute]) -> list[SSAValue]:
+        """Outside all loops, writes the ops that the values still need."""
+        pending = [number for number, value in enumerate(values) if not isinstance(value, SSAValue)]
+        ids = [self.ids(values[number], types[number]).reshape(shape_of(types[number])) for number in pending]
+        results = iter(vectorise(self.emitter, ids, [types[number] for number in pending]))
+        return [value if isinstance(value, SSAValue) else next(results) for value in values]
+
+    def known(self, value: Value) -> Array | None:
+        if isinstance(value, SSAValue):
+            return None if (constant := known(value)) is None else widened(constant).ravel()
+        if isinstance(value, Known):
+            return value.values
+        return self.graph.known(value.base) if isinstance(value.base, np.ndarray) and not value.writes else None
+
+    def static(self, values: Sequence[Value]) -> list[Array]:
+        """Indices, sizes or bounds, with the same axes."""
+        numbers = [number for value in values if (number := self.known(value)) is not None]
+        if len(numbers) < len(values):
+            raise NotRecordableError
+        return aligned(*numbers) if numbers else []
+
+    def chosen(self, condition: Value, if_true: Value, if_false: Value, type: Attribute) -> Value:
+        """What a `select` or a branch gives. Of two versions of one tensor, only what either side wrote is chosen."""
+        bits, *numbers = map(self.known, (condition, if_true, if_false))
+        if bits is not None and numbers[0] is not None and numbers[1] is not None:
+            return Known(np.where(*aligned(bits, numbers[0], numbers[1])))
+        true, false = self.written(if_true, type), self.written(if_false, type)
+        choice = self.ids(condition, i1) if bits is None else bits
+
+        def choose(*sides: Array) -> Array:
+            mask, a, b = aligned(choice, *sides)
+            if bits is not None:
+                return np.where(mask, a, b)
+            select = Kind("arith.select", element := element_of(type), (i1, element, element))
+            return np.where(a == b, a, self.graph.apply(select, [mask, a, b]))
+
+        if true.base is not false.base or choice.shape[-1] > 1:
+            return Written(choose(self.ids(true, type), self.ids(false, type)))
+        common = sum(a is b for a, b in zip(true.writes, false.writes, strict=False))
+        if not (own := [write.addresses for write in (*true.writes[common:], *false.writes[common:])]):
+            return true
+        addresses = joined(own)
+        ids = choose(read(self.graph, true, addresses), read(self.graph, false, addresses))
+        return self._with(Written(true.base, true.writes[:common]), addresses, ids, type)
+
+    def _elementwise(self, op: Operation, operands: Sequence[Value]) -> Value:
+        if op.name == "arith.select":
+            return self.chosen(operands[0], operands[1], operands[2], op.results[0].type)
+        try:
+            numbers = self.static(operands)
+        except NotRecordableError:
+            ids = aligned(*(self.ids(*pair) for pair in zip(operands, op.operand_types, strict=True)))
+            if all(each.shape == (1,) for each in ids):
+                ids = [each.reshape(()) for each in ids]
+            return Written(np.atleast_1d(self.graph.apply(Kind.of(op), ids)))
+        try:
+            return Known(evaluate_elementwise(op, numbers))
+        except InputError:  # dividing by zero is no fault in an iteration that does not get here
+            active, *numbers = aligned(self.active, *numbers)
+            return Known(evaluate_elementwise(op, [np.where(active, each, 1) for each in numbers]))
+
+    def _extracted(self, source: Value, addresses: Array) -> Value:
+        if not isinstance(source, Written) and (numbers := self.known(source)) is not None:
+            return Known(picked(numbers, addresses))
+        if isinstance(source, SSAValue):
+            return Written(self.graph.first_id(source, source in self.restricted) + np.maximum(addresses, 0))
+        assert isinstance(source, Written)
+        return Written(read(self.graph, source, addresses))
+
+    def _inserted(self, op: Operation, operands: Sequence[Value]) -> Written:
+        type = op.results[0].type
+        addresses, ids = self._addresses(op, type, operands[2:]), self.ids(operands[0], op.operand_types[0])
+        if ids.shape[-1] != addresses.shape[-1]:
+            raise SourceError(f"{op.name} does not fit its types", "Correct its shapes.")
+        return self._with(self.written(operands[1], type), addresses, ids, type)
+
+    def _with(self, old: Written, addresses: Array, ids: Array, type: Attribute) -> Written:
+        addresses, ids = aligned(addresses, ids)
+        if self.graph.known(ids) is None:
+            ids = self.graph.stored(ids, shape_of(type), addresses)
+        new = Written(old.base, (*old.writes, Write(*np.broadcast_arrays(addresses, ids))))
+        return new if self.space else applied(new)
+
+    def _addresses(self, op: Operation, type: Attribute, operands: Sequence[Value]) -> Array:
+        shape, indices = shape_of(type), self.static(operands)
+        if isinstance(op, Slice):
+            dynamic = iter(indices)
+            starts, sizes, steps = (
+                [next(dynamic) if number == DYNAMIC_INDEX else np.array([number]) for number in to_integers(given)]
+                for given in (op.static_offsets, op.static_sizes, op.static_strides)
+            )
+            if not len(starts) == len(sizes) == len(steps) == len(shape):
+                raise NotRecordableError
+            if any(np.ptp(size) or size.min() < 1 for size in sizes):
+                raise NotRecordableError
+            window = tuple(int(size.max()) for size in sizes)
+            part = op.result if isinstance(op, tensor.ExtractSliceOp) else op.source
+            if math.prod(window) != _size(part.type):
+                raise NotRecordableError
+            grid = np.indices(window).reshape(len(window), math.prod(window))
+            indices = [start + step * axis for start, step, axis in zip(starts, steps, grid, strict=True)]
+        return self._checked(indices, shape)
+
+    def _checked(self, indices: Sequence[Array], shape: Shape) -> Array:
+        """The row-major numbers of elements, in the iterations that get here."""
+        if len(indices) != len(shape):
+            raise SourceError(f"the shape {shape} takes {len(shape)} indices", "Give one for each axis.")
+        addresses, *indices, active = aligned(np.zeros(1, np.int64), *indices, self.active)
+        for index, size in zip(indices, shape, strict=True):
+            if (active & ((index < 0) | (index >= size))).any():
+                raise index_outside(shape)
+            addresses = addresses * size + index
+        return addresses if active.all() else np.where(active, addresses, NO_ADDRESS)
+
+    def _moved(self, op: Operation, operands: Sequence[Value]) -> Written:
+        """Any other op that moves data is run on element numbers, once for each shift that it is given."""
+        types = op.operand_types[: DATA_OPERANDS[op.name]]
+        starts = np.cumsum([0, *map(_size, types)])
+        numbers = [numbered(shape_of(type), start + 1) for type, start in zip(types, starts, strict=False)]
+        amounts = self.static(operands[len(types) :])
+        rows = joined([np.zeros(1, np.int64), *amounts])
+        distinct, which = np.unique(rows.reshape(-1, rows.shape[-1]), axis=0, return_inverse=True)
+        check_size(rows.shape[:-1], _size(op.results[0].type))
+        ends = np.cumsum([1, *(amount.shape[-1] for amount in amounts)])
+        shifts = ([part.squeeze() for part in np.split(row, ends)[1:-1]] for row in distinct)
+        index = np.stack([evaluate_movement(op, [*numbers, *shift]).ravel() for shift in shifts])
+        sources = joined([np.array([ZERO]), *(self.ids(*pair) for pair in zip(operands, types, strict=False))])
+        return Written(picked(sources, index[which.reshape(rows.shape[:-1])]))
+
+
+def _size(type: Attribute) -> int:
+    return math.prod(shape_of(type))

@@ -1,0 +1,194 @@
+"""The primes that CKKS bootstrapping takes, the error that it adds and what it costs.
+
+It takes slots to coefficients on the *lower* primes, raises the modulus from the *lowest* prime, takes coefficients
+back to slots on the *upper* primes, and removes the multiples of the lowest prime with a *sine*. The program's own
+primes lie between the lower ones and the sine's. A slot's value `z` comes out as `span / 2 pi * sin(2 pi z / span)`,
+plus noise in proportion to the *span*, which is the value that would fill the lowest prime.
+
+Where that is too coarse, a bootstrap runs *twice*: a second pass with a narrow span takes the first one's error away.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from slotwise.fhe import noise
+from slotwise.fhe.costs import KEY_SWITCH, Costs, key_ms
+from slotwise.fhe.modulus_chain import prime_order
+from slotwise.fhe.parameters import BOOTSTRAPPING_RING as RING
+from slotwise.fhe.parameters import MAX_PRIME_BITS, Bootstrapping, Parameters
+from slotwise.fhe.primes import primes_below
+
+# The sine is off by at most half of this, times the value cubed over the span squared. That error is not random, so it
+# adds to a bound on the noise directly, and not in quadrature as the model has it. Counting it twice makes up for that.
+BEND = (2 * math.pi) ** 2 / 3
+ROUNDINGS = 1.5  # the noise on the way in, and again on the way out, beside that of a rescale
+NARROWING = 1 << 12  # the span of the first pass over that of the second
+
+_SHORTEST_PERIOD = 16
+_SINE_PRIMES = 8
+_SINE_PRODUCTS = (1, 1, 2, 4, 2, 1, 1, 1)  # at each of those, from the top
+# Measured: the sine multiplies a rescale's noise by up to 170 on average, and by 2.5 times that where it is steepest.
+_SINE_GAIN = 500
+_MULTIPLES, _MOST_MULTIPLES = 1.66, 13  # of the lowest prime in a coefficient: their deviation, and the sine's range
+# The sine's polynomial is off by 2^-39.7 of the span, and by 2^-33.7 at the last multiple. This deviation covers both:
+# the first where a whole vector is added up, and the second in its tail.
+_POLYNOMIAL_ERROR = 2.0**-37.5
+
+
+def _lower_count(period: int) -> int:
+    return max(-(-(period.bit_length() - 1) // 5), 2)
+
+
+def _upper_count(period: int) -> int:
+    """Keys are large up there, so each matrix has fewer diagonals."""
+    return max(-(-(period.bit_length() - 1) // 4), 2)
+
+
+@dataclass(frozen=True)
+class Design:
+    """The sizes of primes are in bits."""
+
+    period: int  # of all values, in slots
+    lowest: float
+    lower: float
+    sine: float
+    upper: float
+    special: int = 5  # how many, all of the largest size
+    gain: float = 1.0  # of the step from slots to coefficients
+    twice: bool = False
+
+    @staticmethod
+    def balanced(period: int, sine: int, twice: bool = False) -> Design:
+        """With the least primes that add little to the sine's own noise. The lower ones are yet to be sized."""
+        # The sine's noise does not repeat, so a second pass must see every slot.
+        period = RING.slots if twice else max(period, _SHORTEST_PERIOD)
+        upper = sine + math.log2(_matrix_noise(period) / _sine_noise()) + 1.5
+        return Design(period, sine - 10, sine - 10, sine, math.ceil(upper), twice=twice)
+
+    @staticmethod
+    def of(parameters: Parameters) -> Design | None:
+        if not (own := parameters.bootstrapping):
+            return None
+        lowest, *lower = parameters.sizes[: 1 + own.lower]
+        sine, upper = (math.log2(min(each)) for each in (own.upper[:_SINE_PRIMES], own.upper[_SINE_PRIMES:]))
+        return Design(own.period, lowest, min(lower), sine, upper, len(own.special_primes), own.gain, own.twice)
+
+    @property
+    def below(self) -> list[float]:
+        """The primes under the program's own."""
+        return [self.lowest, *[self.lower] * _lower_count(self.period)]
+
+    @property
+    def above(self) -> float:
+        """The bits over the program's own, with the special primes."""
+        return _SINE_PRIMES * self.sine + _upper_count(self.period) * self.upper + self.special * MAX_PRIME_BITS
+
+    def on_primes(self, taken: Collection[int]) -> tuple[tuple[int, ...], Bootstrapping]:
+        """The primes under the program's own, and all the rest."""
+        used = set(taken)
+
+        def primes(bits: float, count: int) -> tuple[int, ...]:
+            found = (*islice((each for each in primes_below(bits, prime_order(RING)) if each not in used), count),)
+            used.update(found)
+            return found
+
+        below = primes(self.lowest, 1) + primes(self.lower, _lower_count(self.period))
+        upper = primes(self.sine, _SINE_PRIMES) + primes(self.upper, _upper_count(self.period))
+        special = primes(MAX_PRIME_BITS, self.special)
+        return below, Bootstrapping(self.period, len(below) - 1, self.gain, upper, special, self.twice)
+
+    def span(self, scale: float) -> float:
+        """For values that come in at that scale."""
+        return float(2**self.lowest / (self.gain * scale))
+
+    @property
+    def noise_over_span(self) -> float:
+        """As a deviation."""
+        rounding = noise.uniform(1) * noise.secret(RING.degree) * math.sqrt(_lower_count(self.period) + 1)
+        upper = _matrix_noise(self.period) / 2**self.upper
+        return math.hypot(_sine_noise() / 2**self.sine, _POLYNOMIAL_ERROR, upper, rounding / 2**self.lowest)
+
+    @property
+    def noise_over_peak(self) -> float:
+        """As a deviation. Any slot's value, junk too, meets the rounding of the lower matrices."""
+        count = _lower_count(self.period)
+        return float(math.sqrt(count * self.period / 6) / (2**self.lower * self.gain ** (1 / count)))
+
+    def ms(self, costs: Costs, primes: int) -> float:
+        """Of one bootstrap with all its passes, where the program has so many primes with those below."""
+
+        def op(name: str, count: int) -> float:
+            return costs.ms(name, "ckks", RING, count, self.special, self._digits(count) * (name in KEY_SWITCH))
+
+        def switch(count: int) -> float:
+            return sum(op(step, count) for step in KEY_SWITCH)
+
+        top, total = self._top(primes), 0.0
+        for count, babies, giants in self._matrices(top):
+            total += switch(count) * (giants + 1) + op("switch", count) * (babies - 1) + op("rescale", count)
+            total += op("dot", count + self.special) * (babies + 1) * (giants + 1)
+        for count, products in zip(range(primes + _SINE_PRIMES, 0, -1), _SINE_PRODUCTS, strict=False):
+            total += products * (switch(count) + op("mul", count) + op("rescale", count))
+        # Raising the modulus transforms every residue once for each prime.
+        total += op("rescale", top + self.special) * top / 2 + switch(top) * (self._folds + 1)
+        return total * (1 + self.twice)
+
+    def key_ms(self, bits: float, primes: int) -> float:
+        """One run's share of sending the keys, where the program's Q has so many bits and primes."""
+        return key_ms(RING.degree, bits + self.above, self._digits(self._top(primes))) * self._large_keys(primes)
+
+    def key_bytes(self, bits: float, primes: int) -> int:
+        """About those that are sent. Half of each key is a seed."""
+        large = self._digits(self._top(primes)) * (bits + self.above) * self._large_keys(primes)
+        steps = (babies + giants for count, babies, giants in self._matrices(self._top(primes)) if count <= primes)
+        small = self._digits(len(self.below)) * (sum(self.below) + self.special * MAX_PRIME_BITS) * sum(steps)
+        return round(RING.degree * (large + small) / 8)
+
+    def memory(self, primes: int) -> int:
+        """About the bytes of the keys, the matrices and the room to raise the modulus."""
+        top = self._top(primes)
+        residues = (top + self.special) * (2 * self._digits(top) * self._large_keys(primes) + top)
+        residues += sum(
+            (babies + 1) * (giants + 1) * (count + self.special) for count, babies, giants in self._matrices(top)
+        )
+        return 8 * RING.degree * residues
+
+    @property
+    def _folds(self) -> int:
+        """The rotations that add up the copies of a short period."""
+        return (RING.slots // self.period).bit_length() - 1
+
+    def _top(self, primes: int) -> int:
+        return primes + _SINE_PRIMES + _upper_count(self.period)
+
+    def _digits(self, primes: int) -> int:
+        return -(-primes // self.special)
+
+    def _large_keys(self, primes: int) -> int:
+        upper = (babies + giants for count, babies, giants in self._matrices(self._top(primes)) if count > primes)
+        return sum(upper) + self._folds + 3
+
+    def _matrices(self, top: int) -> Iterator[tuple[int, int, int]]:
+        """The primes that each starts with, and its baby and giant steps. Each takes some bits of an index."""
+        upper, lower = _upper_count(self.period), _lower_count(self.period)
+        for start, count in ((top, upper), (1 + lower, lower)):
+            left = self.period.bit_length() - 1
+            for number in range(count):
+                bits = -(-left // (count - number))
+                left -= bits
+                bits += number > 0  # only the highest bits wrap around, which halves their diagonals
+                yield start - number, 2 ** -(-bits // 2) - 1, 2 ** (bits // 2) - 1
+
+
+def _sine_noise() -> float:
+    return _SINE_GAIN * noise.SlotNoise(RING).rounding
+
+
+def _matrix_noise(period: int) -> float:
+    """The upper matrices share a division by the period and the sine's range, so their rounding counts for more."""
+    count = _upper_count(period)
+    return float(_MULTIPLES * math.sqrt(count * period / 3) * (2 * period * _MOST_MULTIPLES) ** (1 / count))

@@ -1,0 +1,115 @@
+"""What each op costs on a backend, from a table of measurements. `slotwise calibrate` makes a new one."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from slotwise.errors import InputError, Location
+from slotwise.fhe.capabilities import LIBRARIES
+from slotwise.fhe.parameters import SCHEMES, Ring, Scheme
+
+FORMAT = 1
+CLIENT_SHARE = 1 / 3  # of its time, in a price: a server's is the scarcer, since it has many clients
+
+# The steps of a key switch: splitting into digits, multiplying by the key, and dividing by the special primes. Where a
+# library cannot take them apart, "switch" is all three. "dot" is one term of one.
+KEY_SWITCH = ("split", "switch", "divide")
+OPS = (*KEY_SWITCH, "rescale", "mul", "dot", "add", "add_plain", "mul_integer", "encode", "encrypt", "decrypt")
+
+_BYTES_PER_MS = 1_250_000  # 10 Gbit/s
+_KEY_USES = 4
+_PASS = 0.16  # over a residue, beside its transform
+# The conjugate-invariant ring has one more layer in its transforms, and twice the slots to encode.
+_IN_A_REAL_RING = {"split": 1.08, "divide": 1.08, "rescale": 1.08, "encode": 1.6, "encrypt": 1.25, "decrypt": 1.3}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    scheme: Scheme
+    ring_degree: int
+    primes: int
+    ms: Mapping[str, float]  # by op
+
+
+@dataclass(frozen=True, eq=False)
+class Costs:
+    measurements: Sequence[Measurement]
+
+    @cache  # noqa: B019 (a process has a table or two)
+    def ms(self, op: str, scheme: Scheme, ring: Ring, primes: float, special: int = 1, digits: float = 0) -> float:
+        """Between and beyond the measurements, time follows the transforms and the passes that the op takes."""
+        own = [each for each in self.measurements if each.scheme == scheme]
+        nearest = min((each.ring_degree for each in own), key=lambda degree: abs(math.log2(degree / ring.degree)))
+        points = sorted((each.primes, each.ms[op]) for each in own if each.ring_degree == nearest)
+        rates = [ms / _work(op, nearest, count, 1, count) for count, ms in points]
+        rate = float(np.interp(primes, [count for count, _ in points], rates))
+        real = _IN_A_REAL_RING.get(op, 1) if scheme == "ckks" and ring.full else 1
+        return real * rate * _work(op, ring.degree, primes, special, digits or primes)
+
+    def text(self) -> str:
+        rows = ",\n".join(json.dumps(vars(each)) for each in self.measurements)
+        return f'{{"format": {FORMAT}, "measurements": [\n{rows}\n]}}\n'
+
+
+def sending_ms(ring_degree: int, bits: float, polynomials: float = 2) -> float:
+    return polynomials * ring_degree * bits / 8 / _BYTES_PER_MS
+
+
+def key_ms(ring_degree: int, bits: float, digits: float) -> float:
+    """One run's share of sending a key, half of which is a seed. `bits` are those of QP."""
+    return sending_ms(ring_degree, bits, digits) / _KEY_USES
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SLOTWISE_CACHE") or user_cache_path("slotwise")).absolute()
+
+
+def calibrated_path(name: str) -> Path:
+    return cache_folder() / f"costs-{name}.json"
+
+
+def costs_named(name: str) -> Costs:
+    """The table that `slotwise calibrate` left in the cache, or else the one that is shipped."""
+    shipped, path = resources.files(__package__) / "cost_tables" / f"{name}.json", calibrated_path(name)
+    if not shipped.is_file():
+        raise InputError(f"there is no table of costs called {name!r}", f"Choose one of: {', '.join(LIBRARIES)}.")
+    try:
+        return _parsed((path if path.is_file() else shipped).read_text("utf-8"))
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        way_out = "Delete it to use the shipped table, or run slotwise calibrate again."
+        raise InputError(f"cannot read this table of costs: {error}", way_out, Location(str(path))) from None
+
+
+@cache
+def _parsed(text: str) -> Costs:
+    table = json.loads(text)
+    if table["format"] != FORMAT:
+        raise ValueError(f"its format is {table['format']}, and this version reads format {FORMAT}")
+    rows = [Measurement(**row) for row in table["measurements"]]
+    sound = all(0 <= row.ms[op] < math.inf and row.ring_degree > 1 and row.primes > 0 for row in rows for op in OPS)
+    if not sound or {row.scheme for row in rows} != set(SCHEMES):
+        raise ValueError("it lacks a scheme, or holds an impossible number")
+    return Costs(rows)
+
+
+def _work(op: str, ring_degree: int, primes: float, special: int, digits: float) -> float:
+    extended, conversion = primes + special, _PASS * (special > 1) * (special + 2)
+    # A digit that is made of whole primes needs no transform modulo those.
+    whole = primes if special > 1 else max(2 * primes - digits, 0) * (digits >= primes)
+    transforms = digits * extended - whole
+    steps = {
+        "split": primes + transforms * (1 + _PASS * (2 - whole / primes) / 2 + conversion),
+        "switch": (digits + 1) * extended,
+        "divide": extended * (1 + conversion) if special else 0,
+    }
+    return ring_degree * math.log2(ring_degree) * steps.get(op, primes)

@@ -1,0 +1,44 @@
+"""The client's side of a layout: copy, permute and zero-pad before encrypting, and select after decrypting."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from slotwise.base.arrays import Array, take
+from slotwise.fhe.layout import Layout
+
+
+def repeated(values: Array, slots: int) -> Array:
+    """Repeats the last axis, one period long, until it fills a ciphertext."""
+    return np.tile(values, slots // values.shape[-1])
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A layout at a known slot count."""
+
+    layout: Layout
+    slots: int
+
+    @cached_property
+    def index(self) -> Array:
+        """`index[ciphertext, slot]` is the element held there, or -1. Ciphertexts that hold nothing are left out."""
+        return np.stack(list(self.layout.index(self.slots).values()))
+
+    @property
+    def ciphertexts(self) -> int:
+        return len(self.index)
+
+    def pack(self, tensor: Array) -> list[Array]:
+        return list(repeated(take(tensor.ravel(), self.index), self.slots))
+
+    def unpack(self, vectors: Sequence[Array]) -> Array:
+        held = self.index >= 0
+        first_copy = np.stack(vectors)[:, : held.shape[1]]
+        flat = np.empty(len(self.layout.copies), first_copy.dtype)
+        flat[self.index[held]] = first_copy[held]
+        return flat.reshape(self.layout.shape)

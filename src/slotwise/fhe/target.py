@@ -1,0 +1,27 @@
+"""What a function is being compiled for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from slotwise.fhe.capabilities import Capabilities
+from slotwise.fhe.costs import Costs
+from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, Ring, Scheme
+
+
+@dataclass(frozen=True)
+class Target:
+    scheme: Scheme
+    ring: Ring
+    library: Capabilities
+    costs: Costs
+    public_key: bool = False
+
+    @property
+    def budget(self) -> int:
+        """In bits of QP."""
+        return MAX_LOG_QP[self.ring.degree]
+
+    @property
+    def bootstraps(self) -> bool:
+        return self.library.bootstraps and self.scheme == "ckks" and self.ring == BOOTSTRAPPING_RING

@@ -1,1 +1,0 @@
-"""Layouts, kernels and their costs, in plain Python and NumPy. Nothing here knows the IR."""

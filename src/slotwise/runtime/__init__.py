@@ -1,0 +1,1 @@
+"""Runs a compiled program on a library, or in the clear."""

@@ -1,0 +1,79 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import slotwise as sw
+from slotwise.base.arrays import numbered
+from slotwise.compiler.ir.dialects.syntax import context, parse, to_text
+from slotwise.compiler.ir.seed_layouts import each_seed
+from slotwise.compiler.layout.rotom_seed_layout import RotomSeedLayout
+from slotwise.fhe.layout import power_of_two
+from slotwise.fhe.packing import Packing
+
+
+def attribute(text):
+    return parse(f"module attributes {{a.b = {text}}} {{}}").attributes["a.b"]
+
+
+def test_both_syntaxes_give_one_layout():
+    dims = "#rotom.dim<dim = 0, size = 2, stride = 2>, #rotom.dim<dim = 0, size = 2>, #rotom.dim<dim = 1, size = 4>"
+    today = "#rotom.layout<n = 8, dims = [[0:2:2] | [0:2:1], [1:4:1]]>"
+    assert attribute(f"#rotom.layout<dims = [{dims}], n = 8>") == attribute(today)
+    assert str(attribute(today)) == today
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "table"),
+    [
+        ("n = 4, dims = [[0:2:1], [G:2:1]]", (2,), [0, -1, 1, -1]),
+        ("n = 8, dims = [[R:2:1], [0:4:1]]", (3,), [0, 1, 2, -1] * 2),
+        ("n = 2, rolls = [(0, 1)], dims = [[1:2:1] | [0:2:1]]", (2, 2), [0, 3, 1, 2]),
+        ("n = 4, dims = [[0:2:1], [0:2:1]]", (3,), [0, 1, 1, 2]),
+    ],
+)
+def test_gaps_copies_rolls_and_windows_mean_these_tables(text, shape, table):
+    layout = attribute(f"#rotom.layout<{text}>")
+    assert layout.data.table(shape).tolist() == table
+    assert f"<{text}>" in to_text(parse(f"module attributes {{a.b = {layout}}} {{}}"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "n = 6, dims = []",
+        "dims = []",
+        "n = 8, dims = [[0:2:1] | [1:2:1]]",
+        "n = 8, dims = [[0:0:1]]",
+        "n = 8, dims = [[0:8:1]",
+        "n = 2, rolls = [(0, 1)], dims = [[0:2:1]]",
+    ],
+)
+def test_a_malformed_layout_is_refused(text):
+    with pytest.raises(sw.Error):
+        attribute(f"#rotom.layout<{text}>")
+
+
+@given(st.lists(st.integers(1, 9), max_size=3).map(tuple), st.sampled_from([1, 2, 8, 64]))
+def test_each_seed_is_a_different_way_to_fill_the_slots(shape, slots):
+    seeds, tensor = list(each_seed(shape, slots)), numbered(shape, 1)
+    assert len({seed.layout(shape) for seed in seeds}) == len(seeds) > 0
+    for seed in seeds:
+        assert attribute(str(type(attribute("#rotom.layout<n = 1, dims = []>"))(seed))).data == seed
+        table = seed.table(shape)
+        assert len(table) == max(slots, math.prod(map(power_of_two, shape)))
+        packed = Packing(seed.layout(shape), slots).pack(tensor)
+        np.testing.assert_array_equal(packed, [row + 1 for row in table.reshape(-1, slots) if row.max() >= 0])
+
+
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [("func.func @f(%x: TYPE) {\nreturn }", 1), ("func.func @f() {\n%x = tensor.empty() : TYPE\nreturn }", 2)],
+)
+def test_a_tensor_with_too_many_seeds_is_refused(size, text, line):
+    module = parse(text.replace("TYPE", f"tensor<{f'{size}x' * 8}f32>"))
+    with pytest.raises(sw.Error, match=f":{line}: .* more than 20,000 seed layouts"):
+        RotomSeedLayout().apply(context(), module)

@@ -1,0 +1,179 @@
+"""Bootstrapping: where it goes, when it is used, and its parameters. `docs/bootstrapping.md` has the full-size run."""
+
+import re
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.utils.exceptions import VerifyException
+
+import slotwise as sw
+from slotwise.compiler.ir.dialects.rlwe import BootstrapOp
+from slotwise.compiler.ir.dialects.rlwe_types import ParametersAttr
+from slotwise.compiler.parameters.ckks_noise import error_bounds
+from slotwise.compiler.parameters.ckks_units import Outline
+from slotwise.compiler.parameters.ckks_values import Trace
+from slotwise.compiler.parameters.cuts import Cuts, Node
+from slotwise.compiler.parameters.scenarios import Sampled
+from slotwise.fhe.parameters import Ring
+from slotwise.runtime.backends import BACKENDS
+from slotwise.runtime.lattigo import worker
+from slotwise.runtime.lattigo.emit import go_sources
+from tests.support.checks import assert_reparses, draw, reals, samples
+
+SPECS = [sw.Secret(16, "float32", (0, 1))] * 2
+
+
+def recurrence(rounds):
+    def function(x, y):
+        for _ in range(rounds):
+            x = x + 0.02 * (np.roll(y, 1) - x * x)
+        return x
+
+    return function
+
+
+@cache
+def deep(tolerance):
+    return sw.compile(recurrence(45), *SPECS, samples=samples(SPECS), backend="simulate", tolerance=tolerance)
+
+
+def chain(products, start=0):
+    return [Node((start + number,), product=True, work=1) for number in range(products)]
+
+
+def bootstrapped(nodes, levels):
+    return sorted(Cuts(nodes).cheapest(100, [1 + level for level in range(levels + 1)]).users)
+
+
+def test_a_chain_takes_the_fewest_bootstraps_and_runs_low():
+    assert bootstrapped([Node(()), *chain(6)], 5) == []
+    assert bootstrapped([Node(()), *chain(9)], 7) == [4]
+    assert len(bootstrapped([Node(()), *chain(41)], 10)) == 3
+
+
+def test_a_bootstrap_goes_where_the_graph_is_narrow():
+    fans = [Node((3,)), Node((3,)), Node((4, 5), product=True), Node((4, 5), product=True), Node((6, 7), product=True)]
+    assert bootstrapped([Node(()), *chain(3), *fans, *chain(2, 8)], 4) == [3]
+
+
+def test_a_residual_is_bootstrapped_only_if_it_lacks_levels():
+    assert bootstrapped([Node(()), *chain(8), Node((3, 8)), *chain(1, 9)], 4) == [4]
+    assert len(bootstrapped([Node(()), *chain(5), Node((3, 5)), *chain(4, 6)], 4)) == 2
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.tuples(st.integers(1, 6), st.integers(1, 2), st.booleans()), min_size=1, max_size=40), st.integers(1, 5)
+)
+def test_no_path_runs_out_of_levels(ops, levels):
+    nodes = [Node(())] * 2
+    for far, near, product in ops:
+        nodes.append(Node((max(len(nodes) - far, 0), len(nodes) - near), product, 1))
+    users, left = Cuts(nodes).cheapest(100, range(levels + 1)).users, []
+    for number, node in enumerate(nodes):
+        own = (levels if number in users.get(operand, ()) else left[operand] for operand in node.operands)
+        left.append(min(own, default=levels) - node.product)
+    assert min(left) >= -1
+    assert all(left[number] >= 0 for number in users)
+
+
+@pytest.mark.slow
+def test_a_program_that_no_ring_holds_is_bootstrapped():
+    program, inputs = deep(1e-3), draw(SPECS)
+    np.testing.assert_allclose(program(*inputs), recurrence(45)(*inputs), atol=1e-5)
+    stats, circuit = program.stats, program._runner.compiled.circuit
+    assert (stats["depth"], stats["bootstraps"], stats["ring_degree"], stats["secret_weight"]) == (90, 4, 65536, 0)
+    assert sum(circuit.parameters.sizes) + 600 < stats["log_qp"] <= 1761
+    assert_reparses(ModuleOp([circuit.function.clone()])).verify()
+
+
+def test_the_attribute_refuses_insecure_bootstrapping():
+    parameters = deep(1e-3)._runner.compiled.circuit.parameters
+    own = parameters.bootstrapping
+    for changes in (
+        {"bootstrapping": own._replace(upper=own.upper * 2)},
+        {"bootstrapping": own._replace(special_primes=(2**100,))},
+        {"ring": Ring(65536, full=True)},
+    ):
+        with pytest.raises(VerifyException, match="128-bit"):
+            ParametersAttr(replace(parameters, **changes))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("rounds", "bootstraps"), [(36, False), (52, True)])
+def test_a_program_that_fits_is_bootstrapped_only_where_that_is_cheaper(rounds, bootstraps):
+    def function(x, y):
+        for _ in range(rounds):
+            x = 0.3 * (np.roll(x, 1) + np.roll(x, 2) * np.roll(y, 3))
+        return x
+
+    program = sw.compile(function, *SPECS, samples=samples(SPECS, 2), backend="simulate", tolerance=0.1)
+    assert bool(program.stats["bootstraps"]) == bootstraps
+
+
+def test_seal_points_to_lattigo():
+    with pytest.raises(sw.Error, match=r'(?s)too deep.*backend="lattigo", which bootstraps'):
+        sw.compile(recurrence(45), *SPECS)
+
+
+@pytest.mark.thorough
+def test_a_refusal_names_a_tolerance_that_bootstrapping_meets():
+    options = {"samples": samples(SPECS), "backend": "simulate"}
+    with pytest.raises(sw.Error, match="out of reach") as caught:
+        sw.compile(recurrence(45), *SPECS, tolerance=1e-14, **options)
+    tolerance = float(re.search(r"about (\S+) can be met", str(caught.value))[1])
+    assert tolerance < 1e-7
+    assert sw.compile(recurrence(45), *SPECS, tolerance=tolerance, **options).stats["bootstraps"]
+
+
+@pytest.mark.slow
+def test_bootstrapping_needs_no_samples():
+    program = sw.compile(recurrence(45), reals(16, bound=0.3), reals(16, bound=0.3), backend="simulate")
+    assert program.stats["bootstraps"]
+
+
+@pytest.mark.parametrize(("tolerance", "twice"), [(1e-3, False), pytest.param(1e-8, True, marks=pytest.mark.slow)])
+def test_the_emitted_circuit_is_right_in_a_ring_too_small_to_be_secure(go, monkeypatch, tolerance, twice):
+    """The values repeat, so only the ring changes: the primes, the scales and the ops are those that would run."""
+
+    def shrunk(circuit, timed):
+        sources = go_sources(circuit, timed)
+        main = sources["main.go"].replace("LogN:   16", "LogN:   10").replace(" 32768,", " 512,")
+        return sources | {"main.go": main}
+
+    monkeypatch.setattr(worker, "go_sources", shrunk)
+    circuit, inputs = deep(tolerance)._runner.compiled.circuit, draw(SPECS)
+    assert circuit.parameters.bootstrapping.twice == twice
+    session = worker.LattigoSession(circuit)
+    outputs, _ = session.run(circuit.interface.vectors(inputs), {})
+    (result,) = circuit.interface.unpack([np.tile(output, 64) for output in outputs])
+    trace = Trace(circuit.function, Sampled(circuit.function, circuit.tables, [inputs]))
+    (bound,) = error_bounds(trace, circuit.parameters, BACKENDS["lattigo"].capabilities)
+    assert np.abs(result - recurrence(45)(*(x.astype(float) for x in inputs))).max() < bound / 4 < tolerance / 4
+    assert session.traffic().key_bytes > 10 * 2**20
+
+
+@pytest.mark.thorough
+def test_a_chaotic_recurrence_is_refused_though_its_peaks_cancel():
+    def logistic(x):
+        for _ in range(60):
+            x = 3.9 * x * (1 - x)
+        return x
+
+    specs = [sw.Secret(8, "float64", (0.1, 0.9))]
+    with pytest.raises(sw.Error, match="out of reach"):
+        sw.compile(logistic, *specs, samples=samples(specs), backend="simulate")
+
+
+@pytest.mark.slow
+def test_a_bootstrap_may_fall_within_a_polynomial():
+    specs, inputs = [reals(100)], draw([reals(100)])
+    program = sw.compile(np.max, *specs, samples=samples(specs), backend="simulate", tolerance=1e-4)
+    outline = Outline(program._runner.compiled.circuit.function)
+    assert any(isinstance(op, BootstrapOp) for unit in outline.units.values() for op in unit.ops)
+    assert abs(program(*inputs) - inputs[0].max()) < 1e-4

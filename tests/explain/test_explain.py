@@ -1,0 +1,109 @@
+"""What `print(program)` and `slotwise explain` say, against what then happens."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import slotwise as sw
+from slotwise.base.formatting import counted, duration, size
+from slotwise.runtime.lattigo.client import LattigoClient
+from slotwise.runtime.seal.client import SealClient
+from tests.support.checks import draw, ints, reals
+from tests.support.explained import SAMPLES, compiled, line_of, network
+
+HEADINGS = "Arguments", "Error", "Time", "Work", "Keys", "Each call", "Memory", "Parameters", "Security"
+
+
+@pytest.fixture(scope="module")
+def program():
+    return compiled()
+
+
+@pytest.mark.parametrize("backend", ["seal", "lattigo", "openfhe", "simulate"])
+def test_it_needs_no_key_no_go_and_no_worker(backend, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delattr(SealClient, "draw_secret")
+    text = str(program := compiled(backend=backend))
+    assert text.startswith(f"network in explained.py: CKKS on {backend}\n")
+    assert all(f"\n{heading} " in text for heading in HEADINGS)
+    assert f"ring degree {program.stats['ring_degree']}" in text and f"has {program.stats['log_qp']} bits" in text
+    assert "for inputs like the samples" in text and "clean_slots" in text
+    assert ("none in a simulation" in text) == (backend == "simulate")
+
+
+def test_the_lines_add_up_to_the_program_and_each_has_its_own_work(program):
+    lines = program._forecast.lines
+    assert [str(line.place) for line in lines] == [line_of(network, text) for text in ("FIRST", "tanh", "SECOND", "*")]
+    assert [line.mostly for line in lines] == ["rotations", "secret products", "rotations", "secret products"]
+    assert program._forecast.total_ms == pytest.approx(program.stats["predicted_ms"])
+    for key in ("rotations", "ct_multiplies", "pt_multiplies"):
+        assert sum(line.counts[key] for line in lines) == program.stats[key]
+    assert "active = np.tanh(hidden)" in str(program)
+
+
+@pytest.mark.parametrize(
+    ("spec", "options"),
+    [(ints(8), {}), (ints(8, bound=999), {"scheme": "bfv"}), (reals(64), {}), (reals(8), {"public_key": True})],
+)
+def test_the_sizes_are_those_that_are_sent(backend, spec, options):
+    program = sw.compile(lambda x: (x * np.roll(x, 1)).sum() * x, spec, backend=backend, **options)
+    sent = (LattigoClient if backend == "lattigo" else SealClient)(program._bundle.terms).sizes.traffic()
+    assert program._forecast.traffic == sent
+    assert f"{size(sent.key_bytes)}, sent" in str(program) and f"upload {size(sent.upload_bytes)}" in str(program)
+
+
+def test_the_error_is_within_the_one_shown_and_that_within_the_tolerance(program):
+    (bound,) = program._runner.compiled.errors
+    worst = max(np.abs(program(*row) - network(*row)).max() for row in SAMPLES[:4])
+    assert 0 < worst <= sum(bound[1:]) <= bound.tolerance == 0.01
+    assert f"at most {sum(bound[1:]):.2g} of the 0.01 allowed, for" in str(program)
+
+
+def test_integers_are_exact_and_bounds_hold_for_all_inputs():
+    assert "none: integers are exact" in str(sw.compile(np.square, ints(4)))
+    text = str(sw.compile(np.square, reals(4), clean_slots=True))
+    assert "for all inputs within the bounds" in text and "clean_slots" not in text
+
+
+def test_a_program_without_work_is_explained(tmp_path):
+    (program := sw.compile(lambda x: x, ints(2))).save_html(tmp_path / "page.html")
+    assert "only sums" in str(program) and "none to send" in str(program)
+    assert program.debug([1, 2]).result.tolist() == [1, 2]
+
+
+def test_a_long_program_shows_its_costliest_lines_and_keeps_their_text(tmp_path):
+    body = "".join(f"    x = x + np.roll(x, {shift})  # \x1b[31m\n" for shift in range(1, 31))
+    (path := tmp_path / "long.py").write_text(f"def f(x):\n{body}    return x\n")
+    exec(compile(path.read_text(), str(path), "exec"), scope := {"np": np})
+    program = sw.compile(scope["f"], ints(64, bound=1, dtype="int64"))
+    path.unlink()
+    assert str(program).count("np.roll") == 20 and "10 other lines" in str(program) and "\x1b" not in str(program)
+
+
+def test_a_saved_program_and_its_bundle_say_the_same_without_the_source(program, slotwise):
+    program.save("whole")
+    program.save_bundle("bundle")
+    whole, bundle = slotwise("explain whole --html page.html"), slotwise("explain bundle")
+    assert whole.split("\n\n")[1] == str(program).split("\n\n")[1]
+    assert "explained.py:" in whole and "tanh" not in whole + Path("page.html").read_text()
+    shared = [line for line in whole.splitlines() if line.startswith(("Keys", "Each call", "Security", "Parameters"))]
+    assert len(shared) == 4 and all(line in bundle for line in shared)
+    assert "compiled already" in slotwise("explain whole --tolerance 0.1", fails=True)
+    assert "only a client's bundle" in slotwise("explain bundle --html page.html", fails=True)
+
+
+def test_the_command_takes_the_options_of_run(slotwise):
+    Path("model.py").write_text("def f(x, w):\n    return w @ x\n")
+    x, w = draw([ints(4), ints(3, 4)])
+    np.savez("in.npz", arg0=x, arg1=w)
+    options = "--bounds arg0=-9:9 --bounds arg1=-9:9 --public arg1 --scheme bfv --backend lattigo --layouts propagate"
+    text = slotwise(f"explain model.py:f --inputs in.npz {options} --html page.html")
+    assert "BFV on lattigo" in text and "arg1: public int32 of shape (3, 4)" in text and "model.py:2" in text
+    assert "has the baseline&#39;s layouts" in Path("page.html").read_text()
+
+
+def test_numbers_read_well():
+    assert [*map(size, (0, 999, 999.9, 1536, 2.5e9, 3e12))] == ["0 B", "999 B", "1 kB", "1.54 kB", "2.5 GB", "3000 GB"]
+    assert [*map(duration, (0, 0.0123, 999.9, 9e4))] == ["0 ms", "0.0123 ms", "1 s", "1.5 min"]
+    assert [counted(count, "slot") for count in (1, 2048)] == ["1 slot", "2,048 slots"]

@@ -1,0 +1,160 @@
+"""Every op on each real library, and the traps that each library sets."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import slotwise as sw
+from slotwise.compiler import circuit
+from slotwise.fhe.parameters import MAX_LOG_QP
+from tests.support.checks import assert_like_numpy, assert_same, draw, ints, reals
+
+MATRIX = np.random.default_rng(0).integers(-2, 3, (6, 6))
+SCHEMES = ["bgv", "bfv", "ckks"]
+
+
+def spec(scheme, *shape, **options):
+    return reals(*shape, **options) if scheme == "ckks" else ints(*shape, bound=3, **options)
+
+
+def everything(x, y, w):
+    product = x * y
+    # The first result subtracts degree 2 from degree 1, and the second adds across three levels.
+    return x - product, (MATRIX @ product) * x - 3 * np.roll(y, 1) + 7 - w, (w * x).sum() - y, -x
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_every_op(library, scheme):
+    every_op_holds(library, scheme, public_key=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_every_op_with_a_public_key(backend, scheme):
+    every_op_holds(backend, scheme, public_key=True)
+
+
+def every_op_holds(backend, scheme, public_key):
+    specs = [spec(scheme, 6), spec(scheme, 6), spec(scheme, 6, kind=sw.Public)]
+    program = assert_like_numpy(everything, *specs, backend=backend, scheme=scheme, public_key=public_key)
+    assert program.stats["scheme"] == scheme
+    assert program.stats["log_qp"] <= MAX_LOG_QP[program.stats["ring_degree"]]
+    # New public values replace the old ones, and the corners of the range hold too.
+    for inputs in (draw(specs, 1), *([np.full(6, each.bounds[end], each.dtype) for each in specs] for end in (0, 1))):
+        assert_same(program(*inputs), everything(*inputs), 1e-3)
+        assert_same(program.simulate(*inputs), everything(*inputs), 1e-4)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_results_that_stop_depending_on_the_secret(library, scheme):
+    def function(x, w):
+        return ((x + 1) - x) * x, x * 0 + 2, np.roll((x * w) ** 2, 1) + 1
+
+    specs = [spec(scheme, 4), spec(scheme, 4, kind=sw.Public)]
+    program = sw.compile(function, *specs, backend=library, scheme=scheme)
+    x, w = draw(specs)
+    assert_same(program(x, w * 0), function(x, w * 0), 1e-3)
+
+
+@pytest.mark.parametrize("scheme", ["bgv", "bfv"])
+def test_integers_beyond_double_precision_are_exact(library, scheme):
+    def cubes(bound):
+        program = sw.compile(lambda x: x * x * x, ints(3, bound=bound, dtype="int64"), backend=library, scheme=scheme)
+        assert_same(program(x := np.array([bound, -bound, bound * 5 // 6])), x**3, 0)
+
+    if (library, scheme) == ("openfhe", "bfv"):
+        with pytest.raises(sw.Error, match="BFV holds 42"):
+            cubes(400_001)
+    cubes(12_001 if (library, scheme) == ("openfhe", "bfv") else 400_001)
+
+
+def test_a_program_that_mixes_integers_and_floats_rounds(library):
+    program = assert_like_numpy(lambda n, x: (n * n - 5, n * x), ints(5, bound=100), reals(5), backend=library)
+    assert program.stats["scheme"] == "ckks"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("bound", "tolerance"), [(1, 1e-9), (1e4, 1e-3), (1e-4, 1e-12), (100, 10)])
+def test_the_tolerance_holds_at_any_magnitude(bound, tolerance, library):
+    secret = sw.Secret(9, "float64", (-bound, bound))
+    assert_like_numpy(lambda x: x * np.roll(x, 1) / 3 + x, secret, backend=library, tolerance=tolerance)
+
+
+def test_encodings_beyond_the_budget_are_made_at_each_use(library, monkeypatch):
+    monkeypatch.setattr(circuit, "ENCODING_BUDGET", 100_000)
+    assert_like_numpy(lambda x, w: MATRIX @ x + w @ x, reals(6), reals(6, 6, kind=sw.Public), backend=library)
+
+
+def test_calls_from_several_threads_keep_their_own_results(backend):
+    program = sw.compile(lambda x, w: x * w, ints(4), ints(4, kind=sw.Public), backend=backend)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda k: program(np.arange(4), np.full(4, k)), range(8)))
+    np.testing.assert_array_equal(results, np.outer(range(8), range(4)))
+
+
+@pytest.mark.parametrize("clean_slots", [False, True])
+def test_clean_slots_leaves_nothing_but_the_result(clean_slots):
+    program = assert_like_numpy(lambda x: x @ MATRIX[0], ints(5, 6), backend="seal", clean_slots=clean_slots)
+    runner, (x,) = program._runner, draw([ints(5, 6)])
+    (slots,), _ = runner.session().run(runner.compiled.circuit.interface.pack([x]), {})
+    assert (np.count_nonzero(slots) == np.count_nonzero(x @ MATRIX[0])) == clean_slots
+
+
+def test_the_worker_is_built_once_and_holds_no_weights(go, monkeypatch):
+    def scaling(*weights):
+        return assert_like_numpy(lambda x: x * np.array(weights), ints(3), backend="lattigo")
+
+    first = scaling(2, 3, 5)
+    monkeypatch.setenv("PATH", "")
+    second = scaling(5, 3, 2)
+    assert first._runner.session()._process.child.args[0] == second._runner.session()._process.child.args[0]
+
+
+def test_a_worker_that_dies_is_reported_and_replaced(go):
+    program = assert_like_numpy(np.negative, ints(3), backend="lattigo")
+    program._runner.session()._process.child.kill()
+    with pytest.raises(sw.Error, match="worker stopped"):
+        program([1, 2, 3])
+    assert program([1, 2, 3]).tolist() == [-1, -2, -3]
+
+
+def test_the_worker_ends_with_its_program(go):
+    program = assert_like_numpy(np.negative, ints(3), backend="lattigo")
+    process = program._runner.session()._process.child
+    del program
+    gc.collect()
+    assert process.poll() is not None
+
+
+def test_without_go_the_error_says_how_to_get_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SLOTWISE_CACHE", str(tmp_path))
+    with pytest.raises(sw.Error, match=r"needs Go(?s:.*)https://go\.dev/dl/"):
+        sw.compile(np.negative, ints(3), backend="lattigo")([1, 2, 3])
+
+
+def test_a_result_that_is_zero_drops_several_levels(library):
+    program = sw.compile(lambda x, w: (x * w + x**16, x * w), reals(3), reals(3, kind=sw.Public), backend=library)
+    assert_same(program([1, 0.5, -1], [0, 0, 0]), (np.array([1, 0.5**16, 1]), np.zeros(3)), 1e-3)
+
+
+def test_openfhe_hoists_rotations_and_adds_in_place(openfhe):
+    weights = np.random.default_rng(0).normal(size=(64, 64))
+    circuit = assert_like_numpy(
+        lambda x: weights @ x, reals(64), backend="openfhe", layouts="propagate"
+    )._runner.compiled.circuit
+    assert max(len(op.results) for op in circuit.ops) >= 7
+    assert all(op.into[0] is op.lhs for op in circuit.ops if op.name == "rlwe.add")
+
+
+def test_openfhe_refuses_a_public_key():
+    with pytest.raises(sw.Error, match="the openfhe backend has no public keys"):
+        sw.compile(np.negative, ints(3), backend="openfhe", public_key=True)
+
+
+def test_an_interpreter_that_lacks_openfhe_is_named(monkeypatch):
+    monkeypatch.setenv("SLOTWISE_OPENFHE_PYTHON", "no-such-python")
+    with pytest.raises(sw.Error, match="no-such-python, which SLOTWISE_OPENFHE_PYTHON names"):
+        sw.compile(np.negative, ints(3), backend="openfhe")([1, 2, 3])

@@ -1,0 +1,85 @@
+"""The suites of workloads, and how a workload is compiled and judged."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tests.support.case import Case
+from tests.support.numpy_cases import ARITHMETIC, FUNCTIONS
+from tests.support.scalar_cases import IN_PLACE, SCALARS
+from tests.support.workloads import LOOPS, TENSORS
+
+Suites = Mapping[str, Mapping[str, Callable[[], Case]]]
+SUITES: Suites = {
+    "tensors": TENSORS,
+    "loops": LOOPS,
+    "scalars": SCALARS,
+    "in_place": IN_PLACE,
+    "arithmetic": ARITHMETIC,
+    "functions": FUNCTIONS,
+}
+MAX_LOG_QP = {2048: 54, 4096: 109, 8192: 218, 16384: 438, 32768: 881, 65536: 1761}  # 128-bit, ternary secret
+HOISTING = ("lattigo", "openfhe")
+
+
+def build(case: Case, **options: Any) -> Any:
+    import slotwise as sw
+
+    options = {"samples": case.samples(), "tolerance": case.tolerance, **options, **case.options}
+    if case.mlir is None:
+        specs = [(sw.Secret if a.secret else sw.Public)(a.shape, a.dtype, (a.low, a.high)) for a in case.arguments]
+        return sw.compile(case.reference, *specs, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.mlir")
+        path.write_text(case.mlir)
+        return sw.compile(path, **options)
+
+
+def unrounded(program: Any, *inputs: np.ndarray) -> list[np.ndarray]:
+    """The results as the library decrypts them, with their noise."""
+    runner = program._runner
+    circuit, arrays = runner.compiled.circuit, runner.admitted(inputs)
+    late = circuit.tables.given(circuit.interface.public(arrays))
+    return circuit.interface.unpack(runner.session().run(circuit.interface.vectors(arrays), late)[0])
+
+
+def wrong(case: Case, inputs: list[np.ndarray], result: Any) -> str | None:
+    outputs, expected = result if isinstance(result, tuple) else (result,), case.expected(inputs)
+    if [np.shape(o) for o in outputs] != [e.shape for e in expected]:
+        return f"shapes {[np.shape(o) for o in outputs]}, not {[e.shape for e in expected]}"
+    for got, want in zip(outputs, expected, strict=True):
+        error = np.abs(np.asarray(got, np.float64) - want).max()
+        if not error <= (case.tolerance if want.dtype.kind == "f" else 0):
+            return f"off by {error:.3g}"
+    return None
+
+
+def secure(stats: Mapping[str, Any]) -> bool:
+    if stats["secret_weight"]:
+        return bool(stats["secret_weight"] >= 192 and stats["ring_degree"] == 65536 and stats["log_qp"] <= 1553)
+    return bool(stats["log_qp"] <= MAX_LOG_QP[stats["ring_degree"]])
+
+
+def faults(case: Case, program: Any, backend: str) -> list[str]:
+    stats = program.stats
+    found = [wrong(case, inputs, program(*inputs)) for inputs in [case.draw(0), *case.corners()]]
+    # Where rotations can be hoisted, more of them may be the faster choice.
+    ceilings = {k: v for k, v in case.at_most.items() if k != "rotations" or backend not in HOISTING}
+    found += [f"{key} {stats[key]} > {limit}" for key, limit in ceilings.items() if stats[key] > limit]
+    if backend != "simulate" and not secure(stats):
+        found.append(f"log QP {stats['log_qp']} is insecure at ring degree {stats['ring_degree']}")
+    return [f for f in found if f]
+
+
+def select(suites: Suites, wanted: list[str]) -> dict[str, Callable[[], Case]]:
+    every = {f"{suite}/{name}": make for suite, cases in suites.items() for name, make in cases.items()}
+    for word in wanted:
+        if not any(word in (key, *key.split("/")) for key in every):
+            sys.exit(f"no suite or case is called {word}; the suites are {', '.join(suites)}")
+    return {key: make for key, make in every.items() if {key, *key.split("/")} & set(wanted)}
