@@ -24,7 +24,7 @@ SUITES: Suites = {
     "arithmetic": ARITHMETIC,
     "functions": FUNCTIONS,
 }
-MAX_LOG_QP = {2048: 54, 4096: 109, 8192: 218, 16384: 438, 32768: 881, 65536: 1761}  # 128-bit, ternary secret
+MAX_LOG_QP = {2048: 53, 4096: 106, 8192: 214, 16384: 430, 32768: 868, 65536: 1747}  # 128-bit, ternary secret
 HOISTING = ("lattigo", "openfhe")
 
 
@@ -61,9 +61,7 @@ def wrong(case: Case, inputs: list[np.ndarray], result: Any) -> str | None:
 
 
 def secure(stats: Mapping[str, Any]) -> bool:
-    if stats["secret_weight"]:
-        return bool(stats["secret_weight"] >= 192 and stats["ring_degree"] == 65536 and stats["log_qp"] <= 1553)
-    return bool(stats["log_qp"] <= MAX_LOG_QP[stats["ring_degree"]])
+    return bool(not stats["secret_weight"] and stats["log_qp"] <= MAX_LOG_QP[stats["ring_degree"]])
 
 
 def faults(case: Case, program: Any, backend: str) -> list[str]:

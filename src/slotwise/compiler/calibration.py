@@ -28,7 +28,7 @@ from slotwise.fhe.primes import picked_special, primes_above, primes_below
 
 PRIME_COUNTS = {2048: (1,), 4096: (1, 2, 3), 8192: (1, 2, 4, 6), 16384: (2, 5, 10), 32768: (3, 10)}
 
-_PRIME_BITS = 27  # an op's time does not depend on it
+_PRIME_BITS = 26  # an op's time does not depend on it
 _SCALE = 2.0**8
 _HOISTED, _ROWS, _LATE_ROWS, _ROUNDS = 4, 16, 2, 3
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 Scheme = Literal["bgv", "bfv", "ckks"]
 SCHEMES: tuple[Scheme, ...] = ("bgv", "bfv", "ckks")
 
-# The most bits of QP that give 128-bit security at each ring degree, with a dense ternary secret.
-MAX_LOG_QP = {2048: 54, 4096: 109, 8192: 218, 16384: 438, 32768: 881, 65536: 1761}
+# The most bits of QP that give 128-bit security at each ring degree, with a dense ternary secret: table 5.2 of Bossuat
+# et al., "Security Guidelines for Implementing Homomorphic Encryption", IACR ePrint 2024/463.
+MAX_LOG_QP = {2048: 53, 4096: 106, 8192: 214, 16384: 430, 32768: 868, 65536: 1747}
+# Files of format 1 were made under these older limits, and still open under them. Nothing is compiled for them.
+FORMAT_1_MAX_LOG_QP = {2048: 54, 4096: 109, 8192: 218, 16384: 438, 32768: 881, 65536: 1761}
 MAX_PRIME_BITS = 60
 
 
@@ -104,11 +107,16 @@ class Parameters:
 
     @property
     def secure(self) -> bool:
+        """Whether they give 128-bit security by the current guidelines."""
+        return self.is_within(MAX_LOG_QP)
+
+    def is_within(self, limits: Mapping[int, int]) -> bool:
+        """Returns whether every modulus keeps to `limits`, which gives the most bits of QP for each ring degree."""
         if own := self.bootstrapping:
             ephemeral = math.prod(self.primes[:1] + own.special_primes[:1]).bit_length()
             if self.ring != BOOTSTRAPPING_RING or ephemeral > _MAX_EPHEMERAL_LOG_QP:
                 return False
-        return self.log_qp <= MAX_LOG_QP.get(self.ring_degree, 0)
+        return self.log_qp <= limits.get(self.ring_degree, 0)
 
     def modulus(self, level: int) -> int:
         return math.prod(self.primes[: level + 1])

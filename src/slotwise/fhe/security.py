@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from slotwise.fhe.parameters import MAX_LOG_QP, Parameters
+from slotwise.fhe.parameters import FORMAT_1_MAX_LOG_QP, MAX_LOG_QP, Parameters
 from slotwise.fhe.primes import is_prime
 
 
@@ -26,6 +26,6 @@ def weakness(parameters: Parameters) -> str | None:
             return "the moduli are not distinct primes that suit the ring"
     if own and not 0 < own.gain < math.inf:
         return "they do not suit their scheme"
-    if not parameters.secure:
+    if not parameters.is_within(FORMAT_1_MAX_LOG_QP):
         return f"a modulus of {parameters.log_qp} bits at ring degree {degree} gives less than 128-bit security"
     return None

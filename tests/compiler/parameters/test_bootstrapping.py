@@ -88,7 +88,7 @@ def test_a_program_that_no_ring_holds_is_bootstrapped():
     np.testing.assert_allclose(program(*inputs), recurrence(45)(*inputs), atol=1e-5)
     stats, circuit = program.stats, program._runner.compiled.circuit
     assert (stats["depth"], stats["bootstraps"], stats["ring_degree"], stats["secret_weight"]) == (90, 4, 65536, 0)
-    assert sum(circuit.parameters.sizes) + 600 < stats["log_qp"] <= 1761
+    assert sum(circuit.parameters.sizes) + 600 < stats["log_qp"] <= 1747
     assert_reparses(ModuleOp([circuit.function.clone()])).verify()
 
 

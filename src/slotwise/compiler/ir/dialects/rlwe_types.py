@@ -11,9 +11,10 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from slotwise.fhe.parameters import SCHEMES, Bootstrapping, Parameters, Ring
+from slotwise.fhe.parameters import FORMAT_1_MAX_LOG_QP, SCHEMES, Bootstrapping, Parameters, Ring
 
 _PARAMETERS = "rlwe.parameters"  # the function attribute that holds a `ParametersAttr`
+_INSECURE = "these parameters give less than 128-bit security"
 
 
 class State(NamedTuple):
@@ -116,8 +117,9 @@ class ParametersAttr(Data[Parameters]):
         printer.print_string(">")
 
     def verify(self) -> None:
-        if not self.data.secure:
-            raise VerifyException("these parameters give less than 128-bit security")
+        """Takes the widest limits that any stored program may have. `set_parameters` holds new ones to today's."""
+        if not self.data.is_within(FORMAT_1_MAX_LOG_QP):
+            raise VerifyException(_INSECURE)
 
 
 def parameters_of(function: FuncOp) -> Parameters:
@@ -127,7 +129,9 @@ def parameters_of(function: FuncOp) -> Parameters:
 
 
 def set_parameters(function: FuncOp, parameters: Parameters) -> None:
-    """The attribute refuses insecure ones, so no backend is ever given any."""
+    """Puts parameters on a function. It refuses insecure ones, so no backend is ever given any."""
+    if not parameters.secure:
+        raise VerifyException(_INSECURE)
     function.attributes[_PARAMETERS] = ParametersAttr(parameters)
 
 
