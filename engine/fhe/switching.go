@@ -1,0 +1,229 @@
+package fhe
+
+import (
+	"math/big"
+	"slices"
+
+	"github.com/tuneinsight/lattigo/v6/ring"
+)
+
+// A number-theoretic transform takes about as long as this many passes.
+const transformPasses = 6
+
+// switcher holds the scratch space of a key switch.
+//
+// A switch splits a polynomial into digits, multiplies those by a key modulo QP, and divides by P. Rotations of one
+// ciphertext share the first step, and a sum of rotations shares the last.
+type switcher struct {
+	digits       []poly
+	digitRoom    []poly
+	coefficients poly
+	total, spare Ciphertext
+	loads        [2][]uint64 // of total's words, by part and prime
+	remainders   [2][]uint64
+	p            []uint64   // P modulo each prime
+	inverses     [][]uint64 // [divisor][prime]: minus the inverse of one prime modulo another
+	decomposer   *ring.Decomposer
+	extender     *ring.BasisExtender
+	permuter     *ring.Ring
+}
+
+func newSwitcher(program *Program, b *basis) switcher {
+	s := switcher{permuter: b.params.RingQ().AtLevel(0)}
+	for part := range 2 {
+		s.loads[part], s.remainders[part] = make([]uint64, len(b.rings)), make([]uint64, b.n)
+	}
+	p := big.NewInt(1)
+	for _, prime := range program.P {
+		p.Mul(p, new(big.Int).SetUint64(prime))
+	}
+	s.p = b.residues(p)
+	for _, divisor := range b.rings {
+		var inverses []uint64
+		for _, r := range b.rings {
+			inverse := ring.ModExp(divisor.Modulus%r.Modulus, r.Modulus-2, r.Modulus)
+			inverses = append(inverses, montgomery(r, r.Modulus-inverse))
+		}
+		s.inverses = append(s.inverses, inverses)
+	}
+	if b.special() > 1 {
+		s.decomposer = ring.NewDecomposer(b.params.RingQ(), b.params.RingP())
+		s.extender = ring.NewBasisExtender(b.params.RingQ(), b.params.RingP())
+	}
+	return s
+}
+
+// Rotate writes a with its slots moved toward lower indices, by each of the shifts.
+func (e *Evaluator) Rotate(outs []*Ciphertext, digitBits int, a *Ciphertext, shifts ...int) {
+	e.rotate(outs, digitBits, *a, shifts, false)
+}
+
+// RotateExtended is Rotate without the division by P.
+func (e *Evaluator) RotateExtended(outs []*Ciphertext, digitBits int, a *Ciphertext, shifts ...int) {
+	e.rotate(outs, digitBits, *a, shifts, true)
+}
+
+// RotateSum writes the sum of the inputs, each rotated by its shift.
+func (e *Evaluator) RotateSum(out *Ciphertext, digitBits int, shifts []int, inputs ...*Ciphertext) {
+	e.rotateSum(out, digitBits, shifts, inputs, false)
+}
+
+// RotateSumExtended is RotateSum without the division by P.
+func (e *Evaluator) RotateSumExtended(out *Ciphertext, digitBits int, shifts []int, inputs ...*Ciphertext) {
+	e.rotateSum(out, digitBits, shifts, inputs, true)
+}
+
+// Relinearize brings a from degree 2 to degree 1.
+func (e *Evaluator) Relinearize(out *Ciphertext, digitBits int, a *Ciphertext) {
+	e.decompose(a.parts[2], a.level, digitBits, false)
+	k := e.keyFor(0, digitBits, a.level)
+	e.accumulate(*a, 2, func(h *hand, total *sum, part, prime int) {
+		e.multiply(total, k, part, prime)
+		e.lift(total, a, part, prime)
+	})
+	e.finish(out, false)
+}
+
+func (e *Evaluator) rotate(outs []*Ciphertext, digitBits int, a Ciphertext, shifts []int, extended bool) {
+	if slices.Max(shifts) > 0 {
+		e.decompose(a.parts[1], a.level, digitBits, e.program.RoundsLowDigit)
+	}
+	for k := range shifts {
+		e.addRotations(a, digitBits, shifts[k:k+1])
+		e.finish(outs[k], extended)
+	}
+}
+
+func (e *Evaluator) rotateSum(out *Ciphertext, digitBits int, shifts []int, inputs []*Ciphertext, extended bool) {
+	for first, a := range inputs {
+		if slices.Index(inputs, a) < first {
+			continue
+		}
+		var own []int
+		for k, input := range inputs {
+			if input == a {
+				own = append(own, shifts[k])
+			}
+		}
+		if slices.Max(own) > 0 {
+			source := a.parts[1]
+			if a.extended && e.special() > 0 {
+				e.reshape(&e.spare, shape{0, a.level, false})
+				e.divideByP(e.spare.parts[:1], a.parts[1:2], a.level)
+				source = e.spare.parts[0]
+			}
+			e.decompose(source, a.level, digitBits, e.program.RoundsLowDigit)
+		}
+		e.addRotations(*a, digitBits, own)
+	}
+	e.finish(out, extended)
+}
+
+// addRotations adds to the total. The digits must be those of a.
+func (e *Evaluator) addRotations(a Ciphertext, digitBits int, shifts []int) {
+	keys := make([]*key, len(shifts)) // none for a shift of 0
+	for i, shift := range shifts {
+		if shift != 0 {
+			keys[i] = e.keyFor(shift, digitBits, a.level)
+		}
+	}
+	e.accumulate(a, len(shifts)*(len(e.digits)+2), func(h *hand, total *sum, part, prime int) {
+		for _, k := range keys {
+			if k == nil {
+				e.lift(total, &a, part, prime)
+				continue
+			}
+			term := sum{total.ring, h[0], 0}
+			e.multiply(&term, k, part, prime)
+			if part == 0 {
+				e.lift(&term, &a, part, prime)
+			}
+			// The total may need a modulus of room even after it is reduced.
+			if !term.fits(1) {
+				term.reduce()
+			}
+			from, to := ring.Poly{Coeffs: [][]uint64{term.words}}, ring.Poly{Coeffs: [][]uint64{total.words}}
+			if total.expect(term.load) {
+				e.permuter.AutomorphismNTTWithIndex(from, k.permutation, to)
+			} else {
+				e.permuter.AutomorphismNTTWithIndexThenAddLazy(from, k.permutation, to)
+			}
+		}
+	})
+}
+
+// accumulate hands out the total, one part and prime at a time.
+func (e *Evaluator) accumulate(a Ciphertext, passes int, do func(h *hand, total *sum, part, prime int)) {
+	e.reshape(&e.total, shape{1, a.level, true})
+	primes := e.primes(a.level, true)
+	e.team.each(2*len(primes), 2*passes*len(primes)*e.n, func(h *hand, piece int) {
+		part, prime := piece%2, primes[piece/2]
+		total := sum{e.rings[prime], e.total.parts[part][prime], e.loads[part][prime]}
+		do(h, &total, part, prime)
+		e.loads[part][prime] = total.load
+	})
+}
+
+func (e *Evaluator) multiply(total *sum, k *key, part, prime int) {
+	for number, digit := range e.digits {
+		total.addProduct(k.rows[number][part][prime], digit[prime])
+	}
+}
+
+// lift adds one part of a, as it is modulo QP.
+func (e *Evaluator) lift(total *sum, a *Ciphertext, part, prime int) {
+	if a.extended || e.special() == 0 {
+		total.add(a.parts[part][prime])
+	} else if prime < e.q {
+		total.addMultiple(e.p[prime], a.parts[part][prime])
+	}
+}
+
+// finish moves the total to out, and leaves it at zero.
+func (e *Evaluator) finish(out *Ciphertext, extended bool) {
+	level, reduced := e.total.level, out
+	e.reshape(out, shape{1, level, extended})
+	if e.special() > 0 && !extended {
+		reduced = &e.total
+	}
+	e.accumulate(e.total, 1, func(_ *hand, total *sum, part, prime int) {
+		total.reduceTo(reduced.parts[part][prime])
+		total.load = 0
+	})
+	if reduced != out {
+		e.divideByP(out.parts[:2], reduced.parts[:2], level)
+	}
+}
+
+func (e *Evaluator) divideByP(outs, parts []poly, level int) {
+	if e.special() == 1 {
+		e.divide(outs, parts, e.q, level)
+		return
+	}
+	e.team.each(len(parts), transformPasses*e.n, func(_ *hand, part int) {
+		from := e.view(parts[part], level, true)
+		e.extender.ModDownQPtoQNTT(level, e.special()-1, from.Q, from.P, e.view(outs[part], level, false).Q)
+	})
+}
+
+// divide takes one prime out of the parts, and rounds. It keeps the primes up to a level.
+func (e *Evaluator) divide(outs, parts []poly, divisor, level int) {
+	last := e.rings[divisor]
+	half := last.Modulus / 2
+	e.team.each(len(parts), transformPasses*e.n, func(_ *hand, part int) {
+		last.INTT(parts[part][divisor], e.remainders[part])
+		last.AddScalar(e.remainders[part], half, e.remainders[part])
+	})
+	e.team.each(len(parts)*(level+1), transformPasses*e.n, func(h *hand, piece int) {
+		part, prime := piece%len(parts), piece/len(parts)
+		r := e.rings[prime]
+		transformCentred(r, e.remainders[part], half, h[0])
+		r.SubThenMulScalarMontgomeryTwoModulus(h[0], parts[part][prime], e.inverses[divisor][prime], outs[part][prime])
+	})
+}
+
+// transformCentred writes the transform of x - half. It is not reduced, which a Montgomery product does not need.
+func transformCentred(r *ring.SubRing, x []uint64, half uint64, out []uint64) {
+	r.AddScalarLazy(x, r.Modulus-half%r.Modulus, out)
+	r.NTTLazy(out, out)
+}
