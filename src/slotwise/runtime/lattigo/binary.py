@@ -81,9 +81,9 @@ def _describe_damage(engine: Path) -> str | None:
     """Says how the engine fails the check against its stamp, or returns None if it passes."""
     stamp = toolchain.locate_stamp(engine)
     try:
-        expected, actual = stamp.read_text("ascii", errors="replace"), toolchain.hash_file(engine)
+        expected, actual = stamp.read_text("ascii", errors="replace"), toolchain.compute_checksum(engine)
     except OSError as error:
         return f"{error.filename or engine} cannot be read ({error.strerror})"
-    if not re.fullmatch("[0-9a-f]{64}", expected):
+    if not re.fullmatch("[0-9a-f]{8}", expected):
         return f"{stamp} holds no checksum"
     return None if actual == expected else f"{engine} does not match the checksum that it was built with"

@@ -1,6 +1,6 @@
 """Builds the engine with Go. It takes a folder of Go sources, and leaves an executable with a stamp beside it.
 
-The stamp is the executable's SHA-256. The build hook and dev.py load this file by its path, before slotwise is
+The stamp is the executable's checksum. The build hook and dev.py load this file by its path, before slotwise is
 installed, so it imports only the standard library.
 """
 
@@ -15,6 +15,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,12 +55,16 @@ def locate_executable(folder: Path, target: str) -> Path:
 
 
 def locate_stamp(executable: Path) -> Path:
-    return executable.with_suffix(".sha256")
+    return executable.with_suffix(".crc32")
 
 
-def hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def compute_checksum(executable: Path) -> str:
+    """Returns the file's CRC-32. That is enough to show damage, and SHA-256 can take six times as long."""
+    checksum = 0
+    with executable.open("rb") as file:
+        while chunk := file.read(1 << 18):
+            checksum = zlib.crc32(chunk, checksum)
+    return f"{checksum:08x}"
 
 
 def list_sources(sources: Path) -> list[str]:
@@ -80,16 +85,18 @@ def copy_sources(sources: Path, destination: Path) -> None:
 
 
 def hash_sources(sources: Path) -> str:
-    """Returns a digest of the sources, and of the options that they are built with."""
-    files = [(name, hash_file(sources / name)) for name in list_sources(sources)]
-    return hashlib.sha256(repr((files, _FLAGS, _SETTINGS)).encode()).hexdigest()[:16]
+    """Returns a digest of the sources, and of this file, which says how they are built."""
+    digest = hashlib.sha256(Path(__file__).read_bytes())
+    for name in list_sources(sources):
+        digest.update(name.encode() + hashlib.sha256((sources / name).read_bytes()).digest())
+    return digest.hexdigest()[:16]
 
 
 def build_engine(sources: Path, folder: Path, target: str) -> None:
     """Writes the executable and its stamp into `folder`."""
     executable = locate_executable(folder, target)
     _run_go(sources, target, "build", *_FLAGS, "-o", str(executable), ".")
-    locate_stamp(executable).write_text(hash_file(executable))
+    locate_stamp(executable).write_text(compute_checksum(executable))
 
 
 def copy_licenses(sources: Path, folder: Path, target: str) -> None:
