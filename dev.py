@@ -1,25 +1,29 @@
 """Sets up a virtual environment in .venv, and runs one of the project's tasks in it. It needs only Python.
 
-python3 dev.py demo [--backend lattigo]    classify handwritten digits while they are encrypted
+python3 dev.py demo [--backend seal]       classify handwritten digits while they are encrypted
 python3 dev.py test [PYTEST OPTIONS]       run the everyday tests, or with -m slow the others
 python3 dev.py lint                        run ruff, mypy, import-linter, gofmt and go vet
-python3 dev.py race                        run the Go runtime's tests under the race detector
-python3 dev.py wheel [--git]               install a wheel, or from a git URL, elsewhere, and run the demo there
+python3 dev.py race                        run the engine's tests under the race detector
+python3 dev.py wheel [--git]               install a wheel, or from a git URL, elsewhere and without Go, and try it
+python3 dev.py dist                        build a wheel for each platform, into dist/
 python3 dev.py benchmark [WORKLOAD ...]    time slotwise beside HEIR, both on Lattigo
 """
 
 import hashlib
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
-GO_RUNTIME = ROOT / "src/slotwise/runtime/lattigo/go"
+ENGINE = ROOT / "engine"
 PATH = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
 QUICKLY = ("--quiet", "--disable-pip-version-check", "--no-compile")
 
@@ -30,26 +34,51 @@ TASKS = {
     "benchmark": ["python", "-m", "benchmarks.versus"],
 }
 
+# `wheel` runs this in the environment that it has installed into.
+CHECK_PACKAGE = """
+from slotwise.runtime.lattigo.binary import engine_sources, find_engine
 
-def run(program: str, *arguments: str, folder: Path = ROOT, capture: bool = False) -> str:
-    executable = shutil.which(program, path=PATH) or sys.exit(f"This needs `{program}` on the PATH.")
+engine, sources = find_engine(), engine_sources()
+for pattern in ("go/LICENSE", "*/*/lattigo/*/LICENSE", "*/*/lattigo/*/NOTICE", "golang.org/x/*/LICENSE"):
+    assert any(engine.parent.glob(f"licenses/{pattern}")), f"The package lacks licenses/{pattern}."
+assert (sources / "main.go").exists() and not any(sources.rglob("*_test.go")), "The package has the wrong Go files."
+print(f"The package has an engine of {engine.stat().st_size / 1e6:.1f} MB, with its sources and licences.")
+"""
+
+
+def run(program: str, *arguments: str, folder: Path = ROOT, capture: bool = False, **variables: str) -> str:
+    """Runs a program with more environment `variables`, and exits if it fails."""
+    environment = {**os.environ, "PATH": PATH, **variables}
+    executable = shutil.which(program, path=environment["PATH"]) or sys.exit(f"This needs `{program}` on the PATH.")
     output = subprocess.PIPE if capture else None
-    done = subprocess.run(
-        [executable, *arguments], cwd=folder, env={**os.environ, "PATH": PATH}, stdout=output, text=True
-    )
+    done = subprocess.run([executable, *arguments], cwd=folder, env=environment, stdout=output, text=True)
     if done.returncode:
         sys.exit(done.returncode)
     return done.stdout
 
 
-def install(extra: str) -> None:
-    stamp = VENV / f"{extra}.installed"
-    wanted = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
-    if stamp.exists() and stamp.read_text() == wanted:
-        return
-    print(f"Installing slotwise and what `{extra}` needs into {VENV}", flush=True)
+def load_toolchain() -> ModuleType:
+    """Loads the module that builds the engine, without the package around it, which may not be installed."""
+    spec = importlib.util.spec_from_file_location("toolchain", ROOT / "src/slotwise/runtime/lattigo/toolchain.py")
+    toolchain = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(toolchain)
+    return toolchain
+
+
+def create_venv() -> None:
     if not shutil.which("pip", path=str(BIN)):
         run(sys.executable, "-m", "venv", str(VENV))
+
+
+def install(extra: str) -> None:
+    """Installs the checkout with an extra, unless that is up to date. This builds the engine, even without Go."""
+    stamp = VENV / f"{extra}.installed"
+    engine = load_toolchain().locate_checkout_build(ROOT)  # its name has a digest of the Go sources
+    wanted = hashlib.sha256(bytes(engine) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if engine.exists() and stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Installing slotwise and what `{extra}` needs into {VENV}, and building the engine", flush=True)
+    create_venv()
     run("python", "-m", "pip", "install", *QUICKLY, "--editable", f".[{extra}]")
     stamp.write_text(wanted)
 
@@ -59,29 +88,55 @@ def lint() -> None:
     run("ruff", "format", "--check", ".")
     run("mypy", "--strict", "src")
     run("lint-imports")
-    if unformatted := run("gofmt", "-l", ".", folder=GO_RUNTIME, capture=True):
+    if unformatted := run("gofmt", "-l", ".", folder=ENGINE, capture=True):
         sys.exit(f"gofmt would change:\n{unformatted}")
-    run("go", "vet", "./...", folder=GO_RUNTIME)
+    run("go", "vet", "./...", folder=ENGINE)
 
 
-def wheel(from_git: bool) -> None:
-    """It gets only what the package declares. A git URL gives the last commit."""
+def build_wheels() -> None:
+    """Builds a wheel for each target into dist/."""
+    create_venv()
+    for target in load_toolchain().PLATFORM_TAGS:
+        print(f"Building the wheel for {target}", flush=True)
+        run("python", "-m", "pip", "wheel", *QUICKLY[:2], "--no-deps", "--wheel-dir=dist", ".", SLOTWISE_TARGET=target)
+
+
+def hide_go(scripts: Path) -> str:
+    """Returns a PATH that starts with `scripts` and has no Go. If git shares a folder with Go, it is linked there."""
+    folders = [folder for folder in os.get_exec_path() if not shutil.which("go", path=folder)]
+    path = os.pathsep.join([str(scripts), *folders])
+    if (git := shutil.which("git")) and not shutil.which("git", path=path):
+        (scripts / Path(git).name).symlink_to(git)
+    return path
+
+
+def check_wheel(from_git: bool) -> None:
+    """Installs the package as a user without Go would, with only what it declares, and runs the CLI and the demo.
+
+    The wheel is built from the sdist, so that both are checked. A git URL gives the last commit.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         scripts, demo = folder / "venv" / BIN.name, shutil.copy(ROOT / "examples/digits.py", folder)
-        python, source = str(scripts / "python"), f"git+{ROOT.as_uri()}"
         run(sys.executable, "-m", "venv", str(scripts.parent))
+        run_there = partial(run, folder=folder, PATH=hide_go(scripts), PYTHONPATH="")
+        pip = partial(run_there, "python", "-m", "pip")
+        source = f"git+{ROOT.as_uri()}"
         if not from_git:
-            run(python, "-m", "pip", "wheel", *QUICKLY[:2], "--no-deps", "--wheel-dir", name, ".")
+            tools = str(folder / "tools")
+            pip("install", *QUICKLY, "--target", tools, "hatchling")
+            run_there("python", "-m", "hatchling", "build", "-t", "sdist", "-d", name, folder=ROOT, PYTHONPATH=tools)
+            pip("wheel", *QUICKLY[:2], "--no-deps", "--no-cache-dir", str(next(folder.glob("*.tar.gz"))))
             source = str(next(folder.glob("*.whl")))
-        run(python, "-m", "pip", "install", *QUICKLY, source)
+        pip("install", *QUICKLY, source)
+        run_there("python", "-c", CHECK_PACKAGE)
         (folder / "model.py").write_text("def f(x):\n    return x @ x\n")
         (folder / "x.csv").write_text("1,2,3\n")
         for command in (["run"], ["explain", "--html", "page.html"]):
-            run(str(scripts / "slotwise"), *command, "model.py:f", "--inputs=x.csv", "--bounds=arg0=0:9", folder=folder)
-        run(python, "-m", "pip", "install", *QUICKLY, "scikit-learn")
-        for backend in ("seal", "lattigo"):
-            run(python, demo, "--backend", backend, folder=folder)
+            run_there("slotwise", *command, "model.py:f", "--inputs=x.csv", "--bounds=arg0=0:9")
+        pip("install", *QUICKLY, "scikit-learn")
+        run_there("python", demo)
+        run_there("python", demo, "--backend", "seal")
 
 
 def main() -> None:
@@ -89,10 +144,13 @@ def main() -> None:
         sys.exit("slotwise needs Python 3.11 or later.")
     task, *arguments = sys.argv[1:] or [""]
     if task == "race":
-        run("go", "test", "-race", "./...", folder=GO_RUNTIME)
+        run("go", "test", "-race", "./...", folder=ENGINE)
         return
     if task == "wheel":
-        wheel(arguments == ["--git"])
+        check_wheel(arguments == ["--git"])
+        return
+    if task == "dist":
+        build_wheels()
         return
     if task not in (*TASKS, "lint"):
         sys.exit(__doc__)
