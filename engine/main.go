@@ -1,22 +1,6 @@
-// This command makes keys, encrypts and decrypts for any program. It is told the parameters as JSON, and has no circuit.
+// This command is slotwise's engine. It answers requests on its standard input, as a client and as a server.
 package main
 
-import (
-	"encoding/json"
+import "slotwise/engine/worker"
 
-	"slotwise/engine/fhe"
-)
-
-func main() {
-	fhe.ClientMain(func(description []byte) (*fhe.Program, error) {
-		var read struct {
-			fhe.Program
-			Bootstrapping *fhe.Bootstrapping
-		}
-		err := json.Unmarshal(description, &read)
-		if read.Bootstrapping != nil {
-			read.Program.Bootstrapping = read.Bootstrapping
-		}
-		return &read.Program, err
-	})
-}
+func main() { worker.Main(nil) }

@@ -13,7 +13,7 @@ type poly = [][]uint64
 
 // Ciphertext is a buffer for an encrypted vector of slots. It grows to the largest that it has held, and stays so.
 type Ciphertext struct {
-	parts [4]poly
+	parts [maxDegree + 1]poly
 	shape
 }
 
@@ -21,6 +21,8 @@ type shape struct {
 	degree, level int
 	extended      bool // it is modulo QP, and holds P times its value
 }
+
+func (t Type) shape() shape { return shape{t.Degree, t.Level, t.Extended} }
 
 // basis is the primes of Q and of P, in one list.
 type basis struct {

@@ -3,7 +3,6 @@ package fhe
 import (
 	"math"
 	"math/big"
-	"runtime/debug"
 	"slices"
 
 	"github.com/tuneinsight/lattigo/v6/circuits/ckks/bootstrapping"
@@ -13,51 +12,41 @@ import (
 	"github.com/tuneinsight/lattigo/v6/schemes/ckks"
 )
 
-// The noise model in schemes/bootstrapping.py was measured with these.
-//
-// Under Lattigo's ephemeral secret of weight 32, a coefficient holds 13 multiples of Q[0] once in 2^55, and more once in
-// 2^69. Lattigo's usual polynomial reaches 15, but is 30 times as far off at 13 as this one.
-const (
-	ephemeralWeight = 32
-	mostMultiples   = 13
-	sineDegree      = 31
-	doubleAngles    = 3
-	logMessageRatio = 8 // only nominal: the compiler's scales set the true ratio
-)
+// logMessageRatio is only nominal: the compiler's scales set the true ratio.
+const logMessageRatio = 8
 
-// Bootstrapping describes how a ciphertext gets its levels back.
-//
-// Lattigo's steps run in their slim order: slots to coefficients, raising the modulus, coefficients to slots, and a sine
-// that takes the multiples of Q[0] away. Real values then need one sine in place of two, and the first step is cheap.
-type Bootstrapping struct {
-	Period int      // of all values, in slots
-	Lower  int      // the primes above Q[0] that take slots to coefficients
-	Gain   float64  // which that step multiplies by
-	Upper  []uint64 // the primes above Q: those of the sine, then those that take coefficients to slots
-	P      []uint64
+// bootstrappingPlan is what a client and a server both derive from Bootstrapping.
+type bootstrappingPlan struct {
+	*basis
+	gain     float64
+	settings bootstrapping.Parameters
+	keys     []bootstrappingKey
 }
 
-// bootstrapper is the server's part.
+// bootstrapper runs Lattigo's steps under the keys of one client.
 type bootstrapper struct {
-	*basis
-	gain      float64
-	settings  bootstrapping.Parameters
-	wanted    []bootstrappingKey
-	keys      bootstrapping.EvaluationKeys
+	*bootstrappingPlan
+	received  bootstrapping.EvaluationKeys
 	evaluator *bootstrapping.Evaluator
 }
 
-func (how *Bootstrapping) settings(program *Program) bootstrapping.Parameters {
+func newBootstrappingPlan(p *Parameters) *bootstrappingPlan {
+	settings := p.Bootstrapping.settings(p)
+	b := newBasis(settings.BootstrappingParameters.GetRLWEParameters())
+	return &bootstrappingPlan{b, p.Bootstrapping.Gain, settings, bootstrappingKeys(settings)}
+}
+
+func (how *Bootstrapping) settings(p *Parameters) bootstrapping.Parameters {
 	logScale, logSlots := nearestBits(how.Upper[0]), nearestBits(uint64(how.Period))
-	literal := ckks.ParametersLiteral{LogN: program.LogN, Q: slices.Concat(program.Q, how.Upper), P: how.P}
+	literal := ckks.ParametersLiteral{LogN: p.logN(), Q: slices.Concat(p.Primes, how.Upper), P: how.SpecialPrimes}
 	literal.LogDefaultScale = logScale - logMessageRatio
 	params, err := ckks.NewParametersFromLiteral(literal)
 	must(err)
 	sine := mod1.ParametersLiteral{
 		LogScale: logScale, Mod1Type: mod1.CosContinuous, LogMessageRatio: logMessageRatio,
-		K: mostMultiples, Mod1Degree: sineDegree, DoubleAngle: doubleAngles,
+		K: how.Multiples, Mod1Degree: how.SineDegree, DoubleAngle: how.DoubleAngles,
 	}
-	sine.LevelQ = len(program.Q) - 1 + sine.Depth()
+	sine.LevelQ = len(p.Primes) - 1 + sine.Depth()
 	transform := func(kind dft.Type, level, primes int, gain float64) dft.MatrixLiteral {
 		return dft.MatrixLiteral{
 			Type: kind, Format: dft.SplitRealAndImag, LogSlots: logSlots, LevelQ: level, LevelP: params.MaxLevelP(),
@@ -70,20 +59,18 @@ func (how *Bootstrapping) settings(program *Program) bootstrapping.Parameters {
 		SlotsToCoeffsParameters: transform(dft.HomomorphicDecode, how.Lower, how.Lower, how.Gain),
 		CoeffsToSlotsParameters: transform(dft.HomomorphicEncode, params.MaxLevel(), params.MaxLevel()-sine.LevelQ, 1),
 		Mod1ParametersLiteral:   sine,
-		EphemeralSecretWeight:   ephemeralWeight,
+		EphemeralSecretWeight:   how.EphemeralWeight,
 		CircuitOrder:            bootstrapping.DecodeThenModUp,
 	}
 }
 
-func (how *Bootstrapping) start(program *Program) refresher {
-	// The keys take gigabytes, and by default garbage may take as much again. It holds few pointers, so collecting is cheap.
-	debug.SetGCPercent(5)
-	b := &bootstrapper{gain: how.Gain, settings: how.settings(program)}
-	b.basis, b.wanted = newBasis(b.settings.BootstrappingParameters.GetRLWEParameters()), bootstrappingKeys(b.settings)
-	b.keys.MemEvaluationKeySet = rlwe.NewMemEvaluationKeySet(nil)
+func newBootstrapper(plan *bootstrappingPlan) *bootstrapper {
+	b := &bootstrapper{bootstrappingPlan: plan}
+	b.received.MemEvaluationKeySet = rlwe.NewMemEvaluationKeySet(nil)
 	return b
 }
 
+// refresh overwrites the ciphertext, and returns one at the top level whose scale is multiplied by the ratio.
 func (b *bootstrapper) refresh(ct *rlwe.Ciphertext, ratio float64) *rlwe.Ciphertext {
 	ct.LogDimensions = b.settings.LogMaxDimensions()
 	ct, err := b.evaluator.SlotsToCoeffs(ct, nil)
@@ -100,6 +87,7 @@ func (b *bootstrapper) refresh(ct *rlwe.Ciphertext, ratio float64) *rlwe.Ciphert
 	return ct
 }
 
+// addConjugate leaves twice the real part of each slot.
 func (b *bootstrapper) addConjugate(ct *rlwe.Ciphertext) {
 	conjugate, err := b.evaluator.ConjugateNew(ct)
 	must(err)

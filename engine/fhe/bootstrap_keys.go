@@ -49,56 +49,80 @@ func bootstrappingKeys(settings bootstrapping.Parameters) []bootstrappingKey {
 	return keys
 }
 
-func (how *Bootstrapping) makeKeys(c *Client, send func(number int, data []byte)) {
-	settings := how.settings(c.program)
-	params := settings.BootstrappingParameters
-	b, generator := newBasis(params.GetRLWEParameters()), rlwe.NewKeyGenerator(params)
-	secret, scratch := rlwe.NewSecretKey(params), params.RingQ().NewPoly()
-	rlwe.ExtendBasisSmallNormAndCenterNTTMontgomery(params.RingQ(), params.RingQ(), c.secret.Value.Q, scratch, secret.Value.Q)
-	rlwe.ExtendBasisSmallNormAndCenterNTTMontgomery(params.RingQ(), params.RingP(), c.secret.Value.Q, scratch, secret.Value.P)
-	ephemeral := generator.GenSecretKeyWithHammingWeightNew(settings.EphemeralSecretWeight)
-	for number, k := range bootstrappingKeys(settings) {
-		var made *rlwe.EvaluationKey
-		switch k.kind {
-		case toEphemeral:
-			made = generator.GenEvaluationKeyNew(secret, ephemeral, k.parameters())
-		case fromEphemeral:
-			made = generator.GenEvaluationKeyNew(ephemeral, secret, k.parameters())
-		case relinearization:
-			made = &generator.GenRelinearizationKeyNew(secret, k.parameters()).EvaluationKey
-		case automorphism:
-			made = &generator.GenGaloisKeyNew(k.galoisElement, secret, k.parameters()).EvaluationKey
+// BootstrappingKeySizes returns the bytes of each of bootstrapping's keys, which Lattigo decides. It is never nil.
+func (c *context) BootstrappingKeySizes() []int {
+	sizes := []int{}
+	if plan := c.bootstrapping; plan != nil {
+		for _, k := range plan.keys {
+			rows := plan.params.BaseRNSDecompositionVectorSize(k.levelQ, k.levelP)
+			sizes = append(sizes, seedSize+rows*plan.polySize(plan.primes(k.levelQ, true)[:k.levelQ+k.levelP+2]))
 		}
-		send(number, b.packKey(made, 0))
-	}
-}
-
-func (how *Bootstrapping) keySizes(program *Program) (sizes Row) {
-	settings := how.settings(program)
-	b := newBasis(settings.BootstrappingParameters.GetRLWEParameters())
-	for _, k := range bootstrappingKeys(settings) {
-		sizes = append(sizes, b.keySize(k.parameters(), 0))
 	}
 	return sizes
 }
 
-func (b *bootstrapper) setKey(number int, data []byte) {
-	k := b.wanted[number]
-	received := b.unpackKey(data, k.parameters(), 0)
+// bootstrappingSecrets are held only between the keys that need them.
+type bootstrappingSecrets struct {
+	extended  *rlwe.SecretKey // the client's secret, modulo bootstrapping's primes
+	ephemeral *rlwe.SecretKey
+}
+
+// appendBootstrappingKey makes a key and packs it. Key 0 draws the ephemeral secret, and key 1 uses it up.
+func (c *Client) appendBootstrappingKey(data []byte, number int) ([]byte, error) {
+	plan := c.bootstrapping
+	if c.extended == nil {
+		c.extended = plan.extendSecret(c.secret)
+	}
+	k, secret, generator := plan.keys[number], c.extended, rlwe.NewKeyGenerator(plan.params)
+	var made *rlwe.EvaluationKey
 	switch k.kind {
 	case toEphemeral:
-		b.keys.EvkDenseToSparse = received
+		c.ephemeral = generator.GenSecretKeyWithHammingWeightNew(plan.settings.EphemeralSecretWeight)
+		made = generator.GenEvaluationKeyNew(secret, c.ephemeral, k.parameters())
 	case fromEphemeral:
-		b.keys.EvkSparseToDense = received
+		if c.ephemeral == nil {
+			return nil, FormatErrorf("bootstrapping's keys must be asked for in order")
+		}
+		made, c.ephemeral = generator.GenEvaluationKeyNew(c.ephemeral, secret, k.parameters()), nil
 	case relinearization:
-		b.keys.RelinearizationKey = &rlwe.RelinearizationKey{EvaluationKey: *received}
+		made = &generator.GenRelinearizationKeyNew(secret, k.parameters()).EvaluationKey
 	case automorphism:
-		root := b.params.RingQ().NthRoot()
-		b.keys.GaloisKeys[k.galoisElement] = &rlwe.GaloisKey{GaloisElement: k.galoisElement, NthRoot: root, EvaluationKey: *received}
+		made = &generator.GenGaloisKeyNew(k.galoisElement, secret, k.parameters()).EvaluationKey
 	}
-	if number == len(b.wanted)-1 && b.evaluator == nil {
-		var err error
-		b.evaluator, err = bootstrapping.NewEvaluator(b.settings, &b.keys)
-		must(err)
+	if number == len(plan.keys)-1 {
+		c.extended = nil
 	}
+	return plan.appendKey(data, made, 0)
+}
+
+func (plan *bootstrappingPlan) extendSecret(secret *rlwe.SecretKey) *rlwe.SecretKey {
+	ringQ, ringP := plan.params.RingQ(), plan.params.RingP()
+	extended, scratch := rlwe.NewSecretKey(plan.params), ringQ.NewPoly()
+	rlwe.ExtendBasisSmallNormAndCenterNTTMontgomery(ringQ, ringQ, secret.Value.Q, scratch, extended.Value.Q)
+	rlwe.ExtendBasisSmallNormAndCenterNTTMontgomery(ringQ, ringP, secret.Value.Q, scratch, extended.Value.P)
+	return extended
+}
+
+func (b *bootstrapper) setKey(number int, data []byte) error {
+	k := b.keys[number]
+	unpacked, err := b.unpackKey(data, k.parameters(), 0)
+	if err != nil {
+		return err
+	}
+	switch k.kind {
+	case toEphemeral:
+		b.received.EvkDenseToSparse = unpacked
+	case fromEphemeral:
+		b.received.EvkSparseToDense = unpacked
+	case relinearization:
+		b.received.RelinearizationKey = &rlwe.RelinearizationKey{EvaluationKey: *unpacked}
+	case automorphism:
+		galois := &rlwe.GaloisKey{GaloisElement: k.galoisElement, NthRoot: b.params.RingQ().NthRoot(), EvaluationKey: *unpacked}
+		b.received.GaloisKeys[k.galoisElement] = galois
+	}
+	// Lattigo's evaluator takes long to make. It points to the keys, so it serves those that replace them too.
+	if number == len(b.keys)-1 && b.evaluator == nil {
+		b.evaluator, err = bootstrapping.NewEvaluator(b.settings, &b.received)
+	}
+	return err
 }

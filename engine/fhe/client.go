@@ -1,107 +1,154 @@
 package fhe
 
 import (
+	"errors"
 	"math"
 	"math/big"
 
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
 )
 
-// Client holds the secret key, or else only a public one.
+// Client makes keys, encrypts and decrypts. It holds the secret key, or else only a public one.
 type Client struct {
-	*basis
-	// Inputs are left here by Encrypt, and Outputs are taken from here by Decrypt.
-	Inputs, Outputs []*Ciphertext
-
-	program   *Program
-	codec     codec
+	*context
 	secret    *rlwe.SecretKey
 	encryptor *rlwe.Encryptor
 	decryptor *rlwe.Decryptor
+	buffers   []*Ciphertext
+	bootstrappingSecrets
 }
 
-// NewClient has no key yet.
-func NewClient(program *Program) *Client {
-	c := &Client{program: program, codec: newCodec(program)}
-	c.basis = newBasis(c.codec.parameters())
-	for range program.Inputs {
-		c.Inputs = append(c.Inputs, new(Ciphertext))
+// NewClient returns a client that has no key yet.
+func NewClient(spec *Spec) (*Client, error) {
+	c, err := newContext(spec)
+	if err != nil {
+		return nil, err
 	}
-	for range program.Outputs {
-		c.Outputs = append(c.Outputs, new(Ciphertext))
-	}
-	return c
+	return &Client{context: c}, nil
 }
 
-// DrawSecret makes a fresh secret key.
-func (c *Client) DrawSecret() { c.use(rlwe.NewKeyGenerator(c.params).GenSecretKeyNew()) }
+// GenerateSecret makes a fresh secret key.
+func (c *Client) GenerateSecret() { c.use(rlwe.NewKeyGenerator(c.params).GenSecretKeyNew()) }
 
-// SetSecret takes a secret key as it is stored.
-func (c *Client) SetSecret(data []byte) {
+// AppendSecretKey packs the secret key.
+func (c *Client) AppendSecretKey(data []byte) ([]byte, error) {
+	if c.secret == nil {
+		return nil, errNoSecret
+	}
+	return c.appendPolys(data, c.secret.Value), nil
+}
+
+// SetSecretKey takes a secret key as AppendSecretKey packs it.
+func (c *Client) SetSecretKey(data []byte) error {
 	secret := rlwe.NewSecretKey(c.params)
-	c.unpackPolys(data, secret.Value)
+	if err := c.unpackPolys("the secret key", data, secret.Value); err != nil {
+		return err
+	}
 	c.use(secret)
+	return nil
 }
 
 func (c *Client) use(secret *rlwe.SecretKey) {
-	c.secret, c.encryptor, c.decryptor = secret, rlwe.NewEncryptor(c.params, secret), rlwe.NewDecryptor(c.params, secret)
-	if c.program.PublicKey {
-		c.SetPublicKey(c.PublicKey())
+	c.secret, c.decryptor, c.bootstrappingSecrets = secret, rlwe.NewDecryptor(c.params, secret), bootstrappingSecrets{}
+	if c.spec.Parameters.PublicKey {
+		c.encryptor = rlwe.NewEncryptor(c.params, rlwe.NewKeyGenerator(c.params).GenPublicKeyNew(secret))
+	} else {
+		c.encryptor = rlwe.NewEncryptor(c.params, secret)
 	}
 }
 
-// PublicKey makes one for the secret key, as it is sent.
-func (c *Client) PublicKey() []byte {
-	return c.packPolys(rlwe.NewKeyGenerator(c.params).GenPublicKeyNew(c.secret).Value...)
+// AppendPublicKey makes a public key for the secret key, and packs it.
+func (c *Client) AppendPublicKey(data []byte) ([]byte, error) {
+	if c.secret == nil {
+		return nil, errNoSecret
+	}
+	return c.appendPolys(data, rlwe.NewKeyGenerator(c.params).GenPublicKeyNew(c.secret).Value...), nil
 }
 
-// SetPublicKey is all that Encrypt needs.
-func (c *Client) SetPublicKey(data []byte) {
+// SetPublicKey takes a public key, which is all that Encrypt needs.
+func (c *Client) SetPublicKey(data []byte) error {
 	public := rlwe.NewPublicKey(c.params)
-	c.unpackPolys(data, public.Value...)
+	if err := c.unpackPolys("the public key", data, public.Value...); err != nil {
+		return err
+	}
 	c.encryptor = rlwe.NewEncryptor(c.params, public)
+	return nil
 }
 
-// Encrypt fills one of the Inputs, and returns it.
-func (c *Client) Encrypt(number int, row Row) *Ciphertext {
-	how, input := c.program.Inputs[number], c.Inputs[number]
-	plaintext := c.codec.term(row, how)
-	c.reshape(input, how.shape())
-	must(c.encryptor.Encrypt(plaintext, c.element(input, *plaintext.MetaData)))
-	return input
-}
-
-// SetOutputs takes them as Pack gives them.
-func (c *Client) SetOutputs(parts [][]byte) {
-	for i, output := range c.program.Outputs {
-		c.unpack(parts[i], c.Outputs[i], output.shape())
+// Encrypt encrypts a row for each of some inputs. The ciphertexts last until the next call of Encrypt or Unpack.
+func (c *Client) Encrypt(inputs []int, rows []Row) ([]*Ciphertext, error) {
+	if c.encryptor == nil {
+		return nil, errors.New("the client has no key to encrypt with")
 	}
-}
-
-// Decrypt gives the slots of each output of the program.
-func (c *Client) Decrypt() []Row {
-	rows := make([]Row, len(c.Outputs))
-	for i, output := range c.Outputs {
-		rows[i] = c.slots(output, c.program.Outputs[i].Scale)
+	if err := c.checkRows(rows, len(inputs)); err != nil {
+		return nil, err
 	}
-	return rows
+	ciphertexts := c.borrowBuffers(len(inputs))
+	for i, number := range inputs {
+		if err := checkNumber("input", number, len(c.spec.Inputs)); err != nil {
+			return nil, err
+		}
+		t := c.spec.Inputs[number]
+		plaintext := c.codec.term(rows[i], t)
+		c.reshape(ciphertexts[i], shape{1, t.Level, false})
+		must(c.encryptor.Encrypt(plaintext, c.element(ciphertexts[i], *plaintext.MetaData)))
+	}
+	return ciphertexts, nil
 }
 
-func (c *Client) slots(ciphertext *Ciphertext, scale float64) Row {
-	return c.codec.decode(c.decrypted(ciphertext), scale)[:c.program.Slots]
+// Unpack reads a packed ciphertext of each type. They last until the next call of Encrypt or Unpack.
+func (c *Client) Unpack(types []Type, parts [][]byte) ([]*Ciphertext, error) {
+	if len(parts) != len(types) {
+		return nil, FormatErrorf("there are %d ciphertexts, not %d", len(parts), len(types))
+	}
+	ciphertexts := c.borrowBuffers(len(types))
+	for i, t := range types {
+		if err := c.checkPackable(t); err != nil {
+			return nil, err
+		}
+		if err := c.unpack(parts[i], ciphertexts[i], t.shape()); err != nil {
+			return nil, err
+		}
+	}
+	return ciphertexts, nil
+}
+
+func (c *Client) borrowBuffers(count int) []*Ciphertext {
+	for len(c.buffers) < count {
+		c.buffers = append(c.buffers, new(Ciphertext))
+	}
+	return c.buffers[:count]
+}
+
+// Decrypt returns the slots of a ciphertext of each type.
+func (c *Client) Decrypt(types []Type, ciphertexts []*Ciphertext) ([]Row, error) {
+	if c.secret == nil {
+		return nil, errNoSecret
+	}
+	rows := make([]Row, len(ciphertexts))
+	for i, ciphertext := range ciphertexts {
+		rows[i] = c.codec.decode(c.decrypted(ciphertext), types[i].Scale)[:c.spec.Parameters.Slots]
+	}
+	return rows, nil
 }
 
 func (c *Client) decrypted(output *Ciphertext) *rlwe.Plaintext {
 	return c.decryptor.DecryptNew(c.element(output, c.codec.metadata()))
 }
 
-// NoiseBudget measures the bits by which the noisiest BGV or BFV output stays under Q / 2.
-func (c *Client) NoiseBudget() float64 {
+// MeasureNoiseBudget returns the bits by which the noisiest of some BGV or BFV ciphertexts stays under Q / 2.
+func (c *Client) MeasureNoiseBudget(ciphertexts []*Ciphertext) (float64, error) {
+	if c.secret == nil {
+		return 0, errNoSecret
+	}
+	if c.spec.Parameters.Scheme == CKKS || len(ciphertexts) == 0 {
+		return 0, FormatErrorf("a noise budget needs a BGV or BFV ciphertext")
+	}
 	budget := math.Inf(1)
-	for _, output := range c.Outputs {
-		ringQ, noise := c.params.RingQ().AtLevel(output.level), c.decrypted(output).Value
+	for _, ciphertext := range ciphertexts {
+		ringQ, noise := c.params.RingQ().AtLevel(ciphertext.level), c.decrypted(ciphertext).Value
 		ringQ.INTT(noise, noise)
-		ringQ.MulScalar(noise, c.program.T, noise)
+		ringQ.MulScalar(noise, c.spec.Parameters.PlainModulus, noise)
 		coefficients, largest := make([]*big.Int, c.n), big.NewInt(1)
 		for i := range coefficients {
 			coefficients[i] = new(big.Int)
@@ -112,8 +159,15 @@ func (c *Client) NoiseBudget() float64 {
 				largest.Abs(coefficient)
 			}
 		}
-		ratio, _ := new(big.Rat).SetFrac(ringQ.Modulus(), largest).Float64()
-		budget = min(budget, math.Log2(ratio)-1)
+		budget = min(budget, log2(ringQ.Modulus())-log2(largest)-1)
 	}
-	return budget
+	return budget, nil
+}
+
+// log2 returns the logarithm of a number that may be too large for a float64.
+func log2(number *big.Int) float64 {
+	mantissa := new(big.Float)
+	exponent := new(big.Float).SetInt(number).MantExp(mantissa)
+	fraction, _ := mantissa.Float64()
+	return float64(exponent) + math.Log2(fraction)
 }

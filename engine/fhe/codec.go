@@ -14,24 +14,27 @@ type codec interface {
 	parameters() *rlwe.Parameters
 	metadata() rlwe.MetaData
 	// term encodes a row to be encrypted or added.
-	term(row Row, how Encoding) *rlwe.Plaintext
+	term(row Row, how Type) *rlwe.Plaintext
 	// factor encodes a row to be multiplied by, in Montgomery form.
-	factor(b *basis, row Row, how Encoding) poly
+	factor(b *basis, row Row, how Type) poly
 	decode(plaintext *rlwe.Plaintext, scale float64) Row
 }
 
-func newCodec(p *Program) codec {
+func newCodec(p *Parameters) codec {
+	// Lattigo takes only nil for no special primes.
+	special := append([]uint64(nil), p.SpecialPrimes...)
 	if p.Scheme == CKKS {
 		// The default scale is never used, but above 53 bits it would select the slow encoder.
-		literal := ckks.ParametersLiteral{LogN: p.LogN, Q: p.Q, P: p.P, LogDefaultScale: 30}
-		if p.Slots == 1<<p.LogN {
+		literal := ckks.ParametersLiteral{LogN: p.logN(), Q: p.Primes, P: special, LogDefaultScale: 30}
+		if p.Slots == p.RingDegree {
 			literal.RingType = ring.ConjugateInvariant
 		}
 		params, err := ckks.NewParametersFromLiteral(literal)
 		must(err)
 		return reals{params, ckks.NewEncoder(params), *ckks.NewPlaintext(params, 0).MetaData}
 	}
-	params, err := bgv.NewParametersFromLiteral(bgv.ParametersLiteral{LogN: p.LogN, Q: p.Q, P: p.P, PlaintextModulus: p.T})
+	literal := bgv.ParametersLiteral{LogN: p.logN(), Q: p.Primes, P: special, PlaintextModulus: p.PlainModulus}
+	params, err := bgv.NewParametersFromLiteral(literal)
 	must(err)
 	return integers{params, bgv.NewEvaluator(params, nil, p.Scheme == BFV), *bgv.NewPlaintext(params, 0).MetaData}
 }
@@ -54,14 +57,14 @@ func (c reals) slots(row Row) []float64 {
 	return values
 }
 
-func (c reals) term(row Row, how Encoding) *rlwe.Plaintext {
+func (c reals) term(row Row, how Type) *rlwe.Plaintext {
 	plaintext := ckks.NewPlaintext(c.params, how.Level)
 	plaintext.Scale = rlwe.NewScale(how.Scale)
 	must(c.encoder.Encode(c.slots(row), plaintext))
 	return plaintext
 }
 
-func (c reals) factor(b *basis, row Row, how Encoding) poly {
+func (c reals) factor(b *basis, row Row, how Type) poly {
 	out, metadata := b.grown(nil, b.primes(how.Level, how.Extended)), c.blank
 	metadata.Scale, metadata.IsMontgomery = rlwe.NewScale(how.Scale), true
 	must(c.encoder.Embed(c.slots(row), &metadata, b.view(out, how.Level, how.Extended)))
@@ -98,14 +101,14 @@ func (c integers) slots(row Row) []uint64 {
 	return values
 }
 
-func (c integers) term(row Row, how Encoding) *rlwe.Plaintext {
+func (c integers) term(row Row, how Type) *rlwe.Plaintext {
 	plaintext := bgv.NewPlaintext(c.params, how.Level)
 	must(c.evaluator.Encode(c.slots(row), plaintext))
 	return plaintext
 }
 
 // factor lifts the coefficients to (-T/2, T/2). Lattigo's own lift, to [0, T), multiplies the noise by more.
-func (c integers) factor(b *basis, row Row, how Encoding) poly {
+func (c integers) factor(b *basis, row Row, how Type) poly {
 	t, encoded, primes := c.params.PlaintextModulus(), c.params.RingT().NewPoly(), b.primes(how.Level, how.Extended)
 	must(c.evaluator.EncodeRingT(c.slots(row), c.blank.Scale, encoded))
 	c.params.RingT().AddScalar(encoded, t/2, encoded)

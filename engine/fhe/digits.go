@@ -20,7 +20,7 @@ func size(r *ring.SubRing) int { return nearestBits(r.Modulus) }
 func nearestBits(number uint64) int { return int(math.Round(math.Log2(float64(number)))) }
 
 // digitsOf splits the residues modulo one prime. The top digit takes all the bits that are left.
-func (e *Evaluator) digitsOf(prime, width int) (digits []digit) {
+func (e *evaluator) digitsOf(prime, width int) (digits []digit) {
 	modulus, shift := e.rings[prime].Modulus, 0
 	for ; width > 0 && shift+width < size(e.rings[prime]); shift += width {
 		digits = append(digits, digit{prime, shift, 1<<width - 1, 1 << (width - 1)})
@@ -29,7 +29,7 @@ func (e *Evaluator) digitsOf(prime, width int) (digits []digit) {
 }
 
 // decompose leaves the transformed digits of x in e.digits, in the order of a key's rows. They may share words with x.
-func (e *Evaluator) decompose(x poly, level, width int, roundLowDigit bool) {
+func (e *evaluator) decompose(x poly, level, width int, roundLowDigit bool) {
 	if e.special() > 1 {
 		e.decomposeInGroups(x, level)
 		return
@@ -67,7 +67,7 @@ func (e *Evaluator) decompose(x poly, level, width int, roundLowDigit bool) {
 }
 
 // decomposeInGroups makes one digit of as many primes as P has.
-func (e *Evaluator) decomposeInGroups(x poly, level int) {
+func (e *evaluator) decomposeInGroups(x poly, level int) {
 	group := e.special()
 	count := level/group + 1
 	primes := e.startDigits(x, level, count, nil)
@@ -86,7 +86,7 @@ func (e *Evaluator) decomposeInGroups(x poly, level int) {
 }
 
 // startDigits makes room for the digits, and leaves the coefficients of x, plus any offsets, in e.coefficients.
-func (e *Evaluator) startDigits(x poly, level, count int, offsets []uint64) (primes []int) {
+func (e *evaluator) startDigits(x poly, level, count int, offsets []uint64) (primes []int) {
 	primes, e.digits = e.primes(level, true), e.digits[:0]
 	for number := range count {
 		if number == len(e.digitRoom) {

@@ -9,62 +9,29 @@ import (
 // A block of this many words stays in the fastest cache while an op makes several passes over it.
 const blockWords = 1024
 
-// Evaluator computes on ciphertexts. It never sees the secret key.
+// evaluator computes on ciphertexts, under the keys of one client at a time.
 //
 // Each op writes its result to its first argument, which may be one of its operands. Of several results, only the last
 // may be. Once the buffers have grown, no op allocates a ciphertext.
-type Evaluator struct {
-	*basis
-	program    *Program
-	codec      codec
+type evaluator struct {
+	*context
 	team       *team
 	plaintexts *plaintexts
-	buffers    []*Ciphertext
 	passes     [2]Ciphertext // the scratch space of BootstrapTwice
-	clients    map[uint64]*keySet
 	*keySet
 	switcher
-	stopwatch
 }
 
-// NewEvaluator keeps at most about encodingBudget bytes of encoded plaintexts. It has no keys yet.
-func NewEvaluator(program *Program, threads, encodingBudget int) *Evaluator {
-	c := newCodec(program)
-	b := newBasis(c.parameters())
-	e := &Evaluator{basis: b, program: program, codec: c, team: newTeam(threads, b.n), switcher: newSwitcher(program, b)}
-	e.plaintexts = newPlaintexts(c, b, e.team, program.Tables, encodingBudget)
-	e.clients = map[uint64]*keySet{}
-	e.UseKeys(0)
-	for range len(program.Inputs) + program.Buffers {
-		e.buffers = append(e.buffers, new(Ciphertext))
-	}
+func newEvaluator(c *context, tables []Table, threads int) *evaluator {
+	e := &evaluator{context: c, team: newTeam(threads, c.n), switcher: newSwitcher(c.basis)}
+	e.plaintexts = newPlaintexts(c.codec, c.basis, e.team, tables)
 	return e
 }
 
-// SetTable gives the rows of one of the program's tables.
-func (e *Evaluator) SetTable(table int, rows []Row) {
-	defer e.team.rest()
-	e.plaintexts.set(table, rows)
-}
-
-// SetInputs takes them as Pack gives them, before Run.
-func (e *Evaluator) SetInputs(parts [][]byte) {
-	for i, input := range e.program.Inputs {
-		e.unpack(parts[i], e.buffers[i], input.shape())
-	}
-}
-
-// Run evaluates the program, with the tables that are late. The outputs last until the inputs are filled again.
-func (e *Evaluator) Run(late map[int][]Row) (outputs []*Ciphertext) {
-	defer e.team.rest()
-	for table, rows := range late {
-		e.plaintexts.set(table, rows)
-	}
-	e.program.Evaluate(e, e.buffers)
-	for _, output := range e.program.Outputs {
-		outputs = append(outputs, e.buffers[output.Buffer])
-	}
-	return outputs
+// rest lets go of what only a running evaluation needs.
+func (e *evaluator) rest() {
+	e.team.rest()
+	e.plaintexts.forgetRecent()
 }
 
 // block is some words of one residue.
@@ -76,7 +43,7 @@ type block struct {
 func (b block) of(p poly) []uint64 { return p[b.prime][b.start : b.start+blockWords] }
 
 // blockwise gives out a shape, and does every block of it. Each block takes about so many passes.
-func (e *Evaluator) blockwise(out *Ciphertext, s shape, passes int, do func(h *hand, b block)) {
+func (e *evaluator) blockwise(out *Ciphertext, s shape, passes int, do func(h *hand, b block)) {
 	e.reshape(out, s)
 	primes, each := e.primes(s.level, s.extended), e.n/blockWords
 	e.team.each(len(primes)*each, passes*len(primes)*e.n, func(h *hand, piece int) {
@@ -86,23 +53,23 @@ func (e *Evaluator) blockwise(out *Ciphertext, s shape, passes int, do func(h *h
 }
 
 // Add writes a + b.
-func (e *Evaluator) Add(out, a, b *Ciphertext) { e.combine(out, *a, b.parts[:b.degree+1], false) }
+func (e *evaluator) Add(out, a, b *Ciphertext) { e.combine(out, *a, b.parts[:b.degree+1], false) }
 
 // Sub writes a - b.
-func (e *Evaluator) Sub(out, a, b *Ciphertext) { e.combine(out, *a, b.parts[:b.degree+1], true) }
+func (e *evaluator) Sub(out, a, b *Ciphertext) { e.combine(out, *a, b.parts[:b.degree+1], true) }
 
 // AddPlain writes a plus the one row of a table.
-func (e *Evaluator) AddPlain(out, a *Ciphertext, table int) {
+func (e *evaluator) AddPlain(out, a *Ciphertext, table *plaintextTable) {
 	e.addPlain(out, *a, table, false)
 }
 
 // SubPlain writes a minus the one row of a table.
-func (e *Evaluator) SubPlain(out, a *Ciphertext, table int) {
+func (e *evaluator) SubPlain(out, a *Ciphertext, table *plaintextTable) {
 	e.addPlain(out, *a, table, true)
 }
 
-func (e *Evaluator) addPlain(out *Ciphertext, a Ciphertext, table int, subtract bool) {
-	term := e.plaintexts.get(table, []int{0})
+func (e *evaluator) addPlain(out *Ciphertext, a Ciphertext, table *plaintextTable, subtract bool) {
+	term := e.plaintexts.get(table, firstRow)
 	if !isScalar(term[0]) {
 		e.combine(out, a, term, subtract)
 		return
@@ -120,7 +87,7 @@ func (e *Evaluator) addPlain(out *Ciphertext, a Ciphertext, table int, subtract 
 }
 
 // combine takes a part that one operand lacks for zero.
-func (e *Evaluator) combine(out *Ciphertext, a Ciphertext, other []poly, subtract bool) {
+func (e *evaluator) combine(out *Ciphertext, a Ciphertext, other []poly, subtract bool) {
 	e.blockwise(out, shape{max(a.degree, len(other)-1), a.level, a.extended}, 1, func(_ *hand, b block) {
 		for i, part := range out.parts[:out.degree+1] {
 			switch {
@@ -140,10 +107,10 @@ func (e *Evaluator) combine(out *Ciphertext, a Ciphertext, other []poly, subtrac
 }
 
 // Mul writes a * b, whose degree is the sum of theirs.
-func (e *Evaluator) Mul(out, a, b *Ciphertext) {
-	if e.program.Scheme == BFV {
+func (e *evaluator) Mul(out, a, b *Ciphertext) {
+	if e.spec.Parameters.Scheme == BFV {
 		e.reshape(&e.spare, shape{2, a.level, false})
-		e.MulInteger(out, &e.spare, e.codec.(integers).scaledProduct(e.basis, a, b, &e.spare))
+		e.MulInteger(out, &e.spare, big.NewInt(e.codec.(integers).scaledProduct(e.basis, a, b, &e.spare)))
 		return
 	}
 	x, y := *a, *b
@@ -152,7 +119,7 @@ func (e *Evaluator) Mul(out, a, b *Ciphertext) {
 	}
 	e.blockwise(out, shape{x.degree + y.degree, x.level, false}, 6, func(h *hand, b block) {
 		// Lattigo keeps a BGV message divided by T, so a product needs T once more.
-		factor := montgomery(b.SubRing, montgomery(b.SubRing, max(e.program.T, 1)))
+		factor := montgomery(b.SubRing, montgomery(b.SubRing, max(e.spec.Parameters.PlainModulus, 1)))
 		for i := range x.degree + 1 {
 			b.MulScalarMontgomery(b.of(x.parts[i]), factor, h[i])
 		}
@@ -168,23 +135,12 @@ func (e *Evaluator) Mul(out, a, b *Ciphertext) {
 }
 
 // MulInteger writes a * amount.
-func (e *Evaluator) MulInteger(out, a *Ciphertext, amount int64) {
-	e.times(out, *a, big.NewInt(amount))
+func (e *evaluator) MulInteger(out, a *Ciphertext, amount *big.Int) {
+	e.MulResidues(out, a, e.residues(amount))
 }
 
-// Upscale writes a times a whole number that may exceed 64 bits.
-func (e *Evaluator) Upscale(out, a *Ciphertext, amount float64) {
-	whole, _ := big.NewFloat(amount).Int(nil)
-	e.times(out, *a, whole)
-}
-
-// Downscale writes a divided by a number, modulo Q.
-func (e *Evaluator) Downscale(out, a *Ciphertext, divisor int64) {
-	e.times(out, *a, new(big.Int).ModInverse(big.NewInt(divisor), e.params.RingQ().ModulusAtLevel[a.level]))
-}
-
-func (e *Evaluator) times(out *Ciphertext, a Ciphertext, amount *big.Int) {
-	factors := e.residues(amount)
+// MulResidues writes a times an integer that is given modulo each prime, in Montgomery form.
+func (e *evaluator) MulResidues(out, a *Ciphertext, factors []uint64) {
 	e.blockwise(out, a.shape, 2, func(_ *hand, b block) {
 		for i := range a.degree + 1 {
 			b.MulScalarMontgomery(b.of(a.parts[i]), factors[b.prime], b.of(out.parts[i]))
@@ -193,7 +149,7 @@ func (e *Evaluator) times(out *Ciphertext, a Ciphertext, amount *big.Int) {
 }
 
 // Dot writes the sum of inputs[k] times row rows[k] of a table.
-func (e *Evaluator) Dot(out *Ciphertext, table int, rows []int, inputs ...*Ciphertext) {
+func (e *evaluator) Dot(out *Ciphertext, table *plaintextTable, rows []int, inputs []*Ciphertext) {
 	weights := e.plaintexts.get(table, rows)
 	e.blockwise(out, inputs[0].shape, 2*len(rows), func(h *hand, b block) {
 		sums := [2]sum{{b.SubRing, h[0][:blockWords], 0}, {b.SubRing, h[1][:blockWords], 0}}
@@ -213,19 +169,19 @@ func (e *Evaluator) Dot(out *Ciphertext, table int, rows []int, inputs ...*Ciphe
 }
 
 // Rescale divides a by its last prime. In BGV that prime is 1 modulo T, so the message stays as it is.
-func (e *Evaluator) Rescale(out, a *Ciphertext) {
+func (e *evaluator) Rescale(out, a *Ciphertext) {
 	level := a.level
 	e.reshape(out, shape{1, level - 1, false})
 	e.divide(out.parts[:2], a.parts[:2], level, level-1)
 }
 
-// DropLevel forgets the primes above a level.
-func (e *Evaluator) DropLevel(out, a *Ciphertext, level int) {
+// DropLevel writes a without the primes above a level.
+func (e *evaluator) DropLevel(out, a *Ciphertext, level int) {
 	if out == a {
 		out.level = level
 		return
 	}
-	e.combine(out, Ciphertext{a.parts, shape{a.degree, level, false}}, nil, false)
+	e.combine(out, Ciphertext{a.parts, shape{a.degree, level, a.extended}}, nil, false)
 }
 
 // residues gives a number modulo each prime, in Montgomery form.

@@ -9,86 +9,182 @@ import (
 	"github.com/tuneinsight/lattigo/v6/ring"
 )
 
-const testScale = 1 << 30
+func generatePrimes(bits uint64, count int) []uint64 {
+	generator := ring.NewNTTFriendlyPrimesGenerator(bits, 1<<15)
+	return succeed(generator.NextDownstreamPrimes(count))
+}
 
-// testProgram computes x * x + sum(rotate(w * (x + rotate(x, 1)), s) for s in (0, 2)), with every kind of op.
-func testProgram(t *testing.T, scheme Scheme, special, digitBits int) *Program {
-	generator := ring.NewNTTFriendlyPrimesGenerator(45, 1<<15)
-	primes, err := generator.NextDownstreamPrimes(3 + special)
-	if err != nil {
-		t.Fatal(err)
-	}
-	p := &Program{Scheme: scheme, LogN: 13, Slots: 1 << 12, Q: primes[:3], T: 65537, Buffers: 2}
-	if special > 0 {
-		p.P = primes[3:]
-	}
-	if scheme == CKKS {
-		p.T = 0
-	}
-	p.Keys = []Key{{0, digitBits, 2}, {1, digitBits, 2}, {2, digitBits, 2}}
-	p.Tables = []Encoding{{Level: 2, Scale: testScale << 20, Factor: true, Extended: true, Late: true}}
-	p.Inputs, p.Outputs = []Encoding{{Level: 2, Scale: testScale << 20}}, []Output{{0, 2, 1, testScale * testScale << 40}}
+// succeed returns a result, and fails the test by a panic if there is an error.
+func succeed[T any](result T, err error) T {
+	must(err)
+	return result
+}
+
+func makeParameters(scheme string, ringDegree, special int) Parameters {
+	primes := generatePrimes(45, 3+special)
+	p := Parameters{Scheme: scheme, RingDegree: ringDegree, Slots: ringDegree / 2, Primes: primes[:3], SpecialPrimes: primes[3:]}
 	if scheme != CKKS {
-		p.Outputs[0].Scale = 1
-	}
-	p.Evaluate = func(e *Evaluator, ct []*Ciphertext) {
-		e.RotateExtended(ct[1:], digitBits, ct[0], 0, 1)
-		e.Dot(ct[1], 0, []int{0, 1}, ct[1], ct[2])
-		e.RotateSum(ct[1], digitBits, []int{0, 2}, ct[1], ct[1])
-		e.Mul(ct[0], ct[0], ct[0])
-		e.Relinearize(ct[0], digitBits, ct[0])
-		e.MulInteger(ct[1], ct[1], -1)
-		e.Sub(ct[0], ct[0], ct[1])
+		p.PlainModulus = 65537
 	}
 	return p
 }
 
-func row(p *Program, values ...float64) (r Row) {
+func makeRow(p Parameters, values ...float64) (row Row) {
 	for _, value := range values {
-		if r = append(r, uint64(value)); p.Scheme == CKKS {
-			r[len(r)-1] = math.Float64bits(value)
+		if row = append(row, uint64(value)); p.Scheme == CKKS {
+			row[len(row)-1] = math.Float64bits(value)
 		}
 	}
-	return r
+	return row
+}
+
+func expectSlots(t *testing.T, p Parameters, slots Row, wanted ...float64) {
+	t.Helper()
+	for i, word := range slots {
+		got := float64(word)
+		if p.Scheme == CKKS {
+			got = math.Float64frombits(word)
+		} else if word > p.PlainModulus/2 {
+			got -= float64(p.PlainModulus)
+		}
+		if !(math.Abs(got-wanted[i%len(wanted)]) < 1e-3) {
+			t.Fatalf("slot %d is %v, not %v", i, got, wanted[i%len(wanted)])
+		}
+	}
+}
+
+func makeClient(spec *Spec) *Client {
+	c := succeed(NewClient(spec))
+	c.GenerateSecret()
+	return c
+}
+
+func makeKeys(c *Client) (keys [][]byte) {
+	for number := range c.countKeys() {
+		keys = append(keys, succeed(c.AppendEvaluationKey(nil, number)))
+	}
+	return keys
+}
+
+func addKeys(s *Server, client int64, keys [][]byte) {
+	for number, data := range keys {
+		must(s.AddKey(client, number, data))
+	}
+}
+
+// encryptInput packs input 0, as the only input.
+func encryptInput(c *Client, values ...float64) [][]byte {
+	ciphertexts := succeed(c.Encrypt([]int{0}, []Row{makeRow(c.spec.Parameters, values...)}))
+	return [][]byte{c.AppendCiphertext(nil, ciphertexts[0])}
+}
+
+func decryptOne(c *Client, t Type, data []byte) Row {
+	return succeed(c.Decrypt([]Type{t}, succeed(c.Unpack([]Type{t}, [][]byte{data}))))[0]
+}
+
+// evaluateOne returns the first output.
+func evaluateOne(s *Server, client int64, inputs [][]byte, late ...[]Row) []byte {
+	must(s.Begin(client, inputs, late))
+	must(s.Run(nil))
+	return succeed(s.AppendValue(nil, s.Outputs()[0]))
+}
+
+// makeSwitchingExecutable computes x * x + sum(rotate(w * (x + rotate(x, 1)), s) for s in (0, 2)), where w is late.
+func makeSwitchingExecutable(scheme string, special, digitBits int) *Executable {
+	scale := 1.0
+	if scheme == CKKS {
+		scale = 1 << 50
+	}
+	value := func(buffer int, scale float64, degree int, extended bool) Value {
+		return Value{Type{Level: 2, Scale: scale, Degree: degree, Extended: extended}, buffer}
+	}
+	square := scale * scale
+	values := []Value{
+		value(0, scale, 1, false), value(1, scale, 1, true), value(2, scale, 1, true), value(1, square, 1, true),
+		value(1, square, 1, false), value(0, square, 2, false), value(0, square, 1, false), value(1, square, 1, false),
+		value(0, square, 1, false),
+	}
+	return &Executable{
+		Spec: Spec{
+			Parameters: makeParameters(scheme, 1<<13, special),
+			Keys:       []Key{{0, digitBits, 2, 1, 0}, {1, digitBits, 2, 5, 0}, {2, digitBits, 2, 25, 0}},
+			Inputs:     []Type{values[0].Type},
+			Outputs:    []Type{values[8].Type},
+		},
+		Values:  values,
+		Outputs: []int{8},
+		Tables:  []Table{{Type: Type{Level: 2, Scale: scale, Extended: true}, Factor: true, Late: true, Rows: 6, CachedRows: 4}},
+		Instructions: []Instruction{
+			{Opcode: "rotate", Results: []int{1, 2}, Operands: []int{0}, Shifts: []int{0, 1}, Keys: []int{-1, 1}, DigitBits: digitBits},
+			{Opcode: "dot", Results: []int{3}, Operands: []int{1, 2}, Rows: []int{0, 5}},
+			{Opcode: "rotate_sum", Results: []int{4}, Operands: []int{3, 3}, Shifts: []int{0, 2}, Keys: []int{-1, 2}, DigitBits: digitBits},
+			{Opcode: "square", Results: []int{5}, Operands: []int{0, 0}},
+			{Opcode: "relinearize", Results: []int{6}, Operands: []int{5}, Keys: []int{0}, DigitBits: digitBits},
+			{Opcode: "mul_integer", Results: []int{7}, Operands: []int{4}, Amount: "-1"},
+			{Opcode: "sub", Results: []int{8}, Operands: []int{6, 7}},
+		},
+	}
+}
+
+func makeLateRows(x *Executable) []Row {
+	return slices.Repeat([]Row{makeRow(x.Spec.Parameters, 5, 6, 7, 8)}, 6)
 }
 
 func TestThreadsGiveTheSameRightCiphertext(t *testing.T) {
-	for name, p := range map[string]*Program{
-		"CKKS, one special prime":  testProgram(t, CKKS, 1, 0),
-		"CKKS, two special primes": testProgram(t, CKKS, 2, 0),
-		"BGV, digits of 15 bits":   testProgram(t, BGV, 0, 15),
+	for name, x := range map[string]*Executable{
+		"CKKS, one special prime":  makeSwitchingExecutable(CKKS, 1, 0),
+		"CKKS, two special primes": makeSwitchingExecutable(CKKS, 2, 0),
+		"BGV, digits of 15 bits":   makeSwitchingExecutable(BGV, 0, 15),
+		"BFV, one special prime":   makeSwitchingExecutable(BFV, 1, 0),
 	} {
-		client, keys := NewClient(p), [][]byte{}
-		client.DrawSecret()
-		client.EvaluationKeys(func(_ int, data []byte) { keys = append(keys, data) })
-		client.Encrypt(0, row(p, 1, 2, 3, 4))
-		var results [][]byte
-		for _, threads := range []int{1, 3} {
-			e := NewEvaluator(p, threads, 1<<30)
-			for number, data := range keys {
-				e.SetKey(number, data)
+		t.Run(name, func(t *testing.T) {
+			client := makeClient(&x.Spec)
+			keys, inputs := makeKeys(client), encryptInput(client, 1, 2, 3, 4)
+			var results [][]byte
+			for _, threads := range []int{1, 3} {
+				server := succeed(NewServer(x, threads))
+				addKeys(server, 0, keys)
+				// The second run finds the buffers as the first has left them.
+				for range 2 {
+					results = append(results, evaluateOne(server, 0, inputs, makeLateRows(x)))
+				}
 			}
-			// The second run finds the buffers as the first has left them.
-			for range 2 {
-				e.SetInputs(client.Pack(client.Inputs))
-				results = append(results, e.Pack(e.Run(map[int][]Row{0: slices.Repeat([]Row{row(p, 5, 6, 7, 8)}, 6)}))...)
+			for _, result := range results {
+				if !bytes.Equal(result, results[0]) {
+					t.Error("two runs differ")
+				}
 			}
-		}
-		for _, result := range results {
-			if !bytes.Equal(result, results[0]) {
-				t.Errorf("%s: two runs differ", name)
-			}
-		}
-		client.SetOutputs(results)
-		slots := client.Decrypt()[0]
-		for i, wanted := range []float64{65, 74, 73, 86} {
-			got := float64(slots[i])
-			if p.Scheme == CKKS {
-				got = math.Float64frombits(slots[i])
-			}
-			if !(math.Abs(got-wanted) < 1e-3) {
-				t.Errorf("%s: slot %d is %v, not %v", name, i, got, wanted)
-			}
-		}
+			expectSlots(t, x.Spec.Parameters, decryptOne(client, x.Spec.Outputs[0], results[0]), 65, 74, 73, 86)
+		})
 	}
+}
+
+func TestARotationMayRoundItsLowDigitAway(t *testing.T) {
+	p := Parameters{Scheme: CKKS, RingDegree: 1 << 11, Slots: 1 << 11, Primes: generatePrimes(53, 1), Rounds: true}
+	fresh := Type{Scale: 1 << 45, Degree: 1}
+	x := &Executable{
+		Spec:         Spec{Parameters: p, Keys: []Key{{1, 14, 0, 5, 1}}, Inputs: []Type{fresh}},
+		Values:       []Value{{fresh, 0}, {fresh, 0}},
+		Outputs:      []int{1},
+		Instructions: []Instruction{{Opcode: "rotate", Results: []int{1}, Operands: []int{0}, Shifts: []int{1}, Keys: []int{0}, DigitBits: 14}},
+	}
+	client, server := makeClient(&x.Spec), succeed(NewServer(x, 1))
+	keys := makeKeys(client)
+	if size := seedSize + 3*p.RingDegree*53/8; len(keys[0]) != size {
+		t.Errorf("the key has %d bytes, not the %d of three rows", len(keys[0]), size)
+	}
+	addKeys(server, 0, keys)
+	expectSlots(t, p, decryptOne(client, fresh, evaluateOne(server, 0, encryptInput(client, 1, 2, 3, 4))), 2, 3, 4, 1)
+}
+
+func TestAPanicOnAnyThreadReachesTheCaller(t *testing.T) {
+	pool := newTeam(3, 1)
+	defer pool.rest()
+	pool.start = pool.start.Add(1) // long ago, so that the job is shared
+	defer func() {
+		if cause := recover(); cause != "failed" {
+			t.Errorf("the caller saw %v", cause)
+		}
+	}()
+	pool.each(100, fewestSharedWords, func(*hand, int) { panic("failed") })
 }

@@ -1,120 +1,92 @@
 package fhe
 
 import (
-	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
 	"github.com/tuneinsight/lattigo/v6/ring"
 )
 
+// noKey stands for the number of a key where a shift is 0.
+const noKey = -1
+
+var errNoSecret = errors.New("the client has no secret key")
+
 // key is an evaluation key as the evaluator uses it.
 type key struct {
-	Key
 	rows        [][2]poly // one for each digit
 	permutation []uint64
 }
 
 // keySet is all the keys of one client.
 type keySet struct {
-	keys      map[int][]*key // by shift
-	refresher refresher
+	keys      []*key // by their numbers in the spec
+	refresher *bootstrapper
+	count     int // of the keys that have arrived, with those of bootstrapping
 }
 
-// UseKeys turns to the keys of a client, for SetKey and for Run.
-func (e *Evaluator) UseKeys(client uint64) {
-	if e.clients[client] == nil {
-		e.clients[client] = &keySet{keys: map[int][]*key{}}
-		if e.program.Bootstrapping != nil {
-			e.clients[client].refresher = e.program.Bootstrapping.start(e.program)
-		}
+// AppendEvaluationKey makes a key and packs it. The spec's keys are numbered first, and then those of bootstrapping.
+func (c *Client) AppendEvaluationKey(data []byte, number int) ([]byte, error) {
+	if err := checkNumber("key", number, c.countKeys()); err != nil {
+		return nil, err
 	}
-	e.keySet = e.clients[client]
-}
-
-// DropKeys forgets those of a client. UseKeys must follow.
-func (e *Evaluator) DropKeys(client uint64) {
-	delete(e.clients, client)
-	e.keySet = nil
-}
-
-// EvaluationKeys makes them one by one, as they are sent: the program's own, and then those of its bootstrapping.
-func (c *Client) EvaluationKeys(send func(number int, data []byte)) {
-	for number, k := range c.program.Keys {
-		send(number, c.evaluationKey(k))
+	if c.secret == nil {
+		return nil, errNoSecret
 	}
-	if how := c.program.Bootstrapping; how != nil {
-		how.makeKeys(c, func(number int, data []byte) { send(len(c.program.Keys)+number, data) })
+	if number >= len(c.spec.Keys) {
+		return c.appendBootstrappingKey(data, number-len(c.spec.Keys))
 	}
-}
-
-func (b *basis) keySizes(p *Program) (sizes Row) {
-	for _, k := range p.Keys {
-		sizes = append(sizes, b.keySize(p.keyParameters(k), p.unusedRows(k)))
-	}
-	if p.Bootstrapping != nil {
-		sizes = append(sizes, p.Bootstrapping.keySizes(p)...)
-	}
-	return sizes
-}
-
-func (c *Client) evaluationKey(k Key) []byte {
-	generator := rlwe.NewKeyGenerator(c.params)
+	k, generator := c.spec.Keys[number], rlwe.NewKeyGenerator(c.params)
 	var made rlwe.EvaluationKey
 	if k.Shift == 0 {
-		made = generator.GenRelinearizationKeyNew(c.secret, c.program.keyParameters(k)).EvaluationKey
+		made = generator.GenRelinearizationKeyNew(c.secret, k.parameters()).EvaluationKey
 	} else {
-		made = generator.GenGaloisKeyNew(c.program.galoisElement(c.params, k.Shift), c.secret, c.program.keyParameters(k)).EvaluationKey
+		made = generator.GenGaloisKeyNew(k.GaloisElement, c.secret, k.parameters()).EvaluationKey
 	}
-	return c.packKey(&made, c.program.unusedRows(k))
+	return c.appendKey(data, &made, k.UnusedRows)
 }
 
-// SetKey takes what EvaluationKeys made, in that order.
-func (e *Evaluator) SetKey(number int, data []byte) {
-	if own := len(e.program.Keys); number >= own {
-		e.refresher.setKey(number-own, data)
-		return
+func (c *context) newKeySet() *keySet {
+	set := &keySet{keys: make([]*key, len(c.spec.Keys))}
+	if c.bootstrapping != nil {
+		set.refresher = newBootstrapper(c.bootstrapping)
 	}
-	k := e.program.Keys[number]
-	ready, unused := &key{Key: k}, e.program.unusedRows(k)
-	for _, row := range rowsOf(e.unpackKey(data, e.program.keyParameters(k), unused))[unused:] {
-		ready.rows = append(ready.rows, [2]poly{e.flat(row[0]), e.flat(row[1])})
-	}
-	var err error
-	ready.permutation, err = ring.AutomorphismNTTIndex(e.n, e.params.RingQ().NthRoot(), e.program.galoisElement(e.params, k.Shift))
-	must(err)
-	others := slices.DeleteFunc(e.keys[k.Shift], func(other *key) bool { return other.Key == k })
-	e.keys[k.Shift] = append(others, ready)
+	return set
 }
 
-// keyFor finds a key that reaches the level, and there has the digits of the given width.
-func (e *Evaluator) keyFor(shift, digitBits, level int) *key {
-	whole := 0
-	for _, r := range e.rings[:level+1] {
-		whole = max(whole, size(r))
+// setKey unpacks a key over any earlier one of its number, so that two whole sets are never held at once.
+func (c *context) setKey(set *keySet, number int, data []byte) (err error) {
+	if number < len(c.spec.Keys) {
+		err = c.setSwitchingKey(set, number, data)
+	} else {
+		err = set.refresher.setKey(number-len(c.spec.Keys), data)
 	}
-	width := func(bits int) int { return min(cmp.Or(bits, whole), whole) }
-	serves := func(k *key) bool { return k.Level >= level && width(k.DigitBits) == width(digitBits) }
-	return e.keys[shift][slices.IndexFunc(e.keys[shift], serves)]
+	if err == nil {
+		set.count = number + 1
+	}
+	return err
 }
 
-func (p *Program) keyParameters(k Key) rlwe.EvaluationKeyParameters {
+func (c *context) setSwitchingKey(set *keySet, number int, data []byte) error {
+	k, ready := c.spec.Keys[number], new(key)
+	unpacked, err := c.unpackKey(data, k.parameters(), k.UnusedRows)
+	if err != nil {
+		return err
+	}
+	for _, row := range rowsOf(unpacked)[k.UnusedRows:] {
+		ready.rows = append(ready.rows, [2]poly{c.flat(row[0]), c.flat(row[1])})
+	}
+	if k.Shift != 0 {
+		ready.permutation, err = ring.AutomorphismNTTIndex(c.n, c.params.RingQ().NthRoot(), k.GaloisElement)
+		must(err)
+	}
+	set.keys[number] = ready
+	return nil
+}
+
+func (k Key) parameters() rlwe.EvaluationKeyParameters {
 	return rlwe.EvaluationKeyParameters{LevelQ: &k.Level, BaseTwoDecomposition: &k.DigitBits, Compressed: true}
 }
 
-// unusedRows counts them, from the first.
-func (p *Program) unusedRows(k Key) int {
-	if p.RoundsLowDigit && k.Shift != 0 {
-		return 1
-	}
-	return 0
-}
-
 func rowsOf(k *rlwe.EvaluationKey) []rlwe.VectorQP { return slices.Concat(k.Value...) }
-
-func (p *Program) galoisElement(params *rlwe.Parameters, shift int) uint64 {
-	if half := params.N() / 2; p.Scheme != CKKS && shift >= half {
-		return params.RingQ().NthRoot() - params.GaloisElement(shift-half)
-	}
-	return params.GaloisElement(shift)
-}

@@ -3,6 +3,7 @@ package fhe
 import (
 	"encoding/binary"
 	"math/bits"
+	"slices"
 
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
 	"github.com/tuneinsight/lattigo/v6/ring/ringqp"
@@ -51,83 +52,87 @@ func (b *basis) polySize(primes []int) (size int) {
 	return size
 }
 
-// Pack serialises ciphertexts. Only their residues are sent, since the program gives their shapes.
-func (b *basis) Pack(ciphertexts []*Ciphertext) [][]byte {
-	packed := make([][]byte, len(ciphertexts))
-	for i, c := range ciphertexts {
-		packed[i] = make([]byte, 0, b.size(c.shape))
-		for _, part := range c.parts[:c.degree+1] {
-			packed[i] = b.appendPoly(packed[i], part, b.primes(c.level, false))
-		}
+// AppendCiphertext packs a ciphertext. Only its residues are sent, since the receiver knows its type.
+func (b *basis) AppendCiphertext(data []byte, c *Ciphertext) []byte {
+	primes := b.primes(c.level, false)
+	data = slices.Grow(data, (c.degree+1)*b.polySize(primes))
+	for _, part := range c.parts[:c.degree+1] {
+		data = b.appendPoly(data, part, primes)
 	}
-	return packed
+	return data
 }
 
-func (b *basis) unpack(data []byte, c *Ciphertext, s shape) {
+func (b *basis) unpack(data []byte, c *Ciphertext, s shape) error {
+	primes := b.primes(s.level, false)
+	if err := checkSize("a ciphertext", data, (s.degree+1)*b.polySize(primes)); err != nil {
+		return err
+	}
 	b.reshape(c, s)
 	for _, part := range c.parts[:c.degree+1] {
-		data = b.readPoly(data, part, b.primes(c.level, false))
+		data = b.readPoly(data, part, primes)
 	}
+	return nil
 }
 
-func (b *basis) size(s shape) int { return (s.degree + 1) * b.polySize(b.primes(s.level, false)) }
-
-// packPolys takes those of a secret or a public key, which have all the primes.
-func (b *basis) packPolys(polys ...ringqp.Poly) (data []byte) {
+// appendPolys packs the polynomials of a secret or a public key, which have all the primes.
+func (b *basis) appendPolys(data []byte, polys ...ringqp.Poly) []byte {
+	primes := b.primes(b.q-1, true)
+	data = slices.Grow(data, len(polys)*b.polySize(primes))
 	for _, p := range polys {
-		data = b.appendPoly(data, b.flat(p), b.primes(b.q-1, true))
+		data = b.appendPoly(data, b.flat(p), primes)
 	}
 	return data
 }
 
-func (b *basis) unpackPolys(data []byte, polys ...ringqp.Poly) {
+func (b *basis) unpackPolys(what string, data []byte, polys ...ringqp.Poly) error {
+	primes := b.primes(b.q-1, true)
+	if err := checkSize(what, data, len(polys)*b.polySize(primes)); err != nil {
+		return err
+	}
 	for _, p := range polys {
-		data = b.readPoly(data, b.flat(p), b.primes(b.q-1, true))
+		data = b.readPoly(data, b.flat(p), primes)
 	}
+	return nil
 }
 
-// sizes gives the bytes of all that is sent, in a table each: the secret and the public key, the evaluation keys, the
-// inputs and the outputs.
-func (b *basis) sizes(p *Program) [][]byte {
-	whole := uint64(b.polySize(b.primes(b.q-1, true)))
-	var inputs, outputs Row
-	for _, input := range p.Inputs {
-		inputs = append(inputs, uint64(b.size(input.shape())))
+// appendKey packs a seed that stands for one half of a key, and the other half. It leaves out some rows at the start.
+func (b *basis) appendKey(data []byte, k *rlwe.EvaluationKey, unused int) ([]byte, error) {
+	size, err := b.measureKey(k, unused)
+	if err != nil {
+		return nil, err
 	}
-	for _, output := range p.Outputs {
-		outputs = append(outputs, uint64(b.size(output.shape())))
+	data = append(slices.Grow(data, size), k.Seed[:]...)
+	for _, row := range rowsOf(k)[unused:] {
+		data = b.appendPoly(data, b.flat(row[0]), b.primesOf(k))
 	}
-	return [][]byte{table(Row{whole, 2 * whole}), table(b.keySizes(p)), table(inputs), table(outputs)}
+	return data, nil
 }
 
-func (b *basis) keySize(how rlwe.EvaluationKeyParameters, unused int) uint64 {
-	levelQ, levelP, width, _ := rlwe.ResolveEvaluationKeyParameters(*b.params, []rlwe.EvaluationKeyParameters{how})
-	rows, groups := -unused, b.params.BaseRNSDecompositionVectorSize(levelQ, levelP)
-	for _, digits := range b.params.BaseTwoDecompositionVectorSize(levelQ, levelP, width)[:groups] {
-		rows += digits
-	}
-	return uint64(seedSize + rows*b.polySize(b.primes(levelQ, true)[:levelQ+levelP+2]))
-}
-
-// packKey writes a seed that stands for one half of a key, and the other half. It leaves out some rows at the start.
-func (b *basis) packKey(k *rlwe.EvaluationKey, unused int) []byte {
-	rows, primes := rowsOf(k)[unused:], b.primesOf(k)
-	data := append(make([]byte, 0, len(k.Seed)+8*b.n*len(primes)*len(rows)), k.Seed[:]...)
-	for _, row := range rows {
-		data = b.appendPoly(data, b.flat(row[0]), primes)
-	}
-	return data
-}
-
-func (b *basis) unpackKey(data []byte, how rlwe.EvaluationKeyParameters, unused int) *rlwe.EvaluationKey {
+func (b *basis) unpackKey(data []byte, how rlwe.EvaluationKeyParameters, unused int) (*rlwe.EvaluationKey, error) {
 	k := rlwe.NewEvaluationKey(b.params, how)
+	size, err := b.measureKey(k, unused)
+	if err == nil {
+		err = checkSize("an evaluation key", data, size)
+	}
+	if err != nil {
+		return nil, err
+	}
 	k.Seed = new([seedSize]byte)
 	data = data[copy(k.Seed[:], data):]
 	must(k.Expand(b.params, nil))
 	for _, row := range rowsOf(k)[unused:] {
 		data = b.readPoly(data, b.flat(row[0]), b.primesOf(k))
 	}
-	return k
+	return k, nil
+}
+
+// measureKey returns the bytes of a key when it is packed without its unused rows.
+func (b *basis) measureKey(k *rlwe.EvaluationKey, unused int) (int, error) {
+	rows := len(rowsOf(k))
+	if unused > rows {
+		return 0, FormatErrorf("a key of %d rows cannot have %d unused", rows, unused)
+	}
+	return seedSize + (rows-unused)*b.polySize(b.primesOf(k)), nil
 }
 
 func (b *basis) primesOf(k *rlwe.EvaluationKey) []int {

@@ -3,70 +3,100 @@ package fhe
 import (
 	"math"
 	"math/big"
+	"slices"
 
 	"github.com/tuneinsight/lattigo/v6/ring"
 )
 
-// plaintexts encodes the rows of the program's tables, and keeps the encodings while there is room.
+// Row is one period of a vector of slots. A word is the bits of a float64 in CKKS, and a residue modulo T otherwise.
+type Row []uint64
+
+var firstRow = []int{0}
+
+// plaintextTable holds the rows of one Table.
+type plaintextTable struct {
+	Table
+	rows   []Row  // nil once all are cached
+	cached []poly // the first rows
+	isSet  bool
+}
+
+// plaintexts encodes the rows of an executable's tables.
 type plaintexts struct {
-	codec     codec
-	basis     *basis
-	team      *team
-	encodings []Encoding
-	rows      [][]Row
-	kept      [][]poly // the first rows of each table
-	room      int      // bytes
+	codec  codec
+	basis  *basis
+	team   *team
+	tables []plaintextTable
+	recent []poly // what get last returned
 }
 
-func newPlaintexts(c codec, b *basis, t *team, encodings []Encoding, room int) *plaintexts {
-	count := len(encodings)
-	return &plaintexts{c, b, t, encodings, make([][]Row, count), make([][]poly, count), room}
+func newPlaintexts(c codec, b *basis, t *team, tables []Table) *plaintexts {
+	p := &plaintexts{codec: c, basis: b, team: t, tables: make([]plaintextTable, len(tables))}
+	for number, table := range tables {
+		p.tables[number].Table = table
+	}
+	return p
 }
 
-// set replaces one table.
-func (p *plaintexts) set(table int, rows []Row) {
-	how := p.encodings[table]
-	if _, isReal := p.codec.(reals); isReal && len(rows[0]) == 1 {
-		p.kept[table] = nil
+// findMissing returns the number of a fixed table that is not set, or -1.
+func (p *plaintexts) findMissing() int {
+	return slices.IndexFunc(p.tables, func(table plaintextTable) bool { return !table.Late && !table.isSet })
+}
+
+// set replaces the rows of a table, and encodes those that are cached.
+func (p *plaintexts) set(table *plaintextTable, rows []Row) {
+	*table = plaintextTable{Table: table.Table}
+	if _, isReal := p.codec.(reals); isReal && len(rows) > 0 && len(rows[0]) == 1 {
 		for _, row := range rows {
-			p.kept[table] = append(p.kept[table], p.scalar(math.Float64frombits(row[0]), how))
+			table.cached = append(table.cached, p.scalar(math.Float64frombits(row[0]), table.Table))
 		}
-		return
+	} else {
+		table.cached = make([]poly, min(len(rows), max(table.CachedRows, 0)))
+		p.team.each(len(table.cached), len(table.cached)*transformPasses*p.basis.n, func(_ *hand, row int) {
+			table.cached[row] = p.encode(rows[row], table.Table)
+		})
 	}
-	size := 8 * p.basis.n * len(p.basis.primes(how.Level, how.Extended))
-	p.room += size * len(p.kept[table])
-	numbers := make([]int, min(len(rows), p.room/size))
-	for i := range numbers {
-		numbers[i] = i
+	if table.isSet = true; len(table.cached) < len(rows) {
+		table.rows = rows
 	}
-	p.rows[table], p.kept[table] = rows, nil
-	p.kept[table] = p.get(table, numbers)
-	p.room -= size * len(numbers)
 }
 
-func (p *plaintexts) get(table int, rows []int) []poly {
-	how, encoded, missing := p.encodings[table], make([]poly, len(rows)), []int(nil)
+// get returns the plaintexts of some rows, in a slice that lasts until the next call.
+func (p *plaintexts) get(table *plaintextTable, rows []int) []poly {
+	p.forgetRecent()
+	var uncached []int
 	for i, row := range rows {
-		if row < len(p.kept[table]) {
-			encoded[i] = p.kept[table][row]
+		if row < len(table.cached) {
+			p.recent = append(p.recent, table.cached[row])
 		} else {
-			missing = append(missing, i)
+			p.recent, uncached = append(p.recent, nil), append(uncached, i)
 		}
 	}
-	p.team.each(len(missing), len(missing)*transformPasses*p.basis.n, func(_ *hand, piece int) {
-		i := missing[piece]
-		if row := p.rows[table][rows[i]]; how.Factor {
-			encoded[i] = p.codec.factor(p.basis, row, how)
-		} else {
-			encoded[i] = poly(p.codec.term(row, how).Value.Coeffs)
-		}
-	})
-	return encoded
+	if len(uncached) > 0 {
+		p.team.each(len(uncached), len(uncached)*transformPasses*p.basis.n, func(_ *hand, piece int) {
+			i := uncached[piece]
+			p.recent[i] = p.encode(table.rows[rows[i]], table.Table)
+		})
+	}
+	return p.recent
+}
+
+// forgetRecent lets go of plaintexts that were encoded for one use.
+func (p *plaintexts) forgetRecent() {
+	clear(p.recent)
+	p.recent = p.recent[:0]
+}
+
+func (p *plaintexts) encode(row Row, how Table) poly {
+	if how.Factor {
+		return p.codec.factor(p.basis, row, how.Type)
+	}
+	return p.codec.term(row, how.Type).Value.Coeffs
 }
 
 // scalar encodes one CKKS value for all slots. That is a constant polynomial, so one word stands for each residue.
-func (p *plaintexts) scalar(value float64, how Encoding) poly {
-	whole, _ := big.NewFloat(math.Round(value * how.Scale)).Int(nil)
+func (p *plaintexts) scalar(value float64, how Table) poly {
+	whole, _ := big.NewFloat(math.Round(value * how.Type.Scale)).Int(nil)
 	encoded := make(poly, len(p.basis.rings))
 	for prime, residue := range p.basis.residues(whole) {
 		if r := p.basis.rings[prime]; !how.Factor {

@@ -28,14 +28,14 @@ type switcher struct {
 	permuter     *ring.Ring
 }
 
-func newSwitcher(program *Program, b *basis) switcher {
+func newSwitcher(b *basis) switcher {
 	s := switcher{permuter: b.params.RingQ().AtLevel(0)}
 	for part := range 2 {
 		s.loads[part], s.remainders[part] = make([]uint64, len(b.rings)), make([]uint64, b.n)
 	}
 	p := big.NewInt(1)
-	for _, prime := range program.P {
-		p.Mul(p, new(big.Int).SetUint64(prime))
+	for _, r := range b.rings[b.q:] {
+		p.Mul(p, new(big.Int).SetUint64(r.Modulus))
 	}
 	s.p = b.residues(p)
 	for _, divisor := range b.rings {
@@ -53,30 +53,16 @@ func newSwitcher(program *Program, b *basis) switcher {
 	return s
 }
 
-// Rotate writes a with its slots moved toward lower indices, by each of the shifts.
-func (e *Evaluator) Rotate(outs []*Ciphertext, digitBits int, a *Ciphertext, shifts ...int) {
-	e.rotate(outs, digitBits, *a, shifts, false)
-}
-
-// RotateExtended is Rotate without the division by P.
-func (e *Evaluator) RotateExtended(outs []*Ciphertext, digitBits int, a *Ciphertext, shifts ...int) {
-	e.rotate(outs, digitBits, *a, shifts, true)
-}
-
-// RotateSum writes the sum of the inputs, each rotated by its shift.
-func (e *Evaluator) RotateSum(out *Ciphertext, digitBits int, shifts []int, inputs ...*Ciphertext) {
-	e.rotateSum(out, digitBits, shifts, inputs, false)
-}
-
-// RotateSumExtended is RotateSum without the division by P.
-func (e *Evaluator) RotateSumExtended(out *Ciphertext, digitBits int, shifts []int, inputs ...*Ciphertext) {
-	e.rotateSum(out, digitBits, shifts, inputs, true)
+// clearTotal forgets a sum that a failed evaluation may have left.
+func (s *switcher) clearTotal() {
+	clear(s.loads[0])
+	clear(s.loads[1])
 }
 
 // Relinearize brings a from degree 2 to degree 1.
-func (e *Evaluator) Relinearize(out *Ciphertext, digitBits int, a *Ciphertext) {
+func (e *evaluator) Relinearize(out, a *Ciphertext, keyNumber, digitBits int) {
 	e.decompose(a.parts[2], a.level, digitBits, false)
-	k := e.keyFor(0, digitBits, a.level)
+	k := e.keys[keyNumber]
 	e.accumulate(*a, 2, func(h *hand, total *sum, part, prime int) {
 		e.multiply(total, k, part, prime)
 		e.lift(total, a, part, prime)
@@ -84,59 +70,55 @@ func (e *Evaluator) Relinearize(out *Ciphertext, digitBits int, a *Ciphertext) {
 	e.finish(out, false)
 }
 
-func (e *Evaluator) rotate(outs []*Ciphertext, digitBits int, a Ciphertext, shifts []int, extended bool) {
-	if slices.Max(shifts) > 0 {
-		e.decompose(a.parts[1], a.level, digitBits, e.program.RoundsLowDigit)
+// Rotate writes a with its slots moved toward lower indices, by the shift of each key.
+//
+// Extended results are not divided by P.
+func (e *evaluator) Rotate(outs []*Ciphertext, a *Ciphertext, keys []int, digitBits int, extended bool) {
+	if slices.Max(keys) != noKey {
+		e.decompose(a.parts[1], a.level, digitBits, e.spec.Parameters.Rounds)
 	}
-	for k := range shifts {
-		e.addRotations(a, digitBits, shifts[k:k+1])
-		e.finish(outs[k], extended)
+	for i := range keys {
+		e.addRotations(a, keys[i:i+1])
+		e.finish(outs[i], extended)
 	}
 }
 
-func (e *Evaluator) rotateSum(out *Ciphertext, digitBits int, shifts []int, inputs []*Ciphertext, extended bool) {
-	for first, a := range inputs {
-		if slices.Index(inputs, a) < first {
-			continue
-		}
-		var own []int
-		for k, input := range inputs {
-			if input == a {
-				own = append(own, shifts[k])
-			}
-		}
-		if slices.Max(own) > 0 {
+// rotations is the terms of a sum that rotate one operand, by the shift of each key.
+type rotations struct {
+	operand *Ciphertext
+	keys    []int
+}
+
+// RotateSum writes a sum of rotations. An extended result is not divided by P.
+func (e *evaluator) RotateSum(out *Ciphertext, terms []rotations, digitBits int, extended bool) {
+	for _, term := range terms {
+		a := term.operand
+		if slices.Max(term.keys) != noKey {
 			source := a.parts[1]
 			if a.extended && e.special() > 0 {
 				e.reshape(&e.spare, shape{0, a.level, false})
 				e.divideByP(e.spare.parts[:1], a.parts[1:2], a.level)
 				source = e.spare.parts[0]
 			}
-			e.decompose(source, a.level, digitBits, e.program.RoundsLowDigit)
+			e.decompose(source, a.level, digitBits, e.spec.Parameters.Rounds)
 		}
-		e.addRotations(*a, digitBits, own)
+		e.addRotations(a, term.keys)
 	}
 	e.finish(out, extended)
 }
 
-// addRotations adds to the total. The digits must be those of a.
-func (e *Evaluator) addRotations(a Ciphertext, digitBits int, shifts []int) {
-	keys := make([]*key, len(shifts)) // none for a shift of 0
-	for i, shift := range shifts {
-		if shift != 0 {
-			keys[i] = e.keyFor(shift, digitBits, a.level)
-		}
-	}
-	e.accumulate(a, len(shifts)*(len(e.digits)+2), func(h *hand, total *sum, part, prime int) {
-		for _, k := range keys {
-			if k == nil {
-				e.lift(total, &a, part, prime)
+// addRotations adds rotations of a to the total. The digits must be those of a.
+func (e *evaluator) addRotations(a *Ciphertext, keys []int) {
+	e.accumulate(*a, len(keys)*(len(e.digits)+2), func(h *hand, total *sum, part, prime int) {
+		for _, number := range keys {
+			if number == noKey {
+				e.lift(total, a, part, prime)
 				continue
 			}
-			term := sum{total.ring, h[0], 0}
+			k, term := e.keys[number], sum{total.ring, h[0], 0}
 			e.multiply(&term, k, part, prime)
 			if part == 0 {
-				e.lift(&term, &a, part, prime)
+				e.lift(&term, a, part, prime)
 			}
 			// The total may need a modulus of room even after it is reduced.
 			if !term.fits(1) {
@@ -153,7 +135,7 @@ func (e *Evaluator) addRotations(a Ciphertext, digitBits int, shifts []int) {
 }
 
 // accumulate hands out the total, one part and prime at a time.
-func (e *Evaluator) accumulate(a Ciphertext, passes int, do func(h *hand, total *sum, part, prime int)) {
+func (e *evaluator) accumulate(a Ciphertext, passes int, do func(h *hand, total *sum, part, prime int)) {
 	e.reshape(&e.total, shape{1, a.level, true})
 	primes := e.primes(a.level, true)
 	e.team.each(2*len(primes), 2*passes*len(primes)*e.n, func(h *hand, piece int) {
@@ -164,14 +146,14 @@ func (e *Evaluator) accumulate(a Ciphertext, passes int, do func(h *hand, total 
 	})
 }
 
-func (e *Evaluator) multiply(total *sum, k *key, part, prime int) {
+func (e *evaluator) multiply(total *sum, k *key, part, prime int) {
 	for number, digit := range e.digits {
 		total.addProduct(k.rows[number][part][prime], digit[prime])
 	}
 }
 
 // lift adds one part of a, as it is modulo QP.
-func (e *Evaluator) lift(total *sum, a *Ciphertext, part, prime int) {
+func (e *evaluator) lift(total *sum, a *Ciphertext, part, prime int) {
 	if a.extended || e.special() == 0 {
 		total.add(a.parts[part][prime])
 	} else if prime < e.q {
@@ -180,7 +162,7 @@ func (e *Evaluator) lift(total *sum, a *Ciphertext, part, prime int) {
 }
 
 // finish moves the total to out, and leaves it at zero.
-func (e *Evaluator) finish(out *Ciphertext, extended bool) {
+func (e *evaluator) finish(out *Ciphertext, extended bool) {
 	level, reduced := e.total.level, out
 	e.reshape(out, shape{1, level, extended})
 	if e.special() > 0 && !extended {
@@ -195,7 +177,7 @@ func (e *Evaluator) finish(out *Ciphertext, extended bool) {
 	}
 }
 
-func (e *Evaluator) divideByP(outs, parts []poly, level int) {
+func (e *evaluator) divideByP(outs, parts []poly, level int) {
 	if e.special() == 1 {
 		e.divide(outs, parts, e.q, level)
 		return
@@ -207,7 +189,7 @@ func (e *Evaluator) divideByP(outs, parts []poly, level int) {
 }
 
 // divide takes one prime out of the parts, and rounds. It keeps the primes up to a level.
-func (e *Evaluator) divide(outs, parts []poly, divisor, level int) {
+func (e *evaluator) divide(outs, parts []poly, divisor, level int) {
 	last := e.rings[divisor]
 	half := last.Modulus / 2
 	e.team.each(len(parts), transformPasses*e.n, func(_ *hand, part int) {

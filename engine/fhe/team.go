@@ -28,9 +28,10 @@ type team struct {
 }
 
 type job struct {
-	do    func(h *hand, piece int)
-	taken []atomic.Bool
-	done  atomic.Int64
+	do      func(h *hand, piece int)
+	taken   []atomic.Bool
+	done    atomic.Int64
+	failure atomic.Pointer[any] // what a piece panicked with
 }
 
 var stop = new(job)
@@ -66,6 +67,9 @@ func (t *team) each(pieces, words int, do func(h *hand, piece int)) {
 	for j.done.Load() < int64(pieces) {
 		runtime.Gosched()
 	}
+	if cause := j.failure.Load(); cause != nil {
+		panic(*cause)
+	}
 }
 
 func (t *team) isEarly() bool {
@@ -85,10 +89,21 @@ func (t *team) work(j *job, member int) {
 			piece = (last - 1 - step + pieces) % pieces
 		}
 		if !j.taken[piece].Swap(true) {
-			j.do(&t.hands[member], piece)
-			j.done.Add(1)
+			j.run(&t.hands[member], piece)
 		}
 	}
+}
+
+// run does one piece. It keeps a panic for the thread that waits for the job, since on any other it would end the process.
+func (j *job) run(h *hand, piece int) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			kept := cause
+			j.failure.Store(&kept)
+		}
+		j.done.Add(1)
+	}()
+	j.do(h, piece)
 }
 
 func (t *team) help(member int, stopped chan<- struct{}) {
