@@ -39,7 +39,7 @@ func newBootstrappingPlan(p *Parameters) *bootstrappingPlan {
 func (how *Bootstrapping) settings(p *Parameters) bootstrapping.Parameters {
 	logScale, logSlots := nearestBits(how.Upper[0]), nearestBits(uint64(how.Period))
 	literal := ckks.ParametersLiteral{LogN: p.logN(), Q: slices.Concat(p.Primes, how.Upper), P: how.SpecialPrimes}
-	literal.LogDefaultScale = logScale - logMessageRatio
+	literal.Xs, literal.LogDefaultScale = p.secretDistribution(), logScale-logMessageRatio
 	params, err := ckks.NewParametersFromLiteral(literal)
 	must(err)
 	sine := mod1.ParametersLiteral{

@@ -13,6 +13,7 @@ type Client struct {
 	*context
 	secret    *rlwe.SecretKey
 	encryptor *rlwe.Encryptor
+	isPublic  bool // whether the encryptor has a public key
 	decryptor *rlwe.Decryptor
 	buffers   []*Ciphertext
 	bootstrappingSecrets
@@ -50,7 +51,7 @@ func (c *Client) SetSecretKey(data []byte) error {
 
 func (c *Client) use(secret *rlwe.SecretKey) {
 	c.secret, c.decryptor, c.bootstrappingSecrets = secret, rlwe.NewDecryptor(c.params, secret), bootstrappingSecrets{}
-	if c.spec.Parameters.PublicKey {
+	if c.isPublic = c.spec.Parameters.PublicKey; c.isPublic {
 		c.encryptor = rlwe.NewEncryptor(c.params, rlwe.NewKeyGenerator(c.params).GenPublicKeyNew(secret))
 	} else {
 		c.encryptor = rlwe.NewEncryptor(c.params, secret)
@@ -71,9 +72,12 @@ func (c *Client) SetPublicKey(data []byte) error {
 	if err := c.unpackPolys("the public key", data, public.Value...); err != nil {
 		return err
 	}
-	c.encryptor = rlwe.NewEncryptor(c.params, public)
+	c.encryptor, c.isPublic = rlwe.NewEncryptor(c.params, public), true
 	return nil
 }
+
+// DrawsMasks returns whether Encrypt uses a public key, and so draws a mask for each ciphertext.
+func (c *Client) DrawsMasks() bool { return c.isPublic }
 
 // Encrypt encrypts a row for each of some inputs. The ciphertexts last until the next call of Encrypt or Unpack.
 func (c *Client) Encrypt(inputs []int, rows []Row) ([]*Ciphertext, error) {

@@ -25,7 +25,7 @@ func newCodec(p *Parameters) codec {
 	special := append([]uint64(nil), p.SpecialPrimes...)
 	if p.Scheme == CKKS {
 		// The default scale is never used, but above 53 bits it would select the slow encoder.
-		literal := ckks.ParametersLiteral{LogN: p.logN(), Q: p.Primes, P: special, LogDefaultScale: 30}
+		literal := ckks.ParametersLiteral{LogN: p.logN(), Q: p.Primes, P: special, Xs: p.secretDistribution(), LogDefaultScale: 30}
 		if p.Slots == p.RingDegree {
 			literal.RingType = ring.ConjugateInvariant
 		}
@@ -33,7 +33,7 @@ func newCodec(p *Parameters) codec {
 		must(err)
 		return reals{params, ckks.NewEncoder(params), *ckks.NewPlaintext(params, 0).MetaData}
 	}
-	literal := bgv.ParametersLiteral{LogN: p.logN(), Q: p.Primes, P: special, PlaintextModulus: p.PlainModulus}
+	literal := bgv.ParametersLiteral{LogN: p.logN(), Q: p.Primes, P: special, Xs: p.secretDistribution(), PlaintextModulus: p.PlainModulus}
 	params, err := bgv.NewParametersFromLiteral(literal)
 	must(err)
 	return integers{params, bgv.NewEvaluator(params, nil, p.Scheme == BFV), *bgv.NewPlaintext(params, 0).MetaData}

@@ -109,6 +109,9 @@ func (w *worker) encrypt(r *request) error {
 	if err != nil {
 		return err
 	}
+	if w.client.DrawsMasks() {
+		defer bufferRandomness()()
+	}
 	start := time.Now()
 	ciphertexts, err := w.client.Encrypt(r.Inputs, rows)
 	if err != nil {

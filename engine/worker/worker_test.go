@@ -2,6 +2,7 @@ package worker
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -286,6 +287,31 @@ func TestEachReplyIsOneWrite(t *testing.T) {
 	var writes writeCounter
 	if err := new(worker).serve(bytes.NewReader(requests), &writes); err != nil || writes != 3 {
 		t.Errorf("three replies took %d writes: %v", writes, err)
+	}
+}
+
+type readCounter struct {
+	io.Reader
+	reads int
+}
+
+func (r *readCounter) Read(data []byte) (int, error) {
+	r.reads++
+	return r.Reader.Read(data)
+}
+
+func TestAMaskTakesFewReadsOfTheSystemsGenerator(t *testing.T) {
+	c := connect(t, new(worker))
+	c.openClient()
+	c.ask("set_public_key", c.ask("public_key").parts...)
+	system := &readCounter{Reader: rand.Reader}
+	rand.Reader = system
+	defer func() { rand.Reader = system.Reader }()
+	if bytes.Equal(c.encrypt(), c.encrypt()) {
+		t.Error("two encryptions are the same")
+	}
+	if system.reads == 0 || system.reads > 100 || rand.Reader != system {
+		t.Errorf("two encryptions took %d reads, or left their buffer in place", system.reads)
 	}
 }
 
