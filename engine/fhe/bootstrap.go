@@ -3,93 +3,32 @@ package fhe
 import (
 	"math"
 	"math/big"
-	"slices"
-
-	"github.com/tuneinsight/lattigo/v6/circuits/ckks/bootstrapping"
-	"github.com/tuneinsight/lattigo/v6/circuits/ckks/dft"
-	"github.com/tuneinsight/lattigo/v6/circuits/ckks/mod1"
-	"github.com/tuneinsight/lattigo/v6/core/rlwe"
-	"github.com/tuneinsight/lattigo/v6/schemes/ckks"
 )
 
-// logMessageRatio is only nominal: the compiler's scales set the true ratio.
-const logMessageRatio = 8
-
-// bootstrappingPlan is what a client and a server both derive from Bootstrapping.
-type bootstrappingPlan struct {
-	*basis
-	gain     float64
-	settings bootstrapping.Parameters
-	keys     []bootstrappingKey
+// Bootstrap writes a at a higher level, with its scale multiplied by a ratio.
+//
+// The values are multiplied by an integer on the way, which lifts small ones above the noise and bends large ones more.
+func (e *evaluator) Bootstrap(out, a *Ciphertext, multiplier int64, level int, ratio float64) {
+	e.MulInteger(&e.spare, a, big.NewInt(multiplier))
+	ct := e.refresher.refresh(e.element(&e.spare, e.codec.metadata()).CopyNew(), ratio/float64(multiplier))
+	e.DropLevel(out, &Ciphertext{[maxDegree + 1]poly{ct.Value[0].Coeffs, ct.Value[1].Coeffs}, shape{1, ct.Level(), false}}, level)
 }
 
-// bootstrapper runs Lattigo's steps under the keys of one client.
-type bootstrapper struct {
-	*bootstrappingPlan
-	received  bootstrapping.EvaluationKeys
-	evaluator *bootstrapping.Evaluator
-}
-
-func newBootstrappingPlan(p *Parameters) *bootstrappingPlan {
-	settings := p.Bootstrapping.settings(p)
-	b := newBasis(settings.BootstrappingParameters.GetRLWEParameters())
-	return &bootstrappingPlan{b, p.Bootstrapping.Gain, settings, bootstrappingKeys(settings)}
-}
-
-func (how *Bootstrapping) settings(p *Parameters) bootstrapping.Parameters {
-	logScale, logSlots := nearestBits(how.Upper[0]), nearestBits(uint64(how.Period))
-	literal := ckks.ParametersLiteral{LogN: p.logN(), Q: slices.Concat(p.Primes, how.Upper), P: how.SpecialPrimes}
-	literal.Xs, literal.LogDefaultScale = p.secretDistribution(), logScale-logMessageRatio
-	params, err := ckks.NewParametersFromLiteral(literal)
-	must(err)
-	sine := mod1.ParametersLiteral{
-		LogScale: logScale, Mod1Type: mod1.CosContinuous, LogMessageRatio: logMessageRatio,
-		K: how.Multiples, Mod1Degree: how.SineDegree, DoubleAngle: how.DoubleAngles,
-	}
-	sine.LevelQ = len(p.Primes) - 1 + sine.Depth()
-	transform := func(kind dft.Type, level, primes int, gain float64) dft.MatrixLiteral {
-		return dft.MatrixLiteral{
-			Type: kind, Format: dft.SplitRealAndImag, LogSlots: logSlots, LevelQ: level, LevelP: params.MaxLevelP(),
-			Levels: slices.Repeat([]int{1}, primes), Scaling: big.NewFloat(gain), LogBSGSRatio: 1,
-		}
-	}
-	return bootstrapping.Parameters{
-		ResidualParameters:      params,
-		BootstrappingParameters: params,
-		SlotsToCoeffsParameters: transform(dft.HomomorphicDecode, how.Lower, how.Lower, how.Gain),
-		CoeffsToSlotsParameters: transform(dft.HomomorphicEncode, params.MaxLevel(), params.MaxLevel()-sine.LevelQ, 1),
-		Mod1ParametersLiteral:   sine,
-		EphemeralSecretWeight:   how.EphemeralWeight,
-		CircuitOrder:            bootstrapping.DecodeThenModUp,
-	}
-}
-
-func newBootstrapper(plan *bootstrappingPlan) *bootstrapper {
-	b := &bootstrapper{bootstrappingPlan: plan}
-	b.received.MemEvaluationKeySet = rlwe.NewMemEvaluationKeySet(nil)
-	return b
-}
-
-// refresh overwrites the ciphertext, and returns one at the top level whose scale is multiplied by the ratio.
-func (b *bootstrapper) refresh(ct *rlwe.Ciphertext, ratio float64) *rlwe.Ciphertext {
-	ct.LogDimensions = b.settings.LogMaxDimensions()
-	ct, err := b.evaluator.SlotsToCoeffs(ct, nil)
-	must(err)
-	lowest := math.Exp2(float64(size(b.rings[0])))
-	ct.Scale = rlwe.NewScale(lowest / b.evaluator.Mod1Parameters.MessageRatio())
-	ct, err = b.evaluator.ModUp(ct)
-	must(err)
-	ct, _, err = b.evaluator.CoeffsToSlots(ct)
-	must(err)
-	raised := b.evaluator.Mod1Parameters.ScalingFactor().Float64() / lowest * b.gain
-	ct, err = b.evaluator.EvalModAndScale(ct, complex(ratio/raised, 0))
-	must(err)
-	return ct
-}
-
-// addConjugate leaves twice the real part of each slot.
-func (b *bootstrapper) addConjugate(ct *rlwe.Ciphertext) {
-	conjugate, err := b.evaluator.ConjugateNew(ct)
-	must(err)
-	must(b.evaluator.Add(ct, conjugate, ct))
+// BootstrapTwice is Bootstrap, and then the same for the error that it made, with a multiplier so many times as large.
+// That error does not repeat, so the period must be all the slots.
+func (e *evaluator) BootstrapTwice(out, a *Ciphertext, multiplier int64, level int, ratio float64, narrowing int64) {
+	first, back, above := &e.passes[0], &e.passes[1], a.level+1
+	// The second pass sees only real parts, so it would leave the imaginary noise of the first, which squares make real.
+	e.Bootstrap(first, a, multiplier, max(level, above), ratio/2)
+	e.refresher.addConjugate(e.element(first, e.codec.metadata()))
+	multiplier *= narrowing
+	// The scales have no whole ratio, so it takes a product and a rescale to match them.
+	e.DropLevel(back, first, above)
+	matching, _ := big.NewFloat(math.Round(float64(multiplier) * float64(e.rings[above].Modulus) / ratio)).Int(nil)
+	e.MulInteger(back, back, matching)
+	e.Rescale(back, back)
+	e.MulInteger(out, a, big.NewInt(multiplier))
+	e.Sub(out, out, back)
+	e.Bootstrap(out, out, 1, level, ratio/float64(multiplier))
+	e.Add(out, out, first)
 }
