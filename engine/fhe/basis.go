@@ -24,12 +24,12 @@ type shape struct {
 
 func (t Type) shape() shape { return shape{t.Degree, t.Level, t.Extended} }
 
-// basis is the primes of Q and of P, in one list.
+// basis holds the primes of Q and of P, in one list.
 type basis struct {
-	n, q   int
-	rings  []*ring.SubRing
-	inUse  [2][][]int
-	params *rlwe.Parameters
+	n, q          int // the ring degree, and the number of primes in Q
+	rings         []*ring.SubRing
+	primesByLevel [2][][]int
+	params        *rlwe.Parameters
 }
 
 func newBasis(params *rlwe.Parameters) *basis {
@@ -45,22 +45,24 @@ func newBasis(params *rlwe.Parameters) *basis {
 				primes = append(primes, prime)
 			}
 		}
-		b.inUse[0], b.inUse[1] = append(b.inUse[0], primes[:level+1]), append(b.inUse[1], primes)
+		b.primesByLevel[0] = append(b.primesByLevel[0], primes[:level+1])
+		b.primesByLevel[1] = append(b.primesByLevel[1], primes)
 	}
 	return b
 }
 
-func (b *basis) special() int { return len(b.rings) - b.q }
+func (b *basis) countSpecial() int { return len(b.rings) - b.q }
 
-func (b *basis) primes(level int, extended bool) []int {
+// listPrimes returns the numbers of the primes up to a level, and those of P if extended.
+func (b *basis) listPrimes(level int, extended bool) []int {
 	if extended {
-		return b.inUse[1][level]
+		return b.primesByLevel[1][level]
 	}
-	return b.inUse[0][level]
+	return b.primesByLevel[0][level]
 }
 
-// grown returns p with room for the given primes.
-func (b *basis) grown(p poly, primes []int) poly {
+// grow returns p with room for the given primes.
+func (b *basis) grow(p poly, primes []int) poly {
 	if p == nil {
 		p = make(poly, len(b.rings))
 	}
@@ -75,87 +77,87 @@ func (b *basis) grown(p poly, primes []int) poly {
 // reshape makes room in a buffer and leaves its words as they are, since it may hold an operand.
 func (b *basis) reshape(c *Ciphertext, s shape) {
 	for part := range s.degree + 1 {
-		c.parts[part] = b.grown(c.parts[part], b.primes(s.level, s.extended))
+		c.parts[part] = b.grow(c.parts[part], b.listPrimes(s.level, s.extended))
 	}
 	c.shape = s
 }
 
-// view shares p's words.
-func (b *basis) view(p poly, level int, extended bool) (v ringqp.Poly) {
+// viewAsQP returns p as Lattigo's polynomial modulo QP, which shares its words.
+func (b *basis) viewAsQP(p poly, level int, extended bool) (v ringqp.Poly) {
 	if v.Q.Coeffs = p[:level+1]; extended {
 		v.P.Coeffs = p[b.q:]
 	}
 	return v
 }
 
-// flat shares v's words.
-func (b *basis) flat(v ringqp.Poly) poly {
+// flatten returns v as one list of residues, which shares its words.
+func (b *basis) flatten(v ringqp.Poly) poly {
 	p := make(poly, len(b.rings))
 	copy(p, v.Q.Coeffs)
 	copy(p[b.q:], v.P.Coeffs)
 	return p
 }
 
-// element shares c's words, for Lattigo's own routines.
-func (b *basis) element(c *Ciphertext, metadata rlwe.MetaData) *rlwe.Ciphertext {
+// viewAsElement returns c as a ciphertext for Lattigo's routines, which shares its words.
+func (b *basis) viewAsElement(c *Ciphertext, metadata rlwe.MetaData) *rlwe.Ciphertext {
 	element := &rlwe.Ciphertext{}
 	element.MetaData = &metadata
 	for _, part := range c.parts[:c.degree+1] {
-		element.Value = append(element.Value, b.view(part, c.level, false).Q)
+		element.Value = append(element.Value, b.viewAsQP(part, c.level, false).Q)
 	}
 	return element
 }
 
-// sum adds up residues, and reduces them only when a word could overflow.
-type sum struct {
+// lazySum adds up residues, and reduces them only when a word could overflow.
+type lazySum struct {
 	ring  *ring.SubRing
 	words []uint64
 	load  uint64 // each word is at most this many moduli; at 0 the words are not set yet
 }
 
-// expect makes room for a term of at most this many moduli, and says whether it is the first.
-func (s *sum) expect(moduli uint64) bool {
-	if !s.fits(moduli) {
+// reserve makes room for a term of at most this many moduli, and says whether it is the first.
+func (s *lazySum) reserve(moduli uint64) bool {
+	if !s.hasRoom(moduli) {
 		s.reduce()
 	}
 	s.load += moduli
 	return s.load == moduli
 }
 
-func (s *sum) fits(moduli uint64) bool { return s.load+moduli <= math.MaxUint64/s.ring.Modulus }
+func (s *lazySum) hasRoom(moduli uint64) bool { return s.load+moduli <= math.MaxUint64/s.ring.Modulus }
 
-func (s *sum) reduce() {
+func (s *lazySum) reduce() {
 	s.reduceTo(s.words)
 	s.load = 1
 }
 
-// addProduct takes a factor in Montgomery form.
-func (s *sum) addProduct(factor, x []uint64) {
-	if s.expect(2) {
+// addProduct adds x times a factor in Montgomery form.
+func (s *lazySum) addProduct(factor, x []uint64) {
+	if s.reserve(2) {
 		s.ring.MulCoeffsMontgomeryLazy(factor, x, s.words)
 	} else {
 		s.ring.MulCoeffsMontgomeryLazyThenAddLazy(factor, x, s.words)
 	}
 }
 
-// addMultiple takes a scalar in Montgomery form.
-func (s *sum) addMultiple(scalar uint64, x []uint64) {
-	if s.expect(1) {
+// addMultiple adds x times a scalar in Montgomery form.
+func (s *lazySum) addMultiple(scalar uint64, x []uint64) {
+	if s.reserve(1) {
 		s.ring.MulScalarMontgomery(x, scalar, s.words)
 	} else {
 		s.ring.MulScalarMontgomeryThenAdd(x, scalar, s.words)
 	}
 }
 
-func (s *sum) add(x []uint64) {
-	if s.expect(1) {
+func (s *lazySum) add(x []uint64) {
+	if s.reserve(1) {
 		copy(s.words, x)
 	} else {
 		s.ring.AddLazy(s.words, x, s.words)
 	}
 }
 
-func (s *sum) reduceTo(out []uint64) {
+func (s *lazySum) reduceTo(out []uint64) {
 	if s.load == 0 {
 		clear(out)
 	} else {

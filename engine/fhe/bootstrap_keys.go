@@ -16,7 +16,9 @@ const (
 	automorphism
 )
 
-// bootstrappingKey describes one. Lattigo would make them all at once, at the top level and without seeds.
+// bootstrappingKey describes one of bootstrapping's keys.
+//
+// Lattigo would make them all at once, at the top level and without seeds.
 type bootstrappingKey struct {
 	kind           keyKind
 	galoisElement  uint64
@@ -27,7 +29,7 @@ func (k bootstrappingKey) parameters() rlwe.EvaluationKeyParameters {
 	return rlwe.EvaluationKeyParameters{LevelQ: &k.levelQ, LevelP: &k.levelP, Compressed: true}
 }
 
-func bootstrappingKeys(settings bootstrapping.Parameters) []bootstrappingKey {
+func listBootstrappingKeys(settings bootstrapping.Parameters) []bootstrappingKey {
 	params, lower := settings.BootstrappingParameters, settings.SlotsToCoeffsParameters
 	top, special := params.MaxLevelQ(), params.MaxLevelP()
 	keys := []bootstrappingKey{
@@ -55,13 +57,13 @@ func (c *context) BootstrappingKeySizes() []int {
 	if plan := c.bootstrapping; plan != nil {
 		for _, k := range plan.keys {
 			rows := plan.params.BaseRNSDecompositionVectorSize(k.levelQ, k.levelP)
-			sizes = append(sizes, seedSize+rows*plan.polySize(plan.primes(k.levelQ, true)[:k.levelQ+k.levelP+2]))
+			sizes = append(sizes, seedSize+rows*plan.measurePoly(plan.listPrimes(k.levelQ, true)[:k.levelQ+k.levelP+2]))
 		}
 	}
 	return sizes
 }
 
-// bootstrappingSecrets are held only between the keys that need them.
+// bootstrappingSecrets holds the secrets of bootstrapping's keys, only until the last key that needs each.
 type bootstrappingSecrets struct {
 	extended  *rlwe.SecretKey // the client's secret, modulo bootstrapping's primes
 	ephemeral *rlwe.SecretKey

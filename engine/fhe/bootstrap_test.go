@@ -46,7 +46,7 @@ func TestABootstrapGivesTheSineOfEachValueOverItsSpan(t *testing.T) {
 		addKeys(server, 0, makeKeys(makeClient(&x.Spec)))
 		client := makeClient(&x.Spec)
 		addKeys(server, 0, makeKeys(client))
-		if k := server.clients[0].refresher.received.EvkDenseToSparse; k.LevelQ() > 0 || k.LevelP() > 0 {
+		if k := server.clients[0].bootstrapper.received.EvkDenseToSparse; k.LevelQ() > 0 || k.LevelP() > 0 {
 			t.Error("the key under the ephemeral secret has more than two primes")
 		}
 		values := make([]float64, c.period)

@@ -31,13 +31,13 @@ type bootstrapper struct {
 }
 
 func newBootstrappingPlan(p *Parameters) *bootstrappingPlan {
-	settings := p.Bootstrapping.settings(p)
+	settings := p.Bootstrapping.makeSettings(p)
 	b := newBasis(settings.BootstrappingParameters.GetRLWEParameters())
-	return &bootstrappingPlan{b, p.Bootstrapping.Gain, settings, bootstrappingKeys(settings)}
+	return &bootstrappingPlan{b, p.Bootstrapping.Gain, settings, listBootstrappingKeys(settings)}
 }
 
-func (how *Bootstrapping) settings(p *Parameters) bootstrapping.Parameters {
-	logScale, logSlots := nearestBits(how.Upper[0]), nearestBits(uint64(how.Period))
+func (how *Bootstrapping) makeSettings(p *Parameters) bootstrapping.Parameters {
+	logScale, logSlots := roundLog2(how.Upper[0]), roundLog2(uint64(how.Period))
 	literal := ckks.ParametersLiteral{LogN: p.logN(), Q: slices.Concat(p.Primes, how.Upper), P: how.SpecialPrimes}
 	literal.Xs, literal.LogDefaultScale = p.secretDistribution(), logScale-logMessageRatio
 	params, err := ckks.NewParametersFromLiteral(literal)
@@ -70,12 +70,12 @@ func newBootstrapper(plan *bootstrappingPlan) *bootstrapper {
 	return b
 }
 
-// refresh overwrites the ciphertext, and returns one at the top level whose scale is multiplied by the ratio.
-func (b *bootstrapper) refresh(ct *rlwe.Ciphertext, ratio float64) *rlwe.Ciphertext {
+// bootstrap returns ct at the top level, with its scale multiplied by the ratio. It overwrites ct.
+func (b *bootstrapper) bootstrap(ct *rlwe.Ciphertext, ratio float64) *rlwe.Ciphertext {
 	ct.LogDimensions = b.settings.LogMaxDimensions()
 	ct, err := b.evaluator.SlotsToCoeffs(ct, nil)
 	must(err)
-	lowest := math.Exp2(float64(size(b.rings[0])))
+	lowest := math.Exp2(float64(roundPrimeBits(b.rings[0])))
 	ct.Scale = rlwe.NewScale(lowest / b.evaluator.Mod1Parameters.MessageRatio())
 	ct, err = b.evaluator.ModUp(ct)
 	must(err)

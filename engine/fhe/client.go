@@ -29,7 +29,7 @@ func NewClient(spec *Spec) (*Client, error) {
 }
 
 // GenerateSecret makes a fresh secret key.
-func (c *Client) GenerateSecret() { c.use(rlwe.NewKeyGenerator(c.params).GenSecretKeyNew()) }
+func (c *Client) GenerateSecret() { c.setSecret(rlwe.NewKeyGenerator(c.params).GenSecretKeyNew()) }
 
 // AppendSecretKey packs the secret key.
 func (c *Client) AppendSecretKey(data []byte) ([]byte, error) {
@@ -45,11 +45,11 @@ func (c *Client) SetSecretKey(data []byte) error {
 	if err := c.unpackPolys("the secret key", data, secret.Value); err != nil {
 		return err
 	}
-	c.use(secret)
+	c.setSecret(secret)
 	return nil
 }
 
-func (c *Client) use(secret *rlwe.SecretKey) {
+func (c *Client) setSecret(secret *rlwe.SecretKey) {
 	c.secret, c.decryptor, c.bootstrappingSecrets = secret, rlwe.NewDecryptor(c.params, secret), bootstrappingSecrets{}
 	if c.isPublic = c.spec.Parameters.PublicKey; c.isPublic {
 		c.encryptor = rlwe.NewEncryptor(c.params, rlwe.NewKeyGenerator(c.params).GenPublicKeyNew(secret))
@@ -93,9 +93,9 @@ func (c *Client) Encrypt(inputs []int, rows []Row) ([]*Ciphertext, error) {
 			return nil, err
 		}
 		t := c.spec.Inputs[number]
-		plaintext := c.codec.term(rows[i], t)
+		plaintext := c.codec.encodeTerm(rows[i], t)
 		c.reshape(ciphertexts[i], shape{1, t.Level, false})
-		must(c.encryptor.Encrypt(plaintext, c.element(ciphertexts[i], *plaintext.MetaData)))
+		must(c.encryptor.Encrypt(plaintext, c.viewAsElement(ciphertexts[i], *plaintext.MetaData)))
 	}
 	return ciphertexts, nil
 }
@@ -131,13 +131,13 @@ func (c *Client) Decrypt(types []Type, ciphertexts []*Ciphertext) ([]Row, error)
 	}
 	rows := make([]Row, len(ciphertexts))
 	for i, ciphertext := range ciphertexts {
-		rows[i] = c.codec.decode(c.decrypted(ciphertext), types[i].Scale)[:c.spec.Parameters.Slots]
+		rows[i] = c.codec.decode(c.decryptToPlaintext(ciphertext), types[i].Scale)[:c.spec.Parameters.Slots]
 	}
 	return rows, nil
 }
 
-func (c *Client) decrypted(output *Ciphertext) *rlwe.Plaintext {
-	return c.decryptor.DecryptNew(c.element(output, c.codec.metadata()))
+func (c *Client) decryptToPlaintext(output *Ciphertext) *rlwe.Plaintext {
+	return c.decryptor.DecryptNew(c.viewAsElement(output, c.codec.metadata()))
 }
 
 // MeasureNoiseBudget returns the bits by which the noisiest of some BGV or BFV ciphertexts stays under Q / 2.
@@ -150,7 +150,7 @@ func (c *Client) MeasureNoiseBudget(ciphertexts []*Ciphertext) (float64, error) 
 	}
 	budget := math.Inf(1)
 	for _, ciphertext := range ciphertexts {
-		ringQ, noise := c.params.RingQ().AtLevel(ciphertext.level), c.decrypted(ciphertext).Value
+		ringQ, noise := c.params.RingQ().AtLevel(ciphertext.level), c.decryptToPlaintext(ciphertext).Value
 		ringQ.INTT(noise, noise)
 		ringQ.MulScalar(noise, c.spec.Parameters.PlainModulus, noise)
 		coefficients, largest := make([]*big.Int, c.n), big.NewInt(1)

@@ -178,13 +178,13 @@ func TestARotationMayRoundItsLowDigitAway(t *testing.T) {
 }
 
 func TestAPanicOnAnyThreadReachesTheCaller(t *testing.T) {
-	pool := newTeam(3, 1)
-	defer pool.rest()
+	pool := newThreadPool(3, 1)
+	defer pool.stopHelpers()
 	pool.start = pool.start.Add(1) // long ago, so that the job is shared
 	defer func() {
 		if cause := recover(); cause != "failed" {
 			t.Errorf("the caller saw %v", cause)
 		}
 	}()
-	pool.each(100, fewestSharedWords, func(*hand, int) { panic("failed") })
+	pool.forEach(100, minSharedWords, func(*threadScratch, int) { panic("failed") })
 }

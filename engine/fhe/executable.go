@@ -46,8 +46,8 @@ type Parameters struct {
 
 // Bootstrapping describes how a ciphertext gets its levels back.
 //
-// Lattigo's steps run in their slim order: slots to coefficients, raising the modulus, coefficients to slots, and a sine
-// that takes the multiples of Q[0] away. Real values then need one sine in place of two, and the first step is cheap.
+// Lattigo's steps run in their slim order: slots to coefficients, raising the modulus, coefficients to slots, and a
+// sine that takes the multiples of Q[0] away. Real values then need one sine in place of two, and the first step is cheap.
 type Bootstrapping struct {
 	Period int     `json:"period"` // of all values, in slots
 	Lower  int     `json:"lower"`  // the primes above Q[0] that take slots to coefficients

@@ -189,7 +189,7 @@ func (r *resolver) resolveFactors(in *Instruction, level int) ([]uint64, error) 
 	if in.Opcode == "downscale" && amount.ModInverse(amount, r.evaluator.params.RingQ().ModulusAtLevel[level]) == nil {
 		return nil, FormatErrorf("its amount has no inverse")
 	}
-	return r.evaluator.residues(amount), nil
+	return r.evaluator.computeResidues(amount), nil
 }
 
 // checkKeys refuses an instruction unless it names, for each shift, a key that reaches the level.

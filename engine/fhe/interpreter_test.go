@@ -106,7 +106,7 @@ func TestTheInterpreterAllocatesNothing(t *testing.T) {
 		must(server.Run(nil))
 	})
 	e, a, b := server.evaluator, server.buffers[0], server.buffers[2]
-	factors := e.residues(big.NewInt(2))
+	factors := e.computeResidues(big.NewInt(2))
 	direct := testing.AllocsPerRun(5, func() {
 		a.level = 2
 		e.MulResidues(a, a, factors)

@@ -7,16 +7,16 @@ import (
 	"github.com/tuneinsight/lattigo/v6/ring"
 )
 
-// A number-theoretic transform takes about as long as this many passes.
+// transformPasses is about how many passes over its words take as long as a number-theoretic transform.
 const transformPasses = 6
 
-// switcher holds the scratch space of a key switch.
+// keySwitcher holds the scratch space of a key switch.
 //
-// A switch splits a polynomial into digits, multiplies those by a key modulo QP, and divides by P. Rotations of one
-// ciphertext share the first step, and a sum of rotations shares the last.
-type switcher struct {
+// A switch decomposes a polynomial into digits, multiplies those by a key modulo QP, and divides by P. Rotations of
+// one ciphertext share the first step, and a sum of rotations shares the last.
+type keySwitcher struct {
 	digits       []poly
-	digitRoom    []poly
+	digitBuffers []poly
 	coefficients poly
 	total, spare Ciphertext
 	loads        [2][]uint64 // of total's words, by part and prime
@@ -28,8 +28,8 @@ type switcher struct {
 	permuter     *ring.Ring
 }
 
-func newSwitcher(b *basis) switcher {
-	s := switcher{permuter: b.params.RingQ().AtLevel(0)}
+func newKeySwitcher(b *basis) keySwitcher {
+	s := keySwitcher{permuter: b.params.RingQ().AtLevel(0)}
 	for part := range 2 {
 		s.loads[part], s.remainders[part] = make([]uint64, len(b.rings)), make([]uint64, b.n)
 	}
@@ -37,16 +37,16 @@ func newSwitcher(b *basis) switcher {
 	for _, r := range b.rings[b.q:] {
 		p.Mul(p, new(big.Int).SetUint64(r.Modulus))
 	}
-	s.p = b.residues(p)
+	s.p = b.computeResidues(p)
 	for _, divisor := range b.rings {
 		var inverses []uint64
 		for _, r := range b.rings {
 			inverse := ring.ModExp(divisor.Modulus%r.Modulus, r.Modulus-2, r.Modulus)
-			inverses = append(inverses, montgomery(r, r.Modulus-inverse))
+			inverses = append(inverses, toMontgomery(r, r.Modulus-inverse))
 		}
 		s.inverses = append(s.inverses, inverses)
 	}
-	if b.special() > 1 {
+	if b.countSpecial() > 1 {
 		s.decomposer = ring.NewDecomposer(b.params.RingQ(), b.params.RingP())
 		s.extender = ring.NewBasisExtender(b.params.RingQ(), b.params.RingP())
 	}
@@ -54,7 +54,7 @@ func newSwitcher(b *basis) switcher {
 }
 
 // clearTotal forgets a sum that a failed evaluation may have left.
-func (s *switcher) clearTotal() {
+func (s *keySwitcher) clearTotal() {
 	clear(s.loads[0])
 	clear(s.loads[1])
 }
@@ -63,11 +63,11 @@ func (s *switcher) clearTotal() {
 func (e *evaluator) Relinearize(out, a *Ciphertext, keyNumber, digitBits int) {
 	e.decompose(a.parts[2], a.level, digitBits, false)
 	k := e.keys[keyNumber]
-	e.accumulate(*a, 2, func(h *hand, total *sum, part, prime int) {
-		e.multiply(total, k, part, prime)
-		e.lift(total, a, part, prime)
+	e.accumulate(*a, 2, func(scratch *threadScratch, total *lazySum, part, prime int) {
+		e.addKeyProduct(total, k, part, prime)
+		e.addLifted(total, a, part, prime)
 	})
-	e.finish(out, false)
+	e.finishTotal(out, false)
 }
 
 // Rotate writes a with its slots moved toward lower indices, by the shift of each key.
@@ -79,7 +79,7 @@ func (e *evaluator) Rotate(outs []*Ciphertext, a *Ciphertext, keys []int, digitB
 	}
 	for i := range keys {
 		e.addRotations(a, keys[i:i+1])
-		e.finish(outs[i], extended)
+		e.finishTotal(outs[i], extended)
 	}
 }
 
@@ -95,37 +95,37 @@ func (e *evaluator) RotateSum(out *Ciphertext, terms []rotations, digitBits int,
 		a := term.operand
 		if slices.Max(term.keys) != noKey {
 			source := a.parts[1]
-			if a.extended && e.special() > 0 {
+			if a.extended && e.countSpecial() > 0 {
 				e.reshape(&e.spare, shape{0, a.level, false})
-				e.divideByP(e.spare.parts[:1], a.parts[1:2], a.level)
+				e.modDownByP(e.spare.parts[:1], a.parts[1:2], a.level)
 				source = e.spare.parts[0]
 			}
 			e.decompose(source, a.level, digitBits, e.spec.Parameters.Rounds)
 		}
 		e.addRotations(a, term.keys)
 	}
-	e.finish(out, extended)
+	e.finishTotal(out, extended)
 }
 
 // addRotations adds rotations of a to the total. The digits must be those of a.
 func (e *evaluator) addRotations(a *Ciphertext, keys []int) {
-	e.accumulate(*a, len(keys)*(len(e.digits)+2), func(h *hand, total *sum, part, prime int) {
+	e.accumulate(*a, len(keys)*(len(e.digits)+2), func(scratch *threadScratch, total *lazySum, part, prime int) {
 		for _, number := range keys {
 			if number == noKey {
-				e.lift(total, a, part, prime)
+				e.addLifted(total, a, part, prime)
 				continue
 			}
-			k, term := e.keys[number], sum{total.ring, h[0], 0}
-			e.multiply(&term, k, part, prime)
+			k, term := e.keys[number], lazySum{total.ring, scratch[0], 0}
+			e.addKeyProduct(&term, k, part, prime)
 			if part == 0 {
-				e.lift(&term, a, part, prime)
+				e.addLifted(&term, a, part, prime)
 			}
 			// The total may need a modulus of room even after it is reduced.
-			if !term.fits(1) {
+			if !term.hasRoom(1) {
 				term.reduce()
 			}
 			from, to := ring.Poly{Coeffs: [][]uint64{term.words}}, ring.Poly{Coeffs: [][]uint64{total.words}}
-			if total.expect(term.load) {
+			if total.reserve(term.load) {
 				e.permuter.AutomorphismNTTWithIndex(from, k.permutation, to)
 			} else {
 				e.permuter.AutomorphismNTTWithIndexThenAddLazy(from, k.permutation, to)
@@ -134,73 +134,75 @@ func (e *evaluator) addRotations(a *Ciphertext, keys []int) {
 	})
 }
 
-// accumulate hands out the total, one part and prime at a time.
-func (e *evaluator) accumulate(a Ciphertext, passes int, do func(h *hand, total *sum, part, prime int)) {
+// accumulate calls a function that adds to the total, for each part and prime.
+func (e *evaluator) accumulate(a Ciphertext, passes int, do func(_ *threadScratch, _ *lazySum, part, prime int)) {
 	e.reshape(&e.total, shape{1, a.level, true})
-	primes := e.primes(a.level, true)
-	e.team.each(2*len(primes), 2*passes*len(primes)*e.n, func(h *hand, piece int) {
+	primes := e.listPrimes(a.level, true)
+	e.pool.forEach(2*len(primes), 2*passes*len(primes)*e.n, func(scratch *threadScratch, piece int) {
 		part, prime := piece%2, primes[piece/2]
-		total := sum{e.rings[prime], e.total.parts[part][prime], e.loads[part][prime]}
-		do(h, &total, part, prime)
+		total := lazySum{e.rings[prime], e.total.parts[part][prime], e.loads[part][prime]}
+		do(scratch, &total, part, prime)
 		e.loads[part][prime] = total.load
 	})
 }
 
-func (e *evaluator) multiply(total *sum, k *key, part, prime int) {
+// addKeyProduct adds the inner product of the digits and one part of a key.
+func (e *evaluator) addKeyProduct(total *lazySum, k *key, part, prime int) {
 	for number, digit := range e.digits {
 		total.addProduct(k.rows[number][part][prime], digit[prime])
 	}
 }
 
-// lift adds one part of a, as it is modulo QP.
-func (e *evaluator) lift(total *sum, a *Ciphertext, part, prime int) {
-	if a.extended || e.special() == 0 {
+// addLifted adds one part of a, as it is modulo QP.
+func (e *evaluator) addLifted(total *lazySum, a *Ciphertext, part, prime int) {
+	if a.extended || e.countSpecial() == 0 {
 		total.add(a.parts[part][prime])
 	} else if prime < e.q {
 		total.addMultiple(e.p[prime], a.parts[part][prime])
 	}
 }
 
-// finish moves the total to out, and leaves it at zero.
-func (e *evaluator) finish(out *Ciphertext, extended bool) {
+// finishTotal moves the total to out, and leaves it at zero.
+func (e *evaluator) finishTotal(out *Ciphertext, extended bool) {
 	level, reduced := e.total.level, out
 	e.reshape(out, shape{1, level, extended})
-	if e.special() > 0 && !extended {
+	if e.countSpecial() > 0 && !extended {
 		reduced = &e.total
 	}
-	e.accumulate(e.total, 1, func(_ *hand, total *sum, part, prime int) {
+	e.accumulate(e.total, 1, func(_ *threadScratch, total *lazySum, part, prime int) {
 		total.reduceTo(reduced.parts[part][prime])
 		total.load = 0
 	})
 	if reduced != out {
-		e.divideByP(out.parts[:2], reduced.parts[:2], level)
+		e.modDownByP(out.parts[:2], reduced.parts[:2], level)
 	}
 }
 
-func (e *evaluator) divideByP(outs, parts []poly, level int) {
-	if e.special() == 1 {
-		e.divide(outs, parts, e.q, level)
+// modDownByP divides extended parts by P, and rounds.
+func (e *evaluator) modDownByP(outs, parts []poly, level int) {
+	if e.countSpecial() == 1 {
+		e.modDown(outs, parts, e.q, level)
 		return
 	}
-	e.team.each(len(parts), transformPasses*e.n, func(_ *hand, part int) {
-		from := e.view(parts[part], level, true)
-		e.extender.ModDownQPtoQNTT(level, e.special()-1, from.Q, from.P, e.view(outs[part], level, false).Q)
+	e.pool.forEach(len(parts), transformPasses*e.n, func(_ *threadScratch, part int) {
+		from := e.viewAsQP(parts[part], level, true)
+		e.extender.ModDownQPtoQNTT(level, e.countSpecial()-1, from.Q, from.P, e.viewAsQP(outs[part], level, false).Q)
 	})
 }
 
-// divide takes one prime out of the parts, and rounds. It keeps the primes up to a level.
-func (e *evaluator) divide(outs, parts []poly, divisor, level int) {
+// modDown divides the parts by one of their primes, and rounds. It keeps the primes up to a level.
+func (e *evaluator) modDown(outs, parts []poly, divisor, level int) {
 	last := e.rings[divisor]
 	half := last.Modulus / 2
-	e.team.each(len(parts), transformPasses*e.n, func(_ *hand, part int) {
+	e.pool.forEach(len(parts), transformPasses*e.n, func(_ *threadScratch, part int) {
 		last.INTT(parts[part][divisor], e.remainders[part])
 		last.AddScalar(e.remainders[part], half, e.remainders[part])
 	})
-	e.team.each(len(parts)*(level+1), transformPasses*e.n, func(h *hand, piece int) {
+	e.pool.forEach(len(parts)*(level+1), transformPasses*e.n, func(scratch *threadScratch, piece int) {
 		part, prime := piece%len(parts), piece/len(parts)
 		r := e.rings[prime]
-		transformCentred(r, e.remainders[part], half, h[0])
-		r.SubThenMulScalarMontgomeryTwoModulus(h[0], parts[part][prime], e.inverses[divisor][prime], outs[part][prime])
+		transformCentred(r, e.remainders[part], half, scratch[0])
+		r.SubThenMulScalarMontgomeryTwoModulus(scratch[0], parts[part][prime], e.inverses[divisor][prime], outs[part][prime])
 	})
 }
 

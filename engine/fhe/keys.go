@@ -21,9 +21,9 @@ type key struct {
 
 // keySet is all the keys of one client.
 type keySet struct {
-	keys      []*key // by their numbers in the spec
-	refresher *bootstrapper
-	count     int // of the keys that have arrived, with those of bootstrapping
+	keys         []*key // by their numbers in the spec
+	bootstrapper *bootstrapper
+	count        int // of the keys that have arrived, with those of bootstrapping
 }
 
 // AppendEvaluationKey makes a key and packs it. The spec's keys are numbered first, and then those of bootstrapping.
@@ -50,7 +50,7 @@ func (c *Client) AppendEvaluationKey(data []byte, number int) ([]byte, error) {
 func (c *context) newKeySet() *keySet {
 	set := &keySet{keys: make([]*key, len(c.spec.Keys))}
 	if c.bootstrapping != nil {
-		set.refresher = newBootstrapper(c.bootstrapping)
+		set.bootstrapper = newBootstrapper(c.bootstrapping)
 	}
 	return set
 }
@@ -60,7 +60,7 @@ func (c *context) setKey(set *keySet, number int, data []byte) (err error) {
 	if number < len(c.spec.Keys) {
 		err = c.setSwitchingKey(set, number, data)
 	} else {
-		err = set.refresher.setKey(number-len(c.spec.Keys), data)
+		err = set.bootstrapper.setKey(number-len(c.spec.Keys), data)
 	}
 	if err == nil {
 		set.count = number + 1
@@ -74,8 +74,8 @@ func (c *context) setSwitchingKey(set *keySet, number int, data []byte) error {
 	if err != nil {
 		return err
 	}
-	for _, row := range rowsOf(unpacked)[k.UnusedRows:] {
-		ready.rows = append(ready.rows, [2]poly{c.flat(row[0]), c.flat(row[1])})
+	for _, row := range listRows(unpacked)[k.UnusedRows:] {
+		ready.rows = append(ready.rows, [2]poly{c.flatten(row[0]), c.flatten(row[1])})
 	}
 	if k.Shift != 0 {
 		ready.permutation, err = ring.AutomorphismNTTIndex(c.n, c.params.RingQ().NthRoot(), k.GaloisElement)
@@ -89,4 +89,4 @@ func (k Key) parameters() rlwe.EvaluationKeyParameters {
 	return rlwe.EvaluationKeyParameters{LevelQ: &k.Level, BaseTwoDecomposition: &k.DigitBits, Compressed: true}
 }
 
-func rowsOf(k *rlwe.EvaluationKey) []rlwe.VectorQP { return slices.Concat(k.Value...) }
+func listRows(k *rlwe.EvaluationKey) []rlwe.VectorQP { return slices.Concat(k.Value...) }

@@ -11,8 +11,9 @@ import (
 
 const seedSize = 32
 
-// On the wire a residue takes as many bits as its prime has. They fill 64-bit words from the low end, little-endian.
-
+// appendPoly packs the residues of p modulo some primes.
+//
+// A residue takes as many bits as its prime has. They fill 64-bit words from the low end, little-endian.
 func (b *basis) appendPoly(data []byte, p poly, primes []int) []byte {
 	for _, prime := range primes {
 		width, filled, word := bits.Len64(b.rings[prime].Modulus), 0, uint64(0)
@@ -27,7 +28,7 @@ func (b *basis) appendPoly(data []byte, p poly, primes []int) []byte {
 	return data
 }
 
-// readPoly returns the rest of the data.
+// readPoly unpacks what appendPoly packs, and returns the rest of the data.
 func (b *basis) readPoly(data []byte, p poly, primes []int) []byte {
 	for _, prime := range primes {
 		width, left, word := bits.Len64(b.rings[prime].Modulus), 0, uint64(0)
@@ -45,7 +46,8 @@ func (b *basis) readPoly(data []byte, p poly, primes []int) []byte {
 	return data
 }
 
-func (b *basis) polySize(primes []int) (size int) {
+// measurePoly returns the bytes that appendPoly packs.
+func (b *basis) measurePoly(primes []int) (size int) {
 	for _, prime := range primes {
 		size += b.n * bits.Len64(b.rings[prime].Modulus) / 8
 	}
@@ -54,8 +56,8 @@ func (b *basis) polySize(primes []int) (size int) {
 
 // AppendCiphertext packs a ciphertext. Only its residues are sent, since the receiver knows its type.
 func (b *basis) AppendCiphertext(data []byte, c *Ciphertext) []byte {
-	primes := b.primes(c.level, false)
-	data = slices.Grow(data, (c.degree+1)*b.polySize(primes))
+	primes := b.listPrimes(c.level, false)
+	data = slices.Grow(data, (c.degree+1)*b.measurePoly(primes))
 	for _, part := range c.parts[:c.degree+1] {
 		data = b.appendPoly(data, part, primes)
 	}
@@ -63,8 +65,8 @@ func (b *basis) AppendCiphertext(data []byte, c *Ciphertext) []byte {
 }
 
 func (b *basis) unpack(data []byte, c *Ciphertext, s shape) error {
-	primes := b.primes(s.level, false)
-	if err := checkSize("a ciphertext", data, (s.degree+1)*b.polySize(primes)); err != nil {
+	primes := b.listPrimes(s.level, false)
+	if err := checkSize("a ciphertext", data, (s.degree+1)*b.measurePoly(primes)); err != nil {
 		return err
 	}
 	b.reshape(c, s)
@@ -76,21 +78,21 @@ func (b *basis) unpack(data []byte, c *Ciphertext, s shape) error {
 
 // appendPolys packs the polynomials of a secret or a public key, which have all the primes.
 func (b *basis) appendPolys(data []byte, polys ...ringqp.Poly) []byte {
-	primes := b.primes(b.q-1, true)
-	data = slices.Grow(data, len(polys)*b.polySize(primes))
+	primes := b.listPrimes(b.q-1, true)
+	data = slices.Grow(data, len(polys)*b.measurePoly(primes))
 	for _, p := range polys {
-		data = b.appendPoly(data, b.flat(p), primes)
+		data = b.appendPoly(data, b.flatten(p), primes)
 	}
 	return data
 }
 
 func (b *basis) unpackPolys(what string, data []byte, polys ...ringqp.Poly) error {
-	primes := b.primes(b.q-1, true)
-	if err := checkSize(what, data, len(polys)*b.polySize(primes)); err != nil {
+	primes := b.listPrimes(b.q-1, true)
+	if err := checkSize(what, data, len(polys)*b.measurePoly(primes)); err != nil {
 		return err
 	}
 	for _, p := range polys {
-		data = b.readPoly(data, b.flat(p), primes)
+		data = b.readPoly(data, b.flatten(p), primes)
 	}
 	return nil
 }
@@ -102,8 +104,8 @@ func (b *basis) appendKey(data []byte, k *rlwe.EvaluationKey, unused int) ([]byt
 		return nil, err
 	}
 	data = append(slices.Grow(data, size), k.Seed[:]...)
-	for _, row := range rowsOf(k)[unused:] {
-		data = b.appendPoly(data, b.flat(row[0]), b.primesOf(k))
+	for _, row := range listRows(k)[unused:] {
+		data = b.appendPoly(data, b.flatten(row[0]), b.listKeyPrimes(k))
 	}
 	return data, nil
 }
@@ -120,21 +122,21 @@ func (b *basis) unpackKey(data []byte, how rlwe.EvaluationKeyParameters, unused 
 	k.Seed = new([seedSize]byte)
 	data = data[copy(k.Seed[:], data):]
 	must(k.Expand(b.params, nil))
-	for _, row := range rowsOf(k)[unused:] {
-		data = b.readPoly(data, b.flat(row[0]), b.primesOf(k))
+	for _, row := range listRows(k)[unused:] {
+		data = b.readPoly(data, b.flatten(row[0]), b.listKeyPrimes(k))
 	}
 	return k, nil
 }
 
 // measureKey returns the bytes of a key when it is packed without its unused rows.
 func (b *basis) measureKey(k *rlwe.EvaluationKey, unused int) (int, error) {
-	rows := len(rowsOf(k))
+	rows := len(listRows(k))
 	if unused > rows {
 		return 0, FormatErrorf("a key of %d rows cannot have %d unused", rows, unused)
 	}
-	return seedSize + (rows-unused)*b.polySize(b.primesOf(k)), nil
+	return seedSize + (rows-unused)*b.measurePoly(b.listKeyPrimes(k)), nil
 }
 
-func (b *basis) primesOf(k *rlwe.EvaluationKey) []int {
-	return b.primes(k.LevelQ(), true)[:k.LevelQ()+k.LevelP()+2]
+func (b *basis) listKeyPrimes(k *rlwe.EvaluationKey) []int {
+	return b.listPrimes(k.LevelQ(), true)[:k.LevelQ()+k.LevelP()+2]
 }

@@ -21,17 +21,17 @@ type plaintextTable struct {
 	isSet  bool
 }
 
-// plaintexts encodes the rows of an executable's tables.
-type plaintexts struct {
+// plaintextCache encodes the rows of an executable's tables, and keeps the encodings that it is told to.
+type plaintextCache struct {
 	codec  codec
 	basis  *basis
-	team   *team
+	pool   *threadPool
 	tables []plaintextTable
 	recent []poly // what get last returned
 }
 
-func newPlaintexts(c codec, b *basis, t *team, tables []Table) *plaintexts {
-	p := &plaintexts{codec: c, basis: b, team: t, tables: make([]plaintextTable, len(tables))}
+func newPlaintextCache(c codec, b *basis, t *threadPool, tables []Table) *plaintextCache {
+	p := &plaintextCache{codec: c, basis: b, pool: t, tables: make([]plaintextTable, len(tables))}
 	for number, table := range tables {
 		p.tables[number].Table = table
 	}
@@ -39,20 +39,20 @@ func newPlaintexts(c codec, b *basis, t *team, tables []Table) *plaintexts {
 }
 
 // findMissing returns the number of a fixed table that is not set, or -1.
-func (p *plaintexts) findMissing() int {
+func (p *plaintextCache) findMissing() int {
 	return slices.IndexFunc(p.tables, func(table plaintextTable) bool { return !table.Late && !table.isSet })
 }
 
 // set replaces the rows of a table, and encodes those that are cached.
-func (p *plaintexts) set(table *plaintextTable, rows []Row) {
+func (p *plaintextCache) set(table *plaintextTable, rows []Row) {
 	*table = plaintextTable{Table: table.Table}
-	if _, isReal := p.codec.(reals); isReal && len(rows) > 0 && len(rows[0]) == 1 {
+	if _, isReal := p.codec.(realCodec); isReal && len(rows) > 0 && len(rows[0]) == 1 {
 		for _, row := range rows {
-			table.cached = append(table.cached, p.scalar(math.Float64frombits(row[0]), table.Table))
+			table.cached = append(table.cached, p.encodeScalar(math.Float64frombits(row[0]), table.Table))
 		}
 	} else {
 		table.cached = make([]poly, min(len(rows), max(table.CachedRows, 0)))
-		p.team.each(len(table.cached), len(table.cached)*transformPasses*p.basis.n, func(_ *hand, row int) {
+		p.pool.forEach(len(table.cached), len(table.cached)*transformPasses*p.basis.n, func(_ *threadScratch, row int) {
 			table.cached[row] = p.encode(rows[row], table.Table)
 		})
 	}
@@ -62,7 +62,7 @@ func (p *plaintexts) set(table *plaintextTable, rows []Row) {
 }
 
 // get returns the plaintexts of some rows, in a slice that lasts until the next call.
-func (p *plaintexts) get(table *plaintextTable, rows []int) []poly {
+func (p *plaintextCache) get(table *plaintextTable, rows []int) []poly {
 	p.forgetRecent()
 	var uncached []int
 	for i, row := range rows {
@@ -73,7 +73,7 @@ func (p *plaintexts) get(table *plaintextTable, rows []int) []poly {
 		}
 	}
 	if len(uncached) > 0 {
-		p.team.each(len(uncached), len(uncached)*transformPasses*p.basis.n, func(_ *hand, piece int) {
+		p.pool.forEach(len(uncached), len(uncached)*transformPasses*p.basis.n, func(_ *threadScratch, piece int) {
 			i := uncached[piece]
 			p.recent[i] = p.encode(table.rows[rows[i]], table.Table)
 		})
@@ -82,23 +82,25 @@ func (p *plaintexts) get(table *plaintextTable, rows []int) []poly {
 }
 
 // forgetRecent lets go of plaintexts that were encoded for one use.
-func (p *plaintexts) forgetRecent() {
+func (p *plaintextCache) forgetRecent() {
 	clear(p.recent)
 	p.recent = p.recent[:0]
 }
 
-func (p *plaintexts) encode(row Row, how Table) poly {
+func (p *plaintextCache) encode(row Row, how Table) poly {
 	if how.Factor {
-		return p.codec.factor(p.basis, row, how.Type)
+		return p.codec.encodeFactor(p.basis, row, how.Type)
 	}
-	return p.codec.term(row, how.Type).Value.Coeffs
+	return p.codec.encodeTerm(row, how.Type).Value.Coeffs
 }
 
-// scalar encodes one CKKS value for all slots. That is a constant polynomial, so one word stands for each residue.
-func (p *plaintexts) scalar(value float64, how Table) poly {
+// encodeScalar encodes one CKKS value for all slots.
+//
+// That is a constant polynomial, so one word stands for each residue.
+func (p *plaintextCache) encodeScalar(value float64, how Table) poly {
 	whole, _ := big.NewFloat(math.Round(value * how.Type.Scale)).Int(nil)
 	encoded := make(poly, len(p.basis.rings))
-	for prime, residue := range p.basis.residues(whole) {
+	for prime, residue := range p.basis.computeResidues(whole) {
 		if r := p.basis.rings[prime]; !how.Factor {
 			residue = ring.IMForm(residue, r.Modulus, r.MRedConstant)
 		}

@@ -66,12 +66,12 @@ func recoverSecret(b *basis, secret *rlwe.SecretKey) []int {
 func recoverMasks(c *Client, level int) (masks [][]int) {
 	const unit = 1 << 20
 	constant := big.NewInt(unit)
-	if c.special() > 0 { // encryption divides by the first special prime
+	if c.countSpecial() > 0 { // encryption divides by the first special prime
 		constant.Mul(constant, new(big.Int).SetUint64(c.rings[c.q].Modulus))
 	}
 	public := rlwe.NewPublicKey(c.params)
-	for prime, residue := range c.residues(constant) {
-		copy(c.flat(public.Value[0])[prime], slices.Repeat([]uint64{residue}, c.n))
+	for prime, residue := range c.computeResidues(constant) {
+		copy(c.flatten(public.Value[0])[prime], slices.Repeat([]uint64{residue}, c.n))
 	}
 	must(c.SetPublicKey(c.appendPolys(nil, public.Value...)))
 	for range sampleCount {
@@ -168,7 +168,7 @@ func TestBootstrappingHasTheSameDistribution(t *testing.T) {
 func withDefaultSampler(c *Client) rlwe.Parameters {
 	literal := c.params.ParametersLiteral()
 	literal.Xs = nil
-	if c.special() == 0 {
+	if c.countSpecial() == 0 {
 		literal.P = nil
 	}
 	return succeed(rlwe.NewParametersFromLiteral(literal))

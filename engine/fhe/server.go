@@ -61,7 +61,7 @@ func (s *Server) SetTable(number int, rows []Row) error {
 	if err := s.checkRows(rows, tables[number].Rows); err != nil {
 		return err
 	}
-	defer s.evaluator.team.rest()
+	defer s.evaluator.pool.stopHelpers()
 	s.evaluator.plaintexts.set(&tables[number], rows)
 	return nil
 }
@@ -149,7 +149,7 @@ func (s *Server) advance(end int, lap func(time.Duration)) error {
 	}
 	// A panic leaves the buffers half written, and must leave no evaluation to go on with.
 	s.position = noEvaluation
-	defer s.evaluator.rest()
+	defer s.evaluator.release()
 	for i, rows := range s.lateRows {
 		s.evaluator.plaintexts.set(s.late[i], rows)
 	}

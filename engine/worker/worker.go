@@ -1,4 +1,4 @@
-// Package worker answers the requests of slotwise on standard input and output, with the client and server of package fhe.
+// Package worker answers the requests of slotwise on standard input and output, with package fhe.
 //
 // A message is a list of parts, and the first is a JSON header. Each request gets one reply, which may be an error.
 package worker
