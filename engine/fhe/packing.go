@@ -16,14 +16,10 @@ const seedSize = 32
 // A residue takes as many bits as its prime has. They fill 64-bit words from the low end, little-endian.
 func (b *basis) appendPoly(data []byte, p poly, primes []int) []byte {
 	for _, prime := range primes {
-		width, filled, word := bits.Len64(b.rings[prime].Modulus), 0, uint64(0)
-		for _, residue := range p[prime] {
-			word |= residue << filled
-			if filled += width; filled >= 64 {
-				filled -= 64
-				data, word = binary.LittleEndian.AppendUint64(data, word), residue>>(width-filled)
-			}
-		}
+		width := bits.Len64(b.rings[prime].Modulus)
+		start, size := len(data), b.n*width/8
+		data = slices.Grow(data, size)[:start+size]
+		packResidues(data[start:], p[prime], uint(width))
 	}
 	return data
 }
@@ -31,19 +27,42 @@ func (b *basis) appendPoly(data []byte, p poly, primes []int) []byte {
 // readPoly unpacks what appendPoly packs, and returns the rest of the data.
 func (b *basis) readPoly(data []byte, p poly, primes []int) []byte {
 	for _, prime := range primes {
-		width, left, word := bits.Len64(b.rings[prime].Modulus), 0, uint64(0)
-		for i := range p[prime] {
-			residue := word
-			if left < width {
-				next := binary.LittleEndian.Uint64(data)
-				residue, word, data, left = word|next<<left, next>>(width-left), data[8:], left+64
-			} else {
-				word >>= width
-			}
-			p[prime][i], left = residue&(1<<width-1), left-width
-		}
+		width := bits.Len64(b.rings[prime].Modulus)
+		size := b.n * width / 8
+		unpackResidues(data[:size], p[prime], uint(width))
+		data = data[size:]
 	}
 	return data
+}
+
+// packResidues writes residues of fewer than 64 bits, which must fill whole words.
+//
+// Packing is most of the time that a request adds to a small evaluation. Masking each shift with 63 spares the check
+// that Go otherwise makes for larger ones.
+func packResidues(data []byte, residues []uint64, width uint) {
+	at, filled, word := 0, uint(0), uint64(0)
+	for _, residue := range residues {
+		word |= residue << (filled & 63)
+		if filled += width; filled >= 64 {
+			binary.LittleEndian.PutUint64(data[at:at+8], word)
+			at, filled = at+8, filled-64
+			word = residue >> ((width - filled) & 63)
+		}
+	}
+}
+
+// unpackResidues reads what packResidues writes.
+func unpackResidues(data []byte, residues []uint64, width uint) {
+	at, left, word, mask := 0, uint(0), uint64(0), uint64(1)<<width-1
+	for i := range residues {
+		if left >= width {
+			residues[i], word, left = word&mask, word>>(width&63), left-width
+			continue
+		}
+		next := binary.LittleEndian.Uint64(data[at : at+8])
+		residues[i], word = (word|next<<(left&63))&mask, next>>((width-left)&63)
+		at, left = at+8, left+64-width
+	}
 }
 
 // measurePoly returns the bytes that appendPoly packs.
