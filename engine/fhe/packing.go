@@ -11,41 +11,62 @@ import (
 
 const seedSize = 32
 
-// On the wire a residue takes as many bits as its prime has. They fill 64-bit words from the low end, little-endian.
-
+// appendPoly packs the residues of p modulo some primes.
+//
+// A residue takes as many bits as its prime has. They fill 64-bit words from the low end, little-endian.
 func (b *basis) appendPoly(data []byte, p poly, primes []int) []byte {
 	for _, prime := range primes {
-		width, filled, word := bits.Len64(b.rings[prime].Modulus), 0, uint64(0)
-		for _, residue := range p[prime] {
-			word |= residue << filled
-			if filled += width; filled >= 64 {
-				filled -= 64
-				data, word = binary.LittleEndian.AppendUint64(data, word), residue>>(width-filled)
-			}
-		}
+		width := bits.Len64(b.rings[prime].Modulus)
+		start, size := len(data), b.n*width/8
+		data = slices.Grow(data, size)[:start+size]
+		packResidues(data[start:], p[prime], uint(width))
 	}
 	return data
 }
 
-// readPoly returns the rest of the data.
+// readPoly unpacks what appendPoly packs, and returns the rest of the data.
 func (b *basis) readPoly(data []byte, p poly, primes []int) []byte {
 	for _, prime := range primes {
-		width, left, word := bits.Len64(b.rings[prime].Modulus), 0, uint64(0)
-		for i := range p[prime] {
-			residue := word
-			if left < width {
-				next := binary.LittleEndian.Uint64(data)
-				residue, word, data, left = word|next<<left, next>>(width-left), data[8:], left+64
-			} else {
-				word >>= width
-			}
-			p[prime][i], left = residue&(1<<width-1), left-width
-		}
+		width := bits.Len64(b.rings[prime].Modulus)
+		size := b.n * width / 8
+		unpackResidues(data[:size], p[prime], uint(width))
+		data = data[size:]
 	}
 	return data
 }
 
-func (b *basis) polySize(primes []int) (size int) {
+// packResidues writes residues of fewer than 64 bits, which must fill whole words.
+//
+// Packing is most of the time that a request adds to a small evaluation. Masking each shift with 63 spares the check
+// that Go otherwise makes for larger ones.
+func packResidues(data []byte, residues []uint64, width uint) {
+	at, filled, word := 0, uint(0), uint64(0)
+	for _, residue := range residues {
+		word |= residue << (filled & 63)
+		if filled += width; filled >= 64 {
+			binary.LittleEndian.PutUint64(data[at:at+8], word)
+			at, filled = at+8, filled-64
+			word = residue >> ((width - filled) & 63)
+		}
+	}
+}
+
+// unpackResidues reads what packResidues writes.
+func unpackResidues(data []byte, residues []uint64, width uint) {
+	at, left, word, mask := 0, uint(0), uint64(0), uint64(1)<<width-1
+	for i := range residues {
+		if left >= width {
+			residues[i], word, left = word&mask, word>>(width&63), left-width
+			continue
+		}
+		next := binary.LittleEndian.Uint64(data[at : at+8])
+		residues[i], word = (word|next<<(left&63))&mask, next>>((width-left)&63)
+		at, left = at+8, left+64-width
+	}
+}
+
+// measurePoly returns the bytes that appendPoly packs.
+func (b *basis) measurePoly(primes []int) (size int) {
 	for _, prime := range primes {
 		size += b.n * bits.Len64(b.rings[prime].Modulus) / 8
 	}
@@ -54,8 +75,8 @@ func (b *basis) polySize(primes []int) (size int) {
 
 // AppendCiphertext packs a ciphertext. Only its residues are sent, since the receiver knows its type.
 func (b *basis) AppendCiphertext(data []byte, c *Ciphertext) []byte {
-	primes := b.primes(c.level, false)
-	data = slices.Grow(data, (c.degree+1)*b.polySize(primes))
+	primes := b.listPrimes(c.level, false)
+	data = slices.Grow(data, (c.degree+1)*b.measurePoly(primes))
 	for _, part := range c.parts[:c.degree+1] {
 		data = b.appendPoly(data, part, primes)
 	}
@@ -63,8 +84,8 @@ func (b *basis) AppendCiphertext(data []byte, c *Ciphertext) []byte {
 }
 
 func (b *basis) unpack(data []byte, c *Ciphertext, s shape) error {
-	primes := b.primes(s.level, false)
-	if err := checkSize("a ciphertext", data, (s.degree+1)*b.polySize(primes)); err != nil {
+	primes := b.listPrimes(s.level, false)
+	if err := checkSize("a ciphertext", data, (s.degree+1)*b.measurePoly(primes)); err != nil {
 		return err
 	}
 	b.reshape(c, s)
@@ -76,21 +97,21 @@ func (b *basis) unpack(data []byte, c *Ciphertext, s shape) error {
 
 // appendPolys packs the polynomials of a secret or a public key, which have all the primes.
 func (b *basis) appendPolys(data []byte, polys ...ringqp.Poly) []byte {
-	primes := b.primes(b.q-1, true)
-	data = slices.Grow(data, len(polys)*b.polySize(primes))
+	primes := b.listPrimes(b.q-1, true)
+	data = slices.Grow(data, len(polys)*b.measurePoly(primes))
 	for _, p := range polys {
-		data = b.appendPoly(data, b.flat(p), primes)
+		data = b.appendPoly(data, b.flatten(p), primes)
 	}
 	return data
 }
 
 func (b *basis) unpackPolys(what string, data []byte, polys ...ringqp.Poly) error {
-	primes := b.primes(b.q-1, true)
-	if err := checkSize(what, data, len(polys)*b.polySize(primes)); err != nil {
+	primes := b.listPrimes(b.q-1, true)
+	if err := checkSize(what, data, len(polys)*b.measurePoly(primes)); err != nil {
 		return err
 	}
 	for _, p := range polys {
-		data = b.readPoly(data, b.flat(p), primes)
+		data = b.readPoly(data, b.flatten(p), primes)
 	}
 	return nil
 }
@@ -102,8 +123,8 @@ func (b *basis) appendKey(data []byte, k *rlwe.EvaluationKey, unused int) ([]byt
 		return nil, err
 	}
 	data = append(slices.Grow(data, size), k.Seed[:]...)
-	for _, row := range rowsOf(k)[unused:] {
-		data = b.appendPoly(data, b.flat(row[0]), b.primesOf(k))
+	for _, row := range listRows(k)[unused:] {
+		data = b.appendPoly(data, b.flatten(row[0]), b.listKeyPrimes(k))
 	}
 	return data, nil
 }
@@ -120,21 +141,21 @@ func (b *basis) unpackKey(data []byte, how rlwe.EvaluationKeyParameters, unused 
 	k.Seed = new([seedSize]byte)
 	data = data[copy(k.Seed[:], data):]
 	must(k.Expand(b.params, nil))
-	for _, row := range rowsOf(k)[unused:] {
-		data = b.readPoly(data, b.flat(row[0]), b.primesOf(k))
+	for _, row := range listRows(k)[unused:] {
+		data = b.readPoly(data, b.flatten(row[0]), b.listKeyPrimes(k))
 	}
 	return k, nil
 }
 
 // measureKey returns the bytes of a key when it is packed without its unused rows.
 func (b *basis) measureKey(k *rlwe.EvaluationKey, unused int) (int, error) {
-	rows := len(rowsOf(k))
+	rows := len(listRows(k))
 	if unused > rows {
 		return 0, FormatErrorf("a key of %d rows cannot have %d unused", rows, unused)
 	}
-	return seedSize + (rows-unused)*b.polySize(b.primesOf(k)), nil
+	return seedSize + (rows-unused)*b.measurePoly(b.listKeyPrimes(k)), nil
 }
 
-func (b *basis) primesOf(k *rlwe.EvaluationKey) []int {
-	return b.primes(k.LevelQ(), true)[:k.LevelQ()+k.LevelP()+2]
+func (b *basis) listKeyPrimes(k *rlwe.EvaluationKey) []int {
+	return b.listPrimes(k.LevelQ(), true)[:k.LevelQ()+k.LevelP()+2]
 }
