@@ -31,31 +31,34 @@ def batch_finder(source: Source, normalised: FuncOp) -> Callable[[], Sequence[in
     """What it returns gives the numbers of the batched arguments, and does its work at the first call."""
     lengths = {shape_of(plain_type(type))[:1] for type in normalised.function_type.outputs}
     rows = next(iter(lengths.pop()), 0)
-    if lengths or rows < 2 or not (again := source.again):
+    if lengths or rows < 2 or not (reimport := source.reimport):
         return tuple
     specs, function = source.specs, normalised.clone()
 
     @cache
-    def batched() -> tuple[int, ...]:
+    def find_batched() -> tuple[int, ...]:
         candidates = (number for number, spec in enumerate(specs) if spec.shape[:1] == (rows,))
         numbers = tuple(number for number in candidates if _keeps_rows_apart(function, number))
         # A vector is one example, unless the program says otherwise.
-        if not any(len(specs[number].shape) > 1 or source.names_batch for number in numbers):
+        if not any(len(specs[number].shape) > 1 or source.declares_batch for number in numbers):
             return ()
         try:
-            forms = {_form(again(_shortened(specs, numbers, own)), own) for own in {min(2, rows - 1), rows - 1, rows}}
+            forms = {
+                _fingerprint(reimport(_set_batch_size(specs, numbers, count)), count)
+                for count in {min(2, rows - 1), rows - 1, rows}
+            }
         except Error:
             return ()
         return numbers if len(forms) == 1 else ()
 
-    return batched
+    return find_batched
 
 
-def _shortened(specs: Sequence[Spec], numbers: Sequence[int], rows: int) -> list[Spec]:
+def _set_batch_size(specs: Sequence[Spec], numbers: Sequence[int], rows: int) -> list[Spec]:
     return [with_rows(spec, rows) if number in numbers else spec for number, spec in enumerate(specs)]
 
 
-def _form(source: Source, rows: int) -> Hashable:
+def _fingerprint(source: Source, rows: int) -> Hashable:
     """What must not change with the rows: the kinds of arithmetic, the constants, and the results' other axes."""
     (function,), ops = source.module.ops, list(source.module.walk())
     assert isinstance(function, FuncOp)
@@ -72,30 +75,33 @@ def _keeps_rows_apart(function: FuncOp, number: int) -> bool:
     inner = dict(zip(generic.inputs, generic.body.block.args, strict=True))
     argument = inner.get(function.args[number], function.args[number])
     for sign in (1, -1):
-        least: dict[SSAValue, Array] = {argument: sign * _rows(shape_of(argument.type))}
+        least: dict[SSAValue, Array] = {argument: sign * _row_numbers(shape_of(argument.type))}
         for op in generic.body.block.ops:
-            if not least.keys().isdisjoint(value for own in op.walk() for value in own.operands):
+            if not least.keys().isdisjoint(value for nested in op.walk() for value in nested.operands):
                 operands = [least.get(v, np.broadcast_to(_NO_ROW, shape_of(v.type))) for v in op.operands]
-                least |= {result: np.broadcast_to(_least(op, operands), shape_of(result.type)) for result in op.results}
+                least |= {
+                    result: np.broadcast_to(_propagate_least_row(op, operands), shape_of(result.type))
+                    for result in op.results
+                }
         found = [least[value] for value in terminator(generic.body.block).operands if value in least]
-        if not all(((own == sign * _rows(own.shape)) | (own == _NO_ROW)).all() for own in found):
+        if not all(((rows == sign * _row_numbers(rows.shape)) | (rows == _NO_ROW)).all() for rows in found):
             return False
     return True
 
 
-def _rows(shape: Shape) -> Array:
+def _row_numbers(shape: Shape) -> Array:
     return np.broadcast_to(np.indices(shape, np.int32, sparse=True)[0], shape)
 
 
-def _least(op: Operation, operands: list[Array]) -> Array:
+def _propagate_least_row(op: Operation, operands: list[Array]) -> Array:
     if isinstance(op, GatherOp):
         return take(np.concatenate([each.ravel() for each in operands]), op.index, _NO_ROW)
     if isinstance(op, ContractOp):
-        return reduce(np.minimum, (_contracted(op, *pair) for pair in zip(operands, op.labels, strict=True)))
+        return reduce(np.minimum, (_least_row_of_factor(op, *pair) for pair in zip(operands, op.labels, strict=True)))
     return reduce(np.minimum, operands) if is_elementwise(op) else np.asarray(-_NO_ROW)
 
 
-def _contracted(op: ContractOp, least: Array, labels: list[int]) -> Array:
+def _least_row_of_factor(op: ContractOp, least: Array, labels: list[int]) -> Array:
     loops, kept = sorted(set(labels)), len(shape_of(op.result.type))
     in_order = np.einsum(least, labels, loops)
     reduced = in_order.min(axis=tuple(axis for axis, loop in enumerate(loops) if loop >= kept))

@@ -28,7 +28,7 @@ from slotwise.compiler.ir.evaluate.walk import walk
 from slotwise.errors import UnsupportedError
 from slotwise.specs import Bounds, Spec, integer_range
 
-_RISING = {
+_INCREASING = {
     *(f"arith.{name}" for name in ("addi", "addf", "maxsi", "minsi", "maximumf", "minimumf", "maxnumf", "minnumf")),
     *(f"math.{name}" for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "tanh", "erf")),
     *(f"math.{name}" for name in ("cbrt", "sinh", "asinh", "asin", "atan", "atanh", "acosh")),
@@ -57,20 +57,20 @@ class Interval(NamedTuple):
 def result_intervals(function: FuncOp, specs: Sequence[Spec]) -> list[Interval]:
     """Bounds on the results of a wrapped function, given bounds on its arguments."""
     secrets, (*ops, end) = secret_values(function), only_generic(function).body.block.ops
-    values = _arguments(function, specs)
+    values = _argument_intervals(function, specs)
     return walk(ops, values, lambda op, operands: [interval(op, operands, op.results[0] in secrets)], end.operands)
 
 
 def all_intervals(function: FuncOp, specs: Sequence[Spec]) -> dict[SSAValue, Interval]:
     """An integer that may have wrapped before it is widened is not refused, and may be anything that its type holds."""
-    secrets, values = secret_values(function), _arguments(function, specs)
+    secrets, values = secret_values(function), _argument_intervals(function, specs)
     for op in list(only_generic(function).body.block.ops)[:-1]:
         secret = op.results[0] in secrets and op.name not in FREE_CASTS - {"arith.trunci"}
         values[op.results[0]] = interval(op, [values[operand] for operand in op.operands], secret)
     return values
 
 
-def _arguments(function: FuncOp, specs: Sequence[Spec]) -> dict[SSAValue, Interval]:
+def _argument_intervals(function: FuncOp, specs: Sequence[Spec]) -> dict[SSAValue, Interval]:
     generic = only_generic(function)
     values: dict[SSAValue, Interval] = dict(zip(function.args, map(Interval.of, specs), strict=True))
     return values | dict(zip(generic.body.block.args, [values[value] for value in generic.inputs], strict=True))
@@ -80,7 +80,7 @@ def interval(op: Operation, operands: Sequence[Interval], secret: bool = False) 
     """Bounds on the op's result. A float without a bound gets infinities."""
     type = op.results[0].type
     with blaming(op), np.errstate(all="ignore"):
-        low, high = _unwrapped(op, operands, secret)
+        low, high = _bound_before_wrapping(op, operands, secret)
         low, high = np.nan_to_num(low, nan=-np.inf, neginf=-np.inf), np.nan_to_num(high, nan=np.inf, posinf=np.inf)
         low, high = np.broadcast_to(low, shape_of(type)), np.broadcast_to(high, shape_of(type))
         if is_float(type) or op.name in DATA_OPERANDS:
@@ -88,10 +88,10 @@ def interval(op: Operation, operands: Sequence[Interval], secret: bool = False) 
         largest = max(peak(bound) for each in (*operands, (low, high)) for bound in each)
         if largest > _EXACT and op.name not in FREE_CASTS:
             low, high = low - largest * 2.0**-40, high + largest * 2.0**-40
-    return Interval(low, high) if secret else _as_typed(Interval(low, high), type)
+    return Interval(low, high) if secret else _wrap_to_type(Interval(low, high), type)
 
 
-def _unwrapped(op: Operation, operands: Sequence[Interval], secret: bool) -> tuple[Array, Array]:
+def _bound_before_wrapping(op: Operation, operands: Sequence[Interval], secret: bool) -> tuple[Array, Array]:
     if isinstance(op, arith.ConstantOp):
         values = to_array(op.value).astype(float)
         return values, values
@@ -99,9 +99,9 @@ def _unwrapped(op: Operation, operands: Sequence[Interval], secret: bool) -> tup
     if op.name in DATA_OPERANDS:
         return evaluate_movement(op, lows), evaluate_movement(op, highs)
     if isinstance(op, ContractOp):
-        return _contracted(op, operands)
+        return _bound_contract(op, operands)
     if op.name in FREE_CASTS:
-        return _cast(op, operands[0], secret)
+        return _bound_cast(op, operands[0], secret)
     if isinstance(op, LookupOp):
         table = to_array(op.table).astype(float)
         return table.min(), table.max()
@@ -109,11 +109,11 @@ def _unwrapped(op: Operation, operands: Sequence[Interval], secret: bool) -> tup
         return np.clip(lows[0], lows[1], highs[2]), np.clip(highs[0], lows[1], highs[2])
     if op.name not in ON_SECRETS and not is_float(op.operands[0].type):
         # Any other op reads its operands as they have wrapped.
-        operands = [_as_typed(*pair) for pair in zip(operands, op.operand_types, strict=True)]
+        operands = [_wrap_to_type(*pair) for pair in zip(operands, op.operand_types, strict=True)]
         lows, highs = [each.low for each in operands], [each.high for each in operands]
     if isinstance(op, CompareOp | BeatsOp):
         return np.zeros(()), np.ones(())
-    if op.name in _RISING and dtype_of(op.results[0].type).kind != "b":
+    if op.name in _INCREASING and dtype_of(op.results[0].type).kind != "b":
         return FUNCTIONS[op.name](*lows), FUNCTIONS[op.name](*highs)
     match op.name.partition(".")[2]:
         case "addi":
@@ -123,12 +123,12 @@ def _unwrapped(op: Operation, operands: Sequence[Interval], secret: bool) -> tup
         case "negf":
             return -highs[0], -lows[0]
         case "muli" | "mulf":
-            low, high = _corners(np.multiply, *operands)
+            low, high = _bound_by_corners(np.multiply, *operands)
             return np.maximum(low, 0) if op.operands[0] is op.operands[1] else low, high
         case "divf" if (lows[1] * highs[1] > 0).all():
-            return _corners(np.divide, *operands)
+            return _bound_by_corners(np.divide, *operands)
         case "powf" | "fpowi" if (lows[0] > 0).all():
-            return _corners(np.power, *operands)
+            return _bound_by_corners(np.power, *operands)
         case "rsqrt":
             return highs[0] ** -0.5, lows[0] ** -0.5
         case "absi" | "absf":
@@ -138,7 +138,7 @@ def _unwrapped(op: Operation, operands: Sequence[Interval], secret: bool) -> tup
         case "select":
             return np.minimum(*lows[1:]), np.maximum(*highs[1:])
         case "divsi" | "floordivsi" | "ceildivsi" if (lows[1] * highs[1] > 0).all():
-            low, high = _corners(np.divide, *operands)
+            low, high = _bound_by_corners(np.divide, *operands)
             return np.floor(low), np.ceil(high)
         case "divsi" | "floordivsi" | "ceildivsi" | "shrsi":
             return -operands[0].magnitude(), operands[0].magnitude()
@@ -152,12 +152,12 @@ def _unwrapped(op: Operation, operands: Sequence[Interval], secret: bool) -> tup
     return np.asarray(-np.inf), np.asarray(np.inf)
 
 
-def _corners(function: Callable[[Array, Array], Array], a: Interval, b: Interval) -> tuple[Array, Array]:
+def _bound_by_corners(function: Callable[[Array, Array], Array], a: Interval, b: Interval) -> tuple[Array, Array]:
     corners = np.array([function(x, y) for x in a for y in b])
     return corners.min(axis=0), corners.max(axis=0)
 
 
-def _contracted(op: ContractOp, factors: Sequence[Interval]) -> tuple[Array, Array]:
+def _bound_contract(op: ContractOp, factors: Sequence[Interval]) -> tuple[Array, Array]:
     if len(factors) == 1:
         return einsum(op, [factors[0].low]), einsum(op, [factors[0].high])
     (a, da), (b, db) = (((low + high) / 2, (high - low) / 2) for low, high in factors)
@@ -170,18 +170,18 @@ def _contracted(op: ContractOp, factors: Sequence[Interval]) -> tuple[Array, Arr
     return middle - radius, middle + radius
 
 
-def _cast(op: Operation, value: Interval, secret: bool) -> Interval:
+def _bound_cast(op: Operation, value: Interval, secret: bool) -> Interval:
     source = op.operands[0].type
     widening = dtype_of(op.results[0].type).itemsize > dtype_of(source).itemsize or is_float(op.results[0].type)
     if is_float(source) or not (widening or dtype_of(source).kind == "b"):
         return value
     if secret:
         require_unwrapped(source, value, reads_unsigned(op), "widens")
-    return _within(value, *_readable(source, reads_unsigned(op)))
+    return _wrap_to_range(value, *_range_of(source, reads_unsigned(op)))
 
 
 def require_unwrapped(type: Attribute, value: Interval, unsigned: bool, verb: str) -> None:
-    (least, most), (low, high) = _readable(type, unsigned), value.bounds()
+    (least, most), (low, high) = _range_of(type, unsigned), value.bounds()
     if not least <= low <= high <= most:
         raise UnsupportedError(
             f"this {verb} an integer that may already have wrapped: its type holds {least} to {most}, "
@@ -190,16 +190,16 @@ def require_unwrapped(type: Attribute, value: Interval, unsigned: bool, verb: st
         )
 
 
-def _readable(type: Attribute, unsigned: bool) -> tuple[int, int]:
+def _range_of(type: Attribute, unsigned: bool) -> tuple[int, int]:
     bits = 1 if dtype_of(type).kind == "b" else 8 * dtype_of(type).itemsize
     return (0, (1 << bits) - 1) if unsigned else (-(1 << bits - 1), (1 << bits - 1) - 1)
 
 
-def _as_typed(value: Interval, type: Attribute) -> Interval:
-    return value if is_float(type) else _within(value, *integer_range(dtype_of(type)))
+def _wrap_to_type(value: Interval, type: Attribute) -> Interval:
+    return value if is_float(type) else _wrap_to_range(value, *integer_range(dtype_of(type)))
 
 
-def _within(value: Interval, least: int, most: int) -> Interval:
+def _wrap_to_range(value: Interval, least: int, most: int) -> Interval:
     """Where a value may have wrapped, it may be anything that its type holds."""
     fits = (least <= value.low) & (value.high <= most)
     return Interval(np.where(fits, value.low, float(least)), np.where(fits, value.high, float(most)))

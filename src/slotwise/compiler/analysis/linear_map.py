@@ -52,9 +52,9 @@ class Access:
         """The axes along which outputs read the same elements, as a matrix's rows do, or a convolution's filters."""
         taps = self.taps[np.unique(np.linspace(0, len(self.taps) - 1, 5).astype(int))]
         elements = self.through[self.rows[..., None] + taps]
-        return [axis for axis in range(self.rows.ndim) if not self._differ(elements, axis)]
+        return [axis for axis in range(self.rows.ndim) if not self._differs_along(elements, axis)]
 
-    def _differ(self, elements: Array, axis: int) -> bool:
+    def _differs_along(self, elements: Array, axis: int) -> bool:
         """A few terms settle it, unless they agree where the rows do not."""
         if np.diff(elements, axis=axis).any():
             return True
@@ -79,22 +79,26 @@ class LinearMap:
     def signature(self) -> Hashable:
         """Maps with one signature take the same ops, as like layers do. Only whole weights can save any."""
         constants = self.constants
-        whole = None if constants is None else _digest(np.where(constants == np.rint(constants), constants, 0))
-        return self.source.signature, self.weight and self.weight.signature, whole
+        integer_weights = (
+            None if constants is None else _digest(np.where(constants == np.rint(constants), constants, 0))
+        )
+        return self.source.signature, self.weight and self.weight.signature, integer_weights
 
     def distinct(self, outputs: Sequence[Array]) -> list[int]:
         """For each ciphertext of outputs, the one to compute: itself, or one that gathers all that it does."""
         if self.weight is not None or len(self.source.taps) > 1 or len(outputs) == 1:
             return list(range(len(outputs)))
-        wishes = [np.where(held >= 0, self.source.at(held)[:, 0], -2) for held in outputs]
-        stand_ins, chosen = list(range(len(outputs))), dict[tuple[int, int], list[int]]()
-        for number in sorted(stand_ins, key=lambda number: -int(np.count_nonzero(outputs[number] >= 0))):
-            own, wanted = wishes[number], outputs[number] >= 0
-            alike = chosen.setdefault((first := int(wanted.argmax()), int(own[first])), [])
-            stand_ins[number] = next((other for other in alike if (wishes[other] == own)[wanted].all()), number)
-            if stand_ins[number] == number and len(alike) < _MOST_COMPARED:
-                alike.append(number)
-        return stand_ins
+        gathered = [np.where(held >= 0, self.source.at(held)[:, 0], -2) for held in outputs]
+        representatives, by_first_element = list(range(len(outputs))), dict[tuple[int, int], list[int]]()
+        for number in sorted(representatives, key=lambda number: -int(np.count_nonzero(outputs[number] >= 0))):
+            elements, wanted = gathered[number], outputs[number] >= 0
+            candidates = by_first_element.setdefault((first := int(wanted.argmax()), int(elements[first])), [])
+            representatives[number] = next(
+                (other for other in candidates if (gathered[other] == elements)[wanted].all()), number
+            )
+            if representatives[number] == number and len(candidates) < _MOST_COMPARED:
+                candidates.append(number)
+        return representatives
 
     @property
     def shape(self) -> Shape:

@@ -18,9 +18,9 @@ from slotwise.specs import Spec, integer_range
 Arguments = Sequence[Array]
 
 _MARGIN = 0.25  # of the samples' range, added at each end
-_ROWS = 16
+_CALIBRATION_ROWS = 16
 # A corner of the input range is calibrated on too, unless some value there is this many times the samples' largest.
-_WILDEST_CORNER = 2.0**10
+_MOST_CORNER_GROWTH = 2.0**10
 
 
 def with_ranges(specs: Sequence[Spec], samples: Sequence[Arguments]) -> list[Spec]:
@@ -55,7 +55,7 @@ def largest_result(function: FuncOp, specs: Sequence[Spec]) -> float:
 def widen_integers(function: FuncOp, specs: Sequence[Spec], numbers: Sequence[int], most: float) -> list[Spec]:
     """Widens the given integer arguments, all by one amount, as far as the results stay within `most`."""
 
-    def wider(extra: int) -> list[Spec]:
+    def widen(extra: int) -> list[Spec]:
         return [
             type(spec)(spec.shape, spec.dtype, (spec.bounds[0] - extra, spec.bounds[1] + extra))
             if number in numbers and spec.bounds
@@ -63,13 +63,13 @@ def widen_integers(function: FuncOp, specs: Sequence[Spec], numbers: Sequence[in
             for number, spec in enumerate(specs)
         ]
 
-    def holds(extra: int) -> bool:
+    def fits(extra: int) -> bool:
         try:
-            return largest_result(function, wider(extra)) <= most
+            return largest_result(function, widen(extra)) <= most
         except UnsupportedError:
             return False
 
-    return wider(_greatest(holds, 1 << 64) if numbers else 0)
+    return widen(_greatest(fits, 1 << 64) if numbers else 0)
 
 
 def _greatest(holds: Callable[[int], bool], limit: int) -> int:
@@ -101,14 +101,14 @@ class Calibration:
             )
         largest = sizes.max(axis=0)
         rows = []
-        for corner in _corners(given, samples):
+        for corner in _corner_inputs(given, samples):
             reached = value_sizes(function, corner)
-            if (reached <= _WILDEST_CORNER * sizes.max(axis=0)).all():
+            if (reached <= _MOST_CORNER_GROWTH * sizes.max(axis=0)).all():
                 rows.append(corner)
                 largest = np.maximum(largest, reached)
         shares = sizes / np.maximum(sizes.max(axis=0), np.finfo(float).tiny)
         hardest = np.argsort(-(shares**8).sum(axis=1), kind="stable")
-        return Calibration(rows + [samples[number] for number in hardest[: _ROWS - len(rows)]], largest)
+        return Calibration(rows + [samples[number] for number in hardest[: _CALIBRATION_ROWS - len(rows)]], largest)
 
 
 def value_sizes(function: FuncOp, arguments: Arguments) -> Array:
@@ -127,7 +127,7 @@ def value_sizes(function: FuncOp, arguments: Arguments) -> Array:
     return np.array(sizes)
 
 
-def _corners(given: Sequence[Spec], samples: Sequence[Arguments]) -> list[Arguments]:
+def _corner_inputs(given: Sequence[Spec], samples: Sequence[Arguments]) -> list[Arguments]:
     """Every element at its lowest, and every element at its highest."""
     columns = [np.stack(column) for column in zip(*samples, strict=True)]
     return [

@@ -43,7 +43,9 @@ class AnnotateRestricted(ModulePass):
         for function in functions(op):
             restricted, mark = restricted_values(function), {RESTRICTED: UnitAttr()}
             pairs = zip(function.args, argument_attributes(function), strict=True)
-            function.arg_attrs = dictionaries(own | mark if value in restricted else own for value, own in pairs)
+            function.arg_attrs = dictionaries(
+                attributes | mark if value in restricted else attributes for value, attributes in pairs
+            )
             for inner in function.walk():
                 if inner.results and restricted.issuperset(inner.results):
                     inner.attributes |= mark

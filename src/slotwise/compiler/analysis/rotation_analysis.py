@@ -60,7 +60,7 @@ def reductions(block: Block) -> list[Reduction]:
             if operand in found and found[operand].kind == kind and operand.has_one_use():
                 inner.append((found.pop(operand), sign))
             else:
-                reduction.visit(*_visited(operand), sign)
+                reduction.visit(*_trace_to_source(operand), sign)
         for other, sign in inner:
             # The longer one is extended in place, or a chain would take quadratic time.
             if sign > 0 and other.size > reduction.size:
@@ -71,7 +71,7 @@ def reductions(block: Block) -> list[Reduction]:
     return list(found.values())
 
 
-def _visited(value: SSAValue) -> tuple[SSAValue, bool, int]:
+def _trace_to_source(value: SSAValue) -> tuple[SSAValue, bool, int]:
     op, shift = value.owner, 0
     if isinstance(op, tensor.ExtractOp):
         shape = shape_of(op.tensor.type)

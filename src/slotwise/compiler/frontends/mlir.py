@@ -68,10 +68,12 @@ def import_function(function: FuncOp, given: Sequence[Spec]) -> Source:
                 f"@{function.sym_name.data} takes {wanted}, but is given {found}",
                 "Give one spec for each argument, or none.",
             )
-        for number, (spec, own) in enumerate(zip(specs, declared, strict=True)):
-            if (spec.shape, spec.dtype) != (own.shape, own.dtype) or (marked and spec.secret != own.secret):
+        for number, (spec, declared_spec) in enumerate(zip(specs, declared, strict=True)):
+            if (spec.shape, spec.dtype) != (declared_spec.shape, declared_spec.dtype) or (
+                marked and spec.secret != declared_spec.secret
+            ):
                 raise InputError(
-                    f"arg{number} is {_described(own)} in this file, but is given as {_described(spec)}",
+                    f"arg{number} is {_describe(declared_spec)} in this file, but is given as {_describe(spec)}",
                     "Make the two agree.",
                 )
         dtypes = tuple(dtype_of(plain_type(type)) for type in function.function_type.outputs)
@@ -80,5 +82,5 @@ def import_function(function: FuncOp, given: Sequence[Spec]) -> Source:
     return Source(ModuleOp([function]), specs, dtypes, returns_tuple=len(dtypes) > 1)
 
 
-def _described(spec: Spec) -> str:
+def _describe(spec: Spec) -> str:
     return f"a {'secret' if spec.secret else 'public'} {spec.dtype} of shape {spec.shape}"

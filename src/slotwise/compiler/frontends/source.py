@@ -18,5 +18,5 @@ class Source:
     specs: tuple[Spec, ...]
     result_dtypes: tuple[np.dtype[Any], ...]
     returns_tuple: bool
-    again: Callable[[Sequence[Spec]], Source] | None = None  # imports it with other shapes, if it can have any
-    names_batch: bool = False  # whether it says itself that it has a batch axis
+    reimport: Callable[[Sequence[Spec]], Source] | None = None  # imports it with other shapes, if it can have any
+    declares_batch: bool = False  # whether it says itself that it has a batch axis

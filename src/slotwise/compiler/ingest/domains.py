@@ -26,7 +26,7 @@ def assume_domains(function: FuncOp) -> None:
     for op in list(function.walk()):
         if not (all(end in op.attributes for end in _ENDS) and (is_elementwise(op) or isinstance(op, StructuredOp))):
             continue
-        ends = _ends(op)
+        ends = _pop_domain(op)
         count = len(op.inputs) if isinstance(op, StructuredOp) else len(op.operands)
         for number in range(op.name == "arith.divf", count):
             type = (operand := op.operands[number]).type
@@ -38,7 +38,7 @@ def assume_domains(function: FuncOp) -> None:
                 op.operands[number] = assumed.result
 
 
-def _ends(op: Operation) -> list[float]:
+def _pop_domain(op: Operation) -> list[float]:
     given = [op.attributes.pop(end) for end in _ENDS]
     ends = [float(each.value.data) for each in given if isinstance(each, FloatAttr | IntegerAttr)]
     if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:

@@ -35,80 +35,82 @@ _ASSOCIATIVE = (
 
 
 @dataclass(frozen=True)
-class Spanned:
+class LoopTensor:
     """A scalar of the body at every point: a tensor with one axis for each of `loops`, which are in order."""
 
     value: SSAValue
     loops: tuple[int, ...]
 
 
-class Body:
+class BodyVectoriser:
     """Vectorises the values of a block on demand. `outer` gives the lowered form of a value from outside it."""
 
     def __init__(
         self, builder: TensorBuilder, block: Block, sizes: Shape, outer: Callable[[SSAValue], SSAValue]
     ) -> None:
         self.builder, self.block, self.sizes, self.outer = builder, block, sizes, outer
-        self.spanned: dict[SSAValue, Spanned] = {}
+        self.tensors: dict[SSAValue, LoopTensor] = {}
 
-    def counter(self, loop: int) -> Spanned:
-        return Spanned(self.builder.constant(np.arange(self.sizes[loop]), IndexType()), (loop,))
+    def counter(self, loop: int) -> LoopTensor:
+        return LoopTensor(self.builder.constant(np.arange(self.sizes[loop]), IndexType()), (loop,))
 
-    def read(self, source: SSAValue, indices: Sequence[Array]) -> Spanned:
+    def read(self, source: SSAValue, indices: Sequence[Array]) -> LoopTensor:
         """The elements of a tensor at indices that broadcast over the iteration space."""
         shape = shape_of(source.type)
         if any(index.min() < 0 or index.max() >= size for index, size in zip(indices, shape, strict=True)):
             raise index_outside(shape)
         numbers = np.asarray(numbered(shape)[tuple(indices)])
         loops = tuple(loop for loop, size in enumerate(numbers.shape) if size > 1)
-        return Spanned(self.builder.gather([source], numbers.squeeze()), loops)
+        return LoopTensor(self.builder.gather([source], numbers.squeeze()), loops)
 
-    def over(self, scalar: Spanned, loops: Sequence[int]) -> SSAValue:
+    def broadcast(self, scalar: LoopTensor, loops: Sequence[int]) -> SSAValue:
         """The scalar as a tensor over more loops."""
         shape = [self.sizes[loop] if loop in scalar.loops else 1 for loop in loops]
         index = np.broadcast_to(numbered(tuple(shape)), [self.sizes[loop] for loop in loops])
         return self.builder.gather([scalar.value], index)
 
-    def apply(self, op: Operation, operands: Sequence[Spanned]) -> Spanned:
-        loops = _union(operands)
-        tensors = [self.over(operand, loops) for operand in operands]
-        return Spanned(self.builder.elementwise(op.name, tensors, element_of(op.results[0].type), op.properties), loops)
+    def apply(self, op: Operation, operands: Sequence[LoopTensor]) -> LoopTensor:
+        loops = _union_of_loops(operands)
+        tensors = [self.broadcast(operand, loops) for operand in operands]
+        return LoopTensor(
+            self.builder.elementwise(op.name, tensors, element_of(op.results[0].type), op.properties), loops
+        )
 
-    def get(self, value: SSAValue) -> Spanned:
+    def vectorise(self, value: SSAValue) -> LoopTensor:
         needed = {value}
         for op in reversed(self.block.ops):
-            if needed.intersection(op.results) - self.spanned.keys():
+            if needed.intersection(op.results) - self.tensors.keys():
                 needed.update(op.operands)
         for op in self.block.ops:
-            if needed.intersection(op.results) - self.spanned.keys():
+            if needed.intersection(op.results) - self.tensors.keys():
                 with blaming(op):
-                    self.spanned[op.results[0]] = self._vectorise(op)
-        return self._ready(value)
+                    self.tensors[op.results[0]] = self._vectorise_op(op)
+        return self._look_up(value)
 
-    def _ready(self, value: SSAValue) -> Spanned:
-        return self.spanned.get(value) or Spanned(self.outer(value), ())
+    def _look_up(self, value: SSAValue) -> LoopTensor:
+        return self.tensors.get(value) or LoopTensor(self.outer(value), ())
 
-    def _vectorise(self, op: Operation) -> Spanned:
+    def _vectorise_op(self, op: Operation) -> LoopTensor:
         if is_elementwise(op):
-            return self.apply(op, [self._ready(operand) for operand in op.operands])
+            return self.apply(op, [self._look_up(operand) for operand in op.operands])
         if isinstance(op, arith.ConstantOp):
-            return Spanned(self.builder.constant(to_array(op.value), element_of(op.result.type)), ())
+            return LoopTensor(self.builder.constant(to_array(op.value), element_of(op.result.type)), ())
         if isinstance(op, linalg.IndexOp) and op.dim.value.data < len(self.sizes):
             return self.counter(op.dim.value.data)
         if isinstance(op, IndexOp):
-            loops = _union(scalars := [self._ready(operand) for operand in op.operands])
-            numbers = evaluate_index(op, [static(self.over(scalar, loops)) for scalar in scalars])
+            loops = _union_of_loops(scalars := [self._look_up(operand) for operand in op.operands])
+            numbers = evaluate_index(op, [require_static(self.broadcast(scalar, loops)) for scalar in scalars])
             shape = [self.sizes[loop] for loop in loops]
-            return Spanned(self.builder.constant(np.broadcast_to(numbers, shape), IndexType()), loops)
+            return LoopTensor(self.builder.constant(np.broadcast_to(numbers, shape), IndexType()), loops)
         if isinstance(op, tensor.ExtractOp):
-            indices = [self._ready(index) for index in op.indices]
+            indices = [self._look_up(index) for index in op.indices]
             shapes = [[size if loop in index.loops else 1 for loop, size in enumerate(self.sizes)] for index in indices]
-            values = [static(index.value).reshape(shape) for index, shape in zip(indices, shapes, strict=True)]
-            return self.read(self._ready(op.tensor).value, values)
+            values = [require_static(index.value).reshape(shape) for index, shape in zip(indices, shapes, strict=True)]
+            return self.read(self._look_up(op.tensor).value, values)
         raise UnsupportedError(f"{op.name} is not supported in this body", SEE_SUPPORTED)
 
 
-def static(value: SSAValue) -> Array:
+def require_static(value: SSAValue) -> Array:
     """An index, a size or a shift."""
     if (constant := known(value)) is None:
         raise unknown_index()
@@ -130,51 +132,55 @@ def lower_structured(
     builder: TensorBuilder, op: linalg.StructuredOp, outer: Callable[[SSAValue], SSAValue]
 ) -> list[SSAValue]:
     block = op.payload()
-    body = Body(builder, block, op.sizes(), outer)
+    body = BodyVectoriser(builder, block, op.sizes(), outer)
     for number, (argument, operand) in enumerate(zip(block.args, op.operands, strict=False)):
         if argument.first_use:
-            body.spanned[argument] = body.read(outer(operand), op.indices(number))
+            body.tensors[argument] = body.read(outer(operand), op.indices(number))
     results = []
     for number, yielded in enumerate(terminator(block).operands, len(op.inputs)):
         init = outer(op.operands[number])
         written = np.asarray(numbered(shape_of(init.type))[op.indices(number)])
         kept = [loop for loop, size in enumerate(written.shape) if size > 1]
         summed = [loop for loop, size in enumerate(body.sizes) if size > 1 and loop not in kept]
-        scalar = _accumulated(body, block.args[number], yielded, kept, summed) if summed else body.get(yielded)
-        results.append(_scatter(builder, body.over(scalar, sorted({*kept, *scalar.loops})), written, init))
+        scalar = (
+            _lower_reduction(body, block.args[number], yielded, kept, summed) if summed else body.vectorise(yielded)
+        )
+        results.append(_scatter(builder, body.broadcast(scalar, sorted({*kept, *scalar.loops})), written, init))
     return results
 
 
-def _accumulated(body: Body, total: SSAValue, yielded: SSAValue, kept: list[int], summed: list[int]) -> Spanned:
+def _lower_reduction(
+    body: BodyVectoriser, total: SSAValue, yielded: SSAValue, kept: list[int], summed: list[int]
+) -> LoopTensor:
     """The result of a body that combines terms into its running `total`."""
-    steps = _chain(total, yielded)
+    steps = _match_accumulation(total, yielded)
     names = {op.name for op, _ in steps}
     if not steps or not (names <= set(_SUMS) or (len(names) == 1 and names <= set(_ASSOCIATIVE))):
         raise UnsupportedError(
             "this reduction is not a sum, a product, a maximum or a minimum",
             "Use the running value once, as an operand of one of those.",
         )
-    result = body.get(total)
+    result = body.vectorise(total)
     for op, term in steps:
-        factors = [body.get(value) for value in (_factors(term, body.block) if op.name in _SUMS else [term])]
-        if missing := set(summed).difference(_union(factors)):
+        factors = [body.vectorise(value) for value in (_factors_of(term, body.block) if op.name in _SUMS else [term])]
+        if missing := set(summed).difference(_union_of_loops(factors)):
             loops = tuple(sorted(missing.union(factors[0].loops)))
-            factors[0] = Spanned(body.over(factors[0], loops), loops)
-        left = tuple(loop for loop in _union(factors) if loop in kept or body.sizes[loop] == 1)
+            factors[0] = LoopTensor(body.broadcast(factors[0], loops), loops)
+        left = tuple(loop for loop in _union_of_loops(factors) if loop in kept or body.sizes[loop] == 1)
         if op.name in _SUMS:
             value = body.builder.contract([f.value for f in factors], [f.loops for f in factors], left)
         else:
             value = body.builder.reduce(op.name, factors[0].value, [factors[0].loops.index(loop) for loop in summed])
-        result = body.apply(op, [result, Spanned(value, left)])
+        result = body.apply(op, [result, LoopTensor(value, left)])
     return result
 
 
-def _factors(term: SSAValue, block: Block) -> Sequence[SSAValue]:
+def _factors_of(term: SSAValue, block: Block) -> Sequence[SSAValue]:
     op = term.owner
     return op.operands if isinstance(op, Operation) and op.name in _PRODUCTS and op.parent is block else [term]
 
 
-def _chain(total: SSAValue, yielded: SSAValue) -> list[tuple[Operation, SSAValue]]:
+def _match_accumulation(total: SSAValue, yielded: SSAValue) -> list[tuple[Operation, SSAValue]]:
     """The ops that lead from the running value to the yielded one, each with its other operand.
 
     The list is empty if anything else reads the running value on the way.
@@ -200,5 +206,5 @@ def _scatter(builder: TensorBuilder, values: SSAValue, written: Array, init: SSA
     return builder.gather([values, init], index)
 
 
-def _union(scalars: Sequence[Spanned]) -> tuple[int, ...]:
+def _union_of_loops(scalars: Sequence[LoopTensor]) -> tuple[int, ...]:
     return tuple(sorted({loop for scalar in scalars for loop in scalar.loops}))

@@ -15,7 +15,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import numbered
-from slotwise.compiler.ingest.linalg_payload import Body, lower_structured, static
+from slotwise.compiler.ingest.linalg_payload import BodyVectoriser, lower_structured, require_static
 from slotwise.compiler.ingest.wrap_generic import WrapGeneric
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
@@ -27,7 +27,7 @@ from slotwise.compiler.ir.dialects.tensor import GenerateOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of, to_array
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
-from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement, padded
+from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement, evaluate_pad
 from slotwise.errors import Error, SourceError, UnsupportedError
 
 
@@ -52,7 +52,7 @@ def lower_in_place(op: Operation) -> None:
     """Lowers one op, whatever the others around it are."""
     lowering = _Lowering(block := Block(), secret=False)
     try:
-        results = lowering.typed(op.results, lowering.lower(op))
+        results = lowering.restore_types(op.results, lowering.lower(op))
     except Error:
         block.erase(safe_erase=False)
         raise
@@ -70,7 +70,7 @@ def _lower_region(region: Region, secret: bool) -> None:
     for op in ops:
         lowering.lowered.update(zip(op.results, lowering.lower(op), strict=True))
     lowering.builder.location = location_of(end)
-    results = lowering.typed(end.operands, [lowering.lowered.get(value, value) for value in end.operands])
+    results = lowering.restore_types(end.operands, [lowering.lowered.get(value, value) for value in end.operands])
     block.add_op(type(end).create(operands=results, location=end.location))
     region.erase_block(old, safe_erase=False)
     region.add_block(block)
@@ -87,19 +87,19 @@ class _Lowering:
         with blaming(op):
             return self._lower(op)
 
-    def typed(self, old: Sequence[SSAValue], new: Sequence[SSAValue]) -> list[SSAValue]:
+    def restore_types(self, old: Sequence[SSAValue], new: Sequence[SSAValue]) -> list[SSAValue]:
         """The new values, with the types of the old. The builder itself makes no tensors of rank 0."""
         pairs = zip(old, new, strict=True)
         return [self.builder.gather([value], numbered(shape_of(like.type)), like.type) for like, value in pairs]
 
-    def _value(self, value: SSAValue) -> SSAValue:
+    def _look_up(self, value: SSAValue) -> SSAValue:
         return self.builder.broadcast(self.lowered.get(value, value), shape_of(value.type))
 
     def _lower(self, op: Operation) -> list[SSAValue]:
         builder = self.builder
         if isinstance(op, linalg.StructuredOp):
-            return lower_structured(builder, op, self._value)
-        operands = [self._value(operand) for operand in op.operands]
+            return lower_structured(builder, op, self._look_up)
+        operands = [self._look_up(operand) for operand in op.operands]
         if is_elementwise(op):
             return [builder.elementwise(op.name, operands, element_of(op.results[0].type), op.properties)]
         if op.name in DATA_OPERANDS:
@@ -107,7 +107,9 @@ class _Lowering:
             starts = np.cumsum([0, *(math.prod(shape_of(value.type)) for value in data)])
             numbers = [numbered(shape_of(value.type), start + 1) for value, start in zip(data, starts, strict=False)]
             # Elements are numbered from 1, so that a zero from a gather ends as -1.
-            return [builder.gather(data, evaluate_movement(op, [*numbers, *map(static, operands[len(data) :])]) - 1)]
+            return [
+                builder.gather(data, evaluate_movement(op, [*numbers, *map(require_static, operands[len(data) :])]) - 1)
+            ]
         match op:
             case arith.ConstantOp():
                 return [builder.constant(to_array(op.value), element_of(op.result.type))]
@@ -116,22 +118,22 @@ class _Lowering:
             case tensor.EmptyOp():
                 return [builder.constant(np.zeros(shape_of(op.tensor.type)), element_of(op.tensor.type))]
             case tensor.DimOp():
-                shape, axis = shape_of(op.source.type), int(static(operands[1]))
+                shape, axis = shape_of(op.source.type), int(require_static(operands[1]))
                 if not 0 <= axis < len(shape):
                     raise SourceError(f"{op.source.type} has no axis {axis}", "Ask for one of its axes.")
                 return [builder.constant(np.asarray(shape[axis]), op.result.type)]
             case GenerateOp():
-                return [self._generated(op)]
+                return [self._lower_generated(op)]
             case tensor.PadOp():
                 border = numbered(shape_of(op.result.type))
                 inside = numbered(shape_of(op.source.type), border.size)
-                index = padded(op, inside, [*map(static, operands[1:])], border)
-                return [builder.gather([self._generated(op), operands[0]], index)]
+                index = evaluate_pad(op, inside, [*map(require_static, operands[1:])], border)
+                return [builder.gather([self._lower_generated(op), operands[0]], index)]
         raise UnsupportedError(f"{op.name} is not supported", SEE_SUPPORTED)
 
-    def _generated(self, op: tensor.PadOp | GenerateOp) -> SSAValue:
+    def _lower_generated(self, op: tensor.PadOp | GenerateOp) -> SSAValue:
         """What the op's body yields at every index of its result."""
         shape, block = shape_of(op.result.type), op.region.block
-        body = Body(self.builder, block, shape, self._value)
-        body.spanned.update((index, body.counter(axis)) for axis, index in enumerate(block.args))
-        return body.over(body.get(terminator(block).operands[0]), range(len(shape)))
+        body = BodyVectoriser(self.builder, block, shape, self._look_up)
+        body.tensors.update((index, body.counter(axis)) for axis, index in enumerate(block.args))
+        return body.broadcast(body.vectorise(terminator(block).operands[0]), range(len(shape)))

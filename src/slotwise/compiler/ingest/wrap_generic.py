@@ -39,27 +39,28 @@ class WrapGeneric(ModulePass):
 
 def wrap(function: FuncOp) -> None:
     outer, secret = function.body.block, secret_arguments(function)
-    _dissolve_generics(function)
-    hidden = [argument for argument, wanted in zip(outer.args, secret, strict=True) if wanted]
-    inner = Block(arg_types=[plain_type(argument.type) for argument in hidden])
-    for argument, plain in zip(hidden, inner.args, strict=True):
+    _inline_generics(function)
+    secret_args = [argument for argument, wanted in zip(outer.args, secret, strict=True) if wanted]
+    inner = Block(arg_types=[plain_type(argument.type) for argument in secret_args])
+    for argument, plain in zip(secret_args, inner.args, strict=True):
         argument.replace_all_uses_with(plain)
     inputs = [
-        Rewriter.replace_value_with_new_type(argument, SecretType(plain_type(argument.type))) for argument in hidden
+        Rewriter.replace_value_with_new_type(argument, SecretType(plain_type(argument.type)))
+        for argument in secret_args
     ]
     end = terminator(outer)
     for op in list(outer.ops)[:-1]:
         inner.add_op(outer.detach_op(op))
-    inner.add_op(leave := YieldOp(*end.operands))
+    inner.add_op(yield_op := YieldOp(*end.operands))
     generic = GenericOp(inputs, Region(inner))
     Rewriter.replace_op(end, [generic, ReturnOp(*generic.results)], [])
-    generic.location, leave.location = function.location, end.location
+    generic.location, yield_op.location = function.location, end.location
     attributes = argument_attributes(function)
     function.arg_attrs = dictionaries({key: each[key] for key in each if key != SECRET} for each in attributes)
     function.update_function_type()
 
 
-def _dissolve_generics(function: FuncOp) -> None:
+def _inline_generics(function: FuncOp) -> None:
     for op in list(function.walk(region_first=True)):
         if isinstance(op, GenericOp):
             end = terminator(op.body.block)

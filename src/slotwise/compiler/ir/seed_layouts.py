@@ -60,17 +60,17 @@ def each_seed(shape: Shape, slots: int) -> Iterator[Seed]:
     padded = tuple(map(power_of_two, shape))
     filled = min(slots, math.prod(padded))
     copies = [Dim(COPIES, slots // filled)] if filled < slots else []
-    for extents in _extents(padded, filled):
+    for extents in _enumerate_extents(padded, filled):
         pairs = list(enumerate(zip(padded, extents, strict=True)))
         outer = [Dim(axis, size // extent, extent) for axis, (size, extent) in pairs if extent < size]
         for inner in permutations(Dim(axis, extent) for axis, (_, extent) in pairs if extent > 1):
             yield Seed((*outer, *copies, *inner), slots)
 
 
-def _extents(sizes: Shape, product: int) -> Iterator[Shape]:
+def _enumerate_extents(sizes: Shape, product: int) -> Iterator[Shape]:
     if not sizes:
         yield ()
         return
     least = max(1, product // math.prod(sizes[1:]))
     for bit in range(least.bit_length() - 1, min(sizes[0], product).bit_length()):
-        yield from ((1 << bit, *rest) for rest in _extents(sizes[1:], product >> bit))
+        yield from ((1 << bit, *rest) for rest in _enumerate_extents(sizes[1:], product >> bit))

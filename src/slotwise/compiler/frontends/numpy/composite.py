@@ -33,42 +33,48 @@ def composes(*functions: Any) -> Callable[[Handler], Handler]:
 def compose_method(ufunc: np.ufunc, method: str, rule: Callable[..., Any]) -> None:
     """Like `composes`, for a ufunc's `reduce` or `accumulate`, whose axis is 0 unless given."""
 
-    def handler(this: Traced, array: Any, axis: Any = 0, **options: Any) -> Any:
-        return _compose(getattr(ufunc, method), rule, this, array, axis=axis, **options)
+    def handler(tracer: Traced, array: Any, axis: Any = 0, **options: Any) -> Any:
+        return _compose(getattr(ufunc, method), rule, tracer, array, axis=axis, **options)
 
     HANDLERS[ufunc, method] = handler
 
 
-def _compose(function: Any, rule: Callable[..., Any], this: Traced, /, *args: Any, **kwargs: Any) -> Any:
+def _compose(function: Any, rule: Callable[..., Any], tracer: Traced, /, *args: Any, **kwargs: Any) -> Any:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        model = function(*map(stand_in, args), **{word: stand_in(value) for word, value in kwargs.items()})
-    names = _positional_names(function)
-    if len(args) <= len(names):
-        args, kwargs = args[:1], {**dict(zip(names[1:], args[1:], strict=False)), **kwargs}
-    kwargs = {word: value for word, value in kwargs.items() if word not in ("dtype", "keepdims") and value is not None}
+        reference = function(
+            *map(replace_with_ones, args), **{keyword: replace_with_ones(value) for keyword, value in kwargs.items()}
+        )
+    positional = _positional_names(function)
+    if len(args) <= len(positional):
+        args, kwargs = args[:1], {**dict(zip(positional[1:], args[1:], strict=False)), **kwargs}
+    kwargs = {
+        keyword: value
+        for keyword, value in kwargs.items()
+        if keyword not in ("dtype", "keepdims") and value is not None
+    }
     require_options(rule, name_of(function), len(args), tuple(kwargs))
-    bound = _signature(rule).bind((model[0] if isinstance(model, tuple) else model).dtype, *args, **kwargs)
-    for word, value in bound.arguments.items():
-        if str(_signature(rule).parameters[word].annotation).startswith("Traced"):
-            bound.arguments[word] = this.lift(value)
-    return _like(model, rule(*bound.args, **bound.kwargs), this)
+    bound = _signature(rule).bind((reference[0] if isinstance(reference, tuple) else reference).dtype, *args, **kwargs)
+    for keyword, value in bound.arguments.items():
+        if str(_signature(rule).parameters[keyword].annotation).startswith("Traced"):
+            bound.arguments[keyword] = tracer.lift(value)
+    return _match_reference(reference, rule(*bound.args, **bound.kwargs), tracer)
 
 
-def stand_in(value: Any) -> Any:
+def replace_with_ones(value: Any) -> Any:
     """The value, with ones in place of each traced array."""
     if isinstance(value, list | tuple):
-        return tuple(map(stand_in, value)) if isinstance(value, tuple) else [*map(stand_in, value)]
+        return tuple(map(replace_with_ones, value)) if isinstance(value, tuple) else [*map(replace_with_ones, value)]
     return np.ones(value.shape, value.dtype) if isinstance(value, Traced) else value
 
 
-def _like(model: Any, result: Any, this: Traced) -> Any:
-    if isinstance(model, tuple):
-        return tuple(_like(*pair, this) for pair in zip(model, result, strict=True))
+def _match_reference(reference: Any, result: Any, tracer: Traced) -> Any:
+    if isinstance(reference, tuple):
+        return tuple(_match_reference(*pair, tracer) for pair in zip(reference, result, strict=True))
     if isinstance(result, np.ndarray):  # a constant
         return result
-    shaped = this.lift(result, model.dtype).moved(lambda numbers: numbers.reshape(model.shape)).copy()
-    return shaped[()] if isinstance(model, np.generic) else shaped
+    shaped = tracer.lift(result, reference.dtype).rearrange(lambda numbers: numbers.reshape(reference.shape)).copy()
+    return shaped[()] if isinstance(reference, np.generic) else shaped
 
 
 _signature = cache(inspect.signature)

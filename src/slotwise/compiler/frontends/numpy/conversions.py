@@ -15,7 +15,7 @@ from slotwise.errors import UnsupportedError, caller, is_library
 
 _LOOK_UP = "For TABLE[x] or np.take(TABLE, x), write sw.take(TABLE, x) or np.choose(x, TABLE)."
 _ASSIGN = "To assign elements, start from np.zeros_like(x, shape=n)."
-_FROM_SCIPY = {
+_SCIPY_REPLACEMENTS = {
     "softmax": "np.exp(x) / np.exp(x).sum(axis, keepdims=True)",
     "log_softmax": "x - np.log(np.exp(x).sum(axis, keepdims=True))",
     "logsumexp": "np.log(np.exp(x).sum(axis))",
@@ -23,7 +23,7 @@ _FROM_SCIPY = {
 }
 
 
-def branch_refusal(description: str) -> UnsupportedError:
+def branch_error(description: str) -> UnsupportedError:
     return UnsupportedError(
         f"Python cannot branch on {description}",
         "Write np.where(condition, a, b) for an `if`, np.maximum or np.max for max, np.minimum or np.min for min, "
@@ -32,7 +32,7 @@ def branch_refusal(description: str) -> UnsupportedError:
     )
 
 
-def number_refusal(description: str) -> UnsupportedError:
+def number_error(description: str) -> UnsupportedError:
     return UnsupportedError(
         f"{description} cannot become a Python number or an index",
         f"Keep it an array, and use NumPy's functions in place of those of `math`. {_ASSIGN} {_LOOK_UP}",
@@ -40,12 +40,14 @@ def number_refusal(description: str) -> UnsupportedError:
     )
 
 
-def array_refusal(description: str) -> UnsupportedError:
+def array_error(description: str) -> UnsupportedError:
     cause = f"{description} cannot be put in an ordinary NumPy array"
-    called = _library_frames()[-1]
-    if called.f_globals["__name__"].startswith("scipy."):
-        name = called.f_code.co_name
-        way_out = f"Write {_FROM_SCIPY[name]}." if name in _FROM_SCIPY else "Write it with NumPy's functions."
+    called_frame = _library_frames()[-1]
+    if called_frame.f_globals["__name__"].startswith("scipy."):
+        name = called_frame.f_code.co_name
+        way_out = (
+            f"Write {_SCIPY_REPLACEMENTS[name]}." if name in _SCIPY_REPLACEMENTS else "Write it with NumPy's functions."
+        )
         return UnsupportedError(f"{cause}, as SciPy's {name} would do", way_out, caller())
     return UnsupportedError(
         cause,
@@ -59,7 +61,7 @@ def as_array(traced: Any, description: str) -> Array:
     """The classes of `np.polynomial` convert their argument only to scale it, so there a stand-in will do."""
     converter = next((each for each in _library_frames() if each.f_globals["__name__"].startswith("numpy.")), None)
     if converter is None or converter.f_code is not np.polynomial.polyutils.mapdomain.__code__:
-        raise array_refusal(description)
+        raise array_error(description)
     proxy = np.empty(()).view(_Proxy)
     proxy.traced = traced
     return proxy

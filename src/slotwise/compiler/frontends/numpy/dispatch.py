@@ -27,7 +27,7 @@ _WAYS_OUT = {
         "The size of its result would depend on the values. Do it after decrypting, or use np.where(mask, x, 0).",
     ),
 }
-_WITHOUT_EFFECT = ("subok", "casting", "optimize")
+_IGNORED_OPTIONS = ("subok", "casting", "optimize")
 
 
 def handles(*keys: Any) -> Callable[[Handler], Handler]:
@@ -38,7 +38,7 @@ def handles(*keys: Any) -> Callable[[Handler], Handler]:
     return register
 
 
-def unsupported(name: str, secret: bool) -> UnsupportedError:
+def unsupported_error(name: str, secret: bool) -> UnsupportedError:
     if secret and (way_out := _WAYS_OUT.get(name.rpartition(".")[2])):
         return UnsupportedError(f"{name} cannot run on a secret value", way_out, caller())
     cause = f"{name} is not supported on {'a secret value' if secret else 'a public argument'}"
@@ -47,15 +47,15 @@ def unsupported(name: str, secret: bool) -> UnsupportedError:
     )
 
 
-def call_handler(key: Any, name: str, this: Any, args: Sequence[Any], given: Mapping[str, Any]) -> Any:
+def call_handler(key: Any, name: str, tracer: Any, args: Sequence[Any], given: Mapping[str, Any]) -> Any:
     if (handler := HANDLERS.get(key)) is None:
-        raise unsupported(name, this.secret)
-    kwargs = {word: value for word, value in given.items() if word not in _WITHOUT_EFFECT}
+        raise unsupported_error(name, tracer.secret)
+    kwargs = {keyword: value for keyword, value in given.items() if keyword not in _IGNORED_OPTIONS}
     if not args:  # the arrays came by keyword
         bound = inspect.signature(key).bind(**kwargs)
         args, kwargs = bound.args[:1], dict(list(bound.arguments.items())[1:])
     require_options(handler, name, len(args), tuple(kwargs))
-    return handler(this, *args, **kwargs)
+    return handler(tracer, *args, **kwargs)
 
 
 @cache  # a loop over elements asks this again and again
@@ -64,8 +64,8 @@ def require_options(handler: Callable[..., Any], name: str, positional: int, key
     try:
         inspect.signature(handler).bind(*range(1 + positional), **dict.fromkeys(keywords))
     except TypeError:
-        known = inspect.signature(handler).parameters
-        options = ", ".join(f"{word}=" for word in keywords if word not in known) or "positional"
+        accepted = inspect.signature(handler).parameters
+        options = ", ".join(f"{keyword}=" for keyword in keywords if keyword not in accepted) or "positional"
         raise UnsupportedError(
             f"{name} is not supported with these options ({options})", f"Leave some out. {SEE_SUPPORTED}"
         ) from None

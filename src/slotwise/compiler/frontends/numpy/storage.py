@@ -16,16 +16,16 @@ class Storage:
     """The ids of an array's elements, after that of a zero. A write through any view changes them.
 
     Whether NumPy's reshape gives a view or a copy depends on the order of an array in memory, which is not traced. The
-    two arrays are then *twins*: once one is written, the other could hold either of two things, and cannot be read.
+    two arrays are then *aliases*: once one is written, the other could hold either of two things, and cannot be read.
     """
 
-    def __init__(self, value: Value, twin: Storage | None = None) -> None:
+    def __init__(self, value: Value, alias: Storage | None = None) -> None:
         self.shape, self.element = value.ids.shape, value.element
         self._ids: Array | None = np.append(ZERO, value.ids) if self.shape else np.array((ZERO, int(value.ids)))
-        self._twins: list[Storage] = []
-        if twin:
-            self._twins = twin._twins = twin._twins or [twin]
-            self._twins.append(self)
+        self._aliases: list[Storage] = []
+        if alias:
+            self._aliases = alias._aliases = alias._aliases or [alias]
+            self._aliases.append(self)
 
     def read(self) -> Array:
         if self._ids is None:
@@ -35,14 +35,14 @@ class Storage:
             )
         return self._ids
 
-    def at(self, numbers: Array | np.integer[Any]) -> Value:
+    def value_at(self, numbers: Array | np.integer[Any]) -> Value:
         return Value(np.asarray(self.read()[numbers]), self.element)
 
-    def whole(self) -> Value:
+    def whole_value(self) -> Value:
         return Value(self.read()[1:].reshape(self.shape).copy(), self.element)
 
     def write(self, numbers: Array, ids: Array) -> None:
         self.read()[numbers] = ids
-        for twin in self._twins:
-            if twin is not self:
-                twin._ids = None
+        for alias in self._aliases:
+            if alias is not self:
+                alias._ids = None

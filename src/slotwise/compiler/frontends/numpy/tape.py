@@ -39,7 +39,7 @@ class Value(NamedTuple):
 
 
 @dataclass
-class _Site:
+class _CallSite:
     """One place in the user's code, reached one way, in one layer: the layers of a network are no batch."""
 
     calls: set[int] = field(default_factory=set)
@@ -47,14 +47,14 @@ class _Site:
 
 
 @dataclass(frozen=True, eq=False)
-class _Step:
+class _DeferredOp:
     """An op on tensors, with its two ways to be carried out."""
 
     result: Value
     operands: Sequence[Value]
     build: Callable[[list[SSAValue]], SSAValue]
     record: Callable[[], Array]
-    site: _Site
+    site: _CallSite
     location: Location | None
 
 
@@ -63,9 +63,9 @@ class Tape:
         self._builder, self._graph = builder, Graph()
         self._emitter = Emitter(self._graph, builder)
         self._secret: set[int] = set()  # nodes
-        self._late: set[int] = set()  # the public nodes that depend on an argument
-        self._steps: list[_Step] = []
-        self._sites: dict[Hashable, _Site] = {}
+        self._run_time: set[int] = set()  # the public nodes that depend on an argument
+        self._steps: list[_DeferredOp] = []
+        self._sites: dict[Hashable, _CallSite] = {}
         self._layers: dict[int, int] = {}  # by node: the most large contracts on a path to it
         self._calls, self._in_call = 0, False
         self._deferred, self._elements = 0, 0  # the steps so far, and the elements of their results
@@ -96,7 +96,7 @@ class Tape:
 
     def argument(self, value: SSAValue) -> Value:
         secret = value in self._builder.secrets
-        (self._secret if secret else self._late).add(len(self._graph.nodes))
+        (self._secret if secret else self._run_time).add(len(self._graph.nodes))
         return Value(self._graph.tensor(value, secret), element_of(value.type))
 
     def constant(self, values: Array, element: Attribute) -> Value:
@@ -113,19 +113,19 @@ class Tape:
             return int(ids) >> PLACE_BITS in self._secret
         return bool(ids.size) and not self._secret.isdisjoint(node_numbers(ids))
 
-    def known(self, value: Value) -> Array | None:
+    def constant_of(self, value: Value) -> Array | None:
         """The value, if it is computed from constants alone."""
-        if self.is_secret(value.ids) or not self._late.isdisjoint(node_numbers(value.ids)):
+        if self.is_secret(value.ids) or not self._run_time.isdisjoint(node_numbers(value.ids)):
             return None
         if (constant := self._graph.known(value.ids)) is not None:
             return constant
-        return known(self.written([value], self._graph.location)[0])
+        return known(self.emit([value], self._graph.location)[0])
 
-    def same(self, a: Value, b: Value) -> bool:
+    def is_same(self, a: Value, b: Value) -> bool:
         """Whether the two are computed in the same way from the same values."""
         if a.ids.shape != b.ids.shape or self.is_secret(a.ids) != self.is_secret(b.ids):
             return False
-        return bool((a.ids == b.ids).all()) or _alike(*self.written([a, b], self._graph.location))
+        return bool((a.ids == b.ids).all()) or _are_equivalent(*self.emit([a, b], self._graph.location))
 
     def elementwise(
         self, name: str, operands: Sequence[Value], element: Attribute | None = None, predicate: Attribute | None = None
@@ -136,7 +136,7 @@ class Tape:
         graph.note(name)
         self.is_finite &= not (name.startswith("math.") or name == "arith.divf")
         if not any(each.ndim for each in ids):
-            return self._marked(Value(graph.apply(kind, ids), kind.element), operands)
+            return self._propagate_dependence(Value(graph.apply(kind, ids), kind.element), operands)
         shape = np.broadcast_shapes(*(each.shape for each in ids))
         return self._defer(
             operands,
@@ -150,11 +150,11 @@ class Tape:
     def contract(self, factors: Sequence[Value], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> Value:
         """Sums the product of one or two factors over the loops that are not kept."""
         pairs, element = list(zip(factors, labels, strict=True)), factors[0].element
-        sizes = {loop: size for value, own in pairs for loop, size in zip(own, value.ids.shape, strict=True)}
+        sizes = {loop: size for value, loops in pairs for loop, size in zip(loops, value.ids.shape, strict=True)}
         if len(factors) == 1 and sorted(labels[0]) == sorted(kept):
             return Value(factors[0].ids.transpose([labels[0].index(loop) for loop in kept]), element)
         order = list(dict.fromkeys([*kept, *sizes]))
-        numbers = [[order.index(loop) for loop in own] for own in labels]
+        numbers = [[order.index(loop) for loop in loops] for loops in labels]
         trips = tuple(sizes[loop] for loop in order)
         return self._defer(
             factors,
@@ -182,14 +182,14 @@ class Tape:
             lambda: self._graph.combine(Kind(name, value.element), rows),
         )
 
-    def low_bits(self, value: Value, bits: int) -> Value:
+    def strip_wraps(self, value: Value, bits: int) -> Value:
         """An integer that agrees with the value in these bits, and whose terms are not wrapped to them first.
 
         NumPy widens `out[i]` in `out[i] += wider`, and then narrows the sum. Without that, a loop of these is one sum.
         """
         nodes = self._graph.nodes
 
-        def unwrapped(id: int, depth: int) -> int:
+        def strip(id: int, depth: int) -> int:
             node = nodes[id >> PLACE_BITS]
             if not isinstance(node.operands, tuple) or id >> PLACE_BITS not in self._secret:
                 return id
@@ -199,21 +199,21 @@ class Tape:
                 return int(narrow.operands[0]) if narrow.kind.name == "arith.trunci" and enough else id
             if not depth or node.kind.name not in ("arith.addi", "arith.subi"):
                 return id
-            if (operands := tuple(unwrapped(each, depth - 1) for each in node.operands)) == node.operands:
+            if (operands := tuple(strip(each, depth - 1) for each in node.operands)) == node.operands:
                 return id
             self._secret.add(len(nodes))
             return int(self._graph.add(replace(node, operands=operands, done=None), ()))
 
-        return value if value.ids.ndim else Value(np.asarray(unwrapped(int(value.ids), 3)), value.element)
+        return value if value.ids.ndim else Value(np.asarray(strip(int(value.ids), 3)), value.element)
 
-    def stored(self, ids: Array, shape: Shape, places: Array) -> Array:
+    def record_store(self, ids: Array, shape: Shape, places: Array) -> Array:
         """The ids to put at these places of an array."""
         if ids.size > _MOST_STORED or not self._secret.issuperset(node_numbers(ids)):
             return ids
         self._secret.add(len(self._graph.nodes))
         return self._graph.stored(ids, shape, places)
 
-    def written(self, values: Sequence[Value], location: Location | None) -> list[SSAValue]:
+    def emit(self, values: Sequence[Value], location: Location | None) -> list[SSAValue]:
         """Writes the ops that the values need."""
         graph, builder = self._graph, self._builder
         steps, self._steps = self._steps, []
@@ -225,12 +225,12 @@ class Tape:
                 graph.resolve(ids, graph.stored(recorded, ids.shape, numbered(ids.shape)) if ids.ndim else recorded)
             else:
                 with located(step.location):
-                    value = step.build(self._vectorised(step.operands))
+                    value = step.build(self._vectorise(step.operands))
                 graph.replace(ids, value, value in builder.secrets)
         graph.location = builder.location = location
-        return self._vectorised(values)
+        return self._vectorise(values)
 
-    def _vectorised(self, values: Sequence[Value]) -> list[SSAValue]:
+    def _vectorise(self, values: Sequence[Value]) -> list[SSAValue]:
         types = [shaped(value.ids.shape, value.element) for value in values]
         return vectorise(self._emitter, [value.ids for value in values], types)
 
@@ -252,24 +252,24 @@ class Tape:
             raise too_long(TRACED_ELEMENTS, "computed elements")
         nodes = (number for operand in operands for number in node_numbers(operand.ids)) if self._layers else ()
         layer = max((self._layers.get(number, 0) for number in nodes), default=0) + is_layer
-        site = self._sites.setdefault((call_stack(), layer), _Site())
+        site = self._sites.setdefault((call_stack(), layer), _CallSite())
         site.calls.add(self._calls)
         site.terms += terms
         if layer:
             self._layers[len(self._graph.nodes)] = layer
         result = Value(self._graph.placeholders(shape), element)
-        self._steps.append(_Step(result, operands, build, record, site, self._graph.location))
-        return self._marked(result, operands)
+        self._steps.append(_DeferredOp(result, operands, build, record, site, self._graph.location))
+        return self._propagate_dependence(result, operands)
 
-    def _marked(self, value: Value, operands: Sequence[Value]) -> Value:
+    def _propagate_dependence(self, value: Value, operands: Sequence[Value]) -> Value:
         if any(self.is_secret(operand.ids) for operand in operands):
             self._secret.add(int(value.ids.flat[0]) >> PLACE_BITS)
-        elif any(not self._late.isdisjoint(node_numbers(operand.ids)) for operand in operands):
-            self._late.add(int(value.ids.flat[0]) >> PLACE_BITS)
+        elif any(not self._run_time.isdisjoint(node_numbers(operand.ids)) for operand in operands):
+            self._run_time.add(int(value.ids.flat[0]) >> PLACE_BITS)
         return value
 
 
-def _alike(a: SSAValue, b: SSAValue) -> bool:
+def _are_equivalent(a: SSAValue, b: SSAValue) -> bool:
     pending, seen = [(a, b)], set()
     while pending:
         pair = pending.pop()
@@ -279,8 +279,8 @@ def _alike(a: SSAValue, b: SSAValue) -> bool:
         first, second = (value.owner for value in pair)
         if not (isinstance(first, Operation) and isinstance(second, Operation)):
             return False
-        own, other = ((op.name, op.properties, op.result_types, len(op.operands)) for op in (first, second))
-        if own != other:
+        first_key, second_key = ((op.name, op.properties, op.result_types, len(op.operands)) for op in (first, second))
+        if first_key != second_key:
             return False
         pending += zip(first.operands, second.operands, strict=True)
     return True

@@ -28,8 +28,8 @@ from slotwise.specs import Spec
 
 def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     code = getattr(inspect.unwrap(function), "__code__", None)
-    own = str(getattr(function, "__module__", "")).partition(".")[0] != "numpy"
-    location = Location(code.co_filename, code.co_firstlineno) if code and own else caller()
+    is_user_code = str(getattr(function, "__module__", "")).partition(".")[0] != "numpy"
+    location = Location(code.co_filename, code.co_firstlineno) if code and is_user_code else caller()
     name = getattr(function, "__name__", "")
     _check_arity(function, specs, location)
     block = Block(arg_types=[shaped(spec.shape, element_type(spec.dtype)) for spec in specs])
@@ -38,12 +38,12 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     arguments = [Traced(tape, tape.argument(argument), spec.dtype) for argument, spec in pairs]
     try:
         returned = function(*arguments)
-        several = isinstance(returned, tuple | list)
-        items = returned if several else [returned]
+        returns_tuple = isinstance(returned, tuple | list)
+        items = returned if returns_tuple else [returned]
         if any(item is None or isinstance(item, dict | str) for item in items):
             raise SourceError(f"the function returns {returned!r:.60}", "Return an array, or a tuple of arrays.")
         results = [arguments[0].lift(item) for item in items]
-        values = tape.written([result.value for result in results], location)
+        values = tape.emit([result.value for result in results], location)
     except Exception as error:
         raise refusal(error, location) from (None if isinstance(error, Error) else error)
     block.add_op(ReturnOp(*values))
@@ -53,7 +53,7 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     traced.location = location_attribute(location)
     mark_secret(traced, [spec.secret for spec in specs])
     dtypes = tuple(result.dtype for result in results)
-    return Source(ModuleOp([traced]), tuple(specs), dtypes, several, partial(trace, function))
+    return Source(ModuleOp([traced]), tuple(specs), dtypes, returns_tuple, partial(trace, function))
 
 
 def refusal(error: Exception, fallback: Location | None) -> Error:

@@ -17,12 +17,12 @@ from xdsl.ir import Attribute
 from slotwise.base.arrays import Array, Shape, numbered, widened
 from slotwise.base.limits import require_shape
 from slotwise.compiler.frontends.numpy import conversions
-from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, call_handler, name_of, unsupported
-from slotwise.compiler.frontends.numpy.growth import require_room_to_index
+from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, call_handler, name_of, unsupported_error
 from slotwise.compiler.frontends.numpy.selection import Selection
+from slotwise.compiler.frontends.numpy.size_limits import require_index_fits
 from slotwise.compiler.frontends.numpy.storage import Storage
 from slotwise.compiler.frontends.numpy.tape import Tape, Value
-from slotwise.compiler.ir.building.builder import narrow_float_refusal
+from slotwise.compiler.ir.building.builder import narrow_float_error
 from slotwise.errors import UnsupportedError
 
 _ONLY_ELEMENT = np.asarray(1)
@@ -36,7 +36,7 @@ def element_type(dtype: np.dtype[Any]) -> Attribute:
     return f64 if dtype.kind == "f" else i64
 
 
-def _called(method: Handler) -> Handler:
+def _user_entry(method: Handler) -> Handler:
     """Marks a method by which the user's code comes in."""
     return cast(Handler, wraps(method)(lambda self, *args, **kwargs: self.tape.call(method, self, *args, **kwargs)))
 
@@ -58,17 +58,17 @@ class Traced(NDArrayOperatorsMixin):
     @property
     def value(self) -> Value:
         _require_elements(self._numbers)
-        return self._storage.at(self._numbers)
+        return self._storage.value_at(self._numbers)
 
     @property
-    def exact(self) -> Value:
+    def exact_value(self) -> Value:
         """For an op that reads more than the low bits. The range analysis will prove that no secret had wrapped."""
         if not self.secret:
             return self.value
         if self.ndim:
-            return self._wrapped(self.value, self.dtype)
+            return self._wrap(self.value, self.dtype)
         if (key := (int(self.value.ids), self.dtype)) not in self.tape.wrapped:
-            self.tape.wrapped[key] = self._wrapped(self.value, self.dtype)
+            self.tape.wrapped[key] = self._wrap(self.value, self.dtype)
         return self.tape.wrapped[key]
 
     @property
@@ -77,9 +77,9 @@ class Traced(NDArrayOperatorsMixin):
         return self.tape.elementwise("arith.trunci", [self.lift(self, np.dtype(bool)).value], i1)
 
     @property
-    def known(self) -> Array | None:
+    def constant(self) -> Array | None:
         """The elements, if they are computed from constants alone."""
-        values = self.tape.known(self.value)
+        values = self.tape.constant_of(self.value)
         return values if values is None or self.dtype.kind == "f" else values.astype(self.dtype)
 
     @property
@@ -120,35 +120,35 @@ class Traced(NDArrayOperatorsMixin):
         values = array.astype(float) if dtype.kind == "f" else widened(array.astype(dtype))
         return Traced(self.tape, self.tape.constant(values, element_type(dtype)), dtype)
 
-    def moved(self, move: Callable[[Array], Any]) -> Traced:
+    def rearrange(self, move: Callable[[Array], Any]) -> Traced:
         """The result of a NumPy function that only moves elements."""
         if isinstance(numbers := move(self._numbers), np.integer):
-            return Traced(self.tape, self._storage.at(numbers), self.dtype)
+            return Traced(self.tape, self._storage.value_at(numbers), self.dtype)
         require_shape(np.shape(numbers))
-        view = self._viewing((self.copy() if self._immutable else self)._storage, np.asarray(numbers), self.dtype)
+        view = self._make_view((self.copy() if self._immutable else self)._storage, np.asarray(numbers), self.dtype)
         view._immutable = False
         return view if not view.size or np.may_share_memory(numbers, self._numbers) else view.copy()
 
     def moveaxis(self, source: Any, destination: Any) -> Traced:
-        return self.moved(lambda numbers: np.moveaxis(numbers, source, destination))
+        return self.rearrange(lambda numbers: np.moveaxis(numbers, source, destination))
 
-    def twin(self, result: Traced) -> Traced:
+    def mark_may_alias(self, result: Traced) -> Traced:
         """Marks a result that NumPy may or may not give as a view of this array."""
-        twin = result.copy()
-        twin._storage = Storage(twin.value, self._storage)
-        return twin
+        alias = result.copy()
+        alias._storage = Storage(alias.value, self._storage)
+        return alias
 
-    def reshaped(self, reshape: Callable[[Array], Any]) -> Traced:
+    def reshape_with(self, reshape: Callable[[Array], Any]) -> Traced:
         """A storage of rank 1 has only one order in memory."""
-        result = self.moved(reshape)
-        return self.twin(result) if result.size and len(self._storage.shape) > 1 else result
+        result = self.rearrange(reshape)
+        return self.mark_may_alias(result) if result.size and len(self._storage.shape) > 1 else result
 
     def copy(self, order: str = "C") -> Traced:
         copy = Traced(self.tape, self.value, self.dtype)
         copy._immutable = self._immutable
         return copy
 
-    @_called
+    @_user_entry
     def astype(self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Traced:
         dtype = np.ones(1, self.dtype).astype(dtype, casting=casting).dtype
         return self.copy() if dtype == self.dtype and copy else self.lift(self, dtype)
@@ -159,52 +159,52 @@ class Traced(NDArrayOperatorsMixin):
             return truth if self._immutable else truth[...]
         # Windows are larger than their storage, so that is cast and then viewed, and they are still never built.
         windows = self.size > math.prod(self._storage.shape)
-        tape, value = self.tape, self._storage.whole() if windows else self.value
+        tape, value = self.tape, self._storage.whole_value() if windows else self.value
         if self.dtype.kind == "f" and dtype.kind != "f":
-            if self.dtype.itemsize < 8 and not self.secret and tape.known(value) is None:
-                raise narrow_float_refusal(None)
+            if self.dtype.itemsize < 8 and not self.secret and tape.constant_of(value) is None:
+                raise narrow_float_error(None)
             value = tape.elementwise("arith.fptosi", [value], element_type(dtype))
         elif self.dtype.kind != "f" and (dtype.kind == "f" or dtype.itemsize > self.dtype.itemsize):
-            value = self._wrapped(value, self.dtype)
+            value = self._wrap(value, self.dtype)
             if element_type(dtype) is f64:
                 value = tape.elementwise("arith.uitofp" if self.dtype.kind == "u" else "arith.sitofp", [value], f64)
         elif dtype.kind != "f":
-            value = tape.low_bits(value, 8 * dtype.itemsize)
-        result = self.result(value, dtype)
+            value = tape.strip_wraps(value, 8 * dtype.itemsize)
+        result = self.make_result(value, dtype)
         result._immutable = self._immutable
-        return self._viewing(result._storage, self._numbers, dtype).copy() if windows else result
+        return self._make_view(result._storage, self._numbers, dtype).copy() if windows else result
 
-    def result(self, value: Value, dtype: np.dtype[Any]) -> Traced:
+    def make_result(self, value: Value, dtype: np.dtype[Any]) -> Traced:
         """A public integer wraps at once. A secret one wraps when it is widened or decrypted."""
-        return Traced(self.tape, value if self.tape.is_secret(value.ids) else self._wrapped(value, dtype), dtype)
+        return Traced(self.tape, value if self.tape.is_secret(value.ids) else self._wrap(value, dtype), dtype)
 
     def apply(self, name: str, *others: Traced) -> Traced:
         """The result of one op, in this array's dtype."""
-        return self.result(self.tape.elementwise(name, [each.exact for each in (self, *others)]), self.dtype)
+        return self.make_result(self.tape.elementwise(name, [each.exact_value for each in (self, *others)]), self.dtype)
 
     def from_bits(self, bits: Value) -> Traced:
         return Traced(self.tape, self.tape.elementwise("arith.extui", [bits], i64), np.dtype(bool))
 
-    def _wrapped(self, value: Value, dtype: np.dtype[Any]) -> Value:
+    def _wrap(self, value: Value, dtype: np.dtype[Any]) -> Value:
         if dtype.kind in "fb" or dtype.itemsize == 8:
             return value
         narrow = self.tape.elementwise("arith.trunci", [value], _INTEGERS[dtype.itemsize])
         return self.tape.elementwise("arith.extui" if dtype.kind == "u" else "arith.extsi", [narrow], i64)
 
-    def _viewing(self, storage: Storage, numbers: Array, dtype: np.dtype[Any]) -> Traced:
+    def _make_view(self, storage: Storage, numbers: Array, dtype: np.dtype[Any]) -> Traced:
         view = object.__new__(Traced)
         view.tape, view.dtype, view._storage, view._numbers = self.tape, dtype, storage, numbers
         view._immutable = self._immutable
         return view
 
-    @_called
+    @_user_entry
     def __getitem__(self, key: Any) -> Traced:
         if holds_traced(key):
             return cast(Traced, HANDLERS[operator.getitem](self, key))
-        require_room_to_index(key)
-        return self.moved(lambda numbers: numbers[key])
+        require_index_fits(key)
+        return self.rearrange(lambda numbers: numbers[key])
 
-    @_called
+    @_user_entry
     def __setitem__(self, key: Any, given: Any) -> None:
         if holds_traced(key):
             HANDLERS[operator.setitem](self, key, given)
@@ -215,7 +215,7 @@ class Traced(NDArrayOperatorsMixin):
             return
         ids = np.empty_like(targets)
         ids[...] = self.lift(given, self.dtype).value.ids
-        self._storage.write(targets, self.tape.stored(ids, self._storage.shape, targets - 1))
+        self._storage.write(targets, self.tape.record_store(ids, self._storage.shape, targets - 1))
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -232,13 +232,13 @@ class Traced(NDArrayOperatorsMixin):
     def __deepcopy__(self, memo: Any) -> Traced:
         return self.copy()
 
-    @_called
+    @_user_entry
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        options = {word: value for word, value in kwargs.items() if word != "out"}
+        options = {keyword: value for keyword, value in kwargs.items() if keyword != "out"}
         result = call_handler(function, name_of(function), self, args, options)
-        return self._stored(result, kwargs.get("out"))
+        return self._write_out(result, kwargs.get("out"))
 
-    @_called
+    @_user_entry
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any) -> Any:
         if any(isinstance(each, Selection) for each in inputs):
             return NotImplemented
@@ -248,14 +248,14 @@ class Traced(NDArrayOperatorsMixin):
         else:
             where, result = True, call_handler((ufunc, method), f"{name_of(ufunc)}.{method}", self, inputs, kwargs)
         if out is not None and isinstance(result, tuple):
-            return tuple(self._stored(*pair, where) for pair in zip(result, out, strict=True))
-        return self._stored(result, out and out[0], where)
+            return tuple(self._write_out(*pair, where) for pair in zip(result, out, strict=True))
+        return self._write_out(result, out and out[0], where)
 
-    def _stored(self, result: Any, out: Any, where: Any = True) -> Any:
+    def _write_out(self, result: Any, out: Any, where: Any = True) -> Any:
         if out is None or np.isscalar(out) or (isinstance(out, Traced) and out._immutable):
             return result  # `total += x` rebinds the name of a scalar
         if not isinstance(out, Traced):
-            raise conversions.array_refusal(self.description)
+            raise conversions.array_error(self.description)
         if not np.can_cast(result.dtype, out.dtype, "same_kind"):
             raise TypeError(f"cannot store a result of {result.dtype} in an array of {out.dtype}")
         out[...] = result if where is True else np.where(where, self.lift(result, out.dtype), out)
@@ -285,8 +285,8 @@ class Traced(NDArrayOperatorsMixin):
         if name in _AS_FUNCTIONS:
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
         if name in ("item", "tolist"):
-            raise conversions.number_refusal(self.description)
-        raise unsupported(f".{name}", self.secret)
+            raise conversions.number_error(self.description)
+        raise unsupported_error(f".{name}", self.secret)
 
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
@@ -304,15 +304,15 @@ class Traced(NDArrayOperatorsMixin):
         return np.round(self).astype(int) if digits is None else np.round(self, digits)
 
     def __bool__(self) -> bool:
-        if (known := self.known) is None:
-            raise conversions.branch_refusal(self.description)
-        return bool(known)
+        if (constant := self.constant) is None:
+            raise conversions.branch_error(self.description)
+        return bool(constant)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return conversions.as_array(self, self.description)
 
     def __index__(self) -> NoReturn:
-        raise conversions.number_refusal(self.description)
+        raise conversions.number_error(self.description)
 
     __int__ = __float__ = __complex__ = __index__
 
@@ -330,14 +330,14 @@ def holds_traced(item: Any) -> bool:
     return isinstance(item, Traced) or (isinstance(item, list | tuple) and any(map(holds_traced, item)))
 
 
-def static(item: Any) -> Any:
+def fold_constants(item: Any) -> Any:
     """The item, with an ordinary array for each traced one that is computed from constants alone."""
     if isinstance(item, list | tuple) and holds_traced(item):
-        return tuple(map(static, item)) if isinstance(item, tuple) else [*map(static, item)]
-    return known if isinstance(item, Traced) and (known := item.known) is not None else item
+        return tuple(map(fold_constants, item)) if isinstance(item, tuple) else [*map(fold_constants, item)]
+    return constant if isinstance(item, Traced) and (constant := item.constant) is not None else item
 
 
-def joined(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Traced:
+def join_arrays(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Traced:
     """The result of a NumPy function that only moves the elements of several arrays of one dtype."""
     require_shape([sum(part.size for part in parts)])
     ids = join([part.value.ids if part.size else numbered(part.shape) for part in parts])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, handles
-from slotwise.compiler.frontends.numpy.infinities import around_infinities
+from slotwise.compiler.frontends.numpy.infinities import apply_around_infinities
 from slotwise.compiler.frontends.numpy.traced import Traced
 
 _MOST_CONSTANTS = 64
@@ -20,19 +20,19 @@ def elementwise(*ufuncs: np.ufunc) -> Callable[[Handler], Handler]:
 
     def register(rule: Handler) -> Handler:
         for ufunc in ufuncs:
-            with_outer(ufunc)(partial(_call, ufunc, rule))
+            handles_with_outer(ufunc)(partial(_call, ufunc, rule))
         return rule
 
     return register
 
 
-def with_outer(ufunc: np.ufunc) -> Callable[[Handler], Handler]:
+def handles_with_outer(ufunc: np.ufunc) -> Callable[[Handler], Handler]:
     """Like `handles`, for a ufunc and its `.outer`."""
     HANDLERS[ufunc, "outer"] = partial(_outer, ufunc)
     return handles(ufunc)
 
 
-def by_kind(floats: str | None, signed: str | None = None, unsigned: str | None = None) -> Callable[..., Traced]:
+def op_by_dtype(floats: str | None, signed: str | None = None, unsigned: str | None = None) -> Callable[..., Traced]:
     """A rule that is one op. Only a uint64 needs an unsigned one, since narrower integers are held in 64 bits."""
 
     def rule(x: Traced, *others: Traced) -> Traced:
@@ -46,25 +46,31 @@ def by_kind(floats: str | None, signed: str | None = None, unsigned: str | None 
 def for_each_constant(rule: Callable[[Traced, Traced], Traced]) -> Callable[[Traced, Traced], Traced]:
     """Applies the rule apart for each value of a constant second operand. Each part is a function of one variable."""
 
-    def parted(x: Traced, y: Traced) -> Traced:
-        if not x.secret or (known := y.known) is None or not 1 < len(values := np.unique(known)) <= _MOST_CONSTANTS:
+    def apply_by_value(x: Traced, y: Traced) -> Traced:
+        if (
+            not x.secret
+            or (constant := y.constant) is None
+            or not 1 < len(values := np.unique(constant)) <= _MOST_CONSTANTS
+        ):
             return rule(x, y)
         parts = x.lift([rule(x, x.lift(value, y.dtype)) for value in values])
-        which = np.searchsorted(values, known)
-        return parts.moved(lambda numbers: numbers[(which, *np.indices(x.shape, sparse=True))])
+        which = np.searchsorted(values, constant)
+        return parts.rearrange(lambda numbers: numbers[(which, *np.indices(x.shape, sparse=True))])
 
-    return parted
+    return apply_by_value
 
 
-def promotes_as(this: Traced, operand: Any) -> Any:
+def promotion_type_of(tracer: Traced, operand: Any) -> Any:
     """The operand's dtype, or the type of a Python number, which promotes weakly."""
     if type(operand) in (int, float):
         return type(operand)
-    return (operand if isinstance(operand, Traced | np.ndarray | np.generic) else this.lift(operand)).dtype
+    return (operand if isinstance(operand, Traced | np.ndarray | np.generic) else tracer.lift(operand)).dtype
 
 
-def common_dtype(this: Traced, operands: Any) -> np.dtype[Any]:
-    return np.result_type(*(each if type(each) in (int, float) else promotes_as(this, each) for each in operands))
+def common_dtype(tracer: Traced, operands: Any) -> np.dtype[Any]:
+    return np.result_type(
+        *(each if type(each) in (int, float) else promotion_type_of(tracer, each) for each in operands)
+    )
 
 
 @cache
@@ -74,19 +80,19 @@ def loop_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any = None) -> t
     return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature)
 
 
-def _call(ufunc: np.ufunc, rule: Callable[..., Any], this: Traced, *given: Any, dtype: Any = None) -> Any:
-    kinds = tuple(promotes_as(this, operand) for operand in given)
+def _call(ufunc: np.ufunc, rule: Callable[..., Any], tracer: Traced, *given: Any, dtype: Any = None) -> Any:
+    kinds = tuple(promotion_type_of(tracer, operand) for operand in given)
     dtypes = loop_dtypes(ufunc, kinds, None if dtype is None else np.dtype(dtype))
     # A Python integer goes through NumPy's scalar type, which refuses one that does not fit.
     operands = [
-        this.lift(own.type(operand) if kind is int and own.kind in "iu" else operand, own)
-        for operand, kind, own in zip(given, kinds, dtypes, strict=False)
+        tracer.lift(loop_dtype.type(operand) if kind is int and loop_dtype.kind in "iu" else operand, loop_dtype)
+        for operand, kind, loop_dtype in zip(given, kinds, dtypes, strict=False)
     ]
     if ufunc.nout == 1:
-        return this.lift(around_infinities(ufunc, rule, operands), dtypes[-1])
-    return tuple(map(this.lift, rule(*operands), dtypes[ufunc.nin :]))
+        return tracer.lift(apply_around_infinities(ufunc, rule, operands), dtypes[-1])
+    return tuple(map(tracer.lift, rule(*operands), dtypes[ufunc.nin :]))
 
 
-def _outer(ufunc: np.ufunc, this: Traced, a: Any, b: Any, dtype: Any = None) -> Any:
-    a, b = this.lift(a), this.lift(b)
+def _outer(ufunc: np.ufunc, tracer: Traced, a: Any, b: Any, dtype: Any = None) -> Any:
+    a, b = tracer.lift(a), tracer.lift(b)
     return ufunc(a[(..., *[None] * b.ndim)], b, **({} if dtype is None else {"dtype": dtype}))

@@ -12,13 +12,13 @@ import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 from scipy.special import erf
 
-from slotwise.compiler.frontends.onnx.graph import Ops, Tensor, is_known, known, option
+from slotwise.compiler.frontends.onnx.graph import Ops, Tensor, choose_option, is_known, require_known
 from slotwise.errors import UnsupportedError
 
 _UNBOUNDED = float(np.finfo(np.float32).max)
 
 
-def converted(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+def convert(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
     """Every float is computed in double precision."""
     if dtype.kind in "OSUc":
         raise UnsupportedError("only real numbers can be encrypted", "Do this conversion after decrypting.")
@@ -44,7 +44,7 @@ def _clip(x: Tensor, min: Tensor = None, max: Tensor = None) -> Tensor:
     return x
 
 
-def _leaky(x: Tensor, alpha: Tensor = 0.01) -> Tensor:
+def _leaky_relu(x: Tensor, alpha: Tensor = 0.01) -> Tensor:
     return alpha * x + (1 - alpha) * np.maximum(x, 0)
 
 
@@ -61,13 +61,13 @@ def softplus(x: Tensor) -> Tensor:
 
 
 def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
-    if option("approximate", approximate, {"none": False, "tanh": True}):
+    if choose_option("approximate", approximate, {"none": False, "tanh": True}):
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     return 0.5 * x * (1 + erf(x / math.sqrt(2)))
 
 
 def _dropout(x: Tensor, ratio: Tensor = None, training_mode: Tensor = None, seed: int = 0) -> tuple[Tensor, Tensor]:
-    require_inference(training_mode is not None and known(training_mode, "the training mode"))
+    require_inference(training_mode is not None and require_known(training_mode, "the training mode"))
     return x, np.ones(x.shape, bool)
 
 
@@ -76,7 +76,7 @@ def require_inference(training: Any) -> None:
         raise UnsupportedError("this node is in training mode", "Call model.eval() before exporting.")
 
 
-def _folded(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+def _make_variadic(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     return lambda *values: reduce(function, values)
 
 
@@ -95,12 +95,12 @@ OPS: Ops = {
     "Div": divide,
     "Neg": operator.neg,
     "Reciprocal": lambda x: 1 / x,
-    "Pow": lambda x, power: converted(x**power, x.dtype),
+    "Pow": lambda x, power: convert(x**power, x.dtype),
     "Mod": lambda a, b, fmod=0: np.fmod(a, b) if fmod else a % b,
-    "Sum": _folded(operator.add),
+    "Sum": _make_variadic(operator.add),
     "Mean": lambda *values: reduce(operator.add, values) / len(values),
-    "Max": _folded(np.maximum),
-    "Min": _folded(np.minimum),
+    "Max": _make_variadic(np.maximum),
+    "Min": _make_variadic(np.minimum),
     "GreaterOrEqual": np.greater_equal,
     "LessOrEqual": np.less_equal,
     "And": np.logical_and,
@@ -111,12 +111,12 @@ OPS: Ops = {
     "IsNaN": lambda x: np.isnan(x) if is_known(x) else np.zeros(x.shape, bool),
     "Identity": lambda x: x,
     "Dropout": _dropout,
-    "Cast": lambda x, to, saturate=1, round_mode="up": converted(x, np.dtype(tensor_dtype_to_np_dtype(to))),
-    "CastLike": lambda x, like, saturate=1, round_mode="up": converted(x, like.dtype),
+    "Cast": lambda x, to, saturate=1, round_mode="up": convert(x, np.dtype(tensor_dtype_to_np_dtype(to))),
+    "CastLike": lambda x, like, saturate=1, round_mode="up": convert(x, like.dtype),
     "Clip": _clip,
     "Relu": lambda x: np.maximum(x, 0),
-    "LeakyRelu": _leaky,
-    "PRelu": _leaky,
+    "LeakyRelu": _leaky_relu,
+    "PRelu": _leaky_relu,
     "ThresholdedRelu": lambda x, alpha=1.0: np.where(x > alpha, x, 0),
     "Elu": _elu,
     "Celu": lambda x, alpha=1.0: _elu(x, alpha, alpha),

@@ -50,7 +50,7 @@ class Context(Protocol):
     def apply(self, op: str, /, *inputs: Tensor, **attributes: Any) -> Any:
         """Runs an op as a part of this node."""
 
-    def made(self, value: Tensor) -> Call:
+    def producer_of(self, value: Tensor) -> Call:
         """What computed a traced value, not counting copies. Its op is "" if nothing did."""
 
 
@@ -58,7 +58,7 @@ def is_known(value: Tensor) -> bool:
     return value is None or isinstance(value, np.ndarray | np.generic | list | int | float)
 
 
-def known(value: Tensor, what: str) -> Array:
+def require_known(value: Tensor, what: str) -> Array:
     if not is_known(value):
         raise UnsupportedError(
             f"{what} cannot depend on the values of the model's inputs",
@@ -67,12 +67,12 @@ def known(value: Tensor, what: str) -> Array:
     return np.asarray(value)
 
 
-def integers(value: Tensor, what: str) -> tuple[int, ...]:
+def require_integers(value: Tensor, what: str) -> tuple[int, ...]:
     """Older opsets give these as an attribute, and newer ones as an input."""
-    return tuple(map(int, known(value, what).ravel()))
+    return tuple(map(int, require_known(value, what).ravel()))
 
 
-def option(name: str, given: Any, choices: Mapping[Any, _Chosen]) -> _Chosen:
+def choose_option(name: str, given: Any, choices: Mapping[Any, _Chosen]) -> _Chosen:
     if given not in choices:
         raise UnsupportedError(f"{name}={given!r} is not supported", f"Use one of: {', '.join(map(str, choices))}.")
     return choices[given]

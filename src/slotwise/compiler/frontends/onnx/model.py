@@ -94,18 +94,19 @@ class Model:
 
 def _fits(shape: Shape, declared: Sequence[int | str]) -> bool:
     return len(shape) == len(declared) and all(
-        isinstance(own, str) or own == size for size, own in zip(shape, declared, strict=True)
+        isinstance(declared_size, str) or declared_size == size
+        for size, declared_size in zip(shape, declared, strict=True)
     )
 
 
 def read_model(path: Path) -> Model:
     with located(location := Location(str(path))):
-        proto = _loaded(path)
+        proto = _load_proto(path)
         try:
             opsets = {each.domain or "ai.onnx": each.version for each in proto.opset_import}
-            graph = _graph(proto.graph, opsets, location)
-            inputs = [_input(each) for each in proto.graph.input if each.name not in graph.constants]
-            dtypes = [_dtype(each.type.tensor_type.elem_type) for each in proto.graph.output]
+            graph = _read_graph(proto.graph, opsets, location)
+            inputs = [_read_input(each) for each in proto.graph.input if each.name not in graph.constants]
+            dtypes = [_dtype_of(each.type.tensor_type.elem_type) for each in proto.graph.output]
         except (ValueError, TypeError, KeyError) as error:
             raise SourceError(f"this model is damaged: {error}", _EXPORT_AGAIN) from None
         if not inputs:
@@ -113,7 +114,7 @@ def read_model(path: Path) -> Model:
     return Model(location, graph, inputs, [dtype if dtype.kind == "f" else None for dtype in dtypes])
 
 
-def _loaded(path: Path) -> onnx.ModelProto:
+def _load_proto(path: Path) -> onnx.ModelProto:
     data = read_file(path, ARRAY_FILE)
     try:
         proto = onnx.load_model_from_string(data)
@@ -143,24 +144,24 @@ def _check_limits(proto: onnx.ModelProto, size: int) -> None:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             size += math.prod(tensor.dims) * (8 if tensor.data_type in _WIDE_TYPES else 4)
     require_bytes(size, ARRAY_FILE)
-    bodies = {(each.domain, each.name): _called(each.node) for each in proto.functions}
-    bodies[_MAIN] = _called(proto.graph.node)
+    bodies = {(each.domain, each.name): _list_called_ops(each.node) for each in proto.functions}
+    bodies[_MAIN] = _list_called_ops(proto.graph.node)
     require_inlinable(_MAIN, lambda key: len(bodies[key]), lambda key: filter(bodies.__contains__, bodies[key]))
 
 
-def _called(nodes: Iterable[onnx.NodeProto]) -> list[tuple[str, str]]:
+def _list_called_ops(nodes: Iterable[onnx.NodeProto]) -> list[tuple[str, str]]:
     """The domain and the name of each node's op, and of those in its branches."""
-    inner = (each for node in nodes for attribute in node.attribute for each in _called(attribute.g.node))
+    inner = (each for node in nodes for attribute in node.attribute for each in _list_called_ops(attribute.g.node))
     return [*((node.domain, node.op_type) for node in nodes), *inner]
 
 
-def _dtype(number: int) -> np.dtype[Any]:
+def _dtype_of(number: int) -> np.dtype[Any]:
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(number) if number else object)
 
 
-def _input(proto: onnx.ValueInfoProto) -> Input:
+def _read_input(proto: onnx.ValueInfoProto) -> Input:
     tensor = proto.type.tensor_type
-    if (dtype := _dtype(tensor.elem_type)).kind not in "biuf":
+    if (dtype := _dtype_of(tensor.elem_type)).kind not in "biuf":
         raise UnsupportedError(
             f"the input {proto.name!r} is not a tensor of numbers",
             "Turn text and categories into numbers before encrypting, and export the rest of the model.",
@@ -169,39 +170,39 @@ def _input(proto: onnx.ValueInfoProto) -> Input:
     return Input(proto.name, dtype, shape if tensor.HasField("shape") else None)
 
 
-def _graph(proto: onnx.GraphProto, opsets: Mapping[str, int], file: Location) -> Graph:
+def _read_graph(proto: onnx.GraphProto, opsets: Mapping[str, int], file: Location) -> Graph:
     outputs = [each.name for each in proto.output]
     needed, nodes = set(outputs), []
     for number, node in reversed(list(enumerate(proto.node))):
         if needed.intersection(filter(None, node.output)):
             read = [name if name in needed else "" for name in node.output]
-            nodes.append(replace(_node(node, number, opsets, file), outputs=read))
-            needed |= _reads(node)
-    return Graph(nodes[::-1], {each.name: _array(each) for each in proto.initializer}, outputs)
+            nodes.append(replace(_read_node(node, number, opsets, file), outputs=read))
+            needed |= _names_read_by(node)
+    return Graph(nodes[::-1], {each.name: _read_array(each) for each in proto.initializer}, outputs)
 
 
-def _reads(node: onnx.NodeProto) -> set[str]:
+def _names_read_by(node: onnx.NodeProto) -> set[str]:
     """A branch reads the values around it without naming them as inputs."""
-    return set(node.input).union(*(_reads(inner) for attribute in node.attribute for inner in attribute.g.node))
+    return set(node.input).union(*(_names_read_by(inner) for attribute in node.attribute for inner in attribute.g.node))
 
 
-def _node(proto: onnx.NodeProto, number: int, opsets: Mapping[str, int], file: Location) -> Node:
-    def plain(value: Any) -> Any:
+def _read_node(proto: onnx.NodeProto, number: int, opsets: Mapping[str, int], file: Location) -> Node:
+    def convert_attribute(value: Any) -> Any:
         if isinstance(value, onnx.GraphProto):
-            return _graph(value, opsets, file)
+            return _read_graph(value, opsets, file)
         if isinstance(value, onnx.TensorProto):
-            return _array(value)
+            return _read_array(value)
         if isinstance(value, list):
-            return [*map(plain, value)]
+            return [*map(convert_attribute, value)]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     op = str(proto.op_type) if proto.domain in _STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
-    attributes = {each.name: plain(onnx.helper.get_attribute_value(each)) for each in proto.attribute}
+    attributes = {each.name: convert_attribute(onnx.helper.get_attribute_value(each)) for each in proto.attribute}
     place = f"{file}, node {proto.name or number!r} ({op if op.isprintable() else ascii(op)})"
     return Node(op, [*proto.input], [*proto.output], attributes, opsets[proto.domain or "ai.onnx"], Location(place))
 
 
-def _array(proto: onnx.TensorProto) -> Array:
+def _read_array(proto: onnx.TensorProto) -> Array:
     """Floats are widened, so that folding them rounds nothing. Each string becomes its place in the tensor."""
     array = onnx.numpy_helper.to_array(proto)
     if proto.data_type == onnx.TensorProto.STRING:

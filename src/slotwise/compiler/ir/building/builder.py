@@ -26,7 +26,7 @@ LOGIC = ("arith.andi", "arith.ori", "arith.xori")  # which run on secret bits
 _MOST_WINDOWED_SOURCES = 4
 
 
-def narrow_float_refusal(location: Location | None) -> UnsupportedError:
+def narrow_float_error(location: Location | None) -> UnsupportedError:
     """Floats are computed in double precision, and truncation would turn the last bit's difference into a whole one."""
     cause = "only a 64-bit float can be rounded to an integer at run time"
     return UnsupportedError(cause, "Compute it in 64 bits, or pass the integers as an argument.", location)
@@ -60,18 +60,18 @@ class TensorBuilder:
     def contract(self, factors: Sequence[SSAValue], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> SSAValue:
         """Sums the product of one or two factors over the loops that are not kept."""
         pairs = list(zip(factors, labels, strict=True))
-        sizes = {loop: size for value, own in pairs for loop, size in zip(own, shape_of(value.type), strict=True)}
+        sizes = {loop: size for value, loops in pairs for loop, size in zip(loops, shape_of(value.type), strict=True)}
         if any(size > 1 for loop, size in sizes.items() if loop not in kept):
             secret = [number for number, value in enumerate(factors) if value in self.secrets]
-            if len(secret) == 1 and (parts := self._windows(factors[secret[0]])):
-                each = ([part if value in self.secrets else value for value in factors] for part in parts)
-                return reduce(partial(self.arithmetic, "add"), (self.contract(own, labels, kept) for own in each))
+            if len(secret) == 1 and (parts := self._split_windows(factors[secret[0]])):
+                terms = ([part if value in self.secrets else value for value in factors] for part in parts)
+                return reduce(partial(self.arithmetic, "add"), (self.contract(term, labels, kept) for term in terms))
             return self.append(ContractOp(factors, labels, kept))
         grid = dict(zip(kept, np.indices([sizes[loop] for loop in kept], sparse=True), strict=True))
         shape = tuple(sizes[loop] for loop in kept)
         spread = []
-        for value, own in pairs:
-            numbers = numbered(shape_of(value.type))[tuple(grid.get(loop, 0) for loop in own)]
+        for value, loops in pairs:
+            numbers = numbered(shape_of(value.type))[tuple(grid.get(loop, 0) for loop in loops)]
             spread.append(self.gather([value], np.broadcast_to(numbers, shape)))
         return spread[0] if len(spread) == 1 else self.arithmetic("mul", *spread)
 
@@ -97,9 +97,9 @@ class TensorBuilder:
             if name == "arith.select":
                 return self._blend(*(self.broadcast(operand, shape) for operand in operands))
             if name in LOGIC and element == i1:
-                return self._logic(name, *operands)
+                return self._logic_on_bits(name, *operands)
         elif name.startswith("arith.fpto") and element_of(operands[0].type) != f64 and known(operands[0]) is None:
-            raise narrow_float_refusal(self.location)
+            raise narrow_float_error(self.location)
         operands = [self.broadcast(operand, shape) for operand in operands]
         op = SCALAR_OPS[name].create(
             operands=operands, result_types=[shaped(shape, element)], properties=properties or {}
@@ -123,7 +123,7 @@ class TensorBuilder:
             result = self.elementwise(name, [result, other])
         return result
 
-    def _windows(self, value: SSAValue) -> list[SSAValue]:
+    def _split_windows(self, value: SSAValue) -> list[SSAValue]:
         """Terms that add up to windows over a few tensors. A contract reads through windows over one, unbuilt."""
         if not isinstance(gather := value.owner, GatherOp) or not 1 < len(gather.sources) <= _MOST_WINDOWED_SOURCES:
             return []
@@ -133,7 +133,7 @@ class TensorBuilder:
         )
         return [self.gather([source], index) for source, index in parts] if repeats else []
 
-    def _logic(self, name: str, a: SSAValue, b: SSAValue) -> SSAValue:
+    def _logic_on_bits(self, name: str, a: SSAValue, b: SSAValue) -> SSAValue:
         """On bits, in forms whose intervals stay within 0 and 1."""
         if name == "arith.andi":
             return self.arithmetic("mul", a, b)

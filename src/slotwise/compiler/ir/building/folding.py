@@ -45,11 +45,13 @@ def simplified(op: Operation) -> SSAValue | Operation | None:
     if all(constant is not None for constant in constants):
         operands = [widened(constant) for constant in constants if constant is not None]
         return constant_op(evaluate_op(op, operands)[0], type)
-    if (op.name in ("arith.muli", "arith.mulf") or isinstance(op, ContractOp)) and any(_all(c, 0) for c in constants):
+    if (op.name in ("arith.muli", "arith.mulf") or isinstance(op, ContractOp)) and any(
+        _is_splat(c, 0) for c in constants
+    ):
         return constant_op(np.zeros(()), type)
     if op.name in _NEUTRAL:
         neutral, places = _NEUTRAL[op.name]
-        return next((op.operands[1 - place] for place in places if _all(constants[place], neutral)), None)
+        return next((op.operands[1 - place] for place in places if _is_splat(constants[place], neutral)), None)
     if isinstance(op, RotateOp) and constants[1] is not None and not int(constants[1]) % shape_of(type)[-1]:
         return op.tensor
     if isinstance(op, _RESHAPES):
@@ -57,7 +59,7 @@ def simplified(op: Operation) -> SSAValue | Operation | None:
         while source.type != type and isinstance(source.owner, _RESHAPES):
             source = source.owner.operands[0]
         return source if source.type == type else None
-    return _simplified_gather(op) if isinstance(op, GatherOp) else None
+    return _simplify_gather(op) if isinstance(op, GatherOp) else None
 
 
 def remove_dead(block: Block) -> None:
@@ -71,31 +73,31 @@ def remove_dead(block: Block) -> None:
                     remove_dead(inner)
 
 
-def _all(constant: Array | None, value: int) -> bool:
+def _is_splat(constant: Array | None, value: int) -> bool:
     return constant is not None and constant.flat[0] == value and bool((constant == value).all())
 
 
-def _size(value: SSAValue) -> int:
+def _size_of(value: SSAValue) -> int:
     return math.prod(shape_of(value.type))
 
 
-def _simplified_gather(op: GatherOp) -> SSAValue | Operation | None:
+def _simplify_gather(op: GatherOp) -> SSAValue | Operation | None:
     """Reads through other gathers, and drops operands that are repeated, zero or never read."""
     starts: dict[SSAValue, int] = {}
     total = 0
 
-    def numbers(value: SSAValue) -> Array:
+    def number_elements(value: SSAValue) -> Array:
         nonlocal total
         if isinstance(inner := value.owner, GatherOp):
-            return take(np.concatenate([*map(numbers, inner.sources)]), inner.index.ravel(), -1)
-        if _all(known(value), 0):
-            return np.full(_size(value), -1)
+            return take(np.concatenate([*map(number_elements, inner.sources)]), inner.index.ravel(), -1)
+        if _is_splat(known(value), 0):
+            return np.full(_size_of(value), -1)
         if value not in starts:
-            starts[value], total = total, total + _size(value)
-        return numbered((_size(value),), starts[value])
+            starts[value], total = total, total + _size_of(value)
+        return numbered((_size_of(value),), starts[value])
 
-    index = numbers(op.result).reshape(shape_of(op.result.type))
-    firsts, sizes = np.array([*starts.values()], np.int64), np.array([*map(_size, starts)], np.int64)
+    index = number_elements(op.result).reshape(shape_of(op.result.type))
+    firsts, sizes = np.array([*starts.values()], np.int64), np.array([*map(_size_of, starts)], np.int64)
     owners = np.searchsorted(firsts, index, side="right") - 1
     read = np.bincount(owners[index >= 0], minlength=len(starts)) > 0
     sources = [value for value, wanted in zip(starts, read, strict=True) if wanted]

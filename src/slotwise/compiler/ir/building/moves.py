@@ -32,12 +32,12 @@ class Mover:
         if not (shift := shift % merged[-1]):
             return value
         if (key := (value, shift, len(merged))) not in self._rotations:
-            flat = self.reshaped(value, merged)
+            flat = self.reshape(value, merged)
             rotated = self.builder.append(RotateOp(operands=[flat, self._index(shift)], result_types=[flat.type]))
-            self._rotations[key] = self.reshaped(rotated, shape)
+            self._rotations[key] = self.reshape(rotated, shape)
         return self._rotations[key]
 
-    def reshaped(self, value: SSAValue, shape: Shape) -> SSAValue:
+    def reshape(self, value: SSAValue, shape: Shape) -> SSAValue:
         return value if shape_of(value.type) == shape else self.builder.gather([value], numbered(shape))
 
     def extract(self, value: SSAValue, place: int) -> SSAValue:

@@ -42,11 +42,11 @@ def evaluate_affine(expression: AffineExpr, indices: Sequence[Array], dimensions
     raise VerifyException("an affine map with symbols is not supported")
 
 
-def affine_text(expression: AffineExpr, binding: int = 0) -> str:
+def format_affine(expression: AffineExpr, binding: int = 0) -> str:
     """xDSL puts every operation in parentheses. Here they stand only where the context is `binding` tighter."""
     if not isinstance(expression, AffineBinaryOpExpr):
         return str(expression)
-    own = 1 if expression.kind is AffineBinaryOpKind.Add else 2
-    lhs, rhs = affine_text(expression.lhs, 2 * own - 1), affine_text(expression.rhs, own + 1)
+    precedence = 1 if expression.kind is AffineBinaryOpKind.Add else 2
+    lhs, rhs = format_affine(expression.lhs, 2 * precedence - 1), format_affine(expression.rhs, precedence + 1)
     text = f"{lhs} {expression.kind.get_token()} {rhs}"
-    return f"({text})" if binding > own else text
+    return f"({text})" if binding > precedence else text

@@ -143,7 +143,7 @@ class SelectOp(IRDLOperation):
         printer.print_list([*condition, self.result.type], printer.print_attribute)
 
 
-_OURS: list[type[Operation]] = [
+_TENSOR_FORMS: list[type[Operation]] = [
     CmpiOp,
     CmpfOp,
     SelectOp,
@@ -152,7 +152,7 @@ _OURS: list[type[Operation]] = [
 
 Arith = Dialect(
     "arith",
-    list({op.name: op for op in (*arith.Arith.operations, *_OURS)}.values()),
+    list({op.name: op for op in (*arith.Arith.operations, *_TENSOR_FORMS)}.values()),
     list(arith.Arith.attributes),
 )
 

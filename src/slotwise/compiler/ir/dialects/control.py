@@ -119,8 +119,12 @@ def counter_range(loop: Loop, bounds: Sequence[Array]) -> tuple[Array, Array, Ar
     if isinstance(loop, scf.ForOp):
         return bounds[0], bounds[1], bounds[2]
     lower = len(loop.lowerBoundOperands)
-    start = _extreme(np.maximum, loop.lowerBoundMap.data, bounds[:lower])
-    return start, _extreme(np.minimum, loop.upperBoundMap.data, bounds[lower:]), np.asarray(loop.step.value.data)
+    start = _reduce_map_results(np.maximum, loop.lowerBoundMap.data, bounds[:lower])
+    return (
+        start,
+        _reduce_map_results(np.minimum, loop.upperBoundMap.data, bounds[lower:]),
+        np.asarray(loop.step.value.data),
+    )
 
 
 def trip_count(start: Array, stop: Array, step: Array) -> Array:
@@ -130,7 +134,7 @@ def trip_count(start: Array, stop: Array, step: Array) -> Array:
 
 
 def evaluate_index(op: IndexOp, operands: Sequence[Array]) -> Array:
-    return _extreme(np.maximum if isinstance(op, AffineMaxOp) else np.minimum, op.map.data, operands)
+    return _reduce_map_results(np.maximum if isinstance(op, AffineMaxOp) else np.minimum, op.map.data, operands)
 
 
 def verify_yields(op: Loop | Branch) -> None:
@@ -144,7 +148,7 @@ def verify_yields(op: Loop | Branch) -> None:
             raise VerifyException("a branch takes no arguments")
 
 
-def _extreme(choose: np.ufunc, map: AffineMap, operands: Sequence[Array]) -> Array:
+def _reduce_map_results(choose: np.ufunc, map: AffineMap, operands: Sequence[Array]) -> Array:
     if not map.results:
         raise SourceError("this affine map has no result", "Give it one.")
     return np.asarray(reduce(choose, (evaluate_affine(result, operands, map.num_dims) for result in map.results)))

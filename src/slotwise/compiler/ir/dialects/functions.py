@@ -103,11 +103,11 @@ def dependents(values: Iterable[SSAValue]) -> set[SSAValue]:
         if (value := stack.pop()) not in found:
             found.add(value)
             for use in value.uses:
-                stack += _reached(use.operation, use.index)
+                stack += _values_reached_by(use.operation, use.index)
     return found
 
 
-def _reached(op: Operation, operand: int) -> list[SSAValue]:
+def _values_reached_by(op: Operation, operand: int) -> list[SSAValue]:
     """The values that one operand of an op flows into."""
     parent = op.parent_op()
     if isinstance(op, GenericOp):

@@ -28,7 +28,7 @@ SHIFT_NETWORK = "tensor_ext.shift_network"  # on a permutation that is to be one
 
 
 def layout_attributes(layout: Layout, key: str = LAYOUT) -> dict[str, Attribute]:
-    attributes = {key: _attribute(layout)}
+    attributes = {key: _layout_to_attribute(layout)}
     if layout.period != layout.least_period:
         attributes[f"{key}_period"] = IntegerAttr(layout.period, 64)
     return attributes
@@ -48,7 +48,7 @@ def read_layout(attributes: Mapping[str, Attribute], shape: Shape, key: str = LA
     attribute, given = attributes.get(key), attributes.get(f"{key}_period")
     if attribute is None:
         raise SourceError(f"a secret value has no {key}", "Run layout-search or layout-propagation first.")
-    layout = _layout(attribute, shape, given.value.data if isa(given, IntegerAttr) else None)
+    layout = _attribute_to_layout(attribute, shape, given.value.data if isa(given, IntegerAttr) else None)
     if layout and layout.least_period <= layout.period == power_of_two(layout.period):
         return layout
     raise SourceError(
@@ -58,7 +58,7 @@ def read_layout(attributes: Mapping[str, Attribute], shape: Shape, key: str = LA
 
 
 @lru_cache(8)
-def _attribute(layout: Layout) -> Attribute:
+def _layout_to_attribute(layout: Layout) -> Attribute:
     if (pieces := layout.pieces()) is None:
         table = layout.table()
         dense: Attribute = to_attribute(table, TensorType(i32, table.shape))
@@ -75,7 +75,7 @@ def _attribute(layout: Layout) -> Attribute:
 
 
 @lru_cache(8)
-def _layout(attribute: Attribute, shape: Shape, period: int | None) -> Layout | None:
+def _attribute_to_layout(attribute: Attribute, shape: Shape, period: int | None) -> Layout | None:
     if isinstance(attribute, AffineMapAttr):
         if attribute.data.num_dims != len(shape) or len(attribute.data.results) != 1:
             return None

@@ -135,7 +135,11 @@ class StructuredOp(IRDLOperation):
         if self.kind in named.CONTRACTIONS:
             return named.contraction_maps(named.CONTRACTIONS[self.kind])
         if self.kind in named.WINDOWED:
-            return named.window_maps(named.WINDOWED[self.kind], self._steps(self.strides), self._steps(self.dilations))
+            return named.window_maps(
+                named.WINDOWED[self.kind],
+                self._read_window_steps(self.strides),
+                self._read_window_steps(self.dilations),
+            )
         rank = len(shape_of(self.operands[0 if self.kind == "reduce" else -1].type))
         loops = list(range(rank))
         listed = to_integers(self.permutation or self.dimensions or integer_array([]))
@@ -218,7 +222,7 @@ class StructuredOp(IRDLOperation):
         if not isinstance(block.last_op, YieldOp) or list(block.last_op.operand_types) != elements[len(self.inputs) :]:
             raise VerifyException("the body must yield one element of each result")
 
-    def _steps(self, attribute: Attribute | None) -> list[int]:
+    def _read_window_steps(self, attribute: Attribute | None) -> list[int]:
         count = sum(axis in named.SPATIAL for axis in named.WINDOWED[self.kind].partition(",")[0])
         if attribute is None:
             return [1] * count

@@ -40,7 +40,7 @@ def parse_structured(cls: type[Op], parser: Parser) -> Op:
         attributes |= parser.parse_optional_attr_dict()
     regions = []
     if short_body:
-        regions = [_short_region(short_body, inputs, inits, reducing=cls.name == "linalg.reduce")]
+        regions = [_expand_short_body(short_body, inputs, inits, reducing=cls.name == "linalg.reduce")]
     elif cls.name == "linalg.generic":
         regions = [parser.parse_region()]
     elif cls.name in ("linalg.map", "linalg.reduce"):
@@ -134,7 +134,7 @@ def _parse_short_body(parser: Parser) -> tuple[type[Operation], dict[str, Attrib
     return SCALAR_OPS[name], properties
 
 
-def _short_region(
+def _expand_short_body(
     body: tuple[type[Operation], dict[str, Attribute]],
     inputs: Sequence[SSAValue],
     inits: Sequence[SSAValue],

@@ -150,14 +150,14 @@ class InPlaceOp(RlweOp):
             holds = state._replace(scale=expected.scale) == expected and math.isclose(state.scale, expected.scale)
             self._expect(holds, f"must give {CiphertextType(expected)}")
 
-    def _expect_plain(self, value: SSAValue, degree: int | None = None) -> State:
+    def _expect_not_extended(self, value: SSAValue, degree: int | None = None) -> State:
         """The state of an operand that must not be extended."""
         state = state_of(value)
         self._expect(not state.extended, "takes no extended operand")
         self._expect(degree in (None, state.degree), f"takes an operand of degree {degree}")
         return state
 
-    def _encoding(self, plaintexts: SSAValue, factor: bool) -> EncodeOp:
+    def _expect_encode_op(self, plaintexts: SSAValue, factor: bool) -> EncodeOp:
         encode = plaintexts.owner
         if not isinstance(encode, EncodeOp) or (encode.factor is not None) != factor:
             raise VerifyException(
@@ -176,7 +176,7 @@ class _BinaryOp(InPlaceOp):
 
 class _SumOp(_BinaryOp):
     def _verify_states(self) -> None:
-        lhs, rhs = map(self._expect_plain, self.sources)
+        lhs, rhs = map(self._expect_not_extended, self.sources)
         self._expect(lhs[:2] == rhs[:2], "takes operands of one level and scale")
         self._expect_results(max(lhs, rhs))
 
@@ -196,7 +196,7 @@ class MulOp(_BinaryOp):
     name = "rlwe.mul"
 
     def _verify_states(self) -> None:
-        lhs, rhs = map(self._expect_plain, self.sources)
+        lhs, rhs = map(self._expect_not_extended, self.sources)
         degree = lhs.degree + rhs.degree
         self._expect(lhs.level == rhs.level and degree <= MAX_DEGREE, "takes operands of one level and low degree")
         self._expect_results(State(lhs.level, lhs.scale * rhs.scale, degree))
@@ -210,9 +210,9 @@ class _PlainOp(InPlaceOp):
     assembly_format = f"$input `,` $plaintexts {_INTO}"
 
     def _verify_states(self) -> None:
-        self._expect(len(self._encoding(self.plaintexts, factor=False).shifts) == 1, "takes one plaintext")
+        self._expect(len(self._expect_encode_op(self.plaintexts, factor=False).shifts) == 1, "takes one plaintext")
         self._expect(state_of(self.input)[:2] == state_of(self.plaintexts)[:2], "takes operands of one level and scale")
-        self._expect_results(self._expect_plain(self.input))
+        self._expect_results(self._expect_not_extended(self.input))
 
 
 @irdl_op_definition
@@ -254,7 +254,7 @@ class DotOp(_ManyInputsOp):
     assembly_format = f"$plaintexts `:` type($plaintexts) `rows` $rows `(` $inputs `:` {_MANY_INTO}"
 
     def _verify_states(self) -> None:
-        rows, count = to_integers(self.rows), len(self._encoding(self.plaintexts, factor=True).shifts)
+        rows, count = to_integers(self.rows), len(self._expect_encode_op(self.plaintexts, factor=True).shifts)
         self._expect(
             0 < len(rows) == len(self.inputs) and all(0 <= row < count for row in rows), "takes a row an input"
         )
@@ -281,7 +281,7 @@ class RotateOp(InPlaceOp):
         self._expect(0 < len(shifts) == len(self.outputs), "takes a shift a result")
         extended = state_of(self.outputs[0]).extended
         self._expect(min(shifts) >= (0 if extended else 1), "takes positive shifts")
-        self._expect_results(self._expect_plain(self.input, 1)._replace(extended=extended))
+        self._expect_results(self._expect_not_extended(self.input, 1)._replace(extended=extended))
 
 
 @irdl_op_definition
@@ -340,7 +340,7 @@ class MulIntegerOp(_UnaryOp):
     assembly_format = f"$input `by` $amount {_INTO}"
 
     def _verify_states(self) -> None:
-        self._expect_results(self._expect_plain(self.input))
+        self._expect_results(self._expect_not_extended(self.input))
 
 
 @irdl_op_definition
@@ -354,7 +354,7 @@ class MulScaleOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         self._expect(self.amount.value.data > 0, "takes a positive amount")
-        state = self._expect_plain(self.input)
+        state = self._expect_not_extended(self.input)
         self._expect_results(state._replace(scale=state.scale / self.amount.value.data))
 
 
@@ -370,7 +370,7 @@ class UpscaleOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         self._expect(self.multiplier > 1, "must raise the scale")
-        self._expect_results(self._expect_plain(self.input)._replace(scale=state_of(self.result).scale))
+        self._expect_results(self._expect_not_extended(self.input)._replace(scale=state_of(self.result).scale))
 
 
 @irdl_op_definition
@@ -385,7 +385,7 @@ class DownscaleOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         self._expect(self.divisor > 1, "must lower the scale")
-        self._expect_results(self._expect_plain(self.input)._replace(scale=state_of(self.result).scale))
+        self._expect_results(self._expect_not_extended(self.input)._replace(scale=state_of(self.result).scale))
 
 
 @irdl_op_definition
@@ -393,7 +393,7 @@ class RelinearizeOp(_UnaryOp):
     name = "rlwe.relinearize"
 
     def _verify_states(self) -> None:
-        self._expect_results(self._expect_plain(self.input, 2)._replace(degree=1))
+        self._expect_results(self._expect_not_extended(self.input, 2)._replace(degree=1))
 
 
 @irdl_op_definition
@@ -403,7 +403,7 @@ class RescaleOp(_UnaryOp):
     name = "rlwe.rescale"
 
     def _verify_states(self) -> None:
-        state = self._expect_plain(self.input, 1)
+        state = self._expect_not_extended(self.input, 1)
         self._expect_results(State(state.level - 1, min(state.scale, state_of(self.result).scale)))
 
 
@@ -415,7 +415,7 @@ class DropLevelOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         level = min(state_of(self.result).level, state_of(self.input).level - 1)
-        self._expect_results(self._expect_plain(self.input)._replace(level=level))
+        self._expect_results(self._expect_not_extended(self.input)._replace(level=level))
 
 
 @irdl_op_definition
@@ -433,7 +433,7 @@ class BootstrapOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         self._expect(self.multiplier > 0, "takes a positive amount")
-        self._expect_plain(self.input, 1)
+        self._expect_not_extended(self.input, 1)
         self._expect_results(State(*state_of(self.result)[:2]))
 
 
@@ -471,7 +471,7 @@ def storage(function: FuncOp) -> dict[SSAValue, int]:
     allocated = (op.result for op in function.body.block.ops if isinstance(op, AllocOp))
     buffers = {value: number for number, value in enumerate([*encrypted_arguments(function), *allocated])}
     for op in encrypted_ops(function):
-        buffers.update((result, buffers[own]) for result, own in zip(op.results, op.into, strict=True))
+        buffers.update((result, buffers[destination]) for result, destination in zip(op.results, op.into, strict=True))
     return buffers
 
 

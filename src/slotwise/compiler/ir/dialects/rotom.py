@@ -37,10 +37,10 @@ class DimAttr(Data[Dim]):
             fields = _parse_fields(
                 parser, dict.fromkeys(("dim", "size", "stride"), parser.parse_integer), {"dim", "size"}
             )
-            return _checked(parser, Dim(fields["dim"], fields["size"], fields.get("stride", 1)))
+            return _check_dim(parser, Dim(fields["dim"], fields["size"], fields.get("stride", 1)))
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{_text(self.data)}>")
+        printer.print_string(f"<{_format_dim(self.data)}>")
 
 
 @irdl_attr_definition
@@ -71,7 +71,7 @@ class LayoutAttr(Data[Seed]):
         if math.prod(dim.size for dim in seed.dims[bar:]) != seed.slots:
             bar = 0
         parts = [seed.dims[:bar], seed.dims[bar:]] if bar else [seed.dims]
-        dims = " | ".join(", ".join(map(_text, part)) for part in parts)
+        dims = " | ".join(", ".join(map(_format_dim, part)) for part in parts)
         rolls = f"rolls = [{', '.join(map(str, seed.rolls))}], " if seed.rolls else ""
         printer.print_string(f"<n = {seed.slots}, {rolls}dims = [{dims.rstrip()}]>")
 
@@ -96,20 +96,20 @@ class SeedAttr(ParametrizedAttribute):
 Rotom = Dialect("rotom", [], [DimAttr, LayoutAttr, SeedAttr])
 
 
-def _text(dim: Dim) -> str:
+def _format_dim(dim: Dim) -> str:
     return f"[{_LETTERS.get(dim.axis, dim.axis)}:{dim.size}:{dim.stride}]"
 
 
 def _parse_fields(parser: AttrParser, readers: Mapping[str, Callable[[], Any]], required: set[str]) -> dict[str, Any]:
     """`name = value, ...`, in any order."""
 
-    def field() -> tuple[str, Any]:
+    def parse_field() -> tuple[str, Any]:
         if (name := parser.parse_identifier()) not in readers:
             parser.raise_error(f"expected one of: {', '.join(readers)}")
         parser.parse_punctuation("=")
         return name, readers[name]()
 
-    fields = dict(parser.parse_comma_separated_list(parser.Delimiter.NONE, field))
+    fields = dict(parser.parse_comma_separated_list(parser.Delimiter.NONE, parse_field))
     if missing := required - fields.keys():
         parser.raise_error(f"expected {' and '.join(sorted(missing))}")
     return fields
@@ -143,19 +143,19 @@ def _parse_short_dim(parser: AttrParser) -> Dim:
         parser.parse_punctuation(":")
         numbers.append(parser.parse_integer())
     parser.parse_punctuation("]")
-    return _checked(parser, Dim(*numbers))
+    return _check_dim(parser, Dim(*numbers))
 
 
 def _parse_rolls(parser: AttrParser) -> tuple[tuple[int, int], ...]:
-    def roll() -> tuple[int, int]:
+    def parse_roll() -> tuple[int, int]:
         if len(pair := parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_integer)) != 2:
             parser.raise_error("a roll must name two different dims")
         return pair[0], pair[1]
 
-    return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, roll))
+    return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parse_roll))
 
 
-def _checked(parser: AttrParser, dim: Dim) -> Dim:
+def _check_dim(parser: AttrParser, dim: Dim) -> Dim:
     if dim.axis < GAP or dim.size < 1 or dim.stride < 1:
         parser.raise_error("a dim needs an axis, R or G, and a positive size and stride")
     return dim

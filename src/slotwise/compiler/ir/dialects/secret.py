@@ -75,19 +75,19 @@ class GenericOp(IRDLOperation):
     def parse(cls, parser: Parser) -> Self:
         """Reads `(%x: type {attributes})`, and the older `ins(%x : type) attrs = {...}`."""
 
-        def typed() -> tuple[Attribute, DictionaryAttr]:
+        def parse_annotated_type() -> tuple[Attribute, DictionaryAttr]:
             return parser.parse_type(), DictionaryAttr(parser.parse_optional_attr_dict())
 
-        def operand() -> tuple[SSAValue, DictionaryAttr]:
+        def parse_operand() -> tuple[SSAValue, DictionaryAttr]:
             name = parser.parse_unresolved_operand()
             parser.parse_punctuation(":")
-            type, attributes = typed()
+            type, attributes = parse_annotated_type()
             return parser.resolve_operand(name, type), attributes
 
         if parser.parse_optional_keyword("ins"):
             operands = [(value, DictionaryAttr({})) for value in parse_typed_operands(parser)]
         else:
-            operands = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, operand) or []
+            operands = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parse_operand) or []
         attributes = {}
         if parser.parse_optional_keyword("attrs"):
             parser.parse_punctuation("=")
@@ -95,7 +95,7 @@ class GenericOp(IRDLOperation):
         body = parser.parse_region()
         results: list[tuple[Attribute, DictionaryAttr]] = []
         if parser.parse_optional_punctuation("->"):
-            listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, typed)
+            listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parse_annotated_type)
             results = [(parser.parse_type(), DictionaryAttr({}))] if listed is None else listed
         dictionaries = {"arg_attrs": [pair[1] for pair in operands], "res_attrs": [pair[1] for pair in results]}
         return cls.create(
@@ -107,24 +107,26 @@ class GenericOp(IRDLOperation):
         )
 
     def print(self, printer: Printer) -> None:
-        def typed(type: Attribute, attributes: ArrayAttr[DictionaryAttr] | None, number: int) -> None:
+        def print_annotated_type(type: Attribute, attributes: ArrayAttr[DictionaryAttr] | None, number: int) -> None:
             printer.print_attribute(type)
             printer.print_op_attributes(attributes.data[number].data if attributes else {})
 
-        def operand(number: int) -> None:
+        def print_operand(number: int) -> None:
             printer.print_operand(self.inputs[number])
             printer.print_string(": ")
-            typed(self.inputs[number].type, self.arg_attrs, number)
+            print_annotated_type(self.inputs[number].type, self.arg_attrs, number)
 
         with printer.in_parens():
-            printer.print_list(range(len(self.inputs)), operand)
+            printer.print_list(range(len(self.inputs)), print_operand)
         printer.print_string(" attrs =" if self.attributes else "")
         printer.print_op_attributes(self.attributes)
         printer.print_string(" ")
         printer.print_region(self.body)
         bare = len(self.outputs) == 1 and self.res_attrs is None
         printer.print_string(" -> " if bare else " -> (")
-        printer.print_list(range(len(self.outputs)), lambda i: typed(self.outputs[i].type, self.res_attrs, i))
+        printer.print_list(
+            range(len(self.outputs)), lambda i: print_annotated_type(self.outputs[i].type, self.res_attrs, i)
+        )
         printer.print_string("" if bare else ")")
 
 

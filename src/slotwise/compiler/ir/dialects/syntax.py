@@ -20,7 +20,7 @@ from xdsl.utils.exceptions import ParseError
 from xdsl.utils.hints import isa
 
 from slotwise.base.limits import exhausted
-from slotwise.compiler.ir.dialects.affine import affine_text
+from slotwise.compiler.ir.dialects.affine import format_affine
 from slotwise.compiler.ir.dialects.arith import Arith
 from slotwise.compiler.ir.dialects.control import Affine, Branch, Loop, Scf, verify_yields
 from slotwise.compiler.ir.dialects.linalg import Linalg
@@ -57,7 +57,7 @@ def parse(text: str, file: str = "<text>") -> ModuleOp:
     try:
         module = parser.parse_module()
     except ParseError as error:
-        raise parser.refusal(error) from None
+        raise parser.convert_error(error) from None
     except Error as error:
         error.locate(parser.op_start)
         raise
@@ -86,7 +86,7 @@ class _Printer(Printer):
     def print_attribute(self, attribute: Attribute) -> None:
         if isinstance(attribute, builtin.AffineMapAttr) and not attribute.data.num_symbols:
             dims = ", ".join(f"d{number}" for number in range(attribute.data.num_dims))
-            self.print_string(f"affine_map<({dims}) -> ({', '.join(map(affine_text, attribute.data.results))})>")
+            self.print_string(f"affine_map<({dims}) -> ({', '.join(map(format_affine, attribute.data.results))})>")
         else:
             super().print_attribute(attribute)
 
@@ -102,17 +102,19 @@ class _Parser(Parser):
         try:
             super().__init__(ctx, text, file)
         except ParseError as error:
-            raise SourceError(f"cannot parse this: {error.msg}", _CORRECT_IT, self.location(error.span.start)) from None
+            raise SourceError(
+                f"cannot parse this: {error.msg}", _CORRECT_IT, self.location_at(error.span.start)
+            ) from None
 
-    def location(self, position: int) -> Location:
+    def location_at(self, position: int) -> Location:
         return Location(self._file, bisect_left(self._newlines, position) + 1)
 
-    def refusal(self, error: ParseError) -> Error:
+    def convert_error(self, error: ParseError) -> Error:
         if unknown := re.fullmatch(r"Operation (\S+\.\S+) is not registered", error.msg):
             loop = unknown[1].startswith(("affine.", "scf.", "memref."))
             way_out = "Write loops as affine.for or scf.for that carry tensors in iter_args." if loop else SEE_SUPPORTED
             return UnsupportedError(f"{unknown[1]} is not supported", way_out, self.op_start)
-        where = self.location(error.span.start)
+        where = self.location_at(error.span.start)
         if "'tensor_ext.layout' is not registered" in error.msg:
             return UnsupportedError("HEIR's layouts are not read", "Use the file from before its layout passes.", where)
         if error.msg.startswith("values used but not defined"):
@@ -123,7 +125,7 @@ class _Parser(Parser):
 
     def resolve_operand(self, operand: UnresolvedOperand, type: AttributeInvT) -> SSAValue[AttributeInvT]:
         if operand.operand_name not in self.ssa_values:
-            self._first_uses.setdefault(operand.operand_name, self.location(operand.span.start))
+            self._first_uses.setdefault(operand.operand_name, self.location_at(operand.span.start))
         return super().resolve_operand(operand, type)
 
     def parse_comma_separated_list(
@@ -140,7 +142,7 @@ class _Parser(Parser):
         return super().parse_comma_separated_list(delimiter, parse, context_msg)
 
     def parse_operation(self) -> Operation:
-        self.op_start = start = self.location(self._current_token.span.start)
+        self.op_start = start = self.location_at(self._current_token.span.start)
         op = super().parse_operation()
         op.location = location_attribute(start)
         return op
@@ -180,7 +182,7 @@ def _verify(module: ModuleOp, ctx: Context) -> None:
             if any(len(region.blocks) > 1 for region in op.regions):
                 raise UnsupportedError("a region with several blocks is not supported", "Write straight-line code.")
             if isinstance(op, arith.ConstantOp) and isinstance(op.value, DenseResourceAttr):
-                op.properties["value"] = _resource(op.value, ctx)
+                op.properties["value"] = _load_resource(op.value, ctx)
             op.verify(verify_nested_ops=False)
             if isinstance(op, Loop | Branch):
                 verify_yields(op)
@@ -200,7 +202,7 @@ def _verify_type(type: Attribute) -> None:
         raise UnsupportedError(f"{type} is dynamic or empty", "Give every axis a fixed size of at least 1.")
 
 
-def _resource(attribute: DenseResourceAttr, ctx: Context) -> Attribute:
+def _load_resource(attribute: DenseResourceAttr, ctx: Context) -> Attribute:
     resources = ctx.get_dialect("builtin").get_interface(OpAsmDialectInterface)
     assert resources and isa(attribute.type, TensorType)
     blob = resources.lookup(attribute.resource_handle.data)

@@ -107,7 +107,7 @@ class ContractOp(IRDLOperation):
         loops = dict.fromkeys([*kept, *(loop for each in labels for loop in each)])
         letters = dict(zip(loops, ascii_letters, strict=False))
         *inputs, output = ("".join(letters[loop] for loop in each) for each in (*labels, kept))
-        sizes = _sizes(factors, labels)
+        sizes = _loop_sizes(factors, labels)
         type = shaped(tuple(sizes[loop] for loop in kept), element_of(factors[0].type))
         subscripts = StringAttr(f"{','.join(inputs)}->{output}")
         super().__init__(operands=[factors], result_types=[type], properties={"subscripts": subscripts})
@@ -122,7 +122,7 @@ class ContractOp(IRDLOperation):
     @property
     def sizes(self) -> Shape:
         """The trip count of each loop."""
-        return tuple(size for _, size in sorted(_sizes(self.factors, self.labels).items()))
+        return tuple(size for _, size in sorted(_loop_sizes(self.factors, self.labels).items()))
 
     def verify_(self) -> None:
         inputs, arrow, output = self.subscripts.data.partition("->")
@@ -139,7 +139,7 @@ class ContractOp(IRDLOperation):
             raise VerifyException("the result's type does not follow from the operands' types")
 
 
-def _sizes(factors: Sequence[SSAValue], labels: Sequence[Sequence[int]]) -> dict[int, int]:
+def _loop_sizes(factors: Sequence[SSAValue], labels: Sequence[Sequence[int]]) -> dict[int, int]:
     pairs = zip(factors, labels, strict=True)
     return {loop: size for factor, each in pairs for loop, size in zip(each, shape_of(factor.type), strict=True)}
 

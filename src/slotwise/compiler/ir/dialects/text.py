@@ -25,8 +25,8 @@ def readied(text: str, file: str) -> str:
             "Close it. If the file was cut short, copy it again.",
             Location(file, text.count("\n", 0, stray.start()) + 1),
         )
-    _check_limits(text := _without_locations(text), file)
-    return _PACKED_BOOLEANS.sub(_unpacked, text)
+    _check_limits(text := _strip_locations(text), file)
+    return _PACKED_BOOLEANS.sub(_unpack_booleans, text)
 
 
 def _check_limits(text: str, file: str) -> None:
@@ -43,7 +43,7 @@ def _check_limits(text: str, file: str) -> None:
             raise
 
 
-def _without_locations(text: str) -> str:
+def _strip_locations(text: str) -> str:
     """Blanks out debug locations and their aliases, few of which xDSL can read."""
     if "loc(" not in text:
         return text
@@ -60,7 +60,7 @@ def _without_locations(text: str) -> str:
     return "".join(pieces) + text[kept:]
 
 
-def _unpacked(literal: re.Match[str]) -> str:
+def _unpack_booleans(literal: re.Match[str]) -> str:
     """MLIR packs a tensor of i1 eight to a byte, and xDSL gives each element a byte."""
     count = prod(map(int, literal[3].split("x")[:-1]))
     if len(literal[1]) != 2 * -(-count // 8):

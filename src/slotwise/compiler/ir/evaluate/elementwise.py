@@ -15,13 +15,13 @@ from slotwise.compiler.ir.dialects.values import dtype_of, to_array, wrapped
 from slotwise.errors import InputError
 
 
-def _dividing(divide: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
-    def checked(a: Array, b: Array) -> Any:
+def _guard_division(divide: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
+    def check_and_divide(a: Array, b: Array) -> Any:
         if not np.all(b):
             raise InputError("this divides an integer by zero", "Keep the divisor away from zero.")
         return divide(a, b)
 
-    return checked
+    return check_and_divide
 
 
 def _erf(x: Array) -> Any:
@@ -31,8 +31,8 @@ def _erf(x: Array) -> Any:
 
 
 _UNSIGNED: dict[str, Callable[..., Any]] = {
-    "arith.divui": _dividing(np.floor_divide),
-    "arith.remui": _dividing(np.remainder),
+    "arith.divui": _guard_division(np.floor_divide),
+    "arith.remui": _guard_division(np.remainder),
     "arith.maxui": np.maximum,
     "arith.minui": np.minimum,
     "arith.shrui": np.right_shift,
@@ -41,7 +41,7 @@ _UNSIGNED: dict[str, Callable[..., Any]] = {
     "arith.uitofp": np.asarray,
 }
 
-_NAMED_ALIKE = (
+_NAMED_AS_IN_NUMPY = (
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "floor", "ceil", "trunc", "copysign"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2"),
 )
@@ -60,10 +60,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "arith.divf": np.divide,
     "arith.maxnumf": np.fmax,
     "arith.minnumf": np.fmin,
-    "arith.divsi": _dividing(lambda a, b: (a - np.fmod(a, b)) // b),
-    "arith.remsi": _dividing(np.fmod),
-    "arith.floordivsi": _dividing(np.floor_divide),
-    "arith.ceildivsi": _dividing(lambda a, b: -(-a // b)),
+    "arith.divsi": _guard_division(lambda a, b: (a - np.fmod(a, b)) // b),
+    "arith.remsi": _guard_division(np.fmod),
+    "arith.floordivsi": _guard_division(np.floor_divide),
+    "arith.ceildivsi": _guard_division(lambda a, b: -(-a // b)),
     "arith.andi": np.bitwise_and,
     "arith.ori": np.bitwise_or,
     "arith.xori": np.bitwise_xor,
@@ -76,7 +76,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "math.round": lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
     "math.ipowi": lambda a, b: a ** np.abs(b) * ((b >= 0) | (np.abs(a) == 1)),
     "math.fma": lambda a, b, c: a * b + c,
-    **{f"math.{name}": getattr(np, name) for name in _NAMED_ALIKE},
+    **{f"math.{name}": getattr(np, name) for name in _NAMED_AS_IN_NUMPY},
     "tensor_ext.beats": np.greater,
     "tensor_ext.assume": lambda value, low, high: value,
 }
@@ -101,8 +101,8 @@ def reads_unsigned(op: Operation) -> bool:
 
 def evaluate_elementwise(op: Operation, operands: list[Array]) -> Array:
     if isinstance(op, LookupOp):
-        return _looked_up(op, operands[0] - op.first)
-    read = _unsigned if reads_unsigned(op) else _signed
+        return _look_up(op, operands[0] - op.first)
+    read = _as_unsigned if reads_unsigned(op) else _as_signed
     operands = [read(value, type) for value, type in zip(operands, op.operand_types, strict=True)]
     with np.errstate(all="ignore"):
         if isinstance(op, PolynomialOp):
@@ -111,19 +111,19 @@ def evaluate_elementwise(op: Operation, operands: list[Array]) -> Array:
         return wrapped(np.asarray(result), op.results[0].type)
 
 
-def _looked_up(op: LookupOp, index: Array) -> Array:
+def _look_up(op: LookupOp, index: Array) -> Array:
     table = to_array(op.table)
     if index.min() < 0 or index.max() >= len(table):
         raise InputError("an index here is outside its table", "Keep it within the table, as with np.clip.")
     return wrapped(table[index], op.result.type)
 
 
-def _signed(value: Array, type: Attribute) -> Array:
+def _as_signed(value: Array, type: Attribute) -> Array:
     """An i1 is stored as 0 or 1, but as a signed number true is -1."""
     return -value if dtype_of(type).kind == "b" else value
 
 
-def _unsigned(value: Array, type: Attribute) -> Array:
+def _as_unsigned(value: Array, type: Attribute) -> Array:
     return np.asarray(value).astype(f"u{dtype_of(type).itemsize}")
 
 

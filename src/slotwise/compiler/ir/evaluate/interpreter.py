@@ -19,7 +19,7 @@ from slotwise.compiler.ir.dialects.syntax import SEE_SUPPORTED
 from slotwise.compiler.ir.dialects.tensor import GenerateOp
 from slotwise.compiler.ir.dialects.values import shape_of, to_array, wrapped
 from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, is_elementwise
-from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement, padded
+from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement, evaluate_pad
 from slotwise.compiler.ir.evaluate.vectors import evaluate_vectors
 from slotwise.compiler.ir.evaluate.walk import walk
 from slotwise.errors import UnsupportedError
@@ -33,10 +33,12 @@ def evaluate(function: func.FuncOp, arguments: Sequence[Array], observe: Observe
     arguments = [widened(argument) for argument in arguments]
     if INTERFACE not in function.attributes:
         types = map(secret.plain_type, function.function_type.inputs)
-        return _run(function.body.block, [wrapped(*pair) for pair in zip(arguments, types, strict=True)], {}, observe)
+        return _run_block(
+            function.body.block, [wrapped(*pair) for pair in zip(arguments, types, strict=True)], {}, observe
+        )
     interface = Interface.of(function)
     if not (modulus := modulus_of(function)):
-        return interface.unpack(_run(function.body.block, interface.pack(arguments), {}, observe))
+        return interface.unpack(_run_block(function.body.block, interface.pack(arguments), {}, observe))
     *ops, end = function.body.block.ops
     values: dict[SSAValue, Array] = dict(zip(function.args, interface.pack(arguments), strict=True))
     return interface.unpack(walk(ops, values, partial(evaluate_modulo, modulus), end.operands))
@@ -69,10 +71,14 @@ def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None
             return [np.asarray(operands[0].shape[int(operands[1])])]
         case tensor.PadOp() | GenerateOp():
             shape = shape_of(op.result.type)
-            generated = np.broadcast_to(_run(op.region.block, np.indices(shape, sparse=True), scope or {})[0], shape)
-            return [padded(op, operands[0], operands[1:], generated) if isinstance(op, tensor.PadOp) else generated]
+            generated = np.broadcast_to(
+                _run_block(op.region.block, np.indices(shape, sparse=True), scope or {})[0], shape
+            )
+            return [
+                evaluate_pad(op, operands[0], operands[1:], generated) if isinstance(op, tensor.PadOp) else generated
+            ]
         case linalg.StructuredOp():
-            return _structured(op, operands, scope or {})
+            return _evaluate_structured(op, operands, scope or {})
         case _ if isinstance(op, control.IndexOp):
             return [control.evaluate_index(op, operands)]
         case _ if isinstance(op, control.Loop):
@@ -80,12 +86,12 @@ def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None
             start, stop, step = control.counter_range(op, operands[:count])
             carried = operands[count:]
             for trip in range(control.trip_count(start, stop, step)):
-                carried = _run(op.body.block, [np.asarray(start + trip * step), *carried], scope or {})
+                carried = _run_block(op.body.block, [np.asarray(start + trip * step), *carried], scope or {})
             return carried
         case _ if isinstance(op, control.Branch):
             taken = op.holds(operands) if isinstance(op, control.AffineIfOp) else operands[0]
             region = op.true_region if taken else op.false_region
-            return _run(region.block, [], scope or {}) if region.blocks else []
+            return _run_block(region.block, [], scope or {}) if region.blocks else []
         case secret.ConcealOp():
             return operands
         case func.CallOp() if isinstance(callee := SymbolTable.lookup_symbol(op, op.callee), func.FuncOp):
@@ -97,7 +103,7 @@ def einsum(op: tensor_ext.ContractOp, operands: Sequence[Array]) -> Array:
     return np.asarray(np.einsum(op.subscripts.data, *operands, optimize=True))
 
 
-def _run(
+def _run_block(
     block: Block, arguments: Sequence[Array], outer: Scope, observe: Observer | None = None, point: Sequence[Array] = ()
 ) -> list[Array]:
     """`point` is the position in the iteration space, when the block is the payload of a `linalg` op."""
@@ -107,7 +113,7 @@ def _run(
     def step(op: Operation, operands: list[Array]) -> list[Array]:
         with blaming(op):
             if isinstance(op, secret.GenericOp):
-                return _run(op.body.block, operands, values, observe)
+                return _run_block(op.body.block, operands, values, observe)
             if isinstance(op, linalg.IndexOp):
                 return [point[op.dim.value.data]]
             if isinstance(op, tensor.ExtractOp) and any(index.ndim for index in operands[1:]):
@@ -121,7 +127,7 @@ def _run(
     return walk(ops, values, step, end.operands)
 
 
-def _structured(op: linalg.StructuredOp, operands: list[Array], scope: Scope) -> list[Array]:
+def _evaluate_structured(op: linalg.StructuredOp, operands: list[Array], scope: Scope) -> list[Array]:
     """Runs the loops that index every result all at once, and the others one step at a time, in order."""
     sizes, payload, count = op.sizes(), op.payload(), len(op.inputs)
     parallel = set.intersection(*(indexing.used_dims() for indexing in op.maps()[count:]))
@@ -132,7 +138,7 @@ def _structured(op: linalg.StructuredOp, operands: list[Array], scope: Scope) ->
         here = tuple(slice(None) if loop in parallel else at for loop, at in enumerate(step))
         picks = [tuple(axis[here] for axis in each) for each in indices]
         elements = [np.asarray(values[pick]) for values, pick in zip(tensors, picks, strict=True)]
-        yielded = _run(payload, elements, scope, point=[axis[here] for axis in grid])
+        yielded = _run_block(payload, elements, scope, point=[axis[here] for axis in grid])
         for values, pick, result in zip(tensors[count:], picks[count:], yielded, strict=True):
             values[pick] = result
     return tensors[count:]

@@ -42,10 +42,10 @@ def evaluate_movement(op: Operation, operands: Sequence[Array]) -> Array:
         raise SourceError(f"{op.name} does not fit its types: {error}", "Correct its shapes or its indices.") from None
 
 
-def padded(op: tensor.PadOp, source: Array, sizes: Sequence[Array], border: Array) -> Array:
+def evaluate_pad(op: tensor.PadOp, source: Array, sizes: Sequence[Array], border: Array) -> Array:
     """`source` in the middle of `border`, which has the result's shape."""
     dynamic = iter(sizes)
-    low, high = _mixed(op.static_low, dynamic), _mixed(op.static_high, dynamic)
+    low, high = _merge_static_and_dynamic(op.static_low, dynamic), _merge_static_and_dynamic(op.static_high, dynamic)
     shape = shape_of(op.result.type)
     if [*shape] != [sum(parts) for parts in zip(low, source.shape, high, strict=False)] or min(low + high) < 0:
         raise SourceError(f"this padding does not give {op.result.type}", "Correct its sizes.")
@@ -68,34 +68,38 @@ def _move(op: Operation, operands: Sequence[Array], shape: Shape) -> Array:
         case tensor.SplatOp():
             return np.broadcast_to(first, shape)
         case tensor.ExtractOp():
-            return first[_checked(operands[1:], first.shape)]
+            return first[_check_indices(operands[1:], first.shape)]
         case tensor.ExtractSliceOp():
-            return first[_window(op, operands[1:], first.shape)]
+            return first[_slice_indices(op, operands[1:], first.shape)]
         case tensor.InsertOp():
             result = operands[1].copy()
-            result[_checked(operands[2:], shape)] = first
+            result[_check_indices(operands[2:], shape)] = first
             return result
         case tensor.InsertSliceOp():
-            result, window = operands[1].copy(), _window(op, operands[2:], shape)
+            result, window = operands[1].copy(), _slice_indices(op, operands[2:], shape)
             result[window] = first.reshape(result[window].shape)
             return result
     return first
 
 
-def _checked(indices: Sequence[Array], shape: Shape) -> tuple[Array, ...]:
+def _check_indices(indices: Sequence[Array], shape: Shape) -> tuple[Array, ...]:
     """NumPy would count a negative index from the end."""
     if any(((index < 0) | (index >= size)).any() for index, size in zip(indices, shape, strict=True)):
         raise IndexError(f"an index is outside the shape {shape}")
     return tuple(indices)
 
 
-def _window(
+def _slice_indices(
     op: tensor.ExtractSliceOp | tensor.InsertSliceOp, operands: Sequence[Array], shape: Shape
 ) -> tuple[Array, ...]:
     dynamic = iter(operands)
-    parts = [_mixed(static, dynamic) for static in (op.static_offsets, op.static_sizes, op.static_strides)]
-    return _checked(np.ix_(*(start + step * np.arange(size) for start, size, step in zip(*parts, strict=True))), shape)
+    parts = [
+        _merge_static_and_dynamic(static, dynamic) for static in (op.static_offsets, op.static_sizes, op.static_strides)
+    ]
+    return _check_indices(
+        np.ix_(*(start + step * np.arange(size) for start, size, step in zip(*parts, strict=True))), shape
+    )
 
 
-def _mixed(static: Attribute, dynamic: Iterator[Array]) -> list[int]:
+def _merge_static_and_dynamic(static: Attribute, dynamic: Iterator[Array]) -> list[int]:
     return [int(next(dynamic)) if value == DYNAMIC_INDEX else value for value in to_integers(static)]

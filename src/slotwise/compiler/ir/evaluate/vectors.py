@@ -18,7 +18,7 @@ from slotwise.fhe.slot_rows import turned
 def evaluate_vectors(op: Operation, operands: Sequence[Array]) -> list[Array]:
     if isinstance(op, rlwe.AllocOp):
         return [np.zeros(0)]
-    first, last, rotated = operands[0], operands[-1], partial(turned, rows=slots.rows_of(op))
+    first, last, rotate_by = operands[0], operands[-1], partial(turned, rows=slots.rows_of(op))
     match op:
         case slots.AddOp() | rlwe.AddOp():
             return [first + last]
@@ -33,19 +33,19 @@ def evaluate_vectors(op: Operation, operands: Sequence[Array]) -> list[Array]:
         case slots.MulIntegerOp() | rlwe.MulIntegerOp() | rlwe.MulScaleOp():
             return [first * op.amount.value.data]
         case slots.RotateOp():
-            return [rotated(first, op.amount.value.data)]
+            return [rotate_by(first, op.amount.value.data)]
         case rlwe.RotateOp():
-            return [rotated(first, shift) for shift in to_integers(op.shifts)]
+            return [rotate_by(first, shift) for shift in to_integers(op.shifts)]
         case rlwe.RotateSumOp():
-            return [np.asarray(sum(map(rotated, operands, to_integers(op.shifts))))]
+            return [np.asarray(sum(map(rotate_by, operands, to_integers(op.shifts))))]
         case slots.LinearTransformOp():
             diagonals = zip(first, to_integers(op.sources), to_integers(op.shifts), strict=True)
             terms = (
-                repeated(row, len(last)) * rotated(operands[1 + source], shift) for row, source, shift in diagonals
+                repeated(row, len(last)) * rotate_by(operands[1 + source], shift) for row, source, shift in diagonals
             )
             return [np.asarray(sum(terms))]
         case rlwe.EncodeOp():
-            return [np.stack([rotated(row, shift) for row, shift in zip(first, to_integers(op.shifts), strict=True)])]
+            return [np.stack([rotate_by(row, shift) for row, shift in zip(first, to_integers(op.shifts), strict=True)])]
         case rlwe.DotOp():
             pairs = zip(to_integers(op.rows), operands[1:], strict=True)
             return [np.asarray(sum(repeated(first[row], len(last)) * vector for row, vector in pairs))]

@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.dialects.builtin import i1
 
 from slotwise.compiler.frontends.numpy.composite import DType, composes
-from slotwise.compiler.frontends.numpy.rules.reductions import axes_of, rows_of
+from slotwise.compiler.frontends.numpy.rules.reductions import axes_of, merge_axes_last
 from slotwise.compiler.frontends.numpy.traced import Traced
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp
 
@@ -19,37 +19,37 @@ _MOST_PAIRS = 1 << 16
 _LEAST_GROUP = 16
 
 
-def _winners(groups: Any, largest: bool) -> Any:
+def _find_winners(groups: Any, largest: bool) -> Any:
     """One-hot along the last axis. An element must beat all before it, and none after it may beat it.
 
     Each pair is compared twice, since a square of pairs is two broadcasts, and a triangle is hundreds of moves.
     """
     wide = groups.astype(float if groups.dtype.kind == "f" else int)
-    own, other = wide[..., None, :], wide[..., :, None]
-    lead, is_later = own - other if largest else other - own, np.tri(groups.shape[-1], dtype=bool)
+    element, other = wide[..., None, :], wide[..., :, None]
+    lead, is_later = element - other if largest else other - element, np.tri(groups.shape[-1], dtype=bool)
     if groups.dtype.kind != "f":
         return (lead + is_later > 0).all(-2)
     operands = [(lead * np.where(is_later, -1, 1)).value, lead.lift(0.0).value]
     return (lead.from_bits(lead.tape.elementwise(BeatsOp.name, operands, i1)) ^ is_later).all(-2)
 
 
-def _position(largest: bool, dtype: DType, a: Traced, axis: Any = None) -> Any:
-    values: Any = rows_of(a, axes_of(a, axis))
-    places: Any = a.lift(np.broadcast_to(np.arange(values.shape[-1]), values.shape))
+def _arg_extreme(largest: bool, dtype: DType, a: Traced, axis: Any = None) -> Any:
+    values: Any = merge_axes_last(a, axes_of(a, axis))
+    positions: Any = a.lift(np.broadcast_to(np.arange(values.shape[-1]), values.shape))
     while (count := values.shape[-1]) > 1:
         rounds = math.ceil(math.log(count, max(_LEAST_GROUP, _MOST_PAIRS // values.size)) - 1e-9)
         size = math.ceil(count ** (1 / rounds) - 1e-9)
         # The last group is filled with copies of the last element, which wins its ties with them.
         members = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-        values, places = values[..., members], places[..., members]
-        winners = _winners(values, largest)
-        places = (winners * places).sum(-1)
+        values, positions = values[..., members], positions[..., members]
+        winners = _find_winners(values, largest)
+        positions = (winners * positions).sum(-1)
         # For integers, an extreme keeps the proven range, which a sum would widen.
         values = (winners * values).sum(-1) if a.dtype.kind == "f" else (np.max if largest else np.min)(values, -1)
     # The range analysis cannot know that there is only one winner.
-    ends = (a.lift(end) for end in (0, a.size // places.size - 1))
-    return places.apply(AssumeOp.name, *ends) if places.secret else places
+    ends = (a.lift(end) for end in (0, a.size // positions.size - 1))
+    return positions.apply(AssumeOp.name, *ends) if positions.secret else positions
 
 
-composes(np.argmax, np.nanargmax)(partial(_position, True))
-composes(np.argmin, np.nanargmin)(partial(_position, False))
+composes(np.argmax, np.nanargmax)(partial(_arg_extreme, True))
+composes(np.argmin, np.nanargmin)(partial(_arg_extreme, False))

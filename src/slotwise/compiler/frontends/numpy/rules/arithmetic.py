@@ -9,20 +9,20 @@ import numpy as np
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.numpy.composite import DType, composes
 from slotwise.compiler.frontends.numpy.traced import Traced
-from slotwise.compiler.frontends.numpy.ufuncs import by_kind, elementwise, for_each_constant
+from slotwise.compiler.frontends.numpy.ufuncs import elementwise, for_each_constant, op_by_dtype
 from slotwise.errors import UnsupportedError
 
 
-def _ring_op(name: str, x: Traced, y: Traced) -> Traced:
+def _apply_ring_op(name: str, x: Traced, y: Traced) -> Traced:
     """These give the same low bits whether or not their operands have wrapped."""
     name = f"arith.{name}{'f' if x.dtype.kind == 'f' else 'i'}"
-    return x.result(x.tape.elementwise(name, [x.value, y.value]), x.dtype)
+    return x.make_result(x.tape.elementwise(name, [x.value, y.value]), x.dtype)
 
 
-elementwise(np.add)(lambda x, y: x | y if x.dtype.kind == "b" else _ring_op("add", x, y))
-elementwise(np.subtract)(lambda x, y: _ring_op("sub", x, y))
-elementwise(np.multiply)(lambda x, y: _ring_op("mul", x, y))
-elementwise(np.divide)(by_kind("arith.divf"))
+elementwise(np.add)(lambda x, y: x | y if x.dtype.kind == "b" else _apply_ring_op("add", x, y))
+elementwise(np.subtract)(lambda x, y: _apply_ring_op("sub", x, y))
+elementwise(np.multiply)(lambda x, y: _apply_ring_op("mul", x, y))
+elementwise(np.divide)(op_by_dtype("arith.divf"))
 elementwise(np.negative)(lambda x: 0 - x)
 elementwise(np.positive, np.conjugate)(lambda x: x[()].copy())
 elementwise(np.square)(lambda x: x * x)
@@ -38,23 +38,23 @@ def _reciprocal(x: Traced) -> Any:
 
 @elementwise(np.power, np.float_power)
 def _power(x: Traced, power: Traced) -> Any:
-    if (counts := power.known) is not None:
-        if x.dtype.kind != "f" and counts.min() < 0:
+    if (exponents := power.constant) is not None:
+        if x.dtype.kind != "f" and exponents.min() < 0:
             raise ValueError("Integers to negative integer powers are not allowed.")
-        if ((counts >= 0) & (counts < 2.0**63) & (counts % 1 == 0)).all():
-            return _whole_power(x, counts.astype(np.int64))
-    elif x.dtype.kind == "f" and (x.secret or power.secret) and ((base := x.known) is None or np.ptp(base)):
+        if ((exponents >= 0) & (exponents < 2.0**63) & (exponents % 1 == 0)).all():
+            return _power_by_squaring(x, exponents.astype(np.int64))
+    elif x.dtype.kind == "f" and (x.secret or power.secret) and ((base := x.constant) is None or np.ptp(base)):
         return np.exp(power * np.log(x))
-    return for_each_constant(by_kind("math.powf", "math.ipowi"))(x, power)
+    return for_each_constant(op_by_dtype("math.powf", "math.ipowi"))(x, power)
 
 
-def _whole_power(x: Traced, counts: Array) -> Any:
+def _power_by_squaring(x: Traced, exponents: Array) -> Any:
     """Squarings are multiplied in from the shallowest up, which gives the least depth."""
     square: Any = x
-    result: Any = x.lift(np.ones(np.broadcast_shapes(x.shape, counts.shape)), x.dtype)
-    for place in range(int(counts.max()).bit_length()):
-        square = square * square if place else square
-        if (bits := counts >> place & 1).any():
+    result: Any = x.lift(np.ones(np.broadcast_shapes(x.shape, exponents.shape)), x.dtype)
+    for bit in range(int(exponents.max()).bit_length()):
+        square = square * square if bit else square
+        if (bits := exponents >> bit & 1).any():
             result = result * (square if bits.all() else np.where(bits, square, 1))
     return result
 
@@ -63,16 +63,16 @@ def _whole_power(x: Traced, counts: Array) -> Any:
 @for_each_constant
 def _floor_divide(x: Traced, y: Traced) -> Any:
     if x.dtype.kind != "f":
-        return by_kind(None, "arith.floordivsi", "arith.divui")(x, y)
-    return np.floor(_quotient(x, y))
+        return op_by_dtype(None, "arith.floordivsi", "arith.divui")(x, y)
+    return np.floor(_divide_for_rounding(x, y))
 
 
 @elementwise(np.fmod)
 @for_each_constant
 def _fmod(x: Traced, y: Traced) -> Any:
     if x.dtype.kind == "f":
-        return x - y * np.trunc(_quotient(x, y))
-    return by_kind(None, "arith.remsi", "arith.remui")(x, y)
+        return x - y * np.trunc(_divide_for_rounding(x, y))
+    return op_by_dtype(None, "arith.remsi", "arith.remui")(x, y)
 
 
 @elementwise(np.remainder)
@@ -84,9 +84,9 @@ def _remainder(x: Traced, y: Traced) -> Any:
     return rest if x.dtype.kind == "u" else np.fmod(np.add(rest, y, dtype=np.int64), y)
 
 
-def _quotient(x: Traced, y: Traced) -> Any:
+def _divide_for_rounding(x: Traced, y: Traced) -> Any:
     """No tolerance covers the rounding of a public value, and NumPy's 1 // 0.1 is 9 although its 1 / 0.1 is 10."""
-    if not (x.secret or y.secret) and ((divisor := y.known) is None or (divisor != divisor.astype("f4")).any()):
+    if not (x.secret or y.secret) and ((divisor := y.constant) is None or (divisor != divisor.astype("f4")).any()):
         raise UnsupportedError(
             "// and % of public floats take only a constant divisor with few binary digits, such as 3 or 0.25",
             "Write np.floor(x / y), or do this outside the function.",
@@ -98,14 +98,14 @@ elementwise(np.divmod)(lambda x, y: (x // y, x % y))
 elementwise(np.modf)(lambda x: (x - (whole := np.trunc(x)), whole))
 
 
-def _rounding(name: str) -> Any:
+def _rounding_rule(name: str) -> Any:
     return lambda x: x.apply(name) if x.dtype.kind == "f" else x[()].copy()
 
 
-elementwise(np.floor)(_rounding("math.floor"))
-elementwise(np.ceil)(_rounding("math.ceil"))
-elementwise(np.trunc)(_rounding("math.trunc"))
-elementwise(np.rint)(_rounding("math.roundeven"))
+elementwise(np.floor)(_rounding_rule("math.floor"))
+elementwise(np.ceil)(_rounding_rule("math.ceil"))
+elementwise(np.trunc)(_rounding_rule("math.trunc"))
+elementwise(np.rint)(_rounding_rule("math.roundeven"))
 composes(np.fix)(lambda dtype, x: np.trunc(x))
 
 

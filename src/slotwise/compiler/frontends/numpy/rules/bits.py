@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 
 from slotwise.compiler.frontends.numpy.traced import Traced
-from slotwise.compiler.frontends.numpy.ufuncs import by_kind, elementwise, for_each_constant
+from slotwise.compiler.frontends.numpy.ufuncs import elementwise, for_each_constant, op_by_dtype
 
 
-def _logical(name: str, x: Traced, y: Traced) -> Traced:
+def _apply_logical(name: str, x: Traced, y: Traced) -> Traced:
     return x.from_bits(x.tape.elementwise(name, [x.bits, y.bits]))
 
 
-def _bitwise(name: str, x: Traced, y: Traced) -> Traced:
+def _apply_bitwise(name: str, x: Traced, y: Traced) -> Traced:
     if x.dtype.kind == "b":
-        return _logical(name, x, y)
-    return for_each_constant(by_kind(None, name))(*((y, x) if y.secret and not x.secret else (x, y)))
+        return _apply_logical(name, x, y)
+    return for_each_constant(op_by_dtype(None, name))(*((y, x) if y.secret and not x.secret else (x, y)))
 
 
 for _name in ("and", "or", "xor"):
-    elementwise(getattr(np, f"logical_{_name}"))(partial(_logical, f"arith.{_name}i"))
-    elementwise(getattr(np, f"bitwise_{_name}"))(partial(_bitwise, f"arith.{_name}i"))
+    elementwise(getattr(np, f"logical_{_name}"))(partial(_apply_logical, f"arith.{_name}i"))
+    elementwise(getattr(np, f"bitwise_{_name}"))(partial(_apply_bitwise, f"arith.{_name}i"))
 
 elementwise(np.logical_not)(lambda x: np.logical_xor(x, True))
-elementwise(np.right_shift)(for_each_constant(by_kind(None, "arith.shrsi", "arith.shrui")))
+elementwise(np.right_shift)(for_each_constant(op_by_dtype(None, "arith.shrsi", "arith.shrui")))
 
 
 @elementwise(np.invert)

@@ -12,15 +12,15 @@ from xdsl.dialects.builtin import IntegerAttr, i1, i64
 from slotwise.base.arrays import peak
 from slotwise.compiler.frontends.numpy.composite import DType, composes
 from slotwise.compiler.frontends.numpy.dispatch import handles
-from slotwise.compiler.frontends.numpy.infinities import around_infinities
-from slotwise.compiler.frontends.numpy.traced import Traced, joined
+from slotwise.compiler.frontends.numpy.infinities import apply_around_infinities
+from slotwise.compiler.frontends.numpy.traced import Traced, join_arrays
 from slotwise.compiler.frontends.numpy.ufuncs import (
-    by_kind,
     common_dtype,
     elementwise,
+    handles_with_outer,
     loop_dtypes,
-    promotes_as,
-    with_outer,
+    op_by_dtype,
+    promotion_type_of,
 )
 from slotwise.compiler.ir.dialects.arith import CmpfOp, CmpiOp
 from slotwise.errors import UnsupportedError
@@ -36,48 +36,53 @@ _RELATIONS: dict[np.ufunc, tuple[str, str, str]] = {
 }
 
 
-def _related(relation: str, x: Traced, y: Traced) -> Traced:
+def _apply_predicate(relation: str, x: Traced, y: Traced) -> Traced:
     op = CmpfOp if x.dtype.kind == "f" else CmpiOp
     predicate = IntegerAttr(op.PREDICATES.index(relation), i64)
-    return x.from_bits(x.tape.elementwise(op.name, [x.exact, y.exact], i1, predicate))
+    return x.from_bits(x.tape.elementwise(op.name, [x.exact_value, y.exact_value], i1, predicate))
 
 
-def _among_integers(ufunc: np.ufunc, x: Traced, y: Traced) -> Any:
+def _compare_as_integers(ufunc: np.ufunc, x: Traced, y: Traced) -> Any:
     """Compares a secret integer with constant floats exactly, and without making the program one of floats."""
-    for own, other, order in ((x, y, 1), (y, x, -1)):
-        if own.secret and own.dtype.kind != "f" and (limits := other.known) is not None and peak(limits) < 2**50:
+    for integer, other, order in ((x, y, 1), (y, x, -1)):
+        if (
+            integer.secret
+            and integer.dtype.kind != "f"
+            and (limits := other.constant) is not None
+            and peak(limits) < 2**50
+        ):
             below, equal, above = (ufunc(*(side, 0)[::order]) for side in (-1, 0, 1))
-            whole = (np.ceil if equal == above else np.floor)(limits).astype(np.int64)
-            result = ufunc(*(own, whole)[::order])
-            return np.where(whole == limits, result, above)[()] if below == above else result
+            rounded = (np.ceil if equal == above else np.floor)(limits).astype(np.int64)
+            result = ufunc(*(integer, rounded)[::order])
+            return np.where(rounded == limits, result, above)[()] if below == above else result
     return None
 
 
-def _compare(ufunc: np.ufunc, this: Traced, *given: Any) -> Any:
-    dtype = loop_dtypes(ufunc, tuple(promotes_as(this, operand) for operand in given))[0]
+def _compare(ufunc: np.ufunc, tracer: Traced, *given: Any) -> Any:
+    dtype = loop_dtypes(ufunc, tuple(promotion_type_of(tracer, operand) for operand in given))[0]
     if dtype.kind == "f":
         # NumPy compares a float32 with a Python float in float32.
-        lifted = [this.lift(dtype.type(each) if type(each) is float else each) for each in given]
-        if (whole := _among_integers(ufunc, *lifted)) is not None:
-            return whole
-        operands = [this.lift(each, np.dtype(float)) for each in lifted]
-        return around_infinities(ufunc, partial(_related, _RELATIONS[ufunc][0]), operands)
-    x, y = map(this.lift, given)
+        lifted = [tracer.lift(dtype.type(each) if type(each) is float else each) for each in given]
+        if (exact := _compare_as_integers(ufunc, *lifted)) is not None:
+            return exact
+        operands = [tracer.lift(each, np.dtype(float)) for each in lifted]
+        return apply_around_infinities(ufunc, partial(_apply_predicate, _RELATIONS[ufunc][0]), operands)
+    x, y = map(tracer.lift, given)
     if np.uint64 not in (x.dtype, y.dtype):
-        return _related(_RELATIONS[ufunc][1], x, y)
-    if any(each.dtype.kind == "i" and (each.known is None or each.known.min() < 0) for each in (x, y)):
+        return _apply_predicate(_RELATIONS[ufunc][1], x, y)
+    if any(each.dtype.kind == "i" and (each.constant is None or each.constant.min() < 0) for each in (x, y)):
         # An unsigned sum is a uint64, but only a public one can be too large for an int64.
         if not all(each.secret for each in (x, y) if each.dtype == np.uint64):
             raise UnsupportedError("a uint64 cannot be compared with a signed integer", "Convert with .astype(int).")
         return ufunc(*(each.astype(np.uint32) + np.int64(0) if each.dtype == np.uint64 else each for each in (x, y)))
-    return _related(_RELATIONS[ufunc][2], x, y)
+    return _apply_predicate(_RELATIONS[ufunc][2], x, y)
 
 
 for _ufunc in _RELATIONS:
-    with_outer(_ufunc)(partial(_compare, _ufunc))
+    handles_with_outer(_ufunc)(partial(_compare, _ufunc))
 
 
-def _extreme(op: Callable[..., Traced], of_booleans: np.ufunc, x: Traced, y: Traced) -> Any:
+def _min_or_max(op: Callable[..., Traced], of_booleans: np.ufunc, x: Traced, y: Traced) -> Any:
     if x.dtype.kind == "b":
         return of_booleans(x, y)
     if not (result := op(x, y)).ndim:  # no casts then stand between the steps of a running maximum
@@ -85,15 +90,19 @@ def _extreme(op: Callable[..., Traced], of_booleans: np.ufunc, x: Traced, y: Tra
     return result
 
 
-elementwise(np.maximum)(partial(_extreme, by_kind("arith.maximumf", "arith.maxsi", "arith.maxui"), np.logical_or))
-elementwise(np.fmax)(partial(_extreme, by_kind("arith.maxnumf", "arith.maxsi", "arith.maxui"), np.logical_or))
-elementwise(np.minimum)(partial(_extreme, by_kind("arith.minimumf", "arith.minsi", "arith.minui"), np.logical_and))
-elementwise(np.fmin)(partial(_extreme, by_kind("arith.minnumf", "arith.minsi", "arith.minui"), np.logical_and))
+elementwise(np.maximum)(
+    partial(_min_or_max, op_by_dtype("arith.maximumf", "arith.maxsi", "arith.maxui"), np.logical_or)
+)
+elementwise(np.fmax)(partial(_min_or_max, op_by_dtype("arith.maxnumf", "arith.maxsi", "arith.maxui"), np.logical_or))
+elementwise(np.minimum)(
+    partial(_min_or_max, op_by_dtype("arith.minimumf", "arith.minsi", "arith.minui"), np.logical_and)
+)
+elementwise(np.fmin)(partial(_min_or_max, op_by_dtype("arith.minnumf", "arith.minsi", "arith.minui"), np.logical_and))
 
 
 @elementwise(np.absolute, np.fabs)
 def _absolute(x: Traced) -> Any:
-    return x[()].copy() if x.dtype.kind in "ub" else by_kind("math.absf", "math.absi")(x)
+    return x[()].copy() if x.dtype.kind in "ub" else op_by_dtype("math.absf", "math.absi")(x)
 
 
 elementwise(np.sign)(lambda x: (x > 0).astype(x.dtype) - (x < 0))
@@ -103,11 +112,13 @@ elementwise(np.copysign)(
 )
 elementwise(np.heaviside)(lambda x, at_zero: (x > 0) * (1 - at_zero) + (x >= 0) * at_zero)
 elementwise(np.isfinite)(lambda x: ~(np.isnan(x) | np.isinf(x)))
-elementwise(np.isinf)(lambda x: _never(x) if x.dtype.kind != "f" or x.tape.is_finite else abs(x) == np.inf)
-elementwise(np.isnan)(lambda x: _never(x) if x.dtype.kind != "f" or x.tape.is_finite else _related("uno", x, x))
+elementwise(np.isinf)(lambda x: _all_false(x) if x.dtype.kind != "f" or x.tape.is_finite else abs(x) == np.inf)
+elementwise(np.isnan)(
+    lambda x: _all_false(x) if x.dtype.kind != "f" or x.tape.is_finite else _apply_predicate("uno", x, x)
+)
 
 
-def _never(x: Traced) -> Traced:
+def _all_false(x: Traced) -> Traced:
     return x.lift(np.zeros(x.shape, bool))
 
 
@@ -127,27 +138,32 @@ def _isclose(dtype: DType, a: Traced, b: Traced, rtol: Any = 1e-5, atol: Any = 1
 
 
 @handles(np.allclose)
-def _allclose(this: Traced, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
-    return np.isclose(this.lift(a), b, *args, **kwargs).all()
+def _allclose(tracer: Traced, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    return np.isclose(tracer.lift(a), b, *args, **kwargs).all()
 
 
 @handles(np.array_equal)
-def _array_equal(this: Traced, a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    return np.shape(a1) == np.shape(a2) and (this.lift(a1) == a2).all()
+def _array_equal(tracer: Traced, a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    return np.shape(a1) == np.shape(a2) and (tracer.lift(a1) == a2).all()
 
 
 @handles(np.where)
-def _where(this: Traced, condition: Any, *branches: Any) -> Any:
+def _where(tracer: Traced, condition: Any, *branches: Any) -> Any:
     if not branches:
         return np.nonzero(condition)
-    dtype = common_dtype(this, branches)
-    chosen, (if_true, if_false) = this.lift(condition, np.dtype(bool)), (this.lift(each, dtype) for each in branches)
-    if (known := chosen.known) is not None:
-        result = joined([if_true, if_false], lambda ids: np.where(known, *ids))
+    dtype = common_dtype(tracer, branches)
+    chosen, (if_true, if_false) = (
+        tracer.lift(condition, np.dtype(bool)),
+        (tracer.lift(each, dtype) for each in branches),
+    )
+    if (mask := chosen.constant) is not None:
+        result = join_arrays([if_true, if_false], lambda ids: np.where(mask, *ids))
     elif dtype.kind == "b":
-        result = this.from_bits(this.tape.elementwise("arith.select", [chosen.bits, if_true.bits, if_false.bits]))
+        result = tracer.from_bits(tracer.tape.elementwise("arith.select", [chosen.bits, if_true.bits, if_false.bits]))
     else:
-        result = this.result(this.tape.elementwise("arith.select", [chosen.bits, if_true.value, if_false.value]), dtype)
+        result = tracer.make_result(
+            tracer.tape.elementwise("arith.select", [chosen.bits, if_true.value, if_false.value]), dtype
+        )
     return result[...]  # never a scalar
 
 
@@ -158,13 +174,13 @@ def _select(dtype: DType, condlist: Sequence[Any], choicelist: Sequence[Any], de
 
 
 @handles(np.piecewise)
-def _piecewise(this: Traced, x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-    x, masks = this.lift(x), this.lift(condlist, np.dtype(bool))
+def _piecewise(tracer: Traced, x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+    x, masks = tracer.lift(x), tracer.lift(condlist, np.dtype(bool))
     conditions = [masks] if masks.ndim <= x.ndim else list(masks)
     if len(funclist) - len(conditions) not in (0, 1):
         raise ValueError(f"{len(conditions)} conditions take as many functions, or one more")
     pieces = [
-        this.lift(this.tape.call_back(partial(piece, x, *args, **kwargs)) if callable(piece) else piece, x.dtype)
+        tracer.lift(tracer.tape.call_back(partial(piece, x, *args, **kwargs)) if callable(piece) else piece, x.dtype)
         for piece in funclist
     ]
     default = pieces.pop() if len(pieces) > len(conditions) else x.dtype.type()

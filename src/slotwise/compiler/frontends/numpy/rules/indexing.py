@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.arrays import Array, numbered, ranks
-from slotwise.compiler.frontends.numpy.conversions import array_refusal
+from slotwise.compiler.frontends.numpy.conversions import array_error
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, handles
 from slotwise.compiler.frontends.numpy.rules.lookups import one_hot
 from slotwise.compiler.frontends.numpy.rules.reductions import BINARY
 from slotwise.compiler.frontends.numpy.selection import Selection
-from slotwise.compiler.frontends.numpy.traced import Traced, holds_traced, joined, static
+from slotwise.compiler.frontends.numpy.traced import Traced, fold_constants, holds_traced, join_arrays
 from slotwise.errors import UnsupportedError
 
-_BLEND = "Write it with np.where."
+_USE_WHERE = "Write it with np.where."
 
 
-def _parts(x: Traced, key: Any) -> tuple[list[Any], int, int]:
+def _split_key(x: Traced, key: Any) -> tuple[list[Any], int, int]:
     """The key's parts, the number of the one that is not a constant, and the first axis that it stands for."""
     parts = [x.lift(part) if holds_traced(part) else part for part in (key if isinstance(key, tuple) else (key,))]
     at, *others = (number for number, part in enumerate(parts) if isinstance(part, Traced))
@@ -32,41 +32,41 @@ def _parts(x: Traced, key: Any) -> tuple[list[Any], int, int]:
     if parts[at].dtype.kind == "f":
         raise IndexError("an index must be an integer or a boolean: convert it with .astype(int)")
     if any(part is ... for part in parts[:at]):
-        return parts, at, x.ndim - sum(map(_axes_taken, parts[at:]))
-    return parts, at, sum(map(_axes_taken, parts[:at]))
+        return parts, at, x.ndim - sum(map(_count_axes, parts[at:]))
+    return parts, at, sum(map(_count_axes, parts[:at]))
 
 
-def _axes_taken(part: Any) -> int:
+def _count_axes(part: Any) -> int:
     if part is None or part is ...:
         return 0
     array = part if isinstance(part, Traced) else np.asarray(part)
     return array.ndim if array.dtype.kind == "b" else 1
 
 
-def _every_row(x: Traced, parts: list[Any], at: int, axis: int) -> tuple[Any, ...]:
+def _key_with_full_mask(x: Traced, parts: list[Any], at: int, axis: int) -> tuple[Any, ...]:
     """The key, with a mask that is true throughout."""
     shape = parts[at].shape
     if x.shape[axis : axis + len(shape)] != shape:
         raise IndexError(f"a mask of shape {shape} does not fit an array of shape {x.shape}")
     if any(isinstance(part, list | np.ndarray) for part in parts):
-        raise UnsupportedError("a mask that is not a constant must be the only array in its index", _BLEND)
+        raise UnsupportedError("a mask that is not a constant must be the only array in its index", _USE_WHERE)
     return (*parts[:at], np.ones(shape, bool), *parts[at + 1 :])
 
 
-def _selection(x: Traced, parts: list[Any], at: int, axis: int) -> Selection:
+def _select_by_mask(x: Traced, parts: list[Any], at: int, axis: int) -> Selection:
     if at:
-        raise UnsupportedError("a mask that is not a constant must be the first index", _BLEND)
-    return Selection(x[_every_row(x, parts, at, axis)], parts[at].flatten())
+        raise UnsupportedError("a mask that is not a constant must be the first index", _USE_WHERE)
+    return Selection(x[_key_with_full_mask(x, parts, at, axis)], parts[at].flatten())
 
 
 @handles(operator.getitem)
-def _get(x: Traced, key: Any) -> Any:
-    if not holds_traced(key := static(key)):
+def _getitem(x: Traced, key: Any) -> Any:
+    if not holds_traced(key := fold_constants(key)):
         return x[key]
-    parts, at, axis = _parts(x, key)
+    parts, at, axis = _split_key(x, key)
     index, count = parts[at], x.shape[axis] if x.ndim else 1
     if index.dtype.kind == "b":
-        return _selection(x, parts, at, axis)
+        return _select_by_mask(x, parts, at, axis)
     if all(isinstance(part, slice) and part == slice(None) for part in parts[:at] + parts[at + 1 :]):
         return np.take(x, index, axis)
 
@@ -80,11 +80,11 @@ def _get(x: Traced, key: Any) -> Any:
 
 
 @handles(operator.setitem)
-def _set(x: Traced, key: Any, given: Any) -> None:
-    if not holds_traced(key := static(key)):
+def _setitem(x: Traced, key: Any, given: Any) -> None:
+    if not holds_traced(key := fold_constants(key)):
         x[key] = given
         return
-    parts, at, axis = _parts(x, key)
+    parts, at, axis = _split_key(x, key)
     if parts[at].dtype.kind != "b":
         if parts[at].ndim:
             raise UnsupportedError(
@@ -93,71 +93,74 @@ def _set(x: Traced, key: Any, given: Any) -> None:
             )
         parts[at] = one_hot(parts[at], x.shape[axis], from_end=True)
     if isinstance(given, Selection) or np.ndim(given):
-        given = _selection(x, parts, at, axis).rows_of(given)
-    every = _every_row(x, parts, at, axis)
+        given = _select_by_mask(x, parts, at, axis).rows_of(given)
+    every = _key_with_full_mask(x, parts, at, axis)
     mask = np.broadcast_to(parts[at][(..., *[None] * (x.ndim - axis - parts[at].ndim))], x.shape)
     x[every] = np.where(mask[every], x.lift(given, x.dtype), x[every])
 
 
 @handles(np.take_along_axis)
-def _take_along_axis(this: Traced, arr: Any, indices: Any, axis: int | None = -1) -> Any:
-    array, axis = (this.lift(arr).ravel(), 0) if axis is None else (this.lift(arr), axis)
+def _take_along_axis(tracer: Traced, arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    array, axis = (tracer.lift(arr).ravel(), 0) if axis is None else (tracer.lift(arr), axis)
     np.take_along_axis(np.empty(array.shape), np.zeros(indices.shape, indices.dtype), axis)  # NumPy's own complaints
     key: list[Any] = list(np.indices(array.shape, sparse=True))
     key[axis] = indices
     return array[tuple(key)]
 
 
-def _target(this: Traced, array: Any) -> Traced:
+def _require_traced(tracer: Traced, array: Any) -> Traced:
     if not isinstance(array, Traced):
-        raise array_refusal(this.description)
+        raise array_error(tracer.description)
     return array
 
 
-def _write(this: Traced, array: Any, values: Any, write: Callable[[Array, Array], object]) -> None:
+def _write(tracer: Traced, array: Any, values: Any, write: Callable[[Array, Array], object]) -> None:
     """Lets NumPy's own function write the elements' ids."""
 
-    def written(ids: list[Array]) -> Array:
+    def write_ids(ids: list[Array]) -> Array:
         write(*ids)
         return ids[0]
 
-    _target(this, array)[...] = joined([array, this.lift(values, array.dtype)], written)
+    _require_traced(tracer, array)[...] = join_arrays([array, tracer.lift(values, array.dtype)], write_ids)
 
 
 @handles(np.put)
-def _put(this: Traced, a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
-    _write(this, a, v, lambda ids, values: np.put(ids, static(ind), values, mode))
+def _put(tracer: Traced, a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+    _write(tracer, a, v, lambda ids, values: np.put(ids, fold_constants(ind), values, mode))
 
 
 @handles(np.put_along_axis)
-def _put_along_axis(this: Traced, arr: Any, indices: Any, values: Any, axis: int | None) -> None:
-    _write(this, arr, values, lambda ids, new: np.put_along_axis(ids, static(indices), new, axis))
+def _put_along_axis(tracer: Traced, arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    _write(tracer, arr, values, lambda ids, new: np.put_along_axis(ids, fold_constants(indices), new, axis))
 
 
 @handles(np.fill_diagonal)
-def _fill_diagonal(this: Traced, a: Any, val: Any, wrap: bool = False) -> None:
-    _write(this, a, val, lambda ids, values: np.fill_diagonal(ids, values, wrap))
+def _fill_diagonal(tracer: Traced, a: Any, val: Any, wrap: bool = False) -> None:
+    _write(tracer, a, val, lambda ids, values: np.fill_diagonal(ids, values, wrap))
 
 
 @handles(np.copyto)
-def _copyto(this: Traced, dst: Any, src: Any, where: Any = True) -> None:
-    _target(this, dst)[...] = np.where(where, this.lift(src, dst.dtype), dst)
+def _copyto(tracer: Traced, dst: Any, src: Any, where: Any = True) -> None:
+    _require_traced(tracer, dst)[...] = np.where(where, tracer.lift(src, dst.dtype), dst)
 
 
 @handles(np.putmask)
-def _putmask(this: Traced, a: Any, mask: Any, values: Any) -> None:
-    _copyto(this, a, np.resize(this.lift(values), a.shape), np.reshape(mask, a.shape))
+def _putmask(tracer: Traced, a: Any, mask: Any, values: Any) -> None:
+    _copyto(tracer, a, np.resize(tracer.lift(values), a.shape), np.reshape(mask, a.shape))
 
 
-def _at(ufunc: np.ufunc, this: Traced, a: Any, indices: Any, b: Any) -> None:
-    array, indices = _target(this, a), static(indices)
+def _ufunc_at(ufunc: np.ufunc, tracer: Traced, a: Any, indices: Any, b: Any) -> None:
+    array, indices = _require_traced(tracer, a), fold_constants(indices)
     if ufunc is np.add and isinstance(indices, Traced) and indices.dtype.kind in "iu":
-        terms = np.broadcast_to(this.lift(b), indices.shape + array.shape[1:])
+        terms = np.broadcast_to(tracer.lift(b), indices.shape + array.shape[1:])
         hits = one_hot(indices, len(array), from_end=True)
         array[...] = array + np.tensordot(hits, terms, (range(indices.ndim),) * 2)
         return
     places = np.asarray(numbered(array.shape)[indices])
-    operands, order = np.broadcast_to(this.lift(b), places.shape).ravel(), np.argsort(places, axis=None, kind="stable")
+    operands, order = (
+        np.broadcast_to(tracer.lift(b), places.shape).ravel(),
+        np.argsort(places, axis=None, kind="stable"),
+    )
     targets, turns = places.ravel()[order], ranks(places.ravel()[order])
     if ufunc is np.add and array.dtype.kind != "b" and np.can_cast(operands.dtype, array.dtype, "same_kind"):
         table = np.zeros_like(operands, shape=(array.size, turns.max() + 1))
@@ -169,4 +172,4 @@ def _at(ufunc: np.ufunc, this: Traced, a: Any, indices: Any, b: Any) -> None:
         array[key] = ufunc(array[key], operands[order[turns == turn]])
 
 
-HANDLERS.update({(ufunc, "at"): partial(_at, ufunc) for ufunc in BINARY})
+HANDLERS.update({(ufunc, "at"): partial(_ufunc_at, ufunc) for ufunc in BINARY})

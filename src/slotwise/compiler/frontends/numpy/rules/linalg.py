@@ -11,7 +11,7 @@ import numpy as np
 from slotwise.compiler.frontends.numpy.composite import DType, composes
 from slotwise.compiler.frontends.numpy.dispatch import handles
 from slotwise.compiler.frontends.numpy.rules.contractions import contract
-from slotwise.compiler.frontends.numpy.traced import Traced, holds_traced, static
+from slotwise.compiler.frontends.numpy.traced import Traced, fold_constants, holds_traced
 from slotwise.errors import UnsupportedError
 
 _LARGEST_DETERMINANT = 6
@@ -75,8 +75,8 @@ def _multi_dot(dtype: DType, arrays: Sequence[Any]) -> Any:
     """Neighbours that are not secret go first. The rest is a balanced tree, which is the shallowest."""
     factors: list[Any] = []
     for array in arrays:
-        clear = factors and not any(isinstance(each, Traced) and each.secret for each in (factors[-1], array))
-        factors.append(np.dot(factors.pop(), array) if clear else array)
+        are_public = factors and not any(isinstance(each, Traced) and each.secret for each in (factors[-1], array))
+        factors.append(np.dot(factors.pop(), array) if are_public else array)
     while len(factors) > 1:
         paired = [np.dot(*pair) for pair in zip(factors[::2], factors[1::2], strict=False)]
         factors = paired + factors[2 * len(paired) :]
@@ -84,14 +84,14 @@ def _multi_dot(dtype: DType, arrays: Sequence[Any]) -> Any:
 
 
 @handles(np.linalg.matrix_power)
-def _matrix_power(this: Traced, a: Traced, n: int) -> Any:
+def _matrix_power(tracer: Traced, a: Traced, n: int) -> Any:
     identity = np.linalg.matrix_power(np.ones(a.shape, a.dtype), 0 * n)
-    square, result = _inverse(this, a) if n < 0 else a, None
-    for place in range(abs(int(n)).bit_length()):
-        square = square @ square if place else square
-        if abs(n) >> place & 1:
+    square, result = _inverse(tracer, a) if n < 0 else a, None
+    for bit in range(abs(int(n)).bit_length()):
+        square = square @ square if bit else square
+        if abs(n) >> bit & 1:
             result = square if result is None else result @ square
-    return this.lift(identity) if result is None else result
+    return tracer.lift(identity) if result is None else result
 
 
 @composes(np.linalg.det)
@@ -114,8 +114,8 @@ def _det(dtype: DType, a: Traced) -> Any:
 
 
 @handles(np.linalg.inv)
-def _inverse(this: Traced, a: Any) -> Any:
-    if not holds_traced(a := static(a)):
+def _inverse(tracer: Traced, a: Any) -> Any:
+    if not holds_traced(a := fold_constants(a)):
         return np.linalg.inv(a)
     determinant, size = np.linalg.det(a)[..., None, None], a.shape[-1]
     if size == 1:
@@ -126,7 +126,7 @@ def _inverse(this: Traced, a: Any) -> Any:
 
 
 @handles(np.linalg.solve)
-def _solve(this: Traced, a: Any, b: Any) -> Any:
+def _solve(tracer: Traced, a: Any, b: Any) -> Any:
     """The inverse of a constant is found in double precision."""
-    dtype = np.linalg.solve(np.eye(1, dtype=this.lift(a).dtype), np.ones(1, this.lift(b).dtype)).dtype
-    return (_inverse(this, this.lift(a, np.dtype(float))) @ this.lift(b)).astype(dtype)
+    dtype = np.linalg.solve(np.eye(1, dtype=tracer.lift(a).dtype), np.ones(1, tracer.lift(b).dtype)).dtype
+    return (_inverse(tracer, tracer.lift(a, np.dtype(float))) @ tracer.lift(b)).astype(dtype)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.base.arrays import Array, numbered, widened
-from slotwise.compiler.frontends.numpy.composite import DType, composes, stand_in
+from slotwise.compiler.frontends.numpy.composite import DType, composes, replace_with_ones
 from slotwise.compiler.frontends.numpy.dispatch import handles
-from slotwise.compiler.frontends.numpy.traced import Traced, element_type, holds_traced, static
+from slotwise.compiler.frontends.numpy.traced import Traced, element_type, fold_constants, holds_traced
 from slotwise.compiler.frontends.numpy.ufuncs import common_dtype
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp, dense
 from slotwise.errors import UnsupportedError
@@ -29,8 +29,8 @@ def take(table: Any, indices: Any, axis: int | None = 0) -> Any:
     return np.take(indices.lift(table) if isinstance(indices, Traced) else table, indices, axis)
 
 
-def _looked_up(table: Array, index: Traced, dtype: DType) -> Traced:
-    value = index.tape.elementwise(LookupOp.name, [index.exact], element_type(dtype), dense(widened(table)))
+def _look_up(table: Array, index: Traced, dtype: DType) -> Traced:
+    value = index.tape.elementwise(LookupOp.name, [index.exact_value], element_type(dtype), dense(widened(table)))
     return Traced(index.tape, value, dtype)
 
 
@@ -39,10 +39,10 @@ def one_hot(index: Traced, count: int, from_end: bool) -> Any:
     least = -count if from_end else 0
     gaps = np.arange(least - count + 1, count)
     table = (gaps == 0) | (gaps == -count)
-    return _looked_up(table, index.astype(int)[..., None] - np.arange(count) - int(gaps[0]), np.dtype(bool))
+    return _look_up(table, index.astype(int)[..., None] - np.arange(count) - int(gaps[0]), np.dtype(bool))
 
 
-def _within(index: Traced, count: int, mode: str) -> Any:
+def _apply_index_mode(index: Traced, count: int, mode: str) -> Any:
     if index.dtype.kind == "f":
         raise IndexError("an index must be an integer: convert it with .astype(int)")
     if mode not in ("raise", "wrap", "clip"):
@@ -52,16 +52,16 @@ def _within(index: Traced, count: int, mode: str) -> Any:
 
 
 @handles(np.take)
-def _take(this: Traced, a: Any, indices: Any, axis: int | None = None, mode: Any = "raise") -> Any:
-    table, indices = this.lift(a), static(indices)
+def _take(tracer: Traced, a: Any, indices: Any, axis: int | None = None, mode: Any = "raise") -> Any:
+    table, indices = tracer.lift(a), fold_constants(indices)
     if not holds_traced(indices):
-        return table.moved(lambda numbers: np.take(numbers, indices, axis, mode=mode))
+        return table.rearrange(lambda numbers: np.take(numbers, indices, axis, mode=mode))
     table, axis = (table.ravel(), 0) if axis is None else (table, normalize_axis_index(axis, table.ndim))
     count = table.shape[axis]
-    index, rows = _within(this.lift(indices), count, mode), table.moveaxis(axis, 0)
-    if (known := rows.known) is not None and rows.size <= _FEW_COLUMNS * count:
-        shifted, columns = index + count, np.tile(known.reshape(count, -1).T, 2)
-        found = np.stack([_looked_up(column, shifted, table.dtype) for column in columns], -1)
+    index, rows = _apply_index_mode(tracer.lift(indices), count, mode), table.moveaxis(axis, 0)
+    if (constant := rows.constant) is not None and rows.size <= _FEW_COLUMNS * count:
+        shifted, columns = index + count, np.tile(constant.reshape(count, -1).T, 2)
+        found = np.stack([_look_up(column, shifted, table.dtype) for column in columns], -1)
     else:
         found = np.tensordot(one_hot(index, count, from_end=True), rows, 1)
     found = found.reshape(index.shape + rows.shape[1:])
@@ -69,20 +69,20 @@ def _take(this: Traced, a: Any, indices: Any, axis: int | None = None, mode: Any
 
 
 @handles(np.choose)
-def _choose(this: Traced, a: Any, choices: Any, mode: Any = "raise") -> Any:
-    dtype = common_dtype(this, choices)
-    options = this.lift(np.stack(np.broadcast_arrays(*(this.lift(each, dtype) for each in choices))))
-    index = _within(this.lift(a), len(options), mode)
-    if (chosen := index.known) is not None:
+def _choose(tracer: Traced, a: Any, choices: Any, mode: Any = "raise") -> Any:
+    dtype = common_dtype(tracer, choices)
+    options = tracer.lift(np.stack(np.broadcast_arrays(*(tracer.lift(each, dtype) for each in choices))))
+    index = _apply_index_mode(tracer.lift(a), len(options), mode)
+    if (chosen := index.constant) is not None:
         if chosen.min() < 0:
             raise ValueError("invalid entry in choice array")
         return options[(chosen, *np.indices(options.shape[1:], sparse=True))][()]
-    if options.ndim == 1 and (known := options.known) is not None:
-        return _looked_up(known, index, dtype)
+    if options.ndim == 1 and (constant := options.constant) is not None:
+        return _look_up(constant, index, dtype)
     return np.vecdot(one_hot(index, len(options), from_end=False), options.moveaxis(0, -1))
 
 
-def _count_passed(x: Traced, edges: Any, passes: np.ufunc) -> Any:
+def _count_edges_passed(x: Traced, edges: Any, passes: np.ufunc) -> Any:
     if x.dtype.kind != "f" and not holds_traced(edges):
         # Edge by edge, the count stays a function of one variable.
         return sum((passes(x, edge) for edge in np.asarray(edges)), np.zeros_like(x, int))
@@ -91,37 +91,37 @@ def _count_passed(x: Traced, edges: Any, passes: np.ufunc) -> Any:
 
 @composes(np.searchsorted)
 def _searchsorted(dtype: DType, a: Any, v: Traced, side: str = "left", sorter: Any = None) -> Any:
-    return _count_passed(v, static(a), np.greater if side == "left" else np.greater_equal)
+    return _count_edges_passed(v, fold_constants(a), np.greater if side == "left" else np.greater_equal)
 
 
 @composes(np.digitize)
 def _digitize(dtype: DType, x: Traced, bins: Any, right: bool = False) -> Any:
-    edges = _constant("the bins of np.digitize", bins)
+    edges = _require_constant("the bins of np.digitize", bins)
     if edges[0] <= edges[-1]:
-        return _count_passed(x, edges, np.greater if right else np.greater_equal)
-    return _count_passed(x, edges, np.less_equal if right else np.less)
+        return _count_edges_passed(x, edges, np.greater if right else np.greater_equal)
+    return _count_edges_passed(x, edges, np.less_equal if right else np.less)
 
 
 @composes(np.isin)
 def _isin(dtype: DType, element: Traced, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Any:
-    if holds_traced(members := static(test_elements)):
+    if holds_traced(members := fold_constants(test_elements)):
         return np.equal.outer(element, element.lift(members).ravel()).any(-1) ^ invert
-    return (_count_passed(element, np.unique(members), np.equal) != 0) ^ invert
+    return (_count_edges_passed(element, np.unique(members), np.equal) != 0) ^ invert
 
 
 @handles(np.bincount)
-def _bincount(this: Traced, x: Any, weights: Any = None, minlength: int = 0) -> Any:
-    if not holds_traced(x := static(x)):
-        totals = np.zeros_like(this, float, shape=np.bincount(x, minlength=minlength).shape)
+def _bincount(tracer: Traced, x: Any, weights: Any = None, minlength: int = 0) -> Any:
+    if not holds_traced(x := fold_constants(x)):
+        totals = np.zeros_like(tracer, float, shape=np.bincount(x, minlength=minlength).shape)
         np.add.at(totals, x, weights)
         return totals
     if not minlength:
         raise UnsupportedError(
             "the length of np.bincount's result would depend on the values", "Give a minlength above the largest one."
         )
-    np.bincount(*stand_in([x, weights]))  # NumPy's own complaints
-    hits = one_hot(this.lift(x), minlength, from_end=False)
-    return hits.sum(0) if weights is None else this.lift(weights, np.dtype(float)) @ hits
+    np.bincount(*replace_with_ones([x, weights]))  # NumPy's own complaints
+    hits = one_hot(tracer.lift(x), minlength, from_end=False)
+    return hits.sum(0) if weights is None else tracer.lift(weights, np.dtype(float)) @ hits
 
 
 @composes(np.histogram)
@@ -130,7 +130,7 @@ def _histogram(
 ) -> Any:
     if isinstance(bins, str) or (np.ndim(bins) == 0 and range is None):
         raise UnsupportedError("the bins of np.histogram would depend on the values", "Give their edges, or a range.")
-    edges = np.histogram_bin_edges(stand_in(a), _constant("the bins of np.histogram", bins)[()], range)
+    edges = np.histogram_bin_edges(replace_with_ones(a), _require_constant("the bins of np.histogram", bins)[()], range)
     if a.dtype.kind == "f":
         # The last bin holds its upper edge.
         last, column = numbered(edges.shape) == len(edges) - 1, a.reshape(-1, 1)
@@ -142,7 +142,7 @@ def _histogram(
     return counts / np.diff(edges) / counts.sum() if density else counts, edges
 
 
-def _constant(what: str, given: Any) -> Array:
-    if holds_traced(given := static(given)):
+def _require_constant(what: str, given: Any) -> Array:
+    if holds_traced(given := fold_constants(given)):
         raise UnsupportedError(f"{what} must be constants", "Compute them outside the function.")
     return np.asarray(given)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from slotwise.compiler.frontends.numpy.composite import DType, composes
-from slotwise.compiler.frontends.numpy.traced import Traced, holds_traced, static
+from slotwise.compiler.frontends.numpy.traced import Traced, fold_constants, holds_traced
 from slotwise.errors import UnsupportedError
 
 
@@ -28,7 +28,7 @@ def _vander(dtype: DType, x: Traced, N: int | None = None, increasing: bool = Fa
 
 @composes(np.polyfit)
 def _polyfit(dtype: DType, x: Any, y: Traced, deg: int, rcond: Any = None, w: Any = None) -> Any:
-    x, w = static([x, w])
+    x, w = fold_constants([x, w])
     if holds_traced([x, w]):
         raise UnsupportedError("only the y of np.polyfit can depend on the arguments", "Make x and w constants.")
     weights = np.ones(len(y)) if w is None else np.asarray(w, float)
@@ -43,16 +43,16 @@ def _polyder(dtype: DType, p: Traced, m: int = 1) -> Any:
     return p[: len(p) - m] * np.polyder(np.ones(len(p), dtype), m)
 
 
-def _aligned(dtype: DType, *polynomials: Traced) -> list[Any]:
+def _pad_to_same_degree(dtype: DType, *polynomials: Traced) -> list[Any]:
     rows = [np.atleast_1d(each.astype(dtype)) for each in polynomials]
     return [np.pad(each, [(max(map(len, rows)) - len(each), 0), *[(0, 0)] * (each.ndim - 1)]) for each in rows]
 
 
 @composes(np.polyadd)
 def _polyadd(dtype: DType, a1: Traced, a2: Traced) -> Any:
-    return np.add(*_aligned(dtype, a1, a2))
+    return np.add(*_pad_to_same_degree(dtype, a1, a2))
 
 
 @composes(np.polysub)
 def _polysub(dtype: DType, a1: Traced, a2: Traced) -> Any:
-    return np.subtract(*_aligned(dtype, a1, a2))
+    return np.subtract(*_pad_to_same_degree(dtype, a1, a2))

@@ -26,28 +26,30 @@ def axes_of(array: Traced, axis: Any) -> tuple[int, ...]:
     return normalize_axis_tuple(range(array.ndim) if axis is None else axis, array.ndim) if array.ndim else ()
 
 
-def rows_of(array: Traced, axes: tuple[int, ...]) -> Traced:
+def merge_axes_last(array: Traced, axes: tuple[int, ...]) -> Traced:
     """The array, with these axes as one last axis."""
     kept = [size for axis, size in enumerate(array.shape) if axis not in axes]
-    return array.moved(lambda numbers: np.moveaxis(numbers, axes, range(-len(axes), 0)).reshape(*kept, -1))
+    return array.rearrange(lambda numbers: np.moveaxis(numbers, axes, range(-len(axes), 0)).reshape(*kept, -1))
 
 
 def _reduce(ufunc: np.ufunc, dtype: DType, a: Traced, axis: Any = None, initial: Any = None, where: Any = True) -> Any:
     x: Any = a.lift(a, dtype)
     if where is not True:
         x = np.where(where, x, a.lift(initial if ufunc.identity is None else ufunc.identity, dtype))
-    result = _combined(ufunc, x, axes_of(a, axis))
+    result = _reduce_axes(ufunc, x, axes_of(a, axis))
     return result if initial is None else ufunc(result, a.lift(initial, dtype))
 
 
-def _combined(ufunc: np.ufunc, x: Traced, axes: tuple[int, ...]) -> Any:
+def _reduce_axes(ufunc: np.ufunc, x: Traced, axes: tuple[int, ...]) -> Any:
     if x.dtype.kind == "b":
         return x.from_bits(x.tape.product(_ON_BITS[ufunc], x.bits, axes))
     if ufunc is np.add:
         return contract(x, [x], [range(x.ndim)], [axis for axis in range(x.ndim) if axis not in axes])
     if ufunc is np.multiply:
-        return x.result(x.tape.product("arith.mulf" if x.dtype.kind == "f" else "arith.muli", x.value, axes), x.dtype)
-    rows: Any = rows_of(x, axes)
+        return x.make_result(
+            x.tape.product("arith.mulf" if x.dtype.kind == "f" else "arith.muli", x.value, axes), x.dtype
+        )
+    rows: Any = merge_axes_last(x, axes)
     if ufunc is np.logaddexp:
         return np.log(np.exp(rows).sum(-1))
     if ufunc is np.hypot:
@@ -61,12 +63,12 @@ def _combined(ufunc: np.ufunc, x: Traced, axes: tuple[int, ...]) -> Any:
     return rows[..., 0]
 
 
-def _in_turn(ufunc: np.ufunc, dtype: DType, a: Traced, axis: Any = None) -> Any:
-    return reduce(ufunc, np.unstack(rows_of(a.lift(a, dtype), axes_of(a, axis)), axis=-1))
+def _reduce_in_order(ufunc: np.ufunc, dtype: DType, a: Traced, axis: Any = None) -> Any:
+    return reduce(ufunc, np.unstack(merge_axes_last(a.lift(a, dtype), axes_of(a, axis)), axis=-1))
 
 
 for _ufunc in BINARY:
-    compose_method(_ufunc, "reduce", partial(_reduce if _ufunc in ASSOCIATIVE else _in_turn, _ufunc))
+    compose_method(_ufunc, "reduce", partial(_reduce if _ufunc in ASSOCIATIVE else _reduce_in_order, _ufunc))
 
 # No argument holds a NaN, and a program is refused if it makes one. So the functions that skip them are the same.
 composes(np.sum, np.nansum)(partial(_reduce, np.add))

@@ -19,29 +19,29 @@ _WINDOW_BITS = 5
 
 def _scan(ufunc: np.ufunc, dtype: DType, a: Traced, axis: Any = None, include_initial: bool = False) -> Any:
     x = a.lift(a, dtype)
-    rows = _along_rows(ufunc, x.ravel() if axis is None or not x.ndim else x.moveaxis(axis, -1))
+    rows = _scan_rows(ufunc, x.ravel() if axis is None or not x.ndim else x.moveaxis(axis, -1))
     if include_initial:
-        rows = _after(rows, 1, ufunc.identity)
+        rows = _pad_front(rows, 1, ufunc.identity)
     return np.moveaxis(rows, -1, axis or 0)
 
 
-def _along_rows(ufunc: np.ufunc, x: Any) -> Any:
+def _scan_rows(ufunc: np.ufunc, x: Any) -> Any:
     length = x.shape[-1]
     if ufunc not in ASSOCIATIVE:
         return np.stack(list(accumulate(np.unstack(x, axis=-1), ufunc)), -1)
     if ufunc is np.add and x.dtype.kind != "b":
-        return _running_total(x)
+        return _prefix_sum(x)
     if ufunc is np.logaddexp:
-        return np.log(_running_total(np.exp(x)))
+        return np.log(_prefix_sum(np.exp(x)))
     if ufunc.identity is not None and length <= _LONGEST_TRIANGLE:
         # One move, and then no round needs a mask.
-        return ufunc.reduce(sliding_window_view(_after(x, length - 1, ufunc.identity), length, -1), -1, x.dtype)
+        return ufunc.reduce(sliding_window_view(_pad_front(x, length - 1, ufunc.identity), length, -1), -1, x.dtype)
     for shift in (1 << step for step in range((length - 1).bit_length())):
         x = np.concatenate([x[..., :shift], ufunc(x[..., :-shift], x[..., shift:])], -1)
     return x
 
 
-def _running_total(x: Any) -> Any:
+def _prefix_sum(x: Any) -> Any:
     """Sums over windows of r neighbours, then of r of those, and so on.
 
     Each round is one linear map, with a level and about 2 sqrt(r) rotations. Doubling would take a level for each bit
@@ -53,12 +53,12 @@ def _running_total(x: Any) -> Any:
     for number in range(rounds):
         width = min(1 << (bits + number) // rounds, -(-length // stride))
         reach = (width - 1) * stride
-        x = sliding_window_view(_after(x, reach, 0), reach + 1, -1)[..., ::stride].sum(-1, x.dtype)
+        x = sliding_window_view(_pad_front(x, reach, 0), reach + 1, -1)[..., ::stride].sum(-1, x.dtype)
         stride *= width
     return x
 
 
-def _after(x: Any, count: int, fill: Any) -> Any:
+def _pad_front(x: Any, count: int, fill: Any) -> Any:
     return np.pad(x, [*[(0, 0)] * (x.ndim - 1), (count, 0)], constant_values=fill)
 
 

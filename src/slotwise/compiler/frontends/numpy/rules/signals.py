@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from slotwise.compiler.frontends.numpy.composite import DType, composes
 from slotwise.compiler.frontends.numpy.dispatch import handles
 from slotwise.compiler.frontends.numpy.rules.reductions import axes_of
-from slotwise.compiler.frontends.numpy.traced import Traced, holds_traced, static
+from slotwise.compiler.frontends.numpy.traced import Traced, fold_constants, holds_traced
 from slotwise.errors import UnsupportedError
 
 
@@ -33,26 +33,26 @@ def _ediff1d(dtype: DType, ary: Traced, to_end: Traced | None = None, to_begin: 
 
 
 @handles(np.gradient)
-def _gradient(this: Traced, f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
-    x, spacings = this.lift(f), static(spacings)
+def _gradient(tracer: Traced, f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    x, spacings = tracer.lift(f), fold_constants(spacings)
     if holds_traced(spacings):
         raise UnsupportedError("the spacings of np.gradient must be constants", "Divide by the spacing afterwards.")
     np.gradient(np.zeros(x.shape), *spacings, axis=axis, edge_order=edge_order)  # NumPy's own complaints
     axes, dtype = axes_of(x, axis), x.dtype if x.dtype.kind == "f" else np.dtype(float)
     results = []
-    for number, own in enumerate(axes):
+    for number, along in enumerate(axes):
         # Each result reads three neighbours at most, so three combs show all of NumPy's weights.
-        length, spacing = x.shape[own], spacings[number:][:1] or spacings[:1]
-        places, width = np.arange(length), min(3, x.shape[own])
+        length, spacing = x.shape[along], spacings[number:][:1] or spacings[:1]
+        places, width = np.arange(length), min(3, x.shape[along])
         combs = np.gradient(np.eye(width)[places % width], *spacing, axis=0, edge_order=edge_order)
         neighbours = np.clip(places - 1, 0, length - width)[:, None] + np.arange(width)
         weights = np.take_along_axis(combs, neighbours % width, 1)
-        rows = x.astype(dtype).moveaxis(own, -1)
-        results.append(np.moveaxis(np.vecdot(rows[..., neighbours], weights).astype(dtype), -1, own))
+        rows = x.astype(dtype).moveaxis(along, -1)
+        results.append(np.moveaxis(np.vecdot(rows[..., neighbours], weights).astype(dtype), -1, along))
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _convolved(dtype: DType, a: Any, v: Any, mode: Any, even_lead: int) -> Any:
+def _convolve_windows(dtype: DType, a: Any, v: Any, mode: Any, even_lead: int) -> Any:
     """`even_lead` is 1 where NumPy's "same" starts later for a kernel of even length."""
     shorter, longer = sorted((a.size, v.size))
     spans = {
@@ -69,12 +69,12 @@ def _convolved(dtype: DType, a: Any, v: Any, mode: Any, even_lead: int) -> Any:
 
 @composes(np.convolve)
 def _convolve(dtype: DType, a: Traced, v: Traced, mode: Any = "full") -> Any:
-    return _convolved(dtype, a, v, mode, 0)
+    return _convolve_windows(dtype, a, v, mode, 0)
 
 
 @composes(np.correlate)
 def _correlate(dtype: DType, a: Traced, v: Traced, mode: Any = "valid") -> Any:
-    return _convolved(dtype, a, v[::-1], mode, int(v.size > a.size))
+    return _convolve_windows(dtype, a, v[::-1], mode, int(v.size > a.size))
 
 
 @composes(np.trapezoid)
@@ -90,17 +90,17 @@ def _trapezoid(dtype: DType, y: Traced, x: Traced | None = None, dx: Any = 1.0, 
 
 @composes(np.interp)
 def _interp(dtype: DType, x: Traced, xp: Any, fp: Traced, left: Any = None, right: Any = None) -> Any:
-    if holds_traced(xp := static(xp)) or (np.diff(knots := np.asarray(xp, float)) <= 0).any():
+    if holds_traced(xp := fold_constants(xp)) or (np.diff(knots := np.asarray(xp, float)) <= 0).any():
         raise UnsupportedError("the knots of np.interp must be rising constants", "Sort them outside the function.")
     at, heights = x.astype(float), fp.astype(float)
-    if (places := at.known) is not None:
+    if (places := at.constant) is not None:
         position = np.interp(places, knots, np.arange(len(knots)))
-        share, sides = position % 1, np.stack([np.floor(position), np.ceil(position)], -1).astype(int)
-        result = np.vecdot(heights[sides], np.stack([1 - share, share], -1))
+        fraction, sides = position % 1, np.stack([np.floor(position), np.ceil(position)], -1).astype(int)
+        result = np.vecdot(heights[sides], np.stack([1 - fraction, fraction], -1))
     else:
         # A ramp starts at each knot.
         slopes = np.pad(np.diff(heights) / np.diff(knots), 1) if len(knots) > 1 else np.zeros(2)
-        bends = static(np.diff(slopes))
+        bends = fold_constants(np.diff(slopes))
         result = sum((bend * np.maximum(at - knot, 0) for bend, knot in zip(bends, knots, strict=True)), heights[0])
     result = result if left is None else result + (at < knots[0]) * (left - heights[0])
     return result if right is None else result + (at > knots[-1]) * (right - heights[-1])
@@ -108,6 +108,6 @@ def _interp(dtype: DType, x: Traced, xp: Any, fp: Traced, left: Any = None, righ
 
 @composes(np.linspace)
 def _linspace(dtype: DType, start: Traced, stop: Traced, num: int = 50, endpoint: bool = True, axis: int = 0) -> Any:
-    share = np.linspace(0, 1, num, endpoint)
-    points = np.moveaxis(start[..., None] * (1 - share) + stop[..., None] * share, -1, axis)
+    fraction = np.linspace(0, 1, num, endpoint)
+    points = np.moveaxis(start[..., None] * (1 - fraction) + stop[..., None] * fraction, -1, axis)
     return points if dtype.kind == "f" else np.floor(points)

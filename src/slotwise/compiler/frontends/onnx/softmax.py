@@ -19,20 +19,20 @@ def log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
     return np.log(np.exp(x - largest).sum(axis=axes, keepdims=True)) + largest
 
 
-def _leads(x: Tensor, axes: Axes) -> Tensor:
+def _two_class_margins(x: Tensor, axes: Axes) -> Tensor:
     """By how much each score is above the other, if there are just two."""
     return x - np.flip(x, axes) if math.prod(x.shape[axis] for axis in axes) == 2 else None
 
 
 def _softmax(x: Tensor, axes: Axes) -> Tensor:
-    if (leads := _leads(x, axes)) is not None:
-        return sigmoid(leads)
+    if (margins := _two_class_margins(x, axes)) is not None:
+        return sigmoid(margins)
     powers = np.exp(x - x.max(axis=axes, keepdims=True))
     return powers * (1 / powers.sum(axis=axes, keepdims=True))
 
 
 def _log_softmax(x: Tensor, axes: Axes) -> Tensor:
-    return x - log_sum_exp(x, axes) if (leads := _leads(x, axes)) is None else -softplus(-leads)
+    return x - log_sum_exp(x, axes) if (margins := _two_class_margins(x, axes)) is None else -softplus(-margins)
 
 
 def softmax_axes(call: Call) -> Axes:
@@ -42,16 +42,19 @@ def softmax_axes(call: Call) -> Axes:
     return tuple(range(axis, rank)) if is_old else (axis,)
 
 
-def _along_axes(function: Callable[..., Tensor], context: Context, x: Tensor, **attributes: int) -> Tensor:
+def _apply_along_axes(function: Callable[..., Tensor], context: Context, x: Tensor, **attributes: int) -> Tensor:
     return function(x, softmax_axes(Call("Softmax", [x], attributes, context.node.opset)))
 
 
-def _arg(
+def _arg_extreme(
     choose: Callable[..., Tensor], x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Tensor:
     index = x.shape[axis] - 1 - choose(np.flip(x, axis), axis) if select_last_index else choose(x, axis)
     return np.expand_dims(index, axis) if keepdims else index
 
 
-OPS: Ops = {"ArgMax": partial(_arg, np.argmax), "ArgMin": partial(_arg, np.argmin)}
-OPS_IN_CONTEXT: Ops = {"Softmax": partial(_along_axes, _softmax), "LogSoftmax": partial(_along_axes, _log_softmax)}
+OPS: Ops = {"ArgMax": partial(_arg_extreme, np.argmax), "ArgMin": partial(_arg_extreme, np.argmin)}
+OPS_IN_CONTEXT: Ops = {
+    "Softmax": partial(_apply_along_axes, _softmax),
+    "LogSoftmax": partial(_apply_along_axes, _log_softmax),
+}

@@ -13,20 +13,20 @@ from slotwise.base.arrays import Shape
 from slotwise.base.limits import require_shape
 
 
-def _padded(shape: Shape, pad_width: Any, *args: Any, **kwargs: Any) -> Sequence[int]:
+def _pad_sizes(shape: Shape, pad_width: Any, *args: Any, **kwargs: Any) -> Sequence[int]:
     widths = np.broadcast_to(pad_width, (len(shape), 2))
     return [size + sum(map(int, ends)) for size, ends in zip(shape, widths, strict=True)]
 
 
-def _repeated(shape: Shape, repeats: Any, axis: int | None = None) -> Sequence[int]:
+def _repeat_sizes(shape: Shape, repeats: Any, axis: int | None = None) -> Sequence[int]:
     length = math.prod(shape) if axis is None else shape[axis]
     return [math.prod(shape) // max(length, 1), int(np.broadcast_to(repeats, length).sum(dtype=float))]
 
 
 # Each takes a shape in place of the array, and gives sizes whose product is that of the result.
-_SIZES: dict[Any, Callable[..., Sequence[int]]] = {
-    np.pad: _padded,
-    np.repeat: _repeated,
+_RESULT_SIZES: dict[Any, Callable[..., Sequence[int]]] = {
+    np.pad: _pad_sizes,
+    np.repeat: _repeat_sizes,
     np.tile: lambda shape, reps: [math.prod(shape), math.prod(np.ravel(reps).tolist())],
     np.resize: lambda shape, new_shape: np.ravel(new_shape).tolist(),
     np.diag: lambda shape, k=0: [shape[0] + abs(k)] * 2 if len(shape) == 1 else shape,
@@ -34,14 +34,14 @@ _SIZES: dict[Any, Callable[..., Sequence[int]]] = {
 }
 
 
-def require_room(function: Any, shape: Shape, *args: Any, **kwargs: Any) -> None:
+def require_result_fits(function: Any, shape: Shape, *args: Any, **kwargs: Any) -> None:
     """Bad arguments are left for NumPy to refuse."""
-    if function in _SIZES:
+    if function in _RESULT_SIZES:
         with suppress(TypeError, ValueError, IndexError):
-            require_shape(_SIZES[function](shape, *args, **kwargs))
+            require_shape(_RESULT_SIZES[function](shape, *args, **kwargs))
 
 
-def require_room_to_index(key: Any) -> None:
+def require_index_fits(key: Any) -> None:
     """Index arrays broadcast against each other."""
     if type(key) is tuple and len(shapes := [each.shape for each in key if isinstance(each, np.ndarray)]) > 1:
         with suppress(ValueError):

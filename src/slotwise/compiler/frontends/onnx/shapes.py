@@ -9,9 +9,9 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.base.limits import require_shape
-from slotwise.compiler.frontends.numpy.growth import require_room
 from slotwise.compiler.frontends.numpy.rules.lookups import take
-from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, integers, known, option
+from slotwise.compiler.frontends.numpy.size_limits import require_result_fits
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option, require_integers, require_known
 from slotwise.errors import UnsupportedError
 
 _PAD_MODES: dict[str, Any] = {mode: mode for mode in ("constant", "reflect", "edge", "wrap")}
@@ -24,35 +24,35 @@ def _constant(**given: Any) -> Array:
     return np.asarray(value, {"value_floats": float, "value_ints": np.int64}.get(kind))
 
 
-def _filled(shape: Tensor, value: Any = 0.0) -> Array:
-    require_shape(sizes := integers(shape, "a shape"))
+def _constant_of_shape(shape: Tensor, value: Any = 0.0) -> Array:
+    require_shape(sizes := require_integers(shape, "a shape"))
     return np.full(sizes, np.reshape(value, ()))
 
 
 def _range(*ends: Tensor) -> Tensor:
-    start, stop, step = (known(each, "a range").item() for each in ends)
+    start, stop, step = (require_known(each, "a range").item() for each in ends)
     require_shape([math.ceil((stop - start) / step)])
     return np.arange(start, stop, step, dtype=ends[0].dtype)
 
 
 def _tile(x: Tensor, repeats: Tensor) -> Tensor:
-    require_room(np.tile, x.shape, counts := integers(repeats, "a number of repeats"))
+    require_result_fits(np.tile, x.shape, counts := require_integers(repeats, "a number of repeats"))
     return np.tile(x, counts)
 
 
 def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
-    sizes = integers(shape, "a shape")
+    sizes = require_integers(shape, "a shape")
     return x.reshape([x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(sizes)])
 
 
-def _flattened(x: Tensor, axis: int = 1) -> Tensor:
+def _flatten(x: Tensor, axis: int = 1) -> Tensor:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
 def _slice(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor = None, steps: Tensor = None) -> Tensor:
-    starts, ends = integers(starts, "the start of a slice"), integers(ends, "the end of a slice")
-    axes = range(len(starts)) if axes is None else integers(axes, "an axis")
-    steps = [1] * len(starts) if steps is None else integers(steps, "the step of a slice")
+    starts, ends = require_integers(starts, "the start of a slice"), require_integers(ends, "the end of a slice")
+    axes = range(len(starts)) if axes is None else require_integers(axes, "an axis")
+    steps = [1] * len(starts) if steps is None else require_integers(steps, "the step of a slice")
     key = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         key[axis] = slice(max(start, -x.shape[axis]), end, step)
@@ -63,7 +63,7 @@ def _split(
     context: Context, x: Tensor, split: Tensor = None, axis: int = 0, num_outputs: int = 0
 ) -> tuple[Tensor, ...]:
     count = len(context.node.outputs)
-    sizes = [-(-x.shape[axis] // count)] * count if split is None else integers(split, "the size of a part")
+    sizes = [-(-x.shape[axis] // count)] * count if split is None else require_integers(split, "the size of a part")
     return tuple(np.split(x, np.cumsum(sizes)[:-1], axis))
 
 
@@ -72,50 +72,52 @@ def _pad(
 ) -> Tensor:
     """A negative width crops."""
     widths = np.zeros((x.ndim, 2), int)
-    widths[slice(None) if axes is None else [*integers(axes, "an axis")]] = known(pads, "padding").reshape(2, -1).T
+    widths[slice(None) if axes is None else [*require_integers(axes, "an axis")]] = (
+        require_known(pads, "padding").reshape(2, -1).T
+    )
     crops, fill = np.maximum(-widths, 0), value if constant is None or not constant.size else constant.reshape(())
-    require_room(np.pad, x.shape, widths + crops)
+    require_result_fits(np.pad, x.shape, widths + crops)
     if mode == "constant":
-        return _cropped(np.pad(x, widths + crops, constant_values=fill), crops)
-    return np.pad(_cropped(x, crops), widths + crops, option("mode", mode, _PAD_MODES))
+        return _crop(np.pad(x, widths + crops, constant_values=fill), crops)
+    return np.pad(_crop(x, crops), widths + crops, choose_option("mode", mode, _PAD_MODES))
 
 
-def _cropped(x: Tensor, crops: Array) -> Tensor:
+def _crop(x: Tensor, crops: Array) -> Tensor:
     return x[tuple(slice(before, size - after) for (before, after), size in zip(crops, x.shape, strict=True))]
 
 
 def _gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    indices = known(indices, "an index")
+    indices = require_known(indices, "an index")
     key: list[Array] = [*np.indices(indices.shape, sparse=True)]
     key[axis] = indices
     return x[tuple(key)]
 
 
 def _gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
-    indices = known(indices, "an index")
+    indices = require_known(indices, "an index")
     return x[(*np.indices(indices.shape[:-1], sparse=True)[:batch_dims], *np.moveaxis(indices, -1, 0))]
 
 
 def _depth_to_space(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
     (n, _, height, width), block = x.shape, (blocksize, blocksize)
     modes = {"DCR": ((*block, -1), (3, 4, 1, 5, 2)), "CRD": ((-1, *block), (1, 4, 2, 5, 3))}
-    channels, order = option("mode", mode, modes)
+    channels, order = choose_option("mode", mode, modes)
     blocks = x.reshape(n, *channels, height, width).transpose(0, *order)
     return blocks.reshape(n, -1, height * blocksize, width * blocksize)
 
 
 OPS: Ops = {
     "Constant": _constant,
-    "ConstantOfShape": _filled,
+    "ConstantOfShape": _constant_of_shape,
     "Range": _range,
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
     "Size": lambda x: np.array(x.size, np.int64),
     "Reshape": _reshape,
-    "Flatten": _flattened,
-    "Squeeze": lambda x, axes=None: np.squeeze(x, None if axes is None else integers(axes, "an axis")),
-    "Unsqueeze": lambda x, axes: np.expand_dims(x, integers(axes, "an axis")),
+    "Flatten": _flatten,
+    "Squeeze": lambda x, axes=None: np.squeeze(x, None if axes is None else require_integers(axes, "an axis")),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, require_integers(axes, "an axis")),
     "Transpose": lambda x, perm=None: np.transpose(x, perm),
-    "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, integers(shape, "a shape"))),
+    "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, require_integers(shape, "a shape"))),
     "Tile": _tile,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Slice": _slice,
@@ -123,7 +125,7 @@ OPS: Ops = {
     "Gather": lambda x, indices, axis=0: take(x, indices, axis),
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
-    "Trilu": lambda x, k=None, upper=1: (np.triu if upper else np.tril)(x, *integers(k or 0, "a diagonal")),
+    "Trilu": lambda x, k=None, upper=1: (np.triu if upper else np.tril)(x, *require_integers(k or 0, "a diagonal")),
     "DepthToSpace": _depth_to_space,
 }
 OPS_IN_CONTEXT: Ops = {"Split": _split}

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.onnx.graph import Ops, Tensor, option
+from slotwise.compiler.frontends.onnx.graph import Ops, Tensor, choose_option
 from slotwise.errors import UnsupportedError
 
 Sizes = Sequence[int] | None
 
 
 @dataclass(frozen=True)
-class _Slide:
+class _WindowAxis:
     """How a window moves along one axis."""
 
     size: int
@@ -33,7 +33,7 @@ class _Slide:
         return (self.taps - 1) * self.dilation + 1
 
     @property
-    def places(self) -> Array:
+    def indices(self) -> Array:
         """The index that each tap of each window reads. It is out of range in the padding."""
         room = self.before + self.size + self.after - self.span
         starts = np.arange(0, room + (self.stride if self.rounds_up else 1), self.stride) - self.before
@@ -43,12 +43,12 @@ class _Slide:
             raise ValueError("the window is larger than the input")
         return starts[:, None] + self.dilation * np.arange(self.taps)
 
-    def inside(self, with_padding: bool = False) -> Array:
-        places = self.places
-        return places < self.size + self.after if with_padding else (places >= 0) & (places < self.size)
+    def is_inside(self, with_padding: bool = False) -> Array:
+        indices = self.indices
+        return indices < self.size + self.after if with_padding else (indices >= 0) & (indices < self.size)
 
 
-def _slides(
+def _window_axes(
     x: Tensor,
     kernel_shape: Sequence[int],
     strides: Sizes = None,
@@ -56,41 +56,43 @@ def _slides(
     pads: Sizes = None,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
-) -> list[_Slide]:
+) -> list[_WindowAxis]:
     ones = [1] * (rank := x.ndim - 2)
-    extra_before = option("auto_pad", auto_pad, {"NOTSET": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1})
+    extra_before = choose_option(
+        "auto_pad", auto_pad, {"NOTSET": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1}
+    )
     widths = np.reshape(pads or [0] * 2 * rank, (2, rank)).tolist()
-    slides = []
+    window_axes = []
     for size, taps, stride, dilation, before, after in zip(
         x.shape[2:], kernel_shape, strides or ones, dilations or ones, *widths, strict=True
     ):
         if extra_before is not None:
             total = max(0, (size - 1) // stride * stride + (taps - 1) * dilation + 1 - size)
             before, after = (total + extra_before) // 2, (total + 1 - extra_before) // 2
-        slides.append(_Slide(size, taps, stride, dilation, before, after, bool(ceil_mode)))
-    return slides
+        window_axes.append(_WindowAxis(size, taps, stride, dilation, before, after, bool(ceil_mode)))
+    return window_axes
 
 
-def _windows(x: Tensor, places: Sequence[Array]) -> Tensor:
+def _gather_windows(x: Tensor, indices: Sequence[Array]) -> Tensor:
     """A gather with the axes batch, channel, positions and taps. A place that is out of range reads a zero."""
-    rank, key = len(places), []
-    for axis, (own, size) in enumerate(zip(places, x.shape[2:], strict=True)):
+    rank, key = len(indices), []
+    for axis, (index, size) in enumerate(zip(indices, x.shape[2:], strict=True)):
         others = [other for other in range(2 * rank) if other % rank != axis]
-        key.append(np.expand_dims(np.where((own >= 0) & (own < size), own, size), others))
+        key.append(np.expand_dims(np.where((index >= 0) & (index < size), index, size), others))
     padded: Tensor = np.pad(x, [(0, 0)] * 2 + [(0, 1)] * rank)
     return padded[(..., *key)]
 
 
-def per_channel(values: Tensor, x: Tensor) -> Tensor:
+def align_with_channels(values: Tensor, x: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (x.ndim - 2))
 
 
-def _filtered(x: Tensor, places: Sequence[Array], weights: Tensor, bias: Tensor) -> Tensor:
+def _apply_filters(x: Tensor, indices: Sequence[Array], weights: Tensor, bias: Tensor) -> Tensor:
     """The weights' axes are group, filter, channel and taps."""
     groups, _, channels = weights.shape[:3]
     if x.shape[1] != groups * channels:
         raise ValueError(f"the weights are for {groups * channels} channels")
-    windows, rank = _windows(x, places), len(places)
+    windows, rank = _gather_windows(x, indices), len(indices)
     at, taps = ascii_uppercase[:rank], ascii_uppercase[rank : 2 * rank]
     if groups == 1:
         y = np.einsum(f"nc{at}{taps},fc{taps}->nf{at}", windows, weights[0], optimize=True)
@@ -98,14 +100,14 @@ def _filtered(x: Tensor, places: Sequence[Array], weights: Tensor, bias: Tensor)
         grouped = windows.reshape(len(x), groups, -1, *windows.shape[2:])
         y = np.einsum(f"ngc{at}{taps},gfc{taps}->ngf{at}", grouped, weights)
         y = y.reshape(len(x), -1, *y.shape[3:])
-    return y if bias is None else y + per_channel(bias, y)
+    return y if bias is None else y + align_with_channels(bias, y)
 
 
 def _convolution(
     x: Tensor, weights: Tensor, bias: Tensor = None, group: int = 1, kernel_shape: Sizes = None, **options: Any
 ) -> Tensor:
-    places = [slide.places for slide in _slides(x, weights.shape[2:], **options)]
-    return _filtered(x, places, weights.reshape(group, -1, *weights.shape[1:]), bias)
+    indices = [window.indices for window in _window_axes(x, weights.shape[2:], **options)]
+    return _apply_filters(x, indices, weights.reshape(group, -1, *weights.shape[1:]), bias)
 
 
 def _transposed_convolution(
@@ -121,28 +123,31 @@ def _transposed_convolution(
 ) -> Tensor:
     if output_shape or auto_pad not in ("NOTSET", "VALID"):
         raise UnsupportedError("output_shape and auto_pad are not supported here", "Give pads and output_padding.")
-    slides, places = _slides(x, weights.shape[2:], **options), []
-    for slide, extra in zip(slides, output_padding or [0] * len(slides), strict=True):
-        outputs = np.arange(slide.before, (slide.size - 1) * slide.stride + slide.span + extra - slide.after)
-        read, between = np.divmod(outputs[:, None] - slide.dilation * np.arange(slide.taps), slide.stride)
-        places.append(np.where(between, -1, read))
-    return _filtered(x, places, weights.reshape(group, -1, *weights.shape[1:]).swapaxes(1, 2), bias)
+    window_axes, indices = _window_axes(x, weights.shape[2:], **options), []
+    for window, extra in zip(window_axes, output_padding or [0] * len(window_axes), strict=True):
+        outputs = np.arange(window.before, (window.size - 1) * window.stride + window.span + extra - window.after)
+        read, between = np.divmod(outputs[:, None] - window.dilation * np.arange(window.taps), window.stride)
+        indices.append(np.where(between, -1, read))
+    return _apply_filters(x, indices, weights.reshape(group, -1, *weights.shape[1:]).swapaxes(1, 2), bias)
 
 
 def _average_pool(x: Tensor, count_include_pad: int = 0, **options: Any) -> Tensor:
-    slides = _slides(x, **options)
+    window_axes = _window_axes(x, **options)
     counts = np.ones(())
-    for slide in slides:
-        counts = np.multiply.outer(counts, slide.inside(bool(count_include_pad)).sum(axis=1))
-    return _windows(x, [slide.places for slide in slides]).sum(axis=tuple(range(-len(slides), 0))) / counts
+    for window in window_axes:
+        counts = np.multiply.outer(counts, window.is_inside(bool(count_include_pad)).sum(axis=1))
+    return (
+        _gather_windows(x, [window.indices for window in window_axes]).sum(axis=tuple(range(-len(window_axes), 0)))
+        / counts
+    )
 
 
 def _max_pool(x: Tensor, storage_order: int = 0, **options: Any) -> Tensor:
     """One axis at a time, which takes fewer comparisons. A tap in the padding repeats one that is not."""
-    for axis, slide in enumerate(_slides(x, **options), 2):
-        places, inside = slide.places, slide.inside()
-        first = np.take_along_axis(places, inside.argmax(axis=1, keepdims=True), 1)
-        x = np.take(x, np.where(inside, places, first), axis).max(axis=axis + 1)
+    for axis, window in enumerate(_window_axes(x, **options), 2):
+        indices, inside = window.indices, window.is_inside()
+        first = np.take_along_axis(indices, inside.argmax(axis=1, keepdims=True), 1)
+        x = np.take(x, np.where(inside, indices, first), axis).max(axis=axis + 1)
     return x
 
 

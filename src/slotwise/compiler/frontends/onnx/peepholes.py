@@ -13,23 +13,23 @@ from numpy.lib.array_utils import normalize_axis_index
 from onnx import TensorProto
 
 from slotwise.compiler.frontends.numpy.rules.lookups import take
-from slotwise.compiler.frontends.onnx.graph import Call, Context, Tensor, integers, is_known
-from slotwise.compiler.frontends.onnx.scores import softmax_axes
+from slotwise.compiler.frontends.onnx.graph import Call, Context, Tensor, is_known, require_integers
+from slotwise.compiler.frontends.onnx.softmax import softmax_axes
 
 _MOVES = ("Slice", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Gather", "ArrayFeatureExtractor")
 _INCREASING = ("Tanh", "Exp", "Log")
 
 
-def shortcut(context: Context, call: Call) -> Tensor:
+def simplify_call(context: Context, call: Call) -> Tensor:
     """The call's result, or None if it has to be computed as it is written."""
-    return _SHORTCUTS[call.op](context, call) if call.op in _SHORTCUTS else None
+    return _RULES[call.op](context, call) if call.op in _RULES else None
 
 
 def _is_all(value: Tensor, number: float) -> bool:
     return is_known(value) and bool(np.all(value == number))
 
 
-def _beside(call: Call, op: str, number: float) -> Tensor:
+def _match_with_constant(call: Call, op: str, number: float) -> Tensor:
     """`x`, if the call is `op` of it and this number, in either order, and has its shape."""
     if call.op == op:
         for x, other in (call.inputs, call.inputs[::-1]):
@@ -38,35 +38,35 @@ def _beside(call: Call, op: str, number: float) -> Tensor:
     return None
 
 
-def _complemented(context: Context, value: Tensor) -> Tensor:
+def _match_complement(context: Context, value: Tensor) -> Tensor:
     """`p`, if the value is `1 - p`."""
-    call = context.made(value)
-    return _beside(call, "Sub", 1) if call.op == "Sub" and is_known(call.inputs[0]) else None
+    call = context.producer_of(value)
+    return _match_with_constant(call, "Sub", 1) if call.op == "Sub" and is_known(call.inputs[0]) else None
 
 
-def _logits(context: Context, value: Tensor) -> Tensor:
+def _match_sigmoid(context: Context, value: Tensor) -> Tensor:
     """`z`, if the value is the sigmoid of `z`."""
-    call = context.made(value)
+    call = context.producer_of(value)
     if call.op == "Sigmoid":
         return call.inputs[0]
     if call.op == "Reciprocal":
-        power = context.made(_beside(context.made(call.inputs[0]), "Add", 1))
+        power = context.producer_of(_match_with_constant(context.producer_of(call.inputs[0]), "Add", 1))
         return -power.inputs[0] if power.op == "Exp" else None
-    if (p := _complemented(context, value)) is not None:
-        return None if (z := _logits(context, p)) is None else -z
+    if (p := _match_complement(context, value)) is not None:
+        return None if (z := _match_sigmoid(context, p)) is None else -z
     if call.op in (*_MOVES, "Concat"):
         count = len(call.inputs) if call.op == "Concat" else 1
-        parts = [_logits(context, each) for each in call.inputs[:count]]
+        parts = [_match_sigmoid(context, each) for each in call.inputs[:count]]
         if all(part is not None for part in parts):
             return context.apply(call.op, *parts, *call.inputs[count:], **call.attributes)
     return None
 
 
 def _is_positive(context: Context, value: Tensor) -> bool:
-    call = context.made(value)
+    call = context.producer_of(value)
     if call.op in ("ReduceSum", *_MOVES):
         return _is_positive(context, call.inputs[0])
-    return call.op in ("Exp", "Softmax") or _logits(context, value) is not None
+    return call.op in ("Exp", "Softmax") or _match_sigmoid(context, value) is not None
 
 
 def _are_opposite(context: Context, value: Tensor) -> bool:
@@ -75,31 +75,31 @@ def _are_opposite(context: Context, value: Tensor) -> bool:
         return False
     if is_known(value):
         return _is_all(value.sum(axis=-1), 0)
-    call = context.made(value)
+    call = context.producer_of(value)
     if call.op == "MatMul":
         return call.inputs[1].ndim > 1 and _are_opposite(context, call.inputs[1])
     return call.op == "Add" and all(_are_opposite(context, each) for each in call.inputs)
 
 
 def _sums_to_one(context: Context, value: Tensor, axis: int) -> bool:
-    call = context.made(value)
+    call = context.producer_of(value)
     if call.op == "Concat" and value.shape[axis] == len(call.inputs) == 2 and call.inputs[0].shape[axis] == 1:
-        return _complemented(context, call.inputs[0]) is call.inputs[1]
+        return _match_complement(context, call.inputs[0]) is call.inputs[1]
     if call.op == "Sigmoid":
         return axis == value.ndim - 1 and _are_opposite(context, call.inputs[0])
     return call.op == "Softmax" and softmax_axes(call) == (axis,)
 
 
-def _ranked(context: Context, value: Tensor, axis: int) -> Tensor:
+def _strip_monotonic(context: Context, value: Tensor, axis: int) -> Tensor:
     """Values in the same order along the axis."""
-    call = context.made(value)
+    call = context.producer_of(value)
     if (
         call.op in _INCREASING
         or (call.op in ("Softmax", "LogSoftmax") and axis in softmax_axes(call))
         or (call.op == "Div" and _shares_a_positive_divisor(context, call, value, axis))
     ):
-        return _ranked(context, call.inputs[0], axis)
-    return value if (z := _logits(context, value)) is None else z
+        return _strip_monotonic(context, call.inputs[0], axis)
+    return value if (z := _match_sigmoid(context, value)) is None else z
 
 
 def _shares_a_positive_divisor(context: Context, call: Call, quotient: Tensor, axis: int) -> bool:
@@ -107,16 +107,16 @@ def _shares_a_positive_divisor(context: Context, call: Call, quotient: Tensor, a
     return a.shape == quotient.shape and b.ndim == a.ndim and b.shape[axis] == 1 and _is_positive(context, b)
 
 
-def _arg(context: Context, call: Call) -> Tensor:
+def _simplify_arg_extreme(context: Context, call: Call) -> Tensor:
     (x,) = call.inputs
-    ranked = _ranked(context, x, normalize_axis_index(call.attributes.get("axis", 0), x.ndim))
-    return None if ranked is x else context.apply(call.op, ranked, **call.attributes)
+    simpler = _strip_monotonic(context, x, normalize_axis_index(call.attributes.get("axis", 0), x.ndim))
+    return None if simpler is x else context.apply(call.op, simpler, **call.attributes)
 
 
-def _label(context: Context, call: Call) -> Tensor:
+def _simplify_label_lookup(context: Context, call: Call) -> Tensor:
     """Evenly spaced labels, as any two are, need no look-up."""
     labels, index = call.inputs
-    source = context.made(index)
+    source = context.producer_of(index)
     if source.op not in ("ArgMax", "ArgMin") or not is_known(labels) or labels.ndim != 1 or labels.dtype.kind != "i":
         return None
     if len(labels) < source.inputs[0].shape[source.attributes.get("axis", 0)]:
@@ -128,34 +128,34 @@ def _label(context: Context, call: Call) -> Tensor:
     return chosen if call.op == "Gather" else chosen.reshape(1, -1)
 
 
-def _sum(context: Context, call: Call) -> Tensor:
+def _simplify_sum(context: Context, call: Call) -> Tensor:
     x, given = call.inputs[0], call.inputs[1] if len(call.inputs) > 1 else call.attributes.get("axes")
-    if given is None or len(axes := integers(given, "an axis")) != 1:
+    if given is None or len(axes := require_integers(given, "an axis")) != 1:
         return None
     if not _sums_to_one(context, x, normalize_axis_index(axes[0], x.ndim)):
         return None
     return np.ones(x.shape).max(axes, keepdims=bool(call.attributes.get("keepdims", 1)))
 
 
-def _cast(context: Context, call: Call) -> Tensor:
+def _simplify_cast(context: Context, call: Call) -> Tensor:
     (x,) = call.inputs
     return np.ones(x.shape, bool) if call.attributes["to"] == TensorProto.BOOL and _is_positive(context, x) else None
 
 
-def _log(context: Context, call: Call) -> Tensor:
-    source = context.made(call.inputs[0])
+def _simplify_log(context: Context, call: Call) -> Tensor:
+    source = context.producer_of(call.inputs[0])
     return context.apply("LogSoftmax", *source.inputs, **source.attributes) if source.op == "Softmax" else None
 
 
-_SHORTCUTS: dict[str, Callable[[Context, Call], Tensor]] = {
-    "ArgMax": _arg,
-    "ArgMin": _arg,
-    "Gather": _label,
-    "ArrayFeatureExtractor": _label,
-    "ReduceSum": _sum,
-    "Cast": _cast,
-    "Log": _log,
+_RULES: dict[str, Callable[[Context, Call], Tensor]] = {
+    "ArgMax": _simplify_arg_extreme,
+    "ArgMin": _simplify_arg_extreme,
+    "Gather": _simplify_label_lookup,
+    "ArrayFeatureExtractor": _simplify_label_lookup,
+    "ReduceSum": _simplify_sum,
+    "Cast": _simplify_cast,
+    "Log": _simplify_log,
     "Abs": lambda context, call: call.inputs[0] if _is_positive(context, call.inputs[0]) else None,
-    "Add": lambda context, call: _beside(call, "Add", 0),
-    "Div": lambda context, call: _beside(call, "Div", 1) if is_known(call.inputs[1]) else None,
+    "Add": lambda context, call: _match_with_constant(call, "Add", 0),
+    "Div": lambda context, call: _match_with_constant(call, "Div", 1) if is_known(call.inputs[1]) else None,
 }

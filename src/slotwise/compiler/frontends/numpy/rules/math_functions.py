@@ -13,16 +13,16 @@ from scipy import special
 
 from slotwise.compiler.frontends.numpy.composite import DType, composes
 from slotwise.compiler.frontends.numpy.traced import Traced
-from slotwise.compiler.frontends.numpy.ufuncs import by_kind, elementwise
+from slotwise.compiler.frontends.numpy.ufuncs import elementwise, op_by_dtype
 
 _TINY = 1e-300  # keeps a divisor or a logarithm's operand from zero, and changes no other number
 
 for _name in "exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh".split():  # noqa: SIM905
-    elementwise(getattr(np, _name))(by_kind(f"math.{_name}"))
+    elementwise(getattr(np, _name))(op_by_dtype(f"math.{_name}"))
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
-    elementwise(getattr(np, f"arc{_name}"))(by_kind(f"math.a{_name}"))
+    elementwise(getattr(np, f"arc{_name}"))(op_by_dtype(f"math.a{_name}"))
 for _name in ("erf", "exp2", "expm1", "log1p", "cbrt"):
-    elementwise(getattr(special, _name))(by_kind(f"math.{_name}"))
+    elementwise(getattr(special, _name))(op_by_dtype(f"math.{_name}"))
 
 elementwise(np.hypot)(lambda x, y: np.sqrt(x * x + y * y))
 elementwise(np.logaddexp)(lambda x, y: y + np.log1p(np.exp(x - y)))
@@ -38,7 +38,7 @@ elementwise(special.logit)(lambda x: np.log(x / (1 - x)))
 @elementwise(special.xlogy)
 def _xlogy(x: Traced, y: Traced) -> Any:
     """Zero wherever `x` is. A secret `x` cannot be told from zero, so then only `y = x` may be zero too."""
-    if x.tape.same(x.value, y.value):
+    if x.tape.is_same(x.value, y.value):
         return x * np.log(y + _TINY)
     return x * np.log(y if x.secret else np.where(x == 0, 1, y))
 

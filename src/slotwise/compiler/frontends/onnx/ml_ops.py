@@ -9,28 +9,28 @@ from typing import Any
 import numpy as np
 
 from slotwise.compiler.frontends.numpy.rules.lookups import take
-from slotwise.compiler.frontends.onnx.elementwise import converted
-from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, option
+from slotwise.compiler.frontends.onnx.elementwise import convert
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option
 from slotwise.errors import UnsupportedError
 
 Floats = Sequence[float]
 
 
-def _reals(x: Tensor) -> Tensor:
-    return converted(x, np.dtype(float))
+def _to_floats(x: Tensor) -> Tensor:
+    return convert(x, np.dtype(float))
 
 
-def _rows(x: Tensor) -> Tensor:
-    return _reals(x[None] if x.ndim == 1 else x)
+def _to_float_matrix(x: Tensor) -> Tensor:
+    return _to_floats(x[None] if x.ndim == 1 else x)
 
 
-def _scores(context: Context, x: Tensor, coefficients: Floats, intercepts: Floats) -> Tensor:
-    x = _rows(x)
+def _compute_scores(context: Context, x: Tensor, coefficients: Floats, intercepts: Floats) -> Tensor:
+    x = _to_float_matrix(x)
     products = context.apply("MatMul", x, np.reshape(coefficients, (-1, x.shape[-1])).T)
     return context.apply("Add", products, np.array(intercepts or 0.0))
 
 
-def _transformed(context: Context, scores: Tensor, post_transform: str) -> Tensor:
+def _apply_post_transform(context: Context, scores: Tensor, post_transform: str) -> Tensor:
     """SOFTMAX_ZERO leaves out scores that are exactly 0, which under noise none is."""
     transforms: dict[str, Callable[[], Tensor]] = {
         "NONE": lambda: scores,
@@ -38,7 +38,7 @@ def _transformed(context: Context, scores: Tensor, post_transform: str) -> Tenso
         **dict.fromkeys(("SOFTMAX", "SOFTMAX_ZERO"), lambda: context.apply("Softmax", scores, axis=1)),
         "PROBIT": lambda: _probit(scores),
     }
-    return option("post_transform", post_transform, transforms)()
+    return choose_option("post_transform", post_transform, transforms)()
 
 
 def _probit(p: Tensor) -> Tensor:
@@ -57,12 +57,12 @@ def _linear_regressor(
     targets: int = 1,
     post_transform: str = "NONE",
 ) -> Tensor:
-    scores = _scores(context, x, coefficients, intercepts)
+    scores = _compute_scores(context, x, coefficients, intercepts)
     if scores.shape[-1] != targets:
         raise ValueError(f"the coefficients are for {len(coefficients) // targets} features")
     if targets == 1 and post_transform != "NONE":
         raise UnsupportedError("runtimes disagree on a post_transform of one target", "Apply it in a node of its own.")
-    return _transformed(context, scores, post_transform)
+    return _apply_post_transform(context, scores, post_transform)
 
 
 def _linear_classifier(
@@ -77,7 +77,7 @@ def _linear_classifier(
 ) -> tuple[Tensor, Tensor]:
     """A label that is a string becomes its place in the list."""
     labels = np.array(classlabels_ints or range(len(classlabels_strings)), np.int64)
-    scores = _scores(context, x, coefficients, intercepts)
+    scores = _compute_scores(context, x, coefficients, intercepts)
     if scores.shape[-1] == 1 and len(labels) == 2 and len(intercepts) <= 1:
         raise UnsupportedError(
             "runtimes disagree on a classifier with one score for two classes",
@@ -86,17 +86,17 @@ def _linear_classifier(
     if scores.shape[-1] != len(labels):
         raise ValueError(f"the coefficients are for {len(coefficients) // len(labels)} features")
     best = context.apply("ArgMax", scores, axis=1, keepdims=0)
-    return context.apply("Gather", labels, best), _transformed(context, scores, post_transform)
+    return context.apply("Gather", labels, best), _apply_post_transform(context, scores, post_transform)
 
 
 def _normalizer(context: Context, x: Tensor, norm: str = "MAX") -> Tensor:
-    x = _reals(x)
+    x = _to_floats(x)
     sizes: dict[str, Callable[[], Tensor]] = {
         "MAX": lambda: x.max(axis=-1, keepdims=True),
         "L1": lambda: context.apply("ReduceSum", context.apply("Abs", x), axes=[-1]),
         "L2": lambda: context.apply("ReduceL2", x, axes=[-1]),
     }
-    return context.apply("Div", x, option("norm", norm, sizes)())
+    return context.apply("Div", x, choose_option("norm", norm, sizes)())
 
 
 def _imputer(x: Tensor, replaced_value_float: float = 0.0, replaced_value_int64: int = 0, **imputed: Any) -> Tensor:
@@ -113,14 +113,14 @@ def _feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
 
 
 def _feature_vectorizer(*parts: Tensor, inputdimensions: Sequence[int]) -> Tensor:
-    tables = [_rows(part)[:, :width] for part, width in zip(parts, inputdimensions, strict=True)]
+    tables = [_to_float_matrix(part)[:, :width] for part, width in zip(parts, inputdimensions, strict=True)]
     pairs = zip(tables, inputdimensions, strict=True)
     return np.concatenate([np.pad(table, [(0, 0), (0, width - table.shape[1])]) for table, width in pairs], 1)
 
 
 OPS: Ops = {
-    "Scaler": lambda x, offset=0.0, scale=1.0: (_reals(x) - np.array(offset)) * np.array(scale),
-    "Binarizer": lambda x, threshold=0.0: converted(x > threshold, x.dtype),
+    "Scaler": lambda x, offset=0.0, scale=1.0: (_to_floats(x) - np.array(offset)) * np.array(scale),
+    "Binarizer": lambda x, threshold=0.0: convert(x > threshold, x.dtype),
     "Imputer": _imputer,
     "ArrayFeatureExtractor": _feature_extractor,
     "FeatureVectorizer": _feature_vectorizer,
