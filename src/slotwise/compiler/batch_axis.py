@@ -28,7 +28,7 @@ _NO_ROW = np.iinfo(np.int32).max
 
 
 def batch_finder(source: Source, normalised: FuncOp) -> Callable[[], Sequence[int]]:
-    """What it returns gives the numbers of the batched arguments, and does its work at the first call."""
+    """Returns a function that finds the numbers of the batched arguments. It does its work at the first call."""
     lengths = {shape_of(plain_type(type))[:1] for type in normalised.function_type.outputs}
     rows = next(iter(lengths.pop()), 0)
     if lengths or rows < 2 or not (reimport := source.reimport):
@@ -59,7 +59,7 @@ def _set_batch_size(specs: Sequence[Spec], numbers: Sequence[int], rows: int) ->
 
 
 def _fingerprint(source: Source, rows: int) -> Hashable:
-    """What must not change with the rows: the kinds of arithmetic, the constants, and the results' other axes."""
+    """Returns what must not change with the rows: the kinds of arithmetic, the constants, the results' other axes."""
     (function,), ops = source.module.ops, list(source.module.walk())
     assert isinstance(function, FuncOp)
     shapes = tuple((shape[:1] == (rows,), shape[1:]) for shape in map(shape_of, function.function_type.outputs))
@@ -70,7 +70,10 @@ def _fingerprint(source: Source, rows: int) -> Hashable:
 
 
 def _keeps_rows_apart(function: FuncOp, number: int) -> bool:
-    """Follows the first row that each element depends on, and then the last."""
+    """Returns whether each row of the results reads only the same row of this argument.
+
+    It follows the first row that each element depends on, and then the last.
+    """
     generic = only_generic(function)
     inner = dict(zip(generic.inputs, generic.body.block.args, strict=True))
     argument = inner.get(function.args[number], function.args[number])

@@ -47,7 +47,7 @@ class Interval(NamedTuple):
         return Interval(*(np.full(spec.shape, float(end)) for end in spec.bounds))
 
     def bounds(self) -> Bounds:
-        """On all its elements."""
+        """Returns one lower and one upper bound for all elements."""
         return float(self.low.min()), float(self.high.max())
 
     def magnitude(self) -> Array:
@@ -55,14 +55,17 @@ class Interval(NamedTuple):
 
 
 def result_intervals(function: FuncOp, specs: Sequence[Spec]) -> list[Interval]:
-    """Bounds on the results of a wrapped function, given bounds on its arguments."""
+    """Returns bounds on the results of a wrapped function, given bounds on its arguments."""
     secrets, (*ops, end) = secret_values(function), only_generic(function).body.block.ops
     values = _argument_intervals(function, specs)
     return walk(ops, values, lambda op, operands: [interval(op, operands, op.results[0] in secrets)], end.operands)
 
 
 def all_intervals(function: FuncOp, specs: Sequence[Spec]) -> dict[SSAValue, Interval]:
-    """An integer that may have wrapped before it is widened is not refused, and may be anything that its type holds."""
+    """Returns bounds on every value of a wrapped function.
+
+    An integer that may have wrapped before it is widened is not refused, and may be anything that its type holds.
+    """
     secrets, values = secret_values(function), _argument_intervals(function, specs)
     for op in list(only_generic(function).body.block.ops)[:-1]:
         secret = op.results[0] in secrets and op.name not in FREE_CASTS - {"arith.trunci"}
@@ -77,7 +80,7 @@ def _argument_intervals(function: FuncOp, specs: Sequence[Spec]) -> dict[SSAValu
 
 
 def interval(op: Operation, operands: Sequence[Interval], secret: bool = False) -> Interval:
-    """Bounds on the op's result. A float without a bound gets infinities."""
+    """Returns bounds on the op's result. A float without a bound gets infinities."""
     type = op.results[0].type
     with blaming(op), np.errstate(all="ignore"):
         low, high = _bound_before_wrapping(op, operands, secret)
@@ -200,6 +203,6 @@ def _wrap_to_type(value: Interval, type: Attribute) -> Interval:
 
 
 def _wrap_to_range(value: Interval, least: int, most: int) -> Interval:
-    """Where a value may have wrapped, it may be anything that its type holds."""
+    """Returns the interval after wrapping. Where a value may have wrapped, it may be anything that its type holds."""
     fits = (least <= value.low) & (value.high <= most)
     return Interval(np.where(fits, value.low, float(least)), np.where(fits, value.high, float(most)))

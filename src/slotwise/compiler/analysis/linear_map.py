@@ -31,12 +31,15 @@ class Access:
 
     @staticmethod
     def gather(index: Array) -> Access:
-        """One term for each output."""
+        """Returns the access of a gather, which has one term for each output."""
         return Access(numbered(index.shape), np.zeros(1, np.int64), index.ravel())
 
     @staticmethod
     def einsum(view: Array, labels: Sequence[int], sizes: Shape, kept: int) -> Access:
-        """An operand of a sum over all but the first `kept` loops. Axis `a` of `view` follows loop `labels[a]`."""
+        """Returns the access of an operand of a sum over all but the first `kept` loops.
+
+        Axis `a` of `view` follows loop `labels[a]`.
+        """
         strides = [0] * len(sizes)
         for axis, label in enumerate(labels):
             strides[label] += int(np.prod(view.shape[axis + 1 :], dtype=np.int64))
@@ -55,7 +58,10 @@ class Access:
         return [axis for axis in range(self.rows.ndim) if not self._differs_along(elements, axis)]
 
     def _differs_along(self, elements: Array, axis: int) -> bool:
-        """A few terms settle it, unless they agree where the rows do not."""
+        """Returns whether the outputs along the axis read different elements.
+
+        A few terms settle it, unless they agree where the rows do not.
+        """
         if np.diff(elements, axis=axis).any():
             return True
         if not np.diff(self.rows, axis=axis).any():
@@ -63,13 +69,16 @@ class Access:
         return bool(np.diff(self.through[self.rows[..., None] + self.taps], axis=axis).any())
 
     def at(self, outputs: Array) -> Array:
-        """The elements that the given outputs read, as `[output, term]`."""
+        """Returns the elements that the given outputs read, as `[output, term]`."""
         return np.asarray(self.through[self.rows.ravel()[outputs, None] + self.taps])
 
 
 @dataclass(frozen=True, eq=False)
 class LinearMap:
-    """`result[o] = sum(x[source[o, t]] * w[weight[o, t]] for t in terms)`. Without `weight`, every weight is 1."""
+    """A public linear map.
+
+    `result[o] = sum(x[source[o, t]] * w[weight[o, t]] for t in terms)`. Without `weight`, every weight is 1.
+    """
 
     source: Access
     weight: Access | None = None
@@ -77,7 +86,7 @@ class LinearMap:
 
     @cached_property
     def signature(self) -> Hashable:
-        """Maps with one signature take the same ops, as like layers do. Only whole weights can save any."""
+        """A key that is equal for maps that take the same ops, as like layers do. Only integer weights can save any."""
         constants = self.constants
         integer_weights = (
             None if constants is None else _digest(np.where(constants == np.rint(constants), constants, 0))
@@ -85,7 +94,7 @@ class LinearMap:
         return self.source.signature, self.weight and self.weight.signature, integer_weights
 
     def distinct(self, outputs: Sequence[Array]) -> list[int]:
-        """For each ciphertext of outputs, the one to compute: itself, or one that gathers all that it does."""
+        """Returns, for each ciphertext of outputs, the one to compute: itself, or one that gathers all that it does."""
         if self.weight is not None or len(self.source.taps) > 1 or len(outputs) == 1:
             return list(range(len(outputs)))
         gathered = [np.where(held >= 0, self.source.at(held)[:, 0], -2) for held in outputs]

@@ -20,7 +20,7 @@ from slotwise.fhe.polynomial_evaluation import least_depth
 
 
 def secret_factors(op: ContractOp, secrets: Collection[SSAValue]) -> list[tuple[SSAValue, Access]]:
-    """Each secret tensor that the contract reads, and how. It reads through a gather, which is never built."""
+    """Returns each secret tensor that the contract reads, and how. It reads through a gather, which is never built."""
     secret = [(value, labels) for value, labels in zip(op.factors, op.labels, strict=True) if value in secrets]
     terms, most = math.prod(op.sizes), TERMS if len(secret) == 1 else SECRET_TERMS
     if terms > most:
@@ -35,13 +35,13 @@ def secret_factors(op: ContractOp, secrets: Collection[SSAValue]) -> list[tuple[
 
 
 def is_read_through(op: Operation) -> bool:
-    """Whether the op is a gather that only contracts use."""
+    """Returns whether the op is a gather that only contracts use."""
     users = (use.operation for use in op.results[0].uses)
     return isinstance(op, GatherOp) and len(op.sources) == 1 and all(isinstance(user, ContractOp) for user in users)
 
 
 def weighted(op: ContractOp, source: Access, secrets: Collection[SSAValue]) -> tuple[LinearMap, SSAValue | None]:
-    """The linear map of a contract with one secret factor, and its public factor if it has one."""
+    """Returns the linear map of a contract with one secret factor, and its public factor if it has one."""
     for value, labels in zip(op.factors, op.labels, strict=True):
         if value not in secrets:
             view = numbered(shape_of(value.type))
@@ -52,14 +52,14 @@ def weighted(op: ContractOp, source: Access, secrets: Collection[SSAValue]) -> t
 
 
 def levels(op: Operation, secrets: Collection[SSAValue]) -> int:
-    """How many the op takes in any layout."""
+    """Returns how many levels the op takes in any layout."""
     if isinstance(op, PolynomialOp):
         return op.approximant.depth + (op.approximant.scale != 1)
     return least_depth(len(op.table) - 1) if isinstance(op, LookupOp) else takes_level(op, secrets)
 
 
 def takes_level(op: Operation, secrets: Collection[SSAValue]) -> bool:
-    """Whether the op is a product that takes a level in any layout. One with integers may do without."""
+    """Returns whether the op is a product that takes a level in any layout. One with integers may do without."""
     if len(op.operands) != 2 or not (isinstance(op, ContractOp) or op.name in ("arith.muli", "arith.mulf")):
         return False
     for operand in op.operands:

@@ -1,4 +1,4 @@
-"""Each argument's range, from its bounds or from samples, and the samples that stand for a float program's inputs."""
+"""Derives each argument's range from its bounds or from samples, and picks the samples to calibrate floats on."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _MOST_CORNER_GROWTH = 2.0**10
 
 
 def with_ranges(specs: Sequence[Spec], samples: Sequence[Arguments]) -> list[Spec]:
-    """The specs, each with bounds. An integer without bounds or samples may be anything that its dtype holds."""
+    """Returns the specs, each with bounds.
+
+    An integer without bounds or samples may be anything that its dtype holds.
+    """
     bounded = []
     for number, spec in enumerate(specs):
         if spec.bounds is not None:
@@ -48,7 +51,7 @@ def with_ranges(specs: Sequence[Spec], samples: Sequence[Arguments]) -> list[Spe
 
 
 def largest_result(function: FuncOp, specs: Sequence[Spec]) -> float:
-    """A proven bound on the results, before they wrap."""
+    """Returns a proven bound on the results, before they wrap."""
     return max(peak(interval.magnitude()) for interval in result_intervals(function, specs))
 
 
@@ -112,7 +115,7 @@ class Calibration:
 
 
 def value_sizes(function: FuncOp, arguments: Arguments) -> Array:
-    """The largest magnitude, and the root mean square, of each argument and each computed value."""
+    """Returns the largest magnitude, and the root mean square, of each argument and each computed value."""
     sizes: list[float] = []
 
     def measure(array: Array) -> None:
@@ -128,7 +131,7 @@ def value_sizes(function: FuncOp, arguments: Arguments) -> Array:
 
 
 def _corner_inputs(given: Sequence[Spec], samples: Sequence[Arguments]) -> list[Arguments]:
-    """Every element at its lowest, and every element at its highest."""
+    """Returns two inputs: every element at its lowest, and every element at its highest."""
     columns = [np.stack(column) for column in zip(*samples, strict=True)]
     return [
         [

@@ -30,7 +30,7 @@ class PartialReduction:
 
 @dataclass(eq=False)
 class Reduction:
-    """`root` is the sum or the product of the parts."""
+    """A sum or a product of many terms: `root` combines the parts."""
 
     root: SSAValue
     kind: str  # "add" or "mul"
@@ -49,7 +49,7 @@ class Reduction:
 
 
 def reductions(block: Block) -> list[Reduction]:
-    """The block's sums and products that are not part of a longer one, in order."""
+    """Returns the block's sums and products that are not part of a longer one, in order."""
     found: dict[SSAValue, Reduction] = {}
     for op in block.ops:
         if (kind := _KINDS.get(op.name)) is None:

@@ -1,4 +1,4 @@
-"""Reads a program from an MLIR file."""
+"""Reads an MLIR file, and returns its entry function as a `Source`, with calls inlined and secrets marked."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def parsed(data: bytes, file: str) -> ModuleOp:
 
 
 def read_function(path: Path) -> FuncOp:
-    """The file's entry function, with its calls inlined."""
+    """Returns the file's entry function, with its calls inlined."""
     with located(Location(str(path))):
         function = entry_function(parsed(read_file(path, TEXT_FILE), str(path)))
     if INTERFACE in function.attributes:
@@ -49,7 +49,7 @@ def read_function(path: Path) -> FuncOp:
 
 
 def declared_specs(function: FuncOp) -> list[Spec]:
-    """If the function marks no argument secret, all are."""
+    """Returns a spec for each argument, from its type. If the function marks no argument secret, all are."""
     marked = secret_arguments(function)
     types = [plain_type(argument.type) for argument in function.args]
     with blaming(function):
@@ -58,7 +58,10 @@ def declared_specs(function: FuncOp) -> list[Spec]:
 
 
 def import_function(function: FuncOp, given: Sequence[Spec]) -> Source:
-    """Specs add bounds. They say which arguments are secret only if the function itself marks none."""
+    """Checks the specs against the function's arguments, and returns it as a `Source`.
+
+    Specs add bounds. They say which arguments are secret only if the function itself marks none.
+    """
     declared, marked = declared_specs(function), any(secret_arguments(function))
     specs = tuple(given or declared)
     with blaming(function):

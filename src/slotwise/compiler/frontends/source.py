@@ -1,4 +1,4 @@
-"""What every frontend gives the pipeline."""
+"""`Source`, which every frontend gives the pipeline: one MLIR function, its specs and the dtypes of its results."""
 
 from __future__ import annotations
 

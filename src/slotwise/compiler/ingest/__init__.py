@@ -1,1 +1,1 @@
-"""Import: from a function as the user wrote it to one `secret.generic` around its whole body."""
+"""Takes a function as the user wrote it, and leaves one `secret.generic` around its whole body."""

@@ -22,7 +22,10 @@ _ENDS = ("domain_lower", "domain_upper")
 
 
 def assume_domains(function: FuncOp) -> None:
-    """A domain is that of an op's variables: of a quotient's divisor, and of a `linalg` op's inputs."""
+    """Wraps the operands of each op that has a domain in `tensor_ext.assume`.
+
+    A domain is that of an op's variables: of a quotient's divisor, and of a `linalg` op's inputs.
+    """
     for op in list(function.walk()):
         if not (all(end in op.attributes for end in _ENDS) and (is_elementwise(op) or isinstance(op, StructuredOp))):
             continue

@@ -55,7 +55,7 @@ class BodyVectoriser:
         return LoopTensor(self.builder.constant(np.arange(self.sizes[loop]), IndexType()), (loop,))
 
     def read(self, source: SSAValue, indices: Sequence[Array]) -> LoopTensor:
-        """The elements of a tensor at indices that broadcast over the iteration space."""
+        """Returns the elements of a tensor at indices that broadcast over the iteration space."""
         shape = shape_of(source.type)
         if any(index.min() < 0 or index.max() >= size for index, size in zip(indices, shape, strict=True)):
             raise index_outside(shape)
@@ -64,7 +64,7 @@ class BodyVectoriser:
         return LoopTensor(self.builder.gather([source], numbers.squeeze()), loops)
 
     def broadcast(self, scalar: LoopTensor, loops: Sequence[int]) -> SSAValue:
-        """The scalar as a tensor over more loops."""
+        """Returns the scalar as a tensor over more loops."""
         shape = [self.sizes[loop] if loop in scalar.loops else 1 for loop in loops]
         index = np.broadcast_to(numbered(tuple(shape)), [self.sizes[loop] for loop in loops])
         return self.builder.gather([scalar.value], index)
@@ -111,7 +111,7 @@ class BodyVectoriser:
 
 
 def require_static(value: SSAValue) -> Array:
-    """An index, a size or a shift."""
+    """Returns an index, a size or a shift as integers, and raises if it is not a constant."""
     if (constant := known(value)) is None:
         raise unknown_index()
     return constant.astype(np.int64)
@@ -152,7 +152,7 @@ def lower_structured(
 def _lower_reduction(
     body: BodyVectoriser, total: SSAValue, yielded: SSAValue, kept: list[int], summed: list[int]
 ) -> LoopTensor:
-    """The result of a body that combines terms into its running `total`."""
+    """Lowers a body that combines terms into its running `total`, and returns the result."""
     steps = _match_accumulation(total, yielded)
     names = {op.name for op, _ in steps}
     if not steps or not (names <= set(_SUMS) or (len(names) == 1 and names <= set(_ASSOCIATIVE))):
@@ -181,7 +181,7 @@ def _factors_of(term: SSAValue, block: Block) -> Sequence[SSAValue]:
 
 
 def _match_accumulation(total: SSAValue, yielded: SSAValue) -> list[tuple[Operation, SSAValue]]:
-    """The ops that lead from the running value to the yielded one, each with its other operand.
+    """Returns the ops that lead from the running value to the yielded one, each with its other operand.
 
     The list is empty if anything else reads the running value on the way.
     """
@@ -198,7 +198,7 @@ def _match_accumulation(total: SSAValue, yielded: SSAValue) -> list[tuple[Operat
 
 
 def _scatter(builder: TensorBuilder, values: SSAValue, written: Array, init: SSAValue) -> SSAValue:
-    """`init`, with the elements numbered `written` replaced by `values`."""
+    """Returns `init`, with the elements numbered `written` replaced by `values`."""
     if len(np.unique(written)) != written.size:
         raise UnsupportedError("two points of the parallel loops write one element", "Make the output map one-to-one.")
     index = numbered(shape_of(init.type), written.size)

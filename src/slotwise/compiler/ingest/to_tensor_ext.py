@@ -61,7 +61,7 @@ def lower_in_place(op: Operation) -> None:
 
 
 def _lower_region(region: Region, secret: bool) -> None:
-    """Writes a region's block anew."""
+    """Replaces a region's block with its lowered form."""
     old, block = region.block, Block(arg_types=region.block.arg_types)
     lowering = _Lowering(block, secret)
     lowering.lowered.update(zip(old.args, block.args, strict=True))
@@ -88,7 +88,7 @@ class _Lowering:
             return self._lower(op)
 
     def restore_types(self, old: Sequence[SSAValue], new: Sequence[SSAValue]) -> list[SSAValue]:
-        """The new values, with the types of the old. The builder itself makes no tensors of rank 0."""
+        """Returns the new values, with the types of the old. The builder itself makes no tensors of rank 0."""
         pairs = zip(old, new, strict=True)
         return [self.builder.gather([value], numbered(shape_of(like.type)), like.type) for like, value in pairs]
 
@@ -132,7 +132,7 @@ class _Lowering:
         raise UnsupportedError(f"{op.name} is not supported", SEE_SUPPORTED)
 
     def _lower_generated(self, op: tensor.PadOp | GenerateOp) -> SSAValue:
-        """What the op's body yields at every index of its result."""
+        """Returns what the op's body yields at every index of its result."""
         shape, block = shape_of(op.result.type), op.region.block
         body = BodyVectoriser(self.builder, block, shape, self._look_up)
         body.tensors.update((index, body.counter(axis)) for axis, index in enumerate(block.args))

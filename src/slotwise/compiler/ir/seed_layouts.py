@@ -1,4 +1,7 @@
-"""Rotom's seed layouts: every way to give the slots to the tensor's axes, in powers of two and in any order."""
+"""Enumerates Rotom's seed layouts of a shape: every way to give the slots to its axes.
+
+Each axis gets a power of two, and the axes come in any order.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,7 @@ class Seed:
     rolls: tuple[tuple[int, int], ...] = ()  # the first dim's digit has the second one's added, modulo its size
 
     def table(self, shape: Shape) -> Array:
-        """The row-major number of the element at each position, or -1."""
+        """Returns the row-major number of the element at each position, or -1."""
         digits = list(np.indices([dim.size for dim in self.dims], sparse=True))
         for rolled, by in self.rolls:
             digits[rolled] = (digits[rolled] + digits[by]) % self.dims[rolled].size
@@ -44,19 +47,22 @@ class Seed:
         return np.where(held, number, -1).ravel()
 
     def layout(self, shape: Shape) -> Layout | None:
-        """None if the dims do not reach every element."""
+        """Returns the seed as a `Layout`, or None if the dims do not reach every element."""
         return Layout.from_table(shape, shortest_period(self.table(shape), self.slots))
 
 
 def shortest_period(table: Array, slots: int) -> Array:
-    """A table of one ciphertext, without its repeats."""
+    """Returns a table of one ciphertext, without its repeats."""
     while 1 < len(table) <= slots and len(table) % 2 == 0 and not np.diff(table.reshape(2, -1), axis=0).any():
         table = table[: len(table) // 2]
     return table
 
 
 def each_seed(shape: Shape, slots: int) -> Iterator[Seed]:
-    """Axes are padded to powers of two, and a tensor smaller than a ciphertext is repeated. Row-major comes first."""
+    """Yields every seed layout of the shape.
+
+    Axes are padded to powers of two, and a tensor smaller than a ciphertext is repeated. Row-major comes first.
+    """
     padded = tuple(map(power_of_two, shape))
     filled = min(slots, math.prod(padded))
     copies = [Dim(COPIES, slots // filled)] if filled < slots else []

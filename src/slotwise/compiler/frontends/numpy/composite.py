@@ -1,4 +1,4 @@
-"""NumPy's functions that are written here in terms of simpler ones.
+"""Registers the rules that write a NumPy function in terms of simpler ones, and adapts each call to its rule.
 
 NumPy's own function is first run on ones. That checks the arguments, and gives the result's dtype and shape. So a rule
 need only give the right values in the right order, and never sees `dtype=` or `keepdims=`.
@@ -21,7 +21,10 @@ DType = np.dtype[Any]
 
 
 def composes(*functions: Any) -> Callable[[Handler], Handler]:
-    """The rule takes the result's dtype, and then NumPy's arguments. Those annotated `Traced` are lifted to that."""
+    """Registers a rule for the functions.
+
+    It takes the result's dtype, and then NumPy's arguments. Those annotated `Traced` are lifted to traced arrays.
+    """
 
     def register(rule: Handler) -> Handler:
         HANDLERS.update({function: partial(_compose, function, rule) for function in functions})
@@ -31,7 +34,7 @@ def composes(*functions: Any) -> Callable[[Handler], Handler]:
 
 
 def compose_method(ufunc: np.ufunc, method: str, rule: Callable[..., Any]) -> None:
-    """Like `composes`, for a ufunc's `reduce` or `accumulate`, whose axis is 0 unless given."""
+    """Registers a rule as `composes` does, for a ufunc's `reduce` or `accumulate`, whose axis is 0 unless given."""
 
     def handler(tracer: Traced, array: Any, axis: Any = 0, **options: Any) -> Any:
         return _compose(getattr(ufunc, method), rule, tracer, array, axis=axis, **options)
@@ -62,7 +65,7 @@ def _compose(function: Any, rule: Callable[..., Any], tracer: Traced, /, *args: 
 
 
 def replace_with_ones(value: Any) -> Any:
-    """The value, with ones in place of each traced array."""
+    """Returns the value, with ones in place of each traced array."""
     if isinstance(value, list | tuple):
         return tuple(map(replace_with_ones, value)) if isinstance(value, tuple) else [*map(replace_with_ones, value)]
     return np.ones(value.shape, value.dtype) if isinstance(value, Traced) else value
@@ -82,7 +85,10 @@ _signature = cache(inspect.signature)
 
 @cache
 def _positional_names(function: Any) -> list[str]:
-    """Nothing for a function that has no signature, or takes any number of arguments."""
+    """Returns the names of the positional parameters.
+
+    There are none for a function that has no signature, or takes any number of arguments.
+    """
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:

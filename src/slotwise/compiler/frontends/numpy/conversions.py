@@ -1,4 +1,7 @@
-"""Why a traced array cannot become a truth value, a number or an ordinary array, and what to write instead."""
+"""Builds the errors for a traced array that is used as a truth value, a number or an ordinary array.
+
+Each says what to write instead.
+"""
 
 from __future__ import annotations
 
@@ -58,7 +61,10 @@ def array_error(description: str) -> UnsupportedError:
 
 
 def as_array(traced: Any, description: str) -> Array:
-    """The classes of `np.polynomial` convert their argument only to scale it, so there a stand-in will do."""
+    """Returns a proxy for a traced array if `np.polynomial` asks for the conversion, and raises otherwise.
+
+    Its classes convert their argument only to scale it, so there a proxy will do.
+    """
     converter = next((each for each in _library_frames() if each.f_globals["__name__"].startswith("numpy.")), None)
     if converter is None or converter.f_code is not np.polynomial.polyutils.mapdomain.__code__:
         raise array_error(description)
@@ -75,5 +81,5 @@ class _Proxy(np.ndarray[Any, Any]):
 
 
 def _library_frames() -> list[FrameType]:
-    """From here out to the function that the user's code called."""
+    """Returns the stack frames from here out to the function that the user's code called."""
     return list(takewhile(is_library, (frame for frame, _ in traceback.walk_stack(sys._getframe()))))

@@ -1,4 +1,4 @@
-"""Finds what stands in for a NumPy function, and says why if nothing does."""
+"""Dispatches a NumPy call on a traced array to its handler, or raises an error that says why there is none."""
 
 from __future__ import annotations
 
@@ -72,6 +72,6 @@ def require_options(handler: Callable[..., Any], name: str, positional: int, key
 
 
 def name_of(function: Any) -> str:
-    """The name that a user knows a function or a ufunc by."""
+    """Returns the name that a user knows a function or a ufunc by."""
     module = getattr(function, "__module__", None) or ""
     return f"{module.replace('numpy', 'np', 1)}.{function.__name__}".lstrip(".")

@@ -1,6 +1,7 @@
-"""No ciphertext holds infinity, but people write it: to mask attention scores, to start a maximum, to clip one side.
+"""Takes infinite constants out of the operands of an elementwise op on a secret.
 
-Where an operand is an infinite constant, the result is mostly a constant too, or the other operand.
+No ciphertext holds infinity, but people write it: to mask attention scores, to start a maximum, to clip one side. Where
+an operand is an infinite constant, the result is mostly a constant too, or the other operand.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ _PROBES = (-2.0, 0.0, 0.5, 1.0, 3.0)  # one of each kind of number that an op on
 
 
 def apply_around_infinities(ufunc: np.ufunc, rule: Callable[..., Any], operands: Sequence[Traced]) -> Any:
-    """The rule's result, with no infinity among its operands if that can be done."""
+    """Applies the rule, with no infinity among its operands if that can be done."""
     if not operands[0].tape.infinities or not any(operand.secret for operand in operands):
         return rule(*operands)
     infinities = [_infinities_of(operand) for operand in operands]
@@ -44,7 +45,7 @@ def apply_around_infinities(ufunc: np.ufunc, rule: Callable[..., Any], operands:
 
 
 def _infinities_of(array: Traced) -> Array:
-    """Zero at the other elements."""
+    """Returns inf or -inf where the array holds that constant, and zero at the other elements."""
     ids = array.value.ids
     return np.select(
         [np.isin(ids, infinite_ids) for infinite_ids in array.tape.infinities.values()], [*array.tape.infinities], 0.0

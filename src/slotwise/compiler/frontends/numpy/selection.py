@@ -1,4 +1,4 @@
-"""What `x[mask]` gives when the mask is not a constant."""
+"""`Selection`, the result of `x[mask]` when the mask is not a constant."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ _REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all)
 
 
 class Selection(NDArrayOperatorsMixin):
-    """Its length is not known, so it holds every row, beside the mask. Both are traced, and the mask has rank 1.
+    """The rows that a mask chooses.
 
-    That serves for elementwise work, for sums and means, and for assignment through the same mask.
+    Their number is not known, so it holds every row, beside the mask. Both are traced, and the mask has rank 1. That
+    serves for elementwise work, for sums and means, and for assignment through the same mask.
     """
 
     def __init__(self, rows: Any, mask: Any) -> None:
@@ -25,7 +26,10 @@ class Selection(NDArrayOperatorsMixin):
         self.dtype, self.ndim = rows.dtype, rows.ndim
 
     def rows_of(self, other: Any) -> Any:
-        """What stands beside these rows for an operand, which is one row at most or is chosen by the same mask."""
+        """Returns an operand in a form that lines up with all the rows.
+
+        It must be one row at most, or be chosen by the same mask.
+        """
         if isinstance(other, Selection):
             if other.ndim != self.ndim or not self._keep.tape.is_same(self._keep.value, other._keep.value):
                 self._refuse()

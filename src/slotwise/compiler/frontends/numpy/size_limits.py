@@ -35,14 +35,14 @@ _RESULT_SIZES: dict[Any, Callable[..., Sequence[int]]] = {
 
 
 def require_result_fits(function: Any, shape: Shape, *args: Any, **kwargs: Any) -> None:
-    """Bad arguments are left for NumPy to refuse."""
+    """Raises if the function's result would exceed the size limit. Bad arguments are left for NumPy to refuse."""
     if function in _RESULT_SIZES:
         with suppress(TypeError, ValueError, IndexError):
             require_shape(_RESULT_SIZES[function](shape, *args, **kwargs))
 
 
 def require_index_fits(key: Any) -> None:
-    """Index arrays broadcast against each other."""
+    """Raises if the key's index arrays, broadcast against each other, would exceed the size limit."""
     if type(key) is tuple and len(shapes := [each.shape for each in key if isinstance(each, np.ndarray)]) > 1:
         with suppress(ValueError):
             require_shape(np.broadcast_shapes(*shapes))

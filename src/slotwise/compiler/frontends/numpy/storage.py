@@ -1,4 +1,4 @@
-"""What the views of one traced array share."""
+"""`Storage`, the element ids that all views of one traced array share."""
 
 from __future__ import annotations
 

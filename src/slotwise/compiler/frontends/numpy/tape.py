@@ -1,4 +1,4 @@
-"""What a traced function has done so far. No op is written until it is clear which ones belong to loops.
+"""Records the ops of a traced function, and emits them as IR once it is clear which ones belong to loops.
 
 Ops on single elements are vectorised, like the body of an MLIR loop. So are small ops that one place in the user's code
 repeats, as in a loop over rows. Every other op is written as it is.
@@ -40,7 +40,7 @@ class Value(NamedTuple):
 
 @dataclass
 class _CallSite:
-    """One place in the user's code, reached one way, in one layer: the layers of a network are no batch."""
+    """One place in the user's code, reached by one call stack, in one layer: a network's layers are no batch."""
 
     calls: set[int] = field(default_factory=set)
     terms: int = 0
@@ -48,7 +48,7 @@ class _CallSite:
 
 @dataclass(frozen=True, eq=False)
 class _DeferredOp:
-    """An op on tensors, with its two ways to be carried out."""
+    """An op on tensors that is not emitted yet. `build` writes it whole, and `record` hands it to the vectoriser."""
 
     result: Value
     operands: Sequence[Value]
@@ -74,7 +74,7 @@ class Tape:
         self.is_finite = True  # nothing so far can give NaN or infinity
 
     def call(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        """Does what the user's code asks of a traced array. The calls that this makes in turn are not a loop's."""
+        """Runs one call from the user's code into a traced array. The calls that it makes in turn are not a loop's."""
         if self._in_call:
             return work(*args, **kwargs)
         self._graph.location, self._in_call = caller(), True
@@ -100,7 +100,7 @@ class Tape:
         return Value(self._graph.tensor(value, secret), element_of(value.type))
 
     def constant(self, values: Array, element: Attribute) -> Value:
-        """The values are copied, since the user may write to them later."""
+        """Records a constant. The values are copied, since the user may write to them later."""
         ids = self._graph.constant(values.copy(), element)
         if not np.isfinite(values).all():
             self.is_finite = False
@@ -114,7 +114,7 @@ class Tape:
         return bool(ids.size) and not self._secret.isdisjoint(node_numbers(ids))
 
     def constant_of(self, value: Value) -> Array | None:
-        """The value, if it is computed from constants alone."""
+        """Returns the value, if it is computed from constants alone."""
         if self.is_secret(value.ids) or not self._run_time.isdisjoint(node_numbers(value.ids)):
             return None
         if (constant := self._graph.known(value.ids)) is not None:
@@ -122,7 +122,7 @@ class Tape:
         return known(self.emit([value], self._graph.location)[0])
 
     def is_same(self, a: Value, b: Value) -> bool:
-        """Whether the two are computed in the same way from the same values."""
+        """Returns whether the two are computed in the same way from the same values."""
         if a.ids.shape != b.ids.shape or self.is_secret(a.ids) != self.is_secret(b.ids):
             return False
         return bool((a.ids == b.ids).all()) or _are_equivalent(*self.emit([a, b], self._graph.location))
@@ -130,7 +130,10 @@ class Tape:
     def elementwise(
         self, name: str, operands: Sequence[Value], element: Attribute | None = None, predicate: Attribute | None = None
     ) -> Value:
-        """The operands broadcast as in NumPy. The result's element type defaults to the last operand's."""
+        """Records an elementwise op.
+
+        The operands broadcast as in NumPy. The result's element type defaults to the last operand's.
+        """
         graph, (ids, types) = self._graph, zip(*operands, strict=True)
         kind = Kind(name, element or types[-1], types, predicate)
         graph.note(name)
@@ -183,7 +186,7 @@ class Tape:
         )
 
     def strip_wraps(self, value: Value, bits: int) -> Value:
-        """An integer that agrees with the value in these bits, and whose terms are not wrapped to them first.
+        """Returns an integer that agrees with the value in its low `bits`, and whose terms are not wrapped first.
 
         NumPy widens `out[i]` in `out[i] += wider`, and then narrows the sum. Without that, a loop of these is one sum.
         """
@@ -207,14 +210,14 @@ class Tape:
         return value if value.ids.ndim else Value(np.asarray(strip(int(value.ids), 3)), value.element)
 
     def record_store(self, ids: Array, shape: Shape, places: Array) -> Array:
-        """The ids to put at these places of an array."""
+        """Records a write to these places of an array, and returns the ids to put there."""
         if ids.size > _MOST_STORED or not self._secret.issuperset(node_numbers(ids)):
             return ids
         self._secret.add(len(self._graph.nodes))
         return self._graph.stored(ids, shape, places)
 
     def emit(self, values: Sequence[Value], location: Location | None) -> list[SSAValue]:
-        """Writes the ops that the values need."""
+        """Emits the ops that the values need, and returns their SSA values."""
         graph, builder = self._graph, self._builder
         steps, self._steps = self._steps, []
         for step in steps:

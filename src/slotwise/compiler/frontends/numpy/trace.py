@@ -1,4 +1,4 @@
-"""Calls the user's function once, on traced arrays, and keeps what it did."""
+"""Calls the user's function once, on traced arrays made from its specs, and returns what it did as a `Source`."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
 
 
 def refusal(error: Exception, fallback: Location | None) -> Error:
-    """What the user's Python code raised, as an `Error` at the innermost line of theirs."""
+    """Returns what the user's Python code raised, as an `Error` at the innermost line of theirs."""
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_library(frame)]
     # NumPy replaces some of our refusals with an error of its own.
     cause = next((each for each in (error, error.__cause__, error.__context__) if isinstance(each, Error)), None)

@@ -1,4 +1,4 @@
-"""The array that a traced function computes with. It records ops, and holds no numbers."""
+"""`Traced`, the array that a traced function computes with. It records ops on a `Tape`, and holds no numbers."""
 
 from __future__ import annotations
 
@@ -30,14 +30,17 @@ _INTEGERS = {size: IntegerType(8 * size) for size in (1, 2, 4)}
 
 
 def element_type(dtype: np.dtype[Any]) -> Attribute:
-    """A traced program computes in f64 and i64. Each array remembers the dtype that NumPy would have given it."""
+    """Returns the IR type that holds a dtype.
+
+    A traced program computes in f64 and i64. Each array remembers the dtype that NumPy would have given it.
+    """
     if dtype.kind not in "biuf":
         raise UnsupportedError(f"dtype {dtype} is not supported", "Use integers or real floats.")
     return f64 if dtype.kind == "f" else i64
 
 
 def _user_entry(method: Handler) -> Handler:
-    """Marks a method by which the user's code comes in."""
+    """Marks a method that the user's code calls, so that the tape notes the line and counts the call."""
     return cast(Handler, wraps(method)(lambda self, *args, **kwargs: self.tape.call(method, self, *args, **kwargs)))
 
 
@@ -62,7 +65,10 @@ class Traced(NDArrayOperatorsMixin):
 
     @property
     def exact_value(self) -> Value:
-        """For an op that reads more than the low bits. The range analysis will prove that no secret had wrapped."""
+        """The value wrapped to its dtype, for an op that reads more than the low bits.
+
+        The range analysis will prove that no secret had wrapped.
+        """
         if not self.secret:
             return self.value
         if self.ndim:
@@ -103,7 +109,7 @@ class Traced(NDArrayOperatorsMixin):
         return self._numbers.size
 
     def lift(self, other: Any, dtype: np.dtype[Any] | None = None) -> Traced:
-        """Anything that NumPy takes for an array, as a traced one, cast to `dtype` if that is given."""
+        """Converts anything that NumPy takes for an array to a traced one, cast to `dtype` if that is given."""
         if isinstance(other, list | tuple) and holds_traced(other):
             other = np.stack([self.lift(item) for item in other])
         if isinstance(other, Traced):
@@ -121,7 +127,7 @@ class Traced(NDArrayOperatorsMixin):
         return Traced(self.tape, self.tape.constant(values, element_type(dtype)), dtype)
 
     def rearrange(self, move: Callable[[Array], Any]) -> Traced:
-        """The result of a NumPy function that only moves elements."""
+        """Applies a NumPy function that only moves elements."""
         if isinstance(numbers := move(self._numbers), np.integer):
             return Traced(self.tape, self._storage.value_at(numbers), self.dtype)
         require_shape(np.shape(numbers))
@@ -139,7 +145,10 @@ class Traced(NDArrayOperatorsMixin):
         return alias
 
     def reshape_with(self, reshape: Callable[[Array], Any]) -> Traced:
-        """A storage of rank 1 has only one order in memory."""
+        """Applies a reshape, whose result may alias this array.
+
+        A storage of rank 1 has only one order in memory, so there it is known whether it does.
+        """
         result = self.rearrange(reshape)
         return self.mark_may_alias(result) if result.size and len(self._storage.shape) > 1 else result
 
@@ -175,11 +184,14 @@ class Traced(NDArrayOperatorsMixin):
         return self._make_view(result._storage, self._numbers, dtype).copy() if windows else result
 
     def make_result(self, value: Value, dtype: np.dtype[Any]) -> Traced:
-        """A public integer wraps at once. A secret one wraps when it is widened or decrypted."""
+        """Returns an op's result as a traced array.
+
+        A public integer wraps at once. A secret one wraps when it is widened or decrypted.
+        """
         return Traced(self.tape, value if self.tape.is_secret(value.ids) else self._wrap(value, dtype), dtype)
 
     def apply(self, name: str, *others: Traced) -> Traced:
-        """The result of one op, in this array's dtype."""
+        """Applies one elementwise op, and returns the result in this array's dtype."""
         return self.make_result(self.tape.elementwise(name, [each.exact_value for each in (self, *others)]), self.dtype)
 
     def from_bits(self, bits: Value) -> Traced:
@@ -331,14 +343,14 @@ def holds_traced(item: Any) -> bool:
 
 
 def fold_constants(item: Any) -> Any:
-    """The item, with an ordinary array for each traced one that is computed from constants alone."""
+    """Returns the item, with an ordinary array for each traced one that is computed from constants alone."""
     if isinstance(item, list | tuple) and holds_traced(item):
         return tuple(map(fold_constants, item)) if isinstance(item, tuple) else [*map(fold_constants, item)]
     return constant if isinstance(item, Traced) and (constant := item.constant) is not None else item
 
 
 def join_arrays(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Traced:
-    """The result of a NumPy function that only moves the elements of several arrays of one dtype."""
+    """Applies a NumPy function that only moves the elements of several arrays of one dtype."""
     require_shape([sum(part.size for part in parts)])
     ids = join([part.value.ids if part.size else numbered(part.shape) for part in parts])
     first = next((part for part in parts if part.size), parts[0])

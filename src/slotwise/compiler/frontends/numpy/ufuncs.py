@@ -1,4 +1,4 @@
-"""What all ufuncs share: NumPy's type promotion, and `.outer`."""
+"""Registers the rules for ufuncs, and adds what they all share: NumPy's type promotion, and `.outer`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MOST_CONSTANTS = 64
 
 
 def elementwise(*ufuncs: np.ufunc) -> Callable[[Handler], Handler]:
-    """The rule takes traced arrays, cast to the dtypes that NumPy would compute in."""
+    """Registers a rule for the ufuncs. It takes traced arrays, cast to the dtypes that NumPy would compute in."""
 
     def register(rule: Handler) -> Handler:
         for ufunc in ufuncs:
@@ -27,13 +27,16 @@ def elementwise(*ufuncs: np.ufunc) -> Callable[[Handler], Handler]:
 
 
 def handles_with_outer(ufunc: np.ufunc) -> Callable[[Handler], Handler]:
-    """Like `handles`, for a ufunc and its `.outer`."""
+    """Registers a handler as `handles` does, for a ufunc and its `.outer`."""
     HANDLERS[ufunc, "outer"] = partial(_outer, ufunc)
     return handles(ufunc)
 
 
 def op_by_dtype(floats: str | None, signed: str | None = None, unsigned: str | None = None) -> Callable[..., Traced]:
-    """A rule that is one op. Only a uint64 needs an unsigned one, since narrower integers are held in 64 bits."""
+    """Returns a rule that applies one op, chosen by the first operand's dtype.
+
+    Only a uint64 needs an unsigned one, since narrower integers are held in 64 bits.
+    """
 
     def rule(x: Traced, *others: Traced) -> Traced:
         name = floats if x.dtype.kind == "f" else (unsigned if x.dtype == np.uint64 else None) or signed
@@ -44,7 +47,10 @@ def op_by_dtype(floats: str | None, signed: str | None = None, unsigned: str | N
 
 
 def for_each_constant(rule: Callable[[Traced, Traced], Traced]) -> Callable[[Traced, Traced], Traced]:
-    """Applies the rule apart for each value of a constant second operand. Each part is a function of one variable."""
+    """Applies the rule separately for each value of a constant second operand.
+
+    Each part is a function of one variable.
+    """
 
     def apply_by_value(x: Traced, y: Traced) -> Traced:
         if (
@@ -61,7 +67,7 @@ def for_each_constant(rule: Callable[[Traced, Traced], Traced]) -> Callable[[Tra
 
 
 def promotion_type_of(tracer: Traced, operand: Any) -> Any:
-    """The operand's dtype, or the type of a Python number, which promotes weakly."""
+    """Returns the operand's dtype, or the type of a Python number, which promotes weakly."""
     if type(operand) in (int, float):
         return type(operand)
     return (operand if isinstance(operand, Traced | np.ndarray | np.generic) else tracer.lift(operand)).dtype
@@ -75,7 +81,7 @@ def common_dtype(tracer: Traced, operands: Any) -> np.dtype[Any]:
 
 @cache
 def loop_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any = None) -> tuple[np.dtype[Any], ...]:
-    """The dtypes of the operands and the results."""
+    """Returns the dtypes that NumPy resolves for the operands and the results."""
     signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
     return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature)
 

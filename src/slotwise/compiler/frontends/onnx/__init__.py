@@ -1,1 +1,1 @@
-"""ONNX models. Each op is a plain NumPy function, and the NumPy frontend traces them."""
+"""Imports an ONNX model as a `Source`. Each op is a plain NumPy function, and the NumPy frontend traces them."""

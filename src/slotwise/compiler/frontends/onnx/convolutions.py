@@ -1,4 +1,4 @@
-"""ONNX's convolutions and poolings, in any number of dimensions."""
+"""Implements ONNX's convolutions and poolings in NumPy, in any number of dimensions."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def _window_axes(
 
 
 def _gather_windows(x: Tensor, indices: Sequence[Array]) -> Tensor:
-    """A gather with the axes batch, channel, positions and taps. A place that is out of range reads a zero."""
+    """Gathers the windows, with the axes batch, channel, positions and taps. An index out of range reads a zero."""
     rank, key = len(indices), []
     for axis, (index, size) in enumerate(zip(indices, x.shape[2:], strict=True)):
         others = [other for other in range(2 * rank) if other % rank != axis]
@@ -88,7 +88,7 @@ def align_with_channels(values: Tensor, x: Tensor) -> Tensor:
 
 
 def _apply_filters(x: Tensor, indices: Sequence[Array], weights: Tensor, bias: Tensor) -> Tensor:
-    """The weights' axes are group, filter, channel and taps."""
+    """Sums each window times each filter, and adds the bias. The weights' axes are group, filter, channel and taps."""
     groups, _, channels = weights.shape[:3]
     if x.shape[1] != groups * channels:
         raise ValueError(f"the weights are for {groups * channels} channels")
@@ -143,7 +143,7 @@ def _average_pool(x: Tensor, count_include_pad: int = 0, **options: Any) -> Tens
 
 
 def _max_pool(x: Tensor, storage_order: int = 0, **options: Any) -> Tensor:
-    """One axis at a time, which takes fewer comparisons. A tap in the padding repeats one that is not."""
+    """Pools one axis at a time, which takes fewer comparisons. A tap in the padding repeats one that is not."""
     for axis, window in enumerate(_window_axes(x, **options), 2):
         indices, inside = window.indices, window.is_inside()
         first = np.take_along_axis(indices, inside.argmax(axis=1, keepdims=True), 1)

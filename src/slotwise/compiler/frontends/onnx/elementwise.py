@@ -1,4 +1,7 @@
-"""ONNX's arithmetic and activations. A piecewise function is written with kinks, which cost far less than steps."""
+"""Implements ONNX's arithmetic and activations in NumPy.
+
+A piecewise function is written with kinks, which cost far less than steps.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ _UNBOUNDED = float(np.finfo(np.float32).max)
 
 
 def convert(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    """Every float is computed in double precision."""
+    """Casts a tensor to a dtype. Every float is computed in double precision."""
     if dtype.kind in "OSUc":
         raise UnsupportedError("only real numbers can be encrypted", "Do this conversion after decrypting.")
     dtype = dtype if dtype.kind in "biu" else np.dtype(float)

@@ -51,7 +51,7 @@ class Context(Protocol):
         """Runs an op as a part of this node."""
 
     def producer_of(self, value: Tensor) -> Call:
-        """What computed a traced value, not counting copies. Its op is "" if nothing did."""
+        """Returns the call that computed a traced value, not counting copies. Its op is "" if nothing did."""
 
 
 def is_known(value: Tensor) -> bool:
@@ -68,7 +68,7 @@ def require_known(value: Tensor, what: str) -> Array:
 
 
 def require_integers(value: Tensor, what: str) -> tuple[int, ...]:
-    """Older opsets give these as an attribute, and newer ones as an input."""
+    """Returns a constant as a tuple of integers. Older opsets give them as an attribute, and newer ones as an input."""
     return tuple(map(int, require_known(value, what).ravel()))
 
 

@@ -1,4 +1,4 @@
-"""ONNX's matrix products, reductions and normalisations."""
+"""Implements ONNX's matrix products, reductions and normalisations in NumPy."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def _centre(x: Tensor, axes: Axes) -> Tensor:
 
 
 def _rms_norm(x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
-    """The scale goes on `x`, which is not as deep as its spread."""
+    """Divides by the root mean square. The scale goes on `x`, which is not as deep as the inverse."""
     return (x * scale) * _inverse_rms(x, _axes_from(axis, x), epsilon)
 
 
@@ -76,7 +76,7 @@ def _layer_norm(x: Tensor, scale: Tensor, bias: Tensor = None, axis: int = -1, *
 
 
 def _group_norm(x: Tensor, scale: Tensor, bias: Tensor, num_groups: int, **options: Any) -> Tensor:
-    """Opset 18 has a scale for each group, and opset 21 one for each channel."""
+    """Normalises each group of channels. Opset 18 has a scale for each group, and opset 21 one for each channel."""
     grouped = x.reshape(len(x), num_groups, x.shape[1] // num_groups, -1)
     scale, bias = (each.reshape(num_groups, -1, 1) for each in (scale, bias))
     return _layer_norm(grouped, scale, bias, 2, **options).reshape(x.shape)

@@ -1,4 +1,4 @@
-"""The ops of `ai.onnx.ml` that skl2onnx writes for linear models and scalers."""
+"""Implements in NumPy the ops of `ai.onnx.ml` that skl2onnx writes for linear models and scalers."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def _compute_scores(context: Context, x: Tensor, coefficients: Floats, intercept
 
 
 def _apply_post_transform(context: Context, scores: Tensor, post_transform: str) -> Tensor:
-    """SOFTMAX_ZERO leaves out scores that are exactly 0, which under noise none is."""
+    """Applies a `post_transform` to the scores.
+
+    SOFTMAX_ZERO leaves out scores that are exactly 0, which under noise none is.
+    """
     transforms: dict[str, Callable[[], Tensor]] = {
         "NONE": lambda: scores,
         "LOGISTIC": lambda: context.apply("Sigmoid", scores),
@@ -42,7 +45,7 @@ def _apply_post_transform(context: Context, scores: Tensor, post_transform: str)
 
 
 def _probit(p: Tensor) -> Tensor:
-    """By Winitzki's formula for the inverse of erf, as onnxruntime has it."""
+    """Computes the probit by Winitzki's formula for the inverse of erf, as onnxruntime has it."""
     x, a = 2 * p - 1, 0.147
     log = np.log(1 - x * x)
     middle = 2 / (math.pi * a) + log / 2
@@ -75,7 +78,7 @@ def _linear_classifier(
     multi_class: int = 0,
     post_transform: str = "NONE",
 ) -> tuple[Tensor, Tensor]:
-    """A label that is a string becomes its place in the list."""
+    """Returns the labels and the scores. A label that is a string becomes its place in the list."""
     labels = np.array(classlabels_ints or range(len(classlabels_strings)), np.int64)
     scores = _compute_scores(context, x, coefficients, intercepts)
     if scores.shape[-1] == 1 and len(labels) == 2 and len(intercepts) <= 1:

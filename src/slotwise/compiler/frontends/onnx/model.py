@@ -1,4 +1,4 @@
-"""Reads an ONNX file, and settles the shapes and dtypes of its inputs."""
+"""Reads an ONNX file into a `Model`, and checks specs against the shapes and dtypes of its inputs."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Input:
         return bool(self.shape and (isinstance(self.shape[0], str) or (len(self.shape) > 1 and self.shape[0] == 1)))
 
     def fixed_shape(self, start: int = 0) -> Shape | None:
-        """The sizes from this axis on, unless one is symbolic."""
+        """Returns the sizes from this axis on, unless one is symbolic."""
         if self.shape is None or any(isinstance(size, str) for size in self.shape[start:]):
             return None
         return tuple(map(int, self.shape[start:]))
@@ -57,7 +57,7 @@ class Model:
     result_dtypes: Sequence[np.dtype[Any] | None]  # where the file gives a float's
 
     def declared_specs(self, shapes: Sequence[Shape]) -> list[Spec]:
-        """Every input as a secret. The shapes are those of some arguments, and give the symbolic sizes."""
+        """Returns a secret spec for each input. The shapes are those of some arguments, and give the symbolic sizes."""
         with located(self.location):
             if all(each.fixed_shape() is not None for each in self.inputs):
                 return [Secret(each.fixed_shape() or (), each.dtype) for each in self.inputs]
@@ -138,7 +138,7 @@ def _load_proto(path: Path) -> onnx.ModelProto:
 
 
 def _check_limits(proto: onnx.ModelProto, size: int) -> None:
-    """Before the weights in other files are read, and the functions expanded."""
+    """Raises if the model is too large, before the weights in other files are read and the functions expanded."""
     for tensor in proto.graph.initializer:
         require_shape(tensor.dims)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -150,7 +150,7 @@ def _check_limits(proto: onnx.ModelProto, size: int) -> None:
 
 
 def _list_called_ops(nodes: Iterable[onnx.NodeProto]) -> list[tuple[str, str]]:
-    """The domain and the name of each node's op, and of those in its branches."""
+    """Returns the domain and the name of each node's op, and of those in its branches."""
     inner = (each for node in nodes for attribute in node.attribute for each in _list_called_ops(attribute.g.node))
     return [*((node.domain, node.op_type) for node in nodes), *inner]
 
@@ -182,7 +182,10 @@ def _read_graph(proto: onnx.GraphProto, opsets: Mapping[str, int], file: Locatio
 
 
 def _names_read_by(node: onnx.NodeProto) -> set[str]:
-    """A branch reads the values around it without naming them as inputs."""
+    """Returns the names of the values that a node reads.
+
+    A branch reads the values around it without naming them as inputs.
+    """
     return set(node.input).union(*(_names_read_by(inner) for attribute in node.attribute for inner in attribute.g.node))
 
 
@@ -203,7 +206,10 @@ def _read_node(proto: onnx.NodeProto, number: int, opsets: Mapping[str, int], fi
 
 
 def _read_array(proto: onnx.TensorProto) -> Array:
-    """Floats are widened, so that folding them rounds nothing. Each string becomes its place in the tensor."""
+    """Converts a tensor to an array.
+
+    Floats are widened, so that folding them rounds nothing. Each string becomes its place in the tensor.
+    """
     array = onnx.numpy_helper.to_array(proto)
     if proto.data_type == onnx.TensorProto.STRING:
         return np.arange(array.size).reshape(array.shape)

@@ -1,4 +1,4 @@
-"""What a node gives for less, or for nothing, once it is known how its inputs were made.
+"""Replaces a node with something cheaper, or with an existing value, by looking at the nodes that made its inputs.
 
 Exporters write probabilities, then normalise them again, and then take the label from them. On encrypted data each of
 those steps is a deep polynomial, and the last has to tell apart values that the first has squeezed together.
@@ -21,7 +21,7 @@ _INCREASING = ("Tanh", "Exp", "Log")
 
 
 def simplify_call(context: Context, call: Call) -> Tensor:
-    """The call's result, or None if it has to be computed as it is written."""
+    """Returns the call's result by a cheaper route, or None if it has to be computed as it is written."""
     return _RULES[call.op](context, call) if call.op in _RULES else None
 
 
@@ -30,7 +30,7 @@ def _is_all(value: Tensor, number: float) -> bool:
 
 
 def _match_with_constant(call: Call, op: str, number: float) -> Tensor:
-    """`x`, if the call is `op` of it and this number, in either order, and has its shape."""
+    """Returns `x`, if the call is `op` of it and this number, in either order, and has its shape."""
     if call.op == op:
         for x, other in (call.inputs, call.inputs[::-1]):
             if _is_all(other, number) and np.broadcast_shapes(x.shape, other.shape) == x.shape:
@@ -39,13 +39,13 @@ def _match_with_constant(call: Call, op: str, number: float) -> Tensor:
 
 
 def _match_complement(context: Context, value: Tensor) -> Tensor:
-    """`p`, if the value is `1 - p`."""
+    """Returns `p`, if the value is `1 - p`."""
     call = context.producer_of(value)
     return _match_with_constant(call, "Sub", 1) if call.op == "Sub" and is_known(call.inputs[0]) else None
 
 
 def _match_sigmoid(context: Context, value: Tensor) -> Tensor:
-    """`z`, if the value is the sigmoid of `z`."""
+    """Returns `z`, if the value is the sigmoid of `z`."""
     call = context.producer_of(value)
     if call.op == "Sigmoid":
         return call.inputs[0]
@@ -70,7 +70,7 @@ def _is_positive(context: Context, value: Tensor) -> bool:
 
 
 def _are_opposite(context: Context, value: Tensor) -> bool:
-    """Whether the last axis holds a score and its negative."""
+    """Returns whether the last axis holds a score and its negative."""
     if value.shape[-1:] != (2,):
         return False
     if is_known(value):
@@ -91,7 +91,7 @@ def _sums_to_one(context: Context, value: Tensor, axis: int) -> bool:
 
 
 def _strip_monotonic(context: Context, value: Tensor, axis: int) -> Tensor:
-    """Values in the same order along the axis."""
+    """Returns values in the same order along the axis, from before the increasing functions that were applied."""
     call = context.producer_of(value)
     if (
         call.op in _INCREASING
@@ -114,7 +114,7 @@ def _simplify_arg_extreme(context: Context, call: Call) -> Tensor:
 
 
 def _simplify_label_lookup(context: Context, call: Call) -> Tensor:
-    """Evenly spaced labels, as any two are, need no look-up."""
+    """Turns the index from an argmax into its label. Evenly spaced labels, as any two are, need no look-up."""
     labels, index = call.inputs
     source = context.producer_of(index)
     if source.op not in ("ArgMax", "ArgMin") or not is_known(labels) or labels.ndim != 1 or labels.dtype.kind != "i":

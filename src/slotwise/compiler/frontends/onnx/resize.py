@@ -1,4 +1,4 @@
-"""ONNX's Resize, by the nearest element or by linear interpolation."""
+"""Implements ONNX's Resize in NumPy, by the nearest element or by linear interpolation."""
 
 from __future__ import annotations
 
@@ -40,7 +40,10 @@ def _resize(
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
 ) -> Tensor:
-    """Coordinates are in single precision, as in the runtimes, since that decides which element is the nearest."""
+    """Resizes one axis at a time.
+
+    Coordinates are in single precision, as in the runtimes, since that decides which element is the nearest.
+    """
     choose_option("antialias", antialias, {0: None})
     choose_option("keep_aspect_ratio_policy", keep_aspect_ratio_policy, {"stretch": None})
     coordinates = choose_option("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)

@@ -1,4 +1,4 @@
-"""Imports a model by running its nodes in order on traced arrays."""
+"""Turns a `Model` and its specs into a `Source`, by running the nodes in order on traced arrays."""
 
 from __future__ import annotations
 
@@ -50,7 +50,10 @@ def _check_and_import(model: Model, specs: Sequence[Spec]) -> Source:
 
 
 def _require_supported(graph: Graph) -> None:
-    """Names every missing op at once, so that the model need not be exported again for each."""
+    """Raises if an op is not supported.
+
+    It names all such ops at once, so that the model need not be exported again for each.
+    """
     if missing := [node for node in _walk_nodes(graph) if node.op not in SUPPORTED]:
         others = sorted({node.op for node in missing} - {missing[0].op})
         raise UnsupportedError(
@@ -70,7 +73,7 @@ def _walk_nodes(graph: Graph) -> Iterator[Node]:
 
 
 class _Interpreter:
-    """One pass through a model. It is the `Context` of the ops."""
+    """Runs a model once. It is the `Context` of the ops."""
 
     node: Node
 

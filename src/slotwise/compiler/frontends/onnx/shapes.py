@@ -1,4 +1,4 @@
-"""ONNX's constants, shapes and ops that only move elements."""
+"""Implements in NumPy ONNX's constants, its shape ops, and the ops that only move elements."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def _split(
 def _pad(
     x: Tensor, pads: Tensor, constant: Tensor = None, axes: Tensor = None, mode: str = "constant", value: float = 0
 ) -> Tensor:
-    """A negative width crops."""
+    """Pads each axis. A negative width crops."""
     widths = np.zeros((x.ndim, 2), int)
     widths[slice(None) if axes is None else [*require_integers(axes, "an axis")]] = (
         require_known(pads, "padding").reshape(2, -1).T

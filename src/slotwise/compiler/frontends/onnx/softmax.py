@@ -1,4 +1,4 @@
-"""From scores to probabilities and labels, in the forms that polynomials approximate best."""
+"""Implements ONNX's softmax and argmax ops, in the forms that polynomials approximate best."""
 
 from __future__ import annotations
 
@@ -14,13 +14,16 @@ from slotwise.compiler.frontends.onnx.graph import Axes, Call, Context, Ops, Ten
 
 
 def log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
-    """Here and in a softmax, the pass `approximate` leaves out the maximum if the scores are narrow."""
+    """Returns `log(sum(exp(x)))` over the axes.
+
+    Here and in a softmax, the pass `approximate` leaves out the maximum if the scores are narrow.
+    """
     largest = x.max(axis=axes, keepdims=True)
     return np.log(np.exp(x - largest).sum(axis=axes, keepdims=True)) + largest
 
 
 def _two_class_margins(x: Tensor, axes: Axes) -> Tensor:
-    """By how much each score is above the other, if there are just two."""
+    """Returns by how much each score is above the other if there are just two, and otherwise None."""
     return x - np.flip(x, axes) if math.prod(x.shape[axis] for axis in axes) == 2 else None
 
 
@@ -36,7 +39,10 @@ def _log_softmax(x: Tensor, axes: Axes) -> Tensor:
 
 
 def softmax_axes(call: Call) -> Axes:
-    """Before opset 13, a softmax ran over all the axes from the one that it names."""
+    """Returns the axes that a softmax normalises.
+
+    Before opset 13, a softmax ran over all the axes from the one that it names.
+    """
     is_old, rank = call.opset < 13, call.inputs[0].ndim
     axis = normalize_axis_index(call.attributes.get("axis", 1 if is_old else -1), rank)
     return tuple(range(axis, rank)) if is_old else (axis,)

@@ -27,18 +27,24 @@ _MOST_WINDOWED_SOURCES = 4
 
 
 def narrow_float_error(location: Location | None) -> UnsupportedError:
-    """Floats are computed in double precision, and truncation would turn the last bit's difference into a whole one."""
+    """Returns the error for rounding a float of under 64 bits to an integer.
+
+    Floats are computed in double precision, and truncation would turn the last bit's difference into a whole one.
+    """
     cause = "only a 64-bit float can be rounded to an integer at run time"
     return UnsupportedError(cause, "Compute it in 64 bits, or pass the integers as an argument.", location)
 
 
 def bit_cast(type: Attribute) -> str:
-    """The op that turns an i1 into a 0 or a 1 of the type."""
+    """Returns the op that turns an i1 into a 0 or a 1 of the type."""
     return "arith.uitofp" if is_float(type) else "arith.extui"
 
 
 class TensorBuilder:
-    """A value of shape `()` is always a scalar here, never a tensor of rank 0."""
+    """Builds ops in normal form, and tracks which values are secret.
+
+    A value of shape `()` is always a scalar here, never a tensor of rank 0.
+    """
 
     def __init__(self, block: Block, secrets: Iterable[SSAValue]) -> None:
         self.block = block
@@ -76,7 +82,7 @@ class TensorBuilder:
         return spread[0] if len(spread) == 1 else self.arithmetic("mul", *spread)
 
     def arithmetic(self, kind: str, *operands: SSAValue) -> SSAValue:
-        """`add`, `sub`, `mul` and so on, as the op for the operands' element type."""
+        """Appends `add`, `sub`, `mul` and so on, as the op for the operands' element type."""
         return self.elementwise(ARITHMETIC[kind][is_float(operands[0].type)], operands)
 
     def elementwise(
@@ -86,7 +92,10 @@ class TensorBuilder:
         element: Attribute | None = None,
         properties: Mapping[str, Attribute] | None = None,
     ) -> SSAValue:
-        """The operands broadcast as in NumPy. The result's element type defaults to the last operand's."""
+        """Appends an elementwise op.
+
+        The operands broadcast as in NumPy. The result's element type defaults to the last operand's.
+        """
         shape = np.broadcast_shapes(*(shape_of(operand.type) for operand in operands))
         element = element or element_of(operands[-1].type)
         if name not in ON_SECRETS and self.secrets.intersection(operands):
@@ -124,7 +133,10 @@ class TensorBuilder:
         return result
 
     def _split_windows(self, value: SSAValue) -> list[SSAValue]:
-        """Terms that add up to windows over a few tensors. A contract reads through windows over one, unbuilt."""
+        """Splits windows over a few tensors into one term for each tensor, or returns no terms.
+
+        A contract reads through windows over one tensor without building them.
+        """
         if not isinstance(gather := value.owner, GatherOp) or not 1 < len(gather.sources) <= _MOST_WINDOWED_SOURCES:
             return []
         parts = list(gather.by_source())
@@ -134,7 +146,7 @@ class TensorBuilder:
         return [self.gather([source], index) for source, index in parts] if repeats else []
 
     def _logic_on_bits(self, name: str, a: SSAValue, b: SSAValue) -> SSAValue:
-        """On bits, in forms whose intervals stay within 0 and 1."""
+        """Writes a logical op on bits as arithmetic, in forms whose intervals stay within 0 and 1."""
         if name == "arith.andi":
             return self.arithmetic("mul", a, b)
         if name == "arith.xori":
@@ -167,7 +179,7 @@ class TensorBuilder:
         return self.arithmetic("add", if_false, change)
 
     def append(self, op: Operation) -> SSAValue:
-        """Any op with one result."""
+        """Appends any op with one result, simplified, and returns the value that stands for it."""
         while (simpler := simplified(op)) is not None:
             op.drop_all_references()
             if isinstance(simpler, SSAValue):

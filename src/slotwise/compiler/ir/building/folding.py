@@ -1,4 +1,4 @@
-"""Local simplifications, applied to each op as it is built and by the `canonicalize` pass."""
+"""Simplifies single ops, as each is built and in the `canonicalize` pass, and erases dead ones."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _RESHAPES = (tensor.CastOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp)
 
 
 def known(value: SSAValue) -> Array | None:
-    """The value, if it is a constant."""
+    """Returns the value, if it is a constant."""
     return to_array(value.owner.value) if isinstance(value.owner, arith.ConstantOp) else None
 
 
@@ -36,7 +36,7 @@ def constant_op(values: Array, type: Attribute) -> arith.ConstantOp:
 
 
 def simplified(op: Operation) -> SSAValue | Operation | None:
-    """An existing value or a new op that can stand for the op's one result, or None if it is as simple as it gets."""
+    """Returns an existing value or a new op that can stand for the op's one result, or None if none is simpler."""
     foldable = is_elementwise(op) or op.name in DATA_OPERANDS or isinstance(op, ContractOp | tensor.DimOp)
     if not foldable or isinstance(op, AssignLayoutOp):
         return None

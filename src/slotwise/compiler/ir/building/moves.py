@@ -18,7 +18,7 @@ from slotwise.compiler.ir.dialects.values import element_of, shape_of
 
 
 class Mover:
-    """Writes each rotation once."""
+    """Builds rotations and extractions, and writes each rotation only once."""
 
     def __init__(self, builder: TensorBuilder) -> None:
         self.builder = builder
@@ -41,14 +41,14 @@ class Mover:
         return value if shape_of(value.type) == shape else self.builder.gather([value], numbered(shape))
 
     def extract(self, value: SSAValue, place: int) -> SSAValue:
-        """The element with this row-major number."""
+        """Returns the element with this row-major number."""
         if not isinstance(value.type, TensorType):
             return value
         indices = [self._index(int(at)) for at in np.unravel_index(place, shape_of(value.type))]
         return self.builder.append(tensor.ExtractOp(value, indices, element_of(value.type)))
 
     def chain(self, kind: str, operands: Sequence[SSAValue]) -> SSAValue:
-        """Their sum or their product, from left to right."""
+        """Returns the sum or the product of the operands, from left to right."""
         return reduce(partial(self.builder.arithmetic, kind), operands)
 
     def _index(self, number: int) -> SSAValue:

@@ -1,4 +1,4 @@
-"""Affine expressions: evaluated over whole arrays of indices, and written as MLIR writes them."""
+"""Evaluates affine expressions over whole arrays of indices, and formats them as MLIR does."""
 
 from collections.abc import Callable, Sequence
 
@@ -26,7 +26,10 @@ _OPERATORS: dict[AffineBinaryOpKind, Callable[[Array, Array], Array]] = {
 
 
 def evaluate_affine(expression: AffineExpr, indices: Sequence[Array], dimensions: int | None = None) -> Array:
-    """If `dimensions` is given, the indices after that many are the symbols."""
+    """Evaluates the expression at the indices.
+
+    If `dimensions` is given, the indices after that many are the symbols.
+    """
     match expression:
         case AffineConstantExpr():
             return np.asarray(expression.value)
@@ -43,7 +46,10 @@ def evaluate_affine(expression: AffineExpr, indices: Sequence[Array], dimensions
 
 
 def format_affine(expression: AffineExpr, binding: int = 0) -> str:
-    """xDSL puts every operation in parentheses. Here they stand only where the context is `binding` tighter."""
+    """Formats an expression, with parentheses only if its context's precedence, `binding`, is higher.
+
+    In xDSL's own form every operation has them.
+    """
     if not isinstance(expression, AffineBinaryOpExpr):
         return str(expression)
     precedence = 1 if expression.kind is AffineBinaryOpKind.Add else 2

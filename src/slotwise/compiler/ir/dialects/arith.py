@@ -174,7 +174,7 @@ ARITHMETIC = {
 
 
 def cast_between(source: Attribute, target: Attribute, unsigned: bool) -> str:
-    """The op that converts between two different element types."""
+    """Returns the op that converts between two different element types."""
     sign = "ui" if unsigned else "si"
     if IndexType() in (source, target):
         return "arith.index_castui" if unsigned else "arith.index_cast"

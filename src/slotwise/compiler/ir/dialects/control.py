@@ -110,12 +110,12 @@ IndexOp = affine.ApplyOp | affine.MinOp | AffineMaxOp
 
 
 def bound_operands(loop: Loop) -> Sequence[SSAValue]:
-    """The operands that say how often the loop runs. Each of the others starts a carried value."""
+    """Returns the operands that say how often the loop runs. Each of the others starts a carried value."""
     return loop.operands[: len(loop.operands) - len(loop.results)]
 
 
 def counter_range(loop: Loop, bounds: Sequence[Array]) -> tuple[Array, Array, Array]:
-    """The counter's start, stop and step, given the values of `bound_operands`."""
+    """Returns the counter's start, stop and step, given the values of `bound_operands`."""
     if isinstance(loop, scf.ForOp):
         return bounds[0], bounds[1], bounds[2]
     lower = len(loop.lowerBoundOperands)
@@ -138,7 +138,7 @@ def evaluate_index(op: IndexOp, operands: Sequence[Array]) -> Array:
 
 
 def verify_yields(op: Loop | Branch) -> None:
-    """xDSL leaves some of this unchecked."""
+    """Checks that each region yields the op's result types. xDSL leaves some of this unchecked."""
     kind = scf.YieldOp if op.dialect_name() == "scf" else affine.YieldOp
     for region in op.regions:
         end: Operation | None = region.block.last_op if region.blocks else None

@@ -1,4 +1,4 @@
-"""Finding one's way around the function that is being compiled."""
+"""Queries on functions: the entry function, its `secret.generic`, and the values that depend on a secret."""
 
 from __future__ import annotations
 
@@ -16,12 +16,15 @@ from slotwise.errors import Error, SourceError
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:
-    """The functions that have a body."""
+    """Returns the functions that have a body."""
     return [op for op in module.walk() if isinstance(op, FuncOp) and not op.is_declaration]
 
 
 def entry_function(module: ModuleOp) -> FuncOp:
-    """The function that no other calls. Among several, those with secrets come first, then public ones, then main."""
+    """Returns the function that no other calls.
+
+    Among several, those with secrets come first, then public ones, then main.
+    """
     called = {op.callee.string_value() for op in module.walk() if isinstance(op, CallOp)}
     defined = functions(module)
     candidates = [function for function in defined if function.sym_name.data not in called] or defined
@@ -44,7 +47,7 @@ def argument_attributes(op: FuncOp | GenericOp) -> list[dict[str, Attribute]]:
 
 
 def dictionaries(each: Iterable[Mapping[str, Attribute]]) -> ArrayAttr[DictionaryAttr] | None:
-    """The value for an `arg_attrs` or `res_attrs` property."""
+    """Packs one dictionary for each argument or result as an `arg_attrs` or `res_attrs` property."""
     attributes = [DictionaryAttr(dict(one)) for one in each]
     return ArrayAttr(attributes) if any(one.data for one in attributes) else None
 
@@ -55,14 +58,14 @@ def secret_arguments(function: FuncOp) -> list[bool]:
 
 
 def secret_functions(module: ModuleOp) -> list[FuncOp]:
-    """The functions with a secret argument, for a pass that would have nothing to do without one."""
+    """Returns the functions with a secret argument, for a pass that would have nothing to do without one."""
     if found := [function for function in functions(module) if any(secret_arguments(function))]:
         return found
     raise SourceError("no function here has a secret argument", "Mark one {secret.secret}, or run secretize first.")
 
 
 def only_generic(function: FuncOp) -> GenericOp:
-    """The `secret.generic` that holds the whole of a wrapped function."""
+    """Returns the `secret.generic` that holds the whole of a wrapped function."""
     ops = list(function.body.block.ops)
     if len(ops) != 2 or not isinstance(ops[0], GenericOp) or ops[1].operands[:] != ops[0].results[:]:
         raise SourceError(f"@{function.sym_name.data} is not one secret.generic", "Run wrap-generic first.")
@@ -75,7 +78,7 @@ def terminator(block: Block) -> Operation:
 
 
 def captured(block: Block) -> list[SSAValue]:
-    """The values from outside the block that it uses."""
+    """Returns the values from outside the block that it uses."""
     ops = list(block.walk())
     blocks = {block, *(inner for op in ops for region in op.regions for inner in region.blocks)}
     used = dict.fromkeys(operand for op in ops for operand in op.operands)
@@ -85,18 +88,18 @@ def captured(block: Block) -> list[SSAValue]:
 
 
 def secret_values(function: FuncOp) -> set[SSAValue]:
-    """The secretness analysis: every value that depends on a secret argument."""
+    """Returns every value that depends on a secret argument. This is the secretness analysis."""
     return dependents(arg for arg, secret in zip(function.args, secret_arguments(function), strict=True) if secret)
 
 
 def computes_floats(function: FuncOp) -> bool:
-    """Whether a secret value or a result is a float."""
+    """Returns whether a secret value or a result is a float."""
     types = [*function.function_type.outputs, *(value.type for value in secret_values(function))]
     return any(is_float(plain_type(type)) for type in types)
 
 
 def dependents(values: Iterable[SSAValue]) -> set[SSAValue]:
-    """The values, and all that are computed from them, through loops and branches too."""
+    """Returns the values, and all that are computed from them, through loops and branches too."""
     found: set[SSAValue] = set()
     stack = list(values)
     while stack:
@@ -108,7 +111,7 @@ def dependents(values: Iterable[SSAValue]) -> set[SSAValue]:
 
 
 def _values_reached_by(op: Operation, operand: int) -> list[SSAValue]:
-    """The values that one operand of an op flows into."""
+    """Returns the values that one operand of an op flows into."""
     parent = op.parent_op()
     if isinstance(op, GenericOp):
         return [op.body.block.args[operand], *op.results]
@@ -125,7 +128,7 @@ def _values_reached_by(op: Operation, operand: int) -> list[SSAValue]:
 
 @contextmanager
 def blaming(op: Operation) -> Iterator[None]:
-    """Gives the op's source line to any refusal that has none."""
+    """Gives the op's source line to any `Error` raised within that has none."""
     try:
         yield
     except Error as error:

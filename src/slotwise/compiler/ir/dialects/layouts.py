@@ -1,4 +1,4 @@
-"""Layouts as attributes.
+"""Converts between a `Layout` and the attributes that hold it in the IR.
 
 `tensor_ext.layout` is an affine map from an element's indices to its position. A layout that no such map describes, as
 when it has several copies of an element, is a table of the element at each position, or -1. Either repeats with the
@@ -35,12 +35,15 @@ def layout_attributes(layout: Layout, key: str = LAYOUT) -> dict[str, Attribute]
 
 
 def without_layouts(attributes: Mapping[str, Attribute], *keys: str) -> dict[str, Attribute]:
-    """Without `tensor_ext.layout`, the other layouts that are named, and their periods."""
+    """Returns the attributes without `tensor_ext.layout`, the other layouts that are named, and their periods."""
     return {key: each for key, each in attributes.items() if not key.startswith((LAYOUT, *keys))}
 
 
 def has_layouts(function: Operation) -> bool:
-    """If so, each op's operands were chosen with them, and must not be rewritten."""
+    """Returns whether any op has a layout.
+
+    If so, each op's operands were chosen with them, and must not be rewritten.
+    """
     return any(LAYOUT in op.attributes for op in function.walk())
 
 

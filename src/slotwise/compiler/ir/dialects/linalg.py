@@ -93,7 +93,10 @@ class IndexOp(IRDLOperation):
 
 
 class StructuredOp(IRDLOperation):
-    """Its operands are the inputs, then the initial value of each result."""
+    """A loop nest over tensors, with a scalar payload.
+
+    Its operands are the inputs, then the initial value of each result.
+    """
 
     arguments = var_operand_def()
     outputs = var_result_def(TensorType)
@@ -121,7 +124,7 @@ class StructuredOp(IRDLOperation):
         return self.operands[len(self.operands) - len(self.results) :]
 
     def recast(self, kind: str, operands: Sequence[SSAValue]) -> StructuredOp:
-        """Another named op with one result, which converts its inputs as this one does."""
+        """Returns another named op with one result, which converts its inputs as this one does."""
         properties = {"cast": self.cast} if self.cast else {}
         types = [operands[-1].type]
         return OPS[kind].create(
@@ -129,7 +132,7 @@ class StructuredOp(IRDLOperation):
         )
 
     def maps(self) -> list[AffineMap]:
-        """For each operand, the element that each point of the iteration space reads or writes."""
+        """Returns an indexing map for each operand: the element that each point of the loops reads or writes."""
         if self.indexing_maps is not None:
             return [attribute.data for attribute in self.indexing_maps]
         if self.kind in named.CONTRACTIONS:
@@ -151,7 +154,7 @@ class StructuredOp(IRDLOperation):
         return [named.projection(axes, rank) for axes in [reads] * len(self.inputs) + [writes] * len(self.results)]
 
     def sizes(self) -> Shape:
-        """The trip count of each loop."""
+        """Returns the trip count of each loop."""
         maps = self.maps()
         found: dict[int, int] = {}
         for operand, indexing in zip(self.operands, maps, strict=True):
@@ -165,12 +168,15 @@ class StructuredOp(IRDLOperation):
         return tuple(found[loop] for loop in range(len(found)))
 
     def indices(self, operand: int) -> tuple[Array, ...]:
-        """The operand's index along each of its axes, as arrays that broadcast over the iteration space."""
+        """Returns the operand's index along each of its axes, as arrays that broadcast over the iteration space."""
         grid = np.indices(self.sizes(), sparse=True)
         return tuple(evaluate_affine(axis, grid) for axis in self.maps()[operand].results)
 
     def payload(self) -> Block:
-        """The scalar code. It takes one element of each input, and of each result unless this is a `linalg.map`."""
+        """Returns the scalar code.
+
+        It takes one element of each input, and of each result unless this is a `linalg.map`.
+        """
         if self.body is not None:
             return self.body.block
         block = Block(arg_types=[element_of(operand.type) for operand in self.operands])

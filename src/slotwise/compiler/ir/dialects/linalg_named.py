@@ -1,4 +1,4 @@
-"""What each named `linalg` op computes, as a table.
+"""Tabulates what each named `linalg` op computes, and turns a signature into indexing maps.
 
 A signature names the loop that each axis of each operand follows, as in `einsum`. In a windowed op, a spatial axis of
 the input follows two loops: the result's, times the stride, plus the window's, times the dilation.
@@ -61,7 +61,7 @@ ELEMENTWISE = {
 
 
 def contraction_maps(signature: str) -> list[AffineMap]:
-    """The indexing maps of the inputs and the result. The result's loops come first."""
+    """Returns the indexing maps of the inputs and the result. The result's loops come first."""
     inputs, result = signature.split("->")
     loops = list(dict.fromkeys(result + inputs.replace(",", "")))
     return [projection([loops.index(loop) for loop in axes], len(loops)) for axes in (*inputs.split(","), result)]
@@ -82,5 +82,5 @@ def window_maps(signature: str, strides: Sequence[int], dilations: Sequence[int]
 
 
 def projection(loops: Sequence[int], count: int) -> AffineMap:
-    """The map whose axis `a` follows loop `loops[a]` of `count` loops."""
+    """Returns the map whose axis `a` follows loop `loops[a]` of `count` loops."""
     return AffineMap(count, 0, tuple(AffineExpr.dimension(loop) for loop in loops))

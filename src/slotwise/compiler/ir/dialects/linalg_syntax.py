@@ -1,4 +1,4 @@
-"""The custom syntax of the structured `linalg` ops."""
+"""Parses and prints the custom syntax of the structured `linalg` ops."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ def print_structured(op: Operation, inputs: Sequence[SSAValue], inits: Sequence[
 
 
 def parse_typed_operands(parser: Parser) -> Sequence[SSAValue]:
-    """`(%a, %b : type, type)`"""
+    """Parses `(%a, %b : type, type)`."""
     with parser.in_parens():
         names = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
         parser.parse_punctuation(":")
@@ -124,7 +124,7 @@ def _parse_attributes(parser: Parser) -> dict[str, Attribute]:
 
 
 def _parse_short_body(parser: Parser) -> tuple[type[Operation], dict[str, Attribute]] | None:
-    """`{ arith.addf }`"""
+    """Parses a body such as `{ arith.addf }`, if there is one."""
     if not parser.parse_optional_punctuation("{"):
         return None
     if (name := parser.parse_identifier()) not in SCALAR_OPS:

@@ -47,7 +47,7 @@ from slotwise.fhe.approximant import Approximant, Stage
 
 
 def dense(values: Array) -> DenseIntOrFPElementsAttr:
-    """Floats as f64, and anything else as i64."""
+    """Converts an array to a dense attribute: floats as f64, and anything else as i64."""
     attribute: DenseIntOrFPElementsAttr = to_attribute(
         values, TensorType(f64 if values.dtype.kind == "f" else i64, values.shape)
     )
@@ -56,7 +56,7 @@ def dense(values: Array) -> DenseIntOrFPElementsAttr:
 
 @irdl_op_definition
 class LookupOp(IRDLOperation):
-    """`table[index - first]`"""
+    """Gives `table[index - first]` for each element."""
 
     name = "tensor_ext.lookup"
 
@@ -81,7 +81,7 @@ class LookupOp(IRDLOperation):
 
 @irdl_op_definition
 class BeatsOp(IRDLOperation):
-    """`lhs > rhs`, for a result such as an index, where a blend of the two answers would be no answer at all."""
+    """Gives `lhs > rhs`, for a result such as an index, where a blend of the two answers would be no answer at all."""
 
     name = "tensor_ext.beats"
     T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())
@@ -99,7 +99,7 @@ class BeatsOp(IRDLOperation):
 
 @irdl_op_definition
 class AssumeOp(IRDLOperation):
-    """Its first operand, which the program's author says lies between the other two."""
+    """Gives its first operand, which the program's author says lies between the other two."""
 
     name = "tensor_ext.assume"
     T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())
@@ -114,7 +114,7 @@ class AssumeOp(IRDLOperation):
 
 @irdl_op_definition
 class PolynomialOp(IRDLOperation):
-    """An `Approximant`. The stages' coefficients are listed in turn, and a factor of -1 is none."""
+    """Evaluates an `Approximant`. The stages' coefficients are listed in turn, and a factor of -1 is none."""
 
     name = "tensor_ext.polynomial"
     T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())

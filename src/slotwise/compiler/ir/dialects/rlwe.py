@@ -90,7 +90,7 @@ class EncodeOp(RlweOp):
 
 @irdl_op_definition
 class AllocOp(RlweOp):
-    """New storage, to be a destination."""
+    """Allocates new storage, to be a destination."""
 
     name = "rlwe.alloc"
 
@@ -151,7 +151,7 @@ class InPlaceOp(RlweOp):
             self._expect(holds, f"must give {CiphertextType(expected)}")
 
     def _expect_not_extended(self, value: SSAValue, degree: int | None = None) -> State:
-        """The state of an operand that must not be extended."""
+        """Checks that an operand is not extended, and has `degree` if that is given. Returns its state."""
         state = state_of(value)
         self._expect(not state.extended, "takes no extended operand")
         self._expect(degree in (None, state.degree), f"takes an operand of degree {degree}")
@@ -226,7 +226,7 @@ class SubPlainOp(_PlainOp):
 
 
 class _ManyInputsOp(InPlaceOp):
-    """Its last sources are `inputs`, and any before them are single."""
+    """An op with a variadic operand. Its last sources are `inputs`, and any before them are single."""
 
     _SINGLE: ClassVar[int] = 0
 
@@ -240,7 +240,7 @@ class _ManyInputsOp(InPlaceOp):
 
 @irdl_op_definition
 class DotOp(_ManyInputsOp):
-    """`sum(plaintexts[rows[k]] * inputs[k] for k in terms)`"""
+    """Computes `sum(plaintexts[rows[k]] * inputs[k] for k in terms)`."""
 
     name = "rlwe.dot"
 
@@ -266,7 +266,10 @@ class DotOp(_ManyInputsOp):
 
 @irdl_op_definition
 class RotateOp(InPlaceOp):
-    """Rotates one ciphertext by each of the shifts, and splits it into digits only once. A shift of 0 only extends."""
+    """Rotates one ciphertext by each of the shifts, and decomposes it into digits only once.
+
+    A shift of 0 only extends.
+    """
 
     name = "rlwe.rotate"
 
@@ -286,7 +289,7 @@ class RotateOp(InPlaceOp):
 
 @irdl_op_definition
 class RotateSumOp(_ManyInputsOp):
-    """`sum(rotate(inputs[k], shifts[k]) for k in terms)`, with at most one division by the special primes."""
+    """Computes `sum(rotate(inputs[k], shifts[k]) for k in terms)`, with at most one division by the special primes."""
 
     name = "rlwe.rotate_sum"
 
@@ -442,23 +445,23 @@ def encrypted_arguments(function: FuncOp) -> list[SSAValue]:
 
 
 def encrypted_ops(function: FuncOp) -> list[InPlaceOp]:
-    """The ops that compute ciphertexts."""
+    """Returns the ops that compute ciphertexts."""
     return [op for op in function.body.block.ops if isinstance(op, InPlaceOp)]
 
 
 def encode_ops(function: FuncOp) -> list[EncodeOp]:
-    """A table's number is the place of its op in this list."""
+    """Returns the `rlwe.encode` ops, in order. A table's number is the place of its op in this list."""
     return [op for op in function.body.block.ops if isinstance(op, EncodeOp)]
 
 
 def digit_bits(op: Operation) -> int:
-    """The width of the digits of the op's key switches, or 0 for whole primes."""
+    """Returns the width of the digits of the op's key switches, or 0 for whole primes."""
     attribute = op.attributes.get(_DIGIT_BITS)
     return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
 
 
 def set_digit_bits(function: FuncOp, width: Callable[[State], int]) -> None:
-    """Each op that switches keys gets the width for its result."""
+    """Gives each op that switches keys the digit width for its result."""
     for op in function.body.block.ops:
         if isinstance(op, RotateOp | RotateSumOp | RelinearizeOp):
             op.attributes.pop(_DIGIT_BITS, None)
@@ -467,7 +470,10 @@ def set_digit_bits(function: FuncOp, width: Callable[[State], int]) -> None:
 
 
 def storage(function: FuncOp) -> dict[SSAValue, int]:
-    """The number of each ciphertext's buffer, once every op has its destinations. Those of the inputs come first."""
+    """Returns the number of each ciphertext's buffer, once every op has its destinations.
+
+    Those of the inputs come first.
+    """
     allocated = (op.result for op in function.body.block.ops if isinstance(op, AllocOp))
     buffers = {value: number for number, value in enumerate([*encrypted_arguments(function), *allocated])}
     for op in encrypted_ops(function):

@@ -101,7 +101,7 @@ def _format_dim(dim: Dim) -> str:
 
 
 def _parse_fields(parser: AttrParser, readers: Mapping[str, Callable[[], Any]], required: set[str]) -> dict[str, Any]:
-    """`name = value, ...`, in any order."""
+    """Parses `name = value, ...`, in any order."""
 
     def parse_field() -> tuple[str, Any]:
         if (name := parser.parse_identifier()) not in readers:
@@ -116,7 +116,7 @@ def _parse_fields(parser: AttrParser, readers: Mapping[str, Callable[[], Any]], 
 
 
 def _parse_dims(parser: AttrParser) -> tuple[tuple[Dim, ...], int | None]:
-    """The dims, and how many come before the bar, if there is one."""
+    """Returns the dims, and how many come before the bar, if there is one."""
     dims: list[Dim] = []
     bar = None
     parser.parse_punctuation("[")
@@ -136,7 +136,7 @@ def _parse_dims(parser: AttrParser) -> tuple[tuple[Dim, ...], int | None]:
 
 
 def _parse_short_dim(parser: AttrParser) -> Dim:
-    """`axis:size:stride]`"""
+    """Parses `axis:size:stride]`, after the opening bracket."""
     axis = next((axis for axis, letter in _LETTERS.items() if parser.parse_optional_keyword(letter)), None)
     numbers = [parser.parse_integer() if axis is None else axis]
     for _ in range(2):

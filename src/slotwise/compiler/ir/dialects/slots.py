@@ -46,7 +46,7 @@ def rows_of(op: Operation) -> int:
 
 @irdl_attr_definition
 class VectorType(ParametrizedAttribute, TypeAttribute):
-    """`!slots.vector<4096>`"""
+    """A vector with a number of slots, as in `!slots.vector<4096>`."""
 
     name = "slots.vector"
 
@@ -159,7 +159,7 @@ class RotateOp(_IntegerOp):
 
 @irdl_op_definition
 class LinearTransformOp(_SlotOp):
-    """`sum(table[d] * rotate(vectors[sources[d]], shifts[d]) for d in diagonals)`"""
+    """Computes `sum(table[d] * rotate(vectors[sources[d]], shifts[d]) for d in diagonals)`."""
 
     name = "slots.linear_transform"
 
@@ -186,7 +186,7 @@ class LinearTransformOp(_SlotOp):
 
 @irdl_op_definition
 class BoundaryOp(_SlotOp):
-    """Changes nothing. With `points` it opens a polynomial of its operand, and without them it closes one.
+    """Marks where a polynomial of its operand opens (with `points`) or closes (without). It changes no slot.
 
     All that is computed in between is a function of that one slot, so the noise model can try it at the points.
     """
@@ -203,7 +203,7 @@ class BoundaryOp(_SlotOp):
 
 @irdl_op_definition
 class BootstrapOp(_SlotOp):
-    """Changes no slot, and gives a ciphertext new levels."""
+    """Gives a ciphertext new levels, and changes no slot."""
 
     name = "slots.bootstrap"
 

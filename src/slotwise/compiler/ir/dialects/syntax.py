@@ -52,7 +52,7 @@ def context() -> Context:
 
 
 def parse(text: str, file: str = "<text>") -> ModuleOp:
-    """The verified module."""
+    """Parses MLIR text, and returns the verified module."""
     parser = _Parser(context(), readied(text, file), file)
     try:
         module = parser.parse_module()
@@ -131,7 +131,10 @@ class _Parser(Parser):
     def parse_comma_separated_list(
         self, delimiter: Parser.Delimiter, parse: Callable[[], T], context_msg: str = ""
     ) -> list[T]:
-        """MLIR lets a loop or a branch with one result leave out the parentheses around its type."""
+        """Parses a list, or one bare type after `->`.
+
+        MLIR lets a loop or a branch with one result leave out the parentheses around its type.
+        """
         bare = delimiter is self.Delimiter.PAREN and self._current_token.text != "("
         if (
             bare
@@ -157,7 +160,10 @@ class _Parser(Parser):
     def parse_dense_int_or_fp_elements_attr(
         self, type: builtin.RankedStructure[builtin.AnyDenseElement] | None
     ) -> DenseIntOrFPElementsAttr:
-        """A hexadecimal literal in a tensor of floats gives the float's bits. xDSL takes it for the value."""
+        """Parses a dense tensor.
+
+        A hexadecimal literal in a tensor of floats gives the float's bits. xDSL takes it for the value.
+        """
         self._hexadecimal, self._literals = [], 0
         attribute = super().parse_dense_int_or_fp_elements_attr(type)
         if not self._hexadecimal or (dtype := dtype_of(attribute.type)).kind != "f":

@@ -12,7 +12,7 @@ from slotwise.compiler.ir.dialects.values import element_of, shape_of
 
 @irdl_op_definition
 class GenerateOp(IRDLOperation):
-    """Its body gives the element at each index."""
+    """Builds a tensor from a body that gives the element at each index."""
 
     name = "tensor.generate"
 

@@ -73,7 +73,7 @@ class GatherOp(IRDLOperation):
         return to_array(self.picks)
 
     def by_source(self) -> Iterator[tuple[SSAValue, Array]]:
-        """Each source, and the index of the gather that takes from it alone."""
+        """Yields each source, and the index of the gather that takes from it alone."""
         index, start = self.index, 0
         for source in self.sources:
             end = start + math.prod(shape_of(source.type))
@@ -103,7 +103,10 @@ class ContractOp(IRDLOperation):
     assembly_format = "$subscripts $factors attr-dict `:` functional-type($factors, $result)"
 
     def __init__(self, factors: Sequence[SSAValue], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> None:
-        """Axis `a` of factor `f` follows the loop `labels[f][a]`. The result's axes follow the `kept` loops."""
+        """Builds the op from loop numbers.
+
+        Axis `a` of factor `f` follows the loop `labels[f][a]`. The result's axes follow the `kept` loops.
+        """
         loops = dict.fromkeys([*kept, *(loop for each in labels for loop in each)])
         letters = dict(zip(loops, ascii_letters, strict=False))
         *inputs, output = ("".join(letters[loop] for loop in each) for each in (*labels, kept))

@@ -1,4 +1,4 @@
-"""Readies MLIR text for xDSL's parser. Every line stays where it is."""
+"""Rewrites MLIR text into what xDSL's parser can read, and checks its limits. Every line stays where it is."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def readied(text: str, file: str) -> str:
 
 
 def _check_limits(text: str, file: str) -> None:
-    """xDSL recurses at each bracket, and writes out a constant in full however it is given."""
+    """Raises if the brackets nest too deeply, or a tensor is too large.
+
+    xDSL recurses at each bracket, and writes out a constant in full however it is given.
+    """
     depth = 0
     for token in _LIMITED.finditer(text):
         try:
@@ -61,7 +64,10 @@ def _strip_locations(text: str) -> str:
 
 
 def _unpack_booleans(literal: re.Match[str]) -> str:
-    """MLIR packs a tensor of i1 eight to a byte, and xDSL gives each element a byte."""
+    """Expands a hexadecimal literal of booleans.
+
+    MLIR packs a tensor of i1 eight to a byte, and xDSL gives each element a byte.
+    """
     count = prod(map(int, literal[3].split("x")[:-1]))
     if len(literal[1]) != 2 * -(-count // 8):
         return literal[0]

@@ -1,4 +1,4 @@
-"""MLIR's built-in types, constants and locations as NumPy and the error messages see them."""
+"""Converts MLIR's built-in types, constants and locations to and from NumPy's forms and `Location`."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def element_of(type: Attribute) -> Attribute:
 
 
 def shaped(shape: Shape, element: Attribute) -> Attribute:
-    """A tensor type, or the element type itself for a scalar."""
+    """Returns a tensor type, or the element type itself for a scalar."""
     return TensorType(element, shape) if shape else element
 
 
@@ -63,7 +63,7 @@ def is_float(type: Attribute) -> bool:
 
 
 def wrapped(values: Array, type: Attribute) -> Array:
-    """The values as the type holds them: integers wrap around, and floats keep their double precision."""
+    """Returns the values as the type holds them: integers wrap around, and floats keep their double precision."""
     dtype = dtype_of(type)
     if dtype.kind == "f":
         return np.asarray(values, np.float64)
@@ -71,7 +71,7 @@ def wrapped(values: Array, type: Attribute) -> Array:
 
 
 def to_array(attribute: Attribute) -> Array:
-    """The value of a constant, in its own dtype."""
+    """Returns the value of a constant, in its own dtype."""
     if isa(attribute, DenseIntOrFPElementsAttr):
         dtype = dtype_of(attribute.get_element_type())
         flat = np.frombuffer(attribute.data.data, np.int8 if dtype.kind == "b" else dtype)
@@ -81,7 +81,7 @@ def to_array(attribute: Attribute) -> Array:
 
 
 def to_attribute(values: Array, type: Attribute) -> Any:
-    """A constant of the given scalar or tensor type."""
+    """Returns a constant of the given scalar or tensor type."""
     dtype = dtype_of(type)
     with np.errstate(over="ignore"):
         array = np.broadcast_to(values, shape_of(type)).astype(dtype, copy=False)
@@ -97,7 +97,7 @@ def to_attribute(values: Array, type: Attribute) -> Any:
 
 
 def to_integers(attribute: Attribute) -> tuple[int, ...]:
-    """The entries of an `array<i64: ...>`."""
+    """Returns the entries of an `array<i64: ...>`."""
     return cast("DenseArrayBase[IntegerType]", attribute).get_values()
 
 
@@ -111,7 +111,7 @@ def _integer_array(values: tuple[int, ...]) -> DenseArrayBase[IntegerType]:
 
 
 def location_of(op: Operation | None) -> Location | None:
-    """The source line of the op, or else of the nearest op around it that has one."""
+    """Returns the source line of the op, or else of the nearest op around it that has one."""
     while op is not None:
         if isinstance(op.location, FileLineColLoc):
             return Location(op.location.filename.data, op.location.line.data)

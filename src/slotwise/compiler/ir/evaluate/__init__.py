@@ -1,1 +1,1 @@
-"""The meaning of every op, in NumPy. Any level of the IR can be run in the clear, before and after any pass."""
+"""Evaluates every op in NumPy. Any level of the IR can be run in the clear, before and after any pass."""

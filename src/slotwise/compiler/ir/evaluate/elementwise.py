@@ -1,4 +1,4 @@
-"""The `arith` and `math` ops. Floats are computed in double precision, and integers wrap to their type."""
+"""Evaluates the `arith` and `math` ops. Floats are computed in double precision, and integers wrap to their type."""
 
 from __future__ import annotations
 
@@ -119,7 +119,7 @@ def _look_up(op: LookupOp, index: Array) -> Array:
 
 
 def _as_signed(value: Array, type: Attribute) -> Array:
-    """An i1 is stored as 0 or 1, but as a signed number true is -1."""
+    """Reads a value as signed. An i1 is stored as 0 or 1, but as a signed number true is -1."""
     return -value if dtype_of(type).kind == "b" else value
 
 

@@ -29,7 +29,10 @@ Scope = Mapping[SSAValue, Array]
 
 
 def evaluate(function: func.FuncOp, arguments: Sequence[Array], observe: Observer | None = None) -> list[Array]:
-    """The function's results. A packed function takes and gives the tensors that its vectors stand for."""
+    """Runs the function, and returns its results.
+
+    A packed function takes and gives the tensors that its vectors stand for.
+    """
     arguments = [widened(argument) for argument in arguments]
     if INTERFACE not in function.attributes:
         types = map(secret.plain_type, function.function_type.inputs)
@@ -45,7 +48,10 @@ def evaluate(function: func.FuncOp, arguments: Sequence[Array], observe: Observe
 
 
 def evaluate_modulo(modulus: int, op: Operation, operands: list[Array]) -> list[Array]:
-    """Each vector comes back as the residues nearest to zero. Public ops are evaluated as usual."""
+    """Evaluates an op modulo a prime.
+
+    Each vector comes back as the residues nearest to zero. Public ops are evaluated as usual.
+    """
     if op.dialect_name() not in VECTOR_DIALECTS:
         return evaluate_op(op, operands)
     results = evaluate_vectors(op, [residues(operand, modulus) for operand in operands])
@@ -53,7 +59,7 @@ def evaluate_modulo(modulus: int, op: Operation, operands: list[Array]) -> list[
 
 
 def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None) -> list[Array]:
-    """The op's results. `scope` holds the values that its regions use from outside."""
+    """Returns the op's results. `scope` holds the values that its regions use from outside."""
     if is_elementwise(op):
         return [evaluate_elementwise(op, operands)]
     if op.name in DATA_OPERANDS:
@@ -106,7 +112,10 @@ def einsum(op: tensor_ext.ContractOp, operands: Sequence[Array]) -> Array:
 def _run_block(
     block: Block, arguments: Sequence[Array], outer: Scope, observe: Observer | None = None, point: Sequence[Array] = ()
 ) -> list[Array]:
-    """`point` is the position in the iteration space, when the block is the payload of a `linalg` op."""
+    """Runs a block, and returns what it yields.
+
+    `point` is the position in the iteration space, when the block is the payload of a `linalg` op.
+    """
     *ops, end = block.ops
     values = {value: outer[value] for value in captured(block)} | dict(zip(block.args, arguments, strict=False))
 

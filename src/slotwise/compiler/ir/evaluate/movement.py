@@ -1,4 +1,7 @@
-"""The ops that only move elements. Run on tensors of element numbers, each gives the index of its `gather`."""
+"""Evaluates the ops that only move elements.
+
+Run on tensors of element numbers, each gives the index of its `gather`.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,7 @@ def evaluate_movement(op: Operation, operands: Sequence[Array]) -> Array:
 
 
 def evaluate_pad(op: tensor.PadOp, source: Array, sizes: Sequence[Array], border: Array) -> Array:
-    """`source` in the middle of `border`, which has the result's shape."""
+    """Returns `source` in the middle of `border`, which has the result's shape."""
     dynamic = iter(sizes)
     low, high = _merge_static_and_dynamic(op.static_low, dynamic), _merge_static_and_dynamic(op.static_high, dynamic)
     shape = shape_of(op.result.type)
@@ -83,7 +86,7 @@ def _move(op: Operation, operands: Sequence[Array], shape: Shape) -> Array:
 
 
 def _check_indices(indices: Sequence[Array], shape: Shape) -> tuple[Array, ...]:
-    """NumPy would count a negative index from the end."""
+    """Returns the indices, and raises if one is outside the shape. NumPy would count a negative index from the end."""
     if any(((index < 0) | (index >= size)).any() for index, size in zip(indices, shape, strict=True)):
         raise IndexError(f"an index is outside the shape {shape}")
     return tuple(indices)

@@ -1,4 +1,4 @@
-"""The `slots` and `rlwe` ops, on vectors in the clear. Levels and scales make no difference to the values."""
+"""Evaluates the `slots` and `rlwe` ops, on vectors in the clear. Levels and scales make no difference to the values."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def sources_of(op: Operation) -> Sequence[SSAValue]:
-    """A destination is only storage, and has no value to read."""
+    """Returns the operands that the op reads. A destination is only storage, and has no value to read."""
     return op.sources if isinstance(op, InPlaceOp) else op.operands
 
 

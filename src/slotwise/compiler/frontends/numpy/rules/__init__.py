@@ -1,4 +1,4 @@
-"""What stands in for each of NumPy's functions. A module registers its rules when it is imported."""
+"""The rules that trace NumPy's functions. A module registers its rules when it is imported."""
 
 import importlib
 import pkgutil

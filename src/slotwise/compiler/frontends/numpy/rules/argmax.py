@@ -1,4 +1,4 @@
-"""`argmax` and `argmin`, as a tournament in which each round compares all pairs within its groups."""
+"""Traces `argmax` and `argmin` as a tournament in which each round compares all pairs within its groups."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ _LEAST_GROUP = 16
 
 
 def _find_winners(groups: Any, largest: bool) -> Any:
-    """One-hot along the last axis. An element must beat all before it, and none after it may beat it.
+    """Returns each group's winner, one-hot along the last axis.
 
-    Each pair is compared twice, since a square of pairs is two broadcasts, and a triangle is hundreds of moves.
+    An element must beat all before it, and none after it may beat it. Each pair is compared twice, since a square of
+    pairs is two broadcasts, and a triangle is hundreds of moves.
     """
     wide = groups.astype(float if groups.dtype.kind == "f" else int)
     element, other = wide[..., None, :], wide[..., :, None]

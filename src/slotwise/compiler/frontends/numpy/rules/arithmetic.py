@@ -1,4 +1,4 @@
-"""NumPy's sums, products, quotients, powers and roundings, element by element."""
+"""Traces NumPy's sums, products, quotients, powers and roundings, element by element."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from slotwise.errors import UnsupportedError
 
 
 def _apply_ring_op(name: str, x: Traced, y: Traced) -> Traced:
-    """These give the same low bits whether or not their operands have wrapped."""
+    """Adds, subtracts or multiplies. These give the same low bits whether or not their operands have wrapped."""
     name = f"arith.{name}{'f' if x.dtype.kind == 'f' else 'i'}"
     return x.make_result(x.tape.elementwise(name, [x.value, y.value]), x.dtype)
 
@@ -49,7 +49,10 @@ def _power(x: Traced, power: Traced) -> Any:
 
 
 def _power_by_squaring(x: Traced, exponents: Array) -> Any:
-    """Squarings are multiplied in from the shallowest up, which gives the least depth."""
+    """Raises `x` to constant whole exponents.
+
+    Squarings are multiplied in from the shallowest up, which gives the least depth.
+    """
     square: Any = x
     result: Any = x.lift(np.ones(np.broadcast_shapes(x.shape, exponents.shape)), x.dtype)
     for bit in range(int(exponents.max()).bit_length()):
@@ -85,7 +88,10 @@ def _remainder(x: Traced, y: Traced) -> Any:
 
 
 def _divide_for_rounding(x: Traced, y: Traced) -> Any:
-    """No tolerance covers the rounding of a public value, and NumPy's 1 // 0.1 is 9 although its 1 / 0.1 is 10."""
+    """Returns `x / y` for the caller to round, and refuses public operands that could round wrongly.
+
+    No tolerance covers the rounding of a public value, and NumPy's 1 // 0.1 is 9 although its 1 / 0.1 is 10.
+    """
     if not (x.secret or y.secret) and ((divisor := y.constant) is None or (divisor != divisor.astype("f4")).any()):
         raise UnsupportedError(
             "// and % of public floats take only a constant divisor with few binary digits, such as 3 or 0.25",

@@ -1,4 +1,4 @@
-"""NumPy's logical and bitwise functions, and its shifts."""
+"""Traces NumPy's logical and bitwise functions, and its shifts."""
 
 from __future__ import annotations
 

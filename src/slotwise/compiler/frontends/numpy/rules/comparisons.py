@@ -1,4 +1,4 @@
-"""NumPy's comparisons, and the functions that choose by one."""
+"""Traces NumPy's comparisons, and the functions that choose by one."""
 
 from __future__ import annotations
 

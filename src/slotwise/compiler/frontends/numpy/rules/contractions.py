@@ -1,4 +1,4 @@
-"""NumPy's sums of products, all as contracts."""
+"""Traces NumPy's sums of products, all as contracts."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Loops = Sequence[int]
 def contract(
     tracer: Traced, operands: Sequence[Any], labels: Sequence[Loops], kept: Loops, dtype: Any = None
 ) -> Traced:
-    """A sum of products of any number of operands. An axis of size 1 broadcasts."""
+    """Sums the product of any number of operands over the loops that are not kept. An axis of size 1 broadcasts."""
     lifted = [tracer.lift(operand) for operand in operands]
     dtype = np.result_type(*(operand.dtype for operand in lifted)) if dtype is None else np.dtype(dtype)
     if dtype.kind == "b":
@@ -73,7 +73,10 @@ def _einsum(tracer: Traced, subscripts: Any, *given: Any, dtype: Any = None, ord
     terms = inputs.split(",")
 
     def parse_loops(term: str, rank: int) -> list[int]:
-        """Letters are their code points, and the axes of an ellipsis count back from -1."""
+        """Returns the loop of each axis.
+
+        Letters are their code points, and the axes of an ellipsis count back from -1.
+        """
         before, dots, after = term.partition("...")
         return [*map(ord, before), *range(len(before + after) - rank if dots else 0, 0), *map(ord, after)]
 

@@ -1,4 +1,4 @@
-"""Reads and writes through masks and indices that are not constants, and NumPy's functions that write in place."""
+"""Traces reads and writes through masks and indices that are not constants, and the functions that write in place."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _USE_WHERE = "Write it with np.where."
 
 
 def _split_key(x: Traced, key: Any) -> tuple[list[Any], int, int]:
-    """The key's parts, the number of the one that is not a constant, and the first axis that it stands for."""
+    """Returns the key's parts, the number of the one that is not a constant, and the first axis that it stands for."""
     parts = [x.lift(part) if holds_traced(part) else part for part in (key if isinstance(key, tuple) else (key,))]
     at, *others = (number for number, part in enumerate(parts) if isinstance(part, Traced))
     if others:
@@ -44,7 +44,7 @@ def _count_axes(part: Any) -> int:
 
 
 def _key_with_full_mask(x: Traced, parts: list[Any], at: int, axis: int) -> tuple[Any, ...]:
-    """The key, with a mask that is true throughout."""
+    """Returns the key, with a mask that is true throughout."""
     shape = parts[at].shape
     if x.shape[axis : axis + len(shape)] != shape:
         raise IndexError(f"a mask of shape {shape} does not fit an array of shape {x.shape}")

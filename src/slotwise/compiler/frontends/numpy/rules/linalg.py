@@ -1,4 +1,4 @@
-"""Norms, special products, and the part of `np.linalg` that needs no pivot."""
+"""Traces norms, special products, and the part of `np.linalg` that needs no pivot."""
 
 from __future__ import annotations
 
@@ -72,7 +72,10 @@ def _linalg_cross(dtype: DType, x1: Traced, x2: Traced, axis: int = -1) -> Any:
 
 @composes(np.linalg.multi_dot)
 def _multi_dot(dtype: DType, arrays: Sequence[Any]) -> Any:
-    """Neighbours that are not secret go first. The rest is a balanced tree, which is the shallowest."""
+    """Multiplies a chain of matrices.
+
+    Neighbours that are not secret go first. The rest is a balanced tree, which is the shallowest.
+    """
     factors: list[Any] = []
     for array in arrays:
         are_public = factors and not any(isinstance(each, Traced) and each.secret for each in (factors[-1], array))
@@ -96,7 +99,10 @@ def _matrix_power(tracer: Traced, a: Traced, n: int) -> Any:
 
 @composes(np.linalg.det)
 def _det(dtype: DType, a: Traced) -> Any:
-    """Laplace's expansion along the upper half of the rows, all minors of one size at a time."""
+    """Computes the determinant by Laplace's expansion along the upper half of the rows.
+
+    All minors of one size are computed at a time.
+    """
     if (size := a.shape[-1]) > _LARGEST_DETERMINANT:
         raise UnsupportedError(
             f"a determinant, an inverse or a solution for a matrix of over {_LARGEST_DETERMINANT} rows needs pivots",
@@ -127,6 +133,6 @@ def _inverse(tracer: Traced, a: Any) -> Any:
 
 @handles(np.linalg.solve)
 def _solve(tracer: Traced, a: Any, b: Any) -> Any:
-    """The inverse of a constant is found in double precision."""
+    """Multiplies `b` by the inverse of `a`. The inverse of a constant is found in double precision."""
     dtype = np.linalg.solve(np.eye(1, dtype=tracer.lift(a).dtype), np.ones(1, tracer.lift(b).dtype)).dtype
     return (_inverse(tracer, tracer.lift(a, np.dtype(float))) @ tracer.lift(b)).astype(dtype)

@@ -1,4 +1,4 @@
-"""Look-ups and counts by value: `take`, `choose`, `searchsorted`, `bincount` and `histogram`."""
+"""Traces look-ups and counts by value: `take`, `choose`, `searchsorted`, `bincount` and `histogram`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FEW_COLUMNS = 4
 
 
 def take(table: Any, indices: Any, axis: int | None = 0) -> Any:
-    """`table[indices]`, for indices that may be secret. NumPy gives no other array type a say in that.
+    """Returns `table[indices]`, for indices that may be secret. NumPy gives no other array type a say in that.
 
     It is `np.take`, but `axis` is 0 unless given, so a 2-D table gives rows. It works on ordinary arrays too.
     """
@@ -35,7 +35,10 @@ def _look_up(table: Array, index: Traced, dtype: DType) -> Traced:
 
 
 def one_hot(index: Traced, count: int, from_end: bool) -> Any:
-    """On a new last axis. As a look-up and not a comparison, so that an index out of range is refused."""
+    """Returns the index one-hot on a new last axis.
+
+    It is a look-up and not a comparison, so that an index out of range is refused.
+    """
     least = -count if from_end else 0
     gaps = np.arange(least - count + 1, count)
     table = (gaps == 0) | (gaps == -count)

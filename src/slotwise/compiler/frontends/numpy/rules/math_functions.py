@@ -1,4 +1,4 @@
-"""The smooth functions of NumPy and `scipy.special`.
+"""Traces the smooth functions of NumPy and `scipy.special`.
 
 Each is written as an expression in one variable where it can be, since that becomes one polynomial.
 """
@@ -37,7 +37,10 @@ elementwise(special.logit)(lambda x: np.log(x / (1 - x)))
 
 @elementwise(special.xlogy)
 def _xlogy(x: Traced, y: Traced) -> Any:
-    """Zero wherever `x` is. A secret `x` cannot be told from zero, so then only `y = x` may be zero too."""
+    """Returns `x * log(y)`, or zero wherever `x` is.
+
+    A secret `x` cannot be told from zero, so then only `y = x` may be zero too.
+    """
     if x.tape.is_same(x.value, y.value):
         return x * np.log(y + _TINY)
     return x * np.log(y if x.secret else np.where(x == 0, 1, y))

@@ -1,4 +1,7 @@
-"""NumPy's functions that only move elements. Each is run on the elements' numbers, which gives a gather's index."""
+"""Traces NumPy's functions that only move elements.
+
+Each is run on the elements' numbers, which gives a gather's index.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ _COPYING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 def _bind_options(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable[[Any], Any]:
-    """The function of its first argument alone."""
+    """Binds all arguments but the first, which must be constants, and returns a function of the first alone."""
     args, kwargs = fold_constants(args), {keyword: fold_constants(value) for keyword, value in kwargs.items()}
     options = [*args, *kwargs.values()]
     if holds_traced(options):
@@ -68,7 +71,7 @@ def _take_part(split: Callable[[Array], Any], at: int, numbers: Array) -> Any:
 
 
 def _move_each(function: Any, tracer: Traced, *arrays: Any, **kwargs: Any) -> Any:
-    """Each result holds the elements of one argument."""
+    """Applies a function each of whose results holds the elements of one argument."""
     lifted = [tracer.lift(array) for array in arrays]
 
     def move(at: int, numbers: Array) -> Any:
@@ -80,7 +83,7 @@ def _move_each(function: Any, tracer: Traced, *arrays: Any, **kwargs: Any) -> An
 
 
 def _promote(tracer: Traced, arrays: Any, dtype: Any = None) -> list[Any]:
-    """An empty array takes part in promotion too."""
+    """Casts the arrays to their common dtype. An empty array takes part in promotion too."""
     parts = [array if isinstance(array, Traced) or holds_traced(array) else np.asanyarray(array) for array in arrays]
     parts = [part if isinstance(part, np.ndarray) and not part.size else tracer.lift(part) for part in parts]
     dtype = np.result_type(*(part.dtype for part in parts)) if dtype is None else np.dtype(dtype)

@@ -1,4 +1,4 @@
-"""NumPy's polynomials, whose coefficients are listed from the highest power down."""
+"""Traces NumPy's polynomials, whose coefficients are listed from the highest power down."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from slotwise.errors import UnsupportedError
 
 @composes(np.polyval)
 def _polyval(dtype: DType, p: Traced, x: Traced) -> Any:
-    """Estrin's scheme, whose depth is the logarithm of Horner's."""
+    """Evaluates the polynomial by Estrin's scheme, whose depth is the logarithm of Horner's."""
     power, terms = x.astype(dtype), list(p.astype(dtype))[::-1]
     while len(terms) > 1:
         paired = [low + high * power for low, high in zip(terms[::2], terms[1::2], strict=False)]

@@ -1,4 +1,4 @@
-"""Reductions along axes: sums, products, extremes, `any` and `all`, and every ufunc's `.reduce`."""
+"""Traces reductions along axes: sums, products, extremes, `any` and `all`, and every ufunc's `.reduce`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def axes_of(array: Traced, axis: Any) -> tuple[int, ...]:
 
 
 def merge_axes_last(array: Traced, axes: tuple[int, ...]) -> Traced:
-    """The array, with these axes as one last axis."""
+    """Returns the array, with these axes as one last axis."""
     kept = [size for axis, size in enumerate(array.shape) if axis not in axes]
     return array.rearrange(lambda numbers: np.moveaxis(numbers, axes, range(-len(axes), 0)).reshape(*kept, -1))
 

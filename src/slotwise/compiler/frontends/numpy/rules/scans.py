@@ -1,4 +1,4 @@
-"""Running totals, products and extremes, and every ufunc's `.accumulate`."""
+"""Traces running totals, products and extremes, and every ufunc's `.accumulate`."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _scan_rows(ufunc: np.ufunc, x: Any) -> Any:
 
 
 def _prefix_sum(x: Any) -> Any:
-    """Sums over windows of r neighbours, then of r of those, and so on.
+    """Computes running totals as sums over windows of r neighbours, then of r of those, and so on.
 
     Each round is one linear map, with a level and about 2 sqrt(r) rotations. Doubling would take a level for each bit
     of the length, and one triangular map 2 sqrt(n) rotations and n plaintexts.

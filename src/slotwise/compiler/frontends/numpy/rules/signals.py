@@ -1,4 +1,4 @@
-"""Differences, convolutions, integrals and interpolation along an axis."""
+"""Traces differences, convolutions, integrals and interpolation along an axis."""
 
 from __future__ import annotations
 
@@ -53,7 +53,10 @@ def _gradient(tracer: Traced, f: Any, *spacings: Any, axis: Any = None, edge_ord
 
 
 def _convolve_windows(dtype: DType, a: Any, v: Any, mode: Any, even_lead: int) -> Any:
-    """`even_lead` is 1 where NumPy's "same" starts later for a kernel of even length."""
+    """Convolves two vectors, as windows over one times the other.
+
+    `even_lead` is 1 where NumPy's "same" starts later for a kernel of even length.
+    """
     shorter, longer = sorted((a.size, v.size))
     spans = {
         "full": (0, longer + shorter - 1),

@@ -1,4 +1,4 @@
-"""Means, spreads and correlations."""
+"""Traces means, variances and correlations."""
 
 from __future__ import annotations
 
