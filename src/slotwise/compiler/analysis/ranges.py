@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,26 +67,18 @@ def widen_integers(function: FuncOp, specs: Sequence[Spec], numbers: Sequence[in
             for number, spec in enumerate(specs)
         ]
 
-    def fits(extra: int) -> bool:
+    def overflows(extra: int) -> bool:
         try:
-            return largest_result(function, widen(extra)) <= most
+            return not largest_result(function, widen(extra)) <= most
         except UnsupportedError:
-            return False
+            return True
 
-    return widen(_greatest(fits, 1 << 64) if numbers else 0)
-
-
-def _greatest(holds: Callable[[int], bool], limit: int) -> int:
-    """The greatest number up to `limit` for which `holds`, given that it holds for 0 and for all below the answer."""
-    if holds(limit):
-        return limit
-    low, high = 0, 1
-    while holds(high):
-        low, high = high, 2 * high
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low
+    if not numbers or not overflows(1 << 64):
+        return widen(1 << 64)
+    # A range cannot be 2**64 long, so the amount's bit length is found first.
+    bits = bisect_left(range(64), True, key=lambda bit: overflows(1 << bit))
+    least = (1 << bits) // 2
+    return widen(least + bisect_left(range(least + 1, 1 << bits), True, key=overflows))
 
 
 @dataclass(frozen=True)
