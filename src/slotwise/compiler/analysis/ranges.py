@@ -1,8 +1,9 @@
-"""Each argument's range, from its bounds or from samples, and the samples that stand for a float program's inputs."""
+"""Derives each argument's range from its bounds or from samples, and picks the samples to calibrate floats on."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,13 +19,16 @@ from slotwise.specs import Spec, integer_range
 Arguments = Sequence[Array]
 
 _MARGIN = 0.25  # of the samples' range, added at each end
-_ROWS = 16
+_CALIBRATION_ROWS = 16
 # A corner of the input range is calibrated on too, unless some value there is this many times the samples' largest.
-_WILDEST_CORNER = 2.0**10
+_MOST_CORNER_GROWTH = 2.0**10
 
 
 def with_ranges(specs: Sequence[Spec], samples: Sequence[Arguments]) -> list[Spec]:
-    """The specs, each with bounds. An integer without bounds or samples may be anything that its dtype holds."""
+    """Returns the specs, each with bounds.
+
+    An integer without bounds or samples may be anything that its dtype holds.
+    """
     bounded = []
     for number, spec in enumerate(specs):
         if spec.bounds is not None:
@@ -48,14 +52,14 @@ def with_ranges(specs: Sequence[Spec], samples: Sequence[Arguments]) -> list[Spe
 
 
 def largest_result(function: FuncOp, specs: Sequence[Spec]) -> float:
-    """A proven bound on the results, before they wrap."""
+    """Returns a proven bound on the results, before they wrap."""
     return max(peak(interval.magnitude()) for interval in result_intervals(function, specs))
 
 
 def widen_integers(function: FuncOp, specs: Sequence[Spec], numbers: Sequence[int], most: float) -> list[Spec]:
     """Widens the given integer arguments, all by one amount, as far as the results stay within `most`."""
 
-    def wider(extra: int) -> list[Spec]:
+    def widen(extra: int) -> list[Spec]:
         return [
             type(spec)(spec.shape, spec.dtype, (spec.bounds[0] - extra, spec.bounds[1] + extra))
             if number in numbers and spec.bounds
@@ -63,26 +67,18 @@ def widen_integers(function: FuncOp, specs: Sequence[Spec], numbers: Sequence[in
             for number, spec in enumerate(specs)
         ]
 
-    def holds(extra: int) -> bool:
+    def overflows(extra: int) -> bool:
         try:
-            return largest_result(function, wider(extra)) <= most
+            return not largest_result(function, widen(extra)) <= most
         except UnsupportedError:
-            return False
+            return True
 
-    return wider(_greatest(holds, 1 << 64) if numbers else 0)
-
-
-def _greatest(holds: Callable[[int], bool], limit: int) -> int:
-    """The greatest number up to `limit` for which `holds`, given that it holds for 0 and for all below the answer."""
-    if holds(limit):
-        return limit
-    low, high = 0, 1
-    while holds(high):
-        low, high = high, 2 * high
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low
+    if not numbers or not overflows(1 << 64):
+        return widen(1 << 64)
+    # A range cannot be 2**64 long, so the amount's bit length is found first.
+    bits = bisect_left(range(64), True, key=lambda bit: overflows(1 << bit))
+    least = (1 << bits) // 2
+    return widen(least + bisect_left(range(least + 1, 1 << bits), True, key=overflows))
 
 
 @dataclass(frozen=True)
@@ -101,18 +97,18 @@ class Calibration:
             )
         largest = sizes.max(axis=0)
         rows = []
-        for corner in _corners(given, samples):
+        for corner in _corner_inputs(given, samples):
             reached = value_sizes(function, corner)
-            if (reached <= _WILDEST_CORNER * sizes.max(axis=0)).all():
+            if (reached <= _MOST_CORNER_GROWTH * sizes.max(axis=0)).all():
                 rows.append(corner)
                 largest = np.maximum(largest, reached)
         shares = sizes / np.maximum(sizes.max(axis=0), np.finfo(float).tiny)
         hardest = np.argsort(-(shares**8).sum(axis=1), kind="stable")
-        return Calibration(rows + [samples[number] for number in hardest[: _ROWS - len(rows)]], largest)
+        return Calibration(rows + [samples[number] for number in hardest[: _CALIBRATION_ROWS - len(rows)]], largest)
 
 
 def value_sizes(function: FuncOp, arguments: Arguments) -> Array:
-    """The largest magnitude, and the root mean square, of each argument and each computed value."""
+    """Returns the largest magnitude, and the root mean square, of each argument and each computed value."""
     sizes: list[float] = []
 
     def measure(array: Array) -> None:
@@ -127,8 +123,8 @@ def value_sizes(function: FuncOp, arguments: Arguments) -> Array:
     return np.array(sizes)
 
 
-def _corners(given: Sequence[Spec], samples: Sequence[Arguments]) -> list[Arguments]:
-    """Every element at its lowest, and every element at its highest."""
+def _corner_inputs(given: Sequence[Spec], samples: Sequence[Arguments]) -> list[Arguments]:
+    """Returns two inputs: every element at its lowest, and every element at its highest."""
     columns = [np.stack(column) for column in zip(*samples, strict=True)]
     return [
         [

@@ -1,4 +1,4 @@
-"""Reads a program from an MLIR file."""
+"""Reads an MLIR file, and returns its entry function as a `Source`, with calls inlined and secrets marked."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def parsed(data: bytes, file: str) -> ModuleOp:
 
 
 def read_function(path: Path) -> FuncOp:
-    """The file's entry function, with its calls inlined."""
+    """Returns the file's entry function, with its calls inlined."""
     with located(Location(str(path))):
         function = entry_function(parsed(read_file(path, TEXT_FILE), str(path)))
     if INTERFACE in function.attributes:
@@ -49,7 +49,7 @@ def read_function(path: Path) -> FuncOp:
 
 
 def declared_specs(function: FuncOp) -> list[Spec]:
-    """If the function marks no argument secret, all are."""
+    """Returns a spec for each argument, from its type. If the function marks no argument secret, all are."""
     marked = secret_arguments(function)
     types = [plain_type(argument.type) for argument in function.args]
     with blaming(function):
@@ -58,7 +58,10 @@ def declared_specs(function: FuncOp) -> list[Spec]:
 
 
 def import_function(function: FuncOp, given: Sequence[Spec]) -> Source:
-    """Specs add bounds. They say which arguments are secret only if the function itself marks none."""
+    """Checks the specs against the function's arguments, and returns it as a `Source`.
+
+    Specs add bounds. They say which arguments are secret only if the function itself marks none.
+    """
     declared, marked = declared_specs(function), any(secret_arguments(function))
     specs = tuple(given or declared)
     with blaming(function):
@@ -68,10 +71,12 @@ def import_function(function: FuncOp, given: Sequence[Spec]) -> Source:
                 f"@{function.sym_name.data} takes {wanted}, but is given {found}",
                 "Give one spec for each argument, or none.",
             )
-        for number, (spec, own) in enumerate(zip(specs, declared, strict=True)):
-            if (spec.shape, spec.dtype) != (own.shape, own.dtype) or (marked and spec.secret != own.secret):
+        for number, (spec, declared_spec) in enumerate(zip(specs, declared, strict=True)):
+            if (spec.shape, spec.dtype) != (declared_spec.shape, declared_spec.dtype) or (
+                marked and spec.secret != declared_spec.secret
+            ):
                 raise InputError(
-                    f"arg{number} is {_described(own)} in this file, but is given as {_described(spec)}",
+                    f"arg{number} is {_describe(declared_spec)} in this file, but is given as {_describe(spec)}",
                     "Make the two agree.",
                 )
         dtypes = tuple(dtype_of(plain_type(type)) for type in function.function_type.outputs)
@@ -80,5 +85,5 @@ def import_function(function: FuncOp, given: Sequence[Spec]) -> Source:
     return Source(ModuleOp([function]), specs, dtypes, returns_tuple=len(dtypes) > 1)
 
 
-def _described(spec: Spec) -> str:
+def _describe(spec: Spec) -> str:
     return f"a {'secret' if spec.secret else 'public'} {spec.dtype} of shape {spec.shape}"

@@ -22,11 +22,14 @@ _ENDS = ("domain_lower", "domain_upper")
 
 
 def assume_domains(function: FuncOp) -> None:
-    """A domain is that of an op's variables: of a quotient's divisor, and of a `linalg` op's inputs."""
+    """Wraps the operands of each op that has a domain in `tensor_ext.assume`.
+
+    A domain is that of an op's variables: of a quotient's divisor, and of a `linalg` op's inputs.
+    """
     for op in list(function.walk()):
         if not (all(end in op.attributes for end in _ENDS) and (is_elementwise(op) or isinstance(op, StructuredOp))):
             continue
-        ends = _ends(op)
+        ends = _pop_domain(op)
         count = len(op.inputs) if isinstance(op, StructuredOp) else len(op.operands)
         for number in range(op.name == "arith.divf", count):
             type = (operand := op.operands[number]).type
@@ -38,7 +41,7 @@ def assume_domains(function: FuncOp) -> None:
                 op.operands[number] = assumed.result
 
 
-def _ends(op: Operation) -> list[float]:
+def _pop_domain(op: Operation) -> list[float]:
     given = [op.attributes.pop(end) for end in _ENDS]
     ends = [float(each.value.data) for each in given if isinstance(each, FloatAttr | IntegerAttr)]
     if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:

@@ -1,4 +1,7 @@
-"""Why a traced array cannot become a truth value, a number or an ordinary array, and what to write instead."""
+"""Builds the errors for a traced array that is used as a truth value, a number or an ordinary array.
+
+Each says what to write instead.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from slotwise.errors import UnsupportedError, caller, is_library
 
 _LOOK_UP = "For TABLE[x] or np.take(TABLE, x), write sw.take(TABLE, x) or np.choose(x, TABLE)."
 _ASSIGN = "To assign elements, start from np.zeros_like(x, shape=n)."
-_FROM_SCIPY = {
+_SCIPY_REPLACEMENTS = {
     "softmax": "np.exp(x) / np.exp(x).sum(axis, keepdims=True)",
     "log_softmax": "x - np.log(np.exp(x).sum(axis, keepdims=True))",
     "logsumexp": "np.log(np.exp(x).sum(axis))",
@@ -23,7 +26,7 @@ _FROM_SCIPY = {
 }
 
 
-def branch_refusal(description: str) -> UnsupportedError:
+def branch_error(description: str) -> UnsupportedError:
     return UnsupportedError(
         f"Python cannot branch on {description}",
         "Write np.where(condition, a, b) for an `if`, np.maximum or np.max for max, np.minimum or np.min for min, "
@@ -32,7 +35,7 @@ def branch_refusal(description: str) -> UnsupportedError:
     )
 
 
-def number_refusal(description: str) -> UnsupportedError:
+def number_error(description: str) -> UnsupportedError:
     return UnsupportedError(
         f"{description} cannot become a Python number or an index",
         f"Keep it an array, and use NumPy's functions in place of those of `math`. {_ASSIGN} {_LOOK_UP}",
@@ -40,12 +43,14 @@ def number_refusal(description: str) -> UnsupportedError:
     )
 
 
-def array_refusal(description: str) -> UnsupportedError:
+def array_error(description: str) -> UnsupportedError:
     cause = f"{description} cannot be put in an ordinary NumPy array"
-    called = _library_frames()[-1]
-    if called.f_globals["__name__"].startswith("scipy."):
-        name = called.f_code.co_name
-        way_out = f"Write {_FROM_SCIPY[name]}." if name in _FROM_SCIPY else "Write it with NumPy's functions."
+    called_frame = _library_frames()[-1]
+    if called_frame.f_globals["__name__"].startswith("scipy."):
+        name = called_frame.f_code.co_name
+        way_out = (
+            f"Write {_SCIPY_REPLACEMENTS[name]}." if name in _SCIPY_REPLACEMENTS else "Write it with NumPy's functions."
+        )
         return UnsupportedError(f"{cause}, as SciPy's {name} would do", way_out, caller())
     return UnsupportedError(
         cause,
@@ -56,10 +61,13 @@ def array_refusal(description: str) -> UnsupportedError:
 
 
 def as_array(traced: Any, description: str) -> Array:
-    """The classes of `np.polynomial` convert their argument only to scale it, so there a stand-in will do."""
+    """Returns a proxy for a traced array if `np.polynomial` asks for the conversion, and raises otherwise.
+
+    Its classes convert their argument only to scale it, so there a proxy will do.
+    """
     converter = next((each for each in _library_frames() if each.f_globals["__name__"].startswith("numpy.")), None)
     if converter is None or converter.f_code is not np.polynomial.polyutils.mapdomain.__code__:
-        raise array_refusal(description)
+        raise array_error(description)
     proxy = np.empty(()).view(_Proxy)
     proxy.traced = traced
     return proxy
@@ -73,5 +81,5 @@ class _Proxy(np.ndarray[Any, Any]):
 
 
 def _library_frames() -> list[FrameType]:
-    """From here out to the function that the user's code called."""
+    """Returns the stack frames from here out to the function that the user's code called."""
     return list(takewhile(is_library, (frame for frame, _ in traceback.walk_stack(sys._getframe()))))

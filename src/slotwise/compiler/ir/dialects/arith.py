@@ -143,7 +143,7 @@ class SelectOp(IRDLOperation):
         printer.print_list([*condition, self.result.type], printer.print_attribute)
 
 
-_OURS: list[type[Operation]] = [
+_TENSOR_FORMS: list[type[Operation]] = [
     CmpiOp,
     CmpfOp,
     SelectOp,
@@ -152,7 +152,7 @@ _OURS: list[type[Operation]] = [
 
 Arith = Dialect(
     "arith",
-    list({op.name: op for op in (*arith.Arith.operations, *_OURS)}.values()),
+    list({op.name: op for op in (*arith.Arith.operations, *_TENSOR_FORMS)}.values()),
     list(arith.Arith.attributes),
 )
 
@@ -174,7 +174,7 @@ ARITHMETIC = {
 
 
 def cast_between(source: Attribute, target: Attribute, unsigned: bool) -> str:
-    """The op that converts between two different element types."""
+    """Returns the op that converts between two different element types."""
     sign = "ui" if unsigned else "si"
     if IndexType() in (source, target):
         return "arith.index_castui" if unsigned else "arith.index_cast"

@@ -110,17 +110,21 @@ IndexOp = affine.ApplyOp | affine.MinOp | AffineMaxOp
 
 
 def bound_operands(loop: Loop) -> Sequence[SSAValue]:
-    """The operands that say how often the loop runs. Each of the others starts a carried value."""
+    """Returns the operands that say how often the loop runs. Each of the others starts a carried value."""
     return loop.operands[: len(loop.operands) - len(loop.results)]
 
 
 def counter_range(loop: Loop, bounds: Sequence[Array]) -> tuple[Array, Array, Array]:
-    """The counter's start, stop and step, given the values of `bound_operands`."""
+    """Returns the counter's start, stop and step, given the values of `bound_operands`."""
     if isinstance(loop, scf.ForOp):
         return bounds[0], bounds[1], bounds[2]
     lower = len(loop.lowerBoundOperands)
-    start = _extreme(np.maximum, loop.lowerBoundMap.data, bounds[:lower])
-    return start, _extreme(np.minimum, loop.upperBoundMap.data, bounds[lower:]), np.asarray(loop.step.value.data)
+    start = _reduce_map_results(np.maximum, loop.lowerBoundMap.data, bounds[:lower])
+    return (
+        start,
+        _reduce_map_results(np.minimum, loop.upperBoundMap.data, bounds[lower:]),
+        np.asarray(loop.step.value.data),
+    )
 
 
 def trip_count(start: Array, stop: Array, step: Array) -> Array:
@@ -130,11 +134,11 @@ def trip_count(start: Array, stop: Array, step: Array) -> Array:
 
 
 def evaluate_index(op: IndexOp, operands: Sequence[Array]) -> Array:
-    return _extreme(np.maximum if isinstance(op, AffineMaxOp) else np.minimum, op.map.data, operands)
+    return _reduce_map_results(np.maximum if isinstance(op, AffineMaxOp) else np.minimum, op.map.data, operands)
 
 
 def verify_yields(op: Loop | Branch) -> None:
-    """xDSL leaves some of this unchecked."""
+    """Checks that each region yields the op's result types. xDSL leaves some of this unchecked."""
     kind = scf.YieldOp if op.dialect_name() == "scf" else affine.YieldOp
     for region in op.regions:
         end: Operation | None = region.block.last_op if region.blocks else None
@@ -144,7 +148,7 @@ def verify_yields(op: Loop | Branch) -> None:
             raise VerifyException("a branch takes no arguments")
 
 
-def _extreme(choose: np.ufunc, map: AffineMap, operands: Sequence[Array]) -> Array:
+def _reduce_map_results(choose: np.ufunc, map: AffineMap, operands: Sequence[Array]) -> Array:
     if not map.results:
         raise SourceError("this affine map has no result", "Give it one.")
     return np.asarray(reduce(choose, (evaluate_affine(result, operands, map.num_dims) for result in map.results)))

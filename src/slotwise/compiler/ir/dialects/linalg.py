@@ -93,7 +93,10 @@ class IndexOp(IRDLOperation):
 
 
 class StructuredOp(IRDLOperation):
-    """Its operands are the inputs, then the initial value of each result."""
+    """A loop nest over tensors, with a scalar payload.
+
+    Its operands are the inputs, then the initial value of each result.
+    """
 
     arguments = var_operand_def()
     outputs = var_result_def(TensorType)
@@ -121,7 +124,7 @@ class StructuredOp(IRDLOperation):
         return self.operands[len(self.operands) - len(self.results) :]
 
     def recast(self, kind: str, operands: Sequence[SSAValue]) -> StructuredOp:
-        """Another named op with one result, which converts its inputs as this one does."""
+        """Returns another named op with one result, which converts its inputs as this one does."""
         properties = {"cast": self.cast} if self.cast else {}
         types = [operands[-1].type]
         return OPS[kind].create(
@@ -129,13 +132,17 @@ class StructuredOp(IRDLOperation):
         )
 
     def maps(self) -> list[AffineMap]:
-        """For each operand, the element that each point of the iteration space reads or writes."""
+        """Returns an indexing map for each operand: the element that each point of the loops reads or writes."""
         if self.indexing_maps is not None:
             return [attribute.data for attribute in self.indexing_maps]
         if self.kind in named.CONTRACTIONS:
             return named.contraction_maps(named.CONTRACTIONS[self.kind])
         if self.kind in named.WINDOWED:
-            return named.window_maps(named.WINDOWED[self.kind], self._steps(self.strides), self._steps(self.dilations))
+            return named.window_maps(
+                named.WINDOWED[self.kind],
+                self._read_window_steps(self.strides),
+                self._read_window_steps(self.dilations),
+            )
         rank = len(shape_of(self.operands[0 if self.kind == "reduce" else -1].type))
         loops = list(range(rank))
         listed = to_integers(self.permutation or self.dimensions or integer_array([]))
@@ -147,7 +154,7 @@ class StructuredOp(IRDLOperation):
         return [named.projection(axes, rank) for axes in [reads] * len(self.inputs) + [writes] * len(self.results)]
 
     def sizes(self) -> Shape:
-        """The trip count of each loop."""
+        """Returns the trip count of each loop."""
         maps = self.maps()
         found: dict[int, int] = {}
         for operand, indexing in zip(self.operands, maps, strict=True):
@@ -161,12 +168,15 @@ class StructuredOp(IRDLOperation):
         return tuple(found[loop] for loop in range(len(found)))
 
     def indices(self, operand: int) -> tuple[Array, ...]:
-        """The operand's index along each of its axes, as arrays that broadcast over the iteration space."""
+        """Returns the operand's index along each of its axes, as arrays that broadcast over the iteration space."""
         grid = np.indices(self.sizes(), sparse=True)
         return tuple(evaluate_affine(axis, grid) for axis in self.maps()[operand].results)
 
     def payload(self) -> Block:
-        """The scalar code. It takes one element of each input, and of each result unless this is a `linalg.map`."""
+        """Returns the scalar code.
+
+        It takes one element of each input, and of each result unless this is a `linalg.map`.
+        """
         if self.body is not None:
             return self.body.block
         block = Block(arg_types=[element_of(operand.type) for operand in self.operands])
@@ -218,7 +228,7 @@ class StructuredOp(IRDLOperation):
         if not isinstance(block.last_op, YieldOp) or list(block.last_op.operand_types) != elements[len(self.inputs) :]:
             raise VerifyException("the body must yield one element of each result")
 
-    def _steps(self, attribute: Attribute | None) -> list[int]:
+    def _read_window_steps(self, attribute: Attribute | None) -> list[int]:
         count = sum(axis in named.SPATIAL for axis in named.WINDOWED[self.kind].partition(",")[0])
         if attribute is None:
             return [1] * count

@@ -1,4 +1,4 @@
-"""The custom syntax of the structured `linalg` ops."""
+"""Parses and prints the custom syntax of the structured `linalg` ops."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def parse_structured(cls: type[Op], parser: Parser) -> Op:
         attributes |= parser.parse_optional_attr_dict()
     regions = []
     if short_body:
-        regions = [_short_region(short_body, inputs, inits, reducing=cls.name == "linalg.reduce")]
+        regions = [_expand_short_body(short_body, inputs, inits, reducing=cls.name == "linalg.reduce")]
     elif cls.name == "linalg.generic":
         regions = [parser.parse_region()]
     elif cls.name in ("linalg.map", "linalg.reduce"):
@@ -93,7 +93,7 @@ def print_structured(op: Operation, inputs: Sequence[SSAValue], inits: Sequence[
 
 
 def parse_typed_operands(parser: Parser) -> Sequence[SSAValue]:
-    """`(%a, %b : type, type)`"""
+    """Parses `(%a, %b : type, type)`."""
     with parser.in_parens():
         names = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
         parser.parse_punctuation(":")
@@ -124,7 +124,7 @@ def _parse_attributes(parser: Parser) -> dict[str, Attribute]:
 
 
 def _parse_short_body(parser: Parser) -> tuple[type[Operation], dict[str, Attribute]] | None:
-    """`{ arith.addf }`"""
+    """Parses a body such as `{ arith.addf }`, if there is one."""
     if not parser.parse_optional_punctuation("{"):
         return None
     if (name := parser.parse_identifier()) not in SCALAR_OPS:
@@ -134,7 +134,7 @@ def _parse_short_body(parser: Parser) -> tuple[type[Operation], dict[str, Attrib
     return SCALAR_OPS[name], properties
 
 
-def _short_region(
+def _expand_short_body(
     body: tuple[type[Operation], dict[str, Attribute]],
     inputs: Sequence[SSAValue],
     inits: Sequence[SSAValue],

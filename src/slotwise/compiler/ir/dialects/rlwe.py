@@ -90,7 +90,7 @@ class EncodeOp(RlweOp):
 
 @irdl_op_definition
 class AllocOp(RlweOp):
-    """New storage, to be a destination."""
+    """Allocates new storage, to be a destination."""
 
     name = "rlwe.alloc"
 
@@ -150,14 +150,14 @@ class InPlaceOp(RlweOp):
             holds = state._replace(scale=expected.scale) == expected and math.isclose(state.scale, expected.scale)
             self._expect(holds, f"must give {CiphertextType(expected)}")
 
-    def _expect_plain(self, value: SSAValue, degree: int | None = None) -> State:
-        """The state of an operand that must not be extended."""
+    def _expect_not_extended(self, value: SSAValue, degree: int | None = None) -> State:
+        """Checks that an operand is not extended, and has `degree` if that is given. Returns its state."""
         state = state_of(value)
         self._expect(not state.extended, "takes no extended operand")
         self._expect(degree in (None, state.degree), f"takes an operand of degree {degree}")
         return state
 
-    def _encoding(self, plaintexts: SSAValue, factor: bool) -> EncodeOp:
+    def _expect_encode_op(self, plaintexts: SSAValue, factor: bool) -> EncodeOp:
         encode = plaintexts.owner
         if not isinstance(encode, EncodeOp) or (encode.factor is not None) != factor:
             raise VerifyException(
@@ -176,7 +176,7 @@ class _BinaryOp(InPlaceOp):
 
 class _SumOp(_BinaryOp):
     def _verify_states(self) -> None:
-        lhs, rhs = map(self._expect_plain, self.sources)
+        lhs, rhs = map(self._expect_not_extended, self.sources)
         self._expect(lhs[:2] == rhs[:2], "takes operands of one level and scale")
         self._expect_results(max(lhs, rhs))
 
@@ -196,7 +196,7 @@ class MulOp(_BinaryOp):
     name = "rlwe.mul"
 
     def _verify_states(self) -> None:
-        lhs, rhs = map(self._expect_plain, self.sources)
+        lhs, rhs = map(self._expect_not_extended, self.sources)
         degree = lhs.degree + rhs.degree
         self._expect(lhs.level == rhs.level and degree <= MAX_DEGREE, "takes operands of one level and low degree")
         self._expect_results(State(lhs.level, lhs.scale * rhs.scale, degree))
@@ -210,9 +210,9 @@ class _PlainOp(InPlaceOp):
     assembly_format = f"$input `,` $plaintexts {_INTO}"
 
     def _verify_states(self) -> None:
-        self._expect(len(self._encoding(self.plaintexts, factor=False).shifts) == 1, "takes one plaintext")
+        self._expect(len(self._expect_encode_op(self.plaintexts, factor=False).shifts) == 1, "takes one plaintext")
         self._expect(state_of(self.input)[:2] == state_of(self.plaintexts)[:2], "takes operands of one level and scale")
-        self._expect_results(self._expect_plain(self.input))
+        self._expect_results(self._expect_not_extended(self.input))
 
 
 @irdl_op_definition
@@ -226,7 +226,7 @@ class SubPlainOp(_PlainOp):
 
 
 class _ManyInputsOp(InPlaceOp):
-    """Its last sources are `inputs`, and any before them are single."""
+    """An op with a variadic operand. Its last sources are `inputs`, and any before them are single."""
 
     _SINGLE: ClassVar[int] = 0
 
@@ -240,7 +240,7 @@ class _ManyInputsOp(InPlaceOp):
 
 @irdl_op_definition
 class DotOp(_ManyInputsOp):
-    """`sum(plaintexts[rows[k]] * inputs[k] for k in terms)`"""
+    """Computes `sum(plaintexts[rows[k]] * inputs[k] for k in terms)`."""
 
     name = "rlwe.dot"
 
@@ -254,7 +254,7 @@ class DotOp(_ManyInputsOp):
     assembly_format = f"$plaintexts `:` type($plaintexts) `rows` $rows `(` $inputs `:` {_MANY_INTO}"
 
     def _verify_states(self) -> None:
-        rows, count = to_integers(self.rows), len(self._encoding(self.plaintexts, factor=True).shifts)
+        rows, count = to_integers(self.rows), len(self._expect_encode_op(self.plaintexts, factor=True).shifts)
         self._expect(
             0 < len(rows) == len(self.inputs) and all(0 <= row < count for row in rows), "takes a row an input"
         )
@@ -266,7 +266,10 @@ class DotOp(_ManyInputsOp):
 
 @irdl_op_definition
 class RotateOp(InPlaceOp):
-    """Rotates one ciphertext by each of the shifts, and splits it into digits only once. A shift of 0 only extends."""
+    """Rotates one ciphertext by each of the shifts, and decomposes it into digits only once.
+
+    A shift of 0 only extends.
+    """
 
     name = "rlwe.rotate"
 
@@ -281,12 +284,12 @@ class RotateOp(InPlaceOp):
         self._expect(0 < len(shifts) == len(self.outputs), "takes a shift a result")
         extended = state_of(self.outputs[0]).extended
         self._expect(min(shifts) >= (0 if extended else 1), "takes positive shifts")
-        self._expect_results(self._expect_plain(self.input, 1)._replace(extended=extended))
+        self._expect_results(self._expect_not_extended(self.input, 1)._replace(extended=extended))
 
 
 @irdl_op_definition
 class RotateSumOp(_ManyInputsOp):
-    """`sum(rotate(inputs[k], shifts[k]) for k in terms)`, with at most one division by the special primes."""
+    """Computes `sum(rotate(inputs[k], shifts[k]) for k in terms)`, with at most one division by the special primes."""
 
     name = "rlwe.rotate_sum"
 
@@ -340,7 +343,7 @@ class MulIntegerOp(_UnaryOp):
     assembly_format = f"$input `by` $amount {_INTO}"
 
     def _verify_states(self) -> None:
-        self._expect_results(self._expect_plain(self.input))
+        self._expect_results(self._expect_not_extended(self.input))
 
 
 @irdl_op_definition
@@ -354,7 +357,7 @@ class MulScaleOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         self._expect(self.amount.value.data > 0, "takes a positive amount")
-        state = self._expect_plain(self.input)
+        state = self._expect_not_extended(self.input)
         self._expect_results(state._replace(scale=state.scale / self.amount.value.data))
 
 
@@ -370,7 +373,7 @@ class UpscaleOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         self._expect(self.multiplier > 1, "must raise the scale")
-        self._expect_results(self._expect_plain(self.input)._replace(scale=state_of(self.result).scale))
+        self._expect_results(self._expect_not_extended(self.input)._replace(scale=state_of(self.result).scale))
 
 
 @irdl_op_definition
@@ -385,7 +388,7 @@ class DownscaleOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         self._expect(self.divisor > 1, "must lower the scale")
-        self._expect_results(self._expect_plain(self.input)._replace(scale=state_of(self.result).scale))
+        self._expect_results(self._expect_not_extended(self.input)._replace(scale=state_of(self.result).scale))
 
 
 @irdl_op_definition
@@ -393,7 +396,7 @@ class RelinearizeOp(_UnaryOp):
     name = "rlwe.relinearize"
 
     def _verify_states(self) -> None:
-        self._expect_results(self._expect_plain(self.input, 2)._replace(degree=1))
+        self._expect_results(self._expect_not_extended(self.input, 2)._replace(degree=1))
 
 
 @irdl_op_definition
@@ -403,7 +406,7 @@ class RescaleOp(_UnaryOp):
     name = "rlwe.rescale"
 
     def _verify_states(self) -> None:
-        state = self._expect_plain(self.input, 1)
+        state = self._expect_not_extended(self.input, 1)
         self._expect_results(State(state.level - 1, min(state.scale, state_of(self.result).scale)))
 
 
@@ -415,7 +418,7 @@ class DropLevelOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         level = min(state_of(self.result).level, state_of(self.input).level - 1)
-        self._expect_results(self._expect_plain(self.input)._replace(level=level))
+        self._expect_results(self._expect_not_extended(self.input)._replace(level=level))
 
 
 @irdl_op_definition
@@ -433,7 +436,7 @@ class BootstrapOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         self._expect(self.multiplier > 0, "takes a positive amount")
-        self._expect_plain(self.input, 1)
+        self._expect_not_extended(self.input, 1)
         self._expect_results(State(*state_of(self.result)[:2]))
 
 
@@ -442,23 +445,23 @@ def encrypted_arguments(function: FuncOp) -> list[SSAValue]:
 
 
 def encrypted_ops(function: FuncOp) -> list[InPlaceOp]:
-    """The ops that compute ciphertexts."""
+    """Returns the ops that compute ciphertexts."""
     return [op for op in function.body.block.ops if isinstance(op, InPlaceOp)]
 
 
 def encode_ops(function: FuncOp) -> list[EncodeOp]:
-    """A table's number is the place of its op in this list."""
+    """Returns the `rlwe.encode` ops, in order. A table's number is the place of its op in this list."""
     return [op for op in function.body.block.ops if isinstance(op, EncodeOp)]
 
 
 def digit_bits(op: Operation) -> int:
-    """The width of the digits of the op's key switches, or 0 for whole primes."""
+    """Returns the width of the digits of the op's key switches, or 0 for whole primes."""
     attribute = op.attributes.get(_DIGIT_BITS)
     return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
 
 
 def set_digit_bits(function: FuncOp, width: Callable[[State], int]) -> None:
-    """Each op that switches keys gets the width for its result."""
+    """Gives each op that switches keys the digit width for its result."""
     for op in function.body.block.ops:
         if isinstance(op, RotateOp | RotateSumOp | RelinearizeOp):
             op.attributes.pop(_DIGIT_BITS, None)
@@ -467,11 +470,14 @@ def set_digit_bits(function: FuncOp, width: Callable[[State], int]) -> None:
 
 
 def storage(function: FuncOp) -> dict[SSAValue, int]:
-    """The number of each ciphertext's buffer, once every op has its destinations. Those of the inputs come first."""
+    """Returns the number of each ciphertext's buffer, once every op has its destinations.
+
+    Those of the inputs come first.
+    """
     allocated = (op.result for op in function.body.block.ops if isinstance(op, AllocOp))
     buffers = {value: number for number, value in enumerate([*encrypted_arguments(function), *allocated])}
     for op in encrypted_ops(function):
-        buffers.update((result, buffers[own]) for result, own in zip(op.results, op.into, strict=True))
+        buffers.update((result, buffers[destination]) for result, destination in zip(op.results, op.into, strict=True))
     return buffers
 
 

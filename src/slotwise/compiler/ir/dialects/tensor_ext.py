@@ -73,7 +73,7 @@ class GatherOp(IRDLOperation):
         return to_array(self.picks)
 
     def by_source(self) -> Iterator[tuple[SSAValue, Array]]:
-        """Each source, and the index of the gather that takes from it alone."""
+        """Yields each source, and the index of the gather that takes from it alone."""
         index, start = self.index, 0
         for source in self.sources:
             end = start + math.prod(shape_of(source.type))
@@ -103,11 +103,14 @@ class ContractOp(IRDLOperation):
     assembly_format = "$subscripts $factors attr-dict `:` functional-type($factors, $result)"
 
     def __init__(self, factors: Sequence[SSAValue], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> None:
-        """Axis `a` of factor `f` follows the loop `labels[f][a]`. The result's axes follow the `kept` loops."""
+        """Builds the op from loop numbers.
+
+        Axis `a` of factor `f` follows the loop `labels[f][a]`. The result's axes follow the `kept` loops.
+        """
         loops = dict.fromkeys([*kept, *(loop for each in labels for loop in each)])
         letters = dict(zip(loops, ascii_letters, strict=False))
         *inputs, output = ("".join(letters[loop] for loop in each) for each in (*labels, kept))
-        sizes = _sizes(factors, labels)
+        sizes = _loop_sizes(factors, labels)
         type = shaped(tuple(sizes[loop] for loop in kept), element_of(factors[0].type))
         subscripts = StringAttr(f"{','.join(inputs)}->{output}")
         super().__init__(operands=[factors], result_types=[type], properties={"subscripts": subscripts})
@@ -122,7 +125,7 @@ class ContractOp(IRDLOperation):
     @property
     def sizes(self) -> Shape:
         """The trip count of each loop."""
-        return tuple(size for _, size in sorted(_sizes(self.factors, self.labels).items()))
+        return tuple(size for _, size in sorted(_loop_sizes(self.factors, self.labels).items()))
 
     def verify_(self) -> None:
         inputs, arrow, output = self.subscripts.data.partition("->")
@@ -139,7 +142,7 @@ class ContractOp(IRDLOperation):
             raise VerifyException("the result's type does not follow from the operands' types")
 
 
-def _sizes(factors: Sequence[SSAValue], labels: Sequence[Sequence[int]]) -> dict[int, int]:
+def _loop_sizes(factors: Sequence[SSAValue], labels: Sequence[Sequence[int]]) -> dict[int, int]:
     pairs = zip(factors, labels, strict=True)
     return {loop: size for factor, each in pairs for loop, size in zip(each, shape_of(factor.type), strict=True)}
 

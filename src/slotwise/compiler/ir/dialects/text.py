@@ -1,4 +1,4 @@
-"""Readies MLIR text for xDSL's parser. Every line stays where it is."""
+"""Rewrites MLIR text into what xDSL's parser can read, and checks its limits. Every line stays where it is."""
 
 from __future__ import annotations
 
@@ -25,12 +25,15 @@ def readied(text: str, file: str) -> str:
             "Close it. If the file was cut short, copy it again.",
             Location(file, text.count("\n", 0, stray.start()) + 1),
         )
-    _check_limits(text := _without_locations(text), file)
-    return _PACKED_BOOLEANS.sub(_unpacked, text)
+    _check_limits(text := _strip_locations(text), file)
+    return _PACKED_BOOLEANS.sub(_unpack_booleans, text)
 
 
 def _check_limits(text: str, file: str) -> None:
-    """xDSL recurses at each bracket, and writes out a constant in full however it is given."""
+    """Raises if the brackets nest too deeply, or a tensor is too large.
+
+    xDSL recurses at each bracket, and writes out a constant in full however it is given.
+    """
     depth = 0
     for token in _LIMITED.finditer(text):
         try:
@@ -43,7 +46,7 @@ def _check_limits(text: str, file: str) -> None:
             raise
 
 
-def _without_locations(text: str) -> str:
+def _strip_locations(text: str) -> str:
     """Blanks out debug locations and their aliases, few of which xDSL can read."""
     if "loc(" not in text:
         return text
@@ -60,8 +63,11 @@ def _without_locations(text: str) -> str:
     return "".join(pieces) + text[kept:]
 
 
-def _unpacked(literal: re.Match[str]) -> str:
-    """MLIR packs a tensor of i1 eight to a byte, and xDSL gives each element a byte."""
+def _unpack_booleans(literal: re.Match[str]) -> str:
+    """Expands a hexadecimal literal of booleans.
+
+    MLIR packs a tensor of i1 eight to a byte, and xDSL gives each element a byte.
+    """
     count = prod(map(int, literal[3].split("x")[:-1]))
     if len(literal[1]) != 2 * -(-count // 8):
         return literal[0]
