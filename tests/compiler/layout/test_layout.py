@@ -10,10 +10,10 @@ from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.ir.dialects.layouts import layout_attributes, read_layout
 from slotwise.compiler.layout import linear, shift_network
 from slotwise.compiler.layout.baby_giant import split
-from slotwise.compiler.layout.candidates import argument_layout, most_ciphertexts
-from slotwise.compiler.layout.dense import filling
-from slotwise.compiler.layout.spaces import spaces
-from slotwise.compiler.layout.work import linear_work
+from slotwise.compiler.layout.candidates import argument_layout, max_ciphertexts
+from slotwise.compiler.layout.dense import slot_filling_layouts
+from slotwise.compiler.layout.spaces import find_space_layouts
+from slotwise.compiler.layout.work import estimate_op_counts
 from slotwise.fhe.layout import Layout
 from slotwise.fhe.packing import Packing, repeated
 
@@ -124,7 +124,7 @@ def test_every_space_holds_each_product_once_and_its_factors_hold_their_elements
     labels = ([0, 1, 3], [0, 3, 2])
     shapes = [tuple(sizes[loop] for loop in own) for own in labels]
     accesses = [Access.einsum(numbered(shape), own, sizes, kept) for shape, own in zip(shapes, labels, strict=True)]
-    for space in spaces(accesses, [most, most], sizes, slots, 5):
+    for space in find_space_layouts(accesses, [most, most], sizes, slots, 5):
         assert len(np.unique(space.layout.positions())) == np.prod(sizes)
         assert len(np.unique(space.result.positions())) == np.prod(sizes[:kept])
         for shape, table in zip(shapes, space.factors, strict=True):
@@ -138,13 +138,13 @@ def test_the_estimate_of_a_slot_filling_kernel_counts_its_diagonals(sizes, slots
     batch, _, terms = sizes = tuple(sizes)
     access = Access.einsum(numbered((batch, terms)), [0, 2], sizes, 2)
     linear_map = LinearMap(access, Access.einsum(numbered(sizes[1:]), [1, 2], sizes, 2))
-    for table, target in filling(access, most_ciphertexts((batch, terms), slots), slots):
+    for table, target in slot_filling_layouts(access, max_ciphertexts((batch, terms), slots), slots):
         source = argument_layout((batch, terms), table, slots)
         diagonals = sum(
             len(block.shifts) for block in linear.blocks(linear_map, source, target.index(slots), slots).values()
         )
         assert np.prod(sizes) / slots <= diagonals
-        assert diagonals / 2 <= linear_work(linear_map, source, True, target, slots).diagonals <= 2 * diagonals
+        assert diagonals / 2 <= estimate_op_counts(linear_map, source, True, target, slots).diagonals <= 2 * diagonals
 
 
 def test_copies_in_the_gaps_take_no_level_unless_junk_is_there_and_share_out_the_diagonals():
@@ -152,7 +152,7 @@ def test_copies_in_the_gaps_take_no_level_unless_junk_is_there_and_share_out_the
     spread, copying = source.spread(64), LinearMap(Access.gather(numbered((16,))))
     assert Packing(spread, 64).pack(np.arange(16))[0].tolist() == np.repeat(np.arange(16), 4).tolist()
     for clean in (True, False):
-        work = linear_work(copying, source, clean, spread, 64)
+        work = estimate_op_counts(copying, source, clean, spread, 64)
         assert (work.folds, work.levels, work.clean) == (2, int(not clean), True)
     product = LinearMap(*(Access.einsum(numbered((16,) * len(own)), own, (16, 16), 1) for own in ([1], [0, 1])))
     kernels = (linear.blocks(product, each, Layout.row_major((16,)).index(64), 64)[0] for each in (source, spread))

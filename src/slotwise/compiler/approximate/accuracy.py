@@ -38,7 +38,7 @@ class Accuracy:
             return
         for op, x in ideal.arguments.items():
             if not self.fitters[op].domain.least <= x.min() <= x.max() <= self.fitters[op].domain.most:
-                raise self._outside(op, x)
+                raise self._domain_error(op, x)
         for op, x in ideal.arguments.items():
             if isinstance(fitter := self.fitters[op], Step) and ((x != 0) & (np.abs(x) < fitter.width)).any():
                 raise InputError(
@@ -55,11 +55,13 @@ class Accuracy:
     def stray(self, run: Actual) -> InputError | None:
         """For the first argument outside its polynomial's range, where the noise model knows nothing of it."""
         for op, x in run.arguments.items():
-            if (own := self.fits[op].approximant) and not peak(own.scale * x + own.shift) <= 1 + 1e-5:
-                return self._outside(op, x)
+            if (approximant := self.fits[op].approximant) and not peak(
+                approximant.scale * x + approximant.shift
+            ) <= 1 + 1e-5:
+                return self._domain_error(op, x)
         return None
 
-    def _outside(self, op: Operation, x: Array) -> InputError:
+    def _domain_error(self, op: Operation, x: Array) -> InputError:
         fitter = self.fitters[op]
         farthest = x.flat[np.abs(x - (fitter.domain.low + fitter.domain.high) / 2).argmax()]
         return InputError(

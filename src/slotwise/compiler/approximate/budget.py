@@ -16,23 +16,29 @@ from xdsl.ir import Operation, SSAValue
 from slotwise.base.arrays import Array
 from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments
-from slotwise.compiler.approximate.chebyshev import MOST_DEGREE
+from slotwise.compiler.approximate.chebyshev import MAX_DEGREE
 from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.approximate.fitters import OutOfReachError
 from slotwise.compiler.approximate.fitting import Fit
-from slotwise.compiler.approximate.propagation import Fitters, Ideal, Nudged, bounded_strain, measured_strain
+from slotwise.compiler.approximate.propagation import (
+    Fitters,
+    Ideal,
+    PerturbedRun,
+    bound_error_ratio,
+    measure_error_ratio,
+)
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import shape_of
 
 Fits = dict[Operation, Fit]
 
-_COARSEST = 0.1  # of a curve's values
-_NUDGE = 1e-7  # likewise
-_GROUPS = 24  # of neighbouring curves, which are nudged together
-_ROUNDS = 8
+_MAX_RELATIVE_ERROR = 0.1  # of a curve's values
+_PERTURBATION = 1e-7  # likewise
+_MAX_GROUPS = 24  # of neighbouring curves, which are perturbed together
+_MAX_ROUNDS = 8
 _MANY = 4  # curves, or samples to measure their errors on
-_SAFETY = 2.5  # on measured errors, for inputs that are not among the samples
-_WORK = 4e8  # elements computed, for all the nudges
+_SAFETY_FACTOR = 2.5  # on measured errors, for inputs that are not among the samples
+_MAX_WORK = 4e8  # elements computed, for all the nudges
 _LONG_PROGRAM_DEGREE = 255  # a longer series would not fit between two bootstraps
 
 
@@ -41,65 +47,67 @@ class Budget:
 
     def __init__(self, skeleton: Skeleton, fitters: Fitters, allowed: Array) -> None:
         self.skeleton, self.fitters, self.allowed = skeleton, fitters, allowed
-        self.most_degree = _LONG_PROGRAM_DEGREE if _most_in_a_row(skeleton) > _MANY else MOST_DEGREE
-        ops, size = list(fitters), -(-len(fitters) // _GROUPS)
-        self.nudges = [
-            {op: _NUDGE * (fitters[op].spread or 1) for op in ops[start : start + size]}
+        self.most_degree = _LONG_PROGRAM_DEGREE if _count_curves_in_series(skeleton) > _MANY else MAX_DEGREE
+        ops, size = list(fitters), -(-len(fitters) // _MAX_GROUPS)
+        self.perturbations = [
+            {op: _PERTURBATION * (fitters[op].spread or 1) for op in ops[start : start + size]}
             for start in range(0, len(ops), size)
         ]
 
     def proven(self, intervals: Mapping[SSAValue, Interval]) -> tuple[Fits, float]:
         """With the share of the allowed error that they can use up."""
-        strains = [bounded_strain(self.skeleton, self.fitters, intervals, self.allowed, each) for each in self.nudges]
+        ratios = [
+            bound_error_ratio(self.skeleton, self.fitters, intervals, self.allowed, each) for each in self.perturbations
+        ]
         scale = 1.0
-        for _ in range(_ROUNDS):
-            errors = self._errors(strains, scale)
-            if (strain := bounded_strain(self.skeleton, self.fitters, intervals, self.allowed, errors)) <= 1.001:
-                return self._fitted(errors), strain
-            scale /= 1.1 * min(strain, 1e3)
-        raise self._hopeless(strains)
+        for _ in range(_MAX_ROUNDS):
+            errors = self._allot_errors(ratios, scale)
+            if (ratio := bound_error_ratio(self.skeleton, self.fitters, intervals, self.allowed, errors)) <= 1.001:
+                return self._fit_curves(errors), ratio
+            scale /= 1.1 * min(ratio, 1e3)
+        raise self._out_of_reach_error(ratios)
 
     def sampled(self, samples: Sequence[Arguments]) -> tuple[Fits, float]:
         """With the share of the allowed error that they use up on the hardest samples."""
-        rows = [samples[number] for number in _hardest_first(self.fitters, len(samples))]
-        runs = _WORK / _work(self.skeleton)
-        strains = self._strains(rows[: int(np.clip(runs / (2 * len(self.nudges)), 1, 16))])
+        rows = [samples[number] for number in _rank_samples(self.fitters, len(samples))]
+        runs = _MAX_WORK / _estimate_work(self.skeleton)
+        ratios = self._measure_error_ratios(rows[: int(np.clip(runs / (2 * len(self.perturbations)), 1, 16))])
         rows = rows[: int(np.clip(runs / 4, _MANY, 64))]
         grows = min(len(self.fitters), len(rows)) >= _MANY
         best, good, bad, scale = None, 0.0, math.inf, 1.0
-        for _ in range(_ROUNDS):
-            fits = self._fitted(self._errors(strains, scale))
-            strain = measured_strain(self.skeleton, self.fitters, rows, self.allowed, fits)
-            if strain * (_SAFETY if scale > 1 else 1) <= 1:
-                best, good = (fits, strain), scale
+        for _ in range(_MAX_ROUNDS):
+            fits = self._fit_curves(self._allot_errors(ratios, scale))
+            ratio = measure_error_ratio(self.skeleton, self.fitters, rows, self.allowed, fits)
+            if ratio * (_SAFETY_FACTOR if scale > 1 else 1) <= 1:
+                best, good = (fits, ratio), scale
             else:
                 bad = scale
-            if best and (not grows or bad < 1.7 * good or good < 1 or (strain * _SAFETY > 0.6 and scale == good)):
+            if best and (not grows or bad < 1.7 * good or good < 1 or (ratio * _SAFETY_FACTOR > 0.6 and scale == good)):
                 break
-            aim = scale * float(np.clip(0.8 / max(strain * _SAFETY, 1e-9), 1 / 64, 64))
+            aim = scale * float(np.clip(0.8 / max(ratio * _SAFETY_FACTOR, 1e-9), 1 / 64, 64))
             scale = aim if 1.2 * good < aim < bad / 1.2 else math.sqrt(good * bad)
         if best is None:
-            raise self._hopeless(strains)
+            raise self._out_of_reach_error(ratios)
         return best
 
-    def _strains(self, rows: Sequence[Arguments]) -> list[float]:
-        strains = np.zeros(len(self.nudges))
+    def _measure_error_ratios(self, rows: Sequence[Arguments]) -> list[float]:
+        ratios = np.zeros(len(self.perturbations))
         for row in rows:
             ideal = Ideal(self.skeleton, row, self.fitters)
             for random in (False, True):
-                runs = (Nudged(self.skeleton, row, ideal, each, random) for each in self.nudges)
-                strains = np.maximum(strains, [run.strain(ideal, self.fitters, self.allowed) for run in runs])
-        return [*map(float, strains)]
+                runs = (PerturbedRun(self.skeleton, row, ideal, each, random) for each in self.perturbations)
+                ratios = np.maximum(ratios, [run.error_ratio(ideal, self.fitters, self.allowed) for run in runs])
+        return [*map(float, ratios)]
 
-    def _errors(self, strains: Sequence[float], scale: float) -> dict[Operation, float]:
-        coarsest = min(scale, 1) * _COARSEST / _NUDGE
+    def _allot_errors(self, ratios: Sequence[float], scale: float) -> dict[Operation, float]:
+        coarsest = min(scale, 1) * _MAX_RELATIVE_ERROR / _PERTURBATION
         return {
-            op: nudge * min(scale / max(len(strains) * strain, 1e-100), coarsest)
-            for nudges, strain in zip(self.nudges, strains, strict=True)
-            for op, nudge in nudges.items()
+            op: perturbation * min(scale / max(len(ratios) * ratio, 1e-100), coarsest)
+            for group, ratio in zip(self.perturbations, ratios, strict=True)
+            for op, perturbation in group.items()
         }
 
-    def _fitted(self, errors: Mapping[Operation, float]) -> Fits:
+    def _fit_curves(self, errors: Mapping[Operation, float]) -> Fits:
         fits = {}
         for op, fitter in self.fitters.items():
             try:
@@ -107,28 +115,28 @@ class Budget:
             except OutOfReachError:
                 if fitter.curve.is_sharp:
                     raise
-                fits[op] = fitter.within(errors[op], MOST_DEGREE)
+                fits[op] = fitter.within(errors[op], MAX_DEGREE)
         return fits
 
-    def _hopeless(self, strains: Sequence[float]) -> OutOfReachError:
-        op = next(iter(self.nudges[int(np.argmax(strains))]))
+    def _out_of_reach_error(self, ratios: Sequence[float]) -> OutOfReachError:
+        op = next(iter(self.perturbations[int(np.argmax(ratios))]))
         return self.fitters[op].refusal("makes errors that the rest of the program magnifies too much")
 
 
-def _hardest_first(fitters: Fitters, count: int) -> list[int]:
+def _rank_samples(fitters: Fitters, count: int) -> list[int]:
     """The samples on which most curves have their extremes."""
     seen = [fitter.seen for fitter in fitters.values() if fitter.seen]
     extremes = [number for each in seen for number in (np.argmin(each.lows), np.argmax(each.highs))]
     return list(np.argsort(-np.bincount(extremes, minlength=count), kind="stable"))
 
 
-def _work(skeleton: Skeleton) -> float:
+def _estimate_work(skeleton: Skeleton) -> float:
     """Of one run in the clear. An op takes as long as some thousands of elements."""
     sizes = (math.prod(op.sizes) / 20 if isinstance(op, ContractOp) else 0 for op in skeleton.ops)
     return sum(sizes) + sum(2e4 + 3 * math.prod(shape_of(op.results[0].type)) for op in skeleton.ops)
 
 
-def _most_in_a_row(skeleton: Skeleton) -> int:
+def _count_curves_in_series(skeleton: Skeleton) -> int:
     counts: dict[SSAValue, int] = {}
     for op in skeleton.ops:
         before = max((counts.get(value, 0) for value in op.operands), default=0)

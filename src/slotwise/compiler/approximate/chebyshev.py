@@ -9,28 +9,28 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from slotwise.base.arrays import Array, peak
-from slotwise.compiler.approximate.remez import minimax
+from slotwise.compiler.approximate.remez import fit_minimax
 from slotwise.fhe.polynomial_evaluation import least_depth
 
-MOST_DEGREE = 1023
+MAX_DEGREE = 1023
 _INTERVALS = 1 << 15
-_BETWEEN_NODES = 0.2 / MOST_DEGREE  # of the error, for each degree: what a kink between two nodes can hide
+_BETWEEN_NODES = 0.2 / MAX_DEGREE  # of the error, for each degree: what a kink between two nodes can hide
 _MINIMAX_GAIN = 2.6  # the most that it has over truncation, for a kink or a root
 _NEGLIGIBLE = 1e-13
 
 
 @cache
-def nodes() -> Array:
+def chebyshev_nodes() -> Array:
     """From 1 down to -1, and crowded at the ends, where a polynomial changes fastest."""
     return np.sin(np.linspace(np.pi / 2, -np.pi / 2, _INTERVALS + 1))
 
 
-class Series:
-    """Takes the function's values at the `nodes`."""
+class ChebyshevSeries:
+    """Takes the function's values at the `chebyshev_nodes`."""
 
     def __init__(self, values: Array) -> None:
         self.values, self.floor = values, _NEGLIGIBLE * peak(values)
-        self.coefficients = _cosines(values)[: MOST_DEGREE + 1] / _INTERVALS
+        self.coefficients = _cosines(values)[: MAX_DEGREE + 1] / _INTERVALS
         self.coefficients[0] /= 2
         self.coefficients[np.abs(self.coefficients) <= self.floor] = 0
         self._best: dict[int, Array] = {}
@@ -38,20 +38,20 @@ class Series:
     def within(self, error: float, most_degree: int) -> Array | None:
         """The shallowest series that keeps within the error, and of those a short one. The limit is `2**k - 1`."""
         degrees = range(most_degree + 1)
-        degree = bisect_left(degrees, True, key=lambda each: self.error(self.coefficients[: each + 1]) <= error)
+        degree = bisect_left(degrees, True, key=lambda each: self.max_error(self.coefficients[: each + 1]) <= error)
         for depth in range(max(least_depth(degree) - 2, 1), least_depth(degree)):
-            near = self.error(self.coefficients[: 1 << depth]) <= _MINIMAX_GAIN * error
-            if near and self.error(best := self._minimax((1 << depth) - 1)) <= error:
+            near = self.max_error(self.coefficients[: 1 << depth]) <= _MINIMAX_GAIN * error
+            if near and self.max_error(best := self._fit_minimax((1 << depth) - 1)) <= error:
                 return best
         return self.coefficients[: degree + 1] if degree <= most_degree else None
 
-    def error(self, coefficients: Array) -> float:
-        return peak(self.values - _at_nodes(coefficients)) * (1 + _BETWEEN_NODES * len(coefficients))
+    def max_error(self, coefficients: Array) -> float:
+        return peak(self.values - _evaluate_at_nodes(coefficients)) * (1 + _BETWEEN_NODES * len(coefficients))
 
-    def _minimax(self, degree: int) -> Array:
+    def _fit_minimax(self, degree: int) -> Array:
         if degree not in self._best:
             angles, start = np.linspace(0, np.pi, _INTERVALS + 1), self.coefficients[: degree + 1]
-            best = minimax(angles, self.values, np.arange(degree + 1), start, _at_nodes).copy()
+            best = fit_minimax(angles, self.values, np.arange(degree + 1), start, _evaluate_at_nodes).copy()
             for parity in (2, 3):
                 if not self.coefficients[parity::2].any():
                     best[parity::2] = 0
@@ -59,18 +59,18 @@ class Series:
         return self._best[degree]
 
 
-def through(points: Array, values: Array, error: float, steepest: float) -> Array | None:
+def fit_points(points: Array, values: Array, error: float, steepest: float) -> Array | None:
     """A series that is within the error at the points, and is nowhere near them steeper than allowed.
 
     Plain interpolation swings wildly between evenly spaced points. A longer series with small coefficients does not.
     """
-    for depth in range(1, least_depth(MOST_DEGREE) + 1):
+    for depth in range(1, least_depth(MAX_DEGREE) + 1):
         for degree in sorted({min((1 << depth) - 1, len(points) - 1), (1 << depth) - 1}):
             weights = 1 / (1 + np.arange(degree + 1))
             basis = chebyshev.chebvander(points, degree) * weights
             coefficients = np.linalg.lstsq(basis, values, rcond=1e-9)[0] * weights
             tame = peak(chebyshev.chebval(points, chebyshev.chebder(coefficients))) <= steepest
-            bounded = peak(_at_nodes(coefficients)) <= 4 * peak(values)
+            bounded = peak(_evaluate_at_nodes(coefficients)) <= 4 * peak(values)
             if tame and bounded and peak(chebyshev.chebval(points, coefficients) - values) <= error:
                 return np.asarray(np.where(np.abs(coefficients) > _NEGLIGIBLE * peak(values), coefficients, 0))
     return None
@@ -81,5 +81,5 @@ def _cosines(values: Array) -> Array:
     return np.fft.rfft(np.concatenate([values, values[-2:0:-1]])).real
 
 
-def _at_nodes(coefficients: Array) -> Array:
+def _evaluate_at_nodes(coefficients: Array) -> Array:
     return np.fft.rfft(coefficients, 2 * _INTERVALS).real

@@ -91,7 +91,9 @@ class Skeleton:
     def finished(self, write: Callable[[TensorBuilder, Operation, SSAValue], SSAValue]) -> FuncOp:
         """A function in normal form, with what `write` makes of each curve and its argument."""
         block, secret = Block(arg_types=self.function.body.block.arg_types), secret_arguments(self.function)
-        builder = TensorBuilder(block, (argument for argument, own in zip(block.args, secret, strict=True) if own))
+        builder = TensorBuilder(
+            block, (argument for argument, is_secret in zip(block.args, secret, strict=True) if is_secret)
+        )
         values: dict[SSAValue, SSAValue] = dict(zip(self.function.args, block.args, strict=True))
         for op in self.ops:
             builder.location = location_of(op)
@@ -101,12 +103,12 @@ class Skeleton:
                 values[op.result] = values[op.value]
             else:
                 values[op.results[0]] = builder.append(op.clone(values))
-        function = function_like(self.function, block, [values[value] for value in self.results])
+        function = build_function_like(self.function, block, [values[value] for value in self.results])
         wrap(function)
         return function
 
 
-def function_like(like: FuncOp, block: Block, results: Sequence[SSAValue]) -> FuncOp:
+def build_function_like(like: FuncOp, block: Block, results: Sequence[SSAValue]) -> FuncOp:
     block.add_op(ReturnOp.create(operands=results, location=terminator(like.body.block).location))
     remove_dead(block)
     function = FuncOp(like.sym_name.data, (block.arg_types, [value.type for value in results]), Region(block))

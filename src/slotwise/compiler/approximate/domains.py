@@ -23,11 +23,11 @@ from slotwise.specs import Bounds, Spec, integer_range
 
 MOST_TABLE = 4096
 _MARGIN, _DEVIATIONS = 0.25, 6.0  # of the samples' range, and from their mean
-_FEW = 8  # values, which say little about their spread
+_FEW_VALUES = 8  # values, which say little about their spread
 _SLACK = 0.01  # of the range, for the errors in a curve's argument
-_TOWARD_A_WALL = 0.7
-_WALL = 30.0  # times the largest value on the samples
-_GRID = 1 << 14
+_SHARE_TOWARD_POLE = 0.7
+_POLE_HEIGHT = 30.0  # times the largest value on the samples
+_GRID_POINTS = 1 << 14
 
 
 def proven(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> dict[SSAValue, Interval]:
@@ -37,28 +37,28 @@ def proven(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, 
     for op in skeleton.ops:
         result, operands = op.results[0], [found[operand] for operand in op.operands]
         with blaming(op):
-            own = _image(skeleton.curves[op], operands[0]) if op in skeleton.curves else None
-        low, high = own or interval(op, operands, result in secrets)
+            image = _image_of(skeleton.curves[op], operands[0]) if op in skeleton.curves else None
+        low, high = image or interval(op, operands, result in secrets)
         # A table holds an integer as it has wrapped, and the original's bounds are on it before that.
         earlier = before.get(skeleton.origins.get(result, result))
-        if earlier and result in secrets and _fits(earlier, skeleton.origins[result]):
+        if earlier and result in secrets and _fits_type(earlier, skeleton.origins[result]):
             low, high = np.maximum(low, earlier.low), np.minimum(high, earlier.high)
         found[result] = Interval(*(np.broadcast_to(end, shape_of(result.type)) for end in (low, high)))
     return found
 
 
-def _fits(bounds: Interval, value: SSAValue) -> bool:
+def _fits_type(bounds: Interval, value: SSAValue) -> bool:
     least, most = (-np.inf, np.inf) if is_float(value.type) else integer_range(dtype_of(value.type))
     return least <= bounds.bounds()[0] and bounds.bounds()[1] <= most
 
 
-def _image(curve: Curve, argument: Interval) -> Interval:
+def _image_of(curve: Curve, argument: Interval) -> Interval:
     low, high = argument.bounds()
     if curve.is_step:
         return Interval(np.zeros(()), np.ones(()))
     if not high - low < (MOST_TABLE if curve.of_integers else np.inf):
         return Interval(np.asarray(-np.inf), np.asarray(np.inf))
-    values = limits(curve.exact, integers(low, high) if curve.of_integers else np.linspace(low, high, _GRID))
+    values = limits(curve.exact, integers(low, high) if curve.of_integers else np.linspace(low, high, _GRID_POINTS))
     if not np.isfinite(values).all():
         return Interval(np.asarray(-np.inf), np.asarray(np.inf))
     return Interval(np.asarray(values.min()), np.asarray(values.max()))
@@ -77,7 +77,7 @@ class Seen:
     moments: list[tuple[float, float]] = field(default_factory=list)
     count: int = 0
 
-    def note(self, values: Array) -> None:
+    def record(self, values: Array) -> None:
         self.lows.append(float(values.min()))
         self.highs.append(float(values.max()))
         self.moments.append((float(values.mean()), float(values.var())))
@@ -86,15 +86,15 @@ class Seen:
     def bounds(self) -> Bounds:
         return min(self.lows), max(self.highs)
 
-    def widened(self, sure: Bounds) -> Bounds:
+    def extrapolate(self, proven_bounds: Bounds) -> Bounds:
         """A few values, such as a sum for each sample, have not shown their tails yet."""
         (low, high), (means, variances) = self.bounds(), np.transpose(self.moments)
         margin = _MARGIN * (high - low)
-        if self.count < _FEW or low == high:
+        if self.count < _FEW_VALUES or low == high:
             margin = max(margin, abs(low), abs(high)) or 1.0
         spread = _DEVIATIONS * np.sqrt(means.var() + variances.mean())
         low, high = min(low - margin, means.mean() - spread), max(high + margin, means.mean() + spread)
-        return max(low, sure[0]), min(high, sure[1])
+        return max(low, proven_bounds[0]), min(high, proven_bounds[1])
 
 
 def observed(skeleton: Skeleton, samples: Sequence[Arguments]) -> dict[Operation, Seen]:
@@ -102,7 +102,7 @@ def observed(skeleton: Skeleton, samples: Sequence[Arguments]) -> dict[Operation
     seen = {op: Seen() for op in skeleton.curves}
 
     def exact(op: Operation, x: Array) -> Array:
-        seen[op].note(x)
+        seen[op].record(x)
         if not np.isfinite(values := skeleton.curves[op].exact(x)).all():
             raise InputError(
                 f"this {skeleton.curves[op].name} gives NaN or infinity on a sample, "
@@ -117,26 +117,30 @@ def observed(skeleton: Skeleton, samples: Sequence[Arguments]) -> dict[Operation
     return seen
 
 
-def domain(op: Operation, curve: Curve, sure: Bounds, seen: Seen | None) -> Domain:
+def domain(op: Operation, curve: Curve, proven_bounds: Bounds, seen: Seen | None) -> Domain:
     """A range that the program's author gave is taken as it is."""
-    low, high = sure
+    low, high = proven_bounds
     if seen and not isinstance(op.operands[0].owner, AssumeOp):
-        low, high = _extended(curve, seen.bounds(), seen.widened(sure))
+        low, high = _extend_range(curve, seen.bounds(), seen.extrapolate(proven_bounds))
     slack = _SLACK * (high - low or max(abs(high), 1))
-    least, most = _extended(curve, (low, high), (low - slack, high + slack), 0.25) if np.isfinite(slack) else sure
+    least, most = (
+        _extend_range(curve, (low, high), (low - slack, high + slack), 0.25) if np.isfinite(slack) else proven_bounds
+    )
     return Domain(least, low, high, most)
 
 
-def _extended(curve: Curve, core: Bounds, wanted: Bounds, share: float = _TOWARD_A_WALL) -> Bounds:
+def _extend_range(curve: Curve, core: Bounds, wanted: Bounds, share: float = _SHARE_TOWARD_POLE) -> Bounds:
     """As far as is wanted, but well short of any place where the curve is undefined or soars."""
     if curve.of_integers or curve.is_step:
         return wanted
-    wall = _WALL * max(peak(limits(curve.exact, np.linspace(*core, 256))), 0.01) if curve.has_poles else np.inf
+    ceiling = (
+        _POLE_HEIGHT * max(peak(limits(curve.exact, np.linspace(*core, 256))), 0.01) if curve.has_poles else np.inf
+    )
     ends = []
     for start, end in zip(core, wanted, strict=True):
         steps = (end - start) / share * 2 ** np.linspace(-40, 0, 2561)
         with np.errstate(all="ignore"):
-            clear = np.logical_and.accumulate(np.abs(curve.exact(start + steps)) < wall)
+            clear = np.logical_and.accumulate(np.abs(curve.exact(start + steps)) < ceiling)
         ends.append(end if clear.all() else start + share * float(steps[clear][-1] if clear.any() else 0))
     return ends[0], ends[1]
 
@@ -148,6 +152,6 @@ def reach(
     intervals = all_intervals(function, specs)
     seen = {value: Seen() for value in values if isinstance(value.owner, Operation)}
     for sample in samples if seen else ():
-        evaluate(function, sample, lambda value, array: seen[value].note(array) if value in seen else None)
+        evaluate(function, sample, lambda value, array: seen[value].record(array) if value in seen else None)
     found = {value: intervals[value].bounds() for value in values}
-    return found | {value: each.widened(found[value]) for value, each in seen.items() if samples}
+    return found | {value: each.extrapolate(found[value]) for value, each in seen.items() if samples}

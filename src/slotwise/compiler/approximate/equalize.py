@@ -22,7 +22,7 @@ from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.values import element_of, location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
-from slotwise.compiler.normalize.fold_factors import in_double
+from slotwise.compiler.normalize.fold_factors import cast_to_f64
 
 # For each op: its variable's place among the operands, and how a factor on that comes out of it.
 _SCALING = {
@@ -30,7 +30,7 @@ _SCALING = {
     **dict.fromkeys(("math.log", "math.log2", "math.log10"), (0, "add")),
     "arith.divf": (1, "mul"),
 }
-_UNEQUAL = 16.0
+_MAX_SIZE_RATIO = 16.0
 
 
 def equalise(function: FuncOp, samples: Sequence[Arguments]) -> bool:
@@ -43,24 +43,24 @@ def equalise(function: FuncOp, samples: Sequence[Arguments]) -> bool:
     }
     sizes: dict[SSAValue, Array] = dict.fromkeys(builder.secrets.intersection(variables.values()), np.zeros(()))
 
-    def note(value: SSAValue, array: Array) -> None:
+    def record_size(value: SSAValue, array: Array) -> None:
         if value in sizes:
             sizes[value] = np.maximum(sizes[value], np.abs(array))
 
     for sample in samples if sizes else ():
         arguments: dict[SSAValue, Array] = dict(zip(function.args, sample, strict=True))
         for outer, inner in zip(only_generic(function).inputs, block.args, strict=True):
-            note(inner, arguments[outer])
-        evaluate(function, sample, note)
+            record_size(inner, arguments[outer])
+        evaluate(function, sample, record_size)
     changed = False
     for op, variable in reversed(variables.items()):
         size = sizes.get(variable, np.zeros(()))
         least = size[size > 0].min(initial=np.inf)
-        if not (np.isfinite(size).all() and size.max() > _UNEQUAL * least):
+        if not (np.isfinite(size).all() and size.max() > _MAX_SIZE_RATIO * least):
             continue
         size, changed = np.maximum(size, least), True
         builder.block, builder.location = Block(), location_of(op)
-        scaled = builder.arithmetic("mul", in_double(builder, variable), builder.constant(1 / size, f64))
+        scaled = builder.arithmetic("mul", cast_to_f64(builder, variable), builder.constant(1 / size, f64))
         operands = [
             scaled if each is variable else builder.constant(np.asarray(uniform(each)), f64) for each in op.operands
         ]

@@ -33,13 +33,13 @@ def is_nonlinear(op: Operation) -> bool:
 
 
 class Expressions:
-    """The ops in `alone` join none. An integer in `wide` takes too many values for a table."""
+    """The ops in `unfused` join none. An integer in `wide` takes too many values for a table."""
 
     def __init__(
         self,
         block: Block,
         secrets: Collection[SSAValue],
-        alone: Collection[Operation] = (),
+        unfused: Collection[Operation] = (),
         wide: Collection[SSAValue] = (),
     ) -> None:
         self.secrets = secrets
@@ -49,12 +49,12 @@ class Expressions:
         self._sizes: dict[SSAValue, tuple[int, int]] = {}  # the depth and the degree of each polynomial
         curved: set[SSAValue] = set()
         for op in block.ops:
-            if op in alone or not (variable := self._shared_variable(op)):
+            if op in unfused or not (variable := self._shared_variable(op)):
                 continue
             self.variables[op] = variable
             if is_nonlinear(op) or curved.intersection(op.operands) - {variable}:
                 curved.update(op.results)
-            elif is_float(variable.type) and self._is_long(op, variable):
+            elif is_float(variable.type) and self._is_needlessly_deep(op, variable):
                 curved.update(op.results)
                 self.long.add(op)
             elif is_float(op.results[0].type) and not is_float(variable.type) and variable in wide:
@@ -63,7 +63,7 @@ class Expressions:
     def is_curved(self, op: Operation) -> bool:
         return is_nonlinear(op) or op in self.long
 
-    def is_needed_whole(self, value: SSAValue) -> bool:
+    def is_used_outside(self, value: SSAValue) -> bool:
         """Whether something outside its expression reads the value."""
         return any(use.operation not in self.variables for use in value.uses)
 
@@ -77,7 +77,7 @@ class Expressions:
                 ops.append(op)
         return ops[::-1]
 
-    def _is_long(self, op: Operation, variable: SSAValue) -> bool:
+    def _is_needlessly_deep(self, op: Operation, variable: SSAValue) -> bool:
         sizes = [(0, 1) if value is variable else self._sizes[value] for value in op.operands if value in self.secrets]
         depths, degrees = zip(*sizes, strict=True)
         product = op.name == "arith.mulf" and len(sizes) == 2
@@ -88,11 +88,11 @@ class Expressions:
     def _shared_variable(self, op: Operation) -> SSAValue | None:
         if not (op.name in ON_SECRETS or is_nonlinear(op)):
             return None
-        found = {self._variable(value) for value in op.operands if value in self.secrets}
+        found = {self._variable_of(value) for value in op.operands if value in self.secrets}
         alike = len(found) == 1 and all(value in self.secrets or uniform(value) is not None for value in op.operands)
         return found.pop() if alike else None
 
-    def _variable(self, value: SSAValue) -> SSAValue:
+    def _variable_of(self, value: SSAValue) -> SSAValue:
         inner = isinstance(value.owner, Operation) and value not in self.starts and self.variables.get(value.owner)
         return inner or value
 
@@ -107,7 +107,7 @@ class Expression:
     def __call__(self, x: Array) -> Array:
         values = {self.variable: wrapped(x, self.variable.type)}
         for op in self.ops:
-            operands = [values[each] if each in values else _constant(each) for each in op.operands]
+            operands = [values[each] if each in values else _constant_of(each) for each in op.operands]
             with blaming(op):
                 result = evaluate_elementwise(op, operands)
             for operand, array in zip(op.operands, operands, strict=True) if op.name == "arith.mulf" else ():
@@ -123,20 +123,20 @@ class Expression:
         values: dict[SSAValue, SSAValue] = {self.variable: block.args[0]}
         for op in self.ops:
             for operand in (each for each in op.operands if each not in values):
-                block.add_op(constant := constant_op(_constant(operand), element_of(operand.type)))
+                block.add_op(constant := constant_op(_constant_of(operand), element_of(operand.type)))
                 values[operand] = constant.result
             operands, types = [values[each] for each in op.operands], [element_of(op.results[0].type)]
-            block.add_op(own := op.create(operands=operands, result_types=types, properties=op.properties))
-            values[op.results[0]] = own.results[0]
-        block.add_op(ReturnOp(own.results[0]))
-        return FuncOp("expression", (block.arg_types, own.result_types), Region(block))
+            block.add_op(scalar_op := op.create(operands=operands, result_types=types, properties=op.properties))
+            values[op.results[0]] = scalar_op.results[0]
+        block.add_op(ReturnOp(scalar_op.results[0]))
+        return FuncOp("expression", (block.arg_types, scalar_op.result_types), Region(block))
 
     @staticmethod
     def of(function: FuncOp) -> Expression:
         return Expression([op for op in function.body.block.ops if is_elementwise(op)], function.args[0])
 
 
-def _constant(value: SSAValue) -> Array:
+def _constant_of(value: SSAValue) -> Array:
     constant = known(value)
     assert constant is not None
     return widened(constant.flat[0])

@@ -11,15 +11,15 @@ import numpy as np
 
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.approximate import sign
-from slotwise.compiler.approximate.chebyshev import Series, nodes, through
+from slotwise.compiler.approximate.chebyshev import ChebyshevSeries, chebyshev_nodes, fit_points
 from slotwise.fhe.approximant import POINTS, Approximant, Stage
 
 Function = Callable[[Array], Array]
 
 MOST_POINTS = 512  # of a function of integers
 TABLE_SLOPE = 4.0  # the steepest that such a function's approximant may be at an integer, over its largest value
-_BESIDE = 1e-12
-_LEVEL_PRICE, _TERM_PRICE = 10.0, 0.03  # in products
+_LIMIT_OFFSET = 1e-12
+_LEVEL_COST, _TERM_COST = 10.0, 0.03  # in products
 
 
 class Domain(NamedTuple):
@@ -45,9 +45,13 @@ class Fit(NamedTuple):
         return self.approximant.depth if self.approximant else 0
 
     @property
-    def price(self) -> float:
-        own = self.approximant
-        return _LEVEL_PRICE * own.depth + own.products + _TERM_PRICE * own.terms if own else 0.0
+    def cost(self) -> float:
+        approximant = self.approximant
+        return (
+            _LEVEL_COST * approximant.depth + approximant.products + _TERM_COST * approximant.terms
+            if approximant
+            else 0.0
+        )
 
 
 class Continuous:
@@ -56,28 +60,28 @@ class Continuous:
     def __init__(self, function: Function, domain: Domain) -> None:
         self.domain, self.middle = domain, (domain.least + domain.most) / 2
         self.radius = (domain.most - domain.least) / 2
-        self.x = np.clip(self.middle + self.radius * nodes(), domain.least, domain.most)
+        self.x = np.clip(self.middle + self.radius * chebyshev_nodes(), domain.least, domain.most)
         self.values = limits(function, self.x)
         self.finite = bool(np.isfinite(self.values).all())
 
     def within(self, error: float, most_degree: int) -> Fit | None:
         if not self.finite:
             return None
-        options = [self._single(error, most_degree), self._kinked(error)]
-        return min((fit for fit in options if fit is not None), key=lambda fit: fit.price, default=None)
+        options = [self._fit_series(error, most_degree), self._fit_kink(error)]
+        return min((fit for fit in options if fit is not None), key=lambda fit: fit.cost, default=None)
 
     @cached_property
-    def _series(self) -> Series:
-        return Series(self.values)
+    def _series(self) -> ChebyshevSeries:
+        return ChebyshevSeries(self.values)
 
-    def _single(self, error: float, most_degree: int) -> Fit | None:
+    def _fit_series(self, error: float, most_degree: int) -> Fit | None:
         if (series := self._series.within(error, most_degree)) is None:
             return None
         low, high = self.domain.low, self.domain.high
         points = (low + high) / 2 + (high - low) / 2 * np.sin(np.linspace(-np.pi / 2, np.pi / 2, POINTS - 1))
         if self._kink and low < self._kink[0] < high:
             points = np.append(points, self._kink[0])
-        return _fit([series], self.middle, self.radius, points)
+        return _build_fit([series], self.middle, self.radius, points)
 
     @cached_property
     def _kink(self) -> tuple[float, float, float, float] | None:
@@ -87,23 +91,25 @@ class Continuous:
             right, left = (y[0] - y[near]) / (x[0] - x[near]), (y[-near] - y[-1]) / (x[-near] - x[-1])
             place = (y[0] - y[-1] + left * x[-1] - right * x[0]) / (left - right)
             height, mean, half = y[0] + right * (place - x[0]), (right + left) / 2, (right - left) / 2
-            off = peak(height + mean * (x - place) + half * np.abs(x - place) - y)
-        return (place, height, mean, half) if x[-1] < place < x[0] and off <= 1e-10 * peak(y) else None
+            deviation = peak(height + mean * (x - place) + half * np.abs(x - place) - y)
+        return (place, height, mean, half) if x[-1] < place < x[0] and deviation <= 1e-10 * peak(y) else None
 
-    def _kinked(self, error: float) -> Fit | None:
+    def _fit_kink(self, error: float) -> Fit | None:
         if not self._kink:
             return None
         (place, height, mean, half), domain = self._kink, self.domain
         radius = max(domain.most - place, place - domain.least)
-        if not (stages := sign.sign_for_product(error / abs(half * radius))):
+        if not (stages := sign.fit_sign_for_abs(error / abs(half * radius))):
             return None
         last = stages[-1] * half * radius
         last[0] = mean * radius
-        sides = [_toward(place, end, error / abs(half) / 4) for end in (domain.low, domain.high)]
-        own = _fit([*stages[:-1], last], place, radius, np.concatenate(sides)).approximant
-        assert own
-        *first, final = own.stages
-        return Fit(replace(own, stages=(*first, replace(final, factor=0))), height if abs(height) > error / 1e6 else 0)
+        sides = [_points_toward(place, end, error / abs(half) / 4) for end in (domain.low, domain.high)]
+        approximant = _build_fit([*stages[:-1], last], place, radius, np.concatenate(sides)).approximant
+        assert approximant
+        *first, final = approximant.stages
+        return Fit(
+            replace(approximant, stages=(*first, replace(final, factor=0))), height if abs(height) > error / 1e6 else 0
+        )
 
 
 def step(domain: Domain, start: float, end: float, error: float) -> Fit | None:
@@ -112,13 +118,13 @@ def step(domain: Domain, start: float, end: float, error: float) -> Fit | None:
         return Fit(None, float(domain.least >= end))
     middle, half = (start + end) / 2, (end - start) / 2
     radius = max(domain.most - middle, middle - domain.least, 4 * half)
-    if not (stages := sign.sign(half / radius, 2 * error)):
+    if not (stages := sign.fit_sign(half / radius, 2 * error)):
         return None
     last = stages[-1] / 2
     last[0] = 0.5
     low, high = min(domain.low, start - half), max(domain.high, end + half)
-    points = [_toward(start, low, half / 16), _toward(end, high, half / 16)]
-    return _fit([*stages[:-1], last], middle, radius, np.concatenate(points))
+    points = [_points_toward(start, low, half / 16), _points_toward(end, high, half / 16)]
+    return _build_fit([*stages[:-1], last], middle, radius, np.concatenate(points))
 
 
 def tabulated(first: int, values: Array, error: float) -> Fit | None:
@@ -127,8 +133,8 @@ def tabulated(first: int, values: Array, error: float) -> Fit | None:
         return Fit(None, float(values[0]))
     points = first + np.arange(len(values), dtype=float)
     middle, radius = float(points.mean()), len(values) / 2
-    series = through((points - middle) / radius, values, error, TABLE_SLOPE * peak(values) * radius)
-    return None if series is None else _fit([series], middle, radius, points)
+    series = fit_points((points - middle) / radius, values, error, TABLE_SLOPE * peak(values) * radius)
+    return None if series is None else _build_fit([series], middle, radius, points)
 
 
 def limits(function: Function, x: Array) -> Array:
@@ -136,18 +142,20 @@ def limits(function: Function, x: Array) -> Array:
     with np.errstate(all="ignore"):
         values = np.array(function(x), float)
         if (holes := np.isnan(values)).any():
-            values[holes] = function(x[holes] + np.where(x[holes] < x.max(), _BESIDE, -_BESIDE) * (np.ptp(x) or 1))
+            values[holes] = function(
+                x[holes] + np.where(x[holes] < x.max(), _LIMIT_OFFSET, -_LIMIT_OFFSET) * (np.ptp(x) or 1)
+            )
     return values
 
 
-def _fit(series: Sequence[Array], middle: float, radius: float, points: Array) -> Fit:
+def _build_fit(series: Sequence[Array], middle: float, radius: float, points: Array) -> Fit:
     if not series[0][1:].any():
         return Fit(None, float(series[0][0]))
     stages = tuple(Stage(np.trim_zeros(each, "b"), source) for source, each in enumerate(series))
     return Fit(Approximant(stages, np.unique((points - middle) / radius), 1 / radius, -middle / radius))
 
 
-def _toward(start: float, end: float, finest: float) -> Array:
+def _points_toward(start: float, end: float, finest: float) -> Array:
     """Half of the points, crowded near the start."""
     length, count = max(abs(end - start), 2 * finest), POINTS // 4
     distances = np.append(np.geomspace(finest, length, count), np.linspace(0, length, count))

@@ -26,31 +26,34 @@ Fitters = Mapping[Operation, Fitter]
 Errors = Mapping[Operation, float]
 
 
-def bounded_strain(
+def bound_error_ratio(
     skeleton: Skeleton, fitters: Fitters, intervals: Mapping[SSAValue, Interval], allowed: Array, given: Errors
 ) -> float:
     """For any input within the bounds, if each curve is off by at most the given amount."""
     errors: dict[SSAValue, Array] = {}
-    strains = [0.0]
+    ratios = [0.0]
     for op in skeleton.ops:
         if op not in given and errors.keys().isdisjoint(op.operands):
             continue
-        result, own = op.results[0], [errors.get(value, np.zeros(shape_of(value.type))) for value in op.operands]
+        result, operand_errors = (
+            op.results[0],
+            [errors.get(value, np.zeros(shape_of(value.type))) for value in op.operands],
+        )
         if op in fitters:
-            strains.append(peak(own[0]) / fitters[op].allowance)
-            error = np.asarray(given.get(op, 0) + fitters[op].passed(peak(own[0])))
+            ratios.append(peak(operand_errors[0]) / fitters[op].allowance)
+            error = np.asarray(given.get(op, 0) + fitters[op].passed(peak(operand_errors[0])))
         elif result in skeleton.extremes:
             a, b, curve = skeleton.extremes[result]
             error = np.maximum(errors.get(a, 0), errors.get(b, 0)) + given.get(curve, 0)
         else:
             with np.errstate(all="ignore"):
-                error = _carried(op, own, [intervals[value].magnitude() for value in op.operands])
+                error = _propagate_error(op, operand_errors, [intervals[value].magnitude() for value in op.operands])
         errors[result] = np.broadcast_to(np.nan_to_num(error, nan=np.inf), shape_of(result.type))
     pairs = zip(skeleton.results, allowed, strict=True)
-    return max(strains + [peak(errors[value]) / most for value, most in pairs if value in errors])
+    return max(ratios + [peak(errors[value]) / limit for value, limit in pairs if value in errors])
 
 
-def _carried(op: Operation, errors: list[Array], sizes: list[Array]) -> Array:
+def _propagate_error(op: Operation, errors: list[Array], sizes: list[Array]) -> Array:
     if isinstance(op, GatherOp):
         return evaluate_movement(op, errors)
     if isinstance(op, ContractOp) and len(errors) == 2:
@@ -62,33 +65,33 @@ def _carried(op: Operation, errors: list[Array], sizes: list[Array]) -> Array:
     return np.asarray(sum(errors))
 
 
-class Run(ABC):
+class ClearRun(ABC):
     """The program in the clear, with the argument and the value of each curve."""
 
     def __init__(self, skeleton: Skeleton, arguments: Arguments, checks: bool = False) -> None:
         self.arguments: dict[Operation, Array] = {}
         self.values: dict[Operation, Array] = {}
-        self.results = skeleton.run(arguments, self._noted, checks)
+        self.results = skeleton.run(arguments, self._record_curve, checks)
 
     @abstractmethod
     def value(self, op: Operation, x: Array) -> Array: ...
 
-    def errors(self, other: Run) -> Array:
+    def errors(self, other: ClearRun) -> Array:
         """The largest difference in each result."""
         with np.errstate(all="ignore"):
             return np.nan_to_num([peak(a - b) for a, b in zip(self.results, other.results, strict=True)], nan=np.inf)
 
-    def strain(self, other: Run, fitters: Fitters, allowed: Array) -> float:
+    def error_ratio(self, other: ClearRun, fitters: Fitters, allowed: Array) -> float:
         with np.errstate(all="ignore"):
             inner = [peak(x - other.arguments[op]) / fitters[op].allowance for op, x in self.arguments.items()]
             return float(np.nan_to_num([*inner, *self.errors(other) / allowed], nan=np.inf).max())
 
-    def _noted(self, op: Operation, x: Array) -> Array:
+    def _record_curve(self, op: Operation, x: Array) -> Array:
         self.arguments[op], self.values[op] = x, self.value(op, x)
         return self.values[op]
 
 
-class Actual(Run):
+class Actual(ClearRun):
     def __init__(self, skeleton: Skeleton, arguments: Arguments, fits: Mapping[Operation, Fit]) -> None:
         self.fits = fits
         super().__init__(skeleton, arguments)
@@ -97,7 +100,7 @@ class Actual(Run):
         return self.fits[op](x)
 
 
-class Ideal(Run):
+class Ideal(ClearRun):
     """A comparison of operands within the tolerance gives what it `actually` does, if that is between its answers.
 
     A `strict` run allows that only where a blend means something. `checks` is as for `Skeleton.run`.
@@ -108,40 +111,40 @@ class Ideal(Run):
         skeleton: Skeleton,
         arguments: Arguments,
         fitters: Fitters,
-        actually: Run | None = None,
+        fitted_run: ClearRun | None = None,
         strict: bool = False,
         checks: bool = False,
     ) -> None:
-        self.fitters, self.actually, self.strict = fitters, actually, strict
+        self.fitters, self.fitted_run, self.strict = fitters, fitted_run, strict
         super().__init__(skeleton, arguments, checks)
 
     def value(self, op: Operation, x: Array) -> Array:
         fitter = self.fitters[op]
-        if self.actually and not self.strict and isinstance(fitter, Table):
-            return np.where(x % 1 != 0, self.actually.values[op], fitter.ideal(x))
-        if not (self.actually and isinstance(fitter, Step)) or (self.strict and fitter.curve.decisive):
+        if self.fitted_run and not self.strict and isinstance(fitter, Table):
+            return np.where(x % 1 != 0, self.fitted_run.values[op], fitter.ideal(x))
+        if not (self.fitted_run and isinstance(fitter, Step)) or (self.strict and fitter.curve.decisive):
             return fitter.ideal(x)
         near = (np.abs(x) < fitter.width) & ((x % 1 != 0) | (not fitter.curve.of_integers))
-        return np.where(near, np.clip(self.actually.values[op], 0, 1), fitter.ideal(x))
+        return np.where(near, np.clip(self.fitted_run.values[op], 0, 1), fitter.ideal(x))
 
 
-class Nudged(Run):
+class PerturbedRun(ClearRun):
     """Some curves are off by an amount, at random or always upward. Comparisons stay as they were."""
 
     def __init__(self, skeleton: Skeleton, arguments: Arguments, ideal: Ideal, errors: Errors, random: bool) -> None:
-        self.ideal, self.given, self.signs = ideal, errors, np.random.default_rng(0) if random else None
+        self.ideal, self.perturbations, self.signs = ideal, errors, np.random.default_rng(0) if random else None
         super().__init__(skeleton, arguments)
 
     def value(self, op: Operation, x: Array) -> Array:
         fitter = self.ideal.fitters[op]
         values = self.ideal.values[op] if isinstance(fitter, Step) else fitter.ideal(x)
-        if op not in self.given:
+        if op not in self.perturbations:
             return values
-        return np.asarray(values + self.given[op] * (self.signs.choice([-1, 1], x.shape) if self.signs else 1))
+        return np.asarray(values + self.perturbations[op] * (self.signs.choice([-1, 1], x.shape) if self.signs else 1))
 
 
-def measured_strain(
+def measure_error_ratio(
     skeleton: Skeleton, fitters: Fitters, rows: Sequence[Arguments], allowed: Array, fits: Mapping[Operation, Fit]
 ) -> float:
     runs = ((row, Actual(skeleton, row, fits)) for row in rows)
-    return max(run.strain(Ideal(skeleton, row, fitters, run), fitters, allowed) for row, run in runs)
+    return max(run.error_ratio(Ideal(skeleton, row, fitters, run), fitters, allowed) for row, run in runs)

@@ -8,16 +8,16 @@ import numpy as np
 
 from slotwise.base.arrays import Array, peak
 
-_ROUNDS = 24
-_SETTLED = 1.01
+_MAX_ROUNDS = 24
+_CONVERGED_RATIO = 1.01
 
 
-def minimax(angles: Array, values: Array, orders: Array, start: Array, evaluate: Callable[[Array], Array]) -> Array:
+def fit_minimax(angles: Array, values: Array, orders: Array, start: Array, evaluate: Callable[[Array], Array]) -> Array:
     """The weights of the given orders, for the points `cos(angles)`. They are never worse than `start`."""
     best, error = start, values - evaluate(start)
     least = peak(error)
-    for _ in range(_ROUNDS):
-        if len(reference := _alternation(error, len(orders) + 1)) <= len(orders):
+    for _ in range(_MAX_ROUNDS):
+        if len(reference := _find_alternation(error, len(orders) + 1)) <= len(orders):
             break
         system = np.column_stack([np.cos(np.outer(angles[reference], orders)), np.sign(error[reference])])
         try:
@@ -27,12 +27,12 @@ def minimax(angles: Array, values: Array, orders: Array, start: Array, evaluate:
         error = values - evaluate(solution[:-1])
         if peak(error) < least:
             best, least = solution[:-1], peak(error)
-        if least <= _SETTLED * abs(solution[-1]):
+        if least <= _CONVERGED_RATIO * abs(solution[-1]):
             break
     return best
 
 
-def _alternation(error: Array, count: int) -> Array:
+def _find_alternation(error: Array, count: int) -> Array:
     """The places of at most so many of the largest extremes, with signs that alternate."""
     sizes, changes = np.abs(error), np.diff(error > 0, prepend=error[0] <= 0)
     runs = np.cumsum(changes) - 1
@@ -41,9 +41,11 @@ def _alternation(error: Array, count: int) -> Array:
     if len(places) > 4 * count + 64:
         return places[:0]  # only rounding is left
     while len(places) > count:
-        own, last = sizes[places], len(places) - 1
-        if len(places) == count + 1 or (smallest := int(own.argmin())) in (0, last):
-            places = places[1:] if own[0] < own[last] else places[:-1]
+        heights, last = sizes[places], len(places) - 1
+        if len(places) == count + 1 or (smallest := int(heights.argmin())) in (0, last):
+            places = places[1:] if heights[0] < heights[last] else places[:-1]
         else:
-            places = np.delete(places, [smallest, smallest + (1 if own[smallest + 1] < own[smallest - 1] else -1)])
+            places = np.delete(
+                places, [smallest, smallest + (1 if heights[smallest + 1] < heights[smallest - 1] else -1)]
+            )
     return places

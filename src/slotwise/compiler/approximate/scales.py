@@ -17,9 +17,9 @@ from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import PolynomialOp
 from slotwise.compiler.ir.dialects.values import location_of
-from slotwise.compiler.normalize.fold_factors import free_scaling
+from slotwise.compiler.normalize.fold_factors import find_free_scaling
 
-_REACH = 4  # sums between a polynomial and the weights
+_MAX_DISTANCE = 4  # sums between a polynomial and the weights
 _SUMS = ("arith.addf", "arith.subf")
 
 
@@ -27,29 +27,29 @@ def fold_scales(function: FuncOp) -> None:
     block, builder = only_generic(function).body.block, TensorBuilder(Block(), secret_values(function))
     depths: dict[SSAValue, int] = {}
 
-    def measure(op: Operation) -> None:
+    def record_depth(op: Operation) -> None:
         if builder.secrets.intersection(op.results):
             depths[op.results[0]] = max(depths.get(value, 0) for value in op.operands) + levels(op, builder.secrets)
 
-    def scaled(value: SSAValue, factor: float, depth: int, reach: int) -> SSAValue | None:
+    def scale_value(value: SSAValue, factor: float, depth: int, distance: int) -> SSAValue | None:
         """A term that is less deep than the sum, as a residual is, has a level to spare."""
-        if scaling := free_scaling(Counter([value]), np.asarray(factor), builder.secrets):
+        if scaling := find_free_scaling(Counter([value]), np.asarray(factor), builder.secrets):
             return scaling.build(builder)
         if value not in builder.secrets or depths.get(value, 0) < depth:
             return builder.arithmetic("mul", value, builder.constant(np.asarray(factor), f64))
-        if reach and isinstance(op := value.owner, Operation) and op.name in _SUMS and value.has_one_use():
-            terms = [term for operand in op.operands if (term := scaled(operand, factor, depth, reach - 1))]
+        if distance and isinstance(op := value.owner, Operation) and op.name in _SUMS and value.has_one_use():
+            terms = [term for operand in op.operands if (term := scale_value(operand, factor, depth, distance - 1))]
             return builder.elementwise(op.name, terms) if len(terms) == 2 else None
         return None
 
     for op in list(block.ops):
-        measure(op)
+        record_depth(op)
         if isinstance(op, PolynomialOp) and op.approximant.scale % 1:
             builder.block, builder.location = Block(), location_of(op)
-            if argument := scaled(op.value, op.approximant.scale, depths.get(op.value, 0), _REACH):
+            if argument := scale_value(op.value, op.approximant.scale, depths.get(op.value, 0), _MAX_DISTANCE):
                 result = builder.append(PolynomialOp(argument, replace(op.approximant, scale=1.0)))
                 for each in builder.block.ops:
-                    measure(each)
+                    record_depth(each)
                 Rewriter.inline_block(builder.block, InsertPoint.before(op))
                 Rewriter.replace_op(op, [], [result])
                 remove_dead(block)

@@ -24,7 +24,7 @@ from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
 from slotwise.compiler.ir.evaluate.elementwise import FUNCTIONS
-from slotwise.compiler.normalize.fold_factors import in_double
+from slotwise.compiler.normalize.fold_factors import cast_to_f64
 from slotwise.errors import UnsupportedError
 from slotwise.specs import Bounds
 
@@ -35,55 +35,55 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 _OPPOSITES = {
     f"arith.{a}{kind}": f"arith.{b}{kind}" for a, b in (("min", "max"), ("max", "min")) for kind in ("imumf", "numf")
 }
-_MOST_JUMPS = 256
+_MAX_JUMPS = 256
 _HIGHEST_POWER = 1 << 16
 
 
-def separate(function: FuncOp, reach: Callable[[set[SSAValue]], dict[SSAValue, Bounds]], tolerance: float) -> None:
-    """`reach` gives the range of each secret that is rounded."""
+def separate(function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAValue, Bounds]], tolerance: float) -> None:
+    """`ranges_of` gives the range of each secret that is rounded."""
     block = only_generic(function).body.block
     builder = TensorBuilder(Block(), secret_values(function))
     for op in [op for op in block.ops if isinstance(op, AssumeOp) and op.value not in builder.secrets]:
         op.result.replace_all_uses_with(op.value)
     ops = [op for op in block.ops if builder.secrets.intersection(op.results)]
     rounded = {op: op.operands[0] for op in ops if op.name in _ROUNDINGS}
-    found = reach(set(rounded.values())) if rounded else {}
+    found = ranges_of(set(rounded.values())) if rounded else {}
     ranges = {op: found[value] for op, value in rounded.items()}
     for op in ops:
         builder.block, builder.location = Block(), location_of(op)
         with blaming(op):
-            value = _jumps(builder, op, *ranges[op], tolerance) if op in ranges else _apart(builder, op)
+            value = _rewrite_rounding(builder, op, *ranges[op], tolerance) if op in ranges else _rewrite_op(builder, op)
         if value:
             Rewriter.inline_block(builder.block, InsertPoint.before(op))
             op.results[0].replace_all_uses_with(value)
         elif isinstance(op, AssumeOp):
-            _spread(op)
+            _propagate_assumption(op)
     remove_dead(block)
 
 
-def _apart(builder: TensorBuilder, op: Operation) -> SSAValue | None:
+def _rewrite_op(builder: TensorBuilder, op: Operation) -> SSAValue | None:
     a, b = op.operands[0], op.operands[-1]
     match op.name:
         case "arith.divf":
             one = builder.constant(np.ones(()), element_of(b.type))
-            inverse = _before_spreading(builder, b, lambda x: builder.arithmetic("div", one, x))
+            inverse = _apply_before_broadcast(builder, b, lambda x: builder.arithmetic("div", one, x))
             return builder.arithmetic("mul", a, inverse)
         case "math.powf" | "math.fpowi" if (power := uniform(b)) is not None:
-            return _power(builder, a, int(power)) if 0 <= power <= _HIGHEST_POWER and not power % 1 else None
+            return _emit_power(builder, a, int(power)) if 0 <= power <= _HIGHEST_POWER and not power % 1 else None
         case "math.powf" if uniform(a) is None:
             logarithm = builder.elementwise("math.log", [a])
             return builder.elementwise("math.exp", [builder.arithmetic("mul", b, logarithm)])
         case name if name in _OPPOSITES:
-            return _clipped(builder, op)
+            return _rewrite_clip(builder, op)
         case "math.copysign":
-            negative = _above(builder, builder.arithmetic("negf", b), element_of(b.type))
+            negative = _emit_is_positive(builder, builder.arithmetic("negf", b), element_of(b.type))
             size = builder.arithmetic("abs", a)
             twice = builder.arithmetic("add", size, size)
             return builder.arithmetic("sub", size, builder.arithmetic("mul", twice, negative))
     return None
 
 
-def _clipped(builder: TensorBuilder, op: Operation) -> SSAValue | None:
+def _rewrite_clip(builder: TensorBuilder, op: Operation) -> SSAValue | None:
     """`min(max(x, low), high)` is `max(x, low) - max(x, high) + high`, whose kinks take their levels side by side."""
     inner, last = sorted(op.operands, key=lambda value: value not in builder.secrets)
     if not (isinstance(inner.owner, Operation) and inner.owner.name == _OPPOSITES[op.name]):
@@ -97,7 +97,7 @@ def _clipped(builder: TensorBuilder, op: Operation) -> SSAValue | None:
     return builder.arithmetic("sub", inner, beyond)
 
 
-def _before_spreading(builder: TensorBuilder, value: SSAValue, apply: Callable[[SSAValue], SSAValue]) -> SSAValue:
+def _apply_before_broadcast(builder: TensorBuilder, value: SSAValue, apply: Callable[[SSAValue], SSAValue]) -> SSAValue:
     """A divisor is often broadcast. Inverting it first takes fewer slots, and joins the ops that it came from."""
     gather = value.owner
     if isinstance(gather, GatherOp) and len(gather.sources) == 1 and gather.index.min() >= 0:
@@ -107,7 +107,7 @@ def _before_spreading(builder: TensorBuilder, value: SSAValue, apply: Callable[[
     return apply(value)
 
 
-def _power(builder: TensorBuilder, base: SSAValue, power: int) -> SSAValue:
+def _emit_power(builder: TensorBuilder, base: SSAValue, power: int) -> SSAValue:
     result = builder.constant(np.ones(shape_of(base.type)), element_of(base.type))
     for place, bit in enumerate(reversed(f"{power:b}")):
         base = builder.arithmetic("mul", base, base) if place else base
@@ -115,12 +115,12 @@ def _power(builder: TensorBuilder, base: SSAValue, power: int) -> SSAValue:
     return result
 
 
-def _jumps(builder: TensorBuilder, op: Operation, low: float, high: float, tolerance: float) -> SSAValue:
+def _rewrite_rounding(builder: TensorBuilder, op: Operation, low: float, high: float, tolerance: float) -> SSAValue:
     """A rounding counts the thresholds that its operand has passed, all in one comparison."""
     rounded, element = _ROUNDINGS[op.name], element_of(op.results[0].type)
-    if not high - low < _MOST_JUMPS:
+    if not high - low < _MAX_JUMPS:
         raise UnsupportedError(
-            f"this rounds a secret float from {low:.3g} to {high:.3g}, which is over {_MOST_JUMPS} integers",
+            f"this rounds a secret float from {low:.3g} to {high:.3g}, which is over {_MAX_JUMPS} integers",
             "Give tighter bounds or samples, or round after decrypting.",
         )
     halves = np.arange(math.floor(2 * low), math.ceil(2 * high) + 1) / 2
@@ -129,21 +129,21 @@ def _jumps(builder: TensorBuilder, op: Operation, low: float, high: float, toler
     thresholds: Array = (halves - min(tolerance, 0.25) * (at == above))[below != above]
     shape, least = shape_of(op.operands[0].type), builder.constant(below[0], element)
     ends = (builder.constant(np.asarray(end), f64) for end in (halves[0], halves[-1]))
-    x = builder.elementwise(AssumeOp.name, [in_double(builder, op.operands[0]), *ends])
+    x = builder.elementwise(AssumeOp.name, [cast_to_f64(builder, op.operands[0]), *ends])
     if not len(thresholds):
         return builder.broadcast(least, shape)
     spread = builder.gather([x], np.broadcast_to(numbered(shape)[..., None], (*shape, len(thresholds))))
-    passed = _above(builder, builder.arithmetic("sub", spread, builder.constant(thresholds, f64)), element)
+    passed = _emit_is_positive(builder, builder.arithmetic("sub", spread, builder.constant(thresholds, f64)), element)
     return builder.arithmetic("add", builder.contract([passed], [range(len(shape) + 1)], range(len(shape))), least)
 
 
-def _above(builder: TensorBuilder, value: SSAValue, element: Attribute) -> SSAValue:
+def _emit_is_positive(builder: TensorBuilder, value: SSAValue, element: Attribute) -> SSAValue:
     """1 where the value is positive, and else 0."""
     zero, predicate = builder.constant(np.zeros(()), element_of(value.type)), CmpfOp.PREDICATES.index("ogt")
     bits = builder.elementwise(CmpfOp.name, [value, zero], i1, {"predicate": IntegerAttr(predicate, 64)})
     return builder.elementwise(bit_cast(element), [bits], element)
 
 
-def _spread(op: AssumeOp) -> None:
+def _propagate_assumption(op: AssumeOp) -> None:
     """What is assumed of a value for one op holds for the later ones too, which can then be fused with it."""
     op.value.replace_uses_with_if(op.result, lambda use: op.is_before_in_block(use.operation))

@@ -22,7 +22,7 @@ from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS
 from slotwise.specs import Bounds
 
-_WIDEST = 12.0  # in an exponent. Beyond that, the sum's range costs more than the maximum.
+_MAX_EXPONENT_RANGE = 12.0  # in an exponent. Beyond that, the sum's range costs more than the maximum.
 
 
 class _Shift(NamedTuple):
@@ -33,13 +33,13 @@ class _Shift(NamedTuple):
     multiplies: bool = False
 
 
-def drop_shifts(function: FuncOp, reach: Callable[[set[SSAValue]], dict[SSAValue, Bounds]]) -> None:
-    """Works in place, on a function in normal form. `reach` gives the range of each maximum."""
+def drop_shifts(function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAValue, Bounds]]) -> None:
+    """Works in place, on a function in normal form. `ranges_of` gives the range of each maximum."""
     block, secrets = only_generic(function).body.block, secret_values(function)
     maxima = [op for op in block.ops if op.name in ("arith.maximumf", "arith.maxnumf") and op.results[0] in secrets]
     rates = {op.results[0]: rate for op in maxima if (rate := _rate_if_cancelled(op)) is not None}
-    for value, (low, high) in (reach(set(rates)) if rates else {}).items():
-        if rates[value] * (high - low) <= _WIDEST:
+    for value, (low, high) in (ranges_of(set(rates)) if rates else {}).items():
+        if rates[value] * (high - low) <= _MAX_EXPONENT_RANGE:
             middle = constant_op(np.asarray((low + high) / 2), value.type)
             Rewriter.insert_op(middle, InsertPoint.at_start(block))
             value.replace_all_uses_with(middle.result)
@@ -55,7 +55,7 @@ def _rate_if_cancelled(maximum: Operation) -> float | None:
         if (op := following) not in unread:
             continue
         unread.remove(op)
-        if (shift := _after(op, [shifts.get(operand) for operand in op.operands])) is None:
+        if (shift := _propagate_shift(op, [shifts.get(operand) for operand in op.operands])) is None:
             return None
         if shift.rate:
             shifts[op.results[0]] = shift
@@ -63,7 +63,7 @@ def _rate_if_cancelled(maximum: Operation) -> float | None:
     return max((abs(shift.rate) for shift in shifts.values() if shift.multiplies), default=None)
 
 
-def _after(op: Operation, operands: list[_Shift | None]) -> _Shift | None:
+def _propagate_shift(op: Operation, operands: list[_Shift | None]) -> _Shift | None:
     shift, *others = (each for each in operands if each)
     if any(each.multiplies != shift.multiplies or not np.array_equal(each.owners, shift.owners) for each in others):
         return None
@@ -72,7 +72,7 @@ def _after(op: Operation, operands: list[_Shift | None]) -> _Shift | None:
         whole = len(operands) == 1 and op.index.min() >= 0
         return shift._replace(owners=np.asarray(shift.owners.ravel()[op.index])) if whole else None
     if isinstance(op, ContractOp):
-        return None if others else _summed(op, shift, int(not operands[0]))
+        return None if others else _propagate_through_sum(op, shift, int(not operands[0]))
     match op.name, shift.multiplies:
         case ("arith.addf", False) | ("arith.mulf", True):
             return shift._replace(rate=first + last)
@@ -87,7 +87,7 @@ def _after(op: Operation, operands: list[_Shift | None]) -> _Shift | None:
     return shift if op.name in FLOAT_CASTS else None
 
 
-def _summed(op: ContractOp, shift: _Shift, factor: int) -> _Shift | None:
+def _propagate_through_sum(op: ContractOp, shift: _Shift, factor: int) -> _Shift | None:
     """A factor comes out of a sum whose terms all share it."""
     labels, shape = list(op.labels[factor]), shape_of(op.result.type)
     if not shift.multiplies or len(set(labels)) < len(labels):

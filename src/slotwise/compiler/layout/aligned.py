@@ -14,7 +14,7 @@ import numpy as np
 from slotwise.base.arrays import Shape, numbered
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.layout import linear
-from slotwise.compiler.layout.placement import following, place, with_axes
+from slotwise.compiler.layout.placement import assign_axis_bits, choose_result_layout, layouts_beside_terms
 from slotwise.fhe.layout import Layout
 
 
@@ -29,21 +29,21 @@ def total(sizes: Shape, kept: int) -> LinearMap:
     return LinearMap(Access.einsum(numbered(sizes), range(len(sizes)), sizes, kept))
 
 
-def choose(operands: Sequence[tuple[Access, Layout]], sizes: Shape, slots: int) -> tuple[Layout, Layout]:
+def choose_layouts(operands: Sequence[tuple[Access, Layout]], sizes: Shape, slots: int) -> tuple[Layout, Layout]:
     """The layouts of the iteration space and of the result."""
     kept = operands[0][0].rows.ndim
     spreads = [(spread(access, sizes), source) for access, source in operands]
     summing = total(sizes, kept)
     options = []
-    for space in dict.fromkeys(_candidates(operands, sizes, kept)):
-        result = place(summing, space, slots)
-        cost = sum(linear.cost(copying, source, space, slots) for copying, source in spreads)
-        options.append((cost + linear.cost(summing, space, result, slots), space, result))
+    for space in dict.fromkeys(_candidate_spaces(operands, sizes, kept)):
+        result = choose_result_layout(summing, space, slots)
+        cost = sum(linear.estimate_cost(copying, source, space, slots) for copying, source in spreads)
+        options.append((cost + linear.estimate_cost(summing, space, result, slots), space, result))
     _, space, result = min(options, key=lambda option: option[0])
     return space, result
 
 
-def _candidates(operands: Sequence[tuple[Access, Layout]], sizes: Shape, kept: int) -> Iterator[Layout]:
+def _candidate_spaces(operands: Sequence[tuple[Access, Layout]], sizes: Shape, kept: int) -> Iterator[Layout]:
     results = [Layout.row_major(sizes[:kept])]
     for access, source in operands:
         # An operand that spans the whole space need not move at all.
@@ -51,10 +51,10 @@ def _candidates(operands: Sequence[tuple[Access, Layout]], sizes: Shape, kept: i
         elements = index.through[index.rows]
         if (elements >= 0).all() and (space := Layout.fit(source.positions().ravel()[elements], source.period)):
             yield space
-        results += list(following(access, source))[:1]
+        results += list(layouts_beside_terms(access, source))[:1]
     # Otherwise the summed axes go on top, where adding them up is adding ciphertexts.
     for result in dict.fromkeys(results):
         positions = result.positions().reshape(result.shape + (1,) * (len(sizes) - kept))
         bits = count(result.period.bit_length() - 1)
-        if space := Layout.fit(with_axes(positions, sizes, range(kept, len(sizes)), bits)):
+        if space := Layout.fit(assign_axis_bits(positions, sizes, range(kept, len(sizes)), bits)):
             yield space

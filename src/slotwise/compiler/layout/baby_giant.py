@@ -17,7 +17,7 @@ import numpy as np
 from slotwise.base.arrays import Array
 
 
-class BabyPrice(NamedTuple):
+class BabyStepCost(NamedTuple):
     """In giant steps."""
 
     each: float
@@ -25,14 +25,14 @@ class BabyPrice(NamedTuple):
 
 
 # Outputs share their baby steps, so ties go their way.
-SEPARATE = BabyPrice(0.7)
-HOISTED = BabyPrice(0.55, 0.5)  # half of it for its key
+SEPARATE = BabyStepCost(0.7)
+HOISTED = BabyStepCost(0.55, 0.5)  # half of it for its key
 # A baby step comes before the product, where a key switch without a special prime would drown the values.
-FORBIDDEN = BabyPrice(1e9)
+FORBIDDEN = BabyStepCost(1e9)
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
+class BabyGiantSteps:
     """Each diagonal's shift is its baby step plus its giant step, modulo the slot count."""
 
     babies: Array
@@ -41,16 +41,18 @@ class Steps:
     cost: float  # in rotations
 
 
-def split(sources: Array, shifts: Array, slots: int, price: BabyPrice = SEPARATE) -> Steps:
+def split(sources: Array, shifts: Array, slots: int, baby_cost: BabyStepCost = SEPARATE) -> BabyGiantSteps:
     """The cheapest steps for diagonals that read the given ciphertexts at the given shifts."""
-    return _split(tuple((sources - sources[:1]).tolist()), tuple(shifts.tolist()), slots, price)
+    return _plan_steps(tuple((sources - sources[:1]).tolist()), tuple(shifts.tolist()), slots, baby_cost)
 
 
 @lru_cache(256)
-def _split(ciphertexts: tuple[int, ...], distances: tuple[int, ...], slots: int, price: BabyPrice) -> Steps:
+def _plan_steps(
+    ciphertexts: tuple[int, ...], distances: tuple[int, ...], slots: int, baby_cost: BabyStepCost
+) -> BabyGiantSteps:
     """The ciphertexts of one large tensor mostly have the same diagonals."""
     sources, shifts, options = np.array(ciphertexts, np.int64), np.array(distances, np.int64), []
-    for unit in dict.fromkeys([1, _spacing(sources * slots + shifts)]):
+    for unit in dict.fromkeys([1, _odd_spacing(sources * slots + shifts)]):
         counts = shifts * pow(unit, -1, slots) % slots
         for bits in range(int(counts.max(initial=0)).bit_length() + 1):
             babies = counts % (1 << bits)
@@ -58,14 +60,18 @@ def _split(ciphertexts: tuple[int, ...], distances: tuple[int, ...], slots: int,
             if len(np.unique(babies)) > 8 + 2 * math.sqrt(len(shifts)):
                 break
             giants = np.unique(counts - babies)
-            made = np.unique((sources * slots + babies)[babies != 0])
-            cost = price.each * len(made) + price.first * len(np.unique(made // slots)) + np.count_nonzero(giants)
+            baby_rotations = np.unique((sources * slots + babies)[babies != 0])
+            cost = (
+                baby_cost.each * len(baby_rotations)
+                + baby_cost.first * len(np.unique(baby_rotations // slots))
+                + np.count_nonzero(giants)
+            )
             babies, order = babies * unit % slots, (giants * unit % slots).tolist()
-            options.append(Steps(babies, (shifts - babies) % slots, order, float(cost)))
+            options.append(BabyGiantSteps(babies, (shifts - babies) % slots, order, float(cost)))
     return min(options, key=lambda steps: steps.cost)
 
 
-def _spacing(diagonals: Array) -> int:
+def _odd_spacing(diagonals: Array) -> int:
     """The odd part of the commonest gap between diagonals. Digits take care of the powers of two."""
     gaps = np.diff(np.unique(diagonals))
     gap = statistics.mode(gaps.tolist() or [1])

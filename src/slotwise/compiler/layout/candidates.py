@@ -12,26 +12,26 @@ import numpy as np
 from slotwise.base.arrays import Array, Shape, centred, take
 from slotwise.compiler.analysis.linear_map import LinearMap
 from slotwise.compiler.ir.seed_layouts import each_seed, shortest_period
-from slotwise.compiler.layout.placement import anchored, baseline_layouts, varying_bits, with_axes
-from slotwise.compiler.layout.routes import cheapest_routes
+from slotwise.compiler.layout.placement import assign_axis_bits, baseline_layouts, find_anchors, varying_bits
+from slotwise.compiler.layout.routes import find_cheapest_routes
 from slotwise.fhe.layout import Layout, power_of_two
 
-_MOST_SEEDS = 4
-_MOST_LISTED_SEEDS = 512
-_MOST_SEEDED_ELEMENTS = 1 << 16
+_MAX_SEEDS = 4
+_MAX_LISTED_SEEDS = 512
+_MAX_SEEDED_ELEMENTS = 1 << 16
 
 
-def most_ciphertexts(shape: Shape, slots: int) -> int:
+def max_ciphertexts(shape: Shape, slots: int) -> int:
     """An argument takes at most twice the ciphertexts that it needs."""
     return 2 * -(-math.prod(shape) // slots)
 
 
-def plain_layouts(shape: Shape, slots: int) -> list[Layout]:
+def standard_layouts(shape: Shape, slots: int) -> list[Layout]:
     """Row-major with and without padding, and a spread of the other seeds."""
     layouts = [Layout.row_major(shape), Layout.unpadded(shape)]
-    if math.prod(shape) <= _MOST_SEEDED_ELEMENTS:
-        listed = list(islice(each_seed(shape, slots), _MOST_LISTED_SEEDS))
-        picks = np.unique(np.linspace(0, len(listed) - 1, _MOST_SEEDS).round().astype(int))
+    if math.prod(shape) <= _MAX_SEEDED_ELEMENTS:
+        listed = list(islice(each_seed(shape, slots), _MAX_LISTED_SEEDS))
+        picks = np.unique(np.linspace(0, len(listed) - 1, _MAX_SEEDS).round().astype(int))
         layouts += [layout for pick in picks if (layout := listed[pick].layout(shape))]
     return list(dict.fromkeys(layouts))
 
@@ -43,19 +43,19 @@ def argument_layout(shape: Shape, table: Array, slots: int, reserved: Array | No
     if len(missing := np.flatnonzero(~present[:-1])):
         unused = np.flatnonzero(table < 0 if reserved is None else (table < 0) & ~reserved)
         if len(unused) < len(missing):
-            whole = np.tile(table, max(1, slots // len(table)))
-            table = np.concatenate([whole, np.full(-len(whole) % slots, -1), missing])
+            tiled = np.tile(table, max(1, slots // len(table)))
+            table = np.concatenate([tiled, np.full(-len(tiled) % slots, -1), missing])
         else:
             table = table.copy()
             table[unused[-len(missing) :]] = missing
     table = shortest_period(table, slots)
     layout = Layout.from_table(shape, table, power_of_two(len(table)))
-    return layout if layout and len(layout.index(slots)) <= most_ciphertexts(shape, slots) else None
+    return layout if layout and len(layout.index(slots)) <= max_ciphertexts(shape, slots) else None
 
 
-def pulled_back(layout: Layout, index: Array, shape: Shape, slots: int) -> Layout | None:
+def pull_back_layout(layout: Layout, index: Array, shape: Shape, slots: int) -> Layout | None:
     """The layout of a gather's source in which the gather, in the given layout, moves nothing."""
-    if len(layout.index(slots)) > most_ciphertexts(shape, slots):
+    if len(layout.index(slots)) > max_ciphertexts(shape, slots):
         return None
     held = np.concatenate(list(layout.index(slots).values()))
     return argument_layout(shape, take(index.ravel(), held, -1), slots, held >= 0)
@@ -69,14 +69,14 @@ def result_layouts(linear: LinearMap, source: Layout, slots: int) -> list[Layout
     shape = linear.shape
     layouts = baseline_layouts(linear, source)
     shared = linear.source.shared_axes
-    if (anchors := anchored(linear.source, source, shared)) is not None:
+    if (anchors := find_anchors(linear.source, source, shared)) is not None:
         used = varying_bits(anchors)
         top = max(slots.bit_length() - 1, used.bit_length())
         unused = [bit for bit in range(top) if not used >> bit & 1]
         within = sum(bit < slots.bit_length() - 1 for bit in unused)
         wanted = sum((shape[axis] - 1).bit_length() for axis in shared)
         for start in range(max(within - wanted, 0) + 1):
-            positions = with_axes(anchors, shape, shared, chain(unused[start:within], count(top)))
+            positions = assign_axis_bits(anchors, shape, shared, chain(unused[start:within], count(top)))
             if np.diff(np.sort(positions, axis=None)).all():
                 layouts.append(layout := Layout.of(shape, positions))
                 if start == 0 and layout.period < min(source.period, slots):
@@ -84,25 +84,27 @@ def result_layouts(linear: LinearMap, source: Layout, slots: int) -> list[Layout
     return list(dict.fromkeys(layouts))
 
 
-def windowed(linear: LinearMap, source: Layout, target: Layout, slots: int) -> Iterator[Layout]:
+def layouts_with_rotated_copies(linear: LinearMap, source: Layout, target: Layout, slots: int) -> Iterator[Layout]:
     """The source with rotated copies of itself, in spare slots or ciphertexts. Each stands in for some diagonals."""
     width = max(source.period, min(target.period, slots))
-    room = most_ciphertexts(source.shape, slots) * slots // max(width, len(source.index(slots)) * min(width, slots))
+    room = max_ciphertexts(source.shape, slots) * slots // max(width, len(source.index(slots)) * min(width, slots))
     if room < 2 or (width > slots and target.period > slots and len(source.index(slots)) * slots != width):
         return
     held = next(iter(target.index(slots).values()))
     places = np.flatnonzero(held >= 0)
     period = min(source.period, slots)
-    _, shifts = cheapest_routes(linear, source, held, slots, places[:: 1 + len(places) // 64]).diagonals
+    _, shifts = find_cheapest_routes(linear, source, held, slots, places[:: 1 + len(places) // 64]).diagonals
     shifts = np.unique(shifts)
     if len(shifts) < period // 2:
         shifts = np.sort(centred(shifts, period))
-    own = source.table()
-    table = np.tile(np.pad(own, (0, source.period - len(own)), constant_values=-1), width // source.period)
+    source_table = source.table()
+    table = np.tile(
+        np.pad(source_table, (0, source.period - len(source_table)), constant_values=-1), width // source.period
+    )
     for limit in sorted({room, room // 2} - {1}):
-        most = min(limit, len(shifts))
-        divisor = max((parts for parts in range(1, most + 1) if len(shifts) % parts == 0), default=1)
-        for parts in sorted({most, divisor} - {0, 1}):
+        max_parts = min(limit, len(shifts))
+        divisor = max((parts for parts in range(1, max_parts + 1) if len(shifts) % parts == 0), default=1)
+        for parts in sorted({max_parts, divisor} - {0, 1}):
             stacked = np.concatenate([np.roll(table, -part[0]) for part in np.array_split(shifts, parts)])
             padded = np.pad(stacked, (0, power_of_two(parts) * width - len(stacked)), constant_values=-1)
             if layout := argument_layout(source.shape, padded, slots):

@@ -50,7 +50,7 @@ def lay_out(function: FuncOp, choice: Choice) -> None:
         if bits := choice.networks.get((value, layout)):
             op.attributes[SHIFT_NETWORK] = IntegerAttr(bits, 64)
 
-    def converted(value: SSAValue, layout: Layout, user: Operation) -> SSAValue:
+    def convert(value: SSAValue, layout: Layout, user: Operation) -> SSAValue:
         if layouts.get(value) != layout and (value, layout) not in conversions:
             op = ConvertLayoutOp(value) if value in secrets else AssignLayoutOp(value)
             op.location, layouts[op.result], conversions[value, layout] = user.location, layout, op.result
@@ -58,13 +58,13 @@ def lay_out(function: FuncOp, choice: Choice) -> None:
             record(op, value, layout)
         return conversions.get((value, layout), value)
 
-    def read(value: SSAValue, layout: Layout, user: Operation) -> SSAValue:
+    def convert_source(value: SSAValue, layout: Layout, user: Operation) -> SSAValue:
         if not (isinstance(gather := value.owner, GatherOp) and len(gather.sources) == 1):
-            return converted(value, layout, user)
-        own = GatherOp([converted(gather.sources[0], layout, user)], gather.index, value.type)
-        own.location = gather.location
-        Rewriter.insert_op(own, InsertPoint.before(user))
-        return own.result
+            return convert(value, layout, user)
+        new_gather = GatherOp([convert(gather.sources[0], layout, user)], gather.index, value.type)
+        new_gather.location = gather.location
+        Rewriter.insert_op(new_gather, InsertPoint.before(user))
+        return new_gather.result
 
     *ops, end = generic.body.block.ops
     for op in ops:
@@ -73,10 +73,12 @@ def lay_out(function: FuncOp, choice: Choice) -> None:
             if result in choice.spaces:
                 op.attributes |= layout_attributes(choice.spaces[result], SPACE_LAYOUT)
             if source := choice.reads.get(result):
-                op.operands = [read(operand, source, op) if operand in secrets else operand for operand in op.operands]
+                op.operands = [
+                    convert_source(operand, source, op) if operand in secrets else operand for operand in op.operands
+                ]
             if not isinstance(op, GatherOp | ContractOp):
-                op.operands = [converted(operand, layout, op) for operand in op.operands]
-    end.operands = [converted(v, layouts.get(v) or Layout.row_major(shape_of(v.type)), end) for v in end.operands]
+                op.operands = [convert(operand, layout, op) for operand in op.operands]
+    end.operands = [convert(v, layouts.get(v) or Layout.row_major(shape_of(v.type)), end) for v in end.operands]
     for op in ops:
         if isinstance(op, GatherOp) and not op.result.first_use:
             Rewriter.erase_op(op)
@@ -88,8 +90,8 @@ def record_interface(function: FuncOp, inputs: list[Layout], outputs: list[Layou
     generic, attributes = only_generic(function), [*map(layout_attributes, inputs)]
     by_argument = dict(zip(generic.inputs, attributes, strict=True))
     function.arg_attrs = dictionaries(
-        without_layouts(own) | by_argument.get(argument, {})
-        for argument, own in zip(function.args, argument_attributes(function), strict=True)
+        without_layouts(existing) | by_argument.get(argument, {})
+        for argument, existing in zip(function.args, argument_attributes(function), strict=True)
     )
     generic.arg_attrs = dictionaries(attributes)
     function.res_attrs = generic.res_attrs = dictionaries(map(layout_attributes, outputs))

@@ -18,9 +18,9 @@ from slotwise.compiler.analysis.linear_map import Access
 from slotwise.compiler.layout.routes import CIPHERTEXT_COST, DIAGONAL_COST
 from slotwise.fhe.layout import Layout, power_of_two, powers_up_to
 
-_KEPT = 3
+_MAX_TILINGS = 3
 # From high bits to low. A roll wraps around for free only if no rows lie above the columns.
-_ORDERS = ("fcr", "crf", "cfr")
+_FIELD_ORDERS = ("fcr", "crf", "cfr")
 
 
 @dataclass(frozen=True)
@@ -33,31 +33,36 @@ class _Tiling:
     cost: float
 
 
-def filling(access: Access, most: int, slots: int) -> Iterator[tuple[Array, Layout]]:
-    """Pairs of a table for the source, of at most `most` ciphertexts, and a layout for the result."""
+def slot_filling_layouts(access: Access, max_inputs: int, slots: int) -> Iterator[tuple[Array, Layout]]:
+    """Pairs of a table for the source, of at most `max_inputs` ciphertexts, and a layout for the result."""
     shape, shared = access.rows.shape, access.shared_axes
-    own = [axis for axis in range(len(shape)) if axis not in shared]
-    outputs = numbered(shape).transpose([*own, *shared]).reshape(math.prod(shape[axis] for axis in own), -1)
+    row_axes = [axis for axis in range(len(shape)) if axis not in shared]
+    outputs = numbered(shape).transpose([*row_axes, *shared]).reshape(math.prod(shape[axis] for axis in row_axes), -1)
     terms = len(access.taps)
-    for tiling in sorted(_tilings(*outputs.shape, terms, most, slots), key=lambda tiling: tiling.cost)[:_KEPT]:
+    for tiling in sorted(_enumerate_tilings(*outputs.shape, terms, max_inputs, slots), key=lambda tiling: tiling.cost)[
+        :_MAX_TILINGS
+    ]:
         elements, seen = access.at(outputs[:, 0]), set()
         sizes = {"r": tiling.rows, "c": tiling.columns, "f": tiling.folds}
-        for order in _ORDERS:
+        for order in _FIELD_ORDERS:
             if (fields := "".join(name for name in order if sizes[name] > 1)) not in seen:
                 seen.add(fields)
                 steps = {name: math.prod(sizes[later] for later in order[at + 1 :]) for at, name in enumerate(order)}
-                yield _source(tiling, steps, elements, slots), _result(tiling, steps, outputs, shape, slots)
+                yield (
+                    _source_table(tiling, steps, elements, slots),
+                    _result_layout(tiling, steps, outputs, shape, slots),
+                )
 
 
-def _tilings(rows: int, columns: int, terms: int, most: int, slots: int) -> Iterator[_Tiling]:
+def _enumerate_tilings(rows: int, columns: int, terms: int, max_inputs: int, slots: int) -> Iterator[_Tiling]:
     for tile_rows in powers_up_to(min(power_of_two(rows), slots)):
         for tile_columns in powers_up_to(min(power_of_two(columns), slots // tile_rows)):
             row_tiles, column_tiles = -(-rows // tile_rows), -(-columns // tile_columns)
             room = min(slots // (tile_rows * tile_columns), power_of_two(terms))
             for folds in {room, max(room // 2, 1)}:
                 fewest = -(-terms // (folds * tile_columns))
-                for inputs in {fewest, max(fewest, min(most // row_tiles, -(-terms // folds)))}:
-                    if inputs * row_tiles <= most:
+                for inputs in {fewest, max(fewest, min(max_inputs // row_tiles, -(-terms // folds)))}:
+                    if inputs * row_tiles <= max_inputs:
                         group = -(-terms // (folds * inputs))
                         copies = tile_columns // group
                         diagonals = tile_columns - (copies - 1) * (tile_columns // copies)
@@ -65,12 +70,12 @@ def _tilings(rows: int, columns: int, terms: int, most: int, slots: int) -> Iter
                             inputs * (babies - 1) + column_tiles * (-(-diagonals // babies) - 1)
                             for babies in powers_up_to(diagonals)
                         )
-                        each = math.log2(folds) + CIPHERTEXT_COST + DIAGONAL_COST * inputs * diagonals
-                        cost = row_tiles * (rotations + column_tiles * each + CIPHERTEXT_COST * inputs)
+                        output_cost = math.log2(folds) + CIPHERTEXT_COST + DIAGONAL_COST * inputs * diagonals
+                        cost = row_tiles * (rotations + column_tiles * output_cost + CIPHERTEXT_COST * inputs)
                         yield _Tiling(tile_rows, tile_columns, folds, inputs, group, cost)
 
 
-def _source(tiling: _Tiling, steps: dict[str, int], elements: Array, slots: int) -> Array:
+def _source_table(tiling: _Tiling, steps: dict[str, int], elements: Array, slots: int) -> Array:
     """`elements[row, term]` is what a term reads. A group repeats along the columns as often as it fits, evenly."""
     rows, terms = elements.shape
     copies = tiling.columns // tiling.group
@@ -86,7 +91,7 @@ def _source(tiling: _Tiling, steps: dict[str, int], elements: Array, slots: int)
     return (np.tile(table[:, :width], slots // width) if len(table) > 1 else table[:, :width]).ravel()
 
 
-def _result(tiling: _Tiling, steps: dict[str, int], outputs: Array, shape: Shape, slots: int) -> Layout:
+def _result_layout(tiling: _Tiling, steps: dict[str, int], outputs: Array, shape: Shape, slots: int) -> Layout:
     row, column = np.ogrid[: outputs.shape[0], : outputs.shape[1]]
     tile = row // tiling.rows * -(-outputs.shape[1] // tiling.columns) + column // tiling.columns
     positions = np.empty(outputs.size, np.int64)

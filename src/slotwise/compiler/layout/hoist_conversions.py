@@ -27,7 +27,7 @@ from slotwise.compiler.ir.dialects.layouts import LAYOUT, SPACE_LAYOUT, read_lay
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.layout.candidates import most_ciphertexts
+from slotwise.compiler.layout.candidates import max_ciphertexts
 from slotwise.compiler.layout.choice import Choice, lay_out
 from slotwise.fhe.layout import Layout
 
@@ -42,24 +42,24 @@ class HoistConversions(ModulePass):
         VectorType.of(self.slots)
         for function in secret_functions(op):
             with blaming(function):
-                lay_out(function, hoisted(function, _taken_out(function), self.slots))
+                lay_out(function, hoist_conversions(function, _strip_layouts(function), self.slots))
 
 
-def hoisted(function: FuncOp, choice: Choice, slots: int) -> Choice:
+def hoist_conversions(function: FuncOp, choice: Choice, slots: int) -> Choice:
     """For a function that is not laid out yet."""
-    hoisting = _Hoisting(function, dict(choice.layouts), slots)
+    hoister = _Hoister(function, dict(choice.layouts), slots)
     for op in reversed(only_generic(function).body.block.ops):
-        if _is_elementwise(op) and (layout := hoisting.layouts.get(op.results[0])):
+        if _is_elementwise(op) and (layout := hoister.layouts.get(op.results[0])):
             for operand in op.operands:
-                hoisting.attempt(operand, layout)
-    return replace(choice, layouts=hoisting.layouts)
+                hoister.try_hoist(operand, layout)
+    return replace(choice, layouts=hoister.layouts)
 
 
-class _Hoisting:
+class _Hoister:
     def __init__(self, function: FuncOp, layouts: dict[SSAValue, Layout], slots: int) -> None:
         self.secrets, self.layouts, self.slots = secret_values(function), layouts, slots
 
-    def attempt(self, value: SSAValue, layout: Layout) -> None:
+    def try_hoist(self, value: SSAValue, layout: Layout) -> None:
         """Moves to the layout the value and all that feeds only it, if fewer conversions and moves are then left."""
         moved: dict[SSAValue, Layout] = {}
         stack = [value]
@@ -68,14 +68,20 @@ class _Hoisting:
                 moved[value] = layout
                 op = value.owner
                 stack += op.operands if isinstance(op, Operation) and _is_elementwise(op) else ()
-        touched = {*moved, *(each for own in moved if isinstance(own.owner, Operation) for each in own.owner.operands)}
-        if sum(self._moves(each, moved) - self._moves(each, {}) for each in touched & self.layouts.keys()) < 0:
+        touched = {
+            *moved,
+            *(each for member in moved if isinstance(member.owner, Operation) for each in member.owner.operands),
+        }
+        if (
+            sum(self._count_moves(each, moved) - self._count_moves(each, {}) for each in touched & self.layouts.keys())
+            < 0
+        ):
             self.layouts.update(moved)
 
     def _can_move(self, value: SSAValue, layout: Layout, moved: dict[SSAValue, Layout]) -> bool:
         if value in moved or self.layouts.get(value, layout) == layout or isinstance(value.owner, ContractOp):
             return False
-        most = max(len(self.layouts[value].index(self.slots)), most_ciphertexts(layout.shape, self.slots))
+        most = max(len(self.layouts[value].index(self.slots)), max_ciphertexts(layout.shape, self.slots))
         if len(layout.index(self.slots)) > most:
             return False
         # Any other user has its kernel for the layout that the value has now.
@@ -85,7 +91,7 @@ class _Hoisting:
             for user in users
         )
 
-    def _moves(self, value: SSAValue, moved: dict[SSAValue, Layout]) -> int:
+    def _count_moves(self, value: SSAValue, moved: dict[SSAValue, Layout]) -> int:
         """The conversions of the value, and one more if it is a gather that moves elements."""
 
         def layout(each: SSAValue) -> Layout:
@@ -105,11 +111,11 @@ def _is_elementwise(op: Operation) -> bool:
     return bool(op.results) and not isinstance(op, GatherOp | ContractOp)
 
 
-def _taken_out(function: FuncOp) -> Choice:
+def _strip_layouts(function: FuncOp) -> Choice:
     """The function's layouts. They are removed from it, and so are the ops that convert and assign them."""
     generic, secrets, choice = only_generic(function), secret_values(function), Choice()
-    for argument, own in zip(generic.body.block.args, argument_attributes(generic), strict=True):
-        choice.layouts[argument] = read_layout(own, shape_of(argument.type))
+    for argument, attributes in zip(generic.body.block.args, argument_attributes(generic), strict=True):
+        choice.layouts[argument] = read_layout(attributes, shape_of(argument.type))
     for op in list(generic.body.block.ops)[:-1]:
         if isinstance(op, AssignLayoutOp | ConvertLayoutOp):
             Rewriter.replace_op(op, [], [op.value])

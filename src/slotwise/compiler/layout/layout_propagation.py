@@ -25,7 +25,7 @@ from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned
 from slotwise.compiler.layout.choice import Choice, lay_out
-from slotwise.compiler.layout.placement import place
+from slotwise.compiler.layout.placement import choose_result_layout
 from slotwise.fhe.layout import Layout
 
 
@@ -39,14 +39,14 @@ class LayoutPropagation(ModulePass):
         VectorType.of(self.slots)
         ToTensorExt().apply(ctx, op)
         for function in secret_functions(op):
-            lay_out(function, propagated(function, self.slots))
+            lay_out(function, propagate_layouts(function, self.slots))
 
 
-def propagated(function: FuncOp, slots: int) -> Choice:
-    return _Propagation(function, slots).run()
+def propagate_layouts(function: FuncOp, slots: int) -> Choice:
+    return _Propagator(function, slots).run()
 
 
-class _Propagation:
+class _Propagator:
     def __init__(self, function: FuncOp, slots: int) -> None:
         self.block, self.slots = only_generic(function).body.block, slots
         self.secrets, self.choice = secret_values(function), Choice()
@@ -60,7 +60,7 @@ class _Propagation:
                 with blaming(op):
                     self._visit(op)
         for value in self.secrets.intersection(end.operands):
-            self._layout(value)
+            self._ensure_layout(value)
         return self.choice
 
     def _visit(self, op: Operation) -> None:
@@ -71,22 +71,22 @@ class _Propagation:
                 if view := Layout.fit(positions, source.period):
                     self.layouts[op.result] = view
         elif isinstance(op, ContractOp):
-            self.layouts[op.result] = self._contract(op)
+            self.layouts[op.result] = self._place_contract(op)
         else:
             secret = [operand for operand in op.operands if operand in self.secrets]
-            layout = self._layout(next((operand for operand in secret if operand in self.layouts), secret[0]))
+            layout = self._ensure_layout(next((operand for operand in secret if operand in self.layouts), secret[0]))
             for value in (*secret, op.results[0]):
                 self.layouts.setdefault(value, layout)
 
-    def _contract(self, op: ContractOp) -> Layout:
-        factors = [(access, self._layout(value)) for value, access in secret_factors(op, self.secrets)]
+    def _place_contract(self, op: ContractOp) -> Layout:
+        factors = [(access, self._ensure_layout(value)) for value, access in secret_factors(op, self.secrets)]
         if len(factors) == 1:
             access, source = factors[0]
-            return place(weighted(op, access, self.secrets)[0], source, self.slots)
-        self.choice.spaces[op.result], result = aligned.choose(factors, op.sizes, self.slots)
+            return choose_result_layout(weighted(op, access, self.secrets)[0], source, self.slots)
+        self.choice.spaces[op.result], result = aligned.choose_layouts(factors, op.sizes, self.slots)
         return result
 
-    def _layout(self, value: SSAValue) -> Layout:
+    def _ensure_layout(self, value: SSAValue) -> Layout:
         """The value's layout. A gather that is still without one gets the layout that suits it alone."""
         if value in self.layouts:
             return self.layouts[value]
@@ -94,7 +94,7 @@ class _Propagation:
         assert isinstance(gather, GatherOp)
         sources = [self.layouts[source] for source in gather.sources if source in self.secrets]
         if len(gather.sources) == 1:
-            layout = place(LinearMap(Access.gather(gather.index)), sources[0], self.slots)
+            layout = choose_result_layout(LinearMap(Access.gather(gather.index)), sources[0], self.slots)
         else:
             layout = next((source for source in sources if source.shape == shape), Layout.row_major(shape))
         self.layouts[value] = layout

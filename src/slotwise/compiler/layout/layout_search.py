@@ -27,20 +27,20 @@ from slotwise.compiler.ir.dialects.functions import (
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.layout.choice import Choice, lay_out
-from slotwise.compiler.layout.hoist_conversions import hoisted
-from slotwise.compiler.layout.layout_propagation import propagated
-from slotwise.compiler.layout.options import Options
+from slotwise.compiler.layout.hoist_conversions import hoist_conversions
+from slotwise.compiler.layout.layout_propagation import propagate_layouts
+from slotwise.compiler.layout.options import PlanExtender
 from slotwise.compiler.layout.planning import Plan, Planner, remaining_depths
-from slotwise.compiler.layout.prices import prices_for
+from slotwise.compiler.layout.prices import cost_model_for
 from slotwise.fhe.capabilities import library_named
 from slotwise.fhe.costs import costs_named
 from slotwise.fhe.parameters import Ring, Scheme
 from slotwise.fhe.target import Target
 
-_BEAM = 6
-_DEEP_BEAM = 16  # for a program that takes minutes to run
-_MOST_WAITING_OPS = 12  # in a row, between an argument and the op that decides its layout
-_CLEAR_GAIN = 0.98
+_BEAM_WIDTH = 6
+_DEEP_BEAM_WIDTH = 16  # for a program that takes minutes to run
+_MAX_DEFERRED_OPS = 12  # in a row, between an argument and the op that decides its layout
+_BASELINE_DISCOUNT = 0.98
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Finalist:
 
 
 def baseline(function: FuncOp, slots: int) -> Choice:
-    return hoisted(function, propagated(function, slots), slots)
+    return hoist_conversions(function, propagate_layouts(function, slots), slots)
 
 
 def least_depth(function: FuncOp) -> int:
@@ -79,50 +79,52 @@ def least_depth(function: FuncOp) -> int:
 
 def finalists(function: FuncOp, target: Target, with_baseline: bool = True) -> list[Finalist]:
     """The best plan of each depth that no shallower one beats, and the baseline. The cheapest comes first."""
-    prices = prices_for(target, least_depth(function))
-    search = _Search(planner := Planner(function, prices))
+    cost_model = cost_model_for(target, least_depth(function))
+    search = _BeamSearch(planner := Planner(function, cost_model))
     plans = search.run()
-    if planner.permutes:
+    if planner.saw_permutation:
         bits = planner.slots.bit_length() - 1
         for per_round in sorted({-(-bits // rounds) for rounds in (2, 3)}):
             planner.network_bits = per_round
             plans += search.run()
         planner.network_bits = 0
     found: list[Finalist] = []
-    for plan in sorted(plans, key=search.whole_cost):
+    for plan in sorted(plans, key=search.total_ms):
         if not found or plan.depth < found[-1].depth:
-            found.append(Finalist(function, plan.choice(), search.whole_cost(plan), plan.depth))
+            found.append(Finalist(function, plan.to_choice(), search.total_ms(plan), plan.depth))
     if with_baseline:
         plan = search.replay(choice := baseline(function, planner.slots))
         found = [each for each in found if each.choice != choice]
-        found.append(Finalist(function, choice, _CLEAR_GAIN * search.whole_cost(plan), plan.depth, is_baseline=True))
+        found.append(
+            Finalist(function, choice, _BASELINE_DISCOUNT * search.total_ms(plan), plan.depth, is_baseline=True)
+        )
     # With bootstraps every depth fits, and a second finalist would take longer to compile than it could save.
-    return sorted(found, key=lambda each: each.ms)[: 1 if prices.bootstraps else None]
+    return sorted(found, key=lambda each: each.ms)[: 1 if cost_model.bootstraps else None]
 
 
-class _Search:
+class _BeamSearch:
     def __init__(self, planner: Planner) -> None:
-        self.planner, self.prices, self.options = planner, planner.prices, Options(planner)
+        self.planner, self.cost_model, self.extender = planner, planner.cost_model, PlanExtender(planner)
         *ops, self.end = planner.block.ops
         self.ops = [op for op in ops if op.results[0] in planner.secrets]
         self.results = [value for value in dict.fromkeys(self.end.operands) if value in planner.secrets]
-        self.waiting = self._waiting_ops()
-        self.dying = self._last_uses()
+        self.deferred = self._find_deferred_ops()
+        self.last_uses = self._find_last_uses()
 
     def run(self) -> list[Plan]:
-        beam = [Plan(depth=self.prices.total_depth)]
+        beam = [Plan(depth=self.cost_model.total_depth)]
         for op in self.ops:
-            if op not in self.waiting:
+            if op not in self.deferred:
                 with blaming(op):
-                    extended = (each for plan in beam for each in self.options.of(plan, op))
-                    beam = self._pruned(extended, self.dying.get(op, set()))
+                    extended = (each for plan in beam for each in self.extender.extend(plan, op))
+                    beam = self._prune(extended, self.last_uses.get(op, set()))
         with blaming(self.end):
             for value in self.results:
-                beam = self._pruned((each for plan in beam for each in self.options.computed(plan, value)), set())
+                beam = self._prune((each for plan in beam for each in self.extender.place_value(plan, value)), set())
         for plan in beam:
             for argument in self.planner.block.args:
                 if not argument.first_use:
-                    self.planner.pack(plan, argument, self.planner.default(argument))
+                    self.planner.pack(plan, argument, self.planner.default_layout(argument))
         return beam
 
     def replay(self, choice: Choice) -> Plan:
@@ -134,12 +136,12 @@ class _Search:
                 self.planner.compute(plan, op, layout, choice.spaces.get(op.results[0]))
         return plan
 
-    def whole_cost(self, plan: Plan) -> float:
+    def total_ms(self, plan: Plan) -> float:
         results = [plan.placed[value] for value in self.results]
-        sent = sum(self.planner.ciphertexts(each.layout) * self.prices.result(each.depth) for each in results)
-        return (plan.ms + sent) * self.prices.deeper(plan.depth)
+        sent = sum(self.planner.ciphertexts_of(each.layout) * self.cost_model.result_ms(each.depth) for each in results)
+        return (plan.ms + sent) * self.cost_model.depth_penalty(plan.depth)
 
-    def _pruned(self, plans: Iterable[Plan], dead: set[SSAValue]) -> list[Plan]:
+    def _prune(self, plans: Iterable[Plan], dead: set[SSAValue]) -> list[Plan]:
         """The best few, each in its own state. The shallowest stays too, in case no other fits the ring."""
         best: dict[object, tuple[float, Plan]] = {}
         for plan in plans:
@@ -147,37 +149,38 @@ class _Search:
                 plan.placed = {value: placed for value, placed in plan.placed.items() if value not in dead}
                 plan.converted = {key: placed for key, placed in plan.converted.items() if key[0] not in dead}
             ahead = sum(
-                self.planner.ciphertexts(each.layout) * self.prices.live(each.depth) for each in plan.placed.values()
+                self.planner.ciphertexts_of(each.layout) * self.cost_model.live_ms(each.depth)
+                for each in plan.placed.values()
             )
-            score, state = (plan.ms + ahead) * self.prices.deeper(plan.depth), self._state(plan)
+            score, state = (plan.ms + ahead) * self.cost_model.depth_penalty(plan.depth), self._state_of(plan)
             if score < best.get(state, (math.inf,))[0]:
                 best[state] = score, plan
         ranked = [plan for _, plan in sorted(best.values(), key=lambda pair: pair[0])]
-        if self.prices.bootstraps:
-            return ranked[:_DEEP_BEAM]
+        if self.cost_model.bootstraps:
+            return ranked[:_DEEP_BEAM_WIDTH]
         shallowest = min(ranked, key=lambda plan: plan.depth)
-        return ranked[:_BEAM] + ([] if any(plan is shallowest for plan in ranked[:_BEAM]) else [shallowest])
+        return ranked[:_BEAM_WIDTH] + ([] if any(plan is shallowest for plan in ranked[:_BEAM_WIDTH]) else [shallowest])
 
-    def _state(self, plan: Plan) -> Hashable:
+    def _state_of(self, plan: Plan) -> Hashable:
         """Between bootstraps a level is paid for when it is spent, and so makes no difference later."""
-        if self.prices.bootstraps:
+        if self.cost_model.bootstraps:
             return frozenset((value, each.layout, each.clean) for value, each in plan.placed.items())
         return plan.depth, frozenset(plan.placed.items())
 
-    def _waiting_ops(self) -> set[Operation]:
+    def _find_deferred_ops(self) -> set[Operation]:
         """The ops whose first user gives them a layout: gathers, and a few elementwise ones after an argument."""
         heights: dict[SSAValue, float] = dict.fromkeys(self.planner.block.args, 0)
         for op in self.ops:
             height = 1 + max(heights.get(each, math.inf) for each in op.operands if each in self.planner.secrets)
-            if height <= _MOST_WAITING_OPS and not isinstance(op, ContractOp):
+            if height <= _MAX_DEFERRED_OPS and not isinstance(op, ContractOp):
                 heights[op.results[0]] = height
         return {op for op in self.ops if isinstance(op, GatherOp) or op.results[0] in heights}
 
-    def _last_uses(self) -> dict[Operation, set[SSAValue]]:
+    def _find_last_uses(self) -> dict[Operation, set[SSAValue]]:
         """An operand of an op that waits stays live for as long as that op's result."""
         last = dict.fromkeys(self.results, len(self.ops))
         for number, op in reversed(list(enumerate(self.ops))):
-            until = last.get(op.results[0], number) if op in self.waiting else number
+            until = last.get(op.results[0], number) if op in self.deferred else number
             for operand in self.planner.secrets.intersection(op.operands):
                 last[operand] = max(last.get(operand, 0), until)
         dying: dict[Operation, set[SSAValue]] = {}

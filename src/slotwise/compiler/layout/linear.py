@@ -10,10 +10,10 @@ import numpy as np
 from slotwise.base.arrays import Array, rotated, take
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, LinearMap
 from slotwise.compiler.layout.baby_giant import split
-from slotwise.compiler.layout.routes import CIPHERTEXT_COST, Routes, cheapest_routes
+from slotwise.compiler.layout.routes import CIPHERTEXT_COST, Routes, find_cheapest_routes
 from slotwise.fhe.layout import Layout, Places
 
-_LARGEST_WHOLE_WEIGHT = 1 << 10
+_MAX_INTEGER_WEIGHT = 1 << 10
 
 Diagonals = tuple[Array, Array]  # the source and the shift of each
 
@@ -37,7 +37,7 @@ class Block:
 
         `supports` marks the slots of each source ciphertext that may be other than zero.
         """
-        reach = folded_into(self.wanted, self.folds)
+        reach = mark_fold_sources(self.wanted, self.folds)
         return any(
             (rotated(supports[source], shift).reshape(-1, len(reach)) & reach & (row < 0)).any()
             for source, shift, row in zip(self.sources.tolist(), self.shifts.tolist(), self.table, strict=True)
@@ -46,13 +46,13 @@ class Block:
     def whole_factors(self, weights: Array) -> list[int] | None:
         """The weight of each diagonal, if each has just one, and it is a small integer. That product takes no level."""
         factors = weights.ravel()[self.table.max(axis=1, initial=0)].astype(float)
-        if (np.abs(factors) > _LARGEST_WHOLE_WEIGHT).any() or (factors % 1).any():
+        if (np.abs(factors) > _MAX_INTEGER_WEIGHT).any() or (factors % 1).any():
             return None
         alike = ((weights.ravel()[self.table] == factors[:, None]) | (self.table < 0)).all()
         return [int(factor) for factor in factors] if alike else None
 
 
-def folded_into(wanted: Array, folds: Sequence[int]) -> Array:
+def mark_fold_sources(wanted: Array, folds: Sequence[int]) -> Array:
     """Marks the slots that the folds add into a wanted one."""
     for shift in folds:
         wanted = wanted | rotated(wanted, -shift)
@@ -62,16 +62,19 @@ def folded_into(wanted: Array, folds: Sequence[int]) -> Array:
 def blocks(linear: LinearMap, source: Layout, target: Places, slots: int) -> dict[int, Block]:
     """The kernel of each ciphertext of the target. Where no term reaches one, its block has no diagonals."""
     outputs = list(target.values())
-    stand_ins = linear.distinct(outputs)
-    made = {at: filled(cheapest_routes(linear, source, outputs[at], slots), outputs[at] >= 0) for at in set(stand_ins)}
-    return {ciphertext: made[at] for ciphertext, at in zip(target, stand_ins, strict=True)}
+    representatives = linear.distinct(outputs)
+    kernels = {
+        at: fill_diagonals(find_cheapest_routes(linear, source, outputs[at], slots), outputs[at] >= 0)
+        for at in set(representatives)
+    }
+    return {ciphertext: kernels[at] for ciphertext, at in zip(target, representatives, strict=True)}
 
 
-def cost(linear: LinearMap, source: Layout, target: Layout, slots: int) -> float:
+def estimate_cost(linear: LinearMap, source: Layout, target: Layout, slots: int) -> float:
     """The kernel's cost in rotations, judged by its fullest ciphertext."""
     index = target.index(slots)
     held = max(index.values(), key=lambda held: int((held >= 0).sum()))
-    return len(index) * (cheapest_routes(linear, source, held, slots).cost() + CIPHERTEXT_COST)
+    return len(index) * (find_cheapest_routes(linear, source, held, slots).cost() + CIPHERTEXT_COST)
 
 
 def last_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
@@ -84,20 +87,20 @@ def last_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
     if len(outputs) < 3 or max(len(shifts) for _, shifts in outputs) > MOST_BARE_ROTATIONS:
         return [0] * len(outputs)
 
-    def rotations(lasts: list[int]) -> int:
+    def count_rotations(lasts: list[int]) -> int:
         babies: set[tuple[int, int]] = set()
         giants = np.count_nonzero(lasts)
         for (sources, shifts), last in zip(outputs, lasts, strict=True):
             steps = split(sources, (shifts - last) % slots, slots)
-            turned = steps.babies != 0
-            babies.update(zip(sources[turned].tolist(), steps.babies[turned].tolist(), strict=True))
+            is_rotated = steps.babies != 0
+            babies.update(zip(sources[is_rotated].tolist(), steps.babies[is_rotated].tolist(), strict=True))
             giants += np.count_nonzero(steps.order)
         return len(babies) + int(giants)
 
-    return min([0] * len(outputs), firsts, key=rotations)
+    return min([0] * len(outputs), firsts, key=count_rotations)
 
 
-def filled(routes: Routes, wanted: Array) -> Block:
+def fill_diagonals(routes: Routes, wanted: Array) -> Block:
     """Fills in the diagonals. Terms that meet in one slot go to further diagonals with the same shift."""
     diagonals, tables = [np.zeros(0, np.int64)], [np.zeros((0, routes.width), np.int32)]
     keys, targets, weights = routes.keys, routes.targets, routes.weights

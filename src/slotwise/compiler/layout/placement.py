@@ -17,29 +17,29 @@ from slotwise.compiler.layout import linear
 from slotwise.fhe.layout import Layout, power_of_two
 
 
-def place(linear_map: LinearMap, source: Layout, slots: int) -> Layout:
+def choose_result_layout(linear_map: LinearMap, source: Layout, slots: int) -> Layout:
     """The cheapest of the row-major layout and those that follow the source. Row-major wins a tie."""
     candidates = baseline_layouts(linear_map, source)
     if len(candidates) == 1:
         return candidates[0]
-    return min(candidates, key=lambda target: linear.cost(linear_map, source, target, slots))
+    return min(candidates, key=lambda target: linear.estimate_cost(linear_map, source, target, slots))
 
 
 def baseline_layouts(linear_map: LinearMap, source: Layout) -> list[Layout]:
-    layouts = [Layout.row_major(linear_map.shape), *following(linear_map.source, source)]
+    layouts = [Layout.row_major(linear_map.shape), *layouts_beside_terms(linear_map.source, source)]
     if source.shape == linear_map.shape:
         layouts.append(source)
     return list(dict.fromkeys(layouts))
 
 
-def following(access: Access, source: Layout) -> Iterator[Layout]:
+def layouts_beside_terms(access: Access, source: Layout) -> Iterator[Layout]:
     """Layouts that keep each result at the position of one of its terms.
 
     Axes along which the terms do not change, such as a convolution's filters, take the bits of the position that the
     sum leaves empty, or new bits above them.
     """
     positions = source.positions().ravel()
-    anchors = _anchors(access, positions)
+    anchors = _term_positions(access, positions)
     if anchors is None:
         return
     shape = anchors.shape
@@ -51,30 +51,30 @@ def following(access: Access, source: Layout) -> Iterator[Layout]:
     used = varying_bits(anchors)
     summed = int(np.bitwise_or.reduce([varying_bits(row[row >= 0]) for row in terms]))
     top = (used | summed).bit_length()
-    anchors = _lowered(anchors)
+    anchors = _lower_anchors(anchors)
     emptied = [bit for bit in range(top) if (summed & ~used) >> bit & 1]
     unused = [bit for bit in range(top) if not used >> bit & 1]
     wanted = sum((shape[axis] - 1).bit_length() for axis in new)
     for bits in (emptied, emptied[max(0, len(emptied) - wanted) :], unused, []):
-        if layout := Layout.fit(with_axes(anchors, shape, new, chain(bits, count(top)))):
+        if layout := Layout.fit(assign_axis_bits(anchors, shape, new, chain(bits, count(top)))):
             yield layout
 
 
-def anchored(access: Access, source: Layout, shared: Sequence[int]) -> Array | None:
+def find_anchors(access: Access, source: Layout, shared: Sequence[int]) -> Array | None:
     """The position of one term of each result, as low as whole periods allow. The shared axes have size 1."""
     if len(shared) == access.rows.ndim:
         return np.zeros((1,) * len(shared), np.int64)
-    if (anchors := _anchors(access, source.positions().ravel())) is None:
+    if (anchors := _term_positions(access, source.positions().ravel())) is None:
         return None
-    return _lowered(anchors[tuple(slice(1) if axis in shared else slice(None) for axis in range(anchors.ndim))])
+    return _lower_anchors(anchors[tuple(slice(1) if axis in shared else slice(None) for axis in range(anchors.ndim))])
 
 
-def _lowered(anchors: Array) -> Array:
+def _lower_anchors(anchors: Array) -> Array:
     base = int(anchors.min())
     return np.asarray(anchors - (base & -power_of_two(int(anchors.max()) - base + 1)))
 
 
-def with_axes(positions: Array, shape: Shape, axes: Sequence[int], bits: Iterator[int]) -> Array:
+def assign_axis_bits(positions: Array, shape: Shape, axes: Sequence[int], bits: Iterator[int]) -> Array:
     """Broadcasts `positions` to `shape`, and parts the copies along `axes`. The last axis takes the first bits."""
     indices = np.indices(shape, sparse=True)
     for axis in reversed(axes):
@@ -83,7 +83,7 @@ def with_axes(positions: Array, shape: Shape, axes: Sequence[int], bits: Iterato
     return np.broadcast_to(positions, shape)
 
 
-def _anchors(access: Access, positions: Array) -> Array | None:
+def _term_positions(access: Access, positions: Array) -> Array | None:
     """The position of one term of each result: the first term, or in a padded window one that is never padding."""
     corners = access.at(np.array([0, access.rows.size - 1]))
     for tap in access.taps[(corners >= 0).all(axis=0)][:1]:

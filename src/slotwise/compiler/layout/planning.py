@@ -25,20 +25,20 @@ from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned, shift_network
-from slotwise.compiler.layout.candidates import most_ciphertexts, pulled_back
+from slotwise.compiler.layout.candidates import max_ciphertexts, pull_back_layout
 from slotwise.compiler.layout.choice import Choice
-from slotwise.compiler.layout.prices import Prices
-from slotwise.compiler.layout.work import Work, linear_work
+from slotwise.compiler.layout.prices import CostModel
+from slotwise.compiler.layout.work import OpCounts, estimate_op_counts
 from slotwise.fhe.layout import Layout, power_of_two
 from slotwise.fhe.parameters import Ring
 from slotwise.fhe.polynomial_evaluation import products
 
-_FEWEST_NETWORK_DIAGONALS = 256
+_MIN_NETWORK_DIAGONALS = 256
 _SMALL_RING = 8192
-_FEWEST_DIAGONALS = 4  # that are worth spreading over more slots
+_MIN_DIAGONALS = 4  # that are worth spreading over more slots
 
 
-class Placed(NamedTuple):
+class Placement(NamedTuple):
     layout: Layout
     depth: int
     clean: bool  # whether the unused slots hold zero, and not junk
@@ -54,8 +54,8 @@ class Decision(NamedTuple):
 
 @dataclass
 class Plan:
-    placed: dict[SSAValue, Placed] = field(default_factory=dict)  # the live values
-    converted: dict[tuple[SSAValue, Layout], Placed] = field(default_factory=dict)
+    placed: dict[SSAValue, Placement] = field(default_factory=dict)  # the live values
+    converted: dict[tuple[SSAValue, Layout], Placement] = field(default_factory=dict)
     ms: float = 0.0
     depth: int = 0  # the least that the whole program can still have
     last: Decision | None = None
@@ -63,7 +63,7 @@ class Plan:
     def copy(self) -> Plan:
         return replace(self, placed=dict(self.placed), converted=dict(self.converted))
 
-    def choice(self) -> Choice:
+    def to_choice(self) -> Choice:
         choice, decision = Choice(), self.last
         while decision:
             if decision.network_bits:
@@ -91,12 +91,12 @@ def _useful_slots(block: Block, secrets: set[SSAValue], ring: Ring) -> int:
     if ring.degree <= _SMALL_RING:
         return ring.slots
     sizes = [2 * math.prod(shape_of(plain_type(value.type))) for value in secrets]
-    sizes += [math.prod(op.sizes) // _FEWEST_DIAGONALS for op in block.ops if isinstance(op, ContractOp)]
+    sizes += [math.prod(op.sizes) // _MIN_DIAGONALS for op in block.ops if isinstance(op, ContractOp)]
     return min(ring.slots, power_of_two(max(_SMALL_RING // 2, *sizes)))
 
 
 @lru_cache(1 << 13)
-def _remembered(*digests: Hashable) -> list[Work]:
+def _cache_entry(*digests: Hashable) -> list[OpCounts]:
     """A place for one kernel's estimate. Like layers share it, and so do the searches of a function's variants."""
     return []
 
@@ -104,13 +104,13 @@ def _remembered(*digests: Hashable) -> list[Work]:
 class Planner:
     """Its methods change the plan that they are given."""
 
-    def __init__(self, function: FuncOp, prices: Prices) -> None:
+    def __init__(self, function: FuncOp, cost_model: CostModel) -> None:
         self.block, self.secrets = only_generic(function).body.block, secret_values(function)
-        self.prices, self.slots = prices, _useful_slots(self.block, self.secrets, prices.target.ring)
+        self.cost_model, self.slots = cost_model, _useful_slots(self.block, self.secrets, cost_model.target.ring)
         self.remaining = remaining_depths(self.block, self.secrets)
         self.network_bits = 0  # with any, each permutation of many diagonals takes a shift network
-        self.permutes = False  # whether there has been such a permutation
-        self._works: dict[Hashable, Work] = {}
+        self.saw_permutation = False  # of that many diagonals
+        self._op_counts: dict[Hashable, OpCounts] = {}
         self._networks: dict[Hashable, list[Layout]] = {}
         self._factors: dict[Operation, list[tuple[SSAValue, Access]]] = {}
         self._maps: dict[Operation, tuple[LinearMap, SSAValue | None]] = {}
@@ -125,7 +125,7 @@ class Planner:
             self._maps[op] = weighted(op, self.factors(op)[0][1], self.secrets)
         return self._maps[op]
 
-    def open_arguments(self, plan: Plan, value: SSAValue) -> list[SSAValue]:
+    def unpacked_arguments(self, plan: Plan, value: SSAValue) -> list[SSAValue]:
         """The arguments without a layout that the value is waiting for."""
         found, stack = {}, [value]
         while stack:
@@ -139,83 +139,93 @@ class Planner:
         operands = [operand for operand in dict.fromkeys(op.operands) if operand in self.secrets]
         return sorted(operands, key=lambda operand: operand not in plan.placed)
 
-    def ciphertexts(self, layout: Layout) -> int:
+    def ciphertexts_of(self, layout: Layout) -> int:
         return len(layout.index(self.slots))
 
-    def need(self, plan: Plan, value: SSAValue, layout: Layout) -> Placed:
+    def require_layout(self, plan: Plan, value: SSAValue, layout: Layout) -> Placement:
         """The value in this layout: computed there if it is not computed yet, and else converted."""
         if value not in plan.placed:
             if isinstance(value.owner, Operation):
                 self.compute(plan, value.owner, layout)
             else:
-                fits = self.ciphertexts(layout) <= most_ciphertexts(layout.shape, self.slots)
-                self.pack(plan, value, layout if fits else self.default(value))
-        if (home := plan.placed[value]).layout == layout:
-            return home
+                fits = self.ciphertexts_of(layout) <= max_ciphertexts(layout.shape, self.slots)
+                self.pack(plan, value, layout if fits else self.default_layout(value))
+        if (current := plan.placed[value]).layout == layout:
+            return current
         if (value, layout) not in plan.converted:
-            plan.converted[value, layout] = self._moved(plan, None, value, home, numbered(layout.shape), layout)
+            plan.converted[value, layout] = self._add_move(plan, None, value, current, numbered(layout.shape), layout)
         return plan.converted[value, layout]
 
-    def default(self, value: SSAValue) -> Layout:
+    def default_layout(self, value: SSAValue) -> Layout:
         padded = Layout.row_major(shape := shape_of(value.type))
-        return padded if self.ciphertexts(padded) <= most_ciphertexts(shape, self.slots) else Layout.unpadded(shape)
+        return padded if self.ciphertexts_of(padded) <= max_ciphertexts(shape, self.slots) else Layout.unpadded(shape)
 
     def pack(self, plan: Plan, argument: SSAValue, layout: Layout) -> None:
-        plan.ms += self.ciphertexts(layout) * self.prices.argument()
-        self._place(plan, argument, Placed(layout, 0, True))
+        plan.ms += self.ciphertexts_of(layout) * self.cost_model.argument_ms()
+        self._place(plan, argument, Placement(layout, 0, True))
 
     def compute(self, plan: Plan, op: Operation, layout: Layout, space: Layout | None = None) -> None:
         """The factors of a contract must have their layouts already."""
         if isinstance(op, GatherOp):
-            placed = self._gather(plan, op, layout)
+            placed = self._add_gather(plan, op, layout)
         elif isinstance(op, PolynomialOp | LookupOp):
-            placed = self._polynomial(plan, op, layout)
+            placed = self._add_polynomial(plan, op, layout)
         elif not isinstance(op, ContractOp):
-            placed = self._elementwise(plan, op, layout)
+            placed = self._add_elementwise(plan, op, layout)
         elif space is None:
-            placed = self._weighted(plan, op, plan.placed[self.factors(op)[0][0]], layout)
+            placed = self._add_weighted_sum(plan, op, plan.placed[self.factors(op)[0][0]], layout)
         else:
-            placed = self._aligned(plan, op, space, layout)
+            placed = self._add_aligned_kernel(plan, op, space, layout)
         self._place(plan, op.results[0], placed)
 
-    def compute_from(self, plan: Plan, op: ContractOp, source: Layout, layout: Layout) -> None:
+    def convert_and_compute(self, plan: Plan, op: ContractOp, source: Layout, layout: Layout) -> None:
         """For a contract of one secret, which is first converted to the `source` layout."""
-        converted = self.need(plan, self.factors(op)[0][0], source)
+        converted = self.require_layout(plan, self.factors(op)[0][0], source)
         plan.last = Decision(plan.last, op.result, source, "reads")
-        self._place(plan, op.result, self._weighted(plan, op, converted, layout))
+        self._place(plan, op.result, self._add_weighted_sum(plan, op, converted, layout))
 
-    def _weighted(self, plan: Plan, op: ContractOp, source: Placed, layout: Layout) -> Placed:
+    def _add_weighted_sum(self, plan: Plan, op: ContractOp, source: Placement, layout: Layout) -> Placement:
         linear, weights = self.linear_map(op)
-        late = weights is not None and linear.constants is None
+        has_late_weights = weights is not None and linear.constants is None
         ends = [(each.shape, each.digest, each.period) for each in (source.layout, layout)]
-        if not (found := _remembered(linear.signature, *ends, source.clean, self.slots, self.prices.babies)):
-            found.append(linear_work(linear, source.layout, source.clean, layout, self.slots, self.prices.babies))
-        return self._charged(plan, found[0], source, layout, late)
+        if not (
+            found := _cache_entry(linear.signature, *ends, source.clean, self.slots, self.cost_model.baby_step_cost)
+        ):
+            found.append(
+                estimate_op_counts(
+                    linear, source.layout, source.clean, layout, self.slots, self.cost_model.baby_step_cost
+                )
+            )
+        return self._charge_kernel(plan, found[0], source, layout, has_late_weights)
 
-    def _place(self, plan: Plan, value: SSAValue, placed: Placed) -> None:
+    def _place(self, plan: Plan, value: SSAValue, placed: Placement) -> None:
         plan.placed[value], plan.last = placed, Decision(plan.last, value, placed.layout)
         plan.depth = max(plan.depth, placed.depth + self.remaining[value])
 
-    def _elementwise(self, plan: Plan, op: Operation, layout: Layout) -> Placed:
+    def _add_elementwise(self, plan: Plan, op: Operation, layout: Layout) -> Placement:
         secret = [operand for operand in op.operands if operand in self.secrets]
         # A gather goes last, or it would pull its source into a layout that suits it alone.
         secret.sort(key=lambda operand: isinstance(operand.owner, GatherOp))
-        operands = [self.need(plan, each, layout) for each in secret]
-        prices, level = self.prices, takes_level(op, self.secrets)
+        operands = [self.require_layout(plan, each, layout) for each in secret]
+        model, level = self.cost_model, takes_level(op, self.secrets)
         depth, clean = max(each.depth for each in operands) + level, [each.clean for each in operands]
         if not level:
-            ms = prices.op("add", depth) * (len(op.operands) == 2)
+            ms = model.op_ms("add", depth) * (len(op.operands) == 2)
         elif len(secret) == 2:
-            ms = prices.product(depth) + (prices.op("mul", depth) + prices.op("relinearize", depth))
+            ms = model.after_product_ms(depth) + (model.op_ms("mul", depth) + model.op_ms("relinearize", depth))
         else:
-            ms = prices.product(depth) + prices.op("dot", depth)
+            ms = model.after_product_ms(depth) + model.op_ms("dot", depth)
         if any(operand not in self.secrets and known(operand) is None for operand in op.operands):
-            ms += prices.op("encode", depth)
-        plan.ms += ms * self.ciphertexts(layout)
-        return Placed(layout, depth, any(clean) if level else all(clean))
+            ms += model.op_ms("encode", depth)
+        plan.ms += ms * self.ciphertexts_of(layout)
+        return Placement(layout, depth, any(clean) if level else all(clean))
 
-    def _polynomial(self, plan: Plan, op: PolynomialOp | LookupOp, layout: Layout) -> Placed:
-        source, prices, count = self.need(plan, op.operands[0], layout), self.prices, levels(op, self.secrets)
+    def _add_polynomial(self, plan: Plan, op: PolynomialOp | LookupOp, layout: Layout) -> Placement:
+        source, model, count = (
+            self.require_layout(plan, op.operands[0], layout),
+            self.cost_model,
+            levels(op, self.secrets),
+        )
         if isinstance(op, LookupOp):
             muls, terms = products(len(op.table) - 1), len(op.table)
         else:
@@ -223,56 +233,62 @@ class Planner:
             # Junk is masked, which a scale does anyway.
             count += op.approximant.scale == 1 and not source.clean
         middle = source.depth + (count + 1) // 2
-        each = prices.op("mul", middle) + prices.op("relinearize", middle) + 2 * prices.rescale(middle)
-        plan.ms += self.ciphertexts(layout) * (muls * each + terms * prices.op("dot", middle) + count * prices.level())
-        return Placed(layout, source.depth + count, source.clean or isinstance(op, PolynomialOp))
+        each = model.op_ms("mul", middle) + model.op_ms("relinearize", middle) + 2 * model.rescale_ms(middle)
+        plan.ms += self.ciphertexts_of(layout) * (
+            muls * each + terms * model.op_ms("dot", middle) + count * model.level_ms()
+        )
+        return Placement(layout, source.depth + count, source.clean or isinstance(op, PolynomialOp))
 
-    def _gather(self, plan: Plan, op: GatherOp, layout: Layout) -> Placed:
+    def _add_gather(self, plan: Plan, op: GatherOp, layout: Layout) -> Placement:
         parts = []
         for source, index in op.by_source():
             if source in self.secrets:
                 if source not in plan.placed:
-                    free = self.open_arguments(plan, source)
-                    pulled = pulled_back(layout, index, shape_of(source.type), self.slots) if free else None
-                    self.need(plan, source, pulled or self.beside_operands(plan, source) or self.default(source))
-                parts.append(self._moved(plan, (op, source), op.result, plan.placed[source], index, layout))
-        return Placed(layout, max(part.depth for part in parts), all(part.clean for part in parts))
+                    free = self.unpacked_arguments(plan, source)
+                    pulled = pull_back_layout(layout, index, shape_of(source.type), self.slots) if free else None
+                    self.require_layout(
+                        plan,
+                        source,
+                        pulled or self._layout_beside_operands(plan, source) or self.default_layout(source),
+                    )
+                parts.append(self._add_move(plan, (op, source), op.result, plan.placed[source], index, layout))
+        return Placement(layout, max(part.depth for part in parts), all(part.clean for part in parts))
 
-    def beside_operands(self, plan: Plan, value: SSAValue) -> Layout | None:
+    def _layout_beside_operands(self, plan: Plan, value: SSAValue) -> Layout | None:
         """The layout in which one of its operands needs no move, for a value that has not been computed yet."""
         if value in plan.placed:
             return plan.placed[value].layout
         if isinstance(op := value.owner, GatherOp):
-            source = self.beside_operands(plan, op.sources[0]) if len(op.sources) == 1 else None
+            source = self._layout_beside_operands(plan, op.sources[0]) if len(op.sources) == 1 else None
             return source and source.viewed(op.index)
         operands = self.secret_operands(plan, op)[:1] if isinstance(op, Operation) else []
-        return self.beside_operands(plan, operands[0]) if operands else None
+        return self._layout_beside_operands(plan, operands[0]) if operands else None
 
-    def _aligned(self, plan: Plan, op: ContractOp, space: Layout, layout: Layout) -> Placed:
+    def _add_aligned_kernel(self, plan: Plan, op: ContractOp, space: Layout, layout: Layout) -> Placement:
         spread = []
         for number, (value, access) in enumerate(self.factors(op)):
             source = plan.placed[value]
-            work = self._work((op, number), aligned.spread(access, op.sizes), source, space)
-            spread.append(self._charged(plan, work, source, space)._replace(clean=work.clean or source.clean))
-        prices, depth = self.prices, max(each.depth for each in spread) + 1
-        plan.ms += self.ciphertexts(space) * prices.op("mul", depth)
-        plan.ms += self.ciphertexts(layout) * (prices.op("relinearize", depth) + prices.product(depth))
+            counts = self._count_ops((op, number), aligned.spread(access, op.sizes), source, space)
+            spread.append(self._charge_kernel(plan, counts, source, space)._replace(clean=counts.clean or source.clean))
+        model, depth = self.cost_model, max(each.depth for each in spread) + 1
+        plan.ms += self.ciphertexts_of(space) * model.op_ms("mul", depth)
+        plan.ms += self.ciphertexts_of(layout) * (model.op_ms("relinearize", depth) + model.after_product_ms(depth))
         plan.last = Decision(plan.last, op.result, space, "spaces")
-        terms = Placed(space, depth, any(each.clean for each in spread))
-        return self._linear(plan, op, aligned.total(op.sizes, len(layout.shape)), terms, layout)
+        terms = Placement(space, depth, any(each.clean for each in spread))
+        return self._add_linear_kernel(plan, op, aligned.total(op.sizes, len(layout.shape)), terms, layout)
 
-    def _moved(
-        self, plan: Plan, key: Hashable, value: SSAValue, source: Placed, index: Array, layout: Layout
-    ) -> Placed:
+    def _add_move(
+        self, plan: Plan, key: Hashable, value: SSAValue, source: Placement, index: Array, layout: Layout
+    ) -> Placement:
         """A gather, or without a key a conversion."""
-        work = self._work(key, LinearMap(Access.gather(index)), source, layout)
-        whole = not isinstance(key, tuple) or len(key[0].sources) == 1
+        counts = self._count_ops(key, LinearMap(Access.gather(index)), source, layout)
+        has_one_source = not isinstance(key, tuple) or len(key[0].sources) == 1
         if (
-            whole
-            and work.diagonals >= max(_FEWEST_NETWORK_DIAGONALS, self.slots // 3) * self.ciphertexts(layout)
+            has_one_source
+            and counts.diagonals >= max(_MIN_NETWORK_DIAGONALS, self.slots // 3) * self.ciphertexts_of(layout)
             and shift_network.is_permutation(index, layout)
         ):
-            self.permutes = True
+            self.saw_permutation = True
             if self.network_bits:
                 plan.last = Decision(plan.last, value, layout, network_bits=self.network_bits)
                 if (route := (key, source.layout, layout, self.network_bits)) not in self._networks:
@@ -280,20 +296,28 @@ class Planner:
                         index, source.layout, layout, self.slots, self.network_bits
                     )
                 for stage in (*self._networks[route], layout):
-                    source = self._linear(plan, key, LinearMap(Access.gather(index)), source, stage)
+                    source = self._add_linear_kernel(plan, key, LinearMap(Access.gather(index)), source, stage)
                     key, index = None, numbered(layout.shape)
                 return source
-        return self._charged(plan, work, source, layout)
+        return self._charge_kernel(plan, counts, source, layout)
 
-    def _linear(self, plan: Plan, key: Hashable, linear: LinearMap, source: Placed, layout: Layout) -> Placed:
-        return self._charged(plan, self._work(key, linear, source, layout), source, layout)
+    def _add_linear_kernel(
+        self, plan: Plan, key: Hashable, linear: LinearMap, source: Placement, layout: Layout
+    ) -> Placement:
+        return self._charge_kernel(plan, self._count_ops(key, linear, source, layout), source, layout)
 
-    def _work(self, key: Hashable, linear: LinearMap, source: Placed, layout: Layout) -> Work:
-        if (key := (key, source.layout, source.clean, layout)) not in self._works:
-            self._works[key] = linear_work(linear, source.layout, source.clean, layout, self.slots, self.prices.babies)
-        return self._works[key]
+    def _count_ops(self, key: Hashable, linear: LinearMap, source: Placement, layout: Layout) -> OpCounts:
+        if (key := (key, source.layout, source.clean, layout)) not in self._op_counts:
+            self._op_counts[key] = estimate_op_counts(
+                linear, source.layout, source.clean, layout, self.slots, self.cost_model.baby_step_cost
+            )
+        return self._op_counts[key]
 
-    def _charged(self, plan: Plan, work: Work, source: Placed, layout: Layout, late: bool = False) -> Placed:
-        depth = source.depth + work.levels
-        plan.ms += self.prices.kernel(work, depth, late) + work.levels * work.outputs * self.prices.product(depth)
-        return Placed(layout, depth, work.clean)
+    def _charge_kernel(
+        self, plan: Plan, counts: OpCounts, source: Placement, layout: Layout, has_late_weights: bool = False
+    ) -> Placement:
+        depth = source.depth + counts.levels
+        plan.ms += self.cost_model.kernel_ms(
+            counts, depth, has_late_weights
+        ) + counts.levels * counts.outputs * self.cost_model.after_product_ms(depth)
+        return Placement(layout, depth, counts.clean)

@@ -24,7 +24,7 @@ from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.ir.seed_layouts import each_seed
 from slotwise.errors import UnsupportedError
 
-_MOST_SEEDS = 20_000  # of one tensor: they grow with the factorial of its rank
+_MAX_SEEDS = 20_000  # of one tensor: they grow with the factorial of its rank
 
 
 @dataclass(frozen=True)
@@ -37,36 +37,36 @@ class RotomSeedLayout(ModulePass):
         VectorType.of(self.n)
         for function in functions(op):
             with blaming(function):
-                function.arg_attrs = self._seeded(function.args, argument_attributes(function))
+                function.arg_attrs = self._add_seeds(function.args, argument_attributes(function))
             for inner in function.walk():
                 with blaming(inner):
                     self._annotate(inner)
 
     def _annotate(self, op: Operation) -> None:
         if isinstance(op, GenericOp):
-            op.arg_attrs = self._seeded(op.inputs, argument_attributes(op))
-        elif any(found := [self._seed(result) for result in op.results]):
+            op.arg_attrs = self._add_seeds(op.inputs, argument_attributes(op))
+        elif any(found := [self._seed_of(result) for result in op.results]):
             # An op with several results lists one entry for each.
             entries = [each or UnitAttr() for each in found]
             op.attributes[SEED] = entries[0] if len(entries) == 1 else ArrayAttr(entries)
 
-    def _seed(self, value: SSAValue) -> SeedAttr | None:
+    def _seed_of(self, value: SSAValue) -> SeedAttr | None:
         type = plain_type(value.type)
         return _seed_attribute(shape_of(type), self.n) if isinstance(type, TensorType) else None
 
-    def _seeded(
+    def _add_seeds(
         self, values: Sequence[SSAValue], attributes: Iterable[Mapping[str, Attribute]]
     ) -> ArrayAttr[DictionaryAttr] | None:
-        pairs = zip(map(self._seed, values), attributes, strict=True)
-        return dictionaries({**own, SEED: seed} if seed else own for seed, own in pairs)
+        pairs = zip(map(self._seed_of, values), attributes, strict=True)
+        return dictionaries({**existing, SEED: seed} if seed else existing for seed, existing in pairs)
 
 
 @lru_cache(256)
 def _seed_attribute(shape: Shape, slots: int) -> SeedAttr:
-    seeds = list(islice(each_seed(shape, slots), _MOST_SEEDS + 1))
-    if len(seeds) > _MOST_SEEDS:
+    seeds = list(islice(each_seed(shape, slots), _MAX_SEEDS + 1))
+    if len(seeds) > _MAX_SEEDS:
         raise UnsupportedError(
-            f"a tensor of shape {shape} has more than {_MOST_SEEDS:,} seed layouts in {slots} slots",
+            f"a tensor of shape {shape} has more than {_MAX_SEEDS:,} seed layouts in {slots} slots",
             "Reshape it to fewer axes, or leave out rotom-seed-layout: layout-search does not need it.",
         )
     return SeedAttr(ArrayAttr(map(LayoutAttr, seeds)))

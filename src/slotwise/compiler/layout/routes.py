@@ -22,8 +22,8 @@ from slotwise.fhe.layout import Layout
 # In rotations. A ciphertext is charged for the work that later ops will do on it.
 DIAGONAL_COST, CIPHERTEXT_COST = 0.05, 2.0
 
-_NO_WISH = -2  # a slot that holds no result; -1 is one that must hold zero
-_CHUNK = 1 << 21
+_DONT_CARE = -2  # a slot that holds no result; -1 is one that must hold zero
+_CHUNK_SIZE = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +41,16 @@ class Routes:
     @cached_property
     def diagonals(self) -> tuple[Array, Array]:
         """The source and the shift of each."""
-        return np.divmod(_distinct(self.keys), self.width)
+        return np.divmod(_unique(self.keys), self.width)
 
     def cost(self) -> float:
         sources, shifts = self.diagonals
         return split(sources, shifts, self.width).cost + DIAGONAL_COST * len(shifts) + len(self.folds)
 
 
-def cheapest_routes(linear: LinearMap, source: Layout, held: Array, slots: int, only: Array | None = None) -> Routes:
+def find_cheapest_routes(
+    linear: LinearMap, source: Layout, held: Array, slots: int, only: Array | None = None
+) -> Routes:
     """The routes to a ciphertext that holds the outputs `held`. An estimate may look at `only` some of its slots."""
     period = min(source.period, slots)
     width, places = max(period, len(held)), np.flatnonzero(held >= 0)
@@ -59,35 +61,35 @@ def cheapest_routes(linear: LinearMap, source: Layout, held: Array, slots: int, 
     goals, weights, terms = np.broadcast_to(chosen[:, None], live.shape)[live], weights[live], elements[live]
     squat = (width - 1) & ~(len(held) - 1)
 
-    def routes(origins: Array, goals: Array, weights: Array, bits: int, spreads: tuple[int, ...] = ()) -> Routes:
+    def make_routes(origins: Array, goals: Array, weights: Array, bits: int, spreads: tuple[int, ...] = ()) -> Routes:
         distances = (origins - goals) & (period - 1)
         folded = distances & bits
         keys = origins // slots * width + distances - folded
         targets = (goals + folded) & (width - 1)
         return Routes(keys, goals, targets, weights, bits_of(bits) + spreads, width, bool(spreads))
 
-    origins = _nearest(source.copies, terms, goals, (period - 1) & ~squat)
-    options = [routes(origins, goals, weights, squat)]
+    origins = _nearest_copies(source.copies, terms, goals, (period - 1) & ~squat)
+    options = [make_routes(origins, goals, weights, squat)]
     if not len(goals):
         return options[0]
     # No result sits at a place that differs from another's in these bits alone, so their folds cannot collide.
-    if elements.shape[1] > 1 and (free := (period - 1) & ~_union(places - places[0]) & ~squat):
+    if elements.shape[1] > 1 and (free := (period - 1) & ~_bitwise_or(places - places[0]) & ~squat):
         if source.copies.shape[1] > 1:
-            origins = _nearest(source.copies, terms, goals, (period - 1) & ~squat & ~free)
-        keys = _distinct(origins // slots * width + ((origins - goals) & (period - 1) & ~squat))
-        options += [routes(origins, goals, weights, squat | bits) for bits in _worthwhile(keys, free)]
-    if elements.shape[1] > 1 and (shared := source.copied_bits & _union(places - places[0])):
-        options.append(routes(source.copies[terms, 0] + ((goals - places[0]) & shared), goals, weights, squat))
+            origins = _nearest_copies(source.copies, terms, goals, (period - 1) & ~squat & ~free)
+        keys = _unique(origins // slots * width + ((origins - goals) & (period - 1) & ~squat))
+        options += [make_routes(origins, goals, weights, squat | bits) for bits in _choose_fold_bits(keys, free)]
+    if elements.shape[1] > 1 and (shared := source.copied_bits & _bitwise_or(places - places[0])):
+        options.append(make_routes(source.copies[terms, 0] + ((goals - places[0]) & shared), goals, weights, squat))
     if linear.weight is None and elements.shape[1] == 1:
-        wishes = np.full(len(held), _NO_WISH)
-        wishes[places] = linear.source.at(held[places])[:, 0]
-        if copied := _copied_bits(wishes, period):
+        wanted = np.full(len(held), _DONT_CARE)
+        wanted[places] = linear.source.at(held[places])[:, 0]
+        if copied := _copied_bits(wanted, period):
             # Spreading may start from any of the copies: take the one that the first element can reach unmoved.
-            lowest = places[((places & copied) == 0) & (wishes[places] >= 0)]
-            first = int(source.copies[wishes[lowest[0]], 0] - lowest[0]) & copied
+            lowest = places[((places & copied) == 0) & (wanted[places] >= 0)]
+            first = int(source.copies[wanted[lowest[0]], 0] - lowest[0]) & copied
             spreads = tuple(bit if first & bit else -bit for bit in bits_of(copied))
-            origins = _nearest(source.copies, wishes[lowest], lowest | first, (period - 1) & ~squat)
-            options.append(routes(origins, lowest | first, np.zeros_like(lowest), squat, spreads))
+            origins = _nearest_copies(source.copies, wanted[lowest], lowest | first, (period - 1) & ~squat)
+            options.append(make_routes(origins, lowest | first, np.zeros_like(lowest), squat, spreads))
     return min(options, key=Routes.cost) if len(options) > 1 else options[0]
 
 
@@ -95,11 +97,11 @@ def bits_of(mask: int) -> tuple[int, ...]:
     return tuple(1 << bit for bit in reversed(range(mask.bit_length())) if mask >> bit & 1)
 
 
-def _nearest(copies: Array, elements: Array, goals: Array, unfolded: int) -> Array:
+def _nearest_copies(copies: Array, elements: Array, goals: Array, unfolded: int) -> Array:
     """For each term, the position of the copy that its diagonal has to shift the least."""
     if copies.shape[1] == 1 or not len(elements):
         return np.asarray(copies[elements, 0])
-    step, parts = max(1, _CHUNK // copies.shape[1]), []
+    step, parts = max(1, _CHUNK_SIZE // copies.shape[1]), []
     for start in range(0, len(elements), step):
         each = copies[elements[start : start + step]]
         best = ((each - goals[start : start + step, None]) & unfolded).argmin(axis=1)
@@ -107,40 +109,40 @@ def _nearest(copies: Array, elements: Array, goals: Array, unfolded: int) -> Arr
     return np.concatenate(parts)
 
 
-def _worthwhile(keys: Array, free: int) -> set[int]:
+def _choose_fold_bits(keys: Array, free: int) -> set[int]:
     """Sets of bits to fold: all that vary among the diagonals, and of those the ones that save more than they cost."""
 
-    def guess(bits: int) -> float:
-        count = len(_distinct(keys & ~bits))
+    def estimate_cost(bits: int) -> float:
+        count = len(_unique(keys & ~bits))
         return 2 * math.sqrt(count) + DIAGONAL_COST * count + bits.bit_count()
 
-    varying = kept = free & _union(keys ^ keys[0])
-    best = guess(kept)
+    varying = kept = free & _bitwise_or(keys ^ keys[0])
+    best = estimate_cost(kept)
     for bit in bits_of(varying):
-        if (without := guess(kept & ~bit)) < best - 0.5:
+        if (without := estimate_cost(kept & ~bit)) < best - 0.5:
             kept, best = kept & ~bit, without
     return {varying, kept} - {0}
 
 
-def _copied_bits(wishes: Array, period: int) -> int:
+def _copied_bits(wanted: Array, period: int) -> int:
     """The bits of a slot's number that make no difference to the element it wants.
 
     Bits from the source's period up are left out: the source repeats there already.
     """
     copied = 0
-    for bit in bits_of(min(period, len(wishes)) - 1):
-        low, high = wishes.reshape(-1, 2, bit).transpose(1, 0, 2)
-        if (high >= 0).any() and ((low == high) | (high == _NO_WISH)).all():
+    for bit in bits_of(min(period, len(wanted)) - 1):
+        low, high = wanted.reshape(-1, 2, bit).transpose(1, 0, 2)
+        if (high >= 0).any() and ((low == high) | (high == _DONT_CARE)).all():
             copied |= bit
     return copied
 
 
-def _distinct(numbers: Array) -> Array:
+def _unique(numbers: Array) -> Array:
     if len(numbers) and numbers.max() < 16 * len(numbers):
         return np.flatnonzero(np.bincount(numbers))
     numbers = np.sort(numbers)
     return np.asarray(numbers[np.diff(numbers, prepend=-1) != 0])
 
 
-def _union(numbers: Array) -> int:
+def _bitwise_or(numbers: Array) -> int:
     return int(np.bitwise_or.reduce(numbers))

@@ -28,18 +28,18 @@ def stages(index: Array, source: Layout, target: Layout, slots: int, bits: int) 
     places = [(goals + each) % slots for each in left]
     ciphertexts, used = np.zeros(len(goals), np.int64), 0
     # Elements bound for different ciphertexts travel apart. The first round collects them from all of the source's.
-    for own in groups(goals // slots) if places else ():
-        colours = _colours([each[own] for each in places])
-        ciphertexts[own], used = used + colours, used + int(colours.max()) + 1
+    for group in groups(goals // slots) if places else ():
+        colours = _colour_conflicts([each[group] for each in places])
+        ciphertexts[group], used = used + colours, used + int(colours.max()) + 1
     period = slots * power_of_two(used)
     return list(dict.fromkeys(Layout.of(target.shape, ciphertexts * slots + each, period) for each in places))
 
 
-def _colours(rounds: list[Array]) -> Array:
+def _colour_conflicts(rounds: list[Array]) -> Array:
     import networkx  # slow to import, and few programs need it
 
     conflicts = networkx.empty_graph(len(rounds[0]))
     for places in rounds:
-        conflicts.add_edges_from(pair for met in groups(places) for pair in combinations(met.tolist(), 2))
+        conflicts.add_edges_from(pair for colliding in groups(places) for pair in combinations(colliding.tolist(), 2))
     colouring = networkx.greedy_color(conflicts, "largest_first")
     return np.array([colouring[element] for element in range(len(rounds[0]))])

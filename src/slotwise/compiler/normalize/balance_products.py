@@ -36,12 +36,12 @@ from slotwise.compiler.ir.dialects.layouts import has_layouts
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
 from slotwise.compiler.normalize.defer_factors import defer_factors
-from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, free_scaling, in_double, is_moderate
+from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, cast_to_f64, find_free_scaling, is_moderate_factor
 from slotwise.compiler.normalize.merge_linear_maps import is_affine
 from slotwise.specs import integer_range
 
 _PRODUCTS = ("arith.muli", "arith.mulf")
-_LINKS = (*_PRODUCTS, *FLOAT_CASTS)  # floats are computed in double precision, so their casts change nothing
+_TREE_OPS = (*_PRODUCTS, *FLOAT_CASTS)  # floats are computed in double precision, so their casts change nothing
 _WIDENINGS = FREE_CASTS - {"arith.trunci", *FLOAT_CASTS}
 
 
@@ -50,8 +50,8 @@ class BalanceProducts(ModulePass):
     name = "balance-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        free = [each for each in functions(op) if not has_layouts(each)]
-        if sum(_Balancer(function).run() for function in free if any(secret_arguments(function))):
+        without_layouts = [each for each in functions(op) if not has_layouts(each)]
+        if sum(_Balancer(function).run() for function in without_layouts if any(secret_arguments(function))):
             CommonSubexpressionElimination().apply(ctx, op)
 
 
@@ -90,8 +90,10 @@ class _Balancer:
                 self.before_weights.update(operand for operand in op.operands if operand.has_one_use())
         changed = False
         for op in ops:
-            self._measure(op)
-            if op.name in _LINKS and not ((user := op.results[0].get_user_of_unique_use()) and user.name in _LINKS):
+            self._record_depth(op)
+            if op.name in _TREE_OPS and not (
+                (user := op.results[0].get_user_of_unique_use()) and user.name in _TREE_OPS
+            ):
                 changed |= self._rebuild(op)
         remove_dead(self.block)
         if defer_factors(self.block, self.secrets):
@@ -99,10 +101,10 @@ class _Balancer:
             return True
         return changed
 
-    def _measure(self, op: Operation) -> None:
+    def _record_depth(self, op: Operation) -> None:
         if not (operands := [operand for operand in op.operands if operand in self.secrets]):
             return
-        low, high = map(max, zip(_Depth(), *map(self._depth, operands), strict=True))
+        low, high = map(max, zip(_Depth(), *map(self._depth_of, operands), strict=True))
         level, affine = levels(op, self.secrets), is_affine(op, self.secrets)
         merges = affine and operands[0] in self.after_weights and operands[0].has_one_use()
         moves = isinstance(op, ContractOp | GatherOp) and not is_read_through(op)
@@ -110,111 +112,114 @@ class _Balancer:
             self.after_weights.update(op.results)
         self.depths.update(dict.fromkeys(op.results, _Depth(low + level * (not merges), high + (level or moves))))
 
-    def _depth(self, value: SSAValue) -> _Depth:
+    def _depth_of(self, value: SSAValue) -> _Depth:
         return self.depths.get(value, _Depth())
 
     def _rebuild(self, root: Operation) -> bool:
         old, builder = root.results[0], self.builder
-        links, leaves = self._tree(root, through_public=True)
+        tree_ops, leaves = self._collect_tree(root, through_public=True)
         sizes = [peak(constant) for leaf in leaves if is_float(leaf.type) and (constant := known(leaf)) is not None]
-        if len(sizes) > 1 and not is_moderate(math.prod(sizes)):
+        if len(sizes) > 1 and not is_moderate_factor(math.prod(sizes)):
             # Such constants keep their own operands in range, so they stay with them.
-            links, leaves = self._tree(root, through_public=False)
+            tree_ops, leaves = self._collect_tree(root, through_public=False)
         powers = Counter(leaf for leaf in leaves if leaf in self.secrets)
         if len(leaves) == powers.total() <= 2:
             return False
         builder.block, builder.location = Block(), location_of(root)
-        public = self._combined([leaf for leaf in leaves if leaf not in powers], old in self.widened)
-        public = self._folded(powers, public)
+        public = self._combine_public([leaf for leaf in leaves if leaf not in powers], old in self.widened)
+        public = self._fold_into_weights(powers, public)
         start = len(builder.block.ops)
-        last = self._joined(powers, public)
-        new = self._cast(reduce(self._product, last, self._balanced(powers)), old.type)
-        before, after = self._cost(old, old, links), self._cost(new, old, list(builder.block.ops)[start:])
+        last = self._multiply_shallowest(powers, public)
+        new = self._cast(reduce(self._multiply, last, self._build_tree(powers)), old.type)
+        before, after = self._cost_of(old, old, tree_ops), self._cost_of(new, old, list(builder.block.ops)[start:])
         if after.high > before.high or (after.low, after.products) >= (before.low, before.products):
             builder.block.erase(safe_erase=False)
             return False
         Rewriter.inline_block(builder.block, InsertPoint.before(root))
         old.replace_all_uses_with(new)
-        _erase(root)
+        _erase_tree(root)
         return True
 
-    def _cost(self, value: SSAValue, root: SSAValue, ops: list[Operation]) -> _Cost:
+    def _cost_of(self, value: SSAValue, root: SSAValue, ops: list[Operation]) -> _Cost:
         """Of computing the root as this value. A last constant is free if later weights can take it in."""
-        low, high = self._depth(value)
+        low, high = self._depth_of(value)
         products = sum(takes_level(op, self.secrets) for op in ops if op.results[0] in self.secrets)
         return _Cost(low - (value in self.after_weights and root in self.before_weights), products, high)
 
-    def _tree(self, root: Operation, through_public: bool) -> tuple[list[Operation], list[SSAValue]]:
+    def _collect_tree(self, root: Operation, through_public: bool) -> tuple[list[Operation], list[SSAValue]]:
         """The tree's ops and its leaves. A square stays whole where a range proof may rest on its sign."""
-        links, leaves = [root], []
+        tree_ops, leaves = [root], []
         stack = list(reversed(root.operands))
         while stack:
             op = (value := stack.pop()).owner
             if (
                 isinstance(op, Operation)
-                and op.name in _LINKS
+                and op.name in _TREE_OPS
                 and value in self.secrets
                 and value.has_one_use()
                 and (through_public or self.secrets.issuperset(op.operands))
                 and not (root.results[0] in self.widened and len(set(op.operands)) == 1)
             ):
-                links.append(op)
+                tree_ops.append(op)
                 stack += reversed(op.operands)
             else:
                 leaves.append(value)
-        return links, leaves
+        return tree_ops, leaves
 
-    def _combined(self, factors: list[SSAValue], widened: bool) -> list[SSAValue]:
+    def _combine_public(self, factors: list[SSAValue], widened: bool) -> list[SSAValue]:
         """The public factors, multiplied as far as is safe. Integers alone stay apart: a huge one takes a level."""
-        if all(map(_is_free, factors)):
+        if all(map(_is_uniform_integer, factors)):
             return factors
         combined = factors[:1]
         for factor in factors[1:]:
             if not _may_combine(combined[-1], factor, widened):
                 combined.append(factor)
             elif is_float(factor.type):
-                combined[-1] = self._product(*(in_double(self.builder, each) for each in (combined[-1], factor)))
+                combined[-1] = self._multiply(*(cast_to_f64(self.builder, each) for each in (combined[-1], factor)))
             else:
-                combined[-1] = self._product(combined[-1], factor)
+                combined[-1] = self._multiply(combined[-1], factor)
         return combined
 
-    def _folded(self, powers: Counter[SSAValue], public: list[SSAValue]) -> list[SSAValue]:
+    def _fold_into_weights(self, powers: Counter[SSAValue], public: list[SSAValue]) -> list[SSAValue]:
         """Scales the weights under one of the secrets, in `powers`, and gives the public factors that are left."""
-        if len(public) != 1 or not is_float(public[0].type) or _is_free(public[0]):
+        if len(public) != 1 or not is_float(public[0].type) or _is_uniform_integer(public[0]):
             return public
         if (factor := known(public[0])) is None or not np.isfinite(factor).all():
             return public
         # A sign has no square root, and takes no level.
         sign = -1.0 if (factor <= 0).all() else 1.0
-        if not (scaling := free_scaling(powers, np.asarray(sign * factor.astype(float)), self.secrets)):
+        if not (scaling := find_free_scaling(powers, np.asarray(sign * factor.astype(float)), self.secrets)):
             return public
         powers[scaling.build(self.builder)] = powers.pop(scaling.value)
         for op in self.builder.block.ops:
-            self._measure(op)
+            self._record_depth(op)
         return [self.builder.constant(np.full(factor.shape, sign), f64)]
 
-    def _joined(self, powers: Counter[SSAValue], public: list[SSAValue]) -> list[SSAValue]:
+    def _multiply_shallowest(self, powers: Counter[SSAValue], public: list[SSAValue]) -> list[SSAValue]:
         """Multiplies the shallowest secrets, in `powers`, by public factors, and gives those that are best last."""
-        costly = [factor for factor in public if not _is_free(factor)]
+        costly = [factor for factor in public if not _is_uniform_integer(factor)]
         # By Kraft's inequality, the least depth is the logarithm of this sum, rounded up.
-        load = sum(power << self._depth(value).low for value, power in powers.items())
-        if len(costly) == 1 and load + (1 << min(map(self._depth, powers)).low) > 1 << (load - 1).bit_length():
+        kraft_sum = sum(power << self._depth_of(value).low for value, power in powers.items())
+        if (
+            len(costly) == 1
+            and kraft_sum + (1 << min(map(self._depth_of, powers)).low) > 1 << (kraft_sum - 1).bit_length()
+        ):
             return public
         for factor in costly:
             # An even power is cheaper whole.
-            value = min(powers, key=lambda each: (self._depth(each), -(powers[each] % 2)))
-            powers[self._product(value, factor)] += 1
+            value = min(powers, key=lambda each: (self._depth_of(each), -(powers[each] % 2)))
+            powers[self._multiply(value, factor)] += 1
             powers -= Counter([value])
-        return list(filter(_is_free, public))
+        return list(filter(_is_uniform_integer, public))
 
-    def _balanced(self, powers: Counter[SSAValue]) -> SSAValue:
+    def _build_tree(self, powers: Counter[SSAValue]) -> SSAValue:
         """Huffman's rule: the two shallowest go first. Repeated factors pair alike, to share their products."""
         heap: list[tuple[_Depth, int, int, SSAValue]] = []
         order = count()
 
         def push(value: SSAValue, power: int) -> None:
             if power:
-                heapq.heappush(heap, (self._depth(value), -power, next(order), value))
+                heapq.heappush(heap, (self._depth_of(value), -power, next(order), value))
 
         def pop() -> tuple[SSAValue, int]:
             _, power, _, value = heapq.heappop(heap)
@@ -224,39 +229,39 @@ class _Balancer:
             push(value, power)
         while True:
             value, power = pop()
-            if heap and heap[0][:2] == (self._depth(value), -power):
-                push(self._product(value, pop()[0]), power)
+            if heap and heap[0][:2] == (self._depth_of(value), -power):
+                push(self._multiply(value, pop()[0]), power)
             elif power > 1:
-                push(self._product(value, value), power // 2)
+                push(self._multiply(value, value), power // 2)
                 push(value, power % 2)
             elif heap:
                 other, power = pop()
-                push(self._product(value, other), 1)
+                push(self._multiply(value, other), 1)
                 push(other, power - 1)
             else:
                 return value
 
-    def _product(self, a: SSAValue, b: SSAValue) -> SSAValue:
+    def _multiply(self, a: SSAValue, b: SSAValue) -> SSAValue:
         if element_of(a.type) != element_of(b.type):
-            a, b = (self._measured(in_double(self.builder, each)) for each in (a, b))
-        return self._measured(self.builder.arithmetic("mul", a, b))
+            a, b = (self._track(cast_to_f64(self.builder, each)) for each in (a, b))
+        return self._track(self.builder.arithmetic("mul", a, b))
 
     def _cast(self, value: SSAValue, type: Attribute) -> SSAValue:
         if element_of(value.type) != (element := element_of(type)):
-            value = self._measured(in_double(self.builder, value))
+            value = self._track(cast_to_f64(self.builder, value))
         if element_of(value.type) != element:
-            value = self._measured(self.builder.elementwise("arith.truncf", [value], element))
+            value = self._track(self.builder.elementwise("arith.truncf", [value], element))
         if value.type != type:
-            value = self._measured(self.builder.gather([value], numbered(shape_of(type)), type))
+            value = self._track(self.builder.gather([value], numbered(shape_of(type)), type))
         return value
 
-    def _measured(self, value: SSAValue) -> SSAValue:
+    def _track(self, value: SSAValue) -> SSAValue:
         if value not in self.depths and isinstance(value.owner, Operation):
-            self._measure(value.owner)
+            self._record_depth(value.owner)
         return value
 
 
-def _is_free(factor: SSAValue) -> bool:
+def _is_uniform_integer(factor: SSAValue) -> bool:
     """Whether it is one integer throughout."""
     constant = known(factor)
     return constant is not None and float(constant.flat[0]).is_integer() and bool((constant == constant.flat[0]).all())
@@ -275,7 +280,7 @@ def _may_combine(a: SSAValue, b: SSAValue, widened: bool) -> bool:
     return bool(product.any() and least <= product.min() and product.max() < most + 1)
 
 
-def _erase(root: Operation) -> None:
+def _erase_tree(root: Operation) -> None:
     """Erases the op and all that only it needed, at once, since later trees go by the number of uses."""
     stack = [root]
     while stack:

@@ -19,8 +19,8 @@ from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
 from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, Scaling
 
-_WIDEST = 2.0**10  # the values on the way are larger by as much as the factor is small, which costs precision
-_ANY = np.nan  # the factor of an element that is zero
+_MAX_FACTOR = 2.0**10  # the values on the way are larger by as much as the factor is small, which costs precision
+_ANY_FACTOR = np.nan  # the factor of an element that is zero
 
 
 def defer_factors(block: Block, secrets: set[SSAValue]) -> bool:
@@ -31,52 +31,56 @@ def defer_factors(block: Block, secrets: set[SSAValue]) -> bool:
         if (factor := known(constant)) is None or not takes_level(op, secrets):
             continue
         sizes = np.abs(factor := factor.astype(float))
-        if sizes.min() >= 1 / _WIDEST and sizes.max() <= _WIDEST and (ends := _ends(op.results[0], factor, secrets)):
+        if (
+            sizes.min() >= 1 / _MAX_FACTOR
+            and sizes.max() <= _MAX_FACTOR
+            and (scalings := _find_absorbing_contracts(op.results[0], factor, secrets))
+        ):
             Rewriter.replace_op(op, [], [value])
-            for scaling in ends:
-                _rebuild(scaling, secrets)
+            for scaling in scalings:
+                _apply_scaling(scaling, secrets)
             changed = True
     return changed
 
 
-def _ends(start: SSAValue, factor: Array, secrets: set[SSAValue]) -> list[Scaling] | None:
+def _find_absorbing_contracts(start: SSAValue, factor: Array, secrets: set[SSAValue]) -> list[Scaling] | None:
     """The contracts that take the factor in, if the value leads nowhere else."""
-    ends, stack = [], [(start, factor)]
+    scalings, stack = [], [(start, factor)]
     while stack:
         value, factor = stack.pop()
         for op in (use.operation for use in value.uses):
             if isinstance(op, ContractOp) and len(op.factors) == 2:
-                if (scaling := _taken_in(op, value, factor, secrets)) is None:
+                if (scaling := _absorb_factor(op, value, factor, secrets)) is None:
                     return None
-                ends.append(scaling)
-            elif (passed := _passed(op, factor)) is not None:
-                stack.append((op.results[0], passed))
+                scalings.append(scaling)
+            elif (propagated := _propagate_factor(op, factor)) is not None:
+                stack.append((op.results[0], propagated))
             else:
                 return None
-    return ends
+    return scalings
 
 
-def _passed(op: Operation, factor: Array) -> Array | None:
+def _propagate_factor(op: Operation, factor: Array) -> Array | None:
     """The factor on the op's result, if it only moves or adds up the elements of one operand."""
     if isinstance(op, GatherOp) and len(op.sources) == 1:
-        return np.where(op.index >= 0, factor.ravel()[op.index], _ANY)
+        return np.where(op.index >= 0, factor.ravel()[op.index], _ANY_FACTOR)
     if isinstance(op, ContractOp):
-        return _along(factor, op.labels[0], list(range(len(shape_of(op.result.type)))), op)
+        return _project_factor(factor, op.labels[0], list(range(len(shape_of(op.result.type)))), op)
     return factor if op.name in FLOAT_CASTS else None
 
 
-def _taken_in(op: ContractOp, value: SSAValue, factor: Array, secrets: set[SSAValue]) -> Scaling | None:
-    own = op.operands.index(value)
-    weights = op.operands[1 - own]
+def _absorb_factor(op: ContractOp, value: SSAValue, factor: Array, secrets: set[SSAValue]) -> Scaling | None:
+    position = op.operands.index(value)
+    weights = op.operands[1 - position]
     if known(weights) is None or not takes_level(op, secrets):
         return None
-    if (spread := _along(factor, op.labels[own], op.labels[1 - own], op)) is None:
+    if (spread := _project_factor(factor, op.labels[position], op.labels[1 - position], op)) is None:
         return None
     spread = np.nan_to_num(spread, nan=1.0)
     return Scaling(op.result, spread, (Scaling(weights, spread),))
 
 
-def _along(factor: Array, labels: list[int], wanted: list[int], op: ContractOp) -> Array | None:
+def _project_factor(factor: Array, labels: list[int], wanted: list[int], op: ContractOp) -> Array | None:
     """The factor along the wanted loops, unless it varies along another."""
     others = tuple(axis for axis, label in enumerate(labels) if label not in wanted)
     least, most = (extreme.reduce(factor, others, keepdims=True) for extreme in (np.fmin, np.fmax))
@@ -87,7 +91,7 @@ def _along(factor: Array, labels: list[int], wanted: list[int], op: ContractOp) 
     return np.broadcast_to(least[tuple(grid.get(label, 0) for label in labels)], shape)
 
 
-def _rebuild(scaling: Scaling, secrets: set[SSAValue]) -> None:
+def _apply_scaling(scaling: Scaling, secrets: set[SSAValue]) -> None:
     old, op, builder = scaling.value, scaling.value.owner, TensorBuilder(Block(), secrets)
     assert isinstance(op, Operation)
     builder.location = location_of(op)

@@ -18,7 +18,7 @@ from slotwise.compiler.ir.dialects.linalg_named import CONTRACTIONS, contraction
 from slotwise.compiler.ir.dialects.values import element_of, shape_of
 
 # For each op, a loop that may have one trip and the op that remains without it.
-_SMALLER = {"batch_matmul": (("b", "matmul"),), "matmul": (("m", "vecmat"), ("n", "matvec"))}
+_LOWER_RANK_OPS = {"batch_matmul": (("b", "matmul"),), "matmul": (("m", "vecmat"), ("n", "matvec"))}
 
 
 @dataclass(frozen=True)
@@ -28,20 +28,20 @@ class DropUnitDims(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for each in list(op.walk()):
             product: Operation | None = each
-            while isinstance(product, StructuredOp) and product.kind in _SMALLER:
-                product = _drop_one(product)
+            while isinstance(product, StructuredOp) and product.kind in _LOWER_RANK_OPS:
+                product = _drop_unit_loop(product)
 
 
-def _drop_one(op: StructuredOp) -> StructuredOp | None:
+def _drop_unit_loop(op: StructuredOp) -> StructuredOp | None:
     signature = CONTRACTIONS[op.kind]
     if op.maps() != contraction_maps(signature):
         return None
     axes = signature.replace("->", ",").split(",")
     result = op.outputs[0]
-    for loop, kind in _SMALLER[op.kind]:
+    for loop, kind in _LOWER_RANK_OPS[op.kind]:
         if shape_of(result.type)[axes[-1].index(loop)] != 1:
             continue
-        collapses = {i: _collapse(op.operands[i], own.index(loop)) for i, own in enumerate(axes) if loop in own}
+        collapses = {i: _collapse(op.operands[i], loops.index(loop)) for i, loops in enumerate(axes) if loop in loops}
         operands = [collapses[i].result if i in collapses else operand for i, operand in enumerate(op.operands)]
         smaller = op.recast(kind, operands)
         assert isa(result.type, TensorType)

@@ -22,8 +22,8 @@ from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
 
 FLOAT_CASTS = ("arith.extf", "arith.truncf")
-_REACH = 24  # ops between a factor and its weights. It bounds the recursion, and how often an op is visited.
-_WIDEST = 2.0**20  # CKKS is fixed point: each bit by which a gathered factor is far from 1 costs a bit of precision
+_MAX_DISTANCE = 24  # ops between a factor and its weights. It bounds the recursion, and how often an op is visited.
+_MAX_FACTOR = 2.0**20  # CKKS is fixed point: each bit by which a gathered factor is far from 1 costs a bit of precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +37,17 @@ class Scaling:
     def build(self, builder: TensorBuilder) -> SSAValue:
         """In double precision, since a narrower constant would round the product."""
         if not self.operands:
-            return builder.arithmetic("mul", in_double(builder, self.value), builder.constant(self.factor, f64))
+            return builder.arithmetic("mul", cast_to_f64(builder, self.value), builder.constant(self.factor, f64))
         op = self.value.owner
         assert isinstance(op, Operation)
         outer, builder.location = builder.location, location_of(op)
-        rebuilt = self._rebuilt(op, builder)
+        rebuilt = self._rebuild(op, builder)
         builder.location = outer
         return rebuilt
 
-    def _rebuilt(self, op: Operation, builder: TensorBuilder) -> SSAValue:
+    def _rebuild(self, op: Operation, builder: TensorBuilder) -> SSAValue:
         scaled = {each.value: each.build(builder) for each in self.operands}
-        widen = _read_in_double if isinstance(op, ContractOp) else in_double
+        widen = _cast_before_gather if isinstance(op, ContractOp) else cast_to_f64
         operands = [scaled.get(operand) or widen(builder, operand) for operand in op.operands]
         if isinstance(op, ContractOp):
             return builder.contract(operands, op.labels, range(len(shape_of(op.result.type))))
@@ -56,42 +56,44 @@ class Scaling:
         return operands[0] if op.name in FLOAT_CASTS else builder.elementwise(op.name, operands)
 
 
-def in_double(builder: TensorBuilder, value: SSAValue) -> SSAValue:
+def cast_to_f64(builder: TensorBuilder, value: SSAValue) -> SSAValue:
     return value if element_of(value.type) == f64 else builder.elementwise("arith.extf", [value], f64)
 
 
-def is_moderate(size: float) -> bool:
-    return 1 / _WIDEST <= size <= _WIDEST
+def is_moderate_factor(size: float) -> bool:
+    return 1 / _MAX_FACTOR <= size <= _MAX_FACTOR
 
 
-def free_scaling(powers: Counter[SSAValue], factor: Array, secrets: set[SSAValue]) -> Scaling | None:
+def find_free_scaling(powers: Counter[SSAValue], factor: Array, secrets: set[SSAValue]) -> Scaling | None:
     """A scaling of one of the values that takes no level, and multiplies the product of their powers by `factor`."""
     for axis in range(factor.ndim):
         if (factor == (first := factor.take([0], axis))).all():
             factor = first
-    return _one_of(powers, factor, secrets, _REACH)
+    return _scale_any_factor(powers, factor, secrets, _MAX_DISTANCE)
 
 
-def _one_of(powers: Counter[SSAValue], factor: Array, secrets: set[SSAValue], reach: int) -> Scaling | None:
+def _scale_any_factor(
+    powers: Counter[SSAValue], factor: Array, secrets: set[SSAValue], distance: int
+) -> Scaling | None:
     for value, power in powers.items():
         if value in secrets and (power % 2 or (factor >= 0).all()):
             root = np.asarray(np.sign(factor) * np.abs(factor) ** (1 / power))
-            if found := _scaling(value, power, root, secrets, reach):
+            if found := _scale_value(value, power, root, secrets, distance):
                 return found
     return None
 
 
-def _scaling(value: SSAValue, reads: int, factor: Array, secrets: set[SSAValue], reach: int) -> Scaling | None:
+def _scale_value(value: SSAValue, reads: int, factor: Array, secrets: set[SSAValue], distance: int) -> Scaling | None:
     if value not in secrets:
         return Scaling(value, factor)
-    if not reach or not isinstance(op := value.owner, Operation) or any(islice(value.uses, reads, None)):
+    if not distance or not isinstance(op := value.owner, Operation) or any(islice(value.uses, reads, None)):
         return None
     operands, inner = Counter(op.operands), factor
     weights = next((operand for operand in operands if operand not in secrets), None)
     if weights and takes_level(op, secrets):
-        spread = _over_weights(op, weights, factor) if isinstance(op, ContractOp) else factor
+        spread = _project_onto_weights(op, weights, factor) if isinstance(op, ContractOp) else factor
         constant = known(weights)
-        if spread is None or not is_moderate(peak(spread) * (1.0 if constant is None else peak(constant))):
+        if spread is None or not is_moderate_factor(peak(spread) * (1.0 if constant is None else peak(constant))):
             return None
         return Scaling(value, factor, (Scaling(weights, spread),))
     if isinstance(op, ContractOp | GatherOp):
@@ -99,15 +101,15 @@ def _scaling(value: SSAValue, reads: int, factor: Array, secrets: set[SSAValue],
             return None
         inner = factor.reshape(())
     if isinstance(op, ContractOp) or op.name == "arith.mulf":
-        parts = [_one_of(operands, inner, secrets, reach - 1)]
+        parts = [_scale_any_factor(operands, inner, secrets, distance - 1)]
     elif isinstance(op, GatherOp) or op.name in ("arith.addf", "arith.subf", "arith.negf", *FLOAT_CASTS):
-        parts = [_scaling(operand, count, inner, secrets, reach - 1) for operand, count in operands.items()]
+        parts = [_scale_value(operand, count, inner, secrets, distance - 1) for operand, count in operands.items()]
     else:
         return None
     return Scaling(value, factor, tuple(filter(None, parts))) if all(parts) else None
 
 
-def _over_weights(op: ContractOp, weights: SSAValue, factor: Array) -> Array | None:
+def _project_onto_weights(op: ContractOp, weights: SSAValue, factor: Array) -> Array | None:
     """The factor along the weights' axes, unless it varies along an axis of the result that they lack."""
     labels = op.labels[op.operands.index(weights)]
     grid = dict(zip(labels, np.indices(shape_of(weights.type), sparse=True), strict=True))
@@ -116,8 +118,8 @@ def _over_weights(op: ContractOp, weights: SSAValue, factor: Array) -> Array | N
     return np.asarray(factor[tuple(grid[axis] if size > 1 else 0 for axis, size in enumerate(factor.shape))])
 
 
-def _read_in_double(builder: TensorBuilder, value: SSAValue) -> SSAValue:
+def _cast_before_gather(builder: TensorBuilder, value: SSAValue) -> SSAValue:
     """The cast goes before a gather, so that the contract still reads through it."""
     if isinstance(gather := value.owner, GatherOp) and len(gather.sources) == 1 and element_of(value.type) != f64:
-        return builder.gather([in_double(builder, gather.sources[0])], gather.index)
-    return in_double(builder, value)
+        return builder.gather([cast_to_f64(builder, gather.sources[0])], gather.index)
+    return cast_to_f64(builder, value)

@@ -29,7 +29,7 @@ class LinalgCanonicalizations(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             for each in [inner for inner in function.walk() if isinstance(inner, StructuredOp)]:
-                if simpler := _fold_constant(each) or _absorb_transpose(each) or _unmap(each):
+                if simpler := _fold_constant(each) or _absorb_transpose(each) or _lower_single_op_map(each):
                     simpler.location = each.location
                     Rewriter.replace_op(each, simpler)
             remove_dead(function.body.block)
@@ -54,7 +54,7 @@ def _absorb_transpose(op: StructuredOp) -> Operation | None:
     return op.recast("matvec", [*transpose.inputs, vector, *op.inits])
 
 
-def _unmap(op: StructuredOp) -> Operation | None:
+def _lower_single_op_map(op: StructuredOp) -> Operation | None:
     if op.kind != "map" or len((body := op.payload()).ops) != 2:
         return None
     scalar, end = body.ops

@@ -28,13 +28,13 @@ from slotwise.compiler.ir.building.folding import known, remove_dead
 from slotwise.compiler.ir.dialects.functions import blaming, only_generic, secret_functions, secret_values
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
-from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, in_double
-from slotwise.compiler.vectorize.frames import without_repeats
+from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, cast_to_f64
+from slotwise.compiler.vectorize.frames import shrink_repeated_axes
 
-_MOST_TERMS = 1 << 23
-_GROWTH = 2.0
+_MAX_TERMS = 1 << 23
+_MAX_GROWTH = 2.0
 _FEW_TERMS = 1 << 14  # a few ciphertexts' worth, which is cheap whatever it grew from
-_EXACT = 2.0**31
+_EXACT_INTEGER_LIMIT = 2.0**31
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class MergeLinearMaps(ModulePass):
 
 
 @dataclass(frozen=True, eq=False)
-class _Affine:
+class _AffineMap:
     """A value as `matrix @ source + bias`, both flattened."""
 
     source: SSAValue
@@ -73,7 +73,7 @@ def merge_linear_maps(function: FuncOp) -> bool:
         chain.append(op)
     changed = False
     for chain in (chain for chain in reversed(chains) if sum(_is_kernel(op, secrets) for op in chain) > 1):
-        changed |= _merge(chain, secrets)
+        changed |= _merge_chain(chain, secrets)
     remove_dead(block)
     return changed
 
@@ -83,7 +83,7 @@ def is_affine(op: Operation, secrets: set[SSAValue]) -> bool:
     if len(op.operands) - len(public) != 1 or any(each is None or not np.isfinite(each).all() for each in public):
         return False
     if isinstance(op, ContractOp):
-        return math.prod(op.sizes) <= _MOST_TERMS
+        return math.prod(op.sizes) <= _MAX_TERMS
     if isinstance(op, GatherOp):
         return not public
     return op.name.startswith(("arith.add", "arith.sub", "arith.mul", "arith.neg")) or op.name in FLOAT_CASTS
@@ -93,13 +93,13 @@ def _is_kernel(op: Operation, secrets: set[SSAValue]) -> bool:
     return isinstance(op, ContractOp) or takes_level(op, secrets)
 
 
-def _merge(chain: list[Operation], secrets: set[SSAValue]) -> bool:
-    so_far: _Affine | None = None
-    runs: list[tuple[_Affine, Operation]] = []
+def _merge_chain(chain: list[Operation], secrets: set[SSAValue]) -> bool:
+    so_far: _AffineMap | None = None
+    runs: list[tuple[_AffineMap, Operation]] = []
     for before, op in zip([None, *chain], chain, strict=False):
         with blaming(op):
-            step = _affine(op, secrets)
-        merged = so_far and _composed(so_far, step)
+            step = _affine_map_of(op, secrets)
+        merged = so_far and _compose(so_far, step)
         if so_far and before and not merged:
             runs.append((so_far, before))
         so_far = merged or step
@@ -107,11 +107,11 @@ def _merge(chain: list[Operation], secrets: set[SSAValue]) -> bool:
     runs = [(affine, op) for affine, op in [*runs, (so_far, chain[-1])] if affine.kernels > 1]
     # Later ones go first, since they may read the earlier ones.
     for affine, op in reversed(runs):
-        _replace(op, affine)
+        _replace_with_contract(op, affine)
     return bool(runs)
 
 
-def _affine(op: Operation, secrets: set[SSAValue]) -> _Affine:
+def _affine_map_of(op: Operation, secrets: set[SSAValue]) -> _AffineMap:
     (source,), size = secrets.intersection(op.operands), math.prod(shape_of(op.results[0].type))
     constants = (each.astype(float).ravel() for operand in op.operands if (each := known(operand)) is not None)
     constant = next(constants, np.ones(size))
@@ -136,27 +136,29 @@ def _affine(op: Operation, secrets: set[SSAValue]) -> _Affine:
     live, shape = (columns >= 0) & (weights != 0), (size, math.prod(shape_of(source.type)))
     matrix = sparse.csr_array((weights[live], (np.nonzero(live)[0], columns[live])), shape)
     kernel = _is_kernel(op, secrets)
-    return _Affine(source, matrix, bias, kernel, matrix.nnz * kernel)
+    return _AffineMap(source, matrix, bias, kernel, matrix.nnz * kernel)
 
 
-def _composed(first: _Affine, second: _Affine) -> _Affine | None:
+def _compose(first: _AffineMap, second: _AffineMap) -> _AffineMap | None:
     terms, kernels = first.terms + second.terms, first.kernels + second.kernels
     rows, columns = second.matrix.shape[0], first.matrix.shape[1]
     products = int(np.diff(first.matrix.indptr)[second.matrix.indices].sum())
-    if min(products, rows * columns) > 8 * _MOST_TERMS or products > 256 * _MOST_TERMS:
+    if min(products, rows * columns) > 8 * _MAX_TERMS or products > 256 * _MAX_TERMS:
         return None
     matrix, bias = second.matrix @ first.matrix, second.matrix @ first.bias + second.bias
-    if kernels > 1 and rows * int(np.diff(matrix.indptr).max()) > min(max(_GROWTH * terms, _FEW_TERMS), _MOST_TERMS):
+    if kernels > 1 and rows * int(np.diff(matrix.indptr).max()) > min(max(_MAX_GROWTH * terms, _FEW_TERMS), _MAX_TERMS):
         return None
     largest = max(np.abs(part).max(initial=0) for each in (first, second) for part in (each.matrix.data, each.bias))
     # A weight that wrapped would change the result before it wraps, which is what the ranges were proven for.
     dtype = dtype_of(first.source.type)
-    most = min(_EXACT, np.iinfo(dtype).max) if dtype.kind == "i" else 0
-    exact = largest < _EXACT / 2**11 and max(np.abs(matrix.data).max(initial=0), np.abs(bias).max()) < most
-    return _Affine(first.source, matrix, bias, kernels, terms) if exact or is_float(first.source.type) else None
+    most = min(_EXACT_INTEGER_LIMIT, np.iinfo(dtype).max) if dtype.kind == "i" else 0
+    exact = (
+        largest < _EXACT_INTEGER_LIMIT / 2**11 and max(np.abs(matrix.data).max(initial=0), np.abs(bias).max()) < most
+    )
+    return _AffineMap(first.source, matrix, bias, kernels, terms) if exact or is_float(first.source.type) else None
 
 
-def _replace(op: Operation, affine: _Affine) -> None:
+def _replace_with_contract(op: Operation, affine: _AffineMap) -> None:
     """Floats are merged in double precision, since a narrower constant would round the products of weights."""
     result, matrix = op.results[0], affine.matrix.sorted_indices()
     shape, element = shape_of(result.type), element_of(result.type)
@@ -167,8 +169,8 @@ def _replace(op: Operation, affine: _Affine) -> None:
     columns, weights = np.full((matrix.shape[0], width), -1), np.zeros((matrix.shape[0], width))
     columns[rows, ranks(rows)], weights[rows, ranks(rows)] = matrix.indices, matrix.data
     columns, weights = columns.reshape(*shape, width), weights.reshape(*shape, width)
-    columns = without_repeats(columns, columns >= 0, keeps_last=True)
-    source = in_double(builder, affine.source) if is_float(element) else affine.source
+    columns = shrink_repeated_axes(columns, columns >= 0, keeps_last=True)
+    source = cast_to_f64(builder, affine.source) if is_float(element) else affine.source
     labels = [[axis for axis, size in enumerate(columns.shape) if size == weights.shape[axis]], range(weights.ndim)]
     factors = [
         builder.gather([source], columns.reshape([columns.shape[axis] for axis in labels[0]])),

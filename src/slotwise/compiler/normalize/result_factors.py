@@ -11,27 +11,27 @@ from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import known, remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.values import element_of, location_of
-from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, is_moderate
+from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, is_moderate_factor
 
 
 def take_result_factors(function: FuncOp) -> list[float]:
     """One for each result of a function in normal form. Each is positive, and a sign stays behind."""
     block, secrets = only_generic(function).body.block, secret_values(function)
-    factors = [_taken(value, secrets) for value in terminator(block).operands]
+    factors = [_take_factor(value, secrets) for value in terminator(block).operands]
     remove_dead(block)
     return factors
 
 
-def _taken(value: SSAValue, secrets: set[SSAValue]) -> float:
+def _take_factor(value: SSAValue, secrets: set[SSAValue]) -> float:
     op = value.owner
     if not (isinstance(op, Operation) and value in secrets and value.has_one_use()):
         return 1.0
     if op.name in FLOAT_CASTS:
-        return _taken(op.operands[0], secrets)
+        return _take_factor(op.operands[0], secrets)
     for number, operand in enumerate(op.operands if op.name == "arith.mulf" else ()):
         if (constant := known(operand)) is None or (constant != (factor := float(constant.flat[0]))).any():
             continue
-        if factor % 1 and is_moderate(abs(factor)):
+        if factor % 1 and is_moderate_factor(abs(factor)):
             builder = TensorBuilder(Block(), secrets)
             builder.location = location_of(op)
             op.operands[number] = builder.constant(np.sign(constant), element_of(operand.type))

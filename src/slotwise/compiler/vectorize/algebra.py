@@ -18,80 +18,80 @@ from slotwise.compiler.ir.dialects.values import dtype_of, is_float
 from slotwise.compiler.vectorize.dag import MAXIMA, MINIMA, PRODUCT, SUM, Dag
 from slotwise.compiler.vectorize.graph import CONSTANT, PLACE_BITS, Kind
 
-_EXACT = 2.0**52  # weights are floats, and an integer's must stay below this
-_MOST_NESTED_SELECTS = 8
-_MOST_ORDERED_STEPS = 256
+_EXACT_WEIGHT_LIMIT = 2.0**52  # weights are floats, and an integer's must stay below this
+_MAX_NESTED_SELECTS = 8
+_MAX_ORDERED_STEPS = 256
 
 
-def simplify(dag: Dag, keeps_order: bool) -> None:
+def flatten(dag: Dag, keeps_order: bool) -> None:
     recorded = dag.kind, (dag.owner, dag.operand, dag.weight)
-    for weighs in (True, False):
-        _find_sums(dag, keeps_order, weighs)
-        if _flatten_sums(dag) or not weighs:
+    for uses_weights in (True, False):
+        _mark_sums_and_products(dag, keeps_order, uses_weights)
+        if _flatten_sums(dag) or not uses_weights:
             break
         dag.kind = recorded[0]
-        dag.connect(recorded[1])
-    _factor_out(dag)
-    for rounds_left in reversed(range(_MOST_NESTED_SELECTS)):
-        if not _blend(dag, innermost=rounds_left > 0):
+        dag.set_edges(recorded[1])
+    _factor_selects(dag)
+    for rounds_left in reversed(range(_MAX_NESTED_SELECTS)):
+        if not _lower_selects(dag, innermost=rounds_left > 0):
             break
         _flatten_sums(dag)
     _flatten_products(dag)
     _flatten_extremes(dag)
 
 
-def are_exact(dag: Dag, owners: Array, weights: Array) -> bool:
-    if np.abs(weights).max(initial=0) < _EXACT:
+def are_weights_exact(dag: Dag, owners: Array, weights: Array) -> bool:
+    if np.abs(weights).max(initial=0) < _EXACT_WEIGHT_LIMIT:
         return True
-    limits = np.array([np.inf if is_float(kind.element) else _EXACT for kind in dag.kinds])
+    limits = np.array([np.inf if is_float(kind.element) else _EXACT_WEIGHT_LIMIT for kind in dag.kinds])
     return bool((np.abs(weights) < limits[dag.kind[owners]]).all())
 
 
-def _find_sums(dag: Dag, keeps_order: bool, weighs: bool) -> None:
-    """With `weighs`, a restricted element times a constant is a sum of one term."""
+def _mark_sums_and_products(dag: Dag, keeps_order: bool, uses_weights: bool) -> None:
+    """With `uses_weights`, a restricted element times a constant is a sum of one term."""
     owner, operand = dag.owner, dag.operand
     second = np.arange(len(owner)) > dag.first[owner]
-    free = dag.restricted | ~np.array([is_float(kind.element) for kind in dag.kinds])[dag.kind]
+    may_reorder = dag.restricted | ~np.array([is_float(kind.element) for kind in dag.kinds])[dag.kind]
     if not keeps_order:
-        free = free | _in_long_chains(dag, ~free & dag.named("arith.addf", "arith.subf"))
-    negated = dag.named("arith.negf")[owner] | (dag.named("arith.subi", "arith.subf")[owner] & second)
-    sums = free & dag.named("arith.addi", "arith.addf", "arith.subi", "arith.subf", "arith.negf")
-    products, quotients = free & dag.named("arith.muli", "arith.mulf"), dag.named("arith.divf")
-    constant = dag.named(CONSTANT)[operand]
+        may_reorder = may_reorder | _mark_long_chains(dag, ~may_reorder & dag.is_kind("arith.addf", "arith.subf"))
+    negated = dag.is_kind("arith.negf")[owner] | (dag.is_kind("arith.subi", "arith.subf")[owner] & second)
+    sums = may_reorder & dag.is_kind("arith.addi", "arith.addf", "arith.subi", "arith.subf", "arith.negf")
+    products, quotients = may_reorder & dag.is_kind("arith.muli", "arith.mulf"), dag.is_kind("arith.divf")
+    constant = dag.is_kind(CONSTANT)[operand]
     scalable = products[owner] | (quotients[owner] & second)
-    factors = np.flatnonzero(constant & scalable & dag.restricted[owner] & weighs)
+    factors = np.flatnonzero(constant & scalable & dag.restricted[owner] & uses_weights)
     scaled, scales = owner[factors], np.ones(dag.size)
     with np.errstate(all="ignore"):
         scales[scaled] = np.where(quotients[scaled], 1 / dag.value[operand[factors]], dag.value[operand[factors]])
     sums[scaled] = True
     weight = np.where(negated & sums[owner], -1.0, 1.0) * scales[owner]
-    kept = ~(sums[owner] & constant & _are_blank(dag)[operand]) & (weight != 0)
+    kept = ~(sums[owner] & constant & _mark_zero_tensors(dag)[operand]) & (weight != 0)
     kept[factors] = False
     for marked, name in ((products, PRODUCT), (sums, SUM)):
-        dag.kind = np.where(marked, dag.derived(dag.kind, partial(Kind, name)), dag.kind)
-    dag.connect((owner[kept], operand[kept], weight[kept]))
+        dag.kind = np.where(marked, dag.derive_kinds(dag.kind, partial(Kind, name)), dag.kind)
+    dag.set_edges((owner[kept], operand[kept], weight[kept]))
 
 
-def _are_blank(dag: Dag) -> Array:
+def _mark_zero_tensors(dag: Dag) -> Array:
     """Marks the elements of tensors of zeros. A chance zero among other constants stays, so its sum is like theirs."""
     tensors = dag.ids >> PLACE_BITS
     return np.asarray(~np.isin(tensors, tensors[dag.value != 0]))
 
 
-def _in_long_chains(dag: Dag, marked: Array) -> Array:
+def _mark_long_chains(dag: Dag, marked: Array) -> Array:
     """Sums of public floats keep their order, and so their rounding, unless they have too many steps for that."""
-    if np.count_nonzero(marked) <= _MOST_ORDERED_STEPS:
+    if np.count_nonzero(marked) <= _MAX_ORDERED_STEPS:
         return np.zeros(dag.size, bool)
-    root = _roots(dag, _links(dag, marked))
-    return np.asarray(marked & (np.bincount(root, minlength=dag.size)[root] > _MOST_ORDERED_STEPS))
+    root = _find_roots(dag, _mark_single_use_edges(dag, marked))
+    return np.asarray(marked & (np.bincount(root, minlength=dag.size)[root] > _MAX_ORDERED_STEPS))
 
 
-def _links(dag: Dag, marked: Array) -> Array:
+def _mark_single_use_edges(dag: Dag, marked: Array) -> Array:
     """Marks the edges from a marked element to another that nothing else uses."""
     return np.asarray(marked[dag.owner] & marked[dag.operand] & (dag.uses[dag.operand] == 1))
 
 
-def _roots(dag: Dag, links: Array) -> Array:
+def _find_roots(dag: Dag, links: Array) -> Array:
     """For each element, the top of the tree that the links join it to."""
     parent = np.arange(dag.size)
     parent[dag.operand[links]] = dag.owner[links]
@@ -101,34 +101,36 @@ def _roots(dag: Dag, links: Array) -> Array:
 def _flatten_sums(dag: Dag) -> bool:
     """False, with the work part done, if a weight would grow too large to hold exactly."""
     merged = False
-    while are_exact(dag, dag.owner, dag.weight):
-        sums = dag.named(SUM)
+    while are_weights_exact(dag, dag.owner, dag.weight):
+        sums = dag.is_kind(SUM)
         owner, operand, weight = dag.owner, dag.operand, dag.weight
         inner = sums[owner] & sums[operand] & (dag.restricted[owner] == dag.restricted[operand])
         parent, scale = np.arange(dag.size), np.ones(dag.size)
         with np.errstate(all="ignore"):
             if (absorbed := inner & (dag.uses[operand] == 1)).any():
                 parent[operand[absorbed]], scale[operand[absorbed]] = owner[absorbed], weight[absorbed]
-                parent, scale = _settled_scales(parent, scale)
+                parent, scale = _compress_paths(parent, scale)
                 owner, operand, weight = dag.edges(~absorbed)
-                edges = _merged(dag, parent[owner], operand, weight * scale[owner])
+                edges = _merge_duplicate_edges(dag, parent[owner], operand, weight * scale[owner])
             elif (multiples := inner & (dag.arity[operand] == 1)).any():
                 # A multiple of one element costs nothing to repeat, however many sums use it.
                 single = dag.first[operand[multiples]]
                 parent[operand[multiples]], scale[operand[multiples]] = operand[single], weight[single]
-                parent, scale = _settled_scales(parent, scale)
+                parent, scale = _compress_paths(parent, scale)
                 replaced = np.where(multiples, parent[operand], operand)
-                edges = _merged(dag, owner, replaced, np.where(multiples, weight * scale[operand], weight))
-            elif merged or len((edges := _merged(dag, owner, operand, weight))[0]) == len(owner):
+                edges = _merge_duplicate_edges(
+                    dag, owner, replaced, np.where(multiples, weight * scale[operand], weight)
+                )
+            elif merged or len((edges := _merge_duplicate_edges(dag, owner, operand, weight))[0]) == len(owner):
                 return True
-        if not are_exact(dag, edges[0], edges[2]):
+        if not are_weights_exact(dag, edges[0], edges[2]):
             break
-        dag.connect(edges)
+        dag.set_edges(edges)
         merged = True
     return False
 
 
-def _settled_scales(parent: Array, scale: Array) -> tuple[Array, Array]:
+def _compress_paths(parent: Array, scale: Array) -> tuple[Array, Array]:
     """Follows each chain of parents to its end, and multiplies the scales on the way."""
     moving = np.flatnonzero(parent[parent] != parent)
     while len(moving):
@@ -137,13 +139,13 @@ def _settled_scales(parent: Array, scale: Array) -> tuple[Array, Array]:
     return parent, scale
 
 
-def _merged(dag: Dag, owner: Array, operand: Array, weight: Array) -> tuple[Array, Array, Array]:
+def _merge_duplicate_edges(dag: Dag, owner: Array, operand: Array, weight: Array) -> tuple[Array, Array, Array]:
     """Adds up a sum's edges to one operand, and drops them if they cancel. Weights too large to add stay apart."""
-    repeated = np.flatnonzero(dag.named(SUM)[owner] & (np.bincount(operand, minlength=dag.size)[operand] > 1))
+    repeated = np.flatnonzero(dag.is_kind(SUM)[owner] & (np.bincount(operand, minlength=dag.size)[operand] > 1))
     if np.diff(np.sort(keys := owner[repeated] * dag.size + operand[repeated])).all():
         return owner, operand, weight
     _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    if not are_exact(dag, owner[repeated[first]], np.bincount(group, abs(weight[repeated]))):
+    if not are_weights_exact(dag, owner[repeated[first]], np.bincount(group, abs(weight[repeated]))):
         return owner, operand, weight
     totals, weight = np.bincount(group, weight[repeated]), weight.copy()
     weight[repeated] = 0
@@ -151,79 +153,83 @@ def _merged(dag: Dag, owner: Array, operand: Array, weight: Array) -> tuple[Arra
     return owner[weight != 0], operand[weight != 0], weight[weight != 0]
 
 
-def _factor_out(dag: Dag) -> None:
+def _factor_selects(dag: Dag) -> None:
     """Writes `select(c, t * x, t)` as `t * select(c, x, 1)`, so that a product under a condition is still one."""
-    selects = np.flatnonzero(dag.named("arith.select") & dag.restricted & (dag.uses > 0))
-    pairs, operand = dag.named(PRODUCT) & (dag.uses == 1) & (dag.arity == 2), dag.operand.copy()
+    selects = np.flatnonzero(dag.is_kind("arith.select") & dag.restricted & (dag.uses > 0))
+    pairs, operand = dag.is_kind(PRODUCT) & (dag.uses == 1) & (dag.arity == 2), dag.operand.copy()
     found: list[tuple[Array, Array, Array, Array]] = []
     for side, place in product((1, 2), (0, 1)):
-        own = selects[pairs[dag.operand[dag.first[selects] + side]]]
-        factors, running = dag.first[dag.operand[dag.first[own] + side]], dag.operand[dag.first[own] + 3 - side]
+        matched = selects[pairs[dag.operand[dag.first[selects] + side]]]
+        factors, running = dag.first[dag.operand[dag.first[matched] + side]], dag.operand[dag.first[matched] + 3 - side]
         hit = (dag.operand[factors + place] == running) & (dag.operand[factors + 1 - place] != running)
-        own, factors = own[hit], factors[hit]
-        operand[dag.first[own] + side] = dag.operand[factors + 1 - place]
-        found.append((own, dag.first[own] + 3 - side, running[hit], dag.operand[factors + 1 - place]))
+        matched, factors = matched[hit], factors[hit]
+        operand[dag.first[matched] + side] = dag.operand[factors + 1 - place]
+        found.append((matched, dag.first[matched] + 3 - side, running[hit], dag.operand[factors + 1 - place]))
     selects, other_sides, running, factors = map(np.concatenate, zip(*found, strict=True))
     if len(selects):
         conditions, ones = dag.operand[dag.first[selects]], np.ones(len(selects))
         # A product of no factors is 1.
-        operand[other_sides] = dag.grow(selects, dag.derived(dag.kind[selects], partial(Kind, PRODUCT)), ones == 0)
+        operand[other_sides] = dag.add_elements(
+            selects, dag.derive_kinds(dag.kind[selects], partial(Kind, PRODUCT)), ones == 0
+        )
         renamed = np.arange(dag.size + len(selects))
-        renamed[selects] = dag.grow(selects, dag.kind[selects], dag.restricted[conditions] | dag.restricted[factors])
-        dag.kind[selects] = dag.derived(dag.kind[selects], partial(Kind, PRODUCT))
-        dag.connect(
+        renamed[selects] = dag.add_elements(
+            selects, dag.kind[selects], dag.restricted[conditions] | dag.restricted[factors]
+        )
+        dag.kind[selects] = dag.derive_kinds(dag.kind[selects], partial(Kind, PRODUCT))
+        dag.set_edges(
             (renamed[dag.owner], operand, dag.weight), (selects, running, ones), (selects, renamed[selects], ones)
         )
 
 
-def _blend(dag: Dag, innermost: bool) -> bool:
+def _lower_selects(dag: Dag, innermost: bool) -> bool:
     """Writes a restricted `select(c, t, f)` as `f + c * (t - f)`, and says whether there was one.
 
     What both sides add to cancels in the difference. So a total that is added to under a condition is still one sum.
     """
-    is_select = dag.named("arith.select") & dag.restricted & (dag.uses > 0) & ~dag.of_bits()
-    selects, opened = np.flatnonzero(is_select), dag.named(SUM) & (dag.uses == 1)
+    is_select = dag.is_kind("arith.select") & dag.restricted & (dag.uses > 0) & ~dag.is_boolean()
+    selects, single_use_sums = np.flatnonzero(is_select), dag.is_kind(SUM) & (dag.uses == 1)
     if not len(selects):
         return False
 
-    def terms(slot: int) -> tuple[Array, Array, Array]:
+    def side_terms(slot: int) -> tuple[Array, Array, Array]:
         """One side's terms, each with the number of its select."""
         sides = dag.operand[dag.first[selects] + slot]
-        is_open = opened[sides] & dag.restricted[sides]
-        whole, parted = np.flatnonzero(~is_open), np.flatnonzero(is_open)
-        edges, rows = dag.edges_of(sides[parted])
+        is_expanded = single_use_sums[sides] & dag.restricted[sides]
+        whole, expanded = np.flatnonzero(~is_expanded), np.flatnonzero(is_expanded)
+        edges, rows = dag.edges_of(sides[expanded])
         weights = np.concatenate([np.ones(len(whole)), dag.weight[edges]])
-        return np.concatenate([whole, parted[rows]]), np.concatenate([sides[whole], dag.operand[edges]]), weights
+        return np.concatenate([whole, expanded[rows]]), np.concatenate([sides[whole], dag.operand[edges]]), weights
 
     if innermost:
-        outer = [rows[is_select[atoms] & (dag.uses[atoms] == 1)] for rows, atoms, _ in (terms(1), terms(2))]
+        outer = [rows[is_select[atoms] & (dag.uses[atoms] == 1)] for rows, atoms, _ in (side_terms(1), side_terms(2))]
         selects = np.delete(selects, np.concatenate(outer))
-    (true_rows, *true), (false_rows, *false) = terms(1), terms(2)
+    (true_rows, *true), (false_rows, *false) = side_terms(1), side_terms(2)
     conditions, kinds = dag.operand[dag.first[selects]], dag.kind[selects]
-    blended = np.zeros(dag.size, bool)
-    blended[selects] = True
-    others = dag.edges(~blended[dag.owner])
+    is_lowered = np.zeros(dag.size, bool)
+    is_lowered[selects] = True
+    others = dag.edges(~is_lowered[dag.owner])
 
-    cast_kinds = dag.derived(kinds, lambda type: Kind(bit_cast(type), type, (i1,)))
-    sum_kinds, product_kinds = (dag.derived(kinds, partial(Kind, name)) for name in (SUM, PRODUCT))
+    cast_kinds = dag.derive_kinds(kinds, lambda type: Kind(bit_cast(type), type, (i1,)))
+    sum_kinds, product_kinds = (dag.derive_kinds(kinds, partial(Kind, name)) for name in (SUM, PRODUCT))
     _, first, shared = np.unique(conditions * len(dag.kinds) + cast_kinds, return_index=True, return_inverse=True)
-    casts = dag.grow(selects[first], cast_kinds[first], dag.restricted[conditions[first]])
-    gaps = dag.grow(selects, sum_kinds, np.zeros(len(selects), bool))
-    changes = dag.grow(selects, product_kinds, np.ones(len(selects), bool))
+    casts = dag.add_elements(selects[first], cast_kinds[first], dag.restricted[conditions[first]])
+    differences = dag.add_elements(selects, sum_kinds, np.zeros(len(selects), bool))
+    changes = dag.add_elements(selects, product_kinds, np.ones(len(selects), bool))
     dag.kind[selects], ones = sum_kinds, np.ones(len(selects))
-    gap_edges = _merged(
+    difference_edges = _merge_duplicate_edges(
         dag,
-        gaps[np.concatenate([true_rows, false_rows])],
+        differences[np.concatenate([true_rows, false_rows])],
         np.concatenate([true[0], false[0]]),
         np.concatenate([true[1], -false[1]]),
     )
-    dag.restricted[gap_edges[0][dag.restricted[gap_edges[1]]]] = True
-    dag.connect(
+    dag.restricted[difference_edges[0][dag.restricted[difference_edges[1]]]] = True
+    dag.set_edges(
         others,
-        gap_edges,
+        difference_edges,
         (casts, conditions[first], ones[first]),
         (changes, casts[shared], ones),
-        (changes, gaps, ones),
+        (changes, differences, ones),
         (selects[false_rows], false[0], false[1]),
         (selects, changes, ones),
     )
@@ -232,40 +238,40 @@ def _blend(dag: Dag, innermost: bool) -> bool:
 
 def _flatten_products(dag: Dag) -> None:
     """A restricted factor never joins an unrestricted one here: that product is a term for a contract."""
-    products = dag.named(PRODUCT) | (dag.named(*LOGIC) & dag.of_bits())
+    products = dag.is_kind(PRODUCT) | (dag.is_kind(*LOGIC) & dag.is_boolean())
     mixed = np.zeros(dag.size, bool)
     mixed[dag.owner[dag.restricted[dag.owner] != dag.restricted[dag.operand]]] = True
-    mixed &= dag.named(PRODUCT)
-    absorbed = _links(dag, products & ~mixed) & (dag.kind[dag.owner] == dag.kind[dag.operand])
+    mixed &= dag.is_kind(PRODUCT)
+    absorbed = _mark_single_use_edges(dag, products & ~mixed) & (dag.kind[dag.owner] == dag.kind[dag.operand])
     if not absorbed.any():
         return
     owner, operand, weight = dag.edges(~absorbed)
-    owner = _roots(dag, absorbed)[owner]
+    owner = _find_roots(dag, absorbed)[owner]
     # A running product starts from 1, which has left its first factor a sum of one term.
     long = products & (np.bincount(owner, minlength=dag.size) > 2)
-    alone = np.flatnonzero(long[owner] & dag.named(SUM)[operand] & (dag.arity[operand] == 1))
-    alone = alone[dag.weight[dag.first[operand[alone]]] == 1]
-    operand[alone] = dag.operand[dag.first[operand[alone]]]
-    dag.connect((owner, operand, weight))
+    single_terms = np.flatnonzero(long[owner] & dag.is_kind(SUM)[operand] & (dag.arity[operand] == 1))
+    single_terms = single_terms[dag.weight[dag.first[operand[single_terms]]] == 1]
+    operand[single_terms] = dag.operand[dag.first[operand[single_terms]]]
+    dag.set_edges((owner, operand, weight))
 
 
 def _flatten_extremes(dag: Dag) -> None:
     """A running maximum often starts from the least value of its type, which no polynomial's range could hold."""
-    if not (extremes := dag.named(*MAXIMA, *MINIMA) & dag.restricted).any():
+    if not (extremes := dag.is_kind(*MAXIMA, *MINIMA) & dag.restricted).any():
         return
-    absorbed = _links(dag, extremes) & (dag.kind[dag.owner] == dag.kind[dag.operand])
-    least, most = np.array([_limits(kind) for kind in dag.kinds])[dag.kind[dag.owner]].T
-    value = np.where(dag.named(CONSTANT), dag.value, np.nan)[dag.operand]
-    neutral = extremes[dag.owner] & np.where(dag.named(*MAXIMA)[dag.owner], value <= least, value >= most)
+    absorbed = _mark_single_use_edges(dag, extremes) & (dag.kind[dag.owner] == dag.kind[dag.operand])
+    least, most = np.array([_range_of(kind) for kind in dag.kinds])[dag.kind[dag.owner]].T
+    value = np.where(dag.is_kind(CONSTANT), dag.value, np.nan)[dag.operand]
+    neutral = extremes[dag.owner] & np.where(dag.is_kind(*MAXIMA)[dag.owner], value <= least, value >= most)
     owner, operand, weight = dag.edges(~absorbed & ~neutral)
-    owner = _roots(dag, absorbed)[owner]
-    own = np.flatnonzero(extremes[owner])
-    distinct = own[np.unique(owner[own] * dag.size + operand[own], return_index=True)[1]]
+    owner = _find_roots(dag, absorbed)[owner]
+    extreme_edges = np.flatnonzero(extremes[owner])
+    distinct = extreme_edges[np.unique(owner[extreme_edges] * dag.size + operand[extreme_edges], return_index=True)[1]]
     kept = np.concatenate([np.flatnonzero(~extremes[owner]), distinct])
-    dag.connect((owner[kept], operand[kept], weight[kept]))
+    dag.set_edges((owner[kept], operand[kept], weight[kept]))
 
 
-def _limits(kind: Kind) -> tuple[float, float]:
+def _range_of(kind: Kind) -> tuple[float, float]:
     if (dtype := dtype_of(kind.element)).kind == "b":
         return -np.inf, np.inf
     limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)

@@ -13,17 +13,17 @@ import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
 from slotwise.base.arrays import Array, groups
-from slotwise.compiler.vectorize.dag import Dag, components
+from slotwise.compiler.vectorize.dag import Dag, label_components
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.frames import Anchors, choose_frame
 from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS
-from slotwise.compiler.vectorize.plans import ONE, Plan, Planner
+from slotwise.compiler.vectorize.plans import ONE, BatchPlanner, Plan
 from slotwise.compiler.vectorize.rotations import RotatingEmitter
-from slotwise.compiler.vectorize.terms import Sorter
+from slotwise.compiler.vectorize.terms import TermSorter
 from slotwise.errors import located
 
 
-class Batches:
+class BatchScheduler:
     def __init__(self, dag: Dag, emitter: Emitter) -> None:
         self.dag, self.emitter, self.builder = dag, emitter, emitter.builder
         self.rotates = isinstance(emitter, RotatingEmitter)
@@ -36,15 +36,15 @@ class Batches:
         self._pending: list[int] = []
         self._last_request = np.full(dag.size, -1)
 
-    def compute(self) -> Array:
+    def emit(self) -> Array:
         """Writes the ops, and returns the elements that they compute."""
         dag, graph, plans = self.dag, self.emitter.graph, []
-        sorter = Sorter(dag, self.anchors, self.classes - self.classes.min(), self.rotates)
-        planner = Planner(sorter, self.levels, self.emitter, self._read)
+        sorter = TermSorter(dag, self.anchors, self.classes - self.classes.min(), self.rotates)
+        planner = BatchPlanner(sorter, self.levels, self.emitter, self._plan_read)
         for root in dag.roots:
-            self._ask(root)
+            self._request(root)
         while self._pending:
-            for elements, requests in self._batches(self._requests.pop(-heapq.heappop(self._pending))):
+            for elements, requests in self._form_batches(self._requests.pop(-heapq.heappop(self._pending))):
                 frame = choose_frame(elements, requests, self.anchors, self.rotates)
                 plans.append((elements[0], *planner.plan(frame)))
         for first, frame, plan in reversed(plans):
@@ -55,7 +55,7 @@ class Batches:
             self.ids[frame[frame != HOLE]] = ids[frame != HOLE]
         return np.flatnonzero((self.ids != dag.ids) & (dag.ids >= 0))
 
-    def _ask(self, table: Array) -> None:
+    def _request(self, table: Array) -> None:
         classes = np.where(table >= 0, self.classes[np.maximum(table, 0)], -1)
         least = int(classes.min())
         for number in (np.flatnonzero(np.bincount(classes.ravel() - least)) + least).tolist():
@@ -64,9 +64,9 @@ class Batches:
                     heapq.heappush(self._pending, -number)
                 self._requests.setdefault(number, []).append(np.where(classes == number, table, HOLE))
 
-    def _read(self, table: Array, element: Attribute) -> Plan:
+    def _plan_read(self, table: Array, element: Attribute) -> Plan:
         """Asks for the table's elements now, and gives them later."""
-        self._ask(table)
+        self._request(table)
 
         def read() -> SSAValue:
             ids = np.where(table >= 0, self.ids[np.maximum(table, 0)], HOLE)
@@ -76,30 +76,30 @@ class Batches:
 
         return read
 
-    def _batches(self, requests: list[Array]) -> Iterator[tuple[Array, list[Array]]]:
+    def _form_batches(self, requests: list[Array]) -> Iterator[tuple[Array, list[Array]]]:
         """Requests that share an element share a batch. So do many small ones, as from the steps of a recurrence."""
-        asked = [request[request != HOLE] for request in requests]
+        requested = [request[request != HOLE] for request in requests]
         links: list[tuple[int, int]] = []
-        for number, elements in enumerate(asked):
+        for number, elements in enumerate(requested):
             earlier = self._last_request[elements]
             links += [(number, other) for other in np.unique(earlier[earlier >= 0]).tolist()]
             self._last_request[elements] = number
         starts, ends = [a for a, _ in links], [b for _, b in links]
-        families = components(starts, ends, len(asked)) if links else np.arange(len(asked))
-        tensors = self.anchors.tensor[[elements[0] for elements in asked]]
-        for own in groups(tensors):
-            count = len(np.unique(families[own]))
-            if count > 2 and count**2 > sum(len(asked[number]) for number in own):
-                families[np.isin(families, families[own])] = families[own[0]]
-        for own in groups(families):
-            elements = np.sort(np.concatenate([asked[number] for number in own]))
-            for even in self._evened(elements[np.diff(elements, prepend=-1) > 0]):
-                yield even, [requests[number] for number in own]
+        families = label_components(starts, ends, len(requested)) if links else np.arange(len(requested))
+        tensors = self.anchors.tensor[[elements[0] for elements in requested]]
+        for group in groups(tensors):
+            count = len(np.unique(families[group]))
+            if count > 2 and count**2 > sum(len(requested[number]) for number in group):
+                families[np.isin(families, families[group])] = families[group[0]]
+        for group in groups(families):
+            elements = np.sort(np.concatenate([requested[number] for number in group]))
+            for batch in self._split_by_arity(elements[np.diff(elements, prepend=-1) > 0]):
+                yield batch, [requests[number] for number in group]
 
-    def _evened(self, elements: Array) -> list[Array]:
+    def _split_by_arity(self, elements: Array) -> list[Array]:
         """Keeps a few long sums from widening the table of many short ones."""
         lengths = self.dag.arity[elements]
         if lengths.max() * len(lengths) <= 8 * lengths.sum() + (1 << 16):
             return [elements]
         long = lengths > 4 * lengths.mean()
-        return [elements[~long], *self._evened(elements[long])]
+        return [elements[~long], *self._split_by_arity(elements[long])]

@@ -8,22 +8,22 @@ import numpy as np
 
 from slotwise.base.arrays import Array, Shape, settled
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.vectorize.dag import NOWHERE, Dag, reached
+from slotwise.compiler.vectorize.dag import NOWHERE, Dag, mark_reachable
 from slotwise.compiler.vectorize.graph import COPY, HOLE, PLACE_BITS, PLACE_MASK, Graph, Kind, Node, node_numbers
 
 
-def collect(graph: Graph, wanted: Sequence[Array]) -> Dag:
-    numbers = np.array(_needed_nodes(graph, wanted))
+def build_dag(graph: Graph, wanted: Sequence[Array]) -> Dag:
+    numbers = np.array(_find_needed_nodes(graph, wanted))
     nodes = [graph.nodes[number] for number in numbers.tolist()]
     starts = np.cumsum([0, *(node.size for node in nodes)])
 
-    def local(ids: Array) -> Array:
+    def to_local(ids: Array) -> Array:
         return np.asarray(starts[np.searchsorted(numbers, ids >> PLACE_BITS)] + (ids & PLACE_MASK))
 
-    edges, copies, homes = _Pairs(), _Pairs(), _Pairs()
+    edges, copies, homes = _EdgeList(), _EdgeList(), _EdgeList()
     shapes: dict[Shape, int] = {}
     for node, start in zip(nodes, starts.tolist(), strict=False):
-        if not _is_done(node):
+        if not _is_computed(node):
             (copies if node.kind.name == COPY else edges).add(start, node.operands)
         if isinstance(node.done, np.ndarray):
             places = np.flatnonzero(node.done != HOLE)
@@ -34,30 +34,30 @@ def collect(graph: Graph, wanted: Sequence[Array]) -> Dag:
             home = (shapes.setdefault(node.home[0], len(shapes)) << PLACE_BITS) + node.home[1]
             homes.add(start, home[:, None] if isinstance(home, np.ndarray) else (home,))
 
-    same = np.arange(starts[-1])
+    original_of = np.arange(starts[-1])
     copy, original = copies.columns()
-    same[copy] = local(original)
-    same = settled(same)
-    is_original = same == np.arange(len(same))
-    originals, renumbered = np.flatnonzero(is_original), (np.cumsum(is_original) - 1)[same]
-    of_node = np.searchsorted(starts, originals, side="right") - 1
-    kinds, kind_numbers = _numbered_kinds(nodes)
+    original_of[copy] = to_local(original)
+    original_of = settled(original_of)
+    is_original = original_of == np.arange(len(original_of))
+    originals, renumbered = np.flatnonzero(is_original), (np.cumsum(is_original) - 1)[original_of]
+    node_of = np.searchsorted(starts, originals, side="right") - 1
+    kinds, kind_numbers = _number_kinds(nodes)
     owner, operand = edges.columns()
-    owner, operand = renumbered[owner[is_original[owner]]], renumbered[local(operand[is_original[owner]])]
-    seeds = np.flatnonzero(np.array([node.restricted for node in nodes])[of_node])
+    owner, operand = renumbered[owner[is_original[owner]]], renumbered[to_local(operand[is_original[owner]])]
+    seeds = np.flatnonzero(np.array([node.restricted for node in nodes])[node_of])
     dag = Dag(
-        kind=kind_numbers[of_node],
+        kind=kind_numbers[node_of],
         kinds=kinds,
         shapes=list(shapes),
-        ids=(numbers[of_node] << PLACE_BITS) + originals - starts[of_node],
+        ids=(numbers[node_of] << PLACE_BITS) + originals - starts[node_of],
         value=np.zeros(len(originals)),
-        restricted=reached(operand, owner, seeds, len(originals)),
+        restricted=mark_reachable(operand, owner, seeds, len(originals)),
         tensor=np.full(len(originals), NOWHERE),
         place=np.full(len(originals), NOWHERE),
         owner=owner,
         operand=operand,
         weight=np.ones(len(owner)),
-        roots=[np.asarray(renumbered[local(ids)]) for ids in wanted],
+        roots=[np.asarray(renumbered[to_local(ids)]) for ids in wanted],
     )
     # Where an element is stored twice, the last place counts.
     stored, home = homes.columns()
@@ -72,11 +72,11 @@ def collect(graph: Graph, wanted: Sequence[Array]) -> Dag:
             dag.tensor[start : start + node.size] = len(dag.shapes)
             dag.place[start : start + node.size] = np.arange(node.size)
             dag.shapes.append(shape_of(node.value.type))
-    dag.connect((owner, operand, dag.weight))
+    dag.set_edges((owner, operand, dag.weight))
     return dag
 
 
-class _Pairs:
+class _EdgeList:
     """Gathers each element's number beside each of its operands. Single elements are many, so they go in lists."""
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class _Pairs:
         return np.concatenate(owners), np.concatenate(operands)
 
 
-def _numbered_kinds(nodes: Sequence[Node]) -> tuple[list[Kind], Array]:
+def _number_kinds(nodes: Sequence[Node]) -> tuple[list[Kind], Array]:
     """A type is slow to hash, so kinds are first told apart by the identity of their parts."""
     kinds: dict[Kind, int] = {}
     seen: dict[Hashable, int] = {}
@@ -109,11 +109,11 @@ def _numbered_kinds(nodes: Sequence[Node]) -> tuple[list[Kind], Array]:
     return list(kinds), np.array(numbers)
 
 
-def _is_done(node: Node) -> bool:
+def _is_computed(node: Node) -> bool:
     return node.done is not None and (isinstance(node.done, int) or bool((node.done != HOLE).all()))
 
 
-def _needed_nodes(graph: Graph, wanted: Sequence[Array]) -> list[int]:
+def _find_needed_nodes(graph: Graph, wanted: Sequence[Array]) -> list[int]:
     found, stack = {0}, [number for ids in wanted for number in node_numbers(ids)]
     while stack:
         if (number := stack.pop()) in found:
@@ -122,7 +122,7 @@ def _needed_nodes(graph: Graph, wanted: Sequence[Array]) -> list[int]:
         node = graph.nodes[number]
         if node.done is not None:
             stack += node_numbers(np.maximum(node.done, 0))
-        if not _is_done(node):
+        if not _is_computed(node):
             operands = node.operands
             stack += [id >> PLACE_BITS for id in operands] if isinstance(operands, tuple) else node_numbers(operands)
     return sorted(found)

@@ -56,24 +56,24 @@ class Dag:
     def size(self) -> int:
         return len(self.kind)
 
-    def named(self, *names: str) -> Array:
+    def is_kind(self, *names: str) -> Array:
         """Marks the elements whose kind has one of the names."""
         return np.asarray(np.array([kind.name in names for kind in self.kinds])[self.kind])
 
-    def of_bits(self) -> Array:
+    def is_boolean(self) -> Array:
         return np.asarray(np.array([kind.element == i1 for kind in self.kinds])[self.kind])
 
-    def computed(self) -> Array:
+    def is_pending(self) -> Array:
         """Marks the elements that are needed, and are yet to be computed."""
-        return np.asarray((self.uses > 0) & ~self.named(TENSOR, CONSTANT))
+        return np.asarray((self.uses > 0) & ~self.is_kind(TENSOR, CONSTANT))
 
-    def derived(self, kinds: Array, derive: Callable[[Attribute], Kind]) -> Array:
+    def derive_kinds(self, kinds: Array, derive: Callable[[Attribute], Kind]) -> Array:
         """For each of the kinds, the one that `derive` makes from its element type."""
         others = [derive(kind.element) for kind in self.kinds]
         self.kinds += [kind for kind in dict.fromkeys(others) if kind not in self.kinds]
         return np.asarray(np.array([self.kinds.index(kind) for kind in others])[kinds])
 
-    def grow(self, like: Array, kinds: Array, restricted: Array) -> Array:
+    def add_elements(self, like: Array, kinds: Array, restricted: Array) -> Array:
         """Adds an element for each of `like`, which gives it a source line. They have no edges until `connect`."""
         start, nowhere = self.size, np.full(len(like), NOWHERE)
         self.ids = np.concatenate([self.ids, np.minimum(self.ids[like], HOLE - self.ids[like])])
@@ -82,7 +82,7 @@ class Dag:
         self.tensor, self.place = np.concatenate([self.tensor, nowhere]), np.concatenate([self.place, nowhere])
         return np.arange(start, self.size)
 
-    def connect(self, *groups: tuple[Array, Array, Array]) -> None:
+    def set_edges(self, *groups: tuple[Array, Array, Array]) -> None:
         """Replaces the edges with these groups of owners, operands and weights, less any that no root needs."""
         owner, operand, weight = groups[0] if len(groups) == 1 else map(np.concatenate, zip(*groups, strict=True))
         if (owner[1:] < owner[:-1]).any():
@@ -95,7 +95,7 @@ class Dag:
         self.uses = np.bincount(operand, minlength=self.size)
         np.add.at(self.uses, wanted, 1)
         if self.arity[self.uses == 0].any():
-            self.connect(self.edges(reached(owner, operand, wanted, self.size)[owner]))
+            self.set_edges(self.edges(mark_reachable(owner, operand, wanted, self.size)[owner]))
 
     def edges(self, marked: Array) -> tuple[Array, Array, Array]:
         return self.owner[marked], self.operand[marked], self.weight[marked]
@@ -106,19 +106,19 @@ class Dag:
 
     def waves(self) -> Iterator[Array]:
         """The computed elements, each in the first wave after all its operands."""
-        computed = self.computed()
-        inner = np.flatnonzero(computed[self.operand])
+        pending = self.is_pending()
+        inner = np.flatnonzero(pending[self.operand])
         waiting = np.bincount(self.owner[inner], minlength=self.size)
         users = self.owner[inner[np.argsort(self.operand[inner], kind="stable")]]
         first_user = np.concatenate([[0], np.cumsum(np.bincount(self.operand[inner], minlength=self.size))])
-        wave = np.flatnonzero(computed & (waiting == 0))
+        wave = np.flatnonzero(pending & (waiting == 0))
         for _ in range(RECURRENCE_STEPS):
             if not len(wave):
                 return
             yield wave
-            told = users[ranges(first_user[wave], first_user[wave + 1])[0]]
-            np.subtract.at(waiting, told, 1)
-            ready = np.sort(told[waiting[told] == 0])
+            notified = users[ranges(first_user[wave], first_user[wave + 1])[0]]
+            np.subtract.at(waiting, notified, 1)
+            ready = np.sort(notified[waiting[notified] == 0])
             wave = ready[np.diff(ready, prepend=-1) > 0]
         raise CapacityError(
             f"this recurrence takes more than {RECURRENCE_STEPS:,} steps, each of which needs the one before",
@@ -133,7 +133,7 @@ class Dag:
         return levels
 
 
-def reached(starts: Array, ends: Array, seeds: Array, size: int) -> Array:
+def mark_reachable(starts: Array, ends: Array, seeds: Array, size: int) -> Array:
     """Marks the seeds, and all that edges lead to from them."""
     # One more vertex leads to all the seeds, so that one search finds everything.
     rows = np.concatenate([starts, np.full(len(seeds), size)], dtype=np.int32)
@@ -144,7 +144,7 @@ def reached(starts: Array, ends: Array, seeds: Array, size: int) -> Array:
     return marks[:size]
 
 
-def components(starts: Sequence[int] | Array, ends: Sequence[int] | Array, size: int) -> Array:
+def label_components(starts: Sequence[int] | Array, ends: Sequence[int] | Array, size: int) -> Array:
     """A label for each vertex, shared by those that edges join."""
     edges = sparse.coo_array((np.ones(len(starts)), (starts, ends)), shape=(size, size))
     return np.asarray(csgraph.connected_components(edges, directed=False)[1])

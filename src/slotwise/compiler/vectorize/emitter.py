@@ -24,33 +24,33 @@ class Emitter:
         ids = np.where(holes, ids.flat[holes.argmin()], ids) if holes.any() else ids
         numbers = node_numbers(ids)
         nodes = [graph.nodes[number] for number in numbers]
-        given = np.array([node.constant is None for node in nodes])
-        if not given.any():
-            return self._constant(ids, nodes, element)
+        is_tensor = np.array([node.constant is None for node in nodes])
+        if not is_tensor.any():
+            return self._emit_constant(ids, nodes, element)
         tensors = [node for node in nodes if node.constant is None]
-        sources = [self._widened(node, element) for node in tensors]
+        sources = [self._widen(node, element) for node in tensors]
         starts = np.cumsum([0, *(node.size * (node.constant is None) for node in nodes)])
         which = np.searchsorted(numbers, ids >> PLACE_BITS)
-        index = np.where(given[which], starts[which] + (ids & PLACE_MASK), -1)
-        if not given.all():
-            values = graph.known(np.where(given[which], ZERO, ids))
+        index = np.where(is_tensor[which], starts[which] + (ids & PLACE_MASK), -1)
+        if not is_tensor.all():
+            values = graph.known(np.where(is_tensor[which], ZERO, ids))
             assert values is not None
             if values.any():
                 sources.append(self.builder.constant(values, element))
                 index = np.where(values != 0, numbered(ids.shape, starts[-1]), index)
         if not any(node.restricted for node in nodes):
-            return self.copied(sources, index)
-        return self.moved(sources, np.where(holes, -1, index), ~holes)
+            return self.gather_public(sources, index)
+        return self.gather_restricted(sources, np.where(holes, -1, index), ~holes)
 
-    def copied(self, sources: Sequence[SSAValue], index: Array) -> SSAValue:
+    def gather_public(self, sources: Sequence[SSAValue], index: Array) -> SSAValue:
         """A gather in the clear."""
         return self.builder.gather(sources, index)
 
-    def moved(self, sources: Sequence[SSAValue], index: Array, wanted: Array) -> SSAValue:
+    def gather_restricted(self, sources: Sequence[SSAValue], index: Array, wanted: Array) -> SSAValue:
         """A gather of restricted elements, whose result matters only where it is `wanted`."""
         if len(sources) == 1 and shape_of(sources[0].type) == index.shape:
-            whole = numbered(index.shape)
-            index = index if (wanted & (index != whole)).any() else whole
+            identity = numbered(index.shape)
+            index = index if (wanted & (index != identity)).any() else identity
         return self.builder.gather(sources, index)
 
     def contract(self, tables: Sequence[Array], factors: Sequence[SSAValue]) -> SSAValue:
@@ -60,18 +60,18 @@ class Emitter:
         total = self.builder.contract(factors, labels, [axis for axis, size in enumerate(shape) if size > 1])
         return self.builder.gather([total], numbered(shape))
 
-    def _constant(self, ids: Array, nodes: Sequence[Node], element: Attribute) -> SSAValue:
+    def _emit_constant(self, ids: Array, nodes: Sequence[Node], element: Attribute) -> SSAValue:
         """A whole constant is written once, however often it is used."""
         node = nodes[0]
-        alike = node.constant is not None and (node.constant.shape, node.kind.element) == (ids.shape, element)
-        if alike and len(nodes) == 1 and ids.ndim and (ids & PLACE_MASK == numbered(ids.shape)).all():
+        same_type = node.constant is not None and (node.constant.shape, node.kind.element) == (ids.shape, element)
+        if same_type and len(nodes) == 1 and ids.ndim and (ids & PLACE_MASK == numbered(ids.shape)).all():
             node.value = node.value or self.builder.constant(np.asarray(node.constant), element)
             return node.value
         values = self.graph.known(ids)
         assert values is not None
         return self.builder.constant(values, element)
 
-    def _widened(self, node: Node, element: Attribute) -> SSAValue:
+    def _widen(self, node: Node, element: Attribute) -> SSAValue:
         assert node.value is not None
         if element_of(node.value.type) == element:
             return node.value

@@ -11,9 +11,9 @@ from slotwise.base.arrays import Array, Shape, settled
 from slotwise.compiler.vectorize.dag import NOWHERE, Dag
 from slotwise.compiler.vectorize.graph import CONSTANT, HOLE
 
-LARGEST_SPARSE_FRAME = 1 << 14  # for a few elements to keep the shape of their tensor
+MAX_SPARSE_FRAME = 1 << 14  # for a few elements to keep the shape of their tensor
 
-_MOST_ALIGNED_TERMS = 32
+_MAX_ALIGNED_TERMS = 32
 _BROADCAST_USES = 64
 
 
@@ -21,9 +21,11 @@ class Anchors:
     """Each element's place in some tensor: its own if it is stored or given, and else that of an operand."""
 
     def __init__(self, dag: Dag) -> None:
-        self.shapes, self.own = dag.shapes, dag.tensor != NOWHERE
+        self.shapes, self.has_own_place = dag.shapes, dag.tensor != NOWHERE
         owner, operand = dag.owner, dag.operand
-        follows = ~self.own[owner] & (dag.arity[owner] <= _MOST_ALIGNED_TERMS) & ~dag.named(CONSTANT)[operand]
+        follows = (
+            ~self.has_own_place[owner] & (dag.arity[owner] <= _MAX_ALIGNED_TERMS) & ~dag.is_kind(CONSTANT)[operand]
+        )
         follows &= dag.restricted[owner] == dag.restricted[operand]
         parent = np.arange(dag.size)
         # The last assignment holds: the first operand, but for one that is broadcast to many.
@@ -52,9 +54,9 @@ def choose_frame(elements: Array, requests: Iterable[Array], anchors: Anchors, k
 
     With `keeps_holes` a few elements stay in the shape of their tensor, where rotations reach them.
     """
-    frame = anchors.frame(elements) if anchors.own[elements].all() else None
+    frame = anchors.frame(elements) if anchors.has_own_place[elements].all() else None
     for request in requests if frame is None else ():
-        narrowed = without_repeats(request, request != HOLE)
+        narrowed = shrink_repeated_axes(request, request != HOLE)
         if np.count_nonzero(narrowed != HOLE) == len(elements) and not (keeps_holes and narrowed.size == 1):
             held = np.sort(narrowed[narrowed != HOLE])
             if (held == elements).all():
@@ -62,7 +64,7 @@ def choose_frame(elements: Array, requests: Iterable[Array], anchors: Anchors, k
                 break
     if frame is None:
         frame = anchors.frame(elements)
-    if frame is not None and (frame.size < 4 * len(elements) or (keeps_holes and frame.size <= LARGEST_SPARSE_FRAME)):
+    if frame is not None and (frame.size < 4 * len(elements) or (keeps_holes and frame.size <= MAX_SPARSE_FRAME)):
         return frame
     if frame is not None:
         frame = frame[np.ix_(*(np.unique(axis) for axis in np.nonzero(frame != HOLE)))].squeeze()
@@ -70,7 +72,7 @@ def choose_frame(elements: Array, requests: Iterable[Array], anchors: Anchors, k
     return frame if frame is not None and frame.size < 8 * len(elements) else elements.squeeze()
 
 
-def without_repeats(table: Array, matters: Array, keeps_last: bool = False) -> Array:
+def shrink_repeated_axes(table: Array, matters: Array, keeps_last: bool = False) -> Array:
     """Shrinks to size 1 each axis along which the entries that matter do not change."""
     for axis in range(table.ndim - keeps_last):
         if table.shape[axis] > 1:
@@ -80,7 +82,7 @@ def without_repeats(table: Array, matters: Array, keeps_last: bool = False) -> A
     return table
 
 
-def shifts(places: Array, targets: Array, shape: Shape, by_axis: bool) -> Array:
+def rotation_amounts(places: Array, targets: Array, shape: Shape, by_axis: bool) -> Array:
     """What rotates each place to its target: a shift of the flat tensor, or one along each axis, as one number."""
     if not by_axis:
         return np.asarray((places - targets) % math.prod(shape))

@@ -32,7 +32,7 @@ HOLE = -1  # stands where any value will do
 # The kinds of node that are no elementwise op.
 TENSOR, CONSTANT, COPY = "tensor", "constant", "copy"
 
-_ROUNDING = ("arith.cmpf", "arith.fptosi", "arith.fptoui", "math.floor", "math.ceil")
+_ROUNDING_OPS = ("arith.cmpf", "arith.fptosi", "arith.fptoui", "math.floor", "math.ceil")
 
 
 class Kind(NamedTuple):
@@ -44,14 +44,14 @@ class Kind(NamedTuple):
     @staticmethod
     def of(op: Operation) -> Kind:
         types = tuple(map(element_of, op.operand_types))
-        return Kind(op.name, element_of(op.results[0].type), types, op.properties.get(_property(op.name)))
+        return Kind(op.name, element_of(op.results[0].type), types, op.properties.get(_property_name(op.name)))
 
     def build(self, builder: TensorBuilder, operands: Sequence[SSAValue]) -> SSAValue:
-        properties = {} if self.predicate is None else {_property(self.name): self.predicate}
+        properties = {} if self.predicate is None else {_property_name(self.name): self.predicate}
         return builder.elementwise(self.name, operands, self.element, properties)
 
 
-def _property(name: str) -> str:
+def _property_name(name: str) -> str:
     return "table" if name == LookupOp.name else "predicate"
 
 
@@ -82,16 +82,16 @@ class Graph:
 
     def note(self, name: str) -> None:
         """Takes note of an op of the program, whether it is recorded here or not."""
-        self.keeps_order |= name in _ROUNDING
+        self.keeps_order |= name in _ROUNDING_OPS
 
     def add(self, node: Node, shape: Shape) -> Array:
         self.nodes.append(node)
-        return _ids(len(self.nodes) - 1, node.size, shape)
+        return _node_ids(len(self.nodes) - 1, node.size, shape)
 
     def tensor(self, value: SSAValue, restricted: bool) -> Array:
         """The elements of a value that is computed already."""
         shape = shape_of(value.type)
-        return _ids(self.first_id(value, restricted) >> PLACE_BITS, math.prod(shape), shape)
+        return _node_ids(self.first_id(value, restricted) >> PLACE_BITS, math.prod(shape), shape)
 
     def first_id(self, value: SSAValue, restricted: bool) -> int:
         if value not in self._tensors:
@@ -103,7 +103,7 @@ class Graph:
         if values.size == 1:
             number = self._scalars.setdefault((element, widened(values).tobytes()), len(self.nodes))
             if number < len(self.nodes):
-                return _ids(number, 1, values.shape)
+                return _node_ids(number, 1, values.shape)
         return self.add(Node(Kind(CONSTANT, element), values.size, constant=values), values.shape)
 
     def apply(self, kind: Kind, operands: Sequence[Array]) -> Array:
@@ -123,8 +123,8 @@ class Graph:
         """A sum of products over all but the first `kept` loops. Each factor's last axis lists its elements."""
         grid = np.indices(sizes, sparse=True)
         terms = []
-        for factor, own in zip(factors, labels, strict=True):
-            places = numbered(tuple(sizes[loop] for loop in own))[tuple(grid[loop] for loop in own)]
+        for factor, factor_labels in zip(factors, labels, strict=True):
+            places = numbered(tuple(sizes[loop] for loop in factor_labels))[tuple(grid[loop] for loop in factor_labels)]
             terms.append(factor[..., np.broadcast_to(places, sizes)])
         add, mul = (Kind(ARITHMETIC[kind][is_float(element)], element, (element, element)) for kind in ("add", "mul"))
         products = self.apply(mul, terms) if len(terms) == 2 else terms[0]
@@ -162,7 +162,7 @@ class Graph:
         if self.nodes[int(ids.flat[0]) >> PLACE_BITS].constant is None:
             return None
         parts = []
-        for number, where in by_node(ids.ravel()):
+        for number, where in group_by_node(ids.ravel()):
             if (constant := self.nodes[number].constant) is None:
                 return None
             parts.append((where, widened(constant.ravel()[ids.ravel()[where] & PLACE_MASK])))
@@ -183,7 +183,7 @@ def node_numbers(ids: Array) -> list[int]:
     return numbers
 
 
-def by_node(ids: Array) -> list[tuple[int, Array | slice]]:
+def group_by_node(ids: Array) -> list[tuple[int, Array | slice]]:
     """Each node that a flat array of ids refers to, and where."""
     if len(numbers := node_numbers(ids)) == 1:
         return [(numbers[0], slice(None))]
@@ -198,6 +198,6 @@ def _tensor_node(value: SSAValue, restricted: bool) -> Node:
     return Node(kind, size, value=value, restricted=restricted and constant is None, constant=constant)
 
 
-def _ids(number: int, size: int, shape: Shape) -> Array:
+def _node_ids(number: int, size: int, shape: Shape) -> Array:
     first = number << PLACE_BITS
     return np.arange(first, first + size).reshape(shape) if shape else np.asarray(first)

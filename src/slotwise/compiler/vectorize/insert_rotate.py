@@ -19,7 +19,7 @@ from slotwise.compiler.analysis.restriction import restricted_values
 from slotwise.compiler.ir.dialects.functions import functions
 from slotwise.compiler.ir.dialects.secret import GenericOp
 from slotwise.compiler.vectorize.rotations import RotatingEmitter
-from slotwise.compiler.vectorize.scalars.walker import ElementAccess, rewrite
+from slotwise.compiler.vectorize.scalars.walker import ElementAccess, vectorize_region
 
 
 @dataclass(frozen=True)
@@ -33,4 +33,4 @@ class InsertRotate(ModulePass):
             for region in [*(generic.body for generic in generics), function.body]:
                 accesses = (inner for inner in region.block.ops if isinstance(inner, ElementAccess))
                 if any(access.results[0] in restricted for access in accesses):
-                    rewrite(region, restricted, RotatingEmitter, enters_loops=False)
+                    vectorize_region(region, restricted, RotatingEmitter, enters_loops=False)

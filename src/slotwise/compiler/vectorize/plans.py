@@ -18,21 +18,21 @@ from slotwise.compiler.ir.dialects.arith import ARITHMETIC
 from slotwise.compiler.ir.dialects.values import dtype_of, is_float
 from slotwise.compiler.vectorize.dag import MAXIMA, MINIMA, PRODUCT, SUM
 from slotwise.compiler.vectorize.emitter import Emitter
-from slotwise.compiler.vectorize.frames import LARGEST_SPARSE_FRAME, without_repeats
+from slotwise.compiler.vectorize.frames import MAX_SPARSE_FRAME, shrink_repeated_axes
 from slotwise.compiler.vectorize.graph import HOLE, ZERO, Kind
 from slotwise.compiler.vectorize.rotations import RotatingEmitter
-from slotwise.compiler.vectorize.terms import Sorter, Terms
+from slotwise.compiler.vectorize.terms import TermSorter, TermTable
 
 Plan = Callable[[], SSAValue]  # writes its ops when it is called
-Part = tuple[Plan, float]  # and a factor that its result still lacks
+ScaledPlan = tuple[Plan, float]  # and a factor that its result still lacks
 
 ONE = -2  # pads a table of factors
 _FEW_OPERANDS = 3  # a tree of so few is no shallower than a chain
 
 
-class Planner:
+class BatchPlanner:
     def __init__(
-        self, sorter: Sorter, levels: Array, emitter: Emitter, read: Callable[[Array, Attribute], Plan]
+        self, sorter: TermSorter, levels: Array, emitter: Emitter, read: Callable[[Array, Attribute], Plan]
     ) -> None:
         self.dag, self.sorter, self.levels, self.read = sorter.dag, sorter, levels, read
         self.emitter, self.builder = emitter, emitter.builder
@@ -45,29 +45,29 @@ class Planner:
             if len(held) == 1 and dag.arity[held[0]] > 2:
                 frame = held.reshape(())
             if kind.name == SUM:
-                return frame, self._sums(frame, kind.element)
+                return frame, self._plan_sums(frame, kind.element)
             name = ARITHMETIC["mul"][is_float(kind.element)] if kind.name == PRODUCT else kind.name
-            return frame, self._products(name, frame, kind.element)
+            return frame, self._plan_products(name, frame, kind.element)
         if kind.name in MAXIMA + MINIMA and (dag.arity[held] != 2).any():
-            return frame, self._extremes(kind, frame)
+            return frame, self._plan_extremes(kind, frame)
         operands = [
             self.read(np.where(frame != HOLE, dag.operand[first + slot], HOLE), type)
             for slot, type in enumerate(kind.operands)
         ]
         return frame, lambda: kind.build(self.builder, [read() for read in operands])
 
-    def _sums(self, frame: Array, element: Attribute) -> Plan:
-        tables, restricted = list(self.sorter.of_sums(frame)), self.dag.restricted
+    def _plan_sums(self, frame: Array, element: Attribute) -> Plan:
+        tables, restricted = list(self.sorter.split_sums(frame)), self.dag.restricted
         tables.sort(key=lambda terms: (restricted[terms.first[0]], self.levels[terms.atom[0]]))
         # A weight may be the product of several constants, which a narrow float would round.
         with np.errstate(over="ignore"):
             rounds = is_float(element) and any((t.weight.astype(dtype_of(element)) != t.weight).any() for t in tables)
         type = f64 if rounds else element
-        parts = [self._part(joined, frame, type) for joined in self.sorter.foldable_together(tables)]
-        total = self._total(parts, frame.shape, type)
+        parts = [self._plan_summand(joined, frame, type) for joined in self.sorter.group_overlapping(tables)]
+        total = self._plan_total(parts, frame.shape, type)
         return total if type == element else lambda: self.builder.elementwise("arith.truncf", [total()], element)
 
-    def _total(self, parts: list[Part], shape: Shape, type: Attribute) -> Plan:
+    def _plan_total(self, parts: list[ScaledPlan], shape: Shape, type: Attribute) -> Plan:
         def write() -> SSAValue:
             builder = self.builder
             total = builder.constant(np.zeros(()), type)
@@ -78,41 +78,45 @@ class Planner:
 
         return write
 
-    def _part(self, tables: list[Terms], frame: Array, type: Attribute) -> Part:
+    def _plan_summand(self, tables: list[TermTable], frame: Array, type: Attribute) -> ScaledPlan:
         terms, emitter = tables[0], self.emitter
         if terms.columns == 1:
-            return self._column(terms, frame, type)
+            return self._plan_column(terms, frame, type)
         if not frame.shape and self.dag.restricted[terms.first[0]] and isinstance(emitter, RotatingEmitter):
-            return self._lone(emitter, "add", tables, type), 1.0
+            return self._plan_single_reduction(emitter, "add", tables, type), 1.0
         if len(tables) == 1:
             scale = self._common_weight(terms)
-            terms = terms if frame.shape else self.sorter.in_order(terms)
-            return self._contract(terms, frame, scale is None, type), 1.0 if scale is None else scale
-        rows = terms.table(terms.first, frame, ZERO)
-        total = self._overlaid(tables, rows, np.flatnonzero(rows > ZERO), type)
+            terms = terms if frame.shape else self.sorter.sort_by_place(terms)
+            return self._plan_contract(terms, frame, scale is None, type), 1.0 if scale is None else scale
+        rows = terms.tabulate(terms.first, frame, ZERO)
+        total = self._plan_overlay(tables, rows, np.flatnonzero(rows > ZERO), type)
         return lambda: emitter.contract([rows], [self.builder.gather([total()], numbered(rows.squeeze().shape))]), 1.0
 
-    def _common_weight(self, terms: Terms) -> float | None:
+    def _common_weight(self, terms: TermTable) -> float | None:
         """The weight of all the terms, if it is best applied last."""
         weight = float(terms.weight[0])
         last = weight.is_integer() or self.sorter.both_restricted(terms)
         return weight if last and (terms.weight == weight).all() else None
 
-    def _column(self, terms: Terms, frame: Array, type: Attribute) -> Part:
+    def _plan_column(self, terms: TermTable, frame: Array, type: Attribute) -> ScaledPlan:
         """Where a lane has no term, one zero factor will do, and one in the clear needs no mask."""
         scale, both = self._common_weight(terms), self.sorter.both_restricted(terms)
-        unmasked = self.dag.restricted[terms.first[0]] and (scale is None or (terms.paired and not both))
-        tables = [terms.table(terms.first, frame, HOLE if unmasked else ZERO)[..., 0]]
-        tables += [terms.table(terms.second, frame, HOLE if both else ZERO)[..., 0]] if terms.paired else []
+        unmasked = self.dag.restricted[terms.first[0]] and (scale is None or (terms.has_two_factors and not both))
+        tables = [terms.tabulate(terms.first, frame, HOLE if unmasked else ZERO)[..., 0]]
+        tables += [terms.tabulate(terms.second, frame, HOLE if both else ZERO)[..., 0]] if terms.has_two_factors else []
         if scale is None:
-            return self._product(tables, terms.table(terms.weight, frame, 0, terms.weight[0])[..., 0], type), 1.0
-        return self._product(tables, None, type), scale
+            return self._plan_product(
+                tables, terms.tabulate(terms.weight, frame, 0, terms.weight[0])[..., 0], type
+            ), 1.0
+        return self._plan_product(tables, None, type), scale
 
-    def _overlaid(self, tables: list[Terms], frame: Array, lanes: Array, type: Attribute) -> Plan:
+    def _plan_overlay(self, tables: list[TermTable], frame: Array, lanes: Array, type: Attribute) -> Plan:
         """The sum of the tables, with the terms of each at these lanes."""
-        return self._total([self._column(replace(t, lane=lanes), frame, type) for t in tables], frame.shape, type)
+        return self._plan_total(
+            [self._plan_column(replace(t, lane=lanes), frame, type) for t in tables], frame.shape, type
+        )
 
-    def _product(self, tables: list[Array], weights: Array | None, type: Attribute) -> Plan:
+    def _plan_product(self, tables: list[Array], weights: Array | None, type: Attribute) -> Plan:
         """The first table times the others. These meet each other first, since they may be in the clear."""
         first, *others = (self.read(table, type) for table in tables)
 
@@ -124,42 +128,44 @@ class Planner:
 
         return write
 
-    def _contract(self, terms: Terms, frame: Array, weighted: bool, type: Attribute) -> Plan:
-        first = terms.table(terms.first, frame, ZERO)
+    def _plan_contract(self, terms: TermTable, frame: Array, weighted: bool, type: Attribute) -> Plan:
+        first = terms.tabulate(terms.first, frame, ZERO)
         present = first > ZERO if self.dag.restricted[terms.first[0]] else first != HOLE
-        tables = [without_repeats(first, first != HOLE, keeps_last=True)]
+        tables = [shrink_repeated_axes(first, first != HOLE, keeps_last=True)]
         factors = [self.read(tables[0].squeeze(), type)]
-        if terms.paired:
-            second = terms.table(terms.second, frame, ZERO)
+        if terms.has_two_factors:
+            second = terms.tabulate(terms.second, frame, ZERO)
             if weighted:
-                weights = terms.table(terms.weight, frame, 0, 0)
+                weights = terms.tabulate(terms.weight, frame, 0, 0)
                 tables.append(second)
-                factors.append(self._product([second.squeeze()], weights.squeeze(), type))
+                factors.append(self._plan_product([second.squeeze()], weights.squeeze(), type))
             else:
-                tables.append(without_repeats(second, present))
+                tables.append(shrink_repeated_axes(second, present))
                 factors.append(self.read(tables[1].squeeze(), type))
         elif weighted:
-            tables.append(without_repeats(terms.table(terms.weight, frame, 0, 0), present))
+            tables.append(shrink_repeated_axes(terms.tabulate(terms.weight, frame, 0, 0), present))
             factors.append(lambda: self.builder.constant(tables[1].squeeze(), type))
         return lambda: self.emitter.contract(tables, [read() for read in factors])
 
-    def _lone(self, emitter: RotatingEmitter, kind: str, tables: list[Terms], type: Attribute) -> Plan:
+    def _plan_single_reduction(
+        self, emitter: RotatingEmitter, kind: str, tables: list[TermTable], type: Attribute
+    ) -> Plan:
         """One sum or product. Its terms are computed in one tensor, each beside its first factor if there is room."""
         first, anchors = tables[0].first, self.sorter.anchors
         shape, places = anchors.shape(first), anchors.place[first]
-        most = LARGEST_SPARSE_FRAME + 4 * len(first)
-        if not (shape and math.prod(shape) <= most and self.sorter.is_injective(first)):
+        max_size = MAX_SPARSE_FRAME + 4 * len(first)
+        if not (shape and math.prod(shape) <= max_size and self.sorter.is_injective(first)):
             shape, places = first.shape, np.arange(len(first))
         frame = np.full(shape, HOLE)
         frame.flat[places] = first
-        total = self._overlaid(tables, frame, places, type)
-        return lambda: emitter.lone(kind, total(), places)
+        total = self._plan_overlay(tables, frame, places, type)
+        return lambda: emitter.emit_reduction_chain(kind, total(), places)
 
-    def _extremes(self, kind: Kind, frame: Array) -> Plan:
+    def _plan_extremes(self, kind: Kind, frame: Array) -> Plan:
         """A short row is filled up with its first operand, which changes nothing."""
         terms = self.sorter.operands(frame)
         terms = terms[np.lexsort((~self.dag.restricted[terms.atom], terms.lane))]
-        table = terms.table(terms.atom, frame, HOLE)
+        table = terms.tabulate(terms.atom, frame, HOLE)
         table = np.where(table == HOLE, table[..., :1], table)
         if terms.columns > _FEW_OPERANDS:
             rows = self.read(table, kind.element)
@@ -167,11 +173,11 @@ class Planner:
         columns = [self.read(table[..., at], kind.element) for at in range(terms.columns)]
         return lambda: reduce(lambda *pair: kind.build(self.builder, pair), (read() for read in columns))
 
-    def _products(self, name: str, frame: Array, element: Attribute) -> Plan:
+    def _plan_products(self, name: str, frame: Array, element: Attribute) -> Plan:
         factors: list[tuple[int, Plan]] = []
-        for terms in self.sorter.of_products(frame):
+        for terms in self.sorter.split_products(frame):
             depth = int(self.levels[terms.atom].max()) + (terms.columns - 1).bit_length()
-            factors.append((depth, self._factor(name, terms, frame, element)))
+            factors.append((depth, self._plan_factor(name, terms, frame, element)))
 
         def write() -> SSAValue:
             """The shallowest two are multiplied first."""
@@ -183,12 +189,12 @@ class Planner:
 
         return write
 
-    def _factor(self, name: str, terms: Terms, frame: Array, element: Attribute) -> Plan:
+    def _plan_factor(self, name: str, terms: TermTable, frame: Array, element: Attribute) -> Plan:
         if not frame.shape and terms.columns > 1:
             if isinstance(self.emitter, RotatingEmitter) and self.dag.restricted[terms.atom[0]] and name not in LOGIC:
-                return self._lone(self.emitter, "mul", [self.sorter.in_order(terms)], element)
-            terms = self.sorter.in_order(terms)
-        table = terms.table(terms.atom, frame, ZERO if name in ("arith.ori", "arith.xori") else ONE)
+                return self._plan_single_reduction(self.emitter, "mul", [self.sorter.sort_by_place(terms)], element)
+            terms = self.sorter.sort_by_place(terms)
+        table = terms.tabulate(terms.atom, frame, ZERO if name in ("arith.ori", "arith.xori") else ONE)
         if terms.columns == 1:
             return self.read(table[..., 0], element)
         read = self.read(table, element)

@@ -10,21 +10,21 @@ import numpy as np
 from scipy import sparse
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.vectorize.algebra import are_exact
-from slotwise.compiler.vectorize.dag import SUM, Dag, components
+from slotwise.compiler.vectorize.algebra import are_weights_exact
+from slotwise.compiler.vectorize.dag import SUM, Dag, label_components
 
 _FEW_STEPS = 4
-_MOST_TERMS = 1 << 22
-_MOST_WORK = 1 << 26
+_MAX_TERMS = 1 << 22
+_MAX_WORK = 1 << 26
 
 
 def solve_recurrences(dag: Dag) -> None:
-    sums = dag.named(SUM) & dag.restricted
+    sums = dag.is_kind(SUM) & dag.restricted
     if not (sums[dag.owner] & sums[dag.operand]).any():
         return
-    stage, steps = _stages(dag, sums)
+    stage, steps = _find_stages(dag, sums)
     inner = sums[dag.owner] & sums[dag.operand] & (stage[dag.owner] == stage[dag.operand])
-    family = components(dag.owner[inner], dag.operand[inner], dag.size)
+    family = label_components(dag.owner[inner], dag.operand[inner], dag.size)
     longest = np.ones(dag.size)
     np.maximum.at(longest, family, steps)
     width = np.bincount(family, minlength=dag.size) / longest
@@ -39,17 +39,17 @@ def solve_recurrences(dag: Dag) -> None:
 
     # Each round keeps `x = earlier @ x + inputs @ x` true, and halves the number of steps.
     earlier, inputs = matrix(chosen & inner), matrix(chosen & ~inner)
-    while earlier.nnz and (np.diff(earlier.indptr) + np.diff(inputs.indptr))[earlier.indices].sum() <= _MOST_WORK:
+    while earlier.nnz and (np.diff(earlier.indptr) + np.diff(inputs.indptr))[earlier.indices].sum() <= _MAX_WORK:
         with np.errstate(all="ignore"):
             sizes = (abs(earlier) @ (abs(earlier) + abs(inputs)) + abs(inputs)).tocoo()
-        if sizes.nnz > _MOST_TERMS or not are_exact(dag, sizes.row, sizes.data):
+        if sizes.nnz > _MAX_TERMS or not are_weights_exact(dag, sizes.row, sizes.data):
             break
         earlier, inputs = earlier @ earlier, inputs + earlier @ inputs
     solved = (earlier + inputs).sorted_indices().tocoo()
-    dag.connect(dag.edges(~chosen), (solved.row.astype(np.int64), solved.col.astype(np.int64), solved.data))
+    dag.set_edges(dag.edges(~chosen), (solved.row.astype(np.int64), solved.col.astype(np.int64), solved.data))
 
 
-def _stages(dag: Dag, sums: Array) -> tuple[Array, Array]:
+def _find_stages(dag: Dag, sums: Array) -> tuple[Array, Array]:
     """The most other ops on a path to each element, and the most sums in a row that end in it within its stage."""
     stage, steps = np.zeros(dag.size, np.int64), np.zeros(dag.size, np.int64)
     for wave in dag.waves():

@@ -16,10 +16,10 @@ from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.moves import Mover
 from slotwise.compiler.ir.dialects.values import element_of, shape_of
 from slotwise.compiler.vectorize.emitter import Emitter
-from slotwise.compiler.vectorize.frames import shifts
+from slotwise.compiler.vectorize.frames import rotation_amounts
 from slotwise.compiler.vectorize.graph import Graph
 
-_MOST_SELECTED = 4
+_MAX_SELECTED = 4
 
 
 class RotatingEmitter(Emitter):
@@ -27,12 +27,12 @@ class RotatingEmitter(Emitter):
         super().__init__(graph, builder)
         self.mover = Mover(builder)
 
-    def copied(self, sources: Sequence[SSAValue], index: Array) -> SSAValue:
+    def gather_public(self, sources: Sequence[SSAValue], index: Array) -> SSAValue:
         if len(sources) == 1 and index.min() == index.max() >= 0:
             return self._splat(self.mover.extract(sources[0], int(index.flat[0])), index.shape)
-        return super().copied(sources, index)
+        return super().gather_public(sources, index)
 
-    def moved(self, sources: Sequence[SSAValue], index: Array, wanted: Array) -> SSAValue:
+    def gather_restricted(self, sources: Sequence[SSAValue], index: Array, wanted: Array) -> SSAValue:
         """Each source is rotated into place, and public masks choose between them."""
         if not index.shape:
             return self.mover.extract(sources[0], int(index))
@@ -40,8 +40,11 @@ class RotatingEmitter(Emitter):
         masks = [(start <= index) & (index < end) for start, end in pairwise(starts)]
         placed = []
         for source, start, mask in zip(sources, starts, masks, strict=False):
-            if len(sources) > _MOST_SELECTED or (value := self._placed(source, index[mask] - start, mask)) is None:
-                return super().moved(sources, index, wanted)
+            if (
+                len(sources) > _MAX_SELECTED
+                or (value := self._rotate_into_place(source, index[mask] - start, mask)) is None
+            ):
+                return super().gather_restricted(sources, index, wanted)
             placed.append((mask, value))
         zeros = (wanted & (index < 0)).any()
         result = self.builder.constant(np.zeros(index.shape), element_of(sources[0].type)) if zeros else placed.pop()[1]
@@ -49,17 +52,17 @@ class RotatingEmitter(Emitter):
             result = self.builder.elementwise("arith.select", [self.builder.constant(mask, i1), value, result])
         return result
 
-    def lone(self, kind: str, terms: SSAValue, places: Array) -> SSAValue:
+    def emit_reduction_chain(self, kind: str, terms: SSAValue, places: Array) -> SSAValue:
         """The terms at these places as a chain of extractions, which `rotate-and-reduce` turns into log n rotations."""
         return self.mover.chain(kind, [self.mover.extract(terms, place) for place in places.tolist()])
 
-    def _placed(self, source: SSAValue, places: Array, mask: Array) -> SSAValue | None:
+    def _rotate_into_place(self, source: SSAValue, places: Array, mask: Array) -> SSAValue | None:
         """The source, moved as a whole so that its elements at `places` land where the mask is set."""
         if not shape_of(source.type):
             return self._splat(self.mover.extract(source, 0), mask.shape)
         if shape_of(source.type) != mask.shape:
             return None
-        flat, by_axis = (shifts(places, np.flatnonzero(mask), mask.shape, each) for each in (False, True))
+        flat, by_axis = (rotation_amounts(places, np.flatnonzero(mask), mask.shape, each) for each in (False, True))
         if (flat == flat[0]).all():
             return self.mover.rotate(source, int(flat[0]), 0)
         if (by_axis != by_axis[0]).any():

@@ -8,33 +8,35 @@ from slotwise.base.arrays import Array, groups
 from slotwise.compiler.vectorize.dag import NOWHERE, PRODUCT, SUM, Dag
 
 # A few chance repeats are left alone: they would only make a regular table ragged.
-_LEAST_REPETITION = 1.5
+_MIN_REPETITION = 1.5
 
 
-def share_repeats(dag: Dag) -> None:
+def merge_common_subexpressions(dag: Dag) -> None:
     # The two halves of `x[i] * x[j]` stay apart: as a whole it is two broadcasts, and a triangle is not.
-    same, arity, commutes = np.arange(dag.size), dag.arity, dag.named(SUM, PRODUCT) & (dag.arity > 2)
+    representative, arity, commutes = np.arange(dag.size), dag.arity, dag.is_kind(SUM, PRODUCT) & (dag.arity > 2)
     for wave in dag.waves():
-        for own in groups(dag.kind[wave], arity[wave]) if len(wave) > 1 else ():
-            elements = wave[own]
+        for group in groups(dag.kind[wave], arity[wave]) if len(wave) > 1 else ():
+            elements = wave[group]
             edges = dag.first[elements, None] + np.arange(arity[elements[0]])
-            same[elements] = elements[_first_equal(same[dag.operand[edges]], dag.weight[edges], commutes[elements[0]])]
-    if (same != np.arange(dag.size)).any():
+            representative[elements] = elements[
+                _find_first_equal(representative[dag.operand[edges]], dag.weight[edges], commutes[elements[0]])
+            ]
+    if (representative != np.arange(dag.size)).any():
         # Something that is stored in many places belongs in none of them.
-        repeated = same[same != np.arange(dag.size)]
+        repeated = representative[representative != np.arange(dag.size)]
         dag.tensor[repeated] = dag.place[repeated] = NOWHERE
-        dag.roots = [np.asarray(same[root]) for root in dag.roots]
-        dag.connect((dag.owner, same[dag.operand], dag.weight))
+        dag.roots = [np.asarray(representative[root]) for root in dag.roots]
+        dag.set_edges((dag.owner, representative[dag.operand], dag.weight))
 
 
-def _first_equal(operands: Array, weights: Array, commutes: bool) -> Array:
+def _find_first_equal(operands: Array, weights: Array, commutes: bool) -> Array:
     """For each row the first one like it. Rows are matched by a hash, and then compared."""
     rows = np.arange(len(operands))
     mixed = (operands + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + weights.view(np.uint64)
     mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = mixed ^ mixed >> np.uint64(32)
     hashes = (mixed if commutes else mixed * np.arange(1, 1 + operands.shape[1], dtype=np.uint64)).sum(axis=1)
-    if _LEAST_REPETITION * (1 + np.count_nonzero(np.diff(np.sort(hashes)))) > len(rows):
+    if _MIN_REPETITION * (1 + np.count_nonzero(np.diff(np.sort(hashes)))) > len(rows):
         return rows
     _, first, which = np.unique(hashes, return_index=True, return_inverse=True)
     if commutes:

@@ -9,13 +9,13 @@ from xdsl.ir import Attribute, SSAValue
 
 from slotwise.base.arrays import Array, numbered
 from slotwise.compiler.ir.dialects.values import element_of
-from slotwise.compiler.vectorize.algebra import simplify
-from slotwise.compiler.vectorize.batches import Batches
-from slotwise.compiler.vectorize.collect import collect
+from slotwise.compiler.vectorize.algebra import flatten
+from slotwise.compiler.vectorize.batches import BatchScheduler
+from slotwise.compiler.vectorize.collect import build_dag
 from slotwise.compiler.vectorize.emitter import Emitter
-from slotwise.compiler.vectorize.graph import CONSTANT, HOLE, PLACE_MASK, TENSOR, Graph, by_node, node_numbers
+from slotwise.compiler.vectorize.graph import CONSTANT, HOLE, PLACE_MASK, TENSOR, Graph, group_by_node, node_numbers
 from slotwise.compiler.vectorize.recurrences import solve_recurrences
-from slotwise.compiler.vectorize.sharing import share_repeats
+from slotwise.compiler.vectorize.sharing import merge_common_subexpressions
 from slotwise.errors import located
 
 
@@ -24,22 +24,22 @@ def vectorise(emitter: Emitter, wanted: Sequence[Array], types: Sequence[Attribu
     graph, builder, location = emitter.graph, emitter.builder, emitter.builder.location
     if any(graph.nodes[number].kind.name not in (TENSOR, CONSTANT) for ids in wanted for number in node_numbers(ids)):
         with located(location):
-            dag = collect(graph, wanted)
-            simplify(dag, graph.keeps_order)
-            share_repeats(dag)
+            dag = build_dag(graph, wanted)
+            flatten(dag, graph.keeps_order)
+            merge_common_subexpressions(dag)
             solve_recurrences(dag)
-            batches = Batches(dag, emitter)
-            computed = batches.compute()
-        _remember(graph, dag.ids[computed], batches.ids[computed])
-        wanted = [np.asarray(batches.ids[root]) for root in dag.roots]
+            scheduler = BatchScheduler(dag, emitter)
+            computed = scheduler.emit()
+        _record_computed(graph, dag.ids[computed], scheduler.ids[computed])
+        wanted = [np.asarray(scheduler.ids[root]) for root in dag.roots]
         builder.location = location
     values = [emitter.read(ids, element_of(type)) for ids, type in zip(wanted, types, strict=True)]
     pairs = zip(values, types, strict=True)
     return [value if value.type == type else builder.gather([value], numbered(()), type) for value, type in pairs]
 
 
-def _remember(graph: Graph, recorded: Array, computed: Array) -> None:
-    for number, where in by_node(recorded) if len(recorded) else ():
+def _record_computed(graph: Graph, recorded: Array, computed: Array) -> None:
+    for number, where in group_by_node(recorded) if len(recorded) else ():
         if (node := graph.nodes[number]).size == 1:
             node.done = int(computed[where][0])
         else:

@@ -29,7 +29,7 @@ from slotwise.compiler.ir.dialects.linalg import StructuredOp
 from slotwise.compiler.ir.dialects.secret import GenericOp
 from slotwise.compiler.ir.dialects.tensor import GenerateOp
 from slotwise.compiler.vectorize.emitter import Emitter
-from slotwise.compiler.vectorize.scalars.walker import rewrite
+from slotwise.compiler.vectorize.scalars.walker import vectorize_region
 from slotwise.errors import UnsupportedError
 
 
@@ -42,10 +42,10 @@ class VectorizeLoops(ModulePass):
             inline_calls(function)
         for function in functions(op):
             if any(isinstance(inner, Loop | Branch | IndexOp) for inner in function.walk()):
-                _vectorize(function)
+                _vectorize_function(function)
 
 
-def _vectorize(function: FuncOp) -> None:
+def _vectorize_function(function: FuncOp) -> None:
     region = function.body
     if any(isinstance(op, GenericOp) for op in function.walk()):
         wrap(function)
@@ -55,11 +55,11 @@ def _vectorize(function: FuncOp) -> None:
     for op in [op for op in region.walk() if isinstance(op, StructuredOp | tensor.PadOp | GenerateOp)]:
         # Outside the loops, this may fold a table of indices. An op that indexes by a counter waits for unrolling.
         with suppress(UnsupportedError):
-            if _in_loop(op) or (op.parent is region.block and restricted.isdisjoint(op.results)):
+            if _is_in_loop(op) or (op.parent is region.block and restricted.isdisjoint(op.results)):
                 lower_in_place(op)
-    rewrite(region, restricted_values(function), Emitter, enters_loops=True)
+    vectorize_region(region, restricted_values(function), Emitter, enters_loops=True)
 
 
-def _in_loop(op: Operation) -> bool:
+def _is_in_loop(op: Operation) -> bool:
     parent = op.parent_op()
-    return isinstance(parent, Loop) or (isinstance(parent, Branch) and _in_loop(parent))
+    return isinstance(parent, Loop) or (isinstance(parent, Branch) and _is_in_loop(parent))

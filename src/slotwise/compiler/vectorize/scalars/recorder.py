@@ -22,20 +22,22 @@ from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.graph import ZERO, Kind
 from slotwise.compiler.vectorize.scalars.values import (
     NO_ADDRESS,
-    Known,
+    RecordedTensor,
+    StaticValue,
     Write,
-    Written,
-    aligned,
-    applied,
+    align_loop_axes,
+    apply_writes,
     check_size,
-    joined,
-    picked,
-    read,
+    concatenate_elements,
+    read_tensor,
+    take_elements,
 )
 from slotwise.compiler.vectorize.vectorize_graph import vectorise
 from slotwise.errors import InputError, SourceError
 
-Value = SSAValue | Known | Written  # an `SSAValue` is a tensor or a scalar that is computed outside all loops
+Value = (
+    SSAValue | StaticValue | RecordedTensor
+)  # an `SSAValue` is a tensor or a scalar that is computed outside all loops
 
 Slice = tensor.ExtractSliceOp | tensor.InsertSliceOp
 
@@ -53,129 +55,131 @@ class Recorder:
     def record(self, op: Operation, operands: Sequence[Value]) -> Value:
         """The op's one result."""
         if is_elementwise(op):
-            return self._elementwise(op, operands)
+            return self._record_elementwise(op, operands)
         if isinstance(op, IndexOp):
-            return Known(np.atleast_1d(evaluate_index(op, self.static(operands))))
+            return StaticValue(np.atleast_1d(evaluate_index(op, self.require_constants(operands))))
         match op:
             case arith.ConstantOp():
-                return Known(widened(to_array(op.value)).ravel())
+                return StaticValue(widened(to_array(op.value)).ravel())
             case tensor.EmptyOp():
-                return Written(np.full(_size(op.tensor.type), ZERO))
+                return RecordedTensor(np.full(_size_of(op.tensor.type), ZERO))
             case tensor.DimOp():
                 shape = shape_of(op.source.type)
-                return Known(np.array(shape)[self._checked(self.static(operands[1:]), (len(shape),))])
+                return StaticValue(
+                    np.array(shape)[self._linearize(self.require_constants(operands[1:]), (len(shape),))]
+                )
             case tensor.ExtractOp() | tensor.ExtractSliceOp():
-                return self._extracted(operands[0], self._addresses(op, op.operand_types[0], operands[1:]))
+                return self._record_extract(operands[0], self._addresses_of(op, op.operand_types[0], operands[1:]))
             case tensor.InsertOp() | tensor.InsertSliceOp():
-                return self._inserted(op, operands)
+                return self._record_insert(op, operands)
             case ContractOp():
-                factors = aligned(*(self.ids(*pair) for pair in zip(operands, op.operand_types, strict=True)))
+                factors = align_loop_axes(*(self.ids(*pair) for pair in zip(operands, op.operand_types, strict=True)))
                 check_size(np.broadcast_shapes(*(factor.shape[:-1] for factor in factors)), math.prod(op.sizes))
                 kept, element = len(shape_of(op.result.type)), element_of(op.result.type)
-                return Written(self.graph.contract(factors, op.labels, op.sizes, kept, element))
+                return RecordedTensor(self.graph.contract(factors, op.labels, op.sizes, kept, element))
         if op.name in DATA_OPERANDS:
-            return self._moved(op, operands)
+            return self._record_movement(op, operands)
         raise NotRecordableError
 
-    def written(self, value: Value, type: Attribute) -> Written:
-        if isinstance(value, Known):
-            return Written(self.graph.constant(value.values, element_of(type)))
+    def as_recorded(self, value: Value, type: Attribute) -> RecordedTensor:
+        if isinstance(value, StaticValue):
+            return RecordedTensor(self.graph.constant(value.values, element_of(type)))
         if isinstance(value, SSAValue):
-            return Written(self.graph.tensor(value, value in self.restricted).ravel())
+            return RecordedTensor(self.graph.tensor(value, value in self.restricted).ravel())
         return value
 
     def ids(self, value: Value, type: Attribute) -> Array:
         """All of the value's elements."""
-        whole = self.written(value, type)
-        if isinstance(whole.base, np.ndarray) and not whole.writes:
-            return whole.base
-        return read(self.graph, whole, np.arange(_size(type)))
+        recorded = self.as_recorded(value, type)
+        if isinstance(recorded.base, np.ndarray) and not recorded.writes:
+            return recorded.base
+        return read_tensor(self.graph, recorded, np.arange(_size_of(type)))
 
-    def computed(self, values: Sequence[Value], types: Sequence[Attribute]) -> list[SSAValue]:
+    def materialize(self, values: Sequence[Value], types: Sequence[Attribute]) -> list[SSAValue]:
         """Outside all loops, writes the ops that the values still need."""
         pending = [number for number, value in enumerate(values) if not isinstance(value, SSAValue)]
         ids = [self.ids(values[number], types[number]).reshape(shape_of(types[number])) for number in pending]
         results = iter(vectorise(self.emitter, ids, [types[number] for number in pending]))
         return [value if isinstance(value, SSAValue) else next(results) for value in values]
 
-    def known(self, value: Value) -> Array | None:
+    def constant_of(self, value: Value) -> Array | None:
         if isinstance(value, SSAValue):
             return None if (constant := known(value)) is None else widened(constant).ravel()
-        if isinstance(value, Known):
+        if isinstance(value, StaticValue):
             return value.values
         return self.graph.known(value.base) if isinstance(value.base, np.ndarray) and not value.writes else None
 
-    def static(self, values: Sequence[Value]) -> list[Array]:
+    def require_constants(self, values: Sequence[Value]) -> list[Array]:
         """Indices, sizes or bounds, with the same axes."""
-        numbers = [number for value in values if (number := self.known(value)) is not None]
+        numbers = [number for value in values if (number := self.constant_of(value)) is not None]
         if len(numbers) < len(values):
             raise NotRecordableError
-        return aligned(*numbers) if numbers else []
+        return align_loop_axes(*numbers) if numbers else []
 
-    def chosen(self, condition: Value, if_true: Value, if_false: Value, type: Attribute) -> Value:
+    def select(self, condition: Value, if_true: Value, if_false: Value, type: Attribute) -> Value:
         """What a `select` or a branch gives. Of two versions of one tensor, only what either side wrote is chosen."""
-        bits, *numbers = map(self.known, (condition, if_true, if_false))
+        bits, *numbers = map(self.constant_of, (condition, if_true, if_false))
         if bits is not None and numbers[0] is not None and numbers[1] is not None:
-            return Known(np.where(*aligned(bits, numbers[0], numbers[1])))
-        true, false = self.written(if_true, type), self.written(if_false, type)
+            return StaticValue(np.where(*align_loop_axes(bits, numbers[0], numbers[1])))
+        true, false = self.as_recorded(if_true, type), self.as_recorded(if_false, type)
         choice = self.ids(condition, i1) if bits is None else bits
 
         def choose(*sides: Array) -> Array:
-            mask, a, b = aligned(choice, *sides)
+            mask, a, b = align_loop_axes(choice, *sides)
             if bits is not None:
                 return np.where(mask, a, b)
             select = Kind("arith.select", element := element_of(type), (i1, element, element))
             return np.where(a == b, a, self.graph.apply(select, [mask, a, b]))
 
         if true.base is not false.base or choice.shape[-1] > 1:
-            return Written(choose(self.ids(true, type), self.ids(false, type)))
+            return RecordedTensor(choose(self.ids(true, type), self.ids(false, type)))
         common = sum(a is b for a, b in zip(true.writes, false.writes, strict=False))
-        if not (own := [write.addresses for write in (*true.writes[common:], *false.writes[common:])]):
+        if not (written := [write.addresses for write in (*true.writes[common:], *false.writes[common:])]):
             return true
-        addresses = joined(own)
-        ids = choose(read(self.graph, true, addresses), read(self.graph, false, addresses))
-        return self._with(Written(true.base, true.writes[:common]), addresses, ids, type)
+        addresses = concatenate_elements(written)
+        ids = choose(read_tensor(self.graph, true, addresses), read_tensor(self.graph, false, addresses))
+        return self._append_write(RecordedTensor(true.base, true.writes[:common]), addresses, ids, type)
 
-    def _elementwise(self, op: Operation, operands: Sequence[Value]) -> Value:
+    def _record_elementwise(self, op: Operation, operands: Sequence[Value]) -> Value:
         if op.name == "arith.select":
-            return self.chosen(operands[0], operands[1], operands[2], op.results[0].type)
+            return self.select(operands[0], operands[1], operands[2], op.results[0].type)
         try:
-            numbers = self.static(operands)
+            numbers = self.require_constants(operands)
         except NotRecordableError:
-            ids = aligned(*(self.ids(*pair) for pair in zip(operands, op.operand_types, strict=True)))
+            ids = align_loop_axes(*(self.ids(*pair) for pair in zip(operands, op.operand_types, strict=True)))
             if all(each.shape == (1,) for each in ids):
                 ids = [each.reshape(()) for each in ids]
-            return Written(np.atleast_1d(self.graph.apply(Kind.of(op), ids)))
+            return RecordedTensor(np.atleast_1d(self.graph.apply(Kind.of(op), ids)))
         try:
-            return Known(evaluate_elementwise(op, numbers))
+            return StaticValue(evaluate_elementwise(op, numbers))
         except InputError:  # dividing by zero is no fault in an iteration that does not get here
-            active, *numbers = aligned(self.active, *numbers)
-            return Known(evaluate_elementwise(op, [np.where(active, each, 1) for each in numbers]))
+            active, *numbers = align_loop_axes(self.active, *numbers)
+            return StaticValue(evaluate_elementwise(op, [np.where(active, each, 1) for each in numbers]))
 
-    def _extracted(self, source: Value, addresses: Array) -> Value:
-        if not isinstance(source, Written) and (numbers := self.known(source)) is not None:
-            return Known(picked(numbers, addresses))
+    def _record_extract(self, source: Value, addresses: Array) -> Value:
+        if not isinstance(source, RecordedTensor) and (numbers := self.constant_of(source)) is not None:
+            return StaticValue(take_elements(numbers, addresses))
         if isinstance(source, SSAValue):
-            return Written(self.graph.first_id(source, source in self.restricted) + np.maximum(addresses, 0))
-        assert isinstance(source, Written)
-        return Written(read(self.graph, source, addresses))
+            return RecordedTensor(self.graph.first_id(source, source in self.restricted) + np.maximum(addresses, 0))
+        assert isinstance(source, RecordedTensor)
+        return RecordedTensor(read_tensor(self.graph, source, addresses))
 
-    def _inserted(self, op: Operation, operands: Sequence[Value]) -> Written:
+    def _record_insert(self, op: Operation, operands: Sequence[Value]) -> RecordedTensor:
         type = op.results[0].type
-        addresses, ids = self._addresses(op, type, operands[2:]), self.ids(operands[0], op.operand_types[0])
+        addresses, ids = self._addresses_of(op, type, operands[2:]), self.ids(operands[0], op.operand_types[0])
         if ids.shape[-1] != addresses.shape[-1]:
             raise SourceError(f"{op.name} does not fit its types", "Correct its shapes.")
-        return self._with(self.written(operands[1], type), addresses, ids, type)
+        return self._append_write(self.as_recorded(operands[1], type), addresses, ids, type)
 
-    def _with(self, old: Written, addresses: Array, ids: Array, type: Attribute) -> Written:
-        addresses, ids = aligned(addresses, ids)
+    def _append_write(self, old: RecordedTensor, addresses: Array, ids: Array, type: Attribute) -> RecordedTensor:
+        addresses, ids = align_loop_axes(addresses, ids)
         if self.graph.known(ids) is None:
             ids = self.graph.stored(ids, shape_of(type), addresses)
-        new = Written(old.base, (*old.writes, Write(*np.broadcast_arrays(addresses, ids))))
-        return new if self.space else applied(new)
+        new = RecordedTensor(old.base, (*old.writes, Write(*np.broadcast_arrays(addresses, ids))))
+        return new if self.space else apply_writes(new)
 
-    def _addresses(self, op: Operation, type: Attribute, operands: Sequence[Value]) -> Array:
-        shape, indices = shape_of(type), self.static(operands)
+    def _addresses_of(self, op: Operation, type: Attribute, operands: Sequence[Value]) -> Array:
+        shape, indices = shape_of(type), self.require_constants(operands)
         if isinstance(op, Slice):
             dynamic = iter(indices)
             starts, sizes, steps = (
@@ -188,38 +192,40 @@ class Recorder:
                 raise NotRecordableError
             window = tuple(int(size.max()) for size in sizes)
             part = op.result if isinstance(op, tensor.ExtractSliceOp) else op.source
-            if math.prod(window) != _size(part.type):
+            if math.prod(window) != _size_of(part.type):
                 raise NotRecordableError
             grid = np.indices(window).reshape(len(window), math.prod(window))
             indices = [start + step * axis for start, step, axis in zip(starts, steps, grid, strict=True)]
-        return self._checked(indices, shape)
+        return self._linearize(indices, shape)
 
-    def _checked(self, indices: Sequence[Array], shape: Shape) -> Array:
+    def _linearize(self, indices: Sequence[Array], shape: Shape) -> Array:
         """The row-major numbers of elements, in the iterations that get here."""
         if len(indices) != len(shape):
             raise SourceError(f"the shape {shape} takes {len(shape)} indices", "Give one for each axis.")
-        addresses, *indices, active = aligned(np.zeros(1, np.int64), *indices, self.active)
+        addresses, *indices, active = align_loop_axes(np.zeros(1, np.int64), *indices, self.active)
         for index, size in zip(indices, shape, strict=True):
             if (active & ((index < 0) | (index >= size))).any():
                 raise index_outside(shape)
             addresses = addresses * size + index
         return addresses if active.all() else np.where(active, addresses, NO_ADDRESS)
 
-    def _moved(self, op: Operation, operands: Sequence[Value]) -> Written:
+    def _record_movement(self, op: Operation, operands: Sequence[Value]) -> RecordedTensor:
         """Any other op that moves data is run on element numbers, once for each shift that it is given."""
         types = op.operand_types[: DATA_OPERANDS[op.name]]
-        starts = np.cumsum([0, *map(_size, types)])
+        starts = np.cumsum([0, *map(_size_of, types)])
         numbers = [numbered(shape_of(type), start + 1) for type, start in zip(types, starts, strict=False)]
-        amounts = self.static(operands[len(types) :])
-        rows = joined([np.zeros(1, np.int64), *amounts])
+        amounts = self.require_constants(operands[len(types) :])
+        rows = concatenate_elements([np.zeros(1, np.int64), *amounts])
         distinct, which = np.unique(rows.reshape(-1, rows.shape[-1]), axis=0, return_inverse=True)
-        check_size(rows.shape[:-1], _size(op.results[0].type))
+        check_size(rows.shape[:-1], _size_of(op.results[0].type))
         ends = np.cumsum([1, *(amount.shape[-1] for amount in amounts)])
         shifts = ([part.squeeze() for part in np.split(row, ends)[1:-1]] for row in distinct)
         index = np.stack([evaluate_movement(op, [*numbers, *shift]).ravel() for shift in shifts])
-        sources = joined([np.array([ZERO]), *(self.ids(*pair) for pair in zip(operands, types, strict=False))])
-        return Written(picked(sources, index[which.reshape(rows.shape[:-1])]))
+        sources = concatenate_elements(
+            [np.array([ZERO]), *(self.ids(*pair) for pair in zip(operands, types, strict=False))]
+        )
+        return RecordedTensor(take_elements(sources, index[which.reshape(rows.shape[:-1])]))
 
 
-def _size(type: Attribute) -> int:
+def _size_of(type: Attribute) -> int:
     return math.prod(shape_of(type))

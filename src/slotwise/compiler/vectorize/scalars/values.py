@@ -25,7 +25,7 @@ class TooManyPointsError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
+class StaticValue:
     """Numbers that are known at compile time, such as indices."""
 
     values: Array
@@ -39,7 +39,7 @@ class Write(NamedTuple):
 
 
 @dataclass(eq=False)
-class Carried:
+class LoopCarried:
     """A carried value as each iteration finds it. Reads get placeholders until the loop's writes are known."""
 
     space: Shape
@@ -47,14 +47,14 @@ class Carried:
 
 
 @dataclass(frozen=True, eq=False)
-class Written:
+class RecordedTensor:
     """The ids of a tensor's elements, and then some writes to it."""
 
-    base: Array | Carried
+    base: Array | LoopCarried
     writes: tuple[Write, ...] = ()
 
 
-def aligned(*arrays: Array) -> list[Array]:
+def align_loop_axes(*arrays: Array) -> list[Array]:
     """The arrays with the axes of the innermost loop among them."""
     rank = max(array.ndim for array in arrays)
     padded = [array.reshape(*array.shape[:-1], *(1,) * (rank - array.ndim), -1) for array in arrays]
@@ -68,71 +68,75 @@ def check_size(space: Shape, count: int) -> None:
         raise TooManyPointsError
 
 
-def picked(elements: Array, addresses: Array) -> Array:
+def take_elements(elements: Array, addresses: Array) -> Array:
     """In each iteration, the elements at its addresses."""
-    elements, addresses = aligned(elements, np.maximum(addresses, 0))
+    elements, addresses = align_loop_axes(elements, np.maximum(addresses, 0))
     return np.take_along_axis(elements, addresses, axis=-1)
 
 
-def joined(arrays: Sequence[Array]) -> Array:
+def concatenate_elements(arrays: Sequence[Array]) -> Array:
     """In each iteration, all their elements in turn."""
-    arrays = aligned(*arrays)
+    arrays = align_loop_axes(*arrays)
     space = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
     check_size(space, sum(array.shape[-1] for array in arrays))
     return np.concatenate([np.broadcast_to(array, (*space, array.shape[-1])) for array in arrays], axis=-1)
 
 
-def read(graph: Graph, tensor: Written, addresses: Array) -> Array:
+def read_tensor(graph: Graph, tensor: RecordedTensor, addresses: Array) -> Array:
     ids = np.full_like(addresses, ZERO)
     for write in reversed(tensor.writes):
-        ids, addresses = _served(write, ids, addresses)
+        ids, addresses = _forward_writes(write, ids, addresses)
     if (addresses == NO_ADDRESS).all():
         return ids
-    if isinstance(tensor.base, Carried):
-        addresses = np.broadcast_arrays(*aligned(np.broadcast_to(0, (*tensor.base.space, 1)), addresses))[1]
+    if isinstance(tensor.base, LoopCarried):
+        addresses = np.broadcast_arrays(*align_loop_axes(np.broadcast_to(0, (*tensor.base.space, 1)), addresses))[1]
         tensor.base.reads.append(Write(addresses, found := graph.placeholders(addresses.shape)))
     else:
-        found = picked(tensor.base, addresses)
-    return np.where(*aligned(addresses == NO_ADDRESS, ids, found))
+        found = take_elements(tensor.base, addresses)
+    return np.where(*align_loop_axes(addresses == NO_ADDRESS, ids, found))
 
 
-def finished(graph: Graph, start: Written, carried: Carried, writes: Sequence[Write], active: Array) -> Written:
+def resolve_carried(
+    graph: Graph, start: RecordedTensor, carried: LoopCarried, writes: Sequence[Write], active: Array
+) -> RecordedTensor:
     """A carried value after its loop, given each iteration's writes. This resolves what the iterations read."""
     *outer, trips = space = carried.space
-    log, each = None, 0
+    log, writes_per_trip = None, 0
     if writes:
-        addresses, ids = (joined(column) for column in zip(*writes, strict=True))
+        addresses, ids = (concatenate_elements(column) for column in zip(*writes, strict=True))
         everywhere = np.broadcast_to(0, (*space, 1))
-        addresses, ids, active, _ = np.broadcast_arrays(*aligned(addresses, ids, active, everywhere))
+        addresses, ids, active, _ = np.broadcast_arrays(*align_loop_axes(addresses, ids, active, everywhere))
         log = Write(np.where(active, addresses, NO_ADDRESS).reshape(*outer, -1), ids.reshape(*outer, -1))
-        each = ids.shape[-1]
+        writes_per_trip = ids.shape[-1]
     for addresses, placeholders in carried.reads:
         addresses = addresses.reshape(*outer, -1)
         ids = np.full_like(addresses, ZERO)
         if log:
-            ids, addresses = _served(log, ids, addresses, np.arange(trips).repeat(addresses.shape[-1] // trips) * each)
-        ids = np.where(addresses == NO_ADDRESS, ids, aligned(read(graph, start, addresses), ids)[0])
+            ids, addresses = _forward_writes(
+                log, ids, addresses, np.arange(trips).repeat(addresses.shape[-1] // trips) * writes_per_trip
+            )
+        ids = np.where(addresses == NO_ADDRESS, ids, align_loop_axes(read_tensor(graph, start, addresses), ids)[0])
         graph.resolve(placeholders, ids.reshape(placeholders.shape))
-    return Written(start.base, (*start.writes, log)) if log else start
+    return RecordedTensor(start.base, (*start.writes, log)) if log else start
 
 
-def applied(tensor: Written) -> Written:
+def apply_writes(tensor: RecordedTensor) -> RecordedTensor:
     """Outside all loops, the tensor with its writes carried out."""
     assert isinstance(tensor.base, np.ndarray)
     ids = tensor.base.copy()
     for write in tensor.writes:
         runs = write.addresses != NO_ADDRESS
         ids[write.addresses[runs]] = write.ids[runs]  # NumPy keeps the last of several values for one place
-    return Written(ids)
+    return RecordedTensor(ids)
 
 
-def _served(write: Write, ids: Array, addresses: Array, before: Array | None = None) -> tuple[Array, Array]:
+def _forward_writes(write: Write, ids: Array, addresses: Array, before: Array | None = None) -> tuple[Array, Array]:
     """Fills in the ids of the last writes to the addresses, and returns the addresses that none has written.
 
     With `before`, each read sees only that many of the writes.
     """
     depth, count = write.addresses.ndim - 1, write.addresses.shape[-1]
-    ids, addresses, _ = np.broadcast_arrays(*aligned(ids, addresses, write.addresses[..., :1]))
+    ids, addresses, _ = np.broadcast_arrays(*align_loop_axes(ids, addresses, write.addresses[..., :1]))
     space, shape = addresses.shape[:depth], addresses.shape
     written, stored = (np.broadcast_to(array, (*space, count)).reshape(-1, count) for array in write)
     asked = addresses.reshape(len(written), -1)

@@ -33,27 +33,27 @@ from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.graph import Graph
 from slotwise.compiler.vectorize.scalars.recorder import NotRecordableError, Recorder, Slice, Value
 from slotwise.compiler.vectorize.scalars.values import (
-    Carried,
-    Known,
+    LoopCarried,
+    RecordedTensor,
+    StaticValue,
     TooManyPointsError,
     Write,
-    Written,
-    aligned,
-    applied,
+    align_loop_axes,
+    apply_writes,
     check_size,
-    finished,
+    resolve_carried,
 )
 from slotwise.errors import CapacityError, UnsupportedError
 
 ElementAccess = tensor.ExtractOp | tensor.InsertOp | tensor.FromElementsOp
 
-_MOST_LARGE_TRIPS = 64
+_MAX_LARGE_TRIPS = 64
 _FIRST_INDEX: dict[type[Operation], int] = {tensor.ExtractOp: 1, tensor.InsertOp: 2}  # among the operands
 
 Scope = Mapping[SSAValue, Value]
 
 
-def rewrite(region: Region, restricted: set[SSAValue], emitter: type[Emitter], enters_loops: bool) -> None:
+def vectorize_region(region: Region, restricted: set[SSAValue], emitter: type[Emitter], enters_loops: bool) -> None:
     """`restricted` holds the marks of the restriction analysis, and gains those of the new values."""
     old, new, graph = region.block, Block(arg_types=region.block.arg_types), Graph()
     for op in old.walk():
@@ -66,7 +66,7 @@ def rewrite(region: Region, restricted: set[SSAValue], emitter: type[Emitter], e
     end = terminator(old)
     results = walker.run(old, new.args, {})
     walker.builder.location = location_of(end)
-    new.add_op(end.clone(dict(zip(end.operands, walker.recorder.computed(results, end.operand_types), strict=True))))
+    new.add_op(end.clone(dict(zip(end.operands, walker.recorder.materialize(results, end.operand_types), strict=True))))
     region.erase_block(old, safe_erase=False)
     region.add_block(new)
     remove_dead(new)
@@ -88,20 +88,20 @@ class _Walker:
         def step(op: Operation, operands: list[Value]) -> list[Value]:
             self.graph.location = self.builder.location = location_of(op)
             with blaming(op):
-                return self._step(op, operands, values)
+                return self._visit(op, operands, values)
 
         return walk(ops, values, step, end.operands)
 
-    def _step(self, op: Operation, operands: list[Value], scope: Scope) -> list[Value]:
+    def _visit(self, op: Operation, operands: list[Value], scope: Scope) -> list[Value]:
         if self.enters_loops and isinstance(op, Loop):
-            return self._loop(op, operands, scope)
+            return self._visit_loop(op, operands, scope)
         if self.enters_loops and isinstance(op, Branch):
-            return self._branch(op, operands, scope)
+            return self._visit_branch(op, operands, scope)
         if self.recorder.space:
             return [self.recorder.record(op, operands)]
         if self._is_scalar(op):
             with suppress(NotRecordableError):
-                return [self.recorder.record(op, self._folded(op, operands))]
+                return [self.recorder.record(op, self._fold_indices(op, operands))]
             if self._unrolling or (self.enters_loops and isinstance(op, IndexOp)):
                 raise unknown_index()
         return self._copy(op, operands, scope)
@@ -114,14 +114,14 @@ class _Walker:
             return True
         return (is_elementwise(op) or op.name == "arith.constant") and not isinstance(op.results[0].type, TensorType)
 
-    def _folded(self, op: Operation, operands: list[Value], first: int | None = None) -> list[Value]:
+    def _fold_indices(self, op: Operation, operands: list[Value], first: int | None = None) -> list[Value]:
         """Outside all loops, computes the indices among the operands: an earlier loop may have left constants."""
         if first is None:
             first = 0 if isinstance(op, IndexOp) else _FIRST_INDEX.get(type(op), len(operands))
         recorder = self.recorder
         return [
-            recorder.computed([value], [given.type])[0]
-            if number >= first and given not in recorder.restricted and recorder.known(value) is None
+            recorder.materialize([value], [given.type])[0]
+            if number >= first and given not in recorder.restricted and recorder.constant_of(value) is None
             else value
             for number, (value, given) in enumerate(zip(operands, op.operands, strict=False))
         ]
@@ -129,78 +129,78 @@ class _Walker:
     def _copy(self, op: Operation, operands: list[Value], scope: Scope) -> list[Value]:
         inner = [value for region in op.regions for block in region.blocks for value in captured(block)]
         used, values = [*op.operands, *inner], [*operands, *(scope[value] for value in inner)]
-        copy = op.clone(dict(zip(used, self.recorder.computed(values, [value.type for value in used]), strict=True)))
+        copy = op.clone(dict(zip(used, self.recorder.materialize(values, [value.type for value in used]), strict=True)))
         if len(copy.results) == 1:
             results: list[SSAValue] = [self.builder.append(copy)]
         else:
             self.builder.block.add_op(copy)
             results = list(copy.results)
-        self._keep_marks(op, results)
+        self._keep_restricted(op, results)
         return list(results)
 
-    def _keep_marks(self, op: Operation, results: Sequence[SSAValue]) -> None:
+    def _keep_restricted(self, op: Operation, results: Sequence[SSAValue]) -> None:
         """What stands for a restricted result of the op is restricted too."""
         restricted = self.recorder.restricted
         restricted.update(new for old, new in zip(op.results, results, strict=True) if old in restricted)
 
-    def _static(self, op: Operation, operands: list[Value], what: str) -> list[Array]:
+    def _require_constants(self, op: Operation, operands: list[Value], what: str) -> list[Array]:
         """The leading operands of a loop or a branch, which must be known."""
         if self.recorder.space:
-            return self.recorder.static(operands)
+            return self.recorder.require_constants(operands)
         with suppress(NotRecordableError):
-            return self.recorder.static(self._folded(op, operands, 0))
+            return self.recorder.require_constants(self._fold_indices(op, operands, 0))
         secret = self.recorder.restricted.intersection(op.operands[: len(operands)])
         raise UnsupportedError(
             f"{what} {'depends on a secret value' if secret else 'is not known at compile time'}",
             "The server's work cannot depend on it. Loop to a constant bound, and multiply each term by 0 or 1.",
         )
 
-    def _loop(self, loop: Loop, operands: list[Value], scope: Scope) -> list[Value]:
+    def _visit_loop(self, loop: Loop, operands: list[Value], scope: Scope) -> list[Value]:
         recorder, count = self.recorder, len(bound_operands(loop))
-        bounds = counter_range(loop, self._static(loop, operands[:count], "the bound of this loop"))
-        active, start, stop, step = aligned(recorder.active, *map(np.atleast_1d, bounds))
+        bounds = counter_range(loop, self._require_constants(loop, operands[:count], "the bound of this loop"))
+        active, start, stop, step = align_loop_axes(recorder.active, *map(np.atleast_1d, bounds))
         trips = trip_count(start, stop, step if active.all() else np.where(active, step, 1))
         trips = trips if active.all() else trips * active
-        if not (most := int(trips.max())):
+        if not (max_trips := int(trips.max())):
             return operands[count:]
         if recorder.space:
-            return self._vectorised(loop, start, step, trips, operands[count:], scope)
-        too_large, mark = False, len(self.graph.nodes)
+            return self._record_loop(loop, start, step, trips, operands[count:], scope)
+        too_large, first_node = False, len(self.graph.nodes)
         reaches_elements = any(isinstance(op, ElementAccess | Slice) for op in loop.walk())
         try:
             if reaches_elements or not any(map(shape_of, loop.result_types)):
-                return self._vectorised(loop, start, step, trips, operands[count:], scope)
+                return self._record_loop(loop, start, step, trips, operands[count:], scope)
         except NotRecordableError:
-            self.graph.forget(mark)
+            self.graph.forget(first_node)
         except TooManyPointsError:
-            self.graph.forget(mark)
+            self.graph.forget(first_node)
             too_large = True
-        if too_large and most > _MOST_LARGE_TRIPS:
+        if too_large and max_trips > _MAX_LARGE_TRIPS:
             raise CapacityError(
                 f"this loop nest works on more than {LOOP_POINTS:,} elements",
                 "Run it on smaller pieces, or write it with linalg ops.",
             )
-        self._unrolled_ops += most * len(loop.body.block.ops)
+        self._unrolled_ops += max_trips * len(loop.body.block.ops)
         if self._unrolled_ops > UNROLLED_OPS:
             raise CapacityError(
                 f"this loop has to be unrolled, and that takes more than {UNROLLED_OPS:,} ops",
                 "Take fewer steps, or work on elements whose indices come from the counter alone.",
             )
         carried, self._unrolling = operands[count:], self._unrolling + 1
-        for trip in range(most):
-            carried = self.run(loop.body.block, [Known(start + trip * step), *carried], scope)
+        for trip in range(max_trips):
+            carried = self.run(loop.body.block, [StaticValue(start + trip * step), *carried], scope)
             if too_large:
-                carried = list(self._computed(carried, loop))
-                self.graph.forget(mark)
+                carried = list(self._materialize(carried, loop))
+                self.graph.forget(first_node)
         self._unrolling -= 1
         return carried
 
-    def _computed(self, values: list[Value], op: Operation) -> list[SSAValue]:
-        results = self.recorder.computed(values, op.result_types)
-        self._keep_marks(op, results)
+    def _materialize(self, values: list[Value], op: Operation) -> list[SSAValue]:
+        results = self.recorder.materialize(values, op.result_types)
+        self._keep_restricted(op, results)
         return results
 
-    def _vectorised(
+    def _record_loop(
         self, loop: Loop, start: Array, step: Array, trips: Array, inits: list[Value], scope: Scope
     ) -> list[Value]:
         """Records the body once, for all iterations. An iteration that some outer ones lack is not active in those."""
@@ -208,54 +208,56 @@ class _Walker:
         space = (*recorder.space, int(trips.max()))
         check_size(space, 1)
         trip = np.arange(space[-1]).reshape(*(1,) * len(recorder.space), -1, 1)
-        active, start, step, trips, trip = aligned(recorder.active, start, step, trips, trip)
+        active, start, step, trips, trip = align_loop_axes(recorder.active, start, step, trips, trip)
         active = active if trips.min() == space[-1] else active & (trip < trips)
-        carried = [Carried(space) for _ in inits]
-        with self._within(space, active):
+        carried = [LoopCarried(space) for _ in inits]
+        with self._enter_iterations(space, active):
             # A scalar is read at once, so that all its uses see one placeholder.
             arguments = [
-                Written(each if shape_of(type) else recorder.ids(Written(each), type))
-                for each, type in zip(carried, types, strict=True)
+                RecordedTensor(state if shape_of(type) else recorder.ids(RecordedTensor(state), type))
+                for state, type in zip(carried, types, strict=True)
             ]
-            yielded = self.run(loop.body.block, [Known(start + step * trip), *arguments], scope)
-            writes = [self._writes(*each) for each in zip(yielded, carried, types, strict=True)]
+            yielded = self.run(loop.body.block, [StaticValue(start + step * trip), *arguments], scope)
+            writes = [self._writes_of(*state) for state in zip(yielded, carried, types, strict=True)]
         results: list[Value] = []
-        for init, each, own, type in zip(inits, carried, writes, types, strict=True):
-            after = finished(self.graph, recorder.written(init, type), each, own, active)
+        for init, state, loop_writes, type in zip(inits, carried, writes, types, strict=True):
+            after = resolve_carried(self.graph, recorder.as_recorded(init, type), state, loop_writes, active)
             if not recorder.space:
-                after = applied(after)
-            results.append(after if shape_of(type) else Written(recorder.ids(after, type)))
+                after = apply_writes(after)
+            results.append(after if shape_of(type) else RecordedTensor(recorder.ids(after, type)))
         return results
 
-    def _writes(self, yielded: Value, carried: Carried, type: Attribute) -> Sequence[Write]:
+    def _writes_of(self, yielded: Value, carried: LoopCarried, type: Attribute) -> Sequence[Write]:
         """What an iteration writes to a carried value. If it yields some other value, that is every element."""
-        if isinstance(yielded, Written) and yielded.base is carried:
+        if isinstance(yielded, RecordedTensor) and yielded.base is carried:
             return yielded.writes
         addresses = np.arange(math.prod(shape_of(type)))
-        return [Write(*np.broadcast_arrays(*aligned(addresses, self.recorder.ids(yielded, type))))]
+        return [Write(*np.broadcast_arrays(*align_loop_axes(addresses, self.recorder.ids(yielded, type))))]
 
-    def _branch(self, branch: Branch, operands: list[Value], scope: Scope) -> list[Value]:
+    def _visit_branch(self, branch: Branch, operands: list[Value], scope: Scope) -> list[Value]:
         """Both sides are computed, unless the condition is known. Then each runs in its own iterations only."""
         recorder = self.recorder
         if isinstance(branch, AffineIfOp):
-            condition: Value = Known(np.atleast_1d(branch.holds(self._static(branch, operands, "this condition"))))
+            condition: Value = StaticValue(
+                np.atleast_1d(branch.holds(self._require_constants(branch, operands, "this condition")))
+            )
         else:
-            condition = operands[0] if recorder.space else self._folded(branch, operands, 0)[0]
-        bits, sides = recorder.known(condition), []
+            condition = operands[0] if recorder.space else self._fold_indices(branch, operands, 0)[0]
+        bits, sides = recorder.constant_of(condition), []
         for region, wanted in zip(branch.regions, (True, False), strict=True):
             active = recorder.active
             if bits is not None:
-                active = np.logical_and(*aligned(active, (bits != 0) == wanted))
+                active = np.logical_and(*align_loop_axes(active, (bits != 0) == wanted))
             if region.blocks and active.any():
-                with self._within(recorder.space, active):
+                with self._enter_iterations(recorder.space, active):
                     sides.append(self.run(region.block, [], scope))
         self.graph.location = location_of(branch)
         if len(sides) < 2:
             return sides[0] if sides else []
-        return [recorder.chosen(condition, *each) for each in zip(sides[0], sides[1], branch.result_types, strict=True)]
+        return [recorder.select(condition, *each) for each in zip(sides[0], sides[1], branch.result_types, strict=True)]
 
     @contextmanager
-    def _within(self, space: Shape, active: Array) -> Iterator[None]:
+    def _enter_iterations(self, space: Shape, active: Array) -> Iterator[None]:
         recorder = self.recorder
         outer, recorder.space, recorder.active = (recorder.space, recorder.active), space, active
         try:
