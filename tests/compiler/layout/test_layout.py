@@ -11,9 +11,9 @@ from slotwise.compiler.ir.dialects.layouts import layout_attributes, read_layout
 from slotwise.compiler.layout import linear, shift_network
 from slotwise.compiler.layout.baby_giant import split
 from slotwise.compiler.layout.candidates import argument_layout, max_ciphertexts
-from slotwise.compiler.layout.dense import slot_filling_layouts
-from slotwise.compiler.layout.spaces import find_space_layouts
-from slotwise.compiler.layout.work import estimate_op_counts
+from slotwise.compiler.layout.iteration_spaces import find_space_layouts
+from slotwise.compiler.layout.op_counts import estimate_op_counts
+from slotwise.compiler.layout.slot_filling import slot_filling_layouts
 from slotwise.fhe.layout import Layout
 from slotwise.fhe.packing import Packing, repeated
 

@@ -14,7 +14,7 @@ import numpy as np
 from slotwise.base.arrays import Shape, numbered
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.layout import linear
-from slotwise.compiler.layout.placement import assign_axis_bits, choose_result_layout, layouts_beside_terms
+from slotwise.compiler.layout.result_placement import assign_axis_bits, choose_result_layout, layouts_beside_terms
 from slotwise.fhe.layout import Layout
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from slotwise.base.arrays import Array, Shape, centred, take
 from slotwise.compiler.analysis.linear_map import LinearMap
 from slotwise.compiler.ir.seed_layouts import each_seed, shortest_period
-from slotwise.compiler.layout.placement import assign_axis_bits, baseline_layouts, find_anchors, varying_bits
+from slotwise.compiler.layout.result_placement import assign_axis_bits, baseline_layouts, find_anchors, varying_bits
 from slotwise.compiler.layout.routes import find_cheapest_routes
 from slotwise.fhe.layout import Layout, power_of_two
 

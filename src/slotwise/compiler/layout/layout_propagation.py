@@ -25,7 +25,7 @@ from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned
 from slotwise.compiler.layout.choice import Choice, lay_out
-from slotwise.compiler.layout.placement import choose_result_layout
+from slotwise.compiler.layout.result_placement import choose_result_layout
 from slotwise.fhe.layout import Layout
 
 

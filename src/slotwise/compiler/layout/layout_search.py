@@ -27,11 +27,11 @@ from slotwise.compiler.ir.dialects.functions import (
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.layout.choice import Choice, lay_out
+from slotwise.compiler.layout.cost_model import cost_model_for
 from slotwise.compiler.layout.hoist_conversions import hoist_conversions
 from slotwise.compiler.layout.layout_propagation import propagate_layouts
-from slotwise.compiler.layout.options import PlanExtender
-from slotwise.compiler.layout.planning import Plan, Planner, remaining_depths
-from slotwise.compiler.layout.prices import cost_model_for
+from slotwise.compiler.layout.plan_extensions import PlanExtender
+from slotwise.compiler.layout.planner import Plan, Planner, remaining_depths
 from slotwise.fhe.capabilities import library_named
 from slotwise.fhe.costs import costs_named
 from slotwise.fhe.parameters import Ring, Scheme

@@ -13,13 +13,13 @@ import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
 from slotwise.base.arrays import Array, groups
+from slotwise.compiler.vectorize.batch_plans import ONE, BatchPlanner, Plan
 from slotwise.compiler.vectorize.dag import Dag, label_components
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.frames import Anchors, choose_frame
 from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS
-from slotwise.compiler.vectorize.plans import ONE, BatchPlanner, Plan
-from slotwise.compiler.vectorize.rotations import RotatingEmitter
-from slotwise.compiler.vectorize.terms import TermSorter
+from slotwise.compiler.vectorize.rotating_emitter import RotatingEmitter
+from slotwise.compiler.vectorize.term_tables import TermSorter
 from slotwise.errors import located
 
 

@@ -18,7 +18,7 @@ from xdsl.passes import ModulePass
 from slotwise.compiler.analysis.restriction import restricted_values
 from slotwise.compiler.ir.dialects.functions import functions
 from slotwise.compiler.ir.dialects.secret import GenericOp
-from slotwise.compiler.vectorize.rotations import RotatingEmitter
+from slotwise.compiler.vectorize.rotating_emitter import RotatingEmitter
 from slotwise.compiler.vectorize.scalars.walker import ElementAccess, vectorize_region
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.vectorize.algebra import are_weights_exact
 from slotwise.compiler.vectorize.dag import SUM, Dag, label_components
+from slotwise.compiler.vectorize.flatten import are_weights_exact
 
 _FEW_STEPS = 4
 _MAX_TERMS = 1 << 22

@@ -9,13 +9,13 @@ from xdsl.ir import Attribute, SSAValue
 
 from slotwise.base.arrays import Array, numbered
 from slotwise.compiler.ir.dialects.values import element_of
-from slotwise.compiler.vectorize.algebra import flatten
 from slotwise.compiler.vectorize.batches import BatchScheduler
-from slotwise.compiler.vectorize.collect import build_dag
+from slotwise.compiler.vectorize.build_dag import build_dag
+from slotwise.compiler.vectorize.common_subexpressions import merge_common_subexpressions
 from slotwise.compiler.vectorize.emitter import Emitter
+from slotwise.compiler.vectorize.flatten import flatten
 from slotwise.compiler.vectorize.graph import CONSTANT, HOLE, PLACE_MASK, TENSOR, Graph, group_by_node, node_numbers
 from slotwise.compiler.vectorize.recurrences import solve_recurrences
-from slotwise.compiler.vectorize.sharing import merge_common_subexpressions
 from slotwise.errors import located
 
 

@@ -20,7 +20,7 @@ from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, is_e
 from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.graph import ZERO, Kind
-from slotwise.compiler.vectorize.scalars.values import (
+from slotwise.compiler.vectorize.scalars.loop_values import (
     NO_ADDRESS,
     RecordedTensor,
     StaticValue,

@@ -31,8 +31,7 @@ from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.compiler.ir.evaluate.walk import walk
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.graph import Graph
-from slotwise.compiler.vectorize.scalars.recorder import NotRecordableError, Recorder, Slice, Value
-from slotwise.compiler.vectorize.scalars.values import (
+from slotwise.compiler.vectorize.scalars.loop_values import (
     LoopCarried,
     RecordedTensor,
     StaticValue,
@@ -43,6 +42,7 @@ from slotwise.compiler.vectorize.scalars.values import (
     check_size,
     resolve_carried,
 )
+from slotwise.compiler.vectorize.scalars.recorder import NotRecordableError, Recorder, Slice, Value
 from slotwise.errors import CapacityError, UnsupportedError
 
 ElementAccess = tensor.ExtractOp | tensor.InsertOp | tensor.FromElementsOp

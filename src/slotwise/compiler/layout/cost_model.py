@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, BabyStepCost
-from slotwise.compiler.layout.work import OpCounts
+from slotwise.compiler.layout.op_counts import OpCounts
 from slotwise.fhe.bootstrapping import Design
 from slotwise.fhe.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, MAX_PRIME_BITS

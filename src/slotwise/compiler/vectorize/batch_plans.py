@@ -20,8 +20,8 @@ from slotwise.compiler.vectorize.dag import MAXIMA, MINIMA, PRODUCT, SUM
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.frames import MAX_SPARSE_FRAME, shrink_repeated_axes
 from slotwise.compiler.vectorize.graph import HOLE, ZERO, Kind
-from slotwise.compiler.vectorize.rotations import RotatingEmitter
-from slotwise.compiler.vectorize.terms import TermSorter, TermTable
+from slotwise.compiler.vectorize.rotating_emitter import RotatingEmitter
+from slotwise.compiler.vectorize.term_tables import TermSorter, TermTable
 
 Plan = Callable[[], SSAValue]  # writes its ops when it is called
 ScaledPlan = tuple[Plan, float]  # and a factor that its result still lacks

@@ -27,8 +27,8 @@ from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned, shift_network
 from slotwise.compiler.layout.candidates import max_ciphertexts, pull_back_layout
 from slotwise.compiler.layout.choice import Choice
-from slotwise.compiler.layout.prices import CostModel
-from slotwise.compiler.layout.work import OpCounts, estimate_op_counts
+from slotwise.compiler.layout.cost_model import CostModel
+from slotwise.compiler.layout.op_counts import OpCounts, estimate_op_counts
 from slotwise.fhe.layout import Layout, power_of_two
 from slotwise.fhe.parameters import Ring
 from slotwise.fhe.polynomial_evaluation import products

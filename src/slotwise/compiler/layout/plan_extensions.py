@@ -20,9 +20,9 @@ from slotwise.compiler.layout.candidates import (
     result_layouts,
     standard_layouts,
 )
-from slotwise.compiler.layout.dense import slot_filling_layouts
-from slotwise.compiler.layout.planning import Plan, Planner
-from slotwise.compiler.layout.spaces import find_space_layouts
+from slotwise.compiler.layout.iteration_spaces import find_space_layouts
+from slotwise.compiler.layout.planner import Plan, Planner
+from slotwise.compiler.layout.slot_filling import slot_filling_layouts
 from slotwise.fhe.layout import Layout
 
 T = TypeVar("T")
