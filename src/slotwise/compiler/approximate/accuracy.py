@@ -22,7 +22,10 @@ _MORE_SAMPLES = "Compile again with arguments like these among the samples."
 
 @dataclass(frozen=True)
 class Accuracy:
-    """It runs the program in the clear, both ways, so it needs the inputs and the weights in one place."""
+    """Checks one call's arguments by running the program in the clear, with the polynomials and without.
+
+    So it needs the inputs and the weights in one place.
+    """
 
     skeleton: Skeleton
     fitters: Fitters
@@ -53,7 +56,10 @@ class Accuracy:
         )
 
     def stray(self, run: Actual) -> InputError | None:
-        """For the first argument outside its polynomial's range, where the noise model knows nothing of it."""
+        """Returns the error for the first argument outside its polynomial's range, if there is one.
+
+        The noise model knows nothing of it there.
+        """
         for op, x in run.arguments.items():
             if (approximant := self.fits[op].approximant) and not peak(
                 approximant.scale * x + approximant.shift

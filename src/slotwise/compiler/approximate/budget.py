@@ -1,8 +1,8 @@
-"""Shares the tolerance among the curves, and fits each within its share.
+"""Takes a skeleton and the error that its results may have, and returns a fit for each curve within its share of that.
 
-Each curve is nudged to see what strain that gives. All start with equal shares of the strain, as if their errors were
-the worst and added up. In a long program they are far from that, so with samples the shares then grow until the errors
-that are measured come near the tolerance.
+Each curve is perturbed to see what error ratio that gives: the largest error over what is allowed. All start with equal
+shares of the ratio, as if their errors were the worst and added up. In a long program they are far from that, so with
+samples the shares then grow until the errors that are measured come near the tolerance.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ _LONG_PROGRAM_DEGREE = 255  # a longer series would not fit between two bootstra
 
 
 class Budget:
-    """`allowed` is the error that each result may have from the approximants."""
+    """Shares the tolerance among the curves. `allowed` is the error that each result may have from the approximants."""
 
     def __init__(self, skeleton: Skeleton, fitters: Fitters, allowed: Array) -> None:
         self.skeleton, self.fitters, self.allowed = skeleton, fitters, allowed
@@ -55,7 +55,7 @@ class Budget:
         ]
 
     def proven(self, intervals: Mapping[SSAValue, Interval]) -> tuple[Fits, float]:
-        """With the share of the allowed error that they can use up."""
+        """Fits the curves for any input within the bounds. Also returns the share of the allowed error they can use."""
         ratios = [
             bound_error_ratio(self.skeleton, self.fitters, intervals, self.allowed, each) for each in self.perturbations
         ]
@@ -68,7 +68,7 @@ class Budget:
         raise self._out_of_reach_error(ratios)
 
     def sampled(self, samples: Sequence[Arguments]) -> tuple[Fits, float]:
-        """With the share of the allowed error that they use up on the hardest samples."""
+        """Fits the curves for the samples. Also returns the share of the allowed error they use on the hardest ones."""
         rows = [samples[number] for number in _rank_samples(self.fitters, len(samples))]
         runs = _MAX_WORK / _estimate_work(self.skeleton)
         ratios = self._measure_error_ratios(rows[: int(np.clip(runs / (2 * len(self.perturbations)), 1, 16))])
@@ -124,14 +124,14 @@ class Budget:
 
 
 def _rank_samples(fitters: Fitters, count: int) -> list[int]:
-    """The samples on which most curves have their extremes."""
+    """Returns the samples' numbers, with those first on which most curves have their extremes."""
     seen = [fitter.seen for fitter in fitters.values() if fitter.seen]
     extremes = [number for each in seen for number in (np.argmin(each.lows), np.argmax(each.highs))]
     return list(np.argsort(-np.bincount(extremes, minlength=count), kind="stable"))
 
 
 def _estimate_work(skeleton: Skeleton) -> float:
-    """Of one run in the clear. An op takes as long as some thousands of elements."""
+    """Estimates the elements computed in one run in the clear. An op takes as long as some thousands of elements."""
     sizes = (math.prod(op.sizes) / 20 if isinstance(op, ContractOp) else 0 for op in skeleton.ops)
     return sum(sizes) + sum(2e4 + 3 * math.prod(shape_of(op.results[0].type)) for op in skeleton.ops)
 

@@ -1,4 +1,4 @@
-"""One Chebyshev series for a function between -1 and 1."""
+"""Takes a function's values between -1 and 1, and returns one Chebyshev series that keeps within an error of them."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ _NEGLIGIBLE = 1e-13
 
 @cache
 def chebyshev_nodes() -> Array:
-    """From 1 down to -1, and crowded at the ends, where a polynomial changes fastest."""
+    """Returns the sample points, from 1 down to -1 and crowded at the ends, where a polynomial changes fastest."""
     return np.sin(np.linspace(np.pi / 2, -np.pi / 2, _INTERVALS + 1))
 
 
 class ChebyshevSeries:
-    """Takes the function's values at the `chebyshev_nodes`."""
+    """The Chebyshev expansion of a function, from its values at the `chebyshev_nodes`."""
 
     def __init__(self, values: Array) -> None:
         self.values, self.floor = values, _NEGLIGIBLE * peak(values)
@@ -36,7 +36,10 @@ class ChebyshevSeries:
         self._best: dict[int, Array] = {}
 
     def within(self, error: float, most_degree: int) -> Array | None:
-        """The shallowest series that keeps within the error, and of those a short one. The limit is `2**k - 1`."""
+        """Returns the shallowest series that keeps within the error, and of those a short one.
+
+        The limit on the degree is of the form `2**k - 1`.
+        """
         degrees = range(most_degree + 1)
         degree = bisect_left(degrees, True, key=lambda each: self.max_error(self.coefficients[: each + 1]) <= error)
         for depth in range(max(least_depth(degree) - 2, 1), least_depth(degree)):
@@ -60,7 +63,7 @@ class ChebyshevSeries:
 
 
 def fit_points(points: Array, values: Array, error: float, steepest: float) -> Array | None:
-    """A series that is within the error at the points, and is nowhere near them steeper than allowed.
+    """Returns a series that is within the error at the points, and is nowhere near them steeper than allowed.
 
     Plain interpolation swings wildly between evenly spaced points. A longer series with small coefficients does not.
     """

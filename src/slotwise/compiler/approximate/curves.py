@@ -1,4 +1,7 @@
-"""A program as sums, products and *curves*: functions of one variable, which polynomials are still to replace."""
+"""Represents a program as a *skeleton*: sums, products and *curves*.
+
+A curve is a function of one variable, which a polynomial is still to replace.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ from slotwise.errors import InputError
 
 @irdl_op_definition
 class CurveOp(IRDLOperation):
-    """It belongs to no dialect, since it never outlasts the pass."""
+    """Applies a curve to each element. It belongs to no dialect, since it never outlasts the pass."""
 
     name = "approximate.curve"
 
@@ -46,6 +49,8 @@ class Kink:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
+    """A function of one variable, and what is known of its shape."""
+
     exact: Callable[[Array], Array]
     name: str  # as the user would call it
     parts: tuple[Operation, ...] = ()  # the ops to approximate one by one, if the whole cannot be
@@ -58,7 +63,7 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Skeleton:
-    """A function with no `secret.generic`. If it is for CKKS, all its secrets are f64."""
+    """A function of sums, products and curves, with no `secret.generic`. If it is for CKKS, all its secrets are f64."""
 
     function: FuncOp
     curves: Mapping[Operation, Curve]  # in order
@@ -76,7 +81,10 @@ class Skeleton:
     def run(
         self, arguments: Sequence[Array], curve: Callable[[Operation, Array], Array], checks: bool = False
     ) -> list[Array]:
-        """The results in the clear, with the given values for the curves. `checks` holds it to what it assumes."""
+        """Returns the results in the clear, with the given values for the curves.
+
+        With `checks`, it refuses a value outside the range that the program assumes.
+        """
 
         def step(op: Operation, operands: list[Array]) -> list[Array]:
             if checks and isinstance(op, AssumeOp):
@@ -89,7 +97,7 @@ class Skeleton:
             return walk(self.ops, values, step, self.results)
 
     def finished(self, write: Callable[[TensorBuilder, Operation, SSAValue], SSAValue]) -> FuncOp:
-        """A function in normal form, with what `write` makes of each curve and its argument."""
+        """Returns a function in normal form, with what `write` makes of each curve and its argument."""
         block, secret = Block(arg_types=self.function.body.block.arg_types), secret_arguments(self.function)
         builder = TensorBuilder(
             block, (argument for argument, is_secret in zip(block.args, secret, strict=True) if is_secret)

@@ -1,4 +1,4 @@
-"""The range on which each curve is approximated: a proven one, or that of the samples with a margin."""
+"""Finds the range on which each curve of a skeleton is approximated: a proven one, or the samples' with a margin."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _GRID_POINTS = 1 << 14
 
 
 def proven(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> dict[SSAValue, Interval]:
-    """Bounds on every value. Those of the function that it came from may be tighter, as for a maximum."""
+    """Returns bounds on every value. Those of the function that it came from may be tighter, as for a maximum."""
     found: dict[SSAValue, Interval] = dict(zip(skeleton.function.args, map(Interval.of, specs), strict=True))
     secrets = secret_values(skeleton.function)
     for op in skeleton.ops:
@@ -70,7 +70,7 @@ def integers(low: float, high: float) -> Array:
 
 @dataclass
 class Seen:
-    """What one value was, on each sample."""
+    """The extremes and the moments of one value, on each sample."""
 
     lows: list[float] = field(default_factory=list)
     highs: list[float] = field(default_factory=list)
@@ -87,7 +87,10 @@ class Seen:
         return min(self.lows), max(self.highs)
 
     def extrapolate(self, proven_bounds: Bounds) -> Bounds:
-        """A few values, such as a sum for each sample, have not shown their tails yet."""
+        """Returns the samples' range with a margin, within the proven bounds.
+
+        A few values, such as a sum for each sample, have not shown their tails yet.
+        """
         (low, high), (means, variances) = self.bounds(), np.transpose(self.moments)
         margin = _MARGIN * (high - low)
         if self.count < _FEW_VALUES or low == high:
@@ -98,7 +101,7 @@ class Seen:
 
 
 def observed(skeleton: Skeleton, samples: Sequence[Arguments]) -> dict[Operation, Seen]:
-    """The arguments of the curves."""
+    """Runs the samples, and returns the statistics of each curve's argument."""
     seen = {op: Seen() for op in skeleton.curves}
 
     def exact(op: Operation, x: Array) -> Array:
@@ -118,7 +121,7 @@ def observed(skeleton: Skeleton, samples: Sequence[Arguments]) -> dict[Operation
 
 
 def domain(op: Operation, curve: Curve, proven_bounds: Bounds, seen: Seen | None) -> Domain:
-    """A range that the program's author gave is taken as it is."""
+    """Returns the range to fit the curve on. A range that the program's author gave is taken as it is."""
     low, high = proven_bounds
     if seen and not isinstance(op.operands[0].owner, AssumeOp):
         low, high = _extend_range(curve, seen.bounds(), seen.extrapolate(proven_bounds))
@@ -130,7 +133,7 @@ def domain(op: Operation, curve: Curve, proven_bounds: Bounds, seen: Seen | None
 
 
 def _extend_range(curve: Curve, core: Bounds, wanted: Bounds, share: float = _SHARE_TOWARD_POLE) -> Bounds:
-    """As far as is wanted, but well short of any place where the curve is undefined or soars."""
+    """Extends `core` as far as is wanted, but stops well short of any place where the curve is undefined or soars."""
     if curve.of_integers or curve.is_step:
         return wanted
     ceiling = (
@@ -148,7 +151,7 @@ def _extend_range(curve: Curve, core: Bounds, wanted: Bounds, share: float = _SH
 def reach(
     function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], values: Collection[SSAValue]
 ) -> dict[SSAValue, Bounds]:
-    """For the few values of a function in normal form whose range is needed before there are curves."""
+    """Returns the ranges of a few values of a function in normal form, which are needed before there are curves."""
     intervals = all_intervals(function, specs)
     seen = {value: Seen() for value in values if isinstance(value.owner, Operation)}
     for sample in samples if seen else ():

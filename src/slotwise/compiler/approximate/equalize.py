@@ -34,7 +34,7 @@ _MAX_SIZE_RATIO = 16.0
 
 
 def equalise(function: FuncOp, samples: Sequence[Arguments]) -> bool:
-    """In place, once divisors are separated. Says whether any elements were unequal."""
+    """Rescales the elements in place, once divisors are separated. Returns whether any were unequal."""
     block, builder = only_generic(function).body.block, TensorBuilder(Block(), secret_values(function))
     variables = {
         op: op.operands[_SCALING[op.name][0]]

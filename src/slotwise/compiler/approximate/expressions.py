@@ -1,4 +1,4 @@
-"""Finds the expressions of one variable: elementwise ops on one secret and on uniform constants."""
+"""Finds a block's expressions of one variable: elementwise ops on one secret and on uniform constants."""
 
 from __future__ import annotations
 
@@ -22,18 +22,21 @@ _SPARE_LEVELS = 3  # that an approximant must save, to be worth its limited rang
 
 
 def uniform(value: SSAValue) -> float | None:
-    """The number that a constant holds throughout, if there is one."""
+    """Returns the number that a constant holds throughout, if there is one."""
     constant = known(value)
     return None if constant is None or (constant != constant.flat[0]).any() else constant.flat[0].item()
 
 
 def is_nonlinear(op: Operation) -> bool:
-    """Whether the op would need a polynomial, on a secret."""
+    """Returns whether the op would need a polynomial, on a secret."""
     return is_elementwise(op) and op.name not in ON_SECRETS and not isinstance(op, AssumeOp | PolynomialOp)
 
 
 class Expressions:
-    """The ops in `unfused` join none. An integer in `wide` takes too many values for a table."""
+    """The expressions of one block.
+
+    The ops in `unfused` join none. An integer in `wide` takes too many values for a table.
+    """
 
     def __init__(
         self,
@@ -64,11 +67,11 @@ class Expressions:
         return is_nonlinear(op) or op in self.long
 
     def is_used_outside(self, value: SSAValue) -> bool:
-        """Whether something outside its expression reads the value."""
+        """Returns whether something outside its expression reads the value."""
         return any(use.operation not in self.variables for use in value.uses)
 
     def ops_of(self, value: SSAValue) -> list[Operation]:
-        """From its variable to the value, in order."""
+        """Returns the ops from the value's variable to the value, in order."""
         assert isinstance(value.owner, Operation)
         variable, needed, ops = self.variables[value.owner], {value}, []
         for op in reversed(self.variables):
@@ -99,7 +102,7 @@ class Expressions:
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """The last op's result, for any number of values of the variable."""
+    """A function of one variable, made of ops. A call gives the last op's result for any number of values."""
 
     ops: Sequence[Operation]
     variable: SSAValue
@@ -118,7 +121,7 @@ class Expression:
         return values[self.ops[-1].results[0]]
 
     def function(self) -> FuncOp:
-        """On its own, for one scalar."""
+        """Returns the expression as a function of its own, for one scalar."""
         block = Block(arg_types=[element_of(self.variable.type)])
         values: dict[SSAValue, SSAValue] = {self.variable: block.args[0]}
         for op in self.ops:

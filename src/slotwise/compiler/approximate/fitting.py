@@ -1,4 +1,4 @@
-"""The cheapest approximant that keeps within an error, for a function on a range."""
+"""Takes a function, a range and an error, and returns the cheapest approximant that keeps within the error."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _LEVEL_COST, _TERM_COST = 10.0, 0.03  # in products
 
 
 class Domain(NamedTuple):
-    """Values lie between `low` and `high`. Errors may carry them as far as `least` and `most`."""
+    """The range of a curve's argument.
+
+    Values lie between `low` and `high`. Errors may carry them as far as `least` and `most`.
+    """
 
     least: float
     low: float
@@ -32,7 +35,7 @@ class Domain(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """`approximant(x) + offset`"""
+    """What replaces a curve: `approximant(x) + offset`."""
 
     approximant: Approximant | None
     offset: float = 0.0
@@ -55,7 +58,7 @@ class Fit(NamedTuple):
 
 
 class Continuous:
-    """One series, or for two straight lines that meet, a composition if that is cheaper."""
+    """A function on a domain. Its fit is one series, or for two straight lines that meet, a composition if cheaper."""
 
     def __init__(self, function: Function, domain: Domain) -> None:
         self.domain, self.middle = domain, (domain.least + domain.most) / 2
@@ -85,7 +88,7 @@ class Continuous:
 
     @cached_property
     def _kink(self) -> tuple[float, float, float, float] | None:
-        """Its place and its height, the mean of the two slopes, and half their difference."""
+        """The place and the height of its kink, the mean of the two slopes, and half their difference."""
         x, y, near = self.x, self.values, len(self.x) // 64
         with np.errstate(all="ignore"):
             right, left = (y[0] - y[near]) / (x[0] - x[near]), (y[-near] - y[-1]) / (x[-near] - x[-1])
@@ -113,7 +116,7 @@ class Continuous:
 
 
 def step(domain: Domain, start: float, end: float, error: float) -> Fit | None:
-    """0 up to `start` and 1 from `end` on."""
+    """Fits a step that is 0 up to `start` and 1 from `end` on."""
     if domain.most <= start or domain.least >= end:
         return Fit(None, float(domain.least >= end))
     middle, half = (start + end) / 2, (end - start) / 2
@@ -128,7 +131,7 @@ def step(domain: Domain, start: float, end: float, error: float) -> Fit | None:
 
 
 def tabulated(first: int, values: Array, error: float) -> Fit | None:
-    """For a function of the integers from `first` on."""
+    """Fits a function of the integers from `first` on."""
     if not np.ptp(values):
         return Fit(None, float(values[0]))
     points = first + np.arange(len(values), dtype=float)
@@ -138,7 +141,7 @@ def tabulated(first: int, values: Array, error: float) -> Fit | None:
 
 
 def limits(function: Function, x: Array) -> Array:
-    """The function's values, and where one is 0 / 0 or the like, that just beside it."""
+    """Returns the function's values, and where one is 0 / 0 or the like, the value just beside it."""
     with np.errstate(all="ignore"):
         values = np.array(function(x), float)
         if (holes := np.isnan(values)).any():
@@ -156,7 +159,7 @@ def _build_fit(series: Sequence[Array], middle: float, radius: float, points: Ar
 
 
 def _points_toward(start: float, end: float, finest: float) -> Array:
-    """Half of the points, crowded near the start."""
+    """Returns half of an approximant's points, from `start` to `end` and crowded near the start."""
     length, count = max(abs(end - start), 2 * finest), POINTS // 4
     distances = np.append(np.geomspace(finest, length, count), np.linspace(0, length, count))
     return np.asarray(start + np.sign(end - start) * distances)

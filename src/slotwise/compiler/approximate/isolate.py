@@ -1,4 +1,4 @@
-"""Writes a function in normal form as a skeleton.
+"""Takes a function in normal form, and returns its skeleton: every op that is no sum or product is within a curve.
 
 An expression of one variable becomes one curve. Comparisons, maxima and minima of two become curves of the difference,
 and any other op on two small integers a curve of one number that holds both.
@@ -51,7 +51,7 @@ _STEEP_CURVES = ("division", "power", "exp", "exp2", "expm1", "rsqrt", "tan", "s
 def isolate(
     function: FuncOp, as_floats: bool, intervals: Mapping[SSAValue, Interval], unfused: Collection[Operation]
 ) -> Skeleton:
-    """With `as_floats`, secret integers become floats. The ops in `unfused` are fused with no others."""
+    """Returns the skeleton. With `as_floats`, secret integers become floats. The ops in `unfused` join no others."""
     return _Isolator(function, as_floats, intervals, unfused).run()
 
 
@@ -97,7 +97,10 @@ class _Isolator:
         return Skeleton(function, curves, {new: old for old, new in values.items()}, self.extremes)
 
     def _check_casts(self) -> None:
-        """A curve wraps integers as their types do. Where a cast outside one widens a secret, it must not have."""
+        """Refuses a cast that widens a secret which may have wrapped.
+
+        A curve wraps integers as their types do. Where a cast outside one widens a secret, it must not have.
+        """
         block = self.generic.body.block
         needed = set(terminator(block).operands)
         for op in reversed(block.ops):
@@ -107,7 +110,7 @@ class _Isolator:
                     interval(op, [self.intervals[op.operands[0]]], secret=True)
 
     def _rewrite(self, op: Operation) -> SSAValue | None:
-        """None for a value that is only part of a curve."""
+        """Rewrites the op, and returns its new result, or None for a value that is only part of a curve."""
         result = op.results[0]
         if result not in self.secrets:
             return self.builder.append(op.clone(self.values))
@@ -187,7 +190,10 @@ class _Isolator:
         return result
 
     def _rewrite_extreme(self, curve: Curve, a: SSAValue, b: SSAValue) -> SSAValue:
-        """`a` is secret. The absolute value takes half the terms, and passes on less noise."""
+        """Writes a maximum or a minimum with a curve of the difference.
+
+        `a` is secret. The absolute value takes half the terms, and passes on less noise.
+        """
         builder, larger = self.builder, curve.name == "maximum"
         difference = builder.arithmetic("sub", a, b)
         if self.as_floats and b in builder.secrets:
@@ -206,6 +212,7 @@ class _Isolator:
         return result
 
     def _rewrite_integer_pair(self, op: Operation, curve: Curve) -> SSAValue:
+        """Writes an op on two small integers as a curve of one number that holds both."""
         builder = self.builder
         (first_value, count, first), (second_value, _, second) = (
             self._encode_digit(value, op) for value in op.operands
@@ -221,7 +228,7 @@ class _Isolator:
         return self._emit_curve(both, replace(curve, exact=exact), op.results[0].type)
 
     def _encode_digit(self, value: SSAValue, op: Operation) -> tuple[Callable[[Array], Array], Array, SSAValue]:
-        """Numbers an operand's values from 0. Gives the value for each number, their count, and the numbers."""
+        """Numbers an operand's values from 0. Returns the value for each number, their count, and the numbers."""
         if (constant := known(value)) is not None:
             distinct, ranks = np.unique(widened(constant), return_inverse=True)
             numbers = self.builder.constant(ranks.reshape(constant.shape), self.wide_type)
@@ -239,7 +246,7 @@ class _Isolator:
         return self.builder.append(op)
 
     def _widen(self, value: SSAValue, reader: Operation | None = None) -> SSAValue:
-        """A `reader` looks at its value, so it must not have wrapped."""
+        """Returns the value in the wide type. A `reader` looks at its value, so it must not have wrapped."""
         unsigned = reader is not None and reads_unsigned(reader)
         if reader and value in self.secrets and not is_float(value.type):
             require_unwrapped(value.type, self.intervals[value], unsigned or element_of(value.type) == i1, "reads")

@@ -1,6 +1,6 @@
-"""What errors in the curves do to a program: bounded from intervals, or measured on samples.
+"""Finds what errors in the curves do to a skeleton's results: bounded from intervals, or measured on samples.
 
-Either gives a *strain*: the largest error of a result or of a curve's argument, over what that one is allowed.
+Either gives an *error ratio*: the largest error of a result or of a curve's argument, over what that one is allowed.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ Errors = Mapping[Operation, float]
 def bound_error_ratio(
     skeleton: Skeleton, fitters: Fitters, intervals: Mapping[SSAValue, Interval], allowed: Array, given: Errors
 ) -> float:
-    """For any input within the bounds, if each curve is off by at most the given amount."""
+    """Bounds the error ratio for any input within the bounds, if each curve is off by at most the given amount."""
     errors: dict[SSAValue, Array] = {}
     ratios = [0.0]
     for op in skeleton.ops:
@@ -66,7 +66,7 @@ def _propagate_error(op: Operation, errors: list[Array], sizes: list[Array]) -> 
 
 
 class ClearRun(ABC):
-    """The program in the clear, with the argument and the value of each curve."""
+    """One run of the program in the clear, which keeps the argument and the value of each curve."""
 
     def __init__(self, skeleton: Skeleton, arguments: Arguments, checks: bool = False) -> None:
         self.arguments: dict[Operation, Array] = {}
@@ -77,7 +77,7 @@ class ClearRun(ABC):
     def value(self, op: Operation, x: Array) -> Array: ...
 
     def errors(self, other: ClearRun) -> Array:
-        """The largest difference in each result."""
+        """Returns the largest difference in each result."""
         with np.errstate(all="ignore"):
             return np.nan_to_num([peak(a - b) for a, b in zip(self.results, other.results, strict=True)], nan=np.inf)
 
@@ -92,6 +92,8 @@ class ClearRun(ABC):
 
 
 class Actual(ClearRun):
+    """A run with the polynomials in place of the curves."""
+
     def __init__(self, skeleton: Skeleton, arguments: Arguments, fits: Mapping[Operation, Fit]) -> None:
         self.fits = fits
         super().__init__(skeleton, arguments)
@@ -101,7 +103,10 @@ class Actual(ClearRun):
 
 
 class Ideal(ClearRun):
-    """A comparison of operands within the tolerance gives what it `actually` does, if that is between its answers.
+    """A run with the curves that the polynomials aim at.
+
+    A comparison of operands within the tolerance gives what it does in the `fitted_run`, if that is between its
+    answers.
 
     A `strict` run allows that only where a blend means something. `checks` is as for `Skeleton.run`.
     """
@@ -129,7 +134,7 @@ class Ideal(ClearRun):
 
 
 class PerturbedRun(ClearRun):
-    """Some curves are off by an amount, at random or always upward. Comparisons stay as they were."""
+    """A run in which some curves are off by an amount, at random or always upward. Comparisons stay as they were."""
 
     def __init__(self, skeleton: Skeleton, arguments: Arguments, ideal: Ideal, errors: Errors, random: bool) -> None:
         self.ideal, self.perturbations, self.signs = ideal, errors, np.random.default_rng(0) if random else None

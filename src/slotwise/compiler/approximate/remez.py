@@ -13,7 +13,7 @@ _CONVERGED_RATIO = 1.01
 
 
 def fit_minimax(angles: Array, values: Array, orders: Array, start: Array, evaluate: Callable[[Array], Array]) -> Array:
-    """The weights of the given orders, for the points `cos(angles)`. They are never worse than `start`."""
+    """Returns the weights of the given orders, for the points `cos(angles)`. They are never worse than `start`."""
     best, error = start, values - evaluate(start)
     least = peak(error)
     for _ in range(_MAX_ROUNDS):
@@ -33,7 +33,7 @@ def fit_minimax(angles: Array, values: Array, orders: Array, start: Array, evalu
 
 
 def _find_alternation(error: Array, count: int) -> Array:
-    """The places of at most so many of the largest extremes, with signs that alternate."""
+    """Returns the places of at most so many of the largest extremes, with signs that alternate."""
     sizes, changes = np.abs(error), np.diff(error > 0, prepend=error[0] <= 0)
     runs = np.cumsum(changes) - 1
     tops = np.flatnonzero(sizes == np.maximum.reduceat(sizes, np.flatnonzero(changes))[runs])

@@ -32,7 +32,10 @@ def fold_scales(function: FuncOp) -> None:
             depths[op.results[0]] = max(depths.get(value, 0) for value in op.operands) + levels(op, builder.secrets)
 
     def scale_value(value: SSAValue, factor: float, depth: int, distance: int) -> SSAValue | None:
-        """A term that is less deep than the sum, as a residual is, has a level to spare."""
+        """Returns `factor * value`, if that adds no depth.
+
+        A term that is less deep than the sum, as a residual is, has a level to spare.
+        """
         if scaling := find_free_scaling(Counter([value]), np.asarray(factor), builder.secrets):
             return scaling.build(builder)
         if value not in builder.secrets or depths.get(value, 0) < depth:

@@ -40,7 +40,7 @@ _HIGHEST_POWER = 1 << 16
 
 
 def separate(function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAValue, Bounds]], tolerance: float) -> None:
-    """`ranges_of` gives the range of each secret that is rounded."""
+    """Rewrites the function's ops. `ranges_of` gives the range of each secret that is rounded."""
     block = only_generic(function).body.block
     builder = TensorBuilder(Block(), secret_values(function))
     for op in [op for op in block.ops if isinstance(op, AssumeOp) and op.value not in builder.secrets]:
@@ -84,7 +84,10 @@ def _rewrite_op(builder: TensorBuilder, op: Operation) -> SSAValue | None:
 
 
 def _rewrite_clip(builder: TensorBuilder, op: Operation) -> SSAValue | None:
-    """`min(max(x, low), high)` is `max(x, low) - max(x, high) + high`, whose kinks take their levels side by side."""
+    """Writes `min(max(x, low), high)` as `max(x, low) - max(x, high) + high`.
+
+    Those two kinks take their levels side by side.
+    """
     inner, last = sorted(op.operands, key=lambda value: value not in builder.secrets)
     if not (isinstance(inner.owner, Operation) and inner.owner.name == _OPPOSITES[op.name]):
         return None
@@ -98,7 +101,10 @@ def _rewrite_clip(builder: TensorBuilder, op: Operation) -> SSAValue | None:
 
 
 def _apply_before_broadcast(builder: TensorBuilder, value: SSAValue, apply: Callable[[SSAValue], SSAValue]) -> SSAValue:
-    """A divisor is often broadcast. Inverting it first takes fewer slots, and joins the ops that it came from."""
+    """Applies a function to the value, or to its source if it is a broadcast.
+
+    A divisor is often broadcast. Inverting it first takes fewer slots, and joins the ops that it came from.
+    """
     gather = value.owner
     if isinstance(gather, GatherOp) and len(gather.sources) == 1 and gather.index.min() >= 0:
         source = gather.sources[0]
@@ -116,7 +122,7 @@ def _emit_power(builder: TensorBuilder, base: SSAValue, power: int) -> SSAValue:
 
 
 def _rewrite_rounding(builder: TensorBuilder, op: Operation, low: float, high: float, tolerance: float) -> SSAValue:
-    """A rounding counts the thresholds that its operand has passed, all in one comparison."""
+    """Writes a rounding as a count of the thresholds that its operand has passed, all in one comparison."""
     rounded, element = _ROUNDINGS[op.name], element_of(op.results[0].type)
     if not high - low < _MAX_JUMPS:
         raise UnsupportedError(
@@ -138,12 +144,12 @@ def _rewrite_rounding(builder: TensorBuilder, op: Operation, low: float, high: f
 
 
 def _emit_is_positive(builder: TensorBuilder, value: SSAValue, element: Attribute) -> SSAValue:
-    """1 where the value is positive, and else 0."""
+    """Emits 1 where the value is positive, and else 0."""
     zero, predicate = builder.constant(np.zeros(()), element_of(value.type)), CmpfOp.PREDICATES.index("ogt")
     bits = builder.elementwise(CmpfOp.name, [value, zero], i1, {"predicate": IntegerAttr(predicate, 64)})
     return builder.elementwise(bit_cast(element), [bits], element)
 
 
 def _propagate_assumption(op: AssumeOp) -> None:
-    """What is assumed of a value for one op holds for the later ones too, which can then be fused with it."""
+    """Makes what is assumed of a value for one op hold for the later ones too, which can then be fused with it."""
     op.value.replace_uses_with_if(op.result, lambda use: op.is_before_in_block(use.operation))

@@ -1,4 +1,4 @@
-"""The sign of a number between -1 and 1, as a composition of odd polynomials.
+"""Approximates the sign of a number between -1 and 1 by a composition of odd polynomials, given a gap and an error.
 
 One polynomial that turns within a gap of `g` needs a degree of some `1 / g`. Here each stage but the last only widens
 the gap, by almost its degree, and the last one flattens what lies outside it. So the products add up, where the degrees
@@ -29,12 +29,12 @@ _STEPS_IN_A_BIT = 8  # gaps and errors are rounded down to these, so that result
 
 
 def fit_sign(gap: float, error: float) -> Composition | None:
-    """Within the error of 1 from the gap up."""
+    """Returns a composition that is within the error of 1 from the gap up."""
     return _fit_sign(_round_down(gap), _round_down(error))
 
 
 def fit_sign_for_abs(error: float) -> Composition | None:
-    """`x * sign(x)` is within the error of `abs(x)` everywhere."""
+    """Returns a composition for which `x * sign(x)` is within the error of `abs(x)` everywhere."""
     return _fit_sign_for_abs(_round_down(error))
 
 
@@ -59,7 +59,7 @@ def _fit_sign_for_abs(error: float) -> Composition | None:
 
 
 def _enumerate_depths(least: float) -> Iterator[list[int]]:
-    """The depths of the stages, for ever larger totals."""
+    """Yields the depths of the stages, for ever larger totals."""
     for total in range(max(int(least), 2), _MAX_DEPTH):
         for last in range(2, min(total, _MAX_STAGE_DEPTH) + 1):
             rest = total - last
@@ -69,7 +69,7 @@ def _enumerate_depths(least: float) -> Iterator[list[int]]:
 
 
 def _compose(gap: float, depths: list[int]) -> tuple[Composition, float]:
-    """With its largest error outside the gap."""
+    """Returns a composition of stages with these depths, and its largest error outside the gap."""
     stages = []
     for depth in depths[:-1]:
         series, ripple = _fit_stage(depth, max(_round_down(gap), _MIN_GAP / 2**depth))
@@ -81,7 +81,7 @@ def _compose(gap: float, depths: list[int]) -> tuple[Composition, float]:
 
 @cache
 def _fit_stage(depth: int, gap: float) -> tuple[Array, float]:
-    """The odd series that is nearest to 1 from the gap up, and how near."""
+    """Returns the odd series that is nearest to 1 from the gap up, and how near."""
     square = np.sin(np.linspace(0, np.pi / 2, _GRID_POINTS)) ** 2
     angles, orders = np.arccos(np.sqrt(gap**2 + (1 - gap**2) * square).clip(0, 1)), np.arange(1, 1 << depth, 2)
     basis, ones = np.cos(np.outer(angles, orders)), np.ones(_GRID_POINTS)

@@ -26,7 +26,10 @@ _MAX_EXPONENT_RANGE = 12.0  # in an exponent. Beyond that, the sum's range costs
 
 
 class _Shift(NamedTuple):
-    """A value is `f + rate * m[owners]`, or `f * exp(rate * m[owners])`, for an `f` that does not depend on `m`."""
+    """How a value depends on the maximum `m`.
+
+    A value is `f + rate * m[owners]`, or `f * exp(rate * m[owners])`, for an `f` that does not depend on `m`.
+    """
 
     owners: Array
     rate: float = 1.0
@@ -34,7 +37,7 @@ class _Shift(NamedTuple):
 
 
 def drop_shifts(function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAValue, Bounds]]) -> None:
-    """Works in place, on a function in normal form. `ranges_of` gives the range of each maximum."""
+    """Replaces the maxima in place, in a function in normal form. `ranges_of` gives the range of each maximum."""
     block, secrets = only_generic(function).body.block, secret_values(function)
     maxima = [op for op in block.ops if op.name in ("arith.maximumf", "arith.maxnumf") and op.results[0] in secrets]
     rates = {op.results[0]: rate for op in maxima if (rate := _rate_if_cancelled(op)) is not None}
@@ -47,7 +50,7 @@ def drop_shifts(function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAV
 
 
 def _rate_if_cancelled(maximum: Operation) -> float | None:
-    """The greatest rate at which it enters an exponent, or None if a result may depend on it."""
+    """Returns the greatest rate at which the maximum enters an exponent, or None if a result may depend on it."""
     value, op = maximum.results[0], maximum
     shifts: dict[SSAValue, _Shift] = {value: _Shift(numbered(shape_of(value.type)))}
     unread = {use.operation for use in value.uses}
@@ -88,7 +91,7 @@ def _propagate_shift(op: Operation, operands: list[_Shift | None]) -> _Shift | N
 
 
 def _propagate_through_sum(op: ContractOp, shift: _Shift, factor: int) -> _Shift | None:
-    """A factor comes out of a sum whose terms all share it."""
+    """Returns the shift of a contract's result. A factor comes out of a sum whose terms all share it."""
     labels, shape = list(op.labels[factor]), shape_of(op.result.type)
     if not shift.multiplies or len(set(labels)) < len(labels):
         return None

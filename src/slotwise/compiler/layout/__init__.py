@@ -1,1 +1,1 @@
-"""Lay out: give every secret value a layout."""
+"""Lays out: takes a function in normal form, and gives every secret value a layout."""

@@ -19,18 +19,18 @@ from slotwise.fhe.layout import Layout
 
 
 def spread(access: Access, sizes: Shape) -> LinearMap:
-    """The map that copies an operand to every point of the iteration space that reads it."""
+    """Returns the map that copies an operand to every point of the iteration space that reads it."""
     points = (access.rows[..., None] + access.taps).reshape(sizes)
     return LinearMap(Access(points, np.zeros(1, np.int64), access.through))
 
 
 def total(sizes: Shape, kept: int) -> LinearMap:
-    """The map that adds up the iteration space along all but its first `kept` axes."""
+    """Returns the map that adds up the iteration space along all but its first `kept` axes."""
     return LinearMap(Access.einsum(numbered(sizes), range(len(sizes)), sizes, kept))
 
 
 def choose_layouts(operands: Sequence[tuple[Access, Layout]], sizes: Shape, slots: int) -> tuple[Layout, Layout]:
-    """The layouts of the iteration space and of the result."""
+    """Returns the layouts of the iteration space and of the result."""
     kept = operands[0][0].rows.ndim
     spreads = [(spread(access, sizes), source) for access, source in operands]
     summing = total(sizes, kept)

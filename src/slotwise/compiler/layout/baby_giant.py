@@ -1,4 +1,4 @@
-"""Baby-step giant-step: d diagonals with about 2 sqrt(d) rotations.
+"""Splits the shifts of d diagonals into baby steps and giant steps, which take about 2 sqrt(d) rotations.
 
 A shift splits into a baby step, applied to the input, and a giant step, applied to a sum of products. The split is by
 the digits of the shift, counted in units of the diagonals' own spacing: a transpose has them 2^k - 1 apart.
@@ -18,7 +18,7 @@ from slotwise.base.arrays import Array
 
 
 class BabyStepCost(NamedTuple):
-    """In giant steps."""
+    """What a baby step costs, in giant steps."""
 
     each: float
     first: float = 0  # more, for each ciphertext that takes any
@@ -33,7 +33,10 @@ FORBIDDEN = BabyStepCost(1e9)
 
 @dataclass(frozen=True, eq=False)
 class BabyGiantSteps:
-    """Each diagonal's shift is its baby step plus its giant step, modulo the slot count."""
+    """The rotations that reach some diagonals.
+
+    Each diagonal's shift is its baby step plus its giant step, modulo the slot count.
+    """
 
     babies: Array
     giants: Array
@@ -42,7 +45,7 @@ class BabyGiantSteps:
 
 
 def split(sources: Array, shifts: Array, slots: int, baby_cost: BabyStepCost = SEPARATE) -> BabyGiantSteps:
-    """The cheapest steps for diagonals that read the given ciphertexts at the given shifts."""
+    """Returns the cheapest steps for diagonals that read the given ciphertexts at the given shifts."""
     return _plan_steps(tuple((sources - sources[:1]).tolist()), tuple(shifts.tolist()), slots, baby_cost)
 
 
@@ -50,7 +53,7 @@ def split(sources: Array, shifts: Array, slots: int, baby_cost: BabyStepCost = S
 def _plan_steps(
     ciphertexts: tuple[int, ...], distances: tuple[int, ...], slots: int, baby_cost: BabyStepCost
 ) -> BabyGiantSteps:
-    """The ciphertexts of one large tensor mostly have the same diagonals."""
+    """Does the search, with a cache. The ciphertexts of one large tensor mostly have the same diagonals."""
     sources, shifts, options = np.array(ciphertexts, np.int64), np.array(distances, np.int64), []
     for unit in dict.fromkeys([1, _odd_spacing(sources * slots + shifts)]):
         counts = shifts * pow(unit, -1, slots) % slots
@@ -72,7 +75,7 @@ def _plan_steps(
 
 
 def _odd_spacing(diagonals: Array) -> int:
-    """The odd part of the commonest gap between diagonals. Digits take care of the powers of two."""
+    """Returns the odd part of the commonest gap between diagonals. Digits take care of the powers of two."""
     gaps = np.diff(np.unique(diagonals))
     gap = statistics.mode(gaps.tolist() or [1])
     return int(gap // (gap & -gap))

@@ -1,4 +1,4 @@
-"""The layouts that the search tries for a linear map's result, and for an argument that it reads."""
+"""Lists the layouts that the search tries for a linear map's result, and for an argument that it reads."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ _MAX_SEEDED_ELEMENTS = 1 << 16
 
 
 def max_ciphertexts(shape: Shape, slots: int) -> int:
-    """An argument takes at most twice the ciphertexts that it needs."""
+    """Returns the most ciphertexts that an argument may take: twice what it needs."""
     return 2 * -(-math.prod(shape) // slots)
 
 
 def standard_layouts(shape: Shape, slots: int) -> list[Layout]:
-    """Row-major with and without padding, and a spread of the other seeds."""
+    """Returns the row-major layouts with and without padding, and an even sample of the other seeds."""
     layouts = [Layout.row_major(shape), Layout.unpadded(shape)]
     if math.prod(shape) <= _MAX_SEEDED_ELEMENTS:
         listed = list(islice(each_seed(shape, slots), _MAX_LISTED_SEEDS))
@@ -37,7 +37,10 @@ def standard_layouts(shape: Shape, slots: int) -> list[Layout]:
 
 
 def argument_layout(shape: Shape, table: Array, slots: int, reserved: Array | None = None) -> Layout | None:
-    """The table as a layout, if it is within the limit. Elements that it lacks go in unused, unreserved slots."""
+    """Returns the table as a layout, if it is within the limit.
+
+    Elements that it lacks go in unused, unreserved slots.
+    """
     present = np.zeros(math.prod(shape) + 1, bool)
     present[table] = True
     if len(missing := np.flatnonzero(~present[:-1])):
@@ -54,7 +57,7 @@ def argument_layout(shape: Shape, table: Array, slots: int, reserved: Array | No
 
 
 def pull_back_layout(layout: Layout, index: Array, shape: Shape, slots: int) -> Layout | None:
-    """The layout of a gather's source in which the gather, in the given layout, moves nothing."""
+    """Returns the layout of a gather's source in which the gather, in the given layout, moves nothing."""
     if len(layout.index(slots)) > max_ciphertexts(shape, slots):
         return None
     held = np.concatenate(list(layout.index(slots).values()))
@@ -62,7 +65,7 @@ def pull_back_layout(layout: Layout, index: Array, shape: Shape, slots: int) -> 
 
 
 def result_layouts(linear: LinearMap, source: Layout, slots: int) -> list[Layout]:
-    """Compact ones, and ones that stay beside their terms.
+    """Returns layouts for the map's result: compact ones, and ones that stay beside their terms.
 
     Among those, the axes that share their terms try each run of the bits that are left. Folds fill the rest.
     """
@@ -85,7 +88,10 @@ def result_layouts(linear: LinearMap, source: Layout, slots: int) -> list[Layout
 
 
 def layouts_with_rotated_copies(linear: LinearMap, source: Layout, target: Layout, slots: int) -> Iterator[Layout]:
-    """The source with rotated copies of itself, in spare slots or ciphertexts. Each stands in for some diagonals."""
+    """Yields the source with rotated copies of itself, in spare slots or ciphertexts.
+
+    Each copy stands in for some diagonals.
+    """
     width = max(source.period, min(target.period, slots))
     room = max_ciphertexts(source.shape, slots) * slots // max(width, len(source.index(slots)) * min(width, slots))
     if room < 2 or (width > slots and target.period > slots and len(source.index(slots)) * slots != width):

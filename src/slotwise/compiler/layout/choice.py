@@ -1,4 +1,4 @@
-"""What a layout strategy decides, and how that is written into a function."""
+"""Holds the layouts that a strategy has chosen, and writes them into a function as attributes and conversions."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from slotwise.fhe.layout import Layout
 
 @dataclass
 class Choice:
-    """A gather that only contracts read needs no layout."""
+    """The layouts of a function's secret values. A gather that only contracts read needs no layout."""
 
     layouts: dict[SSAValue, Layout] = field(default_factory=dict)
     spaces: dict[SSAValue, Layout] = field(default_factory=dict)  # for each product of two secrets, by its result
@@ -31,7 +31,7 @@ class Choice:
         return max(layout.period for layout in (*self.layouts.values(), *self.spaces.values()))
 
     def for_copy(self, values: dict[SSAValue, SSAValue]) -> Choice:
-        """The same choice for a clone of the function."""
+        """Returns the same choice for a clone of the function."""
         return Choice(
             {values[value]: layout for value, layout in self.layouts.items()},
             {values[value]: layout for value, layout in self.spaces.items()},

@@ -1,4 +1,4 @@
-"""What the search expects work to cost, before the parameters are chosen."""
+"""Predicts the time of ops for the layout search, from the target and a depth, before the parameters are chosen."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _BOOTSTRAP_LEVELS = 12  # that it gives
 
 @dataclass(frozen=True)
 class CostModel:
-    """In milliseconds. A value's `depth` is the most products on a path to it, and each product drops one prime."""
+    """Predicts times in milliseconds.
+
+    A value's `depth` is the most products on a path to it, and each product drops one prime.
+    """
 
     target: Target
     total_depth: int  # the least that the program can have
@@ -31,7 +34,10 @@ class CostModel:
 
     @cached_property
     def special_primes(self) -> int:
-        """A ring that holds one large prime has no room for a special one. Integers of low depth need none."""
+        """Returns how many special primes key switching has.
+
+        A ring that holds one large prime has no room for a special one. Integers of low depth need none.
+        """
         goes_without = MAX_LOG_QP.get(self.target.ring.degree, math.inf) <= MAX_PRIME_BITS or (
             self.target.scheme != "ckks" and self.total_depth <= 1
         )
@@ -67,23 +73,23 @@ class CostModel:
         return CLIENT_SHARE * self.op_ms("decrypt", depth) + sending
 
     def rescale_ms(self, depth: int) -> float:
-        """A product is rescaled before the next."""
+        """Returns the time to rescale a product, which is done before the next."""
         return self.op_ms("rescale", depth) if depth < self.total_depth and self.target.scheme != "bfv" else 0.0
 
     def level_ms(self) -> float:
-        """One ciphertext's share of a bootstrap, for each level that it spends."""
+        """Returns one ciphertext's share of a bootstrap, for each level that it spends."""
         return 0.0
 
     def after_product_ms(self, depth: int) -> float:
-        """For each ciphertext that it leaves."""
+        """Returns the time for the rescale and the level that a product takes, for each ciphertext that it leaves."""
         return self.rescale_ms(depth) + self.level_ms()
 
     def live_ms(self, depth: int) -> float:
-        """The least that a ciphertext will yet cost: it will be worked on, or sent."""
+        """Returns the least that a ciphertext will yet cost: it will be worked on, or sent."""
         return self.op_ms("rotate", depth)
 
     def kernel_ms(self, counts: OpCounts, depth: int, has_late_weights: bool) -> float:
-        """`depth` is that of its result. `has_late_weights` weights are encoded in every run."""
+        """Returns the time of a linear kernel whose result has this `depth`. Late weights are encoded in every run."""
         primes, rotate, switch = self.primes(depth), self.op_ms("rotate", depth), self.op_ms("switch", depth)
         rotations = counts.inputs * self.op_ms("split", depth) + counts.babies * switch + counts.rotations * rotate
         diagonals = counts.diagonals * (self.op_ms("dot", depth) + has_late_weights * self.op_ms("encode", depth))
@@ -97,7 +103,7 @@ class CostModel:
         return rotations + counts.folds * fold + diagonals + others
 
     def depth_penalty(self, depth: int) -> float:
-        """The factor on the cost of everything, if the program turns out this deep."""
+        """Returns the factor on the cost of everything, if the program turns out this deep."""
         return float(((self.primes(0) + 1 + max(depth - self.total_depth, 0)) / (self.primes(0) + 1)) ** 1.5)
 
     @property
@@ -108,7 +114,7 @@ class CostModel:
 
 
 class _BootstrappingCostModel(CostModel):
-    """Where the bootstraps fall is not known yet, so every op is priced halfway between two."""
+    """Prices every op halfway between two bootstraps, since where they fall is not known yet."""
 
     bootstraps = True
 
@@ -129,7 +135,7 @@ class _BootstrappingCostModel(CostModel):
         return self._bootstrap_ms
 
     def kernel_ms(self, counts: OpCounts, depth: int, has_late_weights: bool) -> float:
-        """Plaintexts of this size are too many to keep, so all are encoded in every run."""
+        """Counts all weights as late: plaintexts of this size are too many to keep, so all are encoded in every run."""
         return super().kernel_ms(counts, depth, has_late_weights=True)
 
     def depth_penalty(self, depth: int) -> float:

@@ -46,7 +46,7 @@ class HoistConversions(ModulePass):
 
 
 def hoist_conversions(function: FuncOp, choice: Choice, slots: int) -> Choice:
-    """For a function that is not laid out yet."""
+    """Returns the choice with its conversions hoisted, for a function that is not laid out yet."""
     hoister = _Hoister(function, dict(choice.layouts), slots)
     for op in reversed(only_generic(function).body.block.ops):
         if _is_elementwise(op) and (layout := hoister.layouts.get(op.results[0])):
@@ -92,7 +92,7 @@ class _Hoister:
         )
 
     def _count_moves(self, value: SSAValue, moved: dict[SSAValue, Layout]) -> int:
-        """The conversions of the value, and one more if it is a gather that moves elements."""
+        """Counts the conversions of the value, and one more if it is a gather that moves elements."""
 
         def layout(each: SSAValue) -> Layout:
             return moved.get(each) or self.layouts[each]
@@ -112,7 +112,7 @@ def _is_elementwise(op: Operation) -> bool:
 
 
 def _strip_layouts(function: FuncOp) -> Choice:
-    """The function's layouts. They are removed from it, and so are the ops that convert and assign them."""
+    """Removes the function's layouts and the ops that convert and assign them, and returns the layouts."""
     generic, secrets, choice = only_generic(function), secret_values(function), Choice()
     for argument, attributes in zip(generic.body.block.args, argument_attributes(generic), strict=True):
         choice.layouts[argument] = read_layout(attributes, shape_of(argument.type))

@@ -1,4 +1,4 @@
-"""Layouts of the iteration space of a secret times a secret, and the packings of the arguments that suit them.
+"""Finds layouts for the iteration space of a secret times a secret, and the packings of the arguments that suit them.
 
 A slot's number has four fields: the batch, the left factor's own outputs, the right factor's, and the terms that are
 folded. The other terms count ciphertexts. Those can be *rolled*, as in Cannon's algorithm: which of them a slot takes
@@ -61,7 +61,10 @@ class _Tiling(NamedTuple):
 def find_space_layouts(
     factors: Sequence[Access], limits: Sequence[int], sizes: Shape, slots: int, count: int
 ) -> Iterator[SpaceLayout]:
-    """The most promising. `limits` limits the ciphertexts of each factor, and is 0 for one that is packed already."""
+    """Yields the most promising layouts.
+
+    `limits` has the most ciphertexts for each factor, and 0 for one that is packed already.
+    """
     shape, (left, right) = factors[0].rows.shape, (set(access.shared_axes) for access in factors)
     kinds = [(axis in right) + 2 * (axis in left) for axis in range(len(shape))]
     axes = [[axis for axis, kind in enumerate(kinds) if kind in wanted] for wanted in ((0, 3), (1,), (2,))]
@@ -81,7 +84,10 @@ def find_space_layouts(
 
 
 def _shortlist(tilings: list[_Tiling], count: int) -> list[_Tiling]:
-    """What a level costs, and which result suits later ops, depends on the whole program. So each kind gets a place."""
+    """Picks the tilings to try.
+
+    What a level costs, and which result suits later ops, depends on the whole program. So each kind gets a place.
+    """
     if count == 1:
         return [min(tilings, key=lambda tiling: tiling.cost * _LEVEL_COST**tiling.masked)]
     # Mirror images cost the same, unless a factor comes in a layout of its own, which may suit one side better.
@@ -108,7 +114,7 @@ def _enumerate_tilings(extents: tuple[int, ...], limits: Sequence[int], slots: i
 def _enumerate_rolls(
     fields: Sequence[int], tiles: Sequence[int], limits: Sequence[int], slots: int, flipped: bool
 ) -> Iterator[_Tiling]:
-    """The ways to roll these fields, with halos where they fit."""
+    """Yields the ways to roll these fields, with halos where they fit."""
     batch, rows, columns, folds = fields = (fields[0], fields[1 + flipped], fields[2 - flipped], fields[3])
     outputs, folding = math.prod(tiles[:3]), math.log2(folds) if _are_powers_of_two(folds) else folds - 1
     in_bits = _are_powers_of_two(columns, folds)
@@ -131,7 +137,7 @@ def _enumerate_rolls(
 
 
 def _list_supplies(roll: int, along: int, groups: int, limit: int, in_bits: bool, wraps: bool) -> list[_FactorSupply]:
-    """For `groups` ciphertexts of `roll` turns each, the best first.
+    """Returns the ways to supply `groups` ciphertexts of `roll` turns each, the best first.
 
     A field is `in_bits` if folds can copy an element along it, and `wraps` if it can span a whole period.
     """
@@ -153,25 +159,28 @@ def _are_powers_of_two(*sizes: int) -> bool:
 
 
 def _field_sizes(extent: int, limit: int, tiles: int = _MAX_TILES) -> list[int]:
-    """Powers of two, and the least sizes that hold the extent in up to so many tiles."""
+    """Returns powers of two, and the least sizes that hold the extent in up to so many tiles."""
     sizes = {*powers_up_to(power_of_two(extent)), *(-(-extent // count) for count in range(1, tiles + 1))}
     return sorted(size for size in sizes if size <= limit)
 
 
 def _fold_sizes(terms: int, room: int) -> list[int]:
-    """A power of two folds in logarithmic time. Any other size takes a rotation for each term, so it must be small."""
+    """Returns the sizes to try for the fold field.
+
+    A power of two folds in logarithmic time. Any other size takes a rotation for each term, so it must be small.
+    """
     sizes = {*powers_up_to(power_of_two(terms)), *range(1, min(terms, MOST_BARE_ROTATIONS) + 1)}
     return sorted(size for size in sizes if size <= room)
 
 
 def _slot_number(tiling: _Tiling, batch: Array, row: Array, column: Array, fold: Array | int) -> Array:
-    """Rows are the highest field, where a rotation wraps around by itself."""
+    """Returns the slot with these fields. Rows are the highest field, where a rotation wraps around by itself."""
     width = tiling.fields[2] + tiling.supplies[0].halo
     return np.asarray(row * tiling.row_step + (batch % tiling.fields[0] * width + column) * tiling.fields[3] + fold)
 
 
 def _positions(tiling: _Tiling, extents: Shape, terms: int, slots: int) -> tuple[Array, Array]:
-    """Of each point `[batch, row, column, term]`, and of each output."""
+    """Returns the position of each point `[batch, row, column, term]`, and that of each output."""
     fields, roll = tiling.fields, tiling.roll
     batch, row, column, term = np.indices((*extents, terms), sparse=True)
     counts = [-(-extent // field) for extent, field in zip(extents, fields, strict=False)]
@@ -184,7 +193,7 @@ def _positions(tiling: _Tiling, extents: Shape, terms: int, slots: int) -> tuple
 
 
 def _factor_table(tiling: _Tiling, elements: Array, side: int, slots: int) -> Array:
-    """The factor as some turns of the space hold it. `elements[batch, output, term]` is what a term reads."""
+    """Returns the factor as some turns of the space hold it. `elements[batch, output, term]` is what a term reads."""
     fields, roll, (turns, halo, *_) = tiling.fields, tiling.roll, tiling.supplies[side]
     batches, outputs, terms = elements.shape
     rounds, output_field = -(-terms // (fields[3] * roll)), fields[1 + side]

@@ -87,7 +87,7 @@ class _Propagator:
         return result
 
     def _ensure_layout(self, value: SSAValue) -> Layout:
-        """The value's layout. A gather that is still without one gets the layout that suits it alone."""
+        """Returns the value's layout. A gather that is still without one gets the layout that suits it alone."""
         if value in self.layouts:
             return self.layouts[value]
         gather, shape = value.owner, shape_of(value.type)

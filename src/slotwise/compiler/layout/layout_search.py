@@ -78,7 +78,7 @@ def least_depth(function: FuncOp) -> int:
 
 
 def finalists(function: FuncOp, target: Target, with_baseline: bool = True) -> list[Finalist]:
-    """The best plan of each depth that no shallower one beats, and the baseline. The cheapest comes first."""
+    """Returns the best plan of each depth that no shallower one beats, and the baseline. The cheapest comes first."""
     cost_model = cost_model_for(target, least_depth(function))
     search = _BeamSearch(planner := Planner(function, cost_model))
     plans = search.run()
@@ -142,7 +142,7 @@ class _BeamSearch:
         return (plan.ms + sent) * self.cost_model.depth_penalty(plan.depth)
 
     def _prune(self, plans: Iterable[Plan], dead: set[SSAValue]) -> list[Plan]:
-        """The best few, each in its own state. The shallowest stays too, in case no other fits the ring."""
+        """Keeps the best few plans, each in its own state. The shallowest stays too, in case no other fits the ring."""
         best: dict[object, tuple[float, Plan]] = {}
         for plan in plans:
             if dead:
@@ -162,13 +162,16 @@ class _BeamSearch:
         return ranked[:_BEAM_WIDTH] + ([] if any(plan is shallowest for plan in ranked[:_BEAM_WIDTH]) else [shallowest])
 
     def _state_of(self, plan: Plan) -> Hashable:
-        """Between bootstraps a level is paid for when it is spent, and so makes no difference later."""
+        """Returns what tells plans apart for the ops to come.
+
+        Between bootstraps a level is paid for when it is spent, and so makes no difference later.
+        """
         if self.cost_model.bootstraps:
             return frozenset((value, each.layout, each.clean) for value, each in plan.placed.items())
         return plan.depth, frozenset(plan.placed.items())
 
     def _find_deferred_ops(self) -> set[Operation]:
-        """The ops whose first user gives them a layout: gathers, and a few elementwise ones after an argument."""
+        """Returns the ops that their first user lays out: gathers, and a few elementwise ones after an argument."""
         heights: dict[SSAValue, float] = dict.fromkeys(self.planner.block.args, 0)
         for op in self.ops:
             height = 1 + max(heights.get(each, math.inf) for each in op.operands if each in self.planner.secrets)
@@ -177,7 +180,7 @@ class _BeamSearch:
         return {op for op in self.ops if isinstance(op, GatherOp) or op.results[0] in heights}
 
     def _find_last_uses(self) -> dict[Operation, set[SSAValue]]:
-        """An operand of an op that waits stays live for as long as that op's result."""
+        """Returns the values that die at each op. An operand of a deferred op lives as long as that op's result."""
         last = dict.fromkeys(self.results, len(self.ops))
         for number, op in reversed(list(enumerate(self.ops))):
             until = last.get(op.results[0], number) if op in self.deferred else number

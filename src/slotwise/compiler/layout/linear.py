@@ -1,4 +1,4 @@
-"""The linear kernel: any public linear map from one layout to another, as diagonals and then folds."""
+"""The linear kernel: takes a public linear map between two layouts, and gives its diagonals and then its folds."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Block:
     wanted: Array
 
     def needs_masks(self, supports: Mapping[int, Array]) -> bool:
-        """Whether whole ciphertexts in place of diagonals of ones would let junk reach a result.
+        """Returns whether whole ciphertexts in place of diagonals of ones would let junk reach a result.
 
         `supports` marks the slots of each source ciphertext that may be other than zero.
         """
@@ -44,7 +44,10 @@ class Block:
         )
 
     def whole_factors(self, weights: Array) -> list[int] | None:
-        """The weight of each diagonal, if each has just one, and it is a small integer. That product takes no level."""
+        """Returns the weight of each diagonal, if each has just one, and it is a small integer.
+
+        That product takes no level.
+        """
         factors = weights.ravel()[self.table.max(axis=1, initial=0)].astype(float)
         if (np.abs(factors) > _MAX_INTEGER_WEIGHT).any() or (factors % 1).any():
             return None
@@ -60,7 +63,7 @@ def mark_fold_sources(wanted: Array, folds: Sequence[int]) -> Array:
 
 
 def blocks(linear: LinearMap, source: Layout, target: Places, slots: int) -> dict[int, Block]:
-    """The kernel of each ciphertext of the target. Where no term reaches one, its block has no diagonals."""
+    """Returns the kernel of each ciphertext of the target. Where no term reaches one, its kernel has no diagonals."""
     outputs = list(target.values())
     representatives = linear.distinct(outputs)
     kernels = {
@@ -71,14 +74,14 @@ def blocks(linear: LinearMap, source: Layout, target: Places, slots: int) -> dic
 
 
 def estimate_cost(linear: LinearMap, source: Layout, target: Layout, slots: int) -> float:
-    """The kernel's cost in rotations, judged by its fullest ciphertext."""
+    """Returns the kernel's cost in rotations, judged by its fullest ciphertext."""
     index = target.index(slots)
     held = max(index.values(), key=lambda held: int((held >= 0).sum()))
     return len(index) * (find_cheapest_routes(linear, source, held, slots).cost() + CIPHERTEXT_COST)
 
 
 def last_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
-    """For each output ciphertext, a rotation to do last, if the rest of their shifts are then mostly the same.
+    """Returns a rotation to do last for each output ciphertext, if the rest of their shifts are then mostly the same.
 
     Shifting the rows of a matrix by `k` takes the diagonals `k` and `k - width`. For many `k`, it is cheaper to rotate
     by `-width` once, and each masked sum by its `k`.

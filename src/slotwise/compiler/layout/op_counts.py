@@ -35,7 +35,10 @@ class OpCounts:
 def estimate_op_counts(
     linear: LinearMap, source: Layout, clean: bool, target: Layout, slots: int, baby_cost: BabyStepCost = SEPARATE
 ) -> OpCounts:
-    """`clean` says whether the source's unused slots hold zero, and not junk."""
+    """Estimates the ops of the kernel from `source` to `target`.
+
+    `clean` says whether the source's unused slots hold zero, and not junk.
+    """
     outputs = list(target.index(slots).values())
     distinct = [outputs[number] for number in sorted(set(linear.distinct(outputs)))]
     count = min(
@@ -98,7 +101,7 @@ def _sample_routes(linear: LinearMap, source: Layout, held: Array, slots: int, t
 
 
 def _needs_no_plaintext(linear: LinearMap, routes: Routes, source: Layout, clean: bool, slots: int) -> bool:
-    """Whether rotations and additions will do, with no plaintext."""
+    """Returns whether rotations and additions will do, with no plaintext."""
     sources, shifts = routes.diagonals
     if not len(shifts):
         return True
@@ -125,5 +128,5 @@ def _mark_arrivals(source: Layout, routes: Routes, slots: int) -> Array:
 
 
 def _spills_nothing(written: Array, routes: Routes, held: Array) -> bool:
-    """Whether the folds leave what was written only in slots that hold results."""
+    """Returns whether the folds leave what was written only in slots that hold results."""
     return not (written & mark_fold_sources(repeated(held < 0, routes.width), routes.folds)).any()

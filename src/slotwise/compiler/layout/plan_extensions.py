@@ -1,4 +1,7 @@
-"""The ways to extend a plan by one op: its result's layout, its kernel, and the packing of arguments that it reads."""
+"""Takes a plan and the next op, and yields the plans that follow from it.
+
+They differ in the result's layout, in the kernel, and in the packing of the arguments that the op reads.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +48,7 @@ class PlanExtender:
             yield from self._extend_aligned(plan, op)
 
     def place_value(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
-        """Plans in which the value has a layout."""
+        """Yields plans in which the value has a layout."""
         if value in plan.placed:
             yield plan
             return
@@ -55,7 +58,7 @@ class PlanExtender:
                 yield option
 
     def _starting_plans(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
-        """The plan, and the plan with the open arguments under the value in each plain layout."""
+        """Yields the plan, and the plan with the unpacked arguments under the value in each standard layout."""
         yield plan
         if not isinstance(value.owner, Block) and (arguments := self.planner.unpacked_arguments(plan, value)):
             lists = [self._standard_layouts(argument) for argument in arguments]
@@ -76,7 +79,7 @@ class PlanExtender:
         )
 
     def _preferred_layouts(self, plan: Plan, value: SSAValue) -> list[Layout]:
-        """The layouts in which a value is cheap to have, given those of its operands."""
+        """Returns the layouts in which a value is cheap to have, given those of its operands."""
 
         @cache
         def layouts_of(value: SSAValue) -> list[Layout]:

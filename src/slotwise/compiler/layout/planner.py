@@ -54,6 +54,8 @@ class Decision(NamedTuple):
 
 @dataclass
 class Plan:
+    """The layouts of the ops so far, with their cost: one entry of the search's beam."""
+
     placed: dict[SSAValue, Placement] = field(default_factory=dict)  # the live values
     converted: dict[tuple[SSAValue, Layout], Placement] = field(default_factory=dict)
     ms: float = 0.0
@@ -75,7 +77,7 @@ class Plan:
 
 
 def remaining_depths(block: Block, secrets: set[SSAValue]) -> dict[SSAValue, int]:
-    """For each secret value, the most products after it that no layout can avoid."""
+    """Returns, for each secret value, the most products after it that no layout can avoid."""
     remaining = dict.fromkeys(secrets, 0)
     for op in reversed(block.ops):
         for operand in secrets.intersection(op.operands) if op.results else ():
@@ -84,7 +86,9 @@ def remaining_depths(block: Block, secrets: set[SSAValue]) -> dict[SSAValue, int
 
 
 def _useful_slots(block: Block, secrets: set[SSAValue], ring: Ring) -> int:
-    """A ring that is large only for the program's depth has more slots than its kernels can use.
+    """Returns the number of slots to plan for.
+
+    A ring that is large only for the program's depth has more slots than its kernels can use.
 
     Plans that keep to fewer of them, and repeat, run about as fast and compile much sooner.
     """
@@ -97,12 +101,15 @@ def _useful_slots(block: Block, secrets: set[SSAValue], ring: Ring) -> int:
 
 @lru_cache(1 << 13)
 def _cache_entry(*digests: Hashable) -> list[OpCounts]:
-    """A place for one kernel's estimate. Like layers share it, and so do the searches of a function's variants."""
+    """Returns the list that keeps one kernel's estimate, which is empty at first.
+
+    Like layers share it, and so do the searches of a function's variants.
+    """
     return []
 
 
 class Planner:
-    """Its methods change the plan that they are given."""
+    """Adds ops to a plan, and charges it for them. The methods change the plan that they are given."""
 
     def __init__(self, function: FuncOp, cost_model: CostModel) -> None:
         self.block, self.secrets = only_generic(function).body.block, secret_values(function)
@@ -126,7 +133,7 @@ class Planner:
         return self._maps[op]
 
     def unpacked_arguments(self, plan: Plan, value: SSAValue) -> list[SSAValue]:
-        """The arguments without a layout that the value is waiting for."""
+        """Returns the arguments without a layout that the value is waiting for."""
         found, stack = {}, [value]
         while stack:
             if (value := stack.pop()) in self.secrets and value not in plan.placed and value not in found:
@@ -135,7 +142,7 @@ class Planner:
         return [value for value, is_argument in found.items() if is_argument]
 
     def secret_operands(self, plan: Plan, op: Operation) -> list[SSAValue]:
-        """Those that have a layout come first."""
+        """Returns the op's distinct secret operands. Those that have a layout come first."""
         operands = [operand for operand in dict.fromkeys(op.operands) if operand in self.secrets]
         return sorted(operands, key=lambda operand: operand not in plan.placed)
 
@@ -143,7 +150,7 @@ class Planner:
         return len(layout.index(self.slots))
 
     def require_layout(self, plan: Plan, value: SSAValue, layout: Layout) -> Placement:
-        """The value in this layout: computed there if it is not computed yet, and else converted."""
+        """Brings the value to this layout: computes it there if it is not computed yet, and else converts it."""
         if value not in plan.placed:
             if isinstance(value.owner, Operation):
                 self.compute(plan, value.owner, layout)
@@ -165,7 +172,7 @@ class Planner:
         self._place(plan, argument, Placement(layout, 0, True))
 
     def compute(self, plan: Plan, op: Operation, layout: Layout, space: Layout | None = None) -> None:
-        """The factors of a contract must have their layouts already."""
+        """Adds the op, with its result in this layout. The factors of a contract must have their layouts already."""
         if isinstance(op, GatherOp):
             placed = self._add_gather(plan, op, layout)
         elif isinstance(op, PolynomialOp | LookupOp):
@@ -179,7 +186,7 @@ class Planner:
         self._place(plan, op.results[0], placed)
 
     def convert_and_compute(self, plan: Plan, op: ContractOp, source: Layout, layout: Layout) -> None:
-        """For a contract of one secret, which is first converted to the `source` layout."""
+        """Adds a contract of one secret, which is first converted to the `source` layout."""
         converted = self.require_layout(plan, self.factors(op)[0][0], source)
         plan.last = Decision(plan.last, op.result, source, "reads")
         self._place(plan, op.result, self._add_weighted_sum(plan, op, converted, layout))
@@ -255,7 +262,7 @@ class Planner:
         return Placement(layout, max(part.depth for part in parts), all(part.clean for part in parts))
 
     def _layout_beside_operands(self, plan: Plan, value: SSAValue) -> Layout | None:
-        """The layout in which one of its operands needs no move, for a value that has not been computed yet."""
+        """Returns the layout in which one of the value's operands needs no move, if it has not been computed yet."""
         if value in plan.placed:
             return plan.placed[value].layout
         if isinstance(op := value.owner, GatherOp):
@@ -280,7 +287,7 @@ class Planner:
     def _add_move(
         self, plan: Plan, key: Hashable, value: SSAValue, source: Placement, index: Array, layout: Layout
     ) -> Placement:
-        """A gather, or without a key a conversion."""
+        """Adds a gather, or a conversion if there is no key."""
         counts = self._count_ops(key, LinearMap(Access.gather(index)), source, layout)
         has_one_source = not isinstance(key, tuple) or len(key[0].sources) == 1
         if (

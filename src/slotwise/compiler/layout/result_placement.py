@@ -1,4 +1,4 @@
-"""Where the baseline leaves the result of a linear map.
+"""Chooses the layout in which the baseline leaves the result of a linear map, given that of its source.
 
 A compact, row-major result suits later ops best, but reaching it can take thousands of diagonals. The alternative is
 to leave each result beside the elements that it is made of, strided as they are.
@@ -18,7 +18,7 @@ from slotwise.fhe.layout import Layout, power_of_two
 
 
 def choose_result_layout(linear_map: LinearMap, source: Layout, slots: int) -> Layout:
-    """The cheapest of the row-major layout and those that follow the source. Row-major wins a tie."""
+    """Returns the cheapest of the row-major layout and those that stay beside the terms. Row-major wins a tie."""
     candidates = baseline_layouts(linear_map, source)
     if len(candidates) == 1:
         return candidates[0]
@@ -33,7 +33,7 @@ def baseline_layouts(linear_map: LinearMap, source: Layout) -> list[Layout]:
 
 
 def layouts_beside_terms(access: Access, source: Layout) -> Iterator[Layout]:
-    """Layouts that keep each result at the position of one of its terms.
+    """Yields layouts that keep each result at the position of one of its terms.
 
     Axes along which the terms do not change, such as a convolution's filters, take the bits of the position that the
     sum leaves empty, or new bits above them.
@@ -61,7 +61,7 @@ def layouts_beside_terms(access: Access, source: Layout) -> Iterator[Layout]:
 
 
 def find_anchors(access: Access, source: Layout, shared: Sequence[int]) -> Array | None:
-    """The position of one term of each result, as low as whole periods allow. The shared axes have size 1."""
+    """Returns the position of one term of each result, as low as whole periods allow. The shared axes have size 1."""
     if len(shared) == access.rows.ndim:
         return np.zeros((1,) * len(shared), np.int64)
     if (anchors := _term_positions(access, source.positions().ravel())) is None:
@@ -75,7 +75,7 @@ def _lower_anchors(anchors: Array) -> Array:
 
 
 def assign_axis_bits(positions: Array, shape: Shape, axes: Sequence[int], bits: Iterator[int]) -> Array:
-    """Broadcasts `positions` to `shape`, and parts the copies along `axes`. The last axis takes the first bits."""
+    """Broadcasts `positions` to `shape`, and separates the copies along `axes`. The last axis takes the first bits."""
     indices = np.indices(shape, sparse=True)
     for axis in reversed(axes):
         digits = range((shape[axis] - 1).bit_length())
@@ -84,7 +84,7 @@ def assign_axis_bits(positions: Array, shape: Shape, axes: Sequence[int], bits: 
 
 
 def _term_positions(access: Access, positions: Array) -> Array | None:
-    """The position of one term of each result: the first term, or in a padded window one that is never padding."""
+    """Returns the position of one term of each result: the first, or in a padded window one that is never padding."""
     corners = access.at(np.array([0, access.rows.size - 1]))
     for tap in access.taps[(corners >= 0).all(axis=0)][:1]:
         elements = np.asarray(access.through[access.rows + tap])
@@ -94,5 +94,5 @@ def _term_positions(access: Access, positions: Array) -> Array | None:
 
 
 def varying_bits(positions: Array) -> int:
-    """The bits in which the positions differ, counted from the least of them."""
+    """Returns the bits in which the positions differ, counted from the least of them."""
     return int(np.bitwise_or.reduce(positions - positions.min(), axis=None)) if positions.size else 0

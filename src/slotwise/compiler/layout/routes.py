@@ -1,4 +1,4 @@
-"""How the terms of one output ciphertext reach their slots: part of the way on diagonals, and the rest by folds.
+"""Routes the terms of one output ciphertext to their slots: part of the way on diagonals, and the rest by folds.
 
 A fold is a rotation and an addition. With no folds this is Halevi-Shoup. Folding the bits by which the source's period
 exceeds the target's gives the squat kernel, and folding low bits gives the sums along rows. A fold can also spread one
@@ -28,7 +28,10 @@ _CHUNK_SIZE = 1 << 21
 
 @dataclass(frozen=True, eq=False)
 class Routes:
-    """Term `t` of the output at slot `goals[t]` lands in slot `targets[t]` of the diagonal `keys[t]`."""
+    """The way that each term of one output ciphertext takes.
+
+    Term `t` of the output at slot `goals[t]` lands in slot `targets[t]` of the diagonal `keys[t]`.
+    """
 
     keys: Array  # source ciphertext * width + shift
     goals: Array
@@ -40,7 +43,7 @@ class Routes:
 
     @cached_property
     def diagonals(self) -> tuple[Array, Array]:
-        """The source and the shift of each."""
+        """The source ciphertext and the shift of each diagonal."""
         return np.divmod(_unique(self.keys), self.width)
 
     def cost(self) -> float:
@@ -51,7 +54,10 @@ class Routes:
 def find_cheapest_routes(
     linear: LinearMap, source: Layout, held: Array, slots: int, only: Array | None = None
 ) -> Routes:
-    """The routes to a ciphertext that holds the outputs `held`. An estimate may look at `only` some of its slots."""
+    """Returns the routes to a ciphertext that holds the outputs `held`.
+
+    An estimate may look at `only` some of its slots.
+    """
     period = min(source.period, slots)
     width, places = max(period, len(held)), np.flatnonzero(held >= 0)
     chosen = places if only is None else only
@@ -98,7 +104,7 @@ def bits_of(mask: int) -> tuple[int, ...]:
 
 
 def _nearest_copies(copies: Array, elements: Array, goals: Array, unfolded: int) -> Array:
-    """For each term, the position of the copy that its diagonal has to shift the least."""
+    """Returns, for each term, the position of the copy that its diagonal has to shift the least."""
     if copies.shape[1] == 1 or not len(elements):
         return np.asarray(copies[elements, 0])
     step, parts = max(1, _CHUNK_SIZE // copies.shape[1]), []
@@ -110,7 +116,7 @@ def _nearest_copies(copies: Array, elements: Array, goals: Array, unfolded: int)
 
 
 def _choose_fold_bits(keys: Array, free: int) -> set[int]:
-    """Sets of bits to fold: all that vary among the diagonals, and of those the ones that save more than they cost."""
+    """Returns sets of bits to fold: all that vary among the diagonals, and those of them that pay for their fold."""
 
     def estimate_cost(bits: int) -> float:
         count = len(_unique(keys & ~bits))
@@ -125,7 +131,7 @@ def _choose_fold_bits(keys: Array, free: int) -> set[int]:
 
 
 def _copied_bits(wanted: Array, period: int) -> int:
-    """The bits of a slot's number that make no difference to the element it wants.
+    """Returns the bits of a slot's number that make no difference to the element it wants.
 
     Bits from the source's period up are left out: the source repeats there already.
     """

@@ -16,12 +16,12 @@ from slotwise.fhe.layout import Layout, power_of_two
 
 
 def is_permutation(index: Array, target: Layout) -> bool:
-    """Whether a gather into the layout puts each element that it reads in one place, and makes no zeros."""
+    """Returns whether a gather into the layout puts each element that it reads in one place, and makes no zeros."""
     return bool(target.copies.shape[1] == 1 and index.min() >= 0 and np.bincount(index.ravel()).max() == 1)
 
 
 def stages(index: Array, source: Layout, target: Layout, slots: int, bits: int) -> list[Layout]:
-    """The layouts of a gather's result on its way to `target`, with `bits` bits of each shift done in a round."""
+    """Returns the layouts of a gather's result on its way to `target`, at `bits` bits of each shift in a round."""
     origins, goals = source.positions().ravel()[index.ravel()], target.positions().ravel()
     shifts = (origins - goals) % min(source.period, slots)
     left = [shifts & -(1 << done) for done in range(bits, int(shifts.max()).bit_length(), bits)]

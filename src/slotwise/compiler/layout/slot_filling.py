@@ -1,4 +1,4 @@
-"""Slot-filling layouts for a secret argument times a public tensor. The client packs as many copies as are of use.
+"""Finds layouts that fill the slots, for a secret argument times a public tensor. The client packs all useful copies.
 
 A slot's number has three fields. *Rows* count the outputs that read different elements, as a batch does. *Columns*
 count the outputs that read the same ones. *Folds* count groups of terms, which are added up last. The terms of a group
@@ -34,7 +34,7 @@ class _Tiling:
 
 
 def slot_filling_layouts(access: Access, max_inputs: int, slots: int) -> Iterator[tuple[Array, Layout]]:
-    """Pairs of a table for the source, of at most `max_inputs` ciphertexts, and a layout for the result."""
+    """Yields pairs of a table for the source, of at most `max_inputs` ciphertexts, and a layout for the result."""
     shape, shared = access.rows.shape, access.shared_axes
     row_axes = [axis for axis in range(len(shape)) if axis not in shared]
     outputs = numbered(shape).transpose([*row_axes, *shared]).reshape(math.prod(shape[axis] for axis in row_axes), -1)
@@ -76,7 +76,10 @@ def _enumerate_tilings(rows: int, columns: int, terms: int, max_inputs: int, slo
 
 
 def _source_table(tiling: _Tiling, steps: dict[str, int], elements: Array, slots: int) -> Array:
-    """`elements[row, term]` is what a term reads. A group repeats along the columns as often as it fits, evenly."""
+    """Returns the element that each slot of the source holds.
+
+    `elements[row, term]` is what a term reads. A group repeats along the columns as often as it fits, evenly.
+    """
     rows, terms = elements.shape
     copies = tiling.columns // tiling.group
     row, ciphertext, fold, copy, member = np.indices(

@@ -1,1 +1,1 @@
-"""Normalise: from upstream ops to elementwise ops, `gather` and `contract`."""
+"""Normalises: takes upstream ops, and leaves simplified elementwise ops, `gather` and `contract`."""

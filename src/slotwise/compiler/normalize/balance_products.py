@@ -56,7 +56,10 @@ class BalanceProducts(ModulePass):
 
 
 class _Depth(NamedTuple):
-    """Layouts settle the real depth, so a tree must be no deeper by either estimate."""
+    """Two estimates of a value's depth.
+
+    Layouts settle the real depth, so a tree must be no deeper by either estimate.
+    """
 
     low: int = 0  # if adjacent linear maps merge, and no move needs a mask
     high: int = 0  # if none merge, and each move needs one
@@ -81,7 +84,7 @@ class _Balancer:
         self.widened: set[SSAValue] = set()
 
     def run(self) -> bool:
-        """Says whether any tree changed."""
+        """Rebuilds the trees, and returns whether any changed."""
         ops = [op for op in self.block.ops if self.secrets.intersection(op.results)]
         for op in reversed(ops):
             if op.name in _WIDENINGS or self.widened.intersection(op.results):
@@ -141,13 +144,16 @@ class _Balancer:
         return True
 
     def _cost_of(self, value: SSAValue, root: SSAValue, ops: list[Operation]) -> _Cost:
-        """Of computing the root as this value. A last constant is free if later weights can take it in."""
+        """Returns the cost of computing the root as this value.
+
+        A last constant is free if later weights can absorb it.
+        """
         low, high = self._depth_of(value)
         products = sum(takes_level(op, self.secrets) for op in ops if op.results[0] in self.secrets)
         return _Cost(low - (value in self.after_weights and root in self.before_weights), products, high)
 
     def _collect_tree(self, root: Operation, through_public: bool) -> tuple[list[Operation], list[SSAValue]]:
-        """The tree's ops and its leaves. A square stays whole where a range proof may rest on its sign."""
+        """Returns the tree's ops and its leaves. A square stays whole where a range proof may rest on its sign."""
         tree_ops, leaves = [root], []
         stack = list(reversed(root.operands))
         while stack:
@@ -167,7 +173,7 @@ class _Balancer:
         return tree_ops, leaves
 
     def _combine_public(self, factors: list[SSAValue], widened: bool) -> list[SSAValue]:
-        """The public factors, multiplied as far as is safe. Integers alone stay apart: a huge one takes a level."""
+        """Multiplies the public factors as far as is safe. Integers alone stay apart: a huge one takes a level."""
         if all(map(_is_uniform_integer, factors)):
             return factors
         combined = factors[:1]
@@ -181,7 +187,7 @@ class _Balancer:
         return combined
 
     def _fold_into_weights(self, powers: Counter[SSAValue], public: list[SSAValue]) -> list[SSAValue]:
-        """Scales the weights under one of the secrets, in `powers`, and gives the public factors that are left."""
+        """Scales the weights under one of the secrets, in `powers`, and returns the public factors that are left."""
         if len(public) != 1 or not is_float(public[0].type) or _is_uniform_integer(public[0]):
             return public
         if (factor := known(public[0])) is None or not np.isfinite(factor).all():
@@ -196,7 +202,7 @@ class _Balancer:
         return [self.builder.constant(np.full(factor.shape, sign), f64)]
 
     def _multiply_shallowest(self, powers: Counter[SSAValue], public: list[SSAValue]) -> list[SSAValue]:
-        """Multiplies the shallowest secrets, in `powers`, by public factors, and gives those that are best last."""
+        """Multiplies the shallowest secrets, in `powers`, by public factors, and returns those that are best last."""
         costly = [factor for factor in public if not _is_uniform_integer(factor)]
         # By Kraft's inequality, the least depth is the logarithm of this sum, rounded up.
         kraft_sum = sum(power << self._depth_of(value).low for value, power in powers.items())
@@ -213,7 +219,10 @@ class _Balancer:
         return list(filter(_is_uniform_integer, public))
 
     def _build_tree(self, powers: Counter[SSAValue]) -> SSAValue:
-        """Huffman's rule: the two shallowest go first. Repeated factors pair alike, to share their products."""
+        """Multiplies the powers by Huffman's rule: the two shallowest go first.
+
+        Repeated factors pair alike, to share their products.
+        """
         heap: list[tuple[_Depth, int, int, SSAValue]] = []
         order = count()
 
@@ -256,19 +265,23 @@ class _Balancer:
         return value
 
     def _track(self, value: SSAValue) -> SSAValue:
+        """Returns the value, once its depth is recorded."""
         if value not in self.depths and isinstance(value.owner, Operation):
             self._record_depth(value.owner)
         return value
 
 
 def _is_uniform_integer(factor: SSAValue) -> bool:
-    """Whether it is one integer throughout."""
+    """Returns whether the factor is one integer throughout, so that a product with it takes no level."""
     constant = known(factor)
     return constant is not None and float(constant.flat[0]).is_integer() and bool((constant == constant.flat[0]).all())
 
 
 def _may_combine(a: SSAValue, b: SSAValue, widened: bool) -> bool:
-    """Integers that wrap give the same result in their own type, but could spoil the proof that it may be widened."""
+    """Returns whether two public factors may be multiplied in the clear.
+
+    Integers that wrap give the same result in their own type, but could spoil the proof that it may be widened.
+    """
     first, second = known(a), known(b)
     if first is None or second is None:
         return not widened and all(each is None or np.isfinite(each).all() for each in (first, second))

@@ -24,7 +24,7 @@ _ANY_FACTOR = np.nan  # the factor of an element that is zero
 
 
 def defer_factors(block: Block, secrets: set[SSAValue]) -> bool:
-    """Says whether there were any. `secrets` gains the new values."""
+    """Moves the block's factors, in place, and returns whether there were any. `secrets` gains the new values."""
     changed = False
     for op in [op for op in block.ops if op.name == "arith.mulf" and op.results[0] in secrets]:
         value, constant = op.operands if op.operands[0] in secrets else reversed(op.operands)
@@ -44,7 +44,7 @@ def defer_factors(block: Block, secrets: set[SSAValue]) -> bool:
 
 
 def _find_absorbing_contracts(start: SSAValue, factor: Array, secrets: set[SSAValue]) -> list[Scaling] | None:
-    """The contracts that take the factor in, if the value leads nowhere else."""
+    """Returns a scaling for each contract that absorbs the factor, or None if the value leads anywhere else."""
     scalings, stack = [], [(start, factor)]
     while stack:
         value, factor = stack.pop()
@@ -61,7 +61,7 @@ def _find_absorbing_contracts(start: SSAValue, factor: Array, secrets: set[SSAVa
 
 
 def _propagate_factor(op: Operation, factor: Array) -> Array | None:
-    """The factor on the op's result, if it only moves or adds up the elements of one operand."""
+    """Returns the factor on the op's result, if it only moves or adds up the elements of one operand."""
     if isinstance(op, GatherOp) and len(op.sources) == 1:
         return np.where(op.index >= 0, factor.ravel()[op.index], _ANY_FACTOR)
     if isinstance(op, ContractOp):
@@ -81,7 +81,7 @@ def _absorb_factor(op: ContractOp, value: SSAValue, factor: Array, secrets: set[
 
 
 def _project_factor(factor: Array, labels: list[int], wanted: list[int], op: ContractOp) -> Array | None:
-    """The factor along the wanted loops, unless it varies along another."""
+    """Returns the factor along the wanted loops, unless it varies along another."""
     others = tuple(axis for axis, label in enumerate(labels) if label not in wanted)
     least, most = (extreme.reduce(factor, others, keepdims=True) for extreme in (np.fmin, np.fmax))
     if len(set(labels)) < len(labels) or not np.array_equal(least, most, equal_nan=True):

@@ -35,7 +35,7 @@ class Scaling:
     operands: tuple[Scaling, ...] = ()
 
     def build(self, builder: TensorBuilder) -> SSAValue:
-        """In double precision, since a narrower constant would round the product."""
+        """Emits the scaled value in double precision, since a narrower constant would round the product."""
         if not self.operands:
             return builder.arithmetic("mul", cast_to_f64(builder, self.value), builder.constant(self.factor, f64))
         op = self.value.owner
@@ -65,7 +65,7 @@ def is_moderate_factor(size: float) -> bool:
 
 
 def find_free_scaling(powers: Counter[SSAValue], factor: Array, secrets: set[SSAValue]) -> Scaling | None:
-    """A scaling of one of the values that takes no level, and multiplies the product of their powers by `factor`."""
+    """Finds a scaling of one value that takes no level, and multiplies the product of the powers by `factor`."""
     for axis in range(factor.ndim):
         if (factor == (first := factor.take([0], axis))).all():
             factor = first
@@ -110,7 +110,7 @@ def _scale_value(value: SSAValue, reads: int, factor: Array, secrets: set[SSAVal
 
 
 def _project_onto_weights(op: ContractOp, weights: SSAValue, factor: Array) -> Array | None:
-    """The factor along the weights' axes, unless it varies along an axis of the result that they lack."""
+    """Returns the factor along the weights' axes, unless it varies along an axis of the result that they lack."""
     labels = op.labels[op.operands.index(weights)]
     grid = dict(zip(labels, np.indices(shape_of(weights.type), sparse=True), strict=True))
     if any(size > 1 and axis not in grid for axis, size in enumerate(factor.shape)):
@@ -119,7 +119,7 @@ def _project_onto_weights(op: ContractOp, weights: SSAValue, factor: Array) -> A
 
 
 def _cast_before_gather(builder: TensorBuilder, value: SSAValue) -> SSAValue:
-    """The cast goes before a gather, so that the contract still reads through it."""
+    """Casts to f64. The cast goes before a gather, so that the contract still reads through it."""
     if isinstance(gather := value.owner, GatherOp) and len(gather.sources) == 1 and element_of(value.type) != f64:
         return builder.gather([cast_to_f64(builder, gather.sources[0])], gather.index)
     return cast_to_f64(builder, value)

@@ -59,7 +59,7 @@ class _AffineMap:
 
 
 def merge_linear_maps(function: FuncOp) -> bool:
-    """Says whether there were any."""
+    """Merges the function's maps, in place, and returns whether there were any."""
     block, secrets = only_generic(function).body.block, secret_values(function)
     ops = [op for op in block.ops if op.results and op.results[0] in secrets and is_affine(op, secrets)]
     chains: list[list[Operation]] = []
@@ -140,6 +140,7 @@ def _affine_map_of(op: Operation, secrets: set[SSAValue]) -> _AffineMap:
 
 
 def _compose(first: _AffineMap, second: _AffineMap) -> _AffineMap | None:
+    """Returns `second` after `first` as one map, or None if that would be too large, or inexact for integers."""
     terms, kernels = first.terms + second.terms, first.kernels + second.kernels
     rows, columns = second.matrix.shape[0], first.matrix.shape[1]
     products = int(np.diff(first.matrix.indptr)[second.matrix.indices].sum())
@@ -159,7 +160,10 @@ def _compose(first: _AffineMap, second: _AffineMap) -> _AffineMap | None:
 
 
 def _replace_with_contract(op: Operation, affine: _AffineMap) -> None:
-    """Floats are merged in double precision, since a narrower constant would round the products of weights."""
+    """Replaces the op's result with the map, as a contract and a bias.
+
+    Floats are merged in double precision, since a narrower constant would round the products of weights.
+    """
     result, matrix = op.results[0], affine.matrix.sorted_indices()
     shape, element = shape_of(result.type), element_of(result.type)
     builder, wide = TensorBuilder(Block(), [affine.source]), f64 if is_float(element) else element

@@ -15,7 +15,10 @@ from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, is_moderate_fa
 
 
 def take_result_factors(function: FuncOp) -> list[float]:
-    """One for each result of a function in normal form. Each is positive, and a sign stays behind."""
+    """Removes the factors from a function in normal form, and returns one for each result.
+
+    Each is positive, and a sign stays behind.
+    """
     block, secrets = only_generic(function).body.block, secret_values(function)
     factors = [_take_factor(value, secrets) for value in terminator(block).operands]
     remove_dead(block)

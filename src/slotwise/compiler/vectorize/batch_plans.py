@@ -1,4 +1,8 @@
-"""How one batch is computed from tables of its operands: by an elementwise op, contracts or a tree of products."""
+"""Takes a batch's frame, and returns a plan that computes it: by an elementwise op, contracts or a tree of products.
+
+A plan is a function that emits ops. Making it only requests the operands, so batches can be planned from the results
+back, and emitted in the opposite order.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ class BatchPlanner:
         self.emitter, self.builder = emitter, emitter.builder
 
     def plan(self, frame: Array) -> tuple[Array, Plan]:
-        """The frame that the plan fills, and the plan."""
+        """Returns the frame that the plan fills, and the plan."""
         dag, held = self.dag, frame[frame != HOLE]
         kind, first = dag.kinds[dag.kind[held[0]]], dag.first[np.where(frame != HOLE, frame, held[0])]
         if kind.name in (SUM, PRODUCT) or (kind.name in LOGIC and kind.element == i1):
@@ -79,6 +83,7 @@ class BatchPlanner:
         return write
 
     def _plan_summand(self, tables: list[TermTable], frame: Array, type: Attribute) -> ScaledPlan:
+        """Plans the part of the sums that these tables of terms make up."""
         terms, emitter = tables[0], self.emitter
         if terms.columns == 1:
             return self._plan_column(terms, frame, type)
@@ -93,13 +98,16 @@ class BatchPlanner:
         return lambda: emitter.contract([rows], [self.builder.gather([total()], numbered(rows.squeeze().shape))]), 1.0
 
     def _common_weight(self, terms: TermTable) -> float | None:
-        """The weight of all the terms, if it is best applied last."""
+        """Returns the weight of all the terms, if they have one and it is best applied last."""
         weight = float(terms.weight[0])
         last = weight.is_integer() or self.sorter.both_restricted(terms)
         return weight if last and (terms.weight == weight).all() else None
 
     def _plan_column(self, terms: TermTable, frame: Array, type: Attribute) -> ScaledPlan:
-        """Where a lane has no term, one zero factor will do, and one in the clear needs no mask."""
+        """Plans a table with at most one term in each lane.
+
+        Where a lane has no term, one zero factor will do, and one in the clear needs no mask.
+        """
         scale, both = self._common_weight(terms), self.sorter.both_restricted(terms)
         unmasked = self.dag.restricted[terms.first[0]] and (scale is None or (terms.has_two_factors and not both))
         tables = [terms.tabulate(terms.first, frame, HOLE if unmasked else ZERO)[..., 0]]
@@ -111,13 +119,13 @@ class BatchPlanner:
         return self._plan_product(tables, None, type), scale
 
     def _plan_overlay(self, tables: list[TermTable], frame: Array, lanes: Array, type: Attribute) -> Plan:
-        """The sum of the tables, with the terms of each at these lanes."""
+        """Plans the sum of the tables, with the terms of each at these lanes."""
         return self._plan_total(
             [self._plan_column(replace(t, lane=lanes), frame, type) for t in tables], frame.shape, type
         )
 
     def _plan_product(self, tables: list[Array], weights: Array | None, type: Attribute) -> Plan:
-        """The first table times the others. These meet each other first, since they may be in the clear."""
+        """Plans the first table times the others. These meet each other first, since they may be in the clear."""
         first, *others = (self.read(table, type) for table in tables)
 
         def write() -> SSAValue:
@@ -150,7 +158,10 @@ class BatchPlanner:
     def _plan_single_reduction(
         self, emitter: RotatingEmitter, kind: str, tables: list[TermTable], type: Attribute
     ) -> Plan:
-        """One sum or product. Its terms are computed in one tensor, each beside its first factor if there is room."""
+        """Plans one sum or product.
+
+        Its terms are computed in one tensor, each beside its first factor if there is room.
+        """
         first, anchors = tables[0].first, self.sorter.anchors
         shape, places = anchors.shape(first), anchors.place[first]
         max_size = MAX_SPARSE_FRAME + 4 * len(first)
@@ -162,7 +173,7 @@ class BatchPlanner:
         return lambda: emitter.emit_reduction_chain(kind, total(), places)
 
     def _plan_extremes(self, kind: Kind, frame: Array) -> Plan:
-        """A short row is filled up with its first operand, which changes nothing."""
+        """Plans maxima or minima. A short row is filled up with its first operand, which changes nothing."""
         terms = self.sorter.operands(frame)
         terms = terms[np.lexsort((~self.dag.restricted[terms.atom], terms.lane))]
         table = terms.tabulate(terms.atom, frame, HOLE)
@@ -180,7 +191,7 @@ class BatchPlanner:
             factors.append((depth, self._plan_factor(name, terms, frame, element)))
 
         def write() -> SSAValue:
-            """The shallowest two are multiplied first."""
+            """Multiplies the factors, the shallowest two first."""
             heap = sorted((depth, number, plan()) for number, (depth, plan) in enumerate(factors))
             while len(heap) > 1:
                 (_, _, lhs), (depth, number, rhs) = heapq.heappop(heap), heapq.heappop(heap)

@@ -1,4 +1,4 @@
-"""Computes alike elements together, each batch by ops on whole tensors.
+"""Takes a flattened `Dag`, and emits ops on whole tensors that compute its alike elements together, in batches.
 
 Planning goes from the results back to the arguments, so that a batch knows where its users want it. The ops are then
 written in the opposite order. A recurrence comes out as one batch for each of its steps, however wide these are.
@@ -37,7 +37,7 @@ class BatchScheduler:
         self._last_request = np.full(dag.size, -1)
 
     def emit(self) -> Array:
-        """Writes the ops, and returns the elements that they compute."""
+        """Emits the ops, and returns the elements that they compute."""
         dag, graph, plans = self.dag, self.emitter.graph, []
         sorter = TermSorter(dag, self.anchors, self.classes - self.classes.min(), self.rotates)
         planner = BatchPlanner(sorter, self.levels, self.emitter, self._plan_read)
@@ -56,6 +56,7 @@ class BatchScheduler:
         return np.flatnonzero((self.ids != dag.ids) & (dag.ids >= 0))
 
     def _request(self, table: Array) -> None:
+        """Queues the table's elements, each with its class, to be planned later."""
         classes = np.where(table >= 0, self.classes[np.maximum(table, 0)], -1)
         least = int(classes.min())
         for number in (np.flatnonzero(np.bincount(classes.ravel() - least)) + least).tolist():
@@ -65,7 +66,7 @@ class BatchScheduler:
                 self._requests.setdefault(number, []).append(np.where(classes == number, table, HOLE))
 
     def _plan_read(self, table: Array, element: Attribute) -> Plan:
-        """Asks for the table's elements now, and gives them later."""
+        """Requests the table's elements now, and returns a plan that reads them once they are computed."""
         self._request(table)
 
         def read() -> SSAValue:
@@ -77,7 +78,10 @@ class BatchScheduler:
         return read
 
     def _form_batches(self, requests: list[Array]) -> Iterator[tuple[Array, list[Array]]]:
-        """Requests that share an element share a batch. So do many small ones, as from the steps of a recurrence."""
+        """Yields each batch's elements, with the requests that it serves.
+
+        Requests that share an element share a batch. So do many small ones, as from the steps of a recurrence.
+        """
         requested = [request[request != HOLE] for request in requests]
         links: list[tuple[int, int]] = []
         for number, elements in enumerate(requested):
@@ -97,7 +101,7 @@ class BatchScheduler:
                 yield batch, [requests[number] for number in group]
 
     def _split_by_arity(self, elements: Array) -> list[Array]:
-        """Keeps a few long sums from widening the table of many short ones."""
+        """Splits a batch, to keep a few long sums from widening the table of many short ones."""
         lengths = self.dag.arity[elements]
         if lengths.max() * len(lengths) <= 8 * lengths.sum() + (1 << 16):
             return [elements]

@@ -1,4 +1,7 @@
-"""Reads out of a graph the `Dag` that some results need. Copies are passed over, and so is what is computed already."""
+"""Takes a `Graph` and the ids of some results, and returns the `Dag` of the elements that they need.
+
+Copies are passed over, and so is what is computed already.
+"""
 
 from __future__ import annotations
 
@@ -98,7 +101,10 @@ class _EdgeList:
 
 
 def _number_kinds(nodes: Sequence[Node]) -> tuple[list[Kind], Array]:
-    """A type is slow to hash, so kinds are first told apart by the identity of their parts."""
+    """Returns the distinct kinds, and the number of each node's.
+
+    A type is slow to hash, so kinds are first told apart by the identity of their parts.
+    """
     kinds: dict[Kind, int] = {}
     seen: dict[Hashable, int] = {}
     numbers = []

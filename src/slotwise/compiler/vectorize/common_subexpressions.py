@@ -1,4 +1,4 @@
-"""Computes once what a loop computes again and again, such as the cast of `x[j]` in every row of a matrix product."""
+"""Merges a `Dag`'s equal elements, in place, such as the cast of `x[j]` in every row of a matrix product."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def merge_common_subexpressions(dag: Dag) -> None:
 
 
 def _find_first_equal(operands: Array, weights: Array, commutes: bool) -> Array:
-    """For each row the first one like it. Rows are matched by a hash, and then compared."""
+    """Returns, for each row, the first one like it. Rows are matched by a hash, and then compared."""
     rows = np.arange(len(operands))
     mixed = (operands + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + weights.view(np.uint64)
     mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)

@@ -1,4 +1,4 @@
-"""The part of a graph that some results need, as flat arrays, so that a million elements are rewritten at once."""
+"""The part of a `Graph` that some results need, as flat arrays, so that a million elements are rewritten at once."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ NOWHERE = -1
 
 @dataclass(eq=False)
 class Dag:
-    """Elements are numbered from 0, which is a zero. Edges lead from an `owner` to each `operand`, in order.
+    """The elements that some results need, and the edges between them.
+
+    Elements are numbered from 0, which is a zero. Edges lead from an `owner` to each `operand`, in order.
 
     A `SUM` has any number of edges, each with a weight, and a `PRODUCT` any number of factors. Both are written by
     `algebra`, in place of the ops that were recorded. It also gives restricted maxima and minima any number.
@@ -68,13 +70,13 @@ class Dag:
         return np.asarray((self.uses > 0) & ~self.is_kind(TENSOR, CONSTANT))
 
     def derive_kinds(self, kinds: Array, derive: Callable[[Attribute], Kind]) -> Array:
-        """For each of the kinds, the one that `derive` makes from its element type."""
+        """Returns, for each of the kinds, the number of the one that `derive` makes from its element type."""
         others = [derive(kind.element) for kind in self.kinds]
         self.kinds += [kind for kind in dict.fromkeys(others) if kind not in self.kinds]
         return np.asarray(np.array([self.kinds.index(kind) for kind in others])[kinds])
 
     def add_elements(self, like: Array, kinds: Array, restricted: Array) -> Array:
-        """Adds an element for each of `like`, which gives it a source line. They have no edges until `connect`."""
+        """Adds an element for each of `like`, which gives it a source line. They have no edges until `set_edges`."""
         start, nowhere = self.size, np.full(len(like), NOWHERE)
         self.ids = np.concatenate([self.ids, np.minimum(self.ids[like], HOLE - self.ids[like])])
         self.kind, self.restricted = np.concatenate([self.kind, kinds]), np.concatenate([self.restricted, restricted])
@@ -101,11 +103,11 @@ class Dag:
         return self.owner[marked], self.operand[marked], self.weight[marked]
 
     def edges_of(self, elements: Array) -> tuple[Array, Array]:
-        """The elements' edges, and for each the place of its owner in `elements`."""
+        """Returns the elements' edges, and for each the place of its owner in `elements`."""
         return ranges(self.first[elements], self.first[elements + 1])
 
     def waves(self) -> Iterator[Array]:
-        """The computed elements, each in the first wave after all its operands."""
+        """Yields the pending elements in topological order, each in the first wave after all its operands."""
         pending = self.is_pending()
         inner = np.flatnonzero(pending[self.operand])
         waiting = np.bincount(self.owner[inner], minlength=self.size)
@@ -126,7 +128,7 @@ class Dag:
         )
 
     def levels(self) -> Array:
-        """The number of each element's wave, from 1. Tensors and constants have 0."""
+        """Returns the number of each element's wave, from 1. Tensors and constants have 0."""
         levels = np.zeros(self.size, np.int64)
         for level, wave in enumerate(self.waves(), 1):
             levels[wave] = level
@@ -145,6 +147,6 @@ def mark_reachable(starts: Array, ends: Array, seeds: Array, size: int) -> Array
 
 
 def label_components(starts: Sequence[int] | Array, ends: Sequence[int] | Array, size: int) -> Array:
-    """A label for each vertex, shared by those that edges join."""
+    """Returns a label for each vertex, shared by those that edges join."""
     edges = sparse.coo_array((np.ones(len(starts)), (starts, ends)), shape=(size, size))
     return np.asarray(csgraph.connected_components(edges, directed=False)[1])

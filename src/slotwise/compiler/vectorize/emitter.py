@@ -1,4 +1,4 @@
-"""Writes the gathers and contracts for arrays of ids whose elements are all in tensors or constants by now."""
+"""Takes arrays of ids whose elements are all in tensors or constants, and emits the gathers and contracts for them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Emitter:
         self.graph, self.builder = graph, builder
 
     def read(self, ids: Array, element: Attribute) -> SSAValue:
-        """A tensor of the elements. Floats are widened to `element` before they move."""
+        """Returns a tensor of the elements. Floats are widened to `element` before they move."""
         graph, holes = self.graph, np.asarray(ids == HOLE)
         # Work in the clear must not fail in a hole, so that holds a copy of some element.
         ids = np.where(holes, ids.flat[holes.argmin()], ids) if holes.any() else ids
@@ -43,11 +43,11 @@ class Emitter:
         return self.gather_restricted(sources, np.where(holes, -1, index), ~holes)
 
     def gather_public(self, sources: Sequence[SSAValue], index: Array) -> SSAValue:
-        """A gather in the clear."""
+        """Emits a gather in the clear."""
         return self.builder.gather(sources, index)
 
     def gather_restricted(self, sources: Sequence[SSAValue], index: Array, wanted: Array) -> SSAValue:
-        """A gather of restricted elements, whose result matters only where it is `wanted`."""
+        """Emits a gather of restricted elements, whose result matters only where it is `wanted`."""
         if len(sources) == 1 and shape_of(sources[0].type) == index.shape:
             identity = numbered(index.shape)
             index = index if (wanted & (index != identity)).any() else identity
@@ -61,7 +61,7 @@ class Emitter:
         return self.builder.gather([total], numbered(shape))
 
     def _emit_constant(self, ids: Array, nodes: Sequence[Node], element: Attribute) -> SSAValue:
-        """A whole constant is written once, however often it is used."""
+        """Emits the elements as a constant. A whole constant is emitted once, however often it is used."""
         node = nodes[0]
         same_type = node.constant is not None and (node.constant.shape, node.kind.element) == (ids.shape, element)
         if same_type and len(nodes) == 1 and ids.ndim and (ids & PLACE_MASK == numbered(ids.shape)).all():

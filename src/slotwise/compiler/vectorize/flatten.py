@@ -1,4 +1,4 @@
-"""Rewrites chains of additions, of products and of maxima as single ops of many operands.
+"""Flattens a `Dag`, in place: each chain of additions, of products or of maxima becomes one op of many operands.
 
 However a reduction was written, as a carried value, an element that is added to, or a tree, it comes out as one `SUM`.
 A partial result that something else uses stays an element of its own.
@@ -24,6 +24,7 @@ _MAX_ORDERED_STEPS = 256
 
 
 def flatten(dag: Dag, keeps_order: bool) -> None:
+    """Flattens the sums, products and extremes. With `keeps_order`, sums of public floats keep their order."""
     recorded = dag.kind, (dag.owner, dag.operand, dag.weight)
     for uses_weights in (True, False):
         _mark_sums_and_products(dag, keeps_order, uses_weights)
@@ -41,6 +42,7 @@ def flatten(dag: Dag, keeps_order: bool) -> None:
 
 
 def are_weights_exact(dag: Dag, owners: Array, weights: Array) -> bool:
+    """Returns whether floats hold the weights exactly. That matters only where the owner is an integer."""
     if np.abs(weights).max(initial=0) < _EXACT_WEIGHT_LIMIT:
         return True
     limits = np.array([np.inf if is_float(kind.element) else _EXACT_WEIGHT_LIMIT for kind in dag.kinds])
@@ -48,7 +50,10 @@ def are_weights_exact(dag: Dag, owners: Array, weights: Array) -> bool:
 
 
 def _mark_sums_and_products(dag: Dag, keeps_order: bool, uses_weights: bool) -> None:
-    """With `uses_weights`, a restricted element times a constant is a sum of one term."""
+    """Gives additions the kind `SUM`, and multiplications the kind `PRODUCT`.
+
+    With `uses_weights`, a restricted element times a constant is a sum of one term.
+    """
     owner, operand = dag.owner, dag.operand
     second = np.arange(len(owner)) > dag.first[owner]
     may_reorder = dag.restricted | ~np.array([is_float(kind.element) for kind in dag.kinds])[dag.kind]
@@ -79,7 +84,10 @@ def _mark_zero_tensors(dag: Dag) -> Array:
 
 
 def _mark_long_chains(dag: Dag, marked: Array) -> Array:
-    """Sums of public floats keep their order, and so their rounding, unless they have too many steps for that."""
+    """Marks the elements of chains that are too long to keep in order.
+
+    Sums of public floats keep their order, and so their rounding, unless they have too many steps for that.
+    """
     if np.count_nonzero(marked) <= _MAX_ORDERED_STEPS:
         return np.zeros(dag.size, bool)
     root = _find_roots(dag, _mark_single_use_edges(dag, marked))
@@ -92,14 +100,17 @@ def _mark_single_use_edges(dag: Dag, marked: Array) -> Array:
 
 
 def _find_roots(dag: Dag, links: Array) -> Array:
-    """For each element, the top of the tree that the links join it to."""
+    """Returns, for each element, the top of the tree that the links join it to."""
     parent = np.arange(dag.size)
     parent[dag.operand[links]] = dag.owner[links]
     return settled(parent)
 
 
 def _flatten_sums(dag: Dag) -> bool:
-    """False, with the work part done, if a weight would grow too large to hold exactly."""
+    """Absorbs sums into the sums that use them, and returns whether it finished.
+
+    It stops, with the work part done, if a weight would grow too large to hold exactly.
+    """
     merged = False
     while are_weights_exact(dag, dag.owner, dag.weight):
         sums = dag.is_kind(SUM)
@@ -183,7 +194,7 @@ def _factor_selects(dag: Dag) -> None:
 
 
 def _lower_selects(dag: Dag, innermost: bool) -> bool:
-    """Writes a restricted `select(c, t, f)` as `f + c * (t - f)`, and says whether there was one.
+    """Writes a restricted `select(c, t, f)` as `f + c * (t - f)`, and returns whether there was one.
 
     What both sides add to cancels in the difference. So a total that is added to under a condition is still one sum.
     """
@@ -193,7 +204,7 @@ def _lower_selects(dag: Dag, innermost: bool) -> bool:
         return False
 
     def side_terms(slot: int) -> tuple[Array, Array, Array]:
-        """One side's terms, each with the number of its select."""
+        """Returns one side's terms, each with the number of its select."""
         sides = dag.operand[dag.first[selects] + slot]
         is_expanded = single_use_sums[sides] & dag.restricted[sides]
         whole, expanded = np.flatnonzero(~is_expanded), np.flatnonzero(is_expanded)
@@ -237,7 +248,10 @@ def _lower_selects(dag: Dag, innermost: bool) -> bool:
 
 
 def _flatten_products(dag: Dag) -> None:
-    """A restricted factor never joins an unrestricted one here: that product is a term for a contract."""
+    """Absorbs products into the products that use them.
+
+    A restricted factor never joins an unrestricted one here: that product is a term for a contract.
+    """
     products = dag.is_kind(PRODUCT) | (dag.is_kind(*LOGIC) & dag.is_boolean())
     mixed = np.zeros(dag.size, bool)
     mixed[dag.owner[dag.restricted[dag.owner] != dag.restricted[dag.operand]]] = True
@@ -256,7 +270,10 @@ def _flatten_products(dag: Dag) -> None:
 
 
 def _flatten_extremes(dag: Dag) -> None:
-    """A running maximum often starts from the least value of its type, which no polynomial's range could hold."""
+    """Absorbs maxima and minima into those that use them, and drops neutral and repeated operands.
+
+    A running maximum often starts from the least value of its type, which no polynomial's range could hold.
+    """
     if not (extremes := dag.is_kind(*MAXIMA, *MINIMA) & dag.restricted).any():
         return
     absorbed = _mark_single_use_edges(dag, extremes) & (dag.kind[dag.owner] == dag.kind[dag.operand])

@@ -1,4 +1,7 @@
-"""Where a batch of elements is computed. A *frame* is an array of element numbers, with holes where none is wanted."""
+"""Chooses the tensor in which a batch of elements is computed, and each element's place in it.
+
+That is the batch's *frame*: an array of element numbers, with holes where none is wanted.
+"""
 
 from __future__ import annotations
 
@@ -35,13 +38,13 @@ class Anchors:
         self.tensor, self.place = dag.tensor[parent], dag.place[parent]
 
     def shape(self, elements: Array) -> Shape | None:
-        """The shape of the tensors that anchor the elements, if they all have one."""
+        """Returns the shape of the tensors that anchor the elements, if they all have one."""
         tensors = np.flatnonzero(np.bincount(self.tensor[elements] - NOWHERE)) + NOWHERE
         shapes = {None if tensor == NOWHERE else self.shapes[tensor] for tensor in tensors.tolist()}
         return shapes.pop() if len(shapes) == 1 else None
 
     def frame(self, elements: Array) -> Array | None:
-        """The elements at their anchors, unless two would meet."""
+        """Returns a frame with the elements at their anchors, or None if two would collide."""
         if (shape := self.shape(elements)) is None:
             return None
         frame = np.full(math.prod(shape), HOLE)
@@ -50,7 +53,10 @@ class Anchors:
 
 
 def choose_frame(elements: Array, requests: Iterable[Array], anchors: Anchors, keeps_holes: bool) -> Array:
-    """Where they are stored, or else where one user wants them all, or else beside their operands, or else in a row.
+    """Returns the frame for a batch.
+
+    It holds the elements where they are stored, or else where one user wants them all, or else beside their operands,
+    or else in a row.
 
     With `keeps_holes` a few elements stay in the shape of their tensor, where rotations reach them.
     """
@@ -83,7 +89,7 @@ def shrink_repeated_axes(table: Array, matters: Array, keeps_last: bool = False)
 
 
 def rotation_amounts(places: Array, targets: Array, shape: Shape, by_axis: bool) -> Array:
-    """What rotates each place to its target: a shift of the flat tensor, or one along each axis, as one number."""
+    """Returns what rotates each place to its target: a shift of the flat tensor, or one per axis, as one number."""
     if not by_axis:
         return np.asarray((places - targets) % math.prod(shape))
     distances = np.subtract(np.unravel_index(places, shape), np.unravel_index(targets, shape))

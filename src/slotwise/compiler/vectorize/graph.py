@@ -1,4 +1,4 @@
-"""A record of how each element is computed from others.
+"""Records how each element is computed from others. Loops and traced Python write a `Graph`, and `build_dag` reads it.
 
 An element's id is its node's number and its place in that node. So a tensor is an array of ids, moving data is indexing
 that array, and one node can stand for an op in every iteration of a loop nest.
@@ -36,6 +36,8 @@ _ROUNDING_OPS = ("arith.cmpf", "arith.fptosi", "arith.fptoui", "math.floor", "ma
 
 
 class Kind(NamedTuple):
+    """What an element is computed by: an op's name and types. Only elements of one kind can share an op."""
+
     name: str
     element: Attribute
     operands: tuple[Attribute, ...] = ()  # their element types
@@ -60,6 +62,8 @@ _COPY = Kind(COPY, i64)
 
 @dataclass(slots=True, eq=False)
 class Node:
+    """Elements of one kind, with consecutive ids: a tensor, a constant, a copy, or an op in every iteration."""
+
     kind: Kind
     size: int
     location: Location | None = None
@@ -81,7 +85,7 @@ class Graph:
         self._scalars: dict[tuple[Attribute, bytes], int] = {}
 
     def note(self, name: str) -> None:
-        """Takes note of an op of the program, whether it is recorded here or not."""
+        """Sets `keeps_order` if the op rounds. Every op of the program passes here, whether it is recorded or not."""
         self.keeps_order |= name in _ROUNDING_OPS
 
     def add(self, node: Node, shape: Shape) -> Array:
@@ -89,7 +93,7 @@ class Graph:
         return _node_ids(len(self.nodes) - 1, node.size, shape)
 
     def tensor(self, value: SSAValue, restricted: bool) -> Array:
-        """The elements of a value that is computed already."""
+        """Returns the element ids of a value that is computed already."""
         shape = shape_of(value.type)
         return _node_ids(self.first_id(value, restricted) >> PLACE_BITS, math.prod(shape), shape)
 
@@ -107,20 +111,20 @@ class Graph:
         return self.add(Node(Kind(CONSTANT, element), values.size, constant=values), values.shape)
 
     def apply(self, kind: Kind, operands: Sequence[Array]) -> Array:
-        """An elementwise op. The operands broadcast."""
+        """Records an elementwise op, and returns the ids of its results. The operands broadcast."""
         if not any(operand.ndim for operand in operands):
             return self.add(Node(kind, 1, self.location, tuple(map(int, operands))), ())
         return self.combine(kind, np.stack(np.broadcast_arrays(*operands), axis=-1))
 
     def combine(self, kind: Kind, operands: Array) -> Array:
-        """An op whose operands lie along the last axis. An addition takes any number of them."""
+        """Records an op whose operands lie along the last axis. An addition takes any number of them."""
         rows = operands.reshape(-1, operands.shape[-1])
         return self.add(Node(kind, len(rows), self.location, rows), operands.shape[:-1])
 
     def contract(
         self, factors: Sequence[Array], labels: Sequence[Sequence[int]], sizes: Shape, kept: int, element: Attribute
     ) -> Array:
-        """A sum of products over all but the first `kept` loops. Each factor's last axis lists its elements."""
+        """Records a sum of products over all but the first `kept` loops. Each factor's last axis lists its elements."""
         grid = np.indices(sizes, sparse=True)
         terms = []
         for factor, factor_labels in zip(factors, labels, strict=True):
@@ -131,7 +135,10 @@ class Graph:
         return self.combine(add, products.reshape(*products.shape[: -len(sizes)], math.prod(sizes[:kept]), -1))
 
     def stored(self, ids: Array, shape: Shape, places: Array) -> Array:
-        """The same elements, remembered as stored at these places of a tensor. They will be computed right there."""
+        """Records that the elements are stored at these places of a tensor, and returns their new ids.
+
+        They will be computed right there.
+        """
         if ids.size == places.size == 1:
             return self.add(Node(_COPY, 1, None, (ids.item(),), home=(shape, places.item())), ids.shape)
         ids, places = np.broadcast_arrays(ids, places)
@@ -140,7 +147,7 @@ class Graph:
         return copies
 
     def placeholders(self, shape: Shape) -> Array:
-        """Elements that `resolve` will equate with others."""
+        """Returns the ids of new elements that `resolve` will equate with others."""
         return self.add(Node(_COPY, math.prod(shape)), shape)
 
     def resolve(self, placeholders: Array, ids: Array) -> None:
@@ -158,7 +165,7 @@ class Graph:
             node.operands, node.home, node.done = (), None, None
 
     def known(self, ids: Array) -> Array | None:
-        """The elements' values, if all are constants."""
+        """Returns the elements' values, or None unless all are constants."""
         if self.nodes[int(ids.flat[0]) >> PLACE_BITS].constant is None:
             return None
         parts = []
@@ -173,7 +180,7 @@ class Graph:
 
 
 def node_numbers(ids: Array) -> list[int]:
-    """The nodes that the elements belong to, in order."""
+    """Returns the numbers of the nodes that the elements belong to, in order."""
     if ids.size == 1:
         return [int(ids.flat[0]) >> PLACE_BITS]
     least, most = int(ids.min()) >> PLACE_BITS, int(ids.max()) >> PLACE_BITS
@@ -184,7 +191,7 @@ def node_numbers(ids: Array) -> list[int]:
 
 
 def group_by_node(ids: Array) -> list[tuple[int, Array | slice]]:
-    """Each node that a flat array of ids refers to, and where."""
+    """Returns each node that a flat array of ids refers to, and where."""
     if len(numbers := node_numbers(ids)) == 1:
         return [(numbers[0], slice(None))]
     order = np.argsort(ids >> PLACE_BITS, kind="stable")

@@ -1,4 +1,4 @@
-"""Solves linear recurrences with constant weights: running totals, filters, and stencils that are applied many times.
+"""Solves a `Dag`'s linear recurrences with constant weights, in place: running totals, filters and repeated stencils.
 
 Step by step, each would move its operands with a mask, and so use a level. With the steps substituted into each other,
 the whole is one linear map.
@@ -50,7 +50,11 @@ def solve_recurrences(dag: Dag) -> None:
 
 
 def _find_stages(dag: Dag, sums: Array) -> tuple[Array, Array]:
-    """The most other ops on a path to each element, and the most sums in a row that end in it within its stage."""
+    """Returns each element's stage and its steps.
+
+    The stage is the most other ops on a path to it. The steps are the most sums in a row that end in it within its
+    stage.
+    """
     stage, steps = np.zeros(dag.size, np.int64), np.zeros(dag.size, np.int64)
     for wave in dag.waves():
         edges, rows = dag.edges_of(wave)

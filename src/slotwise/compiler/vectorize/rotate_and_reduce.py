@@ -74,7 +74,7 @@ class _ReductionRewriter:
         root.replace_all_uses_with(result)
 
     def _emit_terms(self, part: PartialReduction) -> Iterator[tuple[SSAValue, int]]:
-        """Values with their signs, which is 2 for one that is reduced. Each layer has an index once at most."""
+        """Yields values with their signs, which is 2 for one that is reduced. Each layer has an index once at most."""
         if not part.extracts and (contracted := self._emit_contract(part)):
             yield contracted, 2
             return
@@ -88,7 +88,10 @@ class _ReductionRewriter:
                 yield from ((value, sign * term_sign) for value, term_sign in layers[layer])
 
     def _reduce_extractions(self, source: SSAValue, indices: Array) -> list[tuple[SSAValue, int]]:
-        """Each axis is padded to a power of two. Folds then run along the bits in which the places differ."""
+        """Combines the source's elements at these indices.
+
+        Each axis is padded to a power of two. Folds then run along the bits in which the places differ.
+        """
         layout = Layout.row_major(shape_of(source.type))
         places = layout.positions().ravel()
         first = int(places[indices[0]])
@@ -121,7 +124,7 @@ class _ReductionRewriter:
         return [(self.mover.rotate(total, int(shifts[0]) % stride), 2), *subtracted]
 
     def _find_missing_shifts(self, length: int, shifts: Array) -> list[int] | None:
-        """What the shifts lack of going all the way round in even steps, if it is cheaper to do that."""
+        """Returns what the shifts lack of going all the way round in even steps, if it is cheaper to do that."""
         stride = math.gcd(length, *(shifts - shifts[0]).tolist())
         missing = sorted(set(range(shifts[0] % stride, length, stride)).difference(shifts.tolist()))
         cost = (length // stride - 1).bit_length() + bool(shifts[0] % stride) + sum(map(bool, missing))
@@ -129,7 +132,10 @@ class _ReductionRewriter:
         return missing if cost <= max_cost and not (missing and self.kind == "mul") else None
 
     def _emit_contract(self, part: PartialReduction) -> SSAValue | None:
-        """A sum of many rotations that make no full turn."""
+        """Emits a sum of many rotations that make no full turn as one contract.
+
+        Returns None for any other reduction.
+        """
         counts = {shift: count for shift, count in part.indices.items() if count}
         shape, shifts = shape_of(part.source.type), np.array(sorted(counts))
         if self.kind != "add" or np.count_nonzero(shifts) <= _MAX_SINGLE_ROTATIONS:

@@ -33,7 +33,7 @@ class RotatingEmitter(Emitter):
         return super().gather_public(sources, index)
 
     def gather_restricted(self, sources: Sequence[SSAValue], index: Array, wanted: Array) -> SSAValue:
-        """Each source is rotated into place, and public masks choose between them."""
+        """Rotates each source into place, and chooses between them with public masks."""
         if not index.shape:
             return self.mover.extract(sources[0], int(index))
         starts = np.cumsum([0, *(math.prod(shape_of(source.type)) for source in sources)])
@@ -53,11 +53,14 @@ class RotatingEmitter(Emitter):
         return result
 
     def emit_reduction_chain(self, kind: str, terms: SSAValue, places: Array) -> SSAValue:
-        """The terms at these places as a chain of extractions, which `rotate-and-reduce` turns into log n rotations."""
+        """Emits the terms at these places as a chain of extractions.
+
+        `rotate-and-reduce` turns that into log n rotations.
+        """
         return self.mover.chain(kind, [self.mover.extract(terms, place) for place in places.tolist()])
 
     def _rotate_into_place(self, source: SSAValue, places: Array, mask: Array) -> SSAValue | None:
-        """The source, moved as a whole so that its elements at `places` land where the mask is set."""
+        """Moves the source as a whole so that its elements at `places` land where the mask is set, if possible."""
         if not shape_of(source.type):
             return self._splat(self.mover.extract(source, 0), mask.shape)
         if shape_of(source.type) != mask.shape:

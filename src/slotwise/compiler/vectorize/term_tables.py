@@ -1,4 +1,4 @@
-"""Sorts the terms of a batch of sums into tables that each read one tensor, or one pair of tensors."""
+"""Takes a batch of sums or products, and sorts its terms into tables that each read one tensor, or one pair of them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _MAX_STATEMENTS = 4
 
 @dataclass(frozen=True, eq=False)
 class TermTable:
-    """Term `t` adds `weight[t] * first[t] * second[t]` to the element at `lane[t]` of a frame. Lanes are in order."""
+    """Terms of a batch of sums, in the order of their lanes. A lane is a place in the batch's frame.
+
+    Term `t` adds `weight[t] * first[t] * second[t]` to the element at `lane[t]`.
+    """
 
     lane: Array
     atom: Array  # the product of the two factors
@@ -47,7 +50,7 @@ class TermTable:
         return int(np.bincount(self.lane).max())
 
     def tabulate(self, values: Array, frame: Array, missing: float, holes: float = HOLE) -> Array:
-        """A row of the values for each lane of the frame. `missing` fills up the short ones."""
+        """Returns a row of the values for each lane of the frame. `missing` fills up the short ones."""
         table = np.where(frame == HOLE, holes, missing).astype(values.dtype).reshape(-1, 1).repeat(self.columns, 1)
         table[self.lane, ranks(self.lane)] = values
         return table.reshape(*frame.shape, -1)
@@ -62,7 +65,7 @@ class TermSorter:
         self.source = (batch * (len(dag.shapes) + 1) + anchors.tensor + 1) * 2 + self.is_pair
 
     def operands(self, frame: Array) -> TermTable:
-        """The operands of the frame's elements, as they are."""
+        """Returns the operands of the frame's elements, as they are."""
         lanes = np.flatnonzero(frame != HOLE)
         edges, rows = self.dag.edges_of(frame.ravel()[lanes])
         atoms = self.dag.operand[edges]
@@ -75,7 +78,7 @@ class TermSorter:
                 yield from self._split_by_shift(paired, frame.shape, linear) or self._split_by_statement(paired, linear)
 
     def group_overlapping(self, tables: list[TermTable]) -> list[list[TermTable]]:
-        """Joins the tables that lie slot for slot over each other, as in `total += x[i] - y[i]`."""
+        """Groups the tables that lie slot for slot over each other, as in `total += x[i] - y[i]`."""
         joined: dict[Hashable, list[TermTable]] = {}
         for terms in tables:
             key: Hashable = terms
@@ -86,7 +89,7 @@ class TermSorter:
         return list(joined.values())
 
     def is_injective(self, elements: Array) -> bool:
-        """Whether each has an anchor of its own."""
+        """Returns whether each element has an anchor of its own."""
         places = self.anchors.place[elements]
         return bool(places.min() >= 0 and np.bincount(places).max() == 1)
 
@@ -102,12 +105,15 @@ class TermSorter:
             )
 
     def _split_by_source(self, terms: TermTable) -> list[TermTable]:
-        """A second factor that is gathered in the clear can come from anywhere."""
+        """Splits the terms by the tensors that their factors come from.
+
+        A second factor that is gathered in the clear can come from anywhere.
+        """
         second = np.where(self.dag.restricted[terms.second], self.source[terms.second], -1)
         return [terms[group] for group in groups(self.source[terms.first], np.where(terms.second == HOLE, -2, second))]
 
     def sort_by_place(self, terms: TermTable) -> TermTable:
-        """The terms of one lone sum or product, in the order in which their tensor holds them."""
+        """Returns the terms of a single sum or product, in the order in which their tensor holds them."""
         return terms[np.argsort(self.anchors.place[terms.first])] if self.is_injective(terms.first) else terms
 
     def both_restricted(self, terms: TermTable) -> bool:
@@ -117,7 +123,7 @@ class TermSorter:
         return [terms.first, terms.second] if self.both_restricted(terms) else [terms.first]
 
     def _fuse_products(self, terms: TermTable) -> list[TermTable]:
-        """The terms as pairs of factors, if they are products that little else uses."""
+        """Returns the terms as pairs of factors, if they are products that little else uses."""
         dag, atoms = self.dag, terms.atom
         if not self.is_pair[atoms[0]] or self.used_once[atoms].mean() < 0.5:
             return [terms]
@@ -135,7 +141,10 @@ class TermSorter:
         return tables
 
     def _split_by_shift(self, terms: TermTable, shape: Shape, linear: bool) -> list[TermTable]:
-        """Columns that are each a rotation of the frame, if there are few. A product then needs no mask before it."""
+        """Splits the terms into columns that are each a rotation of the frame, if there are few.
+
+        A product then needs no mask before it.
+        """
         factors = self._restricted_factors(terms)
         if terms.columns == 1 or not self.dag.restricted[terms.first[0]] or (linear and not self.rotates):
             return []
@@ -154,7 +163,7 @@ class TermSorter:
         return []
 
     def _split_by_statement(self, terms: TermTable, linear: bool) -> list[TermTable]:
-        """Parts functions of overlapping windows, or of the same elements, as in `total += f(x[i]) + g(x[i])`."""
+        """Separates functions of overlapping windows, or of the same elements, as in `total += f(x[i]) + g(x[i])`."""
         if terms.columns == 2 and linear and terms.lanes > 4 * len(np.unique(terms.first)):
             return _split_into_columns(terms)  # two broadcasts, as in `x[i] - x[j]`
         if terms.columns == 1 or linear:

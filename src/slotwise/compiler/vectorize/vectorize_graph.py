@@ -1,4 +1,4 @@
-"""From elements of a graph to the ops that compute them."""
+"""Takes the ids of some elements of a `Graph`, and emits the ops on whole tensors that compute them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from slotwise.errors import located
 
 
 def vectorise(emitter: Emitter, wanted: Sequence[Array], types: Sequence[Attribute]) -> list[SSAValue]:
-    """A value of each type, which holds the wanted elements. No element is computed a second time by a later call."""
+    """Returns a value of each type, which holds the wanted elements.
+
+    No element is computed a second time by a later call.
+    """
     graph, builder, location = emitter.graph, emitter.builder, emitter.builder.location
     if any(graph.nodes[number].kind.name not in (TENSOR, CONSTANT) for ids in wanted for number in node_numbers(ids)):
         with located(location):

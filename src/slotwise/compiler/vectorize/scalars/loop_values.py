@@ -1,4 +1,4 @@
-"""What a value of a loop's body is, in all iterations at once.
+"""Represents each value of a loop's body in all iterations at once, and finds the write that each read sees.
 
 Every array here has one axis for each loop around it, outermost first, and a last one that lists elements. An axis has
 size 1 where nothing changes along it. A scalar is a tensor of one element, and an address is a row-major number.
@@ -55,7 +55,7 @@ class RecordedTensor:
 
 
 def align_loop_axes(*arrays: Array) -> list[Array]:
-    """The arrays with the axes of the innermost loop among them."""
+    """Returns the arrays with the axes of the innermost loop among them."""
     rank = max(array.ndim for array in arrays)
     padded = [array.reshape(*array.shape[:-1], *(1,) * (rank - array.ndim), -1) for array in arrays]
     space = np.broadcast_shapes(*(array.shape[:-1] for array in padded))
@@ -69,13 +69,13 @@ def check_size(space: Shape, count: int) -> None:
 
 
 def take_elements(elements: Array, addresses: Array) -> Array:
-    """In each iteration, the elements at its addresses."""
+    """Returns, in each iteration, the elements at its addresses."""
     elements, addresses = align_loop_axes(elements, np.maximum(addresses, 0))
     return np.take_along_axis(elements, addresses, axis=-1)
 
 
 def concatenate_elements(arrays: Sequence[Array]) -> Array:
-    """In each iteration, all their elements in turn."""
+    """Returns, in each iteration, all the arrays' elements in turn."""
     arrays = align_loop_axes(*arrays)
     space = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
     check_size(space, sum(array.shape[-1] for array in arrays))
@@ -83,6 +83,7 @@ def concatenate_elements(arrays: Sequence[Array]) -> Array:
 
 
 def read_tensor(graph: Graph, tensor: RecordedTensor, addresses: Array) -> Array:
+    """Returns, in each iteration, the ids of the elements that the tensor holds at the addresses."""
     ids = np.full_like(addresses, ZERO)
     for write in reversed(tensor.writes):
         ids, addresses = _forward_writes(write, ids, addresses)
@@ -99,7 +100,10 @@ def read_tensor(graph: Graph, tensor: RecordedTensor, addresses: Array) -> Array
 def resolve_carried(
     graph: Graph, start: RecordedTensor, carried: LoopCarried, writes: Sequence[Write], active: Array
 ) -> RecordedTensor:
-    """A carried value after its loop, given each iteration's writes. This resolves what the iterations read."""
+    """Resolves what the iterations read of a carried value, given each one's writes.
+
+    Returns it as the loop leaves it.
+    """
     *outer, trips = space = carried.space
     log, writes_per_trip = None, 0
     if writes:
@@ -121,7 +125,7 @@ def resolve_carried(
 
 
 def apply_writes(tensor: RecordedTensor) -> RecordedTensor:
-    """Outside all loops, the tensor with its writes carried out."""
+    """Returns the tensor with its writes carried out. It is for use outside all loops."""
     assert isinstance(tensor.base, np.ndarray)
     ids = tensor.base.copy()
     for write in tensor.writes:

@@ -53,7 +53,7 @@ class Recorder:
         self.active: Array = np.ones(1, bool)  # the iterations that get here
 
     def record(self, op: Operation, operands: Sequence[Value]) -> Value:
-        """The op's one result."""
+        """Records the op, and returns its one result."""
         if is_elementwise(op):
             return self._record_elementwise(op, operands)
         if isinstance(op, IndexOp):
@@ -89,14 +89,14 @@ class Recorder:
         return value
 
     def ids(self, value: Value, type: Attribute) -> Array:
-        """All of the value's elements."""
+        """Returns the ids of all the value's elements."""
         recorded = self.as_recorded(value, type)
         if isinstance(recorded.base, np.ndarray) and not recorded.writes:
             return recorded.base
         return read_tensor(self.graph, recorded, np.arange(_size_of(type)))
 
     def materialize(self, values: Sequence[Value], types: Sequence[Attribute]) -> list[SSAValue]:
-        """Outside all loops, writes the ops that the values still need."""
+        """Emits the ops that the values still need, and returns their results. It is for use outside all loops."""
         pending = [number for number, value in enumerate(values) if not isinstance(value, SSAValue)]
         ids = [self.ids(values[number], types[number]).reshape(shape_of(types[number])) for number in pending]
         results = iter(vectorise(self.emitter, ids, [types[number] for number in pending]))
@@ -110,14 +110,14 @@ class Recorder:
         return self.graph.known(value.base) if isinstance(value.base, np.ndarray) and not value.writes else None
 
     def require_constants(self, values: Sequence[Value]) -> list[Array]:
-        """Indices, sizes or bounds, with the same axes."""
+        """Returns indices, sizes or bounds, with the same axes. Raises `NotRecordableError` unless all are known."""
         numbers = [number for value in values if (number := self.constant_of(value)) is not None]
         if len(numbers) < len(values):
             raise NotRecordableError
         return align_loop_axes(*numbers) if numbers else []
 
     def select(self, condition: Value, if_true: Value, if_false: Value, type: Attribute) -> Value:
-        """What a `select` or a branch gives. Of two versions of one tensor, only what either side wrote is chosen."""
+        """Records a `select` or a branch. Of two versions of one tensor, only what either side wrote is selected."""
         bits, *numbers = map(self.constant_of, (condition, if_true, if_false))
         if bits is not None and numbers[0] is not None and numbers[1] is not None:
             return StaticValue(np.where(*align_loop_axes(bits, numbers[0], numbers[1])))
@@ -199,7 +199,7 @@ class Recorder:
         return self._linearize(indices, shape)
 
     def _linearize(self, indices: Sequence[Array], shape: Shape) -> Array:
-        """The row-major numbers of elements, in the iterations that get here."""
+        """Returns the row-major numbers of elements, and checks their bounds, in the iterations that get here."""
         if len(indices) != len(shape):
             raise SourceError(f"the shape {shape} takes {len(shape)} indices", "Give one for each axis.")
         addresses, *indices, active = align_loop_axes(np.zeros(1, np.int64), *indices, self.active)
@@ -210,7 +210,7 @@ class Recorder:
         return addresses if active.all() else np.where(active, addresses, NO_ADDRESS)
 
     def _record_movement(self, op: Operation, operands: Sequence[Value]) -> RecordedTensor:
-        """Any other op that moves data is run on element numbers, once for each shift that it is given."""
+        """Records any other op that moves data, by running it on element numbers once for each of its shifts."""
         types = op.operand_types[: DATA_OPERANDS[op.name]]
         starts = np.cumsum([0, *map(_size_of, types)])
         numbers = [numbered(shape_of(type), start + 1) for type, start in zip(types, starts, strict=False)]

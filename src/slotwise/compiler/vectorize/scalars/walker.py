@@ -1,4 +1,4 @@
-"""Writes a block anew, with its scalar ops and its loops recorded and then vectorised. Other ops are copied."""
+"""Takes a region, and rewrites its block with the scalar ops and the loops vectorised. Other ops are copied."""
 
 from __future__ import annotations
 
@@ -54,7 +54,10 @@ Scope = Mapping[SSAValue, Value]
 
 
 def vectorize_region(region: Region, restricted: set[SSAValue], emitter: type[Emitter], enters_loops: bool) -> None:
-    """`restricted` holds the marks of the restriction analysis, and gains those of the new values."""
+    """Replaces the region's block with a vectorised one.
+
+    `restricted` holds the marks of the restriction analysis, and gains those of the new values.
+    """
     old, new, graph = region.block, Block(arg_types=region.block.arg_types), Graph()
     for op in old.walk():
         graph.note(op.name)
@@ -80,7 +83,7 @@ class _Walker:
         self._unrolled_ops = 0
 
     def run(self, block: Block, arguments: Sequence[Value], scope: Scope) -> list[Value]:
-        """What the block yields."""
+        """Records or copies the block's ops, and returns what it yields."""
         *ops, end = block.ops
         values: dict[SSAValue, Value] = {value: scope.get(value, value) for value in captured(block)}
         values.update(zip(block.args, arguments, strict=True))
@@ -115,7 +118,7 @@ class _Walker:
         return (is_elementwise(op) or op.name == "arith.constant") and not isinstance(op.results[0].type, TensorType)
 
     def _fold_indices(self, op: Operation, operands: list[Value], first: int | None = None) -> list[Value]:
-        """Outside all loops, computes the indices among the operands: an earlier loop may have left constants."""
+        """Computes the indices among the operands, outside all loops: an earlier loop may have left constants."""
         if first is None:
             first = 0 if isinstance(op, IndexOp) else _FIRST_INDEX.get(type(op), len(operands))
         recorder = self.recorder
@@ -139,12 +142,12 @@ class _Walker:
         return list(results)
 
     def _keep_restricted(self, op: Operation, results: Sequence[SSAValue]) -> None:
-        """What stands for a restricted result of the op is restricted too."""
+        """Marks as restricted whatever stands for a restricted result of the op."""
         restricted = self.recorder.restricted
         restricted.update(new for old, new in zip(op.results, results, strict=True) if old in restricted)
 
     def _require_constants(self, op: Operation, operands: list[Value], what: str) -> list[Array]:
-        """The leading operands of a loop or a branch, which must be known."""
+        """Returns the leading operands of a loop or a branch, which must be known."""
         if self.recorder.space:
             return self.recorder.require_constants(operands)
         with suppress(NotRecordableError):
@@ -228,14 +231,14 @@ class _Walker:
         return results
 
     def _writes_of(self, yielded: Value, carried: LoopCarried, type: Attribute) -> Sequence[Write]:
-        """What an iteration writes to a carried value. If it yields some other value, that is every element."""
+        """Returns what an iteration writes to a carried value. If it yields some other value, that is every element."""
         if isinstance(yielded, RecordedTensor) and yielded.base is carried:
             return yielded.writes
         addresses = np.arange(math.prod(shape_of(type)))
         return [Write(*np.broadcast_arrays(*align_loop_axes(addresses, self.recorder.ids(yielded, type))))]
 
     def _visit_branch(self, branch: Branch, operands: list[Value], scope: Scope) -> list[Value]:
-        """Both sides are computed, unless the condition is known. Then each runs in its own iterations only."""
+        """Records both sides. If the condition is known, each runs in its own iterations only."""
         recorder = self.recorder
         if isinstance(branch, AffineIfOp):
             condition: Value = StaticValue(
