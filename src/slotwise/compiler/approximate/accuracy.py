@@ -61,9 +61,8 @@ class Accuracy:
         The noise model knows nothing of it there.
         """
         for op, x in run.arguments.items():
-            if (approximant := self.fits[op].approximant) and not peak(
-                approximant.scale * x + approximant.shift
-            ) <= 1 + 1e-5:
+            approximant = self.fits[op].approximant
+            if approximant and not peak(approximant.scale * x + approximant.shift) <= 1 + 1e-5:
                 return self._domain_error(op, x)
         return None
 

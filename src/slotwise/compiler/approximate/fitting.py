@@ -49,12 +49,9 @@ class Fit(NamedTuple):
 
     @property
     def cost(self) -> float:
-        approximant = self.approximant
-        return (
-            _LEVEL_COST * approximant.depth + approximant.products + _TERM_COST * approximant.terms
-            if approximant
-            else 0.0
-        )
+        if not (approximant := self.approximant):
+            return 0.0
+        return _LEVEL_COST * approximant.depth + approximant.products + _TERM_COST * approximant.terms
 
 
 class Continuous:

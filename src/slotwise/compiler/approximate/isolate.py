@@ -63,12 +63,8 @@ class _Isolator:
     def __init__(
         self, function: FuncOp, as_floats: bool, intervals: Mapping[SSAValue, Interval], unfused: Collection[Operation]
     ) -> None:
-        self.function, self.as_floats, self.intervals, self.wide_type = (
-            function,
-            as_floats,
-            intervals,
-            f64 if as_floats else i64,
-        )
+        self.function, self.as_floats, self.intervals = function, as_floats, intervals
+        self.wide_type = f64 if as_floats else i64
         self.generic, self.secrets = only_generic(function), secret_values(function)
         too_wide = {value for value, bounds in intervals.items() if bounds.high.max() >= bounds.low.min() + MOST_POINTS}
         self.expressions = Expressions(self.generic.body.block, self.secrets, unfused, too_wide)

@@ -35,10 +35,8 @@ def bound_error_ratio(
     for op in skeleton.ops:
         if op not in given and errors.keys().isdisjoint(op.operands):
             continue
-        result, operand_errors = (
-            op.results[0],
-            [errors.get(value, np.zeros(shape_of(value.type))) for value in op.operands],
-        )
+        result = op.results[0]
+        operand_errors = [errors.get(value, np.zeros(shape_of(value.type))) for value in op.operands]
         if op in fitters:
             ratios.append(peak(operand_errors[0]) / fitters[op].allowance)
             error = np.asarray(given.get(op, 0) + fitters[op].passed(peak(operand_errors[0])))

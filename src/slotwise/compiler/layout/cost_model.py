@@ -64,9 +64,8 @@ class CostModel:
         )
 
     def argument_ms(self) -> float:
-        return CLIENT_SHARE * self.op_ms("encrypt", 0) + sending_ms(
-            self.target.ring.degree, _PRIME_BITS * self.primes(0)
-        )
+        sending = sending_ms(self.target.ring.degree, _PRIME_BITS * self.primes(0))
+        return CLIENT_SHARE * self.op_ms("encrypt", 0) + sending
 
     def result_ms(self, depth: int) -> float:
         sending = sending_ms(self.target.ring.degree, _PRIME_BITS * self.primes(depth))

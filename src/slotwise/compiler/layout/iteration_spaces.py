@@ -129,9 +129,8 @@ def _enumerate_rolls(
                 wraps = right.packed < roll and not (right.masked or right.halo)
                 row_step = power_of_two(step) if wraps else step
                 if row_step * (rows + right.halo) <= slots:
-                    cost = (work + left.cost + right.cost) * (
-                        1 + _UNEVEN_COST * (not _are_powers_of_two(*fields, roll))
-                    )
+                    is_uneven = not _are_powers_of_two(*fields, roll)
+                    cost = (work + left.cost + right.cost) * (1 + _UNEVEN_COST * is_uneven)
                     yield _Tiling(fields, roll, (left, right), row_step, flipped, cost)
                     break
 
@@ -201,9 +200,8 @@ def _factor_table(tiling: _Tiling, elements: Array, side: int, slots: int) -> Ar
         (batches, outputs, fields[2 - side] + halo, rounds, turns, fields[3]), sparse=True
     )
     term = (round * roll + (turn * roll // turns + output % output_field + other) % roll) * fields[3] + fold
-    ciphertext = (
-        (batch // fields[0] * -(-outputs // output_field) + output // output_field) * rounds + round
-    ) * turns + turn
+    tile = batch // fields[0] * -(-outputs // output_field) + output // output_field
+    ciphertext = (tile * rounds + round) * turns + turn
     period = power_of_two(tiling.row_step * (fields[1] + tiling.supplies[1].halo))
     table = np.full((int(ciphertext.max()) + 1, period), -1)
     slot = _slot_number(

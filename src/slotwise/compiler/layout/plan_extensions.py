@@ -71,12 +71,11 @@ class PlanExtender:
     def _standard_layouts(self, value: SSAValue) -> list[Layout]:
         shape, planner = shape_of(value.type), self.planner
         limit = max_ciphertexts(shape, self.slots)
-        return self._memoize(
-            shape,
-            lambda: [
-                layout for layout in standard_layouts(shape, self.slots) if planner.ciphertexts_of(layout) <= limit
-            ],
-        )
+
+        def layouts() -> list[Layout]:
+            return [each for each in standard_layouts(shape, self.slots) if planner.ciphertexts_of(each) <= limit]
+
+        return self._memoize(shape, layouts)
 
     def _preferred_layouts(self, plan: Plan, value: SSAValue) -> list[Layout]:
         """Returns the layouts in which a value is cheap to have, given those of its operands."""
@@ -88,11 +87,10 @@ class PlanExtender:
             op, preferred = value.owner, []
             operands = self.planner.secret_operands(plan, op) if isinstance(op, Operation) else []
             for operand in (each for each in operands[:3] if layouts_of(each)):
-                preferred += (
-                    self._gather_layouts(op, operand, layouts_of(operand)[0])
-                    if isinstance(op, GatherOp)
-                    else layouts_of(operand)
-                )
+                if isinstance(op, GatherOp):
+                    preferred += self._gather_layouts(op, operand, layouts_of(operand)[0])
+                else:
+                    preferred += layouts_of(operand)
             return list(dict.fromkeys(preferred))[:_MAX_PREFERRED_LAYOUTS]
 
         return layouts_of(value) or self._standard_layouts(value)[: None if isinstance(value.owner, Block) else 2]
@@ -148,9 +146,8 @@ class PlanExtender:
         limits = [max_ciphertexts(shape, self.slots) * is_free for shape, is_free in zip(shapes, free, strict=True)]
         points = len(accesses[0].taps) * accesses[0].rows.size
         count = 4 if points <= _MANY_POINTS else 2 if points <= 4 * _MANY_POINTS else 1
-        for space in self._memoize(
-            (op, *limits), lambda: list(find_space_layouts(accesses, limits, op.sizes, self.slots, count))
-        ):
+        find_spaces = partial(find_space_layouts, accesses, limits, op.sizes, self.slots, count)
+        for space in self._memoize((op, *limits), lambda: list(find_spaces())):
             option = plan.copy()
             for value, shape, table in zip(values, shapes, space.factors, strict=True):
                 if value not in option.placed:

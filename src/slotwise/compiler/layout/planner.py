@@ -195,14 +195,9 @@ class Planner:
         linear, weights = self.linear_map(op)
         has_late_weights = weights is not None and linear.constants is None
         ends = [(each.shape, each.digest, each.period) for each in (source.layout, layout)]
-        if not (
-            found := _cache_entry(linear.signature, *ends, source.clean, self.slots, self.cost_model.baby_step_cost)
-        ):
-            found.append(
-                estimate_op_counts(
-                    linear, source.layout, source.clean, layout, self.slots, self.cost_model.baby_step_cost
-                )
-            )
+        baby_cost = self.cost_model.baby_step_cost
+        if not (found := _cache_entry(linear.signature, *ends, source.clean, self.slots, baby_cost)):
+            found.append(estimate_op_counts(linear, source.layout, source.clean, layout, self.slots, baby_cost))
         return self._charge_kernel(plan, found[0], source, layout, has_late_weights)
 
     def _place(self, plan: Plan, value: SSAValue, placed: Placement) -> None:
@@ -228,11 +223,8 @@ class Planner:
         return Placement(layout, depth, any(clean) if level else all(clean))
 
     def _add_polynomial(self, plan: Plan, op: PolynomialOp | LookupOp, layout: Layout) -> Placement:
-        source, model, count = (
-            self.require_layout(plan, op.operands[0], layout),
-            self.cost_model,
-            levels(op, self.secrets),
-        )
+        source = self.require_layout(plan, op.operands[0], layout)
+        model, count = self.cost_model, levels(op, self.secrets)
         if isinstance(op, LookupOp):
             muls, terms = products(len(op.table) - 1), len(op.table)
         else:
@@ -241,9 +233,8 @@ class Planner:
             count += op.approximant.scale == 1 and not source.clean
         middle = source.depth + (count + 1) // 2
         each = model.op_ms("mul", middle) + model.op_ms("relinearize", middle) + 2 * model.rescale_ms(middle)
-        plan.ms += self.ciphertexts_of(layout) * (
-            muls * each + terms * model.op_ms("dot", middle) + count * model.level_ms()
-        )
+        ms = muls * each + terms * model.op_ms("dot", middle) + count * model.level_ms()
+        plan.ms += self.ciphertexts_of(layout) * ms
         return Placement(layout, source.depth + count, source.clean or isinstance(op, PolynomialOp))
 
     def _add_gather(self, plan: Plan, op: GatherOp, layout: Layout) -> Placement:
@@ -253,11 +244,8 @@ class Planner:
                 if source not in plan.placed:
                     free = self.unpacked_arguments(plan, source)
                     pulled = pull_back_layout(layout, index, shape_of(source.type), self.slots) if free else None
-                    self.require_layout(
-                        plan,
-                        source,
-                        pulled or self._layout_beside_operands(plan, source) or self.default_layout(source),
-                    )
+                    wanted = pulled or self._layout_beside_operands(plan, source) or self.default_layout(source)
+                    self.require_layout(plan, source, wanted)
                 parts.append(self._add_move(plan, (op, source), op.result, plan.placed[source], index, layout))
         return Placement(layout, max(part.depth for part in parts), all(part.clean for part in parts))
 
@@ -324,7 +312,6 @@ class Planner:
         self, plan: Plan, counts: OpCounts, source: Placement, layout: Layout, has_late_weights: bool = False
     ) -> Placement:
         depth = source.depth + counts.levels
-        plan.ms += self.cost_model.kernel_ms(
-            counts, depth, has_late_weights
-        ) + counts.levels * counts.outputs * self.cost_model.after_product_ms(depth)
+        rescaling = counts.levels * counts.outputs * self.cost_model.after_product_ms(depth)
+        plan.ms += self.cost_model.kernel_ms(counts, depth, has_late_weights) + rescaling
         return Placement(layout, depth, counts.clean)

@@ -39,9 +39,8 @@ def slot_filling_layouts(access: Access, max_inputs: int, slots: int) -> Iterato
     row_axes = [axis for axis in range(len(shape)) if axis not in shared]
     outputs = numbered(shape).transpose([*row_axes, *shared]).reshape(math.prod(shape[axis] for axis in row_axes), -1)
     terms = len(access.taps)
-    for tiling in sorted(_enumerate_tilings(*outputs.shape, terms, max_inputs, slots), key=lambda tiling: tiling.cost)[
-        :_MAX_TILINGS
-    ]:
+    tilings = _enumerate_tilings(*outputs.shape, terms, max_inputs, slots)
+    for tiling in sorted(tilings, key=lambda tiling: tiling.cost)[:_MAX_TILINGS]:
         elements, seen = access.at(outputs[:, 0]), set()
         sizes = {"r": tiling.rows, "c": tiling.columns, "f": tiling.folds}
         for order in _FIELD_ORDERS:

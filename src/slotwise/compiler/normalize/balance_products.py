@@ -94,9 +94,8 @@ class _Balancer:
         changed = False
         for op in ops:
             self._record_depth(op)
-            if op.name in _TREE_OPS and not (
-                (user := op.results[0].get_user_of_unique_use()) and user.name in _TREE_OPS
-            ):
+            user = op.results[0].get_user_of_unique_use()
+            if op.name in _TREE_OPS and not (user and user.name in _TREE_OPS):
                 changed |= self._rebuild(op)
         remove_dead(self.block)
         if defer_factors(self.block, self.secrets):

@@ -113,16 +113,14 @@ class BatchPlanner:
         tables = [terms.tabulate(terms.first, frame, HOLE if unmasked else ZERO)[..., 0]]
         tables += [terms.tabulate(terms.second, frame, HOLE if both else ZERO)[..., 0]] if terms.has_two_factors else []
         if scale is None:
-            return self._plan_product(
-                tables, terms.tabulate(terms.weight, frame, 0, terms.weight[0])[..., 0], type
-            ), 1.0
+            weights = terms.tabulate(terms.weight, frame, 0, terms.weight[0])[..., 0]
+            return self._plan_product(tables, weights, type), 1.0
         return self._plan_product(tables, None, type), scale
 
     def _plan_overlay(self, tables: list[TermTable], frame: Array, lanes: Array, type: Attribute) -> Plan:
         """Plans the sum of the tables, with the terms of each at these lanes."""
-        return self._plan_total(
-            [self._plan_column(replace(t, lane=lanes), frame, type) for t in tables], frame.shape, type
-        )
+        columns = [self._plan_column(replace(terms, lane=lanes), frame, type) for terms in tables]
+        return self._plan_total(columns, frame.shape, type)
 
     def _plan_product(self, tables: list[Array], weights: Array | None, type: Attribute) -> Plan:
         """Plans the first table times the others. These meet each other first, since they may be in the clear."""

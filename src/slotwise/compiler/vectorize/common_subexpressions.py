@@ -18,9 +18,8 @@ def merge_common_subexpressions(dag: Dag) -> None:
         for group in groups(dag.kind[wave], arity[wave]) if len(wave) > 1 else ():
             elements = wave[group]
             edges = dag.first[elements, None] + np.arange(arity[elements[0]])
-            representative[elements] = elements[
-                _find_first_equal(representative[dag.operand[edges]], dag.weight[edges], commutes[elements[0]])
-            ]
+            first = _find_first_equal(representative[dag.operand[edges]], dag.weight[edges], commutes[elements[0]])
+            representative[elements] = elements[first]
     if (representative != np.arange(dag.size)).any():
         # Something that is stored in many places belongs in none of them.
         repeated = representative[representative != np.arange(dag.size)]

@@ -151,9 +151,8 @@ class TermSorter:
         max_columns = min(
             _MAX_ROTATIONS if linear else _MAX_ALIGNED_PRODUCTS, max(2, 3 * terms.lanes), 2 * terms.columns
         )
-        max_columns = min(
-            max_columns, max(2, 3 * math.prod(shape) // 4)
-        )  # with all shifts it is a dense matrix, and no stencil
+        # With all shifts it is a dense matrix, and no stencil.
+        max_columns = min(max_columns, max(2, 3 * math.prod(shape) // 4))
         if terms.columns > max_columns or not shape or any(self.anchors.shape(factor) != shape for factor in factors):
             return []
         for by_axis in (False, True):

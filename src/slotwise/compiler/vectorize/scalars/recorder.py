@@ -35,9 +35,8 @@ from slotwise.compiler.vectorize.scalars.loop_values import (
 from slotwise.compiler.vectorize.vectorize_graph import vectorise
 from slotwise.errors import InputError, SourceError
 
-Value = (
-    SSAValue | StaticValue | RecordedTensor
-)  # an `SSAValue` is a tensor or a scalar that is computed outside all loops
+# An `SSAValue` is a tensor or a scalar that is computed outside all loops.
+Value = SSAValue | StaticValue | RecordedTensor
 
 Slice = tensor.ExtractSliceOp | tensor.InsertSliceOp
 
