@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 from numpy.polynomial import chebyshev
+from scipy.fft import dct
 
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.approximate.remez import fit_minimax
@@ -30,7 +31,7 @@ class ChebyshevSeries:
 
     def __init__(self, values: Array) -> None:
         self.values, self.floor = values, _NEGLIGIBLE * peak(values)
-        self.coefficients = _cosines(values)[: MAX_DEGREE + 1] / _INTERVALS
+        self.coefficients = dct(values, type=1)[: MAX_DEGREE + 1] / _INTERVALS
         self.coefficients[0] /= 2
         self.coefficients[np.abs(self.coefficients) <= self.floor] = 0
         self._best: dict[int, Array] = {}
@@ -77,11 +78,6 @@ def fit_points(points: Array, values: Array, error: float, steepest: float) -> A
             if tame and bounded and peak(chebyshev.chebval(points, coefficients) - values) <= error:
                 return np.asarray(np.where(np.abs(coefficients) > _NEGLIGIBLE * peak(values), coefficients, 0))
     return None
-
-
-def _cosines(values: Array) -> Array:
-    """The discrete cosine transform of type 1."""
-    return np.fft.rfft(np.concatenate([values, values[-2:0:-1]])).real
 
 
 def _evaluate_at_nodes(coefficients: Array) -> Array:
