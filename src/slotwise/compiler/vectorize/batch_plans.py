@@ -100,7 +100,7 @@ class BatchPlanner:
     def _common_weight(self, terms: TermTable) -> float | None:
         """Returns the weight of all the terms, if they have one and it is best applied last."""
         weight = float(terms.weight[0])
-        last = weight.is_integer() or self.sorter.both_restricted(terms)
+        last = weight.is_integer() or self.sorter.has_two_restricted(terms)
         return weight if last and (terms.weight == weight).all() else None
 
     def _plan_column(self, terms: TermTable, frame: Array, type: Attribute) -> ScaledPlan:
@@ -108,7 +108,7 @@ class BatchPlanner:
 
         Where a lane has no term, one zero factor will do, and one in the clear needs no mask.
         """
-        scale, both = self._common_weight(terms), self.sorter.both_restricted(terms)
+        scale, both = self._common_weight(terms), self.sorter.has_two_restricted(terms)
         unmasked = self.dag.restricted[terms.first[0]] and (scale is None or (terms.has_two_factors and not both))
         tables = [terms.tabulate(terms.first, frame, HOLE if unmasked else ZERO)[..., 0]]
         tables += [terms.tabulate(terms.second, frame, HOLE if both else ZERO)[..., 0]] if terms.has_two_factors else []

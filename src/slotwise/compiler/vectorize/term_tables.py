@@ -74,7 +74,7 @@ class TermSorter:
     def split_sums(self, frame: Array) -> Iterator[TermTable]:
         for alike in self._split_by_source(self.operands(frame)):
             for paired in self._fuse_products(alike):
-                linear = not (self.both_restricted(paired) or self.used_once[paired.first].all())
+                linear = not (self.has_two_restricted(paired) or self.used_once[paired.first].all())
                 yield from self._split_by_shift(paired, frame.shape, linear) or self._split_by_statement(paired, linear)
 
     def group_overlapping(self, tables: list[TermTable]) -> list[list[TermTable]]:
@@ -116,11 +116,11 @@ class TermSorter:
         """Returns the terms of a single sum or product, in the order in which their tensor holds them."""
         return terms[np.argsort(self.anchors.place[terms.first])] if self.is_injective(terms.first) else terms
 
-    def both_restricted(self, terms: TermTable) -> bool:
+    def has_two_restricted(self, terms: TermTable) -> bool:
         return terms.has_two_factors and bool(self.dag.restricted[terms.second[0]])
 
     def _restricted_factors(self, terms: TermTable) -> list[Array]:
-        return [terms.first, terms.second] if self.both_restricted(terms) else [terms.first]
+        return [terms.first, terms.second] if self.has_two_restricted(terms) else [terms.first]
 
     def _fuse_products(self, terms: TermTable) -> list[TermTable]:
         """Returns the terms as pairs of factors, if they are products that little else uses."""
@@ -133,7 +133,7 @@ class TermSorter:
         tables = []
         for pairs in self._split_by_source(factored):
             # A contract has two factors, so weights on two restricted ones are applied to whole tables or to products.
-            parts = groups(pairs.weight * self.both_restricted(pairs))
+            parts = groups(pairs.weight * self.has_two_restricted(pairs))
             if len(parts) <= 2:
                 tables += [pairs[group] for group in parts]
             else:
