@@ -1,4 +1,7 @@
-"""Where a batch of elements is computed. A *frame* is an array of element numbers, with holes where none is wanted."""
+"""Chooses the tensor in which a batch of elements is computed, and each element's place in it.
+
+That is the batch's *frame*: an array of element numbers, with holes where none is wanted.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,9 @@ from slotwise.base.arrays import Array, Shape, settled
 from slotwise.compiler.vectorize.dag import NOWHERE, Dag
 from slotwise.compiler.vectorize.graph import CONSTANT, HOLE
 
-LARGEST_SPARSE_FRAME = 1 << 14  # for a few elements to keep the shape of their tensor
+MAX_SPARSE_FRAME = 1 << 14  # for a few elements to keep the shape of their tensor
 
-_MOST_ALIGNED_TERMS = 32
+_MAX_ALIGNED_TERMS = 32
 _BROADCAST_USES = 64
 
 
@@ -21,9 +24,11 @@ class Anchors:
     """Each element's place in some tensor: its own if it is stored or given, and else that of an operand."""
 
     def __init__(self, dag: Dag) -> None:
-        self.shapes, self.own = dag.shapes, dag.tensor != NOWHERE
+        self.shapes, self.has_own_place = dag.shapes, dag.tensor != NOWHERE
         owner, operand = dag.owner, dag.operand
-        follows = ~self.own[owner] & (dag.arity[owner] <= _MOST_ALIGNED_TERMS) & ~dag.named(CONSTANT)[operand]
+        follows = (
+            ~self.has_own_place[owner] & (dag.arity[owner] <= _MAX_ALIGNED_TERMS) & ~dag.is_kind(CONSTANT)[operand]
+        )
         follows &= dag.restricted[owner] == dag.restricted[operand]
         parent = np.arange(dag.size)
         # The last assignment holds: the first operand, but for one that is broadcast to many.
@@ -33,13 +38,13 @@ class Anchors:
         self.tensor, self.place = dag.tensor[parent], dag.place[parent]
 
     def shape(self, elements: Array) -> Shape | None:
-        """The shape of the tensors that anchor the elements, if they all have one."""
+        """Returns the shape of the tensors that anchor the elements, if they all have one."""
         tensors = np.flatnonzero(np.bincount(self.tensor[elements] - NOWHERE)) + NOWHERE
         shapes = {None if tensor == NOWHERE else self.shapes[tensor] for tensor in tensors.tolist()}
         return shapes.pop() if len(shapes) == 1 else None
 
     def frame(self, elements: Array) -> Array | None:
-        """The elements at their anchors, unless two would meet."""
+        """Returns a frame with the elements at their anchors, or None if two would collide."""
         if (shape := self.shape(elements)) is None:
             return None
         frame = np.full(math.prod(shape), HOLE)
@@ -48,13 +53,16 @@ class Anchors:
 
 
 def choose_frame(elements: Array, requests: Iterable[Array], anchors: Anchors, keeps_holes: bool) -> Array:
-    """Where they are stored, or else where one user wants them all, or else beside their operands, or else in a row.
+    """Returns the frame for a batch.
+
+    It holds the elements where they are stored, or else where one user wants them all, or else beside their operands,
+    or else in a row.
 
     With `keeps_holes` a few elements stay in the shape of their tensor, where rotations reach them.
     """
-    frame = anchors.frame(elements) if anchors.own[elements].all() else None
+    frame = anchors.frame(elements) if anchors.has_own_place[elements].all() else None
     for request in requests if frame is None else ():
-        narrowed = without_repeats(request, request != HOLE)
+        narrowed = shrink_repeated_axes(request, request != HOLE)
         if np.count_nonzero(narrowed != HOLE) == len(elements) and not (keeps_holes and narrowed.size == 1):
             held = np.sort(narrowed[narrowed != HOLE])
             if (held == elements).all():
@@ -62,7 +70,7 @@ def choose_frame(elements: Array, requests: Iterable[Array], anchors: Anchors, k
                 break
     if frame is None:
         frame = anchors.frame(elements)
-    if frame is not None and (frame.size < 4 * len(elements) or (keeps_holes and frame.size <= LARGEST_SPARSE_FRAME)):
+    if frame is not None and (frame.size < 4 * len(elements) or (keeps_holes and frame.size <= MAX_SPARSE_FRAME)):
         return frame
     if frame is not None:
         frame = frame[np.ix_(*(np.unique(axis) for axis in np.nonzero(frame != HOLE)))].squeeze()
@@ -70,7 +78,7 @@ def choose_frame(elements: Array, requests: Iterable[Array], anchors: Anchors, k
     return frame if frame is not None and frame.size < 8 * len(elements) else elements.squeeze()
 
 
-def without_repeats(table: Array, matters: Array, keeps_last: bool = False) -> Array:
+def shrink_repeated_axes(table: Array, matters: Array, keeps_last: bool = False) -> Array:
     """Shrinks to size 1 each axis along which the entries that matter do not change."""
     for axis in range(table.ndim - keeps_last):
         if table.shape[axis] > 1:
@@ -80,8 +88,8 @@ def without_repeats(table: Array, matters: Array, keeps_last: bool = False) -> A
     return table
 
 
-def shifts(places: Array, targets: Array, shape: Shape, by_axis: bool) -> Array:
-    """What rotates each place to its target: a shift of the flat tensor, or one along each axis, as one number."""
+def rotation_amounts(places: Array, targets: Array, shape: Shape, by_axis: bool) -> Array:
+    """Returns what rotates each place to its target: a shift of the flat tensor, or one per axis, as one number."""
     if not by_axis:
         return np.asarray((places - targets) % math.prod(shape))
     distances = np.subtract(np.unravel_index(places, shape), np.unravel_index(targets, shape))

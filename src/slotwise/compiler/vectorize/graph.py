@@ -1,4 +1,4 @@
-"""A record of how each element is computed from others.
+"""Records how each element is computed from others. Loops and traced Python write a `Graph`, and `build_dag` reads it.
 
 An element's id is its node's number and its place in that node. So a tensor is an array of ids, moving data is indexing
 that array, and one node can stand for an op in every iteration of a loop nest.
@@ -32,10 +32,12 @@ HOLE = -1  # stands where any value will do
 # The kinds of node that are no elementwise op.
 TENSOR, CONSTANT, COPY = "tensor", "constant", "copy"
 
-_ROUNDING = ("arith.cmpf", "arith.fptosi", "arith.fptoui", "math.floor", "math.ceil")
+_ROUNDING_OPS = ("arith.cmpf", "arith.fptosi", "arith.fptoui", "math.floor", "math.ceil")
 
 
 class Kind(NamedTuple):
+    """What an element is computed by: an op's name and types. Only elements of one kind can share an op."""
+
     name: str
     element: Attribute
     operands: tuple[Attribute, ...] = ()  # their element types
@@ -44,14 +46,14 @@ class Kind(NamedTuple):
     @staticmethod
     def of(op: Operation) -> Kind:
         types = tuple(map(element_of, op.operand_types))
-        return Kind(op.name, element_of(op.results[0].type), types, op.properties.get(_property(op.name)))
+        return Kind(op.name, element_of(op.results[0].type), types, op.properties.get(_property_name(op.name)))
 
     def build(self, builder: TensorBuilder, operands: Sequence[SSAValue]) -> SSAValue:
-        properties = {} if self.predicate is None else {_property(self.name): self.predicate}
+        properties = {} if self.predicate is None else {_property_name(self.name): self.predicate}
         return builder.elementwise(self.name, operands, self.element, properties)
 
 
-def _property(name: str) -> str:
+def _property_name(name: str) -> str:
     return "table" if name == LookupOp.name else "predicate"
 
 
@@ -60,6 +62,8 @@ _COPY = Kind(COPY, i64)
 
 @dataclass(slots=True, eq=False)
 class Node:
+    """Elements of one kind, with consecutive ids: a tensor, a constant, a copy, or an op in every iteration."""
+
     kind: Kind
     size: int
     location: Location | None = None
@@ -81,17 +85,17 @@ class Graph:
         self._scalars: dict[tuple[Attribute, bytes], int] = {}
 
     def note(self, name: str) -> None:
-        """Takes note of an op of the program, whether it is recorded here or not."""
-        self.keeps_order |= name in _ROUNDING
+        """Sets `keeps_order` if the op rounds. Every op of the program passes here, whether it is recorded or not."""
+        self.keeps_order |= name in _ROUNDING_OPS
 
     def add(self, node: Node, shape: Shape) -> Array:
         self.nodes.append(node)
-        return _ids(len(self.nodes) - 1, node.size, shape)
+        return _node_ids(len(self.nodes) - 1, node.size, shape)
 
     def tensor(self, value: SSAValue, restricted: bool) -> Array:
-        """The elements of a value that is computed already."""
+        """Returns the element ids of a value that is computed already."""
         shape = shape_of(value.type)
-        return _ids(self.first_id(value, restricted) >> PLACE_BITS, math.prod(shape), shape)
+        return _node_ids(self.first_id(value, restricted) >> PLACE_BITS, math.prod(shape), shape)
 
     def first_id(self, value: SSAValue, restricted: bool) -> int:
         if value not in self._tensors:
@@ -103,35 +107,38 @@ class Graph:
         if values.size == 1:
             number = self._scalars.setdefault((element, widened(values).tobytes()), len(self.nodes))
             if number < len(self.nodes):
-                return _ids(number, 1, values.shape)
+                return _node_ids(number, 1, values.shape)
         return self.add(Node(Kind(CONSTANT, element), values.size, constant=values), values.shape)
 
     def apply(self, kind: Kind, operands: Sequence[Array]) -> Array:
-        """An elementwise op. The operands broadcast."""
+        """Records an elementwise op, and returns the ids of its results. The operands broadcast."""
         if not any(operand.ndim for operand in operands):
             return self.add(Node(kind, 1, self.location, tuple(map(int, operands))), ())
         return self.combine(kind, np.stack(np.broadcast_arrays(*operands), axis=-1))
 
     def combine(self, kind: Kind, operands: Array) -> Array:
-        """An op whose operands lie along the last axis. An addition takes any number of them."""
+        """Records an op whose operands lie along the last axis. An addition takes any number of them."""
         rows = operands.reshape(-1, operands.shape[-1])
         return self.add(Node(kind, len(rows), self.location, rows), operands.shape[:-1])
 
     def contract(
         self, factors: Sequence[Array], labels: Sequence[Sequence[int]], sizes: Shape, kept: int, element: Attribute
     ) -> Array:
-        """A sum of products over all but the first `kept` loops. Each factor's last axis lists its elements."""
+        """Records a sum of products over all but the first `kept` loops. Each factor's last axis lists its elements."""
         grid = np.indices(sizes, sparse=True)
         terms = []
-        for factor, own in zip(factors, labels, strict=True):
-            places = numbered(tuple(sizes[loop] for loop in own))[tuple(grid[loop] for loop in own)]
+        for factor, factor_labels in zip(factors, labels, strict=True):
+            places = numbered(tuple(sizes[loop] for loop in factor_labels))[tuple(grid[loop] for loop in factor_labels)]
             terms.append(factor[..., np.broadcast_to(places, sizes)])
         add, mul = (Kind(ARITHMETIC[kind][is_float(element)], element, (element, element)) for kind in ("add", "mul"))
         products = self.apply(mul, terms) if len(terms) == 2 else terms[0]
         return self.combine(add, products.reshape(*products.shape[: -len(sizes)], math.prod(sizes[:kept]), -1))
 
     def stored(self, ids: Array, shape: Shape, places: Array) -> Array:
-        """The same elements, remembered as stored at these places of a tensor. They will be computed right there."""
+        """Records that the elements are stored at these places of a tensor, and returns their new ids.
+
+        They will be computed right there.
+        """
         if ids.size == places.size == 1:
             return self.add(Node(_COPY, 1, None, (ids.item(),), home=(shape, places.item())), ids.shape)
         ids, places = np.broadcast_arrays(ids, places)
@@ -140,7 +147,7 @@ class Graph:
         return copies
 
     def placeholders(self, shape: Shape) -> Array:
-        """Elements that `resolve` will equate with others."""
+        """Returns the ids of new elements that `resolve` will equate with others."""
         return self.add(Node(_COPY, math.prod(shape)), shape)
 
     def resolve(self, placeholders: Array, ids: Array) -> None:
@@ -158,11 +165,11 @@ class Graph:
             node.operands, node.home, node.done = (), None, None
 
     def known(self, ids: Array) -> Array | None:
-        """The elements' values, if all are constants."""
+        """Returns the elements' values, or None unless all are constants."""
         if self.nodes[int(ids.flat[0]) >> PLACE_BITS].constant is None:
             return None
         parts = []
-        for number, where in by_node(ids.ravel()):
+        for number, where in group_by_node(ids.ravel()):
             if (constant := self.nodes[number].constant) is None:
                 return None
             parts.append((where, widened(constant.ravel()[ids.ravel()[where] & PLACE_MASK])))
@@ -173,7 +180,7 @@ class Graph:
 
 
 def node_numbers(ids: Array) -> list[int]:
-    """The nodes that the elements belong to, in order."""
+    """Returns the numbers of the nodes that the elements belong to, in order."""
     if ids.size == 1:
         return [int(ids.flat[0]) >> PLACE_BITS]
     least, most = int(ids.min()) >> PLACE_BITS, int(ids.max()) >> PLACE_BITS
@@ -183,8 +190,8 @@ def node_numbers(ids: Array) -> list[int]:
     return numbers
 
 
-def by_node(ids: Array) -> list[tuple[int, Array | slice]]:
-    """Each node that a flat array of ids refers to, and where."""
+def group_by_node(ids: Array) -> list[tuple[int, Array | slice]]:
+    """Returns each node that a flat array of ids refers to, and where."""
     if len(numbers := node_numbers(ids)) == 1:
         return [(numbers[0], slice(None))]
     order = np.argsort(ids >> PLACE_BITS, kind="stable")
@@ -198,6 +205,6 @@ def _tensor_node(value: SSAValue, restricted: bool) -> Node:
     return Node(kind, size, value=value, restricted=restricted and constant is None, constant=constant)
 
 
-def _ids(number: int, size: int, shape: Shape) -> Array:
+def _node_ids(number: int, size: int, shape: Shape) -> Array:
     first = number << PLACE_BITS
     return np.arange(first, first + size).reshape(shape) if shape else np.asarray(first)
