@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 
 from xdsl.dialects.builtin import ModuleOp
@@ -20,12 +20,21 @@ class Watch:
 
     def __init__(self, printed: Collection[str] = ()) -> None:
         self.seconds: dict[str, list[float]] = defaultdict(list)  # of each run of each stage
-        self.candidate: list[str] | None = None  # the IR of the last one, or in the end of the winner
-        self._printed, self._before = printed, list[str]()
+        self._printed = printed
+        self._texts: dict[Hashable, list[str]] = {None: []}  # by candidate. Under None is the IR before the search.
+        self._candidate: Hashable = None  # the last one, or in the end the winner
 
     @property
     def texts(self) -> list[str]:
-        return self._before + (self.candidate or [])
+        return self._texts[None] + (self._texts[self._candidate] if self._candidate else [])
+
+    def start_candidate(self, candidate: Hashable) -> None:
+        """Files the IR of the stages that follow under this candidate."""
+        self._candidate, self._texts[candidate] = candidate, []
+
+    def keep_candidate(self, winner: Hashable) -> None:
+        """Drops the IR of every other candidate."""
+        self._candidate, self._texts = winner, {key: self._texts[key] for key in (None, winner)}
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
@@ -38,8 +47,7 @@ class Watch:
 
     def after(self, stage: str, op: Operation) -> None:
         if stage in self._printed:
-            texts = self._before if self.candidate is None else self.candidate
-            texts.append(f"// ----- IR after {stage} -----\n{to_text(op)}")
+            self._texts[self._candidate].append(f"// ----- IR after {stage} -----\n{to_text(op)}")
 
     def apply(self, each: ModulePass, module: ModuleOp) -> None:
         with self.timing(each.name):

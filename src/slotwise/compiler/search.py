@@ -1,69 +1,122 @@
-"""Chooses the ring, and among the layout search's finalists, by compiling them in order of promise."""
+"""Chooses the ring and the layouts, by compiling candidates in order of promise.
+
+Layouts depend on the number of slots, and the ring on the depth that the layouts give, so neither can be chosen first.
+For each ring, the layout search gives a few *finalists*, each with an estimate of its time. A finalist in a ring is a
+*candidate*. Compiling one gives its true price, or a `DoesNotFit` that says what to try next.
+
+Degrees are tried from the smallest up, and a degree whose limit is under the bits that a failure asked for is skipped.
+The first that fits need not be the cheapest, so the search goes one degree further if a finalist did not fit, or if the
+best has a tensor that takes several ciphertexts. It goes a second further only if that tensor still takes just two.
+
+For example, at degree 4096 the fastest finalist needs a mask, and so 130 bits where the limit is 106. A slower one
+needs no mask, and fits. So 8192 is tried too, where the fastest fits, and the cheaper of the two circuits is taken.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
+from slotwise.compiler.compiled import Compiled
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
+from slotwise.compiler.instrumentation import Watch
 from slotwise.compiler.ir.dialects.functions import secret_values
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.layout.choice import Choice
-from slotwise.compiler.layout.layout_search import Finalist, least_depth
-from slotwise.compiler.pack.use_both_rows import AcrossRowsError
-from slotwise.compiler.parameters.retyping import RingTooSmallError
-from slotwise.errors import CapacityError
-from slotwise.fhe.capabilities import Capabilities
+from slotwise.compiler.layout.choice import Choice, lay_out
+from slotwise.compiler.layout.layout_search import Finalist, baseline, finalists, least_depth
+from slotwise.compiler.normalize.merge_linear_maps import merge_linear_maps
 from slotwise.fhe.modulus_chain import smallest_prime_bits
-from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, Ring, Scheme
-
-T = TypeVar("T")
+from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, Ring
+from slotwise.fhe.target import Target
 
 _MANY_CIPHERTEXTS = 64
 _ROOMY_RING = 8192
-_DOUBT = 1.25  # how far an estimate may be off, beside another
+_ESTIMATE_MARGIN = 1.25  # how far an estimate may be off, beside another
 _NEAR_MISS = 1.15  # of the modulus
 _DEEP = 20  # products in a row, from which bootstrapping may be cheaper even where it is not needed
 _SLOW = 100  # products in a row, from which a second finalist is not worth the time that it takes to compile
 
 
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One choice of layouts, in one ring."""
+
+    finalist: Finalist
+    target: Target
+
+    def apply_layouts(self) -> ModuleOp:
+        """Returns a copy of the function, with a layout on each secret value."""
+        copies: dict[SSAValue, SSAValue] = {}
+        module = ModuleOp([function := self.finalist.function.clone(copies)])
+        lay_out(function, self.finalist.choice.for_copy(copies))
+        return module
+
+
 @dataclass(frozen=True)
-class Attempt(Generic[T]):
-    """A finalist that fits its ring."""
+class Winner:
+    """The cheapest candidate that fits, and what it compiled to."""
 
-    compiled: T
-    ms: float  # predicted from its circuit, with the price on its traffic
-    depth: int
+    candidate: Candidate
+    compiled: Compiled
+    price: float  # the milliseconds predicted from its circuit, with the price on its traffic
 
 
-def cheapest_ring(
-    function: FuncOp,
-    scheme: Scheme,
-    library: Capabilities,
-    searches: bool,
-    finalists: Callable[[Ring], list[Finalist]],
-    attempt: Callable[[Finalist, Ring], Attempt[T]],
-) -> T:
-    """What `attempt` made of the best finalist. Without `searches`, the first ring that fits is taken."""
-    *smaller, largest = degrees(function, library.max_ring_degree)
-    primes = least_depth(function) + 1 if scheme == "ckks" else 0
+class LayoutCandidates:
+    """Lists a function's finalists for any ring. Without `searches`, the only one is the baseline."""
+
+    def __init__(self, function: FuncOp, searches: bool, watch: Watch) -> None:
+        self.function, self.searches, self._watch = function, searches, watch
+
+    def list_finalists(self, target: Target) -> list[Finalist]:
+        """Returns the finalists for the target's ring, from the least estimated time up."""
+        with self._watch.timing("lay-out"):
+            if not self.searches:
+                return [Finalist(self.function, baseline(self.function, target.ring.slots), 0.0, 0, is_baseline=True)]
+            found = finalists(self.function, target)
+            if self._merged:
+                found += finalists(self._merged, target, with_baseline=False)
+            return sorted(found, key=lambda each: each.ms)
+
+    @cached_property
+    def _merged(self) -> FuncOp | None:
+        """The function with adjacent linear maps merged, if it has any."""
+        function = self.function.clone()
+        return function if merge_linear_maps(function) else None
+
+
+CompileCandidate = Callable[[Candidate], Compiled | DoesNotFit]
+
+
+def find_cheapest(
+    layouts: LayoutCandidates, target: Target, compile_candidate: CompileCandidate
+) -> Winner | DoesNotFit:
+    """Returns the cheapest candidate in the target's ring or a smaller one, or else why none fits.
+
+    If the layouts are not searched for, the first ring that fits is taken.
+    """
+    *smaller, largest = _list_degrees(layouts.function, target.ring.degree)
+    is_ckks, library = target.scheme == "ckks", target.library
+    primes = least_depth(layouts.function) + 1 if is_ckks else 0
     roomy = (degree for degree in smaller if primes * smallest_prime_bits(Ring(degree)) <= MAX_LOG_QP[degree])
-    has_rows = scheme != "ckks"
-    tries_full = searches and (has_rows or library.real_ring)
-    bootstraps = scheme == "ckks" and library.bootstraps
-    if bootstraps and primes * smallest_prime_bits(Ring(largest), primes) > MAX_LOG_QP[largest]:
-        tries_full = False
-    search = RingSearch(finalists, attempt, tries_full, has_rows, searches, bootstraps)
-    return search.cheapest([*roomy, largest])
+    tries_full = layouts.searches and (not is_ckks or library.real_ring)
+    if is_ckks and library.bootstraps and primes * smallest_prime_bits(Ring(largest), primes) > MAX_LOG_QP[largest]:
+        tries_full = False  # it must bootstrap, which only the standard ring can
+    return _RingSearch(layouts, target, compile_candidate, tries_full).run([*roomy, largest])
 
 
-def degrees(function: FuncOp, largest: int) -> list[int]:
-    """Rings under 8192 do about as much work for each slot. A large program skips them, to compile in fewer ops."""
+def _list_degrees(function: FuncOp, largest: int) -> list[int]:
+    """Returns the ring degrees that are worth a try, from the smallest up.
+
+    Rings under 8192 do about as much work for each slot. A large program skips them, to compile in fewer ops.
+    """
     secrets = secret_values(function)
     sizes = [math.prod(shape_of(plain_type(argument.type))) for argument in function.args if argument in secrets]
     contracts = (op for op in function.walk() if isinstance(op, ContractOp))
@@ -72,82 +125,91 @@ def degrees(function: FuncOp, largest: int) -> list[int]:
     return [degree for degree in MAX_LOG_QP if least <= degree <= largest]
 
 
-@dataclass
-class RingSearch(Generic[T]):
-    finalists: Callable[[Ring], list[Finalist]]
-    attempt: Callable[[Finalist, Ring], Attempt[T]]
-    tries_full: bool  # whether full rings are candidates
-    has_rows: bool  # whether a full ring is two rows, which some layouts do not suit
-    looks_further: bool  # beyond the first degree that fits
-    bootstraps: bool  # which only the standard ring can
-    _best: tuple[Attempt[T], Finalist] | None = None
-    _tried: list[tuple[Ring, Choice]] = field(default_factory=list)
-    _refusals: list[CapacityError] = field(default_factory=list)  # at the last degree
+class _RingSearch:
+    """The state of one search: the best candidate so far, those tried, and why they failed at the last degree."""
 
-    def cheapest(self, degrees: Sequence[int]) -> T:
-        """A further degree is tried if a better plan did not fit the last, or a tensor was in pieces there."""
-        further = 0
+    def __init__(
+        self, layouts: LayoutCandidates, target: Target, compile_candidate: CompileCandidate, tries_full: bool
+    ) -> None:
+        self.layouts, self.target, self.compile_candidate = layouts, target, compile_candidate
+        self.tries_full = tries_full  # whether full rings are candidates
+        self.has_rows = target.scheme != "ckks"  # whether a full ring is two rows, which some layouts do not suit
+        self.best: Winner | None = None
+        self.tried: list[tuple[Ring, Choice]] = []
+        self.failures: list[DoesNotFit] = []
+
+    def run(self, degrees: Sequence[int]) -> Winner | DoesNotFit:
+        """Tries the degrees in turn, by the rule that the module's docstring gives."""
+        further = 0  # the degrees tried after the first that fitted
         for degree in degrees:
-            needed = min((error.bits for error in self._refusals if isinstance(error, RingTooSmallError)), default=0)
-            if not self._best and MAX_LOG_QP[degree] < needed and degree < degrees[-1]:
+            needed = min((each.bits for each in self.failures if each.reason is Reason.MODULUS), default=0)
+            if not self.best and MAX_LOG_QP[degree] < needed and degree < degrees[-1]:
                 continue
-            further += self._best is not None
+            further += self.best is not None
             self._try_degree(degree)
-            if self._best:
-                pieces = self._best[1].choice.longest_period / Ring(degree, self.tries_full and not self.has_rows).slots
+            if self.best:
+                slots = Ring(degree, self.tries_full and not self.has_rows).slots
+                pieces = self.best.candidate.finalist.choice.longest_period / slots
                 # A tensor that the next ring holds whole may need no masks there.
-                promising = (self._refusals or pieces > 1) if not further else further == 1 and pieces == 2
-                if not (self.looks_further and promising):
+                promising = (self.failures or pieces > 1) if not further else further == 1 and pieces == 2
+                if not (self.layouts.searches and promising):
                     break
-            elif not any(isinstance(error, RingTooSmallError) for error in self._refusals):
+            elif not any(each.reason is Reason.MODULUS for each in self.failures):
                 break
-        if self._best is None:
-            raise min(self._refusals, key=lambda error: isinstance(error, RingTooSmallError))
-        return self._best[0].compiled
+        # Any other reason tells the user more than that the ring was too small.
+        return self.best or min(self.failures, key=lambda each: each.reason is Reason.MODULUS)
 
     def _try_degree(self, degree: int) -> None:
+        """Tries the full ring of this degree, the standard one, or both."""
         # If the better plans did not fit the last ring, any gain is worth a try.
-        bar = self._best[0].ms / (1 if self._refusals else _DOUBT) if self._best else math.inf
-        self._refusals = []
-        every = self.finalists(ring := Ring(degree, self.tries_full))
-        self._try(every, ring, bar)
+        ceiling = self.best.price / (1 if self.failures else _ESTIMATE_MARGIN) if self.best else math.inf
+        self.failures = []
+        listed = self._list_finalists(ring := Ring(degree, self.tries_full))
+        self._try_finalists(listed, ring, ceiling)
         # The conjugate-invariant ring is noisier, by a bit or two at each product.
-        doubtful = self.has_rows or any(_is_near_miss(error, ring) for error in self._refusals)
-        if self.bootstraps and degree == BOOTSTRAPPING_RING.degree:
-            doubtful = bool(self._refusals) or min(each.depth for each in every) >= _DEEP
-        if ring.full and doubtful and any(each.choice.longest_period > degree // 2 for each in every):
-            self._try(self.finalists(Ring(degree)), Ring(degree), bar)
+        tries_standard = self.has_rows or any(_is_near_miss(each, ring) for each in self.failures)
+        if self.target.scheme == "ckks" and self.target.library.bootstraps and degree == BOOTSTRAPPING_RING.degree:
+            tries_standard = bool(self.failures) or min(each.depth for each in listed) >= _DEEP
+        if ring.full and tries_standard and any(each.choice.longest_period > degree // 2 for each in listed):
+            self._try_finalists(self._list_finalists(Ring(degree)), Ring(degree), ceiling)
 
-    def _try(self, finalists: list[Finalist], ring: Ring, bar: float) -> None:
-        """Compiles the first finalist that fits, and any later one that may yet be cheaper."""
-        too_deep, near = math.inf, True
-        for finalist in finalists:
-            hopeless = finalist.depth >= too_deep and not (finalist.is_baseline and near)
-            if hopeless or finalist.ms >= bar:
+    def _list_finalists(self, ring: Ring) -> list[Finalist]:
+        return self.layouts.list_finalists(replace(self.target, ring=ring))
+
+    def _try_finalists(self, listed: list[Finalist], ring: Ring, ceiling: float) -> None:
+        """Compiles the first finalist that fits, and any later one that may yet be cheaper.
+
+        One whose estimate reaches the ceiling is not compiled.
+        """
+        too_deep, near_miss = math.inf, True
+        for finalist in listed:
+            hopeless = finalist.depth >= too_deep and not (finalist.is_baseline and near_miss)
+            if hopeless or finalist.ms >= ceiling:
                 continue
-            own = Ring(ring.degree, ring.full and finalist.choice.longest_period > ring.degree // 2)
-            if (own, finalist.choice) in self._tried:
+            needed_ring = Ring(ring.degree, ring.full and finalist.choice.longest_period > ring.degree // 2)
+            if (needed_ring, finalist.choice) in self.tried:
                 continue
-            self._tried.append((own, finalist.choice))
-            try:
-                done = self.attempt(finalist, own)
-            except AcrossRowsError:
-                continue
-            except CapacityError as error:
-                self._refusals.append(error)
-                if isinstance(error, RingTooSmallError):
-                    too_deep, near = finalist.depth, _is_near_miss(error, ring)
+            self.tried.append((needed_ring, finalist.choice))
+            candidate = Candidate(finalist, replace(self.target, ring=needed_ring))
+            outcome = self.compile_candidate(candidate)
+            if isinstance(outcome, DoesNotFit):
+                if outcome.reason is Reason.ROWS:
+                    continue  # it says nothing of the degree, whose standard ring is tried next
+                self.failures.append(outcome)
+                if outcome.reason is Reason.MODULUS:
+                    too_deep, near_miss = finalist.depth, _is_near_miss(outcome, ring)
                 elif finalist.depth >= _SLOW:
                     return
                 continue
-            if not self._best or done.ms < self._best[0].ms:
-                self._best = done, finalist
-            if done.depth >= _SLOW:
+            price = outcome.circuit.price(candidate.target)
+            if not self.best or price < self.best.price:
+                self.best = Winner(candidate, outcome, price)
+            if outcome.depth >= _SLOW:
                 return
             # A mask that the estimate missed makes it far too low.
-            missed = _DOUBT ** (2 * max(done.depth - finalist.depth, 0))
-            bar = min(bar, finalist.ms * missed * (1 if finalist.is_baseline else _DOUBT))
+            missed = _ESTIMATE_MARGIN ** (2 * max(outcome.depth - finalist.depth, 0))
+            ceiling = min(ceiling, finalist.ms * missed * (1 if finalist.is_baseline else _ESTIMATE_MARGIN))
 
 
-def _is_near_miss(error: CapacityError, ring: Ring) -> bool:
-    return isinstance(error, RingTooSmallError) and error.bits <= _NEAR_MISS * MAX_LOG_QP[ring.degree]
+def _is_near_miss(failure: DoesNotFit, ring: Ring) -> bool:
+    return failure.reason is Reason.MODULUS and failure.bits <= _NEAR_MISS * MAX_LOG_QP[ring.degree]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,7 @@ from slotwise.compiler.approximate.isolate import isolate
 from slotwise.compiler.approximate.scales import fold_scales
 from slotwise.compiler.approximate.separate import separate
 from slotwise.compiler.approximate.softmax_max import drop_shifts
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ingest.domains import assume_domains
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
 from slotwise.compiler.ir.building.builder import TensorBuilder
@@ -42,7 +43,7 @@ from slotwise.compiler.ir.dialects.functions import (
 )
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp, PolynomialOp, dense
 from slotwise.compiler.ir.dialects.secret import plain_type
-from slotwise.compiler.ir.dialects.values import dtype_of, element_of, shape_of
+from slotwise.compiler.ir.dialects.values import dtype_of, element_of, location_of, shape_of
 from slotwise.compiler.normalize.balance_products import BalanceProducts
 from slotwise.errors import CapacityError
 from slotwise.specs import Public, Secret, Spec, checked_tolerance
@@ -76,7 +77,9 @@ class Approximate(ModulePass):
                 ]
                 dtypes = [dtype_of(plain_type(type)) for type in function.function_type.outputs]
                 tolerances = result_tolerances(dtypes, self.tolerance) if computes_floats(function) else None
-                Rewriter.replace_op(function, approximated(function, specs, [], self.tolerance, tolerances).function)
+                if isinstance(outcome := approximated(function, specs, [], self.tolerance, tolerances), DoesNotFit):
+                    raise outcome.refusal
+                Rewriter.replace_op(function, outcome.function)
 
 
 @dataclass(frozen=True)
@@ -86,14 +89,16 @@ class Approximated:
     accuracy: Accuracy | None = None
     share: float = 0.0  # of the tolerance, that the polynomials use up
 
-    def blamed(self, error: CapacityError) -> CapacityError:
+    def blamed(self, failure: DoesNotFit) -> DoesNotFit:
         """A refusal for depth or precision, at the function that needs the most."""
         if not self.accuracy or not (depths := {op: fit.depth for op, fit in self.accuracy.fits.items() if fit.depth}):
-            return error
-        op = max(depths, key=depths.__getitem__)
+            return failure
+        op, error = max(depths, key=depths.__getitem__), failure.refusal
         cause = f"{self.accuracy.fitters[op].described()} takes {depths[op]} products in a row at this tolerance"
-        advice = error.way_out if "can be met" not in error.way_out else "Keep its argument to a narrower range."
-        return OutOfReachError(f"{cause}, and {error.cause}", advice, op)
+        # The tolerance that the parameters could meet takes no account of the polynomials, which it would change.
+        advice = "Keep its argument to a narrower range." if failure.reason is Reason.PRECISION else error.way_out
+        refusal = CapacityError(f"{cause}, and {error.cause}", advice, location_of(op))
+        return replace(failure, refusal=refusal, blamed_op=op)
 
 
 def has_functions(function: FuncOp) -> bool:
@@ -119,7 +124,7 @@ def with_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
 
 def approximated(
     original: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array | None
-) -> Approximated:
+) -> Approximated | DoesNotFit:
     """A new function. The specs must have bounds. With a tolerance for each result it is for CKKS, and all floats."""
     function = original.clone()
     drop_shifts(function, partial(reach, function, specs, samples))
@@ -127,30 +132,28 @@ def approximated(
     if tolerances is None:
         intervals = all_intervals(function, specs)
         return _with_tables(isolate(function, False, intervals, ()), specs, intervals)
-    try:
+    outcome = _fused_where_possible(function, specs, samples, tolerance, tolerances)
+    # Only now, since it holds each element to its own size in the samples.
+    if isinstance(outcome, DoesNotFit) and equalise(function, samples):
         return _fused_where_possible(function, specs, samples, tolerance, tolerances)
-    except OutOfReachError:
-        # Only now, since it holds each element to its own size in the samples.
-        if not equalise(function, samples):
-            raise
-    return _fused_where_possible(function, specs, samples, tolerance, tolerances)
+    return outcome
 
 
 def _fused_where_possible(
     function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array
-) -> Approximated:
+) -> Approximated | DoesNotFit:
     intervals = all_intervals(function, specs)
     alone: set[Operation] = set()
     while True:
         skeleton = isolate(function, True, intervals, alone)
-        try:
-            return _with_polynomials(skeleton, specs, samples, intervals, tolerance, tolerances)
-        except OutOfReachError as error:
-            if not (parts := skeleton.curves[error.op].parts):
-                raise
-            # What one line of the program cannot do in one round of a loop, it will hardly do in the next.
-            places, curves = {(part.name, part.location) for part in parts}, skeleton.curves.values()
-            alone |= {op for curve in curves for op in curve.parts if (op.name, op.location) in places}
+        outcome = _with_polynomials(skeleton, specs, samples, intervals, tolerance, tolerances)
+        if not (isinstance(outcome, DoesNotFit) and outcome.blamed_op):
+            return outcome
+        if not (parts := skeleton.curves[outcome.blamed_op].parts):
+            return outcome
+        # What one line of the program cannot do in one round of a loop, it will hardly do in the next.
+        places, curves = {(part.name, part.location) for part in parts}, skeleton.curves.values()
+        alone |= {op for curve in curves for op in curve.parts if (op.name, op.location) in places}
 
 
 def _with_polynomials(
@@ -160,16 +163,21 @@ def _with_polynomials(
     before: Mapping[SSAValue, Interval],
     tolerance: float,
     tolerances: Array,
-) -> Approximated:
+) -> Approximated | DoesNotFit:
     intervals, seen = proven(skeleton, specs, before), observed(skeleton, samples) if samples else {}
-    fitters = {
-        op: Fitter.of(op, curve, intervals[op.operands[0]].bounds(), seen.get(op), tolerance)
-        for op, curve in skeleton.curves.items()
-    }
     fits, strain = dict[Operation, Fit](), 0.0
-    if fitters:
-        budget = Budget(skeleton, fitters, _AIM * tolerances)
-        fits, strain = budget.sampled(samples) if samples else budget.proven(intervals)
+    try:
+        fitters = {
+            op: Fitter.of(op, curve, intervals[op.operands[0]].bounds(), seen.get(op), tolerance)
+            for op, curve in skeleton.curves.items()
+        }
+        if fitters:
+            budget = Budget(skeleton, fitters, _AIM * tolerances)
+            fits, strain = budget.sampled(samples) if samples else budget.proven(intervals)
+    except OutOfReachError as error:
+        # A fitter finds this out in lazy properties, anywhere within the budget's rounds. From here on it is a value.
+        refusal = CapacityError(error.cause, error.way_out, error.location)
+        return DoesNotFit(Reason.APPROXIMATION, refusal, blamed_op=error.op)
 
     def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
         (approximant, offset), shape = fits[op], shape_of(argument.type)

@@ -16,6 +16,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array, rotated
 from slotwise.base.limits import PLAINTEXT_NUMBERS
+from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.building.folding import constant_op, known
 from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
@@ -38,6 +40,8 @@ class SlotBuilder:
         self.count = count
         self.location: Location | None = None
         self.zero = Vector(None, np.zeros(count, bool))
+        # Set once the plaintexts pass their limit. No more are made then, so what is built after that is of no use.
+        self.failure: DoesNotFit | None = None
         self._any_input = any_input
         self._ops: dict[Hashable, Operation] = {}
         self._table_entries = 0
@@ -74,9 +78,9 @@ class SlotBuilder:
 
     def add_public(self, a: Vector, public: SSAValue, index: Array, subtract: bool = False) -> Vector:
         """Adds `public.flat[index[slot]]` to each slot of a period."""
-        if index.max() < 0:
+        if index.max() < 0 or (table := self._table(public, index[None])) is None:
             return a
-        op = (slots.SubPlainOp if subtract else slots.AddPlainOp)(self.value(a), self._table(public, index[None]))
+        op = (slots.SubPlainOp if subtract else slots.AddPlainOp)(self.value(a), table)
         return Vector(self.emit(op), a.support | repeated(index >= 0, self.count))
 
     def mul_public(self, a: Vector, public: SSAValue | None, index: Array) -> Vector:
@@ -87,7 +91,7 @@ class SlotBuilder:
     def kernel(self, block: linear.Block, vectors: Mapping[int, Vector], weights: SSAValue | None, last: int) -> Vector:
         """One output ciphertext of the linear kernel. If it needs plaintexts, the rotation by `last` follows them."""
         shifts, factors = np.unique(block.shifts), None
-        if np.count_nonzero(shifts) <= linear.MOST_BARE_ROTATIONS:
+        if np.count_nonzero(shifts) <= MOST_BARE_ROTATIONS:
             constants = np.ones(1) if weights is None else known(weights)
             factors = None if constants is None else block.whole_factors(constants)
         if factors is not None and not block.needs_masks({n: vectors[n].support for n in block.sources.tolist()}):
@@ -131,24 +135,30 @@ class SlotBuilder:
             if reached.any():
                 support = support | reached
                 rows.append(row)
-        if not rows:
+        if not rows or (diagonals := self._table(weights, table[rows])) is None:
             return self.zero
         used, sources = np.unique(sources[rows], return_inverse=True)
         inputs = [self.value(vectors[source]) for source in used.tolist()]
-        op = slots.LinearTransformOp(self._table(weights, table[rows]), inputs, sources, shifts[rows])
+        op = slots.LinearTransformOp(diagonals, inputs, sources, shifts[rows])
         return Vector(self.emit(op), support)
 
-    def _table(self, public: SSAValue | None, index: Array) -> SSAValue:
-        """The table `public.flat[index]`, which is evaluated late. Without `public` it is a table of masks."""
+    def _table(self, public: SSAValue | None, index: Array) -> SSAValue | None:
+        """Returns the table `public.flat[index]`, or None if it would pass the limit on plaintexts.
+
+        It is evaluated late. Without `public` it is a table of masks.
+        """
         key = (public, index.shape, hashlib.sha256(index.astype(np.int32).tobytes()).digest())
         if key in self._ops:
             return self._ops[key].results[0]
         self._table_entries += index.size
         if self._table_entries > PLAINTEXT_NUMBERS:
-            raise CapacityError(
+            refusal = CapacityError(
                 f"the program's plaintexts would hold more than {PLAINTEXT_NUMBERS:,} numbers",
                 "Use smaller tensors, or transpose and reshape large ones before encrypting them.",
+                self.location,
             )
+            self.failure = self.failure or DoesNotFit(Reason.LIMIT, refusal)
+            return None
         if public is None:
             return self._keep(key, constant_op(index >= 0, shaped(index.shape, i8)))
         return self._keep(key, GatherOp([public], index, shaped(index.shape, element_of(public.type))))

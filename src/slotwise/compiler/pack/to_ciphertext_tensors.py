@@ -19,6 +19,7 @@ from xdsl.rewriter import Rewriter
 from slotwise.base.arrays import Array, numbered, take
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.analysis.linear_ops import is_read_through, secret_factors, weighted
+from slotwise.compiler.does_not_fit import DoesNotFit
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
 from slotwise.compiler.ir.building.folding import known
 from slotwise.compiler.ir.dialects.functions import (
@@ -59,7 +60,15 @@ class ToCiphertextTensors(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in secret_functions(op):
             with blaming(function):
-                Rewriter.replace_op(function, _Packer(function, self.slots, self.plain_modulus).run(self.clean_slots))
+                packed = pack_function(function, self.slots, self.clean_slots, self.plain_modulus)
+                if isinstance(packed, DoesNotFit):
+                    raise packed.refusal
+                Rewriter.replace_op(function, packed)
+
+
+def pack_function(function: FuncOp, slots: int, clean_slots: bool, plain_modulus: int) -> FuncOp | DoesNotFit:
+    """Returns a new function on vectors of so many slots, unless its plaintexts would pass their limit."""
+    return _Packer(function, slots, plain_modulus).run(clean_slots)
 
 
 @dataclass(frozen=True)
@@ -87,14 +96,18 @@ class _Packer:
         ]
         self.builder = SlotBuilder(slots, next(arg for arg in self.block.args if isinstance(arg.type, VectorType)))
 
-    def run(self, clean_slots: bool) -> FuncOp:
+    def run(self, clean_slots: bool) -> FuncOp | DoesNotFit:
         builder, (*ops, end) = self.builder, self.generic.body.block.ops
         for op in ops:
             builder.location = location_of(op)
             with blaming(op):
                 self._visit(op)
+            if builder.failure:
+                return builder.failure
         builder.location = location_of(end)
         results = [self._result(value, clean_slots) for value in end.operands]
+        if builder.failure:
+            return builder.failure
         values = [builder.value(vector) for result in results for vector in result.vectors.values()]
         builder.finish(self.block, values)
         self.block.add_op(ReturnOp.create(operands=values, location=end.location))

@@ -19,6 +19,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import Array, numbered
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.building.folding import known
 from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.functions import blaming, terminator
@@ -28,10 +29,6 @@ from slotwise.compiler.ir.dialects.values import element_of, integer_array, shap
 from slotwise.errors import CapacityError
 from slotwise.fhe.packing import repeated
 from slotwise.fhe.slot_rows import turned
-
-
-class AcrossRowsError(CapacityError):
-    """The layouts need a ring in which one row holds a whole vector."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,13 @@ class UseBothRows(ModulePass):
         for function in packed_functions(op, slots.VectorType, "Run it just after to-ciphertext-tensors."):
             if not any(slots.TWO_ROWS in each.attributes for each in function.walk()):
                 with blaming(function):
-                    _Rewriter(function).run(self.clean_slots)
+                    if failure := use_both_rows(function, self.clean_slots):
+                        raise failure.refusal
+
+
+def use_both_rows(function: FuncOp, clean_slots: bool) -> DoesNotFit | None:
+    """Rewrites a packed function in place. If it does not fit, it is left half rewritten."""
+    return _Rewriter(function).run(clean_slots)
 
 
 class _Rewriter:
@@ -55,19 +58,21 @@ class _Rewriter:
         self.twins = self._twins()
         self.wanted: dict[SSAValue, Array] = defaultdict(lambda: np.zeros(self.count, bool))
 
-    def run(self, clean_slots: bool) -> None:
+    def run(self, clean_slots: bool) -> DoesNotFit | None:
         held = (index >= 0 for packing in self.interface.results for index in packing.index)
         for value, marks in zip(terminator(self.function.body.block).operands, held, strict=True):
             self.wanted[value] |= np.pad(marks, (0, self.count - len(marks))) | clean_slots
         for op in reversed(self.ops):
             wanted = self.wanted.pop(op.results[0], np.zeros(self.count, bool))
             if isinstance(op, slots.RotateOp):
-                self._rotation(op, wanted)
+                if failure := self._rotation(op, wanted):
+                    return failure
             elif isinstance(op, slots.LinearTransformOp) and not _is_weighted_sum(op):
                 self._diagonals(op, wanted)
             else:
                 for operand in (each for each in op.operands if isinstance(each.type, slots.VectorType)):
                     self.wanted[operand] |= wanted
+        return None
 
     def _twins(self) -> set[SSAValue]:
         """The vectors and the tables whose two halves are equal."""
@@ -98,11 +103,13 @@ class _Rewriter:
             self.wanted[source] |= turned(marks, (-own % self.cycle) | (own & self.cycle), 2)
         return [part for part in parts if part[1].any()] or parts[:1]
 
-    def _rotation(self, op: slots.RotateOp, wanted: Array) -> None:
+    def _rotation(self, op: slots.RotateOp, wanted: Array) -> DoesNotFit | None:
         (shift, _), *others = self._parts(op.vector, op.amount.value.data, wanted)
         if others:
-            raise AcrossRowsError("a rotation here moves slots across the rows", "Pack with half as many slots.")
+            refusal = CapacityError("a rotation here moves slots across the rows", "Pack with half as many slots.")
+            return DoesNotFit(Reason.ROWS, refusal)
         op.amount, op.attributes[slots.TWO_ROWS] = IntegerAttr(shift, i64), UnitAttr()
+        return None
 
     def _diagonals(self, op: slots.LinearTransformOp, wanted: Array) -> None:
         table, constant = op.table, known(op.table)

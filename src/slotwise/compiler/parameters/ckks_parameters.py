@@ -6,8 +6,8 @@ Each way of lowering the function gets a search of its own, and so does bootstra
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from xdsl.dialects.builtin import FloatAttr, f64
@@ -16,6 +16,7 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
@@ -23,8 +24,7 @@ from slotwise.compiler.ir.dialects.rlwe_types import State, parameters_of, state
 from slotwise.compiler.parameters.ckks_search import HEADROOM, MARGIN, BootstrappedSearch, Search
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.place_bootstraps import Placements
-from slotwise.compiler.parameters.retyping import RingTooSmallError
-from slotwise.compiler.parameters.scenarios import Scenario
+from slotwise.compiler.parameters.requirements import Parameterized, Precision, RealRequirement
 from slotwise.compiler.parameters.schedule import Schedule, depth
 from slotwise.errors import CapacityError
 from slotwise.fhe.modulus_chain import smallest_prime_bits
@@ -36,41 +36,38 @@ _USUAL_SCALE_BITS = 41
 _LOOSEST = 1e30  # times the tolerance, of one that a refusal may suggest
 
 
-@dataclass(frozen=True)
-class Managed:
-    function: FuncOp
-    results: Array  # the largest magnitude in each
-    noise: Array  # a bound on that of each
-    growth: float  # the factor by which every value may exceed the samples'. At 0, no size vouches for an input.
-
-
-def manage_reals(
-    packed: FuncOp, target: Target, scenario: Callable[[FuncOp], Scenario], tolerances: Array, factors: Sequence[float]
-) -> Managed:
-    """Each result is multiplied by its factor, which takes no work."""
-    products, tolerances = depth(packed), tolerances / factors
+def manage_reals(packed: FuncOp, target: Target, requirement: RealRequirement) -> Parameterized | DoesNotFit:
+    """Returns a new `rlwe` function with the cheapest CKKS parameters that meet the tolerances."""
+    products, factors = depth(packed), requirement.factors
+    # The searches see each result before its factor.
+    requirement = replace(requirement, tolerances=(tolerances := requirement.tolerances / factors))
     primes = Schedule.of(packed, "pairs").level(1) + 1 + bool(products)
     least, searches = primes * smallest_prime_bits(target.ring), list[Search]()
     if least <= target.budget:
         for lowering in sorted(_lowerings(packed, target), key=lambda each: each.least_price):
             if lowering.least_price < _least_price(searches):
-                searches.append(Search(lowering, scenario, tolerances, factors))
+                searches.append(Search(lowering, requirement))
+                if failure := searches[-1].failure:
+                    return failure
     found = _first_to_hold(searches)
     if target.bootstraps and products > _FEWEST_LEVELS:
         placements = Placements(packed, target.costs)
         first = placements.cheapest(placements.levels_within(target.budget, _USUAL_SCALE_BITS))
         if first and first.cost < _least_price(searches):
-            searches.append(BootstrappedSearch(placements, first, target, scenario, tolerances, factors))
+            searches.append(BootstrappedSearch(placements, first, target, requirement))
             found = _first_to_hold(searches[-1:], _least_price(searches[:-1])) or found
+            if failure := searches[-1].failure:
+                return failure
     if not searches:
-        raise _too_deep(target, products, least)
+        return _too_deep(target, products, least)
     if not found:
-        raise _refusal(searches, products, float((tolerances * factors).min()))
+        return _refusal(searches, products, float((tolerances * factors).min()))
     _finish(search := found[0], factors)
     # Noise meets one value at each product on its way.
     spare = float((tolerances / MARGIN / np.maximum(found[1], 1e-300)).min()) ** (1 / max(products, 1))
     growth = 0.0 if search.erratic else min(spare, HEADROOM)
-    return Managed(search.lowering.function, search.trace.results * factors, found[1] * factors, growth)
+    precision = Precision(search.trace.results * factors, found[1] * factors, growth)
+    return Parameterized(search.lowering.function, precision)
 
 
 def _least_price(searches: list[Search]) -> float:
@@ -120,17 +117,17 @@ def _finish(search: Search, factors: Sequence[float]) -> None:
     function.update_function_type()
 
 
-def _too_deep(target: Target, products: int, bits: float) -> RingTooSmallError:
+def _too_deep(target: Target, products: int, bits: float) -> DoesNotFit:
     other = "" if target.library.bootstraps else ', or backend="lattigo", which bootstraps and so has no limit on depth'
-    return RingTooSmallError(
+    refusal = CapacityError(
         f"the program is too deep: {products} products in a row need more modulus than this backend's largest ring "
         "holds securely",
         f"Use fewer products in a row or a looser tolerance{other}.",
-        bits=math.ceil(bits),
     )
+    return DoesNotFit(Reason.MODULUS, refusal, math.ceil(bits))
 
 
-def _refusal(searches: list[Search], products: int, tolerance: float) -> CapacityError:
+def _refusal(searches: list[Search], products: int, tolerance: float) -> DoesNotFit:
     """In the largest ring, this looks for a tolerance that can be met."""
     first, target = searches[0], searches[0].lowering.target
     bits = min(min(each.planner.least_bits(each.aim) for each in searches), 2 * max(MAX_LOG_QP.values()))
@@ -151,5 +148,8 @@ def _refusal(searches: list[Search], products: int, tolerance: float) -> Capacit
                 f"A tolerance of about {2 * allowed * tolerance:.1g} can be met. Ask for that, or use fewer products"
             )
             other = "" if target.library.bootstraps else ', or backend="lattigo", which bootstraps'
-            return CapacityError(cause, first.way_out(f"{advice} or smaller values{other}"))
+            refusal = CapacityError(cause, first.way_out(f"{advice} or smaller values{other}"))
+            return DoesNotFit(Reason.PRECISION, refusal)
+        if failure := next((each.failure for each in searches if each.failure), None):
+            return failure
     return _too_deep(target, products, bits)

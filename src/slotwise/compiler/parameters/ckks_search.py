@@ -6,14 +6,13 @@ Where the model finds more error than the plan expected, it is planned again wit
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from itertools import chain
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, i64
-from xdsl.dialects.func import FuncOp
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.parameters.ckks_bootstrapping import BootstrappingPlanner
@@ -24,8 +23,8 @@ from slotwise.compiler.parameters.ckks_values import Trace
 from slotwise.compiler.parameters.cuts import Placement
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.place_bootstraps import Placements
+from slotwise.compiler.parameters.requirements import RealRequirement
 from slotwise.compiler.parameters.retyping import adopt, is_factor, true_states
-from slotwise.compiler.parameters.scenarios import Scenario
 from slotwise.errors import CapacityError
 from slotwise.fhe.target import Target
 
@@ -41,26 +40,29 @@ _CAUTION = 2.0  # on the error, so that a second plan seldom needs another place
 
 
 class Search:
-    def __init__(
-        self, lowering: Lowering, scenario: Callable[[FuncOp], Scenario], tolerances: Array, factors: Sequence[float]
-    ) -> None:
-        self.scenario, self.tolerances, self.factors = scenario, tolerances, factors
+    def __init__(self, lowering: Lowering, requirement: RealRequirement) -> None:
+        self.requirement, self.tolerances = requirement, requirement.tolerances
+        self.failure: DoesNotFit | None = None  # set if no parameters at all can hold the values. It then has no plan.
         self.erratic = False  # whether the error depends on the values themselves, and not only on their sizes
         self._study(lowering)
         self.restart(1.0)
 
     def _study(self, lowering: Lowering) -> None:
-        scenario, tolerances = self.scenario(lowering.function), self.tolerances
+        scenario, tolerances = self.requirement.make_scenario(lowering.function), self.tolerances
         self.lowering, self.trace = lowering, Trace(lowering.function, scenario)
         headroom = 1.0 if scenario.proven else HEADROOM
         self.loads = {value: max(peak, 1) * headroom + tolerances.max() for value, peak in loads(self.trace).items()}
-        for own, factor in zip(self.trace.held, self.factors, strict=True):
+        for own, factor in zip(self.trace.held, self.requirement.factors, strict=True):
             # SEAL decodes only at a scale that is under the modulus, and a small factor raises it.
             self.loads |= {value: max(self.loads[value], 1 / factor) for value, _ in own}
         self.result_loads = [self.loads[value] for value in terminator(lowering.function.body.block).operands]
         weights = sensitivity(self.trace, lowering.target, tolerances)
         sizes = (self.trace.peaks, weights.scales, weights.gains)
-        self.require_finite([*chain(*(each.values() for each in sizes), *weights.refreshes.values())])
+        if not np.isfinite([*chain(*(each.values() for each in sizes), *weights.refreshes.values())]).all():
+            way_out = self.way_out("Use fewer products in a row or smaller values")
+            refusal = CapacityError("the program's values or their noise grow without bound", way_out)
+            self.failure = DoesNotFit(Reason.LIMIT, refusal)
+            return
         self.planner = (BootstrappingPlanner if weights.refreshes else Planner)(lowering, self.loads, weights)
 
     def restart(self, allowed: float) -> None:
@@ -68,7 +70,7 @@ class Search:
         self.allowed, self.attempts = allowed, 0
         self.doubt = _WORST_TO_MEAN  # the model's error over a plan's
         self.least_error = math.inf  # of the attempts, in tolerances
-        self.plan = self._cheapest()
+        self.plan = None if self.failure else self._cheapest()
 
     @property
     def aim(self) -> float:
@@ -116,13 +118,6 @@ class Search:
     def _plan_again(self) -> None:
         self.plan = self._cheapest() if self.attempts < _ATTEMPTS else None
 
-    def require_finite(self, numbers: list[float]) -> None:
-        if not np.isfinite(numbers).all():
-            raise CapacityError(
-                "the program's values or their noise grow without bound",
-                self.way_out("Use fewer products in a row or smaller values"),
-            )
-
     def way_out(self, advice: str) -> str:
         samples = ", or pass samples: ranges proven from bounds alone are far wider than the true ones"
         return f"{advice}{samples if self.trace.scenario.proven else ''}."
@@ -131,17 +126,9 @@ class Search:
 class BootstrappedSearch(Search):
     """The precision needed decides how many levels fit between bootstraps, but is known only once they are placed."""
 
-    def __init__(
-        self,
-        placements: Placements,
-        first: Placement,
-        target: Target,
-        scenario: Callable[[FuncOp], Scenario],
-        tolerances: Array,
-        factors: Sequence[float],
-    ) -> None:
+    def __init__(self, placements: Placements, first: Placement, target: Target, requirement: RealRequirement) -> None:
         self.placements, self.placement, self.target = placements, first, target
-        super().__init__(self._lowered(), scenario, tolerances, factors)
+        super().__init__(self._lowered(), requirement)
 
     def _lowered(self) -> Lowering:
         return Lowering.of(self.placements.applied(self.placement), self.target, "each")
@@ -157,4 +144,6 @@ class BootstrappedSearch(Search):
             self.placement = other
             del self.trace  # two would take twice the memory
             self._study(self._lowered())
+            if self.failure:
+                return None
         return self.planner.cheapest(self.aim)

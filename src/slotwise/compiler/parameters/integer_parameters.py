@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.parameters.integer_noise import noise_budget
 from slotwise.compiler.parameters.lowerings import Lowering
-from slotwise.compiler.parameters.retyping import RingTooSmallError, adopt, true_states
+from slotwise.compiler.parameters.requirements import IntegerRequirement, Parameterized
+from slotwise.compiler.parameters.retyping import adopt, true_states
 from slotwise.compiler.parameters.schedule import Rescaling, depth
 from slotwise.compiler.parameters.tally import Moduli
 from slotwise.errors import CapacityError
@@ -24,25 +26,29 @@ from slotwise.fhe.primes import PICKED_MARGIN, picked_special, primes_above, pri
 from slotwise.fhe.target import Target
 
 
-def plain_modulus(largest: float, ring_degree: int) -> int:
+def plain_modulus(largest: float, ring_degree: int) -> int | DoesNotFit:
     """The least modulus with slots that holds results up to `largest` either way. The other primes must exceed it."""
     most = 2.0 ** (MAX_PRIME_BITS - 3)
     if modulus := largest < most and next(primes_above(2 * math.ceil(largest) + 1, 2 * ring_degree), 0):
         return modulus
-    raise CapacityError(
+    refusal = CapacityError(
         f"an integer result may reach {largest:.3g} before it wraps, and the limit is {most:.3g}",
         "Give the arguments tighter bounds, or compute in floats.",
     )
+    return DoesNotFit(Reason.LIMIT, refusal)
 
 
-def manage_integers(packed: FuncOp, target: Target, largest: float) -> FuncOp:
-    """The `rlwe` function for a packed one whose results are at most `largest`."""
-    t, products = plain_modulus(largest, target.ring.degree), depth(packed)
+def manage_integers(packed: FuncOp, target: Target, requirement: IntegerRequirement) -> Parameterized | DoesNotFit:
+    """Returns a new `rlwe` function with the cheapest BGV or BFV parameters that decrypt correctly."""
+    t, products = plain_modulus(requirement.largest, target.ring.degree), depth(packed)
+    if isinstance(t, DoesNotFit):
+        return t
     if target.scheme == "bfv" and t.bit_length() > target.library.bfv_plain_bits:
-        raise CapacityError(
+        refusal = CapacityError(
             f"the results take {t.bit_length()} bits, and BFV holds {target.library.bfv_plain_bits} on this backend",
             'Give the arguments tighter bounds, or use scheme="bgv" or another backend.',
         )
+        return DoesNotFit(Reason.LIMIT, refusal)
     # A few products may fit without rescaling. That also needs primes that are 1 modulo t, and a large t leaves none.
     ways: tuple[Rescaling, ...] = ("each", "never") if target.scheme == "bgv" and products > 1 else ("never",)
     best: tuple[float, FuncOp, Parameters] | None = None
@@ -54,13 +60,14 @@ def manage_integers(packed: FuncOp, target: Target, largest: float) -> FuncOp:
     if best:
         _, function, parameters = best
         adopt(function, parameters, true_states(function, parameters, lambda value: state_of(value).scale))
-        return function
+        return Parameterized(function)
     other = ', or try scheme="bfv"' if target.scheme == "bgv" and t.bit_length() > 32 else ""
-    raise RingTooSmallError(
+    refusal = CapacityError(
         f"the program is too deep: {products} products in a row, on results of {t.bit_length()} bits, "
         "do not fit the largest ring",
         f"Use fewer products in a row or tighter bounds{other}.",
     )
+    return DoesNotFit(Reason.MODULUS, refusal)
 
 
 def _cheapest(lowering: Lowering, t: int, bar: float) -> tuple[float, Parameters] | None:

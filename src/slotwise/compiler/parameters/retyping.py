@@ -10,16 +10,7 @@ from xdsl.rewriter import Rewriter
 
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, PlaintextsType, State, set_parameters, state_of
-from slotwise.errors import CapacityError
 from slotwise.fhe.parameters import Parameters
-
-
-class RingTooSmallError(CapacityError):
-    """This ring cannot hold the program securely, but one with `bits` of modulus might."""
-
-    def __init__(self, cause: str, way_out: str, bits: int = 0) -> None:
-        super().__init__(cause, way_out)
-        self.bits = bits
 
 
 def top_level(function: FuncOp) -> int:

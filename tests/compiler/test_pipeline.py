@@ -1,0 +1,81 @@
+"""The pipeline and its search: what becomes of candidates that do not fit, and what the user is told then."""
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import pytest
+
+import slotwise as sw
+from slotwise.compiler import pipeline
+from slotwise.compiler.compiled import Compiled
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
+from slotwise.compiler.pack import slot_builder
+from slotwise.errors import CapacityError
+from slotwise.fhe.parameters import MAX_LOG_QP
+from tests.support.checks import assert_like_numpy, ints, reals
+
+
+def squarings(count):
+    return lambda x: reduce(lambda h, _: h * h, range(count), x)
+
+
+@pytest.fixture
+def outcomes(monkeypatch):
+    """The ring of each candidate that is compiled, and what came of it."""
+    seen, compile_candidate = [], pipeline.compile_candidate
+
+    def record(program, candidate, *rest):
+        seen.append((candidate.target.ring, outcome := compile_candidate(program, candidate, *rest)))
+        return outcome
+
+    monkeypatch.setattr(pipeline, "compile_candidate", record)
+    return seen
+
+
+def test_a_ring_that_is_too_small_says_how_many_bits_it_lacks(outcomes):
+    program = assert_like_numpy(np.square, sw.Secret(4, "float64", (-100, 100)), tolerance=1e-8)
+    (first, failure), (last, compiled) = outcomes[0], outcomes[-1]
+    assert failure.reason is Reason.MODULUS and MAX_LOG_QP[first.degree] < failure.bits <= MAX_LOG_QP[last.degree]
+    assert isinstance(compiled, Compiled) and program.stats["ring_degree"] == last.degree
+
+
+def test_the_search_does_not_read_refusals(monkeypatch):
+    def compile_program():
+        return sw.compile(squarings(4), reals(4), backend="simulate")._runner.compiled.circuit.parameters
+
+    def mislead(*arguments):
+        outcome = compile_candidate(*arguments)
+        return replace(outcome, refusal=None) if isinstance(outcome, DoesNotFit) else outcome
+
+    expected, compile_candidate = compile_program(), pipeline.compile_candidate
+    monkeypatch.setattr(pipeline, "compile_candidate", mislead)
+    assert compile_program() == expected
+
+
+def test_layouts_that_cross_the_rows_give_way_to_others(outcomes):
+    assert_like_numpy(lambda x: np.roll(x, 1) + x, ints(2048))
+    assert any(isinstance(outcome, DoesNotFit) and outcome.reason is Reason.ROWS for _, outcome in outcomes)
+
+
+@pytest.mark.parametrize(
+    ("function", "spec", "options", "reason", "complaint"),
+    [
+        (squarings(2), ints(4, bound=2**20, dtype="int64"), {}, Reason.LIMIT, "before it wraps"),
+        (squarings(12), reals(4, bound=9), {}, Reason.LIMIT, "without bound"),
+        (squarings(50), reals(4, bound=0.5), {}, Reason.MODULUS, "too deep"),
+        (squarings(2), reals(4), {"tolerance": 1e-17}, Reason.PRECISION, "out of reach"),
+    ],
+)
+def test_if_nothing_fits_the_refusal_of_the_last_ring_is_raised(outcomes, function, spec, options, reason, complaint):
+    with pytest.raises(CapacityError, match=complaint) as caught:
+        sw.compile(function, spec, backend="seal", **options)
+    assert all(isinstance(outcome, DoesNotFit) for _, outcome in outcomes)
+    assert (outcomes[-1][1].reason, outcomes[-1][1].refusal.cause) == (reason, caught.value.cause)
+
+
+def test_too_many_plaintexts_rule_a_candidate_out(outcomes, monkeypatch):
+    monkeypatch.setattr(slot_builder, "PLAINTEXT_NUMBERS", 10)
+    with pytest.raises(CapacityError, match=r"test_pipeline.py:\d+: the program's plaintexts would hold more than 10"):
+        sw.compile(lambda x: x * np.arange(16) + np.arange(16), ints(16), backend="simulate")
+    assert {outcome.reason for _, outcome in outcomes} == {Reason.LIMIT}
