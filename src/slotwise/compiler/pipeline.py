@@ -47,7 +47,7 @@ from slotwise.compiler.pack.implement_shift_network import ImplementShiftNetwork
 from slotwise.compiler.pack.to_ciphertext_tensors import ToCiphertextTensors, pack_function
 from slotwise.compiler.pack.use_both_rows import UseBothRows, use_both_rows
 from slotwise.compiler.parameters.alloc_to_inplace import AllocToInplace, alloc_to_inplace
-from slotwise.compiler.parameters.choose_parameters import choose_parameters
+from slotwise.compiler.parameters.choose_parameters import ChooseParameters, choose_parameters
 from slotwise.compiler.parameters.fuse_rotations import FuseRotations
 from slotwise.compiler.parameters.integer_parameters import plain_modulus
 from slotwise.compiler.parameters.place_bootstraps import PlaceBootstraps
@@ -97,6 +97,7 @@ PASSES: dict[str, type[ModulePass]] = {
         PlaceBootstraps(),
         ToRlwe(),
         FuseRotations(),
+        ChooseParameters(),
         AllocToInplace(),
     )
 }
@@ -108,7 +109,7 @@ STAGES: dict[str, tuple[str, ...]] = {
     Approximate.name: (),
     "lay-out": (MergeLinearMaps.name, LayoutPropagation.name, HoistConversions.name, LayoutSearch.name),
     **{each.name: () for each in (ImplementShiftNetwork, ToCiphertextTensors, UseBothRows)},
-    "manage": (PlaceBootstraps.name, ToRlwe.name, FuseRotations.name),
+    "manage": (ChooseParameters.name, PlaceBootstraps.name, ToRlwe.name, FuseRotations.name),
     AllocToInplace.name: (),
 }
 

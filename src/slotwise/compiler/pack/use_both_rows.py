@@ -67,7 +67,7 @@ class _Rewriter:
             if isinstance(op, slots.RotateOp):
                 if failure := self._rotation(op, wanted):
                     return failure
-            elif isinstance(op, slots.LinearTransformOp) and not _is_weighted_sum(op):
+            elif isinstance(op, slots.LinearTransformOp) and moves_slots(op):
                 self._diagonals(op, wanted)
             else:
                 for operand in (each for each in op.operands if isinstance(each.type, slots.VectorType)):
@@ -131,6 +131,8 @@ class _Rewriter:
         op.attributes[slots.TWO_ROWS] = UnitAttr()
 
 
-def _is_weighted_sum(op: slots.LinearTransformOp) -> bool:
-    """Whether it moves nothing, and has one weight for each vector."""
-    return shape_of(op.table.type)[1] == 1 and not any(to_integers(op.shifts))
+def moves_slots(op: Operation) -> bool:
+    """Tells whether the rows matter to the op: a rotation, or any linear transform but a weighted sum of vectors."""
+    if isinstance(op, slots.LinearTransformOp):
+        return shape_of(op.table.type)[1] > 1 or any(to_integers(op.shifts))
+    return isinstance(op, slots.RotateOp)
