@@ -5,11 +5,14 @@ from functools import reduce
 
 import numpy as np
 import pytest
+from xdsl.dialects.func import FuncOp
+from xdsl.utils.exceptions import VerifyException
 
 import slotwise as sw
 from slotwise.compiler import pipeline
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
+from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.pack import slot_builder
 from slotwise.errors import CapacityError
 from slotwise.fhe.parameters import MAX_LOG_QP
@@ -79,3 +82,22 @@ def test_too_many_plaintexts_rule_a_candidate_out(outcomes, monkeypatch):
     with pytest.raises(CapacityError, match=r"test_pipeline.py:\d+: the program's plaintexts would hold more than 10"):
         sw.compile(lambda x: x * np.arange(16) + np.arange(16), ints(16), backend="simulate")
     assert {outcome.reason for _, outcome in outcomes} == {Reason.LIMIT}
+
+
+def test_only_the_winner_is_verified(outcomes, monkeypatch):
+    verified = []
+    monkeypatch.setattr(FuncOp, "verify", lambda function: verified.append(function))
+    program = sw.compile(squarings(4), reals(4), backend="simulate")
+    assert len(outcomes) > 1 and verified == [program._runner.compiled.circuit.function]
+
+
+def test_a_circuit_that_does_not_verify_is_not_returned(monkeypatch):
+    def overwrite_a_live_value(function, library):
+        alloc_to_inplace(function, library)
+        first = rlwe.encrypted_ops(function)[0]
+        first.connect(first.sources, [function.args[0]])
+
+    alloc_to_inplace = pipeline.alloc_to_inplace
+    monkeypatch.setattr(pipeline, "alloc_to_inplace", overwrite_a_live_value)
+    with pytest.raises(VerifyException, match="overwrites a value that is used later"):
+        sw.compile(lambda x: x * x + x, ints(4), backend="simulate")

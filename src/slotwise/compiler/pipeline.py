@@ -150,6 +150,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
                     outcome, options.tolerance, lambda looser: isinstance(compile_at(looser, Watch()), Compiled)
                 )
             raise outcome.refusal
+        outcome.circuit.function.verify()  # only the winner's, since no other is ever run
         return replace(outcome, signature=replace(outcome.signature, batched=batched))
 
 
