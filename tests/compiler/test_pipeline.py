@@ -16,7 +16,7 @@ from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.pack import slot_builder
 from slotwise.errors import CapacityError
 from slotwise.fhe.parameters import MAX_LOG_QP
-from tests.support.checks import assert_like_numpy, ints, reals
+from tests.support.checks import assert_like_numpy, ints, reals, slow
 
 
 def squarings(count):
@@ -101,3 +101,39 @@ def test_a_circuit_that_does_not_verify_is_not_returned(monkeypatch):
     monkeypatch.setattr(pipeline, "alloc_to_inplace", overwrite_a_live_value)
     with pytest.raises(VerifyException, match="overwrites a value that is used later"):
         sw.compile(lambda x: x * x + x, ints(4), backend="simulate")
+
+
+@pytest.mark.parametrize(
+    ("function", "spec", "scheme"),
+    [
+        (squarings(20), ints(4, bound=1, dtype="int64"), "bfv"),
+        (squarings(19), sw.Secret(4, "float64", (-1, 1)), "ckks"),
+    ],
+    ids=["bfv", "ckks"],
+)
+def test_a_program_that_just_misses_seal_is_pointed_to_lattigo(monkeypatch, function, spec, scheme):
+    with pytest.raises(CapacityError, match=r'the default, backend="lattigo", which .*1747 bits.* holds 868'):
+        sw.compile(function, spec, scheme=scheme, backend="seal")
+    assert_like_numpy(function, spec, scheme=scheme)
+    monkeypatch.setitem(MAX_LOG_QP, 32768, 881)
+    assert 868 < sw.compile(function, spec, scheme=scheme, backend="seal").stats["log_qp"] <= 881
+
+
+@pytest.mark.parametrize(
+    ("backend", "function", "spec", "options", "points"),
+    [
+        ("seal", squarings(19), ints(4, bound=1), {}, True),
+        ("seal", squarings(50), reals(4, bound=0.5), {}, True),
+        slow("seal", lambda x: np.tanh(squarings(15)(x)), reals(4), {"tolerance": 1e-4}, True),
+        ("openfhe", squarings(99), reals(4, bound=0.5), {}, True),
+        ("openfhe", np.square, ints(4, bound=2**23, dtype="int64"), {"scheme": "bfv"}, True),
+        slow("openfhe", squarings(60), ints(4, bound=1), {}, False),
+        ("seal", squarings(2), ints(4, bound=2**20, dtype="int64"), {}, False),
+        slow("lattigo", squarings(60), ints(4, bound=1), {}, False),
+    ],
+    ids=["bgv", "depth", "polynomial", "openfhe", "openfhe bfv", "same ring", "plaintext modulus", "lattigo"],
+)
+def test_a_refusal_points_to_lattigo_where_that_has_more_room(backend, function, spec, options, points):
+    with pytest.raises(CapacityError) as caught:
+        sw.compile(function, spec, backend=backend, **options)
+    assert caught.value.way_out.count('backend="lattigo"') == points

@@ -27,7 +27,7 @@ from slotwise.compiler.approximate.approximate import (
 )
 from slotwise.compiler.batch_axis import batch_finder
 from slotwise.compiler.compiled import Compiled, Origin
-from slotwise.compiler.does_not_fit import DoesNotFit
+from slotwise.compiler.does_not_fit import DoesNotFit, suggest_backend
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ingest.secretize import Secretize
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
@@ -149,7 +149,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
                 outcome = suggest_tolerance(
                     outcome, options.tolerance, lambda looser: isinstance(compile_at(looser, Watch()), Compiled)
                 )
-            raise outcome.refusal
+            raise suggest_backend(outcome, target)
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
         return replace(outcome, signature=replace(outcome.signature, batched=batched))
 

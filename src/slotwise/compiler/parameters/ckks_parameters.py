@@ -59,7 +59,7 @@ def manage_reals(packed: FuncOp, target: Target, requirement: RealRequirement) -
             if failure := searches[-1].failure:
                 return failure
     if not searches:
-        return _too_deep(target, products, least)
+        return _too_deep(products, least)
     if not found:
         return _refusal(searches, products, float((tolerances * factors).min()))
     _finish(search := found[0], factors)
@@ -117,12 +117,11 @@ def _finish(search: Search, factors: Sequence[float]) -> None:
     function.update_function_type()
 
 
-def _too_deep(target: Target, products: int, bits: float) -> DoesNotFit:
-    other = "" if target.library.bootstraps else ', or backend="lattigo", which bootstraps and so has no limit on depth'
+def _too_deep(products: int, bits: float) -> DoesNotFit:
     refusal = CapacityError(
         f"the program is too deep: {products} products in a row need more modulus than this backend's largest ring "
         "holds securely",
-        f"Use fewer products in a row or a looser tolerance{other}.",
+        "Use fewer products in a row or a looser tolerance.",
     )
     return DoesNotFit(Reason.MODULUS, refusal, math.ceil(bits))
 
@@ -147,9 +146,8 @@ def _refusal(searches: list[Search], products: int, tolerance: float) -> DoesNot
             advice = (
                 f"A tolerance of about {2 * allowed * tolerance:.1g} can be met. Ask for that, or use fewer products"
             )
-            other = "" if target.library.bootstraps else ', or backend="lattigo", which bootstraps'
-            refusal = CapacityError(cause, first.way_out(f"{advice} or smaller values{other}"))
+            refusal = CapacityError(cause, first.way_out(f"{advice} or smaller values"))
             return DoesNotFit(Reason.PRECISION, refusal)
         if failure := next((each.failure for each in searches if each.failure), None):
             return failure
-    return _too_deep(target, products, bits)
+    return _too_deep(products, bits)

@@ -46,7 +46,7 @@ def manage_integers(packed: FuncOp, target: Target, requirement: IntegerRequirem
     if target.scheme == "bfv" and t.bit_length() > target.library.bfv_plain_bits:
         refusal = CapacityError(
             f"the results take {t.bit_length()} bits, and BFV holds {target.library.bfv_plain_bits} on this backend",
-            'Give the arguments tighter bounds, or use scheme="bgv" or another backend.',
+            'Give the arguments tighter bounds, or use scheme="bgv" or the default, backend="lattigo".',
         )
         return DoesNotFit(Reason.LIMIT, refusal)
     # A few products may fit without rescaling. That also needs primes that are 1 modulo t, and a large t leaves none.
