@@ -40,7 +40,7 @@ PICTURES = {
 }
 
 
-def example(name: str) -> tuple[str, ModulePass, str, str]:
+def find_example(name: str) -> tuple[str, ModulePass, str, str]:
     """The file, the pass and the IR before and after it. Runs that end with the pass come first, then short ones."""
     found = []
     for path in sorted(EXAMPLES.glob("*.mlir")):
@@ -57,7 +57,7 @@ def example(name: str) -> tuple[str, ModulePass, str, str]:
     sys.exit(f"No file in {EXAMPLES} shows what {name} does.")
 
 
-def excerpt(text: str) -> str:
+def format_excerpt(text: str) -> str:
     text = re.sub(
         r"!rlwe\.(ciphertext|plaintexts)<level = (\d+)[^>]*>", lambda found: f"{found[1][0]}t{found[2]}", text
     )
@@ -69,21 +69,21 @@ def excerpt(text: str) -> str:
     return "```mlir\n{}\n```".format("\n".join(cut))
 
 
-def section(name: str, kind: type[ModulePass]) -> str:
+def format_section(name: str, kind: type[ModulePass]) -> str:
     about = FROM_XDSL.get(name) or inspect.getdoc(sys.modules[kind.__module__])
     fields = re.findall(r"^    (\w+): .+? = (.+?)(?:  # (.*))?$", inspect.getsource(kind), re.MULTILINE)
     options = "".join(f"| `{option}` | `{value}` | {note} |\n" for option, value, note in fields)
     table = options and f"| Option | Default | Notes |\n|---|---|---|\n{options}\n"
-    file, used, before, after = example(name)
+    file, used, before, after = find_example(name)
     return (
-        f"## `{name}`\n\n{about}\n\n{table}From [`{file}`](../tests/compiler/passes/{file}):\n\n{excerpt(before)}\n\n"
-        f"After `{used.spec()}`:\n\n{excerpt(after)}\n"
+        f"## `{name}`\n\n{about}\n\n{table}From [`{file}`](../tests/compiler/passes/{file}):\n\n"
+        f"{format_excerpt(before)}\n\nAfter `{used.spec()}`:\n\n{format_excerpt(after)}\n"
     )
 
 
 def generated() -> dict[Path, str]:
     pictures = {DOCS / "pictures" / f"{name}.svg": str(grid(packing)) for name, packing in PICTURES.items()}
-    return {DOCS / "passes.md": "\n".join([HEAD, *map(section, PASSES, PASSES.values())]), **pictures}
+    return {DOCS / "passes.md": "\n".join([HEAD, *map(format_section, PASSES, PASSES.values())]), **pictures}
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def opt(
             read_stream(sys.stdin.buffer, TEXT_FILE) if str(file) == "-" else read_file(file, TEXT_FILE), name
         )
         for each in chosen:
-            watch.apply(each, module)
+            watch.run_pass(each, module)
             module.verify()
     if output:
         write_file(output, to_text(module).encode())

@@ -45,11 +45,11 @@ class Watch:
         finally:
             self.seconds[stage].append(time.perf_counter() - start)
 
-    def after(self, stage: str, op: Operation) -> None:
+    def record_ir(self, stage: str, op: Operation) -> None:
         if stage in self._printed:
             self._texts[self._candidate].append(f"// ----- IR after {stage} -----\n{to_text(op)}")
 
-    def apply(self, each: ModulePass, module: ModuleOp) -> None:
-        with self.timing(each.name):
-            each.apply(context(), module)
-        self.after(each.name, module)
+    def run_pass(self, module_pass: ModulePass, module: ModuleOp) -> None:
+        with self.timing(module_pass.name):
+            module_pass.apply(context(), module)
+        self.record_ir(module_pass.name, module)

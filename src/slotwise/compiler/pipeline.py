@@ -20,10 +20,10 @@ from slotwise.compiler.analysis.ranges import Arguments, with_ranges
 from slotwise.compiler.analysis.restriction import AnnotateRestricted
 from slotwise.compiler.approximate.approximate import (
     Approximate,
-    approximated,
-    has_functions,
+    apply_domains,
+    approximate_functions,
+    needs_approximation,
     result_tolerances,
-    with_domains,
 )
 from slotwise.compiler.batch_axis import batch_finder
 from slotwise.compiler.compiled import Compiled, Origin
@@ -49,7 +49,7 @@ from slotwise.compiler.pack.use_both_rows import UseBothRows, use_both_rows
 from slotwise.compiler.parameters.alloc_to_inplace import AllocToInplace, alloc_to_inplace
 from slotwise.compiler.parameters.choose_parameters import ChooseParameters, choose_parameters
 from slotwise.compiler.parameters.fuse_rotations import FuseRotations
-from slotwise.compiler.parameters.integer_parameters import plain_modulus
+from slotwise.compiler.parameters.integer_parameters import choose_plain_modulus
 from slotwise.compiler.parameters.place_bootstraps import PlaceBootstraps
 from slotwise.compiler.parameters.schedule import depth
 from slotwise.compiler.parameters.to_rlwe import ToRlwe
@@ -136,9 +136,9 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         if not source.result_dtypes:
             raise SourceError("the program has no result", "Return at least one value.")
         recorder = options.watch
-        recorder.after("import", source.module)
+        recorder.record_ir("import", source.module)
         for each in NORMALISE:
-            recorder.apply(each, source.module)
+            recorder.run_pass(each, source.module)
         ring = Ring(options.library.max_ring_degree)
         target = Target(_choose_scheme(function, options), ring, options.library, options.costs, options.public_key)
         batched = batch_finder(source, function)
@@ -171,19 +171,19 @@ def _compile_normalized(
     recorder: Watch,
 ) -> Compiled | DoesNotFit:
     """Runs the stages that depend on the tolerance: `approximate`, and then the search."""
-    specs, is_ckks = with_ranges(with_domains(function, source.specs), samples), target.scheme == "ckks"
+    specs, is_ckks = with_ranges(apply_domains(function, source.specs), samples), target.scheme == "ckks"
     approximation = None
-    if has_functions(function):
+    if needs_approximation(function):
         tolerances = result_tolerances(source.result_dtypes, tolerance) if is_ckks else None
         with recorder.timing(Approximate.name):
-            fitted = approximated(function, specs, samples, tolerance, tolerances)
+            fitted = approximate_functions(function, specs, samples, tolerance, tolerances)
         if isinstance(fitted, DoesNotFit):
             return fitted
         approximation = fitted
-    recorder.after(Approximate.name, approximation.function if approximation else function)
+    recorder.record_ir(Approximate.name, approximation.function if approximation else function)
     program = (RealProgram if is_ckks else IntegerProgram)(source, function, approximation, specs, samples, tolerance)
     outcome = _search(program, target, options.searches, options.clean_slots, recorder)
-    return approximation.blamed(outcome) if approximation and isinstance(outcome, DoesNotFit) else outcome
+    return approximation.blame_deepest(outcome) if approximation and isinstance(outcome, DoesNotFit) else outcome
 
 
 def _search(
@@ -214,37 +214,37 @@ def compile_candidate(
     """Runs the stages from `lay-out` on, for one choice of layouts in one ring."""
     target, ring, is_ckks = candidate.target, candidate.target.ring, candidate.target.scheme == "ckks"
     recorder.start_candidate(candidate)
-    if isinstance(modulus := 0 if is_ckks else plain_modulus(program.largest, ring.degree), DoesNotFit):
+    if isinstance(modulus := 0 if is_ckks else choose_plain_modulus(program.largest, ring.degree), DoesNotFit):
         return modulus
 
     with recorder.timing("lay-out"):
         module = candidate.apply_layouts()
-    recorder.after("lay-out", module)
+    recorder.record_ir("lay-out", module)
 
-    recorder.apply(ImplementShiftNetwork(ring.slots, marked=True), module)
+    recorder.run_pass(ImplementShiftNetwork(ring.slots, marked=True), module)
 
     with recorder.timing(ToCiphertextTensors.name):
         packed = pack_function(entry_function(module), ring.slots, clean_slots, modulus)
     if isinstance(packed, DoesNotFit):
         return packed
-    recorder.after(ToCiphertextTensors.name, module := ModuleOp([packed]))
+    recorder.record_ir(ToCiphertextTensors.name, module := ModuleOp([packed]))
 
     if ring.full and not is_ckks:
         with recorder.timing(UseBothRows.name):
             failure = use_both_rows(packed, clean_slots)
         if failure:
             return failure
-        recorder.after(UseBothRows.name, module)
+        recorder.record_ir(UseBothRows.name, module)
 
     with recorder.timing("manage"):
         chosen = choose_parameters(packed, target, program.requirement)
     if isinstance(chosen, DoesNotFit):
         return chosen
-    recorder.after("manage", chosen.function)
+    recorder.record_ir("manage", chosen.function)
 
     with recorder.timing(AllocToInplace.name):
         alloc_to_inplace(chosen.function, target.library)
-    recorder.after(AllocToInplace.name, chosen.function)
+    recorder.record_ir(AllocToInplace.name, chosen.function)
 
     compiled = program.assemble(chosen, depth(packed), target)
     return replace(compiled, clean_slots=clean_slots, predicted_ms=compiled.circuit.predicted_ms(target))

@@ -15,7 +15,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from slotwise.compiler.analysis.ranges import Arguments, Calibration, largest_result, widen_integers
-from slotwise.compiler.approximate.approximate import SHARE, Approximated, result_tolerances
+from slotwise.compiler.approximate.approximate import POLYNOMIAL_SHARE, Approximation, result_tolerances
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Compiled, ErrorBound
 from slotwise.compiler.frontends.source import Source
@@ -40,21 +40,21 @@ class PreparedProgram(ABC):
         self,
         source: Source,
         exact: FuncOp,
-        approximated: Approximated | None,
+        approximation: Approximation | None,
         specs: Sequence[Spec],
         samples: Sequence[Arguments],
         tolerance: float,
     ) -> None:
-        self.source, self.exact, self.approximated = source, exact, approximated
+        self.source, self.exact, self.approximation = source, exact, approximation
         self.specs, self.samples = specs, samples
         self.tolerances = result_tolerances(source.result_dtypes, tolerance)
-        self.function = approximated.function if approximated else exact
+        self.function = approximation.function if approximation else exact
         # The integer arguments whose ranges came from the samples, and so may be widened.
         self.sampled_integers = [
             number for number, spec in enumerate(source.specs) if samples and not spec.bounds and spec.dtype.kind != "f"
         ]
         # This also proves that no integer is widened after it has wrapped.
-        self.largest = approximated.largest if approximated else largest_result(exact, specs)
+        self.largest = approximation.largest if approximation else largest_result(exact, specs)
 
     @property
     @abstractmethod
@@ -82,7 +82,7 @@ class IntegerProgram(PreparedProgram):
     def assemble(self, chosen: Parameterized, depth: int, target: Target) -> Compiled:
         source, circuit = self.source, Circuit(chosen.function)
         # A table is no longer than the range that it was made for.
-        numbers = [] if self.approximated else self.sampled_integers
+        numbers = [] if self.approximation else self.sampled_integers
         specs = widen_integers(self.function, self.specs, numbers, circuit.parameters.plain_modulus // 2)
         return Compiled(circuit, depth, Signature(tuple(specs), source.result_dtypes, source.returns_tuple))
 
@@ -94,18 +94,20 @@ class RealProgram(PreparedProgram):
         self,
         source: Source,
         exact: FuncOp,
-        approximated: Approximated | None,
+        approximation: Approximation | None,
         specs: Sequence[Spec],
         samples: Sequence[Arguments],
         tolerance: float,
     ) -> None:
-        super().__init__(source, exact, approximated, specs, samples, tolerance)
+        super().__init__(source, exact, approximation, specs, samples, tolerance)
         self.factors = take_result_factors(self.function)
-        self.accuracy = approximated.accuracy if approximated else None
+        self.accuracy = approximation.accuracy if approximation else None
 
     @cached_property
     def requirement(self) -> RealRequirement:
-        return RealRequirement(self._make_scenario, self.tolerances * (1 - SHARE if self.accuracy else 1), self.factors)
+        return RealRequirement(
+            self._make_scenario, self.tolerances * (1 - POLYNOMIAL_SHARE if self.accuracy else 1), self.factors
+        )
 
     def assemble(self, chosen: Parameterized, depth: int, target: Target) -> Compiled:
         source, calibration, tolerances = self.source, self._calibration, self.requirement.tolerances
@@ -123,7 +125,7 @@ class RealProgram(PreparedProgram):
             )
         steps = tuple(rounding_step(tolerance * ROUNDING_SHARE) for tolerance in tolerances)
         signature = Signature(tuple(specs), tuple(dtypes), source.returns_tuple, steps)
-        share = self.approximated.share if self.approximated else 0
+        share = self.approximation.share if self.approximation else 0
         causes = np.transpose([self.tolerances, precision.noise, share * self.tolerances, np.divide(steps, 2)])
         errors = tuple(ErrorBound(*row) for row in causes.tolist())
         return Compiled(circuit, depth, signature, guard, self.accuracy, errors)

@@ -72,12 +72,12 @@ class Winner:
 class LayoutCandidates:
     """Lists a function's finalists for any ring. Without `searches`, the only one is the baseline."""
 
-    def __init__(self, function: FuncOp, searches: bool, watch: Watch) -> None:
-        self.function, self.searches, self._watch = function, searches, watch
+    def __init__(self, function: FuncOp, searches: bool, recorder: Watch) -> None:
+        self.function, self.searches, self._recorder = function, searches, recorder
 
     def list_finalists(self, target: Target) -> list[Finalist]:
         """Returns the finalists for the target's ring, from the least estimated time up."""
-        with self._watch.timing("lay-out"):
+        with self._recorder.timing("lay-out"):
             if not self.searches:
                 return [Finalist(self.function, baseline(self.function, target.ring.slots), 0.0, 0, is_baseline=True)]
             found = finalists(self.function, target)

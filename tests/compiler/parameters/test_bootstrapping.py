@@ -14,10 +14,10 @@ from xdsl.utils.exceptions import VerifyException
 import slotwise as sw
 from slotwise.compiler.ir.dialects.rlwe import BootstrapOp
 from slotwise.compiler.ir.dialects.rlwe_types import ParametersAttr
+from slotwise.compiler.parameters.bootstrap_cuts import CutGraph, Node
 from slotwise.compiler.parameters.ckks_noise import error_bounds
-from slotwise.compiler.parameters.ckks_units import Outline
+from slotwise.compiler.parameters.ckks_polynomials import CircuitOutline
 from slotwise.compiler.parameters.ckks_values import Trace
-from slotwise.compiler.parameters.cuts import Cuts, Node
 from slotwise.compiler.parameters.scenarios import Sampled
 from slotwise.fhe.parameters import Ring
 from slotwise.runtime.backends import BACKENDS
@@ -47,7 +47,7 @@ def chain(products, start=0):
 
 
 def bootstrapped(nodes, levels):
-    return sorted(Cuts(nodes).cheapest(100, [1 + level for level in range(levels + 1)]).users)
+    return sorted(CutGraph(nodes).find_cheapest(100, [1 + level for level in range(levels + 1)]).users)
 
 
 def test_a_chain_takes_the_fewest_bootstraps_and_runs_low():
@@ -74,7 +74,7 @@ def test_no_path_runs_out_of_levels(ops, levels):
     nodes = [Node(())] * 2
     for far, near, product in ops:
         nodes.append(Node((max(len(nodes) - far, 0), len(nodes) - near), product, 1))
-    users, left = Cuts(nodes).cheapest(100, range(levels + 1)).users, []
+    users, left = CutGraph(nodes).find_cheapest(100, range(levels + 1)).users, []
     for number, node in enumerate(nodes):
         own = (levels if number in users.get(operand, ()) else left[operand] for operand in node.operands)
         left.append(min(own, default=levels) - node.product)
@@ -174,6 +174,6 @@ def test_a_chaotic_recurrence_is_refused_though_its_peaks_cancel():
 def test_a_bootstrap_may_fall_within_a_polynomial():
     specs, inputs = [reals(100)], draw([reals(100)])
     program = sw.compile(np.max, *specs, samples=samples(specs), backend="simulate", tolerance=1e-4)
-    outline = Outline(program._runner.compiled.circuit.function)
-    assert any(isinstance(op, BootstrapOp) for unit in outline.units.values() for op in unit.ops)
+    outline = CircuitOutline(program._runner.compiled.circuit.function)
+    assert any(isinstance(op, BootstrapOp) for polynomial in outline.polynomials.values() for op in polynomial.ops)
     assert abs(program(*inputs) - inputs[0].max()) < 1e-4

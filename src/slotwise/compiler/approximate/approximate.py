@@ -48,7 +48,7 @@ from slotwise.compiler.normalize.balance_products import BalanceProducts
 from slotwise.errors import CapacityError
 from slotwise.specs import Public, Secret, Spec, checked_tolerance
 
-SHARE = 0.75  # of the tolerance, for the polynomials. Noise takes the rest, since its bits are cheaper.
+POLYNOMIAL_SHARE = 0.75  # of the tolerance, for the polynomials. Noise takes the rest, since its bits are cheaper.
 _AIM = 0.7
 _INTEGER_TOLERANCE = 0.4  # for an integer result of a CKKS program
 
@@ -66,30 +66,32 @@ class Approximate(ModulePass):
         for function in secret_functions(op):
             assume_domains(function)
         ToTensorExt().apply(ctx, op)
-        for function in filter(has_functions, secret_functions(op)):
+        for function in filter(needs_approximation, secret_functions(op)):
             secrets, types = secret_values(function), [plain_type(argument.type) for argument in function.args]
             kinds = [Secret if argument in secrets else Public for argument in function.args]
             with blaming(function):
                 bare = [kind(shape_of(type), dtype_of(type)) for kind, type in zip(kinds, types, strict=True)]
                 specs = [
                     type(spec)(spec.shape, spec.dtype, spec.bounds or (self.low, self.high))
-                    for spec in with_domains(function, bare)
+                    for spec in apply_domains(function, bare)
                 ]
                 dtypes = [dtype_of(plain_type(type)) for type in function.function_type.outputs]
                 tolerances = result_tolerances(dtypes, self.tolerance) if computes_floats(function) else None
-                if isinstance(outcome := approximated(function, specs, [], self.tolerance, tolerances), DoesNotFit):
+                if isinstance(
+                    outcome := approximate_functions(function, specs, [], self.tolerance, tolerances), DoesNotFit
+                ):
                     raise outcome.refusal
                 Rewriter.replace_op(function, outcome.function)
 
 
 @dataclass(frozen=True)
-class Approximated:
+class Approximation:
     function: FuncOp
     largest: float = np.inf  # a proven bound on the results of a program on integers
     accuracy: Accuracy | None = None
     share: float = 0.0  # of the tolerance, that the polynomials use up
 
-    def blamed(self, failure: DoesNotFit) -> DoesNotFit:
+    def blame_deepest(self, failure: DoesNotFit) -> DoesNotFit:
         """A refusal for depth or precision, at the function that needs the most."""
         if not self.accuracy or not (depths := {op: fit.depth for op, fit in self.accuracy.fits.items() if fit.depth}):
             return failure
@@ -101,7 +103,7 @@ class Approximated:
         return replace(failure, refusal=refusal, blamed_op=op)
 
 
-def has_functions(function: FuncOp) -> bool:
+def needs_approximation(function: FuncOp) -> bool:
     secrets, block = secret_values(function), only_generic(function).body.block
     ops = (op for op in block.ops if secrets.intersection(op.results))
     return any(is_nonlinear(op) or isinstance(op, AssumeOp) for op in ops) or bool(Expressions(block, secrets).long)
@@ -111,7 +113,7 @@ def result_tolerances(dtypes: Sequence[np.dtype[Any]], tolerance: float) -> Arra
     return np.array([tolerance if dtype.kind == "f" else _INTEGER_TOLERANCE for dtype in dtypes])
 
 
-def with_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
+def apply_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
     """An argument without bounds takes the domain that the program assumes of it, if there is one."""
     generic, specs = only_generic(function), list(specs)
     for outer, inner in zip(generic.inputs, generic.body.block.args, strict=True):
@@ -122,48 +124,48 @@ def with_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
     return specs
 
 
-def approximated(
+def approximate_functions(
     original: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array | None
-) -> Approximated | DoesNotFit:
+) -> Approximation | DoesNotFit:
     """A new function. The specs must have bounds. With a tolerance for each result it is for CKKS, and all floats."""
     function = original.clone()
     drop_shifts(function, partial(reach, function, specs, samples))
     separate(function, partial(reach, function, specs, samples), tolerance)
     if tolerances is None:
         intervals = all_intervals(function, specs)
-        return _with_tables(isolate(function, False, intervals, ()), specs, intervals)
-    outcome = _fused_where_possible(function, specs, samples, tolerance, tolerances)
+        return _build_lookups(isolate(function, False, intervals, ()), specs, intervals)
+    outcome = _fit_fusing_curves(function, specs, samples, tolerance, tolerances)
     # Only now, since it holds each element to its own size in the samples.
     if isinstance(outcome, DoesNotFit) and equalise(function, samples):
-        return _fused_where_possible(function, specs, samples, tolerance, tolerances)
+        return _fit_fusing_curves(function, specs, samples, tolerance, tolerances)
     return outcome
 
 
-def _fused_where_possible(
+def _fit_fusing_curves(
     function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array
-) -> Approximated | DoesNotFit:
+) -> Approximation | DoesNotFit:
     intervals = all_intervals(function, specs)
-    alone: set[Operation] = set()
+    unfused: set[Operation] = set()
     while True:
-        skeleton = isolate(function, True, intervals, alone)
-        outcome = _with_polynomials(skeleton, specs, samples, intervals, tolerance, tolerances)
+        skeleton = isolate(function, True, intervals, unfused)
+        outcome = _fit_polynomials(skeleton, specs, samples, intervals, tolerance, tolerances)
         if not (isinstance(outcome, DoesNotFit) and outcome.blamed_op):
             return outcome
         if not (parts := skeleton.curves[outcome.blamed_op].parts):
             return outcome
         # What one line of the program cannot do in one round of a loop, it will hardly do in the next.
         places, curves = {(part.name, part.location) for part in parts}, skeleton.curves.values()
-        alone |= {op for curve in curves for op in curve.parts if (op.name, op.location) in places}
+        unfused |= {op for curve in curves for op in curve.parts if (op.name, op.location) in places}
 
 
-def _with_polynomials(
+def _fit_polynomials(
     skeleton: Skeleton,
     specs: Sequence[Spec],
     samples: Sequence[Arguments],
     before: Mapping[SSAValue, Interval],
     tolerance: float,
     tolerances: Array,
-) -> Approximated | DoesNotFit:
+) -> Approximation | DoesNotFit:
     intervals, seen = proven(skeleton, specs, before), observed(skeleton, samples) if samples else {}
     fits, strain = dict[Operation, Fit](), 0.0
     try:
@@ -186,11 +188,13 @@ def _with_polynomials(
             return constant
         return builder.arithmetic("add", builder.append(PolynomialOp(argument, approximant)), constant)
 
-    fold_scales(function := _balanced(skeleton.finished(write)))
-    return Approximated(function, accuracy=Accuracy(skeleton, fitters, fits, SHARE * tolerances), share=_AIM * strain)
+    fold_scales(function := _balance_products(skeleton.finished(write)))
+    return Approximation(
+        function, accuracy=Accuracy(skeleton, fitters, fits, POLYNOMIAL_SHARE * tolerances), share=_AIM * strain
+    )
 
 
-def _with_tables(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> Approximated:
+def _build_lookups(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> Approximation:
     intervals = proven(skeleton, specs, before)
 
     def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
@@ -209,10 +213,10 @@ def _with_tables(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAV
         return builder.append(LookupOp.create(operands=[argument], result_types=[type], properties=properties))
 
     largest = max(peak(intervals[value].magnitude()) for value in skeleton.results)
-    return Approximated(_balanced(skeleton.finished(write)), largest)
+    return Approximation(_balance_products(skeleton.finished(write)), largest)
 
 
-def _balanced(function: FuncOp) -> FuncOp:
+def _balance_products(function: FuncOp) -> FuncOp:
     BalanceProducts().apply(Context(), ModuleOp([function]))
     function.detach()
     return function

@@ -33,22 +33,22 @@ class OutOfReachError(CapacityError):
 
 class Fitter(ABC):
     def __init__(
-        self, op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, own: Domain
+        self, op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, fit_domain: Domain
     ) -> None:
         self.op, self.curve, self.sure, self.seen, self.tolerance = op, curve, sure, seen, tolerance
-        self.domain = own
+        self.domain = fit_domain
         if not np.isfinite(self.domain).all():
             raise self.refusal("has no proven range: an earlier divisor may be zero, or a function undefined")
 
     @staticmethod
     def of(
-        op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, own: Domain | None = None
+        op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, fit_domain: Domain | None = None
     ) -> Fitter:
         kind = Step if curve.is_step else Table if curve.of_integers else _Smooth
-        return kind(op, curve, sure, seen, tolerance, own or domain(op, curve, sure, seen))
+        return kind(op, curve, sure, seen, tolerance, fit_domain or domain(op, curve, sure, seen))
 
     def within(self, error: float, most_degree: int) -> Fit:
-        if (fit := self._within(error, most_degree)) is None:
+        if (fit := self._try_fit(error, most_degree)) is None:
             raise self.refusal(f"cannot be approximated to within {error:.1g}")
         return fit
 
@@ -83,7 +83,7 @@ class Fitter(ABC):
         """The most that an error in its argument changes its value."""
 
     @abstractmethod
-    def _within(self, error: float, most_degree: int) -> Fit | None: ...
+    def _try_fit(self, error: float, most_degree: int) -> Fit | None: ...
 
 
 class Step(Fitter):
@@ -103,7 +103,7 @@ class Step(Fitter):
     def passed(self, error: float) -> float:
         return 0.0
 
-    def _within(self, error: float, most_degree: int) -> Fit | None:
+    def _try_fit(self, error: float, most_degree: int) -> Fit | None:
         return fitting.step(self.domain, _RISE[0] * self.width, _RISE[1] * self.width, error)
 
 
@@ -135,25 +135,27 @@ class Table(Fitter):
     def passed(self, error: float) -> float:
         return 1.25 * TABLE_SLOPE * self.spread * error
 
-    def _within(self, error: float, most_degree: int) -> Fit | None:
+    def _try_fit(self, error: float, most_degree: int) -> Fit | None:
         return fitting.tabulated(int(self.points[0]), self.values, error)
 
 
 class _Smooth(Fitter):
     @cached_property
-    def _narrow(self) -> Continuous:
+    def _on_domain(self) -> Continuous:
         if not (continuous := Continuous(self.curve.exact, self.domain)).finite:
             raise self.refusal("is undefined or infinite for some of them")
         return continuous
 
     @cached_property
-    def _whole(self) -> Continuous | None:
+    def _on_proven_range(self) -> Continuous | None:
         """On the proven range, where the samples show only a part of it and the curve stays of a size."""
-        width, own = self.sure[1] - self.sure[0], self.domain.high - self.domain.low
-        if not own < width < (np.inf if self._levels_to_spend else _WIDER * own):
+        width, sampled_width = self.sure[1] - self.sure[0], self.domain.high - self.domain.low
+        if not sampled_width < width < (np.inf if self._levels_to_spend else _WIDER * sampled_width):
             return None
         whole = Continuous(self.curve.exact, domain(self.op, self.curve, self.sure, None))
-        return whole if not self.curve.has_poles or peak(whole.values) <= _WIDER * peak(self._narrow.values) else None
+        return (
+            whole if not self.curve.has_poles or peak(whole.values) <= _WIDER * peak(self._on_domain.values) else None
+        )
 
     @property
     def _levels_to_spend(self) -> int:
@@ -164,12 +166,14 @@ class _Smooth(Fitter):
 
     @property
     def allowance(self) -> float:
-        (low, high), own = self.seen.bounds() if self.seen else self.sure, self.domain
-        return max(min(low - own.least, own.most - high) / 2, _FINEST * (own.most - own.least))
+        (low, high), fit_domain = self.seen.bounds() if self.seen else self.sure, self.domain
+        return max(
+            min(low - fit_domain.least, fit_domain.most - high) / 2, _FINEST * (fit_domain.most - fit_domain.least)
+        )
 
     @property
     def spread(self) -> float:
-        return float(np.ptp(self._narrow.values))
+        return float(np.ptp(self._on_domain.values))
 
     def ideal(self, x: Array) -> Array:
         """Where it is undefined just outside its range, as a root is, it carries on flat."""
@@ -179,12 +183,12 @@ class _Smooth(Fitter):
         return limits(self.curve.exact, np.where(np.abs(x - inside) <= self.allowance, inside, x))
 
     def passed(self, error: float) -> float:
-        x, values = self._narrow.x, self._narrow.values
+        x, values = self._on_domain.x, self._on_domain.values
         moved = (np.clip(x + shift, self.domain.least, self.domain.most) for shift in (-error, error))
         return max(peak(limits(self.curve.exact, each) - values) for each in moved) if error else 0.0
 
-    def _within(self, error: float, most_degree: int) -> Fit | None:
-        if (narrow := self._narrow.within(error, most_degree)) is None or not self._whole:
+    def _try_fit(self, error: float, most_degree: int) -> Fit | None:
+        if (narrow := self._on_domain.within(error, most_degree)) is None or not self._on_proven_range:
             return narrow
-        whole = self._whole.within(error, most_degree)
+        whole = self._on_proven_range.within(error, most_degree)
         return whole if whole and whole.depth <= narrow.depth + self._levels_to_spend else narrow

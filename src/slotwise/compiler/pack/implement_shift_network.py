@@ -48,12 +48,14 @@ class ImplementShiftNetwork(ModulePass):
                 moves = isinstance(inner, GatherOp | ConvertLayoutOp) and len(inner.operands) == 1
                 if moves and inner.results[0] in secrets and LAYOUT in inner.attributes and (mark or not self.marked):
                     with blaming(inner):
-                        _route(function, inner, self.slots, mark.value.data if isa(mark, IntegerAttr) else self.bits)
+                        _route_through_network(
+                            function, inner, self.slots, mark.value.data if isa(mark, IntegerAttr) else self.bits
+                        )
 
 
-def _route(function: FuncOp, op: Operation, slots: int, bits: int) -> None:
-    result, source = op.results[0], _layout(function, op.operands[0])
-    target = _layout(function, result)
+def _route_through_network(function: FuncOp, op: Operation, slots: int, bits: int) -> None:
+    result, source = op.results[0], _layout_of(function, op.operands[0])
+    target = _layout_of(function, result)
     index = op.index if isinstance(op, GatherOp) else numbered(target.shape)
     if not is_permutation(index, target) or len(set((source.positions().ravel()[index] - target.positions()).flat)) < 3:
         return
@@ -67,7 +69,7 @@ def _route(function: FuncOp, op: Operation, slots: int, bits: int) -> None:
         use.operation.operands[use.index] = value
 
 
-def _layout(function: FuncOp, value: SSAValue) -> Layout:
+def _layout_of(function: FuncOp, value: SSAValue) -> Layout:
     if isinstance(value.owner, Operation):
         return read_layout(value.owner.attributes, shape_of(value.type))
     return read_layout(argument_attributes(only_generic(function))[value.owner.args.index(value)], shape_of(value.type))

@@ -24,28 +24,28 @@ from slotwise.fhe.packing import repeated
 from slotwise.fhe.polynomial_evaluation import evaluated
 
 
-def approximated(builder: SlotBuilder, vector: Vector, used: Array, approximant: Approximant) -> Vector:
+def emit_polynomial(builder: SlotBuilder, vector: Vector, used: Array, approximant: Approximant) -> Vector:
     """Junk would grow without bound outside the polynomial's range, so it is masked first."""
-    do, scale = _Slots(builder, used), approximant.scale
+    arithmetic, scale = _SlotArithmetic(builder, used), approximant.scale
     if (vector.support & ~repeated(used, builder.count)).any():
-        vector = builder.mul_public(vector, do.constant(np.asarray(scale)), do.index)
+        vector = builder.mul_public(vector, arithmetic.constant(np.asarray(scale)), arithmetic.index)
     else:
-        vector = do.weighted([vector], np.array([scale]))
-    vector = do.plus(vector, np.asarray(approximant.shift))
+        vector = arithmetic.weighted([vector], np.array([scale]))
+    vector = arithmetic.plus(vector, np.asarray(approximant.shift))
     opening = slots.BoundaryOp(builder.value(vector), dense(approximant.points))
     values = [Vector(builder.emit(opening), repeated(used, builder.count))]
     for stage in approximant.stages:
-        series = evaluated(stage.coefficients, values[stage.source], do, chebyshev=True)
-        values.append(series if stage.factor is None else do.mul(series, values[stage.factor]))
+        series = evaluated(stage.coefficients, values[stage.source], arithmetic, chebyshev=True)
+        values.append(series if stage.factor is None else arithmetic.mul(series, values[stage.factor]))
     return Vector(builder.emit(slots.BoundaryOp(builder.value(values[-1]))), values[-1].support)
 
 
-def looked_up(builder: SlotBuilder, vector: Vector, used: Array, coefficients: Array) -> Vector:
+def emit_lookup(builder: SlotBuilder, vector: Vector, used: Array, coefficients: Array) -> Vector:
     """By the polynomial that interpolates a table. Junk does no harm modulo a prime."""
-    return evaluated(coefficients, vector, _Slots(builder, used), chebyshev=False)
+    return evaluated(coefficients, vector, _SlotArithmetic(builder, used), chebyshev=False)
 
 
-class _Slots:
+class _SlotArithmetic:
     def __init__(self, builder: SlotBuilder, used: Array) -> None:
         self.builder, self.index = builder, np.zeros(1, np.int64) if used.all() else np.where(used, 0, -1)
         self.mul, self.add, self.sub = builder.mul, builder.add, builder.sub
@@ -61,4 +61,4 @@ class _Slots:
             return self.builder.zero
         rows = np.arange(len(values))
         block = Block(rows, 0 * rows, rows[:, None], (), np.ones(1, bool))
-        return self.builder.kernel(block, dict(enumerate(values)), self.constant(weights), 0)
+        return self.builder.emit_kernel(block, dict(enumerate(values)), self.constant(weights), 0)

@@ -78,7 +78,7 @@ class SlotBuilder:
 
     def add_public(self, a: Vector, public: SSAValue, index: Array, subtract: bool = False) -> Vector:
         """Adds `public.flat[index[slot]]` to each slot of a period."""
-        if index.max() < 0 or (table := self._table(public, index[None])) is None:
+        if index.max() < 0 or (table := self._emit_table(public, index[None])) is None:
             return a
         op = (slots.SubPlainOp if subtract else slots.AddPlainOp)(self.value(a), table)
         return Vector(self.emit(op), a.support | repeated(index >= 0, self.count))
@@ -86,9 +86,11 @@ class SlotBuilder:
     def mul_public(self, a: Vector, public: SSAValue | None, index: Array) -> Vector:
         """Multiplies each slot of a period by `public.flat[index[slot]]`."""
         zero = np.zeros(1, np.int64)
-        return self._diagonals({0: a}, zero, zero, index[None], public)
+        return self._emit_diagonals({0: a}, zero, zero, index[None], public)
 
-    def kernel(self, block: linear.Block, vectors: Mapping[int, Vector], weights: SSAValue | None, last: int) -> Vector:
+    def emit_kernel(
+        self, block: linear.Block, vectors: Mapping[int, Vector], weights: SSAValue | None, last: int
+    ) -> Vector:
         """One output ciphertext of the linear kernel. If it needs plaintexts, the rotation by `last` follows them."""
         shifts, factors = np.unique(block.shifts), None
         if np.count_nonzero(shifts) <= MOST_BARE_ROTATIONS:
@@ -102,7 +104,7 @@ class SlotBuilder:
                 result = self.add(result, self.rotate(reduce(self.add, alike), shift))
         else:
             table = rotated(block.table, -last) if last else block.table
-            result = self._diagonals(vectors, block.sources, (block.shifts - last) % self.count, table, weights)
+            result = self._emit_diagonals(vectors, block.sources, (block.shifts - last) % self.count, table, weights)
             result = self.rotate(result, last)
         for shift in block.folds:
             result = self.add(result, self.rotate(result, shift))
@@ -110,7 +112,7 @@ class SlotBuilder:
 
     def emit(self, op: Operation) -> SSAValue:
         key = (op.name, *op.operands, *op.properties.items(), *op.result_types)
-        return self._keep(key, op)
+        return self._intern(key, op)
 
     def finish(self, block: Block, results: Sequence[SSAValue]) -> None:
         """Appends the ops that the results need, each just before its first use, so that few vectors are live."""
@@ -126,7 +128,7 @@ class SlotBuilder:
             if op.parent is None:
                 op.drop_all_references()
 
-    def _diagonals(
+    def _emit_diagonals(
         self, vectors: Mapping[int, Vector], sources: Array, shifts: Array, table: Array, weights: SSAValue | None
     ) -> Vector:
         support, rows = self.zero.support, []
@@ -135,14 +137,14 @@ class SlotBuilder:
             if reached.any():
                 support = support | reached
                 rows.append(row)
-        if not rows or (diagonals := self._table(weights, table[rows])) is None:
+        if not rows or (diagonals := self._emit_table(weights, table[rows])) is None:
             return self.zero
         used, sources = np.unique(sources[rows], return_inverse=True)
         inputs = [self.value(vectors[source]) for source in used.tolist()]
         op = slots.LinearTransformOp(diagonals, inputs, sources, shifts[rows])
         return Vector(self.emit(op), support)
 
-    def _table(self, public: SSAValue | None, index: Array) -> SSAValue | None:
+    def _emit_table(self, public: SSAValue | None, index: Array) -> SSAValue | None:
         """Returns the table `public.flat[index]`, or None if it would pass the limit on plaintexts.
 
         It is evaluated late. Without `public` it is a table of masks.
@@ -160,10 +162,10 @@ class SlotBuilder:
             self.failure = self.failure or DoesNotFit(Reason.LIMIT, refusal)
             return None
         if public is None:
-            return self._keep(key, constant_op(index >= 0, shaped(index.shape, i8)))
-        return self._keep(key, GatherOp([public], index, shaped(index.shape, element_of(public.type))))
+            return self._intern(key, constant_op(index >= 0, shaped(index.shape, i8)))
+        return self._intern(key, GatherOp([public], index, shaped(index.shape, element_of(public.type))))
 
-    def _keep(self, key: Hashable, op: Operation) -> SSAValue:
+    def _intern(self, key: Hashable, op: Operation) -> SSAValue:
         if (first := self._ops.setdefault(key, op)) is op:
             op.location = location_attribute(self.location)
         else:

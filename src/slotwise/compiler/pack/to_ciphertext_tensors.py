@@ -37,9 +37,9 @@ from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import is_float, location_of, shape_of, to_array
 from slotwise.compiler.layout import aligned, linear
-from slotwise.compiler.pack.polynomials import approximated, looked_up
+from slotwise.compiler.pack.live_elements import find_live_elements
+from slotwise.compiler.pack.polynomials import emit_lookup, emit_polynomial
 from slotwise.compiler.pack.slot_builder import SlotBuilder, Vector
-from slotwise.compiler.pack.wanted import wanted_elements
 from slotwise.errors import InputError, SourceError
 from slotwise.fhe.interpolation import interpolated
 from slotwise.fhe.layout import Layout, Places
@@ -72,7 +72,7 @@ def pack_function(function: FuncOp, slots: int, clean_slots: bool, plain_modulus
 
 
 @dataclass(frozen=True)
-class _Packed:
+class _PackedTensor:
     """A secret tensor: its vectors, by ciphertext number."""
 
     layout: Layout
@@ -86,13 +86,13 @@ class _Packer:
         if not self.generic.results:
             raise SourceError(f"@{function.sym_name.data} has no result", "Return at least one value.")
         self.secrets = secret_values(function)
-        self.wanted = wanted_elements(self.generic.body.block, self.secrets)
+        self.live = find_live_elements(self.generic.body.block, self.secrets)
         self.block = Block()
         self.public: dict[SSAValue, SSAValue] = {}
-        self.packed: dict[SSAValue, _Packed] = {}
+        self.packed: dict[SSAValue, _PackedTensor] = {}
         self.finite: set[SSAValue] = set()
         self.arguments = [
-            self._argument(*pair) for pair in zip(function.args, argument_attributes(function), strict=True)
+            self._pack_argument(*pair) for pair in zip(function.args, argument_attributes(function), strict=True)
         ]
         self.builder = SlotBuilder(slots, next(arg for arg in self.block.args if isinstance(arg.type, VectorType)))
 
@@ -105,7 +105,7 @@ class _Packer:
             if builder.failure:
                 return builder.failure
         builder.location = location_of(end)
-        results = [self._result(value, clean_slots) for value in end.operands]
+        results = [self._pack_result(value, clean_slots) for value in end.operands]
         if builder.failure:
             return builder.failure
         values = [builder.value(vector) for result in results for vector in result.vectors.values()]
@@ -121,7 +121,7 @@ class _Packer:
             packed.attributes[MODULUS] = IntegerAttr(self.plain_modulus, 64)
         return packed
 
-    def _argument(self, argument: SSAValue, attributes: dict[str, Attribute]) -> Packing | None:
+    def _pack_argument(self, argument: SSAValue, attributes: dict[str, Attribute]) -> Packing | None:
         if argument not in self.secrets:
             self.public[argument] = self.block.insert_arg(argument.type, len(self.block.args))
             return None
@@ -132,7 +132,7 @@ class _Packer:
         }
         for outer, inner in zip(self.generic.inputs, self.generic.body.block.args, strict=True):
             if outer is argument:
-                self.packed[inner] = _Packed(layout, vectors)
+                self.packed[inner] = _PackedTensor(layout, vectors)
         return Packing(layout, self.slots)
 
     def _visit(self, op: Operation) -> None:
@@ -143,40 +143,40 @@ class _Packer:
             self.public[result] = self.builder.emit(op.clone({value: self.public[value] for value in op.operands}))
         elif LAYOUT in op.attributes or not is_read_through(op):
             layout = read_layout(op.attributes, shape_of(result.type))
-            self.packed[result] = _Packed(layout, self._lower(op, layout))
+            self.packed[result] = _PackedTensor(layout, self._lower(op, layout))
 
     def _lower(self, op: Operation, layout: Layout) -> dict[int, Vector]:
         places = layout.index(self.slots)
         vectors = dict.fromkeys(places, self.builder.zero)
-        if (wanted := self.wanted.get(op.results[0])) is not None:
-            places = {number: np.where(wanted.ravel()[held], held, -1) for number, held in places.items()}
+        if (live := self.live.get(op.results[0])) is not None:
+            places = {number: np.where(live.ravel()[held], held, -1) for number, held in places.items()}
         needed = {number: held for number, held in places.items() if held.max() >= 0}
-        return vectors | self._computed(op, layout, needed)
+        return vectors | self._lower_op(op, layout, needed)
 
-    def _computed(self, op: Operation, layout: Layout, places: Places) -> dict[int, Vector]:
+    def _lower_op(self, op: Operation, layout: Layout, places: Places) -> dict[int, Vector]:
         if isinstance(op, ConvertLayoutOp):
-            return self._moved(self.packed[op.value], numbered(layout.shape), places)
+            return self._move(self.packed[op.value], numbered(layout.shape), places)
         if isinstance(op, GatherOp):
-            return self._gather(op, places)
+            return self._lower_gather(op, places)
         if isinstance(op, ContractOp):
-            return self._contract(op, places)
+            return self._lower_contract(op, places)
         if op.name not in ON_SECRETS and not isinstance(op, PolynomialOp | LookupOp):
             raise SourceError(f"{op.name} is not a sum, a product or a polynomial", "Run approximate first.")
         if any(self.packed[operand].layout != layout for operand in op.operands if operand in self.secrets):
             raise SourceError("the operands are not in the result's layout", _PROPAGATE)
         if isinstance(op, PolynomialOp | LookupOp):
-            return self._polynomial(op, places)
-        return {number: self._elementwise(op, number, held) for number, held in places.items()}
+            return self._lower_polynomial(op, places)
+        return {number: self._lower_elementwise(op, number, held) for number, held in places.items()}
 
-    def _polynomial(self, op: PolynomialOp | LookupOp, places: Places) -> dict[int, Vector]:
+    def _lower_polynomial(self, op: PolynomialOp | LookupOp, places: Places) -> dict[int, Vector]:
         if isinstance(op, PolynomialOp):
-            write = partial(approximated, approximant=op.approximant)
+            write = partial(emit_polynomial, approximant=op.approximant)
         else:
-            write = partial(looked_up, coefficients=interpolated(op.first, to_array(op.table), self.plain_modulus))
+            write = partial(emit_lookup, coefficients=interpolated(op.first, to_array(op.table), self.plain_modulus))
         vectors = self.packed[op.operands[0]].vectors
         return {number: write(self.builder, vectors[number], held >= 0) for number, held in places.items()}
 
-    def _elementwise(self, op: Operation, number: int, held: Array) -> Vector:
+    def _lower_elementwise(self, op: Operation, number: int, held: Array) -> Vector:
         builder, kind = self.builder, op.name.removeprefix("arith.")[:3]
         vectors = [self.packed[operand].vectors[number] for operand in op.operands if operand in self.secrets]
         if op.name in FREE_CASTS:
@@ -188,13 +188,13 @@ class _Packer:
         public_first = op.operands[0] not in self.secrets
         vector, public = vectors[0], self.public[op.operands[0 if public_first else 1]]
         if kind == "mul":
-            return self._scaled(vector, public, held)
+            return self._mul_public(vector, public, held)
         if kind == "sub" and public_first:
-            return builder.add_public(builder.mul_integer(vector, -1), public, self._nonzero(public, held))
-        return builder.add_public(vector, public, self._nonzero(public, held), subtract=kind == "sub")
+            return builder.add_public(builder.mul_integer(vector, -1), public, self._drop_zeros(public, held))
+        return builder.add_public(vector, public, self._drop_zeros(public, held), subtract=kind == "sub")
 
-    def _scaled(self, vector: Vector, public: SSAValue, held: Array) -> Vector:
-        index = self._nonzero(public, held)
+    def _mul_public(self, vector: Vector, public: SSAValue, held: Array) -> Vector:
+        index = self._drop_zeros(public, held)
         if (constant := known(public)) is not None:
             factors = constant.ravel()[held[held >= 0]]
             if (factors == (factor := factors[0].item())).all():
@@ -203,66 +203,72 @@ class _Packer:
                 index = index[index >= 0][:1]
         return self.builder.mul_public(vector, public, index)
 
-    def _gather(self, op: GatherOp, places: Places) -> dict[int, Vector]:
+    def _lower_gather(self, op: GatherOp, places: Places) -> dict[int, Vector]:
         vectors = dict.fromkeys(places, self.builder.zero)
         for source, index in op.by_source():
             if source in self.secrets:
-                for number, vector in self._moved(self.packed[source], index, places).items():
+                for number, vector in self._move(self.packed[source], index, places).items():
                     vectors[number] = self.builder.add(vectors[number], vector)
             else:
                 public = self.public[source]
                 for number, held in places.items():
-                    picks = self._nonzero(public, take(index.ravel(), held, -1))
+                    picks = self._drop_zeros(public, take(index.ravel(), held, -1))
                     vectors[number] = self.builder.add_public(vectors[number], public, picks)
         return vectors
 
-    def _contract(self, op: ContractOp, places: Places) -> dict[int, Vector]:
+    def _lower_contract(self, op: ContractOp, places: Places) -> dict[int, Vector]:
         factors = [(self.packed[value], access) for value, access in secret_factors(op, self.secrets)]
         if len(factors) == 1:
             linear_map, weights = weighted(op, factors[0][1], self.secrets)
-            return self._linear(linear_map, factors[0][0], places, weights and self._finite(self.public[weights]))
+            return self._apply_linear_map(
+                linear_map, factors[0][0], places, weights and self._require_finite(self.public[weights])
+            )
         space = read_layout(op.attributes, op.sizes, SPACE_LAYOUT)
         points = space.index(self.slots)
-        lhs, rhs = (self._linear(aligned.spread(access, op.sizes), factor, points) for factor, access in factors)
-        products = _Packed(space, {number: self.builder.mul(lhs[number], rhs[number]) for number in lhs})
-        return self._linear(aligned.total(op.sizes, len(shape_of(op.result.type))), products, places)
+        lhs, rhs = (
+            self._apply_linear_map(aligned.spread(access, op.sizes), factor, points) for factor, access in factors
+        )
+        products = _PackedTensor(space, {number: self.builder.mul(lhs[number], rhs[number]) for number in lhs})
+        return self._apply_linear_map(aligned.total(op.sizes, len(shape_of(op.result.type))), products, places)
 
-    def _moved(self, source: _Packed, index: Array, places: Places) -> dict[int, Vector]:
-        return self._linear(LinearMap(Access.gather(index)), source, places)
+    def _move(self, source: _PackedTensor, index: Array, places: Places) -> dict[int, Vector]:
+        return self._apply_linear_map(LinearMap(Access.gather(index)), source, places)
 
-    def _linear(
-        self, linear_map: LinearMap, source: _Packed, places: Places, weights: SSAValue | None = None
+    def _apply_linear_map(
+        self, linear_map: LinearMap, source: _PackedTensor, places: Places, weights: SSAValue | None = None
     ) -> dict[int, Vector]:
         blocks = linear.blocks(linear_map, source.layout, places, self.slots)
         distinct = list(dict.fromkeys(blocks.values()))
         lasts = linear.last_shifts([(block.sources, block.shifts) for block in distinct], self.slots)
         pairs = zip(distinct, lasts, strict=True)
-        vectors = {block: self.builder.kernel(block, source.vectors, weights, last) for block, last in pairs}
+        vectors = {block: self.builder.emit_kernel(block, source.vectors, weights, last) for block, last in pairs}
         return {number: vectors[block] for number, block in blocks.items()}
 
-    def _result(self, value: SSAValue, clean_slots: bool) -> _Packed:
+    def _pack_result(self, value: SSAValue, clean_slots: bool) -> _PackedTensor:
         builder = self.builder
         if value not in self.secrets:
             if not isinstance(value.owner, AssignLayoutOp):
                 raise SourceError("a public result has no layout", _PROPAGATE)
             layout, public = read_layout(value.owner.attributes, shape_of(value.type)), self.public[value]
             places = layout.index(self.slots).items()
-            vectors = {n: builder.add_public(builder.zero, public, self._nonzero(public, held)) for n, held in places}
-            return _Packed(layout, vectors)
+            vectors = {
+                n: builder.add_public(builder.zero, public, self._drop_zeros(public, held)) for n, held in places
+            }
+            return _PackedTensor(layout, vectors)
         packed = self.packed[value]
         vectors = dict(packed.vectors)
         for number, held in packed.layout.index(self.slots).items() if clean_slots else ():
             first_copy = np.pad(held, (0, self.slots - len(held)), constant_values=-1)
             if (vectors[number].support & (first_copy < 0)).any():
                 vectors[number] = builder.mul_public(vectors[number], None, first_copy)
-        return _Packed(packed.layout, vectors)
+        return _PackedTensor(packed.layout, vectors)
 
-    def _nonzero(self, public: SSAValue, index: Array) -> Array:
+    def _drop_zeros(self, public: SSAValue, index: Array) -> Array:
         """The index, less the elements that are known to be zero."""
-        constant = known(self._finite(public))
+        constant = known(self._require_finite(public))
         return index if constant is None else np.where(take(constant.ravel(), index) != 0, index, -1)
 
-    def _finite(self, public: SSAValue) -> SSAValue:
+    def _require_finite(self, public: SSAValue) -> SSAValue:
         if public not in self.finite:
             if (constant := known(public)) is not None and not np.isfinite(constant).all():
                 raise InputError(

@@ -47,46 +47,46 @@ class UseBothRows(ModulePass):
 
 def use_both_rows(function: FuncOp, clean_slots: bool) -> DoesNotFit | None:
     """Rewrites a packed function in place. If it does not fit, it is left half rewritten."""
-    return _Rewriter(function).run(clean_slots)
+    return _RowRewriter(function).run(clean_slots)
 
 
-class _Rewriter:
+class _RowRewriter:
     def __init__(self, function: FuncOp) -> None:
         self.function, self.interface = function, Interface.of(function)
         self.count, self.cycle = self.interface.slots, self.interface.slots // 2
         self.ops = [op for op in function.body.block.ops if op.dialect_name() == "slots"]
-        self.twins = self._twins()
-        self.wanted: dict[SSAValue, Array] = defaultdict(lambda: np.zeros(self.count, bool))
+        self.mirrored = self._find_mirrored()
+        self.live: dict[SSAValue, Array] = defaultdict(lambda: np.zeros(self.count, bool))
 
     def run(self, clean_slots: bool) -> DoesNotFit | None:
         held = (index >= 0 for packing in self.interface.results for index in packing.index)
         for value, marks in zip(terminator(self.function.body.block).operands, held, strict=True):
-            self.wanted[value] |= np.pad(marks, (0, self.count - len(marks))) | clean_slots
+            self.live[value] |= np.pad(marks, (0, self.count - len(marks))) | clean_slots
         for op in reversed(self.ops):
-            wanted = self.wanted.pop(op.results[0], np.zeros(self.count, bool))
+            live = self.live.pop(op.results[0], np.zeros(self.count, bool))
             if isinstance(op, slots.RotateOp):
-                if failure := self._rotation(op, wanted):
+                if failure := self._rewrite_rotation(op, live):
                     return failure
             elif isinstance(op, slots.LinearTransformOp) and moves_slots(op):
-                self._diagonals(op, wanted)
+                self._rewrite_diagonals(op, live)
             else:
                 for operand in (each for each in op.operands if isinstance(each.type, slots.VectorType)):
-                    self.wanted[operand] |= wanted
+                    self.live[operand] |= live
         return None
 
-    def _twins(self) -> set[SSAValue]:
+    def _find_mirrored(self) -> set[SSAValue]:
         """The vectors and the tables whose two halves are equal."""
         packings = (each for each in self.interface.arguments if each for _ in range(each.ciphertexts))
         vectors = (argument for argument in self.function.args if isinstance(argument.type, slots.VectorType))
-        twins: set[SSAValue] = {
+        mirrored: set[SSAValue] = {
             v for v, each in zip(vectors, packings, strict=True) if each.layout.period <= self.cycle
         }
         for op in self.ops:
             tables = (each for each in op.operands if not isinstance(each.type, slots.VectorType))
-            twins.update(table for table in tables if shape_of(table.type)[1] <= self.cycle)
-            if twins.issuperset(op.operands) or self._adds_the_rows(op):
-                twins.add(op.results[0])
-        return twins
+            mirrored.update(table for table in tables if shape_of(table.type)[1] <= self.cycle)
+            if mirrored.issuperset(op.operands) or self._adds_the_rows(op):
+                mirrored.add(op.results[0])
+        return mirrored
 
     def _adds_the_rows(self, op: Operation) -> bool:
         swap = op.rhs.owner if isinstance(op, slots.AddOp) else None
@@ -94,24 +94,24 @@ class _Rewriter:
             return False
         return swap.vector is op.operands[0] and swap.amount.value.data == self.cycle
 
-    def _parts(self, source: SSAValue, shift: int, wanted: Array) -> list[tuple[int, Array]]:
+    def _split_shift(self, source: SSAValue, shift: int, live: Array) -> list[tuple[int, Array]]:
         """Each shift of the rows that serves some of the wanted slots, and those slots."""
         places = np.arange(self.count)
-        crosses = ((((places + shift) % self.count) ^ places) >= self.cycle) & (source not in self.twins)
-        parts = [(shift % self.cycle + swap * self.cycle, wanted & (crosses == swap)) for swap in (False, True)]
-        for own, marks in parts:
-            self.wanted[source] |= turned(marks, (-own % self.cycle) | (own & self.cycle), 2)
+        crosses = ((((places + shift) % self.count) ^ places) >= self.cycle) & (source not in self.mirrored)
+        parts = [(shift % self.cycle + swap * self.cycle, live & (crosses == swap)) for swap in (False, True)]
+        for row_shift, marks in parts:
+            self.live[source] |= turned(marks, (-row_shift % self.cycle) | (row_shift & self.cycle), 2)
         return [part for part in parts if part[1].any()] or parts[:1]
 
-    def _rotation(self, op: slots.RotateOp, wanted: Array) -> DoesNotFit | None:
-        (shift, _), *others = self._parts(op.vector, op.amount.value.data, wanted)
+    def _rewrite_rotation(self, op: slots.RotateOp, live: Array) -> DoesNotFit | None:
+        (shift, _), *others = self._split_shift(op.vector, op.amount.value.data, live)
         if others:
             refusal = CapacityError("a rotation here moves slots across the rows", "Pack with half as many slots.")
             return DoesNotFit(Reason.ROWS, refusal)
         op.amount, op.attributes[slots.TWO_ROWS] = IntegerAttr(shift, i64), UnitAttr()
         return None
 
-    def _diagonals(self, op: slots.LinearTransformOp, wanted: Array) -> None:
+    def _rewrite_diagonals(self, op: slots.LinearTransformOp, live: Array) -> None:
         table, constant = op.table, known(op.table)
         entries = numbered(shape_of(table.type))
         if isinstance(table.owner, GatherOp) or constant is not None:
@@ -119,9 +119,9 @@ class _Rewriter:
         sources, shifts, rows = [], [], []
         for source, shift, row in zip(to_integers(op.sources), to_integers(op.shifts), entries, strict=True):
             row = repeated(row, self.count)
-            for own, marks in self._parts(op.vectors[source], shift, wanted & (row >= 0)):
+            for row_shift, marks in self._split_shift(op.vectors[source], shift, live & (row >= 0)):
                 sources.append(source)
-                shifts.append(own)
+                shifts.append(row_shift)
                 rows.append(np.where(marks, row, -1))
         gather = GatherOp([table], index := np.array(rows), shaped(index.shape, element_of(table.type)))
         gather.location = op.location

@@ -43,7 +43,7 @@ def alloc_to_inplace(function: FuncOp, library: Capabilities) -> None:
     last_use = {operand: op for op in block.ops for operand in op.operands}
     dead = [argument for argument in rlwe.encrypted_arguments(function) if argument not in last_use]
 
-    def spare(like: SSAValue, op: Operation) -> SSAValue:
+    def take_buffer(like: SSAValue, op: Operation) -> SSAValue:
         """Buffers grow as they must, so any dead one fits. The last to die is the likeliest to be in the cache."""
         if dead:
             return dead.pop()
@@ -59,12 +59,12 @@ def alloc_to_inplace(function: FuncOp, library: Capabilities) -> None:
         if rule in (Aliasing.ONLY_FIRST, Aliasing.ONLY_EITHER) and not isinstance(op, rlwe.CopyOp):
             if sources[0] not in dying:
                 copy = rlwe.CopyOp.of(sources[:1], [state_of(sources[0])], location=op.location)
-                copy.connect(sources[:1], [spare(sources[0], op)])
+                copy.connect(sources[:1], [take_buffer(sources[0], op)])
                 Rewriter.insert_op(copy, InsertPoint.before(op))
                 sources[0] = copy.result
             reused = sources[:1]
         else:
             reused = dying[:1] if rule is Aliasing.ANY else []
-        op.connect(sources, [*(spare(result, op) for result in op.results[len(reused) :]), *reused])
+        op.connect(sources, [*(take_buffer(result, op) for result in op.results[len(reused) :]), *reused])
         dead += [value for value in dying if value not in reused]
         dead += [result for result in op.results if result not in last_use]

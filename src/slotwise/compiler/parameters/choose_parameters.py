@@ -27,8 +27,8 @@ from slotwise.compiler.ir.dialects.interface import Interface, modulus_of, packe
 from slotwise.compiler.ir.dialects.values import dtype_of, shape_of
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.compiler.pack.use_both_rows import moves_slots
-from slotwise.compiler.parameters.ckks_parameters import manage_reals
-from slotwise.compiler.parameters.integer_parameters import manage_integers, plain_modulus
+from slotwise.compiler.parameters.ckks_parameters import choose_ckks_parameters
+from slotwise.compiler.parameters.integer_parameters import choose_integer_parameters, choose_plain_modulus
 from slotwise.compiler.parameters.requirements import IntegerRequirement, Parameterized, RealRequirement, Requirement
 from slotwise.compiler.parameters.scenarios import Proven
 from slotwise.compiler.parameters.schedule import slot_ops
@@ -87,7 +87,7 @@ class ChooseParameters(ModulePass):
         if target.scheme != "ckks":
             if not 0 <= self.largest < 1 << 64:
                 raise InputError(f"{self.largest} is not the magnitude of a result", "Give largest from 0 to 2^64 - 1.")
-            needed, packed_for = plain_modulus(self.largest, target.ring.degree), modulus_of(function)
+            needed, packed_for = choose_plain_modulus(self.largest, target.ring.degree), modulus_of(function)
             if isinstance(needed, int) and packed_for not in (0, needed):
                 raise InputError(
                     f"the look-ups here hold modulo {packed_for}, and results up to {self.largest} take {needed}",
@@ -116,8 +116,8 @@ class ChooseParameters(ModulePass):
 def choose_parameters(packed: FuncOp, target: Target, requirement: Requirement) -> Parameterized | DoesNotFit:
     """Returns a new `rlwe` function with the cheapest parameters that meet the requirement in the target's ring."""
     if isinstance(requirement, IntegerRequirement):
-        return manage_integers(packed, target, requirement)
-    return manage_reals(packed, target, requirement)
+        return choose_integer_parameters(packed, target, requirement)
+    return choose_ckks_parameters(packed, target, requirement)
 
 
 def _check_ops(function: FuncOp, target: Target) -> None:

@@ -12,14 +12,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slotwise.compiler.ir.dialects import rlwe
-from slotwise.compiler.parameters.ckks_plans import EXTRA_BITS, Plan, Planner, preferred
+from slotwise.compiler.parameters.ckks_plans import EXTRA_BITS, Plan, Planner, choose_preferred
 from slotwise.fhe.bootstrapping import NARROWING, Design
 from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, Ladder
 from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters
 
 _FEWEST_SINE_BITS = 42
 _SPECIAL_COUNTS = range(4, 9)
-_SHARE = 0.7  # of the error. A bit of the sine costs twelve bits of modulus, as much as one of every scale.
+_BOOTSTRAP_SHARE = 0.7  # of the error. A bit of the sine costs twelve bits of modulus, as much as one of every scale.
 _LOWER_SHARE = 0.25  # of that
 _MOST_SHARE = 0.8  # of the error, beyond which bootstraps run twice
 _HEADROOM = 1.5  # on the span, for values larger than the samples'
@@ -33,46 +33,49 @@ _MS_PER_BYTE = 1e-5  # of keys in memory: they leave less room for encodings, wh
 _SLACK = 1.0  # bits, for the gaps between primes
 
 
-class _Sizing(NamedTuple):
-    ladder: Ladder
+class _BootstrapSizing(NamedTuple):
+    modulus_chain: Ladder
     design: Design
     multipliers: dict[rlwe.BootstrapOp, int]
     error: float  # of the bootstraps
 
     @property
     def bits(self) -> float:
-        return sum(self.design.below) + sum(self.ladder.dropped()) + self.design.above + _SLACK
+        return sum(self.design.below) + sum(self.modulus_chain.dropped()) + self.design.above + _SLACK
 
 
 class BootstrappingPlanner(Planner):
-    def cheapest(self, target: float) -> Plan | None:
-        keyed = (min(self._keyed(each, target), key=self._with_memory, default=None) for each in self._sizings(target))
-        return preferred([plan for plan in keyed if plan], target)
+    def find_cheapest(self, target: float) -> Plan | None:
+        plans = (
+            min(self._plan_keys(each, target), key=self._price_with_memory, default=None)
+            for each in self._list_sizings(target)
+        )
+        return choose_preferred([plan for plan in plans if plan], target)
 
     def most_levels(self, target: float) -> int:
         """That would fit between bootstraps, at the scales that meet the target. It is 0 if no scales do."""
-        for sizing in self._sizings(target):
+        for sizing in self._list_sizings(target):
             levels = max(self.lowering.top, 1)
-            each = max(sum(sizing.ladder.dropped()) / levels, self.least)
-            return max(levels + math.floor((self.target.budget - sizing.bits) / each), 0)
+            bits_per_level = max(sum(sizing.modulus_chain.dropped()) / levels, self.least_prime_bits)
+            return max(levels + math.floor((self.target.budget - sizing.bits) / bits_per_level), 0)
         return 0
 
-    def least_bits(self, target: float) -> float:
-        return min((sizing.bits for sizing in self._sizings(target)), default=math.inf)
+    def least_log_qp(self, target: float) -> float:
+        return min((sizing.bits for sizing in self._list_sizings(target)), default=math.inf)
 
-    def realised(self, plan: Plan) -> tuple[Ladder, Parameters]:
+    def realize(self, plan: Plan) -> tuple[Ladder, Parameters]:
         assert plan.moduli.bootstrapping
-        ladder, dropped = plan.ladder.on_primes(self.target.ring)
+        modulus_chain, dropped = plan.modulus_chain.on_primes(self.target.ring)
         below, bootstrapping = plan.moduli.bootstrapping.on_primes(dropped)
-        return ladder, replace(self._with_special(plan, (*below, *dropped)), bootstrapping=bootstrapping)
+        return modulus_chain, replace(self._add_special_primes(plan, (*below, *dropped)), bootstrapping=bootstrapping)
 
-    def _with_memory(self, plan: Plan) -> float:
+    def _price_with_memory(self, plan: Plan) -> float:
         return plan.price + _MS_PER_BYTE * self.lowering.tally.key_memory(self.target.ring.degree, plan.moduli)
 
-    def _keyed(self, sizing: _Sizing, target: float) -> Iterator[Plan]:
+    def _plan_keys(self, sizing: _BootstrapSizing, target: float) -> Iterator[Plan]:
         """Those that meet the target, with each number of special primes for the program's own keys."""
-        ladder, below, power = sizing.ladder, sizing.design.below, self.weights.power
-        primes, bits = len(below) + self.lowering.top, sum(below + ladder.dropped())
+        modulus_chain, below, power = sizing.modulus_chain, sizing.design.below, self.weights.power
+        primes, bits = len(below) + self.lowering.top, sum(below + modulus_chain.dropped())
         designs = (replace(sizing.design, special=count) for count in _SPECIAL_COUNTS)
         prices = {
             design: self.lowering.tally.bootstraps * design.ms(self.target.costs, primes) + design.key_ms(bits, primes)
@@ -82,62 +85,74 @@ class BootstrappingPlanner(Planner):
         if not prices:
             return
         design = min(prices, key=lambda each: prices[each] + _MS_PER_BYTE * each.memory(primes))
-        left = (target**power - sizing.error**power) ** (1 / power)
+        error_left = (target**power - sizing.error**power) ** (1 / power)
         specials = self.target.library.specials(primes, bool(self.weights.switches), self.target.public_key)
         for special in [count for count in specials if count > 1] or specials:
-            for plan in self._switched(below, special, ladder, left, self.target.budget):
-                if plan.error <= left:
-                    moduli, error = replace(plan.moduli, bootstrapping=design), self._sum(plan.error, sizing.error)
-                    yield Plan(plan.price + prices[design], ladder, moduli, error, sizing.multipliers)
+            for plan in self._plan_key_switching(below, special, modulus_chain, error_left, self.target.budget):
+                if plan.error <= error_left:
+                    moduli, error = (
+                        replace(plan.moduli, bootstrapping=design),
+                        self._add_errors(plan.error, sizing.error),
+                    )
+                    yield Plan(plan.price + prices[design], modulus_chain, moduli, error, sizing.multipliers)
 
-    def _sizings(self, target: float) -> Iterator[_Sizing]:
+    def _list_sizings(self, target: float) -> Iterator[_BootstrapSizing]:
         """Those that meet the target before any key switch, from the fewest bits up."""
         finest = Design.balanced(self.lowering.period, MAX_PRIME_BITS)
-        twice = bool(self._error(finest, self._spans(finest, 0)) > target * _MOST_SHARE)
+        twice = bool(self._span_error(finest, self._choose_spans(finest, 0)) > target * _MOST_SHARE)
         for extra in EXTRA_BITS:
-            for ladder, base in self._ladders(target * _SHARE, [extra]):
-                sizing = self._sized(ladder, base, target * _SHARE / 2**extra, twice)
-                if sum(sizing.design.below) >= base and self._sum(sizing.error, self._unswitched(ladder, 1)) < target:
+            for modulus_chain, base in self._list_chains(target * _BOOTSTRAP_SHARE, [extra]):
+                sizing = self._size_primes(modulus_chain, base, target * _BOOTSTRAP_SHARE / 2**extra, twice)
+                if (
+                    sum(sizing.design.below) >= base
+                    and self._add_errors(sizing.error, self._error_without_switching(modulus_chain, 1)) < target
+                ):
                     yield sizing
 
-    def _sized(self, ladder: Ladder, base: float, share: float, twice: bool) -> _Sizing:
+    def _size_primes(self, modulus_chain: Ladder, base: float, share: float, twice: bool) -> _BootstrapSizing:
         """With the least primes that keep the bootstraps to their share of the error, or else the largest."""
-        refreshes = self.weights.refreshes.values()
+        bootstraps = self.weights.bootstraps.values()
         for sine in range(_FIRST_SINE_BITS if twice else _FEWEST_SINE_BITS, MAX_PRIME_BITS + 1):
             design = Design.balanced(self.lowering.period, sine, twice)
-            spans = self._spans(design, share)
-            if (error := self._error(design, spans)) <= share:
+            spans = self._choose_spans(design, share)
+            if (error := self._span_error(design, spans)) <= share:
                 break
         widest = max(*spans.values(), 1)
         multipliers = {op: int(widest / max(span, widest / _LARGEST_MULTIPLIER)) for op, span in spans.items()}
-        gain = design.span(2 ** ladder.resting[0]) / widest
-        peaks = 0 if twice else self._sum(*(each.peak * each.noise ** (1 / self.weights.power) for each in refreshes))
+        gain = design.span(2 ** modulus_chain.resting[0]) / widest
+        peaks = (
+            0
+            if twice
+            else self._add_errors(*(each.peak * each.noise ** (1 / self.weights.power) for each in bootstraps))
+        )
         precision = _FIRST_PRECISION if twice else peaks / _LOWER_SHARE / max(share, error)
-        wanted = math.log2(max(precision * replace(design, lower=0, gain=gain).noise_over_peak, 1))
-        lower = max(wanted, (base + _SLACK - design.lowest) / (len(design.below) - 1), self.least)
+        wanted_bits = math.log2(max(precision * replace(design, lower=0, gain=gain).noise_over_peak, 1))
+        lower = max(wanted_bits, (base + _SLACK - design.lowest) / (len(design.below) - 1), self.least_prime_bits)
         design = replace(design, lower=min(lower, LARGEST_PRIME_BITS), gain=gain)
-        error = self._error(design, {op: widest / multiplier for op, multiplier in multipliers.items()})
-        return _Sizing(ladder, design, multipliers, self._sum(error, peaks * design.noise_over_peak))
+        error = self._span_error(design, {op: widest / multiplier for op, multiplier in multipliers.items()})
+        return _BootstrapSizing(
+            modulus_chain, design, multipliers, self._add_errors(error, peaks * design.noise_over_peak)
+        )
 
-    def _spans(self, design: Design, share: float) -> dict[rlwe.BootstrapOp, float]:
+    def _choose_spans(self, design: Design, share: float) -> dict[rlwe.BootstrapOp, float]:
         """None is narrower than it need be, since that would only make larger inputs miss the tolerance."""
         root, spans = 1 / self.weights.power, {}
-        negligible = share * _NEGLIGIBLE / len(self.weights.refreshes) ** root
-        for op, each in self.weights.refreshes.items():
-            noise = max(each.noise**root * _last_noise(design), 1e-100)
+        negligible = share * _NEGLIGIBLE / len(self.weights.bootstraps) ** root
+        for op, each in self.weights.bootstraps.items():
+            noise = max(each.noise**root * _last_pass_noise(design), 1e-100)
             balanced = _HEADROOM * ((2 * each.bend) ** root / noise) ** (1 / 3)
             least = _FIRST_SPAN * each.peak if design.twice else max(balanced, _NARROWEST * each.peak)
             spans[op] = max(least, min(negligible / noise, _ROOMY * max(each.peak, 1)), 1e-30)
         return spans
 
-    def _error(self, design: Design, spans: dict[rlwe.BootstrapOp, float]) -> float:
+    def _span_error(self, design: Design, spans: dict[rlwe.BootstrapOp, float]) -> float:
         """All that depends on the spans."""
-        root, noise, refreshes = 1 / self.weights.power, _last_noise(design), self.weights.refreshes
-        noises = (each.noise**root * noise * spans[op] for op, each in refreshes.items())
-        bends = (each.bend**root / spans[op] / spans[op] for op, each in refreshes.items() if not design.twice)
-        return self._sum(*noises, *bends)
+        root, noise, bootstraps = 1 / self.weights.power, _last_pass_noise(design), self.weights.bootstraps
+        noises = (each.noise**root * noise * spans[op] for op, each in bootstraps.items())
+        bends = (each.bend**root / spans[op] / spans[op] for op, each in bootstraps.items() if not design.twice)
+        return self._add_errors(*noises, *bends)
 
 
-def _last_noise(design: Design) -> float:
+def _last_pass_noise(design: Design) -> float:
     """That of the last pass, over the span of the first."""
     return design.noise_over_span / (NARROWING if design.twice else 1)

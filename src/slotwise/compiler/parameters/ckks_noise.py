@@ -22,7 +22,7 @@ from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.ir.evaluate.walk import walk
-from slotwise.compiler.parameters.ckks_values import Inside, Trace, Values, periods
+from slotwise.compiler.parameters.ckks_values import ClearRun, PolynomialTrace, Trace, split_periods
 from slotwise.fhe import noise
 from slotwise.fhe.bootstrapping import BEND, NARROWING, ROUNDINGS, Design
 from slotwise.fhe.capabilities import Capabilities
@@ -44,19 +44,24 @@ def error_bounds(
     `x` and `1 - x` do in their product.
     """
     function, outline = trace.function, trace.outline
-    run = _Run(trace, _Model(parameters, library, states, _origins(function), trace.peaks))
+    run = _NoiseRun(trace, _NoiseContext(parameters, library, states, _number_origins(function), trace.peaks))
     run.shares = {} if at_peaks else trace.shares
     results, bounds = terminator(function.body.block).operands, []
     with np.errstate(all="ignore"):
         values = {value: run.encrypt(value) for value in rlwe.encrypted_arguments(function)} | trace.weights
         draws = dict(zip(results, walk(outline.ops, values, run.step, results, outline.sources), strict=True))
-        for own in trace.held:
-            variance = max(np.square(draws[value][:, places], dtype=float).mean(axis=0).max() for value, places in own)
-            bounds.append(math.sqrt(variance) + _DOUBLE * max(trace.peaks[value] for value, _ in own))
-    return np.asarray(np.array(bounds) * run.sizes.tail(sum(len(places) for own in trace.held for _, places in own)))
+        for ciphertexts in trace.result_slots:
+            variance = max(
+                np.square(draws[value][:, places], dtype=float).mean(axis=0).max() for value, places in ciphertexts
+            )
+            bounds.append(math.sqrt(variance) + _DOUBLE * max(trace.peaks[value] for value, _ in ciphertexts))
+    return np.asarray(
+        np.array(bounds)
+        * run.slot_noise.tail(sum(len(places) for ciphertexts in trace.result_slots for _, places in ciphertexts))
+    )
 
 
-def loads(trace: Trace) -> dict[SSAValue, float]:
+def required_magnitudes(trace: Trace) -> dict[SSAValue, float]:
     """For all that is encoded or decoded, the magnitude that must fit the modulus.
 
     Other values may wrap freely, since the arithmetic is modular and only decoding reads a magnitude.
@@ -74,7 +79,7 @@ def overflow(parameters: Parameters, magnitudes: dict[SSAValue, float], states: 
     return float(2 ** min(max(bits), 1000))
 
 
-class _Model(NamedTuple):
+class _NoiseContext(NamedTuple):
     parameters: Parameters
     library: Capabilities
     states: States
@@ -82,52 +87,54 @@ class _Model(NamedTuple):
     peaks: dict[SSAValue, float]
 
 
-class _Run:
+class _NoiseRun:
     """A ciphertext's noise is `[draw, slot]`."""
 
-    def __init__(self, trace: Values, model: _Model) -> None:
-        self.trace, self.model, self.slots = trace, model, trace.slots
-        self.parameters, library, self.states, self.origins, self.peaks = model
-        self.proven, self.count = trace.scenario.proven, trace.scenario.draws
-        self.sizes = noise.SlotNoise(self.parameters.ring)
+    def __init__(self, trace: ClearRun, context: _NoiseContext) -> None:
+        self.trace, self.context, self.slots = trace, context, trace.slots
+        self.parameters, library, self.states, self.origins, self.peaks = context
+        self.proven, self.draw_count = trace.scenario.proven, trace.scenario.draws
+        self.slot_noise = noise.SlotNoise(self.parameters.ring)
         self.halves, self.floors = None, not library.centred_division
         if not library.centred_digits:
-            self.halves = self.sizes.halves(self.slots, library.generator).astype(np.float32)
+            self.halves = self.slot_noise.halves(self.slots, library.generator).astype(np.float32)
         # These draws only size the parameters. They are seeded so that a program always compiles the same way.
         self.random = np.random.default_rng(0)
         self.shares: dict[SSAValue, Array] = {}
         self.starts: dict[Hashable, int] = {}
-        shape = (self.count, 8 * self.slots)
-        self.pool = np.ones(shape, np.float32) if self.proven else _normal(shape)
+        shape = (self.draw_count, 8 * self.slots)
+        self.pool = np.ones(shape, np.float32) if self.proven else _draw_normal(shape)
 
     def encrypt(self, argument: SSAValue) -> Array:
-        fresh = self.sizes.fresh(self.parameters.public_key) / self.states(argument).scale
-        return math.hypot(fresh, self._encoding(argument, self.parameters.slots)) * self._draw()
+        fresh = self.slot_noise.fresh(self.parameters.public_key) / self.states(argument).scale
+        return math.hypot(fresh, self._encoding_noise(argument, self.parameters.slots)) * self._draw()
 
     def step(self, op: Operation, operands: list[Array]) -> list[Array]:
         assert isinstance(op, rlwe.InPlaceOp)
         if isinstance(op, rlwe.RotateOp):
             pairs = zip(op.results, to_integers(op.shifts), strict=True)
-            return [self._divided(result, self._turned(op, op.input, operands[0], shift)) for result, shift in pairs]
-        if isinstance(self.trace, Trace) and op in self.trace.insides:
-            inside = self.trace.insides[op]
-            own = self._within(inside) * self._draw()
-            if not self.proven and any(isinstance(each, rlwe.BootstrapOp) for each in inside.unit.ops):
+            return [self._mod_down(result, self._rotate(op, op.input, operands[0], shift)) for result, shift in pairs]
+        if isinstance(self.trace, Trace) and op in self.trace.polynomial_traces:
+            polynomial_trace = self.trace.polynomial_traces[op]
+            added = self._polynomial_noise(polynomial_trace) * self._draw()
+            if not self.proven and any(isinstance(each, rlwe.BootstrapOp) for each in polynomial_trace.polynomial.ops):
                 # The bend is not random, so it does not cancel where slots are added up.
-                own += self._within(inside, quiet=True)
-            return [operands[0] * self.trace.slopes[op] + own]
+                added += self._polynomial_noise(polynomial_trace, quiet=True)
+            return [operands[0] * self.trace.slopes[op] + added]
         return [self._apply(op, operands)]
 
-    def _within(self, inside: Inside, quiet: bool = False) -> float:
+    def _polynomial_noise(self, polynomial_trace: PolynomialTrace, quiet: bool = False) -> float:
         """The deviation that a polynomial's own ops add to its result, at the worst of its points.
 
         A `quiet` run leaves out all that is random.
         """
-        run = _Run(inside, self.model)
+        run = _NoiseRun(polynomial_trace, self.context)
         if quiet:
             run.pool = np.zeros_like(run.pool)
-        values = {inside.unit.opening.result: np.zeros((run.count, run.slots), np.float32)} | inside.weights
-        draws = walk(inside.unit.ops, values, run.step, [inside.result])[0]
+        values = {
+            polynomial_trace.polynomial.opening.result: np.zeros((run.draw_count, run.slots), np.float32)
+        } | polynomial_trace.weights
+        draws = walk(polynomial_trace.polynomial.ops, values, run.step, [polynomial_trace.result])[0]
         return math.sqrt(np.square(draws, dtype=float).mean(axis=0).max())
 
     def _apply(self, op: rlwe.InPlaceOp, operands: list[Array]) -> Array:
@@ -138,10 +145,10 @@ class _Run:
             case rlwe.SubOp():
                 return a + b if self.proven else a - b
             case rlwe.AddPlainOp() | rlwe.SubPlainOp():
-                rounded = self._encoding(op.plaintexts, b.shape[-1]) * self._draw(b.shape[-1], op.plaintexts)
+                rounded = self._encoding_noise(op.plaintexts, b.shape[-1]) * self._draw(b.shape[-1], op.plaintexts)
                 return a + repeated(rounded, self.slots)
             case rlwe.MulOp():
-                lhs, rhs = (gains[value].rows(self.count) * self.shares.get(value, 1) for value in op.sources)
+                lhs, rhs = (gains[value].rows(self.draw_count) * self.shares.get(value, 1) for value in op.sources)
                 return np.asarray(a * (rhs + b) + b * lhs)
             case rlwe.DotOp():
                 return self._dot(op, a, operands[1:])
@@ -149,36 +156,36 @@ class _Run:
                 amount = float(op.amount.value.data)
                 return a * (abs(amount) if self.proven else amount)
             case rlwe.RelinearizeOp():
-                return self._divided(op.result, self._switched(op, a, self.origins[op.input], 0))
+                return self._mod_down(op.result, self._switch_key(op, a, self.origins[op.input], 0))
             case rlwe.RotateSumOp():
-                terms = map(partial(self._turned, op), op.inputs, operands, to_integers(op.shifts))
-                return self._divided(op.result, reduce(np.add, terms))
+                terms = map(partial(self._rotate, op), op.inputs, operands, to_integers(op.shifts))
+                return self._mod_down(op.result, reduce(np.add, terms))
             case rlwe.RescaleOp():
-                return a + self._rounding(self.states(op.result), self.origins[op.result])
+                return a + self._rounding_noise(self.states(op.result), self.origins[op.result])
             case rlwe.UpscaleOp():
                 ratio = self.states(op.result).scale / self.states(op.input).scale
-                error = abs(round(ratio) / ratio - 1) / self.sizes.tail()
-                return np.asarray(a + gains[op.input].rows(self.count) * error)
+                error = abs(round(ratio) / ratio - 1) / self.slot_noise.tail()
+                return np.asarray(a + gains[op.input].rows(self.draw_count) * error)
             case rlwe.BootstrapOp():
-                return a + self._refreshed(op)
+                return a + self._bootstrap_noise(op)
         return a
 
-    def _refreshed(self, op: rlwe.BootstrapOp) -> Array:
+    def _bootstrap_noise(self, op: rlwe.BootstrapOp) -> Array:
         """The bend's bound holds at any magnitude, so junk beyond the span spoils only its own slot."""
         design, gain = Design.of(self.parameters), self.trace.gains[op.input]
         assert design
         scale = self.states(op.input).scale * op.multiplier
-        span, rounding, tail = design.span(scale), ROUNDINGS * self.sizes.rounding, self.sizes.tail()
+        span, rounding, tail = design.span(scale), ROUNDINGS * self.slot_noise.rounding, self.slot_noise.tail()
 
         def one_pass(values: Array, span: float) -> tuple[float, Array]:
             """The deviation of its noise, and its bend."""
             size = math.hypot(design.noise_over_span * span, design.noise_over_peak * peak(values), rounding / scale)
             return math.hypot(size, rounding / self.states(op.result).scale), BEND * (values / span) ** 2 * values
 
-        size, bend = one_pass(gain.rows(self.count), span)
+        size, bend = one_pass(gain.rows(self.draw_count), span)
         if design.twice:
             size, bend = one_pass(np.abs(bend) + size * tail, span / NARROWING)
-        return np.asarray(size * self._draw(source=("refresh", self.origins[op.result])) + bend / tail)
+        return np.asarray(size * self._draw(source=("bootstrap", self.origins[op.result])) + bend / tail)
 
     def _draw(self, width: int | None = None, source: Hashable = None) -> Array:
         """Noise of deviation 1. One `source` always gives the same."""
@@ -186,56 +193,56 @@ class _Run:
         start = start if source is None else self.starts.setdefault(source, start)
         return self.pool[:, start : start + (width or self.slots)]
 
-    def _encoding(self, value: SSAValue, width: int) -> float:
-        return self.sizes.encoding(width) / self.states(value).scale + _DOUBLE * self.peaks[value]
+    def _encoding_noise(self, value: SSAValue, width: int) -> float:
+        return self.slot_noise.encoding(width) / self.states(value).scale + _DOUBLE * self.peaks[value]
 
     def _dot(self, op: rlwe.DotOp, table: Array, inputs: list[Array]) -> Array:
         width = table.shape[-1]
-        passed, rounded, term = (periods(np.zeros_like(inputs[0]), width) for _ in range(3))
+        passed, rounded, term = (split_periods(np.zeros_like(inputs[0]), width) for _ in range(3))
         for row, value, each in zip(to_integers(op.rows), op.inputs, inputs, strict=True):
-            passed += np.multiply(periods(each, width), table[:, row, None], out=term)
-            gain = periods(self.trace.gains[value].rows(self.count), width)
+            passed += np.multiply(split_periods(each, width), table[:, row, None], out=term)
+            gain = split_periods(self.trace.gains[value].rows(self.draw_count), width)
             rounded += np.multiply(gain, self._draw(width, (op.plaintexts, row))[:, None], out=term)
-        return (passed + self._encoding(op.plaintexts, width) * rounded).reshape(inputs[0].shape)
+        return (passed + self._encoding_noise(op.plaintexts, width) * rounded).reshape(inputs[0].shape)
 
-    def _turned(self, op: rlwe.InPlaceOp, value: SSAValue, draws: Array, shift: int) -> Array:
+    def _rotate(self, op: rlwe.InPlaceOp, value: SSAValue, draws: Array, shift: int) -> Array:
         if not shift:
             return draws
         origin, state = self.origins[value], self.states(value)
         if state.extended:
-            draws = draws + self._rounding(state, origin, bool(self.parameters.special_primes))
+            draws = draws + self._rounding_noise(state, origin, bool(self.parameters.special_primes))
         if size := noise.rounded_away(self.parameters.switching, rlwe.digit_bits(op)):
-            draws = draws + self.sizes.digit * size / state.scale * self._draw(source=("low", origin))
-        return self._switched(op, rotated(draws, shift), origin, shift)
+            draws = draws + self.slot_noise.digit * size / state.scale * self._draw(source=("low", origin))
+        return self._switch_key(op, rotated(draws, shift), origin, shift)
 
-    def _switched(self, op: rlwe.InPlaceOp, draws: Array, origin: int, key: int) -> Array:
+    def _switch_key(self, op: rlwe.InPlaceOp, draws: Array, origin: int, key: int) -> Array:
         state = self.states(op.results[0])
-        size = self.sizes.digit * noise.switched(self.parameters, state.level, rlwe.digit_bits(op), bool(key))
+        size = self.slot_noise.digit * noise.switched(self.parameters, state.level, rlwe.digit_bits(op), bool(key))
         draws = draws + size / state.scale * self._draw(source=("switch", origin, key))
         if self.halves is not None:
             # This part comes from the key alone, so it is the same in every ciphertext that the key switches.
             draws += size / state.scale * self.halves * self._draw(source=key)
         return draws
 
-    def _divided(self, result: SSAValue, draws: Array) -> Array:
+    def _mod_down(self, result: SSAValue, draws: Array) -> Array:
         """By the special primes, unless that is left for later."""
         state = self.states(result)
         divides = bool(self.parameters.special_primes) and not state.extended
         if divides and self.floors and self.halves is not None:
             # This part comes from the secret alone, so it is the same in every division.
-            draws = draws + self.sizes.rounding / state.scale * self.halves * self._draw(source="secret")
-        return draws + self._rounding(state, self.origins[result], divides)
+            draws = draws + self.slot_noise.rounding / state.scale * self.halves * self._draw(source="secret")
+        return draws + self._rounding_noise(state, self.origins[result], divides)
 
-    def _rounding(self, state: State, origin: int, happens: bool = True) -> Array | float:
-        return self.sizes.rounding / state.scale * self._draw(source=("round", origin)) if happens else 0.0
+    def _rounding_noise(self, state: State, origin: int, happens: bool = True) -> Array | float:
+        return self.slot_noise.rounding / state.scale * self._draw(source=("round", origin)) if happens else 0.0
 
 
 @lru_cache(2)
-def _normal(shape: tuple[int, int]) -> Array:
+def _draw_normal(shape: tuple[int, int]) -> Array:
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
-def _origins(function: FuncOp) -> dict[SSAValue, int]:
+def _number_origins(function: FuncOp) -> dict[SSAValue, int]:
     """Numbers the ciphertexts by their random part, which a plaintext term leaves alone.
 
     Where two have the same, an op adds the same noise to both.
@@ -246,7 +253,7 @@ def _origins(function: FuncOp) -> dict[SSAValue, int]:
         sources = tuple(origins.get(value, value) for value in op.sources)
         details = to_integers(op.shifts) if isinstance(op, rlwe.RotateOp) else [tuple(op.properties.values())]
         for result, detail in zip(op.results, details, strict=True):
-            own = recipes.setdefault((op.name, sources, detail, result.type), len(function.args) + len(recipes))
+            origin = recipes.setdefault((op.name, sources, detail, result.type), len(function.args) + len(recipes))
             keeps = isinstance(op, rlwe.AddPlainOp | rlwe.SubPlainOp | rlwe.CopyOp)
-            origins[result] = origins[op.sources[0]] if keeps else own
+            origins[result] = origins[op.sources[0]] if keeps else origin
     return origins

@@ -21,9 +21,9 @@ from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import State, parameters_of, state_of
-from slotwise.compiler.parameters.ckks_search import HEADROOM, MARGIN, BootstrappedSearch, Search
+from slotwise.compiler.parameters.ckks_search import HEADROOM, MARGIN, BootstrappedPlanSearch, PlanSearch
 from slotwise.compiler.parameters.lowerings import Lowering
-from slotwise.compiler.parameters.place_bootstraps import Placements
+from slotwise.compiler.parameters.place_bootstraps import BootstrapPlacer
 from slotwise.compiler.parameters.requirements import Parameterized, Precision, RealRequirement
 from slotwise.compiler.parameters.schedule import Schedule, depth
 from slotwise.errors import CapacityError
@@ -36,33 +36,33 @@ _USUAL_SCALE_BITS = 41
 _LOOSEST = 1e30  # times the tolerance, of one that a refusal may suggest
 
 
-def manage_reals(packed: FuncOp, target: Target, requirement: RealRequirement) -> Parameterized | DoesNotFit:
+def choose_ckks_parameters(packed: FuncOp, target: Target, requirement: RealRequirement) -> Parameterized | DoesNotFit:
     """Returns a new `rlwe` function with the cheapest CKKS parameters that meet the tolerances."""
     products, factors = depth(packed), requirement.factors
     # The searches see each result before its factor.
     requirement = replace(requirement, tolerances=(tolerances := requirement.tolerances / factors))
     primes = Schedule.of(packed, "pairs").level(1) + 1 + bool(products)
-    least, searches = primes * smallest_prime_bits(target.ring), list[Search]()
+    least, searches = primes * smallest_prime_bits(target.ring), list[PlanSearch]()
     if least <= target.budget:
-        for lowering in sorted(_lowerings(packed, target), key=lambda each: each.least_price):
+        for lowering in sorted(_list_lowerings(packed, target), key=lambda each: each.least_price):
             if lowering.least_price < _least_price(searches):
-                searches.append(Search(lowering, requirement))
+                searches.append(PlanSearch(lowering, requirement))
                 if failure := searches[-1].failure:
                     return failure
-    found = _first_to_hold(searches)
+    found = _find_first_to_hold(searches)
     if target.bootstraps and products > _FEWEST_LEVELS:
-        placements = Placements(packed, target.costs)
-        first = placements.cheapest(placements.levels_within(target.budget, _USUAL_SCALE_BITS))
+        placer = BootstrapPlacer(packed, target.costs)
+        first = placer.find_cheapest(placer.guess_levels(target.budget, _USUAL_SCALE_BITS))
         if first and first.cost < _least_price(searches):
-            searches.append(BootstrappedSearch(placements, first, target, requirement))
-            found = _first_to_hold(searches[-1:], _least_price(searches[:-1])) or found
+            searches.append(BootstrappedPlanSearch(placer, first, target, requirement))
+            found = _find_first_to_hold(searches[-1:], _least_price(searches[:-1])) or found
             if failure := searches[-1].failure:
                 return failure
     if not searches:
-        return _too_deep(products, least)
+        return _refuse_depth(products, least)
     if not found:
-        return _refusal(searches, products, float((tolerances * factors).min()))
-    _finish(search := found[0], factors)
+        return _explain_failure(searches, products, float((tolerances * factors).min()))
+    _finish_results(search := found[0], factors)
     # Noise meets one value at each product on its way.
     spare = float((tolerances / MARGIN / np.maximum(found[1], 1e-300)).min()) ** (1 / max(products, 1))
     growth = 0.0 if search.erratic else min(spare, HEADROOM)
@@ -70,54 +70,54 @@ def manage_reals(packed: FuncOp, target: Target, requirement: RealRequirement) -
     return Parameterized(search.lowering.function, precision)
 
 
-def _least_price(searches: list[Search]) -> float:
+def _least_price(searches: list[PlanSearch]) -> float:
     return min((each.price for each in searches), default=math.inf)
 
 
-def _first_to_hold(searches: list[Search], bar: float = math.inf) -> tuple[Search, Array] | None:
+def _find_first_to_hold(searches: list[PlanSearch], ceiling: float = math.inf) -> tuple[PlanSearch, Array] | None:
     """With the bounds on its errors. Its price is under the bar."""
-    while _least_price(searches) < bar:
+    while _least_price(searches) < ceiling:
         search = min(searches, key=lambda each: each.price)
-        if (bounds := search.attempt()) is not None:
+        if (bounds := search.try_plan()) is not None:
             return search, bounds
     return None
 
 
-def _lowerings(packed: FuncOp, target: Target) -> Iterator[Lowering]:
+def _list_lowerings(packed: FuncOp, target: Target) -> Iterator[Lowering]:
     yield (paired := Lowering.of(packed, target, "pairs"))
     if Schedule.of(packed, "pairs").rescaled != Schedule.of(packed, "each").rescaled:
         yield Lowering.of(packed, target, "each")
     ops = rlwe.encrypted_ops(paired.function)
-    babies = any(isinstance(op, rlwe.DotOp) and state_of(op.result).extended for op in ops)
-    if babies and target.library.chooses_digits and not paired.top:
+    has_baby_steps = any(isinstance(op, rlwe.DotOp) and state_of(op.result).extended for op in ops)
+    if has_baby_steps and target.library.chooses_digits and not paired.top:
         yield Lowering.of(packed, target, "pairs", baby_steps=False)
 
 
-def _finish(search: Search, factors: Sequence[float]) -> None:
+def _finish_results(search: PlanSearch, factors: Sequence[float]) -> None:
     """Drops each result to the lowest level that holds it, and multiplies it by its factor."""
     function = search.lowering.function
     end, parameters = terminator(function.body.block), parameters_of(function)
 
-    def appended(kind: type[rlwe.InPlaceOp], value: SSAValue, state: State, **properties: FloatAttr) -> SSAValue:
+    def append_op(kind: type[rlwe.InPlaceOp], value: SSAValue, state: State, **properties: FloatAttr) -> SSAValue:
         Rewriter.insert_op(op := kind.of([value], [state], properties, end.location), InsertPoint.before(end))
         return op.results[0]
 
-    results, loaded = [], Interface.of(function).by_result(zip(end.operands, search.result_loads, strict=True))
-    for own, factor in zip(loaded, factors, strict=True):
-        for value, load in own:
+    results, by_result = [], Interface.of(function).by_result(zip(end.operands, search.result_magnitudes, strict=True))
+    for ciphertexts, factor in zip(by_result, factors, strict=True):
+        for value, magnitude in ciphertexts:
             state = state_of(value)
-            level = sum(parameters.modulus(each) < 4 * load * state.scale for each in range(state.level))
+            level = sum(parameters.modulus(each) < 4 * magnitude * state.scale for each in range(state.level))
             if level < state.level:
-                value = appended(rlwe.DropLevelOp, value, state := state._replace(level=level))
+                value = append_op(rlwe.DropLevelOp, value, state := state._replace(level=level))
             if factor != 1:
                 scaled = state._replace(scale=state.scale / factor)
-                value = appended(rlwe.MulScaleOp, value, scaled, amount=FloatAttr(factor, f64))
+                value = append_op(rlwe.MulScaleOp, value, scaled, amount=FloatAttr(factor, f64))
             results.append(value)
     end.operands = results
     function.update_function_type()
 
 
-def _too_deep(products: int, bits: float) -> DoesNotFit:
+def _refuse_depth(products: int, bits: float) -> DoesNotFit:
     refusal = CapacityError(
         f"the program is too deep: {products} products in a row need more modulus than this backend's largest ring "
         "holds securely",
@@ -126,28 +126,28 @@ def _too_deep(products: int, bits: float) -> DoesNotFit:
     return DoesNotFit(Reason.MODULUS, refusal, math.ceil(bits))
 
 
-def _refusal(searches: list[Search], products: int, tolerance: float) -> DoesNotFit:
+def _explain_failure(searches: list[PlanSearch], products: int, tolerance: float) -> DoesNotFit:
     """In the largest ring, this looks for a tolerance that can be met."""
     first, target = searches[0], searches[0].lowering.target
-    bits = min(min(each.planner.least_bits(each.aim) for each in searches), 2 * max(MAX_LOG_QP.values()))
+    bits = min(min(each.planner.least_log_qp(each.error_goal) for each in searches), 2 * max(MAX_LOG_QP.values()))
     # The standard ring comes after the conjugate-invariant one, if it can bootstrap.
     last = target.bootstraps if target.library.bootstraps else target.ring.degree == target.library.max_ring_degree
-    allowed = 1.0 if last and any(each.planner.cheapest(_LOOSEST) for each in searches) else _LOOSEST
+    allowed = 1.0 if last and any(each.planner.find_cheapest(_LOOSEST) for each in searches) else _LOOSEST
     while allowed < _LOOSEST:
         # An attempt may have failed on what no plan knows of, such as the encoders' double precision.
         failed = min(each.least_error for each in searches)
         allowed = max(10 * allowed, MARGIN * failed if failed < _LOOSEST else 0)
         for each in searches:
             each.restart(allowed)
-        if _first_to_hold(searches):
+        if _find_first_to_hold(searches):
             cause = (
                 f"the tolerance is out of reach at depth {products}, with results up to {first.trace.results.max():.3g}"
             )
             advice = (
                 f"A tolerance of about {2 * allowed * tolerance:.1g} can be met. Ask for that, or use fewer products"
             )
-            refusal = CapacityError(cause, first.way_out(f"{advice} or smaller values"))
+            refusal = CapacityError(cause, first.phrase_way_out(f"{advice} or smaller values"))
             return DoesNotFit(Reason.PRECISION, refusal)
         if failure := next((each.failure for each in searches if each.failure), None):
             return failure
-    return _too_deep(products, bits)
+    return _refuse_depth(products, bits)

@@ -36,7 +36,7 @@ _SWITCHING_SHARE = 0.25
 @dataclass(frozen=True)
 class Plan:
     price: float
-    ladder: Ladder
+    modulus_chain: Ladder
     moduli: Moduli
     error: float  # predicted, as a share of the tolerance
     multipliers: Mapping[rlwe.BootstrapOp, int] = field(default_factory=dict)
@@ -47,48 +47,53 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, lowering: Lowering, loads: dict[SSAValue, float], weights: Sensitivity) -> None:
+    def __init__(self, lowering: Lowering, magnitudes: dict[SSAValue, float], weights: Sensitivity) -> None:
         self.lowering, self.target, self.weights = lowering, lowering.target, weights
-        self.least = smallest_prime_bits(self.target.ring, lowering.top)
-        self.loads: dict[tuple[Rung, bool], float] = {}
-        for value, largest in loads.items():
+        self.least_prime_bits = smallest_prime_bits(self.target.ring, lowering.top)
+        self.magnitude_bits: dict[tuple[Rung, bool], float] = {}
+        for value, largest in magnitudes.items():
             key, bits = (rung_of(value), is_factor(value)), math.log2(2 * largest) + SLACK
-            self.loads[key] = max(self.loads.get(key, 0), bits)
+            self.magnitude_bits[key] = max(self.magnitude_bits.get(key, 0), bits)
         ops = rlwe.encrypted_ops(lowering.function)
-        self.squared = {rung_of(op.result).level for op in ops if isinstance(op, rlwe.MulOp)}
+        self.squared_levels = {rung_of(op.result).level for op in ops if isinstance(op, rlwe.MulOp)}
         self.raised = {rung_of(op.result) for op in ops if isinstance(op, rlwe.MulOp | rlwe.DotOp)}
 
-    def cheapest(self, target: float) -> Plan | None:
+    def find_cheapest(self, target: float) -> Plan | None:
         """Among those whose error is within the target."""
-        ladders = list(self._ladders(target, EXTRA_BITS))
-        fewest = math.ceil(ladders[0][1] / LARGEST_PRIME_BITS) if ladders else 1
+        chains = list(self._list_chains(target, EXTRA_BITS))
+        fewest = math.ceil(chains[0][1] / LARGEST_PRIME_BITS) if chains else 1
         good: list[Plan] = []
-        for price, count, special in self.lowering.shapes(range(fewest, fewest + 3)):
+        for price, count, special in self.lowering.list_shapes(range(fewest, fewest + 3)):
             if price < min((plan.price for plan in good), default=math.inf) and (special or self.lowering.top <= 1):
-                for ladder, base in ladders:
-                    plans = self._plans(count, special, ladder, base, target, self.target.budget)
+                for modulus_chain, base in chains:
+                    plans = self._plan_moduli(count, special, modulus_chain, base, target, self.target.budget)
                     good += (plan for plan in plans if plan.error <= target)
-        return preferred(good, target)
+        return choose_preferred(good, target)
 
-    def least_bits(self, target: float) -> float:
+    def least_log_qp(self, target: float) -> float:
         """Of a modulus that would meet the target, with at most one special prime."""
         totals = [math.inf]
-        for ladder, base in self._ladders(target, range(-1, 10)):
+        for modulus_chain, base in self._list_chains(target, range(-1, 10)):
             count, keys = math.ceil(base / LARGEST_PRIME_BITS), bool(self.weights.switches)
             specials = self.target.library.specials(self.lowering.top + count, keys, self.target.public_key)
-            plans = self._plans(count, min(max(specials), 1), ladder, base, target, math.inf)
+            plans = self._plan_moduli(count, min(max(specials), 1), modulus_chain, base, target, math.inf)
             totals += (plan.total for plan in plans if plan.error <= target)
         return min(totals)
 
-    def realised(self, plan: Plan) -> tuple[Ladder, Parameters]:
+    def realize(self, plan: Plan) -> tuple[Ladder, Parameters]:
         """The plan on primes that exist. The special ones give way, if the others came out larger."""
         ring, count = self.target.ring, plan.moduli.base
-        ladder, dropped = plan.ladder.on_primes(ring)
-        least = int(2 ** min(max(ladder.base(self.loads) / count, self.least), LARGEST_PRIME_BITS + 0.05))
+        modulus_chain, dropped = plan.modulus_chain.on_primes(ring)
+        least = int(
+            2
+            ** min(
+                max(modulus_chain.base(self.magnitude_bits) / count, self.least_prime_bits), LARGEST_PRIME_BITS + 0.05
+            )
+        )
         base = islice((each for each in primes_above(least, prime_order(ring)) if each not in dropped), count)
-        return ladder, self._with_special(plan, (*base, *dropped))
+        return modulus_chain, self._add_special_primes(plan, (*base, *dropped))
 
-    def _with_special(self, plan: Plan, primes: tuple[int, ...]) -> Parameters:
+    def _add_special_primes(self, plan: Plan, primes: tuple[int, ...]) -> Parameters:
         ring, (special, rounds) = self.target.ring, plan.moduli.switching
         room = min(plan.moduli.special, self.target.budget - math.log2(math.prod(primes)) - 1e-9)
         if special and self.target.library.picks_special:
@@ -98,81 +103,85 @@ class Planner:
         specials = (*islice((each for each in others if each not in primes), special),)
         return Parameters("ckks", ring, primes, specials, 0, self.target.public_key, rounds)
 
-    def _ladders(self, target: float, extras: range | list[float]) -> Iterator[tuple[Ladder, float]]:
+    def _list_chains(self, target: float, extras: range | list[float]) -> Iterator[tuple[Ladder, float]]:
         """With each number of bits beyond the equal shares, and the bits that its base primes need."""
         weights, levels = self.weights, range(self.lowering.top + 1)
         resting = [weights.scales[Rung(level, 0)] + weights.divisions[Rung(level, 0)] for level in levels]
         gains = {Rung(level, count - 1): weights.gains[Rung(level, count - 1)] for level, count in self.raised}
         for ((level, count), _), weight in weights.ratios.items():
             gains[Rung(level, count - 1)] += weight
-        for level in self.squared:
+        for level in self.squared_levels:
             resting[level] += gains.pop(Rung(level, 0))
-        own = [[Rung(level, count - 1) for count in (1, 2) if (level, count) in self.raised] for level in levels]
+        gain_rungs = [[Rung(level, count - 1) for count in (1, 2) if (level, count) in self.raised] for level in levels]
         for extra in extras:
 
-            def bits(weight: float, extra: float = extra) -> float:
+            def scale_bits(weight: float, extra: float = extra) -> float:
                 share = math.log2(max(weight, 1e-300) * (len(resting) + len(gains))) / weights.power
                 least = _LEAST_SCALE_BITS + max(extra, 0)
                 return min(max(share - math.log2(target) + extra, least), LARGEST_PRIME_BITS)
 
-            scales = [[bits(gains[rung]) if rung in gains else None for rung in rungs] for rungs in own]
-            ladder = Ladder.reaching([*map(bits, resting)], scales, self.least)
-            rising = all(ladder.scale(to) >= ladder.scale(start) + 2 for to, start in weights.ratios)
-            if rising and max(map(ladder.raised, levels)) <= _MOST_SCALE_BITS:
-                yield ladder, ladder.base(self.loads)
+            scales = [[scale_bits(gains[rung]) if rung in gains else None for rung in rungs] for rungs in gain_rungs]
+            modulus_chain = Ladder.reaching([*map(scale_bits, resting)], scales, self.least_prime_bits)
+            rising = all(modulus_chain.scale(to) >= modulus_chain.scale(start) + 2 for to, start in weights.ratios)
+            if rising and max(map(modulus_chain.raised, levels)) <= _MOST_SCALE_BITS:
+                yield modulus_chain, modulus_chain.base(self.magnitude_bits)
 
-    def _plans(
-        self, count: int, special: int, ladder: Ladder, base: float, target: float, budget: float
+    def _plan_moduli(
+        self, count: int, special: int, modulus_chain: Ladder, base: float, target: float, budget: float
     ) -> Iterator[Plan]:
         """With so many base and special primes."""
-        weights, dropped = self.weights, ladder.dropped()
-        room = min(count * LARGEST_PRIME_BITS, budget - SLACK - sum(dropped) - self.least * special)
-        if max(base, count * self.least) > room:
+        weights, dropped = self.weights, modulus_chain.dropped()
+        room = min(count * LARGEST_PRIME_BITS, budget - SLACK - sum(dropped) - self.least_prime_bits * special)
+        if max(base, count * self.least_prime_bits) > room:
             return
         if weights.switches and not (special or dropped):
             # Only a larger scale can hide the noise of these keys, so the inputs take all the bits that are left.
-            ladder = Ladder((ladder.resting[0] + (room - base) / (1 + (0 in self.squared)),), ladder.weights)
-            base = ladder.base(self.loads)
-        yield from self._switched([max(base / count, self.least)] * count, special, ladder, target, budget)
+            modulus_chain = Ladder(
+                (modulus_chain.resting[0] + (room - base) / (1 + (0 in self.squared_levels)),), modulus_chain.weights
+            )
+            base = modulus_chain.base(self.magnitude_bits)
+        yield from self._plan_key_switching(
+            [max(base / count, self.least_prime_bits)] * count, special, modulus_chain, target, budget
+        )
 
-    def _switched(
-        self, base: list[float], special: int, ladder: Ladder, target: float, budget: float
+    def _plan_key_switching(
+        self, base: list[float], special: int, modulus_chain: Ladder, target: float, budget: float
     ) -> Iterator[Plan]:
         """With base primes of the given sizes."""
-        weights, sizes = self.weights, base + ladder.dropped()
+        weights, sizes = self.weights, base + modulus_chain.dropped()
         most = min(budget - SLACK - sum(sizes), special * LARGEST_PRIME_BITS)
-        least, picked = self.least * special, special and self.target.library.picks_special
+        least, picked = self.least_prime_bits * special, special and self.target.library.picks_special
         if picked:
             least = math.ceil(max(sizes) + SLACK / 2) + PICKED_MARGIN
             most = math.floor(min(budget - SLACK - sum(sizes), MAX_PRIME_BITS))
             if least > most:
                 return
-        others = self._unswitched(ladder, special)
-        spare = max(target**weights.power - others**weights.power, 0) ** (1 / weights.power)
+        other_error = self._error_without_switching(modulus_chain, special)
+        spare = max(target**weights.power - other_error**weights.power, 0) ** (1 / weights.power)
         for rounds in (True, False) if len(sizes) == 1 and weights.switches and not special else (False,):
             switching = Switching(special, rounds)
-            widths, noisy = self._widths(ladder, sizes, switching, spare * 2**most)
+            widths, switch_error = self._choose_digit_widths(modulus_chain, sizes, switching, spare * 2**most)
             # The special primes are as large as it takes to hide key switching behind the other noise.
-            wanted = math.log2(max(noisy / _SWITCHING_SHARE / max(others, target / _COMFORT), 1))
-            size = min(max(math.ceil(wanted) if picked else wanted, least), most)
-            if self._sum(others, noisy / 2**size) > target:
+            wanted_bits = math.log2(max(switch_error / _SWITCHING_SHARE / max(other_error, target / _COMFORT), 1))
+            size = min(max(math.ceil(wanted_bits) if picked else wanted_bits, least), most)
+            if self._add_errors(other_error, switch_error / 2**size) > target:
                 size = most
-            moduli = Moduli(sizes, size, switching, partial(_width, widths), len(base))
-            error = self._sum(others, noisy / 2**size)
-            yield Plan(self.lowering.tally.price(self.target, moduli), ladder, moduli, error)
+            moduli = Moduli(sizes, size, switching, partial(_digit_width, widths), len(base))
+            error = self._add_errors(other_error, switch_error / 2**size)
+            yield Plan(self.lowering.tally.price(self.target, moduli), modulus_chain, moduli, error)
 
-    def _widths(
-        self, ladder: Ladder, sizes: list[float], switching: Switching, allowed: float
+    def _choose_digit_widths(
+        self, modulus_chain: Ladder, sizes: list[float], switching: Switching, allowed: float
     ) -> tuple[dict[Rung, int], float]:
         """The widest digits at each rung that keep to its share of the error. Errors are times the special primes."""
         base, power, switches = len(sizes) - self.lowering.top, self.weights.power, self.weights.switches
 
         def error(rung: Rung, width: int) -> float:
-            primes, scale = sizes[: base + rung.level], ladder.scale(rung)
+            primes, scale = sizes[: base + rung.level], modulus_chain.scale(rung)
             kinds = (rotation for rotation in (False, True) if (rung, rotation) in switches)
             terms = [(switches[rung, each], scale - noise.digits(primes, switching, width, each)) for each in kinds]
-            rounded = noise.rounded_away(switching, width) * self._total([(switches.get((rung, True), 0), scale)])
-            return self._sum(self._total(terms), rounded)
+            rounded = noise.rounded_away(switching, width) * self._total_error([(switches.get((rung, True), 0), scale)])
+            return self._add_errors(self._total_error(terms), rounded)
 
         library, skipped = self.target.library, switching.rounds  # a whole prime has no low digit to round
         options = {
@@ -185,29 +194,32 @@ class Planner:
             widths[rung] = next((width for width in options[rung] if error(rung, width) <= share), options[rung][-1])
             errors.append(error(rung, widths[rung]))
             left -= min(errors[-1] / allowed, 1) ** power if allowed else 1
-        return widths, self._sum(*errors)
+        return widths, self._add_errors(*errors)
 
-    def _unswitched(self, ladder: Ladder, special: int) -> float:
+    def _error_without_switching(self, modulus_chain: Ladder, special: int) -> float:
         weights = self.weights
-        terms = [(weight, ladder.scale(rung)) for rung, weight in weights.scales.items()]
-        terms += [(weight, ladder.gain(rung)) for rung, weight in weights.gains.items()]
-        terms += [(weight, ladder.scale(to) - ladder.scale(start)) for (to, start), weight in weights.ratios.items()]
-        terms += [(weight, ladder.scale(rung)) for rung, weight in weights.divisions.items() if special]
-        return self._total(terms)
+        terms = [(weight, modulus_chain.scale(rung)) for rung, weight in weights.scales.items()]
+        terms += [(weight, modulus_chain.gain(rung)) for rung, weight in weights.gains.items()]
+        terms += [
+            (weight, modulus_chain.scale(to) - modulus_chain.scale(start))
+            for (to, start), weight in weights.ratios.items()
+        ]
+        terms += [(weight, modulus_chain.scale(rung)) for rung, weight in weights.divisions.items() if special]
+        return self._total_error(terms)
 
-    def _total(self, terms: list[tuple[float, float]]) -> float:
+    def _total_error(self, terms: list[tuple[float, float]]) -> float:
         """Each term is a weight, and the bits of the scale that it is over."""
-        return self._sum(*(weight ** (1 / self.weights.power) * 2**-bits for weight, bits in terms))
+        return self._add_errors(*(weight ** (1 / self.weights.power) * 2**-bits for weight, bits in terms))
 
-    def _sum(self, *errors: float) -> float:
+    def _add_errors(self, *errors: float) -> float:
         return math.hypot(*errors) if self.weights.power == 2 else sum(errors)
 
 
-def preferred(plans: list[Plan], target: float) -> Plan | None:
-    bar = min((plan.price for plan in plans), default=0) * _COMFORT_PRICE
-    cheap = [plan for plan in plans if plan.price <= bar]
+def choose_preferred(plans: list[Plan], target: float) -> Plan | None:
+    ceiling = min((plan.price for plan in plans), default=0) * _COMFORT_PRICE
+    cheap = [plan for plan in plans if plan.price <= ceiling]
     return min(cheap, key=lambda plan: (max(plan.error, target / _COMFORT), plan.price), default=None)
 
 
-def _width(widths: dict[Rung, int], state: State) -> int:
+def _digit_width(widths: dict[Rung, int], state: State) -> int:
     return widths.get(rung_at(state), 0)

@@ -15,16 +15,16 @@ from slotwise.base.arrays import Array
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
+from slotwise.compiler.parameters.bootstrap_cuts import Placement
 from slotwise.compiler.parameters.ckks_bootstrapping import BootstrappingPlanner
-from slotwise.compiler.parameters.ckks_noise import error_bounds, loads, overflow
+from slotwise.compiler.parameters.ckks_noise import error_bounds, overflow, required_magnitudes
 from slotwise.compiler.parameters.ckks_plans import Plan, Planner
-from slotwise.compiler.parameters.ckks_sensitivity import rung_of, sensitivity
+from slotwise.compiler.parameters.ckks_sensitivity import measure_sensitivity, rung_of
 from slotwise.compiler.parameters.ckks_values import Trace
-from slotwise.compiler.parameters.cuts import Placement
 from slotwise.compiler.parameters.lowerings import Lowering
-from slotwise.compiler.parameters.place_bootstraps import Placements
+from slotwise.compiler.parameters.place_bootstraps import BootstrapPlacer
 from slotwise.compiler.parameters.requirements import RealRequirement
-from slotwise.compiler.parameters.retyping import adopt, is_factor, true_states
+from slotwise.compiler.parameters.retyping import apply_parameters, is_factor, true_states
 from slotwise.errors import CapacityError
 from slotwise.fhe.target import Target
 
@@ -39,59 +39,61 @@ _WORTH_MOVING = 0.92  # the cost of a placement over that of the one in hand, si
 _CAUTION = 2.0  # on the error, so that a second plan seldom needs another placement
 
 
-class Search:
+class PlanSearch:
     def __init__(self, lowering: Lowering, requirement: RealRequirement) -> None:
         self.requirement, self.tolerances = requirement, requirement.tolerances
         self.failure: DoesNotFit | None = None  # set if no parameters at all can hold the values. It then has no plan.
         self.erratic = False  # whether the error depends on the values themselves, and not only on their sizes
-        self._study(lowering)
+        self._analyze(lowering)
         self.restart(1.0)
 
-    def _study(self, lowering: Lowering) -> None:
+    def _analyze(self, lowering: Lowering) -> None:
         scenario, tolerances = self.requirement.make_scenario(lowering.function), self.tolerances
         self.lowering, self.trace = lowering, Trace(lowering.function, scenario)
         headroom = 1.0 if scenario.proven else HEADROOM
-        self.loads = {value: max(peak, 1) * headroom + tolerances.max() for value, peak in loads(self.trace).items()}
-        for own, factor in zip(self.trace.held, self.requirement.factors, strict=True):
+        self.magnitudes = {
+            value: max(peak, 1) * headroom + tolerances.max() for value, peak in required_magnitudes(self.trace).items()
+        }
+        for ciphertexts, factor in zip(self.trace.result_slots, self.requirement.factors, strict=True):
             # SEAL decodes only at a scale that is under the modulus, and a small factor raises it.
-            self.loads |= {value: max(self.loads[value], 1 / factor) for value, _ in own}
-        self.result_loads = [self.loads[value] for value in terminator(lowering.function.body.block).operands]
-        weights = sensitivity(self.trace, lowering.target, tolerances)
+            self.magnitudes |= {value: max(self.magnitudes[value], 1 / factor) for value, _ in ciphertexts}
+        self.result_magnitudes = [self.magnitudes[value] for value in terminator(lowering.function.body.block).operands]
+        weights = measure_sensitivity(self.trace, lowering.target, tolerances)
         sizes = (self.trace.peaks, weights.scales, weights.gains)
-        if not np.isfinite([*chain(*(each.values() for each in sizes), *weights.refreshes.values())]).all():
-            way_out = self.way_out("Use fewer products in a row or smaller values")
+        if not np.isfinite([*chain(*(each.values() for each in sizes), *weights.bootstraps.values())]).all():
+            way_out = self.phrase_way_out("Use fewer products in a row or smaller values")
             refusal = CapacityError("the program's values or their noise grow without bound", way_out)
             self.failure = DoesNotFit(Reason.LIMIT, refusal)
             return
-        self.planner = (BootstrappingPlanner if weights.refreshes else Planner)(lowering, self.loads, weights)
+        self.planner = (BootstrappingPlanner if weights.bootstraps else Planner)(lowering, self.magnitudes, weights)
 
     def restart(self, allowed: float) -> None:
         """Aims at so many times the tolerance."""
         self.allowed, self.attempts = allowed, 0
-        self.doubt = _WORST_TO_MEAN  # the model's error over a plan's
+        self.estimate_margin = _WORST_TO_MEAN  # the model's error over a plan's
         self.least_error = math.inf  # of the attempts, in tolerances
-        self.plan = None if self.failure else self._cheapest()
+        self.plan = None if self.failure else self._find_plan()
 
     @property
-    def aim(self) -> float:
-        return self.allowed / (MARGIN * self.doubt)
+    def error_goal(self) -> float:
+        return self.allowed / (MARGIN * self.estimate_margin)
 
     @property
     def price(self) -> float:
         return self.plan.price if self.plan else math.inf
 
-    def attempt(self) -> Array | None:
+    def try_plan(self) -> Array | None:
         """Adopts the plan and gives the bounds on the errors, or else plans again."""
         function, target, plan = self.lowering.function, self.lowering.target, self.plan
         assert plan
-        ladder, parameters = self.planner.realised(plan)
+        modulus_chain, parameters = self.planner.realize(plan)
         self.attempts += 1
-        if min(ladder.resting) < 1:
+        if min(modulus_chain.resting) < 1:
             # There are too few primes of the sizes wanted, and squaring has doubled the drift at each level.
-            self.planner.least += 1
+            self.planner.least_prime_bits += 1
             self._plan_again()
             return None
-        scales = ladder.exact(parameters.primes[plan.moduli.base :])
+        scales = modulus_chain.exact(parameters.primes[plan.moduli.base :])
         states = true_states(function, parameters, lambda value: scales[rung_of(value), is_factor(value)])
         rlwe.set_digit_bits(function, plan.moduli.width)
         for op, multiplier in plan.multipliers.items():
@@ -101,49 +103,51 @@ class Search:
             by_row = error_bounds(self.trace, parameters, target.library, states.__getitem__, at_peaks=False)
             self.erratic, bounds = bool((by_row > _ERRATIC * bounds).any()), np.maximum(bounds, by_row)
         error = float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max())
-        whole = parameters.secure and parameters.switching == plan.moduli.switching
-        holds = overflow(parameters, self.loads, states.__getitem__) <= 1
-        if whole and holds and error * MARGIN <= self.allowed:
-            adopt(function, parameters, states)
+        is_as_planned = parameters.secure and parameters.switching == plan.moduli.switching
+        holds = overflow(parameters, self.magnitudes, states.__getitem__) <= 1
+        if is_as_planned and holds and error * MARGIN <= self.allowed:
+            apply_parameters(function, parameters, states)
             return bounds
         # Where noise meets noise, a few more bits help far more than they would elsewhere.
-        self.doubt = 1.1 * max(min(error / max(plan.error, 1e-30), 2**10 * self.doubt), self.doubt)
+        self.estimate_margin = 1.1 * max(
+            min(error / max(plan.error, 1e-30), 2**10 * self.estimate_margin), self.estimate_margin
+        )
         self.least_error = min(self.least_error, error)
         self._plan_again()
         return None
 
-    def _cheapest(self) -> Plan | None:
-        return self.planner.cheapest(self.aim)
+    def _find_plan(self) -> Plan | None:
+        return self.planner.find_cheapest(self.error_goal)
 
     def _plan_again(self) -> None:
-        self.plan = self._cheapest() if self.attempts < _ATTEMPTS else None
+        self.plan = self._find_plan() if self.attempts < _ATTEMPTS else None
 
-    def way_out(self, advice: str) -> str:
+    def phrase_way_out(self, advice: str) -> str:
         samples = ", or pass samples: ranges proven from bounds alone are far wider than the true ones"
         return f"{advice}{samples if self.trace.scenario.proven else ''}."
 
 
-class BootstrappedSearch(Search):
+class BootstrappedPlanSearch(PlanSearch):
     """The precision needed decides how many levels fit between bootstraps, but is known only once they are placed."""
 
-    def __init__(self, placements: Placements, first: Placement, target: Target, requirement: RealRequirement) -> None:
-        self.placements, self.placement, self.target = placements, first, target
-        super().__init__(self._lowered(), requirement)
+    def __init__(self, placer: BootstrapPlacer, first: Placement, target: Target, requirement: RealRequirement) -> None:
+        self.placer, self.placement, self.target = placer, first, target
+        super().__init__(self._lower_placement(), requirement)
 
-    def _lowered(self) -> Lowering:
-        return Lowering.of(self.placements.applied(self.placement), self.target, "each")
+    def _lower_placement(self) -> Lowering:
+        return Lowering.of(self.placer.insert_bootstraps(self.placement), self.target, "each")
 
-    def _cheapest(self) -> Plan | None:
+    def _find_plan(self) -> Plan | None:
         for _ in range(_MOVES):
             assert isinstance(self.planner, BootstrappingPlanner)
-            plan = self.planner.cheapest(self.aim)
-            levels = self.planner.most_levels(self.aim / _CAUTION) or self.planner.most_levels(self.aim)
-            other = self.placements.cheapest(levels) if levels else None
+            plan = self.planner.find_cheapest(self.error_goal)
+            levels = self.planner.most_levels(self.error_goal / _CAUTION) or self.planner.most_levels(self.error_goal)
+            other = self.placer.find_cheapest(levels) if levels else None
             if not other or other is self.placement or (plan and other.cost > _WORTH_MOVING * self.placement.cost):
                 return plan
             self.placement = other
             del self.trace  # two would take twice the memory
-            self._study(self._lowered())
+            self._analyze(self._lower_placement())
             if self.failure:
                 return None
-        return self.planner.cheapest(self.aim)
+        return self.planner.find_cheapest(self.error_goal)

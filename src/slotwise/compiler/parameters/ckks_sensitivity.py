@@ -19,7 +19,7 @@ from slotwise.base.arrays import Array, peak, rotated
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import to_integers
-from slotwise.compiler.parameters.ckks_values import Trace, Values, periods
+from slotwise.compiler.parameters.ckks_values import ClearRun, Trace, split_periods
 from slotwise.fhe.approximant import POINTS
 from slotwise.fhe.bootstrapping import BEND, ROUNDINGS
 from slotwise.fhe.modulus_chain import Rung
@@ -40,7 +40,7 @@ def rung_at(state: State) -> Rung:
     return Rung(state.level, round(math.log2(math.log2(state.scale))))
 
 
-class Refresh(NamedTuple):
+class BootstrapWeights(NamedTuple):
     """The weights of one bootstrap."""
 
     noise: float  # for a deviation of 1
@@ -62,70 +62,72 @@ class Sensitivity:
     divisions: dict[Rung, float] = field(default_factory=lambda: defaultdict(float))  # only with special primes
     # Times the size of the digits, for rotations and for relinearisations.
     switches: dict[tuple[Rung, bool], float] = field(default_factory=lambda: defaultdict(float))
-    refreshes: dict[rlwe.BootstrapOp, Refresh] = field(default_factory=dict)
+    bootstraps: dict[rlwe.BootstrapOp, BootstrapWeights] = field(default_factory=dict)
 
-    def cover(self, other: Sensitivity) -> None:
+    def raise_to(self, other: Sensitivity) -> None:
         """Raises each weight to the other's, where that is larger."""
         for name, weights in vars(self).items():
             if isinstance(weights, dict):
                 weights.update({key: max(weights[key], weight) for key, weight in vars(other)[name].items()})
 
 
-def sensitivity(trace: Trace, target: Target, tolerances: Array) -> Sensitivity:
-    def walked(shares: dict[SSAValue, Array]) -> Sensitivity:
-        walk = _Outer(trace, target, float(tolerances.min()), Sensitivity(2 - trace.scenario.proven))
+def measure_sensitivity(trace: Trace, target: Target, tolerances: Array) -> Sensitivity:
+    def walk_back(shares: dict[SSAValue, Array]) -> Sensitivity:
+        walk = _CircuitWalk(trace, target, float(tolerances.min()), Sensitivity(2 - trace.scenario.proven))
         walk.shares = shares
         with np.errstate(all="ignore"):
             walk.run(tolerances)
-        return walk.found
+        return walk.sensitivity
 
-    found = walked({})
+    sensitivity = walk_back({})
     if trace.shares:
-        found.cover(walked(trace.shares))
-    return found
+        sensitivity.raise_to(walk_back(trace.shares))
+    return sensitivity
 
 
-class _Walk:
+class _AdjointWalk:
     """A ciphertext's adjoint is `[probe, slot]`: what its noise is multiplied by in a random sum of the results."""
 
     signs: Array
     coherence = 1.0  # how much more an error weighs if all slots share it, where the adjoint does not show that
 
-    def __init__(self, trace: Values, target: Target, tolerance: float, found: Sensitivity, probes: int) -> None:
-        self.trace, self.target, self.sizes = trace, target, SlotNoise(target.ring)
-        self.proven, self.found, self.probes = trace.scenario.proven, found, probes
-        self.tolerance, self.unit = tolerance, self.sizes.tail() / tolerance
-        halves = 0 if target.library.centred_digits else self.sizes.halves(trace.slots, target.library.generator)
-        self.digit = np.float32(np.linalg.norm(np.broadcast_arrays(1, halves), found.power, axis=0))
+    def __init__(
+        self, trace: ClearRun, target: Target, tolerance: float, sensitivity: Sensitivity, probes: int
+    ) -> None:
+        self.trace, self.target, self.slot_noise = trace, target, SlotNoise(target.ring)
+        self.proven, self.sensitivity, self.probes = trace.scenario.proven, sensitivity, probes
+        self.tolerance, self.per_tolerance = tolerance, self.slot_noise.tail() / tolerance
+        halves = 0 if target.library.centred_digits else self.slot_noise.halves(trace.slots, target.library.generator)
+        self.digit = np.float32(np.linalg.norm(np.broadcast_arrays(1, halves), sensitivity.power, axis=0))
         self.division = np.float32(1) if target.library.centred_division else self.digit
         self.adjoints: dict[SSAValue, Array] = {}
         self.shares: dict[SSAValue, Array] = {}  # as in `Trace`
-        self.least = tolerance  # the adjoint, in every slot, at which noise of size 1 uses up the tolerance
+        self.least_adjoint = tolerance  # the adjoint, in every slot, at which noise of size 1 uses up the tolerance
 
-    def back(self, ops: Sequence[rlwe.InPlaceOp]) -> None:
+    def propagate(self, ops: Sequence[rlwe.InPlaceOp]) -> None:
         for op in reversed(ops):
             if any(result in self.adjoints for result in op.results):
                 self._visit(op)
 
     def _visit(self, op: rlwe.InPlaceOp) -> None:
-        found, gains, rung = self.found, self.trace.gains, rung_of(op.results[0])
+        sensitivity, gains, rung = self.sensitivity, self.trace.gains, rung_of(op.results[0])
         if isinstance(op, rlwe.RotateOp):
             for result, shift in zip(op.results, to_integers(op.shifts), strict=True):
                 if result in self.adjoints:
-                    self._switch(op, self.adjoints.pop(result), [op.input], [shift])
+                    self._weigh_key_switch(op, self.adjoints.pop(result), [op.input], [shift])
             return
         adjoint, factors = self.adjoints.pop(op.results[0]), [1.0] * len(op.operands)
         match op:
             case rlwe.RotateSumOp():
-                return self._switch(op, adjoint, list(op.inputs), list(to_integers(op.shifts)))
+                return self._weigh_key_switch(op, adjoint, list(op.inputs), list(to_integers(op.shifts)))
             case rlwe.DotOp():
-                return self._dot(op, adjoint)
+                return self._weigh_dot(op, adjoint)
             case rlwe.MulOp():
-                for own, other in ((op.lhs, op.rhs), (op.rhs, op.lhs)):
+                for source, other in ((op.lhs, op.rhs), (op.rhs, op.lhs)):
                     # Noise also meets noise, so it must stay small even where the values are too small to carry it on.
-                    floor = self.least / max(_LARGEST_NOISE, float(gains[own].peak.max()) / 16)
+                    floor = self.least_adjoint / max(_LARGEST_NOISE, float(gains[source].peak.max()) / 16)
                     share = self.shares[other][: self.probes] if self.shares else 1
-                    self._pass(own, adjoint * gains[other].rows(self.probes) * share + floor * self.signs)
+                    self._accumulate(source, adjoint * gains[other].rows(self.probes) * share + floor * self.signs)
                 return None
             case rlwe.SubOp():
                 factors = [1, -1]
@@ -133,97 +135,123 @@ class _Walk:
                 factors = [op.amount.value.data]
             case rlwe.AddPlainOp() | rlwe.SubPlainOp():
                 width, factors = self.trace.weights[op.plaintexts].shape[-1], [1]
-                found.scales[rung] += self._weight(self._gathered(periods(adjoint, width)), self.sizes.encoding(width))
+                sensitivity.scales[rung] += self._weigh(
+                    self._sum_periods(split_periods(adjoint, width)), self.slot_noise.encoding(width)
+                )
             case rlwe.RelinearizeOp():
-                found.switches[rung, False] += self._weight(adjoint * self.digit, self.sizes.digit)
-                found.divisions[rung] += self._weight(adjoint * self.division, self.sizes.rounding)
+                sensitivity.switches[rung, False] += self._weigh(adjoint * self.digit, self.slot_noise.digit)
+                sensitivity.divisions[rung] += self._weigh(adjoint * self.division, self.slot_noise.rounding)
             case rlwe.RescaleOp():
-                found.scales[rung] += self._weight(adjoint, self.sizes.rounding)
+                sensitivity.scales[rung] += self._weigh(adjoint, self.slot_noise.rounding)
             case rlwe.UpscaleOp():
-                weight = self._weight(adjoint * gains[op.input].peak, 0.5 / self.sizes.tail())
-                found.ratios[rung, rung_of(op.input)] += weight
+                weight = self._weigh(adjoint * gains[op.input].peak, 0.5 / self.slot_noise.tail())
+                sensitivity.ratios[rung, rung_of(op.input)] += weight
             case rlwe.BootstrapOp():
-                self._refresh(op, adjoint)
+                self._weigh_bootstrap(op, adjoint)
         for operand, factor in zip(op.operands, factors, strict=False):
-            self._pass(operand, adjoint if factor == 1 else adjoint * float(abs(factor) if self.proven else factor))
+            self._accumulate(
+                operand, adjoint if factor == 1 else adjoint * float(abs(factor) if self.proven else factor)
+            )
 
-    def _switch(self, op: rlwe.InPlaceOp, adjoint: Array, inputs: list[SSAValue], shifts: list[int]) -> None:
-        rung, turned = rung_of(op.results[0]), [value for value, shift in zip(inputs, shifts, strict=True) if shift]
-        divisions = sum(state_of(value).extended for value in turned) + (not state_of(op.results[0]).extended)
-        self.found.switches[rung, True] += len(turned) * self._weight(adjoint * self.digit, self.sizes.digit)
-        self.found.divisions[rung] += divisions * self._weight(adjoint * self.division, self.sizes.rounding)
+    def _weigh_key_switch(self, op: rlwe.InPlaceOp, adjoint: Array, inputs: list[SSAValue], shifts: list[int]) -> None:
+        rung, rotated_inputs = (
+            rung_of(op.results[0]),
+            [value for value, shift in zip(inputs, shifts, strict=True) if shift],
+        )
+        divisions = sum(state_of(value).extended for value in rotated_inputs) + (not state_of(op.results[0]).extended)
+        self.sensitivity.switches[rung, True] += len(rotated_inputs) * self._weigh(
+            adjoint * self.digit, self.slot_noise.digit
+        )
+        self.sensitivity.divisions[rung] += divisions * self._weigh(adjoint * self.division, self.slot_noise.rounding)
         for value, shift in zip(inputs, shifts, strict=True):
-            self._pass(value, rotated(adjoint, -shift))
+            self._accumulate(value, rotated(adjoint, -shift))
 
-    def _dot(self, op: rlwe.DotOp, adjoint: Array) -> None:
+    def _weigh_dot(self, op: rlwe.DotOp, adjoint: Array) -> None:
         table = self.trace.weights[op.plaintexts]
-        split, size = periods(adjoint, width := table.shape[-1]), self.sizes.encoding(width)
+        by_period, size = split_periods(adjoint, width := table.shape[-1]), self.slot_noise.encoding(width)
         for row, value in zip(to_integers(op.rows), op.inputs, strict=True):
-            self._pass(value, (split * table[: self.probes, row, None]).reshape(adjoint.shape))
-            met = split * periods(self.trace.gains[value].rows(self.probes), width)
-            self.found.gains[rung_of(value)] += self._weight(self._gathered(met), size)
+            self._accumulate(value, (by_period * table[: self.probes, row, None]).reshape(adjoint.shape))
+            met = by_period * split_periods(self.trace.gains[value].rows(self.probes), width)
+            self.sensitivity.gains[rung_of(value)] += self._weigh(self._sum_periods(met), size)
 
-    def _refresh(self, op: rlwe.BootstrapOp, adjoint: Array) -> None:
+    def _weigh_bootstrap(self, op: rlwe.BootstrapOp, adjoint: Array) -> None:
         gain = self.trace.gains[op.input]
         for value in (op.input, op.result):
-            self.found.scales[rung_of(value)] += self._weight(adjoint, ROUNDINGS * self.sizes.rounding)
+            self.sensitivity.scales[rung_of(value)] += self._weigh(adjoint, ROUNDINGS * self.slot_noise.rounding)
         bent = adjoint * gain.rows(self.probes).astype(float) ** 3
-        bend = max(self._weight(each, BEND / self.sizes.tail()) for each in (bent, self._gathered(periods(bent, 1))))
-        self.found.refreshes[op] = Refresh(self._weight(adjoint, 1), bend * self.coherence, float(gain.peak.max()))
+        bend = max(
+            self._weigh(each, BEND / self.slot_noise.tail())
+            for each in (bent, self._sum_periods(split_periods(bent, 1)))
+        )
+        self.sensitivity.bootstraps[op] = BootstrapWeights(
+            self._weigh(adjoint, 1), bend * self.coherence, float(gain.peak.max())
+        )
 
-    def _pass(self, value: SSAValue, adjoint: Array) -> None:
+    def _accumulate(self, value: SSAValue, adjoint: Array) -> None:
         self.adjoints[value] = self.adjoints[value] + adjoint if value in self.adjoints else adjoint
 
-    def _gathered(self, adjoint: Array) -> Array:
+    def _sum_periods(self, adjoint: Array) -> Array:
         """From `[probe, period, place]`, that of an error which all periods share."""
         return np.asarray(adjoint.sum(axis=1))
 
-    def _weight(self, adjoint: Array, size: float) -> float:
-        return float(self._mass(adjoint) * np.float64(size * self.unit) ** self.found.power)
+    def _weigh(self, adjoint: Array, size: float) -> float:
+        return float(self._norm(adjoint) * np.float64(size * self.per_tolerance) ** self.sensitivity.power)
 
-    def _mass(self, adjoint: Array) -> float:
+    def _norm(self, adjoint: Array) -> float:
         total = adjoint.sum(dtype=float) if self.proven else np.square(adjoint, dtype=float).sum()
         return float(total / self.probes)
 
 
-class _Outer(_Walk):
-    def __init__(self, trace: Trace, target: Target, tolerance: float, found: Sensitivity) -> None:
-        super().__init__(trace, target, tolerance, found, 1 if trace.scenario.proven else _PROBES)
-        self.whole, self.least = trace, tolerance / trace.slots ** (1 / found.power)
+class _CircuitWalk(_AdjointWalk):
+    def __init__(self, trace: Trace, target: Target, tolerance: float, sensitivity: Sensitivity) -> None:
+        super().__init__(trace, target, tolerance, sensitivity, 1 if trace.scenario.proven else _PROBES)
+        self.circuit_trace, self.least_adjoint = trace, tolerance / trace.slots ** (1 / sensitivity.power)
 
     def run(self, tolerances: Array) -> None:
         random, shape = np.random.default_rng(0), (self.probes, self.trace.slots)
         self.signs = np.ones(shape, np.float32) if self.proven else random.choice(np.array([-1, 1], np.float32), shape)
-        for own, tolerance in zip(self.whole.held, tolerances, strict=True):
-            count = len(tolerances) * sum(len(places) for _, places in own)
-            for value, places in own:
+        for ciphertexts, tolerance in zip(self.circuit_trace.result_slots, tolerances, strict=True):
+            count = len(tolerances) * sum(len(places) for _, places in ciphertexts)
+            for value, places in ciphertexts:
                 seed = np.zeros(shape, np.float32)
                 seed[:, places] = 1 if self.proven else random.choice([-1, 1], (self.probes, len(places)))
-                self._pass(value, seed * np.float32(self.tolerance / tolerance / count ** (1 / self.found.power)))
-        self.back(self.whole.outline.ops)
-        fresh = math.hypot(self.sizes.fresh(self.target.public_key), self.sizes.encoding(self.target.ring.slots))
+                self._accumulate(
+                    value, seed * np.float32(self.tolerance / tolerance / count ** (1 / self.sensitivity.power))
+                )
+        self.propagate(self.circuit_trace.outline.ops)
+        fresh = math.hypot(
+            self.slot_noise.fresh(self.target.public_key), self.slot_noise.encoding(self.target.ring.slots)
+        )
         for argument, adjoint in self.adjoints.items():
-            self.found.scales[rung_of(argument)] += self._weight(adjoint, fresh)
+            self.sensitivity.scales[rung_of(argument)] += self._weigh(adjoint, fresh)
 
     def _visit(self, op: rlwe.InPlaceOp) -> None:
-        if not (inside := self.whole.insides.get(op)):
+        if not (polynomial_trace := self.circuit_trace.polynomial_traces.get(op)):
             return super()._visit(op)
-        adjoint, inner = self.adjoints.pop(op.results[0]), _Inner(inside, self.target, self.tolerance, self.found, 1)
-        inner.adjoints[inside.result] = inner.signs * np.float32(self._mass(adjoint) ** (1 / self.found.power))
-        inner.coherence += self._mass(self._gathered(periods(adjoint, 1))) / max(self._mass(adjoint), 1e-300)
-        inner.back(inside.unit.ops)
+        adjoint, inner = (
+            self.adjoints.pop(op.results[0]),
+            _PolynomialWalk(polynomial_trace, self.target, self.tolerance, self.sensitivity, 1),
+        )
+        inner.adjoints[polynomial_trace.result] = inner.signs * np.float32(
+            self._norm(adjoint) ** (1 / self.sensitivity.power)
+        )
+        inner.coherence += self._norm(self._sum_periods(split_periods(adjoint, 1))) / max(self._norm(adjoint), 1e-300)
+        inner.propagate(polynomial_trace.polynomial.ops)
         # Noise must not carry an argument far out of the polynomial's range, however little the result depends on it.
-        floor = self.least * inside.edge_slope / _FARTHEST_OUT
-        self._pass(inside.unit.opening.input, adjoint * self.whole.slopes[op][: self.probes] + floor * self.signs)
+        floor = self.least_adjoint * polynomial_trace.edge_slope / _FARTHEST_OUT
+        self._accumulate(
+            polynomial_trace.polynomial.opening.input,
+            adjoint * self.circuit_trace.slopes[op][: self.probes] + floor * self.signs,
+        )
 
 
-class _Inner(_Walk):
+class _PolynomialWalk(_AdjointWalk):
     """Within a polynomial, each op weighs as much as it does at the worst of the points."""
 
     signs = np.ones((1, POINTS), np.float32)
 
-    def _mass(self, adjoint: Array) -> float:
-        return float(np.float64(peak(adjoint)) ** self.found.power)
+    def _norm(self, adjoint: Array) -> float:
+        return float(np.float64(peak(adjoint)) ** self.sensitivity.power)
 
-    def _gathered(self, adjoint: Array) -> Array:
+    def _sum_periods(self, adjoint: Array) -> Array:
         return adjoint

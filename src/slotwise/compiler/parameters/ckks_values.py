@@ -16,8 +16,8 @@ from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface, longest_period
 from slotwise.compiler.ir.dialects.values import to_array, to_integers
 from slotwise.compiler.ir.evaluate.walk import walk
-from slotwise.compiler.parameters.ckks_units import Outline, Unit
-from slotwise.compiler.parameters.scenarios import Arithmetic, Scenario, Signed
+from slotwise.compiler.parameters.ckks_polynomials import CircuitOutline, Polynomial
+from slotwise.compiler.parameters.scenarios import Arithmetic, Scenario, SignedArithmetic
 from slotwise.fhe.approximant import POINTS
 from slotwise.fhe.packing import repeated
 
@@ -28,7 +28,7 @@ _TINY = 1e-60
 _MOST_AT_WORST = 4
 
 
-def periods(array: Array, width: int) -> Array:
+def split_periods(array: Array, width: int) -> Array:
     """Splits the last axis, so that it lines up with a row of a table."""
     return array.reshape(*array.shape[:-1], -1, width)
 
@@ -46,7 +46,7 @@ class Gain:
         return np.asarray((1 - 2 * np.unpackbits(self.signs[:count], axis=-1).view(np.int8)) * self.peak)
 
 
-class Values:
+class ClearRun:
     def __init__(self, scenario: Arithmetic, slots: int, weights: dict[SSAValue, Array]) -> None:
         self.scenario, self.slots = scenario, slots
         self.gains: dict[SSAValue, Gain] = {}  # of each factor of a product, and of what is bootstrapped
@@ -67,37 +67,39 @@ class Values:
             case rlwe.AddOp():
                 return [a + b]
             case rlwe.SubOp():
-                return [a + scenario.scaled(b, -1)]
+                return [a + scenario.scale(b, -1)]
             case rlwe.AddPlainOp() | rlwe.SubPlainOp():
-                term = scenario.scaled(b[:, 0], 1 if isinstance(op, rlwe.AddPlainOp) else -1)
+                term = scenario.scale(b[:, 0], 1 if isinstance(op, rlwe.AddPlainOp) else -1)
                 return [a + repeated(term, self.slots)]
             case rlwe.MulOp():
-                return [scenario.times(a, b)]
+                return [scenario.multiply(a, b)]
             case rlwe.MulIntegerOp() | rlwe.MulScaleOp():
-                return [scenario.scaled(a, float(op.amount.value.data))]
+                return [scenario.scale(a, float(op.amount.value.data))]
             case rlwe.DotOp():
-                total = periods(np.zeros(b.shape, np.result_type(b, float)), a.shape[-1])
+                total = split_periods(np.zeros(b.shape, np.result_type(b, float)), a.shape[-1])
                 for row, each in zip(to_integers(op.rows), operands[1:], strict=True):
-                    total += scenario.times(periods(each, a.shape[-1]), a[:, row, None])
+                    total += scenario.multiply(split_periods(each, a.shape[-1]), a[:, row, None])
                 return [total.reshape(b.shape)]
         return [a]
 
 
-class Inside(Values):
+class PolynomialTrace(ClearRun):
     """One polynomial, with one of its points in each slot. So what holds for all slots holds for any input."""
 
-    def __init__(self, unit: Unit, result: SSAValue, tables: Mapping[SSAValue, Array]) -> None:
-        assert unit.opening.points
-        self.unit, self.result, self.points = unit, result, to_array(unit.opening.points)
-        own = {value: tables[value][0] for op in unit.ops for value in op.sources if value in tables}
+    def __init__(self, polynomial: Polynomial, result: SSAValue, tables: Mapping[SSAValue, Array]) -> None:
+        assert polynomial.opening.points
+        self.polynomial, self.result, self.points = polynomial, result, to_array(polynomial.opening.points)
+        used_tables = {value: tables[value][0] for op in polynomial.ops for value in op.sources if value in tables}
         # A wide table is a constant term, and zero in the slots that are not in use.
-        self.used = next((table[0] != 0 for table in own.values() if table.shape[-1] > 1), np.ones(1, bool))
-        scalars = {value: table[None, :, [np.abs(table[0]).argmax()]] for value, table in own.items()}
-        super().__init__(Signed(), POINTS, {value: table.astype(np.float32) for value, table in scalars.items()})
+        self.used = next((table[0] != 0 for table in used_tables.values() if table.shape[-1] > 1), np.ones(1, bool))
+        scalars = {value: table[None, :, [np.abs(table[0]).argmax()]] for value, table in used_tables.items()}
+        super().__init__(
+            SignedArithmetic(), POINTS, {value: table.astype(np.float32) for value, table in scalars.items()}
+        )
         # A tiny imaginary part carries the derivative along, with no cancellation.
-        start = {unit.opening.result: np.resize(self.points, (1, POINTS)) + _TINY * 1j}
+        start = {polynomial.opening.result: np.resize(self.points, (1, POINTS)) + _TINY * 1j}
         self.edge_slope = 1.0  # the steepest of any factor at the ends of the range, over its size
-        values = walk(unit.ops, start | scalars, self._step, [result])[0][0, : len(self.points)]
+        values = walk(polynomial.ops, start | scalars, self._step, [result])[0][0, : len(self.points)]
         self.values, self.slopes = values.real, values.imag / _TINY
 
     def _step(self, op: Operation, operands: list[Array]) -> list[Array]:
@@ -107,9 +109,9 @@ class Inside(Values):
         return super()._step(op, operands)
 
 
-class Trace(Values):
+class Trace(ClearRun):
     def __init__(self, function: FuncOp, scenario: Scenario) -> None:
-        self.function, self.outline, interface = function, Outline(function), Interface.of(function)
+        self.function, self.outline, interface = function, CircuitOutline(function), Interface.of(function)
         # One period stands for a large ring.
         super().__init__(scenario, min(interface.slots, max(_FEWEST_SLOTS, longest_period(function))), {})
         self.peaks: dict[SSAValue, float] = {}  # of all that is encoded or decoded
@@ -122,29 +124,34 @@ class Trace(Values):
                 values[op.result] = scenario.tables[number]
                 self.weights[op.result] = scenario.gain(scenario.tables[number])
             self.peaks = {value: float(scenario.magnitudes(array).max()) for value, array in values.items()}
-            self.insides = {op: Inside(unit, op.operands[0], values) for op, unit in self.outline.units.items()}
+            self.polynomial_traces = {
+                op: PolynomialTrace(polynomial, op.operands[0], values)
+                for op, polynomial in self.outline.polynomials.items()
+            }
             outputs = walk(self.outline.ops, values, self._step, results, self.outline.sources)
             sizes = {value: scenario.magnitudes(each).max(axis=0) for value, each in zip(results, outputs, strict=True)}
         self.peaks |= {value: float(each.max()) for value, each in sizes.items()}
         # For each result: its ciphertexts with the slots that hold it, and its largest magnitude.
-        self.held = [
-            [(value, np.flatnonzero(index >= 0)) for value, index in zip(own, packing.index, strict=True)]
-            for packing, own in zip(interface.results, interface.by_result(results), strict=True)
+        self.result_slots = [
+            [(value, np.flatnonzero(index >= 0)) for value, index in zip(ciphertexts, packing.index, strict=True)]
+            for packing, ciphertexts in zip(interface.results, interface.by_result(results), strict=True)
         ]
-        self.results = np.array([max(sizes[value][places].max() for value, places in own) for own in self.held])
+        self.results = np.array(
+            [max(sizes[value][places].max() for value, places in ciphertexts) for ciphertexts in self.result_slots]
+        )
 
     def _step(self, op: Operation, operands: list[Array]) -> list[Array]:
-        if not (inside := self.insides.get(op)):
+        if not (polynomial_trace := self.polynomial_traces.get(op)):
             results = super()._step(op, operands)
-            if isinstance(op, rlwe.MulOp) and self.outline.products > _MOST_AT_WORST and not self.scenario.proven:
+            if isinstance(op, rlwe.MulOp) and self.outline.product_depth > _MOST_AT_WORST and not self.scenario.proven:
                 for value, array in zip(op.sources, operands, strict=True):
                     self.shares[value] = np.nan_to_num(np.abs(array) / self.gains[value].peak).astype(np.float16)
             return results
-        used, steepest = repeated(inside.used, self.slots), np.float32(peak(inside.slopes))
+        used, steepest = repeated(polynomial_trace.used, self.slots), np.float32(peak(polynomial_trace.slopes))
         if self.scenario.proven:
-            low, high = inside.values.min(), inside.values.max()
+            low, high = polynomial_trace.values.min(), polynomial_trace.values.max()
             self.slopes[op] = np.full((1, 1), steepest)
             return [np.outer([high + low, high - low], used) / 2]
-        slopes = np.interp(operands[0], inside.points, inside.slopes).astype(np.float32)
-        self.slopes[op] = np.copysign(steepest, slopes) if self.outline.longest <= _MOST_AT_WORST else slopes
-        return [np.interp(operands[0], inside.points, inside.values) * used]
+        slopes = np.interp(operands[0], polynomial_trace.points, polynomial_trace.slopes).astype(np.float32)
+        self.slopes[op] = np.copysign(steepest, slopes) if self.outline.polynomial_depth <= _MOST_AT_WORST else slopes
+        return [np.interp(operands[0], polynomial_trace.points, polynomial_trace.values) * used]

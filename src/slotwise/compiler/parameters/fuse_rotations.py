@@ -42,12 +42,12 @@ def fuse_rotations(function: FuncOp, ring_degree: int) -> None:
     count = Interface.of(function).slots
     for op in rlwe.encrypted_ops(function):
         if _is_sum(op) and not _is_inner(op):
-            _fuse(op)
+            _fuse_sum(op)
     for op in rlwe.encrypted_ops(function):
         level = state_of(op.results[0]).level
         small = ring_degree * (level + 1) * (level + 2) <= _LARGEST_SPARE_KEY
         if small and is_fold(op) and is_fold(inner := op.sources[0].owner):
-            _merge(inner, op, count)
+            _merge_folds(inner, op, count)
 
 
 def _is_sum(op: Operation | None) -> bool:
@@ -58,7 +58,7 @@ def _is_inner(op: Operation) -> bool:
     return _is_sum(op) and _is_sum(op.results[0].get_user_of_unique_use())
 
 
-def _fuse(root: Operation) -> None:
+def _fuse_sum(root: Operation) -> None:
     leaves, sums, stack = list[SSAValue](), [root], list(root.operands)
     while stack:
         if isinstance(op := (value := stack.pop()).owner, Operation) and _is_inner(op):
@@ -67,9 +67,9 @@ def _fuse(root: Operation) -> None:
         else:
             leaves.append(value)
     # Rotations that are hoisted together stay together.
-    own = {leaf for leaf in leaves if leaf.has_one_use()}
+    used_once = {leaf for leaf in leaves if leaf.has_one_use()}
     owners = dict.fromkeys(leaf.owner for leaf in leaves)
-    rotations = [op for op in owners if isinstance(op, rlwe.RotateOp) and own.issuperset(op.outputs)]
+    rotations = [op for op in owners if isinstance(op, rlwe.RotateOp) and used_once.issuperset(op.outputs)]
     if not rotations or len(leaves) > _MOST_TERMS:
         return
     terms: dict[SSAValue, Term] = {
@@ -77,7 +77,7 @@ def _fuse(root: Operation) -> None:
         for op in rotations
         for output, shift in zip(op.outputs, to_integers(op.shifts), strict=True)
     }
-    _replace(root, [terms.get(leaf, (leaf, 0)) for leaf in reversed(leaves)], rotations[0])
+    _replace_with_rotate_sum(root, [terms.get(leaf, (leaf, 0)) for leaf in reversed(leaves)], rotations[0])
     for op in (*sums[1:], *rotations):
         Rewriter.erase_op(op)
 
@@ -87,16 +87,18 @@ def is_fold(op: object) -> TypeGuard[rlwe.RotateSumOp]:
     return isinstance(op, rlwe.RotateSumOp) and not op.into and len(set(op.inputs)) == 1
 
 
-def _merge(inner: Operation, outer: Operation, count: int) -> None:
+def _merge_folds(inner: Operation, outer: Operation, count: int) -> None:
     first, second = (to_integers(op.properties["shifts"]) for op in (inner, outer))
     alone = all(use.operation is outer for use in inner.results[0].uses)
     if alone and len(first) > 1 and len(first) * len(second) <= _RADIX:
         cycle = count // slots.rows_of(outer)
-        _replace(outer, [(inner.operands[0], composed(a, b, cycle)) for a in first for b in second], outer)
+        _replace_with_rotate_sum(
+            outer, [(inner.operands[0], composed(a, b, cycle)) for a in first for b in second], outer
+        )
         Rewriter.erase_op(inner)
 
 
-def _replace(op: Operation, terms: list[Term], like: Operation) -> None:
+def _replace_with_rotate_sum(op: Operation, terms: list[Term], like: Operation) -> None:
     inputs, shifts = zip(*terms, strict=True)
     fused = rlwe.RotateSumOp.of(inputs, [state_of(op.results[0])], {"shifts": integer_array(shifts)}, like.location)
     fused.attributes |= like.attributes

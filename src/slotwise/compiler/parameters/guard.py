@@ -13,7 +13,7 @@ from slotwise.compiler.analysis.ranges import Arguments, value_sizes
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
-from slotwise.compiler.parameters.ckks_noise import error_bounds, loads, overflow
+from slotwise.compiler.parameters.ckks_noise import error_bounds, overflow, required_magnitudes
 from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
 from slotwise.compiler.parameters.ckks_values import Trace
 from slotwise.compiler.parameters.scenarios import Sampled
@@ -45,7 +45,7 @@ class Guard:
         # A result is rounded to a power of two, which its dtype holds exactly unless that is the coarser.
         share, casts = ROUNDING_SHARE * self.tolerances, trace.results * self.roundings
         errors = error_bounds(trace, parameters, self.library) + share + np.where(casts > share, casts, 0)
-        if not ((errors <= self.tolerances).all() and overflow(parameters, loads(trace)) <= _FULLEST):
+        if not ((errors <= self.tolerances).all() and overflow(parameters, required_magnitudes(trace)) <= _FULLEST):
             with np.errstate(all="ignore"):
                 worst = int(np.argmax(np.nan_to_num(sizes / self.limits)))
             raise InputError(

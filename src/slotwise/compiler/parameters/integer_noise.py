@@ -39,7 +39,7 @@ def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities
 
     Without `switches`, it is what the best of key switches would leave.
     """
-    model = _Model(parameters, library, len(parameters.primes) - 1 - top_level(function), switches)
+    model = _NoiseModel(parameters, library, len(parameters.primes) - 1 - top_level(function), switches)
     n, results = parameters.ring_degree, terminator(function.body.block).operands
     values: dict[SSAValue, Array] = dict.fromkeys(rlwe.encrypted_arguments(function), model.fresh)
     values |= {op.result: model.factor if op.factor else model.message for op in rlwe.encode_ops(function)}
@@ -54,15 +54,15 @@ def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities
     return min(budgets)
 
 
-def _plus(*norms: Array) -> Array:
+def _add_norms(*norms: Array) -> Array:
     return np.asarray(np.logaddexp2(*norms) if len(norms) == 2 else np.logaddexp2.reduce(norms))
 
 
-def _times(a: Array, b: Array) -> Array:
+def _multiply_norms(a: Array, b: Array) -> Array:
     return np.asarray(np.minimum(a[_DOUBLED] + b[_DOUBLED], np.minimum(a + b[-1], b + a[-1])))
 
 
-class _Model:
+class _NoiseModel:
     def __init__(self, parameters: Parameters, library: Capabilities, base: int, switches: bool) -> None:
         self.parameters, self.library, self.base, self.switches = parameters, library, base, switches
         n, t = parameters.ring_degree, math.log2(parameters.plain_modulus)
@@ -71,44 +71,46 @@ class _Model:
         # A uniform residue over its modulus, times a Gaussian polynomial of unit size.
         self.residue_times_gaussian = _PRODUCT + math.log2(noise.uniform(n))
         if not library.centred_digits:
-            self.residue_times_gaussian = _plus(self.residue_times_gaussian, _GAUSSIAN + halves)
+            self.residue_times_gaussian = _add_norms(self.residue_times_gaussian, _GAUSSIAN + halves)
         self.factor = t + _GAUSSIAN + math.log2(noise.uniform(n))
-        self.message = _plus(self.factor, t + halves)
+        self.message = _add_norms(self.factor, t + halves)
         self.rounding = t + self.residue_times_gaussian + math.log2(1 + noise.secret(n))
-        self.fresh = _plus(self.message, t + _GAUSSIAN + math.log2(noise.error(n)))
+        self.fresh = _add_norms(self.message, t + _GAUSSIAN + math.log2(noise.error(n)))
         if parameters.public_key:
-            self.fresh = _plus(self.fresh, self.rounding)
+            self.fresh = _add_norms(self.fresh, self.rounding)
 
     def level(self, value: SSAValue) -> int:
         return state_of(value).level + self.base
 
     def step(self, op: Operation, norms: list[Array]) -> list[Array]:
         assert isinstance(op, rlwe.InPlaceOp)
-        return [self._norms(op, norms)] * len(op.results)
+        return [self._result_norms(op, norms)] * len(op.results)
 
-    def _norms(self, op: rlwe.InPlaceOp, norms: list[Array]) -> Array:
+    def _result_norms(self, op: rlwe.InPlaceOp, norms: list[Array]) -> Array:
         parameters = self.parameters
         match op:
             case rlwe.DotOp():
-                return _times(norms[0], _plus(*norms[1:]))
+                return _multiply_norms(norms[0], _add_norms(*norms[1:]))
             case rlwe.MulIntegerOp():
                 return norms[0] + math.log2(max(1, abs(parameters.centred(op.amount.value.data))))
             case rlwe.MulOp():
-                return _times(*norms) if parameters.scheme == "bgv" else self._bfv_product(norms)
+                return _multiply_norms(*norms) if parameters.scheme == "bgv" else self._bfv_product(norms)
             case rlwe.DownscaleOp():
                 return norms[0] - math.log2(op.divisor)
             case rlwe.RescaleOp():
-                return _plus(norms[0] - math.log2(parameters.primes[self.level(op.input)]), self.rounding)
+                return _add_norms(norms[0] - math.log2(parameters.primes[self.level(op.input)]), self.rounding)
             case rlwe.RelinearizeOp():
-                return _plus(*norms, *self._switched(op, [0], 1))
+                return _add_norms(*norms, *self._key_switch_noise(op, [0], 1))
             case rlwe.RotateOp():
-                return _plus(*norms, *self._switched(op, [1], 1))
+                return _add_norms(*norms, *self._key_switch_noise(op, [1], 1))
             case rlwe.RotateSumOp():
                 divisions = 1 + sum(state_of(value).extended for value in op.inputs)
-                return _plus(*norms, *self._switched(op, [*filter(None, to_integers(op.shifts))] or [1], divisions))
-        return _plus(*norms)
+                return _add_norms(
+                    *norms, *self._key_switch_noise(op, [*filter(None, to_integers(op.shifts))] or [1], divisions)
+                )
+        return _add_norms(*norms)
 
-    def _switched(self, op: rlwe.InPlaceOp, keys: list[int], divisions: int) -> list[Array]:
+    def _key_switch_noise(self, op: rlwe.InPlaceOp, keys: list[int], divisions: int) -> list[Array]:
         """Only different keys add independent noise, since ciphertexts that differ by a plaintext share digits."""
         if not self.switches:
             return []
@@ -117,8 +119,8 @@ class _Model:
         shared = rotation * len(keys) * noise.rounded_away(parameters.switching, width)
         together = math.hypot(shared, *(digits * uses for uses in Counter(keys).values()))
         size = together * parameters.plain_modulus * noise.error(parameters.ring_degree)
-        divided = [self.rounding + math.log2(divisions)] if parameters.special_primes else []
-        return [self.residue_times_gaussian + math.log2(size), *divided]
+        mod_down_noise = [self.rounding + math.log2(divisions)] if parameters.special_primes else []
+        return [self.residue_times_gaussian + math.log2(size), *mod_down_noise]
 
     def _bfv_product(self, norms: list[Array]) -> Array:
         """Each operand's noise meets the other's overflow past Q, which is as large as rounding noise.
@@ -129,7 +131,7 @@ class _Model:
         secret = _GAUSSIAN + math.log2(len(parameters.primes) * noise.secret(parameters.ring_degree))
         if self.library.bfv_product_switches:
             norms = [*norms, self.rounding + math.log2(len(parameters.primes))]
-        product = _times(_plus(*norms, secret), self.rounding)
+        product = _multiply_norms(_add_norms(*norms, secret), self.rounding)
         if self.library.bfv_product_is_scaled:
             product = product + math.log2(abs(parameters.centred(math.prod(parameters.primes))))
         return product

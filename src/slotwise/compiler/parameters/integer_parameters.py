@@ -17,7 +17,7 @@ from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.parameters.integer_noise import noise_budget
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.requirements import IntegerRequirement, Parameterized
-from slotwise.compiler.parameters.retyping import adopt, true_states
+from slotwise.compiler.parameters.retyping import apply_parameters, true_states
 from slotwise.compiler.parameters.schedule import Rescaling, depth
 from slotwise.compiler.parameters.tally import Moduli
 from slotwise.errors import CapacityError
@@ -26,7 +26,7 @@ from slotwise.fhe.primes import PICKED_MARGIN, picked_special, primes_above, pri
 from slotwise.fhe.target import Target
 
 
-def plain_modulus(largest: float, ring_degree: int) -> int | DoesNotFit:
+def choose_plain_modulus(largest: float, ring_degree: int) -> int | DoesNotFit:
     """The least modulus with slots that holds results up to `largest` either way. The other primes must exceed it."""
     most = 2.0 ** (MAX_PRIME_BITS - 3)
     if modulus := largest < most and next(primes_above(2 * math.ceil(largest) + 1, 2 * ring_degree), 0):
@@ -38,9 +38,11 @@ def plain_modulus(largest: float, ring_degree: int) -> int | DoesNotFit:
     return DoesNotFit(Reason.LIMIT, refusal)
 
 
-def manage_integers(packed: FuncOp, target: Target, requirement: IntegerRequirement) -> Parameterized | DoesNotFit:
+def choose_integer_parameters(
+    packed: FuncOp, target: Target, requirement: IntegerRequirement
+) -> Parameterized | DoesNotFit:
     """Returns a new `rlwe` function with the cheapest BGV or BFV parameters that decrypt correctly."""
-    t, products = plain_modulus(requirement.largest, target.ring.degree), depth(packed)
+    t, products = choose_plain_modulus(requirement.largest, target.ring.degree), depth(packed)
     if isinstance(t, DoesNotFit):
         return t
     if target.scheme == "bfv" and t.bit_length() > target.library.bfv_plain_bits:
@@ -50,16 +52,16 @@ def manage_integers(packed: FuncOp, target: Target, requirement: IntegerRequirem
         )
         return DoesNotFit(Reason.LIMIT, refusal)
     # A few products may fit without rescaling. That also needs primes that are 1 modulo t, and a large t leaves none.
-    ways: tuple[Rescaling, ...] = ("each", "never") if target.scheme == "bgv" and products > 1 else ("never",)
+    rescalings: tuple[Rescaling, ...] = ("each", "never") if target.scheme == "bgv" and products > 1 else ("never",)
     best: tuple[float, FuncOp, Parameters] | None = None
-    for rescale in ways:
+    for rescale in rescalings:
         lowering = Lowering.of(packed, target, rescale)
-        found = _cheapest(lowering, t, best[0] if best else math.inf)
+        found = _find_cheapest(lowering, t, best[0] if best else math.inf)
         if found and not (best and best[0] <= found[0]):
             best = found[0], lowering.function, found[1]
     if best:
         _, function, parameters = best
-        adopt(function, parameters, true_states(function, parameters, lambda value: state_of(value).scale))
+        apply_parameters(function, parameters, true_states(function, parameters, lambda value: state_of(value).scale))
         return Parameterized(function)
     other = ', or try scheme="bfv"' if target.scheme == "bgv" and t.bit_length() > 32 else ""
     refusal = CapacityError(
@@ -70,11 +72,11 @@ def manage_integers(packed: FuncOp, target: Target, requirement: IntegerRequirem
     return DoesNotFit(Reason.MODULUS, refusal)
 
 
-def _cheapest(lowering: Lowering, t: int, bar: float) -> tuple[float, Parameters] | None:
-    """The price and the parameters, unless none can be cheaper than `bar`. The function gets their digits."""
+def _find_cheapest(lowering: Lowering, t: int, ceiling: float) -> tuple[float, Parameters] | None:
+    """The price and the parameters, unless none can be cheaper than `ceiling`. The function gets their digits."""
     target, least_bits = lowering.target, t.bit_length() + 1
 
-    def sizes(base: int, special: int) -> range:
+    def prime_sizes(base: int, special: int) -> range:
         count = lowering.top + base
         if special and target.library.picks_special:
             special_bits = min(MAX_PRIME_BITS, (target.budget + count * PICKED_MARGIN) // (count + 1))
@@ -82,44 +84,50 @@ def _cheapest(lowering: Lowering, t: int, bar: float) -> tuple[float, Parameters
         # A modulus of one prime may be larger than its special prime, which takes what is left.
         return range(least_bits, min(MAX_PRIME_BITS, target.budget // (count + special * (count > 1))) + 1)
 
-    def fitting(bits: int, base: int, way: _Way, switches: bool = True) -> Parameters | None:
-        parameters = _with_primes(target, t, bits, base, lowering.top, way.switching)
-        rlwe.set_digit_bits(lowering.function, lambda state: way.width(bits))
+    def try_primes(bits: int, base: int, decomposition: _Decomposition, switches: bool = True) -> Parameters | None:
+        parameters = _pick_primes(target, t, bits, base, lowering.top, decomposition.switching)
+        rlwe.set_digit_bits(lowering.function, lambda state: decomposition.width(bits))
         fits = parameters and noise_budget(lowering.function, parameters, target.library, switches) > 0
         return parameters if fits else None
 
     for base in range(1, target.budget // least_bits - lowering.top + 1):
-        if (every := sizes(base, 0)) and fitting(every[-1], base, _Way(Switching(0)), switches=False):
+        if (bit_range := prime_sizes(base, 0)) and try_primes(
+            bit_range[-1], base, _Decomposition(Switching(0)), switches=False
+        ):
             break
-        whole_budget = every and every[-1] < MAX_PRIME_BITS and not lowering.top
-        if whole_budget or lowering.shapes([base])[0].price >= bar:
+        whole_budget = bit_range and bit_range[-1] < MAX_PRIME_BITS and not lowering.top
+        if whole_budget or lowering.list_shapes([base])[0].price >= ceiling:
             return None
     else:
         return None
 
-    def price(bits: int, base: int, way: _Way) -> float:
-        primes, special = [bits] * (lowering.top + base), bits * way.switching.special
-        return lowering.tally.price(target, Moduli(primes, special, way.switching, lambda state: way.width(bits), base))
+    def price(bits: int, base: int, decomposition: _Decomposition) -> float:
+        primes, special = [bits] * (lowering.top + base), bits * decomposition.switching.special
+        return lowering.tally.price(
+            target, Moduli(primes, special, decomposition.switching, lambda state: decomposition.width(bits), base)
+        )
 
     options = [
-        (every, count, way)
-        for least, count, special in lowering.shapes(range(base, base + 3))
-        if least < bar and (every := sizes(count, special))
-        for way in _ways(lowering, count, special)
+        (bit_range, count, decomposition)
+        for least, count, special in lowering.list_shapes(range(base, base + 3))
+        if least < ceiling and (bit_range := prime_sizes(count, special))
+        for decomposition in _list_decompositions(lowering, count, special)
     ]
-    for every, count, way in sorted(options, key=lambda option: price(option[0][-1], *option[1:])):
-        fits = partial(fitting, base=count, way=way)
+    for bit_range, count, decomposition in sorted(options, key=lambda option: price(option[0][-1], *option[1:])):
+        fits = partial(try_primes, base=count, decomposition=decomposition)
         # The largest primes may leave the special one too little, so primes of one size are tried first.
-        even = target.budget // (lowering.top + count + way.switching.special)
-        if largest := next((bits for bits in sorted({min(even, every[-1]), every[-1]}) if fits(bits)), 0):
-            bits = every.start + bisect_left(range(every.start, largest), True, key=lambda bits: bool(fits(bits)))
+        even = target.budget // (lowering.top + count + decomposition.switching.special)
+        if largest := next((bits for bits in sorted({min(even, bit_range[-1]), bit_range[-1]}) if fits(bits)), 0):
+            bits = bit_range.start + bisect_left(
+                range(bit_range.start, largest), True, key=lambda bits: bool(fits(bits))
+            )
             parameters = fits(bits)
             assert parameters
-            return price(bits, count, way), parameters
+            return price(bits, count, decomposition), parameters
     return None
 
 
-class _Way(NamedTuple):
+class _Decomposition(NamedTuple):
     """A way to switch keys, for primes of any one size."""
 
     switching: Switching
@@ -129,27 +137,29 @@ class _Way(NamedTuple):
         return -(-bits // self.parts) if self.parts > 1 else 0
 
 
-def _ways(lowering: Lowering, base: int, special: int) -> list[_Way]:
+def _list_decompositions(lowering: Lowering, base: int, special: int) -> list[_Decomposition]:
     """A special prime is about as large as the others, so it hides whole ones."""
     splits = lowering.tally.shifts and not special
     counts = range(1, 1 + (len(lowering.target.library.widths([MAX_PRIME_BITS], special)) if splits else 1))
-    ways = [_Way(Switching(special), parts) for parts in counts]
-    return ways + [_Way(Switching(0, rounds=True), parts) for parts in counts[1:] if lowering.top + base == 1]
+    rescalings = [_Decomposition(Switching(special), parts) for parts in counts]
+    return rescalings + [
+        _Decomposition(Switching(0, rounds=True), parts) for parts in counts[1:] if lowering.top + base == 1
+    ]
 
 
-def _with_primes(target: Target, t: int, bits: int, kept: int, dropped: int, switching: Switching) -> Parameters | None:
+def _pick_primes(target: Target, t: int, bits: int, kept: int, dropped: int, switching: Switching) -> Parameters | None:
     """Primes that are 1 modulo t leave the message as it is when they are divided out."""
     order, (special, rounds) = 2 * target.ring.degree, switching
     wanted = kept if target.scheme == "bfv" and target.library.bfv_product_is_scaled else dropped
     neutral = list(islice(primes_below(bits, order * t), wanted))
 
-    def largest(bits: int, count: int, taken: Sequence[int]) -> list[int]:
+    def largest_primes(bits: int, count: int, taken: Sequence[int]) -> list[int]:
         return list(islice((prime for prime in primes_below(bits, order) if prime > t and prime not in taken), count))
 
     room = (target.budget - bits * (kept + dropped)) // max(special, 1)
     picked = special and target.library.picks_special
-    specials = () if picked else (*largest(max(min(bits, room), 1), special, neutral),)
-    primes = (*largest(bits, kept + dropped - len(neutral), [*neutral, *specials]), *neutral)
+    specials = () if picked else (*largest_primes(max(min(bits, room), 1), special, neutral),)
+    primes = (*largest_primes(bits, kept + dropped - len(neutral), [*neutral, *specials]), *neutral)
     if picked and primes:
         specials = (*filter(None, [picked_special(target.scheme, target.ring.degree, t, primes, room)]),)
     if len(neutral) < dropped or len(primes) < kept + dropped or len(specials) < special:

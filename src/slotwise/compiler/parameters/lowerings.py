@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp
 
 from slotwise.compiler.ir.dialects.interface import longest_period
-from slotwise.compiler.parameters.divide_sums import divide_sums
+from slotwise.compiler.parameters.downscale_sums import downscale_sums
 from slotwise.compiler.parameters.fuse_rotations import fuse_rotations
 from slotwise.compiler.parameters.retyping import top_level
 from slotwise.compiler.parameters.schedule import Rescaling
@@ -20,7 +20,7 @@ from slotwise.fhe.parameters import Switching
 from slotwise.fhe.target import Target
 
 
-class Shape(NamedTuple):
+class ModulusShape(NamedTuple):
     price: float  # with whole primes for digits, which is the least
     base: int  # the primes that are never dropped
     special: int
@@ -37,11 +37,13 @@ class Lowering:
     def of(packed: FuncOp, target: Target, rescale: Rescaling, baby_steps: bool = True) -> Lowering:
         library = target.library
         lazy = not (target.scheme == "bfv" and library.bfv_product_switches)
-        function = ToRlwe(target.scheme, rescale, library.hoists, baby_steps, library.extends, lazy).lowered(packed)
+        function = ToRlwe(target.scheme, rescale, library.hoists, baby_steps, library.extends, lazy).lower_function(
+            packed
+        )
         if library.extends:
             fuse_rotations(function, target.ring.degree)
         if library.scales_integers and target.scheme != "ckks":
-            divide_sums(function)
+            downscale_sums(function)
         return Lowering(function, target)
 
     @cached_property
@@ -58,13 +60,13 @@ class Lowering:
 
     @cached_property
     def least_price(self) -> float:
-        return self.shapes([1])[0].price
+        return self.list_shapes([1])[0].price
 
-    def shapes(self, bases: Iterable[int]) -> list[Shape]:
+    def list_shapes(self, bases: Iterable[int]) -> list[ModulusShape]:
         """The cheapest comes first."""
         target, keys, shapes = self.target, bool(self.tally.shifts), []
         for base in bases:
             for special in target.library.specials(self.top + base, keys, target.public_key):
                 moduli = Moduli([1] * (self.top + base), 0, Switching(special), base=base)
-                shapes.append(Shape(self.tally.price(target, moduli), base, special))
+                shapes.append(ModulusShape(self.tally.price(target, moduli), base, special))
         return sorted(shapes)

@@ -15,7 +15,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.interface import longest_period, packed_functions
 from slotwise.compiler.ir.dialects.values import to_integers
-from slotwise.compiler.parameters.cuts import Cuts, Node, Placement
+from slotwise.compiler.parameters.bootstrap_cuts import CutGraph, Node, Placement
 from slotwise.compiler.parameters.schedule import is_product, slot_ops
 from slotwise.errors import InputError
 from slotwise.fhe.bootstrapping import Design
@@ -41,11 +41,11 @@ class PlaceBootstraps(ModulePass):
         for function in packed_functions(op, slots.VectorType, "Run to-ciphertext-tensors first."):
             for old in (each for each in slot_ops(function) if isinstance(each, slots.BootstrapOp)):
                 Rewriter.replace_op(old, [], [old.vector])
-            placements = Placements(function, costs_named("lattigo"))
-            Rewriter.replace_op(function, placements.applied(placements.with_levels(self.levels)))
+            placer = BootstrapPlacer(function, costs_named("lattigo"))
+            Rewriter.replace_op(function, placer.insert_bootstraps(placer.place_with_levels(self.levels)))
 
 
-class Placements:
+class BootstrapPlacer:
     """Their costs are in milliseconds."""
 
     def __init__(self, function: FuncOp, costs: Costs) -> None:
@@ -54,32 +54,35 @@ class Placements:
         inputs, ops = [each for each in function.args if isinstance(each.type, slots.VectorType)], slot_ops(function)
         self._values: list[SSAValue] = [*inputs, *(op.results[0] for op in ops)]
         numbers = {value: number for number, value in enumerate(self._values)}
-        nodes = [Node((*(numbers[v] for v in op.operands if v in numbers),), is_product(op), _work(op)) for op in ops]
-        self._cuts = Cuts([Node(())] * len(inputs) + nodes)
+        nodes = [
+            Node((*(numbers[v] for v in op.operands if v in numbers),), is_product(op), _estimate_work(op))
+            for op in ops
+        ]
+        self._cuts = CutGraph([Node(())] * len(inputs) + nodes)
 
-    def with_levels(self, levels: int) -> Placement:
+    def place_with_levels(self, levels: int) -> Placement:
         if levels not in self._found:
             below = len(self._design.below)
-            unit = [self._switch_ms(below + level) for level in range(levels + 1)]
-            self._found[levels] = self._cuts.cheapest(self._design.ms(self._costs, below + levels), unit)
+            level_costs = [self._switch_ms(below + level) for level in range(levels + 1)]
+            self._found[levels] = self._cuts.find_cheapest(self._design.ms(self._costs, below + levels), level_costs)
         return self._found[levels]
 
-    def cheapest(self, most_levels: int) -> Placement | None:
+    def find_cheapest(self, most_levels: int) -> Placement | None:
         """Of those with a bootstrap. Fewer levels make each one faster, and its keys smaller."""
         best = None
         for levels in range(most_levels, 0, -1):
-            found = self.with_levels(levels)
+            found = self.place_with_levels(levels)
             if best and found.cost > _HOPELESS * best.cost:
                 break
             if found.users and (not best or found.cost < best.cost):
                 best = found
         return best
 
-    def levels_within(self, budget: float, scale_bits: float) -> int:
+    def guess_levels(self, budget: float, scale_bits: float) -> int:
         """A first guess, before anything is known of the precision that the function needs."""
         return int((budget - self._design.above - sum(self._design.below)) / scale_bits)
 
-    def applied(self, placement: Placement) -> FuncOp:
+    def insert_bootstraps(self, placement: Placement) -> FuncOp:
         """A new function; the packed one is left as it is."""
         copies: dict[SSAValue, SSAValue] = {}
         function = self._function.clone(copies)
@@ -97,7 +100,7 @@ class Placements:
         return sum(self._costs.ms(step, "ckks", BOOTSTRAPPING_RING, primes, _SPECIAL, digits) for step in KEY_SWITCH)
 
 
-def _work(op: Operation) -> float:
+def _estimate_work(op: Operation) -> float:
     match op:
         case slots.MulOp():
             return 1 + _RESCALE
@@ -105,6 +108,10 @@ def _work(op: Operation) -> float:
             return 1
         case slots.LinearTransformOp():
             shifts = to_integers(op.shifts)
-            turned = len({pair for pair in zip(to_integers(op.sources), shifts, strict=True) if pair[1]})
-            return _RESCALE + len(shifts) * (_DIAGONAL if turned else _SCALAR) + min(turned, 1.5 * math.sqrt(turned))
+            rotations = len({pair for pair in zip(to_integers(op.sources), shifts, strict=True) if pair[1]})
+            return (
+                _RESCALE
+                + len(shifts) * (_DIAGONAL if rotations else _SCALAR)
+                + min(rotations, 1.5 * math.sqrt(rotations))
+            )
     return _SCALAR

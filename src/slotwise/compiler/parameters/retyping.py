@@ -14,8 +14,8 @@ from slotwise.fhe.parameters import Parameters
 
 
 def top_level(function: FuncOp) -> int:
-    refreshed = (op.result for op in function.body.block.ops if isinstance(op, rlwe.BootstrapOp))
-    return max(state_of(value).level for value in (*rlwe.encrypted_arguments(function), *refreshed))
+    bootstrapped = (op.result for op in function.body.block.ops if isinstance(op, rlwe.BootstrapOp))
+    return max(state_of(value).level for value in (*rlwe.encrypted_arguments(function), *bootstrapped))
 
 
 def typed_values(function: FuncOp) -> list[SSAValue]:
@@ -37,7 +37,7 @@ def true_states(function: FuncOp, parameters: Parameters, scale: Callable[[SSAVa
     }
 
 
-def adopt(function: FuncOp, parameters: Parameters, states: dict[SSAValue, State]) -> None:
+def apply_parameters(function: FuncOp, parameters: Parameters, states: dict[SSAValue, State]) -> None:
     for value, state in states.items():
         assert isinstance(value.type, CiphertextType | PlaintextsType)
         Rewriter.replace_value_with_new_type(value, type(value.type)(state))

@@ -24,16 +24,16 @@ from slotwise.errors import InputError
 from slotwise.specs import Spec
 
 
-class Signed:
+class SignedArithmetic:
     """Each row holds true values, with random draws of noise of its own."""
 
     proven: ClassVar[bool] = False
     draws: ClassVar[int] = 16
 
-    def scaled(self, value: Array, factor: float) -> Array:
+    def scale(self, value: Array, factor: float) -> Array:
         return value * factor
 
-    def times(self, a: Array, b: Array) -> Array:
+    def multiply(self, a: Array, b: Array) -> Array:
         return np.asarray(a * b)
 
     def magnitudes(self, value: Array) -> Array:
@@ -45,7 +45,7 @@ class Signed:
         return np.asarray(np.copysign(np.maximum(narrow.max(axis=0), -narrow.min(axis=0)), narrow, out=narrow))
 
 
-class Sampled(Signed):
+class Sampled(SignedArithmetic):
     """Each row is a sample."""
 
     def __init__(self, function: FuncOp, tables: Tables, rows: Sequence[Sequence[Array]]) -> None:
@@ -82,10 +82,10 @@ class Proven:
         self.tables = {number: _middle_and_radius(table, table) for number, table in tables.fixed.items()}
         self.tables |= {number: _middle_and_radius(*table) for number, table in late.items()}
 
-    def scaled(self, value: Array, factor: float) -> Array:
+    def scale(self, value: Array, factor: float) -> Array:
         return np.stack([value[0] * factor, value[1] * abs(factor)])
 
-    def times(self, a: Array, b: Array) -> Array:
+    def multiply(self, a: Array, b: Array) -> Array:
         return np.stack([a[0] * b[0], np.abs(a[0]) * b[1] + a[1] * (np.abs(b[0]) + b[1])])
 
     def magnitudes(self, value: Array) -> Array:
@@ -96,7 +96,7 @@ class Proven:
 
 
 Scenario = Sampled | Proven
-Arithmetic = Signed | Proven
+Arithmetic = SignedArithmetic | Proven
 
 
 def _middle_and_radius(low: Array, high: Array) -> Array:

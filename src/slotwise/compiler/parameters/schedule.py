@@ -28,7 +28,7 @@ class Schedule:
     @staticmethod
     def of(function: FuncOp, rescaling: Rescaling) -> Schedule:
         """Each input enters as late as it can, so that it is encrypted, and worked on, at the lowest level."""
-        ops, earliest = slot_ops(function), _forward(function, {})
+        ops, earliest = slot_ops(function), _assign_steps(function, {})
         ends = [earliest[op.vector] // 2 + 1 for op in ops if isinstance(op, slots.BootstrapOp)]
         count = max([max(earliest.values()) // 2, *ends])
         latest = dict.fromkeys(earliest, max(2 * count, 1))
@@ -38,7 +38,7 @@ class Schedule:
                 latest[op.result], step = (step - 1) | 1, 2 * count - 1
             for operand in (each for each in op.operands if each in latest):
                 latest[operand] = min(latest[operand], step // 2 * 2 - 1 if is_product(op) else step)
-        steps, rescaled = _forward(function, latest), list[bool]()
+        steps, rescaled = _assign_steps(function, latest), list[bool]()
         squaring = {steps[op.result] // 2 for op in ops if isinstance(op, slots.MulOp)}
         for stage in range(2, count + 1):
             shares = rescaling == "pairs" and stage not in squaring and (not rescaled or rescaled[-1])
@@ -63,10 +63,10 @@ class Schedule:
 
 def depth(function: FuncOp) -> int:
     """The most products on a path through a packed function, or between its bootstraps."""
-    return max(_forward(function, {}).values()) // 2
+    return max(_assign_steps(function, {}).values()) // 2
 
 
-def _forward(function: FuncOp, starts: dict[SSAValue, int]) -> dict[SSAValue, int]:
+def _assign_steps(function: FuncOp, starts: dict[SSAValue, int]) -> dict[SSAValue, int]:
     steps: dict[SSAValue, int] = {
         argument: starts.get(argument, 1) for argument in function.args if isinstance(argument.type, slots.VectorType)
     }

@@ -87,11 +87,11 @@ class Tally:
             if not isinstance(op, rlwe.RelinearizeOp):
                 terms = [(op.sources[k % len(op.sources)], by) for k, by in enumerate(to_integers(op.shifts)) if by]
                 ops["add", plain._replace(extended=True)] += len(op.shifts) - len(terms)
-            turned = {value for value, _ in terms}
-            ops["split", plain] += len(turned)
+            decomposed = {value for value, _ in terms}
+            ops["split", plain] += len(decomposed)
             ops["switch", plain] += len(terms)
-            halves = sum(state_of(value).extended for value in turned)
-            ops["divide", plain] += halves / 2 + len(op.results) * (not result.extended)
+            extended_inputs = sum(state_of(value).extended for value in decomposed)
+            ops["divide", plain] += extended_inputs / 2 + len(op.results) * (not result.extended)
             for _, shift in terms:
                 self.shifts[plain].add(shift)
         elif isinstance(op, rlwe.DotOp):

@@ -30,7 +30,7 @@ from slotwise.compiler.parameters.schedule import Rescaling, Schedule
 from slotwise.errors import InputError
 from slotwise.fhe.parameters import Scheme
 
-RESTING = 2.0
+_NOMINAL_SCALE = 2.0
 _MOST_HOISTED = 64  # of one vector's bare rotations, since all are then live at once
 
 
@@ -54,17 +54,17 @@ class ToRlwe(ModulePass):
         if self.scheme != "ckks" and any(isinstance(each, slots.BootstrapOp) for each in op.walk()):
             raise InputError("only CKKS can be bootstrapped", "Leave out place-bootstraps, or use scheme=ckks.")
         for function in packed:
-            Rewriter.replace_op(function, self.lowered(function))
+            Rewriter.replace_op(function, self.lower_function(function))
 
     def schedule(self, function: FuncOp) -> Schedule:
         return Schedule.of(function, "never" if self.scheme == "bfv" else self.rescale)
 
-    def lowered(self, function: FuncOp) -> FuncOp:
+    def lower_function(self, function: FuncOp) -> FuncOp:
         """A new function; the packed one is left as it is."""
-        return _Writer(function, self).run()
+        return _RlweWriter(function, self).run()
 
 
-_SAME: dict[type[Operation], type[rlwe.InPlaceOp]] = {
+_RLWE_COUNTERPARTS: dict[type[Operation], type[rlwe.InPlaceOp]] = {
     slots.AddOp: rlwe.AddOp,
     slots.SubOp: rlwe.SubOp,
     slots.AddPlainOp: rlwe.AddPlainOp,
@@ -72,16 +72,18 @@ _SAME: dict[type[Operation], type[rlwe.InPlaceOp]] = {
 }
 
 
-class _Writer:
+class _RlweWriter:
     def __init__(self, function: FuncOp, options: ToRlwe) -> None:
         self.function, self.options, self.schedule = function, options, options.schedule(function)
-        self.steps, self.scaled = self.schedule.steps, options.scheme == "ckks"
-        types = [CiphertextType(self._state(self.steps[v])) if v in self.steps else v.type for v in function.args]
+        self.steps, self.is_ckks = self.schedule.steps, options.scheme == "ckks"
+        types = [CiphertextType(self._state_at(self.steps[v])) if v in self.steps else v.type for v in function.args]
         self.block = Block(arg_types=types)
         self.values: dict[SSAValue, SSAValue] = dict(zip(function.args, self.block.args, strict=True))
         self.emitted: dict[Hashable, SSAValue] = {}
         self.rotations: dict[tuple[SSAValue, int, bool], SSAValue] = {}
-        self.final = _only_decrypted(function) if (options.scheme, options.rescale) == ("bgv", "never") else set()
+        self.only_decrypted = (
+            _find_only_decrypted(function) if (options.scheme, options.rescale) == ("bgv", "never") else set()
+        )
         self.location: LocationAttr = function.location
         self.attributes: dict[str, Attribute] = {}
 
@@ -95,55 +97,63 @@ class _Writer:
                 self.block.add_op(op.clone(self.values))
         # CKKS results lose their spare primes once the parameters show which those are.
         last = max(self.steps.values())
-        results = [self.values[each] if self.scaled else self._at(each, last) for each in end.operands]
+        results = [self.values[each] if self.is_ckks else self._align(each, last) for each in end.operands]
         self.block.add_op(ReturnOp.create(operands=results, location=end.location))
         types = (self.block.arg_types, [value.type for value in results])
-        managed = FuncOp(self.function.sym_name.data, types, Region(self.block))
-        managed.attributes, managed.location = dict(self.function.attributes), self.function.location
-        return managed
+        lowered = FuncOp(self.function.sym_name.data, types, Region(self.block))
+        lowered.attributes, lowered.location = dict(self.function.attributes), self.function.location
+        return lowered
 
-    def _state(self, step: int) -> State:
-        return State(self.schedule.level(step), RESTING**2 ** self.schedule.products(step) if self.scaled else 1.0)
+    def _state_at(self, step: int) -> State:
+        return State(
+            self.schedule.level(step), _NOMINAL_SCALE**2 ** self.schedule.products(step) if self.is_ckks else 1.0
+        )
 
     def _lower(self, op: Operation) -> SSAValue:
         step = self.steps[op.results[0]]
         match op:
             case slots.AddOp() | slots.SubOp():
-                terms = [self._at(operand, step) for operand in op.operands]
-                return self._emit(_SAME[type(op)], terms, max(map(state_of, terms)))
+                terms = [self._align(operand, step) for operand in op.operands]
+                return self._emit(_RLWE_COUNTERPARTS[type(op)], terms, max(map(state_of, terms)))
             case slots.AddPlainOp() | slots.SubPlainOp():
                 state = state_of(value := self.values[op.vector])
-                return self._emit(_SAME[type(op)], [value, self._encode(op.table, [0], state, factor=False)], state)
+                return self._emit(
+                    _RLWE_COUNTERPARTS[type(op)], [value, self._encode(op.table, [0], state, factor=False)], state
+                )
             case slots.MulOp():
-                spared = op.result in self.final and op.lhs is not op.rhs
+                spared = op.result in self.only_decrypted and op.lhs is not op.rhs
                 higher = max(op.operands, key=lambda operand: state_of(self.values[operand]).degree)
                 for operand in (each for each in op.operands if not (spared and each is higher)):
-                    self._relinearized(operand)
-                factors = [self._at(operand, step - 1) for operand in op.operands]
+                    self._relinearize(operand)
+                factors = [self._align(operand, step - 1) for operand in op.operands]
                 degree = sum(state_of(factor).degree for factor in factors)
-                self.values[op.result] = self._emit(rlwe.MulOp, factors, self._state(step)._replace(degree=degree))
+                self.values[op.result] = self._emit(rlwe.MulOp, factors, self._state_at(step)._replace(degree=degree))
                 waits = self.options.lazy or all(isinstance(use.operation, ReturnOp) for use in op.result.uses)
-                return self.values[op.result] if waits else self._relinearized(op.result)
+                return self.values[op.result] if waits else self._relinearize(op.result)
             case slots.MulIntegerOp() | slots.BoundaryOp():
                 value = self.values[op.vector]
                 kind = rlwe.MulIntegerOp if isinstance(op, slots.MulIntegerOp) else rlwe.BoundaryOp
                 return self._emit(kind, [value], state_of(value), op.properties)
             case slots.BootstrapOp():
-                self._relinearized(op.vector)
-                return self._emit(rlwe.BootstrapOp, [self._at(op.vector, self.schedule.bottom)], self._state(step))
+                self._relinearize(op.vector)
+                return self._emit(
+                    rlwe.BootstrapOp, [self._align(op.vector, self.schedule.bottom)], self._state_at(step)
+                )
             case slots.RotateOp():
-                value = self._relinearized(op.vector)
+                value = self._relinearize(op.vector)
                 users = [use.operation for use in op.vector.uses]
                 shifts = [user.amount.value.data for user in users if isinstance(user, slots.RotateOp)]
                 if self.options.hoist and len(shifts) <= _MOST_HOISTED:
-                    self._rotate(value, shifts)
-                return self._rotated(value, op.amount.value.data)
+                    self._emit_rotations(value, shifts)
+                return self._rotate(value, op.amount.value.data)
         assert isinstance(op, slots.LinearTransformOp)
         for vector in op.vectors:
-            self._relinearized(vector)
-        return self._linear_transform(op, [self._at(vector, step - 1) for vector in op.vectors], self._state(step))
+            self._relinearize(vector)
+        return self._lower_linear_transform(
+            op, [self._align(vector, step - 1) for vector in op.vectors], self._state_at(step)
+        )
 
-    def _linear_transform(self, op: slots.LinearTransformOp, inputs: list[SSAValue], raised: State) -> SSAValue:
+    def _lower_linear_transform(self, op: slots.LinearTransformOp, inputs: list[SSAValue], raised: State) -> SSAValue:
         sources, hoist = np.array(to_integers(op.sources)), self.options.hoist
         cycle = op.result.type.count.data // slots.rows_of(op)
         swaps, shifts = np.divmod(to_integers(op.shifts), cycle)
@@ -154,75 +164,81 @@ class _Writer:
         extends = hoist and self.options.extend
         extended = extends and bool(babies.any())
         for number, value in enumerate(inputs):
-            self._rotate(value, babies[sources == number].tolist(), extended)
+            self._emit_rotations(value, babies[sources == number].tolist(), extended)
         state, back = state_of(inputs[0])._replace(extended=extended), -giants % cycle % shape_of(op.table.type)[1]
         plaintexts = self._encode(op.table, back, state, factor=True)
 
-        def products(giant: int) -> SSAValue:
+        def emit_products(giant: int) -> SSAValue:
             rows = np.flatnonzero(giants == giant)
-            terms = [self._rotated(inputs[sources[row]], int(babies[row]), extended) for row in rows]
-            own = raised._replace(extended=extended)
-            return self._emit(rlwe.DotOp, [plaintexts, *terms], own, {"rows": integer_array(rows)})
+            terms = [self._rotate(inputs[sources[row]], int(babies[row]), extended) for row in rows]
+            result_state = raised._replace(extended=extended)
+            return self._emit(rlwe.DotOp, [plaintexts, *terms], result_state, {"rows": integer_array(rows)})
 
-        def rotate_sum(terms: list[SSAValue], shifts: list[int], extended: bool) -> SSAValue:
+        def emit_rotate_sum(terms: list[SSAValue], shifts: list[int], extended: bool) -> SSAValue:
             state = raised._replace(extended=extended)
             return self._emit(rlwe.RotateSumOp, terms, state, {"shifts": integer_array(shifts)})
 
         # By Horner's rule, evenly spaced giant steps take as many rotations as they would one by one, but one key.
-        total = products(steps.order[-1])
+        total = emit_products(steps.order[-1])
         for later, giant in pairwise(reversed(steps.order)):
             if extends:
-                total = rotate_sum([total, products(giant)], [(later - giant) % cycle, 0], extended=giant != 0)
+                total = emit_rotate_sum(
+                    [total, emit_products(giant)], [(later - giant) % cycle, 0], extended=giant != 0
+                )
             else:
-                total = self._emit(rlwe.AddOp, [self._rotated(total, (later - giant) % cycle), products(giant)], raised)
+                total = self._emit(
+                    rlwe.AddOp, [self._rotate(total, (later - giant) % cycle), emit_products(giant)], raised
+                )
         if state_of(total).extended:
-            return rotate_sum([total], [steps.order[0]], extended=False)
-        return self._rotated(total, steps.order[0])
+            return emit_rotate_sum([total], [steps.order[0]], extended=False)
+        return self._rotate(total, steps.order[0])
 
-    def _at(self, vector: SSAValue, step: int) -> SSAValue:
+    def _align(self, vector: SSAValue, step: int) -> SSAValue:
         """The vector's ciphertext, at the level and the scale of a step that is no earlier than its own."""
-        wanted, own = self._state(step), state_of(self.values[vector])
-        if own[:2] == wanted[:2]:
+        wanted, current = self._state_at(step), state_of(self.values[vector])
+        if current[:2] == wanted[:2]:
             return self.values[vector]
-        if not self.scaled:
-            value = self._relinearized(vector)
+        if not self.is_ckks:
+            value = self._relinearize(vector)
             while state_of(value).level > wanted.level:
-                value = self._rescaled(value)
+                value = self._rescale(value)
             return value
-        if wanted.scale == RESTING:
-            self._relinearized(vector)
-            return self._rescaled(self._at(vector, step - 1))
+        if wanted.scale == _NOMINAL_SCALE:
+            self._relinearize(vector)
+            return self._rescale(self._align(vector, step - 1))
         value = self.values[vector]
-        if own.level > wanted.level:
-            self._relinearized(vector)
-            if own.scale > RESTING:
+        if current.level > wanted.level:
+            self._relinearize(vector)
+            if current.scale > _NOMINAL_SCALE:
                 later = range(self.steps[vector], step)
-                value = self._at(vector, next(each for each in later if self.schedule.level(each) < own.level))
+                value = self._align(vector, next(each for each in later if self.schedule.level(each) < current.level))
             else:
                 value = self.values[vector]
             if state_of(value).level > wanted.level:
-                value = self._emit(rlwe.DropLevelOp, [value], State(wanted.level, RESTING))
+                value = self._emit(rlwe.DropLevelOp, [value], State(wanted.level, _NOMINAL_SCALE))
         return self._emit(rlwe.UpscaleOp, [value], state_of(value)._replace(scale=wanted.scale))
 
-    def _rescaled(self, value: SSAValue) -> SSAValue:
-        return self._emit(rlwe.RescaleOp, [value], State(state_of(value).level - 1, RESTING if self.scaled else 1.0))
+    def _rescale(self, value: SSAValue) -> SSAValue:
+        return self._emit(
+            rlwe.RescaleOp, [value], State(state_of(value).level - 1, _NOMINAL_SCALE if self.is_ckks else 1.0)
+        )
 
-    def _relinearized(self, vector: SSAValue) -> SSAValue:
+    def _relinearize(self, vector: SSAValue) -> SSAValue:
         """Later uses of the vector take the relinearised ciphertext too, or a fold would relinearise at every step."""
         if (state := state_of(self.values[vector])).degree == 2:
             self.values[vector] = self._emit(rlwe.RelinearizeOp, [self.values[vector]], state._replace(degree=1))
         return self.values[vector]
 
-    def _rotated(self, value: SSAValue, shift: int, extended: bool = False) -> SSAValue:
-        self._rotate(value, [shift], extended)
+    def _rotate(self, value: SSAValue, shift: int, extended: bool = False) -> SSAValue:
+        self._emit_rotations(value, [shift], extended)
         return self.rotations[value, shift, extended] if shift or extended else value
 
-    def _rotate(self, value: SSAValue, shifts: Iterable[int], extended: bool = False) -> None:
+    def _emit_rotations(self, value: SSAValue, shifts: Iterable[int], extended: bool = False) -> None:
         """Makes the rotations that do not exist yet: in one op, if they can be hoisted."""
         missing = sorted({by for by in shifts if (by or extended) and (value, by, extended) not in self.rotations})
         state = state_of(value)._replace(extended=extended)
         for group in [missing] if missing and self.options.hoist else [[shift] for shift in missing]:
-            op = self._add(rlwe.RotateOp.of([value], [state] * len(group), {"shifts": integer_array(group)}))
+            op = self._append(rlwe.RotateOp.of([value], [state] * len(group), {"shifts": integer_array(group)}))
             self.rotations.update(((value, by, extended), each) for by, each in zip(group, op.results, strict=True))
 
     def _encode(self, table: SSAValue, shifts: Iterable[int], state: State, factor: bool) -> SSAValue:
@@ -232,7 +248,7 @@ class _Writer:
         type = PlaintextsType(state._replace(degree=0))
         if (key := (type, table, *properties.items())) not in self.emitted:
             op = rlwe.EncodeOp.create(operands=[self.values[table]], result_types=[type], properties=properties)
-            self.emitted[key] = self._add(op).results[0]
+            self.emitted[key] = self._append(op).results[0]
         return self.emitted[key]
 
     def _emit(
@@ -243,10 +259,10 @@ class _Writer:
         properties: Mapping[str, Attribute] | None = None,
     ) -> SSAValue:
         if (key := (kind, state, *operands, *(properties or {}).items())) not in self.emitted:
-            self.emitted[key] = self._add(kind.of(operands, [state], properties)).results[0]
+            self.emitted[key] = self._append(kind.of(operands, [state], properties)).results[0]
         return self.emitted[key]
 
-    def _add(self, op: Operation) -> Operation:
+    def _append(self, op: Operation) -> Operation:
         # These two finish a product, so their cost belongs to its line.
         product = op.operands[0].owner if isinstance(op, rlwe.RelinearizeOp | rlwe.RescaleOp) else None
         op.location = product.location if isinstance(product, Operation) else self.location
@@ -256,14 +272,15 @@ class _Writer:
         return op
 
 
-def _only_decrypted(function: FuncOp) -> set[SSAValue]:
+def _find_only_decrypted(function: FuncOp) -> set[SSAValue]:
     """The vectors that meet no further product or rotation."""
-    final: set[SSAValue] = set()
+    only_decrypted: set[SSAValue] = set()
     for op in reversed(function.body.block.ops):
         users = (use.operation for result in op.results for use in result.uses)
         if all(
-            isinstance(user, ReturnOp) or (type(user) in (*_SAME, slots.MulIntegerOp) and user.results[0] in final)
+            isinstance(user, ReturnOp)
+            or (type(user) in (*_RLWE_COUNTERPARTS, slots.MulIntegerOp) and user.results[0] in only_decrypted)
             for user in users
         ):
-            final.update(op.results)
-    return final
+            only_decrypted.update(op.results)
+    return only_decrypted

@@ -15,28 +15,28 @@ from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp,
 from slotwise.compiler.ir.dialects.values import shape_of
 
 
-def wanted_elements(block: Block, secrets: Collection[SSAValue]) -> dict[SSAValue, Array]:
+def find_live_elements(block: Block, secrets: Collection[SSAValue]) -> dict[SSAValue, Array]:
     """For each secret value of a block in normal form, marks the elements that are needed."""
-    wanted = {value: np.ones(shape_of(value.type), bool) for value in terminator(block).operands}
+    live = {value: np.ones(shape_of(value.type), bool) for value in terminator(block).operands}
     for op in reversed(block.ops):
         if op.results and op.results[0] in secrets:
-            own = wanted.setdefault(op.results[0], np.zeros(shape_of(op.results[0].type), bool))
-            for operand, marks in zip(op.operands, _needed(op, own), strict=True):
+            result_marks = live.setdefault(op.results[0], np.zeros(shape_of(op.results[0].type), bool))
+            for operand, marks in zip(op.operands, _mark_operands(op, result_marks), strict=True):
                 if operand in secrets:
-                    wanted[operand] = wanted.get(operand, False) | marks
-    return wanted
+                    live[operand] = live.get(operand, False) | marks
+    return live
 
 
-def _needed(op: Operation, wanted: Array) -> list[Array]:
+def _mark_operands(op: Operation, live: Array) -> list[Array]:
     shapes = [shape_of(type) for type in op.operand_types]
     if isinstance(op, GatherOp):
         ends = np.cumsum([*map(math.prod, shapes)])
         read = np.zeros(ends[-1] + 1, bool)  # an index of -1 marks the last
-        read[op.index[wanted]] = True
+        read[op.index[live]] = True
         return [marks.reshape(shape) for marks, shape in zip(np.split(read, ends), shapes, strict=False)]
-    if isinstance(op, ContractOp) or any(shape != wanted.shape for shape in shapes):
+    if isinstance(op, ContractOp) or any(shape != live.shape for shape in shapes):
         return [np.ones(shape, bool) for shape in shapes]
     for operand in op.operands if op.name in ("arith.muli", "arith.mulf") else ():
         if isinstance(operand.owner, AssignLayoutOp) and (factor := known(operand.owner.value)) is not None:
-            wanted = wanted & (factor != 0)
-    return [wanted] * len(shapes)
+            live = live & (factor != 0)
+    return [live] * len(shapes)

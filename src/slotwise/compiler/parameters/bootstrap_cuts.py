@@ -30,12 +30,12 @@ class Placement:
 class _Path(NamedTuple):
     cost: float
     cut: int
-    left: dict[int, int]  # the levels of each value that crosses the cut
-    refreshed: Sequence[int] = ()  # at the cut before
+    levels_left: dict[int, int]  # the levels of each value that crosses the cut
+    bootstrapped: Sequence[int] = ()  # at the cut before
     before: _Path | None = None
 
 
-class Cuts:
+class CutGraph:
     """A cut is a place in the nodes, sorted by their depth and then by how many ops they come after a product."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
@@ -51,23 +51,23 @@ class Cuts:
         for at, node in enumerate(self._nodes):
             for operand in set(node.operands):
                 self._users[operand].append(at)
-        self._cuts = sorted({*self._narrow(sorted(ranks)), len(nodes)} - {self._inputs})
+        self._cuts = sorted({*self._find_narrow_cuts(sorted(ranks)), len(nodes)} - {self._inputs})
 
-    def cheapest(self, bootstrap: float, unit: Sequence[float]) -> Placement:
-        """`unit` is the cost of one unit of work at each level, up to the one that a bootstrap gives."""
-        levels = len(unit) - 1
+    def find_cheapest(self, bootstrap: float, level_costs: Sequence[float]) -> Placement:
+        """`level_costs` is the cost of one unit of work at each level, up to the one that a bootstrap gives."""
+        levels = len(level_costs) - 1
         paths = {self._inputs: [_Path(0.0, self._inputs, dict.fromkeys(range(self._inputs), levels))]}
         for cut in self._cuts:
-            paths[cut] = self._best([*self._reaching(cut, paths, bootstrap, unit)], levels)
+            paths[cut] = self._prune([*self._extend_paths(cut, paths, bootstrap, level_costs)], levels)
         path, users = paths[len(self._nodes)][0], {}
         cost = path.cost
         while path.before:
-            for at in path.refreshed:
+            for at in path.bootstrapped:
                 users[self._order[at]] = [self._order[user] for user in self._users[at] if user >= path.before.cut]
             path = path.before
         return Placement(cost, users)
 
-    def _narrow(self, ranks: list[tuple[int, int]]) -> Iterator[int]:
+    def _find_narrow_cuts(self, ranks: list[tuple[int, int]]) -> Iterator[int]:
         """At each depth: the last cut, and the last of those that the fewest values cross."""
         changes = [0] * (len(ranks) + 1)
         for at, users in enumerate(self._users):
@@ -78,26 +78,26 @@ class Cuts:
             cuts = [ends[rank] for rank in group]
             yield from (cuts[-1], min(reversed(cuts), key=crossing.__getitem__))
 
-    def _reaching(
-        self, cut: int, paths: dict[int, list[_Path]], bootstrap: float, unit: Sequence[float]
+    def _extend_paths(
+        self, cut: int, paths: dict[int, list[_Path]], bootstrap: float, level_costs: Sequence[float]
     ) -> Iterator[_Path]:
         """The ways to the cut from an earlier one, without their levels."""
         needs, work = dict[int, int](), 0.0
         least = -1 if cut == len(self._nodes) else 0  # a result is not rescaled
         for at in reversed(range(self._inputs, cut)):
             node = self._nodes[at]
-            if (level := needs.pop(at, least) + node.product) >= len(unit):
+            if (level := needs.pop(at, least) + node.product) >= len(level_costs):
                 return
-            work += node.work * unit[max(level, 0)]
+            work += node.work * level_costs[max(level, 0)]
             for operand in node.operands:
                 needs[operand] = max(needs.get(operand, least), level)
             for path in paths.get(at, ()):
-                short = [value for value, need in needs.items() if path.left[value] < need]
+                short = [value for value, need in needs.items() if path.levels_left[value] < need]
                 # Without a bootstrap, the ops before this cut could not run as low as they were priced.
                 if short or not path.before:
                     yield _Path(path.cost + work + bootstrap * len(short), cut, {}, short, path)
 
-    def _best(self, paths: list[_Path], levels: int) -> list[_Path]:
+    def _prune(self, paths: list[_Path], levels: int) -> list[_Path]:
         """The cheapest, and those that leave more levels than any cheaper one."""
         kept: list[_Path] = []
         latest, tried = -math.inf, 0
@@ -105,10 +105,16 @@ class Cuts:
             assert path.before
             if len(kept) < _BEAM and (tried < _BEAM or path.before.cut > latest):
                 latest, tried = max(latest, path.before.cut), tried + 1
-                left = path.before.left | dict.fromkeys(path.refreshed, levels)
+                levels_left = path.before.levels_left | dict.fromkeys(path.bootstrapped, levels)
                 for at in range(path.before.cut, path.cut):
-                    left[at] = min(map(left.__getitem__, self._nodes[at].operands)) - self._nodes[at].product
-                left = {at: own for at, own in left.items() if self._users[at] and self._users[at][-1] >= path.cut}
-                if not any(all(other.left[at] >= own for at, own in left.items()) for other in kept):
-                    kept.append(path._replace(left=left))
+                    levels_left[at] = (
+                        min(map(levels_left.__getitem__, self._nodes[at].operands)) - self._nodes[at].product
+                    )
+                levels_left = {
+                    at: count
+                    for at, count in levels_left.items()
+                    if self._users[at] and self._users[at][-1] >= path.cut
+                }
+                if not any(all(other.levels_left[at] >= count for at, count in levels_left.items()) for other in kept):
+                    kept.append(path._replace(levels_left=levels_left))
         return kept

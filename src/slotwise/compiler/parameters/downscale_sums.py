@@ -20,10 +20,10 @@ from slotwise.compiler.parameters.fuse_rotations import is_fold
 from slotwise.fhe.slot_rows import composed
 
 
-def divide_sums(function: FuncOp) -> None:
+def downscale_sums(function: FuncOp) -> None:
     count = Interface.of(function).slots
     for result in terminator(function.body.block).operands:
-        folds = _last_folds(result)
+        folds = _find_last_folds(result)
         if folds and (divisor := _trace_size(folds, count // slots.rows_of(folds[0]))) > 1:
             source = folds[0].inputs[0]
             state = state_of(source)._replace(scale=1 / divisor)
@@ -35,7 +35,7 @@ def divide_sums(function: FuncOp) -> None:
     function.update_function_type()
 
 
-def _last_folds(value: SSAValue) -> list[rlwe.RotateSumOp]:
+def _find_last_folds(value: SSAValue) -> list[rlwe.RotateSumOp]:
     """The chain of folds that ends in a result, if nothing else reads them."""
     folds: list[rlwe.RotateSumOp] = []
     reads = 1
