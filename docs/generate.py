@@ -41,7 +41,10 @@ PICTURES = {
 
 
 def find_example(name: str) -> tuple[str, ModulePass, str, str]:
-    """The file, the pass and the IR before and after it. Runs that end with the pass come first, then short ones."""
+    """Returns the file, the pass, and the IR before and after it.
+
+    Runs that end with the pass come first, then short ones.
+    """
     found = []
     for path in sorted(EXAMPLES.glob("*.mlir")):
         for run in re.findall("// RUN: (.*)", text := path.read_text()):
@@ -58,6 +61,7 @@ def find_example(name: str) -> tuple[str, ModulePass, str, str]:
 
 
 def format_excerpt(text: str) -> str:
+    """Returns the IR as a block of Markdown, with its types abbreviated and its middle cut out if it is long."""
     text = re.sub(
         r"!rlwe\.(ciphertext|plaintexts)<level = (\d+)[^>]*>", lambda found: f"{found[1][0]}t{found[2]}", text
     )
@@ -70,6 +74,7 @@ def format_excerpt(text: str) -> str:
 
 
 def format_section(name: str, kind: type[ModulePass]) -> str:
+    """Returns a pass's part of the reference: its module's docstring, its options and its example."""
     about = FROM_XDSL.get(name) or inspect.getdoc(sys.modules[kind.__module__])
     fields = re.findall(r"^    (\w+): .+? = (.+?)(?:  # (.*))?$", inspect.getsource(kind), re.MULTILINE)
     options = "".join(f"| `{option}` | `{value}` | {note} |\n" for option, value, note in fields)
@@ -82,6 +87,7 @@ def format_section(name: str, kind: type[ModulePass]) -> str:
 
 
 def generated() -> dict[Path, str]:
+    """Returns the text of each file that this script writes."""
     pictures = {DOCS / "pictures" / f"{name}.svg": str(grid(packing)) for name, packing in PICTURES.items()}
     return {DOCS / "passes.md": "\n".join([HEAD, *map(format_section, PASSES, PASSES.values())]), **pictures}
 

@@ -1,4 +1,4 @@
-"""`slotwise opt`"""
+"""`slotwise opt`: runs chosen passes on an MLIR file, and verifies the module after each."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ def opt(
 
 
 def parse_passes(text: str) -> list[ModulePass]:
+    """Returns the passes that a text such as `cse,to-rlwe{scheme=bgv}` names, with their options."""
     try:
         specs = list(parse_pipeline(text))
         for spec in specs:

@@ -16,7 +16,10 @@ from slotwise.compiler.ir.dialects.syntax import context, to_text
 
 
 class Watch:
-    """The last stages run once for each candidate. All runs are timed, but the IR of only one is kept."""
+    """Records the time of each stage, and the IR after those that are to be printed.
+
+    The last stages run once for each candidate. All runs are timed, but the IR of only one is kept.
+    """
 
     def __init__(self, printed: Collection[str] = ()) -> None:
         self.seconds: dict[str, list[float]] = defaultdict(list)  # of each run of each stage
@@ -26,6 +29,7 @@ class Watch:
 
     @property
     def texts(self) -> list[str]:
+        """The IR to print: that from before the search, then the winner's, or the last candidate's if none won."""
         return self._texts[None] + (self._texts[self._candidate] if self._candidate else [])
 
     def start_candidate(self, candidate: Hashable) -> None:
@@ -38,6 +42,7 @@ class Watch:
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
+        """Times its body as one run of the stage, and shows the stage as the work in progress."""
         start = time.perf_counter()
         try:
             with working(f"  {stage}"):
@@ -46,10 +51,12 @@ class Watch:
             self.seconds[stage].append(time.perf_counter() - start)
 
     def record_ir(self, stage: str, op: Operation) -> None:
+        """Keeps the IR as it is after the stage, if that was asked for."""
         if stage in self._printed:
             self._texts[self._candidate].append(f"// ----- IR after {stage} -----\n{to_text(op)}")
 
     def run_pass(self, module_pass: ModulePass, module: ModuleOp) -> None:
+        """Runs a pass as a stage of its own."""
         with self.timing(module_pass.name):
             module_pass.apply(context(), module)
         self.record_ir(module_pass.name, module)

@@ -86,13 +86,15 @@ class Approximate(ModulePass):
 
 @dataclass(frozen=True)
 class Approximation:
+    """A function with polynomials or look-ups in place of all that is not a sum or a product."""
+
     function: FuncOp
     largest: float = np.inf  # a proven bound on the results of a program on integers
     accuracy: Accuracy | None = None
     share: float = 0.0  # of the tolerance, that the polynomials use up
 
     def blame_deepest(self, failure: DoesNotFit) -> DoesNotFit:
-        """A refusal for depth or precision, at the function that needs the most."""
+        """Moves a failure for depth or precision to the function whose polynomial takes the most levels."""
         if not self.accuracy or not (depths := {op: fit.depth for op, fit in self.accuracy.fits.items() if fit.depth}):
             return failure
         op, error = max(depths, key=depths.__getitem__), failure.refusal
@@ -104,17 +106,19 @@ class Approximation:
 
 
 def needs_approximation(function: FuncOp) -> bool:
+    """Tells whether the function has a nonlinear op, an assumed domain, or an expression worth refitting."""
     secrets, block = secret_values(function), only_generic(function).body.block
     ops = (op for op in block.ops if secrets.intersection(op.results))
     return any(is_nonlinear(op) or isinstance(op, AssumeOp) for op in ops) or bool(Expressions(block, secrets).long)
 
 
 def result_tolerances(dtypes: Sequence[np.dtype[Any]], tolerance: float) -> Array:
+    """Returns the error that each result may have in CKKS. An integer's must still round to the right one."""
     return np.array([tolerance if dtype.kind == "f" else _INTEGER_TOLERANCE for dtype in dtypes])
 
 
 def apply_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
-    """An argument without bounds takes the domain that the program assumes of it, if there is one."""
+    """Gives each argument without bounds the domain that the program assumes of it, if there is one."""
     generic, specs = only_generic(function), list(specs)
     for outer, inner in zip(generic.inputs, generic.body.block.args, strict=True):
         spec = specs[number := function.args.index(outer)]
@@ -127,7 +131,10 @@ def apply_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
 def approximate_functions(
     original: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array | None
 ) -> Approximation | DoesNotFit:
-    """A new function. The specs must have bounds. With a tolerance for each result it is for CKKS, and all floats."""
+    """Returns a new function with polynomials for CKKS, or with look-ups if there are no `tolerances`.
+
+    The specs must have bounds. `tolerances` has one for each result, and the new function is then all floats.
+    """
     function = original.clone()
     drop_shifts(function, partial(reach, function, specs, samples))
     separate(function, partial(reach, function, specs, samples), tolerance)
@@ -144,6 +151,7 @@ def approximate_functions(
 def _fit_fusing_curves(
     function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array
 ) -> Approximation | DoesNotFit:
+    """Fits each chain of ops on one variable as one curve, and takes apart those that prove out of reach."""
     intervals = all_intervals(function, specs)
     unfused: set[Operation] = set()
     while True:
@@ -166,6 +174,7 @@ def _fit_polynomials(
     tolerance: float,
     tolerances: Array,
 ) -> Approximation | DoesNotFit:
+    """Shares the tolerance among the skeleton's curves, and replaces each with its polynomial."""
     intervals, seen = proven(skeleton, specs, before), observed(skeleton, samples) if samples else {}
     fits, strain = dict[Operation, Fit](), 0.0
     try:
@@ -195,6 +204,7 @@ def _fit_polynomials(
 
 
 def _build_lookups(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> Approximation:
+    """Replaces each of the skeleton's curves with a table over its argument's proven range."""
     intervals = proven(skeleton, specs, before)
 
     def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:

@@ -1,4 +1,4 @@
-"""For one curve of a CKKS program: its range, how far off its argument may be, and its approximant for any error."""
+"""Fits the curves of a CKKS program one at a time, and says how far off the argument of each may be."""
 
 from __future__ import annotations
 
@@ -32,6 +32,11 @@ class OutOfReachError(CapacityError):
 
 
 class Fitter(ABC):
+    """Fits one curve, which is an elementwise function of one variable, to any error that is asked for.
+
+    It takes the proven range of the argument, what the samples show of it, and the range to fit on.
+    """
+
     def __init__(
         self, op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, fit_domain: Domain
     ) -> None:
@@ -44,15 +49,18 @@ class Fitter(ABC):
     def of(
         op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, fit_domain: Domain | None = None
     ) -> Fitter:
+        """Returns the kind of fitter that suits the curve: for a step, a table of integers or a smooth function."""
         kind = Step if curve.is_step else Table if curve.of_integers else _Smooth
         return kind(op, curve, sure, seen, tolerance, fit_domain or domain(op, curve, sure, seen))
 
     def within(self, error: float, most_degree: int) -> Fit:
+        """Returns an approximant that is within `error` of the curve, or raises `OutOfReachError`."""
         if (fit := self._try_fit(error, most_degree)) is None:
             raise self.refusal(f"cannot be approximated to within {error:.1g}")
         return fit
 
     def refusal(self, problem: str) -> OutOfReachError:
+        """Returns the error that says what `problem` the curve has, and what to do about it."""
         way_out = (
             "Keep the argument to a narrower range, away from any pole."
             if self.seen
@@ -61,11 +69,12 @@ class Fitter(ABC):
         return OutOfReachError(f"{self.described()} {problem}", way_out, self.op)
 
     def described(self) -> str:
+        """Names the curve and its range, to open a sentence."""
         ends = f", on values from {self.domain.low:.3g} to {self.domain.high:.3g},"
         return f"this {self.curve.name}{ends if np.isfinite(self.domain).all() else ''}"
 
     def ideal(self, x: Array) -> Array:
-        """What its approximant aims at, for an argument that may be a little off."""
+        """Returns what its approximant aims at, for an argument that may be a little off."""
         return np.asarray(self.curve.exact(x), float)
 
     @property
@@ -80,16 +89,18 @@ class Fitter(ABC):
 
     @abstractmethod
     def passed(self, error: float) -> float:
-        """The most that an error in its argument changes its value."""
+        """Returns the most that an error in its argument changes its value."""
 
     @abstractmethod
     def _try_fit(self, error: float, most_degree: int) -> Fit | None: ...
 
 
 class Step(Fitter):
+    """Fits the step from 0 to 1 that a comparison is."""
+
     @property
     def width(self) -> float:
-        """Operands that are so far apart, or equal, are told apart."""
+        """The gap from which operands are told apart. Equal ones are recognised too."""
         return 1.0 if self.curve.of_integers else self.tolerance
 
     @property
@@ -108,6 +119,8 @@ class Step(Fitter):
 
 
 class Table(Fitter):
+    """Fits a function of integers, by its values at those integers alone."""
+
     @cached_property
     def points(self) -> Array:
         low, high = self.sure if self.sure[1] - self.sure[0] < MOST_POINTS else (self.domain.low, self.domain.high)
@@ -140,6 +153,8 @@ class Table(Fitter):
 
 
 class _Smooth(Fitter):
+    """Fits a continuous function."""
+
     @cached_property
     def _on_domain(self) -> Continuous:
         if not (continuous := Continuous(self.curve.exact, self.domain)).finite:
@@ -148,7 +163,7 @@ class _Smooth(Fitter):
 
     @cached_property
     def _on_proven_range(self) -> Continuous | None:
-        """On the proven range, where the samples show only a part of it and the curve stays of a size."""
+        """The curve on its whole proven range, if the samples show only a part of it and the curve stays of a size."""
         width, sampled_width = self.sure[1] - self.sure[0], self.domain.high - self.domain.low
         if not sampled_width < width < (np.inf if self._levels_to_spend else _WIDER * sampled_width):
             return None
@@ -176,7 +191,7 @@ class _Smooth(Fitter):
         return float(np.ptp(self._on_domain.values))
 
     def ideal(self, x: Array) -> Array:
-        """Where it is undefined just outside its range, as a root is, it carries on flat."""
+        """Returns the curve's values, carried on flat where it is undefined just outside its range, as a root is."""
         if np.isfinite(values := limits(self.curve.exact, x)).all():
             return values
         inside = np.clip(x, self.domain.least, self.domain.most)

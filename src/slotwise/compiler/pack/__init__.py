@@ -1,1 +1,1 @@
-"""Pack: from tensors with layouts to whole vectors of slots."""
+"""Lowers tensors with layouts to whole vectors of slots."""

@@ -54,6 +54,7 @@ class ImplementShiftNetwork(ModulePass):
 
 
 def _route_through_network(function: FuncOp, op: Operation, slots: int, bits: int) -> None:
+    """Replaces one move with a conversion for each round, if it is a permutation with three shifts or more."""
     result, source = op.results[0], _layout_of(function, op.operands[0])
     target = _layout_of(function, result)
     index = op.index if isinstance(op, GatherOp) else numbered(target.shape)

@@ -16,7 +16,7 @@ from slotwise.compiler.ir.dialects.values import shape_of
 
 
 def find_live_elements(block: Block, secrets: Collection[SSAValue]) -> dict[SSAValue, Array]:
-    """For each secret value of a block in normal form, marks the elements that are needed."""
+    """Marks the elements that some result depends on, for each secret value of a block in normal form."""
     live = {value: np.ones(shape_of(value.type), bool) for value in terminator(block).operands}
     for op in reversed(block.ops):
         if op.results and op.results[0] in secrets:
@@ -28,6 +28,7 @@ def find_live_elements(block: Block, secrets: Collection[SSAValue]) -> dict[SSAV
 
 
 def _mark_operands(op: Operation, live: Array) -> list[Array]:
+    """Marks the elements of each operand that the live elements of the op's result are computed from."""
     shapes = [shape_of(type) for type in op.operand_types]
     if isinstance(op, GatherOp):
         ends = np.cumsum([*map(math.prod, shapes)])

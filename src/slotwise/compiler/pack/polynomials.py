@@ -25,7 +25,10 @@ from slotwise.fhe.polynomial_evaluation import evaluated
 
 
 def emit_polynomial(builder: SlotBuilder, vector: Vector, used: Array, approximant: Approximant) -> Vector:
-    """Junk would grow without bound outside the polynomial's range, so it is masked first."""
+    """Emits the approximant of the `used` slots of a vector, between two `slots.boundary` ops.
+
+    Junk would grow without bound outside the polynomial's range, so it is masked first.
+    """
     arithmetic, scale = _SlotArithmetic(builder, used), approximant.scale
     if (vector.support & ~repeated(used, builder.count)).any():
         vector = builder.mul_public(vector, arithmetic.constant(np.asarray(scale)), arithmetic.index)
@@ -41,11 +44,13 @@ def emit_polynomial(builder: SlotBuilder, vector: Vector, used: Array, approxima
 
 
 def emit_lookup(builder: SlotBuilder, vector: Vector, used: Array, coefficients: Array) -> Vector:
-    """By the polynomial that interpolates a table. Junk does no harm modulo a prime."""
+    """Emits a look-up, as the polynomial that interpolates its table. Junk does no harm modulo a prime."""
     return evaluated(coefficients, vector, _SlotArithmetic(builder, used), chebyshev=False)
 
 
 class _SlotArithmetic:
+    """The operations that evaluating a polynomial takes, on vectors of which only some slots are in use."""
+
     def __init__(self, builder: SlotBuilder, used: Array) -> None:
         self.builder, self.index = builder, np.zeros(1, np.int64) if used.all() else np.where(used, 0, -1)
         self.mul, self.add, self.sub = builder.mul, builder.add, builder.sub

@@ -1,6 +1,7 @@
 """Writes `slots` ops, each at most once, and tracks which slots are known to be zero.
 
-That knowledge is what lets a kernel go without a mask, and so without a level.
+That knowledge is what lets a kernel go without a mask, and so without a level. A vector's *support* marks the slots
+that may be other than zero. If that of `x` is the first 4 of 8 slots, `x + rotate(x, 4)` copies it with no mask.
 """
 
 from __future__ import annotations
@@ -36,6 +37,8 @@ class Vector:
 
 
 class SlotBuilder:
+    """Builds ops on vectors of `count` slots. They belong to no block until `finish` appends those in use."""
+
     def __init__(self, count: int, any_input: SSAValue) -> None:
         self.count = count
         self.location: Location | None = None
@@ -47,6 +50,7 @@ class SlotBuilder:
         self._table_entries = 0
 
     def value(self, vector: Vector) -> SSAValue:
+        """Returns the vector's SSA value. For a vector of zeros, that is an input times 0."""
         return vector.value or self.emit(slots.MulIntegerOp(self._any_input, 0))
 
     def add(self, a: Vector, b: Vector) -> Vector:
@@ -91,7 +95,10 @@ class SlotBuilder:
     def emit_kernel(
         self, block: linear.Block, vectors: Mapping[int, Vector], weights: SSAValue | None, last: int
     ) -> Vector:
-        """One output ciphertext of the linear kernel. If it needs plaintexts, the rotation by `last` follows them."""
+        """Emits one output ciphertext of the linear kernel.
+
+        If it needs plaintexts, the rotation by `last` follows them.
+        """
         shifts, factors = np.unique(block.shifts), None
         if np.count_nonzero(shifts) <= MOST_BARE_ROTATIONS:
             constants = np.ones(1) if weights is None else known(weights)
@@ -111,6 +118,7 @@ class SlotBuilder:
         return result
 
     def emit(self, op: Operation) -> SSAValue:
+        """Returns the op's result, or that of an equal op that was emitted before."""
         key = (op.name, *op.operands, *op.properties.items(), *op.result_types)
         return self._intern(key, op)
 
@@ -131,6 +139,7 @@ class SlotBuilder:
     def _emit_diagonals(
         self, vectors: Mapping[int, Vector], sources: Array, shifts: Array, table: Array, weights: SSAValue | None
     ) -> Vector:
+        """Emits a `slots.linear_transform`, without the diagonals that meet only zeros."""
         support, rows = self.zero.support, []
         for row, (source, shift) in enumerate(zip(sources.tolist(), shifts.tolist(), strict=True)):
             reached = rotated(vectors[source].support, shift) & repeated(table[row] >= 0, self.count)

@@ -80,6 +80,8 @@ class _PackedTensor:
 
 
 class _Packer:
+    """Writes the packed form of one function, op by op."""
+
     def __init__(self, function: FuncOp, slots: int, plain_modulus: int) -> None:
         self.function, self.slots, self.plain_modulus = function, slots, plain_modulus
         self.generic = only_generic(function)
@@ -146,6 +148,7 @@ class _Packer:
             self.packed[result] = _PackedTensor(layout, self._lower(op, layout))
 
     def _lower(self, op: Operation, layout: Layout) -> dict[int, Vector]:
+        """Returns the vectors of the op's result. One that holds no live element is zero, and takes no work."""
         places = layout.index(self.slots)
         vectors = dict.fromkeys(places, self.builder.zero)
         if (live := self.live.get(op.results[0])) is not None:
@@ -194,6 +197,7 @@ class _Packer:
         return builder.add_public(vector, public, self._drop_zeros(public, held), subtract=kind == "sub")
 
     def _mul_public(self, vector: Vector, public: SSAValue, held: Array) -> Vector:
+        """Multiplies by a public tensor, without a plaintext if that is one whole number throughout."""
         index = self._drop_zeros(public, held)
         if (constant := known(public)) is not None:
             factors = constant.ravel()[held[held >= 0]]
@@ -245,6 +249,7 @@ class _Packer:
         return {number: vectors[block] for number, block in blocks.items()}
 
     def _pack_result(self, value: SSAValue, clean_slots: bool) -> _PackedTensor:
+        """Returns a result's vectors. With `clean_slots`, all slots but its first copy are masked."""
         builder = self.builder
         if value not in self.secrets:
             if not isinstance(value.owner, AssignLayoutOp):
@@ -264,7 +269,7 @@ class _Packer:
         return _PackedTensor(packed.layout, vectors)
 
     def _drop_zeros(self, public: SSAValue, index: Array) -> Array:
-        """The index, less the elements that are known to be zero."""
+        """Returns the index, with -1 for the elements that are known to be zero."""
         constant = known(self._require_finite(public))
         return index if constant is None else np.where(take(constant.ravel(), index) != 0, index, -1)
 

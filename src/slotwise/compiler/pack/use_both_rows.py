@@ -51,6 +51,8 @@ def use_both_rows(function: FuncOp, clean_slots: bool) -> DoesNotFit | None:
 
 
 class _RowRewriter:
+    """Walks a function from its results back, and rewrites each move for the slots that are live after it."""
+
     def __init__(self, function: FuncOp) -> None:
         self.function, self.interface = function, Interface.of(function)
         self.count, self.cycle = self.interface.slots, self.interface.slots // 2
@@ -75,7 +77,7 @@ class _RowRewriter:
         return None
 
     def _find_mirrored(self) -> set[SSAValue]:
-        """The vectors and the tables whose two halves are equal."""
+        """Returns the vectors and the tables whose two halves are equal, so that either row will do."""
         packings = (each for each in self.interface.arguments if each for _ in range(each.ciphertexts))
         vectors = (argument for argument in self.function.args if isinstance(argument.type, slots.VectorType))
         mirrored: set[SSAValue] = {
@@ -95,7 +97,10 @@ class _RowRewriter:
         return swap.vector is op.operands[0] and swap.amount.value.data == self.cycle
 
     def _split_shift(self, source: SSAValue, shift: int, live: Array) -> list[tuple[int, Array]]:
-        """Each shift of the rows that serves some of the wanted slots, and those slots."""
+        """Returns each shift of the rows that serves some of the live slots, with those slots.
+
+        It also marks the slots of the source that they read as live.
+        """
         places = np.arange(self.count)
         crosses = ((((places + shift) % self.count) ^ places) >= self.cycle) & (source not in self.mirrored)
         parts = [(shift % self.cycle + swap * self.cycle, live & (crosses == swap)) for swap in (False, True)]

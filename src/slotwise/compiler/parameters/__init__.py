@@ -1,1 +1,1 @@
-"""Manage: relinearise and rescale, model the noise, and choose the parameters."""
+"""Lowers `slots` to `rlwe`: relinearises and rescales, models the noise, and chooses the parameters."""

@@ -34,7 +34,10 @@ class AllocToInplace(ModulePass):
 
 
 def alloc_to_inplace(function: FuncOp, library: Capabilities) -> None:
-    """The arguments are the function's own to overwrite. Destinations that it has already are chosen again."""
+    """Gives each op of the function its destinations, and chooses again any that it has already.
+
+    The function may overwrite its arguments.
+    """
     block = function.body.block
     for op in rlwe.encrypted_ops(function):
         op.connect(op.sources, ())
@@ -44,7 +47,10 @@ def alloc_to_inplace(function: FuncOp, library: Capabilities) -> None:
     dead = [argument for argument in rlwe.encrypted_arguments(function) if argument not in last_use]
 
     def take_buffer(like: SSAValue, op: Operation) -> SSAValue:
-        """Buffers grow as they must, so any dead one fits. The last to die is the likeliest to be in the cache."""
+        """Returns a dead ciphertext to write over, or else a new one.
+
+        Buffers grow as they must, so any dead one fits. The last to die is the likeliest to be in the cache.
+        """
         if dead:
             return dead.pop()
         alloc = rlwe.AllocOp.create(result_types=[like.type], location=op.location)

@@ -16,6 +16,8 @@ _BEAM = 4
 
 
 class Node(NamedTuple):
+    """One op or input. Nodes are numbered by their place in a list."""
+
     operands: tuple[int, ...]  # earlier nodes. An input has none.
     product: bool = False  # whether it takes a level
     work: float = 0.0
@@ -23,11 +25,15 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Placement:
+    """A choice of the nodes to bootstrap, with the cost of the whole graph then."""
+
     cost: float
     users: dict[int, list[int]]  # for each node that is bootstrapped, those that take it afterwards
 
 
 class _Path(NamedTuple):
+    """One way to reach a cut from the inputs."""
+
     cost: float
     cut: int
     levels_left: dict[int, int]  # the levels of each value that crosses the cut
@@ -36,7 +42,11 @@ class _Path(NamedTuple):
 
 
 class CutGraph:
-    """A cut is a place in the nodes, sorted by their depth and then by how many ops they come after a product."""
+    """The cuts of a graph of ops, and the paths between them.
+
+    The nodes are sorted by their depth, and then by how many ops they come after a product. A *cut* is a place in that
+    order, and a value *crosses* it if it is computed before and used after.
+    """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         ranks: list[tuple[int, int]] = []
@@ -54,7 +64,10 @@ class CutGraph:
         self._cuts = sorted({*self._find_narrow_cuts(sorted(ranks)), len(nodes)} - {self._inputs})
 
     def find_cheapest(self, bootstrap: float, level_costs: Sequence[float]) -> Placement:
-        """`level_costs` is the cost of one unit of work at each level, up to the one that a bootstrap gives."""
+        """Returns the placement of least cost, where each bootstrap costs `bootstrap`.
+
+        `level_costs` is the cost of one unit of work at each level, up to the one that a bootstrap gives.
+        """
         levels = len(level_costs) - 1
         paths = {self._inputs: [_Path(0.0, self._inputs, dict.fromkeys(range(self._inputs), levels))]}
         for cut in self._cuts:
@@ -68,7 +81,7 @@ class CutGraph:
         return Placement(cost, users)
 
     def _find_narrow_cuts(self, ranks: list[tuple[int, int]]) -> Iterator[int]:
-        """At each depth: the last cut, and the last of those that the fewest values cross."""
+        """Yields two cuts at each depth: the last, and the last of those that the fewest values cross."""
         changes = [0] * (len(ranks) + 1)
         for at, users in enumerate(self._users):
             changes[at + 1] += 1
@@ -81,7 +94,7 @@ class CutGraph:
     def _extend_paths(
         self, cut: int, paths: dict[int, list[_Path]], bootstrap: float, level_costs: Sequence[float]
     ) -> Iterator[_Path]:
-        """The ways to the cut from an earlier one, without their levels."""
+        """Yields the paths that reach the cut from an earlier one. Their `levels_left` are not filled in."""
         needs, work = dict[int, int](), 0.0
         least = -1 if cut == len(self._nodes) else 0  # a result is not rescaled
         for at in reversed(range(self._inputs, cut)):
@@ -98,7 +111,7 @@ class CutGraph:
                     yield _Path(path.cost + work + bootstrap * len(short), cut, {}, short, path)
 
     def _prune(self, paths: list[_Path], levels: int) -> list[_Path]:
-        """The cheapest, and those that leave more levels than any cheaper one."""
+        """Keeps the cheapest path and those that leave more levels than any cheaper one, and fills in their levels."""
         kept: list[_Path] = []
         latest, tried = -math.inf, 0
         for path in sorted(paths, key=lambda each: each.cost):

@@ -1,7 +1,9 @@
 """Sizes the primes of a circuit that bootstraps: those of the bootstrapping, and the program's own in what is left.
 
-A wider span bends values less and adds more noise, so each bootstrap gets the span at which the two are in balance. All
-share the primes, and an integer multiplier narrows the span of each.
+A bootstrap reduces modulo a prime by a sine, which is nearly straight only for values far under its *span*
+(see `fhe.bootstrapping`). What it takes off a value is the *bend*. A wider span bends values less and adds more noise,
+so each bootstrap gets the span at which the two are in balance. All share the primes, and an integer multiplier narrows
+the span of each.
 """
 
 from __future__ import annotations
@@ -34,6 +36,8 @@ _SLACK = 1.0  # bits, for the gaps between primes
 
 
 class _BootstrapSizing(NamedTuple):
+    """The scales and the bootstrapping's primes, before key switching is planned."""
+
     modulus_chain: Ladder
     design: Design
     multipliers: dict[rlwe.BootstrapOp, int]
@@ -41,10 +45,13 @@ class _BootstrapSizing(NamedTuple):
 
     @property
     def bits(self) -> float:
+        """The bits of modulus that it takes, with the special primes of the bootstrapping's keys."""
         return sum(self.design.below) + sum(self.modulus_chain.dropped()) + self.design.above + _SLACK
 
 
 class BootstrappingPlanner(Planner):
+    """Plans a circuit that bootstraps. The bootstrapping's lowest primes serve as the base primes."""
+
     def find_cheapest(self, target: float) -> Plan | None:
         plans = (
             min(self._plan_keys(each, target), key=self._price_with_memory, default=None)
@@ -53,7 +60,10 @@ class BootstrappingPlanner(Planner):
         return choose_preferred([plan for plan in plans if plan], target)
 
     def most_levels(self, target: float) -> int:
-        """That would fit between bootstraps, at the scales that meet the target. It is 0 if no scales do."""
+        """Returns the most levels that would fit between bootstraps, at the scales that meet the target.
+
+        It is 0 if no scales do.
+        """
         for sizing in self._list_sizings(target):
             levels = max(self.lowering.top, 1)
             bits_per_level = max(sum(sizing.modulus_chain.dropped()) / levels, self.least_prime_bits)
@@ -73,7 +83,7 @@ class BootstrappingPlanner(Planner):
         return plan.price + _MS_PER_BYTE * self.lowering.tally.key_memory(self.target.ring.degree, plan.moduli)
 
     def _plan_keys(self, sizing: _BootstrapSizing, target: float) -> Iterator[Plan]:
-        """Those that meet the target, with each number of special primes for the program's own keys."""
+        """Yields the plans that meet the target, with each number of special primes for the program's own keys."""
         modulus_chain, below, power = sizing.modulus_chain, sizing.design.below, self.weights.power
         primes, bits = len(below) + self.lowering.top, sum(below + modulus_chain.dropped())
         designs = (replace(sizing.design, special=count) for count in _SPECIAL_COUNTS)
@@ -97,7 +107,7 @@ class BootstrappingPlanner(Planner):
                     yield Plan(plan.price + prices[design], modulus_chain, moduli, error, sizing.multipliers)
 
     def _list_sizings(self, target: float) -> Iterator[_BootstrapSizing]:
-        """Those that meet the target before any key switch, from the fewest bits up."""
+        """Yields the sizings that meet the target before any key switch, from the fewest bits up."""
         finest = Design.balanced(self.lowering.period, MAX_PRIME_BITS)
         twice = bool(self._span_error(finest, self._choose_spans(finest, 0)) > target * _MOST_SHARE)
         for extra in EXTRA_BITS:
@@ -110,7 +120,7 @@ class BootstrappingPlanner(Planner):
                     yield sizing
 
     def _size_primes(self, modulus_chain: Ladder, base: float, share: float, twice: bool) -> _BootstrapSizing:
-        """With the least primes that keep the bootstraps to their share of the error, or else the largest."""
+        """Takes the least primes that keep the bootstraps to their share of the error, or else the largest."""
         bootstraps = self.weights.bootstraps.values()
         for sine in range(_FIRST_SINE_BITS if twice else _FEWEST_SINE_BITS, MAX_PRIME_BITS + 1):
             design = Design.balanced(self.lowering.period, sine, twice)
@@ -135,7 +145,10 @@ class BootstrappingPlanner(Planner):
         )
 
     def _choose_spans(self, design: Design, share: float) -> dict[rlwe.BootstrapOp, float]:
-        """None is narrower than it need be, since that would only make larger inputs miss the tolerance."""
+        """Returns the span of each bootstrap.
+
+        None is narrower than it need be, since that would only make larger inputs miss the tolerance.
+        """
         root, spans = 1 / self.weights.power, {}
         negligible = share * _NEGLIGIBLE / len(self.weights.bootstraps) ** root
         for op, each in self.weights.bootstraps.items():
@@ -146,7 +159,7 @@ class BootstrappingPlanner(Planner):
         return spans
 
     def _span_error(self, design: Design, spans: dict[rlwe.BootstrapOp, float]) -> float:
-        """All that depends on the spans."""
+        """Returns the part of the bootstraps' error that depends on their spans."""
         root, noise, bootstraps = 1 / self.weights.power, _last_pass_noise(design), self.weights.bootstraps
         noises = (each.noise**root * noise * spans[op] for op, each in bootstraps.items())
         bends = (each.bend**root / spans[op] / spans[op] for op, each in bootstraps.items() if not design.twice)
@@ -154,5 +167,5 @@ class BootstrappingPlanner(Planner):
 
 
 def _last_pass_noise(design: Design) -> float:
-    """That of the last pass, over the span of the first."""
+    """Returns the noise of a bootstrap's last pass, over the span of its first."""
     return design.noise_over_span / (NARROWING if design.twice else 1)

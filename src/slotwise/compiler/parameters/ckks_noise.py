@@ -38,10 +38,12 @@ States = Callable[[SSAValue], State]
 def error_bounds(
     trace: Trace, parameters: Parameters, library: Capabilities, states: States = state_of, at_peaks: bool = True
 ) -> Array:
-    """For each result. `states` gives the true levels and scales, if the function still has nominal ones.
+    """Returns a bound on the error of each result.
 
-    Factors count at their peaks, or else as they are in each row. Peaks can cancel where the values do not, as those of
-    `x` and `1 - x` do in their product.
+    `states` gives the true levels and scales, if the function still has nominal ones.
+
+    Factors count at their peaks, or without `at_peaks` as they are in each row. Peaks can cancel where the values do
+    not, as those of `x` and `1 - x` do in their product.
     """
     function, outline = trace.function, trace.outline
     run = _NoiseRun(trace, _NoiseContext(parameters, library, states, _number_origins(function), trace.peaks))
@@ -62,7 +64,7 @@ def error_bounds(
 
 
 def required_magnitudes(trace: Trace) -> dict[SSAValue, float]:
-    """For all that is encoded or decoded, the magnitude that must fit the modulus.
+    """Returns the magnitude that must fit the modulus, for each value that is encoded or decoded.
 
     Other values may wrap freely, since the arithmetic is modular and only decoding reads a magnitude.
     """
@@ -71,7 +73,7 @@ def required_magnitudes(trace: Trace) -> dict[SSAValue, float]:
 
 
 def overflow(parameters: Parameters, magnitudes: dict[SSAValue, float], states: States = state_of) -> float:
-    """The largest share of the modulus that one of the values takes up. Above 1 it would wrap."""
+    """Returns the largest share of the modulus that one of the values takes up. Above 1 it would wrap."""
     bits = (
         math.log2(2 * largest * states(value).scale + 1) - math.log2(parameters.modulus(states(value).level))
         for value, largest in magnitudes.items()
@@ -80,6 +82,8 @@ def overflow(parameters: Parameters, magnitudes: dict[SSAValue, float], states: 
 
 
 class _NoiseContext(NamedTuple):
+    """What the run of a circuit shares with the runs of its polynomials."""
+
     parameters: Parameters
     library: Capabilities
     states: States
@@ -88,7 +92,7 @@ class _NoiseContext(NamedTuple):
 
 
 class _NoiseRun:
-    """A ciphertext's noise is `[draw, slot]`."""
+    """Carries draws of noise through the ops. A ciphertext's noise is an array `[draw, slot]`."""
 
     def __init__(self, trace: ClearRun, context: _NoiseContext) -> None:
         self.trace, self.context, self.slots = trace, context, trace.slots
@@ -106,10 +110,12 @@ class _NoiseRun:
         self.pool = np.ones(shape, np.float32) if self.proven else _draw_normal(shape)
 
     def encrypt(self, argument: SSAValue) -> Array:
+        """Returns the noise of a fresh ciphertext."""
         fresh = self.slot_noise.fresh(self.parameters.public_key) / self.states(argument).scale
         return math.hypot(fresh, self._encoding_noise(argument, self.parameters.slots)) * self._draw()
 
     def step(self, op: Operation, operands: list[Array]) -> list[Array]:
+        """Returns the noise of the op's results, given that of its operands."""
         assert isinstance(op, rlwe.InPlaceOp)
         if isinstance(op, rlwe.RotateOp):
             pairs = zip(op.results, to_integers(op.shifts), strict=True)
@@ -124,7 +130,7 @@ class _NoiseRun:
         return [self._apply(op, operands)]
 
     def _polynomial_noise(self, polynomial_trace: PolynomialTrace, quiet: bool = False) -> float:
-        """The deviation that a polynomial's own ops add to its result, at the worst of its points.
+        """Returns the deviation that a polynomial's own ops add to its result, at the worst of its points.
 
         A `quiet` run leaves out all that is random.
         """
@@ -171,14 +177,17 @@ class _NoiseRun:
         return a
 
     def _bootstrap_noise(self, op: rlwe.BootstrapOp) -> Array:
-        """The bend's bound holds at any magnitude, so junk beyond the span spoils only its own slot."""
+        """Returns the error that a bootstrap adds.
+
+        The bend's bound holds at any magnitude, so junk beyond the span spoils only its own slot.
+        """
         design, gain = Design.of(self.parameters), self.trace.gains[op.input]
         assert design
         scale = self.states(op.input).scale * op.multiplier
         span, rounding, tail = design.span(scale), ROUNDINGS * self.slot_noise.rounding, self.slot_noise.tail()
 
         def one_pass(values: Array, span: float) -> tuple[float, Array]:
-            """The deviation of its noise, and its bend."""
+            """Returns the deviation of one pass's noise, and its bend."""
             size = math.hypot(design.noise_over_span * span, design.noise_over_peak * peak(values), rounding / scale)
             return math.hypot(size, rounding / self.states(op.result).scale), BEND * (values / span) ** 2 * values
 
@@ -188,7 +197,7 @@ class _NoiseRun:
         return np.asarray(size * self._draw(source=("bootstrap", self.origins[op.result])) + bend / tail)
 
     def _draw(self, width: int | None = None, source: Hashable = None) -> Array:
-        """Noise of deviation 1. One `source` always gives the same."""
+        """Draws noise of deviation 1. One `source` always gives the same."""
         start = int(self.random.integers(self.pool.shape[1] - self.slots))
         start = start if source is None else self.starts.setdefault(source, start)
         return self.pool[:, start : start + (width or self.slots)]
@@ -225,7 +234,7 @@ class _NoiseRun:
         return draws
 
     def _mod_down(self, result: SSAValue, draws: Array) -> Array:
-        """By the special primes, unless that is left for later."""
+        """Adds the noise of dividing by the special primes, unless that is left for later."""
         state = self.states(result)
         divides = bool(self.parameters.special_primes) and not state.extended
         if divides and self.floors and self.halves is not None:

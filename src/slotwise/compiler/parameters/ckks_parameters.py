@@ -75,7 +75,10 @@ def _least_price(searches: list[PlanSearch]) -> float:
 
 
 def _find_first_to_hold(searches: list[PlanSearch], ceiling: float = math.inf) -> tuple[PlanSearch, Array] | None:
-    """With the bounds on its errors. Its price is under the bar."""
+    """Tries plans from the cheapest up, until the noise model accepts one or their price reaches the ceiling.
+
+    It returns that plan's search, and the bounds on its errors.
+    """
     while _least_price(searches) < ceiling:
         search = min(searches, key=lambda each: each.price)
         if (bounds := search.try_plan()) is not None:
@@ -84,6 +87,7 @@ def _find_first_to_hold(searches: list[PlanSearch], ceiling: float = math.inf) -
 
 
 def _list_lowerings(packed: FuncOp, target: Target) -> Iterator[Lowering]:
+    """Yields the ways to lower the function that differ, and that may each be the cheapest."""
     yield (paired := Lowering.of(packed, target, "pairs"))
     if Schedule.of(packed, "pairs").rescaled != Schedule.of(packed, "each").rescaled:
         yield Lowering.of(packed, target, "each")
@@ -127,7 +131,7 @@ def _refuse_depth(products: int, bits: float) -> DoesNotFit:
 
 
 def _explain_failure(searches: list[PlanSearch], products: int, tolerance: float) -> DoesNotFit:
-    """In the largest ring, this looks for a tolerance that can be met."""
+    """Says why no plan held. In the largest ring, it looks for a tolerance that can be met."""
     first, target = searches[0], searches[0].lowering.target
     bits = min(min(each.planner.least_log_qp(each.error_goal) for each in searches), 2 * max(MAX_LOG_QP.values()))
     # The standard ring comes after the conjugate-invariant one, if it can bootstrap.

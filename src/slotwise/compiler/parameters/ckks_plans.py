@@ -1,6 +1,10 @@
 """Sizes the scales and the primes of one CKKS circuit, from its sensitivity.
 
 A bit of any scale costs about one bit of modulus, so the modulus is least where each adds an equal share of the error.
+
+Q is the *base* primes, which are never dropped and hold the results, and one prime over those for each level. P is the
+*special* primes of key switching. Errors are shares of the tolerance, and a *target* is the most that a plan may have:
+at a target of 0.5 and a tolerance of 0.001, the plan's predicted error is at most 0.0005.
 """
 
 from __future__ import annotations
@@ -35,6 +39,8 @@ _SWITCHING_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Plan:
+    """The sizes of all scales and primes, in bits, before any prime is picked."""
+
     price: float
     modulus_chain: Ladder
     moduli: Moduli
@@ -43,10 +49,13 @@ class Plan:
 
     @property
     def total(self) -> float:
+        """The bits of QP."""
         return sum(self.moduli.sizes) + self.moduli.special
 
 
 class Planner:
+    """Plans the scales and the primes of one lowering. `magnitudes` are those that the modulus must hold."""
+
     def __init__(self, lowering: Lowering, magnitudes: dict[SSAValue, float], weights: Sensitivity) -> None:
         self.lowering, self.target, self.weights = lowering, lowering.target, weights
         self.least_prime_bits = smallest_prime_bits(self.target.ring, lowering.top)
@@ -59,7 +68,7 @@ class Planner:
         self.raised = {rung_of(op.result) for op in ops if isinstance(op, rlwe.MulOp | rlwe.DotOp)}
 
     def find_cheapest(self, target: float) -> Plan | None:
-        """Among those whose error is within the target."""
+        """Returns the cheapest plan whose error is within the target, if any fits the ring."""
         chains = list(self._list_chains(target, EXTRA_BITS))
         fewest = math.ceil(chains[0][1] / LARGEST_PRIME_BITS) if chains else 1
         good: list[Plan] = []
@@ -71,7 +80,7 @@ class Planner:
         return choose_preferred(good, target)
 
     def least_log_qp(self, target: float) -> float:
-        """Of a modulus that would meet the target, with at most one special prime."""
+        """Returns the fewest bits of a modulus that would meet the target, with at most one special prime."""
         totals = [math.inf]
         for modulus_chain, base in self._list_chains(target, range(-1, 10)):
             count, keys = math.ceil(base / LARGEST_PRIME_BITS), bool(self.weights.switches)
@@ -81,7 +90,7 @@ class Planner:
         return min(totals)
 
     def realize(self, plan: Plan) -> tuple[Ladder, Parameters]:
-        """The plan on primes that exist. The special ones give way, if the others came out larger."""
+        """Puts the plan on primes that exist. The special ones give way, if the others came out larger."""
         ring, count = self.target.ring, plan.moduli.base
         modulus_chain, dropped = plan.modulus_chain.on_primes(ring)
         least = int(
@@ -104,7 +113,7 @@ class Planner:
         return Parameters("ckks", ring, primes, specials, 0, self.target.public_key, rounds)
 
     def _list_chains(self, target: float, extras: range | list[float]) -> Iterator[tuple[Ladder, float]]:
-        """With each number of bits beyond the equal shares, and the bits that its base primes need."""
+        """Yields a modulus chain for each number of bits beyond the equal shares, with the bits of its base primes."""
         weights, levels = self.weights, range(self.lowering.top + 1)
         resting = [weights.scales[Rung(level, 0)] + weights.divisions[Rung(level, 0)] for level in levels]
         gains = {Rung(level, count - 1): weights.gains[Rung(level, count - 1)] for level, count in self.raised}
@@ -129,7 +138,7 @@ class Planner:
     def _plan_moduli(
         self, count: int, special: int, modulus_chain: Ladder, base: float, target: float, budget: float
     ) -> Iterator[Plan]:
-        """With so many base and special primes."""
+        """Yields the plans with `count` base primes and so many special ones."""
         weights, dropped = self.weights, modulus_chain.dropped()
         room = min(count * LARGEST_PRIME_BITS, budget - SLACK - sum(dropped) - self.least_prime_bits * special)
         if max(base, count * self.least_prime_bits) > room:
@@ -147,7 +156,7 @@ class Planner:
     def _plan_key_switching(
         self, base: list[float], special: int, modulus_chain: Ladder, target: float, budget: float
     ) -> Iterator[Plan]:
-        """With base primes of the given sizes."""
+        """Yields a plan for each way to switch keys, with base primes of the given sizes."""
         weights, sizes = self.weights, base + modulus_chain.dropped()
         most = min(budget - SLACK - sum(sizes), special * LARGEST_PRIME_BITS)
         least, picked = self.least_prime_bits * special, special and self.target.library.picks_special
@@ -173,7 +182,10 @@ class Planner:
     def _choose_digit_widths(
         self, modulus_chain: Ladder, sizes: list[float], switching: Switching, allowed: float
     ) -> tuple[dict[Rung, int], float]:
-        """The widest digits at each rung that keep to its share of the error. Errors are times the special primes."""
+        """Returns the widest digits at each rung that keep to its share of the error, and the error of all.
+
+        These errors, and `allowed`, are times the special primes.
+        """
         base, power, switches = len(sizes) - self.lowering.top, self.weights.power, self.weights.switches
 
         def error(rung: Rung, width: int) -> float:
@@ -208,14 +220,16 @@ class Planner:
         return self._total_error(terms)
 
     def _total_error(self, terms: list[tuple[float, float]]) -> float:
-        """Each term is a weight, and the bits of the scale that it is over."""
+        """Adds up errors, each given as a weight and the bits of the scale that it is over."""
         return self._add_errors(*(weight ** (1 / self.weights.power) * 2**-bits for weight, bits in terms))
 
     def _add_errors(self, *errors: float) -> float:
+        """Adds errors as independent ones with samples, and as the worst case without."""
         return math.hypot(*errors) if self.weights.power == 2 else sum(errors)
 
 
 def choose_preferred(plans: list[Plan], target: float) -> Plan | None:
+    """Returns the plan with the most error to spare, among those that cost hardly more than the cheapest."""
     ceiling = min((plan.price for plan in plans), default=0) * _COMFORT_PRICE
     cheap = [plan for plan in plans if plan.price <= ceiling]
     return min(cheap, key=lambda plan: (max(plan.error, target / _COMFORT), plan.price), default=None)

@@ -18,6 +18,8 @@ from slotwise.compiler.ir.evaluate.walk import sources_of
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:
+    """The ops of one polynomial, from the `rlwe.boundary` that opens it to the one that closes it."""
+
     opening: rlwe.BoundaryOp
     ops: list[rlwe.InPlaceOp] = field(default_factory=list)  # between the two boundaries
 
@@ -55,4 +57,5 @@ class CircuitOutline:
         )  # and the most products of ciphertexts, outside those
 
     def sources(self, op: Operation) -> Sequence[SSAValue]:
+        """Returns the op's operands. A closing boundary has the argument of its polynomial instead."""
         return [self.polynomials[op].opening.input] if op in self.polynomials else sources_of(op)

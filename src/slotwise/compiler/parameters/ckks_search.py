@@ -35,11 +35,13 @@ _ATTEMPTS = 6
 _WORST_TO_MEAN = 1.5  # the least that the noisiest element of a result has over the average
 _ERRATIC = 8.0  # times the error at the peaks
 _MOVES = 3  # of the bootstraps, for one plan
-_WORTH_MOVING = 0.92  # the cost of a placement over that of the one in hand, since each takes a new study
+_WORTH_MOVING = 0.92  # the cost of a placement over that of the one in hand, since each takes a new analysis
 _CAUTION = 2.0  # on the error, so that a second plan seldom needs another placement
 
 
 class PlanSearch:
+    """The plans of one lowering. `plan` is the next to try, or None once there is no other."""
+
     def __init__(self, lowering: Lowering, requirement: RealRequirement) -> None:
         self.requirement, self.tolerances = requirement, requirement.tolerances
         self.failure: DoesNotFit | None = None  # set if no parameters at all can hold the values. It then has no plan.
@@ -48,6 +50,7 @@ class PlanSearch:
         self.restart(1.0)
 
     def _analyze(self, lowering: Lowering) -> None:
+        """Runs the lowering in the clear, measures its sensitivity, and makes its planner."""
         scenario, tolerances = self.requirement.make_scenario(lowering.function), self.tolerances
         self.lowering, self.trace = lowering, Trace(lowering.function, scenario)
         headroom = 1.0 if scenario.proven else HEADROOM
@@ -68,14 +71,15 @@ class PlanSearch:
         self.planner = (BootstrappingPlanner if weights.bootstraps else Planner)(lowering, self.magnitudes, weights)
 
     def restart(self, allowed: float) -> None:
-        """Aims at so many times the tolerance."""
+        """Starts again, and aims at so many times the tolerance."""
         self.allowed, self.attempts = allowed, 0
-        self.estimate_margin = _WORST_TO_MEAN  # the model's error over a plan's
+        self.estimate_margin = _WORST_TO_MEAN  # the noise model's error over a plan's estimate
         self.least_error = math.inf  # of the attempts, in tolerances
         self.plan = None if self.failure else self._find_plan()
 
     @property
     def error_goal(self) -> float:
+        """The error to ask of the planner, in tolerances, so that the noise model finds no more than is allowed."""
         return self.allowed / (MARGIN * self.estimate_margin)
 
     @property
@@ -83,7 +87,7 @@ class PlanSearch:
         return self.plan.price if self.plan else math.inf
 
     def try_plan(self) -> Array | None:
-        """Adopts the plan and gives the bounds on the errors, or else plans again."""
+        """Puts the plan into the function and returns the bounds on the errors, or else plans again."""
         function, target, plan = self.lowering.function, self.lowering.target, self.plan
         assert plan
         modulus_chain, parameters = self.planner.realize(plan)
@@ -123,12 +127,16 @@ class PlanSearch:
         self.plan = self._find_plan() if self.attempts < _ATTEMPTS else None
 
     def phrase_way_out(self, advice: str) -> str:
+        """Ends the advice with a full stop, and suggests samples if there were none."""
         samples = ", or pass samples: ranges proven from bounds alone are far wider than the true ones"
         return f"{advice}{samples if self.trace.scenario.proven else ''}."
 
 
 class BootstrappedPlanSearch(PlanSearch):
-    """The precision needed decides how many levels fit between bootstraps, but is known only once they are placed."""
+    """A search that also moves the bootstraps.
+
+    The precision needed decides how many levels fit between bootstraps, but is known only once they are placed.
+    """
 
     def __init__(self, placer: BootstrapPlacer, first: Placement, target: Target, requirement: RealRequirement) -> None:
         self.placer, self.placement, self.target = placer, first, target

@@ -32,11 +32,12 @@ _FARTHEST_OUT = 2.0  # in a factor within a polynomial, from noise in its argume
 
 
 def rung_of(value: SSAValue) -> Rung:
-    """For a value with a nominal state. One that has only dropped levels keeps the scale that it had."""
+    """Returns the rung of a value with a nominal state. One that has only dropped levels keeps its earlier scale."""
     return rung_at(state_of(value.owner.input if isinstance(value.owner, rlwe.DropLevelOp) else value))
 
 
 def rung_at(state: State) -> Rung:
+    """Returns the level of a nominal state, and the products since the last rescale that its scale stands for."""
     return Rung(state.level, round(math.log2(math.log2(state.scale))))
 
 
@@ -50,9 +51,13 @@ class BootstrapWeights(NamedTuple):
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """The bound on the error, as a share of the tolerance and to the `power`, is a sum of terms.
+    """The weight of each source of noise on the results.
 
-    Each is a weight here, over some scale to that power. Variances add with samples, and deviations without.
+    The bound on the error, as a share of the tolerance and to the `power`, is a sum of terms. Each is a weight here,
+    over some scale to that power. Variances add with samples, so the power is 2, and deviations without, so it is 1.
+
+    For example, with samples a weight of 2^40 at a scale of 2^22 adds 2^40 / 2^44 to the sum. Alone, it would make an
+    error of a quarter of the tolerance.
     """
 
     power: int
@@ -72,6 +77,8 @@ class Sensitivity:
 
 
 def measure_sensitivity(trace: Trace, target: Target, tolerances: Array) -> Sensitivity:
+    """Weighs each source of noise in the traced circuit, against the results' tolerances."""
+
     def walk_back(shares: dict[SSAValue, Array]) -> Sensitivity:
         walk = _CircuitWalk(trace, target, float(tolerances.min()), Sensitivity(2 - trace.scenario.proven))
         walk.shares = shares
@@ -86,7 +93,11 @@ def measure_sensitivity(trace: Trace, target: Target, tolerances: Array) -> Sens
 
 
 class _AdjointWalk:
-    """A ciphertext's adjoint is `[probe, slot]`: what its noise is multiplied by in a random sum of the results."""
+    """Walks ops from the last to the first, and adds the weight of each one's noise to a `Sensitivity`.
+
+    A ciphertext's *adjoint* is what its noise is multiplied by in a random sum of the results. Each such sum is a
+    *probe*, so an adjoint is an array `[probe, slot]`.
+    """
 
     signs: Array
     coherence = 1.0  # how much more an error weighs if all slots share it, where the adjoint does not show that
@@ -191,18 +202,22 @@ class _AdjointWalk:
         self.adjoints[value] = self.adjoints[value] + adjoint if value in self.adjoints else adjoint
 
     def _sum_periods(self, adjoint: Array) -> Array:
-        """From `[probe, period, place]`, that of an error which all periods share."""
+        """Returns the adjoint of an error that all periods share, given one as `[probe, period, place]`."""
         return np.asarray(adjoint.sum(axis=1))
 
     def _weigh(self, adjoint: Array, size: float) -> float:
+        """Returns the weight of noise with the deviation `size` in each slot."""
         return float(self._norm(adjoint) * np.float64(size * self.per_tolerance) ** self.sensitivity.power)
 
     def _norm(self, adjoint: Array) -> float:
+        """Returns the adjoint's norm to the `power`, as a mean over the probes."""
         total = adjoint.sum(dtype=float) if self.proven else np.square(adjoint, dtype=float).sum()
         return float(total / self.probes)
 
 
 class _CircuitWalk(_AdjointWalk):
+    """Walks the whole circuit, and takes each polynomial as one op."""
+
     def __init__(self, trace: Trace, target: Target, tolerance: float, sensitivity: Sensitivity) -> None:
         super().__init__(trace, target, tolerance, sensitivity, 1 if trace.scenario.proven else _PROBES)
         self.circuit_trace, self.least_adjoint = trace, tolerance / trace.slots ** (1 / sensitivity.power)
@@ -246,7 +261,7 @@ class _CircuitWalk(_AdjointWalk):
 
 
 class _PolynomialWalk(_AdjointWalk):
-    """Within a polynomial, each op weighs as much as it does at the worst of the points."""
+    """Walks one polynomial, where each op weighs as much as it does at the worst of the points."""
 
     signs = np.ones((1, POINTS), np.float32)
 

@@ -41,12 +41,15 @@ class Gain:
     signs: Array | None  # packed into bits
 
     def rows(self, count: int) -> Array:
+        """Returns the gain in the first `count` rows, or one row for all if it has no signs."""
         if self.signs is None:
             return self.peak[None]
         return np.asarray((1 - 2 * np.unpackbits(self.signs[:count], axis=-1).view(np.int8)) * self.peak)
 
 
 class ClearRun:
+    """Computes ops in the clear, and notes the gain of each value that multiplies noise."""
+
     def __init__(self, scenario: Arithmetic, slots: int, weights: dict[SSAValue, Array]) -> None:
         self.scenario, self.slots = scenario, slots
         self.gains: dict[SSAValue, Gain] = {}  # of each factor of a product, and of what is bootstrapped
@@ -84,7 +87,7 @@ class ClearRun:
 
 
 class PolynomialTrace(ClearRun):
-    """One polynomial, with one of its points in each slot. So what holds for all slots holds for any input."""
+    """A run of one polynomial, with one of its points in each slot. What holds for all slots holds for any input."""
 
     def __init__(self, polynomial: Polynomial, result: SSAValue, tables: Mapping[SSAValue, Array]) -> None:
         assert polynomial.opening.points
@@ -110,6 +113,8 @@ class PolynomialTrace(ClearRun):
 
 
 class Trace(ClearRun):
+    """A run of a whole circuit on a scenario, with each polynomial taken from its own trace."""
+
     def __init__(self, function: FuncOp, scenario: Scenario) -> None:
         self.function, self.outline, interface = function, CircuitOutline(function), Interface.of(function)
         # One period stands for a large ring.

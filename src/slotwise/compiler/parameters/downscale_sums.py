@@ -21,6 +21,7 @@ from slotwise.fhe.slot_rows import composed
 
 
 def downscale_sums(function: FuncOp) -> None:
+    """Puts an `rlwe.downscale` before the last folds of each result, where those are a trace."""
     count = Interface.of(function).slots
     for result in terminator(function.body.block).operands:
         folds = _find_last_folds(result)
@@ -36,7 +37,7 @@ def downscale_sums(function: FuncOp) -> None:
 
 
 def _find_last_folds(value: SSAValue) -> list[rlwe.RotateSumOp]:
-    """The chain of folds that ends in a result, if nothing else reads them."""
+    """Returns the chain of folds that ends in a result, if nothing else reads them."""
     folds: list[rlwe.RotateSumOp] = []
     reads = 1
     while is_fold(op := value.owner) and len(list(value.uses)) == reads and not state_of(op.inputs[0]).extended:
@@ -46,7 +47,7 @@ def _find_last_folds(value: SSAValue) -> list[rlwe.RotateSumOp]:
 
 
 def _trace_size(folds: list[rlwe.RotateSumOp], cycle: int) -> int:
-    """The most rotations of a row that the first few folds add up, each once, if those are evenly spaced around it."""
+    """Returns the most rotations of a row that the first few folds add up, each once and evenly spaced around it."""
     shifts, size = [0], 1
     for fold in folds:
         shifts = sorted(composed(a, b, cycle) for a in shifts for b in to_integers(fold.shifts))

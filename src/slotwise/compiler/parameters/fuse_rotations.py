@@ -39,6 +39,7 @@ class FuseRotations(ModulePass):
 
 
 def fuse_rotations(function: FuncOp, ring_degree: int) -> None:
+    """Fuses the sums of rotations in place, and then merges pairs of folds where their keys are small."""
     count = Interface.of(function).slots
     for op in rlwe.encrypted_ops(function):
         if _is_sum(op) and not _is_inner(op):
@@ -55,10 +56,12 @@ def _is_sum(op: Operation | None) -> bool:
 
 
 def _is_inner(op: Operation) -> bool:
+    """Tells whether the op is a sum whose only use is in another sum."""
     return _is_sum(op) and _is_sum(op.results[0].get_user_of_unique_use())
 
 
 def _fuse_sum(root: Operation) -> None:
+    """Replaces a tree of additions, and the rotations that only it uses, with one `rlwe.rotate_sum`."""
     leaves, sums, stack = list[SSAValue](), [root], list(root.operands)
     while stack:
         if isinstance(op := (value := stack.pop()).owner, Operation) and _is_inner(op):
@@ -83,11 +86,12 @@ def _fuse_sum(root: Operation) -> None:
 
 
 def is_fold(op: object) -> TypeGuard[rlwe.RotateSumOp]:
-    """Whether the op adds up rotations of one ciphertext."""
+    """Tells whether the op is a *fold*: a sum of rotations of one ciphertext, such as `x + rotate(x, 4)`."""
     return isinstance(op, rlwe.RotateSumOp) and not op.into and len(set(op.inputs)) == 1
 
 
 def _merge_folds(inner: Operation, outer: Operation, count: int) -> None:
+    """Merges a fold of a fold into one. Shifts of (0, 2) and then (0, 1) become (0, 1, 2, 3)."""
     first, second = (to_integers(op.properties["shifts"]) for op in (inner, outer))
     alone = all(use.operation is outer for use in inner.results[0].uses)
     if alone and len(first) > 1 and len(first) * len(second) <= _RADIX:

@@ -25,7 +25,10 @@ _FULLEST = 0.9  # of the modulus, which leaves room for the noise
 
 @dataclass(frozen=True)
 class Guard:
-    """It runs the program in the clear, so it needs the inputs and the weights in one place."""
+    """Checks, before a run, that the parameters hold its arguments.
+
+    It runs the program in the clear, so it needs the inputs and the weights in one place.
+    """
 
     normalised: FuncOp
     limits: Array  # on `value_sizes`: while all stay under theirs, the noise is within the tolerance
@@ -36,7 +39,10 @@ class Guard:
     library: Capabilities
 
     def check(self, arguments: Arguments, outputs: Sequence[Array]) -> None:
-        """`outputs` are the circuit's vectors, simulated. Their junk must fit the modulus too."""
+        """Raises `InputError` if a result could miss its tolerance or wrap.
+
+        `outputs` are the circuit's vectors, simulated. Their junk must fit the modulus too.
+        """
         sizes, parameters = value_sizes(self.normalised, arguments), parameters_of(self.managed)
         peaks = dict(zip(terminator(self.managed.body.block).operands, map(peak, outputs), strict=True))
         if (sizes <= self.limits).all() and overflow(parameters, peaks) <= _FULLEST:

@@ -35,7 +35,7 @@ _DOUBLED = np.array([1, 2, 3, 4, 4])  # the place of the norm of twice the power
 
 
 def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities, switches: bool = True) -> float:
-    """The bits to spare in the noisiest result. Decryption is right if this is positive.
+    """Returns the bits to spare in the noisiest result. Decryption is right if this is positive.
 
     Without `switches`, it is what the best of key switches would leave.
     """
@@ -55,14 +55,18 @@ def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities
 
 
 def _add_norms(*norms: Array) -> Array:
+    """Bounds the norms of a sum, by Minkowski's inequality."""
     return np.asarray(np.logaddexp2(*norms) if len(norms) == 2 else np.logaddexp2.reduce(norms))
 
 
 def _multiply_norms(a: Array, b: Array) -> Array:
+    """Bounds the norms of a product, by Hölder's inequality."""
     return np.asarray(np.minimum(a[_DOUBLED] + b[_DOUBLED], np.minimum(a + b[-1], b + a[-1])))
 
 
 class _NoiseModel:
+    """Bounds the norms of each op's result, given those of its operands."""
+
     def __init__(self, parameters: Parameters, library: Capabilities, base: int, switches: bool) -> None:
         self.parameters, self.library, self.base, self.switches = parameters, library, base, switches
         n, t = parameters.ring_degree, math.log2(parameters.plain_modulus)
@@ -111,7 +115,10 @@ class _NoiseModel:
         return _add_norms(*norms)
 
     def _key_switch_noise(self, op: rlwe.InPlaceOp, keys: list[int], divisions: int) -> list[Array]:
-        """Only different keys add independent noise, since ciphertexts that differ by a plaintext share digits."""
+        """Returns the norms of each noise that the op's key switches add.
+
+        Only different keys add independent noise, since ciphertexts that differ by a plaintext share digits.
+        """
         if not self.switches:
             return []
         parameters, width, rotation = self.parameters, rlwe.digit_bits(op), not isinstance(op, rlwe.RelinearizeOp)
@@ -123,9 +130,10 @@ class _NoiseModel:
         return [self.residue_times_gaussian + math.log2(size), *mod_down_noise]
 
     def _bfv_product(self, norms: list[Array]) -> Array:
-        """Each operand's noise meets the other's overflow past Q, which is as large as rounding noise.
+        """Bounds the norms of a BFV product.
 
-        The product is then rounded in three parts, the last of which meets the square of the secret.
+        Each operand's noise meets the other's overflow past Q, which is as large as rounding noise. The product is then
+        rounded in three parts, the last of which meets the square of the secret.
         """
         parameters = self.parameters
         secret = _GAUSSIAN + math.log2(len(parameters.primes) * noise.secret(parameters.ring_degree))

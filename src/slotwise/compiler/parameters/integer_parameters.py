@@ -27,7 +27,10 @@ from slotwise.fhe.target import Target
 
 
 def choose_plain_modulus(largest: float, ring_degree: int) -> int | DoesNotFit:
-    """The least modulus with slots that holds results up to `largest` either way. The other primes must exceed it."""
+    """Returns the least plaintext modulus with slots that holds results up to `largest` either way.
+
+    The other primes must exceed it, which is what limits it.
+    """
     most = 2.0 ** (MAX_PRIME_BITS - 3)
     if modulus := largest < most and next(primes_above(2 * math.ceil(largest) + 1, 2 * ring_degree), 0):
         return modulus
@@ -73,7 +76,10 @@ def choose_integer_parameters(
 
 
 def _find_cheapest(lowering: Lowering, t: int, ceiling: float) -> tuple[float, Parameters] | None:
-    """The price and the parameters, unless none can be cheaper than `ceiling`. The function gets their digits."""
+    """Returns the least price and its parameters, unless none can be under the ceiling.
+
+    The function gets their digits.
+    """
     target, least_bits = lowering.target, t.bit_length() + 1
 
     def prime_sizes(base: int, special: int) -> range:
@@ -134,11 +140,15 @@ class _Decomposition(NamedTuple):
     parts: int = 1  # the digits of a prime
 
     def width(self, bits: int) -> int:
+        """Returns the bits of a digit for primes of so many bits, or 0 if a digit is a whole prime."""
         return -(-bits // self.parts) if self.parts > 1 else 0
 
 
 def _list_decompositions(lowering: Lowering, base: int, special: int) -> list[_Decomposition]:
-    """A special prime is about as large as the others, so it hides whole ones."""
+    """Returns the ways to switch keys with so many base and special primes.
+
+    A special prime is about as large as the others, so it hides whole ones.
+    """
     splits = lowering.tally.shifts and not special
     counts = range(1, 1 + (len(lowering.target.library.widths([MAX_PRIME_BITS], special)) if splits else 1))
     rescalings = [_Decomposition(Switching(special), parts) for parts in counts]
@@ -148,7 +158,10 @@ def _list_decompositions(lowering: Lowering, base: int, special: int) -> list[_D
 
 
 def _pick_primes(target: Target, t: int, bits: int, kept: int, dropped: int, switching: Switching) -> Parameters | None:
-    """Primes that are 1 modulo t leave the message as it is when they are divided out."""
+    """Returns parameters whose primes have up to so many bits, if there are enough of those.
+
+    The dropped ones are 1 modulo t, which leaves the message as it is when they are divided out.
+    """
     order, (special, rounds) = 2 * target.ring.degree, switching
     wanted = kept if target.scheme == "bfv" and target.library.bfv_product_is_scaled else dropped
     neutral = list(islice(primes_below(bits, order * t), wanted))

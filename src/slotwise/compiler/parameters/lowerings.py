@@ -21,6 +21,8 @@ from slotwise.fhe.target import Target
 
 
 class ModulusShape(NamedTuple):
+    """How many primes of each kind a modulus has, whatever their sizes."""
+
     price: float  # with whole primes for digits, which is the least
     base: int  # the primes that are never dropped
     special: int
@@ -35,6 +37,7 @@ class Lowering:
 
     @staticmethod
     def of(packed: FuncOp, target: Target, rescale: Rescaling, baby_steps: bool = True) -> Lowering:
+        """Lowers a packed function with all that the target's library offers. The packed one is left as it is."""
         library = target.library
         lazy = not (target.scheme == "bfv" and library.bfv_product_switches)
         function = ToRlwe(target.scheme, rescale, library.hoists, baby_steps, library.extends, lazy).lower_function(
@@ -48,6 +51,7 @@ class Lowering:
 
     @cached_property
     def top(self) -> int:
+        """The highest level, which is the number of primes that are dropped."""
         return top_level(self.function)
 
     @cached_property
@@ -60,10 +64,11 @@ class Lowering:
 
     @cached_property
     def least_price(self) -> float:
+        """A lower bound on the price, with any parameters."""
         return self.list_shapes([1])[0].price
 
     def list_shapes(self, bases: Iterable[int]) -> list[ModulusShape]:
-        """The cheapest comes first."""
+        """Returns the shapes that the library allows with these numbers of base primes, from the cheapest up."""
         target, keys, shapes = self.target, bool(self.tally.shifts), []
         for base in bases:
             for special in target.library.specials(self.top + base, keys, target.public_key):

@@ -46,7 +46,7 @@ class PlaceBootstraps(ModulePass):
 
 
 class BootstrapPlacer:
-    """Their costs are in milliseconds."""
+    """Finds where to bootstrap one packed function, for any number of levels. Costs are in milliseconds."""
 
     def __init__(self, function: FuncOp, costs: Costs) -> None:
         self._function, self._costs, self._found = function, costs, dict[int, Placement]()
@@ -61,6 +61,7 @@ class BootstrapPlacer:
         self._cuts = CutGraph([Node(())] * len(inputs) + nodes)
 
     def place_with_levels(self, levels: int) -> Placement:
+        """Returns the cheapest placement, if a bootstrap gives so many levels."""
         if levels not in self._found:
             below = len(self._design.below)
             level_costs = [self._switch_ms(below + level) for level in range(levels + 1)]
@@ -68,7 +69,10 @@ class BootstrapPlacer:
         return self._found[levels]
 
     def find_cheapest(self, most_levels: int) -> Placement | None:
-        """Of those with a bootstrap. Fewer levels make each one faster, and its keys smaller."""
+        """Returns the cheapest placement that has a bootstrap, with at most so many levels.
+
+        Fewer levels make each one faster, and its keys smaller.
+        """
         best = None
         for levels in range(most_levels, 0, -1):
             found = self.place_with_levels(levels)
@@ -79,11 +83,11 @@ class BootstrapPlacer:
         return best
 
     def guess_levels(self, budget: float, scale_bits: float) -> int:
-        """A first guess, before anything is known of the precision that the function needs."""
+        """Guesses the levels that fit between bootstraps, before anything is known of the precision that is needed."""
         return int((budget - self._design.above - sum(self._design.below)) / scale_bits)
 
     def insert_bootstraps(self, placement: Placement) -> FuncOp:
-        """A new function; the packed one is left as it is."""
+        """Returns a copy of the function with the placement's bootstraps."""
         copies: dict[SSAValue, SSAValue] = {}
         function = self._function.clone(copies)
         for number, users in placement.users.items():
@@ -101,6 +105,7 @@ class BootstrapPlacer:
 
 
 def _estimate_work(op: Operation) -> float:
+    """Returns about the time of the op, in key switches."""
     match op:
         case slots.MulOp():
             return 1 + _RESCALE

@@ -25,7 +25,7 @@ from slotwise.specs import Spec
 
 
 class SignedArithmetic:
-    """Each row holds true values, with random draws of noise of its own."""
+    """Arithmetic on rows that hold true values, each with random draws of noise of its own."""
 
     proven: ClassVar[bool] = False
     draws: ClassVar[int] = 16
@@ -40,13 +40,13 @@ class SignedArithmetic:
         return np.asarray(np.abs(value))
 
     def gain(self, value: Array) -> Array:
-        """What the value multiplies noise by: each row's own sign, with the largest magnitude of any row."""
+        """Returns what the value multiplies noise by: each row's own sign, with the largest magnitude of any row."""
         narrow = value.astype(np.float32)
         return np.asarray(np.copysign(np.maximum(narrow.max(axis=0), -narrow.min(axis=0)), narrow, out=narrow))
 
 
 class Sampled(SignedArithmetic):
-    """Each row is a sample."""
+    """A scenario in which each row is a sample."""
 
     def __init__(self, function: FuncOp, tables: Tables, rows: Sequence[Sequence[Array]]) -> None:
         interface, cycle = Interface.of(function), np.arange(self.draws) % len(rows)
@@ -57,7 +57,10 @@ class Sampled(SignedArithmetic):
 
 
 class Proven:
-    """The two rows are the middle and the radius of an interval. Noise is one row of deviations, all of one sign."""
+    """A scenario of intervals, whose two rows are the middle and the radius.
+
+    Noise is one row of deviations, all of one sign.
+    """
 
     proven: ClassVar[bool] = True
     draws: ClassVar[int] = 1

@@ -4,6 +4,10 @@ The products on a path are its *stages*, counted from 1. Step `2 * s - 1` holds 
 `2 * s` holds its products. Each step has one level and one scale, so any two values of a step can be added.
 
 A bootstrap ends a path at the factors of the last stage, and starts a new one as an input does.
+
+For example, `w * (x * x) + y` has two stages. `x` is at step 1, the square at step 2, and the product with `w` at
+step 4, which is where `y` enters. With a rescale after each stage but the last, steps 1 and 2 are at level 1, and
+steps 3 and 4 at level 0.
 """
 
 from __future__ import annotations
@@ -22,12 +26,17 @@ Rescaling = Literal["each", "pairs", "never"]
 
 @dataclass(frozen=True)
 class Schedule:
+    """The step of each vector, and where the rescales are."""
+
     steps: dict[SSAValue, int]
     rescaled: tuple[bool, ...]  # for each stage but the last, whether a rescale follows it
 
     @staticmethod
     def of(function: FuncOp, rescaling: Rescaling) -> Schedule:
-        """Each input enters as late as it can, so that it is encrypted, and worked on, at the lowest level."""
+        """Schedules a packed function.
+
+        Each input enters as late as it can, so that it is encrypted, and worked on, at the lowest level.
+        """
         ops, earliest = slot_ops(function), _assign_steps(function, {})
         ends = [earliest[op.vector] // 2 + 1 for op in ops if isinstance(op, slots.BootstrapOp)]
         count = max([max(earliest.values()) // 2, *ends])
@@ -51,10 +60,11 @@ class Schedule:
         return 2 * len(self.rescaled) + 1
 
     def level(self, step: int) -> int:
+        """Returns the number of rescales that are still to come at the step."""
         return sum(self.rescaled[(step - 1) // 2 :])
 
     def products(self, step: int) -> int:
-        """How many lie between the step and the last rescale before it."""
+        """Returns the number of products between the step and the last rescale before it."""
         stage, count = (step - 1) // 2, 1 - step % 2
         while stage and not self.rescaled[stage - 1]:
             stage, count = stage - 1, count + 1
@@ -62,11 +72,12 @@ class Schedule:
 
 
 def depth(function: FuncOp) -> int:
-    """The most products on a path through a packed function, or between its bootstraps."""
+    """Returns the most products on a path through a packed function, or between its bootstraps."""
     return max(_assign_steps(function, {}).values()) // 2
 
 
 def _assign_steps(function: FuncOp, starts: dict[SSAValue, int]) -> dict[SSAValue, int]:
+    """Gives each vector its earliest step. An input or a bootstrap starts at 1, unless `starts` says later."""
     steps: dict[SSAValue, int] = {
         argument: starts.get(argument, 1) for argument in function.args if isinstance(argument.type, slots.VectorType)
     }
@@ -83,4 +94,5 @@ def slot_ops(function: FuncOp) -> list[Operation]:
 
 
 def is_product(op: Operation) -> bool:
+    """Tells whether the op takes a level: a product of ciphertexts, or one with plaintexts."""
     return isinstance(op, slots.MulOp | slots.LinearTransformOp)

@@ -34,6 +34,8 @@ _COPY = 0.3  # of an addition
 
 
 class Key(NamedTuple):
+    """One evaluation key: its rotation or `RELINEARIZATION`, its digits' bits, and the highest level that it serves."""
+
     shift: int
     digit_bits: int
     level: int
@@ -51,13 +53,17 @@ class Moduli:
     bootstrapping: Design | None = None
 
     def primes(self, level: int) -> Sequence[float]:
+        """Returns the bits of each prime that a ciphertext has at the level."""
         return self.sizes[: self.base + level]
 
     def digits(self, level: int, width: int) -> list[float]:
+        """Returns the bits of each digit that a key switch multiplies at the level."""
         return self.switching.digits(self.primes(level), width)[self.switching.rounds :]
 
 
 class Tally:
+    """How often each measured step runs in each state, and the keys that those need."""
+
     def __init__(
         self, ops: Iterable[Operation] = (), inputs: Iterable[SSAValue] = (), outputs: Iterable[SSAValue] = ()
     ) -> None:
@@ -75,7 +81,7 @@ class Tally:
 
     @staticmethod
     def of(function: FuncOp) -> Tally:
-        """Of one run, which encodes only the tables that are late."""
+        """Counts one run of the function. That encodes only the tables that are late: those from public arguments."""
         tables = Tables(function)
         ops = [*(tables.encodes[number] for number in tables.late), *rlwe.encrypted_ops(function)]
         return Tally(ops, rlwe.encrypted_arguments(function), terminator(function.body.block).operands)
@@ -105,7 +111,7 @@ class Tally:
             ops[_MEASURED_AS.get(type(op), "add"), state_of(op.sources[0])] += times
 
     def keys(self, moduli: Moduli) -> list[Key]:
-        """A key also serves the lower levels at which its digits are the ones wanted."""
+        """Returns the keys to make. A key also serves the lower levels at which its digits are the ones wanted."""
         keys: dict[int, list[Key]] = defaultdict(list)
         for state in sorted(self.shifts, reverse=True):
             width, level = moduli.width(state), state.level
@@ -119,7 +125,7 @@ class Tally:
         return Counter((key.digit_bits, key.level) for key in self.keys(moduli))
 
     def key_memory(self, ring_degree: int, moduli: Moduli) -> int:
-        """About the bytes that the server holds for its keys, and for bootstrapping."""
+        """Returns about the bytes that the server holds for its keys, and for bootstrapping."""
         counts, special = self._key_counts(moduli), moduli.switching.special
         residues = sum(
             2 * count * len(moduli.digits(level, width)) * (moduli.base + level + special)
@@ -129,7 +135,10 @@ class Tally:
         return 8 * ring_degree * residues + (design.memory(len(moduli.sizes)) if design else 0)
 
     def ms(self, target: Target, moduli: Moduli, client: float = 1) -> float:
-        """To encrypt, to evaluate and to decrypt, on one thread."""
+        """Predicts the milliseconds to encrypt, to evaluate and to decrypt, on one thread.
+
+        The client's part is multiplied by `client`.
+        """
         total, special = 0.0, moduli.switching.special
         for (name, state), times in self.ops.items():
             primes = moduli.base + state.level + special * state.extended
@@ -141,7 +150,7 @@ class Tally:
         return total
 
     def price(self, target: Target, moduli: Moduli) -> float:
-        """The time, and a price on the bytes of the ciphertexts and the keys."""
+        """Returns what the search minimises: the time, and a price on the bytes of the ciphertexts and the keys."""
         degree, total = target.ring.degree, self.ms(target, moduli, CLIENT_SHARE)
         for (width, level), count in self._key_counts(moduli).items():
             bits = sum(moduli.primes(level)) + moduli.special
@@ -155,6 +164,6 @@ class Tally:
 
 
 def is_scalar(plaintexts: SSAValue) -> bool:
-    """Whether each CKKS row is one number for all slots, which needs no transform."""
+    """Tells whether each CKKS row is one number for all slots, which needs no transform."""
     assert isinstance(plaintexts.owner, rlwe.EncodeOp)
     return state_of(plaintexts).scale != 1 and shape_of(plaintexts.owner.table.type)[1] == 1

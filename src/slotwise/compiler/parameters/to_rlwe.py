@@ -60,7 +60,7 @@ class ToRlwe(ModulePass):
         return Schedule.of(function, "never" if self.scheme == "bfv" else self.rescale)
 
     def lower_function(self, function: FuncOp) -> FuncOp:
-        """A new function; the packed one is left as it is."""
+        """Returns a new `rlwe` function. The packed one is left as it is."""
         return _RlweWriter(function, self).run()
 
 
@@ -73,6 +73,8 @@ _RLWE_COUNTERPARTS: dict[type[Operation], type[rlwe.InPlaceOp]] = {
 
 
 class _RlweWriter:
+    """Writes the `rlwe` form of one packed function, and no op twice."""
+
     def __init__(self, function: FuncOp, options: ToRlwe) -> None:
         self.function, self.options, self.schedule = function, options, options.schedule(function)
         self.steps, self.is_ckks = self.schedule.steps, options.scheme == "ckks"
@@ -154,6 +156,7 @@ class _RlweWriter:
         )
 
     def _lower_linear_transform(self, op: slots.LinearTransformOp, inputs: list[SSAValue], raised: State) -> SSAValue:
+        """Emits the diagonals as baby steps, a dot product for each giant step, and the giant steps."""
         sources, hoist = np.array(to_integers(op.sources)), self.options.hoist
         cycle = op.result.type.count.data // slots.rows_of(op)
         swaps, shifts = np.divmod(to_integers(op.shifts), cycle)
@@ -194,7 +197,7 @@ class _RlweWriter:
         return self._rotate(total, steps.order[0])
 
     def _align(self, vector: SSAValue, step: int) -> SSAValue:
-        """The vector's ciphertext, at the level and the scale of a step that is no earlier than its own."""
+        """Returns the vector's ciphertext, at the level and the scale of a step that is no earlier than its own."""
         wanted, current = self._state_at(step), state_of(self.values[vector])
         if current[:2] == wanted[:2]:
             return self.values[vector]
@@ -224,7 +227,10 @@ class _RlweWriter:
         )
 
     def _relinearize(self, vector: SSAValue) -> SSAValue:
-        """Later uses of the vector take the relinearised ciphertext too, or a fold would relinearise at every step."""
+        """Returns the vector's ciphertext, relinearised if it has degree 2.
+
+        Later uses of the vector take the relinearised ciphertext too, or a fold would relinearise at every step.
+        """
         if (state := state_of(self.values[vector])).degree == 2:
             self.values[vector] = self._emit(rlwe.RelinearizeOp, [self.values[vector]], state._replace(degree=1))
         return self.values[vector]
@@ -273,7 +279,7 @@ class _RlweWriter:
 
 
 def _find_only_decrypted(function: FuncOp) -> set[SSAValue]:
-    """The vectors that meet no further product or rotation."""
+    """Returns the vectors that meet no further product or rotation."""
     only_decrypted: set[SSAValue] = set()
     for op in reversed(function.body.block.ops):
         users = (use.operation for result in op.results for use in result.uses)
