@@ -38,20 +38,25 @@ class Fitter(ABC):
     """
 
     def __init__(
-        self, op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, fit_domain: Domain
+        self, op: Operation, curve: Curve, proven_range: Bounds, seen: Seen | None, tolerance: float, fit_domain: Domain
     ) -> None:
-        self.op, self.curve, self.sure, self.seen, self.tolerance = op, curve, sure, seen, tolerance
+        self.op, self.curve, self.sure, self.seen, self.tolerance = op, curve, proven_range, seen, tolerance
         self.domain = fit_domain
         if not np.isfinite(self.domain).all():
             raise self.refusal("has no proven range: an earlier divisor may be zero, or a function undefined")
 
     @staticmethod
     def of(
-        op: Operation, curve: Curve, sure: Bounds, seen: Seen | None, tolerance: float, fit_domain: Domain | None = None
+        op: Operation,
+        curve: Curve,
+        proven_range: Bounds,
+        seen: Seen | None,
+        tolerance: float,
+        fit_domain: Domain | None = None,
     ) -> Fitter:
         """Returns the kind of fitter that suits the curve: for a step, a table of integers or a smooth function."""
-        kind = Step if curve.is_step else Table if curve.of_integers else _Smooth
-        return kind(op, curve, sure, seen, tolerance, fit_domain or domain(op, curve, sure, seen))
+        kind = Step if curve.is_step else Table if curve.of_integers else _SmoothFitter
+        return kind(op, curve, proven_range, seen, tolerance, fit_domain or domain(op, curve, proven_range, seen))
 
     def within(self, error: float, most_degree: int) -> Fit:
         """Returns an approximant that is within `error` of the curve, or raises `OutOfReachError`."""
@@ -152,7 +157,7 @@ class Table(Fitter):
         return fitting.tabulated(int(self.points[0]), self.values, error)
 
 
-class _Smooth(Fitter):
+class _SmoothFitter(Fitter):
     """Fits a continuous function."""
 
     @cached_property

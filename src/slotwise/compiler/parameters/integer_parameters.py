@@ -151,8 +151,8 @@ def _list_decompositions(lowering: Lowering, base: int, special: int) -> list[_D
     """
     splits = lowering.tally.shifts and not special
     counts = range(1, 1 + (len(lowering.target.library.widths([MAX_PRIME_BITS], special)) if splits else 1))
-    rescalings = [_Decomposition(Switching(special), parts) for parts in counts]
-    return rescalings + [
+    unrounded = [_Decomposition(Switching(special), parts) for parts in counts]
+    return unrounded + [
         _Decomposition(Switching(0, rounds=True), parts) for parts in counts[1:] if lowering.top + base == 1
     ]
 
