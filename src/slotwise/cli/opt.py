@@ -1,4 +1,4 @@
-"""`slotwise opt`"""
+"""`slotwise opt`: runs chosen passes on an MLIR file, and verifies the module after each."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def opt(
             read_stream(sys.stdin.buffer, TEXT_FILE) if str(file) == "-" else read_file(file, TEXT_FILE), name
         )
         for each in chosen:
-            watch.apply(each, module)
+            watch.run_pass(each, module)
             module.verify()
     if output:
         write_file(output, to_text(module).encode())
@@ -57,6 +57,7 @@ def opt(
 
 
 def parse_passes(text: str) -> list[ModulePass]:
+    """Returns the passes that a text such as `cse,to-rlwe{scheme=bgv}` names, with their options."""
     try:
         specs = list(parse_pipeline(text))
         for spec in specs:

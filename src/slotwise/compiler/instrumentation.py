@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 
 from xdsl.dialects.builtin import ModuleOp
@@ -16,19 +16,33 @@ from slotwise.compiler.ir.dialects.syntax import context, to_text
 
 
 class Watch:
-    """The last stages run once for each candidate. All runs are timed, but the IR of only one is kept."""
+    """Records the time of each stage, and the IR after those that are to be printed.
+
+    The last stages run once for each candidate. All runs are timed, but the IR of only one is kept.
+    """
 
     def __init__(self, printed: Collection[str] = ()) -> None:
         self.seconds: dict[str, list[float]] = defaultdict(list)  # of each run of each stage
-        self.candidate: list[str] | None = None  # the IR of the last one, or in the end of the winner
-        self._printed, self._before = printed, list[str]()
+        self._printed = printed
+        self._texts: dict[Hashable, list[str]] = {None: []}  # by candidate. Under None is the IR before the search.
+        self._candidate: Hashable = None  # the last one, or in the end the winner
 
     @property
     def texts(self) -> list[str]:
-        return self._before + (self.candidate or [])
+        """The IR to print: that from before the search, then the winner's, or the last candidate's if none won."""
+        return self._texts[None] + (self._texts[self._candidate] if self._candidate else [])
+
+    def start_candidate(self, candidate: Hashable) -> None:
+        """Files the IR of the stages that follow under this candidate."""
+        self._candidate, self._texts[candidate] = candidate, []
+
+    def keep_candidate(self, winner: Hashable) -> None:
+        """Drops the IR of every other candidate."""
+        self._candidate, self._texts = winner, {key: self._texts[key] for key in (None, winner)}
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
+        """Times its body as one run of the stage, and shows the stage as the work in progress."""
         start = time.perf_counter()
         try:
             with working(f"  {stage}"):
@@ -36,12 +50,13 @@ class Watch:
         finally:
             self.seconds[stage].append(time.perf_counter() - start)
 
-    def after(self, stage: str, op: Operation) -> None:
+    def record_ir(self, stage: str, op: Operation) -> None:
+        """Keeps the IR as it is after the stage, if that was asked for."""
         if stage in self._printed:
-            texts = self._before if self.candidate is None else self.candidate
-            texts.append(f"// ----- IR after {stage} -----\n{to_text(op)}")
+            self._texts[self._candidate].append(f"// ----- IR after {stage} -----\n{to_text(op)}")
 
-    def apply(self, each: ModulePass, module: ModuleOp) -> None:
-        with self.timing(each.name):
-            each.apply(context(), module)
-        self.after(each.name, module)
+    def run_pass(self, module_pass: ModulePass, module: ModuleOp) -> None:
+        """Runs a pass as a stage of its own."""
+        with self.timing(module_pass.name):
+            module_pass.apply(context(), module)
+        self.record_ir(module_pass.name, module)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,7 @@ from slotwise.compiler.approximate.isolate import isolate
 from slotwise.compiler.approximate.scales import fold_scales
 from slotwise.compiler.approximate.separate import separate
 from slotwise.compiler.approximate.softmax_max import drop_shifts
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ingest.domains import assume_domains
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
 from slotwise.compiler.ir.building.builder import TensorBuilder
@@ -42,12 +43,12 @@ from slotwise.compiler.ir.dialects.functions import (
 )
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp, PolynomialOp, dense
 from slotwise.compiler.ir.dialects.secret import plain_type
-from slotwise.compiler.ir.dialects.values import dtype_of, element_of, shape_of
+from slotwise.compiler.ir.dialects.values import dtype_of, element_of, location_of, shape_of
 from slotwise.compiler.normalize.balance_products import BalanceProducts
 from slotwise.errors import CapacityError
 from slotwise.specs import Public, Secret, Spec, checked_tolerance
 
-SHARE = 0.75  # of the tolerance, for the polynomials. Noise takes the rest, since its bits are cheaper.
+POLYNOMIAL_SHARE = 0.75  # of the tolerance, for the polynomials. Noise takes the rest, since its bits are cheaper.
 _AIM = 0.7
 _INTEGER_TOLERANCE = 0.4  # for an integer result of a CKKS program
 
@@ -65,49 +66,59 @@ class Approximate(ModulePass):
         for function in secret_functions(op):
             assume_domains(function)
         ToTensorExt().apply(ctx, op)
-        for function in filter(has_functions, secret_functions(op)):
+        for function in filter(needs_approximation, secret_functions(op)):
             secrets, types = secret_values(function), [plain_type(argument.type) for argument in function.args]
             kinds = [Secret if argument in secrets else Public for argument in function.args]
             with blaming(function):
                 bare = [kind(shape_of(type), dtype_of(type)) for kind, type in zip(kinds, types, strict=True)]
                 specs = [
                     type(spec)(spec.shape, spec.dtype, spec.bounds or (self.low, self.high))
-                    for spec in with_domains(function, bare)
+                    for spec in apply_domains(function, bare)
                 ]
                 dtypes = [dtype_of(plain_type(type)) for type in function.function_type.outputs]
                 tolerances = result_tolerances(dtypes, self.tolerance) if computes_floats(function) else None
-                Rewriter.replace_op(function, approximated(function, specs, [], self.tolerance, tolerances).function)
+                if isinstance(
+                    outcome := approximate_functions(function, specs, [], self.tolerance, tolerances), DoesNotFit
+                ):
+                    raise outcome.refusal
+                Rewriter.replace_op(function, outcome.function)
 
 
 @dataclass(frozen=True)
-class Approximated:
+class Approximation:
+    """A function with polynomials or look-ups in place of all that is not a sum or a product."""
+
     function: FuncOp
     largest: float = np.inf  # a proven bound on the results of a program on integers
     accuracy: Accuracy | None = None
     share: float = 0.0  # of the tolerance, that the polynomials use up
 
-    def blamed(self, error: CapacityError) -> CapacityError:
-        """A refusal for depth or precision, at the function that needs the most."""
+    def blame_deepest(self, failure: DoesNotFit) -> DoesNotFit:
+        """Moves a failure for depth or precision to the function whose polynomial takes the most levels."""
         if not self.accuracy or not (depths := {op: fit.depth for op, fit in self.accuracy.fits.items() if fit.depth}):
-            return error
-        op = max(depths, key=depths.__getitem__)
+            return failure
+        op, error = max(depths, key=depths.__getitem__), failure.refusal
         cause = f"{self.accuracy.fitters[op].described()} takes {depths[op]} products in a row at this tolerance"
-        advice = error.way_out if "can be met" not in error.way_out else "Keep its argument to a narrower range."
-        return OutOfReachError(f"{cause}, and {error.cause}", advice, op)
+        # The tolerance that the parameters could meet takes no account of the polynomials, which it would change.
+        advice = "Keep its argument to a narrower range." if failure.reason is Reason.PRECISION else error.way_out
+        refusal = CapacityError(f"{cause}, and {error.cause}", advice, location_of(op))
+        return replace(failure, refusal=refusal, blamed_op=op)
 
 
-def has_functions(function: FuncOp) -> bool:
+def needs_approximation(function: FuncOp) -> bool:
+    """Tells whether the function has a nonlinear op, an assumed domain, or an expression worth refitting."""
     secrets, block = secret_values(function), only_generic(function).body.block
     ops = (op for op in block.ops if secrets.intersection(op.results))
     return any(is_nonlinear(op) or isinstance(op, AssumeOp) for op in ops) or bool(Expressions(block, secrets).long)
 
 
 def result_tolerances(dtypes: Sequence[np.dtype[Any]], tolerance: float) -> Array:
+    """Returns the error that each result may have in CKKS. An integer's must still round to the right one."""
     return np.array([tolerance if dtype.kind == "f" else _INTEGER_TOLERANCE for dtype in dtypes])
 
 
-def with_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
-    """An argument without bounds takes the domain that the program assumes of it, if there is one."""
+def apply_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
+    """Gives each argument without bounds the domain that the program assumes of it, if there is one."""
     generic, specs = only_generic(function), list(specs)
     for outer, inner in zip(generic.inputs, generic.body.block.args, strict=True):
         spec = specs[number := function.args.index(outer)]
@@ -117,59 +128,67 @@ def with_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
     return specs
 
 
-def approximated(
+def approximate_functions(
     original: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array | None
-) -> Approximated:
-    """A new function. The specs must have bounds. With a tolerance for each result it is for CKKS, and all floats."""
+) -> Approximation | DoesNotFit:
+    """Returns a new function with polynomials for CKKS, or with look-ups if there are no `tolerances`.
+
+    The specs must have bounds. `tolerances` has one for each result, and the new function is then all floats.
+    """
     function = original.clone()
     drop_shifts(function, partial(reach, function, specs, samples))
     separate(function, partial(reach, function, specs, samples), tolerance)
     if tolerances is None:
         intervals = all_intervals(function, specs)
-        return _with_tables(isolate(function, False, intervals, ()), specs, intervals)
-    try:
-        return _fused_where_possible(function, specs, samples, tolerance, tolerances)
-    except OutOfReachError:
-        # Only now, since it holds each element to its own size in the samples.
-        if not equalise(function, samples):
-            raise
-    return _fused_where_possible(function, specs, samples, tolerance, tolerances)
+        return _build_lookups(isolate(function, False, intervals, ()), specs, intervals)
+    outcome = _fit_fusing_curves(function, specs, samples, tolerance, tolerances)
+    # Only now, since it holds each element to its own size in the samples.
+    if isinstance(outcome, DoesNotFit) and equalise(function, samples):
+        return _fit_fusing_curves(function, specs, samples, tolerance, tolerances)
+    return outcome
 
 
-def _fused_where_possible(
+def _fit_fusing_curves(
     function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array
-) -> Approximated:
+) -> Approximation | DoesNotFit:
+    """Fits each chain of ops on one variable as one curve, and takes apart those that prove out of reach."""
     intervals = all_intervals(function, specs)
-    alone: set[Operation] = set()
+    unfused: set[Operation] = set()
     while True:
-        skeleton = isolate(function, True, intervals, alone)
-        try:
-            return _with_polynomials(skeleton, specs, samples, intervals, tolerance, tolerances)
-        except OutOfReachError as error:
-            if not (parts := skeleton.curves[error.op].parts):
-                raise
-            # What one line of the program cannot do in one round of a loop, it will hardly do in the next.
-            places, curves = {(part.name, part.location) for part in parts}, skeleton.curves.values()
-            alone |= {op for curve in curves for op in curve.parts if (op.name, op.location) in places}
+        skeleton = isolate(function, True, intervals, unfused)
+        outcome = _fit_polynomials(skeleton, specs, samples, intervals, tolerance, tolerances)
+        if not (isinstance(outcome, DoesNotFit) and outcome.blamed_op):
+            return outcome
+        if not (parts := skeleton.curves[outcome.blamed_op].parts):
+            return outcome
+        # What one line of the program cannot do in one round of a loop, it will hardly do in the next.
+        places, curves = {(part.name, part.location) for part in parts}, skeleton.curves.values()
+        unfused |= {op for curve in curves for op in curve.parts if (op.name, op.location) in places}
 
 
-def _with_polynomials(
+def _fit_polynomials(
     skeleton: Skeleton,
     specs: Sequence[Spec],
     samples: Sequence[Arguments],
     before: Mapping[SSAValue, Interval],
     tolerance: float,
     tolerances: Array,
-) -> Approximated:
+) -> Approximation | DoesNotFit:
+    """Shares the tolerance among the skeleton's curves, and replaces each with its polynomial."""
     intervals, seen = proven(skeleton, specs, before), observed(skeleton, samples) if samples else {}
-    fitters = {
-        op: Fitter.of(op, curve, intervals[op.operands[0]].bounds(), seen.get(op), tolerance)
-        for op, curve in skeleton.curves.items()
-    }
     fits, strain = dict[Operation, Fit](), 0.0
-    if fitters:
-        budget = Budget(skeleton, fitters, _AIM * tolerances)
-        fits, strain = budget.sampled(samples) if samples else budget.proven(intervals)
+    try:
+        fitters = {
+            op: Fitter.of(op, curve, intervals[op.operands[0]].bounds(), seen.get(op), tolerance)
+            for op, curve in skeleton.curves.items()
+        }
+        if fitters:
+            budget = Budget(skeleton, fitters, _AIM * tolerances)
+            fits, strain = budget.sampled(samples) if samples else budget.proven(intervals)
+    except OutOfReachError as error:
+        # A fitter finds this out in lazy properties, anywhere within the budget's rounds. From here on it is a value.
+        refusal = CapacityError(error.cause, error.way_out, error.location)
+        return DoesNotFit(Reason.APPROXIMATION, refusal, blamed_op=error.op)
 
     def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
         (approximant, offset), shape = fits[op], shape_of(argument.type)
@@ -178,11 +197,14 @@ def _with_polynomials(
             return constant
         return builder.arithmetic("add", builder.append(PolynomialOp(argument, approximant)), constant)
 
-    fold_scales(function := _balanced(skeleton.finished(write)))
-    return Approximated(function, accuracy=Accuracy(skeleton, fitters, fits, SHARE * tolerances), share=_AIM * strain)
+    fold_scales(function := _balance_products(skeleton.finished(write)))
+    return Approximation(
+        function, accuracy=Accuracy(skeleton, fitters, fits, POLYNOMIAL_SHARE * tolerances), share=_AIM * strain
+    )
 
 
-def _with_tables(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> Approximated:
+def _build_lookups(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> Approximation:
+    """Replaces each of the skeleton's curves with a table over its argument's proven range."""
     intervals = proven(skeleton, specs, before)
 
     def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
@@ -201,10 +223,10 @@ def _with_tables(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAV
         return builder.append(LookupOp.create(operands=[argument], result_types=[type], properties=properties))
 
     largest = max(peak(intervals[value].magnitude()) for value in skeleton.results)
-    return Approximated(_balanced(skeleton.finished(write)), largest)
+    return Approximation(_balance_products(skeleton.finished(write)), largest)
 
 
-def _balanced(function: FuncOp) -> FuncOp:
+def _balance_products(function: FuncOp) -> FuncOp:
     BalanceProducts().apply(Context(), ModuleOp([function]))
     function.detach()
     return function

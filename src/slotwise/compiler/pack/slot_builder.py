@@ -1,6 +1,7 @@
 """Writes `slots` ops, each at most once, and tracks which slots are known to be zero.
 
-That knowledge is what lets a kernel go without a mask, and so without a level.
+That knowledge is what lets a kernel go without a mask, and so without a level. A vector's *support* marks the slots
+that may be other than zero. If that of `x` is the first 4 of 8 slots, `x + rotate(x, 4)` copies it with no mask.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array, rotated
 from slotwise.base.limits import PLAINTEXT_NUMBERS
+from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.building.folding import constant_op, known
 from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
@@ -34,15 +37,20 @@ class Vector:
 
 
 class SlotBuilder:
+    """Builds ops on vectors of `count` slots. They belong to no block until `finish` appends those in use."""
+
     def __init__(self, count: int, any_input: SSAValue) -> None:
         self.count = count
         self.location: Location | None = None
         self.zero = Vector(None, np.zeros(count, bool))
+        # Set once the plaintexts pass their limit. No more are made then, so what is built after that is of no use.
+        self.failure: DoesNotFit | None = None
         self._any_input = any_input
         self._ops: dict[Hashable, Operation] = {}
         self._table_entries = 0
 
     def value(self, vector: Vector) -> SSAValue:
+        """Returns the vector's SSA value. For a vector of zeros, that is an input times 0."""
         return vector.value or self.emit(slots.MulIntegerOp(self._any_input, 0))
 
     def add(self, a: Vector, b: Vector) -> Vector:
@@ -74,20 +82,25 @@ class SlotBuilder:
 
     def add_public(self, a: Vector, public: SSAValue, index: Array, subtract: bool = False) -> Vector:
         """Adds `public.flat[index[slot]]` to each slot of a period."""
-        if index.max() < 0:
+        if index.max() < 0 or (table := self._emit_table(public, index[None])) is None:
             return a
-        op = (slots.SubPlainOp if subtract else slots.AddPlainOp)(self.value(a), self._table(public, index[None]))
+        op = (slots.SubPlainOp if subtract else slots.AddPlainOp)(self.value(a), table)
         return Vector(self.emit(op), a.support | repeated(index >= 0, self.count))
 
     def mul_public(self, a: Vector, public: SSAValue | None, index: Array) -> Vector:
         """Multiplies each slot of a period by `public.flat[index[slot]]`."""
         zero = np.zeros(1, np.int64)
-        return self._diagonals({0: a}, zero, zero, index[None], public)
+        return self._emit_diagonals({0: a}, zero, zero, index[None], public)
 
-    def kernel(self, block: linear.Block, vectors: Mapping[int, Vector], weights: SSAValue | None, last: int) -> Vector:
-        """One output ciphertext of the linear kernel. If it needs plaintexts, the rotation by `last` follows them."""
+    def emit_kernel(
+        self, block: linear.Block, vectors: Mapping[int, Vector], weights: SSAValue | None, last: int
+    ) -> Vector:
+        """Emits one output ciphertext of the linear kernel.
+
+        If it needs plaintexts, the rotation by `last` follows them.
+        """
         shifts, factors = np.unique(block.shifts), None
-        if np.count_nonzero(shifts) <= linear.MOST_BARE_ROTATIONS:
+        if np.count_nonzero(shifts) <= MOST_BARE_ROTATIONS:
             constants = np.ones(1) if weights is None else known(weights)
             factors = None if constants is None else block.whole_factors(constants)
         if factors is not None and not block.needs_masks({n: vectors[n].support for n in block.sources.tolist()}):
@@ -98,15 +111,16 @@ class SlotBuilder:
                 result = self.add(result, self.rotate(reduce(self.add, alike), shift))
         else:
             table = rotated(block.table, -last) if last else block.table
-            result = self._diagonals(vectors, block.sources, (block.shifts - last) % self.count, table, weights)
+            result = self._emit_diagonals(vectors, block.sources, (block.shifts - last) % self.count, table, weights)
             result = self.rotate(result, last)
         for shift in block.folds:
             result = self.add(result, self.rotate(result, shift))
         return result
 
     def emit(self, op: Operation) -> SSAValue:
+        """Returns the op's result, or that of an equal op that was emitted before."""
         key = (op.name, *op.operands, *op.properties.items(), *op.result_types)
-        return self._keep(key, op)
+        return self._intern(key, op)
 
     def finish(self, block: Block, results: Sequence[SSAValue]) -> None:
         """Appends the ops that the results need, each just before its first use, so that few vectors are live."""
@@ -122,38 +136,45 @@ class SlotBuilder:
             if op.parent is None:
                 op.drop_all_references()
 
-    def _diagonals(
+    def _emit_diagonals(
         self, vectors: Mapping[int, Vector], sources: Array, shifts: Array, table: Array, weights: SSAValue | None
     ) -> Vector:
+        """Emits a `slots.linear_transform`, without the diagonals that meet only zeros."""
         support, rows = self.zero.support, []
         for row, (source, shift) in enumerate(zip(sources.tolist(), shifts.tolist(), strict=True)):
             reached = rotated(vectors[source].support, shift) & repeated(table[row] >= 0, self.count)
             if reached.any():
                 support = support | reached
                 rows.append(row)
-        if not rows:
+        if not rows or (diagonals := self._emit_table(weights, table[rows])) is None:
             return self.zero
         used, sources = np.unique(sources[rows], return_inverse=True)
         inputs = [self.value(vectors[source]) for source in used.tolist()]
-        op = slots.LinearTransformOp(self._table(weights, table[rows]), inputs, sources, shifts[rows])
+        op = slots.LinearTransformOp(diagonals, inputs, sources, shifts[rows])
         return Vector(self.emit(op), support)
 
-    def _table(self, public: SSAValue | None, index: Array) -> SSAValue:
-        """The table `public.flat[index]`, which is evaluated late. Without `public` it is a table of masks."""
+    def _emit_table(self, public: SSAValue | None, index: Array) -> SSAValue | None:
+        """Returns the table `public.flat[index]`, or None if it would pass the limit on plaintexts.
+
+        It is evaluated late. Without `public` it is a table of masks.
+        """
         key = (public, index.shape, hashlib.sha256(index.astype(np.int32).tobytes()).digest())
         if key in self._ops:
             return self._ops[key].results[0]
         self._table_entries += index.size
         if self._table_entries > PLAINTEXT_NUMBERS:
-            raise CapacityError(
+            refusal = CapacityError(
                 f"the program's plaintexts would hold more than {PLAINTEXT_NUMBERS:,} numbers",
                 "Use smaller tensors, or transpose and reshape large ones before encrypting them.",
+                self.location,
             )
+            self.failure = self.failure or DoesNotFit(Reason.LIMIT, refusal)
+            return None
         if public is None:
-            return self._keep(key, constant_op(index >= 0, shaped(index.shape, i8)))
-        return self._keep(key, GatherOp([public], index, shaped(index.shape, element_of(public.type))))
+            return self._intern(key, constant_op(index >= 0, shaped(index.shape, i8)))
+        return self._intern(key, GatherOp([public], index, shaped(index.shape, element_of(public.type))))
 
-    def _keep(self, key: Hashable, op: Operation) -> SSAValue:
+    def _intern(self, key: Hashable, op: Operation) -> SSAValue:
         if (first := self._ops.setdefault(key, op)) is op:
             op.location = location_attribute(self.location)
         else:

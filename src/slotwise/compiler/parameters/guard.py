@@ -13,7 +13,7 @@ from slotwise.compiler.analysis.ranges import Arguments, value_sizes
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
-from slotwise.compiler.parameters.ckks_noise import error_bounds, loads, overflow
+from slotwise.compiler.parameters.ckks_noise import error_bounds, overflow, required_magnitudes
 from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
 from slotwise.compiler.parameters.ckks_values import Trace
 from slotwise.compiler.parameters.scenarios import Sampled
@@ -25,7 +25,10 @@ _FULLEST = 0.9  # of the modulus, which leaves room for the noise
 
 @dataclass(frozen=True)
 class Guard:
-    """It runs the program in the clear, so it needs the inputs and the weights in one place."""
+    """Checks, before a run, that the parameters hold its arguments.
+
+    It runs the program in the clear, so it needs the inputs and the weights in one place.
+    """
 
     normalised: FuncOp
     limits: Array  # on `value_sizes`: while all stay under theirs, the noise is within the tolerance
@@ -36,7 +39,10 @@ class Guard:
     library: Capabilities
 
     def check(self, arguments: Arguments, outputs: Sequence[Array]) -> None:
-        """`outputs` are the circuit's vectors, simulated. Their junk must fit the modulus too."""
+        """Raises `InputError` if a result could miss its tolerance or wrap.
+
+        `outputs` are the circuit's vectors, simulated. Their junk must fit the modulus too.
+        """
         sizes, parameters = value_sizes(self.normalised, arguments), parameters_of(self.managed)
         peaks = dict(zip(terminator(self.managed.body.block).operands, map(peak, outputs), strict=True))
         if (sizes <= self.limits).all() and overflow(parameters, peaks) <= _FULLEST:
@@ -45,7 +51,7 @@ class Guard:
         # A result is rounded to a power of two, which its dtype holds exactly unless that is the coarser.
         share, casts = ROUNDING_SHARE * self.tolerances, trace.results * self.roundings
         errors = error_bounds(trace, parameters, self.library) + share + np.where(casts > share, casts, 0)
-        if not ((errors <= self.tolerances).all() and overflow(parameters, loads(trace)) <= _FULLEST):
+        if not ((errors <= self.tolerances).all() and overflow(parameters, required_magnitudes(trace)) <= _FULLEST):
             with np.errstate(all="ignore"):
                 worst = int(np.argmax(np.nan_to_num(sizes / self.limits)))
             raise InputError(

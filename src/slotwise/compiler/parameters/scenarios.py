@@ -24,29 +24,29 @@ from slotwise.errors import InputError
 from slotwise.specs import Spec
 
 
-class Signed:
-    """Each row holds true values, with random draws of noise of its own."""
+class SignedArithmetic:
+    """Arithmetic on rows that hold true values, each with random draws of noise of its own."""
 
     proven: ClassVar[bool] = False
     draws: ClassVar[int] = 16
 
-    def scaled(self, value: Array, factor: float) -> Array:
+    def scale(self, value: Array, factor: float) -> Array:
         return value * factor
 
-    def times(self, a: Array, b: Array) -> Array:
+    def multiply(self, a: Array, b: Array) -> Array:
         return np.asarray(a * b)
 
     def magnitudes(self, value: Array) -> Array:
         return np.asarray(np.abs(value))
 
     def gain(self, value: Array) -> Array:
-        """What the value multiplies noise by: each row's own sign, with the largest magnitude of any row."""
+        """Returns what the value multiplies noise by: each row's own sign, with the largest magnitude of any row."""
         narrow = value.astype(np.float32)
         return np.asarray(np.copysign(np.maximum(narrow.max(axis=0), -narrow.min(axis=0)), narrow, out=narrow))
 
 
-class Sampled(Signed):
-    """Each row is a sample."""
+class Sampled(SignedArithmetic):
+    """A scenario in which each row is a sample."""
 
     def __init__(self, function: FuncOp, tables: Tables, rows: Sequence[Sequence[Array]]) -> None:
         interface, cycle = Interface.of(function), np.arange(self.draws) % len(rows)
@@ -57,7 +57,10 @@ class Sampled(Signed):
 
 
 class Proven:
-    """The two rows are the middle and the radius of an interval. Noise is one row of deviations, all of one sign."""
+    """A scenario of intervals, whose two rows are the middle and the radius.
+
+    Noise is one row of deviations, all of one sign.
+    """
 
     proven: ClassVar[bool] = True
     draws: ClassVar[int] = 1
@@ -82,10 +85,10 @@ class Proven:
         self.tables = {number: _middle_and_radius(table, table) for number, table in tables.fixed.items()}
         self.tables |= {number: _middle_and_radius(*table) for number, table in late.items()}
 
-    def scaled(self, value: Array, factor: float) -> Array:
+    def scale(self, value: Array, factor: float) -> Array:
         return np.stack([value[0] * factor, value[1] * abs(factor)])
 
-    def times(self, a: Array, b: Array) -> Array:
+    def multiply(self, a: Array, b: Array) -> Array:
         return np.stack([a[0] * b[0], np.abs(a[0]) * b[1] + a[1] * (np.abs(b[0]) + b[1])])
 
     def magnitudes(self, value: Array) -> Array:
@@ -96,7 +99,7 @@ class Proven:
 
 
 Scenario = Sampled | Proven
-Arithmetic = Signed | Proven
+Arithmetic = SignedArithmetic | Proven
 
 
 def _middle_and_radius(low: Array, high: Array) -> Array:

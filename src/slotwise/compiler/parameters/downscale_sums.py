@@ -20,10 +20,11 @@ from slotwise.compiler.parameters.fuse_rotations import is_fold
 from slotwise.fhe.slot_rows import composed
 
 
-def divide_sums(function: FuncOp) -> None:
+def downscale_sums(function: FuncOp) -> None:
+    """Puts an `rlwe.downscale` before the last folds of each result, where those are a trace."""
     count = Interface.of(function).slots
     for result in terminator(function.body.block).operands:
-        folds = _last_folds(result)
+        folds = _find_last_folds(result)
         if folds and (divisor := _trace_size(folds, count // slots.rows_of(folds[0]))) > 1:
             source = folds[0].inputs[0]
             state = state_of(source)._replace(scale=1 / divisor)
@@ -35,8 +36,8 @@ def divide_sums(function: FuncOp) -> None:
     function.update_function_type()
 
 
-def _last_folds(value: SSAValue) -> list[rlwe.RotateSumOp]:
-    """The chain of folds that ends in a result, if nothing else reads them."""
+def _find_last_folds(value: SSAValue) -> list[rlwe.RotateSumOp]:
+    """Returns the chain of folds that ends in a result, if nothing else reads them."""
     folds: list[rlwe.RotateSumOp] = []
     reads = 1
     while is_fold(op := value.owner) and len(list(value.uses)) == reads and not state_of(op.inputs[0]).extended:
@@ -46,7 +47,7 @@ def _last_folds(value: SSAValue) -> list[rlwe.RotateSumOp]:
 
 
 def _trace_size(folds: list[rlwe.RotateSumOp], cycle: int) -> int:
-    """The most rotations of a row that the first few folds add up, each once, if those are evenly spaced around it."""
+    """Returns the most rotations of a row that the first few folds add up, each once and evenly spaced around it."""
     shifts, size = [0], 1
     for fold in folds:
         shifts = sorted(composed(a, b, cycle) for a in shifts for b in to_integers(fold.shifts))
