@@ -18,15 +18,15 @@ from slotwise.compiler.parameters.ckks_noise import error_bounds
 from slotwise.compiler.parameters.ckks_values import Trace
 from slotwise.compiler.parameters.integer_noise import noise_budget
 from slotwise.compiler.parameters.scenarios import Sampled
-from slotwise.runtime.backends import backend_named
+from slotwise.runtime.backends import find_backend
 from tests.support.case import Array, Case
 from tests.support.suites import SUITES, build, select, unrounded, wrong
 
 
 def check(name: str, case: Case, backend: str, keys: int) -> bool:
     corners = [[np.full(a.shape, getattr(a, end), a.dtype) for a in case.arguments] for end in ("low", "high")]
-    program, library = build(case, backend=backend), backend_named(backend).capabilities
-    session, circuit = program._runner.session(), program._runner.compiled.circuit
+    program, library = build(case, backend=backend), find_backend(backend).capabilities
+    session, circuit = program._with_weights.runner.open_session(), program._with_weights.compiled.circuit
     function, parameters = circuit.function, circuit.parameters
     if parameters.scheme == "ckks":
         rows = [*corners, *(case.draw(seed) for seed in range(Sampled.draws - len(corners)))]
@@ -36,7 +36,7 @@ def check(name: str, case: Case, backend: str, keys: int) -> bool:
 
     def noise(inputs: list[Array]) -> float:
         if parameters.scheme != "ckks":
-            return 2 ** -session.noise_budget()
+            return 2 ** -session.measure_noise_budget()
         return float(np.abs(unrounded(program, *inputs)[0] - case.expected(inputs)[0]).max())
 
     failures, worst = 0, 0.0

@@ -10,7 +10,7 @@ import sys
 import time
 
 from tests.support.case import Case
-from tests.support.suites import SUITES, build, select, wrong
+from tests.support.suites import SUITES, admit, build, select, wrong
 
 NOISE = 1.1  # by which the search may be slower than the baseline
 ERROR = 0.3  # of a prediction
@@ -22,10 +22,10 @@ def compare(name: str, case: Case, backend: str) -> bool:
     programs = [build(case, backend=backend, layouts=layouts) for layouts in ("search", "propagate")]
     inputs = case.draw(0)
     faults = [fault for program in programs if (fault := wrong(case, inputs, program(*inputs)))]
-    inputs = programs[0]._runner.admitted(inputs)
+    inputs = admit(programs[0], inputs)
     rounds, start = [], time.perf_counter()
     while len(rounds) < ROUNDS or time.perf_counter() - start < SECONDS:
-        rounds.append([sum(program._runner.run(inputs)[1]) for program in programs])
+        rounds.append([sum(program._with_weights.runner.run(inputs)[1]) for program in programs])
     ours, baseline = map(min, zip(*rounds, strict=True))
     errors = [program.stats["predicted_ms"] / ms - 1 for program, ms in zip(programs, (ours, baseline), strict=True)]
     faults += ["slower"] * (ours > NOISE * baseline) + ["mispredicted"] * (max(map(abs, errors)) > ERROR)

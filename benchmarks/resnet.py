@@ -20,8 +20,9 @@ import onnxruntime
 
 import slotwise as sw
 from benchmarks.resnet_images import images
-from slotwise.runtime.backends import backend_named
-from slotwise.runtime.runner import Runner
+from slotwise.fresh_program import FreshProgram
+from slotwise.runtime.backends import find_backend
+from tests.support.suites import admit
 
 THREADS = 2
 
@@ -46,13 +47,15 @@ def simulated(program: sw.Program, name: str, image: np.ndarray, expected: np.nd
 
 def encrypted(program: sw.Program, image: np.ndarray) -> np.ndarray:
     """The `simulate` backend compiles as for Lattigo, so its circuit runs there as it is."""
-    runner = Runner(program._runner.compiled, backend_named("lattigo"), program.stats["compile_s"], THREADS)
-    arguments, start = runner.admitted([image]), time.perf_counter()
-    session = runner.session()
+    runner = FreshProgram(program._with_weights.compiled, find_backend("lattigo"), 0, THREADS).runner
+    arguments, start = admit(program, [image]), time.perf_counter()
+    session = runner.open_session()
     print(f"set-up: {time.perf_counter() - start:.0f} s", flush=True)
     (scores,), times = runner.run(arguments)
     print(f"evaluation on {THREADS} threads: {times.eval_ms / 1e3:.0f} s")
-    print(f"peak memory: Python {peak_gb(os.getpid()):.1f} GB, worker {peak_gb(session._process.child.pid):.1f} GB")
+    print(
+        f"peak memory: Python {peak_gb(os.getpid()):.1f} GB, engine {peak_gb(session.server.worker.child.pid):.1f} GB"
+    )
     return scores
 
 

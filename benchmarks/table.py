@@ -11,7 +11,7 @@ import sys
 import numpy as np
 
 from tests.support.case import Case
-from tests.support.suites import SUITES, build, select, wrong
+from tests.support.suites import SUITES, admit, build, select, wrong
 
 RUNS = 9
 
@@ -20,9 +20,9 @@ def cells(case: Case, backend: str) -> list[str]:
     program, inputs = build(case, backend=backend), case.draw(0)
     if fault := wrong(case, inputs, program(*inputs)):
         sys.exit(f"wrong on {backend}: {fault}")
-    runner = program._runner
-    times = np.median([runner.run(runner.admitted(inputs))[1] for _ in range(RUNS)], axis=0)
-    traffic = runner.session().traffic()
+    runner = program._with_weights.runner
+    times = np.median([runner.run(admit(program, inputs))[1] for _ in range(RUNS)], axis=0)
+    traffic = runner.open_session().traffic
     figures = [times[1], times.sum(), traffic.key_bytes / 1e6, traffic.upload_bytes / 1e6]
     return [str(program.stats["ring_degree"]), *(f"{figure:.{2 if figure < 10 else 3}g}" for figure in figures)]
 

@@ -11,9 +11,9 @@ import time
 
 import numpy as np
 
-from slotwise.runtime.backends import backend_named
+from slotwise.runtime.session import Session
 from tests.support.case import Case
-from tests.support.suites import SUITES, build, select
+from tests.support.suites import SUITES, admit, build, select
 
 NOISE = 1.1  # by which threads may be slower
 LEAST_GAINS = {"double_matmul": 1.5, "matmul_64": 1.5}
@@ -22,10 +22,9 @@ ROUNDS, SECONDS = 9, 2.0  # the least of each, for one workload
 
 def compare(name: str, case: Case, threads: int) -> bool:
     """A time is the median of alternating rounds."""
-    runner = build(case, backend="lattigo")._runner
-    circuit, inputs = runner.compiled.circuit, runner.admitted(case.draw(0))
-    sessions = [backend_named("lattigo").start(circuit, count) for count in (1, threads)]
-    vectors, late = circuit.interface.vectors(inputs), circuit.tables.given(circuit.interface.public(inputs))
+    inner = (program := build(case, backend="lattigo"))._with_weights
+    sessions = [Session(inner.executable, inner.backend.library, count) for count in (1, threads)]
+    vectors, late = inner.runner.prepare(admit(program, case.draw(0)))
     rounds, start = [], time.perf_counter()
     while len(rounds) < ROUNDS or time.perf_counter() - start < SECONDS:
         rounds.append([session.run(vectors, late)[1].eval_ms for session in sessions])

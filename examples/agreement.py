@@ -46,7 +46,7 @@ def compare(
 
 def run_example(example: Callable[[str, int], Agreement], description: str) -> None:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--backend", default="seal", choices=["seal", "lattigo", "simulate"])
+    parser.add_argument("--backend", default="lattigo", choices=["lattigo", "seal", "simulate"])
     parser.add_argument("--rows", type=int, default=5, help="how many held-out rows to encrypt")
     arguments = parser.parse_args()
     if arguments.rows < 0:

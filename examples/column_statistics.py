@@ -47,7 +47,7 @@ def summarise(backend: str, console: Console) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", default="seal", choices=["seal", "lattigo", "simulate"])
+    parser.add_argument("--backend", default="lattigo", choices=["lattigo", "seal", "simulate"])
     try:
         summarise(parser.parse_args().backend, Console(highlight=False))
     except sw.Error as error:

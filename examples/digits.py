@@ -98,7 +98,7 @@ def demo(backend: str, count: int, console: Console) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", default="seal", choices=["seal", "lattigo", "simulate"])
+    parser.add_argument("--backend", default="lattigo", choices=["lattigo", "seal", "simulate"])
     parser.add_argument("--images", type=int, default=100, help="how many held-out images to classify, up to 360")
     arguments = parser.parse_args()
     if not 1 <= arguments.images <= 360:

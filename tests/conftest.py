@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 import slotwise as sw
 from slotwise.cli import main
 from slotwise.fhe.costs import cache_folder
-from slotwise.runtime.openfhe import interpreter
+from slotwise.runtime.openfhe import environment
 
 USERS_CACHE = cache_folder()
 
@@ -38,7 +38,9 @@ def private_cache(tmp_path_factory):
 def go():
     if path := shutil.which("go"):
         return path
-    (pytest.fail if os.environ.get("CI") else pytest.skip)("the lattigo backend needs Go 1.24 or later on the PATH")
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(
+        "this tests Go source, which needs Go 1.24 or later on the PATH"
+    )
 
 
 @pytest.fixture
@@ -47,28 +49,24 @@ def openfhe(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("SLOTWISE_CACHE", str(USERS_CACHE))
         try:
-            python = interpreter.find_interpreter()
+            python = environment.find_interpreter()
         except sw.Error as error:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
-    monkeypatch.setenv(interpreter.VARIABLE, python)
-
-
-def _ready(request):
-    if needed := {"lattigo": "go", "openfhe": "openfhe"}.get(request.param):
-        request.getfixturevalue(needed)
-    return request.param
+    monkeypatch.setenv(environment.VARIABLE, python)
 
 
 @pytest.fixture(params=["seal", "lattigo"])
 def backend(request):
     """Each backend that has a client and a server."""
-    return _ready(request)
+    return request.param
 
 
 @pytest.fixture(params=["seal", "lattigo", "openfhe"])
 def library(request):
     """Each real backend."""
-    return _ready(request)
+    if request.param == "openfhe":
+        request.getfixturevalue("openfhe")
+    return request.param
 
 
 @pytest.fixture

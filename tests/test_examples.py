@@ -23,7 +23,7 @@ CLASSIFIERS = pytest.mark.parametrize("example", [breast_cancer.diagnose, digits
 
 @pytest.mark.slow
 @CLASSIFIERS
-def test_a_trained_model_agrees_with_the_clear_one_on_the_held_out_rows(example, go):
+def test_a_trained_model_agrees_with_the_clear_one_on_the_held_out_rows(example):
     simulated, encrypted = example("lattigo", encrypted=1)
     assert len(simulated) > 140
     assert np.mean(simulated) >= 0.99

@@ -86,7 +86,7 @@ PYTHON = [
 @pytest.mark.parametrize(("cause", "function"), PYTHON)
 def test_a_function_is_refused_at_its_line(cause, function):
     with pytest.raises(sw.Error) as caught:
-        sw.compile(function, reals(4))
+        sw.compile(function, reals(4), backend="seal")
     assert re.search(cause, caught.value.cause)
     lines, first = inspect.getsourcelines(function)
     assert caught.value.location.file == __file__
@@ -99,7 +99,7 @@ def test_what_is_too_deep_for_one_backend_may_fit_another():
             x = x * x
         return x
 
-    assert "too deep" in str(refusal(sw.compile, function, reals(2, bound=0.5), tolerance=1e-5))
+    assert "too deep" in str(refusal(sw.compile, function, reals(2, bound=0.5), tolerance=1e-5, backend="seal"))
     assert sw.compile(function, reals(2, bound=0.5), tolerance=1e-5, backend="lattigo").stats["ring_degree"] == 65536
 
 

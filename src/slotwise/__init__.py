@@ -1,13 +1,30 @@
 """slotwise compiles NumPy functions, ONNX models and MLIR files to run on encrypted data."""
 
-from slotwise.api import compile
-from slotwise.compiler.frontends.numpy.rules.lookups import take
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from slotwise.deploy.client import Client, Encryptor
 from slotwise.deploy.remote import Remote, connect
 from slotwise.deploy.server import Server
 from slotwise.errors import Error
 from slotwise.program import Program, load
 from slotwise.specs import Public, Secret
+
+# These two need the compiler, which a client or a server does without. They are imported when they are first used.
+if TYPE_CHECKING:
+    from slotwise.api import compile
+    from slotwise.compiler.frontends.numpy.rules.lookups import take
+else:
+    _LAZY = {"compile": "slotwise.api", "take": "slotwise.compiler.frontends.numpy.rules.lookups"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'slotwise' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]
+
 
 __all__ = [
     "Client",

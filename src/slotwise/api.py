@@ -21,13 +21,12 @@ from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.instrumentation import Watch
 from slotwise.compiler.pipeline import Options, run_pipeline
-from slotwise.deploy.format.programs import Whole
 from slotwise.errors import InputError, Location, UnsupportedError, caller, located
 from slotwise.fhe.costs import costs_named
 from slotwise.fhe.parameters import SCHEMES
+from slotwise.fresh_program import FreshProgram
 from slotwise.program import Program
-from slotwise.runtime.backends import backend_named
-from slotwise.runtime.runner import Runner
+from slotwise.runtime.backends import DEFAULT_BACKEND, find_backend
 from slotwise.signature import checked_arguments
 from slotwise.specs import Public, Secret, Spec, checked_tolerance
 
@@ -42,7 +41,7 @@ def compile(
     source: Callable[..., Any] | str | os.PathLike[str],
     *specs: Spec,
     samples: Samples | None = None,
-    backend: str = "seal",
+    backend: str = DEFAULT_BACKEND,
     scheme: str | None = None,
     tolerance: float = 1e-3,
     layouts: str = "search",
@@ -56,7 +55,7 @@ def compile(
             ONNX input public.
         samples: Typical argument lists. They give the range of an argument without bounds, and of every float value in
             between; `tolerance` then holds for inputs like them.
-        backend: "seal", "lattigo" (needs Go), "openfhe" or "simulate".
+        backend: "lattigo", "seal", "openfhe" or "simulate".
         scheme: "bgv", "bfv" or "ckks". By default BGV for integers and CKKS for floats.
         tolerance: The largest absolute error of a float result. Integer results are exact.
         layouts: "search" for the least predicted time, or "propagate" for the forward-propagation baseline.
@@ -70,7 +69,7 @@ def compile(
         if not isinstance(samples, Iterable | None):
             raise InputError("samples must be a sequence", _LISTS)
         rows = [] if samples is None else list(samples)
-        runner = build(
+        program = build(
             lambda: _import(source, specs, rows),
             backend=backend,
             scheme=scheme,
@@ -79,7 +78,7 @@ def compile(
             public_key=public_key,
             clean_slots=clean_slots,
         )
-    return Program(Whole(runner))
+    return Program(program)
 
 
 def build(
@@ -93,17 +92,17 @@ def build(
     clean_slots: bool = False,
     threads: int = 1,
     watch: Watch | None = None,
-) -> Runner:
-    """`read` gives the program and its checked samples."""
-    start, library = time.perf_counter(), backend_named(backend)
+) -> FreshProgram:
+    """Checks the options and compiles. `read` gives the program and its checked samples."""
+    start, library = time.perf_counter(), find_backend(backend)
     if scheme is not None and scheme not in SCHEMES:
         raise InputError(f"there is no scheme {scheme!r}", f"Choose one of: {', '.join(SCHEMES)}.")
     if layouts not in _LAYOUTS:
         raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
     tolerance = checked_tolerance(tolerance)
     if public_key and not library.capabilities.public_keys:
-        raise UnsupportedError(f"the {library.name} backend has no public keys", 'Use backend="seal" or "lattigo".')
-    costs, watch = costs_named(library.costs), watch or Watch()
+        raise UnsupportedError(f"the {library.name} backend has no public keys", 'Use backend="lattigo" or "seal".')
+    costs, watch = costs_named(library.target), watch or Watch()
     chosen, searches = next((each for each in SCHEMES if each == scheme), None), layouts == "search"
     options = Options(
         library.capabilities, costs, searches, chosen, tolerance, bool(public_key), bool(clean_slots), watch
@@ -112,7 +111,7 @@ def build(
         with watch.timing("import"):
             source, rows = read()
         compiled = run_pipeline(source, rows, options)
-    return Runner(compiled, library, time.perf_counter() - start, threads)
+    return FreshProgram(compiled, library, time.perf_counter() - start, threads)
 
 
 @contextmanager

@@ -6,10 +6,12 @@ import linecache
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import takewhile
 from types import FrameType
 
 _LONGEST_EXCERPT = 120
@@ -132,3 +134,13 @@ class WorkerLostError(BackendError):
 
 class FormatError(Error):
     """A file or a message is damaged, of the wrong kind or version, or for another program or key."""
+
+
+class SecurityWarning(UserWarning):
+    """Something goes ahead that protects less than slotwise otherwise does."""
+
+
+def warn_of_security(message: str) -> None:
+    """Issues a `SecurityWarning` at the innermost line on the stack that is the user's own."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    warnings.warn(message, SecurityWarning, stacklevel=1 + len([*takewhile(is_library, frames)]))

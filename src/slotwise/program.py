@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
 from slotwise.base.files import PathLike, read_file, write_file
-from slotwise.deploy.client import Check, Client, Encryptor, load_client, public_encryptor
+from slotwise.deploy.client import Check, Client, Encryptor, load_client, load_encryptor
 from slotwise.deploy.format.bundle import Bundle
-from slotwise.deploy.format.envelope import Kind, opened, require_no_key
-from slotwise.deploy.format.programs import Whole
+from slotwise.deploy.format.envelope import Kind, open_envelope, require_no_key
+from slotwise.deploy.format.programs import ProgramWithWeights, SavedProgram
 from slotwise.deploy.server import Server
 from slotwise.errors import InputError, Location, caller, located
-from slotwise.explain.costs import Forecast
-from slotwise.explain.debugging import Debugged, debugged
-from slotwise.explain.page import page, report
-from slotwise.explain.text import bundle_text, program_text
-from slotwise.runtime.runner import Runner
 from slotwise.specs import checked_tolerance
+
+# Explaining needs the compiler, so each method that does imports it for itself.
+if TYPE_CHECKING:
+    from slotwise.explain.costs import Forecast
+    from slotwise.explain.debugging import Debugged
 
 _QUICK_COMPILE = 15  # in seconds. A notebook does not wait for the baseline of a slower one.
 
@@ -28,38 +28,42 @@ _QUICK_COMPILE = 15  # in seconds. A notebook does not wait for the baseline of 
 class Program:
     """What `slotwise.compile` and `slotwise.load` return. Loaded from a bundle, it can only encrypt and decrypt."""
 
-    def __init__(self, contents: Whole | Bundle) -> None:
+    def __init__(self, contents: ProgramWithWeights | Bundle) -> None:
         self._contents = contents
 
     @property
     def stats(self) -> Mapping[str, Any]:
         """The parameters and the operation counts, known without running anything."""
-        return dict((self._contents if isinstance(self._contents, Bundle) else self._runner).stats)
+        return dict(self._contents.stats)
 
     def __call__(self, *arguments: ArrayLike) -> Any:
         """Encrypts, evaluates and decrypts. The first call makes the keys."""
         with located(caller()):
-            arrays, rows = (runner := self._runner).filled(arguments)
-            runner.check(arrays)
-            return runner.compiled.signature.returned(runner.run(arrays)[0], rows)
+            arrays, rows = (program := self._with_weights).signature.fill_all(arguments)
+            program.check(arrays)
+            return program.signature.returned(program.runner.run(arrays)[0], rows)
 
     def simulate(self, *arguments: ArrayLike) -> Any:
         """Runs the same slot circuit in the clear."""
         with located(caller()):
-            arrays, rows = (runner := self._runner).filled(arguments)
-            runner.check(arrays, noise=False)
-            return runner.compiled.signature.returned(runner.simulate(arrays), rows)
+            arrays, rows = (program := self._with_weights).signature.fill_all(arguments)
+            program.check(arrays, noise=False)
+            return program.signature.returned(program.runner.simulate(arrays), rows)
 
     def debug(self, *arguments: ArrayLike, tolerance: float | None = None) -> Debugged:
         """Runs with new keys and decrypts after each step, to find the first line whose error passes the tolerance.
 
         That is the program's own unless another is given. Arguments that are unlike the samples are run all the same.
         """
+        from slotwise.explain.debugging import debug
+
         with located(caller()):
             given = None if tolerance is None else checked_tolerance(tolerance)
-            return debugged(self._runner, *self._runner.filled(arguments), given)
+            return debug(self._with_weights, *self._with_weights.signature.fill_all(arguments), given)
 
     def __str__(self) -> str:
+        from slotwise.explain.text import bundle_text, program_text
+
         return bundle_text(self._contents) if isinstance(self._contents, Bundle) else program_text(self._forecast)
 
     def __repr__(self) -> str:
@@ -67,12 +71,16 @@ class Program:
         return f"<slotwise.Program: {stats['scheme'].upper()}, ring degree {stats['ring_degree']}; print it for more>"
 
     def _repr_html_(self) -> str | None:
+        from slotwise.explain.page import report
+
         if isinstance(self._contents, Bundle):
             return None
         return str(report(self._forecast, compares=self.stats["compile_s"] < _QUICK_COMPILE))
 
     def save_html(self, path: PathLike) -> None:
         """Writes one page that draws the layouts, the levels and the costs. It compiles the baseline too."""
+        from slotwise.explain.page import page
+
         with located(caller()):
             require_no_key(path)
             write_file(path, page(self._forecast).encode())
@@ -81,31 +89,31 @@ class Program:
         """Writes the program for `slotwise.load`, with its weights and without any key."""
         with located(caller()):
             require_no_key(path)
-            write_file(path, self._contents.sealed())
+            write_file(path, self._contents.seal())
 
     def save_bundle(self, path: PathLike) -> None:
         """Writes what a client needs to encrypt and decrypt, without the weights."""
         with located(caller()):
             require_no_key(path)
-            write_file(path, self._bundle.sealed())
+            write_file(path, self._bundle.seal())
 
     def client(self, secret_key: PathLike | None = None) -> Client:
-        """A client with a new secret key, or with the one that `Client.save` wrote to a file."""
+        """Returns a client with a new secret key, or with the one that `Client.save` wrote to a file."""
         with located(caller()):
             return load_client(self._bundle, secret_key, self._check)
 
     def encryptor(self, public_key: bytes) -> Encryptor:
-        """A party that encrypts for the client with this public key, and cannot decrypt."""
+        """Returns a party that encrypts for the client with this public key, and cannot decrypt."""
         with located(caller()):
-            return public_encryptor(self._bundle, public_key, self._check)
+            return load_encryptor(self._bundle, public_key, self._check)
 
     def server(self, evaluation_keys: bytes, threads: int = 1) -> Server:
-        """A server for the client with these keys."""
+        """Returns a server for the client with these keys."""
         with located(caller()):
-            return Server(self._whole, evaluation_keys, threads)
+            return Server(self._with_weights, evaluation_keys, threads)
 
     @property
-    def _whole(self) -> Whole:
+    def _with_weights(self) -> ProgramWithWeights:
         if isinstance(self._contents, Bundle):
             raise InputError(
                 "this is only a client's bundle, which has no weights to compute with",
@@ -113,13 +121,11 @@ class Program:
             )
         return self._contents
 
-    @property
-    def _runner(self) -> Runner:
-        return self._whole.runner
-
     @cached_property
     def _forecast(self) -> Forecast:
-        return Forecast(self._runner.compiled, self._runner.backend)
+        from slotwise.explain.costs import Forecast
+
+        return Forecast(self._with_weights.compiled, self._with_weights.backend)
 
     @property
     def _bundle(self) -> Bundle:
@@ -127,7 +133,7 @@ class Program:
 
     @property
     def _check(self) -> Check | None:
-        return None if isinstance(self._contents, Bundle) else self._runner.check
+        return None if isinstance(self._contents, Bundle) else self._contents.check
 
 
 def load(path: PathLike) -> Program:
@@ -135,5 +141,5 @@ def load(path: PathLike) -> Program:
     with located(caller()):
         data = read_file(path)
     with located(Location(str(path))):
-        envelope = opened(data, Kind.PROGRAM, Kind.BUNDLE)
-        return Program(Whole.read(envelope) if envelope.kind is Kind.PROGRAM else Bundle.read(envelope))
+        envelope = open_envelope(data, Kind.PROGRAM, Kind.BUNDLE)
+        return Program(SavedProgram(envelope) if envelope.kind is Kind.PROGRAM else Bundle.read(envelope))

@@ -43,6 +43,12 @@ class Signature:
             return arrays, 0
         return arrays, self.agreed({number: lengths.get(number, 0) for number in arguments})
 
+    def fill_all(self, arguments: Sequence[ArrayLike]) -> tuple[list[Array], int]:
+        """Returns what `filled` does, for all the arguments in their order."""
+        require_count(arguments, self.specs)
+        arrays, rows = self.filled(dict(enumerate(arguments)))
+        return [*arrays.values()], rows
+
     def agreed(self, lengths: Mapping[int, int]) -> int:
         """The one length that the batched arguments among these must have."""
         own = {number: rows for number, rows in lengths.items() if number in self.batched()}

@@ -25,7 +25,7 @@ print(sw.compile(slow, sw.Secret(5, "int64", (0, 77)), backend="lattigo")([1, 2,
 """
 
 
-def test_a_terminal_shows_long_work_and_a_pipe_does_not(go, tmp_path):
+def test_a_terminal_shows_long_work_and_a_pipe_does_not(tmp_path):
     environment = os.environ | {"TERM": "xterm", "SLOTWISE_CACHE": str(tmp_path), "FORCE_COLOR": "1"}
     ours, theirs = pty.openpty()
     job = subprocess.Popen([sys.executable, "-c", JOB], stdout=subprocess.PIPE, stderr=theirs, env=environment)
@@ -35,7 +35,7 @@ def test_a_terminal_shows_long_work_and_a_pipe_does_not(go, tmp_path):
         while more := terminal.read(4096):
             shown += more
     assert job.communicate()[0] == b"55\n"
-    assert all(text in shown for text in (b"Compiling", b"import", b"Building with Go")) and b"quick" not in shown
+    assert all(text in shown for text in (b"Compiling", b"import", b"Making keys")) and b"quick" not in shown
     assert shown.rfind(b"\x1b[?25h") > shown.rfind(b"\x1b[?25l")  # the cursor is back
     piped = subprocess.run([sys.executable, "-c", JOB], capture_output=True, env=environment)
     assert (piped.stdout, piped.stderr) == (b"55\n", b"")

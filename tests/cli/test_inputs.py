@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
-from slotwise.cli import app
+from slotwise.cli import create_app
 from slotwise.cli.files import read_arrays
 from tests.support.mlir_cases import CASES
 from tests.support.onnx_models import normal, write
@@ -28,7 +28,7 @@ def read(content, name="in.csv"):
 
 
 def run(command):
-    app(["run", *command.split(), "--backend", "simulate", "--output", "out.npz"], standalone_mode=False)
+    create_app("run")(["run", *command.split(), "--backend", "simulate", "--output", "out.npz"], standalone_mode=False)
     with np.load("out.npz") as results:
         return results["out0"]
 

@@ -45,7 +45,7 @@ def test_a_ring_that_is_too_small_says_how_many_bits_it_lacks(outcomes):
 
 def test_the_search_does_not_read_refusals(monkeypatch):
     def compile_program():
-        return sw.compile(squarings(4), reals(4), backend="simulate")._runner.compiled.circuit.parameters
+        return sw.compile(squarings(4), reals(4), backend="simulate")._with_weights.compiled.circuit.parameters
 
     def mislead(*arguments):
         outcome = compile_candidate(*arguments)
@@ -88,7 +88,7 @@ def test_only_the_winner_is_verified(outcomes, monkeypatch):
     verified = []
     monkeypatch.setattr(FuncOp, "verify", lambda function: verified.append(function))
     program = sw.compile(squarings(4), reals(4), backend="simulate")
-    assert len(outcomes) > 1 and verified == [program._runner.compiled.circuit.function]
+    assert len(outcomes) > 1 and verified == [program._with_weights.compiled.circuit.function]
 
 
 def test_a_circuit_that_does_not_verify_is_not_returned(monkeypatch):

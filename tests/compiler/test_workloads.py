@@ -11,6 +11,7 @@ CASES = TENSORS | LOOPS | SCALARS | IN_PLACE
 LARGE = ("matvec_512x784", "matmul_64", "double_matmul", "lola", "lenet")
 NAMES = [slow(name) if name in LARGE or name in SCALARS else name for name in CASES]
 PINNED = ("ring_degree", "depth", "rotations", "relinearizations", "pt_multiplies", "input_ciphertexts", "buffers")
+# On SEAL
 BASELINE = {
     "matvec_128x128": (4096, 1, 22, 0, 128, 1, 17),
     "matvec_512x784": (4096, 1, 47, 0, 512, 1, 33),
@@ -56,11 +57,11 @@ SEARCHED = {
     "conv_4x16x16": [(4096, 1, 7, 0, 18, 2, 6), (2048, 1, 9, 0, 18, 2, 2)],
     "double_matmul": [(8192, 3, 58, 4, 512, 4, 15), (8192, 3, 42, 2, 256, 1, 17)],
     "logistic_1024x30": [(8192, 3, 2, 1, 10, 8, 1), (8192, 3, 3, 1, 6, 4, 0)],
-    "mlp": [(8192, 5, 30, 2, 52, 2, 8), (8192, 5, 32, 2, 32, 1, 5)],
+    "mlp": [(16384, 5, 27, 2, 30, 2, 4), (8192, 5, 32, 2, 32, 1, 5)],
     "lola": [(8192, 5, 39, 2, 116, 1, 9), (8192, 5, 37, 2, 89, 1, 9)],
     "lenet": [(16384, 7, 48, 3, 161, 1, 10), (16384, 7, 47, 3, 150, 2, 9)],
     "dot_8": [(4096, 1, 3, 1, 0, 2, 0), (2048, 1, 4, 1, 0, 2, 0)],
-    "dot_4096": [(4096, 1, 12, 1, 0, 2, 0), (2048, 1, 16, 1, 0, 4, 0)],
+    "dot_4096": [(4096, 1, 12, 1, 0, 2, 0), (2048, 1, 15, 1, 0, 8, 0)],
     "distance_1000": [(4096, 1, 10, 1, 0, 2, 0), (2048, 1, 15, 1, 0, 2, 0)],
     "linear_polynomial": [(2048, 1, 0, 0, 0, 4, 0)],
     "quadratic_polynomial": [(4096, 2, 0, 0, 0, 5, 0)],
@@ -95,6 +96,6 @@ def test_the_workload_is_right_and_takes_its_pinned_counts(backend, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_baseline_is_right_and_takes_its_pinned_counts(name):
     case = CASES[name]()
-    program = build(case, layouts="propagate")
+    program = build(case, backend="seal", layouts="propagate")
     assert faults(case, program, "seal") == []
     assert tuple(program.stats[key] for key in PINNED) == BASELINE[name]

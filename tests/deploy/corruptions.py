@@ -17,9 +17,10 @@ from pathlib import Path
 import numpy as np
 
 import slotwise as sw
+from slotwise.base.records import compress, decompress, digest
 from slotwise.deploy.format import messages
-from slotwise.deploy.format.envelope import Kind, opened
-from slotwise.deploy.format.records import compressed, digest, expanded
+from slotwise.deploy.format.envelope import Kind, open_envelope
+from slotwise.errors import WorkerLostError
 
 MEMORY, SECONDS = 4 << 30, 20
 
@@ -51,16 +52,16 @@ def renumbered(data, random):
 
 
 def forged(data, random):
-    envelope = opened(data, *Kind)
+    envelope = open_envelope(data, *Kind)
     parts, at = [*map(bytes, envelope.parts)], random.integers(len(envelope.parts))
     if envelope.kind in (Kind.PROGRAM, Kind.BUNDLE) and at != 1:
-        own = (renumbered if random.integers(4) else damaged)(expanded(parts[at], 1 << 30), random)
-        parts[at], envelope = compressed(own), envelope if at else replace(envelope, program=digest(own))
+        own = (renumbered if random.integers(4) else damaged)(decompress(parts[at], 1 << 30), random)
+        parts[at], envelope = compress(own), envelope if at else replace(envelope, program=digest(own))
     else:
         parts[at : at + 1] = (
             [damaged(parts[at], random)] if random.integers(8) else [parts[at]] * 2 * random.integers(2)
         )
-    return replace(envelope, parts=parts).sealed()
+    return replace(envelope, parts=parts).seal()
 
 
 def refusals(folder, scratch, count, spoil):
@@ -68,7 +69,8 @@ def refusals(folder, scratch, count, spoil):
     stored = {path.name: path.read_bytes() for path in folder.iterdir()}
     client = program.client(folder / "secret_key")
     server = program.server(stored["evaluation_keys"])
-    stored["call"] = messages.call(program._bundle, server._key, stored["request"], [public])
+    bundle = program._bundle
+    stored["call"] = messages.seal_call(bundle, server._key, messages.make_call(bundle, stored["request"], [public]))
 
     def file(data):
         scratch.write_bytes(data)
@@ -81,7 +83,9 @@ def refusals(folder, scratch, count, spoil):
         "public_key": program.encryptor,
         "evaluation_keys": program.server,
         "request": lambda data: server.run(data, public),
-        "call": lambda data: server._lane().run_once(0, stored["evaluation_keys"], data),
+        "call": lambda data: server._lane.run_once(
+            0, stored["evaluation_keys"], messages.open_call(bundle, server._key, data)
+        ),
         "result": client.decrypt,
     }
     refused = dict.fromkeys(readers, 0)
@@ -92,7 +96,7 @@ def refusals(folder, scratch, count, spoil):
             try:
                 read(spoil(stored[name], np.random.default_rng(seed)))
             except sw.Error as error:
-                assert "worker stopped" not in error.cause, (name, seed, error)
+                assert not isinstance(error, WorkerLostError), (name, seed, error)
                 refused[name] += 1
     return refused
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import slotwise as sw
+from slotwise.base.records import decompress
 from slotwise.compiler.ir.dialects.syntax import to_text
-from slotwise.deploy.format.envelope import Kind, opened
-from slotwise.deploy.format.records import expanded
+from slotwise.deploy.format.envelope import Kind, open_envelope
 from tests.support.checks import assert_same, draw, ints, reals, samples
 from tests.support.deployed import PROGRAMS, WEIGHTS, compiled, scores, split, tallies
 
@@ -97,10 +97,10 @@ def test_the_server_gets_no_secret_key_and_the_client_no_weights(backend, tmp_pa
     assert_same(client.decrypt(result := received.stdout[16:]), scores(x, 1), 1e-3)
 
     def contents(path):
-        parts = opened(path.read_bytes(), *Kind).parts
-        return b"".join(expanded(part, 1 << 30) if number != 1 else bytes(part) for number, part in enumerate(parts))
+        parts = open_envelope(path.read_bytes(), *Kind).parts
+        return b"".join(decompress(part, 1 << 30) if number != 1 else bytes(part) for number, part in enumerate(parts))
 
-    secret = bytes(opened((ours / "key").read_bytes(), Kind.SECRET_KEY).parts[0])
+    secret = bytes(open_envelope((ours / "key").read_bytes(), Kind.SECRET_KEY).parts[0])
     assert holds_any((ours / "key").read_bytes(), secret, 16)
     assert not holds_any(stream + contents(theirs / "program"), secret, 16)
     assert not holds_any(stream, x.astype(float).tobytes(), 8)
@@ -111,7 +111,7 @@ def test_the_server_gets_no_secret_key_and_the_client_no_weights(backend, tmp_pa
 
 def test_a_bundle_differs_with_the_weights_only_in_its_digest():
     first, second = (sw.compile(lambda x, w=w: x * w, ints(3))._bundle for w in ([1, 2, 9], [9, 2, 1]))
-    ours, theirs = (np.frombuffer(expanded(each.description, 1 << 20), np.uint8) for each in (first, second))
+    ours, theirs = (np.frombuffer(decompress(each.description, 1 << 20), np.uint8) for each in (first, second))
     assert 0 < np.ptp(np.flatnonzero(ours != theirs)) < 44
 
 
@@ -170,7 +170,7 @@ def test_mistakes_are_named(tmp_path):
         ("a secret key, not a program", lambda: sw.load(key)),
         ("must be bytes, not str", lambda: client.decrypt("result")),
         ("cut short", lambda: client.decrypt(result[:-1])),
-        ("format 2(?s:.*)Upgrade", lambda: client.decrypt(result[:8] + b"\2" + result[9:])),
+        ("format 3(?s:.*)Upgrade", lambda: client.decrypt(result[:8] + b"\3" + result[9:])),
         ("takes 1 public argument, but is given 0", lambda: server.run(request)),
         ("arg1 holds 2, outside", lambda: server.run(request, bias * 0 + 2)),
         ("arg0 holds 2, outside", lambda: client.encrypt(x * 0 + 2)),
@@ -205,14 +205,14 @@ except sw.Error as error:
     assert (os.listdir(tmp_path), path.read_bytes()) == (["program"], b"old")
 
 
-def test_both_sides_outlive_their_workers(go):
+def test_both_sides_outlive_their_workers():
     program, (x, bias) = compiled("ckks", "lattigo"), draw(PROGRAMS["ckks"][1])
     client = program.client()
     server, request = program.server(client.evaluation_keys()), client.encrypt(x)
-    server._lane()._worker._side._process.child.kill()
-    client._sides[os.getpid()]._process.child.kill()
+    server._lane._worker._server.worker.child.kill()
+    client._clients[os.getpid()].worker.child.kill()
     result = server.run(request, bias)
-    with pytest.raises(sw.Error, match="worker stopped"):
+    with pytest.raises(sw.Error, match="the engine was killed"):
         client.decrypt(result)
     assert_same(client.decrypt(result), scores(x, bias), 1e-3)
 
@@ -251,7 +251,7 @@ def test_a_loaded_program_gives_and_refuses_what_it_did(name, tmp_path):
     before, loaded = [outcome(program, x) for x in inputs], reloaded(program, tmp_path)
     assert {type(each) is str for each in before} == {True, False}
     assert [outcome(loaded, x) for x in inputs] == before
-    assert reloaded(loaded, tmp_path)._contents.sealed() == program._contents.sealed()
+    assert reloaded(loaded, tmp_path)._contents.seal() == program._contents.seal()
 
 
 def test_a_circuit_with_work_in_the_clear_is_saved_exactly(tmp_path):
@@ -259,6 +259,6 @@ def test_a_circuit_with_work_in_the_clear_is_saved_exactly(tmp_path):
         return x * np.tanh(w[::-1]).cumsum() + np.array([0.0, -0.0, 1e-300]) - (w > 0) * x[0]
 
     program = sw.compile(function, reals(3), reals(3, kind=sw.Public), backend="simulate")
-    ours, theirs = (each._runner.compiled.circuit.function for each in (program, reloaded(program, tmp_path)))
+    ours, theirs = (each._with_weights.compiled.circuit.function for each in (program, reloaded(program, tmp_path)))
     assert to_text(ours) == to_text(theirs)
     assert [op.location for op in ours.walk()][1] == [op.location for op in theirs.walk()][1]

@@ -25,7 +25,7 @@ def test_a_right_run_blames_no_line_and_a_polynomial_outside_its_range_does(libr
     assert_same(found.result, network(*SAMPLES[0]), 0.01)
     # The last error is the true one, but for the result's rounding.
     *_, last = found.errors.values()
-    rounding = program._runner.compiled.errors[0].rounding
+    rounding = program._with_weights.compiled.errors[0].rounding
     assert last == pytest.approx(np.abs(found.result - network(*SAMPLES[0])).max(), abs=rounding)
     with pytest.raises(sw.Error, match="too unlike the samples"):
         program(far := np.sign(FIRST[0]))

@@ -1,5 +1,6 @@
 """What `print(program)` and `slotwise explain` say, against what then happens."""
 
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,8 @@ import pytest
 
 import slotwise as sw
 from slotwise.base.formatting import counted, duration, size
-from slotwise.runtime.lattigo.client import LattigoClient
+from slotwise.deploy.format.envelope import Kind, open_envelope
+from slotwise.runtime.library import Traffic
 from slotwise.runtime.seal.client import SealClient
 from tests.support.checks import draw, ints, reals
 from tests.support.explained import SAMPLES, compiled, line_of, network
@@ -21,9 +23,9 @@ def program():
 
 
 @pytest.mark.parametrize("backend", ["seal", "lattigo", "openfhe", "simulate"])
-def test_it_needs_no_key_no_go_and_no_worker(backend, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    monkeypatch.delattr(SealClient, "draw_secret")
+def test_it_needs_no_key_and_no_worker(backend, monkeypatch):
+    monkeypatch.delattr(SealClient, "generate_secret")
+    monkeypatch.delattr(subprocess, "Popen")
     text = str(program := compiled(backend=backend))
     assert text.startswith(f"network in explained.py: CKKS on {backend}\n")
     assert all(f"\n{heading} " in text for heading in HEADINGS)
@@ -48,13 +50,16 @@ def test_the_lines_add_up_to_the_program_and_each_has_its_own_work(program):
 )
 def test_the_sizes_are_those_that_are_sent(backend, spec, options):
     program = sw.compile(lambda x: (x * np.roll(x, 1)).sum() * x, spec, backend=backend, **options)
-    sent = (LattigoClient if backend == "lattigo" else SealClient)(program._bundle.terms).sizes.traffic()
+    keys, request = (client := program.client()).evaluation_keys(), client.encrypt(*draw([spec]))
+    result = program.server(keys).run(request)
+    parts = [open_envelope(message, *Kind).parts for message in (keys, request, result)]
+    sent = Traffic(*(sum(map(len, each[skipped:])) for each, skipped in zip(parts, (0, 1, 1), strict=True)))
     assert program._forecast.traffic == sent
     assert f"{size(sent.key_bytes)}, sent" in str(program) and f"upload {size(sent.upload_bytes)}" in str(program)
 
 
 def test_the_error_is_within_the_one_shown_and_that_within_the_tolerance(program):
-    (bound,) = program._runner.compiled.errors
+    (bound,) = program._with_weights.compiled.errors
     worst = max(np.abs(program(*row) - network(*row)).max() for row in SAMPLES[:4])
     assert 0 < worst <= sum(bound[1:]) <= bound.tolerance == 0.01
     assert f"at most {sum(bound[1:]):.2g} of the 0.01 allowed, for" in str(program)
@@ -76,7 +81,7 @@ def test_a_long_program_shows_its_costliest_lines_and_keeps_their_text(tmp_path)
     body = "".join(f"    x = x + np.roll(x, {shift})  # \x1b[31m\n" for shift in range(1, 31))
     (path := tmp_path / "long.py").write_text(f"def f(x):\n{body}    return x\n")
     exec(compile(path.read_text(), str(path), "exec"), scope := {"np": np})
-    program = sw.compile(scope["f"], ints(64, bound=1, dtype="int64"))
+    program = sw.compile(scope["f"], ints(64, bound=1, dtype="int64"), backend="seal")
     path.unlink()
     assert str(program).count("np.roll") == 20 and "10 other lines" in str(program) and "\x1b" not in str(program)
 

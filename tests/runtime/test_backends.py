@@ -1,6 +1,8 @@
 """Every op on each real library, and the traps that each library sets."""
 
 import gc
+import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 import slotwise as sw
 from slotwise.compiler import circuit
+from slotwise.errors import SecurityWarning
 from slotwise.fhe.parameters import MAX_LOG_QP
 from tests.support.checks import assert_like_numpy, assert_same, draw, ints, reals
 
@@ -97,42 +100,25 @@ def test_calls_from_several_threads_keep_their_own_results(backend):
 @pytest.mark.parametrize("clean_slots", [False, True])
 def test_clean_slots_leaves_nothing_but_the_result(clean_slots):
     program = assert_like_numpy(lambda x: x @ MATRIX[0], ints(5, 6), backend="seal", clean_slots=clean_slots)
-    runner, (x,) = program._runner, draw([ints(5, 6)])
-    (slots,), _ = runner.session().run(runner.compiled.circuit.interface.pack([x]), {})
+    runner, (x,) = program._with_weights.runner, draw([ints(5, 6)])
+    (slots,), _ = runner.open_session().run(*runner.prepare([x]))
     assert (np.count_nonzero(slots) == np.count_nonzero(x @ MATRIX[0])) == clean_slots
 
 
-def test_the_worker_is_built_once_and_holds_no_weights(go, monkeypatch):
-    def scaling(*weights):
-        return assert_like_numpy(lambda x: x * np.array(weights), ints(3), backend="lattigo")
-
-    first = scaling(2, 3, 5)
-    monkeypatch.setenv("PATH", "")
-    second = scaling(5, 3, 2)
-    assert first._runner.session()._process.child.args[0] == second._runner.session()._process.child.args[0]
-
-
-def test_a_worker_that_dies_is_reported_and_replaced(go):
+def test_an_engine_that_is_killed_is_reported_and_replaced():
     program = assert_like_numpy(np.negative, ints(3), backend="lattigo")
-    program._runner.session()._process.child.kill()
-    with pytest.raises(sw.Error, match="worker stopped"):
+    program._with_weights.runner.open_session().server.worker.child.kill()
+    with pytest.raises(sw.Error, match="the engine was killed by signal 9"):
         program([1, 2, 3])
     assert program([1, 2, 3]).tolist() == [-1, -2, -3]
 
 
-def test_the_worker_ends_with_its_program(go):
+def test_the_engine_ends_with_its_program():
     program = assert_like_numpy(np.negative, ints(3), backend="lattigo")
-    process = program._runner.session()._process.child
+    process = program._with_weights.runner.open_session().server.worker.child
     del program
     gc.collect()
     assert process.poll() is not None
-
-
-def test_without_go_the_error_says_how_to_get_it(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("SLOTWISE_CACHE", str(tmp_path))
-    with pytest.raises(sw.Error, match=r"needs Go(?s:.*)https://go\.dev/dl/"):
-        sw.compile(np.negative, ints(3), backend="lattigo")([1, 2, 3])
 
 
 def test_a_result_that_is_zero_drops_several_levels(library):
@@ -144,7 +130,7 @@ def test_openfhe_hoists_rotations_and_adds_in_place(openfhe):
     weights = np.random.default_rng(0).normal(size=(64, 64))
     circuit = assert_like_numpy(
         lambda x: weights @ x, reals(64), backend="openfhe", layouts="propagate"
-    )._runner.compiled.circuit
+    )._with_weights.compiled.circuit
     assert max(len(op.results) for op in circuit.ops) >= 7
     assert all(op.into[0] is op.lhs for op in circuit.ops if op.name == "rlwe.add")
 
@@ -158,3 +144,19 @@ def test_an_interpreter_that_lacks_openfhe_is_named(monkeypatch):
     monkeypatch.setenv("SLOTWISE_OPENFHE_PYTHON", "no-such-python")
     with pytest.raises(sw.Error, match="no-such-python, which SLOTWISE_OPENFHE_PYTHON names"):
         sw.compile(np.negative, ints(3), backend="openfhe")([1, 2, 3])
+
+
+def test_lattigo_is_the_default():
+    assert "BGV on lattigo" in str(sw.compile(np.negative, ints(3)))
+
+
+def test_seal_says_when_a_secret_key_passes_through_a_file(monkeypatch, tmp_path):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    program = sw.compile(np.negative, ints(3), backend="seal")
+    with pytest.warns(SecurityWarning, match="passes the secret key through a private file"):
+        (client := program.client()).save(tmp_path / "key")
+    with pytest.warns(SecurityWarning, match="passes the secret key through a private file"):
+        program.client(tmp_path / "key")
+    with warnings.catch_warnings(action="error"):
+        result = program.server(client.evaluation_keys()).run(client.encrypt([1, 2, 3]))
+        assert client.decrypt(result).tolist() == program([1, 2, 3]).tolist() == [-1, -2, -3]

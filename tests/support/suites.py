@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +41,18 @@ def build(case: Case, **options: Any) -> Any:
         return sw.compile(path, **options)
 
 
+def admit(program: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Returns the inputs as the program's runner takes them, once it is clear that the result will be right."""
+    inner = program._with_weights
+    inner.check(arrays := inner.signature.fill_all(inputs)[0])
+    return arrays
+
+
 def unrounded(program: Any, *inputs: np.ndarray) -> list[np.ndarray]:
     """The results as the library decrypts them, with their noise."""
-    runner = program._runner
-    circuit, arrays = runner.compiled.circuit, runner.admitted(inputs)
-    late = circuit.tables.given(circuit.interface.public(arrays))
-    return circuit.interface.unpack(runner.session().run(circuit.interface.vectors(arrays), late)[0])
+    inner = program._with_weights
+    outputs, _ = inner.runner.open_session().run(*inner.runner.prepare(admit(program, inputs)))
+    return inner.executable.ports.unpack(outputs)
 
 
 def wrong(case: Case, inputs: list[np.ndarray], result: Any) -> str | None:

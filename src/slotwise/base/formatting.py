@@ -6,9 +6,6 @@ import io
 import os
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
-from rich.table import Column, Table
-
 from slotwise.errors import Location
 
 _WIDTH = 100
@@ -50,6 +47,9 @@ def place_name(place: Location | None, home: Location | None) -> str:
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> str:
     """Plain text in columns, of which the last may wrap. It has no header if all heads are empty."""
+    from rich.console import Console  # it takes a while to load, and a client does without it
+    from rich.table import Column, Table
+
     columns = (
         Column(head, justify="right" if at in right else "left", overflow="fold", no_wrap=at in right)
         for at, head in enumerate(heads)

@@ -13,7 +13,7 @@ from slotwise.base.arrays import Array, Shape
 from slotwise.base.formatting import counted
 from slotwise.cli.files import Stored
 from slotwise.errors import InputError
-from slotwise.signature import Signature
+from slotwise.signature import Signature, number_in
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,13 @@ def some_arguments(given: Sequence[Stored], signature: Signature, numbers: Seque
         return Wanted(spec.shape[batched:], spec.dtype, batched)
 
     return {number: argument(named[number], wanted(number)) for number in numbers}
+
+
+def argument_number(name: str, count: int, option: str) -> int:
+    if (number := number_in(name)) is None or number >= count:
+        names = "The one argument is arg0." if count == 1 else f"The arguments are arg0 to arg{count - 1}."
+        raise InputError(f"{option} names {name!r}, which is not an argument", names)
+    return number
 
 
 def require_same_order(inputs: Sequence[Stored], samples: Sequence[Stored]) -> None:

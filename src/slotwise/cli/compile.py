@@ -11,7 +11,6 @@ from slotwise.base.files import write_file
 from slotwise.cli.files import check_writable
 from slotwise.cli.options import CompileOptions, ProgramArgument, ShapesOption, with_compile_options
 from slotwise.cli.programs import compile_named, files_read
-from slotwise.deploy.format.programs import Whole
 
 
 @with_compile_options()
@@ -24,7 +23,7 @@ def compile(
 ) -> None:
     """Compile a program and save it."""
     check_writable(output, bundle, reads=files_read(program, inputs, options))
-    runner, _ = compile_named(program, inputs, options)
-    write_file(output, (whole := Whole(runner)).sealed())
+    compiled, _ = compile_named(program, inputs, options)
+    write_file(output, compiled.seal())
     if bundle:
-        write_file(bundle, whole.bundle.sealed())
+        write_file(bundle, compiled.bundle.seal())

@@ -11,7 +11,7 @@ from slotwise.base.files import writing
 from slotwise.cli.options import CompileOptions, ProgramArgument, ShapesOption, with_compile_options
 from slotwise.cli.programs import compile_named
 from slotwise.errors import InputError, Location
-from slotwise.runtime.lattigo.emit import go_sources, is_replaceable, write_sources, write_weights
+from slotwise.runtime.lattigo.emit import is_replaceable, write_module
 
 
 @with_compile_options(backend="lattigo")
@@ -27,8 +27,7 @@ def emit(
             raise InputError(
                 "this holds files that slotwise did not write", "Name a new or empty folder.", Location(str(output))
             )
-    runner, _ = compile_named(program, inputs, options)
+    compiled, _ = compile_named(program, inputs, options)
     with writing(output):
-        write_sources(go_sources(runner.compiled.circuit), output)
-        write_weights(runner.compiled.circuit, output)
+        write_module(compiled.executable, output)
     typer.echo(f"Wrote {output}. Build it there with `go build`.")

@@ -10,8 +10,7 @@ import typer
 from slotwise.cli.files import check_writable
 from slotwise.cli.options import CompileOptions, ShapesOption, with_compile_options
 from slotwise.cli.programs import compile_named, files_read
-from slotwise.deploy.format.envelope import stored_kind
-from slotwise.deploy.format.programs import Whole
+from slotwise.deploy.format.envelope import read_kind
 from slotwise.errors import InputError, Location, located
 from slotwise.program import Program, load
 
@@ -28,8 +27,8 @@ def explain(
     """Compile a program, and show its parameters, sizes, error and cost by source line. No key is made."""
     check_writable(html, reads=files_read(program, inputs, options))
     with located(Location(program)):
-        if stored_kind(Path(program)) is None:
-            compiled = Program(Whole(compile_named(program, inputs, options)[0]))
+        if read_kind(Path(program)) is None:
+            compiled = Program(compile_named(program, inputs, options)[0])
         elif inputs or options != CompileOptions():
             raise InputError("this program is compiled already", "Leave the options out, or explain its source.")
         else:

@@ -47,6 +47,10 @@ class Stored:
     number: int | None = None  # of its argument, if the file names that
 
 
+def files_named(paths: Sequence[Path] | None) -> Location:
+    return Location(", ".join(map(str, paths or ())))
+
+
 def read_arrays(paths: Sequence[Path] | None, gaps: bool = False) -> list[Stored]:
     """The arrays of each file in turn. With `gaps`, a file that names its arrays may leave some arguments out."""
     return [stored for path in paths or () for stored in _read(path, gaps)]

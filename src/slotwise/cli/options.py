@@ -16,6 +16,7 @@ import typer
 from slotwise.base.formatting import table
 from slotwise.compiler.instrumentation import Watch
 from slotwise.errors import InputError
+from slotwise.runtime.backends import DEFAULT_BACKEND
 
 Command = Callable[..., None]
 
@@ -23,7 +24,6 @@ ProgramArgument = Annotated[str, typer.Argument(help="A .mlir or .onnx file, or 
 ShapesOption = Annotated[
     list[Path] | None, typer.Option(help="Arguments as for run, if the program does not say their shapes.")
 ]
-ThreadsOption = Annotated[int, typer.Option(min=1, help="The most threads that the backend may use.")]
 PrintOption = Annotated[
     list[str] | None,
     typer.Option(metavar="PASS", help="Print the IR after this pass, or after all, to standard error. Repeatable."),
@@ -44,7 +44,7 @@ class CompileOptions:
         list[str] | None, typer.Option(metavar="arg1", help="An argument that is not encrypted. Repeatable.")
     ] = None
     tolerance: Annotated[float, typer.Option(help="The largest absolute error of a float result.")] = 1e-3
-    backend: Annotated[str, typer.Option(help="seal, lattigo, openfhe or simulate.")] = "seal"
+    backend: Annotated[str, typer.Option(help="lattigo, seal, openfhe or simulate.")] = DEFAULT_BACKEND
     layouts: Annotated[str, typer.Option(help="search or propagate.")] = "search"
     scheme: Annotated[
         str | None, typer.Option(help="bgv, bfv or ckks. By default bgv for integers and ckks for floats.")

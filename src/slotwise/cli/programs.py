@@ -17,16 +17,16 @@ import numpy as np
 from slotwise.api import build, checked_samples, program_path
 from slotwise.base.arrays import Array
 from slotwise.base.formatting import counted
-from slotwise.cli.arguments import Wanted, argument, require_same_order, sample_rows
-from slotwise.cli.files import Stored, read_arrays
+from slotwise.cli.arguments import Wanted, argument, argument_number, require_same_order, sample_rows
+from slotwise.cli.files import Stored, files_named, read_arrays
 from slotwise.cli.options import CompileOptions, watched
 from slotwise.compiler.frontends.mlir import declared_specs, import_function, read_function
 from slotwise.compiler.frontends.numpy.trace import refusal, trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.pipeline import STAGES
 from slotwise.errors import InputError, Location, SourceError, located
-from slotwise.runtime.runner import Runner
-from slotwise.signature import checked_arguments, number_in
+from slotwise.fresh_program import FreshProgram
+from slotwise.signature import checked_arguments
 from slotwise.specs import Bounds, Public, Secret, Spec
 
 
@@ -41,7 +41,7 @@ class _Opened:
 
 def compile_named(
     program: str, inputs: Sequence[Path] | None, options: CompileOptions, threads: int = 1
-) -> tuple[Runner, list[Array]]:
+) -> tuple[FreshProgram, list[Array]]:
     """The program, and the inputs as its arguments. They give shapes and dtypes, and nothing else: never a range."""
     given, typical = read_arrays(inputs), read_arrays(options.samples)
     require_same_order(given, typical)
@@ -87,10 +87,6 @@ def files_read(program: str, inputs: Sequence[Path] | None, options: CompileOpti
     return [Path(file if file.endswith(".py") else program), *(inputs or ()), *(options.samples or ())]
 
 
-def files_named(paths: Sequence[Path] | None) -> Location:
-    return Location(", ".join(map(str, paths or ())))
-
-
 def _opened(program: str, inputs: Sequence[Stored], samples: Sequence[Stored]) -> _Opened:
     file, _, name = program.rpartition(":")
     if file.endswith(".py"):
@@ -125,13 +121,6 @@ def _opened_model(path: Path) -> _Opened:
     return _Opened(
         wanted, lambda arrays: model.declared_specs([each.shape for each in arrays]), partial(import_model, model)
     )
-
-
-def argument_number(name: str, count: int, option: str) -> int:
-    if (number := number_in(name)) is None or number >= count:
-        names = "The one argument is arg0." if count == 1 else f"The arguments are arg0 to arg{count - 1}."
-        raise InputError(f"{option} names {name!r}, which is not an argument", names)
-    return number
 
 
 def _bounds(text: str, count: int) -> tuple[int, Bounds]:

@@ -12,13 +12,14 @@ import typer
 
 from slotwise.base.arrays import Array
 from slotwise.base.files import write_file
-from slotwise.cli.files import ResultsOption, check_writable, give_results
-from slotwise.cli.options import CompileOptions, ProgramArgument, ThreadsOption, with_compile_options
-from slotwise.cli.programs import compile_named, files_named, files_read
-from slotwise.compiler.circuit import Times
+from slotwise.cli.files import ResultsOption, check_writable, files_named, give_results
+from slotwise.cli.options import CompileOptions, ProgramArgument, with_compile_options
+from slotwise.cli.programs import compile_named, files_read
+from slotwise.cli.sides import ThreadsOption
 from slotwise.errors import InputError, located
-from slotwise.explain.debugging import debugged
-from slotwise.runtime.runner import Runner
+from slotwise.explain import debugging
+from slotwise.fresh_program import FreshProgram
+from slotwise.runtime.session import Times
 
 
 @with_compile_options()
@@ -43,29 +44,29 @@ def run(
     check_writable(output, report, reads=files_read(program, inputs, options))
     if debug and (report or repeat > 1):
         raise InputError("a debugging run measures no times", "Leave out --debug, or --report and --repeat.")
-    runner, arguments = compile_named(program, inputs, options, threads)
+    compiled, arguments = compile_named(program, inputs, options, threads)
     with located(files_named(inputs)):
         if debug:
-            _debug(runner, arguments, output)
+            _debug(compiled, arguments, output)
             return
-        arguments = runner.admitted(arguments)
+        compiled.check(arguments := compiled.signature.fill_all(arguments)[0])
     start = time.perf_counter()
-    session = runner.session()
+    session = compiled.runner.open_session()
     setup_s = time.perf_counter() - start
     laps = []
     for _ in range(repeat):
-        results, times = runner.run(arguments)
+        results, times = compiled.runner.run(arguments)
         laps.append(times)
     give_results(results, output)
     if report:
         medians = Times(*np.median(laps, axis=0).tolist())
-        figures = runner.stats | medians._asdict() | {"setup_s": setup_s} | session.traffic()._asdict()
+        figures = dict(compiled.stats) | medians._asdict() | {"setup_s": setup_s} | session.traffic._asdict()
         write_file(report, f"{json.dumps(figures, indent=2)}\n".encode())
 
 
-def _debug(runner: Runner, arguments: list[Array], output: Path | None) -> None:
-    """Wrong results are not given."""
-    found = debugged(runner, *runner.filled(arguments), tolerance=None)
+def _debug(compiled: FreshProgram, arguments: list[Array], output: Path | None) -> None:
+    """Prints the error after each line, and gives the results only if they are right."""
+    found = debugging.debug(compiled, *compiled.signature.fill_all(arguments), tolerance=None)
     typer.echo(str(found), err=True)
     if found.line:
         raise typer.Exit(1)

@@ -9,10 +9,8 @@ from typing import Annotated
 import typer
 
 from slotwise.cli.arguments import some_arguments
-from slotwise.cli.files import read_arrays
-from slotwise.cli.options import ThreadsOption
-from slotwise.cli.programs import files_named
-from slotwise.cli.sides import SavedArgument
+from slotwise.cli.files import files_named, read_arrays
+from slotwise.cli.sides import SavedArgument, ThreadsOption
 from slotwise.deploy.protocol import TOKEN_VARIABLE, is_loopback, require_sendable
 from slotwise.deploy.serve.service import Service
 from slotwise.errors import BackendError, InputError, Location, located
@@ -44,13 +42,13 @@ def serve(
     if token == "" or (token is None and not is_loopback(host)):
         raise InputError(f"without a token, anyone who reaches {host} could use this", f"Set {TOKEN_VARIABLE} to one.")
     with located(Location(str(program))):
-        whole = load(program)._whole
-    signature, public = whole.bundle.signature, None
+        loaded = load(program)._with_weights
+    signature, public = loaded.signature, None
     with _listener(host, port) as listener, located(files_named(inputs or [program])):
         if inputs:
             given = read_arrays(inputs, gaps=True)
             public = [*some_arguments(given, signature, signature.numbers(secret=False)).values()]
-        service = Service(whole, workers, threads, int(key_memory * 2**20), public)
+        service = Service(loaded, workers, threads, int(key_memory * 2**20), public)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {program} at {url}, with room for the keys of {service.capacity} clients", flush=True)
         routes.serve(service, token, listener)

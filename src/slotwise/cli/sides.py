@@ -8,11 +8,9 @@ from typing import Annotated
 import typer
 
 from slotwise.base.files import read_file, write_file
-from slotwise.cli.arguments import some_arguments
-from slotwise.cli.files import ResultsOption, check_writable, give_results, read_arrays
-from slotwise.cli.options import ThreadsOption
-from slotwise.cli.programs import argument_number, files_named
-from slotwise.deploy.format.envelope import Kind, opened
+from slotwise.cli.arguments import argument_number, some_arguments
+from slotwise.cli.files import ResultsOption, check_writable, files_named, give_results, read_arrays
+from slotwise.deploy.format.envelope import Kind, open_envelope
 from slotwise.errors import Location, located
 from slotwise.program import load
 
@@ -20,6 +18,7 @@ BundleArgument = Annotated[
     Path, typer.Argument(help="A bundle or a program from `slotwise compile`.", metavar="BUNDLE")
 ]
 SavedArgument = Annotated[Path, typer.Argument(help="A program from `slotwise compile`.", metavar="PROGRAM")]
+ThreadsOption = Annotated[int, typer.Option(min=1, help="The most threads that the backend may use.")]
 
 
 def keygen(
@@ -51,7 +50,7 @@ def encrypt(
     check_writable(output, reads=[bundle, key, *inputs])
     program, data = load(bundle), read_file(key)
     with located(Location(str(key))):
-        secret = opened(data, Kind.SECRET_KEY, Kind.PUBLIC_KEY).kind is Kind.SECRET_KEY
+        secret = open_envelope(data, Kind.SECRET_KEY, Kind.PUBLIC_KEY).kind is Kind.SECRET_KEY
         party = program.client(key) if secret else program.encryptor(data)
     signature = program._bundle.signature
     numbers = [argument_number(name, len(signature.specs), "--only") for name in only or ()]
@@ -72,7 +71,7 @@ def evaluate(
     check_writable(output, reads=[program, evaluation_keys, *requests, *(inputs or ())])
     loaded, keys, data = load(program), read_file(evaluation_keys), [*map(read_file, requests)]
     with located(Location(str(program))):
-        bundle = loaded._whole.bundle
+        bundle = loaded._with_weights.bundle
     with located(files_named(inputs or [program])):
         public = some_arguments(
             read_arrays(inputs, gaps=True), bundle.signature, bundle.signature.numbers(secret=False)
@@ -81,7 +80,7 @@ def evaluate(
         server = loaded.server(keys, threads)
     for path, request in zip(requests, data, strict=True):
         with located(Location(str(path))):
-            opened(request, Kind.REQUEST).require(bundle.fingerprint)
+            open_envelope(request, Kind.REQUEST).require(bundle.fingerprint)
     with located(files_named([*requests, *(inputs or ())])):
         write_file(output, server.run(data, *public.values()))
 

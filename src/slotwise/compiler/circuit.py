@@ -1,28 +1,26 @@
-"""What every backend is given, and what it gives back."""
+"""A finished `rlwe` function, with its counts, its predicted time and its memory. `export` takes it from here."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from functools import cached_property
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import Array
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of, state_of
 from slotwise.compiler.ir.dialects.values import location_of, to_integers
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
-from slotwise.compiler.parameters.tally import Moduli, Tally
+from slotwise.compiler.parameters.tally import Moduli, Tally, is_scalar
 from slotwise.errors import Location
+from slotwise.executable import ClientSpec
 from slotwise.fhe.bootstrapping import Design
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.target import Target
-from slotwise.runtime.sides import ClientSide, ServerSide, Terms, Traffic
 
 # Encodings are kept until they take this much memory. The rest are made again at each use.
 ENCODING_BUDGET = 4 << 30
@@ -55,7 +53,13 @@ class Circuit:
         )
         self.keys = self._tally.keys(self._moduli)
         ends = (tuple(map(state_of, values)) for values in (self.inputs, self.outputs))
-        self.terms = Terms(parameters, tuple(self.keys), *ends)
+        self.spec = ClientSpec(parameters, tuple(self.keys), *ends)
+
+    @cached_property
+    def value_numbers(self) -> dict[SSAValue, int]:
+        """The number of each ciphertext: first the inputs, and then the results of each op."""
+        values = [*self.inputs, *(result for op in self.ops for result in op.results)]
+        return {value: number for number, value in enumerate(values)}
 
     @property
     def places(self) -> list[Location | None]:
@@ -63,32 +67,39 @@ class Circuit:
         return list(dict.fromkeys(map(location_of, [self.function, *self.ops])))
 
     def predicted_ms(self, target: Target) -> float:
-        """To encrypt, to evaluate and to decrypt, on one thread."""
+        """Returns the time to encrypt, to evaluate and to decrypt, on one thread."""
         return self._tally.ms(target, self._moduli)
 
     def price(self, target: Target) -> float:
         return self._tally.price(target, self._moduli)
 
     def step_ms(self, target: Target) -> dict[Operation, float]:
-        """The server's part of that, op by op. It encodes the tables that are late."""
+        """Returns the server's time for each op, with that for encoding each late table."""
         ops = [*(self.tables.encodes[number] for number in self.tables.late), *self.ops]
         return {op: Tally([op]).ms(target, self._moduli) for op in ops}
 
     def client_ms(self, target: Target) -> tuple[float, float]:
-        """To encrypt, and to decrypt."""
+        """Returns the time to encrypt, and the time to decrypt."""
         return Tally(inputs=self.inputs).ms(target, self._moduli), Tally(outputs=self.outputs).ms(target, self._moduli)
 
     def key_memory(self, library: Capabilities) -> int:
-        """About the bytes that a server holds for one client. If it chooses no digits, keys have all levels."""
+        """Returns about the bytes that a server holds for one client. Without chosen digits, keys have all levels."""
         parameters, primes = self.parameters, len(self.parameters.primes)
         if library.chooses_digits:
             return self._tally.key_memory(parameters.ring_degree, self._moduli)
         return 16 * parameters.ring_degree * len(self.keys) * primes * (primes + 1)
 
     def encoding_budget(self) -> int:
-        """In bytes."""
+        """Returns the bytes that are free for cached plaintexts."""
         keys = self._tally.key_memory(self.parameters.ring_degree, self._moduli)
         return min(max(_WITH_KEYS - keys, 0), ENCODING_BUDGET)
+
+    def plaintext_bytes(self, op: rlwe.EncodeOp, library: Capabilities) -> int:
+        """Returns the memory that one encoded row of a table takes."""
+        if library.chooses_digits and is_scalar(op.result):
+            return 0
+        state, parameters = state_of(op.result), self.parameters
+        return 8 * parameters.ring_degree * (state.level + 1 + state.extended * len(parameters.special_primes))
 
     def counts(self) -> dict[str, int]:
         return self.op_counts(self.ops) | {
@@ -101,54 +112,9 @@ class Circuit:
         shifts = (to_integers(op.shifts) for op in ops if isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp))
         passes = 1 + bool((design := self._moduli.bootstrapping) and design.twice)
         return {
-            "rotations": sum(len(own) - own.count(0) for own in shifts),
+            "rotations": sum(len(each) - each.count(0) for each in shifts),
             "relinearizations": sum(isinstance(op, rlwe.RelinearizeOp) for op in ops),
             "ct_multiplies": sum(isinstance(op, rlwe.MulOp) for op in ops),
             "pt_multiplies": sum(len(op.inputs) for op in ops if isinstance(op, rlwe.DotOp)),
             "bootstraps": passes * sum(isinstance(op, rlwe.BootstrapOp) for op in ops),
         }
-
-
-class Times(NamedTuple):
-    encrypt_ms: float
-    eval_ms: float
-    decrypt_ms: float
-
-
-class Session(Protocol):
-    """A circuit with its keys made and its constants encoded."""
-
-    def run(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> tuple[list[Array], Times]:
-        """Encrypts the vectors, evaluates the circuit and decrypts. Integers come back nearest to zero modulo t."""
-
-    def traffic(self) -> Traffic:
-        """The serialised sizes of the keys and of a run's ciphertexts."""
-
-    def renew_keys(self) -> None:
-        """Draws a fresh secret key."""
-
-    def noise_budget(self) -> float:
-        """The bits that the noisiest result of the last BGV or BFV run had to spare."""
-
-
-Peek = Callable[[SSAValue], Array]  # decrypts a value that is live
-
-
-class WatchedSession(Session, Protocol):
-    def laps(self) -> list[float]:
-        """The milliseconds that each of the circuit's ops took in the last run."""
-
-    def steps(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> Iterator[Peek]:
-        """A run that stops once it has encrypted, and again after each op. It is the session's last."""
-
-
-@dataclass(frozen=True)
-class Backend:
-    name: str
-    capabilities: Capabilities
-    start: Callable[[Circuit, int], Session]  # takes the most threads that it may use
-    costs: str  # the name of its table
-    start_watched: Callable[[Circuit], WatchedSession]  # on the library that the table measures
-    traffic: Callable[[Terms], Traffic]  # likewise, and without a key or a worker
-    client: Callable[[Terms], ClientSide] | None = None
-    server: Callable[[Circuit, int], ServerSide] | None = None  # takes the most threads that it may use

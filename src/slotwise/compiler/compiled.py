@@ -1,4 +1,4 @@
-"""What the pipeline leaves behind."""
+"""What the pipeline leaves behind: a circuit, the checks that it makes of a call, and how it came about."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ from xdsl.dialects.func import FuncOp
 
 from slotwise.compiler.approximate.accuracy import Accuracy
 from slotwise.compiler.circuit import Circuit
+from slotwise.compiler.export import export
 from slotwise.compiler.parameters.guard import Guard
 from slotwise.errors import Location
+from slotwise.executable import Executable
+from slotwise.fhe.capabilities import Capabilities
 from slotwise.signature import Signature
 
 
@@ -48,5 +51,8 @@ class Compiled:
 
     @property
     def lines(self) -> Mapping[Location | None, str]:
-        """A saved program has no text, and the files that it names are not read."""
+        """The text of each source line. A saved program has none, and the files that it names are not read."""
         return self.origin.lines if self.origin else {}
+
+    def export(self, library: Capabilities) -> Executable:
+        return export(self.circuit, library)

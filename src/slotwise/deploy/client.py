@@ -17,9 +17,9 @@ from slotwise.base.files import PathLike, path_of, read_file, write_file
 from slotwise.base.formatting import counted
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.bundle import Bundle
-from slotwise.deploy.format.envelope import NO_KEY, Envelope, Kind, opened, require_no_key
+from slotwise.deploy.format.envelope import NO_KEY, Envelope, Kind, open_envelope, require_no_key
 from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, located
-from slotwise.runtime.sides import ClientSide
+from slotwise.runtime.library import WireClient
 from slotwise.signature import number_in
 
 Check = Callable[[Sequence[Array]], None]
@@ -30,33 +30,35 @@ class Encryptor:
 
     def __init__(self, bundle: Bundle, key: Envelope | None, check: Check | None) -> None:
         """Without a `key` it draws a secret one. `check` needs all the arguments, and the weights."""
-        bundle.require_sides()
         self._bundle, self._check, self._lock = bundle, check, threading.RLock()
-        self._sides: dict[int, ClientSide] = {}  # by process, because a forked child cannot share its parent's worker
+        self._clients: dict[int, WireClient] = {}  # by process: a forked child cannot share its parent's worker
         if key is None:
-            side = self._sides[os.getpid()] = self._start()
-            key = Envelope(Kind.SECRET_KEY, bundle.fingerprint, secrets.token_bytes(len(NO_KEY)), [side.draw_secret()])
+            client = self._clients[os.getpid()] = bundle.open_client()
+            client.generate_secret()
+            fingerprint, parts = secrets.token_bytes(len(NO_KEY)), [client.export_secret_key()]
+            key = Envelope(bundle.format, Kind.SECRET_KEY, bundle.fingerprint, fingerprint, parts)
         self._key = key.require(bundle.fingerprint)
-        with self._side():
+        with self._borrow_client():
             pass
 
     def encrypt(self, *arguments: ArrayLike, **named: ArrayLike) -> bytes:
-        """A request for the server: of all the secret arguments in their order, or of some as `arg0=x`."""
+        """Returns a request for the server: of all the secret arguments in their order, or of some as `arg0=x`."""
         with located(caller()):
-            interface = self._bundle.interface
-            arrays, rows = self._bundle.signature.filled(self._numbered(arguments, named))
-            if self._check and len(arrays) == len(interface.arguments):
+            ports = self._bundle.ports
+            arrays, rows = self._bundle.signature.filled(self._number_arguments(arguments, named))
+            if self._check and len(arrays) == len(ports.arguments):
                 self._check([*arrays.values()])
             vectors: dict[int, Array] = {}
             for number, array in arrays.items():
-                vectors.update(zip(self._bundle.inputs_of(number), interface.vectors_of(number, array), strict=True))
-            with self._side() as side:
-                return messages.request(self._bundle, self._key.key, [*arrays], rows, side.encrypt(vectors))
+                vectors.update(zip(ports.inputs_of(number), ports.pack_argument(number, array), strict=True))
+            with self._borrow_client() as client:
+                inputs = client.encrypt(vectors).items
+            return messages.seal_request(self._bundle, self._key.key, [*arrays], rows, inputs)
 
     def __reduce__(self) -> str:
         raise UnsupportedError("keys cannot be pickled or copied", "Use client.save and client.public_key.", caller())
 
-    def _numbered(self, arguments: Sequence[ArrayLike], named: dict[str, ArrayLike]) -> dict[int, ArrayLike]:
+    def _number_arguments(self, arguments: Sequence[ArrayLike], named: dict[str, ArrayLike]) -> dict[int, ArrayLike]:
         numbers = self._bundle.signature.numbers(secret=True)
         way_out = f"Its secret arguments are {', '.join(f'arg{number}' for number in numbers)}."
         if len(arguments) > len(numbers) or (not named and len(arguments) < len(numbers)):
@@ -72,78 +74,63 @@ class Encryptor:
             given[number] = array
         return dict(sorted(given.items()))
 
-    def _start(self) -> ClientSide:
-        assert self._bundle.backend.client
-        with self._library():
-            return self._bundle.backend.client(self._bundle.terms)
-
     @contextmanager
-    def _side(self) -> Iterator[ClientSide]:
-        """One that fails is not used again. The key is kept here, so the next gets the same."""
-        with self._lock, self._library():
-            if (side := self._sides.pop(os.getpid(), None)) is None:
-                side = self._start()
+    def _borrow_client(self) -> Iterator[WireClient]:
+        """Yields the library's client. One that fails is replaced, and the key is kept here for the next."""
+        with self._lock:
+            if (client := self._clients.pop(os.getpid(), None)) is None:
+                client = self._bundle.open_client()
                 if self._key.kind is Kind.SECRET_KEY:
-                    side.set_secret(*self._key.sized([side.sizes.secret]))
+                    client.set_secret_key(*self._key.require_sizes([client.sizes.secret]))
                 else:
-                    side.set_public(*self._key.sized([side.sizes.public]))
+                    client.set_public_key(*self._key.require_sizes([client.sizes.public]))
             try:
-                yield side
+                yield client
             except FormatError:
-                self._sides[os.getpid()] = side
+                self._clients[os.getpid()] = client
                 raise
-            self._sides[os.getpid()] = side
-
-    @contextmanager
-    def _library(self) -> Iterator[None]:
-        try:
-            yield
-        except (RuntimeError, ValueError) as error:
-            raise FormatError(f"the library rejects this program's numbers: {error}", "Compile it again.") from None
+            self._clients[os.getpid()] = client
 
 
 class Client(Encryptor):
     """What `Program.client` returns. It holds the secret key."""
 
     def evaluation_keys(self) -> bytes:
-        """What a server needs to compute for this client. They do not let it decrypt."""
-        with located(caller()), self._side() as side:
-            return self._sealed(Kind.EVALUATION_KEYS, side.evaluation_keys())
+        """Returns what a server needs to compute for this client. They do not let it decrypt."""
+        with located(caller()), self._borrow_client() as client:
+            return self._bundle.seal_parts(Kind.EVALUATION_KEYS, self._key.key, [*client.generate_evaluation_keys()])
 
     def public_key(self) -> bytes:
-        """What others need to encrypt for this client."""
+        """Returns what others need to encrypt for this client."""
         with located(caller()):
             _require_public_key(self._bundle)
-            with self._side() as side:
-                return self._sealed(Kind.PUBLIC_KEY, [side.public_key()])
+            with self._borrow_client() as client:
+                return self._bundle.seal_parts(Kind.PUBLIC_KEY, self._key.key, [client.generate_public_key()])
 
     def decrypt(self, result: bytes) -> Any:
-        """An array, or a tuple of them."""
+        """Returns an array, or a tuple of them."""
         with located(caller()):
-            with self._side() as side:
-                outputs, rows = messages.read_result(self._bundle, side.sizes, self._key.key, result)
-                vectors = side.decrypt(outputs)
+            with self._borrow_client() as client:
+                outputs, rows = messages.read_result(self._bundle, client.sizes, self._key.key, result)
+                vectors = client.decrypt(outputs, self._bundle.spec.outputs).items
             self._refuse_overflow(vectors)
             signature = self._bundle.signature
-            return signature.returned(signature.typed(signature.rounded(self._bundle.interface.unpack(vectors))), rows)
+            return signature.returned(signature.typed(signature.rounded(self._bundle.ports.unpack(vectors))), rows)
 
     def save(self, path: PathLike) -> None:
         """Writes the secret key, for its owner alone to read. It never replaces another secret key."""
         with located(caller()):
-            data = self._key.sealed()
+            data = self._key.seal()
             if path_of(path).is_file() and read_file(path) != data:
                 require_no_key(path)
             write_file(path, data, private=True)
 
-    def _sealed(self, kind: Kind, parts: Sequence[bytes]) -> bytes:
-        return Envelope(kind, self._bundle.fingerprint, self._key.key, parts).sealed()
-
     def _refuse_overflow(self, vectors: Sequence[Array]) -> None:
-        """If one CKKS coefficient has wrapped, some slot is off by the whole modulus."""
-        if not self._bundle.interface.real:
+        """Refuses a CKKS result in which a coefficient has wrapped: some slot is then off by the whole modulus."""
+        if not self._bundle.ports.real:
             return
-        parameters = self._bundle.terms.parameters
-        for vector, state in zip(vectors, self._bundle.terms.outputs, strict=True):
+        parameters = self._bundle.spec.parameters
+        for vector, state in zip(vectors, self._bundle.spec.outputs, strict=True):
             with np.errstate(all="ignore"):
                 fits = 2 * peak(vector) * state.scale <= parameters.modulus(state.level)
             if not fits:
@@ -154,22 +141,22 @@ class Client(Encryptor):
 
 
 def _require_public_key(bundle: Bundle) -> None:
-    if not bundle.terms.parameters.public_key:
+    if not bundle.spec.parameters.public_key:
         raise InputError(
             "this program has no room for the noise of a public key",
             "Compile it with public_key=True, or on the command line with --public-key.",
         )
 
 
-def identity(client: Client) -> tuple[bytes, int]:
-    """The fingerprint of its key, and the bytes of a result."""
-    with client._side() as side:
-        return client._key.key, messages.result_size(side.sizes)
+def identify(client: Client) -> tuple[bytes, int]:
+    """Returns the fingerprint of its key, and the bytes of a result."""
+    with client._borrow_client() as borrowed:
+        return client._key.key, messages.result_size(borrowed.sizes)
 
 
-def public_encryptor(bundle: Bundle, public_key: bytes, check: Check | None = None) -> Encryptor:
+def load_encryptor(bundle: Bundle, public_key: bytes, check: Check | None = None) -> Encryptor:
     _require_public_key(bundle)
-    return Encryptor(bundle, opened(public_key, Kind.PUBLIC_KEY), check)
+    return Encryptor(bundle, open_envelope(public_key, Kind.PUBLIC_KEY), check)
 
 
 def load_client(bundle: Bundle, path: PathLike | None, check: Check | None = None) -> Client:
@@ -177,4 +164,4 @@ def load_client(bundle: Bundle, path: PathLike | None, check: Check | None = Non
         return Client(bundle, None, check)
     data = read_file(path)
     with located(Location(str(path))):
-        return Client(bundle, opened(data, Kind.SECRET_KEY), check)
+        return Client(bundle, open_envelope(data, Kind.SECRET_KEY), check)

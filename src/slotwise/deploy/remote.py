@@ -15,10 +15,10 @@ import msgspec
 from numpy.typing import ArrayLike
 
 from slotwise.base.files import PathLike
-from slotwise.deploy.client import Encryptor, identity, load_client, public_encryptor
+from slotwise.deploy.client import Encryptor, identify, load_client, load_encryptor
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.bundle import LARGEST_BUNDLE, Bundle
-from slotwise.deploy.format.envelope import Kind, opened
+from slotwise.deploy.format.envelope import Kind, open_envelope
 from slotwise.deploy.protocol import HOLDS_PUBLIC, TOKEN_VARIABLE, is_loopback, require_sendable
 from slotwise.errors import BackendError, InputError, caller, located
 from slotwise.signature import require_count
@@ -61,10 +61,10 @@ class Remote:
     """What `slotwise.connect` returns. Its `client` holds the secret key."""
 
     def __init__(self, url: str, token: str | None, secret_key: PathLike | None) -> None:
-        self._http = _session(url, token)
+        self._http = _open_http(url, token)
         weakref.finalize(self, self._http.close)
-        answer = self._accepted(self._send("GET", "bundle", most=LARGEST_BUNDLE))
-        self._bundle = Bundle.read(opened(answer.body, Kind.BUNDLE))
+        answer = self._require_success(self._send("GET", "bundle", most=LARGEST_BUNDLE))
+        self._bundle = Bundle.read(open_envelope(answer.body, Kind.BUNDLE))
         self._holds_public = answer.headers.get(HOLDS_PUBLIC) == "1"
         self.client = load_client(self._bundle, secret_key)
         self._handle: str | None = None
@@ -84,24 +84,25 @@ class Remote:
             return self.client.decrypt(self.run(self.client.encrypt(*secret), *public))
 
     def run(self, request: bytes | Sequence[bytes], *public: ArrayLike) -> bytes:
-        """As `Server.run`. The keys are uploaded at the first call, and again only if the server has dropped them."""
+        """Runs as `Server.run` does. The keys are uploaded at the first call, and again if the server drops them."""
         with located(caller()):
             if self._holds_public and public:
                 raise InputError("the server has its own public arguments", "Give it only the request.")
-            key, most = identity(self.client)
-            call = messages.call(self._bundle, key, request, None if self._holds_public else public)
+            key, most = identify(self.client)
+            call = messages.make_call(self._bundle, request, None if self._holds_public else public)
+            sealed = messages.seal_call(self._bundle, key, call)
             stale, deadline = None, time.monotonic() + _WAITING
             while True:
-                handle = self._uploaded(stale)
-                answer = self._send("POST", f"keys/{handle}/run", call, most)
+                handle = self._upload_keys(stale)
+                answer = self._send("POST", f"keys/{handle}/run", sealed, most)
                 if answer.status != _GONE or (stale and time.monotonic() > deadline):
-                    return self._accepted(answer).body
+                    return self._require_success(answer).body
                 stale = handle
 
     def encryptor(self, public_key: bytes) -> Encryptor:
-        """As `Program.encryptor`."""
+        """Returns a party that encrypts for the client with this public key, and cannot decrypt."""
         with located(caller()):
-            return public_encryptor(self._bundle, public_key)
+            return load_encryptor(self._bundle, public_key)
 
     def close(self) -> None:
         """Frees the keys on the server."""
@@ -116,16 +117,16 @@ class Remote:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _uploaded(self, stale: str | None) -> str:
+    def _upload_keys(self, stale: str | None) -> str:
         with self._lock:
             if self._handle is None or self._handle == stale:
                 keys, deadline = self.client.evaluation_keys(), time.monotonic() + _WAITING
                 while (answer := self._send("POST", "keys", keys)).status == _FULL and time.monotonic() < deadline:
                     time.sleep(random.uniform(0.1, 1))
                 try:
-                    self._handle = msgspec.json.decode(self._accepted(answer).body, type=_Uploaded).handle
+                    self._handle = msgspec.json.decode(self._require_success(answer).body, type=_Uploaded).handle
                 except msgspec.DecodeError:
-                    raise self._stranger(answer) from None
+                    raise self._refuse_stranger(answer) from None
             return self._handle
 
     def _send(self, method: str, route: str, body: bytes | None = None, most: int = 0) -> _Answer:
@@ -145,24 +146,24 @@ class Remote:
                 "Check the address, and that `slotwise serve` is running there.",
             ) from None
 
-    def _accepted(self, answer: _Answer) -> _Answer:
+    def _require_success(self, answer: _Answer) -> _Answer:
         if answer.status < 300:
             return answer
         try:
             refusal = msgspec.json.decode(answer.body, type=_Refusal)
         except (msgspec.DecodeError, UnicodeError):
-            raise self._stranger(answer) from None
+            raise self._refuse_stranger(answer) from None
         cause, way_out = ("".join(filter(str.isprintable, text[:1000])) for text in (refusal.cause, refusal.way_out))
         raise (InputError if answer.status < 500 else BackendError)(cause, way_out)
 
-    def _stranger(self, answer: _Answer) -> BackendError:
+    def _refuse_stranger(self, answer: _Answer) -> BackendError:
         return BackendError(
             f"{self._http.base_url} does not answer as slotwise does (status {answer.status})",
             "Give the address that `slotwise serve` prints, or that of a proxy for it.",
         )
 
 
-def _session(url: str, token: str | None) -> httpx.Client:
+def _open_http(url: str, token: str | None) -> httpx.Client:
     import httpx  # it takes a while to load, and most programs do without it
 
     try:

@@ -11,39 +11,40 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from slotwise.deploy.format import messages
-from slotwise.deploy.format.envelope import Kind, opened
-from slotwise.deploy.format.programs import Whole
+from slotwise.deploy.format.envelope import Kind, open_envelope
+from slotwise.deploy.format.programs import ProgramWithWeights
 from slotwise.deploy.serve import cluster
 from slotwise.deploy.serve.host import Host
-from slotwise.deploy.serve.lanes import Lane, LocalWorker, Worker
-from slotwise.deploy.serve.mapping import mapped
+from slotwise.deploy.serve.lanes import Lane, start_local_worker
+from slotwise.deploy.serve.mapping import map_requests
 from slotwise.errors import Error, InputError, caller, located
-from slotwise.runtime.process import cores
+from slotwise.runtime.workers.process import count_cores
+from slotwise.runtime.workers.protocol import Worker
 
 
 class Server:
     """What `Program.server` returns. It never sees the secret key."""
 
-    def __init__(self, whole: Whole, keys: bytes, threads: int) -> None:
-        self._whole, self._bundle, self._threads = whole, whole.bundle, _count("threads", threads)
-        self._bundle.require_sides()
-        self._key = opened(keys, Kind.EVALUATION_KEYS).require(self._bundle.fingerprint).key
+    def __init__(self, program: ProgramWithWeights, keys: bytes, threads: int) -> None:
+        self._program, self._bundle, self._threads = program, program.bundle, _check_count("threads", threads)
+        self._bundle.require_separate_sides()
+        self._key = open_envelope(keys, Kind.EVALUATION_KEYS).require(self._bundle.fingerprint).key
         self._keys, self._lock = bytes(keys), threading.Lock()
         self._lanes: dict[int, Lane] = {}  # by process, because a forked child cannot share its parent's worker
-        self._lane().admit(0, self._keys)
-        self._sizes = self._lane().load()
+        self._lane.admit(0, self._keys)
+        self._sizes = self._lane.load()
 
     def run(self, request: bytes | Sequence[bytes], *public: ArrayLike) -> bytes:
         """Evaluates the program on a request, or on a list of those of several parties, and the public arguments."""
         with located(caller()):
-            call = messages.call(self._bundle, self._key, request, public)
+            call = messages.make_call(self._bundle, request, public)
             with self._lock:
-                return self._lane().run(0, self._keys, call)
+                return self._lane.run(0, self._keys, call)
 
     def map(
         self, requests: Iterable[Any], *public: ArrayLike, workers: int | None = None, address: str | None = None
     ) -> list[bytes]:
-        """`run` for each request, in worker processes. The results come in order.
+        """Runs each request, in worker processes, and returns the results in order.
 
         Args:
             requests: Each as for `run`, or a tuple of one and public arguments of its own.
@@ -53,32 +54,35 @@ class Server:
         with located(caller()):
             if isinstance(requests, bytes | bytearray | str) or not isinstance(requests, Iterable):
                 raise InputError("map takes a list of requests", "Use run for one.")
-            calls = [self._deferred(number, each, public) for number, each in enumerate(requests)]
-            start: Callable[[], Worker] = LocalWorker
-            room = max(cores() // self._threads, 1)
+            calls = [self._defer_call(number, each, public) for number, each in enumerate(requests)]
+            start: Callable[[], Worker] = start_local_worker
+            room = max(count_cores() // self._threads, 1)
             if address is not None:
                 start, room = cluster.join(address, self._threads)
-            count, program = room if workers is None else _count("workers", workers), self._whole.sealed()
-            return mapped([Lane(start, program, self._threads) for _ in calls[:count]], self._keys, calls)
+            count, program = room if workers is None else _check_count("workers", workers), self._program.seal()
+            return map_requests([Lane(start, program, self._threads) for _ in calls[:count]], self._keys, calls)
 
-    def _deferred(self, number: int, given: Any, public: Sequence[ArrayLike]) -> Callable[[], bytes]:
-        """It is checked now, so that a bad request costs no work, and made again later, so that it costs no memory."""
-        own = isinstance(given, tuple) and not all(isinstance(each, bytes | bytearray | memoryview) for each in given)
-        requests, arguments = (given[0], given[1:]) if own else (given, public)
-        make = partial(messages.call, self._bundle, self._key, requests, arguments)
+    def _defer_call(self, number: int, given: Any, public: Sequence[ArrayLike]) -> Callable[[], messages.Call]:
+        """Returns what makes the call. It is checked now, so a bad one costs no work, and not kept, to save memory."""
+        is_bytes = (
+            (isinstance(each, bytes | bytearray | memoryview) for each in given) if isinstance(given, tuple) else ()
+        )
+        requests, arguments = (given, public) if all(is_bytes) else (given[0], given[1:])
+        make = partial(messages.make_call, self._bundle, requests, arguments)
         try:
-            messages.read_call(self._bundle, self._sizes, self._key, make())
+            messages.read_arguments(self._bundle, self._sizes, self._key, make())
         except Error as error:
             raise type(error)(f"request {number}: {error.cause}", error.way_out) from None
         return make
 
+    @property
     def _lane(self) -> Lane:
         if os.getpid() not in self._lanes:
-            self._lanes[os.getpid()] = Lane(partial(Host, self._whole), b"", self._threads)
+            self._lanes[os.getpid()] = Lane(partial(Host, self._program), b"", self._threads)
         return self._lanes[os.getpid()]
 
 
-def _count(name: str, given: object) -> int:
+def _check_count(name: str, given: object) -> int:
     if not isinstance(given, int) or given < 1:
         raise InputError(f"{name} cannot be {given!r}", "Give a positive integer.")
     return int(given)

@@ -12,15 +12,14 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from slotwise.base.formatting import place_name, printable
-from slotwise.compiler.circuit import Backend
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import location_of, shape_of
-from slotwise.compiler.parameters.tally import is_scalar
 from slotwise.errors import Location
 from slotwise.fhe.costs import costs_named
 from slotwise.fhe.target import Target
+from slotwise.runtime.backends import BACKENDS, Backend
 
 _WORK: dict[type[Operation], str] = {
     rlwe.RotateOp: "rotations",
@@ -65,17 +64,17 @@ class Memory(NamedTuple):
 
 
 class Forecast:
-    """It needs no key, and no build."""
+    """What a program is predicted to take. It needs no key and no worker."""
 
     def __init__(self, compiled: Compiled, backend: Backend) -> None:
         self.compiled, self.backend, self.circuit = compiled, backend, compiled.circuit
         own, self.home = self.circuit.parameters, location_of(self.circuit.function)
-        target = Target(own.scheme, own.ring, backend.capabilities, costs_named(backend.costs), own.public_key)
+        target = Target(own.scheme, own.ring, backend.capabilities, costs_named(backend.target), own.public_key)
         self.step_ms = self.circuit.step_ms(target)
         self.eval_ms = sum(self.step_ms.values())
         self.encrypt_ms, self.decrypt_ms = self.circuit.client_ms(target)
         self.total_ms = self.encrypt_ms + self.eval_ms + self.decrypt_ms
-        self.traffic = backend.traffic(self.circuit.terms)
+        self.traffic = BACKENDS[backend.target].library.predict_traffic(self.circuit.spec)
 
     @cached_property
     def lines(self) -> list[Line]:
@@ -116,8 +115,7 @@ class Forecast:
             primes = state.level + 1 + state.extended * len(parameters.special_primes)
             return 8 * parameters.ring_degree * primes * (state.degree + 1)
 
-        encodes = [op for op in circuit.tables.encodes if not (library.chooses_digits and is_scalar(op.result))]
-        encoded = sum(len(op.shifts) * size(state_of(op.result)) for op in encodes)
+        encoded = sum(len(op.shifts) * circuit.plaintext_bytes(op, library) for op in circuit.tables.encodes)
         tables = sum(8 * math.prod(shape_of(op.table.type)) for op in circuit.tables.encodes)
         buffers: dict[int, int] = defaultdict(int)
         for value, number in circuit.storage.items():

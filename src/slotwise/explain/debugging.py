@@ -19,9 +19,9 @@ from slotwise.compiler.approximate.accuracy import Accuracy
 from slotwise.compiler.approximate.propagation import Actual, Ideal
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.deploy.format.programs import ProgramWithWeights
 from slotwise.errors import Error, Location
 from slotwise.explain.noise import noise_by_line
-from slotwise.runtime.runner import Runner
 
 _EXACT = 0.5  # an integer that is off by less is rounded to the right one
 _MORE_SAMPLES = "Compile again with arguments like these among the samples."
@@ -64,15 +64,15 @@ class Debugged:
         return f"{table(heads, rows, right=(0, 1, 2))}\n\n{self._verdict}"
 
 
-def debugged(runner: Runner, arguments: Sequence[Array], rows: int, tolerance: float | None) -> Debugged:
-    """It runs arguments that a call would refuse as unlike the samples. `rows` are those of a short batch."""
-    compiled, signature, ranks = runner.compiled, runner.compiled.signature, _ranks(runner.compiled)
+def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, tolerance: float | None) -> Debugged:
+    """Runs the arguments, even if a call would refuse them as unlike the samples. `rows` are a short batch's."""
+    compiled, signature, ranks = program.compiled, program.signature, _ranks(program.compiled)
     limits = [
         (tolerance or compiled.errors[number].tolerance) if dtype.kind == "f" else _EXACT
         for number, dtype in enumerate(signature.result_dtypes)
     ]
     with np.errstate(all="ignore"):
-        decrypted, noise = noise_by_line(runner, arguments, ranks)
+        decrypted, noise = noise_by_line(program, arguments, ranks)
         bends, stray = [[np.zeros(())] * len(limits)] * len(ranks), None
         if compiled.accuracy:
             bends, stray = _polynomials_by_line(compiled.accuracy, arguments, ranks)

@@ -14,16 +14,16 @@ from xdsl.ir import Operation, SSAValue
 
 from slotwise.base.arrays import Array, centred, peak
 from slotwise.base.progress import working
-from slotwise.compiler.circuit import Circuit, Peek
+from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate_modulo
 from slotwise.compiler.ir.evaluate.vectors import evaluate_vectors
 from slotwise.compiler.ir.evaluate.walk import walk
 from slotwise.compiler.parameters.ckks_noise import overflow
+from slotwise.deploy.format.programs import ProgramWithWeights
 from slotwise.errors import Location
-from slotwise.runtime.runner import Runner
-from slotwise.runtime.simulate import SimulatedSession
+from slotwise.runtime.session import Session
 
 Runs = list[Array]  # a value in each run. Neighbours that agree share one array.
 
@@ -31,42 +31,49 @@ _FULLEST = 0.5  # of the modulus, for a value to be encoded or decoded
 
 
 def noise_by_line(
-    runner: Runner, arguments: Sequence[Array], ranks: Mapping[Location | None, int]
+    program: ProgramWithWeights, arguments: Sequence[Array], ranks: Mapping[Location | None, int]
 ) -> tuple[list[Array], list[list[Array]]]:
-    """The decrypted results, and how far each is from its value in the clear after each line. The keys are new ones."""
-    circuit, interface = runner.compiled.circuit, runner.compiled.circuit.interface
-    vectors, late = interface.vectors(arguments), circuit.tables.given(interface.public(arguments))
-    clear = SimulatedSession(circuit).run(vectors, late)[0]
-    if runner.backend.start is SimulatedSession:
+    """Returns the results under new keys, and how far each is from its value in the clear after each line."""
+    circuit, interface = program.compiled.circuit, program.compiled.circuit.interface
+    (vectors, late), clear = program.runner.prepare(arguments), program.runner.simulate_slots(arguments)
+    if program.backend.name == "simulate":
         return interface.unpack(clear), [[np.zeros(())] * len(interface.results)] * len(ranks)
-    tables = {circuit.tables.encodes[number].result: table for number, table in (circuit.tables.fixed | late).items()}
+    tables = {
+        circuit.tables.encodes[number].result: table
+        for number, table in ({**program.executable.weights, **late}).items()
+    }
     encoded = tables | dict(zip(circuit.inputs, vectors, strict=True))
     if not all(_fits(circuit, *pair) for pair in encoded.items()):
-        runner.check(arguments)
+        program.check(arguments)
     wraps = not all(_fits(circuit, *pair) for pair in zip(circuit.outputs, clear, strict=True))
-    follower, steps = _Follower(circuit, len(ranks), wraps), runner.backend.start_watched(circuit).steps(vectors, late)
-    peek, first = next(steps), ranks[location_of(circuit.function)]
+    session, first = Session(program.executable, program.backend.library), ranks[location_of(circuit.function)]
+    follower, steps = _Follower(circuit, session, len(ranks), wraps), session.run_stepwise(vectors, late)
+    next(steps)
     values = {value: [array] * (len(ranks) + 1) for value, array in encoded.items()}
-    values |= {value: follower.with_error(values[value], first, value, peek) for value in circuit.inputs}
+    values |= {value: follower.with_error(values[value], first, value) for value in circuit.inputs}
     with working("Decrypting after each step", len(circuit.ops)) as advance:
 
         def step(op: Operation, operands: list[Runs]) -> list[Runs]:
-            peek, rank = next(steps), ranks[location_of(op)]
+            next(steps)
             advance()
             pairs = zip(follower.evaluated(op, operands), op.results, strict=True)
-            return [follower.with_error(runs, rank, value, peek) for runs, value in pairs]
+            return [follower.with_error(runs, ranks[location_of(op)], value) for runs, value in pairs]
 
         outputs = walk(circuit.ops, values, step, circuit.outputs)
     exact, *results = (interface.unpack(own) for own in zip(*outputs, strict=True))
-    decrypted = interface.unpack([*map(peek, circuit.outputs)]) if not wraps else results[-1]
+    decrypted = interface.unpack([*map(follower.decrypt, circuit.outputs)]) if not wraps else results[-1]
     return decrypted, [[a - b for a, b in zip(own, exact, strict=True)] for own in results]
 
 
 class _Follower:
-    def __init__(self, circuit: Circuit, lines: int, wraps: bool) -> None:
+    def __init__(self, circuit: Circuit, session: Session, lines: int, wraps: bool) -> None:
         """`wraps` says that a result is too large for its modulus. Otherwise that does no harm to any value."""
         self.circuit, self.lines, self.wraps, self.t = circuit, lines, wraps, circuit.parameters.plain_modulus
         self.evaluate = partial(evaluate_modulo, self.t) if self.t else evaluate_vectors
+        self._session = session
+
+    def decrypt(self, value: SSAValue) -> Array:
+        return self._session.decrypt_value(self.circuit.value_numbers[value])
 
     def evaluated(self, op: Operation, operands: list[Runs]) -> list[Runs]:
         results: list[list[Array]] = []
@@ -75,11 +82,11 @@ class _Follower:
             results.append(results[-1] if same else self.evaluate(op, [runs[k] for runs in operands]))
         return [list(runs) for runs in zip(*results, strict=True)]
 
-    def with_error(self, runs: Runs, rank: int, value: SSAValue, peek: Peek) -> Runs:
+    def with_error(self, runs: Runs, rank: int, value: SSAValue) -> Runs:
         """An error that cannot be seen in this value is found in a later one."""
         if not self._can_decrypt(value, runs[-1]):
             return runs
-        error = self._centred((seen := peek(value)) - runs[-1])
+        error = self._centred((seen := self.decrypt(value)) - runs[-1])
         later = {id(each): self._centred(each + error) for each in runs[rank + 1 :]} | {id(runs[-1]): seen}
         return runs[: rank + 1] + [later[id(each)] for each in runs[rank + 1 :]]
 

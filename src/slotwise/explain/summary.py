@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from slotwise.base.formatting import counted, duration, printable, size
-from slotwise.compiler.circuit import Backend
 from slotwise.compiler.compiled import Compiled
 from slotwise.deploy.format.bundle import Bundle
+from slotwise.executable import ClientSpec
 from slotwise.explain.costs import Forecast
 from slotwise.fhe.parameters import MAX_LOG_QP, Parameters
-from slotwise.runtime.sides import Terms, Traffic
+from slotwise.runtime.backends import BACKENDS, Backend
+from slotwise.runtime.library import Traffic
 from slotwise.signature import Signature
 
 Facts = Iterator[tuple[str, str]]  # an empty heading carries on the last
@@ -41,7 +42,7 @@ def program_facts(forecast: Forecast) -> Facts:
     if shares := [f"{forecast.share(ms):.0%} {work}" for work, ms in by_work if forecast.share(ms) >= 0.005]:
         yield "", f"evaluating is {', '.join(shares)}"
     yield "Work", _work(circuit.counts() | {"depth": compiled.depth})
-    yield from _traffic(circuit.terms, forecast.traffic)
+    yield from _traffic(circuit.spec, forecast.traffic)
     yield "Memory", f"about {size(sum(memory))} on the server ({_listed(memory._asdict(), size)})"
     yield from _parameters(circuit.parameters, forecast.backend)
     if not compiled.clean_slots:
@@ -53,8 +54,8 @@ def bundle_facts(bundle: Bundle) -> Facts:
     if all(isinstance(bundle.stats.get(key), int | float) for key in ("predicted_ms", "depth", *COUNTS)):
         yield "Time", f"about {duration(bundle.stats['predicted_ms'])} on one thread"
         yield "Work", _work(bundle.stats)
-    yield from _traffic(bundle.terms, bundle.backend.traffic(bundle.terms))
-    yield from _parameters(bundle.terms.parameters, bundle.backend)
+    yield from _traffic(bundle.spec, BACKENDS[bundle.backend.target].library.predict_traffic(bundle.spec))
+    yield from _parameters(bundle.spec.parameters, bundle.backend)
 
 
 def _arguments(signature: Signature) -> Facts:
@@ -91,14 +92,14 @@ def _work(stats: Mapping[str, Any]) -> str:
     return f"{', '.join(counts)}; depth {stats['depth']} (products in a row)"
 
 
-def _traffic(terms: Terms, traffic: Traffic) -> Facts:
-    about = "about " * bool(terms.parameters.bootstrapping)
+def _traffic(spec: ClientSpec, traffic: Traffic) -> Facts:
+    about = "about " * bool(spec.parameters.bootstrapping)
     yield "Keys", f"{about}{size(traffic.key_bytes)}, sent to the server once" if traffic.key_bytes else "none to send"
     yield (
         "Each call",
         (
-            f"upload {size(traffic.upload_bytes)} ({counted(len(terms.inputs), 'ciphertext')}), "
-            f"download {size(traffic.download_bytes)} ({counted(len(terms.outputs), 'ciphertext')})"
+            f"upload {size(traffic.upload_bytes)} ({counted(len(spec.inputs), 'ciphertext')}), "
+            f"download {size(traffic.download_bytes)} ({counted(len(spec.outputs), 'ciphertext')})"
         ),
     )
 
@@ -114,5 +115,6 @@ def _parameters(parameters: Parameters, backend: Backend) -> Facts:
         ),
     )
     most = MAX_LOG_QP[parameters.ring_degree]
-    security = f"128 bits: the modulus has {parameters.log_qp} bits, and this ring allows {most}"
+    level = "128 bits" if parameters.secure else "under 128 bits by the current guidelines"
+    security = f"{level}: the modulus has {parameters.log_qp} bits, and this ring allows {most}"
     yield "Security", f"none in a simulation. On Lattigo, {security}" if backend.name == "simulate" else security

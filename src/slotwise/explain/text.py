@@ -16,7 +16,7 @@ def program_text(forecast: Forecast) -> str:
 
 
 def bundle_text(bundle: Bundle) -> str:
-    head = f"A client's bundle: {bundle.terms.parameters.scheme.upper()} on {bundle.backend.name}"
+    head = f"A client's bundle: {bundle.spec.parameters.scheme.upper()} on {bundle.backend.name}"
     return f"{head}\n\n{table(('', ''), bundle_facts(bundle))}"
 
 

@@ -28,12 +28,17 @@ BEND = (2 * math.pi) ** 2 / 3
 ROUNDINGS = 1.5  # the noise on the way in, and again on the way out, beside that of a rescale
 NARROWING = 1 << 12  # the span of the first pass over that of the second
 
+# The noise below was measured with these. Under an ephemeral secret of weight 32, a coefficient holds 13 multiples of
+# the lowest prime once in 2^55, and more once in 2^69. Lattigo's usual sine reaches 15, but is 30 times worse at 13.
+EPHEMERAL_WEIGHT, MOST_MULTIPLES = 32, 13
+SINE_DEGREE, DOUBLE_ANGLES = 31, 3
+
 _SHORTEST_PERIOD = 16
 _SINE_PRIMES = 8
 _SINE_PRODUCTS = (1, 1, 2, 4, 2, 1, 1, 1)  # at each of those, from the top
 # Measured: the sine multiplies a rescale's noise by up to 170 on average, and by 2.5 times that where it is steepest.
 _SINE_GAIN = 500
-_MULTIPLES, _MOST_MULTIPLES = 1.66, 13  # of the lowest prime in a coefficient: their deviation, and the sine's range
+_MULTIPLES = 1.66  # the deviation of those of the lowest prime in a coefficient
 # The sine's polynomial is off by 2^-39.7 of the span, and by 2^-33.7 at the last multiple. This deviation covers both:
 # the first where a whole vector is added up, and the second in its tail.
 _POLYNOMIAL_ERROR = 2.0**-37.5
@@ -191,4 +196,4 @@ def _sine_noise() -> float:
 def _matrix_noise(period: int) -> float:
     """The upper matrices share a division by the period and the sine's range, so their rounding counts for more."""
     count = _upper_count(period)
-    return float(_MULTIPLES * math.sqrt(count * period / 3) * (2 * period * _MOST_MULTIPLES) ** (1 / count))
+    return float(_MULTIPLES * math.sqrt(count * period / 3) * (2 * period * MOST_MULTIPLES) ** (1 / count))

@@ -84,7 +84,7 @@ def costs_named(name: str) -> Costs:
     if not shipped.is_file():
         raise InputError(f"there is no table of costs called {name!r}", f"Choose one of: {', '.join(LIBRARIES)}.")
     try:
-        return _parsed((path if path.is_file() else shipped).read_text("utf-8"))
+        return _parsed((path if os.path.isfile(path) else shipped).read_text("utf-8"))
     except (OSError, ValueError, TypeError, KeyError) as error:
         way_out = "Delete it to use the shipped table, or run slotwise calibrate again."
         raise InputError(f"cannot read this table of costs: {error}", way_out, Location(str(path))) from None

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from functools import cache
-from itertools import count
-
-from tenseal import sealapi
+from itertools import accumulate, count
 
 from slotwise.fhe.parameters import MAX_PRIME_BITS, Scheme
 
 PICKED_MARGIN = 4  # bits of a picked special prime over the others. With fewer, the library would take two.
 _LIMIT = 1 << MAX_PRIME_BITS
+_BASES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
 
 
 @cache
 def is_prime(number: int) -> bool:
-    return 2 < number < _LIMIT and bool(sealapi.Modulus(number).is_prime())
+    """Returns whether it is an odd prime that a library can take, by a Miller-Rabin test that is exact under 2^64."""
+    if not 2 < number < _LIMIT or any(number % base == 0 for base in _BASES):
+        return number in _BASES[1:]
+    twos = ((number - 1) & (1 - number)).bit_length() - 1
+    for base in _BASES:
+        power = pow(base, number >> twos, number)
+        squares = accumulate(range(1, twos), lambda last, _: last * last % number, initial=power)
+        if power != 1 and number - 1 not in squares:
+            return False
+    return True
 
 
 def primes_below(bits: float, step: int) -> Iterator[int]:

@@ -1,1 +1,1 @@
-"""Runs a compiled program on a library, or in the clear."""
+"""Runs an `Executable` on a backend. Nothing here imports the compiler."""

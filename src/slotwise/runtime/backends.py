@@ -1,38 +1,43 @@
-"""The libraries that run a compiled circuit."""
+"""The backends by name. The library behind each is imported only when it is first used."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
+from importlib import import_module
 
-from slotwise.compiler.circuit import Backend
 from slotwise.errors import InputError
-from slotwise.fhe.capabilities import LIBRARIES
-from slotwise.runtime.lattigo.client import LattigoClient
-from slotwise.runtime.lattigo.traffic import lattigo_traffic
-from slotwise.runtime.lattigo.worker import LattigoServer, LattigoSession
-from slotwise.runtime.openfhe.session import OpenfheSession, openfhe_traffic
-from slotwise.runtime.seal.client import SealClient, seal_traffic
-from slotwise.runtime.seal.server import SealServer
-from slotwise.runtime.seal.session import SealSession
-from slotwise.runtime.simulate import SimulatedSession
+from slotwise.fhe.capabilities import LIBRARIES, Capabilities
+from slotwise.runtime.library import Library
 
-_SEAL = Backend("seal", LIBRARIES["seal"], SealSession, "seal", SealSession, seal_traffic, SealClient, SealServer)
-_OPENFHE = Backend("openfhe", LIBRARIES["openfhe"], OpenfheSession, "openfhe", OpenfheSession, openfhe_traffic)
-_LATTIGO = Backend(
-    "lattigo",
-    LIBRARIES["lattigo"],
-    LattigoSession,
-    "lattigo",
-    partial(LattigoSession, watched=True),
-    lattigo_traffic,
-    LattigoClient,
-    LattigoServer,
-)
-_SIMULATE = replace(_LATTIGO, name="simulate", start=SimulatedSession, client=None, server=None)
-
-BACKENDS = {each.name: each for each in (_SEAL, _LATTIGO, _OPENFHE, _SIMULATE)}
+DEFAULT_BACKEND = "lattigo"
 
 
-def backend_named(name: str) -> Backend:
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    target: str  # the backend whose capabilities and costs its programs are compiled for
+    module: str  # which defines its `LIBRARY`
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return LIBRARIES[self.target]
+
+    @property
+    def library(self) -> Library:
+        library: Library = import_module(self.module).LIBRARY
+        return library
+
+
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        Backend("lattigo", "lattigo", "slotwise.runtime.lattigo.backend"),
+        Backend("seal", "seal", "slotwise.runtime.seal.backend"),
+        Backend("openfhe", "openfhe", "slotwise.runtime.openfhe.backend"),
+        Backend("simulate", "lattigo", "slotwise.runtime.simulate"),
+    )
+}
+
+
+def find_backend(name: str) -> Backend:
     if not isinstance(name, str) or name not in BACKENDS:
         raise InputError(f"there is no backend {name!r}", f"Choose one of: {', '.join(BACKENDS)}.")
     return BACKENDS[name]

@@ -1,72 +1,57 @@
-"""One call of a compiled program, with its client and its server in one place."""
+"""Takes a program from its arguments to its results, with its client and its server in one place."""
 
 from __future__ import annotations
 
 import os
 import threading
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.circuit import Backend, Session, Times
-from slotwise.compiler.compiled import Compiled
 from slotwise.errors import InputError
-from slotwise.runtime.simulate import SimulatedSession
-from slotwise.signature import require_count
+from slotwise.executable import Executable
+from slotwise.runtime import simulate
+from slotwise.runtime.backends import Backend
+from slotwise.runtime.session import Session, Times
+from slotwise.signature import Signature
+
+ComputeLateTables = Callable[[Sequence[Array]], Mapping[int, Array]]  # from the public arguments
 
 
 class Runner:
-    """A compiled circuit on a backend, with the keys once they are made."""
+    """An executable on a backend, with the keys once they are made. It takes arguments that are already checked."""
 
-    def __init__(self, compiled: Compiled, backend: Backend, compile_s: float, threads: int = 1) -> None:
-        self.compiled, self.backend, self._threads = compiled, backend, threads
-        self.stats: dict[str, Any] = {
-            **compiled.circuit.parameters.stats(),
-            "depth": compiled.depth,
-            **compiled.circuit.counts(),
-            "compile_s": compile_s,
-            "predicted_ms": compiled.predicted_ms,
-        }
+    def __init__(
+        self,
+        executable: Executable,
+        signature: Signature,
+        backend: Backend,
+        compute_late_tables: ComputeLateTables,
+        threads: int = 1,
+    ) -> None:
+        self._executable, self._ports, self._signature = executable, executable.ports, signature
+        self._backend, self._compute_late_tables, self._threads = backend, compute_late_tables, threads
         # By process, because a forked child cannot share its parent's worker.
         self._sessions: dict[int, Session] = {}
         self._lock = threading.RLock()
 
-    def session(self) -> Session:
-        """Builds, makes the keys and encodes the constants, if that is not done yet."""
+    def open_session(self) -> Session:
+        """Returns this process's session. The first call makes the keys and encodes the constants."""
         with self._lock:
             if os.getpid() not in self._sessions:
-                self._sessions[os.getpid()] = self.backend.start(self.compiled.circuit, self._threads)
+                self._sessions[os.getpid()] = Session(self._executable, self._backend.library, self._threads)
             return self._sessions[os.getpid()]
 
-    def filled(self, arguments: Sequence[ArrayLike]) -> tuple[list[Array], int]:
-        """As `Signature.filled`, for all the arguments."""
-        signature = self.compiled.signature
-        require_count(arguments, signature.specs)
-        arrays, rows = signature.filled(dict(enumerate(arguments)))
-        return [*arrays.values()], rows
-
-    def admitted(self, arguments: Sequence[ArrayLike]) -> list[Array]:
-        """The arguments, once it is clear that the result will be right for them."""
-        self.check(arrays := self.filled(arguments)[0])
-        return arrays
-
-    def check(self, arguments: Sequence[Array], noise: bool = True) -> None:
-        """Refuses arguments for which the polynomials, or the noise, could spoil the result."""
-        if self.compiled.accuracy:
-            self.compiled.accuracy.check(arguments)
-        if noise and (guard := self.compiled.guard):
-            circuit = self.compiled.circuit
-            late = circuit.tables.given(circuit.interface.public(arguments))
-            with np.errstate(all="ignore"):
-                guard.check(arguments, SimulatedSession(circuit).run(circuit.interface.vectors(arguments), late)[0])
+    def prepare(self, arguments: Sequence[Array]) -> tuple[list[Array], Mapping[int, Array]]:
+        """Returns what a session runs on: the vectors to encrypt, and the late tables."""
+        return self._ports.pack_secrets(arguments), self._compute_late_tables(self._ports.select_public(arguments))
 
     def run(self, arguments: Sequence[Array]) -> tuple[list[Array], Times]:
+        """Returns the results. The times include the work in Python: packing, the late tables and unpacking."""
         with self._lock:
-            session = self.session()
+            session = self.open_session()
             try:
                 return self._run(session, arguments)
             except InputError:
@@ -76,17 +61,21 @@ class Runner:
                 raise
 
     def simulate(self, arguments: Sequence[Array]) -> list[Array]:
-        return self._run(SimulatedSession(self.compiled.circuit), arguments)[0]
+        return self._signature.typed(self._ports.unpack(self.simulate_slots(arguments)))
+
+    def simulate_slots(self, arguments: Sequence[Array]) -> list[Array]:
+        """Returns every slot of the outputs, computed in the clear."""
+        return Session(self._executable, simulate.LIBRARY).run(*self.prepare(arguments))[0]
 
     def _run(self, session: Session, arguments: Sequence[Array]) -> tuple[list[Array], Times]:
-        circuit, signature, clock = self.compiled.circuit, self.compiled.signature, [time.perf_counter()]
-        vectors = circuit.interface.vectors(arguments)
+        ports, signature, clock = self._ports, self._signature, [time.perf_counter()]
+        vectors = ports.pack_secrets(arguments)
         clock.append(time.perf_counter())
-        late = circuit.tables.given(circuit.interface.public(arguments))
+        late_tables = self._compute_late_tables(ports.select_public(arguments))
         clock.append(time.perf_counter())
-        outputs, times = session.run(vectors, late)
+        outputs, times = session.run(vectors, late_tables)
         start = time.perf_counter()
-        results = circuit.interface.unpack(outputs)
-        results = signature.typed(results if isinstance(session, SimulatedSession) else signature.rounded(results))
+        results = ports.unpack(outputs)
+        results = signature.typed(results if self._backend.name == "simulate" else signature.rounded(results))
         in_python = 1e3 * np.array([*np.diff(clock), time.perf_counter() - start])
         return results, Times(*(in_python + times).tolist())

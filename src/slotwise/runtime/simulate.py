@@ -1,43 +1,97 @@
-"""Runs the circuit on vectors in the clear: the same ops on the same buffers, with no keys and no noise."""
+"""Runs an executable on vectors in the clear: the same instructions on the same buffers, with no keys and no noise."""
 
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from slotwise.base.arrays import Array
-from slotwise.compiler.circuit import Circuit, Times
-from slotwise.compiler.ir.dialects.interface import modulus_of
-from slotwise.compiler.ir.evaluate.interpreter import evaluate_modulo
-from slotwise.compiler.ir.evaluate.vectors import evaluate_vectors
-from slotwise.runtime.sides import Traffic
+import numpy as np
+
+from slotwise.base.arrays import Array, centred, residues
+from slotwise.executable import Executable, Instruction, State, Table
+from slotwise.fhe.packing import repeated
+from slotwise.fhe.slot_rows import turned
+from slotwise.runtime.interpreter import Interpreter
+from slotwise.runtime.library import Library, Sizes, Timed, Traffic
 
 
-class SimulatedSession:
-    def __init__(self, circuit: Circuit, threads: int = 1) -> None:
-        self._circuit, modulus = circuit, modulus_of(circuit.function)
-        self._evaluate = partial(evaluate_modulo, modulus) if modulus else evaluate_vectors
+class _ClearClient:
+    sizes = Sizes(0, 0, [], [], [])
 
-    def run(self, vectors: Sequence[Array], late_tables: Mapping[int, Array]) -> tuple[list[Array], Times]:
-        circuit, start = self._circuit, time.perf_counter()
-        tables = circuit.tables.fixed | dict(late_tables)
-        buffers, storage = dict(enumerate(vectors)), circuit.storage
-        for op in circuit.ops:
-            operands = [buffers[storage[v]] if v in storage else tables[circuit.table_numbers[v]] for v in op.sources]
-            buffers.update(zip((storage[result] for result in op.results), self._evaluate(op, operands), strict=True))
-        outputs = [buffers[storage[output]] for output in circuit.outputs]
-        if circuit.parameters.plain_modulus:
-            half = circuit.parameters.plain_modulus // 2
-            outputs = [(output + half) % circuit.parameters.plain_modulus - half for output in outputs]
-        return outputs, Times(0, 1e3 * (time.perf_counter() - start), 0)
+    def __init__(self, plain_modulus: int) -> None:
+        self._t = plain_modulus
 
-    def traffic(self) -> Traffic:
-        return Traffic(0, 0, 0)
+    def generate_secret(self) -> None:
+        """Does nothing: it has none."""
 
-    def renew_keys(self) -> None:
-        """It has none."""
+    def generate_evaluation_keys(self) -> Iterator[None]:
+        return iter(())
 
-    def noise_budget(self) -> float:
+    def encrypt(self, vectors: Mapping[int, Array]) -> Timed[Array]:
+        return Timed([*vectors.values()], 0)
+
+    def decrypt(self, ciphertexts: Sequence[Array], types: Sequence[State]) -> Timed[Array]:
+        return Timed([centred(each, self._t) if self._t else each for each in ciphertexts], 0)
+
+    def measure_noise_budget(self, ciphertexts: Sequence[Array], types: Sequence[State]) -> float:
         return math.inf
+
+
+class _Simulator(Interpreter[Array, Array]):
+    """Levels and scales make no difference to the values. Integers wrap at 64 bits unless the program is modular."""
+
+    def __init__(self, executable: Executable) -> None:
+        super().__init__(executable)
+        parameters = executable.parameters
+        self._modulus = parameters.plain_modulus if executable.modular else 0
+        self._rotate = partial(turned, rows=2 if parameters.ring.full and parameters.plain_modulus else 1)
+        for number, rows in executable.weights.items():
+            self.plaintexts.set_table(number, rows)
+
+    def encode(self, row: Array, table: Table) -> Array:
+        return row
+
+    def apply(self, instruction: Instruction, operands: list[Array]) -> list[Array]:
+        if not self._modulus:
+            return self._compute(instruction, operands)
+        results = self._compute(instruction, [residues(operand, self._modulus) for operand in operands])
+        return [centred(result, self._modulus).astype(np.int64) for result in results]
+
+    def _compute(self, instruction: Instruction, operands: list[Array]) -> list[Array]:
+        first, last = operands[0], operands[-1]
+
+        def plaintext(row: int = 0) -> Array:
+            period = self.plaintexts.get(instruction.table, row)
+            return repeated(residues(period, self._modulus) if self._modulus else period, len(first))
+
+        match instruction.opcode:
+            case "add":
+                return [first + last]
+            case "sub":
+                return [first - last]
+            case "mul" | "square":
+                return [first * last]
+            case "add_plain":
+                return [first + plaintext()]
+            case "sub_plain":
+                return [first - plaintext()]
+            case "dot":
+                terms = zip(instruction.rows, operands, strict=True)
+                return [np.asarray(sum(plaintext(row) * vector for row, vector in terms))]
+            case "mul_integer":
+                return [first * instruction.amount]
+            case "mul_scale":
+                return [first * instruction.factor]
+            case "rotate":
+                return [self._rotate(first, shift) for shift in instruction.shifts]
+            case "rotate_sum":
+                return [np.asarray(sum(map(self._rotate, operands, instruction.shifts)))]
+            case "copy" | "upscale" | "downscale" | "relinearize" | "rescale" | "drop_level" | "bootstrap":
+                return [first]
+
+
+LIBRARY = Library(
+    open_pair=lambda executable, threads: (_ClearClient(executable.parameters.plain_modulus), _Simulator(executable)),
+    predict_traffic=lambda spec: Traffic(0, 0, 0),
+)

@@ -14,7 +14,7 @@ def test_floats_take_the_range_of_the_samples_with_a_margin():
 
 def test_integers_take_as_much_more_as_the_parameters_hold():
     program = sw.compile(np.square, sw.Secret(2, "int32"), samples=[[[-3, 3]]])
-    limit = int(np.sqrt(program._runner.compiled.circuit.parameters.plain_modulus // 2))
+    limit = int(np.sqrt(program._with_weights.compiled.circuit.parameters.plain_modulus // 2))
     assert limit > 50
     assert program([-limit, limit]).tolist() == [limit**2] * 2
     with pytest.raises(sw.Error, match="outside the range"):
@@ -48,7 +48,7 @@ def network(x):
 
 def test_samples_make_possible_what_bounds_alone_cannot_prove():
     with pytest.raises(sw.Error, match="pass samples"):
-        sw.compile(network, reals(64, bound=2))
+        sw.compile(network, reals(64, bound=2), backend="seal")
     assert_like_numpy(network, reals(64, bound=2), samples=samples([reals(64, bound=2)]), backend="seal")
 
 

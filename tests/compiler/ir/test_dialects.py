@@ -15,7 +15,7 @@ def test_a_finished_circuit_prints_parses_and_evaluates():
         return (x * x @ w) ** 2 - 3 * np.roll(x, 1) + 0.5 - w[0]
 
     specs = [reals(4), reals(4, 4, kind=sw.Public)]
-    managed = sw.compile(function, *specs)._runner.compiled.circuit.function
+    managed = sw.compile(function, *specs, backend="seal")._with_weights.compiled.circuit.function
     again = entry_function(assert_reparses(ModuleOp([managed.clone()])))
     names = {op.name.removeprefix("rlwe.") for op in again.walk() if op.dialect_name() == "rlwe"}
     assert names == {

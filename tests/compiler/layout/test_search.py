@@ -8,7 +8,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import slotwise as sw
-from slotwise.compiler.calibration import measure
+from slotwise.calibration import measure
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.syntax import context, to_text
@@ -22,7 +22,7 @@ from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.fhe.costs import OPS, Costs, calibrated_path, costs_named
 from slotwise.fhe.parameters import Ring
 from slotwise.fhe.target import Target
-from slotwise.runtime.backends import backend_named
+from slotwise.runtime.backends import find_backend
 from tests.support.checks import assert_like_numpy, assert_same, draw, ints, reals, samples
 
 RANDOM = np.random.default_rng(0)
@@ -156,7 +156,7 @@ def test_maps_do_not_merge_if_a_weight_would_wrap(tmp_path):
 
 @pytest.mark.parametrize("scheme", ["ckks", "bgv", "bfv"])
 def test_every_op_is_measured(backend, scheme):
-    ms = measure(backend_named(backend), scheme, 4096, 2, runs=1).ms
+    ms = measure(find_backend(backend), scheme, 4096, 2, runs=1).ms
     assert list(ms) == list(OPS)
     assert all(ms[op] > 0 for op in ("switch", "mul", "dot", "add", "encrypt", "decrypt"))
 
@@ -164,18 +164,18 @@ def test_every_op_is_measured(backend, scheme):
 @pytest.fixture
 def own_table(tmp_path, monkeypatch):
     monkeypatch.setenv("SLOTWISE_CACHE", str(tmp_path))
-    return calibrated_path("seal")
+    return calibrated_path("lattigo")
 
 
 def test_a_calibrated_table_takes_the_place_of_the_shipped_one(own_table):
     shipped = sw.compile(np.negative, reals(3)).stats["predicted_ms"]
-    own_table.write_text(with_cost(costs_named("seal"), "encrypt", 100).text())
+    own_table.write_text(with_cost(costs_named("lattigo"), "encrypt", 100).text())
     assert sw.compile(np.negative, reals(3)).stats["predicted_ms"] > 10 * shipped
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 2}', '{"format": 1, "measurements": []}', None])
 def test_a_damaged_table_is_refused_by_name(own_table, text):
-    table = json.loads(costs_named("seal").text())
+    table = json.loads(costs_named("lattigo").text())
     table["measurements"][0]["ms"]["switch"] = "fast"
     own_table.write_text(json.dumps(table) if text is None else text)
     with pytest.raises(sw.Error, match="cannot read this table") as caught:

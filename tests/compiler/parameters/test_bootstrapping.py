@@ -21,8 +21,7 @@ from slotwise.compiler.parameters.ckks_values import Trace
 from slotwise.compiler.parameters.scenarios import Sampled
 from slotwise.fhe.parameters import Ring
 from slotwise.runtime.backends import BACKENDS
-from slotwise.runtime.lattigo import worker
-from slotwise.runtime.lattigo.emit import go_sources
+from slotwise.runtime.session import Session
 from tests.support.checks import assert_reparses, draw, reals, samples
 
 SPECS = [sw.Secret(16, "float32", (0, 1))] * 2
@@ -86,14 +85,14 @@ def test_no_path_runs_out_of_levels(ops, levels):
 def test_a_program_that_no_ring_holds_is_bootstrapped():
     program, inputs = deep(1e-3), draw(SPECS)
     np.testing.assert_allclose(program(*inputs), recurrence(45)(*inputs), atol=1e-5)
-    stats, circuit = program.stats, program._runner.compiled.circuit
+    stats, circuit = program.stats, program._with_weights.compiled.circuit
     assert (stats["depth"], stats["bootstraps"], stats["ring_degree"], stats["secret_weight"]) == (90, 4, 65536, 0)
     assert sum(circuit.parameters.sizes) + 600 < stats["log_qp"] <= 1747
     assert_reparses(ModuleOp([circuit.function.clone()])).verify()
 
 
 def test_the_attribute_refuses_insecure_bootstrapping():
-    parameters = deep(1e-3)._runner.compiled.circuit.parameters
+    parameters = deep(1e-3)._with_weights.compiled.circuit.parameters
     own = parameters.bootstrapping
     for changes in (
         {"bootstrapping": own._replace(upper=own.upper * 2)},
@@ -138,24 +137,21 @@ def test_bootstrapping_needs_no_samples():
 
 
 @pytest.mark.parametrize(("tolerance", "twice"), [(1e-3, False), pytest.param(1e-8, True, marks=pytest.mark.slow)])
-def test_the_emitted_circuit_is_right_in_a_ring_too_small_to_be_secure(go, monkeypatch, tolerance, twice):
+def test_the_executable_is_right_in_a_ring_too_small_to_be_secure(tolerance, twice):
     """The values repeat, so only the ring changes: the primes, the scales and the ops are those that would run."""
-
-    def shrunk(circuit, timed):
-        sources = go_sources(circuit, timed)
-        main = sources["main.go"].replace("LogN:   16", "LogN:   10").replace(" 32768,", " 512,")
-        return sources | {"main.go": main}
-
-    monkeypatch.setattr(worker, "go_sources", shrunk)
-    circuit, inputs = deep(tolerance)._runner.compiled.circuit, draw(SPECS)
+    inner, inputs = deep(tolerance)._with_weights, draw(SPECS)
+    circuit, spec = inner.compiled.circuit, inner.executable.spec
     assert circuit.parameters.bootstrapping.twice == twice
-    session = worker.LattigoSession(circuit)
-    outputs, _ = session.run(circuit.interface.vectors(inputs), {})
+    bootstrapping = spec.parameters.bootstrapping._replace(period=min(spec.parameters.bootstrapping.period, 512))
+    small = replace(spec, parameters=replace(spec.parameters, ring=Ring(1024), bootstrapping=bootstrapping))
+    weights = {number: rows[:, :512] for number, rows in inner.executable.weights.items()}
+    session = Session(replace(inner.executable, spec=small, weights=weights), BACKENDS["lattigo"].library)
+    outputs, _ = session.run([vector[:512] for vector in circuit.interface.pack_secrets(inputs)], {})
     (result,) = circuit.interface.unpack([np.tile(output, 64) for output in outputs])
     trace = Trace(circuit.function, Sampled(circuit.function, circuit.tables, [inputs]))
     (bound,) = error_bounds(trace, circuit.parameters, BACKENDS["lattigo"].capabilities)
     assert np.abs(result - recurrence(45)(*(x.astype(float) for x in inputs))).max() < bound / 4 < tolerance / 4
-    assert session.traffic().key_bytes > 10 * 2**20
+    assert session.traffic.key_bytes > 10 * 2**20
 
 
 @pytest.mark.thorough
@@ -174,6 +170,6 @@ def test_a_chaotic_recurrence_is_refused_though_its_peaks_cancel():
 def test_a_bootstrap_may_fall_within_a_polynomial():
     specs, inputs = [reals(100)], draw([reals(100)])
     program = sw.compile(np.max, *specs, samples=samples(specs), backend="simulate", tolerance=1e-4)
-    outline = CircuitOutline(program._runner.compiled.circuit.function)
+    outline = CircuitOutline(program._with_weights.compiled.circuit.function)
     assert any(isinstance(op, BootstrapOp) for polynomial in outline.polynomials.values() for op in polynomial.ops)
     assert abs(program(*inputs) - inputs[0].max()) < 1e-4

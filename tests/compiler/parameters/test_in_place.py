@@ -11,7 +11,6 @@ from xdsl.dialects.builtin import ModuleOp
 import slotwise as sw
 from slotwise.compiler.ir.dialects.syntax import context, parse, to_text
 from slotwise.compiler.parameters.alloc_to_inplace import AllocToInplace
-from slotwise.runtime.lattigo.emit import go_sources
 from tests.support.checks import assert_like_numpy, assert_reparses, ints, reals
 from tests.support.scalar_cases import IN_PLACE
 from tests.support.suites import build
@@ -57,11 +56,9 @@ def test_an_op_that_is_only_in_place_copies_an_input_with_other_uses(library, co
 
 
 @pytest.mark.parametrize("name", IN_PLACE)
-def test_the_emitted_go_allocates_nothing(name):
-    circuit = build(IN_PLACE[name](), backend="lattigo")._runner.compiled.circuit
-    main = go_sources(circuit)["main.go"]
-    assert re.search(r"Buffers: +0,", main)
-    assert {int(number) for number in re.findall(r"ct\[(\d+)\]", main)} == set(range(len(circuit.inputs)))
+def test_the_executable_needs_no_buffer_but_those_of_its_inputs(name):
+    executable = build(IN_PLACE[name](), backend="lattigo")._with_weights.executable
+    assert executable.buffers == len(executable.spec.inputs)
 
 
 def test_live_ciphertexts_bound_the_buffers(backend, tmp_path):
@@ -106,5 +103,5 @@ def test_shared_values_survive_in_any_graph(steps, scheme):
 
     specs = [reals(4) if scheme == "ckks" else ints(4, bound=1, dtype="int64")] * 2
     for backend in ("seal", "simulate"):
-        circuit = assert_like_numpy(function, *specs, backend=backend, scheme=scheme)._runner.compiled.circuit
+        circuit = assert_like_numpy(function, *specs, backend=backend, scheme=scheme)._with_weights.compiled.circuit
         ModuleOp([circuit.function.clone()]).verify()

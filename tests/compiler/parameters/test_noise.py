@@ -43,7 +43,7 @@ def test_ckks_errors_stay_under_the_bound(library, name):
     specs = [sw.Secret(shape, "float64", (-1, 1))]
     rows = samples(specs)
     program = sw.compile(function, *specs, samples=rows, backend=library)
-    circuit, capabilities = program._runner.compiled.circuit, BACKENDS[library].capabilities
+    circuit, capabilities = program._with_weights.compiled.circuit, BACKENDS[library].capabilities
     scenarios = (
         Sampled(circuit.function, circuit.tables, rows),
         Proven(circuit.function, circuit.tables, specs),
@@ -75,9 +75,14 @@ def test_integer_noise_stays_under_the_bound(library, scheme, name):
     program = sw.compile(function, *specs, backend=library, scheme=scheme)
     (x,) = draw(specs)
     np.testing.assert_array_equal(program(x), function(x))
-    circuit = program._runner.compiled.circuit
+    circuit = program._with_weights.compiled.circuit
     modelled = noise_budget(circuit.function, circuit.parameters, BACKENDS[library].capabilities)
-    assert 0 < modelled < program._runner.session().noise_budget() < modelled + 12 * (program.stats["depth"] + 1)
+    assert (
+        0
+        < modelled
+        < program._with_weights.runner.open_session().measure_noise_budget()
+        < modelled + 12 * (program.stats["depth"] + 1)
+    )
 
 
 def test_a_tighter_tolerance_or_wider_bounds_take_more_modulus():
@@ -90,4 +95,4 @@ def test_a_tighter_tolerance_or_wider_bounds_take_more_modulus():
 def test_a_program_always_compiles_the_same_way():
     specs = [sw.Secret(64, "float64", (-1, 1))]
     programs = [sw.compile(REALS["network"][0], *specs, samples=samples(specs)) for _ in range(2)]
-    assert len({program._runner.compiled.circuit.parameters for program in programs}) == 1
+    assert len({program._with_weights.compiled.circuit.parameters for program in programs}) == 1

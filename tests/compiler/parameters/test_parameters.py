@@ -20,7 +20,7 @@ WEIGHTS = RANDOM.normal(size=(64, 64)) / 8
 
 
 def circuit_of(function, *specs, **options):
-    return assert_like_numpy(function, *specs, **options)._runner.compiled.circuit
+    return assert_like_numpy(function, *specs, **options)._with_weights.compiled.circuit
 
 
 def count(circuit, kind):
@@ -31,7 +31,7 @@ def levels(values):
     return [state_of(value).level for value in values]
 
 
-def test_a_shallow_program_takes_one_prime_and_no_special_one(go):
+def test_a_shallow_program_takes_one_prime_and_no_special_one():
     parameters = circuit_of(
         lambda x: WEIGHTS @ x, reals(64), samples=samples([reals(64)]), backend="lattigo"
     ).parameters
@@ -68,7 +68,7 @@ def network(x):
     return reduce(lambda h, _: WEIGHTS @ h**2 + 0.1, range(2), WEIGHTS @ x)
 
 
-def test_a_square_and_its_weights_share_a_prime_and_keys_stop_at_their_level(go):
+def test_a_square_and_its_weights_share_a_prime_and_keys_stop_at_their_level():
     circuit = circuit_of(network, reals(64), samples=samples([reals(64)]), backend="lattigo")
     assert count(circuit, rlwe.RescaleOp) == 2
     assert len({key.level for key in circuit.keys}) > 1
@@ -77,7 +77,7 @@ def test_a_square_and_its_weights_share_a_prime_and_keys_stop_at_their_level(go)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["bgv", "ckks"])
-def test_a_deep_program_groups_its_primes(go, scheme):
+def test_a_deep_program_groups_its_primes(scheme):
     def function(x):
         return reduce(lambda h, _: np.roll(h, 1) * h, range(12), x)
 
@@ -112,25 +112,26 @@ def test_moves_across_the_rows_are_right(rows, size, shift, axis, clean_slots):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("size", "divided"), [(1000, True), (4096, True), (256, False)])
-def test_a_sum_over_a_whole_row_keeps_its_noise_small(go, size, divided):
+def test_a_sum_over_a_whole_row_keeps_its_noise_small(size, divided):
     circuit = circuit_of(np.dot, *[ints(size, bound=2)] * 2, backend="lattigo")
     assert count(circuit, rlwe.DownscaleOp) == divided
     assert circuit.parameters.ring_degree == 2048 or not divided
 
 
-def test_threads_change_no_result(go):
+def test_threads_change_no_result():
     specs = [reals(64)]
     options = {"backend": "lattigo", "scheme": None, "tolerance": 1e-3, "layouts": "search", "threads": 4}
-    runner, inputs = build(lambda: (trace(network, specs), samples(specs)), **options), draw(specs)
+    program = build(lambda: (trace(network, specs), samples(specs)), **options)
+    inputs, _ = program.signature.fill_all(draw(specs))
     for _ in range(2):
-        assert_same(runner.run(runner.admitted(inputs))[0][0], network(*inputs), 1e-3)
-        runner.session().renew_keys()
+        assert_same(program.runner.run(inputs)[0][0], network(*inputs), 1e-3)
+        program.runner.open_session().renew_keys()
 
 
 def test_keys_are_sent_seeded_and_packed(backend):
     program = sw.compile(lambda x: np.roll(x, 1) + x, ints(8), layouts="propagate", backend=backend)
     program(np.arange(8))
-    circuit, traffic = program._runner.compiled.circuit, program._runner.session().traffic()
+    circuit, traffic = program._with_weights.compiled.circuit, program._with_weights.runner.open_session().traffic
     parameters, (key,) = circuit.parameters, circuit.keys
     digits = len(parameters.switching.digits(parameters.sizes, key.digit_bits)) - parameters.rounds
     assert 1 <= traffic.key_bytes / (digits * parameters.ring_degree * parameters.log_qp / 8) < 1.6

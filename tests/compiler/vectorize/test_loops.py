@@ -39,7 +39,7 @@ def test_the_loop_is_right_after_each_pass_and_encrypted(name, tmp_path):
     declared = declared_specs(entry_function(parse(text)))
     specs = [type(spec)(spec.shape, spec.dtype, (0, 1) if spec.dtype == bool else (-1, 1)) for spec in declared]
     (path := tmp_path / "f.mlir").write_text(text)
-    program = sw.compile(path, *specs)
+    program = sw.compile(path, *specs, backend="seal")  # which hoists no rotations, and so takes the fewest
     for seed in range(4):
         inputs = draw(specs, seed)
         expected = reference(*(x.astype(float) if x.dtype.kind == "f" else x for x in inputs))

@@ -106,7 +106,10 @@ def _finish_results(search: PlanSearch, factors: Sequence[float]) -> None:
         Rewriter.insert_op(op := kind.of([value], [state], properties, end.location), InsertPoint.before(end))
         return op.results[0]
 
-    results, by_result = [], Interface.of(function).by_result(zip(end.operands, search.result_magnitudes, strict=True))
+    results, by_result = (
+        [],
+        Interface.of(function).group_by_result(zip(end.operands, search.result_magnitudes, strict=True)),
+    )
     for ciphertexts, factor in zip(by_result, factors, strict=True):
         for value, magnitude in ciphertexts:
             state = state_of(value)

@@ -139,7 +139,7 @@ class Trace(ClearRun):
         # For each result: its ciphertexts with the slots that hold it, and its largest magnitude.
         self.result_slots = [
             [(value, np.flatnonzero(index >= 0)) for value, index in zip(ciphertexts, packing.index, strict=True)]
-            for packing, ciphertexts in zip(interface.results, interface.by_result(results), strict=True)
+            for packing, ciphertexts in zip(interface.results, interface.group_by_result(results), strict=True)
         ]
         self.results = np.array(
             [max(sizes[value][places].max() for value, places in ciphertexts) for ciphertexts in self.result_slots]

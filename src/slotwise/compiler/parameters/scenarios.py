@@ -50,8 +50,10 @@ class Sampled(SignedArithmetic):
 
     def __init__(self, function: FuncOp, tables: Tables, rows: Sequence[Sequence[Array]]) -> None:
         interface, cycle = Interface.of(function), np.arange(self.draws) % len(rows)
-        late = [tables.given(interface.public(row)) for row in rows]
-        self.vectors = [np.array(column, float)[cycle] for column in zip(*map(interface.vectors, rows), strict=True)]
+        late = [tables.given(interface.select_public(row)) for row in rows]
+        self.vectors = [
+            np.array(column, float)[cycle] for column in zip(*map(interface.pack_secrets, rows), strict=True)
+        ]
         self.tables = {number: table[None] for number, table in tables.fixed.items()}
         self.tables |= {number: np.array([each[number] for each in late])[cycle] for number in tables.late}
 
@@ -72,8 +74,8 @@ class Proven:
             return [interval(op, operands)]
 
         interface, intervals = Interface.of(function), [Interval.of(spec) for spec in specs]
-        lows, highs = (interface.vectors(ends) for ends in zip(*intervals, strict=True))
-        late = tables.run_late(interface.public(intervals), step)
+        lows, highs = (interface.pack_secrets(ends) for ends in zip(*intervals, strict=True))
+        late = tables.run_late(interface.select_public(intervals), step)
         for number, table in late.items():
             if not np.isfinite(table).all():
                 raise InputError(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
@@ -15,12 +14,11 @@ from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import shape_of, to_integers
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
+from slotwise.executable import RELINEARIZATION, Key
 from slotwise.fhe.bootstrapping import Design
 from slotwise.fhe.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms
 from slotwise.fhe.parameters import Switching
 from slotwise.fhe.target import Target
-
-RELINEARIZATION = 0  # stands for its key among the shifts
 
 _MEASURED_AS: dict[type[Operation], str] = {
     rlwe.AddPlainOp: "add_plain",
@@ -31,14 +29,6 @@ _MEASURED_AS: dict[type[Operation], str] = {
     rlwe.RescaleOp: "rescale",
 }
 _COPY = 0.3  # of an addition
-
-
-class Key(NamedTuple):
-    """One evaluation key: its rotation or `RELINEARIZATION`, its digits' bits, and the highest level that it serves."""
-
-    shift: int
-    digit_bits: int
-    level: int
 
 
 @dataclass(frozen=True)

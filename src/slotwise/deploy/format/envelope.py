@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import struct
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate, pairwise
@@ -13,9 +13,9 @@ from pathlib import Path
 
 from slotwise.base.files import PathLike, path_of
 from slotwise.base.frames import Part
-from slotwise.errors import FormatError, InputError, Location
+from slotwise.errors import Error, FormatError, InputError, Location
 
-FORMAT = 1
+FORMAT = 2
 MAGIC = b"SLOTWISE"
 NO_KEY = bytes(16)
 
@@ -41,14 +41,15 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Envelope:
+    format: int  # that of the program that it belongs to
     kind: Kind
     program: bytes  # its fingerprint
     key: bytes  # the fingerprint of the secret key that it belongs to
     parts: Sequence[Part]
 
-    def sealed(self) -> bytes:
+    def seal(self) -> bytes:
         pieces = [
-            _HEADER.pack(MAGIC, FORMAT, self.kind, len(self.parts), self.program, self.key),
+            _HEADER.pack(MAGIC, self.format, self.kind, len(self.parts), self.program, self.key),
             struct.pack(f"<{len(self.parts)}Q", *map(len, self.parts)),
             *self.parts,
         ]
@@ -70,20 +71,39 @@ class Envelope:
             )
         return self
 
-    def sized(self, sizes: Sequence[int]) -> Sequence[Part]:
-        """The parts, which must have these sizes."""
+    def require_sizes(self, sizes: Sequence[int]) -> Sequence[Part]:
+        """Returns the parts, which must have these sizes."""
         if [*map(len, self.parts)] != list(sizes):
-            raise self.malformed()
+            raise malformed(self.kind)
         return self.parts
 
-    def malformed(self, detail: str = "") -> FormatError:
-        cause = f"this is {self.kind.label} that does not hold what it should"
-        return FormatError(f"{cause}: {detail}" if detail else cause, "Make it again with slotwise.")
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turns any failure into a `FormatError`. The checksum was right, so only a forger's file fails here."""
+        try:
+            yield
+        except FormatError:
+            raise
+        except Exception as error:
+            detail = error.cause if isinstance(error, Error) else str(error)
+            raise malformed(self.kind, ascii(detail[:200])[1:-1] or type(error).__name__) from None
+
+
+def malformed(kind: Kind, detail: str = "") -> FormatError:
+    """Returns the refusal of a file or a message whose parts are not what its kind needs."""
+    cause = f"this is {kind.label} that does not hold what it should"
+    return FormatError(f"{cause}: {detail}" if detail else cause, "Make it again with slotwise.")
+
+
+def require_bytes_of(kind: Kind, data: object) -> bytes:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise InputError(f"{kind.label} must be bytes, not {type(data).__name__}", "Pass it as slotwise gave it.")
+    return bytes(data)
 
 
 def require_no_key(given: PathLike) -> None:
-    """Before a file is written. A secret key that is overwritten is lost for good."""
-    if stored_kind(path := path_of(given)) == Kind.SECRET_KEY:
+    """Refuses to write to a file that holds a secret key, which would be lost for good."""
+    if read_kind(path := path_of(given)) == Kind.SECRET_KEY:
         raise InputError(
             "this file holds a secret key, which would be lost for good",
             "Name another file, or delete this one first.",
@@ -91,8 +111,8 @@ def require_no_key(given: PathLike) -> None:
         )
 
 
-def stored_kind(path: Path) -> int | None:
-    """What its header says, if it is a file of slotwise's."""
+def read_kind(path: Path) -> int | None:
+    """Returns the kind that a file's header gives, or None if it is not one of slotwise's."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -105,12 +125,9 @@ def sealed_size(sizes: Sequence[int]) -> int:
     return _HEADER.size + 8 * len(sizes) + sum(sizes) + _CHECKSUM
 
 
-def opened(data: object, *kinds: Kind) -> Envelope:
-    """Its parts are views of the data."""
-    wanted = kinds[0].label
-    if not isinstance(data, bytes | bytearray | memoryview):
-        raise InputError(f"{wanted} must be bytes, not {type(data).__name__}", "Pass it as slotwise gave it.")
-    view = memoryview(data if isinstance(data, bytes) else bytes(data))
+def open_envelope(data: object, *kinds: Kind) -> Envelope:
+    """Returns the envelope, which must be whole and of one of these kinds. Its parts are views of the data."""
+    wanted, view = kinds[0].label, memoryview(require_bytes_of(kinds[0], data))
     if not view or not MAGIC.startswith(view[: len(MAGIC)]):
         raise FormatError(f"this is not {wanted}, nor anything else of slotwise's", "Check that it is the right one.")
     if len(view) < sealed_size([]):
@@ -123,11 +140,12 @@ def opened(data: object, *kinds: Kind) -> Envelope:
         )
     start, end = _HEADER.size + 8 * count, len(view) - _CHECKSUM
     sizes = struct.unpack_from(f"<{count}Q", view, _HEADER.size) if start <= end else ()
-    if (whole := start + sum(sizes)) > end:
+    if (needed := start + sum(sizes)) > end:
         raise FormatError("this is cut short, or damaged", _COPY_IT)
-    if whole < end or hashlib.sha256(view[:end]).digest() != view[end:] or not version or kind not in [*Kind]:
+    if needed < end or hashlib.sha256(view[:end]).digest() != view[end:] or not version or kind not in [*Kind]:
         raise FormatError("this is damaged: its checksum does not match", _COPY_IT)
     if kind not in kinds:
         advice = "Keep it to yourself: it decrypts everything." if kind == Kind.SECRET_KEY else "Check which is which."
         raise FormatError(f"this is {Kind(kind).label}, not {wanted}", advice)
-    return Envelope(Kind(kind), program, key, [view[a:b] for a, b in pairwise(accumulate(sizes, initial=start))])
+    parts = [view[a:b] for a, b in pairwise(accumulate(sizes, initial=start))]
+    return Envelope(version, Kind(kind), program, key, parts)

@@ -13,29 +13,36 @@ from slotwise.base.arrays import Array
 from slotwise.base.formatting import counted
 from slotwise.base.frames import Part
 from slotwise.deploy.format.bundle import Bundle
-from slotwise.deploy.format.envelope import Envelope, Kind, opened, sealed_size
+from slotwise.deploy.format.envelope import Envelope, Kind, malformed, open_envelope, require_bytes_of, sealed_size
 from slotwise.errors import InputError
-from slotwise.runtime.sides import Sizes
+from slotwise.runtime.library import Sizes
 from slotwise.specs import Spec
 
 _NUMBER = np.dtype("<u4")
 
 
 class Call(NamedTuple):
-    """All that one evaluation needs."""
+    """What a server is given for one evaluation: sealed requests, and the bytes of each public argument."""
+
+    requests: Sequence[Part]
+    public: Sequence[Part]
+
+
+class Arguments(NamedTuple):
+    """What a call holds, once it is checked."""
 
     inputs: list[Part]
     public: list[Array]
     rows: int  # of a short batch, or else 0
 
 
-def request(bundle: Bundle, key: bytes, numbers: Sequence[int], rows: int, inputs: Sequence[Part]) -> bytes:
-    """The ciphertexts of the arguments with these numbers."""
-    return Envelope(Kind.REQUEST, bundle.fingerprint, key, [_numbers(rows, *numbers), *inputs]).sealed()
+def seal_request(bundle: Bundle, key: bytes, numbers: Sequence[int], rows: int, inputs: Sequence[Part]) -> bytes:
+    """Returns a request with the ciphertexts of the arguments that have these numbers."""
+    return bundle.seal_parts(Kind.REQUEST, key, [_pack_numbers(rows, *numbers), *inputs])
 
 
-def result(bundle: Bundle, key: bytes, rows: int, outputs: Sequence[Part]) -> bytes:
-    return Envelope(Kind.RESULT, bundle.fingerprint, key, [_numbers(rows), *outputs]).sealed()
+def seal_result(bundle: Bundle, key: bytes, rows: int, outputs: Sequence[Part]) -> bytes:
+    return bundle.seal_parts(Kind.RESULT, key, [_pack_numbers(rows), *outputs])
 
 
 def result_size(sizes: Sizes) -> int:
@@ -43,21 +50,36 @@ def result_size(sizes: Sizes) -> int:
 
 
 def read_result(bundle: Bundle, sizes: Sizes, key: bytes, data: object) -> tuple[Sequence[Part], int]:
-    envelope = opened(data, Kind.RESULT).require(bundle.fingerprint, key)
-    head, *outputs = envelope.sized([_NUMBER.itemsize, *sizes.outputs])
-    return outputs, _rows(bundle, envelope, int(np.frombuffer(head, _NUMBER)[0]))
+    """Returns the ciphertexts, and the rows of a short batch."""
+    envelope = open_envelope(data, Kind.RESULT).require(bundle.fingerprint, key)
+    head, *outputs = envelope.require_sizes([_NUMBER.itemsize, *sizes.outputs])
+    return outputs, _check_rows(bundle, envelope, int(np.frombuffer(head, _NUMBER)[0]))
 
 
-def call(bundle: Bundle, key: bytes, requests: object, public: Sequence[ArrayLike] | None) -> bytes:
-    """One request or a list of them, with the public arguments unless the server has its own."""
+def make_call(bundle: Bundle, requests: object, public: Sequence[ArrayLike] | None) -> Call:
+    """Returns a call of one request or a list of them, with the public arguments unless the server has its own."""
     several = requests if isinstance(requests, list | tuple) else [requests]
-    for each in several:
-        opened(each, Kind.REQUEST).require(bundle.fingerprint, key)
-    arrays = [] if public is None else public_parts(bundle, public)
-    return Envelope(Kind.CALL, bundle.fingerprint, key, [_numbers(len(several)), *several, *arrays]).sealed()
+    sealed = [require_bytes_of(Kind.REQUEST, each) for each in several]
+    return Call(sealed, [] if public is None else serialize_public(bundle, public))
 
 
-def public_parts(bundle: Bundle, public: Sequence[ArrayLike]) -> list[bytes]:
+def seal_call(bundle: Bundle, key: bytes, call: Call) -> bytes:
+    """Returns a call as one message, to go over HTTP. A request that the server would refuse is not sent."""
+    for request in call.requests:
+        open_envelope(request, Kind.REQUEST).require(bundle.fingerprint, key)
+    return bundle.seal_parts(Kind.CALL, key, [_pack_numbers(len(call.requests)), *call.requests, *call.public])
+
+
+def open_call(bundle: Bundle, key: bytes, data: object, held: Sequence[Part] = ()) -> Call:
+    """Returns the call in a message. `held` is what `serialize_public` made of the server's own public arguments."""
+    parts = [*open_envelope(data, Kind.CALL).require(bundle.fingerprint, key).parts, *held]
+    count = len(parts) - 1 - len(bundle.signature.numbers(secret=False))
+    if count < 0 or parts[0] != _pack_numbers(count):
+        raise malformed(Kind.CALL)
+    return Call(parts[1 : 1 + count], parts[1 + count :])
+
+
+def serialize_public(bundle: Bundle, public: Sequence[ArrayLike]) -> list[bytes]:
     signature = bundle.signature
     if len(public) != len(numbers := signature.numbers(secret=False)):
         raise InputError(
@@ -66,37 +88,34 @@ def public_parts(bundle: Bundle, public: Sequence[ArrayLike]) -> list[bytes]:
         )
     arrays, rows = signature.filled(dict(zip(numbers, public, strict=True)))
     kept = ((array[:rows] if rows and number in signature.batched() else array) for number, array in arrays.items())
-    return [array.astype(_wide(signature.specs[number])).tobytes() for number, array in zip(numbers, kept, strict=True)]
+    pairs = zip(numbers, kept, strict=True)
+    return [array.astype(_wire_dtype(signature.specs[number])).tobytes() for number, array in pairs]
 
 
-def read_call(bundle: Bundle, sizes: Sizes, key: bytes, data: object, held: Sequence[Part] = ()) -> Call:
-    """`held` is what `public_parts` made of the server's own public arguments."""
-    envelope, signature = opened(data, Kind.CALL).require(bundle.fingerprint, key), bundle.signature
-    numbers, parts = signature.numbers(secret=False), [*envelope.parts, *held]
-    count = len(parts) - 1 - len(numbers)
-    if count < 0 or parts[0] != _numbers(count):
-        raise envelope.malformed()
+def read_arguments(bundle: Bundle, sizes: Sizes, key: bytes, call: Call) -> Arguments:
+    """Returns the ciphertexts of all the secret arguments in their order, and the public ones as arrays."""
+    signature = bundle.signature
     inputs: dict[int, Sequence[Part]] = {}
     lengths: dict[int, int] = {}
-    for part in parts[1 : 1 + count]:
-        own, rows = _read_request(bundle, sizes, opened(part, Kind.REQUEST).require(bundle.fingerprint, key))
-        if twice := own.keys() & inputs.keys():
+    for request in call.requests:
+        held, rows = _read_request(bundle, sizes, open_envelope(request, Kind.REQUEST).require(bundle.fingerprint, key))
+        if twice := held.keys() & inputs.keys():
             raise InputError(f"two of these requests hold arg{min(twice)}", "Give each secret argument once.")
-        inputs, lengths = inputs | own, lengths | dict.fromkeys(own, rows)
+        inputs, lengths = inputs | held, lengths | dict.fromkeys(held, rows)
     if missing := set(signature.numbers(secret=True)) - inputs.keys():
         raise InputError(
             f"no request holds arg{min(missing)}", "Give a list of requests that has every secret argument."
         )
-    pairs = zip(numbers, parts[1 + count :], strict=True)
-    public, rows = signature.filled({number: _array(envelope, signature.specs[number], part) for number, part in pairs})
+    pairs = zip(signature.numbers(secret=False), call.public, strict=True)
+    public, rows = signature.filled({number: _read_array(signature.specs[number], part) for number, part in pairs})
     rows = signature.agreed(lengths | dict.fromkeys(public, rows))
-    return Call([part for number in sorted(inputs) for part in inputs[number]], [*public.values()], rows)
+    return Arguments([part for number in sorted(inputs) for part in inputs[number]], [*public.values()], rows)
 
 
-def largest_call(bundle: Bundle, sizes: Sizes, with_public: bool) -> int:
-    """In bytes. That is with a request for each secret argument."""
+def largest_call_size(bundle: Bundle, sizes: Sizes, with_public: bool) -> int:
+    """Returns the bytes of a call with a request for each secret argument."""
     requests = [
-        sealed_size([2 * _NUMBER.itemsize, *(sizes.inputs[at] for at in bundle.inputs_of(number))])
+        sealed_size([2 * _NUMBER.itemsize, *(sizes.inputs[at] for at in bundle.ports.inputs_of(number))])
         for number in bundle.signature.numbers(secret=True)
     ]
     public = [8 * math.prod(spec.shape) for spec in bundle.signature.specs if with_public and not spec.secret]
@@ -105,31 +124,33 @@ def largest_call(bundle: Bundle, sizes: Sizes, with_public: bool) -> int:
 
 def _read_request(bundle: Bundle, sizes: Sizes, envelope: Envelope) -> tuple[dict[int, Sequence[Part]], int]:
     if not envelope.parts or len(head := envelope.parts[0]) % _NUMBER.itemsize or not head:
-        raise envelope.malformed()
+        raise malformed(envelope.kind)
     rows, *numbers = np.frombuffer(head, _NUMBER).tolist()
     if numbers != sorted(set(numbers).intersection(bundle.signature.numbers(secret=True))):
-        raise envelope.malformed()
-    places: Mapping[int, range] = {number: bundle.inputs_of(number) for number in numbers}
-    parts = iter(envelope.sized([len(head), *(sizes.inputs[at] for own in places.values() for at in own)])[1:])
-    return {number: [next(parts) for _ in own] for number, own in places.items()}, _rows(bundle, envelope, rows)
+        raise malformed(envelope.kind)
+    places: Mapping[int, range] = {number: bundle.ports.inputs_of(number) for number in numbers}
+    parts = iter(
+        envelope.require_sizes([len(head), *(sizes.inputs[at] for each in places.values() for at in each)])[1:]
+    )
+    return {number: [next(parts) for _ in each] for number, each in places.items()}, _check_rows(bundle, envelope, rows)
 
 
-def _rows(bundle: Bundle, envelope: Envelope, rows: int) -> int:
-    if rows and not (bundle.signature.batched() and rows < bundle.interface.results[0].layout.shape[0]):
-        raise envelope.malformed()
+def _check_rows(bundle: Bundle, envelope: Envelope, rows: int) -> int:
+    if rows and not (bundle.signature.batched() and rows < bundle.ports.results[0].layout.shape[0]):
+        raise malformed(envelope.kind)
     return rows
 
 
-def _array(envelope: Envelope, spec: Spec, part: Part) -> Array:
+def _read_array(spec: Spec, part: Part) -> Array:
     try:
-        return np.frombuffer(part, _wide(spec)).reshape((-1, *spec.shape[1:]) if spec.shape else ())
+        return np.frombuffer(part, _wire_dtype(spec)).reshape((-1, *spec.shape[1:]) if spec.shape else ())
     except ValueError:
-        raise envelope.malformed() from None
+        raise malformed(Kind.CALL) from None
 
 
-def _wide(spec: Spec) -> str:
+def _wire_dtype(spec: Spec) -> str:
     return "<f8" if spec.dtype.kind == "f" else "<i8"
 
 
-def _numbers(*numbers: int) -> bytes:
+def _pack_numbers(*numbers: int) -> bytes:
     return np.array(numbers, _NUMBER).tobytes()

@@ -1,75 +1,106 @@
-"""A saved program: its bundle, then its circuit with the weights, and the checks that it makes of a call."""
+"""A program with its weights, and its file: the bundle, then the compiler's record, then the executable's.
+
+A program of format 2 runs from its executable, and reads the compiler's record only to check a call in the clear, to
+compute tables from public arguments, or to explain itself. Format 1 has no executable, so one is exported from the IR.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-import msgspec
+import numpy as np
 
-from slotwise.compiler.circuit import Circuit
-from slotwise.compiler.compiled import Compiled, ErrorBound
-from slotwise.deploy.format import stored_checks
+from slotwise.base.arrays import Array
+from slotwise.base.records import decompress, require
 from slotwise.deploy.format.bundle import Bundle
-from slotwise.deploy.format.envelope import NO_KEY, Envelope, Kind
-from slotwise.deploy.format.records import Blobs, compressed, described, digest, expanded, laid_out, reading
-from slotwise.deploy.format.stored_ir import StoredFunction, restored_function, stored_function
+from slotwise.deploy.format.envelope import Envelope
+from slotwise.deploy.format.executables import deserialize_executable
+from slotwise.executable import Executable
+from slotwise.runtime.backends import Backend
 from slotwise.runtime.runner import Runner
+from slotwise.signature import Signature
 
-_LARGEST_PROGRAM = 1 << 34  # in bytes, once it is expanded
+if TYPE_CHECKING:
+    from slotwise.compiler.compiled import Compiled
 
-
-class _Contents(msgspec.Struct):
-    circuit: StoredFunction
-    guard: stored_checks.StoredGuard | None
-    accuracy: stored_checks.StoredAccuracy | None
-    errors: tuple[ErrorBound, ...]
-    clean_slots: bool
+_LARGEST_RECORD = 1 << 34  # in bytes, once it is decompressed
 
 
-@dataclass(frozen=True)
-class Whole:
-    """A program with its weights."""
+class ProgramWithWeights(ABC):
+    """A program that was just compiled, or one that was loaded."""
 
-    runner: Runner
-    stored: Bundle | None = None  # a loaded program keeps the fingerprint that it was saved with
+    def __init__(self, backend: Backend, signature: Signature, stats: Mapping[str, Any], threads: int = 1) -> None:
+        self.backend, self.signature, self.stats, self._threads = backend, signature, stats, threads
+
+    @property
+    @abstractmethod
+    def compiled(self) -> Compiled: ...
+
+    @property
+    @abstractmethod
+    def executable(self) -> Executable: ...
+
+    @property
+    @abstractmethod
+    def bundle(self) -> Bundle: ...
+
+    @abstractmethod
+    def seal(self) -> bytes:
+        """Returns its file."""
 
     @cached_property
+    def runner(self) -> Runner:
+        return Runner(self.executable, self.signature, self.backend, self.compute_late_tables, self._threads)
+
+    def compute_late_tables(self, public: Sequence[Array]) -> Mapping[int, Array]:
+        """Returns the tables that depend on the public arguments. Only those need the compiler's evaluator."""
+        return self.compiled.circuit.tables.given(public) if public else {}
+
+    def check(self, arguments: Sequence[Array], noise: bool = True) -> None:
+        """Refuses arguments for which the polynomials, or the noise, could spoil the result."""
+        if accuracy := self.compiled.accuracy:
+            accuracy.check(arguments)
+        if noise and (guard := self.compiled.guard):
+            with np.errstate(all="ignore"):
+                guard.check(arguments, self.runner.simulate_slots(arguments))
+
+
+class SavedProgram(ProgramWithWeights):
+    """It keeps the format and the fingerprint that it was saved with, so that its keys and its clients keep working."""
+
+    def __init__(self, envelope: Envelope) -> None:
+        self._envelope, self._bundle = envelope, Bundle.read(envelope)
+        super().__init__(self._bundle.backend, self._bundle.signature, self._bundle.stats)
+        with envelope.reading():
+            require({"depth", "compile_s", "predicted_ms"} <= self.stats.keys(), "its stats")
+        _ = self.compiled if envelope.format == 1 else self.executable  # a fault shows now, and not at the first call
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        # This is the one place where what runs a program reaches the compiler.
+        from slotwise.compiler.stored.record import deserialize_compiled
+
+        with self._envelope.reading():
+            record, library = decompress(self._envelope.parts[2], _LARGEST_RECORD), self.backend.capabilities
+            depth, predicted_ms = int(self.stats["depth"]), self.stats["predicted_ms"]
+            compiled = deserialize_compiled(record, self.signature, library, depth, predicted_ms)
+            require(compiled.circuit.spec == self._bundle.spec, "its circuit, which is not that of its bundle")
+            return compiled
+
+    @cached_property
+    def executable(self) -> Executable:
+        if self._envelope.format == 1:
+            return self.compiled.export(self.backend.capabilities)
+        with self._envelope.reading():
+            record = decompress(self._envelope.parts[3], _LARGEST_RECORD)
+            return deserialize_executable(record, self._bundle.spec, self._bundle.ports)
+
+    @property
     def bundle(self) -> Bundle:
-        if self.stored:
-            return self.stored
-        circuit = stored_function(self.runner.compiled.circuit.function, blobs := Blobs())
-        # The fingerprint does not depend on where the source was.
-        return Bundle.of(self.runner, digest(laid_out(msgspec.structs.replace(circuit, places=[]), blobs)))
+        return self._bundle
 
-    def sealed(self) -> bytes:
-        compiled, blobs = self.runner.compiled, Blobs()
-        contents = _Contents(
-            stored_function(compiled.circuit.function, blobs),
-            stored_checks.stored_guard(compiled.guard, blobs) if compiled.guard else None,
-            stored_checks.stored_accuracy(compiled.accuracy, blobs) if compiled.accuracy else None,
-            compiled.errors,
-            compiled.clean_slots,
-        )
-        parts = [*self.bundle.parts(), compressed(laid_out(contents, blobs))]
-        return Envelope(Kind.PROGRAM, self.bundle.fingerprint, NO_KEY, parts).sealed()
-
-    @staticmethod
-    def read(envelope: Envelope) -> Whole:
-        bundle = Bundle.read(envelope)
-        with reading(envelope):
-            contents, blobs = described(expanded(envelope.parts[2], _LARGEST_PROGRAM), _Contents)
-            circuit, library = Circuit(restored_function(contents.circuit, blobs)), bundle.backend.capabilities
-            if circuit.terms != bundle.terms:
-                raise ValueError("its circuit is not that of its bundle")
-            compiled = Compiled(
-                circuit,
-                int(bundle.stats["depth"]),
-                bundle.signature,
-                stored_checks.restored_guard(contents.guard, blobs, circuit, library) if contents.guard else None,
-                stored_checks.restored_accuracy(contents.accuracy, blobs) if contents.accuracy else None,
-                contents.errors,
-                contents.clean_slots,
-                bundle.stats["predicted_ms"],
-            )
-            return Whole(Runner(compiled, bundle.backend, bundle.stats["compile_s"]), bundle)
+    def seal(self) -> bytes:
+        return self._envelope.seal()

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from slotwise.base.frames import Part
-from slotwise.deploy.serve.host import Host, answered
-from slotwise.deploy.serve.lanes import Worker
+from slotwise.deploy.serve.host import Host
 from slotwise.errors import BackendError, InputError, WorkerLostError
+from slotwise.runtime.workers.protocol import Reply, Worker, decode_reply, encode_request
 
 
 def join(address: str, threads: int) -> tuple[Callable[[], Worker], int]:
-    """What starts a worker there, and how many the cluster has room for. A connection that Ray has already is kept."""
+    """Returns what starts a worker there, and how many there is room for. A connection that Ray has is kept."""
     try:
         ray = importlib.import_module("ray")
     except ImportError:
@@ -39,13 +39,14 @@ class _Actor:
     def __init__(self, ray: Any, handle: Any) -> None:
         self._ray, self._handle = ray, handle
 
-    def ask(self, request: bytes, parts: Sequence[Part] = ()) -> list[bytes]:
+    def ask(self, request: str, parts: Sequence[Part] = (), **fields: Any) -> Reply:
+        message = [*map(bytes, encode_request(request, parts, fields))]
         try:
-            return answered(self._ray.get(self._handle.answer.remote(request, [*map(bytes, parts)])))
+            return decode_reply(self._ray.get(self._handle.answer.remote(message)))
         except self._ray.exceptions.RayError as error:
             raise WorkerLostError(
                 f"a worker on the cluster was lost: {str(error).strip()[-500:]}",
-                "Every node needs this version of slotwise, and Go for the lattigo backend.",
+                "Every node needs this version of slotwise.",
             ) from None
 
     def close(self) -> None:

@@ -1,74 +1,57 @@
-"""A program's server side for any number of clients, as the answers to requests."""
+"""A program's server for any number of clients, as a worker: `on_<name>` answers the request of that name."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-import msgspec
-
-from slotwise import errors
-from slotwise.base import frames
 from slotwise.base.frames import Part
 from slotwise.deploy.format import messages
-from slotwise.deploy.format.envelope import Kind, opened
-from slotwise.deploy.format.programs import Whole
-
-# Each request, with its parts
-LOAD = b"l"  # the threads and the saved program; it is answered by the `Sizes`
-ADD = b"a"  # a client's number and its evaluation keys
-DROP = b"d"  # a client's number
-RUN = b"r"  # a client's number, a call, and any public arguments that the server holds; it is answered by the result
-
-_REFUSALS = {each.__name__: each for each in (errors.InputError, errors.FormatError, errors.WorkerLostError)}
+from slotwise.deploy.format.envelope import Kind, open_envelope
+from slotwise.deploy.format.programs import ProgramWithWeights, SavedProgram
+from slotwise.runtime.workers.protocol import Reply, answer, dispatch, serve
 
 
 class Host:
-    def __init__(self, whole: Whole | None = None) -> None:
+    def __init__(self, program: ProgramWithWeights | None = None) -> None:
         """With a program, it does not read the one that it is told to load."""
-        self._given = whole
-        self._keys: dict[int, bytes] = {}  # the fingerprint of each client's
+        self._given = program
+        self._fingerprints: dict[int, bytes] = {}  # of each client's keys
 
-    def ask(self, request: bytes, parts: Sequence[Part] = ()) -> list[bytes]:
-        number = int(bytes(parts[0]))
-        if request == LOAD:
-            self._whole = self._given or Whole.read(opened(parts[1], Kind.PROGRAM))
-            self._bundle = self._whole.bundle
-            self._bundle.require_sides()
-            assert self._bundle.backend.server
-            self._side = self._bundle.backend.server(self._whole.runner.compiled.circuit, number)
-            return [msgspec.json.encode(self._side.sizes)]
-        if request == ADD:
-            keys = opened(parts[1], Kind.EVALUATION_KEYS).require(self._bundle.fingerprint)
-            self._side.add_keys(number, keys.sized(self._side.sizes.keys))
-            self._keys[number] = keys.key
-            return []
-        if request == DROP:
-            if self._keys.pop(number, None):
-                self._side.drop_keys(number)
-            return []
-        call = messages.read_call(self._bundle, self._side.sizes, self._keys[number], parts[1], parts[2:])
-        late_tables = self._whole.runner.compiled.circuit.tables.given(call.public)
-        outputs = self._side.evaluate(number, call.inputs, late_tables)
-        return [messages.result(self._bundle, self._keys[number], call.rows, outputs)]
+    def on_load(self, parts: Sequence[Part], threads: int) -> Reply:
+        """Takes the saved program, and replies with the `Sizes`."""
+        self._program = self._given or SavedProgram(open_envelope(parts[0], Kind.PROGRAM))
+        self._bundle = self._program.bundle
+        self._server = self._bundle.open_server(self._program.executable, threads)
+        return Reply(self._server.sizes._asdict())
 
-    def answer(self, request: bytes, parts: Sequence[Part]) -> list[bytes]:
-        """For another process. The first part is empty, or else a refusal."""
-        try:
-            return [b"", *self.ask(request, parts)]
-        except errors.Error as error:
-            return [msgspec.json.encode([type(error).__name__, error.cause, error.way_out])]
+    def on_add_keys(self, parts: Sequence[Part], client: int) -> None:
+        keys = open_envelope(parts[0], Kind.EVALUATION_KEYS).require(self._bundle.fingerprint)
+        self._server.add_keys(client, keys.require_sizes(self._server.sizes.keys))
+        self._fingerprints[client] = keys.key
+
+    def on_drop_keys(self, parts: Sequence[Part], client: int) -> None:
+        if self._fingerprints.pop(client, None):
+            self._server.drop_keys(client)
+
+    def on_run(self, parts: Sequence[Part], client: int, requests: int) -> Reply:
+        """Takes so many requests and then the public arguments, and replies with the result."""
+        key, call = self._fingerprints[client], messages.Call(parts[:requests], parts[requests:])
+        arguments = messages.read_arguments(self._bundle, self._server.sizes, key, call)
+        outputs = self._server.evaluate(client, arguments.inputs, self._program.compute_late_tables(arguments.public))
+        return Reply({}, [messages.seal_result(self._bundle, key, arguments.rows, outputs.items)])
+
+    def ask(self, request: str, parts: Sequence[Part] = (), **fields: Any) -> Reply:
+        """Answers a request from this process."""
+        return dispatch(self, request, parts, fields)
+
+    def answer(self, message: Sequence[Part]) -> list[Part]:
+        """Answers a request from another process."""
+        return answer(self, message)
 
     def close(self) -> None:
-        vars(self).pop("_side", None)
-
-
-def answered(parts: list[bytes]) -> list[bytes]:
-    """Raises the refusal that `Host.answer` gave, if it did."""
-    if parts[0]:
-        name, cause, way_out = msgspec.json.decode(parts[0])
-        raise _REFUSALS.get(name, errors.BackendError)(cause, way_out)
-    return parts[1:]
+        vars(self).pop("_server", None)
 
 
 def main() -> None:
-    frames.serve(Host().answer)
+    serve(Host().answer)

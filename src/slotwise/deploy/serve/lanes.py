@@ -5,42 +5,27 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
-from typing import Protocol
-
-import msgspec
+from typing import Any
 
 from slotwise.base.frames import Part
-from slotwise.deploy.serve import host
+from slotwise.deploy.format.messages import Call
 from slotwise.errors import Error, WorkerLostError
-from slotwise.runtime.process import Process
-from slotwise.runtime.sides import Sizes
+from slotwise.runtime.library import Sizes
+from slotwise.runtime.workers.process import Process
+from slotwise.runtime.workers.protocol import Reply, Worker
 
 TRIES = 3
 
 
-class Worker(Protocol):
-    """A `Host`, wherever it is. Making one does not wait for it, so that it can be closed while it starts."""
-
-    def ask(self, request: bytes, parts: Sequence[Part] = ()) -> list[bytes]: ...
-
-    def close(self) -> None: ...
-
-
-class LocalWorker:
-    def __init__(self) -> None:
-        # It imports slotwise from where this process did, and none of the user's own code.
-        code = "import sys; sys.path[:] = sys.argv[1:]; from slotwise.deploy.serve.host import main; main()"
-        self._process = Process("worker", [sys.executable, "-c", code, *sys.path], {"OPENBLAS_NUM_THREADS": "1"})
-
-    def ask(self, request: bytes, parts: Sequence[Part] = ()) -> list[bytes]:
-        return host.answered(self._process.ask(request, parts))
-
-    def close(self) -> None:
-        self._process.close()
+def start_local_worker() -> Worker:
+    """Starts a `Host` in a child process, which imports slotwise from where this one did, and no code of the user's."""
+    code = "import sys; sys.path[:] = sys.argv[1:]; from slotwise.deploy.serve.host import main; main()"
+    return Process("worker", [sys.executable, "-c", code, *sys.path], {"OPENBLAS_NUM_THREADS": "1"})
 
 
 class Lane:
     def __init__(self, start: Callable[[], Worker], program: bytes, threads: int) -> None:
+        """`start` gives a `Host`, and does not wait for it, so that it can be closed while it starts."""
         self._start, self._program, self._threads = start, program, threads
         self._worker: Worker | None = None
         self._clients: set[int] = set()
@@ -50,7 +35,7 @@ class Lane:
         if self._worker is None:
             self._clients, self._worker = set(), self._start()
             try:
-                self._sizes = msgspec.json.decode(self._ask(host.LOAD, self._threads, self._program)[0], type=Sizes)
+                self._sizes = Sizes(**self._ask("load", [self._program], threads=self._threads).fields)
             except Error:
                 self.close()
                 raise
@@ -59,35 +44,36 @@ class Lane:
     def admit(self, client: int, keys: bytes) -> None:
         self.load()
         if client not in self._clients:
-            self._ask(host.ADD, client, keys)
+            self._ask("add_keys", [keys], client=client)
             self._clients.add(client)
 
     def keep_only(self, clients: Container[int]) -> None:
         with suppress(WorkerLostError):
             for client in [each for each in self._clients if each not in clients]:
                 self._clients.discard(client)
-                self._ask(host.DROP, client)
+                self._ask("drop_keys", client=client)
 
-    def run_once(self, client: int, keys: bytes, *call: Part) -> bytes:
+    def run_once(self, client: int, keys: bytes, call: Call) -> bytes:
         self.admit(client, keys)
-        return self._ask(host.RUN, client, *call)[0]
+        reply = self._ask("run", [*call.requests, *call.public], client=client, requests=len(call.requests))
+        return bytes(reply.parts[0])
 
-    def run(self, client: int, keys: bytes, *call: Part) -> bytes:
+    def run(self, client: int, keys: bytes, call: Call) -> bytes:
         for _ in range(TRIES - 1):
             with suppress(WorkerLostError):
-                return self.run_once(client, keys, *call)
-        return self.run_once(client, keys, *call)
+                return self.run_once(client, keys, call)
+        return self.run_once(client, keys, call)
 
     def close(self) -> None:
         worker, self._worker = self._worker, None
         if worker:
             worker.close()
 
-    def _ask(self, request: bytes, number: int, *parts: Part) -> list[bytes]:
+    def _ask(self, request: str, parts: Sequence[Part] = (), **fields: Any) -> Reply:
         if not (worker := self._worker):
             raise WorkerLostError("the worker was closed", "Try again.")
         try:
-            return worker.ask(request, [b"%d" % number, *parts])
+            return worker.ask(request, parts, **fields)
         except BaseException as error:
             if isinstance(error, WorkerLostError) or not isinstance(error, Error):
                 self.close()

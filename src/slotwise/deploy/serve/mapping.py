@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from slotwise.base.progress import tracked
+from slotwise.deploy.format.messages import Call
 from slotwise.deploy.serve.lanes import TRIES, Lane
 from slotwise.errors import WorkerLostError
 
 
-def mapped(lanes: Sequence[Lane], keys: bytes, calls: Sequence[Callable[[], bytes]]) -> list[bytes]:
-    """The results in order. Each call is made when its turn comes, and the lanes are closed at the end."""
+def map_requests(lanes: Sequence[Lane], keys: bytes, calls: Sequence[Callable[[], Call]]) -> list[bytes]:
+    """Returns the results in order. Each call is made when its turn comes, and the lanes are closed at the end."""
     waiting: SimpleQueue[int | None] = SimpleQueue()
     finished: SimpleQueue[tuple[int, bytes] | Exception] = SimpleQueue()
     ended, losses = threading.Event(), Counter[object]()

@@ -28,7 +28,7 @@ class _RefusedError(Error):
         self.status = status
 
 
-def application(service: Service, token: str | None) -> FastAPI:
+def create_app(service: Service, token: str | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         # A thread for each body that may be in memory, so that waiting calls do not hold up an upload.
@@ -36,7 +36,7 @@ def application(service: Service, token: str | None) -> FastAPI:
         yield
         service.close()
 
-    async def authorised(request: Request) -> None:
+    async def authorize(request: Request) -> None:
         if token is None and not is_loopback(request.url.hostname):
             # A web page can reach loopback under a name of its own.
             raise _RefusedError(403, "a server without a token answers only as localhost", "Start it with a token.")
@@ -46,8 +46,8 @@ def application(service: Service, token: str | None) -> FastAPI:
         ):
             raise _RefusedError(401, "the server's token is missing or wrong", f"Pass token=, or set {TOKEN_VARIABLE}.")
 
-    app = FastAPI(lifespan=lifespan, openapi_url=None, exception_handlers={Error: _refusal})
-    router, bundle = APIRouter(prefix="/v1", dependencies=[Depends(authorised)]), service.bundle.sealed()
+    app = FastAPI(lifespan=lifespan, openapi_url=None, exception_handlers={Error: _answer_refusal})
+    router, bundle = APIRouter(prefix="/v1", dependencies=[Depends(authorize)]), service.bundle.seal()
     uploads = asyncio.Semaphore(min(_UPLOADS, service.capacity))
     calls = asyncio.Semaphore(_CALLS_A_WORKER * service.workers)
 
@@ -62,7 +62,7 @@ def application(service: Service, token: str | None) -> FastAPI:
     @router.post("/keys", status_code=201)
     async def add_keys(request: Request) -> dict[str, str]:
         async with uploads:
-            return {"handle": await run_in_threadpool(service.add, await _body(request, service.largest_keys))}
+            return {"handle": await run_in_threadpool(service.add, await _read_body(request, service.largest_keys))}
 
     @router.delete("/keys/{handle}", status_code=204)
     async def drop_keys(handle: str) -> None:
@@ -71,7 +71,7 @@ def application(service: Service, token: str | None) -> FastAPI:
     @router.post("/keys/{handle}/run")
     async def run(handle: str, request: Request) -> Response:
         async with calls:
-            call = await _body(request, service.largest_call)
+            call = await _read_body(request, service.largest_call)
             return Response(await run_in_threadpool(service.run, handle, call), media_type=_BINARY)
 
     app.include_router(router)
@@ -80,11 +80,11 @@ def application(service: Service, token: str | None) -> FastAPI:
 
 def serve(service: Service, token: str | None, listener: socket.socket) -> None:
     # An access log would hold the handles.
-    config = uvicorn.Config(application(service, token), log_level="warning", access_log=False, server_header=False)
+    config = uvicorn.Config(create_app(service, token), log_level="warning", access_log=False, server_header=False)
     uvicorn.Server(config).run([listener])
 
 
-async def _body(request: Request, most: int) -> bytes:
+async def _read_body(request: Request, most: int) -> bytes:
     too_large = _RefusedError(413, f"this program never needs more than {most} bytes here", "Send what slotwise made.")
     if int(request.headers.get("content-length", 0)) > most:
         raise too_large
@@ -100,8 +100,8 @@ async def _body(request: Request, most: int) -> bytes:
     return b"".join(chunks)
 
 
-async def _refusal(_: Request, error: Error) -> Response:
-    """It leaves out the error's place, which would quote the server's source."""
+async def _answer_refusal(_: Request, error: Error) -> Response:
+    """Returns the error as JSON, without its place, which would quote the server's source."""
     statuses = ((UnknownKeysError, 410), (FullError, 503), (BackendError, 500))
     if isinstance(error, _RefusedError):
         status = error.status

@@ -15,9 +15,9 @@ from queue import SimpleQueue
 from numpy.typing import ArrayLike
 
 from slotwise.deploy.format import messages
-from slotwise.deploy.format.envelope import Kind, opened, sealed_size
-from slotwise.deploy.format.programs import Whole
-from slotwise.deploy.serve.lanes import Lane, LocalWorker
+from slotwise.deploy.format.envelope import Kind, open_envelope, sealed_size
+from slotwise.deploy.format.programs import ProgramWithWeights
+from slotwise.deploy.serve.lanes import Lane, start_local_worker
 from slotwise.errors import Error, InputError
 
 _OVERHEAD = 1 << 14  # bytes for each client, beside its keys
@@ -36,29 +36,34 @@ class FullError(Error):
 class _Entry:
     number: int
     keys: bytes
+    fingerprint: bytes
     safe_until: float
     users: int = 0
 
 
 class Service:
     def __init__(
-        self, whole: Whole, workers: int, threads: int, key_memory: int, public: Sequence[ArrayLike] | None = None
+        self,
+        program: ProgramWithWeights,
+        workers: int,
+        threads: int,
+        key_memory: int,
+        public: Sequence[ArrayLike] | None = None,
     ) -> None:
         """With `public` arguments of its own, clients give none."""
-        self.bundle, self.workers, self.holds_public = whole.bundle, workers, public is not None
-        self.bundle.require_sides()
-        self._held = [] if public is None else messages.public_parts(self.bundle, public)
-        program = whole.sealed()
-        self._lanes = [Lane(LocalWorker, program, threads) for _ in range(workers)]
+        self.bundle, self.workers, self.holds_public = program.bundle, workers, public is not None
+        self.bundle.require_separate_sides()
+        self._held = [] if public is None else messages.serialize_public(self.bundle, public)
+        sealed = program.seal()
+        self._lanes = [Lane(start_local_worker, sealed, threads) for _ in range(workers)]
         self._idle: SimpleQueue[Lane] = SimpleQueue()
         for lane in self._lanes:
             self._sizes = lane.load()
             self._idle.put(lane)
         self.largest_keys = sealed_size(self._sizes.keys)
-        self.largest_call = messages.largest_call(self.bundle, self._sizes, with_public=public is None)
+        self.largest_call = messages.largest_call_size(self.bundle, self._sizes, with_public=public is None)
         # The keys are kept as they came, for a worker that replaces another, and each worker expands them.
-        expanded = whole.runner.compiled.circuit.key_memory(whole.runner.backend.capabilities)
-        each = _OVERHEAD + self.largest_keys + workers * expanded
+        each = _OVERHEAD + self.largest_keys + workers * program.executable.key_memory
         self.capacity = key_memory // each
         if not self.capacity:
             self.close()
@@ -74,30 +79,33 @@ class Service:
         return len(self._entries)
 
     def add(self, keys: bytes) -> str:
-        """A handle that nobody can guess. Fingerprints are public, so they do not keep clients apart."""
-        opened(keys, Kind.EVALUATION_KEYS).require(self.bundle.fingerprint).sized(self._sizes.keys)
+        """Keeps the keys, and returns a handle that nobody can guess. Fingerprints are public, so they would not do."""
+        envelope = open_envelope(keys, Kind.EVALUATION_KEYS).require(self.bundle.fingerprint)
+        envelope.require_sizes(self._sizes.keys)
         with self._lock:
             now = time.monotonic()
             if len(self._entries) >= self.capacity:
-                idle = (handle for handle, own in self._entries.items() if not own.users and own.safe_until <= now)
+                idle = (handle for handle, held in self._entries.items() if not held.users and held.safe_until <= now)
                 if (oldest := next(idle, None)) is None:
                     raise FullError("the server has no room for more keys just now", "Try again in a moment.")
                 del self._entries[oldest]
-            self._entries[handle := secrets.token_urlsafe(24)] = _Entry(next(self._numbers), keys, now + _GRACE)
+            entry = _Entry(next(self._numbers), keys, envelope.key, now + _GRACE)
+            self._entries[handle := secrets.token_urlsafe(24)] = entry
         return handle
 
     def drop(self, handle: str) -> None:
         with self._lock:
             self._entries.pop(handle, None)
 
-    def run(self, handle: str, call: bytes) -> bytes:
+    def run(self, handle: str, message: bytes) -> bytes:
         with self._using(handle) as entry:
+            call = messages.open_call(self.bundle, entry.fingerprint, message, self._held)
             lane = self._idle.get()
             try:
                 with self._lock:
-                    live = {own.number for own in self._entries.values()}
+                    live = {held.number for held in self._entries.values()}
                 lane.keep_only(live)
-                return lane.run(entry.number, entry.keys, call, *self._held)
+                return lane.run(entry.number, entry.keys, call)
             finally:
                 self._idle.put(lane)
 

@@ -1,1 +1,1 @@
-"""Runs the circuit on Lattigo: as emitted Go that is built once, cached, and run as a worker process."""
+"""Lattigo, through the engine: one prebuilt Go program that is the client and the server of any executable."""

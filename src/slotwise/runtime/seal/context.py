@@ -8,8 +8,8 @@ import numpy as np
 from tenseal import sealapi
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.ir.dialects.rlwe_types import State
 from slotwise.errors import BackendError
+from slotwise.executable import State
 from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.fhe.packing import repeated
 from slotwise.fhe.parameters import Parameters

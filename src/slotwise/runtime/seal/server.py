@@ -1,165 +1,110 @@
-"""Runs the circuit op by op."""
+"""Evaluates an executable on SEAL."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from tenseal import sealapi
-from xdsl.ir import SSAValue
 
 from slotwise.base.arrays import Array
-from slotwise.base.frames import Part
 from slotwise.base.progress import tracked
-from slotwise.compiler.circuit import Circuit
-from slotwise.compiler.ir.dialects import rlwe
-from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
-from slotwise.compiler.ir.dialects.values import to_integers
+from slotwise.executable import Executable, Instruction, State, Table
+from slotwise.runtime.interpreter import Interpreter
+from slotwise.runtime.library import ENCODING
 from slotwise.runtime.seal.context import Ciphertext, Context, Plaintext
-from slotwise.runtime.seal.wire import Wire
-from slotwise.runtime.sides import ENCODING
-
-Keys = dict[str, Any]  # by their kinds in `Wire.keys`
 
 
-class SealServer:
-    def __init__(self, circuit: Circuit, threads: int = 1) -> None:
-        self._circuit, self._parameters = circuit, circuit.parameters
-        self.context = context = Context(circuit.parameters)
-        self._evaluator, self._level_ids = context.evaluator, context.level_ids
-        self._wire = Wire(context, circuit.terms)
-        self.sizes = self._wire.sizes
-        self._clients: dict[int, Keys] = {}
-        self._tables = dict(circuit.tables.fixed)
-        self._encodings: dict[tuple[int, int], Plaintext] = {}
-        self._room = circuit.encoding_budget()
-        for number, table in tracked([*self._tables.items()], ENCODING):
-            for row in range(len(table)):
-                if self._room > 0:
-                    self._plaintext(circuit.tables.encodes[number].result, row)
-        self.buffers = [sealapi.Ciphertext() for _ in range(circuit.buffers)]
+class SealServer(Interpreter[Ciphertext, Plaintext]):
+    """Its keys are those of the rotations and then that of relinearization, each if the program has any."""
+
+    def __init__(self, executable: Executable, context: Context) -> None:
+        super().__init__(executable)
+        self._context, self._evaluator, self._level_ids = context, context.evaluator, context.level_ids
+        self.buffers = {number: sealapi.Ciphertext() for number in range(executable.buffers)}
         self._term = sealapi.Ciphertext()
-        self.starts: list[float] = []  # of each op of the last run
+        for number, rows in tracked([*executable.weights.items()], ENCODING):
+            self.plaintexts.set_table(number, rows)
 
-    def blank_keys(self) -> Keys:
-        return {kind: sealapi.RelinKeys() if kind == "relin" else sealapi.GaloisKeys() for kind in self._wire.keys}
-
-    def add_keys(self, client: int, keys: Sequence[Part]) -> None:
-        pairs = zip(self.blank_keys().items(), keys, strict=True)
-        self._clients[client] = {kind: self._wire.load(own, self._wire.keys[kind], data) for (kind, own), data in pairs}
-
-    def drop_keys(self, client: int) -> None:
-        del self._clients[client]
-
-    def evaluate(self, client: int, inputs: Sequence[Part], late_tables: Mapping[int, Array]) -> list[bytes]:
-        for buffer, form, data in zip(self.buffers, self._wire.inputs, inputs, strict=False):
-            self._wire.load(buffer, form, data)
-        return [*map(self._wire.dump, self.run(self._clients[client], late_tables), self._wire.outputs)]
-
-    def run(self, keys: Keys, late_tables: Mapping[int, Array]) -> list[Ciphertext]:
-        """The inputs are in the first buffers."""
-        self.starts = [time.perf_counter() for _ in self.steps(keys, late_tables)]
-        return [*map(self.buffer, self._circuit.outputs)]
-
-    def steps(self, keys: Keys, late_tables: Mapping[int, Array]) -> Iterator[None]:
-        """It stops before the first op, and after each."""
-        self._tables.update(late_tables)
-        for number, row in [key for key in self._encodings if key[0] in late_tables]:
-            del self._encodings[number, row]
-            self._room += self._size(self._circuit.tables.encodes[number].result)
-        yield
-        for op in self._circuit.ops:
-            self._apply(op, result := self.buffer(op.results[0]), keys)
-            if self.context.ckks:
-                # SEAL adds only at exactly equal scales, and its own running product may differ in the last bit.
-                result.scale = state_of(op.results[0]).scale
-            yield
-
-    def buffer(self, value: SSAValue) -> Ciphertext:
-        return self.buffers[self._circuit.storage[value]]
-
-    def _size(self, plaintexts: SSAValue) -> int:
-        return 8 * self._parameters.ring_degree * (state_of(plaintexts).level + 1)
-
-    def _plaintext(self, plaintexts: SSAValue, row: int) -> Plaintext:
-        number, state = self._circuit.table_numbers[plaintexts], state_of(plaintexts)
-        if (plaintext := self._encodings.get((number, row))) is None:
-            plaintext = self.context.encode(self._tables[number][row], state)
-            if self._parameters.scheme == "bgv" and self._circuit.tables.encodes[number].factor:
-                self._evaluator.transform_to_ntt_inplace(plaintext, self._level_ids[state.level])
-            if self._room > 0:
-                self._encodings[number, row] = plaintext
-                self._room -= self._size(plaintexts)
+    def encode(self, row: Array, table: Table) -> Plaintext:
+        plaintext = self._context.encode(row, table.type)
+        if self._context.parameters.scheme == "bgv" and table.factor:
+            self._evaluator.transform_to_ntt_inplace(plaintext, self._level_ids[table.type.level])
         return plaintext
 
-    def _apply(self, op: rlwe.InPlaceOp, out: Ciphertext, keys: Keys) -> None:
-        """But for a copy and a dot, `out` already holds the first operand."""
-        evaluator, level, call = self._evaluator, state_of(op.results[0]).level, _allowing_transparent
-        match op:
-            case rlwe.CopyOp():
-                call(evaluator.mod_switch_to, self.buffer(op.input), self._level_ids[level], out)
-            case rlwe.AddOp():
-                call(evaluator.add_inplace, out, self.buffer(op.rhs))
-            case rlwe.SubOp():
-                call(evaluator.sub_inplace, out, self.buffer(op.rhs))
-            case rlwe.MulOp() if self._is_square(op):
+    def apply(self, instruction: Instruction, operands: list[Ciphertext]) -> list[Ciphertext]:
+        (result,) = instruction.results
+        out, state = self.read(result), self.executable.values[result].type
+        self._write(out, state.level, instruction, operands)
+        if self._context.ckks:
+            # SEAL adds only at exactly equal scales, and its own running product may differ in the last bit.
+            out.scale = state.scale
+        return [out]
+
+    def _write(self, out: Ciphertext, level: int, instruction: Instruction, operands: list[Ciphertext]) -> None:
+        """Writes the result. But for a copy and a dot, `out` is the first operand."""
+        evaluator, call = self._evaluator, _allow_transparent
+        match instruction.opcode:
+            case "copy" | "mul_scale":
+                if operands[0] is not out:
+                    call(evaluator.mod_switch_to, operands[0], self._level_ids[level], out)
+            case "add":
+                call(evaluator.add_inplace, out, operands[1])
+            case "sub":
+                call(evaluator.sub_inplace, out, operands[1])
+            case "square":
                 call(evaluator.square_inplace, out)
-            case rlwe.MulOp():
-                call(evaluator.multiply_inplace, out, self.buffer(op.rhs))
-            case rlwe.AddPlainOp():
-                call(evaluator.add_plain_inplace, out, self._plaintext(op.plaintexts, 0))
-            case rlwe.SubPlainOp():
-                call(evaluator.sub_plain_inplace, out, self._plaintext(op.plaintexts, 0))
-            case rlwe.DotOp():
-                for number, (value, row) in enumerate(zip(op.inputs, to_integers(op.rows), strict=True)):
+            case "mul":
+                call(evaluator.multiply_inplace, out, operands[1])
+            case "add_plain":
+                call(evaluator.add_plain_inplace, out, self.plaintexts.get(instruction.table))
+            case "sub_plain":
+                call(evaluator.sub_plain_inplace, out, self.plaintexts.get(instruction.table))
+            case "dot":
+                for number, (operand, row) in enumerate(zip(operands, instruction.rows, strict=True)):
                     term = self._term if number else out
-                    call(evaluator.multiply_plain, self.buffer(value), self._plaintext(op.plaintexts, row), term)
+                    call(evaluator.multiply_plain, operand, self.plaintexts.get(instruction.table, row), term)
                     if number:
                         call(evaluator.add_inplace, out, term)
-            case rlwe.MulIntegerOp():
-                self._times(out, self._parameters.centred(op.amount.value.data), level)
-            case rlwe.UpscaleOp():
-                self._times(out, op.multiplier, level)
-            case rlwe.RotateOp():
-                (shift,) = to_integers(op.shifts)
-                call(evaluator.apply_galois_inplace, out, self.context.galois_element(shift), keys["galois"])
-            case rlwe.RelinearizeOp():
-                call(evaluator.relinearize_inplace, out, keys["relin"])
-            case rlwe.RescaleOp():
-                real = self.context.ckks
+            case "mul_integer" | "upscale":
+                self._multiply_by_integer(out, instruction.amount, level)
+            case "rotate":
+                element = self._context.galois_element(*instruction.shifts)
+                call(evaluator.apply_galois_inplace, out, element, self.keys[0])
+            case "relinearize":
+                call(evaluator.relinearize_inplace, out, self.keys[-1])
+            case "rescale":
+                real = self._context.ckks
                 call(evaluator.rescale_to_next_inplace if real else evaluator.mod_switch_to_next_inplace, out)
-            case rlwe.DropLevelOp():
+            case "drop_level":
                 # One prime at a time, since SEAL stops after the first if the ciphertext is transparent.
-                for _ in range(state_of(op.input).level - level):
+                for _ in range(out.coeff_modulus_size() - 1 - level):
                     call(evaluator.mod_switch_to_next_inplace, out)
-            case _:
-                assert isinstance(op, rlwe.MulScaleOp | rlwe.BoundaryOp)
+            case opcode:
+                raise ValueError(f"SEAL has no {opcode}")
 
-    def _is_square(self, op: rlwe.MulOp) -> bool:
-        return op.lhs is op.rhs or (isinstance(copy := op.lhs.owner, rlwe.CopyOp) and copy.input is op.rhs)
-
-    def _times(self, out: Ciphertext, amount: int, level: int) -> None:
+    def _multiply_by_integer(self, out: Ciphertext, amount: int, level: int) -> None:
         # In BFV, SEAL would multiply by t - |amount|, and the noise with it.
         if amount < 0:
-            _allowing_transparent(self._evaluator.negate_inplace, out)
+            _allow_transparent(self._evaluator.negate_inplace, out)
         if abs(amount) != 1:
-            if self.context.ckks:
+            if self._context.ckks:
                 plaintext = sealapi.Plaintext()
-                self.context.encoder.encode(float(abs(amount)), self._level_ids[level], 1.0, plaintext)
+                self._context.encoder.encode(float(abs(amount)), self._level_ids[level], 1.0, plaintext)
             else:
-                plaintext = self.context.encode(np.array([abs(amount)]), State(level, 1))
-            _allowing_transparent(self._evaluator.multiply_plain_inplace, out, plaintext)
+                plaintext = self._context.encode(np.array([abs(amount)]), State(level, 1))
+            _allow_transparent(self._evaluator.multiply_plain_inplace, out, plaintext)
 
 
-def _allowing_transparent(operation: Callable[..., None], *arguments: Any) -> None:
-    """SEAL raises, once it has written the result, if that no longer depends on the key: `x - x`, or `x` times zero.
+def _allow_transparent(operation: Callable[..., None], *arguments: Any) -> None:
+    """Runs an operation whose result may no longer depend on the key, such as `x - x` or `x` times zero.
 
-    Such a result no longer depends on any secret either. It is a right one, and a public zero can give it at run time.
+    SEAL raises once it has written such a result. It is a right one, and a public zero can give it at run time. It no
+    longer depends on any secret either.
     """
     try:
         operation(*arguments)
     except RuntimeError as error:
-        if "transparent" not in str(error):
+        if "transparent" not in str(error):  # the bindings have one class for all errors
             raise

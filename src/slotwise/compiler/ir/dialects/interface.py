@@ -6,10 +6,7 @@ returns each result's ciphertexts in turn. Its attribute `slots.interface` recor
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, TensorType, UnitAttr, f64, i64
 from xdsl.dialects.func import FuncOp
@@ -22,16 +19,15 @@ from slotwise.compiler.ir.dialects.layouts import layout_attributes, read_layout
 from slotwise.compiler.ir.dialects.slots import VECTOR_DIALECTS
 from slotwise.compiler.ir.dialects.values import integer_array, shape_of, to_integers
 from slotwise.errors import SourceError
+from slotwise.executable import Ports
 from slotwise.fhe.packing import Packing
 
 INTERFACE = "slots.interface"
 MODULUS = "slots.modulus"  # of a function that is right only modulo this prime
 
-T = TypeVar("T")
-
 
 def packed_functions(module: ModuleOp, type: type[Attribute], way_out: str) -> list[FuncOp]:
-    """Those whose vectors have the given type."""
+    """Returns the functions whose vectors have the given type."""
     found = [each for each in functions(module) if any(isinstance(argument.type, type) for argument in each.args)]
     if not found:
         raise SourceError(f"no function here takes a !{type.name}", way_out)
@@ -39,7 +35,7 @@ def packed_functions(module: ModuleOp, type: type[Attribute], way_out: str) -> l
 
 
 def longest_period(function: FuncOp) -> int:
-    """All vectors of a packed function repeat with the longest period of any layout or table."""
+    """Returns the longest period of any layout or table, with which all vectors of a packed function repeat."""
     interface = Interface.of(function)
     periods = [packing.layout.period for packing in (*interface.arguments, *interface.results) if packing]
     ops = (op for op in function.body.block.ops if op.dialect_name() in VECTOR_DIALECTS)
@@ -48,47 +44,17 @@ def longest_period(function: FuncOp) -> int:
 
 
 def modulus_of(function: FuncOp) -> int:
-    """0 if the function is right over the integers."""
+    """Returns the prime modulo which the function is right, or 0 if it is right over the integers."""
     attribute = function.attributes.get(MODULUS)
     return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
 
 
-@dataclass(frozen=True)
-class Interface:
-    arguments: tuple[Packing | None, ...]  # None for a public argument
-    results: tuple[Packing, ...]
-    real: bool  # whether the slots hold floats
-
-    @property
-    def slots(self) -> int:
-        return self.results[0].slots
+class Interface(Ports):
+    """The ports of a packed function, as its attribute holds them."""
 
     def pack(self, arguments: Sequence[Array]) -> list[Array]:
-        """The packed function's arguments."""
-        packed = []
-        for packing, value in zip(self.arguments, arguments, strict=True):
-            packed += packing.pack(self._element(value)) if packing else [value]
-        return packed
-
-    def vectors(self, arguments: Sequence[Array]) -> list[Array]:
-        """What is encrypted."""
-        return [vector for number, value in enumerate(arguments) for vector in self.vectors_of(number, value)]
-
-    def vectors_of(self, number: int, value: Array) -> list[Array]:
-        return packing.pack(self._element(value)) if (packing := self.arguments[number]) else []
-
-    def public(self, arguments: Sequence[T]) -> list[T]:
-        return [value for packing, value in zip(self.arguments, arguments, strict=True) if not packing]
-
-    def _element(self, value: Array) -> Array:
-        return value.astype(float) if self.real else value
-
-    def by_result(self, vectors: Iterable[T]) -> list[list[T]]:
-        remaining = iter(vectors)
-        return [list(islice(remaining, packing.ciphertexts)) for packing in self.results]
-
-    def unpack(self, vectors: Sequence[Array]) -> list[Array]:
-        return [packing.unpack(own) for packing, own in zip(self.results, self.by_result(vectors), strict=True)]
+        """Returns the packed function's arguments: each public one as it is, and each secret one as its vectors."""
+        return [each for number, value in enumerate(arguments) for each in self.pack_argument(number, value) or [value]]
 
     def attribute(self) -> Attribute:
         def describe(packing: Packing | None) -> Attribute:

@@ -54,8 +54,8 @@ from slotwise.compiler.ir.dialects.rlwe_types import (
     state_of,
 )
 from slotwise.compiler.ir.dialects.values import shape_of, to_integers
+from slotwise.executable import MAX_DEGREE as MAX_DEGREE
 
-MAX_DEGREE = 3
 _DIGIT_BITS = "digit_bits"
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
@@ -11,17 +9,11 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from slotwise.executable import State as State
 from slotwise.fhe.parameters import FORMAT_1_MAX_LOG_QP, SCHEMES, Bootstrapping, Parameters, Ring
 
 _PARAMETERS = "rlwe.parameters"  # the function attribute that holds a `ParametersAttr`
 _INSECURE = "these parameters give less than 128-bit security"
-
-
-class State(NamedTuple):
-    level: int
-    scale: float
-    degree: int = 1
-    extended: bool = False
 
 
 def _parse_key(parser: AttrParser, key: str, first: bool = False) -> AttrParser:

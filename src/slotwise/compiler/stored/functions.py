@@ -1,0 +1,145 @@
+"""Functions as data: a list of ops, with their constants as raw bytes. It is exact, and far faster than MLIR's text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import chain, groupby, repeat
+
+import msgspec
+from xdsl.dialects.builtin import AnyFloat, ArrayAttr, BytesAttr, DenseIntOrFPElementsAttr, DictionaryAttr, FloatAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.parser import Parser
+from xdsl.utils.hints import isa
+
+from slotwise.base.records import Blobs
+from slotwise.compiler.approximate.curves import CurveOp
+from slotwise.compiler.ir.dialects.syntax import attribute_text, context
+from slotwise.compiler.ir.dialects.text import readied
+from slotwise.compiler.ir.dialects.values import location_attribute, location_of
+from slotwise.errors import Location
+
+
+class _Numbers(msgspec.Struct, tag="numbers", array_like=True):
+    """A dense tensor, or one float."""
+
+    of_type: int
+    blob: int
+
+
+class _List(msgspec.Struct, tag="list", array_like=True):
+    items: list[int]
+
+
+class _Dictionary(msgspec.Struct, tag="dictionary", array_like=True):
+    items: dict[str, int]
+
+
+class _Block(msgspec.Struct, array_like=True):
+    arguments: list[int]
+    ops: list[_Op]
+
+
+class _Op(msgspec.Struct, array_like=True):
+    """Values are numbered as they are defined, an op's results after all in its regions."""
+
+    name: str
+    operands: list[int]
+    results: list[int]
+    properties: dict[str, int]
+    attributes: dict[str, int]
+    regions: list[list[_Block]]
+
+
+class StoredFunction(msgspec.Struct):
+    """Types and attributes are numbers in its list of them. Each is MLIR's text, or refers to earlier ones."""
+
+    attributes: list[str | _Numbers | _List | _Dictionary]
+    op: _Op
+    places: list[tuple[Location | None, int]] = []  # each with the count of the ops in a row that come from there
+
+
+def store_function(function: FuncOp, blobs: Blobs) -> StoredFunction:
+    attributes: list[str | _Numbers | _List | _Dictionary] = []
+    numbers: dict[object, int] = {}
+    values: dict[SSAValue, int] = {}
+
+    def entry(attribute: Attribute) -> str | _Numbers | _List | _Dictionary:
+        if isa(attribute, DenseIntOrFPElementsAttr):
+            return _Numbers(number(attribute.type), blobs.add(attribute.data.data))
+        if isa(attribute, FloatAttr):
+            return _Numbers(number(attribute.type), blobs.add_floats([attribute.value.data]))
+        if isa(attribute, ArrayAttr):
+            return _List([*map(number, attribute)])
+        if isinstance(attribute, DictionaryAttr):
+            return _Dictionary(named(attribute.data))
+        return attribute_text(attribute)
+
+    def number(attribute: Attribute) -> int:
+        # By their entries, since xDSL takes 0.0 and -0.0 for one attribute, and cannot hash some others.
+        if (key := repr(own := entry(attribute))) not in numbers:
+            numbers[key] = len(attributes)
+            attributes.append(own)
+        return numbers[key]
+
+    def named(each: Mapping[str, Attribute]) -> dict[str, int]:
+        return {name: number(attribute) for name, attribute in each.items()}
+
+    def defined(new: tuple[SSAValue, ...]) -> list[int]:
+        for value in new:
+            values[value] = len(values)
+        return [number(value.type) for value in new]
+
+    def stored(op: Operation) -> _Op:
+        regions = [[_Block(defined(b.args), [*map(stored, b.ops)]) for b in region.blocks] for region in op.regions]
+        operands = [values[operand] for operand in op.operands]
+        return _Op(op.name, operands, defined(op.results), named(op.properties), named(op.attributes), regions)
+
+    places = [(place, len([*run])) for place, run in groupby(map(location_of, function.walk()))]
+    return StoredFunction(attributes, stored(function), places)
+
+
+def restore_function(stored: StoredFunction, blobs: Blobs) -> FuncOp:
+    """Verified. Only the ops of slotwise's own dialects can be named."""
+    (ctx := context()).load_op(CurveOp)
+    attributes: list[Attribute] = []
+    values: list[SSAValue] = []
+
+    def named(each: Mapping[str, int]) -> dict[str, Attribute]:
+        return {name: attributes[number] for name, number in each.items()}
+
+    for entry in stored.attributes:
+        if isinstance(entry, str):
+            attributes.append(Parser(ctx, readied(entry, "")).parse_attribute())
+        elif isinstance(entry, _List):
+            attributes.append(ArrayAttr(attributes[number] for number in entry.items))
+        elif isinstance(entry, _Dictionary):
+            attributes.append(DictionaryAttr(named(entry.items)))
+        elif isinstance(type := attributes[entry.of_type], AnyFloat):
+            attributes.append(FloatAttr(float(blobs.floats(entry.blob)[0]), type))
+        else:
+            attributes.append(DenseIntOrFPElementsAttr.new([type, BytesAttr(blobs.parts[entry.blob])]))
+
+    def block(own: _Block) -> Block:
+        values.extend((new := Block(arg_types=[attributes[number] for number in own.arguments])).args)
+        new.add_ops(map(restored, own.ops))
+        return new
+
+    def restored(own: _Op) -> Operation:
+        op = ctx.get_op(own.name).create(
+            regions=[Region([*map(block, blocks)]) for blocks in own.regions],
+            operands=[values[number] for number in own.operands],
+            result_types=[attributes[number] for number in own.results],
+            properties=named(own.properties),
+            attributes=named(own.attributes),
+        )
+        values.extend(op.results)
+        return op
+
+    function = restored(stored.op)
+    assert isinstance(function, FuncOp)
+    places = chain.from_iterable(repeat(location_attribute(place), count) for place, count in stored.places)
+    for op, place in zip(function.walk(), places, strict=False):
+        op.location = place
+    function.verify()
+    return function

@@ -1,0 +1,50 @@
+"""Writes and reads the compiler's record in a saved program."""
+
+from __future__ import annotations
+
+import msgspec
+
+from slotwise.base.records import Blobs, deserialize, digest, serialize
+from slotwise.compiler.circuit import Circuit
+from slotwise.compiler.compiled import Compiled, ErrorBound
+from slotwise.compiler.stored import checks
+from slotwise.compiler.stored.functions import StoredFunction, restore_function, store_function
+from slotwise.fhe.capabilities import Capabilities
+from slotwise.signature import Signature
+
+
+class _Record(msgspec.Struct):
+    circuit: StoredFunction
+    guard: checks.StoredGuard | None
+    accuracy: checks.StoredAccuracy | None
+    errors: tuple[ErrorBound, ...]
+    clean_slots: bool
+
+
+def digest_circuit(circuit: Circuit) -> bytes:
+    """Returns a digest of the ops and the weights, which does not depend on where the source was."""
+    stored = store_function(circuit.function, blobs := Blobs())
+    return digest(serialize(msgspec.structs.replace(stored, places=[]), blobs))
+
+
+def serialize_compiled(compiled: Compiled) -> bytes:
+    blobs = Blobs()
+    record = _Record(
+        store_function(compiled.circuit.function, blobs),
+        checks.store_guard(compiled.guard, blobs) if compiled.guard else None,
+        checks.store_accuracy(compiled.accuracy, blobs) if compiled.accuracy else None,
+        compiled.errors,
+        compiled.clean_slots,
+    )
+    return serialize(record, blobs)
+
+
+def deserialize_compiled(
+    data: bytes, signature: Signature, library: Capabilities, depth: int, predicted_ms: float
+) -> Compiled:
+    """Returns the program, given the record and what only its bundle holds."""
+    record, blobs = deserialize(data, _Record)
+    circuit = Circuit(restore_function(record.circuit, blobs))
+    guard = checks.restore_guard(record.guard, blobs, circuit, library) if record.guard else None
+    accuracy = checks.restore_accuracy(record.accuracy, blobs) if record.accuracy else None
+    return Compiled(circuit, depth, signature, guard, accuracy, record.errors, record.clean_slots, predicted_ms)

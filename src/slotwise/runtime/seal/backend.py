@@ -1,0 +1,98 @@
+"""SEAL's entry points. A session passes SEAL's own objects, and a client and a server that are apart pass bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from tenseal import sealapi
+
+from slotwise.base.arrays import Array
+from slotwise.base.frames import Part
+from slotwise.errors import FormatError
+from slotwise.executable import ClientSpec, Executable, State
+from slotwise.runtime.interpreter import time_steps
+from slotwise.runtime.library import Library, Timed
+from slotwise.runtime.seal.client import SealClient
+from slotwise.runtime.seal.context import Context
+from slotwise.runtime.seal.server import SealServer
+from slotwise.runtime.seal.wire import Wire
+
+
+@contextmanager
+def _refusing_bad_numbers() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise FormatError(f"SEAL rejects this program's numbers: {error}", "Compile it again.") from None
+
+
+class _WireClient:
+    @_refusing_bad_numbers()
+    def __init__(self, spec: ClientSpec) -> None:
+        self._spec, self._client = spec, SealClient(spec, Context(spec.parameters))
+        self._wire, self.sizes = self._client.wire, self._client.sizes
+
+    def generate_secret(self) -> None:
+        self._client.generate_secret()
+
+    def export_secret_key(self) -> bytes:
+        return self._wire.dump(self._client.secret_key(), self._wire.secret)
+
+    def set_secret_key(self, key: Part) -> None:
+        self._client.set_secret_key(self._wire.load(sealapi.SecretKey(), self._wire.secret, key))
+
+    def generate_public_key(self) -> bytes:
+        return self._wire.dump(self._client.generate_public_key(), self._wire.public)
+
+    def set_public_key(self, key: Part) -> None:
+        self._client.set_public_key(self._wire.load(sealapi.PublicKey(), self._wire.public, key))
+
+    def generate_evaluation_keys(self) -> Iterator[Part]:
+        with _refusing_bad_numbers():
+            for kind, form in self._wire.keys.items():
+                yield self._wire.dump(self._client.generate_keys(kind), form)
+
+    @_refusing_bad_numbers()
+    def encrypt(self, vectors: Mapping[int, Array]) -> Timed[Part]:
+        return time_steps(map(self._encrypt_one, vectors, vectors.values()))
+
+    @_refusing_bad_numbers()
+    def decrypt(self, ciphertexts: Sequence[Part], types: Sequence[State]) -> Timed[Array]:
+        pairs = zip(self._wire.outputs, ciphertexts, strict=True)
+        return self._client.decrypt([self._wire.load(sealapi.Ciphertext(), form, data) for form, data in pairs], types)
+
+    def _encrypt_one(self, number: int, vector: Array) -> Part:
+        state = self._spec.inputs[number]
+        encrypt = self._client.encrypt_seeded if self._wire.is_seeded(state) else self._client.encrypt_one
+        return self._wire.dump(encrypt(vector, state), self._wire.inputs[number])
+
+
+class _WireServer:
+    @_refusing_bad_numbers()
+    def __init__(self, executable: Executable, threads: int) -> None:
+        context = Context(executable.parameters)
+        self._server, self._wire = SealServer(executable, context), Wire(context, executable.spec)
+        self.sizes = self._wire.sizes
+
+    def add_keys(self, client: int, keys: Iterable[Part]) -> None:
+        pairs = zip(self._wire.keys.items(), keys, strict=True)
+        self._server.add_keys(client, [self._wire.load(kind(), form, data) for (kind, form), data in pairs])
+
+    def drop_keys(self, client: int) -> None:
+        self._server.drop_keys(client)
+
+    @_refusing_bad_numbers()
+    def evaluate(self, client: int, inputs: Sequence[Part], late_tables: Mapping[int, Array]) -> Timed[Part]:
+        pairs = zip(self._wire.inputs, inputs, strict=True)
+        ciphertexts = [self._wire.load(sealapi.Ciphertext(), form, data) for form, data in pairs]
+        outputs = self._server.evaluate(client, ciphertexts, late_tables)
+        return Timed([*map(self._wire.dump, outputs.items, self._wire.outputs)], outputs.ms)
+
+
+def _open_pair(executable: Executable, threads: int) -> tuple[SealClient, SealServer]:
+    context = Context(executable.parameters)
+    return SealClient(executable.spec, context), SealServer(executable, context)
+
+
+LIBRARY = Library(_open_pair, lambda spec: Wire(Context(spec.parameters), spec).sizes.traffic, _WireClient, _WireServer)

@@ -1,0 +1,1 @@
+"""Workers: other processes that answer named requests. docs/engine.md lists those of a backend's worker."""

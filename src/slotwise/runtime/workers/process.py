@@ -1,0 +1,86 @@
+"""A worker in a child process, which takes requests on its standard input."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from slotwise.base.frames import Part, read_parts, write_parts
+from slotwise.errors import BackendError, WorkerLostError
+from slotwise.runtime.workers.protocol import Reply, decode_reply, encode_request
+
+_LONGEST_QUOTE = 500
+_BUFFER = 1 << 20  # in bytes. A request up to this size is one write, and so wakes the worker once.
+
+
+class Process:
+    """It ends with this object, or with the process that made it."""
+
+    def __init__(self, name: str, command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> None:
+        self._name, self._log = name, tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
+        try:
+            self.child = subprocess.Popen(
+                command,
+                bufsize=_BUFFER,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                start_new_session=True,  # Ctrl-C at a prompt must not cost the keys
+                env=os.environ | dict(environment or {}),
+            )
+        except OSError as error:
+            self._log.close()
+            raise BackendError(f"cannot start the {name}: {error}", f"Check {command[0]}.") from None
+        self._stop = weakref.finalize(self, _stop, self.child, self._log, os.getpid())
+
+    def ask(self, request: str, parts: Sequence[Part] = (), **fields: Any) -> Reply:
+        child, message = self.child, encode_request(request, parts, fields)
+        assert child.stdin and child.stdout
+        try:
+            write_parts(child.stdin, message)
+            reply = read_parts(child.stdout)
+        except (EOFError, OSError, ValueError):
+            raise self._diagnose_loss() from None
+        except BaseException:
+            # A reply that is half read would be taken for the next one's.
+            self.close()
+            raise
+        return decode_reply(reply)
+
+    def close(self) -> None:
+        self._stop()
+
+    def _diagnose_loss(self) -> WorkerLostError:
+        status, said = self.child.wait(), ""
+        with suppress(ValueError):  # it may have been closed
+            self._log.seek(0)
+            said = self._log.read().decode(errors="replace").strip()
+        self.close()
+        # Python gives the cause last, and Go first. The rest names files and lines, which a server must not send.
+        said = (said.splitlines() or [""])[-1 if "Traceback (most recent" in said else 0][:_LONGEST_QUOTE]
+        how = f"was killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else None
+        return WorkerLostError(
+            f"the {self._name} {how or f'stopped with status {status}'}{f': {said}' if said else ''}",
+            "If the machine ran out of memory, free some. The next call starts a new one.",
+        )
+
+
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _stop(child: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:
+    if os.getpid() == owner:
+        child.kill()
+        child.wait()
+    for stream in (child.stdin, child.stdout, log):
+        with suppress(OSError):
+            assert stream
+            stream.close()
