@@ -116,7 +116,7 @@ def build(
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """The compiler makes many objects that stay alive. Searching them for cycles would take a third of its time."""
+    """Pauses the garbage collector, which would spend a third of the time on the compiler's many live objects."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -30,7 +30,7 @@ class Location:
         return f"{self.file}:{self.line}" if self.line else self.file
 
     def excerpt(self) -> str:
-        """This reads the whole file, so it is not done for one that is huge, or is a pipe or a device."""
+        """Returns the line's text. That reads the whole file, so a huge one, a pipe or a device gives none."""
         is_small = os.path.isfile(self.file) and os.path.getsize(self.file) <= _LARGEST_QUOTED
         if not self.line or (os.path.exists(self.file) and not is_small):
             return ""
@@ -47,7 +47,7 @@ def is_library(frame: FrameType) -> bool:
 
 
 def caller() -> Location | None:
-    """The innermost line on the stack that is the user's own."""
+    """Returns the innermost line on the stack that is the user's own."""
     if place := _interpreted.get():
         return place
     frame: FrameType | None = sys._getframe(1)
@@ -59,7 +59,7 @@ def caller() -> Location | None:
 
 
 def call_stack() -> Hashable:
-    """The instruction that each of the user's frames is at. It is the same in every round of a loop."""
+    """Returns the instruction that each of the user's frames is at. It is the same in every round of a loop."""
     if _interpreted.get():
         return object()  # a model has no loops, so no place in it is reached twice
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
@@ -78,7 +78,7 @@ def located(location: Location | None) -> Iterator[None]:
 
 @contextmanager
 def interpreting(location: Location) -> Iterator[None]:
-    """While slotwise runs a part of a model file, that part is the user's code, whatever is on the stack."""
+    """Makes a part of a model file the user's code while slotwise runs it, whatever is on the stack."""
     token = _interpreted.set(location)
     try:
         with located(location):

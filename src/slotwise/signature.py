@@ -30,7 +30,7 @@ class Signature:
         return [number for number, spec in enumerate(self.specs) if spec.secret == secret]
 
     def filled(self, arguments: Mapping[int, ArrayLike]) -> tuple[dict[int, Array], int]:
-        """The checked arguments, and the length of their batch, or 0 if it is not short. Copies fill it up."""
+        """Returns the checked arguments, and the length of their batch, or 0 if it is not short. Copies fill it up."""
         arrays, lengths = {}, {}
         for number, given in arguments.items():
             spec, rows = self.specs[number], _length(given)
@@ -50,7 +50,7 @@ class Signature:
         return [*arrays.values()], rows
 
     def agreed(self, lengths: Mapping[int, int]) -> int:
-        """The one length that the batched arguments among these must have."""
+        """Returns the one length that the batched arguments among these must have."""
         own = {number: rows for number, rows in lengths.items() if number in self.batched()}
         if len(set(own.values())) > 1:
             listed = ", ".join(f"arg{number} has {rows or self.specs[number].shape[0]}" for number, rows in own.items())
@@ -58,7 +58,7 @@ class Signature:
         return next(iter(own.values()), 0)
 
     def rounded(self, results: list[Array]) -> list[Array]:
-        """The noise in a CKKS result tells of the secret key. Each step is a power of two, so this is exact."""
+        """Rounds CKKS results, whose noise tells of the secret key. Each step is a power of two, so this is exact."""
         if not self.steps:
             return results
         return [np.rint(values / step) * step + 0.0 for values, step in zip(results, self.steps, strict=True)]
@@ -72,12 +72,12 @@ class Signature:
 
 
 def number_in(name: str) -> int | None:
-    """Of an argument that is called `arg0`, `arg1` and so on."""
+    """Returns the number of an argument that is called `arg0`, `arg1` and so on."""
     return int(name[3:]) if re.fullmatch(r"arg\d{1,9}", name) else None
 
 
 def rounding_step(error: float) -> float:
-    """The largest power of two to which rounding makes at most this error."""
+    """Returns the largest power of two to which rounding makes at most this error."""
     return math.ldexp(1, math.frexp(error)[1])
 
 
@@ -104,7 +104,7 @@ def _length(given: ArrayLike) -> int:
 
 
 def _typed(values: Array, dtype: np.dtype[Any]) -> Array:
-    """An integer wraps to its type here, as it would have all along in NumPy or MLIR."""
+    """Casts a result to its dtype. An integer wraps here, as it would have all along in NumPy or MLIR."""
     if dtype.kind != "f":
         values = (np.rint(values) if values.dtype.kind == "f" else values).astype(np.int64)
     return np.asarray(values & 1 if dtype.kind == "b" else values).astype(dtype)

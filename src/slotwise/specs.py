@@ -52,7 +52,7 @@ def with_rows(spec: Spec, rows: int) -> Spec:
 
 
 def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
-    """The values of an integer or boolean dtype that also fit an int64."""
+    """Returns the values of an integer or boolean dtype that also fit an int64."""
     if dtype.kind == "b":
         return 0, 1
     limits = np.iinfo(dtype)
@@ -60,7 +60,7 @@ def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
 
 
 def checked(name: str, given: ArrayLike, spec: Spec) -> Array:
-    """The value as float64 or int64, once its shape, dtype and range are found to be the spec's."""
+    """Returns the value as float64 or int64, once its shape, dtype and range are found to be the spec's."""
     try:
         array = np.asarray(given)
     except (TypeError, ValueError) as error:

@@ -11,50 +11,50 @@ Shape = tuple[int, ...]
 
 
 def widened(values: ArrayLike) -> Array:
-    """Floats as float64, and integers and booleans as int64."""
+    """Returns floats as float64, and integers and booleans as int64."""
     array = np.asarray(values)
     return array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
 
 
 def residues(values: Array, modulus: int) -> Array:
-    """In a dtype that holds a sum of millions of their products."""
+    """Returns the residues, in a dtype that holds a sum of millions of their products."""
     return np.asarray(values.astype(np.int64 if modulus < 1 << 20 else object, copy=False) % modulus)
 
 
 def centred(values: Array, modulus: int) -> Array:
-    """The residues that are nearest to zero."""
+    """Returns the residues that are nearest to zero."""
     return np.asarray((values + modulus // 2) % modulus - modulus // 2)
 
 
 def numbered(shape: Shape, start: int = 0) -> Array:
-    """A tensor whose elements are their own row-major numbers, counted from `start`."""
+    """Returns a tensor whose elements are their own row-major numbers, counted from `start`."""
     return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
 def take(flat: Array, index: Array, missing: int = 0) -> Array:
-    """`flat[index]`, with `missing` wherever the index is negative."""
+    """Returns `flat[index]`, with `missing` wherever the index is negative."""
     return np.where(index >= 0, flat[index], missing)
 
 
 def peak(values: Array) -> float:
-    """The largest absolute value."""
+    """Returns the largest absolute value."""
     return max(float(values.max()), -float(values.min()))
 
 
 def ranges(starts: Array, ends: Array) -> tuple[Array, Array]:
-    """The numbers of all the ranges in turn, and for each the number of its range."""
+    """Returns the numbers of all the ranges in turn, and for each the number of its range."""
     which = np.repeat(np.arange(len(starts)), lengths := ends - starts)
     return np.arange(len(which)) + (ends - np.cumsum(lengths))[which], which
 
 
 def ranks(keys: Array) -> Array:
-    """For each of the sorted keys, how many equal ones come before it."""
+    """Returns for each of the sorted keys how many equal ones come before it."""
     places = np.arange(len(keys))
     return np.asarray(places - np.maximum.accumulate(np.where(np.diff(keys, prepend=keys[:1]) != 0, places, 0)))
 
 
 def groups(*keys: Array) -> list[Array]:
-    """The places that agree in every key, in order, for each combination that occurs."""
+    """Returns the places that agree in every key, in order, for each combination that occurs."""
     if not (count := len(keys[0])) or not (keys := tuple(key for key in keys if (key != key[0]).any())):
         return [np.arange(count)] if count else []
     order = np.lexsort(keys[::-1])
@@ -62,7 +62,7 @@ def groups(*keys: Array) -> list[Array]:
 
 
 def settled(parent: Array) -> Array:
-    """The root of each vertex of a forest, in which a root is its own parent."""
+    """Returns the root of each vertex of a forest, in which a root is its own parent."""
     parent, moving = parent.copy(), np.flatnonzero(parent[parent] != parent)
     while len(moving):
         parent[moving] = parent[parent[moving]]

@@ -23,7 +23,7 @@ def path_of(given: object) -> Path:
 
 
 def read_file(given: PathLike, most: int = SAVED_FILE) -> bytes:
-    """`most` is the limit on its bytes."""
+    """Returns the file's bytes, unless there are more than `most`."""
     path = path_of(given)
     with located(Location(str(path))):
         try:
@@ -34,7 +34,7 @@ def read_file(given: PathLike, most: int = SAVED_FILE) -> bytes:
 
 
 def read_stream(file: BinaryIO, most: int) -> bytes:
-    """A pipe or a device does not say its size, and may never end."""
+    """Reads up to a limit, since a pipe or a device does not say its size, and may never end."""
     if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
         require_bytes(status.st_size, most)
         return file.read()
@@ -44,7 +44,7 @@ def read_stream(file: BinaryIO, most: int) -> bytes:
 
 
 def write_file(given: PathLike, data: bytes, private: bool = False) -> None:
-    """Only its owner can ever read a `private` one."""
+    """Replaces the file. Only its owner can ever read a `private` one."""
     with writing(path := path_of(given)):
         if path.exists() and not path.is_file():
             path.write_bytes(data)  # a pipe or a device cannot be replaced

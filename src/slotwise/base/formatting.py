@@ -18,7 +18,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def size(count: float) -> str:
-    """Of bytes."""
+    """Returns a count of bytes in the largest unit that suits it."""
     return _in_units(count, (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)))
 
 
@@ -27,7 +27,7 @@ def duration(ms: float) -> str:
 
 
 def printable(text: str) -> str:
-    """A user's text, without anything that could steer a terminal or break a line."""
+    """Returns a user's text, without anything that could steer a terminal or break a line."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
@@ -36,7 +36,7 @@ def shortened(text: str) -> str:
 
 
 def place_name(place: Location | None, home: Location | None) -> str:
-    """Without the folder of the program's `home`, and for a model's node without its file."""
+    """Returns a place without the folder of the program's `home`, and for a model's node without its file."""
     if place is None:
         return "(no line)"
     name = str(place)
@@ -46,7 +46,7 @@ def place_name(place: Location | None, home: Location | None) -> str:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> str:
-    """Plain text in columns, of which the last may wrap. It has no header if all heads are empty."""
+    """Returns plain text in columns, of which the last may wrap. It has no header if all heads are empty."""
     from rich.console import Console  # it takes a while to load, and a client does without it
     from rich.table import Column, Table
 

@@ -60,7 +60,10 @@ def too_long(most: int, what: str) -> CapacityError:
 
 
 def require_inlinable(root: T, ops: Callable[[T], int], callees: Callable[[T], Iterable[T]]) -> None:
-    """A few functions that each call the next twice make any number of ops. Recursion is left to the caller."""
+    """Refuses calls that inline to too many ops, as a few that each call the next twice do.
+
+    Recursion is not checked.
+    """
     sizes: dict[T, int] = {}
 
     def size(function: T, depth: int) -> int:
@@ -76,7 +79,7 @@ def require_inlinable(root: T, ops: Callable[[T], int], callees: Callable[[T], I
 
 
 def exhausted(error: MemoryError | RecursionError) -> CapacityError:
-    """For whatever gets past the limits."""
+    """Returns the refusal of whatever got past the limits."""
     if isinstance(error, MemoryError):
         return CapacityError("this takes more memory than the machine has", _SMALLER)
     return CapacityError("this is nested too deeply, or recurses without end", "Flatten it, or write it as a loop.")

@@ -41,7 +41,10 @@ def argument(stored: Stored, wanted: Wanted) -> Array:
 
 
 def some_arguments(given: Sequence[Stored], signature: Signature, numbers: Sequence[int]) -> dict[int, Array]:
-    """Those with the numbers, of a compiled program. Arrays without names fill the places that the named ones leave."""
+    """Returns a compiled program's arguments with these numbers.
+
+    Arrays without names fill the places that named ones leave.
+    """
     named = {each.number: each for each in given if each.number is not None}
     places = [number for number in numbers if number not in named]
     others = [each for each in given if each.number is None]
@@ -67,7 +70,7 @@ def argument_number(name: str, count: int, option: str) -> int:
 
 
 def require_same_order(inputs: Sequence[Stored], samples: Sequence[Stored]) -> None:
-    """Columns are read by position, so headers that list the same names in two orders show a mistake."""
+    """Refuses headers that list the same names in two orders, since columns are read by position."""
     for given, typical in zip(inputs, samples, strict=False):
         ours, theirs = ([name.casefold() for name in each.header if name] for each in (given, typical))
         if ours != theirs and sorted(ours) == sorted(theirs):
@@ -79,7 +82,7 @@ def require_same_order(inputs: Sequence[Stored], samples: Sequence[Stored]) -> N
 
 
 def sample_rows(columns: Sequence[Stored], wanted: Sequence[Wanted], inputs: Sequence[Array]) -> list[list[Array]]:
-    """Argument lists, of the same shapes as the inputs if there are any."""
+    """Returns argument lists, of the same shapes as the inputs if there are any."""
     if not columns:
         return []
     if len(columns) != len(wanted):
@@ -114,7 +117,7 @@ def _samples(stored: Stored, wanted: Wanted, like: Shape | None) -> Array:
 
 
 def _stacked(stored: Stored, table: Array, shape: Shape) -> Array:
-    """Each row is one array of this shape, or else the arrays stand under each other."""
+    """Returns a stack of arrays of this shape: each row is one, or else they stand under each other."""
     size = math.prod(shape)
     if table.shape[1] not in (size, *shape[-1:]) or table.size % size:
         raise _misfit(stored, shape)

@@ -33,11 +33,14 @@ class _Row(NamedTuple):
 
 
 class _Unreadable(Exception):
-    """Its arguments are the line, the cause and the way out."""
+    """A refusal that lacks its file. Its arguments are the line, the cause and the way out."""
 
 
 def read_table(text: str, file: str) -> tuple[Array, Sequence[str]]:
-    """A matrix and its header. It is of int64 if every number is written as a whole one, and of float64 if not."""
+    """Returns a matrix and its header.
+
+    It is of int64 if every number is written as a whole one, and of float64 if not.
+    """
     try:
         declared = re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text)
         text = text[declared.end() if declared else 0 :].replace("\u2212", "-")
@@ -53,14 +56,17 @@ def read_table(text: str, file: str) -> tuple[Array, Sequence[str]]:
 
 
 def _separator(text: str) -> str:
-    """A comma comes last, since it may be a decimal mark. Lines with words in them count only if all have some."""
+    """Finds the separator.
+
+    A comma comes last, since it may be a decimal mark. Lines with words in them count only if all have some.
+    """
     lines = [line.strip(" ") for line in text.split("\n") if line.strip()]
     numeric = "\n".join([line for line in lines if not _WORD.search(line) and re.search(r"\d", line)] or lines[-1:])
     return next((each for each in ";\t|, " if each in numeric), ",")
 
 
 def _rows(text: str, separator: str) -> list[_Row]:
-    """Without the blank lines, and the empty columns at either side."""
+    """Returns the rows, without the blank lines and the empty columns at either side."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows, line = [], 1
     try:
@@ -76,12 +82,15 @@ def _rows(text: str, separator: str) -> list[_Row]:
 
 
 def _is_value(cell: str) -> bool:
-    """Whether it stands where a number would, even if it is not one."""
+    """Returns whether it stands where a number would, even if it is not one."""
     return bool(_MISSING.fullmatch(cell) or (re.match(r"\W*\d", cell) and not _WORD.search(cell)))
 
 
 def _split(rows: Sequence[_Row]) -> tuple[Sequence[_Row], Sequence[_Row]]:
-    """The titles and headers, and the data. A line of both words and values is data, unless a header follows it."""
+    """Returns the titles and headers, and the data.
+
+    A line of both words and values is data, unless a header follows it.
+    """
     only_values = (any(row.cells) and all(map(_is_value, filter(None, row.cells))) for row in rows)
     first = next((number for number, found in enumerate(only_values) if found), len(rows))
     if first == len(rows) and rows:
@@ -113,7 +122,7 @@ def _require_rectangle(rows: Sequence[_Row]) -> None:
 
 
 def _require_clear_separator(headings: Sequence[_Row], rows: Sequence[_Row], separator: str) -> None:
-    """A file of one column has no separator in it, so its decimal commas or its spaces could be taken for one."""
+    """Refuses what may be one column, whose decimal commas or spaces were taken for separators."""
     lines, width = [separator.join(row.cells) for row in rows], len(rows[0].cells)
     names = len([*filter(None, headings[-1].cells)]) if headings else 0
     if width == 1 or names == width:
@@ -143,7 +152,7 @@ def _require_clear_separator(headings: Sequence[_Row], rows: Sequence[_Row], sep
 
 
 def _without_row_names(headings: Sequence[_Row], rows: Sequence[_Row]) -> Sequence[_Row]:
-    """pandas and R write the rows' names in a first column with no header, and pandas may number the columns."""
+    """Drops the rows' names, which pandas and R write in a first column with no header, and numbered headers."""
     top, width = rows[0].cells, len(rows[0].cells)
     if headings:
         header = headings[-1].cells

@@ -52,7 +52,10 @@ def files_named(paths: Sequence[Path] | None) -> Location:
 
 
 def read_arrays(paths: Sequence[Path] | None, gaps: bool = False) -> list[Stored]:
-    """The arrays of each file in turn. With `gaps`, a file that names its arrays may leave some arguments out."""
+    """Returns the arrays of each file in turn.
+
+    With `gaps`, a file that names its arrays may leave some arguments out.
+    """
     return [stored for path in paths or () for stored in _read(path, gaps)]
 
 
@@ -67,7 +70,7 @@ def _read(path: Path, gaps: bool) -> list[Stored]:
 
 
 def _text(path: Path) -> str:
-    """Only numbers are used, so it does no harm that words in another encoding are garbled."""
+    """Reads a file as UTF-8. Only numbers are used, so it does no harm that words in another encoding are garbled."""
     if "\0" in (text := io.TextIOWrapper(io.BytesIO(read_file(path, TEXT_FILE)), "utf-8-sig", "replace").read()):
         raise InputError("this file is not UTF-8 text", 'Save it as UTF-8. Excel calls that "CSV UTF-8".')
     return text
@@ -96,7 +99,7 @@ def _from_numpy(path: Path, gaps: bool) -> _Numbered:
 
 
 def _numbered(loaded: Any, way_out: str, gaps: bool) -> _Numbered:
-    """One array, or those that a mapping calls `arg0`, `arg1` and so on."""
+    """Returns one array, or those that a mapping calls `arg0`, `arg1` and so on."""
     named = loaded if isinstance(loaded, Mapping) else {"arg0": loaded}
     given = sorted(number for number in map(number_in, named) if number is not None)
     names = [f"arg{number}" for number in (given if gaps else range(len(named)))]

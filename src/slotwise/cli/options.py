@@ -76,7 +76,10 @@ def with_compile_options(**fixed: str) -> Callable[[Command], Command]:
 
 @contextmanager
 def watched(printed: Sequence[str] | None, timed: bool, stages: Mapping[str, Sequence[str]]) -> Iterator[Watch]:
-    """What it saw is printed even if the work is refused. `stages` has the passes that each takes in."""
+    """Yields a `Watch`, and prints what it saw even if the work is refused.
+
+    `stages` has the passes that each takes in.
+    """
     by_name = {name: [stage] for stage, parts in stages.items() for name in (stage, *parts)} | {"all": [*stages]}
     for name in printed or ():
         if name not in by_name:

@@ -42,7 +42,7 @@ class _Opened:
 def compile_named(
     program: str, inputs: Sequence[Path] | None, options: CompileOptions, threads: int = 1
 ) -> tuple[FreshProgram, list[Array]]:
-    """The program, and the inputs as its arguments. They give shapes and dtypes, and nothing else: never a range."""
+    """Returns the program, and the inputs as its arguments. They give shapes and dtypes, and never a range."""
     given, typical = read_arrays(inputs), read_arrays(options.samples)
     require_same_order(given, typical)
     arguments: list[Array] = []

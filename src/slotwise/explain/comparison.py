@@ -17,7 +17,7 @@ _MOST_LAYOUTS = 4
 
 @dataclass(frozen=True)
 class Comparison:
-    """The search comes first throughout."""
+    """The figures and the layouts of both. The search comes first throughout."""
 
     verdict: str
     rows: list[tuple[str, str, str]]
@@ -25,7 +25,7 @@ class Comparison:
 
 
 def compared(forecast: Forecast) -> Comparison | str:
-    """This compiles the program again. It gives the reason if it cannot."""
+    """Compiles the program again with the other layouts. Returns the comparison, or the reason why there is none."""
     if not (origin := forecast.compiled.origin):
         return "A saved program cannot be compiled again. Explain its source to see this."
     other = "baseline" if origin.searched else "search"

@@ -56,7 +56,7 @@ class Line:
 
 
 class Memory(NamedTuple):
-    """The server's, in bytes."""
+    """The bytes that the server holds."""
 
     keys: int
     constants: int
@@ -78,7 +78,7 @@ class Forecast:
 
     @cached_property
     def lines(self) -> list[Line]:
-        """Those that have ops, in the program's order."""
+        """The lines that have ops, in the program's order."""
         ops: dict[Location | None, list[Operation]] = {place: [] for place in self.compiled.lines}
         for op in self.step_ms:
             ops.setdefault(location_of(op), []).append(op)
@@ -89,7 +89,7 @@ class Forecast:
         ]
 
     def costliest(self, most: int) -> list[int]:
-        """Their places in `lines`, in the program's order."""
+        """Returns the places in `lines` of the costliest ones, in the program's order."""
         return sorted(sorted(range(len(self.lines)), key=lambda at: -self.lines[at].ms)[:most])
 
     def name(self, place: Location | None) -> str:

@@ -128,7 +128,7 @@ class _Partly(Ideal):
 def _polynomials_by_line(
     accuracy: Accuracy, arguments: Sequence[Array], ranks: Mapping[Location | None, int]
 ) -> tuple[list[list[Array]], Error | None]:
-    """What they do to each result up to each line, and the refusal of the first that is outside its range."""
+    """Returns their error in each result up to each line, and the refusal of the first that is outside its range."""
     actual = Actual(accuracy.skeleton, arguments, accuracy.fits)
     exact = results = _Partly(arguments, accuracy, actual, fitted := set[Operation]()).results
     bends = []

@@ -64,7 +64,7 @@ def described(packing: Packing) -> str:
 
 
 def grid(packing: Packing) -> Markup:
-    """One period of each of the first ciphertexts."""
+    """Draws one period of each of the first ciphertexts."""
     index, shape = packing.index[:_MOST_CIPHERTEXTS], packing.layout.shape
     colours = np.where(index < 0, _HUES, index.astype(np.int64) * _HUES // math.prod(shape))
     captions, cells, maps, y = list[_Caption](), list[_Cell](), list[_Map](), 0
@@ -104,7 +104,7 @@ def grid(packing: Packing) -> Markup:
 
 
 def _excerpt(held: Array) -> tuple[str, Sequence[int]]:
-    """Two rows of slots, or where those would be nearly empty, the first slots in use."""
+    """Returns two rows of slots, or where those would be nearly empty, the first slots in use."""
     used = np.flatnonzero(held >= 0).tolist()
     start = min(used[0] // _COLUMNS * _COLUMNS, len(held) - 2 * _COLUMNS)
     if len(used) > 4 and used[4] >= start + 2 * _COLUMNS:
@@ -113,7 +113,7 @@ def _excerpt(held: Array) -> tuple[str, Sequence[int]]:
 
 
 def _label(element: int, shape: Shape) -> str:
-    """Its indices if they are sure to fit a cell, or else its row-major number."""
+    """Returns an element's indices if they are sure to fit a cell, or else its row-major number."""
     if element < 0:
         return ""
     axes = [size for size in shape if size > 1] or [1]

@@ -34,7 +34,7 @@ def line_colour(number: int) -> str:
 
 
 def levels(forecast: Forecast, numbers: Mapping[Location | None, int]) -> Markup:
-    """Each pixel shows the op that is running at its time, under the number of its line."""
+    """Draws the levels. Each pixel shows the op that is running at its time, under the number of its line."""
     ops, sizes = forecast.circuit.ops, forecast.circuit.parameters.sizes
     ends = np.cumsum([forecast.step_ms[op] for op in ops])
     running = np.searchsorted(ends, (np.arange(_WIDTH) + 0.5) / _WIDTH * ends[-1])

@@ -83,7 +83,7 @@ class _Follower:
         return [list(runs) for runs in zip(*results, strict=True)]
 
     def with_error(self, runs: Runs, rank: int, value: SSAValue) -> Runs:
-        """An error that cannot be seen in this value is found in a later one."""
+        """Adds a value's measured error to the later runs. One that cannot be seen here is found in a later value."""
         if not self._can_decrypt(value, runs[-1]):
             return runs
         error = self._centred((seen := self.decrypt(value)) - runs[-1])

@@ -43,7 +43,7 @@ def page(forecast: Forecast) -> str:
 
 
 def report(forecast: Forecast, compares: bool = True) -> Markup:
-    """The part for a notebook."""
+    """Returns the body of the page, which a notebook shows by itself."""
     numbered = list(enumerate(forecast.lines, 1))
     numbers = {line.place: number for number, line in numbered}
     costliest = [numbered[at] for at in forecast.costliest(_MOST_LINES)]

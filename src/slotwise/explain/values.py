@@ -38,7 +38,7 @@ class Value:
 
 
 def ends(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layout]]:
-    """The layouts of the secret arguments and of the results, by their names."""
+    """Returns the layouts of the secret arguments and of the results, by their names."""
     interface = compiled.circuit.interface
     return (
         {f"arg{number}": each.layout for number, each in enumerate(interface.arguments) if each},
@@ -47,7 +47,7 @@ def ends(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layout]]:
 
 
 def by_layout(compiled: Compiled) -> list[list[Value]]:
-    """In the order of their first use. A reshaped value stays with its source, since its elements do not move."""
+    """Groups the values by layout, in the order of first use. A reshaped one stays with its source."""
     arguments, results = ([Value(*pair) for pair in each.items()] for each in ends(compiled))
     between = _between(compiled.origin.laid_out()) if compiled.origin else ()
     values: dict[tuple[bytes, int, int], list[Value]] = {}

@@ -1,1 +1,1 @@
-"""Facts about BGV, BFV and CKKS that need no IR: parameters, primes, and the sizes of noise."""
+"""Facts about BGV, BFV and CKKS that need no IR: parameters, security, noise, layouts, capabilities and costs."""

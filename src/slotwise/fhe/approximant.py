@@ -44,7 +44,7 @@ class Approximant:
 
     @property
     def depth(self) -> int:
-        """Without the level that a scale or a mask may take first."""
+        """The levels that it takes, without one that a scale or a mask may take first."""
         depths = [0]
         for stage in self.stages:
             own = depths[stage.source] + least_depth(stage.degree)

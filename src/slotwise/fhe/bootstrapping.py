@@ -49,7 +49,7 @@ def _lower_count(period: int) -> int:
 
 
 def _upper_count(period: int) -> int:
-    """Keys are large up there, so each matrix has fewer diagonals."""
+    """Returns the number of upper matrices. Keys are large up there, so each has fewer diagonals."""
     return max(-(-(period.bit_length() - 1) // 4), 2)
 
 
@@ -68,7 +68,10 @@ class Design:
 
     @staticmethod
     def balanced(period: int, sine: int, twice: bool = False) -> Design:
-        """With the least primes that add little to the sine's own noise. The lower ones are yet to be sized."""
+        """Returns the design with the least primes that add little to the sine's noise.
+
+        The lower ones are yet to be sized.
+        """
         # The sine's noise does not repeat, so a second pass must see every slot.
         period = RING.slots if twice else max(period, _SHORTEST_PERIOD)
         upper = sine + math.log2(_matrix_noise(period) / _sine_noise()) + 1.5
@@ -93,7 +96,7 @@ class Design:
         return _SINE_PRIMES * self.sine + _upper_count(self.period) * self.upper + self.special * MAX_PRIME_BITS
 
     def on_primes(self, taken: Collection[int]) -> tuple[tuple[int, ...], Bootstrapping]:
-        """The primes under the program's own, and all the rest."""
+        """Returns the primes under the program's own, and all the rest."""
         used = set(taken)
 
         def primes(bits: float, count: int) -> tuple[int, ...]:
@@ -107,24 +110,24 @@ class Design:
         return below, Bootstrapping(self.period, len(below) - 1, self.gain, upper, special, self.twice)
 
     def span(self, scale: float) -> float:
-        """For values that come in at that scale."""
+        """Returns the span for values that come in at that scale."""
         return float(2**self.lowest / (self.gain * scale))
 
     @property
     def noise_over_span(self) -> float:
-        """As a deviation."""
+        """The deviation of the noise, over the span."""
         rounding = noise.uniform(1) * noise.secret(RING.degree) * math.sqrt(_lower_count(self.period) + 1)
         upper = _matrix_noise(self.period) / 2**self.upper
         return math.hypot(_sine_noise() / 2**self.sine, _POLYNOMIAL_ERROR, upper, rounding / 2**self.lowest)
 
     @property
     def noise_over_peak(self) -> float:
-        """As a deviation. Any slot's value, junk too, meets the rounding of the lower matrices."""
+        """The deviation of the lower matrices' rounding, over the largest value in any slot, junk too."""
         count = _lower_count(self.period)
         return float(math.sqrt(count * self.period / 6) / (2**self.lower * self.gain ** (1 / count)))
 
     def ms(self, costs: Costs, primes: int) -> float:
-        """Of one bootstrap with all its passes, where the program has so many primes with those below."""
+        """Returns the time of a bootstrap's passes, where the program has so many primes with those below."""
 
         def op(name: str, count: int) -> float:
             return costs.ms(name, "ckks", RING, count, self.special, self._digits(count) * (name in KEY_SWITCH))
@@ -143,18 +146,18 @@ class Design:
         return total * (1 + self.twice)
 
     def key_ms(self, bits: float, primes: int) -> float:
-        """One run's share of sending the keys, where the program's Q has so many bits and primes."""
+        """Returns one run's share of sending the keys, where the program's Q has so many bits and primes."""
         return key_ms(RING.degree, bits + self.above, self._digits(self._top(primes))) * self._large_keys(primes)
 
     def key_bytes(self, bits: float, primes: int) -> int:
-        """About those that are sent. Half of each key is a seed."""
+        """Returns about the bytes of the keys that are sent. Half of each is a seed."""
         large = self._digits(self._top(primes)) * (bits + self.above) * self._large_keys(primes)
         steps = (babies + giants for count, babies, giants in self._matrices(self._top(primes)) if count <= primes)
         small = self._digits(len(self.below)) * (sum(self.below) + self.special * MAX_PRIME_BITS) * sum(steps)
         return round(RING.degree * (large + small) / 8)
 
     def memory(self, primes: int) -> int:
-        """About the bytes of the keys, the matrices and the room to raise the modulus."""
+        """Returns about the bytes of the keys, the matrices and the room to raise the modulus."""
         top = self._top(primes)
         residues = (top + self.special) * (2 * self._digits(top) * self._large_keys(primes) + top)
         residues += sum(
@@ -178,7 +181,7 @@ class Design:
         return sum(upper) + self._folds + 3
 
     def _matrices(self, top: int) -> Iterator[tuple[int, int, int]]:
-        """The primes that each starts with, and its baby and giant steps. Each takes some bits of an index."""
+        """Yields each matrix's primes, baby steps and giant steps. Each takes some bits of an index."""
         upper, lower = _upper_count(self.period), _lower_count(self.period)
         for start, count in ((top, upper), (1 + lower, lower)):
             left = self.period.bit_length() - 1
@@ -194,6 +197,6 @@ def _sine_noise() -> float:
 
 
 def _matrix_noise(period: int) -> float:
-    """The upper matrices share a division by the period and the sine's range, so their rounding counts for more."""
+    """Returns the noise of rounding the upper matrices, which share a division by the period and the sine's range."""
     count = _upper_count(period)
     return float(_MULTIPLES * math.sqrt(count * period / 3) * (2 * period * MOST_MULTIPLES) ** (1 / count))

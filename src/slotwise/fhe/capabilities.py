@@ -52,18 +52,18 @@ class Capabilities:
     aliasing_by_op: Mapping[str, Aliasing]  # the exceptions
 
     def galois_element(self, ring_degree: int, shift: int) -> int:
-        """A shift of half the degree or more also swaps the rows."""
+        """Returns the Galois element of a rotation. A shift of half the degree or more also swaps the rows."""
         swap, shift = divmod(shift, ring_degree // 2)
         return (-1 if swap else 1) * pow(self.generator, shift, 2 * ring_degree) % (2 * ring_degree)
 
     def specials(self, primes: int, keys: bool, public_key: bool) -> list[int]:
-        """The numbers of special primes that a modulus of so many may have. A public key's noise needs one."""
+        """Returns the numbers of special primes that a modulus of so many may have. A public key's noise needs one."""
         if not (self.chooses_digits and keys):
             return [int(keys or public_key or (primes > 1 and not (self.chooses_digits or self.picks_special)))]
         return [count for count in _SPECIAL_COUNTS if public_key <= count <= primes]
 
     def widths(self, sizes: Sequence[float], special: int) -> list[int]:
-        """The bits that digits may have, from whole primes down. Each is the least for its number of digits."""
+        """Returns the bits that digits may have, from whole primes down. Each is the least for its number of digits."""
         bits = [*map(math.ceil, sizes)] if self.chooses_digits and special <= 1 else []
         widths = sorted({-(-size // parts) for size in bits for parts in range(1, _MOST_PARTS + 1)}, reverse=True)
         least = {sum(-(-size // width) for size in bits): width for width in widths if width >= _FEWEST_BITS}

@@ -47,7 +47,7 @@ class Costs:
 
     @cache  # noqa: B019 (a process has a table or two)
     def ms(self, op: str, scheme: Scheme, ring: Ring, primes: float, special: int = 1, digits: float = 0) -> float:
-        """Between and beyond the measurements, time follows the transforms and the passes that the op takes."""
+        """Returns an op's time. Between and beyond the measurements, it follows the op's transforms and passes."""
         own = [each for each in self.measurements if each.scheme == scheme]
         nearest = min((each.ring_degree for each in own), key=lambda degree: abs(math.log2(degree / ring.degree)))
         points = sorted((each.primes, each.ms[op]) for each in own if each.ring_degree == nearest)
@@ -66,7 +66,7 @@ def sending_ms(ring_degree: int, bits: float, polynomials: float = 2) -> float:
 
 
 def key_ms(ring_degree: int, bits: float, digits: float) -> float:
-    """One run's share of sending a key, half of which is a seed. `bits` are those of QP."""
+    """Returns one run's share of sending a key, half of which is a seed. `bits` are those of QP."""
     return sending_ms(ring_degree, bits, digits) / _KEY_USES
 
 
@@ -79,7 +79,7 @@ def calibrated_path(name: str) -> Path:
 
 
 def costs_named(name: str) -> Costs:
-    """The table that `slotwise calibrate` left in the cache, or else the one that is shipped."""
+    """Returns the table that `slotwise calibrate` left in the cache, or else the one that is shipped."""
     shipped, path = resources.files(__package__) / "cost_tables" / f"{name}.json", calibrated_path(name)
     if not shipped.is_file():
         raise InputError(f"there is no table of costs called {name!r}", f"Choose one of: {', '.join(LIBRARIES)}.")

@@ -8,7 +8,7 @@ from slotwise.base.arrays import Array, centred, residues
 
 
 def interpolated(first: int, table: Array, prime: int) -> Array:
-    """Its coefficients, from the lowest power up, each the residue nearest to zero. It is built in Newton's form."""
+    """Returns its coefficients from the lowest power up, as the residues nearest to zero, by way of Newton's form."""
     differences, newton, factorial = residues(table, prime), [], 1
     for order in range(len(table)):
         newton.append(int(differences[0]) * pow(factorial, -1, prime) % prime)

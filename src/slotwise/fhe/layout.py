@@ -22,7 +22,7 @@ Places = dict[int, Array]  # for each ciphertext, the row-major number of the el
 
 
 def power_of_two(count: int) -> int:
-    """The least power of two that is at least `count`."""
+    """Returns the least power of two that is at least `count`."""
     return 1 << (count - 1).bit_length()
 
 
@@ -51,7 +51,7 @@ class Layout:
 
     @staticmethod
     def of(shape: Shape, copies: Array, period: int | None = None) -> Layout:
-        """The period defaults to the least."""
+        """Returns the layout with these copies. The period defaults to the least."""
         copies = np.ascontiguousarray(copies, np.int64).reshape(math.prod(shape), -1)
         digest = hashlib.sha1(copies.data, usedforsecurity=False).digest()
         return Layout(shape, copies, period or power_of_two(int(copies.max()) + 1), digest)
@@ -59,7 +59,10 @@ class Layout:
     @staticmethod
     @lru_cache(16)
     def row_major(shape: Shape) -> Layout:
-        """Each axis is padded to a power of two, so that an axis is a field of bits and no row straddles a fold."""
+        """Returns the layout that pads each axis to a power of two.
+
+        An axis is then a field of bits, and no row straddles a fold.
+        """
         padded = tuple(map(power_of_two, shape))
         steps = [math.prod(padded[axis + 1 :]) for axis in range(len(shape))]
         positions = sum((axis * step for axis, step in zip(np.indices(shape, sparse=True), steps, strict=True)), 0)
@@ -71,14 +74,14 @@ class Layout:
 
     @staticmethod
     def fit(positions: Array, period: int | None = None) -> Layout | None:
-        """The layout that puts each element at the given position, if that is a mixed-radix number of its indices."""
+        """Returns the layout with each element at the given position, if that is a mixed-radix form of its indices."""
         if positions.min() < 0 or (period and positions.max() >= period) or _pieces(positions) is None:
             return None
         return Layout.of(positions.shape, positions, period) if np.diff(np.sort(positions, axis=None)).all() else None
 
     @staticmethod
     def from_table(shape: Shape, table: Array, period: int | None = None) -> Layout | None:
-        """The layout with the element `table[position]` at each position, or none for -1, if it holds them all."""
+        """Returns the layout with element `table[p]` at each position `p`, or none for -1, if it holds them all."""
         positions = np.flatnonzero(table >= 0)
         positions = positions[np.argsort(table[positions], kind="stable")]
         elements, size = table[positions], math.prod(shape)
@@ -94,15 +97,15 @@ class Layout:
         return power_of_two(int(self.copies.max()) + 1)
 
     def positions(self) -> Array:
-        """The position of the first copy of each element, in the tensor's shape."""
+        """Returns the position of the first copy of each element, in the tensor's shape."""
         return self.copies[:, 0].reshape(self.shape)
 
     def pieces(self) -> tuple[Piece, ...] | None:
-        """The digits that an element's position adds to that of the first, if the layout is one such number."""
+        """Returns the digits that an element's position adds to that of the first, if the layout is one such number."""
         return _pieces(self.positions()) if self.copies.shape[1] == 1 else None
 
     def viewed(self, index: Array) -> Layout | None:
-        """The layout of a gather that leaves the elements where they are, if it repeats none and adds no zero."""
+        """Returns the layout of a gather that moves no element, if it repeats none and adds no zero."""
         if index.min() < 0 or np.bincount(index.ravel()).max() > 1:
             return None
         copies = self.copies[index.ravel()]
@@ -110,7 +113,7 @@ class Layout:
         return Layout.of(index.shape, copies[:, :used], self.period)
 
     def spread(self, slots: int) -> Layout | None:
-        """The layout with copies in its gaps: one for each value of the bits of a slot's number that are never set."""
+        """Returns the layout with copies in its gaps: one for each value of the bits that no position has set."""
         first = self.copies[:, :1]
         gaps = (min(self.period, slots) - 1) & ~int(np.bitwise_or.reduce(first, axis=None))
         if not gaps or self.copies.shape[1] > 1:
@@ -125,13 +128,13 @@ class Layout:
         return bits if whole and not ((self.copies - self.copies[:, :1]) & ~bits).any() else 0
 
     def table(self) -> Array:
-        """The element at each position, or -1, up to the last one in use."""
+        """Returns the element at each position, or -1, up to the last one in use."""
         table = np.full(int(self.copies.max()) + 1, -1)
         table[self.copies] = np.arange(len(self.copies))[:, None]
         return table
 
     def index(self, slots: int) -> Places:
-        """Only the ciphertexts in use are listed."""
+        """Returns the element in each slot, for each ciphertext that is in use."""
         if slots not in self._indices:
             ciphertexts, within = np.divmod(self.copies, slots)
             used = np.bincount(ciphertexts.ravel()) > 0

@@ -23,25 +23,25 @@ class Rung(NamedTuple):
 
 
 def prime_order(ring: Ring) -> int:
-    """Primes must be 1 modulo this."""
+    """Returns the number modulo which primes must be 1."""
     return 4 * ring.slots
 
 
 def smallest_prime_bits(ring: Ring, count: int = 1) -> int:
-    """With fewer, so many primes of the right form are too far apart."""
+    """Returns the fewest bits at which so many primes of the right form are still close together."""
     return prime_order(ring).bit_length() + 4 + max((count - 1).bit_length() - 1, 1)
 
 
 @dataclass(frozen=True)
 class Ladder:
-    """In bits, by level."""
+    """The scales of each level in bits, from which the sizes of the primes follow."""
 
     resting: tuple[float, ...]
     weights: tuple[tuple[float | None, ...], ...]  # None for a product of ciphertexts, which can only come first
 
     @staticmethod
     def reaching(resting: Sequence[float], weights: Sequence[Sequence[float | None]], least: int) -> Ladder:
-        """The lowest scales from the given ones up at which every dropped prime has a size that exists."""
+        """Returns the lowest scales from the given ones up at which every dropped prime has a size that exists."""
         rests, gains = list(resting), [list(each) for each in weights]
 
         def raised(level: int) -> float:
@@ -57,7 +57,7 @@ class Ladder:
         return Ladder(tuple(rests), tuple(map(tuple, gains)))
 
     def gain(self, rung: Rung) -> float:
-        """Of the product that starts from the rung."""
+        """Returns the gain of the product that starts from the rung."""
         weight = self.weights[rung.level][rung.products]
         return self.resting[rung.level] if weight is None else weight
 
@@ -68,11 +68,11 @@ class Ladder:
         return self.scale(Rung(level, len(self.weights[level])))
 
     def dropped(self) -> list[float]:
-        """The primes, from level 1 up."""
+        """Returns the bits of the primes, from level 1 up."""
         return [self.raised(level) - self.resting[level - 1] for level in range(1, len(self.resting))]
 
     def base(self, loads: Mapping[tuple[Rung, bool], float]) -> float:
-        """What the primes that are never dropped must have, to hold so many bits at each rung, or at its gain."""
+        """Returns the bits of the primes that are never dropped, to hold so many bits at each rung or at its gain."""
         dropped = self.dropped()
         scales = [
             (rung.level, bits + (self.gain if gain else self.scale)(rung)) for (rung, gain), bits in loads.items()
@@ -81,7 +81,10 @@ class Ladder:
         return max(bits - sum(dropped[:level]) for level, bits in scales)
 
     def on_primes(self, ring: Ring) -> tuple[Ladder, list[int]]:
-        """Each prime is the one that brings the next resting scale nearest to its aim, so the scales do not drift."""
+        """Returns the chain on real primes, and those.
+
+        Each brings the next resting scale nearest to its aim, so the scales do not drift.
+        """
         ladder, primes = self, list[int]()
         for level in reversed(range(1, len(self.resting))):
             raised = ladder.raised(level)
@@ -91,7 +94,10 @@ class Ladder:
         return ladder, primes
 
     def exact(self, dropped: Sequence[int]) -> dict[tuple[Rung, bool], float]:
-        """Each rung's scale, and its gain, as the ciphertexts will have them. Sums of bits are 100 times as coarse."""
+        """Returns each rung's scale, and its gain, as the ciphertexts will have them.
+
+        Sums of bits are 100 times as coarse.
+        """
         scale, found = 2 ** self.resting[-1], {}
         for level in reversed(range(len(self.resting))):
             for products, weight in enumerate(self.weights[level]):

@@ -25,7 +25,7 @@ def error(ring_degree: int) -> float:
 
 
 def uniform(ring_degree: int) -> float:
-    """Coefficients spread evenly between -1/2 and 1/2: what rounding adds, or a residue over its modulus."""
+    """Returns coefficients spread evenly between -1/2 and 1/2: what rounding adds, or a residue over its modulus."""
     return math.sqrt(ring_degree / 12)
 
 
@@ -34,7 +34,10 @@ def secret(ring_degree: int) -> float:
 
 
 def digits(sizes: Sequence[float], switching: Switching, width: int, rotation: bool) -> float:
-    """The bits of a key switch's digits together, for primes of the given bits. The special primes divide that."""
+    """Returns the bits of a key switch's digits together, for primes of the given bits.
+
+    The special primes divide that.
+    """
     bits = switching.digits(sizes, width)
     if switching.rounds and rotation:
         del bits[0]
@@ -43,18 +46,21 @@ def digits(sizes: Sequence[float], switching: Switching, width: int, rotation: b
 
 
 def rounded_away(switching: Switching, width: int) -> float:
-    """The size of a digit that would add as much noise. It meets the secret and no key, so all shifts share it."""
+    """Returns the size of a digit that would add as much noise.
+
+    It meets the secret and no key, so all shifts share it.
+    """
     return switching.rounds * 2.0**width * secret(1) / error(1)
 
 
 def switched(parameters: Parameters, level: int, width: int, rotation: bool) -> float:
-    """The size of a key switch's digits over the special primes."""
+    """Returns the size of a key switch's digits over the special primes."""
     bits = digits(parameters.sizes[: level + 1], parameters.switching, width, rotation)
     return float(2 ** (bits - math.log2(math.prod(parameters.special_primes))))
 
 
 def halves(ring_degree: int, generator: int) -> Array:
-    """The polynomial whose coefficients are all 1/2, in each slot: the mean of a residue that is not centred.
+    """Returns the polynomial whose coefficients are all 1/2, in each slot: the mean of a residue that is not centred.
 
     It is near `N / pi` in slot 0 and near 1 in most others. Slots are in the order of the generator's powers.
     """
@@ -73,28 +79,31 @@ class SlotNoise:
     ring: Ring
 
     def tail(self, results: int = 1) -> float:
-        """The deviations that one of so many results passes with a chance under 2^-40."""
+        """Returns the deviations that one of so many results passes with a chance under 2^-40."""
         return math.log(max(results, _RESULTS) * 2**40) * self._part
 
     @property
     def rounding(self) -> float:
-        """Of a division by a prime."""
+        """The deviation that a division by a prime adds."""
         return uniform(self._width) * math.hypot(1, secret(self._width)) * self._part
 
     @property
     def digit(self) -> float:
-        """Of a key switch, for digits of size 1."""
+        """The deviation that a key switch adds, for digits of size 1."""
         return uniform(self._width) * error(self._width) * self._part
 
     def fresh(self, public_key: bool) -> float:
         return math.hypot(error(self._width) * self._part * self._gaussian, self.rounding * public_key)
 
     def encoding(self, period: int) -> float:
-        """A row of real values has as many coefficients to round as its period, and each counts twice."""
+        """Returns the deviation that encoding adds.
+
+        A real row rounds as many coefficients as its period, and each counts twice.
+        """
         return math.sqrt(period / 6) * self._gaussian
 
     def halves(self, slots: int, generator: int) -> Array:
-        """What residues that are not centred add to each slot of a period, in units of `digit` or `rounding`."""
+        """Returns what uncentred residues add to each slot of a period, in units of `digit` or `rounding`."""
         largest = halves(self._width, generator).reshape(-1, slots).max(axis=0)
         return np.asarray(largest / uniform(self._width) * self._gaussian)
 

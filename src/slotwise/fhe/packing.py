@@ -26,7 +26,7 @@ class Packing:
 
     @cached_property
     def index(self) -> Array:
-        """`index[ciphertext, slot]` is the element held there, or -1. Ciphertexts that hold nothing are left out."""
+        """The element at `[ciphertext, slot]`, or -1. Ciphertexts that hold nothing are left out."""
         return np.stack(list(self.layout.index(self.slots).values()))
 
     @property

@@ -38,7 +38,7 @@ _MAX_EPHEMERAL_LOG_QP = 121  # in that ring, with the secret of weight 32 that t
 
 
 class Bootstrapping(NamedTuple):
-    """`schemes.bootstrapping` says what the steps are."""
+    """The primes and settings of bootstrapping. `fhe.bootstrapping` says what the steps are."""
 
     period: int  # of all values, in slots
     lower: int  # the primes of Q, after the first, that take slots to coefficients
@@ -59,7 +59,7 @@ class Switching(NamedTuple):
     rounds: bool = False  # whether a rotation rounds the lowest digit away, which needs a modulus of one prime
 
     def digits(self, sizes: Sequence[float], width: int) -> list[float]:
-        """The bits of each, for primes of the given bits. A width of 0 leaves them whole."""
+        """Returns the bits of each digit, for primes of the given bits. A width of 0 leaves them whole."""
         if not width:
             group = max(self.special, 1)
             return [sum(sizes[start : start + group]) for start in range(0, len(sizes), group)]
@@ -101,7 +101,7 @@ class Parameters:
 
     @property
     def log_qp(self) -> int:
-        """Of the largest modulus under any key."""
+        """The bits of the largest modulus under any key."""
         more = self.bootstrapping.upper + self.bootstrapping.special_primes if self.bootstrapping else ()
         return (math.prod(self.primes) * max(math.prod(self.special_primes), math.prod(more))).bit_length()
 
@@ -125,6 +125,6 @@ class Parameters:
         return {name: getattr(self, name) for name in ("scheme", "ring_degree", "log_qp", "secret_weight")}
 
     def centred(self, value: int) -> int:
-        """The residue modulo t that is nearest to zero. CKKS leaves the value as it is."""
+        """Returns the residue modulo t that is nearest to zero. CKKS leaves the value as it is."""
         half = self.plain_modulus // 2
         return (value + half) % self.plain_modulus - half if half else value

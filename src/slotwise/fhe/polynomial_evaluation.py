@@ -28,7 +28,7 @@ class Arithmetic(Protocol[T]):
     def plus(self, a: T, constant: Array) -> T: ...
 
     def weighted(self, values: Sequence[T], weights: Array) -> T:
-        """Their sum, which takes a level."""
+        """Returns the weighted sum, which takes a level."""
 
 
 def least_depth(degree: int) -> int:
@@ -36,20 +36,20 @@ def least_depth(degree: int) -> int:
 
 
 def products(degree: int) -> int:
-    """An estimate, for prices."""
+    """Returns about how many products of ciphertexts an evaluation takes."""
     babies = _babies(degree, sparse=False)
     return max(babies - 2, 0) + degree // babies + least_depth(degree) - 1
 
 
 def evaluated(coefficients: Array, x: T, arithmetic: Arithmetic[T], chebyshev: bool) -> T:
-    """The series in Chebyshev's polynomials, or else in the powers of x."""
+    """Evaluates the series in Chebyshev's polynomials, or else in the powers of x."""
     coefficients = _trimmed(coefficients)
     degree, sparse = len(coefficients) - 1, not (coefficients[3::2].any() and coefficients[2::2].any())
     return _Evaluation(x, arithmetic, chebyshev, _babies(degree, sparse)).series(coefficients, least_depth(degree))
 
 
 def _babies(degree: int, sparse: bool) -> int:
-    """An odd or an even polynomial needs only half of them."""
+    """Returns the number of baby steps. An odd or an even polynomial needs only half of them."""
     return 1 << max(round(math.log2((degree + 1) * (1 + sparse)) / 2 - 0.01), 1)
 
 
@@ -79,7 +79,10 @@ class _Evaluation(Generic[T]):
         return do.add(upper, self.series(remainder, depth)) if len(remainder) > 1 else do.plus(upper, remainder[0])
 
     def term(self, degree: int) -> T:
-        """A power of two is always a factor, so an odd polynomial needs no other even term."""
+        """Returns a term of the basis.
+
+        A power of two is always a factor, so an odd polynomial needs no other even term.
+        """
         if degree not in self.basis:
             do, larger = self.arithmetic, 1 << ((degree - 1).bit_length() - 1)
             value = do.mul(self.term(larger), self.term(degree - larger))

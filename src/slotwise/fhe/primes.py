@@ -28,24 +28,24 @@ def is_prime(number: int) -> bool:
 
 
 def primes_below(bits: float, step: int) -> Iterator[int]:
-    """The primes under `2**bits` that are 1 modulo `step`, largest first."""
+    """Returns the primes under `2**bits` that are 1 modulo `step`, largest first."""
     return filter(is_prime, range((int(2**bits) - 2) // step * step + 1, 1, -step))
 
 
 def primes_above(least: int, step: int) -> Iterator[int]:
-    """The primes over `least` that are 1 modulo `step` and that a library can take, smallest first."""
+    """Returns the primes over `least` that are 1 modulo `step` and that a library can take, smallest first."""
     return filter(is_prime, range(-(-least // step) * step + 1, _LIMIT, step))
 
 
 def nearest_prime(target: float, step: int, taken: Collection[int]) -> int:
-    """The prime nearest to `target` that is 1 modulo `step` and not yet taken."""
+    """Returns the prime nearest to `target` that is 1 modulo `step` and not yet taken."""
     middle = round(min(target, _LIMIT) / step)
     candidates = ((middle + sign * distance) * step + 1 for distance in count() for sign in (-1, 1))
     return next(number for number in candidates if number not in taken and is_prime(number))
 
 
 def picked_special(scheme: Scheme, degree: int, t: int, primes: Collection[int], most: float, least: int = 0) -> int:
-    """The special prime of a library that picks its own, with at least and at most so many bits, or else 0."""
+    """Returns the special prime of a library that picks its own, with at least and at most so many bits, or else 0."""
     step = 2 * degree * (t % 2**32 if scheme == "bgv" else 1)  # OpenFHE keeps only that much of t here
     for bits in range(max(least, max(primes).bit_length() + PICKED_MARGIN), min(int(most), MAX_PRIME_BITS) + 1):
         if (prime := next((each for each in primes_below(bits, step) if each not in primes), 0)).bit_length() == bits:

@@ -10,7 +10,7 @@ from slotwise.base.arrays import Array, rotated
 
 
 def turned(values: Array, shift: int, rows: int) -> Array:
-    """The last axis must be a whole vector."""
+    """Rotates the last axis, which must be a whole vector."""
     if rows == 1:
         return rotated(values, shift)
     swap, shift = divmod(shift, values.shape[-1] // rows)

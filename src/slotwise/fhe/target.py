@@ -19,7 +19,7 @@ class Target:
 
     @property
     def budget(self) -> int:
-        """In bits of QP."""
+        """The most bits that QP may have."""
         return MAX_LOG_QP[self.ring.degree]
 
     @property

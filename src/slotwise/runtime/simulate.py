@@ -39,7 +39,7 @@ class _ClearClient:
 
 
 class _Simulator(Interpreter[Array, Array]):
-    """Levels and scales make no difference to the values. Integers wrap at 64 bits unless the program is modular."""
+    """Computes the values, to which levels and scales make no difference. Integers wrap at 64 bits unless modular."""
 
     def __init__(self, executable: Executable) -> None:
         super().__init__(executable)

@@ -100,7 +100,7 @@ def store_function(function: FuncOp, blobs: Blobs) -> StoredFunction:
 
 
 def restore_function(stored: StoredFunction, blobs: Blobs) -> FuncOp:
-    """Verified. Only the ops of slotwise's own dialects can be named."""
+    """Returns the function, verified. Only the ops of slotwise's own dialects can be named."""
     (ctx := context()).load_op(CurveOp)
     attributes: list[Attribute] = []
     values: list[SSAValue] = []

@@ -69,7 +69,7 @@ class ProgramWithWeights(ABC):
 
 
 class SavedProgram(ProgramWithWeights):
-    """It keeps the format and the fingerprint that it was saved with, so that its keys and its clients keep working."""
+    """A loaded program. It keeps its format and its fingerprint, so that its keys and its clients keep working."""
 
     def __init__(self, envelope: Envelope) -> None:
         self._envelope, self._bundle = envelope, Bundle.read(envelope)

@@ -11,7 +11,7 @@ from slotwise.runtime.openfhe.context import Ciphertext, Context, Plaintext
 
 
 class OpenfheServer(Interpreter[Ciphertext, Plaintext]):
-    """Its one key is the map of the rotations' keys. The context holds the relinearization key."""
+    """OpenFHE's switch on opcodes. A client's one key is the map of the rotations' keys: the context holds the rest."""
 
     def __init__(self, executable: Executable, context: Context, galois_elements: list[int]) -> None:
         super().__init__(executable)

@@ -17,7 +17,7 @@ from slotwise.runtime.seal.context import Ciphertext, Context, Plaintext
 
 
 class SealServer(Interpreter[Ciphertext, Plaintext]):
-    """Its keys are those of the rotations and then that of relinearization, each if the program has any."""
+    """SEAL's switch on opcodes. A client's keys are the rotations' and then the relinearization key, as needed."""
 
     def __init__(self, executable: Executable, context: Context) -> None:
         super().__init__(executable)

@@ -21,7 +21,7 @@ _BUFFER = 1 << 20  # in bytes. A request up to this size is one write, and so wa
 
 
 class Process:
-    """It ends with this object, or with the process that made it."""
+    """A `Worker` that ends with this object, or with the process that made it."""
 
     def __init__(self, name: str, command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> None:
         self._name, self._log = name, tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)

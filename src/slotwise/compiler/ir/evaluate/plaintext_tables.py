@@ -41,7 +41,7 @@ class Tables:
         return self._finite(self._run(sorted(set(range(len(self.encodes))).difference(self.late)), {}, _step))
 
     def given(self, public: Sequence[Array]) -> dict[int, Array]:
-        """The tables that depend on the public arguments."""
+        """Returns the tables that depend on the public arguments."""
         return self._finite(self.run_late(public, _step)) if self.late else {}
 
     def run_late(self, public: Sequence[T], step: Callable[[Operation, list[T]], Sequence[T]]) -> dict[int, T]:
