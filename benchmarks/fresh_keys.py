@@ -15,9 +15,9 @@ import numpy as np
 
 from benchmarks.versus import ENTRIES
 from slotwise.compiler.parameters.ckks_noise import error_bounds
-from slotwise.compiler.parameters.ckks_values import Trace
+from slotwise.compiler.parameters.ckks_scenarios import SampledScenario
+from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.compiler.parameters.integer_noise import noise_budget
-from slotwise.compiler.parameters.scenarios import Sampled
 from slotwise.runtime.backends import find_backend
 from tests.support.case import Array, Case
 from tests.support.suites import SUITES, build, select, unrounded, wrong
@@ -29,8 +29,10 @@ def check(name: str, case: Case, backend: str, keys: int) -> bool:
     session, circuit = program._with_weights.runner.open_session(), program._with_weights.compiled.circuit
     function, parameters = circuit.function, circuit.parameters
     if parameters.scheme == "ckks":
-        rows = [*corners, *(case.draw(seed) for seed in range(Sampled.draws - len(corners)))]
-        bound = error_bounds(Trace(function, Sampled(function, circuit.tables, rows)), parameters, library).max()
+        rows = [*corners, *(case.draw(seed) for seed in range(SampledScenario.draws - len(corners)))]
+        bound = error_bounds(
+            CircuitTrace(function, SampledScenario(function, circuit.tables, rows)), parameters, library
+        ).max()
     else:
         bound = 2 ** -noise_budget(function, parameters, library)
 

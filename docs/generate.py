@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 from slotwise.cli.opt import parse_passes
 from slotwise.compiler.ir.dialects.syntax import context, parse, to_text
 from slotwise.compiler.pipeline import PASSES
-from slotwise.explain.grids import grid
+from slotwise.explain.grids import draw_grid
 from slotwise.fhe.layout import Layout
 from slotwise.fhe.packing import Packing
 
@@ -86,12 +86,12 @@ def format_section(name: str, kind: type[ModulePass]) -> str:
     )
 
 
-def generated() -> dict[Path, str]:
+def render_files() -> dict[Path, str]:
     """Returns the text of each file that this script writes."""
-    pictures = {DOCS / "pictures" / f"{name}.svg": str(grid(packing)) for name, packing in PICTURES.items()}
+    pictures = {DOCS / "pictures" / f"{name}.svg": str(draw_grid(packing)) for name, packing in PICTURES.items()}
     return {DOCS / "passes.md": "\n".join([HEAD, *map(format_section, PASSES, PASSES.values())]), **pictures}
 
 
 if __name__ == "__main__":
-    for path, text in generated().items():
+    for path, text in render_files().items():
         path.write_text(text, "utf-8")

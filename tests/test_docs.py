@@ -46,7 +46,7 @@ def test_the_examples_hold(page, slotwise, tmp_path, capsys):
 
 
 def test_the_pass_reference_and_the_pictures_are_up_to_date():
-    stale = [path.name for path, text in generate.generated().items() if path.read_text("utf-8") != text]
+    stale = [path.name for path, text in generate.render_files().items() if path.read_text("utf-8") != text]
     assert not stale, "Run docs/generate.py."
 
 

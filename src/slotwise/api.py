@@ -15,20 +15,20 @@ from numpy.typing import ArrayLike
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.base.limits import refusing_exhaustion
-from slotwise.base.progress import working
+from slotwise.base.progress import show_progress
 from slotwise.compiler.frontends.mlir import import_function, read_function
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
-from slotwise.compiler.instrumentation import Watch
+from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.pipeline import Options, run_pipeline
-from slotwise.errors import InputError, Location, UnsupportedError, caller, located
-from slotwise.fhe.costs import costs_named
+from slotwise.errors import InputError, Location, UnsupportedError, caller, locating
+from slotwise.fhe.costs import load_costs
 from slotwise.fhe.parameters import SCHEMES
 from slotwise.fresh_program import FreshProgram
 from slotwise.program import Program
 from slotwise.runtime.backends import DEFAULT_BACKEND, find_backend
-from slotwise.signature import checked_arguments
-from slotwise.specs import Public, Secret, Spec, checked_tolerance
+from slotwise.signature import check_arguments
+from slotwise.specs import Public, Secret, Spec, check_tolerance
 
 Samples = Iterable[Sequence[ArrayLike]]
 
@@ -65,12 +65,12 @@ def compile(
     Raises:
         Error: With the file and line, the cause and a way out.
     """
-    with located(caller()):
+    with locating(caller()):
         if not isinstance(samples, Iterable | None):
             raise InputError("samples must be a sequence", _LISTS)
         rows = [] if samples is None else list(samples)
         program = build(
-            lambda: _import(source, specs, rows),
+            lambda: _import_source(source, specs, rows),
             backend=backend,
             scheme=scheme,
             tolerance=tolerance,
@@ -91,7 +91,7 @@ def build(
     public_key: bool = False,
     clean_slots: bool = False,
     threads: int = 1,
-    watch: Watch | None = None,
+    watch: PassRecorder | None = None,
 ) -> FreshProgram:
     """Checks the options and compiles. `read` gives the program and its checked samples."""
     start, library = time.perf_counter(), find_backend(backend)
@@ -99,23 +99,23 @@ def build(
         raise InputError(f"there is no scheme {scheme!r}", f"Choose one of: {', '.join(SCHEMES)}.")
     if layouts not in _LAYOUTS:
         raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
-    tolerance = checked_tolerance(tolerance)
+    tolerance = check_tolerance(tolerance)
     if public_key and not library.capabilities.public_keys:
         raise UnsupportedError(f"the {library.name} backend has no public keys", 'Use backend="lattigo" or "seal".')
-    costs, watch = costs_named(library.target), watch or Watch()
+    costs, watch = load_costs(library.target), watch or PassRecorder()
     chosen, searches = next((each for each in SCHEMES if each == scheme), None), layouts == "search"
     options = Options(
         library.capabilities, costs, searches, chosen, tolerance, bool(public_key), bool(clean_slots), watch
     )
-    with _collector_paused(), working("Compiling"), refusing_exhaustion():
-        with watch.timing("import"):
+    with _pause_collector(), show_progress("Compiling"), refusing_exhaustion():
+        with watch.time_stage("import"):
             source, rows = read()
         compiled = run_pipeline(source, rows, options)
     return FreshProgram(compiled, library, time.perf_counter() - start, threads)
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def _pause_collector() -> Iterator[None]:
     """Pauses the garbage collector, which would spend a third of the time on the compiler's many live objects."""
     enabled = gc.isenabled()
     gc.disable()
@@ -133,7 +133,7 @@ def program_path(source: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _import(
+def _import_source(
     source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence[Spec], samples: Samples
 ) -> tuple[Source, list[list[Array]]]:
     for spec in specs:
@@ -145,17 +145,17 @@ def _import(
     if not isinstance(source, str | os.PathLike):
         if not callable(source):
             raise InputError(f"the program must be a function or a path, not {type(source).__name__}", _SOURCES)
-        return trace(source, specs), checked_samples(samples, specs)
+        return trace(source, specs), check_samples(samples, specs)
     if (path := program_path(source)).suffix.lower() == ".mlir":
         imported = import_function(read_function(path), specs)
-        return imported, checked_samples(samples, imported.specs)
+        return imported, check_samples(samples, imported.specs)
     # The onnx package takes a while to load, and most programs do without it.
+    from slotwise.compiler.frontends.onnx.importer import import_model
     from slotwise.compiler.frontends.onnx.model import read_model
-    from slotwise.compiler.frontends.onnx.run import import_model
 
     model = read_model(path)
     model.check(specs := specs or model.declared_specs(_first_shapes(samples)))
-    return import_model(model, specs), checked_samples(samples, specs)
+    return import_model(model, specs), check_samples(samples, specs)
 
 
 def _first_shapes(samples: Samples) -> list[Shape]:
@@ -169,12 +169,12 @@ def _first_shapes(samples: Samples) -> list[Shape]:
         raise InputError(f"sample 0 does not hold arrays: {error}", _LISTS) from None
 
 
-def checked_samples(samples: Samples, specs: Sequence[Spec]) -> list[list[Array]]:
+def check_samples(samples: Samples, specs: Sequence[Spec]) -> list[list[Array]]:
     checked = []
     for number, sample in enumerate(samples):
         if not (
             isinstance(sample, list | tuple) or (isinstance(sample, np.ndarray) and sample.shape[:1] == (len(specs),))
         ):
             raise InputError(f"sample {number} is not a list of arguments", _LISTS)
-        checked.append(checked_arguments(sample, specs, number))
+        checked.append(check_arguments(sample, specs, number))
     return checked

@@ -25,7 +25,7 @@ from slotwise.fhe.costs import KEY_SWITCH, OPS, Measurement
 from slotwise.fhe.layout import Layout
 from slotwise.fhe.packing import Packing
 from slotwise.fhe.parameters import MAX_LOG_QP, SCHEMES, Parameters, Ring, Scheme
-from slotwise.fhe.primes import picked_special, primes_above, primes_below
+from slotwise.fhe.primes import predict_special_prime, primes_above, primes_below
 from slotwise.runtime.backends import Backend
 from slotwise.runtime.session import Session
 
@@ -48,7 +48,7 @@ def measure(backend: Backend, scheme: Scheme, degree: int, primes: int, runs: in
     circuit, labels = _build_circuit(scheme, degree, primes, backend.capabilities)
     session = Session(export(circuit, backend.capabilities), backend.library)
     values = np.random.default_rng(0).integers(1, 4, (1 + _LATE_ROWS, degree // 2))
-    late, best = circuit.tables.given([values[1:]]), dict[str, float]()
+    late, best = circuit.tables.compute_late([values[1:]]), dict[str, float]()
     for _ in range(runs):
         times = session.run([values[0].astype(float) if scheme == "ckks" else values[0]], late, laps=True)[1]
         laps = defaultdict(list)
@@ -75,7 +75,7 @@ def _choose_parameters(scheme: Scheme, degree: int, primes: int, library: Capabi
     special, *chain = islice(primes_below(_PRIME_BITS, 2 * degree), primes + 1)
     t = 0 if scheme == "ckks" else next(primes_above(2, 2 * degree))
     if library.picks_special:
-        special = picked_special(scheme, degree, t, chain, MAX_LOG_QP[degree] - _PRIME_BITS * primes)
+        special = predict_special_prime(scheme, degree, t, chain, MAX_LOG_QP[degree] - _PRIME_BITS * primes)
     return Parameters(scheme, Ring(degree), tuple(chain), (special,), t)
 
 

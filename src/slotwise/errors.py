@@ -67,7 +67,7 @@ def call_stack() -> Hashable:
 
 
 @contextmanager
-def located(location: Location | None) -> Iterator[None]:
+def locating(location: Location | None) -> Iterator[None]:
     """Gives a place to any refusal that has none."""
     try:
         yield
@@ -81,7 +81,7 @@ def interpreting(location: Location) -> Iterator[None]:
     """Makes a part of a model file the user's code while slotwise runs it, whatever is on the stack."""
     token = _interpreted.set(location)
     try:
-        with located(location):
+        with locating(location):
             yield
     finally:
         _interpreted.reset(token)

@@ -14,8 +14,8 @@ from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.envelope import Kind, open_envelope, require_no_key
 from slotwise.deploy.format.programs import ProgramWithWeights, SavedProgram
 from slotwise.deploy.server import Server
-from slotwise.errors import InputError, Location, caller, located
-from slotwise.specs import checked_tolerance
+from slotwise.errors import InputError, Location, caller, locating
+from slotwise.specs import check_tolerance
 
 # Explaining needs the compiler, so each method that does imports it for itself.
 if TYPE_CHECKING:
@@ -38,17 +38,17 @@ class Program:
 
     def __call__(self, *arguments: ArrayLike) -> Any:
         """Encrypts, evaluates and decrypts. The first call makes the keys."""
-        with located(caller()):
+        with locating(caller()):
             arrays, rows = (program := self._with_weights).signature.fill_all(arguments)
             program.check(arrays)
-            return program.signature.returned(program.runner.run(arrays)[0], rows)
+            return program.signature.trim_results(program.runner.run(arrays)[0], rows)
 
     def simulate(self, *arguments: ArrayLike) -> Any:
         """Runs the same slot circuit in the clear."""
-        with located(caller()):
+        with locating(caller()):
             arrays, rows = (program := self._with_weights).signature.fill_all(arguments)
             program.check(arrays, noise=False)
-            return program.signature.returned(program.runner.simulate(arrays), rows)
+            return program.signature.trim_results(program.runner.simulate(arrays), rows)
 
     def debug(self, *arguments: ArrayLike, tolerance: float | None = None) -> Debugged:
         """Runs with new keys and decrypts after each step, to find the first line whose error passes the tolerance.
@@ -57,8 +57,8 @@ class Program:
         """
         from slotwise.explain.debugging import debug
 
-        with located(caller()):
-            given = None if tolerance is None else checked_tolerance(tolerance)
+        with locating(caller()):
+            given = None if tolerance is None else check_tolerance(tolerance)
             return debug(self._with_weights, *self._with_weights.signature.fill_all(arguments), given)
 
     def __str__(self) -> str:
@@ -71,45 +71,45 @@ class Program:
         return f"<slotwise.Program: {stats['scheme'].upper()}, ring degree {stats['ring_degree']}; print it for more>"
 
     def _repr_html_(self) -> str | None:
-        from slotwise.explain.page import report
+        from slotwise.explain.page import render_report
 
         if isinstance(self._contents, Bundle):
             return None
-        return str(report(self._forecast, compares=self.stats["compile_s"] < _QUICK_COMPILE))
+        return str(render_report(self._forecast, compares=self.stats["compile_s"] < _QUICK_COMPILE))
 
     def save_html(self, path: PathLike) -> None:
         """Writes one page that draws the layouts, the levels and the costs. It compiles the baseline too."""
-        from slotwise.explain.page import page
+        from slotwise.explain.page import render_page
 
-        with located(caller()):
+        with locating(caller()):
             require_no_key(path)
-            write_file(path, page(self._forecast).encode())
+            write_file(path, render_page(self._forecast).encode())
 
     def save(self, path: PathLike) -> None:
         """Writes the program for `slotwise.load`, with its weights and without any key."""
-        with located(caller()):
+        with locating(caller()):
             require_no_key(path)
             write_file(path, self._contents.seal())
 
     def save_bundle(self, path: PathLike) -> None:
         """Writes what a client needs to encrypt and decrypt, without the weights."""
-        with located(caller()):
+        with locating(caller()):
             require_no_key(path)
             write_file(path, self._bundle.seal())
 
     def client(self, secret_key: PathLike | None = None) -> Client:
         """Returns a client with a new secret key, or with the one that `Client.save` wrote to a file."""
-        with located(caller()):
+        with locating(caller()):
             return load_client(self._bundle, secret_key, self._check)
 
     def encryptor(self, public_key: bytes) -> Encryptor:
         """Returns a party that encrypts for the client with this public key, and cannot decrypt."""
-        with located(caller()):
+        with locating(caller()):
             return load_encryptor(self._bundle, public_key, self._check)
 
     def server(self, evaluation_keys: bytes, threads: int = 1) -> Server:
         """Returns a server for the client with these keys."""
-        with located(caller()):
+        with locating(caller()):
             return Server(self._with_weights, evaluation_keys, threads)
 
     @property
@@ -138,8 +138,8 @@ class Program:
 
 def load(path: PathLike) -> Program:
     """Reads what `Program.save` or `Program.save_bundle` wrote, and checks that its parameters are secure."""
-    with located(caller()):
+    with locating(caller()):
         data = read_file(path)
-    with located(Location(str(path))):
+    with locating(Location(str(path))):
         envelope = open_envelope(data, Kind.PROGRAM, Kind.BUNDLE)
         return Program(SavedProgram(envelope) if envelope.kind is Kind.PROGRAM else Bundle.read(envelope))

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slotwise.base.arrays import Array
-from slotwise.base.formatting import counted
+from slotwise.base.formatting import format_count
 from slotwise.errors import InputError
-from slotwise.specs import Spec, checked, with_rows
+from slotwise.specs import Spec, check_argument, with_rows
 
 
 @dataclass(frozen=True)
@@ -29,49 +29,51 @@ class Signature:
     def numbers(self, secret: bool) -> list[int]:
         return [number for number, spec in enumerate(self.specs) if spec.secret == secret]
 
-    def filled(self, arguments: Mapping[int, ArrayLike]) -> tuple[dict[int, Array], int]:
+    def fill(self, arguments: Mapping[int, ArrayLike]) -> tuple[dict[int, Array], int]:
         """Returns the checked arguments, and the length of their batch, or 0 if it is not short. Copies fill it up."""
         arrays, lengths = {}, {}
         for number, given in arguments.items():
             spec, rows = self.specs[number], _length(given)
             if spec.shape and 0 < rows < spec.shape[0] and number in self.batched():
                 lengths[number] = rows
-                arrays[number] = np.resize(checked(f"arg{number}", given, with_rows(spec, rows)), spec.shape)
+                arrays[number] = np.resize(check_argument(f"arg{number}", given, with_rows(spec, rows)), spec.shape)
             else:
-                arrays[number] = checked(f"arg{number}", given, spec)
+                arrays[number] = check_argument(f"arg{number}", given, spec)
         if not lengths:
             return arrays, 0
-        return arrays, self.agreed({number: lengths.get(number, 0) for number in arguments})
+        return arrays, self.require_one_length({number: lengths.get(number, 0) for number in arguments})
 
     def fill_all(self, arguments: Sequence[ArrayLike]) -> tuple[list[Array], int]:
         """Returns what `filled` does, for all the arguments in their order."""
         require_count(arguments, self.specs)
-        arrays, rows = self.filled(dict(enumerate(arguments)))
+        arrays, rows = self.fill(dict(enumerate(arguments)))
         return [*arrays.values()], rows
 
-    def agreed(self, lengths: Mapping[int, int]) -> int:
+    def require_one_length(self, lengths: Mapping[int, int]) -> int:
         """Returns the one length that the batched arguments among these must have."""
-        own = {number: rows for number, rows in lengths.items() if number in self.batched()}
-        if len(set(own.values())) > 1:
-            listed = ", ".join(f"arg{number} has {rows or self.specs[number].shape[0]}" for number, rows in own.items())
+        batched = {number: rows for number, rows in lengths.items() if number in self.batched()}
+        if len(set(batched.values())) > 1:
+            listed = ", ".join(
+                f"arg{number} has {rows or self.specs[number].shape[0]}" for number, rows in batched.items()
+            )
             raise InputError(f"the arguments of one batch differ in their rows: {listed}", "Give each as many.")
-        return next(iter(own.values()), 0)
+        return next(iter(batched.values()), 0)
 
-    def rounded(self, results: list[Array]) -> list[Array]:
+    def round_results(self, results: list[Array]) -> list[Array]:
         """Rounds CKKS results, whose noise tells of the secret key. Each step is a power of two, so this is exact."""
         if not self.steps:
             return results
         return [np.rint(values / step) * step + 0.0 for values, step in zip(results, self.steps, strict=True)]
 
-    def typed(self, results: Sequence[Array]) -> list[Array]:
-        return [*map(_typed, results, self.result_dtypes)]
+    def cast_results(self, results: Sequence[Array]) -> list[Array]:
+        return [*map(_cast, results, self.result_dtypes)]
 
-    def returned(self, results: Sequence[Array], rows: int = 0) -> Any:
+    def trim_results(self, results: Sequence[Array], rows: int = 0) -> Any:
         kept = [result[:rows] if rows else result for result in results]
         return tuple(kept) if self.returns_tuple else kept[0]
 
 
-def number_in(name: str) -> int | None:
+def parse_argument_number(name: str) -> int | None:
     """Returns the number of an argument that is called `arg0`, `arg1` and so on."""
     return int(name[3:]) if re.fullmatch(r"arg\d{1,9}", name) else None
 
@@ -84,16 +86,16 @@ def rounding_step(error: float) -> float:
 def require_count(arguments: Sequence[ArrayLike], specs: Sequence[Spec], where: str = "") -> None:
     if len(arguments) != len(specs):
         raise InputError(
-            f"the program takes {counted(len(specs), 'argument')}, but is given {len(arguments)}{where}",
+            f"the program takes {format_count(len(specs), 'argument')}, but is given {len(arguments)}{where}",
             "Give one array for each argument, secret or public.",
         )
 
 
-def checked_arguments(arguments: Sequence[ArrayLike], specs: Sequence[Spec], sample: int | None = None) -> list[Array]:
+def check_arguments(arguments: Sequence[ArrayLike], specs: Sequence[Spec], sample: int | None = None) -> list[Array]:
     where, of = ("", "") if sample is None else (f" in sample {sample}", f" of sample {sample}")
     require_count(arguments, specs, where)
     pairs = enumerate(zip(arguments, specs, strict=True))
-    return [checked(f"arg{number}{of}", argument, spec) for number, (argument, spec) in pairs]
+    return [check_argument(f"arg{number}{of}", argument, spec) for number, (argument, spec) in pairs]
 
 
 def _length(given: ArrayLike) -> int:
@@ -103,7 +105,7 @@ def _length(given: ArrayLike) -> int:
         return 0
 
 
-def _typed(values: Array, dtype: np.dtype[Any]) -> Array:
+def _cast(values: Array, dtype: np.dtype[Any]) -> Array:
     """Casts a result to its dtype. An integer wraps here, as it would have all along in NumPy or MLIR."""
     if dtype.kind != "f":
         values = (np.rint(values) if values.dtype.kind == "f" else values).astype(np.int64)

@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from slotwise.base.arrays import Array, Shape, widened
+from slotwise.base.arrays import Array, Shape, widen
 from slotwise.base.limits import require_shape
-from slotwise.errors import InputError, caller, located
+from slotwise.errors import InputError, caller, locating
 
 Bounds = tuple[float, float]
 
@@ -29,10 +29,10 @@ class Spec:
     bounds: Bounds | None
 
     def __init__(self, shape: int | Iterable[int], dtype: DTypeLike, bounds: Bounds | None = None) -> None:
-        with located(caller()):
-            object.__setattr__(self, "shape", _shape(shape))
-            object.__setattr__(self, "dtype", _dtype(dtype))
-            object.__setattr__(self, "bounds", None if bounds is None else _bounds(bounds, self.dtype))
+        with locating(caller()):
+            object.__setattr__(self, "shape", _parse_shape(shape))
+            object.__setattr__(self, "dtype", _parse_dtype(dtype))
+            object.__setattr__(self, "bounds", None if bounds is None else _parse_bounds(bounds, self.dtype))
 
 
 class Secret(Spec):
@@ -59,7 +59,7 @@ def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     return limits.min, min(limits.max, np.iinfo(np.int64).max)
 
 
-def checked(name: str, given: ArrayLike, spec: Spec) -> Array:
+def check_argument(name: str, given: ArrayLike, spec: Spec) -> Array:
     """Returns the value as float64 or int64, once its shape, dtype and range are found to be the spec's."""
     try:
         array = np.asarray(given)
@@ -79,23 +79,23 @@ def checked(name: str, given: ArrayLike, spec: Spec) -> Array:
         )
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN or infinity", "Replace those elements: only finite numbers are encrypted.")
-    low, high = _accepted(spec)
+    low, high = _accepted_range(spec)
     for extreme in (array.min().item(), array.max().item()):
         if not low <= extreme <= high:
             raise InputError(
                 f"{name} holds {extreme:.9g}, outside the range {low:g} to {high:g} that the program takes",
                 "Clip it, or compile with wider bounds.",
             )
-    return array.astype(np.float64) if spec.dtype.kind == "f" else widened(array)
+    return array.astype(np.float64) if spec.dtype.kind == "f" else widen(array)
 
 
-def checked_tolerance(given: float) -> float:
+def check_tolerance(given: float) -> float:
     if not (isinstance(given, Real) and 0 < float(given) < math.inf):
         raise InputError(f"{given!r} is not a tolerance", "Give a positive number, such as 1e-3.")
     return float(given)
 
 
-def _accepted(spec: Spec) -> Bounds:
+def _accepted_range(spec: Spec) -> Bounds:
     if spec.dtype.kind != "f":
         return spec.bounds or integer_range(spec.dtype)
     if spec.bounds is None:
@@ -107,7 +107,7 @@ def _accepted(spec: Spec) -> Bounds:
     return (min(low, float(rounded[0])), max(high, float(rounded[1]))) if np.isfinite(rounded).all() else (low, high)
 
 
-def _shape(given: int | Iterable[int]) -> Shape:
+def _parse_shape(given: int | Iterable[int]) -> Shape:
     try:
         shape = tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))
     except TypeError:
@@ -118,7 +118,7 @@ def _shape(given: int | Iterable[int]) -> Shape:
     return shape
 
 
-def _dtype(given: DTypeLike) -> np.dtype[Any]:
+def _parse_dtype(given: DTypeLike) -> np.dtype[Any]:
     way_out = "Use an integer or float dtype, such as 'int16' or 'float32'."
     try:
         dtype = np.dtype(given)
@@ -129,7 +129,7 @@ def _dtype(given: DTypeLike) -> np.dtype[Any]:
     return dtype.newbyteorder("=")
 
 
-def _bounds(given: Bounds, dtype: np.dtype[Any]) -> Bounds:
+def _parse_bounds(given: Bounds, dtype: np.dtype[Any]) -> Bounds:
     try:
         low, high = (end.item() if isinstance(end, np.generic | np.ndarray) else end for end in given)
         valid = math.isfinite(low) and math.isfinite(high) and low <= high

@@ -18,7 +18,7 @@ def slow(x):
     time.sleep(0.3)
     return (x * x).sum()
 
-with progress.working("Too quick to show"):
+with progress.show_progress("Too quick to show"):
     pass
 progress._DELAY = 0
 print(sw.compile(slow, sw.Secret(5, "int64", (0, 77)), backend="lattigo")([1, 2, 3, 4, 5]))

@@ -11,7 +11,7 @@ from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
 from slotwise.compiler.ir.dialects.syntax import parse
 from slotwise.compiler.pipeline import STAGES
-from slotwise.fhe.costs import costs_named
+from slotwise.fhe.costs import load_costs
 from tests.support.mlir_cases import CASES
 
 STATS = """scheme ring_degree log_qp secret_weight depth rotations relinearizations ct_multiplies pt_multiplies
@@ -123,7 +123,7 @@ def test_emit_writes_clean_go_with_the_weights_beside_it(slotwise, go):
 def test_calibrate_writes_a_table_that_later_compiles_use(slotwise, monkeypatch, tmp_path):
     monkeypatch.setenv("SLOTWISE_CACHE", str(tmp_path / "new"))
     slotwise("calibrate --largest-ring 2048 --runs 1")
-    assert {each.ring_degree for each in costs_named("lattigo").measurements} == {2048}
+    assert {each.ring_degree for each in load_costs("lattigo").measurements} == {2048}
     slotwise("run model.py:f --inputs in.npz --bounds arg0=-1:1 --bounds arg1=-1:1")
 
 

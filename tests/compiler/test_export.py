@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
-from slotwise.base.arrays import widened
+from slotwise.base.arrays import widen
 from slotwise.compiler import circuit
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.executable import RELINEARIZATION, UNUSED
@@ -28,7 +28,7 @@ def target(request):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_an_executable_is_its_circuit(name, target):
     function, specs = PROGRAMS[name]
-    inner, arguments = sw.compile(function, *specs, backend=target)._with_weights, [*map(widened, draw(specs))]
+    inner, arguments = sw.compile(function, *specs, backend=target)._with_weights, [*map(widen, draw(specs))]
     executable = inner.executable
     expected = evaluate(inner.compiled.circuit.function, arguments)
     np.testing.assert_allclose(executable.ports.unpack(inner.runner.simulate_slots(arguments)), expected, atol=1e-9)

@@ -112,14 +112,14 @@ def killed(monkeypatch):
     def arm(find):
         victims = []
 
-        def tracked(items, doing):
+        def track(items, doing):
             for number, item in enumerate(items):
                 if number == 10:
                     victims.extend(find())
                     os.kill(victims[0].pid, signal.SIGKILL)
                 yield item
 
-        monkeypatch.setattr(mapping, "tracked", tracked)
+        monkeypatch.setattr(mapping, "track", track)
         return victims
 
     return arm

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
-from slotwise.base.formatting import counted, duration, size
+from slotwise.base.formatting import format_bytes, format_count, format_duration
 from slotwise.deploy.format.envelope import Kind, open_envelope
 from slotwise.runtime.library import Traffic
 from slotwise.runtime.seal.client import SealClient
@@ -55,7 +55,9 @@ def test_the_sizes_are_those_that_are_sent(backend, spec, options):
     parts = [open_envelope(message, *Kind).parts for message in (keys, request, result)]
     sent = Traffic(*(sum(map(len, each[skipped:])) for each, skipped in zip(parts, (0, 1, 1), strict=True)))
     assert program._forecast.traffic == sent
-    assert f"{size(sent.key_bytes)}, sent" in str(program) and f"upload {size(sent.upload_bytes)}" in str(program)
+    assert f"{format_bytes(sent.key_bytes)}, sent" in str(
+        program
+    ) and f"upload {format_bytes(sent.upload_bytes)}" in str(program)
 
 
 def test_the_error_is_within_the_one_shown_and_that_within_the_tolerance(program):
@@ -109,6 +111,13 @@ def test_the_command_takes_the_options_of_run(slotwise):
 
 
 def test_numbers_read_well():
-    assert [*map(size, (0, 999, 999.9, 1536, 2.5e9, 3e12))] == ["0 B", "999 B", "1 kB", "1.54 kB", "2.5 GB", "3000 GB"]
-    assert [*map(duration, (0, 0.0123, 999.9, 9e4))] == ["0 ms", "0.0123 ms", "1 s", "1.5 min"]
-    assert [counted(count, "slot") for count in (1, 2048)] == ["1 slot", "2,048 slots"]
+    assert [*map(format_bytes, (0, 999, 999.9, 1536, 2.5e9, 3e12))] == [
+        "0 B",
+        "999 B",
+        "1 kB",
+        "1.54 kB",
+        "2.5 GB",
+        "3000 GB",
+    ]
+    assert [*map(format_duration, (0, 0.0123, 999.9, 9e4))] == ["0 ms", "0.0123 ms", "1 s", "1.5 min"]
+    assert [format_count(count, "slot") for count in (1, 2048)] == ["1 slot", "2,048 slots"]

@@ -13,7 +13,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import slotwise as sw
-from slotwise.explain.grids import grid
+from slotwise.explain.grids import draw_grid
 from slotwise.fhe.layout import Layout
 from slotwise.fhe.packing import Packing
 from tests.support.checks import ints
@@ -105,11 +105,11 @@ def test_a_notebook_gets_the_same_report_and_none_of_its_own_page_is_styled(brow
 
 def test_each_cell_has_its_own_element():
     table = np.array([3, 0, -1, 2, 1, 0, -1, -1])
-    svg = grid(Packing(Layout.from_table((2, 2), table), 8))
+    svg = draw_grid(Packing(Layout.from_table((2, 2), table), 8))
     assert re.findall(r">(\d,\d)<", svg) == ["1,1", "0,0", "1,0", "0,1", "0,0"]
     fills = re.findall(r'<rect .* fill="(.*)"', svg)
     assert [fills.index(fill) for fill in fills] == [table.tolist().index(each) for each in table]
     packing = Packing(Layout.row_major((30, 100)), 2048)
-    pictures = [Image.open(io.BytesIO(base64.b64decode(png))) for png in re.findall('base64,(.*)"', grid(packing))]
+    pictures = [Image.open(io.BytesIO(base64.b64decode(png))) for png in re.findall('base64,(.*)"', draw_grid(packing))]
     colours, held = np.array(pictures).ravel(), packing.index.ravel() >= 0
     assert ((colours == 255) == ~held).all() and (np.diff(colours[held].astype(int)) >= 0).all()

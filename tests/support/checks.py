@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
-from slotwise.base.arrays import widened
+from slotwise.base.arrays import widen
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.syntax import context, parse, to_text
@@ -73,7 +73,7 @@ def assert_traced_like_numpy(function, *specs):
     for seed in range(3):
         inputs = draw(specs, seed)
         expected = function(*(x.copy() for x in inputs))
-        results = evaluate(entry_function(source.module), [widened(x) for x in inputs])
+        results = evaluate(entry_function(source.module), [widen(x) for x in inputs])
         pairs = zip(results, source.result_dtypes, expected if source.returns_tuple else [expected], strict=True)
         for number, (result, dtype, wanted) in enumerate(pairs):
             slack = 100 * np.finfo(dtype if dtype == "f2" else "f4").eps * (dtype.kind == "f")

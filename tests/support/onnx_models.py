@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from slotwise.compiler.frontends.onnx.importer import import_model
 from slotwise.compiler.frontends.onnx.model import read_model
-from slotwise.compiler.frontends.onnx.run import import_model
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from tests.support.checks import assert_same

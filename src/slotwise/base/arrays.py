@@ -10,7 +10,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 
-def widened(values: ArrayLike) -> Array:
+def widen(values: ArrayLike) -> Array:
     """Returns floats as float64, and integers and booleans as int64."""
     array = np.asarray(values)
     return array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
@@ -21,12 +21,12 @@ def residues(values: Array, modulus: int) -> Array:
     return np.asarray(values.astype(np.int64 if modulus < 1 << 20 else object, copy=False) % modulus)
 
 
-def centred(values: Array, modulus: int) -> Array:
+def centre(values: Array, modulus: int) -> Array:
     """Returns the residues that are nearest to zero."""
     return np.asarray((values + modulus // 2) % modulus - modulus // 2)
 
 
-def numbered(shape: Shape, start: int = 0) -> Array:
+def element_numbers(shape: Shape, start: int = 0) -> Array:
     """Returns a tensor whose elements are their own row-major numbers, counted from `start`."""
     return np.arange(start, start + math.prod(shape)).reshape(shape)
 
@@ -41,7 +41,7 @@ def peak(values: Array) -> float:
     return max(float(values.max()), -float(values.min()))
 
 
-def ranges(starts: Array, ends: Array) -> tuple[Array, Array]:
+def expand_ranges(starts: Array, ends: Array) -> tuple[Array, Array]:
     """Returns the numbers of all the ranges in turn, and for each the number of its range."""
     which = np.repeat(np.arange(len(starts)), lengths := ends - starts)
     return np.arange(len(which)) + (ends - np.cumsum(lengths))[which], which
@@ -53,7 +53,7 @@ def ranks(keys: Array) -> Array:
     return np.asarray(places - np.maximum.accumulate(np.where(np.diff(keys, prepend=keys[:1]) != 0, places, 0)))
 
 
-def groups(*keys: Array) -> list[Array]:
+def group_by(*keys: Array) -> list[Array]:
     """Returns the places that agree in every key, in order, for each combination that occurs."""
     if not (count := len(keys[0])) or not (keys := tuple(key for key in keys if (key != key[0]).any())):
         return [np.arange(count)] if count else []
@@ -61,7 +61,7 @@ def groups(*keys: Array) -> list[Array]:
     return np.split(order, np.flatnonzero(np.any([np.diff(key[order]) != 0 for key in keys], axis=0)) + 1)
 
 
-def settled(parent: Array) -> Array:
+def find_roots(parent: Array) -> Array:
     """Returns the root of each vertex of a forest, in which a root is its own parent."""
     parent, moving = parent.copy(), np.flatnonzero(parent[parent] != parent)
     while len(moving):
@@ -70,7 +70,7 @@ def settled(parent: Array) -> Array:
     return parent
 
 
-def rotated(values: Array, shift: int) -> Array:
+def rotate_left(values: Array, shift: int) -> Array:
     """Moves the last axis toward lower indices. This takes a fraction of the time of `np.roll`."""
     shift %= values.shape[-1]
     return np.concatenate([values[..., shift:], values[..., :shift]], axis=-1)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from slotwise.base.limits import ARRAY_FILE, SAVED_FILE, require_bytes
-from slotwise.errors import InputError, Location, located
+from slotwise.errors import InputError, Location, locating
 
 PathLike = str | os.PathLike[str]
 
@@ -25,7 +25,7 @@ def path_of(given: object) -> Path:
 def read_file(given: PathLike, most: int = SAVED_FILE) -> bytes:
     """Returns the file's bytes, unless there are more than `most`."""
     path = path_of(given)
-    with located(Location(str(path))):
+    with locating(Location(str(path))):
         try:
             with path.open("rb") as file:
                 return read_stream(file, most)

@@ -12,40 +12,40 @@ _WIDTH = 100
 _LONGEST_TEXT = 46
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     head, of, rest = noun.partition(" of ")
     return f"{count:,} {head}{'s' * (count != 1)}{of}{rest}"
 
 
-def size(count: float) -> str:
+def format_bytes(count: float) -> str:
     """Returns a count of bytes in the largest unit that suits it."""
-    return _in_units(count, (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)))
+    return _format_in_units(count, (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)))
 
 
-def duration(ms: float) -> str:
-    return _in_units(ms, (("min", 6e4), ("s", 1e3), ("ms", 1))) if ms >= 0.001 else "0 ms"
+def format_duration(ms: float) -> str:
+    return _format_in_units(ms, (("min", 6e4), ("s", 1e3), ("ms", 1))) if ms >= 0.001 else "0 ms"
 
 
-def printable(text: str) -> str:
+def escape_unprintable(text: str) -> str:
     """Returns a user's text, without anything that could steer a terminal or break a line."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def shortened(text: str) -> str:
+def shorten(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 4]} ..."
 
 
-def place_name(place: Location | None, home: Location | None) -> str:
+def format_place(place: Location | None, home: Location | None) -> str:
     """Returns a place without the folder of the program's `home`, and for a model's node without its file."""
     if place is None:
         return "(no line)"
     name = str(place)
     if home:
         name = name.removeprefix(f"{home.file}, ").removeprefix(os.path.join(os.path.dirname(home.file), ""))
-    return printable(name)
+    return escape_unprintable(name)
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> str:
+def format_table(heads: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> str:
     """Returns plain text in columns, of which the last may wrap. It has no header if all heads are empty."""
     from rich.console import Console  # it takes a while to load, and a client does without it
     from rich.table import Column, Table
@@ -63,6 +63,6 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[i
     return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
 
 
-def _in_units(amount: float, units: Sequence[tuple[str, float]]) -> str:
+def _format_in_units(amount: float, units: Sequence[tuple[str, float]]) -> str:
     name, unit = next((each for each in units if amount >= 0.9995 * each[1]), units[-1])
     return f"{float(f'{amount / unit:.3g}'):g} {name}"

@@ -48,11 +48,11 @@ def require_shape(shape: Sequence[int]) -> None:
         raise CapacityError(cause, _SMALLER)
 
 
-def too_nested(what: str) -> CapacityError:
+def nesting_error(what: str) -> CapacityError:
     return CapacityError(f"{what} here are nested more than {NESTING} deep, which is the limit", "Flatten them.")
 
 
-def too_long(most: int, what: str) -> CapacityError:
+def unrolling_error(most: int, what: str) -> CapacityError:
     return CapacityError(
         f"the program unrolls to more than {most:,} {what}, which is the limit",
         "Check that its loops end. Take fewer steps, or write them as operations on whole arrays.",
@@ -68,17 +68,17 @@ def require_inlinable(root: T, ops: Callable[[T], int], callees: Callable[[T], I
 
     def size(function: T, depth: int) -> int:
         if depth > NESTING:
-            raise too_nested("the calls")
+            raise nesting_error("the calls")
         if function not in sizes:
             sizes[function] = 0
             sizes[function] = ops(function) + sum(size(callee, depth + 1) for callee in callees(function))
         return sizes[function]
 
     if size(root, 0) - ops(root) > UNROLLED_OPS:
-        raise too_long(UNROLLED_OPS, "ops")
+        raise unrolling_error(UNROLLED_OPS, "ops")
 
 
-def exhausted(error: MemoryError | RecursionError) -> CapacityError:
+def exhaustion_error(error: MemoryError | RecursionError) -> CapacityError:
     """Returns the refusal of whatever got past the limits."""
     if isinstance(error, MemoryError):
         return CapacityError("this takes more memory than the machine has", _SMALLER)
@@ -90,4 +90,4 @@ def refusing_exhaustion() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RecursionError) as error:
-        raise exhausted(error) from None
+        raise exhaustion_error(error) from None

@@ -20,7 +20,7 @@ _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 
 
 @contextmanager
-def working(doing: str, steps: int | None = None, at_once: bool = False) -> Iterator[Callable[[], None]]:
+def show_progress(doing: str, steps: int | None = None, at_once: bool = False) -> Iterator[Callable[[], None]]:
     """Shows a bar, under those of any work that this is part of. It gives a function to call after each step.
 
     Work that holds the interpreter's lock must ask for its bar `at_once`, since no other thread can draw it later.
@@ -28,7 +28,7 @@ def working(doing: str, steps: int | None = None, at_once: bool = False) -> Iter
     if not (sys.stderr and sys.stderr.isatty()):
         yield lambda: None
         return
-    with _displayed() as display:
+    with _open_display() as display:
         task = display.add_task(doing, total=steps)
         if at_once:
             display.start()
@@ -38,15 +38,15 @@ def working(doing: str, steps: int | None = None, at_once: bool = False) -> Iter
             display.remove_task(task)
 
 
-def tracked(items: Sequence[T], doing: str) -> Iterator[T]:
-    with working(doing, len(items)) as advance:
+def track(items: Sequence[T], doing: str) -> Iterator[T]:
+    with show_progress(doing, len(items)) as advance:
         for item in items:
             yield item
             advance()
 
 
 @contextmanager
-def _displayed() -> Iterator[Progress]:
+def _open_display() -> Iterator[Progress]:
     # These take a while to load, and only a terminal needs them.
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn

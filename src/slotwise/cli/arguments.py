@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.arrays import Array, Shape
-from slotwise.base.formatting import counted
-from slotwise.cli.files import Stored
+from slotwise.base.formatting import format_count
+from slotwise.cli.files import StoredArray
 from slotwise.errors import InputError
-from slotwise.signature import Signature, number_in
+from slotwise.signature import Signature, parse_argument_number
 
 
 @dataclass(frozen=True)
-class Wanted:
+class DeclaredArgument:
     """What a program says about an argument."""
 
     shape: Shape | None = None  # without the batch axis, if it is batched
@@ -25,8 +25,8 @@ class Wanted:
     batched: bool = False  # its first axis counts examples
 
 
-def argument(stored: Stored, wanted: Wanted) -> Array:
-    array, shape = _typed(stored, wanted), wanted.shape
+def fit_argument(stored: StoredArray, wanted: DeclaredArgument) -> Array:
+    array, shape = _cast_text(stored, wanted), wanted.shape
     if shape is None:
         return np.squeeze(array) if stored.is_table else array
     if not stored.is_table:
@@ -34,13 +34,13 @@ def argument(stored: Stored, wanted: Wanted) -> Array:
     if array.size == math.prod(shape) and (1 in array.shape or array.shape[0] == shape[0]):
         return array.reshape((1, *shape) if wanted.batched else shape)
     if wanted.batched:
-        return _stacked(stored, array, shape)
-    if len(stack := _stacked(stored, array, shape)) != 1:
+        return _stack_rows(stored, array, shape)
+    if len(stack := _stack_rows(stored, array, shape)) != 1:
         raise _misfit(stored, shape)
     return np.asarray(stack[0])
 
 
-def some_arguments(given: Sequence[Stored], signature: Signature, numbers: Sequence[int]) -> dict[int, Array]:
+def fit_some_arguments(given: Sequence[StoredArray], signature: Signature, numbers: Sequence[int]) -> dict[int, Array]:
     """Returns a compiled program's arguments with these numbers.
 
     Arrays without names fill the places that named ones leave.
@@ -55,21 +55,21 @@ def some_arguments(given: Sequence[Stored], signature: Signature, numbers: Seque
         )
     named |= dict(zip(places, others, strict=True))
 
-    def wanted(number: int) -> Wanted:
+    def wanted(number: int) -> DeclaredArgument:
         spec, batched = signature.specs[number], number in signature.batched()
-        return Wanted(spec.shape[batched:], spec.dtype, batched)
+        return DeclaredArgument(spec.shape[batched:], spec.dtype, batched)
 
-    return {number: argument(named[number], wanted(number)) for number in numbers}
+    return {number: fit_argument(named[number], wanted(number)) for number in numbers}
 
 
 def argument_number(name: str, count: int, option: str) -> int:
-    if (number := number_in(name)) is None or number >= count:
+    if (number := parse_argument_number(name)) is None or number >= count:
         names = "The one argument is arg0." if count == 1 else f"The arguments are arg0 to arg{count - 1}."
         raise InputError(f"{option} names {name!r}, which is not an argument", names)
     return number
 
 
-def require_same_order(inputs: Sequence[Stored], samples: Sequence[Stored]) -> None:
+def require_same_order(inputs: Sequence[StoredArray], samples: Sequence[StoredArray]) -> None:
     """Refuses headers that list the same names in two orders, since columns are read by position."""
     for given, typical in zip(inputs, samples, strict=False):
         ours, theirs = ([name.casefold() for name in each.header if name] for each in (given, typical))
@@ -81,18 +81,20 @@ def require_same_order(inputs: Sequence[Stored], samples: Sequence[Stored]) -> N
             )
 
 
-def sample_rows(columns: Sequence[Stored], wanted: Sequence[Wanted], inputs: Sequence[Array]) -> list[list[Array]]:
+def sample_rows(
+    columns: Sequence[StoredArray], wanted: Sequence[DeclaredArgument], inputs: Sequence[Array]
+) -> list[list[Array]]:
     """Returns argument lists, of the same shapes as the inputs if there are any."""
     if not columns:
         return []
     if len(columns) != len(wanted):
         raise InputError(
-            f"the program takes {counted(len(wanted), 'argument')}, but there are samples of {len(columns)}",
+            f"the program takes {format_count(len(wanted), 'fit_argument')}, but there are samples of {len(columns)}",
             "Give --samples once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
             columns[0].location,
         )
     shapes = [inputs[number].shape if inputs else None for number in range(len(wanted))]
-    stacks = [*map(_samples, columns, wanted, shapes)]
+    stacks = [*map(_fit_samples, columns, wanted, shapes)]
     if len({stack.shape[:1] for stack in stacks}) != 1 or not stacks[0].ndim:
         raise InputError(
             f"the arrays here have shapes {[column.array.shape for column in columns]}",
@@ -102,10 +104,10 @@ def sample_rows(columns: Sequence[Stored], wanted: Sequence[Wanted], inputs: Seq
     return [list(sample) for sample in zip(*stacks, strict=True)]
 
 
-def _samples(stored: Stored, wanted: Wanted, like: Shape | None) -> Array:
-    array, shape = _typed(stored, wanted), like if wanted.shape is None else wanted.shape
+def _fit_samples(stored: StoredArray, wanted: DeclaredArgument, like: Shape | None) -> Array:
+    array, shape = _cast_text(stored, wanted), like if wanted.shape is None else wanted.shape
     if stored.is_table and shape is not None:
-        array = _stacked(stored, array, shape)
+        array = _stack_rows(stored, array, shape)
     elif stored.is_table and array.shape[1] == 1:
         array = array[:, 0]
     if wanted.shape is None or not (wanted.batched and array.ndim and shape in (array.shape[1:], array.shape[2:])):
@@ -116,7 +118,7 @@ def _samples(stored: Stored, wanted: Wanted, like: Shape | None) -> Array:
     return np.resize(examples, (-(-len(examples) // batch), batch, *wanted.shape))
 
 
-def _stacked(stored: Stored, table: Array, shape: Shape) -> Array:
+def _stack_rows(stored: StoredArray, table: Array, shape: Shape) -> Array:
     """Returns a stack of arrays of this shape: each row is one, or else they stand under each other."""
     size = math.prod(shape)
     if table.shape[1] not in (size, *shape[-1:]) or table.size % size:
@@ -124,7 +126,7 @@ def _stacked(stored: Stored, table: Array, shape: Shape) -> Array:
     return table.reshape(-1, *shape)
 
 
-def _misfit(stored: Stored, shape: Shape) -> InputError:
+def _misfit(stored: StoredArray, shape: Shape) -> InputError:
     rows, columns = stored.array.shape
     return InputError(
         f"this table has {rows} rows of {columns} numbers, which does not fit the shape {shape}",
@@ -133,7 +135,7 @@ def _misfit(stored: Stored, shape: Shape) -> InputError:
     )
 
 
-def _typed(stored: Stored, wanted: Wanted) -> Array:
+def _cast_text(stored: StoredArray, wanted: DeclaredArgument) -> Array:
     array, dtype = stored.array, wanted.dtype
     if not stored.is_text or dtype is None:
         return array

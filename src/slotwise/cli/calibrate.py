@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from slotwise.base.files import write_file, writing
-from slotwise.base.progress import tracked
+from slotwise.base.progress import track
 from slotwise.calibration import list_points, measure
 from slotwise.cli.files import check_writable
 from slotwise.errors import InputError
@@ -36,7 +36,7 @@ def calibrate(
             path.parent.mkdir(parents=True, exist_ok=True)
     check_writable(path)
     every = list_points(library, largest_ring)
-    sweeps = [measure(library, *point, _REPEATS) for point in tracked(every * runs, "Measuring")]
+    sweeps = [measure(library, *point, _REPEATS) for point in track(every * runs, "Measuring")]
     # A shared machine slows down for seconds at a time, so each point keeps the best of sweeps that are far apart.
     costs = Costs([min(sweeps[at :: len(every)], key=lambda each: sum(each.ms.values())) for at in range(len(every))])
     write_file(path, costs.text().encode())

@@ -10,7 +10,7 @@ import typer
 from slotwise.base.files import write_file
 from slotwise.cli.files import check_writable
 from slotwise.cli.options import CompileOptions, ProgramArgument, ShapesOption, with_compile_options
-from slotwise.cli.programs import compile_named, files_read
+from slotwise.cli.programs import compile_named, list_files_read
 
 
 @with_compile_options()
@@ -22,7 +22,7 @@ def compile(
     inputs: ShapesOption = None,
 ) -> None:
     """Compile a program and save it."""
-    check_writable(output, bundle, reads=files_read(program, inputs, options))
+    check_writable(output, bundle, reads=list_files_read(program, inputs, options))
     compiled, _ = compile_named(program, inputs, options)
     write_file(output, compiled.seal())
     if bundle:

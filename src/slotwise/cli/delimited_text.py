@@ -44,18 +44,18 @@ def read_table(text: str, file: str) -> tuple[Array, Sequence[str]]:
     try:
         declared = re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text)
         text = text[declared.end() if declared else 0 :].replace("\u2212", "-")
-        separator = declared[1] if declared else _separator(text)
-        headings, rows = _split(_rows(text, separator))
+        separator = declared[1] if declared else _find_separator(text)
+        headings, rows = _split_headings(_parse_rows(text, separator))
         _require_rectangle(rows)
         if not declared:
             _require_clear_separator(headings, rows, separator)
-        return _values(_without_row_names(headings, rows), separator), headings[-1].cells if headings else ()
+        return _parse_values(_drop_row_names(headings, rows), separator), headings[-1].cells if headings else ()
     except _Unreadable as error:
         line, cause, way_out = error.args
         raise InputError(cause, way_out, Location(file, line)) from None
 
 
-def _separator(text: str) -> str:
+def _find_separator(text: str) -> str:
     """Finds the separator.
 
     A comma comes last, since it may be a decimal mark. Lines with words in them count only if all have some.
@@ -65,7 +65,7 @@ def _separator(text: str) -> str:
     return next((each for each in ";\t|, " if each in numeric), ",")
 
 
-def _rows(text: str, separator: str) -> list[_Row]:
+def _parse_rows(text: str, separator: str) -> list[_Row]:
     """Returns the rows, without the blank lines and the empty columns at either side."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows, line = [], 1
@@ -86,7 +86,7 @@ def _is_value(cell: str) -> bool:
     return bool(_MISSING.fullmatch(cell) or (re.match(r"\W*\d", cell) and not _WORD.search(cell)))
 
 
-def _split(rows: Sequence[_Row]) -> tuple[Sequence[_Row], Sequence[_Row]]:
+def _split_headings(rows: Sequence[_Row]) -> tuple[Sequence[_Row], Sequence[_Row]]:
     """Returns the titles and headers, and the data.
 
     A line of both words and values is data, unless a header follows it.
@@ -151,7 +151,7 @@ def _require_clear_separator(headings: Sequence[_Row], rows: Sequence[_Row], sep
         )
 
 
-def _without_row_names(headings: Sequence[_Row], rows: Sequence[_Row]) -> Sequence[_Row]:
+def _drop_row_names(headings: Sequence[_Row], rows: Sequence[_Row]) -> Sequence[_Row]:
     """Drops the rows' names, which pandas and R write in a first column with no header, and numbered headers."""
     top, width = rows[0].cells, len(rows[0].cells)
     if headings:
@@ -170,8 +170,8 @@ def _without_row_names(headings: Sequence[_Row], rows: Sequence[_Row]) -> Sequen
     return rows
 
 
-def _values(rows: Sequence[_Row], separator: str) -> Array:
-    mark = _decimal_mark(rows, separator)
+def _parse_values(rows: Sequence[_Row], separator: str) -> Array:
+    mark = _find_decimal_mark(rows, separator)
     spare = re.compile(rf"[^-+\deE{mark}]")
     cells = [[spare.sub("", cell).replace(",", ".") for cell in row.cells] for row in rows]
     try:
@@ -180,7 +180,7 @@ def _values(rows: Sequence[_Row], separator: str) -> Array:
         return np.array([[*map(float, row)] for row in cells])
 
 
-def _decimal_mark(rows: Sequence[_Row], separator: str) -> str:
+def _find_decimal_mark(rows: Sequence[_Row], separator: str) -> str:
     shown: dict[str, tuple[int, str]] = {}  # for each mark, a cell that can be read only with it
     either = None  # a cell that has a different value with each
     for row in rows:

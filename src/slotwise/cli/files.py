@@ -17,11 +17,11 @@ import typer
 
 from slotwise.base.arrays import Array
 from slotwise.base.files import read_file, write_file, writing
-from slotwise.base.limits import ARRAY_FILE, TEXT_FILE, require_bytes, too_nested
+from slotwise.base.limits import ARRAY_FILE, TEXT_FILE, nesting_error, require_bytes
 from slotwise.cli.delimited_text import read_table
 from slotwise.deploy.format.envelope import require_no_key
-from slotwise.errors import InputError, Location, located
-from slotwise.signature import number_in
+from slotwise.errors import InputError, Location, locating
+from slotwise.signature import parse_argument_number
 
 _TABLES = (".csv", ".tsv", ".txt")
 _SAVE_IT = "Save one array with np.save(path, x), or several with np.savez(path, arg0=..., arg1=...)."
@@ -36,7 +36,7 @@ ResultsOption = Annotated[
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredArray:
     """An array as a file holds it."""
 
     array: Array
@@ -47,11 +47,11 @@ class Stored:
     number: int | None = None  # of its argument, if the file names that
 
 
-def files_named(paths: Sequence[Path] | None) -> Location:
+def locate_files(paths: Sequence[Path] | None) -> Location:
     return Location(", ".join(map(str, paths or ())))
 
 
-def read_arrays(paths: Sequence[Path] | None, gaps: bool = False) -> list[Stored]:
+def read_arrays(paths: Sequence[Path] | None, gaps: bool = False) -> list[StoredArray]:
     """Returns the arrays of each file in turn.
 
     With `gaps`, a file that names its arrays may leave some arguments out.
@@ -59,49 +59,49 @@ def read_arrays(paths: Sequence[Path] | None, gaps: bool = False) -> list[Stored
     return [stored for path in paths or () for stored in _read(path, gaps)]
 
 
-def _read(path: Path, gaps: bool) -> list[Stored]:
-    with located(where := Location(str(path))):
+def _read(path: Path, gaps: bool) -> list[StoredArray]:
+    with locating(where := Location(str(path))):
         if path.suffix.lower() in _TABLES:
-            table, header = read_table(_text(path), str(path))
-            return [Stored(table, where, is_text=True, is_table=True, header=header)]
+            table, header = read_table(_read_text(path), str(path))
+            return [StoredArray(table, where, is_text=True, is_table=True, header=header)]
         if path.suffix.lower() == ".json":
-            return [Stored(array, where, is_text=True, number=at) for at, array in _from_json(path, gaps).items()]
-        return [Stored(array, where, number=at) for at, array in _from_numpy(path, gaps).items()]
+            return [StoredArray(array, where, is_text=True, number=at) for at, array in _read_json(path, gaps).items()]
+        return [StoredArray(array, where, number=at) for at, array in _read_numpy(path, gaps).items()]
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     """Reads a file as UTF-8. Only numbers are used, so it does no harm that words in another encoding are garbled."""
     if "\0" in (text := io.TextIOWrapper(io.BytesIO(read_file(path, TEXT_FILE)), "utf-8-sig", "replace").read()):
         raise InputError("this file is not UTF-8 text", 'Save it as UTF-8. Excel calls that "CSV UTF-8".')
     return text
 
 
-def _from_json(path: Path, gaps: bool) -> _Numbered:
+def _read_json(path: Path, gaps: bool) -> _Numbered:
     try:
-        return _numbered(json.loads(_text(path)), _WRITE_JSON, gaps)
+        return _number_arrays(json.loads(_read_text(path)), _WRITE_JSON, gaps)
     except json.JSONDecodeError as error:
         raise InputError(f"this is not JSON: {error.msg}", _WRITE_JSON, Location(str(path), error.lineno)) from None
     except RecursionError:
-        raise too_nested("the lists") from None
+        raise nesting_error("the lists") from None
     except ValueError:
         raise InputError("the lists here do not form an array", "Give every row the same length.") from None
 
 
-def _from_numpy(path: Path, gaps: bool) -> _Numbered:
+def _read_numpy(path: Path, gaps: bool) -> _Numbered:
     if not (data := read_file(path, ARRAY_FILE)).startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
         raise InputError("this is not an .npz, .npy, .json or .csv file", _SAVE_IT)
     try:
         if isinstance(loaded := np.load(io.BytesIO(data), allow_pickle=False), np.lib.npyio.NpzFile) and loaded.zip:
             require_bytes(sum(member.file_size for member in loaded.zip.infolist()), ARRAY_FILE)
-        return _numbered(loaded, _SAVE_IT, gaps)
+        return _number_arrays(loaded, _SAVE_IT, gaps)
     except (OSError, ValueError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read the arrays here: {error}", _SAVE_IT) from None
 
 
-def _numbered(loaded: Any, way_out: str, gaps: bool) -> _Numbered:
+def _number_arrays(loaded: Any, way_out: str, gaps: bool) -> _Numbered:
     """Returns one array, or those that a mapping calls `arg0`, `arg1` and so on."""
     named = loaded if isinstance(loaded, Mapping) else {"arg0": loaded}
-    given = sorted(number for number in map(number_in, named) if number is not None)
+    given = sorted(number for number in map(parse_argument_number, named) if number is not None)
     names = [f"arg{number}" for number in (given if gaps else range(len(named)))]
     if not names or set(names) != set(named):
         raise InputError(f"the arrays here are called {sorted(named)}, not arg0, arg1 and so on", way_out)
@@ -128,7 +128,7 @@ def check_writable(*paths: Path | None, reads: Sequence[Path] = ()) -> None:
     """Finds out before the work is done, and not after. No output may replace an input, another output or a key."""
     taken = {os.path.realpath(path) for path in reads}
     for path in filter(None, paths):
-        with located(Location(str(path))), writing(path):
+        with locating(Location(str(path))), writing(path):
             if (
                 path.is_dir()
                 or not path.parent.is_dir()

@@ -14,11 +14,11 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from slotwise.base.files import read_file, read_stream, write_file
 from slotwise.base.limits import TEXT_FILE, refusing_exhaustion
 from slotwise.cli.files import check_writable
-from slotwise.cli.options import PrintOption, TimeOption, watched
-from slotwise.compiler.frontends.mlir import parsed
+from slotwise.cli.options import PrintOption, TimeOption, watch_passes
+from slotwise.compiler.frontends.mlir import parse_bytes
 from slotwise.compiler.ir.dialects.syntax import to_text
 from slotwise.compiler.pipeline import PASSES
-from slotwise.errors import InputError, Location, located
+from slotwise.errors import InputError, Location, locating
 
 
 def opt(
@@ -43,8 +43,8 @@ def opt(
         check_writable(output)
     name = "<stdin>" if str(file) == "-" else str(file)
     stages = {each.name: () for each in chosen}
-    with watched(print_ir_after, time_passes, stages) as watch, located(Location(name)), refusing_exhaustion():
-        module = parsed(
+    with watch_passes(print_ir_after, time_passes, stages) as watch, locating(Location(name)), refusing_exhaustion():
+        module = parse_bytes(
             read_stream(sys.stdin.buffer, TEXT_FILE) if str(file) == "-" else read_file(file, TEXT_FILE), name
         )
         for each in chosen:

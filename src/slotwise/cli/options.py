@@ -13,8 +13,8 @@ from typing import Annotated, Any
 
 import typer
 
-from slotwise.base.formatting import table
-from slotwise.compiler.instrumentation import Watch
+from slotwise.base.formatting import format_table
+from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.errors import InputError
 from slotwise.runtime.backends import DEFAULT_BACKEND
 
@@ -59,8 +59,10 @@ def with_compile_options(**fixed: str) -> Callable[[Command], Command]:
     """Gives a command these options, but for the fixed ones, in place of its parameter `options`."""
 
     def decorated(command: Command) -> Command:
-        own, shared = (dict(inspect.signature(each, eval_str=True).parameters) for each in (command, CompileOptions))
-        parameters = [each for name, each in (own | shared).items() if name not in ("options", *fixed)]
+        declared, shared = (
+            dict(inspect.signature(each, eval_str=True).parameters) for each in (command, CompileOptions)
+        )
+        parameters = [each for name, each in (declared | shared).items() if name not in ("options", *fixed)]
 
         @wraps(command)
         def expanded(**given: Any) -> None:
@@ -75,8 +77,10 @@ def with_compile_options(**fixed: str) -> Callable[[Command], Command]:
 
 
 @contextmanager
-def watched(printed: Sequence[str] | None, timed: bool, stages: Mapping[str, Sequence[str]]) -> Iterator[Watch]:
-    """Yields a `Watch`, and prints what it saw even if the work is refused.
+def watch_passes(
+    printed: Sequence[str] | None, timed: bool, stages: Mapping[str, Sequence[str]]
+) -> Iterator[PassRecorder]:
+    """Yields a `PassRecorder`, and prints what it saw even if the work is refused.
 
     `stages` has the passes that each takes in.
     """
@@ -86,7 +90,7 @@ def watched(printed: Sequence[str] | None, timed: bool, stages: Mapping[str, Seq
             raise InputError(
                 f"--print-ir-after names {name!r}, which is not run", f"Choose from: {', '.join(by_name)}."
             )
-    watch = Watch({stage for name in printed or () for stage in by_name[name]})
+    watch = PassRecorder({stage for name in printed or () for stage in by_name[name]})
     try:
         yield watch
     finally:
@@ -95,7 +99,11 @@ def watched(printed: Sequence[str] | None, timed: bool, stages: Mapping[str, Seq
             typer.echo(_times(watch), err=True)
 
 
-def _times(watch: Watch) -> str:
+def _times(watch: PassRecorder) -> str:
     total = sum(map(sum, watch.seconds.values()))
-    rows = [(f"{sum(own):.3f}", f"{sum(own) / total:.0%}", str(len(own)), name) for name, own in watch.seconds.items()]
-    return table(("Seconds", "Share", "Runs", "Pass"), [*rows, (f"{total:.3f}", "", "", "in all")], right=(0, 1, 2))
+    rows = [
+        (f"{sum(runs):.3f}", f"{sum(runs) / total:.0%}", str(len(runs)), name) for name, runs in watch.seconds.items()
+    ]
+    return format_table(
+        ("Seconds", "Share", "Runs", "Pass"), [*rows, (f"{total:.3f}", "", "", "in all")], right=(0, 1, 2)
+    )

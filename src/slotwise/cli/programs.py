@@ -14,27 +14,27 @@ from typing import Any
 
 import numpy as np
 
-from slotwise.api import build, checked_samples, program_path
+from slotwise.api import build, check_samples, program_path
 from slotwise.base.arrays import Array
-from slotwise.base.formatting import counted
-from slotwise.cli.arguments import Wanted, argument, argument_number, require_same_order, sample_rows
-from slotwise.cli.files import Stored, files_named, read_arrays
-from slotwise.cli.options import CompileOptions, watched
+from slotwise.base.formatting import format_count
+from slotwise.cli.arguments import DeclaredArgument, argument_number, fit_argument, require_same_order, sample_rows
+from slotwise.cli.files import StoredArray, locate_files, read_arrays
+from slotwise.cli.options import CompileOptions, watch_passes
 from slotwise.compiler.frontends.mlir import declared_specs, import_function, read_function
-from slotwise.compiler.frontends.numpy.trace import refusal, trace
+from slotwise.compiler.frontends.numpy.trace import to_located_error, trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.pipeline import STAGES
-from slotwise.errors import InputError, Location, SourceError, located
+from slotwise.errors import InputError, Location, SourceError, locating
 from slotwise.fresh_program import FreshProgram
-from slotwise.signature import checked_arguments
+from slotwise.signature import check_arguments
 from slotwise.specs import Bounds, Public, Secret, Spec
 
 
 @dataclass(frozen=True)
-class _Opened:
+class _OpenProgram:
     """A program of any kind, before its arguments are settled."""
 
-    wanted: Sequence[Wanted]
+    wanted: Sequence[DeclaredArgument]
     specs: Callable[[Sequence[Array]], Sequence[Spec]]  # given one list of arguments, or an empty one
     source: Callable[[Sequence[Spec]], Source]
 
@@ -48,14 +48,14 @@ def compile_named(
     arguments: list[Array] = []
 
     def read() -> tuple[Source, list[list[Array]]]:
-        opened = _opened(program, given, typical)
+        opened = _open_program(program, given, typical)
         count = len(opened.wanted)
         if given and len(given) != count:
             raise InputError(
-                f"the program takes {counted(count, 'argument')}, but the inputs hold {len(given)}",
+                f"the program takes {format_count(count, 'fit_argument')}, but the inputs hold {len(given)}",
                 "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
             )
-        ranges = dict(_bounds(text, count) for text in options.bounds or ())
+        ranges = dict(_parse_bounds(text, count) for text in options.bounds or ())
         clear = {argument_number(name, count, "--public") for name in options.public or ()}
         # Text does not say whether its whole numbers are integers, but bounds such as 0:1.0 do.
         reals = {number for number, ends in ranges.items() if float in map(type, ends)}
@@ -63,67 +63,71 @@ def compile_named(
             replace(each, dtype=np.dtype(float)) if each.dtype is None and number in reals else each
             for number, each in enumerate(opened.wanted)
         ]
-        arguments.extend(map(argument, given, wanted))
+        arguments.extend(map(fit_argument, given, wanted))
         rows = sample_rows(typical, wanted, arguments)
         declared = opened.specs(arguments or (rows[0] if rows else []))
         if arguments:
-            with located(files_named(inputs)):
-                checked_arguments(arguments, declared)
+            with locating(locate_files(inputs)):
+                check_arguments(arguments, declared)
         specs = [
             (Secret if spec.secret and number not in clear else Public)(spec.shape, spec.dtype, ranges.get(number))
             for number, spec in enumerate(declared)
         ]
-        with located(files_named(options.samples)):
-            rows = checked_samples(rows, specs)
+        with locating(locate_files(options.samples)):
+            rows = check_samples(rows, specs)
         return opened.source(specs), rows
 
     names = ("backend", "scheme", "tolerance", "layouts", "public_key", "clean_slots")
-    with watched(options.print_ir_after, options.time_passes, STAGES) as watch, located(Location(program)):
+    with watch_passes(options.print_ir_after, options.time_passes, STAGES) as watch, locating(Location(program)):
         return build(read, **{name: getattr(options, name) for name in names}, threads=threads, watch=watch), arguments
 
 
-def files_read(program: str, inputs: Sequence[Path] | None, options: CompileOptions) -> list[Path]:
+def list_files_read(program: str, inputs: Sequence[Path] | None, options: CompileOptions) -> list[Path]:
     file = program.rpartition(":")[0]
     return [Path(file if file.endswith(".py") else program), *(inputs or ()), *(options.samples or ())]
 
 
-def _opened(program: str, inputs: Sequence[Stored], samples: Sequence[Stored]) -> _Opened:
+def _open_program(program: str, inputs: Sequence[StoredArray], samples: Sequence[StoredArray]) -> _OpenProgram:
     file, _, name = program.rpartition(":")
     if file.endswith(".py"):
-        return _opened_function(_python_function(Path(file), name), inputs, samples)
+        return _open_function(_load_function(Path(file), name), inputs, samples)
     if program.endswith(".py"):
         raise InputError("this names no function", f"Write {program}:NAME.")
     if (path := program_path(program)).suffix.lower() == ".onnx":
-        return _opened_model(path)
+        return _open_model(path)
     declared = declared_specs(function := read_function(path))
-    wanted = [Wanted(spec.shape, spec.dtype) for spec in declared]
-    return _Opened(wanted, lambda _: declared, partial(import_function, function))
+    wanted = [DeclaredArgument(spec.shape, spec.dtype) for spec in declared]
+    return _OpenProgram(wanted, lambda _: declared, partial(import_function, function))
 
 
-def _opened_function(function: Callable[..., Any], inputs: Sequence[Stored], samples: Sequence[Stored]) -> _Opened:
+def _open_function(
+    function: Callable[..., Any], inputs: Sequence[StoredArray], samples: Sequence[StoredArray]
+) -> _OpenProgram:
     if not (inputs or samples):
         raise InputError("a Python function does not say its arguments' shapes", "Give --inputs or --samples.")
     reals = {number for number, each in enumerate(samples) if each.array.dtype.kind == "f"}
-    wanted = [Wanted(dtype=np.dtype(float) if number in reals else None) for number in range(len(inputs or samples))]
-    return _Opened(
+    wanted = [
+        DeclaredArgument(dtype=np.dtype(float) if number in reals else None) for number in range(len(inputs or samples))
+    ]
+    return _OpenProgram(
         wanted,
         lambda arrays: [Secret(each.shape, each.dtype) for each in arrays],
         partial(trace, function),
     )
 
 
-def _opened_model(path: Path) -> _Opened:
+def _open_model(path: Path) -> _OpenProgram:
+    from slotwise.compiler.frontends.onnx.importer import import_model
     from slotwise.compiler.frontends.onnx.model import read_model
-    from slotwise.compiler.frontends.onnx.run import import_model
 
     model = read_model(path)
-    wanted = [Wanted(each.fixed_shape(each.has_batch), each.dtype, each.has_batch) for each in model.inputs]
-    return _Opened(
+    wanted = [DeclaredArgument(each.fixed_shape(each.has_batch), each.dtype, each.has_batch) for each in model.inputs]
+    return _OpenProgram(
         wanted, lambda arrays: model.declared_specs([each.shape for each in arrays]), partial(import_model, model)
     )
 
 
-def _bounds(text: str, count: int) -> tuple[int, Bounds]:
+def _parse_bounds(text: str, count: int) -> tuple[int, Bounds]:
     name, _, ends = text.partition("=")
     try:
         low, high = (int(end) if re.fullmatch(r"[-+]?\d+", end) else float(end) for end in ends.split(":"))
@@ -134,7 +138,7 @@ def _bounds(text: str, count: int) -> tuple[int, Bounds]:
     return argument_number(name, count, "--bounds"), (low, high)
 
 
-def _python_function(path: Path, name: str) -> Callable[..., Any]:
+def _load_function(path: Path, name: str) -> Callable[..., Any]:
     where = Location(str(path))
     if not path.is_file():
         raise SourceError("there is no such file", "Check its path.", where)
@@ -145,7 +149,7 @@ def _python_function(path: Path, name: str) -> Callable[..., Any]:
         place = Location(error.filename or str(path), error.lineno or 0)
         raise SourceError(f"this is not valid Python: {error.msg}", "Correct it.", place) from None
     except Exception as error:
-        raise refusal(error, where) from None
+        raise to_located_error(error, where) from None
     if not callable(function):
         raise SourceError(f"this file has no function {name!r}", "Name a function at its top level.", where)
     found: Callable[..., Any] = function

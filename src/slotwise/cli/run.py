@@ -12,11 +12,11 @@ import typer
 
 from slotwise.base.arrays import Array
 from slotwise.base.files import write_file
-from slotwise.cli.files import ResultsOption, check_writable, files_named, give_results
+from slotwise.cli.files import ResultsOption, check_writable, give_results, locate_files
 from slotwise.cli.options import CompileOptions, ProgramArgument, with_compile_options
-from slotwise.cli.programs import compile_named, files_read
+from slotwise.cli.programs import compile_named, list_files_read
 from slotwise.cli.sides import ThreadsOption
-from slotwise.errors import InputError, located
+from slotwise.errors import InputError, locating
 from slotwise.explain import debugging
 from slotwise.fresh_program import FreshProgram
 from slotwise.runtime.session import Times
@@ -41,11 +41,11 @@ def run(
     ] = False,
 ) -> None:
     """Compile a program, then encrypt the inputs, evaluate it and decrypt the results."""
-    check_writable(output, report, reads=files_read(program, inputs, options))
+    check_writable(output, report, reads=list_files_read(program, inputs, options))
     if debug and (report or repeat > 1):
         raise InputError("a debugging run measures no times", "Leave out --debug, or --report and --repeat.")
     compiled, arguments = compile_named(program, inputs, options, threads)
-    with located(files_named(inputs)):
+    with locating(locate_files(inputs)):
         if debug:
             _debug(compiled, arguments, output)
             return

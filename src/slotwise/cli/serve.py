@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from slotwise.cli.arguments import some_arguments
-from slotwise.cli.files import files_named, read_arrays
+from slotwise.cli.arguments import fit_some_arguments
+from slotwise.cli.files import locate_files, read_arrays
 from slotwise.cli.sides import SavedArgument, ThreadsOption
 from slotwise.deploy.protocol import TOKEN_VARIABLE, is_loopback, require_sendable
 from slotwise.deploy.serve.service import Service
-from slotwise.errors import BackendError, InputError, Location, located
+from slotwise.errors import BackendError, InputError, Location, locating
 from slotwise.program import load
 
 
@@ -41,20 +41,20 @@ def serve(
     require_sendable(token)
     if token == "" or (token is None and not is_loopback(host)):
         raise InputError(f"without a token, anyone who reaches {host} could use this", f"Set {TOKEN_VARIABLE} to one.")
-    with located(Location(str(program))):
+    with locating(Location(str(program))):
         loaded = load(program)._with_weights
     signature, public = loaded.signature, None
-    with _listener(host, port) as listener, located(files_named(inputs or [program])):
+    with _listen(host, port) as listener, locating(locate_files(inputs or [program])):
         if inputs:
             given = read_arrays(inputs, gaps=True)
-            public = [*some_arguments(given, signature, signature.numbers(secret=False)).values()]
+            public = [*fit_some_arguments(given, signature, signature.numbers(secret=False)).values()]
         service = Service(loaded, workers, threads, int(key_memory * 2**20), public)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {program} at {url}, with room for the keys of {service.capacity} clients", flush=True)
         routes.serve(service, token, listener)
 
 
-def _listener(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:

@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from slotwise.base.files import read_file, write_file
-from slotwise.cli.arguments import argument_number, some_arguments
-from slotwise.cli.files import ResultsOption, check_writable, files_named, give_results, read_arrays
+from slotwise.cli.arguments import argument_number, fit_some_arguments
+from slotwise.cli.files import ResultsOption, check_writable, give_results, locate_files, read_arrays
 from slotwise.deploy.format.envelope import Kind, open_envelope
-from slotwise.errors import Location, located
+from slotwise.errors import Location, locating
 from slotwise.program import load
 
 BundleArgument = Annotated[
@@ -29,7 +29,7 @@ def keygen(
 ) -> None:
     """Make a secret key, and the keys that go with it."""
     check_writable(evaluation_keys, public_key, reads=[bundle, key])
-    with located(Location(str(bundle))):
+    with locating(Location(str(bundle))):
         client = load(bundle).client(key if key.exists() else None)
         others = {public_key: client.public_key()} if public_key else {}
         client.save(key)
@@ -49,13 +49,15 @@ def encrypt(
     """Encrypt the secret arguments, or some of them."""
     check_writable(output, reads=[bundle, key, *inputs])
     program, data = load(bundle), read_file(key)
-    with located(Location(str(key))):
+    with locating(Location(str(key))):
         secret = open_envelope(data, Kind.SECRET_KEY, Kind.PUBLIC_KEY).kind is Kind.SECRET_KEY
         party = program.client(key) if secret else program.encryptor(data)
     signature = program._bundle.signature
     numbers = [argument_number(name, len(signature.specs), "--only") for name in only or ()]
-    with located(files_named(inputs)):
-        arrays = some_arguments(read_arrays(inputs, gaps=True), signature, numbers or signature.numbers(secret=True))
+    with locating(locate_files(inputs)):
+        arrays = fit_some_arguments(
+            read_arrays(inputs, gaps=True), signature, numbers or signature.numbers(secret=True)
+        )
         write_file(output, party.encrypt(**{f"arg{number}": array for number, array in arrays.items()}))
 
 
@@ -70,18 +72,18 @@ def evaluate(
     """Evaluate a program on encrypted arguments."""
     check_writable(output, reads=[program, evaluation_keys, *requests, *(inputs or ())])
     loaded, keys, data = load(program), read_file(evaluation_keys), [*map(read_file, requests)]
-    with located(Location(str(program))):
+    with locating(Location(str(program))):
         bundle = loaded._with_weights.bundle
-    with located(files_named(inputs or [program])):
-        public = some_arguments(
+    with locating(locate_files(inputs or [program])):
+        public = fit_some_arguments(
             read_arrays(inputs, gaps=True), bundle.signature, bundle.signature.numbers(secret=False)
         )
-    with located(Location(str(evaluation_keys))):
+    with locating(Location(str(evaluation_keys))):
         server = loaded.server(keys, threads)
     for path, request in zip(requests, data, strict=True):
-        with located(Location(str(path))):
+        with locating(Location(str(path))):
             open_envelope(request, Kind.REQUEST).require(bundle.fingerprint)
-    with located(files_named([*requests, *(inputs or ())])):
+    with locating(locate_files([*requests, *(inputs or ())])):
         write_file(output, server.run(data, *public.values()))
 
 
@@ -94,6 +96,6 @@ def decrypt(
     """Decrypt a result."""
     check_writable(output, reads=[bundle, result, key])
     client, data = load(bundle).client(key), read_file(result)
-    with located(Location(str(result))):
+    with locating(Location(str(result))):
         results = client.decrypt(data)
     give_results(results if isinstance(results, tuple) else [results], output)

@@ -27,7 +27,7 @@ from slotwise.specs import Spec, with_rows
 _NO_ROW = np.iinfo(np.int32).max
 
 
-def batch_finder(source: Source, normalised: FuncOp) -> Callable[[], Sequence[int]]:
+def make_batch_finder(source: Source, normalised: FuncOp) -> Callable[[], Sequence[int]]:
     """Returns a function that finds the numbers of the batched arguments. It does its work at the first call."""
     lengths = {shape_of(plain_type(type))[:1] for type in normalised.function_type.outputs}
     rows = next(iter(lengths.pop()), 0)

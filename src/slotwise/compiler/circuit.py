@@ -18,7 +18,7 @@ from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.compiler.parameters.tally import Moduli, Tally, is_scalar
 from slotwise.errors import Location
 from slotwise.executable import ClientSpec
-from slotwise.fhe.bootstrapping import Design
+from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.target import Target
 
@@ -39,7 +39,7 @@ class Circuit:
         self.inputs = rlwe.encrypted_arguments(function)
         self.ops = rlwe.encrypted_ops(function)
         self.outputs = list(terminator(function.body.block).operands)
-        self.storage = rlwe.storage(function)
+        self.storage = rlwe.number_buffers(function)
         self.buffers = max(self.storage.values()) + 1
         self._tally, parameters = Tally.of(function), self.parameters
         widths = {state_of(op.results[0])[:2]: bits for op in self.ops if (bits := rlwe.digit_bits(op))}
@@ -49,7 +49,7 @@ class Circuit:
             special,
             parameters.switching,
             lambda state: widths.get(state[:2], 0),
-            bootstrapping=Design.of(parameters),
+            bootstrapping=BootstrapDesign.of(parameters),
         )
         self.keys = self._tally.keys(self._moduli)
         ends = (tuple(map(state_of, values)) for values in (self.inputs, self.outputs))

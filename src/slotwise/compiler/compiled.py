@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 
-from slotwise.compiler.approximate.accuracy import Accuracy
+from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.export import export
 from slotwise.compiler.parameters.guard import Guard
@@ -33,7 +33,7 @@ class Origin:
 
     lines: Mapping[Location | None, str]  # the text of each that works on secrets, in the program's order
     searched: bool
-    laid_out: Callable[[], FuncOp]  # the function with its layouts
+    apply_layouts: Callable[[], FuncOp]  # gives the function with its layouts
     rival: Callable[[], Compiled]  # compiles it with the other strategy for layouts
 
 
@@ -43,7 +43,7 @@ class Compiled:
     depth: int
     signature: Signature
     guard: Guard | None = None
-    accuracy: Accuracy | None = None
+    accuracy: AccuracyCheck | None = None
     errors: tuple[ErrorBound, ...] = ()
     clean_slots: bool = False
     predicted_ms: float = 0.0

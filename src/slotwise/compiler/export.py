@@ -30,7 +30,7 @@ def export(circuit: Circuit, library: Capabilities) -> Executable:
         tuple(map(exporter.export, circuit.ops)),
         circuit.tables.fixed,
         tuple(circuit.places),
-        modular=bool(modulus_of(circuit.function)) or any(parameters.centred(each) != each for each in amounts),
+        modular=bool(modulus_of(circuit.function)) or any(parameters.centre(each) != each for each in amounts),
         key_memory=circuit.key_memory(library),
     )
 
@@ -72,7 +72,7 @@ class _InstructionExporter:
             case rlwe.DotOp():
                 return replace(plain, rows=tuple(to_integers(op.rows)))
             case rlwe.MulIntegerOp():
-                return replace(plain, amount=self._circuit.parameters.centred(op.amount.value.data))
+                return replace(plain, amount=self._circuit.parameters.centre(op.amount.value.data))
             case rlwe.MulScaleOp():
                 return replace(plain, factor=op.amount.value.data)
             case rlwe.UpscaleOp() | rlwe.BootstrapOp():

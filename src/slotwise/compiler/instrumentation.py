@@ -11,11 +11,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from slotwise.base.progress import working
+from slotwise.base.progress import show_progress
 from slotwise.compiler.ir.dialects.syntax import context, to_text
 
 
-class Watch:
+class PassRecorder:
     """Records the time of each stage, and the IR after those that are to be printed.
 
     The last stages run once for each candidate. All runs are timed, but the IR of only one is kept.
@@ -41,11 +41,11 @@ class Watch:
         self._candidate, self._texts = winner, {key: self._texts[key] for key in (None, winner)}
 
     @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
+    def time_stage(self, stage: str) -> Iterator[None]:
         """Times its body as one run of the stage, and shows the stage as the work in progress."""
         start = time.perf_counter()
         try:
-            with working(f"  {stage}"):
+            with show_progress(f"  {stage}"):
                 yield
         finally:
             self.seconds[stage].append(time.perf_counter() - start)
@@ -57,6 +57,6 @@ class Watch:
 
     def run_pass(self, module_pass: ModulePass, module: ModuleOp) -> None:
         """Runs a pass as a stage of its own."""
-        with self.timing(module_pass.name):
+        with self.time_stage(module_pass.name):
             module_pass.apply(context(), module)
         self.record_ir(module_pass.name, module)

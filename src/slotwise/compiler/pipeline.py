@@ -16,7 +16,7 @@ from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 from slotwise.compiler.advice import suggest_tolerance
-from slotwise.compiler.analysis.ranges import Arguments, with_ranges
+from slotwise.compiler.analysis.ranges import Arguments, infer_bounds
 from slotwise.compiler.analysis.restriction import AnnotateRestricted
 from slotwise.compiler.approximate.approximate import (
     Approximate,
@@ -25,15 +25,15 @@ from slotwise.compiler.approximate.approximate import (
     needs_approximation,
     result_tolerances,
 )
-from slotwise.compiler.batch_axis import batch_finder
+from slotwise.compiler.batch_axis import make_batch_finder
 from slotwise.compiler.compiled import Compiled, Origin
 from slotwise.compiler.does_not_fit import DoesNotFit, suggest_backend
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ingest.secretize import Secretize
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
 from slotwise.compiler.ingest.wrap_generic import WrapGeneric
-from slotwise.compiler.instrumentation import Watch
-from slotwise.compiler.ir.dialects.functions import blaming, computes_floats, entry_function
+from slotwise.compiler.instrumentation import PassRecorder
+from slotwise.compiler.ir.dialects.functions import computes_floats, entry_function, locate_errors_at
 from slotwise.compiler.layout.hoist_conversions import HoistConversions
 from slotwise.compiler.layout.layout_propagation import LayoutPropagation
 from slotwise.compiler.layout.layout_search import LayoutSearch
@@ -64,7 +64,7 @@ from slotwise.fhe.costs import Costs
 from slotwise.fhe.parameters import Ring, Scheme
 from slotwise.fhe.target import Target
 
-NORMALISE: tuple[ModulePass, ...] = (
+NORMALIZATION_PASSES: tuple[ModulePass, ...] = (
     WrapGeneric(),
     DropUnitDims(),
     Canonicalize(),
@@ -84,7 +84,7 @@ PASSES: dict[str, type[ModulePass]] = {
     for each in (
         Secretize(),
         AnnotateRestricted(),
-        *NORMALISE,
+        *NORMALIZATION_PASSES,
         Approximate(),
         RotomSeedLayout(),
         MergeLinearMaps(),
@@ -105,7 +105,7 @@ PASSES: dict[str, type[ModulePass]] = {
 # The stages of a compilation, in order. Some take in other passes, which they run as they need them.
 STAGES: dict[str, tuple[str, ...]] = {
     "import": (Secretize.name,),
-    **{each.name: () for each in NORMALISE},
+    **{each.name: () for each in NORMALIZATION_PASSES},
     Approximate.name: (),
     "lay-out": (MergeLinearMaps.name, LayoutPropagation.name, HoistConversions.name, LayoutSearch.name),
     **{each.name: () for each in (ImplementShiftNetwork, ToCiphertextTensors, UseBothRows)},
@@ -125,29 +125,29 @@ class Options:
     tolerance: float
     public_key: bool
     clean_slots: bool
-    watch: Watch
+    recorder: PassRecorder
 
 
 def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options) -> Compiled:
     """Compiles an imported program, or raises the refusal of the candidate that came nearest."""
-    with blaming(function := entry_function(source.module)):
+    with locate_errors_at(function := entry_function(source.module)):
         if not any(spec.secret for spec in source.specs):
             raise InputError("the program has no secret argument", "Make at least one argument secret.")
         if not source.result_dtypes:
             raise SourceError("the program has no result", "Return at least one value.")
-        recorder = options.watch
+        recorder = options.recorder
         recorder.record_ir("import", source.module)
-        for each in NORMALISE:
+        for each in NORMALIZATION_PASSES:
             recorder.run_pass(each, source.module)
         ring = Ring(options.library.max_ring_degree)
         target = Target(_choose_scheme(function, options), ring, options.library, options.costs, options.public_key)
-        batched = batch_finder(source, function)
+        batched = make_batch_finder(source, function)
         compile_at = partial(_compile_normalized, source, function, samples, target, options)
         outcome = compile_at(options.tolerance, recorder)
         if isinstance(outcome, DoesNotFit):
             if outcome.blamed_op:  # a looser tolerance shortens its polynomial
                 outcome = suggest_tolerance(
-                    outcome, options.tolerance, lambda looser: isinstance(compile_at(looser, Watch()), Compiled)
+                    outcome, options.tolerance, lambda looser: isinstance(compile_at(looser, PassRecorder()), Compiled)
                 )
             raise suggest_backend(outcome, target)
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
@@ -168,14 +168,14 @@ def _compile_normalized(
     target: Target,
     options: Options,
     tolerance: float,
-    recorder: Watch,
+    recorder: PassRecorder,
 ) -> Compiled | DoesNotFit:
     """Runs the stages that depend on the tolerance: `approximate`, and then the search."""
-    specs, is_ckks = with_ranges(apply_domains(function, source.specs), samples), target.scheme == "ckks"
+    specs, is_ckks = infer_bounds(apply_domains(function, source.specs), samples), target.scheme == "ckks"
     approximation = None
     if needs_approximation(function):
         tolerances = result_tolerances(source.result_dtypes, tolerance) if is_ckks else None
-        with recorder.timing(Approximate.name):
+        with recorder.time_stage(Approximate.name):
             fitted = approximate_functions(function, specs, samples, tolerance, tolerances)
         if isinstance(fitted, DoesNotFit):
             return fitted
@@ -187,7 +187,7 @@ def _compile_normalized(
 
 
 def _search(
-    program: PreparedProgram, target: Target, searches: bool, clean_slots: bool, recorder: Watch
+    program: PreparedProgram, target: Target, searches: bool, clean_slots: bool, recorder: PassRecorder
 ) -> Compiled | DoesNotFit:
     """Compiles the cheapest candidate, and notes for `explain` how it came about."""
     layouts = LayoutCandidates(program.function, searches, recorder)
@@ -209,7 +209,7 @@ def _search(
 
 
 def compile_candidate(
-    program: PreparedProgram, candidate: Candidate, clean_slots: bool, recorder: Watch
+    program: PreparedProgram, candidate: Candidate, clean_slots: bool, recorder: PassRecorder
 ) -> Compiled | DoesNotFit:
     """Runs the stages from `lay-out` on, for one choice of layouts in one ring."""
     target, ring, is_ckks = candidate.target, candidate.target.ring, candidate.target.scheme == "ckks"
@@ -217,32 +217,32 @@ def compile_candidate(
     if isinstance(modulus := 0 if is_ckks else choose_plain_modulus(program.largest, ring.degree), DoesNotFit):
         return modulus
 
-    with recorder.timing("lay-out"):
+    with recorder.time_stage("lay-out"):
         module = candidate.apply_layouts()
     recorder.record_ir("lay-out", module)
 
     recorder.run_pass(ImplementShiftNetwork(ring.slots, marked=True), module)
 
-    with recorder.timing(ToCiphertextTensors.name):
+    with recorder.time_stage(ToCiphertextTensors.name):
         packed = pack_function(entry_function(module), ring.slots, clean_slots, modulus)
     if isinstance(packed, DoesNotFit):
         return packed
     recorder.record_ir(ToCiphertextTensors.name, module := ModuleOp([packed]))
 
     if ring.full and not is_ckks:
-        with recorder.timing(UseBothRows.name):
+        with recorder.time_stage(UseBothRows.name):
             failure = use_both_rows(packed, clean_slots)
         if failure:
             return failure
         recorder.record_ir(UseBothRows.name, module)
 
-    with recorder.timing("manage"):
+    with recorder.time_stage("manage"):
         chosen = choose_parameters(packed, target, program.requirement)
     if isinstance(chosen, DoesNotFit):
         return chosen
     recorder.record_ir("manage", chosen.function)
 
-    with recorder.timing(AllocToInplace.name):
+    with recorder.time_stage(AllocToInplace.name):
         alloc_to_inplace(chosen.function, target.library)
     recorder.record_ir(AllocToInplace.name, chosen.function)
 

@@ -23,10 +23,10 @@ from slotwise.compiler.ir.dialects.functions import secret_values
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.compiler.normalize.result_factors import take_result_factors
+from slotwise.compiler.parameters.ckks_scenarios import ProvenScenario, SampledScenario, Scenario
 from slotwise.compiler.parameters.ckks_search import HEADROOM, ROUNDING_SHARE
 from slotwise.compiler.parameters.guard import Guard
 from slotwise.compiler.parameters.requirements import IntegerRequirement, Parameterized, RealRequirement, Requirement
-from slotwise.compiler.parameters.scenarios import Proven, Sampled, Scenario
 from slotwise.errors import Location
 from slotwise.fhe.target import Target
 from slotwise.signature import Signature, rounding_step
@@ -132,7 +132,11 @@ class RealProgram(PreparedProgram):
 
     def _make_scenario(self, nominal: FuncOp) -> Scenario:
         tables, calibration = Tables(nominal), self._calibration
-        return Sampled(nominal, tables, calibration.rows) if calibration else Proven(nominal, tables, self.specs)
+        return (
+            SampledScenario(nominal, tables, calibration.rows)
+            if calibration
+            else ProvenScenario(nominal, tables, self.specs)
+        )
 
     @cached_property
     def _calibration(self) -> Calibration | None:

@@ -25,13 +25,13 @@ from xdsl.ir import SSAValue
 
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
-from slotwise.compiler.instrumentation import Watch
+from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.ir.dialects.functions import secret_values
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.layout.choice import Choice, lay_out
-from slotwise.compiler.layout.layout_search import Finalist, baseline, finalists, least_depth
+from slotwise.compiler.layout.choice import LayoutChoice, apply_layouts
+from slotwise.compiler.layout.layout_search import Finalist, choose_baseline_layouts, min_depth_of, search_layouts
 from slotwise.compiler.normalize.merge_linear_maps import merge_linear_maps
 from slotwise.fhe.modulus_chain import smallest_prime_bits
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, Ring
@@ -56,7 +56,7 @@ class Candidate:
         """Returns a copy of the function, with a layout on each secret value."""
         copies: dict[SSAValue, SSAValue] = {}
         module = ModuleOp([function := self.finalist.function.clone(copies)])
-        lay_out(function, self.finalist.choice.for_copy(copies))
+        apply_layouts(function, self.finalist.choice.remap(copies))
         return module
 
 
@@ -72,17 +72,25 @@ class Winner:
 class LayoutCandidates:
     """Lists a function's finalists for any ring. Without `searches`, the only one is the baseline."""
 
-    def __init__(self, function: FuncOp, searches: bool, recorder: Watch) -> None:
+    def __init__(self, function: FuncOp, searches: bool, recorder: PassRecorder) -> None:
         self.function, self.searches, self._recorder = function, searches, recorder
 
     def list_finalists(self, target: Target) -> list[Finalist]:
         """Returns the finalists for the target's ring, from the least estimated time up."""
-        with self._recorder.timing("lay-out"):
+        with self._recorder.time_stage("lay-out"):
             if not self.searches:
-                return [Finalist(self.function, baseline(self.function, target.ring.slots), 0.0, 0, is_baseline=True)]
-            found = finalists(self.function, target)
+                return [
+                    Finalist(
+                        self.function,
+                        choose_baseline_layouts(self.function, target.ring.slots),
+                        0.0,
+                        0,
+                        is_baseline=True,
+                    )
+                ]
+            found = search_layouts(self.function, target)
             if self._merged:
-                found += finalists(self._merged, target, with_baseline=False)
+                found += search_layouts(self._merged, target, with_baseline=False)
             return sorted(found, key=lambda each: each.ms)
 
     @cached_property
@@ -104,7 +112,7 @@ def find_cheapest(
     """
     *smaller, largest = _list_degrees(layouts.function, target.ring.degree)
     is_ckks, library = target.scheme == "ckks", target.library
-    primes = least_depth(layouts.function) + 1 if is_ckks else 0
+    primes = min_depth_of(layouts.function) + 1 if is_ckks else 0
     roomy = (degree for degree in smaller if primes * smallest_prime_bits(Ring(degree)) <= MAX_LOG_QP[degree])
     tries_full = layouts.searches and (not is_ckks or library.real_ring)
     if is_ckks and library.bootstraps and primes * smallest_prime_bits(Ring(largest), primes) > MAX_LOG_QP[largest]:
@@ -135,7 +143,7 @@ class _RingSearch:
         self.tries_full = tries_full  # whether full rings are candidates
         self.has_rows = target.scheme != "ckks"  # whether a full ring is two rows, which some layouts do not suit
         self.best: Winner | None = None
-        self.tried: list[tuple[Ring, Choice]] = []
+        self.tried: list[tuple[Ring, LayoutChoice]] = []
         self.failures: list[DoesNotFit] = []
 
     def run(self, degrees: Sequence[int]) -> Winner | DoesNotFit:

@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 
 from slotwise.base.arrays import Array, peak
 from slotwise.base.files import PathLike, path_of, read_file, write_file
-from slotwise.base.formatting import counted
+from slotwise.base.formatting import format_count
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.envelope import NO_KEY, Envelope, Kind, open_envelope, require_no_key
-from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, located
+from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, locating
 from slotwise.runtime.library import WireClient
-from slotwise.signature import number_in
+from slotwise.signature import parse_argument_number
 
 Check = Callable[[Sequence[Array]], None]
 
@@ -43,9 +43,9 @@ class Encryptor:
 
     def encrypt(self, *arguments: ArrayLike, **named: ArrayLike) -> bytes:
         """Returns a request for the server: of all the secret arguments in their order, or of some as `arg0=x`."""
-        with located(caller()):
+        with locating(caller()):
             ports = self._bundle.ports
-            arrays, rows = self._bundle.signature.filled(self._number_arguments(arguments, named))
+            arrays, rows = self._bundle.signature.fill(self._number_arguments(arguments, named))
             if self._check and len(arrays) == len(ports.arguments):
                 self._check([*arrays.values()])
             vectors: dict[int, Array] = {}
@@ -63,12 +63,12 @@ class Encryptor:
         way_out = f"Its secret arguments are {', '.join(f'arg{number}' for number in numbers)}."
         if len(arguments) > len(numbers) or (not named and len(arguments) < len(numbers)):
             raise InputError(
-                f"the program takes {counted(len(numbers), 'secret argument')}, but is given {len(arguments)}",
+                f"the program takes {format_count(len(numbers), 'secret argument')}, but is given {len(arguments)}",
                 f"{way_out} Name them to encrypt only some, and give the public ones to the server.",
             )
         given = dict(zip(numbers, arguments, strict=False))
         for name, array in named.items():
-            number = number_in(name)
+            number = parse_argument_number(name)
             if number is None or number not in numbers or number in given:
                 raise InputError(f"{name} is {'given twice' if number in given else 'not a secret argument'}", way_out)
             given[number] = array
@@ -97,29 +97,31 @@ class Client(Encryptor):
 
     def evaluation_keys(self) -> bytes:
         """Returns what a server needs to compute for this client. They do not let it decrypt."""
-        with located(caller()), self._borrow_client() as client:
+        with locating(caller()), self._borrow_client() as client:
             return self._bundle.seal_parts(Kind.EVALUATION_KEYS, self._key.key, [*client.generate_evaluation_keys()])
 
     def public_key(self) -> bytes:
         """Returns what others need to encrypt for this client."""
-        with located(caller()):
+        with locating(caller()):
             _require_public_key(self._bundle)
             with self._borrow_client() as client:
                 return self._bundle.seal_parts(Kind.PUBLIC_KEY, self._key.key, [client.generate_public_key()])
 
     def decrypt(self, result: bytes) -> Any:
         """Returns an array, or a tuple of them."""
-        with located(caller()):
+        with locating(caller()):
             with self._borrow_client() as client:
                 outputs, rows = messages.read_result(self._bundle, client.sizes, self._key.key, result)
                 vectors = client.decrypt(outputs, self._bundle.spec.outputs).items
             self._refuse_overflow(vectors)
             signature = self._bundle.signature
-            return signature.returned(signature.typed(signature.rounded(self._bundle.ports.unpack(vectors))), rows)
+            return signature.trim_results(
+                signature.cast_results(signature.round_results(self._bundle.ports.unpack(vectors))), rows
+            )
 
     def save(self, path: PathLike) -> None:
         """Writes the secret key, for its owner alone to read. It never replaces another secret key."""
-        with located(caller()):
+        with locating(caller()):
             data = self._key.seal()
             if path_of(path).is_file() and read_file(path) != data:
                 require_no_key(path)
@@ -163,5 +165,5 @@ def load_client(bundle: Bundle, path: PathLike | None, check: Check | None = Non
     if path is None:
         return Client(bundle, None, check)
     data = read_file(path)
-    with located(Location(str(path))):
+    with locating(Location(str(path))):
         return Client(bundle, open_envelope(data, Kind.SECRET_KEY), check)

@@ -20,7 +20,7 @@ from slotwise.deploy.format import messages
 from slotwise.deploy.format.bundle import LARGEST_BUNDLE, Bundle
 from slotwise.deploy.format.envelope import Kind, open_envelope
 from slotwise.deploy.protocol import HOLDS_PUBLIC, TOKEN_VARIABLE, is_loopback, require_sendable
-from slotwise.errors import BackendError, InputError, caller, located
+from slotwise.errors import BackendError, InputError, caller, locating
 from slotwise.signature import require_count
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def connect(url: str, token: str | None = None, secret_key: PathLike | None = No
         token: The server's bearer token. By default `$SLOTWISE_TOKEN`.
         secret_key: A file that `Client.save` wrote, in place of a new key.
     """
-    with located(caller()):
+    with locating(caller()):
         return Remote(url, token or os.environ.get(TOKEN_VARIABLE), secret_key)
 
 
@@ -76,7 +76,7 @@ class Remote:
 
     def __call__(self, *arguments: ArrayLike) -> Any:
         """Takes the program's arguments, but for public ones that the server holds. Public ones travel in the clear."""
-        with located(caller()):
+        with locating(caller()):
             specs = [spec for spec in self._bundle.signature.specs if spec.secret or not self._holds_public]
             require_count(arguments, specs)
             secret = [x for x, spec in zip(arguments, specs, strict=True) if spec.secret]
@@ -85,7 +85,7 @@ class Remote:
 
     def run(self, request: bytes | Sequence[bytes], *public: ArrayLike) -> bytes:
         """Runs as `Server.run` does. The keys are uploaded at the first call, and again if the server drops them."""
-        with located(caller()):
+        with locating(caller()):
             if self._holds_public and public:
                 raise InputError("the server has its own public arguments", "Give it only the request.")
             key, most = identify(self.client)
@@ -101,7 +101,7 @@ class Remote:
 
     def encryptor(self, public_key: bytes) -> Encryptor:
         """Returns a party that encrypts for the client with this public key, and cannot decrypt."""
-        with located(caller()):
+        with locating(caller()):
             return load_encryptor(self._bundle, public_key)
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from slotwise.deploy.serve import cluster
 from slotwise.deploy.serve.host import Host
 from slotwise.deploy.serve.lanes import Lane, start_local_worker
 from slotwise.deploy.serve.mapping import map_requests
-from slotwise.errors import Error, InputError, caller, located
+from slotwise.errors import Error, InputError, caller, locating
 from slotwise.runtime.workers.process import count_cores
 from slotwise.runtime.workers.protocol import Worker
 
@@ -36,7 +36,7 @@ class Server:
 
     def run(self, request: bytes | Sequence[bytes], *public: ArrayLike) -> bytes:
         """Evaluates the program on a request, or on a list of those of several parties, and the public arguments."""
-        with located(caller()):
+        with locating(caller()):
             call = messages.make_call(self._bundle, request, public)
             with self._lock:
                 return self._lane.run(0, self._keys, call)
@@ -51,7 +51,7 @@ class Server:
             workers: By default, as many as there are cores for.
             address: Of a Ray cluster, to run there.
         """
-        with located(caller()):
+        with locating(caller()):
             if isinstance(requests, bytes | bytearray | str) or not isinstance(requests, Iterable):
                 raise InputError("map takes a list of requests", "Use run for one.")
             calls = [self._defer_call(number, each, public) for number, each in enumerate(requests)]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from slotwise.base.formatting import duration, size
-from slotwise.base.progress import working
+from slotwise.base.formatting import format_bytes, format_duration
+from slotwise.base.progress import show_progress
 from slotwise.errors import Error
 from slotwise.explain.costs import Forecast
 from slotwise.explain.summary import COUNTS
-from slotwise.explain.values import ends
+from slotwise.explain.values import port_layouts
 from slotwise.fhe.packing import Packing
 
 _MOST_LAYOUTS = 4
@@ -24,13 +24,13 @@ class Comparison:
     layouts: dict[str, tuple[Packing, Packing]]  # of the first arguments and results
 
 
-def compared(forecast: Forecast) -> Comparison | str:
+def compare_layouts(forecast: Forecast) -> Comparison | str:
     """Compiles the program again with the other layouts. Returns the comparison, or the reason why there is none."""
     if not (origin := forecast.compiled.origin):
         return "A saved program cannot be compiled again. Explain its source to see this."
     other = "baseline" if origin.searched else "search"
     try:
-        with working(f"Compiling with the {other}'s layouts"):
+        with show_progress(f"Compiling with the {other}'s layouts"):
             rival = Forecast(origin.rival(), forecast.backend)
     except Error as error:
         return f"With the {other}'s layouts the program is refused: {error.cause}."
@@ -50,16 +50,16 @@ def compared(forecast: Forecast) -> Comparison | str:
 def _figures(forecast: Forecast) -> dict[str, str]:
     parameters, counts = forecast.circuit.parameters, forecast.circuit.counts()
     return {
-        "Time for a call": duration(forecast.total_ms),
-        "Time to evaluate": duration(forecast.eval_ms),
+        "Time for a call": format_duration(forecast.total_ms),
+        "Time to evaluate": format_duration(forecast.eval_ms),
         **{f"{noun.capitalize()}s": f"{counts[key]:,}" for key, noun in COUNTS.items()},
         "Depth": str(forecast.compiled.depth),
         "Ring degree": str(parameters.ring_degree),
         "Bits of the modulus": str(parameters.log_qp),
-        **dict(zip(("Keys", "Upload", "Download"), map(size, forecast.traffic), strict=True)),
+        **dict(zip(("Keys", "Upload", "Download"), map(format_bytes, forecast.traffic), strict=True)),
     }
 
 
 def _packings(forecast: Forecast) -> dict[str, Packing]:
-    arguments, results = ends(forecast.compiled)
+    arguments, results = port_layouts(forecast.compiled)
     return {name: Packing(layout, forecast.circuit.interface.slots) for name, layout in (arguments | results).items()}

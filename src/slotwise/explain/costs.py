@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from slotwise.base.formatting import place_name, printable
+from slotwise.base.formatting import escape_unprintable, format_place
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import location_of, shape_of
 from slotwise.errors import Location
-from slotwise.fhe.costs import costs_named
+from slotwise.fhe.costs import load_costs
 from slotwise.fhe.target import Target
 from slotwise.runtime.backends import BACKENDS, Backend
 
@@ -68,8 +68,10 @@ class Forecast:
 
     def __init__(self, compiled: Compiled, backend: Backend) -> None:
         self.compiled, self.backend, self.circuit = compiled, backend, compiled.circuit
-        own, self.home = self.circuit.parameters, location_of(self.circuit.function)
-        target = Target(own.scheme, own.ring, backend.capabilities, costs_named(backend.target), own.public_key)
+        parameters, self.home = self.circuit.parameters, location_of(self.circuit.function)
+        target = Target(
+            parameters.scheme, parameters.ring, backend.capabilities, load_costs(backend.target), parameters.public_key
+        )
         self.step_ms = self.circuit.step_ms(target)
         self.eval_ms = sum(self.step_ms.values())
         self.encrypt_ms, self.decrypt_ms = self.circuit.client_ms(target)
@@ -83,9 +85,9 @@ class Forecast:
         for op in self.step_ms:
             ops.setdefault(location_of(op), []).append(op)
         return [
-            Line(place, self.name(place), self.text(place), self.by_work(own), self.circuit.op_counts(own))
-            for place, own in ops.items()
-            if own
+            Line(place, self.name(place), self.text(place), self.by_work(line_ops), self.circuit.op_counts(line_ops))
+            for place, line_ops in ops.items()
+            if line_ops
         ]
 
     def costliest(self, most: int) -> list[int]:
@@ -93,10 +95,10 @@ class Forecast:
         return sorted(sorted(range(len(self.lines)), key=lambda at: -self.lines[at].ms)[:most])
 
     def name(self, place: Location | None) -> str:
-        return place_name(place, self.home)
+        return format_place(place, self.home)
 
     def text(self, place: Location | None) -> str:
-        return printable(self.compiled.lines.get(place, ""))
+        return escape_unprintable(self.compiled.lines.get(place, ""))
 
     def share(self, ms: float) -> float:
         return ms / self.eval_ms if self.eval_ms else 0.0

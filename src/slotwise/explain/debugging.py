@@ -14,14 +14,14 @@ import numpy as np
 from xdsl.ir import Operation
 
 from slotwise.base.arrays import Array, peak
-from slotwise.base.formatting import place_name, printable, shortened, table
-from slotwise.compiler.approximate.accuracy import Accuracy
-from slotwise.compiler.approximate.propagation import Actual, Ideal
+from slotwise.base.formatting import escape_unprintable, format_place, format_table, shorten
+from slotwise.compiler.approximate.accuracy import AccuracyCheck
+from slotwise.compiler.approximate.error_propagation import FittedRun, IdealRun
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.deploy.format.programs import ProgramWithWeights
 from slotwise.errors import Error, Location
-from slotwise.explain.noise import noise_by_line
+from slotwise.explain.noise import measure_noise_by_line
 
 _EXACT = 0.5  # an integer that is off by less is rounded to the right one
 _MORE_SAMPLES = "Compile again with arguments like these among the samples."
@@ -57,11 +57,11 @@ class Debugged:
 
     def __repr__(self) -> str:
         rows = [
-            (*map(_figure, (row.errors.max(), row.noise, row.polynomials)), row.name, shortened(row.text))
+            (*map(_figure, (row.errors.max(), row.noise, row.polynomials)), row.name, shorten(row.text))
             for row in self._rows
         ]
         heads = "Error", "Noise", "Polynomials", "After line", ""
-        return f"{table(heads, rows, right=(0, 1, 2))}\n\n{self._verdict}"
+        return f"{format_table(heads, rows, right=(0, 1, 2))}\n\n{self._verdict}"
 
 
 def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, tolerance: float | None) -> Debugged:
@@ -72,7 +72,7 @@ def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, to
         for number, dtype in enumerate(signature.result_dtypes)
     ]
     with np.errstate(all="ignore"):
-        decrypted, noise = noise_by_line(program, arguments, ranks)
+        decrypted, noise = measure_noise_by_line(program, arguments, ranks)
         bends, stray = [[np.zeros(())] * len(limits)] * len(ranks), None
         if compiled.accuracy:
             bends, stray = _polynomials_by_line(compiled.accuracy, arguments, ranks)
@@ -81,7 +81,7 @@ def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, to
         found = [
             _row(compiled, place, noise[rank] if rank >= first else None, bends[rank]) for place, rank in ranks.items()
         ]
-        result = signature.returned(signature.typed(signature.rounded(decrypted)), rows)
+        result = signature.trim_results(signature.cast_results(signature.round_results(decrypted)), rows)
     if not (culprit := next((row for row in found if (row.errors > limits).any()), None)):
         return Debugged(result, found, None, "No line's error passes the tolerance.")
     worst = int(np.argmax(culprit.errors / limits))
@@ -92,13 +92,13 @@ def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, to
         f"{stray.cause.capitalize()}." if stray and stray.location == culprit.place else "",
         "Compile with that tolerance." if tolerance and not stray else _MORE_SAMPLES,
     ]
-    return Debugged(result, found, culprit, "\n".join(map(printable, filter(None, verdict))))
+    return Debugged(result, found, culprit, "\n".join(map(escape_unprintable, filter(None, verdict))))
 
 
 def _ranks(compiled: Compiled) -> dict[Location | None, int]:
     """Numbers the lines that have ops or curves. The function's own comes first, and stands for encrypting."""
-    own = [*compiled.circuit.places, *map(location_of, compiled.accuracy.fits if compiled.accuracy else ())]
-    places = dict.fromkeys([*filter(set(own).__contains__, compiled.lines), *own])
+    with_work = [*compiled.circuit.places, *map(location_of, compiled.accuracy.fits if compiled.accuracy else ())]
+    places = dict.fromkeys([*filter(set(with_work).__contains__, compiled.lines), *with_work])
     return {place: rank for rank, place in enumerate(places)}
 
 
@@ -106,18 +106,20 @@ def _row(compiled: Compiled, place: Location | None, noise: Sequence[Array] | No
     errors = bends if noise is None else [a + b for a, b in zip(noise, bends, strict=True)]
     return _Row(
         place,
-        place_name(place, location_of(compiled.circuit.function)),
-        printable(compiled.lines.get(place, "")),
+        format_place(place, location_of(compiled.circuit.function)),
+        escape_unprintable(compiled.lines.get(place, "")),
         np.nan if noise is None else max(map(_size, noise)),
         max(map(_size, bends)),
         np.array([*map(_size, errors)]),
     )
 
 
-class _Partly(Ideal):
+class _Partly(IdealRun):
     """Only some of the curves are polynomials."""
 
-    def __init__(self, arguments: Sequence[Array], accuracy: Accuracy, actual: Actual, fitted: set[Operation]) -> None:
+    def __init__(
+        self, arguments: Sequence[Array], accuracy: AccuracyCheck, actual: FittedRun, fitted: set[Operation]
+    ) -> None:
         self.fits = {op: accuracy.fits[op] for op in fitted}
         super().__init__(accuracy.skeleton, arguments, accuracy.fitters, actual, strict=True, checks=not fitted)
 
@@ -126,17 +128,17 @@ class _Partly(Ideal):
 
 
 def _polynomials_by_line(
-    accuracy: Accuracy, arguments: Sequence[Array], ranks: Mapping[Location | None, int]
+    accuracy: AccuracyCheck, arguments: Sequence[Array], ranks: Mapping[Location | None, int]
 ) -> tuple[list[list[Array]], Error | None]:
     """Returns their error in each result up to each line, and the refusal of the first that is outside its range."""
-    actual = Actual(accuracy.skeleton, arguments, accuracy.fits)
+    actual = FittedRun(accuracy.skeleton, arguments, accuracy.fits)
     exact = results = _Partly(arguments, accuracy, actual, fitted := set[Operation]()).results
     bends = []
     for place in ranks:
-        if own := {op for op in accuracy.fits if location_of(op) == place}:
-            results = _Partly(arguments, accuracy, actual, fitted := fitted | own).results
+        if on_line := {op for op in accuracy.fits if location_of(op) == place}:
+            results = _Partly(arguments, accuracy, actual, fitted := fitted | on_line).results
         bends.append([a - b for a, b in zip(results, exact, strict=True)])
-    return bends, accuracy.stray(actual)
+    return bends, accuracy.find_domain_error(actual)
 
 
 def _figure(error: float) -> str:

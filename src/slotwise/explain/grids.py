@@ -14,8 +14,8 @@ from markupsafe import Markup
 from PIL import Image, ImageColor
 
 from slotwise.base.arrays import Array, Shape
-from slotwise.base.formatting import counted
-from slotwise.explain.templates import template
+from slotwise.base.formatting import format_count
+from slotwise.explain.templates import load_template
 from slotwise.fhe.layout import power_of_two
 from slotwise.fhe.packing import Packing
 
@@ -53,17 +53,17 @@ class _Map(NamedTuple):
     png: str
 
 
-def described(packing: Packing) -> str:
+def describe_packing(packing: Packing) -> str:
     index, layout = packing.index, packing.layout
     used, repeats = int((index >= 0).sum()), packing.slots // index.shape[1]
-    parts = [counted(len(index), "ciphertext")]
+    parts = [format_count(len(index), "ciphertext")]
     if (copies := used / math.prod(layout.shape)) > 1:
         parts.append(f"{copies:.3g} copies of each element")
-    parts.append(f"{used:,} of {counted(index.size, 'slot')} in use")
+    parts.append(f"{used:,} of {format_count(index.size, 'slot')} in use")
     return ", ".join(parts) + (f", repeated {repeats:,} times" if repeats > 1 else "")
 
 
-def grid(packing: Packing) -> Markup:
+def draw_grid(packing: Packing) -> Markup:
     """Draws one period of each of the first ciphertexts."""
     index, shape = packing.index[:_MOST_CIPHERTEXTS], packing.layout.shape
     colours = np.where(index < 0, _HUES, index.astype(np.int64) * _HUES // math.prod(shape))
@@ -89,17 +89,21 @@ def grid(packing: Packing) -> Markup:
             labelled(number, range(period))
         else:
             columns = min(max(power_of_two(math.isqrt(4 * period)), 32), _WIDTH // 2)
-            maps.append(_Map(y, period // columns * (_WIDTH // columns), _png(colours[number].reshape(-1, columns))))
+            maps.append(
+                _Map(y, period // columns * (_WIDTH // columns), _encode_png(colours[number].reshape(-1, columns)))
+            )
             y += maps[-1].height + _GAP
     if more := packing.ciphertexts - len(index):
-        caption(f"and {counted(more, 'more ciphertext')}")
+        caption(f"and {format_count(more, 'more ciphertext')}")
     if period > _MOST_LABELLED:
         text, slots = _excerpt(index[0])
         caption(("ciphertext 0, " if packing.ciphertexts > 1 else "") + text)
         labelled(0, slots)
     sizes = {"width": _WIDTH, "height": y, "cell": (_WIDTH // _COLUMNS, _CELL_HEIGHT)}
     return Markup(
-        template("grid.svg").render(sizes, title=described(packing), captions=captions, cells=cells, maps=maps)
+        load_template("grid.svg").render(
+            sizes, title=describe_packing(packing), captions=captions, cells=cells, maps=maps
+        )
     )
 
 
@@ -122,7 +126,7 @@ def _label(element: int, shape: Shape) -> str:
     return ",".join(map(str, np.unravel_index(element, axes)))
 
 
-def _png(colours: Array) -> str:
+def _encode_png(colours: Array) -> str:
     image = Image.fromarray(colours.astype(np.uint8))
     image.putpalette([part for colour in _PALETTE for part in ImageColor.getrgb(colour)])
     image.save(data := io.BytesIO(), "PNG")

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from slotwise.base.formatting import duration
+from slotwise.base.formatting import format_duration
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.errors import Location
 from slotwise.explain.costs import Forecast
-from slotwise.explain.templates import template
+from slotwise.explain.templates import load_template
 
 _LEFT, _WIDTH, _HEIGHT = 110, 860, 170  # of the plot
 _MOST_TICKS = 8
@@ -33,7 +33,7 @@ def line_colour(number: int) -> str:
     return _COLOURS[(number - 1) % len(_COLOURS)]
 
 
-def levels(forecast: Forecast, numbers: Mapping[Location | None, int]) -> Markup:
+def draw_levels(forecast: Forecast, numbers: Mapping[Location | None, int]) -> Markup:
     """Draws the levels. Each pixel shows the op that is running at its time, under the number of its line."""
     ops, sizes = forecast.circuit.ops, forecast.circuit.parameters.sizes
     ends = np.cumsum([forecast.step_ms[op] for op in ops])
@@ -53,13 +53,13 @@ def levels(forecast: Forecast, numbers: Mapping[Location | None, int]) -> Markup
             labels.append(((start + x) // 2, number))
     marked = range(len(sizes) - 1, -1, -len(sizes) // _MOST_TICKS)
     return Markup(
-        template("levels.svg").render(
+        load_template("levels.svg").render(
             left=_LEFT,
             width=_WIDTH,
             height=_HEIGHT,
             bars=bars,
             labels=labels,
             levels=[(top(level), f"{level} ({sum(sizes[: level + 1]):.0f} bits)") for level in marked],
-            times=[(_LEFT + _WIDTH * part // 4, duration(ends[-1] * part / 4)) for part in range(5)],
+            times=[(_LEFT + _WIDTH * part // 4, format_duration(ends[-1] * part / 4)) for part in range(5)],
         )
     )

@@ -12,15 +12,15 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import Array, centred, peak
-from slotwise.base.progress import working
+from slotwise.base.arrays import Array, centre, peak
+from slotwise.base.progress import show_progress
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate_modulo
 from slotwise.compiler.ir.evaluate.vectors import evaluate_vectors
 from slotwise.compiler.ir.evaluate.walk import walk
-from slotwise.compiler.parameters.ckks_noise import overflow
+from slotwise.compiler.parameters.ckks_noise import modulus_usage
 from slotwise.deploy.format.programs import ProgramWithWeights
 from slotwise.errors import Location
 from slotwise.runtime.session import Session
@@ -30,7 +30,7 @@ Runs = list[Array]  # a value in each run. Neighbours that agree share one array
 _FULLEST = 0.5  # of the modulus, for a value to be encoded or decoded
 
 
-def noise_by_line(
+def measure_noise_by_line(
     program: ProgramWithWeights, arguments: Sequence[Array], ranks: Mapping[Location | None, int]
 ) -> tuple[list[Array], list[list[Array]]]:
     """Returns the results under new keys, and how far each is from its value in the clear after each line."""
@@ -47,25 +47,25 @@ def noise_by_line(
         program.check(arguments)
     wraps = not all(_fits(circuit, *pair) for pair in zip(circuit.outputs, clear, strict=True))
     session, first = Session(program.executable, program.backend.library), ranks[location_of(circuit.function)]
-    follower, steps = _Follower(circuit, session, len(ranks), wraps), session.run_stepwise(vectors, late)
+    follower, steps = _ClearRuns(circuit, session, len(ranks), wraps), session.run_stepwise(vectors, late)
     next(steps)
     values = {value: [array] * (len(ranks) + 1) for value, array in encoded.items()}
-    values |= {value: follower.with_error(values[value], first, value) for value in circuit.inputs}
-    with working("Decrypting after each step", len(circuit.ops)) as advance:
+    values |= {value: follower.add_error(values[value], first, value) for value in circuit.inputs}
+    with show_progress("Decrypting after each step", len(circuit.ops)) as advance:
 
         def step(op: Operation, operands: list[Runs]) -> list[Runs]:
             next(steps)
             advance()
-            pairs = zip(follower.evaluated(op, operands), op.results, strict=True)
-            return [follower.with_error(runs, ranks[location_of(op)], value) for runs, value in pairs]
+            pairs = zip(follower.evaluate_op(op, operands), op.results, strict=True)
+            return [follower.add_error(runs, ranks[location_of(op)], value) for runs, value in pairs]
 
         outputs = walk(circuit.ops, values, step, circuit.outputs)
-    exact, *results = (interface.unpack(own) for own in zip(*outputs, strict=True))
+    exact, *results = (interface.unpack(run) for run in zip(*outputs, strict=True))
     decrypted = interface.unpack([*map(follower.decrypt, circuit.outputs)]) if not wraps else results[-1]
-    return decrypted, [[a - b for a, b in zip(own, exact, strict=True)] for own in results]
+    return decrypted, [[a - b for a, b in zip(run, exact, strict=True)] for run in results]
 
 
-class _Follower:
+class _ClearRuns:
     def __init__(self, circuit: Circuit, session: Session, lines: int, wraps: bool) -> None:
         """`wraps` says that a result is too large for its modulus. Otherwise that does no harm to any value."""
         self.circuit, self.lines, self.wraps, self.t = circuit, lines, wraps, circuit.parameters.plain_modulus
@@ -75,19 +75,19 @@ class _Follower:
     def decrypt(self, value: SSAValue) -> Array:
         return self._session.decrypt_value(self.circuit.value_numbers[value])
 
-    def evaluated(self, op: Operation, operands: list[Runs]) -> list[Runs]:
+    def evaluate_op(self, op: Operation, operands: list[Runs]) -> list[Runs]:
         results: list[list[Array]] = []
         for k in range(self.lines + 1):
             same = k and all(runs[k] is runs[k - 1] for runs in operands)
             results.append(results[-1] if same else self.evaluate(op, [runs[k] for runs in operands]))
         return [list(runs) for runs in zip(*results, strict=True)]
 
-    def with_error(self, runs: Runs, rank: int, value: SSAValue) -> Runs:
+    def add_error(self, runs: Runs, rank: int, value: SSAValue) -> Runs:
         """Adds a value's measured error to the later runs. One that cannot be seen here is found in a later value."""
         if not self._can_decrypt(value, runs[-1]):
             return runs
-        error = self._centred((seen := self.decrypt(value)) - runs[-1])
-        later = {id(each): self._centred(each + error) for each in runs[rank + 1 :]} | {id(runs[-1]): seen}
+        error = self._centre((seen := self.decrypt(value)) - runs[-1])
+        later = {id(each): self._centre(each + error) for each in runs[rank + 1 :]} | {id(runs[-1]): seen}
         return runs[: rank + 1] + [later[id(each)] for each in runs[rank + 1 :]]
 
     def _can_decrypt(self, value: SSAValue, expected: Array) -> bool:
@@ -98,11 +98,11 @@ class _Follower:
             return False
         return _fits(self.circuit, value, np.ones(1) if self.wraps else np.maximum(np.abs(expected), 1))
 
-    def _centred(self, values: Array) -> Array:
-        return centred(values, self.t) if self.t else values
+    def _centre(self, values: Array) -> Array:
+        return centre(values, self.t) if self.t else values
 
 
 def _fits(circuit: Circuit, value: SSAValue, slots: Array) -> bool:
     if circuit.parameters.plain_modulus:
         return True
-    return bool(np.isfinite(slots).all()) and overflow(circuit.parameters, {value: peak(slots)}) <= _FULLEST
+    return bool(np.isfinite(slots).all()) and modulus_usage(circuit.parameters, {value: peak(slots)}) <= _FULLEST

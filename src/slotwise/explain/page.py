@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from slotwise.base.formatting import duration
+from slotwise.base.formatting import format_duration
 from slotwise.errors import Location
-from slotwise.explain.comparison import compared
+from slotwise.explain.comparison import compare_layouts
 from slotwise.explain.costs import Forecast
-from slotwise.explain.grids import described, grid
-from slotwise.explain.levels import levels, line_colour
+from slotwise.explain.grids import describe_packing, draw_grid
+from slotwise.explain.levels import draw_levels, line_colour
 from slotwise.explain.summary import program_facts, title
-from slotwise.explain.templates import template
-from slotwise.explain.values import Value, by_layout
+from slotwise.explain.templates import load_template
+from slotwise.explain.values import Value, group_by_layout
 from slotwise.fhe.packing import Packing
 
 _MOST_LINES, _MOST_CARDS, _MOST_USES = 200, 100, 12
@@ -38,31 +38,31 @@ class _Card(NamedTuple):
     other_uses: int
 
 
-def page(forecast: Forecast) -> str:
-    return template("page.html").render(title=title(forecast), report=report(forecast))
+def render_page(forecast: Forecast) -> str:
+    return load_template("page.html").render(title=title(forecast), report=render_report(forecast))
 
 
-def report(forecast: Forecast, compares: bool = True) -> Markup:
+def render_report(forecast: Forecast, compares: bool = True) -> Markup:
     """Returns the body of the page, which a notebook shows by itself."""
     numbered = list(enumerate(forecast.lines, 1))
     numbers = {line.place: number for number, line in numbered}
     costliest = [numbered[at] for at in forecast.costliest(_MOST_LINES)]
-    layouts = by_layout(forecast.compiled)
+    layouts = group_by_layout(forecast.compiled)
     drawn = layouts if len(layouts) <= _MOST_CARDS else layouts[: _MOST_CARDS // 2] + layouts[-_MOST_CARDS // 2 :]
     return Markup(
-        template("report.html").render(
+        load_template("report.html").render(
             title=title(forecast),
             facts=program_facts(forecast),
             lines=[(number, line, forecast.share(line.ms)) for number, line in costliest],
             other_lines=len(numbered) - len(costliest),
-            levels=levels(forecast, numbers) if forecast.circuit.ops else "",
-            comparison=compared(forecast) if compares or not forecast.compiled.origin else _NOT_COMPARED,
+            levels=draw_levels(forecast, numbers) if forecast.circuit.ops else "",
+            comparison=compare_layouts(forecast) if compares or not forecast.compiled.origin else _NOT_COMPARED,
             loaded=not forecast.compiled.origin,
             cards=[_card(values, forecast, numbers) for values in drawn],
             other_cards=len(layouts) - len(drawn),
-            described=described,
-            duration=duration,
-            grid=grid,
+            described=describe_packing,
+            duration=format_duration,
+            grid=draw_grid,
             line_colour=line_colour,
         )
     )
@@ -73,10 +73,10 @@ def _card(values: Sequence[Value], forecast: Forecast, numbers: Mapping[Location
     for value in values:
         kinds.setdefault(value.place, {})[value.kind] = None
     uses = [
-        _Use(numbers.get(place, 0), ", ".join(own), forecast.text(place), forecast.name(place))
+        _Use(numbers.get(place, 0), ", ".join(line_kinds), forecast.text(place), forecast.name(place))
         if place
-        else _Use(0, ", ".join(own), "", "")
-        for place, own in kinds.items()
+        else _Use(0, ", ".join(line_kinds), "", "")
+        for place, line_kinds in kinds.items()
     ]
     packing = Packing(values[0].layout, forecast.circuit.interface.slots)
     shapes = " or ".join(dict.fromkeys(str(value.layout.shape) for value in values))

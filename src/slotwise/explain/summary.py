@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from slotwise.base.formatting import counted, duration, printable, size
+from slotwise.base.formatting import escape_unprintable, format_bytes, format_count, format_duration
 from slotwise.compiler.compiled import Compiled
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.executable import ClientSpec
@@ -29,7 +29,7 @@ COUNTS = {
 def title(forecast: Forecast) -> str:
     name, scheme = forecast.circuit.function.sym_name.data, forecast.circuit.parameters.scheme
     file = f" in {os.path.basename(forecast.home.file)}" if forecast.home else ""
-    return printable(f"{name}{file}: {scheme.upper()} on {forecast.backend.name}")
+    return escape_unprintable(f"{name}{file}: {scheme.upper()} on {forecast.backend.name}")
 
 
 def program_facts(forecast: Forecast) -> Facts:
@@ -37,13 +37,13 @@ def program_facts(forecast: Forecast) -> Facts:
     yield from _arguments(compiled.signature)
     yield from _errors(compiled)
     steps = {"encrypt": forecast.encrypt_ms, "evaluate": forecast.eval_ms, "decrypt": forecast.decrypt_ms}
-    yield "Time", f"about {duration(forecast.total_ms)} on one thread ({_listed(steps, duration)})"
+    yield "Time", f"about {format_duration(forecast.total_ms)} on one thread ({_format_parts(steps, format_duration)})"
     by_work = sorted(forecast.by_work(forecast.step_ms).items(), key=lambda pair: -pair[1])[:3]
     if shares := [f"{forecast.share(ms):.0%} {work}" for work, ms in by_work if forecast.share(ms) >= 0.005]:
         yield "", f"evaluating is {', '.join(shares)}"
     yield "Work", _work(circuit.counts() | {"depth": compiled.depth})
     yield from _traffic(circuit.spec, forecast.traffic)
-    yield "Memory", f"about {size(sum(memory))} on the server ({_listed(memory._asdict(), size)})"
+    yield "Memory", f"about {format_bytes(sum(memory))} on the server ({_format_parts(memory._asdict(), format_bytes)})"
     yield from _parameters(circuit.parameters, forecast.backend)
     if not compiled.clean_slots:
         yield "", "slots outside the results may tell of the weights, unless clean_slots zeroes them"
@@ -52,7 +52,7 @@ def program_facts(forecast: Forecast) -> Facts:
 def bundle_facts(bundle: Bundle) -> Facts:
     yield from _arguments(bundle.signature)
     if all(isinstance(bundle.stats.get(key), int | float) for key in ("predicted_ms", "depth", *COUNTS)):
-        yield "Time", f"about {duration(bundle.stats['predicted_ms'])} on one thread"
+        yield "Time", f"about {format_duration(bundle.stats['predicted_ms'])} on one thread"
         yield "Work", _work(bundle.stats)
     yield from _traffic(bundle.spec, BACKENDS[bundle.backend.target].library.predict_traffic(bundle.spec))
     yield from _parameters(bundle.spec.parameters, bundle.backend)
@@ -80,26 +80,29 @@ def _errors(compiled: Compiled) -> Facts:
     number, worst = max(floats.items(), key=lambda pair: sum(pair[1][1:]))
     causes = {cause: error for cause, error in worst._asdict().items() if cause != "tolerance" and error}
     yield "Error", f"at most {sum(causes.values()):.2g} of the {worst.tolerance:g} allowed, {inputs}"
-    yield "", (f"in out{number}, " if len(dtypes) > 1 else "") + _listed(causes, "{:.2g}".format)
+    yield "", (f"in out{number}, " if len(dtypes) > 1 else "") + _format_parts(causes, "{:.2g}".format)
 
 
-def _listed(parts: Mapping[str, float], shown: Callable[[float], str]) -> str:
+def _format_parts(parts: Mapping[str, float], shown: Callable[[float], str]) -> str:
     return ", ".join(f"{name} {shown(amount)}" for name, amount in parts.items())
 
 
 def _work(stats: Mapping[str, Any]) -> str:
-    counts = [counted(stats[key], noun) for key, noun in COUNTS.items() if stats[key]] or ["only sums"]
+    counts = [format_count(stats[key], noun) for key, noun in COUNTS.items() if stats[key]] or ["only sums"]
     return f"{', '.join(counts)}; depth {stats['depth']} (products in a row)"
 
 
 def _traffic(spec: ClientSpec, traffic: Traffic) -> Facts:
     about = "about " * bool(spec.parameters.bootstrapping)
-    yield "Keys", f"{about}{size(traffic.key_bytes)}, sent to the server once" if traffic.key_bytes else "none to send"
+    yield (
+        "Keys",
+        f"{about}{format_bytes(traffic.key_bytes)}, sent to the server once" if traffic.key_bytes else "none to send",
+    )
     yield (
         "Each call",
         (
-            f"upload {size(traffic.upload_bytes)} ({counted(len(spec.inputs), 'ciphertext')}), "
-            f"download {size(traffic.download_bytes)} ({counted(len(spec.outputs), 'ciphertext')})"
+            f"upload {format_bytes(traffic.upload_bytes)} ({format_count(len(spec.inputs), 'ciphertext')}), "
+            f"download {format_bytes(traffic.download_bytes)} ({format_count(len(spec.outputs), 'ciphertext')})"
         ),
     )
 
@@ -111,7 +114,7 @@ def _parameters(parameters: Parameters, backend: Backend) -> Facts:
         "Parameters",
         (
             f"ring degree {parameters.ring_degree}, {parameters.slots:,} slots, "
-            f"{counted(len(parameters.primes), 'prime')}{special}{plain}"
+            f"{format_count(len(parameters.primes), 'prime')}{special}{plain}"
         ),
     )
     most = MAX_LOG_QP[parameters.ring_degree]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from slotwise.base.formatting import counted, duration, shortened, table
+from slotwise.base.formatting import format_count, format_duration, format_table, shorten
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.explain.costs import Forecast
 from slotwise.explain.summary import bundle_facts, program_facts, title
@@ -11,13 +11,13 @@ _MOST_LINES = 20
 
 
 def program_text(forecast: Forecast) -> str:
-    parts = title(forecast), table(("", ""), program_facts(forecast)), _by_line(forecast)
+    parts = title(forecast), format_table(("", ""), program_facts(forecast)), _by_line(forecast)
     return "\n\n".join(filter(None, parts))
 
 
 def bundle_text(bundle: Bundle) -> str:
     head = f"A client's bundle: {bundle.spec.parameters.scheme.upper()} on {bundle.backend.name}"
-    return f"{head}\n\n{table(('', ''), bundle_facts(bundle))}"
+    return f"{head}\n\n{format_table(('', ''), bundle_facts(bundle))}"
 
 
 def _by_line(forecast: Forecast) -> str:
@@ -25,10 +25,10 @@ def _by_line(forecast: Forecast) -> str:
         return ""
     kept = forecast.costliest(_MOST_LINES)
     rows = [
-        (duration(line.ms), f"{forecast.share(line.ms):.0%}", line.mostly, line.name, shortened(line.text))
+        (format_duration(line.ms), f"{forecast.share(line.ms):.0%}", line.mostly, line.name, shorten(line.text))
         for line in (lines[number] for number in kept)
     ]
     if others := len(lines) - len(kept):
         rest = forecast.eval_ms - sum(lines[number].ms for number in kept)
-        rows.append((duration(rest), f"{forecast.share(rest):.0%}", "", counted(others, "other line"), ""))
-    return table(("Time", "Share", "Mostly", "Line", ""), rows, right=(0, 1))
+        rows.append((format_duration(rest), f"{forecast.share(rest):.0%}", "", format_count(others, "other line"), ""))
+    return format_table(("Time", "Share", "Mostly", "Line", ""), rows, right=(0, 1))

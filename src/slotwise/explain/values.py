@@ -37,7 +37,7 @@ class Value:
     place: Location | None = None  # an argument or a result has none
 
 
-def ends(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layout]]:
+def port_layouts(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layout]]:
     """Returns the layouts of the secret arguments and of the results, by their names."""
     interface = compiled.circuit.interface
     return (
@@ -46,17 +46,17 @@ def ends(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layout]]:
     )
 
 
-def by_layout(compiled: Compiled) -> list[list[Value]]:
+def group_by_layout(compiled: Compiled) -> list[list[Value]]:
     """Groups the values by layout, in the order of first use. A reshaped one stays with its source."""
-    arguments, results = ([Value(*pair) for pair in each.items()] for each in ends(compiled))
-    between = _between(compiled.origin.laid_out()) if compiled.origin else ()
+    arguments, results = ([Value(*pair) for pair in each.items()] for each in port_layouts(compiled))
+    between = _list_intermediates(compiled.origin.apply_layouts()) if compiled.origin else ()
     values: dict[tuple[bytes, int, int], list[Value]] = {}
     for value in (*arguments, *between, *results):
         values.setdefault((value.layout.digest, len(value.layout.copies), value.layout.period), []).append(value)
     return list(values.values())
 
 
-def _between(function: FuncOp) -> Iterator[Value]:
+def _list_intermediates(function: FuncOp) -> Iterator[Value]:
     secrets, seen = secret_values(function), dict[Layout, Layout]()
     for op in only_generic(function).body.block.ops:
         if LAYOUT in op.attributes and op.results[0] in secrets:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from slotwise.base.arrays import Array
-from slotwise.fhe.polynomial_evaluation import least_depth, products
+from slotwise.fhe.polynomial_evaluation import estimate_products, least_depth
 
 POINTS = 1024
 
@@ -47,14 +47,14 @@ class Approximant:
         """The levels that it takes, without one that a scale or a mask may take first."""
         depths = [0]
         for stage in self.stages:
-            own = depths[stage.source] + least_depth(stage.degree)
-            depths.append(own if stage.factor is None else max(own, depths[stage.factor]) + 1)
+            series = depths[stage.source] + least_depth(stage.degree)
+            depths.append(series if stage.factor is None else max(series, depths[stage.factor]) + 1)
         return depths[-1]
 
     @property
     def products(self) -> int:
         """About how many times it multiplies two ciphertexts."""
-        return sum(products(stage.degree) + (stage.factor is not None) for stage in self.stages)
+        return sum(estimate_products(stage.degree) + (stage.factor is not None) for stage in self.stages)
 
     @property
     def terms(self) -> int:

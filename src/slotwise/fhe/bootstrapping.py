@@ -54,7 +54,7 @@ def _upper_count(period: int) -> int:
 
 
 @dataclass(frozen=True)
-class Design:
+class BootstrapDesign:
     """The sizes of primes are in bits."""
 
     period: int  # of all values, in slots
@@ -67,7 +67,7 @@ class Design:
     twice: bool = False
 
     @staticmethod
-    def balanced(period: int, sine: int, twice: bool = False) -> Design:
+    def balanced(period: int, sine: int, twice: bool = False) -> BootstrapDesign:
         """Returns the design with the least primes that add little to the sine's noise.
 
         The lower ones are yet to be sized.
@@ -75,15 +75,24 @@ class Design:
         # The sine's noise does not repeat, so a second pass must see every slot.
         period = RING.slots if twice else max(period, _SHORTEST_PERIOD)
         upper = sine + math.log2(_matrix_noise(period) / _sine_noise()) + 1.5
-        return Design(period, sine - 10, sine - 10, sine, math.ceil(upper), twice=twice)
+        return BootstrapDesign(period, sine - 10, sine - 10, sine, math.ceil(upper), twice=twice)
 
     @staticmethod
-    def of(parameters: Parameters) -> Design | None:
-        if not (own := parameters.bootstrapping):
+    def of(parameters: Parameters) -> BootstrapDesign | None:
+        if not (settings := parameters.bootstrapping):
             return None
-        lowest, *lower = parameters.sizes[: 1 + own.lower]
-        sine, upper = (math.log2(min(each)) for each in (own.upper[:_SINE_PRIMES], own.upper[_SINE_PRIMES:]))
-        return Design(own.period, lowest, min(lower), sine, upper, len(own.special_primes), own.gain, own.twice)
+        lowest, *lower = parameters.sizes[: 1 + settings.lower]
+        sine, upper = (math.log2(min(each)) for each in (settings.upper[:_SINE_PRIMES], settings.upper[_SINE_PRIMES:]))
+        return BootstrapDesign(
+            settings.period,
+            lowest,
+            min(lower),
+            sine,
+            upper,
+            len(settings.special_primes),
+            settings.gain,
+            settings.twice,
+        )
 
     @property
     def below(self) -> list[float]:
@@ -95,7 +104,7 @@ class Design:
         """The bits over the program's own, with the special primes."""
         return _SINE_PRIMES * self.sine + _upper_count(self.period) * self.upper + self.special * MAX_PRIME_BITS
 
-    def on_primes(self, taken: Collection[int]) -> tuple[tuple[int, ...], Bootstrapping]:
+    def choose_primes(self, taken: Collection[int]) -> tuple[tuple[int, ...], Bootstrapping]:
         """Returns the primes under the program's own, and all the rest."""
         used = set(taken)
 

@@ -139,7 +139,7 @@ LIBRARIES = {
 }
 
 
-def library_named(name: str) -> Capabilities:
+def find_library(name: str) -> Capabilities:
     if name not in LIBRARIES:
         raise InputError(f"there is no library called {name!r}", f"Choose one of: {', '.join(LIBRARIES)}.")
     return LIBRARIES[name]

@@ -48,9 +48,9 @@ class Costs:
     @cache  # noqa: B019 (a process has a table or two)
     def ms(self, op: str, scheme: Scheme, ring: Ring, primes: float, special: int = 1, digits: float = 0) -> float:
         """Returns an op's time. Between and beyond the measurements, it follows the op's transforms and passes."""
-        own = [each for each in self.measurements if each.scheme == scheme]
-        nearest = min((each.ring_degree for each in own), key=lambda degree: abs(math.log2(degree / ring.degree)))
-        points = sorted((each.primes, each.ms[op]) for each in own if each.ring_degree == nearest)
+        of_scheme = [each for each in self.measurements if each.scheme == scheme]
+        nearest = min((each.ring_degree for each in of_scheme), key=lambda degree: abs(math.log2(degree / ring.degree)))
+        points = sorted((each.primes, each.ms[op]) for each in of_scheme if each.ring_degree == nearest)
         rates = [ms / _work(op, nearest, count, 1, count) for count, ms in points]
         rate = float(np.interp(primes, [count for count, _ in points], rates))
         real = _IN_A_REAL_RING.get(op, 1) if scheme == "ckks" and ring.full else 1
@@ -78,20 +78,20 @@ def calibrated_path(name: str) -> Path:
     return cache_folder() / f"costs-{name}.json"
 
 
-def costs_named(name: str) -> Costs:
+def load_costs(name: str) -> Costs:
     """Returns the table that `slotwise calibrate` left in the cache, or else the one that is shipped."""
     shipped, path = resources.files(__package__) / "cost_tables" / f"{name}.json", calibrated_path(name)
     if not shipped.is_file():
         raise InputError(f"there is no table of costs called {name!r}", f"Choose one of: {', '.join(LIBRARIES)}.")
     try:
-        return _parsed((path if os.path.isfile(path) else shipped).read_text("utf-8"))
+        return _parse_costs((path if os.path.isfile(path) else shipped).read_text("utf-8"))
     except (OSError, ValueError, TypeError, KeyError) as error:
         way_out = "Delete it to use the shipped table, or run slotwise calibrate again."
         raise InputError(f"cannot read this table of costs: {error}", way_out, Location(str(path))) from None
 
 
 @cache
-def _parsed(text: str) -> Costs:
+def _parse_costs(text: str) -> Costs:
     table = json.loads(text)
     if table["format"] != FORMAT:
         raise ValueError(f"its format is {table['format']}, and this version reads format {FORMAT}")

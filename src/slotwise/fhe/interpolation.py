@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from slotwise.base.arrays import Array, centred, residues
+from slotwise.base.arrays import Array, centre, residues
 
 
-def interpolated(first: int, table: Array, prime: int) -> Array:
+def interpolate(first: int, table: Array, prime: int) -> Array:
     """Returns its coefficients from the lowest power up, as the residues nearest to zero, by way of Newton's form."""
     differences, newton, factorial = residues(table, prime), [], 1
     for order in range(len(table)):
@@ -18,4 +18,4 @@ def interpolated(first: int, table: Array, prime: int) -> Array:
         shifted = np.roll(coefficients, 1)
         shifted[0] = newton[node]
         coefficients = (shifted - (first + node) % prime * coefficients) % prime
-    return np.asarray(centred(coefficients, prime), np.int64)
+    return np.asarray(centre(coefficients, prime), np.int64)

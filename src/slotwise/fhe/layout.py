@@ -16,7 +16,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape, numbered, ranks
+from slotwise.base.arrays import Array, Shape, element_numbers, ranks
 
 Places = dict[int, Array]  # for each ciphertext, the row-major number of the element in each slot of one period, or -1
 
@@ -70,7 +70,7 @@ class Layout:
 
     @staticmethod
     def unpadded(shape: Shape) -> Layout:
-        return Layout.of(shape, numbered(shape))
+        return Layout.of(shape, element_numbers(shape))
 
     @staticmethod
     def fit(positions: Array, period: int | None = None) -> Layout | None:
@@ -104,7 +104,7 @@ class Layout:
         """Returns the digits that an element's position adds to that of the first, if the layout is one such number."""
         return _pieces(self.positions()) if self.copies.shape[1] == 1 else None
 
-    def viewed(self, index: Array) -> Layout | None:
+    def view_through(self, index: Array) -> Layout | None:
         """Returns the layout of a gather that moves no element, if it repeats none and adds no zero."""
         if index.min() < 0 or np.bincount(index.ravel()).max() > 1:
             return None

@@ -17,7 +17,7 @@ from slotwise.fhe.primes import nearest_prime
 LARGEST_PRIME_BITS = MAX_PRIME_BITS - 0.1
 
 
-class Rung(NamedTuple):
+class ChainPosition(NamedTuple):
     level: int
     products: int  # since the last rescale
 
@@ -33,14 +33,14 @@ def smallest_prime_bits(ring: Ring, count: int = 1) -> int:
 
 
 @dataclass(frozen=True)
-class Ladder:
+class ModulusChain:
     """The scales of each level in bits, from which the sizes of the primes follow."""
 
     resting: tuple[float, ...]
     weights: tuple[tuple[float | None, ...], ...]  # None for a product of ciphertexts, which can only come first
 
     @staticmethod
-    def reaching(resting: Sequence[float], weights: Sequence[Sequence[float | None]], least: int) -> Ladder:
+    def reaching(resting: Sequence[float], weights: Sequence[Sequence[float | None]], least: int) -> ModulusChain:
         """Returns the lowest scales from the given ones up at which every dropped prime has a size that exists."""
         rests, gains = list(resting), [list(each) for each in weights]
 
@@ -54,56 +54,59 @@ class Ladder:
                     gains[level][0] = first + short / 2
         for level in reversed(range(1, len(rests))):
             rests[level - 1] = max(rests[level - 1], raised(level) - LARGEST_PRIME_BITS)
-        return Ladder(tuple(rests), tuple(map(tuple, gains)))
+        return ModulusChain(tuple(rests), tuple(map(tuple, gains)))
 
-    def gain(self, rung: Rung) -> float:
-        """Returns the gain of the product that starts from the rung."""
-        weight = self.weights[rung.level][rung.products]
-        return self.resting[rung.level] if weight is None else weight
+    def gain(self, position: ChainPosition) -> float:
+        """Returns the gain of the product that starts from the position."""
+        weight = self.weights[position.level][position.products]
+        return self.resting[position.level] if weight is None else weight
 
-    def scale(self, rung: Rung) -> float:
-        return self.resting[rung.level] + sum(self.gain(Rung(rung.level, each)) for each in range(rung.products))
+    def scale(self, position: ChainPosition) -> float:
+        return self.resting[position.level] + sum(
+            self.gain(ChainPosition(position.level, each)) for each in range(position.products)
+        )
 
     def raised(self, level: int) -> float:
-        return self.scale(Rung(level, len(self.weights[level])))
+        return self.scale(ChainPosition(level, len(self.weights[level])))
 
     def dropped(self) -> list[float]:
         """Returns the bits of the primes, from level 1 up."""
         return [self.raised(level) - self.resting[level - 1] for level in range(1, len(self.resting))]
 
-    def base(self, loads: Mapping[tuple[Rung, bool], float]) -> float:
-        """Returns the bits of the primes that are never dropped, to hold so many bits at each rung or at its gain."""
+    def base(self, loads: Mapping[tuple[ChainPosition, bool], float]) -> float:
+        """Returns the bits of the primes that are never dropped, to hold so many at each position or its gain."""
         dropped = self.dropped()
         scales = [
-            (rung.level, bits + (self.gain if gain else self.scale)(rung)) for (rung, gain), bits in loads.items()
+            (position.level, bits + (self.gain if gain else self.scale)(position))
+            for (position, gain), bits in loads.items()
         ]
         scales += [(level, self.raised(level) + 2) for level in range(len(self.resting))]
         return max(bits - sum(dropped[:level]) for level, bits in scales)
 
-    def on_primes(self, ring: Ring) -> tuple[Ladder, list[int]]:
+    def choose_primes(self, ring: Ring) -> tuple[ModulusChain, list[int]]:
         """Returns the chain on real primes, and those.
 
         Each brings the next resting scale nearest to its aim, so the scales do not drift.
         """
-        ladder, primes = self, list[int]()
+        chain, primes = self, list[int]()
         for level in reversed(range(1, len(self.resting))):
-            raised = ladder.raised(level)
+            raised = chain.raised(level)
             primes.insert(0, nearest_prime(2 ** (raised - self.resting[level - 1]), prime_order(ring), primes))
-            resting = (*ladder.resting[: level - 1], raised - math.log2(primes[0]), *ladder.resting[level:])
-            ladder = Ladder(resting, self.weights)
-        return ladder, primes
+            resting = (*chain.resting[: level - 1], raised - math.log2(primes[0]), *chain.resting[level:])
+            chain = ModulusChain(resting, self.weights)
+        return chain, primes
 
-    def exact(self, dropped: Sequence[int]) -> dict[tuple[Rung, bool], float]:
-        """Returns each rung's scale, and its gain, as the ciphertexts will have them.
+    def exact(self, dropped: Sequence[int]) -> dict[tuple[ChainPosition, bool], float]:
+        """Returns each position's scale, and its gain, as the ciphertexts will have them.
 
         Sums of bits are 100 times as coarse.
         """
         scale, found = 2 ** self.resting[-1], {}
         for level in reversed(range(len(self.resting))):
             for products, weight in enumerate(self.weights[level]):
-                found[Rung(level, products), False] = scale
-                found[Rung(level, products), True] = gain = scale if weight is None else 2**weight
+                found[ChainPosition(level, products), False] = scale
+                found[ChainPosition(level, products), True] = gain = scale if weight is None else 2**weight
                 scale *= gain
-            found[Rung(level, len(self.weights[level])), False] = scale
+            found[ChainPosition(level, len(self.weights[level])), False] = scale
             scale /= dropped[level - 1] if level else 1
         return found

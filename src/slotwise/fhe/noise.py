@@ -45,7 +45,7 @@ def digits(sizes: Sequence[float], switching: Switching, width: int, rotation: b
     return largest + math.log2(math.hypot(*(2 ** (each - largest) for each in bits)))
 
 
-def rounded_away(switching: Switching, width: int) -> float:
+def rounded_digit_size(switching: Switching, width: int) -> float:
     """Returns the size of a digit that would add as much noise.
 
     It meets the secret and no key, so all shifts share it.
@@ -53,7 +53,7 @@ def rounded_away(switching: Switching, width: int) -> float:
     return switching.rounds * 2.0**width * secret(1) / error(1)
 
 
-def switched(parameters: Parameters, level: int, width: int, rotation: bool) -> float:
+def key_switch_ratio(parameters: Parameters, level: int, width: int, rotation: bool) -> float:
     """Returns the size of a key switch's digits over the special primes."""
     bits = digits(parameters.sizes[: level + 1], parameters.switching, width, rotation)
     return float(2 ** (bits - math.log2(math.prod(parameters.special_primes))))

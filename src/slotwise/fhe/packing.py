@@ -12,7 +12,7 @@ from slotwise.base.arrays import Array, take
 from slotwise.fhe.layout import Layout
 
 
-def repeated(values: Array, slots: int) -> Array:
+def repeat_period(values: Array, slots: int) -> Array:
     """Repeats the last axis, one period long, until it fills a ciphertext."""
     return np.tile(values, slots // values.shape[-1])
 
@@ -34,7 +34,7 @@ class Packing:
         return len(self.index)
 
     def pack(self, tensor: Array) -> list[Array]:
-        return list(repeated(take(tensor.ravel(), self.index), self.slots))
+        return list(repeat_period(take(tensor.ravel(), self.index), self.slots))
 
     def unpack(self, vectors: Sequence[Array]) -> Array:
         held = self.index >= 0

@@ -112,8 +112,8 @@ class Parameters:
 
     def is_within(self, limits: Mapping[int, int]) -> bool:
         """Returns whether every modulus keeps to `limits`, which gives the most bits of QP for each ring degree."""
-        if own := self.bootstrapping:
-            ephemeral = math.prod(self.primes[:1] + own.special_primes[:1]).bit_length()
+        if settings := self.bootstrapping:
+            ephemeral = math.prod(self.primes[:1] + settings.special_primes[:1]).bit_length()
             if self.ring != BOOTSTRAPPING_RING or ephemeral > _MAX_EPHEMERAL_LOG_QP:
                 return False
         return self.log_qp <= limits.get(self.ring_degree, 0)
@@ -124,7 +124,7 @@ class Parameters:
     def stats(self) -> dict[str, int | str]:
         return {name: getattr(self, name) for name in ("scheme", "ring_degree", "log_qp", "secret_weight")}
 
-    def centred(self, value: int) -> int:
+    def centre(self, value: int) -> int:
         """Returns the residue modulo t that is nearest to zero. CKKS leaves the value as it is."""
         half = self.plain_modulus // 2
         return (value + half) % self.plain_modulus - half if half else value

@@ -27,7 +27,7 @@ class Arithmetic(Protocol[T]):
 
     def plus(self, a: T, constant: Array) -> T: ...
 
-    def weighted(self, values: Sequence[T], weights: Array) -> T:
+    def weighted_sum(self, values: Sequence[T], weights: Array) -> T:
         """Returns the weighted sum, which takes a level."""
 
 
@@ -35,25 +35,27 @@ def least_depth(degree: int) -> int:
     return degree.bit_length()
 
 
-def products(degree: int) -> int:
+def estimate_products(degree: int) -> int:
     """Returns about how many products of ciphertexts an evaluation takes."""
-    babies = _babies(degree, sparse=False)
+    babies = _count_baby_steps(degree, sparse=False)
     return max(babies - 2, 0) + degree // babies + least_depth(degree) - 1
 
 
-def evaluated(coefficients: Array, x: T, arithmetic: Arithmetic[T], chebyshev: bool) -> T:
+def evaluate_polynomial(coefficients: Array, x: T, arithmetic: Arithmetic[T], chebyshev: bool) -> T:
     """Evaluates the series in Chebyshev's polynomials, or else in the powers of x."""
-    coefficients = _trimmed(coefficients)
+    coefficients = _trim(coefficients)
     degree, sparse = len(coefficients) - 1, not (coefficients[3::2].any() and coefficients[2::2].any())
-    return _Evaluation(x, arithmetic, chebyshev, _babies(degree, sparse)).series(coefficients, least_depth(degree))
+    return _Evaluation(x, arithmetic, chebyshev, _count_baby_steps(degree, sparse)).series(
+        coefficients, least_depth(degree)
+    )
 
 
-def _babies(degree: int, sparse: bool) -> int:
+def _count_baby_steps(degree: int, sparse: bool) -> int:
     """Returns the number of baby steps. An odd or an even polynomial needs only half of them."""
     return 1 << max(round(math.log2((degree + 1) * (1 + sparse)) / 2 - 0.01), 1)
 
 
-def _trimmed(coefficients: Array) -> Array:
+def _trim(coefficients: Array) -> Array:
     return coefficients[: int(np.flatnonzero(coefficients).max(initial=0)) + 1]
 
 
@@ -65,17 +67,17 @@ class _Evaluation(Generic[T]):
         do, degree = self.arithmetic, len(coefficients) - 1
         if degree <= 1 or (degree <= self.babies and (degree - 1).bit_length() < depth):
             used = np.flatnonzero(coefficients[1:]) + 1
-            return do.plus(do.weighted([*map(self.term, used.tolist())], coefficients[used]), coefficients[0])
+            return do.plus(do.weighted_sum([*map(self.term, used.tolist())], coefficients[used]), coefficients[0])
         half = 1 << (degree.bit_length() - 1)
         quotient, remainder = coefficients[half:].copy(), coefficients[:half].copy()
         if self.chebyshev:
             remainder[half - np.arange(1, len(quotient))] -= quotient[1:]
             quotient[1:] *= 2
         if len(quotient) == 1:
-            upper = do.weighted([self.term(half)], quotient)
+            upper = do.weighted_sum([self.term(half)], quotient)
         else:
             upper = do.mul(self.series(quotient, depth - 1), self.term(half))
-        remainder = _trimmed(remainder)
+        remainder = _trim(remainder)
         return do.add(upper, self.series(remainder, depth)) if len(remainder) > 1 else do.plus(upper, remainder[0])
 
     def term(self, degree: int) -> T:

@@ -44,7 +44,9 @@ def nearest_prime(target: float, step: int, taken: Collection[int]) -> int:
     return next(number for number in candidates if number not in taken and is_prime(number))
 
 
-def picked_special(scheme: Scheme, degree: int, t: int, primes: Collection[int], most: float, least: int = 0) -> int:
+def predict_special_prime(
+    scheme: Scheme, degree: int, t: int, primes: Collection[int], most: float, least: int = 0
+) -> int:
     """Returns the special prime of a library that picks its own, with at least and at most so many bits, or else 0."""
     step = 2 * degree * (t % 2**32 if scheme == "bgv" else 1)  # OpenFHE keeps only that much of t here
     for bits in range(max(least, max(primes).bit_length() + PICKED_MARGIN), min(int(most), MAX_PRIME_BITS) + 1):

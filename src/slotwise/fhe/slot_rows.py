@@ -6,17 +6,17 @@ vector is one row, `cycle` is its whole length.
 
 from __future__ import annotations
 
-from slotwise.base.arrays import Array, rotated
+from slotwise.base.arrays import Array, rotate_left
 
 
-def turned(values: Array, shift: int, rows: int) -> Array:
+def rotate_rows(values: Array, shift: int, rows: int) -> Array:
     """Rotates the last axis, which must be a whole vector."""
     if rows == 1:
-        return rotated(values, shift)
+        return rotate_left(values, shift)
     swap, shift = divmod(shift, values.shape[-1] // rows)
-    both = rotated(values.reshape(*values.shape[:-1], rows, -1), shift)
+    both = rotate_left(values.reshape(*values.shape[:-1], rows, -1), shift)
     return (both[..., ::-1, :] if swap else both).reshape(values.shape)
 
 
-def composed(a: int, b: int, cycle: int) -> int:
+def compose_shifts(a: int, b: int, cycle: int) -> int:
     return ((a + b) % cycle) | ((a ^ b) & cycle)

@@ -61,7 +61,7 @@ class Runner:
                 raise
 
     def simulate(self, arguments: Sequence[Array]) -> list[Array]:
-        return self._signature.typed(self._ports.unpack(self.simulate_slots(arguments)))
+        return self._signature.cast_results(self._ports.unpack(self.simulate_slots(arguments)))
 
     def simulate_slots(self, arguments: Sequence[Array]) -> list[Array]:
         """Returns every slot of the outputs, computed in the clear."""
@@ -76,6 +76,8 @@ class Runner:
         outputs, times = session.run(vectors, late_tables)
         start = time.perf_counter()
         results = ports.unpack(outputs)
-        results = signature.typed(results if self._backend.name == "simulate" else signature.rounded(results))
+        results = signature.cast_results(
+            results if self._backend.name == "simulate" else signature.round_results(results)
+        )
         in_python = 1e3 * np.array([*np.diff(clock), time.perf_counter() - start])
         return results, Times(*(in_python + times).tolist())

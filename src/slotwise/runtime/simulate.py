@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from slotwise.base.arrays import Array, centred, residues
+from slotwise.base.arrays import Array, centre, residues
 from slotwise.executable import Executable, Instruction, State, Table
-from slotwise.fhe.packing import repeated
-from slotwise.fhe.slot_rows import turned
+from slotwise.fhe.packing import repeat_period
+from slotwise.fhe.slot_rows import rotate_rows
 from slotwise.runtime.interpreter import Interpreter
 from slotwise.runtime.library import Library, Sizes, Timed, Traffic
 
@@ -32,7 +32,7 @@ class _ClearClient:
         return Timed([*vectors.values()], 0)
 
     def decrypt(self, ciphertexts: Sequence[Array], types: Sequence[State]) -> Timed[Array]:
-        return Timed([centred(each, self._t) if self._t else each for each in ciphertexts], 0)
+        return Timed([centre(each, self._t) if self._t else each for each in ciphertexts], 0)
 
     def measure_noise_budget(self, ciphertexts: Sequence[Array], types: Sequence[State]) -> float:
         return math.inf
@@ -45,7 +45,7 @@ class _Simulator(Interpreter[Array, Array]):
         super().__init__(executable)
         parameters = executable.parameters
         self._modulus = parameters.plain_modulus if executable.modular else 0
-        self._rotate = partial(turned, rows=2 if parameters.ring.full and parameters.plain_modulus else 1)
+        self._rotate = partial(rotate_rows, rows=2 if parameters.ring.full and parameters.plain_modulus else 1)
         for number, rows in executable.weights.items():
             self.plaintexts.set_table(number, rows)
 
@@ -56,14 +56,14 @@ class _Simulator(Interpreter[Array, Array]):
         if not self._modulus:
             return self._compute(instruction, operands)
         results = self._compute(instruction, [residues(operand, self._modulus) for operand in operands])
-        return [centred(result, self._modulus).astype(np.int64) for result in results]
+        return [centre(result, self._modulus).astype(np.int64) for result in results]
 
     def _compute(self, instruction: Instruction, operands: list[Array]) -> list[Array]:
         first, last = operands[0], operands[-1]
 
         def plaintext(row: int = 0) -> Array:
             period = self.plaintexts.get(instruction.table, row)
-            return repeated(residues(period, self._modulus) if self._modulus else period, len(first))
+            return repeat_period(residues(period, self._modulus) if self._modulus else period, len(first))
 
         match instruction.opcode:
             case "add":

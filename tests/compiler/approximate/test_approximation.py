@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.polynomial import chebyshev, polynomial
 
-from slotwise.compiler.approximate.fitting import Continuous, Domain, step, tabulated
-from slotwise.fhe.interpolation import interpolated
-from slotwise.fhe.polynomial_evaluation import evaluated
+from slotwise.compiler.approximate.polynomial_fits import ContinuousFunction, Domain, fit_step, fit_table
+from slotwise.fhe.interpolation import interpolate
+from slotwise.fhe.polynomial_evaluation import evaluate_polynomial
 
 
 class Counting:
@@ -27,7 +27,7 @@ class Counting:
     def plus(self, a, constant):
         return a[0] + constant, a[1]
 
-    def weighted(self, values, weights):
+    def weighted_sum(self, values, weights):
         return sum(w * v for w, (v, _) in zip(weights, values, strict=True)), max(depth for _, depth in values) + 1
 
 
@@ -39,7 +39,7 @@ def test_a_series_takes_the_least_depth_and_few_products(basis, parity):
         if parity is not None and degree % 2 != parity:
             continue
         coefficients = random.normal(size=degree + 1) * (parity is None or np.arange(degree + 1) % 2 == parity)
-        values, depth = evaluated(coefficients, (x, 0), counting := Counting(), basis is chebyshev.chebval)
+        values, depth = evaluate_polynomial(coefficients, (x, 0), counting := Counting(), basis is chebyshev.chebval)
         np.testing.assert_allclose(values, basis(x, coefficients), atol=1e-8)
         assert depth == degree.bit_length()
         assert counting.products <= 2.3 * degree**0.5 + degree.bit_length()
@@ -59,14 +59,17 @@ def test_a_series_takes_the_least_depth_and_few_products(basis, parity):
     ],
 )
 def test_a_fit_keeps_within_its_error_everywhere(function, low, high, error, depth):
-    fit, x = Continuous(function, Domain(low, low, high, high)).within(error, 1023), np.linspace(low, high, 20_000)
+    fit, x = (
+        ContinuousFunction(function, Domain(low, low, high, high)).fit_within(error, 1023),
+        np.linspace(low, high, 20_000),
+    )
     assert np.abs(fit(x) - function(x)).max() <= error
     assert fit.depth == depth
 
 
 @pytest.mark.parametrize(("gap", "error", "depth"), [(0.1, 0.1, 4), (1e-2, 1e-3, 10), (1e-5, 1e-6, 23)])
 def test_a_step_is_flat_outside_its_rise_and_bounded_within(gap, error, depth):
-    fit, x = step(Domain(-1, -1, 1, 1), -gap, gap, error), np.geomspace(gap, 1, 20_000)
+    fit, x = fit_step(Domain(-1, -1, 1, 1), -gap, gap, error), np.geomspace(gap, 1, 20_000)
     assert max(np.abs(fit(x) - 1).max(), np.abs(fit(-x)).max()) <= error
     assert np.abs(fit(np.linspace(-gap, gap, 999)) - 0.5).max() <= 0.5 + error
     assert fit.depth == depth
@@ -75,7 +78,7 @@ def test_a_step_is_flat_outside_its_rise_and_bounded_within(gap, error, depth):
 @pytest.mark.parametrize("count", [2, 3, 16, 200])
 def test_a_table_of_floats_is_met_without_swinging(count):
     values = np.random.default_rng(0).uniform(-9, 9, count)
-    fit = tabulated(-5, values, 1e-6)
+    fit = fit_table(-5, values, 1e-6)
     np.testing.assert_allclose(fit(np.arange(count) - 5.0), values, atol=1e-6)
     assert np.abs(fit(np.linspace(-5, count - 6, 5000))).max() < 40
 
@@ -83,5 +86,5 @@ def test_a_table_of_floats_is_met_without_swinging(count):
 @pytest.mark.parametrize("prime", [12289, 2**61 - 1])
 def test_a_table_of_integers_is_interpolated_exactly(prime):
     table = np.random.default_rng(0).integers(-999, 999, 40)
-    coefficients = interpolated(-7, table, prime).astype(object)
+    coefficients = interpolate(-7, table, prime).astype(object)
     assert (polynomial.polyval(np.arange(-7, 33).astype(object), coefficients) % prime == table % prime).all()

@@ -3,14 +3,14 @@ import pytest
 
 import slotwise as sw
 from slotwise.compiler.frontends.mlir import declared_specs
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.syntax import parse, to_text
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.layout.layout_propagation import LayoutPropagation
 from slotwise.compiler.pack.to_ciphertext_tensors import ToCiphertextTensors
 from slotwise.compiler.parameters.to_rlwe import ToRlwe
-from slotwise.compiler.pipeline import NORMALISE
+from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from tests.support.checks import assert_passes_keep, assert_reparses, assert_same, draw
 from tests.support.mlir_cases import CASES, expand
 
@@ -28,7 +28,7 @@ def prepared(name):
 @pytest.mark.parametrize("name", CASES)
 def test_every_pass_keeps_the_meaning_when_tensors_span_ciphertexts(name):
     text, _, inputs, expected = prepared(name)
-    passes = [*NORMALISE, LayoutPropagation(32), ToCiphertextTensors(32), ToRlwe()]
+    passes = [*NORMALIZATION_PASSES, LayoutPropagation(32), ToCiphertextTensors(32), ToRlwe()]
     assert_passes_keep(parse(text), passes, inputs, expected if isinstance(expected, tuple) else [expected])
 
 
@@ -67,7 +67,7 @@ def test_a_file_saved_on_windows_is_read(tmp_path):
 )
 def test_hexadecimal_literals_are_the_bits_of_a_float(literal, values):
     constant = parse(expand(f"%c = arith.constant dense<{literal}> : <2>")).body.block.first_op
-    assert known(constant.result).tolist() == values
+    assert constant_of(constant.result).tolist() == values
 
 
 def test_attributes_that_xdsl_would_drop_survive():
@@ -78,7 +78,7 @@ def test_attributes_that_xdsl_would_drop_survive():
 def test_two_files_may_name_a_resource_alike():
     text = CASES["resources"][0]
     modules = [parse(text), parse(text.replace("0000C03F", "00004040"))]
-    assert [known(entry_function(module).body.block.first_op.result)[0] for module in modules] == [1.5, 3]
+    assert [constant_of(entry_function(module).body.block.first_op.result)[0] for module in modules] == [1.5, 3]
 
 
 def test_dividing_by_a_constant_does_not_round_its_inverse(tmp_path):
@@ -93,7 +93,7 @@ def test_dividing_by_a_constant_does_not_round_its_inverse(tmp_path):
 @pytest.mark.parametrize(("literal", "values"), [("05", [1, 0, 1, 0]), ("0101", [1, *[0] * 7] * 2), ("FF", [1] * 20)])
 def test_booleans_are_packed_eight_to_a_byte(literal, values):
     constant = parse(f'%c = arith.constant dense<"0x{literal}"> : tensor<{len(values)}xi1>').body.block.first_op
-    assert known(constant.result).tolist() == values
+    assert constant_of(constant.result).tolist() == values
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_named_ops_read_their_elements_as_upstream_does(op, element, result, exp
       %r = linalg.{op} ins(%x, %x : {a}, {a}) outs(%c : {r}) -> {r}
       return %r : {r}
     }}""")
-    assert_passes_keep(module, NORMALISE, [np.array([[-1]]), np.array([[0]])], [[[expected]]])
+    assert_passes_keep(module, NORMALIZATION_PASSES, [np.array([[-1]]), np.array([[0]])], [[[expected]]])
 
 
 def test_debug_locations_are_passed_over():

@@ -16,7 +16,7 @@ from slotwise.compiler.normalize.merge_linear_maps import MergeLinearMaps
 from slotwise.compiler.pack.implement_shift_network import ImplementShiftNetwork
 from slotwise.compiler.pack.to_ciphertext_tensors import ToCiphertextTensors
 from slotwise.compiler.parameters.to_rlwe import ToRlwe
-from slotwise.compiler.pipeline import NORMALISE
+from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from tests.support.checks import assert_like_numpy, assert_same, draw, ints, reals, samples, thorough
 
 RANDOM = np.random.default_rng(0)
@@ -198,7 +198,7 @@ def test_random_programs_pack_correctly_at_any_slot_count(data, slots, strategy)
         "hoist": [LayoutPropagation(slots), HoistConversions(slots)],
         "networks": [LayoutPropagation(slots), ImplementShiftNetwork(slots)],
     }
-    for each in (*NORMALISE, *laying_out[strategy], ToCiphertextTensors(slots), ToRlwe("bgv")):
+    for each in (*NORMALIZATION_PASSES, *laying_out[strategy], ToCiphertextTensors(slots), ToRlwe("bgv")):
         each.apply(context(), module)
     module.verify()
     (x,) = draw([spec])

@@ -9,12 +9,12 @@ from numpy.polynomial import Chebyshev, Polynomial, chebyshev, polynomial
 from scipy import special
 
 import slotwise as sw
-from slotwise.compiler.approximate.softmax_max import drop_shifts
+from slotwise.compiler.approximate.softmax_max import drop_softmax_max
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.syntax import context
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
-from slotwise.compiler.pipeline import NORMALISE
+from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from tests.support.checks import assert_like_numpy, assert_same, assert_traced_like_numpy, ints, reals, samples
 
 RANDOM = np.random.default_rng(0)
@@ -351,9 +351,9 @@ def test_an_integer_is_compared_with_float_constants_among_integers():
 )
 def test_a_maximum_that_only_steadies_a_softmax_is_left_out(cancels, function):
     module = trace(lambda x: function(x, x.max(1, keepdims=True)), [reals(2, 3)]).module
-    for each in NORMALISE:
+    for each in NORMALIZATION_PASSES:
         each.apply(context(), module)
-    drop_shifts(entry := entry_function(module), lambda values: dict.fromkeys(values, (0, 1)))
+    drop_softmax_max(entry := entry_function(module), lambda values: dict.fromkeys(values, (0, 1)))
     assert cancels != any(op.name == "arith.maximumf" for op in entry.walk())
     x = W[:2, :3]
     assert_same(evaluate(entry, [x])[0], function(x, x.max(1, keepdims=True)), 1e-9)

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import slotwise as sw
-from slotwise.base.arrays import numbered
+from slotwise.base.arrays import element_numbers
 from slotwise.compiler.ir.dialects.syntax import context, parse, to_text
-from slotwise.compiler.ir.seed_layouts import each_seed
+from slotwise.compiler.ir.seed_layouts import enumerate_seeds
 from slotwise.compiler.layout.rotom_seed_layout import RotomSeedLayout
 from slotwise.fhe.layout import power_of_two
 from slotwise.fhe.packing import Packing
@@ -58,7 +58,7 @@ def test_a_malformed_layout_is_refused(text):
 
 @given(st.lists(st.integers(1, 9), max_size=3).map(tuple), st.sampled_from([1, 2, 8, 64]))
 def test_each_seed_is_a_different_way_to_fill_the_slots(shape, slots):
-    seeds, tensor = list(each_seed(shape, slots)), numbered(shape, 1)
+    seeds, tensor = list(enumerate_seeds(shape, slots)), element_numbers(shape, 1)
     assert len({seed.layout(shape) for seed in seeds}) == len(seeds) > 0
     for seed in seeds:
         assert attribute(str(type(attribute("#rotom.layout<n = 1, dims = []>"))(seed))).data == seed

@@ -13,13 +13,13 @@ from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.syntax import context, to_text
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
-from slotwise.compiler.layout.choice import lay_out
-from slotwise.compiler.layout.layout_search import LayoutSearch, finalists
+from slotwise.compiler.layout.choice import apply_layouts
+from slotwise.compiler.layout.layout_search import LayoutSearch, search_layouts
 from slotwise.compiler.pack.implement_shift_network import ImplementShiftNetwork
 from slotwise.compiler.pack.to_ciphertext_tensors import ToCiphertextTensors
-from slotwise.compiler.pipeline import NORMALISE
+from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from slotwise.fhe.capabilities import LIBRARIES
-from slotwise.fhe.costs import OPS, Costs, calibrated_path, costs_named
+from slotwise.fhe.costs import OPS, Costs, calibrated_path, load_costs
 from slotwise.fhe.parameters import Ring
 from slotwise.fhe.target import Target
 from slotwise.runtime.backends import find_backend
@@ -92,7 +92,7 @@ def test_the_search_is_right_and_no_worse_than_the_baseline(name):
 
 def normalised(function, *specs):
     module = trace(function, specs).module
-    for each in NORMALISE:
+    for each in NORMALIZATION_PASSES:
         each.apply(context(), module)
     return module
 
@@ -118,10 +118,10 @@ def test_the_table_of_costs_decides_between_diagonals_and_a_shift_network():
 
     for factor, networks in ((0.001, 0), (1000, 1)):
         module = normalised(function, spec)
-        target = Target("bgv", Ring(2048), LIBRARIES["seal"], with_cost(costs_named("seal"), "dot", factor))
-        best = finalists(entry_function(module), target)[0]
+        target = Target("bgv", Ring(2048), LIBRARIES["seal"], with_cost(load_costs("seal"), "dot", factor))
+        best = search_layouts(entry_function(module), target)[0]
         assert len(best.choice.networks) == networks
-        lay_out(best.function, best.choice)
+        apply_layouts(best.function, best.choice)
         for each in (ImplementShiftNetwork(1024, marked=True), ToCiphertextTensors(1024)):
             each.apply(context(), module)
         assert_same(evaluate(entry_function(module), draw([spec]))[0], function(*draw([spec])), 0)
@@ -169,13 +169,13 @@ def own_table(tmp_path, monkeypatch):
 
 def test_a_calibrated_table_takes_the_place_of_the_shipped_one(own_table):
     shipped = sw.compile(np.negative, reals(3)).stats["predicted_ms"]
-    own_table.write_text(with_cost(costs_named("lattigo"), "encrypt", 100).text())
+    own_table.write_text(with_cost(load_costs("lattigo"), "encrypt", 100).text())
     assert sw.compile(np.negative, reals(3)).stats["predicted_ms"] > 10 * shipped
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 2}', '{"format": 1, "measurements": []}', None])
 def test_a_damaged_table_is_refused_by_name(own_table, text):
-    table = json.loads(costs_named("lattigo").text())
+    table = json.loads(load_costs("lattigo").text())
     table["measurements"][0]["ms"]["switch"] = "fast"
     own_table.write_text(json.dumps(table) if text is None else text)
     with pytest.raises(sw.Error, match="cannot read this table") as caught:

@@ -11,9 +11,9 @@ from slotwise.compiler.ingest.wrap_generic import WrapGeneric
 from slotwise.compiler.ir.dialects.functions import entry_function, secret_values
 from slotwise.compiler.ir.dialects.syntax import context, parse, to_text
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
-from slotwise.compiler.layout.layout_search import least_depth
+from slotwise.compiler.layout.layout_search import min_depth_of
 from slotwise.compiler.normalize.balance_products import BalanceProducts
-from slotwise.compiler.pipeline import NORMALISE
+from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from tests.support.checks import assert_like_numpy, draw, ints, reals
 
 W, V = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 4, 4)).astype("float32")
@@ -47,7 +47,7 @@ def test_depths_and_products(function, depth, products):
 
 def unbalanced(function, *specs):
     module = trace(function, specs).module
-    for each in NORMALISE:
+    for each in NORMALIZATION_PASSES:
         if not isinstance(each, BalanceProducts):
             each.apply(context(), module)
     return module
@@ -56,7 +56,7 @@ def unbalanced(function, *specs):
 def costs(module):
     secrets = secret_values(function := entry_function(module))
     products = [op for op in function.walk() if op.name.startswith("arith.mul") and secrets.issuperset(op.operands)]
-    return np.array([least_depth(function), len(products)])
+    return np.array([min_depth_of(function), len(products)])
 
 
 def assert_no_worse(function, *specs):

@@ -17,8 +17,8 @@ from slotwise.compiler.ir.dialects.rlwe_types import ParametersAttr
 from slotwise.compiler.parameters.bootstrap_cuts import CutGraph, Node
 from slotwise.compiler.parameters.ckks_noise import error_bounds
 from slotwise.compiler.parameters.ckks_polynomials import CircuitOutline
-from slotwise.compiler.parameters.ckks_values import Trace
-from slotwise.compiler.parameters.scenarios import Sampled
+from slotwise.compiler.parameters.ckks_scenarios import SampledScenario
+from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.fhe.parameters import Ring
 from slotwise.runtime.backends import BACKENDS
 from slotwise.runtime.session import Session
@@ -148,7 +148,7 @@ def test_the_executable_is_right_in_a_ring_too_small_to_be_secure(tolerance, twi
     session = Session(replace(inner.executable, spec=small, weights=weights), BACKENDS["lattigo"].library)
     outputs, _ = session.run([vector[:512] for vector in circuit.interface.pack_secrets(inputs)], {})
     (result,) = circuit.interface.unpack([np.tile(output, 64) for output in outputs])
-    trace = Trace(circuit.function, Sampled(circuit.function, circuit.tables, [inputs]))
+    trace = CircuitTrace(circuit.function, SampledScenario(circuit.function, circuit.tables, [inputs]))
     (bound,) = error_bounds(trace, circuit.parameters, BACKENDS["lattigo"].capabilities)
     assert np.abs(result - recurrence(45)(*(x.astype(float) for x in inputs))).max() < bound / 4 < tolerance / 4
     assert session.traffic.key_bytes > 10 * 2**20

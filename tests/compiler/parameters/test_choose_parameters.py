@@ -9,7 +9,7 @@ from slotwise.cli.opt import parse_passes
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
 from slotwise.compiler.ir.dialects.syntax import context, parse, to_text
-from slotwise.compiler.pipeline import NORMALISE
+from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 
 NETWORK = """
 func.func @f(%w: tensor<8x8xT>, %x: tensor<8xT> {secret.secret}) -> tensor<8xT> {
@@ -62,7 +62,7 @@ def test_opt_reaches_what_compile_makes(slotwise, text, options, layouts, librar
         "search": f"layout-search{{slots={slots} costs={library}}}",
     }
     passes = [
-        *(each.name for each in NORMALISE),
+        *(each.name for each in NORMALIZATION_PASSES),
         lay_out[layouts],
         f"implement-shift-network{{slots={slots} marked=true}}",
         f"to-ciphertext-tensors{{slots={slots}}}",

@@ -5,9 +5,9 @@ import pytest
 
 import slotwise as sw
 from slotwise.compiler.parameters.ckks_noise import error_bounds
-from slotwise.compiler.parameters.ckks_values import Trace
+from slotwise.compiler.parameters.ckks_scenarios import ProvenScenario, SampledScenario
+from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.compiler.parameters.integer_noise import noise_budget
-from slotwise.compiler.parameters.scenarios import Proven, Sampled
 from slotwise.runtime.backends import BACKENDS
 from tests.support.checks import draw, ints, samples, slow, thorough
 from tests.support.suites import unrounded
@@ -45,11 +45,11 @@ def test_ckks_errors_stay_under_the_bound(library, name):
     program = sw.compile(function, *specs, samples=rows, backend=library)
     circuit, capabilities = program._with_weights.compiled.circuit, BACKENDS[library].capabilities
     scenarios = (
-        Sampled(circuit.function, circuit.tables, rows),
-        Proven(circuit.function, circuit.tables, specs),
+        SampledScenario(circuit.function, circuit.tables, rows),
+        ProvenScenario(circuit.function, circuit.tables, specs),
     )
     sampled, proven = (
-        error_bounds(Trace(circuit.function, each), circuit.parameters, capabilities)[0] for each in scenarios
+        error_bounds(CircuitTrace(circuit.function, each), circuit.parameters, capabilities)[0] for each in scenarios
     )
     error = max(
         np.abs(unrounded(program, x)[0] - function(x)).max() for (x,) in (draw(specs, seed) for seed in range(3))

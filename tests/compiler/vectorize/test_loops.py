@@ -12,7 +12,7 @@ from slotwise.compiler.ir.dialects.syntax import context, parse, to_text
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.compiler.layout.layout_propagation import LayoutPropagation
 from slotwise.compiler.pack.to_ciphertext_tensors import ToCiphertextTensors
-from slotwise.compiler.pipeline import NORMALISE
+from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from slotwise.compiler.vectorize.insert_rotate import InsertRotate
 from slotwise.compiler.vectorize.rotate_and_reduce import RotateAndReduce
 from slotwise.compiler.vectorize.vectorize_loops import VectorizeLoops
@@ -44,7 +44,7 @@ def test_the_loop_is_right_after_each_pass_and_encrypted(name, tmp_path):
         inputs = draw(specs, seed)
         expected = reference(*(x.astype(float) if x.dtype.kind == "f" else x for x in inputs))
         assert_same(program(*inputs), expected, 1e-3)
-    assert_passes_keep(parse(text), NORMALISE, inputs, [expected])
+    assert_passes_keep(parse(text), NORMALIZATION_PASSES, inputs, [expected])
     assert_passes_keep(module := parse(text), [VectorizeLoops()], inputs, [expected])
     assert "affine." not in to_text(module) and "scf." not in to_text(module)
     assert program.stats["rotations"] <= rotations
@@ -60,7 +60,7 @@ def test_random_programs_keep_their_meaning_through_each_pass(seed, element, unr
     assume(program.is_small() and len(text) < 15_000)
     inputs = program.inputs({"i16": "int16", "i64": "int64", "f32": "float64"}[element])
     if with_secrets:
-        passes = [*NORMALISE, LayoutPropagation(8), ToCiphertextTensors(8)]
+        passes = [*NORMALIZATION_PASSES, LayoutPropagation(8), ToCiphertextTensors(8)]
     else:
         passes = [RotateAndReduce(), VectorizeLoops(), InsertRotate(), RotateAndReduce()][not unrolled :]
     assert_each_keeps(parse(text), passes, inputs, program.run(*inputs))

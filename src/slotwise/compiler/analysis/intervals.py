@@ -17,7 +17,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
 from slotwise.compiler.ir.dialects.arith import CompareOp
-from slotwise.compiler.ir.dialects.functions import blaming, only_generic, secret_values
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp, LookupOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import dtype_of, is_float, shape_of, to_array
@@ -58,7 +58,7 @@ def result_intervals(function: FuncOp, specs: Sequence[Spec]) -> list[Interval]:
     """Returns bounds on the results of a wrapped function, given bounds on its arguments."""
     secrets, (*ops, end) = secret_values(function), only_generic(function).body.block.ops
     values = _argument_intervals(function, specs)
-    return walk(ops, values, lambda op, operands: [interval(op, operands, op.results[0] in secrets)], end.operands)
+    return walk(ops, values, lambda op, operands: [interval_of(op, operands, op.results[0] in secrets)], end.operands)
 
 
 def all_intervals(function: FuncOp, specs: Sequence[Spec]) -> dict[SSAValue, Interval]:
@@ -69,7 +69,7 @@ def all_intervals(function: FuncOp, specs: Sequence[Spec]) -> dict[SSAValue, Int
     secrets, values = secret_values(function), _argument_intervals(function, specs)
     for op in list(only_generic(function).body.block.ops)[:-1]:
         secret = op.results[0] in secrets and op.name not in FREE_CASTS - {"arith.trunci"}
-        values[op.results[0]] = interval(op, [values[operand] for operand in op.operands], secret)
+        values[op.results[0]] = interval_of(op, [values[operand] for operand in op.operands], secret)
     return values
 
 
@@ -79,10 +79,10 @@ def _argument_intervals(function: FuncOp, specs: Sequence[Spec]) -> dict[SSAValu
     return values | dict(zip(generic.body.block.args, [values[value] for value in generic.inputs], strict=True))
 
 
-def interval(op: Operation, operands: Sequence[Interval], secret: bool = False) -> Interval:
+def interval_of(op: Operation, operands: Sequence[Interval], secret: bool = False) -> Interval:
     """Returns bounds on the op's result. A float without a bound gets infinities."""
     type = op.results[0].type
-    with blaming(op), np.errstate(all="ignore"):
+    with locate_errors_at(op), np.errstate(all="ignore"):
         low, high = _bound_before_wrapping(op, operands, secret)
         low, high = np.nan_to_num(low, nan=-np.inf, neginf=-np.inf), np.nan_to_num(high, nan=np.inf, posinf=np.inf)
         low, high = np.broadcast_to(low, shape_of(type)), np.broadcast_to(high, shape_of(type))

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape, numbered
+from slotwise.base.arrays import Array, Shape, element_numbers
 
 # With more rotations than this, baby and giant steps save more than their level costs.
 MOST_BARE_ROTATIONS = 8
@@ -32,7 +32,7 @@ class Access:
     @staticmethod
     def gather(index: Array) -> Access:
         """Returns the access of a gather, which has one term for each output."""
-        return Access(numbered(index.shape), np.zeros(1, np.int64), index.ravel())
+        return Access(element_numbers(index.shape), np.zeros(1, np.int64), index.ravel())
 
     @staticmethod
     def einsum(view: Array, labels: Sequence[int], sizes: Shape, kept: int) -> Access:
@@ -93,7 +93,7 @@ class LinearMap:
         )
         return self.source.signature, self.weight and self.weight.signature, integer_weights
 
-    def distinct(self, outputs: Sequence[Array]) -> list[int]:
+    def find_representatives(self, outputs: Sequence[Array]) -> list[int]:
         """Returns, for each ciphertext of outputs, the one to compute: itself, or one that gathers all that it does."""
         if self.weight is not None or len(self.source.taps) > 1 or len(outputs) == 1:
             return list(range(len(outputs)))

@@ -8,10 +8,10 @@ from collections.abc import Collection
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import numbered
+from slotwise.base.arrays import element_numbers
 from slotwise.base.limits import SECRET_TERMS, TERMS
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, Access, LinearMap
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
@@ -27,7 +27,7 @@ def secret_factors(op: ContractOp, secrets: Collection[SSAValue]) -> list[tuple[
         raise CapacityError(f"this sum has {terms:,} terms, and the limit is {most:,}", "Run it on smaller batches.")
     factors = []
     for value, labels in secret:
-        view = numbered(shape_of(value.type))
+        view = element_numbers(shape_of(value.type))
         if isinstance(gather := value.owner, GatherOp) and len(gather.sources) == 1:
             value, view = gather.sources[0], gather.index
         factors.append((value, Access.einsum(view, labels, op.sizes, len(shape_of(op.result.type)))))
@@ -40,18 +40,18 @@ def is_read_through(op: Operation) -> bool:
     return isinstance(op, GatherOp) and len(op.sources) == 1 and all(isinstance(user, ContractOp) for user in users)
 
 
-def weighted(op: ContractOp, source: Access, secrets: Collection[SSAValue]) -> tuple[LinearMap, SSAValue | None]:
+def linear_map_of(op: ContractOp, source: Access, secrets: Collection[SSAValue]) -> tuple[LinearMap, SSAValue | None]:
     """Returns the linear map of a contract with one secret factor, and its public factor if it has one."""
     for value, labels in zip(op.factors, op.labels, strict=True):
         if value not in secrets:
-            view = numbered(shape_of(value.type))
-            if (weights := known(value)) is not None:
+            view = element_numbers(shape_of(value.type))
+            if (weights := constant_of(value)) is not None:
                 view = np.where(weights != 0, view, -1)
             return LinearMap(source, Access.einsum(view, labels, op.sizes, source.rows.ndim), weights), value
     return LinearMap(source), None
 
 
-def levels(op: Operation, secrets: Collection[SSAValue]) -> int:
+def count_levels(op: Operation, secrets: Collection[SSAValue]) -> int:
     """Returns how many levels the op takes in any layout."""
     if isinstance(op, PolynomialOp):
         return op.approximant.depth + (op.approximant.scale != 1)
@@ -63,7 +63,7 @@ def takes_level(op: Operation, secrets: Collection[SSAValue]) -> bool:
     if len(op.operands) != 2 or not (isinstance(op, ContractOp) or op.name in ("arith.muli", "arith.mulf")):
         return False
     for operand in op.operands:
-        if operand not in secrets and (constant := known(operand)) is not None:
+        if operand not in secrets and (constant := constant_of(operand)) is not None:
             if not np.isfinite(constant).all():
                 break
             few = isinstance(op, ContractOp) and constant.size <= 2 * MOST_BARE_ROTATIONS

@@ -24,7 +24,7 @@ _CALIBRATION_ROWS = 16
 _MOST_CORNER_GROWTH = 2.0**10
 
 
-def with_ranges(specs: Sequence[Spec], samples: Sequence[Arguments]) -> list[Spec]:
+def infer_bounds(specs: Sequence[Spec], samples: Sequence[Arguments]) -> list[Spec]:
     """Returns the specs, each with bounds.
 
     An integer without bounds or samples may be anything that its dtype holds.

@@ -19,9 +19,9 @@ from xdsl.passes import ModulePass
 from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
     dependents,
-    dictionaries,
     functions,
     secret_arguments,
+    to_dictionary_array,
 )
 
 # Upstream MLIR wants a dialect's name before an argument's attribute.
@@ -43,7 +43,7 @@ class AnnotateRestricted(ModulePass):
         for function in functions(op):
             restricted, mark = restricted_values(function), {RESTRICTED: UnitAttr()}
             pairs = zip(function.args, argument_attributes(function), strict=True)
-            function.arg_attrs = dictionaries(
+            function.arg_attrs = to_dictionary_array(
                 attributes | mark if value in restricted else attributes for value, attributes in pairs
             )
             for inner in function.walk():

@@ -14,7 +14,7 @@ import numpy as np
 from xdsl.dialects import tensor
 from xdsl.ir import Block, SSAValue
 
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.tensor_ext import RotateOp
 from slotwise.compiler.ir.dialects.values import shape_of
 
@@ -48,7 +48,7 @@ class Reduction:
                 self.visit(part.source, part.extracts, index, sign * count)
 
 
-def reductions(block: Block) -> list[Reduction]:
+def find_reductions(block: Block) -> list[Reduction]:
     """Returns the block's sums and products that are not part of a longer one, in order."""
     found: dict[SSAValue, Reduction] = {}
     for op in block.ops:
@@ -75,10 +75,10 @@ def _trace_to_source(value: SSAValue) -> tuple[SSAValue, bool, int]:
     op, shift = value.owner, 0
     if isinstance(op, tensor.ExtractOp):
         shape = shape_of(op.tensor.type)
-        indices = [index for each in op.indices if (index := known(each)) is not None]
+        indices = [index for each in op.indices if (index := constant_of(each)) is not None]
         all_known = len(indices) == len(shape)
         if shape and all_known and all(0 <= at < size for at, size in zip(indices, shape, strict=True)):
             return op.tensor, True, int(np.ravel_multi_index(indices, shape))
-    while isinstance(op := value.owner, RotateOp) and (amount := known(op.shift)) is not None:
+    while isinstance(op := value.owner, RotateOp) and (amount := constant_of(op.shift)) is not None:
         value, shift = op.tensor, (shift + int(amount)) % shape_of(value.type)[-1]
     return value, False, shift

@@ -11,9 +11,9 @@ from xdsl.ir import Operation
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.approximate.curves import Skeleton
-from slotwise.compiler.approximate.fitters import Step
-from slotwise.compiler.approximate.fitting import Fit
-from slotwise.compiler.approximate.propagation import Actual, Fitters, Ideal
+from slotwise.compiler.approximate.error_propagation import FittedRun, Fitters, IdealRun
+from slotwise.compiler.approximate.fitters import StepFitter
+from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.errors import InputError
 
@@ -21,7 +21,7 @@ _MORE_SAMPLES = "Compile again with arguments like these among the samples."
 
 
 @dataclass(frozen=True)
-class Accuracy:
+class AccuracyCheck:
     """Checks one call's arguments by running the program in the clear, with the polynomials and without.
 
     So it needs the inputs and the weights in one place.
@@ -33,9 +33,9 @@ class Accuracy:
     allowed: Array
 
     def check(self, arguments: Arguments) -> None:
-        actual = Actual(self.skeleton, arguments, self.fits)
-        ideal = Ideal(self.skeleton, arguments, self.fitters, actual, strict=True, checks=True)
-        if refusal := self.stray(actual):
+        actual = FittedRun(self.skeleton, arguments, self.fits)
+        ideal = IdealRun(self.skeleton, arguments, self.fitters, actual, strict=True, checks=True)
+        if refusal := self.find_domain_error(actual):
             raise refusal
         if (errors := actual.errors(ideal) / self.allowed).max() <= 1:
             return
@@ -43,7 +43,7 @@ class Accuracy:
             if not self.fitters[op].domain.least <= x.min() <= x.max() <= self.fitters[op].domain.most:
                 raise self._domain_error(op, x)
         for op, x in ideal.arguments.items():
-            if isinstance(fitter := self.fitters[op], Step) and ((x != 0) & (np.abs(x) < fitter.width)).any():
+            if isinstance(fitter := self.fitters[op], StepFitter) and ((x != 0) & (np.abs(x) < fitter.width)).any():
                 raise InputError(
                     f"two values here are within the tolerance of {fitter.width:g}, so it is not clear which one wins",
                     "Compile with a smaller tolerance, or return the values and compare them after decrypting.",
@@ -55,7 +55,7 @@ class Accuracy:
             _MORE_SAMPLES,
         )
 
-    def stray(self, run: Actual) -> InputError | None:
+    def find_domain_error(self, run: FittedRun) -> InputError | None:
         """Returns the error for the first argument outside its polynomial's range, if there is one.
 
         The noise model knows nothing of it there.
@@ -70,7 +70,7 @@ class Accuracy:
         fitter = self.fitters[op]
         farthest = x.flat[np.abs(x - (fitter.domain.low + fitter.domain.high) / 2).argmax()]
         return InputError(
-            f"these arguments are too unlike the samples: {fitter.described()} now gets {farthest:.3g}",
+            f"these arguments are too unlike the samples: {fitter.describe()} now gets {farthest:.3g}",
             _MORE_SAMPLES,
             location_of(op),
         )

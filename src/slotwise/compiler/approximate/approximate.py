@@ -18,35 +18,41 @@ from xdsl.rewriter import Rewriter
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
 from slotwise.compiler.analysis.ranges import Arguments
-from slotwise.compiler.approximate.accuracy import Accuracy
-from slotwise.compiler.approximate.budget import Budget
+from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.approximate.curves import Skeleton
-from slotwise.compiler.approximate.domains import MOST_TABLE, integers, observed, proven, reach
-from slotwise.compiler.approximate.equalize import equalise
-from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear, uniform
+from slotwise.compiler.approximate.domains import (
+    MAX_TABLE_SIZE,
+    estimate_ranges,
+    integers_between,
+    observe_samples,
+    prove_intervals,
+)
+from slotwise.compiler.approximate.equalize import equalize
+from slotwise.compiler.approximate.error_budget import ErrorBudget
+from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear, uniform_value_of
 from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError
-from slotwise.compiler.approximate.fitting import Fit
-from slotwise.compiler.approximate.isolate import isolate
-from slotwise.compiler.approximate.scales import fold_scales
-from slotwise.compiler.approximate.separate import separate
-from slotwise.compiler.approximate.softmax_max import drop_shifts
+from slotwise.compiler.approximate.fold_scales import fold_scales
+from slotwise.compiler.approximate.isolate_curves import isolate_curves
+from slotwise.compiler.approximate.polynomial_fits import Fit
+from slotwise.compiler.approximate.separate_variables import separate_variables
+from slotwise.compiler.approximate.softmax_max import drop_softmax_max
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ingest.domains import assume_domains
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects.functions import (
-    blaming,
     computes_floats,
+    locate_errors_at,
     only_generic,
     secret_functions,
     secret_values,
 )
-from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp, PolynomialOp, dense
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp, PolynomialOp, to_dense_attribute
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.values import dtype_of, element_of, location_of, shape_of
 from slotwise.compiler.normalize.balance_products import BalanceProducts
 from slotwise.errors import CapacityError
-from slotwise.specs import Public, Secret, Spec, checked_tolerance
+from slotwise.specs import Public, Secret, Spec, check_tolerance
 
 POLYNOMIAL_SHARE = 0.75  # of the tolerance, for the polynomials. Noise takes the rest, since its bits are cheaper.
 _AIM = 0.7
@@ -62,14 +68,14 @@ class Approximate(ModulePass):
     tolerance: float = 1e-3
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        checked_tolerance(self.tolerance)
+        check_tolerance(self.tolerance)
         for function in secret_functions(op):
             assume_domains(function)
         ToTensorExt().apply(ctx, op)
         for function in filter(needs_approximation, secret_functions(op)):
             secrets, types = secret_values(function), [plain_type(argument.type) for argument in function.args]
             kinds = [Secret if argument in secrets else Public for argument in function.args]
-            with blaming(function):
+            with locate_errors_at(function):
                 bare = [kind(shape_of(type), dtype_of(type)) for kind, type in zip(kinds, types, strict=True)]
                 specs = [
                     type(spec)(spec.shape, spec.dtype, spec.bounds or (self.low, self.high))
@@ -90,7 +96,7 @@ class Approximation:
 
     function: FuncOp
     largest: float = np.inf  # a proven bound on the results of a program on integers
-    accuracy: Accuracy | None = None
+    accuracy: AccuracyCheck | None = None
     share: float = 0.0  # of the tolerance, that the polynomials use up
 
     def blame_deepest(self, failure: DoesNotFit) -> DoesNotFit:
@@ -98,7 +104,7 @@ class Approximation:
         if not self.accuracy or not (depths := {op: fit.depth for op, fit in self.accuracy.fits.items() if fit.depth}):
             return failure
         op, error = max(depths, key=depths.__getitem__), failure.refusal
-        cause = f"{self.accuracy.fitters[op].described()} takes {depths[op]} products in a row at this tolerance"
+        cause = f"{self.accuracy.fitters[op].describe()} takes {depths[op]} products in a row at this tolerance"
         # The tolerance that the parameters could meet takes no account of the polynomials, which it would change.
         advice = "Keep its argument to a narrower range." if failure.reason is Reason.PRECISION else error.way_out
         refusal = CapacityError(f"{cause}, and {error.cause}", advice, location_of(op))
@@ -109,7 +115,9 @@ def needs_approximation(function: FuncOp) -> bool:
     """Tells whether the function has a nonlinear op, an assumed domain, or an expression worth refitting."""
     secrets, block = secret_values(function), only_generic(function).body.block
     ops = (op for op in block.ops if secrets.intersection(op.results))
-    return any(is_nonlinear(op) or isinstance(op, AssumeOp) for op in ops) or bool(Expressions(block, secrets).long)
+    return any(is_nonlinear(op) or isinstance(op, AssumeOp) for op in ops) or bool(
+        Expressions(block, secrets).needlessly_deep
+    )
 
 
 def result_tolerances(dtypes: Sequence[np.dtype[Any]], tolerance: float) -> Array:
@@ -123,7 +131,7 @@ def apply_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
     for outer, inner in zip(generic.inputs, generic.body.block.args, strict=True):
         spec = specs[number := function.args.index(outer)]
         for op in (use.operation for use in inner.uses if isinstance(use.operation, AssumeOp) and not spec.bounds):
-            low, high = map(uniform, op.operands[1:])
+            low, high = map(uniform_value_of, op.operands[1:])
             specs[number] = spec if low is None or high is None else Secret(spec.shape, spec.dtype, (low, high))
     return specs
 
@@ -136,14 +144,14 @@ def approximate_functions(
     The specs must have bounds. `tolerances` has one for each result, and the new function is then all floats.
     """
     function = original.clone()
-    drop_shifts(function, partial(reach, function, specs, samples))
-    separate(function, partial(reach, function, specs, samples), tolerance)
+    drop_softmax_max(function, partial(estimate_ranges, function, specs, samples))
+    separate_variables(function, partial(estimate_ranges, function, specs, samples), tolerance)
     if tolerances is None:
         intervals = all_intervals(function, specs)
-        return _build_lookups(isolate(function, False, intervals, ()), specs, intervals)
+        return _build_lookups(isolate_curves(function, False, intervals, ()), specs, intervals)
     outcome = _fit_fusing_curves(function, specs, samples, tolerance, tolerances)
     # Only now, since it holds each element to its own size in the samples.
-    if isinstance(outcome, DoesNotFit) and equalise(function, samples):
+    if isinstance(outcome, DoesNotFit) and equalize(function, samples):
         return _fit_fusing_curves(function, specs, samples, tolerance, tolerances)
     return outcome
 
@@ -155,7 +163,7 @@ def _fit_fusing_curves(
     intervals = all_intervals(function, specs)
     unfused: set[Operation] = set()
     while True:
-        skeleton = isolate(function, True, intervals, unfused)
+        skeleton = isolate_curves(function, True, intervals, unfused)
         outcome = _fit_polynomials(skeleton, specs, samples, intervals, tolerance, tolerances)
         if not (isinstance(outcome, DoesNotFit) and outcome.blamed_op):
             return outcome
@@ -175,7 +183,7 @@ def _fit_polynomials(
     tolerances: Array,
 ) -> Approximation | DoesNotFit:
     """Shares the tolerance among the skeleton's curves, and replaces each with its polynomial."""
-    intervals, seen = proven(skeleton, specs, before), observed(skeleton, samples) if samples else {}
+    intervals, seen = prove_intervals(skeleton, specs, before), observe_samples(skeleton, samples) if samples else {}
     fits, strain = dict[Operation, Fit](), 0.0
     try:
         fitters = {
@@ -183,8 +191,8 @@ def _fit_polynomials(
             for op, curve in skeleton.curves.items()
         }
         if fitters:
-            budget = Budget(skeleton, fitters, _AIM * tolerances)
-            fits, strain = budget.sampled(samples) if samples else budget.proven(intervals)
+            budget = ErrorBudget(skeleton, fitters, _AIM * tolerances)
+            fits, strain = budget.fit_to_samples(samples) if samples else budget.fit_to_bounds(intervals)
     except OutOfReachError as error:
         # A fitter finds this out in lazy properties, anywhere within the budget's rounds. From here on it is a value.
         refusal = CapacityError(error.cause, error.way_out, error.location)
@@ -197,33 +205,33 @@ def _fit_polynomials(
             return constant
         return builder.arithmetic("add", builder.append(PolynomialOp(argument, approximant)), constant)
 
-    fold_scales(function := _balance_products(skeleton.finished(write)))
+    fold_scales(function := _balance_products(skeleton.replace_curves(write)))
     return Approximation(
-        function, accuracy=Accuracy(skeleton, fitters, fits, POLYNOMIAL_SHARE * tolerances), share=_AIM * strain
+        function, accuracy=AccuracyCheck(skeleton, fitters, fits, POLYNOMIAL_SHARE * tolerances), share=_AIM * strain
     )
 
 
 def _build_lookups(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> Approximation:
     """Replaces each of the skeleton's curves with a table over its argument's proven range."""
-    intervals = proven(skeleton, specs, before)
+    intervals = prove_intervals(skeleton, specs, before)
 
     def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
         (low, high), curve, type = intervals[op.operands[0]].bounds(), skeleton.curves[op], op.results[0].type
-        with blaming(op):
-            if not high - low < MOST_TABLE:
+        with locate_errors_at(op):
+            if not high - low < MAX_TABLE_SIZE:
                 raise CapacityError(
                     f"this {curve.name} would need a table of {high - low + 1:.3g} integers, "
-                    f"and the limit is {MOST_TABLE}",
+                    f"and the limit is {MAX_TABLE_SIZE}",
                     'Give the arguments tighter bounds. With scheme="ckks", comparisons and maxima take wider ones.',
                 )
-            table = np.asarray(curve.exact(integers(low, high)), np.int64)
+            table = np.asarray(curve.exact(integers_between(low, high)), np.int64)
         if not np.ptp(table):
             return builder.constant(np.full(shape_of(type), table[0]), element_of(type))
-        properties = {"table": dense(table), "start": IntegerAttr(int(np.ceil(low)), i64)}
+        properties = {"table": to_dense_attribute(table), "start": IntegerAttr(int(np.ceil(low)), i64)}
         return builder.append(LookupOp.create(operands=[argument], result_types=[type], properties=properties))
 
     largest = max(peak(intervals[value].magnitude()) for value in skeleton.results)
-    return Approximation(_balance_products(skeleton.finished(write)), largest)
+    return Approximation(_balance_products(skeleton.replace_curves(write)), largest)
 
 
 def _balance_products(function: FuncOp) -> FuncOp:

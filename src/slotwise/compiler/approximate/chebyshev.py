@@ -36,7 +36,7 @@ class ChebyshevSeries:
         self.coefficients[np.abs(self.coefficients) <= self.floor] = 0
         self._best: dict[int, Array] = {}
 
-    def within(self, error: float, most_degree: int) -> Array | None:
+    def fit_within(self, error: float, most_degree: int) -> Array | None:
         """Returns the shallowest series that keeps within the error, and of those a short one.
 
         The limit on the degree is of the form `2**k - 1`.

@@ -13,12 +13,12 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, result_def
 
-from slotwise.base.arrays import Array, widened
+from slotwise.base.arrays import Array, widen
 from slotwise.compiler.ingest.secretize import mark_secret
 from slotwise.compiler.ingest.wrap_generic import wrap
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
-from slotwise.compiler.ir.dialects.functions import blaming, secret_arguments, terminator
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, secret_arguments, terminator
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
@@ -89,14 +89,14 @@ class Skeleton:
         def step(op: Operation, operands: list[Array]) -> list[Array]:
             if checks and isinstance(op, AssumeOp):
                 _check_assumption(op, *operands)
-            with blaming(op):
+            with locate_errors_at(op):
                 return [np.asarray(curve(op, operands[0]))] if op in self.curves else evaluate_op(op, operands)
 
-        values: dict[SSAValue, Array] = dict(zip(self.function.args, map(widened, arguments), strict=True))
+        values: dict[SSAValue, Array] = dict(zip(self.function.args, map(widen, arguments), strict=True))
         with np.errstate(all="ignore"):
             return walk(self.ops, values, step, self.results)
 
-    def finished(self, write: Callable[[TensorBuilder, Operation, SSAValue], SSAValue]) -> FuncOp:
+    def replace_curves(self, write: Callable[[TensorBuilder, Operation, SSAValue], SSAValue]) -> FuncOp:
         """Returns a function in normal form, with what `write` makes of each curve and its argument."""
         block, secret = Block(arg_types=self.function.body.block.arg_types), secret_arguments(self.function)
         builder = TensorBuilder(

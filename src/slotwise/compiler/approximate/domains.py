@@ -10,18 +10,18 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from slotwise.base.arrays import Array, peak
-from slotwise.compiler.analysis.intervals import Interval, all_intervals, interval
+from slotwise.compiler.analysis.intervals import Interval, all_intervals, interval_of
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.approximate.curves import Curve, Skeleton
-from slotwise.compiler.approximate.fitting import Domain, limits
-from slotwise.compiler.ir.dialects.functions import blaming, secret_values
+from slotwise.compiler.approximate.polynomial_fits import Domain, evaluate_with_limits
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.values import dtype_of, is_float, location_of, shape_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.errors import InputError
 from slotwise.specs import Bounds, Spec, integer_range
 
-MOST_TABLE = 4096
+MAX_TABLE_SIZE = 4096
 _MARGIN, _DEVIATIONS = 0.25, 6.0  # of the samples' range, and from their mean
 _FEW_VALUES = 8  # values, which say little about their spread
 _SLACK = 0.01  # of the range, for the errors in a curve's argument
@@ -30,15 +30,17 @@ _POLE_HEIGHT = 30.0  # times the largest value on the samples
 _GRID_POINTS = 1 << 14
 
 
-def proven(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]) -> dict[SSAValue, Interval]:
+def prove_intervals(
+    skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]
+) -> dict[SSAValue, Interval]:
     """Returns bounds on every value. Those of the function that it came from may be tighter, as for a maximum."""
     found: dict[SSAValue, Interval] = dict(zip(skeleton.function.args, map(Interval.of, specs), strict=True))
     secrets = secret_values(skeleton.function)
     for op in skeleton.ops:
         result, operands = op.results[0], [found[operand] for operand in op.operands]
-        with blaming(op):
+        with locate_errors_at(op):
             image = _image_of(skeleton.curves[op], operands[0]) if op in skeleton.curves else None
-        low, high = image or interval(op, operands, result in secrets)
+        low, high = image or interval_of(op, operands, result in secrets)
         # A table holds an integer as it has wrapped, and the original's bounds are on it before that.
         earlier = before.get(skeleton.origins.get(result, result))
         if earlier and result in secrets and _fits_type(earlier, skeleton.origins[result]):
@@ -56,20 +58,22 @@ def _image_of(curve: Curve, argument: Interval) -> Interval:
     low, high = argument.bounds()
     if curve.is_step:
         return Interval(np.zeros(()), np.ones(()))
-    if not high - low < (MOST_TABLE if curve.of_integers else np.inf):
+    if not high - low < (MAX_TABLE_SIZE if curve.of_integers else np.inf):
         return Interval(np.asarray(-np.inf), np.asarray(np.inf))
-    values = limits(curve.exact, integers(low, high) if curve.of_integers else np.linspace(low, high, _GRID_POINTS))
+    values = evaluate_with_limits(
+        curve.exact, integers_between(low, high) if curve.of_integers else np.linspace(low, high, _GRID_POINTS)
+    )
     if not np.isfinite(values).all():
         return Interval(np.asarray(-np.inf), np.asarray(np.inf))
     return Interval(np.asarray(values.min()), np.asarray(values.max()))
 
 
-def integers(low: float, high: float) -> Array:
+def integers_between(low: float, high: float) -> Array:
     return np.arange(int(np.ceil(low)), int(np.floor(high)) + 1)
 
 
 @dataclass
-class Seen:
+class SampleStatistics:
     """The extremes and the moments of one value, on each sample."""
 
     lows: list[float] = field(default_factory=list)
@@ -100,9 +104,9 @@ class Seen:
         return max(low, proven_bounds[0]), min(high, proven_bounds[1])
 
 
-def observed(skeleton: Skeleton, samples: Sequence[Arguments]) -> dict[Operation, Seen]:
+def observe_samples(skeleton: Skeleton, samples: Sequence[Arguments]) -> dict[Operation, SampleStatistics]:
     """Runs the samples, and returns the statistics of each curve's argument."""
-    seen = {op: Seen() for op in skeleton.curves}
+    seen = {op: SampleStatistics() for op in skeleton.curves}
 
     def exact(op: Operation, x: Array) -> Array:
         seen[op].record(x)
@@ -120,7 +124,7 @@ def observed(skeleton: Skeleton, samples: Sequence[Arguments]) -> dict[Operation
     return seen
 
 
-def domain(op: Operation, curve: Curve, proven_bounds: Bounds, seen: Seen | None) -> Domain:
+def choose_domain(op: Operation, curve: Curve, proven_bounds: Bounds, seen: SampleStatistics | None) -> Domain:
     """Returns the range to fit the curve on. A range that the program's author gave is taken as it is."""
     low, high = proven_bounds
     if seen and not isinstance(op.operands[0].owner, AssumeOp):
@@ -137,7 +141,9 @@ def _extend_range(curve: Curve, core: Bounds, wanted: Bounds, share: float = _SH
     if curve.of_integers or curve.is_step:
         return wanted
     ceiling = (
-        _POLE_HEIGHT * max(peak(limits(curve.exact, np.linspace(*core, 256))), 0.01) if curve.has_poles else np.inf
+        _POLE_HEIGHT * max(peak(evaluate_with_limits(curve.exact, np.linspace(*core, 256))), 0.01)
+        if curve.has_poles
+        else np.inf
     )
     ends = []
     for start, end in zip(core, wanted, strict=True):
@@ -148,12 +154,12 @@ def _extend_range(curve: Curve, core: Bounds, wanted: Bounds, share: float = _SH
     return ends[0], ends[1]
 
 
-def reach(
+def estimate_ranges(
     function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], values: Collection[SSAValue]
 ) -> dict[SSAValue, Bounds]:
     """Returns the ranges of a few values of a function in normal form, which are needed before there are curves."""
     intervals = all_intervals(function, specs)
-    seen = {value: Seen() for value in values if isinstance(value.owner, Operation)}
+    seen = {value: SampleStatistics() for value in values if isinstance(value.owner, Operation)}
     for sample in samples if seen else ():
         evaluate(function, sample, lambda value, array: seen[value].record(array) if value in seen else None)
     found = {value: intervals[value].bounds() for value in values}

@@ -16,7 +16,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.analysis.ranges import Arguments
-from slotwise.compiler.approximate.expressions import Expression, uniform
+from slotwise.compiler.approximate.expressions import Expression, uniform_value_of
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
@@ -33,13 +33,13 @@ _SCALING = {
 _MAX_SIZE_RATIO = 16.0
 
 
-def equalise(function: FuncOp, samples: Sequence[Arguments]) -> bool:
+def equalize(function: FuncOp, samples: Sequence[Arguments]) -> bool:
     """Rescales the elements in place, once divisors are separated. Returns whether any were unequal."""
     block, builder = only_generic(function).body.block, TensorBuilder(Block(), secret_values(function))
     variables = {
         op: op.operands[_SCALING[op.name][0]]
         for op in block.ops
-        if op.name in _SCALING and sum(uniform(operand) is None for operand in op.operands) == 1
+        if op.name in _SCALING and sum(uniform_value_of(operand) is None for operand in op.operands) == 1
     }
     sizes: dict[SSAValue, Array] = dict.fromkeys(builder.secrets.intersection(variables.values()), np.zeros(()))
 
@@ -62,7 +62,8 @@ def equalise(function: FuncOp, samples: Sequence[Arguments]) -> bool:
         builder.block, builder.location = Block(), location_of(op)
         scaled = builder.arithmetic("mul", cast_to_f64(builder, variable), builder.constant(1 / size, f64))
         operands = [
-            scaled if each is variable else builder.constant(np.asarray(uniform(each)), f64) for each in op.operands
+            scaled if each is variable else builder.constant(np.asarray(uniform_value_of(each)), f64)
+            for each in op.operands
         ]
         outside = builder.constant(Expression([op], variable)(size), f64)
         value = builder.elementwise(op.name.replace("fpowi", "powf"), operands)

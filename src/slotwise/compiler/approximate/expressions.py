@@ -9,21 +9,21 @@ import numpy as np
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from slotwise.base.arrays import Array, widened
+from slotwise.base.arrays import Array, widen
 from slotwise.compiler.ir.building.builder import ON_SECRETS
-from slotwise.compiler.ir.building.folding import constant_op, known
-from slotwise.compiler.ir.dialects.functions import blaming
+from slotwise.compiler.ir.building.folding import constant_of, constant_op
+from slotwise.compiler.ir.dialects.functions import locate_errors_at
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, PolynomialOp
-from slotwise.compiler.ir.dialects.values import element_of, is_float, wrapped
+from slotwise.compiler.ir.dialects.values import element_of, is_float, wrap_values
 from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, is_elementwise
 from slotwise.fhe.polynomial_evaluation import least_depth
 
 _SPARE_LEVELS = 3  # that an approximant must save, to be worth its limited range
 
 
-def uniform(value: SSAValue) -> float | None:
+def uniform_value_of(value: SSAValue) -> float | None:
     """Returns the number that a constant holds throughout, if there is one."""
-    constant = known(value)
+    constant = constant_of(value)
     return None if constant is None or (constant != constant.flat[0]).any() else constant.flat[0].item()
 
 
@@ -48,7 +48,9 @@ class Expressions:
         self.secrets = secrets
         self.variables: dict[Operation, SSAValue] = {}  # of each op that belongs to an expression
         self.starts: set[SSAValue] = set()  # results of those ops that are variables of their own
-        self.long: set[Operation] = set()  # products that make a polynomial needlessly deep, as Horner's rule does
+        self.needlessly_deep: set[Operation] = (
+            set()
+        )  # products that make a polynomial needlessly deep, as Horner's rule does
         self._sizes: dict[SSAValue, tuple[int, int]] = {}  # the depth and the degree of each polynomial
         curved: set[SSAValue] = set()
         for op in block.ops:
@@ -59,12 +61,12 @@ class Expressions:
                 curved.update(op.results)
             elif is_float(variable.type) and self._is_needlessly_deep(op, variable):
                 curved.update(op.results)
-                self.long.add(op)
+                self.needlessly_deep.add(op)
             elif is_float(op.results[0].type) and not is_float(variable.type) and variable in wide:
                 self.starts.update(op.results)
 
     def is_curved(self, op: Operation) -> bool:
-        return is_nonlinear(op) or op in self.long
+        return is_nonlinear(op) or op in self.needlessly_deep
 
     def is_used_outside(self, value: SSAValue) -> bool:
         """Returns whether something outside its expression reads the value."""
@@ -92,7 +94,9 @@ class Expressions:
         if not (op.name in ON_SECRETS or is_nonlinear(op)):
             return None
         found = {self._variable_of(value) for value in op.operands if value in self.secrets}
-        alike = len(found) == 1 and all(value in self.secrets or uniform(value) is not None for value in op.operands)
+        alike = len(found) == 1 and all(
+            value in self.secrets or uniform_value_of(value) is not None for value in op.operands
+        )
         return found.pop() if alike else None
 
     def _variable_of(self, value: SSAValue) -> SSAValue:
@@ -108,10 +112,10 @@ class Expression:
     variable: SSAValue
 
     def __call__(self, x: Array) -> Array:
-        values = {self.variable: wrapped(x, self.variable.type)}
+        values = {self.variable: wrap_values(x, self.variable.type)}
         for op in self.ops:
             operands = [values[each] if each in values else _constant_of(each) for each in op.operands]
-            with blaming(op):
+            with locate_errors_at(op):
                 result = evaluate_elementwise(op, operands)
             for operand, array in zip(op.operands, operands, strict=True) if op.name == "arith.mulf" else ():
                 # A `where` has become a product with its condition, and the side that is not taken may be undefined.
@@ -140,6 +144,6 @@ class Expression:
 
 
 def _constant_of(value: SSAValue) -> Array:
-    constant = known(value)
+    constant = constant_of(value)
     assert constant is not None
-    return widened(constant.flat[0])
+    return widen(constant.flat[0])

@@ -9,10 +9,17 @@ import numpy as np
 from xdsl.ir import Block, Operation
 
 from slotwise.base.arrays import Array, peak
-from slotwise.compiler.approximate import fitting
+from slotwise.compiler.approximate import polynomial_fits
 from slotwise.compiler.approximate.curves import Curve, CurveOp
-from slotwise.compiler.approximate.domains import Seen, domain, integers
-from slotwise.compiler.approximate.fitting import MOST_POINTS, TABLE_SLOPE, Continuous, Domain, Fit, limits
+from slotwise.compiler.approximate.domains import SampleStatistics, choose_domain, integers_between
+from slotwise.compiler.approximate.polynomial_fits import (
+    MAX_POINTS,
+    TABLE_SLOPE,
+    ContinuousFunction,
+    Domain,
+    Fit,
+    evaluate_with_limits,
+)
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.errors import CapacityError
 from slotwise.specs import Bounds
@@ -38,42 +45,50 @@ class Fitter(ABC):
     """
 
     def __init__(
-        self, op: Operation, curve: Curve, proven_range: Bounds, seen: Seen | None, tolerance: float, fit_domain: Domain
+        self,
+        op: Operation,
+        curve: Curve,
+        proven_range: Bounds,
+        seen: SampleStatistics | None,
+        tolerance: float,
+        fit_domain: Domain,
     ) -> None:
-        self.op, self.curve, self.sure, self.seen, self.tolerance = op, curve, proven_range, seen, tolerance
+        self.op, self.curve, self.proven_range, self.seen, self.tolerance = op, curve, proven_range, seen, tolerance
         self.domain = fit_domain
         if not np.isfinite(self.domain).all():
-            raise self.refusal("has no proven range: an earlier divisor may be zero, or a function undefined")
+            raise self.make_refusal("has no proven range: an earlier divisor may be zero, or a function undefined")
 
     @staticmethod
     def of(
         op: Operation,
         curve: Curve,
         proven_range: Bounds,
-        seen: Seen | None,
+        seen: SampleStatistics | None,
         tolerance: float,
         fit_domain: Domain | None = None,
     ) -> Fitter:
         """Returns the kind of fitter that suits the curve: for a step, a table of integers or a smooth function."""
-        kind = Step if curve.is_step else Table if curve.of_integers else _SmoothFitter
-        return kind(op, curve, proven_range, seen, tolerance, fit_domain or domain(op, curve, proven_range, seen))
+        kind = StepFitter if curve.is_step else TableFitter if curve.of_integers else _SmoothFitter
+        return kind(
+            op, curve, proven_range, seen, tolerance, fit_domain or choose_domain(op, curve, proven_range, seen)
+        )
 
-    def within(self, error: float, most_degree: int) -> Fit:
+    def fit_within(self, error: float, most_degree: int) -> Fit:
         """Returns an approximant that is within `error` of the curve, or raises `OutOfReachError`."""
         if (fit := self._try_fit(error, most_degree)) is None:
-            raise self.refusal(f"cannot be approximated to within {error:.1g}")
+            raise self.make_refusal(f"cannot be approximated to within {error:.1g}")
         return fit
 
-    def refusal(self, problem: str) -> OutOfReachError:
+    def make_refusal(self, problem: str) -> OutOfReachError:
         """Returns the error that says what `problem` the curve has, and what to do about it."""
         way_out = (
             "Keep the argument to a narrower range, away from any pole."
             if self.seen
             else "Give tighter bounds, or pass samples: ranges proven from bounds alone are far wider than true ones."
         )
-        return OutOfReachError(f"{self.described()} {problem}", way_out, self.op)
+        return OutOfReachError(f"{self.describe()} {problem}", way_out, self.op)
 
-    def described(self) -> str:
+    def describe(self) -> str:
         """Names the curve and its range, to open a sentence."""
         ends = f", on values from {self.domain.low:.3g} to {self.domain.high:.3g},"
         return f"this {self.curve.name}{ends if np.isfinite(self.domain).all() else ''}"
@@ -93,14 +108,14 @@ class Fitter(ABC):
         """The size of its values."""
 
     @abstractmethod
-    def passed(self, error: float) -> float:
+    def propagate_error(self, error: float) -> float:
         """Returns the most that an error in its argument changes its value."""
 
     @abstractmethod
     def _try_fit(self, error: float, most_degree: int) -> Fit | None: ...
 
 
-class Step(Fitter):
+class StepFitter(Fitter):
     """Fits the step from 0 to 1 that a comparison is."""
 
     @property
@@ -116,27 +131,33 @@ class Step(Fitter):
     def spread(self) -> float:
         return 1.0
 
-    def passed(self, error: float) -> float:
+    def propagate_error(self, error: float) -> float:
         return 0.0
 
     def _try_fit(self, error: float, most_degree: int) -> Fit | None:
-        return fitting.step(self.domain, _RISE[0] * self.width, _RISE[1] * self.width, error)
+        return polynomial_fits.fit_step(self.domain, _RISE[0] * self.width, _RISE[1] * self.width, error)
 
 
-class Table(Fitter):
+class TableFitter(Fitter):
     """Fits a function of integers, by its values at those integers alone."""
 
     @cached_property
     def points(self) -> Array:
-        low, high = self.sure if self.sure[1] - self.sure[0] < MOST_POINTS else (self.domain.low, self.domain.high)
-        if high - low >= MOST_POINTS:
-            raise self.refusal(f"takes more than {MOST_POINTS} different integers, the most in a program with floats")
-        return integers(low, high)
+        low, high = (
+            self.proven_range
+            if self.proven_range[1] - self.proven_range[0] < MAX_POINTS
+            else (self.domain.low, self.domain.high)
+        )
+        if high - low >= MAX_POINTS:
+            raise self.make_refusal(
+                f"takes more than {MAX_POINTS} different integers, the most in a program with floats"
+            )
+        return integers_between(low, high)
 
     @cached_property
     def values(self) -> Array:
         if not np.isfinite(values := np.asarray(self.curve.exact(self.points), float)).all():
-            raise self.refusal("is undefined or infinite for some of them")
+            raise self.make_refusal("is undefined or infinite for some of them")
         return values
 
     @property
@@ -150,29 +171,29 @@ class Table(Fitter):
     def ideal(self, x: Array) -> Array:
         return np.asarray(super().ideal(np.rint(x)) + TABLE_SLOPE * self.spread * np.abs(x - np.rint(x)))
 
-    def passed(self, error: float) -> float:
+    def propagate_error(self, error: float) -> float:
         return 1.25 * TABLE_SLOPE * self.spread * error
 
     def _try_fit(self, error: float, most_degree: int) -> Fit | None:
-        return fitting.tabulated(int(self.points[0]), self.values, error)
+        return polynomial_fits.fit_table(int(self.points[0]), self.values, error)
 
 
 class _SmoothFitter(Fitter):
     """Fits a continuous function."""
 
     @cached_property
-    def _on_domain(self) -> Continuous:
-        if not (continuous := Continuous(self.curve.exact, self.domain)).finite:
-            raise self.refusal("is undefined or infinite for some of them")
+    def _on_domain(self) -> ContinuousFunction:
+        if not (continuous := ContinuousFunction(self.curve.exact, self.domain)).finite:
+            raise self.make_refusal("is undefined or infinite for some of them")
         return continuous
 
     @cached_property
-    def _on_proven_range(self) -> Continuous | None:
+    def _on_proven_range(self) -> ContinuousFunction | None:
         """The curve on its whole proven range, if the samples show only a part of it and the curve stays of a size."""
-        width, sampled_width = self.sure[1] - self.sure[0], self.domain.high - self.domain.low
+        width, sampled_width = self.proven_range[1] - self.proven_range[0], self.domain.high - self.domain.low
         if not sampled_width < width < (np.inf if self._levels_to_spend else _WIDER * sampled_width):
             return None
-        whole = Continuous(self.curve.exact, domain(self.op, self.curve, self.sure, None))
+        whole = ContinuousFunction(self.curve.exact, choose_domain(self.op, self.curve, self.proven_range, None))
         return (
             whole if not self.curve.has_poles or peak(whole.values) <= _WIDER * peak(self._on_domain.values) else None
         )
@@ -186,7 +207,7 @@ class _SmoothFitter(Fitter):
 
     @property
     def allowance(self) -> float:
-        (low, high), fit_domain = self.seen.bounds() if self.seen else self.sure, self.domain
+        (low, high), fit_domain = self.seen.bounds() if self.seen else self.proven_range, self.domain
         return max(
             min(low - fit_domain.least, fit_domain.most - high) / 2, _FINEST * (fit_domain.most - fit_domain.least)
         )
@@ -197,18 +218,18 @@ class _SmoothFitter(Fitter):
 
     def ideal(self, x: Array) -> Array:
         """Returns the curve's values, carried on flat where it is undefined just outside its range, as a root is."""
-        if np.isfinite(values := limits(self.curve.exact, x)).all():
+        if np.isfinite(values := evaluate_with_limits(self.curve.exact, x)).all():
             return values
         inside = np.clip(x, self.domain.least, self.domain.most)
-        return limits(self.curve.exact, np.where(np.abs(x - inside) <= self.allowance, inside, x))
+        return evaluate_with_limits(self.curve.exact, np.where(np.abs(x - inside) <= self.allowance, inside, x))
 
-    def passed(self, error: float) -> float:
+    def propagate_error(self, error: float) -> float:
         x, values = self._on_domain.x, self._on_domain.values
         moved = (np.clip(x + shift, self.domain.least, self.domain.most) for shift in (-error, error))
-        return max(peak(limits(self.curve.exact, each) - values) for each in moved) if error else 0.0
+        return max(peak(evaluate_with_limits(self.curve.exact, each) - values) for each in moved) if error else 0.0
 
     def _try_fit(self, error: float, most_degree: int) -> Fit | None:
-        if (narrow := self._on_domain.within(error, most_degree)) is None or not self._on_proven_range:
+        if (narrow := self._on_domain.fit_within(error, most_degree)) is None or not self._on_proven_range:
             return narrow
-        whole = self._on_proven_range.within(error, most_degree)
+        whole = self._on_proven_range.fit_within(error, most_degree)
         return whole if whole and whole.depth <= narrow.depth + self._levels_to_spend else narrow

@@ -13,8 +13,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.base.arrays import Array, numbered
-from slotwise.compiler.approximate.expressions import uniform
+from slotwise.base.arrays import Array, element_numbers
+from slotwise.compiler.approximate.expressions import uniform_value_of
 from slotwise.compiler.ir.building.folding import constant_op, remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
@@ -36,7 +36,7 @@ class _Shift(NamedTuple):
     multiplies: bool = False
 
 
-def drop_shifts(function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAValue, Bounds]]) -> None:
+def drop_softmax_max(function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAValue, Bounds]]) -> None:
     """Replaces the maxima in place, in a function in normal form. `ranges_of` gives the range of each maximum."""
     block, secrets = only_generic(function).body.block, secret_values(function)
     maxima = [op for op in block.ops if op.name in ("arith.maximumf", "arith.maxnumf") and op.results[0] in secrets]
@@ -52,7 +52,7 @@ def drop_shifts(function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAV
 def _rate_if_cancelled(maximum: Operation) -> float | None:
     """Returns the greatest rate at which the maximum enters an exponent, or None if a result may depend on it."""
     value, op = maximum.results[0], maximum
-    shifts: dict[SSAValue, _Shift] = {value: _Shift(numbered(shape_of(value.type)))}
+    shifts: dict[SSAValue, _Shift] = {value: _Shift(element_numbers(shape_of(value.type)))}
     unread = {use.operation for use in value.uses}
     while unread and (following := op.next_op):
         if (op := following) not in unread:
@@ -81,7 +81,7 @@ def _propagate_shift(op: Operation, operands: list[_Shift | None]) -> _Shift | N
             return shift._replace(rate=first + last)
         case ("arith.subf", False) | ("arith.divf", True):
             return shift._replace(rate=first - last)
-        case ("arith.mulf", False) if not others and (factor := uniform(op.operands[bool(first)])) is not None:
+        case ("arith.mulf", False) if not others and (factor := uniform_value_of(op.operands[bool(first)])) is not None:
             return shift._replace(rate=shift.rate * factor)
         case ("arith.addf" | "arith.subf", True) if first == last:
             return shift

@@ -10,22 +10,22 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from slotwise.base.files import read_file
-from slotwise.base.formatting import counted
+from slotwise.base.formatting import format_count
 from slotwise.base.limits import TEXT_FILE
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ingest.domains import assume_domains
 from slotwise.compiler.ingest.inline import inline_calls
 from slotwise.compiler.ingest.secretize import mark_secret
-from slotwise.compiler.ir.dialects.functions import blaming, entry_function, secret_arguments
+from slotwise.compiler.ir.dialects.functions import entry_function, locate_errors_at, secret_arguments
 from slotwise.compiler.ir.dialects.interface import INTERFACE
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.syntax import parse
 from slotwise.compiler.ir.dialects.values import dtype_of, location_of, shape_of
-from slotwise.errors import InputError, Location, SourceError, located
+from slotwise.errors import InputError, Location, SourceError, locating
 from slotwise.specs import Public, Secret, Spec
 
 
-def parsed(data: bytes, file: str) -> ModuleOp:
+def parse_bytes(data: bytes, file: str) -> ModuleOp:
     try:
         text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError:
@@ -37,8 +37,8 @@ def parsed(data: bytes, file: str) -> ModuleOp:
 
 def read_function(path: Path) -> FuncOp:
     """Returns the file's entry function, with its calls inlined."""
-    with located(Location(str(path))):
-        function = entry_function(parsed(read_file(path, TEXT_FILE), str(path)))
+    with locating(Location(str(path))):
+        function = entry_function(parse_bytes(read_file(path, TEXT_FILE), str(path)))
     if INTERFACE in function.attributes:
         raise SourceError(
             "this function is packed already", "Compile the file that it came from.", location_of(function)
@@ -52,7 +52,7 @@ def declared_specs(function: FuncOp) -> list[Spec]:
     """Returns a spec for each argument, from its type. If the function marks no argument secret, all are."""
     marked = secret_arguments(function)
     types = [plain_type(argument.type) for argument in function.args]
-    with blaming(function):
+    with locate_errors_at(function):
         pairs = zip(marked, types, strict=True)
         return [(Secret if secret or not any(marked) else Public)(shape_of(t), dtype_of(t)) for secret, t in pairs]
 
@@ -64,9 +64,9 @@ def import_function(function: FuncOp, given: Sequence[Spec]) -> Source:
     """
     declared, marked = declared_specs(function), any(secret_arguments(function))
     specs = tuple(given or declared)
-    with blaming(function):
+    with locate_errors_at(function):
         if len(specs) != len(declared):
-            wanted, found = counted(len(declared), "argument"), counted(len(specs), "spec")
+            wanted, found = format_count(len(declared), "argument"), format_count(len(specs), "spec")
             raise InputError(
                 f"@{function.sym_name.data} takes {wanted}, but is given {found}",
                 "Give one spec for each argument, or none.",

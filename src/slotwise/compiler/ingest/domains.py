@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.compiler.ir.building.folding import constant_op, known
+from slotwise.compiler.ir.building.folding import constant_of, constant_op
 from slotwise.compiler.ir.dialects.linalg import StructuredOp
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.secret import SecretType
@@ -33,7 +33,7 @@ def assume_domains(function: FuncOp) -> None:
         count = len(op.inputs) if isinstance(op, StructuredOp) else len(op.operands)
         for number in range(op.name == "arith.divf", count):
             type = (operand := op.operands[number]).type
-            if not isinstance(type, SecretType) and is_float(type) and known(operand) is None:
+            if not isinstance(type, SecretType) and is_float(type) and constant_of(operand) is None:
                 constants = [constant_op(np.asarray(end), type) for end in ends]
                 operands = [operand, *(each.result for each in constants)]
                 assumed = AssumeOp.create(operands=operands, result_types=[type], location=op.location)

@@ -6,13 +6,13 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import SymbolTable
 
 from slotwise.base.limits import require_inlinable
-from slotwise.compiler.ir.dialects.functions import blaming, terminator
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, terminator
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.errors import UnsupportedError
 
 
 def inline_calls(function: FuncOp) -> None:
-    with blaming(function):
+    with locate_errors_at(function):
         require_inlinable(function, lambda each: sum(1 for _ in each.walk()), _callees)
     _inline(function, ())
 

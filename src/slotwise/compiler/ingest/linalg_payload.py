@@ -14,12 +14,12 @@ from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, SSAValue
 
-from slotwise.base.arrays import Array, Shape, numbered
+from slotwise.base.arrays import Array, Shape, element_numbers
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects import linalg
 from slotwise.compiler.ir.dialects.control import IndexOp, evaluate_index
-from slotwise.compiler.ir.dialects.functions import blaming, terminator
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, terminator
 from slotwise.compiler.ir.dialects.syntax import SEE_SUPPORTED
 from slotwise.compiler.ir.dialects.values import element_of, shape_of, to_array
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
@@ -58,15 +58,15 @@ class BodyVectoriser:
         """Returns the elements of a tensor at indices that broadcast over the iteration space."""
         shape = shape_of(source.type)
         if any(index.min() < 0 or index.max() >= size for index, size in zip(indices, shape, strict=True)):
-            raise index_outside(shape)
-        numbers = np.asarray(numbered(shape)[tuple(indices)])
+            raise index_outside_error(shape)
+        numbers = np.asarray(element_numbers(shape)[tuple(indices)])
         loops = tuple(loop for loop, size in enumerate(numbers.shape) if size > 1)
         return LoopTensor(self.builder.gather([source], numbers.squeeze()), loops)
 
     def broadcast(self, scalar: LoopTensor, loops: Sequence[int]) -> SSAValue:
         """Returns the scalar as a tensor over more loops."""
         shape = [self.sizes[loop] if loop in scalar.loops else 1 for loop in loops]
-        index = np.broadcast_to(numbered(tuple(shape)), [self.sizes[loop] for loop in loops])
+        index = np.broadcast_to(element_numbers(tuple(shape)), [self.sizes[loop] for loop in loops])
         return self.builder.gather([scalar.value], index)
 
     def apply(self, op: Operation, operands: Sequence[LoopTensor]) -> LoopTensor:
@@ -83,7 +83,7 @@ class BodyVectoriser:
                 needed.update(op.operands)
         for op in self.block.ops:
             if needed.intersection(op.results) - self.tensors.keys():
-                with blaming(op):
+                with locate_errors_at(op):
                     self.tensors[op.results[0]] = self._vectorise_op(op)
         return self._look_up(value)
 
@@ -112,19 +112,19 @@ class BodyVectoriser:
 
 def require_static(value: SSAValue) -> Array:
     """Returns an index, a size or a shift as integers, and raises if it is not a constant."""
-    if (constant := known(value)) is None:
-        raise unknown_index()
+    if (constant := constant_of(value)) is None:
+        raise unknown_index_error()
     return constant.astype(np.int64)
 
 
-def unknown_index() -> UnsupportedError:
+def unknown_index_error() -> UnsupportedError:
     return UnsupportedError(
         "this index is not known at compile time",
         "Use a constant, or multiply by a one-hot tensor and add up the products.",
     )
 
 
-def index_outside(shape: Shape) -> SourceError:
+def index_outside_error(shape: Shape) -> SourceError:
     return SourceError(f"an index is outside the shape {shape}", "Keep every index within the tensor.")
 
 
@@ -139,7 +139,7 @@ def lower_structured(
     results = []
     for number, yielded in enumerate(terminator(block).operands, len(op.inputs)):
         init = outer(op.operands[number])
-        written = np.asarray(numbered(shape_of(init.type))[op.indices(number)])
+        written = np.asarray(element_numbers(shape_of(init.type))[op.indices(number)])
         kept = [loop for loop, size in enumerate(written.shape) if size > 1]
         summed = [loop for loop, size in enumerate(body.sizes) if size > 1 and loop not in kept]
         scalar = (
@@ -201,7 +201,7 @@ def _scatter(builder: TensorBuilder, values: SSAValue, written: Array, init: SSA
     """Returns `init`, with the elements numbered `written` replaced by `values`."""
     if len(np.unique(written)) != written.size:
         raise UnsupportedError("two points of the parallel loops write one element", "Make the output map one-to-one.")
-    index = numbered(shape_of(init.type), written.size)
+    index = element_numbers(shape_of(init.type), written.size)
     index.flat[written.ravel()] = np.arange(written.size)
     return builder.gather([values, init], index)
 

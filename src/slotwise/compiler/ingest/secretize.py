@@ -9,10 +9,10 @@ from xdsl.passes import ModulePass
 
 from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
-    dictionaries,
     entry_function,
     functions,
     secret_arguments,
+    to_dictionary_array,
 )
 from slotwise.compiler.ir.dialects.secret import SECRET
 from slotwise.errors import InputError
@@ -37,4 +37,4 @@ def mark_secret(function: FuncOp, wanted: list[bool]) -> None:
     for each, secret, already in zip(attributes, wanted, secret_arguments(function), strict=True):
         if secret and not already:
             each[SECRET] = UnitAttr()
-    function.arg_attrs = dictionaries(attributes)
+    function.arg_attrs = to_dictionary_array(attributes)

@@ -14,13 +14,19 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.base.arrays import numbered
+from slotwise.base.arrays import element_numbers
 from slotwise.compiler.ingest.linalg_payload import BodyVectoriser, lower_structured, require_static
 from slotwise.compiler.ingest.wrap_generic import WrapGeneric
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.dialects import linalg
-from slotwise.compiler.ir.dialects.functions import blaming, functions, only_generic, secret_arguments, terminator
+from slotwise.compiler.ir.dialects.functions import (
+    functions,
+    locate_errors_at,
+    only_generic,
+    secret_arguments,
+    terminator,
+)
 from slotwise.compiler.ir.dialects.interface import INTERFACE
 from slotwise.compiler.ir.dialects.syntax import SEE_SUPPORTED
 from slotwise.compiler.ir.dialects.tensor import GenerateOp
@@ -84,13 +90,13 @@ class _Lowering:
 
     def lower(self, op: Operation) -> list[SSAValue]:
         self.builder.location = location_of(op)
-        with blaming(op):
+        with locate_errors_at(op):
             return self._lower(op)
 
     def restore_types(self, old: Sequence[SSAValue], new: Sequence[SSAValue]) -> list[SSAValue]:
         """Returns the new values, with the types of the old. The builder itself makes no tensors of rank 0."""
         pairs = zip(old, new, strict=True)
-        return [self.builder.gather([value], numbered(shape_of(like.type)), like.type) for like, value in pairs]
+        return [self.builder.gather([value], element_numbers(shape_of(like.type)), like.type) for like, value in pairs]
 
     def _look_up(self, value: SSAValue) -> SSAValue:
         return self.builder.broadcast(self.lowered.get(value, value), shape_of(value.type))
@@ -105,7 +111,9 @@ class _Lowering:
         if op.name in DATA_OPERANDS:
             data = operands[: DATA_OPERANDS[op.name]]
             starts = np.cumsum([0, *(math.prod(shape_of(value.type)) for value in data)])
-            numbers = [numbered(shape_of(value.type), start + 1) for value, start in zip(data, starts, strict=False)]
+            numbers = [
+                element_numbers(shape_of(value.type), start + 1) for value, start in zip(data, starts, strict=False)
+            ]
             # Elements are numbered from 1, so that a zero from a gather ends as -1.
             return [
                 builder.gather(data, evaluate_movement(op, [*numbers, *map(require_static, operands[len(data) :])]) - 1)
@@ -125,8 +133,8 @@ class _Lowering:
             case GenerateOp():
                 return [self._lower_generated(op)]
             case tensor.PadOp():
-                border = numbered(shape_of(op.result.type))
-                inside = numbered(shape_of(op.source.type), border.size)
+                border = element_numbers(shape_of(op.result.type))
+                inside = element_numbers(shape_of(op.source.type), border.size)
                 index = evaluate_pad(op, inside, [*map(require_static, operands[1:])], border)
                 return [builder.gather([self._lower_generated(op), operands[0]], index)]
         raise UnsupportedError(f"{op.name} is not supported", SEE_SUPPORTED)

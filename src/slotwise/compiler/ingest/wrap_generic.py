@@ -17,10 +17,10 @@ from slotwise.compiler.ingest.inline import inline_calls
 from slotwise.compiler.ir.dialects.control import Branch, Loop
 from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
-    dictionaries,
     functions,
     secret_arguments,
     terminator,
+    to_dictionary_array,
 )
 from slotwise.compiler.ir.dialects.secret import SECRET, ConcealOp, GenericOp, SecretType, YieldOp, plain_type
 
@@ -56,7 +56,7 @@ def wrap(function: FuncOp) -> None:
     Rewriter.replace_op(end, [generic, ReturnOp(*generic.results)], [])
     generic.location, yield_op.location = function.location, end.location
     attributes = argument_attributes(function)
-    function.arg_attrs = dictionaries({key: each[key] for key in each if key != SECRET} for each in attributes)
+    function.arg_attrs = to_dictionary_array({key: each[key] for key in each if key != SECRET} for each in attributes)
     function.update_function_type()
 
 

@@ -58,7 +58,7 @@ def shortest_period(table: Array, slots: int) -> Array:
     return table
 
 
-def each_seed(shape: Shape, slots: int) -> Iterator[Seed]:
+def enumerate_seeds(shape: Shape, slots: int) -> Iterator[Seed]:
     """Yields every seed layout of the shape.
 
     Axes are padded to powers of two, and a tensor smaller than a ciphertext is repeated. Row-major comes first.

@@ -44,7 +44,9 @@ class BabyGiantSteps:
     cost: float  # in rotations
 
 
-def split(sources: Array, shifts: Array, slots: int, baby_cost: BabyStepCost = SEPARATE) -> BabyGiantSteps:
+def plan_baby_giant_steps(
+    sources: Array, shifts: Array, slots: int, baby_cost: BabyStepCost = SEPARATE
+) -> BabyGiantSteps:
     """Returns the cheapest steps for diagonals that read the given ciphertexts at the given shifts."""
     return _plan_steps(tuple((sources - sources[:1]).tolist()), tuple(shifts.tolist()), slots, baby_cost)
 

@@ -9,9 +9,9 @@ from itertools import chain, count, islice
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape, centred, take
+from slotwise.base.arrays import Array, Shape, centre, take
 from slotwise.compiler.analysis.linear_map import LinearMap
-from slotwise.compiler.ir.seed_layouts import each_seed, shortest_period
+from slotwise.compiler.ir.seed_layouts import enumerate_seeds, shortest_period
 from slotwise.compiler.layout.result_placement import assign_axis_bits, baseline_layouts, find_anchors, varying_bits
 from slotwise.compiler.layout.routes import find_cheapest_routes
 from slotwise.fhe.layout import Layout, power_of_two
@@ -30,7 +30,7 @@ def standard_layouts(shape: Shape, slots: int) -> list[Layout]:
     """Returns the row-major layouts with and without padding, and an even sample of the other seeds."""
     layouts = [Layout.row_major(shape), Layout.unpadded(shape)]
     if math.prod(shape) <= _MAX_SEEDED_ELEMENTS:
-        listed = list(islice(each_seed(shape, slots), _MAX_LISTED_SEEDS))
+        listed = list(islice(enumerate_seeds(shape, slots), _MAX_LISTED_SEEDS))
         picks = np.unique(np.linspace(0, len(listed) - 1, _MAX_SEEDS).round().astype(int))
         layouts += [layout for pick in picks if (layout := listed[pick].layout(shape))]
     return list(dict.fromkeys(layouts))
@@ -102,7 +102,7 @@ def layouts_with_rotated_copies(linear: LinearMap, source: Layout, target: Layou
     _, shifts = find_cheapest_routes(linear, source, held, slots, places[:: 1 + len(places) // 64]).diagonals
     shifts = np.unique(shifts)
     if len(shifts) < period // 2:
-        shifts = np.sort(centred(shifts, period))
+        shifts = np.sort(centre(shifts, period))
     source_table = source.table()
     table = np.tile(
         np.pad(source_table, (0, source.period - len(source_table)), constant_values=-1), width // source.period

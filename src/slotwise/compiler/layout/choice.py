@@ -9,15 +9,20 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.compiler.ir.dialects.functions import argument_attributes, dictionaries, only_generic, secret_values
-from slotwise.compiler.ir.dialects.layouts import SHIFT_NETWORK, SPACE_LAYOUT, layout_attributes, without_layouts
+from slotwise.compiler.ir.dialects.functions import (
+    argument_attributes,
+    only_generic,
+    secret_values,
+    to_dictionary_array,
+)
+from slotwise.compiler.ir.dialects.layouts import SHIFT_NETWORK, SPACE_LAYOUT, layout_attributes, strip_layouts
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.fhe.layout import Layout
 
 
 @dataclass
-class Choice:
+class LayoutChoice:
     """The layouts of a function's secret values. A gather that only contracts read needs no layout."""
 
     layouts: dict[SSAValue, Layout] = field(default_factory=dict)
@@ -30,9 +35,9 @@ class Choice:
     def longest_period(self) -> int:
         return max(layout.period for layout in (*self.layouts.values(), *self.spaces.values()))
 
-    def for_copy(self, values: dict[SSAValue, SSAValue]) -> Choice:
+    def remap(self, values: dict[SSAValue, SSAValue]) -> LayoutChoice:
         """Returns the same choice for a clone of the function."""
-        return Choice(
+        return LayoutChoice(
             {values[value]: layout for value, layout in self.layouts.items()},
             {values[value]: layout for value, layout in self.spaces.items()},
             {(values[value], layout): bits for (value, layout), bits in self.networks.items()},
@@ -40,7 +45,7 @@ class Choice:
         )
 
 
-def lay_out(function: FuncOp, choice: Choice) -> None:
+def apply_layouts(function: FuncOp, choice: LayoutChoice) -> None:
     """Records the layouts, and brings the operands of each elementwise op to that of its result."""
     generic, secrets, layouts = only_generic(function), secret_values(function), dict(choice.layouts)
     conversions: dict[tuple[SSAValue, Layout], SSAValue] = {}
@@ -89,9 +94,9 @@ def record_interface(function: FuncOp, inputs: list[Layout], outputs: list[Layou
     """Puts the layouts of the secret arguments and of the results on the function and on its `secret.generic`."""
     generic, attributes = only_generic(function), [*map(layout_attributes, inputs)]
     by_argument = dict(zip(generic.inputs, attributes, strict=True))
-    function.arg_attrs = dictionaries(
-        without_layouts(existing) | by_argument.get(argument, {})
+    function.arg_attrs = to_dictionary_array(
+        strip_layouts(existing) | by_argument.get(argument, {})
         for argument, existing in zip(function.args, argument_attributes(function), strict=True)
     )
-    generic.arg_attrs = dictionaries(attributes)
-    function.res_attrs = generic.res_attrs = dictionaries(map(layout_attributes, outputs))
+    generic.arg_attrs = to_dictionary_array(attributes)
+    function.res_attrs = generic.res_attrs = to_dictionary_array(map(layout_attributes, outputs))

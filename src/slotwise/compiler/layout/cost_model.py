@@ -9,14 +9,14 @@ from typing import ClassVar
 
 from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, BabyStepCost
 from slotwise.compiler.layout.op_counts import OpCounts
-from slotwise.fhe.bootstrapping import Design
+from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, MAX_PRIME_BITS
 from slotwise.fhe.target import Target
 
 # As a rule:
 _PRIME_BITS = 45
-_BOOTSTRAP = Design.balanced(BOOTSTRAPPING_RING.slots, 56)
+_BOOTSTRAP = BootstrapDesign.balanced(BOOTSTRAPPING_RING.slots, 56)
 _BOOTSTRAP_LEVELS = 12  # that it gives
 
 

@@ -18,17 +18,17 @@ from xdsl.rewriter import Rewriter
 
 from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
-    blaming,
+    locate_errors_at,
     only_generic,
     secret_functions,
     secret_values,
 )
-from slotwise.compiler.ir.dialects.layouts import LAYOUT, SPACE_LAYOUT, read_layout, without_layouts
+from slotwise.compiler.ir.dialects.layouts import LAYOUT, SPACE_LAYOUT, read_layout, strip_layouts
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout.candidates import max_ciphertexts
-from slotwise.compiler.layout.choice import Choice, lay_out
+from slotwise.compiler.layout.choice import LayoutChoice, apply_layouts
 from slotwise.fhe.layout import Layout
 
 
@@ -41,11 +41,11 @@ class HoistConversions(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         VectorType.of(self.slots)
         for function in secret_functions(op):
-            with blaming(function):
-                lay_out(function, hoist_conversions(function, _strip_layouts(function), self.slots))
+            with locate_errors_at(function):
+                apply_layouts(function, hoist_conversions(function, _strip_layouts(function), self.slots))
 
 
-def hoist_conversions(function: FuncOp, choice: Choice, slots: int) -> Choice:
+def hoist_conversions(function: FuncOp, choice: LayoutChoice, slots: int) -> LayoutChoice:
     """Returns the choice with its conversions hoisted, for a function that is not laid out yet."""
     hoister = _Hoister(function, dict(choice.layouts), slots)
     for op in reversed(only_generic(function).body.block.ops):
@@ -102,7 +102,7 @@ class _Hoister:
         is_view = (
             isinstance(op, GatherOp)
             and len(op.sources) == 1
-            and layout(op.sources[0]).viewed(op.index) == layout(value)
+            and layout(op.sources[0]).view_through(op.index) == layout(value)
         )
         return len(wanted - {layout(value)}) + (isinstance(op, GatherOp) and not is_view)
 
@@ -111,9 +111,9 @@ def _is_elementwise(op: Operation) -> bool:
     return bool(op.results) and not isinstance(op, GatherOp | ContractOp)
 
 
-def _strip_layouts(function: FuncOp) -> Choice:
+def _strip_layouts(function: FuncOp) -> LayoutChoice:
     """Removes the function's layouts and the ops that convert and assign them, and returns the layouts."""
-    generic, secrets, choice = only_generic(function), secret_values(function), Choice()
+    generic, secrets, choice = only_generic(function), secret_values(function), LayoutChoice()
     for argument, attributes in zip(generic.body.block.args, argument_attributes(generic), strict=True):
         choice.layouts[argument] = read_layout(attributes, shape_of(argument.type))
     for op in list(generic.body.block.ops)[:-1]:
@@ -123,5 +123,5 @@ def _strip_layouts(function: FuncOp) -> Choice:
             choice.layouts[op.results[0]] = read_layout(op.attributes, shape_of(op.results[0].type))
             if isinstance(op, ContractOp) and SPACE_LAYOUT in op.attributes:
                 choice.spaces[op.result] = read_layout(op.attributes, op.sizes, SPACE_LAYOUT)
-            op.attributes = without_layouts(op.attributes, SPACE_LAYOUT)
+            op.attributes = strip_layouts(op.attributes, SPACE_LAYOUT)
     return choice

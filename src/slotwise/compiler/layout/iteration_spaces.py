@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape, numbered
+from slotwise.base.arrays import Array, Shape, element_numbers
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, Access
 from slotwise.compiler.layout.routes import CIPHERTEXT_COST
 from slotwise.fhe.layout import Layout, power_of_two, powers_up_to
@@ -69,7 +69,7 @@ def find_space_layouts(
     kinds = [(axis in right) + 2 * (axis in left) for axis in range(len(shape))]
     axes = [[axis for axis, kind in enumerate(kinds) if kind in wanted] for wanted in ((0, 3), (1,), (2,))]
     extents = [math.prod(shape[axis] for axis in field_axes) for field_axes in axes]
-    upright = numbered(shape).transpose([axis for field_axes in axes for axis in field_axes]).reshape(extents)
+    upright = element_numbers(shape).transpose([axis for field_axes in axes for axis in field_axes]).reshape(extents)
     terms = len(factors[0].taps)
     for tiling in _shortlist(list(_enumerate_tilings((*extents, terms), limits, slots)), count):
         outputs = upright.swapaxes(1, 2) if tiling.flipped else upright

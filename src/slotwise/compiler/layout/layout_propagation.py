@@ -17,14 +17,14 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
-from slotwise.compiler.analysis.linear_ops import secret_factors, weighted
+from slotwise.compiler.analysis.linear_ops import linear_map_of, secret_factors
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
-from slotwise.compiler.ir.dialects.functions import blaming, only_generic, secret_functions, secret_values
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_functions, secret_values
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.layout import aligned
-from slotwise.compiler.layout.choice import Choice, lay_out
+from slotwise.compiler.layout import aligned_kernel
+from slotwise.compiler.layout.choice import LayoutChoice, apply_layouts
 from slotwise.compiler.layout.result_placement import choose_result_layout
 from slotwise.fhe.layout import Layout
 
@@ -39,25 +39,25 @@ class LayoutPropagation(ModulePass):
         VectorType.of(self.slots)
         ToTensorExt().apply(ctx, op)
         for function in secret_functions(op):
-            lay_out(function, propagate_layouts(function, self.slots))
+            apply_layouts(function, propagate_layouts(function, self.slots))
 
 
-def propagate_layouts(function: FuncOp, slots: int) -> Choice:
+def propagate_layouts(function: FuncOp, slots: int) -> LayoutChoice:
     return _Propagator(function, slots).run()
 
 
 class _Propagator:
     def __init__(self, function: FuncOp, slots: int) -> None:
         self.block, self.slots = only_generic(function).body.block, slots
-        self.secrets, self.choice = secret_values(function), Choice()
+        self.secrets, self.choice = secret_values(function), LayoutChoice()
         self.layouts = self.choice.layouts
 
-    def run(self) -> Choice:
+    def run(self) -> LayoutChoice:
         self.layouts.update((argument, Layout.row_major(shape_of(argument.type))) for argument in self.block.args)
         *ops, end = self.block.ops
         for op in ops:
             if op.results[0] in self.secrets:
-                with blaming(op):
+                with locate_errors_at(op):
                     self._visit(op)
         for value in self.secrets.intersection(end.operands):
             self._ensure_layout(value)
@@ -82,8 +82,8 @@ class _Propagator:
         factors = [(access, self._ensure_layout(value)) for value, access in secret_factors(op, self.secrets)]
         if len(factors) == 1:
             access, source = factors[0]
-            return choose_result_layout(weighted(op, access, self.secrets)[0], source, self.slots)
-        self.choice.spaces[op.result], result = aligned.choose_layouts(factors, op.sizes, self.slots)
+            return choose_result_layout(linear_map_of(op, access, self.secrets)[0], source, self.slots)
+        self.choice.spaces[op.result], result = aligned_kernel.choose_layouts(factors, op.sizes, self.slots)
         return result
 
     def _ensure_layout(self, value: SSAValue) -> Layout:

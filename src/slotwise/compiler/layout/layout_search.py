@@ -18,22 +18,22 @@ from xdsl.passes import ModulePass
 
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
 from slotwise.compiler.ir.dialects.functions import (
-    blaming,
     computes_floats,
+    locate_errors_at,
     only_generic,
     secret_functions,
     secret_values,
 )
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.compiler.layout.choice import Choice, lay_out
+from slotwise.compiler.layout.choice import LayoutChoice, apply_layouts
 from slotwise.compiler.layout.cost_model import cost_model_for
 from slotwise.compiler.layout.hoist_conversions import hoist_conversions
 from slotwise.compiler.layout.layout_propagation import propagate_layouts
 from slotwise.compiler.layout.plan_extensions import PlanExtender
 from slotwise.compiler.layout.planner import Plan, Planner, remaining_depths
-from slotwise.fhe.capabilities import library_named
-from slotwise.fhe.costs import costs_named
+from slotwise.fhe.capabilities import find_library
+from slotwise.fhe.costs import load_costs
 from slotwise.fhe.parameters import Ring, Scheme
 from slotwise.fhe.target import Target
 
@@ -55,31 +55,31 @@ class LayoutSearch(ModulePass):
         ToTensorExt().apply(ctx, op)
         for function in secret_functions(op):
             scheme: Scheme = "ckks" if computes_floats(function) else "bgv"
-            costs, library = costs_named(self.costs), library_named(self.costs)
+            costs, library = load_costs(self.costs), find_library(self.costs)
             target = Target(scheme, Ring(2 * self.slots), library, costs)
-            lay_out(function, finalists(function, target)[0].choice)
+            apply_layouts(function, search_layouts(function, target)[0].choice)
 
 
 @dataclass(frozen=True, eq=False)
 class Finalist:
     function: FuncOp
-    choice: Choice
+    choice: LayoutChoice
     ms: float  # estimated
     depth: int
     is_baseline: bool = False
 
 
-def baseline(function: FuncOp, slots: int) -> Choice:
+def choose_baseline_layouts(function: FuncOp, slots: int) -> LayoutChoice:
     return hoist_conversions(function, propagate_layouts(function, slots), slots)
 
 
-def least_depth(function: FuncOp) -> int:
+def min_depth_of(function: FuncOp) -> int:
     return max(remaining_depths(only_generic(function).body.block, secret_values(function)).values())
 
 
-def finalists(function: FuncOp, target: Target, with_baseline: bool = True) -> list[Finalist]:
+def search_layouts(function: FuncOp, target: Target, with_baseline: bool = True) -> list[Finalist]:
     """Returns the best plan of each depth that no shallower one beats, and the baseline. The cheapest comes first."""
-    cost_model = cost_model_for(target, least_depth(function))
+    cost_model = cost_model_for(target, min_depth_of(function))
     search = _BeamSearch(planner := Planner(function, cost_model))
     plans = search.run()
     if planner.saw_permutation:
@@ -93,7 +93,7 @@ def finalists(function: FuncOp, target: Target, with_baseline: bool = True) -> l
         if not found or plan.depth < found[-1].depth:
             found.append(Finalist(function, plan.to_choice(), search.total_ms(plan), plan.depth))
     if with_baseline:
-        plan = search.replay(choice := baseline(function, planner.slots))
+        plan = search.replay(choice := choose_baseline_layouts(function, planner.slots))
         found = [each for each in found if each.choice != choice]
         found.append(
             Finalist(function, choice, _BASELINE_DISCOUNT * search.total_ms(plan), plan.depth, is_baseline=True)
@@ -115,10 +115,10 @@ class _BeamSearch:
         beam = [Plan(depth=self.cost_model.total_depth)]
         for op in self.ops:
             if op not in self.deferred:
-                with blaming(op):
+                with locate_errors_at(op):
                     extended = (each for plan in beam for each in self.extender.extend(plan, op))
                     beam = self._prune(extended, self.last_uses.get(op, set()))
-        with blaming(self.end):
+        with locate_errors_at(self.end):
             for value in self.results:
                 beam = self._prune((each for plan in beam for each in self.extender.place_value(plan, value)), set())
         for plan in beam:
@@ -127,7 +127,7 @@ class _BeamSearch:
                     self.planner.pack(plan, argument, self.planner.default_layout(argument))
         return beam
 
-    def replay(self, choice: Choice) -> Plan:
+    def replay(self, choice: LayoutChoice) -> Plan:
         plan = Plan()
         for argument in self.planner.block.args:
             self.planner.pack(plan, argument, choice.layouts[argument])

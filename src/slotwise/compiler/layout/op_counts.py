@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slotwise.base.arrays import Array, rotated
+from slotwise.base.arrays import Array, rotate_left
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, LinearMap
-from slotwise.compiler.layout.baby_giant import SEPARATE, BabyStepCost, split
-from slotwise.compiler.layout.linear import fill_diagonals, last_shifts, mark_fold_sources
+from slotwise.compiler.layout.baby_giant import SEPARATE, BabyStepCost, plan_baby_giant_steps
+from slotwise.compiler.layout.linear_kernel import choose_final_shifts, fill_diagonals, mark_fold_sources
 from slotwise.compiler.layout.routes import Routes, find_cheapest_routes
 from slotwise.fhe.layout import Layout
-from slotwise.fhe.packing import repeated
+from slotwise.fhe.packing import repeat_period
 
 _SAMPLED_TERMS = 1 << 14
 _SAMPLED_CIPHERTEXTS = 32
@@ -40,7 +40,7 @@ def estimate_op_counts(
     `clean` says whether the source's unused slots hold zero, and not junk.
     """
     outputs = list(target.index(slots).values())
-    distinct = [outputs[number] for number in sorted(set(linear.distinct(outputs)))]
+    distinct = [outputs[number] for number in sorted(set(linear.find_representatives(outputs)))]
     count = min(
         len(distinct), _SAMPLED_CIPHERTEXTS, max(1, 16 * _SAMPLED_TERMS // _min_sampled_terms(linear, distinct[0]))
     )
@@ -50,7 +50,7 @@ def estimate_op_counts(
     routes = [_sample_routes(linear, source, held, slots, _SAMPLED_TERMS * min(count, 4) // count) for held in sampled]
     babies: set[tuple[int, int]] = set()
     folds = rotations = diagonals = additions = levels = 0
-    stays_clean, lasts = len(distinct) == len(outputs), last_shifts([each.diagonals for each in routes], slots)
+    stays_clean, lasts = len(distinct) == len(outputs), choose_final_shifts([each.diagonals for each in routes], slots)
     for each, held, last in zip(routes, sampled, lasts, strict=True):
         sources, shifts = each.diagonals
         folds, additions = folds + len(each.folds), additions + len(each.folds)
@@ -62,7 +62,7 @@ def estimate_op_counts(
                 clean and _spills_nothing(_mark_arrivals(source, each, slots), each, held)
             )
         else:
-            baby_giant = split(sources, (shifts - last) % slots, slots, baby_cost)
+            baby_giant = plan_baby_giant_steps(sources, (shifts - last) % slots, slots, baby_cost)
             steps, levels, diagonals = baby_giant.babies, 1, diagonals + len(shifts)
             rotations += int(np.count_nonzero(baby_giant.order)) + bool(last)
             additions += len(baby_giant.order) - 1
@@ -109,7 +109,7 @@ def _needs_no_plaintext(linear: LinearMap, routes: Routes, source: Layout, clean
         return False
     wanted = np.zeros(routes.width, bool)
     wanted[routes.goals] = True
-    if linear.constants is not None and fill_diagonals(routes, wanted).whole_factors(linear.constants) is None:
+    if linear.constants is not None and fill_diagonals(routes, wanted).integer_weights(linear.constants) is None:
         return False
     reach, index = np.flatnonzero(mark_fold_sources(wanted, routes.folds)), source.index(slots)
     if not clean:
@@ -123,10 +123,10 @@ def _mark_arrivals(source: Layout, routes: Routes, slots: int) -> Array:
     """Marks the slots to which the rotated sources bring any element."""
     index, marks = source.index(slots), np.zeros(routes.width, bool)
     for number, shift in zip(*routes.diagonals, strict=True):
-        marks |= repeated(rotated(index[number], shift) >= 0, routes.width)
+        marks |= repeat_period(rotate_left(index[number], shift) >= 0, routes.width)
     return marks
 
 
 def _spills_nothing(written: Array, routes: Routes, held: Array) -> bool:
     """Returns whether the folds leave what was written only in slots that hold results."""
-    return not (written & mark_fold_sources(repeated(held < 0, routes.width), routes.folds)).any()
+    return not (written & mark_fold_sources(repeat_period(held < 0, routes.width), routes.folds)).any()

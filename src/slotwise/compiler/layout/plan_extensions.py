@@ -15,7 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.layout import aligned
+from slotwise.compiler.layout import aligned_kernel
 from slotwise.compiler.layout.candidates import (
     argument_layout,
     layouts_with_rotated_copies,
@@ -98,7 +98,7 @@ class PlanExtender:
     def _gather_layouts(self, op: GatherOp, operand: SSAValue, source: Layout) -> list[Layout]:
         def layouts() -> list[Layout]:
             index = next(index for value, index in op.by_source() if value is operand)
-            if view := source.viewed(index):
+            if view := source.view_through(index):
                 return [view]
             return result_layouts(LinearMap(Access.gather(index)), source, self.slots)
 
@@ -158,7 +158,9 @@ class PlanExtender:
         for first in islice(self.place_value(plan, values[0]), count // 2):
             option = next(self.place_value(first, values[1])).copy()
             sources = [option.placed[value].layout for value in values]
-            choose = partial(aligned.choose_layouts, list(zip(accesses, sources, strict=True)), op.sizes, self.slots)
+            choose = partial(
+                aligned_kernel.choose_layouts, list(zip(accesses, sources, strict=True)), op.sizes, self.slots
+            )
             points_layout, result = self._memoize((op, *sources), choose)
             planner.compute(option, op, result, points_layout)
             yield option

@@ -15,23 +15,23 @@ from typing import Literal, NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from slotwise.base.arrays import Array, numbered
+from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
-from slotwise.compiler.analysis.linear_ops import levels, secret_factors, takes_level, weighted
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.analysis.linear_ops import count_levels, linear_map_of, secret_factors, takes_level
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.layout import aligned, shift_network
+from slotwise.compiler.layout import aligned_kernel, shift_network
 from slotwise.compiler.layout.candidates import max_ciphertexts, pull_back_layout
-from slotwise.compiler.layout.choice import Choice
+from slotwise.compiler.layout.choice import LayoutChoice
 from slotwise.compiler.layout.cost_model import CostModel
 from slotwise.compiler.layout.op_counts import OpCounts, estimate_op_counts
 from slotwise.fhe.layout import Layout, power_of_two
 from slotwise.fhe.parameters import Ring
-from slotwise.fhe.polynomial_evaluation import products
+from slotwise.fhe.polynomial_evaluation import estimate_products
 
 _MIN_NETWORK_DIAGONALS = 256
 _SMALL_RING = 8192
@@ -65,8 +65,8 @@ class Plan:
     def copy(self) -> Plan:
         return replace(self, placed=dict(self.placed), converted=dict(self.converted))
 
-    def to_choice(self) -> Choice:
-        choice, decision = Choice(), self.last
+    def to_choice(self) -> LayoutChoice:
+        choice, decision = LayoutChoice(), self.last
         while decision:
             if decision.network_bits:
                 choice.networks[decision.value, decision.layout] = decision.network_bits
@@ -81,7 +81,7 @@ def remaining_depths(block: Block, secrets: set[SSAValue]) -> dict[SSAValue, int
     remaining = dict.fromkeys(secrets, 0)
     for op in reversed(block.ops):
         for operand in secrets.intersection(op.operands) if op.results else ():
-            remaining[operand] = max(remaining[operand], remaining[op.results[0]] + levels(op, secrets))
+            remaining[operand] = max(remaining[operand], remaining[op.results[0]] + count_levels(op, secrets))
     return remaining
 
 
@@ -129,7 +129,7 @@ class Planner:
 
     def linear_map(self, op: ContractOp) -> tuple[LinearMap, SSAValue | None]:
         if op not in self._maps:
-            self._maps[op] = weighted(op, self.factors(op)[0][1], self.secrets)
+            self._maps[op] = linear_map_of(op, self.factors(op)[0][1], self.secrets)
         return self._maps[op]
 
     def unpacked_arguments(self, plan: Plan, value: SSAValue) -> list[SSAValue]:
@@ -160,7 +160,9 @@ class Planner:
         if (current := plan.placed[value]).layout == layout:
             return current
         if (value, layout) not in plan.converted:
-            plan.converted[value, layout] = self._add_move(plan, None, value, current, numbered(layout.shape), layout)
+            plan.converted[value, layout] = self._add_move(
+                plan, None, value, current, element_numbers(layout.shape), layout
+            )
         return plan.converted[value, layout]
 
     def default_layout(self, value: SSAValue) -> Layout:
@@ -217,16 +219,16 @@ class Planner:
             ms = model.after_product_ms(depth) + (model.op_ms("mul", depth) + model.op_ms("relinearize", depth))
         else:
             ms = model.after_product_ms(depth) + model.op_ms("dot", depth)
-        if any(operand not in self.secrets and known(operand) is None for operand in op.operands):
+        if any(operand not in self.secrets and constant_of(operand) is None for operand in op.operands):
             ms += model.op_ms("encode", depth)
         plan.ms += ms * self.ciphertexts_of(layout)
         return Placement(layout, depth, any(clean) if level else all(clean))
 
     def _add_polynomial(self, plan: Plan, op: PolynomialOp | LookupOp, layout: Layout) -> Placement:
         source = self.require_layout(plan, op.operands[0], layout)
-        model, count = self.cost_model, levels(op, self.secrets)
+        model, count = self.cost_model, count_levels(op, self.secrets)
         if isinstance(op, LookupOp):
-            muls, terms = products(len(op.table) - 1), len(op.table)
+            muls, terms = estimate_products(len(op.table) - 1), len(op.table)
         else:
             muls, terms = op.approximant.products, op.approximant.terms
             # Junk is masked, which a scale does anyway.
@@ -255,7 +257,7 @@ class Planner:
             return plan.placed[value].layout
         if isinstance(op := value.owner, GatherOp):
             source = self._layout_beside_operands(plan, op.sources[0]) if len(op.sources) == 1 else None
-            return source and source.viewed(op.index)
+            return source and source.view_through(op.index)
         operands = self.secret_operands(plan, op)[:1] if isinstance(op, Operation) else []
         return self._layout_beside_operands(plan, operands[0]) if operands else None
 
@@ -263,14 +265,16 @@ class Planner:
         spread = []
         for number, (value, access) in enumerate(self.factors(op)):
             source = plan.placed[value]
-            counts = self._count_ops((op, number), aligned.spread(access, op.sizes), source, space)
+            counts = self._count_ops((op, number), aligned_kernel.broadcast_map(access, op.sizes), source, space)
             spread.append(self._charge_kernel(plan, counts, source, space)._replace(clean=counts.clean or source.clean))
         model, depth = self.cost_model, max(each.depth for each in spread) + 1
         plan.ms += self.ciphertexts_of(space) * model.op_ms("mul", depth)
         plan.ms += self.ciphertexts_of(layout) * (model.op_ms("relinearize", depth) + model.after_product_ms(depth))
         plan.last = Decision(plan.last, op.result, space, "spaces")
         terms = Placement(space, depth, any(each.clean for each in spread))
-        return self._add_linear_kernel(plan, op, aligned.total(op.sizes, len(layout.shape)), terms, layout)
+        return self._add_linear_kernel(
+            plan, op, aligned_kernel.summation_map(op.sizes, len(layout.shape)), terms, layout
+        )
 
     def _add_move(
         self, plan: Plan, key: Hashable, value: SSAValue, source: Placement, index: Array, layout: Layout
@@ -287,12 +291,12 @@ class Planner:
             if self.network_bits:
                 plan.last = Decision(plan.last, value, layout, network_bits=self.network_bits)
                 if (route := (key, source.layout, layout, self.network_bits)) not in self._networks:
-                    self._networks[route] = shift_network.stages(
+                    self._networks[route] = shift_network.plan_shift_network(
                         index, source.layout, layout, self.slots, self.network_bits
                     )
                 for stage in (*self._networks[route], layout):
                     source = self._add_linear_kernel(plan, key, LinearMap(Access.gather(index)), source, stage)
-                    key, index = None, numbered(layout.shape)
+                    key, index = None, element_numbers(layout.shape)
                 return source
         return self._charge_kernel(plan, counts, source, layout)
 

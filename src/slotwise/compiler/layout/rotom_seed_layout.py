@@ -16,12 +16,17 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from slotwise.base.arrays import Shape
-from slotwise.compiler.ir.dialects.functions import argument_attributes, blaming, dictionaries, functions
+from slotwise.compiler.ir.dialects.functions import (
+    argument_attributes,
+    functions,
+    locate_errors_at,
+    to_dictionary_array,
+)
 from slotwise.compiler.ir.dialects.rotom import SEED, LayoutAttr, SeedAttr
 from slotwise.compiler.ir.dialects.secret import GenericOp, plain_type
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.ir.seed_layouts import each_seed
+from slotwise.compiler.ir.seed_layouts import enumerate_seeds
 from slotwise.errors import UnsupportedError
 
 _MAX_SEEDS = 20_000  # of one tensor: they grow with the factorial of its rank
@@ -36,10 +41,10 @@ class RotomSeedLayout(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         VectorType.of(self.n)
         for function in functions(op):
-            with blaming(function):
+            with locate_errors_at(function):
                 function.arg_attrs = self._add_seeds(function.args, argument_attributes(function))
             for inner in function.walk():
-                with blaming(inner):
+                with locate_errors_at(inner):
                     self._annotate(inner)
 
     def _annotate(self, op: Operation) -> None:
@@ -58,12 +63,12 @@ class RotomSeedLayout(ModulePass):
         self, values: Sequence[SSAValue], attributes: Iterable[Mapping[str, Attribute]]
     ) -> ArrayAttr[DictionaryAttr] | None:
         pairs = zip(map(self._seed_of, values), attributes, strict=True)
-        return dictionaries({**existing, SEED: seed} if seed else existing for seed, existing in pairs)
+        return to_dictionary_array({**existing, SEED: seed} if seed else existing for seed, existing in pairs)
 
 
 @lru_cache(256)
 def _seed_attribute(shape: Shape, slots: int) -> SeedAttr:
-    seeds = list(islice(each_seed(shape, slots), _MAX_SEEDS + 1))
+    seeds = list(islice(enumerate_seeds(shape, slots), _MAX_SEEDS + 1))
     if len(seeds) > _MAX_SEEDS:
         raise UnsupportedError(
             f"a tensor of shape {shape} has more than {_MAX_SEEDS:,} seed layouts in {slots} slots",

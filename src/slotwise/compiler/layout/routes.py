@@ -16,7 +16,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.analysis.linear_map import LinearMap
-from slotwise.compiler.layout.baby_giant import split
+from slotwise.compiler.layout.baby_giant import plan_baby_giant_steps
 from slotwise.fhe.layout import Layout
 
 # In rotations. A ciphertext is charged for the work that later ops will do on it.
@@ -48,7 +48,7 @@ class Routes:
 
     def cost(self) -> float:
         sources, shifts = self.diagonals
-        return split(sources, shifts, self.width).cost + DIAGONAL_COST * len(shifts) + len(self.folds)
+        return plan_baby_giant_steps(sources, shifts, self.width).cost + DIAGONAL_COST * len(shifts) + len(self.folds)
 
 
 def find_cheapest_routes(

@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from slotwise.base.arrays import Array, groups
+from slotwise.base.arrays import Array, group_by
 from slotwise.fhe.layout import Layout, power_of_two
 
 
@@ -20,7 +20,7 @@ def is_permutation(index: Array, target: Layout) -> bool:
     return bool(target.copies.shape[1] == 1 and index.min() >= 0 and np.bincount(index.ravel()).max() == 1)
 
 
-def stages(index: Array, source: Layout, target: Layout, slots: int, bits: int) -> list[Layout]:
+def plan_shift_network(index: Array, source: Layout, target: Layout, slots: int, bits: int) -> list[Layout]:
     """Returns the layouts of a gather's result on its way to `target`, at `bits` bits of each shift in a round."""
     origins, goals = source.positions().ravel()[index.ravel()], target.positions().ravel()
     shifts = (origins - goals) % min(source.period, slots)
@@ -28,7 +28,7 @@ def stages(index: Array, source: Layout, target: Layout, slots: int, bits: int) 
     places = [(goals + each) % slots for each in left]
     ciphertexts, used = np.zeros(len(goals), np.int64), 0
     # Elements bound for different ciphertexts travel apart. The first round collects them from all of the source's.
-    for group in groups(goals // slots) if places else ():
+    for group in group_by(goals // slots) if places else ():
         colours = _colour_conflicts([each[group] for each in places])
         ciphertexts[group], used = used + colours, used + int(colours.max()) + 1
     period = slots * power_of_two(used)
@@ -40,6 +40,6 @@ def _colour_conflicts(rounds: list[Array]) -> Array:
 
     conflicts = networkx.empty_graph(len(rounds[0]))
     for places in rounds:
-        conflicts.add_edges_from(pair for colliding in groups(places) for pair in combinations(colliding.tolist(), 2))
+        conflicts.add_edges_from(pair for colliding in group_by(places) for pair in combinations(colliding.tolist(), 2))
     colouring = networkx.greedy_color(conflicts, "largest_first")
     return np.array([colouring[element] for element in range(len(rounds[0]))])

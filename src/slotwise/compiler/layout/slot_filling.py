@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape, numbered
+from slotwise.base.arrays import Array, Shape, element_numbers
 from slotwise.compiler.analysis.linear_map import Access
 from slotwise.compiler.layout.routes import CIPHERTEXT_COST, DIAGONAL_COST
 from slotwise.fhe.layout import Layout, power_of_two, powers_up_to
@@ -37,7 +37,9 @@ def slot_filling_layouts(access: Access, max_inputs: int, slots: int) -> Iterato
     """Yields pairs of a table for the source, of at most `max_inputs` ciphertexts, and a layout for the result."""
     shape, shared = access.rows.shape, access.shared_axes
     row_axes = [axis for axis in range(len(shape)) if axis not in shared]
-    outputs = numbered(shape).transpose([*row_axes, *shared]).reshape(math.prod(shape[axis] for axis in row_axes), -1)
+    outputs = (
+        element_numbers(shape).transpose([*row_axes, *shared]).reshape(math.prod(shape[axis] for axis in row_axes), -1)
+    )
     terms = len(access.taps)
     tilings = _enumerate_tilings(*outputs.shape, terms, max_inputs, slots)
     for tiling in sorted(tilings, key=lambda tiling: tiling.cost)[:_MAX_TILINGS]:

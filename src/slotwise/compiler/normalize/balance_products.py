@@ -27,10 +27,10 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
-from slotwise.base.arrays import numbered, peak
-from slotwise.compiler.analysis.linear_ops import is_read_through, levels, takes_level
+from slotwise.base.arrays import element_numbers, peak
+from slotwise.compiler.analysis.linear_ops import count_levels, is_read_through, takes_level
 from slotwise.compiler.ir.building.builder import FREE_CASTS, TensorBuilder
-from slotwise.compiler.ir.building.folding import known, remove_dead
+from slotwise.compiler.ir.building.folding import constant_of, remove_dead
 from slotwise.compiler.ir.dialects.functions import functions, only_generic, secret_arguments, secret_values
 from slotwise.compiler.ir.dialects.layouts import has_layouts
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
@@ -107,7 +107,7 @@ class _Balancer:
         if not (operands := [operand for operand in op.operands if operand in self.secrets]):
             return
         low, high = map(max, zip(_Depth(), *map(self._depth_of, operands), strict=True))
-        level, affine = levels(op, self.secrets), is_affine(op, self.secrets)
+        level, affine = count_levels(op, self.secrets), is_affine(op, self.secrets)
         merges = affine and operands[0] in self.after_weights and operands[0].has_one_use()
         moves = isinstance(op, ContractOp | GatherOp) and not is_read_through(op)
         if merges or (affine and level):
@@ -120,7 +120,9 @@ class _Balancer:
     def _rebuild(self, root: Operation) -> bool:
         old, builder = root.results[0], self.builder
         tree_ops, leaves = self._collect_tree(root, through_public=True)
-        sizes = [peak(constant) for leaf in leaves if is_float(leaf.type) and (constant := known(leaf)) is not None]
+        sizes = [
+            peak(constant) for leaf in leaves if is_float(leaf.type) and (constant := constant_of(leaf)) is not None
+        ]
         if len(sizes) > 1 and not is_moderate_factor(math.prod(sizes)):
             # Such constants keep their own operands in range, so they stay with them.
             tree_ops, leaves = self._collect_tree(root, through_public=False)
@@ -189,7 +191,7 @@ class _Balancer:
         """Scales the weights under one of the secrets, in `powers`, and returns the public factors that are left."""
         if len(public) != 1 or not is_float(public[0].type) or _is_uniform_integer(public[0]):
             return public
-        if (factor := known(public[0])) is None or not np.isfinite(factor).all():
+        if (factor := constant_of(public[0])) is None or not np.isfinite(factor).all():
             return public
         # A sign has no square root, and takes no level.
         sign = -1.0 if (factor <= 0).all() else 1.0
@@ -260,7 +262,7 @@ class _Balancer:
         if element_of(value.type) != element:
             value = self._track(self.builder.elementwise("arith.truncf", [value], element))
         if value.type != type:
-            value = self._track(self.builder.gather([value], numbered(shape_of(type)), type))
+            value = self._track(self.builder.gather([value], element_numbers(shape_of(type)), type))
         return value
 
     def _track(self, value: SSAValue) -> SSAValue:
@@ -272,7 +274,7 @@ class _Balancer:
 
 def _is_uniform_integer(factor: SSAValue) -> bool:
     """Returns whether the factor is one integer throughout, so that a product with it takes no level."""
-    constant = known(factor)
+    constant = constant_of(factor)
     return constant is not None and float(constant.flat[0]).is_integer() and bool((constant == constant.flat[0]).all())
 
 
@@ -281,7 +283,7 @@ def _may_combine(a: SSAValue, b: SSAValue, widened: bool) -> bool:
 
     Integers that wrap give the same result in their own type, but could spoil the proof that it may be widened.
     """
-    first, second = known(a), known(b)
+    first, second = constant_of(a), constant_of(b)
     if first is None or second is None:
         return not widened and all(each is None or np.isfinite(each).all() for each in (first, second))
     with np.errstate(all="ignore"):

@@ -8,8 +8,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from slotwise.compiler.ir.building.folding import remove_dead, simplified
-from slotwise.compiler.ir.dialects.functions import blaming, functions
+from slotwise.compiler.ir.building.folding import remove_dead, simplify_op
+from slotwise.compiler.ir.dialects.functions import functions, locate_errors_at
 from slotwise.compiler.ir.dialects.interface import INTERFACE
 from slotwise.compiler.ir.dialects.layouts import has_layouts
 
@@ -22,13 +22,13 @@ class Canonicalize(ModulePass):
         for function in functions(op):
             if not (INTERFACE in function.attributes or has_layouts(function)):
                 for inner in list(function.walk()):
-                    with blaming(inner):
+                    with locate_errors_at(inner):
                         _simplify(inner)
             remove_dead(function.body.block)
 
 
 def _simplify(op: Operation) -> None:
-    while (simpler := simplified(op)) is not None:
+    while (simpler := simplify_op(op)) is not None:
         if isinstance(simpler, SSAValue):
             Rewriter.replace_op(op, [], [simpler])
             return

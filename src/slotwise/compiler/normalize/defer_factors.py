@@ -11,10 +11,10 @@ from xdsl.dialects.builtin import f64
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.base.arrays import Array, numbered
+from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.analysis.linear_ops import takes_level
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
 from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, Scaling
@@ -28,7 +28,7 @@ def defer_factors(block: Block, secrets: set[SSAValue]) -> bool:
     changed = False
     for op in [op for op in block.ops if op.name == "arith.mulf" and op.results[0] in secrets]:
         value, constant = op.operands if op.operands[0] in secrets else reversed(op.operands)
-        if (factor := known(constant)) is None or not takes_level(op, secrets):
+        if (factor := constant_of(constant)) is None or not takes_level(op, secrets):
             continue
         sizes = np.abs(factor := factor.astype(float))
         if (
@@ -72,7 +72,7 @@ def _propagate_factor(op: Operation, factor: Array) -> Array | None:
 def _absorb_factor(op: ContractOp, value: SSAValue, factor: Array, secrets: set[SSAValue]) -> Scaling | None:
     position = op.operands.index(value)
     weights = op.operands[1 - position]
-    if known(weights) is None or not takes_level(op, secrets):
+    if constant_of(weights) is None or not takes_level(op, secrets):
         return None
     if (spread := _project_factor(factor, op.labels[position], op.labels[1 - position], op)) is None:
         return None
@@ -98,7 +98,7 @@ def _apply_scaling(scaling: Scaling, secrets: set[SSAValue]) -> None:
     new = scaling.build(builder)
     if (element := element_of(old.type)) != f64:
         new = builder.elementwise("arith.truncf", [new], element)
-    new = builder.gather([new], numbered(shape_of(old.type)), old.type)
+    new = builder.gather([new], element_numbers(shape_of(old.type)), old.type)
     secrets |= builder.secrets
     Rewriter.inline_block(builder.block, InsertPoint.before(op))
     Rewriter.replace_op(op, [], [new])

@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.analysis.linear_ops import takes_level
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
 
@@ -92,7 +92,7 @@ def _scale_value(value: SSAValue, reads: int, factor: Array, secrets: set[SSAVal
     weights = next((operand for operand in operands if operand not in secrets), None)
     if weights and takes_level(op, secrets):
         spread = _project_onto_weights(op, weights, factor) if isinstance(op, ContractOp) else factor
-        constant = known(weights)
+        constant = constant_of(weights)
         if spread is None or not is_moderate_factor(peak(spread) * (1.0 if constant is None else peak(constant))):
             return None
         return Scaling(value, factor, (Scaling(weights, spread),))

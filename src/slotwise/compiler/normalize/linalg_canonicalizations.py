@@ -13,11 +13,11 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from slotwise.base.arrays import widened
-from slotwise.compiler.ir.building.folding import constant_op, known, remove_dead
+from slotwise.base.arrays import widen
+from slotwise.compiler.ir.building.folding import constant_of, constant_op, remove_dead
 from slotwise.compiler.ir.dialects.functions import functions
 from slotwise.compiler.ir.dialects.linalg import OPS, StructuredOp
-from slotwise.compiler.ir.dialects.values import shape_of, to_integers, wrapped
+from slotwise.compiler.ir.dialects.values import shape_of, to_integers, wrap_values
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
 
@@ -36,10 +36,10 @@ class LinalgCanonicalizations(ModulePass):
 
 
 def _fold_constant(op: StructuredOp) -> Operation | None:
-    if op.kind not in ("transpose", "broadcast", "fill") or (values := known(op.inputs[0])) is None:
+    if op.kind not in ("transpose", "broadcast", "fill") or (values := constant_of(op.inputs[0])) is None:
         return None
     type = op.outputs[0].type
-    return constant_op(evaluate_op(op, [widened(values), wrapped(np.zeros(shape_of(type)), type)])[0], type)
+    return constant_op(evaluate_op(op, [widen(values), wrap_values(np.zeros(shape_of(type)), type)])[0], type)
 
 
 def _absorb_transpose(op: StructuredOp) -> Operation | None:

@@ -19,13 +19,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.base.arrays import Array, numbered, ranks, take
+from slotwise.base.arrays import Array, element_numbers, ranks, take
 from slotwise.compiler.analysis.linear_map import Access
-from slotwise.compiler.analysis.linear_ops import takes_level, weighted
+from slotwise.compiler.analysis.linear_ops import linear_map_of, takes_level
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import known, remove_dead
-from slotwise.compiler.ir.dialects.functions import blaming, only_generic, secret_functions, secret_values
+from slotwise.compiler.ir.building.folding import constant_of, remove_dead
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_functions, secret_values
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
 from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, cast_to_f64
@@ -79,7 +79,7 @@ def merge_linear_maps(function: FuncOp) -> bool:
 
 
 def is_affine(op: Operation, secrets: set[SSAValue]) -> bool:
-    public = [known(operand) for operand in op.operands if operand not in secrets]
+    public = [constant_of(operand) for operand in op.operands if operand not in secrets]
     if len(op.operands) - len(public) != 1 or any(each is None or not np.isfinite(each).all() for each in public):
         return False
     if isinstance(op, ContractOp):
@@ -97,7 +97,7 @@ def _merge_chain(chain: list[Operation], secrets: set[SSAValue]) -> bool:
     so_far: _AffineMap | None = None
     runs: list[tuple[_AffineMap, Operation]] = []
     for before, op in zip([None, *chain], chain, strict=False):
-        with blaming(op):
+        with locate_errors_at(op):
             step = _affine_map_of(op, secrets)
         merged = so_far and _compose(so_far, step)
         if so_far and before and not merged:
@@ -113,14 +113,14 @@ def _merge_chain(chain: list[Operation], secrets: set[SSAValue]) -> bool:
 
 def _affine_map_of(op: Operation, secrets: set[SSAValue]) -> _AffineMap:
     (source,), size = secrets.intersection(op.operands), math.prod(shape_of(op.results[0].type))
-    constants = (each.astype(float).ravel() for operand in op.operands if (each := known(operand)) is not None)
+    constants = (each.astype(float).ravel() for operand in op.operands if (each := constant_of(operand)) is not None)
     constant = next(constants, np.ones(size))
     weights: Array = np.ones((size, 1))
     columns, bias = np.arange(size)[:, None], np.zeros(size)
     if isinstance(op, ContractOp):
         labels, kept = op.labels[op.operands.index(source)], len(shape_of(op.result.type))
-        access = Access.einsum(numbered(shape_of(source.type)), labels, op.sizes, kept)
-        linear = weighted(op, access, secrets)[0]
+        access = Access.einsum(element_numbers(shape_of(source.type)), labels, op.sizes, kept)
+        linear = linear_map_of(op, access, secrets)[0]
         columns = access.at(np.arange(size))
         weights = take(constant, linear.weight.at(np.arange(size))) if linear.weight else np.ones(columns.shape)
     elif isinstance(op, GatherOp):
@@ -183,6 +183,6 @@ def _replace_with_contract(op: Operation, affine: _AffineMap) -> None:
     value = builder.contract(factors, labels, range(len(shape)))
     value = builder.arithmetic("add", value, builder.constant(affine.bias.reshape(shape), wide))
     value = value if wide == element else builder.elementwise("arith.truncf", [value], element)
-    value = builder.gather([value], numbered(shape), result.type)
+    value = builder.gather([value], element_numbers(shape), result.type)
     Rewriter.inline_block(builder.block, InsertPoint.before(op))
     result.replace_all_uses_with(value)

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import known, remove_dead
+from slotwise.compiler.ir.building.folding import constant_of, remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.values import element_of, location_of
 from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, is_moderate_factor
@@ -32,7 +32,7 @@ def _take_factor(value: SSAValue, secrets: set[SSAValue]) -> float:
     if op.name in FLOAT_CASTS:
         return _take_factor(op.operands[0], secrets)
     for number, operand in enumerate(op.operands if op.name == "arith.mulf" else ()):
-        if (constant := known(operand)) is None or (constant != (factor := float(constant.flat[0]))).any():
+        if (constant := constant_of(operand)) is None or (constant != (factor := float(constant.flat[0]))).any():
             continue
         if factor % 1 and is_moderate_factor(abs(factor)):
             builder = TensorBuilder(Block(), secrets)

@@ -12,19 +12,19 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.hints import isa
 
-from slotwise.base.arrays import numbered
+from slotwise.base.arrays import element_numbers
 from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
-    blaming,
+    locate_errors_at,
     only_generic,
     secret_functions,
     secret_values,
 )
-from slotwise.compiler.ir.dialects.layouts import LAYOUT, SHIFT_NETWORK, layout_attributes, read_layout, without_layouts
+from slotwise.compiler.ir.dialects.layouts import LAYOUT, SHIFT_NETWORK, layout_attributes, read_layout, strip_layouts
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.tensor_ext import ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.layout.shift_network import is_permutation, stages
+from slotwise.compiler.layout.shift_network import is_permutation, plan_shift_network
 from slotwise.errors import InputError
 from slotwise.fhe.layout import Layout
 
@@ -47,7 +47,7 @@ class ImplementShiftNetwork(ModulePass):
                 mark = inner.attributes.pop(SHIFT_NETWORK, None)
                 moves = isinstance(inner, GatherOp | ConvertLayoutOp) and len(inner.operands) == 1
                 if moves and inner.results[0] in secrets and LAYOUT in inner.attributes and (mark or not self.marked):
-                    with blaming(inner):
+                    with locate_errors_at(inner):
                         _route_through_network(
                             function, inner, self.slots, mark.value.data if isa(mark, IntegerAttr) else self.bits
                         )
@@ -57,15 +57,15 @@ def _route_through_network(function: FuncOp, op: Operation, slots: int, bits: in
     """Replaces one move with a conversion for each round, if it is a permutation with three shifts or more."""
     result, source = op.results[0], _layout_of(function, op.operands[0])
     target = _layout_of(function, result)
-    index = op.index if isinstance(op, GatherOp) else numbered(target.shape)
+    index = op.index if isinstance(op, GatherOp) else element_numbers(target.shape)
     if not is_permutation(index, target) or len(set((source.positions().ravel()[index] - target.positions()).flat)) < 3:
         return
     uses, value = list(result.uses), result
-    for number, layout in enumerate([*stages(index, source, target, slots, bits), target]):
+    for number, layout in enumerate([*plan_shift_network(index, source, target, slots, bits), target]):
         if number:
             Rewriter.insert_op(following := ConvertLayoutOp(value), InsertPoint.after(op))
             following.location, op, value = op.location, following, following.result
-        op.attributes = without_layouts(op.attributes) | layout_attributes(layout)
+        op.attributes = strip_layouts(op.attributes) | layout_attributes(layout)
     for use in uses:
         use.operation.operands[use.index] = value
 

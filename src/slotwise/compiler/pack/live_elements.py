@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
@@ -38,6 +38,6 @@ def _mark_operands(op: Operation, live: Array) -> list[Array]:
     if isinstance(op, ContractOp) or any(shape != live.shape for shape in shapes):
         return [np.ones(shape, bool) for shape in shapes]
     for operand in op.operands if op.name in ("arith.muli", "arith.mulf") else ():
-        if isinstance(operand.owner, AssignLayoutOp) and (factor := known(operand.owner.value)) is not None:
+        if isinstance(operand.owner, AssignLayoutOp) and (factor := constant_of(operand.owner.value)) is not None:
             live = live & (factor != 0)
     return [live] * len(shapes)

@@ -15,13 +15,13 @@ from xdsl.ir import SSAValue
 from slotwise.base.arrays import Array
 from slotwise.compiler.ir.building.folding import constant_op
 from slotwise.compiler.ir.dialects import slots
-from slotwise.compiler.ir.dialects.nonlinear import dense
-from slotwise.compiler.ir.dialects.values import shaped
-from slotwise.compiler.layout.linear import Block
+from slotwise.compiler.ir.dialects.nonlinear import to_dense_attribute
+from slotwise.compiler.ir.dialects.values import shaped_type
+from slotwise.compiler.layout.linear_kernel import OutputKernel
 from slotwise.compiler.pack.slot_builder import SlotBuilder, Vector
 from slotwise.fhe.approximant import Approximant
-from slotwise.fhe.packing import repeated
-from slotwise.fhe.polynomial_evaluation import evaluated
+from slotwise.fhe.packing import repeat_period
+from slotwise.fhe.polynomial_evaluation import evaluate_polynomial
 
 
 def emit_polynomial(builder: SlotBuilder, vector: Vector, used: Array, approximant: Approximant) -> Vector:
@@ -30,22 +30,22 @@ def emit_polynomial(builder: SlotBuilder, vector: Vector, used: Array, approxima
     Junk would grow without bound outside the polynomial's range, so it is masked first.
     """
     arithmetic, scale = _SlotArithmetic(builder, used), approximant.scale
-    if (vector.support & ~repeated(used, builder.count)).any():
+    if (vector.support & ~repeat_period(used, builder.count)).any():
         vector = builder.mul_public(vector, arithmetic.constant(np.asarray(scale)), arithmetic.index)
     else:
-        vector = arithmetic.weighted([vector], np.array([scale]))
+        vector = arithmetic.weighted_sum([vector], np.array([scale]))
     vector = arithmetic.plus(vector, np.asarray(approximant.shift))
-    opening = slots.BoundaryOp(builder.value(vector), dense(approximant.points))
-    values = [Vector(builder.emit(opening), repeated(used, builder.count))]
+    opening = slots.BoundaryOp(builder.value(vector), to_dense_attribute(approximant.points))
+    values = [Vector(builder.emit(opening), repeat_period(used, builder.count))]
     for stage in approximant.stages:
-        series = evaluated(stage.coefficients, values[stage.source], arithmetic, chebyshev=True)
+        series = evaluate_polynomial(stage.coefficients, values[stage.source], arithmetic, chebyshev=True)
         values.append(series if stage.factor is None else arithmetic.mul(series, values[stage.factor]))
     return Vector(builder.emit(slots.BoundaryOp(builder.value(values[-1]))), values[-1].support)
 
 
 def emit_lookup(builder: SlotBuilder, vector: Vector, used: Array, coefficients: Array) -> Vector:
     """Emits a look-up, as the polynomial that interpolates its table. Junk does no harm modulo a prime."""
-    return evaluated(coefficients, vector, _SlotArithmetic(builder, used), chebyshev=False)
+    return evaluate_polynomial(coefficients, vector, _SlotArithmetic(builder, used), chebyshev=False)
 
 
 class _SlotArithmetic:
@@ -56,14 +56,16 @@ class _SlotArithmetic:
         self.mul, self.add, self.sub = builder.mul, builder.add, builder.sub
 
     def constant(self, values: Array) -> SSAValue:
-        return self.builder.emit(constant_op(values, shaped((values.size,), f64 if values.dtype.kind == "f" else i64)))
+        return self.builder.emit(
+            constant_op(values, shaped_type((values.size,), f64 if values.dtype.kind == "f" else i64))
+        )
 
     def plus(self, a: Vector, constant: Array) -> Vector:
         return self.builder.add_public(a, self.constant(constant), self.index) if constant else a
 
-    def weighted(self, values: Sequence[Vector], weights: Array) -> Vector:
+    def weighted_sum(self, values: Sequence[Vector], weights: Array) -> Vector:
         if not values:
             return self.builder.zero
         rows = np.arange(len(values))
-        block = Block(rows, 0 * rows, rows[:, None], (), np.ones(1, bool))
+        block = OutputKernel(rows, 0 * rows, rows[:, None], (), np.ones(1, bool))
         return self.builder.emit_kernel(block, dict(enumerate(values)), self.constant(weights), 0)

@@ -15,17 +15,17 @@ import numpy as np
 from xdsl.dialects.builtin import i8
 from xdsl.ir import Block, Operation, SSAValue
 
-from slotwise.base.arrays import Array, rotated
+from slotwise.base.arrays import Array, rotate_left
 from slotwise.base.limits import PLAINTEXT_NUMBERS
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
-from slotwise.compiler.ir.building.folding import constant_op, known
+from slotwise.compiler.ir.building.folding import constant_of, constant_op
 from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
-from slotwise.compiler.ir.dialects.values import element_of, location_attribute, shaped
-from slotwise.compiler.layout import linear
+from slotwise.compiler.ir.dialects.values import element_of, location_attribute, shaped_type
+from slotwise.compiler.layout import linear_kernel
 from slotwise.errors import CapacityError, Location
-from slotwise.fhe.packing import repeated
+from slotwise.fhe.packing import repeat_period
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,14 +78,14 @@ class SlotBuilder:
     def rotate(self, a: Vector, shift: int) -> Vector:
         if a.value is None or not shift % self.count:
             return a
-        return Vector(self.emit(slots.RotateOp(a.value, shift % self.count)), rotated(a.support, shift))
+        return Vector(self.emit(slots.RotateOp(a.value, shift % self.count)), rotate_left(a.support, shift))
 
     def add_public(self, a: Vector, public: SSAValue, index: Array, subtract: bool = False) -> Vector:
         """Adds `public.flat[index[slot]]` to each slot of a period."""
         if index.max() < 0 or (table := self._emit_table(public, index[None])) is None:
             return a
         op = (slots.SubPlainOp if subtract else slots.AddPlainOp)(self.value(a), table)
-        return Vector(self.emit(op), a.support | repeated(index >= 0, self.count))
+        return Vector(self.emit(op), a.support | repeat_period(index >= 0, self.count))
 
     def mul_public(self, a: Vector, public: SSAValue | None, index: Array) -> Vector:
         """Multiplies each slot of a period by `public.flat[index[slot]]`."""
@@ -93,7 +93,7 @@ class SlotBuilder:
         return self._emit_diagonals({0: a}, zero, zero, index[None], public)
 
     def emit_kernel(
-        self, block: linear.Block, vectors: Mapping[int, Vector], weights: SSAValue | None, last: int
+        self, block: linear_kernel.OutputKernel, vectors: Mapping[int, Vector], weights: SSAValue | None, last: int
     ) -> Vector:
         """Emits one output ciphertext of the linear kernel.
 
@@ -101,8 +101,8 @@ class SlotBuilder:
         """
         shifts, factors = np.unique(block.shifts), None
         if np.count_nonzero(shifts) <= MOST_BARE_ROTATIONS:
-            constants = np.ones(1) if weights is None else known(weights)
-            factors = None if constants is None else block.whole_factors(constants)
+            constants = np.ones(1) if weights is None else constant_of(weights)
+            factors = None if constants is None else block.integer_weights(constants)
         if factors is not None and not block.needs_masks({n: vectors[n].support for n in block.sources.tolist()}):
             result = self.zero
             for shift in shifts.tolist():
@@ -110,7 +110,7 @@ class SlotBuilder:
                 alike = [self.mul_integer(vectors[block.sources[row]], factors[row]) for row in rows]
                 result = self.add(result, self.rotate(reduce(self.add, alike), shift))
         else:
-            table = rotated(block.table, -last) if last else block.table
+            table = rotate_left(block.table, -last) if last else block.table
             result = self._emit_diagonals(vectors, block.sources, (block.shifts - last) % self.count, table, weights)
             result = self.rotate(result, last)
         for shift in block.folds:
@@ -142,7 +142,7 @@ class SlotBuilder:
         """Emits a `slots.linear_transform`, without the diagonals that meet only zeros."""
         support, rows = self.zero.support, []
         for row, (source, shift) in enumerate(zip(sources.tolist(), shifts.tolist(), strict=True)):
-            reached = rotated(vectors[source].support, shift) & repeated(table[row] >= 0, self.count)
+            reached = rotate_left(vectors[source].support, shift) & repeat_period(table[row] >= 0, self.count)
             if reached.any():
                 support = support | reached
                 rows.append(row)
@@ -171,8 +171,8 @@ class SlotBuilder:
             self.failure = self.failure or DoesNotFit(Reason.LIMIT, refusal)
             return None
         if public is None:
-            return self._intern(key, constant_op(index >= 0, shaped(index.shape, i8)))
-        return self._intern(key, GatherOp([public], index, shaped(index.shape, element_of(public.type))))
+            return self._intern(key, constant_op(index >= 0, shaped_type(index.shape, i8)))
+        return self._intern(key, GatherOp([public], index, shaped_type(index.shape, element_of(public.type))))
 
     def _intern(self, key: Hashable, op: Operation) -> SSAValue:
         if (first := self._ops.setdefault(key, op)) is op:

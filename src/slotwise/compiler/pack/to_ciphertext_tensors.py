@@ -16,15 +16,15 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from slotwise.base.arrays import Array, numbered, take
+from slotwise.base.arrays import Array, element_numbers, take
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
-from slotwise.compiler.analysis.linear_ops import is_read_through, secret_factors, weighted
+from slotwise.compiler.analysis.linear_ops import is_read_through, linear_map_of, secret_factors
 from slotwise.compiler.does_not_fit import DoesNotFit
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
-    blaming,
+    locate_errors_at,
     only_generic,
     secret_functions,
     secret_values,
@@ -36,14 +36,14 @@ from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import is_float, location_of, shape_of, to_array
-from slotwise.compiler.layout import aligned, linear
+from slotwise.compiler.layout import aligned_kernel, linear_kernel
 from slotwise.compiler.pack.live_elements import find_live_elements
 from slotwise.compiler.pack.polynomials import emit_lookup, emit_polynomial
 from slotwise.compiler.pack.slot_builder import SlotBuilder, Vector
 from slotwise.errors import InputError, SourceError
-from slotwise.fhe.interpolation import interpolated
+from slotwise.fhe.interpolation import interpolate
 from slotwise.fhe.layout import Layout, Places
-from slotwise.fhe.packing import Packing, repeated
+from slotwise.fhe.packing import Packing, repeat_period
 
 _LARGEST_INTEGER_FACTOR = 2**40
 _PROPAGATE = "Run layout-propagation first."
@@ -59,7 +59,7 @@ class ToCiphertextTensors(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in secret_functions(op):
-            with blaming(function):
+            with locate_errors_at(function):
                 packed = pack_function(function, self.slots, self.clean_slots, self.plain_modulus)
                 if isinstance(packed, DoesNotFit):
                     raise packed.refusal
@@ -102,7 +102,7 @@ class _Packer:
         builder, (*ops, end) = self.builder, self.generic.body.block.ops
         for op in ops:
             builder.location = location_of(op)
-            with blaming(op):
+            with locate_errors_at(op):
                 self._visit(op)
             if builder.failure:
                 return builder.failure
@@ -129,7 +129,7 @@ class _Packer:
             return None
         layout, type = read_layout(attributes, shape_of(plain_type(argument.type))), VectorType.of(self.slots)
         vectors = {
-            number: Vector(self.block.insert_arg(type, len(self.block.args)), repeated(held >= 0, self.slots))
+            number: Vector(self.block.insert_arg(type, len(self.block.args)), repeat_period(held >= 0, self.slots))
             for number, held in layout.index(self.slots).items()
         }
         for outer, inner in zip(self.generic.inputs, self.generic.body.block.args, strict=True):
@@ -158,7 +158,7 @@ class _Packer:
 
     def _lower_op(self, op: Operation, layout: Layout, places: Places) -> dict[int, Vector]:
         if isinstance(op, ConvertLayoutOp):
-            return self._move(self.packed[op.value], numbered(layout.shape), places)
+            return self._move(self.packed[op.value], element_numbers(layout.shape), places)
         if isinstance(op, GatherOp):
             return self._lower_gather(op, places)
         if isinstance(op, ContractOp):
@@ -175,7 +175,7 @@ class _Packer:
         if isinstance(op, PolynomialOp):
             write = partial(emit_polynomial, approximant=op.approximant)
         else:
-            write = partial(emit_lookup, coefficients=interpolated(op.first, to_array(op.table), self.plain_modulus))
+            write = partial(emit_lookup, coefficients=interpolate(op.first, to_array(op.table), self.plain_modulus))
         vectors = self.packed[op.operands[0]].vectors
         return {number: write(self.builder, vectors[number], held >= 0) for number, held in places.items()}
 
@@ -199,7 +199,7 @@ class _Packer:
     def _mul_public(self, vector: Vector, public: SSAValue, held: Array) -> Vector:
         """Multiplies by a public tensor, without a plaintext if that is one whole number throughout."""
         index = self._drop_zeros(public, held)
-        if (constant := known(public)) is not None:
+        if (constant := constant_of(public)) is not None:
             factors = constant.ravel()[held[held >= 0]]
             if (factors == (factor := factors[0].item())).all():
                 if factor == int(factor) and abs(factor) <= _LARGEST_INTEGER_FACTOR:
@@ -223,17 +223,20 @@ class _Packer:
     def _lower_contract(self, op: ContractOp, places: Places) -> dict[int, Vector]:
         factors = [(self.packed[value], access) for value, access in secret_factors(op, self.secrets)]
         if len(factors) == 1:
-            linear_map, weights = weighted(op, factors[0][1], self.secrets)
+            linear_map, weights = linear_map_of(op, factors[0][1], self.secrets)
             return self._apply_linear_map(
                 linear_map, factors[0][0], places, weights and self._require_finite(self.public[weights])
             )
         space = read_layout(op.attributes, op.sizes, SPACE_LAYOUT)
         points = space.index(self.slots)
         lhs, rhs = (
-            self._apply_linear_map(aligned.spread(access, op.sizes), factor, points) for factor, access in factors
+            self._apply_linear_map(aligned_kernel.broadcast_map(access, op.sizes), factor, points)
+            for factor, access in factors
         )
         products = _PackedTensor(space, {number: self.builder.mul(lhs[number], rhs[number]) for number in lhs})
-        return self._apply_linear_map(aligned.total(op.sizes, len(shape_of(op.result.type))), products, places)
+        return self._apply_linear_map(
+            aligned_kernel.summation_map(op.sizes, len(shape_of(op.result.type))), products, places
+        )
 
     def _move(self, source: _PackedTensor, index: Array, places: Places) -> dict[int, Vector]:
         return self._apply_linear_map(LinearMap(Access.gather(index)), source, places)
@@ -241,9 +244,9 @@ class _Packer:
     def _apply_linear_map(
         self, linear_map: LinearMap, source: _PackedTensor, places: Places, weights: SSAValue | None = None
     ) -> dict[int, Vector]:
-        blocks = linear.blocks(linear_map, source.layout, places, self.slots)
+        blocks = linear_kernel.build_kernels(linear_map, source.layout, places, self.slots)
         distinct = list(dict.fromkeys(blocks.values()))
-        lasts = linear.last_shifts([(block.sources, block.shifts) for block in distinct], self.slots)
+        lasts = linear_kernel.choose_final_shifts([(block.sources, block.shifts) for block in distinct], self.slots)
         pairs = zip(distinct, lasts, strict=True)
         vectors = {block: self.builder.emit_kernel(block, source.vectors, weights, last) for block, last in pairs}
         return {number: vectors[block] for number, block in blocks.items()}
@@ -270,12 +273,12 @@ class _Packer:
 
     def _drop_zeros(self, public: SSAValue, index: Array) -> Array:
         """Returns the index, with -1 for the elements that are known to be zero."""
-        constant = known(self._require_finite(public))
+        constant = constant_of(self._require_finite(public))
         return index if constant is None else np.where(take(constant.ravel(), index) != 0, index, -1)
 
     def _require_finite(self, public: SSAValue) -> SSAValue:
         if public not in self.finite:
-            if (constant := known(public)) is not None and not np.isfinite(constant).all():
+            if (constant := constant_of(public)) is not None and not np.isfinite(constant).all():
                 raise InputError(
                     "a constant here is NaN or infinite, or this divides by zero",
                     "Only finite numbers can meet a secret value.",

@@ -18,17 +18,17 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.base.arrays import Array, numbered
+from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects import slots
-from slotwise.compiler.ir.dialects.functions import blaming, terminator
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, terminator
 from slotwise.compiler.ir.dialects.interface import Interface, packed_functions
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
-from slotwise.compiler.ir.dialects.values import element_of, integer_array, shape_of, shaped, to_integers
+from slotwise.compiler.ir.dialects.values import element_of, integer_array, shape_of, shaped_type, to_integers
 from slotwise.errors import CapacityError
-from slotwise.fhe.packing import repeated
-from slotwise.fhe.slot_rows import turned
+from slotwise.fhe.packing import repeat_period
+from slotwise.fhe.slot_rows import rotate_rows
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class UseBothRows(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in packed_functions(op, slots.VectorType, "Run it just after to-ciphertext-tensors."):
             if not any(slots.TWO_ROWS in each.attributes for each in function.walk()):
-                with blaming(function):
+                with locate_errors_at(function):
                     if failure := use_both_rows(function, self.clean_slots):
                         raise failure.refusal
 
@@ -105,7 +105,7 @@ class _RowRewriter:
         crosses = ((((places + shift) % self.count) ^ places) >= self.cycle) & (source not in self.mirrored)
         parts = [(shift % self.cycle + swap * self.cycle, live & (crosses == swap)) for swap in (False, True)]
         for row_shift, marks in parts:
-            self.live[source] |= turned(marks, (-row_shift % self.cycle) | (row_shift & self.cycle), 2)
+            self.live[source] |= rotate_rows(marks, (-row_shift % self.cycle) | (row_shift & self.cycle), 2)
         return [part for part in parts if part[1].any()] or parts[:1]
 
     def _rewrite_rotation(self, op: slots.RotateOp, live: Array) -> DoesNotFit | None:
@@ -117,18 +117,18 @@ class _RowRewriter:
         return None
 
     def _rewrite_diagonals(self, op: slots.LinearTransformOp, live: Array) -> None:
-        table, constant = op.table, known(op.table)
-        entries = numbered(shape_of(table.type))
+        table, constant = op.table, constant_of(op.table)
+        entries = element_numbers(shape_of(table.type))
         if isinstance(table.owner, GatherOp) or constant is not None:
             entries[table.owner.index < 0 if isinstance(table.owner, GatherOp) else constant == 0] = -1
         sources, shifts, rows = [], [], []
         for source, shift, row in zip(to_integers(op.sources), to_integers(op.shifts), entries, strict=True):
-            row = repeated(row, self.count)
+            row = repeat_period(row, self.count)
             for row_shift, marks in self._split_shift(op.vectors[source], shift, live & (row >= 0)):
                 sources.append(source)
                 shifts.append(row_shift)
                 rows.append(np.where(marks, row, -1))
-        gather = GatherOp([table], index := np.array(rows), shaped(index.shape, element_of(table.type)))
+        gather = GatherOp([table], index := np.array(rows), shaped_type(index.shape, element_of(table.type)))
         gather.location = op.location
         Rewriter.insert_op(gather, InsertPoint.before(op))
         op.operands = [gather.result, *op.vectors]

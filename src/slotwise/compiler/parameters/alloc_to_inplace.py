@@ -18,7 +18,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.interface import packed_functions
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, is_encrypted, state_of
-from slotwise.fhe.capabilities import Aliasing, Capabilities, library_named
+from slotwise.fhe.capabilities import Aliasing, Capabilities, find_library
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class AllocToInplace(ModulePass):
     library: str = "lattigo"  # whose aliasing rules hold
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        library = library_named(self.library)
+        library = find_library(self.library)
         for function in packed_functions(op, CiphertextType, "Run to-rlwe first."):
             alloc_to_inplace(function, library)
 

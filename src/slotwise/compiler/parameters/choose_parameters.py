@@ -19,25 +19,25 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from slotwise.base.formatting import counted
+from slotwise.base.formatting import format_count
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason, suggest_backend
 from slotwise.compiler.ir.dialects import slots
-from slotwise.compiler.ir.dialects.functions import blaming
+from slotwise.compiler.ir.dialects.functions import locate_errors_at
 from slotwise.compiler.ir.dialects.interface import Interface, modulus_of, packed_functions
 from slotwise.compiler.ir.dialects.values import dtype_of, shape_of
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.compiler.pack.use_both_rows import moves_slots
 from slotwise.compiler.parameters.ckks_parameters import choose_ckks_parameters
+from slotwise.compiler.parameters.ckks_scenarios import ProvenScenario
 from slotwise.compiler.parameters.integer_parameters import choose_integer_parameters, choose_plain_modulus
 from slotwise.compiler.parameters.requirements import IntegerRequirement, Parameterized, RealRequirement, Requirement
-from slotwise.compiler.parameters.scenarios import Proven
 from slotwise.compiler.parameters.schedule import slot_ops
 from slotwise.errors import CapacityError, InputError
-from slotwise.fhe.capabilities import library_named
-from slotwise.fhe.costs import costs_named
+from slotwise.fhe.capabilities import find_library
+from slotwise.fhe.costs import load_costs
 from slotwise.fhe.parameters import MAX_LOG_QP, Ring, Scheme
 from slotwise.fhe.target import Target
-from slotwise.specs import Public, Secret, Spec, checked_tolerance
+from slotwise.specs import Public, Secret, Spec, check_tolerance
 
 Numbers = int | float | tuple[int | float, ...]  # one for all, or one for each
 
@@ -57,7 +57,7 @@ class ChooseParameters(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in packed_functions(op, slots.VectorType, "Run to-ciphertext-tensors first."):
-            with blaming(function):
+            with locate_errors_at(function):
                 target = self._make_target(function)
                 _check_ops(function, target)
                 chosen = choose_parameters(function, target, self._make_requirement(function, target))
@@ -66,7 +66,7 @@ class ChooseParameters(ModulePass):
                 Rewriter.replace_op(function, chosen.function)
 
     def _make_target(self, function: FuncOp) -> Target:
-        interface, library = Interface.of(function), library_named(self.library)
+        interface, library = Interface.of(function), find_library(self.library)
         scheme = self.scheme or ("ckks" if interface.real else "bgv")
         if interface.real and scheme != "ckks":
             raise InputError(f"the function computes on floats, and {scheme} holds integers", "Use scheme=ckks.")
@@ -81,7 +81,7 @@ class ChooseParameters(ModulePass):
                 f"{self.library} has no secure ring with {interface.slots} slots",
                 f"Lay out and pack with {rings[0].slots} to {rings[-1].slots} slots.",
             )
-        return Target(scheme, ring, library, costs_named(self.library), self.public_key)
+        return Target(scheme, ring, library, load_costs(self.library), self.public_key)
 
     def _make_requirement(self, function: FuncOp, target: Target) -> Requirement:
         if target.scheme != "ckks":
@@ -95,8 +95,10 @@ class ChooseParameters(ModulePass):
                 )
             return IntegerRequirement(self.largest)
         specs, results = self._make_specs(function), len(Interface.of(function).results)
-        tolerances = np.array([*map(checked_tolerance, _broadcast("tolerance", self.tolerance, results, "result"))])
-        return RealRequirement(lambda nominal: Proven(nominal, Tables(nominal), specs), tolerances, [1.0] * results)
+        tolerances = np.array([*map(check_tolerance, _broadcast("tolerance", self.tolerance, results, "result"))])
+        return RealRequirement(
+            lambda nominal: ProvenScenario(nominal, Tables(nominal), specs), tolerances, [1.0] * results
+        )
 
     def _make_specs(self, function: FuncOp) -> list[Spec]:
         """Describes the arguments that the function had before it was packed, with their bounds."""
@@ -139,7 +141,7 @@ def _broadcast(option: str, numbers: Numbers, count: int, noun: str) -> Sequence
         return [numbers] * count
     if len(numbers) != count:
         raise InputError(
-            f"{option} has {counted(len(numbers), 'number')}, and the function has {counted(count, noun)}",
+            f"{option} has {format_count(len(numbers), 'number')}, and the function has {format_count(count, noun)}",
             f"Give one number, or one for each {noun}.",
         )
     return numbers

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.parameters.ckks_plans import EXTRA_BITS, Plan, Planner, choose_preferred
-from slotwise.fhe.bootstrapping import NARROWING, Design
-from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, Ladder
+from slotwise.fhe.bootstrapping import NARROWING, BootstrapDesign
+from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, ModulusChain
 from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters
 
 _FEWEST_SINE_BITS = 42
@@ -38,8 +38,8 @@ _SLACK = 1.0  # bits, for the gaps between primes
 class _BootstrapSizing(NamedTuple):
     """The scales and the bootstrapping's primes, before key switching is planned."""
 
-    modulus_chain: Ladder
-    design: Design
+    modulus_chain: ModulusChain
+    design: BootstrapDesign
     multipliers: dict[rlwe.BootstrapOp, int]
     error: float  # of the bootstraps
 
@@ -73,10 +73,10 @@ class BootstrappingPlanner(Planner):
     def least_log_qp(self, target: float) -> float:
         return min((sizing.bits for sizing in self._list_sizings(target)), default=math.inf)
 
-    def realize(self, plan: Plan) -> tuple[Ladder, Parameters]:
+    def realize(self, plan: Plan) -> tuple[ModulusChain, Parameters]:
         assert plan.moduli.bootstrapping
-        modulus_chain, dropped = plan.modulus_chain.on_primes(self.target.ring)
-        below, bootstrapping = plan.moduli.bootstrapping.on_primes(dropped)
+        modulus_chain, dropped = plan.modulus_chain.choose_primes(self.target.ring)
+        below, bootstrapping = plan.moduli.bootstrapping.choose_primes(dropped)
         return modulus_chain, replace(self._add_special_primes(plan, (*below, *dropped)), bootstrapping=bootstrapping)
 
     def _price_with_memory(self, plan: Plan) -> float:
@@ -108,7 +108,7 @@ class BootstrappingPlanner(Planner):
 
     def _list_sizings(self, target: float) -> Iterator[_BootstrapSizing]:
         """Yields the sizings that meet the target before any key switch, from the fewest bits up."""
-        finest = Design.balanced(self.lowering.period, MAX_PRIME_BITS)
+        finest = BootstrapDesign.balanced(self.lowering.period, MAX_PRIME_BITS)
         twice = bool(self._span_error(finest, self._choose_spans(finest, 0)) > target * _MOST_SHARE)
         for extra in EXTRA_BITS:
             for modulus_chain, base in self._list_chains(target * _BOOTSTRAP_SHARE, [extra]):
@@ -119,11 +119,11 @@ class BootstrappingPlanner(Planner):
                 ):
                     yield sizing
 
-    def _size_primes(self, modulus_chain: Ladder, base: float, share: float, twice: bool) -> _BootstrapSizing:
+    def _size_primes(self, modulus_chain: ModulusChain, base: float, share: float, twice: bool) -> _BootstrapSizing:
         """Takes the least primes that keep the bootstraps to their share of the error, or else the largest."""
         bootstraps = self.weights.bootstraps.values()
         for sine in range(_FIRST_SINE_BITS if twice else _FEWEST_SINE_BITS, MAX_PRIME_BITS + 1):
-            design = Design.balanced(self.lowering.period, sine, twice)
+            design = BootstrapDesign.balanced(self.lowering.period, sine, twice)
             spans = self._choose_spans(design, share)
             if (error := self._span_error(design, spans)) <= share:
                 break
@@ -144,7 +144,7 @@ class BootstrappingPlanner(Planner):
             modulus_chain, design, multipliers, self._add_errors(error, peaks * design.noise_over_peak)
         )
 
-    def _choose_spans(self, design: Design, share: float) -> dict[rlwe.BootstrapOp, float]:
+    def _choose_spans(self, design: BootstrapDesign, share: float) -> dict[rlwe.BootstrapOp, float]:
         """Returns the span of each bootstrap.
 
         None is narrower than it need be, since that would only make larger inputs miss the tolerance.
@@ -158,7 +158,7 @@ class BootstrappingPlanner(Planner):
             spans[op] = max(least, min(negligible / noise, _ROOMY * max(each.peak, 1)), 1e-30)
         return spans
 
-    def _span_error(self, design: Design, spans: dict[rlwe.BootstrapOp, float]) -> float:
+    def _span_error(self, design: BootstrapDesign, spans: dict[rlwe.BootstrapOp, float]) -> float:
         """Returns the part of the bootstraps' error that depends on their spans."""
         root, noise, bootstraps = 1 / self.weights.power, _last_pass_noise(design), self.weights.bootstraps
         noises = (each.noise**root * noise * spans[op] for op, each in bootstraps.items())
@@ -166,6 +166,6 @@ class BootstrappingPlanner(Planner):
         return self._add_errors(*noises, *bends)
 
 
-def _last_pass_noise(design: Design) -> float:
+def _last_pass_noise(design: BootstrapDesign) -> float:
     """Returns the noise of a bootstrap's last pass, over the span of its first."""
     return design.noise_over_span / (NARROWING if design.twice else 1)

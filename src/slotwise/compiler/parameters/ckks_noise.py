@@ -16,17 +16,17 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import Array, peak, rotated
+from slotwise.base.arrays import Array, peak, rotate_left
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.ir.evaluate.walk import walk
-from slotwise.compiler.parameters.ckks_values import ClearRun, PolynomialTrace, Trace, split_periods
+from slotwise.compiler.parameters.ckks_trace import CircuitTrace, ClearRun, PolynomialTrace, split_periods
 from slotwise.fhe import noise
-from slotwise.fhe.bootstrapping import BEND, NARROWING, ROUNDINGS, Design
+from slotwise.fhe.bootstrapping import BEND, NARROWING, ROUNDINGS, BootstrapDesign
 from slotwise.fhe.capabilities import Capabilities
-from slotwise.fhe.packing import repeated
+from slotwise.fhe.packing import repeat_period
 from slotwise.fhe.parameters import Parameters
 
 _ENCODER_ROOM = 2  # SEAL encodes only up to Q / 4
@@ -36,7 +36,7 @@ States = Callable[[SSAValue], State]
 
 
 def error_bounds(
-    trace: Trace, parameters: Parameters, library: Capabilities, states: States = state_of, at_peaks: bool = True
+    trace: CircuitTrace, parameters: Parameters, library: Capabilities, states: States = state_of, at_peaks: bool = True
 ) -> Array:
     """Returns a bound on the error of each result.
 
@@ -63,7 +63,7 @@ def error_bounds(
     )
 
 
-def required_magnitudes(trace: Trace) -> dict[SSAValue, float]:
+def required_magnitudes(trace: CircuitTrace) -> dict[SSAValue, float]:
     """Returns the magnitude that must fit the modulus, for each value that is encoded or decoded.
 
     Other values may wrap freely, since the arithmetic is modular and only decoding reads a magnitude.
@@ -72,7 +72,7 @@ def required_magnitudes(trace: Trace) -> dict[SSAValue, float]:
     return {value: size * (_ENCODER_ROOM if value in encoded else 1) for value, size in trace.peaks.items()}
 
 
-def overflow(parameters: Parameters, magnitudes: dict[SSAValue, float], states: States = state_of) -> float:
+def modulus_usage(parameters: Parameters, magnitudes: dict[SSAValue, float], states: States = state_of) -> float:
     """Returns the largest share of the modulus that one of the values takes up. Above 1 it would wrap."""
     bits = (
         math.log2(2 * largest * states(value).scale + 1) - math.log2(parameters.modulus(states(value).level))
@@ -120,7 +120,7 @@ class _NoiseRun:
         if isinstance(op, rlwe.RotateOp):
             pairs = zip(op.results, to_integers(op.shifts), strict=True)
             return [self._mod_down(result, self._rotate(op, op.input, operands[0], shift)) for result, shift in pairs]
-        if isinstance(self.trace, Trace) and op in self.trace.polynomial_traces:
+        if isinstance(self.trace, CircuitTrace) and op in self.trace.polynomial_traces:
             polynomial_trace = self.trace.polynomial_traces[op]
             added = self._polynomial_noise(polynomial_trace) * self._draw()
             if not self.proven and any(isinstance(each, rlwe.BootstrapOp) for each in polynomial_trace.polynomial.ops):
@@ -152,7 +152,7 @@ class _NoiseRun:
                 return a + b if self.proven else a - b
             case rlwe.AddPlainOp() | rlwe.SubPlainOp():
                 rounded = self._encoding_noise(op.plaintexts, b.shape[-1]) * self._draw(b.shape[-1], op.plaintexts)
-                return a + repeated(rounded, self.slots)
+                return a + repeat_period(rounded, self.slots)
             case rlwe.MulOp():
                 lhs, rhs = (gains[value].rows(self.draw_count) * self.shares.get(value, 1) for value in op.sources)
                 return np.asarray(a * (rhs + b) + b * lhs)
@@ -181,7 +181,7 @@ class _NoiseRun:
 
         The bend's bound holds at any magnitude, so junk beyond the span spoils only its own slot.
         """
-        design, gain = Design.of(self.parameters), self.trace.gains[op.input]
+        design, gain = BootstrapDesign.of(self.parameters), self.trace.gains[op.input]
         assert design
         scale = self.states(op.input).scale * op.multiplier
         span, rounding, tail = design.span(scale), ROUNDINGS * self.slot_noise.rounding, self.slot_noise.tail()
@@ -220,13 +220,15 @@ class _NoiseRun:
         origin, state = self.origins[value], self.states(value)
         if state.extended:
             draws = draws + self._rounding_noise(state, origin, bool(self.parameters.special_primes))
-        if size := noise.rounded_away(self.parameters.switching, rlwe.digit_bits(op)):
+        if size := noise.rounded_digit_size(self.parameters.switching, rlwe.digit_bits(op)):
             draws = draws + self.slot_noise.digit * size / state.scale * self._draw(source=("low", origin))
-        return self._switch_key(op, rotated(draws, shift), origin, shift)
+        return self._switch_key(op, rotate_left(draws, shift), origin, shift)
 
     def _switch_key(self, op: rlwe.InPlaceOp, draws: Array, origin: int, key: int) -> Array:
         state = self.states(op.results[0])
-        size = self.slot_noise.digit * noise.switched(self.parameters, state.level, rlwe.digit_bits(op), bool(key))
+        size = self.slot_noise.digit * noise.key_switch_ratio(
+            self.parameters, state.level, rlwe.digit_bits(op), bool(key)
+        )
         draws = draws + size / state.scale * self._draw(source=("switch", origin, key))
         if self.halves is not None:
             # This part comes from the key alone, so it is the same in every ciphertext that the key switches.

@@ -20,14 +20,14 @@ from xdsl.ir import SSAValue
 
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import State
-from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, rung_at, rung_of
+from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, position_at, position_of
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.retyping import is_factor
 from slotwise.compiler.parameters.tally import Moduli
 from slotwise.fhe import noise
-from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, Ladder, Rung, prime_order, smallest_prime_bits
+from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, ChainPosition, ModulusChain, prime_order, smallest_prime_bits
 from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters, Switching
-from slotwise.fhe.primes import PICKED_MARGIN, picked_special, primes_above, primes_below
+from slotwise.fhe.primes import PICKED_MARGIN, predict_special_prime, primes_above, primes_below
 
 # Bits are nearly free once the shape of the modulus is fixed, so spend a few more where they fit.
 _COMFORT, _COMFORT_PRICE = 8.0, 1.03
@@ -42,7 +42,7 @@ class Plan:
     """The sizes of all scales and primes, in bits, before any prime is picked."""
 
     price: float
-    modulus_chain: Ladder
+    modulus_chain: ModulusChain
     moduli: Moduli
     error: float  # predicted, as a share of the tolerance
     multipliers: Mapping[rlwe.BootstrapOp, int] = field(default_factory=dict)
@@ -59,13 +59,13 @@ class Planner:
     def __init__(self, lowering: Lowering, magnitudes: dict[SSAValue, float], weights: Sensitivity) -> None:
         self.lowering, self.target, self.weights = lowering, lowering.target, weights
         self.least_prime_bits = smallest_prime_bits(self.target.ring, lowering.top)
-        self.magnitude_bits: dict[tuple[Rung, bool], float] = {}
+        self.magnitude_bits: dict[tuple[ChainPosition, bool], float] = {}
         for value, largest in magnitudes.items():
-            key, bits = (rung_of(value), is_factor(value)), math.log2(2 * largest) + SLACK
+            key, bits = (position_of(value), is_factor(value)), math.log2(2 * largest) + SLACK
             self.magnitude_bits[key] = max(self.magnitude_bits.get(key, 0), bits)
         ops = rlwe.encrypted_ops(lowering.function)
-        self.squared_levels = {rung_of(op.result).level for op in ops if isinstance(op, rlwe.MulOp)}
-        self.raised = {rung_of(op.result) for op in ops if isinstance(op, rlwe.MulOp | rlwe.DotOp)}
+        self.squared_levels = {position_of(op.result).level for op in ops if isinstance(op, rlwe.MulOp)}
+        self.raised = {position_of(op.result) for op in ops if isinstance(op, rlwe.MulOp | rlwe.DotOp)}
 
     def find_cheapest(self, target: float) -> Plan | None:
         """Returns the cheapest plan whose error is within the target, if any fits the ring."""
@@ -89,10 +89,10 @@ class Planner:
             totals += (plan.total for plan in plans if plan.error <= target)
         return min(totals)
 
-    def realize(self, plan: Plan) -> tuple[Ladder, Parameters]:
+    def realize(self, plan: Plan) -> tuple[ModulusChain, Parameters]:
         """Puts the plan on primes that exist. The special ones give way, if the others came out larger."""
         ring, count = self.target.ring, plan.moduli.base
-        modulus_chain, dropped = plan.modulus_chain.on_primes(ring)
+        modulus_chain, dropped = plan.modulus_chain.choose_primes(ring)
         least = int(
             2
             ** min(
@@ -106,22 +106,29 @@ class Planner:
         ring, (special, rounds) = self.target.ring, plan.moduli.switching
         room = min(plan.moduli.special, self.target.budget - math.log2(math.prod(primes)) - 1e-9)
         if special and self.target.library.picks_special:
-            picked = picked_special("ckks", ring.degree, 0, primes, MAX_PRIME_BITS, int(room + SLACK))
+            picked = predict_special_prime("ckks", ring.degree, 0, primes, MAX_PRIME_BITS, int(room + SLACK))
             return Parameters("ckks", ring, primes, (picked,), 0, self.target.public_key, rounds)
         others = primes_below(max(room / max(special, 1), 1), prime_order(ring))
         specials = (*islice((each for each in others if each not in primes), special),)
         return Parameters("ckks", ring, primes, specials, 0, self.target.public_key, rounds)
 
-    def _list_chains(self, target: float, extras: range | list[float]) -> Iterator[tuple[Ladder, float]]:
+    def _list_chains(self, target: float, extras: range | list[float]) -> Iterator[tuple[ModulusChain, float]]:
         """Yields a modulus chain for each number of bits beyond the equal shares, with the bits of its base primes."""
         weights, levels = self.weights, range(self.lowering.top + 1)
-        resting = [weights.scales[Rung(level, 0)] + weights.divisions[Rung(level, 0)] for level in levels]
-        gains = {Rung(level, count - 1): weights.gains[Rung(level, count - 1)] for level, count in self.raised}
+        resting = [
+            weights.scales[ChainPosition(level, 0)] + weights.divisions[ChainPosition(level, 0)] for level in levels
+        ]
+        gains = {
+            ChainPosition(level, count - 1): weights.gains[ChainPosition(level, count - 1)]
+            for level, count in self.raised
+        }
         for ((level, count), _), weight in weights.ratios.items():
-            gains[Rung(level, count - 1)] += weight
+            gains[ChainPosition(level, count - 1)] += weight
         for level in self.squared_levels:
-            resting[level] += gains.pop(Rung(level, 0))
-        gain_rungs = [[Rung(level, count - 1) for count in (1, 2) if (level, count) in self.raised] for level in levels]
+            resting[level] += gains.pop(ChainPosition(level, 0))
+        gain_positions = [
+            [ChainPosition(level, count - 1) for count in (1, 2) if (level, count) in self.raised] for level in levels
+        ]
         for extra in extras:
 
             def scale_bits(weight: float, extra: float = extra) -> float:
@@ -129,14 +136,17 @@ class Planner:
                 least = _LEAST_SCALE_BITS + max(extra, 0)
                 return min(max(share - math.log2(target) + extra, least), LARGEST_PRIME_BITS)
 
-            scales = [[scale_bits(gains[rung]) if rung in gains else None for rung in rungs] for rungs in gain_rungs]
-            modulus_chain = Ladder.reaching([*map(scale_bits, resting)], scales, self.least_prime_bits)
+            scales = [
+                [scale_bits(gains[position]) if position in gains else None for position in positions]
+                for positions in gain_positions
+            ]
+            modulus_chain = ModulusChain.reaching([*map(scale_bits, resting)], scales, self.least_prime_bits)
             rising = all(modulus_chain.scale(to) >= modulus_chain.scale(start) + 2 for to, start in weights.ratios)
             if rising and max(map(modulus_chain.raised, levels)) <= _MOST_SCALE_BITS:
                 yield modulus_chain, modulus_chain.base(self.magnitude_bits)
 
     def _plan_moduli(
-        self, count: int, special: int, modulus_chain: Ladder, base: float, target: float, budget: float
+        self, count: int, special: int, modulus_chain: ModulusChain, base: float, target: float, budget: float
     ) -> Iterator[Plan]:
         """Yields the plans with `count` base primes and so many special ones."""
         weights, dropped = self.weights, modulus_chain.dropped()
@@ -145,7 +155,7 @@ class Planner:
             return
         if weights.switches and not (special or dropped):
             # Only a larger scale can hide the noise of these keys, so the inputs take all the bits that are left.
-            modulus_chain = Ladder(
+            modulus_chain = ModulusChain(
                 (modulus_chain.resting[0] + (room - base) / (1 + (0 in self.squared_levels)),), modulus_chain.weights
             )
             base = modulus_chain.base(self.magnitude_bits)
@@ -154,7 +164,7 @@ class Planner:
         )
 
     def _plan_key_switching(
-        self, base: list[float], special: int, modulus_chain: Ladder, target: float, budget: float
+        self, base: list[float], special: int, modulus_chain: ModulusChain, target: float, budget: float
     ) -> Iterator[Plan]:
         """Yields a plan for each way to switch keys, with base primes of the given sizes."""
         weights, sizes = self.weights, base + modulus_chain.dropped()
@@ -180,43 +190,48 @@ class Planner:
             yield Plan(self.lowering.tally.price(self.target, moduli), modulus_chain, moduli, error)
 
     def _choose_digit_widths(
-        self, modulus_chain: Ladder, sizes: list[float], switching: Switching, allowed: float
-    ) -> tuple[dict[Rung, int], float]:
-        """Returns the widest digits at each rung that keep to its share of the error, and the error of all.
+        self, modulus_chain: ModulusChain, sizes: list[float], switching: Switching, allowed: float
+    ) -> tuple[dict[ChainPosition, int], float]:
+        """Returns the widest digits at each position that keep to its share of the error, and the error of all.
 
         These errors, and `allowed`, are times the special primes.
         """
         base, power, switches = len(sizes) - self.lowering.top, self.weights.power, self.weights.switches
 
-        def error(rung: Rung, width: int) -> float:
-            primes, scale = sizes[: base + rung.level], modulus_chain.scale(rung)
-            kinds = (rotation for rotation in (False, True) if (rung, rotation) in switches)
-            terms = [(switches[rung, each], scale - noise.digits(primes, switching, width, each)) for each in kinds]
-            rounded = noise.rounded_away(switching, width) * self._total_error([(switches.get((rung, True), 0), scale)])
+        def error(position: ChainPosition, width: int) -> float:
+            primes, scale = sizes[: base + position.level], modulus_chain.scale(position)
+            kinds = (rotation for rotation in (False, True) if (position, rotation) in switches)
+            terms = [(switches[position, each], scale - noise.digits(primes, switching, width, each)) for each in kinds]
+            rounded = noise.rounded_digit_size(switching, width) * self._total_error(
+                [(switches.get((position, True), 0), scale)]
+            )
             return self._add_errors(self._total_error(terms), rounded)
 
         library, skipped = self.target.library, switching.rounds  # a whole prime has no low digit to round
         options = {
-            rung: library.widths(sizes[: base + rung.level], switching.special)[skipped:] for rung, _ in switches
+            position: library.widths(sizes[: base + position.level], switching.special)[skipped:]
+            for position, _ in switches
         }
-        rungs = sorted(options, key=lambda rung: (error(rung, options[rung][0]), rung))
-        widths, errors, left = dict[Rung, int](), [], 1.0
-        for number, rung in enumerate(rungs):
-            share = allowed * (max(left, 0) / (len(rungs) - number)) ** (1 / power)
-            widths[rung] = next((width for width in options[rung] if error(rung, width) <= share), options[rung][-1])
-            errors.append(error(rung, widths[rung]))
+        positions = sorted(options, key=lambda position: (error(position, options[position][0]), position))
+        widths, errors, left = dict[ChainPosition, int](), [], 1.0
+        for number, position in enumerate(positions):
+            share = allowed * (max(left, 0) / (len(positions) - number)) ** (1 / power)
+            widths[position] = next(
+                (width for width in options[position] if error(position, width) <= share), options[position][-1]
+            )
+            errors.append(error(position, widths[position]))
             left -= min(errors[-1] / allowed, 1) ** power if allowed else 1
         return widths, self._add_errors(*errors)
 
-    def _error_without_switching(self, modulus_chain: Ladder, special: int) -> float:
+    def _error_without_switching(self, modulus_chain: ModulusChain, special: int) -> float:
         weights = self.weights
-        terms = [(weight, modulus_chain.scale(rung)) for rung, weight in weights.scales.items()]
-        terms += [(weight, modulus_chain.gain(rung)) for rung, weight in weights.gains.items()]
+        terms = [(weight, modulus_chain.scale(position)) for position, weight in weights.scales.items()]
+        terms += [(weight, modulus_chain.gain(position)) for position, weight in weights.gains.items()]
         terms += [
             (weight, modulus_chain.scale(to) - modulus_chain.scale(start))
             for (to, start), weight in weights.ratios.items()
         ]
-        terms += [(weight, modulus_chain.scale(rung)) for rung, weight in weights.divisions.items() if special]
+        terms += [(weight, modulus_chain.scale(position)) for position, weight in weights.divisions.items() if special]
         return self._total_error(terms)
 
     def _total_error(self, terms: list[tuple[float, float]]) -> float:
@@ -235,5 +250,5 @@ def choose_preferred(plans: list[Plan], target: float) -> Plan | None:
     return min(cheap, key=lambda plan: (max(plan.error, target / _COMFORT), plan.price), default=None)
 
 
-def _digit_width(widths: dict[Rung, int], state: State) -> int:
-    return widths.get(rung_at(state), 0)
+def _digit_width(widths: dict[ChainPosition, int], state: State) -> int:
+    return widths.get(position_at(state), 0)

@@ -17,10 +17,10 @@ from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.parameters.bootstrap_cuts import Placement
 from slotwise.compiler.parameters.ckks_bootstrapping import BootstrappingPlanner
-from slotwise.compiler.parameters.ckks_noise import error_bounds, overflow, required_magnitudes
+from slotwise.compiler.parameters.ckks_noise import error_bounds, modulus_usage, required_magnitudes
 from slotwise.compiler.parameters.ckks_plans import Plan, Planner
-from slotwise.compiler.parameters.ckks_sensitivity import measure_sensitivity, rung_of
-from slotwise.compiler.parameters.ckks_values import Trace
+from slotwise.compiler.parameters.ckks_sensitivity import measure_sensitivity, position_of
+from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.place_bootstraps import BootstrapPlacer
 from slotwise.compiler.parameters.requirements import RealRequirement
@@ -52,7 +52,7 @@ class PlanSearch:
     def _analyze(self, lowering: Lowering) -> None:
         """Runs the lowering in the clear, measures its sensitivity, and makes its planner."""
         scenario, tolerances = self.requirement.make_scenario(lowering.function), self.tolerances
-        self.lowering, self.trace = lowering, Trace(lowering.function, scenario)
+        self.lowering, self.trace = lowering, CircuitTrace(lowering.function, scenario)
         headroom = 1.0 if scenario.proven else HEADROOM
         self.magnitudes = {
             value: max(peak, 1) * headroom + tolerances.max() for value, peak in required_magnitudes(self.trace).items()
@@ -98,7 +98,7 @@ class PlanSearch:
             self._plan_again()
             return None
         scales = modulus_chain.exact(parameters.primes[plan.moduli.base :])
-        states = true_states(function, parameters, lambda value: scales[rung_of(value), is_factor(value)])
+        states = true_states(function, parameters, lambda value: scales[position_of(value), is_factor(value)])
         rlwe.set_digit_bits(function, plan.moduli.width)
         for op, multiplier in plan.multipliers.items():
             op.amount = IntegerAttr(multiplier, i64)
@@ -108,7 +108,7 @@ class PlanSearch:
             self.erratic, bounds = bool((by_row > _ERRATIC * bounds).any()), np.maximum(bounds, by_row)
         error = float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max())
         is_as_planned = parameters.secure and parameters.switching == plan.moduli.switching
-        holds = overflow(parameters, self.magnitudes, states.__getitem__) <= 1
+        holds = modulus_usage(parameters, self.magnitudes, states.__getitem__) <= 1
         if is_as_planned and holds and error * MARGIN <= self.allowed:
             apply_parameters(function, parameters, states)
             return bounds

@@ -15,14 +15,14 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from slotwise.base.arrays import Array, peak, rotated
+from slotwise.base.arrays import Array, peak, rotate_left
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import to_integers
-from slotwise.compiler.parameters.ckks_values import ClearRun, Trace, split_periods
+from slotwise.compiler.parameters.ckks_trace import CircuitTrace, ClearRun, split_periods
 from slotwise.fhe.approximant import POINTS
 from slotwise.fhe.bootstrapping import BEND, ROUNDINGS
-from slotwise.fhe.modulus_chain import Rung
+from slotwise.fhe.modulus_chain import ChainPosition
 from slotwise.fhe.noise import SlotNoise
 from slotwise.fhe.target import Target
 
@@ -31,14 +31,14 @@ _LARGEST_NOISE = 0.25  # in a factor of a product
 _FARTHEST_OUT = 2.0  # in a factor within a polynomial, from noise in its argument
 
 
-def rung_of(value: SSAValue) -> Rung:
-    """Returns the rung of a value with a nominal state. One that has only dropped levels keeps its earlier scale."""
-    return rung_at(state_of(value.owner.input if isinstance(value.owner, rlwe.DropLevelOp) else value))
+def position_of(value: SSAValue) -> ChainPosition:
+    """Returns the position of a value with a nominal state. One that has only dropped levels keeps its scale."""
+    return position_at(state_of(value.owner.input if isinstance(value.owner, rlwe.DropLevelOp) else value))
 
 
-def rung_at(state: State) -> Rung:
+def position_at(state: State) -> ChainPosition:
     """Returns the level of a nominal state, and the products since the last rescale that its scale stands for."""
-    return Rung(state.level, round(math.log2(math.log2(state.scale))))
+    return ChainPosition(state.level, round(math.log2(math.log2(state.scale))))
 
 
 class BootstrapWeights(NamedTuple):
@@ -61,12 +61,16 @@ class Sensitivity:
     """
 
     power: int
-    scales: dict[Rung, float] = field(default_factory=lambda: defaultdict(float))
-    gains: dict[Rung, float] = field(default_factory=lambda: defaultdict(float))
-    ratios: dict[tuple[Rung, Rung], float] = field(default_factory=lambda: defaultdict(float))  # of two rungs' scales
-    divisions: dict[Rung, float] = field(default_factory=lambda: defaultdict(float))  # only with special primes
+    scales: dict[ChainPosition, float] = field(default_factory=lambda: defaultdict(float))
+    gains: dict[ChainPosition, float] = field(default_factory=lambda: defaultdict(float))
+    ratios: dict[tuple[ChainPosition, ChainPosition], float] = field(
+        default_factory=lambda: defaultdict(float)
+    )  # of two positions' scales
+    divisions: dict[ChainPosition, float] = field(
+        default_factory=lambda: defaultdict(float)
+    )  # only with special primes
     # Times the size of the digits, for rotations and for relinearisations.
-    switches: dict[tuple[Rung, bool], float] = field(default_factory=lambda: defaultdict(float))
+    switches: dict[tuple[ChainPosition, bool], float] = field(default_factory=lambda: defaultdict(float))
     bootstraps: dict[rlwe.BootstrapOp, BootstrapWeights] = field(default_factory=dict)
 
     def raise_to(self, other: Sensitivity) -> None:
@@ -76,7 +80,7 @@ class Sensitivity:
                 weights.update({key: max(weights[key], weight) for key, weight in vars(other)[name].items()})
 
 
-def measure_sensitivity(trace: Trace, target: Target, tolerances: Array) -> Sensitivity:
+def measure_sensitivity(trace: CircuitTrace, target: Target, tolerances: Array) -> Sensitivity:
     """Weighs each source of noise in the traced circuit, against the results' tolerances."""
 
     def walk_back(shares: dict[SSAValue, Array]) -> Sensitivity:
@@ -112,7 +116,7 @@ class _AdjointWalk:
         self.digit = np.float32(np.linalg.norm(np.broadcast_arrays(1, halves), sensitivity.power, axis=0))
         self.division = np.float32(1) if target.library.centred_division else self.digit
         self.adjoints: dict[SSAValue, Array] = {}
-        self.shares: dict[SSAValue, Array] = {}  # as in `Trace`
+        self.shares: dict[SSAValue, Array] = {}  # as in `CircuitTrace`
         self.least_adjoint = tolerance  # the adjoint, in every slot, at which noise of size 1 uses up the tolerance
 
     def propagate(self, ops: Sequence[rlwe.InPlaceOp]) -> None:
@@ -121,7 +125,7 @@ class _AdjointWalk:
                 self._visit(op)
 
     def _visit(self, op: rlwe.InPlaceOp) -> None:
-        sensitivity, gains, rung = self.sensitivity, self.trace.gains, rung_of(op.results[0])
+        sensitivity, gains, position = self.sensitivity, self.trace.gains, position_of(op.results[0])
         if isinstance(op, rlwe.RotateOp):
             for result, shift in zip(op.results, to_integers(op.shifts), strict=True):
                 if result in self.adjoints:
@@ -146,17 +150,17 @@ class _AdjointWalk:
                 factors = [op.amount.value.data]
             case rlwe.AddPlainOp() | rlwe.SubPlainOp():
                 width, factors = self.trace.weights[op.plaintexts].shape[-1], [1]
-                sensitivity.scales[rung] += self._weigh(
+                sensitivity.scales[position] += self._weigh(
                     self._sum_periods(split_periods(adjoint, width)), self.slot_noise.encoding(width)
                 )
             case rlwe.RelinearizeOp():
-                sensitivity.switches[rung, False] += self._weigh(adjoint * self.digit, self.slot_noise.digit)
-                sensitivity.divisions[rung] += self._weigh(adjoint * self.division, self.slot_noise.rounding)
+                sensitivity.switches[position, False] += self._weigh(adjoint * self.digit, self.slot_noise.digit)
+                sensitivity.divisions[position] += self._weigh(adjoint * self.division, self.slot_noise.rounding)
             case rlwe.RescaleOp():
-                sensitivity.scales[rung] += self._weigh(adjoint, self.slot_noise.rounding)
+                sensitivity.scales[position] += self._weigh(adjoint, self.slot_noise.rounding)
             case rlwe.UpscaleOp():
                 weight = self._weigh(adjoint * gains[op.input].peak, 0.5 / self.slot_noise.tail())
-                sensitivity.ratios[rung, rung_of(op.input)] += weight
+                sensitivity.ratios[position, position_of(op.input)] += weight
             case rlwe.BootstrapOp():
                 self._weigh_bootstrap(op, adjoint)
         for operand, factor in zip(op.operands, factors, strict=False):
@@ -165,17 +169,19 @@ class _AdjointWalk:
             )
 
     def _weigh_key_switch(self, op: rlwe.InPlaceOp, adjoint: Array, inputs: list[SSAValue], shifts: list[int]) -> None:
-        rung, rotated_inputs = (
-            rung_of(op.results[0]),
+        position, rotated_inputs = (
+            position_of(op.results[0]),
             [value for value, shift in zip(inputs, shifts, strict=True) if shift],
         )
         divisions = sum(state_of(value).extended for value in rotated_inputs) + (not state_of(op.results[0]).extended)
-        self.sensitivity.switches[rung, True] += len(rotated_inputs) * self._weigh(
+        self.sensitivity.switches[position, True] += len(rotated_inputs) * self._weigh(
             adjoint * self.digit, self.slot_noise.digit
         )
-        self.sensitivity.divisions[rung] += divisions * self._weigh(adjoint * self.division, self.slot_noise.rounding)
+        self.sensitivity.divisions[position] += divisions * self._weigh(
+            adjoint * self.division, self.slot_noise.rounding
+        )
         for value, shift in zip(inputs, shifts, strict=True):
-            self._accumulate(value, rotated(adjoint, -shift))
+            self._accumulate(value, rotate_left(adjoint, -shift))
 
     def _weigh_dot(self, op: rlwe.DotOp, adjoint: Array) -> None:
         table = self.trace.weights[op.plaintexts]
@@ -183,12 +189,12 @@ class _AdjointWalk:
         for row, value in zip(to_integers(op.rows), op.inputs, strict=True):
             self._accumulate(value, (by_period * table[: self.probes, row, None]).reshape(adjoint.shape))
             met = by_period * split_periods(self.trace.gains[value].rows(self.probes), width)
-            self.sensitivity.gains[rung_of(value)] += self._weigh(self._sum_periods(met), size)
+            self.sensitivity.gains[position_of(value)] += self._weigh(self._sum_periods(met), size)
 
     def _weigh_bootstrap(self, op: rlwe.BootstrapOp, adjoint: Array) -> None:
         gain = self.trace.gains[op.input]
         for value in (op.input, op.result):
-            self.sensitivity.scales[rung_of(value)] += self._weigh(adjoint, ROUNDINGS * self.slot_noise.rounding)
+            self.sensitivity.scales[position_of(value)] += self._weigh(adjoint, ROUNDINGS * self.slot_noise.rounding)
         bent = adjoint * gain.rows(self.probes).astype(float) ** 3
         bend = max(
             self._weigh(each, BEND / self.slot_noise.tail())
@@ -218,7 +224,7 @@ class _AdjointWalk:
 class _CircuitWalk(_AdjointWalk):
     """Walks the whole circuit, and takes each polynomial as one op."""
 
-    def __init__(self, trace: Trace, target: Target, tolerance: float, sensitivity: Sensitivity) -> None:
+    def __init__(self, trace: CircuitTrace, target: Target, tolerance: float, sensitivity: Sensitivity) -> None:
         super().__init__(trace, target, tolerance, sensitivity, 1 if trace.scenario.proven else _PROBES)
         self.circuit_trace, self.least_adjoint = trace, tolerance / trace.slots ** (1 / sensitivity.power)
 
@@ -238,7 +244,7 @@ class _CircuitWalk(_AdjointWalk):
             self.slot_noise.fresh(self.target.public_key), self.slot_noise.encoding(self.target.ring.slots)
         )
         for argument, adjoint in self.adjoints.items():
-            self.sensitivity.scales[rung_of(argument)] += self._weigh(adjoint, fresh)
+            self.sensitivity.scales[position_of(argument)] += self._weigh(adjoint, fresh)
 
     def _visit(self, op: rlwe.InPlaceOp) -> None:
         if not (polynomial_trace := self.circuit_trace.polynomial_traces.get(op)):

@@ -17,7 +17,7 @@ from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, state_of
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.parameters.fuse_rotations import is_fold
-from slotwise.fhe.slot_rows import composed
+from slotwise.fhe.slot_rows import compose_shifts
 
 
 def downscale_sums(function: FuncOp) -> None:
@@ -50,7 +50,7 @@ def _trace_size(folds: list[rlwe.RotateSumOp], cycle: int) -> int:
     """Returns the most rotations of a row that the first few folds add up, each once and evenly spaced around it."""
     shifts, size = [0], 1
     for fold in folds:
-        shifts = sorted(composed(a, b, cycle) for a in shifts for b in to_integers(fold.shifts))
+        shifts = sorted(compose_shifts(a, b, cycle) for a in shifts for b in to_integers(fold.shifts))
         if len(shifts) > 2 * cycle:
             break
         within = [shift for shift in shifts if shift < cycle]

@@ -20,7 +20,7 @@ from slotwise.compiler.ir.dialects import rlwe, slots
 from slotwise.compiler.ir.dialects.interface import Interface, packed_functions
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, state_of
 from slotwise.compiler.ir.dialects.values import integer_array, to_integers
-from slotwise.fhe.slot_rows import composed
+from slotwise.fhe.slot_rows import compose_shifts
 
 _RADIX = 4
 _LARGEST_SPARE_KEY = 1 << 16  # in words. Radix 4 takes three keys for two, which is not worth it where they are large.
@@ -97,7 +97,7 @@ def _merge_folds(inner: Operation, outer: Operation, count: int) -> None:
     if alone and len(first) > 1 and len(first) * len(second) <= _RADIX:
         cycle = count // slots.rows_of(outer)
         _replace_with_rotate_sum(
-            outer, [(inner.operands[0], composed(a, b, cycle)) for a in first for b in second], outer
+            outer, [(inner.operands[0], compose_shifts(a, b, cycle)) for a in first for b in second], outer
         )
         Rewriter.erase_op(inner)
 

@@ -13,10 +13,10 @@ from slotwise.compiler.analysis.ranges import Arguments, value_sizes
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
-from slotwise.compiler.parameters.ckks_noise import error_bounds, overflow, required_magnitudes
+from slotwise.compiler.parameters.ckks_noise import error_bounds, modulus_usage, required_magnitudes
+from slotwise.compiler.parameters.ckks_scenarios import SampledScenario
 from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
-from slotwise.compiler.parameters.ckks_values import Trace
-from slotwise.compiler.parameters.scenarios import Sampled
+from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.errors import InputError
 from slotwise.fhe.capabilities import Capabilities
 
@@ -45,13 +45,15 @@ class Guard:
         """
         sizes, parameters = value_sizes(self.normalised, arguments), parameters_of(self.managed)
         peaks = dict(zip(terminator(self.managed.body.block).operands, map(peak, outputs), strict=True))
-        if (sizes <= self.limits).all() and overflow(parameters, peaks) <= _FULLEST:
+        if (sizes <= self.limits).all() and modulus_usage(parameters, peaks) <= _FULLEST:
             return
-        trace = Trace(self.managed, Sampled(self.managed, self.tables, [arguments]))
+        trace = CircuitTrace(self.managed, SampledScenario(self.managed, self.tables, [arguments]))
         # A result is rounded to a power of two, which its dtype holds exactly unless that is the coarser.
         share, casts = ROUNDING_SHARE * self.tolerances, trace.results * self.roundings
         errors = error_bounds(trace, parameters, self.library) + share + np.where(casts > share, casts, 0)
-        if not ((errors <= self.tolerances).all() and overflow(parameters, required_magnitudes(trace)) <= _FULLEST):
+        if not (
+            (errors <= self.tolerances).all() and modulus_usage(parameters, required_magnitudes(trace)) <= _FULLEST
+        ):
             with np.errstate(all="ignore"):
                 worst = int(np.argmax(np.nan_to_num(sizes / self.limits)))
             raise InputError(

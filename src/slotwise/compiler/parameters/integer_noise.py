@@ -96,7 +96,7 @@ class _NoiseModel:
             case rlwe.DotOp():
                 return _multiply_norms(norms[0], _add_norms(*norms[1:]))
             case rlwe.MulIntegerOp():
-                return norms[0] + math.log2(max(1, abs(parameters.centred(op.amount.value.data))))
+                return norms[0] + math.log2(max(1, abs(parameters.centre(op.amount.value.data))))
             case rlwe.MulOp():
                 return _multiply_norms(*norms) if parameters.scheme == "bgv" else self._bfv_product(norms)
             case rlwe.DownscaleOp():
@@ -122,8 +122,8 @@ class _NoiseModel:
         if not self.switches:
             return []
         parameters, width, rotation = self.parameters, rlwe.digit_bits(op), not isinstance(op, rlwe.RelinearizeOp)
-        digits = noise.switched(parameters, self.level(op.results[0]), width, rotation)
-        shared = rotation * len(keys) * noise.rounded_away(parameters.switching, width)
+        digits = noise.key_switch_ratio(parameters, self.level(op.results[0]), width, rotation)
+        shared = rotation * len(keys) * noise.rounded_digit_size(parameters.switching, width)
         together = math.hypot(shared, *(digits * uses for uses in Counter(keys).values()))
         size = together * parameters.plain_modulus * noise.error(parameters.ring_degree)
         mod_down_noise = [self.rounding + math.log2(divisions)] if parameters.special_primes else []
@@ -141,5 +141,5 @@ class _NoiseModel:
             norms = [*norms, self.rounding + math.log2(len(parameters.primes))]
         product = _multiply_norms(_add_norms(*norms, secret), self.rounding)
         if self.library.bfv_product_is_scaled:
-            product = product + math.log2(abs(parameters.centred(math.prod(parameters.primes))))
+            product = product + math.log2(abs(parameters.centre(math.prod(parameters.primes))))
         return product

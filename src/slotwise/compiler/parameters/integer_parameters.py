@@ -22,7 +22,7 @@ from slotwise.compiler.parameters.schedule import Rescaling, depth
 from slotwise.compiler.parameters.tally import Moduli
 from slotwise.errors import CapacityError
 from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters, Switching
-from slotwise.fhe.primes import PICKED_MARGIN, picked_special, primes_above, primes_below
+from slotwise.fhe.primes import PICKED_MARGIN, predict_special_prime, primes_above, primes_below
 from slotwise.fhe.target import Target
 
 
@@ -174,7 +174,7 @@ def _pick_primes(target: Target, t: int, bits: int, kept: int, dropped: int, swi
     specials = () if picked else (*largest_primes(max(min(bits, room), 1), special, neutral),)
     primes = (*largest_primes(bits, kept + dropped - len(neutral), [*neutral, *specials]), *neutral)
     if picked and primes:
-        specials = (*filter(None, [picked_special(target.scheme, target.ring.degree, t, primes, room)]),)
+        specials = (*filter(None, [predict_special_prime(target.scheme, target.ring.degree, t, primes, room)]),)
     if len(neutral) < dropped or len(primes) < kept + dropped or len(specials) < special:
         return None
     return Parameters(target.scheme, target.ring, primes, specials, t, target.public_key, rounds)

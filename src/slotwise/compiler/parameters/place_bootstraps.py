@@ -18,8 +18,8 @@ from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.parameters.bootstrap_cuts import CutGraph, Node, Placement
 from slotwise.compiler.parameters.schedule import is_product, slot_ops
 from slotwise.errors import InputError
-from slotwise.fhe.bootstrapping import Design
-from slotwise.fhe.costs import KEY_SWITCH, Costs, costs_named
+from slotwise.fhe.bootstrapping import BootstrapDesign
+from slotwise.fhe.costs import KEY_SWITCH, Costs, load_costs
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING
 
 # In key switches.
@@ -41,7 +41,7 @@ class PlaceBootstraps(ModulePass):
         for function in packed_functions(op, slots.VectorType, "Run to-ciphertext-tensors first."):
             for old in (each for each in slot_ops(function) if isinstance(each, slots.BootstrapOp)):
                 Rewriter.replace_op(old, [], [old.vector])
-            placer = BootstrapPlacer(function, costs_named("lattigo"))
+            placer = BootstrapPlacer(function, load_costs("lattigo"))
             Rewriter.replace_op(function, placer.insert_bootstraps(placer.place_with_levels(self.levels)))
 
 
@@ -50,7 +50,7 @@ class BootstrapPlacer:
 
     def __init__(self, function: FuncOp, costs: Costs) -> None:
         self._function, self._costs, self._found = function, costs, dict[int, Placement]()
-        self._design = Design.balanced(longest_period(function), _USUAL_SINE)
+        self._design = BootstrapDesign.balanced(longest_period(function), _USUAL_SINE)
         inputs, ops = [each for each in function.args if isinstance(each.type, slots.VectorType)], slot_ops(function)
         self._values: list[SSAValue] = [*inputs, *(op.results[0] for op in ops)]
         numbers = {value: number for number, value in enumerate(self._values)}

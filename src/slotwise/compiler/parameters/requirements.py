@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.parameters.scenarios import Scenario
+from slotwise.compiler.parameters.ckks_scenarios import Scenario
 
 
 @dataclass(frozen=True)

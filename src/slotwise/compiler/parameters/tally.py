@@ -15,7 +15,7 @@ from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import shape_of, to_integers
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.executable import RELINEARIZATION, Key
-from slotwise.fhe.bootstrapping import Design
+from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms
 from slotwise.fhe.parameters import Switching
 from slotwise.fhe.target import Target
@@ -40,7 +40,7 @@ class Moduli:
     switching: Switching
     width: Callable[[State], int] = lambda state: 0  # of the digits, by the state of a key switch's result
     base: int = 1  # the primes of level 0
-    bootstrapping: Design | None = None
+    bootstrapping: BootstrapDesign | None = None
 
     def primes(self, level: int) -> Sequence[float]:
         """Returns the bits of each prime that a ciphertext has at the level."""

@@ -25,7 +25,7 @@ from slotwise.compiler.ir.dialects import rlwe, slots
 from slotwise.compiler.ir.dialects.interface import packed_functions
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, PlaintextsType, State, state_of
 from slotwise.compiler.ir.dialects.values import integer_array, shape_of, to_integers
-from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, split
+from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, plan_baby_giant_steps
 from slotwise.compiler.parameters.schedule import Rescaling, Schedule
 from slotwise.errors import InputError
 from slotwise.fhe.parameters import Scheme
@@ -161,7 +161,7 @@ class _RlweWriter:
         cycle = op.result.type.count.data // slots.rows_of(op)
         swaps, shifts = np.divmod(to_integers(op.shifts), cycle)
         price = FORBIDDEN if not self.options.baby_steps else HOISTED if hoist else SEPARATE
-        steps = split(2 * sources + swaps if swaps.any() else sources, shifts, cycle, price)
+        steps = plan_baby_giant_steps(2 * sources + swaps if swaps.any() else sources, shifts, cycle, price)
         babies, giants = steps.babies + swaps * cycle, steps.giants
         # Double hoisting: baby steps are multiplied and added up before any is divided by the special primes.
         extends = hoist and self.options.extend

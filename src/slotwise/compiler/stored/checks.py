@@ -10,12 +10,12 @@ from xdsl.ir import Operation
 
 from slotwise.base.arrays import Array
 from slotwise.base.records import Blobs
-from slotwise.compiler.approximate.accuracy import Accuracy
+from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.approximate.curves import Curve, CurveOp, Kink, Skeleton
-from slotwise.compiler.approximate.domains import Seen
+from slotwise.compiler.approximate.domains import SampleStatistics
 from slotwise.compiler.approximate.expressions import Expression
-from slotwise.compiler.approximate.fitters import Fitter, Step, Table
-from slotwise.compiler.approximate.fitting import Domain, Fit
+from slotwise.compiler.approximate.fitters import Fitter, StepFitter, TableFitter
+from slotwise.compiler.approximate.polynomial_fits import Domain, Fit
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.parameters.guard import Guard
 from slotwise.compiler.stored.functions import StoredFunction, restore_function, store_function
@@ -83,44 +83,44 @@ def restore_guard(stored: StoredGuard, blobs: Blobs, circuit: Circuit, library: 
     return Guard(normalised, limits, circuit.function, circuit.tables, tolerances, roundings, library)
 
 
-def store_accuracy(accuracy: Accuracy, blobs: Blobs) -> StoredAccuracy:
+def store_accuracy(accuracy: AccuracyCheck, blobs: Blobs) -> StoredAccuracy:
     ops = (op for op in accuracy.skeleton.ops if isinstance(op, CurveOp))
     curves = [_store_curve(accuracy.fitters[op], accuracy.fits[op], blobs) for op in ops]
     return StoredAccuracy(store_function(accuracy.skeleton.function, blobs), curves, blobs.add_floats(accuracy.allowed))
 
 
-def restore_accuracy(stored: StoredAccuracy, blobs: Blobs) -> Accuracy:
+def restore_accuracy(stored: StoredAccuracy, blobs: Blobs) -> AccuracyCheck:
     function = restore_function(stored.skeleton, blobs)
     fitters, fits = dict[Operation, Fitter](), dict[Operation, Fit]()
-    for op, own in zip((op for op in function.walk() if isinstance(op, CurveOp)), stored.curves, strict=True):
-        least, low, high, most, first, last, *ends = blobs.floats(own.ranges).tolist()
-        seen, domain = Seen(ends[:1], ends[1:]) if ends else None, Domain(least, low, high, most)
-        fitters[op] = Fitter.of(op, _restore_curve(own, blobs), (first, last), seen, own.tolerance, domain)
+    for op, curve in zip((op for op in function.walk() if isinstance(op, CurveOp)), stored.curves, strict=True):
+        least, low, high, most, first, last, *ends = blobs.floats(curve.ranges).tolist()
+        seen, domain = SampleStatistics(ends[:1], ends[1:]) if ends else None, Domain(least, low, high, most)
+        fitters[op] = Fitter.of(op, _restore_curve(curve, blobs), (first, last), seen, curve.tolerance, domain)
         approximant = None
-        if fit := own.approximant:
+        if fit := curve.approximant:
             stages = tuple(Stage(blobs.floats(blob), source, factor) for blob, source, factor in fit.stages)
             approximant = Approximant(stages, np.zeros(0), fit.scale, fit.shift)
-        fits[op] = Fit(approximant, own.offset)
+        fits[op] = Fit(approximant, curve.offset)
     skeleton = Skeleton(function, {op: fitter.curve for op, fitter in fitters.items()}, {}, {})
-    return Accuracy(skeleton, fitters, fits, blobs.floats(stored.allowed))
+    return AccuracyCheck(skeleton, fitters, fits, blobs.floats(stored.allowed))
 
 
 def _store_curve(fitter: Fitter, fit: Fit, blobs: Blobs) -> _Curve:
     curve, approximant = fitter.curve, None
     exact: _Table | _Kink | _Expression | _Step
-    if isinstance(fitter, Step):
+    if isinstance(fitter, StepFitter):
         exact = _Step(curve.decisive)
-    elif isinstance(fitter, Table):
+    elif isinstance(fitter, TableFitter):
         exact = _Table(float(fitter.points[0]), blobs.add_floats(fitter.values))
     elif isinstance(curve.exact, Kink):
         exact = _Kink(float(curve.exact.left), float(curve.exact.right))
     else:
         assert isinstance(curve.exact, Expression)
         exact = _Expression(store_function(curve.exact.function(), blobs))
-    if own := fit.approximant:
-        stages = [(blobs.add_floats(stage.coefficients), stage.source, stage.factor) for stage in own.stages]
-        approximant = _Approximant(stages, own.scale, own.shift)
-    ranges = blobs.add_floats([*fitter.domain, *fitter.sure, *(fitter.seen.bounds() if fitter.seen else ())])
+    if fitted := fit.approximant:
+        stages = [(blobs.add_floats(stage.coefficients), stage.source, stage.factor) for stage in fitted.stages]
+        approximant = _Approximant(stages, fitted.scale, fitted.shift)
+    ranges = blobs.add_floats([*fitter.domain, *fitter.proven_range, *(fitter.seen.bounds() if fitter.seen else ())])
     return _Curve(curve.name, exact, curve.of_integers, ranges, fitter.tolerance, approximant, fit.offset)
 
 

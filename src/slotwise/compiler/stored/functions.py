@@ -14,8 +14,8 @@ from xdsl.utils.hints import isa
 
 from slotwise.base.records import Blobs
 from slotwise.compiler.approximate.curves import CurveOp
-from slotwise.compiler.ir.dialects.syntax import attribute_text, context
-from slotwise.compiler.ir.dialects.text import readied
+from slotwise.compiler.ir.dialects.preprocessing import preprocess
+from slotwise.compiler.ir.dialects.syntax import context, format_attribute
 from slotwise.compiler.ir.dialects.values import location_attribute, location_of
 from slotwise.errors import Location
 
@@ -73,13 +73,13 @@ def store_function(function: FuncOp, blobs: Blobs) -> StoredFunction:
             return _List([*map(number, attribute)])
         if isinstance(attribute, DictionaryAttr):
             return _Dictionary(named(attribute.data))
-        return attribute_text(attribute)
+        return format_attribute(attribute)
 
     def number(attribute: Attribute) -> int:
         # By their entries, since xDSL takes 0.0 and -0.0 for one attribute, and cannot hash some others.
-        if (key := repr(own := entry(attribute))) not in numbers:
+        if (key := repr(item := entry(attribute))) not in numbers:
             numbers[key] = len(attributes)
-            attributes.append(own)
+            attributes.append(item)
         return numbers[key]
 
     def named(each: Mapping[str, Attribute]) -> dict[str, int]:
@@ -110,7 +110,7 @@ def restore_function(stored: StoredFunction, blobs: Blobs) -> FuncOp:
 
     for entry in stored.attributes:
         if isinstance(entry, str):
-            attributes.append(Parser(ctx, readied(entry, "")).parse_attribute())
+            attributes.append(Parser(ctx, preprocess(entry, "")).parse_attribute())
         elif isinstance(entry, _List):
             attributes.append(ArrayAttr(attributes[number] for number in entry.items))
         elif isinstance(entry, _Dictionary):
@@ -120,18 +120,18 @@ def restore_function(stored: StoredFunction, blobs: Blobs) -> FuncOp:
         else:
             attributes.append(DenseIntOrFPElementsAttr.new([type, BytesAttr(blobs.parts[entry.blob])]))
 
-    def block(own: _Block) -> Block:
-        values.extend((new := Block(arg_types=[attributes[number] for number in own.arguments])).args)
-        new.add_ops(map(restored, own.ops))
+    def block(item: _Block) -> Block:
+        values.extend((new := Block(arg_types=[attributes[number] for number in item.arguments])).args)
+        new.add_ops(map(restored, item.ops))
         return new
 
-    def restored(own: _Op) -> Operation:
-        op = ctx.get_op(own.name).create(
-            regions=[Region([*map(block, blocks)]) for blocks in own.regions],
-            operands=[values[number] for number in own.operands],
-            result_types=[attributes[number] for number in own.results],
-            properties=named(own.properties),
-            attributes=named(own.attributes),
+    def restored(item: _Op) -> Operation:
+        op = ctx.get_op(item.name).create(
+            regions=[Region([*map(block, blocks)]) for blocks in item.regions],
+            operands=[values[number] for number in item.operands],
+            result_types=[attributes[number] for number in item.results],
+            properties=named(item.properties),
+            attributes=named(item.attributes),
         )
         values.extend(op.results)
         return op

@@ -16,7 +16,7 @@ import numpy as np
 from xdsl.dialects.builtin import f64, i1
 from xdsl.ir import Attribute, SSAValue
 
-from slotwise.base.arrays import Array, Shape, numbered
+from slotwise.base.arrays import Array, Shape, element_numbers
 from slotwise.compiler.ir.building.builder import LOGIC
 from slotwise.compiler.ir.dialects.arith import ARITHMETIC
 from slotwise.compiler.ir.dialects.values import dtype_of, is_float
@@ -95,7 +95,9 @@ class BatchPlanner:
             return self._plan_contract(terms, frame, scale is None, type), 1.0 if scale is None else scale
         rows = terms.tabulate(terms.first, frame, ZERO)
         total = self._plan_overlay(tables, rows, np.flatnonzero(rows > ZERO), type)
-        return lambda: emitter.contract([rows], [self.builder.gather([total()], numbered(rows.squeeze().shape))]), 1.0
+        return lambda: emitter.contract(
+            [rows], [self.builder.gather([total()], element_numbers(rows.squeeze().shape))]
+        ), 1.0
 
     def _common_weight(self, terms: TermTable) -> float | None:
         """Returns the weight of all the terms, if they have one and it is best applied last."""

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
-from slotwise.base.arrays import Array, groups
+from slotwise.base.arrays import Array, group_by
 from slotwise.compiler.vectorize.batch_plans import ONE, BatchPlanner, Plan
 from slotwise.compiler.vectorize.dag import Dag, label_components
 from slotwise.compiler.vectorize.emitter import Emitter
@@ -20,7 +20,7 @@ from slotwise.compiler.vectorize.frames import Anchors, choose_frame
 from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS
 from slotwise.compiler.vectorize.rotating_emitter import RotatingEmitter
 from slotwise.compiler.vectorize.term_tables import TermSorter
-from slotwise.errors import located
+from slotwise.errors import locating
 
 
 class BatchScheduler:
@@ -50,7 +50,7 @@ class BatchScheduler:
         for first, frame, plan in reversed(plans):
             recorded = int(dag.ids[first])
             self.builder.location = graph.nodes[max(recorded, HOLE - recorded) >> PLACE_BITS].location
-            with located(self.builder.location):
+            with locating(self.builder.location):
                 ids = graph.tensor(plan(), bool(dag.restricted[first])).reshape(frame.shape)
             self.ids[frame[frame != HOLE]] = ids[frame != HOLE]
         return np.flatnonzero((self.ids != dag.ids) & (dag.ids >= 0))
@@ -91,11 +91,11 @@ class BatchScheduler:
         starts, ends = [a for a, _ in links], [b for _, b in links]
         families = label_components(starts, ends, len(requested)) if links else np.arange(len(requested))
         tensors = self.anchors.tensor[[elements[0] for elements in requested]]
-        for group in groups(tensors):
+        for group in group_by(tensors):
             count = len(np.unique(families[group]))
             if count > 2 and count**2 > sum(len(requested[number]) for number in group):
                 families[np.isin(families, families[group])] = families[group[0]]
-        for group in groups(families):
+        for group in group_by(families):
             elements = np.sort(np.concatenate([requested[number] for number in group]))
             for batch in self._split_by_arity(elements[np.diff(elements, prepend=-1) > 0]):
                 yield batch, [requests[number] for number in group]

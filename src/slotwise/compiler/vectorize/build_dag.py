@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape, settled
+from slotwise.base.arrays import Array, Shape, find_roots
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.vectorize.dag import NOWHERE, Dag, mark_reachable
 from slotwise.compiler.vectorize.graph import COPY, HOLE, PLACE_BITS, PLACE_MASK, Graph, Kind, Node, node_numbers
@@ -40,7 +40,7 @@ def build_dag(graph: Graph, wanted: Sequence[Array]) -> Dag:
     original_of = np.arange(starts[-1])
     copy, original = copies.columns()
     original_of[copy] = to_local(original)
-    original_of = settled(original_of)
+    original_of = find_roots(original_of)
     is_original = original_of == np.arange(len(original_of))
     originals, renumbered = np.flatnonzero(is_original), (np.cumsum(is_original) - 1)[original_of]
     node_of = np.searchsorted(starts, originals, side="right") - 1

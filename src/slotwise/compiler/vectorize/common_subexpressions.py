@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from slotwise.base.arrays import Array, groups
+from slotwise.base.arrays import Array, group_by
 from slotwise.compiler.vectorize.dag import NOWHERE, PRODUCT, SUM, Dag
 
 # A few chance repeats are left alone: they would only make a regular table ragged.
@@ -15,7 +15,7 @@ def merge_common_subexpressions(dag: Dag) -> None:
     # The two halves of `x[i] * x[j]` stay apart: as a whole it is two broadcasts, and a triangle is not.
     representative, arity, commutes = np.arange(dag.size), dag.arity, dag.is_kind(SUM, PRODUCT) & (dag.arity > 2)
     for wave in dag.waves():
-        for group in groups(dag.kind[wave], arity[wave]) if len(wave) > 1 else ():
+        for group in group_by(dag.kind[wave], arity[wave]) if len(wave) > 1 else ():
             elements = wave[group]
             edges = dag.first[elements, None] + np.arange(arity[elements[0]])
             first = _find_first_equal(representative[dag.operand[edges]], dag.weight[edges], commutes[elements[0]])

@@ -11,7 +11,7 @@ from scipy.sparse import csgraph
 from xdsl.dialects.builtin import i1
 from xdsl.ir import Attribute
 
-from slotwise.base.arrays import Array, Shape, ranges
+from slotwise.base.arrays import Array, Shape, expand_ranges
 from slotwise.base.limits import RECURRENCE_STEPS
 from slotwise.compiler.vectorize.graph import CONSTANT, HOLE, TENSOR, Kind
 from slotwise.errors import CapacityError
@@ -104,7 +104,7 @@ class Dag:
 
     def edges_of(self, elements: Array) -> tuple[Array, Array]:
         """Returns the elements' edges, and for each the place of its owner in `elements`."""
-        return ranges(self.first[elements], self.first[elements + 1])
+        return expand_ranges(self.first[elements], self.first[elements + 1])
 
     def waves(self) -> Iterator[Array]:
         """Yields the pending elements in topological order, each in the first wave after all its operands."""
@@ -118,7 +118,7 @@ class Dag:
             if not len(wave):
                 return
             yield wave
-            notified = users[ranges(first_user[wave], first_user[wave + 1])[0]]
+            notified = users[expand_ranges(first_user[wave], first_user[wave + 1])[0]]
             np.subtract.at(waiting, notified, 1)
             ready = np.sort(notified[waiting[notified] == 0])
             wave = ready[np.diff(ready, prepend=-1) > 0]

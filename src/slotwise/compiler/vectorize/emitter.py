@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
-from slotwise.base.arrays import Array, numbered
+from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects.values import element_of, shape_of
 from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS, PLACE_MASK, ZERO, Graph, Node, node_numbers
@@ -37,7 +37,7 @@ class Emitter:
             assert values is not None
             if values.any():
                 sources.append(self.builder.constant(values, element))
-                index = np.where(values != 0, numbered(ids.shape, starts[-1]), index)
+                index = np.where(values != 0, element_numbers(ids.shape, starts[-1]), index)
         if not any(node.restricted for node in nodes):
             return self.gather_public(sources, index)
         return self.gather_restricted(sources, np.where(holes, -1, index), ~holes)
@@ -49,7 +49,7 @@ class Emitter:
     def gather_restricted(self, sources: Sequence[SSAValue], index: Array, wanted: Array) -> SSAValue:
         """Emits a gather of restricted elements, whose result matters only where it is `wanted`."""
         if len(sources) == 1 and shape_of(sources[0].type) == index.shape:
-            identity = numbered(index.shape)
+            identity = element_numbers(index.shape)
             index = index if (wanted & (index != identity)).any() else identity
         return self.builder.gather(sources, index)
 
@@ -58,13 +58,13 @@ class Emitter:
         labels = [[axis for axis, size in enumerate(table.shape) if size > 1] for table in tables]
         shape = np.broadcast_shapes(*(table.shape for table in tables))[:-1]
         total = self.builder.contract(factors, labels, [axis for axis, size in enumerate(shape) if size > 1])
-        return self.builder.gather([total], numbered(shape))
+        return self.builder.gather([total], element_numbers(shape))
 
     def _emit_constant(self, ids: Array, nodes: Sequence[Node], element: Attribute) -> SSAValue:
         """Emits the elements as a constant. A whole constant is emitted once, however often it is used."""
         node = nodes[0]
         same_type = node.constant is not None and (node.constant.shape, node.kind.element) == (ids.shape, element)
-        if same_type and len(nodes) == 1 and ids.ndim and (ids & PLACE_MASK == numbered(ids.shape)).all():
+        if same_type and len(nodes) == 1 and ids.ndim and (ids & PLACE_MASK == element_numbers(ids.shape)).all():
             node.value = node.value or self.builder.constant(np.asarray(node.constant), element)
             return node.value
         values = self.graph.known(ids)

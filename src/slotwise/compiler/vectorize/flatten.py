@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 from xdsl.dialects.builtin import i1
 
-from slotwise.base.arrays import Array, settled
+from slotwise.base.arrays import Array, find_roots
 from slotwise.compiler.ir.building.builder import LOGIC, bit_cast
 from slotwise.compiler.ir.dialects.values import dtype_of, is_float
 from slotwise.compiler.vectorize.dag import MAXIMA, MINIMA, PRODUCT, SUM, Dag
@@ -103,7 +103,7 @@ def _find_roots(dag: Dag, links: Array) -> Array:
     """Returns, for each element, the top of the tree that the links join it to."""
     parent = np.arange(dag.size)
     parent[dag.operand[links]] = dag.owner[links]
-    return settled(parent)
+    return find_roots(parent)
 
 
 def _flatten_sums(dag: Dag) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape, settled
+from slotwise.base.arrays import Array, Shape, find_roots
 from slotwise.compiler.vectorize.dag import NOWHERE, Dag
 from slotwise.compiler.vectorize.graph import CONSTANT, HOLE
 
@@ -34,7 +34,7 @@ class Anchors:
         # The last assignment holds: the first operand, but for one that is broadcast to many.
         for edges in (follows, follows & (dag.uses[operand] <= _BROADCAST_USES)):
             parent[owner[edges][::-1]] = operand[edges][::-1]
-        parent = settled(parent)
+        parent = find_roots(parent)
         self.tensor, self.place = dag.tensor[parent], dag.place[parent]
 
     def shape(self, elements: Array) -> Shape | None:

@@ -15,9 +15,9 @@ import numpy as np
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from slotwise.base.arrays import Array, Shape, numbered, widened
+from slotwise.base.arrays import Array, Shape, element_numbers, widen
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.arith import ARITHMETIC
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp
 from slotwise.compiler.ir.dialects.values import element_of, is_float, shape_of
@@ -84,7 +84,7 @@ class Graph:
         self._tensors: dict[SSAValue, int] = {}
         self._scalars: dict[tuple[Attribute, bytes], int] = {}
 
-    def note(self, name: str) -> None:
+    def note_op(self, name: str) -> None:
         """Sets `keeps_order` if the op rounds. Every op of the program passes here, whether it is recorded or not."""
         self.keeps_order |= name in _ROUNDING_OPS
 
@@ -105,7 +105,7 @@ class Graph:
 
     def constant(self, values: Array, element: Attribute) -> Array:
         if values.size == 1:
-            number = self._scalars.setdefault((element, widened(values).tobytes()), len(self.nodes))
+            number = self._scalars.setdefault((element, widen(values).tobytes()), len(self.nodes))
             if number < len(self.nodes):
                 return _node_ids(number, 1, values.shape)
         return self.add(Node(Kind(CONSTANT, element), values.size, constant=values), values.shape)
@@ -128,13 +128,15 @@ class Graph:
         grid = np.indices(sizes, sparse=True)
         terms = []
         for factor, factor_labels in zip(factors, labels, strict=True):
-            places = numbered(tuple(sizes[loop] for loop in factor_labels))[tuple(grid[loop] for loop in factor_labels)]
+            places = element_numbers(tuple(sizes[loop] for loop in factor_labels))[
+                tuple(grid[loop] for loop in factor_labels)
+            ]
             terms.append(factor[..., np.broadcast_to(places, sizes)])
         add, mul = (Kind(ARITHMETIC[kind][is_float(element)], element, (element, element)) for kind in ("add", "mul"))
         products = self.apply(mul, terms) if len(terms) == 2 else terms[0]
         return self.combine(add, products.reshape(*products.shape[: -len(sizes)], math.prod(sizes[:kept]), -1))
 
-    def stored(self, ids: Array, shape: Shape, places: Array) -> Array:
+    def record_store(self, ids: Array, shape: Shape, places: Array) -> Array:
         """Records that the elements are stored at these places of a tensor, and returns their new ids.
 
         They will be computed right there.
@@ -172,7 +174,7 @@ class Graph:
         for number, where in group_by_node(ids.ravel()):
             if (constant := self.nodes[number].constant) is None:
                 return None
-            parts.append((where, widened(constant.ravel()[ids.ravel()[where] & PLACE_MASK])))
+            parts.append((where, widen(constant.ravel()[ids.ravel()[where] & PLACE_MASK])))
         values = np.empty(ids.size, np.result_type(*{part.dtype for _, part in parts}))
         for where, part in parts:
             values[where] = part
@@ -200,7 +202,7 @@ def group_by_node(ids: Array) -> list[tuple[int, Array | slice]]:
 
 
 def _tensor_node(value: SSAValue, restricted: bool) -> Node:
-    constant, size = known(value), math.prod(shape_of(value.type))
+    constant, size = constant_of(value), math.prod(shape_of(value.type))
     kind = Kind(TENSOR if constant is None else CONSTANT, element_of(value.type))
     return Node(kind, size, value=value, restricted=restricted and constant is None, constant=constant)
 

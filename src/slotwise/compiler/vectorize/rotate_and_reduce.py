@@ -17,12 +17,12 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.base.arrays import Array, numbered
+from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.analysis.restriction import restricted_values
-from slotwise.compiler.analysis.rotation_analysis import PartialReduction, Reduction, reductions
+from slotwise.compiler.analysis.rotation_analysis import PartialReduction, Reduction, find_reductions
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
-from slotwise.compiler.ir.building.moves import Mover
+from slotwise.compiler.ir.building.rotation_builder import RotationBuilder
 from slotwise.compiler.ir.dialects.functions import functions
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
 from slotwise.fhe.layout import Layout, power_of_two
@@ -41,7 +41,7 @@ class RotateAndReduce(ModulePass):
             restricted = restricted_values(function)
             blocks = [block for inner in function.walk() for region in inner.regions for block in region.blocks]
             # Later roots go first, since their parts may name the earlier ones.
-            found = [each for block in blocks for each in reductions(block) if each.size > 2]
+            found = [each for block in blocks for each in find_reductions(block) if each.size > 2]
             for reduction in reversed(found):
                 if reduction.root in restricted or not restricted:
                     _ReductionRewriter(reduction).run()
@@ -52,7 +52,7 @@ class _ReductionRewriter:
     def __init__(self, reduction: Reduction) -> None:
         self.reduction, self.kind = reduction, reduction.kind
         self.builder = TensorBuilder(Block(), ())
-        self.mover = Mover(self.builder)
+        self.mover = RotationBuilder(self.builder)
         self.is_profitable = False
 
     def run(self) -> None:
@@ -111,14 +111,14 @@ class _ReductionRewriter:
             return [(self.mover.rotate(source, shift) if shift else source, 1) for shift in shifts.tolist()]
         count = len(shifts) + len(missing)
         stride = shape[-1] // count
-        rows = numbered((*shape[:-1], count, stride))
+        rows = element_numbers((*shape[:-1], count, stride))
         padding = [(0, 0)] * (len(shape) - 1) + [(0, power_of_two(count) - count), (0, 0)]
         index = np.pad(rows, padding, constant_values=-1)
         steps = [stride << bit for bit in reversed(range((count - 1).bit_length()))]
         total = self._rotate_and_combine(source, index.reshape(*shape[:-1], -1), steps)
         if len(shape) > 1 or shape[-1] != power_of_two(shape[-1]) or shape[-1] > _MIN_SLOTS:
             # Only the first copy of each total is read, so that no rotation has to wrap around.
-            first = numbered(index.shape)[..., :1, :]
+            first = element_numbers(index.shape)[..., :1, :]
             total = self.builder.gather([total], np.broadcast_to(first, rows.shape).reshape(shape))
         subtracted = [(self.mover.rotate(source, shift), -1) for shift in missing]
         return [(self.mover.rotate(total, int(shifts[0]) % stride), 2), *subtracted]
@@ -144,7 +144,7 @@ class _ReductionRewriter:
         if is_full_turn or math.prod(shape) * len(shifts) > _MAX_CONTRACTED_TERMS:
             return None
         self.is_profitable = True
-        windows = numbered(shape)[..., (np.arange(shape[-1])[:, None] + shifts) % shape[-1]]
+        windows = element_numbers(shape)[..., (np.arange(shape[-1])[:, None] + shifts) % shape[-1]]
         weights = np.array([counts[shift] for shift in shifts.tolist()])
         factors = [
             self.builder.gather([part.source], windows),

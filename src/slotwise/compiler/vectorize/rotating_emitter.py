@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.moves import Mover
+from slotwise.compiler.ir.building.rotation_builder import RotationBuilder
 from slotwise.compiler.ir.dialects.values import element_of, shape_of
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.frames import rotation_amounts
@@ -25,7 +25,7 @@ _MAX_SELECTED = 4
 class RotatingEmitter(Emitter):
     def __init__(self, graph: Graph, builder: TensorBuilder) -> None:
         super().__init__(graph, builder)
-        self.mover = Mover(builder)
+        self.mover = RotationBuilder(builder)
 
     def gather_public(self, sources: Sequence[SSAValue], index: Array) -> SSAValue:
         if len(sources) == 1 and index.min() == index.max() >= 0:

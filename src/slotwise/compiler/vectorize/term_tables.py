@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape, groups, ranks
+from slotwise.base.arrays import Array, Shape, group_by, ranks
 from slotwise.compiler.vectorize.dag import PRODUCT, Dag
 from slotwise.compiler.vectorize.frames import Anchors, rotation_amounts
 from slotwise.compiler.vectorize.graph import HOLE
@@ -110,7 +110,9 @@ class TermSorter:
         A second factor that is gathered in the clear can come from anywhere.
         """
         second = np.where(self.dag.restricted[terms.second], self.source[terms.second], -1)
-        return [terms[group] for group in groups(self.source[terms.first], np.where(terms.second == HOLE, -2, second))]
+        return [
+            terms[group] for group in group_by(self.source[terms.first], np.where(terms.second == HOLE, -2, second))
+        ]
 
     def sort_by_place(self, terms: TermTable) -> TermTable:
         """Returns the terms of a single sum or product, in the order in which their tensor holds them."""
@@ -133,7 +135,7 @@ class TermSorter:
         tables = []
         for pairs in self._split_by_source(factored):
             # A contract has two factors, so weights on two restricted ones are applied to whole tables or to products.
-            parts = groups(pairs.weight * self.has_two_restricted(pairs))
+            parts = group_by(pairs.weight * self.has_two_restricted(pairs))
             if len(parts) <= 2:
                 tables += [pairs[group] for group in parts]
             else:
@@ -157,7 +159,7 @@ class TermSorter:
             return []
         for by_axis in (False, True):
             keys = [rotation_amounts(self.anchors.place[factor], terms.lane, shape, by_axis) for factor in factors]
-            if len(parts := groups(*keys)) <= max_columns:
+            if len(parts := group_by(*keys)) <= max_columns:
                 return [column for group in parts for column in _split_into_columns(terms[group])]
         return []
 
@@ -178,8 +180,8 @@ class TermSorter:
         order = np.lexsort(keys[::-1])
         repeats = np.empty(len(order), np.int64)
         repeats[order] = ranks(np.cumsum(np.any([np.diff(key[order], prepend=0) != 0 for key in keys], axis=0)))
-        return [terms[group] for group in groups(repeats)] if 0 < repeats.max() < _MAX_STATEMENTS else [terms]
+        return [terms[group] for group in group_by(repeats)] if 0 < repeats.max() < _MAX_STATEMENTS else [terms]
 
 
 def _split_into_columns(terms: TermTable) -> list[TermTable]:
-    return [terms[group] for group in groups(ranks(terms.lane))]
+    return [terms[group] for group in group_by(ranks(terms.lane))]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
-from slotwise.base.arrays import Array, numbered
+from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.ir.dialects.values import element_of
 from slotwise.compiler.vectorize.batches import BatchScheduler
 from slotwise.compiler.vectorize.build_dag import build_dag
@@ -16,17 +16,17 @@ from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.flatten import flatten
 from slotwise.compiler.vectorize.graph import CONSTANT, HOLE, PLACE_MASK, TENSOR, Graph, group_by_node, node_numbers
 from slotwise.compiler.vectorize.recurrences import solve_recurrences
-from slotwise.errors import located
+from slotwise.errors import locating
 
 
-def vectorise(emitter: Emitter, wanted: Sequence[Array], types: Sequence[Attribute]) -> list[SSAValue]:
+def vectorize(emitter: Emitter, wanted: Sequence[Array], types: Sequence[Attribute]) -> list[SSAValue]:
     """Returns a value of each type, which holds the wanted elements.
 
     No element is computed a second time by a later call.
     """
     graph, builder, location = emitter.graph, emitter.builder, emitter.builder.location
     if any(graph.nodes[number].kind.name not in (TENSOR, CONSTANT) for ids in wanted for number in node_numbers(ids)):
-        with located(location):
+        with locating(location):
             dag = build_dag(graph, wanted)
             flatten(dag, graph.keeps_order)
             merge_common_subexpressions(dag)
@@ -38,7 +38,9 @@ def vectorise(emitter: Emitter, wanted: Sequence[Array], types: Sequence[Attribu
         builder.location = location
     values = [emitter.read(ids, element_of(type)) for ids, type in zip(wanted, types, strict=True)]
     pairs = zip(values, types, strict=True)
-    return [value if value.type == type else builder.gather([value], numbered(()), type) for value, type in pairs]
+    return [
+        value if value.type == type else builder.gather([value], element_numbers(()), type) for value, type in pairs
+    ]
 
 
 def _record_computed(graph: Graph, recorded: Array, computed: Array) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slotwise.base.arrays import Array
-from slotwise.base.formatting import counted
+from slotwise.base.formatting import format_count
 from slotwise.base.frames import Part
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.envelope import Envelope, Kind, malformed, open_envelope, require_bytes_of, sealed_size
@@ -83,10 +83,10 @@ def serialize_public(bundle: Bundle, public: Sequence[ArrayLike]) -> list[bytes]
     signature = bundle.signature
     if len(public) != len(numbers := signature.numbers(secret=False)):
         raise InputError(
-            f"the program takes {counted(len(numbers), 'public argument')}, but is given {len(public)}",
+            f"the program takes {format_count(len(numbers), 'public argument')}, but is given {len(public)}",
             "Give the public arguments in their order, after the request.",
         )
-    arrays, rows = signature.filled(dict(zip(numbers, public, strict=True)))
+    arrays, rows = signature.fill(dict(zip(numbers, public, strict=True)))
     kept = ((array[:rows] if rows and number in signature.batched() else array) for number, array in arrays.items())
     pairs = zip(numbers, kept, strict=True)
     return [array.astype(_wire_dtype(signature.specs[number])).tobytes() for number, array in pairs]
@@ -107,8 +107,8 @@ def read_arguments(bundle: Bundle, sizes: Sizes, key: bytes, call: Call) -> Argu
             f"no request holds arg{min(missing)}", "Give a list of requests that has every secret argument."
         )
     pairs = zip(signature.numbers(secret=False), call.public, strict=True)
-    public, rows = signature.filled({number: _read_array(signature.specs[number], part) for number, part in pairs})
-    rows = signature.agreed(lengths | dict.fromkeys(public, rows))
+    public, rows = signature.fill({number: _read_array(signature.specs[number], part) for number, part in pairs})
+    rows = signature.require_one_length(lengths | dict.fromkeys(public, rows))
     return Arguments([part for number in sorted(inputs) for part in inputs[number]], [*public.values()], rows)
 
 

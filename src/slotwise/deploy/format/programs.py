@@ -57,7 +57,7 @@ class ProgramWithWeights(ABC):
 
     def compute_late_tables(self, public: Sequence[Array]) -> Mapping[int, Array]:
         """Returns the tables that depend on the public arguments. Only those need the compiler's evaluator."""
-        return self.compiled.circuit.tables.given(public) if public else {}
+        return self.compiled.circuit.tables.compute_late(public) if public else {}
 
     def check(self, arguments: Sequence[Array], noise: bool = True) -> None:
         """Refuses arguments for which the polynomials, or the noise, could spoil the result."""

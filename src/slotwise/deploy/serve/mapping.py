@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
-from slotwise.base.progress import tracked
+from slotwise.base.progress import track
 from slotwise.deploy.format.messages import Call
 from slotwise.deploy.serve.lanes import TRIES, Lane
 from slotwise.errors import WorkerLostError
@@ -49,7 +49,7 @@ def map_requests(lanes: Sequence[Lane], keys: bytes, calls: Sequence[Callable[[]
     try:
         for lane in lanes:
             threading.Thread(target=work, args=(lane,), daemon=True).start()
-        for _ in tracked(calls, "Evaluating"):
+        for _ in track(calls, "Evaluating"):
             if isinstance(outcome := finished.get(), Exception):
                 raise outcome
             results[outcome[0]] = outcome[1]

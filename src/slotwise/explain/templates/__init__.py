@@ -12,5 +12,5 @@ _ENVIRONMENT = Environment(
 )
 
 
-def template(name: str) -> Template:
+def load_template(name: str) -> Template:
     return _ENVIRONMENT.get_template(f"{name}.jinja")

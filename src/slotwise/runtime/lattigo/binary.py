@@ -65,9 +65,9 @@ def _update_checkout_build(checkout: Path) -> Path:
                 f"Install Go from https://go.dev/dl/, or run `pip install --editable .` in {checkout}, "
                 "which fetches a Go for the build.",
             )
-        from slotwise.base.progress import working  # Rich is slow to import
+        from slotwise.base.progress import show_progress  # Rich is slow to import
 
-        with working("Building the engine with Go"):
+        with show_progress("Building the engine with Go"):
             return toolchain.build_in_checkout(checkout)
     except toolchain.BuildError as error:
         raise BackendError(*error.args) from None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import openfhe
 
-from slotwise.base.arrays import Array, centred
+from slotwise.base.arrays import Array, centre
 from slotwise.executable import State
 
 # OpenFHE encodes and decodes at this scale alone, so values are given to it in units that make up for that.
@@ -49,7 +49,7 @@ class Context:
         # It decrypts BGV by dividing out all primes but the first, and takes them to be 1 modulo t.
         for prime in self.primes[1 : state.level + 1] if self.scheme == "bgv" else ():
             factor = factor * prime % self.t
-        return values if factor == 1 else centred(values.astype(object) * factor, self.t)
+        return values if factor == 1 else centre(values.astype(object) * factor, self.t)
 
     def multiply_by_integer(self, ciphertext: Ciphertext, amount: int) -> Ciphertext:
         context, (high, low) = self.openfhe, divmod(abs(amount), 1 << _WORD)

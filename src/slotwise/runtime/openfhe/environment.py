@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from slotwise.base.progress import working
+from slotwise.base.progress import show_progress
 from slotwise.errors import BackendError
 from slotwise.fhe.costs import cache_folder
 
@@ -35,7 +35,7 @@ def _find_or_install(named: str | None, environment: Path) -> str:
     if named:
         raise BackendError(f"{named}, which {VARIABLE} names, cannot load OpenFHE {_VERSION}", way_out)
     for base in _list_pythons():
-        with suppress(OSError), working("Installing OpenFHE"):  # another process may have won the race
+        with suppress(OSError), show_progress("Installing OpenFHE"):  # another process may have won the race
             _install(base, environment)
         if _loads_openfhe(python := str(environment / "bin/python")):
             return python

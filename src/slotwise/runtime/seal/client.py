@@ -8,7 +8,7 @@ from typing import Any
 from tenseal import sealapi
 
 from slotwise.base.arrays import Array
-from slotwise.base.progress import working
+from slotwise.base.progress import show_progress
 from slotwise.executable import ClientSpec, State
 from slotwise.runtime.interpreter import time_steps
 from slotwise.runtime.library import MAKING_KEYS, Timed
@@ -48,7 +48,7 @@ class SealClient:
 
     def generate_keys(self, kind: type, *into: Any) -> Any:
         """Fills the keys that are given, or else returns their seeded form, which can only be saved."""
-        with working(MAKING_KEYS, at_once=sum(self.sizes.keys) > _SLOW_KEYS):
+        with show_progress(MAKING_KEYS, at_once=sum(self.sizes.keys) > _SLOW_KEYS):
             if kind is sealapi.RelinKeys:
                 return self._generator.create_relin_keys(*into)
             return self._generator.create_galois_keys(self.wire.elements, *into)

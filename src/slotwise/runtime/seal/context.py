@@ -11,7 +11,7 @@ from slotwise.base.arrays import Array
 from slotwise.errors import BackendError
 from slotwise.executable import State
 from slotwise.fhe.capabilities import LIBRARIES
-from slotwise.fhe.packing import repeated
+from slotwise.fhe.packing import repeat_period
 from slotwise.fhe.parameters import Parameters
 
 _SCHEME_NUMBERS = {"bfv": 1, "ckks": 2, "bgv": 3}  # the bindings have no name for BGV
@@ -47,10 +47,12 @@ class Context:
     def encode(self, values: Array, state: State) -> Plaintext:
         plaintext, parameters = sealapi.Plaintext(), self.parameters
         if self.ckks:
-            slots = repeated(values.astype(float), parameters.slots)
+            slots = repeat_period(values.astype(float), parameters.slots)
             self.encoder.encode(slots.tolist(), self.level_ids[state.level], state.scale, plaintext)
         else:
-            self.encoder.encode(repeated(values % parameters.plain_modulus, parameters.ring_degree).tolist(), plaintext)
+            self.encoder.encode(
+                repeat_period(values % parameters.plain_modulus, parameters.ring_degree).tolist(), plaintext
+            )
         return plaintext
 
     def decode(self, plaintext: Plaintext) -> Array:

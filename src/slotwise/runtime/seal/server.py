@@ -9,7 +9,7 @@ import numpy as np
 from tenseal import sealapi
 
 from slotwise.base.arrays import Array
-from slotwise.base.progress import tracked
+from slotwise.base.progress import track
 from slotwise.executable import Executable, Instruction, State, Table
 from slotwise.runtime.interpreter import Interpreter
 from slotwise.runtime.library import ENCODING
@@ -24,7 +24,7 @@ class SealServer(Interpreter[Ciphertext, Plaintext]):
         self._context, self._evaluator, self._level_ids = context, context.evaluator, context.level_ids
         self.buffers = {number: sealapi.Ciphertext() for number in range(executable.buffers)}
         self._term = sealapi.Ciphertext()
-        for number, rows in tracked([*executable.weights.items()], ENCODING):
+        for number, rows in track([*executable.weights.items()], ENCODING):
             self.plaintexts.set_table(number, rows)
 
     def encode(self, row: Array, table: Table) -> Plaintext:

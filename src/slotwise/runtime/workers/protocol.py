@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from slotwise import errors
-from slotwise.base.arrays import Array, centred
+from slotwise.base.arrays import Array, centre
 from slotwise.base.frames import Part, read_parts, write_parts
 
 _ERRORS = {kind.__name__: kind for kind in (errors.InputError, errors.FormatError, errors.WorkerLostError)}
@@ -77,7 +77,7 @@ def decode_table(part: Part, plain_modulus: int) -> Array:
     """Returns the rows. Residues come back nearest to zero."""
     words = np.frombuffer(part, "<i8")
     rows = words[2:].reshape(words[:2])
-    return centred(rows, plain_modulus) if plain_modulus else rows.view("<f8")
+    return centre(rows, plain_modulus) if plain_modulus else rows.view("<f8")
 
 
 def _encode_header(fields: Mapping[str, Any]) -> bytes:

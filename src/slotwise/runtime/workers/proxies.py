@@ -8,7 +8,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.base.frames import Part
-from slotwise.base.progress import tracked
+from slotwise.base.progress import track
 from slotwise.executable import ClientSpec, Executable, State
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.runtime.library import ENCODING, MAKING_KEYS, Sizes, Timed
@@ -38,7 +38,7 @@ class ClientProxy:
         self.worker.ask("set_public_key", [key])
 
     def generate_evaluation_keys(self) -> Iterator[Part]:
-        for number in tracked(range(len(self.sizes.keys)), MAKING_KEYS):
+        for number in track(range(len(self.sizes.keys)), MAKING_KEYS):
             yield self.worker.ask("evaluation_key", number=number).parts[0]
 
     def encrypt(self, vectors: Mapping[int, Array]) -> Timed[Part]:
@@ -64,7 +64,7 @@ class ServerProxy:
         loaded = worker.ask("load", executable=describe_executable(executable, library), threads=threads)
         self.sizes = _add_bootstrapping_keys(sizes, loaded)
         # The weights go through the pipe, since a file of them would be left behind if this process were killed.
-        for number, rows in tracked([*executable.weights.items()], ENCODING):
+        for number, rows in track([*executable.weights.items()], ENCODING):
             worker.ask("set_table", [encode_table(rows, self._t)], table=number)
 
     def add_keys(self, client: int, keys: Iterable[Part]) -> None:

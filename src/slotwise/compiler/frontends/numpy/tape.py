@@ -15,15 +15,15 @@ import numpy as np
 from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from slotwise.base.arrays import Array, Shape, numbered
-from slotwise.base.limits import ELEMENT_OPS, TRACED_ELEMENTS, UNROLLED_OPS, require_shape, too_long
+from slotwise.base.arrays import Array, Shape, element_numbers
+from slotwise.base.limits import ELEMENT_OPS, TRACED_ELEMENTS, UNROLLED_OPS, require_shape, unrolling_error
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import known
-from slotwise.compiler.ir.dialects.values import element_of, shaped
+from slotwise.compiler.ir.building.folding import constant_of
+from slotwise.compiler.ir.dialects.values import element_of, shaped_type
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS, Graph, Kind, node_numbers
-from slotwise.compiler.vectorize.vectorize_graph import vectorise
-from slotwise.errors import Location, call_stack, caller, located
+from slotwise.compiler.vectorize.vectorize_graph import vectorize
+from slotwise.errors import Location, call_stack, caller, locating
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ class Tape:
         self._calls += 1
         try:
             if len(self._graph.nodes) > ELEMENT_OPS:
-                raise too_long(ELEMENT_OPS, "ops on elements")
+                raise unrolling_error(ELEMENT_OPS, "ops on elements")
             return work(*args, **kwargs)
         finally:
             self._in_call = False
@@ -119,7 +119,7 @@ class Tape:
             return None
         if (constant := self._graph.known(value.ids)) is not None:
             return constant
-        return known(self.emit([value], self._graph.location)[0])
+        return constant_of(self.emit([value], self._graph.location)[0])
 
     def is_same(self, a: Value, b: Value) -> bool:
         """Returns whether the two are computed in the same way from the same values."""
@@ -136,7 +136,7 @@ class Tape:
         """
         graph, (ids, types) = self._graph, zip(*operands, strict=True)
         kind = Kind(name, element or types[-1], types, predicate)
-        graph.note(name)
+        graph.note_op(name)
         self.is_finite &= not (name.startswith("math.") or name == "arith.divf")
         if not any(each.ndim for each in ids):
             return self._propagate_dependence(Value(graph.apply(kind, ids), kind.element), operands)
@@ -214,7 +214,7 @@ class Tape:
         if ids.size > _MOST_STORED or not self._secret.issuperset(node_numbers(ids)):
             return ids
         self._secret.add(len(self._graph.nodes))
-        return self._graph.stored(ids, shape, places)
+        return self._graph.record_store(ids, shape, places)
 
     def emit(self, values: Sequence[Value], location: Location | None) -> list[SSAValue]:
         """Emits the ops that the values need, and returns their SSA values."""
@@ -225,17 +225,19 @@ class Tape:
             ids = step.result.ids
             if len(step.site.calls) >= _FEWEST_REPEATS and step.site.terms <= _MOST_REPEATED_TERMS:
                 recorded = step.record().reshape(ids.shape)
-                graph.resolve(ids, graph.stored(recorded, ids.shape, numbered(ids.shape)) if ids.ndim else recorded)
+                graph.resolve(
+                    ids, graph.record_store(recorded, ids.shape, element_numbers(ids.shape)) if ids.ndim else recorded
+                )
             else:
-                with located(step.location):
+                with locating(step.location):
                     value = step.build(self._vectorise(step.operands))
                 graph.replace(ids, value, value in builder.secrets)
         graph.location = builder.location = location
         return self._vectorise(values)
 
     def _vectorise(self, values: Sequence[Value]) -> list[SSAValue]:
-        types = [shaped(value.ids.shape, value.element) for value in values]
-        return vectorise(self._emitter, [value.ids for value in values], types)
+        types = [shaped_type(value.ids.shape, value.element) for value in values]
+        return vectorize(self._emitter, [value.ids for value in values], types)
 
     def _defer(
         self,
@@ -250,9 +252,9 @@ class Tape:
         require_shape(shape)
         self._deferred, self._elements = self._deferred + 1, self._elements + math.prod(shape)
         if self._deferred > UNROLLED_OPS:
-            raise too_long(UNROLLED_OPS, "ops")
+            raise unrolling_error(UNROLLED_OPS, "ops")
         if self._elements > TRACED_ELEMENTS:
-            raise too_long(TRACED_ELEMENTS, "computed elements")
+            raise unrolling_error(TRACED_ELEMENTS, "computed elements")
         nodes = (number for operand in operands for number in node_numbers(operand.ids)) if self._layers else ()
         layer = max((self._layers.get(number, 0) for number in nodes), default=0) + is_layer
         site = self._sites.setdefault((call_stack(), layer), _CallSite())

@@ -12,8 +12,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region
 
-from slotwise.base.formatting import counted
-from slotwise.base.limits import exhausted
+from slotwise.base.formatting import format_count
+from slotwise.base.limits import exhaustion_error
 from slotwise.compiler.frontends.numpy import rules  # noqa: F401 (importing it registers the rules)
 from slotwise.compiler.frontends.numpy.tape import Tape
 from slotwise.compiler.frontends.numpy.traced import Traced, element_type
@@ -21,7 +21,7 @@ from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ingest.secretize import mark_secret
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
-from slotwise.compiler.ir.dialects.values import location_attribute, shaped
+from slotwise.compiler.ir.dialects.values import location_attribute, shaped_type
 from slotwise.errors import Error, InputError, Location, SourceError, caller, is_library
 from slotwise.specs import Spec
 
@@ -32,7 +32,7 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     location = Location(code.co_filename, code.co_firstlineno) if code and is_user_code else caller()
     name = getattr(function, "__name__", "")
     _check_arity(function, specs, location)
-    block = Block(arg_types=[shaped(spec.shape, element_type(spec.dtype)) for spec in specs])
+    block = Block(arg_types=[shaped_type(spec.shape, element_type(spec.dtype)) for spec in specs])
     pairs = list(zip(block.args, specs, strict=True))
     tape = Tape(TensorBuilder(block, [argument for argument, spec in pairs if spec.secret]))
     arguments = [Traced(tape, tape.argument(argument), spec.dtype) for argument, spec in pairs]
@@ -45,7 +45,7 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
         results = [arguments[0].lift(item) for item in items]
         values = tape.emit([result.value for result in results], location)
     except Exception as error:
-        raise refusal(error, location) from (None if isinstance(error, Error) else error)
+        raise to_located_error(error, location) from (None if isinstance(error, Error) else error)
     block.add_op(ReturnOp(*values))
     remove_dead(block)
     types = (block.arg_types, [value.type for value in values])
@@ -56,13 +56,13 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     return Source(ModuleOp([traced]), tuple(specs), dtypes, returns_tuple, partial(trace, function))
 
 
-def refusal(error: Exception, fallback: Location | None) -> Error:
+def to_located_error(error: Exception, fallback: Location | None) -> Error:
     """Returns what the user's Python code raised, as an `Error` at the innermost line of theirs."""
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_library(frame)]
     # NumPy replaces some of our refusals with an error of its own.
     cause = next((each for each in (error, error.__cause__, error.__context__) if isinstance(each, Error)), None)
     if not cause and isinstance(error, MemoryError | RecursionError):
-        cause = exhausted(error)
+        cause = exhaustion_error(error)
     cause = cause or SourceError(
         f"{type(error).__name__}: {error}", "Correct the Python there, or the arguments' shapes and dtypes."
     )
@@ -78,7 +78,7 @@ def _check_arity(function: Callable[..., Any], specs: Sequence[Spec], location: 
         inspect.signature(function).bind(*specs)
     except TypeError as error:
         raise InputError(
-            f"the function cannot take {counted(len(specs), 'argument')}: {error}", way_out, location
+            f"the function cannot take {format_count(len(specs), 'argument')}: {error}", way_out, location
         ) from None
     except ValueError:
         pass  # some of NumPy's own functions have no signature

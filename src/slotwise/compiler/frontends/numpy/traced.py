@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from xdsl.dialects.builtin import IntegerType, f64, i1, i64
 from xdsl.ir import Attribute
 
-from slotwise.base.arrays import Array, Shape, numbered, widened
+from slotwise.base.arrays import Array, Shape, element_numbers, widen
 from slotwise.base.limits import require_shape
 from slotwise.compiler.frontends.numpy import conversions
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, call_handler, name_of, unsupported_error
@@ -55,7 +55,7 @@ class Traced(NDArrayOperatorsMixin):
         if value.ids.ndim:
             require_shape(value.ids.shape)
         self._storage = Storage(value)
-        self._numbers = numbered(value.ids.shape, 1) if value.ids.ndim else _ONLY_ELEMENT
+        self._numbers = element_numbers(value.ids.shape, 1) if value.ids.ndim else _ONLY_ELEMENT
         self._immutable = not value.ids.ndim  # a NumPy scalar, and not an array of rank 0
 
     @property
@@ -123,7 +123,7 @@ class Traced(NDArrayOperatorsMixin):
         dtype = array.dtype if dtype is None else dtype
         _require_elements(array)
         require_shape(array.shape)
-        values = array.astype(float) if dtype.kind == "f" else widened(array.astype(dtype))
+        values = array.astype(float) if dtype.kind == "f" else widen(array.astype(dtype))
         return Traced(self.tape, self.tape.constant(values, element_type(dtype)), dtype)
 
     def rearrange(self, move: Callable[[Array], Any]) -> Traced:
@@ -309,7 +309,7 @@ class Traced(NDArrayOperatorsMixin):
     nbytes = property(lambda self: self.dtype.itemsize * self.size)
 
     def __pow__(self, power: Any) -> Any:
-        """NumPy's arrays take this short cut, which gives booleans another dtype."""
+        """Takes the short cut that NumPy's arrays take, which gives booleans another dtype."""
         return np.square(self) if type(power) is int and power == 2 and self.ndim else np.power(self, power)
 
     def __round__(self, digits: int | None = None) -> Any:
@@ -352,7 +352,7 @@ def fold_constants(item: Any) -> Any:
 def join_arrays(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Traced:
     """Applies a NumPy function that only moves the elements of several arrays of one dtype."""
     require_shape([sum(part.size for part in parts)])
-    ids = join([part.value.ids if part.size else numbered(part.shape) for part in parts])
+    ids = join([part.value.ids if part.size else element_numbers(part.shape) for part in parts])
     first = next((part for part in parts if part.size), parts[0])
     return Traced(first.tape, Value(np.asarray(ids), first.value.element), first.dtype)
 

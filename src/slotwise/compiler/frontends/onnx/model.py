@@ -15,10 +15,10 @@ from onnx.inliner import inline_local_functions
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.base.files import read_file
-from slotwise.base.formatting import counted
+from slotwise.base.formatting import format_count
 from slotwise.base.limits import ARRAY_FILE, require_bytes, require_inlinable, require_shape
 from slotwise.compiler.frontends.onnx.graph import Graph, Node
-from slotwise.errors import InputError, Location, SourceError, UnsupportedError, located
+from slotwise.errors import InputError, Location, SourceError, UnsupportedError, locating
 from slotwise.specs import Secret, Spec
 
 _EXPORT_AGAIN = "Export the model again, or check that it was copied whole."
@@ -58,7 +58,7 @@ class Model:
 
     def declared_specs(self, shapes: Sequence[Shape]) -> list[Spec]:
         """Returns a secret spec for each input. The shapes are those of some arguments, and give the symbolic sizes."""
-        with located(self.location):
+        with locating(self.location):
             if all(each.fixed_shape() is not None for each in self.inputs):
                 return [Secret(each.fixed_shape() or (), each.dtype) for each in self.inputs]
             if not shapes:
@@ -70,7 +70,7 @@ class Model:
             return [Secret(shape, each.dtype) for shape, each in zip(shapes, self.inputs, strict=True)]
 
     def check(self, specs: Sequence[Spec]) -> None:
-        with located(self.location):
+        with locating(self.location):
             self._check_shapes([spec.shape for spec in specs])
             for number, (spec, each) in enumerate(zip(specs, self.inputs, strict=True)):
                 if not np.can_cast(spec.dtype, each.dtype, "same_kind" if each.dtype.kind == "f" else "safe"):
@@ -79,7 +79,7 @@ class Model:
     def _check_shapes(self, shapes: Sequence[Shape]) -> None:
         if len(shapes) != len(self.inputs):
             raise InputError(
-                f"the model takes {counted(len(self.inputs), 'argument')}, but is given {len(shapes)}",
+                f"the model takes {format_count(len(self.inputs), 'argument')}, but is given {len(shapes)}",
                 f"Give one for each of: {'; '.join(map(str, self.inputs))}.",
             )
         for number, (shape, each) in enumerate(zip(shapes, self.inputs, strict=True)):
@@ -100,7 +100,7 @@ def _fits(shape: Shape, declared: Sequence[int | str]) -> bool:
 
 
 def read_model(path: Path) -> Model:
-    with located(location := Location(str(path))):
+    with locating(location := Location(str(path))):
         proto = _load_proto(path)
         try:
             opsets = {each.domain or "ai.onnx": each.version for each in proto.opset_import}

@@ -9,11 +9,11 @@ import numpy as np
 from xdsl.dialects.builtin import f64, i1
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from slotwise.base.arrays import Array, Shape, numbered
-from slotwise.compiler.ir.building.folding import constant_op, known, simplified
+from slotwise.base.arrays import Array, Shape, element_numbers
+from slotwise.compiler.ir.building.folding import constant_of, constant_op, simplify_op
 from slotwise.compiler.ir.dialects.arith import ARITHMETIC, SCALAR_OPS
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.compiler.ir.dialects.values import element_of, is_float, location_attribute, shape_of, shaped
+from slotwise.compiler.ir.dialects.values import element_of, is_float, location_attribute, shape_of, shaped_type
 from slotwise.errors import Location, UnsupportedError
 
 # Casts that change no slot. Where one widens an integer, the range analysis proves that it had not wrapped.
@@ -53,15 +53,15 @@ class TensorBuilder:
 
     def constant(self, values: Array, element: Attribute) -> SSAValue:
         values = values.astype(np.int64) & 1 if element == i1 else values
-        return self.append(constant_op(values, shaped(values.shape, element)))
+        return self.append(constant_op(values, shaped_type(values.shape, element)))
 
     def gather(self, sources: Sequence[SSAValue], index: Array, type: Attribute | None = None) -> SSAValue:
-        return self.append(GatherOp(sources, index, type or shaped(index.shape, element_of(sources[0].type))))
+        return self.append(GatherOp(sources, index, type or shaped_type(index.shape, element_of(sources[0].type))))
 
     def broadcast(self, value: SSAValue, shape: Shape) -> SSAValue:
-        if value.type == shaped(shape, element_of(value.type)):
+        if value.type == shaped_type(shape, element_of(value.type)):
             return value
-        return self.gather([value], np.broadcast_to(numbered(shape_of(value.type)), shape))
+        return self.gather([value], np.broadcast_to(element_numbers(shape_of(value.type)), shape))
 
     def contract(self, factors: Sequence[SSAValue], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> SSAValue:
         """Sums the product of one or two factors over the loops that are not kept."""
@@ -77,7 +77,7 @@ class TensorBuilder:
         shape = tuple(sizes[loop] for loop in kept)
         spread = []
         for value, loops in pairs:
-            numbers = numbered(shape_of(value.type))[tuple(grid.get(loop, 0) for loop in loops)]
+            numbers = element_numbers(shape_of(value.type))[tuple(grid.get(loop, 0) for loop in loops)]
             spread.append(self.gather([value], np.broadcast_to(numbers, shape)))
         return spread[0] if len(spread) == 1 else self.arithmetic("mul", *spread)
 
@@ -107,17 +107,17 @@ class TensorBuilder:
                 return self._blend(*(self.broadcast(operand, shape) for operand in operands))
             if name in LOGIC and element == i1:
                 return self._logic_on_bits(name, *operands)
-        elif name.startswith("arith.fpto") and element_of(operands[0].type) != f64 and known(operands[0]) is None:
+        elif name.startswith("arith.fpto") and element_of(operands[0].type) != f64 and constant_of(operands[0]) is None:
             raise narrow_float_error(self.location)
         operands = [self.broadcast(operand, shape) for operand in operands]
         op = SCALAR_OPS[name].create(
-            operands=operands, result_types=[shaped(shape, element)], properties=properties or {}
+            operands=operands, result_types=[shaped_type(shape, element)], properties=properties or {}
         )
         return self.append(op)
 
     def reduce(self, name: str, value: SSAValue, axes: Sequence[int]) -> SSAValue:
         """Combines the elements along the axes with an associative and commutative op, in log n rounds."""
-        numbers = np.moveaxis(numbered(shape_of(value.type)), axes, range(len(axes)))
+        numbers = np.moveaxis(element_numbers(shape_of(value.type)), axes, range(len(axes)))
         numbers = numbers.reshape(-1, *numbers.shape[len(axes) :])
         leftovers = []
         while len(numbers) > 1:
@@ -125,7 +125,7 @@ class TensorBuilder:
             if len(numbers) % 2:
                 leftovers.append(self.gather([value], np.asarray(numbers[-1])))
             value = self.elementwise(name, [self.gather([value], numbers[at : at + half]) for at in (0, half)])
-            numbers = numbered(shape_of(value.type))
+            numbers = element_numbers(shape_of(value.type))
         # The leftovers are ever deeper, and all less deep than the last round: this order adds one round at most.
         result, *others = [*leftovers, self.gather([value], np.asarray(numbers[0]))]
         for other in others:
@@ -151,7 +151,7 @@ class TensorBuilder:
             return self.arithmetic("mul", a, b)
         if name == "arith.xori":
             for bit, other in ((a, b), (b, a)):
-                if (constant := known(bit)) is not None and constant.all():
+                if (constant := constant_of(bit)) is not None and constant.all():
                     return self.arithmetic("sub", bit, other)
             difference = self.arithmetic("sub", a, b)
             return self.arithmetic("mul", difference, difference)
@@ -167,8 +167,8 @@ class TensorBuilder:
         return self.arithmetic("mul", secret, self.arithmetic("div", self.constant(np.ones(()), f64), divisor))
 
     def _blend(self, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
-        if (chosen := known(condition)) is not None:
-            numbers = numbered(chosen.shape)
+        if (chosen := constant_of(condition)) is not None:
+            numbers = element_numbers(chosen.shape)
             return self.gather([if_true, if_false], np.where(chosen, numbers, numbers + chosen.size))
         if condition.type == if_true.type:
             otherwise = self.elementwise("arith.xori", [condition, self.constant(np.ones(()), i1)])
@@ -180,7 +180,7 @@ class TensorBuilder:
 
     def append(self, op: Operation) -> SSAValue:
         """Appends any op with one result, simplified, and returns the value that stands for it."""
-        while (simpler := simplified(op)) is not None:
+        while (simpler := simplify_op(op)) is not None:
             op.drop_all_references()
             if isinstance(simpler, SSAValue):
                 return simpler

@@ -9,7 +9,7 @@ from xdsl.dialects import arith, tensor
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 
-from slotwise.base.arrays import Array, numbered, take, widened
+from slotwise.base.arrays import Array, element_numbers, take, widen
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, GatherOp, RotateOp
 from slotwise.compiler.ir.dialects.values import shape_of, to_array, to_attribute
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
@@ -26,7 +26,7 @@ _NEUTRAL = {
 _RESHAPES = (tensor.CastOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp)
 
 
-def known(value: SSAValue) -> Array | None:
+def constant_of(value: SSAValue) -> Array | None:
     """Returns the value, if it is a constant."""
     return to_array(value.owner.value) if isinstance(value.owner, arith.ConstantOp) else None
 
@@ -35,15 +35,15 @@ def constant_op(values: Array, type: Attribute) -> arith.ConstantOp:
     return arith.ConstantOp(to_attribute(values, type), type)
 
 
-def simplified(op: Operation) -> SSAValue | Operation | None:
+def simplify_op(op: Operation) -> SSAValue | Operation | None:
     """Returns an existing value or a new op that can stand for the op's one result, or None if none is simpler."""
     foldable = is_elementwise(op) or op.name in DATA_OPERANDS or isinstance(op, ContractOp | tensor.DimOp)
     if not foldable or isinstance(op, AssignLayoutOp):
         return None
     type = op.results[0].type
-    constants = [known(operand) for operand in op.operands]
+    constants = [constant_of(operand) for operand in op.operands]
     if all(constant is not None for constant in constants):
-        operands = [widened(constant) for constant in constants if constant is not None]
+        operands = [widen(constant) for constant in constants if constant is not None]
         return constant_op(evaluate_op(op, operands)[0], type)
     if (op.name in ("arith.muli", "arith.mulf") or isinstance(op, ContractOp)) and any(
         _is_splat(c, 0) for c in constants
@@ -90,11 +90,11 @@ def _simplify_gather(op: GatherOp) -> SSAValue | Operation | None:
         nonlocal total
         if isinstance(inner := value.owner, GatherOp):
             return take(np.concatenate([*map(number_elements, inner.sources)]), inner.index.ravel(), -1)
-        if _is_splat(known(value), 0):
+        if _is_splat(constant_of(value), 0):
             return np.full(_size_of(value), -1)
         if value not in starts:
             starts[value], total = total, total + _size_of(value)
-        return numbered((_size_of(value),), starts[value])
+        return element_numbers((_size_of(value),), starts[value])
 
     index = number_elements(op.result).reshape(shape_of(op.result.type))
     firsts, sizes = np.array([*starts.values()], np.int64), np.array([*map(_size_of, starts)], np.int64)
@@ -104,6 +104,6 @@ def _simplify_gather(op: GatherOp) -> SSAValue | Operation | None:
     if not sources:
         return constant_op(np.zeros(()), op.result.type)
     index = index - take(np.cumsum(sizes * ~read), owners)
-    if [source.type for source in sources] == [op.result.type] and (index == numbered(index.shape)).all():
+    if [source.type for source in sources] == [op.result.type] and (index == element_numbers(index.shape)).all():
         return sources[0]
     return None if sources == list(op.sources) else GatherOp(sources, index, op.result.type)

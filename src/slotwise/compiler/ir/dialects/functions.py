@@ -46,7 +46,7 @@ def argument_attributes(op: FuncOp | GenericOp) -> list[dict[str, Attribute]]:
     return [dict(each.data) for each in op.arg_attrs] if op.arg_attrs else [{} for _ in op.body.block.args]
 
 
-def dictionaries(each: Iterable[Mapping[str, Attribute]]) -> ArrayAttr[DictionaryAttr] | None:
+def to_dictionary_array(each: Iterable[Mapping[str, Attribute]]) -> ArrayAttr[DictionaryAttr] | None:
     """Packs one dictionary for each argument or result as an `arg_attrs` or `res_attrs` property."""
     attributes = [DictionaryAttr(dict(one)) for one in each]
     return ArrayAttr(attributes) if any(one.data for one in attributes) else None
@@ -77,7 +77,7 @@ def terminator(block: Block) -> Operation:
     return block.last_op
 
 
-def captured(block: Block) -> list[SSAValue]:
+def captured_values(block: Block) -> list[SSAValue]:
     """Returns the values from outside the block that it uses."""
     ops = list(block.walk())
     blocks = {block, *(inner for op in ops for region in op.regions for inner in region.blocks)}
@@ -127,7 +127,7 @@ def _values_reached_by(op: Operation, operand: int) -> list[SSAValue]:
 
 
 @contextmanager
-def blaming(op: Operation) -> Iterator[None]:
+def locate_errors_at(op: Operation) -> Iterator[None]:
     """Gives the op's source line to any `Error` raised within that has none."""
     try:
         yield

@@ -34,7 +34,7 @@ def layout_attributes(layout: Layout, key: str = LAYOUT) -> dict[str, Attribute]
     return attributes
 
 
-def without_layouts(attributes: Mapping[str, Attribute], *keys: str) -> dict[str, Attribute]:
+def strip_layouts(attributes: Mapping[str, Attribute], *keys: str) -> dict[str, Attribute]:
     """Returns the attributes without `tensor_ext.layout`, the other layouts that are named, and their periods."""
     return {key: each for key, each in attributes.items() if not key.startswith((LAYOUT, *keys))}
 

@@ -46,7 +46,7 @@ from slotwise.compiler.ir.dialects.values import (
 from slotwise.fhe.approximant import Approximant, Stage
 
 
-def dense(values: Array) -> DenseIntOrFPElementsAttr:
+def to_dense_attribute(values: Array) -> DenseIntOrFPElementsAttr:
     """Converts an array to a dense attribute: floats as f64, and anything else as i64."""
     attribute: DenseIntOrFPElementsAttr = to_attribute(
         values, TensorType(f64 if values.dtype.kind == "f" else i64, values.shape)
@@ -140,8 +140,8 @@ class PolynomialOp(IRDLOperation):
             "shift": FloatAttr(approximant.shift, f64),
             "sources": integer_array(stage.source for stage in stages),
             "factors": integer_array(-1 if stage.factor is None else stage.factor for stage in stages),
-            "coefficients": ArrayAttr(dense(stage.coefficients) for stage in stages),
-            "points": dense(approximant.points),
+            "coefficients": ArrayAttr(to_dense_attribute(stage.coefficients) for stage in stages),
+            "points": to_dense_attribute(approximant.points),
         }
         super().__init__(operands=[value], result_types=[value.type], properties=properties)
 

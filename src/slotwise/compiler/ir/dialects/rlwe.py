@@ -469,7 +469,7 @@ def set_digit_bits(function: FuncOp, width: Callable[[State], int]) -> None:
                 op.attributes[_DIGIT_BITS] = IntegerAttr(bits, i64)
 
 
-def storage(function: FuncOp) -> dict[SSAValue, int]:
+def number_buffers(function: FuncOp) -> dict[SSAValue, int]:
     """Returns the number of each ciphertext's buffer, once every op has its destinations.
 
     Those of the inputs come first.

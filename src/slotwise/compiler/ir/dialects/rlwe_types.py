@@ -101,10 +101,10 @@ class ParametersAttr(Data[Parameters]):
             f"p = {list(p.special_primes)}, t = {p.plain_modulus}, public_key = {p.public_key}, "
             f"rounds = {p.rounds}".lower()
         )
-        if own := p.bootstrapping:
+        if boot := p.bootstrapping:
             printer.print_string(
-                f", period = {own.period}, lower = {own.lower}, gain = {own.gain:.16e}, upper = {list(own.upper)}, "
-                f"upper_p = {list(own.special_primes)}, twice = {own.twice}".lower()
+                f", period = {boot.period}, lower = {boot.lower}, gain = {boot.gain:.16e}, upper = {list(boot.upper)}, "
+                f"upper_p = {list(boot.special_primes)}, twice = {boot.twice}".lower()
             )
         printer.print_string(">")
 

@@ -36,7 +36,7 @@ _MOST_SLOTS = 1 << 20
 
 VECTOR_DIALECTS = ("slots", "rlwe")  # those that compute on whole vectors
 
-# Marks an op whose shifts are those of two rows, as `layout.rows` has them. Its tables are a whole vector wide.
+# Marks an op whose shifts are those of two rows, as `fhe.slot_rows` has them. Its tables are a whole vector wide.
 TWO_ROWS = "slots.two_rows"
 
 

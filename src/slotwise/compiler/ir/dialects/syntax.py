@@ -19,18 +19,18 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.hints import isa
 
-from slotwise.base.limits import exhausted
+from slotwise.base.limits import exhaustion_error
 from slotwise.compiler.ir.dialects.affine import format_affine
 from slotwise.compiler.ir.dialects.arith import Arith
 from slotwise.compiler.ir.dialects.control import Affine, Branch, Loop, Scf, verify_yields
 from slotwise.compiler.ir.dialects.linalg import Linalg
+from slotwise.compiler.ir.dialects.preprocessing import preprocess
 from slotwise.compiler.ir.dialects.rlwe import Rlwe
 from slotwise.compiler.ir.dialects.rotom import Rotom
 from slotwise.compiler.ir.dialects.secret import Secret, plain_type
 from slotwise.compiler.ir.dialects.slots import VECTOR_DIALECTS, Slots
 from slotwise.compiler.ir.dialects.tensor import Tensor
 from slotwise.compiler.ir.dialects.tensor_ext import TensorExt
-from slotwise.compiler.ir.dialects.text import readied
 from slotwise.compiler.ir.dialects.values import dtype_of, location_attribute, location_of, shape_of, to_attribute
 from slotwise.errors import Error, Location, SourceError, UnsupportedError
 
@@ -53,7 +53,7 @@ def context() -> Context:
 
 def parse(text: str, file: str = "<text>") -> ModuleOp:
     """Parses MLIR text, and returns the verified module."""
-    parser = _Parser(context(), readied(text, file), file)
+    parser = _Parser(context(), preprocess(text, file), file)
     try:
         module = parser.parse_module()
     except ParseError as error:
@@ -62,7 +62,7 @@ def parse(text: str, file: str = "<text>") -> ModuleOp:
         error.locate(parser.op_start)
         raise
     except (MemoryError, RecursionError) as error:
-        (refusal := exhausted(error)).locate(parser.op_start)
+        (refusal := exhaustion_error(error)).locate(parser.op_start)
         raise refusal from None
     except Exception as error:  # xDSL reports some malformed text by failing an assertion or a conversion
         raise SourceError(f"cannot parse this: {_first_line(error)}", _CORRECT_IT, parser.op_start) from None
@@ -76,7 +76,7 @@ def to_text(module: Operation) -> str:
     return stream.getvalue() + "\n"
 
 
-def attribute_text(attribute: Attribute) -> str:
+def format_attribute(attribute: Attribute) -> str:
     stream = StringIO()
     _Printer(stream).print_attribute(attribute)
     return stream.getvalue()

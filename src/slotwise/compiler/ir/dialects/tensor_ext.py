@@ -31,7 +31,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.compiler.ir.dialects.nonlinear import NONLINEAR_OPS
-from slotwise.compiler.ir.dialects.values import element_of, shape_of, shaped, to_array, to_attribute
+from slotwise.compiler.ir.dialects.values import element_of, shape_of, shaped_type, to_array, to_attribute
 
 
 @irdl_op_definition
@@ -111,7 +111,7 @@ class ContractOp(IRDLOperation):
         letters = dict(zip(loops, ascii_letters, strict=False))
         *inputs, output = ("".join(letters[loop] for loop in each) for each in (*labels, kept))
         sizes = _loop_sizes(factors, labels)
-        type = shaped(tuple(sizes[loop] for loop in kept), element_of(factors[0].type))
+        type = shaped_type(tuple(sizes[loop] for loop in kept), element_of(factors[0].type))
         subscripts = StringAttr(f"{','.join(inputs)}->{output}")
         super().__init__(operands=[factors], result_types=[type], properties={"subscripts": subscripts})
 
@@ -138,7 +138,7 @@ class ContractOp(IRDLOperation):
         sizes = self.sizes
         if shapes != [tuple(sizes[loop] for loop in each) for each in self.labels]:
             raise VerifyException("axes with the same subscript must have the same size")
-        if {shaped(sizes[: len(output)], element_of(type)) for type in self.operand_types} != {self.result.type}:
+        if {shaped_type(sizes[: len(output)], element_of(type)) for type in self.operand_types} != {self.result.type}:
             raise VerifyException("the result's type does not follow from the operands' types")
 
 

@@ -25,7 +25,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
-from slotwise.base.arrays import Array, Shape, widened
+from slotwise.base.arrays import Array, Shape, widen
 from slotwise.errors import Location, UnsupportedError
 
 _DTYPES: dict[Attribute, str] = {
@@ -47,7 +47,7 @@ def element_of(type: Attribute) -> Attribute:
     return type.element_type if isa(type, TensorType) else type
 
 
-def shaped(shape: Shape, element: Attribute) -> Attribute:
+def shaped_type(shape: Shape, element: Attribute) -> Attribute:
     """Returns a tensor type, or the element type itself for a scalar."""
     return TensorType(element, shape) if shape else element
 
@@ -62,12 +62,12 @@ def is_float(type: Attribute) -> bool:
     return dtype_of(type).kind == "f"
 
 
-def wrapped(values: Array, type: Attribute) -> Array:
+def wrap_values(values: Array, type: Attribute) -> Array:
     """Returns the values as the type holds them: integers wrap around, and floats keep their double precision."""
     dtype = dtype_of(type)
     if dtype.kind == "f":
         return np.asarray(values, np.float64)
-    return widened(np.asarray(values).astype(np.int64) & 1 if dtype.kind == "b" else np.asarray(values).astype(dtype))
+    return widen(np.asarray(values).astype(np.int64) & 1 if dtype.kind == "b" else np.asarray(values).astype(dtype))
 
 
 def to_array(attribute: Attribute) -> Array:

@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Operation
 from slotwise.base.arrays import Array
 from slotwise.compiler.ir.dialects.arith import CASTS, CmpfOp, CompareOp
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
-from slotwise.compiler.ir.dialects.values import dtype_of, to_array, wrapped
+from slotwise.compiler.ir.dialects.values import dtype_of, to_array, wrap_values
 from slotwise.errors import InputError
 
 
@@ -108,14 +108,14 @@ def evaluate_elementwise(op: Operation, operands: list[Array]) -> Array:
         if isinstance(op, PolynomialOp):
             return op.approximant(operands[0])
         result = _compare(op, *operands) if isinstance(op, CompareOp) else FUNCTIONS[op.name](*operands)
-        return wrapped(np.asarray(result), op.results[0].type)
+        return wrap_values(np.asarray(result), op.results[0].type)
 
 
 def _look_up(op: LookupOp, index: Array) -> Array:
     table = to_array(op.table)
     if index.min() < 0 or index.max() >= len(table):
         raise InputError("an index here is outside its table", "Keep it within the table, as with np.clip.")
-    return wrapped(table[index], op.result.type)
+    return wrap_values(table[index], op.result.type)
 
 
 def _as_signed(value: Array, type: Attribute) -> Array:

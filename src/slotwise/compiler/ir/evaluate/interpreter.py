@@ -10,14 +10,14 @@ from xdsl.dialects import arith, func, tensor
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import SymbolTable
 
-from slotwise.base.arrays import Array, centred, residues, widened
+from slotwise.base.arrays import Array, centre, residues, widen
 from slotwise.compiler.ir.dialects import control, linalg, secret, tensor_ext
-from slotwise.compiler.ir.dialects.functions import blaming, captured
+from slotwise.compiler.ir.dialects.functions import captured_values, locate_errors_at
 from slotwise.compiler.ir.dialects.interface import INTERFACE, Interface, modulus_of
 from slotwise.compiler.ir.dialects.slots import VECTOR_DIALECTS
 from slotwise.compiler.ir.dialects.syntax import SEE_SUPPORTED
 from slotwise.compiler.ir.dialects.tensor import GenerateOp
-from slotwise.compiler.ir.dialects.values import shape_of, to_array, wrapped
+from slotwise.compiler.ir.dialects.values import shape_of, to_array, wrap_values
 from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, is_elementwise
 from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement, evaluate_pad
 from slotwise.compiler.ir.evaluate.vectors import evaluate_vectors
@@ -33,11 +33,11 @@ def evaluate(function: func.FuncOp, arguments: Sequence[Array], observe: Observe
 
     A packed function takes and gives the tensors that its vectors stand for.
     """
-    arguments = [widened(argument) for argument in arguments]
+    arguments = [widen(argument) for argument in arguments]
     if INTERFACE not in function.attributes:
         types = map(secret.plain_type, function.function_type.inputs)
         return _run_block(
-            function.body.block, [wrapped(*pair) for pair in zip(arguments, types, strict=True)], {}, observe
+            function.body.block, [wrap_values(*pair) for pair in zip(arguments, types, strict=True)], {}, observe
         )
     interface = Interface.of(function)
     if not (modulus := modulus_of(function)):
@@ -55,7 +55,7 @@ def evaluate_modulo(modulus: int, op: Operation, operands: list[Array]) -> list[
     if op.dialect_name() not in VECTOR_DIALECTS:
         return evaluate_op(op, operands)
     results = evaluate_vectors(op, [residues(operand, modulus) for operand in operands])
-    return [centred(result, modulus).astype(np.int64) for result in results]
+    return [centre(result, modulus).astype(np.int64) for result in results]
 
 
 def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None) -> list[Array]:
@@ -68,11 +68,11 @@ def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None
         return evaluate_vectors(op, operands)
     match op:
         case arith.ConstantOp():
-            return [widened(to_array(op.value))]
+            return [widen(to_array(op.value))]
         case tensor_ext.ContractOp():
-            return [wrapped(einsum(op, operands), op.result.type)]
+            return [wrap_values(einsum(op, operands), op.result.type)]
         case tensor.EmptyOp():
-            return [wrapped(np.zeros(shape_of(op.tensor.type), np.int64), op.tensor.type)]
+            return [wrap_values(np.zeros(shape_of(op.tensor.type), np.int64), op.tensor.type)]
         case tensor.DimOp():
             return [np.asarray(operands[0].shape[int(operands[1])])]
         case tensor.PadOp() | GenerateOp():
@@ -117,10 +117,10 @@ def _run_block(
     `point` is the position in the iteration space, when the block is the payload of a `linalg` op.
     """
     *ops, end = block.ops
-    values = {value: outer[value] for value in captured(block)} | dict(zip(block.args, arguments, strict=False))
+    values = {value: outer[value] for value in captured_values(block)} | dict(zip(block.args, arguments, strict=False))
 
     def step(op: Operation, operands: list[Array]) -> list[Array]:
-        with blaming(op):
+        with locate_errors_at(op):
             if isinstance(op, secret.GenericOp):
                 return _run_block(op.body.block, operands, values, observe)
             if isinstance(op, linalg.IndexOp):

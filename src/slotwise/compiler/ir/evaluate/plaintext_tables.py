@@ -12,7 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.ir.dialects import rlwe
-from slotwise.compiler.ir.dialects.functions import blaming
+from slotwise.compiler.ir.dialects.functions import locate_errors_at
 from slotwise.compiler.ir.dialects.rlwe_types import is_encrypted
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
@@ -38,11 +38,11 @@ class Tables:
     @cached_property
     def fixed(self) -> dict[int, Array]:
         """The tables that are known at compile time."""
-        return self._finite(self._run(sorted(set(range(len(self.encodes))).difference(self.late)), {}, _step))
+        return self._require_finite(self._run(sorted(set(range(len(self.encodes))).difference(self.late)), {}, _step))
 
-    def given(self, public: Sequence[Array]) -> dict[int, Array]:
+    def compute_late(self, public: Sequence[Array]) -> dict[int, Array]:
         """Returns the tables that depend on the public arguments."""
-        return self._finite(self.run_late(public, _step)) if self.late else {}
+        return self._require_finite(self.run_late(public, _step)) if self.late else {}
 
     def run_late(self, public: Sequence[T], step: Callable[[Operation, list[T]], Sequence[T]]) -> dict[int, T]:
         return self._run(self.late, dict(zip(self._arguments, public, strict=True)), step)
@@ -59,7 +59,7 @@ class Tables:
                 ops.append(op)
         return dict(zip(numbers, walk(ops[::-1], values, step, wanted), strict=True))
 
-    def _finite(self, tables: dict[int, Array]) -> dict[int, Array]:
+    def _require_finite(self, tables: dict[int, Array]) -> dict[int, Array]:
         for number, table in tables.items():
             if not np.isfinite(table).all():
                 raise InputError(
@@ -71,5 +71,5 @@ class Tables:
 
 
 def _step(op: Operation, operands: list[Array]) -> list[Array]:
-    with blaming(op):
+    with locate_errors_at(op):
         return evaluate_op(op, operands)

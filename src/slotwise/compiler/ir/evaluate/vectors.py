@@ -11,14 +11,14 @@ from xdsl.ir import Operation
 from slotwise.base.arrays import Array
 from slotwise.compiler.ir.dialects import rlwe, slots
 from slotwise.compiler.ir.dialects.values import to_integers
-from slotwise.fhe.packing import repeated
-from slotwise.fhe.slot_rows import turned
+from slotwise.fhe.packing import repeat_period
+from slotwise.fhe.slot_rows import rotate_rows
 
 
 def evaluate_vectors(op: Operation, operands: Sequence[Array]) -> list[Array]:
     if isinstance(op, rlwe.AllocOp):
         return [np.zeros(0)]
-    first, last, rotate_by = operands[0], operands[-1], partial(turned, rows=slots.rows_of(op))
+    first, last, rotate_by = operands[0], operands[-1], partial(rotate_rows, rows=slots.rows_of(op))
     match op:
         case slots.AddOp() | rlwe.AddOp():
             return [first + last]
@@ -27,9 +27,9 @@ def evaluate_vectors(op: Operation, operands: Sequence[Array]) -> list[Array]:
         case slots.MulOp() | rlwe.MulOp():
             return [first * last]
         case slots.AddPlainOp() | rlwe.AddPlainOp():
-            return [first + repeated(last[0], len(first))]
+            return [first + repeat_period(last[0], len(first))]
         case slots.SubPlainOp() | rlwe.SubPlainOp():
-            return [first - repeated(last[0], len(first))]
+            return [first - repeat_period(last[0], len(first))]
         case slots.MulIntegerOp() | rlwe.MulIntegerOp() | rlwe.MulScaleOp():
             return [first * op.amount.value.data]
         case slots.RotateOp():
@@ -41,12 +41,13 @@ def evaluate_vectors(op: Operation, operands: Sequence[Array]) -> list[Array]:
         case slots.LinearTransformOp():
             diagonals = zip(first, to_integers(op.sources), to_integers(op.shifts), strict=True)
             terms = (
-                repeated(row, len(last)) * rotate_by(operands[1 + source], shift) for row, source, shift in diagonals
+                repeat_period(row, len(last)) * rotate_by(operands[1 + source], shift)
+                for row, source, shift in diagonals
             )
             return [np.asarray(sum(terms))]
         case rlwe.EncodeOp():
             return [np.stack([rotate_by(row, shift) for row, shift in zip(first, to_integers(op.shifts), strict=True)])]
         case rlwe.DotOp():
             pairs = zip(to_integers(op.rows), operands[1:], strict=True)
-            return [np.asarray(sum(repeated(first[row], len(last)) * vector for row, vector in pairs))]
+            return [np.asarray(sum(repeat_period(first[row], len(last)) * vector for row, vector in pairs))]
     return [first]

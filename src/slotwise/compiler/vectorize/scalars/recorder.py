@@ -10,9 +10,9 @@ from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, i1
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from slotwise.base.arrays import Array, Shape, numbered, widened
-from slotwise.compiler.ingest.linalg_payload import index_outside
-from slotwise.compiler.ir.building.folding import known
+from slotwise.base.arrays import Array, Shape, element_numbers, widen
+from slotwise.compiler.ingest.linalg_payload import index_outside_error
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.control import IndexOp, evaluate_index
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import element_of, shape_of, to_array, to_integers
@@ -32,7 +32,7 @@ from slotwise.compiler.vectorize.scalars.loop_values import (
     read_tensor,
     take_elements,
 )
-from slotwise.compiler.vectorize.vectorize_graph import vectorise
+from slotwise.compiler.vectorize.vectorize_graph import vectorize
 from slotwise.errors import InputError, SourceError
 
 # An `SSAValue` is a tensor or a scalar that is computed outside all loops.
@@ -59,7 +59,7 @@ class Recorder:
             return StaticValue(np.atleast_1d(evaluate_index(op, self.require_constants(operands))))
         match op:
             case arith.ConstantOp():
-                return StaticValue(widened(to_array(op.value)).ravel())
+                return StaticValue(widen(to_array(op.value)).ravel())
             case tensor.EmptyOp():
                 return RecordedTensor(np.full(_size_of(op.tensor.type), ZERO))
             case tensor.DimOp():
@@ -98,12 +98,12 @@ class Recorder:
         """Emits the ops that the values still need, and returns their results. It is for use outside all loops."""
         pending = [number for number, value in enumerate(values) if not isinstance(value, SSAValue)]
         ids = [self.ids(values[number], types[number]).reshape(shape_of(types[number])) for number in pending]
-        results = iter(vectorise(self.emitter, ids, [types[number] for number in pending]))
+        results = iter(vectorize(self.emitter, ids, [types[number] for number in pending]))
         return [value if isinstance(value, SSAValue) else next(results) for value in values]
 
     def constant_of(self, value: Value) -> Array | None:
         if isinstance(value, SSAValue):
-            return None if (constant := known(value)) is None else widened(constant).ravel()
+            return None if (constant := constant_of(value)) is None else widen(constant).ravel()
         if isinstance(value, StaticValue):
             return value.values
         return self.graph.known(value.base) if isinstance(value.base, np.ndarray) and not value.writes else None
@@ -173,7 +173,7 @@ class Recorder:
     def _append_write(self, old: RecordedTensor, addresses: Array, ids: Array, type: Attribute) -> RecordedTensor:
         addresses, ids = align_loop_axes(addresses, ids)
         if self.graph.known(ids) is None:
-            ids = self.graph.stored(ids, shape_of(type), addresses)
+            ids = self.graph.record_store(ids, shape_of(type), addresses)
         new = RecordedTensor(old.base, (*old.writes, Write(*np.broadcast_arrays(addresses, ids))))
         return new if self.space else apply_writes(new)
 
@@ -204,7 +204,7 @@ class Recorder:
         addresses, *indices, active = align_loop_axes(np.zeros(1, np.int64), *indices, self.active)
         for index, size in zip(indices, shape, strict=True):
             if (active & ((index < 0) | (index >= size))).any():
-                raise index_outside(shape)
+                raise index_outside_error(shape)
             addresses = addresses * size + index
         return addresses if active.all() else np.where(active, addresses, NO_ADDRESS)
 
@@ -212,7 +212,7 @@ class Recorder:
         """Records any other op that moves data, by running it on element numbers once for each of its shifts."""
         types = op.operand_types[: DATA_OPERANDS[op.name]]
         starts = np.cumsum([0, *map(_size_of, types)])
-        numbers = [numbered(shape_of(type), start + 1) for type, start in zip(types, starts, strict=False)]
+        numbers = [element_numbers(shape_of(type), start + 1) for type, start in zip(types, starts, strict=False)]
         amounts = self.require_constants(operands[len(types) :])
         rows = concatenate_elements([np.zeros(1, np.int64), *amounts])
         distinct, which = np.unique(rows.reshape(-1, rows.shape[-1]), axis=0, return_inverse=True)

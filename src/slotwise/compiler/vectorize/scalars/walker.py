@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.base.limits import LOOP_POINTS, UNROLLED_OPS
-from slotwise.compiler.ingest.linalg_payload import unknown_index
+from slotwise.compiler.ingest.linalg_payload import unknown_index_error
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.dialects.control import (
@@ -25,7 +25,7 @@ from slotwise.compiler.ir.dialects.control import (
     counter_range,
     trip_count,
 )
-from slotwise.compiler.ir.dialects.functions import blaming, captured, terminator
+from slotwise.compiler.ir.dialects.functions import captured_values, locate_errors_at, terminator
 from slotwise.compiler.ir.dialects.values import location_of, shape_of
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.compiler.ir.evaluate.walk import walk
@@ -60,7 +60,7 @@ def vectorize_region(region: Region, restricted: set[SSAValue], emitter: type[Em
     """
     old, new, graph = region.block, Block(arg_types=region.block.arg_types), Graph()
     for op in old.walk():
-        graph.note(op.name)
+        graph.note_op(op.name)
     for before, after in zip(old.args, new.args, strict=True):
         after.name_hint = before.name_hint
         if before in restricted:
@@ -85,12 +85,12 @@ class _Walker:
     def run(self, block: Block, arguments: Sequence[Value], scope: Scope) -> list[Value]:
         """Records or copies the block's ops, and returns what it yields."""
         *ops, end = block.ops
-        values: dict[SSAValue, Value] = {value: scope.get(value, value) for value in captured(block)}
+        values: dict[SSAValue, Value] = {value: scope.get(value, value) for value in captured_values(block)}
         values.update(zip(block.args, arguments, strict=True))
 
         def step(op: Operation, operands: list[Value]) -> list[Value]:
             self.graph.location = self.builder.location = location_of(op)
-            with blaming(op):
+            with locate_errors_at(op):
                 return self._visit(op, operands, values)
 
         return walk(ops, values, step, end.operands)
@@ -106,7 +106,7 @@ class _Walker:
             with suppress(NotRecordableError):
                 return [self.recorder.record(op, self._fold_indices(op, operands))]
             if self._unrolling or (self.enters_loops and isinstance(op, IndexOp)):
-                raise unknown_index()
+                raise unknown_index_error()
         return self._copy(op, operands, scope)
 
     def _is_scalar(self, op: Operation) -> bool:
@@ -130,7 +130,7 @@ class _Walker:
         ]
 
     def _copy(self, op: Operation, operands: list[Value], scope: Scope) -> list[Value]:
-        inner = [value for region in op.regions for block in region.blocks for value in captured(block)]
+        inner = [value for region in op.regions for block in region.blocks for value in captured_values(block)]
         used, values = [*op.operands, *inner], [*operands, *(scope[value] for value in inner)]
         copy = op.clone(dict(zip(used, self.recorder.materialize(values, [value.type for value in used]), strict=True)))
         if len(copy.results) == 1:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slotwise.base.arrays import Array, numbered, ranks
+from slotwise.base.arrays import Array, element_numbers, ranks
 from slotwise.compiler.frontends.numpy.conversions import array_error
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, handles
 from slotwise.compiler.frontends.numpy.rules.lookups import one_hot
@@ -74,7 +74,9 @@ def _getitem(x: Traced, key: Any) -> Any:
         return array[(*parts[:at], given, *parts[at + 1 :])]
 
     # NumPy itself shows which element of the index each result goes by, and what it would be for each value.
-    owners = with_index(np.indices((*x.shape[:axis], index.size, *x.shape[axis + 1 :]))[axis], numbered(index.shape))
+    owners = with_index(
+        np.indices((*x.shape[:axis], index.size, *x.shape[axis + 1 :]))[axis], element_numbers(index.shape)
+    )
     options = np.stack([with_index(x, np.full(index.shape, value)) for value in range(count)], -1)
     return np.vecdot(one_hot(index.ravel(), count, from_end=True)[owners], options)
 
@@ -156,7 +158,7 @@ def _ufunc_at(ufunc: np.ufunc, tracer: Traced, a: Any, indices: Any, b: Any) -> 
         hits = one_hot(indices, len(array), from_end=True)
         array[...] = array + np.tensordot(hits, terms, (range(indices.ndim),) * 2)
         return
-    places = np.asarray(numbered(array.shape)[indices])
+    places = np.asarray(element_numbers(array.shape)[indices])
     operands, order = (
         np.broadcast_to(tracer.lift(b), places.shape).ravel(),
         np.argsort(places, axis=None, kind="stable"),

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from slotwise.base.arrays import Array, numbered, widened
+from slotwise.base.arrays import Array, element_numbers, widen
 from slotwise.compiler.frontends.numpy.composite import DType, composes, replace_with_ones
 from slotwise.compiler.frontends.numpy.dispatch import handles
 from slotwise.compiler.frontends.numpy.traced import Traced, element_type, fold_constants, holds_traced
 from slotwise.compiler.frontends.numpy.ufuncs import common_dtype
-from slotwise.compiler.ir.dialects.nonlinear import LookupOp, dense
+from slotwise.compiler.ir.dialects.nonlinear import LookupOp, to_dense_attribute
 from slotwise.errors import UnsupportedError
 
 _FEW_COLUMNS = 4
@@ -30,7 +30,9 @@ def take(table: Any, indices: Any, axis: int | None = 0) -> Any:
 
 
 def _look_up(table: Array, index: Traced, dtype: DType) -> Traced:
-    value = index.tape.elementwise(LookupOp.name, [index.exact_value], element_type(dtype), dense(widened(table)))
+    value = index.tape.elementwise(
+        LookupOp.name, [index.exact_value], element_type(dtype), to_dense_attribute(widen(table))
+    )
     return Traced(index.tape, value, dtype)
 
 
@@ -136,7 +138,7 @@ def _histogram(
     edges = np.histogram_bin_edges(replace_with_ones(a), _require_constant("the bins of np.histogram", bins)[()], range)
     if a.dtype.kind == "f":
         # The last bin holds its upper edge.
-        last, column = numbered(edges.shape) == len(edges) - 1, a.reshape(-1, 1)
+        last, column = element_numbers(edges.shape) == len(edges) - 1, a.reshape(-1, 1)
         passed = np.where(last, column - edges, edges - column) > 0
         below = passed ^ last
     else:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from slotwise.base.arrays import Array, numbered
+from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.frontends.numpy.composite import replace_with_ones
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, handles, name_of
 from slotwise.compiler.frontends.numpy.size_limits import require_result_fits
@@ -62,7 +62,7 @@ def _move_one(function: Any, tracer: Traced, array: Any, *args: Any, **kwargs: A
 
 def _split(function: Any, tracer: Traced, array: Any, *args: Any, **kwargs: Any) -> Any:
     split, lifted = _bind_options(function, args, kwargs), tracer.lift(array)
-    parts = split(numbered(lifted.shape))
+    parts = split(element_numbers(lifted.shape))
     return type(parts)(lifted.rearrange(partial(_take_part, split, at)) for at in range(len(parts)))
 
 

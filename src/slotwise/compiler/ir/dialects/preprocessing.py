@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from slotwise.base.limits import NESTING, require_shape, too_nested
+from slotwise.base.limits import NESTING, nesting_error, require_shape
 from slotwise.errors import Error, Location, SourceError
 
 _STRING = r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"'
@@ -17,7 +17,7 @@ _LIMITED = re.compile(rf"{_STRING}|//.*|(?P<opens>[\[({{])|(?P<closes>[\])}}])|<
 _PACKED_BOOLEANS = re.compile(r'dense<"0x([0-9a-fA-F]++)">(\s*:\s*tensor<((?:\d{1,9}x)*)i1>)')
 
 
-def readied(text: str, file: str) -> str:
+def preprocess(text: str, file: str) -> str:
     # xDSL's lexer takes exponential time to give up on a string that does not end.
     if stray := next((token for token in _QUOTES.finditer(text) if token["stray"]), None):
         raise SourceError(
@@ -40,7 +40,7 @@ def _check_limits(text: str, file: str) -> None:
             if sizes := token["sizes"]:
                 require_shape([int(size.strip()[:30]) for size in sizes.split("x")[:-1]])
             elif (depth := depth + bool(token["opens"]) - bool(token["closes"])) > NESTING:
-                raise too_nested("the brackets")
+                raise nesting_error("the brackets")
         except Error as error:
             error.locate(Location(file, text.count("\n", 0, token.start()) + 1))
             raise

@@ -15,8 +15,8 @@ from slotwise.base.arrays import Array, peak
 from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.approximate.curves import Skeleton
-from slotwise.compiler.approximate.fitters import Fitter, Step, Table
-from slotwise.compiler.approximate.fitting import Fit
+from slotwise.compiler.approximate.fitters import Fitter, StepFitter, TableFitter
+from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.ir.evaluate.interpreter import einsum
@@ -39,7 +39,7 @@ def bound_error_ratio(
         operand_errors = [errors.get(value, np.zeros(shape_of(value.type))) for value in op.operands]
         if op in fitters:
             ratios.append(peak(operand_errors[0]) / fitters[op].allowance)
-            error = np.asarray(given.get(op, 0) + fitters[op].passed(peak(operand_errors[0])))
+            error = np.asarray(given.get(op, 0) + fitters[op].propagate_error(peak(operand_errors[0])))
         elif result in skeleton.extremes:
             a, b, curve = skeleton.extremes[result]
             error = np.maximum(errors.get(a, 0), errors.get(b, 0)) + given.get(curve, 0)
@@ -89,7 +89,7 @@ class ClearRun(ABC):
         return self.values[op]
 
 
-class Actual(ClearRun):
+class FittedRun(ClearRun):
     """A run with the polynomials in place of the curves."""
 
     def __init__(self, skeleton: Skeleton, arguments: Arguments, fits: Mapping[Operation, Fit]) -> None:
@@ -100,7 +100,7 @@ class Actual(ClearRun):
         return self.fits[op](x)
 
 
-class Ideal(ClearRun):
+class IdealRun(ClearRun):
     """A run with the curves that the polynomials aim at.
 
     A comparison of operands within the tolerance gives what it does in the `fitted_run`, if that is between its
@@ -123,9 +123,9 @@ class Ideal(ClearRun):
 
     def value(self, op: Operation, x: Array) -> Array:
         fitter = self.fitters[op]
-        if self.fitted_run and not self.strict and isinstance(fitter, Table):
+        if self.fitted_run and not self.strict and isinstance(fitter, TableFitter):
             return np.where(x % 1 != 0, self.fitted_run.values[op], fitter.ideal(x))
-        if not (self.fitted_run and isinstance(fitter, Step)) or (self.strict and fitter.curve.decisive):
+        if not (self.fitted_run and isinstance(fitter, StepFitter)) or (self.strict and fitter.curve.decisive):
             return fitter.ideal(x)
         near = (np.abs(x) < fitter.width) & ((x % 1 != 0) | (not fitter.curve.of_integers))
         return np.where(near, np.clip(self.fitted_run.values[op], 0, 1), fitter.ideal(x))
@@ -134,13 +134,13 @@ class Ideal(ClearRun):
 class PerturbedRun(ClearRun):
     """A run in which some curves are off by an amount, at random or always upward. Comparisons stay as they were."""
 
-    def __init__(self, skeleton: Skeleton, arguments: Arguments, ideal: Ideal, errors: Errors, random: bool) -> None:
+    def __init__(self, skeleton: Skeleton, arguments: Arguments, ideal: IdealRun, errors: Errors, random: bool) -> None:
         self.ideal, self.perturbations, self.signs = ideal, errors, np.random.default_rng(0) if random else None
         super().__init__(skeleton, arguments)
 
     def value(self, op: Operation, x: Array) -> Array:
         fitter = self.ideal.fitters[op]
-        values = self.ideal.values[op] if isinstance(fitter, Step) else fitter.ideal(x)
+        values = self.ideal.values[op] if isinstance(fitter, StepFitter) else fitter.ideal(x)
         if op not in self.perturbations:
             return values
         return np.asarray(values + self.perturbations[op] * (self.signs.choice([-1, 1], x.shape) if self.signs else 1))
@@ -149,5 +149,5 @@ class PerturbedRun(ClearRun):
 def measure_error_ratio(
     skeleton: Skeleton, fitters: Fitters, rows: Sequence[Arguments], allowed: Array, fits: Mapping[Operation, Fit]
 ) -> float:
-    runs = ((row, Actual(skeleton, row, fits)) for row in rows)
-    return max(run.error_ratio(Ideal(skeleton, row, fitters, run), fitters, allowed) for row, run in runs)
+    runs = ((row, FittedRun(skeleton, row, fits)) for row in rows)
+    return max(run.error_ratio(IdealRun(skeleton, row, fitters, run), fitters, allowed) for row, run in runs)

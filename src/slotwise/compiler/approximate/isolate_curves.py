@@ -15,19 +15,19 @@ from xdsl.dialects.builtin import IndexType, f64, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from slotwise.base.arrays import Array, widened
-from slotwise.compiler.analysis.intervals import Interval, interval, require_unwrapped
+from slotwise.base.arrays import Array, widen
+from slotwise.compiler.analysis.intervals import Interval, interval_of, require_unwrapped
 from slotwise.compiler.approximate.curves import Curve, CurveOp, Kink, Skeleton, build_function_like
-from slotwise.compiler.approximate.expressions import Expression, Expressions, uniform
-from slotwise.compiler.approximate.fitting import MOST_POINTS
+from slotwise.compiler.approximate.expressions import Expression, Expressions, uniform_value_of
+from slotwise.compiler.approximate.polynomial_fits import MAX_POINTS
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS, TensorBuilder
-from slotwise.compiler.ir.building.folding import known
+from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.arith import CompareOp, cast_between
-from slotwise.compiler.ir.dialects.functions import blaming, only_generic, secret_values, terminator
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.nonlinear import BeatsOp
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.compiler.ir.dialects.values import dtype_of, element_of, is_float, location_of, shape_of, shaped
+from slotwise.compiler.ir.dialects.values import dtype_of, element_of, is_float, location_of, shape_of, shaped_type
 from slotwise.compiler.ir.evaluate.elementwise import RELATIONS, evaluate_elementwise, reads_unsigned
 from slotwise.errors import UnsupportedError
 
@@ -48,7 +48,7 @@ _SHARP_CURVES = ("comparison", "maximum", "minimum", "abs")
 _STEEP_CURVES = ("division", "power", "exp", "exp2", "expm1", "rsqrt", "tan", "sinh", "cosh")
 
 
-def isolate(
+def isolate_curves(
     function: FuncOp, as_floats: bool, intervals: Mapping[SSAValue, Interval], unfused: Collection[Operation]
 ) -> Skeleton:
     """Returns the skeleton. With `as_floats`, secret integers become floats. The ops in `unfused` join no others."""
@@ -66,7 +66,7 @@ class _Isolator:
         self.function, self.as_floats, self.intervals = function, as_floats, intervals
         self.wide_type = f64 if as_floats else i64
         self.generic, self.secrets = only_generic(function), secret_values(function)
-        too_wide = {value for value, bounds in intervals.items() if bounds.high.max() >= bounds.low.min() + MOST_POINTS}
+        too_wide = {value for value, bounds in intervals.items() if bounds.high.max() >= bounds.low.min() + MAX_POINTS}
         self.expressions = Expressions(self.generic.body.block, self.secrets, unfused, too_wide)
         block = Block(arg_types=[plain_type(argument.type) for argument in function.args])
         self.values: dict[SSAValue, SSAValue] = dict(zip(function.args, block.args, strict=True))
@@ -81,7 +81,7 @@ class _Isolator:
             values[inner] = self._cast(values[outer], f64) if self.as_floats else values[outer]
         for op in list(block.ops)[:-1]:
             self.builder.location = location_of(op)
-            with blaming(op):
+            with locate_errors_at(op):
                 if value := self._rewrite(op):
                     values[op.results[0]] = value
         if self.as_floats:
@@ -103,7 +103,7 @@ class _Isolator:
             if needed.intersection(op.results):
                 needed.update([self.expressions.variables[op]] if op in self.fused else op.operands)
                 if op.name in FREE_CASTS and op not in self.fused and op.results[0] in self.secrets:
-                    interval(op, [self.intervals[op.operands[0]]], secret=True)
+                    interval_of(op, [self.intervals[op.operands[0]]], secret=True)
 
     def _rewrite(self, op: Operation) -> SSAValue | None:
         """Rewrites the op, and returns its new result, or None for a value that is only part of a curve."""
@@ -120,7 +120,10 @@ class _Isolator:
         return self._rewrite_expression(self.expressions.ops_of(result), self.expressions.variables[op], splits=True)
 
     def _rewrite_in_f64(self, op: Operation) -> SSAValue:
-        operands, type = [self._widen(operand) for operand in op.operands], shaped(shape_of(op.results[0].type), f64)
+        operands, type = (
+            [self._widen(operand) for operand in op.operands],
+            shaped_type(shape_of(op.results[0].type), f64),
+        )
         if op.name in FREE_CASTS:
             return operands[0]
         if isinstance(op, GatherOp):
@@ -158,7 +161,9 @@ class _Isolator:
             secret_first = sorted(operands, key=lambda value: value not in builder.secrets)
             return self._cast_back(self._rewrite_extreme(curve, *secret_first), result)
         secret = [operand for operand in op.operands if operand in self.secrets]
-        if len(secret) == 1 and all(operand in secret or uniform(operand) is not None for operand in op.operands):
+        if len(secret) == 1 and all(
+            operand in secret or uniform_value_of(operand) is not None for operand in op.operands
+        ):
             return self._rewrite_expression([op], secret[0], splits=False)
         if any(is_float(operand.type) for operand in op.operands):
             raise UnsupportedError(
@@ -225,8 +230,8 @@ class _Isolator:
 
     def _encode_digit(self, value: SSAValue, op: Operation) -> tuple[Callable[[Array], Array], Array, SSAValue]:
         """Numbers an operand's values from 0. Returns the value for each number, their count, and the numbers."""
-        if (constant := known(value)) is not None:
-            distinct, ranks = np.unique(widened(constant), return_inverse=True)
+        if (constant := constant_of(value)) is not None:
+            distinct, ranks = np.unique(widen(constant), return_inverse=True)
             numbers = self.builder.constant(ranks.reshape(constant.shape), self.wide_type)
             return partial(np.take, distinct, mode="clip"), np.asarray(len(distinct)), numbers
         low, high = np.clip(self.intervals[value].bounds(), -_BEYOND_TABLES, _BEYOND_TABLES).astype(int)
@@ -235,9 +240,9 @@ class _Isolator:
 
     def _emit_curve(self, argument: SSAValue, curve: Curve, like: Attribute) -> SSAValue:
         element = f64 if self.as_floats else element_of(like)
-        if (constant := known(argument)) is not None:
-            return self.builder.constant(np.asarray(curve.exact(widened(constant))), element)
-        op = CurveOp(operands=[argument], result_types=[shaped(shape_of(argument.type), element)])
+        if (constant := constant_of(argument)) is not None:
+            return self.builder.constant(np.asarray(curve.exact(widen(constant))), element)
+        op = CurveOp(operands=[argument], result_types=[shaped_type(shape_of(argument.type), element)])
         self.curves[op] = curve
         return self.builder.append(op)
 

@@ -18,15 +18,15 @@ from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.approximate.chebyshev import MAX_DEGREE
 from slotwise.compiler.approximate.curves import Skeleton
-from slotwise.compiler.approximate.fitters import OutOfReachError
-from slotwise.compiler.approximate.fitting import Fit
-from slotwise.compiler.approximate.propagation import (
+from slotwise.compiler.approximate.error_propagation import (
     Fitters,
-    Ideal,
+    IdealRun,
     PerturbedRun,
     bound_error_ratio,
     measure_error_ratio,
 )
+from slotwise.compiler.approximate.fitters import OutOfReachError
+from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import shape_of
 
@@ -42,7 +42,7 @@ _MAX_WORK = 4e8  # elements computed, for all the nudges
 _LONG_PROGRAM_DEGREE = 255  # a longer series would not fit between two bootstraps
 
 
-class Budget:
+class ErrorBudget:
     """Shares the tolerance among the curves. `allowed` is the error that each result may have from the approximants."""
 
     def __init__(self, skeleton: Skeleton, fitters: Fitters, allowed: Array) -> None:
@@ -54,7 +54,7 @@ class Budget:
             for start in range(0, len(ops), size)
         ]
 
-    def proven(self, intervals: Mapping[SSAValue, Interval]) -> tuple[Fits, float]:
+    def fit_to_bounds(self, intervals: Mapping[SSAValue, Interval]) -> tuple[Fits, float]:
         """Fits the curves for any input within the bounds. Also returns the share of the allowed error they can use."""
         ratios = [
             bound_error_ratio(self.skeleton, self.fitters, intervals, self.allowed, each) for each in self.perturbations
@@ -67,7 +67,7 @@ class Budget:
             scale /= 1.1 * min(ratio, 1e3)
         raise self._out_of_reach_error(ratios)
 
-    def sampled(self, samples: Sequence[Arguments]) -> tuple[Fits, float]:
+    def fit_to_samples(self, samples: Sequence[Arguments]) -> tuple[Fits, float]:
         """Fits the curves for the samples. Also returns the share of the allowed error they use on the hardest ones."""
         rows = [samples[number] for number in _rank_samples(self.fitters, len(samples))]
         runs = _MAX_WORK / _estimate_work(self.skeleton)
@@ -93,7 +93,7 @@ class Budget:
     def _measure_error_ratios(self, rows: Sequence[Arguments]) -> list[float]:
         ratios = np.zeros(len(self.perturbations))
         for row in rows:
-            ideal = Ideal(self.skeleton, row, self.fitters)
+            ideal = IdealRun(self.skeleton, row, self.fitters)
             for random in (False, True):
                 runs = (PerturbedRun(self.skeleton, row, ideal, each, random) for each in self.perturbations)
                 ratios = np.maximum(ratios, [run.error_ratio(ideal, self.fitters, self.allowed) for run in runs])
@@ -111,16 +111,16 @@ class Budget:
         fits = {}
         for op, fitter in self.fitters.items():
             try:
-                fits[op] = fitter.within(errors[op], self.most_degree)
+                fits[op] = fitter.fit_within(errors[op], self.most_degree)
             except OutOfReachError:
                 if fitter.curve.is_sharp:
                     raise
-                fits[op] = fitter.within(errors[op], MAX_DEGREE)
+                fits[op] = fitter.fit_within(errors[op], MAX_DEGREE)
         return fits
 
     def _out_of_reach_error(self, ratios: Sequence[float]) -> OutOfReachError:
         op = next(iter(self.perturbations[int(np.argmax(ratios))]))
-        return self.fitters[op].refusal("makes errors that the rest of the program magnifies too much")
+        return self.fitters[op].make_refusal("makes errors that the rest of the program magnifies too much")
 
 
 def _rank_samples(fitters: Fitters, count: int) -> list[int]:

@@ -14,7 +14,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.analysis.intervals import Interval, interval
+from slotwise.compiler.analysis.intervals import Interval, interval_of
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.values import location_of
@@ -45,12 +45,12 @@ class SignedArithmetic:
         return np.asarray(np.copysign(np.maximum(narrow.max(axis=0), -narrow.min(axis=0)), narrow, out=narrow))
 
 
-class Sampled(SignedArithmetic):
+class SampledScenario(SignedArithmetic):
     """A scenario in which each row is a sample."""
 
     def __init__(self, function: FuncOp, tables: Tables, rows: Sequence[Sequence[Array]]) -> None:
         interface, cycle = Interface.of(function), np.arange(self.draws) % len(rows)
-        late = [tables.given(interface.select_public(row)) for row in rows]
+        late = [tables.compute_late(interface.select_public(row)) for row in rows]
         self.vectors = [
             np.array(column, float)[cycle] for column in zip(*map(interface.pack_secrets, rows), strict=True)
         ]
@@ -58,7 +58,7 @@ class Sampled(SignedArithmetic):
         self.tables |= {number: np.array([each[number] for each in late])[cycle] for number in tables.late}
 
 
-class Proven:
+class ProvenScenario:
     """A scenario of intervals, whose two rows are the middle and the radius.
 
     Noise is one row of deviations, all of one sign.
@@ -71,7 +71,7 @@ class Proven:
         def step(op: Operation, operands: list[Interval]) -> list[Interval]:
             if isinstance(op, rlwe.EncodeOp):
                 return [Interval(*(evaluate_op(op, [end])[0] for end in operands[0]))]
-            return [interval(op, operands)]
+            return [interval_of(op, operands)]
 
         interface, intervals = Interface.of(function), [Interval.of(spec) for spec in specs]
         lows, highs = (interface.pack_secrets(ends) for ends in zip(*intervals, strict=True))
@@ -100,8 +100,8 @@ class Proven:
         return self.magnitudes(value).astype(np.float32)
 
 
-Scenario = Sampled | Proven
-Arithmetic = SignedArithmetic | Proven
+Scenario = SampledScenario | ProvenScenario
+Arithmetic = SignedArithmetic | ProvenScenario
 
 
 def _middle_and_radius(low: Array, high: Array) -> Array:

@@ -14,12 +14,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.base.arrays import Array, numbered
-from slotwise.compiler.approximate.expressions import uniform
+from slotwise.base.arrays import Array, element_numbers
+from slotwise.compiler.approximate.expressions import uniform_value_of
 from slotwise.compiler.ir.building.builder import TensorBuilder, bit_cast
-from slotwise.compiler.ir.building.folding import known, remove_dead
+from slotwise.compiler.ir.building.folding import constant_of, remove_dead
 from slotwise.compiler.ir.dialects.arith import CmpfOp
-from slotwise.compiler.ir.dialects.functions import blaming, only_generic, secret_values
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
@@ -39,7 +39,9 @@ _MAX_JUMPS = 256
 _HIGHEST_POWER = 1 << 16
 
 
-def separate(function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAValue, Bounds]], tolerance: float) -> None:
+def separate_variables(
+    function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAValue, Bounds]], tolerance: float
+) -> None:
     """Rewrites the function's ops. `ranges_of` gives the range of each secret that is rounded."""
     block = only_generic(function).body.block
     builder = TensorBuilder(Block(), secret_values(function))
@@ -51,7 +53,7 @@ def separate(function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAValu
     ranges = {op: found[value] for op, value in rounded.items()}
     for op in ops:
         builder.block, builder.location = Block(), location_of(op)
-        with blaming(op):
+        with locate_errors_at(op):
             value = _rewrite_rounding(builder, op, *ranges[op], tolerance) if op in ranges else _rewrite_op(builder, op)
         if value:
             Rewriter.inline_block(builder.block, InsertPoint.before(op))
@@ -68,9 +70,9 @@ def _rewrite_op(builder: TensorBuilder, op: Operation) -> SSAValue | None:
             one = builder.constant(np.ones(()), element_of(b.type))
             inverse = _apply_before_broadcast(builder, b, lambda x: builder.arithmetic("div", one, x))
             return builder.arithmetic("mul", a, inverse)
-        case "math.powf" | "math.fpowi" if (power := uniform(b)) is not None:
+        case "math.powf" | "math.fpowi" if (power := uniform_value_of(b)) is not None:
             return _emit_power(builder, a, int(power)) if 0 <= power <= _HIGHEST_POWER and not power % 1 else None
-        case "math.powf" if uniform(a) is None:
+        case "math.powf" if uniform_value_of(a) is None:
             logarithm = builder.elementwise("math.log", [a])
             return builder.elementwise("math.exp", [builder.arithmetic("mul", b, logarithm)])
         case name if name in _OPPOSITES:
@@ -92,7 +94,7 @@ def _rewrite_clip(builder: TensorBuilder, op: Operation) -> SSAValue | None:
     if not (isinstance(inner.owner, Operation) and inner.owner.name == _OPPOSITES[op.name]):
         return None
     x, first = sorted(inner.owner.operands, key=lambda value: value not in builder.secrets)
-    if (one := known(first)) is None or (other := known(last)) is None:
+    if (one := constant_of(first)) is None or (other := constant_of(last)) is None:
         return None
     if not (np.isfinite([one, other]).all() and (FUNCTIONS[op.name](one, other) == one).all()):
         return None
@@ -138,7 +140,7 @@ def _rewrite_rounding(builder: TensorBuilder, op: Operation, low: float, high: f
     x = builder.elementwise(AssumeOp.name, [cast_to_f64(builder, op.operands[0]), *ends])
     if not len(thresholds):
         return builder.broadcast(least, shape)
-    spread = builder.gather([x], np.broadcast_to(numbered(shape)[..., None], (*shape, len(thresholds))))
+    spread = builder.gather([x], np.broadcast_to(element_numbers(shape)[..., None], (*shape, len(thresholds))))
     passed = _emit_is_positive(builder, builder.arithmetic("sub", spread, builder.constant(thresholds, f64)), element)
     return builder.arithmetic("add", builder.contract([passed], [range(len(shape) + 1)], range(len(shape))), least)
 

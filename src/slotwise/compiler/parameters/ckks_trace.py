@@ -10,16 +10,16 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import Array, peak, rotated
+from slotwise.base.arrays import Array, peak, rotate_left
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface, longest_period
 from slotwise.compiler.ir.dialects.values import to_array, to_integers
 from slotwise.compiler.ir.evaluate.walk import walk
 from slotwise.compiler.parameters.ckks_polynomials import CircuitOutline, Polynomial
-from slotwise.compiler.parameters.scenarios import Arithmetic, Scenario, SignedArithmetic
+from slotwise.compiler.parameters.ckks_scenarios import Arithmetic, Scenario, SignedArithmetic
 from slotwise.fhe.approximant import POINTS
-from slotwise.fhe.packing import repeated
+from slotwise.fhe.packing import repeat_period
 
 _FEWEST_SLOTS = 4096
 _TINY = 1e-60
@@ -64,16 +64,16 @@ class ClearRun:
                     self.gains[value] = Gain(scenario.magnitudes(array.real).max(axis=0).astype(np.float32), signs)
         match op:
             case rlwe.RotateOp():
-                return [rotated(a, shift) for shift in to_integers(op.shifts)]
+                return [rotate_left(a, shift) for shift in to_integers(op.shifts)]
             case rlwe.RotateSumOp():
-                return [reduce(np.add, map(rotated, operands, to_integers(op.shifts)))]
+                return [reduce(np.add, map(rotate_left, operands, to_integers(op.shifts)))]
             case rlwe.AddOp():
                 return [a + b]
             case rlwe.SubOp():
                 return [a + scenario.scale(b, -1)]
             case rlwe.AddPlainOp() | rlwe.SubPlainOp():
                 term = scenario.scale(b[:, 0], 1 if isinstance(op, rlwe.AddPlainOp) else -1)
-                return [a + repeated(term, self.slots)]
+                return [a + repeat_period(term, self.slots)]
             case rlwe.MulOp():
                 return [scenario.multiply(a, b)]
             case rlwe.MulIntegerOp() | rlwe.MulScaleOp():
@@ -112,7 +112,7 @@ class PolynomialTrace(ClearRun):
         return super()._step(op, operands)
 
 
-class Trace(ClearRun):
+class CircuitTrace(ClearRun):
     """A run of a whole circuit on a scenario, with each polynomial taken from its own trace."""
 
     def __init__(self, function: FuncOp, scenario: Scenario) -> None:
@@ -152,7 +152,7 @@ class Trace(ClearRun):
                 for value, array in zip(op.sources, operands, strict=True):
                     self.shares[value] = np.nan_to_num(np.abs(array) / self.gains[value].peak).astype(np.float16)
             return results
-        used, steepest = repeated(polynomial_trace.used, self.slots), np.float32(peak(polynomial_trace.slopes))
+        used, steepest = repeat_period(polynomial_trace.used, self.slots), np.float32(peak(polynomial_trace.slopes))
         if self.scenario.proven:
             low, high = polynomial_trace.values.min(), polynomial_trace.values.max()
             self.slopes[op] = np.full((1, 1), steepest)

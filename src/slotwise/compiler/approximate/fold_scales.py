@@ -11,7 +11,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.compiler.analysis.linear_ops import levels
+from slotwise.compiler.analysis.linear_ops import count_levels
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
@@ -29,7 +29,9 @@ def fold_scales(function: FuncOp) -> None:
 
     def record_depth(op: Operation) -> None:
         if builder.secrets.intersection(op.results):
-            depths[op.results[0]] = max(depths.get(value, 0) for value in op.operands) + levels(op, builder.secrets)
+            depths[op.results[0]] = max(depths.get(value, 0) for value in op.operands) + count_levels(
+                op, builder.secrets
+            )
 
     def scale_value(value: SSAValue, factor: float, depth: int, distance: int) -> SSAValue | None:
         """Returns `factor * value`, if that adds no depth.

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slotwise.base.arrays import Array, rotated, take
+from slotwise.base.arrays import Array, rotate_left, take
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, LinearMap
-from slotwise.compiler.layout.baby_giant import split
+from slotwise.compiler.layout.baby_giant import plan_baby_giant_steps
 from slotwise.compiler.layout.routes import CIPHERTEXT_COST, Routes, find_cheapest_routes
 from slotwise.fhe.layout import Layout, Places
 
@@ -19,7 +19,7 @@ Diagonals = tuple[Array, Array]  # the source and the shift of each
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class OutputKernel:
     """The kernel of one output ciphertext: `sum(weights[d] * rotate(x[sources[d]], shifts[d]))`, then the folds.
 
     `table[d, slot]` is the number of the weight in that slot of diagonal `d`, or -1 for zero. It is one period wide,
@@ -39,11 +39,11 @@ class Block:
         """
         reach = mark_fold_sources(self.wanted, self.folds)
         return any(
-            (rotated(supports[source], shift).reshape(-1, len(reach)) & reach & (row < 0)).any()
+            (rotate_left(supports[source], shift).reshape(-1, len(reach)) & reach & (row < 0)).any()
             for source, shift, row in zip(self.sources.tolist(), self.shifts.tolist(), self.table, strict=True)
         )
 
-    def whole_factors(self, weights: Array) -> list[int] | None:
+    def integer_weights(self, weights: Array) -> list[int] | None:
         """Returns the weight of each diagonal, if each has just one, and it is a small integer.
 
         That product takes no level.
@@ -58,14 +58,14 @@ class Block:
 def mark_fold_sources(wanted: Array, folds: Sequence[int]) -> Array:
     """Marks the slots that the folds add into a wanted one."""
     for shift in folds:
-        wanted = wanted | rotated(wanted, -shift)
+        wanted = wanted | rotate_left(wanted, -shift)
     return wanted
 
 
-def blocks(linear: LinearMap, source: Layout, target: Places, slots: int) -> dict[int, Block]:
+def build_kernels(linear: LinearMap, source: Layout, target: Places, slots: int) -> dict[int, OutputKernel]:
     """Returns the kernel of each ciphertext of the target. Where no term reaches one, its kernel has no diagonals."""
     outputs = list(target.values())
-    representatives = linear.distinct(outputs)
+    representatives = linear.find_representatives(outputs)
     kernels = {
         at: fill_diagonals(find_cheapest_routes(linear, source, outputs[at], slots), outputs[at] >= 0)
         for at in set(representatives)
@@ -80,7 +80,7 @@ def estimate_cost(linear: LinearMap, source: Layout, target: Layout, slots: int)
     return len(index) * (find_cheapest_routes(linear, source, held, slots).cost() + CIPHERTEXT_COST)
 
 
-def last_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
+def choose_final_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
     """Returns a rotation to do last for each output ciphertext, if the rest of their shifts are then mostly the same.
 
     Shifting the rows of a matrix by `k` takes the diagonals `k` and `k - width`. For many `k`, it is cheaper to rotate
@@ -94,7 +94,7 @@ def last_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
         babies: set[tuple[int, int]] = set()
         giants = np.count_nonzero(lasts)
         for (sources, shifts), last in zip(outputs, lasts, strict=True):
-            steps = split(sources, (shifts - last) % slots, slots)
+            steps = plan_baby_giant_steps(sources, (shifts - last) % slots, slots)
             is_rotated = steps.babies != 0
             babies.update(zip(sources[is_rotated].tolist(), steps.babies[is_rotated].tolist(), strict=True))
             giants += np.count_nonzero(steps.order)
@@ -103,7 +103,7 @@ def last_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
     return min([0] * len(outputs), firsts, key=count_rotations)
 
 
-def fill_diagonals(routes: Routes, wanted: Array) -> Block:
+def fill_diagonals(routes: Routes, wanted: Array) -> OutputKernel:
     """Fills in the diagonals. Terms that meet in one slot go to further diagonals with the same shift."""
     diagonals, tables = [np.zeros(0, np.int64)], [np.zeros((0, routes.width), np.int32)]
     keys, targets, weights = routes.keys, routes.targets, routes.weights
@@ -117,4 +117,6 @@ def fill_diagonals(routes: Routes, wanted: Array) -> Block:
         lost = winners[rows, targets] != terms
         keys, targets, weights = keys[lost], targets[lost], weights[lost]
     sources, shifts = np.divmod(np.concatenate(diagonals), routes.width)
-    return Block(sources, shifts, np.concatenate(tables), routes.folds, np.tile(wanted, routes.width // len(wanted)))
+    return OutputKernel(
+        sources, shifts, np.concatenate(tables), routes.folds, np.tile(wanted, routes.width // len(wanted))
+    )

@@ -11,34 +11,34 @@ from itertools import count
 
 import numpy as np
 
-from slotwise.base.arrays import Shape, numbered
+from slotwise.base.arrays import Shape, element_numbers
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
-from slotwise.compiler.layout import linear
+from slotwise.compiler.layout import linear_kernel
 from slotwise.compiler.layout.result_placement import assign_axis_bits, choose_result_layout, layouts_beside_terms
 from slotwise.fhe.layout import Layout
 
 
-def spread(access: Access, sizes: Shape) -> LinearMap:
+def broadcast_map(access: Access, sizes: Shape) -> LinearMap:
     """Returns the map that copies an operand to every point of the iteration space that reads it."""
     points = (access.rows[..., None] + access.taps).reshape(sizes)
     return LinearMap(Access(points, np.zeros(1, np.int64), access.through))
 
 
-def total(sizes: Shape, kept: int) -> LinearMap:
+def summation_map(sizes: Shape, kept: int) -> LinearMap:
     """Returns the map that adds up the iteration space along all but its first `kept` axes."""
-    return LinearMap(Access.einsum(numbered(sizes), range(len(sizes)), sizes, kept))
+    return LinearMap(Access.einsum(element_numbers(sizes), range(len(sizes)), sizes, kept))
 
 
 def choose_layouts(operands: Sequence[tuple[Access, Layout]], sizes: Shape, slots: int) -> tuple[Layout, Layout]:
     """Returns the layouts of the iteration space and of the result."""
     kept = operands[0][0].rows.ndim
-    spreads = [(spread(access, sizes), source) for access, source in operands]
-    summing = total(sizes, kept)
+    spreads = [(broadcast_map(access, sizes), source) for access, source in operands]
+    summing = summation_map(sizes, kept)
     options = []
     for space in dict.fromkeys(_candidate_spaces(operands, sizes, kept)):
         result = choose_result_layout(summing, space, slots)
-        cost = sum(linear.estimate_cost(copying, source, space, slots) for copying, source in spreads)
-        options.append((cost + linear.estimate_cost(summing, space, result, slots), space, result))
+        cost = sum(linear_kernel.estimate_cost(copying, source, space, slots) for copying, source in spreads)
+        options.append((cost + linear_kernel.estimate_cost(summing, space, result, slots), space, result))
     _, space, result = min(options, key=lambda option: option[0])
     return space, result
 
@@ -47,7 +47,7 @@ def _candidate_spaces(operands: Sequence[tuple[Access, Layout]], sizes: Shape, k
     results = [Layout.row_major(sizes[:kept])]
     for access, source in operands:
         # An operand that spans the whole space need not move at all.
-        index = spread(access, sizes).source
+        index = broadcast_map(access, sizes).source
         elements = index.through[index.rows]
         if (elements >= 0).all() and (space := Layout.fit(source.positions().ravel()[elements], source.period)):
             yield space

@@ -16,7 +16,7 @@ from slotwise.fhe.approximant import POINTS, Approximant, Stage
 
 Function = Callable[[Array], Array]
 
-MOST_POINTS = 512  # of a function of integers
+MAX_POINTS = 512  # of a function of integers
 TABLE_SLOPE = 4.0  # the steepest that such a function's approximant may be at an integer, over its largest value
 _LIMIT_OFFSET = 1e-12
 _LEVEL_COST, _TERM_COST = 10.0, 0.03  # in products
@@ -54,17 +54,17 @@ class Fit(NamedTuple):
         return _LEVEL_COST * approximant.depth + approximant.products + _TERM_COST * approximant.terms
 
 
-class Continuous:
+class ContinuousFunction:
     """A function on a domain. Its fit is one series, or for two straight lines that meet, a composition if cheaper."""
 
     def __init__(self, function: Function, domain: Domain) -> None:
         self.domain, self.middle = domain, (domain.least + domain.most) / 2
         self.radius = (domain.most - domain.least) / 2
         self.x = np.clip(self.middle + self.radius * chebyshev_nodes(), domain.least, domain.most)
-        self.values = limits(function, self.x)
+        self.values = evaluate_with_limits(function, self.x)
         self.finite = bool(np.isfinite(self.values).all())
 
-    def within(self, error: float, most_degree: int) -> Fit | None:
+    def fit_within(self, error: float, most_degree: int) -> Fit | None:
         if not self.finite:
             return None
         options = [self._fit_series(error, most_degree), self._fit_kink(error)]
@@ -75,7 +75,7 @@ class Continuous:
         return ChebyshevSeries(self.values)
 
     def _fit_series(self, error: float, most_degree: int) -> Fit | None:
-        if (series := self._series.within(error, most_degree)) is None:
+        if (series := self._series.fit_within(error, most_degree)) is None:
             return None
         low, high = self.domain.low, self.domain.high
         points = (low + high) / 2 + (high - low) / 2 * np.sin(np.linspace(-np.pi / 2, np.pi / 2, POINTS - 1))
@@ -112,7 +112,7 @@ class Continuous:
         )
 
 
-def step(domain: Domain, start: float, end: float, error: float) -> Fit | None:
+def fit_step(domain: Domain, start: float, end: float, error: float) -> Fit | None:
     """Fits a step that is 0 up to `start` and 1 from `end` on."""
     if domain.most <= start or domain.least >= end:
         return Fit(None, float(domain.least >= end))
@@ -127,7 +127,7 @@ def step(domain: Domain, start: float, end: float, error: float) -> Fit | None:
     return _build_fit([*stages[:-1], last], middle, radius, np.concatenate(points))
 
 
-def tabulated(first: int, values: Array, error: float) -> Fit | None:
+def fit_table(first: int, values: Array, error: float) -> Fit | None:
     """Fits a function of the integers from `first` on."""
     if not np.ptp(values):
         return Fit(None, float(values[0]))
@@ -137,7 +137,7 @@ def tabulated(first: int, values: Array, error: float) -> Fit | None:
     return None if series is None else _build_fit([series], middle, radius, points)
 
 
-def limits(function: Function, x: Array) -> Array:
+def evaluate_with_limits(function: Function, x: Array) -> Array:
     """Returns the function's values, and where one is 0 / 0 or the like, the value just beside it."""
     with np.errstate(all="ignore"):
         values = np.array(function(x), float)

@@ -11,13 +11,13 @@ from xdsl.dialects import tensor
 from xdsl.dialects.builtin import IndexType, TensorType
 from xdsl.ir import SSAValue
 
-from slotwise.base.arrays import Shape, numbered
+from slotwise.base.arrays import Shape, element_numbers
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects.tensor_ext import RotateOp
 from slotwise.compiler.ir.dialects.values import element_of, shape_of
 
 
-class Mover:
+class RotationBuilder:
     """Builds rotations and extractions, and writes each rotation only once."""
 
     def __init__(self, builder: TensorBuilder) -> None:
@@ -38,7 +38,7 @@ class Mover:
         return self._rotations[key]
 
     def reshape(self, value: SSAValue, shape: Shape) -> SSAValue:
-        return value if shape_of(value.type) == shape else self.builder.gather([value], numbered(shape))
+        return value if shape_of(value.type) == shape else self.builder.gather([value], element_numbers(shape))
 
     def extract(self, value: SSAValue, place: int) -> SSAValue:
         """Returns the element with this row-major number."""
