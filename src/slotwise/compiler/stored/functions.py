@@ -133,6 +133,8 @@ def restore_function(stored: StoredFunction, blobs: Blobs) -> FuncOp:
             properties=named(item.properties),
             attributes=named(item.attributes),
         )
+        if "digit_bits" in op.attributes:  # format 1 has this property among the attributes
+            op.properties["digit_bits"] = op.attributes.pop("digit_bits")
         values.extend(op.results)
         return op
 

@@ -32,6 +32,7 @@ from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
+    ParsePropInAttrDict,
     VarOperand,
     irdl_op_definition,
     operand_def,
@@ -230,7 +231,7 @@ class _ManyInputsOp(InPlaceOp):
 
     _SINGLE: ClassVar[int] = 0
 
-    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    irdl_options = (AttrSizedOperandSegments(as_property=True), ParsePropInAttrDict())
 
     def connect(self, sources: Sequence[SSAValue], destinations: Sequence[SSAValue]) -> None:
         super().connect(sources, destinations)
@@ -277,6 +278,8 @@ class RotateOp(InPlaceOp):
     into = var_operand_def(CiphertextType)
     outputs = var_result_def(CiphertextType)
     shifts = prop_def(DenseArrayBase.constr(i64))
+    digit_bits = opt_prop_def(IntegerAttr[I64])  # the width of its key switches' digits, if not whole primes
+    irdl_options = (ParsePropInAttrDict(),)
     assembly_format = f"$input `by` $shifts {_INTO}"
 
     def _verify_states(self) -> None:
@@ -297,6 +300,7 @@ class RotateSumOp(_ManyInputsOp):
     into = var_operand_def(CiphertextType)
     result = result_def(CiphertextType)
     shifts = prop_def(DenseArrayBase.constr(i64))
+    digit_bits = opt_prop_def(IntegerAttr[I64])  # the width of its key switches' digits, if not whole primes
     assembly_format = f"`by` $shifts `(` $inputs `:` {_MANY_INTO}"
 
     def _verify_states(self) -> None:
@@ -395,6 +399,9 @@ class DownscaleOp(_UnaryOp):
 class RelinearizeOp(_UnaryOp):
     name = "rlwe.relinearize"
 
+    digit_bits = opt_prop_def(IntegerAttr[I64])  # the width of its key switches' digits, if not whole primes
+    irdl_options = (ParsePropInAttrDict(),)
+
     def _verify_states(self) -> None:
         self._expect_results(self._expect_not_extended(self.input, 2)._replace(degree=1))
 
@@ -456,7 +463,7 @@ def encode_ops(function: FuncOp) -> list[EncodeOp]:
 
 def digit_bits(op: Operation) -> int:
     """Returns the width of the digits of the op's key switches, or 0 for whole primes."""
-    attribute = op.attributes.get(_DIGIT_BITS)
+    attribute = op.properties.get(_DIGIT_BITS)
     return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
 
 
@@ -464,9 +471,9 @@ def set_digit_bits(function: FuncOp, width: Callable[[State], int]) -> None:
     """Gives each op that switches keys the digit width for its result."""
     for op in function.body.block.ops:
         if isinstance(op, RotateOp | RotateSumOp | RelinearizeOp):
-            op.attributes.pop(_DIGIT_BITS, None)
+            op.properties.pop(_DIGIT_BITS, None)
             if bits := width(state_of(op.results[0])):
-                op.attributes[_DIGIT_BITS] = IntegerAttr(bits, i64)
+                op.properties[_DIGIT_BITS] = IntegerAttr(bits, i64)
 
 
 def number_buffers(function: FuncOp) -> dict[SSAValue, int]:
