@@ -110,12 +110,10 @@ class ErrorBudget:
     def _fit_curves(self, errors: Mapping[Operation, float]) -> Fits:
         fits = {}
         for op, fitter in self.fitters.items():
-            try:
+            if fitter.curve.is_sharp:
                 fits[op] = fitter.fit_within(errors[op], self.most_degree)
-            except OutOfReachError:
-                if fitter.curve.is_sharp:
-                    raise
-                fits[op] = fitter.fit_within(errors[op], MAX_DEGREE)
+            else:
+                fits[op] = fitter.try_fit(errors[op], self.most_degree) or fitter.fit_within(errors[op], MAX_DEGREE)
         return fits
 
     def _out_of_reach_error(self, ratios: Sequence[float]) -> OutOfReachError:

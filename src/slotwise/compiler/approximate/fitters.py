@@ -75,7 +75,7 @@ class Fitter(ABC):
 
     def fit_within(self, error: float, most_degree: int) -> Fit:
         """Returns an approximant that is within `error` of the curve, or raises `OutOfReachError`."""
-        if (fit := self._try_fit(error, most_degree)) is None:
+        if (fit := self.try_fit(error, most_degree)) is None:
             raise self.make_refusal(f"cannot be approximated to within {error:.1g}")
         return fit
 
@@ -112,7 +112,7 @@ class Fitter(ABC):
         """Returns the most that an error in its argument changes its value."""
 
     @abstractmethod
-    def _try_fit(self, error: float, most_degree: int) -> Fit | None: ...
+    def try_fit(self, error: float, most_degree: int) -> Fit | None: ...
 
 
 class StepFitter(Fitter):
@@ -134,7 +134,7 @@ class StepFitter(Fitter):
     def propagate_error(self, error: float) -> float:
         return 0.0
 
-    def _try_fit(self, error: float, most_degree: int) -> Fit | None:
+    def try_fit(self, error: float, most_degree: int) -> Fit | None:
         return polynomial_fits.fit_step(self.domain, _RISE[0] * self.width, _RISE[1] * self.width, error)
 
 
@@ -174,7 +174,7 @@ class TableFitter(Fitter):
     def propagate_error(self, error: float) -> float:
         return 1.25 * TABLE_SLOPE * self.spread * error
 
-    def _try_fit(self, error: float, most_degree: int) -> Fit | None:
+    def try_fit(self, error: float, most_degree: int) -> Fit | None:
         return polynomial_fits.fit_table(int(self.points[0]), self.values, error)
 
 
@@ -228,7 +228,7 @@ class _SmoothFitter(Fitter):
         moved = (np.clip(x + shift, self.domain.least, self.domain.most) for shift in (-error, error))
         return max(peak(evaluate_with_limits(self.curve.exact, each) - values) for each in moved) if error else 0.0
 
-    def _try_fit(self, error: float, most_degree: int) -> Fit | None:
+    def try_fit(self, error: float, most_degree: int) -> Fit | None:
         if (narrow := self._on_domain.fit_within(error, most_degree)) is None or not self._on_proven_range:
             return narrow
         whole = self._on_proven_range.fit_within(error, most_degree)
