@@ -1,7 +1,9 @@
 import re
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from io import StringIO
 from multiprocessing import get_context
+from pathlib import Path
 
 import breast_cancer
 import column_statistics
@@ -41,3 +43,8 @@ def test_a_trained_model_fits_seal(example):
 @pytest.mark.slow
 def test_the_column_statistics_are_those_of_numpy(backend):
     assert column_statistics.summarise(backend, Console(file=StringIO())) < column_statistics.TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time"])
+def test_a_benchmark_is_found_and_imports(name):
+    assert Path(import_module(f"benchmarks.{name}").__file__).parent == Path(__file__).parents[1] / "benchmarks"

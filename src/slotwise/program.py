@@ -12,13 +12,13 @@ from slotwise.base.files import PathLike, read_file, write_file
 from slotwise.deploy.client import Check, Client, Encryptor, load_client, load_encryptor
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.envelope import Kind, open_envelope, require_no_key
-from slotwise.deploy.format.programs import ProgramWithWeights, SavedProgram
-from slotwise.deploy.server import Server
 from slotwise.errors import InputError, Location, caller, locating
 from slotwise.specs import check_tolerance
 
-# Explaining needs the compiler, so each method that does imports it for itself.
+# A client with a bundle needs none of these, so each method that does imports them for itself.
 if TYPE_CHECKING:
+    from slotwise.deploy.format.programs import ProgramWithWeights
+    from slotwise.deploy.server import Server
     from slotwise.explain.costs import Forecast
     from slotwise.explain.debugging import Debugged
 
@@ -109,6 +109,8 @@ class Program:
 
     def server(self, evaluation_keys: bytes, threads: int = 1) -> Server:
         """Returns a server for the client with these keys."""
+        from slotwise.deploy.server import Server
+
         with locating(caller()):
             return Server(self._with_weights, evaluation_keys, threads)
 
@@ -142,4 +144,8 @@ def load(path: PathLike) -> Program:
         data = read_file(path)
     with locating(Location(str(path))):
         envelope = open_envelope(data, Kind.PROGRAM, Kind.BUNDLE)
-        return Program(SavedProgram(envelope) if envelope.kind is Kind.PROGRAM else Bundle.read(envelope))
+        if envelope.kind is Kind.BUNDLE:
+            return Program(Bundle.read(envelope))
+        from slotwise.deploy.format.programs import SavedProgram
+
+        return Program(SavedProgram(envelope))

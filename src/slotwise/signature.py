@@ -44,7 +44,7 @@ class Signature:
         return arrays, self.require_one_length({number: lengths.get(number, 0) for number in arguments})
 
     def fill_all(self, arguments: Sequence[ArrayLike]) -> tuple[list[Array], int]:
-        """Returns what `filled` does, for all the arguments in their order."""
+        """Returns what `fill` does, for all the arguments in their order."""
         require_count(arguments, self.specs)
         arrays, rows = self.fill(dict(enumerate(arguments)))
         return [*arrays.values()], rows

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
@@ -65,7 +66,7 @@ def check_argument(name: str, given: ArrayLike, spec: Spec) -> Array:
         array = np.asarray(given)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not an array: {error}", f"Pass an array of shape {spec.shape}.") from None
-    if np.ma.is_masked(given):
+    if "numpy.ma" in sys.modules and np.ma.is_masked(given):  # it is slow to load, and without it nothing has a mask
         raise InputError(f"{name} has masked elements", "Fill them in first, with .filled(value).")
     if array.dtype.kind not in ("biuf" if spec.dtype.kind == "f" else "biu"):
         raise InputError(

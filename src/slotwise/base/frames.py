@@ -21,13 +21,14 @@ def write_parts(stream: IO[bytes], parts: Sequence[Part]) -> None:
 
 def read_parts(stream: IO[bytes]) -> list[bytes]:
     """Returns the next list, or raises `EOFError` if the stream ends before that does."""
+    return [_read_exactly(stream, _read_length(stream)) for _ in range(_read_length(stream))]
 
-    def read_exactly(size: int) -> bytes:
-        if len(data := stream.read(size)) < size:
-            raise EOFError
-        return data
 
-    def read_length() -> int:
-        return int.from_bytes(read_exactly(8), "little")
+def _read_length(stream: IO[bytes]) -> int:
+    return int.from_bytes(_read_exactly(stream, 8), "little")
 
-    return [read_exactly(read_length()) for _ in range(read_length())]
+
+def _read_exactly(stream: IO[bytes], size: int) -> bytes:
+    if len(data := stream.read(size)) < size:
+        raise EOFError
+    return data

@@ -153,7 +153,7 @@ def _require_public_key(bundle: Bundle) -> None:
 def identify(client: Client) -> tuple[bytes, int]:
     """Returns the fingerprint of its key, and the bytes of a result."""
     with client._borrow_client() as borrowed:
-        return client._key.key, messages.result_size(borrowed.sizes)
+        return client._key.key, messages.result_size(client._bundle, borrowed.sizes)
 
 
 def load_encryptor(bundle: Bundle, public_key: bytes, check: Check | None = None) -> Encryptor:

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from slotwise.deploy.format import messages
-from slotwise.deploy.format.envelope import Kind, open_envelope
+from slotwise.deploy.format.envelope import Bytes, Kind, open_envelope
 from slotwise.deploy.format.programs import ProgramWithWeights
 from slotwise.deploy.serve import cluster
 from slotwise.deploy.serve.host import Host
@@ -32,14 +32,17 @@ class Server:
         self._keys, self._lock = bytes(keys), threading.Lock()
         self._lanes: dict[int, Lane] = {}  # by process, because a forked child cannot share its parent's worker
         self._lane.admit(0, self._keys)
-        self._sizes = self._lane.load()
+        self._reader = messages.CallReader(self._bundle, self._lane.load())
 
     def run(self, request: bytes | Sequence[bytes], *public: ArrayLike) -> bytes:
         """Evaluates the program on a request, or on a list of those of several parties, and the public arguments."""
-        with locating(caller()):
+        try:
             call = messages.make_call(self._bundle, request, public)
             with self._lock:
                 return self._lane.run(0, self._keys, call)
+        except Error as error:
+            error.locate(caller())  # only now, since walking the stack would show in the time of a small program
+            raise
 
     def map(
         self, requests: Iterable[Any], *public: ArrayLike, workers: int | None = None, address: str | None = None
@@ -64,22 +67,20 @@ class Server:
 
     def _defer_call(self, number: int, given: Any, public: Sequence[ArrayLike]) -> Callable[[], messages.Call]:
         """Returns what makes the call. It is checked now, so a bad one costs no work, and not kept, to save memory."""
-        is_bytes = (
-            (isinstance(each, bytes | bytearray | memoryview) for each in given) if isinstance(given, tuple) else ()
-        )
+        is_bytes = (isinstance(each, Bytes) for each in given) if isinstance(given, tuple) else ()
         requests, arguments = (given, public) if all(is_bytes) else (given[0], given[1:])
         make = partial(messages.make_call, self._bundle, requests, arguments)
         try:
-            messages.read_arguments(self._bundle, self._sizes, self._key, make())
+            self._reader.read(self._key, make())
         except Error as error:
             raise type(error)(f"request {number}: {error.cause}", error.way_out) from None
         return make
 
     @property
     def _lane(self) -> Lane:
-        if os.getpid() not in self._lanes:
-            self._lanes[os.getpid()] = Lane(partial(Host, self._program), b"", self._threads)
-        return self._lanes[os.getpid()]
+        if (process := os.getpid()) not in self._lanes:
+            self._lanes[process] = Lane(partial(Host, self._program), b"", self._threads)
+        return self._lanes[process]
 
 
 def _check_count(name: str, given: object) -> int:

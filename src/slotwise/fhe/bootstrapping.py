@@ -19,19 +19,13 @@ from slotwise.fhe import noise
 from slotwise.fhe.costs import KEY_SWITCH, Costs, key_ms
 from slotwise.fhe.modulus_chain import prime_order
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING as RING
-from slotwise.fhe.parameters import MAX_PRIME_BITS, Bootstrapping, Parameters
+from slotwise.fhe.parameters import MAX_PRIME_BITS, MOST_MULTIPLES, Bootstrapping, Parameters
 from slotwise.fhe.primes import primes_below
 
 # The sine is off by at most half of this, times the value cubed over the span squared. That error is not random, so it
 # adds to a bound on the noise directly, and not in quadrature as the model has it. Counting it twice makes up for that.
 BEND = (2 * math.pi) ** 2 / 3
 ROUNDINGS = 1.5  # the noise on the way in, and again on the way out, beside that of a rescale
-NARROWING = 1 << 12  # the span of the first pass over that of the second
-
-# The noise below was measured with these. Under an ephemeral secret of weight 32, a coefficient holds 13 multiples of
-# the lowest prime once in 2^55, and more once in 2^69. Lattigo's usual sine reaches 15, but is 30 times worse at 13.
-EPHEMERAL_WEIGHT, MOST_MULTIPLES = 32, 13
-SINE_DEGREE, DOUBLE_ANGLES = 31, 3
 
 _SHORTEST_PERIOD = 16
 _SINE_PRIMES = 8

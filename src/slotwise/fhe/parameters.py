@@ -34,7 +34,13 @@ class Ring(NamedTuple):
 
 
 BOOTSTRAPPING_RING = Ring(65536)
-_MAX_EPHEMERAL_LOG_QP = 121  # in that ring, with the secret of weight 32 that the modulus is raised under
+_MAX_EPHEMERAL_LOG_QP = 121  # in that ring, with the ephemeral secret that the modulus is raised under
+
+# Its noise was measured with these. Under an ephemeral secret of weight 32, a coefficient holds 13 multiples
+# of the lowest prime once in 2^55, and more once in 2^69. Lattigo's usual sine reaches 15, but is 30 times worse at 13.
+EPHEMERAL_WEIGHT, MOST_MULTIPLES = 32, 13
+SINE_DEGREE, DOUBLE_ANGLES = 31, 3
+NARROWING = 1 << 12  # the span of a first pass over that of a second
 
 
 class Bootstrapping(NamedTuple):

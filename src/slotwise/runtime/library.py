@@ -41,7 +41,7 @@ class Sizes(NamedTuple):
         return Traffic(sum(self.keys), sum(self.inputs), sum(self.outputs))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Timed(Generic[T]):
     """What a step gave, and the time of its work without any serializing."""
 

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.parameters.ckks_plans import EXTRA_BITS, Plan, Planner, choose_preferred
-from slotwise.fhe.bootstrapping import NARROWING, BootstrapDesign
+from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, ModulusChain
-from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters
+from slotwise.fhe.parameters import MAX_PRIME_BITS, NARROWING, Parameters
 
 _FEWEST_SINE_BITS = 42
 _SPECIAL_COUNTS = range(4, 9)

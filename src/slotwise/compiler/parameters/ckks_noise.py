@@ -24,10 +24,10 @@ from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.ir.evaluate.walk import walk
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace, ClearRun, PolynomialTrace, split_periods
 from slotwise.fhe import noise
-from slotwise.fhe.bootstrapping import BEND, NARROWING, ROUNDINGS, BootstrapDesign
+from slotwise.fhe.bootstrapping import BEND, ROUNDINGS, BootstrapDesign
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.packing import repeat_period
-from slotwise.fhe.parameters import Parameters
+from slotwise.fhe.parameters import NARROWING, Parameters
 
 _ENCODER_ROOM = 2  # SEAL encodes only up to Q / 4
 _DOUBLE = 2.0**-52  # the encoders' own rounding, relative to the largest slot

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import Any
+
+import xxhash
 
 from slotwise.base.files import PathLike, path_of
 from slotwise.base.frames import Part
@@ -20,7 +22,9 @@ MAGIC = b"SLOTWISE"
 NO_KEY = bytes(16)
 
 _HEADER = struct.Struct("<8sHHI32s16s")  # the magic, the format, the kind, the count of parts, the program and the key
-_CHECKSUM = hashlib.sha256().digest_size
+# By format. SHA-256 takes longer than a small evaluation on a processor without instructions for it.
+_CHECKSUMS: dict[int, Callable[..., Any]] = {1: hashlib.sha256, 2: xxhash.xxh64}
+Bytes = bytes | bytearray | memoryview
 _COPY_IT = "Copy it again from where it was made, as binary data."
 
 
@@ -39,6 +43,9 @@ class Kind(IntEnum):
         return f"{'a set of' if self is Kind.EVALUATION_KEYS else 'a'} {self.name.lower().replace('_', ' ')}"
 
 
+_KINDS = {kind.value: kind for kind in Kind}
+
+
 @dataclass(frozen=True)
 class Envelope:
     format: int  # that of the program that it belongs to
@@ -53,7 +60,7 @@ class Envelope:
             struct.pack(f"<{len(self.parts)}Q", *map(len, self.parts)),
             *self.parts,
         ]
-        checksum = hashlib.sha256()
+        checksum = _CHECKSUMS[self.format]()
         for piece in pieces:
             checksum.update(piece)
         return b"".join([*pieces, checksum.digest()])
@@ -96,7 +103,7 @@ def malformed(kind: Kind, detail: str = "") -> FormatError:
 
 
 def require_bytes_of(kind: Kind, data: object) -> bytes:
-    if not isinstance(data, bytes | bytearray | memoryview):
+    if not isinstance(data, Bytes):
         raise InputError(f"{kind.label} must be bytes, not {type(data).__name__}", "Pass it as slotwise gave it.")
     return bytes(data)
 
@@ -121,31 +128,34 @@ def read_kind(path: Path) -> int | None:
     return None
 
 
-def sealed_size(sizes: Sequence[int]) -> int:
-    return _HEADER.size + 8 * len(sizes) + sum(sizes) + _CHECKSUM
+def sealed_size(format: int, sizes: Sequence[int]) -> int:
+    """Returns the bytes of an envelope with parts of these sizes."""
+    return _HEADER.size + 8 * len(sizes) + sum(sizes) + int(_CHECKSUMS[format]().digest_size)
 
 
 def open_envelope(data: object, *kinds: Kind) -> Envelope:
     """Returns the envelope, which must be whole and of one of these kinds. Its parts are views of the data."""
-    wanted, view = kinds[0].label, memoryview(require_bytes_of(kinds[0], data))
-    if not view or not MAGIC.startswith(view[: len(MAGIC)]):
-        raise FormatError(f"this is not {wanted}, nor anything else of slotwise's", "Check that it is the right one.")
-    if len(view) < sealed_size([]):
+    view = memoryview(data := require_bytes_of(kinds[0], data))
+    if not data or not MAGIC.startswith(data[: len(MAGIC)]):
+        cause = f"this is not {kinds[0].label}, nor anything else of slotwise's"
+        raise FormatError(cause, "Check that it is the right one.")
+    if len(data) < _HEADER.size:
         raise FormatError("this is cut short", _COPY_IT)
-    _, version, kind, count, program, key = _HEADER.unpack_from(view)
+    _, version, number, count, program, key = _HEADER.unpack_from(data)
     if version > FORMAT:
         raise FormatError(
             f"this is in format {version}, and this slotwise reads up to format {FORMAT}",
             "Upgrade slotwise. If it was made with this version, it is damaged.",
         )
-    start, end = _HEADER.size + 8 * count, len(view) - _CHECKSUM
-    sizes = struct.unpack_from(f"<{count}Q", view, _HEADER.size) if start <= end else ()
+    checksum, kind = _CHECKSUMS[version or FORMAT](), _KINDS.get(number)
+    start, end = _HEADER.size + 8 * count, len(data) - checksum.digest_size
+    sizes = struct.unpack_from(f"<{count}Q", data, _HEADER.size) if start <= end else ()
     if (needed := start + sum(sizes)) > end:
         raise FormatError("this is cut short, or damaged", _COPY_IT)
-    if needed < end or hashlib.sha256(view[:end]).digest() != view[end:] or not version or kind not in [*Kind]:
+    checksum.update(view[:end])
+    if needed < end or checksum.digest() != data[end:] or not version or not kind:
         raise FormatError("this is damaged: its checksum does not match", _COPY_IT)
     if kind not in kinds:
-        advice = "Keep it to yourself: it decrypts everything." if kind == Kind.SECRET_KEY else "Check which is which."
-        raise FormatError(f"this is {Kind(kind).label}, not {wanted}", advice)
-    parts = [view[a:b] for a, b in pairwise(accumulate(sizes, initial=start))]
-    return Envelope(version, Kind(kind), program, key, parts)
+        advice = "Keep it to yourself: it decrypts everything." if kind is Kind.SECRET_KEY else "Check which is which."
+        raise FormatError(f"this is {kind.label}, not {kinds[0].label}", advice)
+    return Envelope(version, kind, program, key, [view[start : (start := start + size)] for size in sizes])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from slotwise.errors import InputError
 from slotwise.runtime.library import Sizes
 from slotwise.specs import Spec
 
-_NUMBER = np.dtype("<u4")
+_NUMBER_SIZE = 4
 
 
 class Call(NamedTuple):
@@ -45,15 +46,15 @@ def seal_result(bundle: Bundle, key: bytes, rows: int, outputs: Sequence[Part]) 
     return bundle.seal_parts(Kind.RESULT, key, [_pack_numbers(rows), *outputs])
 
 
-def result_size(sizes: Sizes) -> int:
-    return sealed_size([_NUMBER.itemsize, *sizes.outputs])
+def result_size(bundle: Bundle, sizes: Sizes) -> int:
+    return sealed_size(bundle.format, [_NUMBER_SIZE, *sizes.outputs])
 
 
 def read_result(bundle: Bundle, sizes: Sizes, key: bytes, data: object) -> tuple[Sequence[Part], int]:
     """Returns the ciphertexts, and the rows of a short batch."""
     envelope = open_envelope(data, Kind.RESULT).require(bundle.fingerprint, key)
-    head, *outputs = envelope.require_sizes([_NUMBER.itemsize, *sizes.outputs])
-    return outputs, _check_rows(bundle, envelope, int(np.frombuffer(head, _NUMBER)[0]))
+    head, *outputs = envelope.require_sizes([_NUMBER_SIZE, *sizes.outputs])
+    return outputs, _check_rows(bundle, envelope, *_unpack_numbers(head))
 
 
 def make_call(bundle: Bundle, requests: object, public: Sequence[ArrayLike] | None) -> Call:
@@ -86,53 +87,70 @@ def serialize_public(bundle: Bundle, public: Sequence[ArrayLike]) -> list[bytes]
             f"the program takes {format_count(len(numbers), 'public argument')}, but is given {len(public)}",
             "Give the public arguments in their order, after the request.",
         )
+    if not public:
+        return []
     arrays, rows = signature.fill(dict(zip(numbers, public, strict=True)))
     kept = ((array[:rows] if rows and number in signature.batched() else array) for number, array in arrays.items())
     pairs = zip(numbers, kept, strict=True)
     return [array.astype(_wire_dtype(signature.specs[number])).tobytes() for number, array in pairs]
 
 
-def read_arguments(bundle: Bundle, sizes: Sizes, key: bytes, call: Call) -> Arguments:
-    """Returns the ciphertexts of all the secret arguments in their order, and the public ones as arrays."""
-    signature = bundle.signature
-    inputs: dict[int, Sequence[Part]] = {}
-    lengths: dict[int, int] = {}
-    for request in call.requests:
-        held, rows = _read_request(bundle, sizes, open_envelope(request, Kind.REQUEST).require(bundle.fingerprint, key))
-        if twice := held.keys() & inputs.keys():
-            raise InputError(f"two of these requests hold arg{min(twice)}", "Give each secret argument once.")
-        inputs, lengths = inputs | held, lengths | dict.fromkeys(held, rows)
-    if missing := set(signature.numbers(secret=True)) - inputs.keys():
-        raise InputError(
-            f"no request holds arg{min(missing)}", "Give a list of requests that has every secret argument."
-        )
-    pairs = zip(signature.numbers(secret=False), call.public, strict=True)
-    public, rows = signature.fill({number: _read_array(signature.specs[number], part) for number, part in pairs})
-    rows = signature.require_one_length(lengths | dict.fromkeys(public, rows))
-    return Arguments([part for number in sorted(inputs) for part in inputs[number]], [*public.values()], rows)
+class CallReader:
+    """Checks a program's calls. It runs for every evaluation, so what is the same for all is worked out once."""
+
+    def __init__(self, bundle: Bundle, sizes: Sizes) -> None:
+        self._bundle, self._public = bundle, bundle.signature.numbers(secret=False)
+        self._sizes = {  # of the ciphertexts of each secret argument
+            number: [sizes.inputs[at] for at in bundle.ports.inputs_of(number)]
+            for number in bundle.signature.numbers(secret=True)
+        }
+
+    def read(self, key: bytes, call: Call) -> Arguments:
+        """Returns the ciphertexts of all the secret arguments in their order, and the public ones as arrays."""
+        signature, inputs, lengths, public = self._bundle.signature, {}, {}, dict[int, Array]()
+        for request in call.requests:
+            envelope = open_envelope(request, Kind.REQUEST).require(self._bundle.fingerprint, key)
+            (rows, numbers), start = self._read_head(envelope), 1
+            for number in numbers:
+                if number in inputs:
+                    raise InputError(f"two of these requests hold arg{number}", "Give each secret argument once.")
+                inputs[number], lengths[number] = (
+                    envelope.parts[start : (start := start + len(self._sizes[number]))],
+                    rows,
+                )
+        if len(inputs) < len(self._sizes):
+            missing = min(self._sizes.keys() - inputs.keys())
+            raise InputError(
+                f"no request holds arg{missing}", "Give a list of requests that has every secret argument."
+            )
+        if self._public:
+            pairs = zip(self._public, call.public, strict=True)
+            public, rows = signature.fill(
+                {number: _read_array(signature.specs[number], part) for number, part in pairs}
+            )
+            lengths |= dict.fromkeys(public, rows)
+        rows = signature.require_one_length(lengths) if any(lengths.values()) else 0
+        return Arguments([part for number in self._sizes for part in inputs[number]], [*public.values()], rows)
+
+    def _read_head(self, request: Envelope) -> tuple[int, list[int]]:
+        """Returns a request's rows and the numbers of its arguments, once its parts are found to be theirs."""
+        if not request.parts or len(head := request.parts[0]) % _NUMBER_SIZE or not head:
+            raise malformed(request.kind)
+        rows, *numbers = _unpack_numbers(head)
+        if numbers != sorted(self._sizes.keys() & numbers):
+            raise malformed(request.kind)
+        request.require_sizes([len(head), *[size for number in numbers for size in self._sizes[number]]])
+        return _check_rows(self._bundle, request, rows), numbers
 
 
 def largest_call_size(bundle: Bundle, sizes: Sizes, with_public: bool) -> int:
     """Returns the bytes of a call with a request for each secret argument."""
     requests = [
-        sealed_size([2 * _NUMBER.itemsize, *(sizes.inputs[at] for at in bundle.ports.inputs_of(number))])
+        sealed_size(bundle.format, [2 * _NUMBER_SIZE, *(sizes.inputs[at] for at in bundle.ports.inputs_of(number))])
         for number in bundle.signature.numbers(secret=True)
     ]
     public = [8 * math.prod(spec.shape) for spec in bundle.signature.specs if with_public and not spec.secret]
-    return sealed_size([_NUMBER.itemsize, *requests, *public])
-
-
-def _read_request(bundle: Bundle, sizes: Sizes, envelope: Envelope) -> tuple[dict[int, Sequence[Part]], int]:
-    if not envelope.parts or len(head := envelope.parts[0]) % _NUMBER.itemsize or not head:
-        raise malformed(envelope.kind)
-    rows, *numbers = np.frombuffer(head, _NUMBER).tolist()
-    if numbers != sorted(set(numbers).intersection(bundle.signature.numbers(secret=True))):
-        raise malformed(envelope.kind)
-    places: Mapping[int, range] = {number: bundle.ports.inputs_of(number) for number in numbers}
-    parts = iter(
-        envelope.require_sizes([len(head), *(sizes.inputs[at] for each in places.values() for at in each)])[1:]
-    )
-    return {number: [next(parts) for _ in each] for number, each in places.items()}, _check_rows(bundle, envelope, rows)
+    return sealed_size(bundle.format, [_NUMBER_SIZE, *requests, *public])
 
 
 def _check_rows(bundle: Bundle, envelope: Envelope, rows: int) -> int:
@@ -153,4 +171,8 @@ def _wire_dtype(spec: Spec) -> str:
 
 
 def _pack_numbers(*numbers: int) -> bytes:
-    return np.array(numbers, _NUMBER).tobytes()
+    return struct.pack(f"<{len(numbers)}I", *numbers)
+
+
+def _unpack_numbers(part: Part) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(part) // _NUMBER_SIZE}I", part)

@@ -23,6 +23,7 @@ class Host:
         self._program = self._given or SavedProgram(open_envelope(parts[0], Kind.PROGRAM))
         self._bundle = self._program.bundle
         self._server = self._bundle.open_server(self._program.executable, threads)
+        self._reader = messages.CallReader(self._bundle, self._server.sizes)
         return Reply(self._server.sizes._asdict())
 
     def on_add_keys(self, parts: Sequence[Part], client: int) -> None:
@@ -37,7 +38,7 @@ class Host:
     def on_run(self, parts: Sequence[Part], client: int, requests: int) -> Reply:
         """Takes so many requests and then the public arguments, and replies with the result."""
         key, call = self._fingerprints[client], messages.Call(parts[:requests], parts[requests:])
-        arguments = messages.read_arguments(self._bundle, self._server.sizes, key, call)
+        arguments = self._reader.read(key, call)
         outputs = self._server.evaluate(client, arguments.inputs, self._program.compute_late_tables(arguments.public))
         return Reply({}, [messages.seal_result(self._bundle, key, arguments.rows, outputs.items)])
 

@@ -42,8 +42,8 @@ class Lane:
         return self._sizes
 
     def admit(self, client: int, keys: bytes) -> None:
-        self.load()
-        if client not in self._clients:
+        if self._worker is None or client not in self._clients:
+            self.load()
             self._ask("add_keys", [keys], client=client)
             self._clients.add(client)
 

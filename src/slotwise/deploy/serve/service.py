@@ -60,7 +60,7 @@ class Service:
         for lane in self._lanes:
             self._sizes = lane.load()
             self._idle.put(lane)
-        self.largest_keys = sealed_size(self._sizes.keys)
+        self.largest_keys = sealed_size(self.bundle.format, self._sizes.keys)
         self.largest_call = messages.largest_call_size(self.bundle, self._sizes, with_public=public is None)
         # The keys are kept as they came, for a worker that replaces another, and each worker expands them.
         each = _OVERHEAD + self.largest_keys + workers * program.executable.key_memory

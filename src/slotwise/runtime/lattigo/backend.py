@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from slotwise.executable import ClientSpec, Executable, Key, State
-from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.runtime.lattigo.binary import find_engine
 from slotwise.runtime.library import Library, Sizes, Traffic
@@ -55,6 +54,8 @@ def _compute_sizes(spec: ClientSpec) -> Sizes:
 
 def _predict_traffic(spec: ClientSpec) -> Traffic:
     """Returns the exact sizes, with an estimate for bootstrapping's keys."""
+    from slotwise.fhe.bootstrapping import BootstrapDesign  # a client does without the models of noise and cost
+
     parameters, traffic = spec.parameters, _compute_sizes(spec).traffic
     design = BootstrapDesign.of(parameters)
     bootstrapping = design.key_bytes(sum(parameters.sizes), len(parameters.primes)) if design else 0

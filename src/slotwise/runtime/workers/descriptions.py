@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from slotwise.executable import RELINEARIZATION, ClientSpec, Executable, Key
-from slotwise.fhe import bootstrapping
 from slotwise.fhe.capabilities import Capabilities
-from slotwise.fhe.parameters import Parameters
+from slotwise.fhe.parameters import DOUBLE_ANGLES, EPHEMERAL_WEIGHT, MOST_MULTIPLES, NARROWING, SINE_DEGREE, Parameters
 
 Description = dict[str, Any]
 
@@ -47,11 +46,11 @@ def _describe_key(key: Key, parameters: Parameters, library: Capabilities) -> De
 
 def _describe_parameters(parameters: Parameters) -> Description:
     constants = {
-        "ephemeral_weight": bootstrapping.EPHEMERAL_WEIGHT,
-        "multiples": bootstrapping.MOST_MULTIPLES,
-        "sine_degree": bootstrapping.SINE_DEGREE,
-        "double_angles": bootstrapping.DOUBLE_ANGLES,
-        "narrowing": bootstrapping.NARROWING,
+        "ephemeral_weight": EPHEMERAL_WEIGHT,
+        "multiples": MOST_MULTIPLES,
+        "sine_degree": SINE_DEGREE,
+        "double_angles": DOUBLE_ANGLES,
+        "narrowing": NARROWING,
     }
     return {
         "scheme": parameters.scheme,

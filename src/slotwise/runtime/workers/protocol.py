@@ -18,6 +18,7 @@ from slotwise import errors
 from slotwise.base.arrays import Array, centre
 from slotwise.base.frames import Part, read_parts, write_parts
 
+_ENCODER, _DECODER = json.JSONEncoder(default=np.generic.item, check_circular=False), json.JSONDecoder()
 _ERRORS = {kind.__name__: kind for kind in (errors.InputError, errors.FormatError, errors.WorkerLostError)}
 
 
@@ -38,7 +39,7 @@ def encode_request(request: str, parts: Sequence[Part], fields: Mapping[str, Any
 
 def decode_reply(message: Sequence[Part]) -> Reply:
     """Returns the reply, or raises the error that it carries."""
-    fields = json.loads(bytes(message[0]))
+    fields = _decode_header(message[0])
     if error := fields.get("error"):
         raise _ERRORS.get(error["kind"], errors.BackendError)(error["cause"], error["way_out"])
     return Reply(fields, message[1:])
@@ -51,7 +52,7 @@ def dispatch(handlers: object, request: str, parts: Sequence[Part], fields: Mapp
 
 def answer(handlers: object, message: Sequence[Part]) -> list[Part]:
     """Returns the reply to a request from another process. A refusal becomes its error."""
-    fields = json.loads(bytes(message[0]))
+    fields = _decode_header(message[0])
     try:
         reply = dispatch(handlers, fields.pop("request"), message[1:], fields)
     except errors.Error as error:
@@ -81,4 +82,8 @@ def decode_table(part: Part, plain_modulus: int) -> Array:
 
 
 def _encode_header(fields: Mapping[str, Any]) -> bytes:
-    return json.dumps(fields, default=np.generic.item).encode()
+    return _ENCODER.encode(fields).encode()
+
+
+def _decode_header(part: Part) -> Any:
+    return _DECODER.raw_decode(str(part, "utf-8"))[0]

@@ -90,7 +90,7 @@ class ServerProxy:
         return self.worker.ask("read", value=value).parts[0]
 
     def _list_parts(self, inputs: Sequence[Part], late_tables: Mapping[int, Array]) -> list[Part]:
-        return [*inputs, *(encode_table(late_tables[number], self._t) for number in sorted(late_tables))]
+        return [*inputs, *[encode_table(late_tables[number], self._t) for number in sorted(late_tables)]]
 
 
 def _add_bootstrapping_keys(sizes: Sizes, reply: Reply) -> Sizes:
