@@ -24,24 +24,19 @@ class FreshProgram(ProgramWithWeights):
             "compile_s": compile_s,
             "predicted_ms": compiled.predicted_ms,
         }
-        super().__init__(backend, compiled.signature, stats, threads)
-        self._compiled = compiled
-
-    @property
-    def compiled(self) -> Compiled:
-        return self._compiled
+        super().__init__(lambda: compiled, backend, compiled.signature, stats, threads)
 
     @cached_property
     def executable(self) -> Executable:
-        return self._compiled.export(self.backend.capabilities)
+        return self.compiled.export(self.backend.capabilities)
 
     @cached_property
     def bundle(self) -> Bundle:
-        circuit = self._compiled.circuit
+        circuit = self.compiled.circuit
         return Bundle.create(
             self.backend, circuit.spec, circuit.interface, self.signature, self.stats, digest_circuit(circuit)
         )
 
     def seal(self) -> bytes:
-        records = compress(serialize_compiled(self._compiled)), compress(serialize_executable(self.executable))
+        records = compress(serialize_compiled(self.compiled)), compress(serialize_executable(self.executable))
         return self.bundle.seal_parts(Kind.PROGRAM, NO_KEY, [*self.bundle.parts, *records])

@@ -2,7 +2,9 @@
 
 import gc
 import os
+import tempfile
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -113,12 +115,26 @@ def test_an_engine_that_is_killed_is_reported_and_replaced():
     assert program([1, 2, 3]).tolist() == [-1, -2, -3]
 
 
-def test_the_engine_ends_with_its_program():
-    program = assert_like_numpy(np.negative, ints(3), backend="lattigo")
-    process = program._with_weights.runner.open_session().server.worker.child
-    del program
-    gc.collect()
-    assert process.poll() is not None
+@pytest.mark.parametrize("saved", [False, True])
+def test_the_keys_go_with_their_program_and_wait_for_no_collection(backend, saved, tmp_path):
+    program = sw.compile(np.multiply, ints(3), ints(3, kind=sw.Public), backend=backend)
+    if saved:
+        program.save(tmp_path / "program")
+        program = sw.load(tmp_path / "program")
+    gc.disable()
+    try:
+        assert program([1, 2, 3], [2, 2, 2]).tolist() == [2, 4, 6]
+        server = weakref.ref(program._with_weights.runner.open_session().server)
+        engine = server().worker.child if backend == "lattigo" else None
+        del program
+        assert server() is None and (engine is None or engine.poll() is not None)
+    finally:
+        gc.enable()
+
+
+def test_the_engine_needs_no_temporary_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "none"))
+    assert_like_numpy(np.negative, ints(3), backend="lattigo")
 
 
 def test_a_result_that_is_zero_drops_several_levels(library):

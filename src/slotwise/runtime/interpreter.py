@@ -43,15 +43,12 @@ class PlaintextCache(Generic[P]):
 class Interpreter(ABC, Generic[C, P]):
     """A `Server` with ciphertexts `C` and plaintexts `P`. A backend gives it an encoding and a switch on opcodes."""
 
-    def __init__(self, executable: Executable) -> None:
+    def __init__(self, executable: Executable, encode: Callable[[Array, Table], P]) -> None:
         self.executable = executable
-        self.plaintexts = PlaintextCache(executable.tables, self.encode)
+        self.plaintexts = PlaintextCache(executable.tables, encode)
         self.buffers: dict[int, C] = {}
         self.keys: list[Any] = []  # of the client whose evaluation this is
         self._keys_by_client: dict[int, list[Any]] = {}
-
-    @abstractmethod
-    def encode(self, row: Array, table: Table) -> P: ...
 
     @abstractmethod
     def apply(self, instruction: Instruction, operands: list[C]) -> Sequence[C]:

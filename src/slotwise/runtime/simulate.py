@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from slotwise.base.arrays import Array, centre, residues
-from slotwise.executable import Executable, Instruction, State, Table
+from slotwise.executable import Executable, Instruction, State
 from slotwise.fhe.packing import repeat_period
 from slotwise.fhe.slot_rows import rotate_rows
 from slotwise.runtime.interpreter import Interpreter
@@ -42,15 +42,12 @@ class _Simulator(Interpreter[Array, Array]):
     """Computes the values, to which levels and scales make no difference. Integers wrap at 64 bits unless modular."""
 
     def __init__(self, executable: Executable) -> None:
-        super().__init__(executable)
+        super().__init__(executable, lambda row, table: row)
         parameters = executable.parameters
         self._modulus = parameters.plain_modulus if executable.modular else 0
         self._rotate = partial(rotate_rows, rows=2 if parameters.ring.full and parameters.plain_modulus else 1)
         for number, rows in executable.weights.items():
             self.plaintexts.set_table(number, rows)
-
-    def encode(self, row: Array, table: Table) -> Array:
-        return row
 
     def apply(self, instruction: Instruction, operands: list[Array]) -> list[Array]:
         if not self._modulus:

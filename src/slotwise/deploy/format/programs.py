@@ -7,8 +7,8 @@ compute tables from public arguments, or to explain itself. Format 1 has no exec
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,12 +32,22 @@ _LARGEST_RECORD = 1 << 34  # in bytes, once it is decompressed
 class ProgramWithWeights(ABC):
     """A program that was just compiled, or one that was loaded."""
 
-    def __init__(self, backend: Backend, signature: Signature, stats: Mapping[str, Any], threads: int = 1) -> None:
+    def __init__(
+        self,
+        load_compiled: Callable[[], Compiled],
+        backend: Backend,
+        signature: Signature,
+        stats: Mapping[str, Any],
+        threads: int = 1,
+    ) -> None:
         self.backend, self.signature, self.stats, self._threads = backend, signature, stats, threads
+        self._load_compiled = load_compiled
+        # It must not refer to this object: in a cycle, the runner's keys and engine would outlive the program.
+        self.compute_late_tables = partial(_compute_late_tables, load_compiled)
 
     @property
-    @abstractmethod
-    def compiled(self) -> Compiled: ...
+    def compiled(self) -> Compiled:
+        return self._load_compiled()
 
     @property
     @abstractmethod
@@ -55,10 +65,6 @@ class ProgramWithWeights(ABC):
     def runner(self) -> Runner:
         return Runner(self.executable, self.signature, self.backend, self.compute_late_tables, self._threads)
 
-    def compute_late_tables(self, public: Sequence[Array]) -> Mapping[int, Array]:
-        """Returns the tables that depend on the public arguments. Only those need the compiler's evaluator."""
-        return self.compiled.circuit.tables.compute_late(public) if public else {}
-
     def check(self, arguments: Sequence[Array], noise: bool = True) -> None:
         """Refuses arguments for which the polynomials, or the noise, could spoil the result."""
         if accuracy := self.compiled.accuracy:
@@ -73,22 +79,11 @@ class SavedProgram(ProgramWithWeights):
 
     def __init__(self, envelope: Envelope) -> None:
         self._envelope, self._bundle = envelope, Bundle.read(envelope)
-        super().__init__(self._bundle.backend, self._bundle.signature, self._bundle.stats)
+        load_compiled = cache(partial(_read_compiled, envelope, self._bundle))
+        super().__init__(load_compiled, self._bundle.backend, self._bundle.signature, self._bundle.stats)
         with envelope.reading():
             require({"depth", "compile_s", "predicted_ms"} <= self.stats.keys(), "its stats")
         _ = self.compiled if envelope.format == 1 else self.executable  # a fault shows now, and not at the first call
-
-    @cached_property
-    def compiled(self) -> Compiled:
-        # This is the one place where what runs a program reaches the compiler.
-        from slotwise.compiler.stored.record import deserialize_compiled
-
-        with self._envelope.reading():
-            record, library = decompress(self._envelope.parts[2], _LARGEST_RECORD), self.backend.capabilities
-            depth, predicted_ms = int(self.stats["depth"]), self.stats["predicted_ms"]
-            compiled = deserialize_compiled(record, self.signature, library, depth, predicted_ms)
-            require(compiled.circuit.spec == self._bundle.spec, "its circuit, which is not that of its bundle")
-            return compiled
 
     @cached_property
     def executable(self) -> Executable:
@@ -104,3 +99,20 @@ class SavedProgram(ProgramWithWeights):
 
     def seal(self) -> bytes:
         return self._envelope.seal()
+
+
+def _compute_late_tables(load_compiled: Callable[[], Compiled], public: Sequence[Array]) -> Mapping[int, Array]:
+    """Returns the tables that depend on the public arguments. Only those need the compiler's evaluator."""
+    return load_compiled().circuit.tables.compute_late(public) if public else {}
+
+
+def _read_compiled(envelope: Envelope, bundle: Bundle) -> Compiled:
+    # This is the one place where what runs a program reaches the compiler.
+    from slotwise.compiler.stored.record import deserialize_compiled
+
+    with envelope.reading():
+        record, library = decompress(envelope.parts[2], _LARGEST_RECORD), bundle.backend.capabilities
+        depth, predicted_ms = int(bundle.stats["depth"]), bundle.stats["predicted_ms"]
+        compiled = deserialize_compiled(record, bundle.signature, library, depth, predicted_ms)
+        require(compiled.circuit.spec == bundle.spec, "its circuit, which is not that of its bundle")
+        return compiled

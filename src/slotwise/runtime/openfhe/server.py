@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from slotwise.base.arrays import Array
-from slotwise.executable import Executable, Instruction, Table
+from slotwise.executable import Executable, Instruction
 from slotwise.runtime.interpreter import Interpreter
 from slotwise.runtime.openfhe.context import Ciphertext, Context, Plaintext
 
@@ -14,11 +13,8 @@ class OpenfheServer(Interpreter[Ciphertext, Plaintext]):
     """OpenFHE's switch on opcodes. A client's one key is the map of the rotations' keys: the context holds the rest."""
 
     def __init__(self, executable: Executable, context: Context, galois_elements: list[int]) -> None:
-        super().__init__(executable)
+        super().__init__(executable, lambda row, table: context.encode(row, table.type))
         self._context, self._galois_elements = context, galois_elements
-
-    def encode(self, row: Array, table: Table) -> Plaintext:
-        return self._context.encode(row, table.type)
 
     def apply(self, instruction: Instruction, operands: list[Ciphertext]) -> list[Ciphertext]:
         """Returns the results. What OpenFHE offers only in place overwrites the first operand."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,18 +21,12 @@ class SealServer(Interpreter[Ciphertext, Plaintext]):
     """SEAL's switch on opcodes. A client's keys are the rotations' and then the relinearization key, as needed."""
 
     def __init__(self, executable: Executable, context: Context) -> None:
-        super().__init__(executable)
+        super().__init__(executable, partial(_encode_row, context))
         self._context, self._evaluator, self._level_ids = context, context.evaluator, context.level_ids
         self.buffers = {number: sealapi.Ciphertext() for number in range(executable.buffers)}
         self._term = sealapi.Ciphertext()
         for number, rows in track([*executable.weights.items()], ENCODING):
             self.plaintexts.set_table(number, rows)
-
-    def encode(self, row: Array, table: Table) -> Plaintext:
-        plaintext = self._context.encode(row, table.type)
-        if self._context.parameters.scheme == "bgv" and table.factor:
-            self._evaluator.transform_to_ntt_inplace(plaintext, self._level_ids[table.type.level])
-        return plaintext
 
     def apply(self, instruction: Instruction, operands: list[Ciphertext]) -> list[Ciphertext]:
         (result,) = instruction.results
@@ -95,6 +90,13 @@ class SealServer(Interpreter[Ciphertext, Plaintext]):
             else:
                 plaintext = self._context.encode(np.array([abs(amount)]), State(level, 1))
             _allow_transparent(self._evaluator.multiply_plain_inplace, out, plaintext)
+
+
+def _encode_row(context: Context, row: Array, table: Table) -> Plaintext:
+    plaintext = context.encode(row, table.type)
+    if context.parameters.scheme == "bgv" and table.factor:
+        context.evaluator.transform_to_ntt_inplace(plaintext, context.level_ids[table.type.level])
+    return plaintext
 
 
 def _allow_transparent(operation: Callable[..., None], *arguments: Any) -> None:

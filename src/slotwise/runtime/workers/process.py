@@ -24,7 +24,7 @@ class Process:
     """A `Worker` that ends with this object, or with the process that made it."""
 
     def __init__(self, name: str, command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> None:
-        self._name, self._log = name, tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
+        self._name, self._log = name, _open_log()
         try:
             self.child = subprocess.Popen(
                 command,
@@ -37,7 +37,8 @@ class Process:
             )
         except OSError as error:
             self._log.close()
-            raise BackendError(f"cannot start the {name}: {error}", f"Check {command[0]}.") from None
+            way_out = f"Check {command[0]}, and that this process may open more files and start more processes."
+            raise BackendError(f"cannot start the {name}: {error}", way_out) from None
         self._stop = weakref.finalize(self, _stop, self.child, self._log, os.getpid())
 
     def ask(self, request: str, parts: Sequence[Part] = (), **fields: Any) -> Reply:
@@ -74,6 +75,14 @@ class Process:
 
 def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _open_log() -> IO[bytes]:
+    """Returns a file for a worker's standard error. It only adds to an error's text, so a worker can do without."""
+    try:
+        return tempfile.TemporaryFile()
+    except OSError:
+        return open(os.devnull, "w+b")
 
 
 def _stop(child: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:
