@@ -157,6 +157,7 @@ def main() -> None:
     install(task)
     if task == "test":
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests already take every core
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or else each process that they start compiles xDSL again
     if task == "lint":
         lint()
     else:

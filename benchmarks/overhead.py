@@ -70,7 +70,7 @@ def time_client(program: Any, inputs: list[Array]) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=["dot_8", "distance_1000", "matvec_128x128"])
+    parser.add_argument("names", nargs="*", default=["dot_8"])
     print("| Workload | In and out, kB | Evaluation, ms | Overhead, ms | Client's start, s |\n|---|---|---|---|---|")
     held = []
     for key, make in select(SUITES, parser.parse_args().names).items():

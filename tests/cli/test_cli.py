@@ -104,6 +104,7 @@ def test_opt_runs_a_pipeline_in_one_go_or_in_two(slotwise):
     assert slotwise(f"opt - -p {second}", stdin=halfway) == whole
 
 
+@pytest.mark.slow
 def test_emit_writes_clean_go_with_the_weights_beside_it(slotwise, go):
     Path("dense.py").write_text(
         "import numpy as np\ndef f(x, w):\n    return (np.full((300, 7), 0.123456) @ x) ** 2 + w[0, 0]\n"

@@ -46,6 +46,7 @@ def network(x):
     return x
 
 
+@pytest.mark.slow
 def test_samples_make_possible_what_bounds_alone_cannot_prove():
     with pytest.raises(sw.Error, match="pass samples"):
         sw.compile(network, reals(64, bound=2), backend="seal")

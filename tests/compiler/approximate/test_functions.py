@@ -212,6 +212,7 @@ def all_pairs(count):
     return np.divmod(np.arange(count * count), count)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["bgv", thorough("bfv"), slow("ckks")])
 def test_functions_of_a_byte_are_exact_for_every_value(scheme):
     def functions(x):

@@ -187,6 +187,7 @@ def random_chain(data, most_steps=4):
     return program, shape
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.data(), st.sampled_from([4, 16, 128, 1024]), st.sampled_from(["search", "propagate", "hoist", "networks"]))
 def test_random_programs_pack_correctly_at_any_slot_count(data, slots, strategy):

@@ -240,6 +240,7 @@ def test_a_constant_that_is_written_later_keeps_its_value():
     assert_like_numpy(function, reals(3))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.integers(0, 2**32), st.sampled_from(["int16", "int64", "float64"]))
 def test_random_loops_are_traced_correctly(seed, dtype):

@@ -62,6 +62,7 @@ def test_a_layout_survives_packing_fitting_and_printing(layout, slots):
     assert read_layout(layout_attributes(layout), layout.shape) == layout
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.data(), shapes, shapes, slot_counts, st.sampled_from(["weighted", "sum", "gather", "broadcast"]))
 def test_the_kernel_computes_any_map_between_any_layouts_despite_junk(data, shape, result_shape, slots, kind):

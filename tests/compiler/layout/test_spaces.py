@@ -18,6 +18,7 @@ PRODUCTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [sizes if max(sizes) < 40 else thorough(sizes) for sizes in PRODUCTS], ids=str)
 def test_a_size_just_over_a_power_of_two_does_not_double_the_work(sizes):
     specs, (rotations, depth) = (reals(*sizes[:2]), reals(*sizes[1:])), PRODUCTS[sizes]

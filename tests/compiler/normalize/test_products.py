@@ -147,6 +147,7 @@ def trees(*leaves):
 TREES = trees("x", "y", "(x + y)", "x[::-1]", "(w @ y)", "p", "q", "c", "2", "v")
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.sampled_from(["int8", "uint8", "int32", "float32", "float64"]), TREES, TREES, TREES)
 def test_random_trees(dtype, shared, first, second):

@@ -16,7 +16,7 @@ from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from slotwise.compiler.vectorize.insert_rotate import InsertRotate
 from slotwise.compiler.vectorize.rotate_and_reduce import RotateAndReduce
 from slotwise.compiler.vectorize.vectorize_loops import VectorizeLoops
-from tests.support.checks import assert_passes_keep, assert_same, draw
+from tests.support.checks import assert_passes_keep, assert_same, draw, slow
 from tests.support.loop_cases import LOOP_CASES
 from tests.support.mlir_cases import expand
 from tests.support.random_loops import Program
@@ -33,7 +33,7 @@ def assert_each_keeps(module, passes, inputs, expected):
     module.verify()
 
 
-@pytest.mark.parametrize("name", LOOP_CASES)
+@pytest.mark.parametrize("name", [slow(name) if name.endswith("many_bits") else name for name in LOOP_CASES])
 def test_the_loop_is_right_after_each_pass_and_encrypted(name, tmp_path):
     text, reference, rotations, depth = LOOP_CASES[name]
     declared = declared_specs(entry_function(parse(text)))
