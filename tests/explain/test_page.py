@@ -81,7 +81,7 @@ def test_source_text_and_file_names_are_escaped(shown, tmp_path):
         f"%y = arith.muli %x, %x : i16 // </code></td></style>{HOSTILE}\nreturn %y : i16\n}}"
     )
     page = shown(sw.compile(path))
-    assert page.title() == page.locator("h1").inner_text() == f"<b onclick=alert(3)> in {HOSTILE}.mlir: BGV on seal"
+    assert page.title() == page.locator("h1").inner_text() == f"<b onclick=alert(3)> in {HOSTILE}.mlir: BGV on lattigo"
     assert page.locator(".costs code").inner_text().endswith(f"</code></td></style>{HOSTILE}")
     assert not page.locator("[onclick], [onerror], [onload]").count()
 
