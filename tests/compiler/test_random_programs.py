@@ -45,7 +45,7 @@ def test_a_few_on_the_simulator():
     assert_most_run(8, 3, "simulate")
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_many_on_the_simulator():
     assert_most_run(40, 5, "simulate")
 

@@ -56,6 +56,7 @@ def rows(page, table):
     return [row.locator("td").all_inner_texts() for row in page.locator(f"table.{table} tr").all()[1:]]
 
 
+@pytest.mark.slow
 def test_lenet_stays_readable(shown):
     program = build(TENSORS["lenet"](), backend="lattigo")
     page = shown(program)

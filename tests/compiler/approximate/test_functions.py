@@ -188,7 +188,7 @@ def test_a_tolerance_out_of_reach_names_the_op_and_one_that_can_be_met():
 
 @pytest.mark.slow
 def test_a_program_too_deep_for_its_backend_names_the_op_and_a_tolerance():
-    error = refusal(sw.compile, np.max, reals(8))
+    error = refusal(sw.compile, np.max, reals(8), backend="seal")
     assert "this maximum" in error.cause
     assert "A tolerance of 0.1 can be met" in error.way_out or "A tolerance of 0.01 can be met" in error.way_out
 
@@ -212,8 +212,7 @@ def all_pairs(count):
     return np.divmod(np.arange(count * count), count)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("scheme", ["bgv", thorough("bfv"), slow("ckks")])
+@pytest.mark.parametrize("scheme", [slow("bgv"), thorough("bfv"), slow("ckks")])
 def test_functions_of_a_byte_are_exact_for_every_value(scheme):
     def functions(x):
         return x // 7, x % 7, x * x > 9, abs(x), sw.take(TABLE, x)

@@ -25,6 +25,7 @@ def prepared(name):
     return text, specs, inputs, reference(*(x.astype(float) if x.dtype.kind == "f" else x for x in inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_every_pass_keeps_the_meaning_when_tensors_span_ciphertexts(name):
     text, _, inputs, expected = prepared(name)

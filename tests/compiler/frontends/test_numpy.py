@@ -206,6 +206,7 @@ def test_random_programs_pack_correctly_at_any_slot_count(data, slots, strategy)
     assert_same(evaluate(entry_function(module), [x])[0], program(x), 0)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.data(), st.sampled_from(["bgv", "bfv", "ckks"]))
 def test_random_programs_run_encrypted(data, scheme):

@@ -119,6 +119,7 @@ TWINS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TWINS)
 def test_a_loop_costs_no_more_than_its_twin(name):
     loop, whole, *specs = TWINS[name]

@@ -156,7 +156,7 @@ def test_maps_do_not_merge_if_a_weight_would_wrap(tmp_path):
 
 @pytest.mark.parametrize("scheme", ["ckks", "bgv", "bfv"])
 def test_every_op_is_measured(backend, scheme):
-    ms = measure(find_backend(backend), scheme, 4096, 2, runs=1).ms
+    ms = measure(find_backend(backend), scheme, 4096, 2, runs=3).ms
     assert list(ms) == list(OPS)
     assert all(ms[op] > 0 for op in ("switch", "mul", "dot", "add", "encrypt", "decrypt"))
 

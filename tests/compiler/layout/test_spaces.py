@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.checks import assert_like_numpy, ints, reals, samples, thorough
+from tests.support.checks import assert_like_numpy, ints, reals, samples, slow, thorough
 
 # The most rotations and levels that each may take on SEAL.
 PRODUCTS = {
@@ -18,8 +18,7 @@ PRODUCTS = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("sizes", [sizes if max(sizes) < 40 else thorough(sizes) for sizes in PRODUCTS], ids=str)
+@pytest.mark.parametrize("sizes", [slow(sizes) if max(sizes) < 40 else thorough(sizes) for sizes in PRODUCTS], ids=str)
 def test_a_size_just_over_a_power_of_two_does_not_double_the_work(sizes):
     specs, (rotations, depth) = (reals(*sizes[:2]), reals(*sizes[1:])), PRODUCTS[sizes]
     stats = assert_like_numpy(np.matmul, *specs, samples=samples(specs, 8), backend="seal").stats
