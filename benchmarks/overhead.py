@@ -27,7 +27,7 @@ from tests.support.suites import SUITES, build, select
 
 MOST_OVERHEAD_MS, MOST_START_S = 0.5, 0.6
 ROUNDS, RUNS, STARTS = 15, 100, 8
-CLIENT = "import numpy as np, slotwise as sw; sw.load('bundle').client().encrypt(*np.load('inputs.npz').values())"
+CLIENT = "import slotwise as sw; sw.load('bundle').client().encrypt(*{})"
 
 
 def time_server(program: Any, inputs: list[Array]) -> tuple[float, float, int]:
@@ -58,11 +58,10 @@ def time_client(program: Any, inputs: list[Array]) -> float:
 
     with tempfile.TemporaryDirectory() as folder:
         program.save_bundle(Path(folder, "bundle"))
-        np.savez(Path(folder, "inputs.npz"), *inputs)
-        clock = [read_clock()]
+        code, clock = CLIENT.format([each.tolist() for each in inputs]), [read_clock()]
         for _ in range(STARTS):
             subprocess.run(
-                [sys.executable, "-c", CLIENT], cwd=folder, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""}, check=True
+                [sys.executable, "-c", code], cwd=folder, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""}, check=True
             )
             clock.append(read_clock())
     return float(median(np.diff(clock)[1:]))
