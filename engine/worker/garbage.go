@@ -6,7 +6,7 @@ import (
 )
 
 // Go would let garbage grow to the size of all the keys, so this much is collected whatever the size of the heap.
-const maxGarbageBytes = 32 << 20
+const maxGarbageBytes = 4 << 20
 
 // collector collects garbage between requests, when a reply is on its way and nothing is being timed.
 type collector struct{ samples [3]metrics.Sample }
