@@ -144,7 +144,7 @@ def main() -> None:
         sys.exit("slotwise needs Python 3.11 or later.")
     task, *arguments = sys.argv[1:] or [""]
     if task == "race":
-        run("go", "test", "-race", "./...", folder=ENGINE)
+        run("go", "test", "-race", "-timeout=25m", "./...", folder=ENGINE)
         return
     if task == "wheel":
         check_wheel(arguments == ["--git"])
