@@ -22,11 +22,12 @@ from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.pipeline import Options, run_pipeline
 from slotwise.errors import InputError, Location, UnsupportedError, caller, locating
+from slotwise.fhe.capabilities import DEFAULT_BACKEND
 from slotwise.fhe.costs import load_costs
 from slotwise.fhe.parameters import SCHEMES
 from slotwise.fresh_program import FreshProgram
 from slotwise.program import Program
-from slotwise.runtime.backends import DEFAULT_BACKEND, find_backend
+from slotwise.runtime.backends import find_backend
 from slotwise.signature import check_arguments
 from slotwise.specs import Public, Secret, Spec, check_tolerance
 

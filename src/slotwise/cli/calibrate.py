@@ -12,8 +12,9 @@ from slotwise.base.progress import track
 from slotwise.calibration import list_points, measure
 from slotwise.cli.files import check_writable
 from slotwise.errors import InputError
+from slotwise.fhe.capabilities import DEFAULT_BACKEND
 from slotwise.fhe.costs import Costs, calibrated_path
-from slotwise.runtime.backends import DEFAULT_BACKEND, find_backend
+from slotwise.runtime.backends import find_backend
 
 _REPEATS = 3
 

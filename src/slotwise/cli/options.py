@@ -16,7 +16,7 @@ import typer
 from slotwise.base.formatting import format_table
 from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.errors import InputError
-from slotwise.runtime.backends import DEFAULT_BACKEND
+from slotwise.fhe.capabilities import DEFAULT_BACKEND
 
 Command = Callable[..., None]
 

@@ -12,11 +12,9 @@ from enum import Enum, auto
 from xdsl.ir import Operation
 
 from slotwise.errors import CapacityError
-from slotwise.fhe.capabilities import LIBRARIES
+from slotwise.fhe.capabilities import DEFAULT_BACKEND, LIBRARIES
 from slotwise.fhe.parameters import MAX_LOG_QP
 from slotwise.fhe.target import Target
-
-_DEFAULT_BACKEND = "lattigo"
 
 
 class Reason(Enum):
@@ -41,7 +39,7 @@ class DoesNotFit:
 
 def suggest_backend(failure: DoesNotFit, target: Target) -> CapacityError:
     """Returns the refusal, which also points to the default backend if that has more room than the target's library."""
-    error, library, default = failure.refusal, target.library, LIBRARIES[_DEFAULT_BACKEND]
+    error, library, default = failure.refusal, target.library, LIBRARIES[DEFAULT_BACKEND]
     advantages = []
     if target.scheme == "ckks" and default.bootstraps and not library.bootstraps:
         advantages.append("bootstraps, and so has no limit on depth")
@@ -49,5 +47,5 @@ def suggest_backend(failure: DoesNotFit, target: Target) -> CapacityError:
         advantages.append(f"holds {default_bits} bits of modulus, where this backend holds {bits}")
     if failure.reason not in (Reason.MODULUS, Reason.PRECISION) or not advantages:
         return error
-    pointer = f'Or use the default, backend="{_DEFAULT_BACKEND}", which {". It also ".join(advantages)}.'
+    pointer = f'Or use the default, backend="{DEFAULT_BACKEND}", which {". It also ".join(advantages)}.'
     return CapacityError(error.cause, f"{error.way_out} {pointer}", error.location)

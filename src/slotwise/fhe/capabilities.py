@@ -9,6 +9,8 @@ from enum import Enum, auto
 
 from slotwise.errors import InputError
 
+DEFAULT_BACKEND = "lattigo"
+
 _FEWEST_BITS = 8
 _SPECIAL_COUNTS = (0, 1, 2, 3, 4, 6, 8)
 _MOST_PARTS = 6

@@ -7,8 +7,6 @@ from slotwise.errors import InputError
 from slotwise.fhe.capabilities import LIBRARIES, Capabilities
 from slotwise.runtime.library import Library
 
-DEFAULT_BACKEND = "lattigo"
-
 
 @dataclass(frozen=True)
 class Backend:

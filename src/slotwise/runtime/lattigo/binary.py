@@ -11,6 +11,7 @@ import re
 import shutil
 from pathlib import Path
 
+from slotwise.base.progress import show_progress
 from slotwise.errors import BackendError
 from slotwise.runtime.lattigo import toolchain
 
@@ -65,8 +66,6 @@ def _update_checkout_build(checkout: Path) -> Path:
                 f"Install Go from https://go.dev/dl/, or run `pip install --editable .` in {checkout}, "
                 "which fetches a Go for the build.",
             )
-        from slotwise.base.progress import show_progress  # Rich is slow to import
-
         with show_progress("Building the engine with Go"):
             return toolchain.build_in_checkout(checkout)
     except toolchain.BuildError as error:
