@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from slotwise.base.arrays import Array
 from slotwise.base.formatting import format_count
 from slotwise.errors import InputError
-from slotwise.specs import Spec, check_argument, with_rows
+from slotwise.specs import Spec, check_argument, pad_rows, with_rows
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Signature:
             spec, rows = self.specs[number], _length(given)
             if spec.shape and 0 < rows < spec.shape[0] and number in self.batched():
                 lengths[number] = rows
-                arrays[number] = np.resize(check_argument(f"arg{number}", given, with_rows(spec, rows)), spec.shape)
+                arrays[number] = pad_rows(check_argument(f"arg{number}", given, with_rows(spec, rows)), spec)
             else:
                 arrays[number] = check_argument(f"arg{number}", given, spec)
         if not lengths:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
+import reprlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from itertools import dropwhile
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -18,22 +20,48 @@ from slotwise.base.limits import require_shape
 from slotwise.errors import InputError, caller, locating
 
 Bounds = tuple[float, float]
+End = float | Array  # of a range: one number for all elements, or an array that broadcasts to their shape
+
+_VALID_BOUNDS = "Give two finite numbers (low, high) with low <= high, or two arrays of such numbers (lows, highs)."
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, eq=False)
 class Spec:
-    """The shape and dtype of one argument, and the range of its elements if that is known."""
+    """The shape and dtype of one argument, and the range of its elements if that is known.
+
+    An end of the range is a Python number if all elements share it. Otherwise it is a read-only array of float64 or
+    int64, the smallest that broadcasts to the same values. So equal ranges compare equal, however they were written.
+    """
 
     secret: ClassVar[bool]
     shape: Shape
     dtype: np.dtype[Any]
-    bounds: Bounds | None
+    bounds: tuple[End, End] | None
 
-    def __init__(self, shape: int | Iterable[int], dtype: DTypeLike, bounds: Bounds | None = None) -> None:
+    def __init__(
+        self, shape: int | Iterable[int], dtype: DTypeLike, bounds: tuple[ArrayLike, ArrayLike] | None = None
+    ) -> None:
         with locating(caller()):
             object.__setattr__(self, "shape", _parse_shape(shape))
             object.__setattr__(self, "dtype", _parse_dtype(dtype))
-            object.__setattr__(self, "bounds", None if bounds is None else _parse_bounds(bounds, self.dtype))
+            ends = None if bounds is None else _parse_bounds(bounds, self.shape, self.dtype)
+            object.__setattr__(self, "bounds", ends)
+
+    def __eq__(self, other: object) -> bool:
+        return self._key == other._key if isinstance(other, Spec) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def has_element_bounds(self) -> bool:
+        """Whether the elements differ in their ranges."""
+        return any(isinstance(end, np.ndarray) for end in self.bounds or ())
+
+    @property
+    def _key(self) -> Hashable:
+        ends = ((np.shape(end), *np.ravel(end).tolist()) for end in self.bounds or ())
+        return type(self), self.shape, self.dtype, *ends
 
 
 class Secret(Spec):
@@ -49,7 +77,21 @@ class Public(Spec):
 
 
 def with_rows(spec: Spec, rows: int) -> Spec:
-    return type(spec)((rows, *spec.shape[1:]), spec.dtype, spec.bounds)
+    """Returns the spec for a batch of another length. Each row keeps its own bounds."""
+
+    def select_rows(end: End) -> End:
+        return np.take(end, np.arange(rows), 0, mode="wrap") if np.ndim(end) == len(spec.shape) > 0 else end
+
+    bounds = spec.bounds and (select_rows(spec.bounds[0]), select_rows(spec.bounds[1]))
+    return type(spec)((rows, *spec.shape[1:]), spec.dtype, bounds)
+
+
+def pad_rows(batch: Array, spec: Spec) -> Array:
+    """Fills a short batch up with copies of its rows, each clipped to the bounds of the row that it stands for."""
+    full = np.resize(batch, spec.shape)
+    if spec.bounds and spec.has_element_bounds:
+        full[len(batch) :] = np.clip(full, *spec.bounds)[len(batch) :]
+    return full
 
 
 def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
@@ -80,13 +122,7 @@ def check_argument(name: str, given: ArrayLike, spec: Spec) -> Array:
         )
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN or infinity", "Replace those elements: only finite numbers are encrypted.")
-    low, high = _accepted_range(spec)
-    for extreme in (array.min().item(), array.max().item()):
-        if not low <= extreme <= high:
-            raise InputError(
-                f"{name} holds {extreme:.9g}, outside the range {low:g} to {high:g} that the program takes",
-                "Clip it, or compile with wider bounds.",
-            )
+    _check_range(name, array, spec)
     return array.astype(np.float64) if spec.dtype.kind == "f" else widen(array)
 
 
@@ -96,16 +132,35 @@ def check_tolerance(given: float) -> float:
     return float(given)
 
 
-def _accepted_range(spec: Spec) -> Bounds:
-    if spec.dtype.kind != "f":
-        return spec.bounds or integer_range(spec.dtype)
-    if spec.bounds is None:
-        return -math.inf, math.inf
+def _check_range(name: str, array: Array, spec: Spec) -> None:
+    way_out = "Clip it, or compile with wider bounds."
+    lows, highs = _accepted_range(spec)
+    if not spec.has_element_bounds:
+        for extreme in (array.min().item(), array.max().item()):
+            if not (low := lows.item()) <= extreme <= highs.item():
+                raise InputError(
+                    f"{name} holds {extreme:.9g}, outside the range {low:g} to {highs.item():g} that the program takes",
+                    way_out,
+                )
+    elif (outside := (array < lows) | (array > highs)).any():
+        at = np.argwhere(outside)[0].tolist()
+        value, low, high = (np.broadcast_to(each, spec.shape)[tuple(at)].item() for each in (array, lows, highs))
+        raise InputError(
+            f"{name} holds {value:.9g} at {at}, outside the range {low:g} to {high:g} that the program takes there",
+            way_out,
+        )
+
+
+def _accepted_range(spec: Spec) -> tuple[Array, Array]:
+    is_float = spec.dtype.kind == "f"
+    low, high = map(np.asarray, spec.bounds or ((-math.inf, math.inf) if is_float else integer_range(spec.dtype)))
+    if not is_float:
+        return low, high
     # A bound such as 0.1 must admit its own rounding to float32.
-    low, high = spec.bounds
     with np.errstate(over="ignore"):
-        rounded = np.array(spec.bounds).astype(spec.dtype)
-    return (min(low, float(rounded[0])), max(high, float(rounded[1]))) if np.isfinite(rounded).all() else (low, high)
+        least, most = (end.astype(spec.dtype).astype(np.float64) for end in (low, high))
+    finite = np.isfinite(least) & np.isfinite(most)
+    return np.where(finite, np.minimum(low, least), low), np.where(finite, np.maximum(high, most), high)
 
 
 def _parse_shape(given: int | Iterable[int]) -> Shape:
@@ -130,18 +185,65 @@ def _parse_dtype(given: DTypeLike) -> np.dtype[Any]:
     return dtype.newbyteorder("=")
 
 
-def _parse_bounds(given: Bounds, dtype: np.dtype[Any]) -> Bounds:
+def _parse_bounds(given: tuple[ArrayLike, ArrayLike], shape: Shape, dtype: np.dtype[Any]) -> tuple[End, End]:
     try:
-        low, high = (end.item() if isinstance(end, np.generic | np.ndarray) else end for end in given)
-        valid = math.isfinite(low) and math.isfinite(high) and low <= high
+        lower, upper = given
+        low, high = _parse_end(lower, shape), _parse_end(upper, shape)
+        finite = _is_finite(low) & _is_finite(high)
     except (TypeError, ValueError, OverflowError):
-        valid = False
-    if not valid:
-        raise InputError(f"{given!r} are not bounds", "Give two finite numbers (low, high) with low <= high.")
+        raise InputError(f"{reprlib.repr(given)} are not bounds", _VALID_BOUNDS) from None
+    if not (valid := finite & (low <= high)).all():
+        raise InputError(f"{_describe_first(~valid, low, high, shape)} are not bounds", _VALID_BOUNDS)
     if dtype.kind == "f":
-        return float(low), float(high)
+        return _compact(low.astype(np.float64)), _compact(high.astype(np.float64))
     least, most = integer_range(dtype)
-    low, high = max(math.ceil(low), least), min(math.floor(high), most)
-    if low > high:
-        raise InputError(f"no {dtype} lies within the bounds {given!r}", "Widen the bounds, or change the dtype.")
-    return low, high
+    # Python's own numbers round and compare exactly, however large they are.
+    first = np.vectorize(lambda end: max(math.ceil(end), least), [object])(low)
+    last = np.vectorize(lambda end: min(math.floor(end), most), [object])(high)
+    if (empty := np.asarray(first > last)).any():
+        raise InputError(
+            f"no {dtype} lies within the bounds {_describe_first(empty, low, high, shape)}",
+            "Widen the bounds, or change the dtype.",
+        )
+    return _compact(first.astype(np.int64)), _compact(last.astype(np.int64))
+
+
+def _parse_end(given: ArrayLike, shape: Shape) -> Array:
+    if (end := np.asarray(given)).dtype.kind not in "biufO":
+        raise TypeError(end.dtype)
+    if end.size == 1:
+        return end.reshape(())
+    try:
+        np.broadcast_to(end, shape)
+    except ValueError:
+        raise InputError(
+            f"bounds of shape {end.shape} do not broadcast to the argument's shape {shape}",
+            f"Give each end as one number, or as an array of shape {shape[-1:]}"
+            + (f" or {shape}." if len(shape) > 1 else "."),
+        ) from None
+    return end
+
+
+def _is_finite(end: Array) -> Array:
+    return np.asarray(np.vectorize(math.isfinite, [bool])(end) if end.dtype.kind == "O" else np.isfinite(end))
+
+
+def _describe_first(faulty: Array, low: Array, high: Array, shape: Shape) -> str:
+    """Returns the bounds of the first faulty element, and its index if the elements have bounds of their own."""
+    if not faulty.ndim:
+        return repr((low.item(), high.item()))
+    at = np.argwhere(np.broadcast_to(faulty, shape))[0].tolist()
+    return f"{tuple(np.broadcast_to(end, shape).item(*at) for end in (low, high))} at {at}"
+
+
+def _compact(end: Array) -> End:
+    """Returns the number, or else the smallest array, that broadcasts to the same values."""
+    for axis in range(end.ndim):
+        if (end == (first := end.take([0], axis))).all():
+            end = first
+    if end.size == 1:
+        number: float = end.item()
+        return number
+    end = end.reshape(tuple(dropwhile(lambda size: size == 1, end.shape)))
+    end.setflags(write=False)
+    return end

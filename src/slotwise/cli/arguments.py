@@ -89,7 +89,7 @@ def sample_rows(
         return []
     if len(columns) != len(wanted):
         raise InputError(
-            f"the program takes {format_count(len(wanted), 'fit_argument')}, but there are samples of {len(columns)}",
+            f"the program takes {format_count(len(wanted), 'argument')}, but there are samples of {len(columns)}",
             "Give --samples once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
             columns[0].location,
         )

@@ -38,7 +38,10 @@ class CompileOptions:
         typer.Option(help="Typical inputs, like --inputs but with one more leading axis, or one to a row."),
     ] = None
     bounds: Annotated[
-        list[str] | None, typer.Option(metavar="arg0=LOW:HIGH", help="An argument's range. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="arg0=LOW:HIGH", help="An argument's range. Commas give each column an end of its own. Repeatable."
+        ),
     ] = None
     public: Annotated[
         list[str] | None, typer.Option(metavar="arg1", help="An argument that is not encrypted. Repeatable.")

@@ -27,7 +27,7 @@ from slotwise.compiler.pipeline import STAGES
 from slotwise.errors import InputError, Location, SourceError, locating
 from slotwise.fresh_program import FreshProgram
 from slotwise.signature import check_arguments
-from slotwise.specs import Bounds, Public, Secret, Spec
+from slotwise.specs import Public, Secret, Spec
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ def compile_named(
         count = len(opened.wanted)
         if given and len(given) != count:
             raise InputError(
-                f"the program takes {format_count(count, 'fit_argument')}, but the inputs hold {len(given)}",
+                f"the program takes {format_count(count, 'argument')}, but the inputs hold {len(given)}",
                 "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
             )
         ranges = dict(_parse_bounds(text, count) for text in options.bounds or ())
         clear = {argument_number(name, count, "--public") for name in options.public or ()}
         # Text does not say whether its whole numbers are integers, but bounds such as 0:1.0 do.
-        reals = {number for number, ends in ranges.items() if float in map(type, ends)}
+        reals = {number for number, (low, high) in ranges.items() if float in map(type, low + high)}
         wanted = [
             replace(each, dtype=np.dtype(float)) if each.dtype is None and number in reals else each
             for number, each in enumerate(opened.wanted)
@@ -127,13 +127,21 @@ def _open_model(path: Path) -> _OpenProgram:
     )
 
 
-def _parse_bounds(text: str, count: int) -> tuple[int, Bounds]:
+def _parse_bounds(text: str, count: int) -> tuple[int, tuple[list[float], list[float]]]:
+    """Returns the argument's number and its two ends, each of one number or of one for each column."""
     name, _, ends = text.partition("=")
     try:
-        low, high = (int(end) if re.fullmatch(r"[-+]?\d+", end) else float(end) for end in ends.split(":"))
+        low, high = (
+            [int(each) if re.fullmatch(r"[-+]?\d+", each) else float(each) for each in end.split(",")]
+            for end in ends.split(":")
+        )
+        pairs = np.broadcast(np.array(low, object), np.array(high, object))
     except ValueError:
-        raise InputError(f"cannot read --bounds {text}", "Write it as in --bounds arg0=-1:1.") from None
-    if not -math.inf < low <= high < math.inf:
+        raise InputError(
+            f"cannot read --bounds {text}",
+            "Write it as in --bounds arg0=-1:1, or with an end for each column, as in --bounds arg0=0,-5:1,5.",
+        ) from None
+    if not all(-math.inf < least <= most < math.inf for least, most in pairs):
         raise InputError(f"--bounds {text} is not a range", "Give two finite numbers, the lower first.")
     return argument_number(name, count, "--bounds"), (low, high)
 

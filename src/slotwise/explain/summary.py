@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from slotwise.base.formatting import escape_unprintable, format_bytes, format_count, format_duration
 from slotwise.compiler.compiled import Compiled
 from slotwise.deploy.format.bundle import Bundle
@@ -15,6 +17,7 @@ from slotwise.fhe.parameters import MAX_LOG_QP, Parameters
 from slotwise.runtime.backends import BACKENDS, Backend
 from slotwise.runtime.library import Traffic
 from slotwise.signature import Signature
+from slotwise.specs import Spec
 
 Facts = Iterator[tuple[str, str]]  # an empty heading carries on the last
 
@@ -60,13 +63,23 @@ def bundle_facts(bundle: Bundle) -> Facts:
 
 def _arguments(signature: Signature) -> Facts:
     for number, spec in enumerate(signature.specs):
-        assert spec.bounds
-        low, high = (f"{end:.6g}" if spec.dtype.kind == "f" else f"{end:,}" for end in spec.bounds)
         kind = "secret" if spec.secret else "public"
         yield (
             "" if number else "Arguments",
-            f"arg{number}: {kind} {spec.dtype} of shape {spec.shape}, from {low} to {high}",
+            f"arg{number}: {kind} {spec.dtype} of shape {spec.shape}, {_describe_bounds(spec)}",
         )
+
+
+def _describe_bounds(spec: Spec) -> str:
+    """Returns the elements' range, or the narrowest and the widest if each has its own."""
+    assert spec.bounds
+    lows, highs = np.broadcast_arrays(*spec.bounds)
+    widths, style = highs / 2 - lows / 2, ".6g" if spec.dtype.kind == "f" else ","
+    narrowest, widest = (
+        f"from {lows.item(at):{style}} to {highs.item(at):{style}}"
+        for at in np.argsort(widths, None, "stable")[[0, -1]]
+    )
+    return f"a range for each element: the narrowest {narrowest}, the widest {widest}" if lows.ndim else widest
 
 
 def _errors(compiled: Compiled) -> Facts:

@@ -44,7 +44,7 @@ class Interval(NamedTuple):
     @staticmethod
     def of(spec: Spec) -> Interval:
         assert spec.bounds is not None
-        return Interval(*(np.full(spec.shape, float(end)) for end in spec.bounds))
+        return Interval(*(np.full(spec.shape, end, float) for end in spec.bounds))
 
     def bounds(self) -> Bounds:
         """Returns one lower and one upper bound for all elements."""

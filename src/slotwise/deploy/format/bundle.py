@@ -22,7 +22,7 @@ from slotwise.fhe.security import find_weakness
 from slotwise.runtime.backends import BACKENDS, Backend
 from slotwise.runtime.library import WireClient, WireServer
 from slotwise.signature import Signature
-from slotwise.specs import Public, Secret
+from slotwise.specs import End, Public, Secret, Spec
 
 LARGEST_BUNDLE = 1 << 29  # in bytes, once it is decompressed
 
@@ -34,10 +34,20 @@ class _Packing(msgspec.Struct):
     index: int  # the blob of `Packing.index`, in 32 bits
 
 
+class _ElementEnds(msgspec.Struct):
+    """The lower or the upper ends of the ranges, where the elements differ in them."""
+
+    shape: _Shape  # which broadcasts to the argument's
+    values: int  # their blob, as float64 for an argument of floats, and else as int64
+
+
+_End = int | float | _ElementEnds
+
+
 class _Argument(msgspec.Struct):
     shape: _Shape
     dtype: str
-    bounds: tuple[int | float, int | float]
+    bounds: tuple[_End, _End]
     packing: _Packing | None  # a public argument has none
     batched: bool
 
@@ -83,11 +93,17 @@ class Bundle:
         def store(packing: Packing) -> _Packing:
             return _Packing(packing.ciphertexts, blobs.add(packing.index.astype("<i4").tobytes()))
 
+        def store_end(end: End) -> _End:
+            if isinstance(end, np.ndarray):
+                return _ElementEnds(end.shape, blobs.add(end.astype(_end_dtype(end.dtype)).tobytes()))
+            return end
+
         arguments = []
         for number, (argument, packing) in enumerate(zip(signature.specs, ports.arguments, strict=True)):
             assert argument.bounds
             stored, batched = store(packing) if packing else None, number in signature.batched()
-            arguments.append(_Argument(argument.shape, argument.dtype.name, argument.bounds, stored, batched))
+            low, high = map(store_end, argument.bounds)
+            arguments.append(_Argument(argument.shape, argument.dtype.name, (low, high), stored, batched))
         pairs = zip(ports.results, signature.result_dtypes, strict=True)
         results = [_Result(packing.layout.shape, dtype.name, store(packing)) for packing, dtype in pairs]
         description = _Description(
@@ -107,7 +123,7 @@ class Bundle:
             if weakness := find_weakness(spec.parameters, FORMAT_1_MAX_LOG_QP if envelope.format == 1 else MAX_LOG_QP):
                 way_out = "Do not use them, or trust their source."
                 raise FormatError(f"these parameters are not secure: {weakness}", way_out)
-            ports, signature = _read_ports(description, blobs), _read_signature(description)
+            ports, signature = _read_ports(description, blobs), _read_signature(description, blobs)
             _verify_spec(spec, ports, backend)
             stats = msgspec.json.decode(envelope.parts[1], type=dict[str, int | float | str]) | spec.parameters.stats()
         if not spec.parameters.secure:
@@ -156,10 +172,24 @@ def _warn_of_old_limits(parameters: Parameters) -> None:
     )
 
 
-def _read_signature(description: _Description) -> Signature:
-    specs = tuple(
-        (Secret if each.packing else Public)(each.shape, each.dtype, each.bounds) for each in description.arguments
-    )
+def _end_dtype(dtype: np.dtype[Any]) -> str:
+    return "<f8" if dtype.kind == "f" else "<i8"
+
+
+def _read_spec(argument: _Argument, blobs: Blobs) -> Spec:
+    dtype = Secret((), argument.dtype).dtype
+
+    def read_end(end: _End) -> End:
+        if isinstance(end, _ElementEnds):
+            return np.frombuffer(blobs.parts[end.values], _end_dtype(dtype)).reshape(end.shape)
+        return end
+
+    low, high = map(read_end, argument.bounds)
+    return (Secret if argument.packing else Public)(argument.shape, dtype, (low, high))
+
+
+def _read_signature(description: _Description, blobs: Blobs) -> Signature:
+    specs = tuple(_read_spec(each, blobs) for each in description.arguments)
     dtypes = tuple(Secret((), each.dtype).dtype for each in description.results)
     batched = tuple(number for number, each in enumerate(description.arguments) if each.batched)
     lengths = {each.shape[:1] for each in (*description.results, *(specs[number] for number in batched))}
