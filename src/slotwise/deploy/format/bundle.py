@@ -192,7 +192,7 @@ def _read_signature(description: _Description, blobs: Blobs) -> Signature:
     specs = tuple(_read_spec(each, blobs) for each in description.arguments)
     dtypes = tuple(Secret((), each.dtype).dtype for each in description.results)
     batched = tuple(number for number, each in enumerate(description.arguments) if each.batched)
-    lengths = {each.shape[:1] for each in (*description.results, *(specs[number] for number in batched))}
+    lengths = {each.shape[:1] for each in description.results} | {specs[number].shape[:1] for number in batched}
     require(not batched or (len(lengths) == 1 and () not in lengths), "its batch")
     require(len(description.steps) == len(dtypes) * (description.spec.parameters.scheme == "ckks"), "its rounding")
     require(all(math.prod(spec.shape) <= LARGEST_BUNDLE for spec in specs), "its shapes")
