@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from slotwise.base.formatting import format_count
 from slotwise.errors import InputError
 from slotwise.specs import Spec, check_argument, pad_rows, with_rows
 
+Header = tuple[str, ...]  # the names of a table's columns, as the user wrote them
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -25,6 +28,10 @@ class Signature:
     steps: tuple[float, ...] = ()  # that each decrypted CKKS result is rounded to
     # The arguments whose first axis is a batch, as is then that of every result. It takes work, so it is found late.
     batched: Callable[[], Sequence[int]] = tuple
+    headers: tuple[tuple[Header, ...], ...] = ()  # for each argument, those of the tables that it was compiled from
+
+    def headers_of(self, number: int) -> tuple[Header, ...]:
+        return self.headers[number] if self.headers else ()
 
     def numbers(self, secret: bool) -> list[int]:
         return [number for number, spec in enumerate(self.specs) if spec.secret == secret]
@@ -33,6 +40,8 @@ class Signature:
         """Returns the checked arguments, and the length of their batch, or 0 if it is not short. Copies fill it up."""
         arrays, lengths = {}, {}
         for number, given in arguments.items():
+            if wanted := self.headers_of(number):
+                require_same_order([_read_labels(given)], wanted, f"the columns of arg{number}", "the program")
             spec, rows = self.specs[number], _length(given)
             if spec.shape and 0 < rows < spec.shape[0] and number in self.batched():
                 lengths[number] = rows
@@ -96,6 +105,40 @@ def check_arguments(arguments: Sequence[ArrayLike], specs: Sequence[Spec], sampl
     require_count(arguments, specs, where)
     pairs = enumerate(zip(arguments, specs, strict=True))
     return [check_argument(f"arg{number}{of}", argument, spec) for number, (argument, spec) in pairs]
+
+
+def require_same_order(given: Sequence[Header], wanted: Sequence[Header], what: str, source: str) -> None:
+    """Refuses a header that has names of a wanted one in another order. Other names may stand between them."""
+    if set(given) <= set(wanted):
+        return
+    for header, known in product(given, wanted):
+        if _is_reordered(header, known):
+            raise InputError(
+                f"{what} are in another order than in {source}",
+                f"Columns are read by position. Put them in this order: {format_header(known)}.",
+            )
+
+
+def format_header(header: Header) -> str:
+    return ", ".join(map(repr, header))
+
+
+def _is_reordered(given: Header, wanted: Header) -> bool:
+    """Compares the names as they are, and again without case and punctuation: R writes `Net pay` as `Net.pay`."""
+    is_garbled = any("\ufffd" in name for name in given + wanted)  # a file was not in UTF-8, so only ASCII is sure
+    noise = re.compile(r"[\W_]", re.ASCII if is_garbled else 0)
+    plain = [tuple(noise.sub("", name).casefold() for name in header) for header in (given, wanted)]
+    for pair in (given, wanted), plain:
+        shared = set(pair[0]).intersection(pair[1]) - {""}
+        ours, theirs = ([name for name in header if name in shared] for header in pair)
+        if ours != theirs and sorted(ours) == sorted(theirs):
+            return True
+    return False
+
+
+def _read_labels(given: object) -> Header:
+    """Returns the names of a data frame's columns, or of the elements of one of its rows. An array has none."""
+    return tuple(map(str, given.keys() if hasattr(given, "keys") else getattr(given, "columns", ())))
 
 
 def _length(given: ArrayLike) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.base.formatting import format_count
+from slotwise.cli.column_names import check_headers, print_notes
 from slotwise.cli.files import StoredArray
 from slotwise.errors import InputError
 from slotwise.signature import Signature, parse_argument_number
@@ -54,12 +55,16 @@ def fit_some_arguments(given: Sequence[StoredArray], signature: Signature, numbe
             "Give --inputs once for each, or one .npz or .json file that names them.",
         )
     named |= dict(zip(places, others, strict=True))
+    used = {number: named[number] for number in numbers}
+    for number, stored in used.items():
+        print_notes(stored, signature.headers_of(number))
+    check_headers(used, signature.headers, "the program")
 
     def wanted(number: int) -> DeclaredArgument:
         spec, batched = signature.specs[number], number in signature.batched()
         return DeclaredArgument(spec.shape[batched:], spec.dtype, batched)
 
-    return {number: fit_argument(named[number], wanted(number)) for number in numbers}
+    return {number: fit_argument(stored, wanted(number)) for number, stored in used.items()}
 
 
 def argument_number(name: str, count: int, option: str) -> int:
@@ -67,18 +72,6 @@ def argument_number(name: str, count: int, option: str) -> int:
         names = "The one argument is arg0." if count == 1 else f"The arguments are arg0 to arg{count - 1}."
         raise InputError(f"{option} names {name!r}, which is not an argument", names)
     return number
-
-
-def require_same_order(inputs: Sequence[StoredArray], samples: Sequence[StoredArray]) -> None:
-    """Refuses headers that list the same names in two orders, since columns are read by position."""
-    for given, typical in zip(inputs, samples, strict=False):
-        ours, theirs = ([name.casefold() for name in each.header if name] for each in (given, typical))
-        if ours != theirs and sorted(ours) == sorted(theirs):
-            raise InputError(
-                f"the columns here are in another order than in {typical.location}",
-                "Put them in the order that the program takes, in both files.",
-                given.location,
-            )
 
 
 def sample_rows(

@@ -21,7 +21,7 @@ from slotwise.base.limits import ARRAY_FILE, TEXT_FILE, nesting_error, require_b
 from slotwise.cli.delimited_text import read_table
 from slotwise.deploy.format.envelope import require_no_key
 from slotwise.errors import InputError, Location, locating
-from slotwise.signature import parse_argument_number
+from slotwise.signature import Header, parse_argument_number
 
 _TABLES = (".csv", ".tsv", ".txt")
 _SAVE_IT = "Save one array with np.save(path, x), or several with np.savez(path, arg0=..., arg1=...)."
@@ -43,7 +43,9 @@ class StoredArray:
     location: Location
     is_text: bool = False
     is_table: bool = False
-    header: Sequence[str] = ()
+    headers: tuple[Header, ...] = ()
+    skipped_lines: int = 0
+    notes: Sequence[str] = ()  # for the user, on how a table was read
     number: int | None = None  # of its argument, if the file names that
 
 
@@ -62,15 +64,19 @@ def read_arrays(paths: Sequence[Path] | None, gaps: bool = False) -> list[Stored
 def _read(path: Path, gaps: bool) -> list[StoredArray]:
     with locating(where := Location(str(path))):
         if path.suffix.lower() in _TABLES:
-            table, header = read_table(_read_text(path), str(path))
-            return [StoredArray(table, where, is_text=True, is_table=True, header=header)]
+            values, headers, skipped, notes = read_table(_read_text(path), str(path))
+            return [
+                StoredArray(
+                    values, where, is_text=True, is_table=True, headers=headers, skipped_lines=skipped, notes=notes
+                )
+            ]
         if path.suffix.lower() == ".json":
             return [StoredArray(array, where, is_text=True, number=at) for at, array in _read_json(path, gaps).items()]
         return [StoredArray(array, where, number=at) for at, array in _read_numpy(path, gaps).items()]
 
 
 def _read_text(path: Path) -> str:
-    """Reads a file as UTF-8. Only numbers are used, so it does no harm that words in another encoding are garbled."""
+    """Reads a file as UTF-8. Words in another encoding are garbled, which comparing column names allows for."""
     if "\0" in (text := io.TextIOWrapper(io.BytesIO(read_file(path, TEXT_FILE)), "utf-8-sig", "replace").read()):
         raise InputError("this file is not UTF-8 text", 'Save it as UTF-8. Excel calls that "CSV UTF-8".')
     return text

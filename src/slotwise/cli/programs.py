@@ -17,7 +17,8 @@ import numpy as np
 from slotwise.api import build, check_samples, program_path
 from slotwise.base.arrays import Array
 from slotwise.base.formatting import format_count
-from slotwise.cli.arguments import DeclaredArgument, argument_number, fit_argument, require_same_order, sample_rows
+from slotwise.cli.arguments import DeclaredArgument, argument_number, fit_argument, sample_rows
+from slotwise.cli.column_names import check_headers, merge_headers, print_notes
 from slotwise.cli.files import StoredArray, locate_files, read_arrays
 from slotwise.cli.options import CompileOptions, watch_passes
 from slotwise.compiler.frontends.mlir import declared_specs, import_function, read_function
@@ -42,9 +43,11 @@ class _OpenProgram:
 def compile_named(
     program: str, inputs: Sequence[Path] | None, options: CompileOptions, threads: int = 1
 ) -> tuple[FreshProgram, list[Array]]:
-    """Returns the program, and the inputs as its arguments. They give shapes and dtypes, and never a range."""
+    """Returns the program, and the inputs as its arguments. They give shapes, dtypes and names, never a range."""
     given, typical = read_arrays(inputs), read_arrays(options.samples)
-    require_same_order(given, typical)
+    for stored in (*given, *typical):
+        print_notes(stored)
+    check_headers(dict(enumerate(given)), merge_headers(typical), str(locate_files(options.samples)))
     arguments: list[Array] = []
 
     def read() -> tuple[Source, list[list[Array]]]:
@@ -79,7 +82,9 @@ def compile_named(
 
     names = ("backend", "scheme", "tolerance", "layouts", "public_key", "clean_slots")
     with watch_passes(options.print_ir_after, options.time_passes, STAGES) as watch, locating(Location(program)):
-        return build(read, **{name: getattr(options, name) for name in names}, threads=threads, watch=watch), arguments
+        built = build(read, **{name: getattr(options, name) for name in names}, threads=threads, watch=watch)
+    named = replace(built.compiled, signature=replace(built.signature, headers=merge_headers(given, typical)))
+    return FreshProgram(named, built.backend, built.stats["compile_s"], threads), arguments
 
 
 def list_files_read(program: str, inputs: Sequence[Path] | None, options: CompileOptions) -> list[Path]:

@@ -16,7 +16,7 @@ from slotwise.explain.costs import Forecast
 from slotwise.fhe.parameters import MAX_LOG_QP, Parameters
 from slotwise.runtime.backends import BACKENDS, Backend
 from slotwise.runtime.library import Traffic
-from slotwise.signature import Signature
+from slotwise.signature import Signature, format_header
 from slotwise.specs import Spec
 
 Facts = Iterator[tuple[str, str]]  # an empty heading carries on the last
@@ -68,6 +68,8 @@ def _arguments(signature: Signature) -> Facts:
             "" if number else "Arguments",
             f"arg{number}: {kind} {spec.dtype} of shape {spec.shape}, {_describe_bounds(spec)}",
         )
+        for header in signature.headers_of(number):
+            yield "", f"columns: {format_header(header)}"
 
 
 def _describe_bounds(spec: Spec) -> str:

@@ -21,7 +21,7 @@ from slotwise.fhe.parameters import FORMAT_1_MAX_LOG_QP, MAX_LOG_QP, MAX_PRIME_B
 from slotwise.fhe.security import find_weakness
 from slotwise.runtime.backends import BACKENDS, Backend
 from slotwise.runtime.library import WireClient, WireServer
-from slotwise.signature import Signature
+from slotwise.signature import Header, Signature
 from slotwise.specs import End, Public, Secret, Spec
 
 LARGEST_BUNDLE = 1 << 29  # in bytes, once it is decompressed
@@ -50,6 +50,7 @@ class _Argument(msgspec.Struct):
     bounds: tuple[_End, _End]
     packing: _Packing | None  # a public argument has none
     batched: bool
+    headers: tuple[Header, ...] = ()  # format 1 has none
 
 
 class _Result(msgspec.Struct):
@@ -103,7 +104,8 @@ class Bundle:
             assert argument.bounds
             stored, batched = store(packing) if packing else None, number in signature.batched()
             low, high = map(store_end, argument.bounds)
-            arguments.append(_Argument(argument.shape, argument.dtype.name, (low, high), stored, batched))
+            headers = signature.headers_of(number)
+            arguments.append(_Argument(argument.shape, argument.dtype.name, (low, high), stored, batched, headers))
         pairs = zip(ports.results, signature.result_dtypes, strict=True)
         results = [_Result(packing.layout.shape, dtype.name, store(packing)) for packing, dtype in pairs]
         description = _Description(
@@ -196,7 +198,8 @@ def _read_signature(description: _Description, blobs: Blobs) -> Signature:
     require(not batched or (len(lengths) == 1 and () not in lengths), "its batch")
     require(len(description.steps) == len(dtypes) * (description.spec.parameters.scheme == "ckks"), "its rounding")
     require(all(math.prod(spec.shape) <= LARGEST_BUNDLE for spec in specs), "its shapes")
-    return Signature(specs, dtypes, description.returns_tuple, description.steps, lambda: batched)
+    headers = tuple(each.headers for each in description.arguments)
+    return Signature(specs, dtypes, description.returns_tuple, description.steps, lambda: batched, headers)
 
 
 def _read_ports(description: _Description, blobs: Blobs) -> Ports:
