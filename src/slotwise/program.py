@@ -95,6 +95,7 @@ class Program:
         """Writes what a client needs to encrypt and decrypt, without the weights."""
         with locating(caller()):
             require_no_key(path)
+            self._bundle.signature.checks.require_present()
             write_file(path, self._bundle.seal())
 
     def client(self, secret_key: PathLike | None = None) -> Client:

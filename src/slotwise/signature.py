@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from slotwise.base.arrays import Array
 from slotwise.base.formatting import format_count
+from slotwise.checks import Checks
 from slotwise.errors import InputError
 from slotwise.specs import Spec, check_argument, pad_rows, with_rows
 
@@ -29,6 +30,13 @@ class Signature:
     # The arguments whose first axis is a batch, as is then that of every result. It takes work, so it is found late.
     batched: Callable[[], Sequence[int]] = tuple
     headers: tuple[tuple[Header, ...], ...] = ()  # for each argument, those of the tables that it was compiled from
+    whole: tuple[int, ...] = ()  # the CKKS results that hold only whole numbers, even as floats
+    checks: Checks = field(default_factory=Checks)
+
+    @property
+    def rounded(self) -> set[int]:
+        """The results that are rounded to whole numbers."""
+        return {*self.whole, *(number for number, dtype in enumerate(self.result_dtypes) if dtype.kind != "f")}
 
     def headers_of(self, number: int) -> tuple[Header, ...]:
         return self.headers[number] if self.headers else ()
@@ -72,10 +80,12 @@ class Signature:
         """Rounds CKKS results, whose noise tells of the secret key. Each step is a power of two, so this is exact."""
         if not self.steps:
             return results
-        return [np.rint(values / step) * step + 0.0 for values, step in zip(results, self.steps, strict=True)]
+        return [np.rint(values / step) * step + 0.0 for values, step in zip(results, self.steps, strict=False)]
 
     def cast_results(self, results: Sequence[Array]) -> list[Array]:
-        return [*map(_cast, results, self.result_dtypes)]
+        """Returns the results in their dtypes, without the witnesses that follow them."""
+        rounded = (np.rint(values) + 0.0 if number in self.whole else values for number, values in enumerate(results))
+        return [*map(_cast, rounded, self.result_dtypes)]
 
     def trim_results(self, results: Sequence[Array], rows: int = 0) -> Any:
         kept = [result[:rows] if rows else result for result in results]

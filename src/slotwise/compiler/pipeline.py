@@ -6,7 +6,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -16,8 +17,15 @@ from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 from slotwise.compiler.advice import suggest_tolerance
-from slotwise.compiler.analysis.ranges import Arguments, infer_bounds
+from slotwise.compiler.analysis.ranges import (
+    Arguments,
+    add_integer_margins,
+    infer_bounds,
+    list_sampled_integers,
+    widen_integers,
+)
 from slotwise.compiler.analysis.restriction import AnnotateRestricted
+from slotwise.compiler.analysis.rows import find_batch_axis
 from slotwise.compiler.approximate.approximate import (
     Approximate,
     apply_domains,
@@ -25,6 +33,7 @@ from slotwise.compiler.approximate.approximate import (
     needs_approximation,
     result_tolerances,
 )
+from slotwise.compiler.approximate.fit_curves import Demands, Rigor
 from slotwise.compiler.batch_axis import make_batch_finder
 from slotwise.compiler.compiled import Compiled, Origin
 from slotwise.compiler.does_not_fit import DoesNotFit, suggest_backend
@@ -34,6 +43,7 @@ from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
 from slotwise.compiler.ingest.wrap_generic import WrapGeneric
 from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.ir.dialects.functions import computes_floats, entry_function, locate_errors_at
+from slotwise.compiler.ir.dialects.nonlinear import LookupOp
 from slotwise.compiler.layout.hoist_conversions import HoistConversions
 from slotwise.compiler.layout.layout_propagation import LayoutPropagation
 from slotwise.compiler.layout.layout_search import LayoutSearch
@@ -51,7 +61,6 @@ from slotwise.compiler.parameters.choose_parameters import ChooseParameters, cho
 from slotwise.compiler.parameters.fuse_rotations import FuseRotations
 from slotwise.compiler.parameters.integer_parameters import choose_plain_modulus
 from slotwise.compiler.parameters.place_bootstraps import PlaceBootstraps
-from slotwise.compiler.parameters.schedule import depth
 from slotwise.compiler.parameters.to_rlwe import ToRlwe
 from slotwise.compiler.prepared_program import IntegerProgram, PreparedProgram, RealProgram
 from slotwise.compiler.search import Candidate, LayoutCandidates, find_cheapest
@@ -142,13 +151,18 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         ring = Ring(options.library.max_ring_degree)
         target = Target(_choose_scheme(function, options), ring, options.library, options.costs, options.public_key)
         batched = make_batch_finder(source, function)
-        compile_at = partial(_compile_normalized, source, function, samples, target, options)
-        outcome = compile_at(options.tolerance, recorder)
+        batch = cache(partial(find_batch_axis, function, source.declares_batch))
+        demands = Demands(source.specs, samples, options.tolerance, Rigor.PROVEN, batch)
+        compile_for = partial(_compile_normalized, source, function, target, options)
+        outcome = _compile_most_rigorous(partial(compile_for, recorder), demands, target, function)
         if isinstance(outcome, DoesNotFit):
             if outcome.blamed_op:  # a looser tolerance shortens its polynomial
-                outcome = suggest_tolerance(
-                    outcome, options.tolerance, lambda looser: isinstance(compile_at(looser, PassRecorder()), Compiled)
-                )
+
+                def fits(looser: float) -> bool:
+                    least = replace(demands, tolerance=looser, rigor=Rigor.UNCHECKED)
+                    return isinstance(compile_for(PassRecorder(), least), Compiled)
+
+                outcome = suggest_tolerance(outcome, options.tolerance, fits)
             raise suggest_backend(outcome, target)
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
         return replace(outcome, signature=replace(outcome.signature, batched=batched))
@@ -161,27 +175,47 @@ def _choose_scheme(function: FuncOp, options: Options) -> Scheme:
     return options.scheme or ("ckks" if is_real else "bgv")
 
 
-def _compile_normalized(
-    source: Source,
-    function: FuncOp,
-    samples: Sequence[Arguments],
-    target: Target,
-    options: Options,
-    tolerance: float,
-    recorder: PassRecorder,
+def _compile_most_rigorous(
+    compile_for: Callable[[Demands], Compiled | DoesNotFit], demands: Demands, target: Target, function: FuncOp
 ) -> Compiled | DoesNotFit:
-    """Runs the stages that depend on the tolerance: `approximate`, and then the search."""
-    specs, is_ckks = infer_bounds(apply_domains(function, source.specs), samples), target.scheme == "ckks"
-    approximation = None
+    """Compiles with proofs and checks, or with less if those do not fit.
+
+    The least is tried second, since a program that does not fit at all then fails only twice.
+    """
+    outcome = compile_for(demands)
+    if (
+        isinstance(outcome, Compiled)
+        or target.scheme != "ckks"
+        or not (demands.samples or needs_approximation(function))
+    ):
+        return outcome
+    if isinstance(outcome := compile_for(replace(demands, rigor=Rigor.UNCHECKED)), DoesNotFit):
+        return outcome
+    if isinstance(checked := compile_for(replace(demands, rigor=Rigor.CHECKED)), Compiled):
+        return checked
+    return outcome
+
+
+def _compile_normalized(
+    source: Source, function: FuncOp, target: Target, options: Options, recorder: PassRecorder, demands: Demands
+) -> Compiled | DoesNotFit:
+    """Runs the stages that depend on the tolerance and the rigor: `approximate`, and then the search."""
+    samples, is_ckks = demands.samples, target.scheme == "ckks"
+    specs = infer_bounds(apply_domains(function, demands.specs), samples)
+    # A whole program takes any integer that its guard lets through. A client with a bundle has only this margin.
+    numbers = list_sampled_integers(source.specs, samples) if is_ckks and demands.rigor is Rigor.PROVEN else []
+    if numbers and not any(isinstance(op, LookupOp) for op in function.walk()):  # a table ends where it does
+        specs = add_integer_margins(specs, widen_integers(function, specs, numbers, math.inf), samples)
+    demands, approximation = replace(demands, specs=specs), None
     if needs_approximation(function):
-        tolerances = result_tolerances(source.result_dtypes, tolerance) if is_ckks else None
+        tolerances = result_tolerances(source.result_dtypes, demands.tolerance) if is_ckks else None
         with recorder.time_stage(Approximate.name):
-            fitted = approximate_functions(function, specs, samples, tolerance, tolerances)
+            fitted = approximate_functions(function, demands, tolerances)
         if isinstance(fitted, DoesNotFit):
             return fitted
         approximation = fitted
-    recorder.record_ir(Approximate.name, approximation.function if approximation else function)
-    program = (RealProgram if is_ckks else IntegerProgram)(source, function, approximation, specs, samples, tolerance)
+    program = (RealProgram if is_ckks else IntegerProgram)(source, function, approximation, demands)
+    recorder.record_ir(Approximate.name, program.function)
     outcome = _search(program, target, options.searches, options.clean_slots, recorder)
     return approximation.blame_deepest(outcome) if approximation and isinstance(outcome, DoesNotFit) else outcome
 
@@ -224,20 +258,20 @@ def compile_candidate(
     recorder.run_pass(ImplementShiftNetwork(ring.slots, marked=True), module)
 
     with recorder.time_stage(ToCiphertextTensors.name):
-        packed = pack_function(entry_function(module), ring.slots, clean_slots, modulus)
+        packed = pack_function(entry_function(module), ring.slots, clean_slots, modulus, len(program.witnesses))
     if isinstance(packed, DoesNotFit):
         return packed
-    recorder.record_ir(ToCiphertextTensors.name, module := ModuleOp([packed]))
+    recorder.record_ir(ToCiphertextTensors.name, module := ModuleOp([packed.function]))
 
     if ring.full and not is_ckks:
         with recorder.time_stage(UseBothRows.name):
-            failure = use_both_rows(packed, clean_slots)
+            failure = use_both_rows(packed.function, clean_slots)
         if failure:
             return failure
         recorder.record_ir(UseBothRows.name, module)
 
     with recorder.time_stage("manage"):
-        chosen = choose_parameters(packed, target, program.requirement)
+        chosen = choose_parameters(packed.function, target, program.make_requirement(packed))
     if isinstance(chosen, DoesNotFit):
         return chosen
     recorder.record_ir("manage", chosen.function)
@@ -246,5 +280,5 @@ def compile_candidate(
         alloc_to_inplace(chosen.function, target.library)
     recorder.record_ir(AllocToInplace.name, chosen.function)
 
-    compiled = program.assemble(chosen, depth(packed), target)
+    compiled = program.assemble(packed, chosen, target)
     return replace(compiled, clean_slots=clean_slots, predicted_ms=compiled.circuit.predicted_ms(target))

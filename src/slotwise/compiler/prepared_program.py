@@ -8,25 +8,40 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
-from slotwise.compiler.analysis.ranges import Arguments, Calibration, largest_result, widen_integers
+from slotwise.checks import Ceiling, Checks, Extent, ZeroSlots
+from slotwise.compiler.analysis.intervals import Interval
+from slotwise.compiler.analysis.ranges import (
+    Calibration,
+    largest_result,
+    list_sampled_integers,
+    widen_integers,
+)
+from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.approximate.approximate import POLYNOMIAL_SHARE, Approximation, result_tolerances
+from slotwise.compiler.approximate.fit_curves import Demands, Rigor
+from slotwise.compiler.checks.overflow import ResultSize, leave_room
+from slotwise.compiler.checks.sizes import HEADROOM, Coverage, SizeAnalysis, add_size_witness
+from slotwise.compiler.checks.witnesses import copy_without_witnesses
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Compiled, ErrorBound
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ir.dialects.functions import secret_values
+from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.compiler.normalize.result_factors import take_result_factors
-from slotwise.compiler.parameters.ckks_scenarios import ProvenScenario, SampledScenario, Scenario
-from slotwise.compiler.parameters.ckks_search import HEADROOM, ROUNDING_SHARE
+from slotwise.compiler.pack.to_ciphertext_tensors import Packed
+from slotwise.compiler.parameters.ckks_scenarios import BoundedScenario, ProvenScenario, SampledScenario, Scenario
+from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
 from slotwise.compiler.parameters.guard import Guard
 from slotwise.compiler.parameters.requirements import IntegerRequirement, Parameterized, RealRequirement, Requirement
+from slotwise.compiler.parameters.schedule import depth
 from slotwise.errors import Location
 from slotwise.fhe.target import Target
 from slotwise.signature import Signature, rounding_step
@@ -36,33 +51,21 @@ from slotwise.specs import Spec
 class PreparedProgram(ABC):
     """A function in normal form that is all sums, products, polynomials and look-ups, with bounds on its arguments."""
 
-    def __init__(
-        self,
-        source: Source,
-        exact: FuncOp,
-        approximation: Approximation | None,
-        specs: Sequence[Spec],
-        samples: Sequence[Arguments],
-        tolerance: float,
-    ) -> None:
+    def __init__(self, source: Source, exact: FuncOp, approximation: Approximation | None, demands: Demands) -> None:
         self.source, self.exact, self.approximation = source, exact, approximation
-        self.specs, self.samples = specs, samples
-        self.tolerances = result_tolerances(source.result_dtypes, tolerance)
+        self.specs, self.samples = demands.specs, demands.samples
         self.function = approximation.function if approximation else exact
-        # The integer arguments whose ranges came from the samples, and so may be widened.
-        self.sampled_integers = [
-            number for number, spec in enumerate(source.specs) if samples and not spec.bounds and spec.dtype.kind != "f"
-        ]
+        self.witnesses = [*approximation.witnesses] if approximation else []  # the function's last results
+        self.sampled_integers = list_sampled_integers(source.specs, self.samples)
         # This also proves that no integer is widened after it has wrapped.
-        self.largest = approximation.largest if approximation else largest_result(exact, specs)
-
-    @property
-    @abstractmethod
-    def requirement(self) -> Requirement:
-        """What the parameters must hold."""
+        self.largest = approximation.largest if approximation else largest_result(exact, self.specs)
 
     @abstractmethod
-    def assemble(self, chosen: Parameterized, depth: int, target: Target) -> Compiled:
+    def make_requirement(self, packed: Packed) -> Requirement:
+        """Returns what the parameters must hold."""
+
+    @abstractmethod
+    def assemble(self, packed: Packed, chosen: Parameterized, target: Target) -> Compiled:
         """Adds the signature and the checks to a function that has its parameters and its destinations."""
 
     def source_lines(self, circuit: Circuit) -> dict[Location | None, str]:
@@ -75,72 +78,119 @@ class PreparedProgram(ABC):
 class IntegerProgram(PreparedProgram):
     """A program for BGV or BFV."""
 
-    @property
-    def requirement(self) -> IntegerRequirement:
+    def make_requirement(self, packed: Packed) -> IntegerRequirement:
         return IntegerRequirement(self.largest)
 
-    def assemble(self, chosen: Parameterized, depth: int, target: Target) -> Compiled:
+    def assemble(self, packed: Packed, chosen: Parameterized, target: Target) -> Compiled:
         source, circuit = self.source, Circuit(chosen.function)
         # A table is no longer than the range that it was made for.
         numbers = [] if self.approximation else self.sampled_integers
         specs = widen_integers(self.function, self.specs, numbers, circuit.parameters.plain_modulus // 2)
-        return Compiled(circuit, depth, Signature(tuple(specs), source.result_dtypes, source.returns_tuple))
+        signature = Signature(tuple(specs), source.result_dtypes, source.returns_tuple)
+        return Compiled(circuit, depth(packed.function), signature)
 
 
 class RealProgram(PreparedProgram):
     """A program for CKKS. Its function loses the last constant factor of each result, which the scale takes over."""
 
-    def __init__(
-        self,
-        source: Source,
-        exact: FuncOp,
-        approximation: Approximation | None,
-        specs: Sequence[Spec],
-        samples: Sequence[Arguments],
-        tolerance: float,
-    ) -> None:
-        super().__init__(source, exact, approximation, specs, samples, tolerance)
-        self.factors = take_result_factors(self.function)
-        self.accuracy = approximation.accuracy if approximation else None
+    def __init__(self, source: Source, exact: FuncOp, approximation: Approximation | None, demands: Demands) -> None:
+        super().__init__(source, exact, approximation, demands)
+        self.function, self._demands = approximation.function if approximation else exact.clone(), demands
+        self._whole = approximation.whole if approximation else ()
+        self._tolerances = result_tolerances(source.result_dtypes, demands.tolerance, self._whole)
+        self._accuracy = approximation.accuracy if approximation else None
+        self._noise_tolerances = self._tolerances * (1 - POLYNOMIAL_SHARE if self._accuracy else 1)
+        self._factors = take_result_factors(self.function)[: len(self._tolerances)]
+        self._coverage = Coverage(self.specs)
+        if self.samples:
+            copies: dict[SSAValue, SSAValue] = {}
+            self._without_witnesses = copy_without_witnesses(self.function, len(self._tolerances), copies)
+            self._calibration = Calibration.of(self._without_witnesses, source.specs, self.samples)
+            self._coverage = coverage = self._choose_coverage()
+            if limits := {value: coverage.limits[copy] for value, copy in copies.items() if copy in coverage.limits}:
+                self.witnesses.append(add_size_witness(self.function, demands.batch(), limits, coverage.load))
 
-    @cached_property
-    def requirement(self) -> RealRequirement:
-        return RealRequirement(
-            self._make_scenario, self.tolerances * (1 - POLYNOMIAL_SHARE if self.accuracy else 1), self.factors
-        )
+    def make_requirement(self, packed: Packed) -> RealRequirement:
+        tolerances = np.array([*self._noise_tolerances, *(each.tolerance for each in self.witnesses)])
+        factors, rooms = self._factors + [1.0] * len(self.witnesses), [room for room, _ in self._leave_room(packed)]
+        return RealRequirement(self._make_scenario, tolerances, factors, rooms)
 
-    def assemble(self, chosen: Parameterized, depth: int, target: Target) -> Compiled:
-        source, calibration, tolerances = self.source, self._calibration, self.requirement.tolerances
-        precision = chosen.precision
+    def assemble(self, packed: Packed, chosen: Parameterized, target: Target) -> Compiled:
+        source, tolerances, count = self.source, self._noise_tolerances, len(self._tolerances)
+        precision, coverage = chosen.precision, self._coverage
         assert precision
-        peaks = precision.result_peaks * (HEADROOM if calibration else 1)
+        peaks = precision.result_peaks[:count] * (HEADROOM * coverage.growth if coverage.specs is None else 1)
         dtypes = [*map(_choose_dtype, source.result_dtypes, peaks, tolerances)]
-        specs, guard, circuit = self.specs, None, Circuit(chosen.function)
-        if calibration:
-            # The guard checks each run's noise, so integers need only keep from wrapping before they are widened.
-            specs = widen_integers(self.exact, specs, self.sampled_integers, np.inf)
-            limits, roundings = calibration.sizes * precision.growth, np.array([*map(_unit_roundoff, dtypes)])
+        # The guard checks each run's noise, so integers need only keep from wrapping before they are widened.
+        specs = widen_integers(self.exact, self.specs, self.sampled_integers, np.inf) if self.samples else self.specs
+        guard, circuit, checks = None, Circuit(chosen.function), self._collect_checks(packed, specs)
+        if self.samples and (coverage.specs is None or checks.extents):
+            limits, roundings = self._calibration.sizes * precision.growth, np.array([*map(_unit_roundoff, dtypes)])
             guard = Guard(
-                self.function, limits, circuit.function, circuit.tables, tolerances, roundings, target.library
+                self._without_witnesses, limits, circuit.function, circuit.tables, tolerances, roundings, target.library
             )
         steps = tuple(rounding_step(tolerance * ROUNDING_SHARE) for tolerance in tolerances)
-        signature = Signature(tuple(specs), tuple(dtypes), source.returns_tuple, steps)
+        signature = Signature(
+            tuple(specs), tuple(dtypes), source.returns_tuple, steps, whole=self._whole, checks=checks
+        )
         share = self.approximation.share if self.approximation else 0
-        causes = np.transpose([self.tolerances, precision.noise, share * self.tolerances, np.divide(steps, 2)])
+        # Where sizes are not bounded, a call is accepted as long as its noise is within the tolerance.
+        noise = tolerances * (1 - ROUNDING_SHARE) if guard else precision.noise[:count]
+        causes = np.transpose([self._tolerances, noise, share * self._tolerances, np.divide(steps, 2)])
         errors = tuple(ErrorBound(*row) for row in causes.tolist())
-        return Compiled(circuit, depth, signature, guard, self.accuracy, errors)
+        return Compiled(circuit, depth(packed.function), signature, guard, self._accuracy, errors)
+
+    def _choose_coverage(self) -> Coverage:
+        if (rigor := self._demands.rigor) is Rigor.UNCHECKED:
+            return Coverage(None)
+        analysis = SizeAnalysis(
+            self._without_witnesses, self.specs, self.samples, self._calibration.rows, self._demands.batch
+        )
+        bounded = analysis.bound() if rigor is Rigor.PROVEN else None
+        return bounded or analysis.follow_samples(float(self._noise_tolerances.min()))
 
     def _make_scenario(self, nominal: FuncOp) -> Scenario:
-        tables, calibration = Tables(nominal), self._calibration
-        return (
-            SampledScenario(nominal, tables, calibration.rows)
-            if calibration
-            else ProvenScenario(nominal, tables, self.specs)
-        )
+        tables, coverage = Tables(nominal), self._coverage
+        if coverage.specs is None:
+            return SampledScenario(nominal, tables, self._calibration.rows, coverage.growth, coverage.least_gain)
+        return (BoundedScenario if self.samples else ProvenScenario)(nominal, tables, coverage.specs)
 
-    @cached_property
-    def _calibration(self) -> Calibration | None:
-        return Calibration.of(self.function, self.source.specs, self.samples) if self.samples else None
+    def _list_result_sizes(self) -> list[ResultSize | None]:
+        """Returns one for each result and each witness, or None where the scenario itself bounds it."""
+        found = zip(self._coverage.results, self._factors, self._noise_tolerances, strict=False)
+        sizes: list[ResultSize | None] = [
+            ResultSize(ceiling * factor, bound * factor, noise) for (ceiling, bound), factor, noise in found
+        ]
+        witnesses = (ResultSize(each.witness.limit, each.bound, each.tolerance) for each in self.witnesses)
+        return [*(sizes or [None] * len(self._factors)), *witnesses]
+
+    def _leave_room(self, packed: Packed) -> list[tuple[float, list[ZeroSlots]]]:
+        outputs = Interface.of(packed.function).group_by_result(enumerate(packed.zero_slots))
+        pairs = zip(self._list_result_sizes(), outputs, strict=True)
+        return [leave_room(size, dict(zero_slots)) if size else (0.0, []) for size, zero_slots in pairs]
+
+    def _collect_checks(self, packed: Packed, accepted: Sequence[Spec]) -> Checks:
+        """Returns what a client must check, given the specs that the whole program accepts."""
+        approximation, coverage = self.approximation, self._coverage
+        if self._demands.rigor is Rigor.UNCHECKED:
+            return Checks(omitted=True)
+        narrower = (number for number, spec in enumerate(self.specs) if spec != accepted[number])
+        extents = (
+            *(Extent(number, *Interval.of(self.specs[number]).bounds()) for number in narrower),
+            *(approximation.extents if approximation else ()),
+            *coverage.extents,
+        )
+        sizes = enumerate(self._list_result_sizes()[: len(self._factors)])
+        ceilings = tuple(Ceiling(number, size.ceiling) for number, size in sizes if size and size.bound > size.ceiling)
+        sampled = {"noise": coverage.specs is None, "polynomials": approximation and not approximation.is_proven}
+        return Checks(
+            *(self._demands.batch() if extents or self.witnesses or ceilings else BatchAxis()),
+            extents,
+            tuple(each.witness for each in self.witnesses),
+            ceilings,
+            tuple(each for _, zeros in self._leave_room(packed) for each in zeros),
+            tuple(cause for cause, holds in sampled.items() if holds),
+        )
 
 
 def _choose_dtype(dtype: np.dtype[Any], largest: float, tolerance: float) -> np.dtype[Any]:

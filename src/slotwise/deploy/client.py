@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from slotwise.base.arrays import Array, peak
 from slotwise.base.files import PathLike, path_of, read_file, write_file
 from slotwise.base.formatting import format_count
+from slotwise.checks import Checks, overflow_error
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.envelope import NO_KEY, Envelope, Kind, open_envelope, require_no_key
@@ -44,16 +45,20 @@ class Encryptor:
     def encrypt(self, *arguments: ArrayLike, **named: ArrayLike) -> bytes:
         """Returns a request for the server: of all the secret arguments in their order, or of some as `arg0=x`."""
         with locating(caller()):
-            ports = self._bundle.ports
+            ports, checks = self._bundle.ports, self._bundle.signature.checks
             arrays, rows = self._bundle.signature.fill(self._number_arguments(arguments, named))
             if self._check and len(arrays) == len(ports.arguments):
                 self._check([*arrays.values()])
+                head = messages.Head(rows, vouched=checks != Checks())  # a server of format 1 knows no such flag
+            else:
+                checks.check_arguments(arrays, rows)
+                head = messages.Head(rows)
             vectors: dict[int, Array] = {}
             for number, array in arrays.items():
                 vectors.update(zip(ports.inputs_of(number), ports.pack_argument(number, array), strict=True))
             with self._borrow_client() as client:
                 inputs = client.encrypt(vectors).items
-            return messages.seal_request(self._bundle, self._key.key, [*arrays], rows, inputs)
+            return messages.seal_request(self._bundle, self._key.key, [*arrays], head, inputs)
 
     def __reduce__(self) -> str:
         raise UnsupportedError("keys cannot be pickled or copied", "Use client.save and client.public_key.", caller())
@@ -111,13 +116,13 @@ class Client(Encryptor):
         """Returns an array, or a tuple of them."""
         with locating(caller()):
             with self._borrow_client() as client:
-                outputs, rows = messages.read_result(self._bundle, client.sizes, self._key.key, result)
+                outputs, head = messages.read_result(self._bundle, client.sizes, self._key.key, result)
                 vectors = client.decrypt(outputs, self._bundle.spec.outputs).items
+            signature, results = self._bundle.signature, self._bundle.ports.unpack(vectors)
+            if not head.vouched:
+                signature.checks.check_results(vectors, results, head.rows)
             self._refuse_overflow(vectors)
-            signature = self._bundle.signature
-            return signature.trim_results(
-                signature.cast_results(signature.round_results(self._bundle.ports.unpack(vectors))), rows
-            )
+            return signature.trim_results(signature.cast_results(signature.round_results(results)), head.rows)
 
     def save(self, path: PathLike) -> None:
         """Writes the secret key, for its owner alone to read. It never replaces another secret key."""
@@ -131,15 +136,12 @@ class Client(Encryptor):
         """Refuses a CKKS result in which a coefficient has wrapped: some slot is then off by the whole modulus."""
         if not self._bundle.ports.real:
             return
-        parameters = self._bundle.spec.parameters
-        for vector, state in zip(vectors, self._bundle.spec.outputs, strict=True):
+        spec, results = self._bundle.spec, self._bundle.ports.results[: len(self._bundle.signature.result_dtypes)]
+        count = sum(packing.ciphertexts for packing in results)  # the witnesses come after those
+        for vector, state in zip(vectors[:count], spec.outputs, strict=False):
             with np.errstate(all="ignore"):
-                fits = 2 * peak(vector) * state.scale <= parameters.modulus(state.level)
-            if not fits:
-                raise InputError(
-                    "this result has overflowed: its arguments were too unlike the samples, or the server is at fault",
-                    "Compile again with arguments like these among the samples.",
-                )
+                if not 2 * peak(vector) * state.scale <= spec.parameters.modulus(state.level):
+                    raise overflow_error()
 
 
 def _require_public_key(bundle: Bundle) -> None:

@@ -15,6 +15,7 @@ from xdsl.ir import Operation
 
 from slotwise.base.arrays import Array, peak
 from slotwise.base.formatting import escape_unprintable, format_place, format_table, shorten
+from slotwise.checks import MORE_SAMPLES
 from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.approximate.error_propagation import FittedRun, IdealRun
 from slotwise.compiler.compiled import Compiled
@@ -24,7 +25,6 @@ from slotwise.errors import Error, Location
 from slotwise.explain.noise import measure_noise_by_line
 
 _EXACT = 0.5  # an integer that is off by less is rounded to the right one
-_MORE_SAMPLES = "Compile again with arguments like these among the samples."
 
 
 class _Row(NamedTuple):
@@ -90,7 +90,7 @@ def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, to
         f"and {limits[worst]:g} is allowed",
         culprit.text and f"    {culprit.text}",
         f"{stray.cause.capitalize()}." if stray and stray.location == culprit.place else "",
-        "Compile with that tolerance." if tolerance and not stray else _MORE_SAMPLES,
+        "Compile with that tolerance." if tolerance and not stray else MORE_SAMPLES,
     ]
     return Debugged(result, found, culprit, "\n".join(map(escape_unprintable, filter(None, verdict))))
 
@@ -121,7 +121,7 @@ class _Partly(IdealRun):
         self, arguments: Sequence[Array], accuracy: AccuracyCheck, actual: FittedRun, fitted: set[Operation]
     ) -> None:
         self.fits = {op: accuracy.fits[op] for op in fitted}
-        super().__init__(accuracy.skeleton, arguments, accuracy.fitters, actual, strict=True, checks=not fitted)
+        super().__init__(accuracy.skeleton, arguments, accuracy.fitters, actual, accuracy.watched, checks=not fitted)
 
     def value(self, op: Operation, x: Array) -> Array:
         return self.fits[op](x) if op in self.fits else super().value(op, x)

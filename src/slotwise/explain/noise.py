@@ -36,8 +36,9 @@ def measure_noise_by_line(
     """Returns the results under new keys, and how far each is from its value in the clear after each line."""
     circuit, interface = program.compiled.circuit, program.compiled.circuit.interface
     (vectors, late), clear = program.runner.prepare(arguments), program.runner.simulate_slots(arguments)
+    count = len(program.signature.result_dtypes)  # the witnesses come after those
     if program.backend.name == "simulate":
-        return interface.unpack(clear), [[np.zeros(())] * len(interface.results)] * len(ranks)
+        return interface.unpack(clear), [[np.zeros(())] * count] * len(ranks)
     tables = {
         circuit.tables.encodes[number].result: table
         for number, table in ({**program.executable.weights, **late}).items()
@@ -60,7 +61,7 @@ def measure_noise_by_line(
             return [follower.add_error(runs, ranks[location_of(op)], value) for runs, value in pairs]
 
         outputs = walk(circuit.ops, values, step, circuit.outputs)
-    exact, *results = (interface.unpack(run) for run in zip(*outputs, strict=True))
+    exact, *results = (interface.unpack(run)[:count] for run in zip(*outputs, strict=True))
     decrypted = interface.unpack([*map(follower.decrypt, circuit.outputs)]) if not wraps else results[-1]
     return decrypted, [[a - b for a, b in zip(run, exact, strict=True)] for run in results]
 

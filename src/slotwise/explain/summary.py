@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.formatting import escape_unprintable, format_bytes, format_count, format_duration
+from slotwise.checks import Checks
 from slotwise.compiler.compiled import Compiled
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.executable import ClientSpec
@@ -27,6 +28,7 @@ COUNTS = {
     "pt_multiplies": "plain product",
     "bootstraps": "bootstrap",
 }
+_WITNESSES = {"range": "the ranges of functions", "size": "the sizes of values in between", "tie": "near ties"}
 
 
 def title(forecast: Forecast) -> str:
@@ -39,6 +41,7 @@ def program_facts(forecast: Forecast) -> Facts:
     compiled, circuit, memory = forecast.compiled, forecast.circuit, forecast.memory
     yield from _arguments(compiled.signature)
     yield from _errors(compiled)
+    yield from _checks(compiled.signature.checks)
     steps = {"encrypt": forecast.encrypt_ms, "evaluate": forecast.eval_ms, "decrypt": forecast.decrypt_ms}
     yield "Time", f"about {format_duration(forecast.total_ms)} on one thread ({_format_parts(steps, format_duration)})"
     by_work = sorted(forecast.by_work(forecast.step_ms).items(), key=lambda pair: -pair[1])[:3]
@@ -54,6 +57,7 @@ def program_facts(forecast: Forecast) -> Facts:
 
 def bundle_facts(bundle: Bundle) -> Facts:
     yield from _arguments(bundle.signature)
+    yield from _checks(bundle.signature.checks)
     if all(isinstance(bundle.stats.get(key), int | float) for key in ("predicted_ms", "depth", *COUNTS)):
         yield "Time", f"about {format_duration(bundle.stats['predicted_ms'])} on one thread"
         yield "Work", _work(bundle.stats)
@@ -85,10 +89,10 @@ def _describe_bounds(spec: Spec) -> str:
 
 
 def _errors(compiled: Compiled) -> Facts:
-    dtypes = compiled.signature.result_dtypes
-    pairs = enumerate(zip(dtypes, compiled.errors, strict=False))
-    floats = {number: bound for number, (dtype, bound) in pairs if dtype.kind == "f"}
-    inputs = "for inputs like the samples" if compiled.guard else "for all inputs within the bounds"
+    dtypes, checks = compiled.signature.result_dtypes, compiled.signature.checks
+    floats = {number: bound for number, bound in enumerate(compiled.errors) if number not in compiled.signature.rounded}
+    is_checked = compiled.guard or checks != Checks()
+    inputs = "for inputs that are not refused" if is_checked else "for all inputs within the bounds"
     if not floats:
         yield "Error", f"none: integers are exact, {inputs}"
         return
@@ -96,6 +100,20 @@ def _errors(compiled: Compiled) -> Facts:
     causes = {cause: error for cause, error in worst._asdict().items() if cause != "tolerance" and error}
     yield "Error", f"at most {sum(causes.values()):.2g} of the {worst.tolerance:g} allowed, {inputs}"
     yield "", (f"in out{number}, " if len(dtypes) > 1 else "") + _format_parts(causes, "{:.2g}".format)
+
+
+def _checks(checks: Checks) -> Facts:
+    """Says what a client without the weights checks, what that shows it, and what it cannot check."""
+    lines = ["none had room, so only the whole program can run"] * checks.omitted
+    if numbers := sorted({each.argument for each in checks.extents}):
+        lines.append(f"the size of {', '.join(f'arg{number}' for number in numbers)}")
+    shown = "one number for each row" if checks.rows else "one number"
+    lines += (f"{_WITNESSES[each.kind]}, by a witness that shows the client {shown}" for each in checks.witnesses)
+    lines += ["that no result has overflowed"] * bool(checks.ceilings)
+    if checks.sampled:
+        lines.append(f"without the weights, the error from {' and '.join(checks.sampled)} is a statistical estimate")
+    for number, line in enumerate(lines):
+        yield "" if number else "Checks", line
 
 
 def _format_parts(parts: Mapping[str, float], shown: Callable[[float], str]) -> str:

@@ -39,10 +39,12 @@ class Value:
 
 def port_layouts(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layout]]:
     """Returns the layouts of the secret arguments and of the results, by their names."""
-    interface = compiled.circuit.interface
+    interface, signature = compiled.circuit.interface, compiled.signature
+    names = [f"out{number}" for number in range(len(signature.result_dtypes))]
+    names += (f"{each.kind} witness" for each in signature.checks.witnesses)
     return (
         {f"arg{number}": each.layout for number, each in enumerate(interface.arguments) if each},
-        {f"out{number}": each.layout for number, each in enumerate(interface.results)},
+        {name: each.layout for name, each in zip(names, interface.results, strict=True)},
     )
 
 

@@ -25,6 +25,20 @@ class Stage:
     def degree(self) -> int:
         return len(self.coefficients) - 1
 
+    @property
+    def depth(self) -> int:
+        return least_depth(self.degree) - self._only_squares
+
+    @property
+    def products(self) -> int:
+        """About how many times the series multiplies two ciphertexts."""
+        return self.depth if self._only_squares else estimate_products(self.degree)
+
+    @property
+    def _only_squares(self) -> bool:
+        """Whether it is a constant and one term with no weight, whose degree is a power of two."""
+        return bool(self.degree.bit_count() == self.coefficients[-1] == 1 and not self.coefficients[1:-1].any())
+
 
 @dataclass(frozen=True, eq=False)
 class Approximant:
@@ -47,14 +61,14 @@ class Approximant:
         """The levels that it takes, without one that a scale or a mask may take first."""
         depths = [0]
         for stage in self.stages:
-            series = depths[stage.source] + least_depth(stage.degree)
+            series = depths[stage.source] + stage.depth
             depths.append(series if stage.factor is None else max(series, depths[stage.factor]) + 1)
         return depths[-1]
 
     @property
     def products(self) -> int:
         """About how many times it multiplies two ciphertexts."""
-        return sum(estimate_products(stage.degree) + (stage.factor is not None) for stage in self.stages)
+        return sum(stage.products + (stage.factor is not None) for stage in self.stages)
 
     @property
     def terms(self) -> int:

@@ -7,6 +7,7 @@ its bits in between, so a cast that widens one is refused unless it provably had
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from slotwise.base.arrays import Array, peak
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
 from slotwise.compiler.ir.dialects.arith import CompareOp
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values
-from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp, LookupOp
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp, LookupOp, PolynomialOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import dtype_of, is_float, shape_of, to_array
 from slotwise.compiler.ir.evaluate.elementwise import FUNCTIONS, reads_unsigned
@@ -108,6 +109,9 @@ def _bound_before_wrapping(op: Operation, operands: Sequence[Interval], secret: 
     if isinstance(op, LookupOp):
         table = to_array(op.table).astype(float)
         return table.min(), table.max()
+    if isinstance(op, PolynomialOp):  # its argument is proven or checked to be within its range
+        values = replace(approximant := op.approximant, scale=1.0, shift=0.0)(approximant.points)
+        return values.min(), values.max()
     if isinstance(op, AssumeOp):
         return np.clip(lows[0], lows[1], highs[2]), np.clip(highs[0], lows[1], highs[2])
     if op.name not in ON_SECRETS and not is_float(op.operands[0].type):

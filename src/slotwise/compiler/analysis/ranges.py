@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from xdsl.dialects.arith import ConstantOp
 from xdsl.dialects.func import FuncOp
 
 from slotwise.base.arrays import Array, peak
-from slotwise.compiler.analysis.intervals import result_intervals
+from slotwise.compiler.analysis.intervals import Interval, result_intervals
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.errors import InputError, UnsupportedError
 from slotwise.specs import Spec, integer_range
@@ -49,6 +50,43 @@ def infer_bounds(specs: Sequence[Spec], samples: Sequence[Arguments]) -> list[Sp
             )
         bounded.append(type(spec)(spec.shape, spec.dtype, (low, high)))
     return bounded
+
+
+def list_sampled_integers(given: Sequence[Spec], samples: Sequence[Arguments]) -> list[int]:
+    """Returns the integer arguments whose ranges come from the samples, and so may be widened."""
+    return [number for number, spec in enumerate(given) if samples and not spec.bounds and spec.dtype.kind != "f"]
+
+
+def add_integer_margins(specs: Sequence[Spec], widest: Sequence[Spec], samples: Sequence[Arguments]) -> list[Spec]:
+    """Widens integer ranges that came from the samples as a float's are, but no further than `widest`.
+
+    An end that two samples reach is taken for a true limit, as that of a pixel or a category is. A sign is kept.
+    """
+    widened = []
+    for number, (spec, limit) in enumerate(zip(specs, widest, strict=True)):
+        if spec != limit:
+            (low, high), (least, most) = (map(int, Interval.of(each).bounds()) for each in (spec, limit))
+            margin = math.ceil(_MARGIN * (high - low))
+            lone_low, lone_high = (sum((each[number] == end).any() for each in samples) < 2 for end in (low, high))
+            least, most = (
+                max(least, min(low, 1)) if low >= 0 else least,
+                min(most, max(high, -1)) if high <= 0 else most,
+            )
+            bounds = max(low - margin * int(lone_low), least), min(high + margin * int(lone_high), most)
+            spec = type(spec)(spec.shape, spec.dtype, bounds)
+        widened.append(spec)
+    return widened
+
+
+def draw_arguments(specs: Sequence[Spec], count: int) -> list[Arguments]:
+    """Returns so many calls that are uniform within the bounds, and the same every time."""
+    random, calls = np.random.default_rng(0), list[Arguments]()
+    for _ in range(count):
+        drawn = (np.asarray(random.uniform(*Interval.of(spec))) for spec in specs)
+        calls.append(
+            [x if spec.dtype.kind == "f" else np.rint(x).astype(int) for x, spec in zip(drawn, specs, strict=True)]
+        )
+    return calls
 
 
 def largest_result(function: FuncOp, specs: Sequence[Spec]) -> float:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from xdsl.ir import Operation
 
 from slotwise.base.arrays import Array, peak
+from slotwise.checks import AVOID_TIES, MORE_SAMPLES
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.approximate.error_propagation import FittedRun, Fitters, IdealRun
@@ -16,8 +17,6 @@ from slotwise.compiler.approximate.fitters import StepFitter
 from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.errors import InputError
-
-_MORE_SAMPLES = "Compile again with arguments like these among the samples."
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,11 @@ class AccuracyCheck:
     fitters: Fitters
     fits: Mapping[Operation, Fit]
     allowed: Array
+    watched: Collection[Operation]  # the steps whose blends are not harmless
 
     def check(self, arguments: Arguments) -> None:
         actual = FittedRun(self.skeleton, arguments, self.fits)
-        ideal = IdealRun(self.skeleton, arguments, self.fitters, actual, strict=True, checks=True)
+        ideal = IdealRun(self.skeleton, arguments, self.fitters, actual, self.watched, checks=True)
         if refusal := self.find_domain_error(actual):
             raise refusal
         if (errors := actual.errors(ideal) / self.allowed).max() <= 1:
@@ -46,13 +46,13 @@ class AccuracyCheck:
             if isinstance(fitter := self.fitters[op], StepFitter) and ((x != 0) & (np.abs(x) < fitter.width)).any():
                 raise InputError(
                     f"two values here are within the tolerance of {fitter.width:g}, so it is not clear which one wins",
-                    "Compile with a smaller tolerance, or return the values and compare them after decrypting.",
+                    AVOID_TIES,
                     location_of(op),
                 )
         raise InputError(
             "these arguments are too unlike the samples: the polynomials in the program would put a result off by "
             f"{(errors * self.allowed)[errors.argmax()]:.2g}",
-            _MORE_SAMPLES,
+            MORE_SAMPLES,
         )
 
     def find_domain_error(self, run: FittedRun) -> InputError | None:
@@ -71,6 +71,6 @@ class AccuracyCheck:
         farthest = x.flat[np.abs(x - (fitter.domain.low + fitter.domain.high) / 2).argmax()]
         return InputError(
             f"these arguments are too unlike the samples: {fitter.describe()} now gets {farthest:.3g}",
-            _MORE_SAMPLES,
+            MORE_SAMPLES,
             location_of(op),
         )

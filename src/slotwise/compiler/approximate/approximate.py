@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, f64, i64
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from slotwise.base.arrays import Array, peak
+from slotwise.checks import Extent
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
-from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.approximate.domains import (
     MAX_TABLE_SIZE,
     estimate_ranges,
     integers_between,
-    observe_samples,
     prove_intervals,
 )
 from slotwise.compiler.approximate.equalize import equalize
-from slotwise.compiler.approximate.error_budget import ErrorBudget
 from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear, uniform_value_of
-from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError
-from slotwise.compiler.approximate.fold_scales import fold_scales
+from slotwise.compiler.approximate.fit_curves import Demands, fit_curves
+from slotwise.compiler.approximate.fitters import OutOfReachError
 from slotwise.compiler.approximate.isolate_curves import isolate_curves
-from slotwise.compiler.approximate.polynomial_fits import Fit
+from slotwise.compiler.approximate.near_ties import find_watched_steps, find_whole_results
 from slotwise.compiler.approximate.separate_variables import separate_variables
 from slotwise.compiler.approximate.softmax_max import drop_softmax_max
+from slotwise.compiler.approximate.write_polynomials import write_polynomials
+from slotwise.compiler.checks.witnesses import PlannedWitness
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ingest.domains import assume_domains
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
@@ -47,10 +47,10 @@ from slotwise.compiler.ir.dialects.functions import (
     secret_functions,
     secret_values,
 )
-from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp, PolynomialOp, to_dense_attribute
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp, to_dense_attribute
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.values import dtype_of, element_of, location_of, shape_of
-from slotwise.compiler.normalize.balance_products import BalanceProducts
+from slotwise.compiler.normalize.balance_products import balance_products
 from slotwise.errors import CapacityError
 from slotwise.specs import Public, Secret, Spec, check_tolerance
 
@@ -83,9 +83,8 @@ class Approximate(ModulePass):
                 ]
                 dtypes = [dtype_of(plain_type(type)) for type in function.function_type.outputs]
                 tolerances = result_tolerances(dtypes, self.tolerance) if computes_floats(function) else None
-                if isinstance(
-                    outcome := approximate_functions(function, specs, [], self.tolerance, tolerances), DoesNotFit
-                ):
+                outcome = approximate_functions(function, Demands(specs, [], self.tolerance), tolerances)
+                if isinstance(outcome, DoesNotFit):
                     raise outcome.refusal
                 Rewriter.replace_op(function, outcome.function)
 
@@ -97,7 +96,11 @@ class Approximation:
     function: FuncOp
     largest: float = np.inf  # a proven bound on the results of a program on integers
     accuracy: AccuracyCheck | None = None
-    share: float = 0.0  # of the tolerance, that the polynomials use up
+    share: float = 0.0  # of the tolerance, that the polynomials may use up
+    is_proven: bool = True  # whether their errors are bounded, or else were measured on the samples
+    whole: tuple[int, ...] = ()  # the results that hold only whole numbers
+    extents: tuple[Extent, ...] = ()
+    witnesses: tuple[PlannedWitness, ...] = ()  # the function's last results
 
     def blame_deepest(self, failure: DoesNotFit) -> DoesNotFit:
         """Moves a failure for depth or precision to the function whose polynomial takes the most levels."""
@@ -120,9 +123,14 @@ def needs_approximation(function: FuncOp) -> bool:
     )
 
 
-def result_tolerances(dtypes: Sequence[np.dtype[Any]], tolerance: float) -> Array:
-    """Returns the error that each result may have in CKKS. An integer's must still round to the right one."""
-    return np.array([tolerance if dtype.kind == "f" else _INTEGER_TOLERANCE for dtype in dtypes])
+def result_tolerances(dtypes: Sequence[np.dtype[Any]], tolerance: float, whole: Collection[int] = ()) -> Array:
+    """Returns the error that each result may have in CKKS. A whole number must still round to the right one."""
+    tolerances = np.array([tolerance if dtype.kind == "f" else _INTEGER_TOLERANCE for dtype in dtypes])
+    return _tighten_whole(tolerances, whole)
+
+
+def _tighten_whole(tolerances: Array, whole: Collection[int]) -> Array:
+    return np.array([min(each, _INTEGER_TOLERANCE) if at in whole else each for at, each in enumerate(tolerances)])
 
 
 def apply_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
@@ -136,35 +144,31 @@ def apply_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
     return specs
 
 
-def approximate_functions(
-    original: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array | None
-) -> Approximation | DoesNotFit:
+def approximate_functions(original: FuncOp, demands: Demands, tolerances: Array | None) -> Approximation | DoesNotFit:
     """Returns a new function with polynomials for CKKS, or with look-ups if there are no `tolerances`.
 
-    The specs must have bounds. `tolerances` has one for each result, and the new function is then all floats.
+    `tolerances` has one for each result, and the new function is then all floats.
     """
-    function = original.clone()
+    function, specs, samples = original.clone(), demands.specs, demands.samples
     drop_softmax_max(function, partial(estimate_ranges, function, specs, samples))
-    separate_variables(function, partial(estimate_ranges, function, specs, samples), tolerance)
+    separate_variables(function, partial(estimate_ranges, function, specs, samples), demands.tolerance)
     if tolerances is None:
         intervals = all_intervals(function, specs)
         return _build_lookups(isolate_curves(function, False, intervals, ()), specs, intervals)
-    outcome = _fit_fusing_curves(function, specs, samples, tolerance, tolerances)
+    outcome = _fit_fusing_curves(function, demands, tolerances)
     # Only now, since it holds each element to its own size in the samples.
     if isinstance(outcome, DoesNotFit) and equalize(function, samples):
-        return _fit_fusing_curves(function, specs, samples, tolerance, tolerances)
+        return _fit_fusing_curves(function, demands, tolerances)
     return outcome
 
 
-def _fit_fusing_curves(
-    function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float, tolerances: Array
-) -> Approximation | DoesNotFit:
+def _fit_fusing_curves(function: FuncOp, demands: Demands, tolerances: Array) -> Approximation | DoesNotFit:
     """Fits each chain of ops on one variable as one curve, and takes apart those that prove out of reach."""
-    intervals = all_intervals(function, specs)
+    intervals = all_intervals(function, demands.specs)
     unfused: set[Operation] = set()
     while True:
         skeleton = isolate_curves(function, True, intervals, unfused)
-        outcome = _fit_polynomials(skeleton, specs, samples, intervals, tolerance, tolerances)
+        outcome = _fit_polynomials(skeleton, demands, intervals, tolerances)
         if not (isinstance(outcome, DoesNotFit) and outcome.blamed_op):
             return outcome
         if not (parts := skeleton.curves[outcome.blamed_op].parts):
@@ -175,39 +179,28 @@ def _fit_fusing_curves(
 
 
 def _fit_polynomials(
-    skeleton: Skeleton,
-    specs: Sequence[Spec],
-    samples: Sequence[Arguments],
-    before: Mapping[SSAValue, Interval],
-    tolerance: float,
-    tolerances: Array,
+    skeleton: Skeleton, demands: Demands, before: Mapping[SSAValue, Interval], tolerances: Array
 ) -> Approximation | DoesNotFit:
     """Shares the tolerance among the skeleton's curves, and replaces each with its polynomial."""
-    intervals, seen = prove_intervals(skeleton, specs, before), observe_samples(skeleton, samples) if samples else {}
-    fits, strain = dict[Operation, Fit](), 0.0
+    whole = find_whole_results(skeleton)
+    tolerances, watched = _tighten_whole(tolerances, whole), find_watched_steps(skeleton, whole)
     try:
-        fitters = {
-            op: Fitter.of(op, curve, intervals[op.operands[0]].bounds(), seen.get(op), tolerance)
-            for op, curve in skeleton.curves.items()
-        }
-        if fitters:
-            budget = ErrorBudget(skeleton, fitters, _AIM * tolerances)
-            fits, strain = budget.fit_to_samples(samples) if samples else budget.fit_to_bounds(intervals)
+        fitted = fit_curves(skeleton, demands, before, _AIM * tolerances, watched)
     except OutOfReachError as error:
         # A fitter finds this out in lazy properties, anywhere within the budget's rounds. From here on it is a value.
         refusal = CapacityError(error.cause, error.way_out, error.location)
         return DoesNotFit(Reason.APPROXIMATION, refusal, blamed_op=error.op)
-
-    def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
-        (approximant, offset), shape = fits[op], shape_of(argument.type)
-        constant = builder.constant(np.full(shape, offset), f64)
-        if approximant is None:
-            return constant
-        return builder.arithmetic("add", builder.append(PolynomialOp(argument, approximant)), constant)
-
-    fold_scales(function := _balance_products(skeleton.replace_curves(write)))
+    function, extents, witnesses = write_polynomials(skeleton, fitted, demands.batch)
+    allotment = fitted.allotment
     return Approximation(
-        function, accuracy=AccuracyCheck(skeleton, fitters, fits, POLYNOMIAL_SHARE * tolerances), share=_AIM * strain
+        function,
+        accuracy=AccuracyCheck(skeleton, fitted.fitters, allotment.fits, POLYNOMIAL_SHARE * tolerances, watched),
+        # Where no bound holds for every call, the check in the clear lets one use the whole share.
+        share=_AIM * allotment.strain if allotment.is_proven and not watched else POLYNOMIAL_SHARE,
+        is_proven=allotment.is_proven,
+        whole=whole,
+        extents=extents,
+        witnesses=witnesses,
     )
 
 
@@ -231,10 +224,4 @@ def _build_lookups(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SS
         return builder.append(LookupOp.create(operands=[argument], result_types=[type], properties=properties))
 
     largest = max(peak(intervals[value].magnitude()) for value in skeleton.results)
-    return Approximation(_balance_products(skeleton.replace_curves(write)), largest)
-
-
-def _balance_products(function: FuncOp) -> FuncOp:
-    BalanceProducts().apply(Context(), ModuleOp([function]))
-    function.detach()
-    return function
+    return Approximation(balance_products(skeleton.replace_curves(write)), largest)

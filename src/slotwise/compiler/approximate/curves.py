@@ -79,9 +79,13 @@ class Skeleton:
         return terminator(self.function.body.block).operands
 
     def run(
-        self, arguments: Sequence[Array], curve: Callable[[Operation, Array], Array], checks: bool = False
+        self,
+        arguments: Sequence[Array],
+        curve: Callable[[Operation, Array], Array],
+        checks: bool = False,
+        wanted: Sequence[SSAValue] = (),
     ) -> list[Array]:
-        """Returns the results in the clear, with the given values for the curves.
+        """Returns the results in the clear, or the `wanted` values, with the given values for the curves.
 
         With `checks`, it refuses a value outside the range that the program assumes.
         """
@@ -94,10 +98,15 @@ class Skeleton:
 
         values: dict[SSAValue, Array] = dict(zip(self.function.args, map(widen, arguments), strict=True))
         with np.errstate(all="ignore"):
-            return walk(self.ops, values, step, self.results)
+            return walk(self.ops, values, step, wanted or self.results)
 
-    def replace_curves(self, write: Callable[[TensorBuilder, Operation, SSAValue], SSAValue]) -> FuncOp:
-        """Returns a function in normal form, with what `write` makes of each curve and its argument."""
+    def replace_curves(
+        self, write: Callable[[TensorBuilder, Operation, SSAValue], SSAValue], pinned: Sequence[SSAValue] = ()
+    ) -> FuncOp:
+        """Returns a function in normal form, with what `write` makes of each curve and its argument.
+
+        The `pinned` values follow its results, so that no later rewrite removes them.
+        """
         block, secret = Block(arg_types=self.function.body.block.arg_types), secret_arguments(self.function)
         builder = TensorBuilder(
             block, (argument for argument, is_secret in zip(block.args, secret, strict=True) if is_secret)
@@ -111,7 +120,7 @@ class Skeleton:
                 values[op.result] = values[op.value]
             else:
                 values[op.results[0]] = builder.append(op.clone(values))
-        function = build_function_like(self.function, block, [values[value] for value in self.results])
+        function = build_function_like(self.function, block, [values[value] for value in (*self.results, *pinned)])
         wrap(function)
         return function
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -31,13 +31,21 @@ _GRID_POINTS = 1 << 14
 
 
 def prove_intervals(
-    skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SSAValue, Interval]
+    skeleton: Skeleton,
+    specs: Sequence[Spec],
+    before: Mapping[SSAValue, Interval],
+    restrict: Callable[[Operation, Interval], Interval] | None = None,
 ) -> dict[SSAValue, Interval]:
-    """Returns bounds on every value. Those of the function that it came from may be tighter, as for a maximum."""
+    """Returns bounds on every value. Those of the function that it came from may be tighter, as for a maximum.
+
+    `restrict` may narrow the first operand of each curve and each assumption.
+    """
     found: dict[SSAValue, Interval] = dict(zip(skeleton.function.args, map(Interval.of, specs), strict=True))
     secrets = secret_values(skeleton.function)
     for op in skeleton.ops:
         result, operands = op.results[0], [found[operand] for operand in op.operands]
+        if restrict and (op in skeleton.curves or isinstance(op, AssumeOp)):
+            operands[0] = restrict(op, operands[0])
         with locate_errors_at(op):
             image = _image_of(skeleton.curves[op], operands[0]) if op in skeleton.curves else None
         low, high = image or interval_of(op, operands, result in secrets)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -25,7 +26,7 @@ from slotwise.compiler.approximate.error_propagation import (
     bound_error_ratio,
     measure_error_ratio,
 )
-from slotwise.compiler.approximate.fitters import OutOfReachError
+from slotwise.compiler.approximate.fitters import OutOfReachError, StepFitter
 from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import shape_of
@@ -42,6 +43,15 @@ _MAX_WORK = 4e8  # elements computed, for all the nudges
 _LONG_PROGRAM_DEGREE = 255  # a longer series would not fit between two bootstraps
 
 
+class Allotment(NamedTuple):
+    """A fit for each curve, and the error that it was allowed."""
+
+    fits: Fits
+    errors: Mapping[Operation, float]
+    strain: float  # the share of the results' allowed error that they use
+    is_proven: bool  # whether that is a bound, or else was measured on the hardest samples
+
+
 class ErrorBudget:
     """Shares the tolerance among the curves. `allowed` is the error that each result may have from the approximants."""
 
@@ -54,8 +64,13 @@ class ErrorBudget:
             for start in range(0, len(ops), size)
         ]
 
-    def fit_to_bounds(self, intervals: Mapping[SSAValue, Interval]) -> tuple[Fits, float]:
-        """Fits the curves for any input within the bounds. Also returns the share of the allowed error they can use."""
+    def fit_to_bounds(self, intervals: Mapping[SSAValue, Interval]) -> Allotment:
+        """Fits the curves for any input that keeps to the intervals."""
+        errors, strain = self.allot_to_bounds(intervals)
+        return Allotment(self.fit_curves(errors), errors, strain, is_proven=True)
+
+    def allot_to_bounds(self, intervals: Mapping[SSAValue, Interval]) -> tuple[dict[Operation, float], float]:
+        """Returns the error that each curve may have, and the share of the allowed error that they can use."""
         ratios = [
             bound_error_ratio(self.skeleton, self.fitters, intervals, self.allowed, each) for each in self.perturbations
         ]
@@ -63,12 +78,12 @@ class ErrorBudget:
         for _ in range(_MAX_ROUNDS):
             errors = self._allot_errors(ratios, scale)
             if (ratio := bound_error_ratio(self.skeleton, self.fitters, intervals, self.allowed, errors)) <= 1.001:
-                return self._fit_curves(errors), ratio
+                return errors, ratio
             scale /= 1.1 * min(ratio, 1e3)
         raise self._out_of_reach_error(ratios)
 
-    def fit_to_samples(self, samples: Sequence[Arguments]) -> tuple[Fits, float]:
-        """Fits the curves for the samples. Also returns the share of the allowed error they use on the hardest ones."""
+    def fit_to_samples(self, samples: Sequence[Arguments]) -> Allotment:
+        """Fits the curves for inputs like the samples."""
         rows = [samples[number] for number in _rank_samples(self.fitters, len(samples))]
         runs = _MAX_WORK / _estimate_work(self.skeleton)
         ratios = self._measure_error_ratios(rows[: int(np.clip(runs / (2 * len(self.perturbations)), 1, 16))])
@@ -76,10 +91,10 @@ class ErrorBudget:
         grows = min(len(self.fitters), len(rows)) >= _MANY
         best, good, bad, scale = None, 0.0, math.inf, 1.0
         for _ in range(_MAX_ROUNDS):
-            fits = self._fit_curves(self._allot_errors(ratios, scale))
+            fits = self.fit_curves(errors := self._allot_errors(ratios, scale))
             ratio = measure_error_ratio(self.skeleton, self.fitters, rows, self.allowed, fits)
             if ratio * (_SAFETY_FACTOR if scale > 1 else 1) <= 1:
-                best, good = (fits, ratio), scale
+                best, good = Allotment(fits, errors, ratio, is_proven=False), scale
             else:
                 bad = scale
             if best and (not grows or bad < 1.7 * good or good < 1 or (ratio * _SAFETY_FACTOR > 0.6 and scale == good)):
@@ -101,13 +116,16 @@ class ErrorBudget:
 
     def _allot_errors(self, ratios: Sequence[float], scale: float) -> dict[Operation, float]:
         coarsest = min(scale, 1) * _MAX_RELATIVE_ERROR / _PERTURBATION
+        # Samples seldom blend, so what is measured on them says nothing of a step that a witness lets deviate.
+        blending = {op for op, each in self.fitters.items() if isinstance(each, StepFitter) and each.error_share < 1}
         return {
-            op: perturbation * min(scale / max(len(ratios) * ratio, 1e-100), coarsest)
+            op: perturbation
+            * min((min(scale, 1) if op in blending else scale) / max(len(ratios) * ratio, 1e-100), coarsest)
             for group, ratio in zip(self.perturbations, ratios, strict=True)
             for op, perturbation in group.items()
         }
 
-    def _fit_curves(self, errors: Mapping[Operation, float]) -> Fits:
+    def fit_curves(self, errors: Mapping[Operation, float]) -> Fits:
         fits = {}
         for op, fitter in self.fitters.items():
             if fitter.curve.is_sharp:

@@ -6,7 +6,7 @@ Either gives an *error ratio*: the largest error of a result or of a curve's arg
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -104,9 +104,9 @@ class IdealRun(ClearRun):
     """A run with the curves that the polynomials aim at.
 
     A comparison of operands within the tolerance gives what it does in the `fitted_run`, if that is between its
-    answers.
+    answers. With `watched`, a run is strict: those steps give the nearer answer, and a decisive one the true answer.
 
-    A `strict` run allows that only where a blend means something. `checks` is as for `Skeleton.run`.
+    `checks` is as for `Skeleton.run`.
     """
 
     def __init__(
@@ -115,20 +115,22 @@ class IdealRun(ClearRun):
         arguments: Arguments,
         fitters: Fitters,
         fitted_run: ClearRun | None = None,
-        strict: bool = False,
+        watched: Collection[Operation] | None = None,
         checks: bool = False,
     ) -> None:
-        self.fitters, self.fitted_run, self.strict = fitters, fitted_run, strict
+        self.fitters, self.fitted_run, self.watched = fitters, fitted_run, watched
         super().__init__(skeleton, arguments, checks)
 
     def value(self, op: Operation, x: Array) -> Array:
         fitter = self.fitters[op]
-        if self.fitted_run and not self.strict and isinstance(fitter, TableFitter):
+        if self.fitted_run and self.watched is None and isinstance(fitter, TableFitter):
             return np.where(x % 1 != 0, self.fitted_run.values[op], fitter.ideal(x))
-        if not (self.fitted_run and isinstance(fitter, StepFitter)) or (self.strict and fitter.curve.decisive):
+        is_watched = op in (self.watched or ())
+        if not (self.fitted_run and isinstance(fitter, StepFitter)) or (is_watched and fitter.curve.decisive):
             return fitter.ideal(x)
         near = (np.abs(x) < fitter.width) & ((x % 1 != 0) | (not fitter.curve.of_integers))
-        return np.where(near, np.clip(self.fitted_run.values[op], 0, 1), fitter.ideal(x))
+        blend = np.clip(self.fitted_run.values[op], 0, 1)
+        return np.where(near, np.rint(blend) if is_watched else blend, fitter.ideal(x))
 
 
 class PerturbedRun(ClearRun):

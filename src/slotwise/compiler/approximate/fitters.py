@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
-from xdsl.ir import Block, Operation
+from xdsl.ir import Operation
 
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.approximate import polynomial_fits
-from slotwise.compiler.approximate.curves import Curve, CurveOp
+from slotwise.compiler.approximate.curves import Curve
 from slotwise.compiler.approximate.domains import SampleStatistics, choose_domain, integers_between
 from slotwise.compiler.approximate.polynomial_fits import (
     MAX_POINTS,
@@ -24,10 +24,10 @@ from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.errors import CapacityError
 from slotwise.specs import Bounds
 
-_RISE = (0.15, 0.85)  # where a step turns, in tolerances. What is left on either side is for errors in its argument.
+_TRANSITION = 0.7  # in which a step turns, in tolerances. What is left on either side is for errors in its argument.
+_NARROWEST = 2.0**-10  # of that, for a step that is sharpened
 _FINEST = 1e-6  # of a range: so far outside it, even the longest series is still tame
-_WIDER = 8.0  # a proven range that is more than so many times the samples' is not tried
-_LEVELS_FOR_BOUNDS = 3  # that are spent on covering all of an argument's bounds
+_TABLE_EDGE = 0.75  # beyond a table's last integer, so that the next one is outside
 
 
 class OutOfReachError(CapacityError):
@@ -55,6 +55,7 @@ class Fitter(ABC):
     ) -> None:
         self.op, self.curve, self.proven_range, self.seen, self.tolerance = op, curve, proven_range, seen, tolerance
         self.domain = fit_domain
+        self.reach = seen.bounds() if seen else proven_range  # where its argument gets to, but for errors
         if not np.isfinite(self.domain).all():
             raise self.make_refusal("has no proven range: an earlier divisor may be zero, or a function undefined")
 
@@ -72,6 +73,30 @@ class Fitter(ABC):
         return kind(
             op, curve, proven_range, seen, tolerance, fit_domain or choose_domain(op, curve, proven_range, seen)
         )
+
+    def move_to(self, proven_range: Bounds, fit_domain: Domain) -> Fitter:
+        """Returns a fitter like this one for another range."""
+        return Fitter.of(self.op, self.curve, proven_range, self.seen, self.tolerance, fit_domain)
+
+    def allow_for(self, proven: Bounds) -> bool:
+        """Lets the argument reach each end of a proven range that is fitted, since nothing checks it there.
+
+        Returns whether that leaves less room for its errors.
+        """
+        before, (low, high) = self.allowance, self.fitted_range
+        self.reach = proven[0] if low <= proven[0] else self.reach[0], proven[1] if proven[1] <= high else self.reach[1]
+        return self.allowance < before
+
+    @property
+    def fitted_range(self) -> Bounds:
+        """The arguments that its polynomial is for."""
+        return self.domain.low, self.domain.high
+
+    @property
+    def edges(self) -> Bounds:
+        """The arguments beyond which a call must be refused. The polynomial holds a little further."""
+        least, low, high, most = self.domain
+        return (least + low) / 2, (high + most) / 2
 
     def fit_within(self, error: float, most_degree: int) -> Fit:
         """Returns an approximant that is within `error` of the curve, or raises `OutOfReachError`."""
@@ -118,6 +143,19 @@ class Fitter(ABC):
 class StepFitter(Fitter):
     """Fits the step from 0 to 1 that a comparison is."""
 
+    error_share = 1.0  # of the error that it is given, which its polynomial may use. The rest is for a blend.
+    transition = _TRANSITION
+
+    def sharpen(self, error_share: float, transition: float) -> None:
+        """Makes it flatter, and makes it turn within at most so wide a range of its argument."""
+        self.error_share = error_share
+        self.transition = min(max(transition / self.width, _NARROWEST * _TRANSITION), _TRANSITION)
+
+    def move_to(self, proven_range: Bounds, fit_domain: Domain) -> Fitter:
+        moved = StepFitter(self.op, self.curve, proven_range, self.seen, self.tolerance, fit_domain)
+        moved.error_share, moved.transition = self.error_share, self.transition
+        return moved
+
     @property
     def width(self) -> float:
         """The gap from which operands are told apart. Equal ones are recognised too."""
@@ -125,7 +163,7 @@ class StepFitter(Fitter):
 
     @property
     def allowance(self) -> float:
-        return 0.8 * _RISE[0] * self.width
+        return 0.4 * (1 - _TRANSITION) * self.width
 
     @property
     def spread(self) -> float:
@@ -135,7 +173,8 @@ class StepFitter(Fitter):
         return 0.0
 
     def try_fit(self, error: float, most_degree: int) -> Fit | None:
-        return polynomial_fits.fit_step(self.domain, _RISE[0] * self.width, _RISE[1] * self.width, error)
+        start, end = (self.width * (1 + side * self.transition) / 2 for side in (-1, 1))
+        return polynomial_fits.fit_step(self.domain, start, end, error * self.error_share)
 
 
 class TableFitter(Fitter):
@@ -153,6 +192,16 @@ class TableFitter(Fitter):
                 f"takes more than {MAX_POINTS} different integers, the most in a program with floats"
             )
         return integers_between(low, high)
+
+    @property
+    def fitted_range(self) -> Bounds:
+        low, high = self.points[[0, -1]].tolist()
+        return low - _TABLE_EDGE / 2, high + _TABLE_EDGE / 2
+
+    @property
+    def edges(self) -> Bounds:
+        low, high = self.points[[0, -1]].tolist()
+        return low - _TABLE_EDGE, high + _TABLE_EDGE
 
     @cached_property
     def values(self) -> Array:
@@ -187,27 +236,9 @@ class _SmoothFitter(Fitter):
             raise self.make_refusal("is undefined or infinite for some of them")
         return continuous
 
-    @cached_property
-    def _on_proven_range(self) -> ContinuousFunction | None:
-        """The curve on its whole proven range, if the samples show only a part of it and the curve stays of a size."""
-        width, sampled_width = self.proven_range[1] - self.proven_range[0], self.domain.high - self.domain.low
-        if not sampled_width < width < (np.inf if self._levels_to_spend else _WIDER * sampled_width):
-            return None
-        whole = ContinuousFunction(self.curve.exact, choose_domain(self.op, self.curve, self.proven_range, None))
-        return (
-            whole if not self.curve.has_poles or peak(whole.values) <= _WIDER * peak(self._on_domain.values) else None
-        )
-
-    @property
-    def _levels_to_spend(self) -> int:
-        source = self.op.operands[0]
-        while isinstance(op := source.owner, Operation) and len(op.operands) == 1 and not isinstance(op, CurveOp):
-            source = op.operands[0]
-        return _LEVELS_FOR_BOUNDS * isinstance(source.owner, Block)
-
     @property
     def allowance(self) -> float:
-        (low, high), fit_domain = self.seen.bounds() if self.seen else self.proven_range, self.domain
+        (low, high), fit_domain = self.reach, self.domain
         return max(
             min(low - fit_domain.least, fit_domain.most - high) / 2, _FINEST * (fit_domain.most - fit_domain.least)
         )
@@ -229,7 +260,4 @@ class _SmoothFitter(Fitter):
         return max(peak(evaluate_with_limits(self.curve.exact, each) - values) for each in moved) if error else 0.0
 
     def try_fit(self, error: float, most_degree: int) -> Fit | None:
-        if (narrow := self._on_domain.fit_within(error, most_degree)) is None or not self._on_proven_range:
-            return narrow
-        whole = self._on_proven_range.fit_within(error, most_degree)
-        return whole if whole and whole.depth <= narrow.depth + self._levels_to_spend else narrow
+        return self._on_domain.fit_within(error, most_degree)

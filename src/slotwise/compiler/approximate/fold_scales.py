@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
-from xdsl.dialects.builtin import f64
+from xdsl.dialects.builtin import FloatAttr, f64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -24,6 +23,7 @@ _SUMS = ("arith.addf", "arith.subf")
 
 
 def fold_scales(function: FuncOp) -> None:
+    """Rewrites the function in place. Each polynomial stays the same op."""
     block, builder = only_generic(function).body.block, TensorBuilder(Block(), secret_values(function))
     depths: dict[SSAValue, int] = {}
 
@@ -52,11 +52,10 @@ def fold_scales(function: FuncOp) -> None:
         if isinstance(op, PolynomialOp) and op.approximant.scale % 1:
             builder.block, builder.location = Block(), location_of(op)
             if argument := scale_value(op.value, op.approximant.scale, depths.get(op.value, 0), _MAX_DISTANCE):
-                result = builder.append(PolynomialOp(argument, replace(op.approximant, scale=1.0)))
-                for each in builder.block.ops:
+                op.operands, op.scale = [argument], FloatAttr(1.0, f64)
+                for each in (*builder.block.ops, op):
                     record_depth(each)
                 Rewriter.inline_block(builder.block, InsertPoint.before(op))
-                Rewriter.replace_op(op, [], [result])
                 remove_dead(block)
             else:
                 builder.block.erase(safe_erase=False)

@@ -55,6 +55,13 @@ class BalanceProducts(ModulePass):
             CommonSubexpressionElimination().apply(ctx, op)
 
 
+def balance_products(function: FuncOp) -> FuncOp:
+    """Runs the pass on a function that belongs to no module, and returns that function."""
+    BalanceProducts().apply(Context(), ModuleOp([function]))
+    function.detach()
+    return function
+
+
 class _Depth(NamedTuple):
     """Two estimates of a value's depth.
 

@@ -27,6 +27,8 @@ from slotwise.compiler.layout import linear_kernel
 from slotwise.errors import CapacityError, Location
 from slotwise.fhe.packing import repeat_period
 
+_MOST_ZERO_SLOTS = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Vector:
@@ -34,6 +36,13 @@ class Vector:
 
     value: SSAValue | None
     support: Array
+
+    def find_zero_slots(self) -> tuple[int, ...]:
+        """Returns a few slots outside the support, all within one of its periods."""
+        support = self.support
+        while len(support) > 1 and (support == rotate_left(support, len(support) // 2)).all():
+            support = support[: len(support) // 2]
+        return tuple(np.flatnonzero(~support)[:_MOST_ZERO_SLOTS].tolist())
 
 
 class SlotBuilder:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.context import Context
@@ -63,12 +64,22 @@ class ToCiphertextTensors(ModulePass):
                 packed = pack_function(function, self.slots, self.clean_slots, self.plain_modulus)
                 if isinstance(packed, DoesNotFit):
                     raise packed.refusal
-                Rewriter.replace_op(function, packed)
+                Rewriter.replace_op(function, packed.function)
 
 
-def pack_function(function: FuncOp, slots: int, clean_slots: bool, plain_modulus: int) -> FuncOp | DoesNotFit:
-    """Returns a new function on vectors of so many slots, unless its plaintexts would pass their limit."""
-    return _Packer(function, slots, plain_modulus).run(clean_slots)
+class Packed(NamedTuple):
+    function: FuncOp
+    zero_slots: list[tuple[int, ...]]  # for each vector that it returns, a few slots that are always zero
+
+
+def pack_function(
+    function: FuncOp, slots: int, clean_slots: bool, plain_modulus: int, witnesses: int = 0
+) -> Packed | DoesNotFit:
+    """Returns a new function on vectors of so many slots, unless its plaintexts would pass their limit.
+
+    So many of its last results are witnesses, whose junk is always masked: partial sums would show their terms.
+    """
+    return _Packer(function, slots, plain_modulus).run(clean_slots, witnesses)
 
 
 @dataclass(frozen=True)
@@ -98,7 +109,7 @@ class _Packer:
         ]
         self.builder = SlotBuilder(slots, next(arg for arg in self.block.args if isinstance(arg.type, VectorType)))
 
-    def run(self, clean_slots: bool) -> FuncOp | DoesNotFit:
+    def run(self, clean_slots: bool, witnesses: int) -> Packed | DoesNotFit:
         builder, (*ops, end) = self.builder, self.generic.body.block.ops
         for op in ops:
             builder.location = location_of(op)
@@ -107,7 +118,8 @@ class _Packer:
             if builder.failure:
                 return builder.failure
         builder.location = location_of(end)
-        results = [self._pack_result(value, clean_slots) for value in end.operands]
+        first_witness = len(end.operands) - witnesses
+        results = [self._pack_result(value, clean_slots, at >= first_witness) for at, value in enumerate(end.operands)]
         if builder.failure:
             return builder.failure
         values = [builder.value(vector) for result in results for vector in result.vectors.values()]
@@ -121,7 +133,7 @@ class _Packer:
         packed.attributes[INTERFACE], packed.location = interface.attribute(), self.function.location
         if any(isinstance(op, LookupOp) and op.result in self.secrets for op in ops):
             packed.attributes[MODULUS] = IntegerAttr(self.plain_modulus, 64)
-        return packed
+        return Packed(packed, [each.find_zero_slots() for result in results for each in result.vectors.values()])
 
     def _pack_argument(self, argument: SSAValue, attributes: dict[str, Attribute]) -> Packing | None:
         if argument not in self.secrets:
@@ -251,8 +263,8 @@ class _Packer:
         vectors = {block: self.builder.emit_kernel(block, source.vectors, weights, last) for block, last in pairs}
         return {number: vectors[block] for number, block in blocks.items()}
 
-    def _pack_result(self, value: SSAValue, clean_slots: bool) -> _PackedTensor:
-        """Returns a result's vectors. With `clean_slots`, all slots but its first copy are masked."""
+    def _pack_result(self, value: SSAValue, clean_slots: bool, is_witness: bool) -> _PackedTensor:
+        """Returns a result's vectors. With `clean_slots` only its first copy is left, and of a witness only copies."""
         builder = self.builder
         if value not in self.secrets:
             if not isinstance(value.owner, AssignLayoutOp):
@@ -265,10 +277,10 @@ class _Packer:
             return _PackedTensor(layout, vectors)
         packed = self.packed[value]
         vectors = dict(packed.vectors)
-        for number, held in packed.layout.index(self.slots).items() if clean_slots else ():
-            first_copy = np.pad(held, (0, self.slots - len(held)), constant_values=-1)
-            if (vectors[number].support & (first_copy < 0)).any():
-                vectors[number] = builder.mul_public(vectors[number], None, first_copy)
+        for number, held in packed.layout.index(self.slots).items() if clean_slots or is_witness else ():
+            kept = held if is_witness else np.pad(held, (0, self.slots - len(held)), constant_values=-1)
+            if (vectors[number].support & repeat_period(kept < 0, self.slots)).any():
+                vectors[number] = builder.mul_public(vectors[number], None, kept)
         return _PackedTensor(packed.layout, vectors)
 
     def _drop_zeros(self, public: SSAValue, index: Array) -> Array:

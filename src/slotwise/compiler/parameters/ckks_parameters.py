@@ -16,12 +16,13 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.checks.sizes import HEADROOM
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import State, parameters_of, state_of
-from slotwise.compiler.parameters.ckks_search import HEADROOM, MARGIN, BootstrappedPlanSearch, PlanSearch
+from slotwise.compiler.parameters.ckks_search import MARGIN, BootstrappedPlanSearch, PlanSearch
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.place_bootstraps import BootstrapPlacer
 from slotwise.compiler.parameters.requirements import Parameterized, Precision, RealRequirement

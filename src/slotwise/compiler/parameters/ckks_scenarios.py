@@ -1,7 +1,8 @@
 """What the CKKS noise model runs a circuit on: samples, or proven intervals.
 
 Either way a value is an array `[row, slot]` and a table is `[row, plaintext, slot]`. The two differ in what the rows
-mean, and so in how values multiply and how large they count when they multiply noise.
+mean, and so in how values multiply and how large they count when they multiply noise. With `intervals` the rows are the
+middle and the radius. With `proven`, deviations of noise are added up, and otherwise noise is drawn at random.
 """
 
 from __future__ import annotations
@@ -27,8 +28,11 @@ from slotwise.specs import Spec
 class SignedArithmetic:
     """Arithmetic on rows that hold true values, each with random draws of noise of its own."""
 
+    intervals: ClassVar[bool] = False
     proven: ClassVar[bool] = False
     draws: ClassVar[int] = 16
+    growth = 1.0  # of a factor, over its peak in the rows
+    least_gain = 0.0
 
     def scale(self, value: Array, factor: float) -> Array:
         return value * factor
@@ -39,6 +43,10 @@ class SignedArithmetic:
     def magnitudes(self, value: Array) -> Array:
         return np.asarray(np.abs(value))
 
+    def draw_signs(self, value: Array) -> Array | None:
+        """Returns where the value is negative, for each draw of noise."""
+        return np.signbit(value)
+
     def gain(self, value: Array) -> Array:
         """Returns what the value multiplies noise by: each row's own sign, with the largest magnitude of any row."""
         narrow = value.astype(np.float32)
@@ -48,7 +56,15 @@ class SignedArithmetic:
 class SampledScenario(SignedArithmetic):
     """A scenario in which each row is a sample."""
 
-    def __init__(self, function: FuncOp, tables: Tables, rows: Sequence[Sequence[Array]]) -> None:
+    def __init__(
+        self,
+        function: FuncOp,
+        tables: Tables,
+        rows: Sequence[Sequence[Array]],
+        growth: float = 1.0,
+        least_gain: float = 0.0,
+    ) -> None:
+        self.growth, self.least_gain = growth, least_gain
         interface, cycle = Interface.of(function), np.arange(self.draws) % len(rows)
         late = [tables.compute_late(interface.select_public(row)) for row in rows]
         self.vectors = [
@@ -64,8 +80,10 @@ class ProvenScenario:
     Noise is one row of deviations, all of one sign.
     """
 
+    intervals: ClassVar[bool] = True
     proven: ClassVar[bool] = True
     draws: ClassVar[int] = 1
+    growth, least_gain = 1.0, 0.0
 
     def __init__(self, function: FuncOp, tables: Tables, specs: Sequence[Spec]) -> None:
         def step(op: Operation, operands: list[Interval]) -> list[Interval]:
@@ -96,8 +114,35 @@ class ProvenScenario:
     def magnitudes(self, value: Array) -> Array:
         return np.asarray(np.abs(value[:1]) + value[1:])
 
+    def draw_signs(self, value: Array) -> Array | None:
+        return None
+
     def gain(self, value: Array) -> Array:
         return self.magnitudes(value).astype(np.float32)
+
+
+class BoundedScenario(ProvenScenario):
+    """A scenario of intervals with noise drawn at random, so that independent draws add up as they do with samples.
+
+    A value that may have either sign is positive in every fourth draw, which is the worst for noise that slots share.
+    """
+
+    proven: ClassVar[bool] = False
+    draws: ClassVar[int] = SignedArithmetic.draws
+
+    def __init__(self, function: FuncOp, tables: Tables, specs: Sequence[Spec]) -> None:
+        super().__init__(function, tables, specs)
+        self._random = np.random.default_rng(0)
+
+    def draw_signs(self, value: Array) -> Array:
+        signs = self._random.integers(2, size=(self.draws, *value.shape[1:]), dtype=bool)
+        signs[::4] = False
+        return np.where(np.abs(value[0]) >= value[1], value[0] < 0, signs)
+
+    def gain(self, value: Array) -> Array:
+        if not value[1].any():
+            return value[:1].astype(np.float32)
+        return np.asarray(np.where(self.draw_signs(value), np.float32(-1), np.float32(1)) * super().gain(value))
 
 
 Scenario = SampledScenario | ProvenScenario

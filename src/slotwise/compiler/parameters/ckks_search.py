@@ -12,6 +12,7 @@ import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, i64
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.checks.sizes import HEADROOM
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
@@ -28,7 +29,6 @@ from slotwise.compiler.parameters.retyping import apply_parameters, is_factor, t
 from slotwise.errors import CapacityError
 from slotwise.fhe.target import Target
 
-HEADROOM = 8.0  # for results larger than the samples'
 ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result: to hide its noise, and to its dtype
 MARGIN = 1 / (1 - ROUNDING_SHARE)
 _ATTEMPTS = 6
@@ -53,13 +53,15 @@ class PlanSearch:
         """Runs the lowering in the clear, measures its sensitivity, and makes its planner."""
         scenario, tolerances = self.requirement.make_scenario(lowering.function), self.tolerances
         self.lowering, self.trace = lowering, CircuitTrace(lowering.function, scenario)
-        headroom = 1.0 if scenario.proven else HEADROOM
-        self.magnitudes = {
-            value: max(peak, 1) * headroom + tolerances.max() for value, peak in required_magnitudes(self.trace).items()
-        }
-        for ciphertexts, factor in zip(self.trace.result_slots, self.requirement.factors, strict=True):
+        headroom, requirement = 1.0 if scenario.intervals else HEADROOM, self.requirement
+        self.magnitudes = {value: max(peak, 1) * headroom for value, peak in required_magnitudes(self.trace).items()}
+        rooms = requirement.rooms or [0.0] * len(tolerances)
+        for ciphertexts, factor, tolerance, room in zip(
+            self.trace.result_slots, requirement.factors, tolerances, rooms, strict=True
+        ):
             # SEAL decodes only at a scale that is under the modulus, and a small factor raises it.
-            self.magnitudes |= {value: max(self.magnitudes[value], 1 / factor) for value, _ in ciphertexts}
+            least = max(room, 1) / factor
+            self.magnitudes |= {value: max(self.magnitudes[value], least) + tolerance for value, _ in ciphertexts}
         self.result_magnitudes = [self.magnitudes[value] for value in terminator(lowering.function.body.block).operands]
         weights = measure_sensitivity(self.trace, lowering.target, tolerances)
         sizes = (self.trace.peaks, weights.scales, weights.gains)

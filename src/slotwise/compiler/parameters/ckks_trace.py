@@ -60,8 +60,9 @@ class ClearRun:
         if isinstance(op, rlwe.MulOp | rlwe.DotOp | rlwe.UpscaleOp | rlwe.BootstrapOp):
             for value, array in zip(op.sources, operands, strict=True):
                 if value not in self.gains and value not in self.weights:
-                    signs = None if scenario.proven else np.packbits(np.signbit(array.real), axis=-1)
-                    self.gains[value] = Gain(scenario.magnitudes(array.real).max(axis=0).astype(np.float32), signs)
+                    signs, peaks = scenario.draw_signs(array.real), scenario.magnitudes(array.real).max(axis=0)
+                    peaks = (scenario.growth * np.maximum(peaks, scenario.least_gain)).astype(np.float32)
+                    self.gains[value] = Gain(peaks, None if signs is None else np.packbits(signs, axis=-1))
         match op:
             case rlwe.RotateOp():
                 return [rotate_left(a, shift) for shift in to_integers(op.shifts)]
@@ -128,6 +129,8 @@ class CircuitTrace(ClearRun):
             for number, op in enumerate(rlwe.encode_ops(function)):
                 values[op.result] = scenario.tables[number]
                 self.weights[op.result] = scenario.gain(scenario.tables[number])
+                if len(self.weights[op.result]) > 1:  # it comes from a public argument
+                    self.weights[op.result] *= scenario.growth
             self.peaks = {value: float(scenario.magnitudes(array).max()) for value, array in values.items()}
             self.polynomial_traces = {
                 op: PolynomialTrace(polynomial, op.operands[0], values)
@@ -146,16 +149,18 @@ class CircuitTrace(ClearRun):
         )
 
     def _step(self, op: Operation, operands: list[Array]) -> list[Array]:
+        scenario = self.scenario
         if not (polynomial_trace := self.polynomial_traces.get(op)):
             results = super()._step(op, operands)
-            if isinstance(op, rlwe.MulOp) and self.outline.product_depth > _MOST_AT_WORST and not self.scenario.proven:
+            if isinstance(op, rlwe.MulOp) and self.outline.product_depth > _MOST_AT_WORST and not scenario.intervals:
                 for value, array in zip(op.sources, operands, strict=True):
-                    self.shares[value] = np.nan_to_num(np.abs(array) / self.gains[value].peak).astype(np.float16)
+                    shares = scenario.growth * np.abs(array) / self.gains[value].peak
+                    self.shares[value] = np.nan_to_num(shares).astype(np.float16)
             return results
         used, steepest = repeat_period(polynomial_trace.used, self.slots), np.float32(peak(polynomial_trace.slopes))
-        if self.scenario.proven:
+        if scenario.intervals:
             low, high = polynomial_trace.values.min(), polynomial_trace.values.max()
-            self.slopes[op] = np.full((1, 1), steepest)
+            self.slopes[op] = scenario.gain(np.outer([0, steepest], np.ones(1 if scenario.proven else self.slots)))
             return [np.outer([high + low, high - low], used) / 2]
         slopes = np.interp(operands[0], polynomial_trace.points, polynomial_trace.slopes).astype(np.float32)
         self.slopes[op] = np.copysign(steepest, slopes) if self.outline.polynomial_depth <= _MOST_AT_WORST else slopes

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
 from slotwise.base.arrays import Array, peak
+from slotwise.checks import MORE_SAMPLES
 from slotwise.compiler.analysis.ranges import Arguments, value_sizes
 from slotwise.compiler.ir.dialects.functions import terminator
+from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.compiler.parameters.ckks_noise import error_bounds, modulus_usage, required_magnitudes
@@ -27,7 +31,7 @@ _FULLEST = 0.9  # of the modulus, which leaves room for the noise
 class Guard:
     """Checks, before a run, that the parameters hold its arguments.
 
-    It runs the program in the clear, so it needs the inputs and the weights in one place.
+    It runs the program in the clear, so it needs the inputs and the weights in one place. It ignores the witnesses.
     """
 
     normalised: FuncOp
@@ -44,20 +48,24 @@ class Guard:
         `outputs` are the circuit's vectors, simulated. Their junk must fit the modulus too.
         """
         sizes, parameters = value_sizes(self.normalised, arguments), parameters_of(self.managed)
-        peaks = dict(zip(terminator(self.managed.body.block).operands, map(peak, outputs), strict=True))
-        if (sizes <= self.limits).all() and modulus_usage(parameters, peaks) <= _FULLEST:
+        count, results = len(self.tolerances), terminator(self.managed.body.block).operands
+        witnesses = {*chain(*Interface.of(self.managed).group_by_result(results)[count:])}
+
+        def fit(magnitudes: Iterable[tuple[SSAValue, float]]) -> bool:
+            needed = {value: size for value, size in magnitudes if value not in witnesses}
+            return modulus_usage(parameters, needed) <= _FULLEST
+
+        if (sizes <= self.limits).all() and fit(zip(results, map(peak, outputs), strict=True)):
             return
         trace = CircuitTrace(self.managed, SampledScenario(self.managed, self.tables, [arguments]))
         # A result is rounded to a power of two, which its dtype holds exactly unless that is the coarser.
-        share, casts = ROUNDING_SHARE * self.tolerances, trace.results * self.roundings
-        errors = error_bounds(trace, parameters, self.library) + share + np.where(casts > share, casts, 0)
-        if not (
-            (errors <= self.tolerances).all() and modulus_usage(parameters, required_magnitudes(trace)) <= _FULLEST
-        ):
+        share, casts = ROUNDING_SHARE * self.tolerances, trace.results[:count] * self.roundings
+        errors = error_bounds(trace, parameters, self.library)[:count] + share + np.where(casts > share, casts, 0)
+        if not ((errors <= self.tolerances).all() and fit(required_magnitudes(trace).items())):
             with np.errstate(all="ignore"):
                 worst = int(np.argmax(np.nan_to_num(sizes / self.limits)))
             raise InputError(
                 f"these arguments are too unlike the samples: a value's size is {sizes[worst]:.3g}, where the program "
                 f"was compiled for {self.limits[worst]:.3g}, so the result could miss the tolerance",
-                "Compile again with arguments like these among the samples.",
+                MORE_SAMPLES,
             )

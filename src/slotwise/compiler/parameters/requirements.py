@@ -25,6 +25,7 @@ class RealRequirement:
     make_scenario: Callable[[FuncOp], Scenario]  # gives the inputs on which the noise of an `rlwe` function is modelled
     tolerances: Array  # the error that noise and rounding may add to each result
     factors: Sequence[float]  # each result is to be multiplied by its own, which goes into its scale and takes no work
+    rooms: Sequence[float] = ()  # the magnitude that the modulus must hold of each result, whatever the scenario gives
 
 
 Requirement = IntegerRequirement | RealRequirement

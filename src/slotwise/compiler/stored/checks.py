@@ -15,12 +15,14 @@ from slotwise.compiler.approximate.curves import Curve, CurveOp, Kink, Skeleton
 from slotwise.compiler.approximate.domains import SampleStatistics
 from slotwise.compiler.approximate.expressions import Expression
 from slotwise.compiler.approximate.fitters import Fitter, StepFitter, TableFitter
+from slotwise.compiler.approximate.near_ties import find_watched_steps
 from slotwise.compiler.approximate.polynomial_fits import Domain, Fit
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.parameters.guard import Guard
 from slotwise.compiler.stored.functions import StoredFunction, restore_function, store_function
 from slotwise.fhe.approximant import Approximant, Stage
 from slotwise.fhe.capabilities import Capabilities
+from slotwise.signature import Signature
 
 
 class StoredGuard(msgspec.Struct):
@@ -89,7 +91,7 @@ def store_accuracy(accuracy: AccuracyCheck, blobs: Blobs) -> StoredAccuracy:
     return StoredAccuracy(store_function(accuracy.skeleton.function, blobs), curves, blobs.add_floats(accuracy.allowed))
 
 
-def restore_accuracy(stored: StoredAccuracy, blobs: Blobs) -> AccuracyCheck:
+def restore_accuracy(stored: StoredAccuracy, blobs: Blobs, signature: Signature) -> AccuracyCheck:
     function = restore_function(stored.skeleton, blobs)
     fitters, fits = dict[Operation, Fitter](), dict[Operation, Fit]()
     for op, curve in zip((op for op in function.walk() if isinstance(op, CurveOp)), stored.curves, strict=True):
@@ -102,7 +104,8 @@ def restore_accuracy(stored: StoredAccuracy, blobs: Blobs) -> AccuracyCheck:
             approximant = Approximant(stages, np.zeros(0), fit.scale, fit.shift)
         fits[op] = Fit(approximant, curve.offset)
     skeleton = Skeleton(function, {op: fitter.curve for op, fitter in fitters.items()}, {}, {})
-    return AccuracyCheck(skeleton, fitters, fits, blobs.floats(stored.allowed))
+    watched = find_watched_steps(skeleton, signature.rounded)
+    return AccuracyCheck(skeleton, fitters, fits, blobs.floats(stored.allowed), watched)
 
 
 def _store_curve(fitter: Fitter, fit: Fit, blobs: Blobs) -> _Curve:

@@ -46,5 +46,5 @@ def deserialize_compiled(
     record, blobs = deserialize(data, _Record)
     circuit = Circuit(restore_function(record.circuit, blobs))
     guard = checks.restore_guard(record.guard, blobs, circuit, library) if record.guard else None
-    accuracy = checks.restore_accuracy(record.accuracy, blobs) if record.accuracy else None
+    accuracy = checks.restore_accuracy(record.accuracy, blobs, signature) if record.accuracy else None
     return Compiled(circuit, depth, signature, guard, accuracy, record.errors, record.clean_slots, predicted_ms)

@@ -12,6 +12,7 @@ import numpy as np
 
 from slotwise.base.frames import Part
 from slotwise.base.records import Blobs, compress, decompress, deserialize, digest, require, serialize
+from slotwise.checks import Checks
 from slotwise.deploy.format.envelope import FORMAT, NO_KEY, Envelope, Kind
 from slotwise.errors import FormatError, UnsupportedError, warn_of_security
 from slotwise.executable import MAX_DEGREE, ClientSpec, Executable, Ports
@@ -67,6 +68,10 @@ class _Description(msgspec.Struct):
     returns_tuple: bool
     steps: tuple[Annotated[float, msgspec.Meta(gt=0)], ...]
     circuit: bytes  # a digest, which tells programs apart that differ only in their weights
+    # Format 1 has none of these.
+    whole: tuple[int, ...] = ()
+    checks: Checks = msgspec.field(default_factory=Checks)
+    witnesses: tuple[_Result, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -106,10 +111,22 @@ class Bundle:
             low, high = map(store_end, argument.bounds)
             headers = signature.headers_of(number)
             arguments.append(_Argument(argument.shape, argument.dtype.name, (low, high), stored, batched, headers))
-        pairs = zip(ports.results, signature.result_dtypes, strict=True)
-        results = [_Result(packing.layout.shape, dtype.name, store(packing)) for packing, dtype in pairs]
+        count, checks = len(signature.result_dtypes), signature.checks
+        dtypes = [dtype.name for dtype in signature.result_dtypes] + ["float64"] * len(checks.witnesses)
+        results = [
+            _Result(each.layout.shape, name, store(each)) for each, name in zip(ports.results, dtypes, strict=True)
+        ]
         description = _Description(
-            backend.name, spec, arguments, results, signature.returns_tuple, signature.steps, circuit_digest
+            backend.name,
+            spec,
+            arguments,
+            results[:count],
+            signature.returns_tuple,
+            signature.steps,
+            circuit_digest,
+            signature.whole,
+            checks,
+            tuple(results[count:]),
         )
         data = serialize(description, blobs)
         return Bundle(FORMAT, backend, spec, ports, signature, stats, digest(data), compress(data))
@@ -127,6 +144,7 @@ class Bundle:
                 raise FormatError(f"these parameters are not secure: {weakness}", way_out)
             ports, signature = _read_ports(description, blobs), _read_signature(description, blobs)
             _verify_spec(spec, ports, backend)
+            _verify_checks(signature, ports)
             stats = msgspec.json.decode(envelope.parts[1], type=dict[str, int | float | str]) | spec.parameters.stats()
         if not spec.parameters.secure:
             _warn_of_old_limits(spec.parameters)
@@ -199,7 +217,16 @@ def _read_signature(description: _Description, blobs: Blobs) -> Signature:
     require(len(description.steps) == len(dtypes) * (description.spec.parameters.scheme == "ckks"), "its rounding")
     require(all(math.prod(spec.shape) <= LARGEST_BUNDLE for spec in specs), "its shapes")
     headers = tuple(each.headers for each in description.arguments)
-    return Signature(specs, dtypes, description.returns_tuple, description.steps, lambda: batched, headers)
+    return Signature(
+        specs,
+        dtypes,
+        description.returns_tuple,
+        description.steps,
+        lambda: batched,
+        headers,
+        description.whole,
+        description.checks,
+    )
 
 
 def _read_ports(description: _Description, blobs: Blobs) -> Ports:
@@ -218,8 +245,28 @@ def _read_ports(description: _Description, blobs: Blobs) -> Ports:
     arguments = tuple(
         read_packing(each.shape, each.packing) if each.packing else None for each in description.arguments
     )
-    results = tuple(read_packing(each.shape, each.packing) for each in description.results)
+    results = tuple(read_packing(each.shape, each.packing) for each in (*description.results, *description.witnesses))
     return Ports(arguments, results, parameters.scheme == "ckks")
+
+
+def _verify_checks(signature: Signature, ports: Ports) -> None:
+    checks, count, arguments = signature.checks, len(signature.result_dtypes), range(len(signature.specs))
+    outputs, slots = range(sum(each.ciphertexts for each in ports.results)), range(ports.slots)
+    require(count + len(checks.witnesses) == len(ports.results), "its witnesses")
+    require(
+        all(number in arguments for number in (*checks.batched, *(each[0] for each in checks.extents))), "its checks"
+    )
+    require(
+        all(number in range(count) for number in (*signature.whole, *(each[0] for each in checks.ceilings))),
+        "its checks",
+    )
+    require(
+        all(output in outputs and all(at in slots for at in zeros) for output, zeros, _ in checks.zeros), "its zeros"
+    )
+    shapes = [each.layout.shape for each in ports.results] + [
+        signature.specs[number].shape for number in checks.batched
+    ]
+    require(all(shape[:1] == (checks.rows,) for shape in shapes) if checks.rows else not checks.batched, "its rows")
 
 
 def _verify_spec(spec: ClientSpec, ports: Ports, backend: Backend) -> None:

@@ -20,6 +20,7 @@ from slotwise.runtime.library import Sizes
 from slotwise.specs import Spec
 
 _NUMBER_SIZE = 4
+_VOUCHED = 1 << 31  # a flag in the number of rows
 
 
 class Call(NamedTuple):
@@ -29,32 +30,42 @@ class Call(NamedTuple):
     public: Sequence[Part]
 
 
+class Head(NamedTuple):
+    """What a request says of its arguments, and a result repeats."""
+
+    rows: int  # of a short batch, or else 0
+    vouched: bool = False  # whether a whole program has checked them in the clear, so that the result needs no check
+
+    def pack(self) -> int:
+        return self.rows | _VOUCHED * self.vouched
+
+
 class Arguments(NamedTuple):
     """What a call holds, once it is checked."""
 
     inputs: list[Part]
     public: list[Array]
-    rows: int  # of a short batch, or else 0
+    head: Head
 
 
-def seal_request(bundle: Bundle, key: bytes, numbers: Sequence[int], rows: int, inputs: Sequence[Part]) -> bytes:
+def seal_request(bundle: Bundle, key: bytes, numbers: Sequence[int], head: Head, inputs: Sequence[Part]) -> bytes:
     """Returns a request with the ciphertexts of the arguments that have these numbers."""
-    return bundle.seal_parts(Kind.REQUEST, key, [_pack_numbers(rows, *numbers), *inputs])
+    return bundle.seal_parts(Kind.REQUEST, key, [_pack_numbers(head.pack(), *numbers), *inputs])
 
 
-def seal_result(bundle: Bundle, key: bytes, rows: int, outputs: Sequence[Part]) -> bytes:
-    return bundle.seal_parts(Kind.RESULT, key, [_pack_numbers(rows), *outputs])
+def seal_result(bundle: Bundle, key: bytes, head: Head, outputs: Sequence[Part]) -> bytes:
+    return bundle.seal_parts(Kind.RESULT, key, [_pack_numbers(head.pack()), *outputs])
 
 
 def result_size(bundle: Bundle, sizes: Sizes) -> int:
     return sealed_size(bundle.format, [_NUMBER_SIZE, *sizes.outputs])
 
 
-def read_result(bundle: Bundle, sizes: Sizes, key: bytes, data: object) -> tuple[Sequence[Part], int]:
-    """Returns the ciphertexts, and the rows of a short batch."""
+def read_result(bundle: Bundle, sizes: Sizes, key: bytes, data: object) -> tuple[Sequence[Part], Head]:
+    """Returns the ciphertexts, and the head of the request that they answer."""
     envelope = open_envelope(data, Kind.RESULT).require(bundle.fingerprint, key)
     head, *outputs = envelope.require_sizes([_NUMBER_SIZE, *sizes.outputs])
-    return outputs, _check_rows(bundle, envelope, *_unpack_numbers(head))
+    return outputs, _unpack_head(bundle, envelope, *_unpack_numbers(head))
 
 
 def make_call(bundle: Bundle, requests: object, public: Sequence[ArrayLike] | None) -> Call:
@@ -110,7 +121,7 @@ class CallReader:
         signature, inputs, lengths, public = self._bundle.signature, {}, {}, dict[int, Array]()
         for request in call.requests:
             envelope = open_envelope(request, Kind.REQUEST).require(self._bundle.fingerprint, key)
-            (rows, numbers), start = self._read_head(envelope), 1
+            ((rows, vouched), numbers), start = self._read_head(envelope), 1
             for number in numbers:
                 if number in inputs:
                     raise InputError(f"two of these requests hold arg{number}", "Give each secret argument once.")
@@ -129,18 +140,20 @@ class CallReader:
                 {number: _read_array(signature.specs[number], part) for number, part in pairs}
             )
             lengths |= dict.fromkeys(public, rows)
+            signature.checks.check_arguments(public, rows)
         rows = signature.require_one_length(lengths) if any(lengths.values()) else 0
-        return Arguments([part for number in self._sizes for part in inputs[number]], [*public.values()], rows)
+        head = Head(rows, vouched and len(numbers) == len(signature.specs))
+        return Arguments([part for number in self._sizes for part in inputs[number]], [*public.values()], head)
 
-    def _read_head(self, request: Envelope) -> tuple[int, list[int]]:
-        """Returns a request's rows and the numbers of its arguments, once its parts are found to be theirs."""
+    def _read_head(self, request: Envelope) -> tuple[Head, list[int]]:
+        """Returns a request's head and the numbers of its arguments, once its parts are found to be theirs."""
         if not request.parts or len(head := request.parts[0]) % _NUMBER_SIZE or not head:
             raise malformed(request.kind)
         rows, *numbers = _unpack_numbers(head)
         if numbers != sorted(self._sizes.keys() & numbers):
             raise malformed(request.kind)
         request.require_sizes([len(head), *[size for number in numbers for size in self._sizes[number]]])
-        return _check_rows(self._bundle, request, rows), numbers
+        return _unpack_head(self._bundle, request, rows), numbers
 
 
 def largest_call_size(bundle: Bundle, sizes: Sizes, with_public: bool) -> int:
@@ -153,10 +166,11 @@ def largest_call_size(bundle: Bundle, sizes: Sizes, with_public: bool) -> int:
     return sealed_size(bundle.format, [_NUMBER_SIZE, *requests, *public])
 
 
-def _check_rows(bundle: Bundle, envelope: Envelope, rows: int) -> int:
+def _unpack_head(bundle: Bundle, envelope: Envelope, number: int) -> Head:
+    vouched, rows = divmod(number, _VOUCHED)
     if rows and not (bundle.signature.batched() and rows < bundle.ports.results[0].layout.shape[0]):
         raise malformed(envelope.kind)
-    return rows
+    return Head(rows, bool(vouched))
 
 
 def _read_array(spec: Spec, part: Part) -> Array:

@@ -40,7 +40,7 @@ class Host:
         key, call = self._fingerprints[client], messages.Call(parts[:requests], parts[requests:])
         arguments = self._reader.read(key, call)
         outputs = self._server.evaluate(client, arguments.inputs, self._program.compute_late_tables(arguments.public))
-        return Reply({}, [messages.seal_result(self._bundle, key, arguments.rows, outputs.items)])
+        return Reply({}, [messages.seal_result(self._bundle, key, arguments.head, outputs.items)])
 
     def ask(self, request: str, parts: Sequence[Part] = (), **fields: Any) -> Reply:
         """Answers a request from this process."""

@@ -34,6 +34,18 @@ def _find_winners(groups: Any, largest: bool) -> Any:
     return (lead.from_bits(lead.tape.elementwise(BeatsOp.name, operands, i1)) ^ is_later).all(-2)
 
 
+def _select_position(winners: Any, positions: Any, may_have_none: bool) -> Any:
+    """Returns the winner's position.
+
+    Near ties among three floats may each go another way, and leave no winner. So the count of winners is made a part
+    of the result, as a value that is assumed to be 1, and the compiler checks it with the other near ties.
+    """
+    if not (may_have_none and winners.secret):
+        return (winners * positions).sum(-1)
+    count = winners.sum(-1)
+    return (winners * (positions - 1)).sum(-1) + count.apply(AssumeOp.name, count.lift(1), count.lift(1))
+
+
 def _arg_extreme(largest: bool, dtype: DType, a: Traced, axis: Any = None) -> Any:
     values: Any = merge_axes_last(a, axes_of(a, axis))
     positions: Any = a.lift(np.broadcast_to(np.arange(values.shape[-1]), values.shape))
@@ -44,7 +56,7 @@ def _arg_extreme(largest: bool, dtype: DType, a: Traced, axis: Any = None) -> An
         members = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
         values, positions = values[..., members], positions[..., members]
         winners = _find_winners(values, largest)
-        positions = (winners * positions).sum(-1)
+        positions = _select_position(winners, positions, a.dtype.kind == "f" and size > 2)
         # For integers, an extreme keeps the proven range, which a sum would widen.
         values = (winners * values).sum(-1) if a.dtype.kind == "f" else (np.max if largest else np.min)(values, -1)
     # The range analysis cannot know that there is only one winner.

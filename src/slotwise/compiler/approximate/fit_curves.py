@@ -1,0 +1,190 @@
+"""Takes a skeleton, and returns a polynomial for each curve, with what a client must check for them to hold.
+
+With samples, the curves are first fitted on the samples' ranges, to errors measured on the samples. Each of those two
+assumptions is then replaced by a proof, wherever that takes only a level or two more. What is left of the first is
+checked at run time. What is left of the second is statistical.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.analysis.intervals import Interval
+from slotwise.compiler.analysis.ranges import Arguments, draw_arguments
+from slotwise.compiler.analysis.rows import BatchAxis
+from slotwise.compiler.approximate.chebyshev import MAX_DEGREE
+from slotwise.compiler.approximate.curves import CurveOp, Skeleton
+from slotwise.compiler.approximate.domains import choose_domain, observe_samples, prove_intervals
+from slotwise.compiler.approximate.error_budget import Allotment, ErrorBudget
+from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError, StepFitter
+from slotwise.compiler.approximate.near_ties import Decisions, find_decisions, narrow_transitions
+from slotwise.compiler.approximate.polynomial_fits import Fit
+from slotwise.compiler.approximate.range_checks import RangeCheck, check_assumption, check_fit
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
+from slotwise.compiler.ir.dialects.values import is_float
+from slotwise.specs import Bounds, Spec
+
+# The levels that are spent on a proven range: for an argument, for a comparison, and for any other curve.
+_ARGUMENT_LEVELS, _STEP_LEVELS, _CURVE_LEVELS = 3, 2, 0
+_WIDER = 8.0  # a proven range, or the values on it, more than so many times the samples' are not tried
+_PROOF_LEVELS, _PROOF_SHARE = 2, 0.15  # the larger is spent on proven errors: in all, or of the curves' depths
+_HOPELESS_BITS = 10.0  # by which the proven errors are smaller on average, so that they are not even fitted
+_TYPICAL_CALLS = 32
+
+
+class Rigor(IntEnum):
+    """How much is spent so that a client without the weights is safe. A lower one is for a program that is too deep."""
+
+    UNCHECKED = 0  # nothing: only the whole program can tell a wrong result
+    CHECKED = 1  # witnesses for all that the samples are trusted for
+    PROVEN = 2  # proofs in their place where those cost little, and narrow transitions
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a function is approximated for. The specs must have bounds."""
+
+    specs: Sequence[Spec]
+    samples: Sequence[Arguments]
+    tolerance: float  # the gap from which two floats are told apart
+    rigor: Rigor = Rigor.UNCHECKED
+    batch: Callable[[], BatchAxis] = BatchAxis
+
+
+@dataclass(frozen=True)
+class FittedCurves:
+    fitters: Mapping[Operation, Fitter]
+    allotment: Allotment
+    ranges: Mapping[Operation, RangeCheck]  # of each curve or assumption whose first operand must be checked
+    decisions: Decisions | None
+    deviation: float  # from 0 or 1, that a decision may have
+
+
+def fit_curves(
+    skeleton: Skeleton,
+    demands: Demands,
+    before: Mapping[SSAValue, Interval],
+    allowed: Array,
+    watched: Collection[Operation],
+) -> FittedCurves:
+    """Fits the curves within the error that is `allowed` to each result, or raises `OutOfReachError`.
+
+    `before` has the intervals of the function that the skeleton came from, and `watched` the steps that must not blend.
+    """
+    specs, samples, is_checked = demands.specs, demands.samples, demands.rigor > Rigor.UNCHECKED
+    intervals, seen = prove_intervals(skeleton, specs, before), observe_samples(skeleton, samples) if samples else {}
+    fitters = {
+        op: Fitter.of(op, curve, intervals[op.operands[0]].bounds(), seen.get(op), demands.tolerance)
+        for op, curve in skeleton.curves.items()
+    }
+    decisions = _sharpen_steps(skeleton, fitters, watched, demands) if watched and is_checked else None
+    allotment = Allotment({}, {}, 0.0, is_proven=True)
+    if fitters:
+        budget = ErrorBudget(skeleton, fitters, allowed)
+        allotment = budget.fit_to_samples(samples) if samples else budget.fit_to_bounds(intervals)
+    prover = _RangeProver(skeleton, fitters, allotment, is_checked)
+    intervals = prove_intervals(skeleton, specs, before, prover.restrict)
+    if fitters and samples:
+        budget = ErrorBudget(skeleton, fitters, allowed)
+        proven = _prove_errors(budget, intervals, allotment, prover.fits) if demands.rigor is Rigor.PROVEN else None
+        allotment = proven or (budget.fit_to_samples(samples) if prover.has_changed else allotment)
+    deviation = min((allotment.errors[op] for op in watched), default=0.0)
+    return FittedCurves(fitters, allotment, prover.checks if is_checked else {}, decisions, deviation)
+
+
+def _sharpen_steps(
+    skeleton: Skeleton, fitters: Mapping[Operation, Fitter], watched: Collection[Operation], demands: Demands
+) -> Decisions:
+    """Makes the steps flat enough for a witness to tell a blend from their errors, and steep enough that few blend."""
+    decisions, transitions = find_decisions(skeleton, watched), dict[Operation, float]()
+    if demands.rigor is Rigor.PROVEN:
+        ranges = {op: fitters[op].domain.most - fitters[op].domain.least for op in watched}
+        calls = demands.samples[:_TYPICAL_CALLS] or draw_arguments(demands.specs, _TYPICAL_CALLS)
+        transitions = narrow_transitions(skeleton, decisions, ranges, calls)
+    share = decisions.error_share(demands.batch().rows)
+    for op in decisions.steps:
+        fitter = fitters[op]
+        assert isinstance(fitter, StepFitter)
+        fitter.sharpen(share, transitions.get(op, math.inf))
+    return decisions
+
+
+def _prove_errors(
+    budget: ErrorBudget, intervals: Mapping[SSAValue, Interval], sampled: Allotment, fits: Mapping[Operation, Fit]
+) -> Allotment | None:
+    """Returns fits whose errors are bounded for every input that passes the checks, unless they are much deeper."""
+    with suppress(OutOfReachError):
+        errors, strain = budget.allot_to_bounds(intervals)
+        if np.mean([math.log2(sampled.errors[op] / max(errors[op], 1e-300)) for op in errors]) < _HOPELESS_BITS:
+            proven = Allotment(budget.fit_curves(errors), errors, strain, is_proven=True)
+            depth, least = (sum(fit.depth for fit in each.values()) for each in (proven.fits, fits))
+            return proven if depth <= least + max(_PROOF_LEVELS, _PROOF_SHARE * least) else None
+    return None
+
+
+class _RangeProver:
+    """Settles, in the program's order, which curves cover all that their arguments can be, and which are checked.
+
+    A check makes later proofs easier, since no value beyond its edges goes on. It replaces fitters as it goes.
+    """
+
+    def __init__(
+        self, skeleton: Skeleton, fitters: dict[Operation, Fitter], allotment: Allotment, is_checked: bool
+    ) -> None:
+        self.fits, self.has_changed = dict(allotment.fits), False
+        self._skeleton, self._fitters, self._errors, self._is_checked = skeleton, fitters, allotment.errors, is_checked
+        self.checks: dict[Operation, RangeCheck] = {}
+        self._assumed: dict[SSAValue, Bounds] = {}  # the proven range of each value that is assumed to be narrower
+
+    def restrict(self, op: Operation, argument: Interval) -> Interval:
+        """Returns what is known of the first operand of a curve or an assumption, in a call that passes the checks."""
+        if isinstance(op, AssumeOp):
+            # A range of integers is the compiler's own, and follows from the checks on near ties.
+            if is_float(self._skeleton.origins[op.result].type) and (check := check_assumption(op, argument.bounds())):
+                self.checks[op], self._assumed[op.result] = check, argument.bounds()
+            return argument
+        proven, fitter = self._assumed.get(op.operands[0], argument.bounds()), self._fitters[op]
+        if check_fit(fitter, proven) and op.operands[0] not in self._assumed:
+            fitter = self._fitters[op] = self._widen(fitter, proven) or fitter
+        if self._is_checked:
+            self.has_changed |= fitter.allow_for(proven)
+        if not (check := check_fit(fitter, proven)):
+            return argument
+        self.checks[op] = check
+        if isinstance(source := op.operands[0].owner, AssumeOp):
+            self.checks.pop(source, None)  # this check stands for it
+        low, high = check.edges
+        return Interval(np.clip(argument.low, low, high), np.clip(argument.high, low, high))
+
+    def _widen(self, narrow: Fitter, proven: Bounds) -> Fitter | None:
+        """Returns a fitter for the whole proven range, if its polynomial is hardly deeper."""
+        op, (low, high) = narrow.op, narrow.fitted_range
+        is_argument = _is_argument(op.operands[0])
+        if not proven[1] - proven[0] < (math.inf if is_argument else _WIDER * (high - low)):
+            return None
+        with suppress(OutOfReachError):
+            wide = narrow.move_to(proven, choose_domain(op, narrow.curve, proven, None))
+            if narrow.curve.has_poles and wide.spread > _WIDER * narrow.spread:
+                return None
+            levels = _ARGUMENT_LEVELS if is_argument else _STEP_LEVELS if narrow.curve.is_step else _CURVE_LEVELS
+            depth = self.fits[op].depth + levels
+            fit = wide.try_fit(self._errors[op], min((1 << depth) - 1, MAX_DEGREE))
+            if fit and fit.depth <= depth:
+                self.fits[op], self.has_changed = fit, True
+                return wide
+        return None
+
+
+def _is_argument(value: SSAValue) -> bool:
+    """Returns whether the value is an argument, or only a cast or a rearrangement of one."""
+    while isinstance(op := value.owner, Operation) and len(op.operands) == 1 and not isinstance(op, CurveOp):
+        value = op.operands[0]
+    return isinstance(value.owner, Block)

@@ -1,0 +1,66 @@
+"""Turns a skeleton and its fits into a function in normal form, with the witnesses that the fits need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from xdsl.dialects.builtin import f64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from slotwise.checks import Extent
+from slotwise.compiler.analysis.rows import BatchAxis
+from slotwise.compiler.approximate.curves import Skeleton
+from slotwise.compiler.approximate.fit_curves import FittedCurves
+from slotwise.compiler.approximate.fold_scales import fold_scales
+from slotwise.compiler.approximate.near_ties import add_tie_witness
+from slotwise.compiler.approximate.range_checks import RangeCheck, add_range_witness, find_extent
+from slotwise.compiler.checks.witnesses import PlannedWitness, set_results
+from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.dialects.functions import only_generic, terminator
+from slotwise.compiler.ir.dialects.nonlinear import PolynomialOp
+from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.compiler.normalize.balance_products import balance_products
+
+
+def write_polynomials(
+    skeleton: Skeleton, fitted: FittedCurves, batch: Callable[[], BatchAxis]
+) -> tuple[FuncOp, tuple[Extent, ...], tuple[PlannedWitness, ...]]:
+    """Returns the function, the ranges that the client checks of its arguments, and its witnesses.
+
+    The witnesses are written last, so that they do not keep a polynomial's scale from going into earlier weights.
+    """
+    fits, decisions = fitted.allotment.fits, fitted.decisions
+    extents = {op: extent for op, check in fitted.ranges.items() if (extent := find_extent(op.operands[0], check))}
+    checks = {op: check for op, check in fitted.ranges.items() if op not in extents}
+    scaled: dict[PolynomialOp, RangeCheck] = {}  # for its argument between -1 and 1
+
+    def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
+        approximant, offset = fits[op]
+        constant = builder.constant(np.full(shape_of(argument.type), offset), f64)
+        if approximant is None:
+            return constant
+        polynomial = PolynomialOp(argument, approximant)
+        if op in checks:
+            scaled[polynomial] = checks[op].transform(approximant.scale, approximant.shift)
+        return builder.arithmetic("add", builder.append(polynomial), constant)
+
+    bare = [op for op in checks if op not in fits or fits[op].approximant is None]
+    bits, counts = (decisions.values, decisions.counts) if decisions else ((), {})
+    pinned = [*(op.operands[0] for op in bare), *bits, *counts]
+    fold_scales(function := balance_products(skeleton.replace_curves(write, pinned)))
+    results, count = terminator(only_generic(function).body.block).operands[:], len(skeleton.results)
+    copies = dict(zip(pinned, results[count:], strict=True))
+    set_results(function, results[:count])
+
+    ranges = [(copies[op.operands[0]], checks[op]) for op in bare]
+    for op, check in scaled.items():
+        if op.parent:  # or else it was merged with an equal one
+            scale, shift = op.scale.value.data, op.shift.value.data
+            ranges.append((op.value, check.transform(1 / scale, -shift / scale)))
+    witnesses = [add_range_witness(function, batch(), ranges)] if ranges else []
+    if bits:
+        totals = {copies[value]: total for value, total in counts.items()}
+        witnesses.append(add_tie_witness(function, batch(), [copies[bit] for bit in bits], totals, fitted.deviation))
+    return function, (*extents.values(),), (*witnesses,)

@@ -1,0 +1,158 @@
+"""Adds witnesses to a function in normal form, as results after its own.
+
+A witness is a sum of terms that cannot be negative, one for each element of some values in between. So no term is
+larger than the sum, and the client learns only that sum: one number for each row of a batch.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import f64
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from slotwise.base.arrays import Array, ranks
+from slotwise.checks import Witness, WitnessKind
+from slotwise.compiler.analysis.rows import NO_ROW, BatchAxis, trace_first_rows
+from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.building.folding import remove_dead
+from slotwise.compiler.ir.dialects.functions import only_generic, secret_values, terminator
+from slotwise.compiler.ir.dialects.secret import GenericOp
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
+from slotwise.compiler.ir.dialects.values import location_of, shape_of
+
+# A lone number is equal in all slots, and so would wrap unseen. Beside zeros it garbles them.
+_PADDED_LENGTH = 8
+_PADDED_LIMIT = 4.0  # the mask that makes those zeros also scales the number, to about the size of a result
+
+
+class PlannedWitness(NamedTuple):
+    """A witness, and what it asks of the parameters."""
+
+    witness: Witness
+    tolerance: float  # the noise that it may have
+    bound: float  # a proven one, or infinity
+
+
+class Term(NamedTuple):
+    """What is added up, and the value that it speaks for, element by element."""
+
+    value: SSAValue
+    subject: SSAValue
+
+
+class RowIndex:
+    """Groups the elements of each value of a function by the row of the batch that they belong to."""
+
+    def __init__(self, function: FuncOp, batch: BatchAxis) -> None:
+        self.rows, self._first = batch.rows, trace_first_rows(function, batch.arguments) if batch.rows else {}
+
+    def axis_of(self, value: SSAValue) -> int | None:
+        """Returns the axis along which the value's rows lie, if they lie along one."""
+        if (first := self._first.get(value)) is None:
+            return None
+        along: enumerate[Array] = enumerate(np.indices(first.shape, sparse=True))
+        fitting = (axis for axis, at in along if at.size == self.rows and ((first == at) | (first == NO_ROW)).all())
+        return next(fitting, None)
+
+    def table_of(self, value: SSAValue) -> Array:
+        """Returns the numbers of each row's elements, padded with -1. A value that all rows share has one row."""
+        numbers = np.arange(math.prod(shape := shape_of(value.type)))
+        if (axis := self.axis_of(value)) is not None:
+            return np.moveaxis(numbers.reshape(shape), axis, 0).reshape(self.rows, -1)
+        if value not in self._first:
+            return numbers[None]
+        owners = self._first[value].ravel()
+        owners = np.where(owners == NO_ROW, numbers % self.rows, owners)
+        order = np.argsort(owners, kind="stable")
+        table = np.full((self.rows, int(np.bincount(owners).max())), -1)
+        table[owners[order], ranks(owners[order])] = order
+        return table
+
+    def count(self, value: SSAValue) -> int:
+        """Returns the most elements of the value that one row has."""
+        return int(self.table_of(value).shape[1])
+
+
+class WitnessWriter:
+    """Writes one witness. The caller makes its terms with `builder`, and then calls `finish`."""
+
+    def __init__(self, function: FuncOp, batch: BatchAxis) -> None:
+        self.builder, self.index = TensorBuilder(Block(), secret_values(function)), RowIndex(function, batch)
+        self._function = function
+
+    def move_to(self, subject: SSAValue) -> None:
+        """Gives the ops that follow the source line of a value, so that `explain` charges that line for them."""
+        self.builder.location = location_of(subject.owner if isinstance(subject.owner, Operation) else self._function)
+
+    def finish(
+        self, kind: WitnessKind, terms: Sequence[Term], limit: float, tolerance: float, bound: float = math.inf
+    ) -> PlannedWitness:
+        """Adds the terms' sum to the function's results. The client accepts a decrypted sum up to `limit`."""
+        builder, add = self.builder, partial(self.builder.arithmetic, "add")
+        # Terms that share a layout are added before their elements are, which saves the rotations of all but one.
+        families, groups = _number_families(self._function), dict[tuple[object, bytes], list[Term]]()
+        for term in terms:
+            groups.setdefault(
+                (families.get(term.subject, term.subject), self.index.table_of(term.subject).tobytes()), []
+            ).append(term)
+        sums = (
+            self._sum_rows(reduce(add, (each.value for each in group)), group[0].subject) for group in groups.values()
+        )
+        total, factor = reduce(add, sums), 1.0
+        if self.index.rows:
+            total = builder.broadcast(total, (self.index.rows,))
+        elif bound == math.inf:
+            factor = _PADDED_LIMIT / limit
+            total = builder.arithmetic("mul", total, builder.constant(np.eye(_PADDED_LENGTH)[0] * factor, f64))
+        end = terminator(only_generic(self._function).body.block)
+        Rewriter.inline_block(builder.block, InsertPoint.before(end))
+        set_results(self._function, [*end.operands, total])
+        return PlannedWitness(Witness(kind, limit * factor), tolerance * factor, bound)
+
+    def _sum_rows(self, value: SSAValue, subject: SSAValue) -> SSAValue:
+        builder, labels = self.builder, range(len(shape_of(value.type)))
+        self.move_to(subject)
+        if (axis := self.index.axis_of(subject)) is not None:
+            return builder.contract([value], [labels], [axis])
+        if len(table := self.index.table_of(subject)) == 1:
+            return builder.contract([value], [labels], [])
+        return builder.contract([builder.gather([value], table)], [range(2)], [0])
+
+
+def _number_families(function: FuncOp) -> dict[SSAValue, int]:
+    """Gives one number to values that will most likely share a layout: no sum or change of shape lies between them."""
+    block, secrets = only_generic(function).body.block, secret_values(function)
+    numbers: dict[SSAValue, int] = {argument: number for number, argument in enumerate(block.args)}
+    for op in block.ops:
+        for result in secrets.intersection(op.results):
+            alike = (each for each in op.operands if shape_of(each.type) == shape_of(result.type) and each in numbers)
+            source = None if isinstance(op, ContractOp) else max(alike, key=numbers.__getitem__, default=None)
+            numbers[result] = numbers[source] if source else len(numbers)
+    return numbers
+
+
+def copy_without_witnesses(function: FuncOp, results: int, copies: dict[SSAValue, SSAValue]) -> FuncOp:
+    """Returns a copy with only so many results. `copies` gets the copy of each value."""
+    copy = function.clone(copies)
+    set_results(copy, terminator(block := only_generic(copy).body.block).operands[:results])
+    remove_dead(block)
+    return copy
+
+
+def set_results(function: FuncOp, values: Sequence[SSAValue]) -> None:
+    """Makes a wrapped function return these values."""
+    old, end = only_generic(function), terminator(function.body.block)
+    terminator(old.body.block).operands = values
+    new = GenericOp(old.inputs, old.detach_region(0))
+    new.location, new.arg_attrs = old.location, old.arg_attrs
+    Rewriter.replace_op(end, [new, ReturnOp.create(operands=new.results, location=end.location)], [])
+    Rewriter.erase_op(old)
+    function.res_attrs = None
+    function.update_function_type()
