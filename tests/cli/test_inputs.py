@@ -14,6 +14,7 @@ from tests.support.onnx_models import normal, write
 
 TABLE = [[1.5, -2.0, 1234.25], [0.125, 30.0, 4.0]]
 CLEAN = "1.5,-2,1234.25\n0.125,30,4\n"
+R_TABLE = '"a" "b" "c"\n"1" 1.5 -2 1234.25\n"2" 0.125 30 4\n'
 GERMAN = "1,5;-2;1234,25\n0,125;30;4\n"
 
 
@@ -59,6 +60,19 @@ def run(command):
         ",a,b,c\n0,1.5,-2,1234.25\n1,0.125,30,4\n",
         ",0,1,2\n0,1.5,-2,1234.25\n1,0.125,30,4\n",
         '"","a","b","c"\n"Ann",1.5,-2,1234.25\n"Bo",0.125,30,4\n',
+        *(R_TABLE.replace(" ", separator) for separator in " ,;\t"),
+        "\ufeff" + R_TABLE.replace("\n", "\r\n"),
+        R_TABLE.replace('"', "").replace(" ", "\t"),
+        R_TABLE.replace('"1"', '"Lee, Ann"').replace('"2"', '"Bo; Jr"'),
+        R_TABLE.replace('"1"', '"17"').replace('"2"', '"2020-01-31"'),
+        R_TABLE.replace('"1"', "Ann").replace('"2"', "Bo").replace('"', ""),
+        R_TABLE.replace('"a" "b" "c"', '"2020" "2021" "2022"'),
+        '"","2020","2021","2022"\n"1",1.5,-2,1234.25\n"2",0.125,30,4\n',
+        '"age","2021","0.5"\n' + CLEAN,
+        '"1.5","-2","1234.25"\n"0.125","30","4"\n',
+        ",Unnamed: 0,a,b,c\n0,0,1.5,-2,1234.25\n1,1,0.125,30,4\n",
+        ",A,A,B\n,a,b,c\n0,1.5,-2,1234.25\n1,0.125,30,4\n",
+        "a,b,c\n,,kg\n" + CLEAN,
     ],
     ids=ascii,
 )
@@ -77,6 +91,12 @@ def test_a_table_is_the_same_however_it_was_saved(content):
         ("x\n9007199254740993\n", [[9007199254740993]]),
         ('Report\n""\nx1\n5\n', [[5]]),
         ("a,b\n0,1\n1,0\n", [[0, 1], [1, 0]]),
+        (",x\n0,5\n1,6\n", [[5], [6]]),
+        ('"x"\n"1" 5\n"2" 6\n', [[5], [6]]),
+        ('"id","x"\n"1",5\n"2",6\n', [[1, 5], [2, 6]]),
+        ("Results\n3 5\n9 7\n", [[3, 5], [9, 7]]),
+        ("Results\nBy\tAnn\n3\t5\t1\n9\t7\t1\n", [[3, 5, 1], [9, 7, 1]]),
+        ('"1,5","2,5"\n3,4\n', [[1.5, 2.5], [3, 4]]),
     ],
 )
 def test_what_the_file_settles_is_read_so(content, table):
@@ -97,6 +117,7 @@ def test_what_the_file_settles_is_read_so(content, table):
         ("id,x\nAnn,1\nBo,2\n", "in.csv:2: column 1 holds 'Ann'"),
         ("1,2\n3,4\nTotal,6\n", "in.csv:3: column 1 holds 'Total'"),
         ("1,2\n3,40%\n", "in.csv:2: column 2 holds '40%'"),
+        ('"7"\n5;1\n5;2\n', "in.csv:2: this line has 2 values, but line 1 has 1"),
         ("5,2,3\n4,5\n", "in.csv:2: this line has 2 values, but line 1 has 3"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", "in.csv:2: this line has 4 values, but the header on line 1 has 2"),
         ("1.234;5\n", "in.csv:1: '1.234' could have a decimal mark or a thousands separator"),
@@ -115,6 +136,65 @@ def test_a_table_that_would_be_a_guess_is_refused(content, message):
     with pytest.raises(sw.Error) as raised:
         read(content)
     assert str(raised.value).startswith(message)
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "mended"),
+    [
+        ("a b\n1 5 6\n2 7 8\n", 'start this line with "" and a space', '"" a b\n1 5 6\n2 7 8\n'),
+        ("a\tb\n4\t5\t6\n9\t7\t8\n", 'start this line with "" and a tab', '""\ta\tb\n4\t5\t6\n9\t7\t8\n'),
+        ("a,b\n1,5,6\n2,7,8\n", 'with "" for one of row names', '"",a,b\n1,5,6\n2,7,8\n'),
+        ('"1" 5 6\n"2" 7 8\n', "If not, delete it", "5 6\n7 8\n"),
+        (",,a,b\n0,0,5,6\n0,1,7,8\n", "If not, delete them", "a,b\n5,6\n7,8\n"),
+        ("a,b\n,kg\n5,6\n7,8\n", "Delete this line if the column is data", "a,b\n5,6\n7,8\n"),
+        ("at,A,B\n,a,b\n0,5,6\n1,7,8\n", "If not, delete line 1", ",a,b\n0,5,6\n1,7,8\n"),
+        ("age,2020\n5,6\n7,8\n", "put each of its names in double quotes", '"age","2020"\n5,6\n7,8\n'),
+        (",2020,2021\n0,5,6\n1,7,8\n", "in double quotes", '"","2020","2021"\n0,5,6\n1,7,8\n'),
+    ],
+    ids=ascii,
+)
+def test_what_may_be_labels_is_refused_until_the_file_says_so(content, message, mended):
+    with pytest.raises(sw.Error, match=message):
+        read(content)
+    assert read(mended)[0].tolist() == [[5, 6], [7, 8]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "mended"),
+    [
+        ("Results\n1 5\n2 7\n", "leave a blank line under a title", "Results\n\n1 5\n2 7\n"),
+        ("x\n1;5\n2;7\n", "If it is data, name every column", "n;x\n1;5\n2;7\n"),
+        ('"1" 5\n"2" 7\n', "put a line above that names every column", 'n x\n"1" 5\n"2" 7\n'),
+    ],
+    ids=ascii,
+)
+def test_what_may_be_row_numbers_can_be_declared_data(content, message, mended):
+    with pytest.raises(sw.Error, match=message):
+        read(content)
+    assert read(mended)[0].tolist() == [[1, 5], [2, 7]]
+
+
+@pytest.mark.parametrize(
+    ("content", "notes"),
+    [
+        ("6,4\n7,5\n", []),
+        ("# a,b\n1,2,3\n4,5,6\n", []),
+        ("unknown\n6\n7\n", ["1: 'unknown' is skipped"]),
+        ("income\nunknown\n6\n7\n", ["1: 'income' is skipped", "2: 'unknown' is skipped"]),
+        ("5kg,3kg\n6,4\n7,5\n", ["1: '5kg,3kg' is skipped, as a header"]),
+        ("Sales\x1b[2J\n\n6;4\n", ["1: 'Sales\\x1b[2J' is skipped, as a title"]),
+        ("x\n" * 9 + "6\n", ["1: 'x' and all down to line 5 are skipped", "6: ", "7: ", "8: ", "9: "]),
+        (",0\n5,6\n", ["1: ',0' is skipped", "2: column 1 is skipped"]),
+        ("0,5,6\n1,7,8\n", ["1: column 1 is read as data"]),
+        ("b,a,\n5,6,0\n7,8,1\n", ["1: 'b,a' is skipped", "1: column 3 has no name"]),
+        ("2020,2021\n6,4\n", ["1: '2020,2021' is read as data"]),
+    ],
+    ids=ascii,
+)
+def test_what_is_skipped_or_looks_like_labels_is_announced(content, notes):
+    Path("in.csv").write_text(content)
+    (stored,) = read_arrays([Path("in.csv")])
+    assert all(said.startswith(f"in.csv:{note}") for said, note in zip(stored.notes, notes, strict=True))
 
 
 @pytest.mark.parametrize(

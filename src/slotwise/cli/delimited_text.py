@@ -51,7 +51,7 @@ def read_table(text: str, file: str) -> Table:
         separator = declared[1] if declared else _find_separator(text)
         headings, rows = split_headings(_parse_rows(text, separator))
         _require_rectangle(rows)
-        labels = count_label_columns(headings, rows)
+        labels = count_label_columns(headings, rows, separator)
         if not (declared or labels):
             _require_clear_separator(headings, rows, separator)
             require_clear_row_names(headings, rows, separator)
@@ -82,7 +82,7 @@ def _parse_rows(text: str, separator: str) -> list[Row]:
     rows, line, lines = [], 1, text.split("\n")
     try:
         for cells in reader:
-            written = "\n".join(lines[line - 1 : reader.line_num]).strip(f" {separator}")
+            written = "\n".join(lines[line - 1 : reader.line_num]).rstrip(f" {separator}").lstrip(" ")
             if any(map(str.strip, cells)) or (cells == [""] and lines[line - 1].strip()):
                 rows.append(Row(line, [cell.strip() for cell in cells], written))
             line = reader.line_num + 1

@@ -54,7 +54,7 @@ def split_headings(rows: Sequence[Row]) -> tuple[Sequence[Row], Sequence[Row]]:
     return rows[:first], rows[first:]
 
 
-def count_label_columns(headings: Sequence[Row], rows: Sequence[Row]) -> int:
+def count_label_columns(headings: Sequence[Row], rows: Sequence[Row], separator: str) -> int:
     """Returns how many columns at the left hold the rows' names.
 
     pandas and R's `write.csv` give such a column an empty name. R's `write.table` leaves its name out of the header.
@@ -64,7 +64,8 @@ def count_label_columns(headings: Sequence[Row], rows: Sequence[Row]) -> int:
     header, width = headings[-1], len(rows[0].cells)
     is_marked = _has_quoted_row_names(rows) or _has_words_for_row_names(rows)
     if _lacks_one_name(header, width):
-        return int(is_marked)
+        # A title has spaces and commas of its own, but hardly a tab or a semicolon.
+        return int(is_marked or (width > 2 and separator not in " ," and _counts_rows(rows)))
     count = len([*takewhile(_UNNAMED.fullmatch, header.cells)])
     if len(header.cells) != width or not 0 < count < width or not all(header.cells[count:]):
         return 0
@@ -99,8 +100,8 @@ def require_clear_row_names(headings: Sequence[Row], rows: Sequence[Row], separa
         return
     header = headings[-1]
     if _lacks_one_name(header, width) and header.line + 1 == rows[0].line and len(set(names)) == len(names):
-        is_like_title = separator == " " or width == 2
-        if _counts_rows(rows) or not is_like_title:
+        is_like_title = separator == " " or width == 2 or sum(not row.is_comment for row in headings) > 1
+        if _counts_rows(rows) or (all(map(str.isdigit, names)) and not is_like_title):
             start = {"\t": '"" and a tab', " ": '"" and a space'}.get(separator, f'""{separator}')
             raise UnreadableError(
                 header.line,
@@ -146,6 +147,9 @@ def describe_choices(headings: Sequence[Row], rows: Sequence[Row], labels: int) 
         yield rows[0].line, f"{'column 1 is' if labels == 1 else f'columns 1 to {labels} are'} skipped, as row names"
     elif width > 1 and len(rows) > 1 and _counts_rows(rows):
         yield rows[0].line, "column 1 is read as data. Delete it if it only numbers the rows"
+    names = headings[-1].cells[labels:] if headings else []
+    if len(names) == width - labels and 0 < names.count("") < len(names) - 1:
+        yield headings[-1].line, f"column {labels + names.index('') + 1} has no name, and is read as data"
     if not headings and len(rows) > 1 and _is_evenly_spaced(rows[0]) and not _is_evenly_spaced(rows[1]):
         yield rows[0].line, f"{_quote(rows[0])} is read as data. If it is a header, put each name in double quotes"
 
@@ -172,9 +176,10 @@ def _is_header_of_numbers(top: Row, rows: Sequence[Row]) -> bool:
     first, *others = top.cells
     if not first and others and _counts_from(0, others):
         return True
-    names = others if not first and _has_quoted_row_names(rows) else top.cells
+    names = others if not first and others else top.cells
     return (
         top.text.count('"') >= 2 * len(top.cells)
+        and len(rows[0].cells) - len(top.cells) in (0, int(_has_quoted_row_names(rows)))
         and not any(not name or _MISSING.fullmatch(name) or _needs_quotes(name) for name in names)
         and not any(row.text.endswith('"') for row in rows)
     )
