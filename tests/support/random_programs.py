@@ -128,11 +128,17 @@ class Program:
     source: str
     specs: list
     inputs: list
+    gaps: str  # what must not be near zero, as a list of expressions in the program's values
 
     @property
     def function(self):
         exec(self.source, names := dict(_NAMES))
         return names["program"]
+
+    def has_near_tie(self, inputs):
+        """Whether it compares floats that are close, so that NumPy's result is not the only right one."""
+        exec(f"{self.source.rpartition('return')[0]}return [{self.gaps}]", names := dict(_NAMES))
+        return _is_near_tie(names["program"](*inputs))
 
     def __repr__(self):
         return f"{self.specs}\n{self.source}"
@@ -145,6 +151,7 @@ def random_program(random, most_steps=5):
     inputs = draw(specs, random.randrange(100))
     values = {f"v{number}": value for number, value in enumerate(inputs)}
     lines, functions, wanted = [f"def program({', '.join(values)}):"], 0, random.randint(1, most_steps)
+    all_gaps = ""
     for _ in range(4 * wanted):
         x = random.choice([[*values][-1] if len(lines) > 1 else "v0"] * 2 * len(values) + [*values])
         plain = [MOVES, SUMS_AND_PRODUCTS, SUMS_AND_PRODUCTS + LINEAR_IN_FLOATS * real]
@@ -155,10 +162,11 @@ def random_program(random, most_steps=5):
             values[name := f"v{len(values)}"] = value
             lines.append(f"    {name} = {text}")
             functions += kind in others
+            all_gaps += f"{gaps}, " if gaps else ""
         if len(lines) > wanted:
             break
     results = [[*values][-1], *random.sample([*values], random.choice([0, 0, 1]))]
-    return Program("\n".join([*lines, f"    return {', '.join(results)}"]), specs, inputs)
+    return Program("\n".join([*lines, f"    return {', '.join(results)}"]), specs, inputs, all_gaps)
 
 
 def _specs(random, real):
@@ -183,6 +191,10 @@ def _operands(random, values, x):
     return {"x": x, "y": y, "a": axis, "n": (*shape, 1)[axis], "k": random.randint(1, 3), "c": constant}
 
 
+def _is_near_tie(gaps):
+    return any(gap.dtype.kind == "f" and (abs(gap) <= TOLERANCE).any() for gap in gaps)
+
+
 def _tried(text, gaps, values):
     """The step's value, unless NumPy refuses it, or it is large, or it compares floats that are close."""
     try:
@@ -190,7 +202,7 @@ def _tried(text, gaps, values):
             value, gaps = (eval(each, {**_NAMES, **values}) for each in (text, f"[{gaps}]"))
     except (ValueError, TypeError, IndexError, ArithmeticError):
         return None
-    if any(gap.dtype.kind == "f" and (abs(gap) <= TOLERANCE).any() for gap in gaps):
+    if _is_near_tie(gaps):
         return None
     small = 0 < value.size <= _LARGEST and abs(value.astype(float)).max() < (20 if value.dtype.kind == "f" else 1e4)
     return value if small and value.dtype not in ("float16", "float32") else None

@@ -61,7 +61,9 @@ class PlanSearch:
         ):
             # SEAL decodes only at a scale that is under the modulus, and a small factor raises it.
             least = max(room, 1) / factor
-            self.magnitudes |= {value: max(self.magnitudes[value], least) + tolerance for value, _ in ciphertexts}
+            self.magnitudes |= {
+                value: float(max(self.magnitudes[value], least) + tolerance) for value, _ in ciphertexts
+            }
         self.result_magnitudes = [self.magnitudes[value] for value in terminator(lowering.function.body.block).operands]
         weights = measure_sensitivity(self.trace, lowering.target, tolerances)
         sizes = (self.trace.peaks, weights.scales, weights.gains)
