@@ -3,7 +3,9 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
+import slotwise as sw
 from slotwise.compiler.frontends.onnx.importer import import_model
 from slotwise.compiler.frontends.onnx.model import read_model
 from slotwise.compiler.ir.dialects.functions import entry_function
@@ -17,10 +19,10 @@ def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype("float32")
 
 
-def write(folder, body, inputs="float[2,4] x", outputs="float y", opset=20, **constants):
+def write(folder, body, inputs="float[2,4] x", outputs="float y", opset=20, ml_opset=1, functions="", **constants):
     """A model from the nodes in ONNX's text syntax. Its outputs' shapes are left open."""
-    text = f'<ir_version: 10, opset_import: ["": {opset}, "ai.onnx.ml": 1]> model ({inputs}) => ({outputs}) {{{body}}}'
-    model = onnx.parser.parse_model(text)
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "ai.onnx.ml": {ml_opset}, "local": 1]>'
+    model = onnx.parser.parse_model(f"{header} model ({inputs}) => ({outputs}) {{{body}}} {functions}")
     for output in model.graph.output:
         output.type.tensor_type.ClearField("shape")
     model.graph.initializer.extend(
@@ -57,3 +59,9 @@ def assert_imports(path, *arguments, tolerance=2e-5):
     function, results = imported(path, *arguments)
     assert_same(results, reference(path, *arguments), tolerance)
     return [op.name for op in function.body.block.ops]
+
+
+def refusal(path, *specs, **options):
+    with pytest.raises(sw.Error) as raised:
+        sw.compile(path, *specs, **options)
+    return str(raised.value).replace(str(path), path.name)

@@ -8,7 +8,7 @@ import pytest
 import slotwise as sw
 from slotwise.compiler.frontends.onnx.importer import SUPPORTED
 from tests.support.checks import assert_same
-from tests.support.onnx_models import assert_imports, normal, reference, write
+from tests.support.onnx_models import assert_imports, normal, reference, refusal, write
 
 EXPORTS = Path(__file__).parent / "exports"
 IMAGE = "float[2,4,7,6] x"
@@ -116,6 +116,10 @@ def test_a_residual_network_runs_encrypted_and_its_batch_norm_takes_no_level(tmp
         (11, "a, y = Split<axis=1, split=[1,3]>(x)", {}),
         (9, "s = Slice<starts=[1], ends=[3], axes=[1]>(x) y = Pad<pads=[0,0,1,0,0,0,0,2], value=1.0>(s)", {}),
         (9, "y = Clip<min=-1.0, max=0.5>(x)", {}),
+        (10, "y = Resize(x, s)", {"s": [1, 1, 0.6, 1.5]}),
+        (10, 'y = Resize<mode="linear">(x, s)', {"s": [1, 1, 0.6, 2]}),
+        (7, "y = BatchNormalization<spatial=0>(x, s, s, s, v)", {"s": normal(4, 7, 6), "v": np.ones((4, 7, 6))}),
+        (13, "y = Dropout(x, zero, yes)", {"zero": 0.0, "yes": True}),
         (21, "y = GroupNormalization<num_groups=2>(x, s, b)", {"s": normal(4), "b": normal(4, seed=1)}),
     ],
 )
@@ -143,6 +147,13 @@ def test_what_pytorch_exports_is_imported(name, shape, exporter):
 def test_a_label_is_taken_from_the_scores_where_that_is_the_same(body, is_skipped, tmp_path):
     ops = assert_imports(write(tmp_path, body, "float[9,4] x", "int64 y", one=1.0, zero=[0]), normal(9, 4))
     assert {"math.exp", "math.tanh"}.isdisjoint(ops) == is_skipped
+
+
+def test_a_nan_is_found_but_a_guard_against_one_costs_nothing(tmp_path):
+    x = normal(2, 4)
+    assert_imports(write(tmp_path, "s = Sqrt(x) n = IsNaN(s) y = Where(n, zero, x)", zero=0.0), x)
+    guarded = write(tmp_path, "s = Softmax(x) n = IsNaN(s) y = Where(n, zero, s)", zero=0.0)
+    assert "arith.cmpf" not in assert_imports(guarded, x)
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
@@ -173,19 +184,13 @@ def test_an_integer_model_is_exact(tmp_path):
     assert_same(sw.compile(path, sw.Secret((2, 3), "int64", (-3, 3)))(x), reference(path, x), 0)
 
 
-def refusal(path, *specs, **options):
-    with pytest.raises(sw.Error) as raised:
-        sw.compile(path, *specs, **options)
-    return str(raised.value).replace(str(path), path.name)
-
-
 @pytest.mark.parametrize(
     ("body", "message"),
     [
         ("[first] d = Det(x) y = Hardmax(d)", "node 'first' (Det): the op Det is not supported, nor Hardmax"),
         ("s = Cast<to=7>(x) y = Reshape(x, s)", "node 1 (Reshape): a shape cannot depend on the values"),
         ("y = MatMul(x, x)", "node 0 (MatMul): this node cannot run on inputs of shapes (2, 4), (2, 4)"),
-        ("y = Relu<slope=2.0>(x)", "node 0 (Relu): this node cannot run on inputs of shapes (2, 4)"),
+        ("y = Relu<slope=2.0>(x)", "node 0 (Relu): in opset 20, this op has no attribute 'slope'"),
         ('y = Gelu<approximate="fast">(x)', "node 0 (Gelu): approximate='fast' is not supported"),
         ("y = Dropout(x, half, yes)", "node 0 (Dropout): this node is in training mode"),
         ("y = Add(x, nothing)", "node 0 (Add): nothing gives the value 'nothing'"),

@@ -99,3 +99,9 @@ def test_every_post_transform(transform, classes, tmp_path):
     )
     path = write(tmp_path, body, "float[9,4] x", "int64 label, float y, float z")
     assert_imports(path, normal(9, 4), tolerance=2e-4)  # in single precision, the probit cancels near 0
+
+
+def test_softmax_zero_leaves_out_the_scores_that_are_zero(tmp_path):
+    weights = "coefficients=[0.0, 0.0, 1.0, 0.0, -1.0, 0.5], intercepts=[0.0, 0.0, 0.25]"
+    body = f'y = ai.onnx.ml.LinearRegressor<{weights}, targets=3, post_transform="SOFTMAX_ZERO">(x)'
+    assert_imports(write(tmp_path, body, "float[3,2] x"), np.float32([[0, 1], [1, 1.5], [2, -1]]))

@@ -43,6 +43,11 @@ class _WindowAxis:
             raise ValueError("the window is larger than the input")
         return starts[:, None] + self.dilation * np.arange(self.taps)
 
+    @property
+    def left_over(self) -> int:
+        """How many elements lie past the last whole window."""
+        return (self.before + self.size + self.after - self.span) % self.stride
+
     def is_inside(self, with_padding: bool = False) -> Array:
         indices = self.indices
         return indices < self.size + self.after if with_padding else (indices >= 0) & (indices < self.size)
@@ -61,6 +66,8 @@ def _window_axes(
     extra_before = choose_option(
         "auto_pad", auto_pad, {"NOTSET": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1}
     )
+    if auto_pad != "NOTSET" and any(pads or ()):
+        raise UnsupportedError("runtimes disagree on pads beside auto_pad", "Give only one of them.")
     widths = np.reshape(pads or [0] * 2 * rank, (2, rank)).tolist()
     window_axes = []
     for size, taps, stride, dilation, before, after in zip(
@@ -73,6 +80,36 @@ def _window_axes(
     return window_axes
 
 
+def _filter_axes(x: Tensor, weights: Tensor, kernel_shape: Sizes, **options: Any) -> list[_WindowAxis]:
+    if kernel_shape and tuple(kernel_shape) != weights.shape[2:]:
+        raise ValueError(f"the weights do not have the kernel_shape {kernel_shape}")
+    window_axes = _window_axes(x, weights.shape[2:], **options)
+    _require_agreement(window_axes, {"SAME_UPPER": 2, "SAME_LOWER": 3}.get(options.get("auto_pad", "")))
+    return window_axes
+
+
+def _pooling_axes(x: Tensor, **options: Any) -> list[_WindowAxis]:
+    window_axes = _window_axes(x, **options)
+    most_left_over = {"SAME_UPPER": 1, "SAME_LOWER": 2, "VALID": 0 if options.get("ceil_mode") else None}
+    _require_agreement(window_axes, most_left_over.get(options.get("auto_pad", "")))
+    return window_axes
+
+
+def _require_agreement(window_axes: Sequence[_WindowAxis], most_left_over: int | None) -> None:
+    """Raises if `auto_pad` leaves so many elements over that onnxruntime moves the windows, or adds one."""
+    if most_left_over is not None and any(window.left_over > most_left_over for window in window_axes):
+        raise UnsupportedError(
+            "runtimes disagree on where auto_pad puts these windows", "Give pads in place of auto_pad."
+        )
+
+
+def _require_no_empty_window(inside: Array) -> Array:
+    """Returns which taps of each window count, if each has one that does."""
+    if not inside.any(axis=1).all():
+        raise UnsupportedError("a window of this pooling holds nothing but padding", "Use less padding.")
+    return inside
+
+
 def _gather_windows(x: Tensor, indices: Sequence[Array]) -> Tensor:
     """Gathers the windows, with the axes batch, channel, positions and taps. An index out of range reads a zero."""
     rank, key = len(indices), []
@@ -81,10 +118,6 @@ def _gather_windows(x: Tensor, indices: Sequence[Array]) -> Tensor:
         key.append(np.expand_dims(np.where((index >= 0) & (index < size), index, size), others))
     padded: Tensor = np.pad(x, [(0, 0)] * 2 + [(0, 1)] * rank)
     return padded[(..., *key)]
-
-
-def align_with_channels(values: Tensor, x: Tensor) -> Tensor:
-    return values.reshape(-1, *[1] * (x.ndim - 2))
 
 
 def _apply_filters(x: Tensor, indices: Sequence[Array], weights: Tensor, bias: Tensor) -> Tensor:
@@ -100,13 +133,13 @@ def _apply_filters(x: Tensor, indices: Sequence[Array], weights: Tensor, bias: T
         grouped = windows.reshape(len(x), groups, -1, *windows.shape[2:])
         y = np.einsum(f"ngc{at}{taps},gfc{taps}->ngf{at}", grouped, weights)
         y = y.reshape(len(x), -1, *y.shape[3:])
-    return y if bias is None else y + align_with_channels(bias, y)
+    return y if bias is None else y + bias.reshape(y.shape[1], *[1] * rank)
 
 
 def _convolution(
     x: Tensor, weights: Tensor, bias: Tensor = None, group: int = 1, kernel_shape: Sizes = None, **options: Any
 ) -> Tensor:
-    indices = [window.indices for window in _window_axes(x, weights.shape[2:], **options)]
+    indices = [window.indices for window in _filter_axes(x, weights, kernel_shape, **options)]
     return _apply_filters(x, indices, weights.reshape(group, -1, *weights.shape[1:]), bias)
 
 
@@ -123,7 +156,7 @@ def _transposed_convolution(
 ) -> Tensor:
     if output_shape or auto_pad not in ("NOTSET", "VALID"):
         raise UnsupportedError("output_shape and auto_pad are not supported here", "Give pads and output_padding.")
-    window_axes, indices = _window_axes(x, weights.shape[2:], **options), []
+    window_axes, indices = _filter_axes(x, weights, kernel_shape, auto_pad=auto_pad, **options), []
     for window, extra in zip(window_axes, output_padding or [0] * len(window_axes), strict=True):
         outputs = np.arange(window.before, (window.size - 1) * window.stride + window.span + extra - window.after)
         read, between = np.divmod(outputs[:, None] - window.dilation * np.arange(window.taps), window.stride)
@@ -132,10 +165,12 @@ def _transposed_convolution(
 
 
 def _average_pool(x: Tensor, count_include_pad: int = 0, **options: Any) -> Tensor:
-    window_axes = _window_axes(x, **options)
+    window_axes = _pooling_axes(x, **options)
     counts = np.ones(())
     for window in window_axes:
-        counts = np.multiply.outer(counts, window.is_inside(bool(count_include_pad)).sum(axis=1))
+        counts = np.multiply.outer(
+            counts, _require_no_empty_window(window.is_inside(bool(count_include_pad))).sum(axis=1)
+        )
     return (
         _gather_windows(x, [window.indices for window in window_axes]).sum(axis=tuple(range(-len(window_axes), 0)))
         / counts
@@ -144,8 +179,8 @@ def _average_pool(x: Tensor, count_include_pad: int = 0, **options: Any) -> Tens
 
 def _max_pool(x: Tensor, storage_order: int = 0, **options: Any) -> Tensor:
     """Pools one axis at a time, which takes fewer comparisons. A tap in the padding repeats one that is not."""
-    for axis, window in enumerate(_window_axes(x, **options), 2):
-        indices, inside = window.indices, window.is_inside()
+    for axis, window in enumerate(_pooling_axes(x, **options), 2):
+        indices, inside = window.indices, _require_no_empty_window(window.is_inside())
         first = np.take_along_axis(indices, inside.argmax(axis=1, keepdims=True), 1)
         x = np.take(x, np.where(inside, indices, first), axis).max(axis=axis + 1)
     return x

@@ -12,21 +12,12 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from onnx.helper import tensor_dtype_to_np_dtype
 from scipy.special import erf
 
-from slotwise.compiler.frontends.onnx.graph import Ops, Tensor, choose_option, is_known, require_known
-from slotwise.errors import UnsupportedError
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option, is_known, require_known
+from slotwise.errors import SourceError, UnsupportedError
 
 _UNBOUNDED = float(np.finfo(np.float32).max)
-
-
-def convert(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    """Casts a tensor to a dtype. Every float is computed in double precision."""
-    if dtype.kind in "OSUc":
-        raise UnsupportedError("only real numbers can be encrypted", "Do this conversion after decrypting.")
-    dtype = dtype if dtype.kind in "biu" else np.dtype(float)
-    return x if x.dtype == dtype else x.astype(dtype)
 
 
 def sigmoid(x: Tensor) -> Tensor:
@@ -35,14 +26,53 @@ def sigmoid(x: Tensor) -> Tensor:
 
 def divide(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.kind != "f":
-        return np.sign(a) * np.sign(b) * (abs(a) // abs(b))  # ONNX rounds toward zero
+        return _divide_integers(a, b)
     # The inverse is taken before it is broadcast, where it is one function with what came before it.
     return a / b if is_known(b) or np.size(b) >= np.size(a) else a * (1 / b)
 
 
+def _divide_integers(a: Tensor, b: Tensor) -> Tensor:
+    """Divides, and rounds toward zero."""
+    _require_divisor(b)
+    if is_known(a) and is_known(b):
+        return (a - np.fmod(a, b)) // b
+    if a.dtype.kind == "u":
+        return a // b
+    a, b = a.astype(np.int64), b.astype(np.int64)  # in its own dtype, the least integer has no absolute value
+    return np.sign(a) * np.sign(b) * (abs(a) // abs(b))
+
+
+def _modulo(a: Tensor, b: Tensor, fmod: int = 0) -> Tensor:
+    _require_divisor(b)
+    return np.fmod(a, b) if fmod else a % b
+
+
+def _require_divisor(b: Tensor) -> None:
+    if is_known(b) and b.dtype.kind != "f" and not np.all(b):
+        raise SourceError("this divides an integer by zero", "Correct the divisor, and export the model again.")
+
+
+def as_factor_of(x: Tensor, number: Tensor) -> Tensor:
+    """Returns a whole constant as an integer of `x`'s dtype if that is one, so that what they give stays exact."""
+    if x.dtype.kind == "f" or not is_known(number):
+        return number
+    whole = np.asarray(number).astype(x.dtype)
+    return whole if np.all(whole == number) else number
+
+
+def _power(x: Tensor, power: Tensor) -> Tensor:
+    return x ** as_factor_of(x, power)
+
+
+def guard_norm(norm: Tensor) -> Tensor:
+    """Returns a norm to divide by, with 1 for a constant 0. A division by a secret that may be 0 is refused later."""
+    return np.where(norm == 0, 1.0, norm) if is_known(norm) else norm
+
+
 def _clip(x: Tensor, min: Tensor = None, max: Tensor = None) -> Tensor:
-    for limit, bound, side in ((min, np.maximum, -1), (max, np.minimum, 1)):
-        if limit is not None and not (is_known(limit) and side * limit >= _UNBOUNDED):
+    """Clips. On a traced value, a limit that only stands for "none" is left out."""
+    for limit, bound, side in ((min, np.maximum, -1.0), (max, np.minimum, 1.0)):
+        if limit is not None and (is_known(x) or not (is_known(limit) and side * limit >= _UNBOUNDED)):
             x = bound(x, limit)
     return x
 
@@ -69,9 +99,13 @@ def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
     return 0.5 * x * (1 + erf(x / math.sqrt(2)))
 
 
-def _dropout(x: Tensor, ratio: Tensor = None, training_mode: Tensor = None, seed: int = 0) -> tuple[Tensor, Tensor]:
-    require_inference(training_mode is not None and require_known(training_mode, "the training mode"))
-    return x, np.ones(x.shape, bool)
+def _dropout(
+    context: Context, x: Tensor, ratio: Tensor = 0.5, training_mode: Tensor = None, seed: int = 0
+) -> tuple[Tensor, ...]:
+    """Returns `x`, and from opset 12 a mask that keeps everything. Before that, runtimes disagree on the mask."""
+    if training_mode is not None and require_known(training_mode, "the training mode"):
+        require_inference(ratio is None or require_known(ratio, "the ratio") != 0)
+    return (x, np.ones(x.shape, bool)) if context.node.opset >= 12 else (x,)
 
 
 def require_inference(training: Any) -> None:
@@ -98,8 +132,8 @@ OPS: Ops = {
     "Div": divide,
     "Neg": operator.neg,
     "Reciprocal": lambda x: 1 / x,
-    "Pow": lambda x, power: convert(x**power, x.dtype),
-    "Mod": lambda a, b, fmod=0: np.fmod(a, b) if fmod else a % b,
+    "Pow": _power,
+    "Mod": _modulo,
     "Sum": _make_variadic(operator.add),
     "Mean": lambda *values: reduce(operator.add, values) / len(values),
     "Max": _make_variadic(np.maximum),
@@ -111,11 +145,8 @@ OPS: Ops = {
     "Xor": np.logical_xor,
     "Not": np.logical_not,
     "Where": np.where,
-    "IsNaN": lambda x: np.isnan(x) if is_known(x) else np.zeros(x.shape, bool),
+    "IsNaN": np.isnan,
     "Identity": lambda x: x,
-    "Dropout": _dropout,
-    "Cast": lambda x, to, saturate=1, round_mode="up": convert(x, np.dtype(tensor_dtype_to_np_dtype(to))),
-    "CastLike": lambda x, like, saturate=1, round_mode="up": convert(x, like.dtype),
     "Clip": _clip,
     "Relu": lambda x: np.maximum(x, 0),
     "LeakyRelu": _leaky_relu,
@@ -133,3 +164,4 @@ OPS: Ops = {
     "Softsign": lambda x: x / (1 + abs(x)),
     "Mish": lambda x: x * np.tanh(softplus(x)),
 }
+OPS_IN_CONTEXT: Ops = {"Dropout": _dropout}

@@ -13,6 +13,7 @@ from slotwise.errors import Location, UnsupportedError
 
 Tensor = Any  # a NumPy array if it is known at compile time, and a traced one if not
 Axes = tuple[int, ...]
+DType = np.dtype[Any]
 Ops = dict[str, Callable[..., Any]]  # by op type. They take the inputs by position, and the attributes by name.
 _Chosen = TypeVar("_Chosen")
 
@@ -23,14 +24,15 @@ class Node:
     inputs: Sequence[str]  # "" for an optional one that is left out
     outputs: Sequence[str]  # "" for one that nothing reads
     attributes: Mapping[str, Any]
-    opset: int
+    domain: str  # "" for the default one
+    opset: int  # of that domain
     location: Location
 
 
 @dataclass(frozen=True)
 class Graph:
     nodes: Sequence[Node]  # in order, and only those that the outputs need
-    constants: Mapping[str, Array]
+    constants: Mapping[str, Array]  # in their own dtypes
     outputs: Sequence[str]
 
 
@@ -46,6 +48,8 @@ class Call:
 
 class Context(Protocol):
     node: Node  # the one that is running
+    input_dtypes: Sequence[Any]  # those that its inputs have in the model
+    working_dtypes: Sequence[DType]  # those of the model's float inputs, or if it has none, of its outputs
 
     def apply(self, op: str, /, *inputs: Tensor, **attributes: Any) -> Any:
         """Runs an op as a part of this node."""

@@ -13,6 +13,7 @@ from slotwise.base.limits import require_shape
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.onnx import (
     convolutions,
+    dtypes,
     elementwise,
     layers,
     ml_ops,
@@ -21,26 +22,43 @@ from slotwise.compiler.frontends.onnx import (
     shapes,
     softmax,
 )
-from slotwise.compiler.frontends.onnx.graph import Call, Graph, Node, Tensor, is_known, require_known
+from slotwise.compiler.frontends.onnx.dtypes import Typed, assign_dtype, is_native
+from slotwise.compiler.frontends.onnx.graph import Call, DType, Graph, Node, Tensor, is_known, require_known
 from slotwise.compiler.frontends.onnx.model import Model
+from slotwise.compiler.frontends.onnx.schemas import check_node, infer_dtypes
 from slotwise.compiler.frontends.source import Source
-from slotwise.errors import Error, SourceError, UnsupportedError, interpreting
+from slotwise.errors import Error, SourceError, UnsupportedError, interpreting, locating
 from slotwise.specs import Spec
 
-OPS = elementwise.OPS | shapes.OPS | layers.OPS | convolutions.OPS | resize.OPS | softmax.OPS | ml_ops.OPS
-_OPS_IN_CONTEXT = shapes.OPS_IN_CONTEXT | softmax.OPS_IN_CONTEXT | ml_ops.OPS_IN_CONTEXT
+OPS = elementwise.OPS | shapes.OPS | layers.OPS | convolutions.OPS | softmax.OPS | ml_ops.OPS
+_OPS_IN_CONTEXT = {
+    **dtypes.OPS_IN_CONTEXT,
+    **elementwise.OPS_IN_CONTEXT,
+    **layers.OPS_IN_CONTEXT,
+    **ml_ops.OPS_IN_CONTEXT,
+    **resize.OPS_IN_CONTEXT,
+    **shapes.OPS_IN_CONTEXT,
+    **softmax.OPS_IN_CONTEXT,
+}
 SUPPORTED = frozenset((*OPS, *_OPS_IN_CONTEXT, "If"))
+
+# These round after each step. Any other op on constants is rounded once, at the end.
+_ACCUMULATING = ("Sum", "Mean", "CumSum", "ReduceSum", "ReduceMean", "ReduceProd", "Range")
 
 
 def import_model(model: Model, specs: Sequence[Spec]) -> Source:
     _require_supported(model.graph)
     with interpreting(model.location):
-        source = trace(partial(_Interpreter().run_model, model), specs)
-    pairs = zip(model.result_dtypes, source.result_dtypes, strict=True)
-    dtypes = tuple(declared if declared is not None and traced.kind == "f" else traced for declared, traced in pairs)
-    reimport = partial(_check_and_import, model)
+        source = trace(partial(_Interpreter(model).run_model), specs)
+    result_dtypes = tuple(
+        declared if is_native(declared) and declared.kind == traced.kind == "f" else traced
+        for declared, traced in zip(model.result_dtypes, source.result_dtypes, strict=True)
+    )
     return replace(
-        source, result_dtypes=dtypes, reimport=reimport, declares_batch=any(each.has_batch for each in model.inputs)
+        source,
+        result_dtypes=result_dtypes,
+        reimport=partial(_check_and_import, model),
+        declares_batch=any(each.has_batch for each in model.inputs),
     )
 
 
@@ -50,9 +68,9 @@ def _check_and_import(model: Model, specs: Sequence[Spec]) -> Source:
 
 
 def _require_supported(graph: Graph) -> None:
-    """Raises if an op is not supported.
+    """Raises if an op is not supported, or a node does not fit its opset.
 
-    It names all such ops at once, so that the model need not be exported again for each.
+    It names all unsupported ops at once, so that the model need not be exported again for each.
     """
     if missing := [node for node in _walk_nodes(graph) if node.op not in SUPPORTED]:
         others = sorted({node.op for node in missing} - {missing[0].op})
@@ -62,6 +80,9 @@ def _require_supported(graph: Graph) -> None:
             "docs/onnx.md lists the ops.",
             missing[0].location,
         )
+    for node in _walk_nodes(graph):
+        with locating(node.location):
+            check_node(node)
 
 
 def _walk_nodes(graph: Graph) -> Iterator[Node]:
@@ -72,12 +93,20 @@ def _walk_nodes(graph: Graph) -> Iterator[Node]:
                 yield from _walk_nodes(branch)
 
 
+def _narrow(constant: Tensor, dtype: DType) -> Tensor:
+    """Returns a constant in the precision that runtimes accumulate it in: single, for a float of at most 32 bits."""
+    return constant.astype(np.float32) if constant.dtype.kind == "f" and dtype.itemsize < 8 else constant
+
+
 class _Interpreter:
     """Runs a model once. It is the `Context` of the ops."""
 
     node: Node
+    input_dtypes: Sequence[Any]
 
-    def __init__(self) -> None:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.working_dtypes = [each.dtype for each in model.inputs if each.dtype.kind == "f"] or model.result_dtypes
         self._producers: dict[int, tuple[Tensor, Call]] = {}  # by the id of a traced value, which is kept alive here
 
     def producer_of(self, value: Tensor) -> Call:
@@ -92,40 +121,47 @@ class _Interpreter:
             self._producers.setdefault(id(result), (result, call))
         return result
 
-    def run_model(self, model: Model, *arguments: Tensor) -> Any:
-        pairs = zip(model.inputs, arguments, strict=True)
-        results = self._run_graph(model.graph, {each.name: elementwise.convert(x, each.dtype) for each, x in pairs})
-        return tuple(results) if len(results) > 1 else results[0]
+    def run_model(self, *arguments: Tensor) -> Any:
+        pairs = zip(self._model.inputs, arguments, strict=True)
+        scope = {each.name: assign_dtype(x, each.dtype) for each, x in pairs}
+        results = tuple(each.value for each in self._run_graph(self._model.graph, scope))
+        return results if len(results) > 1 else results[0]
 
-    def _run_graph(self, graph: Graph, outer: dict[str, Tensor]) -> tuple[Tensor, ...]:
-        scope = {**outer, **graph.constants}
+    def _run_graph(self, graph: Graph, outer: dict[str, Typed]) -> list[Typed]:
+        scope = dict(outer)
 
-        def read(name: str) -> Tensor:
+        def read(name: str) -> Typed:
             if name not in scope:
                 raise SourceError(f"nothing gives the value {name!r}", "Export the model again, for inference.")
             return scope[name]
 
+        scope.update((name, assign_dtype(array, array.dtype)) for name, array in graph.constants.items())
         for node in graph.nodes:
             with interpreting(node.location), np.errstate(all="ignore"):
                 results = self._run_node(node, [read(name) if name else None for name in node.inputs], scope)
-                results = results if isinstance(results, tuple) else (results,)
                 if any(node.outputs[len(results) :]):
                     raise UnsupportedError(
                         f"only the first {len(results)} of this op's outputs can be used",
                         "Export the model for inference, without the others.",
                     )
                 for result in results:
-                    require_shape(getattr(result, "shape", ()))
+                    require_shape(result.value.shape)
             scope.update(zip(node.outputs, results, strict=False))
-        return tuple(map(read, graph.outputs))
+        return [*map(read, graph.outputs)]
 
-    def _run_node(self, node: Node, inputs: Sequence[Tensor], scope: dict[str, Tensor]) -> Any:
-        self.node = node
+    def _run_node(self, node: Node, operands: Sequence[Typed | None], scope: dict[str, Typed]) -> list[Typed]:
+        inputs = [each and each.value for each in operands]
+        self.node, self.input_dtypes = node, [each and each.dtype for each in operands]
         try:
             if node.op == "If":
                 branch = "then_branch" if require_known(inputs[0], "the condition") else "else_branch"
                 return self._run_graph(node.attributes[branch], scope)
-            return self.apply(node.op, *inputs, **node.attributes)
+            result_dtypes = infer_dtypes(node, self.input_dtypes)
+            if node.op in _ACCUMULATING and all(map(is_known, inputs)):
+                inputs = [each and _narrow(*each) for each in operands]
+            results = self.apply(node.op, *inputs, **node.attributes)
+            pairs = zip(results if isinstance(results, tuple) else (results,), result_dtypes, strict=False)
+            return [assign_dtype(result, result.dtype if dtype is None else dtype) for result, dtype in pairs]
         except (Error, MemoryError):
             raise
         except Exception as error:

@@ -2,42 +2,53 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from slotwise.compiler.frontends.onnx.convolutions import align_with_channels
-from slotwise.compiler.frontends.onnx.elementwise import convert, divide, require_inference
-from slotwise.compiler.frontends.onnx.graph import Axes, Ops, Tensor, choose_option, require_integers
+from slotwise.compiler.frontends.onnx.elementwise import as_factor_of, divide, guard_norm, require_inference
+from slotwise.compiler.frontends.onnx.graph import Axes, Context, Ops, Tensor, choose_option, is_known, require_integers
 from slotwise.compiler.frontends.onnx.softmax import log_sum_exp
 
 
 def _gemm(
     a: Tensor, b: Tensor, c: Tensor = None, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Tensor:
-    product = (a.mT if transA else a) @ (alpha * (b.mT if transB else b))
-    return convert(product if c is None else product + beta * c, a.dtype)
+    product = (a.mT if transA and a.ndim > 1 else a) @ (as_factor_of(b, alpha) * (b.mT if transB else b))
+    return product if c is None or not beta else product + as_factor_of(c, beta) * c
 
 
 def _make_reduction(reduce: Callable[[Tensor, Axes], Tensor]) -> Callable[..., Tensor]:
     def op(x: Tensor, axes: Tensor = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
         chosen = () if axes is None else require_integers(axes, "an axis")
         chosen = chosen if chosen or noop_with_empty_axes else tuple(range(x.ndim))
-        result = convert(reduce(x, chosen), x.dtype)
+        result = reduce(x, chosen)
         return np.expand_dims(result, chosen) if keepdims else result
 
     return op
 
 
+def _mean(x: Tensor, axes: Axes) -> Tensor:
+    if x.dtype.kind == "f":
+        return x.mean(axis=axes)
+    total = x.sum(axis=axes)
+    return divide(total, np.array(math.prod(x.shape[axis] for axis in axes), total.dtype))
+
+
 def _cumulative_sum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Tensor:
     (axis,) = require_integers(axis, "an axis")
-    totals = np.flip(np.cumsum(np.flip(x, axis), axis), axis) if reverse else np.cumsum(x, axis)
-    return convert(totals - x if exclusive else totals, x.dtype)
+    if reverse:
+        return np.flip(_cumulative_sum(np.flip(x, axis), axis, exclusive), axis)
+    if exclusive and is_known(x):  # a subtraction would round
+        return np.cumsum(np.delete(np.insert(x, 0, 0, axis), -1, axis), axis)
+    return np.cumsum(x, axis) - x if exclusive else np.cumsum(x, axis)
 
 
 def _batch_norm(
+    context: Context,
     x: Tensor,
     scale: Tensor,
     bias: Tensor,
@@ -48,9 +59,11 @@ def _batch_norm(
     training_mode: int = 0,
     spatial: int = 1,
 ) -> Tensor:
-    require_inference(training_mode or not spatial)
+    """Normalises by stored statistics. Before opset 14, more outputs than one meant training, even if none is read."""
+    require_inference(training_mode or len(context.node.outputs) > 1)
     factor = scale / np.sqrt(variance + epsilon)
-    return x * align_with_channels(factor, x) + align_with_channels(bias - mean * factor, x)
+    shape = (-1, *[1] * (x.ndim - 2)) if spatial else x.shape[1:]
+    return x * factor.reshape(shape) + (bias - mean * factor).reshape(shape)
 
 
 def _axes_from(axis: int, x: Tensor) -> Axes:
@@ -83,7 +96,7 @@ def _group_norm(x: Tensor, scale: Tensor, bias: Tensor, num_groups: int, **optio
 
 
 def _lp_norm(x: Tensor, axis: int = -1, p: int = 2) -> Tensor:
-    return divide(x, np.expand_dims(choose_option("p", p, {1: _l1, 2: _l2})(x, (axis,)), axis))
+    return divide(x, guard_norm(np.expand_dims(choose_option("p", p, {1: _l1, 2: _l2})(x, (axis,)), axis)))
 
 
 def _l1(x: Tensor, axes: Axes) -> Tensor:
@@ -99,16 +112,17 @@ OPS: Ops = {
     "Gemm": _gemm,
     "Einsum": lambda *operands, equation: np.einsum(equation, *operands),
     "CumSum": _cumulative_sum,
-    **{f"Reduce{name}": _make_reduction(getattr(np, name.lower())) for name in ("Sum", "Mean", "Prod", "Max", "Min")},
+    **{f"Reduce{name}": _make_reduction(getattr(np, name.lower())) for name in ("Sum", "Prod", "Max", "Min")},
+    "ReduceMean": _make_reduction(_mean),
     "ReduceL1": _make_reduction(_l1),
     "ReduceL2": _make_reduction(_l2),
     "ReduceSumSquare": _make_reduction(lambda x, axes: (x * x).sum(axis=axes)),
     "ReduceLogSum": _make_reduction(lambda x, axes: np.log(x.sum(axis=axes))),
     "ReduceLogSumExp": _make_reduction(lambda x, axes: np.squeeze(log_sum_exp(x, axes), axes)),
-    "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,
     "RMSNormalization": _rms_norm,
     "GroupNormalization": _group_norm,
     "InstanceNormalization": lambda x, scale, bias, **options: _group_norm(x, scale, bias, x.shape[1], **options),
     "LpNormalization": _lp_norm,
 }
+OPS_IN_CONTEXT: Ops = {"BatchNormalization": _batch_norm}

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from slotwise.compiler.frontends.numpy.rules.lookups import take
-from slotwise.compiler.frontends.onnx.elementwise import convert
-from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option
+from slotwise.compiler.frontends.onnx.dtypes import convert
+from slotwise.compiler.frontends.onnx.elementwise import guard_norm
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option, is_known
 from slotwise.errors import UnsupportedError
 
 Floats = Sequence[float]
@@ -26,22 +27,37 @@ def _to_float_matrix(x: Tensor) -> Tensor:
 
 def _compute_scores(context: Context, x: Tensor, coefficients: Floats, intercepts: Floats) -> Tensor:
     x = _to_float_matrix(x)
-    products = context.apply("MatMul", x, np.reshape(coefficients, (-1, x.shape[-1])).T)
-    return context.apply("Add", products, np.array(intercepts or 0.0))
+    weights = np.reshape(coefficients, (-1, x.shape[-1])).T
+    if x.ndim != 2 or len(intercepts) not in (0, weights.shape[1]):
+        raise ValueError(
+            f"it takes a matrix, and has {len(coefficients)} coefficients for {len(intercepts)} intercepts"
+        )
+    return context.apply("Add", context.apply("MatMul", x, weights), np.array(intercepts or 0.0))
 
 
-def _apply_post_transform(context: Context, scores: Tensor, post_transform: str) -> Tensor:
-    """Applies a `post_transform` to the scores.
-
-    SOFTMAX_ZERO leaves out scores that are exactly 0, which under noise none is.
-    """
+def _apply_post_transform(
+    context: Context, scores: Tensor, post_transform: str, coefficients: Floats, intercepts: Floats
+) -> Tensor:
     transforms: dict[str, Callable[[], Tensor]] = {
         "NONE": lambda: scores,
         "LOGISTIC": lambda: context.apply("Sigmoid", scores),
-        **dict.fromkeys(("SOFTMAX", "SOFTMAX_ZERO"), lambda: context.apply("Softmax", scores, axis=1)),
+        "SOFTMAX": lambda: context.apply("Softmax", scores, axis=1),
+        "SOFTMAX_ZERO": lambda: _softmax_of_nonzero(scores, coefficients, intercepts),
         "PROBIT": lambda: _probit(scores),
     }
     return choose_option("post_transform", post_transform, transforms)()
+
+
+def _softmax_of_nonzero(scores: Tensor, coefficients: Floats, intercepts: Floats) -> Tensor:
+    """Returns the softmax of the scores that are not 0, and 0 for the others.
+
+    A column whose weights are all 0 is left out at once. The others take a comparison, unless their range excludes 0.
+    """
+    is_live = np.reshape(coefficients, (scores.shape[1], -1)).any(axis=1) | np.array(intercepts or 0, bool)
+    live = scores[:, is_live]
+    powers = np.exp(live - live.max(axis=1, keepdims=True)) * (live != 0)
+    probabilities = powers * (1 / powers.sum(axis=1, keepdims=True))
+    return probabilities[:, np.cumsum(is_live) - 1] * is_live
 
 
 def _probit(p: Tensor) -> Tensor:
@@ -65,7 +81,7 @@ def _linear_regressor(
         raise ValueError(f"the coefficients are for {len(coefficients) // targets} features")
     if targets == 1 and post_transform != "NONE":
         raise UnsupportedError("runtimes disagree on a post_transform of one target", "Apply it in a node of its own.")
-    return _apply_post_transform(context, scores, post_transform)
+    return _apply_post_transform(context, scores, post_transform, coefficients, intercepts)
 
 
 def _linear_classifier(
@@ -86,10 +102,13 @@ def _linear_classifier(
             "runtimes disagree on a classifier with one score for two classes",
             "Give each class a row of coefficients, the one the negative of the other, as skl2onnx does.",
         )
+    if len(labels) < 2:
+        raise ValueError("it has fewer than two classes")
     if scores.shape[-1] != len(labels):
         raise ValueError(f"the coefficients are for {len(coefficients) // len(labels)} features")
     best = context.apply("ArgMax", scores, axis=1, keepdims=0)
-    return context.apply("Gather", labels, best), _apply_post_transform(context, scores, post_transform)
+    label = context.apply("Gather", labels, best)
+    return label, _apply_post_transform(context, scores, post_transform, coefficients, intercepts)
 
 
 def _normalizer(context: Context, x: Tensor, norm: str = "MAX") -> Tensor:
@@ -99,15 +118,16 @@ def _normalizer(context: Context, x: Tensor, norm: str = "MAX") -> Tensor:
         "L1": lambda: context.apply("ReduceSum", context.apply("Abs", x), axes=[-1]),
         "L2": lambda: context.apply("ReduceL2", x, axes=[-1]),
     }
-    return context.apply("Div", x, choose_option("norm", norm, sizes)())
+    return context.apply("Div", x, guard_norm(choose_option("norm", norm, sizes)()))
 
 
 def _imputer(x: Tensor, replaced_value_float: float = 0.0, replaced_value_int64: int = 0, **imputed: Any) -> Tensor:
     replaced = replaced_value_float if x.dtype.kind == "f" else replaced_value_int64
-    if math.isnan(replaced):
+    if math.isnan(replaced) and not is_known(x):
         return x  # an argument that holds NaN is refused
     (values,) = imputed.values()
-    return np.where(x == replaced, np.array(values, x.dtype), x)
+    missing = np.isnan(x) if math.isnan(replaced) else x == replaced
+    return np.where(missing, np.broadcast_to(np.array(values, x.dtype), x.shape), x)
 
 
 def _feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
@@ -123,7 +143,7 @@ def _feature_vectorizer(*parts: Tensor, inputdimensions: Sequence[int]) -> Tenso
 
 OPS: Ops = {
     "Scaler": lambda x, offset=0.0, scale=1.0: (_to_floats(x) - np.array(offset)) * np.array(scale),
-    "Binarizer": lambda x, threshold=0.0: convert(x > threshold, x.dtype),
+    "Binarizer": lambda x, threshold=0.0: x > threshold,
     "Imputer": _imputer,
     "ArrayFeatureExtractor": _feature_extractor,
     "FeatureVectorizer": _feature_vectorizer,

@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx.inliner import inline_local_functions
 
-from slotwise.base.arrays import Array, Shape
+from slotwise.base.arrays import Shape
 from slotwise.base.files import read_file
 from slotwise.base.formatting import format_count
 from slotwise.base.limits import ARRAY_FILE, require_bytes, require_inlinable, require_shape
-from slotwise.compiler.frontends.onnx.graph import Graph, Node
+from slotwise.compiler.frontends.onnx.dtypes import is_native, to_dtype
+from slotwise.compiler.frontends.onnx.functions import inline_functions, walk_protos
+from slotwise.compiler.frontends.onnx.graph import DType, Graph, Node
+from slotwise.compiler.frontends.onnx.schemas import NEWEST_OPSETS
 from slotwise.errors import InputError, Location, SourceError, UnsupportedError, locating
 from slotwise.specs import Secret, Spec
 
 _EXPORT_AGAIN = "Export the model again, or check that it was copied whole."
-_STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 _MAIN = ("", "")  # the graph, among the functions
 _WIDE_TYPES = (onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64, onnx.TensorProto.UINT64)
 
@@ -30,7 +31,7 @@ _WIDE_TYPES = (onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64, onnx.TensorProto
 @dataclass(frozen=True)
 class Input:
     name: str
-    dtype: np.dtype[Any]
+    dtype: DType
     shape: tuple[int | str, ...] | None  # a string for a symbolic size, and None if not even the rank is given
 
     @property
@@ -54,7 +55,7 @@ class Model:
     location: Location
     graph: Graph
     inputs: Sequence[Input]
-    result_dtypes: Sequence[np.dtype[Any] | None]  # where the file gives a float's
+    result_dtypes: Sequence[DType]  # `object` where the file gives none
 
     def declared_specs(self, shapes: Sequence[Shape]) -> list[Spec]:
         """Returns a secret spec for each input. The shapes are those of some arguments, and give the symbolic sizes."""
@@ -103,15 +104,15 @@ def read_model(path: Path) -> Model:
     with locating(location := Location(str(path))):
         proto = _load_proto(path)
         try:
-            opsets = {each.domain or "ai.onnx": each.version for each in proto.opset_import}
+            opsets = {_normalize_domain(each.domain): each.version for each in proto.opset_import}
             graph = _read_graph(proto.graph, opsets, location)
             inputs = [_read_input(each) for each in proto.graph.input if each.name not in graph.constants]
-            dtypes = [_dtype_of(each.type.tensor_type.elem_type) for each in proto.graph.output]
+            dtypes = [to_dtype(each.type.tensor_type.elem_type) for each in proto.graph.output]
         except (ValueError, TypeError, KeyError) as error:
             raise SourceError(f"this model is damaged: {error}", _EXPORT_AGAIN) from None
         if not inputs:
             raise SourceError("this model has no input", "Export it with the data as an input, and not as a constant.")
-    return Model(location, graph, inputs, [dtype if dtype.kind == "f" else None for dtype in dtypes])
+    return Model(location, graph, inputs, dtypes)
 
 
 def _load_proto(path: Path) -> onnx.ModelProto:
@@ -132,7 +133,7 @@ def _load_proto(path: Path) -> onnx.ModelProto:
             "Put that file in the model's folder, under the name that it was exported with, or export a single file.",
         ) from None
     try:
-        return inline_local_functions(proto) if proto.functions else proto
+        return inline_functions(proto) if proto.functions else proto
     except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         raise SourceError(f"cannot expand this model's functions: {error}", _EXPORT_AGAIN) from None
 
@@ -151,20 +152,23 @@ def _check_limits(proto: onnx.ModelProto, size: int) -> None:
 
 def _list_called_ops(nodes: Iterable[onnx.NodeProto]) -> list[tuple[str, str]]:
     """Returns the domain and the name of each node's op, and of those in its branches."""
-    inner = (each for node in nodes for attribute in node.attribute for each in _list_called_ops(attribute.g.node))
-    return [*((node.domain, node.op_type) for node in nodes), *inner]
+    return [(node.domain, node.op_type) for node in walk_protos(nodes)]
 
 
-def _dtype_of(number: int) -> np.dtype[Any]:
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(number) if number else object)
+def _normalize_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
 
 
 def _read_input(proto: onnx.ValueInfoProto) -> Input:
     tensor = proto.type.tensor_type
-    if (dtype := _dtype_of(tensor.elem_type)).kind not in "biuf":
+    if (dtype := to_dtype(tensor.elem_type)).kind in "Oc":
         raise UnsupportedError(
             f"the input {proto.name!r} is not a tensor of numbers",
             "Turn text and categories into numbers before encrypting, and export the rest of the model.",
+        )
+    if not is_native(dtype):
+        raise UnsupportedError(
+            f"the input {proto.name!r} is of {dtype}, which is not supported", "Export the model for float32 inputs."
         )
     shape = tuple(size.dim_value if size.dim_value > 0 else size.dim_param for size in tensor.shape.dim)
     return Input(proto.name, dtype, shape if tensor.HasField("shape") else None)
@@ -178,7 +182,7 @@ def _read_graph(proto: onnx.GraphProto, opsets: Mapping[str, int], file: Locatio
             read = [name if name in needed else "" for name in node.output]
             nodes.append(replace(_read_node(node, number, opsets, file), outputs=read))
             needed |= _names_read_by(node)
-    return Graph(nodes[::-1], {each.name: _read_array(each) for each in proto.initializer}, outputs)
+    return Graph(nodes[::-1], {each.name: onnx.numpy_helper.to_array(each) for each in proto.initializer}, outputs)
 
 
 def _names_read_by(node: onnx.NodeProto) -> set[str]:
@@ -194,24 +198,13 @@ def _read_node(proto: onnx.NodeProto, number: int, opsets: Mapping[str, int], fi
         if isinstance(value, onnx.GraphProto):
             return _read_graph(value, opsets, file)
         if isinstance(value, onnx.TensorProto):
-            return _read_array(value)
+            return onnx.numpy_helper.to_array(value)
         if isinstance(value, list):
             return [*map(convert_attribute, value)]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    op = str(proto.op_type) if proto.domain in _STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
+    domain = _normalize_domain(proto.domain)
+    op = str(proto.op_type) if domain in NEWEST_OPSETS else f"{proto.domain}.{proto.op_type}"
     attributes = {each.name: convert_attribute(onnx.helper.get_attribute_value(each)) for each in proto.attribute}
     place = f"{file}, node {proto.name or number!r} ({op if op.isprintable() else ascii(op)})"
-    return Node(op, [*proto.input], [*proto.output], attributes, opsets[proto.domain or "ai.onnx"], Location(place))
-
-
-def _read_array(proto: onnx.TensorProto) -> Array:
-    """Converts a tensor to an array.
-
-    Floats are widened, so that folding them rounds nothing. Each string becomes its place in the tensor.
-    """
-    array = onnx.numpy_helper.to_array(proto)
-    if proto.data_type == onnx.TensorProto.STRING:
-        return np.arange(array.size).reshape(array.shape)
-    with np.errstate(invalid="ignore"):
-        return array if array.dtype.kind in "biuc" else array.astype(np.float64)
+    return Node(op, [*proto.input], [*proto.output], attributes, domain, opsets[domain], Location(place))

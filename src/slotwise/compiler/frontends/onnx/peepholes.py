@@ -147,6 +147,14 @@ def _simplify_log(context: Context, call: Call) -> Tensor:
     return context.apply("LogSoftmax", *source.inputs, **source.attributes) if source.op == "Softmax" else None
 
 
+def _simplify_where(context: Context, call: Call) -> Tensor:
+    """Drops the replacement of NaN, which PyTorch puts after attention. The value is computed, so a NaN is refused."""
+    condition, replacement, x = call.inputs
+    test = context.producer_of(condition)
+    is_guard = test.op == "IsNaN" and test.inputs[0] is x
+    return x if is_guard and np.broadcast_shapes(x.shape, replacement.shape) == x.shape else None
+
+
 _RULES: dict[str, Callable[[Context, Call], Tensor]] = {
     "ArgMax": _simplify_arg_extreme,
     "ArgMin": _simplify_arg_extreme,
@@ -155,6 +163,7 @@ _RULES: dict[str, Callable[[Context, Call], Tensor]] = {
     "ReduceSum": _simplify_sum,
     "Cast": _simplify_cast,
     "Log": _simplify_log,
+    "Where": _simplify_where,
     "Abs": lambda context, call: call.inputs[0] if _is_positive(context, call.inputs[0]) else None,
     "Add": lambda context, call: _match_with_constant(call, "Add", 0),
     "Div": lambda context, call: _match_with_constant(call, "Div", 1) if is_known(call.inputs[1]) else None,

@@ -21,18 +21,20 @@ def _constant(**given: Any) -> Array:
     ((kind, value),) = given.items()
     if kind == "sparse_value" or kind.startswith("value_string"):
         raise UnsupportedError(f"a constant with {kind} is not supported", "Export it as a dense tensor.")
-    return np.asarray(value, {"value_floats": float, "value_ints": np.int64}.get(kind))
+    return np.asarray(value, None if kind == "value" else np.float32 if "float" in kind else np.int64)
 
 
-def _constant_of_shape(shape: Tensor, value: Any = 0.0) -> Array:
+def _constant_of_shape(shape: Tensor, value: Tensor = None) -> Array:
     require_shape(sizes := require_integers(shape, "a shape"))
-    return np.full(sizes, np.reshape(value, ()))
+    return np.zeros(sizes, np.float32) if value is None else np.full(sizes, value.reshape(()))
 
 
-def _range(*ends: Tensor) -> Tensor:
-    start, stop, step = (require_known(each, "a range").item() for each in ends)
-    require_shape([math.ceil((stop - start) / step)])
-    return np.arange(start, stop, step, dtype=ends[0].dtype)
+def _range(start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1) -> Tensor:
+    """Counts from `start`. The length is found in double precision, as in the runtimes."""
+    choose_option("stash_type", stash_type, {1: None})
+    start, limit, delta = (require_known(each, "a range").reshape(()) for each in (start, limit, delta))
+    require_shape([count := max(math.ceil((limit.item() - start.item()) / delta.item()), 0)])
+    return start + np.arange(count, dtype=start.dtype) * delta
 
 
 def _tile(x: Tensor, repeats: Tensor) -> Tensor:
@@ -47,6 +49,13 @@ def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
 
 def _flatten(x: Tensor, axis: int = 1) -> Tensor:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def _squeeze(x: Tensor, axes: Tensor = None) -> Tensor:
+    chosen = None if axes is None else require_integers(axes, "an axis")
+    if chosen == () and 1 in x.shape:
+        raise UnsupportedError("runtimes disagree on an empty list of axes", "Name the axes, or leave out the list.")
+    return np.squeeze(x, chosen)
 
 
 def _slice(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor = None, steps: Tensor = None) -> Tensor:
@@ -64,6 +73,8 @@ def _split(
 ) -> tuple[Tensor, ...]:
     count = len(context.node.outputs)
     sizes = [-(-x.shape[axis] // count)] * count if split is None else require_integers(split, "the size of a part")
+    if num_outputs not in (0, count) or (split is not None and (len(sizes), sum(sizes)) != (count, x.shape[axis])):
+        raise ValueError("the parts do not match the outputs and the axis")
     return tuple(np.split(x, np.cumsum(sizes)[:-1], axis))
 
 
@@ -114,7 +125,7 @@ OPS: Ops = {
     "Size": lambda x: np.array(x.size, np.int64),
     "Reshape": _reshape,
     "Flatten": _flatten,
-    "Squeeze": lambda x, axes=None: np.squeeze(x, None if axes is None else require_integers(axes, "an axis")),
+    "Squeeze": _squeeze,
     "Unsqueeze": lambda x, axes: np.expand_dims(x, require_integers(axes, "an axis")),
     "Transpose": lambda x, perm=None: np.transpose(x, perm),
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, require_integers(shape, "a shape"))),
