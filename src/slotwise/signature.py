@@ -11,10 +11,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slotwise.base.arrays import Array
+from slotwise.base.arrays import Array, Shape
 from slotwise.base.formatting import format_count
 from slotwise.errors import InputError
 from slotwise.specs import Spec, check_argument, with_rows
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The shorter batches that a program takes."""
+
+    arguments: tuple[int, ...] = ()  # whose first axis is a batch, as is then that of every result
+    gaps: tuple[tuple[int, int], ...] = ()  # the first and last of each run of row counts that are not shown right
+
+    def require_rows(self, number: int, shape: Shape, full: int) -> None:
+        for first, last in self.gaps:
+            if first <= shape[0] <= last:
+                counts = format_count(first, "row") if first == last else f"{first} to {last} rows"
+                raise InputError(
+                    f"arg{number} has shape {shape}, and the program is not shown to give the function's own result "
+                    f"for {counts}",
+                    f"Compile the program for this shape. If its rows are independent, fill the batch up to {full}.",
+                )
 
 
 @dataclass(frozen=True)
@@ -23,8 +41,10 @@ class Signature:
     result_dtypes: tuple[np.dtype[Any], ...]
     returns_tuple: bool
     steps: tuple[float, ...] = ()  # that each decrypted CKKS result is rounded to
-    # The arguments whose first axis is a batch, as is then that of every result. It takes work, so it is found late.
-    batched: Callable[[], Sequence[int]] = tuple
+    find_batch: Callable[[], Batch] = Batch  # it takes work, so it is found late
+
+    def batched(self) -> tuple[int, ...]:
+        return self.find_batch().arguments
 
     def numbers(self, secret: bool) -> list[int]:
         return [number for number, spec in enumerate(self.specs) if spec.secret == secret]
@@ -35,6 +55,7 @@ class Signature:
         for number, given in arguments.items():
             spec, rows = self.specs[number], _length(given)
             if spec.shape and 0 < rows < spec.shape[0] and number in self.batched():
+                self.find_batch().require_rows(number, np.shape(given), spec.shape[0])
                 lengths[number] = rows
                 arrays[number] = np.resize(check_argument(f"arg{number}", given, with_rows(spec, rows)), spec.shape)
             else:

@@ -1,16 +1,17 @@
 """Finds a program's batch axis, so that a shorter batch can run as the first rows of a full one.
 
-That is right if each row of every result comes from the same row of the batched arguments alone, and if the program
-is the same for any number of rows. `x - x.mean(0)` fails the first test, and `x / len(x)` the second.
+That is right if each row of every result comes from the same row of the batched arguments alone, and if the function
+computes those rows in the same way when it is given no others. `x - x.mean(0)` fails the first test. `x / len(x)` and
+`y[-1] = 0` fail the second, which `short_batches` makes for each row count.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from functools import cache, reduce
+from itertools import groupby
 
 import numpy as np
-from xdsl.dialects.arith import ConstantOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
@@ -19,54 +20,39 @@ from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ir.dialects.functions import only_generic, terminator
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.compiler.ir.dialects.values import shape_of, to_array
+from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
-from slotwise.errors import Error
-from slotwise.specs import Spec, with_rows
+from slotwise.compiler.short_batches import find_short_counts
+from slotwise.signature import Batch
 
 _NO_ROW = np.iinfo(np.int32).max
 
 
-def make_batch_finder(source: Source, normalised: FuncOp) -> Callable[[], Sequence[int]]:
-    """Returns a function that finds the numbers of the batched arguments. It does its work at the first call."""
+def make_batch_finder(source: Source, normalised: FuncOp) -> Callable[[], Batch]:
+    """Returns a function that finds the program's short batches. It does its work at the first call."""
     lengths = {shape_of(plain_type(type))[:1] for type in normalised.function_type.outputs}
     rows = next(iter(lengths.pop()), 0)
-    if lengths or rows < 2 or not (reimport := source.reimport):
-        return tuple
+    if lengths or rows < 2 or not source.function:
+        return Batch
     specs, function = source.specs, normalised.clone()
 
     @cache
-    def find_batched() -> tuple[int, ...]:
+    def find_batch() -> Batch:
         candidates = (number for number, spec in enumerate(specs) if spec.shape[:1] == (rows,))
         numbers = tuple(number for number in candidates if _keeps_rows_apart(function, number))
         # A vector is one example, unless the program says otherwise.
         if not any(len(specs[number].shape) > 1 or source.declares_batch for number in numbers):
-            return ()
-        try:
-            forms = {
-                _fingerprint(reimport(_set_batch_size(specs, numbers, count)), count)
-                for count in {min(2, rows - 1), rows - 1, rows}
-            }
-        except Error:
-            return ()
-        return numbers if len(forms) == 1 else ()
+            return Batch()
+        counts = find_short_counts(source, numbers, rows)
+        return Batch(numbers, _list_gaps(counts, rows)) if counts else Batch()
 
-    return find_batched
+    return find_batch
 
 
-def _set_batch_size(specs: Sequence[Spec], numbers: Sequence[int], rows: int) -> list[Spec]:
-    return [with_rows(spec, rows) if number in numbers else spec for number, spec in enumerate(specs)]
-
-
-def _fingerprint(source: Source, rows: int) -> Hashable:
-    """Returns what must not change with the rows: the kinds of arithmetic, the constants, the results' other axes."""
-    (function,), ops = source.module.ops, list(source.module.walk())
-    assert isinstance(function, FuncOp)
-    shapes = tuple((shape[:1] == (rows,), shape[1:]) for shape in map(shape_of, function.function_type.outputs))
-    numbers = np.unique(
-        np.concatenate([[0, 1], *(to_array(op.value).ravel() for op in ops if isinstance(op, ConstantOp))])
-    )
-    return shapes, numbers.tobytes(), frozenset(op.name for op in ops if is_elementwise(op))
+def _list_gaps(counts: set[int], rows: int) -> tuple[tuple[int, int], ...]:
+    """Returns the first and the last of each run of row counts that are missing."""
+    runs = ([*run] for is_shown, run in groupby(range(1, rows), counts.__contains__) if not is_shown)
+    return tuple((run[0], run[-1]) for run in runs)
 
 
 def _keeps_rows_apart(function: FuncOp, number: int) -> bool:

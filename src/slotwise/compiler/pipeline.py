@@ -141,7 +141,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
             recorder.run_pass(each, source.module)
         ring = Ring(options.library.max_ring_degree)
         target = Target(_choose_scheme(function, options), ring, options.library, options.costs, options.public_key)
-        batched = make_batch_finder(source, function)
+        find_batch = make_batch_finder(source, function)
         compile_at = partial(_compile_normalized, source, function, samples, target, options)
         outcome = compile_at(options.tolerance, recorder)
         if isinstance(outcome, DoesNotFit):
@@ -151,7 +151,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
                 )
             raise suggest_backend(outcome, target)
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
-        return replace(outcome, signature=replace(outcome.signature, batched=batched))
+        return replace(outcome, signature=replace(outcome.signature, find_batch=find_batch))
 
 
 def _choose_scheme(function: FuncOp, options: Options) -> Scheme:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from slotwise.compiler.frontends.numpy.call_log import CallLog
 from slotwise.specs import Spec
 
 
@@ -18,5 +19,8 @@ class Source:
     specs: tuple[Spec, ...]
     result_dtypes: tuple[np.dtype[Any], ...]
     returns_tuple: bool
-    reimport: Callable[[Sequence[Spec]], Source] | None = None  # imports it with other shapes, if it can have any
+    function: Callable[..., Any] | None = None  # the Python that was traced, if any
+    log: CallLog | None = None  # of that trace
+    check_specs: Callable[[Sequence[Spec]], None] | None = None  # refuses shapes that it is not declared for
+    may_read_sizes: bool = True  # false if the sizes that the log shows read cannot reach the program's own code
     declares_batch: bool = False  # whether it says itself that it has a batch axis

@@ -21,7 +21,7 @@ from slotwise.fhe.parameters import FORMAT_1_MAX_LOG_QP, MAX_LOG_QP, MAX_PRIME_B
 from slotwise.fhe.security import find_weakness
 from slotwise.runtime.backends import BACKENDS, Backend
 from slotwise.runtime.library import WireClient, WireServer
-from slotwise.signature import Signature
+from slotwise.signature import Batch, Signature
 from slotwise.specs import Public, Secret
 
 LARGEST_BUNDLE = 1 << 29  # in bytes, once it is decompressed
@@ -48,7 +48,7 @@ class _Result(msgspec.Struct):
     packing: _Packing
 
 
-class _Description(msgspec.Struct):
+class _Description(msgspec.Struct, omit_defaults=True):
     backend: str
     spec: ClientSpec = msgspec.field(name="terms")
     arguments: list[_Argument]
@@ -56,6 +56,7 @@ class _Description(msgspec.Struct):
     returns_tuple: bool
     steps: tuple[Annotated[float, msgspec.Meta(gt=0)], ...]
     circuit: bytes  # a digest, which tells programs apart that differ only in their weights
+    batch_gaps: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,9 @@ class Bundle:
             arguments.append(_Argument(argument.shape, argument.dtype.name, argument.bounds, stored, batched))
         pairs = zip(ports.results, signature.result_dtypes, strict=True)
         results = [_Result(packing.layout.shape, dtype.name, store(packing)) for packing, dtype in pairs]
+        gaps = signature.find_batch().gaps
         description = _Description(
-            backend.name, spec, arguments, results, signature.returns_tuple, signature.steps, circuit_digest
+            backend.name, spec, arguments, results, signature.returns_tuple, signature.steps, circuit_digest, gaps
         )
         data = serialize(description, blobs)
         return Bundle(FORMAT, backend, spec, ports, signature, stats, digest(data), compress(data))
@@ -166,7 +168,8 @@ def _read_signature(description: _Description) -> Signature:
     require(not batched or (len(lengths) == 1 and () not in lengths), "its batch")
     require(len(description.steps) == len(dtypes) * (description.spec.parameters.scheme == "ckks"), "its rounding")
     require(all(math.prod(spec.shape) <= LARGEST_BUNDLE for spec in specs), "its shapes")
-    return Signature(specs, dtypes, description.returns_tuple, description.steps, lambda: batched)
+    batch = Batch(batched, description.batch_gaps)
+    return Signature(specs, dtypes, description.returns_tuple, description.steps, lambda: batch)
 
 
 def _read_ports(description: _Description, blobs: Blobs) -> Ports:

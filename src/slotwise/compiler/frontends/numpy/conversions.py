@@ -60,14 +60,16 @@ def array_error(description: str) -> UnsupportedError:
     )
 
 
-def as_array(traced: Any, description: str) -> Array:
-    """Returns a proxy for a traced array if `np.polynomial` asks for the conversion, and raises otherwise.
+def takes_proxy() -> bool:
+    """Returns whether it is `np.polynomial` that asks for an ordinary array.
 
     Its classes convert their argument only to scale it, so there a proxy will do.
     """
     converter = next((each for each in _library_frames() if each.f_globals["__name__"].startswith("numpy.")), None)
-    if converter is None or converter.f_code is not np.polynomial.polyutils.mapdomain.__code__:
-        raise array_error(description)
+    return converter is not None and converter.f_code is np.polynomial.polyutils.mapdomain.__code__
+
+
+def make_proxy(traced: Any) -> Array:
     proxy = np.empty(()).view(_Proxy)
     proxy.traced = traced
     return proxy

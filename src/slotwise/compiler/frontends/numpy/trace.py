@@ -1,12 +1,11 @@
-"""Calls the user's function once, on traced arrays made from its specs, and returns what it did as a `Source`."""
+"""Calls the user's function once, on stand-ins made from its specs, and returns what it did as a `Source`."""
 
 from __future__ import annotations
 
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -15,8 +14,11 @@ from xdsl.ir import Block, Region
 from slotwise.base.formatting import format_count
 from slotwise.base.limits import exhaustion_error
 from slotwise.compiler.frontends.numpy import rules  # noqa: F401 (importing it registers the rules)
+from slotwise.compiler.frontends.numpy.call_log import CallLog, describe
+from slotwise.compiler.frontends.numpy.recorder import Recorder, find_refusal, unwrap_all
 from slotwise.compiler.frontends.numpy.tape import Tape
 from slotwise.compiler.frontends.numpy.traced import Traced, element_type
+from slotwise.compiler.frontends.numpy.type_builtin import shadowing_type
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ingest.secretize import mark_secret
 from slotwise.compiler.ir.building.builder import TensorBuilder
@@ -26,23 +28,23 @@ from slotwise.errors import Error, InputError, Location, SourceError, caller, is
 from slotwise.specs import Spec
 
 
+class Recording(NamedTuple):
+    tape: Tape
+    block: Block  # has the arguments, and takes the ops that the tape emits
+    results: list[Traced]
+    returns_tuple: bool
+    log: CallLog
+
+
 def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     code = getattr(inspect.unwrap(function), "__code__", None)
     is_user_code = str(getattr(function, "__module__", "")).partition(".")[0] != "numpy"
     location = Location(code.co_filename, code.co_firstlineno) if code and is_user_code else caller()
     name = getattr(function, "__name__", "")
     _check_arity(function, specs, location)
-    block = Block(arg_types=[shaped_type(spec.shape, element_type(spec.dtype)) for spec in specs])
-    pairs = list(zip(block.args, specs, strict=True))
-    tape = Tape(TensorBuilder(block, [argument for argument, spec in pairs if spec.secret]))
-    arguments = [Traced(tape, tape.argument(argument), spec.dtype) for argument, spec in pairs]
     try:
-        returned = function(*arguments)
-        returns_tuple = isinstance(returned, tuple | list)
-        items = returned if returns_tuple else [returned]
-        if any(item is None or isinstance(item, dict | str) for item in items):
-            raise SourceError(f"the function returns {returned!r:.60}", "Return an array, or a tuple of arrays.")
-        results = [arguments[0].lift(item) for item in items]
+        with shadowing_type(function):
+            tape, block, results, returns_tuple, log = record(function, specs)
         values = tape.emit([result.value for result in results], location)
     except Exception as error:
         raise to_located_error(error, location) from (None if isinstance(error, Error) else error)
@@ -53,14 +55,34 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     traced.location = location_attribute(location)
     mark_secret(traced, [spec.secret for spec in specs])
     dtypes = tuple(result.dtype for result in results)
-    return Source(ModuleOp([traced]), tuple(specs), dtypes, returns_tuple, partial(trace, function))
+    return Source(ModuleOp([traced]), tuple(specs), dtypes, returns_tuple, function, log)
+
+
+def record(function: Callable[..., Any], specs: Sequence[Spec], make_tape: type[Tape] = Tape) -> Recording:
+    """Calls the function on stand-ins. It raises what the function does, or else a failure that the function caught."""
+    block = Block(arg_types=[shaped_type(spec.shape, element_type(spec.dtype)) for spec in specs])
+    pairs, recorder = list(zip(block.args, specs, strict=True)), Recorder()
+    tape = make_tape(TensorBuilder(block, [argument for argument, spec in pairs if spec.secret]))
+    arguments = [Traced(tape, tape.argument(argument), spec.dtype) for argument, spec in pairs]
+    try:
+        returned = function(*map(recorder.wrap, arguments))
+    except Exception as error:
+        if not recorder.failure or find_refusal(error):
+            raise
+    if recorder.failure:
+        raise recorder.failure
+    recorder.log.returned, returned = describe(returned), unwrap_all(returned)
+    returns_tuple = isinstance(returned, tuple | list)
+    items = returned if returns_tuple else [returned]
+    if any(item is None or isinstance(item, dict | str) for item in items):
+        raise SourceError(f"the function returns {returned!r:.60}", "Return an array, or a tuple of arrays.")
+    return Recording(tape, block, [arguments[0].lift(item) for item in items], returns_tuple, recorder.log)
 
 
 def to_located_error(error: Exception, fallback: Location | None) -> Error:
     """Returns what the user's Python code raised, as an `Error` at the innermost line of theirs."""
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_library(frame)]
-    # NumPy replaces some of our refusals with an error of its own.
-    cause = next((each for each in (error, error.__cause__, error.__context__) if isinstance(each, Error)), None)
+    cause = find_refusal(error)
     if not cause and isinstance(error, MemoryError | RecursionError):
         cause = exhaustion_error(error)
     cause = cause or SourceError(

@@ -1,4 +1,4 @@
-"""`Traced`, the array that a traced function computes with. It records ops on a `Tape`, and holds no numbers."""
+"""`Traced`, the array that the rules compute with. It records ops on a `Tape`, and holds no numbers."""
 
 from __future__ import annotations
 
@@ -50,13 +50,15 @@ class Traced(NDArrayOperatorsMixin):
     NumPy itself slices, reshapes and transposes `numbers`, so views share writes just where its own would.
     """
 
+    __slots__ = ("_numbers", "_storage", "dtype", "is_scalar", "tape")
+
     def __init__(self, tape: Tape, value: Value, dtype: np.dtype[Any]) -> None:
         self.tape, self.dtype = tape, dtype
         if value.ids.ndim:
             require_shape(value.ids.shape)
         self._storage = Storage(value)
         self._numbers = element_numbers(value.ids.shape, 1) if value.ids.ndim else _ONLY_ELEMENT
-        self._immutable = not value.ids.ndim  # a NumPy scalar, and not an array of rank 0
+        self.is_scalar = not value.ids.ndim  # a NumPy scalar, and not an array of rank 0
 
     @property
     def value(self) -> Value:
@@ -108,6 +110,10 @@ class Traced(NDArrayOperatorsMixin):
     def size(self) -> int:
         return self._numbers.size
 
+    @property
+    def is_writeable(self) -> bool:
+        return self._numbers.flags.writeable
+
     def lift(self, other: Any, dtype: np.dtype[Any] | None = None) -> Traced:
         """Converts anything that NumPy takes for an array to a traced one, cast to `dtype` if that is given."""
         if isinstance(other, list | tuple) and holds_traced(other):
@@ -131,8 +137,8 @@ class Traced(NDArrayOperatorsMixin):
         if isinstance(numbers := move(self._numbers), np.integer):
             return Traced(self.tape, self._storage.value_at(numbers), self.dtype)
         require_shape(np.shape(numbers))
-        view = self._make_view((self.copy() if self._immutable else self)._storage, np.asarray(numbers), self.dtype)
-        view._immutable = False
+        view = self._make_view((self.copy() if self.is_scalar else self)._storage, np.asarray(numbers), self.dtype)
+        view.is_scalar = False
         return view if not view.size or np.may_share_memory(numbers, self._numbers) else view.copy()
 
     def moveaxis(self, source: Any, destination: Any) -> Traced:
@@ -154,7 +160,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def copy(self, order: str = "C") -> Traced:
         copy = Traced(self.tape, self.value, self.dtype)
-        copy._immutable = self._immutable
+        copy.is_scalar = self.is_scalar
         return copy
 
     @_user_entry
@@ -165,7 +171,7 @@ class Traced(NDArrayOperatorsMixin):
     def _cast(self, dtype: np.dtype[Any]) -> Traced:
         if dtype.kind == "b":
             truth = self.lift(np.not_equal(self, 0))
-            return truth if self._immutable else truth[...]
+            return truth if self.is_scalar else truth[...]
         # Windows are larger than their storage, so that is cast and then viewed, and they are still never built.
         windows = self.size > math.prod(self._storage.shape)
         tape, value = self.tape, self._storage.whole_value() if windows else self.value
@@ -180,7 +186,7 @@ class Traced(NDArrayOperatorsMixin):
         elif dtype.kind != "f":
             value = tape.strip_wraps(value, 8 * dtype.itemsize)
         result = self.make_result(value, dtype)
-        result._immutable = self._immutable
+        result.is_scalar = self.is_scalar
         return self._make_view(result._storage, self._numbers, dtype).copy() if windows else result
 
     def make_result(self, value: Value, dtype: np.dtype[Any]) -> Traced:
@@ -206,7 +212,7 @@ class Traced(NDArrayOperatorsMixin):
     def _make_view(self, storage: Storage, numbers: Array, dtype: np.dtype[Any]) -> Traced:
         view = object.__new__(Traced)
         view.tape, view.dtype, view._storage, view._numbers = self.tape, dtype, storage, numbers
-        view._immutable = self._immutable
+        view.is_scalar = self.is_scalar
         return view
 
     @_user_entry
@@ -221,7 +227,7 @@ class Traced(NDArrayOperatorsMixin):
         if holds_traced(key):
             HANDLERS[operator.setitem](self, key, given)
             return
-        if not self._numbers.flags.writeable:
+        if not self.is_writeable:
             raise ValueError("assignment destination is read-only")
         if not (targets := np.asarray(self._numbers[key])).size:
             return
@@ -239,9 +245,6 @@ class Traced(NDArrayOperatorsMixin):
         return f"<{'secret' if self.secret else 'public'} {self.dtype} of shape {self.shape}>"
 
     def __copy__(self) -> Traced:
-        return self.copy()
-
-    def __deepcopy__(self, memo: Any) -> Traced:
         return self.copy()
 
     @_user_entry
@@ -264,7 +267,7 @@ class Traced(NDArrayOperatorsMixin):
         return self._write_out(result, out and out[0], where)
 
     def _write_out(self, result: Any, out: Any, where: Any = True) -> Any:
-        if out is None or np.isscalar(out) or (isinstance(out, Traced) and out._immutable):
+        if out is None or np.isscalar(out) or (isinstance(out, Traced) and out.is_scalar):
             return result  # `total += x` rebinds the name of a scalar
         if not isinstance(out, Traced):
             raise conversions.array_error(self.description)
@@ -305,8 +308,6 @@ class Traced(NDArrayOperatorsMixin):
     real = property(np.real)
     imag = property(np.imag)
     flat = property(lambda self: np.broadcast_to(self.flatten(), self.size))  # read-only, since it is a copy
-    itemsize = property(lambda self: self.dtype.itemsize)
-    nbytes = property(lambda self: self.dtype.itemsize * self.size)
 
     def __pow__(self, power: Any) -> Any:
         """Takes the short cut that NumPy's arrays take, which gives booleans another dtype."""
@@ -320,8 +321,8 @@ class Traced(NDArrayOperatorsMixin):
             raise conversions.branch_error(self.description)
         return bool(constant)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return conversions.as_array(self, self.description)
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise conversions.array_error(self.description)
 
     def __index__(self) -> NoReturn:
         raise conversions.number_error(self.description)

@@ -35,18 +35,16 @@ SUPPORTED = frozenset((*OPS, *_OPS_IN_CONTEXT, "If"))
 def import_model(model: Model, specs: Sequence[Spec]) -> Source:
     _require_supported(model.graph)
     with interpreting(model.location):
-        source = trace(partial(_Interpreter().run_model, model), specs)
+        source = trace(lambda *arguments: _Interpreter().run_model(model, *arguments), specs)
     pairs = zip(model.result_dtypes, source.result_dtypes, strict=True)
     dtypes = tuple(declared if declared is not None and traced.kind == "f" else traced for declared, traced in pairs)
-    reimport = partial(_check_and_import, model)
     return replace(
-        source, result_dtypes=dtypes, reimport=reimport, declares_batch=any(each.has_batch for each in model.inputs)
+        source,
+        result_dtypes=dtypes,
+        check_specs=model.check,
+        may_read_sizes=any(node.op in ("Shape", "Size") for node in _walk_nodes(model.graph)),
+        declares_batch=any(each.has_batch for each in model.inputs),
     )
-
-
-def _check_and_import(model: Model, specs: Sequence[Spec]) -> Source:
-    model.check(specs)
-    return import_model(model, specs)
 
 
 def _require_supported(graph: Graph) -> None:

@@ -16,6 +16,7 @@ from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.frontends.numpy.composite import replace_with_ones
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, handles, name_of
 from slotwise.compiler.frontends.numpy.size_limits import require_result_fits
+from slotwise.compiler.frontends.numpy.stand_ins import SIZE_QUERIES, TYPE_QUERIES
 from slotwise.compiler.frontends.numpy.traced import Traced, fold_constants, holds_traced, join_arrays
 from slotwise.errors import UnsupportedError
 
@@ -29,8 +30,6 @@ _SINGLE_ARRAY_MOVES = (
 _JOINS = (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack)
 _SPLITS = (np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack)
 _PER_ARRAY_MOVES = (np.atleast_1d, np.atleast_2d, np.atleast_3d, np.broadcast_arrays, np.meshgrid)
-_TYPE_QUERIES = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.common_type, np.can_cast)
-_SHAPE_QUERIES = (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
 _COPYING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
@@ -110,7 +109,7 @@ def _query_metadata(function: Any, tracer: Traced, *args: Any, **kwargs: Any) ->
     return function(*placeholders, **kwargs)
 
 
-HANDLERS.update({function: partial(_query_metadata, function) for function in (*_TYPE_QUERIES, *_SHAPE_QUERIES)})
+HANDLERS.update({function: partial(_query_metadata, function) for function in (*SIZE_QUERIES, *TYPE_QUERIES)})
 
 
 @handles(np.append)

@@ -1,0 +1,123 @@
+"""`Recorder`, which takes the calls on stand-ins, makes them on traced arrays, and logs them.
+
+A call may fail where NumPy's would not. If the user's code catches that, it goes on along a branch that NumPy never
+takes, so the recorder remembers the failure, and the trace is refused.
+"""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from slotwise.compiler.frontends.numpy.call_log import Call, CallLog, describe
+from slotwise.compiler.frontends.numpy.selection import Selection
+from slotwise.compiler.frontends.numpy.stand_ins import (
+    Form,
+    Method,
+    Ref,
+    Role,
+    StandIn,
+    is_stand_in,
+    list_leaves,
+    make_stand_in,
+    map_leaves,
+    role_of,
+)
+from slotwise.compiler.frontends.numpy.traced import Traced
+from slotwise.errors import Error
+
+_MOST_LOGGED_CALLS = 1 << 16
+_WITH_CALLBACKS = (np.apply_along_axis, np.piecewise)
+# Whether NumPy refuses one of these depends on the shape and the dtype alone.
+_CONVERSIONS = (bool, int, float, complex, operator.index, Method("item"))
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.log = CallLog()
+        self.failure: Exception | None = None  # the first that NumPy would not have had
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        given: dict[int, StandIn] = {}  # by the id of its traced array, since a call may return an argument
+
+        def unwrap(leaf: Any) -> Any:
+            if is_stand_in(leaf):
+                given[id(traced := role_of(leaf).traced)] = leaf
+                return traced
+            return partial(self._call_back, leaf) if callable(leaf) and function in _WITH_CALLBACKS else leaf
+
+        try:
+            traced = function(*map_leaves(unwrap, args), **(kwargs and map_leaves(unwrap, kwargs)))
+        except Exception as error:
+            self._log_call(function, args, kwargs, error)
+            if expected := self._judge_error(error, function, args, kwargs):
+                raise expected from error
+            raise
+        result = map_leaves(lambda leaf: given[id(leaf)] if id(leaf) in given else self.wrap(leaf), traced)
+        self._log_call(function, args, kwargs, result)
+        return result
+
+    def note_size_read(self, role: Role) -> None:
+        self.log.measured.add(role.ref.number)
+
+    def wrap(self, item: Any) -> Any:
+        """Returns a new stand-in for a traced value, and anything else as it is."""
+        if isinstance(item, Traced):
+            form = Form(item.dtype.type if item.is_scalar else np.ndarray, item.dtype, item.ndim, item.shape)
+        elif isinstance(item, Selection):
+            form = Form(np.ndarray, item.dtype, item.ndim, None)
+        else:
+            return item
+        self.log.forms.append(form)
+        return make_stand_in(Role(self, Ref(len(self.log.forms) - 1), form, item))
+
+    def _call_back(self, callback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return unwrap_all(callback(*map_leaves(self.wrap, args), **map_leaves(self.wrap, kwargs)))
+
+    def _log_call(self, function: Callable[..., Any], args: Any, kwargs: Any, result: Any) -> None:
+        if len(self.log.calls) < _MOST_LOGGED_CALLS:
+            self.log.calls.append(Call(function, describe(args), kwargs and describe(kwargs), describe(result)))
+        else:
+            self.log.is_whole = False
+
+    def _judge_error(self, error: Exception, function: Callable[..., Any], args: Any, kwargs: Any) -> Exception | None:
+        """Notes a failure that NumPy would not have had. Returns NumPy's own error, if that is of another type."""
+        is_ours = find_refusal(error) or isinstance(error, MemoryError | RecursionError)
+        if not (expected := None if is_ours and function not in _CONVERSIONS else _try_numpy(function, args, kwargs)):
+            self.failure = self.failure or error
+        return expected if expected and not isinstance(error, type(expected)) else None
+
+
+def unwrap_all(item: Any) -> Any:
+    """Returns the item, with the traced value in place of each stand-in."""
+    return map_leaves(lambda leaf: role_of(leaf).traced if is_stand_in(leaf) else leaf, item)
+
+
+def find_refusal(error: BaseException) -> Error | None:
+    """Returns the refusal that an exception is, or stands for: NumPy replaces some of ours with an error of its own."""
+    return next((each for each in (error, error.__cause__, error.__context__) if isinstance(each, Error)), None)
+
+
+def _try_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Exception | None:
+    """Returns what the call raises with ones in place of the stand-ins."""
+    if any(is_stand_in(leaf) and role_of(leaf).form.shape is None for leaf in list_leaves((args, kwargs))):
+        return None
+
+    def make_real(leaf: Any) -> Any:
+        if not is_stand_in(leaf):
+            return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+        traced = role_of(leaf).traced
+        (ones := np.ones(traced.shape, traced.dtype)).flags.writeable = traced.is_writeable
+        return ones[()] if traced.is_scalar else ones
+
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            function(*map_leaves(make_real, args), **map_leaves(make_real, kwargs))
+    except Exception as error:
+        return error
+    return None

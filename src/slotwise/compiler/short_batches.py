@@ -1,0 +1,121 @@
+"""Finds the row counts at which a traced function gives just the first rows of what it gives for the full batch.
+
+There are two proofs. The first covers many counts at once: the function makes the same NumPy calls for each, and
+those treat every row alike. The second takes one count, traces it, and compares every element's expression.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.frontends.numpy.call_log import CallLog, Constant
+from slotwise.compiler.frontends.numpy.fingerprints import HashingTape
+from slotwise.compiler.frontends.numpy.row_templates import Template, generalize_logs
+from slotwise.compiler.frontends.numpy.row_wise import is_row_wise
+from slotwise.compiler.frontends.numpy.stand_ins import list_leaves
+from slotwise.compiler.frontends.numpy.tape import Tape
+from slotwise.compiler.frontends.numpy.trace import Recording, record
+from slotwise.compiler.frontends.numpy.type_builtin import shadowing_type
+from slotwise.compiler.frontends.source import Source
+from slotwise.specs import with_rows
+
+# The work is counted in calls, so that the same program takes the same batches on any machine. Each is a few seconds'.
+_MOST_REPLAYED_CALLS = 1 << 18
+_MOST_TRACED_CALLS = 1 << 14
+_ELEMENTS_PER_CALL = 1 << 12  # that take as long as one call
+_MOST_SECONDS = 20  # for a function whose own Python is slow
+_MOST_MISSES = 3  # after which a function is taken to have no other short batch
+
+
+def find_short_counts(source: Source, numbers: Sequence[int], rows: int) -> set[int]:
+    """Returns the row counts, below `rows`, that the arguments with these numbers are shown to be right with."""
+    if not (source.function and source.log and source.log.is_whole):
+        return set()
+    function = source.log.repeat_calls if source.log.is_straight else source.function
+    prover = _Prover(source, source.log, function, numbers, rows, time.thread_time() + _MOST_SECONDS)
+    with shadowing_type(source.function):
+        shown = set(prover.show_by_template())
+        return shown | set(prover.show_by_tracing([count for count in range(1, rows) if count not in shown]))
+
+
+@dataclass(frozen=True)
+class _Prover:
+    source: Source
+    log: CallLog  # of the trace that was compiled
+    function: Callable[..., Any]
+    numbers: Sequence[int]
+    rows: int
+    deadline: float
+
+    def show_by_template(self) -> Iterator[int]:
+        if self.rows <= 2 or not (template := self._make_template(2)) or not is_row_wise(template):
+            return
+        # An axis of size 1 is special to `squeeze`, so there the shapes are not taken for granted.
+        yield from (1, 2) if self._make_template(1) == template else (2,)
+        if not (self.source.may_read_sizes and any(template.batches[number] for number in self.log.measured)):
+            yield from range(3, self.rows)
+            return
+        most = _MOST_REPLAYED_CALLS // (1 + len(self.log.calls) + _count_constants(self.log) // _ELEMENTS_PER_CALL)
+        for count in range(3, min(self.rows, most)):
+            if time.thread_time() > self.deadline:
+                return
+            if template.is_followed(self.function, len(self.source.specs), count):
+                yield count
+
+    def show_by_tracing(self, counts: Sequence[int]) -> Iterator[int]:
+        work = misses = 0
+        for count in counts:
+            if work > _MOST_TRACED_CALLS or misses == _MOST_MISSES or time.thread_time() > self.deadline:
+                return
+            if short := self._record(count, HashingTape):
+                elements = _count_constants(short.log) + sum(math.prod(form.shape or ()) for form in short.log.forms)
+                work += 1 + len(short.log.calls) + elements // _ELEMENTS_PER_CALL
+            if short and self._gives_first_rows(short, count):
+                yield count
+            else:
+                misses += 1
+
+    def _make_template(self, count: int) -> Template | None:
+        short = self._record(count, Tape)
+        return generalize_logs(self.log, self.rows, short.log, count) if short else None
+
+    def _gives_first_rows(self, short: Recording, count: int) -> bool:
+        if any(result.shape[:1] != (count,) for result in short.results) or not self._full:
+            return False
+        full, hashes = self._full
+        kinds = [(each.returns_tuple, [result.dtype for result in each.results]) for each in (short, full)]
+        return kinds[0] == kinds[1] and all(map(np.array_equal, _hash_results(short), (h[:count] for h in hashes)))
+
+    @cached_property
+    def _full(self) -> tuple[Recording, list[Array]] | None:
+        """The full batch traced again, unless the function now does something else than when it was compiled."""
+        full = self._record(self.rows, HashingTape)
+        return (full, _hash_results(full)) if full and full.log == self.log else None
+
+    def _record(self, count: int, make_tape: type[Tape]) -> Recording | None:
+        source = self.source
+        specs = [with_rows(spec, count) if number in self.numbers else spec for number, spec in enumerate(source.specs)]
+        try:
+            if source.check_specs:
+                source.check_specs(specs)
+            return record(self.function, specs, make_tape)
+        except Exception:  # the function does not take this many rows
+            return None
+
+
+def _hash_results(recording: Recording) -> list[Array]:
+    assert isinstance(recording.tape, HashingTape)
+    return [recording.tape.hashes_of(result.value) for result in recording.results]
+
+
+def _count_constants(log: CallLog) -> int:
+    leaves = list_leaves([(call.args, call.kwargs) for call in log.calls])
+    return sum(math.prod(leaf.shape) for leaf in leaves if type(leaf) is Constant)
