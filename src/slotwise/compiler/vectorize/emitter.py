@@ -35,9 +35,9 @@ class Emitter:
         if not is_tensor.all():
             values = graph.known(np.where(is_tensor[which], ZERO, ids))
             assert values is not None
-            if values.any():
+            if (is_set := (values != 0) | np.signbit(values)).any():
                 sources.append(self.builder.constant(values, element))
-                index = np.where(values != 0, element_numbers(ids.shape, starts[-1]), index)
+                index = np.where(is_set, element_numbers(ids.shape, starts[-1]), index)
         if not any(node.restricted for node in nodes):
             return self.gather_public(sources, index)
         return self.gather_restricted(sources, np.where(holes, -1, index), ~holes)

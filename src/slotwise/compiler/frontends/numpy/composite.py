@@ -43,11 +43,12 @@ def compose_method(ufunc: np.ufunc, method: str, rule: Callable[..., Any]) -> No
 
 
 def _compose(function: Any, rule: Callable[..., Any], tracer: Traced, /, *args: Any, **kwargs: Any) -> Any:
+    ones = replace_with_ones(args)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        reference = function(
-            *map(replace_with_ones, args), **{keyword: replace_with_ones(value) for keyword, value in kwargs.items()}
-        )
+        reference = function(*ones, **{keyword: replace_with_ones(value) for keyword, value in kwargs.items()})
+    if ones and reference is ones[0]:  # as from `np.diff(x, 0)`, which then sees later writes to `x`
+        return args[0]
     positional = _positional_names(function)
     if len(args) <= len(positional):
         args, kwargs = args[:1], {**dict(zip(positional[1:], args[1:], strict=False)), **kwargs}

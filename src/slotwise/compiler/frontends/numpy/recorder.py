@@ -33,6 +33,7 @@ from slotwise.errors import Error
 
 _MOST_LOGGED_CALLS = 1 << 16
 _WITH_CALLBACKS = (np.apply_along_axis, np.piecewise)
+_GIVING_BOOL = (np.allclose, np.array_equal)  # Python's, and not NumPy's
 # Whether NumPy refuses one of these depends on the shape and the dtype alone.
 _CONVERSIONS = (bool, int, float, complex, operator.index, Method("item"))
 
@@ -58,17 +59,18 @@ class Recorder:
             if expected := self._judge_error(error, function, args, kwargs):
                 raise expected from error
             raise
-        result = map_leaves(lambda leaf: given[id(leaf)] if id(leaf) in given else self.wrap(leaf), traced)
+        kind = int if function is round and len(args) == 1 else bool if function in _GIVING_BOOL else None
+        result = map_leaves(lambda leaf: given[id(leaf)] if id(leaf) in given else self.wrap(leaf, kind), traced)
         self._log_call(function, args, kwargs, result)
         return result
 
     def note_size_read(self, role: Role) -> None:
         self.log.measured.add(role.ref.number)
 
-    def wrap(self, item: Any) -> Any:
+    def wrap(self, item: Any, kind: type | None = None) -> Any:
         """Returns a new stand-in for a traced value, and anything else as it is."""
         if isinstance(item, Traced):
-            form = Form(item.dtype.type if item.is_scalar else np.ndarray, item.dtype, item.ndim, item.shape)
+            form = Form((kind or item.dtype.type) if item.is_scalar else np.ndarray, item.dtype, item.ndim, item.shape)
         elif isinstance(item, Selection):
             form = Form(np.ndarray, item.dtype, item.ndim, None)
         else:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from slotwise.base.arrays import Array, Shape
+from slotwise.base.arrays import Shape
 from slotwise.compiler.frontends.numpy import conversions
 from slotwise.errors import is_library
 
@@ -30,7 +30,7 @@ TYPE_QUERIES = (np.ndim, np.result_type, np.iscomplexobj, np.isrealobj, np.commo
 class Form(NamedTuple):
     """All that a function can find out about a traced value."""
 
-    kind: type  # `np.ndarray`, or the type of a scalar
+    kind: type  # `np.ndarray`, or the type of a scalar: NumPy's, or now and then Python's
     dtype: np.dtype[Any]
     ndim: int
     shape: Shape | None  # `x[mask]` has none
@@ -73,7 +73,7 @@ class Attribute:
         return getattr(array, self.name)
 
 
-def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
+def _forward(function: Any) -> Callable[..., Any]:
     return lambda self, *args: role_of(self).runner.run(function, self, *args)
 
 
@@ -84,8 +84,8 @@ class StandIn(NDArrayOperatorsMixin):
         runner, _, form, _ = role_of(self)
         if name == "__class__":  # `isinstance` asks this, after `type`
             return type(self) if _is_slotwise(sys._getframe(1)) else form.kind
-        if not hasattr(form.kind, name):
-            raise AttributeError(f"'numpy.{form.kind.__name__}' object has no attribute {name!r}")
+        if not hasattr(kind := np.ndarray if form.kind is np.ndarray else form.dtype.type, name):
+            raise AttributeError(f"'numpy.{kind.__name__}' object has no attribute {name!r}")
         if name in _OF_FORM:
             return _OF_FORM[name](self, form)
         if name.startswith("__") and hasattr(type(self), name):
@@ -94,7 +94,7 @@ class StandIn(NDArrayOperatorsMixin):
             if is_library(sys._getframe(1)):
                 raise AttributeError(name)
             return runner.run(np.asarray, self)
-        if callable(getattr(form.kind, name)):
+        if callable(getattr(kind, name)):
             return partial(runner.run, Method(name), self)
         return runner.run(Attribute(name), self)
 
@@ -158,7 +158,7 @@ _OF_FORM: dict[str, Callable[[StandIn, Form], Any]] = {
     "shape": lambda array, form: _read_shape(array),
     "size": lambda array, form: math.prod(_read_shape(array)),
     "nbytes": lambda array, form: math.prod(_read_shape(array)) * form.dtype.itemsize,
-    "__array_priority__": lambda array, form: form.kind.__array_priority__.__get__(_make_blank(False, array)),  # type: ignore[attr-defined]
+    "__array_priority__": lambda array, form: _make_blank(False, array).__array_priority__,
 }
 
 
@@ -215,7 +215,7 @@ def _read_shape(array: StandIn) -> Shape:
     return shape
 
 
-def _make_blank(with_sizes: bool, item: Any) -> Array | Any:
+def _make_blank(with_sizes: bool, item: Any) -> Any:
     """Returns zeros of a stand-in's type and rank, and of its shape if that is asked for."""
 
     def convert(leaf: Any) -> Any:

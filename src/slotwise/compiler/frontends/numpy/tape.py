@@ -21,7 +21,7 @@ from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.values import element_of, shaped_type
 from slotwise.compiler.vectorize.emitter import Emitter
-from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS, Graph, Kind, node_numbers
+from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS, PLACE_MASK, Graph, Kind, node_numbers
 from slotwise.compiler.vectorize.vectorize_graph import vectorize
 from slotwise.errors import Location, call_stack, caller, locating
 
@@ -72,6 +72,7 @@ class Tape:
         self.infinities: dict[float, Array] = {}  # the ids of the constants that are inf, and of those that are -inf
         self.wrapped: dict[tuple[int, np.dtype[Any]], Value] = {}  # a single secret, wrapped to a dtype
         self.is_finite = True  # nothing so far can give NaN or infinity
+        self._signed_zeros: set[int] = set()  # the nodes that may hold a -0.0 of the program's own making
 
     def call(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Runs one call from the user's code into a traced array. The calls that it makes in turn are not a loop's."""
@@ -102,6 +103,8 @@ class Tape:
     def constant(self, values: Array, element: Attribute) -> Value:
         """Records a constant. The values are copied, since the user may write to them later."""
         ids = self._graph.constant(values.copy(), element)
+        if values.dtype.kind == "f" and not values.all() and np.signbit(values[values == 0]).any():
+            self.mark_signed_zeros(ids)
         if not np.isfinite(values).all():
             self.is_finite = False
             for end in (np.inf, -np.inf):
@@ -113,13 +116,30 @@ class Tape:
             return int(ids) >> PLACE_BITS in self._secret
         return bool(ids.size) and not self._secret.isdisjoint(node_numbers(ids))
 
+    def is_constant(self, value: Value) -> bool:
+        return not self.is_secret(value.ids) and self._run_time.isdisjoint(node_numbers(value.ids))
+
     def constant_of(self, value: Value) -> Array | None:
         """Returns the value, if it is computed from constants alone."""
-        if self.is_secret(value.ids) or not self._run_time.isdisjoint(node_numbers(value.ids)):
+        if not self.is_constant(value):
             return None
         if (constant := self._graph.known(value.ids)) is not None:
             return constant
         return constant_of(self.emit([value], self._graph.location)[0])
+
+    def peek_constant(self, value: Value) -> Array | None:
+        """Returns the value if it is a constant as it stands. Unlike `constant_of`, this never emits an op."""
+        if value.ids.ndim:
+            return self._graph.known(value.ids)
+        constant = self._graph.nodes[int(value.ids) >> PLACE_BITS].constant
+        return None if constant is None else np.asarray(constant.flat[int(value.ids) & PLACE_MASK])
+
+    def mark_signed_zeros(self, ids: Array) -> None:
+        """Notes that a new constant or result may hold -0.0. So then may what is moved or chosen from it."""
+        self._signed_zeros.add(int(ids.flat[0]) >> PLACE_BITS)
+
+    def may_hold_signed_zero(self, value: Value) -> bool:
+        return bool(self._signed_zeros) and not self._signed_zeros.isdisjoint(node_numbers(value.ids))
 
     def is_same(self, a: Value, b: Value) -> bool:
         """Returns whether the two are computed in the same way from the same values."""
@@ -137,7 +157,9 @@ class Tape:
         graph, (ids, types) = self._graph, zip(*operands, strict=True)
         kind = Kind(name, element or types[-1], types, predicate)
         graph.note_op(name)
-        self.is_finite &= not (name.startswith("math.") or name == "arith.divf")
+        self.is_finite &= name == "math.fma" or not (name.startswith("math.") or name == "arith.divf")
+        if name == "arith.select" and any(map(self.may_hold_signed_zero, operands)):
+            self._signed_zeros.add(len(graph.nodes))
         if not any(each.ndim for each in ids):
             return self._propagate_dependence(Value(graph.apply(kind, ids), kind.element), operands)
         shape = np.broadcast_shapes(*(each.shape for each in ids))

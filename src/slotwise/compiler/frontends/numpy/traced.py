@@ -136,10 +136,13 @@ class Traced(NDArrayOperatorsMixin):
         """Applies a NumPy function that only moves elements."""
         if isinstance(numbers := move(self._numbers), np.integer):
             return Traced(self.tape, self._storage.value_at(numbers), self.dtype)
+        if numbers is self._numbers and not self.is_scalar:
+            return self
         require_shape(np.shape(numbers))
         view = self._make_view((self.copy() if self.is_scalar else self)._storage, np.asarray(numbers), self.dtype)
         view.is_scalar = False
-        return view if not view.size or np.may_share_memory(numbers, self._numbers) else view.copy()
+        is_shared = np.may_share_memory(numbers, self._numbers) or (self.is_scalar and not view.is_writeable)
+        return view if is_shared or not view.size else view.copy()
 
     def moveaxis(self, source: Any, destination: Any) -> Traced:
         return self.rearrange(lambda numbers: np.moveaxis(numbers, source, destination))
@@ -166,7 +169,9 @@ class Traced(NDArrayOperatorsMixin):
     @_user_entry
     def astype(self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Traced:
         dtype = np.ones(1, self.dtype).astype(dtype, casting=casting).dtype
-        return self.copy() if dtype == self.dtype and copy else self.lift(self, dtype)
+        if dtype != self.dtype or copy:
+            return self.copy() if dtype == self.dtype else self._cast(dtype)
+        return self if order in ("K", "k", None) or self.is_scalar else self.mark_may_alias(self)
 
     def _cast(self, dtype: np.dtype[Any]) -> Traced:
         if dtype.kind == "b":
@@ -209,8 +214,8 @@ class Traced(NDArrayOperatorsMixin):
         narrow = self.tape.elementwise("arith.trunci", [value], _INTEGERS[dtype.itemsize])
         return self.tape.elementwise("arith.extui" if dtype.kind == "u" else "arith.extsi", [narrow], i64)
 
-    def _make_view(self, storage: Storage, numbers: Array, dtype: np.dtype[Any]) -> Traced:
-        view = object.__new__(Traced)
+    def _make_view(self, storage: Storage, numbers: Array, dtype: np.dtype[Any], kind: Any = None) -> Traced:
+        view: Traced = object.__new__(kind or Traced)
         view.tape, view.dtype, view._storage, view._numbers = self.tape, dtype, storage, numbers
         view.is_scalar = self.is_scalar
         return view
@@ -285,6 +290,15 @@ class Traced(NDArrayOperatorsMixin):
     def flatten(self, order: Any = "C") -> Any:
         return np.ravel(self, order).copy()
 
+    def conjugate(self, out: Any = None) -> Any:
+        """Returns this very array, as the method does for real numbers. `np.conjugate` makes a copy."""
+        return self if out is None else self._write_out(self, out)
+
+    conj = conjugate
+
+    def choose(self, *choices: Any, **kwargs: Any) -> Any:
+        return np.choose(self, choices[0] if len(choices) == 1 else choices, **kwargs)
+
     def fill(self, value: Any) -> None:
         self[...] = value
 
@@ -307,7 +321,12 @@ class Traced(NDArrayOperatorsMixin):
     mT = property(np.matrix_transpose)
     real = property(np.real)
     imag = property(np.imag)
-    flat = property(lambda self: np.broadcast_to(self.flatten(), self.size))  # read-only, since it is a copy
+
+    @property
+    def flat(self) -> Traced:
+        flat = self._make_view(self._storage, self._numbers.flatten(), self.dtype, _Flat)
+        flat.is_scalar, flat._numbers.flags.writeable = False, self.is_writeable and not self.is_scalar
+        return flat
 
     def __pow__(self, power: Any) -> Any:
         """Takes the short cut that NumPy's arrays take, which gives booleans another dtype."""
@@ -321,7 +340,7 @@ class Traced(NDArrayOperatorsMixin):
             raise conversions.branch_error(self.description)
         return bool(constant)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         raise conversions.array_error(self.description)
 
     def __index__(self) -> NoReturn:
@@ -330,10 +349,19 @@ class Traced(NDArrayOperatorsMixin):
     __int__ = __float__ = __complex__ = __index__
 
 
+class _Flat(Traced):
+    """`x.flat`, which shares the writes of `x` whatever its order in memory. What is read from it is a copy."""
+
+    __slots__ = ()
+
+    def rearrange(self, move: Callable[[Array], Any]) -> Traced:
+        return super().rearrange(move).copy()
+
+
 _AS_FUNCTIONS = frozenset(
     (
-        *("diagonal", "ravel", "repeat", "squeeze", "swapaxes", "take", "put", "choose", "searchsorted"),
-        *("dot", "trace", "sum", "prod", "cumsum", "cumprod", "mean", "var", "std", "round", "conj", "conjugate"),
+        *("diagonal", "ravel", "repeat", "squeeze", "swapaxes", "take", "put", "searchsorted"),
+        *("dot", "trace", "sum", "prod", "cumsum", "cumprod", "mean", "var", "std", "round"),
         *("all", "any", "max", "min", "argmax", "argmin"),
     )
 )
@@ -355,7 +383,8 @@ def join_arrays(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Tr
     require_shape([sum(part.size for part in parts)])
     ids = join([part.value.ids if part.size else element_numbers(part.shape) for part in parts])
     first = next((part for part in parts if part.size), parts[0])
-    return Traced(first.tape, Value(np.asarray(ids), first.value.element), first.dtype)
+    joined = Traced(first.tape, Value(np.asarray(ids), first.value.element), first.dtype)
+    return joined if joined.ndim else joined[...]
 
 
 def _require_elements(array: Array) -> None:

@@ -90,7 +90,7 @@ def _simplify_gather(op: GatherOp) -> SSAValue | Operation | None:
         nonlocal total
         if isinstance(inner := value.owner, GatherOp):
             return take(np.concatenate([*map(number_elements, inner.sources)]), inner.index.ravel(), -1)
-        if _is_splat(constant_of(value), 0):
+        if _is_splat(constant := constant_of(value), 0) and not np.signbit(np.asarray(constant)).any():
             return np.full(_size_of(value), -1)
         if value not in starts:
             starts[value], total = total, total + _size_of(value)

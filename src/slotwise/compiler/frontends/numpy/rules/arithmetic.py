@@ -8,6 +8,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.numpy.composite import DType, composes
+from slotwise.compiler.frontends.numpy.signed_zeros import apply_float_op, copy_zero_sign, require_signed
 from slotwise.compiler.frontends.numpy.traced import Traced
 from slotwise.compiler.frontends.numpy.ufuncs import elementwise, for_each_constant, op_by_dtype
 from slotwise.errors import UnsupportedError
@@ -15,15 +16,16 @@ from slotwise.errors import UnsupportedError
 
 def _apply_ring_op(name: str, x: Traced, y: Traced) -> Traced:
     """Adds, subtracts or multiplies. These give the same low bits whether or not their operands have wrapped."""
-    name = f"arith.{name}{'f' if x.dtype.kind == 'f' else 'i'}"
-    return x.make_result(x.tape.elementwise(name, [x.value, y.value]), x.dtype)
+    if x.dtype.kind == "f":
+        return apply_float_op(name, x, y)
+    return x.make_result(x.tape.elementwise(f"arith.{name}i", [x.value, y.value]), x.dtype)
 
 
 elementwise(np.add)(lambda x, y: x | y if x.dtype.kind == "b" else _apply_ring_op("add", x, y))
 elementwise(np.subtract)(lambda x, y: _apply_ring_op("sub", x, y))
 elementwise(np.multiply)(lambda x, y: _apply_ring_op("mul", x, y))
-elementwise(np.divide)(op_by_dtype("arith.divf"))
-elementwise(np.negative)(lambda x: 0 - x)
+elementwise(np.divide)(lambda x, y: x.apply("arith.divf", require_signed(y)))
+elementwise(np.negative)(lambda x: x.apply("arith.negf") if x.dtype.kind == "f" and not x.secret else 0 - x)
 elementwise(np.positive, np.conjugate)(lambda x: x[()].copy())
 elementwise(np.square)(lambda x: x * x)
 elementwise(np.deg2rad, np.radians)(lambda x: x * (np.pi / 180))
@@ -74,7 +76,7 @@ def _floor_divide(x: Traced, y: Traced) -> Any:
 @for_each_constant
 def _fmod(x: Traced, y: Traced) -> Any:
     if x.dtype.kind == "f":
-        return x - y * np.trunc(_divide_for_rounding(x, y))
+        return copy_zero_sign(x - y * np.trunc(_divide_for_rounding(x, y)), x)
     return op_by_dtype(None, "arith.remsi", "arith.remui")(x, y)
 
 
@@ -82,7 +84,7 @@ def _fmod(x: Traced, y: Traced) -> Any:
 @for_each_constant
 def _remainder(x: Traced, y: Traced) -> Any:
     if x.dtype.kind == "f":
-        return x - y * (x // y)
+        return copy_zero_sign(x - y * (x // y), y)
     rest = np.fmod(x, y)
     return rest if x.dtype.kind == "u" else np.fmod(np.add(rest, y, dtype=np.int64), y)
 
@@ -101,7 +103,7 @@ def _divide_for_rounding(x: Traced, y: Traced) -> Any:
 
 
 elementwise(np.divmod)(lambda x, y: (x // y, x % y))
-elementwise(np.modf)(lambda x: (x - (whole := np.trunc(x)), whole))
+elementwise(np.modf)(lambda x: (copy_zero_sign(x - (whole := np.trunc(x)), x), whole))
 
 
 def _rounding_rule(name: str) -> Any:

@@ -13,6 +13,7 @@ from slotwise.base.arrays import peak
 from slotwise.compiler.frontends.numpy.composite import DType, composes
 from slotwise.compiler.frontends.numpy.dispatch import handles
 from slotwise.compiler.frontends.numpy.infinities import apply_around_infinities
+from slotwise.compiler.frontends.numpy.signed_zeros import is_negative
 from slotwise.compiler.frontends.numpy.traced import Traced, join_arrays
 from slotwise.compiler.frontends.numpy.ufuncs import (
     common_dtype,
@@ -106,9 +107,9 @@ def _absolute(x: Traced) -> Any:
 
 
 elementwise(np.sign)(lambda x: (x > 0).astype(x.dtype) - (x < 0))
-elementwise(np.signbit)(lambda x: x < 0 if x.secret else np.copysign(1, x) < 0)
+elementwise(np.signbit)(is_negative)
 elementwise(np.copysign)(
-    lambda x, y: abs(x) * (1 - 2 * (y < 0)) if x.secret or y.secret else x.apply("math.copysign", y)
+    lambda x, y: abs(x) * (1 - 2 * is_negative(y)) if x.secret or y.secret else x.apply("math.copysign", y)
 )
 elementwise(np.heaviside)(lambda x, at_zero: (x > 0) * (1 - at_zero) + (x >= 0) * at_zero)
 elementwise(np.isfinite)(lambda x: ~(np.isnan(x) | np.isinf(x)))
@@ -179,10 +180,8 @@ def _piecewise(tracer: Traced, x: Any, condlist: Any, funclist: Sequence[Any], *
     conditions = [masks] if masks.ndim <= x.ndim else list(masks)
     if len(funclist) - len(conditions) not in (0, 1):
         raise ValueError(f"{len(conditions)} conditions take as many functions, or one more")
-    pieces = [
-        tracer.lift(tracer.tape.call_back(partial(piece, x, *args, **kwargs)) if callable(piece) else piece, x.dtype)
-        for piece in funclist
-    ]
+    calls = [partial(piece, x.copy(), *args, **kwargs) if callable(piece) else piece for piece in funclist]
+    pieces = [tracer.lift(tracer.tape.call_back(each) if callable(each) else each, x.dtype) for each in calls]
     default = pieces.pop() if len(pieces) > len(conditions) else x.dtype.type()
     # Here the last condition that holds counts.
     return np.select(conditions[::-1], pieces[::-1], default)

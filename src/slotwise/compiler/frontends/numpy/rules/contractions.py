@@ -104,7 +104,6 @@ def _matmul(tracer: Traced, lhs: Any, rhs: Any, dtype: Any = None) -> Traced:
     return _einsum(tracer, f"...{rows}j,...j{columns}->...{rows}{columns}", a, b, dtype=dtype)
 
 
-@handles(np.tensordot, np.linalg.tensordot)
 def _tensordot(tracer: Traced, a: Any, b: Any, axes: Any = 2) -> Traced:
     a, b = tracer.lift(a), tracer.lift(b)
     given_a, given_b = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
@@ -132,6 +131,7 @@ def _vecdot(tracer: Traced, x1: Any, x2: Any, axis: int = -1, dtype: Any = None)
     return _einsum(tracer, "...i,...i->...", a, b, dtype=dtype)
 
 
+handles(np.tensordot, np.linalg.tensordot)(lambda tracer, a, b, axes=2: _tensordot(tracer, a, b, axes)[...])
 handles(np.inner)(lambda tracer, a, b: _dot(tracer, a, b, axis=-1))
 handles(np.dot)(lambda tracer, a, b: _dot(tracer, a, b))
 handles(np.vdot)(lambda tracer, a, b: _dot(tracer, tracer.lift(a).ravel(), tracer.lift(b).ravel()))

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from slotwise.compiler.frontends.numpy.composite import DType, composes
+from slotwise.compiler.frontends.numpy.signed_zeros import is_negative, require_signed
 from slotwise.compiler.frontends.numpy.traced import Traced
 from slotwise.compiler.frontends.numpy.ufuncs import elementwise, op_by_dtype
 
@@ -58,7 +59,12 @@ elementwise(special.huber)(lambda delta, r: (inner := np.clip(r, -delta, delta))
 def _arctan2(y: Traced, x: Traced) -> Any:
     if not (x.secret or y.secret):
         return y.apply("math.atan2", x)
-    return 2 * np.arctan(y / (np.hypot(x, y) + x))
+    if (heights := require_signed(y).constant) is None or heights.all():
+        return 2 * np.arctan(y / (np.hypot(x, y) + x))
+    # On the negative axis that is 0 / 0, and the zero's sign says which half turn it is.
+    on_axis = np.copysign(np.pi, heights) * is_negative(x)
+    off_axis = _arctan2(y.lift(np.where(heights == 0, 1.0, heights), y.dtype), x) if heights.any() else 0
+    return np.where(heights == 0, on_axis, off_axis)[()]
 
 
 @composes(np.sinc)

@@ -56,6 +56,8 @@ def _move_one(function: Any, tracer: Traced, array: Any, *args: Any, **kwargs: A
         *fold_constants(args),
         **{keyword: fold_constants(value) for keyword, value in kwargs.items()},
     )
+    if lifted.is_scalar:  # some of these functions keep it one
+        return lifted.rearrange(lambda number: move(number[()]))
     return lifted.reshape_with(move) if function in (np.reshape, np.ravel) else lifted.rearrange(move)
 
 
@@ -77,7 +79,13 @@ def _move_each(function: Any, tracer: Traced, *arrays: Any, **kwargs: Any) -> An
         results = function(*replace_with_ones(lifted[:at]), numbers, *replace_with_ones(lifted[at + 1 :]), **kwargs)
         return results if isinstance(results, np.ndarray) else results[at]
 
-    results = tuple(each.rearrange(partial(move, at)) for at, each in enumerate(lifted))
+    def move_array(at: int) -> Any:
+        # A view of an ordinary array stays an ordinary one, since it must see later writes to that.
+        if isinstance(given := arrays[at], np.ndarray) and np.may_share_memory(view := move(at, given), given):
+            return view
+        return lifted[at].rearrange(partial(move, at))
+
+    results = tuple(map(move_array, range(len(arrays))))
     return results[0] if len(results) == 1 and function.__name__.startswith("atleast") else results
 
 
@@ -168,17 +176,25 @@ def _fill_like(
     return _full_like(tracer, array, fill, dtype, shape=shape)
 
 
-handles(np.zeros_like, np.empty_like, np.imag)(partial(_fill_like, 0))
+handles(np.zeros_like, np.empty_like)(partial(_fill_like, 0))
 handles(np.ones_like)(partial(_fill_like, 1))
 handles(np.copy)(lambda tracer, array, order=None: array[...].copy())
-handles(np.real, np.real_if_close)(lambda tracer, array: array)
+handles(np.real)(lambda tracer, array: array)
+handles(np.real_if_close)(lambda tracer, array: array[...] if array.is_scalar else array)
 handles(np.astype)(lambda tracer, x, dtype, copy=True: x.astype(dtype, copy=copy))
+
+
+@handles(np.imag)
+def _imag(tracer: Traced, array: Traced) -> Any:
+    zero = tracer.lift(0, array.dtype)
+    return zero if array.is_scalar else np.broadcast_to(zero, array.shape)
 
 
 @handles(np.apply_along_axis)
 def _apply_along_axis(tracer: Traced, func1d: Any, axis: int, arr: Traced, *args: Any, **kwargs: Any) -> Any:
     rows = arr.moveaxis(axis, -1)
-    results = [tracer.tape.call_back(partial(func1d, rows[at], *args, **kwargs)) for at in np.ndindex(rows.shape[:-1])]
-    first = tracer.lift(results[0])
+    calls = (partial(func1d, rows[at], *args, **kwargs) for at in np.ndindex(rows.shape[:-1]))
+    results = [tracer.lift(tracer.tape.call_back(call)).copy() for call in calls]  # the next call may write to it
+    first = results[0]
     stacked = np.stack([tracer.lift(each, first.dtype) for each in results]).reshape(rows.shape[:-1] + first.shape)
     return np.moveaxis(stacked, range(-first.ndim, 0), np.arange(first.ndim) + axis % arr.ndim).copy()

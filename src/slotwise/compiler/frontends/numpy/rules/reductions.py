@@ -44,7 +44,9 @@ def _reduce_axes(ufunc: np.ufunc, x: Traced, axes: tuple[int, ...]) -> Any:
     if x.dtype.kind == "b":
         return x.from_bits(x.tape.product(_ON_BITS[ufunc], x.bits, axes))
     if ufunc is np.add:
-        return contract(x, [x], [range(x.ndim)], [axis for axis in range(x.ndim) if axis not in axes])
+        total = contract(x, [x], [range(x.ndim)], [axis for axis in range(x.ndim) if axis not in axes])
+        # NumPy's sums start from 0.0, so not even that of one term is -0.0.
+        return total + 0 if x.dtype.kind == "f" and total.size == x.size and not x.secret else total
     if ufunc is np.multiply:
         return x.make_result(
             x.tape.product("arith.mulf" if x.dtype.kind == "f" else "arith.muli", x.value, axes), x.dtype
