@@ -42,7 +42,7 @@ def find_counts(function, spec):
         lambda x: x + np.full_like(x, len(x)),
         lambda x: x + np.ones_like(x).sum(0),
         lambda x: x + np.einsum("ij,kj->ij", x, np.ones_like(x)),
-        lambda x: x + (np.ones_like(x).cumsum(0)[::-1] + np.ones_like(x).cumsum(0) == 6),
+        lambda x: x + np.ones_like(x).cumsum(0)[::-1] % 7,
         lambda x: np.roll(x, 56, 0),
         lambda x: x.T.reshape(x.shape),
         lambda x: x.sum(1, keepdims=True).squeeze(),

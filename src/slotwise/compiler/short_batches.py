@@ -8,30 +8,33 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.numpy.call_log import CallLog, Constant
 from slotwise.compiler.frontends.numpy.fingerprints import HashingTape
+from slotwise.compiler.frontends.numpy.recorder import CachingRecorder, Recorder
 from slotwise.compiler.frontends.numpy.row_templates import Template, generalize_logs
 from slotwise.compiler.frontends.numpy.row_wise import is_row_wise
 from slotwise.compiler.frontends.numpy.stand_ins import list_leaves
 from slotwise.compiler.frontends.numpy.tape import Tape
-from slotwise.compiler.frontends.numpy.trace import Recording, record
+from slotwise.compiler.frontends.numpy.trace import Recording, make_arguments, record
+from slotwise.compiler.frontends.numpy.traced import Traced
 from slotwise.compiler.frontends.numpy.type_builtin import shadowing_type
 from slotwise.compiler.frontends.source import Source
-from slotwise.specs import with_rows
+from slotwise.specs import Spec, with_rows
 
 # The work is counted in calls, so that the same program takes the same batches on any machine. Each is a few seconds'.
 _MOST_REPLAYED_CALLS = 1 << 18
-_MOST_TRACED_CALLS = 1 << 14
+_MOST_TRACED_CALLS = 1 << 15
 _ELEMENTS_PER_CALL = 1 << 12  # that take as long as one call
-_MOST_SECONDS = 20  # for a function whose own Python is slow
+_MOST_HASHED_ELEMENTS = 1 << 23  # which all stay in memory
+_MOST_SECONDS = 30  # for a function whose own Python is slow
 _MOST_MISSES = 3  # after which a function is taken to have no other short batch
 
 
@@ -63,7 +66,7 @@ class _Prover:
         if not (self.source.may_read_sizes and any(template.batches[number] for number in self.log.measured)):
             yield from range(3, self.rows)
             return
-        most = _MOST_REPLAYED_CALLS // (1 + len(self.log.calls) + _count_constants(self.log) // _ELEMENTS_PER_CALL)
+        most = _MOST_REPLAYED_CALLS // _weigh_calls(self.log)
         for count in range(3, min(self.rows, most)):
             if time.thread_time() > self.deadline:
                 return
@@ -71,20 +74,23 @@ class _Prover:
                 yield count
 
     def show_by_tracing(self, counts: Sequence[int]) -> Iterator[int]:
-        work = misses = 0
+        calls = elements = misses = 0
         for count in counts:
-            if work > _MOST_TRACED_CALLS or misses == _MOST_MISSES or time.thread_time() > self.deadline:
+            is_spent = calls > _MOST_TRACED_CALLS or elements > _MOST_HASHED_ELEMENTS
+            if is_spent or misses == _MOST_MISSES or time.thread_time() > self.deadline:
                 return
-            if short := self._record(count, HashingTape):
-                elements = _count_constants(short.log) + sum(math.prod(form.shape or ()) for form in short.log.forms)
-                work += 1 + len(short.log.calls) + elements // _ELEMENTS_PER_CALL
+            before = (tape := cast(HashingTape, self._hashed[0][0].tape)).size
+            if short := self._record_hashes(count):
+                moved = sum(math.prod(form.shape or ()) for form in short.log.forms)
+                calls += _weigh_calls(short.log) + moved // _ELEMENTS_PER_CALL
+            elements += tape.size - before
             if short and self._gives_first_rows(short, count):
                 yield count
             else:
                 misses += 1
 
     def _make_template(self, count: int) -> Template | None:
-        short = self._record(count, Tape)
+        short = self._record(make_arguments(self._resize_specs(count), Tape)[1], count, Recorder())
         return generalize_logs(self.log, self.rows, short.log, count) if short else None
 
     def _gives_first_rows(self, short: Recording, count: int) -> bool:
@@ -97,25 +103,38 @@ class _Prover:
     @cached_property
     def _full(self) -> tuple[Recording, list[Array]] | None:
         """The full batch traced again, unless the function now does something else than when it was compiled."""
-        full = self._record(self.rows, HashingTape)
+        full = self._record_hashes(self.rows)
         return (full, _hash_results(full)) if full and full.log == self.log else None
 
-    def _record(self, count: int, make_tape: type[Tape]) -> Recording | None:
-        source = self.source
-        specs = [with_rows(spec, count) if number in self.numbers else spec for number, spec in enumerate(source.specs)]
+    @cached_property
+    def _hashed(self) -> tuple[list[Traced], dict[Hashable, Traced]]:
+        """The full arguments, and a cache. All counts share them, so that a loop's rounds are traced only once."""
+        return make_arguments(self.source.specs, HashingTape)[1], {}
+
+    def _record_hashes(self, count: int) -> Recording | None:
+        whole, cache = self._hashed
+        arguments = [(each[:count] if number in self.numbers else each).copy() for number, each in enumerate(whole)]
+        return self._record(arguments, count, CachingRecorder(cache))
+
+    def _record(self, arguments: Sequence[Traced], count: int, recorder: Recorder) -> Recording | None:
         try:
-            if source.check_specs:
-                source.check_specs(specs)
-            return record(self.function, specs, make_tape)
+            if self.source.check_specs:
+                self.source.check_specs(self._resize_specs(count))
+            return record(self.function, arguments, recorder)
         except Exception:  # the function does not take this many rows
             return None
 
+    def _resize_specs(self, count: int) -> list[Spec]:
+        specs = enumerate(self.source.specs)
+        return [with_rows(spec, count) if number in self.numbers else spec for number, spec in specs]
+
 
 def _hash_results(recording: Recording) -> list[Array]:
-    assert isinstance(recording.tape, HashingTape)
-    return [recording.tape.hashes_of(result.value) for result in recording.results]
+    return [cast(HashingTape, result.tape).hashes_of(result.value) for result in recording.results]
 
 
-def _count_constants(log: CallLog) -> int:
+def _weigh_calls(log: CallLog) -> int:
+    """Returns the number of calls, with large constants counted as more."""
     leaves = list_leaves([(call.args, call.kwargs) for call in log.calls])
-    return sum(math.prod(leaf.shape) for leaf in leaves if type(leaf) is Constant)
+    elements = sum(math.prod(leaf.shape) for leaf in leaves if type(leaf) is Constant)
+    return 1 + len(log.calls) + elements // _ELEMENTS_PER_CALL

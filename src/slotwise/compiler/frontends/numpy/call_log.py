@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ import numpy as np
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.compiler.frontends.numpy.stand_ins import Form, Ref, is_stand_in, list_leaves, map_leaves, role_of
+
+_PLAIN = (NoneType, EllipsisType, str, range, type, np.dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,17 +77,18 @@ class CallLog:
         return map_leaves(restore, self.returned)
 
 
-def describe(item: Any) -> Any:
-    """Returns arguments or results as a log holds them."""
-    return map_leaves(_describe_leaf, item)
+def describe(item: Any, pool: dict[bytes, bytes] | None = None) -> Any:
+    """Returns arguments or results as a log holds them. Equal constants share their bytes through the pool."""
+    return map_leaves(partial(_describe_leaf, pool), item)
 
 
-def _describe_leaf(item: Any) -> Any:
+def _describe_leaf(pool: dict[bytes, bytes] | None, item: Any) -> Any:
     if is_stand_in(item):
         return role_of(item).ref
-    if type(item) is int or isinstance(item, NoneType | EllipsisType | str | range | type | np.dtype):
+    if type(item) is int or isinstance(item, _PLAIN):
         return item
     if isinstance(item, np.ndarray | np.generic | float | bool) and (array := np.asarray(item)).dtype.kind in "biuf":
         kind = np.ndarray if isinstance(item, np.ndarray) else type(item)
-        return Constant(kind, array.dtype, array.shape, array.tobytes())
+        data = array.tobytes()
+        return Constant(kind, array.dtype, array.shape, data if pool is None else pool.setdefault(data, data))
     return Opaque(type(item))

@@ -25,6 +25,7 @@ class HashingTape(Tape):
     def __init__(self, builder: TensorBuilder) -> None:
         super().__init__(builder)
         self._hashes: dict[int, Array] = {ZERO: _mix("constant", np.zeros(1, np.uint64))}  # by node
+        self.size = 0  # the elements of all nodes
 
     def hashes_of(self, value: Value) -> Array:
         ids, hashes = value.ids.ravel(), np.empty(value.ids.size, np.uint64)
@@ -66,6 +67,7 @@ class HashingTape(Tape):
     def _keep(self, result: Value, salt: Hashable, numbers: Array) -> Value:
         """Gives the result's elements their hashes, unless the op only handed back earlier ones."""
         self._hashes.setdefault(int(result.ids.flat[0]) >> PLACE_BITS, _mix(salt, numbers).ravel())
+        self.size += result.ids.size
         return result
 
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from slotwise.compiler.frontends.numpy.call_log import Call, CallLog, describe
+from slotwise.compiler.frontends.numpy.call_log import Call, CallLog, Constant, Opaque, describe
 from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.stand_ins import (
     Form,
@@ -33,6 +33,7 @@ from slotwise.errors import Error
 
 _MOST_LOGGED_CALLS = 1 << 16
 _WITH_CALLBACKS = (np.apply_along_axis, np.piecewise)
+_REDUCTIONS = {each for name in ("sum", "mean", "var", "max", "min") for each in (Method(name), getattr(np, name))}
 _GIVING_BOOL = (np.allclose, np.array_equal)  # Python's, and not NumPy's
 # Whether NumPy refuses one of these depends on the shape and the dtype alone.
 _CONVERSIONS = (bool, int, float, complex, operator.index, Method("item"))
@@ -42,6 +43,7 @@ class Recorder:
     def __init__(self) -> None:
         self.log = CallLog()
         self.failure: Exception | None = None  # the first that NumPy would not have had
+        self._constants: dict[bytes, bytes] = {}
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         given: dict[int, StandIn] = {}  # by the id of its traced array, since a call may return an argument
@@ -53,7 +55,7 @@ class Recorder:
             return partial(self._call_back, leaf) if callable(leaf) and function in _WITH_CALLBACKS else leaf
 
         try:
-            traced = function(*map_leaves(unwrap, args), **(kwargs and map_leaves(unwrap, kwargs)))
+            traced = self._apply(function, map_leaves(unwrap, args), kwargs and map_leaves(unwrap, kwargs))
         except Exception as error:
             self._log_call(function, args, kwargs, error)
             if expected := self._judge_error(error, function, args, kwargs):
@@ -78,12 +80,15 @@ class Recorder:
         self.log.forms.append(form)
         return make_stand_in(Role(self, Ref(len(self.log.forms) - 1), form, item))
 
+    def _apply(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
     def _call_back(self, callback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return unwrap_all(callback(*map_leaves(self.wrap, args), **map_leaves(self.wrap, kwargs)))
 
     def _log_call(self, function: Callable[..., Any], args: Any, kwargs: Any, result: Any) -> None:
         if len(self.log.calls) < _MOST_LOGGED_CALLS:
-            self.log.calls.append(Call(function, describe(args), kwargs and describe(kwargs), describe(result)))
+            self.log.calls.append(Call(function, *describe((args, kwargs, result), self._constants)))
         else:
             self.log.is_whole = False
 
@@ -93,6 +98,33 @@ class Recorder:
         if not (expected := None if is_ours and function not in _CONVERSIONS else _try_numpy(function, args, kwargs)):
             self.failure = self.failure or error
         return expected if expected and not isinstance(error, type(expected)) else None
+
+
+class CachingRecorder(Recorder):
+    """A recorder that reuses the result of an earlier call on the same elements, from any run on the same tape."""
+
+    def __init__(self, cache: dict[Hashable, Traced]) -> None:
+        super().__init__()
+        self._cache = cache
+
+    def _apply(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        is_pure = type(function) is np.ufunc or function is operator.pow or function in _REDUCTIONS
+        if not is_pure or "out" in kwargs:
+            return function(*args, **kwargs)
+        parts = [_make_key(each) for each in (*args, *kwargs.values())]
+        if any(type(part) in (Opaque, list, tuple, dict, slice) for part in parts):
+            return function(*args, **kwargs)
+        if (key := (function, *kwargs, *parts)) not in self._cache:
+            if not isinstance(result := function(*args, **kwargs), Traced):
+                return result
+            self._cache[key] = result.copy()
+        return self._cache[key].copy()
+
+
+def _make_key(item: Any) -> Any:
+    if not isinstance(item, Traced):
+        return describe(item)
+    return Constant(np.generic if item.is_scalar else Traced, item.dtype, item.shape, item.value.ids.tobytes())
 
 
 def unwrap_all(item: Any) -> Any:

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
-from types import FrameType
+from types import FrameType, NoneType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -148,6 +148,7 @@ class _ScalarStandIn(StandIn):
     __hash__, __trunc__ = map(_forward, (hash, math.trunc))
 
 
+_LEAVES = frozenset((_ArrayStandIn, _ScalarStandIn, Ref, int, float, NoneType))  # the commonest
 _ROLE = vars(StandIn)["_role"]  # the slot itself, which no lookup on a stand-in reaches
 role_of: Callable[[StandIn], Role] = _ROLE.__get__
 
@@ -178,10 +179,10 @@ def map_leaves(convert: Callable[[Any], Any], item: Any) -> Any:
     Any other collection that holds stand-ins becomes a list.
     """
     kind = type(item)
-    if kind is _ArrayStandIn or kind is _ScalarStandIn or kind is int or kind is float:
+    if kind in _LEAVES:
         return convert(item)
     if kind is tuple or kind is list:
-        return kind([map_leaves(convert, part) for part in item])
+        return kind([convert(part) if type(part) in _LEAVES else map_leaves(convert, part) for part in item])
     if kind is dict:
         return {keyword: map_leaves(convert, part) for keyword, part in item.items()}
     if kind is slice:

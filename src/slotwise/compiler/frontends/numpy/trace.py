@@ -29,8 +29,6 @@ from slotwise.specs import Spec
 
 
 class Recording(NamedTuple):
-    tape: Tape
-    block: Block  # has the arguments, and takes the ops that the tape emits
     results: list[Traced]
     returns_tuple: bool
     log: CallLog
@@ -42,10 +40,11 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     location = Location(code.co_filename, code.co_firstlineno) if code and is_user_code else caller()
     name = getattr(function, "__name__", "")
     _check_arity(function, specs, location)
+    block, arguments = make_arguments(specs, Tape)
     try:
         with shadowing_type(function):
-            tape, block, results, returns_tuple, log = record(function, specs)
-        values = tape.emit([result.value for result in results], location)
+            results, returns_tuple, log = record(function, arguments, Recorder())
+        values = arguments[0].tape.emit([result.value for result in results], location)
     except Exception as error:
         raise to_located_error(error, location) from (None if isinstance(error, Error) else error)
     block.add_op(ReturnOp(*values))
@@ -58,12 +57,16 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     return Source(ModuleOp([traced]), tuple(specs), dtypes, returns_tuple, function, log)
 
 
-def record(function: Callable[..., Any], specs: Sequence[Spec], make_tape: type[Tape] = Tape) -> Recording:
-    """Calls the function on stand-ins. It raises what the function does, or else a failure that the function caught."""
+def make_arguments(specs: Sequence[Spec], kind: type[Tape]) -> tuple[Block, list[Traced]]:
+    """Returns a block with these arguments, and their traced arrays, on a new tape that emits its ops there."""
     block = Block(arg_types=[shaped_type(spec.shape, element_type(spec.dtype)) for spec in specs])
-    pairs, recorder = list(zip(block.args, specs, strict=True)), Recorder()
-    tape = make_tape(TensorBuilder(block, [argument for argument, spec in pairs if spec.secret]))
-    arguments = [Traced(tape, tape.argument(argument), spec.dtype) for argument, spec in pairs]
+    pairs = list(zip(block.args, specs, strict=True))
+    tape = kind(TensorBuilder(block, [argument for argument, spec in pairs if spec.secret]))
+    return block, [Traced(tape, tape.argument(argument), spec.dtype) for argument, spec in pairs]
+
+
+def record(function: Callable[..., Any], arguments: Sequence[Traced], recorder: Recorder) -> Recording:
+    """Calls the function on stand-ins. It raises what the function does, or else a failure that the function caught."""
     try:
         returned = function(*map(recorder.wrap, arguments))
     except Exception as error:
@@ -76,7 +79,7 @@ def record(function: Callable[..., Any], specs: Sequence[Spec], make_tape: type[
     items = returned if returns_tuple else [returned]
     if any(item is None or isinstance(item, dict | str) for item in items):
         raise SourceError(f"the function returns {returned!r:.60}", "Return an array, or a tuple of arrays.")
-    return Recording(tape, block, [arguments[0].lift(item) for item in items], returns_tuple, recorder.log)
+    return Recording([arguments[0].lift(item) for item in items], returns_tuple, recorder.log)
 
 
 def to_located_error(error: Exception, fallback: Location | None) -> Error:
