@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper, save
 
 import slotwise as sw
+from slotwise.compiler import short_batches
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.onnx.importer import import_model
 from slotwise.compiler.frontends.onnx.model import read_model
@@ -116,3 +117,15 @@ def test_a_bundle_refuses_the_counts_that_are_not_shown(tmp_path):
     with pytest.raises(sw.Error, match=r"(?s)own result for 2 rows.*Compile the program for this shape"):
         client.encrypt(x[:2])
     assert_same(sw.compile(function, ints(2, 3), backend="simulate")(x[:2]), function(x[:2]), 0)
+
+
+def test_a_loop_over_more_rows_than_are_shown_takes_a_filled_batch(monkeypatch):
+    def function(x):
+        return np.stack([row * 2 for row in x])
+
+    monkeypatch.setattr(short_batches, "_MOST_TRACED_CALLS", 5)
+    program, (x,) = sw.compile(function, ints(6, 3), backend="simulate"), draw([ints(4, 3)])
+    assert_same(program(x[:2]), function(x[:2]), 0)
+    with pytest.raises(sw.Error, match=r"(?s)for 3 to 5 rows.*fill the batch up to 6"):
+        program(x)
+    assert_same(program(np.resize(x, (6, 3)))[:4], function(x), 0)

@@ -119,6 +119,10 @@ def test_writes_reach_what_they_reach_in_numpy(function):
     assert_traced_like_numpy(function, ints(2, 2))
 
 
+def test_in_place_of_assigning_an_attribute():
+    assert_traced_like_numpy(lambda x: (operator.setitem(x, ..., x[::-1]), x.reshape(2, 1))[1], ints(2))
+
+
 def falling_back(attempt):
     def function(x):
         with contextlib.suppress(BaseException):
@@ -140,7 +144,7 @@ def falling_back(attempt):
         ("length of x.mask.", lambda x: x * len(x[x > 0])),
         ("unhashable", lambda x: x * len({x[0]})),
         ("format", lambda x: x * len(f"{x[0]:.1f}")),
-        ("AttributeError", lambda x: setattr(x, "shape", (2, 1)) or x),
+        ("shape cannot be assigned", lambda x: setattr(x, "shape", (2, 1)) or x),
     ],
 )
 def test_a_failure_that_numpy_would_not_have_refuses_though_it_is_caught(cause, attempt):

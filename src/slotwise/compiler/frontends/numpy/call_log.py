@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slotwise.base.arrays import Array, Shape
+from slotwise.base.limits import ELEMENTS
 from slotwise.compiler.frontends.numpy.stand_ins import Form, Ref, is_stand_in, list_leaves, map_leaves, role_of
 
 _PLAIN = (NoneType, EllipsisType, str, range, type, np.dtype)
@@ -87,7 +88,8 @@ def _describe_leaf(pool: dict[bytes, bytes] | None, item: Any) -> Any:
         return role_of(item).ref
     if type(item) is int or isinstance(item, _PLAIN):
         return item
-    if isinstance(item, np.ndarray | np.generic | float | bool) and (array := np.asarray(item)).dtype.kind in "biuf":
+    is_array = isinstance(item, np.ndarray | np.generic | float | bool)
+    if is_array and (array := np.asarray(item)).dtype.kind in "biuf" and array.size <= ELEMENTS:
         kind = np.ndarray if isinstance(item, np.ndarray) else type(item)
         data = array.tobytes()
         return Constant(kind, array.dtype, array.shape, data if pool is None else pool.setdefault(data, data))

@@ -144,7 +144,7 @@ def _try_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Exceptio
 
     def make_real(leaf: Any) -> Any:
         if not is_stand_in(leaf):
-            return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+            return leaf.copy() if isinstance(leaf, np.ndarray) and leaf.flags.writeable else leaf
         traced = role_of(leaf).traced
         (ones := np.ones(traced.shape, traced.dtype)).flags.writeable = traced.is_writeable
         return ones[()] if traced.is_scalar else ones

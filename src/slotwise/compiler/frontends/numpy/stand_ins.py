@@ -14,14 +14,14 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType, NoneType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from slotwise.base.arrays import Shape
 from slotwise.compiler.frontends.numpy import conversions
-from slotwise.errors import is_library
+from slotwise.errors import UnsupportedError, is_library
 
 SIZE_QUERIES = (np.shape, np.size, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
 TYPE_QUERIES = (np.ndim, np.result_type, np.iscomplexobj, np.isrealobj, np.common_type, np.can_cast)
@@ -71,6 +71,12 @@ class Attribute:
 
     def __call__(self, array: Any) -> Any:
         return getattr(array, self.name)
+
+
+def _refuse_assignment(array: Any, name: str, value: Any) -> NoReturn:
+    raise UnsupportedError(
+        f"an array's .{name} cannot be assigned here", "Make a new array, as with .reshape, or assign to x[...]."
+    )
 
 
 def _forward(function: Any) -> Callable[..., Any]:
@@ -124,7 +130,7 @@ class StandIn(NDArrayOperatorsMixin):
         return role_of(self).runner.run(format, self, style) if style else repr(self)
 
     __getitem__, __pow__, __round__ = map(_forward, (operator.getitem, operator.pow, round))
-    __setattr__, __copy__ = map(_forward, (setattr, copy.copy))
+    __setattr__, __copy__ = map(_forward, (_refuse_assignment, copy.copy))
     __bool__, __int__, __float__, __complex__, __index__ = map(_forward, (bool, int, float, complex, operator.index))
 
 

@@ -79,7 +79,7 @@ def record(function: Callable[..., Any], arguments: Sequence[Traced], recorder: 
     items = returned if returns_tuple else [returned]
     if any(item is None or isinstance(item, dict | str) for item in items):
         raise SourceError(f"the function returns {returned!r:.60}", "Return an array, or a tuple of arrays.")
-    return Recording([arguments[0].lift(item) for item in items], returns_tuple, recorder.log)
+    return Recording([arguments[0].lift(item).copy() for item in items], returns_tuple, recorder.log)
 
 
 def to_located_error(error: Exception, fallback: Location | None) -> Error:

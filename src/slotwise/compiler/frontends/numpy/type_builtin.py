@@ -17,7 +17,7 @@ from typing import Any
 
 from slotwise.compiler.frontends.numpy.stand_ins import is_stand_in, role_of
 
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LOCK = threading.RLock()  # one thread must not end the shadowing that another relies on
 
 
@@ -48,7 +48,7 @@ def shadowing_type(function: Callable[..., Any]) -> Iterator[None]:
     """Shadows `type` in the function's own module, and in each loaded one that is not an installed library's."""
     with _LOCK:
         modules = [vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType]
-        users = [each for each in modules if not str(each.get("__file__") or _INSTALLED[0]).startswith(_INSTALLED)]
+        users = [each for each in modules if _is_users_file(each.get("__file__"))]
         shadowed = [
             each
             for each in (*users, *_find_globals(function))
@@ -62,6 +62,11 @@ def shadowing_type(function: Callable[..., Any]) -> Iterator[None]:
             for each in shadowed:
                 if each.get("type") is _Shadow:
                     del each["type"]
+
+
+def _is_users_file(path: Any) -> bool:
+    is_installed = not isinstance(path, str) or "site-packages" in path or "dist-packages" in path
+    return not (is_installed or path.startswith(_STANDARD_LIBRARY))
 
 
 def _find_globals(function: Any) -> list[dict[str, Any]]:

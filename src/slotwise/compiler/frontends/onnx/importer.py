@@ -35,7 +35,7 @@ SUPPORTED = frozenset((*OPS, *_OPS_IN_CONTEXT, "If"))
 def import_model(model: Model, specs: Sequence[Spec]) -> Source:
     _require_supported(model.graph)
     with interpreting(model.location):
-        source = trace(lambda *arguments: _Interpreter().run_model(model, *arguments), specs)
+        source = trace(partial(_run_model, model), specs)
     pairs = zip(model.result_dtypes, source.result_dtypes, strict=True)
     dtypes = tuple(declared if declared is not None and traced.kind == "f" else traced for declared, traced in pairs)
     return replace(
@@ -45,6 +45,10 @@ def import_model(model: Model, specs: Sequence[Spec]) -> Source:
         may_read_sizes=any(node.op in ("Shape", "Size") for node in _walk_nodes(model.graph)),
         declares_batch=any(each.has_batch for each in model.inputs),
     )
+
+
+def _run_model(model: Model, *arguments: Tensor) -> Any:
+    return _Interpreter().run_model(model, *arguments)
 
 
 def _require_supported(graph: Graph) -> None:
