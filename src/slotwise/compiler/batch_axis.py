@@ -1,111 +1,35 @@
 """Finds a program's batch axis, so that a shorter batch can run as the first rows of a full one.
 
-That is right if each row of every result comes from the same row of the batched arguments alone, and if the program
-is the same for any number of rows. `x - x.mean(0)` fails the first test, and `x / len(x)` the second.
+That is right if each row of every result comes from the same row of the batched arguments alone, and if the function
+computes those rows in the same way when it is given no others. `x - x.mean(0)` fails the first test. `x / len(x)` and
+`y[-1] = 0` fail the second, which `short_batches` makes for each row count.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import cache, reduce
+from collections.abc import Callable
+from functools import cache
+from itertools import groupby
 
-import numpy as np
-from xdsl.dialects.arith import ConstantOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
-
-from slotwise.base.arrays import Array, Shape, take
+from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.frontends.source import Source
-from slotwise.compiler.ir.dialects.functions import only_generic, terminator
-from slotwise.compiler.ir.dialects.secret import plain_type
-from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.compiler.ir.dialects.values import shape_of, to_array
-from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
-from slotwise.errors import Error
-from slotwise.specs import Spec, with_rows
-
-_NO_ROW = np.iinfo(np.int32).max
+from slotwise.compiler.short_batches import find_short_counts
+from slotwise.signature import Batch
 
 
-def make_batch_finder(source: Source, normalised: FuncOp) -> Callable[[], Sequence[int]]:
-    """Returns a function that finds the numbers of the batched arguments. It does its work at the first call."""
-    lengths = {shape_of(plain_type(type))[:1] for type in normalised.function_type.outputs}
-    rows = next(iter(lengths.pop()), 0)
-    if lengths or rows < 2 or not (reimport := source.reimport):
-        return tuple
-    specs, function = source.specs, normalised.clone()
+def make_batch_finder(source: Source, find_axis: Callable[[], BatchAxis]) -> Callable[[], Batch]:
+    """Returns a function that finds the program's short batches. It does its work at the first call."""
 
     @cache
-    def find_batched() -> tuple[int, ...]:
-        candidates = (number for number, spec in enumerate(specs) if spec.shape[:1] == (rows,))
-        numbers = tuple(number for number in candidates if _keeps_rows_apart(function, number))
-        # A vector is one example, unless the program says otherwise.
-        if not any(len(specs[number].shape) > 1 or source.declares_batch for number in numbers):
-            return ()
-        try:
-            forms = {
-                _fingerprint(reimport(_set_batch_size(specs, numbers, count)), count)
-                for count in {min(2, rows - 1), rows - 1, rows}
-            }
-        except Error:
-            return ()
-        return numbers if len(forms) == 1 else ()
+    def find_batch() -> Batch:
+        rows, numbers = find_axis() if source.function else BatchAxis()
+        counts = find_short_counts(source, numbers, rows) if rows else set()
+        return Batch(numbers, _list_gaps(counts, rows)) if counts else Batch()
 
-    return find_batched
+    return find_batch
 
 
-def _set_batch_size(specs: Sequence[Spec], numbers: Sequence[int], rows: int) -> list[Spec]:
-    return [with_rows(spec, rows) if number in numbers else spec for number, spec in enumerate(specs)]
-
-
-def _fingerprint(source: Source, rows: int) -> Hashable:
-    """Returns what must not change with the rows: the kinds of arithmetic, the constants, the results' other axes."""
-    (function,), ops = source.module.ops, list(source.module.walk())
-    assert isinstance(function, FuncOp)
-    shapes = tuple((shape[:1] == (rows,), shape[1:]) for shape in map(shape_of, function.function_type.outputs))
-    numbers = np.unique(
-        np.concatenate([[0, 1], *(to_array(op.value).ravel() for op in ops if isinstance(op, ConstantOp))])
-    )
-    return shapes, numbers.tobytes(), frozenset(op.name for op in ops if is_elementwise(op))
-
-
-def _keeps_rows_apart(function: FuncOp, number: int) -> bool:
-    """Returns whether each row of the results reads only the same row of this argument.
-
-    It follows the first row that each element depends on, and then the last.
-    """
-    generic = only_generic(function)
-    inner = dict(zip(generic.inputs, generic.body.block.args, strict=True))
-    argument = inner.get(function.args[number], function.args[number])
-    for sign in (1, -1):
-        least: dict[SSAValue, Array] = {argument: sign * _row_numbers(shape_of(argument.type))}
-        for op in generic.body.block.ops:
-            if not least.keys().isdisjoint(value for nested in op.walk() for value in nested.operands):
-                operands = [least.get(v, np.broadcast_to(_NO_ROW, shape_of(v.type))) for v in op.operands]
-                least |= {
-                    result: np.broadcast_to(_propagate_least_row(op, operands), shape_of(result.type))
-                    for result in op.results
-                }
-        found = [least[value] for value in terminator(generic.body.block).operands if value in least]
-        if not all(((rows == sign * _row_numbers(rows.shape)) | (rows == _NO_ROW)).all() for rows in found):
-            return False
-    return True
-
-
-def _row_numbers(shape: Shape) -> Array:
-    return np.broadcast_to(np.indices(shape, np.int32, sparse=True)[0], shape)
-
-
-def _propagate_least_row(op: Operation, operands: list[Array]) -> Array:
-    if isinstance(op, GatherOp):
-        return take(np.concatenate([each.ravel() for each in operands]), op.index, _NO_ROW)
-    if isinstance(op, ContractOp):
-        return reduce(np.minimum, (_least_row_of_factor(op, *pair) for pair in zip(operands, op.labels, strict=True)))
-    return reduce(np.minimum, operands) if is_elementwise(op) else np.asarray(-_NO_ROW)
-
-
-def _least_row_of_factor(op: ContractOp, least: Array, labels: list[int]) -> Array:
-    loops, kept = sorted(set(labels)), len(shape_of(op.result.type))
-    in_order = np.einsum(least, labels, loops)
-    reduced = in_order.min(axis=tuple(axis for axis, loop in enumerate(loops) if loop >= kept))
-    return np.asarray(reduced.reshape([op.sizes[loop] if loop in loops else 1 for loop in range(kept)]))
+def _list_gaps(counts: set[int], rows: int) -> tuple[tuple[int, int], ...]:
+    """Returns the first and the last of each run of row counts that are missing."""
+    runs = ([*run] for is_shown, run in groupby(range(1, rows), counts.__contains__) if not is_shown)
+    return tuple((run[0], run[-1]) for run in runs)

@@ -150,8 +150,8 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
             recorder.run_pass(each, source.module)
         ring = Ring(options.library.max_ring_degree)
         target = Target(_choose_scheme(function, options), ring, options.library, options.costs, options.public_key)
-        batched = make_batch_finder(source, function)
         batch = cache(partial(find_batch_axis, function, source.declares_batch))
+        find_batch = make_batch_finder(source, batch)
         demands = Demands(source.specs, samples, options.tolerance, Rigor.PROVEN, batch)
         compile_for = partial(_compile_normalized, source, function, target, options)
         outcome = _compile_most_rigorous(partial(compile_for, recorder), demands, target, function)
@@ -165,7 +165,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
                 outcome = suggest_tolerance(outcome, options.tolerance, fits)
             raise suggest_backend(outcome, target)
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
-        return replace(outcome, signature=replace(outcome.signature, batched=batched))
+        return replace(outcome, signature=replace(outcome.signature, find_batch=find_batch))
 
 
 def _choose_scheme(function: FuncOp, options: Options) -> Scheme:

@@ -22,7 +22,7 @@ from slotwise.fhe.parameters import FORMAT_1_MAX_LOG_QP, MAX_LOG_QP, MAX_PRIME_B
 from slotwise.fhe.security import find_weakness
 from slotwise.runtime.backends import BACKENDS, Backend
 from slotwise.runtime.library import WireClient, WireServer
-from slotwise.signature import Header, Signature
+from slotwise.signature import Batch, Header, Signature
 from slotwise.specs import End, Public, Secret, Spec
 
 LARGEST_BUNDLE = 1 << 29  # in bytes, once it is decompressed
@@ -60,7 +60,7 @@ class _Result(msgspec.Struct):
     packing: _Packing
 
 
-class _Description(msgspec.Struct):
+class _Description(msgspec.Struct, omit_defaults=True):
     backend: str
     spec: ClientSpec = msgspec.field(name="terms")
     arguments: list[_Argument]
@@ -72,6 +72,7 @@ class _Description(msgspec.Struct):
     whole: tuple[int, ...] = ()
     checks: Checks = msgspec.field(default_factory=Checks)
     witnesses: tuple[_Result, ...] = ()
+    batch_gaps: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,7 @@ class Bundle:
             signature.whole,
             checks,
             tuple(results[count:]),
+            signature.find_batch().gaps,
         )
         data = serialize(description, blobs)
         return Bundle(FORMAT, backend, spec, ports, signature, stats, digest(data), compress(data))
@@ -216,13 +218,14 @@ def _read_signature(description: _Description, blobs: Blobs) -> Signature:
     require(not batched or (len(lengths) == 1 and () not in lengths), "its batch")
     require(len(description.steps) == len(dtypes) * (description.spec.parameters.scheme == "ckks"), "its rounding")
     require(all(math.prod(spec.shape) <= LARGEST_BUNDLE for spec in specs), "its shapes")
+    batch = Batch(batched, description.batch_gaps)
     headers = tuple(each.headers for each in description.arguments)
     return Signature(
         specs,
         dtypes,
         description.returns_tuple,
         description.steps,
-        lambda: batched,
+        lambda: batch,
         headers,
         description.whole,
         description.checks,

@@ -49,7 +49,7 @@ _ACCUMULATING = ("Sum", "Mean", "CumSum", "ReduceSum", "ReduceMean", "ReduceProd
 def import_model(model: Model, specs: Sequence[Spec]) -> Source:
     _require_supported(model.graph)
     with interpreting(model.location):
-        source = trace(partial(_Interpreter(model).run_model), specs)
+        source = trace(partial(_run_model, model), specs)
     result_dtypes = tuple(
         declared if is_native(declared) and declared.kind == traced.kind == "f" else traced
         for declared, traced in zip(model.result_dtypes, source.result_dtypes, strict=True)
@@ -57,14 +57,14 @@ def import_model(model: Model, specs: Sequence[Spec]) -> Source:
     return replace(
         source,
         result_dtypes=result_dtypes,
-        reimport=partial(_check_and_import, model),
+        check_specs=model.check,
+        may_read_sizes=any(node.op in ("Shape", "Size") for node in _walk_nodes(model.graph)),
         declares_batch=any(each.has_batch for each in model.inputs),
     )
 
 
-def _check_and_import(model: Model, specs: Sequence[Spec]) -> Source:
-    model.check(specs)
-    return import_model(model, specs)
+def _run_model(model: Model, *arguments: Tensor) -> Any:
+    return _Interpreter(model).run_model(*arguments)
 
 
 def _require_supported(graph: Graph) -> None:
