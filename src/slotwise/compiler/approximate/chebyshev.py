@@ -1,4 +1,4 @@
-"""Takes a function's values between -1 and 1, and returns one Chebyshev series that keeps within an error of them."""
+"""Takes a function's values between -1 and 1, and returns one Chebyshev series that keeps within an error of those."""
 
 from __future__ import annotations
 
@@ -37,25 +37,28 @@ class ChebyshevSeries:
         self._best: dict[int, Array] = {}
 
     def fit_within(self, error: float, most_degree: int) -> Array | None:
-        """Returns the shallowest series that keeps within the error, and of those a short one.
+        """Returns the shallowest series whose estimated error is within this one, and of those a short one.
 
         The limit on the degree is of the form `2**k - 1`.
         """
         degrees = range(most_degree + 1)
-        degree = bisect_left(degrees, True, key=lambda each: self.max_error(self.coefficients[: each + 1]) <= error)
+        degree = bisect_left(
+            degrees, True, key=lambda each: self.estimate_error(self.coefficients[: each + 1]) <= error
+        )
         for depth in range(max(least_depth(degree) - 2, 1), least_depth(degree)):
-            near = self.max_error(self.coefficients[: 1 << depth]) <= _MINIMAX_GAIN * error
-            if near and self.max_error(best := self._fit_minimax((1 << depth) - 1)) <= error:
+            near = self.estimate_error(self.coefficients[: 1 << depth]) <= _MINIMAX_GAIN * error
+            if near and self.estimate_error(best := self._fit_minimax((1 << depth) - 1)) <= error:
                 return best
         return self.coefficients[: degree + 1] if degree <= most_degree else None
 
-    def max_error(self, coefficients: Array) -> float:
-        return peak(self.values - _evaluate_at_nodes(coefficients)) * (1 + _BETWEEN_NODES * len(coefficients))
+    def estimate_error(self, coefficients: Array) -> float:
+        """Returns the largest error at the nodes, with a margin. It guides the search, and proves nothing."""
+        return peak(self.values - evaluate_at_nodes(coefficients)) * (1 + _BETWEEN_NODES * len(coefficients))
 
     def _fit_minimax(self, degree: int) -> Array:
         if degree not in self._best:
             angles, start = np.linspace(0, np.pi, _INTERVALS + 1), self.coefficients[: degree + 1]
-            best = fit_minimax(angles, self.values, np.arange(degree + 1), start, _evaluate_at_nodes).copy()
+            best = fit_minimax(angles, self.values, np.arange(degree + 1), start, evaluate_at_nodes).copy()
             for parity in (2, 3):
                 if not self.coefficients[parity::2].any():
                     best[parity::2] = 0
@@ -74,11 +77,11 @@ def fit_points(points: Array, values: Array, error: float, steepest: float) -> A
             basis = chebyshev.chebvander(points, degree) * weights
             coefficients = np.linalg.lstsq(basis, values, rcond=1e-9)[0] * weights
             tame = peak(chebyshev.chebval(points, chebyshev.chebder(coefficients))) <= steepest
-            bounded = peak(_evaluate_at_nodes(coefficients)) <= 4 * peak(values)
+            bounded = peak(evaluate_at_nodes(coefficients)) <= 4 * peak(values)
             if tame and bounded and peak(chebyshev.chebval(points, coefficients) - values) <= error:
                 return np.asarray(np.where(np.abs(coefficients) > _NEGLIGIBLE * peak(values), coefficients, 0))
     return None
 
 
-def _evaluate_at_nodes(coefficients: Array) -> Array:
+def evaluate_at_nodes(coefficients: Array) -> Array:
     return np.fft.rfft(coefficients, 2 * _INTERVALS).real

@@ -12,7 +12,9 @@ from xdsl.ir import Operation, SSAValue
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.analysis.intervals import Interval, all_intervals, interval_of
 from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.approximate.curve_bounds import bound_image
 from slotwise.compiler.approximate.curves import Curve, Skeleton
+from slotwise.compiler.approximate.enclosures import Enclosure
 from slotwise.compiler.approximate.polynomial_fits import Domain, evaluate_with_limits
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
@@ -27,7 +29,6 @@ _FEW_VALUES = 8  # values, which say little about their spread
 _SLACK = 0.01  # of the range, for the errors in a curve's argument
 _SHARE_TOWARD_POLE = 0.7
 _POLE_HEIGHT = 30.0  # times the largest value on the samples
-_GRID_POINTS = 1 << 14
 
 
 def prove_intervals(
@@ -60,9 +61,9 @@ def _image_of(curve: Curve, argument: Interval) -> Interval:
         return Interval(np.zeros(()), np.ones(()))
     if not high - low < (MAX_TABLE_SIZE if curve.of_integers else np.inf):
         return Interval(np.asarray(-np.inf), np.asarray(np.inf))
-    values = evaluate_with_limits(
-        curve.exact, integers_between(low, high) if curve.of_integers else np.linspace(low, high, _GRID_POINTS)
-    )
+    if not curve.of_integers:
+        return Interval(*map(np.asarray, bound_image(Enclosure(curve.exact, low, high))))
+    values = evaluate_with_limits(curve.exact, integers_between(low, high))
     if not np.isfinite(values).all():
         return Interval(np.asarray(-np.inf), np.asarray(np.inf))
     return Interval(np.asarray(values.min()), np.asarray(values.max()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -111,17 +112,16 @@ class Expression:
     ops: Sequence[Operation]
     variable: SSAValue
 
+    @cached_property
+    def constants(self) -> dict[SSAValue, Array]:
+        """The number that each of its other operands holds."""
+        known = {self.variable, *(op.results[0] for op in self.ops)}
+        return {each: _constant_of(each) for op in self.ops for each in op.operands if each not in known}
+
     def __call__(self, x: Array) -> Array:
-        values = {self.variable: wrap_values(x, self.variable.type)}
+        values = self.constants | {self.variable: wrap_values(x, self.variable.type)}
         for op in self.ops:
-            operands = [values[each] if each in values else _constant_of(each) for each in op.operands]
-            with locate_errors_at(op):
-                result = evaluate_elementwise(op, operands)
-            for operand, array in zip(op.operands, operands, strict=True) if op.name == "arith.mulf" else ():
-                # A `where` has become a product with its condition, and the side that is not taken may be undefined.
-                if isinstance(operand.owner, Operation) and operand.owner.name == "arith.uitofp":
-                    result = np.where(array == 0, 0.0, result)
-            values[op.results[0]] = result
+            values[op.results[0]] = evaluate_fused(op, [values[each] for each in op.operands])
         return values[self.ops[-1].results[0]]
 
     def function(self) -> FuncOp:
@@ -141,6 +141,24 @@ class Expression:
     @staticmethod
     def of(function: FuncOp) -> Expression:
         return Expression([op for op in function.body.block.ops if is_elementwise(op)], function.args[0])
+
+
+def evaluate_fused(op: Operation, operands: list[Array]) -> Array:
+    """Evaluates one op of an expression."""
+    with locate_errors_at(op):
+        result = evaluate_elementwise(op, operands)
+    for place in find_conditions(op):
+        result = np.where(operands[place] == 0, 0.0, result)
+    return result
+
+
+def find_conditions(op: Operation) -> list[int]:
+    """Returns the places of the operands that make the op's result zero if they are, whatever the other one is.
+
+    A `where` has become a product with its condition, and the side that is not taken may be undefined.
+    """
+    owners = [operand.owner for operand in op.operands] if op.name == "arith.mulf" else []
+    return [at for at, owner in enumerate(owners) if isinstance(owner, Operation) and owner.name == "arith.uitofp"]
 
 
 def _constant_of(value: SSAValue) -> Array:

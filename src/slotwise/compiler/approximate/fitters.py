@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation
 
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.approximate import polynomial_fits
+from slotwise.compiler.approximate.curve_bounds import ModulusOfContinuity
 from slotwise.compiler.approximate.curves import Curve, CurveOp
 from slotwise.compiler.approximate.domains import SampleStatistics, choose_domain, integers_between
 from slotwise.compiler.approximate.polynomial_fits import (
@@ -224,9 +225,11 @@ class _SmoothFitter(Fitter):
         return evaluate_with_limits(self.curve.exact, np.where(np.abs(x - inside) <= self.allowance, inside, x))
 
     def propagate_error(self, error: float) -> float:
-        x, values = self._on_domain.x, self._on_domain.values
-        moved = (np.clip(x + shift, self.domain.least, self.domain.most) for shift in (-error, error))
-        return max(peak(evaluate_with_limits(self.curve.exact, each) - values) for each in moved) if error else 0.0
+        return self._modulus(error) if error else 0.0
+
+    @cached_property
+    def _modulus(self) -> ModulusOfContinuity:
+        return ModulusOfContinuity(self._on_domain.enclosure)
 
     def try_fit(self, error: float, most_degree: int) -> Fit | None:
         if (narrow := self._on_domain.fit_within(error, most_degree)) is None or not self._on_proven_range:

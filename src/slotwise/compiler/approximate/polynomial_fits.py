@@ -8,10 +8,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.approximate import sign
-from slotwise.compiler.approximate.chebyshev import ChebyshevSeries, chebyshev_nodes, fit_points
+from slotwise.compiler.approximate.chebyshev import ChebyshevSeries, chebyshev_nodes, evaluate_at_nodes, fit_points
+from slotwise.compiler.approximate.enclosures import Enclosure
+from slotwise.compiler.approximate.error_proofs import SeriesProof, bound_distance_to_kink
 from slotwise.fhe.approximant import POINTS, Approximant, Stage
 
 Function = Callable[[Array], Array]
@@ -19,6 +22,8 @@ Function = Callable[[Array], Array]
 MAX_POINTS = 512  # of a function of integers
 TABLE_SLOPE = 4.0  # the steepest that such a function's approximant may be at an integer, over its largest value
 _LIMIT_OFFSET = 1e-12
+_PROOF_ATTEMPTS = 3
+_KINK_SLACK = 1e-10  # of a function's values, by which it may be off two straight lines
 _LEVEL_COST, _TERM_COST = 10.0, 0.03  # in products
 
 
@@ -55,9 +60,13 @@ class Fit(NamedTuple):
 
 
 class ContinuousFunction:
-    """A function on a domain. Its fit is one series, or for two straight lines that meet, a composition if cheaper."""
+    """A function on a domain. Its fit is one series, or for two straight lines that meet, a composition if cheaper.
+
+    A fit is found from the values at the nodes, and returned only once its error is proven on the whole domain.
+    """
 
     def __init__(self, function: Function, domain: Domain) -> None:
+        self.function = function
         self.domain, self.middle = domain, (domain.least + domain.most) / 2
         self.radius = (domain.most - domain.least) / 2
         self.x = np.clip(self.middle + self.radius * chebyshev_nodes(), domain.least, domain.most)
@@ -74,11 +83,42 @@ class ContinuousFunction:
     def _series(self) -> ChebyshevSeries:
         return ChebyshevSeries(self.values)
 
+    @cached_property
+    def enclosure(self) -> Enclosure:
+        return Enclosure(self.function, self.domain.least, self.domain.most)
+
+    @cached_property
+    def _proof(self) -> SeriesProof:
+        return SeriesProof(self.enclosure, self.x, self.values)
+
+    def _find_proven_series(self, error: float, most_degree: int) -> Array | None:
+        aim = error
+        for _ in range(_PROOF_ATTEMPTS):
+            if aim <= 0 or (series := self._series.fit_within(aim, most_degree)) is None:
+                break
+            if (bound := self._proof.bound_error(series, error)) <= error:
+                return series
+            # The next one leaves room for what lies between the nodes, and a little more.
+            aim = self._series.estimate_error(series) - (bound - error) - error / 100
+        return None
+
+    def _move_onto_extremes(self, points: Array, series: Array) -> None:
+        """Moves a point to where the series is largest, least and steepest, which in a long one may lie between two."""
+        inside = (self.domain.low <= self.x) & (self.x <= self.domain.high)
+        values, slopes = (evaluate_at_nodes(each)[inside] for each in (series, chebyshev.chebder(series)))
+        places = self.x[inside][[values.argmax(), values.argmin(), np.abs(slopes).argmax()]]
+        free = np.arange(1, len(points) - 1)
+        for place in places:
+            nearest = np.abs(points[free] - place).argmin()
+            points[free[nearest]], free = place, np.delete(free, nearest)
+
     def _fit_series(self, error: float, most_degree: int) -> Fit | None:
-        if (series := self._series.fit_within(error, most_degree)) is None:
+        if (series := self._find_proven_series(error, most_degree)) is None:
             return None
         low, high = self.domain.low, self.domain.high
         points = (low + high) / 2 + (high - low) / 2 * np.sin(np.linspace(-np.pi / 2, np.pi / 2, POINTS - 1))
+        if len(series) > POINTS // 16 and low < high:
+            self._move_onto_extremes(points, series)
         if self._kink and low < self._kink[0] < high:
             points = np.append(points, self._kink[0])
         return _build_fit([series], self.middle, self.radius, points)
@@ -92,14 +132,26 @@ class ContinuousFunction:
             place = (y[0] - y[-1] + left * x[-1] - right * x[0]) / (left - right)
             height, mean, half = y[0] + right * (place - x[0]), (right + left) / 2, (right - left) / 2
             deviation = peak(height + mean * (x - place) + half * np.abs(x - place) - y)
-        return (place, height, mean, half) if x[-1] < place < x[0] and deviation <= 1e-10 * peak(y) else None
+        return (place, height, mean, half) if x[-1] < place < x[0] and deviation <= _KINK_SLACK * peak(y) else None
+
+    @cached_property
+    def _distance_to_kink(self) -> float:
+        """A proven bound on how far it is from the two lines that its nodes show."""
+        assert self._kink
+        place, height, mean, half = self._kink
+
+        def lines(x: Array) -> Array:
+            return np.asarray(height + mean * (x - place) + half * np.abs(x - place))
+
+        return bound_distance_to_kink(self.enclosure, lines, place, _KINK_SLACK * peak(self.values))
 
     def _fit_kink(self, error: float) -> Fit | None:
-        if not self._kink:
+        if not self._kink or (error := error - self._distance_to_kink) <= 0:
             return None
         (place, height, mean, half), domain = self._kink, self.domain
         radius = max(domain.most - place, place - domain.least)
-        if not (stages := sign.fit_sign_for_abs(error / abs(half * radius))):
+        offset = height if abs(height) > error / 1e6 else 0
+        if not (stages := sign.fit_sign_for_abs((error - abs(height - offset)) / abs(half * radius))):
             return None
         last = stages[-1] * half * radius
         last[0] = mean * radius
@@ -107,9 +159,7 @@ class ContinuousFunction:
         approximant = _build_fit([*stages[:-1], last], place, radius, np.concatenate(sides)).approximant
         assert approximant
         *first, final = approximant.stages
-        return Fit(
-            replace(approximant, stages=(*first, replace(final, factor=0))), height if abs(height) > error / 1e6 else 0
-        )
+        return Fit(replace(approximant, stages=(*first, replace(final, factor=0))), offset)
 
 
 def fit_step(domain: Domain, start: float, end: float, error: float) -> Fit | None:

@@ -23,15 +23,11 @@ from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_gener
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
-from slotwise.compiler.ir.evaluate.elementwise import FUNCTIONS
+from slotwise.compiler.ir.evaluate.elementwise import FUNCTIONS, ROUNDINGS
 from slotwise.compiler.normalize.fold_factors import cast_to_f64
 from slotwise.errors import UnsupportedError
 from slotwise.specs import Bounds
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    **{f"math.{name}": FUNCTIONS[f"math.{name}"] for name in ("floor", "ceil", "trunc", "round", "roundeven")},
-    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), np.trunc),
-}
 _OPPOSITES = {
     f"arith.{a}{kind}": f"arith.{b}{kind}" for a, b in (("min", "max"), ("max", "min")) for kind in ("imumf", "numf")
 }
@@ -48,7 +44,7 @@ def separate_variables(
     for op in [op for op in block.ops if isinstance(op, AssumeOp) and op.value not in builder.secrets]:
         op.result.replace_all_uses_with(op.value)
     ops = [op for op in block.ops if builder.secrets.intersection(op.results)]
-    rounded = {op: op.operands[0] for op in ops if op.name in _ROUNDINGS}
+    rounded = {op: op.operands[0] for op in ops if op.name in ROUNDINGS}
     found = ranges_of(set(rounded.values())) if rounded else {}
     ranges = {op: found[value] for op, value in rounded.items()}
     for op in ops:
@@ -125,7 +121,7 @@ def _emit_power(builder: TensorBuilder, base: SSAValue, power: int) -> SSAValue:
 
 def _rewrite_rounding(builder: TensorBuilder, op: Operation, low: float, high: float, tolerance: float) -> SSAValue:
     """Writes a rounding as a count of the thresholds that its operand has passed, all in one comparison."""
-    rounded, element = _ROUNDINGS[op.name], element_of(op.results[0].type)
+    rounded, element = ROUNDINGS[op.name], element_of(op.results[0].type)
     if not high - low < _MAX_JUMPS:
         raise UnsupportedError(
             f"this rounds a secret float from {low:.3g} to {high:.3g}, which is over {_MAX_JUMPS} integers",

@@ -41,7 +41,7 @@ def fit_sign_for_abs(error: float) -> Composition | None:
 @lru_cache(256)
 def _fit_sign(gap: float, error: float) -> Composition | None:
     options = (_compose(gap, depths) for depths in _enumerate_depths(-math.log2(gap)))
-    return next((stages for stages, ripple in options if ripple <= error), None)
+    return next((stages for stages, _, ripple in options if ripple <= error), None)
 
 
 @lru_cache(256)
@@ -49,10 +49,9 @@ def _fit_sign_for_abs(error: float) -> Composition | None:
     for depths in _enumerate_depths(-math.log2(error) - 1):
         # The error within the gap is about a tenth of it.
         for gap in error * np.array([6, 8, 11, 16]):
-            stages, ripple = _compose(_round_down(gap), depths)
+            stages, floors, ripple = _compose(_round_down(gap), depths)
             if ripple <= error:
-                x = np.linspace(0, min(gap, 1), 256)
-                if peak(x * (1 - _evaluate(stages, x))) <= error:
+                if _bound_abs_error(stages, floors, gap) <= error:
                     return stages
                 break
     return None
@@ -68,33 +67,49 @@ def _enumerate_depths(least: float) -> Iterator[list[int]]:
                 yield [*((rest + number) // count for number in range(count)), last]
 
 
-def _compose(gap: float, depths: list[int]) -> tuple[Composition, float]:
-    """Returns a composition of stages with these depths, and its largest error outside the gap."""
-    stages = []
+def _compose(gap: float, depths: list[int]) -> tuple[Composition, list[float], float]:
+    """Returns a composition of stages with these depths, the floor of each, and its largest error outside the gap.
+
+    A stage rises up to the gap that it was fitted for, and from there on stays above its *floor*.
+    """
+    stages, floors = [], []
     for depth in depths[:-1]:
         series, ripple = _fit_stage(depth, max(_round_down(gap), _MIN_GAP / 2**depth))
         stages.append(series * _SHRINK_FACTOR / (1 + ripple))
-        gap = min(float(chebyshev.chebval(gap, series)), 1 - ripple) * _SHRINK_FACTOR / (1 + ripple)
+        floors.append((1 - ripple) * _SHRINK_FACTOR / (1 + ripple))
+        gap = min(float(chebyshev.chebval(gap, stages[-1])), floors[-1])
     series, ripple = _fit_stage(depths[-1], _round_down(gap))
-    return (*stages, series), ripple
+    return (*stages, series), [*floors, 1 - ripple], ripple
+
+
+def _bound_abs_error(stages: Composition, floors: list[float], gap: float) -> float:
+    """Bounds `x * (1 - sign(x))` within the gap. From each point up, the sign is at least what the floors allow."""
+    x = least = np.linspace(0, min(gap, 1), _GRID_POINTS)
+    for series, floor in zip(stages, floors, strict=True):
+        least = np.minimum(chebyshev.chebval(least, series), floor)
+    return peak(x[1:] * (1 - least[:-1]))
 
 
 @cache
 def _fit_stage(depth: int, gap: float) -> tuple[Array, float]:
-    """Returns the odd series that is nearest to 1 from the gap up, and how near."""
+    """Returns the odd series that is nearest to 1 from the gap up, and a proven bound on how near.
+
+    It rises all the way from 0 to the gap, or else the bound is 1.
+    """
     square = np.sin(np.linspace(0, np.pi / 2, _GRID_POINTS)) ** 2
     angles, orders = np.arccos(np.sqrt(gap**2 + (1 - gap**2) * square).clip(0, 1)), np.arange(1, 1 << depth, 2)
     basis, ones = np.cos(np.outer(angles, orders)), np.ones(_GRID_POINTS)
     weights = fit_minimax(angles, ones, orders, np.linalg.lstsq(basis, ones, rcond=1e-13)[0], basis.dot)
-    series = np.zeros(1 << depth)
+    series, values = np.zeros(1 << depth), basis @ weights
     series[orders] = weights
-    return series, 1.001 * peak(basis @ weights - 1)
-
-
-def _evaluate(stages: Composition, x: Array) -> Array:
-    for series in stages:
-        x = chebyshev.chebval(x, series)
-    return x
+    # Its slope has one positive root less than it has terms. If all are beyond the gap, none is within.
+    turns = np.count_nonzero(np.diff(np.diff(values) > 0))
+    # Its square is a polynomial in x^2, and the grid is its Chebyshev nodes. So Ehlich and Zeller's bound holds.
+    least, most = values.min() ** 2, values.max() ** 2
+    between = (most - least) / 2 * (1 / math.cos(orders[-1] * np.pi / (2 * (_GRID_POINTS - 1))) - 1)
+    if turns != len(orders) - 1 or values.min() <= 0 or least <= between:
+        return series, 1.0
+    return series, max(1 - math.sqrt(least - between), math.sqrt(most + between) - 1)
 
 
 def _round_down(number: float) -> float:

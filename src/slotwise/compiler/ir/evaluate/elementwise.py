@@ -81,6 +81,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tensor_ext.assume": lambda value, low, high: value,
 }
 
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    **{f"math.{name}": FUNCTIONS[f"math.{name}"] for name in ("floor", "ceil", "trunc", "round", "roundeven")},
+    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), np.trunc),
+}
+
 RELATIONS: dict[str, Callable[[Array, Array], Any]] = {
     "eq": np.equal,
     "ne": np.not_equal,
