@@ -29,6 +29,7 @@ from slotwise.compiler.approximate.domains import (
 )
 from slotwise.compiler.approximate.equalize import equalize
 from slotwise.compiler.approximate.error_budget import ErrorBudget
+from slotwise.compiler.approximate.exact_decisions import make_decisions_exact
 from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear, uniform_value_of
 from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError
 from slotwise.compiler.approximate.fold_scales import fold_scales
@@ -144,6 +145,7 @@ def approximate_functions(
     The specs must have bounds. `tolerances` has one for each result, and the new function is then all floats.
     """
     function = original.clone()
+    make_decisions_exact(function, specs, samples, tolerance)
     drop_softmax_max(function, partial(estimate_ranges, function, specs, samples))
     separate_variables(function, partial(estimate_ranges, function, specs, samples), tolerance)
     if tolerances is None:

@@ -31,7 +31,7 @@ from slotwise.specs import Bounds
 _OPPOSITES = {
     f"arith.{a}{kind}": f"arith.{b}{kind}" for a, b in (("min", "max"), ("max", "min")) for kind in ("imumf", "numf")
 }
-_MAX_JUMPS = 256
+MAX_JUMPS = 256
 _HIGHEST_POWER = 1 << 16
 
 
@@ -122,9 +122,9 @@ def _emit_power(builder: TensorBuilder, base: SSAValue, power: int) -> SSAValue:
 def _rewrite_rounding(builder: TensorBuilder, op: Operation, low: float, high: float, tolerance: float) -> SSAValue:
     """Writes a rounding as a count of the thresholds that its operand has passed, all in one comparison."""
     rounded, element = ROUNDINGS[op.name], element_of(op.results[0].type)
-    if not high - low < _MAX_JUMPS:
+    if not high - low < MAX_JUMPS:
         raise UnsupportedError(
-            f"this rounds a secret float from {low:.3g} to {high:.3g}, which is over {_MAX_JUMPS} integers",
+            f"this rounds a secret float from {low:.3g} to {high:.3g}, which is over {MAX_JUMPS} integers",
             "Give tighter bounds or samples, or round after decrypting.",
         )
     halves = np.arange(math.floor(2 * low), math.ceil(2 * high) + 1) / 2

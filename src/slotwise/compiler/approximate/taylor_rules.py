@@ -68,6 +68,10 @@ def enclose_op(op: Operation, operands: Sequence[Taylor]) -> Taylor:
         return first.jumping(_bound_comparison(op, first.values, operands[1].values))
     if op.name in ROUNDINGS:
         return first.jumping(_keep_unwrapped(op, ROUNDINGS[op.name](first.values)))
+    if op.name == "arith.select":
+        (least, most), (_, if_true, if_false) = first.values, operands
+        either = np.array([taylor.minimum(if_true, if_false).values[0], taylor.maximum(if_true, if_false).values[1]])
+        return taylor.choose(least == 1, if_true, taylor.choose(most == 0, if_false, first.jumping(either)))
     rule = _RULES.get(op.name)
     if rule and all(map(is_float, (*op.operand_types, *op.result_types))):
         result = rule(*operands)

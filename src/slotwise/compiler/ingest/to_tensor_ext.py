@@ -15,10 +15,12 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import element_numbers
+from slotwise.compiler.ingest.deferred_ops import lower_deferred_ops
 from slotwise.compiler.ingest.linalg_payload import BodyVectoriser, lower_structured, require_static
 from slotwise.compiler.ingest.wrap_generic import WrapGeneric
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
+from slotwise.compiler.ir.building.origins import find_deciding_ops
 from slotwise.compiler.ir.dialects import linalg
 from slotwise.compiler.ir.dialects.functions import (
     functions,
@@ -80,6 +82,9 @@ def _lower_region(region: Region, secret: bool) -> None:
     block.add_op(type(end).create(operands=results, location=end.location))
     region.erase_block(old, safe_erase=False)
     region.add_block(block)
+    remove_dead(block)
+    secrets = lowering.builder.secrets
+    lower_deferred_ops(block, secrets, kept=find_deciding_ops(block, secrets))
     remove_dead(block)
 
 

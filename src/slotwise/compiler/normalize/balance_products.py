@@ -31,6 +31,7 @@ from slotwise.base.arrays import element_numbers, peak
 from slotwise.compiler.analysis.linear_ops import count_levels, is_read_through, takes_level
 from slotwise.compiler.ir.building.builder import FREE_CASTS, TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of, remove_dead
+from slotwise.compiler.ir.building.origins import find_deciding_ops
 from slotwise.compiler.ir.dialects.functions import functions, only_generic, secret_arguments, secret_values
 from slotwise.compiler.ir.dialects.layouts import has_layouts
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
@@ -76,6 +77,7 @@ class _Balancer:
         self.block = only_generic(function).body.block
         self.builder = TensorBuilder(Block(), secret_values(function))
         self.secrets = self.builder.secrets
+        self.fixed = find_deciding_ops(self.block, self.secrets)
         self.depths: dict[SSAValue, _Depth] = {}
         # The values that only affine ops part from constant weights.
         self.after_weights: set[SSAValue] = set()
@@ -95,7 +97,7 @@ class _Balancer:
         for op in ops:
             self._record_depth(op)
             user = op.results[0].get_user_of_unique_use()
-            if op.name in _TREE_OPS and not (user and user.name in _TREE_OPS):
+            if op.name in _TREE_OPS and op not in self.fixed and not (user and user.name in _TREE_OPS):
                 changed |= self._rebuild(op)
         remove_dead(self.block)
         if defer_factors(self.block, self.secrets):

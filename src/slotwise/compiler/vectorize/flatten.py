@@ -23,11 +23,14 @@ _MAX_NESTED_SELECTS = 8
 _MAX_ORDERED_STEPS = 256
 
 
-def flatten(dag: Dag, keeps_order: bool) -> None:
-    """Flattens the sums, products and extremes. With `keeps_order`, sums of public floats keep their order."""
+def flatten(dag: Dag, keeps_order: bool, fixed: Array) -> None:
+    """Flattens the sums, products and extremes. With `keeps_order`, sums of public floats keep their order.
+
+    The sums and products that are marked as `fixed` stay as they are.
+    """
     recorded = dag.kind, (dag.owner, dag.operand, dag.weight)
     for uses_weights in (True, False):
-        _mark_sums_and_products(dag, keeps_order, uses_weights)
+        _mark_sums_and_products(dag, keeps_order, uses_weights, fixed)
         if _flatten_sums(dag) or not uses_weights:
             break
         dag.kind = recorded[0]
@@ -49,19 +52,19 @@ def are_weights_exact(dag: Dag, owners: Array, weights: Array) -> bool:
     return bool((np.abs(weights) < limits[dag.kind[owners]]).all())
 
 
-def _mark_sums_and_products(dag: Dag, keeps_order: bool, uses_weights: bool) -> None:
+def _mark_sums_and_products(dag: Dag, keeps_order: bool, uses_weights: bool, fixed: Array) -> None:
     """Gives additions the kind `SUM`, and multiplications the kind `PRODUCT`.
 
     With `uses_weights`, a restricted element times a constant is a sum of one term.
     """
     owner, operand = dag.owner, dag.operand
     second = np.arange(len(owner)) > dag.first[owner]
-    may_reorder = dag.restricted | ~np.array([is_float(kind.element) for kind in dag.kinds])[dag.kind]
+    may_reorder = (dag.restricted & ~fixed) | ~np.array([is_float(kind.element) for kind in dag.kinds])[dag.kind]
     if not keeps_order:
         may_reorder = may_reorder | _mark_long_chains(dag, ~may_reorder & dag.is_kind("arith.addf", "arith.subf"))
     negated = dag.is_kind("arith.negf")[owner] | (dag.is_kind("arith.subi", "arith.subf")[owner] & second)
     sums = may_reorder & dag.is_kind("arith.addi", "arith.addf", "arith.subi", "arith.subf", "arith.negf")
-    products, quotients = may_reorder & dag.is_kind("arith.muli", "arith.mulf"), dag.is_kind("arith.divf")
+    products, quotients = may_reorder & dag.is_kind("arith.muli", "arith.mulf"), dag.is_kind("arith.divf") & ~fixed
     constant = dag.is_kind(CONSTANT)[operand]
     scalable = products[owner] | (quotients[owner] & second)
     factors = np.flatnonzero(constant & scalable & dag.restricted[owner] & uses_weights)

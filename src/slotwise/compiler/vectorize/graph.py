@@ -21,6 +21,7 @@ from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.arith import ARITHMETIC
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp
 from slotwise.compiler.ir.dialects.values import element_of, is_float, shape_of
+from slotwise.compiler.ir.evaluate.elementwise import ROUNDINGS
 from slotwise.errors import Location
 
 PLACE_BITS = 32
@@ -32,7 +33,7 @@ HOLE = -1  # stands where any value will do
 # The kinds of node that are no elementwise op.
 TENSOR, CONSTANT, COPY = "tensor", "constant", "copy"
 
-_ROUNDING_OPS = ("arith.cmpf", "arith.fptosi", "arith.fptoui", "math.floor", "math.ceil")
+_ROUNDING_OPS = ("arith.cmpf", *ROUNDINGS)
 
 
 class Kind(NamedTuple):

@@ -15,6 +15,7 @@ from slotwise.compiler.vectorize.common_subexpressions import merge_common_subex
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.flatten import flatten
 from slotwise.compiler.vectorize.graph import CONSTANT, HOLE, PLACE_MASK, TENSOR, Graph, group_by_node, node_numbers
+from slotwise.compiler.vectorize.integer_chains import mark_integer_chains
 from slotwise.compiler.vectorize.recurrences import solve_recurrences
 from slotwise.errors import locating
 
@@ -28,7 +29,7 @@ def vectorize(emitter: Emitter, wanted: Sequence[Array], types: Sequence[Attribu
     if any(graph.nodes[number].kind.name not in (TENSOR, CONSTANT) for ids in wanted for number in node_numbers(ids)):
         with locating(location):
             dag = build_dag(graph, wanted)
-            flatten(dag, graph.keeps_order)
+            flatten(dag, graph.keeps_order, mark_integer_chains(dag, graph))
             merge_common_subexpressions(dag)
             solve_recurrences(dag)
             scheduler = BatchScheduler(dag, emitter)

@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array, Shape, element_numbers
 from slotwise.compiler.ir.building.folding import constant_of, constant_op, simplify_op
+from slotwise.compiler.ir.building.origins import comes_from_integers
 from slotwise.compiler.ir.dialects.arith import ARITHMETIC, SCALAR_OPS
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, is_float, location_attribute, shape_of, shaped_type
@@ -101,10 +102,9 @@ class TensorBuilder:
         if name not in ON_SECRETS and self.secrets.intersection(operands):
             if name == "math.fma":
                 return self.arithmetic("add", self.arithmetic("mul", *operands[:2]), operands[2])
-            if name == "arith.divf" and operands[1] not in self.secrets:
-                return self._divide(*operands)
-            if name == "arith.select":
-                return self._blend(*(self.broadcast(operand, shape) for operand in operands))
+            # Lowering changes a float's last bit, so it is deferred for those that may be compared exactly.
+            if self.is_lowered(name, operands) and not (is_float(element) and comes_from_integers(*operands)):
+                return self.lower(name, operands)
             if name in LOGIC and element == i1:
                 return self._logic_on_bits(name, *operands)
         elif name.startswith("arith.fpto") and element_of(operands[0].type) != f64 and constant_of(operands[0]) is None:
@@ -114,6 +114,17 @@ class TensorBuilder:
             operands=operands, result_types=[shaped_type(shape, element)], properties=properties or {}
         )
         return self.append(op)
+
+    def is_lowered(self, name: str, operands: Sequence[SSAValue]) -> bool:
+        """Tells whether the op is a select or a quotient on secrets, which `lower` writes as sums and products."""
+        is_linear = name == "arith.select" or (name == "arith.divf" and operands[1] not in self.secrets)
+        return is_linear and not self.secrets.isdisjoint(operands)
+
+    def lower(self, name: str, operands: Sequence[SSAValue]) -> SSAValue:
+        if name == "arith.divf":
+            return self._divide(*operands)
+        shape = np.broadcast_shapes(*(shape_of(operand.type) for operand in operands))
+        return self._blend(*(self.broadcast(operand, shape) for operand in operands))
 
     def reduce(self, name: str, value: SSAValue, axes: Sequence[int]) -> SSAValue:
         """Combines the elements along the axes with an associative and commutative op, in log n rounds."""

@@ -1,0 +1,50 @@
+"""A builder for arithmetic on 64-bit integers, which knows the range of all that it emits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from xdsl.dialects.builtin import IntegerAttr, i1, i64
+from xdsl.ir import Block, Operation, SSAValue
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.analysis.intervals import Interval, interval_of
+from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.dialects.arith import CmpiOp, cast_between
+from slotwise.compiler.ir.dialects.values import element_of
+from slotwise.specs import Bounds
+
+EXACT = 2**52  # below this, a double holds every integer
+
+
+class IntegerBuilder(TensorBuilder):
+    def __init__(self, secrets: Iterable[SSAValue], intervals: dict[SSAValue, Interval]) -> None:
+        super().__init__(Block(), secrets)
+        self.intervals = intervals
+
+    def append(self, op: Operation) -> SSAValue:
+        value = super().append(op)
+        if value not in self.intervals and isinstance(new := value.owner, Operation):
+            self.intervals[value] = interval_of(new, [self.intervals[each] for each in new.operands])
+        return value
+
+    def bounds(self, value: SSAValue) -> Bounds:
+        return self.intervals[value].bounds()
+
+    def integers(self, values: Array | float) -> SSAValue:
+        return self.constant(np.asarray(values), i64)
+
+    def scale(self, value: SSAValue, factor: int) -> SSAValue:
+        if abs(factor) >= EXACT:
+            raise OverflowError
+        return self.arithmetic("mul", value, self.integers(factor))
+
+    def compare(self, relation: str, a: SSAValue, b: SSAValue) -> SSAValue:
+        """Appends `eq`, `lt` and so on, for signed integers."""
+        predicate = CmpiOp.PREDICATES.index(relation if relation in ("eq", "ne") else f"s{relation}")
+        return self.elementwise(CmpiOp.name, [a, b], i1, {"predicate": IntegerAttr(predicate, i64)})
+
+    def cast_to_i64(self, value: SSAValue, unsigned: bool) -> SSAValue:
+        element = element_of(value.type)
+        return value if element == i64 else self.elementwise(cast_between(element, i64, unsigned), [value], i64)
