@@ -17,7 +17,8 @@ import numpy as np
 from slotwise.api import build, check_samples, program_path
 from slotwise.base.arrays import Array
 from slotwise.base.formatting import format_count
-from slotwise.cli.arguments import DeclaredArgument, argument_number, fit_argument, require_same_order, sample_rows
+from slotwise.cli.arguments import DeclaredArgument, argument_number, fit_argument, sample_rows
+from slotwise.cli.column_names import check_headers, merge_headers, print_notes
 from slotwise.cli.files import StoredArray, locate_files, read_arrays
 from slotwise.cli.options import CompileOptions, watch_passes
 from slotwise.compiler.frontends.mlir import declared_specs, import_function, read_function
@@ -27,7 +28,7 @@ from slotwise.compiler.pipeline import STAGES
 from slotwise.errors import InputError, Location, SourceError, locating
 from slotwise.fresh_program import FreshProgram
 from slotwise.signature import check_arguments
-from slotwise.specs import Bounds, Public, Secret, Spec
+from slotwise.specs import Public, Secret, Spec
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,11 @@ class _OpenProgram:
 def compile_named(
     program: str, inputs: Sequence[Path] | None, options: CompileOptions, threads: int = 1
 ) -> tuple[FreshProgram, list[Array]]:
-    """Returns the program, and the inputs as its arguments. They give shapes and dtypes, and never a range."""
+    """Returns the program, and the inputs as its arguments. They give shapes, dtypes and names, never a range."""
     given, typical = read_arrays(inputs), read_arrays(options.samples)
-    require_same_order(given, typical)
+    for stored in (*given, *typical):
+        print_notes(stored)
+    check_headers(dict(enumerate(given)), merge_headers(typical), str(locate_files(options.samples)))
     arguments: list[Array] = []
 
     def read() -> tuple[Source, list[list[Array]]]:
@@ -52,13 +55,13 @@ def compile_named(
         count = len(opened.wanted)
         if given and len(given) != count:
             raise InputError(
-                f"the program takes {format_count(count, 'fit_argument')}, but the inputs hold {len(given)}",
+                f"the program takes {format_count(count, 'argument')}, but the inputs hold {len(given)}",
                 "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
             )
         ranges = dict(_parse_bounds(text, count) for text in options.bounds or ())
         clear = {argument_number(name, count, "--public") for name in options.public or ()}
         # Text does not say whether its whole numbers are integers, but bounds such as 0:1.0 do.
-        reals = {number for number, ends in ranges.items() if float in map(type, ends)}
+        reals = {number for number, (low, high) in ranges.items() if float in map(type, low + high)}
         wanted = [
             replace(each, dtype=np.dtype(float)) if each.dtype is None and number in reals else each
             for number, each in enumerate(opened.wanted)
@@ -79,7 +82,9 @@ def compile_named(
 
     names = ("backend", "scheme", "tolerance", "layouts", "public_key", "clean_slots")
     with watch_passes(options.print_ir_after, options.time_passes, STAGES) as watch, locating(Location(program)):
-        return build(read, **{name: getattr(options, name) for name in names}, threads=threads, watch=watch), arguments
+        built = build(read, **{name: getattr(options, name) for name in names}, threads=threads, watch=watch)
+    named = replace(built.compiled, signature=replace(built.signature, headers=merge_headers(given, typical)))
+    return FreshProgram(named, built.backend, built.stats["compile_s"], threads), arguments
 
 
 def list_files_read(program: str, inputs: Sequence[Path] | None, options: CompileOptions) -> list[Path]:
@@ -127,13 +132,21 @@ def _open_model(path: Path) -> _OpenProgram:
     )
 
 
-def _parse_bounds(text: str, count: int) -> tuple[int, Bounds]:
+def _parse_bounds(text: str, count: int) -> tuple[int, tuple[list[float], list[float]]]:
+    """Returns the argument's number and its two ends, each of one number or of one for each column."""
     name, _, ends = text.partition("=")
     try:
-        low, high = (int(end) if re.fullmatch(r"[-+]?\d+", end) else float(end) for end in ends.split(":"))
+        low, high = (
+            [int(each) if re.fullmatch(r"[-+]?\d+", each) else float(each) for each in end.split(",")]
+            for end in ends.split(":")
+        )
+        pairs = np.broadcast(np.array(low, object), np.array(high, object))
     except ValueError:
-        raise InputError(f"cannot read --bounds {text}", "Write it as in --bounds arg0=-1:1.") from None
-    if not -math.inf < low <= high < math.inf:
+        raise InputError(
+            f"cannot read --bounds {text}",
+            "Write it as in --bounds arg0=-1:1, or with an end for each column, as in --bounds arg0=0,-5:1,5.",
+        ) from None
+    if not all(-math.inf < least <= most < math.inf for least, most in pairs):
         raise InputError(f"--bounds {text} is not a range", "Give two finite numbers, the lower first.")
     return argument_number(name, count, "--bounds"), (low, high)
 
