@@ -7,6 +7,7 @@ from numpy.polynomial import chebyshev, polynomial
 from slotwise.compiler.approximate.polynomial_fits import ContinuousFunction, Domain, fit_step, fit_table
 from slotwise.fhe.interpolation import interpolate
 from slotwise.fhe.polynomial_evaluation import evaluate_polynomial
+from tests.support.curves import to_expression
 
 
 class Counting:
@@ -60,7 +61,7 @@ def test_a_series_takes_the_least_depth_and_few_products(basis, parity):
 )
 def test_a_fit_keeps_within_its_error_everywhere(function, low, high, error, depth):
     fit, x = (
-        ContinuousFunction(function, Domain(low, low, high, high)).fit_within(error, 1023),
+        ContinuousFunction(to_expression(function), Domain(low, low, high, high)).fit_within(error, 1023),
         np.linspace(low, high, 20_000),
     )
     assert np.abs(fit(x) - function(x)).max() <= error

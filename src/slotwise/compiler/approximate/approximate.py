@@ -108,6 +108,9 @@ class Approximation:
         cause = f"{self.accuracy.fitters[op].describe()} takes {depths[op]} products in a row at this tolerance"
         # The tolerance that the parameters could meet takes no account of the polynomials, which it would change.
         advice = "Keep its argument to a narrower range." if failure.reason is Reason.PRECISION else error.way_out
+        if (curve := self.accuracy.fitters[op].curve).is_step and curve.of_integers:
+            cause = cause.replace("at this tolerance", "to be exact")
+            advice = "Keep its operands to a narrower range, or pass them as floats to compare within the tolerance."
         refusal = CapacityError(f"{cause}, and {error.cause}", advice, location_of(op))
         return replace(failure, refusal=refusal, blamed_op=op)
 

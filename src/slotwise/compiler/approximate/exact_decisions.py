@@ -100,22 +100,21 @@ class _DecisionRewriter:
         builder = self.builder
         if not (function := IntegerFunction.find(op, self.wholes)):
             return None
-        n = function.variable
-        if is_float(n.type):
-            if not (ratio := self.lattices.find(n)):
-                return None
-            n = builder.scale(ratio.numerator, int(ratio.step))
+        integers = [each for each in map(self._to_integer, function.variables) if each]
+        if len(integers) < len(function.variables):
+            return None
+        n = builder.gather(integers, function.index)
         low, high = builder.bounds(n)
         stairs = self._find_staircase(op, function, low, high)
         if not stairs and self.has_samples and op.name in ROUNDINGS:
             self._mark_wholes(op)
-            low, high = self.ranges_of({function.variable})[function.variable]
-            low, high = math.floor(low), math.ceil(high)
+            ends = np.ravel([*self.ranges_of(set(function.variables)).values()])
+            ends = np.append(ends, 0) if function.index.min() < 0 else ends
+            low, high = np.floor(ends.min()), np.ceil(ends.max())
             n = builder.elementwise(AssumeOp.name, [n, builder.integers(low), builder.integers(high)])
             stairs = self._find_staircase(op, function, low, high)
         if not stairs:
             return None
-        n = builder.gather([n], function.index)
         rows = np.concatenate([stairs.base[..., None], stairs.thresholds, stairs.heights], axis=-1)
         count, first = stairs.heights.shape[-1], (0,) * stairs.base.ndim
         if count > 2 and high - low < _TABLE_SIZE and (rows == rows[first]).all():
@@ -123,6 +122,12 @@ class _DecisionRewriter:
         if op.name in ROUNDINGS:
             return self._emit_count(n, stairs)
         return self._emit_flips(n, stairs) if count <= _MAX_FLIPS else None
+
+    def _to_integer(self, whole: SSAValue) -> SSAValue | None:
+        if not is_float(whole.type):
+            return whole
+        ratio = self.lattices.find(whole)
+        return self.builder.scale(ratio.numerator, int(ratio.step)) if ratio and ratio.step < EXACT else None
 
     def _find_staircase(self, op: Operation, function: IntegerFunction, low: float, high: float) -> Staircase | None:
         """Finds the jumps. With samples, an argument may lie beyond its range, and a curve must be left to notice."""
@@ -205,6 +210,8 @@ class _DecisionRewriter:
 
     def _rewrite_quotient(self, op: Operation, place: int, ratio: Ratio) -> SSAValue | None:
         """Rewrites the decision as a function of the numerator, whose quotient is then rounded only once."""
+        if max(ratio.step.as_integer_ratio()) >= EXACT:
+            return None
         builder, old = self.builder, op.operands[place]
         times, over = (builder.constant(np.asarray(float(each)), f64) for each in ratio.step.as_integer_ratio())
         n = builder.elementwise("arith.sitofp", [ratio.numerator], f64)

@@ -32,12 +32,19 @@ class _Laurent(NamedTuple):
 
 
 def find_holes(expression: Expression, low: float, high: float) -> list[Array]:
-    """Returns the two ends of each place between `low` and `high` where a divisor may be zero, in order."""
+    """Returns the two ends of each hole between `low` and `high`, in order."""
     holes = []
     for place, op in enumerate(expression.ops):
         if op.name == "arith.divf" and uniform_value_of(divisor := op.operands[1]) is None:
             holes += _find_roots(Expression(expression.ops[:place], expression.variable), divisor, low, high)
-    return list(np.unique(holes, axis=0)) if 0 < len(holes) <= _MAX_HOLES else []
+    distinct = list(np.unique(holes, axis=0)) if 0 < len(holes) <= _MAX_HOLES else []
+    return [hole for hole in distinct if _is_removable(expression, hole)]
+
+
+def _is_removable(expression: Expression, hole: Array) -> bool:
+    """Tells whether cancelling gives some value a bound at the place, which it lacks otherwise."""
+    plain, cancelled = (_enclose_values(expression, hole[:, None], _MAX_MULTIPLICITY, each) for each in (False, True))
+    return any(np.isfinite(cancelled[v].bounds[:, :1]).all() and not np.isfinite(plain[v].bounds).all() for v in plain)
 
 
 def _find_roots(expression: Expression, value: SSAValue, low: float, high: float) -> list[Array]:
@@ -63,7 +70,8 @@ def _find_roots(expression: Expression, value: SSAValue, low: float, high: float
 
 def enclose_near_holes(expression: Expression, holes: list[Array], cells: Array, order: int) -> dict[SSAValue, Array]:
     """Returns Taylor bounds on each op's result, which hold from each cell as far as the hole that is nearest to it."""
-    found = {op.results[0]: np.empty((2, order + 1, cells.shape[1])) for op in expression.ops}
+    shape = (2, order + 1, cells.shape[1])
+    found: dict[SSAValue, Array] = {op.results[0]: np.empty(shape) for op in expression.ops}
     places = np.mean(holes, axis=1)
     nearest = np.searchsorted((places[1:] + places[:-1]) / 2, cells.mean(axis=0))
     for number in np.unique(nearest):

@@ -48,7 +48,7 @@ class Polynomial(NamedTuple):
 def find_polynomials(expression: Expression) -> dict[SSAValue, Polynomial]:
     """Returns the values that are long polynomials in one earlier value, and no part of a longer one."""
     terms: dict[SSAValue, tuple[SSAValue, int]] = {}  # the variable and the degree
-    whole = {expression.ops[-1].results[0]}
+    whole: set[SSAValue] = {expression.ops[-1].results[0]}
     for op in expression.ops:
         operands = [terms.get(each, (each, 1)) for each in op.operands if each not in expression.constants]
         variables, degrees = zip(*operands, strict=True)
@@ -61,6 +61,6 @@ def find_polynomials(expression: Expression) -> dict[SSAValue, Polynomial]:
     for value, (variable, degree) in terms.items():
         if value in whole and degree >= _LEAST_DEGREE:
             ops = [op for op in expression.ops if terms.get(op.results[0], [None])[0] is variable]
-            last = [op.results[0] for op in ops].index(value)
+            last = next(place for place, op in enumerate(ops) if op.results[0] is value)
             found[value] = Polynomial(Expression(ops[: last + 1], variable), degree)
     return found

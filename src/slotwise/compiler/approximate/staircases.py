@@ -16,14 +16,14 @@ import numpy as np
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import Array, element_numbers, ranks, widen
+from slotwise.base.arrays import Array, element_numbers, ranks, take, widen
 from slotwise.compiler.approximate.expressions import evaluate_fused
 from slotwise.compiler.approximate.taylor import Taylor
 from slotwise.compiler.approximate.taylor_rules import enclose_op
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
-from slotwise.compiler.ir.dialects.values import element_of, is_float, shape_of, wrap_values
+from slotwise.compiler.ir.dialects.values import element_of, is_float, shape_of
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.errors import InputError
 
@@ -42,20 +42,20 @@ class Staircase(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Term:
-    """A value, as it is read by each element of the result."""
+    """A value, as it is read by each element of the result. The index is -1 for those that do not read it."""
 
     value: SSAValue
     index: Array
     operands: tuple[_Term, ...] = ()
-    constant: Array | None = None  # its value, or for a gather from several sources, the number of the source
+    constant: Array | None = None  # its value, or for a gather the number of its source, with zero as the last
 
 
 class IntegerFunction:
-    """The elementwise ops from one integer to a result. Gathers may lie between, and constants may vary."""
+    """The elementwise ops from one integer to a result. The integer and the constants may differ by element."""
 
-    def __init__(self, terms: list[_Term], variable: _Term) -> None:
-        self._terms, self._variable = terms, variable
-        self.variable, self.index = variable.value, variable.index
+    def __init__(self, terms: list[_Term], variables: list[SSAValue], index: Array) -> None:
+        self._terms = terms
+        self.variables, self.index = variables, index  # the gather that gives each element its integer
 
     @staticmethod
     def find(op: Operation, wholes: Collection[SSAValue]) -> IntegerFunction | None:
@@ -76,8 +76,13 @@ class IntegerFunction:
         for is_variable in (is_nearest, is_farthest):
             terms = _collect_terms(op, is_variable)
             leaves = [each for each in terms if not each.operands and each.constant is None]
-            if len(leaves) == 1 and (leaves[0].value in wholes or element_of(leaves[0].value.type) == i64):
-                return IntegerFunction(terms, leaves[0])
+            variables = [*dict.fromkeys(each.value for each in leaves)]
+            if variables and all(each in wholes or element_of(each.type) == i64 for each in variables):
+                sizes = [math.prod(shape_of(each.type)) for each in variables]
+                starts = dict(zip(variables, np.cumsum([0, *sizes]), strict=False))
+                reads = np.array([np.where(each.index < 0, -1, each.index + starts[each.value]) for each in leaves])
+                if ((reads < 0) | (reads == reads.max(axis=0))).all():
+                    return IntegerFunction(terms, variables, np.asarray(reads.max(axis=0)))
         return None
 
     def find_staircase(self, low: int, high: int) -> Staircase | None:
@@ -118,28 +123,32 @@ class IntegerFunction:
     def _evaluate(self, n: Array, kinds: Array) -> Array:
         if not len(n):
             return np.zeros(0)
-        return self._run(wrap_values(n, self.variable.type), kinds, np.asarray, evaluate_fused).astype(float)
+        return self._run(n, kinds, np.asarray, evaluate_fused).astype(float)
 
     def _enclose(self, ends: Array, kinds: Array) -> Array:
         def enclose(op: Operation, operands: list[Array]) -> Array:
-            series = {id(each): Taylor(each[:, None]) for each in operands}  # so that a square is known for one
+            series = {
+                id(each): Taylor(each[:, None].astype(float)) for each in operands
+            }  # so that a square is known for one
             return enclose_op(op, [series[id(each)] for each in operands]).values
 
         with np.errstate(all="ignore"):
-            return self._run(ends.astype(float), kinds, lambda each: np.array([each, each], float), enclose)
+            return self._run(ends, kinds, lambda each: np.array([each, each], float), enclose)
 
     def _run(
         self, n: Array, kinds: Array, lift: Callable[[Array], Array], apply: Callable[[Operation, list[Array]], Array]
     ) -> Array:
-        values, constants = {self._variable: n}, self._classes[0]
+        values, constants = dict[_Term, Array](), self._classes[0]
         for term in self._terms:
             op, operands = term.value.owner, [values[each] for each in term.operands]
             if isinstance(op, GatherOp) and operands:
-                values[term] = np.choose(constants[term][kinds], operands)
+                values[term] = np.choose(constants[term][kinds], [*operands, np.zeros_like(operands[0])])
             elif isinstance(op, Operation) and operands:
                 values[term] = apply(op, operands)
             elif term in constants:
                 values[term] = lift(constants[term][kinds])
+            else:
+                values[term] = n.astype(float) if is_float(term.value.type) else n
         return values[self._terms[-1]]
 
 
@@ -154,25 +163,21 @@ def _collect_terms(root: Operation, is_variable: Callable[[SSAValue], bool]) -> 
     def visit(value: SSAValue, index: Array, depth: int) -> _Term:
         op = value.owner
         if isinstance(op, GatherOp) and len(op.sources) == 1 and op.index.min() >= 0:
-            return visit(op.sources[0], np.asarray(op.index.ravel()[index], np.int64), depth)
+            return visit(op.sources[0], take(op.index.ravel().astype(np.int64), index, -1), depth)
         if (key := (value, index.tobytes())) not in terms:
             terms[key] = expand(value, index, depth + 1)
         return terms[key]
 
     def expand(value: SSAValue, index: Array, depth: int) -> _Term:
         if (constant := constant_of(value)) is not None:
-            return _Term(value, index, constant=np.asarray(widen(constant).ravel()[index]))
+            return _Term(value, index, constant=np.asarray(widen(constant).ravel()[np.maximum(index, 0)]))
         op = value.owner
         if not isinstance(op, Operation) or depth + len(terms) > _MOST_TERMS or (op is not root and is_variable(value)):
             return _Term(value, index)
-        if (
-            isinstance(op, GatherOp)
-            and op.index.min() >= 0
-            and len(set(op.operand_types)) == 1 < len(op.sources) < _MOST_SOURCES
-        ):
-            size = math.prod(shape_of(op.sources[0].type))
-            sources, places = map(np.asarray, np.divmod(op.index.ravel()[index].astype(np.int64), size))
-            return _Term(value, index, tuple(visit(each, places, depth) for each in op.sources), sources)
+        if isinstance(op, GatherOp) and len(op.sources) < _MOST_SOURCES:
+            parts = [(source, take(picks.ravel().astype(np.int64), index, -1)) for source, picks in op.by_source()]
+            sources = np.argmax([*(places >= 0 for _, places in parts), np.ones(index.shape, bool)], axis=0)
+            return _Term(value, index, tuple(visit(*part, depth) for part in parts), np.asarray(sources))
         operands = op.operands if is_elementwise(op) and not isinstance(op, AssumeOp) else ()
         return _Term(value, index, tuple(visit(each, index, depth) for each in operands))
 

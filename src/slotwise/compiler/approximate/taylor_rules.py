@@ -85,11 +85,11 @@ def enclose_op(op: Operation, operands: Sequence[Taylor]) -> Taylor:
 
 def _bound_comparison(op: Operation, a: Array, b: Array) -> Array:
     relation = op.relation if isinstance(op, CmpfOp) else "ogt"
-    holds = RELATIONS.get(relation[1:], lambda a, b: relation in ("true", "ord"))
+    holds = RELATIONS.get(relation[1:])
     possible = {-1: a[0] < b[1], 0: (a[0] <= b[1]) & (a[1] >= b[0]), 1: a[1] > b[0]}
     may_be = dict.fromkeys((False, True), np.isnan(a).any(axis=0) | np.isnan(b).any(axis=0))
     for side, cells in possible.items():
-        outcome = bool(holds(np.asarray(side), np.zeros(())))
+        outcome = bool(holds(np.asarray(side), np.zeros(()))) if holds else relation in ("true", "ord")
         may_be[outcome] = may_be[outcome] | cells
     return np.array([~may_be[False], may_be[True]], float)
 
