@@ -85,7 +85,7 @@ def to_attribute(values: Array, type: Attribute) -> Any:
     dtype = dtype_of(type)
     with np.errstate(over="ignore"):
         array = np.broadcast_to(values, shape_of(type)).astype(dtype, copy=False)
-    if isa(type, TensorType[builtin.AnyDenseElement]):
+    if isinstance(type, TensorType):  # `isa` with an element type takes milliseconds
         # xDSL stores a true i1 as -1.
         return DenseIntOrFPElementsAttr(
             type, BytesAttr((-array.astype("i1") if dtype.kind == "b" else array).tobytes())
