@@ -42,7 +42,7 @@ def fit(function, low, high, error):
     return ContinuousFunction(to_expression(function), Domain(low, low, high, high)).fit_within(error, 1023)
 
 
-@pytest.mark.parametrize("seeds", [range(30), thorough(range(30, 1500))])
+@pytest.mark.parametrize("seeds", [range(9), slow(range(9, 60)), thorough(range(60, 1500))])
 def test_enclosures_hold_the_values_and_chords_of_random_expressions(seeds):
     bounded = []
     for seed in seeds:
@@ -61,6 +61,7 @@ def test_enclosures_hold_the_values_and_chords_of_random_expressions(seeds):
     assert np.mean(bounded) > 0.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [*SMOOTH, np.sinc, np.polynomial.Chebyshev(np.ones(12))])
 def test_the_taylor_coefficients_up_to_the_fifth_are_the_functions_own(function):
     series = np.polynomial.Chebyshev.interpolate(function, 24, (0.3, 0.7))
@@ -73,10 +74,10 @@ def test_the_taylor_coefficients_up_to_the_fifth_are_the_functions_own(function)
     "function",
     [
         np.tanh,
-        lambda x: np.sin(200 * x),
+        slow(lambda x: np.sin(200 * x)),
         lambda x: np.abs(x - PLACE),
-        lambda x: np.sqrt(x + 1),
-        lambda x: np.where(x > PLACE, x + 0.01, x),
+        slow(lambda x: np.sqrt(x + 1)),
+        slow(lambda x: np.where(x > PLACE, x + 0.01, x)),
         lambda x: np.cos(x) + 0.1 * np.exp(-(((x - PLACE) / 1e-6) ** 2)),
     ],
 )
@@ -98,15 +99,15 @@ def test_the_error_the_image_and_the_change_are_bounded_and_nearly_met(function)
     ("function", "low", "high", "error"),
     [
         (np.sinc, -3, 4, 1e-9),
-        (lambda x: np.log(x) / (x - 1), 0.2, 3, 1e-9),
-        (lambda x: x / (1 - np.exp(-x)), -3, 2, 1e-6),
-        (lambda x: (1 - np.cos(x)) / (x * x), -3, 2, 1e-4),
-        (lambda x: 1 / np.tanh(x) - 1 / x, -2, 3, 1e-6),
-        (lambda x: np.where(x != 0, np.sin(abs(x)) / abs(x), 1), -3, 4, 1e-6),
+        slow(lambda x: np.log(x) / (x - 1), 0.2, 3, 1e-9),
+        slow(lambda x: x / (1 - np.exp(-x)), -3, 2, 1e-6),
+        slow(lambda x: (1 - np.cos(x)) / (x * x), -3, 2, 1e-4),
+        slow(lambda x: 1 / np.tanh(x) - 1 / x, -2, 3, 1e-6),
+        slow(lambda x: np.where(x != 0, np.sin(abs(x)) / abs(x), 1), -3, 4, 1e-6),
         (lambda x: -x * np.log(x) - (1 - x) * np.log(1 - x), 0, 1, 1e-3),
-        (lambda x: np.where(np.log(x) > 0, np.log(x), 0), -1, 3, 1e-2),
-        (lambda x: np.sqrt(x - x * x), 0, 1, 1e-2),
-        (np.polynomial.Chebyshev(np.ones(40)), -1, 1, 1e-6),
+        slow(lambda x: np.where(np.log(x) > 0, np.log(x), 0), -1, 3, 1e-2),
+        slow(lambda x: np.sqrt(x - x * x), 0, 1, 1e-2),
+        slow(np.polynomial.Chebyshev(np.ones(40)), -1, 1, 1e-6),
     ],
 )
 def test_holes_undefined_sides_and_terms_that_cancel_do_not_hinder_a_proof(function, low, high, error):
@@ -127,7 +128,7 @@ HIDDEN = {
 }
 
 
-@pytest.mark.parametrize("name", HIDDEN)
+@pytest.mark.parametrize("name", [*[*HIDDEN][:3], *map(slow, [*HIDDEN][3:])])
 def test_what_hides_between_two_nodes_has_no_fit(name):
     assert fit(HIDDEN[name], -1, 1, 1e-3) is None
 
@@ -141,7 +142,7 @@ def test_a_pole_between_two_nodes_leaves_no_image():
     assert bound_image(Enclosure(to_expression(HIDDEN["pole"]), -1, 1)) == (-np.inf, np.inf)
 
 
-@pytest.mark.parametrize("name", ["gaussian", slow("tent")])
+@pytest.mark.parametrize("name", ["gaussian", thorough("tent")])
 def test_a_narrow_peak_is_refused_and_computed_within_the_tighter_bounds_that_are_advised(name):
     with pytest.raises(sw.Error, match="Give tighter bounds"):
         sw.compile(HIDDEN[name], sw.Secret(9, "float64", (-1, 1)), backend="simulate", tolerance=1e-2)
@@ -150,6 +151,7 @@ def test_a_narrow_peak_is_refused_and_computed_within_the_tighter_bounds_that_ar
     assert_same(program(x), HIDDEN[name](x), 1e-2)
 
 
+@pytest.mark.slow
 def test_the_noise_model_sees_a_long_series_at_its_peak():
     def peak(x):
         return np.exp(-(((x - 0.3015) / 0.006) ** 2))
@@ -158,6 +160,7 @@ def test_the_noise_model_sees_a_long_series_at_its_peak():
     assert chebyshev.chebval(approximant.points, approximant.stages[0].coefficients).max() > 0.998
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [1e-2, 1e-4])
 def test_a_composition_for_the_sign_holds_between_the_points_of_its_grid(error):
     def evaluate(stages, x):

@@ -60,8 +60,8 @@ ONE_INTEGER = {
 }
 
 
-@pytest.mark.parametrize("ends", [(-50, 100), (0, 700)])
-@pytest.mark.parametrize("name", ONE_INTEGER)
+@pytest.mark.parametrize("ends", [(-50, 100), slow((0, 700))])
+@pytest.mark.parametrize("name", [*[*ONE_INTEGER][:3], *map(slow, [*ONE_INTEGER][3:])])
 def test_a_function_of_one_integer_is_decided_as_in_numpy(name, ends):
     n = np.arange(ends[0], ends[1] + 1)
     assert_exact(ONE_INTEGER[name], [spec_of(n)], [n])
@@ -76,7 +76,7 @@ def test_a_threshold_is_found_in_a_range_too_wide_to_list():
     assert_exact(lambda n: (n / 1e12 > 0.3, np.sqrt(n) >= np.sqrt(3e11)), [spec_of(n)], [n])
 
 
-@pytest.mark.parametrize("kind", [sw.Secret, sw.Public])
+@pytest.mark.parametrize("kind", [sw.Secret, slow(sw.Public)])
 def test_fractions_of_two_integers_are_decided_exactly(kind):
     def decide(a, b):
         ratios = a / b > 0.3, a / b >= 1 / 3, 100 * a / b <= 75, a / -b < 0.5, a / b > b / (b + 1)
@@ -87,6 +87,7 @@ def test_fractions_of_two_integers_are_decided_exactly(kind):
     assert_exact(decide, [spec_of(a), spec_of(b, kind)], [a, b])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most", [4, 600])
 def test_sums_and_extremes_on_a_lattice_are_decided_exactly(most):
     def decide(x):
@@ -118,7 +119,8 @@ def test_a_ratio_is_right_beside_its_threshold(backend_name):
     assert program.stats["depth"] <= 16
 
 
-@pytest.mark.parametrize("function", [lambda a, b: a / b > 0.5, slow(lambda a, b: np.floor(a / 4 + b / 8))])
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [lambda a, b: a / b > 0.5, lambda a, b: np.floor(a / 4 + b / 8)])
 def test_a_loose_tolerance_blurs_no_decision(function):
     a, b = (each.ravel() for each in np.mgrid[0:8, 1:8])
     assert_same(
@@ -126,6 +128,7 @@ def test_a_loose_tolerance_blurs_no_decision(function):
     )
 
 
+@pytest.mark.slow
 def test_a_threshold_beyond_the_samples_is_not_forgotten():
     spec, samples = sw.Secret(2, "int64"), [[np.array([0, 100])]]
     program = sw.compile(lambda n: n + (n / 1e6 < 5e-4), spec, samples=samples, backend="simulate")
