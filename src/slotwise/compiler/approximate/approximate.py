@@ -27,6 +27,7 @@ from slotwise.compiler.approximate.domains import (
     prove_intervals,
 )
 from slotwise.compiler.approximate.equalize import equalize
+from slotwise.compiler.approximate.exact_decisions import make_decisions_exact
 from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear, uniform_value_of
 from slotwise.compiler.approximate.fit_curves import Demands, fit_curves
 from slotwise.compiler.approximate.fitters import OutOfReachError
@@ -110,6 +111,9 @@ class Approximation:
         cause = f"{self.accuracy.fitters[op].describe()} takes {depths[op]} products in a row at this tolerance"
         # The tolerance that the parameters could meet takes no account of the polynomials, which it would change.
         advice = "Keep its argument to a narrower range." if failure.reason is Reason.PRECISION else error.way_out
+        if (curve := self.accuracy.fitters[op].curve).is_step and curve.of_integers:
+            cause = cause.replace("at this tolerance", "to be exact")
+            advice = "Keep its operands to a narrower range, or pass them as floats to compare within the tolerance."
         refusal = CapacityError(f"{cause}, and {error.cause}", advice, location_of(op))
         return replace(failure, refusal=refusal, blamed_op=op)
 
@@ -150,6 +154,7 @@ def approximate_functions(original: FuncOp, demands: Demands, tolerances: Array 
     `tolerances` has one for each result, and the new function is then all floats.
     """
     function, specs, samples = original.clone(), demands.specs, demands.samples
+    make_decisions_exact(function, specs, samples, demands.tolerance)
     drop_softmax_max(function, partial(estimate_ranges, function, specs, samples))
     separate_variables(function, partial(estimate_ranges, function, specs, samples), demands.tolerance)
     if tolerances is None:

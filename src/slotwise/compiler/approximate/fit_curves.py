@@ -25,7 +25,7 @@ from slotwise.compiler.approximate.curves import CurveOp, Skeleton
 from slotwise.compiler.approximate.domains import choose_domain, observe_samples, prove_intervals
 from slotwise.compiler.approximate.error_budget import Allotment, ErrorBudget
 from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError, StepFitter
-from slotwise.compiler.approximate.near_ties import Decisions, find_decisions, narrow_transitions
+from slotwise.compiler.approximate.near_ties import Verdicts, find_verdicts, narrow_transitions
 from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.approximate.range_checks import RangeCheck, check_assumption, check_fit
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
@@ -64,8 +64,8 @@ class FittedCurves:
     fitters: Mapping[Operation, Fitter]
     allotment: Allotment
     ranges: Mapping[Operation, RangeCheck]  # of each curve or assumption whose first operand must be checked
-    decisions: Decisions | None
-    deviation: float  # from 0 or 1, that a decision may have
+    verdicts: Verdicts | None
+    deviation: float  # from 0 or 1, that a verdict may have
 
 
 def fit_curves(
@@ -85,7 +85,7 @@ def fit_curves(
         op: Fitter.of(op, curve, intervals[op.operands[0]].bounds(), seen.get(op), demands.tolerance)
         for op, curve in skeleton.curves.items()
     }
-    decisions = _sharpen_steps(skeleton, fitters, watched, demands) if watched and is_checked else None
+    verdicts = _sharpen_steps(skeleton, fitters, watched, demands) if watched and is_checked else None
     allotment = Allotment({}, {}, 0.0, is_proven=True)
     if fitters:
         budget = ErrorBudget(skeleton, fitters, allowed)
@@ -97,24 +97,24 @@ def fit_curves(
         proven = _prove_errors(budget, intervals, allotment, prover.fits) if demands.rigor is Rigor.PROVEN else None
         allotment = proven or (budget.fit_to_samples(samples) if prover.has_changed else allotment)
     deviation = min((allotment.errors[op] for op in watched), default=0.0)
-    return FittedCurves(fitters, allotment, prover.checks if is_checked else {}, decisions, deviation)
+    return FittedCurves(fitters, allotment, prover.checks if is_checked else {}, verdicts, deviation)
 
 
 def _sharpen_steps(
     skeleton: Skeleton, fitters: Mapping[Operation, Fitter], watched: Collection[Operation], demands: Demands
-) -> Decisions:
+) -> Verdicts:
     """Makes the steps flat enough for a witness to tell a blend from their errors, and steep enough that few blend."""
-    decisions, transitions = find_decisions(skeleton, watched), dict[Operation, float]()
+    verdicts, transitions = find_verdicts(skeleton, watched), dict[Operation, float]()
     if demands.rigor is Rigor.PROVEN:
         ranges = {op: fitters[op].domain.most - fitters[op].domain.least for op in watched}
         calls = demands.samples[:_TYPICAL_CALLS] or draw_arguments(demands.specs, _TYPICAL_CALLS)
-        transitions = narrow_transitions(skeleton, decisions, ranges, calls)
-    share = decisions.error_share(demands.batch().rows)
-    for op in decisions.steps:
+        transitions = narrow_transitions(skeleton, verdicts, ranges, calls)
+    share = verdicts.error_share(demands.batch().rows)
+    for op in verdicts.steps:
         fitter = fitters[op]
         assert isinstance(fitter, StepFitter)
         fitter.sharpen(share, transitions.get(op, math.inf))
-    return decisions
+    return verdicts
 
 
 def _prove_errors(

@@ -5,7 +5,7 @@ A step's polynomial rises from 0 to 1 within a narrow *transition*, and an opera
 - A blend is *harmless* if it moves one whole-numbered result by 1 at most, as in a mask or a count. Rounding that
   result then decides the tie one way or the other.
 - Any other step is *watched*. Its bit may pass through `and`, `or` and `not`, which can settle it: a tree does not care
-  about a tie off its path. The last bits of that logic are the *decisions*, and a witness adds up `b * (1 - b)` for
+  about a tie off its path. The last bits of that logic are the *verdicts*, and a witness adds up `b * (1 - b)` for
   them. The transitions are then narrowed until a typical call seldom lands in one.
 """
 
@@ -36,12 +36,12 @@ from slotwise.compiler.ir.dialects.values import element_of, is_float, shape_of
 _REFUSALS = 1 / 400  # the share of typical calls that may land in a transition
 _PROBE_WIDTH = 1 / 64  # of a step's range: the transition with which that share is measured
 _HARMFUL = 1e9  # a leverage that no rounding makes up for
-# In shares of the deviation that a decision may have: the witness's limit, and each of its two errors.
+# In shares of the deviation that a verdict may have: the witness's limit, and each of its two errors.
 _LIMIT, _ERROR = 1 / 2, 1 / 8
 
 
 @dataclass(frozen=True)
-class Decisions:
+class Verdicts:
     """The bits that a witness must show to be 0 or 1."""
 
     values: Sequence[SSAValue]
@@ -50,7 +50,7 @@ class Decisions:
     counts: Mapping[SSAValue, float]  # sums of bits that have one right value, as the winners of an `argmax` do
 
     def error_share(self, rows: int) -> float:
-        """Returns the share of a decision's deviation that is left for the error of each step's polynomial."""
+        """Returns the share of a verdict's deviation that is left for the error of each step's polynomial."""
         return _ERROR / max(self.load / max(rows, 1), 1)
 
 
@@ -95,7 +95,7 @@ def find_watched_steps(skeleton: Skeleton, rounded: Collection[int]) -> set[Oper
     return {op for op in steps if op.results[0] in leverage and peak(leverage[op.results[0]]) > 1}
 
 
-def find_decisions(skeleton: Skeleton, watched: Collection[Operation]) -> Decisions:
+def find_verdicts(skeleton: Skeleton, watched: Collection[Operation]) -> Verdicts:
     """Returns the bits that come from the watched steps, and that something other than logic reads."""
     bits, reached = _find_bits(skeleton), dependents(op.results[0] for op in watched)
     ends = (
@@ -107,15 +107,15 @@ def find_decisions(skeleton: Skeleton, watched: Collection[Operation]) -> Decisi
     assumed = (op for op in skeleton.ops if isinstance(op, AssumeOp) and op.value in reached)
     counts = {op.value: n for op in assumed if (n := uniform_value_of(op.low)) and n == uniform_value_of(op.high)}
     load = sum(math.prod(shape_of(value.type)) * sum(bits[value].values()) for value in values)
-    return Decisions(values, {step for value in values for step in bits[value]}, load, counts)
+    return Verdicts(values, {step for value in values for step in bits[value]}, load, counts)
 
 
 def narrow_transitions(
-    skeleton: Skeleton, decisions: Decisions, ranges: Mapping[Operation, float], rows: Sequence[Arguments]
+    skeleton: Skeleton, verdicts: Verdicts, ranges: Mapping[Operation, float], rows: Sequence[Arguments]
 ) -> dict[Operation, float]:
     """Returns the widest transition for each watched step, given the length of its range and some typical calls.
 
-    With a straight transition, a decision adds a sixth to the witness, on average, for each operand that lands in it.
+    With a straight transition, a verdict adds a sixth to the witness, on average, for each operand that lands in it.
     """
     found = [0.0]
 
@@ -125,7 +125,7 @@ def narrow_transitions(
         return np.where(x == 0, 0.0, np.clip(0.5 + x / (_PROBE_WIDTH * ranges[op]), 0, 1))
 
     for row in rows:
-        found.append(sum(float((b * (1 - b)).sum()) for b in skeleton.run(row, ramp, wanted=decisions.values)))
+        found.append(sum(float((b * (1 - b)).sum()) for b in skeleton.run(row, ramp, wanted=verdicts.values)))
     landings = max(6 * float(np.nansum(found)) / len(rows), _PROBE_WIDTH)
     return {op: _PROBE_WIDTH * length * _REFUSALS / landings for op, length in ranges.items()}
 

@@ -23,19 +23,15 @@ from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_gener
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
-from slotwise.compiler.ir.evaluate.elementwise import FUNCTIONS
+from slotwise.compiler.ir.evaluate.elementwise import FUNCTIONS, ROUNDINGS
 from slotwise.compiler.normalize.fold_factors import cast_to_f64
 from slotwise.errors import UnsupportedError
 from slotwise.specs import Bounds
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    **{f"math.{name}": FUNCTIONS[f"math.{name}"] for name in ("floor", "ceil", "trunc", "round", "roundeven")},
-    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), np.trunc),
-}
 _OPPOSITES = {
     f"arith.{a}{kind}": f"arith.{b}{kind}" for a, b in (("min", "max"), ("max", "min")) for kind in ("imumf", "numf")
 }
-_MAX_JUMPS = 256
+MAX_JUMPS = 256
 _HIGHEST_POWER = 1 << 16
 
 
@@ -48,7 +44,7 @@ def separate_variables(
     for op in [op for op in block.ops if isinstance(op, AssumeOp) and op.value not in builder.secrets]:
         op.result.replace_all_uses_with(op.value)
     ops = [op for op in block.ops if builder.secrets.intersection(op.results)]
-    rounded = {op: op.operands[0] for op in ops if op.name in _ROUNDINGS}
+    rounded = {op: op.operands[0] for op in ops if op.name in ROUNDINGS}
     found = ranges_of(set(rounded.values())) if rounded else {}
     ranges = {op: found[value] for op, value in rounded.items()}
     for op in ops:
@@ -75,6 +71,8 @@ def _rewrite_op(builder: TensorBuilder, op: Operation) -> SSAValue | None:
         case "math.powf" if uniform_value_of(a) is None:
             logarithm = builder.elementwise("math.log", [a])
             return builder.elementwise("math.exp", [builder.arithmetic("mul", b, logarithm)])
+        case "arith.mulf":
+            return _rewrite_choice_of_extreme(builder, a, b) or _rewrite_choice_of_extreme(builder, b, a)
         case name if name in _OPPOSITES:
             return _rewrite_clip(builder, op)
         case "math.copysign":
@@ -83,6 +81,19 @@ def _rewrite_op(builder: TensorBuilder, op: Operation) -> SSAValue | None:
             twice = builder.arithmetic("add", size, size)
             return builder.arithmetic("sub", size, builder.arithmetic("mul", twice, negative))
     return None
+
+
+def _rewrite_choice_of_extreme(builder: TensorBuilder, bit: SSAValue, change: SSAValue) -> SSAValue | None:
+    """Writes `(a > b) * (a - b)` as `max(a - b, 0)`, and so `where(a > b, a, b)` as a kink, which has no near ties."""
+    cast, difference = bit.owner, change.owner
+    test = cast.operands[0].owner if isinstance(cast, Operation) and cast.name == "arith.uitofp" else None
+    if not (isinstance(test, CmpfOp) and test.relation[-2] in "gl" and isinstance(difference, Operation)):
+        return None
+    if difference.name != "arith.subf" or {*difference.operands} != {*test.operands} or bit not in builder.secrets:
+        return None
+    keeps_positive = (test.relation[-2] == "g") == (difference.operands[0] is test.operands[0])
+    zero = builder.constant(np.zeros(()), element_of(change.type))
+    return builder.elementwise("arith.maximumf" if keeps_positive else "arith.minimumf", [change, zero])
 
 
 def _rewrite_clip(builder: TensorBuilder, op: Operation) -> SSAValue | None:
@@ -125,10 +136,10 @@ def _emit_power(builder: TensorBuilder, base: SSAValue, power: int) -> SSAValue:
 
 def _rewrite_rounding(builder: TensorBuilder, op: Operation, low: float, high: float, tolerance: float) -> SSAValue:
     """Writes a rounding as a count of the thresholds that its operand has passed, all in one comparison."""
-    rounded, element = _ROUNDINGS[op.name], element_of(op.results[0].type)
-    if not high - low < _MAX_JUMPS:
+    rounded, element = ROUNDINGS[op.name], element_of(op.results[0].type)
+    if not high - low < MAX_JUMPS:
         raise UnsupportedError(
-            f"this rounds a secret float from {low:.3g} to {high:.3g}, which is over {_MAX_JUMPS} integers",
+            f"this rounds a secret float from {low:.3g} to {high:.3g}, which is over {MAX_JUMPS} integers",
             "Give tighter bounds or samples, or round after decrypting.",
         )
     halves = np.arange(math.floor(2 * low), math.ceil(2 * high) + 1) / 2

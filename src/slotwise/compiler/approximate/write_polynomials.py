@@ -31,7 +31,7 @@ def write_polynomials(
 
     The witnesses are written last, so that they do not keep a polynomial's scale from going into earlier weights.
     """
-    fits, decisions = fitted.allotment.fits, fitted.decisions
+    fits, verdicts = fitted.allotment.fits, fitted.verdicts
     extents = {op: extent for op, check in fitted.ranges.items() if (extent := find_extent(op.operands[0], check))}
     checks = {op: check for op, check in fitted.ranges.items() if op not in extents}
     scaled: dict[PolynomialOp, RangeCheck] = {}  # for its argument between -1 and 1
@@ -47,7 +47,7 @@ def write_polynomials(
         return builder.arithmetic("add", builder.append(polynomial), constant)
 
     bare = [op for op in checks if op not in fits or fits[op].approximant is None]
-    bits, counts = (decisions.values, decisions.counts) if decisions else ((), {})
+    bits, counts = (verdicts.values, verdicts.counts) if verdicts else ((), {})
     pinned = [*(op.operands[0] for op in bare), *bits, *counts]
     fold_scales(function := balance_products(skeleton.replace_curves(write, pinned)))
     results, count = terminator(only_generic(function).body.block).operands[:], len(skeleton.results)
