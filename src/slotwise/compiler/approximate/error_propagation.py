@@ -125,12 +125,12 @@ class IdealRun(ClearRun):
         fitter = self.fitters[op]
         if self.fitted_run and self.watched is None and isinstance(fitter, TableFitter):
             return np.where(x % 1 != 0, self.fitted_run.values[op], fitter.ideal(x))
-        is_watched = op in (self.watched or ())
-        if not (self.fitted_run and isinstance(fitter, StepFitter)) or (is_watched and fitter.curve.decisive):
+        is_strict = self.watched is not None
+        if not (self.fitted_run and isinstance(fitter, StepFitter)) or (is_strict and fitter.curve.decisive):
             return fitter.ideal(x)
         near = (np.abs(x) < fitter.width) & ((x % 1 != 0) | (not fitter.curve.of_integers))
         blend = np.clip(self.fitted_run.values[op], 0, 1)
-        return np.where(near, np.rint(blend) if is_watched else blend, fitter.ideal(x))
+        return np.where(near, np.rint(blend) if op in (self.watched or ()) else blend, fitter.ideal(x))
 
 
 class PerturbedRun(ClearRun):

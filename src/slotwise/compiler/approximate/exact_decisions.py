@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from xdsl.dialects.builtin import IntegerAttr, f64, i1, i64
+from xdsl.dialects.builtin import UnitAttr, IntegerAttr, f64, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -111,7 +111,8 @@ class _DecisionRewriter:
             ends = np.ravel([*self.ranges_of(set(function.variables)).values()])
             ends = np.append(ends, 0) if function.index.min() < 0 else ends
             low, high = np.floor(ends.min()), np.ceil(ends.max())
-            n = builder.elementwise(AssumeOp.name, [n, builder.integers(low), builder.integers(high)])
+            operands = [n, builder.integers(low), builder.integers(high)]
+            n = builder.elementwise(AssumeOp.name, operands, properties={"sampled": UnitAttr()})
             stairs = self._find_staircase(op, function, low, high)
         if not stairs:
             return None

@@ -147,8 +147,8 @@ class _RangeProver:
     def restrict(self, op: Operation, argument: Interval) -> Interval:
         """Returns what is known of the first operand of a curve or an assumption, in a call that passes the checks."""
         if isinstance(op, AssumeOp):
-            # A range of integers is the compiler's own, and follows from the checks on near ties.
-            if is_float(self._skeleton.origins[op.result].type) and (check := check_assumption(op, argument.bounds())):
+            is_fact = op.sampled is None and not is_float(self._skeleton.origins[op.result].type)
+            if not is_fact and (check := check_assumption(op, argument.bounds())):
                 self.checks[op], self._assumed[op.result] = check, argument.bounds()
             return argument
         proven, fitter = self._assumed.get(op.operands[0], argument.bounds()), self._fitters[op]

@@ -32,6 +32,7 @@ _MOST_DOUBLINGS = 12
 _LEAST_GAP = 5e-4  # of a range, between its quiet part and an edge
 _ASSUMED_GAP = 4e-3  # likewise, for an assumed range. It is within the slack of the fits that rely on that.
 _ROUNDING_GAP = 0.2  # beyond its assumed range, a rounding is right for a quarter more
+_INTEGER_GAP = 0.75
 _FLOAT32_SLACK = 1e-6
 _NOISE = 0.25  # of the most that the quiet terms add up to
 
@@ -67,7 +68,7 @@ def check_assumption(op: AssumeOp, proven: Bounds) -> RangeCheck | None:
     slack = _FLOAT32_SLACK * max(abs(low), abs(high))
     if low == high or (low - slack <= proven[0] and proven[1] <= high + slack):
         return None
-    gap = min(_ASSUMED_GAP * (high - low), _ROUNDING_GAP)
+    gap = _INTEGER_GAP if op.sampled is not None else min(_ASSUMED_GAP * (high - low), _ROUNDING_GAP)
     return RangeCheck((low, high), (low - gap, high + gap))
 
 

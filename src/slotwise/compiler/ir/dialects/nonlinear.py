@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import (
     FloatAttr,
     IntegerAttr,
     TensorType,
+    UnitAttr,
     f64,
     i1,
     i64,
@@ -99,7 +100,10 @@ class BeatsOp(IRDLOperation):
 
 @irdl_op_definition
 class AssumeOp(IRDLOperation):
-    """Gives its first operand, which the program's author says lies between the other two."""
+    """Gives its first operand, which is taken to lie between the other two.
+
+    For floats that is checked at run time. For integers it is a fact, unless the range is only that of the samples.
+    """
 
     name = "tensor_ext.assume"
     T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())
@@ -108,8 +112,9 @@ class AssumeOp(IRDLOperation):
     low = operand_def(T)
     high = operand_def(T)
     result = result_def(T)
+    sampled = opt_prop_def(UnitAttr)
     traits = traits_def(Pure())
-    assembly_format = "$value `,` $low `,` $high attr-dict `:` type($result)"
+    assembly_format = "$value `,` $low `,` $high (`sampled` $sampled^)? attr-dict `:` type($result)"
 
 
 @irdl_op_definition
