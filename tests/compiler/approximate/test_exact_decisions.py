@@ -67,6 +67,13 @@ def test_a_function_of_one_integer_is_decided_as_in_numpy(name, ends):
     assert_exact(ONE_INTEGER[name], [spec_of(n)], [n])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["int16", "uint8"])
+def test_a_narrow_integer_is_followed_through_its_own_ops(dtype):
+    n = np.arange(200).astype(dtype)
+    assert_exact(lambda n: np.sqrt(n / 7) + (n > 2) * 0.1 > n % 5, [spec_of(n)], [n])
+
+
 def test_a_single_element_keeps_its_last_bit_too():
     assert_exact(last_bits, [sw.Secret((), "int64", (0, 60))], *([np.asarray(n)] for n in (3, 7, 29, 49)))
 

@@ -32,7 +32,7 @@ from slotwise.compiler.ir.dialects.arith import CmpfOp, cast_between
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp, to_dense_attribute
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.compiler.ir.dialects.values import element_of, is_float, location_of, shape_of
+from slotwise.compiler.ir.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
 from slotwise.compiler.ir.evaluate.elementwise import RELATIONS, ROUNDINGS
 from slotwise.specs import Spec
 
@@ -125,7 +125,8 @@ class _DecisionRewriter:
 
     def _to_integer(self, whole: SSAValue) -> SSAValue | None:
         if not is_float(whole.type):
-            return whole
+            n = self.builder.cast_to_i64(whole, unsigned=dtype_of(whole.type).kind in "bu")
+            return n if self.builder.bounds(n) == self.builder.bounds(whole) else None
         ratio = self.lattices.find(whole)
         return self.builder.scale(ratio.numerator, int(ratio.step)) if ratio and ratio.step < EXACT else None
 
@@ -200,9 +201,8 @@ class _DecisionRewriter:
 
     def _is_exact_as_floats(self, op: Operation, difference: Ratio) -> bool:
         """Tells whether to leave a maximum in floats, where it is cheaper, since the tolerance resolves the lattice."""
-        gap = difference.step if op.name not in ROUNDINGS else 1 / (2 * difference.step.denominator)
-        kinked = not self.lattices.kinked.isdisjoint(op.operands)
-        return kinked and not difference.denominator and gap > self.tolerance
+        kinked = op.name not in ROUNDINGS and not self.lattices.kinked.isdisjoint(op.operands)
+        return kinked and not difference.denominator and difference.step > self.tolerance
 
     def _is_coarse(self, numerator: SSAValue) -> bool:
         low, high = self.builder.bounds(numerator)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import i64
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array, element_numbers, ranks, take, widen
 from slotwise.compiler.approximate.expressions import evaluate_fused
@@ -59,7 +59,10 @@ class IntegerFunction:
 
     @staticmethod
     def find(op: Operation, wholes: Collection[SSAValue]) -> IntegerFunction | None:
-        """Returns the op as a function of an i64, or of one of the floats in `wholes`, if it is one."""
+        """Returns the op as a function of one integer, or of one of the floats in `wholes`, if it is one.
+
+        It tries the nearest such value, then the farthest that is 64 bits wide, and then the farthest of all.
+        """
 
         def count_inputs(op: Operation) -> int:
             return len({each for each in op.operands if constant_of(each) is None})
@@ -68,16 +71,16 @@ class IntegerFunction:
             owner = value.owner
             return value in wholes and isinstance(owner, Operation) and (count_inputs(owner) > 1 or _is_cast(owner))
 
-        def is_farthest(value: SSAValue) -> bool:
+        def is_widened(value: SSAValue) -> bool:
             types = value.owner.operand_types if isinstance(value.owner, Operation) else ()
             is_integer = value in wholes or element_of(value.type) == i64
             return is_integer and not all(is_float(each) or element_of(each) == i64 for each in types)
 
-        for is_variable in (is_nearest, is_farthest):
+        for is_variable in (is_nearest, is_widened, lambda _: False):
             terms = _collect_terms(op, is_variable)
             leaves = [each for each in terms if not each.operands and each.constant is None]
             variables = [*dict.fromkeys(each.value for each in leaves)]
-            if variables and all(each in wholes or element_of(each.type) == i64 for each in variables):
+            if variables and all(each in wholes or _is_plain_integer(each) for each in variables):
                 sizes = [math.prod(shape_of(each.type)) for each in variables]
                 starts = dict(zip(variables, np.cumsum([0, *sizes]), strict=False))
                 reads = np.array([np.where(each.index < 0, -1, each.index + starts[each.value]) for each in leaves])
@@ -150,6 +153,11 @@ class IntegerFunction:
             else:
                 values[term] = n.astype(float) if is_float(term.value.type) else n
         return values[self._terms[-1]]
+
+
+def _is_plain_integer(value: SSAValue) -> bool:
+    """Tells whether the value is an integer that cannot have wrapped in a narrow type."""
+    return element_of(value.type) == i64 or (isinstance(value.owner, Block) and not is_float(value.type))
 
 
 def _is_cast(op: Operation) -> bool:

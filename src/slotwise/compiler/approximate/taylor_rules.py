@@ -15,7 +15,7 @@ from slotwise.compiler.approximate import taylor
 from slotwise.compiler.approximate.expressions import find_conditions
 from slotwise.compiler.approximate.taylor import Taylor
 from slotwise.compiler.ir.building.builder import FREE_CASTS
-from slotwise.compiler.ir.dialects.arith import CmpfOp
+from slotwise.compiler.ir.dialects.arith import CompareOp
 from slotwise.compiler.ir.dialects.nonlinear import BeatsOp
 from slotwise.compiler.ir.dialects.values import dtype_of, is_float, wrap_values
 from slotwise.compiler.ir.evaluate.elementwise import (
@@ -64,7 +64,8 @@ _RULES: dict[str, Callable[..., Taylor]] = {
 def enclose_op(op: Operation, operands: Sequence[Taylor]) -> Taylor:
     """Returns bounds on the op's result. An op without a rule has them only where its operands are constant."""
     first = operands[0]
-    if isinstance(op, CmpfOp | BeatsOp):
+    is_signed = not reads_unsigned(op) and dtype_of(op.operands[0].type).kind != "b"
+    if isinstance(op, CompareOp | BeatsOp) and is_signed:
         return first.jumping(_bound_comparison(op, first.values, operands[1].values))
     if op.name in ROUNDINGS:
         return first.jumping(_keep_unwrapped(op, ROUNDINGS[op.name](first.values)))
@@ -84,8 +85,8 @@ def enclose_op(op: Operation, operands: Sequence[Taylor]) -> Taylor:
 
 
 def _bound_comparison(op: Operation, a: Array, b: Array) -> Array:
-    relation = op.relation if isinstance(op, CmpfOp) else "ogt"
-    holds = RELATIONS.get(relation[1:])
+    relation = op.relation if isinstance(op, CompareOp) else "gt"
+    holds = RELATIONS.get(relation[-2:])
     possible = {-1: a[0] < b[1], 0: (a[0] <= b[1]) & (a[1] >= b[0]), 1: a[1] > b[0]}
     may_be = dict.fromkeys((False, True), np.isnan(a).any(axis=0) | np.isnan(b).any(axis=0))
     for side, cells in possible.items():
