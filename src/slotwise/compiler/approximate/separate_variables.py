@@ -71,6 +71,8 @@ def _rewrite_op(builder: TensorBuilder, op: Operation) -> SSAValue | None:
         case "math.powf" if uniform_value_of(a) is None:
             logarithm = builder.elementwise("math.log", [a])
             return builder.elementwise("math.exp", [builder.arithmetic("mul", b, logarithm)])
+        case "arith.mulf":
+            return _rewrite_choice_of_extreme(builder, a, b) or _rewrite_choice_of_extreme(builder, b, a)
         case name if name in _OPPOSITES:
             return _rewrite_clip(builder, op)
         case "math.copysign":
@@ -79,6 +81,19 @@ def _rewrite_op(builder: TensorBuilder, op: Operation) -> SSAValue | None:
             twice = builder.arithmetic("add", size, size)
             return builder.arithmetic("sub", size, builder.arithmetic("mul", twice, negative))
     return None
+
+
+def _rewrite_choice_of_extreme(builder: TensorBuilder, bit: SSAValue, change: SSAValue) -> SSAValue | None:
+    """Writes `(a > b) * (a - b)` as `max(a - b, 0)`, and so `where(a > b, a, b)` as a kink, which has no near ties."""
+    cast, difference = bit.owner, change.owner
+    test = cast.operands[0].owner if isinstance(cast, Operation) and cast.name == "arith.uitofp" else None
+    if not (isinstance(test, CmpfOp) and test.relation[-2] in "gl" and isinstance(difference, Operation)):
+        return None
+    if difference.name != "arith.subf" or {*difference.operands} != {*test.operands} or bit not in builder.secrets:
+        return None
+    keeps_positive = (test.relation[-2] == "g") == (difference.operands[0] is test.operands[0])
+    zero = builder.constant(np.zeros(()), element_of(change.type))
+    return builder.elementwise("arith.maximumf" if keeps_positive else "arith.minimumf", [change, zero])
 
 
 def _rewrite_clip(builder: TensorBuilder, op: Operation) -> SSAValue | None:

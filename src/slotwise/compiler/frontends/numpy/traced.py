@@ -1,4 +1,4 @@
-"""`Traced`, the array that a traced function computes with. It records ops on a `Tape`, and holds no numbers."""
+"""`Traced`, the array that the rules compute with. It records ops on a `Tape`, and holds no numbers."""
 
 from __future__ import annotations
 
@@ -50,13 +50,15 @@ class Traced(NDArrayOperatorsMixin):
     NumPy itself slices, reshapes and transposes `numbers`, so views share writes just where its own would.
     """
 
+    __slots__ = ("_numbers", "_storage", "dtype", "is_scalar", "tape")
+
     def __init__(self, tape: Tape, value: Value, dtype: np.dtype[Any]) -> None:
         self.tape, self.dtype = tape, dtype
         if value.ids.ndim:
             require_shape(value.ids.shape)
         self._storage = Storage(value)
         self._numbers = element_numbers(value.ids.shape, 1) if value.ids.ndim else _ONLY_ELEMENT
-        self._immutable = not value.ids.ndim  # a NumPy scalar, and not an array of rank 0
+        self.is_scalar = not value.ids.ndim  # a NumPy scalar, and not an array of rank 0
 
     @property
     def value(self) -> Value:
@@ -108,6 +110,10 @@ class Traced(NDArrayOperatorsMixin):
     def size(self) -> int:
         return self._numbers.size
 
+    @property
+    def is_writeable(self) -> bool:
+        return self._numbers.flags.writeable
+
     def lift(self, other: Any, dtype: np.dtype[Any] | None = None) -> Traced:
         """Converts anything that NumPy takes for an array to a traced one, cast to `dtype` if that is given."""
         if isinstance(other, list | tuple) and holds_traced(other):
@@ -130,10 +136,13 @@ class Traced(NDArrayOperatorsMixin):
         """Applies a NumPy function that only moves elements."""
         if isinstance(numbers := move(self._numbers), np.integer):
             return Traced(self.tape, self._storage.value_at(numbers), self.dtype)
+        if numbers is self._numbers and not self.is_scalar:
+            return self
         require_shape(np.shape(numbers))
-        view = self._make_view((self.copy() if self._immutable else self)._storage, np.asarray(numbers), self.dtype)
-        view._immutable = False
-        return view if not view.size or np.may_share_memory(numbers, self._numbers) else view.copy()
+        view = self._make_view((self.copy() if self.is_scalar else self)._storage, np.asarray(numbers), self.dtype)
+        view.is_scalar = False
+        is_shared = np.may_share_memory(numbers, self._numbers) or (self.is_scalar and not view.is_writeable)
+        return view if is_shared or not view.size else view.copy()
 
     def moveaxis(self, source: Any, destination: Any) -> Traced:
         return self.rearrange(lambda numbers: np.moveaxis(numbers, source, destination))
@@ -154,18 +163,20 @@ class Traced(NDArrayOperatorsMixin):
 
     def copy(self, order: str = "C") -> Traced:
         copy = Traced(self.tape, self.value, self.dtype)
-        copy._immutable = self._immutable
+        copy.is_scalar = self.is_scalar
         return copy
 
     @_user_entry
     def astype(self, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Traced:
         dtype = np.ones(1, self.dtype).astype(dtype, casting=casting).dtype
-        return self.copy() if dtype == self.dtype and copy else self.lift(self, dtype)
+        if dtype != self.dtype or copy:
+            return self.copy() if dtype == self.dtype else self._cast(dtype)
+        return self if order in ("K", "k", None) or self.is_scalar else self.mark_may_alias(self)
 
     def _cast(self, dtype: np.dtype[Any]) -> Traced:
         if dtype.kind == "b":
             truth = self.lift(np.not_equal(self, 0))
-            return truth if self._immutable else truth[...]
+            return truth if self.is_scalar else truth[...]
         # Windows are larger than their storage, so that is cast and then viewed, and they are still never built.
         windows = self.size > math.prod(self._storage.shape)
         tape, value = self.tape, self._storage.whole_value() if windows else self.value
@@ -180,7 +191,7 @@ class Traced(NDArrayOperatorsMixin):
         elif dtype.kind != "f":
             value = tape.strip_wraps(value, 8 * dtype.itemsize)
         result = self.make_result(value, dtype)
-        result._immutable = self._immutable
+        result.is_scalar = self.is_scalar
         return self._make_view(result._storage, self._numbers, dtype).copy() if windows else result
 
     def make_result(self, value: Value, dtype: np.dtype[Any]) -> Traced:
@@ -203,10 +214,10 @@ class Traced(NDArrayOperatorsMixin):
         narrow = self.tape.elementwise("arith.trunci", [value], _INTEGERS[dtype.itemsize])
         return self.tape.elementwise("arith.extui" if dtype.kind == "u" else "arith.extsi", [narrow], i64)
 
-    def _make_view(self, storage: Storage, numbers: Array, dtype: np.dtype[Any]) -> Traced:
-        view = object.__new__(Traced)
+    def _make_view(self, storage: Storage, numbers: Array, dtype: np.dtype[Any], kind: Any = None) -> Traced:
+        view: Traced = object.__new__(kind or Traced)
         view.tape, view.dtype, view._storage, view._numbers = self.tape, dtype, storage, numbers
-        view._immutable = self._immutable
+        view.is_scalar = self.is_scalar
         return view
 
     @_user_entry
@@ -221,7 +232,7 @@ class Traced(NDArrayOperatorsMixin):
         if holds_traced(key):
             HANDLERS[operator.setitem](self, key, given)
             return
-        if not self._numbers.flags.writeable:
+        if not self.is_writeable:
             raise ValueError("assignment destination is read-only")
         if not (targets := np.asarray(self._numbers[key])).size:
             return
@@ -239,9 +250,6 @@ class Traced(NDArrayOperatorsMixin):
         return f"<{'secret' if self.secret else 'public'} {self.dtype} of shape {self.shape}>"
 
     def __copy__(self) -> Traced:
-        return self.copy()
-
-    def __deepcopy__(self, memo: Any) -> Traced:
         return self.copy()
 
     @_user_entry
@@ -264,7 +272,7 @@ class Traced(NDArrayOperatorsMixin):
         return self._write_out(result, out and out[0], where)
 
     def _write_out(self, result: Any, out: Any, where: Any = True) -> Any:
-        if out is None or np.isscalar(out) or (isinstance(out, Traced) and out._immutable):
+        if out is None or np.isscalar(out) or (isinstance(out, Traced) and out.is_scalar):
             return result  # `total += x` rebinds the name of a scalar
         if not isinstance(out, Traced):
             raise conversions.array_error(self.description)
@@ -281,6 +289,15 @@ class Traced(NDArrayOperatorsMixin):
 
     def flatten(self, order: Any = "C") -> Any:
         return np.ravel(self, order).copy()
+
+    def conjugate(self, out: Any = None) -> Any:
+        """Returns this very array, as the method does for real numbers. `np.conjugate` makes a copy."""
+        return self if out is None else self._write_out(self, out)
+
+    conj = conjugate
+
+    def choose(self, *choices: Any, **kwargs: Any) -> Any:
+        return np.choose(self, choices[0] if len(choices) == 1 else choices, **kwargs)
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -304,9 +321,12 @@ class Traced(NDArrayOperatorsMixin):
     mT = property(np.matrix_transpose)
     real = property(np.real)
     imag = property(np.imag)
-    flat = property(lambda self: np.broadcast_to(self.flatten(), self.size))  # read-only, since it is a copy
-    itemsize = property(lambda self: self.dtype.itemsize)
-    nbytes = property(lambda self: self.dtype.itemsize * self.size)
+
+    @property
+    def flat(self) -> Traced:
+        flat = self._make_view(self._storage, self._numbers.flatten(), self.dtype, _Flat)
+        flat.is_scalar, flat._numbers.flags.writeable = False, self.is_writeable and not self.is_scalar
+        return flat
 
     def __pow__(self, power: Any) -> Any:
         """Takes the short cut that NumPy's arrays take, which gives booleans another dtype."""
@@ -321,7 +341,7 @@ class Traced(NDArrayOperatorsMixin):
         return bool(constant)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return conversions.as_array(self, self.description)
+        raise conversions.array_error(self.description)
 
     def __index__(self) -> NoReturn:
         raise conversions.number_error(self.description)
@@ -329,10 +349,19 @@ class Traced(NDArrayOperatorsMixin):
     __int__ = __float__ = __complex__ = __index__
 
 
+class _Flat(Traced):
+    """`x.flat`, which shares the writes of `x` whatever its order in memory. What is read from it is a copy."""
+
+    __slots__ = ()
+
+    def rearrange(self, move: Callable[[Array], Any]) -> Traced:
+        return super().rearrange(move).copy()
+
+
 _AS_FUNCTIONS = frozenset(
     (
-        *("diagonal", "ravel", "repeat", "squeeze", "swapaxes", "take", "put", "choose", "searchsorted"),
-        *("dot", "trace", "sum", "prod", "cumsum", "cumprod", "mean", "var", "std", "round", "conj", "conjugate"),
+        *("diagonal", "ravel", "repeat", "squeeze", "swapaxes", "take", "put", "searchsorted"),
+        *("dot", "trace", "sum", "prod", "cumsum", "cumprod", "mean", "var", "std", "round"),
         *("all", "any", "max", "min", "argmax", "argmin"),
     )
 )
@@ -354,7 +383,8 @@ def join_arrays(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Tr
     require_shape([sum(part.size for part in parts)])
     ids = join([part.value.ids if part.size else element_numbers(part.shape) for part in parts])
     first = next((part for part in parts if part.size), parts[0])
-    return Traced(first.tape, Value(np.asarray(ids), first.value.element), first.dtype)
+    joined = Traced(first.tape, Value(np.asarray(ids), first.value.element), first.dtype)
+    return joined if joined.ndim else joined[...]
 
 
 def _require_elements(array: Array) -> None:
