@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.approximate import polynomial_fits
-from slotwise.compiler.approximate.curves import Curve
+from slotwise.compiler.approximate.curves import Curve, Kink
 from slotwise.compiler.approximate.domains import SampleStatistics, choose_domain, integers_between
 from slotwise.compiler.approximate.polynomial_fits import (
     MAX_POINTS,
@@ -69,10 +69,12 @@ class Fitter(ABC):
         fit_domain: Domain | None = None,
     ) -> Fitter:
         """Returns the kind of fitter that suits the curve: for a step, a table of integers or a smooth function."""
-        kind = StepFitter if curve.is_step else TableFitter if curve.of_integers else _SmoothFitter
-        return kind(
-            op, curve, proven_range, seen, tolerance, fit_domain or choose_domain(op, curve, proven_range, seen)
-        )
+        fit_domain = fit_domain or choose_domain(op, curve, proven_range, seen)
+        # A kink of more integers than a table holds is fitted as that of floats is.
+        width = min(proven_range[1] - proven_range[0], fit_domain.high - fit_domain.low)
+        is_table = curve.of_integers and not (isinstance(curve.exact, Kink) and width >= MAX_POINTS)
+        kind = StepFitter if curve.is_step else TableFitter if is_table else _SmoothFitter
+        return kind(op, curve, proven_range, seen, tolerance, fit_domain)
 
     def move_to(self, proven_range: Bounds, fit_domain: Domain) -> Fitter:
         """Returns a fitter like this one for another range."""
