@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import partial
 from typing import Any, NoReturn
 
@@ -12,6 +13,16 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from slotwise.errors import UnsupportedError
 
 _REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all)
+# The functions that work element by element but are no ufuncs, with the positions of the arguments that they do so on.
+_ELEMENTWISE: dict[Any, tuple[int, ...]] = {
+    **dict.fromkeys((np.round, np.around, np.fix, np.sinc, np.nan_to_num, np.real, np.copy, np.astype), (0,)),
+    **dict.fromkeys((np.zeros_like, np.ones_like, np.interp, np.digitize, np.isin), (0,)),
+    **dict.fromkeys((np.full_like, np.isclose), (0, 1)),
+    **dict.fromkeys((np.where, np.clip, np.select), (0, 1, 2)),
+    **dict.fromkeys((np.polyval, np.searchsorted), (1,)),
+    np.choose: (0, 1),
+}
+_METHODS = {name: getattr(np, name) for name in ("clip", "round", "copy")}
 
 
 class Selection(NDArrayOperatorsMixin):
@@ -48,9 +59,26 @@ class Selection(NDArrayOperatorsMixin):
         return self if out else Selection(rows, self._keep)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in _ELEMENTWISE and "shape" not in kwargs and (function is not np.where or len(args) == 3):
+            return self.map_rows(function, _ELEMENTWISE[function], *args, **kwargs)
         if function not in _REDUCTIONS or not args or args[0] is not self:
             self._refuse()
         return self._reduce(function, *args[1:], **kwargs)
+
+    def map_rows(self, function: Any, positions: Collection[int], *args: Any, **kwargs: Any) -> Selection:
+        """Applies a function that works element by element on its arguments at these positions."""
+
+        def line_up(each: Any) -> Any:
+            is_nested = isinstance(each, list | tuple) and function in (np.select, np.choose)
+            return [*map(self.rows_of, each)] if is_nested else self.rows_of(each)
+
+        if any(isinstance(each, Selection) for at, each in enumerate(args) if at not in positions) or "out" in kwargs:
+            self._refuse()
+        operands = [line_up(each) if at in positions else each for at, each in enumerate(args)]
+        rows = function(*operands, **{name: self.rows_of(each) for name, each in kwargs.items()})
+        if np.shape(rows) != self._rows.shape:
+            self._refuse()
+        return Selection(self._rows.lift(rows), self._keep)
 
     def _reduce(self, function: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
         if axis is None or 0 in normalize_axis_tuple(axis, self.ndim):
@@ -60,6 +88,8 @@ class Selection(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
+        if name in _METHODS:
+            return partial(_METHODS[name], self)
         return partial(self._reduce, getattr(np, name)) if getattr(np, name, None) in _REDUCTIONS else self._refuse()
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:

@@ -13,6 +13,7 @@ from slotwise.base.arrays import peak
 from slotwise.compiler.frontends.numpy.composite import DType, composes
 from slotwise.compiler.frontends.numpy.dispatch import handles
 from slotwise.compiler.frontends.numpy.infinities import apply_around_infinities
+from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.signed_zeros import is_negative
 from slotwise.compiler.frontends.numpy.traced import Traced, join_arrays
 from slotwise.compiler.frontends.numpy.ufuncs import (
@@ -177,11 +178,31 @@ def _select(dtype: DType, condlist: Sequence[Any], choicelist: Sequence[Any], de
 @handles(np.piecewise)
 def _piecewise(tracer: Traced, x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
     x, masks = tracer.lift(x), tracer.lift(condlist, np.dtype(bool))
-    conditions = [masks] if masks.ndim <= x.ndim else list(masks)
+    conditions: list[Any] = [masks] if masks.ndim <= min(x.ndim, 1) else list(masks)
     if len(funclist) - len(conditions) not in (0, 1):
         raise ValueError(f"{len(conditions)} conditions take as many functions, or one more")
-    calls = [partial(piece, x.copy(), *args, **kwargs) if callable(piece) else piece for piece in funclist]
-    pieces = [tracer.lift(tracer.tape.call_back(each) if callable(each) else each, x.dtype) for each in calls]
+
+    def apply(number: int, piece: Any) -> Any:
+        if not callable(piece):
+            return x.lift(piece, x.dtype)
+        mask = conditions[number] if number < len(conditions) else ~reduce(np.logical_or, conditions)
+        return _apply_to_chosen(lambda chosen: piece(chosen, *args, **kwargs), x, mask)
+
+    pieces = [apply(number, piece) for number, piece in enumerate(funclist)]
+    conditions = [each[(..., *[None] * (x.ndim - each.ndim))] for each in conditions]  # a mask may choose rows
     default = pieces.pop() if len(pieces) > len(conditions) else x.dtype.type()
     # Here the last condition that holds counts.
-    return np.select(conditions[::-1], pieces[::-1], default)
+    return np.broadcast_to(np.select(conditions[::-1], pieces[::-1], default), x.shape).copy()
+
+
+def _apply_to_chosen(function: Callable[[Any], Any], x: Traced, mask: Traced) -> Traced:
+    """Returns an array like `x` that holds `function(x[mask])` where the mask is set, and anything elsewhere."""
+    if (known := mask.constant) is not None:
+        result = x.lift(np.zeros(x.shape, x.dtype))
+        if (known := known.astype(bool)).any():
+            result[known] = x.tape.call_back(partial(function, x[known]))
+        return result
+    rows = x.reshape(-1, *x.shape[mask.ndim :])
+    chosen = Selection(rows.copy(), np.broadcast_to(mask, x.shape[: mask.ndim]).flatten())
+    values = x.lift(chosen.rows_of(x.tape.call_back(partial(function, chosen))), x.dtype)
+    return x.lift(np.broadcast_to(values, rows.shape).reshape(x.shape))

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from slotwise.base.arrays import Array, element_numbers, widen
 from slotwise.compiler.frontends.numpy.composite import DType, composes, replace_with_ones
 from slotwise.compiler.frontends.numpy.dispatch import handles
+from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.stand_ins import is_stand_in, list_leaves, role_of
 from slotwise.compiler.frontends.numpy.traced import Traced, element_type, fold_constants, holds_traced
 from slotwise.compiler.frontends.numpy.ufuncs import common_dtype
@@ -26,6 +27,8 @@ def take(table: Any, indices: Any, axis: int | None = 0) -> Any:
     """
     if stand_ins := [leaf for leaf in list_leaves((table, indices)) if is_stand_in(leaf)]:
         return role_of(stand_ins[0]).runner.run(take, table, indices, axis)
+    if isinstance(indices, Selection):
+        return indices.map_rows(take, [1], table, indices, axis)
     table, indices = (
         np.stack(each) if isinstance(each, list) and holds_traced(each) else each for each in (table, indices)
     )
