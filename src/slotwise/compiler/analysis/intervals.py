@@ -87,7 +87,7 @@ def interval_of(op: Operation, operands: Sequence[Interval], secret: bool = Fals
         low, high = _bound_before_wrapping(op, operands, secret)
         low, high = np.nan_to_num(low, nan=-np.inf, neginf=-np.inf), np.nan_to_num(high, nan=np.inf, posinf=np.inf)
         low, high = np.broadcast_to(low, shape_of(type)), np.broadcast_to(high, shape_of(type))
-        if is_float(type) or op.name in DATA_OPERANDS:
+        if is_float(type) or op.name in DATA_OPERANDS or isinstance(op, CompareOp | BeatsOp):
             return Interval(low, high)
         largest = max(peak(bound) for each in (*operands, (low, high)) for bound in each)
         if largest > _EXACT and op.name not in FREE_CASTS:

@@ -174,6 +174,11 @@ class _Isolator:
     def _rewrite_comparison(self, op: Operation, curve: Curve, a: SSAValue, b: SSAValue) -> SSAValue:
         relation, builder = op.relation if isinstance(op, CompareOp) else "gt", self.builder
         shape = shape_of(op.results[0].type)
+        if relation in ("uno", "ord") and self._may_be_undefined(op.operands):
+            raise UnsupportedError(
+                "this tests a secret that may be NaN, and no ciphertext holds NaN",
+                "Test the argument instead, as with x < 0 for np.isnan(np.log(x)), or give bounds that rule NaN out.",
+            )
         if relation[-2:] not in RELATIONS:
             return builder.constant(np.full(shape, relation in ("true", "ord")), f64)
         holds = RELATIONS[relation[-2:]]
@@ -189,6 +194,13 @@ class _Isolator:
                 passed = self._emit_curve(builder.arithmetic("sub", *pair), step, f64)
                 result = builder.arithmetic("sub" if equal else "add", result, passed)
         return result
+
+    def _may_be_undefined(self, values: Sequence[SSAValue]) -> bool:
+        """Tells whether one of the values is computed from a float that has no proven bounds."""
+        needed = set(values)
+        for op in reversed(self.generic.body.block.ops):
+            needed.update(op.operands if needed.intersection(op.results) else ())
+        return not all(np.isfinite(self.intervals[value].bounds()).all() for value in needed if is_float(value.type))
 
     def _rewrite_extreme(self, curve: Curve, a: SSAValue, b: SSAValue) -> SSAValue:
         """Writes a maximum or a minimum with a curve of the difference.
