@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slotwise.base.arrays import Array, Shape
+from slotwise.base.formatting import format_option
 from slotwise.base.limits import refusing_exhaustion
 from slotwise.base.progress import show_progress
 from slotwise.compiler.frontends.mlir import import_function, read_function
@@ -102,7 +103,8 @@ def build(
         raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
     tolerance = check_tolerance(tolerance)
     if public_key and not library.capabilities.public_keys:
-        raise UnsupportedError(f"the {library.name} backend has no public keys", 'Use backend="lattigo" or "seal".')
+        way_out = f"Use {format_option('backend', 'lattigo')}, or the seal backend."
+        raise UnsupportedError(f"the {library.name} backend has no public keys", way_out)
     costs, watch = load_costs(library.target), watch or PassRecorder()
     chosen, searches = next((each for each in SCHEMES if each == scheme), None), layouts == "search"
     options = Options(

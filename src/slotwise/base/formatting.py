@@ -17,6 +17,11 @@ def format_count(count: int, noun: str) -> str:
     return f"{count:,} {head}{'s' * (count != 1)}{of}{rest}"
 
 
+def format_option(name: str, value: str) -> str:
+    """Returns an option as Python spells it, and then as the command line does."""
+    return f'{name}="{value}" (--{name} {value})'
+
+
 def format_bytes(count: float) -> str:
     """Returns a count of bytes in the largest unit that suits it."""
     return _format_in_units(count, (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)))

@@ -16,7 +16,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
-from slotwise.compiler.advice import suggest_tolerance
+from slotwise.base.formatting import format_option
+from slotwise.compiler.advice import advise
 from slotwise.compiler.analysis.ranges import (
     Arguments,
     add_integer_margins,
@@ -36,7 +37,7 @@ from slotwise.compiler.approximate.approximate import (
 from slotwise.compiler.approximate.fit_curves import Demands, Rigor
 from slotwise.compiler.batch_axis import make_batch_finder
 from slotwise.compiler.compiled import Compiled, Origin
-from slotwise.compiler.does_not_fit import DoesNotFit, suggest_backend
+from slotwise.compiler.does_not_fit import DoesNotFit
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ingest.secretize import Secretize
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
@@ -67,7 +68,7 @@ from slotwise.compiler.search import Candidate, LayoutCandidates, find_cheapest
 from slotwise.compiler.vectorize.insert_rotate import InsertRotate
 from slotwise.compiler.vectorize.rotate_and_reduce import RotateAndReduce
 from slotwise.compiler.vectorize.vectorize_loops import VectorizeLoops
-from slotwise.errors import InputError, SourceError
+from slotwise.errors import Error, InputError, SourceError
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.costs import Costs
 from slotwise.fhe.parameters import Ring, Scheme
@@ -156,22 +157,34 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         compile_for = partial(_compile_normalized, source, function, target, options)
         outcome = _compile_most_rigorous(partial(compile_for, recorder), demands, target, function)
         if isinstance(outcome, DoesNotFit):
-            if outcome.blamed_op:  # a looser tolerance shortens its polynomial
-
-                def fits(looser: float) -> bool:
-                    least = replace(demands, tolerance=looser, rigor=Rigor.UNCHECKED)
-                    return isinstance(compile_for(PassRecorder(), least), Compiled)
-
-                outcome = suggest_tolerance(outcome, options.tolerance, fits)
-            raise suggest_backend(outcome, target)
+            raise advise(
+                outcome,
+                target,
+                options.tolerance,
+                partial(_fits, source, function, options, demands),
+                computes_floats=computes_floats(function),
+                returns_integers=any(dtype.kind != "f" for dtype in source.result_dtypes),
+            )
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
         return replace(outcome, signature=replace(outcome.signature, find_batch=find_batch))
+
+
+def _fits(
+    source: Source, function: FuncOp, options: Options, demands: Demands, target: Target, tolerance: float
+) -> bool:
+    """Tells whether the program compiles at all, for another target or tolerance."""
+    least = replace(demands, tolerance=tolerance, rigor=Rigor.UNCHECKED)
+    try:
+        return isinstance(_compile_normalized(source, function, target, options, PassRecorder(), least), Compiled)
+    except Error:
+        return False
 
 
 def _choose_scheme(function: FuncOp, options: Options) -> Scheme:
     is_real = computes_floats(function)
     if is_real and options.scheme not in (None, "ckks"):
-        raise InputError(f"the program computes on floats, and {options.scheme} holds integers", 'Use scheme="ckks".')
+        cause = f"the program computes on floats, and {options.scheme} holds integers"
+        raise InputError(cause, f"Use {format_option('scheme', 'ckks')}.")
     return options.scheme or ("ckks" if is_real else "bgv")
 
 

@@ -154,7 +154,10 @@ def approximate_functions(original: FuncOp, demands: Demands, tolerances: Array 
     separate_variables(function, partial(estimate_ranges, function, specs, samples), demands.tolerance)
     if tolerances is None:
         intervals = all_intervals(function, specs)
-        return _build_lookups(isolate_curves(function, False, intervals, ()), specs, intervals)
+        try:
+            return _build_lookups(isolate_curves(function, False, intervals, ()), specs, intervals)
+        except OutOfReachError as error:
+            return DoesNotFit(Reason.TABLE, CapacityError(error.cause, error.way_out, error.location))
     outcome = _fit_fusing_curves(function, demands, tolerances)
     # Only now, since it holds each element to its own size in the samples.
     if isinstance(outcome, DoesNotFit) and equalize(function, samples):
@@ -212,10 +215,11 @@ def _build_lookups(skeleton: Skeleton, specs: Sequence[Spec], before: Mapping[SS
         (low, high), curve, type = intervals[op.operands[0]].bounds(), skeleton.curves[op], op.results[0].type
         with locate_errors_at(op):
             if not high - low < MAX_TABLE_SIZE:
-                raise CapacityError(
+                raise OutOfReachError(
                     f"this {curve.name} would need a table of {high - low + 1:.3g} integers, "
                     f"and the limit is {MAX_TABLE_SIZE}",
-                    'Give the arguments tighter bounds. With scheme="ckks", comparisons and maxima take wider ones.',
+                    "Give the arguments tighter bounds.",
+                    op,
                 )
             table = np.asarray(curve.exact(integers_between(low, high)), np.int64)
         if not np.ptp(table):

@@ -129,7 +129,7 @@ def _rewrite_rounding(builder: TensorBuilder, op: Operation, low: float, high: f
     if not high - low < _MAX_JUMPS:
         raise UnsupportedError(
             f"this rounds a secret float from {low:.3g} to {high:.3g}, which is over {_MAX_JUMPS} integers",
-            "Give tighter bounds or samples, or round after decrypting.",
+            "Give tighter bounds, or samples in their place, or round after decrypting.",
         )
     halves = np.arange(math.floor(2 * low), math.ceil(2 * high) + 1) / 2
     below, at, above = (rounded(halves + side) for side in (-0.25, 0, 0.25))

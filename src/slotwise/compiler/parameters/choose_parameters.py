@@ -20,7 +20,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from slotwise.base.formatting import format_count
-from slotwise.compiler.does_not_fit import DoesNotFit, Reason, suggest_backend
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.functions import locate_errors_at
 from slotwise.compiler.ir.dialects.interface import Interface, modulus_of, packed_functions
@@ -150,7 +150,7 @@ def _broadcast(option: str, numbers: Numbers, count: int, noun: str) -> Sequence
 def _refuse_ring(failure: DoesNotFit, target: Target) -> CapacityError:
     """Returns the refusal for one ring. That of the search speaks of the largest, which this need not be."""
     if failure.reason is not Reason.MODULUS or target.ring.degree == target.library.max_ring_degree:
-        return suggest_backend(failure, target)
+        return failure.refusal
     return CapacityError(
         f"the function needs more than the {target.budget} bits of modulus that are secure at degree "
         f"{target.ring.degree}",

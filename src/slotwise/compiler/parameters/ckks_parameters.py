@@ -129,7 +129,7 @@ def _refuse_depth(products: int, bits: float) -> DoesNotFit:
     refusal = CapacityError(
         f"the program is too deep: {products} products in a row need more modulus than this backend's largest ring "
         "holds securely",
-        "Use fewer products in a row or a looser tolerance.",
+        "Use fewer products in a row.",
     )
     return DoesNotFit(Reason.MODULUS, refusal, math.ceil(bits))
 

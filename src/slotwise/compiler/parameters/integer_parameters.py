@@ -36,7 +36,7 @@ def choose_plain_modulus(largest: float, ring_degree: int) -> int | DoesNotFit:
         return modulus
     refusal = CapacityError(
         f"an integer result may reach {largest:.3g} before it wraps, and the limit is {most:.3g}",
-        "Give the arguments tighter bounds, or compute in floats.",
+        "Give the arguments tighter bounds, or compute in floats with a tolerance that suits so large a result.",
     )
     return DoesNotFit(Reason.LIMIT, refusal)
 
@@ -51,7 +51,7 @@ def choose_integer_parameters(
     if target.scheme == "bfv" and t.bit_length() > target.library.bfv_plain_bits:
         refusal = CapacityError(
             f"the results take {t.bit_length()} bits, and BFV holds {target.library.bfv_plain_bits} on this backend",
-            'Give the arguments tighter bounds, or use scheme="bgv" or the default, backend="lattigo".',
+            "Give the arguments tighter bounds.",
         )
         return DoesNotFit(Reason.LIMIT, refusal)
     # A few products may fit without rescaling. That also needs primes that are 1 modulo t, and a large t leaves none.
@@ -66,11 +66,10 @@ def choose_integer_parameters(
         _, function, parameters = best
         apply_parameters(function, parameters, true_states(function, parameters, lambda value: state_of(value).scale))
         return Parameterized(function)
-    other = ', or try scheme="bfv"' if target.scheme == "bgv" and t.bit_length() > 32 else ""
     refusal = CapacityError(
         f"the program is too deep: {products} products in a row, on results of {t.bit_length()} bits, "
         "do not fit the largest ring",
-        f"Use fewer products in a row or tighter bounds{other}.",
+        "Use fewer products in a row or tighter bounds.",
     )
     return DoesNotFit(Reason.MODULUS, refusal)
 

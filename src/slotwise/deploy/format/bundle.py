@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from slotwise.base.formatting import format_option
 from slotwise.base.frames import Part
 from slotwise.base.records import Blobs, compress, decompress, deserialize, digest, require, serialize
 from slotwise.checks import Checks
@@ -181,7 +182,7 @@ class Bundle:
     def _refuse_to_separate(self) -> UnsupportedError:
         return UnsupportedError(
             f"the {self.backend.name} backend has no separate client and server",
-            'Compile with backend="lattigo" or "seal".',
+            f"Compile with {format_option('backend', 'lattigo')}, or for the seal backend.",
         )
 
 

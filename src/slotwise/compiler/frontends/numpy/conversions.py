@@ -45,9 +45,8 @@ def number_error(description: str) -> UnsupportedError:
 
 def array_error(description: str) -> UnsupportedError:
     cause = f"{description} cannot be put in an ordinary NumPy array"
-    called_frame = _library_frames()[-1]
-    if called_frame.f_globals["__name__"].startswith("scipy."):
-        name = called_frame.f_code.co_name
+    if scipy_frames := [each for each in _library_frames() if each.f_globals["__name__"].startswith("scipy.")]:
+        name = scipy_frames[-1].f_code.co_name
         way_out = (
             f"Write {_SCIPY_REPLACEMENTS[name]}." if name in _SCIPY_REPLACEMENTS else "Write it with NumPy's functions."
         )

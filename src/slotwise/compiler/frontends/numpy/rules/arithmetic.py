@@ -97,7 +97,7 @@ def _divide_for_rounding(x: Traced, y: Traced) -> Any:
     if not (x.secret or y.secret) and ((divisor := y.constant) is None or (divisor != divisor.astype("f4")).any()):
         raise UnsupportedError(
             "// and % of public floats take only a constant divisor with few binary digits, such as 3 or 0.25",
-            "Write np.floor(x / y), or do this outside the function.",
+            "Write np.floor(x / y) for x // y and x - y * np.floor(x / y) for x % y, or do this outside the function.",
         )
     return x / y
 
