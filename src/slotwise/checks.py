@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.base.formatting import format_option
 from slotwise.errors import InputError
 
 WitnessKind = Literal["range", "size", "tie"]
@@ -83,7 +84,8 @@ class Checks:
         if self.omitted:
             raise InputError(
                 "this program had no room for the checks that a client without the weights needs",
-                'Compile with a looser tolerance or with backend="lattigo", or run the whole program in one place.',
+                f"Run the whole program in one place, or leave more room: with a looser tolerance, "
+                f"or with {format_option('backend', 'lattigo')}.",
             )
 
     def check_arguments(self, arguments: Mapping[int, Array], given_rows: int) -> None:

@@ -51,6 +51,9 @@ class Interval(NamedTuple):
         """Returns one lower and one upper bound for all elements."""
         return float(self.low.min()), float(self.high.max())
 
+    def clip(self, ends: Bounds) -> Interval:
+        return Interval(np.clip(self.low, *ends), np.clip(self.high, *ends))
+
     def magnitude(self) -> Array:
         return np.asarray(np.maximum(np.abs(self.low), np.abs(self.high)))
 

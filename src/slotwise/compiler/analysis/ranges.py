@@ -78,6 +78,16 @@ def add_integer_margins(specs: Sequence[Spec], widest: Sequence[Spec], samples: 
     return widened
 
 
+def extend_tail(sizes: Array) -> float:
+    """Returns a size that a further draw seldom passes, given sizes drawn so far.
+
+    The margin grows with the largest over the mean, so it is as safe for a square or a fourth power as for their base.
+    """
+    largest, mean = float(sizes.max()), float(sizes.mean())
+    spread = math.sqrt(largest / mean) if mean else 1.0
+    return max(largest * min(max(spread, 1.25), 16), mean + 6 * float(sizes.std()))
+
+
 def draw_arguments(specs: Sequence[Spec], count: int) -> list[Arguments]:
     """Returns so many calls that are uniform within the bounds, and the same every time."""
     random, calls = np.random.default_rng(0), list[Arguments]()

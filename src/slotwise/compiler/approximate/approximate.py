@@ -41,6 +41,7 @@ from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ingest.domains import assume_domains
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
 from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.dialects.arith import CmpfOp
 from slotwise.compiler.ir.dialects.functions import (
     computes_floats,
     locate_errors_at,
@@ -184,6 +185,20 @@ def _fit_fusing_curves(function: FuncOp, demands: Demands, tolerances: Array) ->
         # What one line of the program cannot do in one round of a loop, it will hardly do in the next.
         places, curves = {(part.name, part.location) for part in parts}, skeleton.curves.values()
         unfused |= {op for curve in curves for op in curve.parts if (op.name, op.location) in places}
+        demands = replace(demands, tolerance=min(demands.tolerance, _find_narrowest_window(parts) / 2))
+
+
+def _find_narrowest_window(ops: Sequence[Operation]) -> float:
+    """Returns the least distance between two constants that one value is compared with.
+
+    Comparisons that tell operands apart only from a wider gap would lose all that happens in between.
+    """
+    thresholds: dict[SSAValue, list[float]] = {}
+    for op in (op for op in ops if isinstance(op, CmpfOp)):
+        for value, other in (op.operands, op.operands[::-1]):
+            if (threshold := uniform_value_of(other)) is not None:
+                thresholds.setdefault(value, []).append(threshold)
+    return min((float(np.diff(np.unique(each)).min(initial=np.inf)) for each in thresholds.values()), default=np.inf)
 
 
 def _fit_polynomials(

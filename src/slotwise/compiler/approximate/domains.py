@@ -36,15 +36,18 @@ def prove_intervals(
     specs: Sequence[Spec],
     before: Mapping[SSAValue, Interval],
     restrict: Callable[[Operation, Interval], Interval] | None = None,
+    limits: Mapping[SSAValue, Bounds] | None = None,
 ) -> dict[SSAValue, Interval]:
     """Returns bounds on every value. Those of the function that it came from may be tighter, as for a maximum.
 
-    `restrict` may narrow the first operand of each curve and each assumption.
+    `restrict` may narrow the first operand of each curve and each assumption, and `limits` are checked ranges.
     """
     found: dict[SSAValue, Interval] = dict(zip(skeleton.function.args, map(Interval.of, specs), strict=True))
     secrets = secret_values(skeleton.function)
     for op in skeleton.ops:
         result, operands = op.results[0], [found[operand] for operand in op.operands]
+        for place, ends in enumerate(map(limits.get, op.operands) if limits else ()):
+            operands[place] = operands[place].clip(ends) if ends else operands[place]
         if restrict and (op in skeleton.curves or isinstance(op, AssumeOp)):
             operands[0] = restrict(op, operands[0])
         with locate_errors_at(op):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from xdsl.dialects.builtin import UnitAttr, IntegerAttr, f64, i1, i64
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, f64, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter

@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
-import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array
@@ -21,10 +21,11 @@ from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments, draw_arguments
 from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.approximate.chebyshev import MAX_DEGREE
-from slotwise.compiler.approximate.curves import CurveOp, Skeleton
+from slotwise.compiler.approximate.curves import CurveOp, Kink, Skeleton
 from slotwise.compiler.approximate.domains import choose_domain, observe_samples, prove_intervals
 from slotwise.compiler.approximate.error_budget import Allotment, ErrorBudget
 from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError, StepFitter
+from slotwise.compiler.approximate.magnification import limit_magnification
 from slotwise.compiler.approximate.near_ties import Verdicts, find_verdicts, narrow_transitions
 from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.approximate.range_checks import RangeCheck, check_assumption, check_fit
@@ -36,7 +37,8 @@ from slotwise.specs import Bounds, Spec
 _ARGUMENT_LEVELS, _STEP_LEVELS, _CURVE_LEVELS = 3, 2, 0
 _WIDER = 8.0  # a proven range, or the values on it, more than so many times the samples' are not tried
 _PROOF_LEVELS, _PROOF_SHARE = 2, 0.15  # the larger is spent on proven errors: in all, or of the curves' depths
-_HOPELESS_BITS = 10.0  # by which the proven errors are smaller on average, so that they are not even fitted
+_HOPELESS_BITS = 20.0  # by which a proven error is smaller than the measured one, so that it is not even fitted
+_LEAST_LEAD = 1e-10  # of a range. A smaller lead of one operand is only the rounding of its bounds.
 _TYPICAL_CALLS = 32
 
 
@@ -64,6 +66,7 @@ class FittedCurves:
     fitters: Mapping[Operation, Fitter]
     allotment: Allotment
     ranges: Mapping[Operation, RangeCheck]  # of each curve or assumption whose first operand must be checked
+    factors: Mapping[SSAValue, RangeCheck]  # that must be checked, since they magnify the curves' errors
     verdicts: Verdicts | None
     deviation: float  # from 0 or 1, that a verdict may have
 
@@ -81,23 +84,41 @@ def fit_curves(
     """
     specs, samples, is_checked = demands.specs, demands.samples, demands.rigor > Rigor.UNCHECKED
     intervals, seen = prove_intervals(skeleton, specs, before), observe_samples(skeleton, samples) if samples else {}
-    fitters = {
-        op: Fitter.of(op, curve, intervals[op.operands[0]].bounds(), seen.get(op), demands.tolerance)
-        for op, curve in skeleton.curves.items()
-    }
+    fitters = {}
+    for op, curve in skeleton.curves.items():
+        proven = intervals[op.operands[0]].bounds()
+        fitters[op] = Fitter.of(op, curve, proven, seen.get(op), _choose_gap(proven, demands.tolerance))
     verdicts = _sharpen_steps(skeleton, fitters, watched, demands) if watched and is_checked else None
-    allotment = Allotment({}, {}, 0.0, is_proven=True)
-    if fitters:
-        budget = ErrorBudget(skeleton, fitters, allowed)
-        allotment = budget.fit_to_samples(samples) if samples else budget.fit_to_bounds(intervals)
-    prover = _RangeProver(skeleton, fitters, allotment, is_checked)
+    if not fitters:
+        allotment = Allotment({}, {}, 0.0, is_proven=True)
+    elif samples:
+        allotment = ErrorBudget(skeleton, fitters, allowed).fit_to_samples(samples)
+    else:
+        allotment = ErrorBudget(skeleton, fitters, allowed).fit_to_bounds(intervals)
+    prover, factors = _RangeProver(skeleton, fitters, allotment, is_checked), dict[SSAValue, RangeCheck]()
     intervals = prove_intervals(skeleton, specs, before, prover.restrict)
     if fitters and samples:
-        budget = ErrorBudget(skeleton, fitters, allowed)
-        proven = _prove_errors(budget, intervals, allotment, prover.fits) if demands.rigor is Rigor.PROVEN else None
-        allotment = proven or (budget.fit_to_samples(samples) if prover.has_changed else allotment)
+        prove = partial(_prove_errors, ErrorBudget(skeleton, fitters, allowed), allotment, prover.fits)
+        bounded, growth = prove(intervals) if demands.rigor is Rigor.PROVEN else None, 1.0
+        if is_checked and not bounded:
+            checks, growth = limit_magnification(skeleton, fitters, intervals, samples)
+            factors |= checks
+        if factors and demands.rigor is Rigor.PROVEN:
+            limits = {value: check.edges for value, check in factors.items()}
+            bounded = prove(prove_intervals(skeleton, specs, before, prover.clip, limits))
+        if bounded or prover.has_changed or growth > 1:
+            allotment = bounded or ErrorBudget(skeleton, fitters, allowed / growth).fit_to_samples(samples)
     deviation = min((allotment.errors[op] for op in watched), default=0.0)
-    return FittedCurves(fitters, allotment, prover.checks if is_checked else {}, verdicts, deviation)
+    return FittedCurves(fitters, allotment, prover.checks if is_checked else {}, factors, verdicts, deviation)
+
+
+def _choose_gap(proven: Bounds, tolerance: float) -> float:
+    """Returns the gap from which a step tells its operands apart.
+
+    In `abs(x - y) < 1e-6` one side never leads by more than 1e-6, so with a wider gap it could never win.
+    """
+    low, high = proven
+    return min(high, tolerance) if high > _LEAST_LEAD * (high - low) else tolerance
 
 
 def _sharpen_steps(
@@ -118,15 +139,19 @@ def _sharpen_steps(
 
 
 def _prove_errors(
-    budget: ErrorBudget, intervals: Mapping[SSAValue, Interval], sampled: Allotment, fits: Mapping[Operation, Fit]
+    budget: ErrorBudget, sampled: Allotment, fits: Mapping[Operation, Fit], intervals: Mapping[SSAValue, Interval]
 ) -> Allotment | None:
     """Returns fits whose errors are bounded for every input that passes the checks, unless they are much deeper."""
+    least = sum(fit.depth for fit in fits.values())
+    spare = max(_PROOF_LEVELS, _PROOF_SHARE * least)
     with suppress(OutOfReachError):
         errors, strain = budget.allot_to_bounds(intervals)
-        if np.mean([math.log2(sampled.errors[op] / max(errors[op], 1e-300)) for op in errors]) < _HOPELESS_BITS:
+        # Each bit costs a kink a level, while a level doubles the bits of any other curve.
+        bits = {op: math.log2(sampled.errors[op] / max(error, 1e-300)) for op, error in errors.items()}
+        kinks = (op for op, fitter in budget.fitters.items() if isinstance(fitter.curve.exact, Kink))
+        if max(bits.values()) < _HOPELESS_BITS and sum(bits[op] - 1 for op in kinks) <= spare:
             proven = Allotment(budget.fit_curves(errors), errors, strain, is_proven=True)
-            depth, least = (sum(fit.depth for fit in each.values()) for each in (proven.fits, fits))
-            return proven if depth <= least + max(_PROOF_LEVELS, _PROOF_SHARE * least) else None
+            return proven if sum(fit.depth for fit in proven.fits.values()) <= least + spare else None
     return None
 
 
@@ -161,8 +186,11 @@ class _RangeProver:
         self.checks[op] = check
         if isinstance(source := op.operands[0].owner, AssumeOp):
             self.checks.pop(source, None)  # this check stands for it
-        low, high = check.edges
-        return Interval(np.clip(argument.low, low, high), np.clip(argument.high, low, high))
+        return self.clip(op, argument)
+
+    def clip(self, op: Operation, argument: Interval) -> Interval:
+        """Returns what `restrict` has returned, without settling anything again."""
+        return argument.clip(self.checks[op].edges) if op in self.checks else argument
 
     def _widen(self, narrow: Fitter, proven: Bounds) -> Fitter | None:
         """Returns a fitter for the whole proven range, if its polynomial is hardly deeper."""

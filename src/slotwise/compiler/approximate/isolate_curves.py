@@ -176,7 +176,7 @@ class _Isolator:
         shape = shape_of(op.results[0].type)
         if relation in ("uno", "ord") and self._may_be_undefined(op.operands):
             raise UnsupportedError(
-                "this tests a secret that may be NaN, and no ciphertext holds NaN",
+                "this tests a secret that may be NaN or infinite, and no ciphertext holds those",
                 "Test the argument instead, as with x < 0 for np.isnan(np.log(x)), or give bounds that rule NaN out.",
             )
         if relation[-2:] not in RELATIONS:

@@ -47,7 +47,7 @@ class Verdicts:
     values: Sequence[SSAValue]
     steps: Collection[Operation]  # all that they are computed from by logic alone
     load: int  # how many elements of those steps add their errors to the witness, over all rows
-    counts: Mapping[SSAValue, float]  # sums of bits that have one right value, as the winners of an `argmax` do
+    counts: Mapping[SSAValue, float]  # sums of those bits, each with its right value, which it cannot pass
 
     def error_share(self, rows: int) -> float:
         """Returns the share of a verdict's deviation that is left for the error of each step's polynomial."""
@@ -106,7 +106,7 @@ def find_verdicts(skeleton: Skeleton, watched: Collection[Operation]) -> Verdict
     values = [*dict.fromkeys(map(_skip_copies, ends))]
     assumed = (op for op in skeleton.ops if isinstance(op, AssumeOp) and op.value in reached)
     counts = {op.value: n for op in assumed if (n := uniform_value_of(op.low)) and n == uniform_value_of(op.high)}
-    load = sum(math.prod(shape_of(value.type)) * sum(bits[value].values()) for value in values)
+    load = sum(math.prod(shape_of(value.type)) * sum(bits[value].values()) for value in values) * (1 + bool(counts))
     return Verdicts(values, {step for value in values for step in bits[value]}, load, counts)
 
 
@@ -133,7 +133,7 @@ def narrow_transitions(
 def add_tie_witness(
     function: FuncOp, batch: BatchAxis, bits: Sequence[SSAValue], counts: Mapping[SSAValue, float], deviation: float
 ) -> PlannedWitness:
-    """Adds the witness that none of the bits is further than `deviation` from 0 or 1, and that each count is right."""
+    """Adds the witness that none of the bits is further than `deviation` from 0 or 1, and that no count falls short."""
     writer, terms = WitnessWriter(function, batch), []
     builder = writer.builder
     for value in bits:
@@ -142,8 +142,7 @@ def add_tie_witness(
         terms.append(Term(builder.arithmetic("mul", value, opposite), value))
     for value, count in counts.items():
         writer.move_to(value)
-        missing = builder.arithmetic("sub", value, builder.constant(np.asarray(count), f64))
-        terms.append(Term(builder.arithmetic("mul", missing, missing), value))
+        terms.append(Term(builder.arithmetic("sub", builder.constant(np.asarray(count), f64), value), value))
     bound = sum(writer.index.count(term.subject) for term in terms)
     return writer.finish("tie", terms, _LIMIT * deviation, _ERROR * deviation, bound)
 

@@ -32,8 +32,16 @@ def write_polynomials(
     The witnesses are written last, so that they do not keep a polynomial's scale from going into earlier weights.
     """
     fits, verdicts = fitted.allotment.fits, fitted.verdicts
-    extents = {op: extent for op, check in fitted.ranges.items() if (extent := find_extent(op.operands[0], check))}
-    checks = {op: check for op, check in fitted.ranges.items() if op not in extents}
+    # The client checks an argument. A polynomial's is followed to its new scale, and any other value is pinned.
+    extents, checks, bare = list[Extent](), dict[Operation, RangeCheck](), list[tuple[SSAValue, RangeCheck]]()
+    subjects = [(op, op.operands[0], check) for op, check in fitted.ranges.items()]
+    for op, value, check in (*subjects, *((None, *pair) for pair in fitted.factors.items())):
+        if extent := find_extent(value, check):
+            extents.append(extent)
+        elif op and op in fits and fits[op].approximant:
+            checks[op] = check
+        else:
+            bare.append((value, check))
     scaled: dict[PolynomialOp, RangeCheck] = {}  # for its argument between -1 and 1
 
     def write(builder: TensorBuilder, op: Operation, argument: SSAValue) -> SSAValue:
@@ -46,21 +54,20 @@ def write_polynomials(
             scaled[polynomial] = checks[op].transform(approximant.scale, approximant.shift)
         return builder.arithmetic("add", builder.append(polynomial), constant)
 
-    bare = [op for op in checks if op not in fits or fits[op].approximant is None]
     bits, counts = (verdicts.values, verdicts.counts) if verdicts else ((), {})
-    pinned = [*(op.operands[0] for op in bare), *bits, *counts]
+    pinned = [*(value for value, _ in bare), *bits, *counts]
     fold_scales(function := balance_products(skeleton.replace_curves(write, pinned)))
     results, count = terminator(only_generic(function).body.block).operands[:], len(skeleton.results)
     copies = dict(zip(pinned, results[count:], strict=True))
     set_results(function, results[:count])
 
-    ranges = [(copies[op.operands[0]], checks[op]) for op in bare]
-    for op, check in scaled.items():
-        if op.parent:  # or else it was merged with an equal one
-            scale, shift = op.scale.value.data, op.shift.value.data
-            ranges.append((op.value, check.transform(1 / scale, -shift / scale)))
+    ranges = [(copies[value], check) for value, check in bare]
+    for polynomial, check in scaled.items():
+        if polynomial.parent:  # or else it was merged with an equal one
+            scale, shift = polynomial.scale.value.data, polynomial.shift.value.data
+            ranges.append((polynomial.value, check.transform(1 / scale, -shift / scale)))
     witnesses = [add_range_witness(function, batch(), ranges)] if ranges else []
     if bits:
         totals = {copies[value]: total for value, total in counts.items()}
         witnesses.append(add_tie_witness(function, batch(), [copies[bit] for bit in bits], totals, fitted.deviation))
-    return function, (*extents.values(),), (*witnesses,)
+    return function, (*extents,), (*witnesses,)

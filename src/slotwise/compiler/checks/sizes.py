@@ -18,21 +18,19 @@ from dataclasses import dataclass, field
 import numpy as np
 from xdsl.dialects.builtin import f64
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from slotwise.base.arrays import Array, peak, take
 from slotwise.checks import Extent, row_sizes
+from slotwise.compiler.analysis.factors import find_origin, variable_factors
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
-from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.analysis.ranges import Arguments, extend_tail
 from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.checks.witnesses import PlannedWitness, RowIndex, Term, WitnessWriter
-from slotwise.compiler.ir.building.builder import FREE_CASTS
-from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.arith import cast_between
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.nonlinear import PolynomialOp
-from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.compiler.ir.dialects.values import dtype_of, element_of, shape_of
+from slotwise.compiler.ir.dialects.values import dtype_of, element_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.specs import Spec
 
@@ -76,7 +74,7 @@ class SizeAnalysis:
         self._arguments: list[SSAValue] = [inner.get(argument, argument) for argument in function.args]
         self._ops = [op for op in generic.body.block.ops if self._secrets.intersection(op.results)]
         self._results = list(terminator(generic.body.block).operands)
-        self._factors = dict.fromkeys(_find_origin(value) for op in self._ops for value in _variable_factors(op))
+        self._factors = dict.fromkeys(find_origin(value) for op in self._ops for value in variable_factors(op))
         self._peaks: dict[SSAValue, Array] = {}  # of each element
         watched = {*self._arguments, *self._factors, *self._results, *(op.results[0] for op in self._ops)}
         for row in rows:
@@ -126,7 +124,7 @@ class SizeAnalysis:
         bits: dict[SSAValue, float] = {}  # by which noise grows more on its way to each value
         polynomials: dict[SSAValue, int] = {}
         for op in self._ops:
-            result, gains = op.results[0], [excess[_find_origin(value)] for value in _variable_factors(op)]
+            result, gains = op.results[0], [excess[find_origin(value)] for value in variable_factors(op)]
             polynomials[result] = max(polynomials.get(value, 0) for value in op.operands) + isinstance(op, PolynomialOp)
             met = zip(op.operands, reversed(gains) if gains else [0.0] * len(op.operands), strict=True)
             bits[result] = max(bits.get(value, 0.0) + gain for value, gain in met)
@@ -170,16 +168,6 @@ class SizeAnalysis:
         self._peaks[value] = np.maximum(self._peaks.get(value, 0), np.abs(array, dtype=float))
 
 
-def extend_tail(sizes: Array) -> float:
-    """Returns a size that a further draw seldom passes, given sizes drawn so far.
-
-    The margin grows with the largest over the mean, so it is as safe for a square or a fourth power as for their base.
-    """
-    largest, mean = float(sizes.max()), float(sizes.mean())
-    spread = math.sqrt(largest / mean) if mean else 1.0
-    return max(largest * min(max(spread, 1.25), 16), mean + 6 * float(sizes.std()))
-
-
 def add_size_witness(
     function: FuncOp, batch: BatchAxis, limits: Mapping[SSAValue, float], load: float
 ) -> PlannedWitness:
@@ -198,23 +186,6 @@ def add_size_witness(
         terms.append(Term(builder.arithmetic("mul", square, builder.constant(np.asarray(float(weight)), f64)), value))
     limit = load * max(weight * totals[value] for value, weight in weights.items())
     return writer.finish("size", terms, limit, limit / 16)
-
-
-def _variable_factors(op: Operation) -> Sequence[SSAValue]:
-    """Returns the two factors of a product, if neither is a constant."""
-    multiplies = isinstance(op, ContractOp) or op.name in ("arith.mulf", "arith.muli")
-    is_variable = multiplies and len(op.operands) == 2 and all(constant_of(each) is None for each in op.operands)
-    return op.operands if is_variable else ()
-
-
-def _find_origin(value: SSAValue) -> SSAValue:
-    """Returns the value that this one is a cast of, or a rearrangement or a broadcast."""
-    while isinstance(op := value.owner, Operation) and len(op.operands) == 1:
-        spreads = isinstance(op, GatherOp) and op.index.size >= math.prod(shape_of(op.operands[0].type))
-        if not (spreads or op.name in FREE_CASTS):
-            break
-        value = op.operands[0]
-    return value
 
 
 def _narrow(spec: Spec, extent: Extent | None) -> Spec:

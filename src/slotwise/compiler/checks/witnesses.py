@@ -109,7 +109,7 @@ class WitnessWriter:
         if self.index.rows:
             total = builder.broadcast(total, (self.index.rows,))
         elif bound == math.inf:
-            factor = _PADDED_LIMIT / limit
+            factor = min(_PADDED_LIMIT / limit, 1)
             total = builder.arithmetic("mul", total, builder.constant(np.eye(_PADDED_LENGTH)[0] * factor, f64))
         end = terminator(only_generic(self._function).body.block)
         Rewriter.inline_block(builder.block, InsertPoint.before(end))

@@ -113,8 +113,15 @@ elementwise(np.copysign)(
     lambda x, y: abs(x) * (1 - 2 * is_negative(y)) if x.secret or y.secret else x.apply("math.copysign", y)
 )
 elementwise(np.heaviside)(lambda x, at_zero: (x > 0) * (1 - at_zero) + (x >= 0) * at_zero)
+
+
+def _is_infinite(x: Traced) -> Any:
+    """Tests by way of NaN, which the compiler refuses where it cannot rule it out. A fit would pass over a pole."""
+    return np.isnan(x - x) & ~np.isnan(x)
+
+
 elementwise(np.isfinite)(lambda x: ~(np.isnan(x) | np.isinf(x)))
-elementwise(np.isinf)(lambda x: _all_false(x) if x.dtype.kind != "f" or x.tape.is_finite else abs(x) == np.inf)
+elementwise(np.isinf)(lambda x: _all_false(x) if x.dtype.kind != "f" or x.tape.is_finite else _is_infinite(x))
 elementwise(np.isnan)(
     lambda x: _all_false(x) if x.dtype.kind != "f" or x.tape.is_finite else _apply_predicate("uno", x, x)
 )
