@@ -271,7 +271,9 @@ def compile_candidate(
     recorder.run_pass(ImplementShiftNetwork(ring.slots, marked=True), module)
 
     with recorder.time_stage(ToCiphertextTensors.name):
-        packed = pack_function(entry_function(module), ring.slots, clean_slots, modulus, len(program.witnesses))
+        packed = pack_function(
+            entry_function(module), ring.slots, clean_slots, modulus, [each.total for each in program.witnesses]
+        )
     if isinstance(packed, DoesNotFit):
         return packed
     recorder.record_ir(ToCiphertextTensors.name, module := ModuleOp([packed.function]))

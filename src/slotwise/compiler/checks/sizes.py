@@ -24,13 +24,14 @@ from slotwise.base.arrays import Array, peak, take
 from slotwise.checks import Extent, row_sizes
 from slotwise.compiler.analysis.factors import find_origin, variable_factors
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
+from slotwise.compiler.analysis.norms import bound_norms
 from slotwise.compiler.analysis.ranges import Arguments, extend_tail
 from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.checks.witnesses import PlannedWitness, RowIndex, Term, WitnessWriter
 from slotwise.compiler.ir.dialects.arith import cast_between
-from slotwise.compiler.ir.dialects.functions import only_generic, secret_values, terminator
+from slotwise.compiler.ir.dialects.functions import dependents, only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.nonlinear import PolynomialOp
-from slotwise.compiler.ir.dialects.values import dtype_of, element_of
+from slotwise.compiler.ir.dialects.values import dtype_of, element_of, shape_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.specs import Spec
 
@@ -40,6 +41,7 @@ _MOST_SIZE_BITS = 16.0  # and to the size of any value
 _SMALL = 1 / 16  # a value that is smaller on the samples saves no bits
 _FREE_POLYNOMIALS = 4  # in a row. Each further one costs a bit, since intervals take them all at their steepest.
 _ROOMY = 2.0  # times the usual margin, for an extent that costs only bits
+_NORM_SLACK = 4.0  # by which a first layer that has no witness may pass its limit, on the worst input
 _MOST_SAMPLES = 256
 _LARGEST_WEIGHT = 2.0**40  # of an integer factor that takes no level
 
@@ -101,6 +103,7 @@ class SizeAnalysis:
         ratios = [self._extend_peak(number) / top for number, top in enumerate(tops)]
         growth = max(1.0, *ratios, *(needed[value] / modelled[value] for value in subjects))
         limits = {value: growth * size for value, size in modelled.items() if not proven[value] <= growth * size}
+        limits = self._drop_first_layers(limits, proven)
         extents = [
             self._find_extent(number, growth * tops[number], limits.pop(value, None))
             for number, value in enumerate(self._arguments)
@@ -113,6 +116,25 @@ class SizeAnalysis:
             for value in self._results
         ]
         return Coverage(None, [*filter(None, extents)], growth, least_gain, limits, load, results)
+
+    def _drop_first_layers(
+        self, limits: dict[SSAValue, float], proven: Mapping[SSAValue, float]
+    ) -> dict[SSAValue, float]:
+        """Returns the limits without those that the arguments' nearly imply, if a later factor is checked too.
+
+        A first layer is the dearest to check, being the largest and at the highest level. It passes its limit only for
+        an input that lies along its weights, and then makes the next factor larger still, unless that cancels too.
+        """
+        arguments = {value: limits.get(value, proven[value]) * _root_size(value) for value in self._arguments}
+        norms = bound_norms(only_generic(self._function).body.block, arguments)
+
+        def is_implied(value: SSAValue) -> bool:
+            is_near = value not in arguments and norms.get(value, math.inf) <= _NORM_SLACK * limits[value] * _root_size(
+                value
+            )
+            return is_near and any(later not in norms for later in dependents([value]) & limits.keys())
+
+        return {value: limit for value, limit in limits.items() if not is_implied(value)}
 
     def _is_cheap(self, specs: Sequence[Spec]) -> bool:
         """Returns whether intervals from these bounds ask for only a few more bits than the samples do."""
@@ -195,6 +217,10 @@ def _narrow(spec: Spec, extent: Extent | None) -> Spec:
     low, high = spec.bounds
     # An element whose bounds lie beyond the extent is refused whatever it holds, so either end of them will do.
     return type(spec)(spec.shape, spec.dtype, (np.clip(extent.low, low, high), np.clip(extent.high, low, high)))
+
+
+def _root_size(value: SSAValue) -> float:
+    return math.sqrt(math.prod(shape_of(value.type)))
 
 
 def _rms(values: Array) -> float:

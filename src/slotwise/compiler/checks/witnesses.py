@@ -1,7 +1,8 @@
 """Adds witnesses to a function in normal form, as results after its own.
 
 A witness is a sum of terms that cannot be negative, one for each element of some values in between. So no term is
-larger than the sum, and the client learns only that sum: one number for each row of a batch.
+larger than the sum, and the client learns only that sum: one number for each row of a batch. Without a batch
+the terms themselves become results, and `pack.totals` adds them up.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.dialects.builtin import f64
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -27,9 +27,14 @@ from slotwise.compiler.ir.dialects.secret import GenericOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import location_of, shape_of
 
-# A lone number is equal in all slots, and so would wrap unseen. Beside zeros it garbles them.
-_PADDED_LENGTH = 8
-_PADDED_LIMIT = 4.0  # the mask that makes those zeros also scales the number, to about the size of a result
+_TOTAL_LIMIT = 4.0  # a total is scaled down to this, about the size of a result, so that it asks for no more modulus
+
+
+class Total(NamedTuple):
+    """So many results of a function, whose elements are all added up when it is packed, and scaled by a factor."""
+
+    terms: int
+    factor: float
 
 
 class PlannedWitness(NamedTuple):
@@ -38,6 +43,7 @@ class PlannedWitness(NamedTuple):
     witness: Witness
     tolerance: float  # the noise that it may have
     bound: float  # a proven one, or infinity
+    total: Total | None  # without a batch. With one, the witness is a result as it stands.
 
 
 class Term(NamedTuple):
@@ -95,26 +101,24 @@ class WitnessWriter:
         self, kind: WitnessKind, terms: Sequence[Term], limit: float, tolerance: float, bound: float = math.inf
     ) -> PlannedWitness:
         """Adds the terms' sum to the function's results. The client accepts a decrypted sum up to `limit`."""
-        builder, add = self.builder, partial(self.builder.arithmetic, "add")
-        # Terms that share a layout are added before their elements are, which saves the rotations of all but one.
-        families, groups = _number_families(self._function), dict[tuple[object, bytes], list[Term]]()
+        block, results = only_generic(self._function).body.block, [term.value for term in terms]
+        total = None if self.index.rows else Total(len(terms), min(_TOTAL_LIMIT / limit, 1))
+        if not total:
+            results = [self.builder.broadcast(self._add_by_rows(terms), (self.index.rows,))]
+        _insert_early(self.builder.block, block)
+        set_results(self._function, [*terminator(block).operands, *results])
+        factor = total.factor if total else 1.0
+        return PlannedWitness(Witness(kind, limit * factor), tolerance * factor, bound * factor, total)
+
+    def _add_by_rows(self, terms: Sequence[Term]) -> SSAValue:
+        """Terms that share a layout are added before their elements are, which saves the rotations of all but one."""
+        add, families = partial(self.builder.arithmetic, "add"), _number_families(self._function)
+        groups: dict[tuple[object, bytes], list[Term]] = {}
         for term in terms:
-            groups.setdefault(
-                (families.get(term.subject, term.subject), self.index.table_of(term.subject).tobytes()), []
-            ).append(term)
-        sums = (
-            self._sum_rows(reduce(add, (each.value for each in group)), group[0].subject) for group in groups.values()
-        )
-        total, factor = reduce(add, sums), 1.0
-        if self.index.rows:
-            total = builder.broadcast(total, (self.index.rows,))
-        elif bound == math.inf:
-            factor = min(_PADDED_LIMIT / limit, 1)
-            total = builder.arithmetic("mul", total, builder.constant(np.eye(_PADDED_LENGTH)[0] * factor, f64))
-        end = terminator(only_generic(self._function).body.block)
-        Rewriter.inline_block(builder.block, InsertPoint.before(end))
-        set_results(self._function, [*end.operands, total])
-        return PlannedWitness(Witness(kind, limit * factor), tolerance * factor, bound)
+            key = families.get(term.subject, term.subject), self.index.table_of(term.subject).tobytes()
+            groups.setdefault(key, []).append(term)
+        sums = [self._sum_rows(reduce(add, (term.value for term in each)), each[0].subject) for each in groups.values()]
+        return reduce(add, sums)
 
     def _sum_rows(self, value: SSAValue, subject: SSAValue) -> SSAValue:
         builder, labels = self.builder, range(len(shape_of(value.type)))
@@ -124,6 +128,15 @@ class WitnessWriter:
         if len(table := self.index.table_of(subject)) == 1:
             return builder.contract([value], [labels], [])
         return builder.contract([builder.gather([value], table)], [range(2)], [0])
+
+
+def _insert_early(new: Block, block: Block) -> None:
+    """Moves each new op to just after its operands, so that the layout search prices it while it chooses theirs."""
+    anchors = list(block.ops)
+    places: dict[Operation | Block, int] = {op: place + 1 for place, op in enumerate(anchors)}
+    for op in list(new.ops):
+        places[op] = max((places.get(operand.owner, 0) for operand in op.operands), default=0)
+        Rewriter.insert_op(new.detach_op(op), InsertPoint.before(anchors[places[op]]))
 
 
 def _number_families(function: FuncOp) -> dict[SSAValue, int]:

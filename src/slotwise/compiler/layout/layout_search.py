@@ -108,6 +108,9 @@ class _BeamSearch:
         *ops, self.end = planner.block.ops
         self.ops = [op for op in ops if op.results[0] in planner.secrets]
         self.results = [value for value in dict.fromkeys(self.end.operands) if value in planner.secrets]
+        # A deep program has many witnesses' terms. Plans that differed only in those would crowd out all others.
+        unread = [value for value in self.results if all(use.operation is self.end for use in value.uses)]
+        self.only_returned = set(unread[1:])
         self.deferred = self._find_deferred_ops()
         self.last_uses = self._find_last_uses()
 
@@ -166,9 +169,10 @@ class _BeamSearch:
 
         Between bootstraps a level is paid for when it is spent, and so makes no difference later.
         """
+        placed = [(value, each) for value, each in plan.placed.items() if value not in self.only_returned]
         if self.cost_model.bootstraps:
-            return frozenset((value, each.layout, each.clean) for value, each in plan.placed.items())
-        return plan.depth, frozenset(plan.placed.items())
+            return frozenset((value, each.layout, each.clean) for value, each in placed)
+        return plan.depth, frozenset(placed)
 
     def _find_deferred_ops(self) -> set[Operation]:
         """Returns the ops that their first user lays out: gathers, and a few elementwise ones after an argument."""

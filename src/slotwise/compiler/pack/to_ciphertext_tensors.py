@@ -5,8 +5,10 @@ Each secret tensor becomes its ciphertexts. Public ops stay as they are, and run
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from xdsl.rewriter import Rewriter
 from slotwise.base.arrays import Array, element_numbers, take
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.analysis.linear_ops import is_read_through, linear_map_of, secret_factors
+from slotwise.compiler.checks.witnesses import Total
 from slotwise.compiler.does_not_fit import DoesNotFit
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
 from slotwise.compiler.ir.building.folding import constant_of
@@ -41,6 +44,7 @@ from slotwise.compiler.layout import aligned_kernel, linear_kernel
 from slotwise.compiler.pack.live_elements import find_live_elements
 from slotwise.compiler.pack.polynomials import emit_lookup, emit_polynomial
 from slotwise.compiler.pack.slot_builder import SlotBuilder, Vector
+from slotwise.compiler.pack.totals import emit_total
 from slotwise.errors import InputError, SourceError
 from slotwise.fhe.interpolation import interpolate
 from slotwise.fhe.layout import Layout, Places
@@ -73,11 +77,11 @@ class Packed(NamedTuple):
 
 
 def pack_function(
-    function: FuncOp, slots: int, clean_slots: bool, plain_modulus: int, witnesses: int = 0
+    function: FuncOp, slots: int, clean_slots: bool, plain_modulus: int, witnesses: Sequence[Total | None] = ()
 ) -> Packed | DoesNotFit:
     """Returns a new function on vectors of so many slots, unless its plaintexts would pass their limit.
 
-    So many of its last results are witnesses, whose junk is always masked: partial sums would show their terms.
+    Its last results make up the `witnesses`, whose junk is always masked: partial sums would show their terms.
     """
     return _Packer(function, slots, plain_modulus).run(clean_slots, witnesses)
 
@@ -109,7 +113,7 @@ class _Packer:
         ]
         self.builder = SlotBuilder(slots, next(arg for arg in self.block.args if isinstance(arg.type, VectorType)))
 
-    def run(self, clean_slots: bool, witnesses: int) -> Packed | DoesNotFit:
+    def run(self, clean_slots: bool, witnesses: Sequence[Total | None]) -> Packed | DoesNotFit:
         builder, (*ops, end) = self.builder, self.generic.body.block.ops
         for op in ops:
             builder.location = location_of(op)
@@ -118,8 +122,9 @@ class _Packer:
             if builder.failure:
                 return builder.failure
         builder.location = location_of(end)
-        first_witness = len(end.operands) - witnesses
-        results = [self._pack_result(value, clean_slots, at >= first_witness) for at, value in enumerate(end.operands)]
+        outputs, count = iter(end.operands), len(end.operands) - sum(each.terms if each else 1 for each in witnesses)
+        results = [self._pack_result(value, clean_slots) for value in islice(outputs, count)]
+        results += (self._pack_witness(outputs, total) for total in witnesses)
         if builder.failure:
             return builder.failure
         values = [builder.value(vector) for result in results for vector in result.vectors.values()]
@@ -263,8 +268,8 @@ class _Packer:
         vectors = {block: self.builder.emit_kernel(block, source.vectors, weights, last) for block, last in pairs}
         return {number: vectors[block] for number, block in blocks.items()}
 
-    def _pack_result(self, value: SSAValue, clean_slots: bool, is_witness: bool) -> _PackedTensor:
-        """Returns a result's vectors. With `clean_slots` only its first copy is left, and of a witness only copies."""
+    def _pack_result(self, value: SSAValue, clean_slots: bool) -> _PackedTensor:
+        """Returns a result's vectors. With `clean_slots`, all slots but its first copy are masked."""
         builder = self.builder
         if value not in self.secrets:
             if not isinstance(value.owner, AssignLayoutOp):
@@ -277,11 +282,24 @@ class _Packer:
             return _PackedTensor(layout, vectors)
         packed = self.packed[value]
         vectors = dict(packed.vectors)
-        for number, held in packed.layout.index(self.slots).items() if clean_slots or is_witness else ():
-            kept = held if is_witness else np.pad(held, (0, self.slots - len(held)), constant_values=-1)
-            if (vectors[number].support & repeat_period(kept < 0, self.slots)).any():
-                vectors[number] = builder.mul_public(vectors[number], None, kept)
+        for number, held in packed.layout.index(self.slots).items() if clean_slots else ():
+            vectors[number] = self._mask_junk(
+                vectors[number], np.pad(held, (0, self.slots - len(held)), constant_values=-1)
+            )
         return _PackedTensor(packed.layout, vectors)
+
+    def _pack_witness(self, results: Iterator[SSAValue], total: Total | None) -> _PackedTensor:
+        """Returns the witness that the next results make up."""
+        terms = [self._pack_result(value, False) for value in islice(results, total.terms if total else 1)]
+        if total:
+            layout, vector = emit_total(self.builder, [(term.layout, term.vectors) for term in terms], total.factor)
+            return _PackedTensor(layout, {0: vector})
+        places, vectors = terms[0].layout.index(self.slots), terms[0].vectors
+        return _PackedTensor(terms[0].layout, {n: self._mask_junk(vectors[n], held) for n, held in places.items()})
+
+    def _mask_junk(self, vector: Vector, held: Array) -> Vector:
+        has_junk = (vector.support & repeat_period(held < 0, self.slots)).any()
+        return self.builder.mul_public(vector, None, held) if has_junk else vector
 
     def _drop_zeros(self, public: SSAValue, index: Array) -> Array:
         """Returns the index, with -1 for the elements that are known to be zero."""
