@@ -12,6 +12,11 @@ import digits_cnn
 import numpy as np
 import pytest
 from rich.console import Console
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
+from sklearn.model_selection import train_test_split
+
+import slotwise as sw
+from tests.support.unusual_inputs import count_refusals
 
 
 @pytest.mark.slow
@@ -45,6 +50,53 @@ def test_the_column_statistics_are_those_of_numpy(backend):
     assert column_statistics.summarise(backend, Console(file=StringIO())) < column_statistics.TOLERANCE
 
 
-@pytest.mark.parametrize("name", ["overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time"])
+class _CompiledError(Exception):
+    """Stops an example once it has its program."""
+
+
+def program_of(example, monkeypatch):
+    def compile_and_stop(*arguments, compile=sw.compile, **options):
+        raise _CompiledError(compile(*arguments, **options))
+
+    monkeypatch.setattr(sw, "compile", compile_and_stop)
+    with pytest.raises(_CompiledError) as stopped:
+        example()
+    return stopped.value.args[0]
+
+
+def held_out_digits():
+    return train_test_split(load_digits().images, test_size=360, random_state=0)[1]
+
+
+def held_out_tables():
+    patients = load_diabetes(scaled=False).data[: column_statistics.ROWS, [*column_statistics.COLUMNS.values()]]
+    return np.random.default_rng(1).choice(patients, (200, column_statistics.ROWS))
+
+
+QUIET = Console(file=StringIO())
+HELD_OUT = {
+    "digits": (lambda: digits.demo("lattigo", 1, QUIET), held_out_digits),
+    "digits_cnn": (lambda: digits_cnn.classify("lattigo", 0), lambda: held_out_digits()[:, None, None]),
+    "breast_cancer": (
+        lambda: breast_cancer.diagnose("lattigo", 0),
+        lambda: train_test_split(load_breast_cancer().data, random_state=0)[1][:, None],
+    ),
+    "column_statistics": (lambda: column_statistics.summarise("lattigo", QUIET), held_out_tables),
+}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", HELD_OUT)
+def test_a_client_with_only_the_bundle_refuses_few_held_out_rows(name, monkeypatch):
+    example, load_rows = HELD_OUT[name]
+    refused = count_refusals(program_of(example, monkeypatch), rows := load_rows())
+    print(f"{name}: {refused} of {len(rows)} are refused")
+    assert refused <= len(rows) / 200
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time", "checks", "random_programs"],
+)
 def test_a_benchmark_is_found_and_imports(name):
     assert Path(import_module(f"benchmarks.{name}").__file__).parent == Path(__file__).parents[1] / "benchmarks"

@@ -17,6 +17,7 @@ from slotwise.base.arrays import Array, Shape
 from slotwise.base.formatting import format_option
 from slotwise.base.limits import refusing_exhaustion
 from slotwise.base.progress import show_progress
+from slotwise.compiler.approximate.fit_curves import Rigor
 from slotwise.compiler.frontends.mlir import import_function, read_function
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
@@ -94,6 +95,7 @@ def build(
     clean_slots: bool = False,
     threads: int = 1,
     watch: PassRecorder | None = None,
+    rigor: Rigor = Rigor.PROVEN,
 ) -> FreshProgram:
     """Checks the options and compiles. `read` gives the program and its checked samples."""
     start, library = time.perf_counter(), find_backend(backend)
@@ -108,7 +110,7 @@ def build(
     costs, watch = load_costs(library.target), watch or PassRecorder()
     chosen, searches = next((each for each in SCHEMES if each == scheme), None), layouts == "search"
     options = Options(
-        library.capabilities, costs, searches, chosen, tolerance, bool(public_key), bool(clean_slots), watch
+        library.capabilities, costs, searches, chosen, tolerance, bool(public_key), bool(clean_slots), watch, rigor
     )
     with _pause_collector(), show_progress("Compiling"), refusing_exhaustion():
         with watch.time_stage("import"):

@@ -1,5 +1,7 @@
 """Random NumPy programs are right or refused, and most are not refused."""
 
+from collections import Counter
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 import slotwise as sw
 from tests.support.checks import assert_same, assert_traced_like_numpy, samples
 from tests.support.random_programs import TOLERANCE, random_program
+from tests.support.unusual_inputs import judge_random_program
 
 SEEDS = st.randoms(use_true_random=True)
 
@@ -53,3 +56,20 @@ def test_many_on_the_simulator():
 @pytest.mark.slow
 def test_some_encrypted(library):
     assert_most_run(6, 3, library)
+
+
+def assert_safe_with_only_the_bundle(seeds, backend, most_refused, most_ms):
+    """`most_refused` is how many of these programs did not compile before there were checks for a client."""
+    outcomes = sum((judge_random_program(seed, backend, most_ms) for seed in seeds), Counter())
+    assert outcomes["programs refused"] + outcomes["typical inputs refused"] <= most_refused
+    assert outcomes["unusual inputs right"] > outcomes["unusual inputs refused"] > 0
+
+
+@pytest.mark.slow
+def test_some_on_unusual_inputs_through_a_bundle(backend):
+    assert_safe_with_only_the_bundle(range(100, 112), backend, most_refused=0, most_ms=300)
+
+
+@pytest.mark.thorough
+def test_many_on_unusual_inputs_through_a_bundle(backend):
+    assert_safe_with_only_the_bundle(range(200, 300), backend, most_refused=1, most_ms=1000)

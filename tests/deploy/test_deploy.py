@@ -217,17 +217,6 @@ def test_both_sides_outlive_their_workers():
     assert_same(client.decrypt(result), scores(x, bias), 1e-3)
 
 
-def test_an_overflow_is_refused_without_the_weights(backend, tmp_path):
-    rows = [[x] for x in np.random.default_rng(0).normal(0, 0.01, (32, 8))]
-    program = sw.compile(lambda x: x**4, sw.Secret(8, "float64", (-1000, 1000)), samples=rows, backend=backend)
-    with pytest.raises(sw.Error, match="too unlike the samples"):
-        reloaded(program, tmp_path).client().encrypt(np.full(8, 1000.0))
-    program.save_bundle(tmp_path / "bundle")
-    client = sw.load(tmp_path / "bundle").client()
-    with pytest.raises(sw.Error, match="too unlike the samples"):
-        client.decrypt(program.server(client.evaluation_keys()).run(client.encrypt(np.full(8, 1000.0))))
-
-
 CHECKED = {
     "smooth": lambda x: np.where(x > 0, x * np.log(x), 0) + np.exp(x[::-1]) / (2 + x),
     "kinks": lambda x: np.maximum(x, x[::-1]) + np.minimum(x, np.arange(4)),

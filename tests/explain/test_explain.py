@@ -30,7 +30,7 @@ def test_it_needs_no_key_and_no_worker(backend, monkeypatch):
     assert text.startswith(f"network in explained.py: CKKS on {backend}\n")
     assert all(f"\n{heading} " in text for heading in HEADINGS)
     assert f"ring degree {program.stats['ring_degree']}" in text and f"has {program.stats['log_qp']} bits" in text
-    assert "for inputs like the samples" in text and "clean_slots" in text
+    assert "for inputs that are not refused" in text and "clean_slots" in text
     assert ("none in a simulation" in text) == (backend == "simulate")
 
 

@@ -46,6 +46,17 @@ def deploy_in_the_clear(program):
     return call
 
 
+def count_refusals(program, inputs):
+    """Returns how many of these values of its one argument a client with only the bundle would be refused."""
+    call, count = deploy_in_the_clear(program), 0
+    for x in inputs:
+        try:
+            call(x)
+        except sw.Error:
+            count += 1
+    return count
+
+
 def make_unusual_inputs(function, specs, typical, seed):
     """Returns loud, quiet, constant, spiked and sign-aligned inputs, all within the specs' bounds."""
     rng = np.random.default_rng(seed)

@@ -136,6 +136,7 @@ class Options:
     public_key: bool
     clean_slots: bool
     recorder: PassRecorder
+    rigor: Rigor  # to try first. Only a benchmark starts lower, to price the checks.
 
 
 def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options) -> Compiled:
@@ -153,7 +154,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         target = Target(_choose_scheme(function, options), ring, options.library, options.costs, options.public_key)
         batch = cache(partial(find_batch_axis, function, source.declares_batch))
         find_batch = make_batch_finder(source, batch)
-        demands = Demands(source.specs, samples, options.tolerance, Rigor.PROVEN, batch)
+        demands = Demands(source.specs, samples, options.tolerance, options.rigor, batch)
         compile_for = partial(_compile_normalized, source, function, target, options)
         outcome = _compile_most_rigorous(partial(compile_for, recorder), demands, target, function)
         if isinstance(outcome, DoesNotFit):

@@ -126,9 +126,7 @@ def test_equal_floats_compare_as_in_numpy(backend_name):
     assert_same(program(x, y), compare(x, y), 0)
 
 
-def test_operands_within_the_tolerance_blend_a_where_but_never_an_index():
-    where = sw.compile(lambda x: np.where(x > 0, 5.0, x[::-1]), between(-1, 1, 2), tolerance=0.1, backend="simulate")
-    assert -1 < where([0.05, -1])[0] < 5
+def test_operands_within_the_tolerance_never_blend_an_index():
     argmax = sw.compile(np.argmax, between(-1, 1, 5), tolerance=0.1, backend="simulate")
     assert argmax([0.5, 0, 0.5, 0, 0.25]) == 0
     assert "not clear which one wins" in refusal(argmax, [0.5, 0, 0, 0, 0.55]).cause

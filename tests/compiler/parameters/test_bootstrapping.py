@@ -147,9 +147,9 @@ def test_the_executable_is_right_in_a_ring_too_small_to_be_secure(tolerance, twi
     weights = {number: rows[:, :512] for number, rows in inner.executable.weights.items()}
     session = Session(replace(inner.executable, spec=small, weights=weights), BACKENDS["lattigo"].library)
     outputs, _ = session.run([vector[:512] for vector in circuit.interface.pack_secrets(inputs)], {})
-    (result,) = circuit.interface.unpack([np.tile(output, 64) for output in outputs])
+    result, _witness = circuit.interface.unpack([np.tile(output, 64) for output in outputs])
     trace = CircuitTrace(circuit.function, SampledScenario(circuit.function, circuit.tables, [inputs]))
-    (bound,) = error_bounds(trace, circuit.parameters, BACKENDS["lattigo"].capabilities)
+    bound, _ = error_bounds(trace, circuit.parameters, BACKENDS["lattigo"].capabilities)
     assert np.abs(result - recurrence(45)(*(x.astype(float) for x in inputs))).max() < bound / 4 < tolerance / 4
     assert session.traffic.key_bytes > 10 * 2**20
 
