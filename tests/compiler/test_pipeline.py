@@ -112,7 +112,7 @@ def test_a_circuit_that_does_not_verify_is_not_returned(monkeypatch):
     ids=["bfv", "ckks"],
 )
 def test_a_program_that_just_misses_seal_is_pointed_to_lattigo(monkeypatch, function, spec, scheme):
-    with pytest.raises(CapacityError, match=r'the default, backend="lattigo", which .*1747 bits.* holds 868'):
+    with pytest.raises(CapacityError, match=r'the default, backend="lattigo".*, which .*1747 bits.* holds 868'):
         sw.compile(function, spec, scheme=scheme, backend="seal")
     assert_like_numpy(function, spec, scheme=scheme)
     monkeypatch.setitem(MAX_LOG_QP, 32768, 881)

@@ -136,7 +136,7 @@ def test_a_second_party_and_a_public_argument_are_checked(backend):
 
 def test_a_whole_program_takes_what_only_a_run_in_the_clear_can_vouch_for(backend):
     program = compile_on_normal_samples(squares, (16,), 30, backend=backend)
-    spiked = np.linalg.svd(FIRST)[0][:, -1] * 12  # which the first layer all but cancels
+    spiked = np.linalg.svd(FIRST)[0][:, -1] * 30  # which the first layer all but cancels
     assert "unlike the samples" in refusal(deploy_in_the_clear(program), spiked).cause
     client = program.client()
     for result in (

@@ -36,8 +36,9 @@ def test_it_needs_no_key_and_no_worker(backend, monkeypatch):
 
 def test_the_lines_add_up_to_the_program_and_each_has_its_own_work(program):
     lines = program._forecast.lines
-    assert [str(line.place) for line in lines] == [line_of(network, text) for text in ("FIRST", "tanh", "SECOND", "*")]
-    assert [line.mostly for line in lines] == ["rotations", "secret products", "rotations", "secret products"]
+    texts = ("def", "FIRST", "tanh", "SECOND", "*")  # the function's own line adds up the witness
+    assert [str(line.place) for line in lines] == [line_of(network, text) for text in texts]
+    assert [line.mostly for line in lines[1:]] == ["rotations", "secret products", "rotations", "secret products"]
     assert program._forecast.total_ms == pytest.approx(program.stats["predicted_ms"])
     for key in ("rotations", "ct_multiplies", "pt_multiplies"):
         assert sum(line.counts[key] for line in lines) == program.stats[key]

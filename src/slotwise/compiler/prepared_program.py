@@ -18,6 +18,8 @@ from slotwise.checks import Ceiling, Checks, Extent, ZeroSlots
 from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import (
     Calibration,
+    extend_barely,
+    extend_tail,
     largest_result,
     list_sampled_integers,
     widen_integers,
@@ -143,9 +145,8 @@ class RealProgram(PreparedProgram):
     def _choose_coverage(self) -> Coverage:
         if (rigor := self._demands.rigor) is Rigor.UNCHECKED:
             return Coverage(None)
-        analysis = SizeAnalysis(
-            self._without_witnesses, self.specs, self.samples, self._calibration.rows, self._demands.batch
-        )
+        rows, extend = self._calibration.rows, extend_tail if rigor is Rigor.PROVEN else extend_barely
+        analysis = SizeAnalysis(self._without_witnesses, self.specs, self.samples, rows, self._demands.batch, extend)
         bounded = analysis.bound() if rigor is Rigor.PROVEN else None
         return bounded or analysis.follow_samples(float(self._noise_tolerances.min()))
 

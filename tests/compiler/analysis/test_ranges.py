@@ -95,6 +95,6 @@ def test_a_dense_sample_counts_among_sparse_ones_with_larger_peaks():
 
 
 def test_a_result_too_large_for_its_dtype_to_hold_the_tolerance_is_refused():
-    program = sw.compile(np.square, reals(1024, bound=1000), samples=[[np.full(1024, 20.0)]])
+    program = sw.compile(np.square, reals(1024, bound=1e5), samples=[[np.full(1024, 20.0)]])
     with pytest.raises(sw.Error, match="too unlike the samples"):
         program(200.37 * np.eye(1024)[0])

@@ -116,7 +116,7 @@ def test_a_program_that_fits_is_bootstrapped_only_where_that_is_cheaper(rounds, 
 
 
 def test_seal_points_to_lattigo():
-    with pytest.raises(sw.Error, match=r'(?s)too deep.*backend="lattigo", which bootstraps'):
+    with pytest.raises(sw.Error, match=r'(?s)too deep.*backend="lattigo".*, which bootstraps'):
         sw.compile(recurrence(45), *SPECS, backend="seal")
 
 

@@ -88,6 +88,11 @@ def extend_tail(sizes: Array) -> float:
     return max(largest * min(max(spread, 1.25), 16), mean + 6 * float(sizes.std()))
 
 
+def extend_barely(sizes: Array) -> float:
+    """Returns a size just over those drawn so far, for a program that has no room for `extend_tail`."""
+    return 1.1 * float(sizes.max())
+
+
 def draw_arguments(specs: Sequence[Spec], count: int) -> list[Arguments]:
     """Returns so many calls that are uniform within the bounds, and the same every time."""
     random, calls = np.random.default_rng(0), list[Arguments]()

@@ -85,8 +85,9 @@ def _rewrite_op(builder: TensorBuilder, op: Operation) -> SSAValue | None:
 
 def _rewrite_choice_of_extreme(builder: TensorBuilder, bit: SSAValue, change: SSAValue) -> SSAValue | None:
     """Writes `(a > b) * (a - b)` as `max(a - b, 0)`, and so `where(a > b, a, b)` as a kink, which has no near ties."""
-    cast, difference = bit.owner, change.owner
-    test = cast.operands[0].owner if isinstance(cast, Operation) and cast.name == "arith.uitofp" else None
+    test, difference = bit.owner, change.owner
+    while isinstance(test, Operation) and test.name in ("arith.uitofp", "arith.extui", "arith.trunci"):
+        test = test.operands[0].owner
     if not (isinstance(test, CmpfOp) and test.relation[-2] in "gl" and isinstance(difference, Operation)):
         return None
     if difference.name != "arith.subf" or {*difference.operands} != {*test.operands} or bit not in builder.secrets:

@@ -25,7 +25,7 @@ from slotwise.checks import Extent, row_sizes
 from slotwise.compiler.analysis.factors import find_origin, variable_factors
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
 from slotwise.compiler.analysis.norms import bound_norms
-from slotwise.compiler.analysis.ranges import Arguments, extend_tail
+from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.checks.witnesses import PlannedWitness, RowIndex, Term, WitnessWriter
 from slotwise.compiler.ir.dialects.arith import cast_between
@@ -60,7 +60,10 @@ class Coverage:
 
 
 class SizeAnalysis:
-    """Compares a function's intervals with its values on the samples. `rows` are those that the noise model runs."""
+    """Compares a function's intervals with its values on the samples. `rows` are those that the noise model runs.
+
+    `extend` takes the sizes that a value has on the samples, and returns the one that must still be accepted.
+    """
 
     def __init__(
         self,
@@ -69,7 +72,9 @@ class SizeAnalysis:
         samples: Sequence[Arguments],
         rows: Sequence[Arguments],
         batch: Callable[[], BatchAxis],
+        extend: Callable[[Array], float],
     ) -> None:
+        self._extend = extend
         self._function, self._specs, self._samples, self._rows, self._batch = function, specs, samples, rows, batch
         generic, self._secrets = only_generic(function), secret_values(function)
         inner = dict(zip(generic.inputs, generic.body.block.args, strict=True))
@@ -96,7 +101,7 @@ class SizeAnalysis:
         intervals, measured = all_intervals(self._function, self._specs), self._measure_rows(subjects)
         modelled = {value: max(_rms(self._peaks[value]), least_gain) for value in subjects}
         proven = {value: _rms(intervals[value].magnitude()) for value in subjects}
-        needed = {value: min(extend_tail(measured[value]), proven[value]) for value in subjects}
+        needed = {value: min(self._extend(measured[value]), proven[value]) for value in subjects}
         # An argument that is no factor meets only the rounding of weights, and that mostly in sums of many elements.
         slacks = [1.0 if value in self._factors else _ROOMY for value in self._arguments]
         tops = [slack * max(peak(self._peaks[v]), least_gain) for v, slack in zip(self._arguments, slacks, strict=True)]
@@ -129,9 +134,8 @@ class SizeAnalysis:
         norms = bound_norms(only_generic(self._function).body.block, arguments)
 
         def is_implied(value: SSAValue) -> bool:
-            is_near = value not in arguments and norms.get(value, math.inf) <= _NORM_SLACK * limits[value] * _root_size(
-                value
-            )
+            allowed = _NORM_SLACK * limits[value] * _root_size(value)
+            is_near = value not in arguments and norms.get(value, math.inf) <= allowed
             return is_near and any(later not in norms for later in dependents([value]) & limits.keys())
 
         return {value: limit for value, limit in limits.items() if not is_implied(value)}
@@ -156,7 +160,7 @@ class SizeAnalysis:
     def _extend_peak(self, number: int) -> float:
         """Returns the largest magnitude that a typical call has in an argument."""
         peaks = np.array([peak(sample[number]) for sample in self._samples])
-        return min(extend_tail(peaks), peak(Interval.of(self._specs[number]).magnitude()))
+        return min(self._extend(peaks), peak(Interval.of(self._specs[number]).magnitude()))
 
     def _find_extent(self, number: int, largest: float, rms: float | None = None) -> Extent | None:
         """Returns the limits on an argument, unless its bounds say as much."""
