@@ -30,9 +30,8 @@ def check(name: str, case: Case, backend: str, keys: int) -> bool:
     function, parameters = circuit.function, circuit.parameters
     if parameters.scheme == "ckks":
         rows = [*corners, *(case.draw(seed) for seed in range(SampledScenario.draws - len(corners)))]
-        bound = error_bounds(
-            CircuitTrace(function, SampledScenario(function, circuit.tables, rows)), parameters, library
-        ).max()
+        trace = CircuitTrace(function, SampledScenario(function, circuit.tables, rows))
+        bound = error_bounds(trace, parameters, library)[0]
     else:
         bound = 2 ** -noise_budget(function, parameters, library)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
-from tests.support.checks import assert_same
+from tests.support.checks import assert_same, slow
 from tests.support.unusual_inputs import count_refusals, deploy, deploy_in_the_clear
 
 TOLERANCE = 0.05
@@ -55,7 +55,7 @@ def test_a_choice_is_never_a_blend(make_call):
     assert make_call(compile_on_unit(choice, 1, tolerance=TOLERANCE / 4))([0.5 + middle]).tolist() == [7]
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("backend", [slow("lattigo"), pytest.param("seal", marks=pytest.mark.thorough)])
 def test_an_encrypted_blend_is_refused(backend):
     program = compile_on_unit(choice, 1, backend=backend)
     call, middle = deploy(program), find_transition(program, lambda gap: np.array([0.5 + gap]))
