@@ -28,6 +28,7 @@ from slotwise.compiler.approximate.error_propagation import (
 )
 from slotwise.compiler.approximate.fitters import OutOfReachError, StepFitter
 from slotwise.compiler.approximate.polynomial_fits import Fit
+from slotwise.compiler.ir.dialects.functions import dependents
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import shape_of
 
@@ -82,8 +83,8 @@ class ErrorBudget:
             scale /= 1.1 * min(ratio, 1e3)
         raise self._out_of_reach_error(ratios)
 
-    def fit_to_samples(self, samples: Sequence[Arguments]) -> Allotment:
-        """Fits the curves for inputs like the samples."""
+    def fit_to_samples(self, samples: Sequence[Arguments], others: Sequence[Arguments] = ()) -> Allotment:
+        """Fits the curves for inputs like the samples. The errors are measured on the `others` too."""
         rows = [samples[number] for number in _rank_samples(self.fitters, len(samples))]
         runs = _MAX_WORK / _estimate_work(self.skeleton)
         ratios = self._measure_error_ratios(rows[: int(np.clip(runs / (2 * len(self.perturbations)), 1, 16))])
@@ -92,7 +93,7 @@ class ErrorBudget:
         best, good, bad, scale = None, 0.0, math.inf, 1.0
         for _ in range(_MAX_ROUNDS):
             fits = self.fit_curves(errors := self._allot_errors(ratios, scale))
-            ratio = measure_error_ratio(self.skeleton, self.fitters, rows, self.allowed, fits)
+            ratio = measure_error_ratio(self.skeleton, self.fitters, [*rows, *others], self.allowed, fits)
             if ratio * (_SAFETY_FACTOR if scale > 1 else 1) <= 1:
                 best, good = Allotment(fits, errors, ratio, is_proven=False), scale
             else:
@@ -135,6 +136,11 @@ class ErrorBudget:
         return fits
 
     def _out_of_reach_error(self, ratios: Sequence[float]) -> OutOfReachError:
+        """A fused curve that may jump is blamed first, since a jump magnifies even the least error before it."""
+        inexact = dependents(op.results[0] for op in self.fitters)
+        for op, fitter in self.fitters.items():
+            if fitter.curve.is_sharp and fitter.curve.parts and op.operands[0] in inexact:
+                return fitter.make_refusal("magnifies earlier errors too much")
         op = next(iter(self.perturbations[int(np.argmax(ratios))]))
         return self.fitters[op].make_refusal("makes errors that the rest of the program magnifies too much")
 

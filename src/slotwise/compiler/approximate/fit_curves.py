@@ -27,8 +27,8 @@ from slotwise.compiler.approximate.error_budget import Allotment, ErrorBudget
 from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError, StepFitter
 from slotwise.compiler.approximate.magnification import limit_magnification
 from slotwise.compiler.approximate.near_ties import Verdicts, find_verdicts, narrow_transitions
-from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.approximate.range_checks import RangeCheck, check_assumption, check_fit
+from slotwise.compiler.approximate.uniform_calls import make_uniform_calls
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.values import is_float
 from slotwise.specs import Bounds, Spec
@@ -98,16 +98,20 @@ def fit_curves(
     prover, factors = _RangeProver(skeleton, fitters, allotment, is_checked), dict[SSAValue, RangeCheck]()
     intervals = prove_intervals(skeleton, specs, before, prover.restrict)
     if fitters and samples:
-        prove = partial(_prove_errors, ErrorBudget(skeleton, fitters, allowed), allotment, prover.fits)
-        bounded, growth = prove(intervals) if demands.rigor is Rigor.PROVEN else None, 1.0
+        prove = partial(_prove_errors, ErrorBudget(skeleton, fitters, allowed), demands.rigor)
+        bounded, growth = prove(allotment._replace(fits=prover.fits), intervals), 1.0
         if is_checked and not bounded:
             checks, growth = limit_magnification(skeleton, fitters, intervals, samples)
             factors |= checks
-        if factors and demands.rigor is Rigor.PROVEN:
+        if factors:
             limits = {value: check.edges for value, check in factors.items()}
-            bounded = prove(prove_intervals(skeleton, specs, before, prover.clip, limits))
-        if bounded or prover.has_changed or growth > 1:
-            allotment = bounded or ErrorBudget(skeleton, fitters, allowed / growth).fit_to_samples(samples)
+            intervals = prove_intervals(skeleton, specs, before, prover.clip, limits)
+            bounded = prove(allotment._replace(fits=prover.fits), intervals)
+        if not bounded and (is_checked or prover.has_changed):
+            others = make_uniform_calls(skeleton, fitters, specs, samples) if is_checked else []
+            allotment = ErrorBudget(skeleton, fitters, allowed / growth).fit_to_samples(samples, others)
+            bounded = prove(allotment, intervals)  # which may now be hardly deeper
+        allotment = bounded or allotment
     deviation = min((allotment.errors[op] for op in watched), default=0.0)
     return FittedCurves(fitters, allotment, prover.checks if is_checked else {}, factors, verdicts, deviation)
 
@@ -139,10 +143,12 @@ def _sharpen_steps(
 
 
 def _prove_errors(
-    budget: ErrorBudget, sampled: Allotment, fits: Mapping[Operation, Fit], intervals: Mapping[SSAValue, Interval]
+    budget: ErrorBudget, rigor: Rigor, sampled: Allotment, intervals: Mapping[SSAValue, Interval]
 ) -> Allotment | None:
     """Returns fits whose errors are bounded for every input that passes the checks, unless they are much deeper."""
-    least = sum(fit.depth for fit in fits.values())
+    if rigor is not Rigor.PROVEN:
+        return None
+    least = sum(fit.depth for fit in sampled.fits.values())
     spare = max(_PROOF_LEVELS, _PROOF_SHARE * least)
     with suppress(OutOfReachError):
         errors, strain = budget.allot_to_bounds(intervals)

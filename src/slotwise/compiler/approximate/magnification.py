@@ -3,6 +3,9 @@
 An error grows with each variable factor that it meets, and with the slope of each later curve. In `tanh(a) * b`, with
 `b` up to 3 on the samples and up to 1000 by intervals, `b` is checked to stay under 6. The error of `tanh` then counts
 twice as much as on the samples at most.
+
+A sum also hides the worst element among the others. In `log(abs(x) + 0.01).mean()` few elements of a sample lie where
+the logarithm is steep, and all those of a quiet input do. So up to a sum, the largest gain is set against the mean.
 """
 
 from __future__ import annotations
@@ -17,16 +20,20 @@ from slotwise.base.arrays import Array, peak
 from slotwise.compiler.analysis.factors import find_origin, variable_factors
 from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments, extend_tail
-from slotwise.compiler.approximate.curves import Skeleton
+from slotwise.compiler.approximate.curves import Kink, Skeleton
 from slotwise.compiler.approximate.fitters import Fitter
 from slotwise.compiler.approximate.range_checks import RangeCheck
 from slotwise.compiler.ir.dialects.functions import dependents
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 
 _EDGE = 1.5  # times the size that typical calls keep under
 _WORTH_A_CHECK = 2.0  # times that edge, for a proven bound
 _LEAST_SIZE = 0.25  # a smaller factor magnifies nothing
 _MOST_GROWTH = 16.0  # along a long path, where the worst cases do not all come together
+_MOST_LINED_UP = 256.0  # likewise for the elements of a sum, which come together more easily
 _SLOPE_POINTS = 256
+_NUDGE = 1e-5  # of a curve's range, to find its slope
+_MEAN_SAMPLES = 16
 
 
 class Magnification(NamedTuple):
@@ -45,29 +52,71 @@ def limit_magnification(
         op: [*zip(factors, factors[::-1], strict=True)] for op in skeleton.ops if (factors := variable_factors(op))
     }
     gains = [*dict.fromkeys(find_origin(b) for each in pairs.values() for a, b in each if a in inexact)]
-    checks, ratios = dict[SSAValue, RangeCheck](), dict[SSAValue, float]()
+    checks, ratios, reaches = dict[SSAValue, RangeCheck](), dict[SSAValue, float](), dict[SSAValue, float]()
     for value, peaks in zip(gains, _measure_peaks(skeleton, gains, samples), strict=True):
         quiet, reach = max(extend_tail(peaks), _LEAST_SIZE), peak(intervals[value].magnitude())
         if not reach <= _WORTH_A_CHECK * (edge := _EDGE * quiet):
             checks[value], reach = RangeCheck((-quiet, quiet), (-edge, edge)), edge
-        ratios[value] = max(reach / max(peaks.max(), _LEAST_SIZE), 1)
+        ratios[value], reaches[value] = max(reach / max(peaks.max(), _LEAST_SIZE), 1), reach
     growth: dict[SSAValue, float] = {}
     for op in (op for op in skeleton.ops if op.results[0] in inexact):
         passed = [growth[a] * ratios[find_origin(b)] for a, b in pairs.get(op, ()) if a in inexact]
         passed += (growth[each] for each in op.operands if each in inexact)
         steeper = _compare_slopes(fitters[op]) if op in fitters and passed else 1.0
         growth[op.results[0]] = max(passed, default=1.0) * steeper
-    return Magnification(checks, min(max(growth.values()), _MOST_GROWTH))
+    lined_up = _line_up(skeleton, fitters, reaches, samples[:_MEAN_SAMPLES])
+    return Magnification(checks, max(min(max(growth.values()), _MOST_GROWTH), min(lined_up, _MOST_LINED_UP)))
+
+
+def _line_up(
+    skeleton: Skeleton,
+    fitters: Mapping[Operation, Fitter],
+    reaches: Mapping[SSAValue, float],
+    samples: Sequence[Arguments],
+) -> float:
+    """Returns how much more error a sum gets than on the samples, if all its terms are as bad as one can be.
+
+    `reaches` are the largest magnitudes of the factors.
+    """
+    growth, worst = dict[SSAValue, float](), 1.0  # of each value that an error reaches with no sum in between
+    ops = [op for op in skeleton.ops if op in fitters or variable_factors(op)]
+    wanted = [*dict.fromkeys(value for op in ops for value in op.operands)]
+    runs = [dict(zip(wanted, _run_exactly(skeleton, sample, wanted), strict=True)) for sample in samples]
+    for op in skeleton.ops:
+        passed = [growth[each] for each in op.operands if each in growth]
+        if passed and (factors := variable_factors(op)):
+            means = {b: np.mean([np.abs(run[b]).mean() for run in runs]) for b in factors}
+            pairs = ((a, b) for a, b in zip(factors, factors[::-1], strict=True) if a in growth)
+            passed = [growth[a] * max(reaches[find_origin(b)] / max(means[b], _LEAST_SIZE), 1) for a, b in pairs]
+        if isinstance(op, ContractOp):
+            worst = max([worst, *passed])
+        elif op in fitters:
+            gain = _compare_with_mean_slope(fitters[op], [run[op.operands[0]] for run in runs]) if passed else 0.0
+            growth[op.results[0]] = max(max(passed, default=0.0) * gain, 1.0)
+        elif passed:
+            growth[op.results[0]] = max(passed)
+    return worst
+
+
+def _compare_with_mean_slope(fitter: Fitter, arguments: Sequence[Array]) -> float:
+    """Returns a curve's steepest slope over its mean slope at these arguments. A step or a table passes no error on."""
+    if fitter.curve.is_step or fitter.curve.of_integers:
+        return 0.0
+    nudge = _NUDGE * (fitter.domain.most - fitter.domain.least)
+    with np.errstate(all="ignore"):
+        mean = np.mean([np.nanmean(np.abs(fitter.ideal(x + nudge) - fitter.ideal(x))) for x in arguments])
+        ratio = float(np.nan_to_num(fitter.propagate_error(nudge) / mean, nan=1.0))
+    # A ReLU is flat for about half of its elements, which the margin on measured errors allows for.
+    return max(ratio / 2, 1.0) if isinstance(fitter.curve.exact, Kink) else ratio
 
 
 def _measure_peaks(skeleton: Skeleton, values: Sequence[SSAValue], samples: Sequence[Arguments]) -> Array:
     """Returns the largest magnitude of each value on each sample."""
+    return np.transpose([[*map(peak, _run_exactly(skeleton, sample, values))] for sample in samples if values])
 
-    def exact(op: Operation, x: Array) -> Array:
-        return np.asarray(skeleton.curves[op].exact(x), float)
 
-    runs = (skeleton.run(sample, exact, wanted=values) for sample in samples if values)
-    return np.transpose([[*map(peak, run)] for run in runs])
+def _run_exactly(skeleton: Skeleton, arguments: Arguments, wanted: Sequence[SSAValue]) -> list[Array]:
+    return skeleton.run(arguments, lambda op, x: np.asarray(skeleton.curves[op].exact(x), float), wanted=wanted)
 
 
 def _compare_slopes(fitter: Fitter) -> float:
