@@ -167,6 +167,17 @@ def test_errors_that_line_up_with_the_weights_stay_within_the_tolerance():
         assert_same(call(x), np.tanh(x) @ weights, 1e-2)
 
 
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [(lambda x: np.log(abs(x) + 0.01).mean(), (256,)), (lambda x: np.exp(-5 * abs(x[0] - x[1])).mean(), (2, 256))],
+)
+def test_errors_that_line_up_on_a_quiet_input_stay_within_the_tolerance(function, shape):
+    call = deploy_in_the_clear(compile_on_normal_samples(function, shape, 6))
+    for size in (0, 1e-3, 3e-3, 0.03, 0.3):
+        for x in (np.full(shape, size), size * normal(1, *shape, seed=2)[0]):
+            assert_same(call(x), function(x), 1e-2)
+
+
 def test_a_domain_that_the_program_gives_is_checked(tmp_path):
     text = """func.func @main(%x: tensor<2xf64> {secret.secret}) -> tensor<2xf64> {
       %s = arith.mulf %x, %x : tensor<2xf64>

@@ -118,6 +118,13 @@ def test_a_window_narrower_than_the_tolerance_is_kept(function):
     assert_same(deploy_in_the_clear(compile_on_unit(function, 1))([0.302]), np.ones(1), TOLERANCE)
 
 
+@pytest.mark.parametrize("function", [lambda x: x.max() > 0.5, lambda x: np.maximum(x[0], x[1]) > 0.5])
+def test_a_comparison_of_an_approximate_value_compiles_without_samples(function):
+    program = sw.compile(function, sw.Secret(3, "float64", (-1, 1)), tolerance=0.05, backend="simulate")
+    for x in np.array([[0.4, -1, 0.3], [0.2, 0.6, -0.9]]):
+        assert program(x) == function(x)
+
+
 def test_an_infinity_that_cannot_be_ruled_out_is_refused():
     with pytest.raises(sw.Error, match="may be NaN or infinite"):
         compile_on_unit(lambda x: np.isinf(1 / x), 2)

@@ -230,6 +230,20 @@ def test_a_scalar_is_never_written_through_a_view_but_an_array_of_rank_0_is():
     assert_like_numpy(function, ints(3, dtype="int64"))
 
 
+def test_an_argument_of_rank_0_can_be_assigned_to_but_a_computed_scalar_cannot():
+    def function(x):
+        clipped, doubled = x.copy(), 2 * x
+        clipped[clipped < 0] = 0
+        clipped[...] += 1
+        try:
+            doubled[doubled < 0] = 0
+        except TypeError:
+            doubled = -doubled
+        return clipped, doubled
+
+    assert_traced_like_numpy(function, reals())
+
+
 def test_a_constant_that_is_written_later_keeps_its_value():
     def function(x):
         weights, total = np.zeros(3), 0

@@ -72,7 +72,8 @@ class Recorder:
     def wrap(self, item: Any, kind: type | None = None) -> Any:
         """Returns a new stand-in for a traced value, and anything else as it is."""
         if isinstance(item, Traced):
-            form = Form((kind or item.dtype.type) if item.is_scalar else np.ndarray, item.dtype, item.ndim, item.shape)
+            kind = (kind or item.dtype.type) if item.is_scalar else np.ndarray
+            form = Form(kind, item.dtype, item.ndim, item.shape, item.is_scalar and item.may_be_array)
         elif isinstance(item, Selection):
             form = Form(np.ndarray, item.dtype, item.ndim, None)
         else:

@@ -34,6 +34,7 @@ class Form(NamedTuple):
     dtype: np.dtype[Any]
     ndim: int
     shape: Shape | None  # `x[mask]` has none
+    may_be_array: bool = False  # a scalar that the caller may give as an array of rank 0, and so may assign to
 
 
 class Runner(Protocol):
@@ -152,6 +153,12 @@ class _ScalarStandIn(StandIn):
     __slots__ = ()
     __iter__ = None  # or Python would iterate with `__getitem__`
     __hash__, __trunc__ = map(_forward, (hash, math.trunc))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        runner, _, form, _ = role_of(self)
+        if not form.may_be_array:
+            raise TypeError(f"'numpy.{form.dtype}' object does not support item assignment")
+        runner.run(operator.setitem, self, key, value)
 
 
 _LEAVES = frozenset((_ArrayStandIn, _ScalarStandIn, Ref, int, float, NoneType))  # the commonest

@@ -62,7 +62,10 @@ def make_arguments(specs: Sequence[Spec], kind: type[Tape]) -> tuple[Block, list
     block = Block(arg_types=[shaped_type(spec.shape, element_type(spec.dtype)) for spec in specs])
     pairs = list(zip(block.args, specs, strict=True))
     tape = kind(TensorBuilder(block, [argument for argument, spec in pairs if spec.secret]))
-    return block, [Traced(tape, tape.argument(argument), spec.dtype) for argument, spec in pairs]
+    arguments = [Traced(tape, tape.argument(argument), spec.dtype) for argument, spec in pairs]
+    for argument in arguments:
+        argument.may_be_array = argument.is_scalar
+    return block, arguments
 
 
 def record(function: Callable[..., Any], arguments: Sequence[Traced], recorder: Recorder) -> Recording:

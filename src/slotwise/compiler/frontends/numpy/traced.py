@@ -50,7 +50,7 @@ class Traced(NDArrayOperatorsMixin):
     NumPy itself slices, reshapes and transposes `numbers`, so views share writes just where its own would.
     """
 
-    __slots__ = ("_numbers", "_storage", "dtype", "is_scalar", "tape")
+    __slots__ = ("_numbers", "_storage", "dtype", "is_scalar", "may_be_array", "tape")
 
     def __init__(self, tape: Tape, value: Value, dtype: np.dtype[Any]) -> None:
         self.tape, self.dtype = tape, dtype
@@ -59,6 +59,7 @@ class Traced(NDArrayOperatorsMixin):
         self._storage = Storage(value)
         self._numbers = element_numbers(value.ids.shape, 1) if value.ids.ndim else _ONLY_ELEMENT
         self.is_scalar = not value.ids.ndim  # a NumPy scalar, and not an array of rank 0
+        self.may_be_array = False  # all the same, since it is an argument of shape () or a copy of one
 
     @property
     def value(self) -> Value:
@@ -163,7 +164,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def copy(self, order: str = "C") -> Traced:
         copy = Traced(self.tape, self.value, self.dtype)
-        copy.is_scalar = self.is_scalar
+        copy.is_scalar, copy.may_be_array = self.is_scalar, self.may_be_array
         return copy
 
     @_user_entry
@@ -191,7 +192,7 @@ class Traced(NDArrayOperatorsMixin):
         elif dtype.kind != "f":
             value = tape.strip_wraps(value, 8 * dtype.itemsize)
         result = self.make_result(value, dtype)
-        result.is_scalar = self.is_scalar
+        result.is_scalar, result.may_be_array = self.is_scalar, self.may_be_array
         return self._make_view(result._storage, self._numbers, dtype).copy() if windows else result
 
     def make_result(self, value: Value, dtype: np.dtype[Any]) -> Traced:
@@ -217,7 +218,7 @@ class Traced(NDArrayOperatorsMixin):
     def _make_view(self, storage: Storage, numbers: Array, dtype: np.dtype[Any], kind: Any = None) -> Traced:
         view: Traced = object.__new__(kind or Traced)
         view.tape, view.dtype, view._storage, view._numbers = self.tape, dtype, storage, numbers
-        view.is_scalar = self.is_scalar
+        view.is_scalar, view.may_be_array = self.is_scalar, self.may_be_array
         return view
 
     @_user_entry
