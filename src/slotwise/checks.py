@@ -85,7 +85,7 @@ class Checks:
             raise InputError(
                 "this program had no room for the checks that a client without the weights needs",
                 f"Run the whole program in one place, or leave more room: with a looser tolerance, "
-                f"or with {format_option('backend', 'lattigo')}.",
+                f"or with {format_option('backend', 'lattigo')} if it is on another.",
             )
 
     def check_arguments(self, arguments: Mapping[int, Array], given_rows: int) -> None:

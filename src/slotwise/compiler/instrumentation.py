@@ -26,11 +26,19 @@ class PassRecorder:
         self._printed = printed
         self._texts: dict[Hashable, list[str]] = {None: []}  # by candidate. Under None is the IR before the search.
         self._candidate: Hashable = None  # the last one, or in the end the winner
+        self.attempt: PassRecorder | None = None  # likewise, of the attempts with more or less rigor
 
     @property
     def texts(self) -> list[str]:
         """The IR to print: that from before the search, then the winner's, or the last candidate's if none won."""
-        return self._texts[None] + (self._texts[self._candidate] if self._candidate else [])
+        later = self.attempt.texts if self.attempt else self._texts[self._candidate] if self._candidate else []
+        return self._texts[None] + later
+
+    def start_attempt(self) -> PassRecorder:
+        """Returns the recorder for one run of all the remaining stages. Its times are added to these."""
+        self.attempt = PassRecorder(self._printed)
+        self.attempt.seconds = self.seconds
+        return self.attempt
 
     def start_candidate(self, candidate: Hashable) -> None:
         """Files the IR of the stages that follow under this candidate."""

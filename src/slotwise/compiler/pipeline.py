@@ -35,6 +35,7 @@ from slotwise.compiler.approximate.approximate import (
     result_tolerances,
 )
 from slotwise.compiler.approximate.fit_curves import Demands, Rigor
+from slotwise.compiler.approximate.near_ties import TIE_SHARES
 from slotwise.compiler.batch_axis import make_batch_finder
 from slotwise.compiler.compiled import Compiled, Origin
 from slotwise.compiler.does_not_fit import DoesNotFit
@@ -155,8 +156,15 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         batch = cache(partial(find_batch_axis, function, source.declares_batch))
         find_batch = make_batch_finder(source, batch)
         demands = Demands(source.specs, samples, options.tolerance, options.rigor, batch)
-        compile_for = partial(_compile_normalized, source, function, target, options)
-        outcome = _compile_most_rigorous(partial(compile_for, recorder), demands, target, function)
+        attempts = list[tuple[Compiled | DoesNotFit, PassRecorder]]()
+
+        def compile_for(wanted: Demands) -> Compiled | DoesNotFit:
+            attempt = recorder.start_attempt()
+            attempts.append((_compile_normalized(source, function, target, options, attempt, wanted), attempt))
+            return attempts[-1][0]
+
+        outcome = _compile_most_rigorous(compile_for, demands, target, function)
+        recorder.attempt = next(attempt for each, attempt in attempts if each is outcome)
         if isinstance(outcome, DoesNotFit):
             raise advise(
                 outcome,
@@ -196,7 +204,7 @@ def _compile_most_rigorous(
 
     The least is tried second, since a program that does not fit at all then fails only twice.
     """
-    outcome = compile_for(demands)
+    outcome = compile_for(replace(demands, tie_share=TIE_SHARES[0]))
     if (
         isinstance(outcome, Compiled)
         or target.scheme != "ckks"
@@ -205,9 +213,12 @@ def _compile_most_rigorous(
         return outcome
     if isinstance(outcome := compile_for(replace(demands, rigor=Rigor.UNCHECKED)), DoesNotFit):
         return outcome
-    if isinstance(checked := compile_for(replace(demands, rigor=Rigor.CHECKED)), Compiled):
-        return checked
-    return outcome
+    demands = replace(demands, rigor=Rigor.CHECKED)
+    if isinstance(checked := compile_for(demands), DoesNotFit):
+        return outcome
+    has_ties = any(witness.kind == "tie" for witness in checked.signature.checks.witnesses)
+    sharper = (compile_for(replace(demands, tie_share=share)) for share in TIE_SHARES if has_ties)
+    return next((each for each in sharper if isinstance(each, Compiled)), checked)
 
 
 def _compile_normalized(

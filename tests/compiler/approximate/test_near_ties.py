@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import slotwise as sw
+from slotwise import api
+from slotwise.compiler.frontends.numpy.trace import trace
+from slotwise.compiler.instrumentation import PassRecorder
 from tests.support.checks import assert_same, slow
 from tests.support.unusual_inputs import count_refusals, deploy, deploy_in_the_clear
 
@@ -92,6 +95,19 @@ def test_an_argmax_that_near_ties_leave_without_a_winner_is_refused():
 def test_many_comparisons_turn_more_sharply_so_that_a_typical_call_passes():
     program = compile_on_unit(lambda x: np.where(x > 0, 1.5, x[::-1]), 100)
     assert count_refusals(program, np.random.default_rng(1).uniform(-1, 1, (100, 100))) <= 1
+
+
+@pytest.mark.slow
+def test_comparisons_turn_as_sharply_as_the_backend_has_room_for():
+    def tree(x):
+        return np.where(x[:, 0] > 0.1, np.where(x[:, 1] > -0.3, 1.0, 2.0), np.where(x[:, 2] > 0.5, 3.0, 4.0))
+
+    batches = np.random.default_rng(1).normal(size=(160, 64, 4))
+    source, watch = trace(tree, [sw.Secret((64, 4), "float64", (-6, 6))]), PassRecorder(["approximate"])
+    options = {"backend": "seal", "scheme": None, "tolerance": 1e-2, "layouts": "search", "watch": watch}
+    program = sw.Program(api.build(lambda: (source, [[x] for x in batches[:60]]), **options))
+    assert len(watch.seconds["approximate"]) > len(watch.texts) == 1
+    assert count_refusals(program, batches[60:]) <= 10  # a quarter, if the turn is as wide as the tolerance
 
 
 def test_the_printed_error_holds_for_a_forest():

@@ -47,7 +47,7 @@ class Rigor(IntEnum):
 
     UNCHECKED = 0  # nothing: only the whole program can tell a wrong result
     CHECKED = 1  # witnesses for all that the samples are trusted for, with little margin on sizes
-    PROVEN = 2  # proofs in their place where those cost little, and narrow transitions
+    PROVEN = 2  # proofs in their place where those cost little
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Demands:
     tolerance: float  # the gap from which two floats are told apart
     rigor: Rigor = Rigor.UNCHECKED
     batch: Callable[[], BatchAxis] = BatchAxis
+    tie_share: float | None = None  # of typical calls, that a near tie may refuse. Without one the gap alone counts.
 
 
 @dataclass(frozen=True)
@@ -130,10 +131,10 @@ def _sharpen_steps(
 ) -> Verdicts:
     """Makes the steps flat enough for a witness to tell a blend from their errors, and steep enough that few blend."""
     verdicts, transitions = find_verdicts(skeleton, watched), dict[Operation, float]()
-    if demands.rigor is Rigor.PROVEN:
+    if demands.tie_share:
         ranges = {op: fitters[op].domain.most - fitters[op].domain.least for op in watched}
         calls = demands.samples[:_TYPICAL_CALLS] or draw_arguments(demands.specs, _TYPICAL_CALLS)
-        transitions = narrow_transitions(skeleton, verdicts, ranges, calls)
+        transitions = narrow_transitions(skeleton, verdicts, ranges, calls, demands.tie_share)
     share = verdicts.error_share(demands.batch().rows)
     for op in verdicts.steps:
         fitter = fitters[op]

@@ -33,7 +33,8 @@ from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, is_float, shape_of
 
-_REFUSALS = 1 / 400  # the share of typical calls that may land in a transition
+# The share of typical calls that may land in a transition. A program that is short of room takes the first that fits.
+TIE_SHARES = (1 / 400, 1 / 100, 1 / 25)
 _PROBE_WIDTH = 1 / 64  # of a step's range: the transition with which that share is measured
 _HARMFUL = 1e9  # a leverage that no rounding makes up for
 # In shares of the deviation that a verdict may have: the witness's limit, and each of its two errors.
@@ -111,10 +112,11 @@ def find_verdicts(skeleton: Skeleton, watched: Collection[Operation]) -> Verdict
 
 
 def narrow_transitions(
-    skeleton: Skeleton, verdicts: Verdicts, ranges: Mapping[Operation, float], rows: Sequence[Arguments]
+    skeleton: Skeleton, verdicts: Verdicts, ranges: Mapping[Operation, float], rows: Sequence[Arguments], share: float
 ) -> dict[Operation, float]:
     """Returns the widest transition for each watched step, given the length of its range and some typical calls.
 
+    `share` is how many such calls may land in one.
     With a straight transition, a verdict adds a sixth to the witness, on average, for each operand that lands in it.
     """
     found = [0.0]
@@ -127,7 +129,7 @@ def narrow_transitions(
     for row in rows:
         found.append(sum(float((b * (1 - b)).sum()) for b in skeleton.run(row, ramp, wanted=verdicts.values)))
     landings = max(6 * float(np.nansum(found)) / len(rows), _PROBE_WIDTH)
-    return {op: _PROBE_WIDTH * length * _REFUSALS / landings for op, length in ranges.items()}
+    return {op: _PROBE_WIDTH * length * share / landings for op, length in ranges.items()}
 
 
 def add_tie_witness(
