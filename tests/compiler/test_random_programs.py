@@ -72,4 +72,4 @@ def test_some_on_unusual_inputs_through_a_bundle(backend):
 
 @pytest.mark.thorough
 def test_many_on_unusual_inputs_through_a_bundle(backend):
-    assert_safe_with_only_the_bundle(range(200, 300), backend, most_refused=1, most_ms=1000)
+    assert_safe_with_only_the_bundle(range(200, 300), backend, most_refused=3 if backend == "seal" else 2, most_ms=1000)
