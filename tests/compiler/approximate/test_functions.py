@@ -50,7 +50,7 @@ COUNTS = {
     "norm": (5, 6),
     "ratio": (7, 10),
     "relu": (6, 9),
-    "largest": (20, 37),
+    "largest": (22, 47),
     "softmax": (10, 16),
     "layer_norm": (7, 8),
     "attention": (15, 22),
