@@ -40,6 +40,7 @@ _MAX_GROUPS = 24  # of neighbouring curves, which are perturbed together
 _MAX_ROUNDS = 8
 _MANY = 4  # curves, or samples to measure their errors on
 _SAFETY_FACTOR = 2.5  # on measured errors, for inputs that are not among the samples
+_UNIFORM_SAFETY_FACTOR = 1.5  # on those of uniform calls, which are already near the worst
 _MAX_WORK = 4e8  # elements computed, for all the nudges
 _LONG_PROGRAM_DEGREE = 255  # a longer series would not fit between two bootstraps
 
@@ -83,8 +84,8 @@ class ErrorBudget:
             scale /= 1.1 * min(ratio, 1e3)
         raise self._out_of_reach_error(ratios)
 
-    def fit_to_samples(self, samples: Sequence[Arguments], others: Sequence[Arguments] = ()) -> Allotment:
-        """Fits the curves for inputs like the samples. The errors are measured on the `others` too."""
+    def fit_to_samples(self, samples: Sequence[Arguments], uniform: Sequence[Arguments] = ()) -> Allotment:
+        """Fits the curves for inputs like the samples. The errors are measured on the `uniform` calls too."""
         rows = [samples[number] for number in _rank_samples(self.fitters, len(samples))]
         runs = _MAX_WORK / _estimate_work(self.skeleton)
         ratios = self._measure_error_ratios(rows[: int(np.clip(runs / (2 * len(self.perturbations)), 1, 16))])
@@ -93,14 +94,17 @@ class ErrorBudget:
         best, good, bad, scale = None, 0.0, math.inf, 1.0
         for _ in range(_MAX_ROUNDS):
             fits = self.fit_curves(errors := self._allot_errors(ratios, scale))
-            ratio = measure_error_ratio(self.skeleton, self.fitters, [*rows, *others], self.allowed, fits)
-            if ratio * (_SAFETY_FACTOR if scale > 1 else 1) <= 1:
+            typical, lined_up = (
+                measure_error_ratio(self.skeleton, self.fitters, calls, self.allowed, fits) for calls in (rows, uniform)
+            )
+            ratio, padded = max(typical, lined_up), max(typical * _SAFETY_FACTOR, lined_up * _UNIFORM_SAFETY_FACTOR)
+            if (padded if scale > 1 else ratio) <= 1:
                 best, good = Allotment(fits, errors, ratio, is_proven=False), scale
             else:
                 bad = scale
-            if best and (not grows or bad < 1.7 * good or good < 1 or (ratio * _SAFETY_FACTOR > 0.6 and scale == good)):
+            if best and (not grows or bad < 1.7 * good or good < 1 or (padded > 0.6 and scale == good)):
                 break
-            aim = scale * float(np.clip(0.8 / max(ratio * _SAFETY_FACTOR, 1e-9), 1 / 64, 64))
+            aim = scale * float(np.clip(0.8 / max(padded, 1e-9), 1 / 64, 64))
             scale = aim if 1.2 * good < aim < bad / 1.2 else math.sqrt(good * bad)
         if best is None:
             raise self._out_of_reach_error(ratios)

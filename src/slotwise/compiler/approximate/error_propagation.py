@@ -152,4 +152,5 @@ def measure_error_ratio(
     skeleton: Skeleton, fitters: Fitters, rows: Sequence[Arguments], allowed: Array, fits: Mapping[Operation, Fit]
 ) -> float:
     runs = ((row, FittedRun(skeleton, row, fits)) for row in rows)
-    return max(run.error_ratio(IdealRun(skeleton, row, fitters, run), fitters, allowed) for row, run in runs)
+    ratios = (run.error_ratio(IdealRun(skeleton, row, fitters, run), fitters, allowed) for row, run in runs)
+    return max(ratios, default=0.0)

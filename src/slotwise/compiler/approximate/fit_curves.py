@@ -109,8 +109,8 @@ def fit_curves(
             intervals = prove_intervals(skeleton, specs, before, prover.clip, limits)
             bounded = prove(allotment._replace(fits=prover.fits), intervals)
         if not bounded and (is_checked or prover.has_changed):
-            others = make_uniform_calls(skeleton, fitters, specs, samples) if is_checked else []
-            allotment = ErrorBudget(skeleton, fitters, allowed / growth).fit_to_samples(samples, others)
+            uniform = make_uniform_calls(skeleton, fitters, specs, samples) if is_checked else []
+            allotment = ErrorBudget(skeleton, fitters, allowed / growth).fit_to_samples(samples, uniform)
             bounded = prove(allotment, intervals)  # which may now be hardly deeper
         allotment = bounded or allotment
     deviation = min((allotment.errors[op] for op in watched), default=0.0)
