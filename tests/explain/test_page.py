@@ -65,7 +65,7 @@ def test_lenet_stays_readable(shown):
     comparison = {name: pair for name, *pair in rows(page, "comparison")}
     assert int(comparison["Rotations"][0]) == program.stats["rotations"] < int(comparison["Rotations"][1])
     cards = page.locator(".layout").all_inner_texts()
-    assert 5 <= len(cards) <= 12 and "arg0" in cards[0] and "out0" in cards[-1]
+    assert 5 <= len(cards) <= 12 and "arg0" in cards[0] and "out0" in cards[-2] and "size witness" in cards[-1]
     assert page.evaluate("document.documentElement.scrollHeight") < 5000 and len(page.content()) < 300_000
     for box in (each.bounding_box() for each in page.locator("svg.grid").all()):
         assert box["width"] == 512 and box["height"] >= 24
