@@ -95,13 +95,14 @@ def extend_barely(sizes: Array) -> float:
 
 def draw_arguments(specs: Sequence[Spec], count: int) -> list[Arguments]:
     """Returns so many calls that are uniform within the bounds, and the same every time."""
-    random, calls = np.random.default_rng(0), list[Arguments]()
-    for _ in range(count):
-        drawn = (np.asarray(random.uniform(*Interval.of(spec))) for spec in specs)
-        calls.append(
-            [x if spec.dtype.kind == "f" else np.rint(x).astype(int) for x, spec in zip(drawn, specs, strict=True)]
-        )
-    return calls
+    random = np.random.default_rng(0)
+    return [[keep_to_spec(spec, random.uniform(*Interval.of(spec))) for spec in specs] for _ in range(count)]
+
+
+def keep_to_spec(spec: Spec, values: Array | float) -> Array:
+    """Returns the values clipped to the spec's bounds, and rounded unless it is of floats."""
+    clipped = np.asarray(np.clip(values, *Interval.of(spec)))
+    return clipped if spec.dtype.kind == "f" else np.rint(clipped).astype(int)
 
 
 def largest_result(function: FuncOp, specs: Sequence[Spec]) -> float:

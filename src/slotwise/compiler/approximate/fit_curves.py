@@ -100,14 +100,15 @@ def fit_curves(
     intervals = prove_intervals(skeleton, specs, before, prover.restrict)
     if fitters and samples:
         prove = partial(_prove_errors, ErrorBudget(skeleton, fitters, allowed), demands.rigor)
-        bounded, growth = prove(allotment._replace(fits=prover.fits), intervals), 1.0
+        allotment = allotment._replace(fits=prover.fits)
+        bounded, growth = prove(allotment, intervals), 1.0
         if is_checked and not bounded:
             checks, growth = limit_magnification(skeleton, fitters, intervals, samples)
             factors |= checks
-        if factors:
+        if factors and demands.rigor is Rigor.PROVEN:
             limits = {value: check.edges for value, check in factors.items()}
             intervals = prove_intervals(skeleton, specs, before, prover.clip, limits)
-            bounded = prove(allotment._replace(fits=prover.fits), intervals)
+            bounded = prove(allotment, intervals)
         if not bounded and (is_checked or prover.has_changed):
             uniform = make_uniform_calls(skeleton, fitters, specs, samples) if is_checked else []
             allotment = ErrorBudget(skeleton, fitters, allowed / growth).fit_to_samples(samples, uniform)

@@ -64,30 +64,31 @@ def limit_magnification(
         passed += (growth[each] for each in op.operands if each in inexact)
         steeper = _compare_slopes(fitters[op]) if op in fitters and passed else 1.0
         growth[op.results[0]] = max(passed, default=1.0) * steeper
-    lined_up = _line_up(skeleton, fitters, reaches, samples[:_MEAN_SAMPLES])
+    lined_up = _line_up(skeleton, fitters, pairs, reaches, samples[:_MEAN_SAMPLES])
     return Magnification(checks, max(min(max(growth.values()), _MOST_GROWTH), min(lined_up, _MOST_LINED_UP)))
 
 
 def _line_up(
     skeleton: Skeleton,
     fitters: Mapping[Operation, Fitter],
+    pairs: Mapping[Operation, Sequence[tuple[SSAValue, SSAValue]]],
     reaches: Mapping[SSAValue, float],
     samples: Sequence[Arguments],
 ) -> float:
     """Returns how much more error a sum gets than on the samples, if all its terms are as bad as one can be.
 
-    `reaches` are the largest magnitudes of the factors.
+    `pairs` has each product's factors in both orders, and `reaches` their largest magnitudes.
     """
     growth, worst = dict[SSAValue, float](), 1.0  # of each value that an error reaches with no sum in between
-    ops = [op for op in skeleton.ops if op in fitters or variable_factors(op)]
+    ops = [op for op in skeleton.ops if op in fitters or op in pairs]
     wanted = [*dict.fromkeys(value for op in ops for value in op.operands)]
     runs = [dict(zip(wanted, _run_exactly(skeleton, sample, wanted), strict=True)) for sample in samples]
     for op in skeleton.ops:
         passed = [growth[each] for each in op.operands if each in growth]
-        if passed and (factors := variable_factors(op)):
-            means = {b: np.mean([np.abs(run[b]).mean() for run in runs]) for b in factors}
-            pairs = ((a, b) for a, b in zip(factors, factors[::-1], strict=True) if a in growth)
-            passed = [growth[a] * max(reaches[find_origin(b)] / max(means[b], _LEAST_SIZE), 1) for a, b in pairs]
+        if passed and op in pairs:
+            means = {b: np.mean([np.abs(run[b]).mean() for run in runs]) for _, b in pairs[op]}
+            gains = ((a, reaches[find_origin(b)] / max(means[b], _LEAST_SIZE)) for a, b in pairs[op] if a in growth)
+            passed = [growth[a] * max(gain, 1) for a, gain in gains]
         if isinstance(op, ContractOp):
             worst = max([worst, *passed])
         elif op in fitters:

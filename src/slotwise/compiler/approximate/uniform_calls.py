@@ -10,9 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slotwise.base.arrays import Array
-from slotwise.compiler.analysis.intervals import Interval
-from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.analysis.ranges import Arguments, keep_to_spec
 from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.approximate.error_propagation import Fitters, IdealRun
 from slotwise.specs import Spec
@@ -28,13 +26,8 @@ def make_uniform_calls(
     sample = [np.asarray(x, float) for x in samples[0]]
     calls = [[factor * x for x in sample] for factor in _QUIET]
     calls += ([np.full(x.shape, np.quantile(x, share)) for x in sample] for share in _CONSTANT)
-    bounded: list[Arguments] = [[*map(_keep_to, specs, call)] for call in calls]
+    bounded: list[Arguments] = [[*map(keep_to_spec, specs, call)] for call in calls]
     return [call for call in bounded if _is_in_range(IdealRun(skeleton, call, fitters))]
-
-
-def _keep_to(spec: Spec, values: Array) -> Array:
-    values = np.asarray(np.clip(values, *Interval.of(spec)))
-    return values if spec.dtype.kind == "f" else np.rint(values).astype(int)
 
 
 def _is_in_range(run: IdealRun) -> bool:
