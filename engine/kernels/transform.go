@@ -1,0 +1,154 @@
+package kernels
+
+import (
+	"math"
+	"math/bits"
+	"slices"
+	"sync"
+
+	"github.com/tuneinsight/lattigo/v6/ring"
+)
+
+// cachedWords is the length of a subtree that stays in the fastest cache with its twiddles.
+const cachedWords = 2048
+
+// transforms holds what the number-theoretic transforms need. Most programs use few primes in each direction, so the
+// twiddles are made at their first use.
+//
+// A transform is a binary tree, numbered as a heap. A node crosses the two halves of its words, by its own twiddle. A
+// pass does one level of some subtrees, or two. A leaf is a subtree of two vectors, which stays in registers.
+type transforms struct {
+	passes           []pass // in the forward order
+	forward, inverse func() *twiddles
+	// The conjugate-invariant ring takes half of a transform of twice its degree, after folding the other half in.
+	isFolded bool
+	nInverse uint64
+}
+
+// pass is one call of a kernel, on the subtrees that lie side by side from a node.
+type pass struct {
+	radix        int // or 0 for leaves
+	node, stride int
+	start, words int
+}
+
+type twiddles struct {
+	nodes, leaves []uint64
+	root          uint64 // of node 1, as a residue
+	fold          Factor
+}
+
+func (m *Modulus) prepareTransforms() {
+	r := m.lattigo
+	m.isFolded, m.nInverse = r.NthRoot == 4*uint64(r.N), ring.IMForm(r.NInv, m.Q, r.MRedConstant)
+	if !m.isScalar() {
+		m.planPasses(1, 0, r.N)
+		m.forward = sync.OnceValue(func() *twiddles { return m.makeTwiddles(r.RootsForward) })
+		m.inverse = sync.OnceValue(func() *twiddles { return m.makeTwiddles(r.RootsBackward) })
+	}
+}
+
+// planPasses goes depth first until a subtree fits the cache, and then level by level.
+func (m *Modulus) planPasses(node, start, words int) {
+	for size, leaf := words, 2*m.path.lanes; size > leaf; {
+		radix := 4
+		if levels := bits.Len(uint(size/leaf)) - 1; levels%2 == 1 && node > 1 {
+			radix = 2
+		}
+		size /= radix
+		m.passes = append(m.passes, pass{radix, node, size, start, words})
+		if node *= radix; words > cachedWords {
+			for child := range radix {
+				m.planPasses(node+child, start+child*size, size)
+			}
+			return
+		}
+	}
+	m.passes = append(m.passes, pass{start: start, words: words})
+}
+
+// makeTwiddles lays Lattigo's roots out as the kernels read them.
+func (m *Modulus) makeTwiddles(roots []uint64) *twiddles {
+	residue := func(index int) uint64 { return ring.IMForm(roots[index], m.Q, m.lattigo.MRedConstant) }
+	ofNode := func(node int) uint64 {
+		if m.isFolded {
+			node += 1 << (bits.Len(uint(node)) - 1)
+		}
+		return residue(node)
+	}
+	leaf := 2 * m.path.lanes
+	count := m.lattigo.N / leaf
+	t := &twiddles{make([]uint64, 2*count), make([]uint64, 2*count*leaf), ofNode(1), m.NewFactor(residue(1))}
+	for node := 1; node < count; node++ {
+		w := m.NewFactor(ofNode(node))
+		t.nodes[2*node], t.nodes[2*node+1] = w.word, w.quotient
+	}
+	for number := range count {
+		table := t.leaves[2*number*leaf:]
+		for width := 1; width < leaf; width *= 2 {
+			for i := range width {
+				w := m.NewFactor(ofNode((count+number)*width + i))
+				table[width+i], table[leaf+width+i] = w.word, w.quotient
+			}
+		}
+	}
+	return t
+}
+
+// Transform writes the number-theoretic transform of x, in Lattigo's order.
+func (m *Modulus) Transform(out, x []uint64) {
+	n := m.lattigo.N
+	if m.isScalar() {
+		m.lattigo.NTT(x[:n], out[:n])
+		return
+	}
+	t, to, from := m.forward(), first(out, n), first(x, n)
+	if m.isFolded {
+		m.fold(to, from, n, m.Q, t.fold.word, t.fold.quotient)
+		if out[0] = x[0]; m.quotientBits == 0 {
+			out[0] = math.Float64bits(float64(out[0]))
+		}
+		m.forward4(to, to, &t.nodes[0], 1, n, n/4, m.Q)
+	} else {
+		m.forwardFirst(to, from, &t.nodes[0], 1, n, n/4, m.Q)
+	}
+	for _, p := range m.passes[1:] {
+		switch words := &out[p.start]; p.radix {
+		case 4:
+			m.forward4(words, words, &t.nodes[0], p.node, p.words, p.stride, m.Q)
+		case 2:
+			m.forward2(words, words, &t.nodes[0], p.node, p.words, p.stride, m.Q)
+		default:
+			m.forwardLeaves(words, words, &t.leaves[2*p.start], p.words, m.Q)
+		}
+	}
+}
+
+// InverseTransform writes the coefficients whose transform is x, times a residue.
+func (m *Modulus) InverseTransform(out, x []uint64, times uint64) {
+	n := m.lattigo.N
+	if m.isScalar() {
+		if m.lattigo.INTT(x[:n], out[:n]); times != 1 {
+			m.Scale(out[:n], out, m.NewFactor(times))
+		}
+		return
+	}
+	t, to, x := m.inverse(), first(out, n), x[:n]
+	for _, p := range slices.Backward(m.passes[1:]) {
+		switch words := &out[p.start]; p.radix {
+		case 4:
+			m.inverse4(words, words, &t.nodes[0], p.node, p.words, p.stride, m.Q)
+		case 2:
+			m.inverse2(words, words, &t.nodes[0], p.node, p.words, p.stride, m.Q)
+		default:
+			m.inverseLeaves(words, &x[p.start], &t.leaves[2*p.start], p.words, m.Q)
+		}
+	}
+	times = m.Mul(times, m.nInverse)
+	c, cw := m.NewFactor(times), m.NewFactor(m.Mul(times, t.root))
+	m.inverseLast(to, to, &t.nodes[0], 1, n, n/4, m.Q, c.word, c.quotient, cw.word, cw.quotient)
+	if m.isFolded {
+		m.unfold(to, to, n, m.Q, t.fold.word, t.fold.quotient)
+		out[0] = 2 * out[0] % m.Q
+	}
+}
