@@ -1,17 +1,20 @@
 package fhe
 
 import (
-	"math"
+	"math/big"
+	"sync"
 
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
 	"github.com/tuneinsight/lattigo/v6/ring"
 	"github.com/tuneinsight/lattigo/v6/ring/ringqp"
+
+	"slotwise/engine/kernels"
 )
 
 // poly holds a polynomial's residues by the number of the prime: those of Q, then those of P. Unused ones may be nil.
 type poly = [][]uint64
 
-// Ciphertext is a buffer for an encrypted vector of slots. It grows to the largest that it has held, and stays so.
+// Ciphertext is an encrypted vector of slots. Its residues are on loan from an arena.
 type Ciphertext struct {
 	parts [maxDegree + 1]poly
 	shape
@@ -24,23 +27,45 @@ type shape struct {
 
 func (t Type) shape() shape { return shape{t.Degree, t.Level, t.Extended} }
 
+// atLevel returns c without the primes above a level. The two share their words.
+func (c *Ciphertext) atLevel(level int) *Ciphertext {
+	return &Ciphertext{c.parts, shape{c.degree, level, c.extended}}
+}
+
 // basis holds the primes of Q and of P, in one list.
 type basis struct {
 	n, q          int // the ring degree, and the number of primes in Q
-	rings         []*ring.SubRing
+	moduli        []*kernels.Modulus
 	primesByLevel [2][][]int
+	p             []kernels.Factor // P modulo each prime
 	params        *rlwe.Parameters
+	path          *kernels.Path
+	extensions    sync.Map // by their primes
+	permutations  sync.Map // by Galois element
 }
 
-func newBasis(params *rlwe.Parameters) *basis {
-	b := &basis{n: params.N(), q: params.QCount(), params: params}
-	b.rings = append(b.rings, params.RingQ().SubRings...)
-	if params.PCount() > 0 {
-		b.rings = append(b.rings, params.RingP().SubRings...)
+// newBasis also gives Lattigo's rings the transforms of the path.
+func newBasis(params *rlwe.Parameters, path *kernels.Path) *basis {
+	return assembleBasis(params, path, append(hookRing(params.RingQ(), path), hookRing(params.RingP(), path)...))
+}
+
+// hookRing returns the moduli of a ring that may be nil, and has Lattigo transform by them from now on.
+func hookRing(r *ring.Ring, path *kernels.Path) (moduli []*kernels.Modulus) {
+	if r == nil || r.N() < blockWords {
+		return nil
 	}
+	for prime, plain := range r.SubRings {
+		moduli = append(moduli, kernels.NewModulus(plain, path))
+		r.SubRings[prime] = succeed(moduli[prime].Hooked())
+	}
+	return moduli
+}
+
+func assembleBasis(params *rlwe.Parameters, path *kernels.Path, moduli []*kernels.Modulus) *basis {
+	b := &basis{n: params.N(), q: params.QCount(), moduli: moduli, params: params, path: path}
 	for level := range b.q {
 		var primes []int
-		for prime := range b.rings {
+		for prime := range moduli {
 			if prime <= level || prime >= b.q {
 				primes = append(primes, prime)
 			}
@@ -48,10 +73,18 @@ func newBasis(params *rlwe.Parameters) *basis {
 		b.primesByLevel[0] = append(b.primesByLevel[0], primes[:level+1])
 		b.primesByLevel[1] = append(b.primesByLevel[1], primes)
 	}
+	b.p = b.computeFactors(b.multiplyPrimes(b.listSpecial()))
 	return b
 }
 
-func (b *basis) countSpecial() int { return len(b.rings) - b.q }
+// keepSpecial returns the basis with only the first primes of P.
+func (b *basis) keepSpecial(count int) *basis {
+	return assembleBasis(b.params, b.path, b.moduli[:b.q+count])
+}
+
+func (b *basis) countSpecial() int { return len(b.moduli) - b.q }
+
+func (b *basis) listSpecial() []int { return b.listPrimes(0, true)[1:] }
 
 // listPrimes returns the numbers of the primes up to a level, and those of P if extended.
 func (b *basis) listPrimes(level int, extended bool) []int {
@@ -61,38 +94,55 @@ func (b *basis) listPrimes(level int, extended bool) []int {
 	return b.primesByLevel[0][level]
 }
 
-// grow returns p with room for the given primes.
-func (b *basis) grow(p poly, primes []int) poly {
-	if p == nil {
-		p = make(poly, len(b.rings))
-	}
+func (b *basis) multiplyPrimes(primes []int) *big.Int {
+	product := big.NewInt(1)
 	for _, prime := range primes {
-		if p[prime] == nil {
-			p[prime] = make([]uint64, b.n)
-		}
+		product.Mul(product, new(big.Int).SetUint64(b.moduli[prime].Q))
 	}
-	return p
+	return product
 }
 
-// reshape makes room in a buffer and leaves its words as they are, since it may hold an operand.
-func (b *basis) reshape(c *Ciphertext, s shape) {
-	for part := range s.degree + 1 {
-		c.parts[part] = b.grow(c.parts[part], b.listPrimes(s.level, s.extended))
+func reduce(number *big.Int, m *kernels.Modulus) uint64 {
+	return new(big.Int).Mod(number, new(big.Int).SetUint64(m.Q)).Uint64()
+}
+
+// computeFactors returns a number modulo each prime.
+func (b *basis) computeFactors(number *big.Int) (factors []kernels.Factor) {
+	for _, m := range b.moduli {
+		factors = append(factors, m.NewFactor(reduce(number, m)))
 	}
-	c.shape = s
+	return factors
+}
+
+// findPermutation returns the automorphism of a Galois element.
+func (b *basis) findPermutation(element uint64) *kernels.Permutation {
+	return remember(&b.permutations, element, func() *kernels.Permutation {
+		return b.path.NewPermutation(func() []uint64 {
+			return succeed(ring.AutomorphismNTTIndex(b.n, b.params.RingQ().NthRoot(), element))
+		})
+	})
+}
+
+// remember returns the value of a key, which it makes at the first call.
+func remember[Key comparable, Value any](known *sync.Map, key Key, makeValue func() Value) Value {
+	value, isKnown := known.Load(key)
+	if !isKnown {
+		value, _ = known.LoadOrStore(key, makeValue())
+	}
+	return value.(Value)
 }
 
 // viewAsQP returns p as Lattigo's polynomial modulo QP, which shares its words.
 func (b *basis) viewAsQP(p poly, level int, extended bool) (v ringqp.Poly) {
 	if v.Q.Coeffs = p[:level+1]; extended {
-		v.P.Coeffs = p[b.q:]
+		v.P.Coeffs = p[b.q:len(b.moduli)]
 	}
 	return v
 }
 
 // flatten returns v as one list of residues, which shares its words.
 func (b *basis) flatten(v ringqp.Poly) poly {
-	p := make(poly, len(b.rings))
+	p := make(poly, len(b.moduli))
 	copy(p, v.Q.Coeffs)
 	copy(p[b.q:], v.P.Coeffs)
 	return p
@@ -106,61 +156,4 @@ func (b *basis) viewAsElement(c *Ciphertext, metadata rlwe.MetaData) *rlwe.Ciphe
 		element.Value = append(element.Value, b.viewAsQP(part, c.level, false).Q)
 	}
 	return element
-}
-
-// lazySum adds up residues, and reduces them only when a word could overflow.
-type lazySum struct {
-	ring  *ring.SubRing
-	words []uint64
-	load  uint64 // each word is at most this many moduli; at 0 the words are not set yet
-}
-
-// reserve makes room for a term of at most this many moduli, and says whether it is the first.
-func (s *lazySum) reserve(moduli uint64) bool {
-	if !s.hasRoom(moduli) {
-		s.reduce()
-	}
-	s.load += moduli
-	return s.load == moduli
-}
-
-func (s *lazySum) hasRoom(moduli uint64) bool { return s.load+moduli <= math.MaxUint64/s.ring.Modulus }
-
-func (s *lazySum) reduce() {
-	s.reduceTo(s.words)
-	s.load = 1
-}
-
-// addProduct adds x times a factor in Montgomery form.
-func (s *lazySum) addProduct(factor, x []uint64) {
-	if s.reserve(2) {
-		s.ring.MulCoeffsMontgomeryLazy(factor, x, s.words)
-	} else {
-		s.ring.MulCoeffsMontgomeryLazyThenAddLazy(factor, x, s.words)
-	}
-}
-
-// addMultiple adds x times a scalar in Montgomery form.
-func (s *lazySum) addMultiple(scalar uint64, x []uint64) {
-	if s.reserve(1) {
-		s.ring.MulScalarMontgomery(x, scalar, s.words)
-	} else {
-		s.ring.MulScalarMontgomeryThenAdd(x, scalar, s.words)
-	}
-}
-
-func (s *lazySum) add(x []uint64) {
-	if s.reserve(1) {
-		copy(s.words, x)
-	} else {
-		s.ring.AddLazy(s.words, x, s.words)
-	}
-}
-
-func (s *lazySum) reduceTo(out []uint64) {
-	if s.load == 0 {
-		clear(out)
-	} else {
-		s.ring.Reduce(s.words, out)
-	}
 }

@@ -1,63 +1,95 @@
 package fhe
 
 import (
+	"maps"
 	"slices"
 
-	"github.com/tuneinsight/lattigo/v6/circuits/ckks/bootstrapping"
+	"github.com/tuneinsight/lattigo/v6/circuits/ckks/dft"
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
+	"github.com/tuneinsight/lattigo/v6/schemes/ckks"
 )
 
-type keyKind int
-
+// The numbers of bootstrapping's first keys. Those of automorphisms follow, in the order of their Galois elements.
 const (
-	toEphemeral keyKind = iota
-	fromEphemeral
-	relinearization
-	automorphism
+	toEphemeralKey = iota
+	fromEphemeralKey
+	relinearizationKey
 )
+
+const notUsed = -1
 
 // bootstrappingKey describes one of bootstrapping's keys.
-//
-// Lattigo would make them all at once, at the top level and without seeds.
 type bootstrappingKey struct {
-	kind           keyKind
-	galoisElement  uint64
-	levelQ, levelP int
+	Key       // as it is sent
+	usedLevel int
 }
 
-func (k bootstrappingKey) parameters() rlwe.EvaluationKeyParameters {
-	return rlwe.EvaluationKeyParameters{LevelQ: &k.levelQ, LevelP: &k.levelP, Compressed: true}
-}
-
-func listBootstrappingKeys(settings bootstrapping.Parameters) []bootstrappingKey {
-	params, lower := settings.BootstrappingParameters, settings.SlotsToCoeffsParameters
-	top, special := params.MaxLevelQ(), params.MaxLevelP()
-	keys := []bootstrappingKey{
-		// This one is encrypted under the ephemeral secret, which is secure only with a modulus of two primes.
-		{toEphemeral, 0, 0, 0},
-		{fromEphemeral, 0, top, special},
-		{relinearization, 0, settings.Mod1ParametersLiteral.LevelQ, special},
-	}
-	upper := settings
-	upper.SlotsToCoeffsParameters = settings.CoeffsToSlotsParameters
-	high := upper.GaloisElements(params)
-	for _, element := range settings.GaloisElements(params) {
-		if slices.Contains(high, element) {
-			keys = append(keys, bootstrappingKey{automorphism, element, top, special})
-		} else {
-			keys = append(keys, bootstrappingKey{automorphism, element, lower.LevelQ, special})
+func (plan *bootstrappingPlan) listKeys(params ckks.Parameters) {
+	top := plan.q - 1
+	used := map[uint64]int{params.GaloisElementForComplexConjugation(): plan.sineLevel()}
+	use := func(shifts []int, level int) {
+		for _, element := range params.GaloisElements(shifts) {
+			used[element] = max(used[element], level)
 		}
 	}
-	return keys
+	use(plan.listFolds(), top)
+	for _, m := range slices.Concat(plan.toCoefficients, plan.toSlots) {
+		use(m.listShifts(), m.level)
+	}
+	for _, level := range []int{0, top, plan.sineLevel()} {
+		plan.keys = append(plan.keys, bootstrappingKey{Key{Level: level}, level})
+	}
+	sent := used
+	if !plan.FewKeys {
+		sent = plan.listLattigosKeys(params)
+	}
+	plan.automorphisms = map[uint64]int{}
+	for _, element := range slices.Sorted(maps.Keys(sent)) {
+		level, isUsed := used[element]
+		if !isUsed {
+			level = notUsed
+		}
+		plan.automorphisms[element] = len(plan.keys)
+		plan.keys = append(plan.keys, bootstrappingKey{Key{Shift: 1, GaloisElement: element, Level: sent[element]}, level})
+	}
+	for element, level := range used {
+		if sent[element] < level {
+			panic("its keys do not serve the matrices of bootstrapping")
+		}
+	}
 }
 
-// BootstrappingKeySizes returns the bytes of each of bootstrapping's keys, which Lattigo decides. It is never nil.
+// listLattigosKeys returns the level of each automorphism's key, as programs of format 1 send them.
+func (plan *bootstrappingPlan) listLattigosKeys(params ckks.Parameters) map[uint64]int {
+	levels := map[uint64]int{}
+	add := func(elements []uint64, level int) {
+		for _, element := range elements {
+			levels[element] = level
+		}
+	}
+	listElements := func(kind dft.Type, matrices []*matrix) []uint64 {
+		depths := slices.Repeat([]int{1}, len(matrices))
+		return dft.MatrixLiteral{Type: kind, LogSlots: roundLog2(uint64(plan.Period)), Levels: depths, LogBSGSRatio: 1}.GaloisElements(params)
+	}
+	add(listElements(dft.HomomorphicDecode, plan.toCoefficients), plan.Lower)
+	add(listElements(dft.HomomorphicEncode, plan.toSlots), plan.q-1)
+	add(append(params.GaloisElements(plan.listFolds()), params.GaloisElementForComplexConjugation()), plan.q-1)
+	return levels
+}
+
+func (plan *bootstrappingPlan) basisOf(number int) *basis {
+	if number == toEphemeralKey {
+		return plan.ephemeralBasis
+	}
+	return plan.basis
+}
+
+// BootstrappingKeySizes returns the bytes of each of bootstrapping's keys, which the engine decides. It is never nil.
 func (c *context) BootstrappingKeySizes() []int {
 	sizes := []int{}
 	if plan := c.bootstrapping; plan != nil {
-		for _, k := range plan.keys {
-			rows := plan.params.BaseRNSDecompositionVectorSize(k.levelQ, k.levelP)
-			sizes = append(sizes, seedSize+rows*plan.measurePoly(plan.listPrimes(k.levelQ, true)[:k.levelQ+k.levelP+2]))
+		for number, k := range plan.keys {
+			sizes = append(sizes, plan.basisOf(number).measureKey(k.Key))
 		}
 	}
 	return sizes
@@ -75,26 +107,26 @@ func (c *Client) appendBootstrappingKey(data []byte, number int) ([]byte, error)
 	if c.extended == nil {
 		c.extended = plan.extendSecret(c.secret)
 	}
-	k, secret, generator := plan.keys[number], c.extended, rlwe.NewKeyGenerator(plan.params)
+	k, b, secret, generator := plan.keys[number].Key, plan.basisOf(number), c.extended, rlwe.NewKeyGenerator(plan.params)
 	var made *rlwe.EvaluationKey
-	switch k.kind {
-	case toEphemeral:
-		c.ephemeral = generator.GenSecretKeyWithHammingWeightNew(plan.settings.EphemeralSecretWeight)
-		made = generator.GenEvaluationKeyNew(secret, c.ephemeral, k.parameters())
-	case fromEphemeral:
+	switch how := b.parametersOf(k); number {
+	case toEphemeralKey:
+		c.ephemeral = generator.GenSecretKeyWithHammingWeightNew(plan.EphemeralWeight)
+		made = generator.GenEvaluationKeyNew(secret, c.ephemeral, how)
+	case fromEphemeralKey:
 		if c.ephemeral == nil {
 			return nil, FormatErrorf("bootstrapping's keys must be asked for in order")
 		}
-		made, c.ephemeral = generator.GenEvaluationKeyNew(c.ephemeral, secret, k.parameters()), nil
-	case relinearization:
-		made = &generator.GenRelinearizationKeyNew(secret, k.parameters()).EvaluationKey
-	case automorphism:
-		made = &generator.GenGaloisKeyNew(k.galoisElement, secret, k.parameters()).EvaluationKey
+		made, c.ephemeral = generator.GenEvaluationKeyNew(c.ephemeral, secret, how), nil
+	case relinearizationKey:
+		made = &generator.GenRelinearizationKeyNew(secret, how).EvaluationKey
+	default:
+		made = &generator.GenGaloisKeyNew(k.GaloisElement, secret, how).EvaluationKey
 	}
 	if number == len(plan.keys)-1 {
 		c.extended = nil
 	}
-	return plan.appendKey(data, made, 0)
+	return b.appendKey(data, made, k)
 }
 
 func (plan *bootstrappingPlan) extendSecret(secret *rlwe.SecretKey) *rlwe.SecretKey {
@@ -105,26 +137,27 @@ func (plan *bootstrappingPlan) extendSecret(secret *rlwe.SecretKey) *rlwe.Secret
 	return extended
 }
 
-func (b *bootstrapper) setKey(number int, data []byte) error {
-	k := b.keys[number]
-	unpacked, err := b.unpackKey(data, k.parameters(), 0)
-	if err != nil {
-		return err
+func (plan *bootstrappingPlan) readKey(number int, data []byte) (*key, error) {
+	k, b := plan.keys[number], plan.basisOf(number)
+	if err := b.checkKey(data, k.Key); err != nil || k.usedLevel == notUsed {
+		return nil, err
 	}
-	switch k.kind {
-	case toEphemeral:
-		b.received.EvkDenseToSparse = unpacked
-	case fromEphemeral:
-		b.received.EvkSparseToDense = unpacked
-	case relinearization:
-		b.received.RelinearizationKey = &rlwe.RelinearizationKey{EvaluationKey: *unpacked}
-	case automorphism:
-		galois := &rlwe.GaloisKey{GaloisElement: k.galoisElement, NthRoot: b.params.RingQ().NthRoot(), EvaluationKey: *unpacked}
-		b.received.GaloisKeys[k.galoisElement] = galois
+	made := b.unpackKey(data, k.Key, k.usedLevel)
+	if number == fromEphemeralKey {
+		b.sumRows(made)
 	}
-	// Lattigo's evaluator takes long to make. It points to the keys, so it serves those that replace them too.
-	if number == len(b.keys)-1 && b.evaluator == nil {
-		b.evaluator, err = bootstrapping.NewEvaluator(b.settings, &b.received)
+	return made, nil
+}
+
+// sumRows makes a key of the top level into one for a polynomial so small that all its digits are the same.
+func (b *basis) sumRows(k *key) {
+	for _, part := range k.rows {
+		sums := allocateResidues(len(part), b.n)
+		for prime, rows := range part {
+			for _, row := range rows {
+				b.moduli[prime].Add(sums[prime], sums[prime], row)
+			}
+			part[prime] = sums[prime : prime+1]
+		}
 	}
-	return err
 }

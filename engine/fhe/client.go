@@ -15,7 +15,8 @@ type Client struct {
 	encryptor *rlwe.Encryptor
 	isPublic  bool // whether the encryptor has a public key
 	decryptor *rlwe.Decryptor
-	buffers   []*Ciphertext
+	evaluator evaluator
+	lent      []*Ciphertext // by the last call of Encrypt or Unpack
 	bootstrappingSecrets
 }
 
@@ -25,7 +26,7 @@ func NewClient(spec *Spec) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{context: c}, nil
+	return &Client{context: c, evaluator: evaluator{c.basis, newArena(c.n, 1), nil}}, nil
 }
 
 // GenerateSecret makes a fresh secret key.
@@ -87,17 +88,24 @@ func (c *Client) Encrypt(inputs []int, rows []Row) ([]*Ciphertext, error) {
 	if err := c.checkRows(rows, len(inputs)); err != nil {
 		return nil, err
 	}
-	ciphertexts := c.borrowBuffers(len(inputs))
+	c.takeBack()
 	for i, number := range inputs {
 		if err := checkNumber("input", number, len(c.spec.Inputs)); err != nil {
 			return nil, err
 		}
-		t := c.spec.Inputs[number]
-		plaintext := c.codec.encodeTerm(rows[i], t)
-		c.reshape(ciphertexts[i], shape{1, t.Level, false})
-		must(c.encryptor.Encrypt(plaintext, c.viewAsElement(ciphertexts[i], *plaintext.MetaData)))
+		c.lent = append(c.lent, c.encryptRow(rows[i], c.spec.Inputs[number]))
 	}
-	return ciphertexts, nil
+	return c.lent, nil
+}
+
+func (c *Client) encryptRow(row Row, t Type) *Ciphertext {
+	e, metadata := c.evaluator, c.codec.metadata()
+	encoded, encrypted := e.newCiphertext(shape{0, t.Level, false}), e.newCiphertext(shape{1, t.Level, false})
+	defer e.free(encoded)
+	e.transformAll(encoded.parts[0], c.codec.encode(row, t.Scale, false), e.listPrimes(t.Level, false), false)
+	element := c.viewAsElement(encoded, metadata).Element
+	must(c.encryptor.Encrypt(&rlwe.Plaintext{Element: element, Value: element.Value[0]}, c.viewAsElement(encrypted, metadata)))
+	return encrypted
 }
 
 // Unpack reads a packed ciphertext of each type. They last until the next call of Encrypt or Unpack.
@@ -105,23 +113,23 @@ func (c *Client) Unpack(types []Type, parts [][]byte) ([]*Ciphertext, error) {
 	if len(parts) != len(types) {
 		return nil, FormatErrorf("there are %d ciphertexts, not %d", len(parts), len(types))
 	}
-	ciphertexts := c.borrowBuffers(len(types))
+	c.takeBack()
 	for i, t := range types {
 		if err := c.checkPackable(t); err != nil {
 			return nil, err
 		}
-		if err := c.unpack(parts[i], ciphertexts[i], t.shape()); err != nil {
+		ciphertext, err := c.evaluator.unpack(parts[i], t.shape())
+		if err != nil {
 			return nil, err
 		}
+		c.lent = append(c.lent, ciphertext)
 	}
-	return ciphertexts, nil
+	return c.lent, nil
 }
 
-func (c *Client) borrowBuffers(count int) []*Ciphertext {
-	for len(c.buffers) < count {
-		c.buffers = append(c.buffers, new(Ciphertext))
-	}
-	return c.buffers[:count]
+func (c *Client) takeBack() {
+	c.evaluator.free(c.lent...)
+	c.lent = nil
 }
 
 // Decrypt returns the slots of a ciphertext of each type.
@@ -131,7 +139,7 @@ func (c *Client) Decrypt(types []Type, ciphertexts []*Ciphertext) ([]Row, error)
 	}
 	rows := make([]Row, len(ciphertexts))
 	for i, ciphertext := range ciphertexts {
-		rows[i] = c.codec.decode(c.decryptToPlaintext(ciphertext), types[i].Scale)[:c.spec.Parameters.Slots]
+		rows[i] = c.codec.decode(c.basis, c.decryptToPlaintext(ciphertext), types[i].Scale)[:c.spec.Parameters.Slots]
 	}
 	return rows, nil
 }

@@ -2,25 +2,27 @@ package fhe
 
 import (
 	"math"
+	"math/big"
 
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
 	"github.com/tuneinsight/lattigo/v6/ring"
 	"github.com/tuneinsight/lattigo/v6/schemes/bgv"
 	"github.com/tuneinsight/lattigo/v6/schemes/ckks"
+
+	"slotwise/engine/kernels"
 )
 
 // codec encodes and decodes rows, which is what differs between the schemes.
 type codec interface {
 	parameters() *rlwe.Parameters
 	metadata() rlwe.MetaData
-	// encodeTerm encodes a row to be encrypted or added.
-	encodeTerm(row Row, how Type) *rlwe.Plaintext
-	// encodeFactor encodes a row to be multiplied by, in Montgomery form.
-	encodeFactor(b *basis, row Row, how Type) poly
-	decode(plaintext *rlwe.Plaintext, scale float64) Row
+	// encode encodes a row to be multiplied by, or else to be encrypted or added.
+	encode(row Row, scale float64, isFactor bool) coefficients
+	// decode may overwrite the plaintext.
+	decode(b *basis, plaintext *rlwe.Plaintext, scale float64) Row
 }
 
-func newCodec(p *Parameters) codec {
+func newCodec(p *Parameters, path *kernels.Path) codec {
 	// Lattigo takes only nil for no special primes.
 	special := append([]uint64(nil), p.SpecialPrimes...)
 	if p.Scheme == CKKS {
@@ -40,6 +42,7 @@ func newCodec(p *Parameters) codec {
 	}
 	params, err := bgv.NewParametersFromLiteral(literal)
 	must(err)
+	hookRing(params.RingT(), path)
 	return integerCodec{params, bgv.NewEvaluator(params, nil, p.Scheme == BFV), *bgv.NewPlaintext(params, 0).MetaData}
 }
 
@@ -54,35 +57,42 @@ func (c realCodec) parameters() *rlwe.Parameters { return c.params.GetRLWEParame
 
 func (c realCodec) metadata() rlwe.MetaData { return c.defaultMetadata }
 
-func (c realCodec) fillSlots(row Row) []float64 {
-	values := make([]float64, c.params.MaxSlots())
-	for i := range values {
-		values[i] = math.Float64frombits(row[i&(len(row)-1)])
+func (c realCodec) encode(row Row, scale float64, isFactor bool) coefficients {
+	slots := make([]complex128, len(row))
+	for i, word := range row {
+		slots[i] = complex(math.Float64frombits(word), 0)
 	}
-	return values
+	return c.encodeSlots(slots, scale, isFactor)
 }
 
-func (c realCodec) encodeTerm(row Row, how Type) *rlwe.Plaintext {
-	plaintext := ckks.NewPlaintext(c.params, how.Level)
-	plaintext.Scale = rlwe.NewScale(how.Scale)
-	must(c.encoder.Encode(c.fillSlots(row), plaintext))
-	return plaintext
+// encodeSlots encodes one period of slots, which it overwrites.
+func (c realCodec) encodeSlots(slots []complex128, scale float64, isFactor bool) coefficients {
+	must(c.encoder.IFFT(slots, roundLog2(uint64(len(slots)))))
+	values := make([]float64, len(slots)*c.params.N()/c.params.MaxSlots())
+	for i, slot := range slots {
+		// In the conjugate-invariant ring, the imaginary parts only mirror the real ones.
+		if values[i] = real(slot); len(values) > len(slots) {
+			values[len(slots)+i] = imag(slot)
+		}
+	}
+	return newCoefficients(values, scale, countKept(len(values), c.params.N(), isFactor))
 }
 
-func (c realCodec) encodeFactor(b *basis, row Row, how Type) poly {
-	out, metadata := b.grow(nil, b.listPrimes(how.Level, how.Extended)), c.defaultMetadata
-	metadata.Scale, metadata.IsMontgomery = rlwe.NewScale(how.Scale), true
-	must(c.encoder.Embed(c.fillSlots(row), &metadata, b.viewAsQP(out, how.Level, how.Extended)))
-	return out
-}
-
-func (c realCodec) decode(plaintext *rlwe.Plaintext, scale float64) Row {
-	values := make([]float64, c.params.MaxSlots())
-	plaintext.Scale = rlwe.NewScale(scale)
-	must(c.encoder.Decode(plaintext, values))
-	row := make(Row, len(values))
-	for i, value := range values {
-		row[i] = math.Float64bits(value)
+func (c realCodec) decode(b *basis, plaintext *rlwe.Plaintext, scale float64) Row {
+	values, slots := b.toFloats(plaintext.Value.Coeffs), make([]complex128, c.params.MaxSlots())
+	for i := range slots {
+		imaginary := 0.0
+		if len(values) > len(slots) {
+			imaginary = values[len(slots)+i]
+		} else if i > 0 {
+			imaginary = -values[len(slots)-i]
+		}
+		slots[i] = complex(values[i]/scale, imaginary/scale)
+	}
+	must(c.encoder.FFT(slots, c.params.LogMaxSlots()))
+	row := make(Row, len(slots))
+	for i, slot := range slots {
+		row[i] = math.Float64bits(real(slot))
 	}
 	return row
 }
@@ -107,40 +117,33 @@ func (c integerCodec) fillSlots(row Row) []uint64 {
 	return values
 }
 
-func (c integerCodec) encodeTerm(row Row, how Type) *rlwe.Plaintext {
-	plaintext := bgv.NewPlaintext(c.params, how.Level)
-	must(c.evaluator.Encode(c.fillSlots(row), plaintext))
-	return plaintext
-}
-
-// encodeFactor encodes a row with coefficients in (-T/2, T/2).
+// encode gives a factor coefficients in (-T/2, T/2), since Lattigo's lift to [0, T) multiplies the noise by more.
 //
-// Lattigo's lift, to [0, T), multiplies the noise by more.
-func (c integerCodec) encodeFactor(b *basis, row Row, how Type) poly {
-	t, encoded, primes := c.params.PlaintextModulus(), c.params.RingT().NewPoly(), b.listPrimes(how.Level, how.Extended)
+// Lattigo keeps a message divided by T.
+func (c integerCodec) encode(row Row, _ float64, isFactor bool) coefficients {
+	t, encoded := c.params.PlaintextModulus(), c.params.RingT().NewPoly()
 	must(c.evaluator.EncodeRingT(c.fillSlots(row), c.defaultMetadata.Scale, encoded))
-	c.params.RingT().AddScalar(encoded, t/2, encoded)
-	out := b.grow(nil, primes)
-	for _, prime := range primes {
-		transformCentred(b.rings[prime], encoded.Coeffs[0], t/2, out[prime])
-		b.rings[prime].Reduce(out[prime], out[prime])
-		b.rings[prime].MForm(out[prime], out[prime])
+	if !isFactor {
+		return coefficients{limbs: encoded.Coeffs, bound: t, divisor: t, kept: encoded.N()}
 	}
-	return out
+	c.params.RingT().AddScalar(encoded, t/2, encoded)
+	return coefficients{limbs: encoded.Coeffs, bias: t / 2, bound: t, divisor: 1, kept: encoded.N()}
 }
 
 // decode returns the slots of a plaintext, whose scale is 1 over a whole number.
-func (c integerCodec) decode(plaintext *rlwe.Plaintext, scale float64) Row {
+func (c integerCodec) decode(_ *basis, plaintext *rlwe.Plaintext, scale float64) Row {
 	plaintext.Scale = c.defaultMetadata.Scale.Div(c.params.NewScale(uint64(math.Round(1 / scale))))
 	values := make([]uint64, c.params.N())
 	must(c.evaluator.Decode(plaintext, values))
 	return values
 }
 
-// mulScaleInvariant writes the BFV product of x and y, and returns the integer that it must still be multiplied by.
-func (c integerCodec) mulScaleInvariant(b *basis, x, y, out *Ciphertext) int64 {
-	product := b.viewAsElement(out, c.defaultMetadata)
-	must(c.evaluator.Mul(b.viewAsElement(x, c.defaultMetadata), b.viewAsElement(y, c.defaultMetadata), product))
+// mulScaleInvariant returns the BFV product of x and y.
+func (c integerCodec) mulScaleInvariant(e evaluator, x, y *Ciphertext) *Ciphertext {
+	out := e.newCiphertext(shape{2, x.level, false})
+	product := e.viewAsElement(out, c.defaultMetadata)
+	must(c.evaluator.Mul(e.viewAsElement(x, c.defaultMetadata), e.viewAsElement(y, c.defaultMetadata), product))
 	t, correction := int64(c.params.PlaintextModulus()), int64(c.defaultMetadata.Scale.Div(product.Scale).Uint64())
-	return (correction+t/2)%t - t/2
+	e.MulInteger(out, out, e.computeFactors(big.NewInt((correction+t/2)%t-t/2)))
+	return out
 }

@@ -1,6 +1,10 @@
 package fhe
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"slotwise/engine/kernels"
+)
 
 const (
 	maxDegree     = 3 // of a ciphertext
@@ -22,8 +26,12 @@ func newContext(spec *Spec) (_ *context, err error) {
 	if err := p.check(); err != nil {
 		return nil, err
 	}
-	c := &context{spec: spec, codec: newCodec(p)}
-	c.basis = newBasis(c.codec.parameters())
+	path, err := kernels.ChoosePath()
+	if err != nil {
+		return nil, err
+	}
+	c := &context{spec: spec, codec: newCodec(p, path)}
+	c.basis = newBasis(c.codec.parameters(), path)
 	for number, k := range spec.Keys {
 		isOdd := k.Shift == 0 || k.GaloisElement%2 == 1
 		if k.Level < 0 || k.Level >= c.q || k.DigitBits < 0 || k.DigitBits >= 64 || k.UnusedRows < 0 || !isOdd {
@@ -38,7 +46,7 @@ func newContext(spec *Spec) (_ *context, err error) {
 		}
 	}
 	if p.Bootstrapping != nil {
-		c.bootstrapping = newBootstrappingPlan(p)
+		c.bootstrapping = newBootstrappingPlan(p, path)
 	}
 	return c, nil
 }
@@ -61,8 +69,11 @@ func (p *Parameters) check() error {
 }
 
 func (how *Bootstrapping) fits(p *Parameters) bool {
-	return isPowerOfTwo(how.Period) && how.Period <= p.Slots && how.Lower > 0 && how.Lower < len(p.Primes) &&
-		len(how.Upper) > 0 && len(how.SpecialPrimes) > 0 && how.EphemeralWeight > 0 && (!how.Twice || how.Narrowing > 0)
+	stages := bits.Len(uint(how.Period)) - 1
+	return isPowerOfTwo(how.Period) && how.Period <= p.Slots && isPowerOfTwo(how.SineDegree+1) && how.SineDegree >= 3 &&
+		how.Lower > 0 && how.Lower < len(p.Primes) && how.Lower < stages && how.countUpperMatrices() > 0 &&
+		how.countUpperMatrices() < stages && how.DoubleAngles >= 0 && how.Multiples > 0 && how.Gain > 0 &&
+		len(how.SpecialPrimes) > 0 && how.EphemeralWeight > 0 && (!how.Twice || how.Narrowing > 0)
 }
 
 func (p *Parameters) logN() int { return bits.Len(uint(p.RingDegree)) - 1 }

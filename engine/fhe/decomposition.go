@@ -2,107 +2,101 @@ package fhe
 
 import (
 	"math"
+	"slices"
 
-	"github.com/tuneinsight/lattigo/v6/ring"
+	"slotwise/engine/kernels"
 )
 
-// digit is some bits of one residue. Less its half, it is centred on zero, which keeps the noise down.
-type digit struct {
-	prime, shift int
-	mask, half   uint64
+// decomposition is the digits of a polynomial, in the order of a key's rows, ready to be taken to any prime.
+type decomposition struct {
+	x      poly // the polynomial itself, transformed
+	level  int
+	digits []digit
+	loans  [][][]uint64
 }
 
-func (d digit) isWhole() bool { return d.shift == 0 && d.mask == math.MaxUint64 }
+// digit is the residues of some primes, or else some bits of one residue. It is centred, which keeps the noise down.
+type digit struct {
+	*extension // nil for bits
+	words      [][]uint64
+	bits       kernels.Digit
+	half       uint64
+}
 
-// roundPrimeBits returns the bits of the power of two nearest to a prime, by which Lattigo gives a key its rows.
-func roundPrimeBits(r *ring.SubRing) int { return roundLog2(r.Modulus) }
-
+// roundLog2 returns the bits of the power of two nearest to a number. Lattigo gives a key its rows by those of a prime.
 func roundLog2(number uint64) int { return int(math.Round(math.Log2(float64(number)))) }
 
-// listDigits returns the digits that decompose the residues modulo one prime.
-//
-// The top digit takes all the bits that are left.
-func (e *evaluator) listDigits(prime, width int) (digits []digit) {
-	modulus, shift := e.rings[prime].Modulus, 0
-	for ; width > 0 && shift+width < roundPrimeBits(e.rings[prime]); shift += width {
-		digits = append(digits, digit{prime, shift, 1<<width - 1, 1 << (width - 1)})
+// splitResidue returns the digits of one residue. The top digit takes all the bits that are left.
+func splitResidue(modulus uint64, width int) (digits []digit) {
+	shift := 0
+	for ; shift+width < roundLog2(modulus); shift += width {
+		digits = append(digits, digit{bits: kernels.Digit{Shift: shift, Mask: 1<<width - 1, Bound: 1 << width}, half: 1 << (width - 1)})
 	}
-	return append(digits, digit{prime, shift, math.MaxUint64, modulus >> shift / 2})
+	top := kernels.Digit{Shift: shift, Mask: math.MaxUint64, Bound: modulus>>shift + 1}
+	return append(digits, digit{bits: top, half: modulus >> shift / 2})
 }
 
-// decompose leaves the transformed digits of x in e.digits, in the order of a key's rows. They may share words with x.
-func (e *evaluator) decompose(x poly, level, width int, roundLowDigit bool) {
-	if e.countSpecial() > 1 {
-		e.decomposeInGroups(x, level)
-		return
-	}
-	var digits []digit
-	offsets := make([]uint64, level+1)
-	for prime := range offsets {
-		for _, d := range e.listDigits(prime, width) {
-			digits, offsets[prime] = append(digits, d), offsets[prime]+d.half<<d.shift
-		}
-	}
-	if roundLowDigit {
-		digits = digits[1:]
-	}
-	primes := e.prepareDigits(x, level, len(digits), offsets)
-	var pieces [][2]int
-	for _, prime := range primes {
-		for number, d := range digits {
-			if d.prime == prime && d.isWhole() {
-				e.digits[number][prime] = x[prime]
-			} else {
-				pieces = append(pieces, [2]int{number, prime})
-			}
-		}
-	}
-	e.pool.forEach(len(pieces), len(pieces)*transformPasses*e.n, func(_ *threadScratch, piece int) {
-		d, prime := digits[pieces[piece][0]], pieces[piece][1]
-		from, out := e.coefficients[d.prime], e.digits[pieces[piece][0]][prime]
-		if !d.isWhole() {
-			ring.MaskVec(from, d.shift, d.mask, out)
-			from = out
-		}
-		transformCentred(e.rings[prime], from, d.half, out)
-	})
+// splitting says how a key switch decomposes. With several special primes, a digit is as many primes as those.
+type splitting struct {
+	digitBits int  // or 0 for whole primes
+	rounds    bool // whether the lowest digit is left out
 }
 
-// decomposeInGroups decomposes x into digits of as many primes as P has.
-func (e *evaluator) decomposeInGroups(x poly, level int) {
-	group := e.countSpecial()
-	count := level/group + 1
-	primes := e.prepareDigits(x, level, count, nil)
-	e.pool.forEach(count, transformPasses*e.n, func(_ *threadScratch, number int) {
-		out := e.viewAsQP(e.digits[number], level, true)
-		e.decomposer.DecomposeAndSplit(level, group-1, group, number, e.viewAsQP(e.coefficients, level, false).Q, out.Q, out.P)
-	})
-	e.pool.forEach(count*len(primes), transformPasses*e.n, func(_ *threadScratch, piece int) {
-		number, prime := piece%count, primes[piece/count]
-		if words := e.digits[number][prime]; prime <= level && prime/group == number {
-			copy(words, x[prime])
+func (e evaluator) decompose(x poly, level int, how splitting) *decomposition {
+	groups := slices.Collect(slices.Chunk(e.listPrimes(level, false), max(e.countSpecial(), 1)))
+	d, digits := &decomposition{x: x, level: level, loans: make([][][]uint64, len(groups))}, make([][]digit, len(groups))
+	e.forEach(len(groups), len(groups[0])*2*transformPasses, func(e evaluator, number int) {
+		if m := e.moduli[number]; e.countSpecial() <= 1 && how.digitBits > 0 && how.digitBits < roundLog2(m.Q) {
+			digits[number] = e.decomposeResidue(m, x[number], how.digitBits)
 		} else {
-			e.rings[prime].NTTLazy(words, words)
+			whole := e.findExtension(groups[number])
+			digits[number] = []digit{{extension: whole, words: e.prepareExtension(whole, x)}}
 		}
+		d.loans[number] = digits[number][0].words
 	})
+	if d.digits = slices.Concat(digits...); how.rounds {
+		d.digits = d.digits[1:]
+	}
+	return d
 }
 
-// prepareDigits makes room for the digits, and leaves the coefficients of x, plus any offsets, in e.coefficients.
-func (e *evaluator) prepareDigits(x poly, level, count int, offsets []uint64) (primes []int) {
-	primes, e.digits = e.listPrimes(level, true), e.digits[:0]
-	for number := range count {
-		if number == len(e.digitBuffers) {
-			e.digitBuffers = append(e.digitBuffers, nil)
-		}
-		e.digitBuffers[number] = e.grow(e.digitBuffers[number], primes)
-		e.digits = append(e.digits, append(poly(nil), e.digitBuffers[number]...))
+func (e evaluator) decomposeResidue(m *kernels.Modulus, residue []uint64, width int) []digit {
+	digits, coefficients, offset := splitResidue(m.Q, width), e.borrowMany(1), uint64(0)
+	for i, each := range digits {
+		digits[i].words, offset = coefficients, offset+each.half<<each.bits.Shift
 	}
-	e.coefficients = e.grow(e.coefficients, primes[:level+1])
-	e.pool.forEach(level+1, transformPasses*e.n, func(_ *threadScratch, prime int) {
-		r, words := e.rings[prime], e.coefficients[prime]
-		if r.INTT(x[prime], words); offsets != nil {
-			r.AddScalar(words, offsets[prime]%r.Modulus, words)
-		}
+	m.InverseTransform(coefficients[0], residue, 1)
+	m.AddScalar(coefficients[0], coefficients[0], offset%m.Q)
+	return digits
+}
+
+// forEachDigitBlock calls a function for each block modulo QP, with the transformed digits modulo its prime. A call
+// takes about so many products with a key. It uses the decomposition up.
+//
+// The digits of one prime are made and used together, so they stay in the cache and the whole is never in memory.
+func (e evaluator) forEachDigitBlock(d *decomposition, products int, do func(s *scratch, b block, digits [][]uint64)) {
+	primes, count := e.listPrimes(d.level, true), len(d.digits)
+	passes := 4 * products * (count + 2)
+	e.forEach(len(primes), 2*count*transformPasses+passes, func(e evaluator, piece int) {
+		prime, m := primes[piece], e.moduli[primes[piece]]
+		borrowed, digits := e.borrowMany(count), make([][]uint64, count)
+		e.forEach(count, transformPasses, func(e evaluator, number int) {
+			switch each, out := &d.digits[number], borrowed[number]; {
+			case each.extension == nil:
+				m.Lift(out, each.words[0], each.bits, m.Negate(each.half))
+				m.Transform(out, out)
+				digits[number] = out
+			case each.hasSource(prime):
+				digits[number] = d.x[prime]
+			default:
+				e.extend(out, each.extension, each.words, prime)
+				digits[number] = out
+			}
+		})
+		e.forEachBlock(primes[piece:piece+1], passes, func(s *scratch, b block) { do(s, b, digits) })
+		e.giveBack(borrowed)
 	})
-	return primes
+	for _, loan := range d.loans {
+		e.giveBack(loan)
+	}
 }

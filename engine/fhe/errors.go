@@ -19,6 +19,12 @@ func must(err error) {
 	}
 }
 
+// succeed is must for a call that also has a result.
+func succeed[T any](result T, err error) T {
+	must(err)
+	return result
+}
+
 // blameParameters, when deferred, turns a panic into a *FormatError. Lattigo rejects some parameters by panicking.
 func blameParameters(err *error) {
 	if cause := recover(); cause != nil {

@@ -1,198 +1,188 @@
 package fhe
 
 import (
-	"math/big"
-
-	"github.com/tuneinsight/lattigo/v6/ring"
+	"slotwise/engine/kernels"
+	"slotwise/engine/threads"
 )
 
-// blockWords is the length of a block, which stays in the fastest cache while an op makes several passes over it.
-const blockWords = 1024
+// transformPasses is about how many passes over its words take as long as a number-theoretic transform.
+const transformPasses = 10
 
-// evaluator computes on ciphertexts, under the keys of one client at a time.
+// evaluator computes on the ciphertexts of one basis, from one thread. Other threads may take pieces of an op.
 //
-// Each op writes its result to its first argument, which may be one of its operands. Of several results, only the last
-// may be. Once the buffers have grown, no op allocates a ciphertext.
+// An op either returns a new ciphertext, or writes to its first argument, which is new or is one of its operands.
 type evaluator struct {
-	*context
-	pool         *threadPool
-	plaintexts   *plaintextCache
-	twiceScratch [2]Ciphertext // the scratch space of BootstrapTwice
-	*keySet
-	keySwitcher
+	*basis
+	*arena
+	thread *threads.Thread
 }
 
-func newEvaluator(c *context, tables []Table, threads int) *evaluator {
-	e := &evaluator{context: c, pool: newThreadPool(threads, c.n), keySwitcher: newKeySwitcher(c.basis)}
-	e.plaintexts = newPlaintextCache(c.codec, c.basis, e.pool, tables)
-	return e
-}
+// in returns the evaluator for another basis of the same degree.
+func (e evaluator) in(b *basis) evaluator { return evaluator{b, e.arena, e.thread} }
 
-// release lets go of what only a running evaluation needs.
-func (e *evaluator) release() {
-	e.pool.stopHelpers()
-	e.plaintexts.forgetRecent()
+func (e evaluator) ownScratch() *scratch { return &e.scratch[e.thread.Number()] }
+
+// forEach calls a function for each piece, on any thread. A piece takes about so many passes over a residue.
+func (e evaluator) forEach(pieces, passes int, do func(e evaluator, piece int)) {
+	e.thread.ForEach(pieces, passes*e.n, func(t *threads.Thread, piece int) { do(evaluator{e.basis, e.arena, t}, piece) })
 }
 
 // block is some words of one residue.
 type block struct {
-	*ring.SubRing
+	*kernels.Modulus
 	prime, start int
 }
 
-func (b block) slice(p poly) []uint64 { return p[b.prime][b.start : b.start+blockWords] }
+func (b block) of(p poly) []uint64 { return b.in(p[b.prime]) }
 
-// forEachBlock reshapes out, and calls a function for each of its blocks. A call makes about so many passes.
-func (e *evaluator) forEachBlock(out *Ciphertext, s shape, passes int, do func(scratch *threadScratch, b block)) {
-	e.reshape(out, s)
-	primes, blocks := e.listPrimes(s.level, s.extended), e.n/blockWords
-	e.pool.forEach(len(primes)*blocks, passes*len(primes)*e.n, func(scratch *threadScratch, piece int) {
-		prime := primes[piece/blocks]
-		do(scratch, block{e.rings[prime], prime, piece % blocks * blockWords})
+func (b block) in(residue []uint64) []uint64 { return residue[b.start : b.start+blockWords] }
+
+// forEachBlock calls a function for each block of some primes, on any thread. A call makes about so many passes.
+func (e evaluator) forEachBlock(primes []int, passes int, do func(s *scratch, b block)) {
+	words := e.n
+	for words > blockWords && words*passes > 16*blockWords {
+		words /= 2
+	}
+	shares := e.n / words
+	e.thread.ForEach(len(primes)*shares, passes*words, func(t *threads.Thread, piece int) {
+		prime, first := primes[piece/shares], piece%shares*words
+		for start := first; start < first+words; start += blockWords {
+			do(&e.scratch[t.Number()], block{e.moduli[prime], prime, start})
+		}
 	})
+}
+
+// grow returns p with residues for some primes.
+func (e evaluator) grow(p poly, primes []int) poly {
+	if missing := len(e.moduli) - len(p); missing > 0 {
+		p = append(p, make(poly, missing)...)
+	}
+	e.borrow(p, primes)
+	return p
+}
+
+// reshape makes room in c and leaves its words as they are, since it may be an operand. It returns its primes.
+func (e evaluator) reshape(c *Ciphertext, s shape) []int {
+	primes := e.listPrimes(s.level, s.extended)
+	for part := range s.degree + 1 {
+		c.parts[part] = e.grow(c.parts[part], primes)
+	}
+	c.shape = s
+	return primes
+}
+
+func (e evaluator) newCiphertext(s shape) *Ciphertext {
+	c := new(Ciphertext)
+	e.reshape(c, s)
+	return c
 }
 
 // Add writes a + b.
-func (e *evaluator) Add(out, a, b *Ciphertext) { e.addOrSub(out, *a, b.parts[:b.degree+1], false) }
+func (e evaluator) Add(out, a, b *Ciphertext) { e.addOrSub(out, *a, b.parts[:b.degree+1], false) }
 
 // Sub writes a - b.
-func (e *evaluator) Sub(out, a, b *Ciphertext) { e.addOrSub(out, *a, b.parts[:b.degree+1], true) }
-
-// AddPlain writes a plus the one row of a table.
-func (e *evaluator) AddPlain(out, a *Ciphertext, table *plaintextTable) {
-	e.addPlain(out, *a, table, false)
-}
-
-// SubPlain writes a minus the one row of a table.
-func (e *evaluator) SubPlain(out, a *Ciphertext, table *plaintextTable) {
-	e.addPlain(out, *a, table, true)
-}
-
-func (e *evaluator) addPlain(out *Ciphertext, a Ciphertext, table *plaintextTable, subtract bool) {
-	term := e.plaintexts.get(table, firstRow)
-	if !isScalar(term[0]) {
-		e.addOrSub(out, a, term, subtract)
-		return
-	}
-	e.forEachBlock(out, a.shape, 1, func(_ *threadScratch, b block) {
-		if subtract {
-			b.SubScalar(b.slice(a.parts[0]), term[0][b.prime][0], b.slice(out.parts[0]))
-		} else {
-			b.AddScalar(b.slice(a.parts[0]), term[0][b.prime][0], b.slice(out.parts[0]))
-		}
-		for i := 1; i <= a.degree; i++ {
-			copy(b.slice(out.parts[i]), b.slice(a.parts[i]))
-		}
-	})
-}
+func (e evaluator) Sub(out, a, b *Ciphertext) { e.addOrSub(out, *a, b.parts[:b.degree+1], true) }
 
 // addOrSub writes a plus or minus other parts. A part that one operand lacks counts as zero.
-func (e *evaluator) addOrSub(out *Ciphertext, a Ciphertext, other []poly, subtract bool) {
-	e.forEachBlock(out, shape{max(a.degree, len(other)-1), a.level, a.extended}, 1, func(_ *threadScratch, b block) {
+func (e evaluator) addOrSub(out *Ciphertext, a Ciphertext, other []poly, subtract bool) {
+	primes := e.reshape(out, shape{max(a.degree, len(other)-1), a.level, a.extended})
+	e.forEachBlock(primes, out.degree+1, func(_ *scratch, b block) {
 		for i, part := range out.parts[:out.degree+1] {
 			switch {
 			case i >= len(other):
-				copy(b.slice(part), b.slice(a.parts[i]))
+				copy(b.of(part), b.of(a.parts[i]))
 			case i > a.degree && subtract:
-				b.MulScalarMontgomery(b.slice(other[i]), toMontgomery(b.SubRing, b.Modulus-1), b.slice(part))
+				b.Scale(b.of(part), b.of(other[i]), b.NewFactor(b.Q-1))
 			case i > a.degree:
-				copy(b.slice(part), b.slice(other[i]))
+				copy(b.of(part), b.of(other[i]))
+			case isScalar(other[i]) && subtract:
+				b.AddScalar(b.of(part), b.of(a.parts[i]), b.Negate(other[i][b.prime][0]))
+			case isScalar(other[i]):
+				b.AddScalar(b.of(part), b.of(a.parts[i]), other[i][b.prime][0])
 			case subtract:
-				b.Sub(b.slice(a.parts[i]), b.slice(other[i]), b.slice(part))
+				b.Sub(b.of(part), b.of(a.parts[i]), b.of(other[i]))
 			default:
-				b.Add(b.slice(a.parts[i]), b.slice(other[i]), b.slice(part))
+				b.Add(b.of(part), b.of(a.parts[i]), b.of(other[i]))
 			}
 		}
 	})
 }
 
-// Mul writes a * b, whose degree is the sum of theirs.
-func (e *evaluator) Mul(out, a, b *Ciphertext) {
-	if e.spec.Parameters.Scheme == BFV {
-		e.reshape(&e.spare, shape{2, a.level, false})
-		e.MulInteger(out, &e.spare, big.NewInt(e.codec.(integerCodec).mulScaleInvariant(e.basis, a, b, &e.spare)))
-		return
-	}
-	x, y := *a, *b
+// Mul writes a * b times a small integer. Its degree is the sum of theirs.
+func (e evaluator) Mul(out, a, b *Ciphertext, times uint64) {
+	x, y, factors := *a, *b, make([]kernels.Factor, a.level+1)
 	if x.degree > y.degree {
 		x, y = y, x
 	}
-	e.forEachBlock(out, shape{x.degree + y.degree, x.level, false}, 6, func(scratch *threadScratch, b block) {
-		// Lattigo keeps a BGV message divided by T, so a product needs T once more.
-		factor := toMontgomery(b.SubRing, toMontgomery(b.SubRing, max(e.spec.Parameters.PlainModulus, 1)))
-		for i := range x.degree + 1 {
-			b.MulScalarMontgomery(b.slice(x.parts[i]), factor, scratch[i])
+	for prime, m := range e.moduli[:len(factors)] {
+		factors[prime] = m.NewFactor(m.Weight(times))
+	}
+	e.forEachBlock(e.reshape(out, shape{x.degree + y.degree, x.level, false}), 12, func(s *scratch, b block) {
+		scaled := s.takeBlocks(x.degree + 1)
+		for i := range scaled {
+			b.Scale(scaled[i], b.of(x.parts[i]), factors[b.prime])
 		}
 		// From the top down, no part of y is overwritten before its last use.
 		for k := out.degree; k >= 0; k-- {
-			first := max(k-y.degree, 0)
-			b.MulCoeffsMontgomery(b.slice(y.parts[k-first]), scratch[first], b.slice(out.parts[k]))
-			for i := first + 1; i <= min(k, x.degree); i++ {
-				b.MulCoeffsMontgomeryThenAdd(b.slice(y.parts[k-i]), scratch[i], b.slice(out.parts[k]))
+			first, last := max(k-y.degree, 0), min(k, x.degree)
+			words, _ := s.takeTerms(last + 1 - first)
+			for i := range words {
+				words[i] = b.of(y.parts[k-first-i])
 			}
+			b.Dot(b.of(out.parts[k]), nil, words, scaled[first:last+1], 0)
 		}
 	})
 }
 
-// MulInteger writes a * amount.
-func (e *evaluator) MulInteger(out, a *Ciphertext, amount *big.Int) {
-	e.MulResidues(out, a, e.computeResidues(amount))
-}
-
-// MulResidues writes a times an integer that is given modulo each prime, in Montgomery form.
-func (e *evaluator) MulResidues(out, a *Ciphertext, factors []uint64) {
-	e.forEachBlock(out, a.shape, 2, func(_ *threadScratch, b block) {
+// MulInteger writes a times an integer that is given modulo each prime.
+func (e evaluator) MulInteger(out, a *Ciphertext, factors []kernels.Factor) {
+	e.forEachBlock(e.reshape(out, a.shape), 2*(a.degree+1), func(_ *scratch, b block) {
 		for i := range a.degree + 1 {
-			b.MulScalarMontgomery(b.slice(a.parts[i]), factors[b.prime], b.slice(out.parts[i]))
+			b.Scale(b.of(out.parts[i]), b.of(a.parts[i]), factors[b.prime])
 		}
 	})
 }
 
-// Dot writes the sum of inputs[k] times row rows[k] of a table.
-func (e *evaluator) Dot(out *Ciphertext, table *plaintextTable, rows []int, inputs []*Ciphertext) {
-	weights := e.plaintexts.get(table, rows)
-	e.forEachBlock(out, inputs[0].shape, 2*len(rows), func(scratch *threadScratch, b block) {
-		sums := [2]lazySum{{b.SubRing, scratch[0][:blockWords], 0}, {b.SubRing, scratch[1][:blockWords], 0}}
-		for k, input := range inputs {
-			for i := range sums {
-				if isScalar(weights[k]) {
-					sums[i].addMultiple(weights[k][b.prime][0], b.slice(input.parts[i]))
-				} else {
-					sums[i].addProduct(b.slice(weights[k]), b.slice(input.parts[i]))
-				}
+// AddProducts adds each input times its weight to a sum, which is none of them. A new sum counts as zero.
+func (e evaluator) AddProducts(sum *Ciphertext, inputs []*Ciphertext, weights []poly) {
+	isNew := sum.parts[0] == nil
+	if isNew {
+		e.reshape(sum, inputs[0].shape)
+	}
+	e.forEachBlock(e.listPrimes(sum.level, sum.extended), 4*len(inputs), func(s *scratch, b block) {
+		xs, factors := s.takeTerms(len(inputs))
+		for i, part := range sum.parts[:2] {
+			for k, input := range inputs {
+				xs[k], factors[k] = input.parts[i][b.prime], weights[k][b.prime]
 			}
-		}
-		for i := range sums {
-			sums[i].reduceTo(b.slice(out.parts[i]))
+			b.Dot(b.of(part), unless(isNew, b.of(part)), xs, factors, b.start)
 		}
 	})
+}
+
+// unless returns words, or nil if they are not set yet.
+func unless(isNew bool, words []uint64) []uint64 {
+	if isNew {
+		return nil
+	}
+	return words
 }
 
 // Rescale divides a by its last prime. In BGV that prime is 1 modulo T, so the message stays as it is.
-func (e *evaluator) Rescale(out, a *Ciphertext) {
-	level := a.level
-	e.reshape(out, shape{1, level - 1, false})
-	e.modDown(out.parts[:2], a.parts[:2], level, level-1)
+//
+// An extended ciphertext is divided by P at the same time.
+func (e evaluator) Rescale(out, a *Ciphertext) {
+	e.modDown(out, a, e.listPrimes(a.level, a.extended)[a.level:], a.level-1)
 }
 
 // DropLevel writes a without the primes above a level.
-func (e *evaluator) DropLevel(out, a *Ciphertext, level int) {
-	if out == a {
-		out.level = level
+func (e evaluator) DropLevel(out, a *Ciphertext, level int) {
+	if out != a {
+		e.addOrSub(out, *a.atLevel(level), nil, false)
 		return
 	}
-	e.addOrSub(out, Ciphertext{a.parts, shape{a.degree, level, a.extended}}, nil, false)
-}
-
-// computeResidues returns a number modulo each prime, in Montgomery form.
-func (b *basis) computeResidues(number *big.Int) []uint64 {
-	residues := make([]uint64, len(b.rings))
-	for prime, r := range b.rings {
-		residues[prime] = toMontgomery(r, new(big.Int).Mod(number, new(big.Int).SetUint64(r.Modulus)).Uint64())
+	for _, part := range out.parts[:out.degree+1] {
+		e.giveBack(part[level+1 : out.level+1])
 	}
-	return residues
-}
-
-func toMontgomery(r *ring.SubRing, x uint64) uint64 {
-	return ring.MForm(x%r.Modulus, r.Modulus, r.BRedConstant)
+	out.level = level
 }

@@ -7,17 +7,13 @@ import (
 	"testing"
 
 	"github.com/tuneinsight/lattigo/v6/ring"
+
+	"slotwise/engine/kernels"
 )
 
 func generatePrimes(bits uint64, count int) []uint64 {
 	generator := ring.NewNTTFriendlyPrimesGenerator(bits, 1<<15)
 	return succeed(generator.NextDownstreamPrimes(count))
-}
-
-// succeed returns a result, and fails the test by a panic if there is an error.
-func succeed[T any](result T, err error) T {
-	must(err)
-	return result
 }
 
 func makeParameters(scheme string, ringDegree, special int) Parameters {
@@ -95,21 +91,18 @@ func makeSwitchingExecutable(scheme string, special, digitBits int) *Executable 
 	if scheme == CKKS {
 		scale = 1 << 50
 	}
-	value := func(buffer int, scale float64, degree int, extended bool) Value {
-		return Value{Type{Level: 2, Scale: scale, Degree: degree, Extended: extended}, buffer}
-	}
+	value := func(scale float64, degree int, extended bool) Type { return Type{2, scale, degree, extended} }
 	square := scale * scale
-	values := []Value{
-		value(0, scale, 1, false), value(1, scale, 1, true), value(2, scale, 1, true), value(1, square, 1, true),
-		value(1, square, 1, false), value(0, square, 2, false), value(0, square, 1, false), value(1, square, 1, false),
-		value(0, square, 1, false),
+	values := []Type{
+		value(scale, 1, false), value(scale, 1, true), value(scale, 1, true), value(square, 1, true), value(square, 1, false),
+		value(square, 2, false), value(square, 1, false), value(square, 1, false), value(square, 1, false),
 	}
 	return &Executable{
 		Spec: Spec{
 			Parameters: makeParameters(scheme, 1<<13, special),
 			Keys:       []Key{{0, digitBits, 2, 1, 0}, {1, digitBits, 2, 5, 0}, {2, digitBits, 2, 25, 0}},
-			Inputs:     []Type{values[0].Type},
-			Outputs:    []Type{values[8].Type},
+			Inputs:     []Type{values[0]},
+			Outputs:    []Type{values[8]},
 		},
 		Values:  values,
 		Outputs: []int{8},
@@ -130,7 +123,17 @@ func makeLateRows(x *Executable) []Row {
 	return slices.Repeat([]Row{makeRow(x.Spec.Parameters, 5, 6, 7, 8)}, 6)
 }
 
-func TestThreadsGiveTheSameRightCiphertext(t *testing.T) {
+// forEachPathAndThreadCount calls a function under each path of the kernels, with several numbers of threads.
+func forEachPathAndThreadCount(t *testing.T, do func(threads int)) {
+	for _, path := range kernels.ListPaths() {
+		t.Setenv(kernels.PathVariable, path.Name)
+		for _, threads := range []int{1, 2, 5} {
+			do(threads)
+		}
+	}
+}
+
+func TestEveryPathAndThreadCountGivesTheSameRightCiphertext(t *testing.T) {
 	for name, x := range map[string]*Executable{
 		"CKKS, one special prime":  makeSwitchingExecutable(CKKS, 1, 0),
 		"CKKS, two special primes": makeSwitchingExecutable(CKKS, 2, 0),
@@ -141,14 +144,14 @@ func TestThreadsGiveTheSameRightCiphertext(t *testing.T) {
 			client := makeClient(&x.Spec)
 			keys, inputs := makeKeys(client), encryptInput(client, 1, 2, 3, 4)
 			var results [][]byte
-			for _, threads := range []int{1, 3} {
+			forEachPathAndThreadCount(t, func(threads int) {
 				server := succeed(NewServer(x, threads))
 				addKeys(server, 0, keys)
-				// The second run finds the buffers as the first has left them.
+				// The second run finds the arena as the first has left it.
 				for range 2 {
 					results = append(results, evaluateOne(server, 0, inputs, makeLateRows(x)))
 				}
-			}
+			})
 			for _, result := range results {
 				if !bytes.Equal(result, results[0]) {
 					t.Error("two runs differ")
@@ -164,7 +167,7 @@ func TestARotationMayRoundItsLowDigitAway(t *testing.T) {
 	fresh := Type{Scale: 1 << 45, Degree: 1}
 	x := &Executable{
 		Spec:         Spec{Parameters: p, Keys: []Key{{1, 14, 0, 5, 1}}, Inputs: []Type{fresh}},
-		Values:       []Value{{fresh, 0}, {fresh, 0}},
+		Values:       []Type{fresh, fresh},
 		Outputs:      []int{1},
 		Instructions: []Instruction{{Opcode: "rotate", Results: []int{1}, Operands: []int{0}, Shifts: []int{1}, Keys: []int{0}, DigitBits: 14}},
 	}
@@ -175,16 +178,4 @@ func TestARotationMayRoundItsLowDigitAway(t *testing.T) {
 	}
 	addKeys(server, 0, keys)
 	expectSlots(t, p, decryptOne(client, fresh, evaluateOne(server, 0, encryptInput(client, 1, 2, 3, 4))), 2, 3, 4, 1)
-}
-
-func TestAPanicOnAnyThreadReachesTheCaller(t *testing.T) {
-	pool := newThreadPool(3, 1)
-	defer pool.stopHelpers()
-	pool.start = pool.start.Add(1) // long ago, so that the job is shared
-	defer func() {
-		if cause := recover(); cause != "failed" {
-			t.Errorf("the caller saw %v", cause)
-		}
-	}()
-	pool.forEach(100, minSharedWords, func(*threadScratch, int) { panic("failed") })
 }

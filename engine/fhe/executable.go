@@ -6,8 +6,8 @@ import "encoding/json"
 type Executable struct {
 	Name string `json:"name"`
 	Spec Spec   `json:"spec"`
-	// Values lists the ciphertexts by number. Each is written once, and the first are the inputs.
-	Values       []Value       `json:"values"`
+	// Values lists the types of the ciphertexts by number. The first are the inputs, and one instruction gives each other.
+	Values       []Type        `json:"values"`
 	Outputs      []int         `json:"outputs"` // numbers of values
 	Tables       []Table       `json:"tables"`
 	Instructions []Instruction `json:"instructions"`
@@ -46,7 +46,7 @@ type Parameters struct {
 
 // Bootstrapping describes how a ciphertext gets its levels back.
 //
-// Lattigo's steps run in their slim order: slots to coefficients, raising the modulus, coefficients to slots, and a
+// The steps run in their slim order: slots to coefficients, raising the modulus, coefficients to slots, and a
 // sine that takes the multiples of Q[0] away. Real values then need one sine in place of two, and the first step is cheap.
 type Bootstrapping struct {
 	Period int     `json:"period"` // of all values, in slots
@@ -67,6 +67,8 @@ type Bootstrapping struct {
 	Multiples    int `json:"multiples"`
 	SineDegree   int `json:"sine_degree"`
 	DoubleAngles int `json:"double_angles"`
+	// FewKeys says that only the keys that the engine uses are sent. Without it, they are those that Lattigo would use.
+	FewKeys bool `json:"few_keys"`
 }
 
 // Key describes an evaluation key.
@@ -84,12 +86,6 @@ type Type struct {
 	Scale    float64 `json:"scale"`
 	Degree   int     `json:"degree"`
 	Extended bool    `json:"extended"` // modulo P too
-}
-
-// Value is a ciphertext that is an input or the result of one instruction.
-type Value struct {
-	Type   Type `json:"type"`
-	Buffer int  `json:"buffer"` // which holds it until another value is written there
 }
 
 // Table describes some rows of slots that become plaintexts of one type.

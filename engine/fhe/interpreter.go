@@ -2,94 +2,85 @@ package fhe
 
 import (
 	"cmp"
-	"math"
 	"math/big"
 	"slices"
+
+	"slotwise/engine/kernels"
+	"slotwise/engine/threads"
 )
 
-// step runs one instruction. Its buffers, table and constants were looked up when the executable was loaded.
-type step func()
-
-// lifetime is when a value is in its buffer: once `from` instructions have run, and until `until` have.
-type lifetime struct{ from, until int }
-
-func (l lifetime) includes(position int) bool { return l.from <= position && position < l.until }
-
-// program is an Executable whose numbers are resolved, for one evaluator.
+// program is an Executable whose numbers are checked and resolved.
 type program struct {
-	steps     []step
-	buffers   []*Ciphertext // by the number of the value
-	lifetimes []lifetime    // likewise
+	steps   []step
+	graph   threads.Graph
+	readers []int32 // how many steps read each value. An output has one more, and so is kept.
 }
+
+// step is one instruction. Its table and constants were looked up when the executable was loaded.
+type step struct {
+	*Instruction
+	reads []int // its distinct operands
+	// Just one of these is set. An op that writes in place takes over an operand that nothing else will read.
+	writeInPlace func(e evaluator, out, a, b *Ciphertext)
+	compute      computation
+}
+
+type computation func(e evaluator, operands []*Ciphertext, keys []*key) []*Ciphertext
 
 // resolver builds a program, one instruction at a time.
 type resolver struct {
-	program
-	executable *Executable
-	evaluator  *evaluator
-	holders    map[*Ciphertext]int // the value that was last written to each buffer
+	*Server
+	authors map[int]int // the step that gives each value so far, or -1 for an input
 }
 
-// resolve checks the numbers in an executable, and turns each instruction into a call of the evaluator.
-func resolve(executable *Executable, e *evaluator) (program, error) {
-	r := &resolver{executable: executable, evaluator: e, holders: map[*Ciphertext]int{}}
-	r.lifetimes = make([]lifetime, len(executable.Values))
-	buffers := map[int]*Ciphertext{}
-	for _, value := range executable.Values {
-		if err := e.checkType(value.Type, 1, maxDegree); err != nil {
-			return program{}, err
-		}
-		if buffers[value.Buffer] == nil {
-			buffers[value.Buffer] = new(Ciphertext)
-		}
-		r.buffers = append(r.buffers, buffers[value.Buffer])
-	}
-	for value := range executable.Spec.Inputs {
-		if _, err := r.define([]int{value}, 0); err != nil {
-			return program{}, err
+// resolve checks the numbers in the executable, and turns each instruction into a call of the evaluator.
+func (s *Server) resolve() error {
+	r, x := resolver{s, map[int]int{}}, s.executable
+	for _, t := range x.Values {
+		if err := s.checkType(t, 1, maxDegree); err != nil {
+			return err
 		}
 	}
-	for number := range executable.Instructions {
-		instruction := &executable.Instructions[number]
-		resolved, err := r.resolveInstruction(instruction)
-		if err != nil {
-			return program{}, FormatErrorf("instruction %d (%s): %v", number, instruction.Opcode, err)
+	s.readers = make([]int32, len(x.Values))
+	for value := range x.Spec.Inputs {
+		if err := r.define([]int{value}, -1); err != nil {
+			return err
 		}
-		r.steps = append(r.steps, resolved)
 	}
-	_, err := r.use(executable.Outputs)
-	return r.program, err
+	for number := range x.Instructions {
+		if err := r.addStep(&x.Instructions[number]); err != nil {
+			return FormatErrorf("instruction %d (%s): %v", number, x.Instructions[number].Opcode, err)
+		}
+	}
+	_, err := r.use(x.Outputs)
+	return err
 }
 
-// use returns the buffers of values that must be live after the instructions so far.
-func (r *resolver) use(values []int) ([]*Ciphertext, error) {
-	buffers := make([]*Ciphertext, len(values))
-	for i, value := range values {
-		if err := checkNumber("value", value, len(r.buffers)); err != nil {
-			return nil, err
+// use counts a reader of some values, and returns the steps that give them.
+func (r resolver) use(values []int) (authors []int, err error) {
+	for _, value := range values {
+		author, isDefined := r.authors[value]
+		if !isDefined {
+			return nil, FormatErrorf("value %d is read before it is computed", value)
 		}
-		if !r.lifetimes[value].includes(len(r.steps)) {
-			return nil, FormatErrorf("value %d is not in its buffer when it is read", value)
+		if r.readers[value]++; author >= 0 {
+			authors = append(authors, author)
 		}
-		buffers[i] = r.buffers[value]
 	}
-	return buffers, nil
+	return authors, nil
 }
 
-// define starts the lifetimes of values, ends those of the values that they overwrite, and returns their buffers.
-func (r *resolver) define(values []int, position int) ([]*Ciphertext, error) {
-	buffers := make([]*Ciphertext, len(values))
-	for i, value := range values {
-		if err := checkNumber("value", value, len(r.buffers)); err != nil {
-			return nil, err
+func (r resolver) define(values []int, author int) error {
+	for _, value := range values {
+		if err := checkNumber("value", value, len(r.readers)); err != nil {
+			return err
 		}
-		buffers[i] = r.buffers[value]
-		if earlier, isHeld := r.holders[buffers[i]]; isHeld {
-			r.lifetimes[earlier].until = position
+		if _, isDefined := r.authors[value]; isDefined {
+			return FormatErrorf("value %d is computed twice", value)
 		}
-		r.holders[buffers[i]], r.lifetimes[value] = value, lifetime{position, math.MaxInt}
+		r.authors[value] = author
 	}
-	return buffers, nil
+	return nil
 }
 
 // arity returns how many operands and results an instruction must have.
@@ -107,70 +98,109 @@ func (in *Instruction) arity() (operands, results int) {
 	return 1, 1
 }
 
-func (r *resolver) resolveInstruction(in *Instruction) (step, error) {
+func (r resolver) addStep(in *Instruction) error {
 	if operands, results := in.arity(); len(in.Operands) != operands || len(in.Results) != results {
-		return nil, FormatErrorf("it needs %d operands and %d results", operands, results)
+		return FormatErrorf("it needs %d operands and %d results", operands, results)
 	}
-	operands, err := r.use(in.Operands)
-	if err != nil {
-		return nil, err
+	s := step{Instruction: in, reads: slices.Compact(slices.Sorted(slices.Values(in.Operands)))}
+	needs, err := r.use(s.reads)
+	if err == nil {
+		err = r.define(in.Results, len(r.steps))
 	}
-	results, err := r.define(in.Results, len(r.steps)+1)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = r.resolveOp(&s, r.executable.Values[in.Operands[0]], r.executable.Values[in.Results[0]])
 	}
-	e, out, a, b := r.evaluator, results[0], operands[0], operands[len(operands)-1]
-	from, to := r.executable.Values[in.Operands[0]].Type, r.executable.Values[in.Results[0]].Type
-	switch in.Opcode {
-	case "copy", "drop_level", "mul_scale":
-		if to.Level > from.Level {
-			return nil, FormatErrorf("it cannot raise the level")
-		}
-		return func() { e.DropLevel(out, a, to.Level) }, nil
-	case "add":
-		return func() { e.Add(out, a, b) }, nil
-	case "sub":
-		return func() { e.Sub(out, a, b) }, nil
-	case "mul", "square":
-		return func() { e.Mul(out, a, b) }, nil
-	case "rescale":
-		return func() { e.Rescale(out, a) }, nil
-	case "add_plain":
-		table, err := r.resolveTable(in.Table, firstRow, false)
-		return func() { e.AddPlain(out, a, table) }, err
-	case "sub_plain":
-		table, err := r.resolveTable(in.Table, firstRow, false)
-		return func() { e.SubPlain(out, a, table) }, err
-	case "dot":
-		table, err := r.resolveTable(in.Table, in.Rows, true)
-		return func() { e.Dot(out, table, in.Rows, operands) }, err
-	case "mul_integer", "upscale", "downscale":
-		factors, err := r.resolveFactors(in, from.Level)
-		return func() { e.MulResidues(out, a, factors) }, err
-	case "relinearize":
-		err := r.checkKeys(in, []int{0}, from.Level)
-		return func() { e.Relinearize(out, a, in.Keys[0], in.DigitBits) }, err
-	case "rotate":
-		err := r.checkKeys(in, in.Shifts, from.Level)
-		return func() { e.Rotate(results, a, in.Keys, in.DigitBits, to.Extended) }, err
-	case "rotate_sum":
-		if err := r.checkKeys(in, in.Shifts, from.Level); err != nil {
-			return nil, err
-		}
-		terms := groupRotations(operands, in.Keys)
-		return func() { e.RotateSum(out, terms, in.DigitBits, to.Extended) }, nil
-	case "bootstrap":
-		return r.resolveBootstrap(in, out, a, to.Level, to.Scale/from.Scale)
+	if err == nil {
+		r.steps = append(r.steps, s)
+		r.graph.Add(needs, r.measureStep(in))
 	}
-	return nil, FormatErrorf("there is no such opcode")
+	return err
 }
 
-func (r *resolver) resolveTable(number int, rows []int, isFactor bool) (*plaintextTable, error) {
-	tables := r.evaluator.plaintexts.tables
-	if err := checkNumber("table", number, len(tables)); err != nil {
+// measureStep returns about the bytes of an instruction's results and of its work.
+func (r resolver) measureStep(in *Instruction) int {
+	t := r.executable.Values[in.Results[0]]
+	residues := len(r.listPrimes(t.Level, true)) * (t.Degree + 1) * (len(in.Results) + min(len(in.Keys), 1))
+	if in.Opcode == "bootstrap" {
+		residues = bootstrappingCiphertexts * 2 * len(r.bootstrapping.moduli)
+	}
+	return 8 * r.n * residues
+}
+
+func (r resolver) resolveOp(s *step, from, to Type) (err error) {
+	how := splitting{s.DigitBits, r.spec.Parameters.Rounds}
+	switch s.Opcode {
+	case "copy", "drop_level", "mul_scale":
+		if to.Level > from.Level {
+			return FormatErrorf("it cannot raise the level")
+		}
+		s.writeInPlace = func(e evaluator, out, a, _ *Ciphertext) { e.DropLevel(out, a, to.Level) }
+	case "add":
+		s.writeInPlace = evaluator.Add
+	case "sub":
+		s.writeInPlace = evaluator.Sub
+	case "mul", "square":
+		r.resolveProduct(s)
+	case "rescale":
+		s.writeInPlace = func(e evaluator, out, a, _ *Ciphertext) { e.Rescale(out, a) }
+	case "add_plain", "sub_plain":
+		var table *plaintextTable
+		table, err = r.resolveTable(s.Table, firstRow, false)
+		s.writeInPlace = func(e evaluator, out, a, _ *Ciphertext) { e.AddPlain(out, a, table, s.Opcode == "sub_plain") }
+	case "dot":
+		var table *plaintextTable
+		table, err = r.resolveTable(s.Table, s.Rows, true)
+		s.compute = one(func(e evaluator, operands []*Ciphertext, _ []*key) *Ciphertext { return e.Dot(table, s.Rows, operands) })
+	case "mul_integer", "upscale", "downscale":
+		var factors []kernels.Factor
+		factors, err = r.resolveFactors(s.Instruction, from.Level)
+		s.writeInPlace = func(e evaluator, out, a, _ *Ciphertext) { e.MulInteger(out, a, factors) }
+	case "relinearize":
+		err = r.checkKeys(s.Instruction, []int{0}, from.Level)
+		s.compute = one(func(e evaluator, operands []*Ciphertext, keys []*key) *Ciphertext {
+			return e.Relinearize(operands[0], keys[s.Keys[0]], splitting{digitBits: s.DigitBits}, false)
+		})
+	case "rotate":
+		err = r.checkKeys(s.Instruction, s.Shifts, from.Level)
+		s.compute = func(e evaluator, operands []*Ciphertext, keys []*key) []*Ciphertext {
+			return e.Rotate(operands[0], selectKeys(keys, s.Keys), how, to.Extended)
+		}
+	case "rotate_sum":
+		err = r.checkKeys(s.Instruction, s.Shifts, from.Level)
+		s.compute = one(func(e evaluator, operands []*Ciphertext, keys []*key) *Ciphertext {
+			return e.RotateSum(groupRotations(operands, selectKeys(keys, s.Keys)), how, to.Extended)
+		})
+	case "bootstrap":
+		err = r.resolveBootstrap(s, to.Level, to.Scale/from.Scale)
+	default:
+		err = FormatErrorf("there is no such opcode")
+	}
+	return err
+}
+
+// one returns the computation for an op with one result.
+func one(op func(e evaluator, operands []*Ciphertext, keys []*key) *Ciphertext) computation {
+	return func(e evaluator, operands []*Ciphertext, keys []*key) []*Ciphertext {
+		return []*Ciphertext{op(e, operands, keys)}
+	}
+}
+
+func (r resolver) resolveProduct(s *step) {
+	if p := &r.spec.Parameters; p.Scheme != BFV {
+		// Lattigo keeps a BGV message divided by T, so a product needs T once more.
+		s.writeInPlace = func(e evaluator, out, a, b *Ciphertext) { e.Mul(out, a, b, max(p.PlainModulus, 1)) }
+		return
+	}
+	s.compute = one(func(e evaluator, operands []*Ciphertext, _ []*key) *Ciphertext {
+		return r.codec.(integerCodec).mulScaleInvariant(e, operands[0], operands[1])
+	})
+}
+
+func (r resolver) resolveTable(number int, rows []int, isFactor bool) (*plaintextTable, error) {
+	if err := checkNumber("table", number, len(r.tables)); err != nil {
 		return nil, err
 	}
-	table := &tables[number]
+	table := &r.tables[number]
 	if table.Factor != isFactor {
 		return nil, FormatErrorf("table %d is encoded for another operation", number)
 	}
@@ -180,24 +210,24 @@ func (r *resolver) resolveTable(number int, rows []int, isFactor bool) (*plainte
 	return table, nil
 }
 
-// resolveFactors returns the residues that an instruction multiplies by: those of its amount, or of the inverse.
-func (r *resolver) resolveFactors(in *Instruction, level int) ([]uint64, error) {
+// resolveFactors returns what an instruction multiplies by: its amount, or the inverse.
+func (r resolver) resolveFactors(in *Instruction, level int) ([]kernels.Factor, error) {
 	amount, isInteger := new(big.Int).SetString(cmp.Or(string(in.Amount), "0"), 10)
 	if !isInteger {
 		return nil, FormatErrorf("its amount %s is not an integer", in.Amount)
 	}
-	if in.Opcode == "downscale" && amount.ModInverse(amount, r.evaluator.params.RingQ().ModulusAtLevel[level]) == nil {
+	if in.Opcode == "downscale" && amount.ModInverse(amount, r.params.RingQ().ModulusAtLevel[level]) == nil {
 		return nil, FormatErrorf("its amount has no inverse")
 	}
-	return r.evaluator.computeResidues(amount), nil
+	return r.computeFactors(amount), nil
 }
 
 // checkKeys refuses an instruction unless it names, for each shift, a key that reaches the level.
-func (r *resolver) checkKeys(in *Instruction, shifts []int, level int) error {
+func (r resolver) checkKeys(in *Instruction, shifts []int, level int) error {
 	if len(shifts) == 0 || len(in.Keys) != len(shifts) {
 		return FormatErrorf("it needs %d keys", max(len(shifts), 1))
 	}
-	keys := r.executable.Spec.Keys
+	keys := r.spec.Keys
 	for i, number := range in.Keys {
 		if shifts[i] == 0 && in.Opcode != "relinearize" {
 			if number != noKey {
@@ -210,8 +240,18 @@ func (r *resolver) checkKeys(in *Instruction, shifts []int, level int) error {
 	return nil
 }
 
+func selectKeys(keys []*key, numbers []int) []*key {
+	selected := make([]*key, len(numbers))
+	for i, number := range numbers {
+		if number != noKey {
+			selected[i] = keys[number]
+		}
+	}
+	return selected
+}
+
 // groupRotations gathers the keys of each distinct operand, which is then decomposed only once.
-func groupRotations(operands []*Ciphertext, keys []int) (terms []rotations) {
+func groupRotations(operands []*Ciphertext, keys []*key) (terms []rotations) {
 	places := map[*Ciphertext]int{}
 	for i, operand := range operands {
 		if _, isKnown := places[operand]; !isKnown {
@@ -223,17 +263,20 @@ func groupRotations(operands []*Ciphertext, keys []int) (terms []rotations) {
 	return terms
 }
 
-func (r *resolver) resolveBootstrap(in *Instruction, out, a *Ciphertext, level int, ratio float64) (step, error) {
-	e, how := r.evaluator, r.executable.Spec.Parameters.Bootstrapping
-	if how == nil {
-		return nil, FormatErrorf("the parameters have no bootstrapping")
+func (r resolver) resolveBootstrap(s *step, level int, ratio float64) error {
+	if r.bootstrapping == nil {
+		return FormatErrorf("the parameters have no bootstrapping")
 	}
-	multiplier, err := in.Amount.Int64()
+	multiplier, err := s.Amount.Int64()
 	if err != nil || multiplier < 1 {
-		return nil, FormatErrorf("its amount is not a positive integer of 64 bits")
+		return FormatErrorf("its amount is not a positive integer of 64 bits")
 	}
-	if how.Twice {
-		return func() { e.BootstrapTwice(out, a, multiplier, level, ratio, how.Narrowing) }, nil
-	}
-	return func() { e.Bootstrap(out, a, multiplier, level, ratio) }, nil
+	s.compute = one(func(e evaluator, operands []*Ciphertext, keys []*key) *Ciphertext {
+		b := bootstrapper{e.in(r.bootstrapping.basis), r.bootstrapping, keys[len(r.spec.Keys):]}
+		if b.plan.Twice {
+			return b.BootstrapTwice(operands[0], multiplier, level, ratio)
+		}
+		return b.Bootstrap(operands[0], multiplier, level, ratio)
+	})
+	return nil
 }

@@ -3,7 +3,6 @@ package fhe
 import (
 	"bytes"
 	"errors"
-	"math/big"
 	"strings"
 	"testing"
 	"time"
@@ -14,13 +13,13 @@ func makeScalingExecutable() *Executable {
 	p := makeParameters(CKKS, 1<<11, 0)
 	const scale = 1 << 30
 	high := scale * 0x1p66 / float64(p.Primes[2])
-	value := func(buffer, level int, scale float64) Value { return Value{Type{level, scale, 1, false}, buffer} }
-	values := []Value{
-		value(0, 2, scale), value(0, 2, scale*0x1p66), value(1, 1, high), value(1, 1, high), value(0, 1, high),
-		value(0, 1, high), value(0, 1, high), value(1, 0, high),
+	value := func(level int, scale float64) Type { return Type{level, scale, 1, false} }
+	values := []Type{
+		value(2, scale), value(2, scale*0x1p66), value(1, high), value(1, high), value(1, high), value(1, high),
+		value(1, high), value(0, high),
 	}
 	return &Executable{
-		Spec:    Spec{Parameters: p, Inputs: []Type{values[0].Type}, Outputs: []Type{values[6].Type}},
+		Spec:    Spec{Parameters: p, Inputs: []Type{values[0]}, Outputs: []Type{values[6]}},
 		Values:  values,
 		Outputs: []int{6},
 		Tables:  []Table{{Type: Type{Level: 1, Scale: high}, Rows: 1}, {Type: Type{Level: 1, Scale: high}, Rows: 1, CachedRows: 1}},
@@ -50,7 +49,7 @@ func expectFormatError(t *testing.T, err error, text string) {
 	}
 }
 
-func TestStepsShowEachValueWhileItIsInItsBuffer(t *testing.T) {
+func TestStepsShowEachValueWhileItIsLive(t *testing.T) {
 	x := makeScalingExecutable()
 	client, server := makeClient(&x.Spec), makeScalingServer(x)
 	inputs := encryptInput(client, 1, -2)
@@ -58,7 +57,7 @@ func TestStepsShowEachValueWhileItIsInItsBuffer(t *testing.T) {
 	must(server.Begin(0, inputs, nil))
 	must(server.Start())
 	for value, wanted := range [][]float64{{1, -2}, {2, -4}, {2, -4}, {3, -3}, {3, -3}, {2.5, -3.5}, {5.5, -6.5}} {
-		expectSlots(t, x.Spec.Parameters, decryptOne(client, x.Values[value].Type, succeed(server.AppendValue(nil, value))), wanted...)
+		expectSlots(t, x.Spec.Parameters, decryptOne(client, x.Values[value], succeed(server.AppendValue(nil, value))), wanted...)
 		if _, err := server.AppendValue(nil, value+1); err == nil {
 			t.Errorf("value %d is read before it is computed", value+1)
 		}
@@ -71,7 +70,7 @@ func TestStepsShowEachValueWhileItIsInItsBuffer(t *testing.T) {
 		t.Errorf("one prime takes %d bytes, and two take %d", size, len(whole))
 	}
 	if _, err := server.AppendValue(nil, 3); err == nil {
-		t.Error("a value is read after it is overwritten")
+		t.Error("a value is read after its last reader")
 	}
 	if server.Step() == nil {
 		t.Error("a step goes past the end")
@@ -82,7 +81,7 @@ func TestDividingUndoesMultiplying(t *testing.T) {
 	fresh := Type{Level: 2, Scale: 1, Degree: 1}
 	x := &Executable{
 		Spec:    Spec{Parameters: makeParameters(BGV, 1<<11, 0), Inputs: []Type{fresh}},
-		Values:  []Value{{fresh, 0}, {fresh, 1}, {fresh, 1}, {fresh, 0}},
+		Values:  []Type{fresh, fresh, fresh, fresh},
 		Outputs: []int{2},
 		Instructions: []Instruction{
 			{Opcode: "downscale", Results: []int{1}, Operands: []int{0}, Amount: "1024"},
@@ -98,27 +97,24 @@ func TestDividingUndoesMultiplying(t *testing.T) {
 	expectSlots(t, x.Spec.Parameters, decryptOne(client, fresh, succeed(server.AppendValue(nil, 3))), 0)
 }
 
-func TestTheInterpreterAllocatesNothing(t *testing.T) {
-	x := makeScalingExecutable()
-	server, inputs := makeScalingServer(x), encryptInput(makeClient(&x.Spec), 1)
-	interpreted := testing.AllocsPerRun(5, func() {
-		must(server.Begin(0, inputs, nil))
-		must(server.Run(nil))
-	})
-	e, a, b := server.evaluator, server.buffers[0], server.buffers[2]
-	factors := e.computeResidues(big.NewInt(2))
-	direct := testing.AllocsPerRun(5, func() {
-		a.level = 2
-		e.MulResidues(a, a, factors)
-		e.Rescale(b, a)
-		e.AddPlain(b, b, &e.plaintexts.tables[0])
-		e.DropLevel(a, b, 1)
-		e.SubPlain(a, a, &e.plaintexts.tables[1])
-		e.Add(a, a, b)
-		e.DropLevel(b, b, 0)
-	})
-	if interpreted > direct {
-		t.Errorf("a run allocates %v times, and its ops %v", interpreted, direct)
+func TestEvaluationsGiveEveryResidueBack(t *testing.T) {
+	for _, x := range []*Executable{makeSwitchingExecutable(CKKS, 2, 0), makeSwitchingExecutable(BFV, 0, 15)} {
+		client, server := makeClient(&x.Spec), succeed(NewServer(x, 3))
+		addKeys(server, 0, makeKeys(client))
+		evaluateOne(server, 0, encryptInput(client, 1), makeLateRows(x))
+		expectNoLoans(t, server)
+	}
+}
+
+func expectNoLoans(t *testing.T, server *Server) {
+	t.Helper()
+	server.abandon()
+	distinct := map[*uint64]bool{}
+	for _, residue := range server.arena.spare {
+		distinct[&residue[0]] = true
+	}
+	if a := server.arena; len(a.spare) != a.total || len(distinct) != a.total {
+		t.Errorf("of %d residues, %d are back, and %d of those differ", a.total, len(a.spare), len(distinct))
 	}
 }
 
@@ -140,12 +136,12 @@ func TestLoadingRefusesAMalformedExecutable(t *testing.T) {
 		"Lattigo rejects":        func(x *Executable) { x.Spec.Parameters.Primes[1] += 2 },
 		"bootstrapping does not": func(x *Executable) { x.Spec.Parameters.Bootstrapping = new(Bootstrapping) },
 		"key 1 does not fit":     func(x *Executable) { x.Spec.Keys[1].Level = 3 },
-		"type of level 3":        func(x *Executable) { x.Values[4].Type.Level = 3 },
+		"type of level 3":        func(x *Executable) { x.Values[4].Level = 3 },
 		"no such opcode":         func(x *Executable) { x.Instructions[5].Opcode = "sort" },
 		"needs 2 operands":       func(x *Executable) { x.Instructions[6].Operands = []int{6} },
 		"no value 9":             func(x *Executable) { x.Instructions[6].Results[0] = 9 },
-		"value 8 is not in its":  func(x *Executable) { x.Instructions[6].Operands[0] = 8 },
-		"value 0 is not in its":  func(x *Executable) { x.Outputs[0] = 0 },
+		"value 8 is read before": func(x *Executable) { x.Instructions[6].Operands[0] = 8 },
+		"0 is computed twice":    func(x *Executable) { x.Instructions[6].Results[0] = 0 },
 		"no table -1":            func(x *Executable) { x.Instructions[1].Table = -1 },
 		"rows of table 0":        func(x *Executable) { x.Instructions[1].Rows[1] = 6 },
 		"another operation":      func(x *Executable) { x.Tables[0].Factor = false },

@@ -1,213 +1,158 @@
 package fhe
 
-import (
-	"math/big"
-	"slices"
+import "slices"
 
-	"github.com/tuneinsight/lattigo/v6/ring"
-)
-
-// transformPasses is about how many passes over its words take as long as a number-theoretic transform.
-const transformPasses = 6
-
-// keySwitcher holds the scratch space of a key switch.
-//
-// A switch decomposes a polynomial into digits, multiplies those by a key modulo QP, and divides by P. Rotations of
+// A key switch decomposes a polynomial into digits, multiplies those by a key modulo QP, and divides by P. Rotations of
 // one ciphertext share the first step, and a sum of rotations shares the last.
-type keySwitcher struct {
-	digits       []poly
-	digitBuffers []poly
-	coefficients poly
-	total, spare Ciphertext
-	loads        [2][]uint64 // of total's words, by part and prime
-	remainders   [2][]uint64
-	p            []uint64   // P modulo each prime
-	inverses     [][]uint64 // [divisor][prime]: minus the inverse of one prime modulo another
-	decomposer   *ring.Decomposer
-	extender     *ring.BasisExtender
-	permuter     *ring.Ring
+
+// Relinearize returns a, brought from degree 2 to degree 1. An extended result is not divided by P.
+func (e evaluator) Relinearize(a *Ciphertext, k *key, how splitting, extended bool) *Ciphertext {
+	return e.finishSwitch(e.switchKey(a.parts[:2], e.decompose(a.parts[2], a.level, how), k), extended)
 }
 
-func newKeySwitcher(b *basis) keySwitcher {
-	s := keySwitcher{permuter: b.params.RingQ().AtLevel(0)}
-	for part := range 2 {
-		s.loads[part], s.remainders[part] = make([]uint64, len(b.rings)), make([]uint64, b.n)
-	}
-	p := big.NewInt(1)
-	for _, r := range b.rings[b.q:] {
-		p.Mul(p, new(big.Int).SetUint64(r.Modulus))
-	}
-	s.p = b.computeResidues(p)
-	for _, divisor := range b.rings {
-		var inverses []uint64
-		for _, r := range b.rings {
-			inverse := ring.ModExp(divisor.Modulus%r.Modulus, r.Modulus-2, r.Modulus)
-			inverses = append(inverses, toMontgomery(r, r.Modulus-inverse))
+// switchKey returns the product of some digits and a key, plus the parts that need no switch. It is extended.
+func (e evaluator) switchKey(kept []poly, d *decomposition, k *key) *Ciphertext {
+	total := e.newCiphertext(shape{1, d.level, true})
+	e.forEachDigitBlock(d, 1, func(s *scratch, b block, digits [][]uint64) {
+		for part, p := range total.parts[:2] {
+			var addend []uint64
+			if part < len(kept) {
+				addend = e.liftBlock(b.of(p), kept[part], false, b)
+			}
+			k.multiply(b.of(p), addend, digits, part, b)
 		}
-		s.inverses = append(s.inverses, inverses)
-	}
-	if b.countSpecial() > 1 {
-		s.decomposer = ring.NewDecomposer(b.params.RingQ(), b.params.RingP())
-		s.extender = ring.NewBasisExtender(b.params.RingQ(), b.params.RingP())
-	}
-	return s
-}
-
-// clearTotal forgets a sum that a failed evaluation may have left.
-func (s *keySwitcher) clearTotal() {
-	clear(s.loads[0])
-	clear(s.loads[1])
-}
-
-// Relinearize brings a from degree 2 to degree 1.
-func (e *evaluator) Relinearize(out, a *Ciphertext, keyNumber, digitBits int) {
-	e.decompose(a.parts[2], a.level, digitBits, false)
-	k := e.keys[keyNumber]
-	e.accumulate(*a, 2, func(scratch *threadScratch, total *lazySum, part, prime int) {
-		e.addKeyProduct(total, k, part, prime)
-		e.addLifted(total, a, part, prime)
 	})
-	e.finishTotal(out, false)
+	return total
 }
 
-// Rotate writes a with its slots moved toward lower indices, by the shift of each key.
+// multiply writes a block of the inner product of the digits and one part of the key, plus an addend that may be nil.
+func (k *key) multiply(out, addend []uint64, digits [][]uint64, part int, b block) {
+	b.Dot(out, addend, digits, k.rows[part][b.prime], b.start)
+}
+
+// liftBlock returns a block of p as it is modulo QP, or nil for zero. It writes to room if it must.
+func (e evaluator) liftBlock(room []uint64, p poly, isExtended bool, b block) []uint64 {
+	switch {
+	case isExtended || e.countSpecial() == 0:
+		return b.of(p)
+	case b.prime >= e.q:
+		return nil
+	}
+	b.Scale(room, b.of(p), e.p[b.prime])
+	return room
+}
+
+// rotateBlock writes a block of one part of a rotation of a, modulo QP, plus an addend that may be nil.
+//
+// A nil key stands for no rotation. The room is a block of scratch space.
+func (e evaluator) rotateBlock(out, addend, room []uint64, a *Ciphertext, k *key, digits [][]uint64, part int, b block) {
+	if k == nil {
+		switch lifted := e.liftBlock(room, a.parts[part], a.extended, b); {
+		case lifted != nil && addend != nil:
+			b.Add(out, addend, lifted)
+		case lifted == nil && addend == nil:
+			clear(out)
+		default:
+			copy(out, lifted)
+			copy(out, addend)
+		}
+		return
+	}
+	source := block{b.Modulus, b.prime, k.permutation.Source(b.start)}
+	var kept []uint64
+	if part == 0 {
+		kept = e.liftBlock(room, a.parts[0], a.extended, source)
+	}
+	k.multiply(room, kept, digits, part, source)
+	b.Permute(out, addend, room, k.permutation, b.start)
+}
+
+// forEachRotationBlock is forEachDigitBlock for rotations of a. If there is no key, it makes no digits.
+func (e evaluator) forEachRotationBlock(a *Ciphertext, keys []*key, how splitting, do func(*scratch, block, [][]uint64)) {
+	if !slices.ContainsFunc(keys, func(k *key) bool { return k != nil }) {
+		e.forEachBlock(e.listPrimes(a.level, true), 4*len(keys), func(s *scratch, b block) { do(s, b, nil) })
+		return
+	}
+	source := a.parts[1]
+	if a.extended && e.countSpecial() > 0 {
+		source = e.grow(nil, e.listPrimes(a.level, false))
+		defer e.giveBack(source)
+		e.divide(source, a.parts[1], e.listSpecial(), a.level)
+	}
+	e.forEachDigitBlock(e.decompose(source, a.level, how), len(keys), do)
+}
+
+// Rotate returns a with its slots moved toward lower indices, by the shift of each key. A nil key stands for 0.
 //
 // Extended results are not divided by P.
-func (e *evaluator) Rotate(outs []*Ciphertext, a *Ciphertext, keys []int, digitBits int, extended bool) {
-	if slices.Max(keys) != noKey {
-		e.decompose(a.parts[1], a.level, digitBits, e.spec.Parameters.Rounds)
+func (e evaluator) Rotate(a *Ciphertext, keys []*key, how splitting, extended bool) []*Ciphertext {
+	outs := make([]*Ciphertext, len(keys))
+	for i := range outs {
+		outs[i] = e.newCiphertext(shape{1, a.level, true})
 	}
-	for i := range keys {
-		e.addRotations(a, keys[i:i+1])
-		e.finishTotal(outs[i], extended)
-	}
+	e.forEachRotationBlock(a, keys, how, func(s *scratch, b block, digits [][]uint64) {
+		for i, k := range keys {
+			for part := range 2 {
+				e.rotateBlock(b.of(outs[i].parts[part]), nil, s.takeBlocks(1)[0], a, k, digits, part, b)
+			}
+		}
+	})
+	e.forEach(len(outs), e.countSwitchPasses(a.level), func(e evaluator, i int) { e.finishSwitch(outs[i], extended) })
+	return outs
+}
+
+// countSwitchPasses returns about the cost of a key switch. It is more than that of any loop inside one.
+func (b *basis) countSwitchPasses(level int) int {
+	return 8 * transformPasses * (level + 2) * (level + 1 + b.countSpecial())
 }
 
 // rotations is the terms of a sum that rotate one operand, by the shift of each key.
 type rotations struct {
 	operand *Ciphertext
-	keys    []int
+	keys    []*key
 }
 
-// RotateSum writes a sum of rotations. An extended result is not divided by P.
-func (e *evaluator) RotateSum(out *Ciphertext, terms []rotations, digitBits int, extended bool) {
-	for _, term := range terms {
-		a := term.operand
-		if slices.Max(term.keys) != noKey {
-			source := a.parts[1]
-			if a.extended && e.countSpecial() > 0 {
-				e.reshape(&e.spare, shape{0, a.level, false})
-				e.modDownByP(e.spare.parts[:1], a.parts[1:2], a.level)
-				source = e.spare.parts[0]
-			}
-			e.decompose(source, a.level, digitBits, e.spec.Parameters.Rounds)
+// RotateSum returns a sum of rotations. An extended result is not divided by P.
+func (e evaluator) RotateSum(terms []rotations, how splitting, extended bool) *Ciphertext {
+	// A thread takes a sum that no other is adding to. Sums modulo a prime are the same in any order.
+	sums := make(chan *Ciphertext, len(terms))
+	e.forEach(len(terms), e.countSwitchPasses(terms[0].operand.level), func(e evaluator, number int) {
+		sum := new(Ciphertext)
+		select {
+		case sum = <-sums:
+		default:
 		}
-		e.addRotations(a, term.keys)
+		e.addRotations(sum, terms[number], how)
+		sums <- sum
+	})
+	close(sums)
+	total := <-sums
+	for sum := range sums {
+		e.Add(total, total, sum)
+		e.free(sum)
 	}
-	e.finishTotal(out, extended)
+	return e.finishSwitch(total, extended)
 }
 
-// addRotations adds rotations of a to the total. The digits must be those of a.
-func (e *evaluator) addRotations(a *Ciphertext, keys []int) {
-	e.accumulate(*a, len(keys)*(len(e.digits)+2), func(scratch *threadScratch, total *lazySum, part, prime int) {
-		for _, number := range keys {
-			if number == noKey {
-				e.addLifted(total, a, part, prime)
-				continue
-			}
-			k, term := e.keys[number], lazySum{total.ring, scratch[0], 0}
-			e.addKeyProduct(&term, k, part, prime)
-			if part == 0 {
-				e.addLifted(&term, a, part, prime)
-			}
-			// The total may need a modulus of room even after it is reduced.
-			if !term.hasRoom(1) {
-				term.reduce()
-			}
-			from, to := ring.Poly{Coeffs: [][]uint64{term.words}}, ring.Poly{Coeffs: [][]uint64{total.words}}
-			if total.reserve(term.load) {
-				e.permuter.AutomorphismNTTWithIndex(from, k.permutation, to)
-			} else {
-				e.permuter.AutomorphismNTTWithIndexThenAddLazy(from, k.permutation, to)
+// addRotations adds to an extended sum. A new one counts as zero.
+func (e evaluator) addRotations(sum *Ciphertext, term rotations, how splitting) {
+	a, isNew := term.operand, sum.parts[0] == nil
+	e.reshape(sum, shape{1, a.level, true})
+	e.forEachRotationBlock(a, term.keys, how, func(s *scratch, b block, digits [][]uint64) {
+		for i, k := range term.keys {
+			for part := range 2 {
+				out := b.of(sum.parts[part])
+				e.rotateBlock(out, unless(isNew && i == 0, out), s.takeBlocks(1)[0], a, k, digits, part, b)
 			}
 		}
 	})
 }
 
-// accumulate calls a function that adds to the total, for each part and prime.
-func (e *evaluator) accumulate(a Ciphertext, passes int, do func(_ *threadScratch, _ *lazySum, part, prime int)) {
-	e.reshape(&e.total, shape{1, a.level, true})
-	primes := e.listPrimes(a.level, true)
-	e.pool.forEach(2*len(primes), 2*passes*len(primes)*e.n, func(scratch *threadScratch, piece int) {
-		part, prime := piece%2, primes[piece/2]
-		total := lazySum{e.rings[prime], e.total.parts[part][prime], e.loads[part][prime]}
-		do(scratch, &total, part, prime)
-		e.loads[part][prime] = total.load
-	})
-}
-
-// addKeyProduct adds the inner product of the digits and one part of a key.
-func (e *evaluator) addKeyProduct(total *lazySum, k *key, part, prime int) {
-	for number, digit := range e.digits {
-		total.addProduct(k.rows[number][part][prime], digit[prime])
+// finishSwitch divides a total by P in place, unless it is to stay extended.
+func (e evaluator) finishSwitch(total *Ciphertext, extended bool) *Ciphertext {
+	if !extended && e.countSpecial() > 0 {
+		e.modDown(total, total, e.listSpecial(), total.level)
 	}
-}
-
-// addLifted adds one part of a, as it is modulo QP.
-func (e *evaluator) addLifted(total *lazySum, a *Ciphertext, part, prime int) {
-	if a.extended || e.countSpecial() == 0 {
-		total.add(a.parts[part][prime])
-	} else if prime < e.q {
-		total.addMultiple(e.p[prime], a.parts[part][prime])
-	}
-}
-
-// finishTotal moves the total to out, and leaves it at zero.
-func (e *evaluator) finishTotal(out *Ciphertext, extended bool) {
-	level, reduced := e.total.level, out
-	e.reshape(out, shape{1, level, extended})
-	if e.countSpecial() > 0 && !extended {
-		reduced = &e.total
-	}
-	e.accumulate(e.total, 1, func(_ *threadScratch, total *lazySum, part, prime int) {
-		total.reduceTo(reduced.parts[part][prime])
-		total.load = 0
-	})
-	if reduced != out {
-		e.modDownByP(out.parts[:2], reduced.parts[:2], level)
-	}
-}
-
-// modDownByP divides extended parts by P, and rounds.
-func (e *evaluator) modDownByP(outs, parts []poly, level int) {
-	if e.countSpecial() == 1 {
-		e.modDown(outs, parts, e.q, level)
-		return
-	}
-	e.pool.forEach(len(parts), transformPasses*e.n, func(_ *threadScratch, part int) {
-		from := e.viewAsQP(parts[part], level, true)
-		e.extender.ModDownQPtoQNTT(level, e.countSpecial()-1, from.Q, from.P, e.viewAsQP(outs[part], level, false).Q)
-	})
-}
-
-// modDown divides the parts by one of their primes, and rounds. It keeps the primes up to a level.
-func (e *evaluator) modDown(outs, parts []poly, divisor, level int) {
-	last := e.rings[divisor]
-	half := last.Modulus / 2
-	e.pool.forEach(len(parts), transformPasses*e.n, func(_ *threadScratch, part int) {
-		last.INTT(parts[part][divisor], e.remainders[part])
-		last.AddScalar(e.remainders[part], half, e.remainders[part])
-	})
-	e.pool.forEach(len(parts)*(level+1), transformPasses*e.n, func(scratch *threadScratch, piece int) {
-		part, prime := piece%len(parts), piece/len(parts)
-		r := e.rings[prime]
-		transformCentred(r, e.remainders[part], half, scratch[0])
-		r.SubThenMulScalarMontgomeryTwoModulus(scratch[0], parts[part][prime], e.inverses[divisor][prime], outs[part][prime])
-	})
-}
-
-// transformCentred writes the transform of x - half. It is not reduced, which a Montgomery product does not need.
-func transformCentred(r *ring.SubRing, x []uint64, half uint64, out []uint64) {
-	r.AddScalarLazy(x, r.Modulus-half%r.Modulus, out)
-	r.NTTLazy(out, out)
+	total.extended = extended
+	return total
 }

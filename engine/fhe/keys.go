@@ -2,10 +2,12 @@ package fhe
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
-	"github.com/tuneinsight/lattigo/v6/ring"
+	"github.com/tuneinsight/lattigo/v6/ring/ringqp"
+	"github.com/tuneinsight/lattigo/v6/utils/sampling"
+
+	"slotwise/engine/kernels"
 )
 
 // noKey stands for the number of a key where a shift is 0.
@@ -15,15 +17,14 @@ var errNoSecret = errors.New("the client has no secret key")
 
 // key is an evaluation key as the evaluator uses it.
 type key struct {
-	rows        [][2]poly // one for each digit
-	permutation []uint64
+	rows        [2][][][]uint64 // by part and prime: a weight for each digit
+	permutation *kernels.Permutation
 }
 
 // keySet is all the keys of one client.
 type keySet struct {
-	keys         []*key // by their numbers in the spec
-	bootstrapper *bootstrapper
-	count        int // of the keys that have arrived, with those of bootstrapping
+	keys  []*key // the spec's by their numbers, and then those of bootstrapping
+	count int    // of those that have arrived
 }
 
 // AppendEvaluationKey makes a key and packs it. The spec's keys are numbered first, and then those of bootstrapping.
@@ -38,55 +39,81 @@ func (c *Client) AppendEvaluationKey(data []byte, number int) ([]byte, error) {
 		return c.appendBootstrappingKey(data, number-len(c.spec.Keys))
 	}
 	k, generator := c.spec.Keys[number], rlwe.NewKeyGenerator(c.params)
-	var made rlwe.EvaluationKey
 	if k.Shift == 0 {
-		made = generator.GenRelinearizationKeyNew(c.secret, k.parameters()).EvaluationKey
-	} else {
-		made = generator.GenGaloisKeyNew(k.GaloisElement, c.secret, k.parameters()).EvaluationKey
+		return c.appendKey(data, &generator.GenRelinearizationKeyNew(c.secret, c.parametersOf(k)).EvaluationKey, k)
 	}
-	return c.appendKey(data, &made, k.UnusedRows)
+	return c.appendKey(data, &generator.GenGaloisKeyNew(k.GaloisElement, c.secret, c.parametersOf(k)).EvaluationKey, k)
 }
 
-func (c *context) newKeySet() *keySet {
-	set := &keySet{keys: make([]*key, len(c.spec.Keys))}
-	if c.bootstrapping != nil {
-		set.bootstrapper = newBootstrapper(c.bootstrapping)
-	}
-	return set
+func (b *basis) parametersOf(k Key) rlwe.EvaluationKeyParameters {
+	levelP := b.countSpecial() - 1
+	return rlwe.EvaluationKeyParameters{LevelQ: &k.Level, LevelP: &levelP, BaseTwoDecomposition: &k.DigitBits, Compressed: true}
 }
 
-// setKey unpacks a key over any earlier one of its number, so that two whole sets are never held at once.
-func (c *context) setKey(set *keySet, number int, data []byte) (err error) {
-	if number < len(c.spec.Keys) {
-		err = c.setSwitchingKey(set, number, data)
-	} else {
-		err = set.bootstrapper.setKey(number-len(c.spec.Keys), data)
+// countRows returns how many digits a key serves, with any that it leaves out.
+func (b *basis) countRows(k Key) (rows int) {
+	levelP := b.countSpecial() - 1
+	groups := b.params.BaseRNSDecompositionVectorSize(k.Level, levelP)
+	for _, digits := range b.params.BaseTwoDecompositionVectorSize(k.Level, levelP, k.DigitBits)[:groups] {
+		rows += digits
 	}
-	if err == nil {
-		set.count = number + 1
-	}
-	return err
+	return rows
 }
 
-func (c *context) setSwitchingKey(set *keySet, number int, data []byte) error {
-	k, ready := c.spec.Keys[number], new(key)
-	unpacked, err := c.unpackKey(data, k.parameters(), k.UnusedRows)
-	if err != nil {
-		return err
+// readKey unpacks a key of the spec or of bootstrapping. It returns nil for one that is sent but not needed.
+func (c *context) readKey(number int, data []byte) (*key, error) {
+	if number >= len(c.spec.Keys) {
+		return c.bootstrapping.readKey(number-len(c.spec.Keys), data)
 	}
-	for _, row := range listRows(unpacked)[k.UnusedRows:] {
-		ready.rows = append(ready.rows, [2]poly{c.flatten(row[0]), c.flatten(row[1])})
+	k := c.spec.Keys[number]
+	if err := c.checkKey(data, k); err != nil {
+		return nil, err
 	}
-	if k.Shift != 0 {
-		ready.permutation, err = ring.AutomorphismNTTIndex(c.n, c.params.RingQ().NthRoot(), k.GaloisElement)
-		must(err)
-	}
-	set.keys[number] = ready
-	return nil
+	return c.unpackKey(data, k, k.Level), nil
 }
 
-func (k Key) parameters() rlwe.EvaluationKeyParameters {
-	return rlwe.EvaluationKeyParameters{LevelQ: &k.Level, BaseTwoDecomposition: &k.DigitBits, Compressed: true}
+// unpackKey reads what appendKey packs, and keeps what serves up to a level.
+func (b *basis) unpackKey(data []byte, sent Key, level int) *key {
+	kept, made := sent, new(key)
+	kept.Level = level
+	rows, primes, sentPrimes := b.countRows(kept)-sent.UnusedRows, b.listPrimes(level, true), b.listPrimes(sent.Level, true)
+	residues := allocateResidues(2*len(primes)*rows, b.n)
+	for part := range made.rows {
+		made.rows[part] = make([][][]uint64, len(b.moduli))
+		for _, prime := range primes {
+			made.rows[part][prime], residues = residues[:rows], residues[rows:]
+		}
+	}
+	// The seed stands for the second part of each row in turn, as in Lattigo's Expand. That would copy the whole key.
+	source := succeed(sampling.NewKeyedPRNG(data[:seedSize]))
+	sampler := ringqp.NewUniformSampler(source, *b.params.RingQP()).AtLevel(sent.Level, b.countSpecial()-1)
+	data = data[seedSize:]
+	unused := allocateResidues(1, b.n)[0]
+	findRow := func(part, row int) poly {
+		p := make(poly, len(b.moduli))
+		for _, prime := range sentPrimes {
+			if p[prime] = unused; row >= 0 && made.rows[part][prime] != nil {
+				p[prime] = made.rows[part][prime][row]
+			}
+		}
+		return p
+	}
+	for row := -sent.UnusedRows; row < rows; row++ {
+		if sampler.Read(b.viewAsQP(findRow(1, row), sent.Level, true)); row >= 0 {
+			data = b.readPoly(data, findRow(0, row), sentPrimes)
+		}
+	}
+	for _, prime := range primes {
+		m := b.moduli[prime]
+		fromMontgomery := m.NewFactor(m.Weight(m.Invert(m.Mul(1<<32, 1<<32))))
+		for _, part := range made.rows {
+			for _, residue := range part[prime] {
+				m.Scale(residue, residue, fromMontgomery)
+			}
+		}
+	}
+	if sent.Shift != 0 {
+		made.permutation = b.findPermutation(sent.GaloisElement)
+	}
+	return made
 }
-
-func listRows(k *rlwe.EvaluationKey) []rlwe.VectorQP { return slices.Concat(k.Value...) }

@@ -16,7 +16,7 @@ const seedSize = 32
 // A residue takes as many bits as its prime has. They fill 64-bit words from the low end, little-endian.
 func (b *basis) appendPoly(data []byte, p poly, primes []int) []byte {
 	for _, prime := range primes {
-		width := bits.Len64(b.rings[prime].Modulus)
+		width := bits.Len64(b.moduli[prime].Q)
 		start, size := len(data), b.n*width/8
 		data = slices.Grow(data, size)[:start+size]
 		packResidues(data[start:], p[prime], uint(width))
@@ -27,7 +27,7 @@ func (b *basis) appendPoly(data []byte, p poly, primes []int) []byte {
 // readPoly unpacks what appendPoly packs, and returns the rest of the data.
 func (b *basis) readPoly(data []byte, p poly, primes []int) []byte {
 	for _, prime := range primes {
-		width := bits.Len64(b.rings[prime].Modulus)
+		width := bits.Len64(b.moduli[prime].Q)
 		size := b.n * width / 8
 		unpackResidues(data[:size], p[prime], uint(width))
 		data = data[size:]
@@ -68,7 +68,7 @@ func unpackResidues(data []byte, residues []uint64, width uint) {
 // measurePoly returns the bytes that appendPoly packs.
 func (b *basis) measurePoly(primes []int) (size int) {
 	for _, prime := range primes {
-		size += b.n * bits.Len64(b.rings[prime].Modulus) / 8
+		size += b.n * bits.Len64(b.moduli[prime].Q) / 8
 	}
 	return size
 }
@@ -83,16 +83,16 @@ func (b *basis) AppendCiphertext(data []byte, c *Ciphertext) []byte {
 	return data
 }
 
-func (b *basis) unpack(data []byte, c *Ciphertext, s shape) error {
-	primes := b.listPrimes(s.level, false)
-	if err := checkSize("a ciphertext", data, (s.degree+1)*b.measurePoly(primes)); err != nil {
-		return err
+func (e evaluator) unpack(data []byte, s shape) (*Ciphertext, error) {
+	primes := e.listPrimes(s.level, false)
+	if err := checkSize("a ciphertext", data, (s.degree+1)*e.measurePoly(primes)); err != nil {
+		return nil, err
 	}
-	b.reshape(c, s)
+	c := e.newCiphertext(s)
 	for _, part := range c.parts[:c.degree+1] {
-		data = b.readPoly(data, part, primes)
+		data = e.readPoly(data, part, primes)
 	}
-	return nil
+	return c, nil
 }
 
 // appendPolys packs the polynomials of a secret or a public key, which have all the primes.
@@ -116,46 +116,33 @@ func (b *basis) unpackPolys(what string, data []byte, polys ...ringqp.Poly) erro
 	return nil
 }
 
-// appendKey packs a seed that stands for one half of a key, and the other half. It leaves out some rows at the start.
-func (b *basis) appendKey(data []byte, k *rlwe.EvaluationKey, unused int) ([]byte, error) {
-	size, err := b.measureKey(k, unused)
-	if err != nil {
+// appendKey packs a seed that stands for one half of a key, and the other half. It leaves out the unused rows.
+func (b *basis) appendKey(data []byte, made *rlwe.EvaluationKey, k Key) ([]byte, error) {
+	if err := b.checkUnusedRows(k); err != nil {
 		return nil, err
 	}
-	data = append(slices.Grow(data, size), k.Seed[:]...)
-	for _, row := range listRows(k)[unused:] {
-		data = b.appendPoly(data, b.flatten(row[0]), b.listKeyPrimes(k))
+	data = append(slices.Grow(data, b.measureKey(k)), made.Seed[:]...)
+	for _, row := range slices.Concat(made.Value...)[k.UnusedRows:] {
+		data = b.appendPoly(data, b.flatten(row[0]), b.listPrimes(k.Level, true))
 	}
 	return data, nil
 }
 
-func (b *basis) unpackKey(data []byte, how rlwe.EvaluationKeyParameters, unused int) (*rlwe.EvaluationKey, error) {
-	k := rlwe.NewEvaluationKey(b.params, how)
-	size, err := b.measureKey(k, unused)
-	if err == nil {
-		err = checkSize("an evaluation key", data, size)
+func (b *basis) checkUnusedRows(k Key) error {
+	if rows := b.countRows(k); k.UnusedRows >= rows {
+		return FormatErrorf("a key of %d rows cannot have %d unused", rows, k.UnusedRows)
 	}
-	if err != nil {
-		return nil, err
-	}
-	k.Seed = new([seedSize]byte)
-	data = data[copy(k.Seed[:], data):]
-	must(k.Expand(b.params, nil))
-	for _, row := range listRows(k)[unused:] {
-		data = b.readPoly(data, b.flatten(row[0]), b.listKeyPrimes(k))
-	}
-	return k, nil
+	return nil
 }
 
-// measureKey returns the bytes of a key when it is packed without its unused rows.
-func (b *basis) measureKey(k *rlwe.EvaluationKey, unused int) (int, error) {
-	rows := len(listRows(k))
-	if unused > rows {
-		return 0, FormatErrorf("a key of %d rows cannot have %d unused", rows, unused)
+func (b *basis) checkKey(data []byte, k Key) error {
+	if err := b.checkUnusedRows(k); err != nil {
+		return err
 	}
-	return seedSize + (rows-unused)*b.measurePoly(b.listKeyPrimes(k)), nil
+	return checkSize("an evaluation key", data, b.measureKey(k))
 }
 
-func (b *basis) listKeyPrimes(k *rlwe.EvaluationKey) []int {
-	return b.listPrimes(k.LevelQ(), true)[:k.LevelQ()+k.LevelP()+2]
+// measureKey returns the bytes that appendKey packs.
+func (b *basis) measureKey(k Key) int {
+	return seedSize + (b.countRows(k)-k.UnusedRows)*b.measurePoly(b.listPrimes(k.Level, true))
 }

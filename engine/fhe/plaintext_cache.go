@@ -1,59 +1,36 @@
 package fhe
 
-import (
-	"math"
-	"math/big"
-	"slices"
-
-	"github.com/tuneinsight/lattigo/v6/ring"
-)
+import "math"
 
 // Row is one period of a vector of slots. A word is the bits of a float64 in CKKS, and a residue modulo T otherwise.
 type Row []uint64
 
+// rowsAtOnce is how many rows that are not cached a dot encodes before it multiplies by them.
+const rowsAtOnce = 8
+
 var firstRow = []int{0}
 
-// plaintextTable holds the rows of one Table.
+// plaintextTable holds the rows of one Table, and keeps the encodings that it is told to.
 type plaintextTable struct {
 	Table
+	codec  codec
 	rows   []Row  // nil once all are cached
 	cached []poly // the first rows
 	isSet  bool
 }
 
-// plaintextCache encodes the rows of an executable's tables, and keeps the encodings that it is told to.
-type plaintextCache struct {
-	codec  codec
-	basis  *basis
-	pool   *threadPool
-	tables []plaintextTable
-	recent []poly // what get last returned
-}
-
-func newPlaintextCache(c codec, b *basis, t *threadPool, tables []Table) *plaintextCache {
-	p := &plaintextCache{codec: c, basis: b, pool: t, tables: make([]plaintextTable, len(tables))}
-	for number, table := range tables {
-		p.tables[number].Table = table
-	}
-	return p
-}
-
-// findMissing returns the number of a fixed table that is not set, or -1.
-func (p *plaintextCache) findMissing() int {
-	return slices.IndexFunc(p.tables, func(table plaintextTable) bool { return !table.Late && !table.isSet })
-}
-
-// set replaces the rows of a table, and encodes those that are cached.
-func (p *plaintextCache) set(table *plaintextTable, rows []Row) {
-	*table = plaintextTable{Table: table.Table}
-	if _, isReal := p.codec.(realCodec); isReal && len(rows) > 0 && len(rows[0]) == 1 {
+// setTable replaces the rows of a table, and encodes those that are cached.
+func (e evaluator) setTable(table *plaintextTable, rows []Row) {
+	*table = plaintextTable{Table: table.Table, codec: table.codec}
+	switch _, isReal := table.codec.(realCodec); {
+	case isReal && len(rows) > 0 && len(rows[0]) == 1:
 		for _, row := range rows {
-			table.cached = append(table.cached, p.encodeScalar(math.Float64frombits(row[0]), table.Table))
+			table.cached = append(table.cached, e.encodeScalar(math.Float64frombits(row[0])*table.Type.Scale, table.Factor))
 		}
-	} else {
-		table.cached = make([]poly, min(len(rows), max(table.CachedRows, 0)))
-		p.pool.forEach(len(table.cached), len(table.cached)*transformPasses*p.basis.n, func(_ *threadScratch, row int) {
-			table.cached[row] = p.encode(rows[row], table.Table)
+	default:
+		count := min(len(rows), max(table.CachedRows, 0))
+		table.cached = e.encodeRows(count, e.listPrimesOf(table), table.Factor, func(row int) coefficients {
+			return table.encode(rows[row])
 		})
 	}
 	if table.isSet = true; len(table.cached) < len(rows) {
@@ -61,52 +38,70 @@ func (p *plaintextCache) set(table *plaintextTable, rows []Row) {
 	}
 }
 
-// get returns the plaintexts of some rows, in a slice that lasts until the next call.
-func (p *plaintextCache) get(table *plaintextTable, rows []int) []poly {
-	p.forgetRecent()
-	var uncached []int
-	for i, row := range rows {
+func (b *basis) listPrimesOf(table *plaintextTable) []int {
+	return b.listPrimes(table.Type.Level, table.Type.Extended)
+}
+
+func (table *plaintextTable) encode(row Row) coefficients {
+	return table.codec.encode(row, table.Type.Scale, table.Factor)
+}
+
+// AddPlain writes a plus or minus the one row of a table.
+func (e evaluator) AddPlain(out, a *Ciphertext, table *plaintextTable, subtract bool) {
+	if len(table.cached) > 0 {
+		e.addOrSub(out, *a, table.cached[:1], subtract)
+		return
+	}
+	primes := e.listPrimes(a.level, a.extended)
+	term := e.grow(nil, primes)
+	defer e.giveBack(term)
+	e.transformAll(term, table.encode(table.rows[0]), primes, false)
+	e.addOrSub(out, *a, []poly{term}, subtract)
+}
+
+// Dot returns the sum of inputs[k] times row rows[k] of a table.
+func (e evaluator) Dot(table *plaintextTable, rows []int, inputs []*Ciphertext) *Ciphertext {
+	var ready, waiting []*Ciphertext
+	var weights []poly
+	var uncached []Row
+	for k, row := range rows {
 		if row < len(table.cached) {
-			p.recent = append(p.recent, table.cached[row])
+			ready, weights = append(ready, inputs[k]), append(weights, table.cached[row])
 		} else {
-			p.recent, uncached = append(p.recent, nil), append(uncached, i)
+			waiting, uncached = append(waiting, inputs[k]), append(uncached, table.rows[row])
 		}
 	}
-	if len(uncached) > 0 {
-		p.pool.forEach(len(uncached), len(uncached)*transformPasses*p.basis.n, func(_ *threadScratch, piece int) {
-			i := uncached[piece]
-			p.recent[i] = p.encode(table.rows[rows[i]], table.Table)
+	sum := new(Ciphertext)
+	if len(ready) > 0 {
+		e.AddProducts(sum, ready, weights)
+	}
+	for start := 0; start < len(waiting); start += rowsAtOnce {
+		end := min(start+rowsAtOnce, len(waiting))
+		e.addUncachedProducts(sum, waiting[start:end], table, uncached[start:end])
+	}
+	return sum
+}
+
+// addUncachedProducts transforms the rows for one prime at a time, so their residues never leave the cache.
+func (e evaluator) addUncachedProducts(sum *Ciphertext, inputs []*Ciphertext, table *plaintextTable, rows []Row) {
+	encoded, isNew := make([]coefficients, len(rows)), sum.parts[0] == nil
+	e.forEach(len(rows), 4*transformPasses, func(_ evaluator, k int) { encoded[k] = table.encode(rows[k]) })
+	primes := e.reshape(sum, inputs[0].shape)
+	e.forEach(len(primes), 2*len(rows)*transformPasses, func(e evaluator, piece int) {
+		prime, borrowed, weights := primes[piece], e.borrowMany(len(rows)), make([][]uint64, len(rows))
+		e.forEach(len(rows), transformPasses, func(e evaluator, k int) {
+			weights[k] = borrowed[k][:encoded[k].kept]
+			encoded[k].transform(weights[k], e.moduli[prime], true)
 		})
-	}
-	return p.recent
+		e.forEachBlock(primes[piece:piece+1], 4*len(rows), func(s *scratch, b block) {
+			xs, _ := s.takeTerms(len(inputs))
+			for i, part := range sum.parts[:2] {
+				for k, input := range inputs {
+					xs[k] = input.parts[i][prime]
+				}
+				b.Dot(b.of(part), unless(isNew, b.of(part)), xs, weights, b.start)
+			}
+		})
+		e.giveBack(borrowed)
+	})
 }
-
-// forgetRecent lets go of plaintexts that were encoded for one use.
-func (p *plaintextCache) forgetRecent() {
-	clear(p.recent)
-	p.recent = p.recent[:0]
-}
-
-func (p *plaintextCache) encode(row Row, how Table) poly {
-	if how.Factor {
-		return p.codec.encodeFactor(p.basis, row, how.Type)
-	}
-	return p.codec.encodeTerm(row, how.Type).Value.Coeffs
-}
-
-// encodeScalar encodes one CKKS value for all slots.
-//
-// That is a constant polynomial, so one word stands for each residue.
-func (p *plaintextCache) encodeScalar(value float64, how Table) poly {
-	whole, _ := big.NewFloat(math.Round(value * how.Type.Scale)).Int(nil)
-	encoded := make(poly, len(p.basis.rings))
-	for prime, residue := range p.basis.computeResidues(whole) {
-		if r := p.basis.rings[prime]; !how.Factor {
-			residue = ring.IMForm(residue, r.Modulus, r.MRedConstant)
-		}
-		encoded[prime] = []uint64{residue}
-	}
-	return encoded
-}
-
-func isScalar(encoded poly) bool { return len(encoded[0]) == 1 }

@@ -58,8 +58,8 @@ func recoverTernary(r *ring.SubRing, words []uint64, unit float64) []int {
 
 func recoverSecret(b *basis, secret *rlwe.SecretKey) []int {
 	words := make([]uint64, b.n)
-	b.rings[0].IMForm(secret.Value.Q.Coeffs[0], words)
-	return recoverTernary(b.rings[0], words, 1)
+	b.params.RingQ().SubRings[0].IMForm(secret.Value.Q.Coeffs[0], words)
+	return recoverTernary(b.params.RingQ().SubRings[0], words, 1)
 }
 
 // recoverMasks encrypts zeros under a public key that is a constant, which lifts each mask far above the noise.
@@ -67,16 +67,17 @@ func recoverMasks(c *Client, level int) (masks [][]int) {
 	const unit = 1 << 20
 	constant := big.NewInt(unit)
 	if c.countSpecial() > 0 { // encryption divides by the first special prime
-		constant.Mul(constant, new(big.Int).SetUint64(c.rings[c.q].Modulus))
+		constant.Mul(constant, new(big.Int).SetUint64(c.moduli[c.q].Q))
 	}
 	public := rlwe.NewPublicKey(c.params)
-	for prime, residue := range c.computeResidues(constant) {
+	for prime, m := range c.moduli {
+		residue := m.Mul(reduce(constant, m), m.Mul(1<<32, 1<<32)) // in Montgomery form
 		copy(c.flatten(public.Value[0])[prime], slices.Repeat([]uint64{residue}, c.n))
 	}
 	must(c.SetPublicKey(c.appendPolys(nil, public.Value...)))
 	for range sampleCount {
 		ciphertext := succeed(c.Encrypt([]int{level}, []Row{{0}}))[0]
-		masks = append(masks, recoverTernary(c.rings[level], ciphertext.parts[0][level], unit))
+		masks = append(masks, recoverTernary(c.params.RingQ().SubRings[level], ciphertext.parts[0][level], unit))
 	}
 	return masks
 }

@@ -3,8 +3,14 @@ package fhe
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
+
+	"slotwise/engine/threads"
 )
+
+// aheadBytes is the memory that instructions may take while they run ahead of their turn, for each thread but one.
+const aheadBytes = 128 << 20
 
 // Server evaluates one executable, under the keys of any number of clients. It never sees a secret key.
 //
@@ -13,14 +19,13 @@ type Server struct {
 	*context
 	program
 	executable *Executable
-	evaluator  *evaluator
-	clients    map[int64]*keySet
+	threads    int
+	arena      *arena
+	tables     []plaintextTable
 	late       []*plaintextTable
-	lateRows   [][]Row // of each late table, from Begin
-	position   int     // how many instructions of this evaluation have run, or noEvaluation
+	clients    map[int64]*keySet
+	evaluation *evaluation // nil if none has begun
 }
-
-const noEvaluation = -1
 
 var errNoEvaluation = errors.New("no evaluation has begun")
 
@@ -30,20 +35,27 @@ func NewServer(executable *Executable, threads int) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{context: c, executable: executable, clients: map[int64]*keySet{}, position: noEvaluation}
-	s.evaluator = newEvaluator(c, executable.Tables, max(threads, 1))
+	s := &Server{context: c, executable: executable, threads: max(threads, 1), clients: map[int64]*keySet{}}
+	s.arena, s.tables = newArena(c.n, s.threads), make([]plaintextTable, len(executable.Tables))
 	for number, table := range executable.Tables {
 		if err := c.checkType(table.Type, 0, 0); err != nil {
 			return nil, err
 		}
-		if table.Late {
-			s.late = append(s.late, &s.evaluator.plaintexts.tables[number])
+		if s.tables[number] = (plaintextTable{Table: table, codec: c.codec}); table.Late {
+			s.late = append(s.late, &s.tables[number])
 		}
 	}
-	if s.program, err = resolve(executable, s.evaluator); err != nil {
+	if err := s.resolve(); err != nil {
 		return nil, err
 	}
+	if c.bootstrapping != nil {
+		s.onAllThreads(func(e evaluator) { c.bootstrapping.encodeMatrices(e, c.codec.(realCodec)) })
+	}
 	return s, nil
+}
+
+func (s *Server) onAllThreads(do func(e evaluator)) {
+	threads.Run(s.threads, func(t *threads.Thread) { do(evaluator{s.basis, s.arena, t}) })
 }
 
 // CountInputs returns how many ciphertexts Begin takes.
@@ -51,38 +63,40 @@ func (s *Server) CountInputs() int { return len(s.spec.Inputs) }
 
 // SetTable encodes the rows of a fixed table.
 func (s *Server) SetTable(number int, rows []Row) error {
-	tables := s.evaluator.plaintexts.tables
-	if err := checkNumber("table", number, len(tables)); err != nil {
+	if err := checkNumber("table", number, len(s.tables)); err != nil {
 		return err
 	}
-	if tables[number].Late {
+	table := &s.tables[number]
+	if table.Late {
 		return FormatErrorf("table %d is late, so it comes with each evaluation", number)
 	}
-	if err := s.checkRows(rows, tables[number].Rows); err != nil {
+	if err := s.checkRows(rows, table.Rows); err != nil {
 		return err
 	}
-	defer s.evaluator.pool.stopHelpers()
-	s.evaluator.plaintexts.set(&tables[number], rows)
+	s.onAllThreads(func(e evaluator) { e.setTable(table, rows) })
 	return nil
 }
 
 // AddKey takes a client's evaluation keys one by one, in order. Key 0 starts a set that replaces any earlier one.
+//
+// Each takes the place of the earlier one of its number, so that two whole sets are never held at once.
 func (s *Server) AddKey(client int64, number int, data []byte) error {
 	if err := checkNumber("key", number, s.countKeys()); err != nil {
 		return err
 	}
-	keys := s.clients[client]
-	if keys == nil {
-		keys = s.newKeySet()
+	set := s.clients[client]
+	if set == nil {
+		set = &keySet{keys: make([]*key, s.countKeys())}
 	}
-	if number != 0 && number != keys.count {
+	if number != 0 && number != set.count {
 		return FormatErrorf("key %d is out of order", number)
 	}
-	if err := s.setKey(keys, number, data); err != nil {
+	k, err := s.readKey(number, data)
+	if err != nil {
 		return err
 	}
-	s.clients[client] = keys
-	s.abandonIfUsing(keys)
+	s.abandonIfUsing(set)
+	set.keys[number], set.count, s.clients[client] = k, number+1, set
 	return nil
 }
 
@@ -92,21 +106,31 @@ func (s *Server) DropKeys(client int64) {
 	delete(s.clients, client)
 }
 
-// abandonIfUsing ends an evaluation under keys that have changed, and lets go of them.
+// abandonIfUsing ends an evaluation under keys that change, and lets go of them.
 func (s *Server) abandonIfUsing(keys *keySet) {
-	if keys != nil && keys == s.evaluator.keySet {
-		s.evaluator.keySet, s.position = nil, noEvaluation
+	if s.evaluation != nil && s.evaluation.keys == keys {
+		s.abandon()
+	}
+}
+
+func (s *Server) abandon() {
+	if s.evaluation != nil {
+		s.evaluation.end(s.arena)
+		s.evaluation = nil
 	}
 }
 
 // Begin unpacks the inputs of an evaluation, and takes the rows of each late table.
 func (s *Server) Begin(client int64, inputs [][]byte, lateRows [][]Row) error {
-	s.position = noEvaluation
+	s.abandon()
 	keys := s.clients[client]
-	if s.countKeys() > 0 && (keys == nil || keys.count < s.countKeys()) {
+	if keys == nil {
+		keys = new(keySet)
+	}
+	if keys.count < s.countKeys() {
 		return fmt.Errorf("client %d has not given all its keys", client)
 	}
-	if number := s.evaluator.plaintexts.findMissing(); number >= 0 {
+	if number := slices.IndexFunc(s.tables, func(table plaintextTable) bool { return !table.Late && !table.isSet }); number >= 0 {
 		return fmt.Errorf("table %d has not been given", number)
 	}
 	if len(inputs) != len(s.spec.Inputs) || len(lateRows) != len(s.late) {
@@ -117,75 +141,98 @@ func (s *Server) Begin(client int64, inputs [][]byte, lateRows [][]Row) error {
 			return err
 		}
 	}
+	s.evaluation = s.newEvaluation(keys, lateRows)
 	for value, t := range s.spec.Inputs {
-		if err := s.unpack(inputs[value], s.buffers[value], t.shape()); err != nil {
+		input, err := evaluator{s.basis, s.arena, nil}.unpack(inputs[value], t.shape())
+		if err != nil {
+			s.abandon()
 			return err
 		}
+		s.evaluation.values[value] = input
 	}
-	s.evaluator.keySet, s.lateRows, s.position = keys, lateRows, 0
-	s.evaluator.clearTotal()
 	return nil
 }
 
 // Start encodes the late tables, for an evaluation that goes step by step.
-func (s *Server) Start() error { return s.advance(0, nil) }
+func (s *Server) Start() error { return s.advance(func(evaluator, *evaluation) {}) }
 
 // Step runs the next instruction.
 func (s *Server) Step() error {
-	if s.position == len(s.steps) {
+	if s.evaluation != nil && s.evaluation.position == len(s.steps) {
 		return errors.New("every instruction has run")
 	}
-	return s.advance(s.position+1, nil)
+	return s.advance(s.runNext)
 }
 
-// Run encodes the late tables and runs every instruction. It calls lap, unless that is nil, with the time of each.
-func (s *Server) Run(lap func(time.Duration)) error { return s.advance(len(s.steps), lap) }
+func (s *Server) runNext(e evaluator, v *evaluation) {
+	v.run(e, &s.steps[v.position])
+	v.position++
+}
 
-// advance runs instructions until so many have run.
-func (s *Server) advance(end int, lap func(time.Duration)) error {
-	start := s.position
-	if start == noEvaluation {
+// Run encodes the late tables and runs every instruction, side by side where it can.
+//
+// Unless lap is nil, it runs them one by one, and calls lap with the time of each.
+func (s *Server) Run(lap func(time.Duration)) error {
+	return s.advance(func(e evaluator, v *evaluation) {
+		if lap == nil && v.position == 0 {
+			e.thread.RunGraph(&s.graph, (s.threads-1)*aheadBytes, func(t *threads.Thread, number int) {
+				v.run(evaluator{e.basis, e.arena, t}, &s.steps[number])
+			})
+			v.position = len(s.steps)
+		}
+		for v.position < len(s.steps) {
+			before := time.Now()
+			if s.runNext(e, v); lap != nil {
+				lap(time.Since(before))
+			}
+		}
+	})
+}
+
+// advance calls a function that runs instructions, once the late tables are encoded.
+func (s *Server) advance(do func(e evaluator, v *evaluation)) error {
+	v, a := s.evaluation, s.arena
+	if v == nil {
 		return errNoEvaluation
 	}
-	// A panic leaves the buffers half written, and must leave no evaluation to go on with.
-	s.position = noEvaluation
-	defer s.evaluator.release()
-	for i, rows := range s.lateRows {
-		s.evaluator.plaintexts.set(s.late[i], rows)
-	}
-	s.lateRows = nil
-	for _, run := range s.steps[start:end] {
-		if lap == nil {
-			run()
-			continue
+	// A panic leaves values half written and residues on loan, so neither the evaluation nor the arena may outlive it.
+	s.evaluation, s.arena = nil, nil
+	defer func() {
+		if s.arena == nil {
+			s.arena = newArena(s.n, s.threads)
 		}
-		before := time.Now()
-		run()
-		lap(time.Since(before))
-	}
-	s.position = end
+	}()
+	threads.Run(s.threads, func(t *threads.Thread) {
+		e := evaluator{s.basis, a, t}
+		for i, rows := range v.lateRows {
+			e.setTable(s.late[i], rows)
+		}
+		v.lateRows = nil
+		do(e, v)
+	})
+	s.evaluation, s.arena = v, a
 	return nil
 }
 
 // Outputs returns the numbers of the values that an evaluation gives.
 func (s *Server) Outputs() []int { return s.executable.Outputs }
 
-// AppendValue packs a value of the evaluation that is in its buffer now.
+// AppendValue packs a value of the evaluation. That is live from its own instruction until the last that reads it.
 func (s *Server) AppendValue(data []byte, value int) ([]byte, error) {
-	if err := checkNumber("value", value, len(s.buffers)); err != nil {
+	if err := checkNumber("value", value, len(s.readers)); err != nil {
 		return nil, err
 	}
-	t := s.executable.Values[value].Type
+	t := s.executable.Values[value]
 	if err := s.checkPackable(t); err != nil {
 		return nil, err
 	}
-	switch {
-	case s.position == noEvaluation:
+	switch v := s.evaluation; {
+	case v == nil:
 		return nil, errNoEvaluation
-	case !s.lifetimes[value].includes(s.position):
-		return nil, fmt.Errorf("value %d is not in its buffer", value)
-	case s.buffers[value].shape != t.shape():
+	case v.values[value] == nil:
+		return nil, fmt.Errorf("value %d is not live", value)
+	case v.values[value].shape != t.shape():
 		return nil, fmt.Errorf("value %d was not computed with the type that the executable gives it", value)
 	}
-	return s.AppendCiphertext(data, s.buffers[value]), nil
+	return s.AppendCiphertext(data, s.evaluation.values[value]), nil
 }

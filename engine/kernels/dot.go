@@ -29,7 +29,8 @@ func (m *Modulus) Weight(x uint64) uint64 { return m.shiftLeft(x, m.radixBits) }
 
 // Dot writes addend[i] plus the sum of xs[k][start+i] times weights[k][start+i]. The addend may be nil.
 //
-// A weight that is shorter than its x has one word for each run of equal ones. The output may be none of the xs.
+// A weight that is shorter than its x has one word for each run of equal ones. The output may be one of the xs only if
+// there are at most eight, with weights of one length.
 func (m *Modulus) Dot(out, addend []uint64, xs, weights [][]uint64, start int) {
 	m.dot(m.dots, out, addend, xs, weights, start, 0)
 }

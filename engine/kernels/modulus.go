@@ -3,6 +3,7 @@ package kernels
 import (
 	"math"
 	"math/bits"
+	"sync"
 
 	"github.com/tuneinsight/lattigo/v6/ring"
 )
@@ -16,6 +17,8 @@ type Modulus struct {
 	transforms
 	radix Factor
 	one   Factor // for reducing a whole word
+
+	subrings sync.Map // by degree
 }
 
 // NewModulus prepares the kernels for one of Lattigo's rings, whose degree is at least BlockWords.
@@ -27,6 +30,31 @@ func NewModulus(r *ring.SubRing, path *Path) *Modulus {
 	m.radix, m.one = m.NewFactor(m.shiftLeft(1, m.radixBits)), Factor{1, math.MaxUint64 / m.Q}
 	m.prepareTransforms()
 	return m
+}
+
+// Subring returns the modulus for polynomials in a power of X, which have a lower degree of at least BlockWords.
+//
+// Each word of their transform is a run of equal words in the whole ring's.
+func (m *Modulus) Subring(degree int) *Modulus {
+	if degree == m.lattigo.N {
+		return m
+	}
+	if known, isKnown := m.subrings.Load(degree); isKnown {
+		return known.(*Modulus)
+	}
+	newTransformer, order := ring.NewNumberTheoreticTransformerStandard, 2*degree
+	if m.isFolded {
+		newTransformer, order = ring.NewNumberTheoreticTransformerConjugateInvariant, 4*degree
+	}
+	r, err := ring.NewSubRingWithCustomNTT(degree, m.Q, newTransformer, order)
+	if err != nil {
+		panic(err)
+	}
+	// In bit-reversed order, the roots of a subring come first.
+	r.RootsForward, r.RootsBackward = m.lattigo.RootsForward[:order/2], m.lattigo.RootsBackward[:order/2]
+	r.NInv = m.shiftLeft(m.Invert(uint64(order/2)), 64)
+	made, _ := m.subrings.LoadOrStore(degree, NewModulus(r, m.path))
+	return made.(*Modulus)
 }
 
 // chooseArithmetic returns the kernels for words up to a bound, or none if only scalar code takes those.

@@ -26,8 +26,7 @@ const (
 		"keys": [{"shift": 1, "digit_bits": 15, "level": 0, "galois_element": 5, "unused_rows": 0}],
 		"inputs": [` + typeJSON + `], "outputs": [` + typeJSON + `]}`
 	executableJSON = `{"name": "f", "spec": ` + specJSON + `, "unknown": 1,
-		"values": [{"type": ` + typeJSON + `}, {"type": ` + typeJSON + `, "buffer": 1}, {"type": ` + typeJSON + `},
-			{"type": ` + typeJSON + `}],
+		"values": [` + typeJSON + `, ` + typeJSON + `, ` + typeJSON + `, ` + typeJSON + `],
 		"outputs": [3],
 		"tables": [{"type": {"scale": 1}, "factor": true, "rows": 1, "cached_rows": 1}, {"type": {"scale": 1}, "late": true, "rows": 1}],
 		"instructions": [

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from slotwise.executable import Executable, Instruction
 from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.runtime.lattigo.binary import engine_sources
-from slotwise.runtime.lattigo.toolchain import copy_sources
+from slotwise.runtime.lattigo.toolchain import copy_sources, list_sources
 from slotwise.runtime.workers.descriptions import Description, describe_executable
 from slotwise.runtime.workers.protocol import encode_table
 
@@ -45,7 +45,7 @@ _STRUCTS = {
     "keys": "fhe.Key",
     "inputs": "fhe.Type",
     "outputs": "fhe.Type",
-    "values": "fhe.Value",
+    "values": "fhe.Type",
     "tables": "fhe.Table",
 }
 _PRIMES = ("primes", "special_primes", "upper")
@@ -61,8 +61,9 @@ def is_replaceable(folder: Path) -> bool:
 
 def write_module(executable: Executable, folder: Path) -> None:
     """Writes the module. Its packages replace those of an earlier one whole, since a stale file would not compile."""
-    for stale in [*folder.glob("fhe/*.go"), *folder.glob("worker/*.go")]:
-        stale.unlink()
+    for package in {PurePath(name).parent for name in list_sources(engine_sources())} - {PurePath()}:
+        for stale in [*(folder / package).glob("*.go"), *(folder / package).glob("*.s")]:
+            stale.unlink()
     copy_sources(engine_sources(), folder)
     (folder / "main.go").write_text(print_main(executable), "utf-8", newline="\n")
     with (folder / "weights.bin").open("wb") as weights:

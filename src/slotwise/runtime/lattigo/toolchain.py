@@ -33,6 +33,7 @@ _FLAGS = ("-trimpath", "-buildvcs=false", "-ldflags=-s -w")
 # These override the user's own settings, which could tie the engine to one machine's libraries or processor.
 _SETTINGS = {"CGO_ENABLED": "0", "GOAMD64": "v1", "GOARM64": "v8.0", "GOFLAGS": "-mod=readonly", "GOWORK": "off"}
 _SOURCE_SUFFIXES = (".go", ".s", ".h", ".mod", ".sum", ".pgo")
+_NOT_BUILT = ("testdata", "generate")  # folders
 _LICENSE = re.compile(r"(licen[cs]e|copying|notice|patents)(-\w+)?(\.md|\.txt)?", re.IGNORECASE)
 _KEPT_BUILDS = 4  # in a checkout: a running process may still need an earlier one
 
@@ -68,12 +69,12 @@ def compute_checksum(executable: Path) -> str:
 
 
 def list_sources(sources: Path) -> list[str]:
-    """Lists the files that a build reads, relative to `sources`. Tests and hidden files are not among them."""
+    """Lists the files that a build reads, relative to `sources`. Tests, generators and hidden files are not."""
     paths = (path.relative_to(sources) for path in sources.rglob("*") if path.suffix in _SOURCE_SUFFIXES)
     return sorted(
         path.as_posix()
         for path in paths
-        if not any(part.startswith(".") or part.endswith("_test.go") or part == "testdata" for part in path.parts)
+        if not any(part.startswith(".") or part.endswith("_test.go") or part in _NOT_BUILT for part in path.parts)
     )
 
 

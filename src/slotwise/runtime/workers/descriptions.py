@@ -16,7 +16,7 @@ def describe_executable(executable: Executable, library: Capabilities) -> Descri
     return {
         "name": executable.name,
         "spec": describe_spec(executable.spec, library),
-        "values": [{"type": value.type._asdict(), "buffer": value.buffer} for value in executable.values],
+        "values": [value.type._asdict() for value in executable.values],
         "outputs": executable.outputs,
         "tables": [vars(table) | {"type": table.type._asdict()} for table in executable.tables],
         "instructions": [*map(vars, executable.instructions)],

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package fhe
+
+func askForHugePages([]uint64) {}
