@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -31,6 +32,9 @@ type arithmetic struct {
 	radixBits    uint // a dot divides by 2 to this power
 }
 
+// ErrNoSuchPath says that the environment is at fault.
+var ErrNoSuchPath = errors.New("which is no path of this processor")
+
 var scalarPath = &Path{Name: "scalar", lanes: 1}
 
 // ListPaths returns the paths that this processor can run, the fastest first.
@@ -45,7 +49,7 @@ func ChoosePath() (*Path, error) {
 		}
 		names = append(names, path.Name)
 	}
-	return nil, fmt.Errorf("%s is %q, but this processor runs only %s", PathVariable, wanted, strings.Join(names, ", "))
+	return nil, fmt.Errorf("%s is %q, %w: it runs only %s", PathVariable, wanted, ErrNoSuchPath, strings.Join(names, ", "))
 }
 
 // The generator says what each of these kernels computes.

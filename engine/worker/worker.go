@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"slotwise/engine/fhe"
+	"slotwise/engine/kernels"
 )
 
 // worker holds what the requests so far have set up.
@@ -153,6 +154,8 @@ func describeError(err error) any {
 	kind, wayOut := "BackendError", "This is a fault in slotwise. Please report it."
 	if formatError := (*fhe.FormatError)(nil); errors.As(err, &formatError) {
 		kind, wayOut = "FormatError", "Check that it is undamaged, and was made for this program."
+	} else if errors.Is(err, kernels.ErrNoSuchPath) {
+		wayOut = "Name one of those, or unset the variable to get the fastest."
 	}
 	cause, _, _ := strings.Cut(err.Error(), "\n")
 	return map[string]any{"error": map[string]string{"kind": kind, "cause": cause, "way_out": wayOut}}

@@ -93,7 +93,7 @@ def build(
     layouts: str,
     public_key: bool = False,
     clean_slots: bool = False,
-    threads: int = 1,
+    threads: int | None = None,
     watch: PassRecorder | None = None,
     rigor: Rigor = Rigor.PROVEN,
 ) -> FreshProgram:

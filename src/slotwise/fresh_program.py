@@ -16,7 +16,7 @@ from slotwise.runtime.backends import Backend
 
 
 class FreshProgram(ProgramWithWeights):
-    def __init__(self, compiled: Compiled, backend: Backend, compile_s: float, threads: int = 1) -> None:
+    def __init__(self, compiled: Compiled, backend: Backend, compile_s: float, threads: int | None = None) -> None:
         stats = {
             **compiled.circuit.parameters.stats(),
             "depth": compiled.depth,

@@ -41,7 +41,7 @@ class _OpenProgram:
 
 
 def compile_named(
-    program: str, inputs: Sequence[Path] | None, options: CompileOptions, threads: int = 1
+    program: str, inputs: Sequence[Path] | None, options: CompileOptions, threads: int | None = None
 ) -> tuple[FreshProgram, list[Array]]:
     """Returns the program, and the inputs as its arguments. They give shapes, dtypes and names, never a range."""
     given, typical = read_arrays(inputs), read_arrays(options.samples)

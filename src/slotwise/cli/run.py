@@ -15,7 +15,6 @@ from slotwise.base.files import write_file
 from slotwise.cli.files import ResultsOption, check_writable, give_results, locate_files
 from slotwise.cli.options import CompileOptions, ProgramArgument, with_compile_options
 from slotwise.cli.programs import compile_named, list_files_read
-from slotwise.cli.sides import ThreadsOption
 from slotwise.errors import InputError, locating
 from slotwise.explain import debugging
 from slotwise.fresh_program import FreshProgram
@@ -33,7 +32,9 @@ def run(
     ],
     options: CompileOptions,
     output: ResultsOption = None,
-    threads: ThreadsOption = 1,
+    threads: Annotated[
+        int | None, typer.Option(min=1, help="The most threads that the backend may use.", show_default="every core")
+    ] = None,
     repeat: Annotated[int, typer.Option(min=1, help="Run this many times, for steadier timings.")] = 1,
     report: Annotated[Path | None, typer.Option(help="Save the stats, median times and sizes (.json).")] = None,
     debug: Annotated[

@@ -110,7 +110,7 @@ class BootstrapDesign:
         below = primes(self.lowest, 1) + primes(self.lower, _lower_count(self.period))
         upper = primes(self.sine, _SINE_PRIMES) + primes(self.upper, _upper_count(self.period))
         special = primes(MAX_PRIME_BITS, self.special)
-        return below, Bootstrapping(self.period, len(below) - 1, self.gain, upper, special, self.twice)
+        return below, Bootstrapping(self.period, len(below) - 1, self.gain, upper, special, self.twice, few_keys=True)
 
     def span(self, scale: float) -> float:
         """Returns the span for values that come in at that scale."""

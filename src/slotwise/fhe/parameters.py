@@ -52,6 +52,7 @@ class Bootstrapping(NamedTuple):
     upper: tuple[int, ...]  # the primes over Q: those of the sine, then those that take coefficients to slots
     special_primes: tuple[int, ...]  # of its own keys
     twice: bool = False  # whether a second pass takes the error of the first away
+    few_keys: bool = False  # whether it has only the keys that the engine uses. Format 1 has all that Lattigo would.
 
 
 class Switching(NamedTuple):

@@ -15,6 +15,7 @@ from slotwise.executable import Executable
 from slotwise.runtime import simulate
 from slotwise.runtime.backends import Backend
 from slotwise.runtime.session import Session, Times
+from slotwise.runtime.workers.process import count_cores
 from slotwise.signature import Signature
 
 ComputeLateTables = Callable[[Sequence[Array]], Mapping[int, Array]]  # from the public arguments
@@ -29,8 +30,9 @@ class Runner:
         signature: Signature,
         backend: Backend,
         compute_late_tables: ComputeLateTables,
-        threads: int = 1,
+        threads: int | None = None,
     ) -> None:
+        """Without a number of `threads`, it uses every core."""
         self._executable, self._ports, self._signature = executable, executable.ports, signature
         self._backend, self._compute_late_tables, self._threads = backend, compute_late_tables, threads
         # By process, because a forked child cannot share its parent's worker.
@@ -41,7 +43,8 @@ class Runner:
         """Returns this process's session. The first call makes the keys and encodes the constants."""
         with self._lock:
             if os.getpid() not in self._sessions:
-                self._sessions[os.getpid()] = Session(self._executable, self._backend.library, self._threads)
+                threads = self._threads or count_cores()
+                self._sessions[os.getpid()] = Session(self._executable, self._backend.library, threads)
             return self._sessions[os.getpid()]
 
     def prepare(self, arguments: Sequence[Array]) -> tuple[list[Array], Mapping[int, Array]]:

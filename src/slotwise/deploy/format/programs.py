@@ -38,7 +38,7 @@ class ProgramWithWeights(ABC):
         backend: Backend,
         signature: Signature,
         stats: Mapping[str, Any],
-        threads: int = 1,
+        threads: int | None = None,
     ) -> None:
         self.backend, self.signature, self.stats, self._threads = backend, signature, stats, threads
         self._load_compiled = load_compiled

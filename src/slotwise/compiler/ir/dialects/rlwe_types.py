@@ -76,6 +76,7 @@ class ParametersAttr(Data[Parameters]):
                 primes("upper"),
                 primes("upper_p"),
                 _parse_key(parser, "twice").parse_boolean(),
+                bool(parser.parse_optional_punctuation(",") and parser.parse_keyword("few_keys")),
             )
 
         with parser.in_angle_brackets():
@@ -104,7 +105,7 @@ class ParametersAttr(Data[Parameters]):
         if boot := p.bootstrapping:
             printer.print_string(
                 f", period = {boot.period}, lower = {boot.lower}, gain = {boot.gain:.16e}, upper = {list(boot.upper)}, "
-                f"upper_p = {list(boot.special_primes)}, twice = {boot.twice}".lower()
+                f"upper_p = {list(boot.special_primes)}, twice = {boot.twice}{', few_keys' * boot.few_keys}".lower()
             )
         printer.print_string(">")
 
