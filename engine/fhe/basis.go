@@ -36,6 +36,7 @@ func (c *Ciphertext) atLevel(level int) *Ciphertext {
 type basis struct {
 	n, q          int // the ring degree, and the number of primes in Q
 	moduli        []*kernels.Modulus
+	largestPrime  uint64
 	primesByLevel [2][][]int
 	p             []kernels.Factor // P modulo each prime
 	params        *rlwe.Parameters
@@ -63,6 +64,9 @@ func hookRing(r *ring.Ring, path *kernels.Path) (moduli []*kernels.Modulus) {
 
 func assembleBasis(params *rlwe.Parameters, path *kernels.Path, moduli []*kernels.Modulus) *basis {
 	b := &basis{n: params.N(), q: params.QCount(), moduli: moduli, params: params, path: path}
+	for _, m := range moduli {
+		b.largestPrime = max(b.largestPrime, m.Q)
+	}
 	for level := range b.q {
 		var primes []int
 		for prime := range moduli {

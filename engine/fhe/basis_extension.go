@@ -15,6 +15,7 @@ type extension struct {
 	sources        []int
 	floats         []float64
 	scales, halves []uint64 // by source: what takes x to y, and what that makes of S / 2
+	combiner       kernels.Combiner
 	targets        []target // by prime
 }
 
@@ -32,20 +33,21 @@ func (b *basis) findExtension(sources []int) *extension {
 
 func (b *basis) newExtension(sources []int) *extension {
 	x, product := &extension{sources: sources}, b.multiplyPrimes(sources)
-	half, others, bound := new(big.Int).Rsh(product, 1), []*big.Int{}, uint64(0)
+	half, others := new(big.Int).Rsh(product, 1), []*big.Int{}
 	for k, prime := range sources {
 		m := b.moduli[prime]
-		others, bound = append(others, new(big.Int).Div(product, new(big.Int).SetUint64(m.Q))), max(bound, m.Q)
+		others = append(others, new(big.Int).Div(product, new(big.Int).SetUint64(m.Q)))
 		x.floats, x.scales = append(x.floats, float64(m.Q)), append(x.scales, m.Invert(reduce(others[k], m)))
 		x.halves = append(x.halves, m.Mul(reduce(half, m), x.scales[k]))
 	}
+	x.combiner = b.path.NewCombiner(b.largestPrime)
 	for _, m := range b.moduli {
 		var multiples []uint64
 		for _, other := range others {
 			multiples = append(multiples, reduce(other, m))
 		}
 		whole, minusHalf := reduce(product, m), m.Negate(reduce(half, m))
-		combination := m.NewCombination(append(multiples, m.Negate(whole)), minusHalf, bound)
+		combination := x.combiner.NewCombination(m, append(multiples, m.Negate(whole)), minusHalf)
 		x.targets = append(x.targets, target{minusHalf, combination, m.NewFactor(m.Invert(whole))})
 	}
 	return x
@@ -63,6 +65,9 @@ func (e evaluator) prepareExtension(x *extension, p poly) [][]uint64 {
 	if count > 1 {
 		e.forEachBlock(x.sources[:1], 4*count, func(_ *scratch, b block) {
 			e.path.CountOverflows(b.in(ys[count]), ys, x.floats, b.start)
+			for _, y := range ys[:count] {
+				x.combiner.Prepare(b.in(y))
+			}
 		})
 	}
 	return ys
@@ -73,7 +78,7 @@ func (b *basis) extend(out []uint64, x *extension, ys [][]uint64, prime int) {
 	if m, to := b.moduli[prime], &x.targets[prime]; len(x.sources) == 1 {
 		m.Lift(out, ys[0], kernels.WholeWord(b.moduli[x.sources[0]].Q), to.minusHalf)
 	} else {
-		to.combination.Write(out, ys, 0)
+		to.combination.Write(out, ys)
 	}
 	b.moduli[prime].Transform(out, out)
 }

@@ -146,7 +146,7 @@ func (plan *bootstrappingPlan) readKey(number int, data []byte) (*key, error) {
 	if number == fromEphemeralKey {
 		b.sumRows(made)
 	}
-	return made, nil
+	return b.finishKey(made), nil
 }
 
 // sumRows makes a key of the top level into one for a polynomial so small that all its digits are the same.

@@ -17,11 +17,12 @@ const (
 // Slots that repeat make a polynomial in a power of X. It is kept in that subring, and its transform is runs of equal
 // words, of which a factor keeps one each.
 type coefficients struct {
-	limbs   [][]uint64 // the lowest first
-	bias    uint64     // is added to each limb, which then lies between 0 and the bound
-	bound   uint64
-	divisor uint64 // of the whole, modulo each prime
-	kept    int    // the length of an encoded residue
+	limbs    [][]uint64 // the lowest first
+	bias     uint64     // is added to each limb, which then lies between 0 and the bound
+	bound    uint64
+	divisor  uint64           // of the whole, modulo each prime
+	combiner kernels.Combiner // for which the limbs are prepared
+	kept     int              // the length of an encoded residue
 }
 
 // newCoefficients rounds numbers of any size, times a scale. They stand at even distances in a subring of degree kept.
@@ -35,7 +36,7 @@ func newCoefficients(values []float64, scale float64, kept int) coefficients {
 		panic("a plaintext is not finite")
 	}
 	_, bits := math.Frexp(largest)
-	c := coefficients{make([][]uint64, max(bits-1, 0)/limbBits+1), limbRadix, 2 * limbRadix, 1, kept}
+	c := coefficients{limbs: make([][]uint64, max(bits-1, 0)/limbBits+1), bias: limbRadix, bound: 2 * limbRadix, divisor: 1, kept: kept}
 	degree := max(kept, blockWords)
 	gap := degree / len(values)
 	for number := len(c.limbs) - 1; number >= 0; number-- {
@@ -60,6 +61,15 @@ func countKept(count, n int, isFactor bool) int {
 	return count
 }
 
+// prepare readies the limbs for the primes of a basis, in place.
+func (c coefficients) prepare(b *basis) coefficients {
+	c.combiner = b.path.NewCombiner(max(c.bound, b.largestPrime))
+	for _, limb := range c.limbs {
+		c.combiner.Prepare(limb)
+	}
+	return c
+}
+
 // transform writes the residue modulo one prime, as a weight if it is a factor.
 func (c coefficients) transform(out []uint64, m *kernels.Modulus, isFactor bool) {
 	multiples, multiple, bias := make([]uint64, len(c.limbs)), uint64(1), uint64(0)
@@ -67,7 +77,7 @@ func (c coefficients) transform(out []uint64, m *kernels.Modulus, isFactor bool)
 		multiple = m.Invert(c.divisor)
 	}
 	if isFactor {
-		multiple = m.Weight(multiple)
+		multiple = m.Mul(multiple, m.Radix())
 	}
 	for number := range multiples {
 		bias = (bias + m.Mul(multiple, c.bias)) % m.Q
@@ -77,12 +87,15 @@ func (c coefficients) transform(out []uint64, m *kernels.Modulus, isFactor bool)
 	if len(out) < degree {
 		words = make([]uint64, degree)
 	}
-	m.NewCombination(multiples, m.Negate(bias), c.bound).Write(words, c.limbs, 0)
+	c.combiner.NewCombination(m, multiples, m.Negate(bias)).Write(words, c.limbs)
 	m.Subring(degree).Transform(words, words)
 	if run := degree / len(out); run > 1 {
 		for i := range out {
 			out[i] = words[i*run]
 		}
+	}
+	if isFactor {
+		m.FinishWeight(out)
 	}
 }
 
@@ -107,6 +120,7 @@ func (e evaluator) encodeRows(count int, primes []int, isFactor bool, find func(
 }
 
 func (e evaluator) transformAll(out poly, c coefficients, primes []int, isFactor bool) {
+	c = c.prepare(e.basis)
 	e.forEach(len(primes), transformPasses, func(e evaluator, i int) { c.transform(out[primes[i]], e.moduli[primes[i]], isFactor) })
 }
 
@@ -115,7 +129,7 @@ func (b *basis) encodeScalar(value float64, isFactor bool) poly {
 	whole, encoded := roundToInteger(value), make(poly, len(b.moduli))
 	for prime, m := range b.moduli {
 		if encoded[prime] = []uint64{reduce(whole, m)}; isFactor {
-			m.ToWeight(encoded[prime], encoded[prime])
+			encoded[prime] = m.NewScalarWeight(encoded[prime][0])
 		}
 	}
 	return encoded

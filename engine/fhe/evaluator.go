@@ -115,12 +115,12 @@ func (e evaluator) Mul(out, a, b *Ciphertext, times uint64) {
 		x, y = y, x
 	}
 	for prime, m := range e.moduli[:len(factors)] {
-		factors[prime] = m.NewFactor(m.Weight(times))
+		factors[prime] = m.NewWeightFactor(times)
 	}
 	e.forEachBlock(e.reshape(out, shape{x.degree + y.degree, x.level, false}), 12, func(s *scratch, b block) {
 		scaled := s.takeBlocks(x.degree + 1)
 		for i := range scaled {
-			b.Scale(scaled[i], b.of(x.parts[i]), factors[b.prime])
+			b.ToWeight(scaled[i], b.of(x.parts[i]), factors[b.prime])
 		}
 		// From the top down, no part of y is overwritten before its last use.
 		for k := out.degree; k >= 0; k-- {

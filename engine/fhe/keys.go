@@ -2,6 +2,7 @@ package fhe
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
 	"github.com/tuneinsight/lattigo/v6/ring/ringqp"
@@ -69,7 +70,7 @@ func (c *context) readKey(number int, data []byte) (*key, error) {
 	if err := c.checkKey(data, k); err != nil {
 		return nil, err
 	}
-	return c.unpackKey(data, k, k.Level), nil
+	return c.finishKey(c.unpackKey(data, k, k.Level)), nil
 }
 
 // unpackKey reads what appendKey packs, and keeps what serves up to a level.
@@ -103,17 +104,19 @@ func (b *basis) unpackKey(data []byte, sent Key, level int) *key {
 			data = b.readPoly(data, findRow(0, row), sentPrimes)
 		}
 	}
-	for _, prime := range primes {
-		m := b.moduli[prime]
-		fromMontgomery := m.NewFactor(m.Weight(m.Invert(m.Mul(1<<32, 1<<32))))
-		for _, part := range made.rows {
-			for _, residue := range part[prime] {
-				m.Scale(residue, residue, fromMontgomery)
-			}
-		}
-	}
 	if sent.Shift != 0 {
 		made.permutation = b.findPermutation(sent.GaloisElement)
 	}
 	return made
+}
+
+// finishKey turns the rows of a key, which Lattigo has in Montgomery form, into weights.
+func (b *basis) finishKey(k *key) *key {
+	for prime, m := range b.moduli {
+		fromMontgomery := m.NewWeightFactor(m.Invert(m.Mul(1<<32, 1<<32)))
+		for _, residue := range slices.Concat(k.rows[0][prime], k.rows[1][prime]) {
+			m.ToWeight(residue, residue, fromMontgomery)
+		}
+	}
+	return k
 }

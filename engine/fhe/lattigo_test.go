@@ -104,7 +104,7 @@ func TestEncodingAndDecodingAreLattigos(t *testing.T) {
 					for prime, residue := range wanted.Value.Coeffs {
 						for i, word := range residue {
 							if isFactor {
-								word = c.moduli[prime].Weight(word)
+								word = c.moduli[prime].NewScalarWeight(word)[0]
 							}
 							if got[prime][i*len(got[prime])/n] != word {
 								t.Fatalf("a period of %d in %d slots is encoded otherwise at the scale %v", period, slots, scale)

@@ -85,7 +85,7 @@ func (e evaluator) Dot(table *plaintextTable, rows []int, inputs []*Ciphertext) 
 // addUncachedProducts transforms the rows for one prime at a time, so their residues never leave the cache.
 func (e evaluator) addUncachedProducts(sum *Ciphertext, inputs []*Ciphertext, table *plaintextTable, rows []Row) {
 	encoded, isNew := make([]coefficients, len(rows)), sum.parts[0] == nil
-	e.forEach(len(rows), 4*transformPasses, func(_ evaluator, k int) { encoded[k] = table.encode(rows[k]) })
+	e.forEach(len(rows), 4*transformPasses, func(e evaluator, k int) { encoded[k] = table.encode(rows[k]).prepare(e.basis) })
 	primes := e.reshape(sum, inputs[0].shape)
 	e.forEach(len(primes), 2*len(rows)*transformPasses, func(e evaluator, piece int) {
 		prime, borrowed, weights := primes[piece], e.borrowMany(len(rows)), make([][]uint64, len(rows))

@@ -11,54 +11,75 @@ const (
 	mostTerms = 8
 	// ShortestRun is the fewest words that one word of a weight may stand for, unless it stands for one.
 	ShortestRun = 8
+	// Without IFMA, a product takes words as two limbs. A split word has one in each of its halves.
+	limbBits = 30
 )
 
-// ToWeight writes x in the form that Dot multiplies by. That is Montgomery's, with a radix that depends on the path.
-func (m *Modulus) ToWeight(out, x []uint64) {
-	if len(out)%groupWords == 0 {
-		m.Scale(out, x, m.radix)
-		return
-	}
-	for i := range out {
-		out[i] = m.Weight(x[i])
+func split(x uint64) uint64 { return x&(1<<limbBits-1) | x>>limbBits<<32 }
+
+func (a arithmetic) splitsWeights() bool { return a.radixBits == 2*limbBits }
+
+// Radix returns what Dot divides by, as in Montgomery's method. It depends on the path.
+func (m *Modulus) Radix() uint64 { return m.shiftLeft(1, m.radixBits) }
+
+// FinishWeight turns residues that are already times the radix into a weight for Dot, in place.
+func (m *Modulus) FinishWeight(words []uint64) {
+	switch n := len(words); {
+	case !m.splitsWeights():
+	case n%groupWords == 0:
+		m.path.words.split(first(words, n), first(words, n), n)
+	default:
+		for i, word := range words {
+			words[i] = split(word)
+		}
 	}
 }
 
-// Weight is ToWeight for one residue.
-func (m *Modulus) Weight(x uint64) uint64 { return m.shiftLeft(x, m.radixBits) }
+// ToWeight writes x as a weight for Dot, times a factor from NewWeightFactor.
+func (m *Modulus) ToWeight(out, x []uint64, c Factor) {
+	m.Scale(out, x, c)
+	m.FinishWeight(out)
+}
+
+// NewWeightFactor prepares a number for ToWeight.
+func (m *Modulus) NewWeightFactor(c uint64) Factor { return m.NewFactor(m.shiftLeft(c, m.radixBits)) }
+
+// NewScalarWeight returns the weight that is one number in all words.
+func (m *Modulus) NewScalarWeight(c uint64) []uint64 {
+	weight := []uint64{m.shiftLeft(c, m.radixBits)}
+	m.FinishWeight(weight)
+	return weight
+}
 
 // Dot writes addend[i] plus the sum of xs[k][start+i] times weights[k][start+i]. The addend may be nil.
 //
 // A weight that is shorter than its x has one word for each run of equal ones. The output may be one of the xs only if
 // there are at most eight, with weights of one length.
 func (m *Modulus) Dot(out, addend []uint64, xs, weights [][]uint64, start int) {
-	m.dot(m.dots, out, addend, xs, weights, start, 0)
-}
-
-func (m *Modulus) dot(kernels *dotKernels, out, addend []uint64, xs, weights [][]uint64, start int, offset uint64) {
 	for n := len(out); len(xs) > 0; {
 		count, length, kept := 1, len(xs[0]), len(weights[0])
 		for count < min(len(xs), mostTerms) && len(xs[count]) == length && len(weights[count]) == kept {
 			count++
 		}
 		shift := bits.Len(uint(length)) - bits.Len(uint(kept))
-		if start+n > length || kept<<shift != length || shift > 0 && 1<<shift < ShortestRun {
+		if start < 0 || start+n > length || kept<<shift != length || shift > 0 && 1<<shift < ShortestRun {
 			panic("kernels: a weight does not fit its operand")
 		}
-		if kernels == nil {
-			m.dotScalar(out, addend, xs[:count], weights[:count], start, shift, offset)
-		} else {
-			kernel := kernels.runs
-			if shift == 0 {
-				kernel = kernels.dense
-			} else if kept == 1 {
-				kernel = kernels.scalars
-			}
-			minusInverse := -m.lattigo.MRedConstant
-			kernel(first(out, n), firstOrNil(addend, n), &xs[0], &weights[0], count, start, n, shift, offset, m.Q, minusInverse)
+		switch {
+		case m.isScalar():
+			m.dotScalar(out, addend, xs[:count], weights[:count], start, shift, 0)
+		case shift == 0:
+			m.callDot(m.dots.dense, out, addend, xs[:count], weights, start, shift, 0)
+		default:
+			m.callDot(m.dots.runs, out, addend, xs[:count], weights, start, shift, 0)
 		}
-		addend, xs, weights, offset = out, xs[count:], weights[count:], 0
+		addend, xs, weights = out, xs[count:], weights[count:]
 	}
+}
+
+func (m *Modulus) callDot(kernel dotKernel, out, addend []uint64, xs, weights [][]uint64, start, shift int, offset uint64) {
+	n, minusInverse := len(out), -m.lattigo.MRedConstant
+	kernel(first(out, n), firstOrNil(addend, n), &xs[0], &weights[0], len(xs), start, n, shift, offset, m.Q, minusInverse)
 }
 
 // dotScalar adds products up in 128 bits. Lattigo's routines would reduce each one.
@@ -84,46 +105,5 @@ func (m *Modulus) dotScalar(out, addend []uint64, xs, weights [][]uint64, start,
 			}
 			out[at+i] = word
 		}
-	}
-}
-
-// Combination is a sum of multiples, and a constant. Its operands may be the residues of other primes.
-type Combination struct {
-	modulus *Modulus
-	kernels *dotKernels
-	weights [][]uint64
-	offset  uint64
-}
-
-// NewCombination prepares the sum of a constant and multiples[k] * xs[k], for words of at most 61 bits under a bound.
-func (m *Modulus) NewCombination(multiples []uint64, constant, bound uint64) *Combination {
-	a := m.path.chooseArithmetic(max(bound, m.Q))
-	c := &Combination{m, a.dots, nil, m.shiftLeft(constant, a.radixBits)}
-	for _, multiple := range multiples {
-		c.weights = append(c.weights, []uint64{m.shiftLeft(multiple, a.radixBits)})
-	}
-	return c
-}
-
-// Write writes the combination of the words from a start. The output may be none of the xs.
-func (c *Combination) Write(out []uint64, xs [][]uint64, start int) {
-	c.modulus.dot(c.kernels, out, nil, xs, c.weights, start, c.offset)
-}
-
-// CountOverflows writes the floor of the sum of ys[k][start+i] / moduli[k], which it rounds as Lattigo does.
-func (p *Path) CountOverflows(out []uint64, ys [][]uint64, moduli []float64, start int) {
-	if n := len(out); p != scalarPath {
-		for k := range moduli {
-			first(ys[k][start:], n)
-		}
-		p.words.countOverflows(first(out, n), &ys[0], &moduli[0], len(moduli), start, n)
-		return
-	}
-	for i := range out {
-		sum := 0.0
-		for k, modulus := range moduli {
-			sum += float64(ys[k][start+i]) / modulus
-		}
-		out[i] = uint64(sum)
 	}
 }

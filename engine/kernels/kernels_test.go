@@ -172,15 +172,17 @@ func TestDotsAreLattigos(t *testing.T) {
 				for k := range []int{2*mostTerms + 1, 1, mostTerms, 3}[kind] {
 					run := runs[k%len(runs)]
 					x, weight := makeOperands(n, m.Q)[kind], makeOperands(n/run, m.Q)[kind]
-					xs, weights = append(xs, x), append(weights, weight)
 					// The extremes are in the weight as Dot reads it.
-					inverse, factors := m.Invert(m.Weight(1)), make([]uint64, n)
+					inverse, factors := m.Invert(m.Radix()), make([]uint64, n)
 					for i := range factors {
 						factors[i] = m.Mul(weight[i/run], inverse)
 					}
 					r.MulCoeffsBarrettThenAdd(x, factors, wanted)
+					m.FinishWeight(weight)
+					xs, weights = append(xs, x), append(weights, weight)
+					expect("a scalar weight", m.NewScalarWeight(factors[0]), weight[:1])
 					if run == 1 {
-						expect("a weight", compute(x, func(out []uint64) { m.ToWeight(out, factors) }), weight)
+						expect("a weight", compute(x, func(out []uint64) { m.ToWeight(out, factors, m.NewWeightFactor(1)) }), weight)
 					}
 				}
 				expect("a dot", compute(addend[start:], func(out []uint64) { m.Dot(out, out, xs, weights, start) }), wanted[start:])
@@ -196,12 +198,14 @@ func TestACombinationTakesTheResiduesOfOtherPrimes(t *testing.T) {
 		for _, bound := range []uint64{1<<narrowBits - 1, 1<<wideBits - 1, 1<<61 - 1} {
 			for kind, multiples := range makeOperands(mostTerms+2, m.Q) {
 				wanted, xs := slices.Repeat(multiples[:1], groupWords), [][]uint64{}
+				combiner := m.path.NewCombiner(max(bound, m.Q))
 				for _, multiple := range multiples {
 					xs = append(xs, makeOperands(groupWords, bound)[kind])
 					r.Add(wanted, multiply(r, xs[len(xs)-1], multiple), wanted)
+					combiner.Prepare(xs[len(xs)-1])
 				}
-				combination := m.NewCombination(multiples, multiples[0], bound)
-				expect("a combination", compute(xs[0], func(out []uint64) { combination.Write(out, xs, 0) }), wanted)
+				combination := combiner.NewCombination(m, multiples, multiples[0])
+				expect("a combination", compute(xs[0], func(out []uint64) { combination.Write(out, xs) }), wanted)
 			}
 		}
 	})
@@ -286,6 +290,8 @@ func BenchmarkKernels(b *testing.B) {
 				run("forward", func() { m.Transform(out, x[2]) })
 				run("inverse", func() { m.InverseTransform(out, x[2], 1) })
 				run("dot4", func() { m.Dot(out, nil, x, x, 0) })
+				combination := path.NewCombiner(m.Q).NewCombination(m, x[2][:4], 0)
+				run("combination4", func() { combination.Write(out, x) })
 			}
 		}
 	}

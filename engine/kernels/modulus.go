@@ -15,8 +15,7 @@ type Modulus struct {
 	path    *Path
 	arithmetic
 	transforms
-	radix Factor
-	one   Factor // for reducing a whole word
+	one Factor // for reducing a whole word
 
 	subrings sync.Map // by degree
 }
@@ -27,7 +26,7 @@ func NewModulus(r *ring.SubRing, path *Path) *Modulus {
 	if m.arithmetic = path.chooseArithmetic(m.Q); m.twiddleKernels == nil {
 		m.path = scalarPath
 	}
-	m.radix, m.one = m.NewFactor(m.shiftLeft(1, m.radixBits)), Factor{1, math.MaxUint64 / m.Q}
+	m.one = Factor{1, math.MaxUint64 / m.Q}
 	m.prepareTransforms()
 	return m
 }

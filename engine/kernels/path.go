@@ -57,7 +57,7 @@ type (
 	passKernel   func(out, x, twiddles *uint64, node, words, stride int, q uint64)
 	leafKernel   func(out, x, twiddles *uint64, words int, q uint64)
 	factorKernel func(out, x *uint64, words int, q, c, cQuotient uint64)
-	dotKernel    func(out, addend *uint64, xs, factors *[]uint64, count, start, words, shift int, offset, q, minusInverse uint64)
+	dotKernel    func(out, addend *uint64, xs, weights *[]uint64, count, start, words, shift int, offset, q, minusInverse uint64)
 
 	twiddleKernels struct {
 		forwardFirst, forward4, forward2, inverse2, inverse4 passKernel
@@ -66,11 +66,13 @@ type (
 		fold, unfold, scale                                  factorKernel
 		scaleDifference                                      func(out, x, y *uint64, words int, q, c, cQuotient uint64)
 	}
-	dotKernels  struct{ dense, runs, scalars dotKernel }
+	dotKernels  struct{ dense, runs dotKernel }
 	wordKernels struct {
 		add, sub       func(out, x, y *uint64, words int, q uint64)
 		smallDigit     func(out, x *uint64, words int, shift, mask, offset, q uint64)
 		largeDigit     func(out, x *uint64, words int, shift, mask, offset, q, c, cQuotient uint64)
+		split          func(out, x *uint64, words int)
+		splitDot       dotKernel
 		permute        func(out, addend, x, moves *uint64, words int, q uint64)
 		countOverflows func(out *uint64, ys *[]uint64, moduli *float64, count, start, words int)
 	}

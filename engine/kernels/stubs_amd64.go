@@ -219,22 +219,16 @@ func avx2WideScale(out *uint64, x *uint64, words int, q uint64, c uint64, cQuoti
 func avx2WideScaleDifference(out *uint64, x *uint64, y *uint64, words int, q uint64, c uint64, cQuotient uint64)
 
 //go:noescape
-func ifmaDotsDense(out *uint64, addend *uint64, xs *[]uint64, factors *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+func ifmaDotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
-func ifmaDotsRuns(out *uint64, addend *uint64, xs *[]uint64, factors *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+func ifmaDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
-func ifmaDotsScalars(out *uint64, addend *uint64, xs *[]uint64, factors *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+func avx512DotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
-func avx512DotsDense(out *uint64, addend *uint64, xs *[]uint64, factors *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
-
-//go:noescape
-func avx512DotsRuns(out *uint64, addend *uint64, xs *[]uint64, factors *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
-
-//go:noescape
-func avx512DotsScalars(out *uint64, addend *uint64, xs *[]uint64, factors *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+func avx512DotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
 func avx512WordsAdd(out *uint64, x *uint64, y *uint64, words int, q uint64)
@@ -249,19 +243,22 @@ func avx512WordsSmallDigit(out *uint64, x *uint64, words int, shift uint64, mask
 func avx512WordsLargeDigit(out *uint64, x *uint64, words int, shift uint64, mask uint64, offset uint64, q uint64, c uint64, cQuotient uint64)
 
 //go:noescape
+func avx512WordsSplit(out *uint64, x *uint64, words int)
+
+//go:noescape
+func avx512WordsSplitDot(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
 func avx512WordsPermute(out *uint64, addend *uint64, x *uint64, moves *uint64, words int, q uint64)
 
 //go:noescape
 func avx512WordsCountOverflows(out *uint64, ys *[]uint64, moduli *float64, count int, start int, words int)
 
 //go:noescape
-func avx2DotsDense(out *uint64, addend *uint64, xs *[]uint64, factors *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+func avx2DotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
-func avx2DotsRuns(out *uint64, addend *uint64, xs *[]uint64, factors *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
-
-//go:noescape
-func avx2DotsScalars(out *uint64, addend *uint64, xs *[]uint64, factors *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+func avx2DotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
 func avx2WordsAdd(out *uint64, x *uint64, y *uint64, words int, q uint64)
@@ -274,6 +271,12 @@ func avx2WordsSmallDigit(out *uint64, x *uint64, words int, shift uint64, mask u
 
 //go:noescape
 func avx2WordsLargeDigit(out *uint64, x *uint64, words int, shift uint64, mask uint64, offset uint64, q uint64, c uint64, cQuotient uint64)
+
+//go:noescape
+func avx2WordsSplit(out *uint64, x *uint64, words int)
+
+//go:noescape
+func avx2WordsSplitDot(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
 func avx2WordsPermute(out *uint64, addend *uint64, x *uint64, moves *uint64, words int, q uint64)

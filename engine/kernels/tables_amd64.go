@@ -93,15 +93,13 @@ var avx2Wide = twiddleKernels{
 }
 
 var ifmaDots = dotKernels{
-	dense:   ifmaDotsDense,
-	runs:    ifmaDotsRuns,
-	scalars: ifmaDotsScalars,
+	dense: ifmaDotsDense,
+	runs:  ifmaDotsRuns,
 }
 
 var avx512Dots = dotKernels{
-	dense:   avx512DotsDense,
-	runs:    avx512DotsRuns,
-	scalars: avx512DotsScalars,
+	dense: avx512DotsDense,
+	runs:  avx512DotsRuns,
 }
 
 var avx512Words = wordKernels{
@@ -109,14 +107,15 @@ var avx512Words = wordKernels{
 	sub:            avx512WordsSub,
 	smallDigit:     avx512WordsSmallDigit,
 	largeDigit:     avx512WordsLargeDigit,
+	split:          avx512WordsSplit,
+	splitDot:       avx512WordsSplitDot,
 	permute:        avx512WordsPermute,
 	countOverflows: avx512WordsCountOverflows,
 }
 
 var avx2Dots = dotKernels{
-	dense:   avx2DotsDense,
-	runs:    avx2DotsRuns,
-	scalars: avx2DotsScalars,
+	dense: avx2DotsDense,
+	runs:  avx2DotsRuns,
 }
 
 var avx2Words = wordKernels{
@@ -124,6 +123,8 @@ var avx2Words = wordKernels{
 	sub:            avx2WordsSub,
 	smallDigit:     avx2WordsSmallDigit,
 	largeDigit:     avx2WordsLargeDigit,
+	split:          avx2WordsSplit,
+	splitDot:       avx2WordsSplitDot,
 	permute:        avx2WordsPermute,
 	countOverflows: avx2WordsCountOverflows,
 }

@@ -11,11 +11,15 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// checkEachKernel returns a pass that compiles the kernels one by one, so that an error names its kernel.
-func checkEachKernel(compile pass.Interface) pass.Func {
+// compileEachKernel returns a pass that compiles the kernels one by one, so that an error names its kernel.
+func compileEachKernel(compile pass.Interface) pass.Func {
 	return func(file *ir.File) (failures error) {
 		for _, kernel := range file.Functions() {
-			err := compile.Execute(&ir.File{Sections: []ir.Section{kernel}})
+			// avo's allocator may waste a register.
+			err := interleave(kernel, setOf(kernel).registers-1)
+			if err == nil {
+				err = compile.Execute(&ir.File{Sections: []ir.Section{kernel}})
+			}
 			if err == nil {
 				err = checkExtensions(kernel)
 			}
@@ -27,13 +31,20 @@ func checkEachKernel(compile pass.Interface) pass.Func {
 	}
 }
 
+func setOf(kernel *ir.Function) *instructionSet {
+	if strings.HasPrefix(kernel.Name, avx2.name) {
+		return avx2
+	}
+	return avx512
+}
+
 // checkExtensions refuses a kernel that needs more than the processors of its path have.
 //
 // avo hands out the vector registers from 16 up to any code, though only AVX-512 has them.
 func checkExtensions(kernel *ir.Function) error {
 	allowed := []string{"AVX", "AVX2", "FMA3", "MMX+", "SSE", "SSE2"}
-	isAVX2 := strings.HasPrefix(kernel.Name, avx2.name)
-	if !isAVX2 {
+	set := setOf(kernel)
+	if set == avx512 {
 		allowed = append(allowed, "AVX512F", "AVX512DQ", "AVX512VL")
 	}
 	if strings.HasPrefix(kernel.Name, "ifma") {
@@ -46,8 +57,8 @@ func checkExtensions(kernel *ir.Function) error {
 	}
 	for _, instruction := range kernel.Instructions() {
 		for _, register := range instruction.Registers() {
-			if isAVX2 && register.Kind() == reg.KindVector && reg.ToPhysical(register).PhysicalIndex() >= 16 {
-				return errors.New("it needs more than 16 vector registers")
+			if register.Kind() == reg.KindVector && int(reg.ToPhysical(register).PhysicalIndex()) >= set.registers {
+				return fmt.Errorf("it needs more than %d vector registers", set.registers)
 			}
 		}
 	}

@@ -7,7 +7,9 @@ import (
 )
 
 const (
-	mostTerms = 8 // of one call, as in kernels/dot.go
+	mostTerms      = 8 // of one call, as in kernels/dot.go
+	mostSplitTerms = 7
+	limbBits       = 30
 	// Keys and plaintexts come from main memory, in more streams than the processor follows by itself.
 	prefetchBytes = 1024
 )
@@ -18,13 +20,13 @@ const (
 type summation interface {
 	// start returns the accumulators of a sum.
 	start(offset Op) []vector
-	// split returns the limbs of a word.
-	split(x vector) []vector
-	addProduct(sum, x, y []vector)
+	addProduct(sum []vector, x Op, weight vector)
 	// reduce returns the sum over the radix.
 	reduce(sum []vector) value
 	wordsOf() words
 }
+
+func (w words) wordsOf() words { return w }
 
 // sum52 takes words under 2^50 whole, with IFMA. Its radix is 2^52.
 type sum52 struct {
@@ -36,82 +38,117 @@ func newSum52(s *instructionSet) summation {
 	return sum52{newWords(s, 4), s.constant(parameter("minusInverse"))}
 }
 
-func (w words) wordsOf() words { return w }
-
 func (a sum52) start(offset Op) []vector { return []vector{a.load(offset), a.zero()} }
 
-func (a sum52) split(x vector) []vector { return []vector{x} }
-
-func (a sum52) addProduct(sum, x, y []vector) {
-	emit(VPMADD52LUQ, x[0], y[0], sum[0])
-	emit(VPMADD52HUQ, x[0], y[0], sum[1])
+func (a sum52) addProduct(sum []vector, x Op, weight vector) {
+	if IsMem(x) {
+		x = a.load(x)
+	}
+	VPMADD52LUQ(x, weight, sum[0])
+	VPMADD52HUQ(x, weight, sum[1])
 }
 
 func (a sum52) reduce(sum []vector) value {
 	times := a.zero()
-	emit(VPMADD52LUQ, a.minusInverse, sum[0], times)
-	a.addProduct(sum, []vector{a.multiples[1].(vector)}, []vector{times})
+	VPMADD52LUQ(a.minusInverse, sum[0], times)
+	a.addProduct(sum, a.multiples[1], times)
 	return value{a.compute(VPADDQ, a.shiftRight(sum[0], 52), sum[1]), mostTerms/4 + 1}
 }
 
 // sum30 takes words under 2^60 as two limbs of 30 bits, so a word holds 16 products of limbs. Its radix is 2^60.
+//
+// A weight is split: it has a limb in each half of its word. A product reads only the low half of each operand.
 type sum30 struct {
 	words
 	minusInverse, mask, qLow, qHigh Op
 }
 
 func newSum30(s *instructionSet) summation {
-	a := sum30{words: newWords(s, 16), minusInverse: s.constant(parameter("minusInverse")), mask: s.constant(immediate(1<<30 - 1))}
-	q := a.split(s.broadcast(parameter("q")))
+	a := sum30{words: newWords(s, 16), minusInverse: s.constant(parameter("minusInverse")), mask: s.constant(immediate(1<<limbBits - 1))}
+	q := a.splitWord(s.broadcast(parameter("q")))
 	a.qLow, a.qHigh = s.keep(q[0]), s.keep(q[1])
 	return a
 }
 
 func (a sum30) start(offset Op) []vector { return []vector{a.load(offset), a.zero(), a.zero()} }
 
-func (a sum30) split(x vector) []vector { return []vector{a.and(x, a.mask), a.shiftRight(x, 30)} }
+func (a sum30) splitWord(x vector) []vector {
+	return []vector{a.and(x, a.mask), a.shiftRight(x, limbBits)}
+}
 
-func (a sum30) addTo(sum, term vector) { emit(VPADDQ, term, sum, sum) }
+func (a sum30) addTo(sum, term vector) { VPADDQ(term, sum, sum) }
 
-func (a sum30) addProduct(sum, x, y []vector) {
-	for i := range x {
-		for j := range y {
-			a.addTo(sum[i+j], a.compute(VPMULUDQ, x[i], y[j]))
-		}
+// addProduct loads x once for each limb, which spares a register.
+func (a sum30) addProduct(sum []vector, x Op, weight vector) {
+	limbs := []vector{weight, a.shiftRight(weight, 32)}
+	a.addMultiple(sum, a.and(a.load(x), a.mask), limbs)
+	a.addMultiple(sum[1:], a.shiftRight(a.load(x), limbBits), limbs)
+}
+
+func (a sum30) addMultiple(sum []vector, limb vector, weight []vector) {
+	for i := range weight {
+		a.addTo(sum[i], a.compute(VPMULUDQ, limb, weight[i]))
 	}
+}
+
+// dropLimb adds the multiple of q that clears the low limb of a sum, and carries the rest of that into the next.
+func (a sum30) dropLimb(low, next vector) {
+	times := a.and(a.compute(VPMULUDQ, a.minusInverse, low), a.mask)
+	a.addTo(low, a.compute(VPMULUDQ, a.qLow, times))
+	a.addTo(next, a.compute(VPMULUDQ, a.qHigh, times))
+	a.addTo(next, a.shiftRight(low, limbBits))
 }
 
 func (a sum30) reduce(sum []vector) value {
 	// The middle accumulator may be full.
-	middle := a.split(sum[1])
+	middle := a.splitWord(sum[1])
 	a.addTo(sum[2], middle[1])
-	sum = []vector{sum[0], middle[0], sum[2]}
-	for i := range 2 {
-		times := a.and(a.compute(VPMULUDQ, a.minusInverse, sum[i]), a.mask)
-		a.addTo(sum[i], a.compute(VPMULUDQ, a.qLow, times))
-		a.addTo(sum[i+1], a.compute(VPMULUDQ, a.qHigh, times))
-		a.addTo(sum[i+1], a.shiftRight(sum[i], 30))
-	}
+	a.dropLimb(sum[0], middle[0])
+	a.dropLimb(middle[0], sum[2])
 	return value{sum[2], mostTerms + 1}
 }
 
-// factorLoader is called once for each group of vectors, at a byte position. What it returns is called for each term,
-// with a pointer to its factors, and gives the limbs of the factor of each vector.
-type factorLoader func(a summation, position reg.Register) func(factors reg.Register) func(i int) []vector
+// splitSum is sum30 for words that are split too, each times one number. Its radix is 2^30.
+//
+// A term has two weights: the number, and that times 2^30 for the high limb. So the sum is a limb shorter.
+type splitSum struct{ sum30 }
+
+func (a splitSum) start(offset Op) []vector { return a.splitWord(a.load(offset)) }
+
+func (a splitSum) reduce(sum []vector) value {
+	a.dropLimb(sum[0], sum[1])
+	return value{sum[1], 2*mostSplitTerms + 1}
+}
+
+// termWriter is called once for each group of vectors, at a byte position. What it returns adds one term to their sums.
+type termWriter func(position reg.Register) func(sums [][]vector, x, weights reg.Register)
+
+const dotParameters = "out, addend *uint64, xs, weights *[]uint64, count, start, words, shift int, offset, q, minusInverse uint64"
 
 func defineDots(t *table, s *instructionSet, newSummation func(*instructionSet) summation) {
-	define := func(field string, load factorLoader) {
-		const parameters = "out, addend *uint64, xs, factors *[]uint64, count, start, words, shift int, offset, q, minusInverse uint64"
-		t.define(field, parameters, func() { writeDot(s, newSummation(s), load) })
+	define := func(field string, prepare func(position reg.Register) func(weights reg.Register, i int) vector) {
+		t.define(field, dotParameters, func() {
+			a := newSummation(s)
+			writeDot(s, a, func(position reg.Register) func([][]vector, reg.Register, reg.Register) {
+				loadWeight := prepare(position)
+				return func(sums [][]vector, x, weights reg.Register) {
+					prefetch(s, x, position)
+					if field == "dense" {
+						prefetch(s, weights, position)
+					}
+					for i, sum := range sums {
+						a.addProduct(sum, vectorAt(s, x, position, i), loadWeight(weights, i))
+					}
+				}
+			})
+		})
 	}
-	define("dense", func(a summation, position reg.Register) func(reg.Register) func(int) []vector {
-		return func(factors reg.Register) func(int) []vector {
-			return func(i int) []vector { return a.split(loadAhead(s, factors, position, i)) }
-		}
+	define("dense", func(position reg.Register) func(reg.Register, int) vector {
+		return func(weights reg.Register, i int) vector { return s.load(vectorAt(s, weights, position, i)) }
 	})
-	// Each factor serves 2^shift words, which are whole vectors.
-	define("runs", func(a summation, position reg.Register) func(reg.Register) func(int) []vector {
-		indices := make([]reg.Register, s.together)
+	// Each weight serves 2^shift words, which are whole vectors.
+	define("runs", func(position reg.Register) func(reg.Register, int) vector {
+		indices := make([]reg.Register, together)
 		Load(Param("shift"), reg.RCX)
 		ADDQ(U8(3), reg.RCX)
 		for i := range indices {
@@ -119,60 +156,68 @@ func defineDots(t *table, s *instructionSet, newSummation func(*instructionSet) 
 			LEAQ(at(position, i*s.bytes()), indices[i])
 			SHRQ(reg.CL, indices[i])
 		}
-		return func(factors reg.Register) func(int) []vector {
-			return func(i int) []vector {
-				return a.split(s.loadRepeated(Mem{Base: factors, Index: indices[i], Scale: wordBytes}, 1))
+		return func(weights reg.Register, i int) vector {
+			return s.loadRepeated(Mem{Base: weights, Index: indices[i], Scale: wordBytes}, 1)
+		}
+	})
+}
+
+// defineSplitDot writes the dot of a basis extension, which takes each x to many primes and so splits it beforehand.
+func defineSplitDot(t *table, s *instructionSet) {
+	t.define("splitDot", dotParameters, func() {
+		a := splitSum{newSum30(s).(sum30)}
+		writeDot(s, a, func(position reg.Register) func([][]vector, reg.Register, reg.Register) {
+			return func(sums [][]vector, x, weights reg.Register) {
+				prefetch(s, x, position)
+				for limb, load := range []any{choose[any](s, VMOVDQU, VMOVDQU64), VMOVSHDUP} {
+					w := []vector{s.compute(VPBROADCASTD, at(weights, 8*limb)), s.compute(VPBROADCASTD, at(weights, 8*limb+4))}
+					for i, sum := range sums {
+						a.addMultiple(sum, s.compute(load, vectorAt(s, x, position, i)), w)
+					}
+				}
 			}
-		}
-	})
-	define("scalars", func(a summation, _ reg.Register) func(reg.Register) func(int) []vector {
-		return func(factors reg.Register) func(int) []vector {
-			limbs := a.split(s.loadRepeated(at(factors, 0), 1))
-			return func(int) []vector { return limbs }
-		}
+		})
 	})
 }
 
-// loadAhead loads the i-th vector from a position, and asks for a later one.
-func loadAhead(s *instructionSet, base, position reg.Register, i int) vector {
-	place := Mem{Base: base, Index: position, Scale: 1, Disp: i * s.bytes()}
-	if place.Disp%64 == 0 {
-		emit(PREFETCHT0, place.Offset(prefetchBytes))
+func vectorAt(s *instructionSet, base, position reg.Register, i int) Mem {
+	return Mem{Base: base, Index: position, Scale: 1, Disp: i * s.bytes()}
+}
+
+// prefetch asks for a later group of vectors.
+func prefetch(s *instructionSet, base, position reg.Register) {
+	for line := 0; line < together*s.bytes(); line += 64 {
+		PREFETCHT0(vectorAt(s, base, position, 0).Offset(prefetchBytes + line))
 	}
-	return s.load(place)
 }
 
-// writeDot writes (offset + the sum of xs[k][start + i] times their factors) / radix + addend[i]. addend may be nil.
-func writeDot(s *instructionSet, a summation, loadFactors factorLoader) {
+// writeDot writes (offset + the sum of xs[k][start + i] times their weights) / radix + addend[i]. addend may be nil.
+func writeDot(s *instructionSet, a summation, prepare termWriter) {
 	out, addend, position, offset := parameter("out"), parameter("addend"), bytesOf("start"), s.constant(parameter("offset"))
-	groupBytes := s.together * s.bytes()
+	groupBytes := together * s.bytes()
 	repeat(bytesOf("words"), groupBytes, func() {
-		loadTerm, sums := loadFactors(a, position), make([][]vector, s.together)
+		addTerm, sums := prepare(position), make([][]vector, together)
 		for i := range sums {
 			sums[i] = a.start(offset)
 		}
-		xs, factors := parameter("xs"), parameter("factors")
+		xs, weights := parameter("xs"), parameter("weights")
 		repeat(parameter("count"), 1, func() {
-			x, factor := GP64(), GP64()
+			x, weight := GP64(), GP64()
 			MOVQ(at(xs, 0), x)
-			MOVQ(at(factors, 0), factor)
-			loadFactor := loadTerm(factor)
-			for i, sum := range sums {
-				a.addProduct(sum, a.split(loadAhead(s, x, position, i)), loadFactor(i))
-			}
-			advance(sliceBytes, xs, factors)
+			MOVQ(at(weights, 0), weight)
+			addTerm(sums, x, weight)
+			advance(sliceBytes, xs, weights)
 		})
-		results := make([]value, len(sums))
-		inLockstep(len(sums), func(i int) { results[i] = a.reduce(sums[i]) })
+		results := mapAll(sums, a.reduce)
 		unlessZero(addend, func() {
 			for i, result := range results {
 				VPADDQ(at(addend, i*s.bytes()), result.vector, result.vector)
 			}
 			advance(groupBytes, addend)
 		})
-		inLockstep(len(sums), func(i int) {
-			s.store(a.wordsOf().leave(value{results[i].vector, results[i].bound + 1}), at(out, i*s.bytes()))
-		})
+		for i, result := range results {
+			s.store(a.wordsOf().leave(value{result.vector, result.bound + 1}), at(out, i*s.bytes()))
+		}
 		advance(groupBytes, out, position)
 	})
 }

@@ -15,15 +15,16 @@ const rounder = 3 << 51
 // A factor is between -q/2 and q/2, and its quotient is the double nearest to w / q.
 type doubles struct {
 	*instructionSet
-	q, inverse, rounder Op
-	wordQ, lift         Op // q as an integer, and that less the bits of the rounder
+	q, rounder  vector // in registers, since every product takes them, and AVX2 would else wait for loads
+	inverse     Op
+	wordQ, lift Op // q as an integer, and that less the bits of the rounder
 }
 
 func newDoubles(s *instructionSet) arithmetic {
 	word, bits := s.broadcast(parameter("q")), s.broadcast(immediate(math.Float64bits(rounder)))
-	a := doubles{instructionSet: s, rounder: s.keep(bits), wordQ: s.keep(word), lift: s.keep(s.compute(VPSUBQ, bits, word))}
+	a := doubles{instructionSet: s, rounder: bits, wordQ: s.keep(word), lift: s.keep(s.compute(VPSUBQ, bits, word))}
 	q := a.enter(word).vector
-	a.q, a.inverse = s.keep(q), s.keep(s.compute(VDIVPD, q, s.broadcast(immediate(math.Float64bits(1)))))
+	a.q, a.inverse = q, s.keep(s.compute(VDIVPD, q, s.broadcast(immediate(math.Float64bits(1)))))
 	return a
 }
 
@@ -50,13 +51,13 @@ func (a doubles) sub(x, y value) value {
 }
 
 func (a doubles) shrink(x value) value {
-	emit(VFNMADD231PD, a.q, a.roundProduct(x.vector, a.inverse), x.vector)
+	VFNMADD231PD(a.q, a.roundProduct(x.vector, a.inverse), x.vector)
 	return value{x.vector, 0.51}
 }
 
 func (a doubles) roundProduct(x vector, factor Op) vector {
-	sum := a.load(a.rounder)
-	emit(VFMADD231PD, factor, x, sum)
+	sum := a.load(factor)
+	VFMADD213PD(a.rounder, x, sum)
 	return a.compute(VSUBPD, a.rounder, sum)
 }
 
@@ -67,7 +68,7 @@ func (doubles) newTwiddle(factor, quotient func() vector) twiddle {
 func (a doubles) multiply(x value, w twiddle) value {
 	times, factor := a.roundProduct(x.vector, w[1]()), w[0]()
 	high := a.compute(VMULPD, factor, x.vector)
-	emit(VFMSUB132PD, factor, high, x.vector) // what rounding took off the product
-	emit(VFNMADD231PD, a.q, times, high)
+	VFMSUB132PD(factor, high, x.vector) // what rounding took off the product
+	VFNMADD231PD(a.q, times, high)
 	return value{a.compute(VADDPD, x.vector, high), a.productBound()}
 }

@@ -13,15 +13,15 @@ const sliceBytes = 24
 // writeMap writes a loop that computes each vector of `out` from those of some other parameters.
 func writeMap(s *instructionSet, inputs []string, compute func(x []vector) vector) {
 	out, pointers := parameter("out"), mapAll(inputs, parameter)
-	repeat(bytesOf("words"), s.together*s.bytes(), func() {
-		inLockstep(s.together, func(i int) {
+	repeat(bytesOf("words"), together*s.bytes(), func() {
+		for i := range together {
 			var x []vector
 			for _, pointer := range pointers {
 				x = append(x, s.load(at(pointer, i*s.bytes())))
 			}
 			s.store(compute(x), at(out, i*s.bytes()))
-		})
-		advance(s.together*s.bytes(), append(pointers, out)...)
+		}
+		advance(together*s.bytes(), append(pointers, out)...)
 	})
 }
 
@@ -63,6 +63,14 @@ func defineWordKernels(t *table, s *instructionSet) {
 		one := loadScalar(s, a, "c")
 		writeMap(s, []string{"x"}, func(x []vector) vector { return a.leave(a.multiply(value{vector: extract(x[0])}, one)) })
 	})
+	t.define("split", "out, x *uint64, words int", func() {
+		high := s.constant(immediate(math.MaxUint64 >> limbBits << limbBits))
+		writeMap(s, []string{"x"}, func(x []vector) vector {
+			upper := s.and(x[0], high) // adding this three times moves it up by two bits
+			return s.compute(VPADDQ, s.compute(VPADDQ, upper, upper), s.compute(VPADDQ, upper, x[0]))
+		})
+	})
+	defineSplitDot(t, s)
 	t.define("permute", "out, addend, x, moves *uint64, words int, q uint64", func() { writePermute(s) })
 	t.define("countOverflows", "out *uint64, ys *[]uint64, moduli *float64, count, start, words int", func() { writeCountOverflows(s) })
 }
@@ -80,16 +88,16 @@ func writePermute(s *instructionSet) {
 	w, shifts := newWords(s, 2), s.lanesOf(0, 3, 6, 9, 12, 15, 18, 21)
 	out, addend, x, moves, left := parameter("out"), parameter("addend"), parameter("x"), parameter("moves"), bytesOf("words")
 	writeLoop := func(finish func(x vector, offset int) vector) {
-		repeat(left, s.together*s.bytes(), func() {
-			inLockstep(s.together, func(i int) {
+		repeat(left, together*s.bytes(), func() {
+			for i := range together {
 				source := GP64()
-				emit(MOVL, at(moves, i*wordBytes+4), source.As32())
+				MOVL(at(moves, i*wordBytes+4), source.As32())
 				lanes := s.compute(choose[any](s, VPSRLVD, VPSRLVQ), shifts, s.compute(VPBROADCASTD, at(moves, i*wordBytes)))
 				moved := s.compute(choose[any](s, VPERMD, VPERMQ), Mem{Base: x, Index: source, Scale: 1}, lanes)
 				s.store(finish(moved, i*s.bytes()), at(out, i*s.bytes()))
-			})
-			advance(s.together*s.bytes(), out, addend)
-			advance(s.together*wordBytes, moves)
+			}
+			advance(together*s.bytes(), out, addend)
+			advance(together*wordBytes, moves)
 		})
 	}
 	unlessZero(addend, func() {
@@ -117,24 +125,24 @@ func writeCountOverflows(s *instructionSet) {
 		}
 	}
 	out, position := parameter("out"), bytesOf("start")
-	repeat(bytesOf("words"), s.together*s.bytes(), func() {
-		ys, moduli, sums := parameter("ys"), parameter("moduli"), make([]vector, s.together)
+	repeat(bytesOf("words"), together*s.bytes(), func() {
+		ys, moduli, sums := parameter("ys"), parameter("moduli"), make([]vector, together)
 		for i := range sums {
 			sums[i] = s.zero()
 		}
 		repeat(parameter("count"), 1, func() {
 			y, modulus := GP64(), s.loadRepeated(at(moduli, 0), 1)
 			MOVQ(at(ys, 0), y)
-			inLockstep(len(sums), func(i int) {
+			for i := range sums {
 				word := s.load(Mem{Base: y, Index: position, Scale: 1, Disp: i * s.bytes()})
-				emit(VADDPD, s.compute(VDIVPD, modulus, toDouble(word)), sums[i], sums[i])
-			})
+				VADDPD(s.compute(VDIVPD, modulus, toDouble(word)), sums[i], sums[i])
+			}
 			advance(sliceBytes, ys)
 			advance(wordBytes, moduli)
 		})
 		for i, sum := range sums {
 			s.store(truncate(sum), at(out, i*s.bytes()))
 		}
-		advance(s.together*s.bytes(), out, position)
+		advance(together*s.bytes(), out, position)
 	})
 }

@@ -11,44 +11,16 @@ import (
 
 const wordBytes = 8
 
-// recording, unless it is nil, holds the instructions that wait for their turn in a lockstep.
-var recording *[]func()
-
-func schedule(write func()) {
-	if recording == nil {
-		write()
-	} else {
-		*recording = append(*recording, write)
-	}
-}
-
-// emit writes one of avo's instructions. As in all Go assembly, the destination is the last operand.
+// emit writes any of avo's instructions. As in all Go assembly, the destination is the last operand.
 func emit(instruction any, operands ...Op) {
-	arguments := make([]reflect.Value, len(operands))
-	for i, operand := range operands {
-		arguments[i] = reflect.ValueOf(operand)
-	}
-	schedule(func() { reflect.ValueOf(instruction).Call(arguments) })
+	reflect.ValueOf(instruction).Call(mapAll(operands, func(operand Op) reflect.Value { return reflect.ValueOf(operand) }))
 }
 
-// inLockstep writes independent pieces of code with their instructions in turns.
-//
-// A modular product is a long chain of slow instructions, and a processor looks only so far ahead for other work.
-func inLockstep(count int, piece func(i int)) {
-	outer, pieces, longest := recording, make([][]func(), count), 0
-	for i := range pieces {
-		recording = &pieces[i]
-		piece(i)
-		longest = max(longest, len(pieces[i]))
+func mapAll[From, To any](items []From, convert func(From) To) (converted []To) {
+	for _, item := range items {
+		converted = append(converted, convert(item))
 	}
-	recording = outer
-	for turn := range longest {
-		for _, writes := range pieces {
-			if turn < len(writes) {
-				schedule(writes[turn])
-			}
-		}
-	}
+	return converted
 }
 
 var labels int

@@ -12,14 +12,17 @@ type vector = reg.VecVirtual
 
 // instructionSet hides what differs between AVX2 and AVX-512.
 type instructionSet struct {
-	name     string
-	lanes    int // the words in a vector
-	together int // how many butterflies or sums its registers hold at once
+	name      string
+	lanes     int // the words in a vector
+	registers int
 }
 
+// together is how many independent butterflies or sums a loop has, for interleave to work with.
+const together = 4
+
 var (
-	avx2   = &instructionSet{"avx2", 4, 2}
-	avx512 = &instructionSet{"avx512", 8, 4}
+	avx2   = &instructionSet{"avx2", 4, 16}
+	avx512 = &instructionSet{"avx512", 8, 32}
 )
 
 func (s *instructionSet) bytes() int { return s.lanes * wordBytes }
@@ -61,7 +64,7 @@ func (s *instructionSet) loadRepeated(from Mem, words int) vector {
 
 func (s *instructionSet) broadcast(word reg.Register) vector {
 	low := XMM()
-	emit(VMOVQ, word, low)
+	VMOVQ(word, low)
 	return s.compute(VPBROADCASTQ, low)
 }
 
@@ -72,7 +75,7 @@ func (s *instructionSet) zero() vector {
 		panic(err)
 	}
 	instruction.CancellingInputs = true // avo does not know this of AVX-512, and would hold a register from the start
-	schedule(func() { Instruction(instruction) })
+	Instruction(instruction)
 	return x
 }
 
@@ -152,8 +155,8 @@ func (s *instructionSet) newUnzip() shuffle {
 func (s *instructionSet) newPermutation(first, second vector) shuffle {
 	return func(a, b vector) (vector, vector) {
 		other := s.load(a)
-		emit(VPERMT2Q, b, first, other)
-		emit(VPERMT2Q, b, second, a)
+		VPERMT2Q(b, first, other)
+		VPERMT2Q(b, second, a)
 		return other, a
 	}
 }

@@ -66,7 +66,7 @@ func main() {
 		defineDots(newTable(set.name+"Dots", "dotKernels"), set, newSum30)
 		defineWordKernels(newTable(set.name+"Words", "wordKernels"), set)
 	}
-	pass.Compile = checkEachKernel(pass.Compile)
+	pass.Compile = compileEachKernel(pass.Compile)
 	Generate()
 	if err := writeTables(); err != nil {
 		log.Fatal(err)

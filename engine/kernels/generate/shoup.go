@@ -72,10 +72,10 @@ func (narrowShoup) newTwiddle(factor, quotient func() vector) twiddle {
 
 func (a narrowShoup) multiply(x value, w twiddle) value {
 	times := a.zero()
-	emit(VPMADD52HUQ, w[1](), x.vector, times)
+	VPMADD52HUQ(w[1](), x.vector, times)
 	product := a.zero()
-	emit(VPMADD52LUQ, w[0](), x.vector, product)
-	emit(VPMADD52LUQ, a.minusQ, times, product)
+	VPMADD52LUQ(w[0](), x.vector, product)
+	VPMADD52LUQ(a.minusQ, times, product)
 	return value{a.and(product, a.mask), a.productBound()}
 }
 
@@ -89,7 +89,7 @@ type wideShoup struct {
 
 func newWideShoup(s *instructionSet) arithmetic {
 	a, minusQ := wideShoup{words: newWords(s, 16)}, negateModulus(s)
-	if a.minusQ = s.keep(minusQ); s == avx2 {
+	if a.minusQ = minusQ; s == avx2 {
 		a.minusQHigh = s.keep(s.shiftRight(minusQ, 32))
 	}
 	return a
@@ -109,8 +109,8 @@ func (a wideShoup) newTwiddle(factor, quotient func() vector) twiddle {
 func (a wideShoup) multiply(x value, w twiddle) value {
 	high, quotientHigh := a.shiftRight(x.vector, 32), w[2]()
 	times := a.shiftRight(a.compute(VPMULUDQ, quotientHigh, x.vector), 32)
-	emit(VPADDQ, a.compute(VPMULUDQ, quotientHigh, high), times, times)
-	emit(VPADDQ, a.shiftRight(a.compute(VPMULUDQ, w[1](), high), 32), times, times)
+	VPADDQ(a.compute(VPMULUDQ, quotientHigh, high), times, times)
+	VPADDQ(a.shiftRight(a.compute(VPMULUDQ, w[1](), high), 32), times, times)
 	if a.instructionSet == avx512 {
 		return a.takeRemainder(x, w, times)
 	}
@@ -118,17 +118,17 @@ func (a wideShoup) multiply(x value, w twiddle) value {
 	factor := w[0]()
 	cross := a.compute(VPMULUDQ, factor, high)
 	low := a.compute(VPMULUDQ, factor, x.vector)
-	emit(VPADDQ, a.compute(VPMULUDQ, w[3](), x.vector), cross, cross)
-	emit(VPADDQ, a.compute(VPMULUDQ, a.minusQ, times), low, low)
-	emit(VPADDQ, a.compute(VPMULUDQ, a.minusQHigh, times), cross, cross)
-	emit(VPADDQ, a.compute(VPMULUDQ, a.minusQ, a.shiftRight(times, 32)), cross, cross)
+	VPADDQ(a.compute(VPMULUDQ, w[3](), x.vector), cross, cross)
+	VPADDQ(a.compute(VPMULUDQ, a.minusQ, times), low, low)
+	VPADDQ(a.compute(VPMULUDQ, a.minusQHigh, times), cross, cross)
+	VPADDQ(a.compute(VPMULUDQ, a.minusQ, a.shiftRight(times, 32)), cross, cross)
 	return value{a.compute(VPADDQ, a.compute(VPSLLQ, U8(32), cross), low), a.productBound()}
 }
 
 // takeRemainder returns x * w - times * q. On some processors VPMULLQ waits for its destination, so that is a source.
 func (a wideShoup) takeRemainder(x value, w twiddle, times vector) value {
-	emit(VPMULLQ, w[0](), x.vector, x.vector)
-	emit(VPMULLQ, a.minusQ, times, times)
+	VPMULLQ(w[0](), x.vector, x.vector)
+	VPMULLQ(a.minusQ, times, times)
 	return value{a.compute(VPADDQ, times, x.vector), a.productBound()}
 }
 
@@ -148,8 +148,8 @@ func (a wideShoupWithIFMA) newTwiddle(factor, quotient func() vector) twiddle {
 func (a wideShoupWithIFMA) multiply(x value, w twiddle) value {
 	top, quotientHigh := a.shiftRight(x.vector, 52), w[1]()
 	times := a.load(top)
-	emit(VPMULLQ, quotientHigh, times, times)
-	emit(VPMADD52HUQ, quotientHigh, x.vector, times)
-	emit(VPMADD52HUQ, w[2](), top, times)
+	VPMULLQ(quotientHigh, times, times)
+	VPMADD52HUQ(quotientHigh, x.vector, times)
+	VPMADD52HUQ(w[2](), top, times)
 	return a.takeRemainder(x, w, times)
 }

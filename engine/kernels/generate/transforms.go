@@ -71,11 +71,10 @@ func loadScalar(s *instructionSet, a arithmetic, name string) twiddle {
 	return a.newTwiddle(load(name), load(name+"Quotient")).hoist(s)
 }
 
-// writePass writes a loop over blocks of `radix` rows, each of `stride` words. It replaces each column of a block,
-// so many at once.
+// writePass writes a loop over blocks of `radix` rows, each of `stride` words. It replaces each column of a block.
 //
 // The twiddles of a block are those of its node and, with a radix of 4, of that node's two children.
-func (t transform) writePass(radix, columns int, replace func(column []vector, w []twiddle)) {
+func (t transform) writePass(radix int, replace func(column []vector, w []twiddle)) {
 	out, x, left, stride := parameter("out"), parameter("x"), bytesOf("words"), bytesOf("stride")
 	parents, children, node := parameter("twiddles"), parameter("twiddles"), parameter("node")
 	IMUL3Q(U8(twiddleBytes), node, node)
@@ -86,7 +85,7 @@ func (t transform) writePass(radix, columns int, replace func(column []vector, w
 	rowsOf := func(base reg.Register) []Mem {
 		return []Mem{{Base: base}, {Base: base, Index: stride, Scale: 1}, {Base: base, Index: stride, Scale: 2}, {Base: base, Index: third, Scale: 1}}
 	}
-	from, to := rowsOf(x), rowsOf(out)
+	from, to, columns := rowsOf(x), rowsOf(out), 2*together/radix
 
 	Label("block")
 	var w []twiddle
@@ -94,7 +93,7 @@ func (t transform) writePass(radix, columns int, replace func(column []vector, w
 		w = append(w, t.loadTwiddle(place, place.Offset(wordBytes), 1).hoist(t.instructionSet))
 	}
 	repeat(duplicate(stride), columns*t.bytes(), func() {
-		inLockstep(columns, func(i int) {
+		for i := range columns {
 			column := make([]vector, radix)
 			for row := range column {
 				column[row] = t.load(from[row].Offset(i * t.bytes()))
@@ -103,7 +102,7 @@ func (t transform) writePass(radix, columns int, replace func(column []vector, w
 			for row := range column {
 				t.store(column[row], to[row].Offset(i*t.bytes()))
 			}
-		})
+		}
 		advance(columns*t.bytes(), x, out)
 	})
 	otherRows := map[int]Op{2: stride, 4: third}[radix]
@@ -116,28 +115,25 @@ func (t transform) writePass(radix, columns int, replace func(column []vector, w
 	JG(LabelRef("block"))
 }
 
-func mapAll[From, To any](items []From, convert func(From) To) (converted []To) {
-	for _, item := range items {
-		converted = append(converted, convert(item))
-	}
-	return converted
-}
-
 type butterfly func(x, y value, w twiddle) (value, value)
 
 // crossHalves pairs each value in the first half of a column with one in the second.
 func crossHalves(v []value, do butterfly, w twiddle) {
 	half := len(v) / 2
-	inLockstep(half, func(i int) { v[i], v[i+half] = do(v[i], v[i+half], w) })
+	for i := range half {
+		v[i], v[i+half] = do(v[i], v[i+half], w)
+	}
 }
 
 // crossNeighbours pairs the values within each half of a column of four. It leaves a column of two as it is.
 func crossNeighbours(v []value, do butterfly, children []twiddle) {
-	inLockstep(len(children), func(i int) { v[2*i], v[2*i+1] = do(v[2*i], v[2*i+1], children[i]) })
+	for i := range children {
+		v[2*i], v[2*i+1] = do(v[2*i], v[2*i+1], children[i])
+	}
 }
 
 func (t transform) writeForwardPass(radix int, read func(vector) value) {
-	t.writePass(radix, 2*t.together/radix, func(column []vector, w []twiddle) {
+	t.writePass(radix, func(column []vector, w []twiddle) {
 		v := mapAll(column, read)
 		crossHalves(v, t.forwardButterfly, w[0])
 		crossNeighbours(v, t.forwardButterfly, w[1:])
@@ -148,7 +144,7 @@ func (t transform) writeForwardPass(radix int, read func(vector) value) {
 func (t transform) rest(x value) vector { return shrinkTo(t, x, t.restingBound()).vector }
 
 func (t transform) writeInversePass(radix int) {
-	t.writePass(radix, 2*t.together/radix, func(column []vector, w []twiddle) {
+	t.writePass(radix, func(column []vector, w []twiddle) {
 		v := mapAll(column, t.resumeInverse)
 		crossNeighbours(v, t.inverseButterfly, w[1:])
 		crossHalves(v, t.inverseButterfly, w[0])
@@ -159,8 +155,7 @@ func (t transform) writeInversePass(radix int) {
 // writeLastInversePass also multiplies by c, and reduces. cw is c times the twiddle of the root.
 func (t transform) writeLastInversePass() {
 	c, cw := loadScalar(t.instructionSet, t, "c"), loadScalar(t.instructionSet, t, "cw")
-	// The two factors leave registers for one column only.
-	t.writePass(4, 1, func(column []vector, w []twiddle) {
+	t.writePass(4, func(column []vector, w []twiddle) {
 		v := mapAll(column, t.resumeInverse)
 		crossNeighbours(v, t.inverseButterfly, w[1:])
 		crossHalves(v, func(x, y value, w twiddle) (value, value) {
@@ -177,8 +172,8 @@ func (t transform) writeLastInversePass() {
 // After each perfect shuffle, the words to pair are in the same lane, and the twiddles repeat along the lanes.
 func (t transform) writeLeaves(replace func(a, b vector, w func(count int) twiddle) (vector, vector)) {
 	out, x, twiddles, leafBytes := parameter("out"), parameter("x"), parameter("twiddles"), 2*t.bytes()
-	repeat(bytesOf("words"), t.together*leafBytes, func() {
-		inLockstep(t.together, func(i int) {
+	repeat(bytesOf("words"), together*leafBytes, func() {
+		for i := range together {
 			from, to := at(x, i*leafBytes), at(out, i*leafBytes)
 			a, b := replace(t.load(from), t.load(from.Offset(t.bytes())), func(count int) twiddle {
 				factors := at(twiddles, 2*i*leafBytes+count*wordBytes)
@@ -186,9 +181,9 @@ func (t transform) writeLeaves(replace func(a, b vector, w func(count int) twidd
 			})
 			t.store(a, to)
 			t.store(b, to.Offset(t.bytes()))
-		})
-		advance(t.together*leafBytes, x, out)
-		advance(2*t.together*leafBytes, twiddles)
+		}
+		advance(together*leafBytes, x, out)
+		advance(2*together*leafBytes, twiddles)
 	})
 }
 
@@ -228,19 +223,17 @@ func (t transform) writeInverseLeaves() {
 func (t transform) writeFold(finish func(value) vector) {
 	c, reverse := loadScalar(t.instructionSet, t, "c"), t.newReversal()
 	out, x, left := parameter("out"), parameter("x"), bytesOf("words")
-	outEnd, xEnd, pairs := duplicate(out), duplicate(x), t.together/2
+	outEnd, xEnd, pairs := duplicate(out), duplicate(x), together/2
 	ADDQ(left, outEnd)
 	ADDQ(left, xEnd)
 	repeat(left, 2*pairs*t.bytes(), func() {
-		inLockstep(pairs, func(i int) {
+		for i := range pairs {
 			front, back := wordBytes+i*t.bytes(), -(i+1)*t.bytes()
-			v := []value{t.enter(t.load(at(x, front))), t.enter(reverse(at(xEnd, back)))}
-			others := []value{{t.load(v[1].vector), 1}, {t.load(v[0].vector), 1}}
-			var folded [2]vector
-			inLockstep(2, func(j int) { folded[j] = finish(t.sub(v[j], t.multiply(others[j], c))) })
-			t.store(folded[0], at(out, front))
-			t.store(reverse(folded[1]), at(outEnd, back))
-		})
+			a, b := t.enter(t.load(at(x, front))), t.enter(reverse(at(xEnd, back)))
+			fold := func(x, y value) vector { return finish(t.sub(x, t.multiply(value{t.load(y.vector), y.bound}, c))) }
+			t.store(fold(a, b), at(out, front))
+			t.store(reverse(fold(b, a)), at(outEnd, back))
+		}
 		advance(pairs*t.bytes(), x, out)
 		SUBQ(U32(pairs*t.bytes()), xEnd)
 		SUBQ(U32(pairs*t.bytes()), outEnd)
