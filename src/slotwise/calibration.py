@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, TensorType, UnitAttr, i64
@@ -30,22 +31,38 @@ from slotwise.runtime.backends import Backend
 from slotwise.runtime.session import Session
 
 PRIME_COUNTS = {2048: (1,), 4096: (1, 2, 3), 8192: (1, 2, 4, 6), 16384: (2, 5, 10), 32768: (3, 10)}
+WIDE_PRIME_COUNTS = {8192: (2,), 16384: (2, 5)}
 
-_PRIME_BITS = 26  # an op's time does not depend on it
+_PRIME_BITS, _WIDE_PRIME_BITS = 26, 54  # an op's time depends only on whether they are wide
 _SCALE = 2.0**8
 _HOISTED, _ROWS, _LATE_ROWS, _ROUNDS = 4, 16, 2, 3
 
 
-def list_points(backend: Backend, largest_ring: int) -> list[tuple[Scheme, int, int]]:
-    """Returns each scheme, ring degree and number of primes to measure."""
-    degrees = [degree for degree in PRIME_COUNTS if degree <= min(largest_ring, backend.capabilities.max_ring_degree)]
-    every = [(scheme, degree, primes) for scheme in SCHEMES for degree in degrees for primes in PRIME_COUNTS[degree]]
-    return [point for point in every if _choose_parameters(*point, backend.capabilities).special_primes[0]]
+class Point(NamedTuple):
+    scheme: Scheme
+    degree: int
+    primes: int
+    wide: bool
 
 
-def measure(backend: Backend, scheme: Scheme, degree: int, primes: int, runs: int) -> Measurement:
+def list_points(backend: Backend, largest_ring: int) -> list[Point]:
+    """Returns what to measure."""
+    library = backend.capabilities
+    every = [
+        Point(scheme, degree, primes, counts is WIDE_PRIME_COUNTS)
+        for scheme in SCHEMES
+        for counts in (PRIME_COUNTS, WIDE_PRIME_COUNTS)[: 1 + library.favours_narrow]
+        for degree in counts
+        if degree <= min(largest_ring, library.max_ring_degree)
+        for primes in counts[degree]
+    ]
+    return [point for point in every if _choose_parameters(point, library).special_primes[0]]
+
+
+def measure(backend: Backend, point: Point, runs: int) -> Measurement:
     """Returns the time of each op in its best run, since other work on the machine only ever adds time."""
-    circuit, labels = _build_circuit(scheme, degree, primes, backend.capabilities)
+    scheme, degree, primes, wide = point
+    circuit, labels = _build_circuit(point, backend.capabilities)
     session = Session(export(circuit, backend.capabilities), backend.library)
     values = np.random.default_rng(0).integers(1, 4, (1 + _LATE_ROWS, degree // 2))
     late, best = circuit.tables.compute_late([values[1:]]), dict[str, float]()
@@ -67,22 +84,23 @@ def measure(backend: Backend, scheme: Scheme, degree: int, primes: int, runs: in
     elif backend.capabilities.hoists:
         best["switch"] = (best["several"] - best["rotate"]) / (_HOISTED - 1)
         best["split"] = best["rotate"] - best["switch"]
-    return Measurement(scheme, degree, primes, {op: float(f"{max(best.get(op, best['add']), 0):.3g}") for op in OPS})
+    rounded = {op: float(f"{max(best.get(op, best['add']), 0):.3g}") for op in OPS}
+    return Measurement(scheme, degree, primes, rounded, wide)
 
 
-def _choose_parameters(scheme: Scheme, degree: int, primes: int, library: Capabilities) -> Parameters:
+def _choose_parameters(point: Point, library: Capabilities) -> Parameters:
     """Returns parameters with so many primes. The special prime is 0 if there is no room for it."""
-    special, *chain = islice(primes_below(_PRIME_BITS, 2 * degree), primes + 1)
+    scheme, degree, primes, wide = point
+    special, *chain = islice(primes_below(_WIDE_PRIME_BITS if wide else _PRIME_BITS, 2 * degree), primes + 1)
     t = 0 if scheme == "ckks" else next(primes_above(2, 2 * degree))
     if library.picks_special:
         special = predict_special_prime(scheme, degree, t, chain, MAX_LOG_QP[degree] - _PRIME_BITS * primes)
     return Parameters(scheme, Ring(degree), tuple(chain), (special,), t)
 
 
-def _build_circuit(
-    scheme: Scheme, degree: int, primes: int, library: Capabilities
-) -> tuple[Circuit, dict[Operation, str]]:
+def _build_circuit(point: Point, library: Capabilities) -> tuple[Circuit, dict[Operation, str]]:
     """Returns a circuit with every op at the top level, and what each op measures. Its results mean nothing."""
+    scheme, degree, primes, _ = point
     slots, real = degree // 2, scheme == "ckks"
     fresh = State(primes - 1, _SCALE if real else 1.0)
     raised, extended = fresh._replace(scale=fresh.scale**2), fresh._replace(extended=True)
@@ -130,6 +148,6 @@ def _build_circuit(
     function = FuncOp("calibrate", (block.arg_types, [total.type]), Region(block))
     packing = Packing(Layout.row_major((slots,)), slots)
     function.attributes[INTERFACE] = Interface((packing, None), (packing,), real).attribute()
-    set_parameters(function, _choose_parameters(scheme, degree, primes, library))
+    set_parameters(function, _choose_parameters(point, library))
     alloc_to_inplace(function, library)
     return Circuit(function), labels

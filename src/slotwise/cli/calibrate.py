@@ -37,7 +37,7 @@ def calibrate(
             path.parent.mkdir(parents=True, exist_ok=True)
     check_writable(path)
     every = list_points(library, largest_ring)
-    sweeps = [measure(library, *point, _REPEATS) for point in track(every * runs, "Measuring")]
+    sweeps = [measure(library, point, _REPEATS) for point in track(every * runs, "Measuring")]
     # A shared machine slows down for seconds at a time, so each point keeps the best of sweeps that are far apart.
     costs = Costs([min(sweeps[at :: len(every)], key=lambda each: sum(each.ms.values())) for at in range(len(every))])
     write_file(path, costs.text().encode())

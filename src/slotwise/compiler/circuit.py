@@ -24,7 +24,7 @@ from slotwise.fhe.target import Target
 
 # Encodings are kept until they take this much memory. The rest are made again at each use.
 ENCODING_BUDGET = 4 << 30
-_WITH_KEYS = 12 << 30  # and until they take this much together with the keys
+_WITH_KEYS = 8 << 30  # and until they take this much together with the keys
 
 
 class Circuit:

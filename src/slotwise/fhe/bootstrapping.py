@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from slotwise.fhe import noise
-from slotwise.fhe.costs import KEY_SWITCH, Costs, key_ms
+from slotwise.fhe.costs import KEY_SWITCH, Costs, key_ms, share_wide
 from slotwise.fhe.modulus_chain import prime_order
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING as RING
 from slotwise.fhe.parameters import MAX_PRIME_BITS, MOST_MULTIPLES, Bootstrapping, Parameters
@@ -28,8 +28,10 @@ BEND = (2 * math.pi) ** 2 / 3
 ROUNDINGS = 1.5  # the noise on the way in, and again on the way out, beside that of a rescale
 
 _SHORTEST_PERIOD = 16
+_SHORTEST_RUN = 8
+_CIPHERTEXTS = 10  # that a bootstrap holds at once
 _SINE_PRIMES = 8
-_SINE_PRODUCTS = (1, 1, 2, 4, 2, 1, 1, 1)  # at each of those, from the top
+_SINE_PRODUCTS = (1, 1, 3, 2, 1, 1, 1, 1)  # that are relinearized at each of those, from the top
 # Measured: the sine multiplies a rescale's noise by up to 170 on average, and by 2.5 times that where it is steepest.
 _SINE_GAIN = 500
 _MULTIPLES = 1.66  # the deviation of those of the lowest prime in a coefficient
@@ -131,41 +133,49 @@ class BootstrapDesign:
 
     def ms(self, costs: Costs, primes: int) -> float:
         """Returns the time of a bootstrap's passes, where the program has so many primes with those below."""
+        top, own = self._top(primes), [self.lower] * (primes - len(self.below))  # as a rule, those are narrow too
+        sizes = [*self.below, *own, *[self.sine] * _SINE_PRIMES, *[self.upper] * _upper_count(self.period)]
 
         def op(name: str, count: int) -> float:
-            return costs.ms(name, "ckks", RING, count, self.special, self._digits(count) * (name in KEY_SWITCH))
+            wide = share_wide([*sizes[:count], *[MAX_PRIME_BITS] * self.special])
+            return costs.ms(name, "ckks", RING, count, self.special, self._digits(count) * (name in KEY_SWITCH), wide)
 
         def switch(count: int) -> float:
             return sum(op(step, count) for step in KEY_SWITCH)
 
-        top, total = self._top(primes), 0.0
-        for count, babies, giants in self._matrices(top):
-            total += switch(count) * (giants + 1) + op("switch", count) * (babies - 1) + op("rescale", count)
+        # Raising the modulus, the folds and the conjugation. Each rescale shares the division of a key switch.
+        total = 2 * op("divide", top) + switch(top) * self._folds + switch(primes + _SINE_PRIMES)
+        for count, babies, giants, _ in self._matrices(top):
+            total += (
+                switch(count) * (giants + 1) - op("divide", count) * giants / 2 + op("switch", count) * (babies - 1)
+            )
             total += op("dot", count + self.special) * (babies + 1) * (giants + 1)
         for count, products in zip(range(primes + _SINE_PRIMES, 0, -1), _SINE_PRODUCTS, strict=False):
-            total += products * (switch(count) + op("mul", count) + op("rescale", count))
-        # Raising the modulus transforms every residue once for each prime.
-        total += op("rescale", top + self.special) * top / 2 + switch(top) * (self._folds + 1)
+            total += products * (switch(count) + op("mul", count))
         return total * (1 + self.twice)
 
     def key_ms(self, bits: float, primes: int) -> float:
         """Returns one run's share of sending the keys, where the program's Q has so many bits and primes."""
-        return key_ms(RING.degree, bits + self.above, self._digits(self._top(primes))) * self._large_keys(primes)
+        return key_ms(RING.degree, 8 * self.key_bytes(bits, primes) / RING.degree, 1)
 
     def key_bytes(self, bits: float, primes: int) -> int:
         """Returns about the bytes of the keys that are sent. Half of each is a seed."""
-        large = self._digits(self._top(primes)) * (bits + self.above) * self._large_keys(primes)
-        steps = (babies + giants for count, babies, giants in self._matrices(self._top(primes)) if count <= primes)
-        small = self._digits(len(self.below)) * (sum(self.below) + self.special * MAX_PRIME_BITS) * sum(steps)
-        return round(RING.degree * (large + small) / 8)
+        top, special = self._top(primes), self.special * MAX_PRIME_BITS
+
+        def measure(count: int) -> float:
+            own = bits + self.above - (top - count) * self.upper if count > primes else count * self.lower + special
+            return self._digits(count) * own
+
+        return round(RING.degree * sum(map(measure, [top, *self._list_keys(primes)])) / 8)
 
     def memory(self, primes: int) -> int:
-        """Returns about the bytes of the keys, the matrices and the room to raise the modulus."""
+        """Returns about the bytes of the keys, the matrices and a bootstrap's own ciphertexts."""
         top = self._top(primes)
-        residues = (top + self.special) * (2 * self._digits(top) * self._large_keys(primes) + top)
-        residues += sum(
-            (babies + 1) * (giants + 1) * (count + self.special) for count, babies, giants in self._matrices(top)
-        )
+        residues = sum(2 * self._digits(count) * (count + self.special) for count in self._list_keys(primes))
+        residues += 2 * _CIPHERTEXTS * (top + self.special)
+        for count, babies, giants, period in self._matrices(top):
+            run = RING.slots // period  # of equal words in a diagonal, of which the engine keeps one if it is long
+            residues += (babies + 1) * (giants + 1) * (count + self.special) // (run if run >= _SHORTEST_RUN else 1)
         return 8 * RING.degree * residues
 
     @property
@@ -179,20 +189,26 @@ class BootstrapDesign:
     def _digits(self, primes: int) -> int:
         return -(-primes // self.special)
 
-    def _large_keys(self, primes: int) -> int:
-        upper = (babies + giants for count, babies, giants in self._matrices(self._top(primes)) if count > primes)
-        return sum(upper) + self._folds + 3
+    def _list_keys(self, primes: int) -> list[int]:
+        """Returns the primes of each key that the engine keeps whole. The giant steps to one side share a key."""
+        keys = [self._top(primes)] * self._folds + [primes + _SINE_PRIMES] * 2
+        for count, babies, giants, period in self._matrices(self._top(primes)):
+            keys += [count] * (babies + min(giants, 1 if period == self.period else 2))
+        return keys
 
-    def _matrices(self, top: int) -> Iterator[tuple[int, int, int]]:
-        """Yields each matrix's primes, baby steps and giant steps. Each takes some bits of an index."""
+    def _matrices(self, top: int) -> Iterator[tuple[int, int, int, int]]:
+        """Yields each matrix's primes, baby steps and giant steps, and the period of its diagonals.
+
+        Each takes some bits of an index.
+        """
         upper, lower = _upper_count(self.period), _lower_count(self.period)
-        for start, count in ((top, upper), (1 + lower, lower)):
+        for counts in (range(top, top - upper, -1), range(2, 2 + lower)):
             left = self.period.bit_length() - 1
-            for number in range(count):
-                bits = -(-left // (count - number))
+            for number, count in enumerate(counts):
+                period, bits = 2**left, -(-left // (len(counts) - number))
                 left -= bits
                 bits += number > 0  # only the highest bits wrap around, which halves their diagonals
-                yield start - number, 2 ** -(-bits // 2) - 1, 2 ** (bits // 2) - 1
+                yield count, 2 ** (bits // 2) - 1, 2 ** -(-bits // 2) - 1, period
 
 
 def _sine_noise() -> float:

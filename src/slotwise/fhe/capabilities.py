@@ -50,6 +50,7 @@ class Capabilities:
     real_ring: bool  # whether CKKS has the conjugate-invariant ring
     bootstraps: bool  # CKKS, in `BOOTSTRAPPING_RING`
     scales_integers: bool  # whether BGV and BFV results can be decoded at a scale
+    favours_narrow: bool  # whether narrow primes are faster, so that costs are measured by width
     aliasing: Aliasing
     aliasing_by_op: Mapping[str, Aliasing]  # the exceptions
 
@@ -91,6 +92,7 @@ LIBRARIES = {
         real_ring=True,
         bootstraps=True,
         scales_integers=True,
+        favours_narrow=True,
         aliasing=Aliasing.ANY,
         aliasing_by_op={},
     ),
@@ -111,6 +113,7 @@ LIBRARIES = {
         real_ring=False,
         bootstraps=False,
         scales_integers=False,
+        favours_narrow=False,
         aliasing=Aliasing.ONLY_FIRST,
         aliasing_by_op={"rlwe.add": Aliasing.ONLY_EITHER, "rlwe.mul": Aliasing.ONLY_EITHER, "rlwe.dot": Aliasing.NONE},
     ),
@@ -131,6 +134,7 @@ LIBRARIES = {
         real_ring=False,
         bootstraps=False,
         scales_integers=False,
+        favours_narrow=False,
         aliasing=Aliasing.ONLY_FIRST,
         # Its products and rotations make a new ciphertext, which takes the place of a dead one.
         aliasing_by_op={

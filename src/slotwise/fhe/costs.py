@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from platformdirs import user_cache_path
@@ -18,7 +19,8 @@ from slotwise.errors import InputError, Location
 from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.fhe.parameters import SCHEMES, Ring, Scheme
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no measurements of wide primes
+NARROW_BITS = 50  # the most of a narrow prime, which vector instructions multiply by fastest. The others are wide.
 CLIENT_SHARE = 1 / 3  # of its time, in a price: a server's is the scarcer, since it has many clients
 
 # The steps of a key switch: splitting into digits, multiplying by the key, and dividing by the special primes. Where a
@@ -28,7 +30,7 @@ OPS = (*KEY_SWITCH, "rescale", "mul", "dot", "add", "add_plain", "mul_integer", 
 
 _BYTES_PER_MS = 1_250_000  # 10 Gbit/s
 _KEY_USES = 4
-_PASS = 0.16  # over a residue, beside its transform
+_PASS = 0.1  # over a residue, beside its transform
 # The conjugate-invariant ring has one more layer in its transforms, and twice the slots to encode.
 _IN_A_REAL_RING = {"split": 1.08, "divide": 1.08, "rescale": 1.08, "encode": 1.6, "encrypt": 1.25, "decrypt": 1.3}
 
@@ -39,16 +41,23 @@ class Measurement:
     ring_degree: int
     primes: int
     ms: Mapping[str, float]  # by op
+    wide: bool = False  # whether its primes are. It then says only how much slower those are.
 
 
 @dataclass(frozen=True, eq=False)
 class Costs:
     measurements: Sequence[Measurement]
 
+    def ms(
+        self, op: str, scheme: Scheme, ring: Ring, primes: float, special: int = 1, digits: float = 0, wide: float = 0
+    ) -> float:
+        """Returns an op's time, where a share of its primes is `wide`."""
+        return self._narrow_ms(op, scheme, ring, primes, special, digits) * (1 + wide * self._wide_extra(op, scheme))
+
     @cache  # noqa: B019 (a process has a table or two)
-    def ms(self, op: str, scheme: Scheme, ring: Ring, primes: float, special: int = 1, digits: float = 0) -> float:
-        """Returns an op's time. Between and beyond the measurements, it follows the op's transforms and passes."""
-        of_scheme = [each for each in self.measurements if each.scheme == scheme]
+    def _narrow_ms(self, op: str, scheme: Scheme, ring: Ring, primes: float, special: int, digits: float) -> float:
+        """Between and beyond the measurements, it follows the op's transforms and passes."""
+        of_scheme = [each for each in self.measurements if each.scheme == scheme and not each.wide]
         nearest = min((each.ring_degree for each in of_scheme), key=lambda degree: abs(math.log2(degree / ring.degree)))
         points = sorted((each.primes, each.ms[op]) for each in of_scheme if each.ring_degree == nearest)
         rates = [ms / _work(op, nearest, count, 1, count) for count, ms in points]
@@ -56,9 +65,25 @@ class Costs:
         real = _IN_A_REAL_RING.get(op, 1) if scheme == "ckks" and ring.full else 1
         return real * rate * _work(op, ring.degree, primes, special, digits or primes)
 
+    @cache  # noqa: B019
+    def _wide_extra(self, op: str, scheme: Scheme) -> float:
+        """Returns the share of an op's time that wide primes add. It is never negative, so narrow ones give a bound."""
+        ratios = [
+            each.ms[op] / narrow
+            for each in self.measurements
+            if each.scheme == scheme and each.wide
+            if (narrow := self._narrow_ms(op, scheme, Ring(each.ring_degree), each.primes, 1, 0))
+        ]
+        return max(median(ratios or [1]) - 1, 0)
+
     def text(self) -> str:
         rows = ",\n".join(json.dumps(vars(each)) for each in self.measurements)
         return f'{{"format": {FORMAT}, "measurements": [\n{rows}\n]}}\n'
+
+
+def share_wide(sizes: Sequence[float]) -> float:
+    """Returns the share of the primes of these bits that are wide."""
+    return sum(bits > NARROW_BITS for bits in sizes) / len(sizes)
 
 
 def sending_ms(ring_degree: int, bits: float, polynomials: float = 2) -> float:
@@ -93,11 +118,11 @@ def load_costs(name: str) -> Costs:
 @cache
 def _parse_costs(text: str) -> Costs:
     table = json.loads(text)
-    if table["format"] != FORMAT:
-        raise ValueError(f"its format is {table['format']}, and this version reads format {FORMAT}")
+    if table["format"] not in range(1, FORMAT + 1):
+        raise ValueError(f"its format is {table['format']}, and this version reads up to format {FORMAT}")
     rows = [Measurement(**row) for row in table["measurements"]]
     sound = all(0 <= row.ms[op] < math.inf and row.ring_degree > 1 and row.primes > 0 for row in rows for op in OPS)
-    if not sound or {row.scheme for row in rows} != set(SCHEMES):
+    if not sound or {row.scheme for row in rows if not row.wide} != set(SCHEMES):
         raise ValueError("it lacks a scheme, or holds an impossible number")
     return Costs(rows)
 

@@ -16,6 +16,7 @@ from slotwise.fhe.target import Target
 
 # As a rule:
 _PRIME_BITS = 45
+_WIDE = 0.5  # the share of the primes that are
 _BOOTSTRAP = BootstrapDesign.balanced(BOOTSTRAPPING_RING.slots, 56)
 _BOOTSTRAP_LEVELS = 12  # that it gives
 
@@ -59,9 +60,8 @@ class CostModel:
     def op_ms(self, name: str, depth: int) -> float:
         if name in ("rotate", "relinearize"):
             return sum(self.op_ms(step, depth) for step in KEY_SWITCH)
-        return self.target.costs.ms(
-            name, self.target.scheme, self.target.ring, self.primes(depth), self.special_primes, self.digits(depth)
-        )
+        target, primes, digits = self.target, self.primes(depth), self.digits(depth)
+        return target.costs.ms(name, target.scheme, target.ring, primes, self.special_primes, digits, _WIDE)
 
     def argument_ms(self) -> float:
         sending = sending_ms(self.target.ring.degree, _PRIME_BITS * self.primes(0))

@@ -25,6 +25,7 @@ from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.retyping import is_factor
 from slotwise.compiler.parameters.tally import Moduli
 from slotwise.fhe import noise
+from slotwise.fhe.costs import NARROW_BITS
 from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, ChainPosition, ModulusChain, prime_order, smallest_prime_bits
 from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters, Switching
 from slotwise.fhe.primes import PICKED_MARGIN, predict_special_prime, primes_above, primes_below
@@ -153,15 +154,18 @@ class Planner:
         room = min(count * LARGEST_PRIME_BITS, budget - SLACK - sum(dropped) - self.least_prime_bits * special)
         if max(base, count * self.least_prime_bits) > room:
             return
+        chains = [modulus_chain]
         if weights.switches and not (special or dropped):
-            # Only a larger scale can hide the noise of these keys, so the inputs take all the bits that are left.
-            modulus_chain = ModulusChain(
-                (modulus_chain.resting[0] + (room - base) / (1 + (0 in self.squared_levels)),), modulus_chain.weights
-            )
-            base = modulus_chain.base(self.magnitude_bits)
-        yield from self._plan_key_switching(
-            [max(base / count, self.least_prime_bits)] * count, special, modulus_chain, target, budget
-        )
+            # Only a larger scale can hide the noise of these keys, so the inputs take all the bits that are left, or
+            # all that narrow primes leave.
+            narrow = count * (NARROW_BITS - SLACK)
+            rooms = [room, narrow] if self.target.library.favours_narrow and base <= narrow < room else [room]
+            extras = ((each - base) / (1 + (0 in self.squared_levels)) for each in rooms)
+            chains = [ModulusChain((modulus_chain.resting[0] + extra,), modulus_chain.weights) for extra in extras]
+        for chain in chains:
+            bits = base if chain is modulus_chain else chain.base(self.magnitude_bits)
+            sizes = [max(bits / count, self.least_prime_bits)] * count
+            yield from self._plan_key_switching(sizes, special, chain, target, budget)
 
     def _plan_key_switching(
         self, base: list[float], special: int, modulus_chain: ModulusChain, target: float, budget: float

@@ -21,6 +21,7 @@ from slotwise.compiler.parameters.retyping import apply_parameters, true_states
 from slotwise.compiler.parameters.schedule import Rescaling, depth
 from slotwise.compiler.parameters.tally import Moduli
 from slotwise.errors import CapacityError
+from slotwise.fhe.costs import NARROW_BITS
 from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters, Switching
 from slotwise.fhe.primes import PICKED_MARGIN, predict_special_prime, primes_above, primes_below
 from slotwise.fhe.target import Target
@@ -115,7 +116,8 @@ def _find_cheapest(lowering: Lowering, t: int, ceiling: float) -> tuple[float, P
     options = [
         (bit_range, count, decomposition)
         for least, count, special in lowering.list_shapes(range(base, base + 3))
-        if least < ceiling and (bit_range := prime_sizes(count, special))
+        if least < ceiling
+        for bit_range in _split_by_width(prime_sizes(count, special), target)
         for decomposition in _list_decompositions(lowering, count, special)
     ]
     for bit_range, count, decomposition in sorted(options, key=lambda option: price(option[0][-1], *option[1:])):
@@ -130,6 +132,12 @@ def _find_cheapest(lowering: Lowering, t: int, ceiling: float) -> tuple[float, P
             assert parameters
             return price(bits, count, decomposition), parameters
     return None
+
+
+def _split_by_width(sizes: range, target: Target) -> list[range]:
+    """Returns the ranges of a prime's bits that have prices of their own. The wider holds the other."""
+    narrow = range(sizes.start, min(sizes.stop, NARROW_BITS + 1))
+    return [each for each in dict.fromkeys([sizes, narrow if target.library.favours_narrow else sizes]) if each]
 
 
 class _Decomposition(NamedTuple):

@@ -16,7 +16,7 @@ from slotwise.compiler.ir.dialects.values import shape_of, to_integers
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.executable import RELINEARIZATION, Key
 from slotwise.fhe.bootstrapping import BootstrapDesign
-from slotwise.fhe.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms
+from slotwise.fhe.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms, share_wide
 from slotwise.fhe.parameters import Switching
 from slotwise.fhe.target import Target
 
@@ -45,6 +45,10 @@ class Moduli:
     def primes(self, level: int) -> Sequence[float]:
         """Returns the bits of each prime that a ciphertext has at the level."""
         return self.sizes[: self.base + level]
+
+    def share_wide(self, level: int, extended: bool) -> float:
+        count = self.switching.special * extended
+        return share_wide([*self.primes(level), *[self.special / max(count, 1)] * count])
 
     def digits(self, level: int, width: int) -> list[float]:
         """Returns the bits of each digit that a key switch multiplies at the level."""
@@ -134,7 +138,8 @@ class Tally:
             primes = moduli.base + state.level + special * state.extended
             digits = len(moduli.digits(state.level, moduli.width(state))) if name in KEY_SWITCH else 0
             share = client if name in ("encrypt", "decrypt") else 1
-            total += share * times * target.costs.ms(name, target.scheme, target.ring, primes, special, digits)
+            wide = moduli.share_wide(state.level, state.extended or name in KEY_SWITCH)
+            total += share * times * target.costs.ms(name, target.scheme, target.ring, primes, special, digits, wide)
         if design := moduli.bootstrapping:
             total += self.bootstraps * design.ms(target.costs, len(moduli.sizes))
         return total
