@@ -92,10 +92,10 @@ func (a *arena) free(ciphertexts ...*Ciphertext) {
 
 // scratch is one thread's own. It lasts only until that thread's next loop, where it may take up other work.
 type scratch struct {
-	residue     []uint64
-	blocks      [][]uint64
-	xs, weights [][]uint64
-	_           [lineWords]uint64 // so that no two threads write to one line
+	residue        []uint64
+	blocks, babies [][]uint64
+	xs, weights    [][]uint64
+	_              [lineWords]uint64 // so that no two threads write to one line
 }
 
 func (s *scratch) takeResidue(n int) []uint64 {
@@ -105,11 +105,16 @@ func (s *scratch) takeResidue(n int) []uint64 {
 	return s.residue
 }
 
-func (s *scratch) takeBlocks(count int) [][]uint64 {
-	if len(s.blocks) < count {
-		s.blocks = allocateResidues(count, blockWords)
+func (s *scratch) takeBlocks(count int) [][]uint64 { return growBlocks(&s.blocks, count) }
+
+// takeBabies returns blocks that are apart from those of takeBlocks.
+func (s *scratch) takeBabies(count int) [][]uint64 { return growBlocks(&s.babies, count) }
+
+func growBlocks(blocks *[][]uint64, count int) [][]uint64 {
+	if len(*blocks) < count {
+		*blocks = allocateResidues(count, blockWords)
 	}
-	return s.blocks[:count]
+	return (*blocks)[:count]
 }
 
 // takeTerms returns room for the operands of a dot.

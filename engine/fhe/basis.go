@@ -2,6 +2,7 @@ package fhe
 
 import (
 	"math/big"
+	"slices"
 	"sync"
 
 	"github.com/tuneinsight/lattigo/v6/core/rlwe"
@@ -20,9 +21,13 @@ type Ciphertext struct {
 	shape
 }
 
+// shape says which residues a ciphertext has.
+//
+// An extended one stands for P times its value, modulo QP. Its residues modulo Q are kept divided by P, as are those of
+// keys. So any ciphertext is an extended one whose residues modulo P are zero.
 type shape struct {
 	degree, level int
-	extended      bool // it is modulo QP, and holds P times its value
+	extended      bool // it still has the residues modulo P of a key switch
 }
 
 func (t Type) shape() shape { return shape{t.Degree, t.Level, t.Extended} }
@@ -38,7 +43,7 @@ type basis struct {
 	moduli        []*kernels.Modulus
 	largestPrime  uint64
 	primesByLevel [2][][]int
-	p             []kernels.Factor // P modulo each prime
+	overP         []uint64 // 1 / P modulo each prime of Q, and 1 modulo the others
 	params        *rlwe.Parameters
 	path          *kernels.Path
 	extensions    sync.Map // by their primes
@@ -77,7 +82,10 @@ func assembleBasis(params *rlwe.Parameters, path *kernels.Path, moduli []*kernel
 		b.primesByLevel[0] = append(b.primesByLevel[0], primes[:level+1])
 		b.primesByLevel[1] = append(b.primesByLevel[1], primes)
 	}
-	b.p = b.computeFactors(b.multiplyPrimes(b.listSpecial()))
+	b.overP = slices.Repeat([]uint64{1}, len(moduli))
+	for prime, m := range moduli[:b.q] {
+		b.overP[prime] = m.Invert(reduce(b.multiplyPrimes(b.listSpecial()), m))
+	}
 	return b
 }
 

@@ -10,9 +10,11 @@ import (
 // extension takes a polynomial modulo S, the product of some source primes, to any other prime. It is centred on zero.
 //
 // With y[k] = x / (S / s[k]) modulo each source s[k], x is the sum of y[k] * S / s[k], less some overflows of S. Floats
-// count those, as in the method of Halevi, Polyakov and Shoup.
+// count those, as in the method of Halevi, Polyakov and Shoup. If the sources include P, the polynomial is extended, so
+// both its residues modulo Q and the results are divided by P.
 type extension struct {
 	sources        []int
+	hasP           bool
 	floats         []float64
 	scales, halves []uint64 // by source: what takes x to y, and what that makes of S / 2
 	combiner       kernels.Combiner
@@ -21,8 +23,8 @@ type extension struct {
 
 type target struct {
 	minusHalf   uint64
-	combination *kernels.Combination // of the ys and the count of overflows
-	inverse     kernels.Factor       // of S
+	combination *kernels.Combination // of the ys and any count of overflows
+	inverse     kernels.Factor       // of the sources that are in Q
 }
 
 // findExtension takes some neighbours in the list of a level's primes.
@@ -32,50 +34,63 @@ func (b *basis) findExtension(sources []int) *extension {
 }
 
 func (b *basis) newExtension(sources []int) *extension {
-	x, product := &extension{sources: sources}, b.multiplyPrimes(sources)
-	half, others := new(big.Int).Rsh(product, 1), []*big.Int{}
+	x := &extension{sources: sources, hasP: slices.Max(sources) >= b.q, combiner: b.path.NewCombiner(b.largestPrime)}
+	product := b.multiplyPrimes(sources)
+	half, multiples := new(big.Int).Rsh(product, 1), []*big.Int{}
+	// keep returns a number as a residue of the polynomial holds it.
+	keep := func(number *big.Int, prime int) uint64 {
+		if m := b.moduli[prime]; x.hasP {
+			return m.Mul(reduce(number, m), b.overP[prime])
+		}
+		return reduce(number, b.moduli[prime])
+	}
 	for k, prime := range sources {
 		m := b.moduli[prime]
-		others = append(others, new(big.Int).Div(product, new(big.Int).SetUint64(m.Q)))
-		x.floats, x.scales = append(x.floats, float64(m.Q)), append(x.scales, m.Invert(reduce(others[k], m)))
-		x.halves = append(x.halves, m.Mul(reduce(half, m), x.scales[k]))
+		multiples = append(multiples, new(big.Int).Div(product, new(big.Int).SetUint64(m.Q)))
+		x.floats, x.scales = append(x.floats, float64(m.Q)), append(x.scales, m.Invert(keep(multiples[k], prime)))
+		x.halves = append(x.halves, m.Mul(keep(half, prime), x.scales[k]))
 	}
-	x.combiner = b.path.NewCombiner(b.largestPrime)
-	for _, m := range b.moduli {
-		var multiples []uint64
-		for _, other := range others {
-			multiples = append(multiples, reduce(other, m))
+	if len(sources) > 1 {
+		multiples = append(multiples, new(big.Int).Neg(product))
+	}
+	for prime, m := range b.moduli {
+		var residues []uint64
+		for _, multiple := range multiples {
+			residues = append(residues, keep(multiple, prime))
 		}
-		whole, minusHalf := reduce(product, m), m.Negate(reduce(half, m))
-		combination := x.combiner.NewCombination(m, append(multiples, m.Negate(whole)), minusHalf)
-		x.targets = append(x.targets, target{minusHalf, combination, m.NewFactor(m.Invert(whole))})
+		minusHalf, inverse := m.Negate(keep(half, prime)), m.NewFactor(m.Invert(keep(product, prime)))
+		x.targets = append(x.targets, target{minusHalf, x.combiner.NewCombination(m, residues, minusHalf), inverse})
 	}
 	return x
 }
+
+// isLift returns whether the extension only reduces each word.
+func (x *extension) isLift() bool { return len(x.sources) == 1 && !x.hasP }
 
 // prepareExtension returns the ys of a transformed polynomial, and then any counts of overflows. They are borrowed.
 func (e evaluator) prepareExtension(x *extension, p poly) [][]uint64 {
 	count := len(x.sources)
 	ys := e.borrowMany(count + min(count-1, 1))
 	e.forEach(count, transformPasses, func(e evaluator, k int) {
-		m := e.moduli[x.sources[k]]
-		m.InverseTransform(ys[k], p[x.sources[k]], x.scales[k])
-		m.AddScalar(ys[k], ys[k], x.halves[k])
+		e.moduli[x.sources[k]].InverseTransform(ys[k], p[x.sources[k]], x.scales[k])
 	})
-	if count > 1 {
-		e.forEachBlock(x.sources[:1], 4*count, func(_ *scratch, b block) {
+	e.forEachBlock(x.sources[:1], 4*count-3, func(_ *scratch, b block) {
+		for k, prime := range x.sources {
+			e.moduli[prime].AddScalar(b.in(ys[k]), b.in(ys[k]), x.halves[k])
+		}
+		if count > 1 {
 			e.path.CountOverflows(b.in(ys[count]), ys, x.floats, b.start)
-			for _, y := range ys[:count] {
-				x.combiner.Prepare(b.in(y))
-			}
-		})
-	}
+		}
+		for k := 0; k < len(ys) && !x.isLift(); k++ {
+			x.combiner.Prepare(b.in(ys[k]))
+		}
+	})
 	return ys
 }
 
 // extend writes the transformed residue modulo one prime.
 func (b *basis) extend(out []uint64, x *extension, ys [][]uint64, prime int) {
-	if m, to := b.moduli[prime], &x.targets[prime]; len(x.sources) == 1 {
+	if m, to := b.moduli[prime], &x.targets[prime]; x.isLift() {
 		m.Lift(out, ys[0], kernels.WholeWord(b.moduli[x.sources[0]].Q), to.minusHalf)
 	} else {
 		to.combination.Write(out, ys)
@@ -103,8 +118,11 @@ func (e evaluator) divide(out, p poly, divisors []int, level int) {
 	defer e.giveBack(ys)
 	e.forEach(level+1, x.countPasses(), func(e evaluator, prime int) {
 		remainder := e.ownScratch().takeResidue(e.n)
-		e.extend(remainder, x, ys, prime)
-		e.moduli[prime].ScaleDifference(out[prime], p[prime], remainder, x.targets[prime].inverse)
+		if e.extend(remainder, x, ys, prime); divisors[0] >= e.q {
+			e.moduli[prime].Sub(out[prime], p[prime], remainder)
+		} else {
+			e.moduli[prime].ScaleDifference(out[prime], p[prime], remainder, x.targets[prime].inverse)
+		}
 	})
 }
 

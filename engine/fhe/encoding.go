@@ -95,7 +95,7 @@ func (c coefficients) transform(out []uint64, m *kernels.Modulus, isFactor bool)
 		}
 	}
 	if isFactor {
-		m.FinishWeight(out)
+		m.FinishWeight(out, out)
 	}
 }
 

@@ -110,17 +110,14 @@ func (e evaluator) addOrSub(out *Ciphertext, a Ciphertext, other []poly, subtrac
 
 // Mul writes a * b times a small integer. Its degree is the sum of theirs.
 func (e evaluator) Mul(out, a, b *Ciphertext, times uint64) {
-	x, y, factors := *a, *b, make([]kernels.Factor, a.level+1)
+	x, y := *a, *b
 	if x.degree > y.degree {
 		x, y = y, x
-	}
-	for prime, m := range e.moduli[:len(factors)] {
-		factors[prime] = m.NewWeightFactor(times)
 	}
 	e.forEachBlock(e.reshape(out, shape{x.degree + y.degree, x.level, false}), 12, func(s *scratch, b block) {
 		scaled := s.takeBlocks(x.degree + 1)
 		for i := range scaled {
-			b.ToWeight(scaled[i], b.of(x.parts[i]), factors[b.prime])
+			b.ToWeight(scaled[i], b.of(x.parts[i]), times)
 		}
 		// From the top down, no part of y is overwritten before its last use.
 		for k := out.degree; k >= 0; k-- {

@@ -162,6 +162,34 @@ func TestEveryPathAndThreadCountGivesTheSameRightCiphertext(t *testing.T) {
 	}
 }
 
+func TestAFoldIsTheSumOfItsRotations(t *testing.T) {
+	for _, special := range []int{0, 1, 2} {
+		x := makeSwitchingExecutable(CKKS, special, 15)
+		fresh, extended := x.Values[0], x.Values[1]
+		x.Values, x.Outputs, x.Tables = []Type{fresh, extended, fresh, fresh}, []int{3}, nil
+		x.Instructions = []Instruction{
+			{Opcode: "rotate_sum", Results: []int{1}, Operands: []int{0, 0, 0}, Shifts: []int{1, 0, 2}, Keys: []int{1, -1, 2}, DigitBits: 15},
+			{Opcode: "rotate_sum", Results: []int{2}, Operands: []int{1, 1, 1}, Shifts: []int{0, 1, 2}, Keys: []int{-1, 1, 2}, DigitBits: 15},
+			{Opcode: "rotate", Results: []int{3}, Operands: []int{2}, Shifts: []int{1}, Keys: []int{1}, DigitBits: 15},
+		}
+		client := makeClient(&x.Spec)
+		keys, inputs, results := makeKeys(client), encryptInput(client, 1, 0, 0, 0), map[string]bool{}
+		forEachPathAndThreadCount(t, func(threads int) {
+			server := succeed(NewServer(x, threads))
+			if threads == 1 {
+				clear(server.foldingKeys) // permuted keys must give the same words as plain ones
+			}
+			addKeys(server, 0, keys)
+			result := evaluateOne(server, 0, inputs)
+			results[string(result)] = true
+			expectSlots(t, x.Spec.Parameters, decryptOne(client, fresh, result), 2, 3, 2, 2)
+		})
+		if len(results) != 1 {
+			t.Errorf("with %d special primes, there are %d different results", special, len(results))
+		}
+	}
+}
+
 func TestARotationMayRoundItsLowDigitAway(t *testing.T) {
 	p := Parameters{Scheme: CKKS, RingDegree: 1 << 11, Slots: 1 << 11, Primes: generatePrimes(53, 1), Rounds: true}
 	fresh := Type{Scale: 1 << 45, Degree: 1}

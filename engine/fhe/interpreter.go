@@ -14,6 +14,8 @@ type program struct {
 	steps   []step
 	graph   threads.Graph
 	readers []int32 // how many steps read each value. An output has one more, and so is kept.
+	// foldingKeys holds the numbers of the keys that some sum uses beside another, on one ciphertext.
+	foldingKeys map[int]bool
 }
 
 // step is one instruction. Its table and constants were looked up when the executable was loaded.
@@ -41,7 +43,7 @@ func (s *Server) resolve() error {
 			return err
 		}
 	}
-	s.readers = make([]int32, len(x.Values))
+	s.readers, s.foldingKeys = make([]int32, len(x.Values)), map[int]bool{}
 	for value := range x.Spec.Inputs {
 		if err := r.define([]int{value}, -1); err != nil {
 			return err
@@ -166,7 +168,9 @@ func (r resolver) resolveOp(s *step, from, to Type) (err error) {
 			return e.Rotate(operands[0], selectKeys(keys, s.Keys), how, to.Extended)
 		}
 	case "rotate_sum":
-		err = r.checkKeys(s.Instruction, s.Shifts, from.Level)
+		if err = r.checkKeys(s.Instruction, s.Shifts, from.Level); err == nil {
+			r.noteFoldingKeys(s.Instruction)
+		}
 		s.compute = one(func(e evaluator, operands []*Ciphertext, keys []*key) *Ciphertext {
 			return e.RotateSum(groupRotations(operands, selectKeys(keys, s.Keys)), how, to.Extended)
 		})
@@ -238,6 +242,17 @@ func (r resolver) checkKeys(in *Instruction, shifts []int, level int) error {
 		}
 	}
 	return nil
+}
+
+func (r resolver) noteFoldingKeys(in *Instruction) {
+	earlier := map[int]int{} // a key, by its operand
+	for i, number := range in.Keys {
+		if other, isShared := earlier[in.Operands[i]]; number != noKey {
+			if earlier[in.Operands[i]] = number; isShared {
+				r.foldingKeys[number], r.foldingKeys[other] = true, true
+			}
+		}
+	}
 }
 
 func selectKeys(keys []*key, numbers []int) []*key {

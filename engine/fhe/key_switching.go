@@ -16,55 +16,79 @@ func (e evaluator) switchKey(kept []poly, d *decomposition, k *key) *Ciphertext 
 	e.forEachDigitBlock(d, 1, func(s *scratch, b block, digits [][]uint64) {
 		for part, p := range total.parts[:2] {
 			var addend []uint64
-			if part < len(kept) {
-				addend = e.liftBlock(b.of(p), kept[part], false, b)
+			if part < len(kept) && b.prime < e.q {
+				addend = b.of(kept[part])
 			}
-			k.multiply(b.of(p), addend, digits, part, b)
+			b.Dot(b.of(p), addend, digits, k.rows[part][b.prime], b.start)
 		}
 	})
 	return total
 }
 
-// multiply writes a block of the inner product of the digits and one part of the key, plus an addend that may be nil.
-func (k *key) multiply(out, addend []uint64, digits [][]uint64, part int, b block) {
-	b.Dot(out, addend, digits, k.rows[part][b.prime], b.start)
+// blockSum is one block of both parts of a sum modulo QP.
+type blockSum struct {
+	words [2][]uint64
+	isSet [2]bool // or else the part is zero, whatever its words
 }
 
-// liftBlock returns a block of p as it is modulo QP, or nil for zero. It writes to room if it must.
-func (e evaluator) liftBlock(room []uint64, p poly, isExtended bool, b block) []uint64 {
-	switch {
-	case isExtended || e.countSpecial() == 0:
-		return b.of(p)
-	case b.prime >= e.q:
-		return nil
-	}
-	b.Scale(room, b.of(p), e.p[b.prime])
-	return room
+// next returns where to write a part plus something more, and the part so far or nil.
+func (s *blockSum) next(part int) (out, addend []uint64) {
+	addend, s.isSet[part] = unless(!s.isSet[part], s.words[part]), true
+	return s.words[part], addend
 }
 
-// rotateBlock writes a block of one part of a rotation of a, modulo QP, plus an addend that may be nil.
+// addRotatedBlock adds a block of each rotation of a to a sum. A nil key stands for no rotation.
 //
-// A nil key stands for no rotation. The room is a block of scratch space.
-func (e evaluator) rotateBlock(out, addend, room []uint64, a *Ciphertext, k *key, digits [][]uint64, part int, b block) {
-	if k == nil {
-		switch lifted := e.liftBlock(room, a.parts[part], a.extended, b); {
-		case lifted != nil && addend != nil:
-			b.Add(out, addend, lifted)
-		case lifted == nil && addend == nil:
-			clear(out)
-		default:
-			copy(out, lifted)
-			copy(out, addend)
+// A product with a key is permuted after it is reduced. Keys that are permuted already take permuted digits instead, so
+// that the products with several of them are reduced once.
+func addRotatedBlock(sum blockSum, s *scratch, a *Ciphertext, keys []*key, digits [][]uint64, b block) {
+	hasResidue := a.extended || b.prime <= a.level
+	blocks, moved := s.takeBlocks(1+len(keys)*len(digits)), 0
+	room, blocks := blocks[0], blocks[1:]
+	weights := [2][][]uint64{}
+	weights[0], weights[1] = s.takeTerms(len(blocks))
+	for _, k := range keys {
+		if k == nil {
+			for part := 0; part < 2 && hasResidue; part++ {
+				if out, addend := sum.next(part); addend == nil {
+					copy(out, b.of(a.parts[part]))
+				} else {
+					b.Add(out, addend, b.of(a.parts[part]))
+				}
+			}
+			continue
 		}
-		return
+		source := block{b.Modulus, b.prime, k.permutation.Source(b.start)}
+		var kept [2][]uint64
+		if hasResidue {
+			kept[0] = source.of(a.parts[0])
+		}
+		for part, words := range kept {
+			if !k.isPermuted {
+				b.Dot(room, words, digits, k.rows[part][b.prime], source.start)
+				words = room
+			}
+			if words != nil {
+				out, addend := sum.next(part)
+				b.Permute(out, addend, words, k.permutation, b.start)
+			}
+		}
+		for row := 0; row < len(digits) && k.isPermuted; row, moved = row+1, moved+1 {
+			b.Permute(blocks[moved], nil, source.in(digits[row]), k.permutation, b.start)
+			weights[0][moved], weights[1][moved] = b.in(k.rows[0][b.prime][row]), b.in(k.rows[1][b.prime][row])
+		}
 	}
-	source := block{b.Modulus, b.prime, k.permutation.Source(b.start)}
-	var kept []uint64
-	if part == 0 {
-		kept = e.liftBlock(room, a.parts[0], a.extended, source)
+	for part := range weights {
+		if out, addend := sum.next(part); moved > 0 {
+			b.Dot(out, addend, blocks[:moved], weights[part][:moved], 0)
+		} else if addend == nil {
+			clear(out)
+		}
 	}
-	k.multiply(room, kept, digits, part, source)
-	b.Permute(out, addend, room, k.permutation, b.start)
+}
+
+func (b block) sumOf(c *Ciphertext, isSet bool) blockSum {
+	return blockSum{[2][]uint64{b.of(c.parts[0]), b.of(c.parts[1])}, [2]bool{isSet, isSet}}
 }
 
 // forEachRotationBlock is forEachDigitBlock for rotations of a. If there is no key, it makes no digits.
@@ -91,10 +115,8 @@ func (e evaluator) Rotate(a *Ciphertext, keys []*key, how splitting, extended bo
 		outs[i] = e.newCiphertext(shape{1, a.level, true})
 	}
 	e.forEachRotationBlock(a, keys, how, func(s *scratch, b block, digits [][]uint64) {
-		for i, k := range keys {
-			for part := range 2 {
-				e.rotateBlock(b.of(outs[i].parts[part]), nil, s.takeBlocks(1)[0], a, k, digits, part, b)
-			}
+		for i, out := range outs {
+			addRotatedBlock(b.sumOf(out, false), s, a, keys[i:i+1], digits, b)
 		}
 	})
 	e.forEach(len(outs), e.countSwitchPasses(a.level), func(e evaluator, i int) { e.finishSwitch(outs[i], extended) })
@@ -139,12 +161,7 @@ func (e evaluator) addRotations(sum *Ciphertext, term rotations, how splitting) 
 	a, isNew := term.operand, sum.parts[0] == nil
 	e.reshape(sum, shape{1, a.level, true})
 	e.forEachRotationBlock(a, term.keys, how, func(s *scratch, b block, digits [][]uint64) {
-		for i, k := range term.keys {
-			for part := range 2 {
-				out := b.of(sum.parts[part])
-				e.rotateBlock(out, unless(isNew && i == 0, out), s.takeBlocks(1)[0], a, k, digits, part, b)
-			}
-		}
+		addRotatedBlock(b.sumOf(sum, !isNew), s, a, term.keys, digits, b)
 	})
 }
 

@@ -20,6 +20,7 @@ var errNoSecret = errors.New("the client has no secret key")
 type key struct {
 	rows        [2][][][]uint64 // by part and prime: a weight for each digit
 	permutation *kernels.Permutation
+	isPermuted  bool // whether its rows have been through the permutation
 }
 
 // keySet is all the keys of one client.
@@ -110,12 +111,26 @@ func (b *basis) unpackKey(data []byte, sent Key, level int) *key {
 	return made
 }
 
+// permuteRows readies a key for sums of several rotations of one ciphertext.
+func (b *basis) permuteRows(k *key) {
+	before := make([]uint64, b.n)
+	for prime, m := range b.moduli {
+		for _, residue := range slices.Concat(k.rows[0][prime], k.rows[1][prime]) {
+			copy(before, residue)
+			for start := 0; start < b.n; start += blockWords {
+				m.Permute(residue[start:], nil, before[k.permutation.Source(start):], k.permutation, start)
+			}
+		}
+	}
+	k.isPermuted = true
+}
+
 // finishKey turns the rows of a key, which Lattigo has in Montgomery form, into weights.
 func (b *basis) finishKey(k *key) *key {
 	for prime, m := range b.moduli {
-		fromMontgomery := m.NewWeightFactor(m.Invert(m.Mul(1<<32, 1<<32)))
+		times := m.Mul(m.Invert(m.Mul(1<<32, 1<<32)), b.overP[prime])
 		for _, residue := range slices.Concat(k.rows[0][prime], k.rows[1][prime]) {
-			m.ToWeight(residue, residue, fromMontgomery)
+			m.ToWeight(residue, residue, times)
 		}
 	}
 	return k

@@ -101,11 +101,9 @@ func (b bootstrapper) sumBabySteps(m *matrix, a *Ciphertext) []*Ciphertext {
 		sums[number] = b.newCiphertext(shape{1, a.level, true})
 	}
 	b.forEachRotationBlock(a, keys, splitting{}, func(s *scratch, at block, digits [][]uint64) {
-		blocks := s.takeBlocks(2*len(keys) + 1)
-		for baby, k := range keys {
-			for part := range 2 {
-				b.rotateBlock(blocks[2*baby+part], nil, blocks[2*len(keys)], a, k, digits, part, at)
-			}
+		blocks := s.takeBabies(2 * len(keys))
+		for baby := range keys {
+			addRotatedBlock(blockSum{words: [2][]uint64(blocks[2*baby:])}, s, a, keys[baby:baby+1], digits, at)
 		}
 		for number, sum := range sums {
 			for part := range 2 {

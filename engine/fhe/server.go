@@ -95,6 +95,9 @@ func (s *Server) AddKey(client int64, number int, data []byte) error {
 	if err != nil {
 		return err
 	}
+	if s.foldingKeys[number] {
+		s.permuteRows(k)
+	}
 	s.abandonIfUsing(set)
 	set.keys[number], set.count, s.clients[client] = k, number+1, set
 	return nil

@@ -2,48 +2,42 @@ package kernels
 
 import "math/bits"
 
-// mostSplitTerms is how many split words an accumulator holds the multiples of.
-const mostSplitTerms = 7
+// mostCombined is how many multiples an accumulator holds, beside a constant.
+const mostCombined = 7
 
 // Combiner computes sums of multiples of the same words modulo many primes, as a basis extension does.
-type Combiner struct {
-	path *Path
-	arithmetic
-}
+type Combiner struct{ arithmetic }
 
 // NewCombiner takes a bound on both the words and the primes, of at most 61 bits.
-func (p *Path) NewCombiner(bound uint64) Combiner { return Combiner{p, p.chooseArithmetic(bound)} }
+func (p *Path) NewCombiner(bound uint64) Combiner { return Combiner{p.chooseArithmetic(bound)} }
 
 // Prepare turns words into an operand of combinations, in place.
 func (c Combiner) Prepare(words []uint64) {
-	if n := len(words); c.splitsWeights() {
-		c.path.words.split(first(words, n), first(words, n), n)
+	if n := len(words); c.dots != nil && c.dots.prepare != nil {
+		c.dots.prepare(first(words, n), first(words, n), n, 1)
 	}
 }
 
 // Combination is a sum of multiples, and a constant, modulo one prime.
 type Combination struct {
-	modulus   *Modulus
-	kernel    dotKernel // nil for scalar code
-	mostTerms int
-	weights   [][]uint64
-	offset    uint64
+	modulus *Modulus
+	dots    *dotKernels // nil for scalar code
+	weights [][]uint64
+	offset  uint64
 }
 
 // NewCombination prepares the sum of a constant and multiples[k] * xs[k].
 func (c Combiner) NewCombination(m *Modulus, multiples []uint64, constant uint64) *Combination {
-	made := &Combination{modulus: m, mostTerms: mostTerms, offset: m.shiftLeft(constant, c.radixBits)}
-	weigh := func(multiple uint64) []uint64 { return []uint64{m.shiftLeft(multiple, c.radixBits)} }
-	if c.splitsWeights() {
-		made.kernel, made.mostTerms, made.offset = c.path.words.splitDot, mostSplitTerms, m.shiftLeft(constant, limbBits)
-		weigh = func(multiple uint64) []uint64 {
-			return []uint64{split(m.shiftLeft(multiple, limbBits)), split(m.shiftLeft(multiple, 2*limbBits))}
-		}
-	} else if c.dots != nil {
-		made.kernel = c.dots.runs
-	}
+	made := &Combination{m, c.dots, nil, m.weigh(c.arithmetic, m.shiftLeft(constant, c.radixBits))}
 	for _, multiple := range multiples {
-		made.weights = append(made.weights, weigh(multiple))
+		weight := []uint64{m.weigh(c.arithmetic, m.shiftLeft(multiple, c.radixBits))}
+		if c.splitsWeights() { // the radix is then one limb, and each limb of a word has a weight
+			weight = []uint64{split(m.shiftLeft(multiple, limbBits)), weight[0]}
+		}
+		made.weights = append(made.weights, weight)
+	}
+	if c.splitsWeights() {
+		made.offset = m.shiftLeft(constant, limbBits)
 	}
 	return made
 }
@@ -52,15 +46,15 @@ func (c Combiner) NewCombination(m *Modulus, multiples []uint64, constant uint64
 func (c *Combination) Write(out []uint64, xs [][]uint64) {
 	var addend []uint64
 	wholeRun, offset := bits.Len(uint(len(out))), c.offset
-	for start := 0; start < len(xs); start += c.mostTerms {
-		end := min(start+c.mostTerms, len(xs))
+	for start := 0; start < len(xs); start += mostCombined {
+		end := min(start+mostCombined, len(xs))
 		for _, x := range xs[start:end] {
 			first(x, len(out))
 		}
-		if c.kernel == nil {
+		if c.dots == nil {
 			c.modulus.dotScalar(out, addend, xs[start:end], c.weights[start:end], 0, wholeRun, offset)
 		} else {
-			c.modulus.callDot(c.kernel, out, addend, xs[start:end], c.weights[start:end], 0, wholeRun, offset)
+			c.modulus.callDot(c.dots.combine, out, addend, xs[start:end], c.weights[start:end], 0, wholeRun, offset)
 		}
 		addend, offset = out, 0
 	}

@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"math"
 	"math/bits"
 
 	"github.com/tuneinsight/lattigo/v6/ring"
@@ -19,36 +20,46 @@ func split(x uint64) uint64 { return x&(1<<limbBits-1) | x>>limbBits<<32 }
 
 func (a arithmetic) splitsWeights() bool { return a.radixBits == 2*limbBits }
 
+// weigh returns a residue that is already times the radix, in the form that an arithmetic's dots read.
+func (m *Modulus) weigh(a arithmetic, x uint64) uint64 {
+	switch {
+	case a.splitsWeights():
+		return split(x)
+	case a.radixBits == 0:
+		return math.Float64bits(m.centre(x))
+	}
+	return x
+}
+
 // Radix returns what Dot divides by, as in Montgomery's method. It depends on the path.
 func (m *Modulus) Radix() uint64 { return m.shiftLeft(1, m.radixBits) }
 
-// FinishWeight turns residues that are already times the radix into a weight for Dot, in place.
-func (m *Modulus) FinishWeight(words []uint64) {
-	switch n := len(words); {
-	case !m.splitsWeights():
+// FinishWeight writes residues that are already times the radix as a weight for Dot.
+func (m *Modulus) FinishWeight(out, x []uint64) {
+	switch n := len(out); {
+	case m.isScalar() || m.dots.weigh == nil:
+		copy(out, x)
 	case n%groupWords == 0:
-		m.path.words.split(first(words, n), first(words, n), n)
+		m.dots.weigh(first(out, n), first(x, n), n, m.Q)
 	default:
-		for i, word := range words {
-			words[i] = split(word)
+		for i := range out {
+			out[i] = m.weigh(m.arithmetic, x[i])
 		}
 	}
 }
 
-// ToWeight writes x as a weight for Dot, times a factor from NewWeightFactor.
-func (m *Modulus) ToWeight(out, x []uint64, c Factor) {
-	m.Scale(out, x, c)
-	m.FinishWeight(out)
+// ToWeight writes x times a number as a weight for Dot.
+func (m *Modulus) ToWeight(out, x []uint64, times uint64) {
+	if times = m.shiftLeft(times, m.radixBits); times != 1 {
+		m.Scale(out, x, m.NewFactor(times))
+		x = out
+	}
+	m.FinishWeight(out, x)
 }
-
-// NewWeightFactor prepares a number for ToWeight.
-func (m *Modulus) NewWeightFactor(c uint64) Factor { return m.NewFactor(m.shiftLeft(c, m.radixBits)) }
 
 // NewScalarWeight returns the weight that is one number in all words.
 func (m *Modulus) NewScalarWeight(c uint64) []uint64 {
-	weight := []uint64{m.shiftLeft(c, m.radixBits)}
-	m.FinishWeight(weight)
-	return weight
+	return []uint64{m.weigh(m.arithmetic, m.shiftLeft(c, m.radixBits))}
 }
 
 // Dot writes addend[i] plus the sum of xs[k][start+i] times weights[k][start+i]. The addend may be nil.

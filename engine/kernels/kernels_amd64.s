@@ -14588,9 +14588,129 @@ skip78:
 	VZEROUPPER
 	RET
 
-// func avx512DotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// func ifmaDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX512F, AVX512IFMA, MMX+
+TEXT ·ifmaDotsCombine(SB), $0-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	ADDQ         AX, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	ADDQ         AX, AX
+	MOVQ         minusInverse+80(FP), AX
+	VMOVQ        AX, X2
+	VPBROADCASTQ X2, Z2
+	MOVQ         out+0(FP), AX
+	MOVQ         addend+8(FP), CX
+	MOVQ         start+40(FP), DX
+	SHLQ         $0x03, DX
+	MOVQ         offset+64(FP), BX
+	VMOVQ        BX, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         words+48(FP), BX
+	SHLQ         $0x03, BX
+
+loop79:
+	VMOVDQU64 Z3, Z4
+	VPXORQ    Z5, Z5, Z5
+	VMOVDQU64 Z3, Z6
+	VPXORQ    Z7, Z7, Z7
+	VMOVDQU64 Z3, Z8
+	VPXORQ    Z9, Z9, Z9
+	VMOVDQU64 Z3, Z10
+	VPXORQ    Z11, Z11, Z11
+	MOVQ      xs+16(FP), SI
+	MOVQ      weights+24(FP), DI
+	MOVQ      count+32(FP), R8
+
+loop80:
+	MOVQ         (SI), R9
+	MOVQ         (DI), R10
+	PREFETCHT0   1024(R9)(DX*1)
+	PREFETCHT0   1088(R9)(DX*1)
+	PREFETCHT0   1152(R9)(DX*1)
+	PREFETCHT0   1216(R9)(DX*1)
+	VPBROADCASTQ (R10), Z12
+	VMOVDQU64    (R9)(DX*1), Z13
+	VMOVDQU64    64(R9)(DX*1), Z14
+	VMOVDQU64    128(R9)(DX*1), Z15
+	VMOVDQU64    192(R9)(DX*1), Z16
+	VPMADD52LUQ  Z13, Z12, Z4
+	VPMADD52HUQ  Z13, Z12, Z5
+	VPMADD52LUQ  Z14, Z12, Z6
+	VPMADD52HUQ  Z14, Z12, Z7
+	VPMADD52LUQ  Z15, Z12, Z8
+	VPMADD52HUQ  Z15, Z12, Z9
+	VPMADD52LUQ  Z16, Z12, Z10
+	VPMADD52HUQ  Z16, Z12, Z11
+	ADDQ         $0x00000018, SI
+	ADDQ         $0x00000018, DI
+	SUBQ         $0x00000001, R8
+	JG           loop80
+	VPXORQ       Z12, Z12, Z12
+	VPXORQ       Z13, Z13, Z13
+	VPXORQ       Z14, Z14, Z14
+	VPXORQ       Z15, Z15, Z15
+	VPMADD52LUQ  Z2, Z4, Z12
+	VPMADD52LUQ  Z2, Z6, Z13
+	VPMADD52LUQ  Z2, Z8, Z14
+	VPMADD52LUQ  Z2, Z10, Z15
+	VPMADD52LUQ  Z0, Z12, Z4
+	VPMADD52LUQ  Z0, Z13, Z6
+	VPMADD52LUQ  Z0, Z14, Z8
+	VPMADD52LUQ  Z0, Z15, Z10
+	VPMADD52HUQ  Z0, Z12, Z5
+	VPMADD52HUQ  Z0, Z13, Z7
+	VPMADD52HUQ  Z0, Z14, Z9
+	VPMADD52HUQ  Z0, Z15, Z11
+	VPSRLQ       $0x34, Z4, Z4
+	VPSRLQ       $0x34, Z6, Z6
+	VPSRLQ       $0x34, Z8, Z8
+	VPSRLQ       $0x34, Z10, Z10
+	VPADDQ       Z4, Z5, Z4
+	VPADDQ       Z6, Z7, Z5
+	VPADDQ       Z8, Z9, Z6
+	VPADDQ       Z10, Z11, Z7
+	TESTQ        CX, CX
+	JZ           skip81
+	VPADDQ       (CX), Z4, Z4
+	VPADDQ       64(CX), Z5, Z5
+	VPADDQ       128(CX), Z6, Z6
+	VPADDQ       192(CX), Z7, Z7
+	ADDQ         $0x00000100, CX
+
+skip81:
+	VPSUBQ    Z1, Z4, Z8
+	VPSUBQ    Z1, Z5, Z9
+	VPSUBQ    Z1, Z6, Z10
+	VPSUBQ    Z1, Z7, Z11
+	VPMINUQ   Z4, Z8, Z4
+	VPMINUQ   Z5, Z9, Z5
+	VPMINUQ   Z6, Z10, Z6
+	VPMINUQ   Z7, Z11, Z10
+	VPSUBQ    Z0, Z4, Z7
+	VPSUBQ    Z0, Z5, Z8
+	VPSUBQ    Z0, Z6, Z9
+	VPSUBQ    Z0, Z10, Z11
+	VPMINUQ   Z4, Z7, Z4
+	VPMINUQ   Z5, Z8, Z5
+	VPMINUQ   Z6, Z9, Z6
+	VPMINUQ   Z10, Z11, Z7
+	VMOVDQU64 Z4, (AX)
+	VMOVDQU64 Z5, 64(AX)
+	VMOVDQU64 Z6, 128(AX)
+	VMOVDQU64 Z7, 192(AX)
+	ADDQ      $0x00000100, AX
+	ADDQ      $0x00000100, DX
+	SUBQ      $0x00000100, BX
+	JG        loop79
+	VZEROUPPER
+	RET
+
+// func avx512WideDotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512DotsDense(SB), $0-88
+TEXT ·avx512WideDotsDense(SB), $0-88
 	MOVQ         q+72(FP), AX
 	VMOVQ        AX, X0
 	VPBROADCASTQ X0, Z0
@@ -14625,7 +14745,7 @@ TEXT ·avx512DotsDense(SB), $0-88
 	MOVQ         words+48(FP), BX
 	SHLQ         $0x03, BX
 
-loop79:
+loop82:
 	VMOVDQU64 Z8, Z9
 	VPXORQ    Z10, Z10, Z10
 	VPXORQ    Z11, Z11, Z11
@@ -14642,7 +14762,7 @@ loop79:
 	MOVQ      weights+24(FP), DI
 	MOVQ      count+32(FP), R8
 
-loop80:
+loop83:
 	MOVQ       (SI), R9
 	MOVQ       (DI), R10
 	PREFETCHT0 1024(R9)(DX*1)
@@ -14712,7 +14832,7 @@ loop80:
 	ADDQ       $0x00000018, SI
 	ADDQ       $0x00000018, DI
 	SUBQ       $0x00000001, R8
-	JG         loop80
+	JG         loop83
 	VPMULUDQ   Z4, Z9, Z22
 	VPMULUDQ   Z4, Z12, Z24
 	VPMULUDQ   Z4, Z15, Z26
@@ -14790,14 +14910,14 @@ loop80:
 	VPADDQ     Z12, Z17, Z17
 	VPADDQ     Z13, Z20, Z20
 	TESTQ      CX, CX
-	JZ         skip81
+	JZ         skip84
 	VPADDQ     (CX), Z11, Z11
 	VPADDQ     64(CX), Z14, Z14
 	VPADDQ     128(CX), Z17, Z17
 	VPADDQ     192(CX), Z20, Z20
 	ADDQ       $0x00000100, CX
 
-skip81:
+skip84:
 	VPSUBQ    Z3, Z11, Z9
 	VPSUBQ    Z3, Z14, Z10
 	VPSUBQ    Z3, Z17, Z12
@@ -14837,13 +14957,13 @@ skip81:
 	ADDQ      $0x00000100, AX
 	ADDQ      $0x00000100, DX
 	SUBQ      $0x00000100, BX
-	JG        loop79
+	JG        loop82
 	VZEROUPPER
 	RET
 
-// func avx512DotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// func avx512WideDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·avx512DotsRuns(SB), $0-88
+TEXT ·avx512WideDotsRuns(SB), $0-88
 	MOVQ         q+72(FP), AX
 	VMOVQ        AX, X0
 	VPBROADCASTQ X0, Z0
@@ -14878,7 +14998,7 @@ TEXT ·avx512DotsRuns(SB), $0-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop82:
+loop85:
 	MOVQ      shift+56(FP), CX
 	ADDQ      $0x03, CX
 	LEAQ      (BX), DI
@@ -14905,7 +15025,7 @@ loop82:
 	MOVQ      weights+24(FP), R11
 	MOVQ      count+32(FP), R12
 
-loop83:
+loop86:
 	MOVQ         (CX), R13
 	MOVQ         (R11), R14
 	PREFETCHT0   1024(R13)(BX*1)
@@ -14971,7 +15091,7 @@ loop83:
 	ADDQ         $0x00000018, CX
 	ADDQ         $0x00000018, R11
 	SUBQ         $0x00000001, R12
-	JG           loop83
+	JG           loop86
 	VPMULUDQ     Z4, Z9, Z22
 	VPMULUDQ     Z4, Z12, Z24
 	VPMULUDQ     Z4, Z15, Z26
@@ -15049,14 +15169,14 @@ loop83:
 	VPADDQ       Z12, Z17, Z17
 	VPADDQ       Z13, Z20, Z20
 	TESTQ        DX, DX
-	JZ           skip84
+	JZ           skip87
 	VPADDQ       (DX), Z11, Z11
 	VPADDQ       64(DX), Z14, Z14
 	VPADDQ       128(DX), Z17, Z17
 	VPADDQ       192(DX), Z20, Z20
 	ADDQ         $0x00000100, DX
 
-skip84:
+skip87:
 	VPSUBQ    Z3, Z11, Z9
 	VPSUBQ    Z3, Z14, Z10
 	VPSUBQ    Z3, Z17, Z12
@@ -15096,7 +15216,2510 @@ skip84:
 	ADDQ      $0x00000100, AX
 	ADDQ      $0x00000100, BX
 	SUBQ      $0x00000100, SI
-	JG        loop82
+	JG        loop85
+	VZEROUPPER
+	RET
+
+// func avx512WideDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·avx512WideDotsCombine(SB), $0-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	ADDQ         AX, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	ADDQ         AX, AX
+	VMOVQ        AX, X2
+	VPBROADCASTQ X2, Z2
+	ADDQ         AX, AX
+	VMOVQ        AX, X3
+	VPBROADCASTQ X3, Z3
+	ADDQ         AX, AX
+	MOVQ         minusInverse+80(FP), AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         $0x000000003fffffff, AX
+	VMOVQ        AX, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X6
+	VPBROADCASTQ X6, Z6
+	VPANDQ       Z5, Z6, Z7
+	VPSRLQ       $0x1e, Z6, Z6
+	MOVQ         out+0(FP), AX
+	MOVQ         addend+8(FP), CX
+	MOVQ         start+40(FP), DX
+	SHLQ         $0x03, DX
+	MOVQ         offset+64(FP), BX
+	VMOVQ        BX, X8
+	VPBROADCASTQ X8, Z8
+	MOVQ         words+48(FP), BX
+	SHLQ         $0x03, BX
+
+loop88:
+	VMOVDQU64 Z8, Z9
+	VMOVDQU64 Z8, Z11
+	VMOVDQU64 Z8, Z12
+	VMOVDQU64 Z8, Z13
+	VPANDQ    Z5, Z9, Z10
+	VPSRLQ    $0x1e, Z9, Z9
+	VPANDQ    Z5, Z11, Z14
+	VPSRLQ    $0x1e, Z11, Z11
+	VPANDQ    Z5, Z12, Z15
+	VPSRLQ    $0x1e, Z12, Z12
+	VPANDQ    Z5, Z13, Z16
+	VPSRLQ    $0x1e, Z13, Z13
+	MOVQ      xs+16(FP), SI
+	MOVQ      weights+24(FP), DI
+	MOVQ      count+32(FP), R8
+
+loop89:
+	MOVQ         (SI), R9
+	MOVQ         (DI), R10
+	PREFETCHT0   1024(R9)(DX*1)
+	PREFETCHT0   1088(R9)(DX*1)
+	PREFETCHT0   1152(R9)(DX*1)
+	PREFETCHT0   1216(R9)(DX*1)
+	VPBROADCASTD (R10), Z17
+	VPBROADCASTD 4(R10), Z18
+	VMOVDQU64    (R9)(DX*1), Z19
+	VMOVDQU64    64(R9)(DX*1), Z21
+	VMOVDQU64    128(R9)(DX*1), Z22
+	VMOVDQU64    192(R9)(DX*1), Z23
+	VPMULUDQ     Z19, Z17, Z20
+	VPMULUDQ     Z19, Z18, Z19
+	VPMULUDQ     Z21, Z17, Z24
+	VPMULUDQ     Z21, Z18, Z21
+	VPMULUDQ     Z22, Z17, Z25
+	VPMULUDQ     Z22, Z18, Z22
+	VPMULUDQ     Z23, Z17, Z17
+	VPMULUDQ     Z23, Z18, Z18
+	VPBROADCASTD 8(R10), Z23
+	VPBROADCASTD 12(R10), Z26
+	VMOVSHDUP    (R9)(DX*1), Z27
+	VMOVSHDUP    64(R9)(DX*1), Z28
+	VMOVSHDUP    128(R9)(DX*1), Z29
+	VMOVSHDUP    192(R9)(DX*1), Z30
+	VPADDQ       Z20, Z10, Z10
+	VPMULUDQ     Z27, Z23, Z20
+	VPMULUDQ     Z27, Z26, Z27
+	VPADDQ       Z19, Z9, Z9
+	VPMULUDQ     Z28, Z23, Z19
+	VPMULUDQ     Z28, Z26, Z28
+	VPADDQ       Z24, Z14, Z14
+	VPMULUDQ     Z29, Z23, Z24
+	VPMULUDQ     Z29, Z26, Z29
+	VPMULUDQ     Z30, Z23, Z23
+	VPMULUDQ     Z30, Z26, Z26
+	VPADDQ       Z21, Z11, Z11
+	VPADDQ       Z25, Z15, Z15
+	VPADDQ       Z22, Z12, Z12
+	VPADDQ       Z17, Z16, Z16
+	VPADDQ       Z18, Z13, Z13
+	VPADDQ       Z20, Z10, Z10
+	VPADDQ       Z27, Z9, Z9
+	VPADDQ       Z19, Z14, Z14
+	VPADDQ       Z28, Z11, Z11
+	VPADDQ       Z24, Z15, Z15
+	VPADDQ       Z29, Z12, Z12
+	VPADDQ       Z23, Z16, Z16
+	VPADDQ       Z26, Z13, Z13
+	ADDQ         $0x00000018, SI
+	ADDQ         $0x00000018, DI
+	SUBQ         $0x00000001, R8
+	JG           loop89
+	VPMULUDQ     Z4, Z10, Z17
+	VPMULUDQ     Z4, Z14, Z18
+	VPMULUDQ     Z4, Z15, Z19
+	VPMULUDQ     Z4, Z16, Z20
+	VPANDQ       Z5, Z17, Z17
+	VPANDQ       Z5, Z18, Z18
+	VPANDQ       Z5, Z19, Z19
+	VPANDQ       Z5, Z20, Z23
+	VPMULUDQ     Z7, Z17, Z20
+	VPMULUDQ     Z7, Z18, Z21
+	VPMULUDQ     Z7, Z19, Z22
+	VPMULUDQ     Z7, Z23, Z24
+	VPMULUDQ     Z6, Z17, Z17
+	VPMULUDQ     Z6, Z18, Z18
+	VPMULUDQ     Z6, Z19, Z19
+	VPMULUDQ     Z6, Z23, Z23
+	VPADDQ       Z20, Z10, Z10
+	VPADDQ       Z21, Z14, Z14
+	VPADDQ       Z22, Z15, Z15
+	VPADDQ       Z24, Z16, Z16
+	VPADDQ       Z17, Z9, Z9
+	VPSRLQ       $0x1e, Z10, Z10
+	VPADDQ       Z18, Z11, Z11
+	VPSRLQ       $0x1e, Z14, Z14
+	VPADDQ       Z19, Z12, Z12
+	VPSRLQ       $0x1e, Z15, Z15
+	VPADDQ       Z23, Z13, Z13
+	VPSRLQ       $0x1e, Z16, Z16
+	VPADDQ       Z10, Z9, Z9
+	VPADDQ       Z14, Z11, Z11
+	VPADDQ       Z15, Z12, Z12
+	VPADDQ       Z16, Z13, Z13
+	TESTQ        CX, CX
+	JZ           skip90
+	VPADDQ       (CX), Z9, Z9
+	VPADDQ       64(CX), Z11, Z11
+	VPADDQ       128(CX), Z12, Z12
+	VPADDQ       192(CX), Z13, Z13
+	ADDQ         $0x00000100, CX
+
+skip90:
+	VPSUBQ    Z3, Z9, Z10
+	VPSUBQ    Z3, Z11, Z14
+	VPSUBQ    Z3, Z12, Z15
+	VPSUBQ    Z3, Z13, Z16
+	VPMINUQ   Z9, Z10, Z9
+	VPMINUQ   Z11, Z14, Z10
+	VPMINUQ   Z12, Z15, Z11
+	VPMINUQ   Z13, Z16, Z15
+	VPSUBQ    Z2, Z9, Z12
+	VPSUBQ    Z2, Z10, Z13
+	VPSUBQ    Z2, Z11, Z14
+	VPSUBQ    Z2, Z15, Z16
+	VPMINUQ   Z9, Z12, Z9
+	VPMINUQ   Z10, Z13, Z10
+	VPMINUQ   Z11, Z14, Z11
+	VPMINUQ   Z15, Z16, Z15
+	VPSUBQ    Z1, Z9, Z12
+	VPSUBQ    Z1, Z10, Z13
+	VPSUBQ    Z1, Z11, Z14
+	VPSUBQ    Z1, Z15, Z16
+	VPMINUQ   Z9, Z12, Z9
+	VPMINUQ   Z10, Z13, Z10
+	VPMINUQ   Z11, Z14, Z11
+	VPMINUQ   Z15, Z16, Z15
+	VPSUBQ    Z0, Z9, Z12
+	VPSUBQ    Z0, Z10, Z13
+	VPSUBQ    Z0, Z11, Z14
+	VPSUBQ    Z0, Z15, Z16
+	VPMINUQ   Z9, Z12, Z9
+	VPMINUQ   Z10, Z13, Z10
+	VPMINUQ   Z11, Z14, Z11
+	VPMINUQ   Z15, Z16, Z12
+	VMOVDQU64 Z9, (AX)
+	VMOVDQU64 Z10, 64(AX)
+	VMOVDQU64 Z11, 128(AX)
+	VMOVDQU64 Z12, 192(AX)
+	ADDQ      $0x00000100, AX
+	ADDQ      $0x00000100, DX
+	SUBQ      $0x00000100, BX
+	JG        loop88
+	VZEROUPPER
+	RET
+
+// func avx512WideDotsWeigh(out *uint64, x *uint64, words int, q uint64)
+// Requires: AVX, AVX512F
+TEXT ·avx512WideDotsWeigh(SB), $0-32
+	MOVQ         $0xffffffffc0000000, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         out+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         words+16(FP), DX
+	SHLQ         $0x03, DX
+
+loop91:
+	VMOVDQU64 (CX), Z1
+	VMOVDQU64 64(CX), Z4
+	VMOVDQU64 128(CX), Z6
+	VMOVDQU64 192(CX), Z8
+	VPANDQ    Z0, Z1, Z2
+	VPANDQ    Z0, Z4, Z5
+	VPANDQ    Z0, Z6, Z7
+	VPANDQ    Z0, Z8, Z9
+	VPADDQ    Z2, Z2, Z3
+	VPADDQ    Z2, Z1, Z1
+	VPADDQ    Z5, Z5, Z2
+	VPADDQ    Z5, Z4, Z4
+	VPADDQ    Z7, Z7, Z5
+	VPADDQ    Z7, Z6, Z6
+	VPADDQ    Z9, Z9, Z7
+	VPADDQ    Z9, Z8, Z8
+	VPADDQ    Z3, Z1, Z1
+	VPADDQ    Z2, Z4, Z2
+	VPADDQ    Z5, Z6, Z3
+	VPADDQ    Z7, Z8, Z4
+	VMOVDQU64 Z1, (AX)
+	VMOVDQU64 Z2, 64(AX)
+	VMOVDQU64 Z3, 128(AX)
+	VMOVDQU64 Z4, 192(AX)
+	ADDQ      $0x00000100, CX
+	ADDQ      $0x00000100, AX
+	SUBQ      $0x00000100, DX
+	JG        loop91
+	VZEROUPPER
+	RET
+
+// func avx512WideDotsPrepare(out *uint64, x *uint64, words int, q uint64)
+// Requires: AVX, AVX512F
+TEXT ·avx512WideDotsPrepare(SB), $0-32
+	MOVQ         $0xffffffffc0000000, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         out+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         words+16(FP), DX
+	SHLQ         $0x03, DX
+
+loop92:
+	VMOVDQU64 (CX), Z1
+	VMOVDQU64 64(CX), Z4
+	VMOVDQU64 128(CX), Z6
+	VMOVDQU64 192(CX), Z8
+	VPANDQ    Z0, Z1, Z2
+	VPANDQ    Z0, Z4, Z5
+	VPANDQ    Z0, Z6, Z7
+	VPANDQ    Z0, Z8, Z9
+	VPADDQ    Z2, Z2, Z3
+	VPADDQ    Z2, Z1, Z1
+	VPADDQ    Z5, Z5, Z2
+	VPADDQ    Z5, Z4, Z4
+	VPADDQ    Z7, Z7, Z5
+	VPADDQ    Z7, Z6, Z6
+	VPADDQ    Z9, Z9, Z7
+	VPADDQ    Z9, Z8, Z8
+	VPADDQ    Z3, Z1, Z1
+	VPADDQ    Z2, Z4, Z2
+	VPADDQ    Z5, Z6, Z3
+	VPADDQ    Z7, Z8, Z4
+	VMOVDQU64 Z1, (AX)
+	VMOVDQU64 Z2, 64(AX)
+	VMOVDQU64 Z3, 128(AX)
+	VMOVDQU64 Z4, 192(AX)
+	ADDQ      $0x00000100, CX
+	ADDQ      $0x00000100, AX
+	SUBQ      $0x00000100, DX
+	JG        loop92
+	VZEROUPPER
+	RET
+
+// func avx512NarrowDotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·avx512NarrowDotsDense(SB), $0-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z2
+	VPSUBQ       Z1, Z0, Z0
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X3
+	VPBROADCASTQ X3, Z3
+	VDIVPD       Z2, Z3, Z3
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Z4
+	ADDQ         AX, AX
+	MOVQ         $0x4668000000000000, AX
+	VMOVQ        AX, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         out+0(FP), AX
+	MOVQ         addend+8(FP), CX
+	MOVQ         start+40(FP), DX
+	SHLQ         $0x03, DX
+	MOVQ         offset+64(FP), BX
+	VMOVQ        BX, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         words+48(FP), BX
+	SHLQ         $0x03, BX
+
+loop93:
+	VMOVDQU64 Z5, Z7
+	VMOVDQU64 Z6, Z8
+	VMOVDQU64 Z5, Z9
+	VMOVDQU64 Z6, Z10
+	VMOVDQU64 Z5, Z11
+	VMOVDQU64 Z6, Z12
+	VMOVDQU64 Z5, Z13
+	VMOVDQU64 Z6, Z14
+	MOVQ      xs+16(FP), SI
+	MOVQ      weights+24(FP), DI
+	MOVQ      count+32(FP), R8
+
+loop94:
+	MOVQ         (SI), R9
+	MOVQ         (DI), R10
+	PREFETCHT0   1024(R9)(DX*1)
+	PREFETCHT0   1088(R9)(DX*1)
+	PREFETCHT0   1152(R9)(DX*1)
+	PREFETCHT0   1216(R9)(DX*1)
+	PREFETCHT0   1024(R10)(DX*1)
+	PREFETCHT0   1088(R10)(DX*1)
+	PREFETCHT0   1152(R10)(DX*1)
+	PREFETCHT0   1216(R10)(DX*1)
+	VMOVDQU64    (R9)(DX*1), Z16
+	VMOVDQU64    64(R9)(DX*1), Z18
+	VMOVDQU64    128(R9)(DX*1), Z17
+	VMOVDQU64    192(R9)(DX*1), Z15
+	VPADDQ       Z1, Z16, Z16
+	VPADDQ       Z1, Z18, Z18
+	VPADDQ       Z1, Z17, Z17
+	VPADDQ       Z1, Z15, Z15
+	VSUBPD       Z1, Z16, Z16
+	VSUBPD       Z1, Z18, Z19
+	VSUBPD       Z1, Z17, Z22
+	VSUBPD       Z1, Z15, Z25
+	VMOVDQU64    (R10)(DX*1), Z15
+	VMOVDQU64    Z7, Z17
+	VMOVDQU64    64(R10)(DX*1), Z18
+	VMOVDQU64    Z9, Z20
+	VMOVDQU64    128(R10)(DX*1), Z21
+	VMOVDQU64    Z11, Z23
+	VMOVDQU64    192(R10)(DX*1), Z24
+	VMOVDQU64    Z13, Z26
+	VFMADD231PD  Z16, Z15, Z7
+	VFMADD231PD  Z19, Z18, Z9
+	VFMADD231PD  Z22, Z21, Z11
+	VFMADD231PD  Z25, Z24, Z13
+	VSUBPD       Z7, Z17, Z17
+	VSUBPD       Z9, Z20, Z20
+	VSUBPD       Z11, Z23, Z23
+	VSUBPD       Z13, Z26, Z26
+	VFMADD231PD  Z16, Z15, Z17
+	VFMADD231PD  Z19, Z18, Z20
+	VFMADD231PD  Z22, Z21, Z23
+	VFMADD231PD  Z25, Z24, Z26
+	VADDPD       Z17, Z8, Z8
+	VADDPD       Z20, Z10, Z10
+	VADDPD       Z23, Z12, Z12
+	VADDPD       Z26, Z14, Z14
+	ADDQ         $0x00000018, SI
+	ADDQ         $0x00000018, DI
+	SUBQ         $0x00000001, R8
+	JG           loop94
+	VSUBPD       Z5, Z7, Z7
+	VSUBPD       Z5, Z9, Z9
+	VSUBPD       Z5, Z11, Z11
+	VSUBPD       Z5, Z13, Z22
+	VMOVDQU64    Z3, Z15
+	VMOVDQU64    Z3, Z18
+	VMOVDQU64    Z3, Z21
+	VMOVDQU64    Z3, Z24
+	VFMADD213PD  Z1, Z8, Z15
+	VMULPD       Z3, Z7, Z13
+	VMULPD       Z3, Z9, Z17
+	VFMADD213PD  Z1, Z10, Z18
+	VMULPD       Z3, Z11, Z20
+	VFMADD213PD  Z1, Z12, Z21
+	VMULPD       Z3, Z22, Z23
+	VFMADD213PD  Z1, Z14, Z24
+	VMOVDQU64    Z3, Z16
+	VMOVDQU64    Z3, Z19
+	VSUBPD       Z1, Z15, Z15
+	VMOVDQU64    Z3, Z25
+	VMOVDQU64    Z3, Z26
+	VRNDSCALEPD  $0x08, Z13, Z13
+	VRNDSCALEPD  $0x08, Z17, Z17
+	VSUBPD       Z1, Z18, Z18
+	VRNDSCALEPD  $0x08, Z20, Z20
+	VSUBPD       Z1, Z21, Z21
+	VRNDSCALEPD  $0x08, Z23, Z23
+	VSUBPD       Z1, Z24, Z24
+	VFNMADD231PD Z2, Z15, Z8
+	VFNMADD231PD Z2, Z13, Z7
+	VFNMADD231PD Z2, Z17, Z9
+	VFNMADD231PD Z2, Z18, Z10
+	VFNMADD231PD Z2, Z20, Z11
+	VFNMADD231PD Z2, Z21, Z12
+	VFNMADD231PD Z2, Z23, Z22
+	VFNMADD231PD Z2, Z24, Z14
+	VADDPD       Z8, Z7, Z7
+	VADDPD       Z10, Z9, Z8
+	VADDPD       Z12, Z11, Z9
+	VADDPD       Z14, Z22, Z10
+	VFMADD213PD  Z1, Z7, Z16
+	VFMADD213PD  Z1, Z8, Z19
+	VFMADD213PD  Z1, Z9, Z25
+	VFMADD213PD  Z1, Z10, Z26
+	VSUBPD       Z1, Z16, Z11
+	VSUBPD       Z1, Z19, Z12
+	VSUBPD       Z1, Z25, Z13
+	VSUBPD       Z1, Z26, Z14
+	VFNMADD231PD Z2, Z11, Z7
+	VFNMADD231PD Z2, Z12, Z8
+	VFNMADD231PD Z2, Z13, Z9
+	VFNMADD231PD Z2, Z14, Z10
+	VADDPD       Z1, Z7, Z7
+	VADDPD       Z1, Z8, Z8
+	VADDPD       Z1, Z9, Z9
+	VADDPD       Z1, Z10, Z10
+	VPADDQ       Z0, Z7, Z7
+	VPADDQ       Z0, Z8, Z8
+	VPADDQ       Z0, Z9, Z9
+	VPSUBQ       Z4, Z7, Z11
+	VPADDQ       Z0, Z10, Z10
+	VPSUBQ       Z4, Z8, Z12
+	VPSUBQ       Z4, Z9, Z13
+	VPSUBQ       Z4, Z10, Z14
+	VPMINUQ      Z7, Z11, Z7
+	VPMINUQ      Z8, Z12, Z8
+	VPMINUQ      Z9, Z13, Z9
+	VPMINUQ      Z10, Z14, Z10
+	TESTQ        CX, CX
+	JZ           skip95
+	VPADDQ       (CX), Z7, Z7
+	VPADDQ       64(CX), Z8, Z8
+	VPADDQ       128(CX), Z9, Z9
+	VPADDQ       192(CX), Z10, Z10
+	VPSUBQ       Z4, Z7, Z11
+	VPSUBQ       Z4, Z8, Z12
+	VPSUBQ       Z4, Z9, Z13
+	VPSUBQ       Z4, Z10, Z14
+	VPMINUQ      Z7, Z11, Z7
+	VPMINUQ      Z8, Z12, Z8
+	VPMINUQ      Z9, Z13, Z9
+	VPMINUQ      Z10, Z14, Z10
+	VMOVDQU64    Z7, Z7
+	VMOVDQU64    Z8, Z8
+	VMOVDQU64    Z9, Z9
+	VMOVDQU64    Z10, Z10
+	ADDQ         $0x00000100, CX
+
+skip95:
+	VMOVDQU64 Z7, (AX)
+	VMOVDQU64 Z8, 64(AX)
+	VMOVDQU64 Z9, 128(AX)
+	VMOVDQU64 Z10, 192(AX)
+	ADDQ      $0x00000100, AX
+	ADDQ      $0x00000100, DX
+	SUBQ      $0x00000100, BX
+	JG        loop93
+	VZEROUPPER
+	RET
+
+// func avx512NarrowDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·avx512NarrowDotsRuns(SB), $0-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z2
+	VPSUBQ       Z1, Z0, Z0
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X3
+	VPBROADCASTQ X3, Z3
+	VDIVPD       Z2, Z3, Z3
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Z4
+	ADDQ         AX, AX
+	MOVQ         $0x4668000000000000, AX
+	VMOVQ        AX, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         out+0(FP), AX
+	MOVQ         addend+8(FP), DX
+	MOVQ         start+40(FP), BX
+	SHLQ         $0x03, BX
+	MOVQ         offset+64(FP), CX
+	VMOVQ        CX, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         words+48(FP), SI
+	SHLQ         $0x03, SI
+
+loop96:
+	MOVQ      shift+56(FP), CX
+	ADDQ      $0x03, CX
+	LEAQ      (BX), DI
+	SHRQ      CL, DI
+	LEAQ      64(BX), R8
+	SHRQ      CL, R8
+	LEAQ      128(BX), R9
+	SHRQ      CL, R9
+	LEAQ      192(BX), R10
+	SHRQ      CL, R10
+	VMOVDQU64 Z5, Z7
+	VMOVDQU64 Z6, Z8
+	VMOVDQU64 Z5, Z9
+	VMOVDQU64 Z6, Z10
+	VMOVDQU64 Z5, Z11
+	VMOVDQU64 Z6, Z12
+	VMOVDQU64 Z5, Z13
+	VMOVDQU64 Z6, Z14
+	MOVQ      xs+16(FP), CX
+	MOVQ      weights+24(FP), R11
+	MOVQ      count+32(FP), R12
+
+loop97:
+	MOVQ         (CX), R13
+	MOVQ         (R11), R14
+	PREFETCHT0   1024(R13)(BX*1)
+	PREFETCHT0   1088(R13)(BX*1)
+	PREFETCHT0   1152(R13)(BX*1)
+	PREFETCHT0   1216(R13)(BX*1)
+	VMOVDQU64    (R13)(BX*1), Z16
+	VMOVDQU64    64(R13)(BX*1), Z18
+	VMOVDQU64    128(R13)(BX*1), Z17
+	VMOVDQU64    192(R13)(BX*1), Z15
+	VPADDQ       Z1, Z16, Z16
+	VPADDQ       Z1, Z18, Z18
+	VPADDQ       Z1, Z17, Z17
+	VPADDQ       Z1, Z15, Z15
+	VSUBPD       Z1, Z16, Z16
+	VSUBPD       Z1, Z18, Z19
+	VSUBPD       Z1, Z17, Z22
+	VSUBPD       Z1, Z15, Z25
+	VPBROADCASTQ (R14)(DI*8), Z15
+	VMOVDQU64    Z7, Z17
+	VPBROADCASTQ (R14)(R8*8), Z18
+	VMOVDQU64    Z9, Z20
+	VPBROADCASTQ (R14)(R9*8), Z21
+	VMOVDQU64    Z11, Z23
+	VPBROADCASTQ (R14)(R10*8), Z24
+	VMOVDQU64    Z13, Z26
+	VFMADD231PD  Z16, Z15, Z7
+	VFMADD231PD  Z19, Z18, Z9
+	VFMADD231PD  Z22, Z21, Z11
+	VFMADD231PD  Z25, Z24, Z13
+	VSUBPD       Z7, Z17, Z17
+	VSUBPD       Z9, Z20, Z20
+	VSUBPD       Z11, Z23, Z23
+	VSUBPD       Z13, Z26, Z26
+	VFMADD231PD  Z16, Z15, Z17
+	VFMADD231PD  Z19, Z18, Z20
+	VFMADD231PD  Z22, Z21, Z23
+	VFMADD231PD  Z25, Z24, Z26
+	VADDPD       Z17, Z8, Z8
+	VADDPD       Z20, Z10, Z10
+	VADDPD       Z23, Z12, Z12
+	VADDPD       Z26, Z14, Z14
+	ADDQ         $0x00000018, CX
+	ADDQ         $0x00000018, R11
+	SUBQ         $0x00000001, R12
+	JG           loop97
+	VSUBPD       Z5, Z7, Z7
+	VSUBPD       Z5, Z9, Z9
+	VSUBPD       Z5, Z11, Z11
+	VSUBPD       Z5, Z13, Z22
+	VMOVDQU64    Z3, Z15
+	VMOVDQU64    Z3, Z18
+	VMOVDQU64    Z3, Z21
+	VMOVDQU64    Z3, Z24
+	VFMADD213PD  Z1, Z8, Z15
+	VMULPD       Z3, Z7, Z13
+	VMULPD       Z3, Z9, Z17
+	VFMADD213PD  Z1, Z10, Z18
+	VMULPD       Z3, Z11, Z20
+	VFMADD213PD  Z1, Z12, Z21
+	VMULPD       Z3, Z22, Z23
+	VFMADD213PD  Z1, Z14, Z24
+	VMOVDQU64    Z3, Z16
+	VMOVDQU64    Z3, Z19
+	VSUBPD       Z1, Z15, Z15
+	VMOVDQU64    Z3, Z25
+	VMOVDQU64    Z3, Z26
+	VRNDSCALEPD  $0x08, Z13, Z13
+	VRNDSCALEPD  $0x08, Z17, Z17
+	VSUBPD       Z1, Z18, Z18
+	VRNDSCALEPD  $0x08, Z20, Z20
+	VSUBPD       Z1, Z21, Z21
+	VRNDSCALEPD  $0x08, Z23, Z23
+	VSUBPD       Z1, Z24, Z24
+	VFNMADD231PD Z2, Z15, Z8
+	VFNMADD231PD Z2, Z13, Z7
+	VFNMADD231PD Z2, Z17, Z9
+	VFNMADD231PD Z2, Z18, Z10
+	VFNMADD231PD Z2, Z20, Z11
+	VFNMADD231PD Z2, Z21, Z12
+	VFNMADD231PD Z2, Z23, Z22
+	VFNMADD231PD Z2, Z24, Z14
+	VADDPD       Z8, Z7, Z7
+	VADDPD       Z10, Z9, Z8
+	VADDPD       Z12, Z11, Z9
+	VADDPD       Z14, Z22, Z10
+	VFMADD213PD  Z1, Z7, Z16
+	VFMADD213PD  Z1, Z8, Z19
+	VFMADD213PD  Z1, Z9, Z25
+	VFMADD213PD  Z1, Z10, Z26
+	VSUBPD       Z1, Z16, Z11
+	VSUBPD       Z1, Z19, Z12
+	VSUBPD       Z1, Z25, Z13
+	VSUBPD       Z1, Z26, Z14
+	VFNMADD231PD Z2, Z11, Z7
+	VFNMADD231PD Z2, Z12, Z8
+	VFNMADD231PD Z2, Z13, Z9
+	VFNMADD231PD Z2, Z14, Z10
+	VADDPD       Z1, Z7, Z7
+	VADDPD       Z1, Z8, Z8
+	VADDPD       Z1, Z9, Z9
+	VADDPD       Z1, Z10, Z10
+	VPADDQ       Z0, Z7, Z7
+	VPADDQ       Z0, Z8, Z8
+	VPADDQ       Z0, Z9, Z9
+	VPSUBQ       Z4, Z7, Z11
+	VPADDQ       Z0, Z10, Z10
+	VPSUBQ       Z4, Z8, Z12
+	VPSUBQ       Z4, Z9, Z13
+	VPSUBQ       Z4, Z10, Z14
+	VPMINUQ      Z7, Z11, Z7
+	VPMINUQ      Z8, Z12, Z8
+	VPMINUQ      Z9, Z13, Z9
+	VPMINUQ      Z10, Z14, Z10
+	TESTQ        DX, DX
+	JZ           skip98
+	VPADDQ       (DX), Z7, Z7
+	VPADDQ       64(DX), Z8, Z8
+	VPADDQ       128(DX), Z9, Z9
+	VPADDQ       192(DX), Z10, Z10
+	VPSUBQ       Z4, Z7, Z11
+	VPSUBQ       Z4, Z8, Z12
+	VPSUBQ       Z4, Z9, Z13
+	VPSUBQ       Z4, Z10, Z14
+	VPMINUQ      Z7, Z11, Z7
+	VPMINUQ      Z8, Z12, Z8
+	VPMINUQ      Z9, Z13, Z9
+	VPMINUQ      Z10, Z14, Z10
+	VMOVDQU64    Z7, Z7
+	VMOVDQU64    Z8, Z8
+	VMOVDQU64    Z9, Z9
+	VMOVDQU64    Z10, Z10
+	ADDQ         $0x00000100, DX
+
+skip98:
+	VMOVDQU64 Z7, (AX)
+	VMOVDQU64 Z8, 64(AX)
+	VMOVDQU64 Z9, 128(AX)
+	VMOVDQU64 Z10, 192(AX)
+	ADDQ      $0x00000100, AX
+	ADDQ      $0x00000100, BX
+	SUBQ      $0x00000100, SI
+	JG        loop96
+	VZEROUPPER
+	RET
+
+// func avx512NarrowDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·avx512NarrowDotsCombine(SB), $0-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z2
+	VPSUBQ       Z1, Z0, Z0
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X3
+	VPBROADCASTQ X3, Z3
+	VDIVPD       Z2, Z3, Z3
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Z4
+	ADDQ         AX, AX
+	MOVQ         $0x4668000000000000, AX
+	VMOVQ        AX, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         out+0(FP), AX
+	MOVQ         addend+8(FP), CX
+	MOVQ         start+40(FP), DX
+	SHLQ         $0x03, DX
+	MOVQ         offset+64(FP), BX
+	VMOVQ        BX, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         words+48(FP), BX
+	SHLQ         $0x03, BX
+
+loop99:
+	VMOVDQU64 Z5, Z7
+	VMOVDQU64 Z6, Z8
+	VMOVDQU64 Z5, Z9
+	VMOVDQU64 Z6, Z10
+	VMOVDQU64 Z5, Z11
+	VMOVDQU64 Z6, Z12
+	VMOVDQU64 Z5, Z13
+	VMOVDQU64 Z6, Z14
+	MOVQ      xs+16(FP), SI
+	MOVQ      weights+24(FP), DI
+	MOVQ      count+32(FP), R8
+
+loop100:
+	MOVQ         (SI), R9
+	MOVQ         (DI), R10
+	PREFETCHT0   1024(R9)(DX*1)
+	PREFETCHT0   1088(R9)(DX*1)
+	PREFETCHT0   1152(R9)(DX*1)
+	PREFETCHT0   1216(R9)(DX*1)
+	VPBROADCASTQ (R10), Z15
+	VMOVDQU64    (R9)(DX*1), Z16
+	VMOVDQU64    Z7, Z17
+	VMOVDQU64    64(R9)(DX*1), Z18
+	VMOVDQU64    Z9, Z19
+	VMOVDQU64    128(R9)(DX*1), Z20
+	VMOVDQU64    Z11, Z21
+	VMOVDQU64    192(R9)(DX*1), Z22
+	VMOVDQU64    Z13, Z23
+	VFMADD231PD  Z16, Z15, Z7
+	VFMADD231PD  Z18, Z15, Z9
+	VFMADD231PD  Z20, Z15, Z11
+	VFMADD231PD  Z22, Z15, Z13
+	VSUBPD       Z7, Z17, Z17
+	VSUBPD       Z9, Z19, Z19
+	VSUBPD       Z11, Z21, Z21
+	VSUBPD       Z13, Z23, Z23
+	VFMADD231PD  Z16, Z15, Z17
+	VFMADD231PD  Z18, Z15, Z19
+	VFMADD231PD  Z20, Z15, Z21
+	VFMADD231PD  Z22, Z15, Z23
+	VADDPD       Z17, Z8, Z8
+	VADDPD       Z19, Z10, Z10
+	VADDPD       Z21, Z12, Z12
+	VADDPD       Z23, Z14, Z14
+	ADDQ         $0x00000018, SI
+	ADDQ         $0x00000018, DI
+	SUBQ         $0x00000001, R8
+	JG           loop100
+	VSUBPD       Z5, Z7, Z7
+	VSUBPD       Z5, Z9, Z9
+	VSUBPD       Z5, Z11, Z11
+	VSUBPD       Z5, Z13, Z22
+	VMOVDQU64    Z3, Z15
+	VMOVDQU64    Z3, Z18
+	VMOVDQU64    Z3, Z21
+	VMOVDQU64    Z3, Z24
+	VFMADD213PD  Z1, Z8, Z15
+	VMULPD       Z3, Z7, Z13
+	VMULPD       Z3, Z9, Z17
+	VFMADD213PD  Z1, Z10, Z18
+	VMULPD       Z3, Z11, Z20
+	VFMADD213PD  Z1, Z12, Z21
+	VMULPD       Z3, Z22, Z23
+	VFMADD213PD  Z1, Z14, Z24
+	VMOVDQU64    Z3, Z16
+	VMOVDQU64    Z3, Z19
+	VSUBPD       Z1, Z15, Z15
+	VMOVDQU64    Z3, Z25
+	VMOVDQU64    Z3, Z26
+	VRNDSCALEPD  $0x08, Z13, Z13
+	VRNDSCALEPD  $0x08, Z17, Z17
+	VSUBPD       Z1, Z18, Z18
+	VRNDSCALEPD  $0x08, Z20, Z20
+	VSUBPD       Z1, Z21, Z21
+	VRNDSCALEPD  $0x08, Z23, Z23
+	VSUBPD       Z1, Z24, Z24
+	VFNMADD231PD Z2, Z15, Z8
+	VFNMADD231PD Z2, Z13, Z7
+	VFNMADD231PD Z2, Z17, Z9
+	VFNMADD231PD Z2, Z18, Z10
+	VFNMADD231PD Z2, Z20, Z11
+	VFNMADD231PD Z2, Z21, Z12
+	VFNMADD231PD Z2, Z23, Z22
+	VFNMADD231PD Z2, Z24, Z14
+	VADDPD       Z8, Z7, Z7
+	VADDPD       Z10, Z9, Z8
+	VADDPD       Z12, Z11, Z9
+	VADDPD       Z14, Z22, Z10
+	VFMADD213PD  Z1, Z7, Z16
+	VFMADD213PD  Z1, Z8, Z19
+	VFMADD213PD  Z1, Z9, Z25
+	VFMADD213PD  Z1, Z10, Z26
+	VSUBPD       Z1, Z16, Z11
+	VSUBPD       Z1, Z19, Z12
+	VSUBPD       Z1, Z25, Z13
+	VSUBPD       Z1, Z26, Z14
+	VFNMADD231PD Z2, Z11, Z7
+	VFNMADD231PD Z2, Z12, Z8
+	VFNMADD231PD Z2, Z13, Z9
+	VFNMADD231PD Z2, Z14, Z10
+	VADDPD       Z1, Z7, Z7
+	VADDPD       Z1, Z8, Z8
+	VADDPD       Z1, Z9, Z9
+	VADDPD       Z1, Z10, Z10
+	VPADDQ       Z0, Z7, Z7
+	VPADDQ       Z0, Z8, Z8
+	VPADDQ       Z0, Z9, Z9
+	VPSUBQ       Z4, Z7, Z11
+	VPADDQ       Z0, Z10, Z10
+	VPSUBQ       Z4, Z8, Z12
+	VPSUBQ       Z4, Z9, Z13
+	VPSUBQ       Z4, Z10, Z14
+	VPMINUQ      Z7, Z11, Z7
+	VPMINUQ      Z8, Z12, Z8
+	VPMINUQ      Z9, Z13, Z9
+	VPMINUQ      Z10, Z14, Z10
+	TESTQ        CX, CX
+	JZ           skip101
+	VPADDQ       (CX), Z7, Z7
+	VPADDQ       64(CX), Z8, Z8
+	VPADDQ       128(CX), Z9, Z9
+	VPADDQ       192(CX), Z10, Z10
+	VPSUBQ       Z4, Z7, Z11
+	VPSUBQ       Z4, Z8, Z12
+	VPSUBQ       Z4, Z9, Z13
+	VPSUBQ       Z4, Z10, Z14
+	VPMINUQ      Z7, Z11, Z7
+	VPMINUQ      Z8, Z12, Z8
+	VPMINUQ      Z9, Z13, Z9
+	VPMINUQ      Z10, Z14, Z10
+	VMOVDQU64    Z7, Z7
+	VMOVDQU64    Z8, Z8
+	VMOVDQU64    Z9, Z9
+	VMOVDQU64    Z10, Z10
+	ADDQ         $0x00000100, CX
+
+skip101:
+	VMOVDQU64 Z7, (AX)
+	VMOVDQU64 Z8, 64(AX)
+	VMOVDQU64 Z9, 128(AX)
+	VMOVDQU64 Z10, 192(AX)
+	ADDQ      $0x00000100, AX
+	ADDQ      $0x00000100, DX
+	SUBQ      $0x00000100, BX
+	JG        loop99
+	VZEROUPPER
+	RET
+
+// func avx512NarrowDotsWeigh(out *uint64, x *uint64, words int, q uint64)
+// Requires: AVX, AVX512F
+TEXT ·avx512NarrowDotsWeigh(SB), $0-32
+	MOVQ         q+24(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z2
+	VPSUBQ       Z1, Z0, Z0
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	VDIVPD       Z2, Z0, Z0
+	MOVQ         out+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         words+16(FP), DX
+	SHLQ         $0x03, DX
+
+loop102:
+	VMOVDQU64    (CX), Z3
+	VMOVDQU64    64(CX), Z4
+	VMOVDQU64    128(CX), Z5
+	VMOVDQU64    192(CX), Z6
+	VPADDQ       Z1, Z3, Z3
+	VPADDQ       Z1, Z4, Z4
+	VPADDQ       Z1, Z5, Z5
+	VPADDQ       Z1, Z6, Z6
+	VSUBPD       Z1, Z3, Z3
+	VSUBPD       Z1, Z4, Z4
+	VSUBPD       Z1, Z5, Z5
+	VSUBPD       Z1, Z6, Z9
+	VMOVDQU64    Z0, Z6
+	VMOVDQU64    Z0, Z7
+	VMOVDQU64    Z0, Z8
+	VMOVDQU64    Z0, Z10
+	VFMADD213PD  Z1, Z3, Z6
+	VFMADD213PD  Z1, Z4, Z7
+	VFMADD213PD  Z1, Z5, Z8
+	VFMADD213PD  Z1, Z9, Z10
+	VSUBPD       Z1, Z6, Z6
+	VSUBPD       Z1, Z7, Z7
+	VSUBPD       Z1, Z8, Z8
+	VSUBPD       Z1, Z10, Z10
+	VFNMADD231PD Z2, Z6, Z3
+	VFNMADD231PD Z2, Z7, Z4
+	VFNMADD231PD Z2, Z8, Z5
+	VFNMADD231PD Z2, Z10, Z9
+	VMOVDQU64    Z3, (AX)
+	VMOVDQU64    Z4, 64(AX)
+	VMOVDQU64    Z5, 128(AX)
+	VMOVDQU64    Z9, 192(AX)
+	ADDQ         $0x00000100, CX
+	ADDQ         $0x00000100, AX
+	SUBQ         $0x00000100, DX
+	JG           loop102
+	VZEROUPPER
+	RET
+
+// func avx512NarrowDotsPrepare(out *uint64, x *uint64, words int, q uint64)
+// Requires: AVX, AVX512F
+TEXT ·avx512NarrowDotsPrepare(SB), $0-32
+	MOVQ         q+24(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z2
+	VPSUBQ       Z1, Z0, Z0
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	VDIVPD       Z2, Z0, Z0
+	MOVQ         out+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         words+16(FP), DX
+	SHLQ         $0x03, DX
+
+loop103:
+	VMOVDQU64 (CX), Z0
+	VMOVDQU64 64(CX), Z2
+	VMOVDQU64 128(CX), Z3
+	VMOVDQU64 192(CX), Z4
+	VPADDQ    Z1, Z0, Z0
+	VPADDQ    Z1, Z2, Z2
+	VPADDQ    Z1, Z3, Z3
+	VPADDQ    Z1, Z4, Z4
+	VSUBPD    Z1, Z0, Z0
+	VSUBPD    Z1, Z2, Z2
+	VSUBPD    Z1, Z3, Z3
+	VSUBPD    Z1, Z4, Z4
+	VMOVDQU64 Z0, (AX)
+	VMOVDQU64 Z2, 64(AX)
+	VMOVDQU64 Z3, 128(AX)
+	VMOVDQU64 Z4, 192(AX)
+	ADDQ      $0x00000100, CX
+	ADDQ      $0x00000100, AX
+	SUBQ      $0x00000100, DX
+	JG        loop103
+	VZEROUPPER
+	RET
+
+// func avx2WideDotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2WideDotsDense(SB), $1056-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	LEAQ         32(SP), CX
+	ANDQ         $-32, CX
+	VMOVDQU      Y0, (CX)
+	ADDQ         AX, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 32(CX)
+	ADDQ         AX, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 64(CX)
+	ADDQ         AX, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 96(CX)
+	ADDQ         AX, AX
+	MOVQ         minusInverse+80(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 128(CX)
+	MOVQ         $0x000000003fffffff, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 160(CX)
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VPAND        160(CX), Y0, Y1
+	VPSRLQ       $0x1e, Y0, Y0
+	VMOVDQU      Y1, 192(CX)
+	VMOVDQU      Y0, 224(CX)
+	MOVQ         out+0(FP), AX
+	MOVQ         addend+8(FP), DX
+	MOVQ         start+40(FP), BX
+	SHLQ         $0x03, BX
+	MOVQ         offset+64(FP), SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 256(CX)
+	MOVQ         words+48(FP), SI
+	SHLQ         $0x03, SI
+
+loop104:
+	VMOVDQU 256(CX), Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VMOVDQU 256(CX), Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VMOVDQU 256(CX), Y6
+	VPXOR   Y7, Y7, Y7
+	VPXOR   Y8, Y8, Y8
+	VMOVDQU 256(CX), Y9
+	VPXOR   Y10, Y10, Y10
+	VPXOR   Y11, Y11, Y11
+	MOVQ    xs+16(FP), DI
+	MOVQ    weights+24(FP), R8
+	MOVQ    count+32(FP), R9
+
+loop105:
+	MOVQ       (DI), R10
+	MOVQ       (R8), R11
+	PREFETCHT0 1024(R10)(BX*1)
+	PREFETCHT0 1088(R10)(BX*1)
+	PREFETCHT0 1024(R11)(BX*1)
+	PREFETCHT0 1088(R11)(BX*1)
+	VMOVDQU    (R11)(BX*1), Y12
+	VPSRLQ     $0x20, Y12, Y13
+	VMOVDQU    (R10)(BX*1), Y14
+	VPAND      160(CX), Y14, Y14
+	VPMULUDQ   Y14, Y12, Y15
+	VPADDQ     Y15, Y0, Y0
+	VPMULUDQ   Y14, Y13, Y14
+	VPADDQ     Y14, Y1, Y1
+	VMOVDQU    (R10)(BX*1), Y14
+	VPSRLQ     $0x1e, Y14, Y14
+	VPMULUDQ   Y14, Y12, Y12
+	VPADDQ     Y12, Y1, Y1
+	VPMULUDQ   Y14, Y13, Y12
+	VPADDQ     Y12, Y2, Y2
+	VMOVDQU    32(R11)(BX*1), Y12
+	VPSRLQ     $0x20, Y12, Y13
+	VMOVDQU    32(R10)(BX*1), Y14
+	VPAND      160(CX), Y14, Y14
+	VPMULUDQ   Y14, Y12, Y15
+	VPADDQ     Y15, Y3, Y3
+	VPMULUDQ   Y14, Y13, Y14
+	VPADDQ     Y14, Y4, Y4
+	VMOVDQU    32(R10)(BX*1), Y14
+	VPSRLQ     $0x1e, Y14, Y14
+	VPMULUDQ   Y14, Y12, Y12
+	VPADDQ     Y12, Y4, Y4
+	VPMULUDQ   Y14, Y13, Y12
+	VPADDQ     Y12, Y5, Y5
+	VMOVDQU    64(R11)(BX*1), Y12
+	VPSRLQ     $0x20, Y12, Y13
+	VMOVDQU    64(R10)(BX*1), Y14
+	VPAND      160(CX), Y14, Y14
+	VPMULUDQ   Y14, Y12, Y15
+	VPADDQ     Y15, Y6, Y6
+	VPMULUDQ   Y14, Y13, Y14
+	VPADDQ     Y14, Y7, Y7
+	VMOVDQU    64(R10)(BX*1), Y14
+	VPSRLQ     $0x1e, Y14, Y14
+	VPMULUDQ   Y14, Y12, Y12
+	VPADDQ     Y12, Y7, Y7
+	VPMULUDQ   Y14, Y13, Y12
+	VPADDQ     Y12, Y8, Y8
+	VMOVDQU    96(R11)(BX*1), Y12
+	VPSRLQ     $0x20, Y12, Y13
+	VMOVDQU    96(R10)(BX*1), Y14
+	VPAND      160(CX), Y14, Y14
+	VPMULUDQ   Y14, Y12, Y15
+	VPADDQ     Y15, Y9, Y9
+	VPMULUDQ   Y14, Y13, Y14
+	VPADDQ     Y14, Y10, Y10
+	VMOVDQU    96(R10)(BX*1), Y14
+	VPSRLQ     $0x1e, Y14, Y14
+	VPMULUDQ   Y14, Y12, Y12
+	VPMULUDQ   Y14, Y13, Y13
+	VPADDQ     Y12, Y10, Y10
+	VPADDQ     Y13, Y11, Y11
+	ADDQ       $0x00000018, DI
+	ADDQ       $0x00000018, R8
+	SUBQ       $0x00000001, R9
+	JG         loop105
+	VPMULUDQ   128(CX), Y0, Y13
+	VPMULUDQ   128(CX), Y3, Y14
+	VPAND      160(CX), Y1, Y12
+	VPSRLQ     $0x1e, Y1, Y1
+	VPADDQ     Y1, Y2, Y2
+	VPAND      160(CX), Y13, Y1
+	VPAND      160(CX), Y14, Y14
+	VPMULUDQ   192(CX), Y1, Y13
+	VPMULUDQ   224(CX), Y1, Y1
+	VPADDQ     Y13, Y0, Y0
+	VPMULUDQ   128(CX), Y6, Y13
+	VPADDQ     Y1, Y12, Y12
+	VPSRLQ     $0x1e, Y0, Y0
+	VPADDQ     Y0, Y12, Y12
+	VPMULUDQ   128(CX), Y12, Y0
+	VPAND      160(CX), Y13, Y1
+	VPAND      160(CX), Y0, Y0
+	VPMULUDQ   192(CX), Y0, Y13
+	VPMULUDQ   224(CX), Y0, Y0
+	VPADDQ     Y13, Y12, Y12
+	VPMULUDQ   128(CX), Y9, Y13
+	VPADDQ     Y0, Y2, Y2
+	VPMULUDQ   192(CX), Y14, Y0
+	VPMULUDQ   224(CX), Y14, Y14
+	VPSRLQ     $0x1e, Y12, Y12
+	VPADDQ     Y12, Y2, Y2
+	VPAND      160(CX), Y4, Y12
+	VPAND      160(CX), Y13, Y13
+	VPSRLQ     $0x1e, Y4, Y4
+	VPADDQ     Y0, Y3, Y3
+	VPMULUDQ   192(CX), Y1, Y0
+	VPMULUDQ   224(CX), Y1, Y1
+	VPADDQ     Y14, Y12, Y12
+	VPMULUDQ   192(CX), Y13, Y14
+	VPMULUDQ   224(CX), Y13, Y13
+	VPSRLQ     $0x1e, Y3, Y3
+	VPADDQ     Y3, Y12, Y12
+	VPADDQ     Y4, Y5, Y5
+	VPMULUDQ   128(CX), Y12, Y3
+	VPADDQ     Y0, Y6, Y6
+	VPAND      160(CX), Y7, Y0
+	VPSRLQ     $0x1e, Y7, Y4
+	VPADDQ     Y14, Y9, Y9
+	VPAND      160(CX), Y10, Y7
+	VPADDQ     Y1, Y0, Y0
+	VPSRLQ     $0x1e, Y6, Y1
+	VPADDQ     Y13, Y7, Y7
+	VPSRLQ     $0x1e, Y9, Y6
+	VPADDQ     Y1, Y0, Y0
+	VPADDQ     Y6, Y7, Y7
+	VPAND      160(CX), Y3, Y1
+	VPMULUDQ   128(CX), Y0, Y6
+	VPMULUDQ   128(CX), Y7, Y9
+	VPMULUDQ   192(CX), Y1, Y3
+	VPMULUDQ   224(CX), Y1, Y1
+	VPSRLQ     $0x1e, Y10, Y10
+	VPADDQ     Y4, Y8, Y8
+	VPADDQ     Y10, Y11, Y11
+	VPAND      160(CX), Y6, Y4
+	VPAND      160(CX), Y9, Y9
+	VPMULUDQ   192(CX), Y4, Y6
+	VPMULUDQ   192(CX), Y9, Y10
+	VPMULUDQ   224(CX), Y4, Y4
+	VPMULUDQ   224(CX), Y9, Y9
+	VPADDQ     Y3, Y12, Y12
+	VPADDQ     Y1, Y5, Y5
+	VPSRLQ     $0x1e, Y12, Y1
+	VPADDQ     Y1, Y5, Y5
+	VPADDQ     Y6, Y0, Y0
+	VPADDQ     Y10, Y7, Y7
+	VPADDQ     Y4, Y8, Y8
+	VPSRLQ     $0x1e, Y0, Y0
+	VPADDQ     Y9, Y11, Y11
+	VPSRLQ     $0x1e, Y7, Y1
+	VPADDQ     Y0, Y8, Y8
+	VPADDQ     Y1, Y11, Y11
+	TESTQ      DX, DX
+	JZ         skip106
+	VPADDQ     (DX), Y2, Y2
+	VPADDQ     32(DX), Y5, Y5
+	VPADDQ     64(DX), Y8, Y8
+	VPADDQ     96(DX), Y11, Y11
+	ADDQ       $0x00000080, DX
+
+skip106:
+	VPSUBQ    96(CX), Y2, Y0
+	VPSUBQ    96(CX), Y5, Y1
+	VPSUBQ    96(CX), Y8, Y3
+	VPSUBQ    96(CX), Y11, Y4
+	VBLENDVPD Y0, Y2, Y0, Y0
+	VBLENDVPD Y1, Y5, Y1, Y1
+	VBLENDVPD Y3, Y8, Y3, Y2
+	VBLENDVPD Y4, Y11, Y4, Y6
+	VPSUBQ    64(CX), Y0, Y3
+	VPSUBQ    64(CX), Y1, Y4
+	VPSUBQ    64(CX), Y2, Y5
+	VPSUBQ    64(CX), Y6, Y7
+	VBLENDVPD Y3, Y0, Y3, Y0
+	VBLENDVPD Y4, Y1, Y4, Y1
+	VBLENDVPD Y5, Y2, Y5, Y2
+	VBLENDVPD Y7, Y6, Y7, Y6
+	VPSUBQ    32(CX), Y0, Y3
+	VPSUBQ    32(CX), Y1, Y4
+	VPSUBQ    32(CX), Y2, Y5
+	VPSUBQ    32(CX), Y6, Y7
+	VBLENDVPD Y3, Y0, Y3, Y0
+	VBLENDVPD Y4, Y1, Y4, Y1
+	VBLENDVPD Y5, Y2, Y5, Y2
+	VBLENDVPD Y7, Y6, Y7, Y6
+	VPSUBQ    (CX), Y0, Y3
+	VPSUBQ    (CX), Y1, Y4
+	VPSUBQ    (CX), Y2, Y5
+	VPSUBQ    (CX), Y6, Y7
+	VBLENDVPD Y3, Y0, Y3, Y0
+	VBLENDVPD Y4, Y1, Y4, Y1
+	VBLENDVPD Y5, Y2, Y5, Y2
+	VBLENDVPD Y7, Y6, Y7, Y3
+	VMOVDQU   Y0, (AX)
+	VMOVDQU   Y1, 32(AX)
+	VMOVDQU   Y2, 64(AX)
+	VMOVDQU   Y3, 96(AX)
+	ADDQ      $0x00000080, AX
+	ADDQ      $0x00000080, BX
+	SUBQ      $0x00000080, SI
+	JG        loop104
+	VZEROUPPER
+	RET
+
+// func avx2WideDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2WideDotsRuns(SB), $1056-88
+	MOVQ         q+72(FP), CX
+	VMOVQ        CX, X0
+	VPBROADCASTQ X0, Y0
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VMOVDQU      Y0, (AX)
+	ADDQ         CX, CX
+	VMOVQ        CX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 32(AX)
+	ADDQ         CX, CX
+	VMOVQ        CX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 64(AX)
+	ADDQ         CX, CX
+	VMOVQ        CX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 96(AX)
+	ADDQ         CX, CX
+	MOVQ         minusInverse+80(FP), CX
+	VMOVQ        CX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 128(AX)
+	MOVQ         $0x000000003fffffff, CX
+	VMOVQ        CX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 160(AX)
+	MOVQ         q+72(FP), CX
+	VMOVQ        CX, X0
+	VPBROADCASTQ X0, Y0
+	VPAND        160(AX), Y0, Y1
+	VPSRLQ       $0x1e, Y0, Y0
+	VMOVDQU      Y1, 192(AX)
+	VMOVDQU      Y0, 224(AX)
+	MOVQ         out+0(FP), DX
+	MOVQ         addend+8(FP), BX
+	MOVQ         start+40(FP), SI
+	SHLQ         $0x03, SI
+	MOVQ         offset+64(FP), CX
+	VMOVQ        CX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 256(AX)
+	MOVQ         words+48(FP), DI
+	SHLQ         $0x03, DI
+
+loop107:
+	MOVQ    shift+56(FP), CX
+	ADDQ    $0x03, CX
+	LEAQ    (SI), R8
+	SHRQ    CL, R8
+	LEAQ    32(SI), R9
+	SHRQ    CL, R9
+	LEAQ    64(SI), R10
+	SHRQ    CL, R10
+	LEAQ    96(SI), R11
+	SHRQ    CL, R11
+	VMOVDQU 256(AX), Y0
+	VPXOR   Y1, Y1, Y1
+	VPXOR   Y2, Y2, Y2
+	VMOVDQU 256(AX), Y3
+	VPXOR   Y4, Y4, Y4
+	VPXOR   Y5, Y5, Y5
+	VMOVDQU 256(AX), Y6
+	VPXOR   Y7, Y7, Y7
+	VPXOR   Y8, Y8, Y8
+	VMOVDQU 256(AX), Y9
+	VPXOR   Y10, Y10, Y10
+	VPXOR   Y11, Y11, Y11
+	MOVQ    xs+16(FP), CX
+	MOVQ    weights+24(FP), R12
+	MOVQ    count+32(FP), R13
+
+loop108:
+	MOVQ         (CX), R14
+	MOVQ         (R12), R15
+	PREFETCHT0   1024(R14)(SI*1)
+	PREFETCHT0   1088(R14)(SI*1)
+	VPBROADCASTQ (R15)(R8*8), Y12
+	VPSRLQ       $0x20, Y12, Y13
+	VMOVDQU      (R14)(SI*1), Y14
+	VPAND        160(AX), Y14, Y14
+	VPMULUDQ     Y14, Y12, Y15
+	VPADDQ       Y15, Y0, Y0
+	VPMULUDQ     Y14, Y13, Y14
+	VPADDQ       Y14, Y1, Y1
+	VMOVDQU      (R14)(SI*1), Y14
+	VPSRLQ       $0x1e, Y14, Y14
+	VPMULUDQ     Y14, Y12, Y12
+	VPADDQ       Y12, Y1, Y1
+	VPMULUDQ     Y14, Y13, Y12
+	VPADDQ       Y12, Y2, Y2
+	VPBROADCASTQ (R15)(R9*8), Y12
+	VPSRLQ       $0x20, Y12, Y13
+	VMOVDQU      32(R14)(SI*1), Y14
+	VPAND        160(AX), Y14, Y14
+	VPMULUDQ     Y14, Y12, Y15
+	VPADDQ       Y15, Y3, Y3
+	VPMULUDQ     Y14, Y13, Y14
+	VPADDQ       Y14, Y4, Y4
+	VMOVDQU      32(R14)(SI*1), Y14
+	VPSRLQ       $0x1e, Y14, Y14
+	VPMULUDQ     Y14, Y12, Y12
+	VPADDQ       Y12, Y4, Y4
+	VPMULUDQ     Y14, Y13, Y12
+	VPADDQ       Y12, Y5, Y5
+	VPBROADCASTQ (R15)(R10*8), Y12
+	VPSRLQ       $0x20, Y12, Y13
+	VMOVDQU      64(R14)(SI*1), Y14
+	VPAND        160(AX), Y14, Y14
+	VPMULUDQ     Y14, Y12, Y15
+	VPADDQ       Y15, Y6, Y6
+	VPMULUDQ     Y14, Y13, Y14
+	VPADDQ       Y14, Y7, Y7
+	VMOVDQU      64(R14)(SI*1), Y14
+	VPSRLQ       $0x1e, Y14, Y14
+	VPMULUDQ     Y14, Y12, Y12
+	VPADDQ       Y12, Y7, Y7
+	VPMULUDQ     Y14, Y13, Y12
+	VPADDQ       Y12, Y8, Y8
+	VPBROADCASTQ (R15)(R11*8), Y12
+	VPSRLQ       $0x20, Y12, Y13
+	VMOVDQU      96(R14)(SI*1), Y14
+	VPAND        160(AX), Y14, Y14
+	VPMULUDQ     Y14, Y12, Y15
+	VPADDQ       Y15, Y9, Y9
+	VPMULUDQ     Y14, Y13, Y14
+	VPADDQ       Y14, Y10, Y10
+	VMOVDQU      96(R14)(SI*1), Y14
+	VPSRLQ       $0x1e, Y14, Y14
+	VPMULUDQ     Y14, Y12, Y12
+	VPMULUDQ     Y14, Y13, Y13
+	VPADDQ       Y12, Y10, Y10
+	VPADDQ       Y13, Y11, Y11
+	ADDQ         $0x00000018, CX
+	ADDQ         $0x00000018, R12
+	SUBQ         $0x00000001, R13
+	JG           loop108
+	VPMULUDQ     128(AX), Y0, Y13
+	VPMULUDQ     128(AX), Y3, Y14
+	VPAND        160(AX), Y1, Y12
+	VPSRLQ       $0x1e, Y1, Y1
+	VPADDQ       Y1, Y2, Y2
+	VPAND        160(AX), Y13, Y1
+	VPAND        160(AX), Y14, Y14
+	VPMULUDQ     192(AX), Y1, Y13
+	VPMULUDQ     224(AX), Y1, Y1
+	VPADDQ       Y13, Y0, Y0
+	VPMULUDQ     128(AX), Y6, Y13
+	VPADDQ       Y1, Y12, Y12
+	VPSRLQ       $0x1e, Y0, Y0
+	VPADDQ       Y0, Y12, Y12
+	VPMULUDQ     128(AX), Y12, Y0
+	VPAND        160(AX), Y13, Y1
+	VPAND        160(AX), Y0, Y0
+	VPMULUDQ     192(AX), Y0, Y13
+	VPMULUDQ     224(AX), Y0, Y0
+	VPADDQ       Y13, Y12, Y12
+	VPMULUDQ     128(AX), Y9, Y13
+	VPADDQ       Y0, Y2, Y2
+	VPMULUDQ     192(AX), Y14, Y0
+	VPMULUDQ     224(AX), Y14, Y14
+	VPSRLQ       $0x1e, Y12, Y12
+	VPADDQ       Y12, Y2, Y2
+	VPAND        160(AX), Y4, Y12
+	VPAND        160(AX), Y13, Y13
+	VPSRLQ       $0x1e, Y4, Y4
+	VPADDQ       Y0, Y3, Y3
+	VPMULUDQ     192(AX), Y1, Y0
+	VPMULUDQ     224(AX), Y1, Y1
+	VPADDQ       Y14, Y12, Y12
+	VPMULUDQ     192(AX), Y13, Y14
+	VPMULUDQ     224(AX), Y13, Y13
+	VPSRLQ       $0x1e, Y3, Y3
+	VPADDQ       Y3, Y12, Y12
+	VPADDQ       Y4, Y5, Y5
+	VPMULUDQ     128(AX), Y12, Y3
+	VPADDQ       Y0, Y6, Y6
+	VPAND        160(AX), Y7, Y0
+	VPSRLQ       $0x1e, Y7, Y4
+	VPADDQ       Y14, Y9, Y9
+	VPAND        160(AX), Y10, Y7
+	VPADDQ       Y1, Y0, Y0
+	VPSRLQ       $0x1e, Y6, Y1
+	VPADDQ       Y13, Y7, Y7
+	VPSRLQ       $0x1e, Y9, Y6
+	VPADDQ       Y1, Y0, Y0
+	VPADDQ       Y6, Y7, Y7
+	VPAND        160(AX), Y3, Y1
+	VPMULUDQ     128(AX), Y0, Y6
+	VPMULUDQ     128(AX), Y7, Y9
+	VPMULUDQ     192(AX), Y1, Y3
+	VPMULUDQ     224(AX), Y1, Y1
+	VPSRLQ       $0x1e, Y10, Y10
+	VPADDQ       Y4, Y8, Y8
+	VPADDQ       Y10, Y11, Y11
+	VPAND        160(AX), Y6, Y4
+	VPAND        160(AX), Y9, Y9
+	VPMULUDQ     192(AX), Y4, Y6
+	VPMULUDQ     192(AX), Y9, Y10
+	VPMULUDQ     224(AX), Y4, Y4
+	VPMULUDQ     224(AX), Y9, Y9
+	VPADDQ       Y3, Y12, Y12
+	VPADDQ       Y1, Y5, Y5
+	VPSRLQ       $0x1e, Y12, Y1
+	VPADDQ       Y1, Y5, Y5
+	VPADDQ       Y6, Y0, Y0
+	VPADDQ       Y10, Y7, Y7
+	VPADDQ       Y4, Y8, Y8
+	VPSRLQ       $0x1e, Y0, Y0
+	VPADDQ       Y9, Y11, Y11
+	VPSRLQ       $0x1e, Y7, Y1
+	VPADDQ       Y0, Y8, Y8
+	VPADDQ       Y1, Y11, Y11
+	TESTQ        BX, BX
+	JZ           skip109
+	VPADDQ       (BX), Y2, Y2
+	VPADDQ       32(BX), Y5, Y5
+	VPADDQ       64(BX), Y8, Y8
+	VPADDQ       96(BX), Y11, Y11
+	ADDQ         $0x00000080, BX
+
+skip109:
+	VPSUBQ    96(AX), Y2, Y0
+	VPSUBQ    96(AX), Y5, Y1
+	VPSUBQ    96(AX), Y8, Y3
+	VPSUBQ    96(AX), Y11, Y4
+	VBLENDVPD Y0, Y2, Y0, Y0
+	VBLENDVPD Y1, Y5, Y1, Y1
+	VBLENDVPD Y3, Y8, Y3, Y2
+	VBLENDVPD Y4, Y11, Y4, Y6
+	VPSUBQ    64(AX), Y0, Y3
+	VPSUBQ    64(AX), Y1, Y4
+	VPSUBQ    64(AX), Y2, Y5
+	VPSUBQ    64(AX), Y6, Y7
+	VBLENDVPD Y3, Y0, Y3, Y0
+	VBLENDVPD Y4, Y1, Y4, Y1
+	VBLENDVPD Y5, Y2, Y5, Y2
+	VBLENDVPD Y7, Y6, Y7, Y6
+	VPSUBQ    32(AX), Y0, Y3
+	VPSUBQ    32(AX), Y1, Y4
+	VPSUBQ    32(AX), Y2, Y5
+	VPSUBQ    32(AX), Y6, Y7
+	VBLENDVPD Y3, Y0, Y3, Y0
+	VBLENDVPD Y4, Y1, Y4, Y1
+	VBLENDVPD Y5, Y2, Y5, Y2
+	VBLENDVPD Y7, Y6, Y7, Y6
+	VPSUBQ    (AX), Y0, Y3
+	VPSUBQ    (AX), Y1, Y4
+	VPSUBQ    (AX), Y2, Y5
+	VPSUBQ    (AX), Y6, Y7
+	VBLENDVPD Y3, Y0, Y3, Y0
+	VBLENDVPD Y4, Y1, Y4, Y1
+	VBLENDVPD Y5, Y2, Y5, Y2
+	VBLENDVPD Y7, Y6, Y7, Y3
+	VMOVDQU   Y0, (DX)
+	VMOVDQU   Y1, 32(DX)
+	VMOVDQU   Y2, 64(DX)
+	VMOVDQU   Y3, 96(DX)
+	ADDQ      $0x00000080, DX
+	ADDQ      $0x00000080, SI
+	SUBQ      $0x00000080, DI
+	JG        loop107
+	VZEROUPPER
+	RET
+
+// func avx2WideDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2WideDotsCombine(SB), $1056-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	LEAQ         32(SP), CX
+	ANDQ         $-32, CX
+	VMOVDQU      Y0, (CX)
+	ADDQ         AX, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 32(CX)
+	ADDQ         AX, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 64(CX)
+	ADDQ         AX, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 96(CX)
+	ADDQ         AX, AX
+	MOVQ         minusInverse+80(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 128(CX)
+	MOVQ         $0x000000003fffffff, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 160(CX)
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	VPAND        160(CX), Y0, Y1
+	VPSRLQ       $0x1e, Y0, Y0
+	VMOVDQU      Y1, 192(CX)
+	VMOVDQU      Y0, 224(CX)
+	MOVQ         out+0(FP), AX
+	MOVQ         addend+8(FP), DX
+	MOVQ         start+40(FP), BX
+	SHLQ         $0x03, BX
+	MOVQ         offset+64(FP), SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	VMOVDQU      Y0, 256(CX)
+	MOVQ         words+48(FP), SI
+	SHLQ         $0x03, SI
+
+loop110:
+	VMOVDQU 256(CX), Y0
+	VMOVDQU 256(CX), Y2
+	VMOVDQU 256(CX), Y3
+	VMOVDQU 256(CX), Y4
+	VPAND   160(CX), Y0, Y1
+	VPSRLQ  $0x1e, Y0, Y0
+	VPAND   160(CX), Y2, Y5
+	VPSRLQ  $0x1e, Y2, Y2
+	VPAND   160(CX), Y3, Y6
+	VPSRLQ  $0x1e, Y3, Y3
+	VPAND   160(CX), Y4, Y7
+	VPSRLQ  $0x1e, Y4, Y4
+	MOVQ    xs+16(FP), DI
+	MOVQ    weights+24(FP), R8
+	MOVQ    count+32(FP), R9
+
+loop111:
+	MOVQ         (DI), R10
+	MOVQ         (R8), R11
+	PREFETCHT0   1024(R10)(BX*1)
+	PREFETCHT0   1088(R10)(BX*1)
+	VPBROADCASTD (R11), Y8
+	VPBROADCASTD 4(R11), Y9
+	VMOVDQU      (R10)(BX*1), Y10
+	VMOVDQU      32(R10)(BX*1), Y12
+	VMOVDQU      64(R10)(BX*1), Y13
+	VMOVDQU      96(R10)(BX*1), Y14
+	VPMULUDQ     Y10, Y8, Y11
+	VPMULUDQ     Y10, Y9, Y10
+	VPADDQ       Y11, Y1, Y1
+	VPMULUDQ     Y12, Y8, Y11
+	VPMULUDQ     Y12, Y9, Y12
+	VPADDQ       Y10, Y0, Y0
+	VPMULUDQ     Y13, Y8, Y10
+	VPMULUDQ     Y13, Y9, Y13
+	VPMULUDQ     Y14, Y8, Y8
+	VPMULUDQ     Y14, Y9, Y9
+	VPBROADCASTD 8(R11), Y14
+	VPADDQ       Y11, Y5, Y5
+	VPBROADCASTD 12(R11), Y11
+	VPADDQ       Y12, Y2, Y2
+	VMOVSHDUP    (R10)(BX*1), Y12
+	VPADDQ       Y10, Y6, Y6
+	VMOVSHDUP    32(R10)(BX*1), Y10
+	VPADDQ       Y13, Y3, Y3
+	VMOVSHDUP    64(R10)(BX*1), Y13
+	VPADDQ       Y8, Y7, Y7
+	VMOVSHDUP    96(R10)(BX*1), Y8
+	VPADDQ       Y9, Y4, Y4
+	VPMULUDQ     Y12, Y14, Y9
+	VPMULUDQ     Y12, Y11, Y12
+	VPADDQ       Y9, Y1, Y1
+	VPMULUDQ     Y10, Y14, Y9
+	VPMULUDQ     Y10, Y11, Y10
+	VPADDQ       Y12, Y0, Y0
+	VPMULUDQ     Y13, Y14, Y12
+	VPMULUDQ     Y13, Y11, Y13
+	VPMULUDQ     Y8, Y14, Y14
+	VPMULUDQ     Y8, Y11, Y8
+	VPADDQ       Y9, Y5, Y5
+	VPADDQ       Y10, Y2, Y2
+	VPADDQ       Y12, Y6, Y6
+	VPADDQ       Y13, Y3, Y3
+	VPADDQ       Y14, Y7, Y7
+	VPADDQ       Y8, Y4, Y4
+	ADDQ         $0x00000018, DI
+	ADDQ         $0x00000018, R8
+	SUBQ         $0x00000001, R9
+	JG           loop111
+	VPMULUDQ     128(CX), Y1, Y8
+	VPMULUDQ     128(CX), Y5, Y9
+	VPMULUDQ     128(CX), Y6, Y10
+	VPMULUDQ     128(CX), Y7, Y11
+	VPAND        160(CX), Y8, Y8
+	VPAND        160(CX), Y9, Y9
+	VPAND        160(CX), Y10, Y10
+	VPAND        160(CX), Y11, Y14
+	VPMULUDQ     192(CX), Y8, Y11
+	VPMULUDQ     192(CX), Y9, Y12
+	VPMULUDQ     192(CX), Y10, Y13
+	VPMULUDQ     224(CX), Y8, Y8
+	VPMULUDQ     224(CX), Y9, Y9
+	VPMULUDQ     224(CX), Y10, Y10
+	VPADDQ       Y11, Y1, Y1
+	VPMULUDQ     192(CX), Y14, Y11
+	VPMULUDQ     224(CX), Y14, Y14
+	VPADDQ       Y12, Y5, Y5
+	VPADDQ       Y13, Y6, Y6
+	VPADDQ       Y8, Y0, Y0
+	VPSRLQ       $0x1e, Y1, Y1
+	VPADDQ       Y9, Y2, Y2
+	VPSRLQ       $0x1e, Y5, Y5
+	VPADDQ       Y10, Y3, Y3
+	VPSRLQ       $0x1e, Y6, Y6
+	VPADDQ       Y1, Y0, Y0
+	VPADDQ       Y5, Y2, Y2
+	VPADDQ       Y11, Y7, Y7
+	VPADDQ       Y14, Y4, Y4
+	VPADDQ       Y6, Y3, Y3
+	VPSRLQ       $0x1e, Y7, Y1
+	VPADDQ       Y1, Y4, Y4
+	TESTQ        DX, DX
+	JZ           skip112
+	VPADDQ       (DX), Y0, Y0
+	VPADDQ       32(DX), Y2, Y2
+	VPADDQ       64(DX), Y3, Y3
+	VPADDQ       96(DX), Y4, Y4
+	ADDQ         $0x00000080, DX
+
+skip112:
+	VPSUBQ    96(CX), Y0, Y1
+	VPSUBQ    96(CX), Y2, Y5
+	VPSUBQ    96(CX), Y3, Y6
+	VPSUBQ    96(CX), Y4, Y7
+	VBLENDVPD Y1, Y0, Y1, Y0
+	VBLENDVPD Y5, Y2, Y5, Y1
+	VBLENDVPD Y6, Y3, Y6, Y2
+	VBLENDVPD Y7, Y4, Y7, Y6
+	VPSUBQ    64(CX), Y0, Y3
+	VPSUBQ    64(CX), Y1, Y4
+	VPSUBQ    64(CX), Y2, Y5
+	VPSUBQ    64(CX), Y6, Y7
+	VBLENDVPD Y3, Y0, Y3, Y0
+	VBLENDVPD Y4, Y1, Y4, Y1
+	VBLENDVPD Y5, Y2, Y5, Y2
+	VBLENDVPD Y7, Y6, Y7, Y6
+	VPSUBQ    32(CX), Y0, Y3
+	VPSUBQ    32(CX), Y1, Y4
+	VPSUBQ    32(CX), Y2, Y5
+	VPSUBQ    32(CX), Y6, Y7
+	VBLENDVPD Y3, Y0, Y3, Y0
+	VBLENDVPD Y4, Y1, Y4, Y1
+	VBLENDVPD Y5, Y2, Y5, Y2
+	VBLENDVPD Y7, Y6, Y7, Y6
+	VPSUBQ    (CX), Y0, Y3
+	VPSUBQ    (CX), Y1, Y4
+	VPSUBQ    (CX), Y2, Y5
+	VPSUBQ    (CX), Y6, Y7
+	VBLENDVPD Y3, Y0, Y3, Y0
+	VBLENDVPD Y4, Y1, Y4, Y1
+	VBLENDVPD Y5, Y2, Y5, Y2
+	VBLENDVPD Y7, Y6, Y7, Y3
+	VMOVDQU   Y0, (AX)
+	VMOVDQU   Y1, 32(AX)
+	VMOVDQU   Y2, 64(AX)
+	VMOVDQU   Y3, 96(AX)
+	ADDQ      $0x00000080, AX
+	ADDQ      $0x00000080, BX
+	SUBQ      $0x00000080, SI
+	JG        loop110
+	VZEROUPPER
+	RET
+
+// func avx2WideDotsWeigh(out *uint64, x *uint64, words int, q uint64)
+// Requires: AVX, AVX2
+TEXT ·avx2WideDotsWeigh(SB), $1056-32
+	MOVQ         $0xffffffffc0000000, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VMOVDQU      Y0, (AX)
+	MOVQ         out+0(FP), CX
+	MOVQ         x+8(FP), DX
+	MOVQ         words+16(FP), BX
+	SHLQ         $0x03, BX
+
+loop113:
+	VMOVDQU (DX), Y0
+	VMOVDQU 32(DX), Y3
+	VMOVDQU 64(DX), Y5
+	VMOVDQU 96(DX), Y7
+	VPAND   (AX), Y0, Y1
+	VPAND   (AX), Y3, Y4
+	VPAND   (AX), Y5, Y6
+	VPAND   (AX), Y7, Y8
+	VPADDQ  Y1, Y1, Y2
+	VPADDQ  Y1, Y0, Y0
+	VPADDQ  Y4, Y4, Y1
+	VPADDQ  Y4, Y3, Y3
+	VPADDQ  Y6, Y6, Y4
+	VPADDQ  Y6, Y5, Y5
+	VPADDQ  Y8, Y8, Y6
+	VPADDQ  Y8, Y7, Y7
+	VPADDQ  Y2, Y0, Y0
+	VPADDQ  Y1, Y3, Y1
+	VPADDQ  Y4, Y5, Y2
+	VPADDQ  Y6, Y7, Y3
+	VMOVDQU Y0, (CX)
+	VMOVDQU Y1, 32(CX)
+	VMOVDQU Y2, 64(CX)
+	VMOVDQU Y3, 96(CX)
+	ADDQ    $0x00000080, DX
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x00000080, BX
+	JG      loop113
+	VZEROUPPER
+	RET
+
+// func avx2WideDotsPrepare(out *uint64, x *uint64, words int, q uint64)
+// Requires: AVX, AVX2
+TEXT ·avx2WideDotsPrepare(SB), $1056-32
+	MOVQ         $0xffffffffc0000000, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VMOVDQU      Y0, (AX)
+	MOVQ         out+0(FP), CX
+	MOVQ         x+8(FP), DX
+	MOVQ         words+16(FP), BX
+	SHLQ         $0x03, BX
+
+loop114:
+	VMOVDQU (DX), Y0
+	VMOVDQU 32(DX), Y3
+	VMOVDQU 64(DX), Y5
+	VMOVDQU 96(DX), Y7
+	VPAND   (AX), Y0, Y1
+	VPAND   (AX), Y3, Y4
+	VPAND   (AX), Y5, Y6
+	VPAND   (AX), Y7, Y8
+	VPADDQ  Y1, Y1, Y2
+	VPADDQ  Y1, Y0, Y0
+	VPADDQ  Y4, Y4, Y1
+	VPADDQ  Y4, Y3, Y3
+	VPADDQ  Y6, Y6, Y4
+	VPADDQ  Y6, Y5, Y5
+	VPADDQ  Y8, Y8, Y6
+	VPADDQ  Y8, Y7, Y7
+	VPADDQ  Y2, Y0, Y0
+	VPADDQ  Y1, Y3, Y1
+	VPADDQ  Y4, Y5, Y2
+	VPADDQ  Y6, Y7, Y3
+	VMOVDQU Y0, (CX)
+	VMOVDQU Y1, 32(CX)
+	VMOVDQU Y2, 64(CX)
+	VMOVDQU Y3, 96(CX)
+	ADDQ    $0x00000080, DX
+	ADDQ    $0x00000080, CX
+	SUBQ    $0x00000080, BX
+	JG      loop114
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·avx2NarrowDotsDense(SB), $1056-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         q+72(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 96(AX)
+	ADDQ         CX, CX
+	MOVQ         $0x4668000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 128(AX)
+	MOVQ         out+0(FP), CX
+	MOVQ         addend+8(FP), DX
+	MOVQ         start+40(FP), BX
+	SHLQ         $0x03, BX
+	MOVQ         offset+64(FP), SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 160(AX)
+	MOVQ         words+48(FP), SI
+	SHLQ         $0x03, SI
+
+loop115:
+	VMOVDQU 128(AX), Y2
+	VMOVDQU 160(AX), Y3
+	VMOVDQU 128(AX), Y4
+	VMOVDQU 160(AX), Y5
+	VMOVDQU 128(AX), Y6
+	VMOVDQU 160(AX), Y7
+	VMOVDQU 128(AX), Y8
+	VMOVDQU 160(AX), Y9
+	MOVQ    xs+16(FP), DI
+	MOVQ    weights+24(FP), R8
+	MOVQ    count+32(FP), R9
+
+loop116:
+	MOVQ         (DI), R10
+	MOVQ         (R8), R11
+	PREFETCHT0   1024(R10)(BX*1)
+	PREFETCHT0   1088(R10)(BX*1)
+	PREFETCHT0   1024(R11)(BX*1)
+	PREFETCHT0   1088(R11)(BX*1)
+	VMOVDQU      (R10)(BX*1), Y11
+	VMOVDQU      32(R10)(BX*1), Y12
+	VMOVDQU      64(R10)(BX*1), Y10
+	VPADDQ       Y1, Y11, Y11
+	VPADDQ       Y1, Y12, Y12
+	VPADDQ       Y1, Y10, Y10
+	VSUBPD       Y1, Y11, Y11
+	VSUBPD       Y1, Y12, Y13
+	VSUBPD       Y1, Y10, Y14
+	VMOVDQU      (R11)(BX*1), Y10
+	VMOVDQU      Y2, Y12
+	VFMADD231PD  Y11, Y10, Y2
+	VSUBPD       Y2, Y12, Y12
+	VFMADD231PD  Y11, Y10, Y12
+	VMOVDQU      96(R10)(BX*1), Y10
+	VPADDQ       Y1, Y10, Y11
+	VMOVDQU      32(R11)(BX*1), Y10
+	VSUBPD       Y1, Y11, Y11
+	VADDPD       Y12, Y3, Y3
+	VMOVDQU      Y4, Y12
+	VFMADD231PD  Y13, Y10, Y4
+	VSUBPD       Y4, Y12, Y12
+	VFMADD231PD  Y13, Y10, Y12
+	VMOVDQU      64(R11)(BX*1), Y10
+	VMOVDQU      Y6, Y13
+	VFMADD231PD  Y14, Y10, Y6
+	VADDPD       Y12, Y5, Y5
+	VMOVDQU      96(R11)(BX*1), Y12
+	VSUBPD       Y6, Y13, Y13
+	VFMADD231PD  Y14, Y10, Y13
+	VMOVDQU      Y8, Y10
+	VFMADD231PD  Y11, Y12, Y8
+	VADDPD       Y13, Y7, Y7
+	VSUBPD       Y8, Y10, Y10
+	VFMADD231PD  Y11, Y12, Y10
+	VADDPD       Y10, Y9, Y9
+	ADDQ         $0x00000018, DI
+	ADDQ         $0x00000018, R8
+	SUBQ         $0x00000001, R9
+	JG           loop116
+	VSUBPD       128(AX), Y2, Y2
+	VSUBPD       128(AX), Y4, Y4
+	VSUBPD       128(AX), Y6, Y6
+	VSUBPD       128(AX), Y8, Y13
+	VMOVDQU      64(AX), Y10
+	VMOVDQU      64(AX), Y11
+	VMOVDQU      64(AX), Y12
+	VMOVDQU      64(AX), Y14
+	VFMADD213PD  Y1, Y3, Y10
+	VMULPD       64(AX), Y2, Y8
+	VFMADD213PD  Y1, Y5, Y11
+	VFMADD213PD  Y1, Y7, Y12
+	VFMADD213PD  Y1, Y9, Y14
+	VSUBPD       Y1, Y10, Y10
+	VROUNDPD     $0x08, Y8, Y8
+	VSUBPD       Y1, Y11, Y11
+	VSUBPD       Y1, Y12, Y12
+	VSUBPD       Y1, Y14, Y14
+	VFNMADD231PD Y0, Y10, Y3
+	VMULPD       64(AX), Y4, Y10
+	VFNMADD231PD Y0, Y8, Y2
+	VMULPD       64(AX), Y6, Y8
+	VFNMADD231PD Y0, Y11, Y5
+	VMULPD       64(AX), Y13, Y11
+	VFNMADD231PD Y0, Y12, Y7
+	VFNMADD231PD Y0, Y14, Y9
+	VMOVDQU      64(AX), Y12
+	VROUNDPD     $0x08, Y10, Y10
+	VMOVDQU      64(AX), Y14
+	VADDPD       Y3, Y2, Y2
+	VROUNDPD     $0x08, Y8, Y3
+	VROUNDPD     $0x08, Y11, Y11
+	VMOVDQU      64(AX), Y8
+	VFNMADD231PD Y0, Y10, Y4
+	VMOVDQU      64(AX), Y10
+	VFMADD213PD  Y1, Y2, Y12
+	VFNMADD231PD Y0, Y3, Y6
+	VFNMADD231PD Y0, Y11, Y13
+	VADDPD       Y5, Y4, Y3
+	VSUBPD       Y1, Y12, Y4
+	VADDPD       Y7, Y6, Y5
+	VADDPD       Y9, Y13, Y6
+	VFMADD213PD  Y1, Y3, Y14
+	VFNMADD231PD Y0, Y4, Y2
+	VFMADD213PD  Y1, Y5, Y8
+	VFMADD213PD  Y1, Y6, Y10
+	VSUBPD       Y1, Y14, Y4
+	VADDPD       Y1, Y2, Y2
+	VSUBPD       Y1, Y8, Y7
+	VSUBPD       Y1, Y10, Y8
+	VFNMADD231PD Y0, Y4, Y3
+	VPADDQ       32(AX), Y2, Y2
+	VFNMADD231PD Y0, Y7, Y5
+	VPSUBQ       96(AX), Y2, Y4
+	VFNMADD231PD Y0, Y8, Y6
+	VBLENDVPD    Y4, Y2, Y4, Y2
+	VADDPD       Y1, Y3, Y3
+	VADDPD       Y1, Y5, Y4
+	VADDPD       Y1, Y6, Y5
+	VPADDQ       32(AX), Y3, Y3
+	VPSUBQ       96(AX), Y3, Y6
+	VPADDQ       32(AX), Y4, Y4
+	VBLENDVPD    Y6, Y3, Y6, Y3
+	VPADDQ       32(AX), Y5, Y5
+	VPSUBQ       96(AX), Y4, Y6
+	VPSUBQ       96(AX), Y5, Y7
+	VBLENDVPD    Y6, Y4, Y6, Y4
+	VBLENDVPD    Y7, Y5, Y7, Y5
+	TESTQ        DX, DX
+	JZ           skip117
+	VPADDQ       (DX), Y2, Y2
+	VPADDQ       32(DX), Y3, Y3
+	VPADDQ       64(DX), Y4, Y4
+	VPADDQ       96(DX), Y5, Y5
+	VPSUBQ       96(AX), Y2, Y6
+	VPSUBQ       96(AX), Y3, Y7
+	VPSUBQ       96(AX), Y4, Y8
+	VPSUBQ       96(AX), Y5, Y9
+	VBLENDVPD    Y6, Y2, Y6, Y2
+	VBLENDVPD    Y7, Y3, Y7, Y3
+	VBLENDVPD    Y8, Y4, Y8, Y4
+	VBLENDVPD    Y9, Y5, Y9, Y5
+	VMOVDQU      Y2, Y2
+	VMOVDQU      Y3, Y3
+	VMOVDQU      Y4, Y4
+	VMOVDQU      Y5, Y5
+	ADDQ         $0x00000080, DX
+
+skip117:
+	VMOVDQU Y2, (CX)
+	VMOVDQU Y3, 32(CX)
+	VMOVDQU Y4, 64(CX)
+	VMOVDQU Y5, 96(CX)
+	ADDQ    $0x00000080, CX
+	ADDQ    $0x00000080, BX
+	SUBQ    $0x00000080, SI
+	JG      loop115
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·avx2NarrowDotsRuns(SB), $1056-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         q+72(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 96(AX)
+	ADDQ         CX, CX
+	MOVQ         $0x4668000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 128(AX)
+	MOVQ         out+0(FP), DX
+	MOVQ         addend+8(FP), BX
+	MOVQ         start+40(FP), SI
+	SHLQ         $0x03, SI
+	MOVQ         offset+64(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 160(AX)
+	MOVQ         words+48(FP), DI
+	SHLQ         $0x03, DI
+
+loop118:
+	MOVQ    shift+56(FP), CX
+	ADDQ    $0x03, CX
+	LEAQ    (SI), R8
+	SHRQ    CL, R8
+	LEAQ    32(SI), R9
+	SHRQ    CL, R9
+	LEAQ    64(SI), R10
+	SHRQ    CL, R10
+	LEAQ    96(SI), R11
+	SHRQ    CL, R11
+	VMOVDQU 128(AX), Y2
+	VMOVDQU 160(AX), Y3
+	VMOVDQU 128(AX), Y4
+	VMOVDQU 160(AX), Y5
+	VMOVDQU 128(AX), Y6
+	VMOVDQU 160(AX), Y7
+	VMOVDQU 128(AX), Y8
+	VMOVDQU 160(AX), Y9
+	MOVQ    xs+16(FP), CX
+	MOVQ    weights+24(FP), R12
+	MOVQ    count+32(FP), R13
+
+loop119:
+	MOVQ         (CX), R14
+	MOVQ         (R12), R15
+	PREFETCHT0   1024(R14)(SI*1)
+	PREFETCHT0   1088(R14)(SI*1)
+	VMOVDQU      (R14)(SI*1), Y11
+	VMOVDQU      32(R14)(SI*1), Y12
+	VMOVDQU      64(R14)(SI*1), Y10
+	VPADDQ       Y1, Y11, Y11
+	VPADDQ       Y1, Y12, Y12
+	VPADDQ       Y1, Y10, Y10
+	VSUBPD       Y1, Y11, Y11
+	VSUBPD       Y1, Y12, Y13
+	VSUBPD       Y1, Y10, Y14
+	VPBROADCASTQ (R15)(R8*8), Y10
+	VMOVDQU      Y2, Y12
+	VFMADD231PD  Y11, Y10, Y2
+	VSUBPD       Y2, Y12, Y12
+	VFMADD231PD  Y11, Y10, Y12
+	VMOVDQU      96(R14)(SI*1), Y10
+	VPADDQ       Y1, Y10, Y11
+	VPBROADCASTQ (R15)(R9*8), Y10
+	VSUBPD       Y1, Y11, Y11
+	VADDPD       Y12, Y3, Y3
+	VMOVDQU      Y4, Y12
+	VFMADD231PD  Y13, Y10, Y4
+	VSUBPD       Y4, Y12, Y12
+	VFMADD231PD  Y13, Y10, Y12
+	VPBROADCASTQ (R15)(R10*8), Y10
+	VMOVDQU      Y6, Y13
+	VFMADD231PD  Y14, Y10, Y6
+	VADDPD       Y12, Y5, Y5
+	VPBROADCASTQ (R15)(R11*8), Y12
+	VSUBPD       Y6, Y13, Y13
+	VFMADD231PD  Y14, Y10, Y13
+	VMOVDQU      Y8, Y10
+	VFMADD231PD  Y11, Y12, Y8
+	VADDPD       Y13, Y7, Y7
+	VSUBPD       Y8, Y10, Y10
+	VFMADD231PD  Y11, Y12, Y10
+	VADDPD       Y10, Y9, Y9
+	ADDQ         $0x00000018, CX
+	ADDQ         $0x00000018, R12
+	SUBQ         $0x00000001, R13
+	JG           loop119
+	VSUBPD       128(AX), Y2, Y2
+	VSUBPD       128(AX), Y4, Y4
+	VSUBPD       128(AX), Y6, Y6
+	VSUBPD       128(AX), Y8, Y13
+	VMOVDQU      64(AX), Y10
+	VMOVDQU      64(AX), Y11
+	VMOVDQU      64(AX), Y12
+	VMOVDQU      64(AX), Y14
+	VFMADD213PD  Y1, Y3, Y10
+	VMULPD       64(AX), Y2, Y8
+	VFMADD213PD  Y1, Y5, Y11
+	VFMADD213PD  Y1, Y7, Y12
+	VFMADD213PD  Y1, Y9, Y14
+	VSUBPD       Y1, Y10, Y10
+	VROUNDPD     $0x08, Y8, Y8
+	VSUBPD       Y1, Y11, Y11
+	VSUBPD       Y1, Y12, Y12
+	VSUBPD       Y1, Y14, Y14
+	VFNMADD231PD Y0, Y10, Y3
+	VMULPD       64(AX), Y4, Y10
+	VFNMADD231PD Y0, Y8, Y2
+	VMULPD       64(AX), Y6, Y8
+	VFNMADD231PD Y0, Y11, Y5
+	VMULPD       64(AX), Y13, Y11
+	VFNMADD231PD Y0, Y12, Y7
+	VFNMADD231PD Y0, Y14, Y9
+	VMOVDQU      64(AX), Y12
+	VROUNDPD     $0x08, Y10, Y10
+	VMOVDQU      64(AX), Y14
+	VADDPD       Y3, Y2, Y2
+	VROUNDPD     $0x08, Y8, Y3
+	VROUNDPD     $0x08, Y11, Y11
+	VMOVDQU      64(AX), Y8
+	VFNMADD231PD Y0, Y10, Y4
+	VMOVDQU      64(AX), Y10
+	VFMADD213PD  Y1, Y2, Y12
+	VFNMADD231PD Y0, Y3, Y6
+	VFNMADD231PD Y0, Y11, Y13
+	VADDPD       Y5, Y4, Y3
+	VSUBPD       Y1, Y12, Y4
+	VADDPD       Y7, Y6, Y5
+	VADDPD       Y9, Y13, Y6
+	VFMADD213PD  Y1, Y3, Y14
+	VFNMADD231PD Y0, Y4, Y2
+	VFMADD213PD  Y1, Y5, Y8
+	VFMADD213PD  Y1, Y6, Y10
+	VSUBPD       Y1, Y14, Y4
+	VADDPD       Y1, Y2, Y2
+	VSUBPD       Y1, Y8, Y7
+	VSUBPD       Y1, Y10, Y8
+	VFNMADD231PD Y0, Y4, Y3
+	VPADDQ       32(AX), Y2, Y2
+	VFNMADD231PD Y0, Y7, Y5
+	VPSUBQ       96(AX), Y2, Y4
+	VFNMADD231PD Y0, Y8, Y6
+	VBLENDVPD    Y4, Y2, Y4, Y2
+	VADDPD       Y1, Y3, Y3
+	VADDPD       Y1, Y5, Y4
+	VADDPD       Y1, Y6, Y5
+	VPADDQ       32(AX), Y3, Y3
+	VPSUBQ       96(AX), Y3, Y6
+	VPADDQ       32(AX), Y4, Y4
+	VBLENDVPD    Y6, Y3, Y6, Y3
+	VPADDQ       32(AX), Y5, Y5
+	VPSUBQ       96(AX), Y4, Y6
+	VPSUBQ       96(AX), Y5, Y7
+	VBLENDVPD    Y6, Y4, Y6, Y4
+	VBLENDVPD    Y7, Y5, Y7, Y5
+	TESTQ        BX, BX
+	JZ           skip120
+	VPADDQ       (BX), Y2, Y2
+	VPADDQ       32(BX), Y3, Y3
+	VPADDQ       64(BX), Y4, Y4
+	VPADDQ       96(BX), Y5, Y5
+	VPSUBQ       96(AX), Y2, Y6
+	VPSUBQ       96(AX), Y3, Y7
+	VPSUBQ       96(AX), Y4, Y8
+	VPSUBQ       96(AX), Y5, Y9
+	VBLENDVPD    Y6, Y2, Y6, Y2
+	VBLENDVPD    Y7, Y3, Y7, Y3
+	VBLENDVPD    Y8, Y4, Y8, Y4
+	VBLENDVPD    Y9, Y5, Y9, Y5
+	VMOVDQU      Y2, Y2
+	VMOVDQU      Y3, Y3
+	VMOVDQU      Y4, Y4
+	VMOVDQU      Y5, Y5
+	ADDQ         $0x00000080, BX
+
+skip120:
+	VMOVDQU Y2, (DX)
+	VMOVDQU Y3, 32(DX)
+	VMOVDQU Y4, 64(DX)
+	VMOVDQU Y5, 96(DX)
+	ADDQ    $0x00000080, DX
+	ADDQ    $0x00000080, SI
+	SUBQ    $0x00000080, DI
+	JG      loop118
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·avx2NarrowDotsCombine(SB), $1056-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         q+72(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 96(AX)
+	ADDQ         CX, CX
+	MOVQ         $0x4668000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 128(AX)
+	MOVQ         out+0(FP), CX
+	MOVQ         addend+8(FP), DX
+	MOVQ         start+40(FP), BX
+	SHLQ         $0x03, BX
+	MOVQ         offset+64(FP), SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 160(AX)
+	MOVQ         words+48(FP), SI
+	SHLQ         $0x03, SI
+
+loop121:
+	VMOVDQU 128(AX), Y2
+	VMOVDQU 160(AX), Y3
+	VMOVDQU 128(AX), Y4
+	VMOVDQU 160(AX), Y5
+	VMOVDQU 128(AX), Y6
+	VMOVDQU 160(AX), Y7
+	VMOVDQU 128(AX), Y8
+	VMOVDQU 160(AX), Y9
+	MOVQ    xs+16(FP), DI
+	MOVQ    weights+24(FP), R8
+	MOVQ    count+32(FP), R9
+
+loop122:
+	MOVQ         (DI), R10
+	MOVQ         (R8), R11
+	PREFETCHT0   1024(R10)(BX*1)
+	PREFETCHT0   1088(R10)(BX*1)
+	VPBROADCASTQ (R11), Y10
+	VMOVDQU      (R10)(BX*1), Y11
+	VMOVDQU      Y2, Y12
+	VMOVDQU      32(R10)(BX*1), Y13
+	VMOVDQU      Y4, Y14
+	VFMADD231PD  Y11, Y10, Y2
+	VFMADD231PD  Y13, Y10, Y4
+	VSUBPD       Y2, Y12, Y12
+	VSUBPD       Y4, Y14, Y14
+	VFMADD231PD  Y11, Y10, Y12
+	VMOVDQU      64(R10)(BX*1), Y11
+	VFMADD231PD  Y13, Y10, Y14
+	VMOVDQU      Y6, Y13
+	VFMADD231PD  Y11, Y10, Y6
+	VADDPD       Y12, Y3, Y3
+	VMOVDQU      96(R10)(BX*1), Y12
+	VADDPD       Y14, Y5, Y5
+	VMOVDQU      Y8, Y14
+	VFMADD231PD  Y12, Y10, Y8
+	VSUBPD       Y6, Y13, Y13
+	VSUBPD       Y8, Y14, Y14
+	VFMADD231PD  Y11, Y10, Y13
+	VFMADD231PD  Y12, Y10, Y14
+	VADDPD       Y13, Y7, Y7
+	VADDPD       Y14, Y9, Y9
+	ADDQ         $0x00000018, DI
+	ADDQ         $0x00000018, R8
+	SUBQ         $0x00000001, R9
+	JG           loop122
+	VSUBPD       128(AX), Y2, Y2
+	VSUBPD       128(AX), Y4, Y4
+	VSUBPD       128(AX), Y6, Y6
+	VSUBPD       128(AX), Y8, Y13
+	VMOVDQU      64(AX), Y10
+	VMOVDQU      64(AX), Y11
+	VMOVDQU      64(AX), Y12
+	VMOVDQU      64(AX), Y14
+	VFMADD213PD  Y1, Y3, Y10
+	VMULPD       64(AX), Y2, Y8
+	VFMADD213PD  Y1, Y5, Y11
+	VFMADD213PD  Y1, Y7, Y12
+	VFMADD213PD  Y1, Y9, Y14
+	VSUBPD       Y1, Y10, Y10
+	VROUNDPD     $0x08, Y8, Y8
+	VSUBPD       Y1, Y11, Y11
+	VSUBPD       Y1, Y12, Y12
+	VSUBPD       Y1, Y14, Y14
+	VFNMADD231PD Y0, Y10, Y3
+	VMULPD       64(AX), Y4, Y10
+	VFNMADD231PD Y0, Y8, Y2
+	VMULPD       64(AX), Y6, Y8
+	VFNMADD231PD Y0, Y11, Y5
+	VMULPD       64(AX), Y13, Y11
+	VFNMADD231PD Y0, Y12, Y7
+	VFNMADD231PD Y0, Y14, Y9
+	VMOVDQU      64(AX), Y12
+	VROUNDPD     $0x08, Y10, Y10
+	VMOVDQU      64(AX), Y14
+	VADDPD       Y3, Y2, Y2
+	VROUNDPD     $0x08, Y8, Y3
+	VROUNDPD     $0x08, Y11, Y11
+	VMOVDQU      64(AX), Y8
+	VFNMADD231PD Y0, Y10, Y4
+	VMOVDQU      64(AX), Y10
+	VFMADD213PD  Y1, Y2, Y12
+	VFNMADD231PD Y0, Y3, Y6
+	VFNMADD231PD Y0, Y11, Y13
+	VADDPD       Y5, Y4, Y3
+	VSUBPD       Y1, Y12, Y4
+	VADDPD       Y7, Y6, Y5
+	VADDPD       Y9, Y13, Y6
+	VFMADD213PD  Y1, Y3, Y14
+	VFNMADD231PD Y0, Y4, Y2
+	VFMADD213PD  Y1, Y5, Y8
+	VFMADD213PD  Y1, Y6, Y10
+	VSUBPD       Y1, Y14, Y4
+	VADDPD       Y1, Y2, Y2
+	VSUBPD       Y1, Y8, Y7
+	VSUBPD       Y1, Y10, Y8
+	VFNMADD231PD Y0, Y4, Y3
+	VPADDQ       32(AX), Y2, Y2
+	VFNMADD231PD Y0, Y7, Y5
+	VPSUBQ       96(AX), Y2, Y4
+	VFNMADD231PD Y0, Y8, Y6
+	VBLENDVPD    Y4, Y2, Y4, Y2
+	VADDPD       Y1, Y3, Y3
+	VADDPD       Y1, Y5, Y4
+	VADDPD       Y1, Y6, Y5
+	VPADDQ       32(AX), Y3, Y3
+	VPSUBQ       96(AX), Y3, Y6
+	VPADDQ       32(AX), Y4, Y4
+	VBLENDVPD    Y6, Y3, Y6, Y3
+	VPADDQ       32(AX), Y5, Y5
+	VPSUBQ       96(AX), Y4, Y6
+	VPSUBQ       96(AX), Y5, Y7
+	VBLENDVPD    Y6, Y4, Y6, Y4
+	VBLENDVPD    Y7, Y5, Y7, Y5
+	TESTQ        DX, DX
+	JZ           skip123
+	VPADDQ       (DX), Y2, Y2
+	VPADDQ       32(DX), Y3, Y3
+	VPADDQ       64(DX), Y4, Y4
+	VPADDQ       96(DX), Y5, Y5
+	VPSUBQ       96(AX), Y2, Y6
+	VPSUBQ       96(AX), Y3, Y7
+	VPSUBQ       96(AX), Y4, Y8
+	VPSUBQ       96(AX), Y5, Y9
+	VBLENDVPD    Y6, Y2, Y6, Y2
+	VBLENDVPD    Y7, Y3, Y7, Y3
+	VBLENDVPD    Y8, Y4, Y8, Y4
+	VBLENDVPD    Y9, Y5, Y9, Y5
+	VMOVDQU      Y2, Y2
+	VMOVDQU      Y3, Y3
+	VMOVDQU      Y4, Y4
+	VMOVDQU      Y5, Y5
+	ADDQ         $0x00000080, DX
+
+skip123:
+	VMOVDQU Y2, (CX)
+	VMOVDQU Y3, 32(CX)
+	VMOVDQU Y4, 64(CX)
+	VMOVDQU Y5, 96(CX)
+	ADDQ    $0x00000080, CX
+	ADDQ    $0x00000080, BX
+	SUBQ    $0x00000080, SI
+	JG      loop121
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsWeigh(out *uint64, x *uint64, words int, q uint64)
+// Requires: AVX, AVX2, FMA3
+TEXT ·avx2NarrowDotsWeigh(SB), $1056-32
+	MOVQ         q+24(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         out+0(FP), CX
+	MOVQ         x+8(FP), DX
+	MOVQ         words+16(FP), BX
+	SHLQ         $0x03, BX
+
+loop124:
+	VMOVDQU      (DX), Y2
+	VMOVDQU      32(DX), Y3
+	VMOVDQU      64(DX), Y4
+	VMOVDQU      96(DX), Y5
+	VPADDQ       Y1, Y2, Y2
+	VPADDQ       Y1, Y3, Y3
+	VPADDQ       Y1, Y4, Y4
+	VPADDQ       Y1, Y5, Y5
+	VSUBPD       Y1, Y2, Y2
+	VSUBPD       Y1, Y3, Y3
+	VSUBPD       Y1, Y4, Y4
+	VSUBPD       Y1, Y5, Y8
+	VMOVDQU      64(AX), Y5
+	VMOVDQU      64(AX), Y6
+	VMOVDQU      64(AX), Y7
+	VMOVDQU      64(AX), Y9
+	VFMADD213PD  Y1, Y2, Y5
+	VFMADD213PD  Y1, Y3, Y6
+	VFMADD213PD  Y1, Y4, Y7
+	VFMADD213PD  Y1, Y8, Y9
+	VSUBPD       Y1, Y5, Y5
+	VSUBPD       Y1, Y6, Y6
+	VSUBPD       Y1, Y7, Y7
+	VSUBPD       Y1, Y9, Y9
+	VFNMADD231PD Y0, Y5, Y2
+	VFNMADD231PD Y0, Y6, Y3
+	VFNMADD231PD Y0, Y7, Y4
+	VFNMADD231PD Y0, Y9, Y8
+	VMOVDQU      Y2, (CX)
+	VMOVDQU      Y3, 32(CX)
+	VMOVDQU      Y4, 64(CX)
+	VMOVDQU      Y8, 96(CX)
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x00000080, CX
+	SUBQ         $0x00000080, BX
+	JG           loop124
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsPrepare(out *uint64, x *uint64, words int, q uint64)
+// Requires: AVX, AVX2
+TEXT ·avx2NarrowDotsPrepare(SB), $1056-32
+	MOVQ         q+24(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y0
+	VMOVDQU      Y0, 64(AX)
+	MOVQ         out+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         words+16(FP), DX
+	SHLQ         $0x03, DX
+
+loop125:
+	VMOVDQU (CX), Y0
+	VMOVDQU 32(CX), Y2
+	VMOVDQU 64(CX), Y3
+	VMOVDQU 96(CX), Y4
+	VPADDQ  Y1, Y0, Y0
+	VPADDQ  Y1, Y2, Y2
+	VPADDQ  Y1, Y3, Y3
+	VPADDQ  Y1, Y4, Y4
+	VSUBPD  Y1, Y0, Y0
+	VSUBPD  Y1, Y2, Y2
+	VSUBPD  Y1, Y3, Y3
+	VSUBPD  Y1, Y4, Y4
+	VMOVDQU Y0, (AX)
+	VMOVDQU Y2, 32(AX)
+	VMOVDQU Y3, 64(AX)
+	VMOVDQU Y4, 96(AX)
+	ADDQ    $0x00000080, CX
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x00000080, DX
+	JG      loop125
 	VZEROUPPER
 	RET
 
@@ -15113,7 +17736,7 @@ TEXT ·avx512WordsAdd(SB), $0-40
 	MOVQ         words+24(FP), BX
 	SHLQ         $0x03, BX
 
-loop85:
+loop126:
 	VMOVDQU64 (CX), Z1
 	VMOVDQU64 (DX), Z2
 	VMOVDQU64 64(CX), Z3
@@ -15142,7 +17765,7 @@ loop85:
 	ADDQ      $0x00000100, DX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, BX
-	JG        loop85
+	JG        loop126
 	VZEROUPPER
 	RET
 
@@ -15159,7 +17782,7 @@ TEXT ·avx512WordsSub(SB), $0-40
 	MOVQ         words+24(FP), BX
 	SHLQ         $0x03, BX
 
-loop86:
+loop127:
 	VMOVDQU64 (CX), Z1
 	VMOVDQU64 64(CX), Z3
 	VMOVDQU64 128(CX), Z4
@@ -15192,7 +17815,7 @@ loop86:
 	ADDQ      $0x00000100, DX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, BX
-	JG        loop86
+	JG        loop127
 	VZEROUPPER
 	RET
 
@@ -15220,7 +17843,7 @@ TEXT ·avx512WordsSmallDigit(SB), $0-56
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop87:
+loop128:
 	VMOVDQU64 (CX), Z5
 	VMOVDQU64 64(CX), Z6
 	VMOVDQU64 128(CX), Z7
@@ -15260,7 +17883,7 @@ loop87:
 	ADDQ      $0x00000100, CX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, DX
-	JG        loop87
+	JG        loop128
 	VZEROUPPER
 	RET
 
@@ -15308,7 +17931,7 @@ TEXT ·avx512WordsLargeDigit(SB), $0-72
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop88:
+loop129:
 	VMOVDQU64 (CX), Z9
 	VMOVDQU64 64(CX), Z10
 	VMOVDQU64 128(CX), Z11
@@ -15392,243 +18015,7 @@ loop88:
 	ADDQ      $0x00000100, CX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, DX
-	JG        loop88
-	VZEROUPPER
-	RET
-
-// func avx512WordsSplit(out *uint64, x *uint64, words int)
-// Requires: AVX, AVX512F
-TEXT ·avx512WordsSplit(SB), $0-24
-	MOVQ         $0xffffffffc0000000, AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Z0
-	MOVQ         out+0(FP), AX
-	MOVQ         x+8(FP), CX
-	MOVQ         words+16(FP), DX
-	SHLQ         $0x03, DX
-
-loop89:
-	VMOVDQU64 (CX), Z1
-	VMOVDQU64 64(CX), Z4
-	VMOVDQU64 128(CX), Z6
-	VMOVDQU64 192(CX), Z8
-	VPANDQ    Z0, Z1, Z2
-	VPANDQ    Z0, Z4, Z5
-	VPANDQ    Z0, Z6, Z7
-	VPANDQ    Z0, Z8, Z9
-	VPADDQ    Z2, Z2, Z3
-	VPADDQ    Z2, Z1, Z1
-	VPADDQ    Z5, Z5, Z2
-	VPADDQ    Z5, Z4, Z4
-	VPADDQ    Z7, Z7, Z5
-	VPADDQ    Z7, Z6, Z6
-	VPADDQ    Z9, Z9, Z7
-	VPADDQ    Z9, Z8, Z8
-	VPADDQ    Z3, Z1, Z1
-	VPADDQ    Z2, Z4, Z2
-	VPADDQ    Z5, Z6, Z3
-	VPADDQ    Z7, Z8, Z4
-	VMOVDQU64 Z1, (AX)
-	VMOVDQU64 Z2, 64(AX)
-	VMOVDQU64 Z3, 128(AX)
-	VMOVDQU64 Z4, 192(AX)
-	ADDQ      $0x00000100, CX
-	ADDQ      $0x00000100, AX
-	SUBQ      $0x00000100, DX
-	JG        loop89
-	VZEROUPPER
-	RET
-
-// func avx512WordsSplitDot(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·avx512WordsSplitDot(SB), $0-88
-	MOVQ         q+72(FP), AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Z0
-	ADDQ         AX, AX
-	VMOVQ        AX, X1
-	VPBROADCASTQ X1, Z1
-	ADDQ         AX, AX
-	VMOVQ        AX, X2
-	VPBROADCASTQ X2, Z2
-	ADDQ         AX, AX
-	VMOVQ        AX, X3
-	VPBROADCASTQ X3, Z3
-	ADDQ         AX, AX
-	MOVQ         minusInverse+80(FP), AX
-	VMOVQ        AX, X4
-	VPBROADCASTQ X4, Z4
-	MOVQ         $0x000000003fffffff, AX
-	VMOVQ        AX, X5
-	VPBROADCASTQ X5, Z5
-	MOVQ         q+72(FP), AX
-	VMOVQ        AX, X6
-	VPBROADCASTQ X6, Z6
-	VPANDQ       Z5, Z6, Z7
-	VPSRLQ       $0x1e, Z6, Z6
-	MOVQ         out+0(FP), AX
-	MOVQ         addend+8(FP), CX
-	MOVQ         start+40(FP), DX
-	SHLQ         $0x03, DX
-	MOVQ         offset+64(FP), BX
-	VMOVQ        BX, X8
-	VPBROADCASTQ X8, Z8
-	MOVQ         words+48(FP), BX
-	SHLQ         $0x03, BX
-
-loop90:
-	VMOVDQU64 Z8, Z9
-	VMOVDQU64 Z8, Z11
-	VMOVDQU64 Z8, Z12
-	VMOVDQU64 Z8, Z13
-	VPANDQ    Z5, Z9, Z10
-	VPSRLQ    $0x1e, Z9, Z9
-	VPANDQ    Z5, Z11, Z14
-	VPSRLQ    $0x1e, Z11, Z11
-	VPANDQ    Z5, Z12, Z15
-	VPSRLQ    $0x1e, Z12, Z12
-	VPANDQ    Z5, Z13, Z16
-	VPSRLQ    $0x1e, Z13, Z13
-	MOVQ      xs+16(FP), SI
-	MOVQ      weights+24(FP), DI
-	MOVQ      count+32(FP), R8
-
-loop91:
-	MOVQ         (SI), R9
-	MOVQ         (DI), R10
-	PREFETCHT0   1024(R9)(DX*1)
-	PREFETCHT0   1088(R9)(DX*1)
-	PREFETCHT0   1152(R9)(DX*1)
-	PREFETCHT0   1216(R9)(DX*1)
-	VPBROADCASTD (R10), Z17
-	VPBROADCASTD 4(R10), Z18
-	VMOVDQU64    (R9)(DX*1), Z19
-	VMOVDQU64    64(R9)(DX*1), Z21
-	VMOVDQU64    128(R9)(DX*1), Z22
-	VMOVDQU64    192(R9)(DX*1), Z23
-	VPMULUDQ     Z19, Z17, Z20
-	VPMULUDQ     Z19, Z18, Z19
-	VPMULUDQ     Z21, Z17, Z24
-	VPMULUDQ     Z21, Z18, Z21
-	VPMULUDQ     Z22, Z17, Z25
-	VPMULUDQ     Z22, Z18, Z22
-	VPMULUDQ     Z23, Z17, Z17
-	VPMULUDQ     Z23, Z18, Z18
-	VPBROADCASTD 8(R10), Z23
-	VPBROADCASTD 12(R10), Z26
-	VMOVSHDUP    (R9)(DX*1), Z27
-	VMOVSHDUP    64(R9)(DX*1), Z28
-	VMOVSHDUP    128(R9)(DX*1), Z29
-	VMOVSHDUP    192(R9)(DX*1), Z30
-	VPADDQ       Z20, Z10, Z10
-	VPMULUDQ     Z27, Z23, Z20
-	VPMULUDQ     Z27, Z26, Z27
-	VPADDQ       Z19, Z9, Z9
-	VPMULUDQ     Z28, Z23, Z19
-	VPMULUDQ     Z28, Z26, Z28
-	VPADDQ       Z24, Z14, Z14
-	VPMULUDQ     Z29, Z23, Z24
-	VPMULUDQ     Z29, Z26, Z29
-	VPMULUDQ     Z30, Z23, Z23
-	VPMULUDQ     Z30, Z26, Z26
-	VPADDQ       Z21, Z11, Z11
-	VPADDQ       Z25, Z15, Z15
-	VPADDQ       Z22, Z12, Z12
-	VPADDQ       Z17, Z16, Z16
-	VPADDQ       Z18, Z13, Z13
-	VPADDQ       Z20, Z10, Z10
-	VPADDQ       Z27, Z9, Z9
-	VPADDQ       Z19, Z14, Z14
-	VPADDQ       Z28, Z11, Z11
-	VPADDQ       Z24, Z15, Z15
-	VPADDQ       Z29, Z12, Z12
-	VPADDQ       Z23, Z16, Z16
-	VPADDQ       Z26, Z13, Z13
-	ADDQ         $0x00000018, SI
-	ADDQ         $0x00000018, DI
-	SUBQ         $0x00000001, R8
-	JG           loop91
-	VPMULUDQ     Z4, Z10, Z17
-	VPMULUDQ     Z4, Z14, Z18
-	VPMULUDQ     Z4, Z15, Z19
-	VPMULUDQ     Z4, Z16, Z20
-	VPANDQ       Z5, Z17, Z17
-	VPANDQ       Z5, Z18, Z18
-	VPANDQ       Z5, Z19, Z19
-	VPANDQ       Z5, Z20, Z23
-	VPMULUDQ     Z7, Z17, Z20
-	VPMULUDQ     Z7, Z18, Z21
-	VPMULUDQ     Z7, Z19, Z22
-	VPMULUDQ     Z7, Z23, Z24
-	VPMULUDQ     Z6, Z17, Z17
-	VPMULUDQ     Z6, Z18, Z18
-	VPMULUDQ     Z6, Z19, Z19
-	VPMULUDQ     Z6, Z23, Z23
-	VPADDQ       Z20, Z10, Z10
-	VPADDQ       Z21, Z14, Z14
-	VPADDQ       Z22, Z15, Z15
-	VPADDQ       Z24, Z16, Z16
-	VPADDQ       Z17, Z9, Z9
-	VPSRLQ       $0x1e, Z10, Z10
-	VPADDQ       Z18, Z11, Z11
-	VPSRLQ       $0x1e, Z14, Z14
-	VPADDQ       Z19, Z12, Z12
-	VPSRLQ       $0x1e, Z15, Z15
-	VPADDQ       Z23, Z13, Z13
-	VPSRLQ       $0x1e, Z16, Z16
-	VPADDQ       Z10, Z9, Z9
-	VPADDQ       Z14, Z11, Z11
-	VPADDQ       Z15, Z12, Z12
-	VPADDQ       Z16, Z13, Z13
-	TESTQ        CX, CX
-	JZ           skip92
-	VPADDQ       (CX), Z9, Z9
-	VPADDQ       64(CX), Z11, Z11
-	VPADDQ       128(CX), Z12, Z12
-	VPADDQ       192(CX), Z13, Z13
-	ADDQ         $0x00000100, CX
-
-skip92:
-	VPSUBQ    Z3, Z9, Z10
-	VPSUBQ    Z3, Z11, Z14
-	VPSUBQ    Z3, Z12, Z15
-	VPSUBQ    Z3, Z13, Z16
-	VPMINUQ   Z9, Z10, Z9
-	VPMINUQ   Z11, Z14, Z10
-	VPMINUQ   Z12, Z15, Z11
-	VPMINUQ   Z13, Z16, Z15
-	VPSUBQ    Z2, Z9, Z12
-	VPSUBQ    Z2, Z10, Z13
-	VPSUBQ    Z2, Z11, Z14
-	VPSUBQ    Z2, Z15, Z16
-	VPMINUQ   Z9, Z12, Z9
-	VPMINUQ   Z10, Z13, Z10
-	VPMINUQ   Z11, Z14, Z11
-	VPMINUQ   Z15, Z16, Z15
-	VPSUBQ    Z1, Z9, Z12
-	VPSUBQ    Z1, Z10, Z13
-	VPSUBQ    Z1, Z11, Z14
-	VPSUBQ    Z1, Z15, Z16
-	VPMINUQ   Z9, Z12, Z9
-	VPMINUQ   Z10, Z13, Z10
-	VPMINUQ   Z11, Z14, Z11
-	VPMINUQ   Z15, Z16, Z15
-	VPSUBQ    Z0, Z9, Z12
-	VPSUBQ    Z0, Z10, Z13
-	VPSUBQ    Z0, Z11, Z14
-	VPSUBQ    Z0, Z15, Z16
-	VPMINUQ   Z9, Z12, Z9
-	VPMINUQ   Z10, Z13, Z10
-	VPMINUQ   Z11, Z14, Z11
-	VPMINUQ   Z15, Z16, Z12
-	VMOVDQU64 Z9, (AX)
-	VMOVDQU64 Z10, 64(AX)
-	VMOVDQU64 Z11, 128(AX)
-	VMOVDQU64 Z12, 192(AX)
-	ADDQ      $0x00000100, AX
-	ADDQ      $0x00000100, DX
-	SUBQ      $0x00000100, BX
-	JG        loop90
+	JG        loop129
 	VZEROUPPER
 	RET
 
@@ -15649,9 +18036,9 @@ TEXT ·avx512WordsPermute(SB), $0-48
 	MOVQ         words+32(FP), SI
 	SHLQ         $0x03, SI
 	TESTQ        CX, CX
-	JZ           skip93
+	JZ           skip130
 
-loop94:
+loop131:
 	MOVL         4(BX), DI
 	VPBROADCASTD (BX), Z2
 	VPSRLVQ      Z1, Z2, Z2
@@ -15688,11 +18075,11 @@ loop94:
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000020, BX
 	SUBQ         $0x00000100, SI
-	JG           loop94
+	JG           loop131
 	JMP          done
 
-skip93:
-loop95:
+skip130:
+loop132:
 	MOVL         4(BX), DI
 	VPBROADCASTD (BX), Z0
 	VPSRLVQ      Z1, Z0, Z0
@@ -15717,7 +18104,7 @@ loop95:
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000020, BX
 	SUBQ         $0x00000100, SI
-	JG           loop95
+	JG           loop132
 
 done:
 	VZEROUPPER
@@ -15732,7 +18119,7 @@ TEXT ·avx512WordsCountOverflows(SB), $0-48
 	MOVQ words+40(FP), DX
 	SHLQ $0x03, DX
 
-loop96:
+loop133:
 	MOVQ   ys+8(FP), BX
 	MOVQ   moduli+16(FP), SI
 	VPXORQ Z0, Z0, Z0
@@ -15741,7 +18128,7 @@ loop96:
 	VPXORQ Z3, Z3, Z3
 	MOVQ   count+24(FP), DI
 
-loop97:
+loop134:
 	VPBROADCASTQ (SI), Z4
 	MOVQ         (BX), R8
 	VMOVDQU64    (R8)(CX*1), Z5
@@ -15763,7 +18150,7 @@ loop97:
 	ADDQ         $0x00000018, BX
 	ADDQ         $0x00000008, SI
 	SUBQ         $0x00000001, DI
-	JG           loop97
+	JG           loop134
 	VCVTTPD2UQQ  Z0, Z0
 	VCVTTPD2UQQ  Z1, Z1
 	VCVTTPD2UQQ  Z2, Z2
@@ -15775,535 +18162,7 @@ loop97:
 	ADDQ         $0x00000100, AX
 	ADDQ         $0x00000100, CX
 	SUBQ         $0x00000100, DX
-	JG           loop96
-	VZEROUPPER
-	RET
-
-// func avx2DotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
-// Requires: AVX, AVX2, MMX+
-TEXT ·avx2DotsDense(SB), $1056-88
-	MOVQ         q+72(FP), AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	LEAQ         32(SP), CX
-	ANDQ         $-32, CX
-	VMOVDQU      Y0, (CX)
-	ADDQ         AX, AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 32(CX)
-	ADDQ         AX, AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 64(CX)
-	ADDQ         AX, AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 96(CX)
-	ADDQ         AX, AX
-	MOVQ         minusInverse+80(FP), AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 128(CX)
-	MOVQ         $0x000000003fffffff, AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 160(CX)
-	MOVQ         q+72(FP), AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VPAND        160(CX), Y0, Y1
-	VPSRLQ       $0x1e, Y0, Y0
-	VMOVDQU      Y1, 192(CX)
-	VMOVDQU      Y0, 224(CX)
-	MOVQ         out+0(FP), AX
-	MOVQ         addend+8(FP), DX
-	MOVQ         start+40(FP), BX
-	SHLQ         $0x03, BX
-	MOVQ         offset+64(FP), SI
-	VMOVQ        SI, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 256(CX)
-	MOVQ         words+48(FP), SI
-	SHLQ         $0x03, SI
-
-loop98:
-	VMOVDQU 256(CX), Y0
-	VPXOR   Y1, Y1, Y1
-	VPXOR   Y2, Y2, Y2
-	VMOVDQU 256(CX), Y3
-	VPXOR   Y4, Y4, Y4
-	VPXOR   Y5, Y5, Y5
-	VMOVDQU 256(CX), Y6
-	VPXOR   Y7, Y7, Y7
-	VPXOR   Y8, Y8, Y8
-	VMOVDQU 256(CX), Y9
-	VPXOR   Y10, Y10, Y10
-	VPXOR   Y11, Y11, Y11
-	MOVQ    xs+16(FP), DI
-	MOVQ    weights+24(FP), R8
-	MOVQ    count+32(FP), R9
-
-loop99:
-	MOVQ       (DI), R10
-	MOVQ       (R8), R11
-	PREFETCHT0 1024(R10)(BX*1)
-	PREFETCHT0 1088(R10)(BX*1)
-	PREFETCHT0 1024(R11)(BX*1)
-	PREFETCHT0 1088(R11)(BX*1)
-	VMOVDQU    (R11)(BX*1), Y12
-	VPSRLQ     $0x20, Y12, Y13
-	VMOVDQU    (R10)(BX*1), Y14
-	VPAND      160(CX), Y14, Y14
-	VPMULUDQ   Y14, Y12, Y15
-	VPADDQ     Y15, Y0, Y0
-	VPMULUDQ   Y14, Y13, Y14
-	VPADDQ     Y14, Y1, Y1
-	VMOVDQU    (R10)(BX*1), Y14
-	VPSRLQ     $0x1e, Y14, Y14
-	VPMULUDQ   Y14, Y12, Y12
-	VPADDQ     Y12, Y1, Y1
-	VPMULUDQ   Y14, Y13, Y12
-	VPADDQ     Y12, Y2, Y2
-	VMOVDQU    32(R11)(BX*1), Y12
-	VPSRLQ     $0x20, Y12, Y13
-	VMOVDQU    32(R10)(BX*1), Y14
-	VPAND      160(CX), Y14, Y14
-	VPMULUDQ   Y14, Y12, Y15
-	VPADDQ     Y15, Y3, Y3
-	VPMULUDQ   Y14, Y13, Y14
-	VPADDQ     Y14, Y4, Y4
-	VMOVDQU    32(R10)(BX*1), Y14
-	VPSRLQ     $0x1e, Y14, Y14
-	VPMULUDQ   Y14, Y12, Y12
-	VPADDQ     Y12, Y4, Y4
-	VPMULUDQ   Y14, Y13, Y12
-	VPADDQ     Y12, Y5, Y5
-	VMOVDQU    64(R11)(BX*1), Y12
-	VPSRLQ     $0x20, Y12, Y13
-	VMOVDQU    64(R10)(BX*1), Y14
-	VPAND      160(CX), Y14, Y14
-	VPMULUDQ   Y14, Y12, Y15
-	VPADDQ     Y15, Y6, Y6
-	VPMULUDQ   Y14, Y13, Y14
-	VPADDQ     Y14, Y7, Y7
-	VMOVDQU    64(R10)(BX*1), Y14
-	VPSRLQ     $0x1e, Y14, Y14
-	VPMULUDQ   Y14, Y12, Y12
-	VPADDQ     Y12, Y7, Y7
-	VPMULUDQ   Y14, Y13, Y12
-	VPADDQ     Y12, Y8, Y8
-	VMOVDQU    96(R11)(BX*1), Y12
-	VPSRLQ     $0x20, Y12, Y13
-	VMOVDQU    96(R10)(BX*1), Y14
-	VPAND      160(CX), Y14, Y14
-	VPMULUDQ   Y14, Y12, Y15
-	VPADDQ     Y15, Y9, Y9
-	VPMULUDQ   Y14, Y13, Y14
-	VPADDQ     Y14, Y10, Y10
-	VMOVDQU    96(R10)(BX*1), Y14
-	VPSRLQ     $0x1e, Y14, Y14
-	VPMULUDQ   Y14, Y12, Y12
-	VPMULUDQ   Y14, Y13, Y13
-	VPADDQ     Y12, Y10, Y10
-	VPADDQ     Y13, Y11, Y11
-	ADDQ       $0x00000018, DI
-	ADDQ       $0x00000018, R8
-	SUBQ       $0x00000001, R9
-	JG         loop99
-	VPMULUDQ   128(CX), Y0, Y13
-	VPMULUDQ   128(CX), Y3, Y14
-	VPAND      160(CX), Y1, Y12
-	VPSRLQ     $0x1e, Y1, Y1
-	VPADDQ     Y1, Y2, Y2
-	VPAND      160(CX), Y13, Y1
-	VPAND      160(CX), Y14, Y14
-	VPMULUDQ   192(CX), Y1, Y13
-	VPMULUDQ   224(CX), Y1, Y1
-	VPADDQ     Y13, Y0, Y0
-	VPMULUDQ   128(CX), Y6, Y13
-	VPADDQ     Y1, Y12, Y12
-	VPSRLQ     $0x1e, Y0, Y0
-	VPADDQ     Y0, Y12, Y12
-	VPMULUDQ   128(CX), Y12, Y0
-	VPAND      160(CX), Y13, Y1
-	VPAND      160(CX), Y0, Y0
-	VPMULUDQ   192(CX), Y0, Y13
-	VPMULUDQ   224(CX), Y0, Y0
-	VPADDQ     Y13, Y12, Y12
-	VPMULUDQ   128(CX), Y9, Y13
-	VPADDQ     Y0, Y2, Y2
-	VPMULUDQ   192(CX), Y14, Y0
-	VPMULUDQ   224(CX), Y14, Y14
-	VPSRLQ     $0x1e, Y12, Y12
-	VPADDQ     Y12, Y2, Y2
-	VPAND      160(CX), Y4, Y12
-	VPAND      160(CX), Y13, Y13
-	VPSRLQ     $0x1e, Y4, Y4
-	VPADDQ     Y0, Y3, Y3
-	VPMULUDQ   192(CX), Y1, Y0
-	VPMULUDQ   224(CX), Y1, Y1
-	VPADDQ     Y14, Y12, Y12
-	VPMULUDQ   192(CX), Y13, Y14
-	VPMULUDQ   224(CX), Y13, Y13
-	VPSRLQ     $0x1e, Y3, Y3
-	VPADDQ     Y3, Y12, Y12
-	VPADDQ     Y4, Y5, Y5
-	VPMULUDQ   128(CX), Y12, Y3
-	VPADDQ     Y0, Y6, Y6
-	VPAND      160(CX), Y7, Y0
-	VPSRLQ     $0x1e, Y7, Y4
-	VPADDQ     Y14, Y9, Y9
-	VPAND      160(CX), Y10, Y7
-	VPADDQ     Y1, Y0, Y0
-	VPSRLQ     $0x1e, Y6, Y1
-	VPADDQ     Y13, Y7, Y7
-	VPSRLQ     $0x1e, Y9, Y6
-	VPADDQ     Y1, Y0, Y0
-	VPADDQ     Y6, Y7, Y7
-	VPAND      160(CX), Y3, Y1
-	VPMULUDQ   128(CX), Y0, Y6
-	VPMULUDQ   128(CX), Y7, Y9
-	VPMULUDQ   192(CX), Y1, Y3
-	VPMULUDQ   224(CX), Y1, Y1
-	VPSRLQ     $0x1e, Y10, Y10
-	VPADDQ     Y4, Y8, Y8
-	VPADDQ     Y10, Y11, Y11
-	VPAND      160(CX), Y6, Y4
-	VPAND      160(CX), Y9, Y9
-	VPMULUDQ   192(CX), Y4, Y6
-	VPMULUDQ   192(CX), Y9, Y10
-	VPMULUDQ   224(CX), Y4, Y4
-	VPMULUDQ   224(CX), Y9, Y9
-	VPADDQ     Y3, Y12, Y12
-	VPADDQ     Y1, Y5, Y5
-	VPSRLQ     $0x1e, Y12, Y1
-	VPADDQ     Y1, Y5, Y5
-	VPADDQ     Y6, Y0, Y0
-	VPADDQ     Y10, Y7, Y7
-	VPADDQ     Y4, Y8, Y8
-	VPSRLQ     $0x1e, Y0, Y0
-	VPADDQ     Y9, Y11, Y11
-	VPSRLQ     $0x1e, Y7, Y1
-	VPADDQ     Y0, Y8, Y8
-	VPADDQ     Y1, Y11, Y11
-	TESTQ      DX, DX
-	JZ         skip100
-	VPADDQ     (DX), Y2, Y2
-	VPADDQ     32(DX), Y5, Y5
-	VPADDQ     64(DX), Y8, Y8
-	VPADDQ     96(DX), Y11, Y11
-	ADDQ       $0x00000080, DX
-
-skip100:
-	VPSUBQ    96(CX), Y2, Y0
-	VPSUBQ    96(CX), Y5, Y1
-	VPSUBQ    96(CX), Y8, Y3
-	VPSUBQ    96(CX), Y11, Y4
-	VBLENDVPD Y0, Y2, Y0, Y0
-	VBLENDVPD Y1, Y5, Y1, Y1
-	VBLENDVPD Y3, Y8, Y3, Y2
-	VBLENDVPD Y4, Y11, Y4, Y6
-	VPSUBQ    64(CX), Y0, Y3
-	VPSUBQ    64(CX), Y1, Y4
-	VPSUBQ    64(CX), Y2, Y5
-	VPSUBQ    64(CX), Y6, Y7
-	VBLENDVPD Y3, Y0, Y3, Y0
-	VBLENDVPD Y4, Y1, Y4, Y1
-	VBLENDVPD Y5, Y2, Y5, Y2
-	VBLENDVPD Y7, Y6, Y7, Y6
-	VPSUBQ    32(CX), Y0, Y3
-	VPSUBQ    32(CX), Y1, Y4
-	VPSUBQ    32(CX), Y2, Y5
-	VPSUBQ    32(CX), Y6, Y7
-	VBLENDVPD Y3, Y0, Y3, Y0
-	VBLENDVPD Y4, Y1, Y4, Y1
-	VBLENDVPD Y5, Y2, Y5, Y2
-	VBLENDVPD Y7, Y6, Y7, Y6
-	VPSUBQ    (CX), Y0, Y3
-	VPSUBQ    (CX), Y1, Y4
-	VPSUBQ    (CX), Y2, Y5
-	VPSUBQ    (CX), Y6, Y7
-	VBLENDVPD Y3, Y0, Y3, Y0
-	VBLENDVPD Y4, Y1, Y4, Y1
-	VBLENDVPD Y5, Y2, Y5, Y2
-	VBLENDVPD Y7, Y6, Y7, Y3
-	VMOVDQU   Y0, (AX)
-	VMOVDQU   Y1, 32(AX)
-	VMOVDQU   Y2, 64(AX)
-	VMOVDQU   Y3, 96(AX)
-	ADDQ      $0x00000080, AX
-	ADDQ      $0x00000080, BX
-	SUBQ      $0x00000080, SI
-	JG        loop98
-	VZEROUPPER
-	RET
-
-// func avx2DotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
-// Requires: AVX, AVX2, MMX+
-TEXT ·avx2DotsRuns(SB), $1056-88
-	MOVQ         q+72(FP), CX
-	VMOVQ        CX, X0
-	VPBROADCASTQ X0, Y0
-	LEAQ         32(SP), AX
-	ANDQ         $-32, AX
-	VMOVDQU      Y0, (AX)
-	ADDQ         CX, CX
-	VMOVQ        CX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 32(AX)
-	ADDQ         CX, CX
-	VMOVQ        CX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 64(AX)
-	ADDQ         CX, CX
-	VMOVQ        CX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 96(AX)
-	ADDQ         CX, CX
-	MOVQ         minusInverse+80(FP), CX
-	VMOVQ        CX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 128(AX)
-	MOVQ         $0x000000003fffffff, CX
-	VMOVQ        CX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 160(AX)
-	MOVQ         q+72(FP), CX
-	VMOVQ        CX, X0
-	VPBROADCASTQ X0, Y0
-	VPAND        160(AX), Y0, Y1
-	VPSRLQ       $0x1e, Y0, Y0
-	VMOVDQU      Y1, 192(AX)
-	VMOVDQU      Y0, 224(AX)
-	MOVQ         out+0(FP), DX
-	MOVQ         addend+8(FP), BX
-	MOVQ         start+40(FP), SI
-	SHLQ         $0x03, SI
-	MOVQ         offset+64(FP), CX
-	VMOVQ        CX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 256(AX)
-	MOVQ         words+48(FP), DI
-	SHLQ         $0x03, DI
-
-loop101:
-	MOVQ    shift+56(FP), CX
-	ADDQ    $0x03, CX
-	LEAQ    (SI), R8
-	SHRQ    CL, R8
-	LEAQ    32(SI), R9
-	SHRQ    CL, R9
-	LEAQ    64(SI), R10
-	SHRQ    CL, R10
-	LEAQ    96(SI), R11
-	SHRQ    CL, R11
-	VMOVDQU 256(AX), Y0
-	VPXOR   Y1, Y1, Y1
-	VPXOR   Y2, Y2, Y2
-	VMOVDQU 256(AX), Y3
-	VPXOR   Y4, Y4, Y4
-	VPXOR   Y5, Y5, Y5
-	VMOVDQU 256(AX), Y6
-	VPXOR   Y7, Y7, Y7
-	VPXOR   Y8, Y8, Y8
-	VMOVDQU 256(AX), Y9
-	VPXOR   Y10, Y10, Y10
-	VPXOR   Y11, Y11, Y11
-	MOVQ    xs+16(FP), CX
-	MOVQ    weights+24(FP), R12
-	MOVQ    count+32(FP), R13
-
-loop102:
-	MOVQ         (CX), R14
-	MOVQ         (R12), R15
-	PREFETCHT0   1024(R14)(SI*1)
-	PREFETCHT0   1088(R14)(SI*1)
-	VPBROADCASTQ (R15)(R8*8), Y12
-	VPSRLQ       $0x20, Y12, Y13
-	VMOVDQU      (R14)(SI*1), Y14
-	VPAND        160(AX), Y14, Y14
-	VPMULUDQ     Y14, Y12, Y15
-	VPADDQ       Y15, Y0, Y0
-	VPMULUDQ     Y14, Y13, Y14
-	VPADDQ       Y14, Y1, Y1
-	VMOVDQU      (R14)(SI*1), Y14
-	VPSRLQ       $0x1e, Y14, Y14
-	VPMULUDQ     Y14, Y12, Y12
-	VPADDQ       Y12, Y1, Y1
-	VPMULUDQ     Y14, Y13, Y12
-	VPADDQ       Y12, Y2, Y2
-	VPBROADCASTQ (R15)(R9*8), Y12
-	VPSRLQ       $0x20, Y12, Y13
-	VMOVDQU      32(R14)(SI*1), Y14
-	VPAND        160(AX), Y14, Y14
-	VPMULUDQ     Y14, Y12, Y15
-	VPADDQ       Y15, Y3, Y3
-	VPMULUDQ     Y14, Y13, Y14
-	VPADDQ       Y14, Y4, Y4
-	VMOVDQU      32(R14)(SI*1), Y14
-	VPSRLQ       $0x1e, Y14, Y14
-	VPMULUDQ     Y14, Y12, Y12
-	VPADDQ       Y12, Y4, Y4
-	VPMULUDQ     Y14, Y13, Y12
-	VPADDQ       Y12, Y5, Y5
-	VPBROADCASTQ (R15)(R10*8), Y12
-	VPSRLQ       $0x20, Y12, Y13
-	VMOVDQU      64(R14)(SI*1), Y14
-	VPAND        160(AX), Y14, Y14
-	VPMULUDQ     Y14, Y12, Y15
-	VPADDQ       Y15, Y6, Y6
-	VPMULUDQ     Y14, Y13, Y14
-	VPADDQ       Y14, Y7, Y7
-	VMOVDQU      64(R14)(SI*1), Y14
-	VPSRLQ       $0x1e, Y14, Y14
-	VPMULUDQ     Y14, Y12, Y12
-	VPADDQ       Y12, Y7, Y7
-	VPMULUDQ     Y14, Y13, Y12
-	VPADDQ       Y12, Y8, Y8
-	VPBROADCASTQ (R15)(R11*8), Y12
-	VPSRLQ       $0x20, Y12, Y13
-	VMOVDQU      96(R14)(SI*1), Y14
-	VPAND        160(AX), Y14, Y14
-	VPMULUDQ     Y14, Y12, Y15
-	VPADDQ       Y15, Y9, Y9
-	VPMULUDQ     Y14, Y13, Y14
-	VPADDQ       Y14, Y10, Y10
-	VMOVDQU      96(R14)(SI*1), Y14
-	VPSRLQ       $0x1e, Y14, Y14
-	VPMULUDQ     Y14, Y12, Y12
-	VPMULUDQ     Y14, Y13, Y13
-	VPADDQ       Y12, Y10, Y10
-	VPADDQ       Y13, Y11, Y11
-	ADDQ         $0x00000018, CX
-	ADDQ         $0x00000018, R12
-	SUBQ         $0x00000001, R13
-	JG           loop102
-	VPMULUDQ     128(AX), Y0, Y13
-	VPMULUDQ     128(AX), Y3, Y14
-	VPAND        160(AX), Y1, Y12
-	VPSRLQ       $0x1e, Y1, Y1
-	VPADDQ       Y1, Y2, Y2
-	VPAND        160(AX), Y13, Y1
-	VPAND        160(AX), Y14, Y14
-	VPMULUDQ     192(AX), Y1, Y13
-	VPMULUDQ     224(AX), Y1, Y1
-	VPADDQ       Y13, Y0, Y0
-	VPMULUDQ     128(AX), Y6, Y13
-	VPADDQ       Y1, Y12, Y12
-	VPSRLQ       $0x1e, Y0, Y0
-	VPADDQ       Y0, Y12, Y12
-	VPMULUDQ     128(AX), Y12, Y0
-	VPAND        160(AX), Y13, Y1
-	VPAND        160(AX), Y0, Y0
-	VPMULUDQ     192(AX), Y0, Y13
-	VPMULUDQ     224(AX), Y0, Y0
-	VPADDQ       Y13, Y12, Y12
-	VPMULUDQ     128(AX), Y9, Y13
-	VPADDQ       Y0, Y2, Y2
-	VPMULUDQ     192(AX), Y14, Y0
-	VPMULUDQ     224(AX), Y14, Y14
-	VPSRLQ       $0x1e, Y12, Y12
-	VPADDQ       Y12, Y2, Y2
-	VPAND        160(AX), Y4, Y12
-	VPAND        160(AX), Y13, Y13
-	VPSRLQ       $0x1e, Y4, Y4
-	VPADDQ       Y0, Y3, Y3
-	VPMULUDQ     192(AX), Y1, Y0
-	VPMULUDQ     224(AX), Y1, Y1
-	VPADDQ       Y14, Y12, Y12
-	VPMULUDQ     192(AX), Y13, Y14
-	VPMULUDQ     224(AX), Y13, Y13
-	VPSRLQ       $0x1e, Y3, Y3
-	VPADDQ       Y3, Y12, Y12
-	VPADDQ       Y4, Y5, Y5
-	VPMULUDQ     128(AX), Y12, Y3
-	VPADDQ       Y0, Y6, Y6
-	VPAND        160(AX), Y7, Y0
-	VPSRLQ       $0x1e, Y7, Y4
-	VPADDQ       Y14, Y9, Y9
-	VPAND        160(AX), Y10, Y7
-	VPADDQ       Y1, Y0, Y0
-	VPSRLQ       $0x1e, Y6, Y1
-	VPADDQ       Y13, Y7, Y7
-	VPSRLQ       $0x1e, Y9, Y6
-	VPADDQ       Y1, Y0, Y0
-	VPADDQ       Y6, Y7, Y7
-	VPAND        160(AX), Y3, Y1
-	VPMULUDQ     128(AX), Y0, Y6
-	VPMULUDQ     128(AX), Y7, Y9
-	VPMULUDQ     192(AX), Y1, Y3
-	VPMULUDQ     224(AX), Y1, Y1
-	VPSRLQ       $0x1e, Y10, Y10
-	VPADDQ       Y4, Y8, Y8
-	VPADDQ       Y10, Y11, Y11
-	VPAND        160(AX), Y6, Y4
-	VPAND        160(AX), Y9, Y9
-	VPMULUDQ     192(AX), Y4, Y6
-	VPMULUDQ     192(AX), Y9, Y10
-	VPMULUDQ     224(AX), Y4, Y4
-	VPMULUDQ     224(AX), Y9, Y9
-	VPADDQ       Y3, Y12, Y12
-	VPADDQ       Y1, Y5, Y5
-	VPSRLQ       $0x1e, Y12, Y1
-	VPADDQ       Y1, Y5, Y5
-	VPADDQ       Y6, Y0, Y0
-	VPADDQ       Y10, Y7, Y7
-	VPADDQ       Y4, Y8, Y8
-	VPSRLQ       $0x1e, Y0, Y0
-	VPADDQ       Y9, Y11, Y11
-	VPSRLQ       $0x1e, Y7, Y1
-	VPADDQ       Y0, Y8, Y8
-	VPADDQ       Y1, Y11, Y11
-	TESTQ        BX, BX
-	JZ           skip103
-	VPADDQ       (BX), Y2, Y2
-	VPADDQ       32(BX), Y5, Y5
-	VPADDQ       64(BX), Y8, Y8
-	VPADDQ       96(BX), Y11, Y11
-	ADDQ         $0x00000080, BX
-
-skip103:
-	VPSUBQ    96(AX), Y2, Y0
-	VPSUBQ    96(AX), Y5, Y1
-	VPSUBQ    96(AX), Y8, Y3
-	VPSUBQ    96(AX), Y11, Y4
-	VBLENDVPD Y0, Y2, Y0, Y0
-	VBLENDVPD Y1, Y5, Y1, Y1
-	VBLENDVPD Y3, Y8, Y3, Y2
-	VBLENDVPD Y4, Y11, Y4, Y6
-	VPSUBQ    64(AX), Y0, Y3
-	VPSUBQ    64(AX), Y1, Y4
-	VPSUBQ    64(AX), Y2, Y5
-	VPSUBQ    64(AX), Y6, Y7
-	VBLENDVPD Y3, Y0, Y3, Y0
-	VBLENDVPD Y4, Y1, Y4, Y1
-	VBLENDVPD Y5, Y2, Y5, Y2
-	VBLENDVPD Y7, Y6, Y7, Y6
-	VPSUBQ    32(AX), Y0, Y3
-	VPSUBQ    32(AX), Y1, Y4
-	VPSUBQ    32(AX), Y2, Y5
-	VPSUBQ    32(AX), Y6, Y7
-	VBLENDVPD Y3, Y0, Y3, Y0
-	VBLENDVPD Y4, Y1, Y4, Y1
-	VBLENDVPD Y5, Y2, Y5, Y2
-	VBLENDVPD Y7, Y6, Y7, Y6
-	VPSUBQ    (AX), Y0, Y3
-	VPSUBQ    (AX), Y1, Y4
-	VPSUBQ    (AX), Y2, Y5
-	VPSUBQ    (AX), Y6, Y7
-	VBLENDVPD Y3, Y0, Y3, Y0
-	VBLENDVPD Y4, Y1, Y4, Y1
-	VBLENDVPD Y5, Y2, Y5, Y2
-	VBLENDVPD Y7, Y6, Y7, Y3
-	VMOVDQU   Y0, (DX)
-	VMOVDQU   Y1, 32(DX)
-	VMOVDQU   Y2, 64(DX)
-	VMOVDQU   Y3, 96(DX)
-	ADDQ      $0x00000080, DX
-	ADDQ      $0x00000080, SI
-	SUBQ      $0x00000080, DI
-	JG        loop101
+	JG           loop133
 	VZEROUPPER
 	RET
 
@@ -16323,7 +18182,7 @@ TEXT ·avx2WordsAdd(SB), $1056-40
 	MOVQ         words+24(FP), SI
 	SHLQ         $0x03, SI
 
-loop104:
+loop135:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   (BX), Y1
 	VMOVDQU   32(DX), Y2
@@ -16352,7 +18211,7 @@ loop104:
 	ADDQ      $0x00000080, BX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, SI
-	JG        loop104
+	JG        loop135
 	VZEROUPPER
 	RET
 
@@ -16372,7 +18231,7 @@ TEXT ·avx2WordsSub(SB), $1056-40
 	MOVQ         words+24(FP), SI
 	SHLQ         $0x03, SI
 
-loop105:
+loop136:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   32(DX), Y2
 	VMOVDQU   64(DX), Y3
@@ -16405,7 +18264,7 @@ loop105:
 	ADDQ      $0x00000080, BX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, SI
-	JG        loop105
+	JG        loop136
 	VZEROUPPER
 	RET
 
@@ -16440,7 +18299,7 @@ TEXT ·avx2WordsSmallDigit(SB), $1056-56
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop106:
+loop137:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   32(DX), Y1
 	VMOVDQU   64(DX), Y2
@@ -16480,7 +18339,7 @@ loop106:
 	ADDQ      $0x00000080, DX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, BX
-	JG        loop106
+	JG        loop137
 	VZEROUPPER
 	RET
 
@@ -16547,7 +18406,7 @@ TEXT ·avx2WordsLargeDigit(SB), $1056-72
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop107:
+loop138:
 	VMOVDQU   (DX), Y1
 	VMOVDQU   32(DX), Y2
 	VMOVDQU   64(DX), Y3
@@ -16671,255 +18530,7 @@ loop107:
 	ADDQ      $0x00000080, DX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, BX
-	JG        loop107
-	VZEROUPPER
-	RET
-
-// func avx2WordsSplit(out *uint64, x *uint64, words int)
-// Requires: AVX, AVX2
-TEXT ·avx2WordsSplit(SB), $1056-24
-	MOVQ         $0xffffffffc0000000, AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	LEAQ         32(SP), AX
-	ANDQ         $-32, AX
-	VMOVDQU      Y0, (AX)
-	MOVQ         out+0(FP), CX
-	MOVQ         x+8(FP), DX
-	MOVQ         words+16(FP), BX
-	SHLQ         $0x03, BX
-
-loop108:
-	VMOVDQU (DX), Y0
-	VMOVDQU 32(DX), Y3
-	VMOVDQU 64(DX), Y5
-	VMOVDQU 96(DX), Y7
-	VPAND   (AX), Y0, Y1
-	VPAND   (AX), Y3, Y4
-	VPAND   (AX), Y5, Y6
-	VPAND   (AX), Y7, Y8
-	VPADDQ  Y1, Y1, Y2
-	VPADDQ  Y1, Y0, Y0
-	VPADDQ  Y4, Y4, Y1
-	VPADDQ  Y4, Y3, Y3
-	VPADDQ  Y6, Y6, Y4
-	VPADDQ  Y6, Y5, Y5
-	VPADDQ  Y8, Y8, Y6
-	VPADDQ  Y8, Y7, Y7
-	VPADDQ  Y2, Y0, Y0
-	VPADDQ  Y1, Y3, Y1
-	VPADDQ  Y4, Y5, Y2
-	VPADDQ  Y6, Y7, Y3
-	VMOVDQU Y0, (CX)
-	VMOVDQU Y1, 32(CX)
-	VMOVDQU Y2, 64(CX)
-	VMOVDQU Y3, 96(CX)
-	ADDQ    $0x00000080, DX
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x00000080, BX
-	JG      loop108
-	VZEROUPPER
-	RET
-
-// func avx2WordsSplitDot(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
-// Requires: AVX, AVX2, MMX+
-TEXT ·avx2WordsSplitDot(SB), $1056-88
-	MOVQ         q+72(FP), AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	LEAQ         32(SP), CX
-	ANDQ         $-32, CX
-	VMOVDQU      Y0, (CX)
-	ADDQ         AX, AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 32(CX)
-	ADDQ         AX, AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 64(CX)
-	ADDQ         AX, AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 96(CX)
-	ADDQ         AX, AX
-	MOVQ         minusInverse+80(FP), AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 128(CX)
-	MOVQ         $0x000000003fffffff, AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 160(CX)
-	MOVQ         q+72(FP), AX
-	VMOVQ        AX, X0
-	VPBROADCASTQ X0, Y0
-	VPAND        160(CX), Y0, Y1
-	VPSRLQ       $0x1e, Y0, Y0
-	VMOVDQU      Y1, 192(CX)
-	VMOVDQU      Y0, 224(CX)
-	MOVQ         out+0(FP), AX
-	MOVQ         addend+8(FP), DX
-	MOVQ         start+40(FP), BX
-	SHLQ         $0x03, BX
-	MOVQ         offset+64(FP), SI
-	VMOVQ        SI, X0
-	VPBROADCASTQ X0, Y0
-	VMOVDQU      Y0, 256(CX)
-	MOVQ         words+48(FP), SI
-	SHLQ         $0x03, SI
-
-loop109:
-	VMOVDQU 256(CX), Y0
-	VMOVDQU 256(CX), Y2
-	VMOVDQU 256(CX), Y3
-	VMOVDQU 256(CX), Y4
-	VPAND   160(CX), Y0, Y1
-	VPSRLQ  $0x1e, Y0, Y0
-	VPAND   160(CX), Y2, Y5
-	VPSRLQ  $0x1e, Y2, Y2
-	VPAND   160(CX), Y3, Y6
-	VPSRLQ  $0x1e, Y3, Y3
-	VPAND   160(CX), Y4, Y7
-	VPSRLQ  $0x1e, Y4, Y4
-	MOVQ    xs+16(FP), DI
-	MOVQ    weights+24(FP), R8
-	MOVQ    count+32(FP), R9
-
-loop110:
-	MOVQ         (DI), R10
-	MOVQ         (R8), R11
-	PREFETCHT0   1024(R10)(BX*1)
-	PREFETCHT0   1088(R10)(BX*1)
-	VPBROADCASTD (R11), Y8
-	VPBROADCASTD 4(R11), Y9
-	VMOVDQU      (R10)(BX*1), Y10
-	VMOVDQU      32(R10)(BX*1), Y12
-	VMOVDQU      64(R10)(BX*1), Y13
-	VMOVDQU      96(R10)(BX*1), Y14
-	VPMULUDQ     Y10, Y8, Y11
-	VPMULUDQ     Y10, Y9, Y10
-	VPADDQ       Y11, Y1, Y1
-	VPMULUDQ     Y12, Y8, Y11
-	VPMULUDQ     Y12, Y9, Y12
-	VPADDQ       Y10, Y0, Y0
-	VPMULUDQ     Y13, Y8, Y10
-	VPMULUDQ     Y13, Y9, Y13
-	VPMULUDQ     Y14, Y8, Y8
-	VPMULUDQ     Y14, Y9, Y9
-	VPBROADCASTD 8(R11), Y14
-	VPADDQ       Y11, Y5, Y5
-	VPBROADCASTD 12(R11), Y11
-	VPADDQ       Y12, Y2, Y2
-	VMOVSHDUP    (R10)(BX*1), Y12
-	VPADDQ       Y10, Y6, Y6
-	VMOVSHDUP    32(R10)(BX*1), Y10
-	VPADDQ       Y13, Y3, Y3
-	VMOVSHDUP    64(R10)(BX*1), Y13
-	VPADDQ       Y8, Y7, Y7
-	VMOVSHDUP    96(R10)(BX*1), Y8
-	VPADDQ       Y9, Y4, Y4
-	VPMULUDQ     Y12, Y14, Y9
-	VPMULUDQ     Y12, Y11, Y12
-	VPADDQ       Y9, Y1, Y1
-	VPMULUDQ     Y10, Y14, Y9
-	VPMULUDQ     Y10, Y11, Y10
-	VPADDQ       Y12, Y0, Y0
-	VPMULUDQ     Y13, Y14, Y12
-	VPMULUDQ     Y13, Y11, Y13
-	VPMULUDQ     Y8, Y14, Y14
-	VPMULUDQ     Y8, Y11, Y8
-	VPADDQ       Y9, Y5, Y5
-	VPADDQ       Y10, Y2, Y2
-	VPADDQ       Y12, Y6, Y6
-	VPADDQ       Y13, Y3, Y3
-	VPADDQ       Y14, Y7, Y7
-	VPADDQ       Y8, Y4, Y4
-	ADDQ         $0x00000018, DI
-	ADDQ         $0x00000018, R8
-	SUBQ         $0x00000001, R9
-	JG           loop110
-	VPMULUDQ     128(CX), Y1, Y8
-	VPMULUDQ     128(CX), Y5, Y9
-	VPMULUDQ     128(CX), Y6, Y10
-	VPMULUDQ     128(CX), Y7, Y11
-	VPAND        160(CX), Y8, Y8
-	VPAND        160(CX), Y9, Y9
-	VPAND        160(CX), Y10, Y10
-	VPAND        160(CX), Y11, Y14
-	VPMULUDQ     192(CX), Y8, Y11
-	VPMULUDQ     192(CX), Y9, Y12
-	VPMULUDQ     192(CX), Y10, Y13
-	VPMULUDQ     224(CX), Y8, Y8
-	VPMULUDQ     224(CX), Y9, Y9
-	VPMULUDQ     224(CX), Y10, Y10
-	VPADDQ       Y11, Y1, Y1
-	VPMULUDQ     192(CX), Y14, Y11
-	VPMULUDQ     224(CX), Y14, Y14
-	VPADDQ       Y12, Y5, Y5
-	VPADDQ       Y13, Y6, Y6
-	VPADDQ       Y8, Y0, Y0
-	VPSRLQ       $0x1e, Y1, Y1
-	VPADDQ       Y9, Y2, Y2
-	VPSRLQ       $0x1e, Y5, Y5
-	VPADDQ       Y10, Y3, Y3
-	VPSRLQ       $0x1e, Y6, Y6
-	VPADDQ       Y1, Y0, Y0
-	VPADDQ       Y5, Y2, Y2
-	VPADDQ       Y11, Y7, Y7
-	VPADDQ       Y14, Y4, Y4
-	VPADDQ       Y6, Y3, Y3
-	VPSRLQ       $0x1e, Y7, Y1
-	VPADDQ       Y1, Y4, Y4
-	TESTQ        DX, DX
-	JZ           skip111
-	VPADDQ       (DX), Y0, Y0
-	VPADDQ       32(DX), Y2, Y2
-	VPADDQ       64(DX), Y3, Y3
-	VPADDQ       96(DX), Y4, Y4
-	ADDQ         $0x00000080, DX
-
-skip111:
-	VPSUBQ    96(CX), Y0, Y1
-	VPSUBQ    96(CX), Y2, Y5
-	VPSUBQ    96(CX), Y3, Y6
-	VPSUBQ    96(CX), Y4, Y7
-	VBLENDVPD Y1, Y0, Y1, Y0
-	VBLENDVPD Y5, Y2, Y5, Y1
-	VBLENDVPD Y6, Y3, Y6, Y2
-	VBLENDVPD Y7, Y4, Y7, Y6
-	VPSUBQ    64(CX), Y0, Y3
-	VPSUBQ    64(CX), Y1, Y4
-	VPSUBQ    64(CX), Y2, Y5
-	VPSUBQ    64(CX), Y6, Y7
-	VBLENDVPD Y3, Y0, Y3, Y0
-	VBLENDVPD Y4, Y1, Y4, Y1
-	VBLENDVPD Y5, Y2, Y5, Y2
-	VBLENDVPD Y7, Y6, Y7, Y6
-	VPSUBQ    32(CX), Y0, Y3
-	VPSUBQ    32(CX), Y1, Y4
-	VPSUBQ    32(CX), Y2, Y5
-	VPSUBQ    32(CX), Y6, Y7
-	VBLENDVPD Y3, Y0, Y3, Y0
-	VBLENDVPD Y4, Y1, Y4, Y1
-	VBLENDVPD Y5, Y2, Y5, Y2
-	VBLENDVPD Y7, Y6, Y7, Y6
-	VPSUBQ    (CX), Y0, Y3
-	VPSUBQ    (CX), Y1, Y4
-	VPSUBQ    (CX), Y2, Y5
-	VPSUBQ    (CX), Y6, Y7
-	VBLENDVPD Y3, Y0, Y3, Y0
-	VBLENDVPD Y4, Y1, Y4, Y1
-	VBLENDVPD Y5, Y2, Y5, Y2
-	VBLENDVPD Y7, Y6, Y7, Y3
-	VMOVDQU   Y0, (AX)
-	VMOVDQU   Y1, 32(AX)
-	VMOVDQU   Y2, 64(AX)
-	VMOVDQU   Y3, 96(AX)
-	ADDQ      $0x00000080, AX
-	ADDQ      $0x00000080, BX
-	SUBQ      $0x00000080, SI
-	JG        loop109
+	JG        loop138
 	VZEROUPPER
 	RET
 
@@ -16943,9 +18554,9 @@ TEXT ·avx2WordsPermute(SB), $1056-48
 	MOVQ         words+32(FP), DI
 	SHLQ         $0x03, DI
 	TESTQ        DX, DX
-	JZ           skip112
+	JZ           skip139
 
-loop113:
+loop140:
 	MOVL         4(SI), R8
 	VPBROADCASTD (SI), Y1
 	VPSRLVD      Y0, Y1, Y1
@@ -16982,11 +18593,11 @@ loop113:
 	ADDQ         $0x00000080, DX
 	ADDQ         $0x00000020, SI
 	SUBQ         $0x00000080, DI
-	JG           loop113
+	JG           loop140
 	JMP          done
 
-skip112:
-loop114:
+skip139:
+loop141:
 	MOVL         4(SI), CX
 	VPBROADCASTD (SI), Y1
 	VPSRLVD      Y0, Y1, Y1
@@ -17011,7 +18622,7 @@ loop114:
 	ADDQ         $0x00000080, DX
 	ADDQ         $0x00000020, SI
 	SUBQ         $0x00000080, DI
-	JG           loop114
+	JG           loop141
 
 done:
 	VZEROUPPER
@@ -17040,7 +18651,7 @@ TEXT ·avx2WordsCountOverflows(SB), $1056-48
 	MOVQ         words+40(FP), BX
 	SHLQ         $0x03, BX
 
-loop115:
+loop142:
 	MOVQ  ys+8(FP), SI
 	MOVQ  moduli+16(FP), DI
 	VPXOR Y0, Y0, Y0
@@ -17049,7 +18660,7 @@ loop115:
 	VPXOR Y3, Y3, Y3
 	MOVQ  count+24(FP), R8
 
-loop116:
+loop143:
 	VPBROADCASTQ (DI), Y4
 	MOVQ         (SI), R9
 	VMOVDQU      (R9)(DX*1), Y5
@@ -17087,7 +18698,7 @@ loop116:
 	ADDQ         $0x00000018, SI
 	ADDQ         $0x00000008, DI
 	SUBQ         $0x00000001, R8
-	JG           loop116
+	JG           loop143
 	VROUNDPD     $0x03, Y0, Y0
 	VROUNDPD     $0x03, Y1, Y1
 	VROUNDPD     $0x03, Y2, Y2
@@ -17107,6 +18718,6 @@ loop116:
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000080, DX
 	SUBQ         $0x00000080, BX
-	JG           loop115
+	JG           loop142
 	VZEROUPPER
 	RET

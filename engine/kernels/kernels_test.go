@@ -82,14 +82,17 @@ func forEachModulus(t *testing.T, n int, kind ring.Type, try func(m *Modulus, r 
 
 type expectation func(what string, got, wanted []uint64)
 
-// makeOperands returns vectors under a bound: the largest, zero, uniform, and a mixture of extremes.
+// makeOperands returns vectors under a bound: the largest, zero, uniform, a mixture of extremes, and the two middles.
 func makeOperands(n int, bound uint64) [][]uint64 {
 	uniform, mixed := make([]uint64, n), make([]uint64, n)
 	for i := range n {
 		uniform[i] = rand.Uint64N(bound)
 		mixed[i] = []uint64{0, 1, bound / 2, bound/2 + 1, bound - 1, bound - 1}[rand.IntN(6)] % bound
 	}
-	return [][]uint64{slices.Repeat([]uint64{bound - 1}, n), make([]uint64, n), uniform, mixed}
+	return [][]uint64{
+		slices.Repeat([]uint64{bound - 1}, n), make([]uint64, n), uniform, mixed,
+		slices.Repeat([]uint64{bound / 2}, n), slices.Repeat([]uint64{bound/2 + 1}, n),
+	}
 }
 
 // compute returns what a function writes over a copy of x.
@@ -169,20 +172,20 @@ func TestDotsAreLattigos(t *testing.T) {
 			for kind, addend := range makeOperands(n, m.Q) {
 				var xs, weights [][]uint64
 				wanted := slices.Clone(addend)
-				for k := range []int{2*mostTerms + 1, 1, mostTerms, 3}[kind] {
+				for k := range []int{2*mostTerms + 1, 1, mostTerms, 3, mostTerms, mostTerms}[kind] {
 					run := runs[k%len(runs)]
-					x, weight := makeOperands(n, m.Q)[kind], makeOperands(n/run, m.Q)[kind]
+					x, weight := makeOperands(n, m.Q)[min(kind, 4)%4], makeOperands(n/run, m.Q)[kind]
 					// The extremes are in the weight as Dot reads it.
 					inverse, factors := m.Invert(m.Radix()), make([]uint64, n)
 					for i := range factors {
 						factors[i] = m.Mul(weight[i/run], inverse)
 					}
 					r.MulCoeffsBarrettThenAdd(x, factors, wanted)
-					m.FinishWeight(weight)
+					m.FinishWeight(weight, weight)
 					xs, weights = append(xs, x), append(weights, weight)
 					expect("a scalar weight", m.NewScalarWeight(factors[0]), weight[:1])
 					if run == 1 {
-						expect("a weight", compute(x, func(out []uint64) { m.ToWeight(out, factors, m.NewWeightFactor(1)) }), weight)
+						expect("a weight", compute(x, func(out []uint64) { m.ToWeight(out, factors, 1) }), weight)
 					}
 				}
 				expect("a dot", compute(addend[start:], func(out []uint64) { m.Dot(out, out, xs, weights, start) }), wanted[start:])
@@ -200,7 +203,7 @@ func TestACombinationTakesTheResiduesOfOtherPrimes(t *testing.T) {
 				wanted, xs := slices.Repeat(multiples[:1], groupWords), [][]uint64{}
 				combiner := m.path.NewCombiner(max(bound, m.Q))
 				for _, multiple := range multiples {
-					xs = append(xs, makeOperands(groupWords, bound)[kind])
+					xs = append(xs, makeOperands(groupWords, bound)[min(kind, 4)%4])
 					r.Add(wanted, multiply(r, xs[len(xs)-1], multiple), wanted)
 					combiner.Prepare(xs[len(xs)-1])
 				}
@@ -279,7 +282,7 @@ func BenchmarkKernels(b *testing.B) {
 		for _, width := range []int{narrowBits, wideBits} {
 			r := makeRing(n, findPrime(width, 4*uint64(n), true), ring.Standard)
 			for _, path := range ListPaths() {
-				m, out, x := NewModulus(r, path), make([]uint64, n), makeOperands(n, r.Modulus)
+				m, out, x := NewModulus(r, path), make([]uint64, n), makeOperands(n, r.Modulus)[:4]
 				run := func(name string, kernel func()) {
 					b.Run(fmt.Sprintf("%s/%d/%dbits/%s", name, n, width, path.Name), func(b *testing.B) {
 						for b.Loop() {
@@ -289,8 +292,15 @@ func BenchmarkKernels(b *testing.B) {
 				}
 				run("forward", func() { m.Transform(out, x[2]) })
 				run("inverse", func() { m.InverseTransform(out, x[2], 1) })
-				run("dot4", func() { m.Dot(out, nil, x, x, 0) })
+				weights := makeOperands(n, m.Q)
+				for _, weight := range weights {
+					m.ToWeight(weight, weight, 1)
+				}
+				run("dot4", func() { m.Dot(out, nil, x, weights, 0) })
 				combination := path.NewCombiner(m.Q).NewCombination(m, x[2][:4], 0)
+				for _, words := range x {
+					path.NewCombiner(m.Q).Prepare(words)
+				}
 				run("combination4", func() { combination.Write(out, x) })
 			}
 		}

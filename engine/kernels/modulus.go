@@ -97,11 +97,14 @@ func (m *Modulus) NewFactor(c uint64) Factor {
 		quotient, _ := bits.Div64(c>>(64-m.quotientBits), c<<m.quotientBits, m.Q)
 		return Factor{c, quotient}
 	}
-	centred := float64(c)
-	if c > m.Q/2 {
-		centred -= float64(m.Q)
+	return Factor{math.Float64bits(m.centre(c)), math.Float64bits(m.centre(c) / float64(m.Q))}
+}
+
+func (m *Modulus) centre(x uint64) float64 {
+	if x > m.Q/2 {
+		return -float64(m.Q - x)
 	}
-	return Factor{math.Float64bits(centred), math.Float64bits(centred / float64(m.Q))}
+	return float64(x)
 }
 
 // Add writes x + y.

@@ -29,7 +29,7 @@ type arithmetic struct {
 	dots *dotKernels
 	// quotientBits says what a factor's quotient is scaled by. With 0, both are doubles.
 	quotientBits uint
-	radixBits    uint // a dot divides by 2 to this power
+	radixBits    uint // a dot divides by 2 to this power. With 0, its weights are doubles.
 }
 
 // ErrNoSuchPath says that the environment is at fault.
@@ -66,13 +66,14 @@ type (
 		fold, unfold, scale                                  factorKernel
 		scaleDifference                                      func(out, x, y *uint64, words int, q, c, cQuotient uint64)
 	}
-	dotKernels  struct{ dense, runs dotKernel }
+	dotKernels struct {
+		dense, runs, combine dotKernel
+		weigh, prepare       func(out, x *uint64, words int, q uint64) // nil where words serve as they are
+	}
 	wordKernels struct {
 		add, sub       func(out, x, y *uint64, words int, q uint64)
 		smallDigit     func(out, x *uint64, words int, shift, mask, offset, q uint64)
 		largeDigit     func(out, x *uint64, words int, shift, mask, offset, q, c, cQuotient uint64)
-		split          func(out, x *uint64, words int)
-		splitDot       dotKernel
 		permute        func(out, addend, x, moves *uint64, words int, q uint64)
 		countOverflows func(out *uint64, ys *[]uint64, moduli *float64, count, start, words int)
 	}

@@ -225,10 +225,67 @@ func ifmaDotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64,
 func ifmaDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
-func avx512DotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+func ifmaDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
-func avx512DotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+func avx512WideDotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx512WideDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx512WideDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx512WideDotsWeigh(out *uint64, x *uint64, words int, q uint64)
+
+//go:noescape
+func avx512WideDotsPrepare(out *uint64, x *uint64, words int, q uint64)
+
+//go:noescape
+func avx512NarrowDotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx512NarrowDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx512NarrowDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx512NarrowDotsWeigh(out *uint64, x *uint64, words int, q uint64)
+
+//go:noescape
+func avx512NarrowDotsPrepare(out *uint64, x *uint64, words int, q uint64)
+
+//go:noescape
+func avx2WideDotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx2WideDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx2WideDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx2WideDotsWeigh(out *uint64, x *uint64, words int, q uint64)
+
+//go:noescape
+func avx2WideDotsPrepare(out *uint64, x *uint64, words int, q uint64)
+
+//go:noescape
+func avx2NarrowDotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx2NarrowDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx2NarrowDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx2NarrowDotsWeigh(out *uint64, x *uint64, words int, q uint64)
+
+//go:noescape
+func avx2NarrowDotsPrepare(out *uint64, x *uint64, words int, q uint64)
 
 //go:noescape
 func avx512WordsAdd(out *uint64, x *uint64, y *uint64, words int, q uint64)
@@ -243,22 +300,10 @@ func avx512WordsSmallDigit(out *uint64, x *uint64, words int, shift uint64, mask
 func avx512WordsLargeDigit(out *uint64, x *uint64, words int, shift uint64, mask uint64, offset uint64, q uint64, c uint64, cQuotient uint64)
 
 //go:noescape
-func avx512WordsSplit(out *uint64, x *uint64, words int)
-
-//go:noescape
-func avx512WordsSplitDot(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
-
-//go:noescape
 func avx512WordsPermute(out *uint64, addend *uint64, x *uint64, moves *uint64, words int, q uint64)
 
 //go:noescape
 func avx512WordsCountOverflows(out *uint64, ys *[]uint64, moduli *float64, count int, start int, words int)
-
-//go:noescape
-func avx2DotsDense(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
-
-//go:noescape
-func avx2DotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
 func avx2WordsAdd(out *uint64, x *uint64, y *uint64, words int, q uint64)
@@ -271,12 +316,6 @@ func avx2WordsSmallDigit(out *uint64, x *uint64, words int, shift uint64, mask u
 
 //go:noescape
 func avx2WordsLargeDigit(out *uint64, x *uint64, words int, shift uint64, mask uint64, offset uint64, q uint64, c uint64, cQuotient uint64)
-
-//go:noescape
-func avx2WordsSplit(out *uint64, x *uint64, words int)
-
-//go:noescape
-func avx2WordsSplitDot(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
 func avx2WordsPermute(out *uint64, addend *uint64, x *uint64, moves *uint64, words int, q uint64)

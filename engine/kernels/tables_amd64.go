@@ -93,13 +93,41 @@ var avx2Wide = twiddleKernels{
 }
 
 var ifmaDots = dotKernels{
-	dense: ifmaDotsDense,
-	runs:  ifmaDotsRuns,
+	dense:   ifmaDotsDense,
+	runs:    ifmaDotsRuns,
+	combine: ifmaDotsCombine,
 }
 
-var avx512Dots = dotKernels{
-	dense: avx512DotsDense,
-	runs:  avx512DotsRuns,
+var avx512WideDots = dotKernels{
+	dense:   avx512WideDotsDense,
+	runs:    avx512WideDotsRuns,
+	combine: avx512WideDotsCombine,
+	weigh:   avx512WideDotsWeigh,
+	prepare: avx512WideDotsPrepare,
+}
+
+var avx512NarrowDots = dotKernels{
+	dense:   avx512NarrowDotsDense,
+	runs:    avx512NarrowDotsRuns,
+	combine: avx512NarrowDotsCombine,
+	weigh:   avx512NarrowDotsWeigh,
+	prepare: avx512NarrowDotsPrepare,
+}
+
+var avx2WideDots = dotKernels{
+	dense:   avx2WideDotsDense,
+	runs:    avx2WideDotsRuns,
+	combine: avx2WideDotsCombine,
+	weigh:   avx2WideDotsWeigh,
+	prepare: avx2WideDotsPrepare,
+}
+
+var avx2NarrowDots = dotKernels{
+	dense:   avx2NarrowDotsDense,
+	runs:    avx2NarrowDotsRuns,
+	combine: avx2NarrowDotsCombine,
+	weigh:   avx2NarrowDotsWeigh,
+	prepare: avx2NarrowDotsPrepare,
 }
 
 var avx512Words = wordKernels{
@@ -107,15 +135,8 @@ var avx512Words = wordKernels{
 	sub:            avx512WordsSub,
 	smallDigit:     avx512WordsSmallDigit,
 	largeDigit:     avx512WordsLargeDigit,
-	split:          avx512WordsSplit,
-	splitDot:       avx512WordsSplitDot,
 	permute:        avx512WordsPermute,
 	countOverflows: avx512WordsCountOverflows,
-}
-
-var avx2Dots = dotKernels{
-	dense: avx2DotsDense,
-	runs:  avx2DotsRuns,
 }
 
 var avx2Words = wordKernels{
@@ -123,8 +144,6 @@ var avx2Words = wordKernels{
 	sub:            avx2WordsSub,
 	smallDigit:     avx2WordsSmallDigit,
 	largeDigit:     avx2WordsLargeDigit,
-	split:          avx2WordsSplit,
-	splitDot:       avx2WordsSplitDot,
 	permute:        avx2WordsPermute,
 	countOverflows: avx2WordsCountOverflows,
 }

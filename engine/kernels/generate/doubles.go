@@ -38,8 +38,12 @@ func (a doubles) enter(x vector) value {
 }
 
 func (a doubles) leave(x value) vector {
-	lifted := a.compute(VPADDQ, a.lift, a.compute(VADDPD, a.rounder, shrinkTo(a, x, 1).vector))
-	return a.subtractIfAtLeast(lifted, a.wordQ)
+	return a.subtractIfAtLeast(a.toWord(shrinkTo(a, x, 1)), a.wordQ)
+}
+
+// toWord returns x + q as an integer.
+func (a doubles) toWord(x value) vector {
+	return a.compute(VPADDQ, a.lift, a.compute(VADDPD, a.rounder, x.vector))
 }
 
 func (a doubles) add(x, y value) value {

@@ -63,14 +63,6 @@ func defineWordKernels(t *table, s *instructionSet) {
 		one := loadScalar(s, a, "c")
 		writeMap(s, []string{"x"}, func(x []vector) vector { return a.leave(a.multiply(value{vector: extract(x[0])}, one)) })
 	})
-	t.define("split", "out, x *uint64, words int", func() {
-		high := s.constant(immediate(math.MaxUint64 >> limbBits << limbBits))
-		writeMap(s, []string{"x"}, func(x []vector) vector {
-			upper := s.and(x[0], high) // adding this three times moves it up by two bits
-			return s.compute(VPADDQ, s.compute(VPADDQ, upper, upper), s.compute(VPADDQ, upper, x[0]))
-		})
-	})
-	defineSplitDot(t, s)
 	t.define("permute", "out, addend, x, moves *uint64, words int, q uint64", func() { writePermute(s) })
 	t.define("countOverflows", "out *uint64, ys *[]uint64, moduli *float64, count, start, words int", func() { writeCountOverflows(s) })
 }

@@ -61,9 +61,8 @@ func main() {
 		defineTransforms(t, each.set, each.new)
 		defineScaling(t, each.set, each.new)
 	}
-	defineDots(newTable("ifmaDots", "dotKernels"), avx512, newSum52)
+	defineAllDots()
 	for _, set := range []*instructionSet{avx512, avx2} {
-		defineDots(newTable(set.name+"Dots", "dotKernels"), set, newSum30)
 		defineWordKernels(newTable(set.name+"Words", "wordKernels"), set)
 	}
 	pass.Compile = compileEachKernel(pass.Compile)
