@@ -140,19 +140,30 @@ func (e evaluator) MulInteger(out, a *Ciphertext, factors []kernels.Factor) {
 	})
 }
 
-// AddProducts adds each input times its weight to a sum, which is none of them. A new sum counts as zero.
-func (e evaluator) AddProducts(sum *Ciphertext, inputs []*Ciphertext, weights []poly) {
-	isNew := sum.parts[0] == nil
-	if isNew {
-		e.reshape(sum, inputs[0].shape)
+// products is a sum, and inputs to add to it, each times its weight. A new sum counts as zero.
+type products struct {
+	sum     *Ciphertext // none of the inputs
+	inputs  []*Ciphertext
+	weights []poly
+}
+
+// AddProducts adds to some sums of one shape. Any inputs that they share stay in the cache from one to the next.
+func (e evaluator) AddProducts(sums ...products) {
+	isNew, terms := make([]bool, len(sums)), 0
+	for number, each := range sums {
+		if isNew[number], terms = each.sum.parts[0] == nil, terms+len(each.inputs); isNew[number] {
+			e.reshape(each.sum, each.inputs[0].shape)
+		}
 	}
-	e.forEachBlock(e.listPrimes(sum.level, sum.extended), 4*len(inputs), func(s *scratch, b block) {
-		xs, factors := s.takeTerms(len(inputs))
-		for i, part := range sum.parts[:2] {
-			for k, input := range inputs {
-				xs[k], factors[k] = input.parts[i][b.prime], weights[k][b.prime]
+	e.forEachBlock(e.listPrimes(sums[0].sum.level, sums[0].sum.extended), 4*terms, func(s *scratch, b block) {
+		for number, each := range sums {
+			xs, weights := s.takeTerms(len(each.inputs))
+			for i, part := range each.sum.parts[:2] {
+				for k, input := range each.inputs {
+					xs[k], weights[k] = input.parts[i][b.prime], each.weights[k][b.prime]
+				}
+				b.Dot(b.of(part), unless(isNew[number], b.of(part)), xs, weights, b.start)
 			}
-			b.Dot(b.of(part), unless(isNew, b.of(part)), xs, factors, b.start)
 		}
 	})
 }

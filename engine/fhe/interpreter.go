@@ -6,28 +6,7 @@ import (
 	"slices"
 
 	"slotwise/engine/kernels"
-	"slotwise/engine/threads"
 )
-
-// program is an Executable whose numbers are checked and resolved.
-type program struct {
-	steps   []step
-	graph   threads.Graph
-	readers []int32 // how many steps read each value. An output has one more, and so is kept.
-	// foldingKeys holds the numbers of the keys that some sum uses beside another, on one ciphertext.
-	foldingKeys map[int]bool
-}
-
-// step is one instruction. Its table and constants were looked up when the executable was loaded.
-type step struct {
-	*Instruction
-	reads []int // its distinct operands
-	// Just one of these is set. An op that writes in place takes over an operand that nothing else will read.
-	writeInPlace func(e evaluator, out, a, b *Ciphertext)
-	compute      computation
-}
-
-type computation func(e evaluator, operands []*Ciphertext, keys []*key) []*Ciphertext
 
 // resolver builds a program, one instruction at a time.
 type resolver struct {
@@ -43,7 +22,7 @@ func (s *Server) resolve() error {
 			return err
 		}
 	}
-	s.readers, s.foldingKeys = make([]int32, len(x.Values)), map[int]bool{}
+	s.foldingKeys = map[int]bool{}
 	for value := range x.Spec.Inputs {
 		if err := r.define([]int{value}, -1); err != nil {
 			return err
@@ -54,27 +33,26 @@ func (s *Server) resolve() error {
 			return FormatErrorf("instruction %d (%s): %v", number, x.Instructions[number].Opcode, err)
 		}
 	}
-	_, err := r.use(x.Outputs)
-	return err
+	if err := r.checkDefined(x.Outputs); err != nil {
+		return err
+	}
+	s.gatherDots(r.authors)
+	s.link()
+	return nil
 }
 
-// use counts a reader of some values, and returns the steps that give them.
-func (r resolver) use(values []int) (authors []int, err error) {
+func (r resolver) checkDefined(values []int) error {
 	for _, value := range values {
-		author, isDefined := r.authors[value]
-		if !isDefined {
-			return nil, FormatErrorf("value %d is read before it is computed", value)
-		}
-		if r.readers[value]++; author >= 0 {
-			authors = append(authors, author)
+		if _, isDefined := r.authors[value]; !isDefined {
+			return FormatErrorf("value %d is read before it is computed", value)
 		}
 	}
-	return authors, nil
+	return nil
 }
 
 func (r resolver) define(values []int, author int) error {
 	for _, value := range values {
-		if err := checkNumber("value", value, len(r.readers)); err != nil {
+		if err := checkNumber("value", value, len(r.executable.Values)); err != nil {
 			return err
 		}
 		if _, isDefined := r.authors[value]; isDefined {
@@ -104,29 +82,15 @@ func (r resolver) addStep(in *Instruction) error {
 	if operands, results := in.arity(); len(in.Operands) != operands || len(in.Results) != results {
 		return FormatErrorf("it needs %d operands and %d results", operands, results)
 	}
-	s := step{Instruction: in, reads: slices.Compact(slices.Sorted(slices.Values(in.Operands)))}
-	needs, err := r.use(s.reads)
+	s, err := step{Instruction: *in}, r.checkDefined(in.Operands)
 	if err == nil {
 		err = r.define(in.Results, len(r.steps))
 	}
 	if err == nil {
 		err = r.resolveOp(&s, r.executable.Values[in.Operands[0]], r.executable.Values[in.Results[0]])
 	}
-	if err == nil {
-		r.steps = append(r.steps, s)
-		r.graph.Add(needs, r.measureStep(in))
-	}
+	r.steps = append(r.steps, s)
 	return err
-}
-
-// measureStep returns about the bytes of an instruction's results and of its work.
-func (r resolver) measureStep(in *Instruction) int {
-	t := r.executable.Values[in.Results[0]]
-	residues := len(r.listPrimes(t.Level, true)) * (t.Degree + 1) * (len(in.Results) + min(len(in.Keys), 1))
-	if in.Opcode == "bootstrap" {
-		residues = bootstrappingCiphertexts * 2 * len(r.bootstrapping.moduli)
-	}
-	return 8 * r.n * residues
 }
 
 func (r resolver) resolveOp(s *step, from, to Type) (err error) {
@@ -155,21 +119,21 @@ func (r resolver) resolveOp(s *step, from, to Type) (err error) {
 		s.compute = one(func(e evaluator, operands []*Ciphertext, _ []*key) *Ciphertext { return e.Dot(table, s.Rows, operands) })
 	case "mul_integer", "upscale", "downscale":
 		var factors []kernels.Factor
-		factors, err = r.resolveFactors(s.Instruction, from.Level)
+		factors, err = r.resolveFactors(&s.Instruction, from.Level)
 		s.writeInPlace = func(e evaluator, out, a, _ *Ciphertext) { e.MulInteger(out, a, factors) }
 	case "relinearize":
-		err = r.checkKeys(s.Instruction, []int{0}, from.Level)
+		err = r.checkKeys(&s.Instruction, []int{0}, from.Level)
 		s.compute = one(func(e evaluator, operands []*Ciphertext, keys []*key) *Ciphertext {
 			return e.Relinearize(operands[0], keys[s.Keys[0]], splitting{digitBits: s.DigitBits}, false)
 		})
 	case "rotate":
-		err = r.checkKeys(s.Instruction, s.Shifts, from.Level)
+		err = r.checkKeys(&s.Instruction, s.Shifts, from.Level)
 		s.compute = func(e evaluator, operands []*Ciphertext, keys []*key) []*Ciphertext {
 			return e.Rotate(operands[0], selectKeys(keys, s.Keys), how, to.Extended)
 		}
 	case "rotate_sum":
-		if err = r.checkKeys(s.Instruction, s.Shifts, from.Level); err == nil {
-			r.noteFoldingKeys(s.Instruction)
+		if err = r.checkKeys(&s.Instruction, s.Shifts, from.Level); err == nil {
+			r.noteFoldingKeys(&s.Instruction)
 		}
 		s.compute = one(func(e evaluator, operands []*Ciphertext, keys []*key) *Ciphertext {
 			return e.RotateSum(groupRotations(operands, selectKeys(keys, s.Keys)), how, to.Extended)

@@ -3,6 +3,7 @@ package fhe
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -116,6 +117,31 @@ func expectNoLoans(t *testing.T, server *Server) {
 	if a := server.arena; len(a.spare) != a.total || len(distinct) != a.total {
 		t.Errorf("of %d residues, %d are back, and %d of those differ", a.total, len(a.spare), len(distinct))
 	}
+}
+
+func TestDotsOfTheSameOperandsRunTogether(t *testing.T) {
+	fresh := Type{Level: 2, Scale: 1, Degree: 1}
+	x := &Executable{
+		Spec:    Spec{Parameters: makeParameters(BGV, 1<<11, 0), Inputs: []Type{fresh}},
+		Values:  slices.Repeat([]Type{fresh}, 9),
+		Outputs: []int{8},
+		Tables:  []Table{{Type: Type{Level: 2, Scale: 1}, Factor: true, Rows: 2, CachedRows: 2}},
+	}
+	for value := 1; value < 5; value++ {
+		x.Instructions = append(x.Instructions, Instruction{Opcode: "add", Results: []int{value}, Operands: []int{0, value - 1}})
+	}
+	for number, operands := range [][]int{{0, 1, 2, 3}, {4, 3, 2, 1}, {6, 0, 1, 2}, {7, 5, 0, 0}} {
+		dot := Instruction{Opcode: "dot", Results: []int{5 + number}, Operands: operands, Rows: []int{0, 0, 1, 1}}
+		x.Instructions = append(x.Instructions, dot)
+	}
+	client, server := makeClient(&x.Spec), succeed(NewServer(x, 2))
+	if len(server.steps[4].Results) != 2 || len(server.steps[6].Results) != 1 {
+		t.Error("the second dot does not join the first, or the third does not wait for its operand")
+	}
+	must(server.SetTable(0, []Row{{1, 2}, {3, 0}}))
+	// In even slots the dots are 24, 24, 40 and 70 times the input. In odd ones they are 6, 18, 38 and 88 times.
+	expectSlots(t, x.Spec.Parameters, decryptOne(client, fresh, evaluateOne(server, 0, encryptInput(client, 1))), 70, 88)
+	expectNoLoans(t, server)
 }
 
 func TestARunGivesALapForEachInstruction(t *testing.T) {

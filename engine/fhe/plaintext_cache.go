@@ -73,7 +73,7 @@ func (e evaluator) Dot(table *plaintextTable, rows []int, inputs []*Ciphertext) 
 	}
 	sum := new(Ciphertext)
 	if len(ready) > 0 {
-		e.AddProducts(sum, ready, weights)
+		e.AddProducts(products{sum, ready, weights})
 	}
 	for start := 0; start < len(waiting); start += rowsAtOnce {
 		end := min(start+rowsAtOnce, len(waiting))

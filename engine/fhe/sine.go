@@ -86,7 +86,7 @@ func (s sine) findPower(degree int) scaled {
 	} else if !isKnown {
 		first, second, sum := s.findPower(1), s.findPower(2), new(Ciphertext)
 		s.Mul(sum, first.atLevel(second.level), second.Ciphertext, 2)
-		s.AddProducts(sum, []*Ciphertext{first.Ciphertext}, []poly{s.encodeScalar(-second.scale, true)})
+		s.AddProducts(products{sum, []*Ciphertext{first.Ciphertext}, []poly{s.encodeScalar(-second.scale, true)}})
 		s.powers[degree] = scaled{s.finishSum(sum), first.scale * second.scale / s.primeAt(second.level)}
 	}
 	return s.powers[degree]
@@ -120,7 +120,7 @@ func (s sine) evaluate(series []float64, level int, scale float64) *Ciphertext {
 		power := s.findPower(degree)
 		powers, weights = append(powers, power.atLevel(level+1)), append(weights, s.encodeScalar(series[degree]*above/power.scale, true))
 	}
-	s.AddProducts(sum, powers, weights)
+	s.AddProducts(products{sum, powers, weights})
 	s.addConstant(sum, series[0]*above)
 	return s.finishSum(sum)
 }

@@ -32,7 +32,7 @@ func (c Combiner) NewCombination(m *Modulus, multiples []uint64, constant uint64
 	for _, multiple := range multiples {
 		weight := []uint64{m.weigh(c.arithmetic, m.shiftLeft(multiple, c.radixBits))}
 		if c.splitsWeights() { // the radix is then one limb, and each limb of a word has a weight
-			weight = []uint64{split(m.shiftLeft(multiple, limbBits)), weight[0]}
+			weight = []uint64{split(m.shiftLeft(multiple, limbBits), limbBits), weight[0]}
 		}
 		made.weights = append(made.weights, weight)
 	}

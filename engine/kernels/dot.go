@@ -10,13 +10,14 @@ import (
 const (
 	// mostTerms is how many products an accumulator holds before it must be reduced.
 	mostTerms = 8
+	mostShort = 3
 	// ShortestRun is the fewest words that one word of a weight may stand for, unless it stands for one.
 	ShortestRun = 8
 	// Without IFMA, a product takes words as two limbs. A split word has one in each of its halves.
 	limbBits = 30
 )
 
-func split(x uint64) uint64 { return x&(1<<limbBits-1) | x>>limbBits<<32 }
+func split(x uint64, lowBits uint) uint64 { return x&(1<<lowBits-1) | x>>lowBits<<32 }
 
 func (a arithmetic) splitsWeights() bool { return a.radixBits == 2*limbBits }
 
@@ -24,7 +25,7 @@ func (a arithmetic) splitsWeights() bool { return a.radixBits == 2*limbBits }
 func (m *Modulus) weigh(a arithmetic, x uint64) uint64 {
 	switch {
 	case a.splitsWeights():
-		return split(x)
+		return split(x, limbBits)
 	case a.radixBits == 0:
 		return math.Float64bits(m.centre(x))
 	}
@@ -79,6 +80,8 @@ func (m *Modulus) Dot(out, addend []uint64, xs, weights [][]uint64, start int) {
 		switch {
 		case m.isScalar():
 			m.dotScalar(out, addend, xs[:count], weights[:count], start, shift, 0)
+		case shift == 0 && count <= mostShort && m.dots.short != nil:
+			m.callDot(m.dots.short, out, addend, xs[:count], weights, start, shift, 0)
 		case shift == 0:
 			m.callDot(m.dots.dense, out, addend, xs[:count], weights, start, shift, 0)
 		default:

@@ -1,8 +1,6 @@
 package kernels
 
 import (
-	"math"
-
 	"github.com/tuneinsight/lattigo/v6/ring"
 )
 
@@ -26,7 +24,7 @@ func (m *Modulus) Hooked() (*ring.SubRing, error) {
 type hook struct{ *Modulus }
 
 func (h hook) reduce(x, out []uint64) []uint64 {
-	h.Lift(out[:h.lattigo.N], x, WholeWord(math.MaxUint64), 0)
+	h.Lift(out[:h.lattigo.N], x, WholeWord(1<<63), 0)
 	return out
 }
 

@@ -153,7 +153,7 @@ func TestElementwiseKernelsAreLattigos(t *testing.T) {
 
 func TestLiftReducesAnyDigit(t *testing.T) {
 	forEachModulus(t, BlockWords, ring.Standard, func(m *Modulus, r *ring.SubRing, expect expectation) {
-		for _, d := range []Digit{WholeWord(3 * m.Q), WholeWord(3*m.Q + 1), WholeWord(1 << 61), {14, 1<<15 - 1, 1 << 15}, {30, math.MaxUint64, 1 << 31}} {
+		for _, d := range []Digit{WholeWord(3 * m.Q), WholeWord(3*m.Q + 1), WholeWord(1<<63 - m.Q), {14, 1<<15 - 1, 1 << 15}, {30, math.MaxUint64, 1 << 31}} {
 			for _, x := range makeOperands(256, d.Bound<<d.Shift) {
 				expect(fmt.Sprint("the digit ", d), compute(x, func(out []uint64) { m.Lift(out, x, d, m.Q-1) }), compute(x, func(out []uint64) {
 					ring.MaskVec(x, d.Shift, d.Mask, out)
@@ -172,7 +172,7 @@ func TestDotsAreLattigos(t *testing.T) {
 			for kind, addend := range makeOperands(n, m.Q) {
 				var xs, weights [][]uint64
 				wanted := slices.Clone(addend)
-				for k := range []int{2*mostTerms + 1, 1, mostTerms, 3, mostTerms, mostTerms}[kind] {
+				for k := range []int{2*mostTerms + 1, 1, mostTerms, mostShort, mostTerms, mostShort}[kind] {
 					run := runs[k%len(runs)]
 					x, weight := makeOperands(n, m.Q)[min(kind, 4)%4], makeOperands(n/run, m.Q)[kind]
 					// The extremes are in the weight as Dot reads it.

@@ -26,7 +26,7 @@ func NewModulus(r *ring.SubRing, path *Path) *Modulus {
 	if m.arithmetic = path.chooseArithmetic(m.Q); m.twiddleKernels == nil {
 		m.path = scalarPath
 	}
-	m.one = Factor{1, math.MaxUint64 / m.Q}
+	m.one = m.newFactorAs(path.wide.factors, 1)
 	m.prepareTransforms()
 	return m
 }
@@ -89,15 +89,25 @@ func (m *Modulus) shiftLeft(x uint64, places uint) uint64 {
 type Factor struct{ word, quotient uint64 }
 
 // NewFactor prepares a residue.
-func (m *Modulus) NewFactor(c uint64) Factor {
-	switch {
-	case m.isScalar():
-		return Factor{word: m.shiftLeft(c, 64)}
-	case m.quotientBits > 0:
-		quotient, _ := bits.Div64(c>>(64-m.quotientBits), c<<m.quotientBits, m.Q)
+func (m *Modulus) NewFactor(c uint64) Factor { return m.newFactorAs(m.factors, c) }
+
+func (m *Modulus) newFactorAs(form factorForm, c uint64) Factor {
+	shoup := func(places uint) Factor {
+		quotient, _ := bits.Div64(c>>(64-places), c<<places, m.Q)
 		return Factor{c, quotient}
 	}
-	return Factor{math.Float64bits(m.centre(c)), math.Float64bits(m.centre(c) / float64(m.Q))}
+	switch form {
+	case asDoubles:
+		return Factor{math.Float64bits(m.centre(c)), math.Float64bits(m.centre(c) / float64(m.Q))}
+	case asNarrowShoup:
+		return shoup(52)
+	case asWideShoup:
+		return shoup(64)
+	case asMontgomery:
+		const places = 31
+		return Factor{split(m.shiftLeft(c, places), places), split(m.shiftLeft(c, places+32), places)}
+	}
+	return Factor{word: m.shiftLeft(c, 64)}
 }
 
 func (m *Modulus) centre(x uint64) float64 {
@@ -156,7 +166,7 @@ type Digit struct {
 // WholeWord returns the digit that is all of a word under a bound.
 func WholeWord(bound uint64) Digit { return Digit{0, math.MaxUint64, bound} }
 
-// Lift writes a digit of each word of x, plus a residue, modulo the prime. The words may be those of another prime.
+// Lift writes a digit of each word of x, plus a residue, modulo the prime. The digits may have up to 63 bits with the residue.
 func (m *Modulus) Lift(out, x []uint64, d Digit, offset uint64) {
 	switch n := len(out); {
 	case m.isScalar():

@@ -26,11 +26,21 @@ type Path struct {
 // arithmetic is the kernels for primes of one width.
 type arithmetic struct {
 	*twiddleKernels
-	dots *dotKernels
-	// quotientBits says what a factor's quotient is scaled by. With 0, both are doubles.
-	quotientBits uint
-	radixBits    uint // a dot divides by 2 to this power. With 0, its weights are doubles.
+	dots      *dotKernels
+	factors   factorForm
+	radixBits uint // a dot divides by 2 to this power. With 0, its weights are doubles.
 }
+
+// factorForm says what the two words of a Factor are. The generator has the arithmetic of each.
+type factorForm int
+
+const (
+	asLattigo factorForm = iota
+	asDoubles
+	asNarrowShoup
+	asWideShoup
+	asMontgomery
+)
 
 // ErrNoSuchPath says that the environment is at fault.
 var ErrNoSuchPath = errors.New("which is no path of this processor")
@@ -68,6 +78,7 @@ type (
 	}
 	dotKernels struct {
 		dense, runs, combine dotKernel
+		short                dotKernel                                 // for dense dots of a few terms, or nil
 		weigh, prepare       func(out, x *uint64, words int, q uint64) // nil where words serve as they are
 	}
 	wordKernels struct {

@@ -252,6 +252,9 @@ func avx512NarrowDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]
 func avx512NarrowDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
+func avx512NarrowDotsShort(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
 func avx512NarrowDotsWeigh(out *uint64, x *uint64, words int, q uint64)
 
 //go:noescape
@@ -280,6 +283,9 @@ func avx2NarrowDotsRuns(out *uint64, addend *uint64, xs *[]uint64, weights *[]ui
 
 //go:noescape
 func avx2NarrowDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx2NarrowDotsShort(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
 func avx2NarrowDotsWeigh(out *uint64, x *uint64, words int, q uint64)

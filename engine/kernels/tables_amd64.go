@@ -110,6 +110,7 @@ var avx512NarrowDots = dotKernels{
 	dense:   avx512NarrowDotsDense,
 	runs:    avx512NarrowDotsRuns,
 	combine: avx512NarrowDotsCombine,
+	short:   avx512NarrowDotsShort,
 	weigh:   avx512NarrowDotsWeigh,
 	prepare: avx512NarrowDotsPrepare,
 }
@@ -126,6 +127,7 @@ var avx2NarrowDots = dotKernels{
 	dense:   avx2NarrowDotsDense,
 	runs:    avx2NarrowDotsRuns,
 	combine: avx2NarrowDotsCombine,
+	short:   avx2NarrowDotsShort,
 	weigh:   avx2NarrowDotsWeigh,
 	prepare: avx2NarrowDotsPrepare,
 }

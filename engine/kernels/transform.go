@@ -105,7 +105,7 @@ func (m *Modulus) Transform(out, x []uint64) {
 	t, to, from := m.forward(), first(out, n), first(x, n)
 	if m.isFolded {
 		m.fold(to, from, n, m.Q, t.fold.word, t.fold.quotient)
-		if out[0] = x[0]; m.quotientBits == 0 {
+		if out[0] = x[0]; m.factors == asDoubles {
 			out[0] = math.Float64bits(float64(out[0]))
 		}
 		m.forward4(to, to, &t.nodes[0], 1, n, n/4, m.Q)

@@ -7,7 +7,7 @@ import (
 )
 
 // Keys and plaintexts come from main memory, in more streams than the processor follows by itself.
-const prefetchBytes = 1024
+const prefetchBytes = 512
 
 // defineAllDots writes a table for each summation. `weigh` makes a weight, and `prepare` an operand of `combine`.
 func defineAllDots() {
@@ -21,6 +21,7 @@ func defineAllDots() {
 
 		t = newTable(s.name+"NarrowDots", "dotKernels")
 		defineDots(t, s, newDoubleSum, newDoubleSum)
+		t.define("short", dotParameters, func() { writeDot(s, newShortSum(s), prepareDense(s)) })
 		t.define("weigh", conversion, func() {
 			a := newDoubles(s)
 			writeMap(s, []string{"x"}, func(x []vector) vector { return a.shrink(a.enter(x[0])).vector })
@@ -35,18 +36,23 @@ func defineAllDots() {
 // termWriter is called once for each group of vectors, at a byte position. What it returns adds one term to their sums.
 type termWriter func(a summation, position reg.Register) func(sums [][]vector, xs []Mem, weights reg.Register)
 
-func defineDots(t *table, s *instructionSet, forDots, forCombinations func(*instructionSet) summation) {
-	define := func(field string, newSummation func(*instructionSet) summation, prepare termWriter) {
-		const parameters = "out, addend *uint64, xs, weights *[]uint64, count, start, words, shift int, offset, q, minusInverse uint64"
-		t.define(field, parameters, func() { writeDot(s, newSummation(s), prepare) })
-	}
-	define("dense", forDots, func(a summation, position reg.Register) func([][]vector, []Mem, reg.Register) {
+const dotParameters = "out, addend *uint64, xs, weights *[]uint64, count, start, words, shift int, offset, q, minusInverse uint64"
+
+func prepareDense(s *instructionSet) termWriter {
+	return func(a summation, position reg.Register) func([][]vector, []Mem, reg.Register) {
 		return func(sums [][]vector, xs []Mem, weights reg.Register) {
 			for i, weight := range listGroup(s, weights, position) {
 				a.addProduct(sums[i], xs[i], s.load(weight))
 			}
 		}
-	})
+	}
+}
+
+func defineDots(t *table, s *instructionSet, forDots, forCombinations func(*instructionSet) summation) {
+	define := func(field string, newSummation func(*instructionSet) summation, prepare termWriter) {
+		t.define(field, dotParameters, func() { writeDot(s, newSummation(s), prepare) })
+	}
+	define("dense", forDots, prepareDense(s))
 	// Each weight serves 2^shift words, which are whole vectors.
 	define("runs", forDots, func(a summation, position reg.Register) func([][]vector, []Mem, reg.Register) {
 		indices := make([]reg.Register, together)

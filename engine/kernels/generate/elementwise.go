@@ -59,7 +59,7 @@ func defineWordKernels(t *table, s *instructionSet) {
 		writeMap(s, []string{"x"}, func(x []vector) vector { return w.leave(value{extract(x[0]), 4}) })
 	})
 	t.define("largeDigit", digit+", c, cQuotient uint64", func() {
-		a, extract := newWideShoup(s), newDigitExtractor(s)
+		a, extract := choose(s, newMontgomery, newWideShoup)(s), newDigitExtractor(s)
 		one := loadScalar(s, a, "c")
 		writeMap(s, []string{"x"}, func(x []vector) vector { return a.leave(a.multiply(value{vector: extract(x[0])}, one)) })
 	})

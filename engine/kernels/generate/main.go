@@ -55,7 +55,7 @@ func main() {
 		{"avx512Narrow", avx512, newDoubles},
 		{"avx512Wide", avx512, newWideShoup},
 		{"avx2Narrow", avx2, newDoubles},
-		{"avx2Wide", avx2, newWideShoup},
+		{"avx2Wide", avx2, newMontgomery},
 	} {
 		t := newTable(each.name, "twiddleKernels")
 		defineTransforms(t, each.set, each.new)

@@ -54,7 +54,7 @@ type narrowShoup struct {
 }
 
 func newNarrowShoup(s *instructionSet) arithmetic {
-	return narrowShoup{newWords(s, 4), s.keep(negateModulus(s)), s.constant(immediate(1<<52 - 1))}
+	return narrowShoup{newWords(s, 4), negateModulus(s), s.constant(immediate(1<<52 - 1))}
 }
 
 func negateModulus(s *instructionSet) vector {
@@ -84,26 +84,18 @@ func (a narrowShoup) multiply(x value, w twiddle) value {
 // No instruction gives the high word of a product, so it is estimated from parts. That leaves up to 3q more.
 type wideShoup struct {
 	words
-	minusQ, minusQHigh Op
+	minusQ Op
 }
 
 func newWideShoup(s *instructionSet) arithmetic {
-	a, minusQ := wideShoup{words: newWords(s, 16)}, negateModulus(s)
-	if a.minusQ = minusQ; s == avx2 {
-		a.minusQHigh = s.keep(s.shiftRight(minusQ, 32))
-	}
-	return a
+	return wideShoup{newWords(s, 16), negateModulus(s)}
 }
 
 func (wideShoup) capacity() float64     { return 16 }
 func (wideShoup) productBound() float64 { return 4 }
 
 func (a wideShoup) newTwiddle(factor, quotient func() vector) twiddle {
-	high := func(load func() vector) func() Op { return func() Op { return a.shiftRight(load(), 32) } }
-	if a.instructionSet == avx2 {
-		return twiddle{asPart(factor), asPart(quotient), high(quotient), high(factor)}
-	}
-	return twiddle{asPart(factor), asPart(quotient), high(quotient)}
+	return twiddle{asPart(factor), asPart(quotient), func() Op { return a.shiftRight(quotient(), 32) }}
 }
 
 func (a wideShoup) multiply(x value, w twiddle) value {
@@ -111,18 +103,7 @@ func (a wideShoup) multiply(x value, w twiddle) value {
 	times := a.shiftRight(a.compute(VPMULUDQ, quotientHigh, x.vector), 32)
 	VPADDQ(a.compute(VPMULUDQ, quotientHigh, high), times, times)
 	VPADDQ(a.shiftRight(a.compute(VPMULUDQ, w[1](), high), 32), times, times)
-	if a.instructionSet == avx512 {
-		return a.takeRemainder(x, w, times)
-	}
-	// AVX2 has no product of whole words either.
-	factor := w[0]()
-	cross := a.compute(VPMULUDQ, factor, high)
-	low := a.compute(VPMULUDQ, factor, x.vector)
-	VPADDQ(a.compute(VPMULUDQ, w[3](), x.vector), cross, cross)
-	VPADDQ(a.compute(VPMULUDQ, a.minusQ, times), low, low)
-	VPADDQ(a.compute(VPMULUDQ, a.minusQHigh, times), cross, cross)
-	VPADDQ(a.compute(VPMULUDQ, a.minusQ, a.shiftRight(times, 32)), cross, cross)
-	return value{a.compute(VPADDQ, a.compute(VPSLLQ, U8(32), cross), low), a.productBound()}
+	return a.takeRemainder(x, w, times)
 }
 
 // takeRemainder returns x * w - times * q. On some processors VPMULLQ waits for its destination, so that is a source.

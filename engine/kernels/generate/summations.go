@@ -10,6 +10,7 @@ import (
 const (
 	mostTerms    = 8 // of one call, as in kernels/dot.go
 	mostCombined = 7
+	mostShort    = 3
 	limbBits     = 30
 )
 
@@ -151,6 +152,26 @@ func writeSplit(s *instructionSet) {
 		upper := s.and(x[0], high) // adding this three times moves it up by two bits
 		return s.compute(VPADDQ, s.compute(VPADDQ, upper, upper), s.compute(VPADDQ, upper, x[0]))
 	})
+}
+
+// shortSum takes the same operands as doubleSum, and reduces each product. That is faster for up to mostShort of them.
+type shortSum struct{ doubleSum }
+
+func newShortSum(s *instructionSet) summation { return shortSum{newDoubleSum(s).(doubleSum)} }
+
+func (a shortSum) start(offset Op) []vector { return []vector{a.load(offset)} }
+
+func (a shortSum) addProduct(sum []vector, x Op, weight vector) {
+	word := a.enter(a.load(x)).vector
+	high := a.compute(VMULPD, weight, word)
+	times := a.roundProduct(high, a.inverse)
+	VFMSUB132PD(weight, high, word)
+	VFNMADD231PD(a.q, times, high)
+	VADDPD(a.compute(VADDPD, word, high), sum[0], sum[0])
+}
+
+func (a shortSum) reduce(sum []vector) value {
+	return value{a.toWord(a.shrink(value{sum[0], mostShort})), 2}
 }
 
 // doubleSum takes words under 2^50 as doubles, and weights as doubles between -q/2 and q/2. It has no radix.

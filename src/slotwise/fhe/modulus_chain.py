@@ -40,8 +40,10 @@ class ModulusChain:
     weights: tuple[tuple[float | None, ...], ...]  # None for a product of ciphertexts, which can only come first
 
     @staticmethod
-    def reaching(resting: Sequence[float], weights: Sequence[Sequence[float | None]], least: int) -> ModulusChain:
-        """Returns the lowest scales from the given ones up at which every dropped prime has a size that exists."""
+    def reaching(
+        resting: Sequence[float], weights: Sequence[Sequence[float | None]], least: int, most: float
+    ) -> ModulusChain:
+        """Returns the lowest scales from the given ones up at which every dropped prime has so many bits."""
         rests, gains = list(resting), [list(each) for each in weights]
 
         def raised(level: int) -> float:
@@ -53,7 +55,7 @@ class ModulusChain:
                 if (first := gains[level][0]) is not None:
                     gains[level][0] = first + short / 2
         for level in reversed(range(1, len(rests))):
-            rests[level - 1] = max(rests[level - 1], raised(level) - LARGEST_PRIME_BITS)
+            rests[level - 1] = max(rests[level - 1], raised(level) - most)
         return ModulusChain(tuple(rests), tuple(map(tuple, gains)))
 
     def gain(self, position: ChainPosition) -> float:

@@ -36,6 +36,8 @@ EXTRA_BITS = [*np.arange(-1, 2, 0.25).tolist(), *range(2, 10)]
 _LEAST_SCALE_BITS, _MOST_SCALE_BITS = 12, 200
 SLACK = 0.15  # bits, for the gaps between primes
 _SWITCHING_SHARE = 0.25
+_NARROW, _NEARLY_NARROW = NARROW_BITS - SLACK, 5  # bits
+_DRIFT = 0.5  # bits, which a dropped prime may have to make up for the gap at a small one above it
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Planner:
 
     def find_cheapest(self, target: float) -> Plan | None:
         """Returns the cheapest plan whose error is within the target, if any fits the ring."""
-        chains = list(self._list_chains(target, EXTRA_BITS))
+        chains = list(self._list_chains(target, EXTRA_BITS, self.target.library.favours_narrow))
         fewest = math.ceil(chains[0][1] / LARGEST_PRIME_BITS) if chains else 1
         good: list[Plan] = []
         for price, count, special in self.lowering.list_shapes(range(fewest, fewest + 3)):
@@ -113,8 +115,13 @@ class Planner:
         specials = (*islice((each for each in others if each not in primes), special),)
         return Parameters("ckks", ring, primes, specials, 0, self.target.public_key, rounds)
 
-    def _list_chains(self, target: float, extras: range | list[float]) -> Iterator[tuple[ModulusChain, float]]:
-        """Yields a modulus chain for each number of bits beyond the equal shares, with the bits of its base primes."""
+    def _list_chains(
+        self, target: float, extras: range | list[float], tries_narrow: bool = False
+    ) -> Iterator[tuple[ModulusChain, float]]:
+        """Yields a modulus chain for each number of bits beyond the equal shares, with the bits of its base primes.
+
+        With `tries_narrow`, one whose primes are nearly narrow is followed by one that leaves the excess to the base.
+        """
         weights, levels = self.weights, range(self.lowering.top + 1)
         resting = [
             weights.scales[ChainPosition(level, 0)] + weights.divisions[ChainPosition(level, 0)] for level in levels
@@ -141,10 +148,14 @@ class Planner:
                 [scale_bits(gains[position]) if position in gains else None for position in positions]
                 for positions in gain_positions
             ]
-            modulus_chain = ModulusChain.reaching([*map(scale_bits, resting)], scales, self.least_prime_bits)
-            rising = all(modulus_chain.scale(to) >= modulus_chain.scale(start) + 2 for to, start in weights.ratios)
-            if rising and max(map(modulus_chain.raised, levels)) <= _MOST_SCALE_BITS:
-                yield modulus_chain, modulus_chain.base(self.magnitude_bits)
+            reach = partial(ModulusChain.reaching, [*map(scale_bits, resting)], scales, self.least_prime_bits)
+            chains = [reach(LARGEST_PRIME_BITS)]
+            if tries_narrow and _NARROW - _DRIFT < max(chains[0].dropped(), default=0) < _NARROW + _NEARLY_NARROW:
+                chains.append(reach(_NARROW - _DRIFT))
+            for chain in chains:
+                rising = all(chain.scale(to) >= chain.scale(start) + 2 for to, start in weights.ratios)
+                if rising and max(map(chain.raised, levels)) <= _MOST_SCALE_BITS:
+                    yield chain, chain.base(self.magnitude_bits)
 
     def _plan_moduli(
         self, count: int, special: int, modulus_chain: ModulusChain, base: float, target: float, budget: float
@@ -158,7 +169,7 @@ class Planner:
         if weights.switches and not (special or dropped):
             # Only a larger scale can hide the noise of these keys, so the inputs take all the bits that are left, or
             # all that narrow primes leave.
-            narrow = count * (NARROW_BITS - SLACK)
+            narrow = count * _NARROW
             rooms = [room, narrow] if self.target.library.favours_narrow and base <= narrow < room else [room]
             extras = ((each - base) / (1 + (0 in self.squared_levels)) for each in rooms)
             chains = [ModulusChain((modulus_chain.resting[0] + extra,), modulus_chain.weights) for extra in extras]
@@ -189,9 +200,11 @@ class Planner:
             size = min(max(math.ceil(wanted_bits) if picked else wanted_bits, least), most)
             if self._add_errors(other_error, switch_error / 2**size) > target:
                 size = most
-            moduli = Moduli(sizes, size, switching, partial(_digit_width, widths), len(base))
-            error = self._add_errors(other_error, switch_error / 2**size)
-            yield Plan(self.lowering.tally.price(self.target, moduli), modulus_chain, moduli, error)
+            narrower = self.target.library.favours_narrow and least <= special * _NARROW < size
+            for bits in (size, special * _NARROW)[: 1 + narrower]:
+                moduli = Moduli(sizes, bits, switching, partial(_digit_width, widths), len(base))
+                error = self._add_errors(other_error, switch_error / 2**bits)
+                yield Plan(self.lowering.tally.price(self.target, moduli), modulus_chain, moduli, error)
 
     def _choose_digit_widths(
         self, modulus_chain: ModulusChain, sizes: list[float], switching: Switching, allowed: float

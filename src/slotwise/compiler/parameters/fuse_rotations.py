@@ -51,6 +51,15 @@ def fuse_rotations(function: FuncOp, ring_degree: int) -> None:
             _merge_folds(inner, op, count)
 
 
+def defer_divisions(function: FuncOp) -> None:
+    """Leaves each sum of rotations extended if only another one reads it. That then divides one part and not two."""
+    for op in rlwe.encrypted_ops(function):
+        users = {use.operation for use in op.results[0].uses}
+        if len(users) == 1 and all(isinstance(each, rlwe.RotateSumOp) for each in (op, *users)):
+            extended = state_of(op.results[0])._replace(extended=True)
+            Rewriter.replace_value_with_new_type(op.results[0], CiphertextType(extended))
+
+
 def _is_sum(op: Operation | None) -> bool:
     return isinstance(op, rlwe.AddOp) and not op.into and state_of(op.result).degree == 1
 

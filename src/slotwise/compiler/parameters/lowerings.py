@@ -11,7 +11,7 @@ from xdsl.dialects.func import FuncOp
 
 from slotwise.compiler.ir.dialects.interface import longest_period
 from slotwise.compiler.parameters.downscale_sums import downscale_sums
-from slotwise.compiler.parameters.fuse_rotations import fuse_rotations
+from slotwise.compiler.parameters.fuse_rotations import defer_divisions, fuse_rotations
 from slotwise.compiler.parameters.retyping import top_level
 from slotwise.compiler.parameters.schedule import Rescaling
 from slotwise.compiler.parameters.tally import Moduli, Tally
@@ -45,6 +45,8 @@ class Lowering:
         )
         if library.extends:
             fuse_rotations(function, target.ring.degree)
+        if library.extends and target.scheme == "ckks":
+            defer_divisions(function)
         if library.scales_integers and target.scheme != "ckks":
             downscale_sums(function)
         return Lowering(function, target)
