@@ -88,17 +88,16 @@ func (e evaluator) prepareExtension(x *extension, p poly) [][]uint64 {
 	return ys
 }
 
-// extend writes the transformed residue modulo one prime.
+// extend writes the coefficients modulo one prime.
 func (b *basis) extend(out []uint64, x *extension, ys [][]uint64, prime int) {
 	if m, to := b.moduli[prime], &x.targets[prime]; x.isLift() {
 		m.Lift(out, ys[0], kernels.WholeWord(b.moduli[x.sources[0]].Q), to.minusHalf)
 	} else {
 		to.combination.Write(out, ys)
 	}
-	b.moduli[prime].Transform(out, out)
 }
 
-// countPasses returns about the cost of extend.
+// countPasses returns about the cost of extend and a transform.
 func (x *extension) countPasses() int { return transformPasses + len(x.sources) }
 
 // modDown divides a ciphertext of degree 1 by its primes above a level, and rounds.
@@ -118,7 +117,8 @@ func (e evaluator) divide(out, p poly, divisors []int, level int) {
 	defer e.giveBack(ys)
 	e.forEach(level+1, x.countPasses(), func(e evaluator, prime int) {
 		remainder := e.ownScratch().takeResidue(e.n)
-		if e.extend(remainder, x, ys, prime); divisors[0] >= e.q {
+		e.extend(remainder, x, ys, prime)
+		if e.moduli[prime].Transform(remainder, remainder); divisors[0] >= e.q {
 			e.moduli[prime].Sub(out[prime], p[prime], remainder)
 		} else {
 			e.moduli[prime].ScaleDifference(out[prime], p[prime], remainder, x.targets[prime].inverse)

@@ -70,7 +70,7 @@ func (e evaluator) decomposeResidue(m *kernels.Modulus, residue []uint64, width 
 	return digits
 }
 
-// forEachDigitBlock calls a function for each block modulo QP, with the transformed digits modulo its prime. A call
+// forEachDigitBlock calls a function for each block modulo QP, with the digits modulo its prime as operands. A call
 // takes about so many products with a key. It uses the decomposition up.
 //
 // The digits of one prime are made and used together, so they stay in the cache and the whole is never in memory.
@@ -81,17 +81,18 @@ func (e evaluator) forEachDigitBlock(d *decomposition, products int, do func(s *
 		prime, m := primes[piece], e.moduli[primes[piece]]
 		borrowed, digits := e.borrowMany(count), make([][]uint64, count)
 		e.forEach(count, transformPasses, func(e evaluator, number int) {
-			switch each, out := &d.digits[number], borrowed[number]; {
+			each, out := &d.digits[number], borrowed[number]
+			switch {
 			case each.extension == nil:
 				m.Lift(out, each.words[0], each.bits, m.Negate(each.half))
-				m.Transform(out, out)
-				digits[number] = out
 			case each.hasSource(prime):
-				digits[number] = d.x[prime]
+				digits[number] = m.ToOperand(out, d.x[prime])
+				return
 			default:
 				e.extend(out, each.extension, each.words, prime)
-				digits[number] = out
 			}
+			m.TransformToOperand(out, out)
+			digits[number] = out
 		})
 		e.forEachBlock(primes[piece:piece+1], passes, func(s *scratch, b block) { do(s, b, digits) })
 		e.giveBack(borrowed)

@@ -115,19 +115,15 @@ func (e evaluator) Mul(out, a, b *Ciphertext, times uint64) {
 		x, y = y, x
 	}
 	e.forEachBlock(e.reshape(out, shape{x.degree + y.degree, x.level, false}), 12, func(s *scratch, b block) {
-		scaled := s.takeBlocks(x.degree + 1)
-		for i := range scaled {
-			b.ToWeight(scaled[i], b.of(x.parts[i]), times)
-		}
-		// From the top down, no part of y is overwritten before its last use.
-		for k := out.degree; k >= 0; k-- {
-			first, last := max(k-y.degree, 0), min(k, x.degree)
-			words, _ := s.takeTerms(last + 1 - first)
-			for i := range words {
-				words[i] = b.of(y.parts[k-first-i])
+		residues, _ := s.takeTerms(3 * (maxDegree + 1))
+		list := func(c *Ciphertext) (parts [][]uint64) {
+			parts, residues = residues[:c.degree+1], residues[c.degree+1:]
+			for i := range parts {
+				parts[i] = c.parts[i][b.prime]
 			}
-			b.Dot(b.of(out.parts[k]), nil, words, scaled[first:last+1], 0)
+			return parts
 		}
+		b.Tensor(list(out), list(&x), list(&y), s.takeBlocks(x.degree+1), times, b.start)
 	})
 }
 

@@ -19,7 +19,7 @@ func (e evaluator) switchKey(kept []poly, d *decomposition, k *key) *Ciphertext 
 			if part < len(kept) && b.prime < e.q {
 				addend = b.of(kept[part])
 			}
-			b.Dot(b.of(p), addend, digits, k.rows[part][b.prime], b.start)
+			b.DotOperands(b.of(p), addend, digits, k.rows[part][b.prime], b.start)
 		}
 	})
 	return total
@@ -65,7 +65,7 @@ func addRotatedBlock(sum blockSum, s *scratch, a *Ciphertext, keys []*key, digit
 		}
 		for part, words := range kept {
 			if !k.isPermuted {
-				b.Dot(room, words, digits, k.rows[part][b.prime], source.start)
+				b.DotOperands(room, words, digits, k.rows[part][b.prime], source.start)
 				words = room
 			}
 			if words != nil {
@@ -80,7 +80,7 @@ func addRotatedBlock(sum blockSum, s *scratch, a *Ciphertext, keys []*key, digit
 	}
 	for part := range weights {
 		if out, addend := sum.next(part); moved > 0 {
-			b.Dot(out, addend, blocks[:moved], weights[part][:moved], 0)
+			b.DotOperands(out, addend, blocks[:moved], weights[part][:moved], 0)
 		} else if addend == nil {
 			clear(out)
 		}

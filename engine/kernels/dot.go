@@ -68,27 +68,56 @@ func (m *Modulus) NewScalarWeight(c uint64) []uint64 {
 // A weight that is shorter than its x has one word for each run of equal ones. The output may be one of the xs only if
 // there are at most eight, with weights of one length.
 func (m *Modulus) Dot(out, addend []uint64, xs, weights [][]uint64, start int) {
+	m.dot(out, addend, xs, weights, start, false)
+}
+
+// ToOperand returns x in the form that DotOperands reads, which it writes to room unless that is x itself.
+//
+// It is worth it for words that several dots read, and free from TransformToOperand.
+func (m *Modulus) ToOperand(room, x []uint64) []uint64 {
+	if m.factors != asDoubles {
+		return x
+	}
+	m.dots.prepare(first(room, len(x)), first(x, len(x)), len(x), m.Q)
+	return room
+}
+
+// DotOperands is Dot for operands, with weights of their own length.
+func (m *Modulus) DotOperands(out, addend []uint64, xs, weights [][]uint64, start int) {
+	m.dot(out, addend, xs, weights, start, m.factors == asDoubles)
+}
+
+func (m *Modulus) dot(out, addend []uint64, xs, weights [][]uint64, start int, areDoubles bool) {
 	for n := len(out); len(xs) > 0; {
 		count, length, kept := 1, len(xs[0]), len(weights[0])
 		for count < min(len(xs), mostTerms) && len(xs[count]) == length && len(weights[count]) == kept {
 			count++
 		}
 		shift := bits.Len(uint(length)) - bits.Len(uint(kept))
-		if start < 0 || start+n > length || kept<<shift != length || shift > 0 && 1<<shift < ShortestRun {
+		if start < 0 || start+n > length || kept<<shift != length || shift > 0 && (1<<shift < ShortestRun || areDoubles) {
 			panic("kernels: a weight does not fit its operand")
 		}
-		switch {
-		case m.isScalar():
+		if m.isScalar() {
 			m.dotScalar(out, addend, xs[:count], weights[:count], start, shift, 0)
-		case shift == 0 && count <= mostShort && m.dots.short != nil:
-			m.callDot(m.dots.short, out, addend, xs[:count], weights, start, shift, 0)
-		case shift == 0:
-			m.callDot(m.dots.dense, out, addend, xs[:count], weights, start, shift, 0)
-		default:
-			m.callDot(m.dots.runs, out, addend, xs[:count], weights, start, shift, 0)
+		} else {
+			m.callDot(m.dots.choose(count, shift, areDoubles), out, addend, xs[:count], weights, start, shift, 0)
 		}
 		addend, xs, weights = out, xs[count:], weights[count:]
 	}
+}
+
+func (k *dotKernels) choose(count, shift int, areDoubles bool) dotKernel {
+	switch {
+	case shift > 0:
+		return k.runs
+	case areDoubles && count <= mostShort:
+		return k.shortOperands
+	case areDoubles:
+		return k.denseOperands
+	case count <= mostShort && k.short != nil:
+		return k.short
+	}
+	return k.dense
 }
 
 func (m *Modulus) callDot(kernel dotKernel, out, addend []uint64, xs, weights [][]uint64, start, shift int, offset uint64) {

@@ -16030,6 +16030,986 @@ skip104:
 	VZEROUPPER
 	RET
 
+// func avx512NarrowDotsLeavesToOperands(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512NarrowDotsLeavesToOperands(SB), $0-40
+	MOVQ         q+32(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z2
+	VPSUBQ       Z1, Z0, Z0
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	VDIVPD       Z2, Z0, Z0
+	MOVQ         $0x0b030a0209010800, AX
+	VMOVQ        AX, X3
+	VPMOVZXBQ    X3, Z3
+	MOVQ         $0x0f070e060d050c04, AX
+	VMOVQ        AX, X4
+	VPMOVZXBQ    X4, Z4
+	MOVQ         out+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         twiddles+16(FP), DX
+	MOVQ         words+24(FP), BX
+	SHLQ         $0x03, BX
+
+loop105:
+	VPBROADCASTQ    136(DX), Z7
+	VPBROADCASTQ    392(DX), Z10
+	VPBROADCASTQ    648(DX), Z9
+	VPBROADCASTQ    904(DX), Z5
+	VMOVDQU64       64(CX), Z6
+	VMOVDQU64       Z7, Z7
+	VPBROADCASTQ    8(DX), Z8
+	VMOVDQU64       192(CX), Z12
+	VMOVDQU64       Z10, Z13
+	VPBROADCASTQ    264(DX), Z14
+	VMOVDQU64       320(CX), Z18
+	VMOVDQU64       Z9, Z19
+	VPBROADCASTQ    520(DX), Z20
+	VMOVDQU64       448(CX), Z24
+	VMOVDQU64       Z5, Z25
+	VPBROADCASTQ    776(DX), Z26
+	VFMADD213PD     Z1, Z6, Z7
+	VMULPD          Z8, Z6, Z9
+	VFMADD213PD     Z1, Z12, Z13
+	VMULPD          Z14, Z12, Z15
+	VFMADD213PD     Z1, Z18, Z19
+	VMULPD          Z20, Z18, Z21
+	VFMADD213PD     Z1, Z24, Z25
+	VMULPD          Z26, Z24, Z27
+	VMOVDQU64       (CX), Z5
+	VMOVDQU64       Z0, Z10
+	VMOVDQU64       128(CX), Z11
+	VMOVDQU64       Z0, Z16
+	VMOVDQU64       256(CX), Z17
+	VMOVDQU64       Z0, Z22
+	VMOVDQU64       384(CX), Z23
+	VMOVDQU64       Z0, Z28
+	VFMSUB132PD     Z8, Z9, Z6
+	VFMADD213PD     Z1, Z5, Z10
+	VFMSUB132PD     Z14, Z15, Z12
+	VFMADD213PD     Z1, Z11, Z16
+	VFMSUB132PD     Z20, Z21, Z18
+	VFMADD213PD     Z1, Z17, Z22
+	VFMSUB132PD     Z26, Z27, Z24
+	VFMADD213PD     Z1, Z23, Z28
+	VSUBPD          Z1, Z7, Z7
+	VSUBPD          Z1, Z13, Z8
+	VSUBPD          Z1, Z19, Z13
+	VSUBPD          Z1, Z25, Z19
+	VBROADCASTI64X2 144(DX), Z14
+	VSUBPD          Z1, Z10, Z10
+	VSUBPD          Z1, Z16, Z16
+	VBROADCASTI64X2 400(DX), Z20
+	VFNMADD231PD    Z2, Z7, Z9
+	VFNMADD231PD    Z2, Z8, Z15
+	VSUBPD          Z1, Z22, Z7
+	VFNMADD231PD    Z2, Z13, Z21
+	VFNMADD231PD    Z2, Z19, Z27
+	VSUBPD          Z1, Z28, Z8
+	VFNMADD231PD    Z2, Z10, Z5
+	VFNMADD231PD    Z2, Z16, Z11
+	VBROADCASTI64X2 656(DX), Z10
+	VFNMADD231PD    Z2, Z7, Z17
+	VBROADCASTI64X2 912(DX), Z7
+	VMOVDQU64       Z14, Z13
+	VFNMADD231PD    Z2, Z8, Z23
+	VADDPD          Z6, Z9, Z6
+	VADDPD          Z12, Z15, Z8
+	VADDPD          Z18, Z21, Z9
+	VADDPD          Z24, Z27, Z14
+	VBROADCASTI64X2 16(DX), Z12
+	VMOVDQU64       Z20, Z15
+	VBROADCASTI64X2 272(DX), Z16
+	VMOVDQU64       Z10, Z19
+	VADDPD          Z6, Z5, Z10
+	VADDPD          Z8, Z11, Z18
+	VSUBPD          Z6, Z5, Z5
+	VADDPD          Z9, Z17, Z6
+	VADDPD          Z14, Z23, Z20
+	VSUBPD          Z8, Z11, Z8
+	VSUBPD          Z9, Z17, Z9
+	VSUBPD          Z14, Z23, Z21
+	VBROADCASTI64X2 528(DX), Z17
+	VMOVDQU64       Z10, Z11
+	VMOVDQU64       Z18, Z14
+	VMOVDQU64       Z7, Z23
+	VMOVDQU64       Z6, Z7
+	VMOVDQU64       Z20, Z22
+	VPERMT2Q        Z5, Z4, Z10
+	VPERMT2Q        Z8, Z4, Z18
+	VPERMT2Q        Z9, Z4, Z6
+	VPERMT2Q        Z21, Z4, Z20
+	VBROADCASTI64X2 784(DX), Z24
+	VPERMT2Q        Z5, Z3, Z11
+	VPERMT2Q        Z8, Z3, Z14
+	VFMADD213PD     Z1, Z10, Z13
+	VMULPD          Z12, Z10, Z5
+	VPERMT2Q        Z9, Z3, Z7
+	VFMADD213PD     Z1, Z18, Z15
+	VMULPD          Z16, Z18, Z8
+	VFMADD213PD     Z1, Z6, Z19
+	VMULPD          Z17, Z6, Z9
+	VFMADD213PD     Z1, Z20, Z23
+	VMULPD          Z24, Z20, Z25
+	VPERMT2Q        Z21, Z3, Z22
+	VBROADCASTI64X4 160(DX), Z21
+	VBROADCASTI64X4 416(DX), Z26
+	VFMSUB132PD     Z12, Z5, Z10
+	VSUBPD          Z1, Z13, Z12
+	VBROADCASTI64X4 672(DX), Z13
+	VFMSUB132PD     Z16, Z8, Z18
+	VSUBPD          Z1, Z15, Z15
+	VSUBPD          Z1, Z19, Z16
+	VFMSUB132PD     Z17, Z9, Z6
+	VFMSUB132PD     Z24, Z25, Z20
+	VSUBPD          Z1, Z23, Z17
+	VBROADCASTI64X4 928(DX), Z19
+	VMOVDQU64       Z21, Z21
+	VBROADCASTI64X4 32(DX), Z23
+	VFNMADD231PD    Z2, Z12, Z5
+	VMOVDQU64       Z26, Z12
+	VBROADCASTI64X4 288(DX), Z24
+	VFNMADD231PD    Z2, Z15, Z8
+	VMOVDQU64       Z13, Z13
+	VBROADCASTI64X4 544(DX), Z15
+	VFNMADD231PD    Z2, Z16, Z9
+	VFNMADD231PD    Z2, Z17, Z25
+	VMOVDQU64       Z19, Z19
+	VBROADCASTI64X4 800(DX), Z26
+	VMOVDQU64       192(DX), Z16
+	VMOVDQU64       448(DX), Z17
+	VADDPD          Z10, Z5, Z5
+	VMOVDQU64       704(DX), Z10
+	VMOVDQU64       960(DX), Z27
+	VADDPD          Z18, Z8, Z8
+	VMOVDQU64       Z16, Z16
+	VMOVDQU64       64(DX), Z18
+	VADDPD          Z6, Z9, Z6
+	VADDPD          Z20, Z25, Z9
+	VMOVDQU64       Z17, Z20
+	VADDPD          Z5, Z11, Z17
+	VSUBPD          Z5, Z11, Z5
+	VMOVDQU64       320(DX), Z25
+	VADDPD          Z8, Z14, Z11
+	VSUBPD          Z8, Z14, Z8
+	VMOVDQU64       Z10, Z14
+	VADDPD          Z6, Z7, Z10
+	VADDPD          Z9, Z22, Z28
+	VSUBPD          Z6, Z7, Z6
+	VSUBPD          Z9, Z22, Z29
+	VMOVDQU64       Z17, Z7
+	VMOVDQU64       576(DX), Z22
+	VMOVDQU64       Z11, Z9
+	VPERMT2Q        Z5, Z4, Z17
+	VPERMT2Q        Z5, Z3, Z7
+	VMOVDQU64       Z10, Z5
+	VPERMT2Q        Z8, Z4, Z11
+	VPERMT2Q        Z8, Z3, Z9
+	VMOVDQU64       Z28, Z8
+	VPERMT2Q        Z6, Z4, Z10
+	VPERMT2Q        Z6, Z3, Z5
+	VPERMT2Q        Z29, Z4, Z28
+	VFMADD213PD     Z1, Z17, Z21
+	VMULPD          Z23, Z17, Z6
+	VFMADD213PD     Z1, Z11, Z12
+	VMULPD          Z24, Z11, Z30
+	VPERMT2Q        Z29, Z3, Z8
+	VFMADD213PD     Z1, Z10, Z13
+	VMULPD          Z15, Z10, Z29
+	VMOVDQU64       Z27, Z27
+	VFMADD213PD     Z1, Z28, Z19
+	VFMSUB132PD     Z23, Z6, Z17
+	VMULPD          Z26, Z28, Z23
+	VFMSUB132PD     Z24, Z30, Z11
+	VSUBPD          Z1, Z21, Z21
+	VSUBPD          Z1, Z12, Z12
+	VFMSUB132PD     Z15, Z29, Z10
+	VSUBPD          Z1, Z13, Z13
+	VMOVDQU64       832(DX), Z15
+	VSUBPD          Z1, Z19, Z24
+	VMOVDQU64       Z0, Z19
+	VFMSUB132PD     Z26, Z23, Z28
+	VFNMADD231PD    Z2, Z21, Z6
+	VFNMADD231PD    Z2, Z12, Z30
+	VMOVDQU64       Z0, Z12
+	VFNMADD231PD    Z2, Z13, Z29
+	VMOVDQU64       Z0, Z13
+	VMOVDQU64       Z0, Z21
+	VMOVDQU64       Z0, Z26
+	VFNMADD231PD    Z2, Z24, Z23
+	VMOVDQU64       Z0, Z24
+	VADDPD          Z17, Z6, Z6
+	VADDPD          Z11, Z30, Z11
+	VMOVDQU64       Z0, Z17
+	VADDPD          Z10, Z29, Z10
+	VMOVDQU64       Z0, Z29
+	VADDPD          Z28, Z23, Z30
+	VADDPD          Z6, Z7, Z23
+	VADDPD          Z11, Z9, Z28
+	VSUBPD          Z6, Z7, Z6
+	VSUBPD          Z11, Z9, Z7
+	VADDPD          Z10, Z5, Z9
+	VSUBPD          Z10, Z5, Z5
+	VADDPD          Z30, Z8, Z10
+	VSUBPD          Z30, Z8, Z30
+	VMOVDQU64       Z23, Z8
+	VMOVDQU64       Z28, Z11
+	VPERMT2Q        Z6, Z4, Z23
+	VPERMT2Q        Z6, Z3, Z8
+	VPERMT2Q        Z7, Z4, Z28
+	VPERMT2Q        Z7, Z3, Z11
+	VMOVDQU64       Z9, Z6
+	VPERMT2Q        Z5, Z4, Z9
+	VPERMT2Q        Z5, Z3, Z6
+	VMOVDQU64       Z10, Z7
+	VPERMT2Q        Z30, Z4, Z10
+	VFMADD213PD     Z1, Z23, Z16
+	VMULPD          Z18, Z23, Z5
+	VFMADD213PD     Z1, Z28, Z20
+	VPERMT2Q        Z30, Z3, Z7
+	VMULPD          Z25, Z28, Z30
+	VFMADD213PD     Z1, Z9, Z14
+	VFMADD213PD     Z1, Z10, Z27
+	VFMSUB132PD     Z18, Z5, Z23
+	VMULPD          Z22, Z9, Z18
+	VFMSUB132PD     Z25, Z30, Z28
+	VMULPD          Z15, Z10, Z25
+	VSUBPD          Z1, Z16, Z16
+	VSUBPD          Z1, Z20, Z20
+	VSUBPD          Z1, Z14, Z14
+	VSUBPD          Z1, Z27, Z27
+	VFMSUB132PD     Z22, Z18, Z9
+	VFMSUB132PD     Z15, Z25, Z10
+	VFNMADD231PD    Z2, Z16, Z5
+	VFNMADD231PD    Z2, Z20, Z30
+	VFNMADD231PD    Z2, Z14, Z18
+	VFNMADD231PD    Z2, Z27, Z25
+	VADDPD          Z23, Z5, Z5
+	VADDPD          Z28, Z30, Z14
+	VADDPD          Z9, Z18, Z16
+	VADDPD          Z5, Z8, Z9
+	VADDPD          Z14, Z11, Z15
+	VADDPD          Z10, Z25, Z10
+	VSUBPD          Z5, Z8, Z5
+	VSUBPD          Z14, Z11, Z8
+	VADDPD          Z16, Z6, Z11
+	VSUBPD          Z16, Z6, Z14
+	VMOVDQU64       Z9, Z6
+	VADDPD          Z10, Z7, Z16
+	VSUBPD          Z10, Z7, Z10
+	VMOVDQU64       Z15, Z7
+	VPERMT2Q        Z5, Z3, Z6
+	VPERMT2Q        Z5, Z4, Z9
+	VPERMT2Q        Z8, Z3, Z7
+	VMOVDQU64       Z11, Z5
+	VPERMT2Q        Z8, Z4, Z15
+	VMOVDQU64       Z16, Z8
+	VPERMT2Q        Z14, Z3, Z5
+	VPERMT2Q        Z14, Z4, Z11
+	VPERMT2Q        Z10, Z3, Z8
+	VPERMT2Q        Z10, Z4, Z16
+	VFMADD213PD     Z1, Z6, Z19
+	VFMADD213PD     Z1, Z9, Z12
+	VFMADD213PD     Z1, Z7, Z13
+	VFMADD213PD     Z1, Z15, Z21
+	VFMADD213PD     Z1, Z5, Z26
+	VFMADD213PD     Z1, Z11, Z24
+	VFMADD213PD     Z1, Z8, Z17
+	VFMADD213PD     Z1, Z16, Z29
+	VSUBPD          Z1, Z19, Z10
+	VSUBPD          Z1, Z12, Z12
+	VSUBPD          Z1, Z13, Z13
+	VSUBPD          Z1, Z21, Z14
+	VSUBPD          Z1, Z26, Z18
+	VSUBPD          Z1, Z24, Z19
+	VSUBPD          Z1, Z17, Z17
+	VSUBPD          Z1, Z29, Z20
+	VFNMADD231PD    Z2, Z10, Z6
+	VFNMADD231PD    Z2, Z12, Z9
+	VFNMADD231PD    Z2, Z13, Z7
+	VFNMADD231PD    Z2, Z14, Z15
+	VFNMADD231PD    Z2, Z18, Z5
+	VFNMADD231PD    Z2, Z19, Z11
+	VFNMADD231PD    Z2, Z17, Z8
+	VFNMADD231PD    Z2, Z20, Z16
+	VMOVDQU64       Z6, (AX)
+	VMOVDQU64       Z9, 64(AX)
+	VMOVDQU64       Z7, 128(AX)
+	VMOVDQU64       Z15, 192(AX)
+	VMOVDQU64       Z5, 256(AX)
+	VMOVDQU64       Z11, 320(AX)
+	VMOVDQU64       Z8, 384(AX)
+	VMOVDQU64       Z16, 448(AX)
+	ADDQ            $0x00000200, CX
+	ADDQ            $0x00000200, AX
+	ADDQ            $0x00000400, DX
+	SUBQ            $0x00000200, BX
+	JG              loop105
+	VZEROUPPER
+	RET
+
+// func avx512NarrowDotsDenseOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·avx512NarrowDotsDenseOperands(SB), $0-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z2
+	VPSUBQ       Z1, Z0, Z0
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X3
+	VPBROADCASTQ X3, Z3
+	VDIVPD       Z2, Z3, Z3
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Z4
+	ADDQ         AX, AX
+	MOVQ         $0x4668000000000000, AX
+	VMOVQ        AX, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         out+0(FP), AX
+	MOVQ         addend+8(FP), CX
+	MOVQ         start+40(FP), DX
+	SHLQ         $0x03, DX
+	MOVQ         offset+64(FP), BX
+	VMOVQ        BX, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         words+48(FP), BX
+	SHLQ         $0x03, BX
+
+loop106:
+	VMOVDQU64 Z5, Z7
+	VMOVDQU64 Z6, Z8
+	VMOVDQU64 Z5, Z9
+	VMOVDQU64 Z6, Z10
+	VMOVDQU64 Z5, Z11
+	VMOVDQU64 Z6, Z12
+	VMOVDQU64 Z5, Z13
+	VMOVDQU64 Z6, Z14
+	MOVQ      xs+16(FP), SI
+	MOVQ      weights+24(FP), DI
+	MOVQ      count+32(FP), R8
+
+loop107:
+	MOVQ         (SI), R9
+	MOVQ         (DI), R10
+	PREFETCHT0   512(R9)(DX*1)
+	PREFETCHT0   576(R9)(DX*1)
+	PREFETCHT0   640(R9)(DX*1)
+	PREFETCHT0   704(R9)(DX*1)
+	PREFETCHT0   512(R10)(DX*1)
+	PREFETCHT0   576(R10)(DX*1)
+	PREFETCHT0   640(R10)(DX*1)
+	PREFETCHT0   704(R10)(DX*1)
+	VMOVDQU64    (R10)(DX*1), Z15
+	VMOVDQU64    (R9)(DX*1), Z16
+	VMOVDQU64    Z7, Z17
+	VMOVDQU64    64(R10)(DX*1), Z18
+	VMOVDQU64    64(R9)(DX*1), Z19
+	VMOVDQU64    Z9, Z20
+	VMOVDQU64    128(R10)(DX*1), Z21
+	VMOVDQU64    128(R9)(DX*1), Z22
+	VMOVDQU64    Z11, Z23
+	VMOVDQU64    192(R10)(DX*1), Z24
+	VMOVDQU64    192(R9)(DX*1), Z25
+	VMOVDQU64    Z13, Z26
+	VFMADD231PD  Z16, Z15, Z7
+	VFMADD231PD  Z19, Z18, Z9
+	VFMADD231PD  Z22, Z21, Z11
+	VFMADD231PD  Z25, Z24, Z13
+	VSUBPD       Z7, Z17, Z17
+	VSUBPD       Z9, Z20, Z20
+	VSUBPD       Z11, Z23, Z23
+	VSUBPD       Z13, Z26, Z26
+	VFMADD231PD  Z16, Z15, Z17
+	VFMADD231PD  Z19, Z18, Z20
+	VFMADD231PD  Z22, Z21, Z23
+	VFMADD231PD  Z25, Z24, Z26
+	VADDPD       Z17, Z8, Z8
+	VADDPD       Z20, Z10, Z10
+	VADDPD       Z23, Z12, Z12
+	VADDPD       Z26, Z14, Z14
+	ADDQ         $0x00000018, SI
+	ADDQ         $0x00000018, DI
+	SUBQ         $0x00000001, R8
+	JG           loop107
+	VSUBPD       Z5, Z7, Z7
+	VSUBPD       Z5, Z9, Z9
+	VSUBPD       Z5, Z11, Z11
+	VSUBPD       Z5, Z13, Z22
+	VMOVDQU64    Z3, Z15
+	VMOVDQU64    Z3, Z18
+	VMOVDQU64    Z3, Z21
+	VMOVDQU64    Z3, Z24
+	VFMADD213PD  Z1, Z8, Z15
+	VMULPD       Z3, Z7, Z13
+	VMULPD       Z3, Z9, Z17
+	VFMADD213PD  Z1, Z10, Z18
+	VMULPD       Z3, Z11, Z20
+	VFMADD213PD  Z1, Z12, Z21
+	VMULPD       Z3, Z22, Z23
+	VFMADD213PD  Z1, Z14, Z24
+	VMOVDQU64    Z3, Z16
+	VMOVDQU64    Z3, Z19
+	VSUBPD       Z1, Z15, Z15
+	VMOVDQU64    Z3, Z25
+	VMOVDQU64    Z3, Z26
+	VRNDSCALEPD  $0x08, Z13, Z13
+	VRNDSCALEPD  $0x08, Z17, Z17
+	VSUBPD       Z1, Z18, Z18
+	VRNDSCALEPD  $0x08, Z20, Z20
+	VSUBPD       Z1, Z21, Z21
+	VRNDSCALEPD  $0x08, Z23, Z23
+	VSUBPD       Z1, Z24, Z24
+	VFNMADD231PD Z2, Z15, Z8
+	VFNMADD231PD Z2, Z13, Z7
+	VFNMADD231PD Z2, Z17, Z9
+	VFNMADD231PD Z2, Z18, Z10
+	VFNMADD231PD Z2, Z20, Z11
+	VFNMADD231PD Z2, Z21, Z12
+	VFNMADD231PD Z2, Z23, Z22
+	VFNMADD231PD Z2, Z24, Z14
+	VADDPD       Z8, Z7, Z7
+	VADDPD       Z10, Z9, Z8
+	VADDPD       Z12, Z11, Z9
+	VADDPD       Z14, Z22, Z10
+	VFMADD213PD  Z1, Z7, Z16
+	VFMADD213PD  Z1, Z8, Z19
+	VFMADD213PD  Z1, Z9, Z25
+	VFMADD213PD  Z1, Z10, Z26
+	VSUBPD       Z1, Z16, Z11
+	VSUBPD       Z1, Z19, Z12
+	VSUBPD       Z1, Z25, Z13
+	VSUBPD       Z1, Z26, Z14
+	VFNMADD231PD Z2, Z11, Z7
+	VFNMADD231PD Z2, Z12, Z8
+	VFNMADD231PD Z2, Z13, Z9
+	VFNMADD231PD Z2, Z14, Z10
+	VADDPD       Z1, Z7, Z7
+	VADDPD       Z1, Z8, Z8
+	VADDPD       Z1, Z9, Z9
+	VADDPD       Z1, Z10, Z10
+	VPADDQ       Z0, Z7, Z7
+	VPADDQ       Z0, Z8, Z8
+	VPADDQ       Z0, Z9, Z9
+	VPSUBQ       Z4, Z7, Z11
+	VPADDQ       Z0, Z10, Z10
+	VPSUBQ       Z4, Z8, Z12
+	VPSUBQ       Z4, Z9, Z13
+	VPSUBQ       Z4, Z10, Z14
+	VPMINUQ      Z7, Z11, Z7
+	VPMINUQ      Z8, Z12, Z8
+	VPMINUQ      Z9, Z13, Z9
+	VPMINUQ      Z10, Z14, Z10
+	TESTQ        CX, CX
+	JZ           skip108
+	VPADDQ       (CX), Z7, Z7
+	VPADDQ       64(CX), Z8, Z8
+	VPADDQ       128(CX), Z9, Z9
+	VPADDQ       192(CX), Z10, Z10
+	VPSUBQ       Z4, Z7, Z11
+	VPSUBQ       Z4, Z8, Z12
+	VPSUBQ       Z4, Z9, Z13
+	VPSUBQ       Z4, Z10, Z14
+	VPMINUQ      Z7, Z11, Z7
+	VPMINUQ      Z8, Z12, Z8
+	VPMINUQ      Z9, Z13, Z9
+	VPMINUQ      Z10, Z14, Z10
+	VMOVDQU64    Z7, Z7
+	VMOVDQU64    Z8, Z8
+	VMOVDQU64    Z9, Z9
+	VMOVDQU64    Z10, Z10
+	ADDQ         $0x00000100, CX
+
+skip108:
+	VMOVDQU64 Z7, (AX)
+	VMOVDQU64 Z8, 64(AX)
+	VMOVDQU64 Z9, 128(AX)
+	VMOVDQU64 Z10, 192(AX)
+	ADDQ      $0x00000100, AX
+	ADDQ      $0x00000100, DX
+	SUBQ      $0x00000100, BX
+	JG        loop106
+	VZEROUPPER
+	RET
+
+// func avx512NarrowDotsShortOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·avx512NarrowDotsShortOperands(SB), $0-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z2
+	VPSUBQ       Z1, Z0, Z0
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X3
+	VPBROADCASTQ X3, Z3
+	VDIVPD       Z2, Z3, Z3
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Z4
+	ADDQ         AX, AX
+	MOVQ         $0x4668000000000000, AX
+	VMOVQ        AX, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         out+0(FP), AX
+	MOVQ         addend+8(FP), CX
+	MOVQ         start+40(FP), DX
+	SHLQ         $0x03, DX
+	MOVQ         offset+64(FP), BX
+	VMOVQ        BX, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         words+48(FP), BX
+	SHLQ         $0x03, BX
+
+loop109:
+	VMOVDQU64 Z5, Z6
+	VMOVDQU64 Z5, Z7
+	VMOVDQU64 Z5, Z8
+	VMOVDQU64 Z5, Z9
+	MOVQ      xs+16(FP), SI
+	MOVQ      weights+24(FP), DI
+	MOVQ      count+32(FP), R8
+
+loop110:
+	MOVQ         (SI), R9
+	MOVQ         (DI), R10
+	PREFETCHT0   512(R9)(DX*1)
+	PREFETCHT0   576(R9)(DX*1)
+	PREFETCHT0   640(R9)(DX*1)
+	PREFETCHT0   704(R9)(DX*1)
+	PREFETCHT0   512(R10)(DX*1)
+	PREFETCHT0   576(R10)(DX*1)
+	PREFETCHT0   640(R10)(DX*1)
+	PREFETCHT0   704(R10)(DX*1)
+	VMOVDQU64    (R10)(DX*1), Z10
+	VMOVDQU64    (R9)(DX*1), Z11
+	VMOVDQU64    64(R10)(DX*1), Z14
+	VMOVDQU64    64(R9)(DX*1), Z15
+	VMOVDQU64    128(R10)(DX*1), Z18
+	VMOVDQU64    128(R9)(DX*1), Z19
+	VMOVDQU64    192(R10)(DX*1), Z22
+	VMOVDQU64    192(R9)(DX*1), Z23
+	VMULPD       Z10, Z11, Z12
+	VMULPD       Z14, Z15, Z16
+	VMULPD       Z18, Z19, Z20
+	VMULPD       Z22, Z23, Z24
+	VMOVDQU64    Z3, Z13
+	VMOVDQU64    Z3, Z17
+	VMOVDQU64    Z3, Z21
+	VMOVDQU64    Z3, Z25
+	VFMADD213PD  Z1, Z12, Z13
+	VFMSUB132PD  Z10, Z12, Z11
+	VFMADD213PD  Z1, Z16, Z17
+	VFMADD213PD  Z1, Z20, Z21
+	VFMADD213PD  Z1, Z24, Z25
+	VFMSUB132PD  Z14, Z16, Z15
+	VFMSUB132PD  Z18, Z20, Z19
+	VFMSUB132PD  Z22, Z24, Z23
+	VSUBPD       Z1, Z13, Z10
+	VSUBPD       Z1, Z17, Z13
+	VSUBPD       Z1, Z21, Z14
+	VSUBPD       Z1, Z25, Z17
+	VFNMADD231PD Z2, Z10, Z12
+	VFNMADD231PD Z2, Z13, Z16
+	VFNMADD231PD Z2, Z14, Z20
+	VFNMADD231PD Z2, Z17, Z24
+	VADDPD       Z11, Z12, Z10
+	VADDPD       Z15, Z16, Z11
+	VADDPD       Z19, Z20, Z12
+	VADDPD       Z23, Z24, Z13
+	VADDPD       Z10, Z6, Z6
+	VADDPD       Z11, Z7, Z7
+	VADDPD       Z12, Z8, Z8
+	VADDPD       Z13, Z9, Z9
+	ADDQ         $0x00000018, SI
+	ADDQ         $0x00000018, DI
+	SUBQ         $0x00000001, R8
+	JG           loop110
+	VMOVDQU64    Z3, Z10
+	VMOVDQU64    Z3, Z11
+	VMOVDQU64    Z3, Z12
+	VMOVDQU64    Z3, Z13
+	VFMADD213PD  Z1, Z6, Z10
+	VFMADD213PD  Z1, Z7, Z11
+	VFMADD213PD  Z1, Z8, Z12
+	VFMADD213PD  Z1, Z9, Z13
+	VSUBPD       Z1, Z10, Z10
+	VSUBPD       Z1, Z11, Z11
+	VSUBPD       Z1, Z12, Z12
+	VSUBPD       Z1, Z13, Z13
+	VFNMADD231PD Z2, Z10, Z6
+	VFNMADD231PD Z2, Z11, Z7
+	VFNMADD231PD Z2, Z12, Z8
+	VFNMADD231PD Z2, Z13, Z9
+	VADDPD       Z1, Z6, Z6
+	VADDPD       Z1, Z7, Z7
+	VADDPD       Z1, Z8, Z8
+	VADDPD       Z1, Z9, Z9
+	VPADDQ       Z0, Z6, Z6
+	VPADDQ       Z0, Z7, Z7
+	VPSUBQ       Z4, Z6, Z10
+	VPADDQ       Z0, Z8, Z8
+	VPADDQ       Z0, Z9, Z9
+	VPSUBQ       Z4, Z7, Z11
+	VPSUBQ       Z4, Z8, Z12
+	VPSUBQ       Z4, Z9, Z13
+	VPMINUQ      Z6, Z10, Z6
+	VPMINUQ      Z7, Z11, Z7
+	VPMINUQ      Z8, Z12, Z8
+	VPMINUQ      Z9, Z13, Z9
+	TESTQ        CX, CX
+	JZ           skip111
+	VPADDQ       (CX), Z6, Z6
+	VPADDQ       64(CX), Z7, Z7
+	VPADDQ       128(CX), Z8, Z8
+	VPADDQ       192(CX), Z9, Z9
+	VPSUBQ       Z4, Z6, Z10
+	VPSUBQ       Z4, Z7, Z11
+	VPSUBQ       Z4, Z8, Z12
+	VPSUBQ       Z4, Z9, Z13
+	VPMINUQ      Z6, Z10, Z6
+	VPMINUQ      Z7, Z11, Z7
+	VPMINUQ      Z8, Z12, Z8
+	VPMINUQ      Z9, Z13, Z9
+	VMOVDQU64    Z6, Z6
+	VMOVDQU64    Z7, Z7
+	VMOVDQU64    Z8, Z8
+	VMOVDQU64    Z9, Z9
+	ADDQ         $0x00000100, CX
+
+skip111:
+	VMOVDQU64 Z6, (AX)
+	VMOVDQU64 Z7, 64(AX)
+	VMOVDQU64 Z8, 128(AX)
+	VMOVDQU64 Z9, 192(AX)
+	ADDQ      $0x00000100, AX
+	ADDQ      $0x00000100, DX
+	SUBQ      $0x00000100, BX
+	JG        loop109
+	VZEROUPPER
+	RET
+
+// func avx512NarrowDotsTensor2(outs *[]uint64, xs *[]uint64, ys *[]uint64, start int, words int, q uint64, c uint64, cQuotient uint64)
+// Requires: AVX, AVX512F
+TEXT ·avx512NarrowDotsTensor2(SB), $0-64
+	MOVQ         q+40(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z3
+	VPSUBQ       Z1, Z0, Z2
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Z4
+	VDIVPD       Z3, Z4, Z4
+	MOVQ         start+24(FP), AX
+	SHLQ         $0x03, AX
+	MOVQ         c+48(FP), CX
+	VMOVQ        CX, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         cQuotient+56(FP), CX
+	VMOVQ        CX, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         outs+0(FP), CX
+	MOVQ         (CX), DX
+	ADDQ         AX, DX
+	MOVQ         24(CX), BX
+	ADDQ         AX, BX
+	MOVQ         48(CX), CX
+	ADDQ         AX, CX
+	MOVQ         xs+8(FP), SI
+	MOVQ         (SI), DI
+	ADDQ         AX, DI
+	MOVQ         24(SI), SI
+	ADDQ         AX, SI
+	MOVQ         ys+16(FP), R8
+	MOVQ         (R8), R9
+	ADDQ         AX, R9
+	MOVQ         24(R8), R8
+	ADDQ         AX, R8
+	MOVQ         words+32(FP), AX
+	SHLQ         $0x03, AX
+
+loop112:
+	VMOVDQU64    (DI), Z7
+	VMOVDQU64    (SI), Z9
+	VMOVDQU64    Z6, Z8
+	VPADDQ       Z1, Z7, Z7
+	VPADDQ       Z1, Z9, Z9
+	VMOVDQU64    Z6, Z10
+	VSUBPD       Z1, Z7, Z7
+	VSUBPD       Z1, Z9, Z11
+	VMOVDQU64    (R9), Z9
+	VMOVDQU64    (R8), Z12
+	VPADDQ       Z1, Z9, Z9
+	VMOVDQU64    Z4, Z15
+	VPADDQ       Z1, Z12, Z14
+	VSUBPD       Z1, Z9, Z13
+	VMOVDQU64    Z4, Z16
+	VFMADD213PD  Z1, Z7, Z8
+	VMULPD       Z5, Z7, Z9
+	VFMADD213PD  Z1, Z11, Z10
+	VMULPD       Z5, Z11, Z12
+	VSUBPD       Z1, Z14, Z14
+	VMOVDQU64    Z4, Z17
+	VMOVDQU64    Z13, Z18
+	VMOVDQU64    Z13, Z13
+	VMOVDQU64    Z4, Z20
+	VMOVDQU64    Z4, Z19
+	VFMSUB132PD  Z5, Z9, Z7
+	VSUBPD       Z1, Z8, Z8
+	VFMSUB132PD  Z5, Z12, Z11
+	VSUBPD       Z1, Z10, Z10
+	VMOVDQU64    Z14, Z21
+	VMOVDQU64    Z14, Z14
+	VFNMADD231PD Z3, Z8, Z9
+	VFNMADD231PD Z3, Z10, Z12
+	VADDPD       Z7, Z9, Z7
+	VADDPD       Z11, Z12, Z8
+	VMULPD       Z7, Z21, Z10
+	VMULPD       Z8, Z18, Z11
+	VMULPD       Z7, Z13, Z9
+	VMULPD       Z8, Z14, Z12
+	VFMADD213PD  Z1, Z10, Z15
+	VFMSUB132PD  Z7, Z10, Z21
+	VFMADD213PD  Z1, Z11, Z16
+	VFMSUB132PD  Z8, Z11, Z18
+	VFMADD213PD  Z1, Z9, Z17
+	VFMADD213PD  Z1, Z12, Z20
+	VFMSUB132PD  Z7, Z9, Z13
+	VFMSUB132PD  Z8, Z12, Z14
+	VSUBPD       Z1, Z15, Z7
+	VSUBPD       Z1, Z16, Z8
+	VSUBPD       Z1, Z17, Z15
+	VSUBPD       Z1, Z20, Z16
+	VFNMADD231PD Z3, Z7, Z10
+	VFNMADD231PD Z3, Z8, Z11
+	VFNMADD231PD Z3, Z15, Z9
+	VFNMADD231PD Z3, Z16, Z12
+	VADDPD       Z21, Z10, Z7
+	VADDPD       Z18, Z11, Z8
+	VADDPD       Z13, Z9, Z9
+	VADDPD       Z14, Z12, Z10
+	VADDPD       Z8, Z7, Z7
+	VADDPD       Z1, Z9, Z8
+	VADDPD       Z1, Z10, Z9
+	VFMADD213PD  Z1, Z7, Z19
+	VPADDQ       Z2, Z8, Z8
+	VPADDQ       Z2, Z9, Z10
+	VPSUBQ       Z0, Z8, Z9
+	VPSUBQ       Z0, Z10, Z11
+	VPMINUQ      Z8, Z9, Z8
+	VSUBPD       Z1, Z19, Z9
+	VPMINUQ      Z10, Z11, Z10
+	VFNMADD231PD Z3, Z9, Z7
+	VADDPD       Z1, Z7, Z7
+	VPADDQ       Z2, Z7, Z7
+	VPSUBQ       Z0, Z7, Z9
+	VPMINUQ      Z7, Z9, Z7
+	ADDQ         $0x00000040, DI
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000040, R9
+	ADDQ         $0x00000040, R8
+	VMOVDQU64    Z8, (DX)
+	VMOVDQU64    Z7, (BX)
+	VMOVDQU64    Z10, (CX)
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x00000040, BX
+	ADDQ         $0x00000040, CX
+	SUBQ         $0x00000040, AX
+	JG           loop112
+	VZEROUPPER
+	RET
+
+// func avx512NarrowDotsTensor3(outs *[]uint64, xs *[]uint64, ys *[]uint64, start int, words int, q uint64, c uint64, cQuotient uint64)
+// Requires: AVX, AVX512F
+TEXT ·avx512NarrowDotsTensor3(SB), $0-64
+	MOVQ         q+40(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z3
+	VPSUBQ       Z1, Z0, Z2
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Z4
+	VDIVPD       Z3, Z4, Z4
+	MOVQ         start+24(FP), AX
+	SHLQ         $0x03, AX
+	MOVQ         c+48(FP), CX
+	VMOVQ        CX, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         cQuotient+56(FP), CX
+	VMOVQ        CX, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         outs+0(FP), CX
+	MOVQ         (CX), DX
+	ADDQ         AX, DX
+	MOVQ         24(CX), BX
+	ADDQ         AX, BX
+	MOVQ         48(CX), SI
+	ADDQ         AX, SI
+	MOVQ         72(CX), CX
+	ADDQ         AX, CX
+	MOVQ         xs+8(FP), DI
+	MOVQ         (DI), R8
+	ADDQ         AX, R8
+	MOVQ         24(DI), DI
+	ADDQ         AX, DI
+	MOVQ         ys+16(FP), R9
+	MOVQ         (R9), R10
+	ADDQ         AX, R10
+	MOVQ         24(R9), R11
+	ADDQ         AX, R11
+	MOVQ         48(R9), R9
+	ADDQ         AX, R9
+	MOVQ         words+32(FP), AX
+	SHLQ         $0x03, AX
+
+loop113:
+	VMOVDQU64    (R8), Z7
+	VMOVDQU64    (DI), Z9
+	VMOVDQU64    Z6, Z8
+	VPADDQ       Z1, Z7, Z7
+	VPADDQ       Z1, Z9, Z9
+	VMOVDQU64    Z6, Z10
+	VSUBPD       Z1, Z7, Z7
+	VSUBPD       Z1, Z9, Z11
+	VMOVDQU64    (R10), Z9
+	VMOVDQU64    (R11), Z13
+	VMOVDQU64    (R9), Z12
+	VPADDQ       Z1, Z9, Z9
+	VPADDQ       Z1, Z13, Z14
+	VPADDQ       Z1, Z12, Z15
+	VSUBPD       Z1, Z9, Z13
+	VFMADD213PD  Z1, Z7, Z8
+	VMULPD       Z5, Z7, Z9
+	VFMADD213PD  Z1, Z11, Z10
+	VMULPD       Z5, Z11, Z12
+	VSUBPD       Z1, Z14, Z14
+	VSUBPD       Z1, Z15, Z15
+	VMOVDQU64    Z13, Z17
+	VMOVDQU64    Z4, Z16
+	VMOVDQU64    Z4, Z18
+	VMOVDQU64    Z4, Z19
+	VMOVDQU64    Z4, Z20
+	VMOVDQU64    Z13, Z13
+	VFMSUB132PD  Z5, Z9, Z7
+	VSUBPD       Z1, Z8, Z8
+	VSUBPD       Z1, Z10, Z10
+	VFMSUB132PD  Z5, Z12, Z11
+	VMOVDQU64    Z14, Z21
+	VMOVDQU64    Z15, Z22
+	VMOVDQU64    Z14, Z14
+	VMOVDQU64    Z15, Z25
+	VMOVDQU64    Z4, Z15
+	VMOVDQU64    Z4, Z26
+	VMOVDQU64    Z4, Z23
+	VMOVDQU64    Z4, Z24
+	VFNMADD231PD Z3, Z8, Z9
+	VFNMADD231PD Z3, Z10, Z12
+	VADDPD       Z7, Z9, Z7
+	VADDPD       Z11, Z12, Z8
+	VMULPD       Z7, Z21, Z10
+	VMULPD       Z7, Z22, Z12
+	VMULPD       Z8, Z17, Z11
+	VMULPD       Z8, Z14, Z27
+	VMULPD       Z7, Z13, Z9
+	VMULPD       Z8, Z25, Z28
+	VFMADD213PD  Z1, Z10, Z16
+	VFMADD213PD  Z1, Z12, Z19
+	VFMADD213PD  Z1, Z11, Z18
+	VFMADD213PD  Z1, Z27, Z20
+	VFMSUB132PD  Z7, Z10, Z21
+	VFMSUB132PD  Z8, Z11, Z17
+	VFMSUB132PD  Z7, Z12, Z22
+	VFMSUB132PD  Z8, Z27, Z14
+	VFMADD213PD  Z1, Z9, Z15
+	VFMADD213PD  Z1, Z28, Z26
+	VFMSUB132PD  Z7, Z9, Z13
+	VSUBPD       Z1, Z16, Z7
+	VSUBPD       Z1, Z19, Z16
+	VFMSUB132PD  Z8, Z28, Z25
+	VSUBPD       Z1, Z18, Z8
+	VSUBPD       Z1, Z20, Z18
+	VFNMADD231PD Z3, Z7, Z10
+	VFNMADD231PD Z3, Z8, Z11
+	VFNMADD231PD Z3, Z16, Z12
+	VFNMADD231PD Z3, Z18, Z27
+	VSUBPD       Z1, Z15, Z7
+	VSUBPD       Z1, Z26, Z8
+	VADDPD       Z21, Z10, Z10
+	VADDPD       Z17, Z11, Z11
+	VADDPD       Z22, Z12, Z12
+	VADDPD       Z14, Z27, Z14
+	VFNMADD231PD Z3, Z7, Z9
+	VFNMADD231PD Z3, Z8, Z28
+	VADDPD       Z11, Z10, Z7
+	VADDPD       Z14, Z12, Z8
+	VADDPD       Z13, Z9, Z9
+	VADDPD       Z25, Z28, Z10
+	VFMADD213PD  Z1, Z7, Z23
+	VFMADD213PD  Z1, Z8, Z24
+	VADDPD       Z1, Z9, Z9
+	VADDPD       Z1, Z10, Z10
+	VSUBPD       Z1, Z23, Z11
+	VSUBPD       Z1, Z24, Z12
+	VPADDQ       Z2, Z9, Z9
+	VPADDQ       Z2, Z10, Z10
+	VFNMADD231PD Z3, Z11, Z7
+	VFNMADD231PD Z3, Z12, Z8
+	VPSUBQ       Z0, Z9, Z11
+	VPSUBQ       Z0, Z10, Z12
+	VPMINUQ      Z9, Z11, Z9
+	VPMINUQ      Z10, Z12, Z10
+	VADDPD       Z1, Z7, Z7
+	VADDPD       Z1, Z8, Z8
+	VPADDQ       Z2, Z7, Z7
+	VPADDQ       Z2, Z8, Z11
+	VPSUBQ       Z0, Z7, Z8
+	VPSUBQ       Z0, Z11, Z12
+	VPMINUQ      Z7, Z8, Z7
+	VPMINUQ      Z11, Z12, Z8
+	ADDQ         $0x00000040, R8
+	ADDQ         $0x00000040, DI
+	ADDQ         $0x00000040, R10
+	ADDQ         $0x00000040, R11
+	ADDQ         $0x00000040, R9
+	VMOVDQU64    Z9, (DX)
+	VMOVDQU64    Z7, (BX)
+	VMOVDQU64    Z8, (SI)
+	VMOVDQU64    Z10, (CX)
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x00000040, BX
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000040, CX
+	SUBQ         $0x00000040, AX
+	JG           loop113
+	VZEROUPPER
+	RET
+
 // func avx512NarrowDotsWeigh(out *uint64, x *uint64, words int, q uint64)
 // Requires: AVX, AVX512F
 TEXT ·avx512NarrowDotsWeigh(SB), $0-32
@@ -16051,7 +17031,7 @@ TEXT ·avx512NarrowDotsWeigh(SB), $0-32
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop105:
+loop114:
 	VMOVDQU64    (CX), Z3
 	VMOVDQU64    64(CX), Z4
 	VMOVDQU64    128(CX), Z5
@@ -16087,7 +17067,7 @@ loop105:
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000100, AX
 	SUBQ         $0x00000100, DX
-	JG           loop105
+	JG           loop114
 	VZEROUPPER
 	RET
 
@@ -16112,7 +17092,7 @@ TEXT ·avx512NarrowDotsPrepare(SB), $0-32
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop106:
+loop115:
 	VMOVDQU64 (CX), Z0
 	VMOVDQU64 64(CX), Z2
 	VMOVDQU64 128(CX), Z3
@@ -16132,7 +17112,7 @@ loop106:
 	ADDQ      $0x00000100, CX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, DX
-	JG        loop106
+	JG        loop115
 	VZEROUPPER
 	RET
 
@@ -16184,7 +17164,7 @@ TEXT ·avx2WideDotsDense(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop107:
+loop116:
 	VMOVDQU 256(CX), Y0
 	VPXOR   Y1, Y1, Y1
 	VPXOR   Y2, Y2, Y2
@@ -16201,7 +17181,7 @@ loop107:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop108:
+loop117:
 	MOVQ       (DI), R10
 	MOVQ       (R8), R11
 	PREFETCHT0 512(R10)(BX*1)
@@ -16267,7 +17247,7 @@ loop108:
 	ADDQ       $0x00000018, DI
 	ADDQ       $0x00000018, R8
 	SUBQ       $0x00000001, R9
-	JG         loop108
+	JG         loop117
 	VPMULUDQ   128(CX), Y0, Y13
 	VPMULUDQ   128(CX), Y3, Y14
 	VPAND      160(CX), Y1, Y12
@@ -16345,14 +17325,14 @@ loop108:
 	VPADDQ     Y0, Y8, Y8
 	VPADDQ     Y1, Y11, Y11
 	TESTQ      DX, DX
-	JZ         skip109
+	JZ         skip118
 	VPADDQ     (DX), Y2, Y2
 	VPADDQ     32(DX), Y5, Y5
 	VPADDQ     64(DX), Y8, Y8
 	VPADDQ     96(DX), Y11, Y11
 	ADDQ       $0x00000080, DX
 
-skip109:
+skip118:
 	VPSUBQ    96(CX), Y2, Y0
 	VPSUBQ    96(CX), Y5, Y1
 	VPSUBQ    96(CX), Y8, Y3
@@ -16392,7 +17372,7 @@ skip109:
 	ADDQ      $0x00000080, AX
 	ADDQ      $0x00000080, BX
 	SUBQ      $0x00000080, SI
-	JG        loop107
+	JG        loop116
 	VZEROUPPER
 	RET
 
@@ -16444,7 +17424,7 @@ TEXT ·avx2WideDotsRuns(SB), $1056-88
 	MOVQ         words+48(FP), DI
 	SHLQ         $0x03, DI
 
-loop110:
+loop119:
 	MOVQ    shift+56(FP), CX
 	ADDQ    $0x03, CX
 	LEAQ    (SI), R8
@@ -16471,7 +17451,7 @@ loop110:
 	MOVQ    weights+24(FP), R12
 	MOVQ    count+32(FP), R13
 
-loop111:
+loop120:
 	MOVQ         (CX), R14
 	MOVQ         (R12), R15
 	PREFETCHT0   512(R14)(SI*1)
@@ -16535,7 +17515,7 @@ loop111:
 	ADDQ         $0x00000018, CX
 	ADDQ         $0x00000018, R12
 	SUBQ         $0x00000001, R13
-	JG           loop111
+	JG           loop120
 	VPMULUDQ     128(AX), Y0, Y13
 	VPMULUDQ     128(AX), Y3, Y14
 	VPAND        160(AX), Y1, Y12
@@ -16613,14 +17593,14 @@ loop111:
 	VPADDQ       Y0, Y8, Y8
 	VPADDQ       Y1, Y11, Y11
 	TESTQ        BX, BX
-	JZ           skip112
+	JZ           skip121
 	VPADDQ       (BX), Y2, Y2
 	VPADDQ       32(BX), Y5, Y5
 	VPADDQ       64(BX), Y8, Y8
 	VPADDQ       96(BX), Y11, Y11
 	ADDQ         $0x00000080, BX
 
-skip112:
+skip121:
 	VPSUBQ    96(AX), Y2, Y0
 	VPSUBQ    96(AX), Y5, Y1
 	VPSUBQ    96(AX), Y8, Y3
@@ -16660,7 +17640,7 @@ skip112:
 	ADDQ      $0x00000080, DX
 	ADDQ      $0x00000080, SI
 	SUBQ      $0x00000080, DI
-	JG        loop110
+	JG        loop119
 	VZEROUPPER
 	RET
 
@@ -16712,7 +17692,7 @@ TEXT ·avx2WideDotsCombine(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop113:
+loop122:
 	VMOVDQU 256(CX), Y0
 	VMOVDQU 256(CX), Y2
 	VMOVDQU 256(CX), Y3
@@ -16729,7 +17709,7 @@ loop113:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop114:
+loop123:
 	MOVQ         (DI), R10
 	MOVQ         (R8), R11
 	PREFETCHT0   512(R10)(BX*1)
@@ -16781,7 +17761,7 @@ loop114:
 	ADDQ         $0x00000018, DI
 	ADDQ         $0x00000018, R8
 	SUBQ         $0x00000001, R9
-	JG           loop114
+	JG           loop123
 	VPMULUDQ     128(CX), Y1, Y8
 	VPMULUDQ     128(CX), Y5, Y9
 	VPMULUDQ     128(CX), Y6, Y10
@@ -16815,14 +17795,14 @@ loop114:
 	VPSRLQ       $0x1e, Y7, Y1
 	VPADDQ       Y1, Y4, Y4
 	TESTQ        DX, DX
-	JZ           skip115
+	JZ           skip124
 	VPADDQ       (DX), Y0, Y0
 	VPADDQ       32(DX), Y2, Y2
 	VPADDQ       64(DX), Y3, Y3
 	VPADDQ       96(DX), Y4, Y4
 	ADDQ         $0x00000080, DX
 
-skip115:
+skip124:
 	VPSUBQ    96(CX), Y0, Y1
 	VPSUBQ    96(CX), Y2, Y5
 	VPSUBQ    96(CX), Y3, Y6
@@ -16862,7 +17842,7 @@ skip115:
 	ADDQ      $0x00000080, AX
 	ADDQ      $0x00000080, BX
 	SUBQ      $0x00000080, SI
-	JG        loop113
+	JG        loop122
 	VZEROUPPER
 	RET
 
@@ -16880,7 +17860,7 @@ TEXT ·avx2WideDotsWeigh(SB), $1056-32
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop116:
+loop125:
 	VMOVDQU (DX), Y0
 	VMOVDQU 32(DX), Y3
 	VMOVDQU 64(DX), Y5
@@ -16908,7 +17888,7 @@ loop116:
 	ADDQ    $0x00000080, DX
 	ADDQ    $0x00000080, CX
 	SUBQ    $0x00000080, BX
-	JG      loop116
+	JG      loop125
 	VZEROUPPER
 	RET
 
@@ -16926,7 +17906,7 @@ TEXT ·avx2WideDotsPrepare(SB), $1056-32
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop117:
+loop126:
 	VMOVDQU (DX), Y0
 	VMOVDQU 32(DX), Y3
 	VMOVDQU 64(DX), Y5
@@ -16954,7 +17934,7 @@ loop117:
 	ADDQ    $0x00000080, DX
 	ADDQ    $0x00000080, CX
 	SUBQ    $0x00000080, BX
-	JG      loop117
+	JG      loop126
 	VZEROUPPER
 	RET
 
@@ -16999,7 +17979,7 @@ TEXT ·avx2NarrowDotsDense(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop118:
+loop127:
 	VMOVDQU 128(AX), Y2
 	VMOVDQU 160(AX), Y3
 	VMOVDQU 128(AX), Y4
@@ -17012,7 +17992,7 @@ loop118:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop119:
+loop128:
 	MOVQ         (DI), R10
 	MOVQ         (R8), R11
 	PREFETCHT0   512(R10)(BX*1)
@@ -17058,7 +18038,7 @@ loop119:
 	ADDQ         $0x00000018, DI
 	ADDQ         $0x00000018, R8
 	SUBQ         $0x00000001, R9
-	JG           loop119
+	JG           loop128
 	VSUBPD       128(AX), Y2, Y2
 	VSUBPD       128(AX), Y4, Y4
 	VSUBPD       128(AX), Y6, Y6
@@ -17128,7 +18108,7 @@ loop119:
 	VBLENDVPD    Y6, Y4, Y6, Y4
 	VBLENDVPD    Y7, Y5, Y7, Y5
 	TESTQ        DX, DX
-	JZ           skip120
+	JZ           skip129
 	VPADDQ       (DX), Y2, Y2
 	VPADDQ       32(DX), Y3, Y3
 	VPADDQ       64(DX), Y4, Y4
@@ -17147,7 +18127,7 @@ loop119:
 	VMOVDQU      Y5, Y5
 	ADDQ         $0x00000080, DX
 
-skip120:
+skip129:
 	VMOVDQU Y2, (CX)
 	VMOVDQU Y3, 32(CX)
 	VMOVDQU Y4, 64(CX)
@@ -17155,7 +18135,7 @@ skip120:
 	ADDQ    $0x00000080, CX
 	ADDQ    $0x00000080, BX
 	SUBQ    $0x00000080, SI
-	JG      loop118
+	JG      loop127
 	VZEROUPPER
 	RET
 
@@ -17200,7 +18180,7 @@ TEXT ·avx2NarrowDotsRuns(SB), $1056-88
 	MOVQ         words+48(FP), DI
 	SHLQ         $0x03, DI
 
-loop121:
+loop130:
 	MOVQ    shift+56(FP), CX
 	ADDQ    $0x03, CX
 	LEAQ    (SI), R8
@@ -17223,7 +18203,7 @@ loop121:
 	MOVQ    weights+24(FP), R12
 	MOVQ    count+32(FP), R13
 
-loop122:
+loop131:
 	MOVQ         (CX), R14
 	MOVQ         (R12), R15
 	PREFETCHT0   512(R14)(SI*1)
@@ -17267,7 +18247,7 @@ loop122:
 	ADDQ         $0x00000018, CX
 	ADDQ         $0x00000018, R12
 	SUBQ         $0x00000001, R13
-	JG           loop122
+	JG           loop131
 	VSUBPD       128(AX), Y2, Y2
 	VSUBPD       128(AX), Y4, Y4
 	VSUBPD       128(AX), Y6, Y6
@@ -17337,7 +18317,7 @@ loop122:
 	VBLENDVPD    Y6, Y4, Y6, Y4
 	VBLENDVPD    Y7, Y5, Y7, Y5
 	TESTQ        BX, BX
-	JZ           skip123
+	JZ           skip132
 	VPADDQ       (BX), Y2, Y2
 	VPADDQ       32(BX), Y3, Y3
 	VPADDQ       64(BX), Y4, Y4
@@ -17356,7 +18336,7 @@ loop122:
 	VMOVDQU      Y5, Y5
 	ADDQ         $0x00000080, BX
 
-skip123:
+skip132:
 	VMOVDQU Y2, (DX)
 	VMOVDQU Y3, 32(DX)
 	VMOVDQU Y4, 64(DX)
@@ -17364,7 +18344,7 @@ skip123:
 	ADDQ    $0x00000080, DX
 	ADDQ    $0x00000080, SI
 	SUBQ    $0x00000080, DI
-	JG      loop121
+	JG      loop130
 	VZEROUPPER
 	RET
 
@@ -17409,7 +18389,7 @@ TEXT ·avx2NarrowDotsCombine(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop124:
+loop133:
 	VMOVDQU 128(AX), Y2
 	VMOVDQU 160(AX), Y3
 	VMOVDQU 128(AX), Y4
@@ -17422,7 +18402,7 @@ loop124:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop125:
+loop134:
 	MOVQ         (DI), R10
 	MOVQ         (R8), R11
 	PREFETCHT0   512(R10)(BX*1)
@@ -17455,7 +18435,7 @@ loop125:
 	ADDQ         $0x00000018, DI
 	ADDQ         $0x00000018, R8
 	SUBQ         $0x00000001, R9
-	JG           loop125
+	JG           loop134
 	VSUBPD       128(AX), Y2, Y2
 	VSUBPD       128(AX), Y4, Y4
 	VSUBPD       128(AX), Y6, Y6
@@ -17525,7 +18505,7 @@ loop125:
 	VBLENDVPD    Y6, Y4, Y6, Y4
 	VBLENDVPD    Y7, Y5, Y7, Y5
 	TESTQ        DX, DX
-	JZ           skip126
+	JZ           skip135
 	VPADDQ       (DX), Y2, Y2
 	VPADDQ       32(DX), Y3, Y3
 	VPADDQ       64(DX), Y4, Y4
@@ -17544,7 +18524,7 @@ loop125:
 	VMOVDQU      Y5, Y5
 	ADDQ         $0x00000080, DX
 
-skip126:
+skip135:
 	VMOVDQU Y2, (CX)
 	VMOVDQU Y3, 32(CX)
 	VMOVDQU Y4, 64(CX)
@@ -17552,7 +18532,7 @@ skip126:
 	ADDQ    $0x00000080, CX
 	ADDQ    $0x00000080, BX
 	SUBQ    $0x00000080, SI
-	JG      loop124
+	JG      loop133
 	VZEROUPPER
 	RET
 
@@ -17597,7 +18577,7 @@ TEXT ·avx2NarrowDotsShort(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop127:
+loop136:
 	VMOVDQU 160(AX), Y2
 	VMOVDQU 160(AX), Y3
 	VMOVDQU 160(AX), Y4
@@ -17606,7 +18586,7 @@ loop127:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop128:
+loop137:
 	MOVQ         (DI), R10
 	MOVQ         (R8), R11
 	PREFETCHT0   512(R10)(BX*1)
@@ -17664,7 +18644,7 @@ loop128:
 	ADDQ         $0x00000018, DI
 	ADDQ         $0x00000018, R8
 	SUBQ         $0x00000001, R9
-	JG           loop128
+	JG           loop137
 	VMOVDQU      64(AX), Y6
 	VMOVDQU      64(AX), Y7
 	VMOVDQU      64(AX), Y8
@@ -17698,7 +18678,7 @@ loop128:
 	VBLENDVPD    Y8, Y4, Y8, Y4
 	VBLENDVPD    Y9, Y5, Y9, Y5
 	TESTQ        DX, DX
-	JZ           skip129
+	JZ           skip138
 	VPADDQ       (DX), Y2, Y2
 	VPADDQ       32(DX), Y3, Y3
 	VPADDQ       64(DX), Y4, Y4
@@ -17717,7 +18697,7 @@ loop128:
 	VMOVDQU      Y5, Y5
 	ADDQ         $0x00000080, DX
 
-skip129:
+skip138:
 	VMOVDQU Y2, (CX)
 	VMOVDQU Y3, 32(CX)
 	VMOVDQU Y4, 64(CX)
@@ -17725,7 +18705,964 @@ skip129:
 	ADDQ    $0x00000080, CX
 	ADDQ    $0x00000080, BX
 	SUBQ    $0x00000080, SI
-	JG      loop127
+	JG      loop136
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsLeavesToOperands(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
+// Requires: AVX, AVX2, FMA3
+TEXT ·avx2NarrowDotsLeavesToOperands(SB), $1056-40
+	MOVQ         q+32(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         out+0(FP), CX
+	MOVQ         x+8(FP), DX
+	MOVQ         twiddles+16(FP), BX
+	MOVQ         words+24(FP), SI
+	SHLQ         $0x03, SI
+
+loop139:
+	VPBROADCASTQ   72(BX), Y4
+	VPBROADCASTQ   200(BX), Y8
+	VPBROADCASTQ   328(BX), Y6
+	VPBROADCASTQ   456(BX), Y2
+	VMOVDQU        32(DX), Y3
+	VMOVDQU        Y4, Y4
+	VPBROADCASTQ   8(BX), Y5
+	VMOVDQU        96(DX), Y7
+	VMOVDQU        Y8, Y8
+	VPBROADCASTQ   136(BX), Y9
+	VMOVDQU        160(DX), Y10
+	VMOVDQU        Y6, Y11
+	VPBROADCASTQ   264(BX), Y12
+	VMOVDQU        224(DX), Y13
+	VMOVDQU        Y2, Y14
+	VFMADD213PD    Y1, Y3, Y4
+	VMULPD         Y5, Y3, Y6
+	VFMADD213PD    Y1, Y7, Y8
+	VFMADD213PD    Y1, Y10, Y11
+	VFMADD213PD    Y1, Y13, Y14
+	VMOVDQU        (DX), Y2
+	VFMSUB132PD    Y5, Y6, Y3
+	VMOVDQU        64(AX), Y5
+	VSUBPD         Y1, Y4, Y4
+	VFMADD213PD    Y1, Y2, Y5
+	VSUBPD         Y1, Y8, Y8
+	VSUBPD         Y1, Y11, Y11
+	VSUBPD         Y1, Y14, Y14
+	VFNMADD231PD   Y0, Y4, Y6
+	VBROADCASTI128 80(BX), Y4
+	VSUBPD         Y1, Y5, Y5
+	VMOVDQU        Y4, Y4
+	VFNMADD231PD   Y0, Y5, Y2
+	VADDPD         Y3, Y6, Y3
+	VBROADCASTI128 16(BX), Y6
+	VADDPD         Y3, Y2, Y5
+	VSUBPD         Y3, Y2, Y2
+	VPUNPCKLQDQ    Y2, Y5, Y3
+	VPUNPCKHQDQ    Y2, Y5, Y2
+	VPERM2I128     $0x31, Y2, Y3, Y5
+	VPERM2I128     $0x20, Y2, Y3, Y2
+	VFMADD213PD    Y1, Y5, Y4
+	VMULPD         Y6, Y5, Y3
+	VSUBPD         Y1, Y4, Y4
+	VFMSUB132PD    Y6, Y3, Y5
+	VMOVDQU        96(BX), Y6
+	VMOVDQU        Y6, Y6
+	VFNMADD231PD   Y0, Y4, Y3
+	VMOVDQU        32(BX), Y4
+	VADDPD         Y5, Y3, Y3
+	VADDPD         Y3, Y2, Y5
+	VSUBPD         Y3, Y2, Y2
+	VPUNPCKLQDQ    Y2, Y5, Y3
+	VPUNPCKHQDQ    Y2, Y5, Y2
+	VPERM2I128     $0x31, Y2, Y3, Y5
+	VPERM2I128     $0x20, Y2, Y3, Y2
+	VFMADD213PD    Y1, Y5, Y6
+	VMULPD         Y4, Y5, Y3
+	VSUBPD         Y1, Y6, Y6
+	VFMSUB132PD    Y4, Y3, Y5
+	VPBROADCASTQ   392(BX), Y4
+	VFNMADD231PD   Y0, Y6, Y3
+	VMULPD         Y9, Y7, Y6
+	VFMSUB132PD    Y9, Y6, Y7
+	VMULPD         Y12, Y10, Y9
+	VADDPD         Y5, Y3, Y3
+	VADDPD         Y3, Y2, Y5
+	VSUBPD         Y3, Y2, Y2
+	VFMSUB132PD    Y12, Y9, Y10
+	VMULPD         Y4, Y13, Y3
+	VFNMADD231PD   Y0, Y8, Y6
+	VMOVDQU        64(DX), Y12
+	VPUNPCKLQDQ    Y2, Y5, Y8
+	VPUNPCKHQDQ    Y2, Y5, Y2
+	VPERM2I128     $0x20, Y2, Y8, Y5
+	VFNMADD231PD   Y0, Y11, Y9
+	VMOVDQU        64(AX), Y11
+	VPERM2I128     $0x31, Y2, Y8, Y2
+	VFMADD213PD    Y1, Y12, Y11
+	VFMSUB132PD    Y4, Y3, Y13
+	VMOVDQU        128(DX), Y4
+	VADDPD         Y7, Y6, Y7
+	VMOVDQU        64(AX), Y8
+	VMOVDQU        64(AX), Y6
+	VFMADD213PD    Y1, Y4, Y8
+	VFMADD213PD    Y1, Y5, Y6
+	VADDPD         Y10, Y9, Y9
+	VMOVDQU        192(DX), Y10
+	VSUBPD         Y1, Y11, Y11
+	VFNMADD231PD   Y0, Y14, Y3
+	VMOVDQU        64(AX), Y14
+	VFMADD213PD    Y1, Y10, Y14
+	VSUBPD         Y1, Y8, Y8
+	VFNMADD231PD   Y0, Y11, Y12
+	VBROADCASTI128 208(BX), Y11
+	VSUBPD         Y1, Y6, Y6
+	VADDPD         Y13, Y3, Y13
+	VBROADCASTI128 336(BX), Y3
+	VMOVDQU        Y11, Y11
+	VFNMADD231PD   Y0, Y8, Y4
+	VBROADCASTI128 464(BX), Y8
+	VMOVDQU        Y3, Y3
+	VSUBPD         Y1, Y14, Y14
+	VMOVDQU        Y8, Y8
+	VFNMADD231PD   Y0, Y6, Y5
+	VMOVDQU        64(AX), Y6
+	VFMADD213PD    Y1, Y2, Y6
+	VFNMADD231PD   Y0, Y14, Y10
+	VADDPD         Y7, Y12, Y14
+	VSUBPD         Y7, Y12, Y7
+	VADDPD         Y9, Y4, Y12
+	VSUBPD         Y9, Y4, Y9
+	VBROADCASTI128 144(BX), Y4
+	VMOVDQU        Y5, (CX)
+	VBROADCASTI128 272(BX), Y5
+	VSUBPD         Y1, Y6, Y6
+	VFNMADD231PD   Y0, Y6, Y2
+	VADDPD         Y13, Y10, Y6
+	VSUBPD         Y13, Y10, Y13
+	VPUNPCKLQDQ    Y7, Y14, Y10
+	VPUNPCKHQDQ    Y7, Y14, Y7
+	VPUNPCKLQDQ    Y9, Y12, Y14
+	VPUNPCKHQDQ    Y9, Y12, Y12
+	VPERM2I128     $0x31, Y7, Y10, Y9
+	VPERM2I128     $0x20, Y7, Y10, Y7
+	VPERM2I128     $0x31, Y12, Y14, Y10
+	VPERM2I128     $0x20, Y12, Y14, Y12
+	VPUNPCKLQDQ    Y13, Y6, Y14
+	VPUNPCKHQDQ    Y13, Y6, Y6
+	VPERM2I128     $0x31, Y6, Y14, Y13
+	VPERM2I128     $0x20, Y6, Y14, Y6
+	VBROADCASTI128 400(BX), Y14
+	VFMADD213PD    Y1, Y9, Y11
+	VFMADD213PD    Y1, Y10, Y3
+	VMOVDQU        Y2, 32(CX)
+	VMULPD         Y4, Y9, Y2
+	VFMADD213PD    Y1, Y13, Y8
+	VSUBPD         Y1, Y11, Y11
+	VFMSUB132PD    Y4, Y2, Y9
+	VSUBPD         Y1, Y3, Y4
+	VMOVDQU        224(BX), Y3
+	VSUBPD         Y1, Y8, Y8
+	VMOVDQU        Y3, Y3
+	VFNMADD231PD   Y0, Y11, Y2
+	VMOVDQU        160(BX), Y11
+	VADDPD         Y9, Y2, Y2
+	VADDPD         Y2, Y7, Y9
+	VSUBPD         Y2, Y7, Y2
+	VPUNPCKLQDQ    Y2, Y9, Y7
+	VPUNPCKHQDQ    Y2, Y9, Y2
+	VPERM2I128     $0x31, Y2, Y7, Y9
+	VPERM2I128     $0x20, Y2, Y7, Y2
+	VFMADD213PD    Y1, Y9, Y3
+	VMULPD         Y11, Y9, Y7
+	VSUBPD         Y1, Y3, Y3
+	VFMSUB132PD    Y11, Y7, Y9
+	VMULPD         Y5, Y10, Y11
+	VFNMADD231PD   Y0, Y3, Y7
+	VMULPD         Y14, Y13, Y3
+	VFMSUB132PD    Y5, Y11, Y10
+	VMOVDQU        352(BX), Y5
+	VMOVDQU        Y5, Y5
+	VFMSUB132PD    Y14, Y3, Y13
+	VMOVDQU        480(BX), Y14
+	VADDPD         Y9, Y7, Y7
+	VFNMADD231PD   Y0, Y4, Y11
+	VMOVDQU        288(BX), Y4
+	VMOVDQU        Y14, Y14
+	VADDPD         Y7, Y2, Y9
+	VSUBPD         Y7, Y2, Y2
+	VFNMADD231PD   Y0, Y8, Y3
+	VADDPD         Y10, Y11, Y10
+	VMOVDQU        416(BX), Y11
+	VMOVDQU        64(AX), Y8
+	VPUNPCKLQDQ    Y2, Y9, Y7
+	VPUNPCKHQDQ    Y2, Y9, Y2
+	VPERM2I128     $0x20, Y2, Y7, Y9
+	VADDPD         Y13, Y3, Y13
+	VADDPD         Y10, Y12, Y3
+	VSUBPD         Y10, Y12, Y10
+	VPERM2I128     $0x31, Y2, Y7, Y2
+	VMOVDQU        64(AX), Y7
+	VMOVDQU        64(AX), Y12
+	VFMADD213PD    Y1, Y9, Y8
+	VFMADD213PD    Y1, Y2, Y7
+	VSUBPD         Y1, Y8, Y8
+	VSUBPD         Y1, Y7, Y7
+	VFNMADD231PD   Y0, Y8, Y9
+	VADDPD         Y13, Y6, Y8
+	VSUBPD         Y13, Y6, Y13
+	VPUNPCKLQDQ    Y10, Y3, Y6
+	VPUNPCKHQDQ    Y10, Y3, Y3
+	VPERM2I128     $0x31, Y3, Y6, Y10
+	VPERM2I128     $0x20, Y3, Y6, Y3
+	VMOVDQU        64(AX), Y6
+	VFNMADD231PD   Y0, Y7, Y2
+	VMOVDQU        64(AX), Y7
+	VMOVDQU        Y9, 64(CX)
+	VPUNPCKLQDQ    Y13, Y8, Y9
+	VPUNPCKHQDQ    Y13, Y8, Y8
+	VFMADD213PD    Y1, Y10, Y5
+	VPERM2I128     $0x31, Y8, Y9, Y13
+	VPERM2I128     $0x20, Y8, Y9, Y9
+	VMULPD         Y4, Y10, Y8
+	VMOVDQU        Y2, 96(CX)
+	VMOVDQU        64(AX), Y2
+	VFMADD213PD    Y1, Y13, Y14
+	VFMSUB132PD    Y4, Y8, Y10
+	VMULPD         Y11, Y13, Y4
+	VSUBPD         Y1, Y5, Y5
+	VSUBPD         Y1, Y14, Y14
+	VFMSUB132PD    Y11, Y4, Y13
+	VFNMADD231PD   Y0, Y5, Y8
+	VFNMADD231PD   Y0, Y14, Y4
+	VADDPD         Y10, Y8, Y5
+	VADDPD         Y5, Y3, Y8
+	VADDPD         Y13, Y4, Y4
+	VSUBPD         Y5, Y3, Y3
+	VADDPD         Y4, Y9, Y5
+	VSUBPD         Y4, Y9, Y9
+	VPUNPCKLQDQ    Y3, Y8, Y4
+	VPUNPCKHQDQ    Y3, Y8, Y3
+	VPERM2I128     $0x20, Y3, Y4, Y8
+	VPERM2I128     $0x31, Y3, Y4, Y3
+	VPUNPCKLQDQ    Y9, Y5, Y4
+	VPUNPCKHQDQ    Y9, Y5, Y5
+	VFMADD213PD    Y1, Y8, Y12
+	VFMADD213PD    Y1, Y3, Y6
+	VPERM2I128     $0x20, Y5, Y4, Y9
+	VPERM2I128     $0x31, Y5, Y4, Y4
+	VFMADD213PD    Y1, Y9, Y7
+	VFMADD213PD    Y1, Y4, Y2
+	VSUBPD         Y1, Y12, Y5
+	VSUBPD         Y1, Y6, Y6
+	VSUBPD         Y1, Y7, Y7
+	VFNMADD231PD   Y0, Y5, Y8
+	VFNMADD231PD   Y0, Y6, Y3
+	VSUBPD         Y1, Y2, Y2
+	VFNMADD231PD   Y0, Y7, Y9
+	VFNMADD231PD   Y0, Y2, Y4
+	VMOVDQU        Y8, 128(CX)
+	VMOVDQU        Y3, 160(CX)
+	VMOVDQU        Y9, 192(CX)
+	VMOVDQU        Y4, 224(CX)
+	ADDQ           $0x00000100, DX
+	ADDQ           $0x00000100, CX
+	ADDQ           $0x00000200, BX
+	SUBQ           $0x00000100, SI
+	JG             loop139
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsDenseOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·avx2NarrowDotsDenseOperands(SB), $1056-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         q+72(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 96(AX)
+	ADDQ         CX, CX
+	MOVQ         $0x4668000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 128(AX)
+	MOVQ         out+0(FP), CX
+	MOVQ         addend+8(FP), DX
+	MOVQ         start+40(FP), BX
+	SHLQ         $0x03, BX
+	MOVQ         offset+64(FP), SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 160(AX)
+	MOVQ         words+48(FP), SI
+	SHLQ         $0x03, SI
+
+loop140:
+	VMOVDQU 128(AX), Y2
+	VMOVDQU 160(AX), Y3
+	VMOVDQU 128(AX), Y4
+	VMOVDQU 160(AX), Y5
+	VMOVDQU 128(AX), Y6
+	VMOVDQU 160(AX), Y7
+	VMOVDQU 128(AX), Y8
+	VMOVDQU 160(AX), Y9
+	MOVQ    xs+16(FP), DI
+	MOVQ    weights+24(FP), R8
+	MOVQ    count+32(FP), R9
+
+loop141:
+	MOVQ         (DI), R10
+	MOVQ         (R8), R11
+	PREFETCHT0   512(R10)(BX*1)
+	PREFETCHT0   576(R10)(BX*1)
+	PREFETCHT0   512(R11)(BX*1)
+	PREFETCHT0   576(R11)(BX*1)
+	VMOVDQU      (R11)(BX*1), Y10
+	VMOVDQU      (R10)(BX*1), Y11
+	VMOVDQU      Y2, Y12
+	VMOVDQU      32(R11)(BX*1), Y13
+	VMOVDQU      32(R10)(BX*1), Y14
+	VFMADD231PD  Y11, Y10, Y2
+	VSUBPD       Y2, Y12, Y12
+	VFMADD231PD  Y11, Y10, Y12
+	VMOVDQU      Y4, Y10
+	VMOVDQU      64(R11)(BX*1), Y11
+	VFMADD231PD  Y14, Y13, Y4
+	VADDPD       Y12, Y3, Y3
+	VMOVDQU      64(R10)(BX*1), Y12
+	VSUBPD       Y4, Y10, Y10
+	VFMADD231PD  Y14, Y13, Y10
+	VMOVDQU      Y6, Y13
+	VMOVDQU      96(R11)(BX*1), Y14
+	VFMADD231PD  Y12, Y11, Y6
+	VADDPD       Y10, Y5, Y5
+	VMOVDQU      96(R10)(BX*1), Y10
+	VSUBPD       Y6, Y13, Y13
+	VFMADD231PD  Y12, Y11, Y13
+	VMOVDQU      Y8, Y11
+	VFMADD231PD  Y10, Y14, Y8
+	VADDPD       Y13, Y7, Y7
+	VSUBPD       Y8, Y11, Y11
+	VFMADD231PD  Y10, Y14, Y11
+	VADDPD       Y11, Y9, Y9
+	ADDQ         $0x00000018, DI
+	ADDQ         $0x00000018, R8
+	SUBQ         $0x00000001, R9
+	JG           loop141
+	VSUBPD       128(AX), Y2, Y2
+	VSUBPD       128(AX), Y4, Y4
+	VSUBPD       128(AX), Y6, Y6
+	VSUBPD       128(AX), Y8, Y13
+	VMOVDQU      64(AX), Y10
+	VMOVDQU      64(AX), Y11
+	VMOVDQU      64(AX), Y12
+	VMOVDQU      64(AX), Y14
+	VFMADD213PD  Y1, Y3, Y10
+	VMULPD       64(AX), Y2, Y8
+	VFMADD213PD  Y1, Y5, Y11
+	VFMADD213PD  Y1, Y7, Y12
+	VFMADD213PD  Y1, Y9, Y14
+	VSUBPD       Y1, Y10, Y10
+	VROUNDPD     $0x08, Y8, Y8
+	VSUBPD       Y1, Y11, Y11
+	VSUBPD       Y1, Y12, Y12
+	VSUBPD       Y1, Y14, Y14
+	VFNMADD231PD Y0, Y10, Y3
+	VMULPD       64(AX), Y4, Y10
+	VFNMADD231PD Y0, Y8, Y2
+	VMULPD       64(AX), Y6, Y8
+	VFNMADD231PD Y0, Y11, Y5
+	VMULPD       64(AX), Y13, Y11
+	VFNMADD231PD Y0, Y12, Y7
+	VFNMADD231PD Y0, Y14, Y9
+	VMOVDQU      64(AX), Y12
+	VROUNDPD     $0x08, Y10, Y10
+	VMOVDQU      64(AX), Y14
+	VADDPD       Y3, Y2, Y2
+	VROUNDPD     $0x08, Y8, Y3
+	VROUNDPD     $0x08, Y11, Y11
+	VMOVDQU      64(AX), Y8
+	VFNMADD231PD Y0, Y10, Y4
+	VMOVDQU      64(AX), Y10
+	VFMADD213PD  Y1, Y2, Y12
+	VFNMADD231PD Y0, Y3, Y6
+	VFNMADD231PD Y0, Y11, Y13
+	VADDPD       Y5, Y4, Y3
+	VSUBPD       Y1, Y12, Y4
+	VADDPD       Y7, Y6, Y5
+	VADDPD       Y9, Y13, Y6
+	VFMADD213PD  Y1, Y3, Y14
+	VFNMADD231PD Y0, Y4, Y2
+	VFMADD213PD  Y1, Y5, Y8
+	VFMADD213PD  Y1, Y6, Y10
+	VSUBPD       Y1, Y14, Y4
+	VADDPD       Y1, Y2, Y2
+	VSUBPD       Y1, Y8, Y7
+	VSUBPD       Y1, Y10, Y8
+	VFNMADD231PD Y0, Y4, Y3
+	VPADDQ       32(AX), Y2, Y2
+	VFNMADD231PD Y0, Y7, Y5
+	VPSUBQ       96(AX), Y2, Y4
+	VFNMADD231PD Y0, Y8, Y6
+	VBLENDVPD    Y4, Y2, Y4, Y2
+	VADDPD       Y1, Y3, Y3
+	VADDPD       Y1, Y5, Y4
+	VADDPD       Y1, Y6, Y5
+	VPADDQ       32(AX), Y3, Y3
+	VPSUBQ       96(AX), Y3, Y6
+	VPADDQ       32(AX), Y4, Y4
+	VBLENDVPD    Y6, Y3, Y6, Y3
+	VPADDQ       32(AX), Y5, Y5
+	VPSUBQ       96(AX), Y4, Y6
+	VPSUBQ       96(AX), Y5, Y7
+	VBLENDVPD    Y6, Y4, Y6, Y4
+	VBLENDVPD    Y7, Y5, Y7, Y5
+	TESTQ        DX, DX
+	JZ           skip142
+	VPADDQ       (DX), Y2, Y2
+	VPADDQ       32(DX), Y3, Y3
+	VPADDQ       64(DX), Y4, Y4
+	VPADDQ       96(DX), Y5, Y5
+	VPSUBQ       96(AX), Y2, Y6
+	VPSUBQ       96(AX), Y3, Y7
+	VPSUBQ       96(AX), Y4, Y8
+	VPSUBQ       96(AX), Y5, Y9
+	VBLENDVPD    Y6, Y2, Y6, Y2
+	VBLENDVPD    Y7, Y3, Y7, Y3
+	VBLENDVPD    Y8, Y4, Y8, Y4
+	VBLENDVPD    Y9, Y5, Y9, Y5
+	VMOVDQU      Y2, Y2
+	VMOVDQU      Y3, Y3
+	VMOVDQU      Y4, Y4
+	VMOVDQU      Y5, Y5
+	ADDQ         $0x00000080, DX
+
+skip142:
+	VMOVDQU Y2, (CX)
+	VMOVDQU Y3, 32(CX)
+	VMOVDQU Y4, 64(CX)
+	VMOVDQU Y5, 96(CX)
+	ADDQ    $0x00000080, CX
+	ADDQ    $0x00000080, BX
+	SUBQ    $0x00000080, SI
+	JG      loop140
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsShortOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·avx2NarrowDotsShortOperands(SB), $1056-88
+	MOVQ         q+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         q+72(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 96(AX)
+	ADDQ         CX, CX
+	MOVQ         $0x4668000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 128(AX)
+	MOVQ         out+0(FP), CX
+	MOVQ         addend+8(FP), DX
+	MOVQ         start+40(FP), BX
+	SHLQ         $0x03, BX
+	MOVQ         offset+64(FP), SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 160(AX)
+	MOVQ         words+48(FP), SI
+	SHLQ         $0x03, SI
+
+loop143:
+	VMOVDQU 160(AX), Y2
+	VMOVDQU 160(AX), Y3
+	VMOVDQU 160(AX), Y4
+	VMOVDQU 160(AX), Y5
+	MOVQ    xs+16(FP), DI
+	MOVQ    weights+24(FP), R8
+	MOVQ    count+32(FP), R9
+
+loop144:
+	MOVQ         (DI), R10
+	MOVQ         (R8), R11
+	PREFETCHT0   512(R10)(BX*1)
+	PREFETCHT0   576(R10)(BX*1)
+	PREFETCHT0   512(R11)(BX*1)
+	PREFETCHT0   576(R11)(BX*1)
+	VMOVDQU      (R11)(BX*1), Y6
+	VMOVDQU      (R10)(BX*1), Y7
+	VMOVDQU      32(R11)(BX*1), Y10
+	VMOVDQU      32(R10)(BX*1), Y11
+	VMOVDQU      64(R11)(BX*1), Y12
+	VMOVDQU      64(R10)(BX*1), Y13
+	VMOVDQU      96(R11)(BX*1), Y14
+	VMULPD       Y6, Y7, Y8
+	VMOVDQU      64(AX), Y9
+	VFMADD213PD  Y1, Y8, Y9
+	VFMSUB132PD  Y6, Y8, Y7
+	VMOVDQU      96(R10)(BX*1), Y6
+	VSUBPD       Y1, Y9, Y9
+	VFNMADD231PD Y0, Y9, Y8
+	VMULPD       Y10, Y11, Y9
+	VFMSUB132PD  Y10, Y9, Y11
+	VMULPD       Y12, Y13, Y10
+	VADDPD       Y7, Y8, Y7
+	VMULPD       Y14, Y6, Y8
+	VADDPD       Y7, Y2, Y2
+	VMOVDQU      64(AX), Y7
+	VFMADD213PD  Y1, Y9, Y7
+	VFMSUB132PD  Y12, Y10, Y13
+	VMOVDQU      64(AX), Y12
+	VFMADD213PD  Y1, Y10, Y12
+	VFMSUB132PD  Y14, Y8, Y6
+	VMOVDQU      64(AX), Y14
+	VFMADD213PD  Y1, Y8, Y14
+	VSUBPD       Y1, Y7, Y7
+	VSUBPD       Y1, Y12, Y12
+	VSUBPD       Y1, Y14, Y14
+	VFNMADD231PD Y0, Y7, Y9
+	VFNMADD231PD Y0, Y12, Y10
+	VFNMADD231PD Y0, Y14, Y8
+	VADDPD       Y11, Y9, Y7
+	VADDPD       Y13, Y10, Y9
+	VADDPD       Y6, Y8, Y6
+	VADDPD       Y7, Y3, Y3
+	VADDPD       Y9, Y4, Y4
+	VADDPD       Y6, Y5, Y5
+	ADDQ         $0x00000018, DI
+	ADDQ         $0x00000018, R8
+	SUBQ         $0x00000001, R9
+	JG           loop144
+	VMOVDQU      64(AX), Y6
+	VMOVDQU      64(AX), Y7
+	VMOVDQU      64(AX), Y8
+	VMOVDQU      64(AX), Y9
+	VFMADD213PD  Y1, Y2, Y6
+	VFMADD213PD  Y1, Y3, Y7
+	VFMADD213PD  Y1, Y4, Y8
+	VFMADD213PD  Y1, Y5, Y9
+	VSUBPD       Y1, Y6, Y6
+	VSUBPD       Y1, Y7, Y7
+	VSUBPD       Y1, Y8, Y8
+	VSUBPD       Y1, Y9, Y9
+	VFNMADD231PD Y0, Y6, Y2
+	VFNMADD231PD Y0, Y7, Y3
+	VFNMADD231PD Y0, Y8, Y4
+	VFNMADD231PD Y0, Y9, Y5
+	VADDPD       Y1, Y2, Y2
+	VADDPD       Y1, Y3, Y3
+	VADDPD       Y1, Y4, Y4
+	VADDPD       Y1, Y5, Y5
+	VPADDQ       32(AX), Y2, Y2
+	VPADDQ       32(AX), Y3, Y3
+	VPSUBQ       96(AX), Y2, Y6
+	VPADDQ       32(AX), Y4, Y4
+	VPADDQ       32(AX), Y5, Y5
+	VPSUBQ       96(AX), Y3, Y7
+	VPSUBQ       96(AX), Y4, Y8
+	VPSUBQ       96(AX), Y5, Y9
+	VBLENDVPD    Y6, Y2, Y6, Y2
+	VBLENDVPD    Y7, Y3, Y7, Y3
+	VBLENDVPD    Y8, Y4, Y8, Y4
+	VBLENDVPD    Y9, Y5, Y9, Y5
+	TESTQ        DX, DX
+	JZ           skip145
+	VPADDQ       (DX), Y2, Y2
+	VPADDQ       32(DX), Y3, Y3
+	VPADDQ       64(DX), Y4, Y4
+	VPADDQ       96(DX), Y5, Y5
+	VPSUBQ       96(AX), Y2, Y6
+	VPSUBQ       96(AX), Y3, Y7
+	VPSUBQ       96(AX), Y4, Y8
+	VPSUBQ       96(AX), Y5, Y9
+	VBLENDVPD    Y6, Y2, Y6, Y2
+	VBLENDVPD    Y7, Y3, Y7, Y3
+	VBLENDVPD    Y8, Y4, Y8, Y4
+	VBLENDVPD    Y9, Y5, Y9, Y5
+	VMOVDQU      Y2, Y2
+	VMOVDQU      Y3, Y3
+	VMOVDQU      Y4, Y4
+	VMOVDQU      Y5, Y5
+	ADDQ         $0x00000080, DX
+
+skip145:
+	VMOVDQU Y2, (CX)
+	VMOVDQU Y3, 32(CX)
+	VMOVDQU Y4, 64(CX)
+	VMOVDQU Y5, 96(CX)
+	ADDQ    $0x00000080, CX
+	ADDQ    $0x00000080, BX
+	SUBQ    $0x00000080, SI
+	JG      loop143
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsTensor2(outs *[]uint64, xs *[]uint64, ys *[]uint64, start int, words int, q uint64, c uint64, cQuotient uint64)
+// Requires: AVX, AVX2, FMA3
+TEXT ·avx2NarrowDotsTensor2(SB), $1056-64
+	MOVQ         q+40(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         start+24(FP), CX
+	SHLQ         $0x03, CX
+	MOVQ         c+48(FP), DX
+	VMOVQ        DX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 96(AX)
+	MOVQ         cQuotient+56(FP), DX
+	VMOVQ        DX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 128(AX)
+	MOVQ         outs+0(FP), DX
+	MOVQ         (DX), BX
+	ADDQ         CX, BX
+	MOVQ         24(DX), SI
+	ADDQ         CX, SI
+	MOVQ         48(DX), DX
+	ADDQ         CX, DX
+	MOVQ         xs+8(FP), DI
+	MOVQ         (DI), R8
+	ADDQ         CX, R8
+	MOVQ         24(DI), DI
+	ADDQ         CX, DI
+	MOVQ         ys+16(FP), R9
+	MOVQ         (R9), R10
+	ADDQ         CX, R10
+	MOVQ         24(R9), R9
+	ADDQ         CX, R9
+	MOVQ         words+32(FP), CX
+	SHLQ         $0x03, CX
+
+loop146:
+	VMOVDQU      (R8), Y2
+	VMOVDQU      (DI), Y4
+	VMOVDQU      128(AX), Y3
+	VPADDQ       Y1, Y2, Y2
+	VPADDQ       Y1, Y4, Y4
+	VMOVDQU      128(AX), Y5
+	VSUBPD       Y1, Y2, Y2
+	VSUBPD       Y1, Y4, Y6
+	VMOVDQU      (R10), Y4
+	VMOVDQU      (R9), Y7
+	VPADDQ       Y1, Y4, Y4
+	VMOVDQU      64(AX), Y10
+	VPADDQ       Y1, Y7, Y9
+	VSUBPD       Y1, Y4, Y8
+	VMOVDQU      64(AX), Y11
+	VFMADD213PD  Y1, Y2, Y3
+	VMULPD       96(AX), Y2, Y4
+	VFMADD213PD  Y1, Y6, Y5
+	VMULPD       96(AX), Y6, Y7
+	VSUBPD       Y1, Y9, Y9
+	VMOVDQU      64(AX), Y12
+	VMOVDQU      Y8, Y13
+	VMOVDQU      Y8, Y8
+	VMOVDQU      64(AX), Y14
+	VFMSUB132PD  96(AX), Y4, Y2
+	VSUBPD       Y1, Y3, Y3
+	VSUBPD       Y1, Y5, Y5
+	VFMSUB132PD  96(AX), Y7, Y6
+	VFNMADD231PD Y0, Y3, Y4
+	VMOVDQU      Y9, Y3
+	VFNMADD231PD Y0, Y5, Y7
+	VMOVDQU      Y9, Y9
+	VMOVDQU      64(AX), Y5
+	VADDPD       Y2, Y4, Y2
+	VADDPD       Y6, Y7, Y4
+	VMULPD       Y2, Y3, Y7
+	VMULPD       Y2, Y8, Y6
+	VFMADD213PD  Y1, Y7, Y10
+	VFMSUB132PD  Y2, Y7, Y3
+	VFMADD213PD  Y1, Y6, Y12
+	VFMSUB132PD  Y2, Y6, Y8
+	VMULPD       Y4, Y13, Y2
+	VSUBPD       Y1, Y10, Y10
+	VFMADD213PD  Y1, Y2, Y11
+	VFMSUB132PD  Y4, Y2, Y13
+	VSUBPD       Y1, Y12, Y12
+	VFNMADD231PD Y0, Y10, Y7
+	VMULPD       Y4, Y9, Y10
+	VSUBPD       Y1, Y11, Y11
+	VFNMADD231PD Y0, Y12, Y6
+	VADDPD       Y3, Y7, Y3
+	VFNMADD231PD Y0, Y11, Y2
+	VFMADD213PD  Y1, Y10, Y14
+	VFMSUB132PD  Y4, Y10, Y9
+	VADDPD       Y8, Y6, Y4
+	VADDPD       Y13, Y2, Y2
+	VSUBPD       Y1, Y14, Y6
+	VADDPD       Y1, Y4, Y4
+	VADDPD       Y2, Y3, Y2
+	VFNMADD231PD Y0, Y6, Y10
+	VPADDQ       32(AX), Y4, Y3
+	VPSUBQ       (AX), Y3, Y4
+	VFMADD213PD  Y1, Y2, Y5
+	VADDPD       Y9, Y10, Y6
+	VBLENDVPD    Y4, Y3, Y4, Y3
+	VSUBPD       Y1, Y5, Y4
+	VADDPD       Y1, Y6, Y5
+	VFNMADD231PD Y0, Y4, Y2
+	VPADDQ       32(AX), Y5, Y4
+	VPSUBQ       (AX), Y4, Y5
+	VBLENDVPD    Y5, Y4, Y5, Y4
+	VADDPD       Y1, Y2, Y2
+	VPADDQ       32(AX), Y2, Y2
+	VPSUBQ       (AX), Y2, Y5
+	VBLENDVPD    Y5, Y2, Y5, Y2
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000020, DI
+	ADDQ         $0x00000020, R10
+	ADDQ         $0x00000020, R9
+	VMOVDQU      Y3, (BX)
+	VMOVDQU      Y2, (SI)
+	VMOVDQU      Y4, (DX)
+	ADDQ         $0x00000020, BX
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000020, DX
+	SUBQ         $0x00000020, CX
+	JG           loop146
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsTensor3(outs *[]uint64, xs *[]uint64, ys *[]uint64, start int, words int, q uint64, c uint64, cQuotient uint64)
+// Requires: AVX, AVX2, FMA3
+TEXT ·avx2NarrowDotsTensor3(SB), $1056-64
+	MOVQ         q+40(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         start+24(FP), CX
+	SHLQ         $0x03, CX
+	MOVQ         c+48(FP), DX
+	VMOVQ        DX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 96(AX)
+	MOVQ         cQuotient+56(FP), DX
+	VMOVQ        DX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 128(AX)
+	MOVQ         outs+0(FP), DX
+	MOVQ         (DX), BX
+	ADDQ         CX, BX
+	MOVQ         24(DX), SI
+	ADDQ         CX, SI
+	MOVQ         48(DX), DI
+	ADDQ         CX, DI
+	MOVQ         72(DX), DX
+	ADDQ         CX, DX
+	MOVQ         xs+8(FP), R8
+	MOVQ         (R8), R9
+	ADDQ         CX, R9
+	MOVQ         24(R8), R8
+	ADDQ         CX, R8
+	MOVQ         ys+16(FP), R10
+	MOVQ         (R10), R11
+	ADDQ         CX, R11
+	MOVQ         24(R10), R12
+	ADDQ         CX, R12
+	MOVQ         48(R10), R10
+	ADDQ         CX, R10
+	MOVQ         words+32(FP), CX
+	SHLQ         $0x03, CX
+
+loop147:
+	VMOVDQU      (R9), Y2
+	VMOVDQU      (R8), Y4
+	VMOVDQU      128(AX), Y3
+	VPADDQ       Y1, Y2, Y2
+	VPADDQ       Y1, Y4, Y4
+	VMOVDQU      128(AX), Y5
+	VSUBPD       Y1, Y2, Y2
+	VSUBPD       Y1, Y4, Y6
+	VMOVDQU      (R11), Y4
+	VMOVDQU      (R12), Y8
+	VMOVDQU      (R10), Y7
+	VPADDQ       Y1, Y4, Y4
+	VPADDQ       Y1, Y8, Y9
+	VPADDQ       Y1, Y7, Y10
+	VSUBPD       Y1, Y4, Y8
+	VFMADD213PD  Y1, Y2, Y3
+	VMULPD       96(AX), Y2, Y4
+	VFMADD213PD  Y1, Y6, Y5
+	VMULPD       96(AX), Y6, Y7
+	VSUBPD       Y1, Y9, Y9
+	VSUBPD       Y1, Y10, Y10
+	VMOVDQU      Y8, Y12
+	VMOVDQU      64(AX), Y11
+	VMOVDQU      64(AX), Y13
+	VMOVDQU      64(AX), Y14
+	VMOVDQU      Y8, Y8
+	VFMSUB132PD  96(AX), Y4, Y2
+	VFMSUB132PD  96(AX), Y7, Y6
+	VSUBPD       Y1, Y3, Y3
+	VSUBPD       Y1, Y5, Y5
+	VFNMADD231PD Y0, Y3, Y4
+	VMOVDQU      Y9, Y3
+	VMOVDQU      Y9, Y9
+	VFNMADD231PD Y0, Y5, Y7
+	VMOVDQU      Y10, Y5
+	VMOVDQU      Y10, Y10
+	VADDPD       Y2, Y4, Y2
+	VMOVDQU      64(AX), Y4
+	VADDPD       Y6, Y7, Y6
+	VMULPD       Y2, Y8, Y7
+	VFMADD213PD  Y1, Y7, Y4
+	VFMSUB132PD  Y2, Y7, Y8
+	VSUBPD       Y1, Y4, Y4
+	VFNMADD231PD Y0, Y4, Y7
+	VMULPD       Y2, Y3, Y4
+	VFMADD213PD  Y1, Y4, Y11
+	VFMSUB132PD  Y2, Y4, Y3
+	VADDPD       Y8, Y7, Y7
+	VADDPD       Y1, Y7, Y7
+	VSUBPD       Y1, Y11, Y8
+	VPADDQ       32(AX), Y7, Y7
+	VFNMADD231PD Y0, Y8, Y4
+	VMULPD       Y6, Y12, Y11
+	VPSUBQ       (AX), Y7, Y8
+	VBLENDVPD    Y8, Y7, Y8, Y7
+	VMULPD       Y2, Y5, Y8
+	VFMADD213PD  Y1, Y11, Y13
+	VFMADD213PD  Y1, Y8, Y14
+	VFMSUB132PD  Y6, Y11, Y12
+	VFMSUB132PD  Y2, Y8, Y5
+	VMULPD       Y6, Y9, Y2
+	VADDPD       Y3, Y4, Y3
+	VMOVDQU      64(AX), Y4
+	VSUBPD       Y1, Y13, Y13
+	VSUBPD       Y1, Y14, Y14
+	VFMADD213PD  Y1, Y2, Y4
+	VFMSUB132PD  Y6, Y2, Y9
+	VFNMADD231PD Y0, Y13, Y11
+	VMULPD       Y6, Y10, Y13
+	VFNMADD231PD Y0, Y14, Y8
+	VMOVDQU      64(AX), Y14
+	VSUBPD       Y1, Y4, Y4
+	VADDPD       Y12, Y11, Y11
+	VFMADD213PD  Y1, Y13, Y14
+	VMOVDQU      64(AX), Y12
+	VADDPD       Y5, Y8, Y5
+	VMOVDQU      64(AX), Y8
+	VFMSUB132PD  Y6, Y13, Y10
+	VFNMADD231PD Y0, Y4, Y2
+	VADDPD       Y11, Y3, Y3
+	VSUBPD       Y1, Y14, Y4
+	VADDPD       Y9, Y2, Y2
+	VFMADD213PD  Y1, Y3, Y12
+	VFNMADD231PD Y0, Y4, Y13
+	VADDPD       Y2, Y5, Y2
+	VSUBPD       Y1, Y12, Y4
+	VADDPD       Y10, Y13, Y5
+	VFMADD213PD  Y1, Y2, Y8
+	VFNMADD231PD Y0, Y4, Y3
+	VADDPD       Y1, Y5, Y4
+	VSUBPD       Y1, Y8, Y5
+	VADDPD       Y1, Y3, Y3
+	VPADDQ       32(AX), Y4, Y4
+	VPSUBQ       (AX), Y4, Y6
+	VFNMADD231PD Y0, Y5, Y2
+	VBLENDVPD    Y6, Y4, Y6, Y4
+	VPADDQ       32(AX), Y3, Y3
+	VPSUBQ       (AX), Y3, Y5
+	VBLENDVPD    Y5, Y3, Y5, Y3
+	VADDPD       Y1, Y2, Y2
+	VPADDQ       32(AX), Y2, Y2
+	VPSUBQ       (AX), Y2, Y5
+	VBLENDVPD    Y5, Y2, Y5, Y2
+	ADDQ         $0x00000020, R9
+	ADDQ         $0x00000020, R8
+	ADDQ         $0x00000020, R11
+	ADDQ         $0x00000020, R12
+	ADDQ         $0x00000020, R10
+	VMOVDQU      Y7, (BX)
+	VMOVDQU      Y3, (SI)
+	VMOVDQU      Y2, (DI)
+	VMOVDQU      Y4, (DX)
+	ADDQ         $0x00000020, BX
+	ADDQ         $0x00000020, SI
+	ADDQ         $0x00000020, DI
+	ADDQ         $0x00000020, DX
+	SUBQ         $0x00000020, CX
+	JG           loop147
 	VZEROUPPER
 	RET
 
@@ -17755,7 +19692,7 @@ TEXT ·avx2NarrowDotsWeigh(SB), $1056-32
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop130:
+loop148:
 	VMOVDQU      (DX), Y2
 	VMOVDQU      32(DX), Y3
 	VMOVDQU      64(DX), Y4
@@ -17791,7 +19728,7 @@ loop130:
 	ADDQ         $0x00000080, DX
 	ADDQ         $0x00000080, CX
 	SUBQ         $0x00000080, BX
-	JG           loop130
+	JG           loop148
 	VZEROUPPER
 	RET
 
@@ -17821,7 +19758,7 @@ TEXT ·avx2NarrowDotsPrepare(SB), $1056-32
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop131:
+loop149:
 	VMOVDQU (CX), Y0
 	VMOVDQU 32(CX), Y2
 	VMOVDQU 64(CX), Y3
@@ -17841,7 +19778,7 @@ loop131:
 	ADDQ    $0x00000080, CX
 	ADDQ    $0x00000080, AX
 	SUBQ    $0x00000080, DX
-	JG      loop131
+	JG      loop149
 	VZEROUPPER
 	RET
 
@@ -17858,7 +19795,7 @@ TEXT ·avx512WordsAdd(SB), $0-40
 	MOVQ         words+24(FP), BX
 	SHLQ         $0x03, BX
 
-loop132:
+loop150:
 	VMOVDQU64 (CX), Z1
 	VMOVDQU64 (DX), Z2
 	VMOVDQU64 64(CX), Z3
@@ -17887,7 +19824,7 @@ loop132:
 	ADDQ      $0x00000100, DX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, BX
-	JG        loop132
+	JG        loop150
 	VZEROUPPER
 	RET
 
@@ -17904,7 +19841,7 @@ TEXT ·avx512WordsSub(SB), $0-40
 	MOVQ         words+24(FP), BX
 	SHLQ         $0x03, BX
 
-loop133:
+loop151:
 	VMOVDQU64 (CX), Z1
 	VMOVDQU64 64(CX), Z3
 	VMOVDQU64 128(CX), Z4
@@ -17937,7 +19874,7 @@ loop133:
 	ADDQ      $0x00000100, DX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, BX
-	JG        loop133
+	JG        loop151
 	VZEROUPPER
 	RET
 
@@ -17965,7 +19902,7 @@ TEXT ·avx512WordsSmallDigit(SB), $0-56
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop134:
+loop152:
 	VMOVDQU64 (CX), Z5
 	VMOVDQU64 64(CX), Z6
 	VMOVDQU64 128(CX), Z7
@@ -18005,7 +19942,7 @@ loop134:
 	ADDQ      $0x00000100, CX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, DX
-	JG        loop134
+	JG        loop152
 	VZEROUPPER
 	RET
 
@@ -18053,7 +19990,7 @@ TEXT ·avx512WordsLargeDigit(SB), $0-72
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop135:
+loop153:
 	VMOVDQU64 (CX), Z9
 	VMOVDQU64 64(CX), Z10
 	VMOVDQU64 128(CX), Z11
@@ -18137,7 +20074,7 @@ loop135:
 	ADDQ      $0x00000100, CX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, DX
-	JG        loop135
+	JG        loop153
 	VZEROUPPER
 	RET
 
@@ -18158,9 +20095,9 @@ TEXT ·avx512WordsPermute(SB), $0-48
 	MOVQ         words+32(FP), SI
 	SHLQ         $0x03, SI
 	TESTQ        CX, CX
-	JZ           skip136
+	JZ           skip154
 
-loop137:
+loop155:
 	MOVL         4(BX), DI
 	VPBROADCASTD (BX), Z2
 	VPSRLVQ      Z1, Z2, Z2
@@ -18197,11 +20134,11 @@ loop137:
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000020, BX
 	SUBQ         $0x00000100, SI
-	JG           loop137
+	JG           loop155
 	JMP          done
 
-skip136:
-loop138:
+skip154:
+loop156:
 	MOVL         4(BX), DI
 	VPBROADCASTD (BX), Z0
 	VPSRLVQ      Z1, Z0, Z0
@@ -18226,7 +20163,7 @@ loop138:
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000020, BX
 	SUBQ         $0x00000100, SI
-	JG           loop138
+	JG           loop156
 
 done:
 	VZEROUPPER
@@ -18241,7 +20178,7 @@ TEXT ·avx512WordsCountOverflows(SB), $0-48
 	MOVQ words+40(FP), DX
 	SHLQ $0x03, DX
 
-loop139:
+loop157:
 	MOVQ   ys+8(FP), BX
 	MOVQ   moduli+16(FP), SI
 	VPXORQ Z0, Z0, Z0
@@ -18250,7 +20187,7 @@ loop139:
 	VPXORQ Z3, Z3, Z3
 	MOVQ   count+24(FP), DI
 
-loop140:
+loop158:
 	VPBROADCASTQ (SI), Z4
 	MOVQ         (BX), R8
 	VMOVDQU64    (R8)(CX*1), Z5
@@ -18272,7 +20209,7 @@ loop140:
 	ADDQ         $0x00000018, BX
 	ADDQ         $0x00000008, SI
 	SUBQ         $0x00000001, DI
-	JG           loop140
+	JG           loop158
 	VCVTTPD2UQQ  Z0, Z0
 	VCVTTPD2UQQ  Z1, Z1
 	VCVTTPD2UQQ  Z2, Z2
@@ -18284,7 +20221,7 @@ loop140:
 	ADDQ         $0x00000100, AX
 	ADDQ         $0x00000100, CX
 	SUBQ         $0x00000100, DX
-	JG           loop139
+	JG           loop157
 	VZEROUPPER
 	RET
 
@@ -18304,7 +20241,7 @@ TEXT ·avx2WordsAdd(SB), $1056-40
 	MOVQ         words+24(FP), SI
 	SHLQ         $0x03, SI
 
-loop141:
+loop159:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   (BX), Y1
 	VMOVDQU   32(DX), Y2
@@ -18333,7 +20270,7 @@ loop141:
 	ADDQ      $0x00000080, BX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, SI
-	JG        loop141
+	JG        loop159
 	VZEROUPPER
 	RET
 
@@ -18353,7 +20290,7 @@ TEXT ·avx2WordsSub(SB), $1056-40
 	MOVQ         words+24(FP), SI
 	SHLQ         $0x03, SI
 
-loop142:
+loop160:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   32(DX), Y2
 	VMOVDQU   64(DX), Y3
@@ -18386,7 +20323,7 @@ loop142:
 	ADDQ      $0x00000080, BX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, SI
-	JG        loop142
+	JG        loop160
 	VZEROUPPER
 	RET
 
@@ -18421,7 +20358,7 @@ TEXT ·avx2WordsSmallDigit(SB), $1056-56
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop143:
+loop161:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   32(DX), Y1
 	VMOVDQU   64(DX), Y2
@@ -18461,7 +20398,7 @@ loop143:
 	ADDQ      $0x00000080, DX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, BX
-	JG        loop143
+	JG        loop161
 	VZEROUPPER
 	RET
 
@@ -18550,7 +20487,7 @@ TEXT ·avx2WordsLargeDigit(SB), $1056-72
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop144:
+loop162:
 	VMOVDQU   (CX), Y0
 	VMOVDQU   32(CX), Y1
 	VMOVDQU   64(CX), Y2
@@ -18650,7 +20587,7 @@ loop144:
 	ADDQ      $0x00000080, CX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, BX
-	JG        loop144
+	JG        loop162
 	VZEROUPPER
 	RET
 
@@ -18674,9 +20611,9 @@ TEXT ·avx2WordsPermute(SB), $1056-48
 	MOVQ         words+32(FP), DI
 	SHLQ         $0x03, DI
 	TESTQ        DX, DX
-	JZ           skip145
+	JZ           skip163
 
-loop146:
+loop164:
 	MOVL         4(SI), R8
 	VPBROADCASTD (SI), Y1
 	VPSRLVD      Y0, Y1, Y1
@@ -18713,11 +20650,11 @@ loop146:
 	ADDQ         $0x00000080, DX
 	ADDQ         $0x00000020, SI
 	SUBQ         $0x00000080, DI
-	JG           loop146
+	JG           loop164
 	JMP          done
 
-skip145:
-loop147:
+skip163:
+loop165:
 	MOVL         4(SI), CX
 	VPBROADCASTD (SI), Y1
 	VPSRLVD      Y0, Y1, Y1
@@ -18742,7 +20679,7 @@ loop147:
 	ADDQ         $0x00000080, DX
 	ADDQ         $0x00000020, SI
 	SUBQ         $0x00000080, DI
-	JG           loop147
+	JG           loop165
 
 done:
 	VZEROUPPER
@@ -18771,7 +20708,7 @@ TEXT ·avx2WordsCountOverflows(SB), $1056-48
 	MOVQ         words+40(FP), BX
 	SHLQ         $0x03, BX
 
-loop148:
+loop166:
 	MOVQ  ys+8(FP), SI
 	MOVQ  moduli+16(FP), DI
 	VPXOR Y0, Y0, Y0
@@ -18780,7 +20717,7 @@ loop148:
 	VPXOR Y3, Y3, Y3
 	MOVQ  count+24(FP), R8
 
-loop149:
+loop167:
 	VPBROADCASTQ (DI), Y4
 	MOVQ         (SI), R9
 	VMOVDQU      (R9)(DX*1), Y5
@@ -18818,7 +20755,7 @@ loop149:
 	ADDQ         $0x00000018, SI
 	ADDQ         $0x00000008, DI
 	SUBQ         $0x00000001, R8
-	JG           loop149
+	JG           loop167
 	VROUNDPD     $0x03, Y0, Y0
 	VROUNDPD     $0x03, Y1, Y1
 	VROUNDPD     $0x03, Y2, Y2
@@ -18838,6 +20775,6 @@ loop149:
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000080, DX
 	SUBQ         $0x00000080, BX
-	JG           loop148
+	JG           loop166
 	VZEROUPPER
 	RET

@@ -196,6 +196,52 @@ func TestDotsAreLattigos(t *testing.T) {
 	})
 }
 
+func TestDotsOfOperandsAreLattigos(t *testing.T) {
+	const n = BlockWords
+	forEachModulus(t, n, ring.Standard, func(m *Modulus, r *ring.SubRing, expect expectation) {
+		for kind, count := range []int{mostTerms, 1, mostTerms + 2, mostShort, mostTerms, mostShort} {
+			var xs, weights [][]uint64
+			wanted := make([]uint64, n)
+			for k := range count {
+				x, weight := makeOperands(n, m.Q)[min(kind, 4)%4], makeOperands(n, m.Q)[kind]
+				r.MulCoeffsBarrettThenAdd(x, weight, wanted)
+				if m.ToWeight(weight, weight, 1); k%2 == 0 {
+					x = m.ToOperand(make([]uint64, n), x)
+				} else {
+					r.INTT(x, x)
+					m.TransformToOperand(x, x)
+				}
+				xs, weights = append(xs, x), append(weights, weight)
+			}
+			expect("a dot", compute(wanted, func(out []uint64) { m.DotOperands(out, nil, xs, weights, 0) }), wanted)
+		}
+	})
+}
+
+func TestTensorsAreLattigos(t *testing.T) {
+	const n = BlockWords
+	forEachModulus(t, n, ring.Standard, func(m *Modulus, r *ring.SubRing, expect expectation) {
+		for kind := range 5 {
+			for _, terms := range []int{2, 3} {
+				var xs, ys, outs, wanted [][]uint64
+				for range terms + 1 {
+					xs, ys = append(xs, makeOperands(n, m.Q)[kind]), append(ys, makeOperands(n, m.Q)[kind%4])
+					wanted = append(wanted, make([]uint64, n))
+				}
+				times := []uint64{1, 2, 65537, m.Q / 2, 1}[kind]
+				for i, x := range xs[:2] {
+					for j, y := range ys[:terms] {
+						r.MulCoeffsBarrettThenAdd(multiply(r, x, times%m.Q), y, wanted[i+j])
+					}
+				}
+				outs = slices.Clone([][][]uint64{xs, ys}[kind%2])
+				m.Tensor(outs, xs[:2], ys[:terms], makeOperands(n, 1), times, 0)
+				expect("a tensor product", slices.Concat(outs...), slices.Concat(wanted...))
+			}
+		}
+	})
+}
+
 func TestACombinationTakesTheResiduesOfOtherPrimes(t *testing.T) {
 	forEachModulus(t, BlockWords, ring.Standard, func(m *Modulus, r *ring.SubRing, expect expectation) {
 		for _, bound := range []uint64{1<<narrowBits - 1, 1<<wideBits - 1, 1<<61 - 1} {

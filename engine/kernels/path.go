@@ -78,8 +78,11 @@ type (
 	}
 	dotKernels struct {
 		dense, runs, combine dotKernel
-		short                dotKernel                                 // for dense dots of a few terms, or nil
 		weigh, prepare       func(out, x *uint64, words int, q uint64) // nil where words serve as they are
+		// Only the arithmetic of doubles has these.
+		short, denseOperands, shortOperands dotKernel
+		leavesToOperands                    leafKernel
+		tensor2, tensor3                    func(outs, xs, ys *[]uint64, start, words int, q, c, cQuotient uint64)
 	}
 	wordKernels struct {
 		add, sub       func(out, x, y *uint64, words int, q uint64)

@@ -255,6 +255,21 @@ func avx512NarrowDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights 
 func avx512NarrowDotsShort(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
+func avx512NarrowDotsLeavesToOperands(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
+
+//go:noescape
+func avx512NarrowDotsDenseOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx512NarrowDotsShortOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx512NarrowDotsTensor2(outs *[]uint64, xs *[]uint64, ys *[]uint64, start int, words int, q uint64, c uint64, cQuotient uint64)
+
+//go:noescape
+func avx512NarrowDotsTensor3(outs *[]uint64, xs *[]uint64, ys *[]uint64, start int, words int, q uint64, c uint64, cQuotient uint64)
+
+//go:noescape
 func avx512NarrowDotsWeigh(out *uint64, x *uint64, words int, q uint64)
 
 //go:noescape
@@ -286,6 +301,21 @@ func avx2NarrowDotsCombine(out *uint64, addend *uint64, xs *[]uint64, weights *[
 
 //go:noescape
 func avx2NarrowDotsShort(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx2NarrowDotsLeavesToOperands(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
+
+//go:noescape
+func avx2NarrowDotsDenseOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx2NarrowDotsShortOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
+
+//go:noescape
+func avx2NarrowDotsTensor2(outs *[]uint64, xs *[]uint64, ys *[]uint64, start int, words int, q uint64, c uint64, cQuotient uint64)
+
+//go:noescape
+func avx2NarrowDotsTensor3(outs *[]uint64, xs *[]uint64, ys *[]uint64, start int, words int, q uint64, c uint64, cQuotient uint64)
 
 //go:noescape
 func avx2NarrowDotsWeigh(out *uint64, x *uint64, words int, q uint64)

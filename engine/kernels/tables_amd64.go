@@ -107,12 +107,17 @@ var avx512WideDots = dotKernels{
 }
 
 var avx512NarrowDots = dotKernels{
-	dense:   avx512NarrowDotsDense,
-	runs:    avx512NarrowDotsRuns,
-	combine: avx512NarrowDotsCombine,
-	short:   avx512NarrowDotsShort,
-	weigh:   avx512NarrowDotsWeigh,
-	prepare: avx512NarrowDotsPrepare,
+	dense:            avx512NarrowDotsDense,
+	runs:             avx512NarrowDotsRuns,
+	combine:          avx512NarrowDotsCombine,
+	short:            avx512NarrowDotsShort,
+	leavesToOperands: avx512NarrowDotsLeavesToOperands,
+	denseOperands:    avx512NarrowDotsDenseOperands,
+	shortOperands:    avx512NarrowDotsShortOperands,
+	tensor2:          avx512NarrowDotsTensor2,
+	tensor3:          avx512NarrowDotsTensor3,
+	weigh:            avx512NarrowDotsWeigh,
+	prepare:          avx512NarrowDotsPrepare,
 }
 
 var avx2WideDots = dotKernels{
@@ -124,12 +129,17 @@ var avx2WideDots = dotKernels{
 }
 
 var avx2NarrowDots = dotKernels{
-	dense:   avx2NarrowDotsDense,
-	runs:    avx2NarrowDotsRuns,
-	combine: avx2NarrowDotsCombine,
-	short:   avx2NarrowDotsShort,
-	weigh:   avx2NarrowDotsWeigh,
-	prepare: avx2NarrowDotsPrepare,
+	dense:            avx2NarrowDotsDense,
+	runs:             avx2NarrowDotsRuns,
+	combine:          avx2NarrowDotsCombine,
+	short:            avx2NarrowDotsShort,
+	leavesToOperands: avx2NarrowDotsLeavesToOperands,
+	denseOperands:    avx2NarrowDotsDenseOperands,
+	shortOperands:    avx2NarrowDotsShortOperands,
+	tensor2:          avx2NarrowDotsTensor2,
+	tensor3:          avx2NarrowDotsTensor3,
+	weigh:            avx2NarrowDotsWeigh,
+	prepare:          avx2NarrowDotsPrepare,
 }
 
 var avx512Words = wordKernels{

@@ -96,13 +96,21 @@ func (m *Modulus) makeTwiddles(roots []uint64) *twiddles {
 }
 
 // Transform writes the number-theoretic transform of x, in Lattigo's order.
-func (m *Modulus) Transform(out, x []uint64) {
+func (m *Modulus) Transform(out, x []uint64) { m.transform(out, x, false) }
+
+// TransformToOperand is Transform and then ToOperand.
+func (m *Modulus) TransformToOperand(out, x []uint64) { m.transform(out, x, m.factors == asDoubles) }
+
+func (m *Modulus) transform(out, x []uint64, keepsDoubles bool) {
 	n := m.lattigo.N
 	if m.isScalar() {
 		m.lattigo.NTT(x[:n], out[:n])
 		return
 	}
-	t, to, from := m.forward(), first(out, n), first(x, n)
+	t, to, from, leaves := m.forward(), first(out, n), first(x, n), m.forwardLeaves
+	if keepsDoubles {
+		leaves = m.dots.leavesToOperands
+	}
 	if m.isFolded {
 		m.fold(to, from, n, m.Q, t.fold.word, t.fold.quotient)
 		if out[0] = x[0]; m.factors == asDoubles {
@@ -119,7 +127,7 @@ func (m *Modulus) Transform(out, x []uint64) {
 		case 2:
 			m.forward2(words, words, &t.nodes[0], p.node, p.words, p.stride, m.Q)
 		default:
-			m.forwardLeaves(words, words, &t.leaves[2*p.start], p.words, m.Q)
+			leaves(words, words, &t.leaves[2*p.start], p.words, m.Q)
 		}
 	}
 }

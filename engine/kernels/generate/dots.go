@@ -22,6 +22,7 @@ func defineAllDots() {
 		t = newTable(s.name+"NarrowDots", "dotKernels")
 		defineDots(t, s, newDoubleSum, newDoubleSum)
 		t.define("short", dotParameters, func() { writeDot(s, newShortSum(s), prepareDense(s)) })
+		defineDoubleShortcuts(t, s)
 		t.define("weigh", conversion, func() {
 			a := newDoubles(s)
 			writeMap(s, []string{"x"}, func(x []vector) vector { return a.shrink(a.enter(x[0])).vector })

@@ -76,3 +76,12 @@ func (a doubles) multiply(x value, w twiddle) value {
 	VFNMADD231PD(a.q, times, high)
 	return value{a.compute(VADDPD, x.vector, high), a.productBound()}
 }
+
+// multiplyAny multiplies two numbers under q in size, neither of them known. It overwrites the second.
+func (a doubles) multiplyAny(x, y vector) value {
+	high := a.compute(VMULPD, x, y)
+	times := a.roundProduct(high, a.inverse)
+	VFMSUB132PD(x, high, y)
+	VFNMADD231PD(a.q, times, high)
+	return value{a.compute(VADDPD, y, high), a.productBound()}
+}

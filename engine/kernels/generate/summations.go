@@ -162,12 +162,7 @@ func newShortSum(s *instructionSet) summation { return shortSum{newDoubleSum(s).
 func (a shortSum) start(offset Op) []vector { return []vector{a.load(offset)} }
 
 func (a shortSum) addProduct(sum []vector, x Op, weight vector) {
-	word := a.enter(a.load(x)).vector
-	high := a.compute(VMULPD, weight, word)
-	times := a.roundProduct(high, a.inverse)
-	VFMSUB132PD(weight, high, word)
-	VFNMADD231PD(a.q, times, high)
-	VADDPD(a.compute(VADDPD, word, high), sum[0], sum[0])
+	VADDPD(a.multiplyAny(weight, a.read(x)).vector, sum[0], sum[0])
 }
 
 func (a shortSum) reduce(sum []vector) value {
@@ -180,12 +175,26 @@ func (a shortSum) reduce(sum []vector) value {
 // for eight terms is at most 2^53, and so is exact.
 type doubleSum struct {
 	doubles
-	integers words
-	large    Op
+	integers  words
+	large     Op
+	isEntered bool // whether the operands are doubles already
 }
 
 func newDoubleSum(s *instructionSet) summation {
-	return doubleSum{newDoubles(s).(doubles), newWords(s, 2), s.constant(immediate(math.Float64bits(3 << 102)))}
+	return doubleSum{newDoubles(s).(doubles), newWords(s, 2), s.constant(immediate(math.Float64bits(3 << 102))), false}
+}
+
+func newOperandSum(s *instructionSet) doubleSum {
+	a := newDoubleSum(s).(doubleSum)
+	a.isEntered = true
+	return a
+}
+
+func (a doubleSum) read(x Op) vector {
+	if a.isEntered {
+		return a.load(x)
+	}
+	return a.enter(a.load(x)).vector
 }
 
 func (a doubleSum) wordsOf() words { return a.integers }
@@ -193,7 +202,7 @@ func (a doubleSum) wordsOf() words { return a.integers }
 func (a doubleSum) start(offset Op) []vector { return []vector{a.load(a.large), a.load(offset)} }
 
 func (a doubleSum) addProduct(sum []vector, x Op, weight vector) {
-	a.addDoubles(sum, a.enter(a.load(x)).vector, weight)
+	a.addDoubles(sum, a.read(x), weight)
 }
 
 func (a doubleSum) addMultiples(sums [][]vector, xs []Mem, weight Mem) {

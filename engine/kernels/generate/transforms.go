@@ -28,7 +28,7 @@ func defineTransforms(t *table, s *instructionSet, newArithmetic func(*instructi
 	define("forwardFirst", passParameters, func(t transform) { t.writeForwardPass(4, t.enter) })
 	define("forward4", passParameters, func(t transform) { t.writeForwardPass(4, t.resumeForward) })
 	define("forward2", passParameters, func(t transform) { t.writeForwardPass(2, t.resumeForward) })
-	define("forwardLeaves", leafParameters, transform.writeForwardLeaves)
+	define("forwardLeaves", leafParameters, func(t transform) { t.writeForwardLeaves(t.leave) })
 	define("inverseLeaves", leafParameters, transform.writeInverseLeaves)
 	define("inverse2", passParameters, func(t transform) { t.writeInversePass(2) })
 	define("inverse4", passParameters, func(t transform) { t.writeInversePass(4) })
@@ -192,7 +192,7 @@ func shuffleValues(do shuffle, x, y value) (value, value) {
 	return value{a, max(x.bound, y.bound)}, value{b, max(x.bound, y.bound)}
 }
 
-func (t transform) writeForwardLeaves() {
+func (t transform) writeForwardLeaves(finish func(value) vector) {
 	zip := t.newZip()
 	t.writeLeaves(func(a, b vector, w func(int) twiddle) (vector, vector) {
 		x, y := t.resumeForward(a), t.resumeForward(b)
@@ -200,7 +200,7 @@ func (t transform) writeForwardLeaves() {
 			x, y = t.forwardButterfly(x, y, w(count))
 			x, y = shuffleValues(zip, x, y)
 		}
-		return t.leave(x), t.leave(y)
+		return finish(x), finish(y)
 	})
 }
 

@@ -23,7 +23,7 @@ from slotwise.compiler.ir.dialects.values import integer_array, to_integers
 from slotwise.fhe.slot_rows import compose_shifts
 
 _RADIX = 4
-_LARGEST_SPARE_KEY = 1 << 16  # in words. Radix 4 takes three keys for two, which is not worth it where they are large.
+_LARGEST_SPARE_KEY = 1 << 18  # in words. Radix 4 takes three keys for two, which is not worth it where they are large.
 _MOST_TERMS = 32  # all are live at once
 
 Term = tuple[SSAValue, int]
