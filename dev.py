@@ -2,8 +2,9 @@
 
 python3 dev.py demo [--backend seal]       classify handwritten digits while they are encrypted
 python3 dev.py test [PYTEST OPTIONS]       run the everyday tests, or with -m slow the others
-python3 dev.py lint                        run ruff, mypy, import-linter, gofmt and go vet
+python3 dev.py lint                        run ruff, mypy, import-linter, gofmt and go vet, and check the assembly
 python3 dev.py race                        run the engine's tests under the race detector
+python3 dev.py arm                         run the engine's tests for 64-bit Arm, under qemu-user
 python3 dev.py wheel [--git]               install a wheel, or from a git URL, elsewhere and without Go, and try it
 python3 dev.py dist                        build a wheel for each platform, into dist/
 python3 dev.py benchmark [WORKLOAD ...]    time slotwise beside HEIR, both on Lattigo
@@ -24,6 +25,7 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 ENGINE = ROOT / "engine"
+GENERATOR = ENGINE / "kernels/generate"
 PATH = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
 QUICKLY = ("--quiet", "--disable-pip-version-check", "--no-compile")
 
@@ -90,7 +92,18 @@ def lint() -> None:
     run("lint-imports")
     if unformatted := run("gofmt", "-l", ".", folder=ENGINE, capture=True):
         sys.exit(f"gofmt would change:\n{unformatted}")
-    run("go", "vet", "./...", folder=ENGINE)
+    for module in (ENGINE, GENERATOR):
+        run("go", "vet", "./...", folder=module)
+    check_assembly()
+
+
+def check_assembly() -> None:
+    """Exits unless the kernels are what their generator writes."""
+    with tempfile.TemporaryDirectory() as folder:
+        run("go", "generate", folder=shutil.copytree(GENERATOR, Path(folder, GENERATOR.name)))
+        written = [path for path in Path(folder).iterdir() if path.is_file()]
+        if not written or any(path.read_text() != (GENERATOR.parent / path.name).read_text() for path in written):
+            sys.exit("The kernels are out of date. Run `go generate` in engine/kernels/generate.")
 
 
 def build_wheels() -> None:
@@ -145,6 +158,9 @@ def main() -> None:
     task, *arguments = sys.argv[1:] or [""]
     if task == "race":
         run("go", "test", "-race", "-timeout=25m", "./...", folder=ENGINE)
+        return
+    if task == "arm":
+        run("go", "test", "-short", "-exec=qemu-aarch64", "./...", folder=ENGINE, GOARCH="arm64")
         return
     if task == "wheel":
         check_wheel(arguments == ["--git"])

@@ -16,8 +16,9 @@ from tests.support.case import Case
 from tests.support.suites import SUITES, admit, build, select
 
 NOISE = 1.1  # by which threads may be slower
-LEAST_GAINS = {"double_matmul": 1.5, "matmul_64": 1.5}
+LEAST_GAINS = dict.fromkeys(["matmul_64", "lenet", "recurrence"], 1.7)
 ROUNDS, SECONDS = 9, 2.0  # the least of each, for one workload
+PATIENCE = 60  # seconds, after which no more rounds start
 
 
 def compare(name: str, case: Case, threads: int) -> bool:
@@ -26,7 +27,7 @@ def compare(name: str, case: Case, threads: int) -> bool:
     sessions = [Session(inner.executable, inner.backend.library, count) for count in (1, threads)]
     vectors, late = inner.runner.prepare(admit(program, case.draw(0)))
     rounds, start = [], time.perf_counter()
-    while len(rounds) < ROUNDS or time.perf_counter() - start < SECONDS:
+    while time.perf_counter() - start < (SECONDS if len(rounds) >= ROUNDS else PATIENCE):
         rounds.append([session.run(vectors, late)[1].eval_ms for session in sessions])
     one, several = np.median(rounds, axis=0)
     holds = one / several >= LEAST_GAINS.get(name, 1 / NOISE)

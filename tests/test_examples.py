@@ -96,7 +96,10 @@ def test_a_client_with_only_the_bundle_refuses_few_held_out_rows(name, monkeypat
 
 @pytest.mark.parametrize(
     "name",
-    ["overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time", "checks", "random_programs"],
+    [
+        *("overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time", "checks"),
+        *("random_programs", "kernels", "bootstrap", "orion"),
+    ],
 )
 def test_a_benchmark_is_found_and_imports(name):
     assert Path(import_module(f"benchmarks.{name}").__file__).parent == Path(__file__).parents[1] / "benchmarks"

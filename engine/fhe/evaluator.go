@@ -164,12 +164,12 @@ func (e evaluator) AddProducts(sums ...products) {
 	})
 }
 
-// unless returns words, or nil if they are not set yet.
-func unless(isNew bool, words []uint64) []uint64 {
-	if isNew {
+// unless returns some items, or nil if a condition holds.
+func unless[Item any](condition bool, items []Item) []Item {
+	if condition {
 		return nil
 	}
-	return words
+	return items
 }
 
 // Rescale divides a by its last prime. In BGV that prime is 1 modulo T, so the message stays as it is.

@@ -28,39 +28,46 @@ func (e evaluator) switchKey(kept []poly, d *decomposition, k *key) *Ciphertext 
 // blockSum is one block of both parts of a sum modulo QP.
 type blockSum struct {
 	words [2][]uint64
-	isSet [2]bool // or else the part is zero, whatever its words
+	soFar [2][]uint64 // the words, or those of its only term, or nil for zero
 }
 
-// next returns where to write a part plus something more, and the part so far or nil.
+// next returns where to write a part plus something more, and the part so far.
 func (s *blockSum) next(part int) (out, addend []uint64) {
-	addend, s.isSet[part] = unless(!s.isSet[part], s.words[part]), true
+	addend, s.soFar[part] = s.soFar[part], s.words[part]
 	return s.words[part], addend
 }
+
+// add adds a block of a ciphertext.
+func (s *blockSum) add(a *Ciphertext, b block) {
+	for part := 0; part < 2 && a.hasResidue(b.prime); part++ {
+		if s.soFar[part] == nil {
+			s.soFar[part] = b.of(a.parts[part])
+		} else {
+			out, addend := s.next(part)
+			b.Add(out, addend, b.of(a.parts[part]))
+		}
+	}
+}
+
+func (s shape) hasResidue(prime int) bool { return s.extended || prime <= s.level }
 
 // addRotatedBlock adds a block of each rotation of a to a sum. A nil key stands for no rotation.
 //
 // A product with a key is permuted after it is reduced. Keys that are permuted already take permuted digits instead, so
 // that the products with several of them are reduced once.
 func addRotatedBlock(sum blockSum, s *scratch, a *Ciphertext, keys []*key, digits [][]uint64, b block) {
-	hasResidue := a.extended || b.prime <= a.level
 	blocks, moved := s.takeBlocks(1+len(keys)*len(digits)), 0
 	room, blocks := blocks[0], blocks[1:]
 	weights := [2][][]uint64{}
 	weights[0], weights[1] = s.takeTerms(len(blocks))
 	for _, k := range keys {
 		if k == nil {
-			for part := 0; part < 2 && hasResidue; part++ {
-				if out, addend := sum.next(part); addend == nil {
-					copy(out, b.of(a.parts[part]))
-				} else {
-					b.Add(out, addend, b.of(a.parts[part]))
-				}
-			}
+			sum.add(a, b)
 			continue
 		}
 		source := block{b.Modulus, b.prime, k.permutation.Source(b.start)}
 		var kept [2][]uint64
-		if hasResidue {
+		if a.hasResidue(b.prime) {
 			kept[0] = source.of(a.parts[0])
 		}
 		for part, words := range kept {
@@ -83,17 +90,26 @@ func addRotatedBlock(sum blockSum, s *scratch, a *Ciphertext, keys []*key, digit
 			b.DotOperands(out, addend, blocks[:moved], weights[part][:moved], 0)
 		} else if addend == nil {
 			clear(out)
+		} else {
+			copy(out, addend)
 		}
 	}
 }
 
-func (b block) sumOf(c *Ciphertext, isSet bool) blockSum {
-	return blockSum{[2][]uint64{b.of(c.parts[0]), b.of(c.parts[1])}, [2]bool{isSet, isSet}}
+func (b block) sumOf(c *Ciphertext, isSet bool) (sum blockSum) {
+	if sum.words = [2][]uint64{b.of(c.parts[0]), b.of(c.parts[1])}; isSet {
+		sum.soFar = sum.words
+	}
+	return sum
+}
+
+func hasKey(keys []*key) bool {
+	return slices.ContainsFunc(keys, func(k *key) bool { return k != nil })
 }
 
 // forEachRotationBlock is forEachDigitBlock for rotations of a. If there is no key, it makes no digits.
 func (e evaluator) forEachRotationBlock(a *Ciphertext, keys []*key, how splitting, do func(*scratch, block, [][]uint64)) {
-	if !slices.ContainsFunc(keys, func(k *key) bool { return k != nil }) {
+	if !hasKey(keys) {
 		e.forEachBlock(e.listPrimes(a.level, true), 4*len(keys), func(s *scratch, b block) { do(s, b, nil) })
 		return
 	}
@@ -136,6 +152,14 @@ type rotations struct {
 
 // RotateSum returns a sum of rotations. An extended result is not divided by P.
 func (e evaluator) RotateSum(terms []rotations, how splitting, extended bool) *Ciphertext {
+	// Terms that only add go with the first rotation, while its blocks are in the cache.
+	var addends []*Ciphertext
+	for i := len(terms) - 1; i >= 0 && len(terms) > 1; i-- {
+		if term := terms[i]; !hasKey(term.keys) {
+			addends = append(addends, slices.Repeat([]*Ciphertext{term.operand}, len(term.keys))...)
+			terms = slices.Delete(terms, i, i+1)
+		}
+	}
 	// A thread takes a sum that no other is adding to. Sums modulo a prime are the same in any order.
 	sums := make(chan *Ciphertext, len(terms))
 	e.forEach(len(terms), e.countSwitchPasses(terms[0].operand.level), func(e evaluator, number int) {
@@ -144,7 +168,7 @@ func (e evaluator) RotateSum(terms []rotations, how splitting, extended bool) *C
 		case sum = <-sums:
 		default:
 		}
-		e.addRotations(sum, terms[number], how)
+		e.addRotations(sum, terms[number], how, unless(number > 0, addends)...)
 		sums <- sum
 	})
 	close(sums)
@@ -156,12 +180,16 @@ func (e evaluator) RotateSum(terms []rotations, how splitting, extended bool) *C
 	return e.finishSwitch(total, extended)
 }
 
-// addRotations adds to an extended sum. A new one counts as zero.
-func (e evaluator) addRotations(sum *Ciphertext, term rotations, how splitting) {
+// addRotations adds rotations and any other ciphertexts to an extended sum. A new one counts as zero.
+func (e evaluator) addRotations(sum *Ciphertext, term rotations, how splitting, addends ...*Ciphertext) {
 	a, isNew := term.operand, sum.parts[0] == nil
 	e.reshape(sum, shape{1, a.level, true})
 	e.forEachRotationBlock(a, term.keys, how, func(s *scratch, b block, digits [][]uint64) {
-		addRotatedBlock(b.sumOf(sum, !isNew), s, a, term.keys, digits, b)
+		total := b.sumOf(sum, !isNew)
+		for _, addend := range addends {
+			total.add(addend, b)
+		}
+		addRotatedBlock(total, s, a, term.keys, digits, b)
 	})
 }
 

@@ -90,7 +90,8 @@ func TestEncodingAndDecodingAreLattigos(t *testing.T) {
 		c, params := succeed(newContext(&Spec{Parameters: p})), makePlainParameters(&p)
 		e, encoder := evaluator{c.basis, newArena(n, 1), nil}, ckks.NewEncoder(params)
 		for _, period := range []int{1, 2, 64, n / 16, n / 8, n / 4, slots} {
-			for _, scale := range []float64{0x1p25, 0x1p70, 0x1.3p150} {
+			// Between 2^52 and 2^53, Lattigo rounds an odd number up. These scales keep clear of that.
+			for _, scale := range []float64{0x1p25, 0x1p95, 0x1.3p150} {
 				values := make([]float64, period)
 				for i := range values {
 					values[i] = rand.NormFloat64()

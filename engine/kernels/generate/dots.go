@@ -79,7 +79,7 @@ func defineDots(t *table, s *instructionSet, forDots, forCombinations func(*inst
 // listGroup returns the vectors from a position, and asks for those of a later one.
 func listGroup(s *instructionSet, base, position reg.Register) (group []Mem) {
 	for i := range together {
-		if group = append(group, Mem{Base: base, Index: position, Scale: 1, Disp: i * s.bytes()}); group[i].Disp%64 == 0 {
+		if group = append(group, Mem{Base: base, Index: position, Scale: 1, Disp: i * s.bytes()}); group[i].Disp%lineBytes == 0 {
 			PREFETCHT0(group[i].Offset(prefetchBytes))
 		}
 	}

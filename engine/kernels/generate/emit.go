@@ -9,7 +9,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-const wordBytes = 8
+const wordBytes, lineBytes = 8, 64
 
 // emit writes any of avo's instructions. As in all Go assembly, the destination is the last operand.
 func emit(instruction any, operands ...Op) {

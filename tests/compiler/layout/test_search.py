@@ -8,7 +8,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import slotwise as sw
-from slotwise.calibration import measure
+from slotwise.calibration import Point, measure
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.syntax import context, to_text
@@ -156,7 +156,7 @@ def test_maps_do_not_merge_if_a_weight_would_wrap(tmp_path):
 
 @pytest.mark.parametrize("scheme", ["ckks", "bgv", "bfv"])
 def test_every_op_is_measured(backend, scheme):
-    ms = measure(find_backend(backend), scheme, 4096, 2, runs=3).ms
+    ms = measure(find_backend(backend), Point(scheme, 4096, 2, wide=False), runs=3).ms
     assert list(ms) == list(OPS)
     assert all(ms[op] > 0 for op in ("switch", "mul", "dot", "add", "encrypt", "decrypt"))
 
@@ -173,7 +173,15 @@ def test_a_calibrated_table_takes_the_place_of_the_shipped_one(own_table):
     assert sw.compile(np.negative, reals(3)).stats["predicted_ms"] > 10 * shipped
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"format": 2}', '{"format": 1, "measurements": []}', None])
+def test_a_table_of_format_1_prices_all_primes_alike(own_table):
+    rows = [row for row in json.loads(load_costs("lattigo").text())["measurements"] if not row.pop("wide")]
+    split = "split", "ckks", Ring(8192), 2
+    shipped = load_costs("lattigo")
+    own_table.write_text(json.dumps({"format": 1, "measurements": rows}))
+    assert load_costs("lattigo").ms(*split, wide=1) == shipped.ms(*split) < shipped.ms(*split, wide=1)
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format": 3}', '{"format": 1, "measurements": []}', None])
 def test_a_damaged_table_is_refused_by_name(own_table, text):
     table = json.loads(load_costs("lattigo").text())
     table["measurements"][0]["ms"]["switch"] = "fast"

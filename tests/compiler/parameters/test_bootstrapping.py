@@ -9,11 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.parser import Parser
 from xdsl.utils.exceptions import VerifyException
 
 import slotwise as sw
 from slotwise.compiler.ir.dialects.rlwe import BootstrapOp
 from slotwise.compiler.ir.dialects.rlwe_types import ParametersAttr
+from slotwise.compiler.ir.dialects.syntax import context
 from slotwise.compiler.parameters.bootstrap_cuts import CutGraph, Node
 from slotwise.compiler.parameters.ckks_noise import error_bounds
 from slotwise.compiler.parameters.ckks_polynomials import CircuitOutline
@@ -89,6 +91,18 @@ def test_a_program_that_no_ring_holds_is_bootstrapped():
     assert (stats["depth"], stats["bootstraps"], stats["ring_degree"], stats["secret_weight"]) == (90, 4, 65536, 0)
     assert sum(circuit.parameters.sizes) + 600 < stats["log_qp"] <= 1747
     assert_reparses(ModuleOp([circuit.function.clone()])).verify()
+
+
+def test_parameters_of_format_1_keep_lattigos_keys_and_new_ones_take_fewer():
+    spec = deep(1e-3)._with_weights.executable.spec
+    older = replace(spec.parameters, bootstrapping=spec.parameters.bootstrapping._replace(few_keys=False))
+    for parameters in (spec.parameters, older):
+        text = str(ParametersAttr(parameters))
+        assert ("few_keys" in text) == (parameters is not older)
+        assert Parser(context(), text).parse_attribute().data == parameters
+    library = BACKENDS["lattigo"].library
+    few, many = (library.open_client(each).sizes.traffic.key_bytes for each in (spec, replace(spec, parameters=older)))
+    assert few < many and library.predict_traffic(spec).key_bytes == pytest.approx(few, rel=0.1)
 
 
 def test_the_attribute_refuses_insecure_bootstrapping():

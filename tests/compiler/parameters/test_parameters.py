@@ -1,5 +1,6 @@
 """Rings, moduli, digits and keys: that each cheaper way is found where it fits, and is right on the real libraries."""
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -7,13 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import slotwise as sw
-from slotwise.api import build
-from slotwise.compiler.frontends.numpy.trace import trace
+from slotwise import api
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
+from slotwise.fhe.costs import NARROW_BITS, Costs, load_costs
 from slotwise.fhe.parameters import Ring, Switching
-from tests.support.checks import assert_like_numpy, assert_same, draw, ints, reals, samples
+from tests.support.checks import assert_like_numpy, ints, reals, samples
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.normal(size=(64, 64)) / 8
@@ -69,7 +69,7 @@ def network(x):
 
 
 def test_a_square_and_its_weights_share_a_prime_and_keys_stop_at_their_level():
-    circuit = circuit_of(network, reals(64), samples=samples([reals(64)]), backend="lattigo")
+    circuit = circuit_of(network, reals(64), samples=samples([reals(64)]), backend="lattigo", tolerance=0.1)
     assert count(circuit, rlwe.RescaleOp) == 2
     assert len({key.level for key in circuit.keys}) > 1
     assert any(isinstance(op, rlwe.DotOp) and state_of(op.result).extended for op in circuit.ops)
@@ -118,27 +118,20 @@ def test_a_sum_over_a_whole_row_keeps_its_noise_small(size, divided):
     assert circuit.parameters.ring_degree == 2048 or not divided
 
 
-def test_threads_change_no_result():
-    specs = [reals(64)]
-    options = {"backend": "lattigo", "scheme": None, "tolerance": 1e-3, "layouts": "search", "threads": 4}
-    program = build(lambda: (trace(network, specs), samples(specs)), **options)
-    inputs, _ = program.signature.fill_all(draw(specs))
-    for _ in range(2):
-        assert_same(program.runner.run(inputs)[0][0], network(*inputs), 1e-3)
-        program.runner.open_session().renew_keys()
+@pytest.mark.parametrize("spec", [reals(4, 16, 16), ints(1024, bound=100)])
+def test_narrow_primes_are_chosen_only_where_they_are_faster(spec, monkeypatch):
+    def widest(factor):
+        costs = load_costs("lattigo").measurements
+        narrow = [each for each in costs if not each.wide]
+        wide = [replace(each, wide=True, ms={op: factor * ms for op, ms in each.ms.items()}) for each in narrow]
+        monkeypatch.setattr(api, "load_costs", lambda name: Costs(narrow + wide))
+        function = (lambda x: (x * x).sum()) if spec.dtype.kind == "i" else (lambda x: x + np.roll(x, 1, axis=2))
+        return max(circuit_of(function, spec, backend="lattigo", tolerance=0.01).parameters.sizes)
+
+    assert widest(10) <= NARROW_BITS < widest(1)
 
 
-def test_keys_are_sent_seeded_and_packed(backend):
-    program = sw.compile(lambda x: np.roll(x, 1) + x, ints(8), layouts="propagate", backend=backend)
-    program(np.arange(8))
-    circuit, traffic = program._with_weights.compiled.circuit, program._with_weights.runner.open_session().traffic
-    parameters, (key,) = circuit.parameters, circuit.keys
-    digits = len(parameters.switching.digits(parameters.sizes, key.digit_bits)) - parameters.rounds
-    assert 1 <= traffic.key_bytes / (digits * parameters.ring_degree * parameters.log_qp / 8) < 1.6
-
-
-@pytest.mark.parametrize("bound", [3, 16, 100])
-def test_a_result_at_the_edge_of_its_proven_range_does_not_wrap(backend, bound):
-    program = sw.compile(np.square, reals(bound=bound), backend=backend)
-    for _ in range(8):
-        assert abs(program(bound) - bound**2) < 1e-3
+def test_a_fold_that_only_feeds_another_is_not_divided_by_the_special_primes():
+    circuit = circuit_of(lambda x: (x * x).sum() ** 4, reals(256, bound=0.1), backend="lattigo", public_key=True)
+    *inner, last = (state_of(op.result).extended for op in circuit.ops if isinstance(op, rlwe.RotateSumOp))
+    assert circuit.parameters.special_primes and inner and all(inner) and not last

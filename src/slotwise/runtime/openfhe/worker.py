@@ -61,6 +61,8 @@ class _Handlers:
 
     def on_load(self, parts: Parts, executable: Any, threads: int) -> Reply:
         elements = [key.galois_element for key in self._spec.keys]
+        pairs = zip(executable["values"], executable["buffers"], strict=True)
+        executable["values"] = [{"type": state, "buffer": buffer} for state, buffer in pairs]
         self._server = OpenfheServer(_with_attributes(executable), self._context, elements)
         return _NO_BOOTSTRAPPING
 

@@ -17,6 +17,7 @@ def describe_executable(executable: Executable, library: Capabilities) -> Descri
         "name": executable.name,
         "spec": describe_spec(executable.spec, library),
         "values": [value.type._asdict() for value in executable.values],
+        "buffers": [value.buffer for value in executable.values],  # the engine lends memory as values need it instead
         "outputs": executable.outputs,
         "tables": [vars(table) | {"type": table.type._asdict()} for table in executable.tables],
         "instructions": [*map(vars, executable.instructions)],
