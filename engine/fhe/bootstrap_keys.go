@@ -50,6 +50,7 @@ func (plan *bootstrappingPlan) listKeys(params ckks.Parameters) {
 			level = notUsed
 		}
 		plan.automorphisms[element] = len(plan.keys)
+		// Any shift but 0 marks an automorphism. Its Galois element says which.
 		plan.keys = append(plan.keys, bootstrappingKey{Key{Shift: 1, GaloisElement: element, Level: sent[element]}, level})
 	}
 	for element, level := range used {

@@ -2,12 +2,14 @@ package fhe
 
 import (
 	"math/bits"
+	"slices"
 
 	"slotwise/engine/kernels"
 )
 
 const (
 	maxDegree     = 3 // of a ciphertext
+	maxPrimeBits  = 61
 	maxRingDegree = 1 << 17
 )
 
@@ -60,12 +62,22 @@ func (p *Parameters) check() error {
 		return FormatErrorf("the ring degree %d is not a power of two from %d to %d", n, blockWords, maxRingDegree)
 	case p.Slots != n && p.Slots != n/2:
 		return FormatErrorf("a ring of degree %d cannot have %d slots", n, p.Slots)
+	case slices.ContainsFunc(p.listAllPrimes(), func(prime uint64) bool { return bits.Len64(prime) > maxPrimeBits }):
+		return FormatErrorf("a prime has more than %d bits", maxPrimeBits)
 	case p.Bootstrapping != nil && (p.Scheme != CKKS || p.Slots == n):
 		return FormatErrorf("bootstrapping needs CKKS with %d slots", n/2)
 	case p.Bootstrapping != nil && !p.Bootstrapping.fits(p):
 		return FormatErrorf("bootstrapping does not fit the parameters")
 	}
 	return nil
+}
+
+func (p *Parameters) listAllPrimes() []uint64 {
+	primes := slices.Concat(p.Primes, p.SpecialPrimes, []uint64{p.PlainModulus})
+	if how := p.Bootstrapping; how != nil {
+		primes = slices.Concat(primes, how.Upper, how.SpecialPrimes)
+	}
+	return primes
 }
 
 func (how *Bootstrapping) fits(p *Parameters) bool {

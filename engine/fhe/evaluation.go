@@ -7,7 +7,8 @@ import (
 
 // evaluation is one run of a program.
 //
-// A value lives until the last step that reads it has run, so threads need not wait for each other's memory.
+// A value lives until the last step that reads it has run, so threads need not wait for each other's memory. One that
+// nothing reads lives to the end, as an output does.
 type evaluation struct {
 	keys     *keySet
 	values   []*Ciphertext // nil unless live

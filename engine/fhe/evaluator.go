@@ -138,7 +138,7 @@ func (e evaluator) MulInteger(out, a *Ciphertext, factors []kernels.Factor) {
 
 // products is a sum, and inputs to add to it, each times its weight. A new sum counts as zero.
 type products struct {
-	sum     *Ciphertext // none of the inputs
+	sum     *Ciphertext // must not be an input
 	inputs  []*Ciphertext
 	weights []poly
 }

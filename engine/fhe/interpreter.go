@@ -78,11 +78,26 @@ func (in *Instruction) arity() (operands, results int) {
 	return 1, 1
 }
 
+// operandDegrees holds the opcodes that take operands of one degree only.
+var operandDegrees = map[string]int{"dot": 1, "rotate": 1, "rotate_sum": 1, "rescale": 1, "bootstrap": 1, "relinearize": 2}
+
+func (r resolver) checkDegrees(in *Instruction) error {
+	for _, value := range in.Operands {
+		if degree, isFixed := operandDegrees[in.Opcode]; isFixed && r.executable.Values[value].Degree != degree {
+			return FormatErrorf("it needs operands of degree %d", degree)
+		}
+	}
+	return nil
+}
+
 func (r resolver) addStep(in *Instruction) error {
 	if operands, results := in.arity(); len(in.Operands) != operands || len(in.Results) != results {
 		return FormatErrorf("it needs %d operands and %d results", operands, results)
 	}
 	s, err := step{Instruction: *in}, r.checkDefined(in.Operands)
+	if err == nil {
+		err = r.checkDegrees(in)
+	}
 	if err == nil {
 		err = r.define(in.Results, len(r.steps))
 	}

@@ -163,6 +163,8 @@ func TestLoadingRefusesAMalformedExecutable(t *testing.T) {
 		"bootstrapping does not": func(x *Executable) { x.Spec.Parameters.Bootstrapping = new(Bootstrapping) },
 		"key 1 does not fit":     func(x *Executable) { x.Spec.Keys[1].Level = 3 },
 		"type of level 3":        func(x *Executable) { x.Values[4].Level = 3 },
+		"more than 61 bits":      func(x *Executable) { x.Spec.Parameters.SpecialPrimes[0] = 1<<61 + 1 },
+		"operands of degree 1":   func(x *Executable) { x.Instructions[4].Opcode = "rescale" },
 		"no such opcode":         func(x *Executable) { x.Instructions[5].Opcode = "sort" },
 		"needs 2 operands":       func(x *Executable) { x.Instructions[6].Operands = []int{6} },
 		"no value 9":             func(x *Executable) { x.Instructions[6].Results[0] = 9 },

@@ -9,8 +9,8 @@ import (
 	"slotwise/engine/threads"
 )
 
-// aheadBytes is the memory that instructions may take while they run ahead of their turn, for each thread but one.
-const aheadBytes = 128 << 20
+// The memory that instructions may take while they run ahead of their turn: for each thread but one, and in all.
+const aheadBytes, mostAheadBytes = 128 << 20, 1 << 30
 
 // Server evaluates one executable, under the keys of any number of clients. It never sees a secret key.
 //
@@ -174,11 +174,12 @@ func (s *Server) runNext(e evaluator, v *evaluation) {
 
 // Run encodes the late tables and runs every instruction, side by side where it can.
 //
-// Unless lap is nil, it runs them one by one, and calls lap with the time of each.
+// Unless lap is nil, it runs them one by one, and calls lap with the time of each. The first of some gathered dots has
+// the time of all.
 func (s *Server) Run(lap func(time.Duration)) error {
 	return s.advance(func(e evaluator, v *evaluation) {
 		if lap == nil && v.position == 0 {
-			e.thread.RunGraph(&s.graph, (s.threads-1)*aheadBytes, func(t *threads.Thread, number int) {
+			e.thread.RunGraph(&s.graph, min((s.threads-1)*aheadBytes, mostAheadBytes), func(t *threads.Thread, number int) {
 				v.run(evaluator{e.basis, e.arena, t}, &s.steps[number])
 			})
 			v.position = len(s.steps)
@@ -220,7 +221,7 @@ func (s *Server) advance(do func(e evaluator, v *evaluation)) error {
 // Outputs returns the numbers of the values that an evaluation gives.
 func (s *Server) Outputs() []int { return s.executable.Outputs }
 
-// AppendValue packs a value of the evaluation. That is live from its own instruction until the last that reads it.
+// AppendValue packs a value of the evaluation. That is live from its own step until the last that reads it.
 func (s *Server) AppendValue(data []byte, value int) ([]byte, error) {
 	if err := checkNumber("value", value, len(s.readers)); err != nil {
 		return nil, err

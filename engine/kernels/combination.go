@@ -42,7 +42,7 @@ func (c Combiner) NewCombination(m *Modulus, multiples []uint64, constant uint64
 	return made
 }
 
-// Write writes the combination of some prepared words. The output may be none of them.
+// Write writes the combination of some prepared words. The output must not be one of them.
 func (c *Combination) Write(out []uint64, xs [][]uint64) {
 	var addend []uint64
 	wholeRun, offset := bits.Len(uint(len(out))), c.offset

@@ -88,6 +88,9 @@ func (m *Modulus) DotOperands(out, addend []uint64, xs, weights [][]uint64, star
 }
 
 func (m *Modulus) dot(out, addend []uint64, xs, weights [][]uint64, start int, areDoubles bool) {
+	if len(xs) == 0 {
+		panic("kernels: a dot has no terms")
+	}
 	for n := len(out); len(xs) > 0; {
 		count, length, kept := 1, len(xs[0]), len(weights[0])
 		for count < min(len(xs), mostTerms) && len(xs[count]) == length && len(weights[count]) == kept {

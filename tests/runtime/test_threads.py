@@ -7,7 +7,7 @@ import pytest
 
 import slotwise as sw
 from slotwise.runtime import runner
-from slotwise.runtime.workers import proxies
+from slotwise.runtime.workers import process, proxies
 from tests.support.checks import assert_same, draw, ints, reals, samples
 
 WEIGHTS = np.random.default_rng(0).integers(-2, 3, (48, 48))
@@ -39,7 +39,14 @@ def test_a_path_that_the_processor_lacks_is_refused_by_name(monkeypatch):
     assert "unset the variable" in str(caught.value)
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="the cores are counted otherwise")
+@pytest.mark.parametrize(("limit", "most"), [("50000 100000\n", 1), ("150000 100000\n", 2), ("max 100000\n", 64)])
+def test_a_container_gets_no_more_threads_than_it_has_time_for(limit, most, monkeypatch, tmp_path):
+    (tmp_path / "cpu.max").write_text(limit)
+    monkeypatch.setattr(process, "_CPU_LIMIT", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert process.count_cores() == most
+
+
 def test_a_call_and_a_loaded_program_use_every_core(monkeypatch, tmp_path):
     counts, session = [], runner.Session
 
@@ -52,4 +59,4 @@ def test_a_call_and_a_loaded_program_use_every_core(monkeypatch, tmp_path):
     program.save(tmp_path / "program")
     for each in (program, sw.load(tmp_path / "program")):
         assert_same(each(np.ones(3)), -np.ones(3), 1e-3)
-    assert [*filter(None, counts)] == [len(os.sched_getaffinity(0))] * 2
+    assert [*filter(None, counts)] == [process.count_cores()] * 2

@@ -13,13 +13,14 @@ from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of, state_of
-from slotwise.compiler.ir.dialects.values import location_of, to_integers
+from slotwise.compiler.ir.dialects.values import location_of, shape_of, to_integers
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.compiler.parameters.tally import Moduli, Tally, is_scalar
 from slotwise.errors import Location
 from slotwise.executable import ClientSpec
 from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.capabilities import Capabilities
+from slotwise.fhe.costs import count_kept_words
 from slotwise.fhe.target import Target
 
 # Encodings are kept until they take this much memory. The rest are made again at each use.
@@ -99,7 +100,10 @@ class Circuit:
         if library.chooses_digits and is_scalar(op.result):
             return 0
         state, parameters = state_of(op.result), self.parameters
-        return 8 * parameters.ring_degree * (state.level + 1 + state.extended * len(parameters.special_primes))
+        words = parameters.ring_degree
+        if library.chooses_digits and parameters.scheme == "ckks" and op.factor is not None:
+            words = count_kept_words(parameters.ring, shape_of(op.table.type)[1])
+        return 8 * words * (state.level + 1 + state.extended * len(parameters.special_primes))
 
     def counts(self) -> dict[str, int]:
         return self.op_counts(self.ops) | {

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from slotwise.fhe import noise
-from slotwise.fhe.costs import KEY_SWITCH, Costs, key_ms, share_wide
+from slotwise.fhe.costs import KEY_SWITCH, Costs, count_kept_words, key_ms, share_wide
 from slotwise.fhe.modulus_chain import prime_order
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING as RING
 from slotwise.fhe.parameters import MAX_PRIME_BITS, MOST_MULTIPLES, Bootstrapping, Parameters
@@ -28,7 +28,6 @@ BEND = (2 * math.pi) ** 2 / 3
 ROUNDINGS = 1.5  # the noise on the way in, and again on the way out, beside that of a rescale
 
 _SHORTEST_PERIOD = 16
-_SHORTEST_RUN = 8
 _CIPHERTEXTS = 10  # that a bootstrap holds at once
 _SINE_PRIMES = 8
 _SINE_PRODUCTS = (1, 1, 3, 2, 1, 1, 1, 1)  # that are relinearized at each of those, from the top
@@ -173,10 +172,11 @@ class BootstrapDesign:
         top = self._top(primes)
         residues = sum(2 * self._digits(count) * (count + self.special) for count in self._list_keys(primes))
         residues += 2 * _CIPHERTEXTS * (top + self.special)
-        for count, babies, giants, period in self._matrices(top):
-            run = RING.slots // period  # of equal words in a diagonal, of which the engine keeps one if it is long
-            residues += (babies + 1) * (giants + 1) * (count + self.special) // (run if run >= _SHORTEST_RUN else 1)
-        return 8 * RING.degree * residues
+        diagonals = sum(
+            (babies + 1) * (giants + 1) * (count + self.special) * count_kept_words(RING, period)
+            for count, babies, giants, period in self._matrices(top)
+        )
+        return 8 * (RING.degree * residues + diagonals)
 
     @property
     def _folds(self) -> int:

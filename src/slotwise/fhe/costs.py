@@ -30,6 +30,7 @@ OPS = (*KEY_SWITCH, "rescale", "mul", "dot", "add", "add_plain", "mul_integer", 
 
 _BYTES_PER_MS = 1_250_000  # 10 Gbit/s
 _KEY_USES = 4
+_SHORTEST_RUN = 8
 _PASS = 0.1  # over a residue, beside its transform
 # The conjugate-invariant ring has one more layer in its transforms, and twice the slots to encode.
 _IN_A_REAL_RING = {"split": 1.08, "divide": 1.08, "rescale": 1.08, "encode": 1.6, "encrypt": 1.25, "decrypt": 1.3}
@@ -79,6 +80,12 @@ class Costs:
     def text(self) -> str:
         rows = ",\n".join(json.dumps(vars(each)) for each in self.measurements)
         return f'{{"format": {FORMAT}, "measurements": [\n{rows}\n]}}\n'
+
+
+def count_kept_words(ring: Ring, period: int) -> int:
+    """Returns the words of each residue of a CKKS factor in the engine, which keeps one for each long run."""
+    run = ring.slots // period
+    return ring.degree // (run if run >= _SHORTEST_RUN else 1)
 
 
 def share_wide(sizes: Sequence[float]) -> float:

@@ -88,7 +88,7 @@ def test_a_deep_program_groups_its_primes(scheme):
 @pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["bgv", "bfv"])
 def test_integers_fill_both_rows(backend, scheme):
-    matrix = RANDOM.integers(-3, 4, (48, 200))
+    matrix = RANDOM.integers(-3, 4, (100, 200))
     for function, spec in [(lambda x: 3 * x - 1, ints(2048)), (np.sum, ints(8192)), (lambda x: matrix @ x, ints(200))]:
         assert circuit_of(function, spec, backend=backend, scheme=scheme).parameters.ring.full
 
@@ -118,7 +118,7 @@ def test_a_sum_over_a_whole_row_keeps_its_noise_small(size, divided):
     assert circuit.parameters.ring_degree == 2048 or not divided
 
 
-@pytest.mark.parametrize("spec", [reals(4, 16, 16), ints(1024, bound=100)])
+@pytest.mark.parametrize("spec", [reals(4, 16, 16), ints(1000, bound=600)])
 def test_narrow_primes_are_chosen_only_where_they_are_faster(spec, monkeypatch):
     def widest(factor):
         costs = load_costs("lattigo").measurements

@@ -17,6 +17,7 @@ from slotwise.errors import BackendError, WorkerLostError
 from slotwise.runtime.workers.protocol import Reply, decode_reply, encode_request
 
 _LONGEST_QUOTE = 500
+_CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 _BUFFER = 1 << 20  # in bytes. A request up to this size is one write, and so wakes the worker once.
 
 
@@ -74,7 +75,12 @@ class Process:
 
 
 def count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Returns the cores that this process may run on, or the fewer that its container has the time of."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # without a limit, the file is missing or says "max"
+        quota, period = map(int, _CPU_LIMIT.read_text().split())
+        cores = min(cores, -(-quota // period))
+    return cores
 
 
 def _open_log() -> IO[bytes]:
