@@ -19,7 +19,7 @@ from pathlib import Path
 import slotwise as sw
 from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.runtime.workers.descriptions import describe_spec
-from tests.support.checks import reals, samples
+from tests.support.checks import samples
 from tests.support.numpy_cases import recurrence
 
 ENGINE = Path(__file__).parents[1] / "engine"
@@ -34,7 +34,7 @@ def run_go_benchmark(name: str, parameters: str) -> list[float]:
 
 
 def compare(size: int, least: list[float]) -> bool:
-    specs = [reals(size, low=0)] * 2
+    specs = [sw.Secret((size,), "float32", (0, 1))] * 2
     spec = sw.compile(recurrence, *specs, samples=samples(specs, 8))._with_weights.executable.spec
     parameters = json.dumps(describe_spec(spec, LIBRARIES["lattigo"])["parameters"])
     (theirs,), ours = (run_go_benchmark(name, parameters) for name in ("LattigosBootstrap", "OurBootstrap"))

@@ -12,6 +12,9 @@ import (
 // The memory that instructions may take while they run ahead of their turn: for each thread but one, and in all.
 const aheadBytes, mostAheadBytes = 128 << 20, 1 << 30
 
+// A shorter evaluation is over before other threads make up for being woken.
+const shortestShared = 200 * time.Microsecond
+
 // Server evaluates one executable, under the keys of any number of clients. It never sees a secret key.
 //
 // An evaluation is Begin, and then either Run, or Start and a Step for each instruction.
@@ -25,6 +28,7 @@ type Server struct {
 	late       []*plaintextTable
 	clients    map[int64]*keySet
 	evaluation *evaluation // nil if none has begun
+	isShort    bool        // whether the last Run was too short to share
 }
 
 var errNoEvaluation = errors.New("no evaluation has begun")
@@ -177,6 +181,7 @@ func (s *Server) runNext(e evaluator, v *evaluation) {
 // Unless lap is nil, it runs them one by one, and calls lap with the time of each. The first of some gathered dots has
 // the time of all.
 func (s *Server) Run(lap func(time.Duration)) error {
+	defer func(start time.Time) { s.isShort = time.Since(start) < shortestShared }(time.Now())
 	return s.advance(func(e evaluator, v *evaluation) {
 		if lap == nil && v.position == 0 {
 			e.thread.RunGraph(&s.graph, min((s.threads-1)*aheadBytes, mostAheadBytes), func(t *threads.Thread, number int) {
@@ -206,7 +211,11 @@ func (s *Server) advance(do func(e evaluator, v *evaluation)) error {
 			s.arena = newArena(s.n, s.threads)
 		}
 	}()
-	threads.Run(s.threads, func(t *threads.Thread) {
+	count := s.threads
+	if s.isShort {
+		count = 1
+	}
+	threads.Run(count, func(t *threads.Thread) {
 		e := evaluator{s.basis, a, t}
 		for i, rows := range v.lateRows {
 			e.setTable(s.late[i], rows)
