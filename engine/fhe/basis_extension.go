@@ -22,7 +22,6 @@ type extension struct {
 }
 
 type target struct {
-	minusHalf   uint64
 	combination *kernels.Combination // of the ys and any count of overflows
 	inverse     kernels.Factor       // of the sources that are in Q
 }
@@ -59,7 +58,7 @@ func (b *basis) newExtension(sources []int) *extension {
 			residues = append(residues, keep(multiple, prime))
 		}
 		minusHalf, inverse := m.Negate(keep(half, prime)), m.NewFactor(m.Invert(keep(product, prime)))
-		x.targets = append(x.targets, target{minusHalf, x.combiner.NewCombination(m, residues, minusHalf), inverse})
+		x.targets = append(x.targets, target{x.combiner.NewCombination(m, residues, minusHalf), inverse})
 	}
 	return x
 }
@@ -88,16 +87,19 @@ func (e evaluator) prepareExtension(x *extension, p poly) [][]uint64 {
 	return ys
 }
 
-// extend writes the coefficients modulo one prime.
-func (b *basis) extend(out []uint64, x *extension, ys [][]uint64, prime int) {
-	if m, to := b.moduli[prime], &x.targets[prime]; x.isLift() {
-		m.Lift(out, ys[0], kernels.WholeWord(b.moduli[x.sources[0]].Q), to.minusHalf)
+// extend writes the transform modulo one prime, as residues or else as an operand of dots.
+func (b *basis) extend(out []uint64, x *extension, ys [][]uint64, prime int, toOperand bool) {
+	m := b.moduli[prime]
+	if source := b.moduli[x.sources[0]].Q; x.isLift() {
+		m.TransformDigit(out, ys[0], kernels.WholeWord(source), source/2, toOperand)
+	} else if x.targets[prime].combination.Write(out, ys); toOperand {
+		m.TransformToOperand(out, out)
 	} else {
-		to.combination.Write(out, ys)
+		m.Transform(out, out)
 	}
 }
 
-// countPasses returns about the cost of extend and a transform.
+// countPasses returns about the cost of extend.
 func (x *extension) countPasses() int { return transformPasses + len(x.sources) }
 
 // modDown divides a ciphertext of degree 1 by its primes above a level, and rounds.
@@ -117,8 +119,7 @@ func (e evaluator) divide(out, p poly, divisors []int, level int) {
 	defer e.giveBack(ys)
 	e.forEach(level+1, x.countPasses(), func(e evaluator, prime int) {
 		remainder := e.ownScratch().takeResidue(e.n)
-		e.extend(remainder, x, ys, prime)
-		if e.moduli[prime].Transform(remainder, remainder); divisors[0] >= e.q {
+		if e.extend(remainder, x, ys, prime, false); divisors[0] >= e.q {
 			e.moduli[prime].Sub(out[prime], p[prime], remainder)
 		} else {
 			e.moduli[prime].ScaleDifference(out[prime], p[prime], remainder, x.targets[prime].inverse)

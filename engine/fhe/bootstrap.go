@@ -116,10 +116,7 @@ func (b bootstrapper) raise(a *Ciphertext) *Ciphertext {
 	// Each part is small, so it is a single digit at any level.
 	lowest, first := b.findExtension(b.listPrimes(0, false)), b.newCiphertext(shape{0, top, false})
 	ys := [2][][]uint64{b.prepareExtension(lowest, sparse.parts[0]), b.prepareExtension(lowest, sparse.parts[1])}
-	b.forEach(top+1, transformPasses, func(e evaluator, prime int) {
-		e.extend(first.parts[0][prime], lowest, ys[0], prime)
-		e.moduli[prime].Transform(first.parts[0][prime], first.parts[0][prime])
-	})
+	b.forEach(top+1, transformPasses, func(e evaluator, prime int) { e.extend(first.parts[0][prime], lowest, ys[0], prime, false) })
 	second := &decomposition{sparse.parts[1], top, []digit{{extension: lowest, words: ys[1]}}, ys[:]}
 	raised := b.switchKey(first.parts[:1], second, b.keys[fromEphemeralKey])
 	b.free(a, sparse, first)

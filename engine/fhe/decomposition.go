@@ -81,18 +81,15 @@ func (e evaluator) forEachDigitBlock(d *decomposition, products int, do func(s *
 		prime, m := primes[piece], e.moduli[primes[piece]]
 		borrowed, digits := e.borrowMany(count), make([][]uint64, count)
 		e.forEach(count, transformPasses, func(e evaluator, number int) {
-			each, out := &d.digits[number], borrowed[number]
-			switch {
+			digits[number] = borrowed[number]
+			switch each := &d.digits[number]; {
 			case each.extension == nil:
-				m.Lift(out, each.words[0], each.bits, m.Negate(each.half))
+				m.TransformDigit(digits[number], each.words[0], each.bits, each.half, true)
 			case each.hasSource(prime):
-				digits[number] = m.ToOperand(out, d.x[prime])
-				return
+				digits[number] = m.ToOperand(digits[number], d.x[prime])
 			default:
-				e.extend(out, each.extension, each.words, prime)
+				e.extend(digits[number], each.extension, each.words, prime, true)
 			}
-			m.TransformToOperand(out, out)
-			digits[number] = out
 		})
 		e.forEachBlock(primes[piece:piece+1], passes, func(s *scratch, b block) { do(s, b, digits) })
 		e.giveBack(borrowed)

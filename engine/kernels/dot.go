@@ -3,8 +3,6 @@ package kernels
 import (
 	"math"
 	"math/bits"
-
-	"github.com/tuneinsight/lattigo/v6/ring"
 )
 
 const (
@@ -126,30 +124,4 @@ func (k *dotKernels) choose(count, shift int, areDoubles bool) dotKernel {
 func (m *Modulus) callDot(kernel dotKernel, out, addend []uint64, xs, weights [][]uint64, start, shift int, offset uint64) {
 	n, minusInverse := len(out), -m.lattigo.MRedConstant
 	kernel(first(out, n), firstOrNil(addend, n), &xs[0], &weights[0], len(xs), start, n, shift, offset, m.Q, minusInverse)
-}
-
-// dotScalar adds products up in 128 bits. Lattigo's routines would reduce each one.
-func (m *Modulus) dotScalar(out, addend []uint64, xs, weights [][]uint64, start, shift int, offset uint64) {
-	q, inverse := m.Q, m.lattigo.MRedConstant
-	for at := 0; at < len(out); at += groupWords {
-		var high, low [groupWords]uint64
-		for k, x := range xs {
-			words, weight := (*[groupWords]uint64)(x[start+at:]), weights[k]
-			for i, word := range words {
-				productHigh, productLow := bits.Mul64(word, weight[(start+at+i)>>(shift&63)])
-				var carry uint64
-				low[i], carry = bits.Add64(low[i], productLow, 0)
-				high[i], _ = bits.Add64(high[i], productHigh, carry)
-			}
-		}
-		for i := range low {
-			sum, carry := bits.Add64(low[i], offset, 0)
-			taken, _ := bits.Mul64(sum*inverse, q)
-			word := ring.CRed(high[i]+carry+q-taken, q)
-			if addend != nil {
-				word = ring.CRed(word+addend[at+i], q)
-			}
-			out[at+i] = word
-		}
-	}
 }

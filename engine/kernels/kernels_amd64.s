@@ -16355,6 +16355,306 @@ loop105:
 	VZEROUPPER
 	RET
 
+// func avx512NarrowDotsForwardDigit(out *uint64, x *uint64, twiddles *uint64, node int, words int, stride int, q uint64, shift uint64, mask uint64, half uint64)
+// Requires: AVX, AVX512F
+TEXT ·avx512NarrowDotsForwardDigit(SB), $0-80
+	MOVQ         q+48(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z2
+	VPSUBQ       Z1, Z0, Z0
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	VDIVPD       Z2, Z0, Z0
+	MOVQ         half+72(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	VPADDQ       Z1, Z0, Z0
+	MOVQ         shift+56(FP), AX
+	VMOVQ        AX, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         mask+64(FP), AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         out+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         words+32(FP), DX
+	SHLQ         $0x03, DX
+	MOVQ         stride+40(FP), BX
+	SHLQ         $0x03, BX
+	MOVQ         twiddles+16(FP), SI
+	MOVQ         twiddles+16(FP), DI
+	MOVQ         node+24(FP), R8
+	IMUL3Q       $0x10, R8, R8
+	ADDQ         R8, SI
+	LEAQ         (DI)(R8*2), DI
+	LEAQ         (BX)(BX*2), R8
+
+block:
+	VPBROADCASTQ (SI), Z5
+	VPBROADCASTQ 8(SI), Z6
+	VPBROADCASTQ (DI), Z7
+	VPBROADCASTQ 8(DI), Z8
+	VPBROADCASTQ 16(DI), Z9
+	VPBROADCASTQ 24(DI), Z10
+	MOVQ         BX, R9
+
+loop106:
+	VMOVDQU64    (CX)(R8*1), Z12
+	VMOVDQU64    64(CX)(R8*1), Z11
+	VMOVDQU64    Z6, Z16
+	VPSRLVQ      Z3, Z12, Z13
+	VPSRLVQ      Z3, Z11, Z12
+	VMOVDQU64    Z6, Z11
+	VPANDQ       Z4, Z13, Z14
+	VPANDQ       Z4, Z12, Z13
+	VMOVDQU64    (CX)(BX*1), Z12
+	VPADDQ       Z1, Z14, Z14
+	VPADDQ       Z1, Z13, Z15
+	VMOVDQU64    (CX)(BX*2), Z13
+	VSUBPD       Z0, Z14, Z14
+	VSUBPD       Z0, Z15, Z23
+	VMOVDQU64    64(CX)(BX*1), Z17
+	VMOVDQU64    64(CX)(BX*2), Z15
+	VPSRLVQ      Z3, Z12, Z12
+	VPSRLVQ      Z3, Z13, Z13
+	VPSRLVQ      Z3, Z17, Z18
+	VPSRLVQ      Z3, Z15, Z15
+	VPANDQ       Z4, Z12, Z12
+	VFMADD213PD  Z1, Z14, Z16
+	VMULPD       Z5, Z14, Z17
+	VFMADD213PD  Z1, Z23, Z11
+	VMULPD       Z5, Z23, Z26
+	VPANDQ       Z4, Z13, Z13
+	VPANDQ       Z4, Z18, Z18
+	VPANDQ       Z4, Z15, Z15
+	VPADDQ       Z1, Z12, Z12
+	VPADDQ       Z1, Z13, Z13
+	VPADDQ       Z1, Z18, Z18
+	VPADDQ       Z1, Z15, Z15
+	VSUBPD       Z0, Z12, Z12
+	VFMSUB132PD  Z5, Z17, Z14
+	VSUBPD       Z1, Z16, Z16
+	VSUBPD       Z1, Z11, Z11
+	VFMSUB132PD  Z5, Z26, Z23
+	VSUBPD       Z0, Z13, Z13
+	VSUBPD       Z0, Z18, Z21
+	VSUBPD       Z0, Z15, Z22
+	VMOVDQU64    Z6, Z15
+	VMOVDQU64    Z6, Z24
+	VMOVDQU64    Z8, Z18
+	VMOVDQU64    Z10, Z19
+	VMOVDQU64    Z8, Z27
+	VFNMADD231PD Z2, Z16, Z17
+	VFMADD213PD  Z1, Z13, Z15
+	VMULPD       Z5, Z13, Z16
+	VFNMADD231PD Z2, Z11, Z26
+	VFMADD213PD  Z1, Z22, Z24
+	VMULPD       Z5, Z22, Z25
+	VMOVDQU64    Z10, Z28
+	VMOVDQU64    (CX), Z11
+	VMOVDQU64    64(CX), Z20
+	VPSRLVQ      Z3, Z11, Z11
+	VPSRLVQ      Z3, Z20, Z20
+	VADDPD       Z14, Z17, Z14
+	VADDPD       Z23, Z26, Z17
+	VFMSUB132PD  Z5, Z16, Z13
+	VFMSUB132PD  Z5, Z25, Z22
+	VSUBPD       Z1, Z15, Z15
+	VSUBPD       Z1, Z24, Z23
+	VPANDQ       Z4, Z11, Z11
+	VADDPD       Z14, Z12, Z24
+	VSUBPD       Z14, Z12, Z12
+	VPANDQ       Z4, Z20, Z14
+	VADDPD       Z17, Z21, Z20
+	VSUBPD       Z17, Z21, Z17
+	VPADDQ       Z1, Z11, Z11
+	VFNMADD231PD Z2, Z15, Z16
+	VFNMADD231PD Z2, Z23, Z25
+	VPADDQ       Z1, Z14, Z21
+	VFMADD213PD  Z1, Z24, Z18
+	VMULPD       Z7, Z24, Z14
+	VFMADD213PD  Z1, Z12, Z19
+	VMULPD       Z9, Z12, Z15
+	VFMADD213PD  Z1, Z20, Z27
+	VMULPD       Z7, Z20, Z23
+	VFMADD213PD  Z1, Z17, Z28
+	VMULPD       Z9, Z17, Z26
+	VSUBPD       Z0, Z11, Z11
+	VADDPD       Z13, Z16, Z13
+	VSUBPD       Z0, Z21, Z16
+	VADDPD       Z22, Z25, Z21
+	VFMSUB132PD  Z7, Z14, Z24
+	VSUBPD       Z1, Z18, Z18
+	VSUBPD       Z1, Z19, Z19
+	VFMSUB132PD  Z9, Z15, Z12
+	VFMSUB132PD  Z7, Z23, Z20
+	VSUBPD       Z1, Z27, Z22
+	VFMSUB132PD  Z9, Z26, Z17
+	VSUBPD       Z1, Z28, Z27
+	VADDPD       Z13, Z11, Z25
+	VSUBPD       Z13, Z11, Z11
+	VADDPD       Z21, Z16, Z13
+	VSUBPD       Z21, Z16, Z16
+	VFNMADD231PD Z2, Z18, Z14
+	VFNMADD231PD Z2, Z19, Z15
+	VFNMADD231PD Z2, Z22, Z23
+	VFNMADD231PD Z2, Z27, Z26
+	VADDPD       Z24, Z14, Z14
+	VADDPD       Z12, Z15, Z12
+	VADDPD       Z20, Z23, Z15
+	VADDPD       Z17, Z26, Z18
+	VADDPD       Z14, Z25, Z17
+	VSUBPD       Z14, Z25, Z14
+	VADDPD       Z12, Z11, Z19
+	VSUBPD       Z12, Z11, Z11
+	VADDPD       Z15, Z13, Z12
+	VSUBPD       Z15, Z13, Z13
+	VADDPD       Z18, Z16, Z15
+	VSUBPD       Z18, Z16, Z16
+	VMOVDQU64    Z17, (AX)
+	VMOVDQU64    Z14, (AX)(BX*1)
+	VMOVDQU64    Z19, (AX)(BX*2)
+	VMOVDQU64    Z11, (AX)(R8*1)
+	VMOVDQU64    Z12, 64(AX)
+	VMOVDQU64    Z13, 64(AX)(BX*1)
+	VMOVDQU64    Z15, 64(AX)(BX*2)
+	VMOVDQU64    Z16, 64(AX)(R8*1)
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000080, AX
+	SUBQ         $0x00000080, R9
+	JG           loop106
+	ADDQ         R8, CX
+	ADDQ         R8, AX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000020, DI
+	SUBQ         R8, DX
+	SUBQ         BX, DX
+	JG           block
+	VZEROUPPER
+	RET
+
+// func avx512NarrowDotsFoldDigit(out *uint64, x *uint64, words int, q uint64, c uint64, cQuotient uint64, shift uint64, mask uint64, half uint64)
+// Requires: AVX, AVX512F
+TEXT ·avx512NarrowDotsFoldDigit(SB), $0-72
+	MOVQ         q+24(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Z1
+	VPADDQ       Z1, Z0, Z2
+	VSUBPD       Z1, Z2, Z2
+	VPSUBQ       Z1, Z0, Z0
+	MOVQ         $0x3ff0000000000000, AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	VDIVPD       Z2, Z0, Z0
+	MOVQ         half+64(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Z0
+	VPADDQ       Z1, Z0, Z0
+	MOVQ         shift+48(FP), AX
+	VMOVQ        AX, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         mask+56(FP), AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         c+32(FP), AX
+	VMOVQ        AX, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         cQuotient+40(FP), AX
+	VMOVQ        AX, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         $0x0001020304050607, AX
+	VMOVQ        AX, X7
+	VPMOVZXBQ    X7, Z7
+	MOVQ         out+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         words+16(FP), DX
+	SHLQ         $0x03, DX
+	MOVQ         AX, BX
+	MOVQ         CX, SI
+	ADDQ         DX, BX
+	ADDQ         DX, SI
+
+loop107:
+	VMOVDQU64    8(CX), Z8
+	VMOVDQU64    72(CX), Z10
+	VPERMQ       -64(SI), Z7, Z9
+	VPSRLVQ      Z3, Z8, Z8
+	VPSRLVQ      Z3, Z10, Z10
+	VPERMQ       -128(SI), Z7, Z11
+	VPANDQ       Z4, Z8, Z8
+	VPANDQ       Z4, Z10, Z12
+	VMOVDQU64    Z6, Z10
+	VPADDQ       Z1, Z8, Z8
+	VPADDQ       Z1, Z12, Z12
+	VPSRLVQ      Z3, Z9, Z9
+	VSUBPD       Z0, Z8, Z8
+	VSUBPD       Z0, Z12, Z12
+	VPSRLVQ      Z3, Z11, Z11
+	VPANDQ       Z4, Z9, Z9
+	VPANDQ       Z4, Z11, Z11
+	VMOVDQU64    Z6, Z13
+	VPADDQ       Z1, Z9, Z9
+	VPADDQ       Z1, Z11, Z14
+	VMOVDQU64    Z6, Z11
+	VSUBPD       Z0, Z9, Z9
+	VMOVDQU64    Z8, Z15
+	VSUBPD       Z0, Z14, Z18
+	VMOVDQU64    Z12, Z22
+	VFMADD213PD  Z1, Z15, Z10
+	VMULPD       Z5, Z15, Z17
+	VFMADD213PD  Z1, Z22, Z13
+	VMULPD       Z5, Z22, Z23
+	VMOVDQU64    Z6, Z20
+	VMOVDQU64    Z9, Z14
+	VMOVDQU64    Z18, Z19
+	VFMADD213PD  Z1, Z14, Z11
+	VMULPD       Z5, Z14, Z16
+	VFMADD213PD  Z1, Z19, Z20
+	VMULPD       Z5, Z19, Z21
+	VFMSUB132PD  Z5, Z17, Z15
+	VFMSUB132PD  Z5, Z23, Z22
+	VSUBPD       Z1, Z10, Z10
+	VSUBPD       Z1, Z13, Z13
+	VSUBPD       Z1, Z11, Z11
+	VFMSUB132PD  Z5, Z16, Z14
+	VFMSUB132PD  Z5, Z21, Z19
+	VFNMADD231PD Z2, Z10, Z17
+	VSUBPD       Z1, Z20, Z10
+	VFNMADD231PD Z2, Z13, Z23
+	VFNMADD231PD Z2, Z11, Z16
+	VFNMADD231PD Z2, Z10, Z21
+	VADDPD       Z15, Z17, Z10
+	VADDPD       Z22, Z23, Z11
+	VADDPD       Z14, Z16, Z13
+	VSUBPD       Z10, Z9, Z9
+	VADDPD       Z19, Z21, Z10
+	VSUBPD       Z11, Z18, Z11
+	VSUBPD       Z13, Z8, Z8
+	VPERMQ       Z9, Z7, Z9
+	VSUBPD       Z10, Z12, Z10
+	VPERMQ       Z11, Z7, Z11
+	VMOVDQU64    Z8, 8(AX)
+	VMOVDQU64    Z9, -64(BX)
+	VMOVDQU64    Z10, 72(AX)
+	VMOVDQU64    Z11, -128(BX)
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000080, AX
+	SUBQ         $0x00000080, SI
+	SUBQ         $0x00000080, BX
+	SUBQ         $0x00000100, DX
+	JG           loop107
+	VZEROUPPER
+	RET
+
 // func avx512NarrowDotsDenseOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·avx512NarrowDotsDenseOperands(SB), $0-88
@@ -16388,7 +16688,7 @@ TEXT ·avx512NarrowDotsDenseOperands(SB), $0-88
 	MOVQ         words+48(FP), BX
 	SHLQ         $0x03, BX
 
-loop106:
+loop108:
 	VMOVDQU64 Z5, Z7
 	VMOVDQU64 Z6, Z8
 	VMOVDQU64 Z5, Z9
@@ -16401,7 +16701,7 @@ loop106:
 	MOVQ      weights+24(FP), DI
 	MOVQ      count+32(FP), R8
 
-loop107:
+loop109:
 	MOVQ         (SI), R9
 	MOVQ         (DI), R10
 	PREFETCHT0   512(R9)(DX*1)
@@ -16443,7 +16743,7 @@ loop107:
 	ADDQ         $0x00000018, SI
 	ADDQ         $0x00000018, DI
 	SUBQ         $0x00000001, R8
-	JG           loop107
+	JG           loop109
 	VSUBPD       Z5, Z7, Z7
 	VSUBPD       Z5, Z9, Z9
 	VSUBPD       Z5, Z11, Z11
@@ -16513,7 +16813,7 @@ loop107:
 	VPMINUQ      Z9, Z13, Z9
 	VPMINUQ      Z10, Z14, Z10
 	TESTQ        CX, CX
-	JZ           skip108
+	JZ           skip110
 	VPADDQ       (CX), Z7, Z7
 	VPADDQ       64(CX), Z8, Z8
 	VPADDQ       128(CX), Z9, Z9
@@ -16532,7 +16832,7 @@ loop107:
 	VMOVDQU64    Z10, Z10
 	ADDQ         $0x00000100, CX
 
-skip108:
+skip110:
 	VMOVDQU64 Z7, (AX)
 	VMOVDQU64 Z8, 64(AX)
 	VMOVDQU64 Z9, 128(AX)
@@ -16540,7 +16840,7 @@ skip108:
 	ADDQ      $0x00000100, AX
 	ADDQ      $0x00000100, DX
 	SUBQ      $0x00000100, BX
-	JG        loop106
+	JG        loop108
 	VZEROUPPER
 	RET
 
@@ -16577,7 +16877,7 @@ TEXT ·avx512NarrowDotsShortOperands(SB), $0-88
 	MOVQ         words+48(FP), BX
 	SHLQ         $0x03, BX
 
-loop109:
+loop111:
 	VMOVDQU64 Z5, Z6
 	VMOVDQU64 Z5, Z7
 	VMOVDQU64 Z5, Z8
@@ -16586,7 +16886,7 @@ loop109:
 	MOVQ      weights+24(FP), DI
 	MOVQ      count+32(FP), R8
 
-loop110:
+loop112:
 	MOVQ         (SI), R9
 	MOVQ         (DI), R10
 	PREFETCHT0   512(R9)(DX*1)
@@ -16640,7 +16940,7 @@ loop110:
 	ADDQ         $0x00000018, SI
 	ADDQ         $0x00000018, DI
 	SUBQ         $0x00000001, R8
-	JG           loop110
+	JG           loop112
 	VMOVDQU64    Z3, Z10
 	VMOVDQU64    Z3, Z11
 	VMOVDQU64    Z3, Z12
@@ -16674,7 +16974,7 @@ loop110:
 	VPMINUQ      Z8, Z12, Z8
 	VPMINUQ      Z9, Z13, Z9
 	TESTQ        CX, CX
-	JZ           skip111
+	JZ           skip113
 	VPADDQ       (CX), Z6, Z6
 	VPADDQ       64(CX), Z7, Z7
 	VPADDQ       128(CX), Z8, Z8
@@ -16693,7 +16993,7 @@ loop110:
 	VMOVDQU64    Z9, Z9
 	ADDQ         $0x00000100, CX
 
-skip111:
+skip113:
 	VMOVDQU64 Z6, (AX)
 	VMOVDQU64 Z7, 64(AX)
 	VMOVDQU64 Z8, 128(AX)
@@ -16701,7 +17001,7 @@ skip111:
 	ADDQ      $0x00000100, AX
 	ADDQ      $0x00000100, DX
 	SUBQ      $0x00000100, BX
-	JG        loop109
+	JG        loop111
 	VZEROUPPER
 	RET
 
@@ -16749,7 +17049,7 @@ TEXT ·avx512NarrowDotsTensor2(SB), $0-64
 	MOVQ         words+32(FP), AX
 	SHLQ         $0x03, AX
 
-loop112:
+loop114:
 	VMOVDQU64    (DI), Z7
 	VMOVDQU64    (SI), Z9
 	VMOVDQU64    Z6, Z8
@@ -16836,7 +17136,7 @@ loop112:
 	ADDQ         $0x00000040, BX
 	ADDQ         $0x00000040, CX
 	SUBQ         $0x00000040, AX
-	JG           loop112
+	JG           loop114
 	VZEROUPPER
 	RET
 
@@ -16888,7 +17188,7 @@ TEXT ·avx512NarrowDotsTensor3(SB), $0-64
 	MOVQ         words+32(FP), AX
 	SHLQ         $0x03, AX
 
-loop113:
+loop115:
 	VMOVDQU64    (R8), Z7
 	VMOVDQU64    (DI), Z9
 	VMOVDQU64    Z6, Z8
@@ -17006,7 +17306,7 @@ loop113:
 	ADDQ         $0x00000040, SI
 	ADDQ         $0x00000040, CX
 	SUBQ         $0x00000040, AX
-	JG           loop113
+	JG           loop115
 	VZEROUPPER
 	RET
 
@@ -17031,7 +17331,7 @@ TEXT ·avx512NarrowDotsWeigh(SB), $0-32
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop114:
+loop116:
 	VMOVDQU64    (CX), Z3
 	VMOVDQU64    64(CX), Z4
 	VMOVDQU64    128(CX), Z5
@@ -17067,7 +17367,7 @@ loop114:
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000100, AX
 	SUBQ         $0x00000100, DX
-	JG           loop114
+	JG           loop116
 	VZEROUPPER
 	RET
 
@@ -17092,7 +17392,7 @@ TEXT ·avx512NarrowDotsPrepare(SB), $0-32
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop115:
+loop117:
 	VMOVDQU64 (CX), Z0
 	VMOVDQU64 64(CX), Z2
 	VMOVDQU64 128(CX), Z3
@@ -17112,7 +17412,7 @@ loop115:
 	ADDQ      $0x00000100, CX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, DX
-	JG        loop115
+	JG        loop117
 	VZEROUPPER
 	RET
 
@@ -17164,7 +17464,7 @@ TEXT ·avx2WideDotsDense(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop116:
+loop118:
 	VMOVDQU 256(CX), Y0
 	VPXOR   Y1, Y1, Y1
 	VPXOR   Y2, Y2, Y2
@@ -17181,7 +17481,7 @@ loop116:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop117:
+loop119:
 	MOVQ       (DI), R10
 	MOVQ       (R8), R11
 	PREFETCHT0 512(R10)(BX*1)
@@ -17247,7 +17547,7 @@ loop117:
 	ADDQ       $0x00000018, DI
 	ADDQ       $0x00000018, R8
 	SUBQ       $0x00000001, R9
-	JG         loop117
+	JG         loop119
 	VPMULUDQ   128(CX), Y0, Y13
 	VPMULUDQ   128(CX), Y3, Y14
 	VPAND      160(CX), Y1, Y12
@@ -17325,14 +17625,14 @@ loop117:
 	VPADDQ     Y0, Y8, Y8
 	VPADDQ     Y1, Y11, Y11
 	TESTQ      DX, DX
-	JZ         skip118
+	JZ         skip120
 	VPADDQ     (DX), Y2, Y2
 	VPADDQ     32(DX), Y5, Y5
 	VPADDQ     64(DX), Y8, Y8
 	VPADDQ     96(DX), Y11, Y11
 	ADDQ       $0x00000080, DX
 
-skip118:
+skip120:
 	VPSUBQ    96(CX), Y2, Y0
 	VPSUBQ    96(CX), Y5, Y1
 	VPSUBQ    96(CX), Y8, Y3
@@ -17372,7 +17672,7 @@ skip118:
 	ADDQ      $0x00000080, AX
 	ADDQ      $0x00000080, BX
 	SUBQ      $0x00000080, SI
-	JG        loop116
+	JG        loop118
 	VZEROUPPER
 	RET
 
@@ -17424,7 +17724,7 @@ TEXT ·avx2WideDotsRuns(SB), $1056-88
 	MOVQ         words+48(FP), DI
 	SHLQ         $0x03, DI
 
-loop119:
+loop121:
 	MOVQ    shift+56(FP), CX
 	ADDQ    $0x03, CX
 	LEAQ    (SI), R8
@@ -17451,7 +17751,7 @@ loop119:
 	MOVQ    weights+24(FP), R12
 	MOVQ    count+32(FP), R13
 
-loop120:
+loop122:
 	MOVQ         (CX), R14
 	MOVQ         (R12), R15
 	PREFETCHT0   512(R14)(SI*1)
@@ -17515,7 +17815,7 @@ loop120:
 	ADDQ         $0x00000018, CX
 	ADDQ         $0x00000018, R12
 	SUBQ         $0x00000001, R13
-	JG           loop120
+	JG           loop122
 	VPMULUDQ     128(AX), Y0, Y13
 	VPMULUDQ     128(AX), Y3, Y14
 	VPAND        160(AX), Y1, Y12
@@ -17593,14 +17893,14 @@ loop120:
 	VPADDQ       Y0, Y8, Y8
 	VPADDQ       Y1, Y11, Y11
 	TESTQ        BX, BX
-	JZ           skip121
+	JZ           skip123
 	VPADDQ       (BX), Y2, Y2
 	VPADDQ       32(BX), Y5, Y5
 	VPADDQ       64(BX), Y8, Y8
 	VPADDQ       96(BX), Y11, Y11
 	ADDQ         $0x00000080, BX
 
-skip121:
+skip123:
 	VPSUBQ    96(AX), Y2, Y0
 	VPSUBQ    96(AX), Y5, Y1
 	VPSUBQ    96(AX), Y8, Y3
@@ -17640,7 +17940,7 @@ skip121:
 	ADDQ      $0x00000080, DX
 	ADDQ      $0x00000080, SI
 	SUBQ      $0x00000080, DI
-	JG        loop119
+	JG        loop121
 	VZEROUPPER
 	RET
 
@@ -17692,7 +17992,7 @@ TEXT ·avx2WideDotsCombine(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop122:
+loop124:
 	VMOVDQU 256(CX), Y0
 	VMOVDQU 256(CX), Y2
 	VMOVDQU 256(CX), Y3
@@ -17709,7 +18009,7 @@ loop122:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop123:
+loop125:
 	MOVQ         (DI), R10
 	MOVQ         (R8), R11
 	PREFETCHT0   512(R10)(BX*1)
@@ -17761,7 +18061,7 @@ loop123:
 	ADDQ         $0x00000018, DI
 	ADDQ         $0x00000018, R8
 	SUBQ         $0x00000001, R9
-	JG           loop123
+	JG           loop125
 	VPMULUDQ     128(CX), Y1, Y8
 	VPMULUDQ     128(CX), Y5, Y9
 	VPMULUDQ     128(CX), Y6, Y10
@@ -17795,14 +18095,14 @@ loop123:
 	VPSRLQ       $0x1e, Y7, Y1
 	VPADDQ       Y1, Y4, Y4
 	TESTQ        DX, DX
-	JZ           skip124
+	JZ           skip126
 	VPADDQ       (DX), Y0, Y0
 	VPADDQ       32(DX), Y2, Y2
 	VPADDQ       64(DX), Y3, Y3
 	VPADDQ       96(DX), Y4, Y4
 	ADDQ         $0x00000080, DX
 
-skip124:
+skip126:
 	VPSUBQ    96(CX), Y0, Y1
 	VPSUBQ    96(CX), Y2, Y5
 	VPSUBQ    96(CX), Y3, Y6
@@ -17842,7 +18142,7 @@ skip124:
 	ADDQ      $0x00000080, AX
 	ADDQ      $0x00000080, BX
 	SUBQ      $0x00000080, SI
-	JG        loop122
+	JG        loop124
 	VZEROUPPER
 	RET
 
@@ -17860,7 +18160,7 @@ TEXT ·avx2WideDotsWeigh(SB), $1056-32
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop125:
+loop127:
 	VMOVDQU (DX), Y0
 	VMOVDQU 32(DX), Y3
 	VMOVDQU 64(DX), Y5
@@ -17888,7 +18188,7 @@ loop125:
 	ADDQ    $0x00000080, DX
 	ADDQ    $0x00000080, CX
 	SUBQ    $0x00000080, BX
-	JG      loop125
+	JG      loop127
 	VZEROUPPER
 	RET
 
@@ -17906,7 +18206,7 @@ TEXT ·avx2WideDotsPrepare(SB), $1056-32
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop126:
+loop128:
 	VMOVDQU (DX), Y0
 	VMOVDQU 32(DX), Y3
 	VMOVDQU 64(DX), Y5
@@ -17934,7 +18234,7 @@ loop126:
 	ADDQ    $0x00000080, DX
 	ADDQ    $0x00000080, CX
 	SUBQ    $0x00000080, BX
-	JG      loop126
+	JG      loop128
 	VZEROUPPER
 	RET
 
@@ -17979,7 +18279,7 @@ TEXT ·avx2NarrowDotsDense(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop127:
+loop129:
 	VMOVDQU 128(AX), Y2
 	VMOVDQU 160(AX), Y3
 	VMOVDQU 128(AX), Y4
@@ -17992,7 +18292,7 @@ loop127:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop128:
+loop130:
 	MOVQ         (DI), R10
 	MOVQ         (R8), R11
 	PREFETCHT0   512(R10)(BX*1)
@@ -18038,7 +18338,7 @@ loop128:
 	ADDQ         $0x00000018, DI
 	ADDQ         $0x00000018, R8
 	SUBQ         $0x00000001, R9
-	JG           loop128
+	JG           loop130
 	VSUBPD       128(AX), Y2, Y2
 	VSUBPD       128(AX), Y4, Y4
 	VSUBPD       128(AX), Y6, Y6
@@ -18108,7 +18408,7 @@ loop128:
 	VBLENDVPD    Y6, Y4, Y6, Y4
 	VBLENDVPD    Y7, Y5, Y7, Y5
 	TESTQ        DX, DX
-	JZ           skip129
+	JZ           skip131
 	VPADDQ       (DX), Y2, Y2
 	VPADDQ       32(DX), Y3, Y3
 	VPADDQ       64(DX), Y4, Y4
@@ -18127,7 +18427,7 @@ loop128:
 	VMOVDQU      Y5, Y5
 	ADDQ         $0x00000080, DX
 
-skip129:
+skip131:
 	VMOVDQU Y2, (CX)
 	VMOVDQU Y3, 32(CX)
 	VMOVDQU Y4, 64(CX)
@@ -18135,7 +18435,7 @@ skip129:
 	ADDQ    $0x00000080, CX
 	ADDQ    $0x00000080, BX
 	SUBQ    $0x00000080, SI
-	JG      loop127
+	JG      loop129
 	VZEROUPPER
 	RET
 
@@ -18180,7 +18480,7 @@ TEXT ·avx2NarrowDotsRuns(SB), $1056-88
 	MOVQ         words+48(FP), DI
 	SHLQ         $0x03, DI
 
-loop130:
+loop132:
 	MOVQ    shift+56(FP), CX
 	ADDQ    $0x03, CX
 	LEAQ    (SI), R8
@@ -18203,7 +18503,7 @@ loop130:
 	MOVQ    weights+24(FP), R12
 	MOVQ    count+32(FP), R13
 
-loop131:
+loop133:
 	MOVQ         (CX), R14
 	MOVQ         (R12), R15
 	PREFETCHT0   512(R14)(SI*1)
@@ -18247,7 +18547,7 @@ loop131:
 	ADDQ         $0x00000018, CX
 	ADDQ         $0x00000018, R12
 	SUBQ         $0x00000001, R13
-	JG           loop131
+	JG           loop133
 	VSUBPD       128(AX), Y2, Y2
 	VSUBPD       128(AX), Y4, Y4
 	VSUBPD       128(AX), Y6, Y6
@@ -18317,7 +18617,7 @@ loop131:
 	VBLENDVPD    Y6, Y4, Y6, Y4
 	VBLENDVPD    Y7, Y5, Y7, Y5
 	TESTQ        BX, BX
-	JZ           skip132
+	JZ           skip134
 	VPADDQ       (BX), Y2, Y2
 	VPADDQ       32(BX), Y3, Y3
 	VPADDQ       64(BX), Y4, Y4
@@ -18336,7 +18636,7 @@ loop131:
 	VMOVDQU      Y5, Y5
 	ADDQ         $0x00000080, BX
 
-skip132:
+skip134:
 	VMOVDQU Y2, (DX)
 	VMOVDQU Y3, 32(DX)
 	VMOVDQU Y4, 64(DX)
@@ -18344,7 +18644,7 @@ skip132:
 	ADDQ    $0x00000080, DX
 	ADDQ    $0x00000080, SI
 	SUBQ    $0x00000080, DI
-	JG      loop130
+	JG      loop132
 	VZEROUPPER
 	RET
 
@@ -18389,7 +18689,7 @@ TEXT ·avx2NarrowDotsCombine(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop133:
+loop135:
 	VMOVDQU 128(AX), Y2
 	VMOVDQU 160(AX), Y3
 	VMOVDQU 128(AX), Y4
@@ -18402,7 +18702,7 @@ loop133:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop134:
+loop136:
 	MOVQ         (DI), R10
 	MOVQ         (R8), R11
 	PREFETCHT0   512(R10)(BX*1)
@@ -18435,7 +18735,7 @@ loop134:
 	ADDQ         $0x00000018, DI
 	ADDQ         $0x00000018, R8
 	SUBQ         $0x00000001, R9
-	JG           loop134
+	JG           loop136
 	VSUBPD       128(AX), Y2, Y2
 	VSUBPD       128(AX), Y4, Y4
 	VSUBPD       128(AX), Y6, Y6
@@ -18505,7 +18805,7 @@ loop134:
 	VBLENDVPD    Y6, Y4, Y6, Y4
 	VBLENDVPD    Y7, Y5, Y7, Y5
 	TESTQ        DX, DX
-	JZ           skip135
+	JZ           skip137
 	VPADDQ       (DX), Y2, Y2
 	VPADDQ       32(DX), Y3, Y3
 	VPADDQ       64(DX), Y4, Y4
@@ -18524,7 +18824,7 @@ loop134:
 	VMOVDQU      Y5, Y5
 	ADDQ         $0x00000080, DX
 
-skip135:
+skip137:
 	VMOVDQU Y2, (CX)
 	VMOVDQU Y3, 32(CX)
 	VMOVDQU Y4, 64(CX)
@@ -18532,7 +18832,7 @@ skip135:
 	ADDQ    $0x00000080, CX
 	ADDQ    $0x00000080, BX
 	SUBQ    $0x00000080, SI
-	JG      loop133
+	JG      loop135
 	VZEROUPPER
 	RET
 
@@ -18577,7 +18877,7 @@ TEXT ·avx2NarrowDotsShort(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop136:
+loop138:
 	VMOVDQU 160(AX), Y2
 	VMOVDQU 160(AX), Y3
 	VMOVDQU 160(AX), Y4
@@ -18586,7 +18886,7 @@ loop136:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop137:
+loop139:
 	MOVQ         (DI), R10
 	MOVQ         (R8), R11
 	PREFETCHT0   512(R10)(BX*1)
@@ -18644,7 +18944,7 @@ loop137:
 	ADDQ         $0x00000018, DI
 	ADDQ         $0x00000018, R8
 	SUBQ         $0x00000001, R9
-	JG           loop137
+	JG           loop139
 	VMOVDQU      64(AX), Y6
 	VMOVDQU      64(AX), Y7
 	VMOVDQU      64(AX), Y8
@@ -18678,7 +18978,7 @@ loop137:
 	VBLENDVPD    Y8, Y4, Y8, Y4
 	VBLENDVPD    Y9, Y5, Y9, Y5
 	TESTQ        DX, DX
-	JZ           skip138
+	JZ           skip140
 	VPADDQ       (DX), Y2, Y2
 	VPADDQ       32(DX), Y3, Y3
 	VPADDQ       64(DX), Y4, Y4
@@ -18697,7 +18997,7 @@ loop137:
 	VMOVDQU      Y5, Y5
 	ADDQ         $0x00000080, DX
 
-skip138:
+skip140:
 	VMOVDQU Y2, (CX)
 	VMOVDQU Y3, 32(CX)
 	VMOVDQU Y4, 64(CX)
@@ -18705,7 +19005,7 @@ skip138:
 	ADDQ    $0x00000080, CX
 	ADDQ    $0x00000080, BX
 	SUBQ    $0x00000080, SI
-	JG      loop136
+	JG      loop138
 	VZEROUPPER
 	RET
 
@@ -18736,7 +19036,7 @@ TEXT ·avx2NarrowDotsLeavesToOperands(SB), $1056-40
 	MOVQ         words+24(FP), SI
 	SHLQ         $0x03, SI
 
-loop139:
+loop141:
 	VPBROADCASTQ   72(BX), Y4
 	VPBROADCASTQ   200(BX), Y8
 	VPBROADCASTQ   328(BX), Y6
@@ -18985,7 +19285,328 @@ loop139:
 	ADDQ           $0x00000100, CX
 	ADDQ           $0x00000200, BX
 	SUBQ           $0x00000100, SI
-	JG             loop139
+	JG             loop141
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsForwardDigit(out *uint64, x *uint64, twiddles *uint64, node int, words int, stride int, q uint64, shift uint64, mask uint64, half uint64)
+// Requires: AVX, AVX2, FMA3
+TEXT ·avx2NarrowDotsForwardDigit(SB), $1056-80
+	MOVQ         q+48(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         half+72(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VPADDQ       Y1, Y2, Y2
+	VMOVDQU      Y2, 96(AX)
+	MOVQ         shift+56(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 128(AX)
+	MOVQ         mask+64(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 160(AX)
+	MOVQ         out+0(FP), CX
+	MOVQ         x+8(FP), DX
+	MOVQ         words+32(FP), BX
+	SHLQ         $0x03, BX
+	MOVQ         stride+40(FP), SI
+	SHLQ         $0x03, SI
+	MOVQ         twiddles+16(FP), DI
+	MOVQ         twiddles+16(FP), R8
+	MOVQ         node+24(FP), R9
+	IMUL3Q       $0x10, R9, R9
+	ADDQ         R9, DI
+	LEAQ         (R8)(R9*2), R8
+	LEAQ         (SI)(SI*2), R9
+
+block:
+	VPBROADCASTQ (DI), Y2
+	VPBROADCASTQ 8(DI), Y3
+	VPBROADCASTQ (R8), Y4
+	VPBROADCASTQ 8(R8), Y5
+	VPBROADCASTQ 16(R8), Y6
+	VPBROADCASTQ 24(R8), Y7
+	VMOVDQU      Y2, 192(AX)
+	VMOVDQU      Y3, 224(AX)
+	VMOVDQU      Y4, 256(AX)
+	VMOVDQU      Y5, 288(AX)
+	VMOVDQU      Y6, 320(AX)
+	VMOVDQU      Y7, 352(AX)
+	MOVQ         SI, R10
+
+loop142:
+	VMOVDQU      (DX)(R9*1), Y3
+	VMOVDQU      32(DX)(R9*1), Y2
+	VMOVDQU      224(AX), Y7
+	VPSRLVQ      128(AX), Y3, Y3
+	VPSRLVQ      128(AX), Y2, Y2
+	VMOVDQU      224(AX), Y9
+	VPAND        160(AX), Y3, Y4
+	VPAND        160(AX), Y2, Y2
+	VMOVDQU      (DX)(SI*1), Y3
+	VPADDQ       Y1, Y4, Y5
+	VPADDQ       Y1, Y2, Y2
+	VMOVDQU      (DX)(SI*2), Y4
+	VSUBPD       96(AX), Y5, Y5
+	VSUBPD       96(AX), Y2, Y11
+	VMOVDQU      32(DX)(SI*1), Y6
+	VMOVDQU      32(DX)(SI*2), Y2
+	VPSRLVQ      128(AX), Y3, Y3
+	VPSRLVQ      128(AX), Y4, Y4
+	VPSRLVQ      128(AX), Y6, Y6
+	VPSRLVQ      128(AX), Y2, Y2
+	VPAND        160(AX), Y3, Y3
+	VFMADD213PD  Y1, Y5, Y7
+	VMULPD       192(AX), Y5, Y8
+	VFMADD213PD  Y1, Y11, Y9
+	VMULPD       192(AX), Y11, Y13
+	VPAND        160(AX), Y4, Y4
+	VPAND        160(AX), Y6, Y6
+	VPAND        160(AX), Y2, Y2
+	VPADDQ       Y1, Y3, Y3
+	VPADDQ       Y1, Y4, Y4
+	VPADDQ       Y1, Y6, Y6
+	VPADDQ       Y1, Y2, Y2
+	VSUBPD       96(AX), Y3, Y3
+	VFMSUB132PD  192(AX), Y8, Y5
+	VSUBPD       Y1, Y7, Y7
+	VSUBPD       Y1, Y9, Y12
+	VFMSUB132PD  192(AX), Y13, Y11
+	VSUBPD       96(AX), Y4, Y4
+	VSUBPD       96(AX), Y6, Y9
+	VSUBPD       96(AX), Y2, Y10
+	VMOVDQU      224(AX), Y6
+	VMOVDQU      (DX), Y2
+	VPSRLVQ      128(AX), Y2, Y2
+	VFNMADD231PD Y0, Y7, Y8
+	VMOVDQU      224(AX), Y7
+	VFNMADD231PD Y0, Y12, Y13
+	VFMADD213PD  Y1, Y4, Y6
+	VMULPD       192(AX), Y4, Y12
+	VFMADD213PD  Y1, Y10, Y7
+	VMULPD       192(AX), Y10, Y14
+	VPAND        160(AX), Y2, Y2
+	VPADDQ       Y1, Y2, Y2
+	VADDPD       Y5, Y8, Y5
+	VMOVDQU      288(AX), Y8
+	VADDPD       Y11, Y13, Y13
+	VMOVDQU      352(AX), Y11
+	VFMSUB132PD  192(AX), Y12, Y4
+	VFMSUB132PD  192(AX), Y14, Y10
+	VSUBPD       Y1, Y6, Y6
+	VSUBPD       Y1, Y7, Y7
+	VSUBPD       96(AX), Y2, Y2
+	VFNMADD231PD Y0, Y6, Y12
+	VADDPD       Y5, Y3, Y6
+	VSUBPD       Y5, Y3, Y3
+	VADDPD       Y13, Y9, Y5
+	VSUBPD       Y13, Y9, Y9
+	VMOVDQU      288(AX), Y13
+	VFNMADD231PD Y0, Y7, Y14
+	VMOVDQU      352(AX), Y7
+	VFMADD213PD  Y1, Y6, Y8
+	VFMADD213PD  Y1, Y3, Y11
+	VFMADD213PD  Y1, Y5, Y13
+	VFMADD213PD  Y1, Y9, Y7
+	VADDPD       Y4, Y12, Y4
+	VADDPD       Y10, Y14, Y12
+	VMULPD       256(AX), Y6, Y10
+	VSUBPD       Y1, Y8, Y8
+	VSUBPD       Y1, Y11, Y11
+	VSUBPD       Y1, Y13, Y13
+	VSUBPD       Y1, Y7, Y14
+	VADDPD       Y4, Y2, Y7
+	VSUBPD       Y4, Y2, Y2
+	VMULPD       320(AX), Y3, Y4
+	VFMSUB132PD  256(AX), Y10, Y6
+	VFMSUB132PD  320(AX), Y4, Y3
+	VFNMADD231PD Y0, Y8, Y10
+	VMULPD       256(AX), Y5, Y8
+	VFNMADD231PD Y0, Y11, Y4
+	VMULPD       320(AX), Y9, Y11
+	VFMSUB132PD  256(AX), Y8, Y5
+	VADDPD       Y6, Y10, Y6
+	VFMSUB132PD  320(AX), Y11, Y9
+	VADDPD       Y3, Y4, Y3
+	VMOVDQU      32(DX), Y4
+	VFNMADD231PD Y0, Y13, Y8
+	VADDPD       Y6, Y7, Y10
+	VPSRLVQ      128(AX), Y4, Y4
+	VSUBPD       Y6, Y7, Y6
+	VPAND        160(AX), Y4, Y4
+	VPADDQ       Y1, Y4, Y4
+	VFNMADD231PD Y0, Y14, Y11
+	VADDPD       Y3, Y2, Y7
+	VSUBPD       96(AX), Y4, Y4
+	VADDPD       Y5, Y8, Y5
+	VSUBPD       Y3, Y2, Y2
+	VMOVDQU      Y10, (CX)
+	VMOVDQU      Y6, (CX)(SI*1)
+	VMOVDQU      Y7, (CX)(SI*2)
+	VADDPD       Y12, Y4, Y3
+	VSUBPD       Y12, Y4, Y4
+	VADDPD       Y9, Y11, Y6
+	VMOVDQU      Y2, (CX)(R9*1)
+	VADDPD       Y5, Y3, Y2
+	VSUBPD       Y5, Y3, Y3
+	VADDPD       Y6, Y4, Y5
+	VSUBPD       Y6, Y4, Y4
+	VMOVDQU      Y2, 32(CX)
+	VMOVDQU      Y3, 32(CX)(SI*1)
+	VMOVDQU      Y5, 32(CX)(SI*2)
+	VMOVDQU      Y4, 32(CX)(R9*1)
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x00000040, CX
+	SUBQ         $0x00000040, R10
+	JG           loop142
+	ADDQ         R9, DX
+	ADDQ         R9, CX
+	ADDQ         $0x00000010, DI
+	ADDQ         $0x00000020, R8
+	SUBQ         R9, BX
+	SUBQ         SI, BX
+	JG           block
+	VZEROUPPER
+	RET
+
+// func avx2NarrowDotsFoldDigit(out *uint64, x *uint64, words int, q uint64, c uint64, cQuotient uint64, shift uint64, mask uint64, half uint64)
+// Requires: AVX, AVX2, FMA3
+TEXT ·avx2NarrowDotsFoldDigit(SB), $1056-72
+	MOVQ         q+24(FP), AX
+	VMOVQ        AX, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x4338000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	LEAQ         32(SP), AX
+	ANDQ         $-32, AX
+	VPADDQ       Y1, Y0, Y3
+	VPSUBQ       Y1, Y0, Y2
+	VMOVDQU      Y0, (AX)
+	VSUBPD       Y1, Y3, Y0
+	VMOVDQU      Y2, 32(AX)
+	MOVQ         $0x3ff0000000000000, CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VMOVDQU      Y2, 64(AX)
+	MOVQ         half+64(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VPADDQ       Y1, Y2, Y2
+	VMOVDQU      Y2, 96(AX)
+	MOVQ         shift+48(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 128(AX)
+	MOVQ         mask+56(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 160(AX)
+	MOVQ         c+32(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 192(AX)
+	MOVQ         cQuotient+40(FP), CX
+	VMOVQ        CX, X2
+	VPBROADCASTQ X2, Y2
+	VMOVDQU      Y2, 224(AX)
+	MOVQ         out+0(FP), CX
+	MOVQ         x+8(FP), DX
+	MOVQ         words+16(FP), BX
+	SHLQ         $0x03, BX
+	MOVQ         CX, SI
+	MOVQ         DX, DI
+	ADDQ         BX, SI
+	ADDQ         BX, DI
+
+loop143:
+	VMOVDQU      8(DX), Y2
+	VMOVDQU      40(DX), Y4
+	VPERMQ       $0x1b, -32(DI), Y3
+	VPSRLVQ      128(AX), Y2, Y2
+	VPSRLVQ      128(AX), Y4, Y4
+	VPERMQ       $0x1b, -64(DI), Y5
+	VPAND        160(AX), Y2, Y2
+	VPAND        160(AX), Y4, Y6
+	VMOVDQU      224(AX), Y4
+	VPADDQ       Y1, Y2, Y2
+	VPADDQ       Y1, Y6, Y6
+	VPSRLVQ      128(AX), Y3, Y3
+	VSUBPD       96(AX), Y2, Y2
+	VSUBPD       96(AX), Y6, Y6
+	VPSRLVQ      128(AX), Y5, Y5
+	VPAND        160(AX), Y3, Y3
+	VPAND        160(AX), Y5, Y5
+	VMOVDQU      224(AX), Y7
+	VPADDQ       Y1, Y3, Y3
+	VPADDQ       Y1, Y5, Y8
+	VMOVDQU      224(AX), Y5
+	VSUBPD       96(AX), Y3, Y3
+	VMOVDQU      Y2, Y9
+	VSUBPD       96(AX), Y8, Y12
+	VMOVDQU      Y6, Y13
+	VFMADD213PD  Y1, Y9, Y4
+	VMULPD       192(AX), Y9, Y11
+	VFMADD213PD  Y1, Y13, Y7
+	VMULPD       192(AX), Y13, Y14
+	VMOVDQU      Y3, Y8
+	VFMADD213PD  Y1, Y8, Y5
+	VMULPD       192(AX), Y8, Y10
+	VFMSUB132PD  192(AX), Y11, Y9
+	VFMSUB132PD  192(AX), Y14, Y13
+	VSUBPD       Y1, Y4, Y4
+	VSUBPD       Y1, Y7, Y7
+	VFMSUB132PD  192(AX), Y10, Y8
+	VSUBPD       Y1, Y5, Y5
+	VFNMADD231PD Y0, Y4, Y11
+	VMOVDQU      Y12, Y4
+	VFNMADD231PD Y0, Y7, Y14
+	VMOVDQU      224(AX), Y7
+	VFMADD213PD  Y1, Y4, Y7
+	VFNMADD231PD Y0, Y5, Y10
+	VMULPD       192(AX), Y4, Y5
+	VADDPD       Y9, Y11, Y9
+	VADDPD       Y13, Y14, Y11
+	VSUBPD       Y1, Y7, Y7
+	VFMSUB132PD  192(AX), Y5, Y4
+	VADDPD       Y8, Y10, Y8
+	VSUBPD       Y9, Y3, Y3
+	VSUBPD       Y11, Y12, Y9
+	VSUBPD       Y8, Y2, Y2
+	VPERMQ       $0x1b, Y3, Y3
+	VFNMADD231PD Y0, Y7, Y5
+	VPERMQ       $0x1b, Y9, Y7
+	VMOVDQU      Y2, 8(CX)
+	VMOVDQU      Y3, -32(SI)
+	VMOVDQU      Y7, -64(SI)
+	VADDPD       Y4, Y5, Y2
+	VSUBPD       Y2, Y6, Y2
+	VMOVDQU      Y2, 40(CX)
+	ADDQ         $0x00000040, DX
+	ADDQ         $0x00000040, CX
+	SUBQ         $0x00000040, DI
+	SUBQ         $0x00000040, SI
+	SUBQ         $0x00000080, BX
+	JG           loop143
 	VZEROUPPER
 	RET
 
@@ -19030,7 +19651,7 @@ TEXT ·avx2NarrowDotsDenseOperands(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop140:
+loop144:
 	VMOVDQU 128(AX), Y2
 	VMOVDQU 160(AX), Y3
 	VMOVDQU 128(AX), Y4
@@ -19043,7 +19664,7 @@ loop140:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop141:
+loop145:
 	MOVQ         (DI), R10
 	MOVQ         (R8), R11
 	PREFETCHT0   512(R10)(BX*1)
@@ -19081,7 +19702,7 @@ loop141:
 	ADDQ         $0x00000018, DI
 	ADDQ         $0x00000018, R8
 	SUBQ         $0x00000001, R9
-	JG           loop141
+	JG           loop145
 	VSUBPD       128(AX), Y2, Y2
 	VSUBPD       128(AX), Y4, Y4
 	VSUBPD       128(AX), Y6, Y6
@@ -19151,7 +19772,7 @@ loop141:
 	VBLENDVPD    Y6, Y4, Y6, Y4
 	VBLENDVPD    Y7, Y5, Y7, Y5
 	TESTQ        DX, DX
-	JZ           skip142
+	JZ           skip146
 	VPADDQ       (DX), Y2, Y2
 	VPADDQ       32(DX), Y3, Y3
 	VPADDQ       64(DX), Y4, Y4
@@ -19170,7 +19791,7 @@ loop141:
 	VMOVDQU      Y5, Y5
 	ADDQ         $0x00000080, DX
 
-skip142:
+skip146:
 	VMOVDQU Y2, (CX)
 	VMOVDQU Y3, 32(CX)
 	VMOVDQU Y4, 64(CX)
@@ -19178,7 +19799,7 @@ skip142:
 	ADDQ    $0x00000080, CX
 	ADDQ    $0x00000080, BX
 	SUBQ    $0x00000080, SI
-	JG      loop140
+	JG      loop144
 	VZEROUPPER
 	RET
 
@@ -19223,7 +19844,7 @@ TEXT ·avx2NarrowDotsShortOperands(SB), $1056-88
 	MOVQ         words+48(FP), SI
 	SHLQ         $0x03, SI
 
-loop143:
+loop147:
 	VMOVDQU 160(AX), Y2
 	VMOVDQU 160(AX), Y3
 	VMOVDQU 160(AX), Y4
@@ -19232,7 +19853,7 @@ loop143:
 	MOVQ    weights+24(FP), R8
 	MOVQ    count+32(FP), R9
 
-loop144:
+loop148:
 	MOVQ         (DI), R10
 	MOVQ         (R8), R11
 	PREFETCHT0   512(R10)(BX*1)
@@ -19282,7 +19903,7 @@ loop144:
 	ADDQ         $0x00000018, DI
 	ADDQ         $0x00000018, R8
 	SUBQ         $0x00000001, R9
-	JG           loop144
+	JG           loop148
 	VMOVDQU      64(AX), Y6
 	VMOVDQU      64(AX), Y7
 	VMOVDQU      64(AX), Y8
@@ -19316,7 +19937,7 @@ loop144:
 	VBLENDVPD    Y8, Y4, Y8, Y4
 	VBLENDVPD    Y9, Y5, Y9, Y5
 	TESTQ        DX, DX
-	JZ           skip145
+	JZ           skip149
 	VPADDQ       (DX), Y2, Y2
 	VPADDQ       32(DX), Y3, Y3
 	VPADDQ       64(DX), Y4, Y4
@@ -19335,7 +19956,7 @@ loop144:
 	VMOVDQU      Y5, Y5
 	ADDQ         $0x00000080, DX
 
-skip145:
+skip149:
 	VMOVDQU Y2, (CX)
 	VMOVDQU Y3, 32(CX)
 	VMOVDQU Y4, 64(CX)
@@ -19343,7 +19964,7 @@ skip145:
 	ADDQ    $0x00000080, CX
 	ADDQ    $0x00000080, BX
 	SUBQ    $0x00000080, SI
-	JG      loop143
+	JG      loop147
 	VZEROUPPER
 	RET
 
@@ -19398,7 +20019,7 @@ TEXT ·avx2NarrowDotsTensor2(SB), $1056-64
 	MOVQ         words+32(FP), CX
 	SHLQ         $0x03, CX
 
-loop146:
+loop150:
 	VMOVDQU      (R8), Y2
 	VMOVDQU      (DI), Y4
 	VMOVDQU      128(AX), Y3
@@ -19485,7 +20106,7 @@ loop146:
 	ADDQ         $0x00000020, SI
 	ADDQ         $0x00000020, DX
 	SUBQ         $0x00000020, CX
-	JG           loop146
+	JG           loop150
 	VZEROUPPER
 	RET
 
@@ -19544,7 +20165,7 @@ TEXT ·avx2NarrowDotsTensor3(SB), $1056-64
 	MOVQ         words+32(FP), CX
 	SHLQ         $0x03, CX
 
-loop147:
+loop151:
 	VMOVDQU      (R9), Y2
 	VMOVDQU      (R8), Y4
 	VMOVDQU      128(AX), Y3
@@ -19662,7 +20283,7 @@ loop147:
 	ADDQ         $0x00000020, DI
 	ADDQ         $0x00000020, DX
 	SUBQ         $0x00000020, CX
-	JG           loop147
+	JG           loop151
 	VZEROUPPER
 	RET
 
@@ -19692,7 +20313,7 @@ TEXT ·avx2NarrowDotsWeigh(SB), $1056-32
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop148:
+loop152:
 	VMOVDQU      (DX), Y2
 	VMOVDQU      32(DX), Y3
 	VMOVDQU      64(DX), Y4
@@ -19728,7 +20349,7 @@ loop148:
 	ADDQ         $0x00000080, DX
 	ADDQ         $0x00000080, CX
 	SUBQ         $0x00000080, BX
-	JG           loop148
+	JG           loop152
 	VZEROUPPER
 	RET
 
@@ -19758,7 +20379,7 @@ TEXT ·avx2NarrowDotsPrepare(SB), $1056-32
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop149:
+loop153:
 	VMOVDQU (CX), Y0
 	VMOVDQU 32(CX), Y2
 	VMOVDQU 64(CX), Y3
@@ -19778,7 +20399,7 @@ loop149:
 	ADDQ    $0x00000080, CX
 	ADDQ    $0x00000080, AX
 	SUBQ    $0x00000080, DX
-	JG      loop149
+	JG      loop153
 	VZEROUPPER
 	RET
 
@@ -19795,7 +20416,7 @@ TEXT ·avx512WordsAdd(SB), $0-40
 	MOVQ         words+24(FP), BX
 	SHLQ         $0x03, BX
 
-loop150:
+loop154:
 	VMOVDQU64 (CX), Z1
 	VMOVDQU64 (DX), Z2
 	VMOVDQU64 64(CX), Z3
@@ -19824,7 +20445,7 @@ loop150:
 	ADDQ      $0x00000100, DX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, BX
-	JG        loop150
+	JG        loop154
 	VZEROUPPER
 	RET
 
@@ -19841,7 +20462,7 @@ TEXT ·avx512WordsSub(SB), $0-40
 	MOVQ         words+24(FP), BX
 	SHLQ         $0x03, BX
 
-loop151:
+loop155:
 	VMOVDQU64 (CX), Z1
 	VMOVDQU64 64(CX), Z3
 	VMOVDQU64 128(CX), Z4
@@ -19874,7 +20495,7 @@ loop151:
 	ADDQ      $0x00000100, DX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, BX
-	JG        loop151
+	JG        loop155
 	VZEROUPPER
 	RET
 
@@ -19902,7 +20523,7 @@ TEXT ·avx512WordsSmallDigit(SB), $0-56
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop152:
+loop156:
 	VMOVDQU64 (CX), Z5
 	VMOVDQU64 64(CX), Z6
 	VMOVDQU64 128(CX), Z7
@@ -19942,7 +20563,7 @@ loop152:
 	ADDQ      $0x00000100, CX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, DX
-	JG        loop152
+	JG        loop156
 	VZEROUPPER
 	RET
 
@@ -19990,7 +20611,7 @@ TEXT ·avx512WordsLargeDigit(SB), $0-72
 	MOVQ         words+16(FP), DX
 	SHLQ         $0x03, DX
 
-loop153:
+loop157:
 	VMOVDQU64 (CX), Z9
 	VMOVDQU64 64(CX), Z10
 	VMOVDQU64 128(CX), Z11
@@ -20074,7 +20695,7 @@ loop153:
 	ADDQ      $0x00000100, CX
 	ADDQ      $0x00000100, AX
 	SUBQ      $0x00000100, DX
-	JG        loop153
+	JG        loop157
 	VZEROUPPER
 	RET
 
@@ -20095,9 +20716,9 @@ TEXT ·avx512WordsPermute(SB), $0-48
 	MOVQ         words+32(FP), SI
 	SHLQ         $0x03, SI
 	TESTQ        CX, CX
-	JZ           skip154
+	JZ           skip158
 
-loop155:
+loop159:
 	MOVL         4(BX), DI
 	VPBROADCASTD (BX), Z2
 	VPSRLVQ      Z1, Z2, Z2
@@ -20134,11 +20755,11 @@ loop155:
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000020, BX
 	SUBQ         $0x00000100, SI
-	JG           loop155
+	JG           loop159
 	JMP          done
 
-skip154:
-loop156:
+skip158:
+loop160:
 	MOVL         4(BX), DI
 	VPBROADCASTD (BX), Z0
 	VPSRLVQ      Z1, Z0, Z0
@@ -20163,7 +20784,7 @@ loop156:
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000020, BX
 	SUBQ         $0x00000100, SI
-	JG           loop156
+	JG           loop160
 
 done:
 	VZEROUPPER
@@ -20178,7 +20799,7 @@ TEXT ·avx512WordsCountOverflows(SB), $0-48
 	MOVQ words+40(FP), DX
 	SHLQ $0x03, DX
 
-loop157:
+loop161:
 	MOVQ   ys+8(FP), BX
 	MOVQ   moduli+16(FP), SI
 	VPXORQ Z0, Z0, Z0
@@ -20187,7 +20808,7 @@ loop157:
 	VPXORQ Z3, Z3, Z3
 	MOVQ   count+24(FP), DI
 
-loop158:
+loop162:
 	VPBROADCASTQ (SI), Z4
 	MOVQ         (BX), R8
 	VMOVDQU64    (R8)(CX*1), Z5
@@ -20209,7 +20830,7 @@ loop158:
 	ADDQ         $0x00000018, BX
 	ADDQ         $0x00000008, SI
 	SUBQ         $0x00000001, DI
-	JG           loop158
+	JG           loop162
 	VCVTTPD2UQQ  Z0, Z0
 	VCVTTPD2UQQ  Z1, Z1
 	VCVTTPD2UQQ  Z2, Z2
@@ -20221,7 +20842,7 @@ loop158:
 	ADDQ         $0x00000100, AX
 	ADDQ         $0x00000100, CX
 	SUBQ         $0x00000100, DX
-	JG           loop157
+	JG           loop161
 	VZEROUPPER
 	RET
 
@@ -20241,7 +20862,7 @@ TEXT ·avx2WordsAdd(SB), $1056-40
 	MOVQ         words+24(FP), SI
 	SHLQ         $0x03, SI
 
-loop159:
+loop163:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   (BX), Y1
 	VMOVDQU   32(DX), Y2
@@ -20270,7 +20891,7 @@ loop159:
 	ADDQ      $0x00000080, BX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, SI
-	JG        loop159
+	JG        loop163
 	VZEROUPPER
 	RET
 
@@ -20290,7 +20911,7 @@ TEXT ·avx2WordsSub(SB), $1056-40
 	MOVQ         words+24(FP), SI
 	SHLQ         $0x03, SI
 
-loop160:
+loop164:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   32(DX), Y2
 	VMOVDQU   64(DX), Y3
@@ -20323,7 +20944,7 @@ loop160:
 	ADDQ      $0x00000080, BX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, SI
-	JG        loop160
+	JG        loop164
 	VZEROUPPER
 	RET
 
@@ -20358,7 +20979,7 @@ TEXT ·avx2WordsSmallDigit(SB), $1056-56
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop161:
+loop165:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   32(DX), Y1
 	VMOVDQU   64(DX), Y2
@@ -20398,7 +21019,7 @@ loop161:
 	ADDQ      $0x00000080, DX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, BX
-	JG        loop161
+	JG        loop165
 	VZEROUPPER
 	RET
 
@@ -20487,7 +21108,7 @@ TEXT ·avx2WordsLargeDigit(SB), $1056-72
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop162:
+loop166:
 	VMOVDQU   (CX), Y0
 	VMOVDQU   32(CX), Y1
 	VMOVDQU   64(CX), Y2
@@ -20587,7 +21208,7 @@ loop162:
 	ADDQ      $0x00000080, CX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, BX
-	JG        loop162
+	JG        loop166
 	VZEROUPPER
 	RET
 
@@ -20611,9 +21232,9 @@ TEXT ·avx2WordsPermute(SB), $1056-48
 	MOVQ         words+32(FP), DI
 	SHLQ         $0x03, DI
 	TESTQ        DX, DX
-	JZ           skip163
+	JZ           skip167
 
-loop164:
+loop168:
 	MOVL         4(SI), R8
 	VPBROADCASTD (SI), Y1
 	VPSRLVD      Y0, Y1, Y1
@@ -20650,11 +21271,11 @@ loop164:
 	ADDQ         $0x00000080, DX
 	ADDQ         $0x00000020, SI
 	SUBQ         $0x00000080, DI
-	JG           loop164
+	JG           loop168
 	JMP          done
 
-skip163:
-loop165:
+skip167:
+loop169:
 	MOVL         4(SI), CX
 	VPBROADCASTD (SI), Y1
 	VPSRLVD      Y0, Y1, Y1
@@ -20679,7 +21300,7 @@ loop165:
 	ADDQ         $0x00000080, DX
 	ADDQ         $0x00000020, SI
 	SUBQ         $0x00000080, DI
-	JG           loop165
+	JG           loop169
 
 done:
 	VZEROUPPER
@@ -20708,7 +21329,7 @@ TEXT ·avx2WordsCountOverflows(SB), $1056-48
 	MOVQ         words+40(FP), BX
 	SHLQ         $0x03, BX
 
-loop166:
+loop170:
 	MOVQ  ys+8(FP), SI
 	MOVQ  moduli+16(FP), DI
 	VPXOR Y0, Y0, Y0
@@ -20717,7 +21338,7 @@ loop166:
 	VPXOR Y3, Y3, Y3
 	MOVQ  count+24(FP), R8
 
-loop167:
+loop171:
 	VPBROADCASTQ (DI), Y4
 	MOVQ         (SI), R9
 	VMOVDQU      (R9)(DX*1), Y5
@@ -20755,7 +21376,7 @@ loop167:
 	ADDQ         $0x00000018, SI
 	ADDQ         $0x00000008, DI
 	SUBQ         $0x00000001, R8
-	JG           loop167
+	JG           loop171
 	VROUNDPD     $0x03, Y0, Y0
 	VROUNDPD     $0x03, Y1, Y1
 	VROUNDPD     $0x03, Y2, Y2
@@ -20775,6 +21396,6 @@ loop167:
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000080, DX
 	SUBQ         $0x00000080, BX
-	JG           loop166
+	JG           loop170
 	VZEROUPPER
 	RET

@@ -165,6 +165,23 @@ func TestLiftReducesAnyDigit(t *testing.T) {
 	})
 }
 
+func TestATransformTakesAnyDigit(t *testing.T) {
+	for _, kind := range []ring.Type{ring.Standard, ring.ConjugateInvariant} {
+		forEachModulus(t, BlockWords, kind, func(m *Modulus, r *ring.SubRing, expect expectation) {
+			largest := min(min(m.Q, 1<<59)/5*24, 1<<61) // that doubles take without reducing it
+			for _, d := range []Digit{WholeWord(largest), WholeWord(min(largest, 1<<51)), WholeWord(1 << 61), {14, 1<<15 - 1, 1 << 15}} {
+				for _, x := range makeOperands(r.N, d.Bound<<d.Shift)[:4] {
+					wanted := compute(x, func(out []uint64) {
+						m.Lift(out, x, d, m.Negate(d.Bound/2))
+						r.NTT(out, out)
+					})
+					expect(fmt.Sprint("the digit ", d), compute(x, func(out []uint64) { m.TransformDigit(out, x, d, d.Bound/2, false) }), wanted)
+				}
+			}
+		})
+	}
+}
+
 func TestDotsAreLattigos(t *testing.T) {
 	const n, start = 256, 128
 	forEachModulus(t, BlockWords, ring.Standard, func(m *Modulus, r *ring.SubRing, expect expectation) {
@@ -172,7 +189,7 @@ func TestDotsAreLattigos(t *testing.T) {
 			for kind, addend := range makeOperands(n, m.Q) {
 				var xs, weights [][]uint64
 				wanted := slices.Clone(addend)
-				for k := range []int{2*mostTerms + 1, 1, mostTerms, mostShort, mostTerms, mostShort}[kind] {
+				for k := range []int{2*mostTerms + 1, 1, mostTerms + 2, mostShort, mostTerms, mostShort}[kind] {
 					run := runs[k%len(runs)]
 					x, weight := makeOperands(n, m.Q)[min(kind, 4)%4], makeOperands(n/run, m.Q)[kind]
 					// The extremes are in the weight as Dot reads it.

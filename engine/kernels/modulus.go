@@ -170,11 +170,7 @@ func WholeWord(bound uint64) Digit { return Digit{0, math.MaxUint64, bound} }
 func (m *Modulus) Lift(out, x []uint64, d Digit, offset uint64) {
 	switch n := len(out); {
 	case m.isScalar():
-		if x = x[:n]; d.Shift > 0 || d.Mask != math.MaxUint64 {
-			ring.MaskVec(x, d.Shift, d.Mask, out)
-			x = out
-		}
-		if d.Bound > m.Q {
+		if x = extractScalar(out, x, d); d.Bound > m.Q {
 			m.lattigo.Reduce(x, out)
 			x = out
 		}

@@ -81,6 +81,8 @@ type (
 		weigh, prepare       func(out, x *uint64, words int, q uint64) // nil where words serve as they are
 		// Only the arithmetic of doubles has these.
 		short, denseOperands, shortOperands dotKernel
+		forwardDigit                        func(out, x, twiddles *uint64, node, words, stride int, q, shift, mask, half uint64)
+		foldDigit                           func(out, x *uint64, words int, q, c, cQuotient, shift, mask, half uint64)
 		leavesToOperands                    leafKernel
 		tensor2, tensor3                    func(outs, xs, ys *[]uint64, start, words int, q, c, cQuotient uint64)
 	}

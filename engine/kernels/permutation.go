@@ -1,6 +1,10 @@
 package kernels
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/tuneinsight/lattigo/v6/ring"
+)
 
 // BlockWords is the length of a block, which stays in the fastest cache while an op makes several passes over it.
 const BlockWords = 1024
@@ -47,13 +51,14 @@ func (m *Modulus) Permute(out, addend, x []uint64, p *Permutation, start int) {
 		m.path.words.permute(first(out, n), firstOrNil(addend, n), first(x, n), &p.moves[start/m.path.lanes], n, m.Q)
 		return
 	}
-	var moved [n]uint64
-	for i, place := range p.places()[start : start+n] {
-		moved[i] = x[place]
-	}
+	places, from, to := p.places()[start:start+n], (*[n]uint64)(x), (*[n]uint64)(out)
 	if addend == nil {
-		copy(out, moved[:])
-	} else {
-		m.lattigo.Add(moved[:], addend[:n], out[:n])
+		for i, place := range places {
+			to[i] = from[place%n]
+		}
+		return
+	}
+	for i, word := range (*[n]uint64)(addend) {
+		to[i] = ring.CRed(word+from[places[i]%n], m.Q)
 	}
 }

@@ -258,6 +258,12 @@ func avx512NarrowDotsShort(out *uint64, addend *uint64, xs *[]uint64, weights *[
 func avx512NarrowDotsLeavesToOperands(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
 
 //go:noescape
+func avx512NarrowDotsForwardDigit(out *uint64, x *uint64, twiddles *uint64, node int, words int, stride int, q uint64, shift uint64, mask uint64, half uint64)
+
+//go:noescape
+func avx512NarrowDotsFoldDigit(out *uint64, x *uint64, words int, q uint64, c uint64, cQuotient uint64, shift uint64, mask uint64, half uint64)
+
+//go:noescape
 func avx512NarrowDotsDenseOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)
 
 //go:noescape
@@ -304,6 +310,12 @@ func avx2NarrowDotsShort(out *uint64, addend *uint64, xs *[]uint64, weights *[]u
 
 //go:noescape
 func avx2NarrowDotsLeavesToOperands(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
+
+//go:noescape
+func avx2NarrowDotsForwardDigit(out *uint64, x *uint64, twiddles *uint64, node int, words int, stride int, q uint64, shift uint64, mask uint64, half uint64)
+
+//go:noescape
+func avx2NarrowDotsFoldDigit(out *uint64, x *uint64, words int, q uint64, c uint64, cQuotient uint64, shift uint64, mask uint64, half uint64)
 
 //go:noescape
 func avx2NarrowDotsDenseOperands(out *uint64, addend *uint64, xs *[]uint64, weights *[]uint64, count int, start int, words int, shift int, offset uint64, q uint64, minusInverse uint64)

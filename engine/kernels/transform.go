@@ -99,28 +99,57 @@ func (m *Modulus) makeTwiddles(roots []uint64) *twiddles {
 func (m *Modulus) Transform(out, x []uint64) { m.transform(out, x, false) }
 
 // TransformToOperand is Transform and then ToOperand.
-func (m *Modulus) TransformToOperand(out, x []uint64) { m.transform(out, x, m.factors == asDoubles) }
+func (m *Modulus) TransformToOperand(out, x []uint64) { m.transform(out, x, true) }
 
-func (m *Modulus) transform(out, x []uint64, keepsDoubles bool) {
+func (m *Modulus) transform(out, x []uint64, toOperand bool) {
 	n := m.lattigo.N
 	if m.isScalar() {
-		m.lattigo.NTT(x[:n], out[:n])
+		m.transformScalar(out, x, toOperand)
 		return
 	}
-	t, to, from, leaves := m.forward(), first(out, n), first(x, n), m.forwardLeaves
-	if keepsDoubles {
-		leaves = m.dots.leavesToOperands
-	}
-	if m.isFolded {
+	if t, to, from := m.forward(), first(out, n), first(x, n); m.isFolded {
 		m.fold(to, from, n, m.Q, t.fold.word, t.fold.quotient)
 		if out[0] = x[0]; m.factors == asDoubles {
 			out[0] = math.Float64bits(float64(out[0]))
 		}
-		m.forward4(to, to, &t.nodes[0], 1, n, n/4, m.Q)
 	} else {
 		m.forwardFirst(to, from, &t.nodes[0], 1, n, n/4, m.Q)
 	}
-	for _, p := range m.passes[1:] {
+	m.finishTransform(out, toOperand)
+}
+
+// TransformDigit transforms a digit of each word of x, less a half of its bound, to residues or else to an operand.
+func (m *Modulus) TransformDigit(out, x []uint64, d Digit, half uint64, toOperand bool) {
+	n := m.lattigo.N
+	if m.isScalar() {
+		m.transformDigitScalar(out, x, d, half, toOperand)
+		return
+	}
+	// Doubles take a digit of up to 2.4 moduli as it is, which is the generator's digitBound, if it fits their rounder.
+	if m.factors != asDoubles || d.Bound > 1<<51 || max(half, d.Bound-half) > m.Q*12/5 {
+		m.Lift(out[:n], x, d, m.Negate(half))
+		m.transform(out, out, toOperand)
+		return
+	}
+	if t, to, from, shift := m.forward(), first(out, n), first(x, n), uint64(d.Shift); m.isFolded {
+		m.dots.foldDigit(to, from, n, m.Q, t.fold.word, t.fold.quotient, shift, d.Mask, half)
+		out[0] = math.Float64bits(float64(int64(x[0]>>shift&d.Mask - half)))
+	} else {
+		m.dots.forwardDigit(to, from, &t.nodes[0], 1, n, n/4, m.Q, shift, d.Mask, half)
+	}
+	m.finishTransform(out, toOperand)
+}
+
+// finishTransform goes on from the fold, or else from the first pass.
+func (m *Modulus) finishTransform(out []uint64, toOperand bool) {
+	t, leaves, passes := m.forward(), m.forwardLeaves, m.passes
+	if toOperand && m.factors == asDoubles {
+		leaves = m.dots.leavesToOperands
+	}
+	if !m.isFolded {
+		passes = passes[1:]
+	}
+	for _, p := range passes {
 		switch words := &out[p.start]; p.radix {
 		case 4:
 			m.forward4(words, words, &t.nodes[0], p.node, p.words, p.stride, m.Q)

@@ -2,6 +2,7 @@ package main
 
 import (
 	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
 
@@ -11,11 +12,39 @@ func defineDoubleShortcuts(t *table, s *instructionSet) {
 		a := newDoubles(s)
 		transform{s, a}.writeForwardLeaves(func(x value) vector { return shrinkTo(a, x, 1).vector })
 	})
+	const digit = ", shift, mask, half uint64"
+	t.define("forwardDigit", passParameters+digit, func() {
+		a := newDigitReader(s)
+		transform{s, a}.writeForwardPass(4, a.enter)
+	})
+	t.define("foldDigit", foldParameters+digit, func() {
+		transform{s, newDigitReader(s)}.writeFold(func(x value) vector { return x.vector })
+	})
 	t.define("denseOperands", dotParameters, func() { writeDot(s, newOperandSum(s), prepareDense(s)) })
 	t.define("shortOperands", dotParameters, func() { writeDot(s, shortSum{newOperandSum(s)}, prepareDense(s)) })
 	const tensorParameters = "outs, xs, ys *[]uint64, start, words int, q, c, cQuotient uint64"
 	t.define("tensor2", tensorParameters, func() { writeTensor(s, 2) })
 	t.define("tensor3", tensorParameters, func() { writeTensor(s, 3) })
+}
+
+// digitReader is the arithmetic of doubles, for words of which it takes a digit less its half.
+type digitReader struct {
+	doubles
+	shift, mask, centre Op
+}
+
+// digitBound is the largest digit, in moduli, that two levels of a transform take without shrinking it.
+const digitBound = 2.4
+
+func newDigitReader(s *instructionSet) digitReader {
+	a := newDoubles(s).(doubles)
+	centre := s.keep(s.compute(VPADDQ, a.rounder, s.broadcast(parameter("half"))))
+	return digitReader{a, s.constant(parameter("shift")), s.constant(parameter("mask")), centre}
+}
+
+func (a digitReader) enter(x vector) value {
+	digit := a.and(a.compute(VPSRLVQ, a.shift, x), a.mask)
+	return value{a.compute(VSUBPD, a.centre, a.compute(VPADDQ, a.rounder, digit)), digitBound}
 }
 
 // writeTensor writes c times the product of two polynomials of residues: xs has two terms, and ys has so many.

@@ -9,6 +9,7 @@ import (
 const (
 	passParameters = "out, x, twiddles *uint64, node, words, stride int, q uint64"
 	leafParameters = "out, x, twiddles *uint64, words int, q uint64"
+	foldParameters = "out, x *uint64, words int, q, c, cQuotient uint64"
 	twiddleBytes   = 2 * wordBytes // a factor and its quotient
 )
 
@@ -33,7 +34,6 @@ func defineTransforms(t *table, s *instructionSet, newArithmetic func(*instructi
 	define("inverse2", passParameters, func(t transform) { t.writeInversePass(2) })
 	define("inverse4", passParameters, func(t transform) { t.writeInversePass(4) })
 	define("inverseLast", passParameters+", c, cQuotient, cw, cwQuotient uint64", transform.writeLastInversePass)
-	const foldParameters = "out, x *uint64, words int, q, c, cQuotient uint64"
 	define("fold", foldParameters, func(t transform) { t.writeFold(func(x value) vector { return x.vector }) })
 	define("unfold", foldParameters, func(t transform) { t.writeFold(t.leave) })
 }
