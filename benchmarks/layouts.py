@@ -9,6 +9,8 @@ import argparse
 import sys
 import time
 
+from slotwise.fresh_program import FreshProgram
+from slotwise.runtime.backends import find_backend
 from tests.support.case import Case
 from tests.support.suites import SUITES, admit, build, select, wrong
 
@@ -23,9 +25,11 @@ def compare(name: str, case: Case, backend: str) -> bool:
     inputs = case.draw(0)
     faults = [fault for program in programs if (fault := wrong(case, inputs, program(*inputs)))]
     inputs = admit(programs[0], inputs)
+    # A prediction is for one thread.
+    runners = [FreshProgram(each._with_weights.compiled, find_backend(backend), 0, 1).runner for each in programs]
     rounds, start = [], time.perf_counter()
     while len(rounds) < ROUNDS or time.perf_counter() - start < SECONDS:
-        rounds.append([sum(program._with_weights.runner.run(inputs)[1]) for program in programs])
+        rounds.append([sum(runner.run(inputs)[1]) for runner in runners])
     ours, baseline = map(min, zip(*rounds, strict=True))
     errors = [program.stats["predicted_ms"] / ms - 1 for program, ms in zip(programs, (ours, baseline), strict=True)]
     faults += ["slower"] * (ours > NOISE * baseline) + ["mispredicted"] * (max(map(abs, errors)) > ERROR)
