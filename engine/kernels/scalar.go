@@ -15,7 +15,7 @@ func (m *Modulus) dotScalar(out, addend []uint64, xs, weights [][]uint64, start,
 	var sums, runs [scalarWords]uint64
 	for at := 0; at < len(out); at += scalarWords {
 		n := min(scalarWords, len(out)-at)
-		sum, load := sums[:n], uint64(0) // each word of the sum is under so many moduli
+		sum, load := sums[:n], uint64(0)                 // each word of the sum is under so many moduli
 		if len(xs) <= 2 && shift == 0 && addend == nil { // reducing each product is then faster
 			r.MulCoeffsMontgomery(xs[0][start+at:][:n], weights[0][start+at:][:n], sum)
 			if len(xs) == 2 {

@@ -16,7 +16,7 @@ from slotwise.fhe.target import Target
 
 # As a rule:
 _PRIME_BITS = 45
-_WIDE = 0.5  # the share of the primes that are
+_WIDE = 0.5  # the share of primes that are wide
 _BOOTSTRAP = BootstrapDesign.balanced(BOOTSTRAPPING_RING.slots, 56)
 _BOOTSTRAP_LEVELS = 12  # that it gives
 
