@@ -153,15 +153,19 @@ func (e evaluator) AddProducts(sums ...products) {
 	}
 	e.forEachBlock(e.listPrimes(sums[0].sum.level, sums[0].sum.extended), 4*terms, func(s *scratch, b block) {
 		for number, each := range sums {
-			xs, weights := s.takeTerms(len(each.inputs))
-			for i, part := range each.sum.parts[:2] {
-				for k, input := range each.inputs {
-					xs[k], weights[k] = input.parts[i][b.prime], each.weights[k][b.prime]
-				}
-				b.Dot(b.of(part), unless(isNew[number], b.of(part)), xs, weights, b.start)
-			}
+			each.addBlock(s, b, isNew[number])
 		}
 	})
+}
+
+func (p products) addBlock(s *scratch, b block, isNew bool) {
+	xs, weights := s.takeTerms(len(p.inputs))
+	for i, part := range p.sum.parts[:2] {
+		for k, input := range p.inputs {
+			xs[k], weights[k] = input.parts[i][b.prime], p.weights[k][b.prime]
+		}
+		b.Dot(b.of(part), unless(isNew, b.of(part)), xs, weights, b.start)
+	}
 }
 
 // unless returns some items, or nil if a condition holds.

@@ -22,12 +22,11 @@ type plaintextTable struct {
 // setTable replaces the rows of a table, and encodes those that are cached.
 func (e evaluator) setTable(table *plaintextTable, rows []Row) {
 	*table = plaintextTable{Table: table.Table, codec: table.codec}
-	switch _, isReal := table.codec.(realCodec); {
-	case isReal && len(rows) > 0 && len(rows[0]) == 1:
+	if _, isReal := table.codec.(realCodec); isReal && len(rows) > 0 && len(rows[0]) == 1 {
 		for _, row := range rows {
 			table.cached = append(table.cached, e.encodeScalar(math.Float64frombits(row[0])*table.Type.Scale, table.Factor))
 		}
-	default:
+	} else {
 		count := min(len(rows), max(table.CachedRows, 0))
 		table.cached = e.encodeRows(count, e.listPrimesOf(table), table.Factor, func(row int) coefficients {
 			return table.encode(rows[row])
@@ -84,23 +83,19 @@ func (e evaluator) Dot(table *plaintextTable, rows []int, inputs []*Ciphertext) 
 
 // addUncachedProducts transforms the rows for one prime at a time, so their residues never leave the cache.
 func (e evaluator) addUncachedProducts(sum *Ciphertext, inputs []*Ciphertext, table *plaintextTable, rows []Row) {
-	encoded, isNew := make([]coefficients, len(rows)), sum.parts[0] == nil
-	e.forEach(len(rows), 4*transformPasses, func(e evaluator, k int) { encoded[k] = table.encode(rows[k]).prepare(e.basis) })
+	encoded, weights, isNew := make([]coefficients, len(rows)), make([]poly, len(rows)), sum.parts[0] == nil
+	e.forEach(len(rows), 4*transformPasses, func(e evaluator, k int) {
+		encoded[k], weights[k] = table.encode(rows[k]).prepare(e.basis), make(poly, len(e.moduli))
+	})
 	primes := e.reshape(sum, inputs[0].shape)
 	e.forEach(len(primes), 2*len(rows)*transformPasses, func(e evaluator, piece int) {
-		prime, borrowed, weights := primes[piece], e.borrowMany(len(rows)), make([][]uint64, len(rows))
+		prime, borrowed := primes[piece], e.borrowMany(len(rows))
 		e.forEach(len(rows), transformPasses, func(e evaluator, k int) {
-			weights[k] = borrowed[k][:encoded[k].kept]
-			encoded[k].transform(weights[k], e.moduli[prime], true)
+			weights[k][prime] = borrowed[k][:encoded[k].kept]
+			encoded[k].transform(weights[k][prime], e.moduli[prime], true)
 		})
 		e.forEachBlock(primes[piece:piece+1], 4*len(rows), func(s *scratch, b block) {
-			xs, _ := s.takeTerms(len(inputs))
-			for i, part := range sum.parts[:2] {
-				for k, input := range inputs {
-					xs[k] = input.parts[i][prime]
-				}
-				b.Dot(b.of(part), unless(isNew, b.of(part)), xs, weights, b.start)
-			}
+			products{sum, inputs, weights}.addBlock(s, b, isNew)
 		})
 		e.giveBack(borrowed)
 	})

@@ -150,14 +150,19 @@ func (m *Modulus) finishTransform(out []uint64, toOperand bool) {
 		passes = passes[1:]
 	}
 	for _, p := range passes {
-		switch words := &out[p.start]; p.radix {
-		case 4:
-			m.forward4(words, words, &t.nodes[0], p.node, p.words, p.stride, m.Q)
-		case 2:
-			m.forward2(words, words, &t.nodes[0], p.node, p.words, p.stride, m.Q)
-		default:
-			leaves(words, words, &t.leaves[2*p.start], p.words, m.Q)
-		}
+		p.run(out, out, t, m.Q, m.forward4, m.forward2, leaves)
+	}
+}
+
+// run calls the kernel for the pass's radix. Leaves read x, and the others work in place.
+func (p pass) run(out, x []uint64, t *twiddles, q uint64, radix4, radix2 passKernel, leaves leafKernel) {
+	switch words := &out[p.start]; p.radix {
+	case 4:
+		radix4(words, words, &t.nodes[0], p.node, p.words, p.stride, q)
+	case 2:
+		radix2(words, words, &t.nodes[0], p.node, p.words, p.stride, q)
+	default:
+		leaves(words, &x[p.start], &t.leaves[2*p.start], p.words, q)
 	}
 }
 
@@ -172,14 +177,7 @@ func (m *Modulus) InverseTransform(out, x []uint64, times uint64) {
 	}
 	t, to, x := m.inverse(), first(out, n), x[:n]
 	for _, p := range slices.Backward(m.passes[1:]) {
-		switch words := &out[p.start]; p.radix {
-		case 4:
-			m.inverse4(words, words, &t.nodes[0], p.node, p.words, p.stride, m.Q)
-		case 2:
-			m.inverse2(words, words, &t.nodes[0], p.node, p.words, p.stride, m.Q)
-		default:
-			m.inverseLeaves(words, &x[p.start], &t.leaves[2*p.start], p.words, m.Q)
-		}
+		p.run(out, x, t, m.Q, m.inverse4, m.inverse2, m.inverseLeaves)
 	}
 	times = m.Mul(times, m.nInverse)
 	c, cw := m.NewFactor(times), m.NewFactor(m.Mul(times, t.root))
