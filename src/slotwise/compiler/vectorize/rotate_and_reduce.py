@@ -1,13 +1,14 @@
 """Computes a sum or a product of n elements of one tensor, or of n rotations of it, with log n rotations.
 
-Elements that it misses are masked, and rotations that a sum misses are subtracted. Those that it repeats are combined
-again. A reduction that would gain nothing stays as it is. In a function with restricted values, only those count.
+The elements may lie at any stride. Partial results may be rotated and extended, as in Horner's rule, or be extracted
+from. Elements that it misses are masked, and rotations that a sum misses are subtracted. Those that it repeats are
+combined again. Reductions of one tensor share the rotations that they can. A reduction that would gain nothing stays
+as it is. In a function with restricted values, only those count.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,19 +18,15 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.base.arrays import Array, element_numbers
+from slotwise.base.arrays import element_numbers
 from slotwise.compiler.analysis.restriction import restricted_values
-from slotwise.compiler.analysis.rotation_analysis import PartialReduction, Reduction, find_reductions
+from slotwise.compiler.analysis.rotation_analysis import Nest, PartialReduction, Reduction, find_nests
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.building.rotation_builder import RotationBuilder
 from slotwise.compiler.ir.dialects.functions import functions
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
-from slotwise.fhe.layout import Layout, power_of_two
-
-_MAX_SINGLE_ROTATIONS = 8  # more are cheaper as a contract, by baby and giant steps
-_MAX_CONTRACTED_TERMS = 1 << 22
-_MIN_SLOTS = 1024  # a vector up to this long is in one ciphertext, where it can rotate without masks
+from slotwise.compiler.vectorize.reduction_plans import Plan, Term, plan_extractions, plan_rotations
 
 
 @dataclass(frozen=True)
@@ -39,124 +36,108 @@ class RotateAndReduce(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             restricted = restricted_values(function)
-            blocks = [block for inner in function.walk() for region in inner.regions for block in region.blocks]
-            # Later roots go first, since their parts may name the earlier ones.
-            found = [each for block in blocks for each in find_reductions(block) if each.size > 2]
-            for reduction in reversed(found):
-                if reduction.root in restricted or not restricted:
-                    _ReductionRewriter(reduction).run()
+            for block in [block for inner in function.walk() for region in inner.regions for block in region.blocks]:
+                nests = [nest for nest in find_nests(block, restricted) if nest.whole.size > 2]
+                rewrites = (each for nest in nests for each in _choose_rewrites(nest))
+                chosen = {each.reduction.root.owner: each for each in rewrites if each.reduces}
+                rewriter = _BlockRewriter()
+                for root in [inner for inner in block.ops if inner in chosen]:
+                    rewriter.rewrite(root, chosen[root])
             remove_dead(function.body.block)
 
 
-class _ReductionRewriter:
-    def __init__(self, reduction: Reduction) -> None:
-        self.reduction, self.kind = reduction, reduction.kind
+@dataclass(frozen=True)
+class _Rewrite:
+    reduction: Reduction
+    plans: Mapping[PartialReduction, Plan]
+
+    @property
+    def reduces(self) -> bool:
+        return any(plan.reduces for plan in self.plans.values())
+
+
+def _choose_rewrites(nest: Nest) -> list[_Rewrite]:
+    """Returns the plan of the whole nest, or those of its inner reductions if they cost no more."""
+    whole, inner = _plan_rewrite(nest.whole), [each for inside in nest.inner for each in _choose_rewrites(inside)]
+    return [whole] if not inner or (whole.reduces and _price([whole]) < _price(inner)) else inner
+
+
+def _plan_rewrite(reduction: Reduction) -> _Rewrite:
+    parts, is_sum = reduction.parts.values(), reduction.kind == "add"
+    lone = next((min(part.indices) for part in parts if part.extracts and len(part.indices) == 1), None)
+    plans = {
+        part: plan_extractions(shape_of(part.source.type), part.indices, lone)
+        if part.extracts
+        else plan_rotations(shape_of(part.source.type), part.indices, is_sum)
+        for part in parts
+    }
+    return _Rewrite(reduction, plans)
+
+
+def _price(rewrites: Sequence[_Rewrite]) -> int:
+    """Counts rotations and masks. Elements that are extracted from different places take rotations to meet."""
+    plans = [pair for each in rewrites for pair in each.plans.items()]
+    moves = {(part.source, move) for part, plan in plans if not part.extracts for move in plan.list_last_moves()}
+    places = [
+        {term.at for part, plan in each.plans.items() if part.extracts for term in plan.terms} for each in rewrites
+    ]
+    return sum(plan.count_shared_steps() for _, plan in plans) + len(moves) + sum(len(at) - 1 for at in places if at)
+
+
+class _BlockRewriter:
+    """Rewrites the reductions of one block, first to last, so that each can use the rotations of those before."""
+
+    def __init__(self) -> None:
         self.builder = TensorBuilder(Block(), ())
         self.mover = RotationBuilder(self.builder)
-        self.is_profitable = False
+        self._replaced: dict[SSAValue, SSAValue] = {}
+        self._gathers: dict[tuple[SSAValue, int], SSAValue] = {}
+        self._folds: dict[tuple[SSAValue, str, int], SSAValue] = {}
 
-    def run(self) -> None:
-        root, builder = self.reduction.root, self.builder
-        assert isinstance(root.owner, Operation)
-        builder.location = location_of(root.owner)
-        terms = [term for part in self.reduction.parts.values() for term in self._emit_terms(part)]
-        if not self.is_profitable:
-            builder.block.erase(safe_erase=False)
-            return
-        if self.kind == "add":
-            result = builder.constant(np.zeros(shape_of(root.type)), element_of(root.type))
-            for value, sign in sorted(terms, key=lambda term: -term[1]):
+    def rewrite(self, root: Operation, rewrite: _Rewrite) -> None:
+        builder, kind, old = self.builder, rewrite.reduction.kind, root.results[0]
+        builder.block, builder.location = Block(), location_of(root)
+        reduced: list[tuple[SSAValue, int]] = []
+        singles: list[tuple[SSAValue, int]] = []
+        for part, plan in rewrite.plans.items():
+            source = self._replaced.get(part.source, part.source)
+            if plan.weights:
+                reduced.append((self._emit_contract(source, plan.weights), 1))
+            for term in plan.terms:
+                (reduced if term.folds else singles).append((self._emit_term(source, part, kind, term), term.sign))
+        if kind == "add":
+            result = builder.constant(np.zeros(shape_of(old.type)), element_of(old.type))
+            for value, sign in sorted(reduced + singles, key=lambda term: -term[1]):
                 result = builder.arithmetic("add" if sign > 0 else "sub", result, value)
         else:
             # The reduced factors are the deepest, so they come last.
-            result = self.mover.chain("mul", [value for value, sign in sorted(terms, key=lambda term: term[1])])
-        Rewriter.inline_block(builder.block, InsertPoint.before(root.owner))
-        root.replace_all_uses_with(result)
+            result = self.mover.chain("mul", [value for value, _ in singles + reduced])
+        Rewriter.inline_block(builder.block, InsertPoint.before(root))
+        old.replace_all_uses_with(result)
+        self._replaced[old] = result
 
-    def _emit_terms(self, part: PartialReduction) -> Iterator[tuple[SSAValue, int]]:
-        """Yields values with their signs, which is 2 for one that is reduced. Each layer has an index once at most."""
-        if not part.extracts and (contracted := self._emit_contract(part)):
-            yield contracted, 2
-            return
-        reduce_layer = self._reduce_extractions if part.extracts else self._reduce_rotations
-        layers: dict[tuple[int, ...], list[tuple[SSAValue, int]]] = {}
-        for sign in (1, -1):
-            for times in range(max(sign * count for count in part.indices.values())):
-                layer = tuple(sorted(index for index, count in part.indices.items() if sign * count > times))
-                if layer not in layers:
-                    layers[layer] = reduce_layer(part.source, np.array(layer))
-                yield from ((value, sign * term_sign) for value, term_sign in layers[layer])
+    def _emit_term(self, value: SSAValue, part: PartialReduction, kind: str, term: Term) -> SSAValue:
+        builder = self.builder
+        if term.before is not None:
+            if (gather := (value, id(term.before))) not in self._gathers:
+                neutral = builder.constant(np.asarray(int(kind == "mul")), element_of(value.type))
+                self._gathers[gather] = builder.gather([value, neutral], term.before)
+            value = self._gathers[gather]
+        for shift in term.folds:
+            if (fold := (value, kind, shift)) not in self._folds:
+                self._folds[fold] = builder.arithmetic(kind, value, self.mover.rotate(value, shift))
+            value = self._folds[fold]
+        if term.after is not None:
+            value = builder.gather([value], term.after)
+        if part.extracts:
+            return self.mover.extract(value, term.at)
+        return self.mover.rotate(value, term.at) if term.at else value
 
-    def _reduce_extractions(self, source: SSAValue, indices: Array) -> list[tuple[SSAValue, int]]:
-        """Combines the source's elements at these indices.
-
-        Each axis is padded to a power of two. Folds then run along the bits in which the places differ.
-        """
-        layout = Layout.row_major(shape_of(source.type))
-        places = layout.positions().ravel()
-        first = int(places[indices[0]])
-        bits = int(np.bitwise_or.reduce(places[indices] - first))
-        if bits.bit_count() >= len(indices) - 1:
-            return [(self.mover.extract(source, index), 1) for index in indices.tolist()]
-        index = np.full(layout.period, -1)
-        index[places] = np.arange(len(places))
-        index[(np.arange(layout.period) - first) % layout.period & ~bits == 0] = -1
-        index[places[indices]] = indices
-        shifts = [1 << bit for bit in reversed(range(bits.bit_length())) if bits >> bit & 1]
-        return [(self.mover.extract(self._rotate_and_combine(source, index, shifts), first), 2)]
-
-    def _reduce_rotations(self, source: SSAValue, shifts: Array) -> list[tuple[SSAValue, int]]:
-        shape = shape_of(source.type)
-        if not shape or (missing := self._find_missing_shifts(shape[-1], shifts)) is None:
-            return [(self.mover.rotate(source, shift) if shift else source, 1) for shift in shifts.tolist()]
-        count = len(shifts) + len(missing)
-        stride = shape[-1] // count
-        rows = element_numbers((*shape[:-1], count, stride))
-        padding = [(0, 0)] * (len(shape) - 1) + [(0, power_of_two(count) - count), (0, 0)]
-        index = np.pad(rows, padding, constant_values=-1)
-        steps = [stride << bit for bit in reversed(range((count - 1).bit_length()))]
-        total = self._rotate_and_combine(source, index.reshape(*shape[:-1], -1), steps)
-        if len(shape) > 1 or shape[-1] != power_of_two(shape[-1]) or shape[-1] > _MIN_SLOTS:
-            # Only the first copy of each total is read, so that no rotation has to wrap around.
-            first = element_numbers(index.shape)[..., :1, :]
-            total = self.builder.gather([total], np.broadcast_to(first, rows.shape).reshape(shape))
-        subtracted = [(self.mover.rotate(source, shift), -1) for shift in missing]
-        return [(self.mover.rotate(total, int(shifts[0]) % stride), 2), *subtracted]
-
-    def _find_missing_shifts(self, length: int, shifts: Array) -> list[int] | None:
-        """Returns what the shifts lack of going all the way round in even steps, if it is cheaper to do that."""
-        stride = math.gcd(length, *(shifts - shifts[0]).tolist())
-        missing = sorted(set(range(shifts[0] % stride, length, stride)).difference(shifts.tolist()))
-        cost = (length // stride - 1).bit_length() + bool(shifts[0] % stride) + sum(map(bool, missing))
-        max_cost = min(int(np.count_nonzero(shifts)) - 1, max(cost - len(missing), 2 * math.sqrt(len(shifts))))
-        return missing if cost <= max_cost and not (missing and self.kind == "mul") else None
-
-    def _emit_contract(self, part: PartialReduction) -> SSAValue | None:
-        """Emits a sum of many rotations that make no full turn as one contract.
-
-        Returns None for any other reduction.
-        """
-        counts = {shift: count for shift, count in part.indices.items() if count}
-        shape, shifts = shape_of(part.source.type), np.array(sorted(counts))
-        if self.kind != "add" or np.count_nonzero(shifts) <= _MAX_SINGLE_ROTATIONS:
-            return None
-        is_full_turn = min(counts.values()) > 0 and self._find_missing_shifts(shape[-1], shifts) is not None
-        if is_full_turn or math.prod(shape) * len(shifts) > _MAX_CONTRACTED_TERMS:
-            return None
-        self.is_profitable = True
+    def _emit_contract(self, source: SSAValue, weights: Mapping[int, int]) -> SSAValue:
+        shape, shifts = shape_of(source.type), np.array([*weights], np.int64)
         windows = element_numbers(shape)[..., (np.arange(shape[-1])[:, None] + shifts) % shape[-1]]
-        weights = np.array([counts[shift] for shift in shifts.tolist()])
         factors = [
-            self.builder.gather([part.source], windows),
-            self.builder.constant(weights, element_of(part.source.type)),
+            self.builder.gather([source], windows),
+            self.builder.constant(np.array([*weights.values()]), element_of(source.type)),
         ]
         return self.builder.contract(factors, [range(len(shape) + 1), [len(shape)]], range(len(shape)))
-
-    def _rotate_and_combine(self, source: SSAValue, index: Array, shifts: list[int]) -> SSAValue:
-        """Gathers, with the neutral element for -1, and then combines that with each rotation of itself in turn."""
-        self.is_profitable, builder = True, self.builder
-        neutral = builder.constant(np.asarray(int(self.kind == "mul")), element_of(source.type))
-        value = builder.gather([source, neutral], np.where(index < 0, math.prod(shape_of(source.type)), index))
-        for shift in shifts:
-            value = builder.arithmetic(self.kind, value, self.mover.rotate(value, shift))
-        return value
