@@ -140,7 +140,11 @@ class SecurityWarning(UserWarning):
     """Something goes ahead that protects less than slotwise otherwise does."""
 
 
-def warn_of_security(message: str) -> None:
-    """Issues a `SecurityWarning` at the innermost line on the stack that is the user's own."""
+def warn(message: str, category: type[UserWarning] = UserWarning) -> None:
+    """Issues a warning at the innermost line on the stack that is the user's own."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    warnings.warn(message, SecurityWarning, stacklevel=1 + len([*takewhile(is_library, frames)]))
+    warnings.warn(message, category, stacklevel=1 + len([*takewhile(is_library, frames)]))
+
+
+def warn_of_security(message: str) -> None:
+    warn(message, SecurityWarning)

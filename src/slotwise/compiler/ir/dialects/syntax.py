@@ -23,6 +23,7 @@ from slotwise.base.limits import exhaustion_error
 from slotwise.compiler.ir.dialects.affine import format_affine
 from slotwise.compiler.ir.dialects.arith import Arith
 from slotwise.compiler.ir.dialects.control import Affine, Branch, Loop, Scf, verify_yields
+from slotwise.compiler.ir.dialects.heir_annotations import HEIR_ANNOTATIONS, drop_annotations
 from slotwise.compiler.ir.dialects.linalg import Linalg
 from slotwise.compiler.ir.dialects.preprocessing import preprocess
 from slotwise.compiler.ir.dialects.rlwe import Rlwe
@@ -52,8 +53,11 @@ def context() -> Context:
 
 
 def parse(text: str, file: str = "<text>") -> ModuleOp:
-    """Parses MLIR text, and returns the verified module."""
-    parser = _Parser(context(), preprocess(text, file), file)
+    """Parses MLIR text, and returns the verified module, without HEIR's annotations."""
+    ctx = context()
+    for dialect in HEIR_ANNOTATIONS:
+        ctx.load_dialect(dialect)
+    parser = _Parser(ctx, preprocess(text, file), file)
     try:
         module = parser.parse_module()
     except ParseError as error:
@@ -66,7 +70,8 @@ def parse(text: str, file: str = "<text>") -> ModuleOp:
         raise refusal from None
     except Exception as error:  # xDSL reports some malformed text by failing an assertion or a conversion
         raise SourceError(f"cannot parse this: {_first_line(error)}", _CORRECT_IT, parser.op_start) from None
-    _verify(module, parser.ctx)
+    _verify(module, ctx)
+    drop_annotations(module, file)
     return module
 
 
