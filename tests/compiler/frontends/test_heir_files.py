@@ -1,4 +1,4 @@
-"""What files that are written for HEIR hold beside the program itself."""
+"""What files that are written for HEIR hold: annotations, several functions and loops."""
 
 from pathlib import Path
 
@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import slotwise as sw
+from slotwise.compiler.ir.dialects.functions import functions
+from slotwise.compiler.ir.dialects.syntax import parse, to_text
+from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from tests.support.checks import assert_same, reals
 from tests.support.mlir_cases import expand
 
@@ -39,3 +42,33 @@ def test_opt_prints_the_warnings_apart_from_the_module(slotwise):
     said = slotwise("opt f.mlir -o out.mlir", apart=True, errors=True)
     assert "Warning: f.mlir:2: #bgv.scheme_param is ignored" in said and "f.mlir:4: debug.validate" in said
     assert "debug" not in (text := Path("out.mlir").read_text()) and "bgv" not in text and "arith.mulf" in text
+
+
+SEVERAL = expand("""func.func private @twice(%x: <4>) -> <4> { %r = arith.addf %x, %x : <4> return %r : <4> }
+func.func @square(%x: <4>) -> <4> { %r = arith.mulf %x, %x : <4> return %r : <4> }
+func.func @gap(%x: <4>, %y: <4>) -> <4> {
+  %d = func.call @twice(%x) : (<4>) -> <4>
+  %r = arith.subf %d, %y : <4>
+  return %r : <4>
+}
+func.func @one() -> f32 { %r = arith.constant 1.0 : f32 return %r : f32 }
+func.func private @declared(f32) -> f32""")
+
+
+def test_without_an_entry_each_function_goes_through_the_passes(slotwise):
+    Path("f.mlir").write_text(SEVERAL)
+    assert slotwise("opt f.mlir -p secretize").count("{secret.secret}") == 4
+    assert slotwise("opt f.mlir -p secretize{function=square}").count("{secret.secret}") == 1
+    text = slotwise("opt f.mlir -p secretize,wrap-generic,layout-propagation,to-ciphertext-tensors,to-rlwe")
+    twice, square, gap, _ = functions(parse(text))
+    x, y = np.array([0.5, -1, 0, 0.25]), np.arange(4.0)
+    for function, arguments, expected in ((twice, [x], 2 * x), (square, [x], x * x), (gap, [x, y], 2 * x - y)):
+        assert "rlwe." in to_text(function)
+        assert_same(evaluate(function, arguments)[0], expected, 1e-9)
+    assert "not clear which of @square, @gap, @one to compile" in slotwise("explain f.mlir", fails=True)
+
+
+def test_a_pass_that_takes_no_loops_names_the_one_that_does(slotwise):
+    path = Path(__file__).parents[1] / "passes" / "layouts_loop.mlir"
+    assert "Run vectorize-loops first" in slotwise(f"opt {path} -p secretize,layout-search", fails=True)
+    assert "tensor_ext.layout" in slotwise(f"opt {path} -p secretize,vectorize-loops,layout-search")

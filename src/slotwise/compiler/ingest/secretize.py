@@ -1,4 +1,4 @@
-"""Marks every argument of one function `{secret.secret}`."""
+"""Marks every argument of the entry function `{secret.secret}`. If no one function is the entry, it marks them all."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 
 from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
+    entry_candidates,
     entry_function,
     functions,
     secret_arguments,
@@ -28,8 +29,12 @@ class Secretize(ModulePass):
         named = {function.sym_name.data: function for function in functions(op)}
         if self.function is not None and self.function not in named:
             raise InputError(f"there is no function @{self.function}", f"Name one of: {', '.join(named)}.")
-        function = entry_function(op) if self.function is None else named[self.function]
-        mark_secret(function, [True] * len(function.args))
+        if self.function is not None:
+            chosen = [named[self.function]]
+        else:
+            chosen = functions(op) if len(entry_candidates(op)) > 1 else [entry_function(op)]
+        for function in chosen:
+            mark_secret(function, [True] * len(function.args))
 
 
 def mark_secret(function: FuncOp, wanted: list[bool]) -> None:

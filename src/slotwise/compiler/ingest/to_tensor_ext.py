@@ -22,6 +22,7 @@ from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.building.origins import find_deciding_ops
 from slotwise.compiler.ir.dialects import linalg
+from slotwise.compiler.ir.dialects.control import Branch, IndexOp, Loop
 from slotwise.compiler.ir.dialects.functions import (
     functions,
     locate_errors_at,
@@ -142,6 +143,8 @@ class _Lowering:
                 inside = element_numbers(shape_of(op.source.type), border.size)
                 index = evaluate_pad(op, inside, [*map(require_static, operands[1:])], border)
                 return [builder.gather([self._lower_generated(op), operands[0]], index)]
+        if isinstance(op, Loop | Branch | IndexOp):
+            raise UnsupportedError(f"this pass does not take {op.name}", "Run vectorize-loops first.")
         raise UnsupportedError(f"{op.name} is not supported", SEE_SUPPORTED)
 
     def _lower_generated(self, op: tensor.PadOp | GenerateOp) -> SSAValue:

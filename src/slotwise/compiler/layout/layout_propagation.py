@@ -3,7 +3,7 @@
 Secret arguments are row-major. The operands of an elementwise op take the first secret operand's layout, by
 `convert_layout`, or by `assign_layout` if they are public. A gather that only renames elements keeps them where they
 are, and any other lands in the layout that its first user wants. A contract leaves its result where that is cheapest.
-Upstream ops are lowered to the normal form first.
+Loops and branches are vectorised first, and upstream ops are lowered to the normal form.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned_kernel
 from slotwise.compiler.layout.choice import LayoutChoice, apply_layouts
 from slotwise.compiler.layout.result_placement import choose_result_layout
+from slotwise.compiler.vectorize.vectorize_loops import VectorizeLoops
 from slotwise.fhe.layout import Layout
 
 
@@ -37,6 +38,7 @@ class LayoutPropagation(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         VectorType.of(self.slots)
+        VectorizeLoops().apply(ctx, op)
         ToTensorExt().apply(ctx, op)
         for function in secret_functions(op):
             apply_layouts(function, propagate_layouts(function, self.slots))

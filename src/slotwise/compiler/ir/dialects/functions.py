@@ -20,8 +20,8 @@ def functions(module: ModuleOp) -> list[FuncOp]:
     return [op for op in module.walk() if isinstance(op, FuncOp) and not op.is_declaration]
 
 
-def entry_function(module: ModuleOp) -> FuncOp:
-    """Returns the function that no other calls.
+def entry_candidates(module: ModuleOp) -> list[FuncOp]:
+    """Returns the functions that no other calls.
 
     Among several, those with secrets come first, then public ones, then main.
     """
@@ -30,8 +30,12 @@ def entry_function(module: ModuleOp) -> FuncOp:
     candidates = [function for function in defined if function.sym_name.data not in called] or defined
     candidates = [each for each in candidates if any(secret_arguments(each))] or candidates
     candidates = [each for each in candidates if _is_public(each)] or candidates
-    candidates = [each for each in candidates if each.sym_name.data == "main"] or candidates
-    if len(candidates) != 1:
+    return [each for each in candidates if each.sym_name.data == "main"] or candidates
+
+
+def entry_function(module: ModuleOp) -> FuncOp:
+    """Returns the one candidate for the entry, or refuses the module."""
+    if len(candidates := entry_candidates(module)) != 1:
         names = ", ".join(f"@{function.sym_name.data}" for function in candidates)
         cause = f"it is not clear which of {names} to compile" if names else "there is no function to compile"
         raise SourceError(cause, "Keep one function that no other calls, or name one @main.")
