@@ -15,7 +15,9 @@ from slotwise.base.files import read_file, read_stream, write_file
 from slotwise.base.limits import TEXT_FILE, refusing_exhaustion
 from slotwise.cli.files import check_writable
 from slotwise.cli.options import PrintOption, TimeOption, watch_passes
+from slotwise.compiler.frontends.assertions import outline_assertions
 from slotwise.compiler.frontends.mlir import parse_bytes
+from slotwise.compiler.ingest.secretize import Secretize
 from slotwise.compiler.ir.dialects.syntax import to_text
 from slotwise.compiler.pipeline import PASSES
 from slotwise.errors import InputError, Location, locating
@@ -48,6 +50,8 @@ def opt(
             read_stream(sys.stdin.buffer, TEXT_FILE) if str(file) == "-" else read_file(file, TEXT_FILE), name
         )
         for each in chosen:
+            if not isinstance(each, Secretize):  # which still decides what is public
+                outline_assertions(module)
             watch.run_pass(each, module)
             module.verify()
     if output:

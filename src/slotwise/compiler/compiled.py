@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 
+from slotwise.base.arrays import Array
 from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.export import export
+from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.compiler.parameters.guard import Guard
 from slotwise.errors import Location
 from slotwise.executable import Executable
@@ -48,11 +50,18 @@ class Compiled:
     clean_slots: bool = False
     predicted_ms: float = 0.0
     origin: Origin | None = None
+    assertions: FuncOp | None = None  # takes the public arguments, and checks what the program asserts of them
 
     @property
     def lines(self) -> Mapping[Location | None, str]:
         """The text of each source line. A saved program has none, and the files that it names are not read."""
         return self.origin.lines if self.origin else {}
+
+    def compute_late_tables(self, public: Sequence[Array]) -> dict[int, Array]:
+        """Returns the tables that depend on the public arguments, unless an assertion fails for those."""
+        if self.assertions:
+            evaluate(self.assertions, public)
+        return self.circuit.tables.compute_late(public)
 
     def export(self, library: Capabilities) -> Executable:
         return export(self.circuit, library)

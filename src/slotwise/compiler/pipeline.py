@@ -175,7 +175,8 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
                 returns_integers=any(dtype.kind != "f" for dtype in source.result_dtypes),
             )
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
-        return replace(outcome, signature=replace(outcome.signature, find_batch=find_batch))
+        signature = replace(outcome.signature, find_batch=find_batch)
+        return replace(outcome, signature=signature, assertions=source.assertions)
 
 
 def _fits(

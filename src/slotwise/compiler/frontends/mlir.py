@@ -12,6 +12,7 @@ from xdsl.dialects.func import FuncOp
 from slotwise.base.files import read_file
 from slotwise.base.formatting import format_count
 from slotwise.base.limits import TEXT_FILE
+from slotwise.compiler.frontends.assertions import take_assertions
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ingest.domains import assume_domains
 from slotwise.compiler.ingest.inline import inline_calls
@@ -80,9 +81,10 @@ def import_function(function: FuncOp, given: Sequence[Spec]) -> Source:
                     "Make the two agree.",
                 )
         dtypes = tuple(dtype_of(plain_type(type)) for type in function.function_type.outputs)
+        mark_secret(function, [spec.secret for spec in specs])
+        assertions = take_assertions(function)
         assume_domains(function)
-    mark_secret(function, [spec.secret for spec in specs])
-    return Source(ModuleOp([function]), specs, dtypes, returns_tuple=len(dtypes) > 1)
+    return Source(ModuleOp([function]), specs, dtypes, returns_tuple=len(dtypes) > 1, assertions=assertions)
 
 
 def _describe(spec: Spec) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 
 from slotwise.compiler.frontends.numpy.call_log import CallLog
 from slotwise.specs import Spec
@@ -24,3 +25,4 @@ class Source:
     check_specs: Callable[[Sequence[Spec]], None] | None = None  # refuses shapes that it is not declared for
     may_read_sizes: bool = True  # false if the sizes that the log shows read cannot reach the program's own code
     declares_batch: bool = False  # whether it says itself that it has a batch axis
+    assertions: FuncOp | None = None  # takes the public arguments, and checks what the program asserts of them

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.dialects import arith, tensor
+from xdsl.dialects import arith, cf, tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
@@ -136,6 +136,9 @@ class _Lowering:
                 if not 0 <= axis < len(shape):
                     raise SourceError(f"{op.source.type} has no axis {axis}", "Ask for one of its axes.")
                 return [builder.constant(np.asarray(shape[axis]), op.result.type)]
+            case cf.AssertOp() if not builder.secrets:
+                builder.block.add_op(op.clone({op.arg: operands[0]}))
+                return []
             case GenerateOp():
                 return [self._lower_generated(op)]
             case tensor.PadOp():

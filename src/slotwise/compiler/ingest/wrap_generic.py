@@ -39,7 +39,7 @@ class WrapGeneric(ModulePass):
 
 def wrap(function: FuncOp) -> None:
     outer, secret = function.body.block, secret_arguments(function)
-    _inline_generics(function)
+    inline_generics(function)
     secret_args = [argument for argument, wanted in zip(outer.args, secret, strict=True) if wanted]
     inner = Block(arg_types=[plain_type(argument.type) for argument in secret_args])
     for argument, plain in zip(secret_args, inner.args, strict=True):
@@ -60,7 +60,8 @@ def wrap(function: FuncOp) -> None:
     function.update_function_type()
 
 
-def _inline_generics(function: FuncOp) -> None:
+def inline_generics(function: FuncOp) -> None:
+    """Replaces each `secret.generic` with its body, and gives loops and branches plain types."""
     for op in list(function.walk(region_first=True)):
         if isinstance(op, GenericOp):
             end = terminator(op.body.block)

@@ -19,6 +19,7 @@ class _Record(msgspec.Struct):
     accuracy: checks.StoredAccuracy | None
     errors: tuple[ErrorBound, ...]
     clean_slots: bool
+    assertions: StoredFunction | msgspec.UnsetType = msgspec.UNSET
 
 
 def digest_circuit(circuit: Circuit) -> bytes:
@@ -35,6 +36,7 @@ def serialize_compiled(compiled: Compiled) -> bytes:
         checks.store_accuracy(compiled.accuracy, blobs) if compiled.accuracy else None,
         compiled.errors,
         compiled.clean_slots,
+        store_function(compiled.assertions, blobs) if compiled.assertions else msgspec.UNSET,
     )
     return serialize(record, blobs)
 
@@ -47,4 +49,15 @@ def deserialize_compiled(
     circuit = Circuit(restore_function(record.circuit, blobs))
     guard = checks.restore_guard(record.guard, blobs, circuit, library) if record.guard else None
     accuracy = checks.restore_accuracy(record.accuracy, blobs, signature) if record.accuracy else None
-    return Compiled(circuit, depth, signature, guard, accuracy, record.errors, record.clean_slots, predicted_ms)
+    assertions = restore_function(record.assertions, blobs) if record.assertions else None
+    return Compiled(
+        circuit,
+        depth,
+        signature,
+        guard,
+        accuracy,
+        record.errors,
+        record.clean_slots,
+        predicted_ms,
+        assertions=assertions,
+    )

@@ -103,7 +103,7 @@ class SavedProgram(ProgramWithWeights):
 
 def _compute_late_tables(load_compiled: Callable[[], Compiled], public: Sequence[Array]) -> Mapping[int, Array]:
     """Returns the tables that depend on the public arguments. Only those need the compiler's evaluator."""
-    return load_compiled().circuit.tables.compute_late(public) if public else {}
+    return load_compiled().compute_late_tables(public) if public else {}
 
 
 def _read_compiled(envelope: Envelope, bundle: Bundle) -> Compiled:

@@ -63,7 +63,7 @@ def simplify_op(op: Operation) -> SSAValue | Operation | None:
 
 
 def remove_dead(block: Block) -> None:
-    """Erases the ops whose results are not used. No op in a program has a side effect."""
+    """Erases the ops whose results are not used. No op with results has a side effect."""
     for op in reversed(list(block.ops)):
         if op.results and not op.has_trait(IsTerminator) and not any(result.first_use for result in op.results):
             block.erase_op(op)

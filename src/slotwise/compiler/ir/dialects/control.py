@@ -1,4 +1,4 @@
-"""Loops and branches: the part of the `affine` and `scf` dialects that works on values, not on memory."""
+"""Loops, branches and assertions: the part of `affine`, `scf` and `cf` that works on values, not on memory."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import reduce
 from typing import ClassVar, Self
 
 import numpy as np
-from xdsl.dialects import affine, scf
+from xdsl.dialects import affine, cf, scf
 from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr, IndexType
 from xdsl.ir import Attribute, Block, Dialect, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineMap
@@ -103,6 +103,7 @@ class AffineIfOp(IRDLOperation):
 
 Affine = Dialect("affine", [affine.ForOp, affine.YieldOp, affine.ApplyOp, affine.MinOp, AffineMaxOp, AffineIfOp])
 Scf = Dialect("scf", [scf.ForOp, scf.IfOp, scf.YieldOp])
+Cf = Dialect("cf", [cf.AssertOp])
 
 Loop = affine.ForOp | scf.ForOp
 Branch = AffineIfOp | scf.IfOp

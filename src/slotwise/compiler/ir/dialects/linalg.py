@@ -11,7 +11,7 @@ from enum import auto
 from typing import Self
 
 import numpy as np
-from xdsl.dialects import linalg
+from xdsl.dialects import cf, linalg
 from xdsl.dialects.builtin import (
     AffineMapAttr,
     ArrayAttr,
@@ -208,7 +208,8 @@ class StructuredOp(IRDLOperation):
 
     def verify_(self) -> None:
         arity = _ARITIES[self.kind]
-        if not self.results or [init.type for init in self.inits] != list(self.result_types):
+        only_asserts = self.kind == "generic" and any(isinstance(op, cf.AssertOp) for op in self.walk())
+        if not (self.results or only_asserts) or [init.type for init in self.inits] != list(self.result_types):
             raise VerifyException("each `outs` operand must be a tensor, and the op must return one of its type")
         if arity is not None and (len(self.inputs), len(self.results)) != (arity, 1):
             raise VerifyException(f"{self.name} takes {arity} inputs and one output")

@@ -30,6 +30,9 @@ def parse_structured(cls: type[Op], parser: Parser) -> Op:
         attributes |= _parse_attributes(parser)
         if parser.parse_optional_keyword("ins"):
             inputs = parse_typed_operands(parser)
+            if cls.name == "linalg.generic":  # one that is there only for its assertions has no outputs
+                inits = parse_typed_operands(parser) if parser.parse_optional_keyword("outs") else []
+                break
         else:
             parser.parse_keyword("outs")
             inits = parse_typed_operands(parser)
@@ -86,7 +89,7 @@ def print_structured(op: Operation, inputs: Sequence[SSAValue], inits: Sequence[
                 printer.print_list(op.regions[0].block.args, printer.print_block_argument)
             printer.print_string(" ")
         printer.print_region(op.regions[0], print_entry_block_args=kind == "generic")
-    if kind not in ("map", "reduce", "transpose", "broadcast"):
+    if op.results and kind not in ("map", "reduce", "transpose", "broadcast"):
         printer.print_string(" -> (" if len(op.results) > 1 else " -> ")
         printer.print_list(op.result_types, printer.print_attribute)
         printer.print_string(")" if len(op.results) > 1 else "")

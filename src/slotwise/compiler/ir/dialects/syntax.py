@@ -22,7 +22,7 @@ from xdsl.utils.hints import isa
 from slotwise.base.limits import exhaustion_error
 from slotwise.compiler.ir.dialects.affine import format_affine
 from slotwise.compiler.ir.dialects.arith import Arith
-from slotwise.compiler.ir.dialects.control import Affine, Branch, Loop, Scf, verify_yields
+from slotwise.compiler.ir.dialects.control import Affine, Branch, Cf, Loop, Scf, verify_yields
 from slotwise.compiler.ir.dialects.heir_annotations import HEIR_ANNOTATIONS, drop_annotations
 from slotwise.compiler.ir.dialects.linalg import Linalg
 from slotwise.compiler.ir.dialects.preprocessing import preprocess
@@ -47,7 +47,8 @@ def context() -> Context:
     ctx.load_dialect(
         Dialect("builtin", [*builtin.Builtin.operations], [*builtin.Builtin.attributes], [OpAsmDialectInterface()])
     )
-    for dialect in (func.Func, math.Math, Tensor, Arith, Linalg, Affine, Scf, Secret, TensorExt, Rotom, Slots, Rlwe):
+    upstream = (func.Func, math.Math, Tensor, Arith, Linalg, Affine, Scf, Cf)
+    for dialect in (*upstream, Secret, TensorExt, Rotom, Slots, Rlwe):
         ctx.load_dialect(dialect)
     return ctx
 

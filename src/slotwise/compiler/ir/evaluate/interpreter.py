@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
-from xdsl.dialects import arith, func, tensor
+from xdsl.dialects import arith, cf, func, tensor
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import SymbolTable
 
@@ -22,7 +22,7 @@ from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, is_e
 from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement, evaluate_pad
 from slotwise.compiler.ir.evaluate.vectors import evaluate_vectors
 from slotwise.compiler.ir.evaluate.walk import walk
-from slotwise.errors import UnsupportedError
+from slotwise.errors import InputError, UnsupportedError
 
 Observer = Callable[[SSAValue, Array], None]
 Scope = Mapping[SSAValue, Array]
@@ -98,6 +98,10 @@ def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None
             taken = op.holds(operands) if isinstance(op, control.AffineIfOp) else operands[0]
             region = op.true_region if taken else op.false_region
             return _run_block(region.block, [], scope or {}) if region.blocks else []
+        case cf.AssertOp():
+            if not operands[0].all():
+                raise InputError(f"the assertion {op.msg.data!r} fails", "Give public arguments for which it holds.")
+            return []
         case secret.ConcealOp():
             return operands
         case func.CallOp() if isinstance(callee := SymbolTable.lookup_symbol(op, op.callee), func.FuncOp):
@@ -139,7 +143,7 @@ def _run_block(
 def _evaluate_structured(op: linalg.StructuredOp, operands: list[Array], scope: Scope) -> list[Array]:
     """Runs the loops that index every result all at once, and the others one step at a time, in order."""
     sizes, payload, count = op.sizes(), op.payload(), len(op.inputs)
-    parallel = set.intersection(*(indexing.used_dims() for indexing in op.maps()[count:]))
+    parallel = set(range(len(sizes))).intersection(*(indexing.used_dims() for indexing in op.maps()[count:]))
     indices = [[np.broadcast_to(axis, sizes) for axis in op.indices(number)] for number in range(len(operands))]
     grid = [np.broadcast_to(axis, sizes) for axis in np.indices(sizes, sparse=True)]
     tensors = operands[:count] + [init.copy() for init in operands[count:]]
