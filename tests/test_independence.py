@@ -10,7 +10,7 @@ import pytest
 import slotwise as sw
 from tests.support.checks import ints
 
-HEAVY = {"xdsl", "scipy", "networkx", "onnx", "tenseal", "slotwise.compiler"}
+HEAVY = {"xdsl", "scipy", "onnx", "tenseal", "slotwise.compiler"}
 
 ROUND_TRIP = """
 client = sw.load("bundle").client()

@@ -158,7 +158,7 @@ class Executable:
     outputs: tuple[int, ...]
     tables: tuple[Table, ...]
     instructions: tuple[Instruction, ...]
-    weights: Mapping[int, Array]  # the rows of each table that is not late, by its number
+    weights: Mapping[int, Array]  # the rows of each table that is not late, by its number, in any signed dtype
     places: tuple[Location | None, ...]
     modular: bool  # whether it is right only modulo t, and not over the integers
     key_memory: int  # about the bytes that a server holds for one client

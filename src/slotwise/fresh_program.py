@@ -38,5 +38,5 @@ class FreshProgram(ProgramWithWeights):
         )
 
     def seal(self) -> bytes:
-        records = compress(serialize_compiled(self.compiled)), compress(serialize_executable(self.executable))
+        records = compress(*serialize_compiled(self.compiled)), compress(*serialize_executable(self.executable))
         return self.bundle.seal_parts(Kind.PROGRAM, NO_KEY, [*self.bundle.parts, *records])

@@ -109,7 +109,7 @@ def test_an_executable_that_names_what_it_lacks_is_refused(tmp_path):
     inner = sw.compile(lambda x: np.roll(x, 1) * x * np.arange(8.0), reals(8), backend="seal")._with_weights
     envelope = open_envelope(inner.seal(), Kind.PROGRAM)
     for what, changes in forgeries(inner.executable):
-        record = compress(serialize_executable(replace(inner.executable, **changes)))
+        record = compress(*serialize_executable(replace(inner.executable, **changes)))
         (tmp_path / "program").write_bytes(replace(envelope, parts=[*envelope.parts[:3], record]).seal())
         with pytest.raises(sw.Error, match=f"a fault in {what}"):
             sw.load(tmp_path / "program")

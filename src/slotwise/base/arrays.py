@@ -1,6 +1,7 @@
 """The array type that every layer passes around, and the two precisions that slotwise computes in."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,24 @@ def element_numbers(shape: Shape, start: int = 0) -> Array:
 
 def take(flat: Array, index: Array, missing: int = 0) -> Array:
     """Returns `flat[index]`, with `missing` wherever the index is negative."""
-    return np.where(index >= 0, flat[index], missing)
+    taken = np.asarray(flat.take(index))
+    np.putmask(taken, index < 0, missing)
+    return taken
+
+
+def join_flat(arrays: Sequence[Array]) -> Array:
+    """Returns the elements of all the arrays in one row. That of a single array is no copy."""
+    return np.concatenate([each.ravel() for each in arrays]) if len(arrays) > 1 else arrays[0].ravel()
+
+
+def compact(values: Array) -> Array:
+    """Returns a view that broadcasts to the array, with size 1 along each axis on which that is broadcast."""
+    return np.asarray(values[tuple(slice(None) if stride else slice(1) for stride in values.strides)])
 
 
 def peak(values: Array) -> float:
     """Returns the largest absolute value."""
+    values = compact(np.asarray(values))
     return max(float(values.max()), -float(values.min()))
 
 
@@ -51,6 +65,18 @@ def ranks(keys: Array) -> Array:
     """Returns for each of the sorted keys how many equal ones come before it."""
     places = np.arange(len(keys))
     return np.asarray(places - np.maximum.accumulate(np.where(np.diff(keys, prepend=keys[:1]) != 0, places, 0)))
+
+
+def unique(numbers: Array) -> Array:
+    """Returns the distinct numbers in order. They must not be negative. This is many times as fast as `np.unique`."""
+    if numbers.size and numbers.max() < 16 * numbers.size:
+        return np.flatnonzero(np.bincount(numbers.ravel()))
+    numbers = np.sort(numbers, axis=None)
+    return np.concatenate([numbers[:1], numbers[1:][numbers[1:] != numbers[:-1]]])
+
+
+def all_distinct(numbers: Array) -> bool:
+    return bool(np.diff(np.sort(numbers, axis=None)).all())
 
 
 def group_by(*keys: Array) -> list[Array]:

@@ -6,16 +6,20 @@ A list is its length, and then each part as its length and its bytes. Lengths ar
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import IO
 
 Part = bytes | memoryview
 
 
+def list_pieces(parts: Sequence[Part]) -> list[Part]:
+    """Returns the parts with their lengths between them."""
+    pairs = ((len(part).to_bytes(8, "little"), part) for part in parts)
+    return [len(parts).to_bytes(8, "little"), *chain.from_iterable(pairs)]
+
+
 def write_parts(stream: IO[bytes], parts: Sequence[Part]) -> None:
-    stream.write(len(parts).to_bytes(8, "little"))
-    for part in parts:
-        stream.write(len(part).to_bytes(8, "little"))
-        stream.write(part)
+    stream.writelines(list_pieces(parts))
     stream.flush()
 
 

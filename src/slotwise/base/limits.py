@@ -40,9 +40,13 @@ def require_bytes(count: int, most: int) -> None:
         )
 
 
+def require_rank(rank: int) -> None:
+    if rank > RANK:
+        raise CapacityError(f"a tensor here has {rank} axes, and the limit is {RANK}", "Merge some.")
+
+
 def require_shape(shape: Sequence[int]) -> None:
-    if len(shape) > RANK:
-        raise CapacityError(f"a tensor here has {len(shape)} axes, and the limit is {RANK}", "Merge some.")
+    require_rank(len(shape))
     if (count := math.prod(map(int, shape))) > ELEMENTS:
         cause = f"a tensor here has {count:,} elements, and the limit is {ELEMENTS:,}"
         raise CapacityError(cause, _SMALLER)

@@ -9,24 +9,27 @@ from typing import TypeVar
 
 import msgspec
 import numpy as np
+import xxhash
 import zstandard
 
 from slotwise.base.arrays import Array
-from slotwise.base.frames import Part, read_parts, write_parts
+from slotwise.base.frames import Part, list_pieces, read_parts
 
 T = TypeVar("T")
 
 
 class Blobs:
-    """The raw bytes that a description refers to by number. Equal ones are kept once."""
+    """The raw bytes that a description refers to by number. Equal ones are kept once, and none is copied."""
 
-    def __init__(self, parts: Sequence[bytes] = ()) -> None:
+    def __init__(self, parts: Sequence[Part] = ()) -> None:
         self.parts = list(parts)
         self._numbers: dict[bytes, int] = {}
 
-    def add(self, data: bytes) -> int:
-        if (number := self._numbers.setdefault(data, len(self.parts))) == len(self.parts):
+    def add(self, data: Part) -> int:
+        number = self._numbers.setdefault(xxhash.xxh3_128_digest(data), len(self.parts))
+        if number == len(self.parts) or np.any(np.frombuffer(data, "B") != np.frombuffer(self.parts[number], "B")):
             self.parts.append(data)
+            return len(self.parts) - 1
         return number
 
     def add_floats(self, values: Array | Sequence[float]) -> int:
@@ -37,9 +40,9 @@ class Blobs:
         return np.frombuffer(self.parts[number], "<f8")
 
 
-def serialize(description: object, blobs: Blobs) -> bytes:
-    write_parts(stream := io.BytesIO(), [msgspec.json.encode(description, enc_hook=np.generic.item), *blobs.parts])
-    return stream.getvalue()
+def serialize(description: object, blobs: Blobs) -> list[Part]:
+    """Returns the record, in pieces to be read one after another."""
+    return list_pieces([msgspec.json.encode(description, enc_hook=np.generic.item), *blobs.parts])
 
 
 def deserialize(data: bytes, type: type[T]) -> tuple[T, Blobs]:
@@ -47,12 +50,19 @@ def deserialize(data: bytes, type: type[T]) -> tuple[T, Blobs]:
     return msgspec.json.decode(text, type=type), Blobs(parts)
 
 
-def digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()
+def digest(*pieces: Part) -> bytes:
+    hashed = hashlib.sha256()
+    for piece in pieces:
+        hashed.update(piece)
+    return hashed.digest()
 
 
-def compress(data: bytes) -> bytes:
-    return zstandard.ZstdCompressor().compress(data)
+def compress(*pieces: Part) -> bytes:
+    size, stream = sum(map(len, pieces)), io.BytesIO()
+    with zstandard.ZstdCompressor().stream_writer(stream, size, closefd=False) as writer:
+        for piece in pieces:
+            writer.write(piece)
+    return stream.getvalue()
 
 
 def decompress(part: Part, most: int) -> bytes:

@@ -9,13 +9,13 @@ from functools import cached_property
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from slotwise.compiler.costs.tally import Moduli, Tally, is_scalar
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of, state_of
 from slotwise.compiler.ir.dialects.values import location_of, shape_of, to_integers
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
-from slotwise.compiler.parameters.tally import Moduli, Tally, is_scalar
 from slotwise.errors import Location
 from slotwise.executable import ClientSpec
 from slotwise.fhe.bootstrapping import BootstrapDesign

@@ -118,7 +118,13 @@ STAGES: dict[str, tuple[str, ...]] = {
     "import": (Secretize.name,),
     **{each.name: () for each in NORMALIZATION_PASSES},
     Approximate.name: (),
-    "lay-out": (MergeLinearMaps.name, LayoutPropagation.name, HoistConversions.name, LayoutSearch.name),
+    "lay-out": (
+        RotomSeedLayout.name,
+        MergeLinearMaps.name,
+        LayoutPropagation.name,
+        HoistConversions.name,
+        LayoutSearch.name,
+    ),
     **{each.name: () for each in (ImplementShiftNetwork, ToCiphertextTensors, UseBothRows)},
     "manage": (ChooseParameters.name, PlaceBootstraps.name, ToRlwe.name, FuseRotations.name),
     AllocToInplace.name: (),
@@ -250,7 +256,7 @@ def _search(
     program: PreparedProgram, target: Target, searches: bool, clean_slots: bool, recorder: PassRecorder
 ) -> Compiled | DoesNotFit:
     """Compiles the cheapest candidate, and notes for `explain` how it came about."""
-    layouts = LayoutCandidates(program.function, searches, recorder)
+    layouts = LayoutCandidates(program.function, program.guess_demand(), searches, recorder)
     winner = find_cheapest(layouts, target, lambda each: compile_candidate(program, each, clean_slots, recorder))
     if isinstance(winner, DoesNotFit):
         return winner

@@ -14,8 +14,9 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from slotwise.base.arrays import peak
 from slotwise.checks import Ceiling, Checks, Extent, ZeroSlots
-from slotwise.compiler.analysis.intervals import Interval
+from slotwise.compiler.analysis.intervals import Interval, result_intervals
 from slotwise.compiler.analysis.ranges import (
     Calibration,
     extend_barely,
@@ -36,13 +37,20 @@ from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ir.dialects.functions import secret_values
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.compiler.normalize.result_factors import take_result_factors
 from slotwise.compiler.pack.to_ciphertext_tensors import Packed
 from slotwise.compiler.parameters.ckks_scenarios import BoundedScenario, ProvenScenario, SampledScenario, Scenario
 from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
 from slotwise.compiler.parameters.guard import Guard
-from slotwise.compiler.parameters.requirements import IntegerRequirement, Parameterized, RealRequirement, Requirement
+from slotwise.compiler.parameters.requirements import (
+    Demand,
+    IntegerRequirement,
+    Parameterized,
+    RealRequirement,
+    Requirement,
+)
 from slotwise.compiler.parameters.schedule import depth
 from slotwise.errors import Location
 from slotwise.fhe.target import Target
@@ -63,6 +71,10 @@ class PreparedProgram(ABC):
         self.largest = approximation.largest if approximation else largest_result(exact, self.specs)
 
     @abstractmethod
+    def guess_demand(self) -> Demand:
+        """Returns about what the parameters of any candidate must hold."""
+
+    @abstractmethod
     def make_requirement(self, packed: Packed) -> Requirement:
         """Returns what the parameters must hold."""
 
@@ -79,6 +91,9 @@ class PreparedProgram(ABC):
 
 class IntegerProgram(PreparedProgram):
     """A program for BGV or BFV."""
+
+    def guess_demand(self) -> Demand:
+        return Demand(self.largest)
 
     def make_requirement(self, packed: Packed) -> IntegerRequirement:
         return IntegerRequirement(self.largest)
@@ -111,6 +126,21 @@ class RealProgram(PreparedProgram):
             self._coverage = coverage = self._choose_coverage()
             if limits := {value: coverage.limits[copy] for value, copy in copies.items() if copy in coverage.limits}:
                 self.witnesses.append(add_size_witness(self.function, demands.batch(), limits, coverage.load))
+
+    def guess_demand(self) -> Demand:
+        """Takes noise to grow as the values do, from a size of 1."""
+        coverage, count = self._coverage, len(self._tolerances)
+        if coverage.specs is None:
+            function = self._without_witnesses
+            sizes = np.max([[*map(peak, evaluate(function, row))] for row in self._calibration.rows[:4]], axis=0)
+            largest = HEADROOM * coverage.growth * sizes.max()
+        else:
+            sizes = np.array(
+                [peak(each.magnitude()) for each in result_intervals(self.function, coverage.specs)[:count]]
+            )
+            largest = sizes.max()
+        gain = (np.maximum(sizes, 1) * self._factors / self._noise_tolerances).max()
+        return Demand(*(float(np.clip(np.nan_to_num(each), 1, 1e30)) for each in (largest, gain)))
 
     def make_requirement(self, packed: Packed) -> RealRequirement:
         tolerances = np.array([*self._noise_tolerances, *(each.tolerance for each in self.witnesses)])

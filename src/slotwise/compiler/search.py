@@ -14,6 +14,7 @@ needs no mask, and fits. So 8192 is tried too, where the fastest fits, and the c
 
 from __future__ import annotations
 
+import gc
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from slotwise.compiler.compiled import Compiled
+from slotwise.compiler.costs.budget import CALL, Budget
+from slotwise.compiler.costs.sketch import Sketch
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.ir.dialects.functions import secret_values
@@ -31,8 +34,17 @@ from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout.choice import LayoutChoice, apply_layouts
-from slotwise.compiler.layout.layout_search import Finalist, choose_baseline_layouts, min_depth_of, search_layouts
+from slotwise.compiler.layout.layout_search import (
+    Finalist,
+    choose_baseline_layouts,
+    min_depth_of,
+    rank_finalists,
+    search_layouts,
+)
 from slotwise.compiler.normalize.merge_linear_maps import merge_linear_maps
+from slotwise.compiler.parameters.estimates import estimate_price
+from slotwise.compiler.parameters.requirements import Demand
+from slotwise.errors import CapacityError
 from slotwise.fhe.modulus_chain import smallest_prime_bits
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, Ring
 from slotwise.fhe.target import Target
@@ -40,6 +52,9 @@ from slotwise.fhe.target import Target
 _MANY_CIPHERTEXTS = 64
 _ROOMY_RING = 8192
 _ESTIMATE_MARGIN = 1.25  # how far an estimate may be off, beside another
+_NEXT_RING = 2.5  # the most that the same layouts cost there, beside this one
+_WORK, _MUCH_WORK = 1e9, 1e8  # for compiling all candidates, and for a large one: some 15 seconds, and a tenth of that
+_BITS_MARGINS = (1.35, 1.1)  # by which the estimate of a modulus may be too large, for a small and a large candidate
 _NEAR_MISS = 1.15  # of the modulus
 _DEEP = 20  # products in a row, from which bootstrapping may be cheaper even where it is not needed
 _SLOW = 100  # products in a row, from which a second finalist is not worth the time that it takes to compile
@@ -72,26 +87,26 @@ class Winner:
 class LayoutCandidates:
     """Lists a function's finalists for any ring. Without `searches`, the only one is the baseline."""
 
-    def __init__(self, function: FuncOp, searches: bool, recorder: PassRecorder) -> None:
-        self.function, self.searches, self._recorder = function, searches, recorder
+    def __init__(self, function: FuncOp, demand: Demand, searches: bool, recorder: PassRecorder) -> None:
+        self.function, self.searches, self._demand, self._recorder = function, searches, demand, recorder
 
     def list_finalists(self, target: Target) -> list[Finalist]:
-        """Returns the finalists for the target's ring, from the least estimated time up."""
+        """Returns the finalists for the target's ring, from the least estimated price up."""
         with self._recorder.time_stage("lay-out"):
             if not self.searches:
-                return [
-                    Finalist(
-                        self.function,
-                        choose_baseline_layouts(self.function, target.ring.slots),
-                        0.0,
-                        0,
-                        is_baseline=True,
-                    )
-                ]
+                choice = choose_baseline_layouts(self.function, target.ring.slots)
+                return [Finalist(self.function, choice, Sketch(target), 0.0, is_baseline=True)]
             found = search_layouts(self.function, target)
             if self._merged:
                 found += search_layouts(self._merged, target, with_baseline=False)
-            return sorted(found, key=lambda each: each.ms)
+            return rank_finalists(map(self._estimate, found))
+
+    def _estimate(self, finalist: Finalist) -> Finalist:
+        """Prices the finalist again, with the primes that suit it in the ring that it needs."""
+        target, period = finalist.sketch.target, finalist.choice.longest_period
+        sketch = replace(finalist.sketch, target=replace(target, ring=_shrink_ring(target.ring, period)))
+        price, bits = estimate_price(sketch, self._demand, period)
+        return replace(finalist, sketch=sketch, ms=price, bits=bits)
 
     @cached_property
     def _merged(self) -> FuncOp | None:
@@ -145,6 +160,9 @@ class _RingSearch:
         self.best: Winner | None = None
         self.tried: list[tuple[Ring, LayoutChoice]] = []
         self.failures: list[DoesNotFit] = []
+        self.budget = Budget(_WORK)
+        self.bits_ratio = 1.0  # the bits that the last failure asked for, over their estimate
+        self.is_last = False  # whether no degree comes after this one
 
     def run(self, degrees: Sequence[int]) -> Winner | DoesNotFit:
         """Tries the degrees in turn, by the rule that the module's docstring gives."""
@@ -154,13 +172,14 @@ class _RingSearch:
             if not self.best and MAX_LOG_QP[degree] < needed and degree < degrees[-1]:
                 continue
             further += self.best is not None
+            self.is_last = degree == degrees[-1]
             self._try_degree(degree)
             if self.best:
                 slots = Ring(degree, self.tries_full and not self.has_rows).slots
                 pieces = self.best.candidate.finalist.choice.longest_period / slots
                 # A tensor that the next ring holds whole may need no masks there.
                 promising = (self.failures or pieces > 1) if not further else further == 1 and pieces == 2
-                if not (self.layouts.searches and promising):
+                if self.budget.is_spent or not (self.layouts.searches and promising):
                     break
             elif not any(each.reason is Reason.MODULUS for each in self.failures):
                 break
@@ -192,14 +211,14 @@ class _RingSearch:
         too_deep, near_miss = math.inf, True
         for finalist in listed:
             hopeless = finalist.depth >= too_deep and not (finalist.is_baseline and near_miss)
-            if hopeless or finalist.ms >= ceiling:
+            if hopeless or finalist.ms >= ceiling or not self._is_worth_its_work(finalist, listed[0]):
                 continue
-            needed_ring = Ring(ring.degree, ring.full and finalist.choice.longest_period > ring.degree // 2)
+            needed_ring = _shrink_ring(ring, finalist.choice.longest_period)
             if (needed_ring, finalist.choice) in self.tried:
                 continue
             self.tried.append((needed_ring, finalist.choice))
             candidate = Candidate(finalist, replace(self.target, ring=needed_ring))
-            outcome = self.compile_candidate(candidate)
+            outcome = self._predict_failure(finalist) or self._compile(candidate)
             if isinstance(outcome, DoesNotFit):
                 if outcome.reason is Reason.ROWS:
                     continue  # it says nothing of the degree, whose standard ring is tried next
@@ -217,6 +236,44 @@ class _RingSearch:
             # A mask that the estimate missed makes it far too low.
             missed = _ESTIMATE_MARGIN ** (2 * max(outcome.depth - finalist.depth, 0))
             ceiling = min(ceiling, finalist.ms * missed * (1 if finalist.is_baseline else _ESTIMATE_MARGIN))
+
+    def _is_worth_its_work(self, finalist: Finalist, first: Finalist) -> bool:
+        """Tells whether to compile a finalist. The first of a ring always is, and the baseline as a last resort."""
+        if finalist is first or (self.is_last and finalist.is_baseline and not self.best):
+            return True
+        next_ring_is_cheaper = self.failures and not self.is_last and finalist.ms > _NEXT_RING * first.ms
+        return not next_ring_is_cheaper and _weigh_compilation(finalist) < self.budget.left
+
+    def _predict_failure(self, finalist: Finalist) -> DoesNotFit | None:
+        """Returns a failure for a finalist that needs well over its ring's bits. A small one gets more doubt."""
+        margin = _BITS_MARGINS[_weigh_compilation(finalist) > _MUCH_WORK]
+        bits, target = finalist.bits * self.bits_ratio, finalist.sketch.target
+        if self.is_last or bits <= margin * target.budget:
+            return None
+        refusal = CapacityError("the program needs a larger ring", "Use fewer products in a row.")
+        return DoesNotFit(Reason.MODULUS, refusal, math.ceil(bits / margin))
+
+    def _compile(self, candidate: Candidate) -> Compiled | DoesNotFit:
+        finalist, outcome = candidate.finalist, self.compile_candidate(candidate)
+        self.budget.spend(work := _weigh_compilation(finalist))
+        if work > _MUCH_WORK:
+            gc.collect()  # IR is cyclic, and the collector is paused
+        if isinstance(outcome, DoesNotFit) and finalist.bits and outcome.bits:
+            self.bits_ratio = max(self.bits_ratio, outcome.bits / finalist.bits)
+        return outcome
+
+
+def _shrink_ring(ring: Ring, period: int) -> Ring:
+    """Returns the standard ring in place of a full one, if that has slots enough."""
+    return Ring(ring.degree, ring.full and period > ring.degree // 2)
+
+
+def _weigh_compilation(finalist: Finalist) -> float:
+    """Returns about the work of compiling it: each op is written, and runs in the noise model."""
+    target, ops = finalist.sketch.target, sum(finalist.sketch.ops.values())
+    return ops * (
+        2 * CALL + min(finalist.choice.longest_period, target.ring.slots) * (8 if target.scheme == "ckks" else 1)
+    )
 
 
 def _is_near_miss(failure: DoesNotFit, ring: Ring) -> bool:

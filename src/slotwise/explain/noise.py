@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import Array, centre, peak
+from slotwise.base.arrays import Array, centre, peak, widen
 from slotwise.base.progress import show_progress
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
@@ -40,7 +40,7 @@ def measure_noise_by_line(
     if program.backend.name == "simulate":
         return interface.unpack(clear), [[np.zeros(())] * count] * len(ranks)
     tables = {
-        circuit.tables.encodes[number].result: table
+        circuit.tables.encodes[number].result: widen(table)
         for number, table in ({**program.executable.weights, **late}).items()
     }
     encoded = tables | dict(zip(circuit.inputs, vectors, strict=True))

@@ -52,9 +52,9 @@ def group_by_layout(compiled: Compiled) -> list[list[Value]]:
     """Groups the values by layout, in the order of first use. A reshaped one stays with its source."""
     arguments, results = ([Value(*pair) for pair in each.items()] for each in port_layouts(compiled))
     between = _list_intermediates(compiled.origin.apply_layouts()) if compiled.origin else ()
-    values: dict[tuple[bytes, int, int], list[Value]] = {}
+    values: dict[Layout, list[Value]] = {}
     for value in (*arguments, *between, *results):
-        values.setdefault((value.layout.digest, len(value.layout.copies), value.layout.period), []).append(value)
+        values.setdefault(value.layout.flatten(), []).append(value)
     return list(values.values())
 
 

@@ -99,6 +99,10 @@ class BootstrapDesign:
         """The bits over the program's own, with the special primes."""
         return _SINE_PRIMES * self.sine + _upper_count(self.period) * self.upper + self.special * MAX_PRIME_BITS
 
+    def count_levels(self, budget: float, scale_bits: float) -> int:
+        """Returns the levels of so many bits that a modulus has left between two bootstraps."""
+        return int((budget - self.above - sum(self.below)) / scale_bits)
+
     def choose_primes(self, taken: Collection[int]) -> tuple[tuple[int, ...], Bootstrapping]:
         """Returns the primes under the program's own, and all the rest."""
         used = set(taken)

@@ -31,7 +31,7 @@ class Packing:
 
     @property
     def ciphertexts(self) -> int:
-        return len(self.index)
+        return len(self.layout.index(self.slots))
 
     def pack(self, tensor: Array) -> list[Array]:
         return list(repeat_period(take(tensor.ravel(), self.index), self.slots))
@@ -39,6 +39,6 @@ class Packing:
     def unpack(self, vectors: Sequence[Array]) -> Array:
         held = self.index >= 0
         first_copy = np.stack(vectors)[:, : held.shape[1]]
-        flat = np.empty(len(self.layout.copies), first_copy.dtype)
+        flat = np.empty(self.layout.size, first_copy.dtype)
         flat[self.index[held]] = first_copy[held]
         return flat.reshape(self.layout.shape)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
-from slotwise.base.arrays import Array
+from slotwise.base.arrays import Array, widen
 from slotwise.executable import Executable, Instruction, Table
 from slotwise.runtime.library import Timed
 
@@ -33,11 +33,11 @@ class PlaintextCache(Generic[P]):
 
     def set_table(self, number: int, rows: Array) -> None:
         table, self._rows[number], self._cached[number] = self._tables[number], rows, []
-        self._cached[number] = [self._encode(row, table) for row in rows[: table.cached_rows]]
+        self._cached[number] = [self._encode(widen(row), table) for row in rows[: table.cached_rows]]
 
     def get(self, number: int, row: int = 0) -> P:
         cached = self._cached[number]
-        return cached[row] if row < len(cached) else self._encode(self._rows[number][row], self._tables[number])
+        return cached[row] if row < len(cached) else self._encode(widen(self._rows[number][row]), self._tables[number])
 
 
 class Interpreter(ABC, Generic[C, P]):

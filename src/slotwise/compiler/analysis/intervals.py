@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from slotwise.base.arrays import Array, peak
+from slotwise.base.arrays import Array, compact, peak
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
 from slotwise.compiler.ir.dialects.arith import CompareOp
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values
@@ -39,23 +40,25 @@ _EXACT = 2.0**52  # below this, arithmetic on integers in float64 loses nothing
 
 
 class Interval(NamedTuple):
+    """Bounds on each element. Where many share theirs, the arrays are broadcast, and take neither time nor memory."""
+
     low: Array
     high: Array
 
     @staticmethod
     def of(spec: Spec) -> Interval:
         assert spec.bounds is not None
-        return Interval(*(np.full(spec.shape, end, float) for end in spec.bounds))
+        return Interval(*(np.broadcast_to(np.asarray(end, float), spec.shape) for end in spec.bounds))
 
     def bounds(self) -> Bounds:
         """Returns one lower and one upper bound for all elements."""
-        return float(self.low.min()), float(self.high.max())
+        return float(compact(self.low).min()), float(compact(self.high).max())
 
     def clip(self, ends: Bounds) -> Interval:
-        return Interval(np.clip(self.low, *ends), np.clip(self.high, *ends))
+        return Interval(*(np.broadcast_to(np.clip(compact(end), *ends), end.shape) for end in self))
 
     def magnitude(self) -> Array:
-        return np.asarray(np.maximum(np.abs(self.low), np.abs(self.high)))
+        return np.broadcast_to(np.maximum(*(np.abs(compact(end)) for end in self)), self.low.shape)
 
 
 def result_intervals(function: FuncOp, specs: Sequence[Spec]) -> list[Interval]:
@@ -87,8 +90,11 @@ def interval_of(op: Operation, operands: Sequence[Interval], secret: bool = Fals
     """Returns bounds on the op's result. A float without a bound gets infinities."""
     type = op.results[0].type
     with locate_errors_at(op), np.errstate(all="ignore"):
-        low, high = _bound_before_wrapping(op, operands, secret)
-        low, high = np.nan_to_num(low, nan=-np.inf, neginf=-np.inf), np.nan_to_num(high, nan=np.inf, posinf=np.inf)
+        is_elementwise = op.name not in DATA_OPERANDS and not isinstance(op, ContractOp)
+        operands = [Interval(*map(compact, each)) for each in operands] if is_elementwise else operands
+        low, high = (compact(np.asarray(end)) for end in _bound_before_wrapping(op, operands, secret))
+        if not np.isfinite(low.sum() + high.sum()):
+            low, high = np.nan_to_num(low, nan=-np.inf, neginf=-np.inf), np.nan_to_num(high, nan=np.inf, posinf=np.inf)
         low, high = np.broadcast_to(low, shape_of(type)), np.broadcast_to(high, shape_of(type))
         if is_float(type) or op.name in DATA_OPERANDS or isinstance(op, CompareOp | BeatsOp):
             return Interval(low, high)
@@ -100,7 +106,7 @@ def interval_of(op: Operation, operands: Sequence[Interval], secret: bool = Fals
 
 def _bound_before_wrapping(op: Operation, operands: Sequence[Interval], secret: bool) -> tuple[Array, Array]:
     if isinstance(op, arith.ConstantOp):
-        values = to_array(op.value).astype(float)
+        values = to_array(op.value).astype(float, copy=False)
         return values, values
     lows, highs = [each.low for each in operands], [each.high for each in operands]
     if op.name in DATA_OPERANDS:
@@ -163,21 +169,37 @@ def _bound_before_wrapping(op: Operation, operands: Sequence[Interval], secret: 
 
 
 def _bound_by_corners(function: Callable[[Array, Array], Array], a: Interval, b: Interval) -> tuple[Array, Array]:
-    corners = np.array([function(x, y) for x in a for y in b])
-    return corners.min(axis=0), corners.max(axis=0)
+    corners = [function(x, y) for x in a for y in b]
+    return reduce(np.minimum, corners), reduce(np.maximum, corners)
 
 
 def _bound_contract(op: ContractOp, factors: Sequence[Interval]) -> tuple[Array, Array]:
     if len(factors) == 1:
         return einsum(op, [factors[0].low]), einsum(op, [factors[0].high])
-    (a, da), (b, db) = (((low + high) / 2, (high - low) / 2) for low, high in factors)
-    middle, radius = einsum(op, [a, b]), einsum(op, [np.abs(a) + da, db]) + einsum(op, [da, np.abs(b)])
+    (a, da), (b, db) = map(_split_at_middle, factors)
+    middle, radius = einsum(op, [a, b]), np.zeros(())
+    if compact(db).any():
+        radius = einsum(op, [_magnitude(a, da), db])
+    if compact(da).any():
+        radius = radius + einsum(op, [da, _magnitude(b, np.zeros(()))])
     # Midpoint and radius are exact if one factor is a point or is centred on zero, but not for two that are positive.
-    if all((each.low >= 0).all() for each in factors):
+    if all(each.bounds()[0] >= 0 for each in factors):
         return einsum(op, [each.low for each in factors]), middle + radius
     if op.factors[0] is op.factors[1] and op.labels[0] == op.labels[1]:
         return np.maximum(middle - radius, 0), middle + radius
     return middle - radius, middle + radius
+
+
+def _split_at_middle(value: Interval) -> tuple[Array, Array]:
+    """Returns the middle and the radius. The middle of a constant is no copy."""
+    low, high = map(compact, value)
+    middle, radius = (low, np.zeros(())) if np.array_equal(low, high) else ((low + high) / 2, (high - low) / 2)
+    return np.broadcast_to(middle, value.low.shape), np.broadcast_to(radius, value.low.shape)
+
+
+def _magnitude(middle: Array, radius: Array) -> Array:
+    size = np.abs(compact(middle))
+    return np.broadcast_to(size + compact(radius) if compact(radius).any() else size, middle.shape)
 
 
 def _bound_cast(op: Operation, value: Interval, secret: bool) -> Interval:
@@ -211,5 +233,7 @@ def _wrap_to_type(value: Interval, type: Attribute) -> Interval:
 
 def _wrap_to_range(value: Interval, least: int, most: int) -> Interval:
     """Returns the interval after wrapping. Where a value may have wrapped, it may be anything that its type holds."""
+    if least <= value.bounds()[0] and value.bounds()[1] <= most:
+        return value
     fits = (least <= value.low) & (value.high <= most)
     return Interval(np.where(fits, value.low, float(least)), np.where(fits, value.high, float(most)))

@@ -2,75 +2,125 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import xxhash
 
-from slotwise.base.arrays import Array, Shape, element_numbers
+from slotwise.base.arrays import Array, Shape
+from slotwise.fhe.digits import add_lines
 
 # With more rotations than this, baby and giant steps save more than their level costs.
 MOST_BARE_ROTATIONS = 8
+MAX_INTEGER_WEIGHT = 1 << 10  # of a diagonal that is multiplied without a plaintext
 
 _MOST_COMPARED = 32
+_FEW_OUTPUTS = 1 << 17  # whose offsets are kept
+_CHUNK_SIZE = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
 class Access:
     """The element of one tensor that each term of a sum reads.
 
-    Term `t` of output `o` reads the element with row-major number `through[rows[o] + taps[t]]`; -1 stands for zero.
-    `rows` has the outputs' shape.
+    The first `kept` loops count the outputs, and the others the terms. A step of each loop moves so many `strides`
+    through the tensor's elements in row-major order, or through a gather's index if it is read `through` one. There -1
+    stands for zero.
     """
 
-    rows: Array
-    taps: Array
-    through: Array
+    sizes: Shape
+    strides: tuple[int, ...]
+    kept: int
+    through: Array | None = None
+
+    @staticmethod
+    def identity(shape: Shape) -> Access:
+        """Returns the access in which each output reads its own element."""
+        return Access.einsum(shape, range(len(shape)), shape, len(shape))
 
     @staticmethod
     def gather(index: Array) -> Access:
         """Returns the access of a gather, which has one term for each output."""
-        return Access(element_numbers(index.shape), np.zeros(1, np.int64), index.ravel())
+        return replace(Access.identity(index.shape), through=index.ravel())
 
     @staticmethod
-    def einsum(view: Array, labels: Sequence[int], sizes: Shape, kept: int) -> Access:
+    def einsum(operand: Array | Shape, labels: Sequence[int], sizes: Shape, kept: int) -> Access:
         """Returns the access of an operand of a sum over all but the first `kept` loops.
 
-        Axis `a` of `view` follows loop `labels[a]`.
+        The operand is a tensor's shape, or the index of a gather from one. Its axis `a` follows loop `labels[a]`.
         """
+        shape, through = (operand, None) if isinstance(operand, tuple) else (operand.shape, operand.ravel())
         strides = [0] * len(sizes)
         for axis, label in enumerate(labels):
-            strides[label] += int(np.prod(view.shape[axis + 1 :], dtype=np.int64))
-        rows, taps = _offsets(sizes[:kept], strides[:kept]), _offsets(sizes[kept:], strides[kept:])
-        return Access(rows, taps.ravel(), view.ravel())
+            strides[label] += math.prod(shape[axis + 1 :])
+        return Access(tuple(sizes), tuple(strides), kept, through)
+
+    @property
+    def shape(self) -> Shape:
+        """That of the outputs."""
+        return self.sizes[: self.kept]
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def terms(self) -> int:
+        """The number of terms of each output."""
+        return math.prod(self.sizes[self.kept :])
 
     @cached_property
     def signature(self) -> Hashable:
-        return tuple(map(_digest, (self.rows, self.taps, self.through)))
+        through = None if self.through is None else (self.through.dtype, xxhash.xxh3_128_digest(self.through.data))
+        return self.sizes, self.strides, self.kept, through
 
     @cached_property
     def shared_axes(self) -> list[int]:
         """The axes along which outputs read the same elements, as a matrix's rows do, or a convolution's filters."""
-        taps = self.taps[np.unique(np.linspace(0, len(self.taps) - 1, 5).astype(int))]
-        elements = self.through[self.rows[..., None] + taps]
-        return [axis for axis in range(self.rows.ndim) if not self._differs_along(elements, axis)]
-
-    def _differs_along(self, elements: Array, axis: int) -> bool:
-        """Returns whether the outputs along the axis read different elements.
-
-        A few terms settle it, unless they agree where the rows do not.
-        """
-        if np.diff(elements, axis=axis).any():
-            return True
-        if not np.diff(self.rows, axis=axis).any():
-            return False
-        return bool(np.diff(self.through[self.rows[..., None] + self.taps], axis=axis).any())
+        moving = [axis for axis, size in enumerate(self.shape) if size > 1 and self.strides[axis]]
+        if self.through is not None:
+            few = np.linspace(0, self.terms - 1, min(5, self.terms)).astype(int)  # which settle most axes
+            moving = [axis for axis in moving if any(self._differs_along(axis, terms) for terms in (few, slice(None)))]
+        return [axis for axis in range(self.kept) if axis not in moving]
 
     def at(self, outputs: Array) -> Array:
-        """Returns the elements that the given outputs read, as `[output, term]`."""
-        return np.asarray(self.through[self.rows.ravel()[outputs, None] + self.taps])
+        """Returns the elements that the outputs with these row-major numbers read, as `[output, term]`."""
+        if self.outputs <= _FEW_OUTPUTS:
+            starts = self._kept_starts[outputs]
+        else:
+            indices = zip(np.unravel_index(outputs, self.shape), self.strides, strict=False)
+            starts = sum((index * stride for index, stride in indices if stride), np.zeros(len(outputs), np.int64))
+        return self._look_up(starts[:, None] + self._taps)
+
+    def read_term(self, term: int) -> Array:
+        """Returns the element that this term of each output reads, in the outputs' shape."""
+        if self.through is not None and self.terms == 1 and self.strides == Access.identity(self.sizes).strides:
+            return self.through.reshape(self.shape)
+        return self._look_up(self._list_offsets(range(self.kept)) + self._taps[term])
+
+    def _differs_along(self, axis: int, terms: Array | slice) -> bool:
+        """Tells whether, in any of these terms, the outputs along the axis read different elements."""
+        lines = [
+            np.arange(size if stride else 1) * stride for size, stride in zip(self.shape, self.strides, strict=False)
+        ]
+        return bool(np.diff(self._look_up(add_lines(0, [*lines, self._taps[terms]])), axis=axis).any())
+
+    def _look_up(self, offsets: Array) -> Array:
+        return np.asarray(offsets if self.through is None else self.through.take(offsets))
+
+    def _list_offsets(self, loops: range) -> Array:
+        return add_lines(0, [np.arange(self.sizes[loop]) * self.strides[loop] for loop in loops])
+
+    @cached_property
+    def _kept_starts(self) -> Array:
+        return self._list_offsets(range(self.kept)).ravel()
+
+    @cached_property
+    def _taps(self) -> Array:
+        return self._list_offsets(range(self.kept, len(self.sizes))).ravel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,21 +136,45 @@ class LinearMap:
 
     @cached_property
     def signature(self) -> Hashable:
-        """A key that is equal for maps that take the same ops, as like layers do. Only integer weights can save any."""
-        constants = self.constants
-        integer_weights = (
-            None if constants is None else _digest(np.where(constants == np.rint(constants), constants, 0))
-        )
-        return self.source.signature, self.weight and self.weight.signature, integer_weights
+        """A key that is equal for maps that take the same ops, as like layers do.
 
-    def find_representatives(self, outputs: Sequence[Array]) -> list[int]:
-        """Returns, for each ciphertext of outputs, the one to compute: itself, or one that gathers all that it does."""
-        if self.weight is not None or len(self.source.taps) > 1 or len(outputs) == 1:
-            return list(range(len(outputs)))
-        gathered = [np.where(held >= 0, self.source.at(held)[:, 0], -2) for held in outputs]
-        representatives, by_first_element = list(range(len(outputs))), dict[tuple[int, int], list[int]]()
-        for number in sorted(representatives, key=lambda number: -int(np.count_nonzero(outputs[number] >= 0))):
-            elements, wanted = gathered[number], outputs[number] >= 0
+        Of the weights, only zeros and other integers can save any.
+        """
+        weights, flat = xxhash.xxh3_128(), np.ravel(() if self.constants is None else self.constants)
+        for chunk in np.split(flat, range(_CHUNK_SIZE, len(flat), _CHUNK_SIZE)):
+            weights.update(np.where(chunk == np.rint(chunk), chunk, 0.5).data)
+        return self.source.signature, self.weight and self.weight.signature, weights.digest()
+
+    @property
+    def is_gather(self) -> bool:
+        return self.weight is None and self.source.terms == 1
+
+    @property
+    def index(self) -> Array:
+        """The element that each output of a gather takes, or -1."""
+        return self.source.read_term(0)
+
+    def weights_at(self, outputs: Array) -> Array:
+        """Returns the number of each term's weight, as `[output, term]`, or -1 where that is known to be zero."""
+        if self.weight is None:
+            return np.zeros((len(outputs), self.source.terms), np.int64)
+        numbers = self.weight.at(outputs)
+        if self.constants is None or not self._has_zeros:
+            return numbers
+        return np.where(self.constants.ravel()[numbers] != 0, numbers, -1)
+
+    @cached_property
+    def _has_zeros(self) -> bool:
+        return self.constants is not None and not self.constants.all()
+
+    def find_representatives(self, outputs: Iterable[Array]) -> list[int]:
+        """Returns, for each ciphertext of a gather, the one to compute: itself, or one with all its elements."""
+        gathered = [
+            np.where(held >= 0, self.source.at(np.maximum(held, 0))[:, 0], -2).astype(np.int32) for held in outputs
+        ]
+        representatives, by_first_element = list(range(len(gathered))), dict[tuple[int, int], list[int]]()
+        for number in sorted(representatives, key=lambda number: int(np.count_nonzero(gathered[number] == -2))):
+            elements, wanted = gathered[number], gathered[number] != -2
             candidates = by_first_element.setdefault((first := int(wanted.argmax()), int(elements[first])), [])
             representatives[number] = next(
                 (other for other in candidates if (gathered[other] == elements)[wanted].all()), number
@@ -111,13 +185,4 @@ class LinearMap:
 
     @property
     def shape(self) -> Shape:
-        return self.source.rows.shape
-
-
-def _digest(values: Array) -> Hashable:
-    return values.shape, values.dtype, hashlib.sha256(values.tobytes()).digest()
-
-
-def _offsets(sizes: Shape, strides: Sequence[int]) -> Array:
-    axes = np.indices(sizes, sparse=True)
-    return np.asarray(sum((axis * stride for axis, stride in zip(axes, strides, strict=True)), np.int64(0)))
+        return self.source.shape

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import element_numbers
+from slotwise.base.arrays import Array, Shape
 from slotwise.base.limits import SECRET_TERMS, TERMS
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, Access, LinearMap
 from slotwise.compiler.ir.building.folding import constant_of
@@ -27,7 +27,7 @@ def secret_factors(op: ContractOp, secrets: Collection[SSAValue]) -> list[tuple[
         raise CapacityError(f"this sum has {terms:,} terms, and the limit is {most:,}", "Run it on smaller batches.")
     factors = []
     for value, labels in secret:
-        view = element_numbers(shape_of(value.type))
+        view: Array | Shape = shape_of(value.type)
         if isinstance(gather := value.owner, GatherOp) and len(gather.sources) == 1:
             value, view = gather.sources[0], gather.index
         factors.append((value, Access.einsum(view, labels, op.sizes, len(shape_of(op.result.type)))))
@@ -44,10 +44,8 @@ def linear_map_of(op: ContractOp, source: Access, secrets: Collection[SSAValue])
     """Returns the linear map of a contract with one secret factor, and its public factor if it has one."""
     for value, labels in zip(op.factors, op.labels, strict=True):
         if value not in secrets:
-            view = element_numbers(shape_of(value.type))
-            if (weights := constant_of(value)) is not None:
-                view = np.where(weights != 0, view, -1)
-            return LinearMap(source, Access.einsum(view, labels, op.sizes, source.rows.ndim), weights), value
+            weight = Access.einsum(shape_of(value.type), labels, op.sizes, source.kept)
+            return LinearMap(source, weight, constant_of(value)), value
     return LinearMap(source), None
 
 
@@ -64,8 +62,8 @@ def takes_level(op: Operation, secrets: Collection[SSAValue]) -> bool:
         return False
     for operand in op.operands:
         if operand not in secrets and (constant := constant_of(operand)) is not None:
-            if not np.isfinite(constant).all():
-                break
             few = isinstance(op, ContractOp) and constant.size <= 2 * MOST_BARE_ROTATIONS
-            return not ((few or (constant == constant.flat[0]).all()) and (constant.astype(float) % 1 == 0).all())
+            weights = constant if few else constant.ravel()[:1]
+            are_integers = np.isfinite(weights).all() and (weights.astype(float) % 1 == 0).all()
+            return not (are_integers and (few or (constant == weights[0]).all()))
     return True

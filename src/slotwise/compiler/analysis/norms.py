@@ -24,7 +24,7 @@ def bound_norms(block: Block, arguments: Mapping[SSAValue, float]) -> dict[SSAVa
     norms = dict(arguments)
     for op in list(block.ops)[:-1]:
         if (constant := constant_of(op.results[0])) is not None:
-            norms[op.results[0]] = float(np.linalg.norm(constant.astype(float).ravel()))
+            norms[op.results[0]] = float(np.linalg.norm(constant.astype(float, copy=False).ravel()))
         elif all(operand in norms for operand in op.operands) and (norm := _bound_norm(op, norms)) is not None:
             norms[op.results[0]] = norm
     return norms

@@ -6,6 +6,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from xdsl.dialects.arith import ConstantOp
@@ -36,8 +37,8 @@ def infer_bounds(specs: Sequence[Spec], samples: Sequence[Arguments]) -> list[Sp
             bounded.append(spec)
             continue
         if samples:
-            column = np.stack([sample[number] for sample in samples])
-            low, high = column.min().item(), column.max().item()
+            column = [sample[number] for sample in samples]
+            low, high = min(each.min() for each in column).item(), max(each.max() for each in column).item()
             if spec.dtype.kind == "f":
                 margin = _MARGIN * (high - low or abs(high))
                 low, high = low - margin, high + margin
@@ -179,11 +180,11 @@ def value_sizes(function: FuncOp, arguments: Arguments) -> Array:
 
 def _corner_inputs(given: Sequence[Spec], samples: Sequence[Arguments]) -> list[Arguments]:
     """Returns two inputs: every element at its lowest, and every element at its highest."""
-    columns = [np.stack(column) for column in zip(*samples, strict=True)]
+    columns = list(zip(*samples, strict=True))
     return [
         [
-            np.asarray(extreme(column, axis=0)) if spec.bounds is None else np.full(spec.shape, spec.bounds[end])
+            np.broadcast_to(reduce(extreme, column) if spec.bounds is None else spec.bounds[end], spec.shape)
             for spec, column in zip(given, columns, strict=True)
         ]
-        for end, extreme in enumerate((np.min, np.max))
+        for end, extreme in enumerate((np.minimum, np.maximum))
     ]

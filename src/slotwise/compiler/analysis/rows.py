@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import Array, Shape, take
+from slotwise.base.arrays import Array, Shape, join_flat, take
 from slotwise.compiler.ir.dialects.functions import only_generic, terminator
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
@@ -77,7 +77,7 @@ def _row_numbers(shape: Shape) -> Array:
 
 def _propagate_least_row(op: Operation, operands: list[Array]) -> Array:
     if isinstance(op, GatherOp):
-        return take(np.concatenate([each.ravel() for each in operands]), op.index, NO_ROW)
+        return take(join_flat(operands), op.index, NO_ROW)
     if isinstance(op, ContractOp):
         return reduce(np.minimum, (_least_row_of_factor(op, *pair) for pair in zip(operands, op.labels, strict=True)))
     return reduce(np.minimum, operands) if is_elementwise(op) else np.asarray(-NO_ROW)

@@ -129,7 +129,7 @@ def build_function_like(like: FuncOp, block: Block, results: Sequence[SSAValue])
     block.add_op(ReturnOp.create(operands=results, location=terminator(like.body.block).location))
     remove_dead(block)
     function = FuncOp(like.sym_name.data, (block.arg_types, [value.type for value in results]), Region(block))
-    function.location = like.location
+    function.location, function.arg_attrs = like.location, like.arg_attrs
     mark_secret(function, secret_arguments(like))
     return function
 

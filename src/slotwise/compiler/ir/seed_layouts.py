@@ -6,9 +6,9 @@ Each axis gets a power of two, and the axes come in any order.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import islice, permutations
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from slotwise.base.arrays import Array, Shape
 from slotwise.fhe.layout import Layout, power_of_two
 
 COPIES, GAP = -1, -2  # in place of an axis
+
+_SPREAD, _MOST_LISTED = 4, 512
+_MOST_SEEDED_ELEMENTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,22 @@ class Seed:
 
     def layout(self, shape: Shape) -> Layout | None:
         """Returns the seed as a `Layout`, or None if the dims do not reach every element."""
+        if lines := self._list_lines(shape):
+            return Layout.from_lines(0, lines)
         return Layout.from_table(shape, shortest_period(self.table(shape), self.slots))
+
+    def _list_lines(self, shape: Shape) -> list[Array]:
+        """Returns what each index adds to a position, for a seed of several ciphertexts whose dims are plain digits."""
+        sizes, lines = [dim.size for dim in self.dims], [np.zeros(size, np.int64) for size in shape]
+        if self.rolls or math.prod(sizes) <= self.slots or any(dim.axis < 0 for dim in self.dims):
+            return []
+        reached = [1] * len(shape)
+        for at, dim in sorted(enumerate(self.dims), key=lambda pair: pair[1].stride):
+            if dim.stride != reached[dim.axis]:
+                return []
+            reached[dim.axis] *= dim.size
+            lines[dim.axis] += np.arange(shape[dim.axis]) // dim.stride % dim.size * math.prod(sizes[at + 1 :])
+        return lines if all(map(int.__ge__, reached, shape)) else []
 
 
 def shortest_period(table: Array, slots: int) -> Array:
@@ -71,6 +89,16 @@ def enumerate_seeds(shape: Shape, slots: int) -> Iterator[Seed]:
         outer = [Dim(axis, size // extent, extent) for axis, (size, extent) in pairs if extent < size]
         for inner in permutations(Dim(axis, extent) for axis, (_, extent) in pairs if extent > 1):
             yield Seed((*outer, *copies, *inner), slots)
+
+
+def spread_seeds(shape: Shape, slots: int) -> list[Seed]:
+    """Returns a few seeds that differ widely. A large tensor gets only the first, since each takes long to weigh."""
+    most = _MOST_LISTED if math.prod(shape) <= _MOST_SEEDED_ELEMENTS else 1
+    return pick_evenly(list(islice(enumerate_seeds(shape, slots), most)), _SPREAD)
+
+
+def pick_evenly(seeds: Sequence[Seed], count: int) -> list[Seed]:
+    return [seeds[pick] for pick in np.unique(np.linspace(0, len(seeds) - 1, count).round().astype(int))]
 
 
 def _enumerate_extents(sizes: Shape, product: int) -> Iterator[Shape]:

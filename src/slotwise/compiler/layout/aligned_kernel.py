@@ -6,33 +6,32 @@ across ciphertexts and folded. All three movements are linear maps; the kernel i
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 
-import numpy as np
-
-from slotwise.base.arrays import Shape, element_numbers
+from slotwise.base.arrays import Shape
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.layout import linear_kernel
 from slotwise.compiler.layout.result_placement import assign_axis_bits, choose_result_layout, layouts_beside_terms
 from slotwise.fhe.layout import Layout
 
 
-def broadcast_map(access: Access, sizes: Shape) -> LinearMap:
+def broadcast_map(access: Access) -> LinearMap:
     """Returns the map that copies an operand to every point of the iteration space that reads it."""
-    points = (access.rows[..., None] + access.taps).reshape(sizes)
-    return LinearMap(Access(points, np.zeros(1, np.int64), access.through))
+    return LinearMap(replace(access, kept=len(access.sizes)))
 
 
 def summation_map(sizes: Shape, kept: int) -> LinearMap:
     """Returns the map that adds up the iteration space along all but its first `kept` axes."""
-    return LinearMap(Access.einsum(element_numbers(sizes), range(len(sizes)), sizes, kept))
+    return LinearMap(Access.einsum(sizes, range(len(sizes)), sizes, kept))
 
 
 def choose_layouts(operands: Sequence[tuple[Access, Layout]], sizes: Shape, slots: int) -> tuple[Layout, Layout]:
     """Returns the layouts of the iteration space and of the result."""
-    kept = operands[0][0].rows.ndim
-    spreads = [(broadcast_map(access, sizes), source) for access, source in operands]
+    kept = operands[0][0].kept
+    spreads = [(broadcast_map(access), source) for access, source in operands]
     summing = summation_map(sizes, kept)
     options = []
     for space in dict.fromkeys(_candidate_spaces(operands, sizes, kept)):
@@ -47,10 +46,8 @@ def _candidate_spaces(operands: Sequence[tuple[Access, Layout]], sizes: Shape, k
     results = [Layout.row_major(sizes[:kept])]
     for access, source in operands:
         # An operand that spans the whole space need not move at all.
-        index = broadcast_map(access, sizes).source
-        elements = index.through[index.rows]
-        if (elements >= 0).all() and (space := Layout.fit(source.positions().ravel()[elements], source.period)):
-            yield space
+        if source.size >= math.prod(sizes) and (elements := broadcast_map(access).source.read_term(0)).min() >= 0:
+            yield from filter(None, [Layout.fit(source.locate(elements)[..., 0], source.period)])
         results += list(layouts_beside_terms(access, source))[:1]
     # Otherwise the summed axes go on top, where adding them up is adding ciphertexts.
     for result in dict.fromkeys(results):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slotwise.base.arrays import Array
+from slotwise.base.arrays import Array, unique
 
 
 class BabyStepCost(NamedTuple):
@@ -48,27 +48,26 @@ def plan_baby_giant_steps(
     sources: Array, shifts: Array, slots: int, baby_cost: BabyStepCost = SEPARATE
 ) -> BabyGiantSteps:
     """Returns the cheapest steps for diagonals that read the given ciphertexts at the given shifts."""
-    return _plan_steps(tuple((sources - sources[:1]).tolist()), tuple(shifts.tolist()), slots, baby_cost)
+    ciphertexts = (sources - sources.min(initial=1 << 31)).astype(np.int64)
+    return _plan_steps(ciphertexts.tobytes(), shifts.astype(np.int64).tobytes(), slots, baby_cost)
 
 
 @lru_cache(256)
-def _plan_steps(
-    ciphertexts: tuple[int, ...], distances: tuple[int, ...], slots: int, baby_cost: BabyStepCost
-) -> BabyGiantSteps:
+def _plan_steps(ciphertexts: bytes, distances: bytes, slots: int, baby_cost: BabyStepCost) -> BabyGiantSteps:
     """Does the search, with a cache. The ciphertexts of one large tensor mostly have the same diagonals."""
-    sources, shifts, options = np.array(ciphertexts, np.int64), np.array(distances, np.int64), []
+    sources, shifts, options = np.frombuffer(ciphertexts, np.int64), np.frombuffer(distances, np.int64), []
     for unit in dict.fromkeys([1, _odd_spacing(sources * slots + shifts)]):
         counts = shifts * pow(unit, -1, slots) % slots
         for bits in range(int(counts.max(initial=0)).bit_length() + 1):
             babies = counts % (1 << bits)
             # Each baby step needs a key of its own, while giant steps share theirs.
-            if len(np.unique(babies)) > 8 + 2 * math.sqrt(len(shifts)):
+            if len(unique(babies)) > 8 + 2 * math.sqrt(len(shifts)):
                 break
-            giants = np.unique(counts - babies)
-            baby_rotations = np.unique((sources * slots + babies)[babies != 0])
+            giants = unique(counts - babies)
+            baby_rotations = unique((sources * slots + babies)[babies != 0])
             cost = (
                 baby_cost.each * len(baby_rotations)
-                + baby_cost.first * len(np.unique(baby_rotations // slots))
+                + baby_cost.first * len(unique(baby_rotations // slots))
                 + np.count_nonzero(giants)
             )
             babies, order = babies * unit % slots, (giants * unit % slots).tolist()
@@ -78,6 +77,6 @@ def _plan_steps(
 
 def _odd_spacing(diagonals: Array) -> int:
     """Returns the odd part of the commonest gap between diagonals. Digits take care of the powers of two."""
-    gaps = np.diff(np.unique(diagonals))
+    gaps = np.diff(unique(diagonals))
     gap = statistics.mode(gaps.tolist() or [1])
     return int(gap // (gap & -gap))

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, count, islice
+from itertools import chain, count
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape, centre, take
+from slotwise.base.arrays import Array, Shape, all_distinct, centre, take
 from slotwise.compiler.analysis.linear_map import LinearMap
-from slotwise.compiler.ir.seed_layouts import enumerate_seeds, shortest_period
+from slotwise.compiler.ir.seed_layouts import shortest_period
 from slotwise.compiler.layout.result_placement import assign_axis_bits, baseline_layouts, find_anchors, varying_bits
 from slotwise.compiler.layout.routes import find_cheapest_routes
 from slotwise.fhe.layout import Layout, power_of_two
-
-_MAX_SEEDS = 4
-_MAX_LISTED_SEEDS = 512
-_MAX_SEEDED_ELEMENTS = 1 << 16
 
 
 def max_ciphertexts(shape: Shape, slots: int) -> int:
@@ -26,14 +22,9 @@ def max_ciphertexts(shape: Shape, slots: int) -> int:
     return 2 * -(-math.prod(shape) // slots)
 
 
-def standard_layouts(shape: Shape, slots: int) -> list[Layout]:
-    """Returns the row-major layouts with and without padding, and an even sample of the other seeds."""
-    layouts = [Layout.row_major(shape), Layout.unpadded(shape)]
-    if math.prod(shape) <= _MAX_SEEDED_ELEMENTS:
-        listed = list(islice(enumerate_seeds(shape, slots), _MAX_LISTED_SEEDS))
-        picks = np.unique(np.linspace(0, len(listed) - 1, _MAX_SEEDS).round().astype(int))
-        layouts += [layout for pick in picks if (layout := listed[pick].layout(shape))]
-    return list(dict.fromkeys(layouts))
+def standard_layouts(shape: Shape, seeded: Iterable[Layout]) -> list[Layout]:
+    """Returns the row-major layouts with and without padding, and then those of some seeds."""
+    return list(dict.fromkeys([Layout.row_major(shape), Layout.unpadded(shape), *seeded]))
 
 
 def argument_layout(shape: Shape, table: Array, slots: int, reserved: Array | None = None) -> Layout | None:
@@ -80,7 +71,7 @@ def result_layouts(linear: LinearMap, source: Layout, slots: int) -> list[Layout
         wanted = sum((shape[axis] - 1).bit_length() for axis in shared)
         for start in range(max(within - wanted, 0) + 1):
             positions = assign_axis_bits(anchors, shape, shared, chain(unused[start:within], count(top)))
-            if np.diff(np.sort(positions, axis=None)).all():
+            if all_distinct(positions):
                 layouts.append(layout := Layout.of(shape, positions))
                 if start == 0 and layout.period < min(source.period, slots):
                     layouts.append(replace(layout, period=min(source.period, slots)))

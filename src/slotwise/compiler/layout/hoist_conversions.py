@@ -29,6 +29,7 @@ from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp,
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout.candidates import max_ciphertexts
 from slotwise.compiler.layout.choice import LayoutChoice, apply_layouts
+from slotwise.compiler.layout.seeds import read_restrictions
 from slotwise.fhe.layout import Layout
 
 
@@ -58,6 +59,7 @@ def hoist_conversions(function: FuncOp, choice: LayoutChoice, slots: int) -> Lay
 class _Hoister:
     def __init__(self, function: FuncOp, layouts: dict[SSAValue, Layout], slots: int) -> None:
         self.secrets, self.layouts, self.slots = secret_values(function), layouts, slots
+        self.restrictions = read_restrictions(function)
 
     def try_hoist(self, value: SSAValue, layout: Layout) -> None:
         """Moves to the layout the value and all that feeds only it, if fewer conversions and moves are then left."""
@@ -80,6 +82,8 @@ class _Hoister:
 
     def _can_move(self, value: SSAValue, layout: Layout, moved: dict[SSAValue, Layout]) -> bool:
         if value in moved or self.layouts.get(value, layout) == layout or isinstance(value.owner, ContractOp):
+            return False
+        if layout not in self.restrictions.get(value, [layout]):
             return False
         most = max(len(self.layouts[value].index(self.slots)), max_ciphertexts(layout.shape, self.slots))
         if len(layout.index(self.slots)) > most:

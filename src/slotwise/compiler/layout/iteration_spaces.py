@@ -65,12 +65,12 @@ def find_space_layouts(
 
     `limits` has the most ciphertexts for each factor, and 0 for one that is packed already.
     """
-    shape, (left, right) = factors[0].rows.shape, (set(access.shared_axes) for access in factors)
+    shape, (left, right) = factors[0].shape, (set(access.shared_axes) for access in factors)
     kinds = [(axis in right) + 2 * (axis in left) for axis in range(len(shape))]
     axes = [[axis for axis, kind in enumerate(kinds) if kind in wanted] for wanted in ((0, 3), (1,), (2,))]
     extents = [math.prod(shape[axis] for axis in field_axes) for field_axes in axes]
     upright = element_numbers(shape).transpose([axis for field_axes in axes for axis in field_axes]).reshape(extents)
-    terms = len(factors[0].taps)
+    terms = factors[0].terms
     for tiling in _shortlist(list(_enumerate_tilings((*extents, terms), limits, slots)), count):
         outputs = upright.swapaxes(1, 2) if tiling.flipped else upright
         points, result = _positions(tiling, outputs.shape, terms, slots)

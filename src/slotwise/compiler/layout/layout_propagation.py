@@ -26,6 +26,7 @@ from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned_kernel
 from slotwise.compiler.layout.choice import LayoutChoice, apply_layouts
 from slotwise.compiler.layout.result_placement import choose_result_layout
+from slotwise.compiler.layout.seeds import read_restrictions
 from slotwise.compiler.vectorize.vectorize_loops import VectorizeLoops
 from slotwise.fhe.layout import Layout
 
@@ -53,9 +54,11 @@ class _Propagator:
         self.block, self.slots = only_generic(function).body.block, slots
         self.secrets, self.choice = secret_values(function), LayoutChoice()
         self.layouts = self.choice.layouts
+        self.layouts.update((argument, seeds[0]) for argument, seeds in read_restrictions(function).items())
 
     def run(self) -> LayoutChoice:
-        self.layouts.update((argument, Layout.row_major(shape_of(argument.type))) for argument in self.block.args)
+        for argument in self.block.args:
+            self.layouts.setdefault(argument, Layout.row_major(shape_of(argument.type)))
         *ops, end = self.block.ops
         for op in ops:
             if op.results[0] in self.secrets:
@@ -67,9 +70,9 @@ class _Propagator:
 
     def _visit(self, op: Operation) -> None:
         if isinstance(op, GatherOp):
-            if len(op.sources) == 1 and op.index.min() >= 0:
+            if len(op.sources) == 1 and op.index.size <= self.layouts[op.sources[0]].size and op.index.min() >= 0:
                 source = self.layouts[op.sources[0]]
-                positions = source.positions().ravel()[op.index.ravel()].reshape(op.index.shape)
+                positions = source.locate(op.index)[..., 0]
                 if view := Layout.fit(positions, source.period):
                     self.layouts[op.result] = view
         elif isinstance(op, ContractOp):

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from slotwise.base.arrays import Array, rotate_left, take
-from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, LinearMap
+from slotwise.compiler.analysis.linear_map import MAX_INTEGER_WEIGHT, MOST_BARE_ROTATIONS, LinearMap
 from slotwise.compiler.layout.baby_giant import plan_baby_giant_steps
 from slotwise.compiler.layout.routes import CIPHERTEXT_COST, Routes, find_cheapest_routes
 from slotwise.fhe.layout import Layout, Places
-
-_MAX_INTEGER_WEIGHT = 1 << 10
 
 Diagonals = tuple[Array, Array]  # the source and the shift of each
 
@@ -49,7 +47,7 @@ class OutputKernel:
         That product takes no level.
         """
         factors = weights.ravel()[self.table.max(axis=1, initial=0)].astype(float)
-        if (np.abs(factors) > _MAX_INTEGER_WEIGHT).any() or (factors % 1).any():
+        if (np.abs(factors) > MAX_INTEGER_WEIGHT).any() or (factors % 1).any():
             return None
         alike = ((weights.ravel()[self.table] == factors[:, None]) | (self.table < 0)).all()
         return [int(factor) for factor in factors] if alike else None
@@ -64,13 +62,13 @@ def mark_fold_sources(wanted: Array, folds: Sequence[int]) -> Array:
 
 def build_kernels(linear: LinearMap, source: Layout, target: Places, slots: int) -> dict[int, OutputKernel]:
     """Returns the kernel of each ciphertext of the target. Where no term reaches one, its kernel has no diagonals."""
-    outputs = list(target.values())
-    representatives = linear.find_representatives(outputs)
-    kernels = {
-        at: fill_diagonals(find_cheapest_routes(linear, source, outputs[at], slots), outputs[at] >= 0)
-        for at in set(representatives)
-    }
-    return {ciphertext: kernels[at] for ciphertext, at in zip(target, representatives, strict=True)}
+    numbers = list(target)
+    representatives = linear.find_representatives(target.values()) if linear.is_gather else range(len(numbers))
+    kernels = {}
+    for at in set(representatives):
+        held = target[numbers[at]]
+        kernels[at] = fill_diagonals(find_cheapest_routes(linear, source, held, slots), held >= 0)
+    return {number: kernels[at] for number, at in zip(numbers, representatives, strict=True)}
 
 
 def estimate_cost(linear: LinearMap, source: Layout, target: Layout, slots: int) -> float:

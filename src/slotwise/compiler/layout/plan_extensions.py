@@ -5,14 +5,16 @@ They differ in the result's layout, in the kernel, and in the packing of the arg
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from copy import copy
 from functools import cache, partial
-from itertools import islice
-from typing import TypeVar, cast
+from itertools import islice, product, tee
+from typing import TypeVar
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from slotwise.compiler.analysis.linear_map import Access, LinearMap
+from slotwise.compiler.analysis.linear_map import LinearMap
+from slotwise.compiler.costs.budget import CALL
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned_kernel
@@ -24,37 +26,77 @@ from slotwise.compiler.layout.candidates import (
     standard_layouts,
 )
 from slotwise.compiler.layout.iteration_spaces import find_space_layouts
-from slotwise.compiler.layout.planner import Plan, Planner
+from slotwise.compiler.layout.plan import Plan
+from slotwise.compiler.layout.planner import Planner
 from slotwise.compiler.layout.slot_filling import slot_filling_layouts
+from slotwise.compiler.layout.twin_packing import find_twin_layouts, may_have_twins
 from slotwise.fhe.layout import Layout
 
 T = TypeVar("T")
 
 _MAX_PREFERRED_LAYOUTS = 6
+_MAX_SEED_COMBINATIONS = 64
+_RESULT_LAYOUTS = 6  # about as many as a kernel is offered
 _MANY_POINTS = 1 << 17  # a larger tensor or space is slow to lay out, so fewer layouts are tried
 
 
 class PlanExtender:
     def __init__(self, planner: Planner) -> None:
-        self.planner, self.slots = planner, planner.slots
-        self._memo: dict[Hashable, object] = {}
+        self.planner, self.slots, self._memoize = planner, planner.slots, planner.memoize
 
     def extend(self, plan: Plan, op: Operation) -> Iterator[Plan]:
-        if not isinstance(op, ContractOp):
-            yield from self.place_value(plan, op.results[0])
-        elif len(self.planner.factors(op)) == 1:
-            yield from self._extend_linear(plan, op)
-        else:
-            yield from self._extend_aligned(plan, op)
+        """Yields the plans with the op. Those that the client packs for it come first, in case time runs out."""
+        for start in self._obey_seeds(plan, op.operands):
+            if not isinstance(op, ContractOp):
+                yield from self._place_value(start, op.results[0])
+            elif len(self.planner.factors(op)) == 1:
+                yield from self._extend_linear(start, op)
+            else:
+                yield from self._extend_aligned(start, op)
 
-    def place_value(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
+    def finish(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
+        """Yields plans in which a result or an unused argument has a layout."""
+        for start in self._obey_seeds(plan, [value]):
+            yield from self._place_value(start, value)
+
+    def _obey_seeds(self, plan: Plan, values: Iterable[SSAValue]) -> Iterator[Plan]:
+        """Yields the plan with the restricted arguments under the values in each combination of their seeds."""
+        seeds = {argument: each.layouts for argument, each in self.planner.seeds.items() if each.restricts}
+        unpacked = (each for value in values if seeds for each in self.planner.unpacked_arguments(plan, value))
+        arguments = [each for each in dict.fromkeys(unpacked) if each in seeds]
+        for layouts in islice(product(*(seeds[each] for each in arguments)), _MAX_SEED_COMBINATIONS):
+            start = plan.copy() if arguments else plan
+            for argument, layout in zip(arguments, layouts, strict=True):
+                self.planner.pack(start, argument, layout)
+            yield start
+
+    def _place_value(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
         """Yields plans in which the value has a layout."""
         if value in plan.placed:
             yield plan
             return
+        yield from self._pack_twice(plan, value)
         for start in self._starting_plans(plan, value):
             for layout in self._preferred_layouts(start, value):
                 self.planner.require_layout(option := start.copy(), value, layout)
+                yield option
+
+    def _pack_twice(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
+        """Yields the plans in which the client packs an argument under the value in two arrangements."""
+        planner = self.planner
+
+        def is_free(each: SSAValue) -> bool:
+            return each in planner.secrets and each not in plan.placed
+
+        if not (planner.unpacked_arguments(plan, value) and may_have_twins(value, is_free)):
+            return
+        for layout in self._standard_layouts(value)[:2]:
+            planner.budget.spend(CALL + 32 * layout.size)
+            option, twins = plan.copy(), list(find_twin_layouts(value, layout, is_free, self.slots))
+            for pair in twins:
+                planner.require_layout(option, *pair)
+            if twins:
+                planner.require_layout(option, value, layout)
                 yield option
 
     def _starting_plans(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
@@ -73,9 +115,10 @@ class PlanExtender:
         limit = max_ciphertexts(shape, self.slots)
 
         def layouts() -> list[Layout]:
-            return [each for each in standard_layouts(shape, self.slots) if planner.ciphertexts_of(each) <= limit]
+            seeded = planner.seeds[value].layouts if value in planner.seeds else ()
+            return [each for each in standard_layouts(shape, seeded) if planner.ciphertexts_of(each) <= limit]
 
-        return self._memoize(shape, layouts)
+        return self._memoize((value, "standard"), 0, layouts)
 
     def _preferred_layouts(self, plan: Plan, value: SSAValue) -> list[Layout]:
         """Returns the layouts in which a value is cheap to have, given those of its operands."""
@@ -93,79 +136,93 @@ class PlanExtender:
                     preferred += layouts_of(operand)
             return list(dict.fromkeys(preferred))[:_MAX_PREFERRED_LAYOUTS]
 
-        return layouts_of(value) or self._standard_layouts(value)[: None if isinstance(value.owner, Block) else 2]
+        return layouts_of(value) or self._standard_layouts(value)
 
     def _gather_layouts(self, op: GatherOp, operand: SSAValue, source: Layout) -> list[Layout]:
-        def layouts() -> list[Layout]:
-            index = next(index for value, index in op.by_source() if value is operand)
-            if view := source.view_through(index):
-                return [view]
-            return result_layouts(LinearMap(Access.gather(index)), source, self.slots)
+        move = next(move for value, move in self.planner.list_moves(op) if value is operand)
+        if view := self.planner.view(move, source):
+            return [view]
+        return self._list_results(move, source)
 
-        return self._memoize((op, operand, source), layouts)
+    def _list_results(self, linear: LinearMap, source: Layout) -> list[Layout]:
+        key, work = (linear.source.signature, source), _RESULT_LAYOUTS * linear.source.outputs
+        return self._memoize(key, work, partial(result_layouts, linear, source, self.slots))
 
     def _extend_linear(self, plan: Plan, op: ContractOp) -> Iterator[Plan]:
         planner, (value, access) = self.planner, self.planner.factors(op)[0]
         linear, shape = planner.linear_map(op)[0], shape_of(value.type)
 
         def targets(source: Layout) -> list[Layout]:
-            return self._memoize((access.signature, source), lambda: result_layouts(linear, source, self.slots))
+            return self._list_results(linear, source)
 
         def option(start: Plan, source: Layout, target: Layout) -> Plan:
             planner.require_layout(result := start.copy(), value, source)
             planner.compute(result, op, target)
             return result
 
-        def packings() -> list[tuple[Layout, Layout]]:
-            tables = slot_filling_layouts(access, max_ciphertexts(shape, self.slots), self.slots)
-            pairs = [
-                (source, target) for table, target in tables if (source := argument_layout(shape, table, self.slots))
-            ]
+        def fill_slots() -> Iterator[tuple[Layout, Layout]]:
+            for table, target in slot_filling_layouts(access, max_ciphertexts(shape, self.slots), self.slots):
+                planner.budget.spend(CALL + 16 * len(table))
+                if source := argument_layout(shape, table, self.slots):
+                    yield source, target
+
+        def rotate_copies() -> Iterator[tuple[Layout, Layout]]:
             for source in self._standard_layouts(value)[:2]:
                 for target in sorted(targets(source), key=lambda target: option(plan, source, target).ms)[:2]:
-                    pairs += [
-                        (widened, target) for widened in layouts_with_rotated_copies(linear, source, target, self.slots)
-                    ]
-            return pairs
+                    for widened in layouts_with_rotated_copies(linear, source, target, self.slots):
+                        planner.budget.spend(CALL + 16 * widened.size * widened.most_copies)
+                        yield widened, target
 
-        for start in self.place_value(plan, value):
+        is_free = bool(planner.unpacked_arguments(plan, value))
+        if is_free:
+            yield from (option(plan, *pair) for pair in self._replay((op, "fill"), fill_slots))
+        for start in self._place_value(plan, value):
             source = start.placed[value].layout
             yield from (option(start, source, target) for target in targets(source))
             # Copies in gaps that hold zero take no level. Each does a share of the terms of a compact result.
-            if start.placed[value].clean and (spread := self._memoize(source, partial(source.spread, self.slots))):
-                for target in (each for each in targets(source) if each.period < source.period):
+            compact = [each for each in targets(source) if each.period < source.period and start.placed[value].clean]
+            if compact and (spread := self._memoize(source, source.size, partial(source.spread, self.slots))):
+                for target in compact:
                     planner.convert_and_compute(result := start.copy(), op, spread, target)
                     yield result
-        if planner.unpacked_arguments(plan, value):
-            yield from (option(plan, *pair) for pair in self._memoize(op, packings))
+        if is_free:
+            yield from (option(plan, *pair) for pair in self._replay((op, "rotate"), rotate_copies))
+
+    def _replay(self, key: Hashable, make: Callable[[], Iterator[T]]) -> Iterator[T]:
+        """Yields what `make` does. Each item is made once, and only if it is read."""
+        return copy(self._memoize(key, 0, lambda: tee(make(), 1)[0]))
 
     def _extend_aligned(self, plan: Plan, op: ContractOp) -> Iterator[Plan]:
         planner, (values, accesses) = self.planner, zip(*self.planner.factors(op), strict=True)
         shapes = [shape_of(value.type) for value in values]
         free = [bool(planner.unpacked_arguments(plan, value)) for value in values]
         limits = [max_ciphertexts(shape, self.slots) * is_free for shape, is_free in zip(shapes, free, strict=True)]
-        points = len(accesses[0].taps) * accesses[0].rows.size
+        points = accesses[0].terms * accesses[0].outputs
         count = 4 if points <= _MANY_POINTS else 2 if points <= 4 * _MANY_POINTS else 1
-        find_spaces = partial(find_space_layouts, accesses, limits, op.sizes, self.slots, count)
-        for space in self._memoize((op, *limits), lambda: list(find_spaces())):
+
+        def find_spaces() -> Iterator[tuple[Layout, Layout, list[Layout | None]]]:
+            for space in find_space_layouts(accesses, limits, op.sizes, self.slots, count):
+                planner.budget.spend(CALL + 32 * points)
+                pairs = zip(shapes, space.factors, strict=True)
+                yield (
+                    space.layout,
+                    space.result,
+                    [None if table is None else argument_layout(shape, table, self.slots) for shape, table in pairs],
+                )
+
+        for space, result, packings in self._replay((op, *limits), find_spaces):
             option = plan.copy()
-            for value, shape, table in zip(values, shapes, space.factors, strict=True):
+            for value, layout in zip(values, packings, strict=True):
                 if value not in option.placed:
-                    layout = None if table is None else argument_layout(shape, table, self.slots)
                     planner.require_layout(option, value, layout or self._preferred_layouts(option, value)[0])
-            planner.compute(option, op, space.result, space.layout)
+            planner.compute(option, op, result, space)
             yield option
-        for first in islice(self.place_value(plan, values[0]), count // 2):
-            option = next(self.place_value(first, values[1])).copy()
+        for first in islice(self._place_value(plan, values[0]), count // 2):
+            option = next(self._place_value(first, values[1])).copy()
             sources = [option.placed[value].layout for value in values]
             choose = partial(
                 aligned_kernel.choose_layouts, list(zip(accesses, sources, strict=True)), op.sizes, self.slots
             )
-            points_layout, result = self._memoize((op, *sources), choose)
+            points_layout, result = self._memoize((op, *sources), _RESULT_LAYOUTS * points, choose)
             planner.compute(option, op, result, points_layout)
             yield option
-
-    def _memoize(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._memo:
-            self._memo[key] = make()
-        return cast(T, self._memo[key])

@@ -1,4 +1,4 @@
-"""Partial choices of layouts, with their cost so far, and the steps that extend one.
+"""The steps that extend a plan by one op, and charge it for that.
 
 An argument has no layout until something needs it in one, and neither has what is computed from it slot by slot. So the
 first contract that reads it can have the client pack it as that contract likes.
@@ -7,17 +7,21 @@ first contract that reads it can have the client pack it as that contract likes.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
+from typing import TypeVar, cast
 
+import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from slotwise.base.arrays import Array, element_numbers
+from slotwise.base.arrays import Shape
+from slotwise.compiler.analysis.depths import find_relinearized_products, remaining_depths
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
-from slotwise.compiler.analysis.linear_ops import count_levels, linear_map_of, secret_factors, takes_level
+from slotwise.compiler.analysis.linear_ops import linear_map_of, secret_factors, takes_level
+from slotwise.compiler.costs.budget import CALL, Budget
+from slotwise.compiler.costs.op_prices import OpPrices
+from slotwise.compiler.costs.sketch import KernelCounts, Sketch
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
@@ -25,67 +29,24 @@ from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned_kernel, shift_network
+from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE
 from slotwise.compiler.layout.candidates import max_ciphertexts, pull_back_layout
-from slotwise.compiler.layout.choice import LayoutChoice
-from slotwise.compiler.layout.cost_model import CostModel
-from slotwise.compiler.layout.op_counts import OpCounts, estimate_op_counts
+from slotwise.compiler.layout.op_counts import estimate_op_counts, weigh_estimate
+from slotwise.compiler.layout.plan import Decision, Placement, Plan
+from slotwise.compiler.layout.seeds import read_seeds
+from slotwise.fhe.approximant import Stage
 from slotwise.fhe.layout import Layout, power_of_two
 from slotwise.fhe.parameters import Ring
-from slotwise.fhe.polynomial_evaluation import estimate_products
 
+T = TypeVar("T")
+
+_PASSES = 8  # over each element, to build a layout
 _MIN_NETWORK_DIAGONALS = 256
 _SMALL_RING = 8192
 _MIN_DIAGONALS = 4  # that are worth spreading over more slots
 
 
-class Placement(NamedTuple):
-    layout: Layout
-    depth: int
-    clean: bool  # whether the unused slots hold zero, and not junk
-
-
-class Decision(NamedTuple):
-    earlier: Decision | None
-    value: SSAValue
-    layout: Layout
-    role: Literal["layouts", "spaces", "reads"] = "layouts"
-    network_bits: int = 0
-
-
-@dataclass
-class Plan:
-    """The layouts of the ops so far, with their cost: one entry of the search's beam."""
-
-    placed: dict[SSAValue, Placement] = field(default_factory=dict)  # the live values
-    converted: dict[tuple[SSAValue, Layout], Placement] = field(default_factory=dict)
-    ms: float = 0.0
-    depth: int = 0  # the least that the whole program can still have
-    last: Decision | None = None
-
-    def copy(self) -> Plan:
-        return replace(self, placed=dict(self.placed), converted=dict(self.converted))
-
-    def to_choice(self) -> LayoutChoice:
-        choice, decision = LayoutChoice(), self.last
-        while decision:
-            if decision.network_bits:
-                choice.networks[decision.value, decision.layout] = decision.network_bits
-            else:
-                getattr(choice, decision.role)[decision.value] = decision.layout
-            decision = decision.earlier
-        return choice
-
-
-def remaining_depths(block: Block, secrets: set[SSAValue]) -> dict[SSAValue, int]:
-    """Returns, for each secret value, the most products after it that no layout can avoid."""
-    remaining = dict.fromkeys(secrets, 0)
-    for op in reversed(block.ops):
-        for operand in secrets.intersection(op.operands) if op.results else ():
-            remaining[operand] = max(remaining[operand], remaining[op.results[0]] + count_levels(op, secrets))
-    return remaining
-
-
-def _useful_slots(block: Block, secrets: set[SSAValue], ring: Ring) -> int:
+def count_useful_slots(function: FuncOp, ring: Ring) -> int:
     """Returns the number of slots to plan for.
 
     A ring that is large only for the program's depth has more slots than its kernels can use.
@@ -94,13 +55,13 @@ def _useful_slots(block: Block, secrets: set[SSAValue], ring: Ring) -> int:
     """
     if ring.degree <= _SMALL_RING:
         return ring.slots
-    sizes = [2 * math.prod(shape_of(plain_type(value.type))) for value in secrets]
-    sizes += [math.prod(op.sizes) // _MIN_DIAGONALS for op in block.ops if isinstance(op, ContractOp)]
+    sizes = [2 * math.prod(shape_of(plain_type(value.type))) for value in secret_values(function)]
+    sizes += [math.prod(op.sizes) // _MIN_DIAGONALS for op in function.walk() if isinstance(op, ContractOp)]
     return min(ring.slots, power_of_two(max(_SMALL_RING // 2, *sizes)))
 
 
 @lru_cache(1 << 13)
-def _cache_entry(*digests: Hashable) -> list[OpCounts]:
+def _cache_entry(*digests: Hashable) -> list[KernelCounts]:
     """Returns the list that keeps one kernel's estimate, which is empty at first.
 
     Like layers share it, and so do the searches of a function's variants.
@@ -111,26 +72,44 @@ def _cache_entry(*digests: Hashable) -> list[OpCounts]:
 class Planner:
     """Adds ops to a plan, and charges it for them. The methods change the plan that they are given."""
 
-    def __init__(self, function: FuncOp, cost_model: CostModel) -> None:
+    def __init__(self, function: FuncOp, prices: OpPrices, budget: Budget) -> None:
         self.block, self.secrets = only_generic(function).body.block, secret_values(function)
-        self.cost_model, self.slots = cost_model, _useful_slots(self.block, self.secrets, cost_model.target.ring)
-        self.remaining = remaining_depths(self.block, self.secrets)
+        self.prices, self.budget, self.slots = prices, budget, count_useful_slots(function, prices.target.ring)
+        self.remaining, self.seeds = remaining_depths(self.block, self.secrets), read_seeds(function)
         self.network_bits = 0  # with any, each permutation of many diagonals takes a shift network
-        self.saw_permutation = False  # of that many diagonals
-        self._op_counts: dict[Hashable, OpCounts] = {}
-        self._networks: dict[Hashable, list[Layout]] = {}
-        self._factors: dict[Operation, list[tuple[SSAValue, Access]]] = {}
-        self._maps: dict[Operation, tuple[LinearMap, SSAValue | None]] = {}
+        self._relinearized = find_relinearized_products(self.block, self.secrets)
+        self._baby_cost = HOISTED if prices.target.library.hoists else SEPARATE
+        if prices.target.scheme == "ckks" and not prices.moduli.switching.special:
+            self._baby_cost = FORBIDDEN
+        self._op_counts: dict[Hashable, KernelCounts] = {}
+        self._memo: dict[Hashable, object] = {}
 
     def factors(self, op: ContractOp) -> list[tuple[SSAValue, Access]]:
-        if op not in self._factors:
-            self._factors[op] = secret_factors(op, self.secrets)
-        return self._factors[op]
+        return self.memoize((op, "factors"), 0, lambda: secret_factors(op, self.secrets))
 
     def linear_map(self, op: ContractOp) -> tuple[LinearMap, SSAValue | None]:
-        if op not in self._maps:
-            self._maps[op] = linear_map_of(op, self.factors(op)[0][1], self.secrets)
-        return self._maps[op]
+        return self.memoize((op, "map"), 0, lambda: linear_map_of(op, self.factors(op)[0][1], self.secrets))
+
+    def list_moves(self, op: GatherOp) -> list[tuple[SSAValue, LinearMap]]:
+        """Returns each secret source of the gather, and the map that takes from it alone."""
+
+        def list_moves() -> list[tuple[SSAValue, LinearMap]]:
+            return [
+                (source, LinearMap(Access.gather(index))) for source, index in op.by_source() if source in self.secrets
+            ]
+
+        return self.memoize((op, "moves"), 0, list_moves)
+
+    def view(self, move: LinearMap, source: Layout) -> Layout | None:
+        """Returns the layout in which a gather moves nothing, if there is one."""
+        return self.memoize((move, source, "view"), move.source.outputs, lambda: source.view_through(move.index))
+
+    def memoize(self, key: Hashable, elements: int, make: Callable[[], T]) -> T:
+        """Returns what `make` does, which goes over so many elements a few times. It is run and paid for only once."""
+        if key not in self._memo:
+            self.budget.spend(CALL + _PASSES * elements)
+            self._memo[key] = make()
+        return cast(T, self._memo[key])
 
     def unpacked_arguments(self, plan: Plan, value: SSAValue) -> list[SSAValue]:
         """Returns the arguments without a layout that the value is waiting for."""
@@ -160,9 +139,7 @@ class Planner:
         if (current := plan.placed[value]).layout == layout:
             return current
         if (value, layout) not in plan.converted:
-            plan.converted[value, layout] = self._add_move(
-                plan, None, value, current, element_numbers(layout.shape), layout
-            )
+            plan.converted[value, layout] = self._add_move(plan, value, current, _convert(layout.shape), layout)
         return plan.converted[value, layout]
 
     def default_layout(self, value: SSAValue) -> Layout:
@@ -170,7 +147,7 @@ class Planner:
         return padded if self.ciphertexts_of(padded) <= max_ciphertexts(shape, self.slots) else Layout.unpadded(shape)
 
     def pack(self, plan: Plan, argument: SSAValue, layout: Layout) -> None:
-        plan.ms += self.ciphertexts_of(layout) * self.cost_model.argument_ms()
+        plan.charge(self.prices.price(Sketch.add, "encrypt", 0, self.ciphertexts_of(layout)))
         self._place(plan, argument, Placement(layout, 0, True))
 
     def compute(self, plan: Plan, op: Operation, layout: Layout, space: Layout | None = None) -> None:
@@ -196,11 +173,7 @@ class Planner:
     def _add_weighted_sum(self, plan: Plan, op: ContractOp, source: Placement, layout: Layout) -> Placement:
         linear, weights = self.linear_map(op)
         has_late_weights = weights is not None and linear.constants is None
-        ends = [(each.shape, each.digest, each.period) for each in (source.layout, layout)]
-        baby_cost = self.cost_model.baby_step_cost
-        if not (found := _cache_entry(linear.signature, *ends, source.clean, self.slots, baby_cost)):
-            found.append(estimate_op_counts(linear, source.layout, source.clean, layout, self.slots, baby_cost))
-        return self._charge_kernel(plan, found[0], source, layout, has_late_weights)
+        return self._add_linear_kernel(plan, linear, source, layout, has_late_weights)
 
     def _place(self, plan: Plan, value: SSAValue, placed: Placement) -> None:
         plan.placed[value], plan.last = placed, Decision(plan.last, value, placed.layout)
@@ -211,44 +184,41 @@ class Planner:
         # A gather goes last, or it would pull its source into a layout that suits it alone.
         secret.sort(key=lambda operand: isinstance(operand.owner, GatherOp))
         operands = [self.require_layout(plan, each, layout) for each in secret]
-        model, level = self.cost_model, takes_level(op, self.secrets)
+        level, count = takes_level(op, self.secrets), self.ciphertexts_of(layout)
         depth, clean = max(each.depth for each in operands) + level, [each.clean for each in operands]
-        if not level:
-            ms = model.op_ms("add", depth) * (len(op.operands) == 2)
-        elif len(secret) == 2:
-            ms = model.after_product_ms(depth) + (model.op_ms("mul", depth) + model.op_ms("relinearize", depth))
-        else:
-            ms = model.after_product_ms(depth) + model.op_ms("dot", depth)
-        if any(operand not in self.secrets and constant_of(operand) is None for operand in op.operands):
-            ms += model.op_ms("encode", depth)
-        plan.ms += ms * self.ciphertexts_of(layout)
+        plan.charge(self.prices.price(self._sketch_elementwise, op, depth, count))
         return Placement(layout, depth, any(clean) if level else all(clean))
 
-    def _add_polynomial(self, plan: Plan, op: PolynomialOp | LookupOp, layout: Layout) -> Placement:
-        source = self.require_layout(plan, op.operands[0], layout)
-        model, count = self.cost_model, count_levels(op, self.secrets)
-        if isinstance(op, LookupOp):
-            muls, terms = estimate_products(len(op.table) - 1), len(op.table)
+    def _sketch_elementwise(self, sketch: Sketch, op: Operation, depth: int, count: int) -> None:
+        public = [constant_of(operand) for operand in op.operands if operand not in self.secrets]
+        sketch.add("encode", depth, count * any(each is None for each in public))
+        if not takes_level(op, self.secrets):
+            sketch.add("add_plain" if public else "add", depth, count * (len(op.operands) == 2))
+            return
+        if public:
+            sketch.add_weights(depth, count, public[0] is not None and not np.ptp(public[0].astype(float)))
         else:
-            muls, terms = op.approximant.products, op.approximant.terms
-            # Junk is masked, which a scale does anyway.
-            count += op.approximant.scale == 1 and not source.clean
-        middle = source.depth + (count + 1) // 2
-        each = model.op_ms("mul", middle) + model.op_ms("relinearize", middle) + 2 * model.rescale_ms(middle)
-        ms = muls * each + terms * model.op_ms("dot", middle) + count * model.level_ms()
-        plan.ms += self.ciphertexts_of(layout) * ms
-        return Placement(layout, source.depth + count, source.clean or isinstance(op, PolynomialOp))
+            sketch.add_squares(depth, count, count * (op in self._relinearized))
+        sketch.add_level(depth, count)
+
+    def _add_polynomial(self, plan: Plan, op: PolynomialOp | LookupOp, layout: Layout) -> Placement:
+        source, count = self.require_layout(plan, op.operands[0], layout), self.ciphertexts_of(layout)
+        # Junk is masked, which a scale does anyway.
+        is_masked = isinstance(op, PolynomialOp) and (op.scale.value.data != 1 or not source.clean)
+        plan.charge(priced := self.prices.price(_sketch_polynomial, op, source.depth, count, is_masked))
+        return Placement(layout, max(priced.sketch.depth, source.depth), source.clean or isinstance(op, PolynomialOp))
 
     def _add_gather(self, plan: Plan, op: GatherOp, layout: Layout) -> Placement:
         parts = []
-        for source, index in op.by_source():
-            if source in self.secrets:
-                if source not in plan.placed:
-                    free = self.unpacked_arguments(plan, source)
-                    pulled = pull_back_layout(layout, index, shape_of(source.type), self.slots) if free else None
-                    wanted = pulled or self._layout_beside_operands(plan, source) or self.default_layout(source)
-                    self.require_layout(plan, source, wanted)
-                parts.append(self._add_move(plan, (op, source), op.result, plan.placed[source], index, layout))
+        for source, move in self.list_moves(op):
+            if source not in plan.placed:
+                pulled = None
+                if self.unpacked_arguments(plan, source):
+                    pull = partial(pull_back_layout, layout, move.index, shape_of(source.type), self.slots)
+                    pulled = self.memoize((move, layout), layout.size, pull)
+                wanted = pulled or self._layout_beside_operands(plan, source) or self.default_layout(source)
+                self.require_layout(plan, source, wanted)
+            parts.append(self._add_move(plan, op.result, plan.placed[source], move, layout, len(op.sources) == 1))
         return Placement(layout, max(part.depth for part in parts), all(part.clean for part in parts))
 
     def _layout_beside_operands(self, plan: Plan, value: SSAValue) -> Layout | None:
@@ -257,65 +227,80 @@ class Planner:
             return plan.placed[value].layout
         if isinstance(op := value.owner, GatherOp):
             source = self._layout_beside_operands(plan, op.sources[0]) if len(op.sources) == 1 else None
-            return source and source.view_through(op.index)
+            return source and self.view(self.list_moves(op)[0][1], source)
         operands = self.secret_operands(plan, op)[:1] if isinstance(op, Operation) else []
         return self._layout_beside_operands(plan, operands[0]) if operands else None
 
     def _add_aligned_kernel(self, plan: Plan, op: ContractOp, space: Layout, layout: Layout) -> Placement:
-        spread = []
-        for number, (value, access) in enumerate(self.factors(op)):
-            source = plan.placed[value]
-            counts = self._count_ops((op, number), aligned_kernel.broadcast_map(access, op.sizes), source, space)
-            spread.append(self._charge_kernel(plan, counts, source, space)._replace(clean=counts.clean or source.clean))
-        model, depth = self.cost_model, max(each.depth for each in spread) + 1
-        plan.ms += self.ciphertexts_of(space) * model.op_ms("mul", depth)
-        plan.ms += self.ciphertexts_of(layout) * (model.op_ms("relinearize", depth) + model.after_product_ms(depth))
+        spread, count = [], self.ciphertexts_of(space)
+        for value, access in self.factors(op):
+            copying = self.memoize((access, "spread"), 0, partial(aligned_kernel.broadcast_map, access))
+            placed = self._add_linear_kernel(plan, copying, source := plan.placed[value], space)
+            spread.append(placed._replace(clean=placed.clean or source.clean))
+        depth, outputs = max(each.depth for each in spread) + 1, self.ciphertexts_of(layout)
         plan.last = Decision(plan.last, op.result, space, "spaces")
         terms = Placement(space, depth, any(each.clean for each in spread))
-        return self._add_linear_kernel(
-            plan, op, aligned_kernel.summation_map(op.sizes, len(layout.shape)), terms, layout
-        )
+        counts = self._count_ops(aligned_kernel.summation_map(op.sizes, len(layout.shape)), terms, layout)
+        # Products are added up first, unless each is rotated or masked by itself.
+        is_bare = not (counts.folds or counts.rotations or op in self._relinearized)
+        relinearized = count if counts.levels else max(counts.inputs, 0 if is_bare else outputs)
+        plan.charge(self.prices.price(Sketch.add_squares, depth, count, relinearized))
+        plan.charge(self.prices.price(Sketch.add_level, depth, count if counts.levels else outputs))
+        return self._charge_kernel(plan, counts, terms, layout)
 
     def _add_move(
-        self, plan: Plan, key: Hashable, value: SSAValue, source: Placement, index: Array, layout: Layout
+        self, plan: Plan, value: SSAValue, source: Placement, move: LinearMap, layout: Layout, is_whole: bool = True
     ) -> Placement:
-        """Adds a gather, or a conversion if there is no key."""
-        counts = self._count_ops(key, LinearMap(Access.gather(index)), source, layout)
-        has_one_source = not isinstance(key, tuple) or len(key[0].sources) == 1
-        if (
-            has_one_source
-            and counts.diagonals >= max(_MIN_NETWORK_DIAGONALS, self.slots // 3) * self.ciphertexts_of(layout)
-            and shift_network.is_permutation(index, layout)
-        ):
-            self.saw_permutation = True
-            if self.network_bits:
-                plan.last = Decision(plan.last, value, layout, network_bits=self.network_bits)
-                if (route := (key, source.layout, layout, self.network_bits)) not in self._networks:
-                    self._networks[route] = shift_network.plan_shift_network(
-                        index, source.layout, layout, self.slots, self.network_bits
-                    )
-                for stage in (*self._networks[route], layout):
-                    source = self._add_linear_kernel(plan, key, LinearMap(Access.gather(index)), source, stage)
-                    key, index = None, element_numbers(layout.shape)
-                return source
-        return self._charge_kernel(plan, counts, source, layout)
+        """Adds a conversion, a gather, or the part of a gather that takes from one of its sources."""
+        counts = self._count_ops(move, source, layout)
+        is_heavy = counts.diagonals >= max(_MIN_NETWORK_DIAGONALS, self.slots // 3) * self.ciphertexts_of(layout)
+        if not (is_whole and is_heavy and shift_network.is_permutation(move.index, layout)):
+            return self._charge_kernel(plan, counts, source, layout)
+        plan.has_permutation = True
+        if not (bits := self.network_bits):
+            return self._charge_kernel(plan, counts, source, layout)
+        plan.last = Decision(plan.last, value, layout, network_bits=bits)
+        route = partial(shift_network.plan_shift_network, move.index, source.layout, layout, self.slots, bits)
+        for stage in (*self.memoize((move, source.layout, layout, bits), _PASSES * layout.size, route), layout):
+            source, move = self._add_linear_kernel(plan, move, source, stage), _convert(layout.shape)
+        return source
 
     def _add_linear_kernel(
-        self, plan: Plan, key: Hashable, linear: LinearMap, source: Placement, layout: Layout
+        self, plan: Plan, linear: LinearMap, source: Placement, layout: Layout, has_late_weights: bool = False
     ) -> Placement:
-        return self._charge_kernel(plan, self._count_ops(key, linear, source, layout), source, layout)
+        return self._charge_kernel(plan, self._count_ops(linear, source, layout), source, layout, has_late_weights)
 
-    def _count_ops(self, key: Hashable, linear: LinearMap, source: Placement, layout: Layout) -> OpCounts:
-        if (key := (key, source.layout, source.clean, layout)) not in self._op_counts:
-            self._op_counts[key] = estimate_op_counts(
-                linear, source.layout, source.clean, layout, self.slots, self.cost_model.baby_step_cost
-            )
+    def _count_ops(self, linear: LinearMap, source: Placement, layout: Layout) -> KernelCounts:
+        if (key := (linear.signature, source.layout.key, source.clean, layout.key)) not in self._op_counts:
+            # It is paid for even if another search has left it in the cache, or the choice would depend on that.
+            self.budget.spend(weigh_estimate(linear, layout, self.slots))
+            if not (found := _cache_entry(key, self.slots, self._baby_cost)):
+                found.append(
+                    estimate_op_counts(linear, source.layout, source.clean, layout, self.slots, self._baby_cost)
+                )
+            self._op_counts[key] = found[0]
         return self._op_counts[key]
 
     def _charge_kernel(
-        self, plan: Plan, counts: OpCounts, source: Placement, layout: Layout, has_late_weights: bool = False
+        self, plan: Plan, counts: KernelCounts, source: Placement, layout: Layout, has_late_weights: bool = False
     ) -> Placement:
-        depth = source.depth + counts.levels
-        rescaling = counts.levels * counts.outputs * self.cost_model.after_product_ms(depth)
-        plan.ms += self.cost_model.kernel_ms(counts, depth, has_late_weights) + rescaling
+        # Between bootstraps, plaintexts are too large to keep, so all are encoded in every run.
+        depth, encodes = source.depth + counts.levels, has_late_weights or self.prices.bootstraps
+        plan.charge(self.prices.price(Sketch.add_kernel, counts, depth, encodes))
         return Placement(layout, depth, counts.clean)
+
+
+@lru_cache(64)
+def _convert(shape: Shape) -> LinearMap:
+    return LinearMap(Access.identity(shape))
+
+
+def _sketch_polynomial(sketch: Sketch, op: PolynomialOp | LookupOp, depth: int, count: int, is_masked: bool) -> None:
+    if isinstance(op, LookupOp):
+        # Its coefficients depend on the modulus, and as a rule are large.
+        sketch.add_polynomial([Stage(np.full(len(op.table), 0.5))], depth, count, chebyshev=False)
+        return
+    if is_masked:
+        sketch.add_weights(depth + 1, count)
+        sketch.add_level(depth + 1, count)
+    sketch.add_polynomial(op.approximant.stages, depth + is_masked, count, chebyshev=True)

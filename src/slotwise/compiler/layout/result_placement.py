@@ -11,7 +11,7 @@ from itertools import chain, count
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape, take
+from slotwise.base.arrays import Array, Shape
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.layout import linear_kernel
 from slotwise.fhe.layout import Layout, power_of_two
@@ -38,8 +38,7 @@ def layouts_beside_terms(access: Access, source: Layout) -> Iterator[Layout]:
     Axes along which the terms do not change, such as a convolution's filters, take the bits of the position that the
     sum leaves empty, or new bits above them.
     """
-    positions = source.positions().ravel()
-    anchors = _term_positions(access, positions)
+    anchors = _term_positions(access, source)
     if anchors is None:
         return
     shape = anchors.shape
@@ -47,9 +46,9 @@ def layouts_beside_terms(access: Access, source: Layout) -> Iterator[Layout]:
     if all(axis in new for axis in range(len(shape))):
         return  # a matrix times a vector: Halevi-Shoup gives a compact result with as few diagonals as it has rows
     anchors = anchors[tuple(slice(1) if axis in new else slice(None) for axis in range(len(shape)))]
-    terms = take(positions, access.at(np.array([0, access.rows.size // 2, access.rows.size - 1])), -1)
+    terms = access.at(np.array([0, access.outputs // 2, access.outputs - 1]))
     used = varying_bits(anchors)
-    summed = int(np.bitwise_or.reduce([varying_bits(row[row >= 0]) for row in terms]))
+    summed = int(np.bitwise_or.reduce([varying_bits(source.locate(row[row >= 0])[:, 0]) for row in terms]))
     top = (used | summed).bit_length()
     anchors = _lower_anchors(anchors)
     emptied = [bit for bit in range(top) if (summed & ~used) >> bit & 1]
@@ -62,9 +61,9 @@ def layouts_beside_terms(access: Access, source: Layout) -> Iterator[Layout]:
 
 def find_anchors(access: Access, source: Layout, shared: Sequence[int]) -> Array | None:
     """Returns the position of one term of each result, as low as whole periods allow. The shared axes have size 1."""
-    if len(shared) == access.rows.ndim:
+    if len(shared) == access.kept:
         return np.zeros((1,) * len(shared), np.int64)
-    if (anchors := _term_positions(access, source.positions().ravel())) is None:
+    if (anchors := _term_positions(access, source)) is None:
         return None
     return _lower_anchors(anchors[tuple(slice(1) if axis in shared else slice(None) for axis in range(anchors.ndim))])
 
@@ -83,13 +82,12 @@ def assign_axis_bits(positions: Array, shape: Shape, axes: Sequence[int], bits: 
     return np.broadcast_to(positions, shape)
 
 
-def _term_positions(access: Access, positions: Array) -> Array | None:
+def _term_positions(access: Access, source: Layout) -> Array | None:
     """Returns the position of one term of each result: the first, or in a padded window one that is never padding."""
-    corners = access.at(np.array([0, access.rows.size - 1]))
-    for tap in access.taps[(corners >= 0).all(axis=0)][:1]:
-        elements = np.asarray(access.through[access.rows + tap])
-        if (elements >= 0).all():
-            return np.asarray(positions[elements])
+    corners = access.at(np.array([0, access.outputs - 1]))
+    for term in np.flatnonzero((corners >= 0).all(axis=0))[:1]:
+        if (elements := access.read_term(term)).min() >= 0:
+            return source.locate(elements)[..., 0]
     return None
 
 

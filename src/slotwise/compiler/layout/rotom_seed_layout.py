@@ -1,6 +1,8 @@
 """Lists the seed layouts of every tensor, secret or public, under `rotom.seed`. They are where the search starts.
 
-A tensor with over 20,000 is refused. Both of HEIR's syntaxes for the attribute are read.
+An argument that has a seed already keeps it. `layout-search` and `layout-propagation` give a secret argument one of
+its seeds, unless those are marked `rotom.open`: `compile` runs this pass with `start=true` for each ring. A tensor with
+over 20,000 seeds is refused. Both of HEIR's syntaxes for the attribute are read.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from itertools import islice
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, TensorType, UnitAttr
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
@@ -20,13 +23,14 @@ from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
     functions,
     locate_errors_at,
+    secret_arguments,
     to_dictionary_array,
 )
-from slotwise.compiler.ir.dialects.rotom import SEED, LayoutAttr, SeedAttr
+from slotwise.compiler.ir.dialects.rotom import OPEN, SEED, LayoutAttr, SeedAttr
 from slotwise.compiler.ir.dialects.secret import GenericOp, plain_type
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.ir.seed_layouts import enumerate_seeds
+from slotwise.compiler.ir.seed_layouts import enumerate_seeds, spread_seeds
 from slotwise.errors import UnsupportedError
 
 _MAX_SEEDS = 20_000  # of one tensor: they grow with the factorial of its rank
@@ -37,10 +41,14 @@ class RotomSeedLayout(ModulePass):
     name = "rotom-seed-layout"
 
     n: int = 4096  # slots
+    start: bool = False  # seed only the secret arguments, each with a few that the search may go beyond
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         VectorType.of(self.n)
         for function in functions(op):
+            if self.start:
+                seed_arguments(function, self.n)
+                continue
             with locate_errors_at(function):
                 function.arg_attrs = self._add_seeds(function.args, argument_attributes(function))
             for inner in function.walk():
@@ -63,7 +71,25 @@ class RotomSeedLayout(ModulePass):
         self, values: Sequence[SSAValue], attributes: Iterable[Mapping[str, Attribute]]
     ) -> ArrayAttr[DictionaryAttr] | None:
         pairs = zip(map(self._seed_of, values), attributes, strict=True)
-        return to_dictionary_array({**existing, SEED: seed} if seed else existing for seed, existing in pairs)
+        return to_dictionary_array({SEED: seed, **existing} if seed else existing for seed, existing in pairs)
+
+
+def seed_arguments(function: FuncOp, slots: int) -> None:
+    """Gives open seeds for so many slots to each secret argument that no seed restricts."""
+    remove_open_seeds(function)
+    attributes = argument_attributes(function)
+    for argument, is_secret, each in zip(function.args, secret_arguments(function), attributes, strict=True):
+        if is_secret and SEED not in each:
+            seeds = spread_seeds(shape_of(plain_type(argument.type)), slots)
+            each |= {SEED: SeedAttr(ArrayAttr(map(LayoutAttr, seeds))), OPEN: UnitAttr()}
+    function.arg_attrs = to_dictionary_array(attributes)
+
+
+def remove_open_seeds(function: FuncOp) -> None:
+    function.arg_attrs = to_dictionary_array(
+        {key: value for key, value in each.items() if OPEN not in each or key not in (SEED, OPEN)}
+        for each in argument_attributes(function)
+    )
 
 
 @lru_cache(256)
@@ -72,6 +98,6 @@ def _seed_attribute(shape: Shape, slots: int) -> SeedAttr:
     if len(seeds) > _MAX_SEEDS:
         raise UnsupportedError(
             f"a tensor of shape {shape} has more than {_MAX_SEEDS:,} seed layouts in {slots} slots",
-            "Reshape it to fewer axes, or leave out rotom-seed-layout: layout-search does not need it.",
+            "Reshape it to fewer axes, or leave out rotom-seed-layout: layout-search seeds its arguments itself.",
         )
     return SeedAttr(ArrayAttr(map(LayoutAttr, seeds)))

@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from slotwise.base.arrays import Array
+from slotwise.base.arrays import Array, unique
 from slotwise.compiler.analysis.linear_map import LinearMap
 from slotwise.compiler.layout.baby_giant import plan_baby_giant_steps
 from slotwise.fhe.layout import Layout
@@ -23,7 +23,7 @@ from slotwise.fhe.layout import Layout
 DIAGONAL_COST, CIPHERTEXT_COST = 0.05, 2.0
 
 _DONT_CARE = -2  # a slot that holds no result; -1 is one that must hold zero
-_CHUNK_SIZE = 1 << 21
+_CHUNK_SIZE = 1 << 17  # which stays in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Routes:
     @cached_property
     def diagonals(self) -> tuple[Array, Array]:
         """The source ciphertext and the shift of each diagonal."""
-        return np.divmod(_unique(self.keys), self.width)
+        return np.divmod(unique(self.keys), self.width)
 
     def cost(self) -> float:
         sources, shifts = self.diagonals
@@ -62,7 +62,7 @@ def find_cheapest_routes(
     width, places = max(period, len(held)), np.flatnonzero(held >= 0)
     chosen = places if only is None else only
     elements = linear.source.at(held[chosen])
-    weights = linear.weight.at(held[chosen]) if linear.weight else np.zeros_like(elements)
+    weights = linear.weights_at(held[chosen])
     live = (elements >= 0) & (weights >= 0)
     goals, weights, terms = np.broadcast_to(chosen[:, None], live.shape)[live], weights[live], elements[live]
     squat = (width - 1) & ~(len(held) - 1)
@@ -74,27 +74,27 @@ def find_cheapest_routes(
         targets = (goals + folded) & (width - 1)
         return Routes(keys, goals, targets, weights, bits_of(bits) + spreads, width, bool(spreads))
 
-    origins = _nearest_copies(source.copies, terms, goals, (period - 1) & ~squat)
+    origins = _nearest_copies(source, terms, goals, (period - 1) & ~squat)
     options = [make_routes(origins, goals, weights, squat)]
     if not len(goals):
         return options[0]
     # No result sits at a place that differs from another's in these bits alone, so their folds cannot collide.
     if elements.shape[1] > 1 and (free := (period - 1) & ~_bitwise_or(places - places[0]) & ~squat):
-        if source.copies.shape[1] > 1:
-            origins = _nearest_copies(source.copies, terms, goals, (period - 1) & ~squat & ~free)
-        keys = _unique(origins // slots * width + ((origins - goals) & (period - 1) & ~squat))
+        if source.most_copies > 1:
+            origins = _nearest_copies(source, terms, goals, (period - 1) & ~squat & ~free)
+        keys = unique(origins // slots * width + ((origins - goals) & (period - 1) & ~squat))
         options += [make_routes(origins, goals, weights, squat | bits) for bits in _choose_fold_bits(keys, free)]
     if elements.shape[1] > 1 and (shared := source.copied_bits & _bitwise_or(places - places[0])):
-        options.append(make_routes(source.copies[terms, 0] + ((goals - places[0]) & shared), goals, weights, squat))
+        options.append(make_routes(source.locate(terms)[:, 0] + ((goals - places[0]) & shared), goals, weights, squat))
     if linear.weight is None and elements.shape[1] == 1:
         wanted = np.full(len(held), _DONT_CARE)
         wanted[places] = linear.source.at(held[places])[:, 0]
         if copied := _copied_bits(wanted, period):
             # Spreading may start from any of the copies: take the one that the first element can reach unmoved.
             lowest = places[((places & copied) == 0) & (wanted[places] >= 0)]
-            first = int(source.copies[wanted[lowest[0]], 0] - lowest[0]) & copied
+            first = int(source.locate(wanted[lowest[:1]])[0, 0] - lowest[0]) & copied
             spreads = tuple(bit if first & bit else -bit for bit in bits_of(copied))
-            origins = _nearest_copies(source.copies, wanted[lowest], lowest | first, (period - 1) & ~squat)
+            origins = _nearest_copies(source, wanted[lowest], lowest | first, (period - 1) & ~squat)
             options.append(make_routes(origins, lowest | first, np.zeros_like(lowest), squat, spreads))
     return min(options, key=Routes.cost) if len(options) > 1 else options[0]
 
@@ -103,13 +103,13 @@ def bits_of(mask: int) -> tuple[int, ...]:
     return tuple(1 << bit for bit in reversed(range(mask.bit_length())) if mask >> bit & 1)
 
 
-def _nearest_copies(copies: Array, elements: Array, goals: Array, unfolded: int) -> Array:
+def _nearest_copies(source: Layout, elements: Array, goals: Array, unfolded: int) -> Array:
     """Returns, for each term, the position of the copy that its diagonal has to shift the least."""
-    if copies.shape[1] == 1 or not len(elements):
-        return np.asarray(copies[elements, 0])
-    step, parts = max(1, _CHUNK_SIZE // copies.shape[1]), []
+    if source.most_copies == 1 or not len(elements):
+        return source.locate(elements)[:, 0]
+    step, parts = max(1, _CHUNK_SIZE // source.most_copies), []
     for start in range(0, len(elements), step):
-        each = copies[elements[start : start + step]]
+        each = source.locate(elements[start : start + step])
         best = ((each - goals[start : start + step, None]) & unfolded).argmin(axis=1)
         parts.append(each[np.arange(len(each)), best])
     return np.concatenate(parts)
@@ -119,7 +119,7 @@ def _choose_fold_bits(keys: Array, free: int) -> set[int]:
     """Returns sets of bits to fold: all that vary among the diagonals, and those of them that pay for their fold."""
 
     def estimate_cost(bits: int) -> float:
-        count = len(_unique(keys & ~bits))
+        count = len(unique(keys & ~bits))
         return 2 * math.sqrt(count) + DIAGONAL_COST * count + bits.bit_count()
 
     varying = kept = free & _bitwise_or(keys ^ keys[0])
@@ -135,19 +135,14 @@ def _copied_bits(wanted: Array, period: int) -> int:
 
     Bits from the source's period up are left out: the source repeats there already.
     """
-    copied = 0
+    copied, first = 0, int((wanted >= 0).argmax())
     for bit in bits_of(min(period, len(wanted)) - 1):
+        if wanted[first ^ bit] not in (wanted[first], _DONT_CARE):
+            continue  # one pair settles most bits
         low, high = wanted.reshape(-1, 2, bit).transpose(1, 0, 2)
         if (high >= 0).any() and ((low == high) | (high == _DONT_CARE)).all():
             copied |= bit
     return copied
-
-
-def _unique(numbers: Array) -> Array:
-    if len(numbers) and numbers.max() < 16 * len(numbers):
-        return np.flatnonzero(np.bincount(numbers))
-    numbers = np.sort(numbers)
-    return np.asarray(numbers[np.diff(numbers, prepend=-1) != 0])
 
 
 def _bitwise_or(numbers: Array) -> int:

@@ -7,8 +7,6 @@ linear kernel between each two takes a mask and one rotation for each value of t
 
 from __future__ import annotations
 
-from itertools import combinations
-
 import numpy as np
 
 from slotwise.base.arrays import Array, group_by
@@ -17,12 +15,12 @@ from slotwise.fhe.layout import Layout, power_of_two
 
 def is_permutation(index: Array, target: Layout) -> bool:
     """Returns whether a gather into the layout puts each element that it reads in one place, and makes no zeros."""
-    return bool(target.copies.shape[1] == 1 and index.min() >= 0 and np.bincount(index.ravel()).max() == 1)
+    return bool(target.most_copies == 1 and index.min() >= 0 and np.bincount(index.ravel()).max() == 1)
 
 
 def plan_shift_network(index: Array, source: Layout, target: Layout, slots: int, bits: int) -> list[Layout]:
     """Returns the layouts of a gather's result on its way to `target`, at `bits` bits of each shift in a round."""
-    origins, goals = source.positions().ravel()[index.ravel()], target.positions().ravel()
+    origins, goals = source.locate(index.ravel())[:, 0], target.positions().ravel()
     shifts = (origins - goals) % min(source.period, slots)
     left = [shifts & -(1 << done) for done in range(bits, int(shifts.max()).bit_length(), bits)]
     places = [(goals + each) % slots for each in left]
@@ -36,10 +34,19 @@ def plan_shift_network(index: Array, source: Layout, target: Layout, slots: int,
 
 
 def _colour_conflicts(rounds: list[Array]) -> Array:
-    import networkx  # slow to import, and few programs need it
-
-    conflicts = networkx.empty_graph(len(rounds[0]))
-    for places in rounds:
-        conflicts.add_edges_from(pair for colliding in group_by(places) for pair in combinations(colliding.tolist(), 2))
-    colouring = networkx.greedy_color(conflicts, "largest_first")
-    return np.array([colouring[element] for element in range(len(rounds[0]))])
+    """Gives each element the least colour that none before it in the same slot has. The most crowded go first."""
+    order = np.argsort(-sum(np.bincount(places)[places] for places in rounds), kind="stable")
+    colours, colour, slots = np.full(len(order), -1), 0, 1 + max(int(places.max()) for places in rounds)
+    while len(waiting := order[colours[order] < 0]):
+        while len(waiting):
+            # One that is first in its slot after every round takes the colour, and shuts out the rest of those slots.
+            wins, is_free = np.ones(len(waiting), bool), np.ones(len(waiting), bool)
+            for places in rounds:
+                np.minimum.at(firsts := np.full(slots, len(order)), places[waiting], np.arange(len(waiting)))
+                wins &= firsts[places[waiting]] == np.arange(len(waiting))
+            colours[waiting[wins]] = colour
+            for places in rounds:
+                is_free &= np.bincount(places[waiting[wins]], minlength=slots)[places[waiting]] == 0
+            waiting = waiting[is_free]
+        colour += 1
+    return colours

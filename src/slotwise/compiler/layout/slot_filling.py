@@ -35,12 +35,12 @@ class _Tiling:
 
 def slot_filling_layouts(access: Access, max_inputs: int, slots: int) -> Iterator[tuple[Array, Layout]]:
     """Yields pairs of a table for the source, of at most `max_inputs` ciphertexts, and a layout for the result."""
-    shape, shared = access.rows.shape, access.shared_axes
+    shape, shared = access.shape, access.shared_axes
     row_axes = [axis for axis in range(len(shape)) if axis not in shared]
     outputs = (
         element_numbers(shape).transpose([*row_axes, *shared]).reshape(math.prod(shape[axis] for axis in row_axes), -1)
     )
-    terms = len(access.taps)
+    terms = access.terms
     tilings = _enumerate_tilings(*outputs.shape, terms, max_inputs, slots)
     for tiling in sorted(tilings, key=lambda tiling: tiling.cost)[:_MAX_TILINGS]:
         elements, seen = access.at(outputs[:, 0]), set()

@@ -33,6 +33,7 @@ from slotwise.compiler.vectorize.frames import shrink_repeated_axes
 
 _MAX_TERMS = 1 << 23
 _MAX_GROWTH = 2.0
+_SAMPLED_ROWS = 16
 _FEW_TERMS = 1 << 14  # a few ciphertexts' worth, which is cheap whatever it grew from
 _EXACT_INTEGER_LIMIT = 2.0**31
 
@@ -80,10 +81,13 @@ def merge_linear_maps(function: FuncOp) -> bool:
 
 def is_affine(op: Operation, secrets: set[SSAValue]) -> bool:
     public = [constant_of(operand) for operand in op.operands if operand not in secrets]
-    if len(op.operands) - len(public) != 1 or any(each is None or not np.isfinite(each).all() for each in public):
+    terms = math.prod(op.sizes if isinstance(op, ContractOp) else shape_of(op.results[0].type))
+    if len(op.operands) - len(public) != 1 or terms > _MAX_TERMS:
+        return False
+    if any(each is None or not np.isfinite(each).all() for each in public):
         return False
     if isinstance(op, ContractOp):
-        return math.prod(op.sizes) <= _MAX_TERMS
+        return True
     if isinstance(op, GatherOp):
         return not public
     return op.name.startswith(("arith.add", "arith.sub", "arith.mul", "arith.neg")) or op.name in FLOAT_CASTS
@@ -119,7 +123,7 @@ def _affine_map_of(op: Operation, secrets: set[SSAValue]) -> _AffineMap:
     columns, bias = np.arange(size)[:, None], np.zeros(size)
     if isinstance(op, ContractOp):
         labels, kept = op.labels[op.operands.index(source)], len(shape_of(op.result.type))
-        access = Access.einsum(element_numbers(shape_of(source.type)), labels, op.sizes, kept)
+        access = Access.einsum(shape_of(source.type), labels, op.sizes, kept)
         linear = linear_map_of(op, access, secrets)[0]
         columns = access.at(np.arange(size))
         weights = take(constant, linear.weight.at(np.arange(size))) if linear.weight else np.ones(columns.shape)
@@ -146,9 +150,12 @@ def _compose(first: _AffineMap, second: _AffineMap) -> _AffineMap | None:
     products = int(np.diff(first.matrix.indptr)[second.matrix.indices].sum())
     if min(products, rows * columns) > 8 * _MAX_TERMS or products > 256 * _MAX_TERMS:
         return None
-    matrix, bias = second.matrix @ first.matrix, second.matrix @ first.bias + second.bias
-    if kernels > 1 and rows * int(np.diff(matrix.indptr).max()) > min(max(_MAX_GROWTH * terms, _FEW_TERMS), _MAX_TERMS):
-        return None
+    most_terms = min(max(_MAX_GROWTH * terms, _FEW_TERMS), _MAX_TERMS) if kernels > 1 else math.inf
+    # A few rows show most maps that would be too large, before they are built.
+    for some in (second.matrix[np.linspace(0, rows - 1, _SAMPLED_ROWS).astype(int)], second.matrix):
+        if rows * int(np.diff((matrix := some @ first.matrix).indptr).max()) > most_terms:
+            return None
+    bias = second.matrix @ first.bias + second.bias
     largest = max(np.abs(part).max(initial=0) for each in (first, second) for part in (each.matrix.data, each.bias))
     # A weight that wrapped would change the result before it wraps, which is what the ranges were proven for.
     dtype = dtype_of(first.source.type)

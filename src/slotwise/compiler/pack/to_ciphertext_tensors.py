@@ -166,7 +166,7 @@ class _Packer:
 
     def _lower(self, op: Operation, layout: Layout) -> dict[int, Vector]:
         """Returns the vectors of the op's result. One that holds no live element is zero, and takes no work."""
-        places = layout.index(self.slots)
+        places: Places = layout.index(self.slots)
         vectors = dict.fromkeys(places, self.builder.zero)
         if (live := self.live.get(op.results[0])) is not None:
             places = {number: np.where(live.ravel()[held], held, -1) for number, held in places.items()}
@@ -247,8 +247,7 @@ class _Packer:
         space = read_layout(op.attributes, op.sizes, SPACE_LAYOUT)
         points = space.index(self.slots)
         lhs, rhs = (
-            self._apply_linear_map(aligned_kernel.broadcast_map(access, op.sizes), factor, points)
-            for factor, access in factors
+            self._apply_linear_map(aligned_kernel.broadcast_map(access), factor, points) for factor, access in factors
         )
         products = _PackedTensor(space, {number: self.builder.mul(lhs[number], rhs[number]) for number in lhs})
         return self._apply_linear_map(

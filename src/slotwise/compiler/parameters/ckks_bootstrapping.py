@@ -9,12 +9,13 @@ the span of each.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.parameters.ckks_plans import EXTRA_BITS, Plan, Planner, choose_preferred
+from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, ModulusChain
 from slotwise.fhe.parameters import MAX_PRIME_BITS, NARROWING, Parameters
@@ -52,7 +53,12 @@ class _BootstrapSizing(NamedTuple):
 class BootstrappingPlanner(Planner):
     """Plans a circuit that bootstraps. The bootstrapping's lowest primes serve as the base primes."""
 
-    def find_cheapest(self, target: float) -> Plan | None:
+    @property
+    def period(self) -> int:
+        assert isinstance(self.outline, Lowering)
+        return self.outline.period
+
+    def find_cheapest(self, target: float, extras: Sequence[float] = ()) -> Plan | None:
         plans = (
             min(self._plan_keys(each, target), key=self._price_with_memory, default=None)
             for each in self._list_sizings(target)
@@ -65,12 +71,12 @@ class BootstrappingPlanner(Planner):
         It is 0 if no scales do.
         """
         for sizing in self._list_sizings(target):
-            levels = max(self.lowering.top, 1)
+            levels = max(self.outline.top, 1)
             bits_per_level = max(sum(sizing.modulus_chain.dropped()) / levels, self.least_prime_bits)
             return max(levels + math.floor((self.target.budget - sizing.bits) / bits_per_level), 0)
         return 0
 
-    def least_log_qp(self, target: float) -> float:
+    def least_log_qp(self, target: float, extras: Sequence[float] = ()) -> float:
         return min((sizing.bits for sizing in self._list_sizings(target)), default=math.inf)
 
     def realize(self, plan: Plan) -> tuple[ModulusChain, Parameters]:
@@ -80,15 +86,15 @@ class BootstrappingPlanner(Planner):
         return modulus_chain, replace(self._add_special_primes(plan, (*below, *dropped)), bootstrapping=bootstrapping)
 
     def _price_with_memory(self, plan: Plan) -> float:
-        return plan.price + _MS_PER_BYTE * self.lowering.tally.key_memory(self.target.ring.degree, plan.moduli)
+        return plan.price + _MS_PER_BYTE * self.outline.tally.key_memory(self.target.ring.degree, plan.moduli)
 
     def _plan_keys(self, sizing: _BootstrapSizing, target: float) -> Iterator[Plan]:
         """Yields the plans that meet the target, with each number of special primes for the program's own keys."""
         modulus_chain, below, power = sizing.modulus_chain, sizing.design.below, self.weights.power
-        primes, bits = len(below) + self.lowering.top, sum(below + modulus_chain.dropped())
+        primes, bits = len(below) + self.outline.top, sum(below + modulus_chain.dropped())
         designs = (replace(sizing.design, special=count) for count in _SPECIAL_COUNTS)
         prices = {
-            design: self.lowering.tally.bootstraps * design.ms(self.target.costs, primes) + design.key_ms(bits, primes)
+            design: self.outline.tally.bootstraps * design.ms(self.target.costs, primes) + design.key_ms(bits, primes)
             for design in designs
             if sizing._replace(design=design).bits <= self.target.budget
         }
@@ -108,7 +114,7 @@ class BootstrappingPlanner(Planner):
 
     def _list_sizings(self, target: float) -> Iterator[_BootstrapSizing]:
         """Yields the sizings that meet the target before any key switch, from the fewest bits up."""
-        finest = BootstrapDesign.balanced(self.lowering.period, MAX_PRIME_BITS)
+        finest = BootstrapDesign.balanced(self.period, MAX_PRIME_BITS)
         twice = bool(self._span_error(finest, self._choose_spans(finest, 0)) > target * _MOST_SHARE)
         for extra in EXTRA_BITS:
             for modulus_chain, base in self._list_chains(target * _BOOTSTRAP_SHARE, [extra]):
@@ -123,7 +129,7 @@ class BootstrappingPlanner(Planner):
         """Takes the least primes that keep the bootstraps to their share of the error, or else the largest."""
         bootstraps = self.weights.bootstraps.values()
         for sine in range(_FIRST_SINE_BITS if twice else _FEWEST_SINE_BITS, MAX_PRIME_BITS + 1):
-            design = BootstrapDesign.balanced(self.lowering.period, sine, twice)
+            design = BootstrapDesign.balanced(self.period, sine, twice)
             spans = self._choose_spans(design, share)
             if (error := self._span_error(design, spans)) <= share:
                 break

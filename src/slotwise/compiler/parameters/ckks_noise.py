@@ -21,7 +21,7 @@ from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import to_integers
-from slotwise.compiler.ir.evaluate.walk import walk
+from slotwise.compiler.ir.evaluate.walk import LazyValues, walk
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace, ClearRun, PolynomialTrace, split_periods
 from slotwise.fhe import noise
 from slotwise.fhe.bootstrapping import BEND, ROUNDINGS, BootstrapDesign
@@ -50,7 +50,8 @@ def error_bounds(
     run.shares = {} if at_peaks else trace.shares
     results, bounds = terminator(function.body.block).operands, []
     with np.errstate(all="ignore"):
-        values = {value: run.encrypt(value) for value in rlwe.encrypted_arguments(function)} | trace.weights
+        fresh = {value: run.draw() for value in rlwe.encrypted_arguments(function)}
+        values = LazyValues(lambda each: run.fresh_size(each) * fresh[each] if each in fresh else trace.weights[each])
         draws = dict(zip(results, walk(outline.ops, values, run.step, results, outline.sources), strict=True))
         for ciphertexts in trace.result_slots:
             variance = max(
@@ -109,10 +110,10 @@ class _NoiseRun:
         shape = (self.draw_count, 8 * self.slots)
         self.pool = np.ones(shape, np.float32) if self.proven else _draw_normal(shape)
 
-    def encrypt(self, argument: SSAValue) -> Array:
-        """Returns the noise of a fresh ciphertext."""
+    def fresh_size(self, argument: SSAValue) -> float:
+        """Returns the deviation of a fresh ciphertext's noise."""
         fresh = self.slot_noise.fresh(self.parameters.public_key) / self.states(argument).scale
-        return math.hypot(fresh, self._encoding_noise(argument, self.parameters.slots)) * self._draw()
+        return math.hypot(fresh, self._encoding_noise(argument, self.parameters.slots))
 
     def step(self, op: Operation, operands: list[Array]) -> list[Array]:
         """Returns the noise of the op's results, given that of its operands."""
@@ -122,7 +123,7 @@ class _NoiseRun:
             return [self._mod_down(result, self._rotate(op, op.input, operands[0], shift)) for result, shift in pairs]
         if isinstance(self.trace, CircuitTrace) and op in self.trace.polynomial_traces:
             polynomial_trace = self.trace.polynomial_traces[op]
-            added = self._polynomial_noise(polynomial_trace) * self._draw()
+            added = self._polynomial_noise(polynomial_trace) * self.draw()
             if not self.proven and any(isinstance(each, rlwe.BootstrapOp) for each in polynomial_trace.polynomial.ops):
                 # The bend is not random, so it does not cancel where slots are added up.
                 added += self._polynomial_noise(polynomial_trace, quiet=True)
@@ -137,9 +138,8 @@ class _NoiseRun:
         run = _NoiseRun(polynomial_trace, self.context)
         if quiet:
             run.pool = np.zeros_like(run.pool)
-        values = {
-            polynomial_trace.polynomial.opening.result: np.zeros((run.draw_count, run.slots), np.float32)
-        } | polynomial_trace.weights
+        quiet_input = np.zeros((run.draw_count, run.slots), np.float32)
+        values = {polynomial_trace.polynomial.opening.result: quiet_input, **polynomial_trace.weights}
         draws = walk(polynomial_trace.polynomial.ops, values, run.step, [polynomial_trace.result])[0]
         return math.sqrt(np.square(draws, dtype=float).mean(axis=0).max())
 
@@ -151,7 +151,7 @@ class _NoiseRun:
             case rlwe.SubOp():
                 return a + b if self.proven else a - b
             case rlwe.AddPlainOp() | rlwe.SubPlainOp():
-                rounded = self._encoding_noise(op.plaintexts, b.shape[-1]) * self._draw(b.shape[-1], op.plaintexts)
+                rounded = self._encoding_noise(op.plaintexts, b.shape[-1]) * self.draw(b.shape[-1], op.plaintexts)
                 return a + repeat_period(rounded, self.slots)
             case rlwe.MulOp():
                 lhs, rhs = (gains[value].rows(self.draw_count) * self.shares.get(value, 1) for value in op.sources)
@@ -194,9 +194,9 @@ class _NoiseRun:
         size, bend = one_pass(gain.rows(self.draw_count), span)
         if design.twice:
             size, bend = one_pass(np.abs(bend) + size * tail, span / NARROWING)
-        return np.asarray(size * self._draw(source=("bootstrap", self.origins[op.result])) + bend / tail)
+        return np.asarray(size * self.draw(source=("bootstrap", self.origins[op.result])) + bend / tail)
 
-    def _draw(self, width: int | None = None, source: Hashable = None) -> Array:
+    def draw(self, width: int | None = None, source: Hashable = None) -> Array:
         """Draws noise of deviation 1. One `source` always gives the same."""
         start = int(self.random.integers(self.pool.shape[1] - self.slots))
         start = start if source is None else self.starts.setdefault(source, start)
@@ -211,7 +211,7 @@ class _NoiseRun:
         for row, value, each in zip(to_integers(op.rows), op.inputs, inputs, strict=True):
             passed += np.multiply(split_periods(each, width), table[:, row, None], out=term)
             gain = split_periods(self.trace.gains[value].rows(self.draw_count), width)
-            rounded += np.multiply(gain, self._draw(width, (op.plaintexts, row))[:, None], out=term)
+            rounded += np.multiply(gain, self.draw(width, (op.plaintexts, row))[:, None], out=term)
         return (passed + self._encoding_noise(op.plaintexts, width) * rounded).reshape(inputs[0].shape)
 
     def _rotate(self, op: rlwe.InPlaceOp, value: SSAValue, draws: Array, shift: int) -> Array:
@@ -221,7 +221,7 @@ class _NoiseRun:
         if state.extended:
             draws = draws + self._rounding_noise(state, origin, bool(self.parameters.special_primes))
         if size := noise.rounded_digit_size(self.parameters.switching, rlwe.digit_bits(op)):
-            draws = draws + self.slot_noise.digit * size / state.scale * self._draw(source=("low", origin))
+            draws = draws + self.slot_noise.digit * size / state.scale * self.draw(source=("low", origin))
         return self._switch_key(op, rotate_left(draws, shift), origin, shift)
 
     def _switch_key(self, op: rlwe.InPlaceOp, draws: Array, origin: int, key: int) -> Array:
@@ -229,10 +229,10 @@ class _NoiseRun:
         size = self.slot_noise.digit * noise.key_switch_ratio(
             self.parameters, state.level, rlwe.digit_bits(op), bool(key)
         )
-        draws = draws + size / state.scale * self._draw(source=("switch", origin, key))
+        draws = draws + size / state.scale * self.draw(source=("switch", origin, key))
         if self.halves is not None:
             # This part comes from the key alone, so it is the same in every ciphertext that the key switches.
-            draws += size / state.scale * self.halves * self._draw(source=key)
+            draws += size / state.scale * self.halves * self.draw(source=key)
         return draws
 
     def _mod_down(self, result: SSAValue, draws: Array) -> Array:
@@ -241,11 +241,11 @@ class _NoiseRun:
         divides = bool(self.parameters.special_primes) and not state.extended
         if divides and self.floors and self.halves is not None:
             # This part comes from the secret alone, so it is the same in every division.
-            draws = draws + self.slot_noise.rounding / state.scale * self.halves * self._draw(source="secret")
+            draws = draws + self.slot_noise.rounding / state.scale * self.halves * self.draw(source="secret")
         return draws + self._rounding_noise(state, self.origins[result], divides)
 
     def _rounding_noise(self, state: State, origin: int, happens: bool = True) -> Array | float:
-        return self.slot_noise.rounding / state.scale * self._draw(source=("round", origin)) if happens else 0.0
+        return self.slot_noise.rounding / state.scale * self.draw(source=("round", origin)) if happens else 0.0
 
 
 @lru_cache(2)

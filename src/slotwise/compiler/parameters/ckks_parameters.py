@@ -24,7 +24,7 @@ from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import State, parameters_of, state_of
 from slotwise.compiler.parameters.ckks_search import MARGIN, BootstrappedPlanSearch, PlanSearch
 from slotwise.compiler.parameters.lowerings import Lowering
-from slotwise.compiler.parameters.place_bootstraps import BootstrapPlacer
+from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS, BootstrapPlacer
 from slotwise.compiler.parameters.requirements import Parameterized, Precision, RealRequirement
 from slotwise.compiler.parameters.schedule import Schedule, depth
 from slotwise.errors import CapacityError
@@ -33,7 +33,6 @@ from slotwise.fhe.parameters import MAX_LOG_QP
 from slotwise.fhe.target import Target
 
 _FEWEST_LEVELS = 4  # between bootstraps
-_USUAL_SCALE_BITS = 41
 _LOOSEST = 1e30  # times the tolerance, of one that a refusal may suggest
 
 
@@ -52,8 +51,8 @@ def choose_ckks_parameters(packed: FuncOp, target: Target, requirement: RealRequ
                     return failure
     found = _find_first_to_hold(searches)
     if target.bootstraps and products > _FEWEST_LEVELS:
-        placer = BootstrapPlacer(packed, target.costs)
-        first = placer.find_cheapest(placer.guess_levels(target.budget, _USUAL_SCALE_BITS))
+        placer = BootstrapPlacer(packed, target)
+        first = placer.find_cheapest(placer.design.count_levels(target.budget, USUAL_SCALE_BITS))
         if first and first.cost < _least_price(searches):
             searches.append(BootstrappedPlanSearch(placer, first, target, requirement))
             found = _find_first_to_hold(searches[-1:], _least_price(searches[:-1])) or found

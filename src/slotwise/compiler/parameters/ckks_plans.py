@@ -10,20 +10,21 @@ at a target of 0.5 and a tolerance of 0.001, the plan's predicted error is at mo
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from typing import Self
 
 import numpy as np
 from xdsl.ir import SSAValue
 
+from slotwise.compiler.costs.tally import Moduli
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import State
 from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, position_at, position_of
-from slotwise.compiler.parameters.lowerings import Lowering
+from slotwise.compiler.parameters.lowerings import Lowering, Outline
 from slotwise.compiler.parameters.retyping import is_factor
-from slotwise.compiler.parameters.tally import Moduli
 from slotwise.fhe import noise
 from slotwise.fhe.costs import NARROW_BITS
 from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, ChainPosition, ModulusChain, prime_order, smallest_prime_bits
@@ -57,37 +58,54 @@ class Plan:
 
 
 class Planner:
-    """Plans the scales and the primes of one lowering. `magnitudes` are those that the modulus must hold."""
+    """Plans the scales and the primes of one circuit.
 
-    def __init__(self, lowering: Lowering, magnitudes: dict[SSAValue, float], weights: Sensitivity) -> None:
-        self.lowering, self.target, self.weights = lowering, lowering.target, weights
-        self.least_prime_bits = smallest_prime_bits(self.target.ring, lowering.top)
-        self.magnitude_bits: dict[tuple[ChainPosition, bool], float] = {}
+    The modulus must hold `magnitude_bits` at each position, for a ciphertext or for a factor there. `raised` are the
+    positions of the products, and `squared_levels` the levels with one of two ciphertexts.
+    """
+
+    def __init__(
+        self,
+        outline: Outline,
+        magnitude_bits: Mapping[tuple[ChainPosition, bool], float],
+        weights: Sensitivity,
+        raised: Collection[ChainPosition],
+        squared_levels: Collection[int],
+    ) -> None:
+        self.outline, self.target, self.weights = outline, outline.target, weights
+        self.magnitude_bits, self.raised, self.squared_levels = magnitude_bits, raised, squared_levels
+        self.least_prime_bits = smallest_prime_bits(self.target.ring, outline.top)
+
+    @classmethod
+    def of(cls, lowering: Lowering, magnitudes: dict[SSAValue, float], weights: Sensitivity) -> Self:
+        """Returns the planner of a function whose modulus must hold these magnitudes."""
+        magnitude_bits: dict[tuple[ChainPosition, bool], float] = {}
         for value, largest in magnitudes.items():
             key, bits = (position_of(value), is_factor(value)), math.log2(2 * largest) + SLACK
-            self.magnitude_bits[key] = max(self.magnitude_bits.get(key, 0), bits)
+            magnitude_bits[key] = max(magnitude_bits.get(key, 0), bits)
         ops = rlwe.encrypted_ops(lowering.function)
-        self.squared_levels = {position_of(op.result).level for op in ops if isinstance(op, rlwe.MulOp)}
-        self.raised = {position_of(op.result) for op in ops if isinstance(op, rlwe.MulOp | rlwe.DotOp)}
+        squared_levels = {position_of(op.result).level for op in ops if isinstance(op, rlwe.MulOp)}
+        raised = {position_of(op.result) for op in ops if isinstance(op, rlwe.MulOp | rlwe.DotOp)}
+        return cls(lowering, magnitude_bits, weights, raised, squared_levels)
 
-    def find_cheapest(self, target: float) -> Plan | None:
+    def find_cheapest(self, target: float, extras: Sequence[float] = EXTRA_BITS) -> Plan | None:
         """Returns the cheapest plan whose error is within the target, if any fits the ring."""
-        chains = list(self._list_chains(target, EXTRA_BITS, self.target.library.favours_narrow))
+        chains = list(self._list_chains(target, extras, self.target.library.favours_narrow))
         fewest = math.ceil(chains[0][1] / LARGEST_PRIME_BITS) if chains else 1
         good: list[Plan] = []
-        for price, count, special in self.lowering.list_shapes(range(fewest, fewest + 3)):
-            if price < min((plan.price for plan in good), default=math.inf) and (special or self.lowering.top <= 1):
+        for price, count, special in self.outline.list_shapes(range(fewest, fewest + 3)):
+            if price < min((plan.price for plan in good), default=math.inf) and (special or self.outline.top <= 1):
                 for modulus_chain, base in chains:
                     plans = self._plan_moduli(count, special, modulus_chain, base, target, self.target.budget)
                     good += (plan for plan in plans if plan.error <= target)
         return choose_preferred(good, target)
 
-    def least_log_qp(self, target: float) -> float:
+    def least_log_qp(self, target: float, extras: Sequence[float] = range(-1, 10)) -> float:
         """Returns the fewest bits of a modulus that would meet the target, with at most one special prime."""
         totals = [math.inf]
-        for modulus_chain, base in self._list_chains(target, range(-1, 10)):
+        for modulus_chain, base in self._list_chains(target, extras):
             count, keys = math.ceil(base / LARGEST_PRIME_BITS), bool(self.weights.switches)
-            specials = self.target.library.specials(self.lowering.top + count, keys, self.target.public_key)
+            specials = self.target.library.specials(self.outline.top + count, keys, self.target.public_key)
             plans = self._plan_moduli(count, min(max(specials), 1), modulus_chain, base, target, math.inf)
             totals += (plan.total for plan in plans if plan.error <= target)
         return min(totals)
@@ -116,13 +134,13 @@ class Planner:
         return Parameters("ckks", ring, primes, specials, 0, self.target.public_key, rounds)
 
     def _list_chains(
-        self, target: float, extras: range | list[float], tries_narrow: bool = False
+        self, target: float, extras: Sequence[float], tries_narrow: bool = False
     ) -> Iterator[tuple[ModulusChain, float]]:
         """Yields a modulus chain for each number of bits beyond the equal shares, with the bits of its base primes.
 
         With `tries_narrow`, one whose primes are nearly narrow is followed by one that leaves the excess to the base.
         """
-        weights, levels = self.weights, range(self.lowering.top + 1)
+        weights, levels = self.weights, range(self.outline.top + 1)
         resting = [
             weights.scales[ChainPosition(level, 0)] + weights.divisions[ChainPosition(level, 0)] for level in levels
         ]
@@ -204,7 +222,7 @@ class Planner:
             for bits in (size, special * _NARROW)[: 1 + narrower]:
                 moduli = Moduli(sizes, bits, switching, partial(_digit_width, widths), len(base))
                 error = self._add_errors(other_error, switch_error / 2**bits)
-                yield Plan(self.lowering.tally.price(self.target, moduli), modulus_chain, moduli, error)
+                yield Plan(self.outline.tally.price(self.target, moduli), modulus_chain, moduli, error)
 
     def _choose_digit_widths(
         self, modulus_chain: ModulusChain, sizes: list[float], switching: Switching, allowed: float
@@ -213,7 +231,7 @@ class Planner:
 
         These errors, and `allowed`, are times the special primes.
         """
-        base, power, switches = len(sizes) - self.lowering.top, self.weights.power, self.weights.switches
+        base, power, switches = len(sizes) - self.outline.top, self.weights.power, self.weights.switches
 
         def error(position: ChainPosition, width: int) -> float:
             primes, scale = sizes[: base + position.level], modulus_chain.scale(position)

@@ -1,8 +1,9 @@
 """What the CKKS noise model runs a circuit on: samples, or proven intervals.
 
-Either way a value is an array `[row, slot]` and a table is `[row, plaintext, slot]`. The two differ in what the rows
-mean, and so in how values multiply and how large they count when they multiply noise. With `intervals` the rows are the
-middle and the radius. With `proven`, deviations of noise are added up, and otherwise noise is drawn at random.
+Either way a value is an array `[row, slot]` and a table is `[row, plaintext, slot]`, with one row if it is a fixed
+factor. The two differ in what the rows mean, and so in how values multiply and how large they count when they multiply
+noise. With `intervals` the rows are the middle and the radius. With `proven`, deviations of noise are added up, and
+otherwise noise is drawn at random.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.errors import InputError
+from slotwise.fhe.packing import repeat_period
 from slotwise.specs import Spec
 
 
@@ -64,14 +66,18 @@ class SampledScenario(SignedArithmetic):
         growth: float = 1.0,
         least_gain: float = 0.0,
     ) -> None:
-        self.growth, self.least_gain = growth, least_gain
-        interface, cycle = Interface.of(function), np.arange(self.draws) % len(rows)
+        self.growth, self.least_gain, self.fixed = growth, least_gain, tables.fixed
+        interface, self._cycle = Interface.of(function), np.arange(self.draws) % len(rows)
         late = [tables.compute_late(interface.select_public(row)) for row in rows]
-        self.vectors = [
-            np.array(column, float)[cycle] for column in zip(*map(interface.pack_secrets, rows), strict=True)
-        ]
-        self.tables = {number: table[None] for number, table in tables.fixed.items()}
-        self.tables |= {number: np.array([each[number] for each in late])[cycle] for number in tables.late}
+        self.late = {number: np.array([each[number] for each in late])[self._cycle] for number in tables.late}
+        self._inputs = _PackedInputs(interface, rows)
+
+    def make_input(self, number: int) -> Array:
+        return np.asarray(self._inputs.pack(number)[self._cycle])
+
+    def make_term(self, table: Array) -> Array:
+        """Returns the rows of a fixed table that is added."""
+        return table[None]
 
 
 class ProvenScenario:
@@ -92,7 +98,7 @@ class ProvenScenario:
             return [interval_of(op, operands)]
 
         interface, intervals = Interface.of(function), [Interval.of(spec) for spec in specs]
-        lows, highs = (interface.pack_secrets(ends) for ends in zip(*intervals, strict=True))
+        self.fixed, self._inputs = tables.fixed, _PackedInputs(interface, [*zip(*intervals, strict=True)])
         late = tables.run_late(interface.select_public(intervals), step)
         for number, table in late.items():
             if not np.isfinite(table).all():
@@ -101,14 +107,22 @@ class ProvenScenario:
                     "Give the public arguments bounds that keep clear of that, or pass samples.",
                     location_of(tables.encodes[number]),
                 )
-        self.vectors = [_middle_and_radius(low, high) for low, high in zip(lows, highs, strict=True)]
-        self.tables = {number: _middle_and_radius(table, table) for number, table in tables.fixed.items()}
-        self.tables |= {number: _middle_and_radius(*table) for number, table in late.items()}
+        self.late = {number: _middle_and_radius(*table) for number, table in late.items()}
+
+    def make_input(self, number: int) -> Array:
+        return _middle_and_radius(*self._inputs.pack(number))
+
+    def make_term(self, table: Array) -> Array:
+        return _middle_and_radius(table, table)
 
     def scale(self, value: Array, factor: float) -> Array:
         return np.stack([value[0] * factor, value[1] * abs(factor)])
 
     def multiply(self, a: Array, b: Array) -> Array:
+        if len(b) == 1:  # a fixed table, which has no radius
+            product: Array = a * b
+            np.abs(product[1], out=product[1])
+            return product
         return np.stack([a[0] * b[0], np.abs(a[0]) * b[1] + a[1] * (np.abs(b[0]) + b[1])])
 
     def magnitudes(self, value: Array) -> Array:
@@ -147,6 +161,23 @@ class BoundedScenario(ProvenScenario):
 
 Scenario = SampledScenario | ProvenScenario
 Arithmetic = SignedArithmetic | ProvenScenario
+
+
+class _PackedInputs:
+    """Packs some calls into one input at a time, so that a large argument is never held in all its slots."""
+
+    def __init__(self, interface: Interface, calls: Sequence[Sequence[Array]]) -> None:
+        self._calls, self._slots = calls, interface.slots
+        indices = [(number, each.layout.index(each.slots)) for number, each in enumerate(interface.arguments) if each]
+        self._inputs = [(number, index, ciphertext) for number, index in indices for ciphertext in index]
+
+    def pack(self, number: int) -> Array:
+        """Returns the input with this number, as `[call, slot]`."""
+        argument, index, ciphertext = self._inputs[number]
+        held, rows = index[ciphertext], []
+        for values in (np.asarray(call[argument]) for call in self._calls):
+            rows.append(np.where(held >= 0, values.flat[held if any(values.strides) else 0], 0.0))
+        return repeat_period(np.array(rows, float), self._slots)
 
 
 def _middle_and_radius(low: Array, high: Array) -> Array:

@@ -33,6 +33,7 @@ ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result: to hide i
 MARGIN = 1 / (1 - ROUNDING_SHARE)
 _ATTEMPTS = 6
 _WORST_TO_MEAN = 1.5  # the least that the noisiest element of a result has over the average
+FIRST_ERROR_GOAL = 1 / (MARGIN * _WORST_TO_MEAN)
 _ERRATIC = 8.0  # times the error at the peaks
 _MOVES = 3  # of the bootstraps, for one plan
 _WORTH_MOVING = 0.92  # the cost of a placement over that of the one in hand, since each takes a new analysis
@@ -72,7 +73,7 @@ class PlanSearch:
             refusal = CapacityError("the program's values or their noise grow without bound", way_out)
             self.failure = DoesNotFit(Reason.LIMIT, refusal)
             return
-        self.planner = (BootstrappingPlanner if weights.bootstraps else Planner)(lowering, self.magnitudes, weights)
+        self.planner = (BootstrappingPlanner if weights.bootstraps else Planner).of(lowering, self.magnitudes, weights)
 
     def restart(self, allowed: float) -> None:
         """Starts again, and aims at so many times the tolerance."""

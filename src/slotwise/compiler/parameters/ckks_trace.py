@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -10,12 +10,12 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import Array, peak, rotate_left
+from slotwise.base.arrays import Array, peak, rotate_left, widen
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface, longest_period
 from slotwise.compiler.ir.dialects.values import to_array, to_integers
-from slotwise.compiler.ir.evaluate.walk import walk
+from slotwise.compiler.ir.evaluate.walk import LazyValues, walk
 from slotwise.compiler.parameters.ckks_polynomials import CircuitOutline, Polynomial
 from slotwise.compiler.parameters.ckks_scenarios import Arithmetic, Scenario, SignedArithmetic
 from slotwise.fhe.approximant import POINTS
@@ -50,7 +50,7 @@ class Gain:
 class ClearRun:
     """Computes ops in the clear, and notes the gain of each value that multiplies noise."""
 
-    def __init__(self, scenario: Arithmetic, slots: int, weights: dict[SSAValue, Array]) -> None:
+    def __init__(self, scenario: Arithmetic, slots: int, weights: Mapping[SSAValue, Array]) -> None:
         self.scenario, self.slots = scenario, slots
         self.gains: dict[SSAValue, Gain] = {}  # of each factor of a product, and of what is bootstrapped
         self.weights = weights  # the gain of each table
@@ -90,13 +90,14 @@ class ClearRun:
 class PolynomialTrace(ClearRun):
     """A run of one polynomial, with one of its points in each slot. What holds for all slots holds for any input."""
 
-    def __init__(self, polynomial: Polynomial, result: SSAValue, tables: Mapping[SSAValue, Array]) -> None:
+    def __init__(self, polynomial: Polynomial, result: SSAValue, read: Callable[[SSAValue], Array]) -> None:
         assert polynomial.opening.points
         self.polynomial, self.result, self.points = polynomial, result, to_array(polynomial.opening.points)
-        used_tables = {value: tables[value][0] for op in polynomial.ops for value in op.sources if value in tables}
+        sources = (value for op in polynomial.ops for value in op.sources)
+        used_tables = {value: read(value)[0] for value in sources if isinstance(value.owner, rlwe.EncodeOp)}
         # A wide table is a constant term, and zero in the slots that are not in use.
         self.used = next((table[0] != 0 for table in used_tables.values() if table.shape[-1] > 1), np.ones(1, bool))
-        scalars = {value: table[None, :, [np.abs(table[0]).argmax()]] for value, table in used_tables.items()}
+        scalars = {value: widen(table[None, :, [np.abs(table[0]).argmax()]]) for value, table in used_tables.items()}
         super().__init__(
             SignedArithmetic(), POINTS, {value: table.astype(np.float32) for value, table in scalars.items()}
         )
@@ -113,30 +114,54 @@ class PolynomialTrace(ClearRun):
         return super()._step(op, operands)
 
 
+class _TableGains(Mapping[SSAValue, Array]):
+    """The gain of each table. That of a fixed one is the table itself, which is not kept a second time."""
+
+    def __init__(self, scenario: Scenario, numbers: Mapping[SSAValue, int]) -> None:
+        self._scenario, self._numbers = scenario, numbers
+        with np.errstate(all="ignore"):
+            late = {number: scenario.gain(table) for number, table in scenario.late.items()}
+        self._late = {number: gain * (scenario.growth if len(gain) > 1 else 1) for number, gain in late.items()}
+        self._last: dict[int, Array] = {}  # the ops that read one table mostly come in a row
+
+    def __getitem__(self, value: SSAValue) -> Array:
+        if (number := self._numbers[value]) not in self._late and number not in self._last:
+            table = self._scenario.fixed[number][None].astype(np.float32)
+            self._last = {number: np.abs(table, out=table) if self._scenario.proven else table}
+        return self._late[number] if number in self._late else self._last[number]
+
+    def __contains__(self, value: object) -> bool:
+        return value in self._numbers
+
+    def __iter__(self) -> Iterator[SSAValue]:
+        return iter(self._numbers)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+
 class CircuitTrace(ClearRun):
     """A run of a whole circuit on a scenario, with each polynomial taken from its own trace."""
 
     def __init__(self, function: FuncOp, scenario: Scenario) -> None:
         self.function, self.outline, interface = function, CircuitOutline(function), Interface.of(function)
         # One period stands for a large ring.
-        super().__init__(scenario, min(interface.slots, max(_FEWEST_SLOTS, longest_period(function))), {})
+        self._tables: dict[SSAValue, int] = {op.result: number for number, op in enumerate(rlwe.encode_ops(function))}
+        slots = min(interface.slots, max(_FEWEST_SLOTS, longest_period(function)))
+        super().__init__(scenario, slots, _TableGains(scenario, self._tables))
         self.peaks: dict[SSAValue, float] = {}  # of all that is encoded or decoded
         self.shares: dict[SSAValue, Array] = {}  # of its peak, that a factor has in each row, where that can compound
         self.slopes: dict[Operation, Array] = {}  # what each polynomial multiplies noise by, as `[row, slot]`
-        inputs, results = rlwe.encrypted_arguments(function), terminator(function.body.block).operands
-        values = {value: vector[:, : self.slots] for value, vector in zip(inputs, scenario.vectors, strict=True)}
+        self._inputs = {value: number for number, value in enumerate(rlwe.encrypted_arguments(function))}
+        values, results = LazyValues(self._encode), terminator(function.body.block).operands
         with np.errstate(all="ignore"):
-            for number, op in enumerate(rlwe.encode_ops(function)):
-                values[op.result] = scenario.tables[number]
-                self.weights[op.result] = scenario.gain(scenario.tables[number])
-                if len(self.weights[op.result]) > 1:  # it comes from a public argument
-                    self.weights[op.result] *= scenario.growth
-            self.peaks = {value: float(scenario.magnitudes(array).max()) for value, array in values.items()}
             self.polynomial_traces = {
-                op: PolynomialTrace(polynomial, op.operands[0], values)
+                op: PolynomialTrace(polynomial, op.operands[0], self._encode)
                 for op, polynomial in self.outline.polynomials.items()
             }
             outputs = walk(self.outline.ops, values, self._step, results, self.outline.sources)
+            for unread in [value for value in (*self._inputs, *self._tables) if value not in self.peaks]:
+                self._encode(unread)
             sizes = {value: scenario.magnitudes(each).max(axis=0) for value, each in zip(results, outputs, strict=True)}
         self.peaks |= {value: float(each.max()) for value, each in sizes.items()}
         # For each result: its ciphertexts with the slots that hold it, and its largest magnitude.
@@ -147,6 +172,21 @@ class CircuitTrace(ClearRun):
         self.results = np.array(
             [max(sizes[value][places].max() for value, places in ciphertexts) for ciphertexts in self.result_slots]
         )
+
+    def _encode(self, value: SSAValue) -> Array:
+        """Returns an input or a table in the scenario, and notes its peak."""
+        scenario = self.scenario
+        assert isinstance(scenario, Scenario)
+        if value in self._inputs:
+            array = scenario.make_input(self._inputs[value])[:, : self.slots]
+        elif self._tables[value] in scenario.late:
+            array = scenario.late[self._tables[value]]
+        else:
+            assert isinstance(value.owner, rlwe.EncodeOp)
+            self.peaks[value] = peak(table := scenario.fixed[self._tables[value]])
+            return table[None] if value.owner.factor is not None else scenario.make_term(widen(table))
+        self.peaks[value] = float(scenario.magnitudes(array).max())
+        return array
 
     def _step(self, op: Operation, operands: list[Array]) -> list[Array]:
         scenario = self.scenario

@@ -16,6 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from slotwise.compiler.costs.sketch import folds_by_four
 from slotwise.compiler.ir.dialects import rlwe, slots
 from slotwise.compiler.ir.dialects.interface import Interface, packed_functions
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, state_of
@@ -23,7 +24,6 @@ from slotwise.compiler.ir.dialects.values import integer_array, to_integers
 from slotwise.fhe.slot_rows import compose_shifts
 
 _RADIX = 4
-_LARGEST_SPARE_KEY = 1 << 18  # in words. Radix 4 takes three keys for two, which is not worth it where they are large.
 _MOST_TERMS = 32  # all are live at once
 
 Term = tuple[SSAValue, int]
@@ -45,9 +45,8 @@ def fuse_rotations(function: FuncOp, ring_degree: int) -> None:
         if _is_sum(op) and not _is_inner(op):
             _fuse_sum(op)
     for op in rlwe.encrypted_ops(function):
-        level = state_of(op.results[0]).level
-        small = ring_degree * (level + 1) * (level + 2) <= _LARGEST_SPARE_KEY
-        if small and is_fold(op) and is_fold(inner := op.sources[0].owner):
+        merges = folds_by_four(ring_degree, state_of(op.results[0]).level)
+        if merges and is_fold(op) and is_fold(inner := op.sources[0].owner):
             _merge_folds(inner, op, count)
 
 

@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -40,18 +42,38 @@ def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities
     Without `switches`, it is what the best of key switches would leave.
     """
     model = _NoiseModel(parameters, library, len(parameters.primes) - 1 - top_level(function), switches)
-    n, results = parameters.ring_degree, terminator(function.body.block).operands
+    results = terminator(function.body.block).operands
     values: dict[SSAValue, Array] = dict.fromkeys(rlwe.encrypted_arguments(function), model.fresh)
     values |= {op.result: model.factor if op.factor else model.message for op in rlwe.encode_ops(function)}
-    budgets = []
-    for result, norms in zip(results, walk(rlwe.encrypted_ops(function), values, model.step, results), strict=True):
-        # A coefficient is the mean of the N values: nearly Gaussian, but for the largest and its conjugate.
-        bound = np.logaddexp2(norms[0] + math.log2(_COEFFICIENT / math.sqrt(n)), norms[-1] + math.log2(2 / n))
-        upper = parameters.sizes[1 : model.level(result) + 1]
-        if parameters.scheme == "bgv" and library.bgv_decrypts_low and upper:
-            bound = np.logaddexp2(bound, math.log2(parameters.plain_modulus) + sum(upper) - 1)
-        budgets.append(math.log2(parameters.modulus(model.level(result))) - 1 - float(bound))
-    return min(budgets)
+    pairs = zip(results, walk(rlwe.encrypted_ops(function), values, model.step, results), strict=True)
+    return min(model.spare_bits(norms, model.level(result)) for result, norms in pairs)
+
+
+class PathStage(NamedTuple):
+    """What a path through a sketched circuit does at one depth, in order."""
+
+    switches_first: bool
+    is_square: bool | None  # or else it multiplies by a plaintext. The first stage has no product.
+    switches: bool
+    sum_bits: float  # of the number of terms
+    rescales: bool
+
+
+def bound_path_noise(
+    path: Sequence[PathStage], parameters: Parameters, library: Capabilities, width: int, switches: bool
+) -> float:
+    """Returns the bits to spare at the end of one path, as `noise_budget` does for a function."""
+    model, level = _NoiseModel(parameters, library, 0, switches), len(parameters.primes) - 1
+    norms = model.fresh
+    for stage in path:
+        switching = model.switch_noise(level, width, [1], 1) if stage.switches_first or stage.switches else []
+        norms = _add_norms(norms, *switching[: 2 * stage.switches_first])
+        if stage.is_square is not None:
+            norms = model.multiply([norms, norms]) if stage.is_square else _multiply_norms(model.factor, norms)
+        norms = _add_norms(norms, *switching[: 2 * stage.switches]) + stage.sum_bits
+        if stage.rescales:
+            norms, level = model.rescale(norms, level), level - 1
+    return model.spare_bits(norms, level)
 
 
 def _add_norms(*norms: Array) -> Array:
@@ -90,6 +112,21 @@ class _NoiseModel:
         assert isinstance(op, rlwe.InPlaceOp)
         return [self._result_norms(op, norms)] * len(op.results)
 
+    def multiply(self, norms: list[Array]) -> Array:
+        return _multiply_norms(*norms) if self.parameters.scheme == "bgv" else self._bfv_product(norms)
+
+    def rescale(self, norms: Array, level: int) -> Array:
+        return _add_norms(norms - math.log2(self.parameters.primes[level]), self.rounding)
+
+    def spare_bits(self, norms: Array, level: int) -> float:
+        """Returns the bits by which a result's noise stays under half of its modulus."""
+        parameters, n = self.parameters, self.parameters.ring_degree
+        # A coefficient is the mean of the N values: nearly Gaussian, but for the largest and its conjugate.
+        bound = np.logaddexp2(norms[0] + math.log2(_COEFFICIENT / math.sqrt(n)), norms[-1] + math.log2(2 / n))
+        if parameters.scheme == "bgv" and self.library.bgv_decrypts_low and (upper := parameters.sizes[1 : level + 1]):
+            bound = np.logaddexp2(bound, math.log2(parameters.plain_modulus) + sum(upper) - 1)
+        return math.log2(parameters.modulus(level)) - 1 - float(bound)
+
     def _result_norms(self, op: rlwe.InPlaceOp, norms: list[Array]) -> Array:
         parameters = self.parameters
         match op:
@@ -98,11 +135,11 @@ class _NoiseModel:
             case rlwe.MulIntegerOp():
                 return norms[0] + math.log2(max(1, abs(parameters.centre(op.amount.value.data))))
             case rlwe.MulOp():
-                return _multiply_norms(*norms) if parameters.scheme == "bgv" else self._bfv_product(norms)
+                return self.multiply(norms)
             case rlwe.DownscaleOp():
                 return norms[0] - math.log2(op.divisor)
             case rlwe.RescaleOp():
-                return _add_norms(norms[0] - math.log2(parameters.primes[self.level(op.input)]), self.rounding)
+                return self.rescale(norms[0], self.level(op.input))
             case rlwe.RelinearizeOp():
                 return _add_norms(*norms, *self._key_switch_noise(op, [0], 1))
             case rlwe.RotateOp():
@@ -115,14 +152,17 @@ class _NoiseModel:
         return _add_norms(*norms)
 
     def _key_switch_noise(self, op: rlwe.InPlaceOp, keys: list[int], divisions: int) -> list[Array]:
-        """Returns the norms of each noise that the op's key switches add.
+        return self.switch_noise(self.level(op.results[0]), rlwe.digit_bits(op), keys, divisions)
+
+    def switch_noise(self, level: int, width: int, keys: list[int], divisions: int) -> list[Array]:
+        """Returns the norms of each noise that key switches with these shifts add.
 
         Only different keys add independent noise, since ciphertexts that differ by a plaintext share digits.
         """
         if not self.switches:
             return []
-        parameters, width, rotation = self.parameters, rlwe.digit_bits(op), not isinstance(op, rlwe.RelinearizeOp)
-        digits = noise.key_switch_ratio(parameters, self.level(op.results[0]), width, rotation)
+        parameters, rotation = self.parameters, any(keys)
+        digits = noise.key_switch_ratio(parameters, level, width, rotation)
         shared = rotation * len(keys) * noise.rounded_digit_size(parameters.switching, width)
         together = math.hypot(shared, *(digits * uses for uses in Counter(keys).values()))
         size = together * parameters.plain_modulus * noise.error(parameters.ring_degree)

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 
+from slotwise.compiler.costs.tally import Moduli
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.parameters.integer_noise import noise_budget
-from slotwise.compiler.parameters.lowerings import Lowering
+from slotwise.compiler.parameters.lowerings import Lowering, Outline
 from slotwise.compiler.parameters.requirements import IntegerRequirement, Parameterized
 from slotwise.compiler.parameters.retyping import apply_parameters, true_states
 from slotwise.compiler.parameters.schedule import Rescaling, depth
-from slotwise.compiler.parameters.tally import Moduli
 from slotwise.errors import CapacityError
 from slotwise.fhe.costs import NARROW_BITS
 from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters, Switching
@@ -55,12 +55,10 @@ def choose_integer_parameters(
             "Give the arguments tighter bounds.",
         )
         return DoesNotFit(Reason.LIMIT, refusal)
-    # A few products may fit without rescaling. That also needs primes that are 1 modulo t, and a large t leaves none.
-    rescalings: tuple[Rescaling, ...] = ("each", "never") if target.scheme == "bgv" and products > 1 else ("never",)
     best: tuple[float, FuncOp, Parameters] | None = None
-    for rescale in rescalings:
+    for rescale in list_rescalings(target, products):
         lowering = Lowering.of(packed, target, rescale)
-        found = _find_cheapest(lowering, t, best[0] if best else math.inf)
+        found = find_cheapest_primes(lowering, t, partial(_decrypts, lowering), best[0] if best else math.inf)
         if found and not (best and best[0] <= found[0]):
             best = found[0], lowering.function, found[1]
     if best:
@@ -75,15 +73,32 @@ def choose_integer_parameters(
     return DoesNotFit(Reason.MODULUS, refusal)
 
 
-def _find_cheapest(lowering: Lowering, t: int, ceiling: float) -> tuple[float, Parameters] | None:
+def list_rescalings(target: Target, products: int) -> tuple[Rescaling, ...]:
+    """Returns the ways to rescale that are worth a try.
+
+    A few products may fit without. Rescaling also needs primes that are 1 modulo t, and a large t leaves none.
+    """
+    return ("each", "never") if target.scheme == "bgv" and products > 1 else ("never",)
+
+
+def _decrypts(lowering: Lowering, parameters: Parameters, width: int, switches: bool) -> bool:
+    """Gives the function digits of this width, and tells whether it then decrypts correctly."""
+    rlwe.set_digit_bits(lowering.function, lambda state: width)
+    return noise_budget(lowering.function, parameters, lowering.target.library, switches) > 0
+
+
+def find_cheapest_primes(
+    outline: Outline, t: int, decrypts: Callable[[Parameters, int, bool], bool], ceiling: float = math.inf
+) -> tuple[float, Parameters] | None:
     """Returns the least price and its parameters, unless none can be under the ceiling.
 
-    The function gets their digits.
+    `decrypts` judges parameters with a width of digits, with or without the noise of key switches. Its last call is
+    for those that are returned.
     """
-    target, least_bits = lowering.target, t.bit_length() + 1
+    target, least_bits = outline.target, t.bit_length() + 1
 
     def prime_sizes(base: int, special: int) -> range:
-        count = lowering.top + base
+        count = outline.top + base
         if special and target.library.picks_special:
             special_bits = min(MAX_PRIME_BITS, (target.budget + count * PICKED_MARGIN) // (count + 1))
             return range(least_bits, special_bits - PICKED_MARGIN + 1)
@@ -91,39 +106,37 @@ def _find_cheapest(lowering: Lowering, t: int, ceiling: float) -> tuple[float, P
         return range(least_bits, min(MAX_PRIME_BITS, target.budget // (count + special * (count > 1))) + 1)
 
     def try_primes(bits: int, base: int, decomposition: _Decomposition, switches: bool = True) -> Parameters | None:
-        parameters = _pick_primes(target, t, bits, base, lowering.top, decomposition.switching)
-        rlwe.set_digit_bits(lowering.function, lambda state: decomposition.width(bits))
-        fits = parameters and noise_budget(lowering.function, parameters, target.library, switches) > 0
-        return parameters if fits else None
+        parameters = _pick_primes(target, t, bits, base, outline.top, decomposition.switching)
+        return parameters if parameters and decrypts(parameters, decomposition.width(bits), switches) else None
 
-    for base in range(1, target.budget // least_bits - lowering.top + 1):
+    for base in range(1, target.budget // least_bits - outline.top + 1):
         if (bit_range := prime_sizes(base, 0)) and try_primes(
             bit_range[-1], base, _Decomposition(Switching(0)), switches=False
         ):
             break
-        whole_budget = bit_range and bit_range[-1] < MAX_PRIME_BITS and not lowering.top
-        if whole_budget or lowering.list_shapes([base])[0].price >= ceiling:
+        whole_budget = bit_range and bit_range[-1] < MAX_PRIME_BITS and not outline.top
+        if whole_budget or outline.list_shapes([base])[0].price >= ceiling:
             return None
     else:
         return None
 
     def price(bits: int, base: int, decomposition: _Decomposition) -> float:
-        primes, special = [bits] * (lowering.top + base), bits * decomposition.switching.special
-        return lowering.tally.price(
+        primes, special = [bits] * (outline.top + base), bits * decomposition.switching.special
+        return outline.tally.price(
             target, Moduli(primes, special, decomposition.switching, lambda state: decomposition.width(bits), base)
         )
 
     options = [
         (bit_range, count, decomposition)
-        for least, count, special in lowering.list_shapes(range(base, base + 3))
+        for least, count, special in outline.list_shapes(range(base, base + 3))
         if least < ceiling
         for bit_range in _split_by_width(prime_sizes(count, special), target)
-        for decomposition in _list_decompositions(lowering, count, special)
+        for decomposition in _list_decompositions(outline, count, special)
     ]
     for bit_range, count, decomposition in sorted(options, key=lambda option: price(option[0][-1], *option[1:])):
         fits = partial(try_primes, base=count, decomposition=decomposition)
         # The largest primes may leave the special one too little, so primes of one size are tried first.
-        even = target.budget // (lowering.top + count + decomposition.switching.special)
+        even = target.budget // (outline.top + count + decomposition.switching.special)
         if largest := next((bits for bits in sorted({min(even, bit_range[-1]), bit_range[-1]}) if fits(bits)), 0):
             bits = bit_range.start + bisect_left(
                 range(bit_range.start, largest), True, key=lambda bits: bool(fits(bits))
@@ -151,16 +164,16 @@ class _Decomposition(NamedTuple):
         return -(-bits // self.parts) if self.parts > 1 else 0
 
 
-def _list_decompositions(lowering: Lowering, base: int, special: int) -> list[_Decomposition]:
+def _list_decompositions(outline: Outline, base: int, special: int) -> list[_Decomposition]:
     """Returns the ways to switch keys with so many base and special primes.
 
     A special prime is about as large as the others, so it hides whole ones.
     """
-    splits = lowering.tally.shifts and not special
-    counts = range(1, 1 + (len(lowering.target.library.widths([MAX_PRIME_BITS], special)) if splits else 1))
+    splits = outline.tally.shifts and not special
+    counts = range(1, 1 + (len(outline.target.library.widths([MAX_PRIME_BITS], special)) if splits else 1))
     unrounded = [_Decomposition(Switching(special), parts) for parts in counts]
     return unrounded + [
-        _Decomposition(Switching(0, rounds=True), parts) for parts in counts[1:] if lowering.top + base == 1
+        _Decomposition(Switching(0, rounds=True), parts) for parts in counts[1:] if outline.top + base == 1
     ]
 
 

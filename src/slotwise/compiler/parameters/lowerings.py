@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 
+from slotwise.compiler.costs.tally import Moduli, Tally
 from slotwise.compiler.ir.dialects.interface import longest_period
 from slotwise.compiler.parameters.downscale_sums import downscale_sums
 from slotwise.compiler.parameters.fuse_rotations import defer_divisions, fuse_rotations
 from slotwise.compiler.parameters.retyping import top_level
 from slotwise.compiler.parameters.schedule import Rescaling
-from slotwise.compiler.parameters.tally import Moduli, Tally
 from slotwise.compiler.parameters.to_rlwe import ToRlwe
 from slotwise.fhe.parameters import Switching
 from slotwise.fhe.target import Target
@@ -29,11 +29,33 @@ class ModulusShape(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lowering:
+class Outline:
+    """What the price of a circuit depends on, whether it is written or only sketched."""
+
+    target: Target
+    tally: Tally
+    top: int  # the highest level, which is the number of primes that are dropped
+
+    @cached_property
+    def least_price(self) -> float:
+        """A lower bound on the price, with any parameters."""
+        return self.list_shapes([1])[0].price
+
+    def list_shapes(self, bases: Iterable[int]) -> list[ModulusShape]:
+        """Returns the shapes that the library allows with these numbers of base primes, from the cheapest up."""
+        target, keys, shapes = self.target, bool(self.tally.shifts), []
+        for base in bases:
+            for special in target.library.specials(self.top + base, keys, target.public_key):
+                moduli = Moduli([1] * (self.top + base), 0, Switching(special), base=base)
+                shapes.append(ModulusShape(self.tally.price(target, moduli), base, special))
+        return sorted(shapes)
+
+
+@dataclass(frozen=True)
+class Lowering(Outline):
     """An `rlwe` function with nominal levels and scales."""
 
     function: FuncOp
-    target: Target
 
     @staticmethod
     def of(packed: FuncOp, target: Target, rescale: Rescaling, baby_steps: bool = True) -> Lowering:
@@ -49,31 +71,8 @@ class Lowering:
             defer_divisions(function)
         if library.scales_integers and target.scheme != "ckks":
             downscale_sums(function)
-        return Lowering(function, target)
-
-    @cached_property
-    def top(self) -> int:
-        """The highest level, which is the number of primes that are dropped."""
-        return top_level(self.function)
+        return Lowering(target, Tally.of(function), top_level(function), function)
 
     @cached_property
     def period(self) -> int:
         return longest_period(self.function)
-
-    @cached_property
-    def tally(self) -> Tally:
-        return Tally.of(self.function)
-
-    @cached_property
-    def least_price(self) -> float:
-        """A lower bound on the price, with any parameters."""
-        return self.list_shapes([1])[0].price
-
-    def list_shapes(self, bases: Iterable[int]) -> list[ModulusShape]:
-        """Returns the shapes that the library allows with these numbers of base primes, from the cheapest up."""
-        target, keys, shapes = self.target, bool(self.tally.shifts), []
-        for base in bases:
-            for special in target.library.specials(self.top + base, keys, target.public_key):
-                moduli = Moduli([1] * (self.top + base), 0, Switching(special), base=base)
-                shapes.append(ModulusShape(self.tally.price(target, moduli), base, special))
-        return sorted(shapes)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -12,19 +12,26 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from slotwise.compiler.costs.sketch import KernelCounts, Sketch
+from slotwise.compiler.costs.tally import Moduli
 from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.interface import longest_period, packed_functions
 from slotwise.compiler.ir.dialects.values import to_integers
+from slotwise.compiler.layout.baby_giant import HOISTED
+from slotwise.compiler.layout.op_counts import count_transform
 from slotwise.compiler.parameters.bootstrap_cuts import CutGraph, Node, Placement
 from slotwise.compiler.parameters.schedule import is_product, slot_ops
 from slotwise.errors import InputError
+from slotwise.executable import State
 from slotwise.fhe.bootstrapping import BootstrapDesign
-from slotwise.fhe.costs import KEY_SWITCH, Costs, load_costs
-from slotwise.fhe.parameters import BOOTSTRAPPING_RING
+from slotwise.fhe.capabilities import LIBRARIES
+from slotwise.fhe.costs import load_costs
+from slotwise.fhe.parameters import BOOTSTRAPPING_RING, Switching
+from slotwise.fhe.target import Target
 
-# In key switches.
-_RESCALE, _DIAGONAL, _SCALAR = 0.2, 0.04, 0.015
-_USUAL_SINE, _SPECIAL = 56, 4  # neither bears much on the placement
+USUAL_SCALE_BITS = 41
+_USUAL_SINE, _SPECIAL, _USUAL_LEVEL = 56, 4, 6  # none bears much on the placement
+_ROTATION = KernelCounts(rotations=1, outputs=1)
 _HOPELESS = 1.3  # beside the cheapest placement, so that one with still fewer levels is not tried
 _MOST_LEVELS = 64
 
@@ -41,31 +48,33 @@ class PlaceBootstraps(ModulePass):
         for function in packed_functions(op, slots.VectorType, "Run to-ciphertext-tensors first."):
             for old in (each for each in slot_ops(function) if isinstance(each, slots.BootstrapOp)):
                 Rewriter.replace_op(old, [], [old.vector])
-            placer = BootstrapPlacer(function, load_costs("lattigo"))
+            placer = BootstrapPlacer(
+                function, Target("ckks", BOOTSTRAPPING_RING, LIBRARIES["lattigo"], load_costs("lattigo"))
+            )
             Rewriter.replace_op(function, placer.insert_bootstraps(placer.place_with_levels(self.levels)))
 
 
 class BootstrapPlacer:
     """Finds where to bootstrap one packed function, for any number of levels. Costs are in milliseconds."""
 
-    def __init__(self, function: FuncOp, costs: Costs) -> None:
-        self._function, self._costs, self._found = function, costs, dict[int, Placement]()
-        self._design = BootstrapDesign.balanced(longest_period(function), _USUAL_SINE)
+    def __init__(self, function: FuncOp, target: Target) -> None:
+        self._function, self._target, self._found = function, target, dict[int, Placement]()
+        self._times: dict[tuple[KernelCounts, int], float] = {}
+        self.design = design_usual_bootstrap(longest_period(function))
         inputs, ops = [each for each in function.args if isinstance(each.type, slots.VectorType)], slot_ops(function)
         self._values: list[SSAValue] = [*inputs, *(op.results[0] for op in ops)]
         numbers = {value: number for number, value in enumerate(self._values)}
         nodes = [
-            Node((*(numbers[v] for v in op.operands if v in numbers),), is_product(op), _estimate_work(op))
-            for op in ops
+            Node((*(numbers[v] for v in op.operands if v in numbers),), is_product(op), self._weigh(op)) for op in ops
         ]
         self._cuts = CutGraph([Node(())] * len(inputs) + nodes)
 
     def place_with_levels(self, levels: int) -> Placement:
         """Returns the cheapest placement, if a bootstrap gives so many levels."""
         if levels not in self._found:
-            below = len(self._design.below)
-            level_costs = [self._switch_ms(below + level) for level in range(levels + 1)]
-            self._found[levels] = self._cuts.find_cheapest(self._design.ms(self._costs, below + levels), level_costs)
+            bootstrap = self.design.ms(self._target.costs, len(self.design.below) + levels)
+            level_costs = [self._predict_ms(_ROTATION, level) for level in range(levels + 1)]
+            self._found[levels] = self._cuts.find_cheapest(bootstrap, level_costs)
         return self._found[levels]
 
     def find_cheapest(self, most_levels: int) -> Placement | None:
@@ -82,10 +91,6 @@ class BootstrapPlacer:
                 best = found
         return best
 
-    def guess_levels(self, budget: float, scale_bits: float) -> int:
-        """Guesses the levels that fit between bootstraps, before anything is known of the precision that is needed."""
-        return int((budget - self._design.above - sum(self._design.below)) / scale_bits)
-
     def insert_bootstraps(self, placement: Placement) -> FuncOp:
         """Returns a copy of the function with the placement's bootstraps."""
         copies: dict[SSAValue, SSAValue] = {}
@@ -99,24 +104,25 @@ class BootstrapPlacer:
                 use.operation.operands[use.index] = bootstrap.result
         return function
 
-    def _switch_ms(self, primes: int) -> float:
-        digits = math.ceil(primes / _SPECIAL)
-        return sum(self._costs.ms(step, "ckks", BOOTSTRAPPING_RING, primes, _SPECIAL, digits) for step in KEY_SWITCH)
+    def _weigh(self, op: Operation) -> float:
+        """Returns the time of the op, in rotations. Their ratio hardly depends on the level."""
+        kernel = _ROTATION if isinstance(op, slots.RotateOp | slots.MulOp) else KernelCounts(additions=1)
+        if isinstance(op, slots.LinearTransformOp):
+            sources, shifts = np.array(to_integers(op.sources)), np.array(to_integers(op.shifts))
+            kernel = count_transform(sources, shifts, op.result.type.count.data, HOISTED)
+        kernel = replace(kernel, levels=int(is_product(op)))
+        return self._predict_ms(kernel, _USUAL_LEVEL) / self._predict_ms(_ROTATION, _USUAL_LEVEL)
+
+    def _predict_ms(self, kernel: KernelCounts, level: int) -> float:
+        if (kernel, level) not in self._times:
+            (sketch := Sketch(self._target)).add_kernel(kernel, 1)
+            sizes = [*self.design.below, *[USUAL_SCALE_BITS] * level]
+            moduli = Moduli(sizes, _SPECIAL * USUAL_SCALE_BITS, Switching(_SPECIAL), base=len(self.design.below))
+            tally = sketch.to_tally(lambda step: State(level, 1.0), lambda depth: True)
+            self._times[kernel, level] = tally.ms(self._target, moduli)
+        return self._times[kernel, level]
 
 
-def _estimate_work(op: Operation) -> float:
-    """Returns about the time of the op, in key switches."""
-    match op:
-        case slots.MulOp():
-            return 1 + _RESCALE
-        case slots.RotateOp():
-            return 1
-        case slots.LinearTransformOp():
-            shifts = to_integers(op.shifts)
-            rotations = len({pair for pair in zip(to_integers(op.sources), shifts, strict=True) if pair[1]})
-            return (
-                _RESCALE
-                + len(shifts) * (_DIAGONAL if rotations else _SCALAR)
-                + min(rotations, 1.5 * math.sqrt(rotations))
-            )
-    return _SCALAR
+def design_usual_bootstrap(period: int) -> BootstrapDesign:
+    """Returns the design to reckon with, before anything is known of the precision that is needed."""
+    return BootstrapDesign.balanced(period, _USUAL_SINE)

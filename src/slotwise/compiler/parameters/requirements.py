@@ -12,6 +12,14 @@ from slotwise.compiler.parameters.ckks_scenarios import Scenario
 
 
 @dataclass(frozen=True)
+class Demand:
+    """About what any parameters must hold, as far as that is known before there is a circuit."""
+
+    largest: float  # the magnitude of the results
+    gain: float = 1.0  # for CKKS: the error of the results, in tolerances, that noise of size 1 causes
+
+
+@dataclass(frozen=True)
 class IntegerRequirement:
     """What BGV or BFV parameters must hold."""
 

@@ -12,13 +12,17 @@ steps 3 and 4 at level 0.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from slotwise.compiler.ir.dialects import slots
+from slotwise.executable import State
+
+NOMINAL_SCALE = 2.0  # after a rescale
 
 # With "pairs", a product with weights shares one prime with the product before it. That halves a network's primes.
 Rescaling = Literal["each", "pairs", "never"]
@@ -47,12 +51,18 @@ class Schedule:
                 latest[op.result], step = (step - 1) | 1, 2 * count - 1
             for operand in (each for each in op.operands if each in latest):
                 latest[operand] = min(latest[operand], step // 2 * 2 - 1 if is_product(op) else step)
-        steps, rescaled = _assign_steps(function, latest), list[bool]()
+        steps = _assign_steps(function, latest)
         squaring = {steps[op.result] // 2 for op in ops if isinstance(op, slots.MulOp)}
+        return replace(Schedule.for_stages(count, squaring, rescaling, bool(ends)), steps=steps)
+
+    @staticmethod
+    def for_stages(count: int, squaring: Container[int], rescaling: Rescaling, bootstraps: bool = False) -> Schedule:
+        """Places the rescales among so many stages, of which those in `squaring` multiply two ciphertexts."""
+        rescaled: list[bool] = []
         for stage in range(2, count + 1):
             shares = rescaling == "pairs" and stage not in squaring and (not rescaled or rescaled[-1])
-            rescaled.append(rescaling != "never" and not (shares and (stage < count or not ends)))
-        return Schedule(steps, tuple(rescaled))
+            rescaled.append(rescaling != "never" and not (shares and (stage < count or not bootstraps)))
+        return Schedule({}, tuple(rescaled))
 
     @property
     def bottom(self) -> int:
@@ -69,6 +79,10 @@ class Schedule:
         while stage and not self.rescaled[stage - 1]:
             stage, count = stage - 1, count + 1
         return count
+
+    def nominal_state(self, step: int, is_ckks: bool) -> State:
+        """Returns the state at the step before there are parameters. A CKKS scale is squared by each product."""
+        return State(self.level(step), NOMINAL_SCALE**2 ** self.products(step) if is_ckks else 1.0)
 
 
 def depth(function: FuncOp) -> int:

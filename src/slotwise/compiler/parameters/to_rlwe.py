@@ -26,11 +26,10 @@ from slotwise.compiler.ir.dialects.interface import packed_functions
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, PlaintextsType, State, state_of
 from slotwise.compiler.ir.dialects.values import integer_array, shape_of, to_integers
 from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, plan_baby_giant_steps
-from slotwise.compiler.parameters.schedule import Rescaling, Schedule
+from slotwise.compiler.parameters.schedule import NOMINAL_SCALE, Rescaling, Schedule
 from slotwise.errors import InputError
 from slotwise.fhe.parameters import Scheme
 
-_NOMINAL_SCALE = 2.0
 _MOST_HOISTED = 64  # of one vector's bare rotations, since all are then live at once
 
 
@@ -107,9 +106,7 @@ class _RlweWriter:
         return lowered
 
     def _state_at(self, step: int) -> State:
-        return State(
-            self.schedule.level(step), _NOMINAL_SCALE**2 ** self.schedule.products(step) if self.is_ckks else 1.0
-        )
+        return self.schedule.nominal_state(step, self.is_ckks)
 
     def _lower(self, op: Operation) -> SSAValue:
         step = self.steps[op.results[0]]
@@ -206,24 +203,24 @@ class _RlweWriter:
             while state_of(value).level > wanted.level:
                 value = self._rescale(value)
             return value
-        if wanted.scale == _NOMINAL_SCALE:
+        if wanted.scale == NOMINAL_SCALE:
             self._relinearize(vector)
             return self._rescale(self._align(vector, step - 1))
         value = self.values[vector]
         if current.level > wanted.level:
             self._relinearize(vector)
-            if current.scale > _NOMINAL_SCALE:
+            if current.scale > NOMINAL_SCALE:
                 later = range(self.steps[vector], step)
                 value = self._align(vector, next(each for each in later if self.schedule.level(each) < current.level))
             else:
                 value = self.values[vector]
             if state_of(value).level > wanted.level:
-                value = self._emit(rlwe.DropLevelOp, [value], State(wanted.level, _NOMINAL_SCALE))
+                value = self._emit(rlwe.DropLevelOp, [value], State(wanted.level, NOMINAL_SCALE))
         return self._emit(rlwe.UpscaleOp, [value], state_of(value)._replace(scale=wanted.scale))
 
     def _rescale(self, value: SSAValue) -> SSAValue:
         return self._emit(
-            rlwe.RescaleOp, [value], State(state_of(value).level - 1, _NOMINAL_SCALE if self.is_ckks else 1.0)
+            rlwe.RescaleOp, [value], State(state_of(value).level - 1, NOMINAL_SCALE if self.is_ckks else 1.0)
         )
 
     def _relinearize(self, vector: SSAValue) -> SSAValue:

@@ -118,7 +118,7 @@ def restore_function(stored: StoredFunction, blobs: Blobs) -> FuncOp:
         elif isinstance(type := attributes[entry.of_type], AnyFloat):
             attributes.append(FloatAttr(float(blobs.floats(entry.blob)[0]), type))
         else:
-            attributes.append(DenseIntOrFPElementsAttr.new([type, BytesAttr(blobs.parts[entry.blob])]))
+            attributes.append(DenseIntOrFPElementsAttr.new([type, BytesAttr(bytes(blobs.parts[entry.blob]))]))
 
     def block(item: _Block) -> Block:
         values.extend((new := Block(arg_types=[attributes[number] for number in item.arguments])).args)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
+from slotwise.base.frames import Part
 from slotwise.base.records import Blobs, deserialize, digest, serialize
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Compiled, ErrorBound
@@ -25,10 +26,10 @@ class _Record(msgspec.Struct):
 def digest_circuit(circuit: Circuit) -> bytes:
     """Returns a digest of the ops and the weights, which does not depend on where the source was."""
     stored = store_function(circuit.function, blobs := Blobs())
-    return digest(serialize(msgspec.structs.replace(stored, places=[]), blobs))
+    return digest(*serialize(msgspec.structs.replace(stored, places=[]), blobs))
 
 
-def serialize_compiled(compiled: Compiled) -> bytes:
+def serialize_compiled(compiled: Compiled) -> list[Part]:
     blobs = Blobs()
     record = _Record(
         store_function(compiled.circuit.function, blobs),

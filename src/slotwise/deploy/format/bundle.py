@@ -131,8 +131,8 @@ class Bundle:
             tuple(results[count:]),
             signature.find_batch().gaps,
         )
-        data = serialize(description, blobs)
-        return Bundle(FORMAT, backend, spec, ports, signature, stats, digest(data), compress(data))
+        pieces = serialize(description, blobs)
+        return Bundle(FORMAT, backend, spec, ports, signature, stats, digest(*pieces), compress(*pieces))
 
     @staticmethod
     def read(envelope: Envelope) -> Bundle:

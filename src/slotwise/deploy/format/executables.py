@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Literal, cast
+
 import msgspec
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.base.frames import Part
 from slotwise.base.records import Blobs, deserialize, require, serialize
 from slotwise.errors import Location
 from slotwise.executable import MAX_DEGREE, UNUSED, ClientSpec, Executable, Instruction, Ports, Table, Value
@@ -14,9 +17,12 @@ _BINARY = ("add", "sub", "mul", "square")
 _WITH_TABLE = ("add_plain", "sub_plain", "dot")
 
 
+_Dtype = Literal["int8", "int16", "int32", "int64", "float16", "float32", "float64"]
+
+
 class _Weights(msgspec.Struct, array_like=True):
     blob: int
-    real: bool  # float64, or else int64
+    dtype: _Dtype  # little-endian
 
 
 class _Record(msgspec.Struct):
@@ -31,12 +37,12 @@ class _Record(msgspec.Struct):
     key_memory: int
 
 
-def serialize_executable(executable: Executable) -> bytes:
+def serialize_executable(executable: Executable) -> list[Part]:
     blobs = Blobs()
 
     def store(rows: Array) -> _Weights:
-        real = rows.dtype.kind == "f"
-        return _Weights(blobs.add(rows.astype("<f8" if real else "<i8", copy=False).tobytes()), real)
+        stored = np.ascontiguousarray(rows, rows.dtype.newbyteorder("<"))
+        return _Weights(blobs.add(stored.ravel().view("B").data), cast(_Dtype, rows.dtype.name))
 
     fields = {name: getattr(executable, name) for name in _Record.__struct_fields__}
     fields["weights"] = {number: store(rows) for number, rows in executable.weights.items()}
@@ -48,7 +54,7 @@ def deserialize_executable(data: bytes, spec: ClientSpec, ports: Ports) -> Execu
     record, blobs = deserialize(data, _Record)
     fields = msgspec.structs.asdict(record)
     fields["weights"] = {
-        number: np.frombuffer(blobs.parts[blob.blob], "<f8" if blob.real else "<i8").reshape(
+        number: np.frombuffer(blobs.parts[blob.blob], np.dtype(blob.dtype).newbyteorder("<")).reshape(
             record.tables[number].rows, -1
         )
         for number, blob in record.weights.items()

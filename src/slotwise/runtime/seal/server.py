@@ -25,8 +25,8 @@ class SealServer(Interpreter[Ciphertext, Plaintext]):
         self._context, self._evaluator, self._level_ids = context, context.evaluator, context.level_ids
         self.buffers = {number: sealapi.Ciphertext() for number in range(executable.buffers)}
         self._term = sealapi.Ciphertext()
-        for number, rows in track([*executable.weights.items()], ENCODING):
-            self.plaintexts.set_table(number, rows)
+        for number in track([*executable.weights], ENCODING):
+            self.plaintexts.set_table(number, executable.weights[number])
 
     def apply(self, instruction: Instruction, operands: list[Ciphertext]) -> list[Ciphertext]:
         (result,) = instruction.results

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from slotwise import errors
-from slotwise.base.arrays import Array, centre
+from slotwise.base.arrays import Array, centre, widen
 from slotwise.base.frames import Part, read_parts, write_parts
 
 _ENCODER, _DECODER = json.JSONEncoder(default=np.generic.item, check_circular=False), json.JSONDecoder()
@@ -70,7 +70,7 @@ def serve(respond: Callable[[Sequence[Part]], Sequence[Part]]) -> None:
 
 def encode_table(rows: Array, plain_modulus: int) -> bytes:
     """Returns rows of slots as a part: their count, their length, and then floats or residues, all in 64 bits."""
-    words = (rows % plain_modulus).astype("<i8", copy=False) if plain_modulus else rows.astype("<f8", copy=False)
+    words = (widen(rows) % plain_modulus).astype("<i8", copy=False) if plain_modulus else rows.astype("<f8", copy=False)
     return np.array(words.shape, "<i8").tobytes() + words.tobytes()
 
 

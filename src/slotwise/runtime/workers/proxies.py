@@ -64,8 +64,8 @@ class ServerProxy:
         loaded = worker.ask("load", executable=describe_executable(executable, library), threads=threads)
         self.sizes = _add_bootstrapping_keys(sizes, loaded)
         # The weights go through the pipe, since a file of them would be left behind if this process were killed.
-        for number, rows in track([*executable.weights.items()], ENCODING):
-            worker.ask("set_table", [encode_table(rows, self._t)], table=number)
+        for number in track([*executable.weights], ENCODING):
+            worker.ask("set_table", [encode_table(executable.weights[number], self._t)], table=number)
 
     def add_keys(self, client: int, keys: Iterable[Part]) -> None:
         for number, key in enumerate(keys):

@@ -48,12 +48,12 @@ class HashingTape(Tape):
         return self._keep(result, (name, result.element, predicate), joined)
 
     def contract(self, factors: Sequence[Value], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> Value:
-        loops = list(dict.fromkeys(loop for each in labels for loop in each))
-        operands: list[Array | list[int]] = []
-        for factor, each in zip(factors, labels, strict=True):
-            operands += [self.hashes_of(factor) | np.uint64(1), [*map(loops.index, each)]]
-        total = np.einsum(*operands, [*map(loops.index, kept)])
+        total = _hash_sum([*map(self.hashes_of, factors)], labels, kept)
         return self._keep(super().contract(factors, labels, kept), ("contract", len(factors)), total)
+
+    def contract_table(self, table: Array, value: Value, labels: Sequence[Sequence[int]], kept: Sequence[int]) -> Value:
+        total = _hash_sum([_mix("constant", widen(table).view(np.uint64)), self.hashes_of(value)], labels, kept)
+        return self._keep(super().contract_table(table, value, labels, kept), ("contract", 2), total)
 
     def product(self, name: str, value: Value, axes: Sequence[int]) -> Value:
         return self._keep(super().product(name, value, axes), name, self.hashes_of(value).sum(tuple(axes)))
@@ -69,6 +69,14 @@ class HashingTape(Tape):
         self._hashes.setdefault(int(result.ids.flat[0]) >> PLACE_BITS, _mix(salt, numbers).ravel())
         self.size += result.ids.size
         return result
+
+
+def _hash_sum(factors: Sequence[Array], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> Array:
+    loops = list(dict.fromkeys(loop for each in labels for loop in each))
+    operands: list[Array | list[int]] = []
+    for hashes, each in zip(factors, labels, strict=True):
+        operands += [hashes | np.uint64(1), [*map(loops.index, each)]]
+    return np.asarray(np.einsum(*operands, [*map(loops.index, kept)]))
 
 
 def _mix(salt: Hashable, numbers: Array) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from slotwise.base.arrays import Array, Shape, element_numbers
+from slotwise.base.arrays import Array, Shape, compact, element_numbers
 from slotwise.base.limits import ELEMENT_OPS, TRACED_ELEMENTS, UNROLLED_OPS, require_shape, unrolling_error
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of
@@ -28,7 +28,7 @@ from slotwise.errors import Location, call_stack, caller, locating
 T = TypeVar("T")
 
 _FEWEST_REPEATS = 4
-_MOST_REPEATED_TERMS = 1 << 22
+MOST_REPEATED_TERMS = 1 << 22
 _LAYER_TERMS = 1 << 10  # smaller products in a row may be a filter, which is best solved as a whole
 _MOST_STORED = 1 << 12  # a larger write is not part of a loop over elements or rows
 
@@ -53,7 +53,7 @@ class _DeferredOp:
     result: Value
     operands: Sequence[Value]
     build: Callable[[list[SSAValue]], SSAValue]
-    record: Callable[[], Array]
+    record: Callable[[], Array] | None
     site: _CallSite
     location: Location | None
 
@@ -114,7 +114,7 @@ class Tape:
     def is_secret(self, ids: Array) -> bool:
         if not ids.ndim:
             return int(ids) >> PLACE_BITS in self._secret
-        return bool(ids.size) and not self._secret.isdisjoint(node_numbers(ids))
+        return bool(ids.size) and not self._secret.isdisjoint(node_numbers(compact(ids)))
 
     def is_constant(self, value: Value) -> bool:
         return not self.is_secret(value.ids) and self._run_time.isdisjoint(node_numbers(value.ids))
@@ -193,6 +193,24 @@ class Tape:
             is_layer=math.prod(trips) >= _LAYER_TERMS,
         )
 
+    def contract_table(self, table: Array, value: Value, labels: Sequence[Sequence[int]], kept: Sequence[int]) -> Value:
+        """Does what `contract` does with a finite constant and a value, but gives the constant's elements no ids.
+
+        It has over `MOST_REPEATED_TERMS` of them, so the vectoriser would never read any.
+        """
+        shapes, copy = (table.shape, value.ids.shape), table.copy()
+        sizes = {
+            loop: size
+            for loops, shape in zip(labels, shapes, strict=True)
+            for loop, size in zip(loops, shape, strict=True)
+        }
+
+        def build(values: list[SSAValue]) -> SSAValue:
+            return self._builder.contract([self._builder.constant(copy, value.element), *values], labels, kept)
+
+        shape = tuple(sizes[loop] for loop in kept)
+        return self._defer([value], shape, value.element, math.prod(sizes.values()), build, None, is_layer=True)
+
     def product(self, name: str, value: Value, axes: Sequence[int]) -> Value:
         shape = tuple(size for axis, size in enumerate(value.ids.shape) if axis not in axes)
         rows = np.moveaxis(value.ids, axes, range(-len(axes), 0)).reshape(*shape, -1)
@@ -245,7 +263,7 @@ class Tape:
         for step in steps:
             graph.location = builder.location = step.location
             ids = step.result.ids
-            if len(step.site.calls) >= _FEWEST_REPEATS and step.site.terms <= _MOST_REPEATED_TERMS:
+            if step.record and len(step.site.calls) >= _FEWEST_REPEATS and step.site.terms <= MOST_REPEATED_TERMS:
                 recorded = step.record().reshape(ids.shape)
                 graph.resolve(
                     ids, graph.record_store(recorded, ids.shape, element_numbers(ids.shape)) if ids.ndim else recorded
@@ -268,7 +286,7 @@ class Tape:
         element: Attribute,
         terms: int,
         build: Callable[[list[SSAValue]], SSAValue],
-        record: Callable[[], Array],
+        record: Callable[[], Array] | None,
         is_layer: bool = False,
     ) -> Value:
         require_shape(shape)

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import IntegerType, f64, i1, i64
 from xdsl.ir import Attribute
 
 from slotwise.base.arrays import Array, Shape, element_numbers, widen
-from slotwise.base.limits import require_shape
+from slotwise.base.limits import require_rank, require_shape
 from slotwise.compiler.frontends.numpy import conversions
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, call_handler, name_of, unsupported_error
 from slotwise.compiler.frontends.numpy.selection import Selection
@@ -64,6 +64,7 @@ class Traced(NDArrayOperatorsMixin):
     @property
     def value(self) -> Value:
         _require_elements(self._numbers)
+        require_shape(self.shape)  # a view counts only once it is read
         return self._storage.value_at(self._numbers)
 
     @property
@@ -93,7 +94,11 @@ class Traced(NDArrayOperatorsMixin):
 
     @property
     def secret(self) -> bool:
-        return self.tape.is_secret(np.asarray(self._storage.read()[self._numbers]))
+        if self.size > len(ids := self._storage.read()):  # windows, which are not built for this
+            read = np.zeros(len(ids), bool)
+            read[self._numbers] = True
+            return self.tape.is_secret(ids[read])
+        return self.tape.is_secret(np.asarray(ids[self._numbers]))
 
     @property
     def description(self) -> str:
@@ -139,7 +144,7 @@ class Traced(NDArrayOperatorsMixin):
             return Traced(self.tape, self._storage.value_at(numbers), self.dtype)
         if numbers is self._numbers and not self.is_scalar:
             return self
-        require_shape(np.shape(numbers))
+        require_rank(np.ndim(numbers))
         view = self._make_view((self.copy() if self.is_scalar else self)._storage, np.asarray(numbers), self.dtype)
         view.is_scalar = False
         is_shared = np.may_share_memory(numbers, self._numbers) or (self.is_scalar and not view.is_writeable)

@@ -62,22 +62,22 @@ def read_layout(attributes: Mapping[str, Attribute], shape: Shape, key: str = LA
 
 @lru_cache(8)
 def _layout_to_attribute(layout: Layout) -> Attribute:
-    if (pieces := layout.pieces()) is None:
+    if (digits := layout.digits()) is None:
         table = layout.table()
         dense: Attribute = to_attribute(table, TensorType(i32, table.shape))
         return dense
     position = AffineExpr.constant(0)
-    for piece in pieces:
+    for piece in digits.pieces:
         digit = AffineExpr.dimension(piece.axis)
         if piece.stride > 1:
             digit //= piece.stride
-        if piece.size * piece.stride < layout.shape[piece.axis]:
+        if digits.wraps(piece):
             digit %= piece.size
         position += digit * piece.step
-    return AffineMapAttr(AffineMap(len(layout.shape), 0, (position + int(layout.copies[0, 0]),)))
+    return AffineMapAttr(AffineMap(len(layout.shape), 0, (position + digits.first,)))
 
 
-@lru_cache(8)
+@lru_cache(32)
 def _attribute_to_layout(attribute: Attribute, shape: Shape, period: int | None) -> Layout | None:
     if isinstance(attribute, AffineMapAttr):
         if attribute.data.num_dims != len(shape) or len(attribute.data.results) != 1:

@@ -21,6 +21,7 @@ from xdsl.printer import Printer
 from slotwise.compiler.ir.seed_layouts import COPIES, GAP, Dim, Seed
 
 SEED = "rotom.seed"
+OPEN = "rotom.open"  # beside a seed that the search starts from, but need not keep to
 
 _LETTERS = {COPIES: "R", GAP: "G"}
 

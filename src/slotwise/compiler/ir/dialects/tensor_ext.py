@@ -75,6 +75,9 @@ class GatherOp(IRDLOperation):
     def by_source(self) -> Iterator[tuple[SSAValue, Array]]:
         """Yields each source, and the index of the gather that takes from it alone."""
         index, start = self.index, 0
+        if len(self.sources) == 1:
+            yield self.sources[0], index
+            return
         for source in self.sources:
             end = start + math.prod(shape_of(source.type))
             yield source, np.where((start <= index) & (index < end), index - start, -1)

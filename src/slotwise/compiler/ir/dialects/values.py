@@ -40,11 +40,11 @@ _DTYPES: dict[Attribute, str] = {
 
 
 def shape_of(type: Attribute) -> Shape:
-    return type.get_shape() if isa(type, TensorType) else ()
+    return type.get_shape() if isinstance(type, TensorType) else ()
 
 
 def element_of(type: Attribute) -> Attribute:
-    return type.element_type if isa(type, TensorType) else type
+    return type.element_type if isinstance(type, TensorType) else type
 
 
 def shaped_type(shape: Shape, element: Attribute) -> Attribute:
@@ -72,7 +72,7 @@ def wrap_values(values: Array, type: Attribute) -> Array:
 
 def to_array(attribute: Attribute) -> Array:
     """Returns the value of a constant, in its own dtype."""
-    if isa(attribute, DenseIntOrFPElementsAttr):
+    if isinstance(attribute, DenseIntOrFPElementsAttr):
         dtype = dtype_of(attribute.get_element_type())
         flat = np.frombuffer(attribute.data.data, np.int8 if dtype.kind == "b" else dtype)
         return (flat != 0 if dtype.kind == "b" else flat).reshape(attribute.get_shape())
@@ -98,7 +98,13 @@ def to_attribute(values: Array, type: Attribute) -> Any:
 
 def to_integers(attribute: Attribute) -> tuple[int, ...]:
     """Returns the entries of an `array<i64: ...>`."""
-    return cast("DenseArrayBase[IntegerType]", attribute).get_values()
+    array = cast("DenseArrayBase[IntegerType]", attribute)
+    return _unpack_integers(array.data.data, array.elt_type.bitwidth)
+
+
+@lru_cache(1 << 10)
+def _unpack_integers(data: bytes, bits: int) -> tuple[int, ...]:
+    return tuple(np.frombuffer(data, f"<i{max(bits // 8, 1)}").tolist())
 
 
 def integer_array(values: Iterable[int]) -> DenseArrayBase[IntegerType]:
@@ -107,7 +113,7 @@ def integer_array(values: Iterable[int]) -> DenseArrayBase[IntegerType]:
 
 @lru_cache(256)
 def _integer_array(values: tuple[int, ...]) -> DenseArrayBase[IntegerType]:
-    return DenseArrayBase.from_list(builtin.i64, values)
+    return DenseArrayBase(builtin.i64, BytesAttr(np.array(values, "<i8").tobytes()))
 
 
 def location_of(op: Operation | None) -> Location | None:

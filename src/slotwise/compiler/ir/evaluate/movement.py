@@ -12,7 +12,7 @@ from xdsl.dialects import tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Attribute, Operation
 
-from slotwise.base.arrays import Array, Shape, take
+from slotwise.base.arrays import Array, Shape, join_flat, take
 from slotwise.compiler.ir.dialects import tensor_ext
 from slotwise.compiler.ir.dialects.values import shape_of, to_integers
 from slotwise.errors import SourceError
@@ -61,7 +61,7 @@ def _move(op: Operation, operands: Sequence[Array], shape: Shape) -> Array:
     first = operands[0]
     match op:
         case tensor_ext.GatherOp():
-            return take(np.concatenate([operand.ravel() for operand in operands]), op.index)
+            return take(join_flat(operands), op.index)
         case tensor_ext.RotateOp():
             return np.roll(first, -int(operands[1]), axis=-1)
         case tensor.ConcatOp():

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation
 
-from slotwise.base.arrays import Array
+from slotwise.base.arrays import Array, group_by
 from slotwise.compiler.ir.dialects import rlwe, slots
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.fhe.packing import repeat_period
@@ -46,7 +46,10 @@ def evaluate_vectors(op: Operation, operands: Sequence[Array]) -> list[Array]:
             )
             return [np.asarray(sum(terms))]
         case rlwe.EncodeOp():
-            return [np.stack([rotate_by(row, shift) for row, shift in zip(first, to_integers(op.shifts), strict=True)])]
+            rows, shifts = first.copy(), np.array(to_integers(op.shifts))
+            for alike in group_by(shifts):
+                rows[alike] = rotate_by(first[alike], int(shifts[alike[0]]))
+            return [rows]
         case rlwe.DotOp():
             pairs = zip(to_integers(op.rows), operands[1:], strict=True)
             return [np.asarray(sum(repeat_period(first[row], len(last)) * vector for row, vector in pairs))]

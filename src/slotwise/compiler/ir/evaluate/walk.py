@@ -10,6 +10,16 @@ from slotwise.compiler.ir.dialects.rlwe import InPlaceOp
 T = TypeVar("T")
 
 
+class LazyValues(dict[SSAValue, T]):
+    """Values that are made when they are first read, so that inputs and tables take memory only while they are live."""
+
+    def __init__(self, make: Callable[[SSAValue], T]) -> None:
+        self._make = make
+
+    def __missing__(self, value: SSAValue) -> T:
+        return self.setdefault(value, self._make(value))
+
+
 def sources_of(op: Operation) -> Sequence[SSAValue]:
     """Returns the operands that the op reads. A destination is only storage, and has no value to read."""
     return op.sources if isinstance(op, InPlaceOp) else op.operands
@@ -27,7 +37,9 @@ def walk(
     A value leaves `values` after its last use, so memory follows what is live and not the program's length.
     """
     wanted = list(wanted)
-    last_use = {operand: op for op in ops for inner in op.walk() for operand in sources(inner)}
+    last_use = {
+        operand: op for op in ops for inner in (op.walk() if op.regions else (op,)) for operand in sources(inner)
+    }
     dying: dict[Operation, list[SSAValue]] = {}
     for value in last_use.keys() - wanted:
         dying.setdefault(last_use[value], []).append(value)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from slotwise.base.limits import require_shape
 from slotwise.compiler.frontends.numpy.dispatch import handles
-from slotwise.compiler.frontends.numpy.tape import Value
+from slotwise.compiler.frontends.numpy.tape import MOST_REPEATED_TERMS, Value
 from slotwise.compiler.frontends.numpy.traced import Traced
 from slotwise.errors import UnsupportedError
 
@@ -23,8 +24,10 @@ def contract(
     tracer: Traced, operands: Sequence[Any], labels: Sequence[Loops], kept: Loops, dtype: Any = None
 ) -> Traced:
     """Sums the product of any number of operands over the loops that are not kept. An axis of size 1 broadcasts."""
-    lifted = [tracer.lift(operand) for operand in operands]
+    lifted = [_lift_factor(tracer, operand) for operand in operands]
     dtype = np.result_type(*(operand.dtype for operand in lifted)) if dtype is None else np.dtype(dtype)
+    if (product := _contract_table(lifted, labels, kept, dtype)) is not None:
+        return product
     if dtype.kind == "b":
         return tracer.lift(contract(tracer, [tracer.lift(each, dtype) for each in lifted], labels, kept, int), dtype)
     sizes: dict[int, int] = {}
@@ -63,11 +66,43 @@ def contract(
     return tracer.make_result(factors[0][0], dtype)
 
 
+def _lift_factor(tracer: Traced, operand: Any) -> Any:
+    """Returns a traced array, or a large table as it is: tracing one would take several times its memory."""
+    is_table = type(operand) in (np.ndarray, np.memmap) and operand.size > MOST_REPEATED_TERMS
+    if not (is_table and operand.dtype.kind in "biuf"):
+        return tracer.lift(operand)
+    require_shape(operand.shape)
+    return np.asarray(operand)
+
+
+def _contract_table(factors: list[Any], labels: Sequence[Loops], kept: Loops, dtype: np.dtype[Any]) -> Traced | None:
+    """Returns the product of a table and a traced array, or None if these are other factors, or need more steps."""
+    if sorted(isinstance(each, Traced) for each in factors) != [False, True] or dtype.kind == "b":
+        return None
+    first = int(isinstance(factors[0], Traced))
+    (table, other), labels = (factors[first], factors[1 - first]), [labels[first], labels[1 - first]]
+    sizes = {
+        (loop, size)
+        for each, loops in zip((table, other), labels, strict=True)
+        for loop, size in zip(loops, each.shape, strict=True)
+    }
+    is_plain = len(sizes) == len({*labels[0], *labels[1]}) and {*labels[1]} <= {*labels[0], *kept}
+    if not (is_plain and np.isfinite(table).all()):
+        return None
+    table = (
+        table
+        if dtype.kind == table.dtype.kind == "f"
+        else table.astype(float if dtype.kind == "f" else dtype, copy=False)
+    )
+    cast: Traced = other.lift(other, dtype)
+    return cast.make_result(cast.tape.contract_table(table, cast.value, labels, kept), dtype)
+
+
 @handles(np.einsum)
 def _einsum(tracer: Traced, subscripts: Any, *given: Any, dtype: Any = None, order: Any = None) -> Traced:
     if not isinstance(subscripts, str):
         raise UnsupportedError("np.einsum takes its subscripts as a string here", "Write them as in 'ij,jk->ik'.")
-    operands = [tracer.lift(operand) for operand in given]
+    operands = [_lift_factor(tracer, operand) for operand in given]
     np.einsum(subscripts, *(np.ones((1,) * operand.ndim) for operand in operands))  # NumPy's own complaints
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = inputs.split(",")
@@ -96,7 +131,7 @@ def _require_equal(a: Traced, b: Traced, axes_a: Loops, axes_b: Loops) -> None:
 
 @handles(np.matmul, np.linalg.matmul)
 def _matmul(tracer: Traced, lhs: Any, rhs: Any, dtype: Any = None) -> Traced:
-    a, b = tracer.lift(lhs), tracer.lift(rhs)
+    a, b = _lift_factor(tracer, lhs), _lift_factor(tracer, rhs)
     if not (a.ndim and b.ndim):
         raise ValueError("a matrix product does not take scalars: use *")
     _require_equal(a, b, [-1], [-min(2, b.ndim)])
@@ -105,7 +140,7 @@ def _matmul(tracer: Traced, lhs: Any, rhs: Any, dtype: Any = None) -> Traced:
 
 
 def _tensordot(tracer: Traced, a: Any, b: Any, axes: Any = 2) -> Traced:
-    a, b = tracer.lift(a), tracer.lift(b)
+    a, b = _lift_factor(tracer, a), _lift_factor(tracer, b)
     given_a, given_b = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
     axes_a, axes_b = normalize_axis_tuple(given_a, a.ndim), normalize_axis_tuple(given_b, b.ndim)
     _require_equal(a, b, axes_a, axes_b)
@@ -115,7 +150,7 @@ def _tensordot(tracer: Traced, a: Any, b: Any, axes: Any = 2) -> Traced:
 
 
 def _dot(tracer: Traced, lhs: Any, rhs: Any, axis: int = -2) -> Traced:
-    a, b = tracer.lift(lhs), tracer.lift(rhs)
+    a, b = _lift_factor(tracer, lhs), _lift_factor(tracer, rhs)
     return _tensordot(tracer, a, b, (-1, max(axis, -b.ndim)) if a.ndim and b.ndim else 0)
 
 
@@ -126,7 +161,7 @@ def _outer(tracer: Traced, a: Any, b: Any) -> Traced:
 
 @handles(np.vecdot, np.linalg.vecdot)
 def _vecdot(tracer: Traced, x1: Any, x2: Any, axis: int = -1, dtype: Any = None) -> Traced:
-    a, b = (tracer.lift(each).moveaxis(axis, -1) for each in (x1, x2))
+    a, b = (np.moveaxis(_lift_factor(tracer, each), axis, -1) for each in (x1, x2))
     _require_equal(a, b, [-1], [-1])
     return _einsum(tracer, "...i,...i->...", a, b, dtype=dtype)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
@@ -46,9 +47,11 @@ class Moduli:
         """Returns the bits of each prime that a ciphertext has at the level."""
         return self.sizes[: self.base + level]
 
-    def share_wide(self, level: int, extended: bool) -> float:
+    def describe(self, level: int, width: int | None, extended: bool) -> tuple[int, float]:
+        """Returns the number of digits at the level, if there is a width, and the share of its primes that are wide."""
         count = self.switching.special * extended
-        return share_wide([*self.primes(level), *[self.special / max(count, 1)] * count])
+        wide = share_wide([*self.primes(level), *[self.special / max(count, 1)] * count])
+        return 0 if width is None else len(self.digits(level, width)), wide
 
     def digits(self, level: int, width: int) -> list[float]:
         """Returns the bits of each digit that a key switch multiplies at the level."""
@@ -63,7 +66,7 @@ class Tally:
     ) -> None:
         self.ops: dict[tuple[str, State], float] = defaultdict(float)  # by their names in the table of costs
         self.shifts: dict[State, set[int]] = defaultdict(set)
-        self.bootstraps = 0
+        self.bootstraps = 0.0
         for name, values in (("encrypt", inputs), ("decrypt", outputs)):
             for state in map(state_of, values):
                 self.ops[name, state] += 1
@@ -133,12 +136,12 @@ class Tally:
 
         The client's part is multiplied by `client`.
         """
-        total, special = 0.0, moduli.switching.special
+        total, special, describe = 0.0, moduli.switching.special, cache(moduli.describe)
         for (name, state), times in self.ops.items():
+            switches = name in KEY_SWITCH
+            digits, wide = describe(state.level, moduli.width(state) if switches else None, state.extended or switches)
             primes = moduli.base + state.level + special * state.extended
-            digits = len(moduli.digits(state.level, moduli.width(state))) if name in KEY_SWITCH else 0
             share = client if name in ("encrypt", "decrypt") else 1
-            wide = moduli.share_wide(state.level, state.extended or name in KEY_SWITCH)
             total += share * times * target.costs.ms(name, target.scheme, target.ring, primes, special, digits, wide)
         if design := moduli.bootstrapping:
             total += self.bootstraps * design.ms(target.costs, len(moduli.sizes))

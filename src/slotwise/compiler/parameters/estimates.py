@@ -1,0 +1,142 @@
+"""Prices a circuit from its sketch, before it is written.
+
+The planners that size a finished circuit's primes size the sketch's too, and `Tally` prices both. All that is guessed
+is the noise: a CKKS circuit is taken to magnify it as much as it does its values, and one of BGV or BFV is taken for
+its longest path.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from slotwise.compiler.costs.sketch import Sketch
+from slotwise.compiler.costs.tally import Moduli
+from slotwise.compiler.does_not_fit import DoesNotFit
+from slotwise.compiler.parameters.ckks_plans import Planner
+from slotwise.compiler.parameters.ckks_search import FIRST_ERROR_GOAL
+from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, position_at
+from slotwise.compiler.parameters.integer_noise import PathStage, bound_path_noise
+from slotwise.compiler.parameters.integer_parameters import choose_plain_modulus, find_cheapest_primes, list_rescalings
+from slotwise.compiler.parameters.lowerings import Outline
+from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS, design_usual_bootstrap
+from slotwise.compiler.parameters.requirements import Demand
+from slotwise.compiler.parameters.schedule import Rescaling, Schedule
+from slotwise.executable import RELINEARIZATION, State
+from slotwise.fhe import noise
+from slotwise.fhe.modulus_chain import ChainPosition
+from slotwise.fhe.parameters import Parameters, Switching
+
+_EXTRA_BITS = (0.0, 2.0)
+_OVER, _FAR_OVER = 1.2, 2.0  # times the ring's budget: the bits of integers that do not fit it, and the most of reals
+
+
+class Estimate(NamedTuple):
+    price: float
+    bits: float  # the least log QP that would do
+
+
+def estimate_price(sketch: Sketch, demand: Demand, period: int) -> Estimate:
+    """Returns the price in the sketch's ring, even if it does not seem to fit. `period` is its longest layout's."""
+    target = sketch.target
+    if target.scheme != "ckks":
+        return _take_best(sketch, [*_estimate_integers(sketch, demand)])
+    rescalings: tuple[Rescaling, ...] = ("pairs", "each")
+    schedules = {Schedule.for_stages(sketch.depth, sketch.squares, each).rescaled for each in rescalings}
+    best = _take_best(sketch, [_estimate_reals(sketch, Schedule({}, each), demand) for each in sorted(schedules)])
+    if target.bootstraps and sketch.depth > 1:
+        price = _price_with_bootstraps(sketch, period)
+        return Estimate(price, target.budget) if best.bits > target.budget or price < best.price else best
+    return best
+
+
+def _take_best(sketch: Sketch, estimates: list[Estimate]) -> Estimate:
+    best = min(estimates, key=lambda each: (each.bits > sketch.target.budget, each.price))
+    return best._replace(bits=min(each.bits for each in estimates))
+
+
+def _draw_outline(sketch: Sketch, schedule: Schedule) -> Outline:
+    state_at = partial(schedule.nominal_state, is_ckks=sketch.target.scheme == "ckks")
+    rescaled = (False, *schedule.rescaled, False)
+    return Outline(sketch.target, sketch.to_tally(state_at, rescaled.__getitem__), schedule.level(1))
+
+
+def _price_unfit(outline: Outline) -> float:
+    """Returns what a circuit would cost if the ring had room for it."""
+    return min(shape.price for shape in outline.list_shapes([2]) if shape.special or not outline.tally.shifts)
+
+
+def _estimate_reals(sketch: Sketch, schedule: Schedule, demand: Demand) -> Estimate:
+    outline, stages = _draw_outline(sketch, schedule), range(1, sketch.depth + 1)
+    products = {stage: position_at(schedule.nominal_state(2 * stage, is_ckks=True)) for stage in stages}
+    squared = {products[stage].level for stage in sketch.squares}
+    last = products.get(sketch.depth, ChainPosition(0, 0))
+    magnitude_bits = {(last, False): math.log2(2 * demand.largest)}
+    weights = _guess_sensitivity(outline, [*products.values()], demand.gain)
+    planner = Planner(outline, magnitude_bits, weights, {*products.values()}, squared)
+    if plan := planner.find_cheapest(FIRST_ERROR_GOAL, _EXTRA_BITS):
+        return Estimate(plan.price, min(planner.least_log_qp(FIRST_ERROR_GOAL, _EXTRA_BITS), plan.total))
+    bits = planner.least_log_qp(FIRST_ERROR_GOAL, _EXTRA_BITS)
+    return Estimate(_price_unfit(outline), max(min(bits, _FAR_OVER * sketch.target.budget), sketch.target.budget + 1))
+
+
+def _guess_sensitivity(outline: Outline, products: list[ChainPosition], gain: float) -> Sensitivity:
+    """Weighs each source of noise as if it reached the results `gain` times as large, in tolerances."""
+    target, weights = outline.target, Sensitivity(2)
+    slot_noise = noise.SlotNoise(target.ring)
+
+    def weigh(size: float) -> float:
+        return (size * gain * slot_noise.tail()) ** 2
+
+    for level in range(outline.top):
+        weights.scales[ChainPosition(level, 0)] = weigh(slot_noise.rounding)
+    fresh = math.hypot(slot_noise.fresh(target.public_key), slot_noise.encoding(target.ring.slots))
+    weights.scales[ChainPosition(outline.top, 0)] = weigh(fresh)
+    for level, count in products:
+        weights.gains[ChainPosition(level, count - 1)] = weigh(slot_noise.encoding(target.ring.slots))
+    uncentred = 1 if target.library.centred_digits else math.sqrt(target.ring.degree) / 8
+    for state, shifts in outline.tally.shifts.items():
+        for shift in shifts:
+            weights.switches[position_at(state), shift != RELINEARIZATION] = weigh(slot_noise.digit * uncentred)
+        weights.divisions[position_at(state)] = weigh(slot_noise.rounding)
+    return weights
+
+
+def _price_with_bootstraps(sketch: Sketch, period: int) -> float:
+    """Prices every op halfway between two bootstraps, with one for each ciphertext that has spent its levels."""
+    target = sketch.target
+    design = design_usual_bootstrap(min(period, target.ring.slots))
+    levels = min(design.count_levels(target.budget, USUAL_SCALE_BITS), sketch.depth)
+    tally = sketch.to_tally(lambda step: State(levels // 2, 1.0), lambda depth: True)
+    tally.bootstraps = max(sketch.count_levels() / levels - 1, 1)
+    sizes, switching = [*design.below, *[USUAL_SCALE_BITS] * levels], Switching(design.special)
+    moduli = Moduli(sizes, design.special * USUAL_SCALE_BITS, switching, base=len(design.below), bootstrapping=design)
+    return tally.price(target, moduli)
+
+
+def _estimate_integers(sketch: Sketch, demand: Demand) -> Iterator[Estimate]:
+    target, t = sketch.target, choose_plain_modulus(demand.largest, sketch.target.ring.degree)
+    for rescaling in list_rescalings(target, sketch.depth):
+        outline = _draw_outline(sketch, schedule := Schedule.for_stages(sketch.depth, sketch.squares, rescaling))
+        found = None if isinstance(t, DoesNotFit) else find_cheapest_primes(outline, t, _trace_path(sketch, schedule))
+        yield Estimate(found[0], found[1].log_qp) if found else Estimate(_price_unfit(outline), _OVER * target.budget)
+
+
+def _trace_path(sketch: Sketch, schedule: Schedule) -> Callable[[Parameters, int, bool], bool]:
+    """Returns the test of whether a path through the heaviest op at each depth decrypts correctly."""
+    steps = {step for step, _ in sketch.shifts} | {step for step, shifts in sketch.fold_shifts if shifts}
+    path = [
+        PathStage(
+            switches_first=2 * depth - 1 in steps,
+            is_square=depth in sketch.squares if depth else None,
+            switches=max(2 * depth, 1) in steps,
+            sum_bits=sketch.sum_bits.get(depth, 0),
+            rescales=(False, *schedule.rescaled, False)[depth],
+        )
+        for depth in range(sketch.depth + 1)
+    ]
+    return lambda parameters, width, switches: (
+        bound_path_noise(path, parameters, sketch.target.library, width, switches) > 0
+    )
