@@ -5,17 +5,22 @@ from __future__ import annotations
 import hashlib
 import io
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar, cast
 
 import msgspec
 import numpy as np
 import xxhash
 import zstandard
+from numpy.typing import DTypeLike
 
 from slotwise.base.arrays import Array
 from slotwise.base.frames import Part, list_pieces, read_parts
 
 T = TypeVar("T")
+
+# How an array's elements are stored: as they are, as in all of format 1; each less the one before, since those of an
+# index then repeat, and compress; or doubles in single precision, where that changes none.
+Coding = Literal["raw", "steps", "single"]
 
 
 class Blobs:
@@ -31,6 +36,22 @@ class Blobs:
             self.parts.append(data)
             return len(self.parts) - 1
         return number
+
+    def add_array(self, values: Array) -> tuple[int, Coding]:
+        """Adds an array's elements, in the coding that takes the least room."""
+        flat, coding = values.ravel(), cast(Coding, "raw")
+        if flat.dtype == np.int32:
+            flat, coding = np.diff(flat, prepend=np.int32(0)), "steps"
+        elif flat.dtype == np.float64:
+            with np.errstate(over="ignore"):
+                if ((single := flat.astype(np.float32)) == flat).all():
+                    flat, coding = single, "single"
+        return self.add(flat.astype(flat.dtype.newbyteorder("<"), copy=False).view("B").data), coding
+
+    def array(self, number: int, coding: Coding, dtype: DTypeLike) -> Array:
+        """Returns the elements that `add_array` was given, in one row."""
+        stored = np.frombuffer(self.parts[number], np.dtype("f4" if coding == "single" else dtype).newbyteorder("<"))
+        return stored.cumsum(dtype=dtype) if coding == "steps" else stored.astype(dtype, copy=False)
 
     def add_floats(self, values: Array | Sequence[float]) -> int:
         """Adds floats, which may be infinite as JSON's may not, and returns their number."""

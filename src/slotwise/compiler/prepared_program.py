@@ -139,7 +139,8 @@ class RealProgram(PreparedProgram):
                 [peak(each.magnitude()) for each in result_intervals(self.function, coverage.specs)[:count]]
             )
             largest = sizes.max()
-        gain = (np.maximum(sizes, 1) * self._factors / self._noise_tolerances).max()
+        gains = np.maximum(sizes, 1) * self._factors / self._noise_tolerances
+        gain = max([*gains, *(max(each.witness.limit, 1) / each.tolerance for each in self.witnesses)])
         return Demand(*(float(np.clip(np.nan_to_num(each), 1, 1e30)) for each in (largest, gain)))
 
     def make_requirement(self, packed: Packed) -> RealRequirement:

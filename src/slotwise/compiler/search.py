@@ -46,7 +46,7 @@ from slotwise.compiler.parameters.estimates import estimate_price
 from slotwise.compiler.parameters.requirements import Demand
 from slotwise.errors import CapacityError
 from slotwise.fhe.modulus_chain import smallest_prime_bits
-from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, Ring
+from slotwise.fhe.parameters import MAX_LOG_QP, Ring
 from slotwise.fhe.target import Target
 
 _MANY_CIPHERTEXTS = 64
@@ -54,7 +54,8 @@ _ROOMY_RING = 8192
 _ESTIMATE_MARGIN = 1.25  # how far an estimate may be off, beside another
 _NEXT_RING = 2.5  # the most that the same layouts cost there, beside this one
 _WORK, _MUCH_WORK = 1e9, 1e8  # for compiling all candidates, and for a large one: some 15 seconds, and a tenth of that
-_BITS_MARGINS = (1.35, 1.1)  # by which the estimate of a modulus may be too large, for a small and a large candidate
+# By how much the estimate of a modulus may be too large, for a candidate of at least so much work. Any other is tried.
+_BITS_MARGINS = ((_MUCH_WORK, 1.1), (_MUCH_WORK / 5, 1.35))
 _NEAR_MISS = 1.15  # of the modulus
 _DEEP = 20  # products in a row, from which bootstrapping may be cheaper even where it is not needed
 _SLOW = 100  # products in a row, from which a second finalist is not worth the time that it takes to compile
@@ -95,7 +96,8 @@ class LayoutCandidates:
         with self._recorder.time_stage("lay-out"):
             if not self.searches:
                 choice = choose_baseline_layouts(self.function, target.ring.slots)
-                return [Finalist(self.function, choice, Sketch(target), 0.0, is_baseline=True)]
+                sketch = Sketch(replace(target, ring=_shrink_ring(target.ring, choice.longest_period)))
+                return [Finalist(self.function, choice, sketch, 0.0, is_baseline=True)]
             found = search_layouts(self.function, target)
             if self._merged:
                 found += search_layouts(self._merged, target, with_baseline=False)
@@ -192,39 +194,48 @@ class _RingSearch:
         ceiling = self.best.price / (1 if self.failures else _ESTIMATE_MARGIN) if self.best else math.inf
         self.failures = []
         listed = self._list_finalists(ring := Ring(degree, self.tries_full))
-        self._try_finalists(listed, ring, ceiling)
-        # The conjugate-invariant ring is noisier, by a bit or two at each product.
-        tries_standard = self.has_rows or any(_is_near_miss(each, ring) for each in self.failures)
-        if self.target.scheme == "ckks" and self.target.library.bootstraps and degree == BOOTSTRAPPING_RING.degree:
-            tries_standard = bool(self.failures) or min(each.depth for each in listed) >= _DEEP
-        if ring.full and tries_standard and any(each.choice.longest_period > degree // 2 for each in listed):
-            self._try_finalists(self._list_finalists(Ring(degree)), Ring(degree), ceiling)
+        fills_ring = ring.full and any(each.choice.longest_period > degree // 2 for each in listed)
+        bootstraps = replace(self.target, ring=Ring(degree)).bootstraps
+        if fills_ring and bootstraps and min(each.depth for each in listed) >= _DEEP:
+            self._try_finalists(rank_finalists([*listed, *self._list_finalists(Ring(degree))]), ceiling)
+            return
+        self._try_finalists(listed, ceiling)
+        # The conjugate-invariant ring is noisier, by a bit or two at each product. Only the standard one bootstraps.
+        is_near = any(bootstraps or _is_near_miss(each, ring) for each in self.failures)
+        has_hope = not self.failures or any(each.bits <= MAX_LOG_QP[degree] for each in self.failures)
+        if fills_ring and (is_near or (self.has_rows and has_hope)):
+            self._try_finalists(self._list_finalists(Ring(degree)), ceiling)
 
     def _list_finalists(self, ring: Ring) -> list[Finalist]:
         return self.layouts.list_finalists(replace(self.target, ring=ring))
 
-    def _try_finalists(self, listed: list[Finalist], ring: Ring, ceiling: float) -> None:
+    def _try_finalists(self, listed: list[Finalist], ceiling: float) -> None:
         """Compiles the first finalist that fits, and any later one that may yet be cheaper.
 
         One whose estimate reaches the ceiling is not compiled.
         """
-        too_deep, near_miss = math.inf, True
+        too_deep, near_miss = dict[Ring, int](), True
         for finalist in listed:
-            hopeless = finalist.depth >= too_deep and not (finalist.is_baseline and near_miss)
+            needed_ring = finalist.sketch.target.ring
+            least = (
+                too_deep.get(needed_ring, math.inf)
+                if finalist.sketch.target.bootstraps
+                else min(too_deep.values(), default=math.inf)
+            )
+            hopeless = finalist.depth >= least and not (finalist.is_baseline and near_miss)
             if hopeless or finalist.ms >= ceiling or not self._is_worth_its_work(finalist, listed[0]):
                 continue
-            needed_ring = _shrink_ring(ring, finalist.choice.longest_period)
             if (needed_ring, finalist.choice) in self.tried:
                 continue
             self.tried.append((needed_ring, finalist.choice))
-            candidate = Candidate(finalist, replace(self.target, ring=needed_ring))
+            candidate = Candidate(finalist, finalist.sketch.target)
             outcome = self._predict_failure(finalist) or self._compile(candidate)
             if isinstance(outcome, DoesNotFit):
                 if outcome.reason is Reason.ROWS:
                     continue  # it says nothing of the degree, whose standard ring is tried next
                 self.failures.append(outcome)
                 if outcome.reason is Reason.MODULUS:
-                    too_deep, near_miss = finalist.depth, _is_near_miss(outcome, ring)
+                    too_deep[needed_ring], near_miss = finalist.depth, _is_near_miss(outcome, needed_ring)
                 elif finalist.depth >= _SLOW:
                     return
                 continue
@@ -235,18 +246,22 @@ class _RingSearch:
                 return
             # A mask that the estimate missed makes it far too low.
             missed = _ESTIMATE_MARGIN ** (2 * max(outcome.depth - finalist.depth, 0))
-            ceiling = min(ceiling, finalist.ms * missed * (1 if finalist.is_baseline else _ESTIMATE_MARGIN))
+            is_settled = finalist.is_baseline or _weigh_compilation(finalist) > _MUCH_WORK
+            ceiling = min(ceiling, finalist.ms * missed * (1 if is_settled else _ESTIMATE_MARGIN))
 
     def _is_worth_its_work(self, finalist: Finalist, first: Finalist) -> bool:
         """Tells whether to compile a finalist. The first of a ring always is, and the baseline as a last resort."""
-        if finalist is first or (self.is_last and finalist.is_baseline and not self.best):
+        if not self.best and (
+            finalist is first or (self.is_last and (finalist.is_baseline or finalist.sketch.target.bootstraps))
+        ):
             return True
         next_ring_is_cheaper = self.failures and not self.is_last and finalist.ms > _NEXT_RING * first.ms
         return not next_ring_is_cheaper and _weigh_compilation(finalist) < self.budget.left
 
     def _predict_failure(self, finalist: Finalist) -> DoesNotFit | None:
         """Returns a failure for a finalist that needs well over its ring's bits. A small one gets more doubt."""
-        margin = _BITS_MARGINS[_weigh_compilation(finalist) > _MUCH_WORK]
+        work = _weigh_compilation(finalist)
+        margin = next((margin for least, margin in _BITS_MARGINS if work > least), math.inf)
         bits, target = finalist.bits * self.bits_ratio, finalist.sketch.target
         if self.is_last or bits <= margin * target.budget:
             return None
@@ -260,6 +275,8 @@ class _RingSearch:
             gc.collect()  # IR is cyclic, and the collector is paused
         if isinstance(outcome, DoesNotFit) and finalist.bits and outcome.bits:
             self.bits_ratio = max(self.bits_ratio, outcome.bits / finalist.bits)
+        elif isinstance(outcome, DoesNotFit) and outcome.reason is Reason.MODULUS and not outcome.bits:
+            return replace(outcome, bits=math.ceil(finalist.bits / _BITS_MARGINS[-1][1]))
         return outcome
 
 

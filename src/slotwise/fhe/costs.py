@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from statistics import median
 
@@ -112,7 +113,7 @@ def calibrated_path(name: str) -> Path:
 
 def load_costs(name: str) -> Costs:
     """Returns the table that `slotwise calibrate` left in the cache, or else the one that is shipped."""
-    shipped, path = resources.files(__package__) / "cost_tables" / f"{name}.json", calibrated_path(name)
+    shipped, path = _locate_shipped(name), calibrated_path(name)
     if not shipped.is_file():
         raise InputError(f"there is no table of costs called {name!r}", f"Choose one of: {', '.join(LIBRARIES)}.")
     try:
@@ -120,6 +121,14 @@ def load_costs(name: str) -> Costs:
     except (OSError, ValueError, TypeError, KeyError) as error:
         way_out = "Delete it to use the shipped table, or run slotwise calibrate again."
         raise InputError(f"cannot read this table of costs: {error}", way_out, Location(str(path))) from None
+
+
+def load_shipped_costs(name: str) -> Costs:
+    return _parse_costs(_locate_shipped(name).read_text("utf-8"))
+
+
+def _locate_shipped(name: str) -> Traversable:
+    return resources.files(__package__) / "cost_tables" / f"{name}.json"
 
 
 @cache

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from slotwise.compiler.approximate.error_propagation import (
     measure_error_ratio,
 )
 from slotwise.compiler.approximate.fitters import OutOfReachError, StepFitter
+from slotwise.compiler.approximate.near_ties import Verdicts
 from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.ir.dialects.functions import dependents
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
@@ -57,8 +59,9 @@ class Allotment(NamedTuple):
 class ErrorBudget:
     """Shares the tolerance among the curves. `allowed` is the error that each result may have from the approximants."""
 
-    def __init__(self, skeleton: Skeleton, fitters: Fitters, allowed: Array) -> None:
+    def __init__(self, skeleton: Skeleton, fitters: Fitters, allowed: Array, verdicts: Verdicts | None = None) -> None:
         self.skeleton, self.fitters, self.allowed = skeleton, fitters, allowed
+        self._verdicts = verdicts.sources if verdicts else {}
         self.most_degree = _LONG_PROGRAM_DEGREE if _count_curves_in_series(skeleton) > _MANY else MAX_DEGREE
         ops, size = list(fitters), -(-len(fitters) // _MAX_GROUPS)
         self.perturbations = [
@@ -73,13 +76,14 @@ class ErrorBudget:
 
     def allot_to_bounds(self, intervals: Mapping[SSAValue, Interval]) -> tuple[dict[Operation, float], float]:
         """Returns the error that each curve may have, and the share of the allowed error that they can use."""
-        ratios = [
-            bound_error_ratio(self.skeleton, self.fitters, intervals, self.allowed, each) for each in self.perturbations
-        ]
+        bound = partial(
+            bound_error_ratio, self.skeleton, self.fitters, intervals, self.allowed, verdicts=self._verdicts
+        )
+        ratios = [*map(bound, self.perturbations)]
         scale = 1.0
         for _ in range(_MAX_ROUNDS):
             errors = self._allot_errors(ratios, scale)
-            if (ratio := bound_error_ratio(self.skeleton, self.fitters, intervals, self.allowed, errors)) <= 1.001:
+            if (ratio := bound(errors)) <= 1.001:
                 return errors, ratio
             scale /= 1.1 * min(ratio, 1e3)
         raise self._out_of_reach_error(ratios)

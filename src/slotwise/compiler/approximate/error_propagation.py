@@ -27,9 +27,17 @@ Errors = Mapping[Operation, float]
 
 
 def bound_error_ratio(
-    skeleton: Skeleton, fitters: Fitters, intervals: Mapping[SSAValue, Interval], allowed: Array, given: Errors
+    skeleton: Skeleton,
+    fitters: Fitters,
+    intervals: Mapping[SSAValue, Interval],
+    allowed: Array,
+    given: Errors,
+    verdicts: Mapping[SSAValue, Collection[Operation]],
 ) -> float:
-    """Bounds the error ratio for any input within the bounds, if each curve is off by at most the given amount."""
+    """Bounds the error ratio for any input within the bounds, if each curve is off by at most the given amount.
+
+    A witness holds each of the `verdicts` to the error of one of its steps, however many of those it is the product of.
+    """
     errors: dict[SSAValue, Array] = {}
     ratios = [0.0]
     for op in skeleton.ops:
@@ -46,6 +54,8 @@ def bound_error_ratio(
         else:
             with np.errstate(all="ignore"):
                 error = _propagate_error(op, operand_errors, [intervals[value].magnitude() for value in op.operands])
+        if held := [given[step] for step in verdicts.get(result, ()) if step in given]:
+            error = np.minimum(error, max(held))
         errors[result] = np.broadcast_to(np.nan_to_num(error, nan=np.inf), shape_of(result.type))
     pairs = zip(skeleton.results, allowed, strict=True)
     return max(ratios + [peak(errors[value]) / limit for value, limit in pairs if value in errors])

@@ -95,11 +95,11 @@ def fit_curves(
     elif samples:
         allotment = ErrorBudget(skeleton, fitters, allowed).fit_to_samples(samples)
     else:
-        allotment = ErrorBudget(skeleton, fitters, allowed).fit_to_bounds(intervals)
+        allotment = ErrorBudget(skeleton, fitters, allowed, verdicts).fit_to_bounds(intervals)
     prover, factors = _RangeProver(skeleton, fitters, allotment, is_checked), dict[SSAValue, RangeCheck]()
     intervals = prove_intervals(skeleton, specs, before, prover.restrict)
     if fitters and samples:
-        prove = partial(_prove_errors, ErrorBudget(skeleton, fitters, allowed), demands.rigor)
+        prove = partial(_prove_errors, ErrorBudget(skeleton, fitters, allowed, verdicts), demands.rigor)
         allotment = allotment._replace(fits=prover.fits)
         bounded, growth = prove(allotment, intervals), 1.0
         if is_checked and not bounded:

@@ -45,10 +45,17 @@ _LIMIT, _ERROR = 1 / 2, 1 / 8
 class Verdicts:
     """The bits that a witness must show to be 0 or 1."""
 
-    values: Sequence[SSAValue]
-    steps: Collection[Operation]  # all that they are computed from by logic alone
+    sources: Mapping[SSAValue, Collection[Operation]]  # the steps that each is computed from by logic alone
     load: int  # how many elements of those steps add their errors to the witness, over all rows
     counts: Mapping[SSAValue, float]  # sums of those bits, each with its right value, which it cannot pass
+
+    @property
+    def values(self) -> list[SSAValue]:
+        return list(self.sources)
+
+    @property
+    def steps(self) -> set[Operation]:
+        return {step for steps in self.sources.values() for step in steps}
 
     def error_share(self, rows: int) -> float:
         """Returns the share of a verdict's deviation that is left for the error of each step's polynomial."""
@@ -108,7 +115,7 @@ def find_verdicts(skeleton: Skeleton, watched: Collection[Operation]) -> Verdict
     assumed = (op for op in skeleton.ops if isinstance(op, AssumeOp) and op.value in reached)
     counts = {op.value: n for op in assumed if (n := uniform_value_of(op.low)) and n == uniform_value_of(op.high)}
     load = sum(math.prod(shape_of(value.type)) * sum(bits[value].values()) for value in values) * (1 + bool(counts))
-    return Verdicts(values, {step for value in values for step in bits[value]}, load, counts)
+    return Verdicts({value: bits[value] for value in values}, load, counts)
 
 
 def narrow_transitions(

@@ -23,6 +23,8 @@ _MAX_STAGE_DEPTH = 5
 _MAX_DEPTH = 40
 # The least gap that a stage is fitted for, times its degree. With less it would dip near zero again further out.
 _MIN_GAP = 0.3
+# The last stage is flatter for a wider gap, until its ripple is lost in the rounding of doubles.
+_WIDEST_GAPS = (0.5, 0.6, 0.7, 0.8)
 _SHRINK_FACTOR = 0.995  # keeps noise from carrying a value out of the next stage's range
 _GRID_POINTS = 2048
 _STEPS_IN_A_BIT = 8  # gaps and errors are rounded down to these, so that results can be kept
@@ -78,7 +80,8 @@ def _compose(gap: float, depths: list[int]) -> tuple[Composition, list[float], f
         stages.append(series * _SHRINK_FACTOR / (1 + ripple))
         floors.append((1 - ripple) * _SHRINK_FACTOR / (1 + ripple))
         gap = min(float(chebyshev.chebval(gap, stages[-1])), floors[-1])
-    series, ripple = _fit_stage(depths[-1], _round_down(gap))
+    gaps = (_round_down(gap, most) for most in _WIDEST_GAPS)
+    series, ripple = min((_fit_stage(depths[-1], each) for each in gaps), key=lambda fit: fit[1])
     return (*stages, series), [*floors, 1 - ripple], ripple
 
 
@@ -112,5 +115,5 @@ def _fit_stage(depth: int, gap: float) -> tuple[Array, float]:
     return series, max(1 - math.sqrt(least - between), math.sqrt(most + between) - 1)
 
 
-def _round_down(number: float) -> float:
-    return float(2 ** (math.floor(math.log2(min(max(number, 1e-300), 0.5)) * _STEPS_IN_A_BIT) / _STEPS_IN_A_BIT))
+def _round_down(number: float, most: float = 0.5) -> float:
+    return float(2 ** (math.floor(math.log2(min(max(number, 1e-300), most)) * _STEPS_IN_A_BIT) / _STEPS_IN_A_BIT))

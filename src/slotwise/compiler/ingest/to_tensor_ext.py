@@ -33,7 +33,7 @@ from slotwise.compiler.ir.dialects.functions import (
 from slotwise.compiler.ir.dialects.interface import INTERFACE
 from slotwise.compiler.ir.dialects.syntax import SEE_SUPPORTED
 from slotwise.compiler.ir.dialects.tensor import GenerateOp
-from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of, to_array
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement, evaluate_pad
@@ -114,6 +114,8 @@ class _Lowering:
         operands = [self._look_up(operand) for operand in op.operands]
         if is_elementwise(op):
             return [builder.elementwise(op.name, operands, element_of(op.results[0].type), op.properties)]
+        if isinstance(op, GatherOp):
+            return [builder.gather(operands, op.index)]
         if op.name in DATA_OPERANDS:
             data = operands[: DATA_OPERANDS[op.name]]
             starts = np.cumsum([0, *(math.prod(shape_of(value.type)) for value in data)])
@@ -125,6 +127,8 @@ class _Lowering:
                 builder.gather(data, evaluate_movement(op, [*numbers, *map(require_static, operands[len(data) :])]) - 1)
             ]
         match op:
+            case arith.ConstantOp() if shape_of(op.result.type):
+                return [builder.append(op.clone())]  # which shares its elements
             case arith.ConstantOp():
                 return [builder.constant(to_array(op.value), element_of(op.result.type))]
             case ContractOp():

@@ -13,7 +13,7 @@ from itertools import count
 
 from slotwise.base.arrays import Shape
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
-from slotwise.compiler.layout import linear_kernel
+from slotwise.compiler.layout.op_counts import estimate_cost
 from slotwise.compiler.layout.result_placement import assign_axis_bits, choose_result_layout, layouts_beside_terms
 from slotwise.fhe.layout import Layout
 
@@ -36,8 +36,8 @@ def choose_layouts(operands: Sequence[tuple[Access, Layout]], sizes: Shape, slot
     options = []
     for space in dict.fromkeys(_candidate_spaces(operands, sizes, kept)):
         result = choose_result_layout(summing, space, slots)
-        cost = sum(linear_kernel.estimate_cost(copying, source, space, slots) for copying, source in spreads)
-        options.append((cost + linear_kernel.estimate_cost(summing, space, result, slots), space, result))
+        cost = sum(estimate_cost(copying, source, space, slots) for copying, source in spreads)
+        options.append((cost + estimate_cost(summing, space, result, slots), space, result))
     _, space, result = min(options, key=lambda option: option[0])
     return space, result
 

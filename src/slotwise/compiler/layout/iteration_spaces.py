@@ -20,10 +20,9 @@ import numpy as np
 
 from slotwise.base.arrays import Array, Shape, element_numbers
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, Access
-from slotwise.compiler.layout.routes import CIPHERTEXT_COST
+from slotwise.compiler.costs.rates import typical_rates
 from slotwise.fhe.layout import Layout, power_of_two, powers_up_to
 
-_PRODUCT_COST, _MASK_COST = 0.25, 0.6  # in rotations
 _LEVEL_COST = 1.4  # a factor on all the work
 _UNEVEN_COST = 0.1  # a share, for the masks that sizes other than powers of two may need
 _MAX_TILES = 12
@@ -117,10 +116,10 @@ def _enumerate_rolls(
     """Yields the ways to roll these fields, with halos where they fit."""
     batch, rows, columns, folds = fields = (fields[0], fields[1 + flipped], fields[2 - flipped], fields[3])
     outputs, folding = math.prod(tiles[:3]), math.log2(folds) if _are_powers_of_two(folds) else folds - 1
-    in_bits = _are_powers_of_two(columns, folds)
+    in_bits, rates = _are_powers_of_two(columns, folds), typical_rates()
     for roll in _field_sizes(tiles[3], slots, 2):
         rounds = -(-tiles[3] // roll)
-        work = outputs * (_PRODUCT_COST * rounds * roll + 1 + folding + CIPHERTEXT_COST)
+        work = outputs * (rates.product * rounds * roll + 1 + folding + rates.ciphertext)
         # The left factor turns along the columns, and the right one along the rows.
         first, second = ((tiles[0] * tiles[1 + number] * rounds, limits[number]) for number in (flipped, not flipped))
         for left in _list_supplies(roll, columns, *first, in_bits, in_bits and batch * rows == 1):
@@ -140,15 +139,15 @@ def _list_supplies(roll: int, along: int, groups: int, limit: int, in_bits: bool
 
     A field is `in_bits` if folds can copy an element along it, and `wraps` if it can span a whole period.
     """
-    packed = min(roll, limit // groups)
-    cost = groups * (CIPHERTEXT_COST * packed + roll - packed)
+    packed, rates = min(roll, limit // groups), typical_rates()
+    cost = groups * (rates.ciphertext * packed + roll - packed)
     if packed == roll or (packed and wraps and along % roll == 0):
         return [_FactorSupply(packed, 0, False, cost)]
     supplies = [_FactorSupply(packed, -(-roll // packed) - 1, False, cost)] if packed else []
     if packed * along >= roll:
-        return [*supplies, _FactorSupply(packed, 0, True, cost + groups * (roll - packed) * _MASK_COST)]
-    first = 2 * math.sqrt(min(roll, along)) + math.log2(max(along // roll, 1)) + _MASK_COST
-    each = min(first, 2 + _MASK_COST + math.log2(along / min(roll, along)))
+        return [*supplies, _FactorSupply(packed, 0, True, cost + groups * (roll - packed) * rates.mask)]
+    first = 2 * math.sqrt(min(roll, along)) + math.log2(max(along // roll, 1)) + rates.mask
+    each = min(first, 2 + rates.mask + math.log2(along / min(roll, along)))
     each = each if in_bits else max(each, 2 * math.sqrt(along))
     return [*supplies, _FactorSupply(0, 0, True, groups * roll * each)] if roll <= along or not packed else supplies
 

@@ -10,7 +10,7 @@ import numpy as np
 from slotwise.base.arrays import Array, rotate_left, take
 from slotwise.compiler.analysis.linear_map import MAX_INTEGER_WEIGHT, MOST_BARE_ROTATIONS, LinearMap
 from slotwise.compiler.layout.baby_giant import plan_baby_giant_steps
-from slotwise.compiler.layout.routes import CIPHERTEXT_COST, Routes, find_cheapest_routes
+from slotwise.compiler.layout.routes import Routes, find_cheapest_routes
 from slotwise.fhe.layout import Layout, Places
 
 Diagonals = tuple[Array, Array]  # the source and the shift of each
@@ -69,13 +69,6 @@ def build_kernels(linear: LinearMap, source: Layout, target: Places, slots: int)
         held = target[numbers[at]]
         kernels[at] = fill_diagonals(find_cheapest_routes(linear, source, held, slots), held >= 0)
     return {number: kernels[at] for number, at in zip(numbers, representatives, strict=True)}
-
-
-def estimate_cost(linear: LinearMap, source: Layout, target: Layout, slots: int) -> float:
-    """Returns the kernel's cost in rotations, judged by its fullest ciphertext."""
-    index = target.index(slots)
-    held = max(index.values(), key=lambda held: int((held >= 0).sum()))
-    return len(index) * (find_cheapest_routes(linear, source, held, slots).cost() + CIPHERTEXT_COST)
 
 
 def choose_final_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:

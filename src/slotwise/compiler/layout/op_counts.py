@@ -9,6 +9,7 @@ import numpy as np
 from slotwise.base.arrays import Array, rotate_left, unique
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, LinearMap
 from slotwise.compiler.costs.budget import CALL
+from slotwise.compiler.costs.rates import typical_rates
 from slotwise.compiler.costs.sketch import KernelCounts
 from slotwise.compiler.layout.baby_giant import SEPARATE, BabyStepCost, plan_baby_giant_steps
 from slotwise.compiler.layout.linear_kernel import choose_final_shifts, fill_diagonals, mark_fold_sources
@@ -85,6 +86,12 @@ def estimate_op_counts(
         giant_shifts=frozenset(giants - {0}),
         fold_shifts=tuple(shift % slots for shift in max((each.folds for each in routes), key=len)),
     )
+
+
+def estimate_cost(linear: LinearMap, source: Layout, target: Layout, slots: int) -> float:
+    """Returns the kernel's price in rotations, with that of the ciphertexts that it leaves."""
+    rates, ciphertexts = typical_rates(), len(target.index(slots))
+    return rates.price(estimate_op_counts(linear, source, False, target, slots)) + rates.ciphertext * ciphertexts
 
 
 def weigh_estimate(linear: LinearMap, target: Layout, slots: int) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
-from slotwise.compiler.layout import linear_kernel
+from slotwise.compiler.layout.op_counts import estimate_cost
 from slotwise.fhe.layout import Layout, power_of_two
 
 
@@ -22,7 +22,7 @@ def choose_result_layout(linear_map: LinearMap, source: Layout, slots: int) -> L
     candidates = baseline_layouts(linear_map, source)
     if len(candidates) == 1:
         return candidates[0]
-    return min(candidates, key=lambda target: linear_kernel.estimate_cost(linear_map, source, target, slots))
+    return min(candidates, key=lambda target: estimate_cost(linear_map, source, target, slots))
 
 
 def baseline_layouts(linear_map: LinearMap, source: Layout) -> list[Layout]:

@@ -16,11 +16,9 @@ import numpy as np
 
 from slotwise.base.arrays import Array, unique
 from slotwise.compiler.analysis.linear_map import LinearMap
+from slotwise.compiler.costs.rates import typical_rates
 from slotwise.compiler.layout.baby_giant import plan_baby_giant_steps
 from slotwise.fhe.layout import Layout
-
-# In rotations. A ciphertext is charged for the work that later ops will do on it.
-DIAGONAL_COST, CIPHERTEXT_COST = 0.05, 2.0
 
 _DONT_CARE = -2  # a slot that holds no result; -1 is one that must hold zero
 _CHUNK_SIZE = 1 << 17  # which stays in the cache
@@ -48,7 +46,11 @@ class Routes:
 
     def cost(self) -> float:
         sources, shifts = self.diagonals
-        return plan_baby_giant_steps(sources, shifts, self.width).cost + DIAGONAL_COST * len(shifts) + len(self.folds)
+        return (
+            plan_baby_giant_steps(sources, shifts, self.width).cost
+            + typical_rates().diagonal * len(shifts)
+            + len(self.folds)
+        )
 
 
 def find_cheapest_routes(
@@ -120,7 +122,7 @@ def _choose_fold_bits(keys: Array, free: int) -> set[int]:
 
     def estimate_cost(bits: int) -> float:
         count = len(unique(keys & ~bits))
-        return 2 * math.sqrt(count) + DIAGONAL_COST * count + bits.bit_count()
+        return 2 * math.sqrt(count) + typical_rates().diagonal * count + bits.bit_count()
 
     varying = kept = free & _bitwise_or(keys ^ keys[0])
     best = estimate_cost(kept)

@@ -15,7 +15,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array, Shape, element_numbers
 from slotwise.compiler.analysis.linear_map import Access
-from slotwise.compiler.layout.routes import CIPHERTEXT_COST, DIAGONAL_COST
+from slotwise.compiler.costs.rates import typical_rates
 from slotwise.fhe.layout import Layout, power_of_two, powers_up_to
 
 _MAX_TILINGS = 3
@@ -56,6 +56,7 @@ def slot_filling_layouts(access: Access, max_inputs: int, slots: int) -> Iterato
 
 
 def _enumerate_tilings(rows: int, columns: int, terms: int, max_inputs: int, slots: int) -> Iterator[_Tiling]:
+    rates = typical_rates()
     for tile_rows in powers_up_to(min(power_of_two(rows), slots)):
         for tile_columns in powers_up_to(min(power_of_two(columns), slots // tile_rows)):
             row_tiles, column_tiles = -(-rows // tile_rows), -(-columns // tile_columns)
@@ -71,8 +72,8 @@ def _enumerate_tilings(rows: int, columns: int, terms: int, max_inputs: int, slo
                             inputs * (babies - 1) + column_tiles * (-(-diagonals // babies) - 1)
                             for babies in powers_up_to(diagonals)
                         )
-                        output_cost = math.log2(folds) + CIPHERTEXT_COST + DIAGONAL_COST * inputs * diagonals
-                        cost = row_tiles * (rotations + column_tiles * output_cost + CIPHERTEXT_COST * inputs)
+                        output_cost = math.log2(folds) + rates.ciphertext + rates.diagonal * inputs * diagonals
+                        cost = row_tiles * (rotations + column_tiles * output_cost + rates.ciphertext * inputs)
                         yield _Tiling(tile_rows, tile_columns, folds, inputs, group, cost)
 
 

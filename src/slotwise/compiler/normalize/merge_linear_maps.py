@@ -8,6 +8,7 @@ for the search to say, which tries the function both ways.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -100,19 +101,33 @@ def _is_kernel(op: Operation, secrets: set[SSAValue]) -> bool:
 def _merge_chain(chain: list[Operation], secrets: set[SSAValue]) -> bool:
     so_far: _AffineMap | None = None
     runs: list[tuple[_AffineMap, Operation]] = []
-    for before, op in zip([None, *chain], chain, strict=False):
-        with locate_errors_at(op):
-            step = _affine_map_of(op, secrets)
+    before = chain[0]
+    for op, step in _list_steps(chain, secrets):
         merged = so_far and _compose(so_far, step)
-        if so_far and before and not merged:
+        if so_far and not merged:
             runs.append((so_far, before))
-        so_far = merged or step
+        so_far, before = merged or step, op
     assert so_far
     runs = [(affine, op) for affine, op in [*runs, (so_far, chain[-1])] if affine.kernels > 1]
     # Later ones go first, since they may read the earlier ones.
     for affine, op in reversed(runs):
         _replace_with_contract(op, affine)
     return bool(runs)
+
+
+def _list_steps(chain: list[Operation], secrets: set[SSAValue]) -> Iterator[tuple[Operation, _AffineMap]]:
+    """Yields the map of each op. Windows go with the contract that reads them, or every earlier term would be copied."""
+    windows: _AffineMap | None = None
+    for op, following in zip(chain, [*chain[1:], None], strict=True):
+        with locate_errors_at(op):
+            step = _affine_map_of(op, secrets)
+        if windows and (whole := _compose(windows, step)):
+            step = whole
+        elif windows:
+            yield chain[chain.index(op) - 1], windows
+        windows = step if isinstance(op, GatherOp) and isinstance(following, ContractOp) else None
+        if not windows:
+            yield op, step
 
 
 def _affine_map_of(op: Operation, secrets: set[SSAValue]) -> _AffineMap:

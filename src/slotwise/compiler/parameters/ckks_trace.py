@@ -23,6 +23,8 @@ from slotwise.fhe.packing import repeat_period
 
 _FEWEST_SLOTS = 4096
 _TINY = 1e-60
+_SIGNS = 1 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)  # of each byte
+_LEAST_PEAK = np.finfo(np.float32).tiny
 # So many polynomials in a row are each taken at their steepest. For more that would compound, so the samples decide.
 # So many products in a row are taken at their factors' peaks alone.
 _MOST_AT_WORST = 4
@@ -44,7 +46,8 @@ class Gain:
         """Returns the gain in the first `count` rows, or one row for all if it has no signs."""
         if self.signs is None:
             return self.peak[None]
-        return np.asarray((1 - 2 * np.unpackbits(self.signs[:count], axis=-1).view(np.int8)) * self.peak)
+        rows = _SIGNS.take(self.signs[:count], axis=0).reshape(-1, len(self.peak))
+        return np.multiply(rows, self.peak, out=rows)
 
 
 class ClearRun:
@@ -194,8 +197,13 @@ class CircuitTrace(ClearRun):
             results = super()._step(op, operands)
             if isinstance(op, rlwe.MulOp) and self.outline.product_depth > _MOST_AT_WORST and not scenario.intervals:
                 for value, array in zip(op.sources, operands, strict=True):
-                    shares = scenario.growth * np.abs(array) / self.gains[value].peak
-                    self.shares[value] = np.nan_to_num(shares).astype(np.float16)
+                    # A long product of small factors has a peak of 0 in single precision.
+                    shares = (
+                        scenario.growth
+                        * np.abs(array, dtype=np.float32)
+                        / np.maximum(self.gains[value].peak, _LEAST_PEAK)
+                    )
+                    self.shares[value] = np.fmin(shares, 1).astype(np.float16)
             return results
         used, steepest = repeat_period(polynomial_trace.used, self.slots), np.float32(peak(polynomial_trace.slopes))
         if scenario.intervals:

@@ -8,7 +8,7 @@ its longest path.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from slotwise.compiler.does_not_fit import DoesNotFit
 from slotwise.compiler.parameters.ckks_plans import Planner
 from slotwise.compiler.parameters.ckks_search import FIRST_ERROR_GOAL
 from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, position_at
-from slotwise.compiler.parameters.integer_noise import PathStage, bound_path_noise
+from slotwise.compiler.parameters.integer_noise import PathStage, bound_path_noise, count_path_bits
 from slotwise.compiler.parameters.integer_parameters import choose_plain_modulus, find_cheapest_primes, list_rescalings
 from slotwise.compiler.parameters.lowerings import Outline
 from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS, design_usual_bootstrap
@@ -26,11 +26,12 @@ from slotwise.compiler.parameters.requirements import Demand
 from slotwise.compiler.parameters.schedule import Rescaling, Schedule
 from slotwise.executable import RELINEARIZATION, State
 from slotwise.fhe import noise
+from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.modulus_chain import ChainPosition
 from slotwise.fhe.parameters import Parameters, Switching
 
 _EXTRA_BITS = (0.0, 2.0)
-_OVER, _FAR_OVER = 1.2, 2.0  # times the ring's budget: the bits of integers that do not fit it, and the most of reals
+_FAR_OVER = 2.0  # times the ring's budget: the bits of a circuit that no scales seem to suit
 
 
 class Estimate(NamedTuple):
@@ -120,14 +121,26 @@ def _estimate_integers(sketch: Sketch, demand: Demand) -> Iterator[Estimate]:
     target, t = sketch.target, choose_plain_modulus(demand.largest, sketch.target.ring.degree)
     for rescaling in list_rescalings(target, sketch.depth):
         outline = _draw_outline(sketch, schedule := Schedule.for_stages(sketch.depth, sketch.squares, rescaling))
-        found = None if isinstance(t, DoesNotFit) else find_cheapest_primes(outline, t, _trace_path(sketch, schedule))
-        yield Estimate(found[0], found[1].log_qp) if found else Estimate(_price_unfit(outline), _OVER * target.budget)
+        path = _find_longest_path(sketch, schedule)
+        if isinstance(t, DoesNotFit):
+            yield Estimate(_price_unfit(outline), 0)
+        elif found := find_cheapest_primes(outline, t, partial(_path_decrypts, path, target.library)):
+            yield Estimate(found[0], found[1].log_qp)
+        else:
+            bits = count_path_bits(path, Parameters(target.scheme, target.ring, (2,), (), t), target.library)
+            yield Estimate(_price_unfit(outline), max(bits, target.budget + 1))
 
 
-def _trace_path(sketch: Sketch, schedule: Schedule) -> Callable[[Parameters, int, bool], bool]:
-    """Returns the test of whether a path through the heaviest op at each depth decrypts correctly."""
+def _path_decrypts(
+    path: Sequence[PathStage], library: Capabilities, parameters: Parameters, width: int, switches: bool
+) -> bool:
+    return bound_path_noise(path, parameters, library, width, switches) > 0
+
+
+def _find_longest_path(sketch: Sketch, schedule: Schedule) -> list[PathStage]:
+    """Returns a path through the noisiest op at each depth."""
     steps = {step for step, _ in sketch.shifts} | {step for step, shifts in sketch.fold_shifts if shifts}
-    path = [
+    return [
         PathStage(
             switches_first=2 * depth - 1 in steps,
             is_square=depth in sketch.squares if depth else None,
@@ -137,6 +150,3 @@ def _trace_path(sketch: Sketch, schedule: Schedule) -> Callable[[Parameters, int
         )
         for depth in range(sketch.depth + 1)
     ]
-    return lambda parameters, width, switches: (
-        bound_path_noise(path, parameters, sketch.target.library, width, switches) > 0
-    )

@@ -67,13 +67,23 @@ def bound_path_noise(
     norms = model.fresh
     for stage in path:
         switching = model.switch_noise(level, width, [1], 1) if stage.switches_first or stage.switches else []
-        norms = _add_norms(norms, *switching[: 2 * stage.switches_first])
-        if stage.is_square is not None:
-            norms = model.multiply([norms, norms]) if stage.is_square else _multiply_norms(model.factor, norms)
-        norms = _add_norms(norms, *switching[: 2 * stage.switches]) + stage.sum_bits
+        norms = model.multiply_stage(_add_norms(norms, *switching) if stage.switches_first else norms, stage)
+        norms = (_add_norms(norms, *switching) if stage.switches else norms) + stage.sum_bits
         if stage.rescales:
             norms, level = model.rescale(norms, level), level - 1
     return model.spare_bits(norms, level)
+
+
+def count_path_bits(path: Sequence[PathStage], parameters: Parameters, library: Capabilities) -> float:
+    """Returns the least bits of Q for the path, if key switches were free and each rescale dropped just enough."""
+    model, dropped = _NoiseModel(parameters, library, 0, switches=False), 0.0
+    norms = model.fresh
+    for stage in path:
+        norms = model.multiply_stage(norms, stage) + stage.sum_bits
+        if stage.rescales:
+            excess = max(float(norms[0] - model.rounding[0]), 0)
+            norms, dropped = _add_norms(norms - excess, model.rounding), dropped + excess
+    return dropped + float(norms[0])
 
 
 def _add_norms(*norms: Array) -> Array:
@@ -114,6 +124,11 @@ class _NoiseModel:
 
     def multiply(self, norms: list[Array]) -> Array:
         return _multiply_norms(*norms) if self.parameters.scheme == "bgv" else self._bfv_product(norms)
+
+    def multiply_stage(self, norms: Array, stage: PathStage) -> Array:
+        if stage.is_square is None:
+            return norms
+        return self.multiply([norms, norms]) if stage.is_square else _multiply_norms(self.factor, norms)
 
     def rescale(self, norms: Array, level: int) -> Array:
         return _add_norms(norms - math.log2(self.parameters.primes[level]), self.rounding)

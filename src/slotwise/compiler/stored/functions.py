@@ -6,17 +6,25 @@ from collections.abc import Mapping
 from itertools import chain, groupby, repeat
 
 import msgspec
-from xdsl.dialects.builtin import AnyFloat, ArrayAttr, BytesAttr, DenseIntOrFPElementsAttr, DictionaryAttr, FloatAttr
+import numpy as np
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    ArrayAttr,
+    BytesAttr,
+    DenseIntOrFPElementsAttr,
+    DictionaryAttr,
+    FloatAttr,
+)
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.utils.hints import isa
 
-from slotwise.base.records import Blobs
+from slotwise.base.records import Blobs, Coding
 from slotwise.compiler.approximate.curves import CurveOp
 from slotwise.compiler.ir.dialects.preprocessing import preprocess
 from slotwise.compiler.ir.dialects.syntax import context, format_attribute
-from slotwise.compiler.ir.dialects.values import location_attribute, location_of
+from slotwise.compiler.ir.dialects.values import dtype_of, location_attribute, location_of
 from slotwise.errors import Location
 
 
@@ -25,6 +33,7 @@ class _Numbers(msgspec.Struct, tag="numbers", array_like=True):
 
     of_type: int
     blob: int
+    coding: Coding = "raw"
 
 
 class _List(msgspec.Struct, tag="list", array_like=True):
@@ -65,8 +74,9 @@ def store_function(function: FuncOp, blobs: Blobs) -> StoredFunction:
     values: dict[SSAValue, int] = {}
 
     def entry(attribute: Attribute) -> str | _Numbers | _List | _Dictionary:
-        if isa(attribute, DenseIntOrFPElementsAttr):
-            return _Numbers(number(attribute.type), blobs.add(attribute.data.data))
+        if isinstance(attribute, DenseIntOrFPElementsAttr):
+            elements = np.frombuffer(attribute.data.data, dtype_of(attribute.type))
+            return _Numbers(number(attribute.type), *blobs.add_array(elements))
         if isa(attribute, FloatAttr):
             return _Numbers(number(attribute.type), blobs.add_floats([attribute.value.data]))
         if isa(attribute, ArrayAttr):
@@ -118,7 +128,8 @@ def restore_function(stored: StoredFunction, blobs: Blobs) -> FuncOp:
         elif isinstance(type := attributes[entry.of_type], AnyFloat):
             attributes.append(FloatAttr(float(blobs.floats(entry.blob)[0]), type))
         else:
-            attributes.append(DenseIntOrFPElementsAttr.new([type, BytesAttr(bytes(blobs.parts[entry.blob]))]))
+            data = blobs.array(entry.blob, entry.coding, dtype_of(type)).tobytes()
+            attributes.append(DenseIntOrFPElementsAttr.new([type, BytesAttr(data)]))
 
     def block(item: _Block) -> Block:
         values.extend((new := Block(arg_types=[attributes[number] for number in item.arguments])).args)

@@ -12,7 +12,7 @@ import numpy as np
 
 from slotwise.base.formatting import format_option
 from slotwise.base.frames import Part
-from slotwise.base.records import Blobs, compress, decompress, deserialize, digest, require, serialize
+from slotwise.base.records import Blobs, Coding, compress, decompress, deserialize, digest, require, serialize
 from slotwise.checks import Checks
 from slotwise.deploy.format.envelope import FORMAT, NO_KEY, Envelope, Kind
 from slotwise.errors import FormatError, UnsupportedError, warn_of_security
@@ -34,6 +34,7 @@ _Shape = tuple[Annotated[int, msgspec.Meta(ge=1, le=1 << 31)], ...]
 class _Packing(msgspec.Struct):
     ciphertexts: int
     index: int  # the blob of `Packing.index`, in 32 bits
+    coding: Coding = "raw"
 
 
 class _ElementEnds(msgspec.Struct):
@@ -99,7 +100,7 @@ class Bundle:
         blobs = Blobs()
 
         def store(packing: Packing) -> _Packing:
-            return _Packing(packing.ciphertexts, blobs.add(packing.index.astype("<i4").tobytes()))
+            return _Packing(packing.ciphertexts, *blobs.add_array(packing.index))
 
         def store_end(end: End) -> _End:
             if isinstance(end, np.ndarray):
@@ -237,7 +238,7 @@ def _read_ports(description: _Description, blobs: Blobs) -> Ports:
     parameters = description.spec.parameters
 
     def read_packing(shape: _Shape, stored: _Packing) -> Packing:
-        index = np.frombuffer(blobs.parts[stored.index], "<i4").reshape(stored.ciphertexts, -1)
+        index = blobs.array(stored.index, stored.coding, np.int32).reshape(stored.ciphertexts, -1)
         fits = index.shape[1] == parameters.slots or (len(index) == 1 and parameters.slots % index.shape[1] == 0)
         require(fits and index.max() < math.prod(shape) <= index.size, "a layout")
         require(int(np.bincount(index[index >= 0]).max()) * math.prod(shape) <= LARGEST_BUNDLE, "a layout")

@@ -9,7 +9,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.base.frames import Part
-from slotwise.base.records import Blobs, deserialize, require, serialize
+from slotwise.base.records import Blobs, Coding, deserialize, require, serialize
 from slotwise.errors import Location
 from slotwise.executable import MAX_DEGREE, UNUSED, ClientSpec, Executable, Instruction, Ports, Table, Value
 
@@ -22,7 +22,8 @@ _Dtype = Literal["int8", "int16", "int32", "int64", "float16", "float32", "float
 
 class _Weights(msgspec.Struct, array_like=True):
     blob: int
-    dtype: _Dtype  # little-endian
+    coding: Coding
+    dtype: _Dtype
 
 
 class _Record(msgspec.Struct):
@@ -41,8 +42,7 @@ def serialize_executable(executable: Executable) -> list[Part]:
     blobs = Blobs()
 
     def store(rows: Array) -> _Weights:
-        stored = np.ascontiguousarray(rows, rows.dtype.newbyteorder("<"))
-        return _Weights(blobs.add(stored.ravel().view("B").data), cast(_Dtype, rows.dtype.name))
+        return _Weights(*blobs.add_array(rows), cast(_Dtype, rows.dtype.name))
 
     fields = {name: getattr(executable, name) for name in _Record.__struct_fields__}
     fields["weights"] = {number: store(rows) for number, rows in executable.weights.items()}
@@ -54,9 +54,7 @@ def deserialize_executable(data: bytes, spec: ClientSpec, ports: Ports) -> Execu
     record, blobs = deserialize(data, _Record)
     fields = msgspec.structs.asdict(record)
     fields["weights"] = {
-        number: np.frombuffer(blobs.parts[blob.blob], np.dtype(blob.dtype).newbyteorder("<")).reshape(
-            record.tables[number].rows, -1
-        )
+        number: blobs.array(blob.blob, blob.coding, blob.dtype).reshape(record.tables[number].rows, -1)
         for number, blob in record.weights.items()
     }
     executable = Executable(spec=spec, ports=ports, **fields)
