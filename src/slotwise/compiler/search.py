@@ -260,7 +260,7 @@ class _RingSearch:
 
     def _predict_failure(self, finalist: Finalist) -> DoesNotFit | None:
         """Returns a failure for a finalist that needs well over its ring's bits. A small one gets more doubt."""
-        work = _weigh_compilation(finalist)
+        work = _weigh_compilation(finalist) + finalist.search_work
         margin = next((margin for least, margin in _BITS_MARGINS if work > least), math.inf)
         bits, target = finalist.bits * self.bits_ratio, finalist.sketch.target
         if self.is_last or bits <= margin * target.budget:

@@ -8,13 +8,13 @@ Within a period an element may have further copies, anywhere: that is how a layo
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import numpy as np
-import xxhash
 
 from slotwise.base.arrays import Array, Shape, all_distinct, ranks
 from slotwise.fhe.digits import Digits, add_lines
@@ -65,7 +65,7 @@ class Layout:
         if copies.shape[1] == 1 and (digits := Digits.from_positions(copies.reshape(shape))) and digits.are_nested:
             return Layout(shape, period, digits)
         copies = np.ascontiguousarray(copies)
-        return Layout(shape, period, _Copies(copies, xxhash.xxh3_128_digest(copies.data)))
+        return Layout(shape, period, _Copies(copies, hashlib.sha1(copies.data, usedforsecurity=False).digest()))
 
     @staticmethod
     def from_lines(first: int, lines: Sequence[Array], period: int | None = None) -> Layout | None:

@@ -116,9 +116,9 @@ def test_the_table_of_costs_decides_between_diagonals_and_a_shift_network():
         total = x * x.sum()
         return total[order] + total
 
-    for factor, networks in ((0.001, 0), (1000, 1)):
+    for op, networks in (("rescale", 0), ("dot", 1)):
         module = normalised(function, spec)
-        target = Target("bgv", Ring(2048), LIBRARIES["seal"], with_cost(load_costs("seal"), "dot", factor))
+        target = Target("bgv", Ring(2048), LIBRARIES["seal"], with_cost(load_costs("seal"), op, 1000))
         best = search_layouts(entry_function(module), target)[0]
         assert len(best.choice.networks) == networks
         apply_layouts(best.function, best.choice)

@@ -128,7 +128,7 @@ class _Lowering:
             ]
         match op:
             case arith.ConstantOp() if shape_of(op.result.type):
-                return [builder.append(op.clone())]  # which shares its elements
+                return [builder.append(arith.ConstantOp(op.value))]  # which shares its elements
             case arith.ConstantOp():
                 return [builder.constant(to_array(op.value), element_of(op.result.type))]
             case ContractOp():

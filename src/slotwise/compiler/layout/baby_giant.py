@@ -30,6 +30,8 @@ HOISTED = BabyStepCost(0.55, 0.5)  # half of it for its key
 # A baby step comes before the product, where a key switch without a special prime would drown the values.
 FORBIDDEN = BabyStepCost(1e9)
 
+_MOST_GAPS = 1024  # which show the spacing of all
+
 
 @dataclass(frozen=True, eq=False)
 class BabyGiantSteps:
@@ -58,8 +60,9 @@ def _plan_steps(ciphertexts: bytes, distances: bytes, slots: int, baby_cost: Bab
     sources, shifts, options = np.frombuffer(ciphertexts, np.int64), np.frombuffer(distances, np.int64), []
     for unit in dict.fromkeys([1, _odd_spacing(sources * slots + shifts)]):
         counts = shifts * pow(unit, -1, slots) % slots
-        for bits in range(int(counts.max(initial=0)).bit_length() + 1):
-            babies = counts % (1 << bits)
+        varying = int(np.bitwise_or.reduce(counts))
+        for bits in (bits for bits in range(varying.bit_length() + 1) if (2 * varying + 1) >> bits & 1):
+            babies = counts & ((1 << bits) - 1)
             # Each baby step needs a key of its own, while giant steps share theirs.
             if len(unique(babies)) > 8 + 2 * math.sqrt(len(shifts)):
                 break
@@ -77,6 +80,6 @@ def _plan_steps(ciphertexts: bytes, distances: bytes, slots: int, baby_cost: Bab
 
 def _odd_spacing(diagonals: Array) -> int:
     """Returns the odd part of the commonest gap between diagonals. Digits take care of the powers of two."""
-    gaps = np.diff(unique(diagonals))
+    gaps = np.diff(unique(diagonals))[:_MOST_GAPS]
     gap = statistics.mode(gaps.tolist() or [1])
     return int(gap // (gap & -gap))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from xdsl.context import Context
@@ -77,6 +77,7 @@ class Finalist:
     sketch: Sketch  # of its circuit
     ms: float  # estimated
     is_baseline: bool = False
+    search_work: float = 0  # that it took to find
     bits: float = 0  # of the least modulus that it is estimated to need
 
     @cached_property
@@ -99,7 +100,7 @@ def search_layouts(function: FuncOp, target: Target, with_baseline: bool = True)
     """
     seed_arguments(function, count_useful_slots(function, target.ring))
     prices, ops = make_op_prices(target, min_depth_of(function)), len(only_generic(function).body.block.ops)
-    search = _BeamSearch(planner := Planner(function, prices, Budget(_WORK + _WORK_PER_OP * ops)))
+    search = _BeamSearch(planner := Planner(function, prices, budget := Budget(allowed := _WORK + _WORK_PER_OP * ops)))
     plans = search.run()
     if plans[0].has_permutation:
         bits = planner.slots.bit_length() - 1
@@ -116,7 +117,8 @@ def search_layouts(function: FuncOp, target: Target, with_baseline: bool = True)
         found = [each for each in found if each.choice != choice]
         found.append(Finalist(function, choice, plan.to_sketch(target), search.total_ms(plan), is_baseline=True))
     # With bootstraps every depth fits, and a second finalist would take longer to compile than it could save.
-    return rank_finalists(found)[: 1 if prices.bootstraps else None]
+    best = rank_finalists(found)[: 1 if prices.bootstraps else None]
+    return [replace(each, search_work=allowed - budget.left) for each in best]
 
 
 def rank_finalists(finalists: Iterable[Finalist]) -> list[Finalist]:

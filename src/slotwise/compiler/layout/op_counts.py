@@ -19,6 +19,7 @@ from slotwise.fhe.packing import repeat_period
 
 _SAMPLED_TERMS = 1 << 14
 _SAMPLED_CIPHERTEXTS = 32
+_ENOUGH_DIAGONALS = 2048  # beside which the rotations that further ciphertexts may share hardly count
 _COMPARED_SLOTS = 64
 _MIN_OUTPUTS = 8
 
@@ -43,8 +44,12 @@ def estimate_op_counts(
     count = _count_sampled(linear, index, len(distinct))
     # Neighbours, since it is they that share rotations.
     start = (len(distinct) - count) // 2 if count < 3 else 0
-    sampled, scale = [index[number] for number in distinct[start : start + count]], len(distinct) / count
-    routes = [_sample_routes(linear, source, held, slots, _SAMPLED_TERMS * min(count, 4) // count) for held in sampled]
+    sampled, routes = list[Array](), list[Routes]()
+    for number in distinct[start : start + count]:
+        if sum(len(each.diagonals[0]) for each in routes) < _ENOUGH_DIAGONALS:
+            sampled.append(index[number])
+            routes.append(_sample_routes(linear, source, sampled[-1], slots, _SAMPLED_TERMS * min(count, 4) // count))
+    scale = len(distinct) / len(sampled)
     babies, giants = set[tuple[int, int]](), set[int]()
     folds = rotations = diagonals = additions = levels = 0
     stays_clean, lasts = len(distinct) == len(index), choose_final_shifts([each.diagonals for each in routes], slots)

@@ -31,6 +31,7 @@ from slotwise.fhe.modulus_chain import ChainPosition
 from slotwise.fhe.parameters import Parameters, Switching
 
 _EXTRA_BITS = (0.0, 2.0)
+_DOWNSCALED = 0.5  # of the bits that a last sum adds, if the library can divide what it repeats away
 _FAR_OVER = 2.0  # times the ring's budget: the bits of a circuit that no scales seem to suit
 
 
@@ -54,7 +55,7 @@ def estimate_price(sketch: Sketch, demand: Demand, period: int) -> Estimate:
 
 
 def _take_best(sketch: Sketch, estimates: list[Estimate]) -> Estimate:
-    best = min(estimates, key=lambda each: (each.bits > sketch.target.budget, each.price))
+    best = min(estimates, key=lambda each: (max(each.bits, sketch.target.budget), each.price))
     return best._replace(bits=min(each.bits for each in estimates))
 
 
@@ -140,12 +141,13 @@ def _path_decrypts(
 def _find_longest_path(sketch: Sketch, schedule: Schedule) -> list[PathStage]:
     """Returns a path through the noisiest op at each depth."""
     steps = {step for step, _ in sketch.shifts} | {step for step, shifts in sketch.fold_shifts if shifts}
+    divides = sketch.target.library.scales_integers
     return [
         PathStage(
             switches_first=2 * depth - 1 in steps,
             is_square=depth in sketch.squares if depth else None,
             switches=max(2 * depth, 1) in steps,
-            sum_bits=sketch.sum_bits.get(depth, 0),
+            sum_bits=sketch.sum_bits.get(depth, 0) * (_DOWNSCALED if divides and depth == sketch.depth else 1),
             rescales=(False, *schedule.rescaled, False)[depth],
         )
         for depth in range(sketch.depth + 1)
