@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from slotwise.errors import CapacityError
+from slotwise.errors import CapacityError, Location
 
 T = TypeVar("T", bound=Hashable)
 
@@ -21,11 +21,13 @@ RANK = 32
 ELEMENTS = 1 << 26  # of one tensor
 TRACED_ELEMENTS = 1 << 28  # of all that a Python function or a model computes
 TERMS = 1 << 28  # of one sum of products
-SECRET_TERMS = 1 << 24  # if both factors are secret
-PLAINTEXT_NUMBERS = 1 << 29
+SECRET_TERMS = 1 << 26  # if both factors are secret
+PLAINTEXT_NUMBERS = 1 << 29  # in the distinct ones
+USED_PLAINTEXT_NUMBERS = 1 << 32  # with each counted as often as it is multiplied by, which is estimated
 
 UNROLLED_OPS = 1 << 18  # on whole tensors
 ELEMENT_OPS = 1 << 20  # that a Python function does on single elements
+TRACED_CALLS = 1 << 23  # that give an array or an element, those that only move elements too
 LOOP_POINTS = 1 << 24  # the iterations of an MLIR loop nest, times the elements that each handles
 RECURRENCE_STEPS = 1 << 13
 
@@ -50,6 +52,19 @@ def require_shape(shape: Sequence[int]) -> None:
     if (count := math.prod(map(int, shape))) > ELEMENTS:
         cause = f"a tensor here has {count:,} elements, and the limit is {ELEMENTS:,}"
         raise CapacityError(cause, _SMALLER)
+
+
+def require_terms(terms: int, secret_factors: int) -> None:
+    if secret_factors and terms > (most := TERMS if secret_factors == 1 else SECRET_TERMS):
+        raise CapacityError(f"this sum has {terms:,} terms, and the limit is {most:,}", "Run it on smaller batches.")
+
+
+def plaintexts_error(most: int, location: Location | None) -> CapacityError:
+    return CapacityError(
+        f"the program's plaintexts would hold more than {most:,} numbers",
+        "Use smaller tensors, or transpose and reshape large ones before encrypting them.",
+        location,
+    )
 
 
 def nesting_error(what: str) -> CapacityError:

@@ -62,8 +62,9 @@ class Blobs:
 
 
 def serialize(description: object, blobs: Blobs) -> list[Part]:
-    """Returns the record, in pieces to be read one after another."""
-    return list_pieces([msgspec.json.encode(description, enc_hook=np.generic.item), *blobs.parts])
+    """Returns the record, in pieces to be read one after another. It empties the blobs, which may be large."""
+    parts, blobs.parts = blobs.parts, []
+    return list_pieces([msgspec.json.encode(description, enc_hook=np.generic.item), *parts])
 
 
 def deserialize(data: bytes, type: type[T]) -> tuple[T, Blobs]:

@@ -24,6 +24,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from slotwise.base.limits import USED_PLAINTEXT_NUMBERS, plaintexts_error
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.costs.budget import CALL, Budget
 from slotwise.compiler.costs.sketch import Sketch
@@ -53,9 +54,13 @@ _MANY_CIPHERTEXTS = 64
 _ROOMY_RING = 8192
 _ESTIMATE_MARGIN = 1.25  # how far an estimate may be off, beside another
 _NEXT_RING = 2.5  # the most that the same layouts cost there, beside this one
-_WORK, _MUCH_WORK = 1e9, 1e8  # for compiling all candidates, and for a large one: some 15 seconds, and a tenth of that
+_WORK, _MUCH_WORK = (
+    1.5e9,
+    1e8,
+)  # for compiling all candidates, and for a large one: some 15 seconds, and a tenth of that
 # By how much the estimate of a modulus may be too large, for a candidate of at least so much work. Any other is tried.
 _BITS_MARGINS = ((_MUCH_WORK, 1.1), (_MUCH_WORK / 5, 1.35))
+_NOISE_PASSES = 8  # over the slots of each op
 _NEAR_MISS = 1.15  # of the modulus
 _DEEP = 20  # products in a row, from which bootstrapping may be cheaper even where it is not needed
 _SLOW = 100  # products in a row, from which a second finalist is not worth the time that it takes to compile
@@ -207,7 +212,9 @@ class _RingSearch:
             self._try_finalists(self._list_finalists(Ring(degree)), ceiling)
 
     def _list_finalists(self, ring: Ring) -> list[Finalist]:
-        return self.layouts.list_finalists(replace(self.target, ring=ring))
+        listed = self.layouts.list_finalists(replace(self.target, ring=ring))
+        self.budget.spend(listed[0].search_work)
+        return listed
 
     def _try_finalists(self, listed: list[Finalist], ceiling: float) -> None:
         """Compiles the first finalist that fits, and any later one that may yet be cheaper.
@@ -259,7 +266,9 @@ class _RingSearch:
         return not next_ring_is_cheaper and _weigh_compilation(finalist) < self.budget.left
 
     def _predict_failure(self, finalist: Finalist) -> DoesNotFit | None:
-        """Returns a failure for a finalist that needs well over its ring's bits. A small one gets more doubt."""
+        """Returns a failure for a finalist that is far too large, or needs well over its ring's bits."""
+        if finalist.sketch.count("dot", "extended_dot") * _count_slots(finalist) > USED_PLAINTEXT_NUMBERS:
+            return DoesNotFit(Reason.LIMIT, plaintexts_error(USED_PLAINTEXT_NUMBERS, None))
         work = _weigh_compilation(finalist) + finalist.search_work
         margin = next((margin for least, margin in _BITS_MARGINS if work > least), math.inf)
         bits, target = finalist.bits * self.bits_ratio, finalist.sketch.target
@@ -287,10 +296,12 @@ def _shrink_ring(ring: Ring, period: int) -> Ring:
 
 def _weigh_compilation(finalist: Finalist) -> float:
     """Returns about the work of compiling it: each op is written, and runs in the noise model."""
-    target, ops = finalist.sketch.target, sum(finalist.sketch.ops.values())
-    return ops * (
-        2 * CALL + min(finalist.choice.longest_period, target.ring.slots) * (8 if target.scheme == "ckks" else 1)
-    )
+    passes = _NOISE_PASSES if finalist.sketch.target.scheme == "ckks" else 1
+    return sum(finalist.sketch.ops.values()) * (2 * CALL + passes * _count_slots(finalist))
+
+
+def _count_slots(finalist: Finalist) -> int:
+    return min(finalist.choice.longest_period, finalist.sketch.target.ring.slots)
 
 
 def _is_near_miss(failure: DoesNotFit, ring: Ring) -> bool:

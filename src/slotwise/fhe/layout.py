@@ -246,9 +246,10 @@ class SlotIndex(Mapping[int, Array]):
     @cached_property
     def _whole(self) -> Array:
         assert isinstance(self._form, _Copies)
-        ciphertexts, within = np.divmod(self._form.positions, self._slots)
-        whole = np.full((len(self), self.width), -1, np.int32)
-        whole[np.searchsorted(self.numbers, ciphertexts), within] = np.arange(len(within))[:, None]
+        whole, positions = np.full((len(self), self.width), -1, np.int32), self._form.positions
+        for start in range(0, len(positions), _FEW_ELEMENTS):
+            ciphertexts, within = np.divmod(positions[start : start + _FEW_ELEMENTS], self._slots)
+            whole[np.searchsorted(self.numbers, ciphertexts), within] = np.arange(start, start + len(within))[:, None]
         return whole
 
 

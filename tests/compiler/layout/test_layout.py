@@ -81,10 +81,8 @@ def test_the_kernel_computes_any_map_between_any_layouts_despite_junk(data, shap
     junk = data.draw(st.sampled_from([0, 1000]))
     vectors = {n: repeat_period(take(x.ravel(), held, junk), slots) for n, held in source.index(slots).items()}
 
-    outputs = []
-    for _, block in linear_kernel.build_kernels(
-        LinearMap(access, weight if kind == "weighted" else None), source, target.index(slots), slots
-    ).items():
+    outputs, linear = dict.fromkeys(target.index(slots)), LinearMap(access, weight if kind == "weighted" else None)
+    for block, numbers in linear_kernel.build_kernels(linear, source, target.index(slots), slots):
         table = take(weights.ravel(), block.table)
         if kind != "weighted" and not block.needs_masks({n: vector != 0 for n, vector in vectors.items()}):
             table = np.ones_like(table)
@@ -93,11 +91,11 @@ def test_the_kernel_computes_any_map_between_any_layouts_despite_junk(data, shap
             total += repeat_period(row, slots) * np.roll(vectors[number], -shift)
         for shift in block.folds:
             total += np.roll(total, -shift)
-        outputs.append(total)
+        outputs |= dict.fromkeys(numbers, total)
 
     expected = (take(x.ravel(), picks) * weights).sum(axis=-1)
     for copy in range(0, slots, target.period):
-        np.testing.assert_array_equal(Packing(target, slots).unpack([np.roll(o, -copy) for o in outputs]), expected)
+        np.testing.assert_array_equal(Packing(target, slots).unpack([np.roll(o, -copy) for o in outputs.values()]), expected)
 
 
 @given(shapes.flatmap(layouts_with_copies), slot_counts)
@@ -146,7 +144,7 @@ def test_the_estimate_of_a_slot_filling_kernel_counts_its_diagonals(sizes, slots
         source = argument_layout((batch, terms), table, slots)
         diagonals = sum(
             len(block.shifts)
-            for block in linear_kernel.build_kernels(linear_map, source, target.index(slots), slots).values()
+            for block, _ in linear_kernel.build_kernels(linear_map, source, target.index(slots), slots)
         )
         assert np.prod(sizes) / slots <= diagonals
         assert diagonals / 2 <= estimate_op_counts(linear_map, source, True, target, slots).diagonals <= 2 * diagonals

@@ -67,6 +67,11 @@ class Access:
     def outputs(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_in_order(self) -> bool:
+        """Whether the loops go through the elements one by one, in row-major order."""
+        return self.strides == Access.identity(self.sizes).strides
+
     @cached_property
     def terms(self) -> int:
         """The number of terms of each output."""
@@ -97,7 +102,7 @@ class Access:
 
     def read_term(self, term: int) -> Array:
         """Returns the element that this term of each output reads, in the outputs' shape."""
-        if self.through is not None and self.terms == 1 and self.strides == Access.identity(self.sizes).strides:
+        if self.through is not None and self.terms == 1 and self.is_in_order:
             return self.through.reshape(self.shape)
         return self._look_up(self._list_offsets(range(self.kept)) + self._taps[term])
 

@@ -9,22 +9,19 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from slotwise.base.arrays import Array, Shape
-from slotwise.base.limits import SECRET_TERMS, TERMS
+from slotwise.base.limits import require_terms
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, Access, LinearMap
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.errors import CapacityError
 from slotwise.fhe.polynomial_evaluation import least_depth
 
 
 def secret_factors(op: ContractOp, secrets: Collection[SSAValue]) -> list[tuple[SSAValue, Access]]:
     """Returns each secret tensor that the contract reads, and how. It reads through a gather, which is never built."""
     secret = [(value, labels) for value, labels in zip(op.factors, op.labels, strict=True) if value in secrets]
-    terms, most = math.prod(op.sizes), TERMS if len(secret) == 1 else SECRET_TERMS
-    if terms > most:
-        raise CapacityError(f"this sum has {terms:,} terms, and the limit is {most:,}", "Run it on smaller batches.")
+    require_terms(math.prod(op.sizes), len(secret))
     factors = []
     for value, labels in secret:
         view: Array | Shape = shape_of(value.type)

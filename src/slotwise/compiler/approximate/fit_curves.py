@@ -90,12 +90,7 @@ def fit_curves(
         proven = intervals[op.operands[0]].bounds()
         fitters[op] = Fitter.of(op, curve, proven, seen.get(op), _choose_gap(proven, demands.tolerance))
     verdicts = _sharpen_steps(skeleton, fitters, watched, demands) if watched and is_checked else None
-    if not fitters:
-        allotment = Allotment({}, {}, 0.0, is_proven=True)
-    elif samples:
-        allotment = ErrorBudget(skeleton, fitters, allowed).fit_to_samples(samples)
-    else:
-        allotment = ErrorBudget(skeleton, fitters, allowed, verdicts).fit_to_bounds(intervals)
+    allotment = _fit_first(skeleton, fitters, verdicts, allowed, samples, intervals)
     prover, factors = _RangeProver(skeleton, fitters, allotment, is_checked), dict[SSAValue, RangeCheck]()
     intervals = prove_intervals(skeleton, specs, before, prover.restrict)
     if fitters and samples:
@@ -116,6 +111,27 @@ def fit_curves(
         allotment = bounded or allotment
     deviation = min((allotment.errors[op] for op in watched), default=0.0)
     return FittedCurves(fitters, allotment, prover.checks if is_checked else {}, factors, verdicts, deviation)
+
+
+def _fit_first(
+    skeleton: Skeleton,
+    fitters: Mapping[Operation, Fitter],
+    verdicts: Verdicts | None,
+    allowed: Array,
+    samples: Sequence[Arguments],
+    intervals: Mapping[SSAValue, Interval],
+) -> Allotment:
+    """Fits the curves to the samples, or else to the bounds. With many steps in each verdict, the bounds ask less."""
+    if not fitters:
+        return Allotment({}, {}, 0.0, is_proven=True)
+    budget = ErrorBudget(skeleton, fitters, allowed, verdicts)
+    try:
+        return budget.fit_to_samples(samples) if samples else budget.fit_to_bounds(intervals)
+    except OutOfReachError:
+        if samples and verdicts:
+            with suppress(OutOfReachError):
+                return budget.fit_to_bounds(intervals)
+        raise
 
 
 def _choose_gap(proven: Bounds, tolerance: float) -> float:

@@ -24,7 +24,7 @@ _MAX_DEPTH = 40
 # The least gap that a stage is fitted for, times its degree. With less it would dip near zero again further out.
 _MIN_GAP = 0.3
 # The last stage is flatter for a wider gap, until its ripple is lost in the rounding of doubles.
-_WIDEST_GAPS = (0.5, 0.6, 0.7, 0.8)
+_WIDEST_GAPS = (0.5, 0.6, 0.65, 0.8, 0.9)
 _SHRINK_FACTOR = 0.995  # keeps noise from carrying a value out of the next stage's range
 _GRID_POINTS = 2048
 _STEPS_IN_A_BIT = 8  # gaps and errors are rounded down to these, so that results can be kept

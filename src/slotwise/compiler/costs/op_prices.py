@@ -98,7 +98,7 @@ class _BootstrappingPrices(OpPrices):
         return self._bootstrap_ms
 
     def _price_sketch(self, sketch: Sketch) -> float:
-        return super()._price_sketch(sketch) + sketch.count_levels() * self._bootstrap_ms / _BOOTSTRAP_LEVELS
+        return super()._price_sketch(sketch) + sketch.count("level") * self._bootstrap_ms / _BOOTSTRAP_LEVELS
 
     def _level_at(self, step: int) -> int:
         return _BOOTSTRAP_LEVELS // 2

@@ -78,9 +78,8 @@ class Sketch:
     def depth(self) -> int:
         return max((step for _, step in self.ops), default=0) // 2
 
-    def count_levels(self) -> float:
-        """Returns the levels that all its ciphertexts spend."""
-        return sum(times for (name, _), times in self.ops.items() if name == "level")
+    def count(self, *names: str) -> float:
+        return sum(times for (name, _), times in self.ops.items() if name in names)
 
     def add(self, name: str, depth: int, times: float) -> None:
         """Adds an op on ciphertexts that have had so many products."""

@@ -13,6 +13,7 @@ from itertools import islice, permutations
 import numpy as np
 
 from slotwise.base.arrays import Array, Shape
+from slotwise.base.limits import require_shape
 from slotwise.fhe.layout import Layout, power_of_two
 
 COPIES, GAP = -1, -2  # in place of an axis
@@ -53,6 +54,7 @@ class Seed:
         """Returns the seed as a `Layout`, or None if the dims do not reach every element."""
         if lines := self._list_lines(shape):
             return Layout.from_lines(0, lines)
+        require_shape([dim.size for dim in self.dims])
         return Layout.from_table(shape, shortest_period(self.table(shape), self.slots))
 
     def _list_lines(self, shape: Shape) -> list[Array]:
@@ -92,9 +94,16 @@ def enumerate_seeds(shape: Shape, slots: int) -> Iterator[Seed]:
 
 
 def spread_seeds(shape: Shape, slots: int) -> list[Seed]:
-    """Returns a few seeds that differ widely. A large tensor gets only the first, since each takes long to weigh."""
-    most = _MOST_LISTED if math.prod(shape) <= _MOST_SEEDED_ELEMENTS else 1
-    return pick_evenly(list(islice(enumerate_seeds(shape, slots), most)), _SPREAD)
+    """Returns a few seeds that differ widely.
+
+    Each takes long to weigh for a large tensor. That gets the first, and if it is a matrix, the one whose tiles are the
+    nearest to squares: those are transposed with the fewest diagonals.
+    """
+    seeds = list(islice(enumerate_seeds(shape, slots), _MOST_LISTED))
+    if math.prod(shape) <= _MOST_SEEDED_ELEMENTS:
+        return pick_evenly(seeds, _SPREAD)
+    squarest = min(seeds, key=lambda seed: seed.dims[-1].size + slots // seed.dims[-1].size)
+    return [seeds[0], squarest][: 1 + (len(shape) == 2 and min(shape) ** 2 >= slots)]
 
 
 def pick_evenly(seeds: Sequence[Seed], count: int) -> list[Seed]:

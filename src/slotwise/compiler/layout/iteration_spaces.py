@@ -74,11 +74,11 @@ def find_space_layouts(
         outputs = upright.swapaxes(1, 2) if tiling.flipped else upright
         points, result = _positions(tiling, outputs.shape, terms, slots)
         order, tables = np.argsort(outputs.ravel()), list[Array | None]()
+        space = Layout.of(sizes, points := points.reshape(-1, terms)[order])
         for number, access in enumerate(factors):
             side = number ^ tiling.flipped
-            elements = access.at(outputs.take(0, axis=2 - side).ravel()).reshape(extents[0], -1, terms)
+            elements = access.at(outputs.take(0, axis=2 - side).ravel()).astype(np.int32).reshape(extents[0], -1, terms)
             tables.append(_factor_table(tiling, elements, side, slots) if tiling.supplies[side].packed else None)
-        space = Layout.of(sizes, points.reshape(-1, terms)[order])
         yield SpaceLayout(space, Layout.of(shape, result.ravel()[order]), tuple(tables))
 
 
@@ -202,7 +202,7 @@ def _factor_table(tiling: _Tiling, elements: Array, side: int, slots: int) -> Ar
     tile = batch // fields[0] * -(-outputs // output_field) + output // output_field
     ciphertext = (tile * rounds + round) * turns + turn
     period = power_of_two(tiling.row_step * (fields[1] + tiling.supplies[1].halo))
-    table = np.full((int(ciphertext.max()) + 1, period), -1)
+    table = np.full((int(ciphertext.max()) + 1, period), -1, np.int32)
     slot = _slot_number(
         tiling, batch, *((other, output % output_field) if side else (output % output_field, other)), fold
     )

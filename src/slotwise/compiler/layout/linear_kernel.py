@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from slotwise.base.arrays import Array, rotate_left, take
+from slotwise.base.arrays import Array, rotate_left
 from slotwise.compiler.analysis.linear_map import MAX_INTEGER_WEIGHT, MOST_BARE_ROTATIONS, LinearMap
 from slotwise.compiler.layout.baby_giant import plan_baby_giant_steps
 from slotwise.compiler.layout.routes import Routes, find_cheapest_routes
@@ -60,15 +60,35 @@ def mark_fold_sources(wanted: Array, folds: Sequence[int]) -> Array:
     return wanted
 
 
-def build_kernels(linear: LinearMap, source: Layout, target: Places, slots: int) -> dict[int, OutputKernel]:
-    """Returns the kernel of each ciphertext of the target. Where no term reaches one, its kernel has no diagonals."""
-    numbers = list(target)
+def build_kernels(
+    linear: LinearMap, source: Layout, target: Places, slots: int
+) -> Iterator[tuple[OutputKernel, list[int]]]:
+    """Yields each distinct kernel, with the ciphertexts of the target that it gives.
+
+    They come one at a time, since their tables are large. Where no term reaches one, its kernel has no diagonals.
+    """
+    numbers, shared = list(target), dict[int, list[int]]()
     representatives = linear.find_representatives(target.values()) if linear.is_gather else range(len(numbers))
-    kernels = {}
-    for at in set(representatives):
-        held = target[numbers[at]]
-        kernels[at] = fill_diagonals(find_cheapest_routes(linear, source, held, slots), held >= 0)
-    return {number: kernels[at] for number, at in zip(numbers, representatives, strict=True)}
+    for number, at in zip(numbers, representatives, strict=True):
+        shared.setdefault(numbers[at], []).append(number)
+    for number, alike in shared.items():
+        held = target[number]
+        yield fill_diagonals(find_cheapest_routes(linear, source, held, slots), held >= 0), alike
+
+
+def add_final_shifts(
+    kernels: Iterator[tuple[OutputKernel, list[int]]], slots: int
+) -> Iterator[tuple[OutputKernel, list[int], int]]:
+    """Yields the kernels, each with the rotation to do last. Only if all are small can that be other than 0."""
+    first = []
+    for pair in kernels:
+        first.append(pair)
+        if len(pair[0].shifts) > MOST_BARE_ROTATIONS:
+            break
+    lasts = choose_final_shifts([(kernel.sources, kernel.shifts) for kernel, _ in first], slots)
+    while first:
+        yield *first.pop(0), lasts.pop(0)
+    yield from ((*pair, 0) for pair in kernels)
 
 
 def choose_final_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
@@ -96,7 +116,7 @@ def choose_final_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
 
 def fill_diagonals(routes: Routes, wanted: Array) -> OutputKernel:
     """Fills in the diagonals. Terms that meet in one slot go to further diagonals with the same shift."""
-    diagonals, tables = [np.zeros(0, np.int64)], [np.zeros((0, routes.width), np.int32)]
+    diagonals, tables = list[Array](), list[Array]()
     keys, targets, weights = routes.keys, routes.targets, routes.weights
     while len(keys):
         present = np.bincount(keys - (least := keys.min())) > 0
@@ -104,10 +124,10 @@ def fill_diagonals(routes: Routes, wanted: Array) -> OutputKernel:
         winners = np.full((int(present.sum()), routes.width), -1, np.int32)
         winners[rows, targets] = terms
         diagonals.append(np.flatnonzero(present) + least)
-        tables.append(take(weights.astype(np.int32), winners, -1))
         lost = winners[rows, targets] != terms
+        winners[rows[~lost], targets[~lost]] = weights[~lost]
+        tables.append(winners)
         keys, targets, weights = keys[lost], targets[lost], weights[lost]
-    sources, shifts = np.divmod(np.concatenate(diagonals), routes.width)
-    return OutputKernel(
-        sources, shifts, np.concatenate(tables), routes.folds, np.tile(wanted, routes.width // len(wanted))
-    )
+    sources, shifts = np.divmod(np.concatenate([np.zeros(0, np.int64), *diagonals]), routes.width)
+    table = tables[0] if len(tables) == 1 else np.concatenate([np.zeros((0, routes.width), np.int32), *tables])
+    return OutputKernel(sources, shifts, table, routes.folds, np.tile(wanted, routes.width // len(wanted)))

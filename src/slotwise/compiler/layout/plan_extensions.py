@@ -104,7 +104,9 @@ class PlanExtender:
         yield plan
         if not isinstance(value.owner, Block) and (arguments := self.planner.unpacked_arguments(plan, value)):
             lists = [self._standard_layouts(argument) for argument in arguments]
-            for number in range(min(2, max(map(len, lists)))):
+            # A large matrix has a third, which is in tiles.
+            is_large = any(layouts[0].size > _MANY_POINTS // 2 for layouts in lists)
+            for number in range(min(2 + is_large, max(map(len, lists)))):
                 start = plan.copy()
                 for argument, layouts in zip(arguments, lists, strict=True):
                     self.planner.pack(start, argument, layouts[min(number, len(layouts) - 1)])

@@ -11,7 +11,6 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from slotwise.base.arrays import Shape
-from slotwise.base.limits import require_shape
 from slotwise.compiler.ir.dialects.functions import argument_attributes, locate_errors_at, only_generic
 from slotwise.compiler.ir.dialects.rotom import OPEN, SEED, SeedAttr
 from slotwise.compiler.ir.dialects.values import shape_of
@@ -52,7 +51,6 @@ def read_restrictions(function: FuncOp) -> dict[SSAValue, list[Layout]]:
 
 
 def _to_layout(seed: Seed, shape: Shape, number: int) -> Layout:
-    require_shape([dim.size for dim in seed.dims])
     if any(dim.axis >= len(shape) for dim in seed.dims) or not (layout := seed.layout(shape)):
         raise SourceError(
             f"a layout in the {SEED} of arg{number} is not one of a tensor of shape {shape}",

@@ -6,17 +6,17 @@ that may be other than zero. If that of `x` is the first 4 of 8 slots, `x + rota
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+import xxhash
 from xdsl.dialects.builtin import i8
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array, rotate_left
-from slotwise.base.limits import PLAINTEXT_NUMBERS
+from slotwise.base.limits import PLAINTEXT_NUMBERS, plaintexts_error
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.building.folding import constant_of, constant_op
@@ -24,7 +24,7 @@ from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_attribute, shaped_type
 from slotwise.compiler.layout import linear_kernel
-from slotwise.errors import CapacityError, Location
+from slotwise.errors import Location
 from slotwise.fhe.packing import repeat_period
 
 _MOST_ZERO_SLOTS = 8
@@ -56,7 +56,7 @@ class SlotBuilder:
         self.failure: DoesNotFit | None = None
         self._any_input = any_input
         self._ops: dict[Hashable, Operation] = {}
-        self._table_entries = 0
+        self.table_entries = 0
 
     def value(self, vector: Vector) -> SSAValue:
         """Returns the vector's SSA value. For a vector of zeros, that is an input times 0."""
@@ -126,6 +126,11 @@ class SlotBuilder:
             result = self.add(result, self.rotate(result, shift))
         return result
 
+    def foresee_entries(self, more: float) -> None:
+        """Fails if the tables so far pass their limit, or would pass it twice over with about so many more entries."""
+        if max(self.table_entries, (self.table_entries + more) / 2) > PLAINTEXT_NUMBERS:
+            self.failure = self.failure or DoesNotFit(Reason.LIMIT, plaintexts_error(PLAINTEXT_NUMBERS, self.location))
+
     def emit(self, op: Operation) -> SSAValue:
         """Returns the op's result, or that of an equal op that was emitted before."""
         key = (op.name, *op.operands, *op.properties.items(), *op.result_types)
@@ -155,7 +160,10 @@ class SlotBuilder:
             if reached.any():
                 support = support | reached
                 rows.append(row)
-        if not rows or (diagonals := self._emit_table(weights, table[rows])) is None:
+        if (
+            not rows
+            or (diagonals := self._emit_table(weights, table if len(rows) == len(table) else table[rows])) is None
+        ):
             return self.zero
         used, sources = np.unique(sources[rows], return_inverse=True)
         inputs = [self.value(vectors[source]) for source in used.tolist()]
@@ -167,17 +175,12 @@ class SlotBuilder:
 
         It is evaluated late. Without `public` it is a table of masks.
         """
-        key = (public, index.shape, hashlib.sha256(index.astype(np.int32).tobytes()).digest())
+        key = (public, index.shape, xxhash.xxh3_128_digest(np.ascontiguousarray(index, np.int32).data))
         if key in self._ops:
             return self._ops[key].results[0]
-        self._table_entries += index.size
-        if self._table_entries > PLAINTEXT_NUMBERS:
-            refusal = CapacityError(
-                f"the program's plaintexts would hold more than {PLAINTEXT_NUMBERS:,} numbers",
-                "Use smaller tensors, or transpose and reshape large ones before encrypting them.",
-                self.location,
-            )
-            self.failure = self.failure or DoesNotFit(Reason.LIMIT, refusal)
+        self.table_entries += index.size
+        self.foresee_entries(0)
+        if self.failure:
             return None
         if public is None:
             return self._intern(key, constant_op(index >= 0, shaped_type(index.shape, i8)))

@@ -5,6 +5,7 @@ Each secret tensor becomes its ciphertexts. Public ops stay as they are, and run
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -51,6 +52,7 @@ from slotwise.fhe.layout import Layout, Places
 from slotwise.fhe.packing import Packing, repeat_period
 
 _LARGEST_INTEGER_FACTOR = 2**40
+_KERNELS_TO_FORESEE = 2
 _PROPAGATE = "Run layout-propagation first."
 
 
@@ -168,8 +170,9 @@ class _Packer:
         """Returns the vectors of the op's result. One that holds no live element is zero, and takes no work."""
         places: Places = layout.index(self.slots)
         vectors = dict.fromkeys(places, self.builder.zero)
-        if (live := self.live.get(op.results[0])) is not None:
-            places = {number: np.where(live.ravel()[held], held, -1) for number, held in places.items()}
+        if (live := self.live.get(op.results[0])) is None or live.all():
+            return vectors | self._lower_op(op, layout, places)
+        places = {number: np.where(live.ravel()[held], held, -1) for number, held in places.items()}
         needed = {number: held for number, held in places.items() if held.max() >= 0}
         return vectors | self._lower_op(op, layout, needed)
 
@@ -260,12 +263,19 @@ class _Packer:
     def _apply_linear_map(
         self, linear_map: LinearMap, source: _PackedTensor, places: Places, weights: SSAValue | None = None
     ) -> dict[int, Vector]:
-        blocks = linear_kernel.build_kernels(linear_map, source.layout, places, self.slots)
-        distinct = list(dict.fromkeys(blocks.values()))
-        lasts = linear_kernel.choose_final_shifts([(block.sources, block.shifts) for block in distinct], self.slots)
-        pairs = zip(distinct, lasts, strict=True)
-        vectors = {block: self.builder.emit_kernel(block, source.vectors, weights, last) for block, last in pairs}
-        return {number: vectors[block] for number, block in blocks.items()}
+        builder, vectors = self.builder, dict.fromkeys(places, self.builder.zero)
+        kernels, left = linear_kernel.build_kernels(linear_map, source.layout, places, self.slots), len(places)
+        new_entries = math.inf  # the fewest that the tables of one kernel have added
+        for done, (kernel, numbers, last) in enumerate(linear_kernel.add_final_shifts(kernels, self.slots)):
+            before, left = builder.table_entries, left - len(numbers)
+            vectors |= dict.fromkeys(numbers, builder.emit_kernel(kernel, source.vectors, weights, last))
+            # If neighbours have no table in common, the rest will hardly have. So a refusal need not wait for them.
+            new_entries = min(new_entries, builder.table_entries - before)
+            if done >= _KERNELS_TO_FORESEE:
+                builder.foresee_entries(new_entries * (left // len(numbers)))
+            if builder.failure:
+                break
+        return vectors
 
     def _pack_result(self, value: SSAValue, clean_slots: bool) -> _PackedTensor:
         """Returns a result's vectors. With `clean_slots`, all slots but its first copy are masked."""

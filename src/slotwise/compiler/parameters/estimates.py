@@ -112,7 +112,7 @@ def _price_with_bootstraps(sketch: Sketch, period: int) -> float:
     design = design_usual_bootstrap(min(period, target.ring.slots))
     levels = min(design.count_levels(target.budget, USUAL_SCALE_BITS), sketch.depth)
     tally = sketch.to_tally(lambda step: State(levels // 2, 1.0), lambda depth: True)
-    tally.bootstraps = max(sketch.count_levels() / levels - 1, 1)
+    tally.bootstraps = max(sketch.count("level") / levels - 1, 1)
     sizes, switching = [*design.below, *[USUAL_SCALE_BITS] * levels], Switching(design.special)
     moduli = Moduli(sizes, design.special * USUAL_SCALE_BITS, switching, base=len(design.below), bootstrapping=design)
     return tally.price(target, moduli)

@@ -12,6 +12,8 @@ from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects.values import element_of, shape_of
 from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS, PLACE_MASK, ZERO, Graph, Node, node_numbers
 
+_CHUNK_SIZE = 1 << 16  # of ids, so that windows take little more memory than their index
+
 
 class Emitter:
     def __init__(self, graph: Graph, builder: TensorBuilder) -> None:
@@ -24,20 +26,17 @@ class Emitter:
         ids = np.where(holes, ids.flat[holes.argmin()], ids) if holes.any() else ids
         numbers = node_numbers(ids)
         nodes = [graph.nodes[number] for number in numbers]
-        is_tensor = np.array([node.constant is None for node in nodes])
-        if not is_tensor.any():
+        if not (tensors := [node for node in nodes if node.constant is None]):
             return self._emit_constant(ids, nodes, element)
-        tensors = [node for node in nodes if node.constant is None]
         sources = [self._widen(node, element) for node in tensors]
-        starts = np.cumsum([0, *(node.size * (node.constant is None) for node in nodes)])
-        which = np.searchsorted(numbers, ids >> PLACE_BITS)
-        index = np.where(is_tensor[which], starts[which] + (ids & PLACE_MASK), -1)
-        if not is_tensor.all():
-            values = graph.known(np.where(is_tensor[which], ZERO, ids))
+        index = _number_places(ids, numbers, nodes)
+        constants = (node.constant for node in nodes if node.constant is not None)
+        if any(each.any() or np.signbit(each).any() for each in constants):
+            values = graph.known(np.where(index >= 0, ZERO, ids))
             assert values is not None
             if (is_set := (values != 0) | np.signbit(values)).any():
                 sources.append(self.builder.constant(values, element))
-                index = np.where(is_set, element_numbers(ids.shape, starts[-1]), index)
+                index = np.where(is_set, element_numbers(ids.shape, sum(node.size for node in tensors)), index)
         if not any(node.restricted for node in nodes):
             return self.gather_public(sources, index)
         return self.gather_restricted(sources, np.where(holes, -1, index), ~holes)
@@ -49,7 +48,7 @@ class Emitter:
     def gather_restricted(self, sources: Sequence[SSAValue], index: Array, wanted: Array) -> SSAValue:
         """Emits a gather of restricted elements, whose result matters only where it is `wanted`."""
         if len(sources) == 1 and shape_of(sources[0].type) == index.shape:
-            identity = element_numbers(index.shape)
+            identity = np.arange(index.size, dtype=index.dtype).reshape(index.shape)
             index = index if (wanted & (index != identity)).any() else identity
         return self.builder.gather(sources, index)
 
@@ -76,3 +75,14 @@ class Emitter:
         if element_of(node.value.type) == element:
             return node.value
         return self.builder.elementwise("arith.extf", [node.value], element)
+
+
+def _number_places(ids: Array, numbers: Sequence[int], nodes: Sequence[Node]) -> Array:
+    """Returns each element's number in the tensors among its nodes, laid end to end, or -1 for that of a constant."""
+    is_tensor = np.array([node.constant is None for node in nodes])
+    starts = np.cumsum([0, *(node.size * (node.constant is None) for node in nodes)])
+    flat, index = ids.ravel(), np.empty(ids.size, np.int32 if starts[-1] < 1 << 31 else np.int64)
+    for chunk in (slice(start, start + _CHUNK_SIZE) for start in range(0, ids.size, _CHUNK_SIZE)):
+        which = np.searchsorted(numbers, flat[chunk] >> PLACE_BITS)
+        index[chunk] = np.where(is_tensor[which], starts[which] + (flat[chunk] & PLACE_MASK), -1)
+    return index.reshape(ids.shape)

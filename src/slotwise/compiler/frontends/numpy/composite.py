@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from slotwise.base.limits import require_shape
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, name_of, require_options
 from slotwise.compiler.frontends.numpy.traced import Traced
 
@@ -69,7 +70,10 @@ def replace_with_ones(value: Any) -> Any:
     """Returns the value, with ones in place of each traced array."""
     if isinstance(value, list | tuple):
         return tuple(map(replace_with_ones, value)) if isinstance(value, tuple) else [*map(replace_with_ones, value)]
-    return np.ones(value.shape, value.dtype) if isinstance(value, Traced) else value
+    if not isinstance(value, Traced):
+        return value
+    require_shape(value.shape)
+    return np.ones(value.shape, value.dtype)
 
 
 def _match_reference(reference: Any, result: Any, tracer: Traced) -> Any:

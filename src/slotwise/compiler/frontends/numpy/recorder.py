@@ -6,15 +6,19 @@ takes, so the recorder remembers the failure, and the trace is refused.
 
 from __future__ import annotations
 
+import math
 import operator
+import sys
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from slotwise.base.limits import TRACED_CALLS, unrolling_error
 from slotwise.compiler.frontends.numpy.call_log import Call, CallLog, Constant, Opaque, describe
+from slotwise.compiler.frontends.numpy.endless_loops import require_loops_can_end
 from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.stand_ins import (
     Form,
@@ -32,6 +36,8 @@ from slotwise.compiler.frontends.numpy.traced import Traced
 from slotwise.errors import Error
 
 _MOST_LOGGED_CALLS = 1 << 16
+_FIRST_LOOP_CHECK = 1 << 12  # in calls. A loop that ends in an error mostly has by then.
+_ELEMENTS_PER_CALL = 1 << 12  # that take as long as one
 _WITH_CALLBACKS = (np.apply_along_axis, np.piecewise)
 _REDUCTIONS = {each for name in ("sum", "mean", "var", "max", "min") for each in (Method(name), getattr(np, name))}
 _GIVING_BOOL = (np.allclose, np.array_equal)  # Python's, and not NumPy's
@@ -44,6 +50,11 @@ class Recorder:
         self.log = CallLog()
         self.failure: Exception | None = None  # the first that NumPy would not have had
         self._constants: dict[bytes, bytes] = {}
+        self._work, self._next_check = 0.0, float(_FIRST_LOOP_CHECK)  # in calls
+
+    def call_function(self, function: Callable[..., Any], arguments: Sequence[Traced]) -> Any:
+        """Calls the user's function on stand-ins for the arguments."""
+        return function(*map(self.wrap, arguments))
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         given: dict[int, StandIn] = {}  # by the id of its traced array, since a call may return an argument
@@ -55,6 +66,7 @@ class Recorder:
             return partial(self._call_back, leaf) if callable(leaf) and function in _WITH_CALLBACKS else leaf
 
         try:
+            self._count_call()
             traced = self._apply(function, map_leaves(unwrap, args), kwargs and map_leaves(unwrap, kwargs))
         except Exception as error:
             self._log_call(function, args, kwargs, error)
@@ -79,7 +91,17 @@ class Recorder:
         else:
             return item
         self.log.forms.append(form)
+        self._work += math.prod(form.shape or ()) / _ELEMENTS_PER_CALL
         return make_stand_in(Role(self, Ref(len(self.log.forms) - 1), form, item))
+
+    def _count_call(self) -> None:
+        """Refuses a function that has made too many calls, or that is seen to be in a loop without end."""
+        self._work += 1
+        if self._work > self._next_check:
+            self._next_check = 2 * self._work
+            require_loops_can_end(sys._getframe(), self.call_function.__code__)
+        if len(self.log.forms) > TRACED_CALLS:
+            raise unrolling_error(TRACED_CALLS, "NumPy calls")
 
     def _apply(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return function(*args, **kwargs)

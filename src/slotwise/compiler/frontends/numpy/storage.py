@@ -21,13 +21,17 @@ class Storage:
 
     def __init__(self, value: Value, alias: Storage | None = None) -> None:
         self.shape, self.element = value.ids.shape, value.element
-        self._ids: Array | None = np.append(ZERO, value.ids) if self.shape else np.array((ZERO, int(value.ids)))
+        self._whole: Array | None = value.ids  # until a part is read or written. Copies share it, so it never changes.
+        self._ids: Array | None = None
         self._aliases: list[Storage] = []
         if alias:
             self._aliases = alias._aliases = alias._aliases or [alias]
             self._aliases.append(self)
 
     def read(self) -> Array:
+        if self._whole is not None:
+            self._ids = np.append(ZERO, self._whole) if self.shape else np.array((ZERO, int(self._whole)))
+            self._whole = None
         if self._ids is None:
             raise UnsupportedError(
                 "this array may share memory, through a reshape or an einsum, with one that has been written to since",
@@ -39,10 +43,10 @@ class Storage:
         return Value(np.asarray(self.read()[numbers]), self.element)
 
     def whole_value(self) -> Value:
-        return Value(self.read()[1:].reshape(self.shape).copy(), self.element)
+        return Value(self.read()[1:].reshape(self.shape).copy() if self._whole is None else self._whole, self.element)
 
     def write(self, numbers: Array, ids: Array) -> None:
         self.read()[numbers] = ids
         for alias in self._aliases:
             if alias is not self:
-                alias._ids = None
+                alias._ids = alias._whole = None

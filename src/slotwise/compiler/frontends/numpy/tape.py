@@ -16,7 +16,14 @@ from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from slotwise.base.arrays import Array, Shape, compact, element_numbers
-from slotwise.base.limits import ELEMENT_OPS, TRACED_ELEMENTS, UNROLLED_OPS, require_shape, unrolling_error
+from slotwise.base.limits import (
+    ELEMENT_OPS,
+    TRACED_ELEMENTS,
+    UNROLLED_OPS,
+    require_shape,
+    require_terms,
+    unrolling_error,
+)
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.values import element_of, shaped_type
@@ -38,6 +45,24 @@ class Value(NamedTuple):
     element: Attribute
 
 
+class _Run(NamedTuple):
+    """A value whose ids are consecutive, which is kept without them."""
+
+    first: int
+    shape: Shape
+    element: Attribute
+
+    @staticmethod
+    def shrink(value: Value) -> Value | _Run:
+        run = _Run(int(value.ids.flat[0]), value.ids.shape, value.element)
+        is_run = value.ids.flat[-1] == run.first + value.ids.size - 1 and np.array_equal(value.ids, run.ids)
+        return run if is_run else value
+
+    @property
+    def ids(self) -> Array:
+        return element_numbers(self.shape, self.first)
+
+
 @dataclass
 class _CallSite:
     """One place in the user's code, reached by one call stack, in one layer: a network's layers are no batch."""
@@ -50,8 +75,8 @@ class _CallSite:
 class _DeferredOp:
     """An op on tensors that is not emitted yet. `build` writes it whole, and `record` hands it to the vectoriser."""
 
-    result: Value
-    operands: Sequence[Value]
+    result: _Run
+    operands: Sequence[Value | _Run]
     build: Callable[[list[SSAValue]], SSAValue]
     record: Callable[[], Array] | None
     site: _CallSite
@@ -181,6 +206,8 @@ class Tape:
         order = list(dict.fromkeys([*kept, *sizes]))
         numbers = [[order.index(loop) for loop in loops] for loops in labels]
         trips = tuple(sizes[loop] for loop in order)
+        if math.prod(trips[len(kept) :]) > 1:
+            require_terms(math.prod(trips), sum(self.is_secret(factor.ids) for factor in factors))
         return self._defer(
             factors,
             trips[: len(kept)],
@@ -198,12 +225,14 @@ class Tape:
 
         It has over `MOST_REPEATED_TERMS` of them, so the vectoriser would never read any.
         """
-        shapes, copy = (table.shape, value.ids.shape), table.copy()
+        shapes = (table.shape, value.ids.shape)
         sizes = {
             loop: size
             for loops, shape in zip(labels, shapes, strict=True)
             for loop, size in zip(loops, shape, strict=True)
         }
+        require_terms(math.prod(sizes.values()), self.is_secret(value.ids))
+        copy = table.copy()  # since the user may write to it later
 
         def build(values: list[SSAValue]) -> SSAValue:
             return self._builder.contract([self._builder.constant(copy, value.element), *values], labels, kept)
@@ -275,9 +304,10 @@ class Tape:
         graph.location = builder.location = location
         return self._vectorise(values)
 
-    def _vectorise(self, values: Sequence[Value]) -> list[SSAValue]:
-        types = [shaped_type(value.ids.shape, value.element) for value in values]
-        return vectorize(self._emitter, [value.ids for value in values], types)
+    def _vectorise(self, values: Sequence[Value | _Run]) -> list[SSAValue]:
+        wanted = [value.ids for value in values]
+        types = [shaped_type(ids.shape, value.element) for ids, value in zip(wanted, values, strict=True)]
+        return vectorize(self._emitter, wanted, types)
 
     def _defer(
         self,
@@ -303,7 +333,11 @@ class Tape:
         if layer:
             self._layers[len(self._graph.nodes)] = layer
         result = Value(self._graph.placeholders(shape), element)
-        self._steps.append(_DeferredOp(result, operands, build, record, site, self._graph.location))
+        kept: Sequence[Value | _Run] = operands
+        if site.terms > MOST_REPEATED_TERMS:  # it will be written whole, and its ids would only take memory until then
+            record, kept = None, [*map(_Run.shrink, operands)]
+        run = _Run(int(result.ids.flat[0]), shape, element)
+        self._steps.append(_DeferredOp(run, kept, build, record, site, self._graph.location))
         return self._propagate_dependence(result, operands)
 
     def _propagate_dependence(self, value: Value, operands: Sequence[Value]) -> Value:

@@ -71,7 +71,7 @@ def make_arguments(specs: Sequence[Spec], kind: type[Tape]) -> tuple[Block, list
 def record(function: Callable[..., Any], arguments: Sequence[Traced], recorder: Recorder) -> Recording:
     """Calls the function on stand-ins. It raises what the function does, or else a failure that the function caught."""
     try:
-        returned = function(*map(recorder.wrap, arguments))
+        returned = recorder.call_function(function, arguments)
     except Exception as error:
         if not recorder.failure or find_refusal(error):
             raise

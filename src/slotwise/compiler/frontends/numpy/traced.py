@@ -47,22 +47,31 @@ def _user_entry(method: Handler) -> Handler:
 class Traced(NDArrayOperatorsMixin):
     """A view of a storage: `numbers` holds the elements' row-major numbers there, from 1, and 0 for a zero.
 
-    NumPy itself slices, reshapes and transposes `numbers`, so views share writes just where its own would.
+    NumPy itself slices, reshapes and transposes `numbers`, so views share writes just where its own would. An array
+    that is all of its storage has none until then.
     """
 
-    __slots__ = ("_numbers", "_storage", "dtype", "is_scalar", "may_be_array", "tape")
+    __slots__ = ("_storage", "_view", "dtype", "is_scalar", "may_be_array", "tape")
 
     def __init__(self, tape: Tape, value: Value, dtype: np.dtype[Any]) -> None:
         self.tape, self.dtype = tape, dtype
         if value.ids.ndim:
             require_shape(value.ids.shape)
         self._storage = Storage(value)
-        self._numbers = element_numbers(value.ids.shape, 1) if value.ids.ndim else _ONLY_ELEMENT
+        self._view: Array | None = None if value.ids.ndim else _ONLY_ELEMENT
         self.is_scalar = not value.ids.ndim  # a NumPy scalar, and not an array of rank 0
         self.may_be_array = False  # all the same, since it is an argument of shape () or a copy of one
 
     @property
+    def _numbers(self) -> Array:
+        if self._view is None:
+            self._view = element_numbers(self._storage.shape, 1)
+        return self._view
+
+    @property
     def value(self) -> Value:
+        if self._view is None and self.size:
+            return self._storage.whole_value()
         _require_elements(self._numbers)
         require_shape(self.shape)  # a view counts only once it is read
         return self._storage.value_at(self._numbers)
@@ -94,6 +103,8 @@ class Traced(NDArrayOperatorsMixin):
 
     @property
     def secret(self) -> bool:
+        if self._view is None:
+            return self.tape.is_secret(self._storage.whole_value().ids)
         if self.size > len(ids := self._storage.read()):  # windows, which are not built for this
             read = np.zeros(len(ids), bool)
             read[self._numbers] = True
@@ -106,19 +117,19 @@ class Traced(NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> Shape:
-        return self._numbers.shape
+        return self._storage.shape if self._view is None else self._view.shape
 
     @property
     def ndim(self) -> int:
-        return self._numbers.ndim
+        return len(self.shape)
 
     @property
     def size(self) -> int:
-        return self._numbers.size
+        return math.prod(self.shape)
 
     @property
     def is_writeable(self) -> bool:
-        return self._numbers.flags.writeable
+        return self._view is None or self._view.flags.writeable
 
     def lift(self, other: Any, dtype: np.dtype[Any] | None = None) -> Traced:
         """Converts anything that NumPy takes for an array to a traced one, cast to `dtype` if that is given."""
@@ -222,7 +233,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def _make_view(self, storage: Storage, numbers: Array, dtype: np.dtype[Any], kind: Any = None) -> Traced:
         view: Traced = object.__new__(kind or Traced)
-        view.tape, view.dtype, view._storage, view._numbers = self.tape, dtype, storage, numbers
+        view.tape, view.dtype, view._storage, view._view = self.tape, dtype, storage, numbers
         view.is_scalar, view.may_be_array = self.is_scalar, self.may_be_array
         return view
 

@@ -99,7 +99,7 @@ def _simplify_gather(op: GatherOp) -> SSAValue | Operation | None:
     if len(op.sources) == 1 and not isinstance(op.sources[0].owner, GatherOp | arith.ConstantOp):
         index, keeps_type = op.index.ravel(), op.sources[0].type == op.result.type
         if index.max() >= 0:
-            return op.sources[0] if keeps_type and (index == np.arange(len(index))).all() else None
+            return op.sources[0] if keeps_type and (index == np.arange(len(index), dtype=index.dtype)).all() else None
     index = number_elements(op.result).reshape(shape_of(op.result.type))
     firsts, sizes = np.array([*starts.values()], np.int64), np.array([*map(_size_of, starts)], np.int64)
     owners = np.searchsorted(firsts, index, side="right") - 1

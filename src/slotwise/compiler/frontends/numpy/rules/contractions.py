@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from slotwise.base.limits import require_shape
+from slotwise.base.limits import require_terms
 from slotwise.compiler.frontends.numpy.dispatch import handles
 from slotwise.compiler.frontends.numpy.tape import MOST_REPEATED_TERMS, Value
 from slotwise.compiler.frontends.numpy.traced import Traced
@@ -38,7 +38,8 @@ def contract(
     for operand, operand_loops in zip(lifted, labels, strict=True):
         spanned = [loop for loop, size in zip(operand_loops, operand.shape, strict=True) if size == sizes[loop]]
         shape = [sizes[loop] for loop in spanned]
-        factors.append((tracer.lift(operand, dtype).reshape(shape).value, spanned))
+        factor = tracer.lift(operand, dtype).value
+        factors.append((Value(factor.ids.reshape(shape), factor.element), spanned))
 
     def combine(chosen: Sequence[int]) -> None:
         group = [factors[number] for number in chosen]
@@ -71,7 +72,7 @@ def _lift_factor(tracer: Traced, operand: Any) -> Any:
     is_table = type(operand) in (np.ndarray, np.memmap) and operand.size > MOST_REPEATED_TERMS
     if not (is_table and operand.dtype.kind in "biuf"):
         return tracer.lift(operand)
-    require_shape(operand.shape)
+    require_terms(operand.size, 1)
     return np.asarray(operand)
 
 
