@@ -1,4 +1,4 @@
-"""Times the layout search's programs beside the baseline's, and beside their predictions. Exits 1 if one falls short.
+"""Times the layout search's programs beside the baseline's. Exits 1 if one is slower or wrong.
 
 python -m benchmarks.layouts [SUITE_OR_CASE ...] [--backend seal]
 """
@@ -15,7 +15,6 @@ from tests.support.case import Case
 from tests.support.suites import SUITES, admit, build, select, wrong
 
 NOISE = 1.1  # by which the search may be slower than the baseline
-ERROR = 0.3  # of a prediction
 ROUNDS, SECONDS = 5, 2.0  # the least of each, for one workload
 
 
@@ -25,18 +24,15 @@ def compare(name: str, case: Case, backend: str) -> bool:
     inputs = case.draw(0)
     faults = [fault for program in programs if (fault := wrong(case, inputs, program(*inputs)))]
     inputs = admit(programs[0], inputs)
-    # A prediction is for one thread.
     runners = [FreshProgram(each._with_weights.compiled, find_backend(backend), 0, 1).runner for each in programs]
     rounds, start = [], time.perf_counter()
     while len(rounds) < ROUNDS or time.perf_counter() - start < SECONDS:
         rounds.append([sum(runner.run(inputs)[1]) for runner in runners])
     ours, baseline = map(min, zip(*rounds, strict=True))
-    errors = [program.stats["predicted_ms"] / ms - 1 for program, ms in zip(programs, (ours, baseline), strict=True)]
-    faults += ["slower"] * (ours > NOISE * baseline) + ["mispredicted"] * (max(map(abs, errors)) > ERROR)
+    faults += ["slower"] * (ours > NOISE * baseline)
     rotations = " / ".join(str(program.stats["rotations"]) for program in programs)
     print(
-        f"{name:22} {ours:8.1f} {baseline:9.1f} {baseline / ours:6.1f}x {errors[0]:+7.0%} {errors[1]:+7.0%}"
-        f"  {rotations:10} {'; '.join(faults)}".rstrip(),
+        f"{name:22} {ours:8.1f} {baseline:9.1f} {baseline / ours:6.1f}x  {rotations:10} {'; '.join(faults)}".rstrip(),
         flush=True,
     )
     return not faults
@@ -47,7 +43,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", default=["tensors", "loops"])
     parser.add_argument("--backend", default="seal")
     args = parser.parse_args()
-    print(f"{'':22} {'search':>8} {'baseline':>9} {'gain':>7} {'their predictions':>15}  rotations")
+    print(f"{'':22} {'search':>8} {'baseline':>9} {'gain':>7}  rotations")
     held = [compare(key.partition("/")[2], make(), args.backend) for key, make in select(SUITES, args.names).items()]
     return 0 if all(held) else 1
 

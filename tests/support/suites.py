@@ -31,7 +31,9 @@ HOISTING = ("lattigo", "openfhe")
 def build(case: Case, **options: Any) -> Any:
     import slotwise as sw
 
-    options = {"samples": case.samples(), "tolerance": case.tolerance, **options, **case.options}
+    options = {"tolerance": case.tolerance, **options, **case.options}
+    if "samples" not in options:
+        options["samples"] = case.samples()
     if case.mlir is None:
         specs = [(sw.Secret if a.secret else sw.Public)(a.shape, a.dtype, (a.low, a.high)) for a in case.arguments]
         return sw.compile(case.reference, *specs, **options)

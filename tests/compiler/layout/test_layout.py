@@ -95,7 +95,9 @@ def test_the_kernel_computes_any_map_between_any_layouts_despite_junk(data, shap
 
     expected = (take(x.ravel(), picks) * weights).sum(axis=-1)
     for copy in range(0, slots, target.period):
-        np.testing.assert_array_equal(Packing(target, slots).unpack([np.roll(o, -copy) for o in outputs.values()]), expected)
+        np.testing.assert_array_equal(
+            Packing(target, slots).unpack([np.roll(o, -copy) for o in outputs.values()]), expected
+        )
 
 
 @given(shapes.flatmap(layouts_with_copies), slot_counts)
@@ -159,7 +161,7 @@ def test_copies_in_the_gaps_take_no_level_unless_junk_is_there_and_share_out_the
         assert (work.folds, work.levels, work.clean) == (2, int(not clean), True)
     product = LinearMap(*(Access.einsum(element_numbers((16,) * len(own)), own, (16, 16), 1) for own in ([1], [0, 1])))
     kernels = (
-        linear_kernel.build_kernels(product, each, Layout.row_major((16,)).index(64), 64)[0]
+        next(linear_kernel.build_kernels(product, each, Layout.row_major((16,)).index(64), 64))[0]
         for each in (source, spread)
     )
     assert [len(kernel.shifts) for kernel in kernels] == [16, 4]

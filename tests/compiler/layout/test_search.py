@@ -110,13 +110,14 @@ def with_cost(costs, op, factor):
 
 
 def test_the_table_of_costs_decides_between_diagonals_and_a_shift_network():
+    """A network has fewer diagonals. It also takes more levels, which makes each ciphertext dearer to encrypt."""
     order, spec = RANDOM.permutation(1024), ints(1024, dtype="int64")
 
     def function(x):
         total = x * x.sum()
         return total[order] + total
 
-    for op, networks in (("rescale", 0), ("dot", 1)):
+    for op, networks in (("encrypt", 0), ("dot", 1)):
         module = normalised(function, spec)
         target = Target("bgv", Ring(2048), LIBRARIES["seal"], with_cost(load_costs("seal"), op, 1000))
         best = search_layouts(entry_function(module), target)[0]

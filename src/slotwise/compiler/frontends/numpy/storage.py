@@ -21,7 +21,8 @@ class Storage:
 
     def __init__(self, value: Value, alias: Storage | None = None) -> None:
         self.shape, self.element = value.ids.shape, value.element
-        self._whole: Array | None = value.ids  # until a part is read or written. Copies share it, so it never changes.
+        self._whole: Array | None = value.ids.view()  # until a part is read or written. Copies share it.
+        self._whole.flags.writeable = False
         self._ids: Array | None = None
         self._aliases: list[Storage] = []
         if alias:

@@ -120,8 +120,8 @@ def _write(tracer: Traced, array: Any, values: Any, write: Callable[[Array, Arra
     """Lets NumPy's own function write the elements' ids."""
 
     def write_ids(ids: list[Array]) -> Array:
-        write(*ids)
-        return ids[0]
+        write(written := ids[0].copy(), ids[1])
+        return written
 
     _require_traced(tracer, array)[...] = join_arrays([array, tracer.lift(values, array.dtype)], write_ids)
 

@@ -1,0 +1,54 @@
+"""Times each workload and job beside its `predicted_ms`. Exits 1 if one is wrong, or is off by more than 30%.
+
+python -m benchmarks.predictions [SUITE_OR_CASE ...] [--backend seal]
+
+A time is that of encrypting, evaluating and decrypting on one thread: the best of several runs, as in calibration.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+
+from tests.support.case import Case
+from tests.support.jobs import JOBS
+from tests.support.suites import SUITES, admit, build, select, wrong
+
+ERROR = 0.3
+ROUNDS, SECONDS = 5, 1.5  # the least of each, unless a run is slow
+SLOW_SECONDS = 20.0
+
+
+def compare(name: str, case: Case, backend: str) -> bool:
+    program, inputs = build(case, backend=backend, threads=1), case.draw(0)
+    fault = wrong(case, inputs, program(*inputs))
+    runner, arrays = program._with_weights.runner, admit(program, inputs)
+    rounds, start = [], time.perf_counter()
+    while (seconds := time.perf_counter() - start) < SECONDS or (len(rounds) < ROUNDS and seconds < SLOW_SECONDS):
+        rounds.append(runner.run(arrays)[1])
+    predicted, times = program.stats["predicted_ms"], min(rounds, key=sum)
+    error = predicted / sum(times) - 1
+    parts = " ".join(f"{ms:9.2f}" for ms in times)
+    print(f"{name:26} {predicted:9.2f} {sum(times):9.2f} {error:+6.0%} {parts}", fault or "", flush=True)
+    return not fault and abs(error) <= ERROR
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["tensors", "loops", "jobs"])
+    parser.add_argument("--backend", default="lattigo")
+    args = parser.parse_args()
+    print(f"{'':26} {'predicted':>9} {'measured':>9} {'error':>6} {'encrypt':>9} {'evaluate':>9} {'decrypt':>9}")
+    cases = ((key, make()) for key, make in select({**SUITES, "jobs": JOBS}, args.names).items())
+    held = [
+        compare(key.partition("/")[2], case, args.backend)
+        for key, case in cases
+        if args.backend in (case.backends or [args.backend])
+    ]
+    print(f"{sum(held)} of {len(held)} hold")
+    return 0 if all(held) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
