@@ -11,6 +11,8 @@ import argparse
 import sys
 import time
 
+from slotwise.fresh_program import FreshProgram
+from slotwise.runtime.backends import find_backend
 from tests.support.case import Case
 from tests.support.jobs import JOBS
 from tests.support.suites import SUITES, admit, build, select, wrong
@@ -21,10 +23,11 @@ SLOW_SECONDS = 20.0
 
 
 def compare(name: str, case: Case, backend: str) -> bool:
-    program, inputs = build(case, backend=backend, threads=1), case.draw(0)
-    fault = wrong(case, inputs, program(*inputs))
-    runner, arrays = program._with_weights.runner, admit(program, inputs)
-    rounds, start = [], time.perf_counter()
+    program, inputs = build(case, backend=backend), case.draw(0)
+    runner = FreshProgram(program._with_weights.compiled, find_backend(backend), 0, threads=1).runner
+    results, first = runner.run(arrays := admit(program, inputs))
+    fault = wrong(case, inputs, tuple(results[: len(case.expected(inputs))]))
+    rounds, start = [first], time.perf_counter()
     while (seconds := time.perf_counter() - start) < SECONDS or (len(rounds) < ROUNDS and seconds < SLOW_SECONDS):
         rounds.append(runner.run(arrays)[1])
     predicted, times = program.stats["predicted_ms"], min(rounds, key=sum)
