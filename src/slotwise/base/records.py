@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 from collections.abc import Sequence
-from typing import Literal, TypeVar, cast
+from typing import Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -39,7 +39,8 @@ class Blobs:
 
     def add_array(self, values: Array) -> tuple[int, Coding]:
         """Adds an array's elements, in the coding that takes the least room."""
-        flat, coding = values.ravel(), cast(Coding, "raw")
+        coding: Coding = "raw"
+        flat = values.ravel()
         if flat.dtype == np.int32:
             flat, coding = np.diff(flat, prepend=np.int32(0)), "steps"
         elif flat.dtype == np.float64:

@@ -116,7 +116,7 @@ def _merge_chain(chain: list[Operation], secrets: set[SSAValue]) -> bool:
 
 
 def _list_steps(chain: list[Operation], secrets: set[SSAValue]) -> Iterator[tuple[Operation, _AffineMap]]:
-    """Yields the map of each op. Windows go with the contract that reads them, or every earlier term would be copied."""
+    """Yields the map of each op. Windows go with the contract that reads them, or each earlier term would be copied."""
     windows: _AffineMap | None = None
     for op, following in zip(chain, [*chain[1:], None], strict=True):
         with locate_errors_at(op):

@@ -68,7 +68,7 @@ def _holds_forever(frame: FrameType, head: Sequence[dis.Instruction], body: Sequ
         is_count = (
             frame.f_globals.get("count") is itertools.count if read == ["count"] else read == ["itertools", "count"]
         )
-        return is_count and sum(each.opname == "FOR_ITER" or each.opname.startswith(_LEAVING) for each in head) == 1
+        return is_count and sum(_leaves(each, body) for each in body) == 1
     written = {name for each in body if "STORE_" in each.opname for name in _names_of(each)}
     shared = {*frame.f_code.co_cellvars, *frame.f_code.co_freevars}  # which another function may write to
 
