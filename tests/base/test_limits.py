@@ -1,5 +1,6 @@
 """Beyond each limit comes a refusal that names it, before the memory is spent."""
 
+import itertools
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -10,8 +11,8 @@ from onnx import TensorProto, helper, numpy_helper, save
 
 import slotwise as sw
 from slotwise.base import limits
-from slotwise.compiler.frontends.numpy import tape
-from tests.support.checks import reals
+from slotwise.compiler.frontends.numpy import recorder, tape
+from tests.support.checks import assert_traced_like_numpy, reals
 
 T = "tensor<4xf32>"
 HUGE = 1 << 14
@@ -156,7 +157,7 @@ def test_data_is_refused_by_its_expanded_size_and_its_nesting(slotwise):
     [("ELEMENT_OPS", (), "ops on elements"), ("UNROLLED_OPS", (4,), "ops"), ("TRACED_ELEMENTS", (4,), "computed")],
 )
 def test_a_loop_without_end_is_stopped(limit, shape, what, monkeypatch):
-    """A Python loop has to run up to its limit, so that is lowered here."""
+    """A Python loop may have to run up to its limit, so that is lowered here."""
 
     def forever(x):
         while True:
@@ -173,3 +174,91 @@ def test_recursion_without_end_is_refused():
 
     with pytest.raises(sw.Error, match="recurses without end"):
         sw.compile(again, reals(4))
+
+
+def without_exit(x):
+    rounds = 0
+    while True:
+        x, rounds = x + 1, rounds + 1
+
+
+def never_counted(x, at=0):
+    while at < len(x):
+        x[at] += 1
+
+
+def counting(x):
+    for step in itertools.count():
+        x = np.roll(x, step)
+
+
+def around_another(x):
+    while True:
+        for at in range(4):
+            if at > 2:
+                break
+            x[at] = x[at + 1] * 2
+
+
+@pytest.mark.parametrize("function", [without_exit, never_counted, counting, around_another])
+def test_a_loop_that_cannot_end_is_refused_long_before_any_limit(function):
+    with pytest.raises(sw.Error, match=r"this loop never ends\n +(while|for step)"):
+        sw.compile(function, reals(4))
+
+
+def counted(x, at=0):
+    while at < 100:
+        x, at = x[::-1], at + 1
+    return x
+
+
+def breaking(x, at=0):
+    while True:
+        x, at = x[::-1], at + 1
+        if at == 100:
+            break
+    return x
+
+
+def draining(x):
+    work = [*range(100)]
+    while len(work):
+        x = x[::-1]
+        work.pop()
+    return x
+
+
+def counted_by_another(x):
+    at = 0
+
+    def step():
+        nonlocal at
+        at += 1
+
+    while at < 100:
+        x = x[::-1]
+        step()
+    return x
+
+
+def until_an_error(x):
+    def run(work):
+        while True:
+            x[...] = np.roll(x, next(work))
+
+    try:
+        run(iter(range(100)))
+    except StopIteration:
+        return x
+
+
+@pytest.mark.parametrize("function", [counted, breaking, draining, counted_by_another, until_an_error])
+def test_a_loop_that_may_end_is_left_to_run(function, monkeypatch):
+    monkeypatch.setattr(recorder, "_FIRST_LOOP_CHECK", 8)
+    assert_traced_like_numpy(function, reals(4))
+
+
+def test_a_loop_that_only_moves_elements_has_a_limit_too(monkeypatch):
+    monkeypatch.setattr(recorder, "TRACED_CALLS", 50)
+    with pytest.raises(sw.Error, match="more than 50 NumPy calls"):
+        sw.compile(counted, reals(4))
