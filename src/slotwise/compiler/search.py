@@ -8,6 +8,9 @@ Degrees are tried from the smallest up, and a degree whose limit is under the bi
 The first that fits need not be the cheapest, so the search goes one degree further if a finalist did not fit, or if the
 best has a tensor that takes several ciphertexts. It goes a second further only if that tensor still takes just two.
 
+The work is counted against a budget. A large candidate whose estimate is well over its ring's bits fails without being
+compiled. Once the budget is spent, only the first finalist of a ring is compiled, and the baseline as a last resort.
+
 For example, at degree 4096 the fastest finalist needs a mask, and so 130 bits where the limit is 106. A slower one
 needs no mask, and fits. So 8192 is tried too, where the fastest fits, and the cheaper of the two circuits is taken.
 """
@@ -54,10 +57,8 @@ _MANY_CIPHERTEXTS = 64
 _ROOMY_RING = 8192
 _ESTIMATE_MARGIN = 1.25  # how far an estimate may be off, beside another
 _NEXT_RING = 2.5  # the most that the same layouts cost there, beside this one
-_WORK, _MUCH_WORK = (
-    1.5e9,
-    1e8,
-)  # for compiling all candidates, and for a large one: some 15 seconds, and a tenth of that
+_WORK = 1.5e9  # for compiling all candidates: some 15 seconds
+_MUCH_WORK = 1e8  # for one
 # By how much the estimate of a modulus may be too large, for a candidate of at least so much work. Any other is tried.
 _BITS_MARGINS = ((_MUCH_WORK, 1.1), (_MUCH_WORK / 5, 1.35))
 _NOISE_PASSES = 8  # over the slots of each op
