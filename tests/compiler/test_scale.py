@@ -150,8 +150,9 @@ def test_what_earlier_searches_have_cached_does_not_stretch_a_budget(monkeypatch
     assert runs[0] == runs[1]
 
 
-def test_a_permutation_beyond_the_plaintexts_limit_is_refused_before_it_is_packed(candidates):
-    order = RANDOM.permutation(1 << 19)
-    with pytest.raises(sw.Error, match="plaintexts would hold more than"):
-        sw.compile(lambda x: (y := x * x.sum())[order] + y, reals(1 << 19))
+def test_a_permutation_beyond_the_plaintexts_limit_is_refused_before_it_is_packed(candidates, monkeypatch):
+    monkeypatch.setattr(search, "USED_PLAINTEXT_NUMBERS", 10_000)
+    order = RANDOM.permutation(1000)
+    with pytest.raises(sw.Error, match="plaintexts would hold more than 10,000 numbers"):
+        sw.compile(lambda x: (y := x * x.sum())[order] + y, reals(1000))
     assert not candidates

@@ -51,8 +51,10 @@ def test_most_estimates_are_within_a_quarter_of_the_compiled_price(names, backen
     assert ratios.min() > 0.4 and ratios.max() < 2.5
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", [name for name in QUICK if name != "mlp"])
 def test_a_sketch_counts_the_key_switches_and_the_products_of_its_circuit(name, backend):
+    """The network is left out: no sketch has the folds that total its witness."""
+
     def count(tally, *steps):
         return sum(times for (step, _), times in tally.ops.items() if step in steps)
 
