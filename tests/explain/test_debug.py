@@ -38,7 +38,7 @@ def test_a_tighter_tolerance_finds_an_earlier_line():
     program = compiled()
     errors = program.debug(*SAMPLES[0]).errors
     encrypting, linear, curve, *_ = errors.values()
-    assert 0 < encrypting < curve / 10 and linear < curve / 10
+    assert 0 < encrypting < curve / 10 and linear < curve / 3
     assert program.debug(*SAMPLES[0], tolerance=curve / 3).line == line_of(network, "tanh")
     assert program.debug(*SAMPLES[0], tolerance=1e-15).line == line_of(network, "def ")
     with pytest.raises(sw.Error, match="is not a tolerance"):

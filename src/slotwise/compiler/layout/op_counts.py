@@ -94,9 +94,9 @@ def estimate_op_counts(
 
 
 def estimate_cost(linear: LinearMap, source: Layout, target: Layout, slots: int) -> float:
-    """Returns the kernel's price in rotations, with that of the ciphertexts that it leaves."""
-    rates, ciphertexts = typical_rates(), len(target.index(slots))
-    return rates.price(estimate_op_counts(linear, source, False, target, slots)) + rates.ciphertext * ciphertexts
+    """Returns the kernel's price in rotations, with that of the ciphertexts that it leaves and of a level on each."""
+    rates, counts = typical_rates(), estimate_op_counts(linear, source, False, target, slots)
+    return rates.price(counts) + (rates.ciphertext + rates.mask) * len(target.index(slots))
 
 
 def weigh_estimate(linear: LinearMap, target: Layout, slots: int) -> int:
