@@ -1,5 +1,6 @@
 """Beyond each limit comes a refusal that names it, before the memory is spent."""
 
+import contextlib
 import itertools
 import tracemalloc
 import zipfile
@@ -11,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper, save
 
 import slotwise as sw
 from slotwise.base import limits
-from slotwise.compiler.frontends.numpy import recorder, tape
+from slotwise.compiler.frontends.numpy import long_loops, recorder, tape
 from tests.support.checks import assert_traced_like_numpy, reals
 
 T = "tensor<4xf32>"
@@ -256,6 +257,105 @@ def until_an_error(x):
 def test_a_loop_that_may_end_is_left_to_run(function, monkeypatch):
     monkeypatch.setattr(recorder, "_FIRST_LOOP_CHECK", 8)
     assert_traced_like_numpy(function, reals(4))
+
+
+def triple_loop(x):
+    rows, total = len(x), np.zeros_like(x)
+    for i in range(rows):
+        for j in range(x.shape[1]):
+            for k in range(rows - 1):
+                total[i, j] += x[i, k] * x[k, j]
+    return total
+
+
+def two_ops_a_round(x):
+    for _ in range(200_000):
+        x = x * 0.5
+        x = x + 1
+    return x
+
+
+def through_a_call(x):
+    def step(x):
+        return x + 1
+
+    for _ in range(10**30):
+        x = step(x)
+    return x
+
+
+def only_moving(x):
+    for _ in range(10**9):
+        x = x[::-1]
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "what"),
+    [(triple_loop, "ops on elements"), (two_ops_a_round, "ops"), (through_a_call, "ops"), (only_moving, "NumPy calls")],
+)
+def test_a_loop_that_will_pass_a_limit_is_refused_long_before_it_does(function, what, monkeypatch):
+    monkeypatch.setattr(long_loops, "_FIRST_LOOK", 64)
+    monkeypatch.setattr(recorder, "require_loops_can_end", lambda: pytest.fail("it ran for thousands of calls"))
+    with pytest.raises(sw.Error, match=f"unrolls to more than [0-9,]+ ({what}|NumPy calls), which"):
+        sw.compile(function, reals(20, 20) if function is not triple_loop else reals(120, 120))
+
+
+def guarded(x):
+    for at in range(300_000):
+        if at < 20:
+            x = x + 1
+        x = x * 0.5 if at < 20 else x
+    return x
+
+
+def left_early(x):
+    for at in range(10**9):
+        x = x + 1
+        if at == 20:
+            break
+    return x
+
+
+def guarded_in_a_call(x):
+    def step(x, at):
+        if at >= 20:
+            return x
+        return x + 1
+
+    for at in range(300_000):
+        x = step(x, at)
+    return x
+
+
+def shrinking(x):
+    rounds = 200
+    for _ in range(2000):
+        for _ in range(rounds):
+            x = x + 1
+        rounds //= 100
+    return x
+
+
+def caught(x):
+    work = iter(range(20))
+    with contextlib.suppress(StopIteration):
+        for _ in range(10**9):
+            x = x + next(work)
+    return x
+
+
+@pytest.mark.parametrize("function", [guarded, left_early, guarded_in_a_call, shrinking, caught])
+def test_a_long_loop_whose_ops_may_stay_within_the_limits_is_left_to_run(function, monkeypatch):
+    monkeypatch.setattr(long_loops, "_FIRST_LOOK", 8)
+    assert_traced_like_numpy(function, reals(4))
+
+
+def test_a_loop_around_the_compiler_is_not_the_functions(monkeypatch):
+    monkeypatch.setattr(long_loops, "_FIRST_LOOK", 1)
+    monkeypatch.setattr(tape, "UNROLLED_OPS", 2)
+    for _ in range(3):
+        assert sw.compile(lambda x: x + 1, reals(4)).stats["depth"] == 0
 
 
 def test_a_loop_that_only_moves_elements_has_a_limit_too(monkeypatch):

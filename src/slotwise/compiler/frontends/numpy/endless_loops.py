@@ -8,25 +8,22 @@ from __future__ import annotations
 
 import dis
 import itertools
-import traceback
 from collections.abc import Iterator, Sequence
-from types import CodeType, FrameType, NoneType
+from types import FrameType, NoneType
 
 from slotwise.compiler.frontends.numpy.stand_ins import is_stand_in
-from slotwise.errors import CapacityError, Location, is_library
+from slotwise.compiler.frontends.numpy.user_frames import list_user_frames
+from slotwise.errors import CapacityError, Location
 
 _LEAVING = ("RETURN_", "RAISE_", "YIELD_")
 _IMMUTABLE = (bool, int, float, str, NoneType)
 _SIZES = ("len", "shape", "size", "ndim")  # of a traced array, which nothing changes
 
 
-def require_loops_can_end(frame: FrameType, outermost: CodeType) -> None:
-    """Refuses a loop without end in the user's frames, from this one up to the one that runs the `outermost` code."""
-    stack = itertools.takewhile(
-        lambda each: each.f_code is not outermost, (each for each, _ in traceback.walk_stack(frame))
-    )
+def require_loops_can_end() -> None:
+    """Refuses a loop without end that the traced function is in."""
     # From the outside in, since an exception ends a loop if anything around it catches that.
-    for each in reversed([each for each in stack if not is_library(each)]):
+    for each in reversed(list_user_frames()):
         if each.f_code.co_exceptiontable:
             return
         if line := next(_find_endless_loops(each), None):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -19,6 +18,7 @@ import numpy as np
 from slotwise.base.limits import TRACED_CALLS, unrolling_error
 from slotwise.compiler.frontends.numpy.call_log import Call, CallLog, Constant, Opaque, describe
 from slotwise.compiler.frontends.numpy.endless_loops import require_loops_can_end
+from slotwise.compiler.frontends.numpy.long_loops import Forecast
 from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.stand_ins import (
     Form,
@@ -33,6 +33,7 @@ from slotwise.compiler.frontends.numpy.stand_ins import (
     role_of,
 )
 from slotwise.compiler.frontends.numpy.traced import Traced
+from slotwise.compiler.frontends.numpy.user_frames import call_user_function
 from slotwise.errors import Error
 
 _MOST_LOGGED_CALLS = 1 << 16
@@ -51,10 +52,11 @@ class Recorder:
         self.failure: Exception | None = None  # the first that NumPy would not have had
         self._constants: dict[bytes, bytes] = {}
         self._work, self._next_check = 0.0, float(_FIRST_LOOP_CHECK)  # in calls
+        self._forecast = Forecast(TRACED_CALLS, "NumPy calls")
 
     def call_function(self, function: Callable[..., Any], arguments: Sequence[Traced]) -> Any:
         """Calls the user's function on stand-ins for the arguments."""
-        return function(*map(self.wrap, arguments))
+        return call_user_function(function, map(self.wrap, arguments))
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         given: dict[int, StandIn] = {}  # by the id of its traced array, since a call may return an argument
@@ -99,7 +101,8 @@ class Recorder:
         self._work += 1
         if self._work > self._next_check:
             self._next_check = 2 * self._work
-            require_loops_can_end(sys._getframe(), self.call_function.__code__)
+            require_loops_can_end()
+        self._forecast.note_op()
         if len(self.log.forms) > TRACED_CALLS:
             raise unrolling_error(TRACED_CALLS, "NumPy calls")
 

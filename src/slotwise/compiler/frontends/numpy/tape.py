@@ -24,6 +24,7 @@ from slotwise.base.limits import (
     require_terms,
     unrolling_error,
 )
+from slotwise.compiler.frontends.numpy.long_loops import Forecast
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.values import element_of, shaped_type
@@ -94,6 +95,7 @@ class Tape:
         self._layers: dict[int, int] = {}  # by node: the most large contracts on a path to it
         self._calls, self._in_call = 0, False
         self._deferred, self._elements = 0, 0  # the steps so far, and the elements of their results
+        self._tensor_ops, self._element_ops = Forecast(UNROLLED_OPS, "ops"), Forecast(ELEMENT_OPS, "ops on elements")
         self.infinities: dict[float, Array] = {}  # the ids of the constants that are inf, and of those that are -inf
         self.wrapped: dict[tuple[int, np.dtype[Any]], Value] = {}  # a single secret, wrapped to a dtype
         self.is_finite = True  # nothing so far can give NaN or infinity
@@ -186,6 +188,7 @@ class Tape:
         if name == "arith.select" and any(map(self.may_hold_signed_zero, operands)):
             self._signed_zeros.add(len(graph.nodes))
         if not any(each.ndim for each in ids):
+            self._element_ops.note_op()
             return self._propagate_dependence(Value(graph.apply(kind, ids), kind.element), operands)
         shape = np.broadcast_shapes(*(each.shape for each in ids))
         return self._defer(
@@ -320,6 +323,7 @@ class Tape:
         is_layer: bool = False,
     ) -> Value:
         require_shape(shape)
+        self._tensor_ops.note_op()
         self._deferred, self._elements = self._deferred + 1, self._elements + math.prod(shape)
         if self._deferred > UNROLLED_OPS:
             raise unrolling_error(UNROLLED_OPS, "ops")
