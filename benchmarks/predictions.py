@@ -1,14 +1,18 @@
 """Times each workload and job beside its `predicted_ms`. Exits 1 if one is wrong, or is off by more than 30%.
 
-python -m benchmarks.predictions [SUITE_OR_CASE ...] [--backend seal]
+python -m benchmarks.predictions [SUITE_OR_CASE ...] [--backend seal] [--shipped]
 
 A time is that of encrypting, evaluating and decrypting on one thread: the best of several runs, as in calibration.
+A table of costs is measured first, into a temporary folder, so that the figures are the model's and not the machine's.
 """
 
 from __future__ import annotations
 
 import argparse
+import os
+import subprocess
 import sys
+import tempfile
 import time
 
 from slotwise.fresh_program import FreshProgram
@@ -37,20 +41,27 @@ def compare(name: str, case: Case, backend: str) -> bool:
     return not fault and abs(error) <= ERROR
 
 
+def compare_all(names: list[str], backend: str) -> bool:
+    print(f"{'':26} {'predicted':>9} {'measured':>9} {'error':>6} {'encrypt':>9} {'evaluate':>9} {'decrypt':>9}")
+    cases = ((key, make()) for key, make in select({**SUITES, "jobs": JOBS}, names).items())
+    held = [
+        compare(key.partition("/")[2], case, backend) for key, case in cases if backend in (case.backends or [backend])
+    ]
+    print(f"{sum(held)} of {len(held)} hold")
+    return all(held)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["tensors", "loops", "jobs"])
     parser.add_argument("--backend", default="lattigo")
+    parser.add_argument("--shipped", action="store_true", help="predict from the table that comes with slotwise")
     args = parser.parse_args()
-    print(f"{'':26} {'predicted':>9} {'measured':>9} {'error':>6} {'encrypt':>9} {'evaluate':>9} {'decrypt':>9}")
-    cases = ((key, make()) for key, make in select({**SUITES, "jobs": JOBS}, args.names).items())
-    held = [
-        compare(key.partition("/")[2], case, args.backend)
-        for key, case in cases
-        if args.backend in (case.backends or [args.backend])
-    ]
-    print(f"{sum(held)} of {len(held)} hold")
-    return 0 if all(held) else 1
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["SLOTWISE_CACHE"] = cache
+        if not args.shipped:
+            subprocess.run([sys.executable, "-m", "slotwise", "calibrate", "--backend", args.backend], check=True)
+        return 0 if compare_all(args.names, args.backend) else 1
 
 
 if __name__ == "__main__":
