@@ -37,8 +37,12 @@ class Packing:
         return list(repeat_period(take(tensor.ravel(), self.index), self.slots))
 
     def unpack(self, vectors: Sequence[Array]) -> Array:
-        held = self.index >= 0
-        first_copy = np.stack(vectors)[:, : held.shape[1]]
-        flat = np.empty(self.layout.size, first_copy.dtype)
-        flat[self.index[held]] = first_copy[held]
-        return flat.reshape(self.layout.shape)
+        periods = np.concatenate([vector[: self.index.shape[1]] for vector in vectors])
+        return periods[self._places].reshape(self.layout.shape)
+
+    @cached_property
+    def _places(self) -> Array:
+        """Where one copy of each element is in the index, with its rows laid end to end."""
+        held, places = np.flatnonzero(self.index >= 0), np.zeros(self.layout.size, np.intp)
+        places[self.index.flat[held]] = held
+        return places
