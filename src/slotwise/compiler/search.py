@@ -203,7 +203,10 @@ class _RingSearch:
         fills_ring = ring.full and any(each.choice.longest_period > degree // 2 for each in listed)
         bootstraps = replace(self.target, ring=Ring(degree)).bootstraps
         if fills_ring and bootstraps and min(each.depth for each in listed) >= _DEEP:
-            self._try_finalists(rank_finalists([*listed, *self._list_finalists(Ring(degree))]), ceiling)
+            # The budget may allow only one. At this depth the full ring's noise makes its estimates too low.
+            both = [*listed, *self._list_finalists(Ring(degree))]
+            both.sort(key=lambda each: each.ms * (_ESTIMATE_MARGIN if each.sketch.target.ring.full else 1))
+            self._try_finalists(both, ceiling)
             return
         self._try_finalists(listed, ceiling)
         # The conjugate-invariant ring is noisier, by a bit or two at each product. Only the standard one bootstraps.
