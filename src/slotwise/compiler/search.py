@@ -56,6 +56,7 @@ from slotwise.fhe.target import Target
 _MANY_CIPHERTEXTS = 64
 _ROOMY_RING = 8192
 _ESTIMATE_MARGIN = 1.25  # how far an estimate may be off, beside another
+_NEAR_TIE = 1.02  # which the smaller ring wins, since it asks less of the client
 _NEXT_RING = 2.5  # the most that the same layouts cost there, beside this one
 _WORK = 1.5e9  # for compiling all candidates: some 15 seconds
 _MUCH_WORK = 1e8  # for one
@@ -251,7 +252,8 @@ class _RingSearch:
                     return
                 continue
             price = outcome.circuit.price(candidate.target)
-            if not self.best or price < self.best.price:
+            is_larger = self.best and needed_ring.degree > self.best.candidate.target.ring.degree
+            if not self.best or price * (_NEAR_TIE if is_larger else 1) < self.best.price:
                 self.best = Winner(candidate, outcome, price)
             if outcome.depth >= _SLOW:
                 return
