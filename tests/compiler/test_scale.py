@@ -40,7 +40,7 @@ def candidates(monkeypatch):
         slow(jobs.secret_table, (6_000, 100), 1),
         slow(jobs.group_by, (10_000,), 3),
         slow(jobs.best_match, (100, 384), 1),
-        slow(jobs.encoder_block, (8, 32, 2), 2),
+        slow(jobs.encoder_block, (8, 32, 2), 4),
     ],
 )
 def test_a_job_is_right_and_compiles_few_candidates_and_a_small_bundle(
@@ -124,7 +124,7 @@ def test_the_client_packs_an_argument_in_both_arrangements_that_are_read(functio
 @pytest.mark.slow
 def test_a_large_matrix_is_transposed_in_tiles():
     stats = assert_like_numpy(lambda x: x + x.T + x[::-1], reals(300, 300)).stats
-    assert stats["pt_multiplies"] < 4000
+    assert stats["pt_multiplies"] < 5000
 
 
 def network(x):

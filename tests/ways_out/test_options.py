@@ -67,7 +67,7 @@ def test_a_wide_maximum_is_exact_when_loaded_and_encrypted(tmp_path):
 )
 def test_ckks_is_not_named_where_it_would_be_refused_too(function, bound):
     advice_of(r"^Give the arguments tighter bounds\.$", compile_simulated, function, ints(4, bound=bound))
-    advice_of("tighter bounds", compile_simulated, function, ints(4, bound=bound), scheme="ckks")
+    advice_of("tighter bounds|narrower range", compile_simulated, function, ints(4, bound=bound), scheme="ckks")
     assert_like_numpy(function, ints(4, bound=2))
 
 

@@ -123,7 +123,7 @@ TWINS = {
 @pytest.mark.parametrize("name", TWINS)
 def test_a_loop_costs_no_more_than_its_twin(name):
     loop, whole, *specs = TWINS[name]
-    ours, twin = assert_like_numpy(loop, *specs, backend="seal").stats, assert_like_numpy(whole, *specs).stats
+    ours, twin = (assert_like_numpy(each, *specs, backend="seal").stats for each in (loop, whole))
     assert [key for key in COSTS if ours[key] > twin[key]] == []
 
 
