@@ -85,6 +85,27 @@ def test_a_choice_of_the_larger_has_no_near_ties():
     assert_same(deploy_in_the_clear(program)(x), np.maximum(x[:8], x[8:]), TOLERANCE)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("rest", [(-1, 0.5), (0.5, 0.5), (0.49, 0.5), (-1, -1)])
+def test_an_argmax_of_many_is_right_or_refused_however_the_others_crowd(rest, wide_argmax):
+    """Each verdict is a product of 99 steps, whose errors are bounded together only by way of the witness."""
+    rng = np.random.default_rng(0)
+    for gap in (1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, TOLERANCE, 0.2):
+        x = rng.uniform(*rest, 100)
+        x[rng.choice(100, 2, replace=False)] = 0.5, 0.5 + gap
+        try:
+            found = wide_argmax(x)
+        except sw.Error:
+            assert gap < TOLERANCE
+        else:
+            assert found == x.argmax() or (gap < TOLERANCE and x.max() - x[found] < TOLERANCE)
+
+
+@pytest.fixture(scope="module")
+def wide_argmax():
+    return deploy_in_the_clear(compile_on_unit(np.argmax, 100))
+
+
 def test_an_argmax_that_near_ties_leave_without_a_winner_is_refused():
     call = deploy_in_the_clear(compile_on_unit(np.argmax, 4))
     assert call([-1, 0.5, 0.5, 0]) == 1
