@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple, TypeVar
 
-from slotwise.base.arrays import Array
+from slotwise.base.arrays import Array, widen
 from slotwise.errors import Location
 from slotwise.fhe.packing import Packing
 from slotwise.fhe.parameters import Parameters
@@ -77,7 +77,10 @@ class ClientSpec:
 
 @dataclass(frozen=True)
 class Ports:
-    """How the program's arguments and results are packed into the slots of its inputs and outputs."""
+    """How the circuit's arguments and results are packed into the slots of its inputs and outputs.
+
+    Its arguments are the *forms* of the program's, which differ from those only where one is sent in a code.
+    """
 
     arguments: tuple[Packing | None, ...]  # None for a public argument
     results: tuple[Packing, ...]
@@ -90,7 +93,7 @@ class Ports:
     def pack_argument(self, number: int, value: Array) -> list[Array]:
         """Returns the vectors to encrypt for one argument. A public one has none."""
         packing = self.arguments[number]
-        return packing.pack(value.astype(float) if self.real else value) if packing else []
+        return packing.pack(value.astype(float) if self.real else widen(value)) if packing else []
 
     def pack_secrets(self, arguments: Sequence[Array]) -> list[Array]:
         """Returns the vectors to encrypt, given all the arguments."""

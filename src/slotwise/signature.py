@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from slotwise.base.arrays import Array, Shape
 from slotwise.base.formatting import format_count
 from slotwise.checks import Checks
 from slotwise.errors import InputError
+from slotwise.fhe.codes import Form
 from slotwise.specs import Spec, check_argument, pad_rows, with_rows
 
 Header = tuple[str, ...]  # the names of a table's columns, as the user wrote them
@@ -39,6 +40,14 @@ class Batch:
                 )
 
 
+class Unit(NamedTuple):
+    """A float result that travels as a whole number of some fraction, as a median of integers does in halves."""
+
+    result: int
+    numerator: int
+    denominator: int
+
+
 @dataclass(frozen=True)
 class Signature:
     specs: tuple[Spec, ...]  # each with the bounds that it was compiled for
@@ -47,8 +56,26 @@ class Signature:
     steps: tuple[float, ...] = ()  # that each decrypted CKKS result is rounded to
     find_batch: Callable[[], Batch] = Batch  # it takes work, so it is found late
     headers: tuple[tuple[Header, ...], ...] = ()  # for each argument, those of the tables that it was compiled from
-    whole: tuple[int, ...] = ()  # the CKKS results that hold only whole numbers, even as floats
+    whole: tuple[int, ...] = ()  # the float results that travel as whole numbers
     checks: Checks = field(default_factory=Checks)
+    coded_forms: tuple[Form, ...] = ()  # all of `forms`, if any argument has a code
+    units: tuple[Unit, ...] = ()
+
+    @property
+    def forms(self) -> tuple[Form, ...]:
+        """What the circuit takes, in the order of the arguments."""
+        return self.coded_forms or tuple(map(Form, range(len(self.specs))))
+
+    def forms_of(self, argument: int) -> list[int]:
+        return [number for number, form in enumerate(self.forms) if form.argument == argument]
+
+    def encode(self, arguments: Mapping[int, Array]) -> dict[int, Array]:
+        """Returns the forms of these arguments, by their own numbers."""
+        forms = enumerate(self.forms)
+        return {number: form.encode(arguments[form.argument]) for number, form in forms if form.argument in arguments}
+
+    def encode_all(self, arguments: Sequence[Array]) -> Sequence[Array]:
+        return [*self.encode(dict(enumerate(arguments))).values()] if self.coded_forms else arguments
 
     @property
     def rounded(self) -> set[int]:
@@ -105,7 +132,9 @@ class Signature:
 
     def cast_results(self, results: Sequence[Array]) -> list[Array]:
         """Returns the results in their dtypes, without the witnesses that follow them."""
-        rounded = (np.rint(values) + 0.0 if number in self.whole else values for number, values in enumerate(results))
+        rounded = [np.rint(values) + 0.0 if number in self.whole else values for number, values in enumerate(results)]
+        for number, numerator, denominator in self.units:
+            rounded[number] = rounded[number] * numerator / denominator
         return [*map(_cast, rounded, self.result_dtypes)]
 
     def trim_results(self, results: Sequence[Array], rows: int = 0) -> Any:

@@ -58,6 +58,18 @@ class Spec:
         """Whether the elements differ in their ranges."""
         return any(isinstance(end, np.ndarray) for end in self.bounds or ())
 
+    def accepted_range(self) -> tuple[Array, Array]:
+        """Returns the least and the greatest value that each element may have, as arrays that broadcast."""
+        is_float = self.dtype.kind == "f"
+        low, high = map(np.asarray, self.bounds or ((-math.inf, math.inf) if is_float else integer_range(self.dtype)))
+        if not is_float:
+            return low, high
+        # A bound such as 0.1 must admit its own rounding to float32.
+        with np.errstate(over="ignore"):
+            least, most = (end.astype(self.dtype).astype(np.float64) for end in (low, high))
+        finite = np.isfinite(least) & np.isfinite(most)
+        return np.where(finite, np.minimum(low, least), low), np.where(finite, np.maximum(high, most), high)
+
     @property
     def _key(self) -> Hashable:
         ends = ((np.shape(end), *np.ravel(end).tolist()) for end in self.bounds or ())
@@ -134,7 +146,7 @@ def check_tolerance(given: float) -> float:
 
 def _check_range(name: str, array: Array, spec: Spec) -> None:
     way_out = "Clip it, or compile with wider bounds."
-    lows, highs = _accepted_range(spec)
+    lows, highs = spec.accepted_range()
     if not spec.has_element_bounds:
         for extreme in (array.min().item(), array.max().item()):
             if not (low := lows.item()) <= extreme <= highs.item():
@@ -149,18 +161,6 @@ def _check_range(name: str, array: Array, spec: Spec) -> None:
             f"{name} holds {value:.9g} at {at}, outside the range {low:g} to {high:g} that the program takes there",
             way_out,
         )
-
-
-def _accepted_range(spec: Spec) -> tuple[Array, Array]:
-    is_float = spec.dtype.kind == "f"
-    low, high = map(np.asarray, spec.bounds or ((-math.inf, math.inf) if is_float else integer_range(spec.dtype)))
-    if not is_float:
-        return low, high
-    # A bound such as 0.1 must admit its own rounding to float32.
-    with np.errstate(over="ignore"):
-        least, most = (end.astype(spec.dtype).astype(np.float64) for end in (low, high))
-    finite = np.isfinite(least) & np.isfinite(most)
-    return np.where(finite, np.minimum(low, least), low), np.where(finite, np.maximum(high, most), high)
 
 
 def _parse_shape(given: int | Iterable[int]) -> Shape:

@@ -22,6 +22,8 @@ ELEMENTS = 1 << 26  # of one tensor
 TRACED_ELEMENTS = 1 << 28  # of all that a Python function or a model computes
 TERMS = 1 << 28  # of one sum of products
 SECRET_TERMS = 1 << 26  # if both factors are secret
+SORTED_PAIRS = 1 << 23  # the comparisons of one sort
+CODED_BITS = 1 << 25  # in the codes of arguments, and in what is computed from them
 PLAINTEXT_NUMBERS = 1 << 29  # in the distinct ones
 USED_PLAINTEXT_NUMBERS = 1 << 32  # with each counted as often as it is multiplied by, which is estimated
 

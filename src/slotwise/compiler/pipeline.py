@@ -1,7 +1,7 @@
 """The one ordered list of passes, from an imported function to a circuit with its parameters.
 
-`run_pipeline` normalizes the function and approximates it, once. `search` then proposes rings and layouts, and
-`compile_candidate` runs the remaining passes on each.
+`run_pipeline` normalizes the function once, and lists its variants. It approximates the cheapest, `search` proposes rings
+and layouts for that, and `compile_candidate` runs the remaining passes on each.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
@@ -38,7 +37,9 @@ from slotwise.compiler.approximate.fit_curves import Demands, Rigor
 from slotwise.compiler.approximate.near_ties import TIE_SHARES
 from slotwise.compiler.batch_axis import make_batch_finder
 from slotwise.compiler.compiled import Compiled, Origin
-from slotwise.compiler.does_not_fit import DoesNotFit
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
+from slotwise.compiler.encode.variant import Variant
+from slotwise.compiler.encode.variants import list_variants
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ingest.secretize import Secretize
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
@@ -74,6 +75,9 @@ from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.costs import Costs
 from slotwise.fhe.parameters import Ring, Scheme
 from slotwise.fhe.target import Target
+
+ENCODE = "encode"
+_RANKS = {Reason.TABLE: 1, Reason.APPROXIMATION: 2}  # of failures, after those for depth or precision
 
 NORMALIZATION_PASSES: tuple[ModulePass, ...] = (
     WrapGeneric(),
@@ -117,6 +121,7 @@ PASSES: dict[str, type[ModulePass]] = {
 STAGES: dict[str, tuple[str, ...]] = {
     "import": (Secretize.name,),
     **{each.name: () for each in NORMALIZATION_PASSES},
+    ENCODE: (),
     Approximate.name: (),
     "lay-out": (
         RotomSeedLayout.name,
@@ -158,54 +163,65 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         for each in NORMALIZATION_PASSES:
             recorder.run_pass(each, source.module)
         ring = Ring(options.library.max_ring_degree)
-        target = Target(_choose_scheme(function, options), ring, options.library, options.costs, options.public_key)
+        target = Target(options.scheme or "ckks", ring, options.library, options.costs, options.public_key)
         batch = cache(partial(find_batch_axis, function, source.declares_batch))
-        find_batch = make_batch_finder(source, batch)
         demands = Demands(source.specs, samples, options.tolerance, options.rigor, batch)
-        attempts = list[tuple[Compiled | DoesNotFit, PassRecorder]]()
-
-        def compile_for(wanted: Demands) -> Compiled | DoesNotFit:
-            attempt = recorder.start_attempt()
-            attempts.append((_compile_normalized(source, function, target, options, attempt, wanted), attempt))
-            return attempts[-1][0]
-
-        outcome = _compile_most_rigorous(compile_for, demands, target, function)
-        recorder.attempt = next(attempt for each, attempt in attempts if each is outcome)
+        with recorder.time_stage(ENCODE):
+            variants = list_variants(source, function, demands, target, options.scheme)
+        variant, outcome = _compile_first_that_fits(variants, target, options, demands)
         if isinstance(outcome, DoesNotFit):
             raise advise(
                 outcome,
-                target,
+                replace(target, scheme=variant.scheme),
                 options.tolerance,
-                partial(_fits, source, function, options, demands),
-                computes_floats=computes_floats(function),
-                returns_integers=any(dtype.kind != "f" for dtype in source.result_dtypes),
+                partial(_fits, variant, options, demands),
+                computes_floats=computes_floats(variant.function),
+                returns_integers=any(dtype.kind != "f" for dtype in variant.source.result_dtypes),
             )
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
-        signature = replace(outcome.signature, find_batch=find_batch)
+        signature = variant.restore_signature(outcome.signature, source.result_dtypes)
+        signature = replace(signature, find_batch=make_batch_finder(source, batch))
         return replace(outcome, signature=signature, assertions=source.assertions)
 
 
-def _fits(
-    source: Source, function: FuncOp, options: Options, demands: Demands, target: Target, tolerance: float
-) -> bool:
+def _compile_first_that_fits(
+    variants: Sequence[Variant], target: Target, options: Options, demands: Demands
+) -> tuple[Variant, Compiled | DoesNotFit]:
+    """Returns a variant and what it compiled to. If none fits, that is the one whose failure tells the most."""
+    recorder, attempts = options.recorder, list[tuple[Variant, Compiled | DoesNotFit, PassRecorder]]()
+
+    def compile_for(variant: Variant, wanted: Demands) -> Compiled | DoesNotFit:
+        attempt = recorder.start_attempt()
+        attempt.record_ir(ENCODE, variant.function)
+        outcome = _compile_normalized(variant, replace(target, scheme=variant.scheme), options, attempt, wanted)
+        attempts.append((variant, outcome, attempt))
+        return outcome
+
+    outcomes = []
+    for variant in variants:
+        if variant.scheme != "ckks" and computes_floats(variant.function):
+            cause = f"the program computes on floats, and {options.scheme} holds integers"
+            raise InputError(cause, f"Use {format_option('scheme', 'ckks')}.")
+        outcomes.append(_compile_most_rigorous(partial(compile_for, variant), variant.adapt(demands), variant))
+        if isinstance(outcomes[-1], Compiled):
+            break
+    # A table that is too long says little, if a comparison was out of reach without one too.
+    best = min(outcomes, key=lambda each: -1 if isinstance(each, Compiled) else _RANKS.get(each.reason, 0))
+    variant, outcome, recorder.attempt = next(each for each in attempts if each[1] is best)
+    return variant, outcome
+
+
+def _fits(variant: Variant, options: Options, demands: Demands, target: Target, tolerance: float) -> bool:
     """Tells whether the program compiles at all, for another target or tolerance."""
-    least = replace(demands, tolerance=tolerance, rigor=Rigor.UNCHECKED)
+    least = replace(variant.adapt(demands), tolerance=tolerance, rigor=Rigor.UNCHECKED)
     try:
-        return isinstance(_compile_normalized(source, function, target, options, PassRecorder(), least), Compiled)
+        return isinstance(_compile_normalized(variant, target, options, PassRecorder(), least), Compiled)
     except Error:
         return False
 
 
-def _choose_scheme(function: FuncOp, options: Options) -> Scheme:
-    is_real = computes_floats(function)
-    if is_real and options.scheme not in (None, "ckks"):
-        cause = f"the program computes on floats, and {options.scheme} holds integers"
-        raise InputError(cause, f"Use {format_option('scheme', 'ckks')}.")
-    return options.scheme or ("ckks" if is_real else "bgv")
-
-
 def _compile_most_rigorous(
-    compile_for: Callable[[Demands], Compiled | DoesNotFit], demands: Demands, target: Target, function: FuncOp
+    compile_for: Callable[[Demands], Compiled | DoesNotFit], demands: Demands, variant: Variant
 ) -> Compiled | DoesNotFit:
     """Compiles with proofs and checks, or with less if those do not fit.
 
@@ -214,8 +230,8 @@ def _compile_most_rigorous(
     outcome = compile_for(replace(demands, tie_share=TIE_SHARES[0]))
     if (
         isinstance(outcome, Compiled)
-        or target.scheme != "ckks"
-        or not (demands.samples or needs_approximation(function))
+        or variant.scheme != "ckks"
+        or not (demands.samples or needs_approximation(variant.function))
     ):
         return outcome
     if isinstance(outcome := compile_for(replace(demands, rigor=Rigor.UNCHECKED)), DoesNotFit):
@@ -229,9 +245,10 @@ def _compile_most_rigorous(
 
 
 def _compile_normalized(
-    source: Source, function: FuncOp, target: Target, options: Options, recorder: PassRecorder, demands: Demands
+    variant: Variant, target: Target, options: Options, recorder: PassRecorder, demands: Demands
 ) -> Compiled | DoesNotFit:
     """Runs the stages that depend on the tolerance and the rigor: `approximate`, and then the search."""
+    source, function = variant.source, variant.function
     samples, is_ckks = demands.samples, target.scheme == "ckks"
     specs = infer_bounds(apply_domains(function, demands.specs), samples)
     # A whole program takes any integer that its guard lets through. A client with a bundle has only this margin.

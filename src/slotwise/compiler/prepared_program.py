@@ -34,8 +34,9 @@ from slotwise.compiler.checks.witnesses import copy_without_witnesses
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Compiled, ErrorBound
 from slotwise.compiler.frontends.source import Source
-from slotwise.compiler.ir.dialects.functions import secret_values
+from slotwise.compiler.ir.dialects.functions import argument_attributes, secret_values
 from slotwise.compiler.ir.dialects.interface import Interface
+from slotwise.compiler.ir.dialects.tensor_ext import CODED
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
@@ -174,6 +175,8 @@ class RealProgram(PreparedProgram):
         return Compiled(circuit, depth(packed.function), signature, guard, self._accuracy, errors)
 
     def _choose_coverage(self) -> Coverage:
+        if any(CODED in each for each in argument_attributes(self.function)):
+            return Coverage(self.specs)  # a bit that no sample sets is just what a near tie sets
         if (rigor := self._demands.rigor) is Rigor.UNCHECKED:
             return Coverage(None)
         rows, extend = self._calibration.rows, extend_tail if rigor is Rigor.PROVEN else extend_barely

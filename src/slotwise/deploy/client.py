@@ -45,16 +45,16 @@ class Encryptor:
     def encrypt(self, *arguments: ArrayLike, **named: ArrayLike) -> bytes:
         """Returns a request for the server: of all the secret arguments in their order, or of some as `arg0=x`."""
         with locating(caller()):
-            ports, checks = self._bundle.ports, self._bundle.signature.checks
-            arrays, rows = self._bundle.signature.fill(self._number_arguments(arguments, named))
-            if self._check and len(arrays) == len(ports.arguments):
+            ports, signature, checks = self._bundle.ports, self._bundle.signature, self._bundle.signature.checks
+            arrays, rows = signature.fill(self._number_arguments(arguments, named))
+            if self._check and len(arrays) == len(signature.specs):
                 self._check([*arrays.values()])
                 head = messages.Head(rows, vouched=checks != Checks())  # a server of format 1 knows no such flag
             else:
                 checks.check_arguments(arrays, rows)
                 head = messages.Head(rows)
             vectors: dict[int, Array] = {}
-            for number, array in arrays.items():
+            for number, array in signature.encode(arrays).items():
                 vectors.update(zip(ports.inputs_of(number), ports.pack_argument(number, array), strict=True))
             with self._borrow_client() as client:
                 inputs = client.encrypt(vectors).items

@@ -67,15 +67,16 @@ class Debugged:
 def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, tolerance: float | None) -> Debugged:
     """Runs the arguments, even if a call would refuse them as unlike the samples. `rows` are a short batch's."""
     compiled, signature, ranks = program.compiled, program.signature, _ranks(program.compiled)
+    in_units = {each.result for each in signature.units}
     limits = [
-        (tolerance or compiled.errors[number].tolerance) if dtype.kind == "f" else _EXACT
+        _EXACT if dtype.kind != "f" or number in in_units else tolerance or compiled.errors[number].tolerance
         for number, dtype in enumerate(signature.result_dtypes)
     ]
     with np.errstate(all="ignore"):
         decrypted, noise = measure_noise_by_line(program, arguments, ranks)
         bends, stray = [[np.zeros(())] * len(limits)] * len(ranks), None
         if compiled.accuracy:
-            bends, stray = _polynomials_by_line(compiled.accuracy, arguments, ranks)
+            bends, stray = _polynomials_by_line(compiled.accuracy, signature.encode_all(arguments), ranks)
         # A polynomial outside its range magnifies all earlier noise, which is no fault of those lines.
         first = ranks[stray.location] if stray else 0
         found = [

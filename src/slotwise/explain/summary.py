@@ -72,6 +72,9 @@ def _arguments(signature: Signature) -> Facts:
             "" if number else "Arguments",
             f"arg{number}: {kind} {spec.dtype} of shape {spec.shape}, {_describe_bounds(spec)}",
         )
+        forms = [signature.forms[at] for at in signature.forms_of(number)]
+        if any(form.code for form in forms):
+            yield from (("", f"sent as {form.describe()}") for form in forms)
         for header in signature.headers_of(number):
             yield "", f"columns: {format_header(header)}"
 

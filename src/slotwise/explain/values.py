@@ -12,6 +12,7 @@ from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.layouts import LAYOUT, read_layout
 from slotwise.compiler.ir.dialects.values import location_of, shape_of
 from slotwise.errors import Location
+from slotwise.fhe.codes import Form
 from slotwise.fhe.layout import Layout
 
 _KINDS = {
@@ -43,9 +44,17 @@ def port_layouts(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layou
     names = [f"out{number}" for number in range(len(signature.result_dtypes))]
     names += (f"{each.kind} witness" for each in signature.checks.witnesses)
     return (
-        {f"arg{number}": each.layout for number, each in enumerate(interface.arguments) if each},
+        {
+            _name_form(form): each.layout
+            for form, each in zip(signature.forms, interface.arguments, strict=True)
+            if each
+        },
         {name: each.layout for name, each in zip(names, interface.results, strict=True)},
     )
+
+
+def _name_form(form: Form) -> str:
+    return f"arg{form.argument}" + (f" as {form.describe()}" if form.code else "")
 
 
 def group_by_layout(compiled: Compiled) -> list[list[Value]]:

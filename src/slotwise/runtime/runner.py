@@ -49,7 +49,8 @@ class Runner:
 
     def prepare(self, arguments: Sequence[Array]) -> tuple[list[Array], Mapping[int, Array]]:
         """Returns what a session runs on: the vectors to encrypt, and the late tables."""
-        return self._ports.pack_secrets(arguments), self._compute_late_tables(self._ports.select_public(arguments))
+        forms = self._signature.encode_all(arguments)
+        return self._ports.pack_secrets(forms), self._compute_late_tables(self._ports.select_public(forms))
 
     def run(self, arguments: Sequence[Array]) -> tuple[list[Array], Times]:
         """Returns the results. The times include the work in Python: packing, the late tables and unpacking."""
@@ -72,9 +73,9 @@ class Runner:
 
     def _run(self, session: Session, arguments: Sequence[Array]) -> tuple[list[Array], Times]:
         ports, signature, clock = self._ports, self._signature, [time.perf_counter()]
-        vectors = ports.pack_secrets(arguments)
+        vectors = ports.pack_secrets(forms := signature.encode_all(arguments))
         clock.append(time.perf_counter())
-        late_tables = self._compute_late_tables(ports.select_public(arguments))
+        late_tables = self._compute_late_tables(ports.select_public(forms))
         clock.append(time.perf_counter())
         outputs, times = session.run(vectors, late_tables)
         start = time.perf_counter()

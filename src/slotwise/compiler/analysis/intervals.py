@@ -20,8 +20,8 @@ from slotwise.base.arrays import Array, compact, peak
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
 from slotwise.compiler.ir.dialects.arith import CompareOp
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values
-from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp, LookupOp, PolynomialOp
-from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp, LookupOp, OpaqueOp, PolynomialOp
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, SortOp
 from slotwise.compiler.ir.dialects.values import dtype_of, is_float, shape_of, to_array
 from slotwise.compiler.ir.evaluate.elementwise import FUNCTIONS, reads_unsigned
 from slotwise.compiler.ir.evaluate.interpreter import einsum
@@ -30,7 +30,7 @@ from slotwise.compiler.ir.evaluate.walk import walk
 from slotwise.errors import UnsupportedError
 from slotwise.specs import Bounds, Spec, integer_range
 
-_INCREASING = {
+INCREASING = {
     *(f"arith.{name}" for name in ("addi", "addf", "maxsi", "minsi", "maximumf", "minimumf", "maxnumf", "minnumf")),
     *(f"math.{name}" for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "tanh", "erf")),
     *(f"math.{name}" for name in ("cbrt", "sinh", "asinh", "asin", "atan", "atanh", "acosh")),
@@ -90,7 +90,7 @@ def interval_of(op: Operation, operands: Sequence[Interval], secret: bool = Fals
     """Returns bounds on the op's result. A float without a bound gets infinities."""
     type = op.results[0].type
     with locate_errors_at(op), np.errstate(all="ignore"):
-        is_elementwise = op.name not in DATA_OPERANDS and not isinstance(op, ContractOp)
+        is_elementwise = op.name not in DATA_OPERANDS and not isinstance(op, ContractOp | SortOp)
         operands = [Interval(*map(compact, each)) for each in operands] if is_elementwise else operands
         low, high = (compact(np.asarray(end)) for end in _bound_before_wrapping(op, operands, secret))
         if not np.isfinite(low.sum() + high.sum()):
@@ -99,7 +99,7 @@ def interval_of(op: Operation, operands: Sequence[Interval], secret: bool = Fals
         if is_float(type) or op.name in DATA_OPERANDS or isinstance(op, CompareOp | BeatsOp):
             return Interval(low, high)
         largest = max(peak(bound) for each in (*operands, (low, high)) for bound in each)
-        if largest > _EXACT and op.name not in FREE_CASTS:
+        if largest > _EXACT and op.name not in FREE_CASTS and not isinstance(op, AssumeOp):
             low, high = low - largest * 2.0**-40, high + largest * 2.0**-40
     return Interval(low, high) if secret else _wrap_to_type(Interval(low, high), type)
 
@@ -113,6 +113,12 @@ def _bound_before_wrapping(op: Operation, operands: Sequence[Interval], secret: 
         return evaluate_movement(op, lows), evaluate_movement(op, highs)
     if isinstance(op, ContractOp):
         return _bound_contract(op, operands)
+    if isinstance(op, SortOp):
+        if op.indices:
+            return np.zeros(()), np.asarray(lows[0].shape[-1] - 1.0)
+        return np.sort(compact(lows[0])), np.sort(compact(highs[0]))
+    if isinstance(op, OpaqueOp):
+        return operands[0]
     if op.name in FREE_CASTS:
         return _bound_cast(op, operands[0], secret)
     if isinstance(op, LookupOp):
@@ -129,7 +135,7 @@ def _bound_before_wrapping(op: Operation, operands: Sequence[Interval], secret: 
         lows, highs = [each.low for each in operands], [each.high for each in operands]
     if isinstance(op, CompareOp | BeatsOp):
         return np.zeros(()), np.ones(())
-    if op.name in _INCREASING and dtype_of(op.results[0].type).kind != "b":
+    if op.name in INCREASING and dtype_of(op.results[0].type).kind != "b":
         return FUNCTIONS[op.name](*lows), FUNCTIONS[op.name](*highs)
     match op.name.partition(".")[2]:
         case "addi":

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from xdsl.dialects.builtin import IntegerAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from slotwise.base.arrays import Array, Shape, join_flat, take
-from slotwise.compiler.ir.dialects.functions import only_generic, terminator
+from slotwise.compiler.ir.dialects.functions import argument_attributes, inner_arguments, only_generic, terminator
 from slotwise.compiler.ir.dialects.secret import plain_type
-from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.tensor_ext import CODED, ContractOp, GatherOp, SortOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 
@@ -46,10 +47,11 @@ def trace_first_rows(function: FuncOp, numbers: Iterable[int], sign: int = 1) ->
 
     With a `sign` of -1 it is the last row, negated. A value that depends on none of the arguments is left out.
     """
-    generic = only_generic(function)
-    inner = dict(zip(generic.inputs, generic.body.block.args, strict=True))
-    arguments = (inner.get(function.args[number], function.args[number]) for number in numbers)
-    least: dict[SSAValue, Array] = {each: sign * _row_numbers(shape_of(each.type)) for each in arguments}
+    generic, arguments, attributes = only_generic(function), inner_arguments(function), argument_attributes(function)
+    least: dict[SSAValue, Array] = {
+        arguments[at]: sign * _row_numbers(shape_of(arguments[at].type), _find_row_axis(attributes[at]))
+        for at in numbers
+    }
     for op in generic.body.block.ops:
         if not least.keys().isdisjoint(value for nested in op.walk() for value in nested.operands):
             operands = [least.get(value, np.broadcast_to(NO_ROW, shape_of(value.type))) for value in op.operands]
@@ -71,8 +73,12 @@ def _keeps_rows_apart(function: FuncOp, number: int) -> bool:
     return True
 
 
-def _row_numbers(shape: Shape) -> Array:
-    return np.broadcast_to(np.indices(shape, np.int32, sparse=True)[0], shape)
+def _find_row_axis(attributes: Mapping[str, Attribute]) -> int:
+    return axis.value.data if isinstance(axis := attributes.get(CODED), IntegerAttr) else 0
+
+
+def _row_numbers(shape: Shape, axis: int = 0) -> Array:
+    return np.broadcast_to(np.indices(shape, np.int32, sparse=True)[axis], shape)
 
 
 def _propagate_least_row(op: Operation, operands: list[Array]) -> Array:
@@ -80,6 +86,8 @@ def _propagate_least_row(op: Operation, operands: list[Array]) -> Array:
         return take(join_flat(operands), op.index, NO_ROW)
     if isinstance(op, ContractOp):
         return reduce(np.minimum, (_least_row_of_factor(op, *pair) for pair in zip(operands, op.labels, strict=True)))
+    if isinstance(op, SortOp):
+        return np.asarray(operands[0].min(-1, keepdims=True))
     return reduce(np.minimum, operands) if is_elementwise(op) else np.asarray(-NO_ROW)
 
 

@@ -149,15 +149,21 @@ def apply_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
     return specs
 
 
+def prepare_for_curves(original: FuncOp, demands: Demands) -> FuncOp:
+    """Returns a copy of the function, after the rewrites that change no result and make its curves cheaper."""
+    function, specs, samples = original.clone(), demands.specs, demands.samples
+    make_decisions_exact(function, specs, samples, demands.tolerance)
+    drop_softmax_max(function, partial(estimate_ranges, function, specs, samples))
+    separate_variables(function, partial(estimate_ranges, function, specs, samples), demands.tolerance)
+    return function
+
+
 def approximate_functions(original: FuncOp, demands: Demands, tolerances: Array | None) -> Approximation | DoesNotFit:
     """Returns a new function with polynomials for CKKS, or with look-ups if there are no `tolerances`.
 
     `tolerances` has one for each result, and the new function is then all floats.
     """
-    function, specs, samples = original.clone(), demands.specs, demands.samples
-    make_decisions_exact(function, specs, samples, demands.tolerance)
-    drop_softmax_max(function, partial(estimate_ranges, function, specs, samples))
-    separate_variables(function, partial(estimate_ranges, function, specs, samples), demands.tolerance)
+    function, specs, samples = prepare_for_curves(original, demands), demands.specs, demands.samples
     if tolerances is None:
         intervals = all_intervals(function, specs)
         try:

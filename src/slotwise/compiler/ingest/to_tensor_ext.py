@@ -33,7 +33,7 @@ from slotwise.compiler.ir.dialects.functions import (
 from slotwise.compiler.ir.dialects.interface import INTERFACE
 from slotwise.compiler.ir.dialects.syntax import SEE_SUPPORTED
 from slotwise.compiler.ir.dialects.tensor import GenerateOp
-from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp, SortOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of, to_array
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement, evaluate_pad
@@ -133,6 +133,8 @@ class _Lowering:
                 return [builder.constant(to_array(op.value), element_of(op.result.type))]
             case ContractOp():
                 return [builder.contract(operands, op.labels, range(len(shape_of(op.result.type))))]
+            case SortOp():
+                return [builder.append(SortOp(operands[0], bool(op.indices)))]
             case tensor.EmptyOp():
                 return [builder.constant(np.zeros(shape_of(op.tensor.type)), element_of(op.tensor.type))]
             case tensor.DimOp():

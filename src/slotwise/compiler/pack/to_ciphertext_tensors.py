@@ -23,6 +23,7 @@ from xdsl.rewriter import Rewriter
 from slotwise.base.arrays import Array, element_numbers, take
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.analysis.linear_ops import is_read_through, linear_map_of, secret_factors
+from slotwise.compiler.analysis.live_elements import find_live_elements
 from slotwise.compiler.checks.witnesses import Total
 from slotwise.compiler.does_not_fit import DoesNotFit
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
@@ -42,7 +43,6 @@ from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import is_float, location_of, shape_of, to_array
 from slotwise.compiler.layout import aligned_kernel, linear_kernel
-from slotwise.compiler.pack.live_elements import find_live_elements
 from slotwise.compiler.pack.polynomials import emit_lookup, emit_polynomial
 from slotwise.compiler.pack.slot_builder import SlotBuilder, Vector
 from slotwise.compiler.pack.totals import emit_total

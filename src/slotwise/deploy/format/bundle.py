@@ -17,13 +17,14 @@ from slotwise.checks import Checks
 from slotwise.deploy.format.envelope import FORMAT, NO_KEY, Envelope, Kind
 from slotwise.errors import FormatError, UnsupportedError, warn_of_security
 from slotwise.executable import MAX_DEGREE, ClientSpec, Executable, Ports
+from slotwise.fhe.codes import Code, Form, Spread
 from slotwise.fhe.layout import Layout, power_of_two
 from slotwise.fhe.packing import Packing
 from slotwise.fhe.parameters import FORMAT_1_MAX_LOG_QP, MAX_LOG_QP, MAX_PRIME_BITS, Parameters
 from slotwise.fhe.security import find_weakness
 from slotwise.runtime.backends import BACKENDS, Backend
 from slotwise.runtime.library import WireClient, WireServer
-from slotwise.signature import Batch, Header, Signature
+from slotwise.signature import Batch, Header, Signature, Unit
 from slotwise.specs import End, Public, Secret, Spec
 
 LARGEST_BUNDLE = 1 << 29  # in bytes, once it is decompressed
@@ -47,13 +48,25 @@ class _ElementEnds(msgspec.Struct):
 _End = int | float | _ElementEnds
 
 
+class _Coded(msgspec.Struct):
+    code: Code
+    spread: Spread | None
+    packing: _Packing
+
+
 class _Argument(msgspec.Struct):
     shape: _Shape
     dtype: str
     bounds: tuple[_End, _End]
-    packing: _Packing | None  # a public argument has none
+    packing: _Packing | None  # a public argument has none, and nor has one that is sent only in codes
     batched: bool
-    headers: tuple[Header, ...] = ()  # format 1 has none
+    # Format 1 has none of these.
+    headers: tuple[Header, ...] = ()
+    codes: tuple[_Coded, ...] = ()
+
+    def list_forms(self, number: int) -> list[tuple[Form, _Packing | None]]:
+        plain = [(Form(number), self.packing)] if self.packing or not self.codes else []
+        return [*plain, *((Form(number, each.code, each.spread), each.packing) for each in self.codes)]
 
 
 class _Result(msgspec.Struct):
@@ -75,6 +88,7 @@ class _Description(msgspec.Struct, omit_defaults=True):
     checks: Checks = msgspec.field(default_factory=Checks)
     witnesses: tuple[_Result, ...] = ()
     batch_gaps: tuple[tuple[int, int], ...] = ()
+    units: tuple[Unit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -108,12 +122,17 @@ class Bundle:
             return end
 
         arguments = []
-        for number, (argument, packing) in enumerate(zip(signature.specs, ports.arguments, strict=True)):
+        for number, argument in enumerate(signature.specs):
             assert argument.bounds
-            stored, batched = store(packing) if packing else None, number in signature.batched()
+            forms = ((signature.forms[at], ports.arguments[at]) for at in signature.forms_of(number))
+            stored = {form: store(packing) for form, packing in forms if packing}
+            plain = stored.get(Form(number))
+            codes = tuple(_Coded(form.code, form.spread, packing) for form, packing in stored.items() if form.code)
             low, high = map(store_end, argument.bounds)
-            headers = signature.headers_of(number)
-            arguments.append(_Argument(argument.shape, argument.dtype.name, (low, high), stored, batched, headers))
+            batched, headers = number in signature.batched(), signature.headers_of(number)
+            arguments.append(
+                _Argument(argument.shape, argument.dtype.name, (low, high), plain, batched, headers, codes)
+            )
         count, checks = len(signature.result_dtypes), signature.checks
         dtypes = [dtype.name for dtype in signature.result_dtypes] + ["float64"] * len(checks.witnesses)
         results = [
@@ -131,6 +150,7 @@ class Bundle:
             checks,
             tuple(results[count:]),
             signature.find_batch().gaps,
+            signature.units,
         )
         pieces = serialize(description, blobs)
         return Bundle(FORMAT, backend, spec, ports, signature, stats, digest(*pieces), compress(*pieces))
@@ -149,6 +169,7 @@ class Bundle:
             ports, signature = _read_ports(description, blobs), _read_signature(description, blobs)
             _verify_spec(spec, ports, backend)
             _verify_checks(signature, ports)
+            _verify_codes(signature)
             stats = msgspec.json.decode(envelope.parts[1], type=dict[str, int | float | str]) | spec.parameters.stats()
         if not spec.parameters.secure:
             _warn_of_old_limits(spec.parameters)
@@ -157,6 +178,10 @@ class Bundle:
     @property
     def parts(self) -> list[bytes]:
         return [self.description, msgspec.json.encode(self.stats, enc_hook=np.generic.item)]
+
+    def inputs_of(self, argument: int) -> list[int]:
+        """Returns the numbers of an argument's ciphertexts among the inputs, in all its forms."""
+        return [at for form in self.signature.forms_of(argument) for at in self.ports.inputs_of(form)]
 
     def seal(self) -> bytes:
         """Returns its file."""
@@ -209,7 +234,7 @@ def _read_spec(argument: _Argument, blobs: Blobs) -> Spec:
         return end
 
     low, high = map(read_end, argument.bounds)
-    return (Secret if argument.packing else Public)(argument.shape, dtype, (low, high))
+    return (Secret if argument.packing or argument.codes else Public)(argument.shape, dtype, (low, high))
 
 
 def _read_signature(description: _Description, blobs: Blobs) -> Signature:
@@ -222,6 +247,7 @@ def _read_signature(description: _Description, blobs: Blobs) -> Signature:
     require(all(math.prod(spec.shape) <= LARGEST_BUNDLE for spec in specs), "its shapes")
     batch = Batch(batched, description.batch_gaps)
     headers = tuple(each.headers for each in description.arguments)
+    forms = [form for number, each in enumerate(description.arguments) for form, _ in each.list_forms(number)]
     return Signature(
         specs,
         dtypes,
@@ -231,6 +257,8 @@ def _read_signature(description: _Description, blobs: Blobs) -> Signature:
         headers,
         description.whole,
         description.checks,
+        tuple(forms) if any(form.code for form in forms) else (),
+        description.units,
     )
 
 
@@ -248,7 +276,9 @@ def _read_ports(description: _Description, blobs: Blobs) -> Ports:
         return Packing(layout, parameters.slots)
 
     arguments = tuple(
-        read_packing(each.shape, each.packing) if each.packing else None for each in description.arguments
+        read_packing(form.shape_for(each.shape), packing) if packing else None
+        for number, each in enumerate(description.arguments)
+        for form, packing in each.list_forms(number)
     )
     results = tuple(read_packing(each.shape, each.packing) for each in (*description.results, *description.witnesses))
     return Ports(arguments, results, parameters.scheme == "ckks")
@@ -272,6 +302,19 @@ def _verify_checks(signature: Signature, ports: Ports) -> None:
         signature.specs[number].shape for number in checks.batched
     ]
     require(all(shape[:1] == (checks.rows,) for shape in shapes) if checks.rows else not checks.batched, "its rows")
+
+
+def _verify_codes(signature: Signature) -> None:
+    for argument, code, spread in signature.forms:
+        if code:
+            spec, keys = signature.specs[argument], np.iinfo(np.int64)
+            require(code.base > 1 and 0 < code.digits <= keys.bits and keys.min <= code.lowest <= keys.max, "a code")
+            require(code.float_bits or spec.dtype.kind != "f", "a code")
+            require(spec.bounds and code.holds([np.min(spec.bounds[0]), np.max(spec.bounds[1])]), "a code")
+            view, shape = spread or (spec.shape, spec.shape)
+            require(math.prod(view) == math.prod(spec.shape) and np.broadcast_shapes(view, shape) == shape, "a code")
+    for result, *fraction in signature.units:
+        require(result in signature.whole and all(0 < each < 1 << 63 for each in fraction), "its units")
 
 
 def _verify_spec(spec: ClientSpec, ports: Ports, backend: Backend) -> None:

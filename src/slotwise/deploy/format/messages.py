@@ -112,7 +112,7 @@ class CallReader:
     def __init__(self, bundle: Bundle, sizes: Sizes) -> None:
         self._bundle, self._public = bundle, bundle.signature.numbers(secret=False)
         self._sizes = {  # of the ciphertexts of each secret argument
-            number: [sizes.inputs[at] for at in bundle.ports.inputs_of(number)]
+            number: [sizes.inputs[at] for at in bundle.inputs_of(number)]
             for number in bundle.signature.numbers(secret=True)
         }
 
@@ -159,7 +159,7 @@ class CallReader:
 def largest_call_size(bundle: Bundle, sizes: Sizes, with_public: bool) -> int:
     """Returns the bytes of a call with a request for each secret argument."""
     requests = [
-        sealed_size(bundle.format, [2 * _NUMBER_SIZE, *(sizes.inputs[at] for at in bundle.ports.inputs_of(number))])
+        sealed_size(bundle.format, [2 * _NUMBER_SIZE, *(sizes.inputs[at] for at in bundle.inputs_of(number))])
         for number in bundle.signature.numbers(secret=True)
     ]
     public = [8 * math.prod(spec.shape) for spec in bundle.signature.specs if with_public and not spec.secret]

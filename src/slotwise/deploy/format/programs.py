@@ -68,10 +68,10 @@ class ProgramWithWeights(ABC):
     def check(self, arguments: Sequence[Array], noise: bool = True) -> None:
         """Refuses arguments for which the polynomials, or the noise, could spoil the result."""
         if accuracy := self.compiled.accuracy:
-            accuracy.check(arguments)
+            accuracy.check(self.signature.encode_all(arguments))
         if noise and (guard := self.compiled.guard):
             with np.errstate(all="ignore"):
-                guard.check(arguments, self.runner.simulate_slots(arguments))
+                guard.check(self.signature.encode_all(arguments), self.runner.simulate_slots(arguments))
 
 
 class SavedProgram(ProgramWithWeights):

@@ -14,9 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from slotwise.base.arrays import Array
 from slotwise.base.limits import require_shape
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, name_of, require_options
-from slotwise.compiler.frontends.numpy.traced import Traced
+from slotwise.compiler.frontends.numpy.traced import Traced, fold_constants, holds_traced
+from slotwise.errors import UnsupportedError
 
 DType = np.dtype[Any]
 
@@ -74,6 +76,12 @@ def replace_with_ones(value: Any) -> Any:
         return value
     require_shape(value.shape)
     return np.ones(value.shape, value.dtype)
+
+
+def require_constant(what: str, given: Any) -> Array:
+    if holds_traced(given := fold_constants(given)):
+        raise UnsupportedError(f"{what} must be constants", "Compute them outside the function.")
+    return np.asarray(given)
 
 
 def _match_reference(reference: Any, result: Any, tracer: Traced) -> Any:

@@ -15,13 +15,9 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 # By function, ufunc, or ufunc and method. A handler takes first the traced array that NumPy dispatched on.
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
-_SORTING = (
-    *("sort", "argsort", "lexsort", "partition", "argpartition"),
-    *(prefix + name for prefix in ("", "nan") for name in ("median", "percentile", "quantile")),
-)
 _SIZED_BY_VALUES = ("nonzero", "flatnonzero", "argwhere", "trim_zeros", "unique", "unique_values", "unique_counts")
 _WAYS_OUT = {
-    **dict.fromkeys(_SORTING, "Sort after decrypting, or use np.max or np.argmax if you need only the largest."),
+    "lexsort": "Join the keys into one integer, as in np.argsort(major * 1000 + minor).",
     **dict.fromkeys(
         _SIZED_BY_VALUES,
         "The size of its result would depend on the values. Do it after decrypting, or use np.where(mask, x, 0).",

@@ -58,6 +58,11 @@ class HashingTape(Tape):
     def product(self, name: str, value: Value, axes: Sequence[int]) -> Value:
         return self._keep(super().product(name, value, axes), name, self.hashes_of(value).sum(tuple(axes)))
 
+    def sort(self, value: Value, indices: bool) -> Value:
+        places = _mix("place", np.arange(value.ids.shape[-1]))
+        rows = _mix("element", self.hashes_of(value) ^ places).sum(-1, keepdims=True)
+        return self._keep(super().sort(value, indices), ("sort", indices), rows ^ places)
+
     def strip_wraps(self, value: Value, bits: int) -> Value:
         return value
 

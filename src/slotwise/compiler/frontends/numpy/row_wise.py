@@ -38,6 +38,7 @@ _SHOWN_BY_SHAPE = frozenset(
         *(np.split, np.array_split, np.hsplit, np.dsplit, np.unstack),
         *(np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min, np.amax, np.amin, np.argmax, np.argmin),
         *(np.nansum, np.nanprod, np.nanmean, np.nanvar, np.nanstd, np.nanmax, np.nanmin, np.nanargmax, np.nanargmin),
+        *(np.median, np.nanmedian),
         *(np.any, np.all, np.ptp, np.average, np.count_nonzero, np.trapezoid, np.trace, np.linalg.det),
         *(np.linalg.norm, np.linalg.vector_norm, np.linalg.matrix_norm, np.linalg.inv, np.linalg.matrix_power),
         *(np.dot, np.inner, np.tensordot, np.cross, np.linalg.matmul, np.linalg.vecdot, np.linalg.tensordot),
@@ -47,6 +48,8 @@ _SHOWN_BY_SHAPE = frozenset(
 _ALONG_AXES = frozenset(
     (
         *(np.roll, np.flip, np.rot90, np.diagonal, np.take, take, np.take_along_axis, np.diff, np.gradient),
+        *(np.sort, np.argsort, np.partition, np.argpartition),
+        *(np.quantile, np.percentile, np.nanquantile, np.nanpercentile),
         *(np.cumsum, np.cumprod, np.cumulative_sum, np.cumulative_prod, np.nancumsum, np.nancumprod),
     )
 )

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from xdsl.dialects.builtin import IntegerType
+from xdsl.dialects.builtin import IntegerType, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from slotwise.base.arrays import Array, Shape, compact, element_numbers
@@ -27,6 +27,7 @@ from slotwise.base.limits import (
 from slotwise.compiler.frontends.numpy.long_loops import Forecast
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of
+from slotwise.compiler.ir.dialects.tensor_ext import SortOp
 from slotwise.compiler.ir.dialects.values import element_of, shaped_type
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS, PLACE_MASK, Graph, Kind, node_numbers
@@ -256,6 +257,14 @@ class Tape:
             lambda values: self._builder.reduce(name, values[0], axes),
             lambda: self._graph.combine(Kind(name, value.element), rows),
         )
+
+    def sort(self, value: Value, indices: bool) -> Value:
+        """Records a sort along the last axis."""
+
+        def build(values: list[SSAValue]) -> SSAValue:
+            return self._builder.append(SortOp(values[0], indices))
+
+        return self._defer([value], value.ids.shape, i64 if indices else value.element, value.ids.size, build, None)
 
     def strip_wraps(self, value: Value, bits: int) -> Value:
         """Returns an integer that agrees with the value in its low `bits`, and whose terms are not wrapped first.

@@ -319,6 +319,12 @@ class Traced(NDArrayOperatorsMixin):
     def fill(self, value: Any) -> None:
         self[...] = value
 
+    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *args, **kwargs)
+
+    def partition(self, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, kth, operator.index(axis), *args, **kwargs)
+
     def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> Any:
         return np.clip(self, min, max, **kwargs)
 
@@ -379,7 +385,7 @@ _AS_FUNCTIONS = frozenset(
     (
         *("diagonal", "ravel", "repeat", "squeeze", "swapaxes", "take", "put", "searchsorted"),
         *("dot", "trace", "sum", "prod", "cumsum", "cumprod", "mean", "var", "std", "round"),
-        *("all", "any", "max", "min", "argmax", "argmin"),
+        *("all", "any", "max", "min", "argmax", "argmin", "argsort", "argpartition"),
     )
 )
 

@@ -10,7 +10,8 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 
 from slotwise.base.arrays import Array, element_numbers, take, widen
-from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, GatherOp, RotateOp
+from slotwise.compiler.ir.dialects.nonlinear import OpaqueOp
+from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, GatherOp, RotateOp, SortOp
 from slotwise.compiler.ir.dialects.values import shape_of, to_array, to_attribute
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
@@ -37,8 +38,8 @@ def constant_op(values: Array, type: Attribute) -> arith.ConstantOp:
 
 def simplify_op(op: Operation) -> SSAValue | Operation | None:
     """Returns an existing value or a new op that can stand for the op's one result, or None if none is simpler."""
-    foldable = is_elementwise(op) or op.name in DATA_OPERANDS or isinstance(op, ContractOp | tensor.DimOp)
-    if not foldable or isinstance(op, AssignLayoutOp):
+    foldable = is_elementwise(op) or op.name in DATA_OPERANDS or isinstance(op, ContractOp | SortOp | tensor.DimOp)
+    if not foldable or isinstance(op, AssignLayoutOp | OpaqueOp):
         return None
     type = op.results[0].type
     constants = [constant_of(operand) for operand in op.operands]

@@ -76,6 +76,13 @@ def only_generic(function: FuncOp) -> GenericOp:
     return ops[0]
 
 
+def inner_arguments(function: FuncOp) -> list[SSAValue]:
+    """Returns the arguments of a wrapped function as its ops read them: a secret one within the `secret.generic`."""
+    generic = only_generic(function)
+    inner: dict[SSAValue, SSAValue] = dict(zip(generic.inputs, generic.body.block.args, strict=True))
+    return [inner.get(argument, argument) for argument in function.args]
+
+
 def terminator(block: Block) -> Operation:
     assert block.last_op is not None
     return block.last_op

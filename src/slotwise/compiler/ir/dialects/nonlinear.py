@@ -40,6 +40,7 @@ from slotwise.compiler.ir.dialects.values import (
     integer_array,
     is_float,
     shape_of,
+    shaped_type,
     to_array,
     to_attribute,
     to_integers,
@@ -118,6 +119,36 @@ class AssumeOp(IRDLOperation):
 
 
 @irdl_op_definition
+class OpaqueOp(IRDLOperation):
+    """Gives its operand, a constant that no pass may look at. So no layout or key depends on its elements."""
+
+    name = "tensor_ext.opaque"
+    T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())
+
+    value = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = "$value attr-dict `:` type($result)"
+
+
+@irdl_op_definition
+class OrderKeyOp(IRDLOperation):
+    """Gives the key that `fhe.codes` gives each element of a public tensor, as a float of so many bits."""
+
+    name = "tensor_ext.order_key"
+
+    value = operand_def()
+    result = result_def()
+    bits = prop_def(IntegerAttr[I64])
+    traits = traits_def(Pure())
+    assembly_format = "$value `as` $bits attr-dict `:` type($value) `->` type($result)"
+
+    def verify_(self) -> None:
+        if self.result.type != shaped_type(shape_of(self.value.type), i64) or self.bits.value.data not in (16, 32, 64):
+            raise VerifyException("a key is an i64 for each element, from a float of 16, 32 or 64 bits")
+
+
+@irdl_op_definition
 class PolynomialOp(IRDLOperation):
     """Evaluates an `Approximant`. The stages' coefficients are listed in turn, and a factor of -1 is none."""
 
@@ -166,4 +197,4 @@ class PolynomialOp(IRDLOperation):
             raise VerifyException("the series and the points must have rank 1")
 
 
-NONLINEAR_OPS: list[type[IRDLOperation]] = [LookupOp, BeatsOp, AssumeOp, PolynomialOp]
+NONLINEAR_OPS: list[type[IRDLOperation]] = [LookupOp, BeatsOp, AssumeOp, OpaqueOp, OrderKeyOp, PolynomialOp]

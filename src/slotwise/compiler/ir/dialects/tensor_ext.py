@@ -1,6 +1,7 @@
 """The `tensor_ext` dialect. With elementwise `arith` ops it is the normal form of a program.
 
-All data movement is a `gather` and every sum of products is a `contract`. Laying a program out adds a layout to each
+All data movement is a `gather` and every sum of products is a `contract`. A `sort` stays whole until the
+ranges are known. Laying a program out adds a layout to each
 secret value, and the two ops that give a value a layout.
 """
 
@@ -12,7 +13,16 @@ from string import ascii_letters
 from typing import ClassVar
 
 import numpy as np
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IndexType, IntegerType, StringAttr, TensorType, i32
+from xdsl.dialects.builtin import (
+    DenseIntOrFPElementsAttr,
+    IndexType,
+    IntegerType,
+    StringAttr,
+    TensorType,
+    UnitAttr,
+    i32,
+    i64,
+)
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     AnyAttr,
@@ -21,6 +31,7 @@ from xdsl.irdl import (
     base,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -32,6 +43,8 @@ from xdsl.utils.exceptions import VerifyException
 from slotwise.base.arrays import Array, Shape
 from slotwise.compiler.ir.dialects.nonlinear import NONLINEAR_OPS
 from slotwise.compiler.ir.dialects.values import element_of, shape_of, shaped_type, to_array, to_attribute
+
+CODED = "tensor_ext.coded"  # marks an argument that is the code of another, and says where that one's first axis is
 
 
 @irdl_op_definition
@@ -150,6 +163,28 @@ def _loop_sizes(factors: Sequence[SSAValue], labels: Sequence[Sequence[int]]) ->
     return {loop: size for factor, each in pairs for loop, size in zip(each, shape_of(factor.type), strict=True)}
 
 
+@irdl_op_definition
+class SortOp(IRDLOperation):
+    """Sorts along the last axis. With `indices` it gives, as i64, where each element came from: equal ones in order."""
+
+    name = "tensor_ext.sort"
+
+    value = operand_def(TensorType)
+    result = result_def()
+    indices = opt_prop_def(UnitAttr)
+    traits = traits_def(Pure())
+    assembly_format = "$value (`indices` $indices^)? attr-dict `:` type($value) `->` type($result)"
+
+    def __init__(self, value: SSAValue, indices: bool) -> None:
+        type = shaped_type(shape_of(value.type), i64) if indices else value.type
+        super().__init__(operands=[value], result_types=[type], properties={"indices": UnitAttr() if indices else None})
+
+    def verify_(self) -> None:
+        shape = shape_of(self.value.type)
+        if not shape or self.result.type != (shaped_type(shape, i64) if self.indices else self.value.type):
+            raise VerifyException("a sort takes a tensor with an axis, and gives one like it, or its indices as i64")
+
+
 class _LayoutOp(IRDLOperation):
     T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())
 
@@ -176,4 +211,6 @@ class ConvertLayoutOp(_LayoutOp):
     name = "tensor_ext.convert_layout"
 
 
-TensorExt = Dialect("tensor_ext", [RotateOp, GatherOp, ContractOp, AssignLayoutOp, ConvertLayoutOp, *NONLINEAR_OPS])
+TensorExt = Dialect(
+    "tensor_ext", [RotateOp, GatherOp, ContractOp, SortOp, AssignLayoutOp, ConvertLayoutOp, *NONLINEAR_OPS]
+)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import Attribute, Operation
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.ir.dialects.arith import CASTS, CmpfOp, CompareOp
-from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
+from slotwise.compiler.ir.dialects.nonlinear import LookupOp, OrderKeyOp, PolynomialOp
 from slotwise.compiler.ir.dialects.values import dtype_of, to_array, wrap_values
 from slotwise.errors import InputError
+from slotwise.fhe.codes import FloatBits, to_keys
 
 
 def _guard_division(divide: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
@@ -79,6 +80,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"math.{name}": getattr(np, name) for name in _NAMED_AS_IN_NUMPY},
     "tensor_ext.beats": np.greater,
     "tensor_ext.assume": lambda value, low, high: value,
+    "tensor_ext.opaque": np.asarray,
 }
 
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -97,7 +99,7 @@ RELATIONS: dict[str, Callable[[Array, Array], Any]] = {
 
 
 def is_elementwise(op: Operation) -> bool:
-    return op.name in FUNCTIONS or isinstance(op, CompareOp | LookupOp | PolynomialOp)
+    return op.name in FUNCTIONS or isinstance(op, CompareOp | LookupOp | OrderKeyOp | PolynomialOp)
 
 
 def reads_unsigned(op: Operation) -> bool:
@@ -107,6 +109,8 @@ def reads_unsigned(op: Operation) -> bool:
 def evaluate_elementwise(op: Operation, operands: list[Array]) -> Array:
     if isinstance(op, LookupOp):
         return _look_up(op, operands[0] - op.first)
+    if isinstance(op, OrderKeyOp):
+        return to_keys(operands[0], cast(FloatBits, op.bits.value.data))
     read = _as_unsigned if reads_unsigned(op) else _as_signed
     operands = [read(value, type) for value, type in zip(operands, op.operand_types, strict=True)]
     with np.errstate(all="ignore"):

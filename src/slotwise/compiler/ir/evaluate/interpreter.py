@@ -71,6 +71,8 @@ def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None
             return [widen(to_array(op.value))]
         case tensor_ext.ContractOp():
             return [wrap_values(einsum(op, operands), op.result.type)]
+        case tensor_ext.SortOp():
+            return [np.argsort(operands[0], stable=True) if op.indices else np.sort(operands[0])]
         case tensor.EmptyOp():
             return [wrap_values(np.zeros(shape_of(op.tensor.type), np.int64), op.tensor.type)]
         case tensor.DimOp():

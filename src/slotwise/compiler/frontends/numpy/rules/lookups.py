@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.base.arrays import Array, element_numbers, widen
-from slotwise.compiler.frontends.numpy.composite import DType, composes, replace_with_ones
+from slotwise.compiler.frontends.numpy.composite import DType, composes, replace_with_ones, require_constant
 from slotwise.compiler.frontends.numpy.dispatch import handles
 from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.stand_ins import is_stand_in, list_leaves, role_of
@@ -107,7 +107,7 @@ def _searchsorted(dtype: DType, a: Any, v: Traced, side: str = "left", sorter: A
 
 @composes(np.digitize)
 def _digitize(dtype: DType, x: Traced, bins: Any, right: bool = False) -> Any:
-    edges = _require_constant("the bins of np.digitize", bins)
+    edges = require_constant("the bins of np.digitize", bins)
     if edges[0] <= edges[-1]:
         return _count_edges_passed(x, edges, np.greater if right else np.greater_equal)
     return _count_edges_passed(x, edges, np.less_equal if right else np.less)
@@ -141,19 +141,16 @@ def _histogram(
 ) -> Any:
     if isinstance(bins, str) or (np.ndim(bins) == 0 and range is None):
         raise UnsupportedError("the bins of np.histogram would depend on the values", "Give their edges, or a range.")
-    edges = np.histogram_bin_edges(replace_with_ones(a), _require_constant("the bins of np.histogram", bins)[()], range)
+    edges = np.histogram_bin_edges(replace_with_ones(a), require_constant("the bins of np.histogram", bins)[()], range)
     if a.dtype.kind == "f":
         # The last bin holds its upper edge.
-        last, column = element_numbers(edges.shape) == len(edges) - 1, a.reshape(-1, 1)
-        passed = np.where(last, column - edges, edges - column) > 0
-        below = passed ^ last
+        is_last = element_numbers(edges.shape) == len(edges) - 1
+        signs = np.where(is_last, 1, -1)
+        passed = (a.reshape(-1, 1) - edges) * signs > 0
+        total = a.size if weights is None else weights.sum()
+        below = is_last * total - signs * (passed.sum(0) if weights is None else weights.ravel() @ passed)
     else:
-        below = a.reshape(-1, 1) < np.append(np.ceil(edges[:-1]), np.floor(edges[-1]) + 1).astype(int)
-    counts = np.diff(below.sum(0) if weights is None else weights.ravel() @ below)
+        passed = a.reshape(-1, 1) < np.append(np.ceil(edges[:-1]), np.floor(edges[-1]) + 1).astype(int)
+        below = passed.sum(0) if weights is None else weights.ravel() @ passed
+    counts = np.diff(below)
     return counts / np.diff(edges) / counts.sum() if density else counts, edges
-
-
-def _require_constant(what: str, given: Any) -> Array:
-    if holds_traced(given := fold_constants(given)):
-        raise UnsupportedError(f"{what} must be constants", "Compute them outside the function.")
-    return np.asarray(given)

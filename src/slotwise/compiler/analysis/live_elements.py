@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from slotwise.base.arrays import Array
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.functions import terminator
-from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, GatherOp, SortOp
 from slotwise.compiler.ir.dialects.values import shape_of
 
 
@@ -35,7 +35,7 @@ def _mark_operands(op: Operation, live: Array) -> list[Array]:
         read = np.zeros(ends[-1] + 1, bool)  # an index of -1 marks the last
         read[op.index[live]] = True
         return [marks.reshape(shape) for marks, shape in zip(np.split(read, ends), shapes, strict=False)]
-    if isinstance(op, ContractOp) or any(shape != live.shape for shape in shapes):
+    if isinstance(op, ContractOp | SortOp) or any(shape != live.shape for shape in shapes):
         return [np.ones(shape, bool) for shape in shapes]
     for operand in op.operands if op.name in ("arith.muli", "arith.mulf") else ():
         if isinstance(operand.owner, AssignLayoutOp) and (factor := constant_of(operand.owner.value)) is not None:

@@ -1,0 +1,200 @@
+"""Takes a function in normal form and its tests, and returns one that takes codes, and decides the tests from those.
+
+An argument that only tests read is then no longer taken as it is.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from functools import cache
+
+import numpy as np
+from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from slotwise.base.arrays import Shape, element_numbers
+from slotwise.compiler.analysis.intervals import Interval
+from slotwise.compiler.encode import code_circuits
+from slotwise.compiler.encode.argument_trails import Trail
+from slotwise.compiler.encode.choose_codes import Coding
+from slotwise.compiler.encode.code_circuits import Order, Selection, emit_cast
+from slotwise.compiler.encode.comparisons import CHOICES, PairTest, Test, ThresholdTest
+from slotwise.compiler.encode.thresholds import fold_thresholds
+from slotwise.compiler.ingest.secretize import mark_secret
+from slotwise.compiler.ingest.wrap_generic import wrap
+from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.building.folding import remove_dead
+from slotwise.compiler.ir.dialects.functions import (
+    argument_attributes,
+    inner_arguments,
+    only_generic,
+    secret_arguments,
+    to_dictionary_array,
+)
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
+from slotwise.compiler.ir.dialects.tensor_ext import CODED
+from slotwise.compiler.ir.dialects.values import element_of, is_float, location_of, shape_of, shaped_type
+from slotwise.fhe.codes import Code, Form, Spread
+
+
+def encode_arguments(
+    function: FuncOp,
+    tests: Mapping[Operation, Test],
+    codings: Mapping[Operation, Coding],
+    intervals: Mapping[SSAValue, Interval],
+    is_real: bool,
+) -> tuple[FuncOp, list[Form]]:
+    """Returns the new function, and what each of its arguments is. `is_real` says whether it is for CKKS."""
+    return _Encoder(function, tests, codings, intervals, is_real).run()
+
+
+class _Encoder:
+    def __init__(
+        self,
+        function: FuncOp,
+        tests: Mapping[Operation, Test],
+        codings: Mapping[Operation, Coding],
+        intervals: Mapping[SSAValue, Interval],
+        is_real: bool,
+    ) -> None:
+        self.function, self.tests, self.codings = function, tests, codings
+        self.intervals, self.is_real, self.arguments = intervals, is_real, inner_arguments(function)
+        self.block = Block(arg_types=[argument.type for argument in self.arguments])
+        self.forms = [*map(Form, range(len(self.arguments)))]  # of the block's arguments
+        self.values: dict[SSAValue, SSAValue] = dict(zip(self.arguments, self.block.args, strict=True))
+        pairs = zip(self.block.args, secret_arguments(function), strict=True)
+        self.builder = TensorBuilder(self.block, (argument for argument, is_secret in pairs if is_secret))
+        self.bits: dict[SSAValue, SSAValue] = {}  # the result of each comparison so far, as i64
+        self.orders: dict[Hashable, Order] = {}
+        # Tests of the same elements run as one, so that their products share ciphertexts.
+        self.stacks: dict[Hashable, list[Selection]] = defaultdict(list)
+        self.places = {op: self._stack(op, test) for op, test in tests.items() if isinstance(test, ThresholdTest)}
+        self.emit_stack = cache(self._emit_stack)
+
+    def run(self) -> tuple[FuncOp, list[Form]]:
+        *ops, end = only_generic(self.function).body.block.ops
+        for op in ops:
+            self.builder.location = location_of(op)
+            self.values[op.results[0]] = self._rewrite(op)
+        results = [self.values[value] for value in end.operands]
+        self.block.add_op(ReturnOp.create(operands=results, location=end.location))
+        remove_dead(self.block)
+        self._drop_replaced_arguments()
+        types = (self.block.arg_types, [value.type for value in results])
+        function, attributes = (
+            FuncOp(self.function.sym_name.data, types, Region(self.block)),
+            argument_attributes(self.function),
+        )
+        function.location = self.function.location
+        function.arg_attrs = to_dictionary_array(
+            {CODED: IntegerAttr(form.row_axis, i64)} if form.code else attributes[form.argument] for form in self.forms
+        )
+        mark_secret(function, [argument in self.builder.secrets for argument in self.block.args])
+        wrap(function)
+        return function, self.forms
+
+    def _drop_replaced_arguments(self) -> None:
+        """Drops the codes that nothing reads, and then each argument that only its codes stand for."""
+        for drops_codes in (True, False):
+            coded = {form.argument for form in self.forms if form.code}
+            for form, argument in [*zip(self.forms, self.block.args, strict=True)]:
+                if bool(form.code) == drops_codes and form.argument in coded and not argument.first_use:
+                    self.block.erase_arg(argument)
+                    self.forms.remove(form)
+
+    def _rewrite(self, op: Operation) -> SSAValue:
+        builder, result = self.builder, op.results[0]
+        if op.name == "arith.extui" and op.operands[0] in self.bits and element_of(result.type) == i64:
+            return self.bits[op.operands[0]]
+        if (test := self.tests.get(op)) is None:
+            return builder.append(op.clone(self.values))
+        bits = self._decide_pair(test, self.codings[op]) if isinstance(test, PairTest) else self._decide_thresholds(op)
+        bits = builder.broadcast(bits, shape_of(result.type))
+        if op.name in CHOICES:
+            return self._choose(op, emit_cast(builder, bits, element_of(result.type)))
+        self.bits[result] = bits
+        return emit_cast(builder, bits, element_of(result.type))
+
+    def _choose(self, op: Operation, takes_first: SSAValue) -> SSAValue:
+        builder, (a, *others) = self.builder, (self.values[each] for each in op.operands)
+        b = others[0] if others else builder.arithmetic("mul", a, builder.constant(-np.ones(()), element_of(a.type)))
+        chosen = builder.arithmetic("add", b, builder.arithmetic("mul", takes_first, builder.arithmetic("sub", a, b)))
+        return chosen if is_float(a.type) else self._assume(chosen, *self.intervals[op.results[0]].bounds())
+
+    def _assume(self, value: SSAValue, low: float, high: float) -> SSAValue:
+        """States the range of an integer, which intervals would take for far wider. One beyond its type is left."""
+        if max(-low, high) >= 2.0**63:
+            return value
+        ends = (self.builder.constant(np.asarray(int(end)), element_of(value.type)) for end in (low, high))
+        return self.builder.elementwise(AssumeOp.name, [value, *ends])
+
+    def _find_code(self, argument: SSAValue, code: Code, spread: Spread | None = None) -> SSAValue:
+        """Returns the argument of the new function that holds this code, which follows the argument's other forms."""
+        if (form := Form(self.arguments.index(argument), code, spread)) not in self.forms:
+            at = sum(each.argument <= form.argument for each in self.forms)
+            self.forms.insert(at, form)
+            type = shaped_type(form.shape_for(shape_of(argument.type)), i64)
+            self.builder.secrets.add(self.block.insert_arg(type, at))
+        return self.block.args[self.forms.index(form)]
+
+    def _stack(self, op: Operation, test: ThresholdTest) -> list[tuple[Hashable, int]]:
+        """Adds the selections whose sum is the test to their stacks, and returns their places there."""
+        places = []
+        for selection in fold_thresholds(test, self.codings[op]):
+            key = *_identify(test.trail), selection.is_equality, selection.points.shape
+            places.append((key, len(self.stacks[key])))
+            self.stacks[key].append(selection)
+        return places
+
+    def _emit_stack(self, key: Hashable) -> SSAValue:
+        op = next(op for op, places in self.places.items() if any(each == key for each, _ in places))
+        test, code, (*arrays, kinds) = self.tests[op], self.codings[op].code, zip(*self.stacks[key], strict=True)
+        assert isinstance(test, ThresholdTest)
+        stack = Selection(*map(np.stack, arrays), kinds[0])  # type: ignore[call-arg]
+        coded = self._find_code(test.trail.root, code)
+        if planes := code_circuits.read_all_planes(self.builder, coded, code, test.trail.index, stack):
+            return planes
+        return self._assume(
+            code_circuits.emit_threshold_tests(self.builder, coded, code, test.trail.index, stack), 0, 1
+        )
+
+    def _decide_thresholds(self, op: Operation) -> SSAValue:
+        builder = self.builder
+        first, *others = (code_circuits.take(builder, self.emit_stack(key), at) for key, at in self.places[op])
+        if not others:
+            return first
+        # Both bits are set just where the two sides are equal.
+        test, one = self.tests[op], builder.constant(np.ones(()), i64)
+        assert isinstance(test, ThresholdTest)
+        equal = self._assume(builder.arithmetic("sub", builder.arithmetic("add", first, others[0]), one), 0, 1)
+        return equal if test.relation == "eq" else builder.arithmetic("sub", one, equal)
+
+    def _decide_pair(self, test: PairTest, coding: Coding) -> SSAValue:
+        builder = self.builder
+        if (key := (_identify(test.first), _identify(test.second), coding)) not in self.orders:
+            a, b = (self._gather_digits(side, test.shape, coding) for side in (test.first, test.second))
+            self.orders[key] = code_circuits.emit_pair_order(builder, a, b, self.is_real)
+        less, equal, greater = (each.astype(int) for each in test.outcomes)
+        bits = builder.constant(less, i64)
+        for holds, change in zip(self.orders[key], (greater - less, equal - less), strict=True):
+            bits = builder.arithmetic("add", bits, builder.arithmetic("mul", holds, builder.constant(change, i64)))
+        return self._assume(bits, 0, 1)
+
+    def _gather_digits(self, side: Trail, shape: Shape, coding: Coding) -> SSAValue:
+        """Returns one side of a pair in binary, as `[digit, *shape]`."""
+        root, index = side.root, np.broadcast_to(side.index, shape)
+        if self.values[root] not in self.builder.secrets:
+            digits = code_circuits.emit_public_digits(self.builder, self.values[root], coding.code, coding.highest)
+        elif coding.spreads and side.is_broadcast_to(shape):
+            digits, index = self._find_code(root, coding.code, Spread(side.index.shape, shape)), element_numbers(shape)
+        else:
+            digits = self._find_code(root, coding.code)
+        return self.builder.gather(
+            [digits], element_numbers(shape_of(digits.type)).reshape(coding.code.digits, -1)[:, index]
+        )
+
+
+def _identify(trail: Trail) -> tuple[Hashable, ...]:
+    return trail.root, trail.index.shape, trail.index.tobytes()
