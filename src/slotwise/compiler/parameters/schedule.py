@@ -17,12 +17,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.compiler.ir.dialects import slots
 from slotwise.executable import State
 
 NOMINAL_SCALE = 2.0  # after a rescale
+_LEAST_DELAY = 8  # steps, for a polynomial to be worth bringing down
 
 # With "pairs", a product with weights shares one prime with the product before it. That halves a network's primes.
 Rescaling = Literal["each", "pairs", "never"]
@@ -39,7 +40,8 @@ class Schedule:
     def of(function: FuncOp, rescaling: Rescaling) -> Schedule:
         """Schedules a packed function.
 
-        Each input enters as late as it can, so that it is encrypted, and worked on, at the lowest level.
+        Each input enters as late as it can, so that it is encrypted, and worked on, at the lowest level. So does a
+        polynomial with levels to spare, such as a witness's, unless its squares would then keep products from pairing.
         """
         ops, earliest = slot_ops(function), _assign_steps(function, {})
         ends = [earliest[op.vector] // 2 + 1 for op in ops if isinstance(op, slots.BootstrapOp)]
@@ -51,9 +53,17 @@ class Schedule:
                 latest[op.result], step = (step - 1) | 1, 2 * count - 1
             for operand in (each for each in op.operands if each in latest):
                 latest[operand] = min(latest[operand], step // 2 * 2 - 1 if is_product(op) else step)
-        steps = _assign_steps(function, latest)
-        squaring = {steps[op.result] // 2 for op in ops if isinstance(op, slots.MulOp)}
-        return replace(Schedule.for_stages(count, squaring, rescaling, bool(ends)), steps=steps)
+
+        def start_at(starts: dict[SSAValue, int]) -> Schedule:
+            steps = _assign_steps(function, starts)
+            squaring = {steps[op.result] // 2 for op in ops if isinstance(op, slots.MulOp)}
+            return replace(Schedule.for_stages(count, squaring, rescaling, bool(ends)), steps=steps)
+
+        starts = {value: latest[value] for value in latest if isinstance(value.owner, Block | slots.BootstrapOp)}
+        early = start_at(starts)
+        openings = (op.result for op in ops if isinstance(op, slots.BoundaryOp) and op.points is not None)
+        delays = {value: latest[value] for value in openings if latest[value] >= early.steps[value] + _LEAST_DELAY}
+        return early if ends or not delays else min(start_at(starts | delays), early, key=lambda each: each.level(1))
 
     @staticmethod
     def for_stages(count: int, squaring: Container[int], rescaling: Rescaling, bootstraps: bool = False) -> Schedule:
@@ -91,14 +101,13 @@ def depth(function: FuncOp) -> int:
 
 
 def _assign_steps(function: FuncOp, starts: dict[SSAValue, int]) -> dict[SSAValue, int]:
-    """Gives each vector its earliest step. An input or a bootstrap starts at 1, unless `starts` says later."""
+    """Gives each vector its earliest step. An input or a bootstrap starts at 1. `starts` may say later."""
     steps: dict[SSAValue, int] = {
         argument: starts.get(argument, 1) for argument in function.args if isinstance(argument.type, slots.VectorType)
     }
     for op in slot_ops(function):
         step = max(steps[operand] for operand in op.operands if operand in steps)
-        if isinstance(op, slots.BootstrapOp):
-            step = starts.get(op.result, 1)
+        step = starts.get(op.results[0], 1 if isinstance(op, slots.BootstrapOp) else step)
         steps[op.results[0]] = step // 2 * 2 + 2 if is_product(op) else step
     return steps
 

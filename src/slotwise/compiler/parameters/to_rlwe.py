@@ -130,7 +130,7 @@ class _RlweWriter:
                 waits = self.options.lazy or all(isinstance(use.operation, ReturnOp) for use in op.result.uses)
                 return self.values[op.result] if waits else self._relinearize(op.result)
             case slots.MulIntegerOp() | slots.BoundaryOp():
-                value = self.values[op.vector]
+                value = self._align(op.vector, step)
                 kind = rlwe.MulIntegerOp if isinstance(op, slots.MulIntegerOp) else rlwe.BoundaryOp
                 return self._emit(kind, [value], state_of(value), op.properties)
             case slots.BootstrapOp():
