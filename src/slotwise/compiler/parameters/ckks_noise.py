@@ -36,7 +36,12 @@ States = Callable[[SSAValue], State]
 
 
 def error_bounds(
-    trace: CircuitTrace, parameters: Parameters, library: Capabilities, states: States = state_of, at_peaks: bool = True
+    trace: CircuitTrace,
+    parameters: Parameters,
+    library: Capabilities,
+    states: States = state_of,
+    at_peaks: bool = True,
+    tolerances: Array | float = math.inf,
 ) -> Array:
     """Returns a bound on the error of each result.
 
@@ -44,6 +49,9 @@ def error_bounds(
 
     Factors count at their peaks, or without `at_peaks` as they are in each row. Peaks can cancel where the values do
     not, as those of `x` and `1 - x` do in their product.
+
+    If noise may carry an argument across a step, there is no bound. Each then exceeds its entry in `tolerances` as
+    many times as that noise is too large.
     """
     function, outline = trace.function, trace.outline
     run = _NoiseRun(trace, _NoiseContext(parameters, library, states, _number_origins(function), trace.peaks))
@@ -58,10 +66,9 @@ def error_bounds(
                 np.square(draws[value][:, places], dtype=float).mean(axis=0).max() for value, places in ciphertexts
             )
             bounds.append(math.sqrt(variance) + _DOUBLE * max(trace.peaks[value] for value, _ in ciphertexts))
-    return np.asarray(
-        np.array(bounds)
-        * run.slot_noise.tail(sum(len(places) for ciphertexts in trace.result_slots for _, places in ciphertexts))
-    )
+    tail = run.slot_noise.tail(sum(len(places) for ciphertexts in trace.result_slots for _, places in ciphertexts))
+    strain = run.step_strain * run.slot_noise.tail()
+    return np.asarray(np.maximum(np.array(bounds) * tail, strain * tolerances if strain > 1 else 0))
 
 
 def required_magnitudes(trace: CircuitTrace) -> dict[SSAValue, float]:
@@ -106,6 +113,7 @@ class _NoiseRun:
         # These draws only size the parameters. They are seeded so that a program always compiles the same way.
         self.random = np.random.default_rng(0)
         self.shares: dict[SSAValue, Array] = {}
+        self.step_strain = 0.0  # the largest deviation of a step's argument, over its leeway
         self.starts: dict[Hashable, int] = {}
         shape = (self.draw_count, 8 * self.slots)
         self.pool = np.ones(shape, np.float32) if self.proven else _draw_normal(shape)
@@ -123,6 +131,9 @@ class _NoiseRun:
             return [self._mod_down(result, self._rotate(op, op.input, operands[0], shift)) for result, shift in pairs]
         if isinstance(self.trace, CircuitTrace) and op in self.trace.polynomial_traces:
             polynomial_trace = self.trace.polynomial_traces[op]
+            if math.isfinite(polynomial_trace.leeway):
+                deviation = math.sqrt(np.square(operands[0], dtype=float).mean(axis=0).max())
+                self.step_strain = max(self.step_strain, deviation / polynomial_trace.leeway)
             added = self._polynomial_noise(polynomial_trace) * self.draw()
             if not self.proven and any(isinstance(each, rlwe.BootstrapOp) for each in polynomial_trace.polynomial.ops):
                 # The bend is not random, so it does not cancel where slots are added up.

@@ -6,6 +6,7 @@ Where the model finds more error than the plan expected, it is planned again wit
 from __future__ import annotations
 
 import math
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -62,8 +63,11 @@ class PlanSearch:
         ):
             # SEAL decodes only at a scale that is under the modulus, and a small factor raises it.
             least = max(room, 1) / factor
+            # With intervals only a witness is given room. It may wrap beyond that, which the client can tell.
+            may_wrap = room and scenario.intervals
             self.magnitudes |= {
-                value: float(max(self.magnitudes[value], least) + tolerance) for value, _ in ciphertexts
+                value: float(max(1 if may_wrap else self.magnitudes[value], least) + tolerance)
+                for value, _ in ciphertexts
             }
         self.result_magnitudes = [self.magnitudes[value] for value in terminator(lowering.function.body.block).operands]
         weights = measure_sensitivity(self.trace, lowering.target, tolerances)
@@ -107,9 +111,10 @@ class PlanSearch:
         rlwe.set_digit_bits(function, plan.moduli.width)
         for op, multiplier in plan.multipliers.items():
             op.amount = IntegerAttr(multiplier, i64)
-        bounds = error_bounds(self.trace, parameters, target.library, states.__getitem__)
+        bound = partial(error_bounds, self.trace, parameters, target.library, states.__getitem__)
+        bounds = bound(tolerances=self.tolerances)
         if self.trace.shares:
-            by_row = error_bounds(self.trace, parameters, target.library, states.__getitem__, at_peaks=False)
+            by_row = bound(at_peaks=False, tolerances=self.tolerances)
             self.erratic, bounds = bool((by_row > _ERRATIC * bounds).any()), np.maximum(bounds, by_row)
         error = float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max())
         is_as_planned = parameters.secure and parameters.switching == plan.moduli.switching

@@ -28,6 +28,8 @@ from slotwise.fhe.target import Target
 
 _PROBES = 4
 _LARGEST_NOISE = 0.25  # in a factor of a product
+# In one within a step, whose next stage flattens it. Each of its many levels gets only a share of this.
+_LARGEST_STEP_NOISE = 1.0
 _FARTHEST_OUT = 2.0  # in a factor within a polynomial, from noise in its argument
 
 
@@ -104,6 +106,7 @@ class _AdjointWalk:
     """
 
     signs: Array
+    largest_noise = _LARGEST_NOISE
     coherence = 1.0  # how much more an error weighs if all slots share it, where the adjoint does not show that
 
     def __init__(
@@ -140,7 +143,7 @@ class _AdjointWalk:
             case rlwe.MulOp():
                 for source, other in ((op.lhs, op.rhs), (op.rhs, op.lhs)):
                     # Noise also meets noise, so it must stay small even where the values are too small to carry it on.
-                    floor = self.least_adjoint / max(_LARGEST_NOISE, float(gains[source].peak.max()) / 16)
+                    floor = self.least_adjoint / max(self.largest_noise, float(gains[source].peak.max()) / 16)
                     share = self.shares[other][: self.probes] if self.shares else 1
                     self._accumulate(source, adjoint * gains[other].rows(self.probes) * share + floor * self.signs)
                 return None
@@ -257,9 +260,11 @@ class _CircuitWalk(_AdjointWalk):
             self._norm(adjoint) ** (1 / self.sensitivity.power)
         )
         inner.coherence += self._norm(self._sum_periods(split_periods(adjoint, 1))) / max(self._norm(adjoint), 1e-300)
+        inner.largest_noise = _LARGEST_NOISE if math.isinf(polynomial_trace.leeway) else _LARGEST_STEP_NOISE
         inner.propagate(polynomial_trace.polynomial.ops)
         # Noise must not carry an argument far out of the polynomial's range, however little the result depends on it.
-        floor = self.least_adjoint * polynomial_trace.edge_slope / _FARTHEST_OUT
+        # Nor may it carry one across a step.
+        floor = self.least_adjoint * max(polynomial_trace.edge_slope / _FARTHEST_OUT, 1 / polynomial_trace.leeway)
         self._accumulate(
             polynomial_trace.polynomial.opening.input,
             adjoint * self.circuit_trace.slopes[op][: self.probes] + floor * self.signs,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -23,6 +24,7 @@ from slotwise.fhe.packing import repeat_period
 
 _FEWEST_SLOTS = 4096
 _TINY = 1e-60
+_JUMP = 0.75  # of a polynomial's values, between two neighbouring points
 _SIGNS = 1 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)  # of each byte
 _LEAST_PEAK = np.finfo(np.float32).tiny
 # So many polynomials in a row are each taken at their steepest. For more that would compound, so the samples decide.
@@ -109,6 +111,10 @@ class PolynomialTrace(ClearRun):
         self.edge_slope = 1.0  # the steepest of any factor at the ends of the range, over its size
         values = walk(polynomial.ops, start | scalars, self._step, [result])[0][0, : len(self.points)]
         self.values, self.slopes = values.real, values.imag / _TINY
+        # A step is flat at all its points, so its slopes do not show that noise may carry an argument across its turn.
+        jump = int(np.abs(np.diff(self.values)).argmax()) if len(self.points) > 1 else None
+        is_step = jump is not None and np.ptp(self.values[jump : jump + 2]) > _JUMP * np.ptp(self.values)
+        self.leeway = float(np.diff(self.points)[jump]) / 2 if is_step else math.inf  # for noise in its argument
 
     def _step(self, op: Operation, operands: list[Array]) -> list[Array]:
         for factor in operands if isinstance(op, rlwe.MulOp) else ():
