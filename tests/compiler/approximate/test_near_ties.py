@@ -15,10 +15,14 @@ from tests.support.unusual_inputs import count_refusals, deploy, deploy_in_the_c
 TOLERANCE = 0.05
 
 
+def computed(x):
+    """Returns the same floats, as a sum. An argument itself would be compared exactly, through a code."""
+    return (x + x) / 2
+
+
 def compile_on_unit(function, size, **options):
-    return sw.compile(
-        function, sw.Secret(size, "float64", (-1, 1)), **{"backend": "simulate", "tolerance": TOLERANCE, **options}
-    )
+    options = {"backend": "simulate", "tolerance": TOLERANCE, **options}
+    return sw.compile(lambda x: function(computed(x)), sw.Secret(size, "float64", (-1, 1)), **options)
 
 
 def has_witness(program):
@@ -88,7 +92,6 @@ def test_a_choice_of_the_larger_has_no_near_ties():
 @pytest.mark.slow
 @pytest.mark.parametrize("rest", [(-1, 0.5), (0.5, 0.5), (0.49, 0.5), (-1, -1)])
 def test_an_argmax_of_many_is_right_or_refused_however_the_others_crowd(rest, wide_argmax):
-    """Each verdict is a product of 99 steps, whose errors are bounded together only by way of the witness."""
     rng = np.random.default_rng(0)
     for gap in (1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, TOLERANCE, 0.2):
         x = rng.uniform(*rest, 100)
@@ -106,11 +109,15 @@ def wide_argmax():
     return deploy_in_the_clear(compile_on_unit(np.argmax, 100))
 
 
-def test_an_argmax_that_near_ties_leave_without_a_winner_is_refused():
-    call = deploy_in_the_clear(compile_on_unit(np.argmax, 4))
-    assert call([-1, 0.5, 0.5, 0]) == 1
-    with pytest.raises(sw.Error, match="not clear which one wins"):
-        call([-1, 0, 0.3 * TOLERANCE, 0.6 * TOLERANCE])
+@pytest.mark.parametrize("size", [3, 6])
+def test_an_argmax_that_near_ties_leave_without_a_winner_is_refused(size):
+    program = compile_on_unit(lambda x: np.argmax(x)[None], size)
+    rest = np.full(size - 3, -1.0)
+    turn = find_transition(program, lambda gap: np.array([0, gap, -1, *rest]))
+    for call in (program, deploy_in_the_clear(program)):
+        assert call([-1, 0.5, 0.5, *rest]) == 1
+        with pytest.raises(sw.Error, match="not clear which one wins"):
+            call([0, 0.7 * turn, 1.4 * turn, *rest])
 
 
 def test_many_comparisons_turn_more_sharply_so_that_a_typical_call_passes():
@@ -124,7 +131,10 @@ def test_comparisons_turn_as_sharply_as_the_backend_has_room_for():
         return np.where(x[:, 0] > 0.1, np.where(x[:, 1] > -0.3, 1.0, 2.0), np.where(x[:, 2] > 0.5, 3.0, 4.0))
 
     batches = np.random.default_rng(1).normal(size=(160, 64, 4))
-    source, watch = trace(tree, [sw.Secret((64, 4), "float64", (-6, 6))]), PassRecorder(["approximate"])
+    source, watch = (
+        trace(lambda x: tree(computed(x)), [sw.Secret((64, 4), "float64", (-6, 6))]),
+        PassRecorder(["approximate"]),
+    )
     options = {"backend": "seal", "scheme": None, "tolerance": 1e-2, "layouts": "search", "watch": watch}
     program = sw.Program(api.build(lambda: (source, [[x] for x in batches[:60]]), **options))
     assert len(watch.seconds["approximate"]) > len(watch.texts) == 1

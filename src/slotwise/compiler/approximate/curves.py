@@ -14,6 +14,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, result_def
 
 from slotwise.base.arrays import Array, widen
+from slotwise.checks import AVOID_TIES
 from slotwise.compiler.ingest.secretize import mark_secret
 from slotwise.compiler.ingest.wrap_generic import wrap
 from slotwise.compiler.ir.building.builder import TensorBuilder
@@ -59,6 +60,11 @@ class Curve:
     is_step: bool = False  # `x > 0`
     decisive: bool = False  # a step whose two answers must not be blended
     has_poles: bool = False  # or grows so fast that a wider range may cost dearly
+
+    @property
+    def reads_ranks(self) -> bool:
+        """Whether it is a `beats` of integers, which may be sums of blended comparisons."""
+        return self.decisive and self.of_integers
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +143,10 @@ def build_function_like(like: FuncOp, block: Block, results: Sequence[SSAValue])
 def _check_assumption(op: Operation, value: Array, low: Array, high: Array) -> None:
     slack = 1e-6 * np.maximum(np.abs(low), np.abs(high))  # for bounds that were rounded to float32
     if (outside := (value < low - slack) | (value > high + slack)).any():
+        if (low == high).all():  # a count of winners, which near ties that go round in a circle have spoilt
+            raise InputError(
+                "some values here are so near that it is not clear which one wins", AVOID_TIES, location_of(op)
+            )
         raise InputError(
             f"a value here is {value[outside].flat[0]:.6g}, outside the range {low.min():.6g} to {high.max():.6g} "
             "that it was compiled for",

@@ -27,6 +27,8 @@ MAX_TABLE_SIZE = 4096
 _MARGIN, _DEVIATIONS = 0.25, 6.0  # of the samples' range, and from their mean
 _FEW_VALUES = 8  # values, which say little about their spread
 _SLACK = 0.01  # of the range, for the errors in a curve's argument
+# Beyond the proven range of a step of integers. Ranks need that much, and more would slow a turn near the end.
+_INTEGER_SLACK = 0.3
 _SHARE_TOWARD_POLE = 0.7
 _POLE_HEIGHT = 30.0  # times the largest value on the samples
 
@@ -139,12 +141,16 @@ def observe_samples(skeleton: Skeleton, samples: Sequence[Arguments]) -> dict[Op
 def choose_domain(op: Operation, curve: Curve, proven_bounds: Bounds, seen: SampleStatistics | None) -> Domain:
     """Returns the range to fit the curve on. A range that the program's author gave is taken as it is."""
     low, high = proven_bounds
-    if seen and not isinstance(op.operands[0].owner, AssumeOp):
+    is_given = isinstance(source := op.operands[0].owner, AssumeOp) and source.proven is None
+    if seen and not is_given:
         low, high = _extend_range(curve, seen.bounds(), seen.extrapolate(proven_bounds))
-    slack = _SLACK * (high - low or max(abs(high), 1))
+    slack = max(_SLACK * (high - low or max(abs(high), 1)), _INTEGER_SLACK * curve.reads_ranks)
     least, most = (
         _extend_range(curve, (low, high), (low - slack, high + slack), 0.25) if np.isfinite(slack) else proven_bounds
     )
+    if curve.is_step and curve.of_integers and not is_given:
+        least = max(least, low - _INTEGER_SLACK) if low <= proven_bounds[0] else least
+        most = min(most, high + _INTEGER_SLACK) if high >= proven_bounds[1] else most
     return Domain(least, low, high, most)
 
 

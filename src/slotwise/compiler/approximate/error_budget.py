@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.base.arrays import Array
+from slotwise.base.arrays import Array, peak
 from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.approximate.chebyshev import MAX_DEGREE
@@ -30,7 +30,7 @@ from slotwise.compiler.approximate.error_propagation import (
 from slotwise.compiler.approximate.fitters import OutOfReachError, StepFitter
 from slotwise.compiler.approximate.near_ties import Verdicts
 from slotwise.compiler.approximate.polynomial_fits import Fit
-from slotwise.compiler.ir.dialects.functions import dependents
+from slotwise.compiler.ir.dialects.functions import dependents, secret_values
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import shape_of
 
@@ -40,6 +40,7 @@ _MAX_RELATIVE_ERROR = 0.1  # of a curve's values
 _PERTURBATION = 1e-7  # likewise
 _MAX_GROUPS = 24  # of neighbouring curves, which are perturbed together
 _MAX_ROUNDS = 8
+_NEARLY_ALL = 0.99
 _MANY = 4  # curves, or samples to measure their errors on
 _SAFETY_FACTOR = 2.5  # on measured errors, for inputs that are not among the samples
 _UNIFORM_SAFETY_FACTOR = 1.5  # on those of uniform calls, which are already near the worst
@@ -84,6 +85,11 @@ class ErrorBudget:
         for _ in range(_MAX_ROUNDS):
             errors = self._allot_errors(ratios, scale)
             if (ratio := bound(errors)) <= 1.001:
+                # Equal shares waste some: a step passes no error on, and the watched ones take the least of theirs.
+                if self._verdicts and ratio:
+                    larger = self._allot_errors(ratios, _NEARLY_ALL * scale / ratio, grows_blends=True)
+                    if (strain := bound(larger)) <= 1:
+                        return larger, strain
                 return errors, ratio
             scale /= 1.1 * min(ratio, 1e3)
         raise self._out_of_reach_error(ratios)
@@ -121,18 +127,32 @@ class ErrorBudget:
             for random in (False, True):
                 runs = (PerturbedRun(self.skeleton, row, ideal, each, random) for each in self.perturbations)
                 ratios = np.maximum(ratios, [run.error_ratio(ideal, self.fitters, self.allowed) for run in runs])
+        for number, group in enumerate(self.perturbations):
+            # A blend is in one or two elements, wherever they weigh most. Errors in all of them may cancel instead.
+            if self._verdicts and any(self.fitters[op].curve.reads_ranks for op in group):
+                sizes = _measure_sizes(self.skeleton, rows)
+                ratios[number] = bound_error_ratio(
+                    self.skeleton, self.fitters, sizes, self.allowed, group, self._verdicts
+                )
         return [*map(float, ratios)]
 
-    def _allot_errors(self, ratios: Sequence[float], scale: float) -> dict[Operation, float]:
+    def _allot_errors(
+        self, ratios: Sequence[float], scale: float, grows_blends: bool = False
+    ) -> dict[Operation, float]:
         coarsest = min(scale, 1) * _MAX_RELATIVE_ERROR / _PERTURBATION
         # Samples seldom blend, so what is measured on them says nothing of a step that a witness lets deviate.
         blending = {op for op, each in self.fitters.items() if isinstance(each, StepFitter) and each.error_share < 1}
-        return {
+        errors = {
             op: perturbation
-            * min((min(scale, 1) if op in blending else scale) / max(len(ratios) * ratio, 1e-100), coarsest)
+            * min(
+                (min(scale, 1) if op in blending and not grows_blends else scale) / max(len(ratios) * ratio, 1e-100),
+                coarsest,
+            )
             for group, ratio in zip(self.perturbations, ratios, strict=True)
             for op, perturbation in group.items()
         }
+        # One witness adds up their errors, and its limit suits the strictest.
+        return errors | dict.fromkeys(blending, min((errors[op] for op in blending), default=0.0))
 
     def fit_curves(self, errors: Mapping[Operation, float]) -> Fits:
         fits = {}
@@ -158,6 +178,20 @@ def _rank_samples(fitters: Fitters, count: int) -> list[int]:
     seen = [fitter.seen for fitter in fitters.values() if fitter.seen]
     extremes = [number for each in seen for number in (np.argmin(each.lows), np.argmax(each.highs))]
     return list(np.argsort(-np.bincount(extremes, minlength=count), kind="stable"))
+
+
+def _measure_sizes(skeleton: Skeleton, rows: Sequence[Arguments]) -> dict[SSAValue, Interval]:
+    """Returns the range of each value on these calls. The elements of a secret one all get that of the largest."""
+    values, secrets = (
+        [*skeleton.function.args, *(op.results[0] for op in skeleton.ops)],
+        secret_values(skeleton.function),
+    )
+    sizes = {value: np.zeros(shape_of(value.type)) for value in values}
+    for row in rows:
+        arrays = skeleton.run(row, lambda op, x: np.asarray(skeleton.curves[op].exact(x), float), wanted=values)
+        for value, array in zip(values, arrays, strict=True):
+            sizes[value] = np.maximum(sizes[value], peak(array) if value in secrets else np.abs(array, dtype=float))
+    return {value: Interval(-size, size) for value, size in sizes.items()}
 
 
 def _estimate_work(skeleton: Skeleton) -> float:

@@ -5,8 +5,10 @@ Either gives an *error ratio*: the largest error of a result or of a curve's arg
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -26,6 +28,13 @@ Fitters = Mapping[Operation, Fitter]
 Errors = Mapping[Operation, float]
 
 
+class _Pool(NamedTuple):
+    """A bound on a value's errors: each element's is within its `rest`, and a share of one `total` for each row."""
+
+    total: float
+    rest: Array
+
+
 def bound_error_ratio(
     skeleton: Skeleton,
     fitters: Fitters,
@@ -37,8 +46,10 @@ def bound_error_ratio(
     """Bounds the error ratio for any input within the bounds, if each curve is off by at most the given amount.
 
     A witness holds each of the `verdicts` to the error of one of its steps, however many of those it is the product of.
+    That is a limit on the errors of all its elements together, so a sum of them gains little error.
     """
     errors: dict[SSAValue, Array] = {}
+    pools: dict[SSAValue, _Pool] = {}
     ratios = [0.0]
     for op in skeleton.ops:
         if op not in given and errors.keys().isdisjoint(op.operands):
@@ -52,10 +63,14 @@ def bound_error_ratio(
             a, b, curve = skeleton.extremes[result]
             error = np.maximum(errors.get(a, 0), errors.get(b, 0)) + given.get(curve, 0)
         else:
+            sizes = [intervals[value].magnitude() for value in op.operands]
             with np.errstate(all="ignore"):
-                error = _propagate_error(op, operand_errors, [intervals[value].magnitude() for value in op.operands])
+                error = _propagate_error(op, operand_errors, sizes)
+                if not pools.keys().isdisjoint(op.operands):
+                    pools[result] = pool = _propagate_pools(op, pools, operand_errors, sizes)
+                    error = np.fmin(error, pool.rest + pool.total)
         if held := [given[step] for step in verdicts.get(result, ()) if step in given]:
-            error = np.minimum(error, max(held))
+            error, pools[result] = np.minimum(error, max(held)), _Pool(max(held), np.zeros(shape_of(result.type)))
         errors[result] = np.broadcast_to(np.nan_to_num(error, nan=np.inf), shape_of(result.type))
     pairs = zip(skeleton.results, allowed, strict=True)
     return max(ratios + [peak(errors[value]) / limit for value, limit in pairs if value in errors])
@@ -71,6 +86,24 @@ def _propagate_error(op: Operation, errors: list[Array], sizes: list[Array]) -> 
     if op.name == "arith.mulf":
         return np.asarray(errors[0] * (sizes[1] + errors[1]) + sizes[0] * errors[1])
     return np.asarray(sum(errors))
+
+
+def _propagate_pools(op: Operation, pools: Mapping[SSAValue, _Pool], errors: list[Array], sizes: list[Array]) -> _Pool:
+    found = [pools.get(value, _Pool(0.0, error)) for value, error in zip(op.operands, errors, strict=True)]
+    reaches = [size + error for size, error in zip(sizes, errors, strict=True)]
+    total = sum(pool.total * _bound_fan_out(op, place, reaches) for place, pool in enumerate(found) if pool.total)
+    return _Pool(total, _propagate_error(op, [pool.rest for pool in found], reaches))
+
+
+def _bound_fan_out(op: Operation, place: int, sizes: list[Array]) -> float:
+    """Bounds how far one element of an operand moves the result's elements, all added up, for each unit it moves."""
+    if isinstance(op, GatherOp):
+        return float(np.bincount(op.index[op.index >= 0]).max(initial=0))
+    multiplies = isinstance(op, ContractOp) or op.name == "arith.mulf"
+    gain = peak(sizes[1 - place]) if multiplies and len(sizes) == 2 else 1.0
+    if isinstance(op, ContractOp):
+        return gain * math.prod(size for loop, size in enumerate(op.sizes) if loop not in op.labels[place])
+    return gain
 
 
 class ClearRun(ABC):
@@ -114,7 +147,7 @@ class IdealRun(ClearRun):
     """A run with the curves that the polynomials aim at.
 
     A comparison of operands within the tolerance gives what it does in the `fitted_run`, if that is between its
-    answers. With `watched`, a run is strict: those steps give the nearer answer, and a decisive one the true answer.
+    answers. With `watched`, a run is strict: those steps and the decisive ones give the nearer answer.
 
     `checks` is as for `Skeleton.run`.
     """
@@ -136,11 +169,12 @@ class IdealRun(ClearRun):
         if self.fitted_run and self.watched is None and isinstance(fitter, TableFitter):
             return np.where(x % 1 != 0, self.fitted_run.values[op], fitter.ideal(x))
         is_strict = self.watched is not None
-        if not (self.fitted_run and isinstance(fitter, StepFitter)) or (is_strict and fitter.curve.decisive):
+        if not (self.fitted_run and isinstance(fitter, StepFitter)) or (is_strict and fitter.curve.reads_ranks):
             return fitter.ideal(x)
         near = (np.abs(x) < fitter.width) & ((x % 1 != 0) | (not fitter.curve.of_integers))
         blend = np.clip(self.fitted_run.values[op], 0, 1)
-        return np.where(near, np.rint(blend) if op in (self.watched or ()) else blend, fitter.ideal(x))
+        is_rounded = op in (self.watched or ()) or (is_strict and fitter.curve.decisive)
+        return np.where(near, np.rint(blend) if is_rounded else blend, fitter.ideal(x))
 
 
 class PerturbedRun(ClearRun):

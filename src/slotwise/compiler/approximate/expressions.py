@@ -14,7 +14,7 @@ from slotwise.base.arrays import Array, widen
 from slotwise.compiler.ir.building.builder import ON_SECRETS
 from slotwise.compiler.ir.building.folding import constant_of, constant_op
 from slotwise.compiler.ir.dialects.functions import locate_errors_at
-from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, PolynomialOp
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp, PolynomialOp
 from slotwise.compiler.ir.dialects.values import element_of, is_float, wrap_values
 from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, is_elementwise
 from slotwise.fhe.polynomial_evaluation import least_depth
@@ -92,7 +92,7 @@ class Expressions:
         return bool(depth >= least_depth(degree) + _SPARE_LEVELS)
 
     def _shared_variable(self, op: Operation) -> SSAValue | None:
-        if not (op.name in ON_SECRETS or is_nonlinear(op)):
+        if isinstance(op, BeatsOp) or not (op.name in ON_SECRETS or is_nonlinear(op)):
             return None
         found = {self._variable_of(value) for value in op.operands if value in self.secrets}
         alike = len(found) == 1 and all(

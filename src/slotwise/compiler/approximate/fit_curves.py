@@ -29,6 +29,7 @@ from slotwise.compiler.approximate.magnification import limit_magnification
 from slotwise.compiler.approximate.near_ties import Verdicts, find_verdicts, narrow_transitions
 from slotwise.compiler.approximate.range_checks import RangeCheck, check_assumption, check_fit
 from slotwise.compiler.approximate.uniform_calls import make_uniform_calls
+from slotwise.compiler.ir.dialects.functions import dependents
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.values import is_float
 from slotwise.specs import Bounds, Spec
@@ -149,14 +150,19 @@ def _sharpen_steps(
     """Makes the steps flat enough for a witness to tell a blend from their errors, and steep enough that few blend."""
     verdicts, transitions = find_verdicts(skeleton, watched), dict[Operation, float]()
     if demands.tie_share:
-        ranges = {op: fitters[op].domain.most - fitters[op].domain.least for op in watched}
+        of_floats = (op for op in (*watched, *verdicts.counted) if not skeleton.curves[op].of_integers)
+        ranges = {op: fitters[op].domain.most - fitters[op].domain.least for op in of_floats}
         calls = demands.samples[:_TYPICAL_CALLS] or draw_arguments(demands.specs, _TYPICAL_CALLS)
         transitions = narrow_transitions(skeleton, verdicts, ranges, calls, demands.tie_share)
-    share = verdicts.error_share(demands.batch().rows)
-    for op in verdicts.steps:
+    share, steps = verdicts.error_share(demands.batch().rows), verdicts.steps
+    inexact = dependents(op.results[0] for op in skeleton.curves)
+    for op in (*steps, *verdicts.counted):
         fitter = fitters[op]
         assert isinstance(fitter, StepFitter)
-        fitter.sharpen(share, transitions.get(op, math.inf))
+        transition, middle = transitions.get(op, math.inf), math.inf
+        if fitter.curve.decisive and not fitter.curve.of_integers:
+            middle = verdicts.limit_ties(transition) if op.operands[0] in inexact else 0.0
+        fitter.sharpen(share if op in steps else 1.0, transition, middle)
     return verdicts
 
 
@@ -197,7 +203,7 @@ class _RangeProver:
         """Returns what is known of the first operand of a curve or an assumption, in a call that passes the checks."""
         if isinstance(op, AssumeOp):
             is_fact = op.sampled is None and not is_float(self._skeleton.origins[op.result].type)
-            if not is_fact and (check := check_assumption(op, argument.bounds())):
+            if not is_fact and op.proven is None and (check := check_assumption(op, argument.bounds())):
                 self.checks[op], self._assumed[op.result] = check, argument.bounds()
             return argument
         proven, fitter = self._assumed.get(op.operands[0], argument.bounds()), self._fitters[op]

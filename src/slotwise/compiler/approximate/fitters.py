@@ -26,6 +26,7 @@ from slotwise.errors import CapacityError
 from slotwise.specs import Bounds
 
 _TRANSITION = 0.7  # in which a step turns, in tolerances. What is left on either side is for errors in its argument.
+_BARE_TRANSITION = 0.9  # where that has no error but noise
 _NARROWEST = 2.0**-10  # of that, for a step that is sharpened
 _FINEST = 1e-6  # of a range: so far outside it, even the longest series is still tame
 _TABLE_EDGE = 0.75  # beyond a table's last integer, so that the next one is outside
@@ -147,16 +148,20 @@ class StepFitter(Fitter):
     """Fits the step from 0 to 1 that a comparison is."""
 
     error_share = 1.0  # of the error that it is given, which its polynomial may use. The rest is for a blend.
-    transition = _TRANSITION
+    transition, middle = _TRANSITION, 0.5  # the length of its turn and the place, as shares of its width
 
-    def sharpen(self, error_share: float, transition: float) -> None:
-        """Makes it flatter, and makes it turn within at most so wide a range of its argument."""
-        self.error_share = error_share
-        self.transition = min(max(transition / self.width, _NARROWEST * _TRANSITION), _TRANSITION)
+    def sharpen(self, error_share: float, transition: float, middle: float) -> None:
+        """Makes it flatter, and makes it turn within at most so wide a range of its argument, at most so far from zero.
+
+        What lies below the turn is left for errors in the argument. A `middle` of 0 says that it has none but noise.
+        """
+        self.error_share, widest = error_share, _TRANSITION if middle else _BARE_TRANSITION
+        self.transition = min(max(transition / self.width, _NARROWEST * _TRANSITION), widest)
+        self.middle = min(max(middle / self.width, self.transition / widest / 2), 0.5)
 
     def move_to(self, proven_range: Bounds, fit_domain: Domain) -> Fitter:
         moved = StepFitter(self.op, self.curve, proven_range, self.seen, self.tolerance, fit_domain)
-        moved.error_share, moved.transition = self.error_share, self.transition
+        moved.error_share, moved.transition, moved.middle = self.error_share, self.transition, self.middle
         return moved
 
     @property
@@ -166,7 +171,7 @@ class StepFitter(Fitter):
 
     @property
     def allowance(self) -> float:
-        return 0.4 * (1 - _TRANSITION) * self.width
+        return 0.8 * (1 - _TRANSITION) * self.middle * self.width
 
     @property
     def spread(self) -> float:
@@ -176,7 +181,7 @@ class StepFitter(Fitter):
         return 0.0
 
     def try_fit(self, error: float, most_degree: int) -> Fit | None:
-        start, end = (self.width * (1 + side * self.transition) / 2 for side in (-1, 1))
+        start, end = (self.width * (self.middle + side * self.transition / 2) for side in (-1, 1))
         return polynomial_fits.fit_step(self.domain, start, end, error * self.error_share)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -12,10 +13,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.compiler.analysis.linear_ops import count_levels
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import remove_dead
+from slotwise.compiler.ir.building.folding import constant_of, remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import PolynomialOp
-from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
+from slotwise.compiler.ir.dialects.values import location_of, shape_of
 from slotwise.compiler.normalize.fold_factors import find_free_scaling
 
 _MAX_DISTANCE = 4  # sums between a polynomial and the weights
@@ -38,6 +40,8 @@ def fold_scales(function: FuncOp) -> None:
 
         A term that is less deep than the sum, as a residual is, has a level to spare.
         """
+        if pairs := _scale_pairs(builder, value, factor):
+            return pairs
         if scaling := find_free_scaling(Counter([value]), np.asarray(factor), builder.secrets):
             return scaling.build(builder)
         if value not in builder.secrets or depths.get(value, 0) < depth:
@@ -59,3 +63,30 @@ def fold_scales(function: FuncOp) -> None:
                 remove_dead(block)
             else:
                 builder.block.erase(safe_erase=False)
+
+
+def _scale_pairs(builder: TensorBuilder, value: SSAValue, factor: float) -> SSAValue | None:
+    """Returns `factor * value` as one linear map, if the value is a difference of two broadcasts of one secret.
+
+    One of the two crosses the secret's layout, and the masks which that takes can be the weights. The difference may
+    already have been multiplied by a constant.
+    """
+    weights, op = np.full(shape_of(value.type), factor), value.owner
+    if isinstance(op, Operation) and op.name == "arith.mulf" and (constant := constant_of(op.operands[1])) is not None:
+        weights, op = weights * constant, op.operands[0].owner
+    if not (
+        isinstance(op, Operation) and op.name == "arith.subf" and op.results[0].has_one_use() and value.has_one_use()
+    ):
+        return None
+    a, b = (operand.owner for operand in op.operands)
+    if not (
+        isinstance(a, GatherOp) and isinstance(b, GatherOp) and len(a.sources) == 1 and [*a.sources] == [*b.sources]
+    ):
+        return None
+    if weights.size <= math.prod(shape_of(a.sources[0].type)):
+        return None
+    factors = [
+        builder.gather(a.sources, np.stack([a.index, b.index], -1)),
+        builder.constant(np.stack([weights, -weights], -1), f64),
+    ]
+    return builder.contract(factors, [range(weights.ndim + 1)] * 2, range(weights.ndim))

@@ -7,6 +7,8 @@ A step's polynomial rises from 0 to 1 within a narrow *transition*, and an opera
 - Any other step is *watched*. Its bit may pass through `and`, `or` and `not`, which can settle it: a tree does not care
   about a tie off its path. The last bits of that logic are the *verdicts*, and a witness adds up `b * (1 - b)` for
   them. The transitions are then narrowed until a typical call seldom lands in one.
+- A step is *counted* if it is summed into a rank that a `beats` of integers reads. That one is watched in its place, so
+  a blend matters only if it leaves in doubt which side of the threshold a rank is on.
 """
 
 from __future__ import annotations
@@ -36,9 +38,14 @@ from slotwise.compiler.ir.dialects.values import element_of, is_float, shape_of
 # The share of typical calls that may land in a transition. A program that is short of room takes the first that fits.
 TIE_SHARES = (1 / 400, 1 / 100, 1 / 25)
 _PROBE_WIDTH = 1 / 64  # of a step's range: the transition with which that share is measured
+_PROBE_SHRINK, _FEW_LANDINGS, _MOST_PROBES = 4, 16, 6  # to find one within which ranks are not crowded
+# A blend of two ranked values shows in both their verdicts, and only in the middle of its transition.
+_COUNTED_SHARE = 1 / 4
+_TIE_TRANSITIONS = 8.0  # the distance at which one count is spoilt about half as often as it is blended
 _HARMFUL = 1e9  # a leverage that no rounding makes up for
-# In shares of the deviation that a verdict may have: the witness's limit, and each of its two errors.
-_LIMIT, _ERROR = 1 / 2, 1 / 8
+# In shares of the deviation that a verdict may have: the witness's limit, its noise, and the polynomials' errors. Those
+# count twice, since one beyond 0 or 1 makes a term negative.
+_LIMIT, _NOISE, _ERROR = 1 / 2, 1 / 4, 1 / 8
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,8 @@ class Verdicts:
 
     sources: Mapping[SSAValue, Collection[Operation]]  # the steps that each is computed from by logic alone
     load: int  # how many elements of those steps add their errors to the witness, over all rows
-    counts: Mapping[SSAValue, float]  # sums of those bits, each with its right value, which it cannot pass
+    counts: Mapping[SSAValue, float]  # sums of those bits, each with its right value
+    counted: Collection[Operation]  # the steps that reach them by way of a rank
 
     @property
     def values(self) -> list[SSAValue]:
@@ -60,6 +68,15 @@ class Verdicts:
     def error_share(self, rows: int) -> float:
         """Returns the share of a verdict's deviation that is left for the error of each step's polynomial."""
         return _ERROR / max(self.load / max(rows, 1), 1)
+
+    def limit_ties(self, transition: float) -> float:
+        """Returns how far from zero a step may turn, if operands land in its transition as seldom as they may.
+
+        All below the turn is a tie, and goes by index. Three values within that distance may then beat one another in
+        a circle, and spoil a count. That takes two coincidences where a blend takes one, so the distance can be larger.
+        """
+        size = sum(math.prod(shape_of(value.type)) for value in self.counts)
+        return _TIE_TRANSITIONS * math.sqrt(size) * transition if size else math.inf
 
 
 def find_whole_results(skeleton: Skeleton) -> tuple[int, ...]:
@@ -87,6 +104,7 @@ def find_watched_steps(skeleton: Skeleton, rounded: Collection[int]) -> set[Oper
     """
     steps = [op for op, curve in skeleton.curves.items() if curve.is_step and not curve.of_integers]
     reached, bits = dependents(op.results[0] for op in steps), _find_bits(skeleton)
+    choices = {op for op, curve in skeleton.curves.items() if curve.reads_ranks and op.results[0] in reached}
     leverage: dict[SSAValue, Array] = {}
 
     def add(value: SSAValue, amount: Array | float) -> None:
@@ -97,10 +115,10 @@ def find_watched_steps(skeleton: Skeleton, rounded: Collection[int]) -> set[Oper
     for number, value in enumerate(skeleton.results):
         add(value, 1.0 if number in rounded else _HARMFUL)
     for op in reversed(skeleton.ops):
-        if op.results[0] in leverage:
+        if op.results[0] in leverage and op not in choices:
             for operand, amount in _pull_leverage(op, leverage[op.results[0]], bits, reached):
                 add(operand, amount)
-    return {op for op in steps if op.results[0] in leverage and peak(leverage[op.results[0]]) > 1}
+    return choices | {op for op in steps if op.results[0] in leverage and peak(leverage[op.results[0]]) > 1}
 
 
 def find_verdicts(skeleton: Skeleton, watched: Collection[Operation]) -> Verdicts:
@@ -114,46 +132,79 @@ def find_verdicts(skeleton: Skeleton, watched: Collection[Operation]) -> Verdict
     values = [*dict.fromkeys(map(_skip_copies, ends))]
     assumed = (op for op in skeleton.ops if isinstance(op, AssumeOp) and op.value in reached)
     counts = {op.value: n for op in assumed if (n := uniform_value_of(op.low)) and n == uniform_value_of(op.high)}
-    load = sum(math.prod(shape_of(value.type)) * sum(bits[value].values()) for value in values) * (1 + bool(counts))
-    return Verdicts({value: bits[value] for value in values}, load, counts)
+    load = sum(math.prod(shape_of(value.type)) * sum(bits[value].values()) for value in values)
+    return Verdicts({value: bits[value] for value in values}, load, counts, _find_counted_steps(skeleton, watched))
 
 
 def narrow_transitions(
     skeleton: Skeleton, verdicts: Verdicts, ranges: Mapping[Operation, float], rows: Sequence[Arguments], share: float
 ) -> dict[Operation, float]:
-    """Returns the widest transition for each watched step, given the length of its range and some typical calls.
+    """Returns the widest transition for each of some steps, given the length of its range and some typical calls.
 
-    `share` is how many such calls may land in one.
-    With a straight transition, a verdict adds a sixth to the witness, on average, for each operand that lands in it.
+    `share` is how many such calls may land in one. Several blends in one rank show as one at most, so for counted steps
+    ever narrower transitions are tried, as long as enough operands land in them.
     """
-    found = [0.0]
-
-    def ramp(op: Operation, x: Array) -> Array:
-        if op not in ranges:
-            return np.asarray(skeleton.curves[op].exact(x), float)
-        return np.where(x == 0, 0.0, np.clip(0.5 + x / (_PROBE_WIDTH * ranges[op]), 0, 1))
-
-    for row in rows:
-        found.append(sum(float((b * (1 - b)).sum()) for b in skeleton.run(row, ramp, wanted=verdicts.values)))
-    landings = max(6 * float(np.nansum(found)) / len(rows), _PROBE_WIDTH)
-    return {op: _PROBE_WIDTH * length * share / landings for op, length in ranges.items()}
+    rate, probe = 1.0, _PROBE_WIDTH  # the landings in a call, if each transition were as wide as its range
+    for number in range(_MOST_PROBES if verdicts.counted else 1):
+        landings = _count_landings(skeleton, verdicts, {op: probe * length for op, length in ranges.items()}, rows)
+        if number and landings < _FEW_LANDINGS:
+            break
+        rate, probe = max(rate, landings / len(rows) / probe), probe / _PROBE_SHRINK
+    return {
+        op: share * length / rate / (_COUNTED_SHARE if op in verdicts.counted else 1) for op, length in ranges.items()
+    }
 
 
 def add_tie_witness(
     function: FuncOp, batch: BatchAxis, bits: Sequence[SSAValue], counts: Mapping[SSAValue, float], deviation: float
 ) -> PlannedWitness:
-    """Adds the witness that none of the bits is further than `deviation` from 0 or 1, and that no count falls short."""
+    """Adds the witness that none of the bits is further than `deviation` from 0 or 1, and that each count is right.
+
+    A count is squared, so that one that is too large cannot make up for one that is too small. If its bits are clean it
+    is off by 1 or not at all, so they get a large weight beside it. A whole weight takes no level.
+    """
     writer, terms = WitnessWriter(function, batch), []
-    builder = writer.builder
+    builder, weight = writer.builder, max(math.floor(1 / deviation), 1) if counts else 1
     for value in bits:
         writer.move_to(value)
         opposite = builder.arithmetic("sub", builder.constant(np.ones(()), f64), value)
-        terms.append(Term(builder.arithmetic("mul", value, opposite), value))
+        blend = builder.arithmetic("mul", value, opposite)
+        terms.append(Term(builder.arithmetic("mul", blend, builder.constant(np.asarray(float(weight)), f64)), value))
     for value, count in counts.items():
         writer.move_to(value)
-        terms.append(Term(builder.arithmetic("sub", builder.constant(np.asarray(count), f64), value), value))
-    bound = sum(writer.index.count(term.subject) for term in terms)
-    return writer.finish("tie", terms, _LIMIT * deviation, _ERROR * deviation, bound)
+        excess = builder.arithmetic("sub", value, builder.constant(np.asarray(count), f64))
+        terms.append(Term(builder.arithmetic("mul", excess, excess), value))
+    size = sum(map(writer.index.count, bits))
+    bound = weight * size + sum(writer.index.count(value) * max(size, count) ** 2 for value, count in counts.items())
+    return writer.finish("tie", terms, _LIMIT * deviation * weight, _NOISE * deviation * weight, bound)
+
+
+def _find_counted_steps(skeleton: Skeleton, watched: Collection[Operation]) -> set[Operation]:
+    """Returns the steps of floats that reach a watched `beats` of integers with no curve in between."""
+    needed = {op.operands[0] for op in watched if skeleton.curves[op].reads_ranks}
+    for op in reversed(skeleton.ops):
+        needed.update(op.operands if op.results[0] in needed and op not in skeleton.curves else ())
+    steps = (op for op, curve in skeleton.curves.items() if curve.is_step and not curve.of_integers)
+    return {op for op in steps if op.results[0] in needed and op not in watched}
+
+
+def _count_landings(
+    skeleton: Skeleton, verdicts: Verdicts, widths: Mapping[Operation, float], rows: Sequence[Arguments]
+) -> float:
+    """Returns how often the calls blend a verdict, if the steps have straight transitions of these widths.
+
+    A verdict adds a sixth to the witness, on average, for each operand that lands in one.
+    """
+
+    def ramp(op: Operation, x: Array) -> Array:
+        if op in verdicts.counted or skeleton.curves[op].reads_ranks:
+            return np.asarray(np.clip(x / widths.get(op, 1), 0, 1))
+        if op not in widths:
+            return np.asarray(skeleton.curves[op].exact(x), float)
+        return np.where(x == 0, 0.0, np.clip(0.5 + x / widths[op], 0, 1))
+
+    runs = (skeleton.run(row, ramp, wanted=verdicts.values) for row in rows)
+    return 6 * float(np.nansum([sum(float((b * (1 - b)).sum()) for b in run) for run in runs]))
 
 
 def _find_bits(skeleton: Skeleton) -> dict[SSAValue, dict[Operation, int]]:

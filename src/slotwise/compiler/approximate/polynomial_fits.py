@@ -24,6 +24,7 @@ TABLE_SLOPE = 4.0  # the steepest that such a function's approximant may be at a
 _LIMIT_OFFSET = 1e-12
 _PROOF_ATTEMPTS = 3
 _KINK_SLACK = 1e-10  # of a function's values, by which it may be off two straight lines
+_LOPSIDED = 0.25  # of its radius: a step that far from the middle of its range may be cheaper with an uneven series
 _LEVEL_COST, _TERM_COST = 10.0, 0.03  # in products
 
 
@@ -168,13 +169,23 @@ def fit_step(domain: Domain, start: float, end: float, error: float) -> Fit | No
         return Fit(None, float(domain.least >= end))
     middle, half = (start + end) / 2, (end - start) / 2
     radius = max(domain.most - middle, middle - domain.least, 4 * half)
-    if not (stages := sign.fit_sign(half / radius, 2 * error)):
-        return None
-    last = stages[-1] / 2
-    last[0] = 0.5
     low, high = min(domain.low, start - half), max(domain.high, end + half)
-    points = [_points_toward(start, low, half / 16), _points_toward(end, high, half / 16)]
-    return _build_fit([*stages[:-1], last], middle, radius, np.concatenate(points))
+    points = np.concatenate([_points_toward(start, low, half / 16), _points_toward(end, high, half / 16)])
+
+    def build(stages: sign.Composition | None, middle: float, radius: float) -> Fit | None:
+        if not stages:
+            return None
+        last = stages[-1] / 2
+        last[0] = 0.5
+        return _build_fit([*stages[:-1], last], middle, radius, points)
+
+    options = [build(sign.fit_sign(half / radius, 2 * error), middle, radius)]
+    least, most = min(domain.least, float(points.min())), max(domain.most, float(points.max()))
+    centre, reach = (least + most) / 2, (most - least) / 2
+    if abs(middle - centre) > _LOPSIDED * reach:
+        stages = sign.fit_lopsided_sign((start - centre) / reach, (end - centre) / reach, 2 * error)
+        options.append(build(stages, centre, reach))
+    return min(filter(None, options), key=lambda fit: fit.cost, default=None)
 
 
 def fit_table(first: int, values: Array, error: float) -> Fit | None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -19,13 +20,15 @@ from slotwise.compiler.approximate.remez import fit_minimax
 
 Composition = tuple[Array, ...]
 
-_MAX_STAGE_DEPTH = 5
+_MAX_STAGE_DEPTH, _MAX_LOPSIDED_DEPTH = 5, 6
 _MAX_DEPTH = 40
 # The least gap that a stage is fitted for, times its degree. With less it would dip near zero again further out.
 _MIN_GAP = 0.3
 # The last stage is flatter for a wider gap, until its ripple is lost in the rounding of doubles.
 _WIDEST_GAPS = (0.5, 0.6, 0.65, 0.8, 0.9)
-_SHRINK_FACTOR = 0.995  # keeps noise from carrying a value out of the next stage's range
+# These keep noise from carrying a value out of the next stage's range, toward whose ends its terms are ever steeper.
+# A step takes the least that costs no level.
+_SHRINK_FACTORS = (0.9, 0.95, 0.995)
 _GRID_POINTS = 2048
 _STEPS_IN_A_BIT = 8  # gaps and errors are rounded down to these, so that results can be kept
 
@@ -35,6 +38,21 @@ def fit_sign(gap: float, error: float) -> Composition | None:
     return _fit_sign(_round_down(gap), _round_down(error))
 
 
+def fit_lopsided_sign(start: float, end: float, error: float) -> Composition | None:
+    """Returns a composition that is within the error of -1 up to `start`, and of 1 from `end` on.
+
+    Its first stage is not odd. A polynomial can turn fastest near the ends of its range, so a gap there takes about
+    half the levels that it would in the middle. There is none for a gap that one stage hardly widens.
+    """
+    options: list[Composition] = []
+    for depth in range(2, _MAX_LOPSIDED_DEPTH + 1):
+        if (math.acos(start) - math.acos(end)) / 2 >= _MIN_GAP / 2**depth:
+            series, floor = _fit_lopsided_stage(depth, start, end)
+            for shrink in _SHRINK_FACTORS if floor > 0 else ():
+                options += [(series * shrink, *rest)] if (rest := fit_sign(floor * shrink, error)) else []
+    return min(options, key=lambda stages: (math.prod(map(len, stages)), sum(map(len, stages))), default=None)
+
+
 def fit_sign_for_abs(error: float) -> Composition | None:
     """Returns a composition for which `x * sign(x)` is within the error of `abs(x)` everywhere."""
     return _fit_sign_for_abs(_round_down(error))
@@ -42,8 +60,11 @@ def fit_sign_for_abs(error: float) -> Composition | None:
 
 @lru_cache(256)
 def _fit_sign(gap: float, error: float) -> Composition | None:
-    options = (_compose(gap, depths) for depths in _enumerate_depths(-math.log2(gap)))
-    return next((stages for stages, _, ripple in options if ripple <= error), None)
+    for depths in _enumerate_depths(-math.log2(gap)):
+        if _compose(gap, depths)[2] <= error:
+            options = (_compose(gap, depths, shrink) for shrink in _SHRINK_FACTORS)
+            return next(stages for stages, _, ripple in options if ripple <= error)
+    return None
 
 
 @lru_cache(256)
@@ -69,7 +90,9 @@ def _enumerate_depths(least: float) -> Iterator[list[int]]:
                 yield [*((rest + number) // count for number in range(count)), last]
 
 
-def _compose(gap: float, depths: list[int]) -> tuple[Composition, list[float], float]:
+def _compose(
+    gap: float, depths: list[int], shrink: float = _SHRINK_FACTORS[-1]
+) -> tuple[Composition, list[float], float]:
     """Returns a composition of stages with these depths, the floor of each, and its largest error outside the gap.
 
     A stage rises up to the gap that it was fitted for, and from there on stays above its *floor*.
@@ -77,8 +100,8 @@ def _compose(gap: float, depths: list[int]) -> tuple[Composition, list[float], f
     stages, floors = [], []
     for depth in depths[:-1]:
         series, ripple = _fit_stage(depth, max(_round_down(gap), _MIN_GAP / 2**depth))
-        stages.append(series * _SHRINK_FACTOR / (1 + ripple))
-        floors.append((1 - ripple) * _SHRINK_FACTOR / (1 + ripple))
+        stages.append(series * shrink / (1 + ripple))
+        floors.append((1 - ripple) * shrink / (1 + ripple))
         gap = min(float(chebyshev.chebval(gap, stages[-1])), floors[-1])
     gaps = (_round_down(gap, most) for most in _WIDEST_GAPS)
     series, ripple = min((_fit_stage(depths[-1], each) for each in gaps), key=lambda fit: fit[1])
@@ -113,6 +136,22 @@ def _fit_stage(depth: int, gap: float) -> tuple[Array, float]:
     if turns != len(orders) - 1 or values.min() <= 0 or least <= between:
         return series, 1.0
     return series, max(1 - math.sqrt(least - between), math.sqrt(most + between) - 1)
+
+
+@lru_cache(256)
+def _fit_lopsided_stage(depth: int, start: float, end: float) -> tuple[Array, float]:
+    """Returns a series that keeps between -1 and 1, and a proven floor on its size outside the gap."""
+    edges, orders = (0, math.acos(end), math.acos(start), math.pi), np.arange(1 << depth)
+    spread = np.sin(np.linspace(0, np.pi / 2, _GRID_POINTS)) ** 2
+    above, within, below = (first + (last - first) * spread for first, last in pairwise(edges))
+    angles, signs = np.append(above, below), np.repeat([1.0, -1.0], _GRID_POINTS)
+    basis = np.cos(np.outer(angles, orders))
+    series = fit_minimax(angles, signs, orders, np.linalg.lstsq(basis, signs, rcond=1e-13)[0], basis.dot)
+    values = basis @ series
+    # By Bernstein's inequality, it leaves the chord between two points by at most this share of its peak.
+    bulge = (orders[-1] * max(np.diff(each).max() for each in (above, within, below))) ** 2 / 8
+    most = max(peak(values), peak(chebyshev.chebval(np.cos(within), series))) / (1 - bulge)
+    return series / most, float((values * signs).min() / most - bulge)
 
 
 def _round_down(number: float, most: float = 0.5) -> float:

@@ -83,7 +83,10 @@ class LookupOp(IRDLOperation):
 
 @irdl_op_definition
 class BeatsOp(IRDLOperation):
-    """Gives `lhs > rhs`, for a result such as an index, where a blend of the two answers would be no answer at all."""
+    """Gives `lhs > rhs`, for a result such as an index, where a blend of the two answers would be no answer at all.
+
+    If it compares integers that count other comparisons, as ranks do, near ties in those may be left as blends.
+    """
 
     name = "tensor_ext.beats"
     T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())
@@ -103,7 +106,8 @@ class BeatsOp(IRDLOperation):
 class AssumeOp(IRDLOperation):
     """Gives its first operand, which is taken to lie between the other two.
 
-    For floats that is checked at run time. For integers it is a fact, unless the range is only that of the samples.
+    For floats that is checked at run time, unless the compiler has `proven` it. For integers it is a fact,
+    unless the range is only that of the samples.
     """
 
     name = "tensor_ext.assume"
@@ -114,8 +118,11 @@ class AssumeOp(IRDLOperation):
     high = operand_def(T)
     result = result_def(T)
     sampled = opt_prop_def(UnitAttr)
+    proven = opt_prop_def(UnitAttr)
     traits = traits_def(Pure())
-    assembly_format = "$value `,` $low `,` $high (`sampled` $sampled^)? attr-dict `:` type($result)"
+    assembly_format = (
+        "$value `,` $low `,` $high (`sampled` $sampled^)? (`proven` $proven^)? attr-dict `:` type($result)"
+    )
 
 
 @irdl_op_definition
