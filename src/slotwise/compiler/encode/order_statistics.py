@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 import numpy as np
-from xdsl.dialects.builtin import IntegerAttr, f64, i1, i64
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, f64, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -109,8 +109,12 @@ class _Sort:
         return builder.arithmetic("add", self._sum(exceeds, -1), builder.integers(self.low))
 
     def emit_by_ranks(self) -> SSAValue:
+        trail = Trails(self.builder.secrets, self.builder.intervals).follow(self.value)
+        is_argument = bool(trail.is_from_argument and trail.sign)
+        if is_float(self.value.type) and not is_argument:
+            return self._select_computed_floats()
         builder, wanted = self.builder, self.builder.integers(self.positions[:, None])
-        ranks = self._assume(self._sum(self._compare_pairs(), -2), 0, self.count - 1)
+        ranks = self._assume(self._sum(self._compare_pairs(is_argument), -2), 0, self.count - 1)
         hits = self._compare("eq", self._spread(ranks, -2, len(self.positions)), wanted)
         labels = range(len(shape_of(hits.type)))
         if self.gives_indices:
@@ -122,28 +126,64 @@ class _Sort:
         values = builder.contract(factors, [labels, [*labels[:-2], labels[-1]]], labels[:-1])
         return values if is_float(values.type) else self._assume(values, self.low, self.high)
 
-    def _compare_pairs(self) -> SSAValue:
+    def _compare_pairs(self, is_argument: bool) -> SSAValue:
         """Returns whether the element of each row comes before that of each column."""
         builder, is_earlier = self.builder, np.tri(self.count, k=-1, dtype=int).T
         row, column = self._spread(self.value, -1, self.count), self._spread(self.value, -2, self.count)
-        trails = Trails(builder.secrets, builder.intervals)
-        is_argument = (trail := trails.follow(self.value)).is_from_argument and trail.sign
         if is_argument and (is_float(self.value.type) or self.high - self.low >= 2.0**62):
             # Codes give both of these at once.
             ties = builder.arithmetic("mul", self._compare("eq", column, row), builder.integers(is_earlier))
             return builder.arithmetic("add", self._compare("gt", column, row), ties)
         lead = builder.arithmetic("sub", column, row)
-        if is_float(lead.type):
-            return self._compare_computed_floats(lead, is_earlier)
         return self._compare("gt", builder.arithmetic("add", lead, builder.integers(is_earlier)), builder.integers(0))
 
-    def _compare_computed_floats(self, lead: SSAValue, is_earlier: Array) -> SSAValue:
+    def _select_computed_floats(self) -> SSAValue:
+        """Takes position k as the sum of the elements with ranks under k + 1, less the sum of those under k.
+
+        Near ties may blend a rank, or go round in a circle. A rank that is clearly under one of the two limits and not
+        the other still belongs to an element that only near ties part from position k. So it is enough to check that
+        these comparisons are clear, and that as many ranks are under each limit as it says.
+        """
+        builder, limits = self.builder, np.setdiff1d([self.positions, self.positions + 1], 0)
+        ranks = self._spread(self._rank_computed_floats(), -2, len(limits))
+        is_under = emit_cast(
+            builder, builder.elementwise(BeatsOp.name, [builder.integers(limits[:, None]), ranks], i1), i64
+        )
+        # A count that is assumed to be 1 is checked with the near ties, as long as a result depends on it.
+        one = self._assume(builder.arithmetic("sub", self._sum(is_under, -1), builder.integers(limits - 1)), 1, 1)
+        zero, labels = builder.arithmetic("sub", one, builder.integers(1)), range(len(shape_of(is_under.type)))
+        middle = self.count // 2  # counting from there halves the factor on each comparison's error
+        if self.gives_indices:
+            factors, along = [is_under, builder.integers(np.arange(self.count) - middle)], [labels[-1]]
+        else:
+            element = element_of(self.value.type)
+            factors, along = [emit_cast(builder, is_under, element), self.value], [*labels[:-2], labels[-1]]
+            weight = builder.constant(np.fmin(self.high - self.low, 1) or np.ones(()), element)  # on the count's error
+            zero = builder.arithmetic("mul", emit_cast(builder, zero, element), weight)
+        sums = builder.arithmetic("add", builder.contract(factors, [labels, along], labels[:-1]), zero)
+        numbers = element_numbers(shape_of(sums.type))
+        upper, lower = (
+            builder.gather([sums], np.where(each, numbers[..., np.searchsorted(limits, each)], -1))
+            for each in (self.positions + 1, self.positions)
+        )
+        found = builder.arithmetic("sub", upper, lower)
+        if self.gives_indices:
+            return self._assume(builder.arithmetic("add", found, builder.integers(middle)), 0, self.count - 1)
+        if not np.isfinite([self.low, self.high]).all():
+            return found
+        ends = (builder.constant(np.asarray(end), element) for end in (self.low, self.high))
+        return builder.elementwise(AssumeOp.name, [found, *ends], properties={"proven": UnitAttr()})
+
+    def _rank_computed_floats(self) -> SSAValue:
         """Asks of each pair whether its earlier element is the greater, so that both its places give one answer."""
-        builder, signs = self.builder, 1 - 2 * is_earlier
-        turned = builder.arithmetic("mul", lead, builder.constant(signs, element_of(lead.type)))
-        beats = builder.elementwise(BeatsOp.name, [turned, builder.constant(np.zeros(()), element_of(lead.type))], i1)
+        builder, element, is_earlier = self.builder, element_of(self.value.type), np.tri(self.count, k=-1, dtype=int).T
+        lead = builder.arithmetic(
+            "sub", self._spread(self.value, -2, self.count), self._spread(self.value, -1, self.count)
+        )
+        turned = builder.arithmetic("mul", lead, builder.constant(signs := 1 - 2 * is_earlier, element))
+        beats = builder.elementwise(BeatsOp.name, [turned, builder.constant(np.zeros(()), element)], i1)
         signed = builder.arithmetic("mul", emit_cast(builder, beats, i64), builder.integers(signs))
-        return builder.arithmetic("add", signed, builder.integers(is_earlier))
+        return builder.arithmetic("add", self._sum(signed, -2), builder.integers(is_earlier.sum(0)))
 
     def _compare(self, relation: str, a: SSAValue, b: SSAValue) -> SSAValue:
         if not is_float(a.type):
