@@ -26,16 +26,16 @@ def refusal(call, *arguments, **options):
     return caught.value
 
 
-def ranks(scores):
+def distinct(scores):
     doubled = scores * 2
-    return np.sort(doubled)
+    return np.unique(doubled)
 
 
 def test_the_message_shows_the_users_own_line():
-    error = refusal(sw.compile, ranks, reals(4))
+    error = refusal(sw.compile, distinct, reals(4))
     head, excerpt, way_out = str(error).splitlines()
-    assert head == f"{__file__}:{inspect.getsourcelines(ranks)[1] + 2}: np.sort cannot run on a secret value"
-    assert excerpt == "    return np.sort(doubled)"
+    assert head == f"{__file__}:{inspect.getsourcelines(distinct)[1] + 2}: np.unique cannot run on a secret value"
+    assert excerpt == "    return np.unique(doubled)"
     assert "after decrypting" in way_out
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
 

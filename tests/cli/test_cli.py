@@ -24,7 +24,7 @@ X, W = RANDOM.uniform(-1, 1, 7), RANDOM.uniform(-1, 1, (5, 7))
 @pytest.fixture
 def slotwise(slotwise):
     Path("model.py").write_text(
-        "import numpy as np\n\ndef f(x, w):\n    return w @ x, x.sum()\n\ndef g(x, w):\n    return np.sort(x)\n"
+        "import numpy as np\n\ndef f(x, w):\n    return w @ x, x.sum()\n\ndef g(x, w):\n    return np.unique(x)\n"
     )
     Path("rotate.mlir").write_text(CASES["rotate"][0])
     np.savez("in.npz", arg0=X, arg1=W)
@@ -54,7 +54,10 @@ def test_run_prints_the_results_of_a_file_with_samples(slotwise):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("run model.py:g --inputs in.npz", "model.py:7: np.sort cannot run on a secret value\n    return np.sort(x)\n"),
+        (
+            "run model.py:g --inputs in.npz",
+            "model.py:7: np.unique cannot run on a secret value\n    return np.unique(x)\n",
+        ),
         ("run model.py:f --inputs in.npz", "the range of arg0 is not known"),
         ("run model.py:h --inputs in.npz", "model.py: this file has no function 'h'"),
         ("run model.py:f --inputs in.npz --bounds arg0=0:1 --bounds arg1=-1:1", "in.npz: arg0 holds -0.96"),
@@ -82,7 +85,7 @@ def test_the_version_is_printed(slotwise):
 
 
 def test_a_refusal_ends_the_process(slotwise):
-    assert slotwise("run model.py:g --inputs in.npz", fails=True, apart=True).startswith("model.py:7: np.sort")
+    assert slotwise("run model.py:g --inputs in.npz", fails=True, apart=True).startswith("model.py:7: np.unique")
 
 
 def test_a_bad_sample_is_blamed_on_its_file(slotwise):

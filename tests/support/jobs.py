@@ -54,11 +54,11 @@ def secret_table(rows: int, width: int) -> Job:
     return Job(count, (reals(rows, width), reals(width)), tolerance=0.08, sample_count=4, make_call=make_call)
 
 
-def group_by(rows: int) -> Job:
-    """The number of people over 40 in each of eight groups, and their total pay."""
+def group_by(rows: int, wide: bool = False) -> Job:
+    """The number of people over 40 in each of eight groups, and their total pay. A `wide` filter is on their pay."""
 
     def totals(age: Array, group: Array, pay: Array) -> tuple[Array, Array]:
-        wanted = ((group == np.arange(8)[:, None]) & (age > 40)).astype(int)
+        wanted = ((group == np.arange(8)[:, None]) & (pay > 50_000 if wide else age > 40)).astype(int)
         return wanted.sum(axis=1), (wanted * pay).sum(axis=1)
 
     return Job(totals, tuple(ints(rows, bound=most, low=0, dtype="int64") for most in (100, 7, 200_000)))

@@ -53,6 +53,11 @@ def writes(view, index):
     return function
 
 
+def lower_median_of_positives(x):
+    upto = np.cumsum(np.bincount(x[x > 0], minlength=4))
+    return (2 * upto < (x > 0).sum()).sum().astype(x.dtype)
+
+
 def counts_by_index(x):
     y = np.zeros_like(x)
     y[x] = 1
@@ -91,9 +96,26 @@ REWRITES = [
     ("Leave out np.array and np.asarray", lambda x: np.asarray(x) * 2, lambda x: x * 2, SMALL),
     ("W @ x", lambda x: TABLE.dot(x), lambda x: TABLE @ x, SMALL),
     (r"a = a \+ x", lambda x: TABLE.copy().__iadd__(x), lambda x: TABLE + x, SMALL),
-    ("np.max or np.argmax", lambda x: np.sort(x)[-1], np.max, SMALL),
+    (r"major \* 1000", lambda x: np.lexsort((x, x * x)), lambda x: np.argsort(x * x * 1000 + x, stable=True), SMALL),
     (r"np\.where\(mask, x, 0\)", lambda x: x[np.nonzero(x > 0)].sum(), lambda x: np.where(x > 0, x, 0).sum(), SMALL),
-    (r"np\.where\(mask, x, other", lambda x: x[x > -2].max(), lambda x: np.where(x > -2, x, -2).max(), SMALL),
+    (r"np\.where\(mask, x, other", lambda x: np.ptp(x[x > -3]), lambda x: np.ptp(np.where(x > -3, x, x[0])), SMALL),
+    (r"mask, x, low\)\.max", lambda x: x[x > -2].max(), lambda x: np.where(x > -2, x, -3).max(), SMALL),
+    (r"mask, x, high\)\.min", lambda x: np.min(x[x > -2]), lambda x: np.where(x > -2, x, 3).min(), SMALL),
+    (r"np\.sort\(np\.where", lambda x: np.sort(x[x > -2])[0], lambda x: np.sort(np.where(x > -2, x, 3))[0], SMALL),
+    (r"with mask\.sum\(\)", lambda x: np.int64(len(x[x > 0])), lambda x: (x > 0).sum(), SMALL),
+    (
+        r"np\.arange\(n\), -1",
+        lambda x: np.flatnonzero(x > -2)[-1],
+        lambda x: np.where(x > -2, range(4), -1).max(),
+        SMALL,
+    ),
+    (
+        r"np\.bincount\(x, minl",
+        lambda x: np.int64(np.unique(x).size),
+        lambda x: (np.bincount(x, None, 4) > 0).sum(),
+        INDICES,
+    ),
+    ("the lower median is", lambda x: np.quantile(x[x > 0], 0.5, method="lower"), lower_median_of_positives, INDICES),
     ("with np.where", zeroes_columns, lambda x: np.where(x[0] > 0, x, 0).sum(), GRID),
     (
         r"x\.ravel\(\)\[i \* n \+ j\]",

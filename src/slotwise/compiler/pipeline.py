@@ -1,7 +1,7 @@
 """The one ordered list of passes, from an imported function to a circuit with its parameters.
 
-`run_pipeline` normalizes the function once, and lists its variants. It approximates the cheapest, `search` proposes rings
-and layouts for that, and `compile_candidate` runs the remaining passes on each.
+`run_pipeline` normalizes the function once, and lists its variants. It approximates the cheapest, `search` proposes
+rings and layouts for that, and `compile_candidate` runs the remaining passes on each.
 """
 
 from __future__ import annotations
@@ -181,7 +181,10 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
         signature = variant.restore_signature(outcome.signature, source.result_dtypes)
         signature = replace(signature, find_batch=make_batch_finder(source, batch))
-        return replace(outcome, signature=signature, assertions=source.assertions)
+        origin = outcome.origin
+        assert origin
+        renamed = replace(origin, rival=lambda: replace(origin.rival(), signature=signature))
+        return replace(outcome, signature=signature, origin=renamed, assertions=source.assertions)
 
 
 def _compile_first_that_fits(

@@ -117,7 +117,9 @@ class RealProgram(PreparedProgram):
         self._whole = approximation.whole if approximation else ()
         self._tolerances = result_tolerances(source.result_dtypes, demands.tolerance, self._whole)
         self._accuracy = approximation.accuracy if approximation else None
-        self._noise_tolerances = self._tolerances * (1 - POLYNOMIAL_SHARE if self._accuracy else 1)
+        self._noise_tolerances = self._tolerances * (
+            1 - POLYNOMIAL_SHARE if self._accuracy and self._accuracy.fits else 1
+        )
         self._factors = take_result_factors(self.function)[: len(self._tolerances)]
         self._coverage = Coverage(self.specs)
         if self.samples:

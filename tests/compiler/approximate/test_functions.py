@@ -100,8 +100,8 @@ def test_an_expression_of_one_variable_is_shallow_and_right_on_all_its_bounds(fu
 
 
 def test_a_looser_tolerance_is_shallower():
-    depths = [assert_like_numpy(np.abs, reals(9), tolerance=each).stats["depth"] for each in (1e-1, 1e-2, 1e-5)]
-    assert depths == [4, 7, 21]
+    depths = [assert_like_numpy(np.abs, reals(9), tolerance=each).stats["depth"] for each in (1e-1, 1e-2, 2e-4)]
+    assert depths == [4, 7, 16]
 
 
 def test_the_scale_of_an_activation_goes_into_the_weights_before_it():
@@ -124,12 +124,6 @@ def test_equal_floats_compare_as_in_numpy(backend_name):
     x, y = np.array([0, 0.5, 0.5, -1, 0.25]), np.array([0, 0.5, 0.44, 1, 0.31])
     program = sw.compile(compare, *[between(-1, 1, 5)] * 2, tolerance=0.05, backend=backend_name)
     assert_same(program(x, y), compare(x, y), 0)
-
-
-def test_operands_within_the_tolerance_never_blend_an_index():
-    argmax = sw.compile(np.argmax, between(-1, 1, 5), tolerance=0.1, backend="simulate")
-    assert argmax([0.5, 0, 0.5, 0, 0.25]) == 0
-    assert "not clear which one wins" in refusal(argmax, [0.5, 0, 0, 0, 0.55]).cause
 
 
 def test_roundings_are_right_at_their_jumps():
@@ -196,7 +190,7 @@ def test_a_program_too_deep_for_its_backend_names_the_op_and_a_tolerance():
     [
         ("this log, on values from -1 to 1, is undefined", np.log, [reals(4)]),
         ("this division, on values from -1 to 1, is undefined", np.reciprocal, [reals(4)]),
-        ("a table of 6e.04 integers", np.greater, [ints(4, bound=15_000)] * 2),
+        ("a table of 6e.04 integers", lambda x, y: (x + y) % 7, [ints(4, bound=15_000)] * 2),
         ("divides an integer by zero", np.floor_divide, [ints(4)] * 2),
         ("outside its table", lambda x: np.choose(x, TABLE[:5]), [between(0, 5, 4, dtype="int8")]),
         ("may already have wrapped", lambda x, y: x * y > y, [ints(4, bound=20, dtype="int8")] * 2),

@@ -381,7 +381,7 @@ REFUSALS = [
     (r"softmax would do[\s\S]*np.exp\(x\) /", lambda x: special.softmax(x)),
     (r"logsumexp would do[\s\S]*np.log\(", lambda x: special.logsumexp(x)),
     ("gammaln is not supported", lambda x: special.gammaln(x)),
-    ("Sort after decrypting", lambda x: np.median(x)),
+    ("quantiles must be constants", lambda x: np.quantile(x, x[0])),
     ("depend on the values", lambda x: np.where(x > 0)),
     (r"length of x\[mask\]", lambda x: x[x > 0]),
     (r"length of x\[mask\]", lambda x: x[x > 0] + x[x > 1]),

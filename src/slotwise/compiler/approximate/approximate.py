@@ -26,6 +26,7 @@ from slotwise.compiler.approximate.domains import (
     integers_between,
     prove_intervals,
 )
+from slotwise.compiler.approximate.empty_groups import assume_groups_are_not_empty
 from slotwise.compiler.approximate.equalize import equalize
 from slotwise.compiler.approximate.exact_decisions import make_decisions_exact
 from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear, uniform_value_of
@@ -153,6 +154,8 @@ def prepare_for_curves(original: FuncOp, demands: Demands) -> FuncOp:
     """Returns a copy of the function, after the rewrites that change no result and make its curves cheaper."""
     function, specs, samples = original.clone(), demands.specs, demands.samples
     make_decisions_exact(function, specs, samples, demands.tolerance)
+    if not samples:
+        assume_groups_are_not_empty(function, specs)
     drop_softmax_max(function, partial(estimate_ranges, function, specs, samples))
     separate_variables(function, partial(estimate_ranges, function, specs, samples), demands.tolerance)
     return function

@@ -90,7 +90,8 @@ class _Isolator:
             self.function, self.builder.block, [values[v] for v in terminator(block).operands]
         )
         curves = {op: curve for op, curve in self.curves.items() if op.parent}
-        return Skeleton(function, curves, {new: old for old, new in values.items()}, self.extremes)
+        origins = {new: old for old, new in reversed(values.items())}  # an integer's, and not that of its cast
+        return Skeleton(function, curves, origins, self.extremes)
 
     def _check_casts(self) -> None:
         """Refuses a cast that widens a secret which may have wrapped.

@@ -24,7 +24,9 @@ from slotwise.compiler.approximate.expressions import uniform_value_of
 from slotwise.compiler.approximate.fitters import Fitter
 from slotwise.compiler.checks.witnesses import PlannedWitness, Term, WitnessWriter
 from slotwise.compiler.ir.building.builder import FREE_CASTS
+from slotwise.compiler.ir.dialects.functions import argument_attributes
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, PolynomialOp
+from slotwise.compiler.ir.dialects.tensor_ext import CODED
 from slotwise.fhe.approximant import POINTS, Approximant, Stage
 from slotwise.specs import Bounds
 
@@ -73,10 +75,15 @@ def check_assumption(op: AssumeOp, proven: Bounds) -> RangeCheck | None:
 
 
 def find_extent(value: SSAValue, check: RangeCheck) -> Extent | None:
-    """Returns the check as one for the client, if the value of a skeleton is an argument."""
+    """Returns the check as one for the client, if the value of a skeleton is an argument, and not a code."""
     while isinstance(op := value.owner, Operation) and (op.name in FREE_CASTS or isinstance(op, AssumeOp)):
         value = op.operands[0]
     if not isinstance(block := value.owner, Block):
+        return None
+    if (
+        isinstance(function := block.parent_op(), FuncOp)
+        and CODED in argument_attributes(function)[block.args.index(value)]
+    ):
         return None
     low, high = (edge if math.isfinite(edge) else end for end, edge in zip(*check, strict=True))
     return Extent(block.args.index(value), low, high)

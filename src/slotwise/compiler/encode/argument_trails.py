@@ -1,4 +1,4 @@
-"""Follows a value back to an argument, through gathers and through ops that keep or reverse the order of its elements."""
+"""Follows a value back to an argument, through gathers and ops that keep or reverse the order of elements."""
 
 from __future__ import annotations
 
@@ -107,8 +107,9 @@ class Trails:
         if is_float(value.type):
             return bool(np.isfinite([low, high]).all())
         least, most = integer_range(dtype := dtype_of(value.type))
-        is_argument = isinstance(value.owner, Block | GatherOp) and high == float(most)
-        return dtype.kind == "i" and (0 if reads_unsigned(reader) else least) <= low and (high <= most or is_argument)
+        # As a float, the greatest int64 is one too large. The bound of a computed one has some slack on top.
+        is_greatest = high == float(most)
+        return dtype.kind == "i" and (0 if reads_unsigned(reader) else least) <= low and (high <= most or is_greatest)
 
     def skip_wrap(self, value: SSAValue) -> SSAValue:
         """Returns the integer that was narrowed and widened again to give the value, if it lost nothing by that."""

@@ -30,12 +30,18 @@ class Order(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """Tests of one kind, stacked along the first axis: each gives `base + sign * (key > point)`, or the same with `==`."""
+    """Tests on keys, each of which gives `base + sign * (key > point)`, or the same with `==`."""
 
     points: Array
     signs: Array
     bases: Array
     is_equality: bool
+
+    @staticmethod
+    def stack(parts: Sequence[Selection]) -> Selection:
+        """Joins selections of one kind and shape along a new first axis."""
+        points, signs, bases = (np.stack(each) for each in zip(*(part[:3] for part in parts), strict=True))
+        return Selection(points, signs, bases, parts[0].is_equality)
 
 
 def emit_threshold_tests(

@@ -5,9 +5,8 @@ An argument that only tests read is then no longer taken as it is.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from functools import cache
+from dataclasses import dataclass, field
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, i64
@@ -50,6 +49,16 @@ def encode_arguments(
     return _Encoder(function, tests, codings, intervals, is_real).run()
 
 
+@dataclass
+class _Stack:
+    """Tests of the same elements, which run as one, so that their products share ciphertexts."""
+
+    trail: Trail
+    code: Code
+    selections: list[Selection] = field(default_factory=list)
+    bits: SSAValue | None = None  # once they are written
+
+
 class _Encoder:
     def __init__(
         self,
@@ -68,10 +77,10 @@ class _Encoder:
         self.builder = TensorBuilder(self.block, (argument for argument, is_secret in pairs if is_secret))
         self.bits: dict[SSAValue, SSAValue] = {}  # the result of each comparison so far, as i64
         self.orders: dict[Hashable, Order] = {}
-        # Tests of the same elements run as one, so that their products share ciphertexts.
-        self.stacks: dict[Hashable, list[Selection]] = defaultdict(list)
-        self.places = {op: self._stack(op, test) for op, test in tests.items() if isinstance(test, ThresholdTest)}
-        self.emit_stack = cache(self._emit_stack)
+        self.stacks: dict[Hashable, _Stack] = {}
+        self.places = {
+            op: self._add_to_stacks(op, test) for op, test in tests.items() if isinstance(test, ThresholdTest)
+        }
 
     def run(self) -> tuple[FuncOp, list[Form]]:
         *ops, end = only_generic(self.function).body.block.ops
@@ -139,30 +148,28 @@ class _Encoder:
             self.builder.secrets.add(self.block.insert_arg(type, at))
         return self.block.args[self.forms.index(form)]
 
-    def _stack(self, op: Operation, test: ThresholdTest) -> list[tuple[Hashable, int]]:
-        """Adds the selections whose sum is the test to their stacks, and returns their places there."""
-        places = []
-        for selection in fold_thresholds(test, self.codings[op]):
-            key = *_identify(test.trail), selection.is_equality, selection.points.shape
-            places.append((key, len(self.stacks[key])))
-            self.stacks[key].append(selection)
+    def _add_to_stacks(self, op: Operation, test: ThresholdTest) -> list[tuple[_Stack, int]]:
+        """Returns the places of the selections that make up the test."""
+        places, coding = [], self.codings[op]
+        for selection in fold_thresholds(test, coding):
+            key = _identify(test.trail), selection.is_equality, selection.points.shape
+            stack = self.stacks.setdefault(key, _Stack(test.trail, coding.code))
+            places.append((stack, len(stack.selections)))
+            stack.selections.append(selection)
         return places
 
-    def _emit_stack(self, key: Hashable) -> SSAValue:
-        op = next(op for op, places in self.places.items() if any(each == key for each, _ in places))
-        test, code, (*arrays, kinds) = self.tests[op], self.codings[op].code, zip(*self.stacks[key], strict=True)
-        assert isinstance(test, ThresholdTest)
-        stack = Selection(*map(np.stack, arrays), kinds[0])  # type: ignore[call-arg]
-        coded = self._find_code(test.trail.root, code)
-        if planes := code_circuits.read_all_planes(self.builder, coded, code, test.trail.index, stack):
-            return planes
-        return self._assume(
-            code_circuits.emit_threshold_tests(self.builder, coded, code, test.trail.index, stack), 0, 1
-        )
+    def _emit_stack(self, stack: _Stack) -> SSAValue:
+        if stack.bits is None:
+            coded, tests = self._find_code(stack.trail.root, stack.code), Selection.stack(stack.selections)
+            stack.bits = code_circuits.read_all_planes(self.builder, coded, stack.code, stack.trail.index, tests)
+            stack.bits = stack.bits or self._assume(
+                code_circuits.emit_threshold_tests(self.builder, coded, stack.code, stack.trail.index, tests), 0, 1
+            )
+        return stack.bits
 
     def _decide_thresholds(self, op: Operation) -> SSAValue:
         builder = self.builder
-        first, *others = (code_circuits.take(builder, self.emit_stack(key), at) for key, at in self.places[op])
+        first, *others = (code_circuits.take(builder, self._emit_stack(stack), at) for stack, at in self.places[op])
         if not others:
             return first
         # Both bits are set just where the two sides are equal.

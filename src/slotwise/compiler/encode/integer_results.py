@@ -1,4 +1,4 @@
-"""Returns each float result that lies on a lattice as its integer, so that it is exact: a median of integers in halves."""
+"""Returns each float result that lies on a lattice as an exact integer: a median of integers, in halves."""
 
 from __future__ import annotations
 

@@ -54,8 +54,9 @@ def replace_tournaments(function: FuncOp, specs: Sequence[Spec]) -> bool:
 
 
 def _list_members(last: Operation, trails: Trails) -> tuple[SSAValue, Array, list[Operation]]:
-    """Returns the value that the first round reads, its elements in each tournament along a last axis, and the rounds."""
-    value, rounds = last.results[0], []
+    """Returns what the first round reads, its elements in each tournament along a last axis, and the rounds."""
+    value: SSAValue = last.results[0]
+    rounds: list[Operation] = []
     members = element_numbers(shape_of(value.type))[..., None]
     while isinstance(op := value.owner, Operation) and op.name == last.name and members.size <= _MOST_MEMBERS:
         (source, left), (other, right) = (_read_through(each, members, trails) for each in op.operands)

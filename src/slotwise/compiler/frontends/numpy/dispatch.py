@@ -15,12 +15,17 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 # By function, ufunc, or ufunc and method. A handler takes first the traced array that NumPy dispatched on.
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
-_SIZED_BY_VALUES = ("nonzero", "flatnonzero", "argwhere", "trim_zeros", "unique", "unique_values", "unique_counts")
+_SIZED_BY_VALUES = "The size of its result would depend on the values. Do it after decrypting, or"
 _WAYS_OUT = {
     "lexsort": "Join the keys into one integer, as in np.argsort(major * 1000 + minor).",
+    "trim_zeros": f"{_SIZED_BY_VALUES} use np.where(mask, x, 0).",
     **dict.fromkeys(
-        _SIZED_BY_VALUES,
-        "The size of its result would depend on the values. Do it after decrypting, or use np.where(mask, x, 0).",
+        ("nonzero", "flatnonzero", "argwhere"),
+        f"{_SIZED_BY_VALUES} use np.where(mask, x, 0). For the indices, that is np.where(mask, np.arange(n), -1).",
+    ),
+    **dict.fromkeys(
+        ("unique", "unique_values", "unique_counts"),
+        f"{_SIZED_BY_VALUES} count each integer from 0 to under n with np.bincount(x, minlength=n).",
     ),
 }
 _IGNORED_OPTIONS = ("subok", "casting", "optimize")

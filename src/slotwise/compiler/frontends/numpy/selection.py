@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from slotwise.compiler.frontends.numpy.dispatch import HANDLERS
 from slotwise.errors import UnsupportedError
 
 _REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all)
@@ -23,13 +24,28 @@ _ELEMENTWISE: dict[Any, tuple[int, ...]] = {
     np.choose: (0, 1),
 }
 _METHODS = {name: getattr(np, name) for name in ("clip", "round", "copy")}
+_COUNTS = {np.bincount: ("weights", "minlength"), np.histogram: ("bins", "range", "density", "weights")}
+_MASKED_FORMS = {
+    **dict.fromkeys(("size", "shape"), "Count the chosen elements with mask.sum()."),
+    **dict.fromkeys(("max", "amax"), "Keep the shape with np.where(mask, x, low).max(), for a low under all of x."),
+    **dict.fromkeys(("min", "amin"), "Keep the shape with np.where(mask, x, high).min(), for a high over all of x."),
+    **dict.fromkeys(
+        ("sort", "partition"),
+        "Keep the shape with np.sort(np.where(mask, x, high)), for a high over all of x. The first mask.sum() count.",
+    ),
+    **dict.fromkeys(
+        ("median", "quantile", "percentile"),
+        "For integers from 0 to under n, count them: with upto = np.cumsum(np.bincount(x[mask], minlength=n)), "
+        "the lower median is (2 * upto < mask.sum()).sum().",
+    ),
+}
 
 
 class Selection(NDArrayOperatorsMixin):
     """The rows that a mask chooses.
 
     Their number is not known, so it holds every row, beside the mask. Both are traced, and the mask has rank 1. That
-    serves for elementwise work, for sums and means, and for assignment through the same mask.
+    serves for elementwise work, for sums, means and counts, and for assignment through the same mask.
     """
 
     def __init__(self, rows: Any, mask: Any) -> None:
@@ -61,8 +77,10 @@ class Selection(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in _ELEMENTWISE and "shape" not in kwargs and (function is not np.where or len(args) == 3):
             return self.map_rows(function, _ELEMENTWISE[function], *args, **kwargs)
+        if function in _COUNTS and args and args[0] is self and self.ndim == 1:
+            return self._count(function, *args[1:], **kwargs)
         if function not in _REDUCTIONS or not args or args[0] is not self:
-            self._refuse()
+            raise self._make_refusal(function.__name__)
         return self._reduce(function, *args[1:], **kwargs)
 
     def map_rows(self, function: Any, positions: Collection[int], *args: Any, **kwargs: Any) -> Selection:
@@ -85,21 +103,43 @@ class Selection(NDArrayOperatorsMixin):
             return function(self._rows, axis, *args, where=self._keep.reshape(-1, *[1] * (self.ndim - 1)), **kwargs)
         return Selection(function(self._rows, axis, *args, **kwargs), self._keep)
 
+    def _count(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        """Applies `np.bincount` or `np.histogram`, in which a row that is not chosen weighs nothing."""
+        options = dict(zip(_COUNTS[function], args, strict=False)) | kwargs
+        if not isinstance(weights := options.pop("weights", None), Selection | None):
+            self._refuse()
+        if function is np.bincount and weights is None:  # which then gives integers
+            return HANDLERS[function](self._rows, self._rows, where=self._keep, **options)
+        weighed = self._keep.astype(int) if weights is None else self._keep * self.rows_of(weights)
+        return function(self._rows, weights=weighed, **options)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
         if name in _METHODS:
             return partial(_METHODS[name], self)
-        return partial(self._reduce, getattr(np, name)) if getattr(np, name, None) in _REDUCTIONS else self._refuse()
+        if getattr(np, name, None) not in _REDUCTIONS:
+            raise self._make_refusal(name)
+        return partial(self._reduce, getattr(np, name))
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError(
+        raise self._make_refusal("")
+
+    def _make_refusal(self, wanted: str) -> UnsupportedError:
+        """Returns the refusal of a function or an attribute, with the form that keeps the shape."""
+        return UnsupportedError(
             f"the length of x[mask] is not known, since the mask is {self._keep.description}",
-            "Keep the shape with np.where(mask, x, other). x[mask] can only be summed, averaged, worked on "
-            "element by element, or assigned through the same mask.",
+            _MASKED_FORMS.get(
+                wanted.removeprefix("nan"),
+                "Keep the shape with np.where(mask, x, other). x[mask] can only be summed, averaged, counted into "
+                "bins, worked on element by element, or assigned through the same mask.",
+            ),
         )
+
+    def __len__(self) -> int:
+        raise self._make_refusal("size")
 
     def __repr__(self) -> str:
         return f"<{self.dtype} chosen by a mask>"
 
-    __array__ = __len__ = __getitem__ = __setitem__ = __bool__ = _refuse
+    __array__ = __getitem__ = __setitem__ = __bool__ = _refuse

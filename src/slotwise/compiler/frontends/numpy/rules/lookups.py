@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -121,8 +122,9 @@ def _isin(dtype: DType, element: Traced, test_elements: Any, assume_unique: bool
 
 
 @handles(np.bincount)
-def _bincount(tracer: Traced, x: Any, weights: Any = None, minlength: int = 0) -> Any:
-    if not holds_traced(x := fold_constants(x)):
+def _bincount(tracer: Traced, x: Any, weights: Any = None, minlength: int = 0, *, where: Any = True) -> Any:
+    """`where` is the mask of `x[mask]`, which NumPy itself never passes."""
+    if where is True and not holds_traced(x := fold_constants(x)):
         totals = np.zeros_like(tracer, float, shape=np.bincount(x, minlength=minlength).shape)
         np.add.at(totals, x, weights)
         return totals
@@ -132,7 +134,9 @@ def _bincount(tracer: Traced, x: Any, weights: Any = None, minlength: int = 0) -
         )
     np.bincount(*replace_with_ones([x, weights]))  # NumPy's own complaints
     hits = one_hot(tracer.lift(x), minlength, from_end=False)
-    return hits.sum(0) if weights is None else tracer.lift(weights, np.dtype(float)) @ hits
+    if weights is not None:
+        return tracer.lift(weights, np.dtype(float)) @ hits
+    return hits.sum(0) if where is True else where.astype(int) @ hits
 
 
 @composes(np.histogram)
@@ -142,15 +146,19 @@ def _histogram(
     if isinstance(bins, str) or (np.ndim(bins) == 0 and range is None):
         raise UnsupportedError("the bins of np.histogram would depend on the values", "Give their edges, or a range.")
     edges = np.histogram_bin_edges(replace_with_ones(a), require_constant("the bins of np.histogram", bins)[()], range)
+    column, total = a.reshape(-1, 1), a.size if weights is None else weights.sum()
+
+    def count(passed: Any) -> Any:
+        return passed.sum(0) if weights is None else weights.ravel() @ passed
+
+    # The last bin holds its upper edge.
+    is_last, finite = element_numbers(edges.shape) == len(edges) - 1, np.nan_to_num(edges)
     if a.dtype.kind == "f":
-        # The last bin holds its upper edge.
-        is_last = element_numbers(edges.shape) == len(edges) - 1
         signs = np.where(is_last, 1, -1)
-        passed = (a.reshape(-1, 1) - edges) * signs > 0
-        total = a.size if weights is None else weights.sum()
-        below = is_last * total - signs * (passed.sum(0) if weights is None else weights.ravel() @ passed)
+        below = is_last * total - signs * count((column - finite) * signs > 0)
     else:
-        passed = a.reshape(-1, 1) < np.append(np.ceil(edges[:-1]), np.floor(edges[-1]) + 1).astype(int)
-        below = passed.sum(0) if weights is None else weights.ravel() @ passed
+        *inner, last = finite.tolist()
+        limits, int64 = np.array([*map(math.ceil, inner), math.floor(last) + 1], object), np.iinfo(np.int64)
+        below = np.where(limits > int64.max, total, count(column < limits.clip(int64.min, int64.max).astype(int)))
     counts = np.diff(below)
     return counts / np.diff(edges) / counts.sum() if density else counts, edges
