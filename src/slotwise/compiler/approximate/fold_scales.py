@@ -21,6 +21,8 @@ from slotwise.compiler.ir.dialects.values import location_of, shape_of
 from slotwise.compiler.normalize.fold_factors import find_free_scaling
 
 _MAX_DISTANCE = 4  # sums between a polynomial and the weights
+# One ciphertext holds so many pairs, in the ring that so deep a polynomial needs. Several would share a broadcast.
+_MOST_PAIRS, _LEAST_PAIRS_DEPTH = 1 << 14, 9
 _SUMS = ("arith.addf", "arith.subf")
 
 
@@ -40,8 +42,6 @@ def fold_scales(function: FuncOp) -> None:
 
         A term that is less deep than the sum, as a residual is, has a level to spare.
         """
-        if pairs := _scale_pairs(builder, value, factor):
-            return pairs
         if scaling := find_free_scaling(Counter([value]), np.asarray(factor), builder.secrets):
             return scaling.build(builder)
         if value not in builder.secrets or depths.get(value, 0) < depth:
@@ -55,7 +55,9 @@ def fold_scales(function: FuncOp) -> None:
         record_depth(op)
         if isinstance(op, PolynomialOp) and op.approximant.scale % 1:
             builder.block, builder.location = Block(), location_of(op)
-            if argument := scale_value(op.value, op.approximant.scale, depths.get(op.value, 0), _MAX_DISTANCE):
+            scale, is_deep = op.approximant.scale, op.approximant.depth >= _LEAST_PAIRS_DEPTH
+            pairs = _scale_pairs(builder, op.value, scale) if is_deep else None
+            if argument := pairs or scale_value(op.value, scale, depths.get(op.value, 0), _MAX_DISTANCE):
                 op.operands, op.scale = [argument], FloatAttr(1.0, f64)
                 for each in (*builder.block.ops, op):
                     record_depth(each)
@@ -71,22 +73,25 @@ def _scale_pairs(builder: TensorBuilder, value: SSAValue, factor: float) -> SSAV
     One of the two crosses the secret's layout, and the masks which that takes can be the weights. The difference may
     already have been multiplied by a constant.
     """
-    weights, op = np.full(shape_of(value.type), factor), value.owner
-    if isinstance(op, Operation) and op.name == "arith.mulf" and (constant := constant_of(op.operands[1])) is not None:
-        weights, op = weights * constant, op.operands[0].owner
-    if not (
-        isinstance(op, Operation) and op.name == "arith.subf" and op.results[0].has_one_use() and value.has_one_use()
-    ):
+    product, constant = _find_sole_source(value, "arith.mulf"), None
+    if product and (constant := constant_of(product.operands[1])) is not None:
+        value = product.operands[0]
+    if not (difference := _find_sole_source(value, "arith.subf")):
         return None
-    a, b = (operand.owner for operand in op.operands)
-    if not (
-        isinstance(a, GatherOp) and isinstance(b, GatherOp) and len(a.sources) == 1 and [*a.sources] == [*b.sources]
-    ):
+    a, b = (_find_sole_source(operand, GatherOp.name) for operand in difference.operands)
+    if not (isinstance(a, GatherOp) and isinstance(b, GatherOp) and [*a.sources] == [b.sources[0]] == [*b.sources]):
         return None
-    if weights.size <= math.prod(shape_of(a.sources[0].type)):
+    if not math.prod(shape_of(a.sources[0].type)) < a.index.size <= _MOST_PAIRS:
         return None
+    weights = np.full(a.index.shape, factor) * (1 if constant is None else constant)
     factors = [
         builder.gather(a.sources, np.stack([a.index, b.index], -1)),
         builder.constant(np.stack([weights, -weights], -1), f64),
     ]
     return builder.contract(factors, [range(weights.ndim + 1)] * 2, range(weights.ndim))
+
+
+def _find_sole_source(value: SSAValue, name: str) -> Operation | None:
+    """Returns the op that gives the value, if it has this name and the value has one reader."""
+    op = value.owner
+    return op if isinstance(op, Operation) and op.name == name and value.has_one_use() else None
