@@ -37,9 +37,9 @@ def candidates(monkeypatch):
         (jobs.public_table, (12_000, 384), 2),
         (jobs.symmetrise, (300,), 2),
         (jobs.running_sum, (9_000,), 3),
-        slow(jobs.secret_table, (6_000, 100), 1),
+        slow(jobs.secret_table, (6_000, 100), 2),
         slow(jobs.group_by, (10_000,), 3),
-        slow(jobs.best_match, (100, 384), 1),
+        slow(jobs.best_match, (100, 384), 3),
         slow(jobs.encoder_block, (8, 32, 2), 4),
     ],
 )
