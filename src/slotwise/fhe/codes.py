@@ -46,6 +46,7 @@ class Code:
     digits: int
     lowest: int  # the key that is written as zero
     float_bits: FloatBits = 0
+    unit: int = 0  # with one, it holds only some digits of a longer number, of which the lowest counts so many keys
 
     @property
     def planes(self) -> int:
@@ -62,11 +63,13 @@ class Code:
         return np.arange(self.digits).reshape(-1, *[2] * halvings).transpose(0, *range(halvings, 0, -1)).ravel()
 
     def holds(self, values: ArrayLike) -> bool:
-        return all(0 <= key - self.lowest < self.base**self.digits for key in to_keys(values, self.float_bits).tolist())
+        count = math.inf if self.unit else self.base**self.digits
+        return all(0 <= key - self.lowest < count for key in to_keys(values, self.float_bits).tolist())
 
     def split_digits(self, keys: Array) -> Array:
         """Returns the digits of each key, along a new first axis."""
         rest, digits = (keys.ravel() - self.lowest).view(np.uint64), []  # which wraps to the true distance
+        rest = rest // np.uint64(self.unit or 1)
         for _ in range(self.digits):
             rest, digit = np.divmod(rest, np.uint64(self.base))
             digits.append(digit.astype(np.int32))
@@ -81,6 +84,7 @@ class Code:
     def describe(self) -> str:
         count = f"{self.digits} digit{'s' * (self.digits > 1)}"
         code = f"{count} in binary" if self.planes == 1 else f"{count} of base {self.base} in a {self.kind} code"
+        code += f", in units of {self.unit:,}" * bool(self.unit)
         return code + f", from its bits as a float{self.float_bits}" * bool(self.float_bits)
 
 

@@ -6,8 +6,8 @@ import pytest
 
 import slotwise as sw
 from tests.support.checks import slow, thorough
-from tests.support.unusual_inputs import deploy
 from tests.support.rankings import FUNCTIONS, RANGES, assert_like_numpy_on, list_calls, make_case
+from tests.support.unusual_inputs import deploy
 
 EVERYDAY = {
     "constants": "float64",

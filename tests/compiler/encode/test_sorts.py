@@ -3,6 +3,7 @@ import pytest
 
 import slotwise as sw
 from tests.support.checks import assert_like_numpy, assert_same, assert_traced_like_numpy, ints, reals, slow
+from tests.support.rankings import assert_like_numpy_on, list_calls
 from tests.support.unusual_inputs import deploy, deploy_in_the_clear
 from tests.support.ways_out import compile_simulated
 
@@ -66,8 +67,16 @@ def test_a_short_batch_is_sorted_row_by_row():
         compile_simulated(lambda x: np.sort(x, 0), ints(4, 3, bound=3))(x)
 
 
+@pytest.mark.slow
+def test_many_integers_of_a_wide_range_are_selected_a_digit_at_a_time():
+    program = compile_simulated(np.median, spec := sw.Secret(800, "int32", (-5000, 10_000)))
+    assert [form.code.unit for form in program._bundle.signature.forms] == [123, 1]
+    neighbours = np.arange(800, dtype="int32") // 2 + 123 * 7 - 5200  # the middle two differ in their first digit
+    assert_like_numpy_on([*list_calls([spec], 3), [neighbours], [neighbours - 1]], program, np.median)
+
+
 def test_a_sort_with_too_many_comparisons_is_refused():
-    with pytest.raises(sw.Error, match="sorting 10,000 such elements takes 100,000,000 comparisons"):
+    with pytest.raises(sw.Error, match="ranking 10,000 elements takes 100,000,000 comparisons"):
         compile_simulated(np.median, sw.Secret(10_000, "int64", (0, 200_000)))
 
 

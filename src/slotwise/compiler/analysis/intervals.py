@@ -20,7 +20,7 @@ from slotwise.base.arrays import Array, compact, peak
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
 from slotwise.compiler.ir.dialects.arith import CompareOp
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values
-from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp, LookupOp, OpaqueOp, PolynomialOp
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp, DigitOp, LookupOp, OpaqueOp, PolynomialOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, SortOp
 from slotwise.compiler.ir.dialects.values import dtype_of, is_float, shape_of, to_array
 from slotwise.compiler.ir.evaluate.elementwise import FUNCTIONS, reads_unsigned
@@ -117,6 +117,8 @@ def _bound_before_wrapping(op: Operation, operands: Sequence[Interval], secret: 
         if op.indices:
             return np.zeros(()), np.asarray(lows[0].shape[-1] - 1.0)
         return np.sort(compact(lows[0])), np.sort(compact(highs[0]))
+    if isinstance(op, DigitOp):
+        return np.zeros(()), np.asarray(op.base.value.data - 1.0)
     if isinstance(op, OpaqueOp):
         return operands[0]
     if op.name in FREE_CASTS:

@@ -27,7 +27,7 @@ class Radix(NamedTuple):
 
 class Coding(NamedTuple):
     code: Code
-    highest: int  # the key, of those that it must hold
+    highest: int = 0  # the key, of those that it must hold
     spreads: bool = False  # whether the client makes the broadcasts of a pair
 
 
@@ -39,12 +39,13 @@ def choose_codes(
     Against constants it has the fewest digits that keep to the radix: more planes to send, for fewer rounds.
     """
     ordered = {test.trail.root for test in tests.values() if isinstance(test, ThresholdTest) and not test.is_equality}
-    return {
-        op: _code_for_pair(test, specs, spreads)
-        if isinstance(test, PairTest)
-        else _code_for_thresholds(specs[test.trail.root], radix, test.trail.root in ordered)
-        for op, test in tests.items()
-    }
+
+    def choose(test: Test) -> Coding:
+        if isinstance(test, ThresholdTest):
+            return _code_for_thresholds(specs[test.trail.root], radix, test.trail.root in ordered)
+        return _code_for_pair(test, specs, spreads) if isinstance(test, PairTest) else Coding(test.code)
+
+    return {op: choose(test) for op, test in tests.items()}
 
 
 def _code_for_thresholds(spec: Spec, radix: Radix, is_ordered: bool) -> Coding:
@@ -77,7 +78,7 @@ def count_bits(tests: Mapping[Operation, Test], codings: Mapping[Operation, Codi
     sent, computed = {}, 0
     for op, test in tests.items():
         code, size = codings[op].code, math.prod(shape_of(op.results[0].type))
-        index = test.trail.index if isinstance(test, ThresholdTest) else test.first.index
+        index = test.first.index if isinstance(test, PairTest) else test.trail.index
         sent[code, index.shape] = code.planes * code.digits * index.size
         computed += code.digits * size * max(code.planes // _TERMS_PER_ELEMENT * (code.digits > 1), 1)
     return sum(sent.values()) + computed

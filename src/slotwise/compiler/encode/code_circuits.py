@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, SSAValue
 from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects.arith import cast_between
-from slotwise.compiler.ir.dialects.nonlinear import OpaqueOp, OrderKeyOp
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, OpaqueOp, OrderKeyOp
 from slotwise.compiler.ir.dialects.values import dtype_of, element_of, shape_of
 from slotwise.fhe.codes import Code
 
@@ -93,8 +93,13 @@ def read_all_planes(
         or (tests.signs != 1).any()
     ):
         return None
-    numbers = element_numbers(shape_of(coded.type)).reshape(code.planes, -1)
-    return builder.gather([coded], numbers[points - code.lowest, index[None]])
+    return read_planes(builder, coded, points - code.lowest, index[None])
+
+
+def read_planes(builder: TensorBuilder, coded: SSAValue, planes: Array, index: Array) -> SSAValue:
+    """Returns these planes of these elements, from a code of one digit."""
+    numbers = element_numbers(shape := shape_of(coded.type))
+    return builder.gather([coded], np.asarray(numbers.reshape(shape[0], -1)[planes, index]))
 
 
 def _weigh_planes(code: Code, tests: Selection) -> tuple[Array, Array]:
@@ -163,6 +168,14 @@ def emit_cast(builder: TensorBuilder, value: SSAValue, element: Attribute) -> SS
     if (source := element_of(value.type)) == element:
         return value
     return builder.elementwise(cast_between(source, element, dtype_of(source).kind in "bu"), [value], element)
+
+
+def emit_assumption(builder: TensorBuilder, value: SSAValue, low: float, high: float) -> SSAValue:
+    """States the range of an integer, which intervals would take for far wider. One beyond an int64 is left."""
+    if max(-low, high) >= 2.0**63:
+        return value
+    ends = (builder.constant(np.asarray(int(end)), element_of(value.type)) for end in (low, high))
+    return builder.elementwise(AssumeOp.name, [value, *ends])
 
 
 def take(builder: TensorBuilder, value: SSAValue, places: Array | int) -> SSAValue:

@@ -16,9 +16,10 @@ from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.encode.argument_trails import Trail, Trails, pick
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.arith import CompareOp
-from slotwise.compiler.ir.dialects.nonlinear import BeatsOp, LookupOp
+from slotwise.compiler.ir.dialects.nonlinear import BeatsOp, DigitOp, LookupOp
 from slotwise.compiler.ir.dialects.values import is_float, shape_of, to_array
 from slotwise.compiler.ir.evaluate.elementwise import RELATIONS
+from slotwise.fhe.codes import Code
 
 # The relation under which each gives its first operand. An absolute value's second is the negative of its first.
 CHOICES = {
@@ -59,7 +60,16 @@ class PairTest:
         return np.broadcast_shapes(self.first.index.shape, self.second.index.shape)
 
 
-Test = ThresholdTest | PairTest
+@dataclass(frozen=True, eq=False)
+class DigitTest:
+    """Whether one digit of an argument exceeds some small numbers. Each answer is a plane of its code."""
+
+    trail: Trail
+    code: Code
+    planes: Array
+
+
+Test = ThresholdTest | PairTest | DigitTest
 
 
 def find_tests(
@@ -115,6 +125,8 @@ class _Finder:
         source = self._trails.find_root(value).owner
         if isinstance(source, Block):
             return ThresholdTest(self._trails.follow(value), relation, thresholds)
+        if isinstance(source, DigitOp):
+            return self._read_digit(source, self._trails.follow(value), relation, thresholds)
         if source.name not in ("arith.subi", "arith.subf") or not self._are_codable(*source.operands):
             return None
         if not all(self._trails.is_read_as_it_is(each, source) for each in (*source.operands, *source.results)):
@@ -136,6 +148,12 @@ class _Finder:
         if a in self._secrets:
             return self._compare_pair(a, b, trail.index, (less, equal, greater))
         return self._compare_pair(b, a, trail.index, (greater, equal, less))
+
+    def _read_digit(self, op: DigitOp, digit: Trail, relation: str, thresholds: Array) -> Test | None:
+        code = Code("thermometer", op.base.value.data, 1, op.lowest.value.data, unit=op.unit.value.data)
+        trail = self._trails.follow(op.value, digit.index)
+        is_plane = relation == "gt" and not digit.steps and 0 <= thresholds.min() <= thresholds.max() < code.planes
+        return DigitTest(trail, code, thresholds) if is_plane and trail.is_from_argument and trail.sign == 1 else None
 
     def _are_codable(self, *values: SSAValue) -> bool:
         return all(isinstance(self._trails.find_root(each).owner, Block) for each in values if each in self._secrets)

@@ -18,8 +18,8 @@ from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.encode import code_circuits
 from slotwise.compiler.encode.argument_trails import Trail
 from slotwise.compiler.encode.choose_codes import Coding
-from slotwise.compiler.encode.code_circuits import Order, Selection, emit_cast
-from slotwise.compiler.encode.comparisons import CHOICES, PairTest, Test, ThresholdTest
+from slotwise.compiler.encode.code_circuits import Order, Selection, emit_assumption, emit_cast
+from slotwise.compiler.encode.comparisons import CHOICES, DigitTest, PairTest, Test, ThresholdTest
 from slotwise.compiler.encode.thresholds import fold_thresholds
 from slotwise.compiler.ingest.secretize import mark_secret
 from slotwise.compiler.ingest.wrap_generic import wrap
@@ -32,7 +32,6 @@ from slotwise.compiler.ir.dialects.functions import (
     secret_arguments,
     to_dictionary_array,
 )
-from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.tensor_ext import CODED
 from slotwise.compiler.ir.dialects.values import element_of, is_float, location_of, shape_of, shaped_type
 from slotwise.fhe.codes import Code, Form, Spread
@@ -119,25 +118,23 @@ class _Encoder:
             return self.bits[op.operands[0]]
         if (test := self.tests.get(op)) is None:
             return builder.append(op.clone(self.values))
-        bits = self._decide_pair(test, self.codings[op]) if isinstance(test, PairTest) else self._decide_thresholds(op)
-        bits = builder.broadcast(bits, shape_of(result.type))
+        bits = builder.broadcast(self._decide(op, test), shape_of(result.type))
         if op.name in CHOICES:
             return self._choose(op, emit_cast(builder, bits, element_of(result.type)))
         self.bits[result] = bits
         return emit_cast(builder, bits, element_of(result.type))
 
+    def _decide(self, op: Operation, test: Test) -> SSAValue:
+        if isinstance(test, DigitTest):
+            coded = self._find_code(test.trail.root, test.code)
+            return code_circuits.read_planes(self.builder, coded, test.planes, test.trail.index)
+        return self._decide_pair(test, self.codings[op]) if isinstance(test, PairTest) else self._decide_thresholds(op)
+
     def _choose(self, op: Operation, takes_first: SSAValue) -> SSAValue:
         builder, (a, *others) = self.builder, (self.values[each] for each in op.operands)
         b = others[0] if others else builder.arithmetic("mul", a, builder.constant(-np.ones(()), element_of(a.type)))
         chosen = builder.arithmetic("add", b, builder.arithmetic("mul", takes_first, builder.arithmetic("sub", a, b)))
-        return chosen if is_float(a.type) else self._assume(chosen, *self.intervals[op.results[0]].bounds())
-
-    def _assume(self, value: SSAValue, low: float, high: float) -> SSAValue:
-        """States the range of an integer, which intervals would take for far wider. One beyond its type is left."""
-        if max(-low, high) >= 2.0**63:
-            return value
-        ends = (self.builder.constant(np.asarray(int(end)), element_of(value.type)) for end in (low, high))
-        return self.builder.elementwise(AssumeOp.name, [value, *ends])
+        return chosen if is_float(a.type) else emit_assumption(builder, chosen, *self.intervals[op.results[0]].bounds())
 
     def _find_code(self, argument: SSAValue, code: Code, spread: Spread | None = None) -> SSAValue:
         """Returns the argument of the new function that holds this code, which follows the argument's other forms."""
@@ -162,8 +159,11 @@ class _Encoder:
         if stack.bits is None:
             coded, tests = self._find_code(stack.trail.root, stack.code), Selection.stack(stack.selections)
             stack.bits = code_circuits.read_all_planes(self.builder, coded, stack.code, stack.trail.index, tests)
-            stack.bits = stack.bits or self._assume(
-                code_circuits.emit_threshold_tests(self.builder, coded, stack.code, stack.trail.index, tests), 0, 1
+            stack.bits = stack.bits or emit_assumption(
+                self.builder,
+                code_circuits.emit_threshold_tests(self.builder, coded, stack.code, stack.trail.index, tests),
+                0,
+                1,
             )
         return stack.bits
 
@@ -175,7 +175,9 @@ class _Encoder:
         # Both bits are set just where the two sides are equal.
         test, one = self.tests[op], builder.constant(np.ones(()), i64)
         assert isinstance(test, ThresholdTest)
-        equal = self._assume(builder.arithmetic("sub", builder.arithmetic("add", first, others[0]), one), 0, 1)
+        equal = emit_assumption(
+            builder, builder.arithmetic("sub", builder.arithmetic("add", first, others[0]), one), 0, 1
+        )
         return equal if test.relation == "eq" else builder.arithmetic("sub", one, equal)
 
     def _decide_pair(self, test: PairTest, coding: Coding) -> SSAValue:
@@ -187,7 +189,7 @@ class _Encoder:
         bits = builder.constant(less, i64)
         for holds, change in zip(self.orders[key], (greater - less, equal - less), strict=True):
             bits = builder.arithmetic("add", bits, builder.arithmetic("mul", holds, builder.constant(change, i64)))
-        return self._assume(bits, 0, 1)
+        return emit_assumption(builder, bits, 0, 1)
 
     def _gather_digits(self, side: Trail, shape: Shape, coding: Coding) -> SSAValue:
         """Returns one side of a pair in binary, as `[digit, *shape]`."""

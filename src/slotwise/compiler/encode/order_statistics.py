@@ -4,6 +4,7 @@
   and position k takes the element of rank k. That is n x n comparisons, for any values.
 - By *counts*, for integers of a small range: the value at position k exceeds v if more than n - 1 - k elements do. So
   it is the number of v for which that holds. That is one comparison for each element and each v.
+- By *digits*, for an argument of many integers of a wide range: counts again, for two digits in turn.
 """
 
 from __future__ import annotations
@@ -13,21 +14,23 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 import numpy as np
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr, f64, i1, i64
+from xdsl.dialects.builtin import UnitAttr, f64, i1, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import Array, element_numbers
-from slotwise.base.limits import SORTED_PAIRS
+from slotwise.base.limits import COUNTED_PAIRS, RANKED_PAIRS
 from slotwise.compiler.analysis.intervals import all_intervals
 from slotwise.compiler.analysis.live_elements import find_live_elements
-from slotwise.compiler.approximate.integer_builder import IntegerBuilder
+from slotwise.compiler.approximate.domains import MAX_TABLE_SIZE
+from slotwise.compiler.approximate.integer_builder import EXACT
 from slotwise.compiler.approximate.lattices import Lattices
 from slotwise.compiler.encode.argument_trails import Trails
 from slotwise.compiler.encode.code_circuits import emit_cast
+from slotwise.compiler.encode.radix_select import choose_base, select_by_digits
+from slotwise.compiler.encode.sort_builder import SortBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
-from slotwise.compiler.ir.dialects.arith import CmpfOp
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp
 from slotwise.compiler.ir.dialects.tensor_ext import SortOp
@@ -35,10 +38,14 @@ from slotwise.compiler.ir.dialects.values import element_of, is_float, location_
 from slotwise.errors import CapacityError
 from slotwise.specs import Spec
 
+_FEW = 128  # elements or values, for which ranks or counts are always cheaper than digits
+_MOST_BY_DIGITS = 2  # positions, as for a median. Each takes hundreds of rotations.
+
 
 class Method(Enum):
     RANKS = auto()
     COUNTS = auto()
+    DIGITS = auto()
 
 
 def find_sorts(function: FuncOp) -> list[SortOp]:
@@ -49,7 +56,7 @@ def find_sorts(function: FuncOp) -> list[SortOp]:
 def lower_sorts(function: FuncOp, specs: Sequence[Spec], preferred: Method) -> tuple[Method, ...] | CapacityError:
     """Returns the method that each sort took: the preferred one, wherever that is possible and within the limit."""
     block, secrets = only_generic(function).body.block, secret_values(function)
-    builder, live = IntegerBuilder(secrets, all_intervals(function, specs)), find_live_elements(block, secrets)
+    builder, live = SortBuilder(secrets, all_intervals(function, specs)), find_live_elements(block, secrets)
     lattices, methods = Lattices(builder), []
     for op in find_sorts(function):
         builder.block, builder.location = Block(), location_of(op)
@@ -59,10 +66,10 @@ def lower_sorts(function: FuncOp, specs: Sequence[Spec], preferred: Method) -> t
         ratio = lattices.find(op.value) if is_float(op.value.type) else None
         ratio = None if ratio and ratio.denominator else ratio
         sort = _Sort(builder, ratio.numerator if ratio else op.value, positions, bool(op.indices))
-        if not (feasible := [each for each in (preferred, *Method) if sort.count_pairs(each) <= SORTED_PAIRS]):
+        if not (feasible := [each for each in (preferred, *Method) if sort.is_possible(each)]):
             return sort.refuse_size(op)
         methods.append(feasible[0])
-        found = sort.emit_by_counts() if feasible[0] is Method.COUNTS else sort.emit_by_ranks()
+        found = sort.emit(feasible[0])
         if ratio and not op.indices:
             step = builder.constant(np.asarray(float(ratio.step)), f64)
             found = builder.arithmetic("mul", emit_cast(builder, found, f64), step)
@@ -78,64 +85,71 @@ def lower_sorts(function: FuncOp, specs: Sequence[Spec], preferred: Method) -> t
 class _Sort:
     """Emits the elements at some positions of a sort, or their indices, along the last axis."""
 
-    def __init__(self, builder: IntegerBuilder, value: SSAValue, positions: Array, gives_indices: bool) -> None:
+    def __init__(self, builder: SortBuilder, value: SSAValue, positions: Array, gives_indices: bool) -> None:
         self.builder, self.positions, self.gives_indices = builder, positions, gives_indices
         self.value = value if is_float(value.type) else emit_cast(builder, value, i64)
         self.count, (self.low, self.high) = shape_of(value.type)[-1], builder.bounds(self.value)
+        trail = Trails(builder.secrets, builder.intervals).follow(self.value)
+        self.sign = trail.sign * trail.is_from_argument  # 1 for an argument's elements, -1 for their negatives, or 0
 
-    def count_pairs(self, method: Method) -> float:
-        """Returns how many comparisons the method takes, or infinity if it does not apply."""
-        size = math.prod(shape_of(self.value.type))
+    def is_possible(self, method: Method) -> bool:
+        """Tells whether the method applies, and is within its limit."""
+        size, span = math.prod(shape_of(self.value.type)), self.high - self.low
         if method is Method.RANKS:
-            return size * self.count
-        applies = not (self.gives_indices or is_float(self.value.type)) and self.low < self.high
-        return size * (self.high - self.low) if applies else math.inf
+            return size * self.count <= RANKED_PAIRS
+        if self.gives_indices or is_float(self.value.type) or not 0 < span < EXACT:
+            return False
+        if method is Method.COUNTS:
+            return size * span <= COUNTED_PAIRS and size // self.count * len(self.positions) * span <= COUNTED_PAIRS
+        is_worthwhile = _FEW < self.count < MAX_TABLE_SIZE and span > _FEW and len(self.positions) <= _MOST_BY_DIGITS
+        return self.sign > 0 and is_worthwhile and 2 * size * choose_base(self.low, self.high) <= COUNTED_PAIRS // 2
+
+    def emit(self, method: Method) -> SSAValue:
+        if method is Method.DIGITS:
+            return select_by_digits(self.builder, self.value, self.positions)
+        return self._emit_by_counts() if method is Method.COUNTS else self._emit_by_ranks()
 
     def refuse_size(self, op: SortOp) -> CapacityError:
-        pairs = min(map(self.count_pairs, Method))
+        pairs = math.prod(shape_of(self.value.type)) * self.count
+        cause = f"ranking {self.count:,} elements takes {pairs:,} comparisons here, and the limit is {RANKED_PAIRS:,}"
         way_out = "Take fewer elements at a time."
         if not self.gives_indices:
-            way_out += " Many integers can be sorted if their range is small, so round them before encrypting."
-        cause = (
-            f"sorting {self.count:,} such elements takes {pairs:,.0f} comparisons, and the limit is {SORTED_PAIRS:,}"
-        )
+            way_out += " Or round them to integers of a smaller range before encrypting: those are counted instead."
         return CapacityError(cause, way_out, location_of(op))
 
-    def emit_by_counts(self) -> SSAValue:
+    def _emit_by_counts(self) -> SSAValue:
         builder, steps = self.builder, np.arange(int(self.low), int(self.high))
-        above = self._sum(self._compare("gt", self._spread(self.value, -1, len(steps)), builder.integers(steps)), -2)
+        above = builder.sum(builder.test("gt", builder.spread(self.value, -1, len(steps)), builder.integers(steps)), -2)
         enough = builder.integers((self.count - 1 - self.positions)[:, None])
-        exceeds = self._compare("gt", self._spread(above, -2, len(self.positions)), enough)
-        return builder.arithmetic("add", self._sum(exceeds, -1), builder.integers(self.low))
+        exceeds = builder.test("gt", builder.spread(above, -2, len(self.positions)), enough)
+        return builder.arithmetic("add", builder.sum(exceeds, -1), builder.integers(self.low))
 
-    def emit_by_ranks(self) -> SSAValue:
-        trail = Trails(self.builder.secrets, self.builder.intervals).follow(self.value)
-        is_argument = bool(trail.is_from_argument and trail.sign)
-        if is_float(self.value.type) and not is_argument:
+    def _emit_by_ranks(self) -> SSAValue:
+        if is_float(self.value.type) and not self.sign:
             return self._select_computed_floats()
         builder, wanted = self.builder, self.builder.integers(self.positions[:, None])
-        ranks = self._assume(self._sum(self._compare_pairs(is_argument), -2), 0, self.count - 1)
-        hits = self._compare("eq", self._spread(ranks, -2, len(self.positions)), wanted)
+        ranks = builder.assume(builder.sum(self._compare_pairs(), -2), 0, self.count - 1)
+        hits = builder.test("eq", builder.spread(ranks, -2, len(self.positions)), wanted)
         labels = range(len(shape_of(hits.type)))
         if self.gives_indices:
             indices = builder.contract(
                 [hits, builder.integers(np.arange(self.count))], [labels, labels[-1:]], labels[:-1]
             )
-            return self._assume(indices, 0, self.count - 1)
+            return builder.assume(indices, 0, self.count - 1)
         factors = [emit_cast(builder, hits, element_of(self.value.type)), self.value]
         values = builder.contract(factors, [labels, [*labels[:-2], labels[-1]]], labels[:-1])
-        return values if is_float(values.type) else self._assume(values, self.low, self.high)
+        return values if is_float(values.type) else builder.assume(values, self.low, self.high)
 
-    def _compare_pairs(self, is_argument: bool) -> SSAValue:
+    def _compare_pairs(self) -> SSAValue:
         """Returns whether the element of each row comes before that of each column."""
         builder, is_earlier = self.builder, np.tri(self.count, k=-1, dtype=int).T
-        row, column = self._spread(self.value, -1, self.count), self._spread(self.value, -2, self.count)
-        if is_argument and (is_float(self.value.type) or self.high - self.low >= 2.0**62):
+        row, column = builder.spread(self.value, -1, self.count), builder.spread(self.value, -2, self.count)
+        if self.sign and (is_float(self.value.type) or self.high - self.low >= 2.0**62):
             # Codes give both of these at once.
-            ties = builder.arithmetic("mul", self._compare("eq", column, row), builder.integers(is_earlier))
-            return builder.arithmetic("add", self._compare("gt", column, row), ties)
+            ties = builder.arithmetic("mul", builder.test("eq", column, row), builder.integers(is_earlier))
+            return builder.arithmetic("add", builder.test("gt", column, row), ties)
         lead = builder.arithmetic("sub", column, row)
-        return self._compare("gt", builder.arithmetic("add", lead, builder.integers(is_earlier)), builder.integers(0))
+        return builder.test("gt", builder.arithmetic("add", lead, builder.integers(is_earlier)), builder.integers(0))
 
     def _select_computed_floats(self) -> SSAValue:
         """Takes position k as the sum of the elements with ranks under k + 1, less the sum of those under k.
@@ -145,12 +159,12 @@ class _Sort:
         these comparisons are clear, and that as many ranks are under each limit as it says.
         """
         builder, limits = self.builder, np.setdiff1d([self.positions, self.positions + 1], 0)
-        ranks = self._spread(self._rank_computed_floats(), -2, len(limits))
+        ranks = builder.spread(self._rank_computed_floats(), -2, len(limits))
         is_under = emit_cast(
             builder, builder.elementwise(BeatsOp.name, [builder.integers(limits[:, None]), ranks], i1), i64
         )
         # A count that is assumed to be 1 is checked with the near ties, as long as a result depends on it.
-        one = self._assume(builder.arithmetic("sub", self._sum(is_under, -1), builder.integers(limits - 1)), 1, 1)
+        one = builder.assume(builder.arithmetic("sub", builder.sum(is_under, -1), builder.integers(limits - 1)), 1, 1)
         zero, labels = builder.arithmetic("sub", one, builder.integers(1)), range(len(shape_of(is_under.type)))
         middle = self.count // 2  # counting from there halves the factor on each comparison's error
         if self.gives_indices:
@@ -168,7 +182,7 @@ class _Sort:
         )
         found = builder.arithmetic("sub", upper, lower)
         if self.gives_indices:
-            return self._assume(builder.arithmetic("add", found, builder.integers(middle)), 0, self.count - 1)
+            return builder.assume(builder.arithmetic("add", found, builder.integers(middle)), 0, self.count - 1)
         if not np.isfinite([self.low, self.high]).all():
             return found
         ends = (builder.constant(np.asarray(end), element) for end in (self.low, self.high))
@@ -178,30 +192,9 @@ class _Sort:
         """Asks of each pair whether its earlier element is the greater, so that both its places give one answer."""
         builder, element, is_earlier = self.builder, element_of(self.value.type), np.tri(self.count, k=-1, dtype=int).T
         lead = builder.arithmetic(
-            "sub", self._spread(self.value, -2, self.count), self._spread(self.value, -1, self.count)
+            "sub", builder.spread(self.value, -2, self.count), builder.spread(self.value, -1, self.count)
         )
         turned = builder.arithmetic("mul", lead, builder.constant(signs := 1 - 2 * is_earlier, element))
         beats = builder.elementwise(BeatsOp.name, [turned, builder.constant(np.zeros(()), element)], i1)
         signed = builder.arithmetic("mul", emit_cast(builder, beats, i64), builder.integers(signs))
-        return builder.arithmetic("add", self._sum(signed, -2), builder.integers(is_earlier.sum(0)))
-
-    def _compare(self, relation: str, a: SSAValue, b: SSAValue) -> SSAValue:
-        if not is_float(a.type):
-            return emit_cast(self.builder, self.builder.compare(relation, a, b), i64)
-        predicate = IntegerAttr(CmpfOp.PREDICATES.index(f"o{relation}"), i64)
-        return emit_cast(self.builder, self.builder.elementwise(CmpfOp.name, [a, b], i1, {"predicate": predicate}), i64)
-
-    def _spread(self, value: SSAValue, axis: int, count: int) -> SSAValue:
-        """Repeats the value along a new axis."""
-        return self.builder.gather(
-            [value], np.expand_dims(element_numbers(shape_of(value.type)), axis).repeat(count, axis)
-        )
-
-    def _sum(self, value: SSAValue, axis: int) -> SSAValue:
-        labels = range(len(shape_of(value.type)))
-        return self.builder.contract([value], [labels], [each for each in labels if each != labels[axis]])
-
-    def _assume(self, value: SSAValue, low: float, high: float) -> SSAValue:
-        if max(-low, high) >= 2.0**63:
-            return value
-        return self.builder.elementwise(AssumeOp.name, [value, self.builder.integers(low), self.builder.integers(high)])
+        return builder.arithmetic("add", builder.sum(signed, -2), builder.integers(is_earlier.sum(0)))

@@ -53,7 +53,7 @@ Encode = Callable[[bool], tuple[FuncOp, list[Form]]]  # takes whether it is for 
 
 _RADICES = (Radix(3, 16), Radix(7, 16), Radix(24, 24), Radix(24, 4096))
 _FEW_BITS = 1 << 19  # of codes that are always priced
-_MORE_BITS = 1.5  # than those of the smallest, that larger ones may take
+_MORE_BITS = 1.5  # times those of the smallest codes for the same tests, that larger ones may take
 _USUAL_RING, _USUAL_PRIMES = Ring(8192, full=True), 4
 # Factors on a price. A rewrite must win clearly, and so must CKKS, which takes far longer to compile.
 _AS_WRITTEN, _INTEGERS_IN_CKKS = 0.7, 3.0
@@ -73,12 +73,12 @@ def list_variants(
     if not coded and all(each.function is function for each, _ in uncoded):
         return [each for each, _ in uncoded]
     prices = {each: factor * lister.estimate(each) for each, factor in uncoded}
-    # Large codes are slow to price. So only the smallest are, and only if encrypting them is cheap enough to matter.
+    # Large codes are slow to price. So they are only if encrypting them costs less than the best variant so far.
     per_bit = target.costs.ms("encrypt", "bgv", _USUAL_RING, _USUAL_PRIMES) / _USUAL_RING.slots
-    most = min(_MORE_BITS * min((bits for bits, _ in coded), default=0), min(prices.values()) / per_bit, CODED_BITS)
-    for encode in (encode for bits, encode in coded if bits <= max(most, _FEW_BITS)):
-        factors = zip(lister.list_coded(encode), (1, _INTEGERS_IN_CKKS), strict=False)
-        prices |= {each: factor * lister.estimate(each) for each, factor in factors}
+    for bits, encode in sorted(coded, key=lambda pair: pair[0]):
+        if bits <= _FEW_BITS or bits * per_bit < min(prices.values()):
+            factors = zip(lister.list_coded(encode), (1, _INTEGERS_IN_CKKS), strict=False)
+            prices |= {each: factor * lister.estimate(each) for each, factor in factors}
     first, *others = sorted(prices, key=prices.__getitem__)
     tried = [first, *(each for each in others[: _MOST_TRIED - 1] if prices[each] < math.inf)]
     return tried + [plain] * (plain in prices and plain not in tried)
@@ -131,8 +131,13 @@ class _Lister:
             variants += zip(_list_schemes(uncoded, self.scheme), (factor, factor * _INTEGERS_IN_CKKS), strict=False)
             specs = dict(zip(inner_arguments(exact), self.specs, strict=True))
             choices = (choose_codes(tests, specs, *each) for each in product(_RADICES, (False, True)) if tests)
-            for codings in {tuple(each.values()): each for each in choices}.values():
-                coded.append((count_bits(tests, codings), partial(encode_arguments, exact, tests, codings, intervals)))
+            sized = [
+                (count_bits(tests, each), each) for each in {tuple(each.values()): each for each in choices}.values()
+            ]
+            most = min(max(_MORE_BITS * min((bits for bits, _ in sized), default=0), _FEW_BITS), CODED_BITS)
+            coded += (
+                (bits, partial(encode_arguments, exact, tests, each, intervals)) for bits, each in sized if bits <= most
+            )
         return variants, coded
 
     def estimate(self, variant: Variant) -> float:

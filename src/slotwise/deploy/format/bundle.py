@@ -309,7 +309,7 @@ def _verify_codes(signature: Signature) -> None:
         if code:
             spec, keys = signature.specs[argument], np.iinfo(np.int64)
             require(code.base > 1 and 0 < code.digits <= keys.bits and keys.min <= code.lowest <= keys.max, "a code")
-            require(code.float_bits or spec.dtype.kind != "f", "a code")
+            require(0 <= code.unit <= keys.max and (code.float_bits or spec.dtype.kind != "f"), "a code")
             require(spec.bounds and code.holds([np.min(spec.bounds[0]), np.max(spec.bounds[1])]), "a code")
             view, shape = spread or (spec.shape, spec.shape)
             require(math.prod(view) == math.prod(spec.shape) and np.broadcast_shapes(view, shape) == shape, "a code")

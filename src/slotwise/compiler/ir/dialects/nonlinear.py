@@ -156,6 +156,26 @@ class OrderKeyOp(IRDLOperation):
 
 
 @irdl_op_definition
+class DigitOp(IRDLOperation):
+    """Gives `(value - lowest) // unit % base`, with numbers that follow from its range alone. So a code may hold it."""
+
+    name = "tensor_ext.digit"
+    T: ClassVar[VarConstraint[Attribute]] = VarConstraint("T", AnyAttr())
+
+    value = operand_def(T)
+    result = result_def(T)
+    lowest = prop_def(IntegerAttr[I64])
+    unit = prop_def(IntegerAttr[I64])
+    base = prop_def(IntegerAttr[I64])
+    traits = traits_def(Pure())
+    assembly_format = "$value `from` $lowest `unit` $unit `base` $base attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        if element_of(self.value.type) != i64 or self.unit.value.data < 1 or self.base.value.data < 2:
+            raise VerifyException("a digit is taken of i64, with a positive unit and a base of at least 2")
+
+
+@irdl_op_definition
 class PolynomialOp(IRDLOperation):
     """Evaluates an `Approximant`. The stages' coefficients are listed in turn, and a factor of -1 is none."""
 
@@ -204,4 +224,4 @@ class PolynomialOp(IRDLOperation):
             raise VerifyException("the series and the points must have rank 1")
 
 
-NONLINEAR_OPS: list[type[IRDLOperation]] = [LookupOp, BeatsOp, AssumeOp, OpaqueOp, OrderKeyOp, PolynomialOp]
+NONLINEAR_OPS: list[type[IRDLOperation]] = [LookupOp, BeatsOp, AssumeOp, OpaqueOp, OrderKeyOp, DigitOp, PolynomialOp]

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Operation
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.ir.dialects.arith import CASTS, CmpfOp, CompareOp
-from slotwise.compiler.ir.dialects.nonlinear import LookupOp, OrderKeyOp, PolynomialOp
+from slotwise.compiler.ir.dialects.nonlinear import DigitOp, LookupOp, OrderKeyOp, PolynomialOp
 from slotwise.compiler.ir.dialects.values import dtype_of, to_array, wrap_values
 from slotwise.errors import InputError
 from slotwise.fhe.codes import FloatBits, to_keys
@@ -99,7 +99,7 @@ RELATIONS: dict[str, Callable[[Array, Array], Any]] = {
 
 
 def is_elementwise(op: Operation) -> bool:
-    return op.name in FUNCTIONS or isinstance(op, CompareOp | LookupOp | OrderKeyOp | PolynomialOp)
+    return op.name in FUNCTIONS or isinstance(op, CompareOp | DigitOp | LookupOp | OrderKeyOp | PolynomialOp)
 
 
 def reads_unsigned(op: Operation) -> bool:
@@ -109,6 +109,8 @@ def reads_unsigned(op: Operation) -> bool:
 def evaluate_elementwise(op: Operation, operands: list[Array]) -> Array:
     if isinstance(op, LookupOp):
         return _look_up(op, operands[0] - op.first)
+    if isinstance(op, DigitOp):
+        return (operands[0] - op.lowest.value.data) // op.unit.value.data % op.base.value.data
     if isinstance(op, OrderKeyOp):
         return to_keys(operands[0], cast(FloatBits, op.bits.value.data))
     read = _as_unsigned if reads_unsigned(op) else _as_signed
