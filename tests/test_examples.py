@@ -10,6 +10,7 @@ import column_statistics
 import digits
 import digits_cnn
 import numpy as np
+import private_table
 import pytest
 from rich.console import Console
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
@@ -48,6 +49,12 @@ def test_a_trained_model_fits_seal(example):
 @pytest.mark.slow
 def test_the_column_statistics_are_those_of_numpy(backend):
     assert column_statistics.summarise(backend, Console(file=StringIO())) < column_statistics.TOLERANCE
+
+
+@pytest.mark.slow
+def test_the_survey_of_a_private_table_is_exact():
+    assert private_table.run_survey("lattigo", Console(file=(shown := StringIO()), markup=False))
+    assert "Median age: 50.0" in shown.getvalue()
 
 
 class _CompiledError(Exception):
@@ -98,7 +105,7 @@ def test_a_client_with_only_the_bundle_refuses_few_held_out_rows(name, monkeypat
     "name",
     [
         *("overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time", "checks"),
-        *("random_programs", "kernels", "bootstrap", "orion"),
+        *("random_programs", "kernels", "bootstrap", "orion", "ranking"),
     ],
 )
 def test_a_benchmark_is_found_and_imports(name):

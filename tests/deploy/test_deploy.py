@@ -220,8 +220,8 @@ def test_both_sides_outlive_their_workers():
 CHECKED = {
     "smooth": lambda x: np.where(x > 0, x * np.log(x), 0) + np.exp(x[::-1]) / (2 + x),
     "kinks": lambda x: np.maximum(x, x[::-1]) + np.minimum(x, np.arange(4)),
-    "steps": lambda x: np.argmax(x),
-    "tables": lambda x: sw.take([3.0, 1.5, -2.0], (x > 0.1).astype(int) + (x[::-1] > 0.2)),
+    "steps": lambda x: np.argmax(x * x[0]),
+    "tables": lambda x: sw.take([3.0, 1.5, -2.0], (x * x > 0.01).astype(int) + (x[::-1] > 0.2)),
 }
 
 

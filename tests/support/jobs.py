@@ -109,6 +109,27 @@ def running_sum(length: int) -> Job:
     return Job(np.cumsum, (Argument((length,), "float64", -1, 1),))
 
 
+def on_integers(function: Callable[..., Array], size: int, low: int, high: int, arguments: int = 1) -> Job:
+    """A function whose results must be exact, even as floats."""
+    return Job(function, (ints(size, bound=high, low=low, dtype="int64"),) * arguments, tolerance=1e-9)
+
+
+def on_floats(function: Callable[..., Array], size: int) -> Job:
+    return Job(function, (reals(size),))
+
+
+def find_quartiles(x: Array) -> Array:
+    return np.percentile(x, [25, 50, 75])
+
+
+def find_top_three(x: Array) -> Array:
+    return np.argsort(-x, stable=True)[:3]
+
+
+def compare_product(x: Array, y: Array) -> Array:
+    return x * y > 250_000
+
+
 JOBS: dict[str, Callable[[], Case]] = {
     "public_table": partial(public_table, 100_000, 384),
     "secret_table": partial(secret_table, 50_000, 128),
@@ -117,4 +138,18 @@ JOBS: dict[str, Callable[[], Case]] = {
     "symmetrise": partial(symmetrise, 500),
     "running_sum": partial(running_sum, 100_000),
     "encoder_block": partial(encoder_block, 16, 64, 4),
+}
+
+RANKINGS: dict[str, Callable[[], Case]] = {
+    "wide_filter": partial(group_by, 10_000, wide=True),
+    "wide_maximum": partial(on_integers, np.maximum, 1000, -(10**6), 10**6, arguments=2),
+    "computed": partial(on_integers, compare_product, 1000, 0, 1000, arguments=2),
+    "sort_bytes": partial(on_integers, np.sort, 128, 0, 255),
+    "sort_wide": partial(on_integers, np.sort, 128, -(10**6), 10**6),
+    "sort_floats": partial(on_floats, np.sort, 32),
+    "top_three": partial(on_floats, find_top_three, 50),
+    "median_ages": partial(on_integers, np.median, 101, 0, 120),
+    "quartiles": partial(on_integers, find_quartiles, 10_000, 0, 100),
+    "median_pay": partial(on_integers, np.median, 1001, 0, 200_000),
+    "best_match": partial(best_match, 100, 384),
 }

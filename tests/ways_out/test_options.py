@@ -46,12 +46,15 @@ IN_CI = [("maximum", 10**4), ("greater", 10**4), ("abs", 10**6)]
     [(slow if (name, bound) in IN_CI else thorough)(name, bound) for name in WIDE for bound in (10**4, 10**6)],
 )
 def test_ckks_takes_the_integers_that_are_too_wide_for_a_table(name, bound):
-    function, specs = WIDE[name], [ints(4, bound=bound)] * 2
-    advice_of(CKKS, compile_simulated, function, *specs)
-    program = compile_simulated(function, *specs, scheme="ckks")
+    def function(x, y, zeros):
+        return WIDE[name](x + zeros, y + zeros)  # which are computed, and so have no codes
+
+    specs, zeros = [*[ints(4, bound=bound)] * 2, ints(4, bound=0)], np.zeros(4, "int32")
+    advice_of(CKKS, compile_simulated, function, *specs, scheme="bgv")
+    program = compile_simulated(function, *specs)
     ends, ties = [[bound, -bound, bound - 1, 7], [-bound, bound, bound, 7]], [[0, 1, -1, 1], [1, 0, -1, 2]]
-    for arguments in (draw(specs), np.int32(ends), np.int32(ties)):
-        assert_gives(program, function, arguments)
+    for arguments in (draw(specs)[:2], np.int32(ends), np.int32(ties)):
+        assert_gives(program, function, [*arguments, zeros])
 
 
 @pytest.mark.thorough
@@ -63,7 +66,7 @@ def test_a_wide_maximum_is_exact_when_loaded_and_encrypted(tmp_path):
 
 @pytest.mark.parametrize(
     ("function", "bound"),
-    [(lambda x: x // 3, 10**4), slow(lambda x: x % 7, 10**4), slow(lambda x: x & 5, 10**4), slow(abs, 2**31 - 1)],
+    [(lambda x: x // 3, 10**4), slow(lambda x: x % 7, 10**4), slow(lambda x: x & 5, 10**4)],
 )
 def test_ckks_is_not_named_where_it_would_be_refused_too(function, bound):
     advice_of(r"^Give the arguments tighter bounds\.$", compile_simulated, function, ints(4, bound=bound))

@@ -154,9 +154,9 @@ def test_a_rounding_takes_its_range_from_the_samples_if_the_bounds_are_too_wide(
 @pytest.mark.slow
 def test_a_range_too_wide_for_an_exact_comparison_is_refused_and_both_ways_out_work():
     def compile_for(dtype, most):
-        return sw.compile(lambda n: n / 1e9 > 5e-6, sw.Secret(2, dtype, (0, most)), backend="seal")
+        return sw.compile(lambda n: n.sum(1) / 1e9 > 5e-6, sw.Secret((2, 2), dtype, (0, most)), backend="seal")
 
     with pytest.raises(sw.Error, match="narrower range, or pass them as floats"):
         compile_for("int64", 10**9)
-    assert compile_for("int64", 10**4).simulate([5000, 5001]).tolist() == [False, True]
-    assert compile_for("float64", 10**9).simulate([0, 1e8]).tolist() == [False, True]
+    assert compile_for("int64", 10**4).simulate([[4000, 1000], [1, 5000]]).tolist() == [False, True]
+    assert compile_for("float64", 10**9).simulate([[0, 0], [0, 1e8]]).tolist() == [False, True]

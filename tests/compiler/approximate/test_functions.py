@@ -180,7 +180,7 @@ def test_a_tolerance_out_of_reach_names_the_op_and_one_that_can_be_met():
 
 @pytest.mark.slow
 def test_a_program_too_deep_for_its_backend_names_the_op_and_a_tolerance():
-    error = refusal(sw.compile, np.max, reals(8), backend="seal")
+    error = refusal(sw.compile, lambda x: np.max(x * x[::-1]), reals(8), backend="seal")
     assert "this maximum" in error.cause
     assert "A tolerance of 0.1 can be met" in error.way_out or "A tolerance of 0.01 can be met" in error.way_out
 

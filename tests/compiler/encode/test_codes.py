@@ -91,6 +91,23 @@ def test_a_step_that_may_wrap_is_not_folded():
     assert program([1, 43, 100]).tolist() == [True, False, True]
 
 
+def test_a_step_that_is_undefined_for_a_rounded_bound_is_not_folded():
+    assert float(np.float32(0.7)) < 0.7
+    program = compile_simulated(lambda x: np.sqrt(x - 0.7) < 0.5, sw.Secret(3, "float32", (0.7, 1.7)), tolerance=0.05)
+    assert program([0.8, 1.2, 1.7]).tolist() == [True, False, False]
+
+
+def test_the_absolute_value_of_the_least_integer_wraps_as_in_numpy(tmp_path):
+    (path := tmp_path / "f.mlir").write_text(
+        """func.func @f(%x: tensor<3xi16> {secret.secret}) -> tensor<3xi16> {
+          %r = math.absi %x : tensor<3xi16>
+          return %r : tensor<3xi16>
+        }"""
+    )
+    x = np.array([-(2**15), 1 - 2**15, 2**15 - 1], "int16")
+    assert_same(compile_simulated(path)(x), abs(x), 0)
+
+
 def test_a_public_value_may_lie_beyond_the_secrets_range():
     program = compile_simulated(lambda x, p: (x > p, x == p), sw.Secret(4, "int32", (-5, 10**5)), sw.Public(4, "int64"))
     x, p = np.array([-5, -5, 10**5, 10**5]), np.array([-(2**63), -5, 10**5, 2**63 - 1])

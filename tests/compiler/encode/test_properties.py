@@ -18,7 +18,7 @@ EVERYDAY = {
     "sorts": "wide",
     "quantiles": "small",
 }
-IN_CI = {"negative", "float32"}
+IN_CI = {"small", "float32"}
 
 
 def mark(function, kind):

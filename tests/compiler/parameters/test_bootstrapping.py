@@ -183,7 +183,7 @@ def test_a_chaotic_recurrence_is_refused_though_its_peaks_cancel():
 @pytest.mark.slow
 def test_a_bootstrap_may_fall_within_a_polynomial():
     specs, inputs = [reals(100)], draw([reals(100)])
-    program = sw.compile(np.max, *specs, samples=samples(specs), backend="simulate", tolerance=1e-4)
+    program = sw.compile(lambda x: np.max(x + 1), *specs, samples=samples(specs), backend="simulate", tolerance=1e-4)
     outline = CircuitOutline(program._with_weights.compiled.circuit.function)
     assert any(isinstance(op, BootstrapOp) for polynomial in outline.polynomials.values() for op in polynomial.ops)
-    assert abs(program(*inputs) - inputs[0].max()) < 1e-4
+    assert abs(program(*inputs) - inputs[0].max() - 1) < 1e-4

@@ -22,6 +22,7 @@ from slotwise.compiler.ir.dialects.arith import cast_between
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, OpaqueOp, OrderKeyOp
 from slotwise.compiler.ir.dialects.values import dtype_of, element_of, shape_of
 from slotwise.fhe.codes import Code
+from slotwise.specs import integer_range
 
 
 class Order(NamedTuple):
@@ -171,8 +172,9 @@ def emit_cast(builder: TensorBuilder, value: SSAValue, element: Attribute) -> SS
 
 
 def emit_assumption(builder: TensorBuilder, value: SSAValue, low: float, high: float) -> SSAValue:
-    """States the range of an integer, which intervals would take for far wider. One beyond an int64 is left."""
-    if max(-low, high) >= 2.0**63:
+    """States the range of an integer, which intervals would take for far wider. One beyond its type is left."""
+    least, most = integer_range(dtype_of(value.type))
+    if not least <= low <= high <= most:
         return value
     ends = (builder.constant(np.asarray(int(end)), element_of(value.type)) for end in (low, high))
     return builder.elementwise(AssumeOp.name, [value, *ends])

@@ -51,7 +51,7 @@ def select_by_digits(builder: SortBuilder, value: SSAValue, positions: Array) ->
 
     first, second = read_planes(base), read_planes(1)
     above = builder.sum(first, -1)
-    # One position at a time, since a product of a matrix and a vector finds far better layouts than one of two matrices.
+    # One position at a time, since a matrix times a vector finds far better layouts than two matrices do.
     found = [*map(select, positions.tolist())]
     joined = builder.gather(found, np.moveaxis(element_numbers((len(found), *shape_of(found[0].type))), 0, -1))
     return builder.assume(builder.arithmetic("add", joined, builder.integers(low)), low, high)

@@ -117,11 +117,13 @@ class _Lister:
         self.specs, self.samples, self.tolerance = ranges.bounded, demands.samples, demands.tolerance
 
     def list_options(self) -> tuple[list[tuple[Variant, float]], list[tuple[int, Encode]]]:
-        """Returns the variants without codes, each with a factor on its price, and the ways to code, with their bits."""
+        """Returns the variants without codes, with factors on their prices, and the ways to code, with their bits."""
         variants, coded = list[tuple[Variant, float]](), list[tuple[int, Encode]]()
+        # A step must be defined for every key, and the first of a float32 may lie just beyond its bounds.
+        accepted = [type(spec)(spec.shape, spec.dtype, spec.accepted_range()) for spec in self.specs]
         for function in self._lower_sorts():
             make_decisions_exact(exact := function.clone(), self.specs, self.samples, self.tolerance)
-            intervals = all_intervals(exact, self.specs)
+            intervals = all_intervals(exact, accepted)
             tests = find_tests(only_generic(exact).body.block, secret_values(exact), intervals, self.tolerance)
             has_ties = any(op.name not in CHOICES and is_float(op.operands[0].type) for op in tests)
             # Compiling the program as it is written refuses a float that has no range.

@@ -110,7 +110,7 @@ def evaluate_elementwise(op: Operation, operands: list[Array]) -> Array:
     if isinstance(op, LookupOp):
         return _look_up(op, operands[0] - op.first)
     if isinstance(op, DigitOp):
-        return (operands[0] - op.lowest.value.data) // op.unit.value.data % op.base.value.data
+        return np.asarray((operands[0] - op.lowest.value.data) // op.unit.value.data % op.base.value.data)
     if isinstance(op, OrderKeyOp):
         return to_keys(operands[0], cast(FloatBits, op.bits.value.data))
     read = _as_unsigned if reads_unsigned(op) else _as_signed
