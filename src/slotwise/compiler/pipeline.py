@@ -200,14 +200,17 @@ def _compile_first_that_fits(
         attempts.append((variant, outcome, attempt))
         return outcome
 
-    outcomes = []
+    outcomes, errors = list[Compiled | DoesNotFit](), list[Error]()
     for variant in variants:
-        if variant.scheme != "ckks" and computes_floats(variant.function):
-            cause = f"the program computes on floats, and {options.scheme} holds integers"
-            raise InputError(cause, f"Use {format_option('scheme', 'ckks')}.")
-        outcomes.append(_compile_most_rigorous(partial(compile_for, variant), variant.adapt(demands), variant))
-        if isinstance(outcomes[-1], Compiled):
+        try:
+            outcomes.append(_compile_most_rigorous(partial(compile_for, variant), variant.adapt(demands), variant))
+        except Error as error:  # a limit that one variant passes need not stop another
+            errors += [error] * (not outcomes)
+        if outcomes and isinstance(outcomes[-1], Compiled):
             break
+    else:
+        if errors:
+            raise errors[0]
     # A table that is too long says little, if a comparison was out of reach without one too.
     best = min(outcomes, key=lambda each: -1 if isinstance(each, Compiled) else _RANKS.get(each.reason, 0))
     variant, outcome, recorder.attempt = next(each for each in attempts if each[1] is best)
@@ -253,6 +256,9 @@ def _compile_normalized(
     """Runs the stages that depend on the tolerance and the rigor: `approximate`, and then the search."""
     source, function = variant.source, variant.function
     samples, is_ckks = demands.samples, target.scheme == "ckks"
+    if not is_ckks and computes_floats(function):
+        cause = f"the program computes on floats, and {target.scheme} holds integers"
+        raise InputError(cause, f"Use {format_option('scheme', 'ckks')}.")
     specs = infer_bounds(apply_domains(function, demands.specs), samples)
     # A whole program takes any integer that its guard lets through. A client with a bundle has only this margin.
     numbers = list_sampled_integers(source.specs, samples) if is_ckks and demands.rigor is Rigor.PROVEN else []

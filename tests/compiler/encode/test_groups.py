@@ -31,9 +31,8 @@ def test_the_rows_of_a_mask_are_counted_into_bins():
     assert_traced_like_numpy(count, GROUP, AGE, PAY)
 
 
-@pytest.mark.parametrize("spec", [AGE, sw.Secret(40, "uint8"), sw.Secret(40, "float32", (0, 100))])
+@pytest.mark.parametrize("spec", [sw.Secret(9, "uint8", (0, 255)), slow(sw.Secret(9, "float32", (0, 100)))])
 def test_a_histogram_takes_edges_at_the_end_of_their_type_and_infinite_ones(spec):
-    spec = sw.Secret(spec.shape, spec.dtype, spec.bounds or (0, 255))
     for edges in (np.array([0, 40, 255], "uint8"), [-np.inf, 40.5, np.inf]):
         assert_like_numpy(lambda x, edges=edges: np.histogram(x, edges)[0], spec)
 

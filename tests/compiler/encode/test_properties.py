@@ -32,10 +32,10 @@ def test_a_function_is_numpys(function, kind):
 
 
 DEPLOYED = [
-    ("constants", "float32", "lattigo"),
+    slow("constants", "float32", "lattigo"),
     ("choices", "negative", "seal"),
     ("public", "wide", "lattigo"),
-    ("quantiles", "small", "lattigo"),
+    slow("quantiles", "small", "lattigo"),
     slow("bins", "float64", "seal"),
     slow("pairs", "float32", "lattigo"),
     slow("sorts", "float32", "lattigo"),

@@ -1,7 +1,11 @@
+from contextlib import suppress
+from itertools import permutations
+
 import numpy as np
 import pytest
 
 import slotwise as sw
+from slotwise.compiler.encode import variants
 from tests.support.checks import assert_like_numpy, assert_same, assert_traced_like_numpy, ints, reals, slow
 from tests.support.rankings import assert_like_numpy_on, list_calls
 from tests.support.unusual_inputs import deploy, deploy_in_the_clear
@@ -31,12 +35,14 @@ def test_the_trace_is_numpys(name, spec):
     assert_traced_like_numpy(TRACES[name], spec)
 
 
+@pytest.mark.slow
 def test_a_slice_computes_only_its_positions():
     spec = sw.Secret(128, "int64", (0, 255))
     whole, top = (assert_like_numpy(function, spec).stats for function in (np.sort, lambda x: np.sort(x)[::-1][:3]))
     assert [(each["depth"], each["ct_multiplies"]) for each in (whole, top)] == [(8, 72), (8, 26)]
 
 
+@pytest.mark.slow
 def test_a_maximum_of_many_takes_two_comparisons_and_not_a_tournament():
     assert assert_like_numpy(np.max, sw.Secret(64, "int64", (0, 100))).stats["depth"] == 7
 
@@ -46,6 +52,17 @@ def test_descending_floats_are_ranked_exactly_and_in_order_on_ties():
     program = compile_simulated(lambda x: np.argsort(-x, stable=True)[:5], sw.Secret(6, "float64", (-1, 1)))
     assert program(x).tolist() == [1, 0, 3, 4, 5]
     assert program.stats["scheme"] == "bgv"
+
+
+def test_a_float_argument_that_gets_no_codes_is_ranked_as_computed_floats_are(monkeypatch):
+    monkeypatch.setattr(variants, "CODED_BITS", 0)
+    program = compile_simulated(np.sort, sw.Secret(3, "float64", (-1, 1)), tolerance=0.1)
+    assert not program._bundle.signature.coded_forms
+    for step in (0, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.2):  # some of which make near ties go round in a circle
+        for x in (0.5 + step * np.array(order) for order in permutations(range(3))):
+            with suppress(sw.Error):
+                assert_same(deploy_in_the_clear(program)(x), np.sort(x), 0.1)
+    assert_same(program([0.9, -0.5, 0.1]), np.array([-0.5, 0.1, 0.9]), 0.1)
 
 
 def test_floats_that_come_from_integers_are_sorted_as_those():

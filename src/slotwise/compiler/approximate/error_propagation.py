@@ -18,6 +18,7 @@ from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.approximate.fitters import Fitter, StepFitter, TableFitter
+from slotwise.compiler.approximate.near_ties import find_counted_steps
 from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
@@ -147,7 +148,8 @@ class IdealRun(ClearRun):
     """A run with the curves that the polynomials aim at.
 
     A comparison of operands within the tolerance gives what it does in the `fitted_run`, if that is between its
-    answers. With `watched`, a run is strict: those steps and the decisive ones give the nearer answer.
+    answers. With `watched`, a run is strict: those steps and the counted ones give the nearer answer, and any other
+    decisive one the true answer. In format 1 nothing else would notice an argmax without a winner.
 
     `checks` is as for `Skeleton.run`.
     """
@@ -162,18 +164,19 @@ class IdealRun(ClearRun):
         checks: bool = False,
     ) -> None:
         self.fitters, self.fitted_run, self.watched = fitters, fitted_run, watched
+        self.counted = find_counted_steps(skeleton, watched or ())
         super().__init__(skeleton, arguments, checks)
 
     def value(self, op: Operation, x: Array) -> Array:
         fitter = self.fitters[op]
         if self.fitted_run and self.watched is None and isinstance(fitter, TableFitter):
             return np.where(x % 1 != 0, self.fitted_run.values[op], fitter.ideal(x))
-        is_strict = self.watched is not None
-        if not (self.fitted_run and isinstance(fitter, StepFitter)) or (is_strict and fitter.curve.reads_ranks):
+        is_true = self.watched is not None and fitter.curve.decisive and op not in self.counted
+        if not (self.fitted_run and isinstance(fitter, StepFitter)) or is_true:
             return fitter.ideal(x)
         near = (np.abs(x) < fitter.width) & ((x % 1 != 0) | (not fitter.curve.of_integers))
         blend = np.clip(self.fitted_run.values[op], 0, 1)
-        is_rounded = op in (self.watched or ()) or (is_strict and fitter.curve.decisive)
+        is_rounded = op in (self.watched or ()) or op in self.counted
         return np.where(near, np.rint(blend) if is_rounded else blend, fitter.ideal(x))
 
 

@@ -133,7 +133,7 @@ def find_verdicts(skeleton: Skeleton, watched: Collection[Operation]) -> Verdict
     assumed = (op for op in skeleton.ops if isinstance(op, AssumeOp) and op.value in reached)
     counts = {op.value: n for op in assumed if (n := uniform_value_of(op.low)) and n == uniform_value_of(op.high)}
     load = sum(math.prod(shape_of(value.type)) * sum(bits[value].values()) for value in values)
-    return Verdicts({value: bits[value] for value in values}, load, counts, _find_counted_steps(skeleton, watched))
+    return Verdicts({value: bits[value] for value in values}, load, counts, find_counted_steps(skeleton, watched))
 
 
 def narrow_transitions(
@@ -179,7 +179,7 @@ def add_tie_witness(
     return writer.finish("tie", terms, _LIMIT * deviation * weight, _NOISE * deviation * weight, bound)
 
 
-def _find_counted_steps(skeleton: Skeleton, watched: Collection[Operation]) -> set[Operation]:
+def find_counted_steps(skeleton: Skeleton, watched: Collection[Operation]) -> set[Operation]:
     """Returns the steps of floats that reach a watched `beats` of integers with no curve in between."""
     needed = {op.operands[0] for op in watched if skeleton.curves[op].reads_ranks}
     for op in reversed(skeleton.ops):

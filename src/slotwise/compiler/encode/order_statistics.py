@@ -46,6 +46,10 @@ class Method(Enum):
     RANKS = auto()
     COUNTS = auto()
     DIGITS = auto()
+    CODED_RANKS = auto()  # which is right only once codes decide its comparisons
+
+
+METHODS = (Method.RANKS, Method.COUNTS, Method.DIGITS)
 
 
 def find_sorts(function: FuncOp) -> list[SortOp]:
@@ -53,7 +57,9 @@ def find_sorts(function: FuncOp) -> list[SortOp]:
     return [op for op in only_generic(function).body.block.ops if isinstance(op, SortOp) and op.value in secrets]
 
 
-def lower_sorts(function: FuncOp, specs: Sequence[Spec], preferred: Method) -> tuple[Method, ...] | CapacityError:
+def lower_sorts(
+    function: FuncOp, specs: Sequence[Spec], preferred: Method, may_need_codes: bool
+) -> tuple[Method, ...] | CapacityError:
     """Returns the method that each sort took: the preferred one, wherever that is possible and within the limit."""
     block, secrets = only_generic(function).body.block, secret_values(function)
     builder, live = SortBuilder(secrets, all_intervals(function, specs)), find_live_elements(block, secrets)
@@ -66,10 +72,11 @@ def lower_sorts(function: FuncOp, specs: Sequence[Spec], preferred: Method) -> t
         ratio = lattices.find(op.value) if is_float(op.value.type) else None
         ratio = None if ratio and ratio.denominator else ratio
         sort = _Sort(builder, ratio.numerator if ratio else op.value, positions, bool(op.indices))
-        if not (feasible := [each for each in (preferred, *Method) if sort.is_possible(each)]):
+        if not (feasible := [each for each in (preferred, *METHODS) if sort.is_possible(each)]):
             return sort.refuse_size(op)
-        methods.append(feasible[0])
-        found = sort.emit(feasible[0])
+        is_coded = may_need_codes and feasible[0] is Method.RANKS and sort.gains_from_codes
+        methods.append(Method.CODED_RANKS if is_coded else feasible[0])
+        found = sort.emit(methods[-1])
         if ratio and not op.indices:
             step = builder.constant(np.asarray(float(ratio.step)), f64)
             found = builder.arithmetic("mul", emit_cast(builder, found, f64), step)
@@ -92,6 +99,11 @@ class _Sort:
         trail = Trails(builder.secrets, builder.intervals).follow(self.value)
         self.sign = trail.sign * trail.is_from_argument  # 1 for an argument's elements, -1 for their negatives, or 0
 
+    @property
+    def gains_from_codes(self) -> bool:
+        """Whether it is of an argument whose differences would not do: floats have near ties, and integers may wrap."""
+        return bool(self.sign) and (is_float(self.value.type) or self.high - self.low >= 2.0**62)
+
     def is_possible(self, method: Method) -> bool:
         """Tells whether the method applies, and is within its limit."""
         size, span = math.prod(shape_of(self.value.type)), self.high - self.low
@@ -107,7 +119,9 @@ class _Sort:
     def emit(self, method: Method) -> SSAValue:
         if method is Method.DIGITS:
             return select_by_digits(self.builder, self.value, self.positions)
-        return self._emit_by_counts() if method is Method.COUNTS else self._emit_by_ranks()
+        if method is Method.RANKS and is_float(self.value.type):
+            return self._select_computed_floats()
+        return self._emit_by_counts() if method is Method.COUNTS else self._emit_by_ranks(method is Method.CODED_RANKS)
 
     def refuse_size(self, op: SortOp) -> CapacityError:
         pairs = math.prod(shape_of(self.value.type)) * self.count
@@ -124,11 +138,9 @@ class _Sort:
         exceeds = builder.test("gt", builder.spread(above, -2, len(self.positions)), enough)
         return builder.arithmetic("add", builder.sum(exceeds, -1), builder.integers(self.low))
 
-    def _emit_by_ranks(self) -> SSAValue:
-        if is_float(self.value.type) and not self.sign:
-            return self._select_computed_floats()
+    def _emit_by_ranks(self, is_coded: bool) -> SSAValue:
         builder, wanted = self.builder, self.builder.integers(self.positions[:, None])
-        ranks = builder.assume(builder.sum(self._compare_pairs(), -2), 0, self.count - 1)
+        ranks = builder.assume(builder.sum(self._compare_pairs(is_coded), -2), 0, self.count - 1)
         hits = builder.test("eq", builder.spread(ranks, -2, len(self.positions)), wanted)
         labels = range(len(shape_of(hits.type)))
         if self.gives_indices:
@@ -140,11 +152,11 @@ class _Sort:
         values = builder.contract(factors, [labels, [*labels[:-2], labels[-1]]], labels[:-1])
         return values if is_float(values.type) else builder.assume(values, self.low, self.high)
 
-    def _compare_pairs(self) -> SSAValue:
+    def _compare_pairs(self, is_coded: bool) -> SSAValue:
         """Returns whether the element of each row comes before that of each column."""
         builder, is_earlier = self.builder, np.tri(self.count, k=-1, dtype=int).T
         row, column = builder.spread(self.value, -1, self.count), builder.spread(self.value, -2, self.count)
-        if self.sign and (is_float(self.value.type) or self.high - self.low >= 2.0**62):
+        if is_coded:
             # Codes give both of these at once.
             ties = builder.arithmetic("mul", builder.test("eq", column, row), builder.integers(is_earlier))
             return builder.arithmetic("add", builder.test("gt", column, row), ties)

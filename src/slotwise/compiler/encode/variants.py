@@ -28,7 +28,7 @@ from slotwise.compiler.encode.comparisons import CHOICES, find_tests, may_have_t
 from slotwise.compiler.encode.encode_arguments import encode_arguments
 from slotwise.compiler.encode.fixed_ranges import Ranges, fix_ranges
 from slotwise.compiler.encode.integer_results import make_results_whole
-from slotwise.compiler.encode.order_statistics import Method, find_sorts, lower_sorts
+from slotwise.compiler.encode.order_statistics import METHODS, Method, find_sorts, lower_sorts
 from slotwise.compiler.encode.tournaments import replace_tournaments
 from slotwise.compiler.encode.variant import Variant
 from slotwise.compiler.encode.variant_prices import estimate_variant
@@ -73,7 +73,7 @@ def list_variants(
     if not coded and all(each.function is function for each, _ in uncoded):
         return [each for each, _ in uncoded]
     prices = {each: factor * lister.estimate(each) for each, factor in uncoded}
-    # Large codes are slow to price. So they are only if encrypting them costs less than the best variant so far.
+    # Large codes are slow to price. So they are skipped if encrypting them costs more than the best variant so far.
     per_bit = target.costs.ms("encrypt", "bgv", _USUAL_RING, _USUAL_PRIMES) / _USUAL_RING.slots
     for bits, encode in sorted(coded, key=lambda pair: pair[0]):
         if bits <= _FEW_BITS or bits * per_bit < min(prices.values()):
@@ -121,16 +121,17 @@ class _Lister:
         variants, coded = list[tuple[Variant, float]](), list[tuple[int, Encode]]()
         # A step must be defined for every key, and the first of a float32 may lie just beyond its bounds.
         accepted = [type(spec)(spec.shape, spec.dtype, spec.accepted_range()) for spec in self.specs]
-        for function in self._lower_sorts():
+        for function, needs_codes in self._lower_sorts():
             make_decisions_exact(exact := function.clone(), self.specs, self.samples, self.tolerance)
             intervals = all_intervals(exact, accepted)
             tests = find_tests(only_generic(exact).body.block, secret_values(exact), intervals, self.tolerance)
             has_ties = any(op.name not in CHOICES and is_float(op.operands[0].type) for op in tests)
             # Compiling the program as it is written refuses a float that has no range.
             is_as_written = function is self.plain.function or bool(self.ranges.unbounded)
-            uncoded = self.plain if is_as_written else self._finish(exact.clone(), ())
-            factor = _WITH_NEAR_TIES if has_ties else _AS_WRITTEN if is_as_written else 1
-            variants += zip(_list_schemes(uncoded, self.scheme), (factor, factor * _INTEGERS_IN_CKKS), strict=False)
+            if not needs_codes:
+                uncoded = self.plain if is_as_written else self._finish(exact.clone(), ())
+                factor = _WITH_NEAR_TIES if has_ties else _AS_WRITTEN if is_as_written else 1
+                variants += zip(_list_schemes(uncoded, self.scheme), (factor, factor * _INTEGERS_IN_CKKS), strict=False)
             specs = dict(zip(inner_arguments(exact), self.specs, strict=True))
             choices = (choose_codes(tests, specs, *each) for each in product(_RADICES, (False, True)) if tests)
             sized = [
@@ -158,21 +159,26 @@ class _Lister:
                 is_built = variant.scheme != "ckks" or self.scheme == "ckks"
                 yield variant if is_built else replace(self._finish(*encode(True)), scheme="ckks")
 
-    def _lower_sorts(self) -> Iterator[FuncOp]:
-        """Yields the function with its sorts lowered in each way. One that has none comes first, as it is."""
+    def _lower_sorts(self) -> Iterator[tuple[FuncOp, bool]]:
+        """Yields the function with its sorts lowered in each way, and whether that needs codes.
+
+        One that has no sort comes first, as it is. A tournament of floats gives way only to ranks that are exact.
+        """
         written, seen = self.plain.function, set[tuple[Method, ...]]()
         if not (with_sorts := [written] if find_sorts(written) else []):
-            yield written
+            yield written, False
         if replace_tournaments(ranked := written.clone(), self.specs):
             with_sorts.append(ranked)
-        for function, method in product(with_sorts, Method):
-            methods = lower_sorts(lowered := function.clone(), self.specs, method)
+        for function, method, may_need_codes in product(with_sorts, METHODS, (True, False)):
+            if not may_need_codes and (function is ranked or not any(Method.CODED_RANKS in each for each in seen)):
+                continue
+            methods = lower_sorts(lowered := function.clone(), self.specs, method, may_need_codes)
             if isinstance(methods, CapacityError):
                 if function is written:
                     raise methods
             elif methods not in seen:
                 seen.add(methods)
-                yield lowered
+                yield lowered, Method.CODED_RANKS in methods
 
     def _finish(self, function: FuncOp, forms: Sequence[Form]) -> Variant:
         """Returns the variant for a function that has been rewritten."""
