@@ -32,6 +32,12 @@ def test_the_digits_of_a_whole_int64_add_up_to_it():
     assert (17 ** code.significance.astype(object) @ digits + code.lowest).tolist() == values.tolist()
 
 
+def test_one_digit_of_a_column_may_be_taken_of_the_whole_table():
+    code = Code("thermometer", 10, 1, lowest=1000, unit=10)
+    assert code.holds([0, 1099]) and not Code("thermometer", 10, 2, 1000).holds([0, 1099])
+    assert code.encode(np.array([1000, 1039])).sum(0).tolist() == [[0, 3]]
+
+
 def test_a_spread_form_holds_copies():
     form = Form(0, Code("thermometer", 2, 1, 0), Spread((1, 3), (2, 3)))
     assert form.encode(np.array([1, 0, 1])).tolist() == [[[[1, 0, 1], [1, 0, 1]]]]

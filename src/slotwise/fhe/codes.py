@@ -63,8 +63,9 @@ class Code:
         return np.arange(self.digits).reshape(-1, *[2] * halvings).transpose(0, *range(halvings, 0, -1)).ravel()
 
     def holds(self, values: ArrayLike) -> bool:
-        count = math.inf if self.unit else self.base**self.digits
-        return all(0 <= key - self.lowest < count for key in to_keys(values, self.float_bits).tolist())
+        """Tells whether it can write these values. Some digits of a longer number can be taken of any."""
+        keys = [] if self.unit else to_keys(values, self.float_bits).tolist()
+        return all(0 <= key - self.lowest < self.base**self.digits for key in keys)
 
     def split_digits(self, keys: Array) -> Array:
         """Returns the digits of each key, along a new first axis."""

@@ -64,9 +64,11 @@ def test_the_whole_of_an_int64_is_compared():
     assert_same(program(ends, np.roll(ends, -1)), (ends > 2**62, ends < np.roll(ends, -1)), 0)
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_float_that_is_only_compared_needs_no_range():
     x = np.array([-3e38, 0.1, np.nextafter(np.float32(0.1), 1), 3e38], "float32")
     assert_same(compile_simulated(lambda x: x > 0.1, sw.Secret(4, "float32"))(x), x > 0.1, 0)
+    assert compile_simulated(lambda x: x > 0.1, sw.Secret((), "float64"))(1e300)
     for function in (lambda x: np.where(x > 0.1, x, 0), np.sort):
         with pytest.raises(sw.Error, match="the range of arg0 is not known"):
             compile_simulated(function, sw.Secret(4, "float32"))
@@ -74,15 +76,40 @@ def test_a_float_that_is_only_compared_needs_no_range():
 
 def test_monotone_steps_fold_into_the_threshold():
     def tests(x, n):
-        return np.log(x * [2, -3, 0, 4] + 40) >= 3.5, n // 1000 == 7, np.maximum(-n, -7999) < -7000
+        return np.log(x * [2, -0.5, 0, 4] + 40) >= 3.5, n // 1000 == 7, np.maximum(-n, -7999) < -7000
 
-    program = compile_simulated(tests, sw.Secret(4, "float64", (-9, 9)), sw.Secret(4, "int32", (0, 10**6)))
-    turns = (np.exp(3.5) - 40) / np.array([2, -3, np.inf, 4])
+    program = compile_simulated(tests, sw.Secret(4, "float64", (-9, 15)), sw.Secret(4, "int32", (0, 10**6)))
+    turns = (np.exp(3.5) - 40) / np.array([2, -0.5, np.inf, 4])
     for steps, n in zip(
         range(-8, 8, 4), np.array([6999, 7000, 7001, 7999, 8000, 0, 10**6]).repeat(4).reshape(-1, 4), strict=False
     ):
         x = turns + steps * np.spacing(turns)
         assert_same(program(x, n), tests(x, n), 0)
+    assert program.stats["scheme"] == "bgv"
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "bounds", "x"),
+    [
+        (lambda x: np.log(x[1:]) < 2, "float64", ([-5, 1, 1], [5, 100, 9]), [0, 50, 2]),
+        (lambda x: x[0] * 10**9 > 5 * 10**9, "int64", (0, [10**4, 10**12]), [10**4, 10**12]),
+        (lambda x: x + 1 == [8, 1, 10**6 + 1], "int64", ([7, 0, 9], [9, 10**7, 10**6]), [7, 0, 10**6]),
+        (lambda x: np.log(x[:2] - x[2:] - 1) < 1, "float64", ([7, 7, 0, 0], [20, 20, 5, 5]), [7, 20, 5, 0]),
+    ],
+)
+def test_a_step_is_taken_only_within_each_elements_bounds(function, dtype, bounds, x):
+    x = np.array(x, dtype)
+    assert_same(compile_simulated(function, sw.Secret(x.shape, dtype, bounds), tolerance=0.1)(x), function(x), 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_tie_after_steps_that_round_is_still_a_tie(dtype):
+    def function(x):
+        return x[0] / 10 <= 0.3, x[0] / 100 - 0.35 > 0, x[0] / 49 == 1, x[1] * 10 >= 7, x[1] - 0.1 > 0
+
+    x = np.array([[3, 35, 49, 49.001], [0.7, 0.1, 0.69999, 0.10001]], dtype)
+    program = compile_simulated(function, sw.Secret(x.shape, dtype, (0, 100)))
+    assert_same(program(x), function(x), 0)
     assert program.stats["scheme"] == "bgv"
 
 

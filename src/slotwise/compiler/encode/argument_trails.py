@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from slotwise.compiler.ir.building.builder import FREE_CASTS
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import dtype_of, is_float, shape_of
-from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, reads_unsigned
+from slotwise.compiler.ir.evaluate.elementwise import ROUNDINGS, evaluate_elementwise, reads_unsigned
 from slotwise.specs import integer_range
 
 _MONOTONE = {
@@ -25,6 +26,8 @@ _MONOTONE = {
     *(f"arith.{name}" for name in ("subi", "subf", "muli", "mulf", "negf", "fptosi")),
 }
 _MONOTONE_IN_FIRST = {f"arith.{name}" for name in ("divf", "divsi", "floordivsi", "ceildivsi", "shrsi")}
+_DOUBLE_EPSILON = float(np.finfo(float).eps)
+_EXACT = {*ROUNDINGS, *(f"arith.{name}{kind}" for name in ("max", "min") for kind in ("imumf", "numf"))}
 
 
 class Step(NamedTuple):
@@ -42,6 +45,14 @@ class Step(NamedTuple):
             return -bool((constant == -1).all())
         return -(self.op.name in ("arith.subi", "arith.subf") and last is None and not constant.any())
 
+    def may_round(self, is_narrow: bool) -> bool:
+        """Tells whether NumPy may round otherwise: it divides where this multiplies, and keeps to float32."""
+        if self.sign or not is_float(self.op.results[0].type) or self.op.name in _EXACT:
+            return False
+        if self.op.name == "arith.mulf":
+            return any((np.abs(np.frexp(each)[0]) % 0.5).any() for each in self.operands if each is not None)
+        return is_narrow
+
 
 @dataclass(frozen=True, eq=False)
 class Trail:
@@ -50,6 +61,15 @@ class Trail:
     root: SSAValue
     index: Array  # the element of the root that each one comes from
     steps: Sequence[Step]
+    epsilon: float = _DOUBLE_EPSILON  # of the floats that NumPy would take the steps in
+
+    @cached_property
+    def _rounding(self) -> list[bool]:
+        return [step.may_round(self.epsilon > _DOUBLE_EPSILON) for step in self.steps]
+
+    @property
+    def may_round(self) -> bool:
+        return any(self._rounding)
 
     @property
     def is_from_argument(self) -> bool:
@@ -79,6 +99,18 @@ class Trail:
         for op, operands in self.steps:
             elements = evaluate_elementwise(op, [elements if each is None else each for each in operands])
         return elements
+
+    def enclose(self, elements: Array) -> tuple[Array, Array]:
+        """Returns bounds on what NumPy would give in place of `evaluate`."""
+        low = high = elements
+        for step, may_round in zip(self.steps, self._rounding, strict=True):
+            ends = [Trail(self.root, self.index, [step]).evaluate(each) for each in (low, high)]
+            low, high = np.fmin(*ends), np.fmax(*ends)
+            if may_round:
+                is_sum = step.op.name in ("arith.addf", "arith.subf")  # whose constant is rounded too
+                extra = sum(np.abs(each) for each in step.operands if each is not None and is_sum)
+                low, high = (end + side * self.epsilon * (abs(end) + extra) for end, side in ((low, -1), (high, 1)))
+        return low, high
 
 
 class Trails:

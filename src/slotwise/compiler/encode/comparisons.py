@@ -6,20 +6,23 @@ A maximum, a minimum and an absolute value count too, since a comparison chooses
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from slotwise.base.arrays import Array, Shape, element_numbers, peak, widen
+from slotwise.base.arrays import Array, Shape, element_numbers, widen
 from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.encode.argument_trails import Trail, Trails, pick
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.arith import CompareOp
+from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import BeatsOp, DigitOp, LookupOp
 from slotwise.compiler.ir.dialects.values import is_float, shape_of, to_array
-from slotwise.compiler.ir.evaluate.elementwise import RELATIONS
+from slotwise.compiler.ir.evaluate.elementwise import RELATIONS, ROUNDINGS
 from slotwise.fhe.codes import Code
+from slotwise.specs import Spec
 
 # The relation under which each gives its first operand. An absolute value's second is the negative of its first.
 CHOICES = {
@@ -40,6 +43,7 @@ class ThresholdTest:
     trail: Trail
     relation: str
     thresholds: Array
+    gap: float  # from which the two always differ
 
     @property
     def is_equality(self) -> bool:
@@ -73,10 +77,11 @@ Test = ThresholdTest | PairTest | DigitTest
 
 
 def find_tests(
-    block: Block, secrets: Collection[SSAValue], intervals: Mapping[SSAValue, Interval], tolerance: float
+    function: FuncOp, specs: Mapping[SSAValue, Spec], intervals: Mapping[SSAValue, Interval], tolerance: float
 ) -> dict[Operation, Test]:
     """Returns the test that decides each op, for those that have one."""
-    finder = _Finder(secrets, intervals, tolerance)
+    block, secrets = only_generic(function).body.block, secret_values(function)
+    finder = _Finder(secrets, specs, intervals, tolerance)
     tests = ((op, finder.find(op)) for op in block.ops if op.results and op.results[0] in secrets)
     return {op: test for op, test in tests if test}
 
@@ -86,8 +91,14 @@ def may_have_test(op: Operation) -> bool:
 
 
 class _Finder:
-    def __init__(self, secrets: Collection[SSAValue], intervals: Mapping[SSAValue, Interval], tolerance: float) -> None:
-        self._secrets, self._intervals, self._tolerance = secrets, intervals, tolerance
+    def __init__(
+        self,
+        secrets: Collection[SSAValue],
+        specs: Mapping[SSAValue, Spec],
+        intervals: Mapping[SSAValue, Interval],
+        tolerance: float,
+    ) -> None:
+        self._secrets, self._specs, self._intervals, self._tolerance = secrets, specs, intervals, tolerance
         self._trails = Trails(secrets, intervals)
 
     def find(self, op: Operation) -> Test | None:
@@ -124,20 +135,24 @@ class _Finder:
     def _compare_with_constants(self, value: SSAValue, relation: str, thresholds: Array) -> Test | None:
         source = self._trails.find_root(value).owner
         if isinstance(source, Block):
-            return ThresholdTest(self._trails.follow(value), relation, thresholds)
+            trail = self._trails.follow(value)
+            if (dtype := self._specs[trail.root].dtype).kind == "f":
+                trail = replace(trail, epsilon=float(np.finfo(dtype).eps))
+            # A last bit could become a whole number.
+            is_unsure = trail.may_round and any(step.op.name in ROUNDINGS for step in trail.steps)
+            return None if is_unsure else ThresholdTest(trail, relation, thresholds, self._tolerance)
         if isinstance(source, DigitOp):
             return self._read_digit(source, self._trails.follow(value), relation, thresholds)
         if source.name not in ("arith.subi", "arith.subf") or not self._are_codable(*source.operands):
             return None
         if not all(self._trails.is_read_as_it_is(each, source) for each in (*source.operands, *source.results)):
             return None
-        # The trail is monotone. So if the least and the greatest lead give one answer, all between them do.
-        trail, least = (
-            self._trails.follow(value),
-            np.finfo(float).smallest_subnormal if is_float(source.results[0].type) else 1,
-        )
-        most = max(type(least)(peak(self._intervals[source.results[0]].magnitude())), least)
-        ends = [trail.evaluate(np.asarray(lead)) for lead in (-most, -least, 0 * least, least, most)]
+        # Within its range the trail is monotone. So if the least and the greatest lead give one answer, all do.
+        trail, is_real = self._trails.follow(value), is_float(source.results[0].type)
+        low, high = (pick(end, trail.index) for end in self._intervals[source.results[0]])
+        least = np.finfo(float).smallest_subnormal if is_real else 1
+        leads = (np.clip(lead, low, high) for lead in (-np.inf, -least, 0, least, np.inf))
+        ends = [trail.evaluate(lead if is_real else lead.astype(np.int64)) for lead in leads]
         sides = [np.greater(end, thresholds).astype(int) - np.less(end, thresholds) for end in ends]
         answers = [np.asarray(RELATIONS[relation](side, np.zeros(()))) for side in sides]
         monotone = sides if relation in ("eq", "ne") else answers

@@ -35,17 +35,19 @@ from slotwise.compiler.ir.dialects.functions import (
 from slotwise.compiler.ir.dialects.tensor_ext import CODED
 from slotwise.compiler.ir.dialects.values import element_of, is_float, location_of, shape_of, shaped_type
 from slotwise.fhe.codes import Code, Form, Spread
+from slotwise.specs import Spec
 
 
 def encode_arguments(
     function: FuncOp,
     tests: Mapping[Operation, Test],
     codings: Mapping[Operation, Coding],
+    specs: Mapping[SSAValue, Spec],
     intervals: Mapping[SSAValue, Interval],
     is_real: bool,
 ) -> tuple[FuncOp, list[Form]]:
     """Returns the new function, and what each of its arguments is. `is_real` says whether it is for CKKS."""
-    return _Encoder(function, tests, codings, intervals, is_real).run()
+    return _Encoder(function, tests, codings, specs, intervals, is_real).run()
 
 
 @dataclass
@@ -64,10 +66,11 @@ class _Encoder:
         function: FuncOp,
         tests: Mapping[Operation, Test],
         codings: Mapping[Operation, Coding],
+        specs: Mapping[SSAValue, Spec],
         intervals: Mapping[SSAValue, Interval],
         is_real: bool,
     ) -> None:
-        self.function, self.tests, self.codings = function, tests, codings
+        self.function, self.tests, self.codings, self.specs = function, tests, codings, specs
         self.intervals, self.is_real, self.arguments = intervals, is_real, inner_arguments(function)
         self.block = Block(arg_types=[argument.type for argument in self.arguments])
         self.forms = [*map(Form, range(len(self.arguments)))]  # of the block's arguments
@@ -148,7 +151,7 @@ class _Encoder:
     def _add_to_stacks(self, op: Operation, test: ThresholdTest) -> list[tuple[_Stack, int]]:
         """Returns the places of the selections that make up the test."""
         places, coding = [], self.codings[op]
-        for selection in fold_thresholds(test, coding):
+        for selection in fold_thresholds(test, coding, self.specs[test.trail.root]):
             key = _identify(test.trail), selection.is_equality, selection.points.shape
             stack = self.stacks.setdefault(key, _Stack(test.trail, coding.code))
             places.append((stack, len(stack.selections)))

@@ -68,7 +68,7 @@ def estimate_variant(function: FuncOp, demands: Demands, target: Target) -> floa
 
 def _guess_stages(curve: Curve, argument: Interval, demands: Demands, is_real: bool) -> list[Stage]:
     """Returns series of about the degrees that the curve will have, or none if it is out of reach."""
-    width = max(peak(compact(argument.high) - compact(argument.low)), 1e-9)
+    width = max(2 * peak(compact(argument.high) / 2 - compact(argument.low) / 2), 1e-9)
     if not is_real or (curve.of_integers and not curve.is_step and width < MAX_POINTS):
         return [Stage(np.full(int(width) + 1, 0.5))] if width < MAX_TABLE_SIZE else []
     if not (curve.is_step or curve.is_sharp or isinstance(curve.exact, Kink)):

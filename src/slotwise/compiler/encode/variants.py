@@ -124,7 +124,8 @@ class _Lister:
         for function, needs_codes in self._lower_sorts():
             make_decisions_exact(exact := function.clone(), self.specs, self.samples, self.tolerance)
             intervals = all_intervals(exact, accepted)
-            tests = find_tests(only_generic(exact).body.block, secret_values(exact), intervals, self.tolerance)
+            specs = dict(zip(inner_arguments(exact), self.specs, strict=True))
+            tests = find_tests(exact, specs, intervals, self.tolerance)
             has_ties = any(op.name not in CHOICES and is_float(op.operands[0].type) for op in tests)
             # Compiling the program as it is written refuses a float that has no range.
             is_as_written = function is self.plain.function or bool(self.ranges.unbounded)
@@ -132,14 +133,15 @@ class _Lister:
                 uncoded = self.plain if is_as_written else self._finish(exact.clone(), ())
                 factor = _WITH_NEAR_TIES if has_ties else _AS_WRITTEN if is_as_written else 1
                 variants += zip(_list_schemes(uncoded, self.scheme), (factor, factor * _INTEGERS_IN_CKKS), strict=False)
-            specs = dict(zip(inner_arguments(exact), self.specs, strict=True))
             choices = (choose_codes(tests, specs, *each) for each in product(_RADICES, (False, True)) if tests)
             sized = [
                 (count_bits(tests, each), each) for each in {tuple(each.values()): each for each in choices}.values()
             ]
             most = min(max(_MORE_BITS * min((bits for bits, _ in sized), default=0), _FEW_BITS), CODED_BITS)
             coded += (
-                (bits, partial(encode_arguments, exact, tests, each, intervals)) for bits, each in sized if bits <= most
+                (bits, partial(encode_arguments, exact, tests, each, specs, intervals))
+                for bits, each in sized
+                if bits <= most
             )
         return variants, coded
 

@@ -155,7 +155,7 @@ def _histogram(
     is_last, finite = element_numbers(edges.shape) == len(edges) - 1, np.nan_to_num(edges)
     if a.dtype.kind == "f":
         signs = np.where(is_last, 1, -1)
-        below = is_last * total - signs * count((column - finite) * signs > 0)
+        below = is_last * total - signs * count(column * signs > finite * signs)
     else:
         *inner, last = finite.tolist()
         limits, int64 = np.array([*map(math.ceil, inner), math.floor(last) + 1], object), np.iinfo(np.int64)
