@@ -58,6 +58,20 @@ def test_ckks_errors_stay_under_the_bound(library, name):
     assert sampled < min(300 * error, 1e-3)
 
 
+@pytest.mark.slow
+def test_the_bound_covers_the_unused_slots_of_a_step():
+    """Twelve verdicts are summed with four slots of padding, where the step passes noise on."""
+
+    def count(x, y):
+        return (x + y > 0).sum() * 1000.0
+
+    specs = [ints(12, bound=300, dtype="int64")] * 2
+    program = sw.compile(count, *specs)
+    (bound,) = program._with_weights.compiled.errors
+    for call in (draw(specs, seed) for seed in range(3)):
+        assert abs(unrounded(program, *call)[0] - count(*call)) < bound.noise + bound.polynomials
+
+
 INTEGER_PROGRAMS = {
     "shared_digits": (shared_digits, (2048,)),
     "fresh": (lambda x: 1 - 3 * x, (8,)),

@@ -22,7 +22,7 @@ from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.ir.evaluate.walk import LazyValues, walk
-from slotwise.compiler.parameters.ckks_trace import CircuitTrace, ClearRun, PolynomialTrace, split_periods
+from slotwise.compiler.parameters.ckks_trace import CircuitTrace, ClearRun, PolynomialRun, split_periods
 from slotwise.fhe import noise
 from slotwise.fhe.bootstrapping import BEND, ROUNDINGS, BootstrapDesign
 from slotwise.fhe.capabilities import Capabilities
@@ -134,14 +134,18 @@ class _NoiseRun:
             if math.isfinite(polynomial_trace.leeway):
                 deviation = math.sqrt(np.square(operands[0], dtype=float).mean(axis=0).max())
                 self.step_strain = max(self.step_strain, deviation / polynomial_trace.leeway)
-            added = self._polynomial_noise(polynomial_trace) * self.draw()
+            used, idle = repeat_period(polynomial_trace.used, self.slots), polynomial_trace.idle
+            sizes = np.where(
+                used, self._polynomial_noise(polynomial_trace), self._polynomial_noise(idle) if idle else 0
+            )
+            added = sizes.astype(np.float32) * self.draw()
             if not self.proven and any(isinstance(each, rlwe.BootstrapOp) for each in polynomial_trace.polynomial.ops):
                 # The bend is not random, so it does not cancel where slots are added up.
-                added += self._polynomial_noise(polynomial_trace, quiet=True)
+                added += used * np.float32(self._polynomial_noise(polynomial_trace, quiet=True))
             return [operands[0] * self.trace.slopes[op] + added]
         return [self._apply(op, operands)]
 
-    def _polynomial_noise(self, polynomial_trace: PolynomialTrace, quiet: bool = False) -> float:
+    def _polynomial_noise(self, polynomial_trace: PolynomialRun, quiet: bool = False) -> float:
         """Returns the deviation that a polynomial's own ops add to its result, at the worst of its points.
 
         A `quiet` run leaves out all that is random.

@@ -19,11 +19,11 @@ from slotwise.base.arrays import Array, peak, rotate_left
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import to_integers
-from slotwise.compiler.parameters.ckks_trace import CircuitTrace, ClearRun, split_periods
-from slotwise.fhe.approximant import POINTS
+from slotwise.compiler.parameters.ckks_trace import CircuitTrace, ClearRun, PolynomialRun, split_periods
 from slotwise.fhe.bootstrapping import BEND, ROUNDINGS
 from slotwise.fhe.modulus_chain import ChainPosition
 from slotwise.fhe.noise import SlotNoise
+from slotwise.fhe.packing import repeat_period
 from slotwise.fhe.target import Target
 
 _PROBES = 4
@@ -203,8 +203,9 @@ class _AdjointWalk:
             self._weigh(each, BEND / self.slot_noise.tail())
             for each in (bent, self._sum_periods(split_periods(bent, 1)))
         )
+        idle = self.sensitivity.bootstraps.get(op, BootstrapWeights(0, 0, 0))  # a polynomial may be walked twice
         self.sensitivity.bootstraps[op] = BootstrapWeights(
-            self._weigh(adjoint, 1), bend * self.coherence, float(gain.peak.max())
+            idle.noise + self._weigh(adjoint, 1), bend * self.coherence, float(gain.peak.max())
         )
 
     def _accumulate(self, value: SSAValue, adjoint: Array) -> None:
@@ -252,16 +253,11 @@ class _CircuitWalk(_AdjointWalk):
     def _visit(self, op: rlwe.InPlaceOp) -> None:
         if not (polynomial_trace := self.circuit_trace.polynomial_traces.get(op)):
             return super()._visit(op)
-        adjoint, inner = (
-            self.adjoints.pop(op.results[0]),
-            _PolynomialWalk(polynomial_trace, self.target, self.tolerance, self.sensitivity, 1),
-        )
-        inner.adjoints[polynomial_trace.result] = inner.signs * np.float32(
-            self._norm(adjoint) ** (1 / self.sensitivity.power)
-        )
-        inner.coherence += self._norm(self._sum_periods(split_periods(adjoint, 1))) / max(self._norm(adjoint), 1e-300)
-        inner.largest_noise = _LARGEST_NOISE if math.isinf(polynomial_trace.leeway) else _LARGEST_STEP_NOISE
-        inner.propagate(polynomial_trace.polynomial.ops)
+        adjoint, used = self.adjoints.pop(op.results[0]), repeat_period(polynomial_trace.used, self.trace.slots)
+        if polynomial_trace.idle and (idle_adjoint := adjoint * ~used).any():
+            self._walk_polynomial(polynomial_trace.idle, idle_adjoint, math.inf)
+        largest_noise = _LARGEST_NOISE if math.isinf(polynomial_trace.leeway) else _LARGEST_STEP_NOISE
+        self._walk_polynomial(polynomial_trace, adjoint * used, largest_noise)
         # Noise must not carry an argument far out of the polynomial's range, however little the result depends on it.
         # Nor may it carry one across a step.
         floor = self.least_adjoint * max(polynomial_trace.edge_slope / _FARTHEST_OUT, 1 / polynomial_trace.leeway)
@@ -270,11 +266,16 @@ class _CircuitWalk(_AdjointWalk):
             adjoint * self.circuit_trace.slopes[op][: self.probes] + floor * self.signs,
         )
 
+    def _walk_polynomial(self, run: PolynomialRun, adjoint: Array, largest_noise: float) -> None:
+        inner, norm = _PolynomialWalk(run, self.target, self.tolerance, self.sensitivity, 1), self._norm(adjoint)
+        inner.signs, inner.largest_noise = np.ones((1, run.slots), np.float32), largest_noise
+        inner.adjoints[run.result] = inner.signs * np.float32(norm ** (1 / self.sensitivity.power))
+        inner.coherence += self._norm(self._sum_periods(split_periods(adjoint, 1))) / max(norm, 1e-300)
+        inner.propagate(run.polynomial.ops)
+
 
 class _PolynomialWalk(_AdjointWalk):
     """Walks one polynomial, where each op weighs as much as it does at the worst of the points."""
-
-    signs = np.ones((1, POINTS), np.float32)
 
     def _norm(self, adjoint: Array) -> float:
         return float(np.float64(peak(adjoint)) ** self.sensitivity.power)

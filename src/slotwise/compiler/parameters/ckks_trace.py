@@ -23,6 +23,7 @@ from slotwise.fhe.approximant import POINTS
 from slotwise.fhe.packing import repeat_period
 
 _FEWEST_SLOTS = 4096
+_IDLE_SLOTS = 16
 _TINY = 1e-60
 _JUMP = 0.75  # of a polynomial's values, between two neighbouring points
 _SIGNS = 1 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)  # of each byte
@@ -92,25 +93,41 @@ class ClearRun:
         return [a]
 
 
-class PolynomialTrace(ClearRun):
-    """A run of one polynomial, with one of its points in each slot. What holds for all slots holds for any input."""
+class PolynomialRun(ClearRun):
+    """A run of one polynomial, with one of the `points` in each slot and one column of each table."""
+
+    def __init__(
+        self, polynomial: Polynomial, result: SSAValue, points: Array, columns: dict[SSAValue, Array], slots: int
+    ) -> None:
+        self.polynomial, self.result, self.points = polynomial, result, points
+        scalars = {value: widen(column[None, :, None]) for value, column in columns.items()}
+        super().__init__(SignedArithmetic(), slots, {value: each.astype(np.float32) for value, each in scalars.items()})
+        # A tiny imaginary part carries the derivative along, with no cancellation.
+        start = {polynomial.opening.result: np.resize(points, (1, slots)) + _TINY * 1j}
+        values = walk(polynomial.ops, start | scalars, self._step, [result])[0][0, : len(points)]
+        self.values, self.slopes = values.real, values.imag / _TINY
+
+
+class PolynomialTrace(PolynomialRun):
+    """A run of one polynomial on all its points. What holds for all of them holds for any slot that is in use.
+
+    The other slots hold zero and get no constant terms, so they compute another function, which the `idle` run follows.
+    It may pass on noise that a step would flatten, and a later sum takes that in with the zeros.
+    """
 
     def __init__(self, polynomial: Polynomial, result: SSAValue, read: Callable[[SSAValue], Array]) -> None:
         assert polynomial.opening.points
-        self.polynomial, self.result, self.points = polynomial, result, to_array(polynomial.opening.points)
         sources = (value for op in polynomial.ops for value in op.sources)
-        used_tables = {value: read(value)[0] for value in sources if isinstance(value.owner, rlwe.EncodeOp)}
+        tables = {value: read(value)[0] for value in sources if isinstance(value.owner, rlwe.EncodeOp)}
         # A wide table is a constant term, and zero in the slots that are not in use.
-        self.used = next((table[0] != 0 for table in used_tables.values() if table.shape[-1] > 1), np.ones(1, bool))
-        scalars = {value: widen(table[None, :, [np.abs(table[0]).argmax()]]) for value, table in used_tables.items()}
-        super().__init__(
-            SignedArithmetic(), POINTS, {value: table.astype(np.float32) for value, table in scalars.items()}
-        )
-        # A tiny imaginary part carries the derivative along, with no cancellation.
-        start = {polynomial.opening.result: np.resize(self.points, (1, POINTS)) + _TINY * 1j}
+        self.used = next((table[0] != 0 for table in tables.values() if table.shape[-1] > 1), np.ones(1, bool))
         self.edge_slope = 1.0  # the steepest of any factor at the ends of the range, over its size
-        values = walk(polynomial.ops, start | scalars, self._step, [result])[0][0, : len(self.points)]
-        self.values, self.slopes = values.real, values.imag / _TINY
+        columns = {value: table[:, np.abs(table[0]).argmax()] for value, table in tables.items()}
+        super().__init__(polynomial, result, to_array(polynomial.opening.points), columns, POINTS)
+        self.idle: PolynomialRun | None = None
+        if not self.used.all():
+            columns = {value: column * (tables[value].shape[-1] == 1) for value, column in columns.items()}
+            self.idle = PolynomialRun(polynomial, result, np.zeros(1), columns, _IDLE_SLOTS)
         # A step is flat at all its points, so its slopes do not show that noise may carry an argument across its turn.
         jump = int(np.abs(np.diff(self.values)).argmax()) if len(self.points) > 1 else None
         is_step = jump is not None and np.ptp(self.values[jump : jump + 2]) > _JUMP * np.ptp(self.values)
@@ -212,10 +229,12 @@ class CircuitTrace(ClearRun):
                     self.shares[value] = np.fmin(shares, 1).astype(np.float16)
             return results
         used, steepest = repeat_period(polynomial_trace.used, self.slots), np.float32(peak(polynomial_trace.slopes))
+        idle_slope = np.float32(polynomial_trace.idle.slopes[0] if polynomial_trace.idle else 0)
         if scenario.intervals:
             low, high = polynomial_trace.values.min(), polynomial_trace.values.max()
-            self.slopes[op] = scenario.gain(np.outer([0, steepest], np.ones(1 if scenario.proven else self.slots)))
+            self.slopes[op] = scenario.gain(np.outer([0, 1], np.where(used, steepest, abs(idle_slope))))
             return [np.outer([high + low, high - low], used) / 2]
         slopes = np.interp(operands[0], polynomial_trace.points, polynomial_trace.slopes).astype(np.float32)
-        self.slopes[op] = np.copysign(steepest, slopes) if self.outline.polynomial_depth <= _MOST_AT_WORST else slopes
+        slopes = np.copysign(steepest, slopes) if self.outline.polynomial_depth <= _MOST_AT_WORST else slopes
+        self.slopes[op] = np.where(used, slopes, idle_slope)
         return [np.interp(operands[0], polynomial_trace.points, polynomial_trace.values) * used]
