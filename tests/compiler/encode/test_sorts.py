@@ -65,6 +65,12 @@ def test_a_float_argument_that_gets_no_codes_is_ranked_as_computed_floats_are(mo
     assert_same(program([0.9, -0.5, 0.1]), np.array([-0.5, 0.1, 0.9]), 0.1)
 
 
+@pytest.mark.slow
+def test_one_position_of_wide_floats_meets_the_tolerance():
+    program = assert_like_numpy(lambda x: np.sort(x)[-1], sw.Secret(12, "float64", (0, 1e4)))
+    assert program._bundle.signature.coded_forms
+
+
 def test_floats_that_come_from_integers_are_sorted_as_those():
     program = assert_like_numpy(lambda x, y: np.median(x / 4 + y), ints(6), ints(6), tolerance=1e-12)
     assert program.stats["scheme"] == "bgv"

@@ -139,9 +139,14 @@ class _Sort:
         return builder.arithmetic("add", builder.sum(exceeds, -1), builder.integers(self.low))
 
     def _emit_by_ranks(self, is_coded: bool) -> SSAValue:
-        builder, wanted = self.builder, self.builder.integers(self.positions[:, None])
+        builder, wanted = self.builder, self.positions[:, None]
         ranks = builder.assume(builder.sum(self._compare_pairs(is_coded), -2), 0, self.count - 1)
-        hits = builder.test("eq", builder.spread(ranks, -2, len(self.positions)), wanted)
+        ranks = builder.spread(ranks, -2, len(self.positions))
+        if is_float(self.value.type) and not self.gives_indices:
+            # Steps flatten the noise in a rank, where a table would pass it on, to be multiplied by the values.
+            hits = builder.arithmetic("sub", builder.is_under(ranks, wanted + 1), builder.is_under(ranks, wanted))
+        else:
+            hits = builder.test("eq", ranks, builder.integers(wanted))
         labels = range(len(shape_of(hits.type)))
         if self.gives_indices:
             indices = builder.contract(
@@ -172,9 +177,7 @@ class _Sort:
         """
         builder, limits = self.builder, np.setdiff1d([self.positions, self.positions + 1], 0)
         ranks = builder.spread(self._rank_computed_floats(), -2, len(limits))
-        is_under = emit_cast(
-            builder, builder.elementwise(BeatsOp.name, [builder.integers(limits[:, None]), ranks], i1), i64
-        )
+        is_under = builder.is_under(ranks, limits[:, None])
         # A count that is assumed to be 1 is checked with the near ties, as long as a result depends on it.
         one = builder.assume(builder.arithmetic("sub", builder.sum(is_under, -1), builder.integers(limits - 1)), 1, 1)
         zero, labels = builder.arithmetic("sub", one, builder.integers(1)), range(len(shape_of(is_under.type)))

@@ -6,10 +6,11 @@ import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, i1, i64
 from xdsl.ir import SSAValue
 
-from slotwise.base.arrays import element_numbers
+from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.approximate.integer_builder import IntegerBuilder
 from slotwise.compiler.encode.code_circuits import emit_assumption, emit_cast
 from slotwise.compiler.ir.dialects.arith import CmpfOp
+from slotwise.compiler.ir.dialects.nonlinear import BeatsOp
 from slotwise.compiler.ir.dialects.values import is_float, shape_of
 
 
@@ -20,6 +21,10 @@ class SortBuilder(IntegerBuilder):
             return emit_cast(self, self.compare(relation, a, b), i64)
         predicate = IntegerAttr(CmpfOp.PREDICATES.index(f"o{relation}"), i64)
         return emit_cast(self, self.elementwise(CmpfOp.name, [a, b], i1, {"predicate": predicate}), i64)
+
+    def is_under(self, ranks: SSAValue, limits: Array) -> SSAValue:
+        """Appends a comparison of ranks that becomes a step, and never a table."""
+        return emit_cast(self, self.elementwise(BeatsOp.name, [self.integers(limits), ranks], i1), i64)
 
     def spread(self, value: SSAValue, axis: int, count: int) -> SSAValue:
         """Repeats the value along a new axis."""
