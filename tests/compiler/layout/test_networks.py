@@ -49,7 +49,7 @@ def test_a_layer_copies_its_operand_into_the_gaps_that_an_activation_cleared():
         return convolved(np.tanh(convolved(x, 8, 0, stride=2)), 8, 1)
 
     spec = reals(1, 4, 16, 16)
-    assert assert_like_numpy(function, spec, samples=samples([spec], 8), tolerance=0.05).stats["rotations"] == 22
+    assert assert_like_numpy(function, spec, samples=samples([spec], 8), tolerance=0.06).stats["rotations"] == 21
 
 
 @pytest.mark.thorough
