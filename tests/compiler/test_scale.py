@@ -38,7 +38,7 @@ def candidates(monkeypatch):
         (jobs.symmetrise, (300,), 2),
         (jobs.running_sum, (9_000,), 3),
         slow(jobs.secret_table, (6_000, 100), 2),
-        slow(jobs.group_by, (10_000,), 3),
+        slow(jobs.group_by, (10_000,), 6),
         slow(jobs.best_match, (100, 384), 3),
         slow(jobs.encoder_block, (8, 32, 2), 4),
     ],
