@@ -142,13 +142,21 @@ def test_a_pole_between_two_nodes_leaves_no_image():
     assert bound_image(Enclosure(to_expression(HIDDEN["pole"]), -1, 1)) == (-np.inf, np.inf)
 
 
-@pytest.mark.parametrize("name", ["gaussian", thorough("tent")])
-def test_a_narrow_peak_is_refused_and_computed_within_the_tighter_bounds_that_are_advised(name):
+def test_a_narrow_peak_is_refused_and_computed_within_the_tighter_bounds_that_are_advised():
+    peak = HIDDEN["gaussian"]
     with pytest.raises(sw.Error, match="Give tighter bounds"):
-        sw.compile(HIDDEN[name], sw.Secret(9, "float64", (-1, 1)), backend="simulate", tolerance=1e-2)
+        sw.compile(peak, sw.Secret(9, "float64", (-1, 1)), backend="simulate", tolerance=1e-2)
     x = PLACE + np.linspace(-2e-6, 2e-6, 9)
-    program = sw.compile(HIDDEN[name], sw.Secret(9, "float64", (x[0], x[-1])), backend="simulate", tolerance=1e-2)
-    assert_same(program(x), HIDDEN[name](x), 1e-2)
+    program = sw.compile(peak, sw.Secret(9, "float64", (x[0], x[-1])), backend="simulate", tolerance=1e-2)
+    assert_same(program(x), peak(x), 1e-2)
+
+
+@pytest.mark.thorough
+def test_a_narrow_peak_made_of_kinks_is_computed_within_wide_bounds():
+    tent = HIDDEN["tent"]
+    program = sw.compile(tent, sw.Secret(9, "float64", (-1, 1)), backend="simulate", tolerance=1e-2)
+    for x in (PLACE + np.linspace(-2e-6, 2e-6, 9), np.linspace(-1, 1, 9)):
+        assert_same(program(x), tent(x), 1e-2)
 
 
 @pytest.mark.slow

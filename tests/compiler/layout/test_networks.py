@@ -34,8 +34,8 @@ def resnet(channels, activation, pads=False):
 @pytest.mark.parametrize(
     ("channels", "pads", "shape", "counts"),
     [
-        (8, False, (1, 3, 16, 16), (11, 5, 155, 249)),
-        (6, True, (2, 1, 7, 7), (11, 5, 119, 145)),
+        (8, False, (1, 3, 16, 16), (11, 5, 151, 249)),
+        (6, True, (2, 1, 7, 7), (11, 5, 136, 233)),
     ],
 )
 def test_a_residual_network_takes_its_pinned_counts(channels, pads, shape, counts):
