@@ -157,7 +157,9 @@ def main() -> None:
         sys.exit("slotwise needs Python 3.11 or later.")
     task, *arguments = sys.argv[1:] or [""]
     if task == "race":
-        run("go", "test", "-race", "-timeout=25m", "./...", folder=ENGINE)
+        # -short leaves out only the kernels' sweeps over large degrees, which take minutes under the detector.
+        run("go", "test", "-race", "-short", "-timeout=25m", "./...", folder=ENGINE)
+        run("go", "test", "-timeout=25m", "./kernels", folder=ENGINE)
         return
     if task == "arm":
         run("go", "test", "-short", "-exec=qemu-aarch64", "./...", folder=ENGINE, GOARCH="arm64")

@@ -36,11 +36,13 @@ DEPLOYED = [
     ("choices", "negative", "seal"),
     ("public", "wide", "lattigo"),
     slow("quantiles", "small", "lattigo"),
-    slow("bins", "float64", "seal"),
+    slow("bins", "bytes", "seal"),
     slow("pairs", "float32", "lattigo"),
-    slow("sorts", "float32", "lattigo"),
+    slow("sorts", "small", "lattigo"),
     slow("columns", "small", "seal"),
     slow("extremes", "wide", "lattigo"),
+    thorough("bins", "float64", "seal"),
+    thorough("sorts", "float32", "lattigo"),
 ]
 
 
