@@ -176,9 +176,8 @@ func TestAFoldIsTheSumOfItsRotations(t *testing.T) {
 		keys, inputs, results := makeKeys(client), encryptInput(client, 1, 0, 0, 0), map[string]bool{}
 		forEachPathAndThreadCount(t, func(threads int) {
 			server := succeed(NewServer(x, threads))
-			if threads == 1 {
-				clear(server.foldingKeys) // permuted keys must give the same words as plain ones
-			}
+			// Plain keys, permuted ones and one of each must all give the same words.
+			server.permutingGains = map[int]map[int]int{2: {1: 1, 2: 1}, 5: {2: 1}}[threads]
 			addKeys(server, 0, keys)
 			result := evaluateOne(server, 0, inputs)
 			results[string(result)] = true
@@ -187,6 +186,20 @@ func TestAFoldIsTheSumOfItsRotations(t *testing.T) {
 		if len(results) != 1 {
 			t.Errorf("with %d special primes, there are %d different results", special, len(results))
 		}
+	}
+}
+
+func TestAKeyOfAFoldStaysPlainIfItsOtherRotationsWouldLoseMore(t *testing.T) {
+	x := makeSwitchingExecutable(CKKS, 1, 15)
+	x.Values, x.Outputs, x.Tables = slices.Repeat(x.Values[:1], 3), []int{2}, nil
+	x.Instructions = []Instruction{
+		{Opcode: "rotate_sum", Results: []int{1}, Operands: []int{0, 0}, Shifts: []int{1, 2}, Keys: []int{1, 2}, DigitBits: 15},
+		{Opcode: "rotate", Results: []int{2}, Operands: []int{1}, Shifts: []int{1}, Keys: []int{1}, DigitBits: 15},
+	}
+	server := succeed(NewServer(x, 1))
+	addKeys(server, 0, makeKeys(makeClient(&x.Spec)))
+	if keys := server.clients[0].keys; keys[1].isPermuted || !keys[2].isPermuted {
+		t.Errorf("only key 2 is to be permuted, and the gains are %v", server.permutingGains)
 	}
 }
 

@@ -22,7 +22,7 @@ func (s *Server) resolve() error {
 			return err
 		}
 	}
-	s.foldingKeys = map[int]bool{}
+	s.permutingGains = map[int]int{}
 	for value := range x.Spec.Inputs {
 		if err := r.define([]int{value}, -1); err != nil {
 			return err
@@ -142,13 +142,15 @@ func (r resolver) resolveOp(s *step, from, to Type) (err error) {
 			return e.Relinearize(operands[0], keys[s.Keys[0]], splitting{digitBits: s.DigitBits}, false)
 		})
 	case "rotate":
-		err = r.checkKeys(&s.Instruction, s.Shifts, from.Level)
+		if err = r.checkKeys(&s.Instruction, s.Shifts, from.Level); err == nil {
+			r.weighPermuting(&s.Instruction, from.Level)
+		}
 		s.compute = func(e evaluator, operands []*Ciphertext, keys []*key) []*Ciphertext {
 			return e.Rotate(operands[0], selectKeys(keys, s.Keys), how, to.Extended)
 		}
 	case "rotate_sum":
 		if err = r.checkKeys(&s.Instruction, s.Shifts, from.Level); err == nil {
-			r.noteFoldingKeys(&s.Instruction)
+			r.weighPermuting(&s.Instruction, from.Level)
 		}
 		s.compute = one(func(e evaluator, operands []*Ciphertext, keys []*key) *Ciphertext {
 			return e.RotateSum(groupRotations(operands, selectKeys(keys, s.Keys)), how, to.Extended)
@@ -223,13 +225,26 @@ func (r resolver) checkKeys(in *Instruction, shifts []int, level int) error {
 	return nil
 }
 
-func (r resolver) noteFoldingKeys(in *Instruction) {
-	earlier := map[int]int{} // a key, by its operand
+// weighPermuting adds to the gain of each key that an instruction uses.
+//
+// Where a sum rotates one ciphertext by several keys, permuted ones share the reduction of both parts. Any other
+// rotation by a permuted key permutes each digit, in place of one more part.
+func (r resolver) weighPermuting(in *Instruction, level int) {
+	sharers, primes := map[int]int{}, len(r.listPrimes(level, true)) // by operand
 	for i, number := range in.Keys {
-		if other, isShared := earlier[in.Operands[i]]; number != noKey {
-			if earlier[in.Operands[i]] = number; isShared {
-				r.foldingKeys[number], r.foldingKeys[other] = true, true
-			}
+		if in.Opcode == "rotate_sum" && number != noKey {
+			sharers[in.Operands[i]]++
+		}
+	}
+	for i, number := range in.Keys {
+		if number == noKey {
+			continue
+		}
+		if k := r.spec.Keys[number]; in.Opcode == "rotate_sum" && sharers[in.Operands[i]] > 1 {
+			r.permutingGains[number] += 2 * primes
+		} else {
+			k.Level = level
+			r.permutingGains[number] -= (r.countRows(k) - k.UnusedRows - 1) * primes
 		}
 	}
 }

@@ -14,8 +14,8 @@ type program struct {
 	steps   []step // one for each instruction
 	graph   threads.Graph
 	readers []int32 // how many steps read each value. An output has one more, and so is kept.
-	// foldingKeys holds the numbers of the keys that some sum uses beside another, on one ciphertext.
-	foldingKeys map[int]bool
+	// permutingGains holds, by the number of a key, about the passes over a residue that permuting its rows saves.
+	permutingGains map[int]int
 }
 
 // step is one instruction. Its table and constants were looked up when the executable was loaded.

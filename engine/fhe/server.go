@@ -99,7 +99,7 @@ func (s *Server) AddKey(client int64, number int, data []byte) error {
 	if err != nil {
 		return err
 	}
-	if s.foldingKeys[number] {
+	if s.permutingGains[number] > 0 {
 		s.permuteRows(k)
 	}
 	s.abandonIfUsing(set)
