@@ -422,7 +422,7 @@ loop3:
 	RET
 
 // func ifmaNarrowForwardLeaves(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512IFMA
+// Requires: AVX, AVX512DQ, AVX512F, AVX512IFMA, MMX+
 TEXT ·ifmaNarrowForwardLeaves(SB), $0-40
 	MOVQ         q+32(FP), AX
 	VMOVQ        AX, X0
@@ -451,6 +451,22 @@ TEXT ·ifmaNarrowForwardLeaves(SB), $0-40
 	SHLQ         $0x03, BX
 
 loop4:
+	PREFETCHT0      2048(DX)
+	PREFETCHT0      2112(DX)
+	PREFETCHT0      2176(DX)
+	PREFETCHT0      2240(DX)
+	PREFETCHT0      2304(DX)
+	PREFETCHT0      2368(DX)
+	PREFETCHT0      2432(DX)
+	PREFETCHT0      2496(DX)
+	PREFETCHT0      2560(DX)
+	PREFETCHT0      2624(DX)
+	PREFETCHT0      2688(DX)
+	PREFETCHT0      2752(DX)
+	PREFETCHT0      2816(DX)
+	PREFETCHT0      2880(DX)
+	PREFETCHT0      2944(DX)
+	PREFETCHT0      3008(DX)
 	VMOVDQU64       64(CX), Z6
 	VPXORQ          Z7, Z7, Z7
 	VPBROADCASTQ    136(DX), Z9
@@ -764,7 +780,7 @@ loop4:
 	RET
 
 // func ifmaNarrowInverseLeaves(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512IFMA
+// Requires: AVX, AVX512DQ, AVX512F, AVX512IFMA, MMX+
 TEXT ·ifmaNarrowInverseLeaves(SB), $0-40
 	MOVQ         q+32(FP), AX
 	VMOVQ        AX, X0
@@ -793,6 +809,22 @@ TEXT ·ifmaNarrowInverseLeaves(SB), $0-40
 	SHLQ         $0x03, BX
 
 loop5:
+	PREFETCHT0      2048(DX)
+	PREFETCHT0      2112(DX)
+	PREFETCHT0      2176(DX)
+	PREFETCHT0      2240(DX)
+	PREFETCHT0      2304(DX)
+	PREFETCHT0      2368(DX)
+	PREFETCHT0      2432(DX)
+	PREFETCHT0      2496(DX)
+	PREFETCHT0      2560(DX)
+	PREFETCHT0      2624(DX)
+	PREFETCHT0      2688(DX)
+	PREFETCHT0      2752(DX)
+	PREFETCHT0      2816(DX)
+	PREFETCHT0      2880(DX)
+	PREFETCHT0      2944(DX)
+	PREFETCHT0      3008(DX)
 	VMOVDQU64       (CX), Z6
 	VMOVDQU64       128(CX), Z9
 	VMOVDQU64       256(CX), Z12
@@ -2378,7 +2410,7 @@ loop15:
 	RET
 
 // func ifmaWideForwardLeaves(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512IFMA
+// Requires: AVX, AVX512DQ, AVX512F, AVX512IFMA, MMX+
 TEXT ·ifmaWideForwardLeaves(SB), $0-40
 	MOVQ         q+32(FP), AX
 	VMOVQ        AX, X0
@@ -2410,6 +2442,22 @@ TEXT ·ifmaWideForwardLeaves(SB), $0-40
 	SHLQ         $0x03, BX
 
 loop16:
+	PREFETCHT0      2048(DX)
+	PREFETCHT0      2112(DX)
+	PREFETCHT0      2176(DX)
+	PREFETCHT0      2240(DX)
+	PREFETCHT0      2304(DX)
+	PREFETCHT0      2368(DX)
+	PREFETCHT0      2432(DX)
+	PREFETCHT0      2496(DX)
+	PREFETCHT0      2560(DX)
+	PREFETCHT0      2624(DX)
+	PREFETCHT0      2688(DX)
+	PREFETCHT0      2752(DX)
+	PREFETCHT0      2816(DX)
+	PREFETCHT0      2880(DX)
+	PREFETCHT0      2944(DX)
+	PREFETCHT0      3008(DX)
 	VMOVDQU64       64(CX), Z8
 	VMOVDQU64       192(CX), Z14
 	VMOVDQU64       320(CX), Z19
@@ -2819,7 +2867,7 @@ loop16:
 	RET
 
 // func ifmaWideInverseLeaves(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512IFMA
+// Requires: AVX, AVX512DQ, AVX512F, AVX512IFMA, MMX+
 TEXT ·ifmaWideInverseLeaves(SB), $0-40
 	MOVQ         q+32(FP), AX
 	VMOVQ        AX, X0
@@ -2851,6 +2899,22 @@ TEXT ·ifmaWideInverseLeaves(SB), $0-40
 	SHLQ         $0x03, BX
 
 loop17:
+	PREFETCHT0      2048(DX)
+	PREFETCHT0      2112(DX)
+	PREFETCHT0      2176(DX)
+	PREFETCHT0      2240(DX)
+	PREFETCHT0      2304(DX)
+	PREFETCHT0      2368(DX)
+	PREFETCHT0      2432(DX)
+	PREFETCHT0      2496(DX)
+	PREFETCHT0      2560(DX)
+	PREFETCHT0      2624(DX)
+	PREFETCHT0      2688(DX)
+	PREFETCHT0      2752(DX)
+	PREFETCHT0      2816(DX)
+	PREFETCHT0      2880(DX)
+	PREFETCHT0      2944(DX)
+	PREFETCHT0      3008(DX)
 	VMOVDQU64       (CX), Z6
 	VMOVDQU64       128(CX), Z9
 	VMOVDQU64       256(CX), Z12
@@ -4655,7 +4719,7 @@ loop27:
 	RET
 
 // func avx512NarrowForwardLeaves(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·avx512NarrowForwardLeaves(SB), $0-40
 	MOVQ         q+32(FP), AX
 	VMOVQ        AX, X0
@@ -4683,6 +4747,22 @@ TEXT ·avx512NarrowForwardLeaves(SB), $0-40
 	SHLQ         $0x03, BX
 
 loop28:
+	PREFETCHT0      2048(DX)
+	PREFETCHT0      2112(DX)
+	PREFETCHT0      2176(DX)
+	PREFETCHT0      2240(DX)
+	PREFETCHT0      2304(DX)
+	PREFETCHT0      2368(DX)
+	PREFETCHT0      2432(DX)
+	PREFETCHT0      2496(DX)
+	PREFETCHT0      2560(DX)
+	PREFETCHT0      2624(DX)
+	PREFETCHT0      2688(DX)
+	PREFETCHT0      2752(DX)
+	PREFETCHT0      2816(DX)
+	PREFETCHT0      2880(DX)
+	PREFETCHT0      2944(DX)
+	PREFETCHT0      3008(DX)
 	VPBROADCASTQ    136(DX), Z9
 	VPBROADCASTQ    392(DX), Z12
 	VPBROADCASTQ    648(DX), Z11
@@ -5012,7 +5092,7 @@ loop28:
 	RET
 
 // func avx512NarrowInverseLeaves(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·avx512NarrowInverseLeaves(SB), $0-40
 	MOVQ         q+32(FP), AX
 	VMOVQ        AX, X0
@@ -5040,6 +5120,22 @@ TEXT ·avx512NarrowInverseLeaves(SB), $0-40
 	SHLQ         $0x03, BX
 
 loop29:
+	PREFETCHT0      2048(DX)
+	PREFETCHT0      2112(DX)
+	PREFETCHT0      2176(DX)
+	PREFETCHT0      2240(DX)
+	PREFETCHT0      2304(DX)
+	PREFETCHT0      2368(DX)
+	PREFETCHT0      2432(DX)
+	PREFETCHT0      2496(DX)
+	PREFETCHT0      2560(DX)
+	PREFETCHT0      2624(DX)
+	PREFETCHT0      2688(DX)
+	PREFETCHT0      2752(DX)
+	PREFETCHT0      2816(DX)
+	PREFETCHT0      2880(DX)
+	PREFETCHT0      2944(DX)
+	PREFETCHT0      3008(DX)
 	VMOVDQU64       (CX), Z5
 	VMOVDQU64       128(CX), Z7
 	VMOVDQU64       256(CX), Z8
@@ -6791,7 +6887,7 @@ loop39:
 	RET
 
 // func avx512WideForwardLeaves(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·avx512WideForwardLeaves(SB), $0-40
 	MOVQ         q+32(FP), AX
 	VMOVQ        AX, X0
@@ -6823,6 +6919,22 @@ TEXT ·avx512WideForwardLeaves(SB), $0-40
 	SHLQ         $0x03, BX
 
 loop40:
+	PREFETCHT0      2048(DX)
+	PREFETCHT0      2112(DX)
+	PREFETCHT0      2176(DX)
+	PREFETCHT0      2240(DX)
+	PREFETCHT0      2304(DX)
+	PREFETCHT0      2368(DX)
+	PREFETCHT0      2432(DX)
+	PREFETCHT0      2496(DX)
+	PREFETCHT0      2560(DX)
+	PREFETCHT0      2624(DX)
+	PREFETCHT0      2688(DX)
+	PREFETCHT0      2752(DX)
+	PREFETCHT0      2816(DX)
+	PREFETCHT0      2880(DX)
+	PREFETCHT0      2944(DX)
+	PREFETCHT0      3008(DX)
 	VPBROADCASTQ    136(DX), Z7
 	VPBROADCASTQ    392(DX), Z11
 	VPBROADCASTQ    648(DX), Z10
@@ -7264,7 +7376,7 @@ loop40:
 	RET
 
 // func avx512WideInverseLeaves(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·avx512WideInverseLeaves(SB), $0-40
 	MOVQ         q+32(FP), AX
 	VMOVQ        AX, X0
@@ -7296,6 +7408,22 @@ TEXT ·avx512WideInverseLeaves(SB), $0-40
 	SHLQ         $0x03, BX
 
 loop41:
+	PREFETCHT0      2048(DX)
+	PREFETCHT0      2112(DX)
+	PREFETCHT0      2176(DX)
+	PREFETCHT0      2240(DX)
+	PREFETCHT0      2304(DX)
+	PREFETCHT0      2368(DX)
+	PREFETCHT0      2432(DX)
+	PREFETCHT0      2496(DX)
+	PREFETCHT0      2560(DX)
+	PREFETCHT0      2624(DX)
+	PREFETCHT0      2688(DX)
+	PREFETCHT0      2752(DX)
+	PREFETCHT0      2816(DX)
+	PREFETCHT0      2880(DX)
+	PREFETCHT0      2944(DX)
+	PREFETCHT0      3008(DX)
 	VMOVDQU64       (CX), Z6
 	VMOVDQU64       128(CX), Z9
 	VMOVDQU64       256(CX), Z12
@@ -16031,7 +16159,7 @@ skip104:
 	RET
 
 // func avx512NarrowDotsLeavesToOperands(out *uint64, x *uint64, twiddles *uint64, words int, q uint64)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·avx512NarrowDotsLeavesToOperands(SB), $0-40
 	MOVQ         q+32(FP), AX
 	VMOVQ        AX, X0
@@ -16059,6 +16187,22 @@ TEXT ·avx512NarrowDotsLeavesToOperands(SB), $0-40
 	SHLQ         $0x03, BX
 
 loop105:
+	PREFETCHT0      2048(DX)
+	PREFETCHT0      2112(DX)
+	PREFETCHT0      2176(DX)
+	PREFETCHT0      2240(DX)
+	PREFETCHT0      2304(DX)
+	PREFETCHT0      2368(DX)
+	PREFETCHT0      2432(DX)
+	PREFETCHT0      2496(DX)
+	PREFETCHT0      2560(DX)
+	PREFETCHT0      2624(DX)
+	PREFETCHT0      2688(DX)
+	PREFETCHT0      2752(DX)
+	PREFETCHT0      2816(DX)
+	PREFETCHT0      2880(DX)
+	PREFETCHT0      2944(DX)
+	PREFETCHT0      3008(DX)
 	VPBROADCASTQ    136(DX), Z7
 	VPBROADCASTQ    392(DX), Z10
 	VPBROADCASTQ    648(DX), Z9

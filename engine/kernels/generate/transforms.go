@@ -11,6 +11,8 @@ const (
 	leafParameters = "out, x, twiddles *uint64, words int, q uint64"
 	foldParameters = "out, x *uint64, words int, q, c, cQuotient uint64"
 	twiddleBytes   = 2 * wordBytes // a factor and its quotient
+	// The leaves' twiddles are twice the size of the words, and AVX-512 reads them faster than a far cache gives them.
+	twiddlePrefetchBytes = 2048
 )
 
 // transform writes the kernels of a number-theoretic transform. kernels/transform.go says how they fit together.
@@ -173,6 +175,9 @@ func (t transform) writeLastInversePass() {
 func (t transform) writeLeaves(replace func(a, b vector, w func(count int) twiddle) (vector, vector)) {
 	out, x, twiddles, leafBytes := parameter("out"), parameter("x"), parameter("twiddles"), 2*t.bytes()
 	repeat(bytesOf("words"), together*leafBytes, func() {
+		for line := 0; line < 2*together*leafBytes && t.instructionSet == avx512; line += lineBytes {
+			PREFETCHT0(at(twiddles, twiddlePrefetchBytes+line))
+		}
 		for i := range together {
 			from, to := at(x, i*leafBytes), at(out, i*leafBytes)
 			a, b := replace(t.load(from), t.load(from.Offset(t.bytes())), func(count int) twiddle {
