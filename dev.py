@@ -157,7 +157,7 @@ def main() -> None:
         sys.exit("slotwise needs Python 3.11 or later.")
     task, *arguments = sys.argv[1:] or [""]
     if task == "race":
-        # -short leaves out only the kernels' sweeps over large degrees, which take minutes under the detector.
+        # -short only thins the kernels' sweeps over degrees and primes, which take minutes under the detector.
         run("go", "test", "-race", "-short", "-timeout=25m", "./...", folder=ENGINE)
         run("go", "test", "-timeout=25m", "./kernels", folder=ENGINE)
         return
