@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import slotwise as sw
-from slotwise.compiler.frontends.onnx.importer import SUPPORTED
+from slotwise.compiler.frontends.onnx.interpreter import SUPPORTED
 from tests.support.checks import assert_same
 from tests.support.onnx_models import assert_imports, normal, reference, refusal, write
 

@@ -10,6 +10,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
+from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.numpy.call_log import CallLog
 from slotwise.specs import Spec
 
@@ -26,3 +27,4 @@ class Source:
     may_read_sizes: bool = True  # false if the sizes that the log shows read cannot reach the program's own code
     declares_batch: bool = False  # whether it says itself that it has a batch axis
     assertions: FuncOp | None = None  # takes the public arguments, and checks what the program asserts of them
+    labels: Callable[[Sequence[Array]], Array] | None = None  # a model's label for each row, from the results

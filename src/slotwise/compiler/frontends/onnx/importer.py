@@ -2,52 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from slotwise.base.limits import require_shape
 from slotwise.compiler.frontends.numpy.trace import trace
-from slotwise.compiler.frontends.onnx import (
-    convolutions,
-    dtypes,
-    elementwise,
-    layers,
-    ml_ops,
-    peepholes,
-    resize,
-    shapes,
-    softmax,
-)
-from slotwise.compiler.frontends.onnx.dtypes import Typed, assign_dtype, is_native
-from slotwise.compiler.frontends.onnx.graph import Call, DType, Graph, Node, Tensor, is_known, require_known
+from slotwise.compiler.frontends.onnx.dtypes import is_native
+from slotwise.compiler.frontends.onnx.graph import Tensor
+from slotwise.compiler.frontends.onnx.interpreter import Interpreter, require_supported, walk_nodes
 from slotwise.compiler.frontends.onnx.model import Model
-from slotwise.compiler.frontends.onnx.schemas import check_node, infer_dtypes
 from slotwise.compiler.frontends.source import Source
-from slotwise.errors import Error, SourceError, UnsupportedError, interpreting, locating
+from slotwise.errors import interpreting
 from slotwise.specs import Spec
-
-OPS = elementwise.OPS | shapes.OPS | layers.OPS | convolutions.OPS | softmax.OPS | ml_ops.OPS
-_OPS_IN_CONTEXT = {
-    **dtypes.OPS_IN_CONTEXT,
-    **elementwise.OPS_IN_CONTEXT,
-    **layers.OPS_IN_CONTEXT,
-    **ml_ops.OPS_IN_CONTEXT,
-    **resize.OPS_IN_CONTEXT,
-    **shapes.OPS_IN_CONTEXT,
-    **softmax.OPS_IN_CONTEXT,
-}
-SUPPORTED = frozenset((*OPS, *_OPS_IN_CONTEXT, "If"))
-
-# These round after each step. Any other op on constants is rounded once, at the end.
-_ACCUMULATING = ("Sum", "Mean", "CumSum", "ReduceSum", "ReduceMean", "ReduceProd", "Range")
 
 
 def import_model(model: Model, specs: Sequence[Spec]) -> Source:
-    _require_supported(model.graph)
+    require_supported(model.graph)
     with interpreting(model.location):
         source = trace(partial(_run_model, model), specs)
     result_dtypes = tuple(
@@ -58,115 +29,10 @@ def import_model(model: Model, specs: Sequence[Spec]) -> Source:
         source,
         result_dtypes=result_dtypes,
         check_specs=model.check,
-        may_read_sizes=any(node.op in ("Shape", "Size") for node in _walk_nodes(model.graph)),
+        may_read_sizes=any(node.op in ("Shape", "Size") for node in walk_nodes(model.graph)),
         declares_batch=any(each.has_batch for each in model.inputs),
     )
 
 
 def _run_model(model: Model, *arguments: Tensor) -> Any:
-    return _Interpreter(model).run_model(*arguments)
-
-
-def _require_supported(graph: Graph) -> None:
-    """Raises if an op is not supported, or a node does not fit its opset.
-
-    It names all unsupported ops at once, so that the model need not be exported again for each.
-    """
-    if missing := [node for node in _walk_nodes(graph) if node.op not in SUPPORTED]:
-        others = sorted({node.op for node in missing} - {missing[0].op})
-        raise UnsupportedError(
-            f"the op {missing[0].op} is not supported" + (f", nor {', '.join(others)}" if others else ""),
-            "Export the model without it, and do that part before encrypting or after decrypting. "
-            "docs/onnx.md lists the ops.",
-            missing[0].location,
-        )
-    for node in _walk_nodes(graph):
-        with locating(node.location):
-            check_node(node)
-
-
-def _walk_nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        yield node
-        for branch in node.attributes.values():
-            if node.op == "If" and isinstance(branch, Graph):
-                yield from _walk_nodes(branch)
-
-
-def _narrow(constant: Tensor, dtype: DType) -> Tensor:
-    """Returns a constant in the precision that runtimes accumulate it in: single, for a float of at most 32 bits."""
-    return constant.astype(np.float32) if constant.dtype.kind == "f" and dtype.itemsize < 8 else constant
-
-
-class _Interpreter:
-    """Runs a model once. It is the `Context` of the ops."""
-
-    node: Node
-    input_dtypes: Sequence[Any]
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self.working_dtypes = [each.dtype for each in model.inputs if each.dtype.kind == "f"] or model.result_dtypes
-        self._producers: dict[int, tuple[Tensor, Call]] = {}  # by the id of a traced value, which is kept alive here
-
-    def producer_of(self, value: Tensor) -> Call:
-        return self._producers.get(id(value), (value, Call("", (), {}, 0)))[1]
-
-    def apply(self, op: str, /, *inputs: Tensor, **attributes: Any) -> Any:
-        call = Call(op, inputs, attributes, self.node.opset)
-        result = None if all(map(is_known, inputs)) else peepholes.simplify_call(self, call)
-        if result is None:
-            result = (OPS.get(op) or partial(_OPS_IN_CONTEXT[op], self))(*inputs, **attributes)
-        if not (is_known(result) or any(result is each for each in inputs)):
-            self._producers.setdefault(id(result), (result, call))
-        return result
-
-    def run_model(self, *arguments: Tensor) -> Any:
-        pairs = zip(self._model.inputs, arguments, strict=True)
-        scope = {each.name: assign_dtype(x, each.dtype) for each, x in pairs}
-        results = tuple(each.value for each in self._run_graph(self._model.graph, scope))
-        return results if len(results) > 1 else results[0]
-
-    def _run_graph(self, graph: Graph, outer: dict[str, Typed]) -> list[Typed]:
-        scope = dict(outer)
-
-        def read(name: str) -> Typed:
-            if name not in scope:
-                raise SourceError(f"nothing gives the value {name!r}", "Export the model again, for inference.")
-            return scope[name]
-
-        scope.update((name, assign_dtype(array, array.dtype)) for name, array in graph.constants.items())
-        for node in graph.nodes:
-            with interpreting(node.location), np.errstate(all="ignore"):
-                results = self._run_node(node, [read(name) if name else None for name in node.inputs], scope)
-                if any(node.outputs[len(results) :]):
-                    raise UnsupportedError(
-                        f"only the first {len(results)} of this op's outputs can be used",
-                        "Export the model for inference, without the others.",
-                    )
-                for result in results:
-                    require_shape(result.value.shape)
-            scope.update(zip(node.outputs, results, strict=False))
-        return [*map(read, graph.outputs)]
-
-    def _run_node(self, node: Node, operands: Sequence[Typed | None], scope: dict[str, Typed]) -> list[Typed]:
-        inputs = [each and each.value for each in operands]
-        self.node, self.input_dtypes = node, [each and each.dtype for each in operands]
-        try:
-            if node.op == "If":
-                branch = "then_branch" if require_known(inputs[0], "the condition") else "else_branch"
-                return self._run_graph(node.attributes[branch], scope)
-            result_dtypes = infer_dtypes(node, self.input_dtypes)
-            if node.op in _ACCUMULATING and all(map(is_known, inputs)):
-                inputs = [each and _narrow(*each) for each in operands]
-            results = self.apply(node.op, *inputs, **node.attributes)
-            pairs = zip(results if isinstance(results, tuple) else (results,), result_dtypes, strict=False)
-            return [assign_dtype(result, result.dtype if dtype is None else dtype) for result, dtype in pairs]
-        except (Error, MemoryError):
-            raise
-        except Exception as error:
-            input_shapes = ", ".join(str(getattr(each, "shape", None)) for each in inputs)
-            raise SourceError(
-                f"this node cannot run on inputs of shapes {input_shapes}: {error}",
-                "Check the shapes of the arguments, and that onnxruntime can run the model on them.",
-            ) from error
+    return Interpreter(model).run_model(*arguments)

@@ -103,6 +103,26 @@ def _fits(shape: Shape, declared: Sequence[int | str]) -> bool:
 def read_model(path: Path) -> Model:
     with locating(location := Location(str(path))):
         proto = _load_proto(path)
+    return _read_checked_proto(proto, location)
+
+
+def read_proto(proto: onnx.ModelProto, location: Location) -> Model:
+    """Reads a model that is in memory, with its weights."""
+    with locating(location):
+        if not proto.graph.output:
+            raise SourceError("this ONNX model has no graph with an output", _EXPORT_AGAIN)
+        if any(each.data_location == onnx.TensorProto.EXTERNAL for each in proto.graph.initializer):
+            raise SourceError("this model keeps its weights in another file", "Give the path of its .onnx file.")
+        _check_limits(proto, proto.ByteSize())
+    return _read_checked_proto(proto, location)
+
+
+def _read_checked_proto(proto: onnx.ModelProto, location: Location) -> Model:
+    with locating(location):
+        try:
+            proto = inline_functions(proto) if proto.functions else proto
+        except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
+            raise SourceError(f"cannot expand this model's functions: {error}", _EXPORT_AGAIN) from None
         try:
             opsets = {_normalize_domain(each.domain): each.version for each in proto.opset_import}
             graph = _read_graph(proto.graph, opsets, location)
@@ -132,10 +152,7 @@ def _load_proto(path: Path) -> onnx.ModelProto:
             f"cannot read the weights that this model keeps in another file: {error}",
             "Put that file in the model's folder, under the name that it was exported with, or export a single file.",
         ) from None
-    try:
-        return inline_functions(proto) if proto.functions else proto
-    except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
-        raise SourceError(f"cannot expand this model's functions: {error}", _EXPORT_AGAIN) from None
+    return proto
 
 
 def _check_limits(proto: onnx.ModelProto, size: int) -> None:
