@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ def compile(
     layouts: str = "search",
     public_key: bool = False,
     clean_slots: bool = False,
+    agreement: float | None = None,
 ) -> Program:
     """Compiles a NumPy function, or the path of a `.mlir` or `.onnx` file, to run on encrypted data.
 
@@ -80,6 +82,7 @@ def compile(
             layouts=layouts,
             public_key=public_key,
             clean_slots=clean_slots,
+            agreement=agreement,
         )
     return Program(program)
 
@@ -93,6 +96,7 @@ def build(
     layouts: str,
     public_key: bool = False,
     clean_slots: bool = False,
+    agreement: float | None = None,
     threads: int | None = None,
     watch: PassRecorder | None = None,
     rigor: Rigor = Rigor.PROVEN,
@@ -110,13 +114,29 @@ def build(
     costs, watch = load_costs(library.target), watch or PassRecorder()
     chosen, searches = next((each for each in SCHEMES if each == scheme), None), layouts == "search"
     options = Options(
-        library.capabilities, costs, searches, chosen, tolerance, bool(public_key), bool(clean_slots), watch, rigor
+        library.capabilities,
+        costs,
+        searches,
+        chosen,
+        tolerance,
+        bool(public_key),
+        bool(clean_slots),
+        watch,
+        rigor,
+        agreement,
     )
     with _pause_collector(), show_progress("Compiling"), refusing_exhaustion():
         with watch.time_stage("import"):
             source, rows = read()
         compiled = run_pipeline(source, rows, options)
-    return FreshProgram(compiled, library, time.perf_counter() - start, threads)
+    signature = replace(
+        compiled.signature,
+        names=source.names,
+        table=source.table,
+        outputs=source.outputs,
+        takes_any_rows=source.takes_any_rows,
+    )
+    return FreshProgram(replace(compiled, signature=signature), library, time.perf_counter() - start, threads)
 
 
 @contextmanager

@@ -17,7 +17,9 @@ from slotwise.base.formatting import format_count
 from slotwise.checks import Checks
 from slotwise.errors import InputError
 from slotwise.fhe.codes import Form
+from slotwise.outputs import Output
 from slotwise.specs import Spec, check_argument, pad_rows, with_rows
+from slotwise.tables import Table
 
 Header = tuple[str, ...]  # the names of a table's columns, as the user wrote them
 
@@ -60,6 +62,10 @@ class Signature:
     checks: Checks = field(default_factory=Checks)
     coded_forms: tuple[Form, ...] = ()  # all of `forms`, if any argument has a code
     units: tuple[Unit, ...] = ()
+    names: tuple[str, ...] = ()  # of the arguments as the caller gives them, or "" for one that has none
+    table: Table | None = None  # if there is one, it is the caller's only argument, and the specs are of its arrays
+    outputs: tuple[Output, ...] = ()  # what the caller gets, if that is not the results as they are
+    takes_any_rows: bool = False  # whether it is a model, which takes its rows one batch after another
 
     @property
     def forms(self) -> tuple[Form, ...]:

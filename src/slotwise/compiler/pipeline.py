@@ -149,6 +149,7 @@ class Options:
     clean_slots: bool
     recorder: PassRecorder
     rigor: Rigor  # to try first. Only a benchmark starts lower, to price the checks.
+    agreement: float | None = None  # the share of labels to keep, in place of the tolerance
 
 
 def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options) -> Compiled:

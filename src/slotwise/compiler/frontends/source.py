@@ -12,7 +12,9 @@ from xdsl.dialects.func import FuncOp
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.numpy.call_log import CallLog
+from slotwise.outputs import Output
 from slotwise.specs import Spec
+from slotwise.tables import Table
 
 
 @dataclass(frozen=True)
@@ -28,3 +30,8 @@ class Source:
     declares_batch: bool = False  # whether it says itself that it has a batch axis
     assertions: FuncOp | None = None  # takes the public arguments, and checks what the program asserts of them
     labels: Callable[[Sequence[Array]], Array] | None = None  # a model's label for each row, from the results
+    # These are as in `Signature`.
+    names: tuple[str, ...] = ()
+    table: Table | None = None
+    outputs: tuple[Output, ...] = ()
+    takes_any_rows: bool = False

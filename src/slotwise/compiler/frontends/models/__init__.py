@@ -1,0 +1,1 @@
+"""Reads trained models: estimators of scikit-learn, XGBoost and LightGBM, and PyTorch modules."""
