@@ -29,8 +29,9 @@ class Output:
     """One of the arrays that the caller gets, from one result of the circuit."""
 
     result: int
-    dtype: str
-    shape: Shape  # of one row
+    dtype: str = ""  # by default, that of the result
+    shape: Shape | None = None  # of one row, if it is not as the steps leave it
+    base: int = 0  # with one, the result's last axis holds the digits of each score, from the lowest up
     scale: float = 1.0  # of the scores: they travel in units that leave the output the whole tolerance
     steps: tuple[Step, ...] = ()  # each works along the last axis
     tie: float = 0.0  # scores this close count as equal, so that noise does not break an exact tie
@@ -39,13 +40,17 @@ class Output:
 
     def finish(self, results: Sequence[Array]) -> Array:
         """Returns the output, for as many rows as the results have."""
-        values = results[self.result] if self.scale == 1 else results[self.result] * self.scale
-        rows = len(values)
+        values = results[self.result]
+        if self.base:
+            values = values @ float(self.base) ** np.arange(values.shape[-1])
+        if self.scale != 1:
+            values = values * self.scale
         for step in self.steps:
             values = apply_step(step, values.astype(float), self.tie)
         if self.classes:
             values = np.array(self.classes, self.dtype).take(values.astype(int), mode="clip")
-        return values.astype(self.dtype).reshape(rows, *self.shape)
+        values = values.astype(self.dtype or values.dtype)
+        return values if self.shape is None else values.reshape(len(values), *self.shape)
 
 
 def apply_step(step: Step, scores: Array, tie: float = 0.0) -> Array:
