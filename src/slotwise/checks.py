@@ -12,13 +12,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.base.formatting import format_option
-from slotwise.errors import InputError
+from slotwise.base.formatting import format_list, format_option
+from slotwise.errors import InputError, Location
 
 WitnessKind = Literal["range", "size", "tie"]
 
@@ -33,7 +33,14 @@ _FINDINGS: dict[WitnessKind, tuple[str, str]] = {
     "size": (f"{_UNLIKE}: a value in between is so large that the result could miss the tolerance", MORE_SAMPLES),
     "tie": ("two values that are compared are within the tolerance, and it is not clear which one wins", AVOID_TIES),
 }
-_MOST_ROWS_NAMED = 10
+
+
+class Wording(Protocol):
+    """What speaks of the arguments in the caller's terms, as a `Table` does."""
+
+    def holds_flags(self, number: int) -> bool: ...
+
+    def describe_cell(self, arrays: Mapping[int, Array], number: int, row: int, at: int) -> str: ...
 
 
 class Extent(NamedTuple):
@@ -88,21 +95,41 @@ class Checks:
                 f"or with {format_option('backend', 'lattigo')} if it is on another.",
             )
 
-    def check_arguments(self, arguments: Mapping[int, Array], given_rows: int) -> None:
-        """Refuses arguments beyond their extents. `given_rows` are those of a short batch, or else 0."""
+    def check_arguments(
+        self, arguments: Mapping[int, Array], given_rows: int, span: range | None = None, wording: Wording | None = None
+    ) -> None:
+        """Refuses arguments beyond their extents. `given_rows` are those of a short batch, or else 0.
+
+        For a model, `span` has the numbers of this batch's rows in the caller's whole table.
+        """
         self.require_present()
         for number, low, high, rms in (each for each in self.extents if each.argument in arguments):
-            by_row = arguments[number].reshape(self.rows if number in self.batched else 1, -1)
+            array = arguments[number]
+            by_row = array.reshape(self.rows if number in self.batched else 1, -1)
             if (outside := (by_row < low) | (by_row > high)).any():
-                finding = f"holds {by_row[outside][0]:.6g}, where the program holds from {low:.3g} to {high:.3g}"
+                held = f"where the program holds from {low:.3g} to {high:.3g}"
+                if wording and span:
+                    row, at = divmod(int(outside.argmax()), array.shape[1])
+                    finding = wording.describe_cell(arguments, number, row, at)
+                    finding += "" if wording.holds_flags(number) else f", {held}"
+                    raise RowError(span[row % len(span)], f"{_UNLIKE}: {finding}", MORE_SAMPLES)
+                finding = f"arg{number} holds {by_row[outside][0]:.6g}, {held}"
             elif rms is not None and (outside := (sizes := row_sizes(by_row))[:, None] > rms).any():
-                finding = f"has a root mean square of {sizes.max():.3g}, where the program holds {rms:.3g}"
+                size = f"a root mean square of {sizes.max():.3g}, where the program holds {rms:.3g}"
+                if not wording:
+                    finding = f"arg{number} has {size}"
+                elif wording.holds_flags(number):
+                    finding = "more values are missing or have a category than in any of them"
+                else:
+                    row, at = divmod(int(np.abs(by_row * outside).argmax()), array.shape[1])
+                    finding = f"{wording.describe_cell(arguments, number, row, at)}, and the numbers have {size}"
             else:
                 continue
-            place = self._name_rows(outside, given_rows)
-            raise InputError(f"{place}{_UNLIKE}: arg{number} {finding}", MORE_SAMPLES)
+            raise self._refuse_rows(outside, given_rows, span, f"{_UNLIKE}: {finding}", MORE_SAMPLES)
 
-    def check_results(self, outputs: Sequence[Array], results: Sequence[Array], given_rows: int) -> None:
+    def check_results(
+        self, outputs: Sequence[Array], results: Sequence[Array], given_rows: int, span: range | None = None
+    ) -> None:
         """Refuses what was decrypted, given all the slots of each ciphertext, and the results with the witnesses.
 
         No message shows a decrypted number, since its noise tells of the secret key.
@@ -112,27 +139,42 @@ class Checks:
         # Outside its range a polynomial makes all that follows meaningless, so the first witness to fail is the cause.
         for (kind, limit), value in zip(self.witnesses, values, strict=True):
             if (failed := _exceeds(value.reshape(self.rows or 1, -1), limit)).any():
-                cause, way_out = _FINDINGS[kind]
-                raise InputError(self._name_rows(failed | wrapped, given_rows) + cause, way_out)
+                raise self._refuse_rows(failed | wrapped, given_rows, span, *_FINDINGS[kind])
         if wrapped:
-            raise overflow_error()
+            raise overflow_error(span)
         for number, limit in self.ceilings:
             if (failed := _exceeds(results[number].reshape(self.rows or 1, -1), limit)).any():
-                place = self._name_rows(failed, given_rows)
-                raise InputError(f"{place}{_UNLIKE}: out{number} is far larger than on any of them", MORE_SAMPLES)
+                cause = f"{_UNLIKE}: {'the result' if span else f'out{number}'} is far larger than on any of them"
+                raise self._refuse_rows(failed, given_rows, span, cause, MORE_SAMPLES)
 
-    def _name_rows(self, failed: Array, given_rows: int) -> str:
-        """Returns the opening of a refusal, given what failed in each row. It counts rows from 0."""
+    def _refuse_rows(self, failed: Array, given_rows: int, span: range | None, cause: str, way_out: str) -> InputError:
+        """Returns a refusal that names its rows, given what failed in each. It counts rows from 0."""
         if len(failed) == 1:
-            return ""
+            return refuse_span(span, cause, way_out)
         # The rows after a short batch are copies of its own.
-        numbers = np.unique(np.flatnonzero(failed.any(axis=1)) % (given_rows or self.rows)).tolist()
-        if len(numbers) == (given_rows or self.rows) > 1:
-            return "in every row, or in one that has spoilt them all, "
-        *first, last = map(str, numbers[:_MOST_ROWS_NAMED])
-        if len(numbers) > _MOST_ROWS_NAMED:
-            first, last = [*first, last], f"{len(numbers) - _MOST_ROWS_NAMED} more"
-        return f"in rows {', '.join(first)} and {last}, " if first else f"in row {last}, "
+        rows = span or range(given_rows or self.rows)
+        numbers = [rows[at] for at in np.unique(np.flatnonzero(failed.any(axis=1)) % len(rows))]
+        if len(numbers) == 1 and span:
+            return RowError(numbers[0], cause, way_out)
+        if len(numbers) == len(rows) > 1:
+            every = f"every row from {span[0]} to {span[-1]}" if span else "every row"
+            return InputError(f"in {every}, or in one that has spoilt them all, {cause}", way_out)
+        return InputError(f"in row{'s' * (len(numbers) > 1)} {format_list([*map(str, numbers)])}, {cause}", way_out)
+
+
+class RowError(InputError):
+    """The refusal of one of a model's rows, which is counted from 0."""
+
+    def __init__(self, row: int, cause: str, way_out: str, location: Location | None = None) -> None:
+        super().__init__(f"in row {row}, {cause}", way_out, location)
+        self.row, self.args = row, (row, cause, way_out)  # pickle calls the class with its `args`
+
+
+def refuse_span(span: range | None, cause: str, way_out: str, location: Location | None = None) -> InputError:
+    """Returns the refusal of a model's rows, if it is not known which of these is at fault."""
+    if span and len(span) == 1:
+        return RowError(span[0], cause, way_out, location)
+    return InputError(f"among rows {span[0]} to {span[-1]}, {cause}" if span else cause, way_out, location)
 
 
 def row_sizes(by_row: Array) -> Array:
@@ -140,9 +182,9 @@ def row_sizes(by_row: Array) -> Array:
     return np.asarray(np.sqrt(np.square(by_row, dtype=float).mean(axis=1)))
 
 
-def overflow_error() -> InputError:
+def overflow_error(span: range | None) -> InputError:
     cause = "this result has overflowed: its arguments were too unlike the samples, or the server is at fault"
-    return InputError(cause, MORE_SAMPLES)
+    return refuse_span(span, cause, MORE_SAMPLES)
 
 
 def _exceeds(values: Array, limit: float) -> Array:

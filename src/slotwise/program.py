@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import ArrayLike
-
+from slotwise.base.data_frames import copy_index
 from slotwise.base.files import PathLike, read_file, write_file
-from slotwise.deploy.client import Check, Client, Encryptor, load_client, load_encryptor
+from slotwise.base.formatting import format_count
+from slotwise.deploy.batches import Check, run_batches, split_rows
+from slotwise.deploy.binding import bind
+from slotwise.deploy.client import Client, Encryptor, load_client, load_encryptor
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.envelope import Kind, open_envelope, require_no_key
 from slotwise.errors import InputError, Location, caller, locating
@@ -36,21 +38,21 @@ class Program:
         """The parameters and the operation counts, known without running anything."""
         return dict(self._contents.stats)
 
-    def __call__(self, *arguments: ArrayLike) -> Any:
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Encrypts, evaluates and decrypts. The first call makes the keys."""
         with locating(caller()):
-            arrays, rows = (program := self._with_weights).signature.fill_all(arguments)
-            program.check(arrays)
-            return program.signature.trim_results(program.runner.run(arrays)[0], rows)
+            signature = (program := self._with_weights).signature
+            given = bind(signature, arguments, named)
+            return run_batches(signature, given, program.check, lambda arrays: program.runner.run(arrays)[0])
 
-    def simulate(self, *arguments: ArrayLike) -> Any:
+    def simulate(self, /, *arguments: Any, **named: Any) -> Any:
         """Runs the same slot circuit in the clear."""
         with locating(caller()):
-            arrays, rows = (program := self._with_weights).signature.fill_all(arguments)
-            program.check(arrays, noise=False)
-            return program.signature.trim_results(program.runner.simulate(arrays), rows)
+            signature = (program := self._with_weights).signature
+            given, check = bind(signature, arguments, named), partial(program.check, noise=False)
+            return run_batches(signature, given, check, lambda arrays: program.runner.simulate(arrays))
 
-    def debug(self, *arguments: ArrayLike, tolerance: float | None = None) -> Debugged:
+    def debug(self, /, *arguments: Any, tolerance: float | None = None, **named: Any) -> Debugged:
         """Runs with new keys and decrypts after each step, to find the first line whose error passes the tolerance.
 
         That is the program's own unless another is given. Arguments that are unlike the samples are run all the same.
@@ -58,8 +60,17 @@ class Program:
         from slotwise.explain.debugging import debug
 
         with locating(caller()):
-            given = None if tolerance is None else check_tolerance(tolerance)
-            return debug(self._with_weights, *self._with_weights.signature.fill_all(arguments), given)
+            signature = (program := self._with_weights).signature
+            batch, *others = split_rows(signature, given := bind(signature, arguments, named))
+            if others:
+                raise InputError(
+                    f"a debugging run takes one batch, which is {format_count(signature.batch_rows, 'row')}",
+                    "Give only the rows that are in doubt.",
+                )
+            limit = None if tolerance is None else check_tolerance(tolerance)
+            found = debug(program, [*batch.arrays.values()], batch.rows, limit)
+            copy_index(given.values(), found.result)
+            return found
 
     def __str__(self) -> str:
         from slotwise.explain.text import bundle_text, program_text

@@ -6,22 +6,21 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from slotwise.base.arrays import Array, Shape
-from slotwise.base.formatting import format_count
+from slotwise.base.extras import import_extra
+from slotwise.base.formatting import escape_unprintable, format_count
+from slotwise.base.headers import Header, read_labels, require_same_order
 from slotwise.checks import Checks
-from slotwise.errors import InputError
+from slotwise.errors import InputError, warn
 from slotwise.fhe.codes import Form
 from slotwise.outputs import Output
 from slotwise.specs import Spec, check_argument, pad_rows, with_rows
 from slotwise.tables import Table
-
-Header = tuple[str, ...]  # the names of a table's columns, as the user wrote them
 
 
 @dataclass(frozen=True)
@@ -94,6 +93,24 @@ class Signature:
     def batched(self) -> tuple[int, ...]:
         return self.find_batch().arguments
 
+    @property
+    def batch_rows(self) -> int:
+        """The rows of one batch, if more are taken a batch at a time, and else 0.
+
+        A model is not split unless the compiler has found its rows independent too, which one row always is.
+        """
+        rows = self.specs[0].shape[0] if self.takes_any_rows else 0
+        return rows if rows <= 1 or self.batched() else 0
+
+    @property
+    def argument_count(self) -> int:
+        """How many arguments the caller gives."""
+        return 1 if self.table else len(self.specs)
+
+    def require_column_order(self, number: int, given: object) -> None:
+        if wanted := self.headers_of(number):
+            require_same_order([read_labels(given)], wanted, f"the columns of arg{number}", "the program")
+
     def numbers(self, secret: bool) -> list[int]:
         return [number for number, spec in enumerate(self.specs) if spec.secret == secret]
 
@@ -101,8 +118,7 @@ class Signature:
         """Returns the checked arguments, and the length of their batch, or 0 if it is not short. Copies fill it up."""
         arrays, lengths = {}, {}
         for number, given in arguments.items():
-            if wanted := self.headers_of(number):
-                require_same_order([_read_labels(given)], wanted, f"the columns of arg{number}", "the program")
+            self.require_column_order(number, given)
             spec, rows = self.specs[number], _length(given)
             if spec.shape and 0 < rows < spec.shape[0] and number in self.batched():
                 self.find_batch().require_rows(number, np.shape(given), spec.shape[0])
@@ -144,13 +160,34 @@ class Signature:
         return [*map(_cast, rounded, self.result_dtypes)]
 
     def trim_results(self, results: Sequence[Array], rows: int = 0) -> Any:
-        kept = [result[:rows] if rows else result for result in results]
-        return tuple(kept) if self.returns_tuple else kept[0]
+        """Returns what the caller gets of one batch, given its rows if it is short."""
+        return self.finish([result[:rows] if rows else result for result in results])
+
+    def finish(self, results: Sequence[Array]) -> Any:
+        """Returns what the caller gets, from the results for all its rows."""
+        finished = [_finish_output(output, results) for output in self.outputs] or results
+        return tuple(finished) if self.returns_tuple else finished[0]
 
 
 def parse_argument_number(name: str) -> int | None:
     """Returns the number of an argument that is called `arg0`, `arg1` and so on."""
     return int(name[3:]) if re.fullmatch(r"arg\d{1,9}", name) else None
+
+
+def find_argument(name: str, names: Sequence[str]) -> int | None:
+    """Returns the number of the argument with this name. `arg0`, `arg1` and so on always go by position."""
+    own = names.index(name) if name and name in names else None
+    if (number := parse_argument_number(name)) is None:
+        return own
+    if own not in (None, number):
+        warn(f"{name} means the argument at position {number}. The one that the program calls {name} is arg{own}.")
+    return number
+
+
+def format_argument(number: int, names: Sequence[str]) -> str:
+    """Returns both names of an argument, if it has one of its own."""
+    name = names[number] if number < len(names) else ""
+    return f"arg{number} ({escape_unprintable(name)})" if name not in ("", f"arg{number}") else f"arg{number}"
 
 
 def rounding_step(error: float) -> float:
@@ -173,38 +210,11 @@ def check_arguments(arguments: Sequence[ArrayLike], specs: Sequence[Spec], sampl
     return [check_argument(f"arg{number}{of}", argument, spec) for number, (argument, spec) in pairs]
 
 
-def require_same_order(given: Sequence[Header], wanted: Sequence[Header], what: str, source: str) -> None:
-    """Refuses a header that has names of a wanted one in another order. Other names may stand between them."""
-    if set(given) <= set(wanted):
-        return
-    for header, known in product(given, wanted):
-        if _is_reordered(header, known):
-            raise InputError(
-                f"{what} are in another order than in {source}",
-                f"Columns are read by position. Put them in this order: {format_header(known)}.",
-            )
-
-
-def format_header(header: Header) -> str:
-    return ", ".join(map(repr, header))
-
-
-def _is_reordered(given: Header, wanted: Header) -> bool:
-    """Compares the names as they are, and again without case and punctuation: R writes `Net pay` as `Net.pay`."""
-    is_garbled = any("\ufffd" in name for name in given + wanted)  # a file was not in UTF-8, so only ASCII is sure
-    noise = re.compile(r"[\W_]", re.ASCII if is_garbled else 0)
-    plain = [tuple(noise.sub("", name).casefold() for name in header) for header in (given, wanted)]
-    for pair in (given, wanted), plain:
-        shared = set(pair[0]).intersection(pair[1]) - {""}
-        ours, theirs = ([name for name in header if name in shared] for header in pair)
-        if ours != theirs and sorted(ours) == sorted(theirs):
-            return True
-    return False
-
-
-def _read_labels(given: object) -> Header:
-    """Returns the names of a data frame's columns, or of the elements of one of its rows. An array has none."""
-    return tuple(map(str, given.keys() if hasattr(given, "keys") else getattr(given, "columns", ())))
+def _finish_output(output: Output, results: Sequence[Array]) -> Any:
+    values = output.finish(results)
+    if not output.columns:
+        return values
+    return import_extra("pandas", "sklearn").DataFrame(values, columns=[*output.columns])
 
 
 def _length(given: ArrayLike) -> int:

@@ -114,8 +114,8 @@ def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     return limits.min, min(limits.max, np.iinfo(np.int64).max)
 
 
-def check_argument(name: str, given: ArrayLike, spec: Spec) -> Array:
-    """Returns the value as float64 or int64, once its shape, dtype and range are found to be the spec's."""
+def read_array(name: str, given: ArrayLike, spec: Spec) -> Array:
+    """Returns the value as an array of any shape, once its dtype is found to suit the spec."""
     try:
         array = np.asarray(given)
     except (TypeError, ValueError) as error:
@@ -127,6 +127,12 @@ def check_argument(name: str, given: ArrayLike, spec: Spec) -> Array:
             f"{name} has dtype {array.dtype}, but the program takes {spec.dtype}",
             f"Convert it with .astype('{spec.dtype}'), or compile the program for its dtype.",
         )
+    return array
+
+
+def check_argument(name: str, given: ArrayLike, spec: Spec) -> Array:
+    """Returns the value as float64 or int64, once its shape, dtype and range are found to be the spec's."""
+    array = read_array(name, given, spec)
     if array.shape != spec.shape:
         raise InputError(
             f"{name} has shape {array.shape}, but the program takes {spec.shape}",

@@ -10,11 +10,20 @@ from slotwise.errors import Location
 
 _WIDTH = 100
 _LONGEST_TEXT = 46
+_MOST_LISTED = 10
 
 
 def format_count(count: int, noun: str) -> str:
     head, of, rest = noun.partition(" of ")
     return f"{count:,} {head}{'s' * (count != 1)}{of}{rest}"
+
+
+def format_list(items: Sequence[str], last_word: str = "and") -> str:
+    """Returns the items as a sentence lists them, with a count in place of all but the first few."""
+    *first, last = items
+    if len(items) > _MOST_LISTED:
+        first, last = [*items[:_MOST_LISTED]], f"{len(items) - _MOST_LISTED} more"
+    return f"{', '.join(first)} {last_word} {last}" if first else last
 
 
 def format_option(name: str, value: str) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import typer
 
 from slotwise.base.formatting import shorten
+from slotwise.base.headers import Header, format_header, require_same_order
 from slotwise.cli.files import StoredArray
 from slotwise.errors import InputError, locating
-from slotwise.signature import Header, format_header, require_same_order
 
 
 def check_headers(given: Mapping[int, StoredArray], known: Sequence[Sequence[Header]], source: str) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.base.headers import Header
 from slotwise.cli.table_labels import (
     WORD,
     Row,
@@ -23,7 +24,6 @@ from slotwise.cli.table_labels import (
     split_headings,
 )
 from slotwise.errors import InputError, Location
-from slotwise.signature import Header
 
 
 def _number(decimal: str, thousands: str) -> re.Pattern[str]:

@@ -17,11 +17,12 @@ import typer
 
 from slotwise.base.arrays import Array
 from slotwise.base.files import read_file, write_file, writing
+from slotwise.base.headers import Header
 from slotwise.base.limits import ARRAY_FILE, TEXT_FILE, nesting_error, require_bytes
 from slotwise.cli.delimited_text import read_table
 from slotwise.deploy.format.envelope import require_no_key
 from slotwise.errors import InputError, Location, locating
-from slotwise.signature import Header, parse_argument_number
+from slotwise.signature import parse_argument_number
 
 _TABLES = (".csv", ".tsv", ".txt")
 _SAVE_IT = "Save one array with np.save(path, x), or several with np.savez(path, arg0=..., arg1=...)."

@@ -8,12 +8,13 @@ from typing import Annotated
 
 import typer
 
+from slotwise.base.extras import import_extra
 from slotwise.cli.arguments import fit_some_arguments
 from slotwise.cli.files import locate_files, read_arrays
 from slotwise.cli.sides import SavedArgument, ThreadsOption
 from slotwise.deploy.protocol import TOKEN_VARIABLE, is_loopback, require_sendable
 from slotwise.deploy.serve.service import Service
-from slotwise.errors import BackendError, InputError, Location, locating
+from slotwise.errors import InputError, Location, locating
 from slotwise.program import load
 
 
@@ -32,12 +33,10 @@ def serve(
     ] = None,
 ) -> None:
     """Serve a program over HTTP, for `slotwise.connect`."""
-    try:
-        from slotwise.deploy.serve import routes
-    except ImportError:
-        raise BackendError(
-            "this needs FastAPI and uvicorn", 'Install slotwise\'s extra: pip install ".[serve]".'
-        ) from None
+    for module in ("fastapi", "uvicorn"):
+        import_extra(module, "serve")
+    from slotwise.deploy.serve import routes
+
     require_sendable(token)
     if token == "" or (token is None and not is_loopback(host)):
         raise InputError(f"without a token, anyone who reaches {host} could use this", f"Set {TOKEN_VARIABLE} to one.")

@@ -82,7 +82,7 @@ def evaluate(
         server = loaded.server(keys, threads)
     for path, request in zip(requests, data, strict=True):
         with locating(Location(str(path))):
-            open_envelope(request, Kind.REQUEST).require(bundle.fingerprint)
+            open_envelope(request, Kind.REQUEST, Kind.REQUEST_LIST).require(bundle.fingerprint)
     with locating(locate_files([*requests, *(inputs or ())])):
         write_file(output, server.run(data, *public.values()))
 

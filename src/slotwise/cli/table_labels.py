@@ -12,7 +12,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from slotwise.base.formatting import escape_unprintable, shorten
-from slotwise.signature import Header
+from slotwise.base.headers import Header
 
 WORD = re.compile(r"[^\W\d_eE]")
 _MISSING = re.compile(r"[-+]?(nan|inf|infinity)|n/?a|null|none|true|false|\?|-|#n/a|#[a-z/0]+[!?]", re.I)

@@ -15,13 +15,14 @@ import msgspec
 from numpy.typing import ArrayLike
 
 from slotwise.base.files import PathLike
-from slotwise.deploy.client import Encryptor, identify, load_client, load_encryptor
+from slotwise.deploy.batches import track_batches
+from slotwise.deploy.binding import bind
+from slotwise.deploy.client import Encryptor, call_server, identify, load_client, load_encryptor
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.bundle import LARGEST_BUNDLE, Bundle
 from slotwise.deploy.format.envelope import Kind, open_envelope
 from slotwise.deploy.protocol import HOLDS_PUBLIC, TOKEN_VARIABLE, is_loopback, require_sendable
 from slotwise.errors import BackendError, InputError, caller, locating
-from slotwise.signature import require_count
 
 if TYPE_CHECKING:
     import httpx
@@ -74,30 +75,23 @@ class Remote:
     def stats(self) -> Mapping[str, Any]:
         return dict(self._bundle.stats)
 
-    def __call__(self, *arguments: ArrayLike) -> Any:
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Takes the program's arguments, but for public ones that the server holds. Public ones travel in the clear."""
         with locating(caller()):
-            specs = [spec for spec in self._bundle.signature.specs if spec.secret or not self._holds_public]
-            require_count(arguments, specs)
-            secret = [x for x, spec in zip(arguments, specs, strict=True) if spec.secret]
-            public = [x for x, spec in zip(arguments, specs, strict=True) if not spec.secret]
-            return self.client.decrypt(self.run(self.client.encrypt(*secret), *public))
+            signature = self._bundle.signature
+            given = bind(signature, arguments, named, with_public=not self._holds_public)
+            secret = {number: x for number, x in given.items() if signature.specs[number].secret}
+            public = None if self._holds_public else [x for number, x in given.items() if number not in secret]
+            return call_server(self.client, secret, public, self._run_call)
 
     def run(self, request: bytes | Sequence[bytes], *public: ArrayLike) -> bytes:
         """Runs as `Server.run` does. The keys are uploaded at the first call, and again if the server drops them."""
         with locating(caller()):
             if self._holds_public and public:
                 raise InputError("the server has its own public arguments", "Give it only the request.")
-            key, most = identify(self.client)
-            call = messages.make_call(self._bundle, request, None if self._holds_public else public)
-            sealed = messages.seal_call(self._bundle, key, call)
-            stale, deadline = None, time.monotonic() + _WAITING
-            while True:
-                handle = self._upload_keys(stale)
-                answer = self._send("POST", f"keys/{handle}/run", sealed, most)
-                if answer.status != _GONE or (stale and time.monotonic() > deadline):
-                    return self._require_success(answer).body
-                stale = handle
+            calls = messages.make_calls(self._bundle, request, None if self._holds_public else public)
+            results = [*map(self._run_call, track_batches(calls, "Evaluating"))]
+            return messages.seal_list(self._bundle, Kind.RESULT, identify(self.client)[0], results)
 
     def encryptor(self, public_key: bytes) -> Encryptor:
         """Returns a party that encrypts for the client with this public key, and cannot decrypt."""
@@ -116,6 +110,17 @@ class Remote:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _run_call(self, call: messages.Call) -> bytes:
+        key, most = identify(self.client)
+        sealed = messages.seal_call(self._bundle, key, call)
+        stale, deadline = None, time.monotonic() + _WAITING
+        while True:
+            handle = self._upload_keys(stale)
+            answer = self._send("POST", f"keys/{handle}/run", sealed, most)
+            if answer.status != _GONE or (stale and time.monotonic() > deadline):
+                return self._require_success(answer).body
+            stale = handle
 
     def _upload_keys(self, stale: str | None) -> str:
         with self._lock:

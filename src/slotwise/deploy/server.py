@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from slotwise.deploy.batches import track_batches
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.envelope import Bytes, Kind, open_envelope
 from slotwise.deploy.format.programs import ProgramWithWeights
@@ -37,9 +38,10 @@ class Server:
     def run(self, request: bytes | Sequence[bytes], *public: ArrayLike) -> bytes:
         """Evaluates the program on a request, or on a list of those of several parties, and the public arguments."""
         try:
-            call = messages.make_call(self._bundle, request, public)
+            calls = messages.make_calls(self._bundle, request, public)
             with self._lock:
-                return self._lane.run(0, self._keys, call)
+                results = [self._lane.run(0, self._keys, call) for call in track_batches(calls, "Evaluating")]
+            return messages.seal_list(self._bundle, Kind.RESULT, self._key, results)
         except Error as error:
             error.locate(caller())  # only now, since walking the stack would show in the time of a small program
             raise
@@ -57,24 +59,34 @@ class Server:
         with locating(caller()):
             if isinstance(requests, bytes | bytearray | str) or not isinstance(requests, Iterable):
                 raise InputError("map takes a list of requests", "Use run for one.")
-            calls = [self._defer_call(number, each, public) for number, each in enumerate(requests)]
+            groups = [self._defer_calls(number, each, public) for number, each in enumerate(requests)]
+            calls = [call for group in groups for call in group]
             start: Callable[[], Worker] = start_local_worker
             room = max(count_cores() // self._threads, 1)
             if address is not None:
                 start, room = cluster.join(address, self._threads)
             count, program = room if workers is None else _check_count("workers", workers), self._program.seal()
-            return map_requests([Lane(start, program, self._threads) for _ in calls[:count]], self._keys, calls)
+            lanes = [Lane(start, program, self._threads) for _ in calls[:count]]
+            results = iter(map_requests(lanes, self._keys, calls))
+            seal = partial(messages.seal_list, self._bundle, Kind.RESULT, self._key)
+            return [seal([next(results) for _ in group]) for group in groups]
 
-    def _defer_call(self, number: int, given: Any, public: Sequence[ArrayLike]) -> Callable[[], messages.Call]:
-        """Returns what makes the call. It is checked now, so a bad one costs no work, and not kept, to save memory."""
+    def _defer_calls(self, number: int, given: Any, public: Sequence[ArrayLike]) -> list[Callable[[], messages.Call]]:
+        """Returns what makes the call for each batch.
+
+        They are checked now, so that a bad one costs no work. A lone one is not kept, to save the memory of public
+        arguments that many requests share.
+        """
         is_bytes = (isinstance(each, Bytes) for each in given) if isinstance(given, tuple) else ()
         requests, arguments = (given, public) if all(is_bytes) else (given[0], given[1:])
-        make = partial(messages.make_call, self._bundle, requests, arguments)
+        make = partial(messages.make_calls, self._bundle, requests, arguments)
         try:
-            self._reader.read(self._key, make())
+            for call in (calls := make()):
+                self._reader.read(self._key, call)
         except Error as error:
-            raise type(error)(f"request {number}: {error.cause}", error.way_out) from None
-        return make
+            error.cause = f"request {number}: {error.cause}"
+            raise
+        return [partial(calls.__getitem__, at) for at in range(len(calls))] if len(calls) > 1 else [lambda: make()[0]]
 
     @property
     def _lane(self) -> Lane:

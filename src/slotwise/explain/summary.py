@@ -6,19 +6,17 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from slotwise.base.formatting import escape_unprintable, format_bytes, format_count, format_duration
 from slotwise.checks import Checks
 from slotwise.compiler.compiled import Compiled
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.executable import ClientSpec
+from slotwise.explain.arguments import describe_arguments, describe_outputs, name_array
 from slotwise.explain.costs import Forecast
 from slotwise.fhe.parameters import MAX_LOG_QP, Parameters
 from slotwise.runtime.backends import BACKENDS, Backend
 from slotwise.runtime.library import Traffic
-from slotwise.signature import Signature, format_header
-from slotwise.specs import Spec
+from slotwise.signature import Signature
 
 Facts = Iterator[tuple[str, str]]  # an empty heading carries on the last
 
@@ -41,7 +39,7 @@ def program_facts(forecast: Forecast) -> Facts:
     compiled, circuit, memory = forecast.compiled, forecast.circuit, forecast.memory
     yield from _arguments(compiled.signature)
     yield from _errors(compiled)
-    yield from _checks(compiled.signature.checks)
+    yield from _checks(compiled.signature)
     steps = {"encrypt": forecast.encrypt_ms, "evaluate": forecast.eval_ms, "decrypt": forecast.decrypt_ms}
     yield "Time", f"about {format_duration(forecast.total_ms)} on one thread ({_format_parts(steps, format_duration)})"
     by_work = sorted(forecast.by_work(forecast.step_ms).items(), key=lambda pair: -pair[1])[:3]
@@ -57,7 +55,7 @@ def program_facts(forecast: Forecast) -> Facts:
 
 def bundle_facts(bundle: Bundle) -> Facts:
     yield from _arguments(bundle.signature)
-    yield from _checks(bundle.signature.checks)
+    yield from _checks(bundle.signature)
     if all(isinstance(bundle.stats.get(key), int | float) for key in ("predicted_ms", "depth", *COUNTS)):
         yield "Time", f"about {format_duration(bundle.stats['predicted_ms'])} on one thread"
         yield "Work", _work(bundle.stats)
@@ -66,29 +64,8 @@ def bundle_facts(bundle: Bundle) -> Facts:
 
 
 def _arguments(signature: Signature) -> Facts:
-    for number, spec in enumerate(signature.specs):
-        kind = "secret" if spec.secret else "public"
-        yield (
-            "" if number else "Arguments",
-            f"arg{number}: {kind} {spec.dtype} of shape {spec.shape}, {_describe_bounds(spec)}",
-        )
-        forms = [signature.forms[at] for at in signature.forms_of(number)]
-        if any(form.code for form in forms):
-            yield from (("", f"sent as {form.describe()}") for form in forms)
-        for header in signature.headers_of(number):
-            yield "", f"columns: {format_header(header)}"
-
-
-def _describe_bounds(spec: Spec) -> str:
-    """Returns the elements' range, or the narrowest and the widest if each has its own."""
-    assert spec.bounds
-    lows, highs = np.broadcast_arrays(*spec.bounds)
-    widths, style = highs / 2 - lows / 2, ".6g" if spec.dtype.kind == "f" else ","
-    narrowest, widest = (
-        f"from {lows.item(at):{style}} to {highs.item(at):{style}}"
-        for at in np.argsort(widths, None, "stable")[[0, -1]]
-    )
-    return f"a range for each element: the narrowest {narrowest}, the widest {widest}" if lows.ndim else widest
+    for heading, describe in (("Arguments", describe_arguments), ("Results", describe_outputs)):
+        yield from (("" if number else heading, line) for number, line in enumerate(describe(signature)))
 
 
 def _errors(compiled: Compiled) -> Facts:
@@ -105,11 +82,12 @@ def _errors(compiled: Compiled) -> Facts:
     yield "", (f"in out{number}, " if len(dtypes) > 1 else "") + _format_parts(causes, "{:.2g}".format)
 
 
-def _checks(checks: Checks) -> Facts:
+def _checks(signature: Signature) -> Facts:
     """Says what a client without the weights checks, what that shows it, and what it cannot check."""
+    checks = signature.checks
     lines = ["none had room, so only the whole program can run"] * checks.omitted
     if numbers := sorted({each.argument for each in checks.extents}):
-        lines.append(f"the size of {', '.join(f'arg{number}' for number in numbers)}")
+        lines.append(f"the size of {', '.join(name_array(signature, number) for number in numbers)}")
     shown = "one number for each row" if checks.rows else "one number"
     lines += (f"{_WITNESSES[each.kind]}, by a witness that shows the client {shown}" for each in checks.witnesses)
     lines += ["that no result has overflowed"] * bool(checks.ceilings)

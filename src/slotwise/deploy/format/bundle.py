@@ -12,9 +12,11 @@ import numpy as np
 
 from slotwise.base.formatting import format_option
 from slotwise.base.frames import Part
+from slotwise.base.headers import Header
 from slotwise.base.records import Blobs, Coding, compress, decompress, deserialize, digest, require, serialize
 from slotwise.checks import Checks
 from slotwise.deploy.format.envelope import FORMAT, NO_KEY, Envelope, Kind
+from slotwise.deploy.format.models import verify_model
 from slotwise.errors import FormatError, UnsupportedError, warn_of_security
 from slotwise.executable import MAX_DEGREE, ClientSpec, Executable, Ports
 from slotwise.fhe.codes import Code, Form, Spread
@@ -22,10 +24,12 @@ from slotwise.fhe.layout import Layout, power_of_two
 from slotwise.fhe.packing import Packing
 from slotwise.fhe.parameters import FORMAT_1_MAX_LOG_QP, MAX_LOG_QP, MAX_PRIME_BITS, Parameters
 from slotwise.fhe.security import find_weakness
+from slotwise.outputs import Output
 from slotwise.runtime.backends import BACKENDS, Backend
 from slotwise.runtime.library import WireClient, WireServer
-from slotwise.signature import Batch, Header, Signature, Unit
+from slotwise.signature import Batch, Signature, Unit
 from slotwise.specs import End, Public, Secret, Spec
+from slotwise.tables import Table
 
 LARGEST_BUNDLE = 1 << 29  # in bytes, once it is decompressed
 
@@ -89,6 +93,9 @@ class _Description(msgspec.Struct, omit_defaults=True):
     witnesses: tuple[_Result, ...] = ()
     batch_gaps: tuple[tuple[int, int], ...] = ()
     units: tuple[Unit, ...] = ()
+    table: Table | None = None
+    outputs: tuple[Output, ...] = ()
+    takes_any_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -151,6 +158,9 @@ class Bundle:
             tuple(results[count:]),
             signature.find_batch().gaps,
             signature.units,
+            signature.table,
+            signature.outputs,
+            signature.takes_any_rows,
         )
         pieces = serialize(description, blobs)
         return Bundle(FORMAT, backend, spec, ports, signature, stats, digest(*pieces), compress(*pieces))
@@ -166,18 +176,23 @@ class Bundle:
             if weakness := find_weakness(spec.parameters, FORMAT_1_MAX_LOG_QP if envelope.format == 1 else MAX_LOG_QP):
                 way_out = "Do not use them, or trust their source."
                 raise FormatError(f"these parameters are not secure: {weakness}", way_out)
-            ports, signature = _read_ports(description, blobs), _read_signature(description, blobs)
+            notes = msgspec.json.decode(envelope.parts[1], type=dict[str, Any])
+            names = msgspec.convert(notes.pop("names", ()), tuple[str, ...])
+            ports, signature = _read_ports(description, blobs), _read_signature(description, blobs, names)
             _verify_spec(spec, ports, backend)
             _verify_checks(signature, ports)
             _verify_codes(signature)
-            stats = msgspec.json.decode(envelope.parts[1], type=dict[str, int | float | str]) | spec.parameters.stats()
+            verify_model(signature, [each.shape for each in description.results])
+            stats = msgspec.convert(notes, dict[str, int | float | str]) | spec.parameters.stats()
         if not spec.parameters.secure:
             _warn_of_old_limits(spec.parameters)
         return Bundle(envelope.format, backend, spec, ports, signature, stats, envelope.program, compressed)
 
     @property
     def parts(self) -> list[bytes]:
-        return [self.description, msgspec.json.encode(self.stats, enc_hook=np.generic.item)]
+        """The arguments' names stand outside the description, so that renaming a parameter keeps the clients' keys."""
+        names = {"names": self.signature.names} if self.signature.names else {}
+        return [self.description, msgspec.json.encode({**self.stats, **names}, enc_hook=np.generic.item)]
 
     def inputs_of(self, argument: int) -> list[int]:
         """Returns the numbers of an argument's ciphertexts among the inputs, in all its forms."""
@@ -237,7 +252,7 @@ def _read_spec(argument: _Argument, blobs: Blobs) -> Spec:
     return (Secret if argument.packing or argument.codes else Public)(argument.shape, dtype, (low, high))
 
 
-def _read_signature(description: _Description, blobs: Blobs) -> Signature:
+def _read_signature(description: _Description, blobs: Blobs, names: tuple[str, ...]) -> Signature:
     specs = tuple(_read_spec(each, blobs) for each in description.arguments)
     dtypes = tuple(Secret((), each.dtype).dtype for each in description.results)
     batched = tuple(number for number, each in enumerate(description.arguments) if each.batched)
@@ -259,6 +274,10 @@ def _read_signature(description: _Description, blobs: Blobs) -> Signature:
         description.checks,
         tuple(forms) if any(form.code for form in forms) else (),
         description.units,
+        names,
+        description.table,
+        description.outputs,
+        description.takes_any_rows,
     )
 
 

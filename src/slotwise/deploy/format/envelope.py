@@ -37,6 +37,8 @@ class Kind(IntEnum):
     REQUEST = 6
     RESULT = 7
     CALL = 8
+    REQUEST_LIST = 9
+    RESULT_LIST = 10
 
     @property
     def label(self) -> str:
@@ -123,9 +125,14 @@ def read_kind(path: Path) -> int | None:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                magic, _, kind, *_ = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
-            return int(kind) if magic == MAGIC else None
+                return peek_kind(file.read(_HEADER.size))
     return None
+
+
+def peek_kind(data: Bytes) -> int | None:
+    """Returns the kind that a header gives, without any check of the rest."""
+    magic, _, kind, *_ = _HEADER.unpack(bytes(data[: _HEADER.size]).ljust(_HEADER.size))
+    return int(kind) if magic == MAGIC else None
 
 
 def sealed_size(format: int, sizes: Sequence[int]) -> int:

@@ -13,14 +13,24 @@ from numpy.typing import ArrayLike
 from slotwise.base.arrays import Array
 from slotwise.base.formatting import format_count
 from slotwise.base.frames import Part
+from slotwise.deploy.batches import check_extents, split_rows, trim_rows
 from slotwise.deploy.format.bundle import Bundle
-from slotwise.deploy.format.envelope import Envelope, Kind, malformed, open_envelope, require_bytes_of, sealed_size
+from slotwise.deploy.format.envelope import (
+    Envelope,
+    Kind,
+    malformed,
+    open_envelope,
+    peek_kind,
+    require_bytes_of,
+    sealed_size,
+)
 from slotwise.errors import InputError
 from slotwise.runtime.library import Sizes
 from slotwise.specs import Spec
 
 _NUMBER_SIZE = 4
 _VOUCHED = 1 << 31  # a flag in the number of rows
+_LISTS = {Kind.REQUEST: Kind.REQUEST_LIST, Kind.RESULT: Kind.RESULT_LIST}
 
 
 class Call(NamedTuple):
@@ -73,6 +83,47 @@ def make_call(bundle: Bundle, requests: object, public: Sequence[ArrayLike] | No
     several = requests if isinstance(requests, list | tuple) else [requests]
     sealed = [require_bytes_of(Kind.REQUEST, each) for each in several]
     return Call(sealed, [] if public is None else serialize_public(bundle, public))
+
+
+def make_calls(bundle: Bundle, requests: object, public: Sequence[ArrayLike] | None) -> list[Call]:
+    """Returns what `make_call` does, for each batch of a model's rows."""
+    if not bundle.signature.batch_rows:
+        return [make_call(bundle, requests, public)]
+    lists = [open_list(bundle, Kind.REQUEST, each) for each in make_call(bundle, requests, None).requests]
+    counts = {len(each) for each in lists} or {1}
+    shares = split_public(bundle, public, max(counts))
+    if len(counts) > 1:
+        raise _uneven_error()
+    return [Call([each[at] for each in lists], share) for at, share in enumerate(shares)]
+
+
+def split_public(bundle: Bundle, public: Sequence[ArrayLike] | None, count: int) -> list[list[bytes]]:
+    """Returns the bytes of the public arguments for each of so many batches, or none if the server has its own."""
+    signature, numbers = bundle.signature, bundle.signature.numbers(secret=False)
+    if not public or len(public) != len(numbers) or not signature.batch_rows:
+        return [[] if public is None else serialize_public(bundle, public)] * count
+    if len(batches := split_rows(signature, dict(zip(numbers, public, strict=True)))) != count:
+        raise _uneven_error()
+    for batch in batches:
+        check_extents(signature, batch)  # the server does too, but it cannot count the rows
+    return [serialize_public(bundle, trim_rows(batch.arrays.values(), batch.rows)) for batch in batches]
+
+
+def seal_list(bundle: Bundle, kind: Kind, key: bytes, sealed: Sequence[bytes]) -> bytes:
+    """Returns the requests or the results of a model's batches as one message. One of them stands for itself."""
+    return sealed[0] if len(sealed) == 1 else bundle.seal_parts(_LISTS[kind], key, sealed)
+
+
+def open_list(bundle: Bundle, kind: Kind, data: object) -> Sequence[Part]:
+    """Returns what `seal_list` was given. Each is still to be checked."""
+    data = require_bytes_of(kind, data)
+    if peek_kind(data) != _LISTS[kind]:
+        return [data]
+    if not (parts := open_envelope(data, _LISTS[kind]).require(bundle.fingerprint).parts):
+        raise malformed(_LISTS[kind])
+    if not bundle.signature.batch_rows:
+        raise malformed(_LISTS[kind], "its program takes one batch")
+    return parts
 
 
 def seal_call(bundle: Bundle, key: bytes, call: Call) -> bytes:
@@ -164,6 +215,10 @@ def largest_call_size(bundle: Bundle, sizes: Sizes, with_public: bool) -> int:
     ]
     public = [8 * math.prod(spec.shape) for spec in bundle.signature.specs if with_public and not spec.secret]
     return sealed_size(bundle.format, [_NUMBER_SIZE, *requests, *public])
+
+
+def _uneven_error() -> InputError:
+    return InputError("the arguments of this call differ in their rows", "Give each as many.")
 
 
 def _unpack_head(bundle: Bundle, envelope: Envelope, number: int) -> Head:

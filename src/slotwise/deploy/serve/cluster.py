@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from slotwise.base.extras import import_extra
 from slotwise.base.frames import Part
 from slotwise.deploy.serve.host import Host
 from slotwise.errors import BackendError, InputError, WorkerLostError
@@ -15,10 +15,7 @@ from slotwise.runtime.workers.protocol import Reply, Worker, decode_reply, encod
 
 def join(address: str, threads: int) -> tuple[Callable[[], Worker], int]:
     """Returns what starts a worker there, and how many there is room for. A connection that Ray has is kept."""
-    try:
-        ray = importlib.import_module("ray")
-    except ImportError:
-        raise BackendError("a cluster needs Ray", 'Install slotwise with its extra: pip install ".[ray]".') from None
+    ray = import_extra("ray", "ray")
     if not isinstance(address, str):
         raise InputError(f"{address!r} is not an address", 'Give that of a Ray cluster, such as "auto" or "host:6379".')
     try:
