@@ -68,6 +68,12 @@ ON_IMAGES = [
     ("y = Clip(x, low, high)", {"low": -0.25, "high": np.inf}),
     ("y = PRelu(x, s)", {"s": normal(4, 1, 1)}),
     ("y = LayerNormalization<axis=2>(x, s, b)", {"s": normal(7, 6), "b": normal(6)}),
+    ("n, m, i = LayerNormalization<axis=2>(x, s) y = Concat<axis=3>(m, i)", {"s": normal(7, 6)}),
+    ("y = LRN<size=3, alpha=0.5>(x)", {}),
+    ("y = LpPool<kernel_shape=[2,3], strides=[2,1], pads=[1,0,0,1], p=3>(x)", {}),
+    ("y = GlobalLpPool(x)", {}),
+    ("s = Slice(x, a, b, c) y = SpaceToDepth<blocksize=2>(s)", {"a": [1], "b": [7], "c": [2]}),
+    ("y = GatherElements<axis=-1>(x, i)", {"i": [[[[5, -1], [0, 2]]]]}),
     ("y = InstanceNormalization(x, s, b)", {"s": normal(4), "b": normal(4, seed=1)}),
     ("y = LpNormalization<axis=1, p=1>(x)", {}),
     ("y = CumSum<exclusive=1, reverse=1>(x, a)", {"a": 2}),
@@ -187,19 +193,22 @@ def test_an_integer_model_is_exact(tmp_path):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("[first] d = Det(x) y = Hardmax(d)", "node 'first' (Det): the op Det is not supported, nor Hardmax"),
+        ("[first] d = DFT(x) y = Unique(d)", "node 'first' (DFT): the op DFT is not supported, nor Unique"),
         ("s = Cast<to=7>(x) y = Reshape(x, s)", "node 1 (Reshape): a shape cannot depend on the values"),
         ("y = MatMul(x, x)", "node 0 (MatMul): this node cannot run on inputs of shapes (2, 4), (2, 4)"),
         ("y = Relu<slope=2.0>(x)", "node 0 (Relu): in opset 20, this op has no attribute 'slope'"),
         ('y = Gelu<approximate="fast">(x)', "node 0 (Gelu): approximate='fast' is not supported"),
         ("y = Dropout(x, half, yes)", "node 0 (Dropout): this node is in training mode"),
         ("y = Add(x, nothing)", "node 0 (Add): nothing gives the value 'nothing'"),
-        ("n, m = LayerNormalization(x, half) y = Neg(m)", "node 0 (LayerNormalization): only the first 1 of this op's"),
+        (
+            "r = Unsqueeze(x, first) m, y = MaxPool<kernel_shape=[2]>(r)",
+            "node 1 (MaxPool): only the first 1 of this op's",
+        ),
         ("y = Cast<to=8>(x)", "node 0 (Cast): only real numbers"),
     ],
 )
 def test_a_refusal_names_the_node(body, message, tmp_path):
-    assert refusal(write(tmp_path, body, half=0.5, yes=True)).startswith(f"model.onnx, {message}")
+    assert refusal(write(tmp_path, body, half=0.5, yes=True, first=[0])).startswith(f"model.onnx, {message}")
 
 
 @pytest.mark.parametrize(

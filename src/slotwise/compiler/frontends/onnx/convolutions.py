@@ -177,6 +177,19 @@ def _average_pool(x: Tensor, count_include_pad: int = 0, **options: Any) -> Tens
     )
 
 
+def _lp_pool(x: Tensor, p: int = 2, **options: Any) -> Tensor:
+    windows = _gather_windows(_absolute_power(x, p), [window.indices for window in _pooling_axes(x, **options)])
+    return windows.sum(axis=tuple(range(x.ndim, windows.ndim))) ** (1 / p)
+
+
+def _global_lp_pool(x: Tensor, p: int = 2) -> Tensor:
+    return _absolute_power(x, p).sum(axis=tuple(range(2, x.ndim)), keepdims=True) ** (1 / p)
+
+
+def _absolute_power(x: Tensor, p: int) -> Tensor:
+    return (abs(x) if p % 2 else x) ** p
+
+
 def _max_pool(x: Tensor, storage_order: int = 0, **options: Any) -> Tensor:
     """Pools one axis at a time, which takes fewer comparisons. A tap in the padding repeats one that is not."""
     for axis, window in enumerate(_pooling_axes(x, **options), 2):
@@ -191,6 +204,8 @@ OPS: Ops = {
     "ConvTranspose": _transposed_convolution,
     "AveragePool": _average_pool,
     "MaxPool": _max_pool,
+    "LpPool": _lp_pool,
+    "GlobalLpPool": _global_lp_pool,
     "GlobalAveragePool": lambda x: x.mean(axis=tuple(range(2, x.ndim)), keepdims=True),
     "GlobalMaxPool": lambda x: x.max(axis=tuple(range(2, x.ndim)), keepdims=True),
 }

@@ -48,6 +48,12 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu" or dtype in _SUB_BYTE_INTEGERS
 
 
+def integer_limits(dtype: DType) -> tuple[int, int]:
+    """Returns the least and the largest value. `np.iinfo` does not know the types of 4 and 2 bits."""
+    count = 1 << int(dtype.name.partition("int")[2])
+    return (0, count - 1) if dtype.name.startswith("u") else (-count // 2, count // 2 - 1)
+
+
 def convert(x: Tensor, dtype: DType) -> Tensor:
     """Converts a tensor to the dtype that ops compute this one in: float64 for every float, and int8 for int4."""
     if dtype.kind in "OSUc":

@@ -113,17 +113,27 @@ def require_inference(training: Any) -> None:
         raise UnsupportedError("this node is in training mode", "Call model.eval() before exporting.")
 
 
+def _is_infinite(x: Tensor, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    if detect_negative and detect_positive:
+        return np.isinf(x)
+    return np.isinf(x) & np.where(x > 0, bool(detect_positive), bool(detect_negative))
+
+
+def _shift(x: Tensor, count: Tensor, direction: str) -> Tensor:
+    return choose_option("direction", direction, {"LEFT": np.left_shift, "RIGHT": np.right_shift})(x, count)
+
+
 def _make_variadic(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     return lambda *values: reduce(function, values)
 
 
-_AS_IN_NUMPY = "Abs Ceil Cos Cosh Exp Floor Log Sign Sin Sinh Sqrt Tan Tanh Equal Greater Less"
+_AS_IN_NUMPY = "Abs Ceil Cos Cosh Exp Expm1 Floor Log Log1p Sign Sin Sinh Sqrt Tan Tanh Equal Greater Less"
 
 OPS: Ops = {
     **{name: getattr(np, name.lower()) for name in _AS_IN_NUMPY.split()},
-    "Acos": np.arccos,
-    "Asin": np.arcsin,
-    "Atan": np.arctan,
+    **{f"A{name}": getattr(np, f"arc{name}") for name in ("cos", "sin", "tan", "cosh", "sinh", "tanh")},
+    **{f"Bitwise{name}": getattr(np, f"bitwise_{name.lower()}") for name in ("And", "Or", "Xor", "Not")},
+    "BitShift": _shift,
     "Erf": erf,
     "Round": np.rint,
     "Add": operator.add,
@@ -146,6 +156,7 @@ OPS: Ops = {
     "Not": np.logical_not,
     "Where": np.where,
     "IsNaN": np.isnan,
+    "IsInf": _is_infinite,
     "Identity": lambda x: x,
     "Clip": _clip,
     "Relu": lambda x: np.maximum(x, 0),

@@ -34,6 +34,7 @@ class Graph:
     nodes: Sequence[Node]  # in order, and only those that the outputs need
     constants: Mapping[str, Array]  # in their own dtypes
     outputs: Sequence[str]
+    inputs: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

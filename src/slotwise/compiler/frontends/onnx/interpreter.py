@@ -16,27 +16,46 @@ from slotwise.compiler.frontends.onnx import (
     layers,
     ml_ops,
     peepholes,
+    quantization,
+    ranking,
+    recurrent,
     resize,
+    scatters,
     shapes,
     softmax,
 )
 from slotwise.compiler.frontends.onnx.dtypes import Typed, assign_dtype
 from slotwise.compiler.frontends.onnx.graph import Call, DType, Graph, Node, Tensor, is_known, require_known
 from slotwise.compiler.frontends.onnx.model import Model
+from slotwise.compiler.frontends.onnx.scan import run_scan
 from slotwise.compiler.frontends.onnx.schemas import check_node, infer_dtypes
+from slotwise.compiler.frontends.onnx.standard_functions import expand_node, has_body
 from slotwise.errors import Error, SourceError, UnsupportedError, interpreting, locating
 
-OPS = elementwise.OPS | shapes.OPS | layers.OPS | convolutions.OPS | softmax.OPS | ml_ops.OPS
+OPS = {
+    **convolutions.OPS,
+    **elementwise.OPS,
+    **layers.OPS,
+    **ml_ops.OPS,
+    **quantization.OPS,
+    **ranking.OPS,
+    **recurrent.OPS,
+    **scatters.OPS,
+    **shapes.OPS,
+    **softmax.OPS,
+}
 _OPS_IN_CONTEXT = {
     **dtypes.OPS_IN_CONTEXT,
     **elementwise.OPS_IN_CONTEXT,
     **layers.OPS_IN_CONTEXT,
     **ml_ops.OPS_IN_CONTEXT,
+    **quantization.OPS_IN_CONTEXT,
+    **ranking.OPS_IN_CONTEXT,
     **resize.OPS_IN_CONTEXT,
     **shapes.OPS_IN_CONTEXT,
     **softmax.OPS_IN_CONTEXT,
 }
-SUPPORTED = frozenset((*OPS, *_OPS_IN_CONTEXT, "If"))
+SUPPORTED = frozenset((*OPS, *_OPS_IN_CONTEXT, "If", "Scan"))  # and any that the standard defines by these
 
 # These round after each step. Any other op on constants is rounded once, at the end.
 _ACCUMULATING = ("Sum", "Mean", "CumSum", "ReduceSum", "ReduceMean", "ReduceProd", "Range")
@@ -47,7 +66,7 @@ def require_supported(graph: Graph) -> None:
 
     It names all unsupported ops at once, so that the model need not be exported again for each.
     """
-    if missing := [node for node in walk_nodes(graph) if node.op not in SUPPORTED]:
+    if missing := [node for node in walk_nodes(graph) if node.op not in SUPPORTED and not has_body(node)]:
         others = sorted({node.op for node in missing} - {missing[0].op})
         raise UnsupportedError(
             f"the op {missing[0].op} is not supported" + (f", nor {', '.join(others)}" if others else ""),
@@ -64,7 +83,7 @@ def walk_nodes(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
         yield node
         for branch in node.attributes.values():
-            if node.op == "If" and isinstance(branch, Graph):
+            if node.op in ("If", "Scan") and isinstance(branch, Graph):
                 yield from walk_nodes(branch)
 
 
@@ -122,7 +141,18 @@ class Interpreter:
                 for result in results:
                     require_shape(result.value.shape)
             scope.update(zip(node.outputs, results, strict=False))
-        return [*map(read, graph.outputs)]
+        return [read(name) for name in graph.outputs if name]
+
+    def _call_graph(self, graph: Graph, outer: dict[str, Typed], arguments: Sequence[Typed]) -> list[Typed]:
+        return self._run_graph(graph, outer | dict(zip(graph.inputs, arguments, strict=True)))
+
+    def _run_standard_function(self, node: Node, operands: Sequence[Typed | None]) -> list[Typed]:
+        body = expand_node(node, operands)
+        require_supported(body)
+        results = dict(
+            zip(filter(None, body.outputs), self._call_graph(body, {}, [*filter(None, operands)]), strict=True)
+        )
+        return [results[name or body.outputs[0]] for name in body.outputs]  # nothing reads one that has no name
 
     def _run_node(self, node: Node, operands: Sequence[Typed | None], scope: dict[str, Typed]) -> list[Typed]:
         inputs = [each and each.value for each in operands]
@@ -131,6 +161,10 @@ class Interpreter:
             if node.op == "If":
                 branch = "then_branch" if require_known(inputs[0], "the condition") else "else_branch"
                 return self._run_graph(node.attributes[branch], scope)
+            if node.op == "Scan":
+                return run_scan(node, operands, partial(self._call_graph, node.attributes["body"], scope))
+            if node.op not in SUPPORTED:
+                return self._run_standard_function(node, operands)
             result_dtypes = infer_dtypes(node, self.input_dtypes)
             if node.op in _ACCUMULATING and all(map(is_known, inputs)):
                 inputs = [each and _narrow(*each) for each in operands]

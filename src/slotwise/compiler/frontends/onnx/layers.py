@@ -47,6 +47,13 @@ def _cumulative_sum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 
     return np.cumsum(x, axis) - x if exclusive else np.cumsum(x, axis)
 
 
+def _cumulative_product(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    (axis,) = require_integers(axis, "an axis")
+    if reverse:
+        return np.flip(_cumulative_product(np.flip(x, axis), axis, exclusive), axis)
+    return np.cumprod(np.delete(np.insert(x, 0, 1, axis), -1, axis) if exclusive else x, axis)
+
+
 def _batch_norm(
     context: Context,
     x: Tensor,
@@ -74,29 +81,37 @@ def _inverse_rms(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
     return 1 / np.sqrt((x * x).mean(axis=axes, keepdims=True) + epsilon)
 
 
-def _centre(x: Tensor, axes: Axes) -> Tensor:
-    return x - x.mean(axis=axes, keepdims=True)
-
-
 def _rms_norm(x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
     """Divides by the root mean square. The scale goes on `x`, which is not as deep as the inverse."""
     return (x * scale) * _inverse_rms(x, _axes_from(axis, x), epsilon)
 
 
-def _layer_norm(x: Tensor, scale: Tensor, bias: Tensor = None, axis: int = -1, **options: Any) -> Tensor:
-    y = _rms_norm(_centre(x, _axes_from(axis, x)), scale, axis, **options)
-    return y if bias is None else y + bias
+def _layer_norm(
+    x: Tensor, scale: Tensor, bias: Tensor = None, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the normalised values, the mean, and the inverse of the standard deviation."""
+    mean = x.mean(axis=(axes := _axes_from(axis, x)), keepdims=True)
+    inverse = _inverse_rms(centred := x - mean, axes, epsilon)
+    y = (centred * scale) * inverse
+    return y if bias is None else y + bias, mean, inverse
 
 
 def _group_norm(x: Tensor, scale: Tensor, bias: Tensor, num_groups: int, **options: Any) -> Tensor:
     """Normalises each group of channels. Opset 18 has a scale for each group, and opset 21 one for each channel."""
     grouped = x.reshape(len(x), num_groups, x.shape[1] // num_groups, -1)
     scale, bias = (each.reshape(num_groups, -1, 1) for each in (scale, bias))
-    return _layer_norm(grouped, scale, bias, 2, **options).reshape(x.shape)
+    return _layer_norm(grouped, scale, bias, 2, **options)[0].reshape(x.shape)
 
 
 def _lp_norm(x: Tensor, axis: int = -1, p: int = 2) -> Tensor:
     return divide(x, guard_norm(np.expand_dims(choose_option("p", p, {1: _l1, 2: _l2})(x, (axis,)), axis)))
+
+
+def _local_response_norm(x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    """Divides by a power of the sum of squares over nearby channels."""
+    offsets = np.arange(x.shape[1]) - np.arange(x.shape[1])[:, None]
+    is_near = (-((size - 1) // 2) <= offsets) & (offsets <= size // 2)
+    return x * (bias + np.einsum("oc,nc...->no...", is_near * (alpha / size), x * x)) ** -beta
 
 
 def _l1(x: Tensor, axes: Axes) -> Tensor:
@@ -111,7 +126,9 @@ OPS: Ops = {
     "MatMul": np.matmul,
     "Gemm": _gemm,
     "Einsum": lambda *operands, equation: np.einsum(equation, *operands),
+    "Det": np.linalg.det,
     "CumSum": _cumulative_sum,
+    "CumProd": _cumulative_product,
     **{f"Reduce{name}": _make_reduction(getattr(np, name.lower())) for name in ("Sum", "Prod", "Max", "Min")},
     "ReduceMean": _make_reduction(_mean),
     "ReduceL1": _make_reduction(_l1),
@@ -124,5 +141,6 @@ OPS: Ops = {
     "GroupNormalization": _group_norm,
     "InstanceNormalization": lambda x, scale, bias, **options: _group_norm(x, scale, bias, x.shape[1], **options),
     "LpNormalization": _lp_norm,
+    "LRN": _local_response_norm,
 }
 OPS_IN_CONTEXT: Ops = {"BatchNormalization": _batch_norm}

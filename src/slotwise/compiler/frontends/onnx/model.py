@@ -124,8 +124,7 @@ def _read_checked_proto(proto: onnx.ModelProto, location: Location) -> Model:
         except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
             raise SourceError(f"cannot expand this model's functions: {error}", _EXPORT_AGAIN) from None
         try:
-            opsets = {_normalize_domain(each.domain): each.version for each in proto.opset_import}
-            graph = _read_graph(proto.graph, opsets, location)
+            graph = read_graph(proto, location)
             inputs = [_read_input(each) for each in proto.graph.input if each.name not in graph.constants]
             dtypes = [to_dtype(each.type.tensor_type.elem_type) for each in proto.graph.output]
         except (ValueError, TypeError, KeyError) as error:
@@ -191,6 +190,10 @@ def _read_input(proto: onnx.ValueInfoProto) -> Input:
     return Input(proto.name, dtype, shape if tensor.HasField("shape") else None)
 
 
+def read_graph(proto: onnx.ModelProto, file: Location) -> Graph:
+    return _read_graph(proto.graph, {_normalize_domain(each.domain): each.version for each in proto.opset_import}, file)
+
+
 def _read_graph(proto: onnx.GraphProto, opsets: Mapping[str, int], file: Location) -> Graph:
     outputs = [each.name for each in proto.output]
     needed, nodes = set(outputs), []
@@ -199,7 +202,8 @@ def _read_graph(proto: onnx.GraphProto, opsets: Mapping[str, int], file: Locatio
             read = [name if name in needed else "" for name in node.output]
             nodes.append(replace(_read_node(node, number, opsets, file), outputs=read))
             needed |= _names_read_by(node)
-    return Graph(nodes[::-1], {each.name: onnx.numpy_helper.to_array(each) for each in proto.initializer}, outputs)
+    constants = {each.name: onnx.numpy_helper.to_array(each) for each in proto.initializer}
+    return Graph(nodes[::-1], constants, outputs, [each.name for each in proto.input])
 
 
 def _names_read_by(node: onnx.NodeProto) -> set[str]:
@@ -207,7 +211,10 @@ def _names_read_by(node: onnx.NodeProto) -> set[str]:
 
     A branch reads the values around it without naming them as inputs.
     """
-    return set(node.input).union(*(_names_read_by(inner) for attribute in node.attribute for inner in attribute.g.node))
+    names = set(node.input)
+    for body in (attribute.g for attribute in node.attribute):
+        names.update((each.name for each in body.output), *map(_names_read_by, body.node))
+    return names
 
 
 def _read_node(proto: onnx.NodeProto, number: int, opsets: Mapping[str, int], file: Location) -> Node:

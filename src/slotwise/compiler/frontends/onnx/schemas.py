@@ -29,12 +29,12 @@ def check_node(node: Node) -> None:
             f"opset {node.opset} of {node.domain or 'ai.onnx'} is not supported: the newest that is known is {newest}",
             f"Export the model with opset {newest} or an older one.",
         )
-    schema = _find_schema(node.op, node.opset, node.domain)
+    schema = find_schema(node.op, node.opset, node.domain)
     if unknown := sorted(node.attributes.keys() - schema.attributes.keys()):
         raise SourceError(f"in opset {node.opset}, this op has no attribute {unknown[0]!r}", _EXPORT_AGAIN)
     if len(node.inputs) > schema.max_input or len(node.outputs) > schema.max_output:
         raise SourceError(f"in opset {node.opset}, this op has fewer inputs or outputs", _EXPORT_AGAIN)
-    later = _find_schema(node.op, _OLDEST_OPSET, node.domain)
+    later = find_schema(node.op, _OLDEST_OPSET, node.domain)
     if schema.since_version < later.since_version and (
         node.op in _REDEFINED_SINCE or node.attributes.keys() - later.attributes.keys()
     ):
@@ -44,7 +44,7 @@ def check_node(node: Node) -> None:
         )
 
 
-def _find_schema(op: str, opset: int, domain: str) -> defs.OpSchema:
+def find_schema(op: str, opset: int, domain: str) -> defs.OpSchema:
     """Returns the op's definition in the opset, or its first if it came later, as onnxruntime allows for some."""
     for version in range(max(opset, 1), max(opset, NEWEST_OPSETS[domain]) + 1):
         if defs.has(op, version, domain):
@@ -62,9 +62,11 @@ def infer_dtypes(node: Node, given: Sequence[DType | None]) -> list[DType | None
         )
     if node.op == "Cast":
         return [to_dtype(node.attributes["to"])]
+    if node.op == "DequantizeLinear":
+        return [to_dtype(node.attributes["output_dtype"]) if node.attributes.get("output_dtype") else given[1]]
     if node.op == "LinearClassifier":
         return [np.dtype(np.int64) if node.attributes.get("classlabels_ints") else STRING, np.dtype(np.float32)]
-    schema = _find_schema(node.op, node.opset, node.domain)
+    schema = find_schema(node.op, node.opset, node.domain)
     bound = {"tensor(float)": np.dtype(np.float32)}
     for number, dtype in enumerate(given):
         if dtype is not None:

@@ -6,11 +6,13 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.base.arrays import Array
 from slotwise.base.limits import require_shape
 from slotwise.compiler.frontends.numpy.rules.lookups import take
 from slotwise.compiler.frontends.numpy.size_limits import require_result_fits
+from slotwise.compiler.frontends.onnx.dtypes import to_dtype
 from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option, require_integers, require_known
 from slotwise.errors import UnsupportedError
 
@@ -98,10 +100,11 @@ def _crop(x: Tensor, crops: Array) -> Tensor:
 
 
 def _gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    indices = require_known(indices, "an index")
-    key: list[Array] = [*np.indices(indices.shape, sparse=True)]
-    key[axis] = indices
-    return x[tuple(key)]
+    axis = normalize_axis_index(axis, x.ndim)
+    reached = tuple(slice(None if number == axis else size) for number, size in enumerate(indices.shape))
+    if x[reached].shape != (*indices.shape[:axis], x.shape[axis], *indices.shape[axis + 1 :]):
+        raise ValueError("there are more indices than elements on another axis")
+    return np.take_along_axis(x[reached], indices, axis)
 
 
 def _gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
@@ -115,6 +118,31 @@ def _depth_to_space(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
     channels, order = choose_option("mode", mode, modes)
     blocks = x.reshape(n, *channels, height, width).transpose(0, *order)
     return blocks.reshape(n, -1, height * blocksize, width * blocksize)
+
+
+def _space_to_depth(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
+    n, channels, height, width = x.shape
+    blocks = x.reshape(n, channels, height // blocksize, blocksize, width // blocksize, blocksize)
+    order = choose_option("mode", mode, {"DCR": (3, 5, 1), "CRD": (1, 3, 5)})
+    return blocks.transpose(0, *order, 2, 4).reshape(n, -1, height // blocksize, width // blocksize)
+
+
+def _reverse_sequences(x: Tensor, lengths: Tensor, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    """Reverses the first elements of each sequence, as many as its length."""
+    ends, times = require_known(lengths, "the length of a sequence")[:, None], np.arange(x.shape[time_axis])
+    if {batch_axis, time_axis} != {0, 1} or len(ends) != x.shape[batch_axis] or ends.min() < 0:
+        raise ValueError("it takes a length for each sequence, and the batch and the time on the first two axes")
+    key = (np.arange(len(ends))[:, None], np.where(times < ends, ends - 1 - times, times))
+    return np.moveaxis(np.moveaxis(x, batch_axis, 0)[key], 0, batch_axis)
+
+
+def _compress(x: Tensor, condition: Tensor, axis: int | None = None) -> Tensor:
+    return np.take(x, np.flatnonzero(require_known(condition, "the choice of elements to keep")), axis)
+
+
+def _eye_like(context: Context, x: Tensor, k: int = 0, dtype: int = 0) -> Array:
+    rows, columns = x.shape
+    return np.eye(rows, columns, k).astype(to_dtype(dtype) if dtype else context.input_dtypes[0])
 
 
 OPS: Ops = {
@@ -138,5 +166,8 @@ OPS: Ops = {
     "GatherND": _gather_nd,
     "Trilu": lambda x, k=None, upper=1: (np.triu if upper else np.tril)(x, *require_integers(k or 0, "a diagonal")),
     "DepthToSpace": _depth_to_space,
+    "SpaceToDepth": _space_to_depth,
+    "ReverseSequence": _reverse_sequences,
+    "Compress": _compress,
 }
-OPS_IN_CONTEXT: Ops = {"Split": _split}
+OPS_IN_CONTEXT: Ops = {"Split": _split, "EyeLike": _eye_like}
