@@ -23,6 +23,7 @@ class FreshProgram(ProgramWithWeights):
             **compiled.circuit.counts(),
             "compile_s": compile_s,
             "predicted_ms": compiled.predicted_ms,
+            **({"agreement": compiled.agreement.share} if compiled.agreement else {}),
         }
         super().__init__(lambda: compiled, backend, compiled.signature, stats, threads)
 

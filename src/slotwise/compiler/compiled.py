@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.agreement.labels import Agreement
 from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.export import export
@@ -51,6 +52,7 @@ class Compiled:
     predicted_ms: float = 0.0
     origin: Origin | None = None
     assertions: FuncOp | None = None  # takes the public arguments, and checks what the program asserts of them
+    agreement: Agreement | None = None  # if that was asked for
 
     @property
     def lines(self) -> Mapping[Location | None, str]:

@@ -17,6 +17,8 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 
 from slotwise.base.formatting import format_option
 from slotwise.compiler.advice import advise
+from slotwise.compiler.agreement.keep_labels import CheaperProgram, keep_labels
+from slotwise.compiler.agreement.labels import ExactScores, Goal, make_goal
 from slotwise.compiler.analysis.ranges import (
     Arguments,
     add_integer_margins,
@@ -28,6 +30,7 @@ from slotwise.compiler.analysis.restriction import AnnotateRestricted
 from slotwise.compiler.analysis.rows import find_batch_axis
 from slotwise.compiler.approximate.approximate import (
     Approximate,
+    Approximation,
     apply_domains,
     approximate_functions,
     needs_approximation,
@@ -166,10 +169,17 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         ring = Ring(options.library.max_ring_degree)
         target = Target(options.scheme or "ckks", ring, options.library, options.costs, options.public_key)
         batch = cache(partial(find_batch_axis, function, source.declares_batch))
-        demands = Demands(source.specs, samples, options.tolerance, options.rigor, batch)
+        demands, goal, scores = Demands(source.specs, samples, options.tolerance, options.rigor, batch), None, None
+        if options.agreement is not None:
+            scores = ExactScores(
+                function, goal := make_goal(options.agreement, source, samples, batch()), samples, batch()
+            )
+            demands = replace(demands, tolerance=scores.limit_tolerance(demands.tolerance))
         with recorder.time_stage(ENCODE):
             variants = list_variants(source, function, demands, target, options.scheme)
-        variant, outcome = _compile_first_that_fits(variants, target, options, demands)
+        variant, outcome = _compile_first_that_fits(variants, target, options, demands, goal)
+        if isinstance(outcome, DoesNotFit) and goal:
+            raise outcome.refusal
         if isinstance(outcome, DoesNotFit):
             raise advise(
                 outcome,
@@ -182,6 +192,8 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
         signature = variant.restore_signature(outcome.signature, source.result_dtypes)
         signature = replace(signature, find_batch=make_batch_finder(source, batch))
+        if scores and not outcome.agreement:
+            outcome = replace(outcome, agreement=scores.measure(signature.steps))
         origin = outcome.origin
         assert origin
         renamed = replace(origin, rival=lambda: replace(origin.rival(), signature=signature))
@@ -189,7 +201,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
 
 
 def _compile_first_that_fits(
-    variants: Sequence[Variant], target: Target, options: Options, demands: Demands
+    variants: Sequence[Variant], target: Target, options: Options, demands: Demands, goal: Goal | None
 ) -> tuple[Variant, Compiled | DoesNotFit]:
     """Returns a variant and what it compiled to. If none fits, that is the one whose failure tells the most."""
     recorder, attempts = options.recorder, list[tuple[Variant, Compiled | DoesNotFit, PassRecorder]]()
@@ -197,7 +209,7 @@ def _compile_first_that_fits(
     def compile_for(variant: Variant, wanted: Demands) -> Compiled | DoesNotFit:
         attempt = recorder.start_attempt()
         attempt.record_ir(ENCODE, variant.function)
-        outcome = _compile_normalized(variant, replace(target, scheme=variant.scheme), options, attempt, wanted)
+        outcome = _compile_normalized(variant, replace(target, scheme=variant.scheme), options, attempt, wanted, goal)
         attempts.append((variant, outcome, attempt))
         return outcome
 
@@ -252,7 +264,12 @@ def _compile_most_rigorous(
 
 
 def _compile_normalized(
-    variant: Variant, target: Target, options: Options, recorder: PassRecorder, demands: Demands
+    variant: Variant,
+    target: Target,
+    options: Options,
+    recorder: PassRecorder,
+    demands: Demands,
+    goal: Goal | None = None,
 ) -> Compiled | DoesNotFit:
     """Runs the stages that depend on the tolerance and the rigor: `approximate`, and then the search."""
     source, function = variant.source, variant.function
@@ -265,18 +282,25 @@ def _compile_normalized(
     numbers = list_sampled_integers(source.specs, samples) if is_ckks and demands.rigor is Rigor.PROVEN else []
     if numbers and not any(isinstance(op, LookupOp) for op in function.walk()):  # a table ends where it does
         specs = add_integer_margins(specs, widen_integers(function, specs, numbers, math.inf), samples)
-    demands, approximation = replace(demands, specs=specs), None
+    demands, approximation, agreement = replace(demands, specs=specs), None, None
     if needs_approximation(function):
         tolerances = result_tolerances(source.result_dtypes, demands.tolerance) if is_ckks else None
         with recorder.time_stage(Approximate.name):
-            fitted = approximate_functions(function, demands, tolerances)
+            cheaper = keep_labels(function, demands, source.result_dtypes, goal, target) if goal and is_ckks else None
+            fitted: Approximation | DoesNotFit
+            if isinstance(cheaper, CheaperProgram):
+                fitted, demands, agreement = cheaper
+            else:
+                fitted = cheaper or approximate_functions(function, demands, tolerances)
         if isinstance(fitted, DoesNotFit):
             return fitted
         approximation = fitted
     program = (RealProgram if is_ckks else IntegerProgram)(source, function, approximation, demands)
     recorder.record_ir(Approximate.name, program.function)
     outcome = _search(program, target, options.searches, options.clean_slots, recorder)
-    return approximation.blame_deepest(outcome) if approximation and isinstance(outcome, DoesNotFit) else outcome
+    if isinstance(outcome, Compiled):
+        return replace(outcome, agreement=agreement)
+    return approximation.blame_deepest(outcome) if approximation else outcome
 
 
 def _search(

@@ -125,8 +125,10 @@ class RealProgram(PreparedProgram):
         if self.samples:
             copies: dict[SSAValue, SSAValue] = {}
             self._without_witnesses = copy_without_witnesses(self.function, len(self._tolerances), copies)
-            self._calibration = Calibration.of(self._without_witnesses, source.specs, self.samples)
-            self._coverage = coverage = self._choose_coverage()
+            # A corner of the bounds is far outside the ranges of the units' fits.
+            witnessed = [copies[value] for value in approximation.witnessed] if approximation else []
+            self._calibration = Calibration.of(self._without_witnesses, source.specs, self.samples, not witnessed)
+            self._coverage = coverage = self._choose_coverage(witnessed)
             if limits := {value: coverage.limits[copy] for value, copy in copies.items() if copy in coverage.limits}:
                 self.witnesses.append(add_size_witness(self.function, demands.batch(), limits, coverage.load))
 
@@ -176,15 +178,15 @@ class RealProgram(PreparedProgram):
         errors = tuple(ErrorBound(*row) for row in causes.tolist())
         return Compiled(circuit, depth(packed.function), signature, guard, self._accuracy, errors)
 
-    def _choose_coverage(self) -> Coverage:
+    def _choose_coverage(self, witnessed: Sequence[SSAValue]) -> Coverage:
         if any(CODED in each for each in argument_attributes(self.function)):
             return Coverage(self.specs)  # a bit that no sample sets is just what a near tie sets
         if (rigor := self._demands.rigor) is Rigor.UNCHECKED:
             return Coverage(None)
         rows, extend = self._calibration.rows, extend_tail if rigor is Rigor.PROVEN else extend_barely
         analysis = SizeAnalysis(self._without_witnesses, self.specs, self.samples, rows, self._demands.batch, extend)
-        bounded = analysis.bound() if rigor is Rigor.PROVEN else None
-        return bounded or analysis.follow_samples(float(self._noise_tolerances.min()))
+        bounded = analysis.bound() if rigor is Rigor.PROVEN and not witnessed else None
+        return bounded or analysis.follow_samples(float(self._noise_tolerances.min()), witnessed)
 
     def _make_scenario(self, nominal: FuncOp) -> Scenario:
         tables, coverage = Tables(nominal), self._coverage

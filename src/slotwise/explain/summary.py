@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from slotwise.base.formatting import escape_unprintable, format_bytes, format_count, format_duration
 from slotwise.checks import Checks
+from slotwise.compiler.agreement.labels import Agreement
 from slotwise.compiler.compiled import Compiled
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.executable import ClientSpec
@@ -26,6 +28,7 @@ COUNTS = {
     "pt_multiplies": "plain product",
     "bootstraps": "bootstrap",
 }
+_MOST_DEGREES = 12  # that are listed
 _WITNESSES = {"range": "the ranges of functions", "size": "the sizes of values in between", "tie": "near ties"}
 
 
@@ -38,6 +41,8 @@ def title(forecast: Forecast) -> str:
 def program_facts(forecast: Forecast) -> Facts:
     compiled, circuit, memory = forecast.compiled, forecast.circuit, forecast.memory
     yield from _arguments(compiled.signature)
+    if compiled.agreement:
+        yield from _agreement(compiled.agreement)
     yield from _errors(compiled)
     yield from _checks(compiled.signature)
     steps = {"encrypt": forecast.encrypt_ms, "evaluate": forecast.eval_ms, "decrypt": forecast.decrypt_ms}
@@ -55,6 +60,8 @@ def program_facts(forecast: Forecast) -> Facts:
 
 def bundle_facts(bundle: Bundle) -> Facts:
     yield from _arguments(bundle.signature)
+    if isinstance(share := bundle.stats.get("agreement"), int | float):
+        yield "Agreement", f"{_format_share(share)} of the labels were the model's, on sample rows"
     yield from _checks(bundle.signature)
     if all(isinstance(bundle.stats.get(key), int | float) for key in ("predicted_ms", "depth", *COUNTS)):
         yield "Time", f"about {format_duration(bundle.stats['predicted_ms'])} on one thread"
@@ -66,6 +73,23 @@ def bundle_facts(bundle: Bundle) -> Facts:
 def _arguments(signature: Signature) -> Facts:
     for heading, describe in (("Arguments", describe_arguments), ("Results", describe_outputs)):
         yield from (("" if number else heading, line) for number, line in enumerate(describe(signature)))
+
+
+def _agreement(agreement: Agreement) -> Facts:
+    kept = f"{_format_share(agreement.share)} of the labels were the model's, on {agreement.rows:,} sample rows"
+    if not agreement.degrees:
+        yield "Agreement", kept
+        return
+    degrees = agreement.degrees
+    listed = ", ".join(map(str, degrees)) if len(degrees) <= _MOST_DEGREES else f"{min(degrees)} to {max(degrees)}"
+    yield "Agreement", f"{kept} that the fits did not see"
+    yield "", f"each unit has a polynomial of its own, of degree {listed}"
+    yield "", "the error below is from the results of those polynomials, and not from the model's"
+
+
+def _format_share(share: float) -> str:
+    """Rounds down, so that no changed label is hidden."""
+    return f"{math.floor(1e4 * share + 1e-6) / 100:g}%"
 
 
 def _errors(compiled: Compiled) -> Facts:

@@ -144,7 +144,7 @@ class Calibration:
     sizes: Array
 
     @staticmethod
-    def of(function: FuncOp, given: Sequence[Spec], samples: Sequence[Arguments]) -> Calibration:
+    def of(function: FuncOp, given: Sequence[Spec], samples: Sequence[Arguments], with_corners: bool) -> Calibration:
         sizes = np.array([value_sizes(function, sample) for sample in samples])
         if not np.isfinite(sizes).all():
             raise InputError(
@@ -152,7 +152,7 @@ class Calibration:
             )
         largest = sizes.max(axis=0)
         rows = []
-        for corner in _corner_inputs(given, samples):
+        for corner in _corner_inputs(given, samples) if with_corners else ():
             reached = value_sizes(function, corner)
             if (reached <= _MOST_CORNER_GROWTH * sizes.max(axis=0)).all():
                 rows.append(corner)

@@ -104,6 +104,7 @@ class Approximation:
     whole: tuple[int, ...] = ()  # the results that hold only whole numbers
     extents: tuple[Extent, ...] = ()
     witnesses: tuple[PlannedWitness, ...] = ()  # the function's last results
+    witnessed: tuple[SSAValue, ...] = ()  # the arguments of the fits for `agreement`, which are between -1 and 1
 
     def blame_deepest(self, failure: DoesNotFit) -> DoesNotFit:
         """Moves a failure for depth or precision to the function whose polynomial takes the most levels."""
@@ -186,7 +187,7 @@ def _fit_fusing_curves(function: FuncOp, demands: Demands, tolerances: Array) ->
     unfused: set[Operation] = set()
     while True:
         skeleton = isolate_curves(function, True, intervals, unfused)
-        outcome = _fit_polynomials(skeleton, demands, intervals, tolerances)
+        outcome = fit_polynomials(skeleton, demands, intervals, tolerances)
         if not (isinstance(outcome, DoesNotFit) and outcome.blamed_op):
             return outcome
         if not (parts := skeleton.curves[outcome.blamed_op].parts):
@@ -210,7 +211,7 @@ def _find_narrowest_window(ops: Sequence[Operation]) -> float:
     return min((float(np.diff(np.unique(each)).min(initial=np.inf)) for each in thresholds.values()), default=np.inf)
 
 
-def _fit_polynomials(
+def fit_polynomials(
     skeleton: Skeleton, demands: Demands, before: Mapping[SSAValue, Interval], tolerances: Array
 ) -> Approximation | DoesNotFit:
     """Shares the tolerance among the skeleton's curves, and replaces each with its polynomial."""
@@ -222,7 +223,7 @@ def _fit_polynomials(
         # A fitter finds this out in lazy properties, anywhere within the budget's rounds. From here on it is a value.
         refusal = CapacityError(error.cause, error.way_out, error.location)
         return DoesNotFit(Reason.APPROXIMATION, refusal, blamed_op=error.op)
-    function, extents, witnesses = write_polynomials(skeleton, fitted, demands.batch)
+    function, extents, witnesses, witnessed = write_polynomials(skeleton, fitted, demands.batch)
     allotment = fitted.allotment
     return Approximation(
         function,
@@ -233,6 +234,7 @@ def _fit_polynomials(
         whole=whole,
         extents=extents,
         witnesses=witnesses,
+        witnessed=witnessed,
     )
 
 

@@ -13,8 +13,8 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, result_def
 
-from slotwise.base.arrays import Array, widen
-from slotwise.checks import AVOID_TIES
+from slotwise.base.arrays import Array, peak, widen
+from slotwise.checks import AVOID_TIES, MORE_SAMPLES
 from slotwise.compiler.ingest.secretize import mark_secret
 from slotwise.compiler.ingest.wrap_generic import wrap
 from slotwise.compiler.ir.building.builder import TensorBuilder
@@ -84,6 +84,11 @@ class Skeleton:
     def results(self) -> Sequence[SSAValue]:
         return terminator(self.function.body.block).operands
 
+    @property
+    def witnessed(self) -> list[SSAValue]:
+        """The arguments of the units' fits, which a witness must hold between -1 and 1."""
+        return [op.result for op in self.ops if isinstance(op, AssumeOp) and op.witnessed is not None]
+
     def run(
         self,
         arguments: Sequence[Array],
@@ -140,9 +145,14 @@ def build_function_like(like: FuncOp, block: Block, results: Sequence[SSAValue])
     return function
 
 
-def _check_assumption(op: Operation, value: Array, low: Array, high: Array) -> None:
+def _check_assumption(op: AssumeOp, value: Array, low: Array, high: Array) -> None:
     slack = 1e-6 * np.maximum(np.abs(low), np.abs(high))  # for bounds that were rounded to float32
     if (outside := (value < low - slack) | (value > high + slack)).any():
+        if op.witnessed is not None:
+            cause = (
+                f"a unit's value here is {peak(value):.3g} times as far from the middle of its range as the ends are"
+            )
+            raise InputError(f"these arguments are too unlike the samples: {cause}", MORE_SAMPLES, location_of(op))
         if (low == high).all():  # a count of winners, which near ties that go round in a circle have spoilt
             raise InputError(
                 "some values here are so near that it is not clear which one wins", AVOID_TIES, location_of(op)

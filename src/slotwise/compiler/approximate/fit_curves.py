@@ -202,6 +202,8 @@ class _RangeProver:
     def restrict(self, op: Operation, argument: Interval) -> Interval:
         """Returns what is known of the first operand of a curve or an assumption, in a call that passes the checks."""
         if isinstance(op, AssumeOp):
+            if op.witnessed is not None:
+                return argument
             is_fact = op.sampled is None and not is_float(self._skeleton.origins[op.result].type)
             if not is_fact and op.proven is None and (check := check_assumption(op, argument.bounds())):
                 self.checks[op], self._assumed[op.result] = check, argument.bounds()

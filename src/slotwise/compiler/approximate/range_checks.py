@@ -6,6 +6,9 @@ element, where `T` is a Chebyshev polynomial and `u` runs from -1 to 1 over a *q
 
 For example, 100 elements add up to 200 at most. If the edges are a fifth further out than the quiet range, one element
 there gives 10,500 at degree 16, which takes four products.
+
+The units that are fitted for `agreement` have ranges so wide that nearly all their values lie near the middle. Their
+witness adds up `u**8`, which is next to nothing there, and over the limit for one element at an end.
 """
 
 from __future__ import annotations
@@ -30,6 +33,7 @@ from slotwise.compiler.ir.dialects.tensor_ext import CODED
 from slotwise.fhe.approximant import POINTS, Approximant, Stage
 from slotwise.specs import Bounds
 
+NORM_SQUARINGS, NORM_LIMIT = 3, 0.8  # of the units' witness. The rest up to 1 is for its noise.
 _MOST_DOUBLINGS = 12
 _LEAST_GAP = 5e-4  # of a range, between its quiet part and an edge
 _ASSUMED_GAP = 4e-3  # likewise, for an assumed range. It is within the slack of the fits that rely on that.
@@ -100,6 +104,22 @@ def add_range_witness(
         alarm = _design_alarm(check, (1 + 2 * _NOISE) * quiet_sum)
         terms.append(Term(writer.builder.append(PolynomialOp(value, alarm)), value))
     return writer.finish("range", terms, (1 + _NOISE) * quiet_sum, _NOISE * quiet_sum)
+
+
+def add_norm_witness(function: FuncOp, batch: BatchAxis, values: Sequence[SSAValue]) -> PlannedWitness:
+    """Adds the witness that every element of these values is between -1 and 1."""
+    writer, terms = WitnessWriter(function, batch), []
+    for value in values:
+        writer.move_to(power := value)
+        for _ in range(NORM_SQUARINGS):
+            power = _find_square(power) or writer.builder.arithmetic("mul", power, power)
+        terms.append(Term(power, value))
+    return writer.finish("range", terms, NORM_LIMIT, 1 - NORM_LIMIT)
+
+
+def _find_square(value: SSAValue) -> SSAValue | None:
+    users = (use.operation for use in value.uses)
+    return next((op.results[0] for op in users if op.name == "arith.mulf" and {*op.operands} == {value}), None)
 
 
 def _design_alarm(check: RangeCheck, height: float) -> Approximant:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import f64
@@ -15,7 +16,7 @@ from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.approximate.fit_curves import FittedCurves
 from slotwise.compiler.approximate.fold_scales import fold_scales
 from slotwise.compiler.approximate.near_ties import add_tie_witness
-from slotwise.compiler.approximate.range_checks import RangeCheck, add_range_witness, find_extent
+from slotwise.compiler.approximate.range_checks import RangeCheck, add_norm_witness, add_range_witness, find_extent
 from slotwise.compiler.checks.witnesses import PlannedWitness, set_results
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects.functions import only_generic, terminator
@@ -24,10 +25,15 @@ from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.normalize.balance_products import balance_products
 
 
-def write_polynomials(
-    skeleton: Skeleton, fitted: FittedCurves, batch: Callable[[], BatchAxis]
-) -> tuple[FuncOp, tuple[Extent, ...], tuple[PlannedWitness, ...]]:
-    """Returns the function, the ranges that the client checks of its arguments, and its witnesses.
+class WrittenFunction(NamedTuple):
+    function: FuncOp
+    extents: tuple[Extent, ...]  # the ranges that the client checks of its arguments
+    witnesses: tuple[PlannedWitness, ...]
+    witnessed: tuple[SSAValue, ...]  # the arguments of its units' fits
+
+
+def write_polynomials(skeleton: Skeleton, fitted: FittedCurves, batch: Callable[[], BatchAxis]) -> WrittenFunction:
+    """Returns the function and its checks.
 
     The witnesses are written last, so that they do not keep a polynomial's scale from going into earlier weights.
     """
@@ -55,7 +61,7 @@ def write_polynomials(
         return builder.arithmetic("add", builder.append(polynomial), constant)
 
     bits, counts = (verdicts.values, verdicts.counts) if verdicts else ((), {})
-    pinned = [*(value for value, _ in bare), *bits, *counts]
+    pinned = [*(value for value, _ in bare), *bits, *counts, *skeleton.witnessed]
     fold_scales(function := balance_products(skeleton.replace_curves(write, pinned)))
     results, count = terminator(only_generic(function).body.block).operands[:], len(skeleton.results)
     copies = dict(zip(pinned, results[count:], strict=True))
@@ -66,8 +72,10 @@ def write_polynomials(
         if polynomial.parent:  # or else it was merged with an equal one
             scale, shift = polynomial.scale.value.data, polynomial.shift.value.data
             ranges.append((polynomial.value, check.transform(1 / scale, -shift / scale)))
-    witnesses = [add_range_witness(function, batch(), ranges)] if ranges else []
+    witnessed = tuple(copies[value] for value in skeleton.witnessed)
+    witnesses = [add_norm_witness(function, batch(), witnessed)] if witnessed else []
+    witnesses += [add_range_witness(function, batch(), ranges)] if ranges else []
     if bits:
         totals = {copies[value]: total for value, total in counts.items()}
         witnesses.append(add_tie_witness(function, batch(), [copies[bit] for bit in bits], totals, fitted.deviation))
-    return function, (*extents,), (*witnesses,)
+    return WrittenFunction(function, (*extents,), (*witnesses,), witnessed)

@@ -32,6 +32,7 @@ from slotwise.compiler.ir.dialects.arith import cast_between
 from slotwise.compiler.ir.dialects.functions import dependents, only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.nonlinear import PolynomialOp
 from slotwise.compiler.ir.dialects.values import dtype_of, element_of, shape_of
+from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.specs import Spec
 
@@ -95,9 +96,13 @@ class SizeAnalysis:
         specs = [*map(_narrow, self._specs, extents)]
         return Coverage(specs, [*filter(None, extents)]) if any(extents) and self._is_cheap(specs) else None
 
-    def follow_samples(self, least_gain: float) -> Coverage:
-        """Returns the coverage by the samples."""
-        subjects = [*dict.fromkeys([*self._arguments, *self._factors])]
+    def follow_samples(self, least_gain: float, witnessed: Collection[SSAValue]) -> Coverage:
+        """Returns the coverage by the samples. A `witnessed` value is held already, and so is any polynomial of it."""
+        held = set(witnessed)
+        for op in filter(is_elementwise, self._ops):
+            if self._secrets.intersection(op.operands) <= held:
+                held.update(op.results)
+        subjects = [*dict.fromkeys([*self._arguments, *(each for each in self._factors if each not in held)])]
         intervals, measured = all_intervals(self._function, self._specs), self._measure_rows(subjects)
         modelled = {value: max(_rms(self._peaks[value]), least_gain) for value in subjects}
         proven = {value: _rms(intervals[value].magnitude()) for value in subjects}

@@ -43,6 +43,11 @@ def defer_factors(block: Block, secrets: set[SSAValue]) -> bool:
     return changed
 
 
+def can_defer(value: SSAValue, factor: Array, secrets: set[SSAValue]) -> bool:
+    """Tells whether later weights could take a factor on the value that varies as this one does."""
+    return bool(_find_absorbing_contracts(value, factor, secrets))
+
+
 def _find_absorbing_contracts(start: SSAValue, factor: Array, secrets: set[SSAValue]) -> list[Scaling] | None:
     """Returns a scaling for each contract that absorbs the factor, or None if the value leads anywhere else."""
     scalings, stack = [], [(start, factor)]

@@ -6,6 +6,7 @@ import msgspec
 
 from slotwise.base.frames import Part
 from slotwise.base.records import Blobs, deserialize, digest, serialize
+from slotwise.compiler.agreement.labels import Agreement
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Compiled, ErrorBound
 from slotwise.compiler.stored import checks
@@ -21,6 +22,7 @@ class _Record(msgspec.Struct):
     errors: tuple[ErrorBound, ...]
     clean_slots: bool
     assertions: StoredFunction | msgspec.UnsetType = msgspec.UNSET
+    agreement: Agreement | msgspec.UnsetType = msgspec.UNSET
 
 
 def digest_circuit(circuit: Circuit) -> bytes:
@@ -38,6 +40,7 @@ def serialize_compiled(compiled: Compiled) -> list[Part]:
         compiled.errors,
         compiled.clean_slots,
         store_function(compiled.assertions, blobs) if compiled.assertions else msgspec.UNSET,
+        compiled.agreement or msgspec.UNSET,
     )
     return serialize(record, blobs)
 
@@ -61,4 +64,5 @@ def deserialize_compiled(
         record.clean_slots,
         predicted_ms,
         assertions=assertions,
+        agreement=record.agreement or None,
     )

@@ -107,7 +107,8 @@ class AssumeOp(IRDLOperation):
     """Gives its first operand, which is taken to lie between the other two.
 
     For floats that is checked at run time, unless the compiler has `proven` it. For integers it is a fact,
-    unless the range is only that of the samples.
+    unless the range is only that of the samples. One that is `witnessed` holds the argument of a unit's fit between -1
+    and 1, and exists only in a skeleton.
     """
 
     name = "tensor_ext.assume"
@@ -119,9 +120,11 @@ class AssumeOp(IRDLOperation):
     result = result_def(T)
     sampled = opt_prop_def(UnitAttr)
     proven = opt_prop_def(UnitAttr)
+    witnessed = opt_prop_def(UnitAttr)
     traits = traits_def(Pure())
     assembly_format = (
-        "$value `,` $low `,` $high (`sampled` $sampled^)? (`proven` $proven^)? attr-dict `:` type($result)"
+        "$value `,` $low `,` $high (`sampled` $sampled^)? (`proven` $proven^)? (`witnessed` $witnessed^)? "
+        "attr-dict `:` type($result)"
     )
 
 

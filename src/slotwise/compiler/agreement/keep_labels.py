@@ -1,0 +1,162 @@
+"""Takes a function in normal form, and returns the cheapest approximation of it that keeps a share of its labels.
+
+Each continuous curve of floats becomes a short polynomial for each unit. What results is the program from then on:
+its comparisons are approximated, and its noise bounded, to a tolerance that is too small to change many labels.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from slotwise.base.arrays import Array, peak
+from slotwise.compiler.agreement.choose_degrees import choose_degrees
+from slotwise.compiler.agreement.degree_prices import DegreePrices
+from slotwise.compiler.agreement.labels import Agreement, Goal, find_distinct_rows, split_rows
+from slotwise.compiler.agreement.stacked_runs import count_elements, stack_samples
+from slotwise.compiler.agreement.trials import Trials
+from slotwise.compiler.agreement.unit_fits import CurveRows
+from slotwise.compiler.agreement.write_fits import list_paired_extremes, write_fits
+from slotwise.compiler.analysis.intervals import Interval, all_intervals
+from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.analysis.rows import BatchAxis
+from slotwise.compiler.analysis.units import number_units
+from slotwise.compiler.approximate.approximate import (
+    Approximation,
+    fit_polynomials,
+    prepare_for_curves,
+    result_tolerances,
+)
+from slotwise.compiler.approximate.curves import Curve, Kink, Skeleton
+from slotwise.compiler.approximate.domains import observe_samples
+from slotwise.compiler.approximate.fit_curves import Demands
+from slotwise.compiler.approximate.isolate_curves import isolate_curves
+from slotwise.compiler.approximate.near_ties import find_whole_results
+from slotwise.compiler.approximate.polynomial_fits import evaluate_with_limits
+from slotwise.compiler.checks.witnesses import RowIndex
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
+from slotwise.compiler.ir.dialects.functions import dependents, only_generic, secret_values, terminator
+from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.compiler.normalize.defer_factors import can_defer
+from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
+from slotwise.fhe.target import Target
+from slotwise.signature import rounding_step
+from slotwise.specs import Bounds
+
+_DEPTHS = range(7)  # that a fit may have
+_MOST_ROWS = 8000
+_LARGEST_ARRAY, _MOST_ELEMENTS = 2e7, 2e8  # of one value on all the samples that are used, and of all values
+_PROBED_ROWS = 256
+_HARD_SAMPLES, _OTHER_SAMPLES = 32, 96  # that the later stages follow
+_GLANCE = 64  # samples that show about where a curve's argument lies
+_JUMP, _JUMP_POINTS = 0.01, 1 << 14  # of a curve's values, between two neighbours among so many points
+
+
+class CheaperProgram(NamedTuple):
+    approximation: Approximation
+    demands: Demands  # with the tolerance that was chosen, and the samples that matter from here on
+    agreement: Agreement
+
+
+def keep_labels(
+    original: FuncOp, demands: Demands, dtypes: Sequence[np.dtype[Any]], goal: Goal, target: Target
+) -> CheaperProgram | DoesNotFit | None:
+    """Returns the cheaper program, or None if the function has no continuous curve of floats."""
+    function = prepare_for_curves(original, demands)
+    before = all_intervals(function, demands.specs)
+    skeleton, fitted = _isolate_continuous_curves(function, before, demands.samples)
+    if not fitted:
+        return None
+    batch = demands.batch()
+    samples, units = _limit_samples(skeleton, demands.samples, batch, goal), _number_units(skeleton, batch)
+    seen, unseen = split_rows(find_distinct_rows(samples, batch), goal)
+    tables = _list_row_tables(skeleton, fitted, batch)
+    rows = {op: CurveRows(units[op.operands[0]].ravel(), tables[op], seen, unseen) for op in fitted}
+    whole = {*find_whole_results(skeleton), *(number for number, dtype in enumerate(dtypes) if dtype.kind != "f")}
+    trials = Trials(skeleton, stack_samples(samples), rows, goal, whole)
+
+    tolerance, ladders = trials.choose_tolerance(), _list_ladders(skeleton, rows)
+    trial = choose_degrees(trials, _take_probes(trials, seen), ladders, DegreePrices(skeleton, target).predict_ms)
+    if len(trial.fits) < len(fitted):
+        return DoesNotFit(Reason.APPROXIMATION, goal.refuse_shortfall(0.0))
+    agreement = trials.measure(trial.fits, rounding_step(tolerance * ROUNDING_SHARE))
+    if agreement.share < goal.share:
+        return DoesNotFit(Reason.APPROXIMATION, goal.refuse_shortfall(agreement.share))
+
+    hardest = np.argsort(-trial.strains, kind="stable")[:_HARD_SAMPLES]
+    followed = [samples[number] for number in dict.fromkeys([*hardest, *range(len(samples))[:_OTHER_SAMPLES]])]
+    demands, inexact = (
+        replace(demands, samples=followed, tolerance=tolerance),
+        dependents(op.results[0] for op in fitted),
+    )
+    stale = {skeleton.origins.get(value) for value in inexact}
+    still_true = {value: bounds for value, bounds in before.items() if value not in stale}
+    cheaper = write_fits(skeleton, trial.fits, units)
+    outcome = fit_polynomials(cheaper, demands, still_true, result_tolerances(dtypes, tolerance))
+    return outcome if isinstance(outcome, DoesNotFit) else CheaperProgram(outcome, demands, agreement)
+
+
+def _isolate_continuous_curves(
+    function: FuncOp, intervals: Mapping[SSAValue, Interval], samples: Sequence[Arguments]
+) -> tuple[Skeleton, list[Operation]]:
+    """Returns the skeleton and the curves to fit. An expression that jumps is taken apart, down to its comparisons."""
+    unfused: set[Operation] = set()
+    while True:
+        skeleton = isolate_curves(function, True, intervals, unfused)
+        curves = {op: curve for op, curve in skeleton.curves.items() if not (curve.is_step or curve.of_integers)}
+        seen = observe_samples(skeleton, samples[:_GLANCE]) if curves else {}
+        jumping = [op for op, curve in curves.items() if _jumps(curve, seen[op].bounds())]
+        if not (parts := {part for op in jumping for part in curves[op].parts}):
+            return skeleton, [op for op in curves if op not in jumping]
+        unfused |= parts
+
+
+def _jumps(curve: Curve, ends: Bounds) -> bool:
+    if isinstance(curve.exact, Kink) or not curve.is_sharp:
+        return False
+    values = evaluate_with_limits(curve.exact, np.linspace(*ends, _JUMP_POINTS))
+    return not peak(np.diff(values)) < _JUMP * np.ptp(values)
+
+
+def _limit_samples(skeleton: Skeleton, samples: Sequence[Arguments], batch: BatchAxis, goal: Goal) -> list[Arguments]:
+    """Returns the samples in a fixed random order, and only as many as memory and a budget of work allow."""
+    sizes, rows = count_elements(skeleton), batch.rows or 1
+    affordable = min(_LARGEST_ARRAY / max(sizes), _MOST_ELEMENTS / sum(sizes), _MOST_ROWS / rows)
+    count = math.ceil(max(affordable, (4 * goal.needed_rows + _PROBED_ROWS) / rows))
+    return [samples[number] for number in np.random.default_rng(0).permutation(len(samples))[:count]]
+
+
+def _number_units(skeleton: Skeleton, batch: BatchAxis) -> dict[SSAValue, Array]:
+    return number_units(skeleton.ops, secret_values(skeleton.function), bool(batch.rows))
+
+
+def _list_row_tables(skeleton: Skeleton, curves: Sequence[Operation], batch: BatchAxis) -> dict[Operation, Array]:
+    """Returns the elements that each row of a call has in the argument of each curve."""
+    function = skeleton.replace_curves(lambda builder, op, x: x, [op.operands[0] for op in curves])
+    index, arguments = RowIndex(function, batch), terminator(only_generic(function).body.block).operands
+    return dict(zip(curves, map(index.table_of, arguments[len(skeleton.results) :]), strict=True))
+
+
+def _list_ladders(skeleton: Skeleton, rows: Mapping[Operation, CurveRows]) -> dict[Operation, list[int]]:
+    """Returns each curve's highest degree at each depth. It is one more where weights can take the last coefficient."""
+    secrets, ladders = secret_values(skeleton.function), {}
+    outputs = {curve: result for result, (_, _, curve) in list_paired_extremes(skeleton).items()}
+    for op, each in rows.items():
+        output = outputs.get(op, op.results[0])
+        is_monic = can_defer(output, each.fitted_units.reshape(shape_of(output.type)) + 1.0, secrets)
+        ladders[op] = [max((1 << depth) - (not is_monic), 1) for depth in _DEPTHS]
+    return ladders
+
+
+def _take_probes(trials: Trials, seen: Array) -> Trials:
+    """Returns trials on a few of the samples. All their rows are fitted on, since no label is counted there."""
+    count = math.ceil(_PROBED_ROWS / seen.shape[1])
+    every = np.ones_like(seen[:count])
+    rows = {op: replace(each, seen=every, unseen=every) for op, each in trials.rows.items()}
+    return replace(trials, arguments=[each[:count] for each in trials.arguments], rows=rows)

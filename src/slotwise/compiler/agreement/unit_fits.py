@@ -1,0 +1,183 @@
+"""Fits a short polynomial to each unit of one curve, by least squares on the values that the samples give it.
+
+A unit's range is far wider than most of its values, so that hardly any call is refused. The fit is good where the
+values lie. Elsewhere a light weight on the whole range keeps it near the curve.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from slotwise.base.arrays import Array
+from slotwise.compiler.approximate.curves import Curve
+from slotwise.compiler.approximate.polynomial_fits import evaluate_with_limits
+from slotwise.compiler.approximate.range_checks import NORM_LIMIT, NORM_SQUARINGS
+
+_LEAST_VALUES = 32  # of each unit, or else all are fitted as one
+_MOST_VALUES, _VALUES_PER_UNIT = 1 << 19, 1024  # the larger number is fitted on
+_NARROWEST = 0.05  # of the median unit's range
+_NODES = chebyshev.chebpts1(128)
+_LEAST_WEIGHT, _PSEUDO_SAMPLES = 1e-4, 0.25  # the larger is the weight of the whole range, beside 1 for the samples
+_REFUSED_CALLS, _REFUSED_ROWS = 1 / 400, 1e-4  # the shares that a range is made for
+_LEAST_MARGIN, _MOST_MARGIN = 1.25, 3.0  # times the largest norm on the samples
+_LEAST_LEAD = 0.25  # of the root mean square of the units' leading coefficients
+_CHUNK = 1 << 15  # elements, which stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class UnitFits:
+    """A Chebyshev series for each unit, in `(x - middle) / radius`."""
+
+    units: Array  # of each element
+    middles: Array
+    radii: Array
+    coefficients: Array  # as `[degree, unit]`
+
+    @property
+    def degree(self) -> int:
+        return len(self.coefficients) - 1
+
+    def __call__(self, x: Array) -> Array:
+        """Returns the values, given the argument as `[sample, element]`."""
+        middles, scales, coefficients = (
+            self.middles[self.units],
+            1 / self.radii[self.units],
+            self.coefficients[:, self.units],
+        )
+        return np.concatenate(
+            [chebyshev.chebval((part - middles) * scales, coefficients, tensor=False) for part in _split(x)]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class CurveRows:
+    """Where one curve's argument has each row of each sample, and which of those rows may be fitted on."""
+
+    units: Array  # of each element
+    table: Array  # the elements of each row of a call, padded with -1
+    seen: Array  # as `[sample, row]`
+    unseen: Array
+
+    @cached_property
+    def picks(self) -> tuple[Array, Array]:
+        """The sample and the element of each value that is fitted on."""
+        samples, rows = np.nonzero(self.seen)
+        count = max(_MOST_VALUES, _VALUES_PER_UNIT * (self.units.max() + 1)) // self.table.shape[1] + 1
+        chosen = np.random.default_rng(0).permutation(len(rows))[:count]
+        elements = self.table[rows[chosen] % len(self.table)]
+        return np.broadcast_to(samples[chosen, None], elements.shape)[elements >= 0], elements[elements >= 0]
+
+    @cached_property
+    def fitted_units(self) -> Array:
+        """The units, or one for all elements if some have too few values."""
+        counts = np.bincount(self.units[self.picks[1]], minlength=self.units.max() + 1)
+        return self.units if counts.min() >= _LEAST_VALUES else np.zeros_like(self.units)
+
+    def add_rows(self, terms: Array) -> Array:
+        """Returns the sum of each row as `[sample, row]`, given terms as `[sample, element]`."""
+        by_row = (
+            terms.sum(1, keepdims=True)
+            if len(self.table) == 1
+            else np.pad(terms, [(0, 0), (0, 1)])[:, self.table].sum(2)
+        )
+        return np.broadcast_to(by_row, (len(terms), self.seen.shape[1]))
+
+
+class UnitFitter:
+    """Finds the units' ranges from a curve's argument, which is `[sample, element]`, and then fits any degree."""
+
+    def __init__(self, curve: Curve, rows: CurveRows, x: Array) -> None:
+        self._curve, self._units = curve, rows.fitted_units
+        values, self._owners = x[rows.picks], self._units[rows.picks[1]]
+        self._counts = np.bincount(self._owners)
+        self._lows, self._highs = np.full((2, len(self._counts)), [[np.inf], [-np.inf]])
+        np.minimum.at(self._lows, self._owners, values)
+        np.maximum.at(self._highs, self._owners, values)
+        self._middles, halves = (self._lows + self._highs) / 2, (self._highs - self._lows) / 2
+        halves = np.maximum(halves, _NARROWEST * np.median(halves[halves > 0]) if halves.any() else 1.0)
+        norms = _measure_norms(x, self._middles[self._units], halves[self._units], rows)
+        self._radii = halves * (stretch := _extend_norms(norms, rows) / NORM_LIMIT ** (0.5**NORM_SQUARINGS))
+        self.strains = norms.max(axis=1) / stretch  # how near each sample comes to being refused
+        self._u = (values - self._middles[self._owners]) / self._radii[self._owners]
+        self._targets = self._evaluate(values)
+        self._terms = np.ones_like(self._u), self._u
+        self._moments, self._projections = list[Array](), list[Array]()
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self._radii).all())
+
+    def fit(self, degree: int) -> UnitFits:
+        """Returns the fits. If the degree is a power of two, no leading coefficient is near zero, so it can divide."""
+        gram, projections = self._list_equations(degree)
+        on_range = np.maximum(_LEAST_WEIGHT, _PSEUDO_SAMPLES / self._counts)[:, None] / len(_NODES)
+        basis = chebyshev.chebvander(_NODES, degree)
+        gram = gram + on_range[..., None] * (basis.T @ basis)
+        projections = projections + on_range * (self._targets_on_range @ basis)
+        sides = np.stack([projections, np.broadcast_to(np.arange(degree + 1) == degree, projections.shape)], axis=-1)
+        best, response = np.linalg.solve(gram, sides).T
+        if degree > 1 and degree.bit_count() == 1:
+            least = max(_LEAST_LEAD * math.sqrt(np.mean(best[-1] ** 2)), 2.0**-12 * np.abs(best[1:]).max(), 1e-30)
+            leads = np.copysign(np.maximum(np.abs(best[-1]), least), best[-1])
+            best = best + response * (leads - best[-1]) / response[-1]  # the other terms make up for most of it
+        return UnitFits(self._units, self._middles, self._radii, best)
+
+    def measure_error(self, fits: UnitFits) -> float:
+        """Returns the mean square of its errors on the values that were fitted on."""
+        (gram, projections), series = self._list_equations(fits.degree), fits.coefficients.T
+        explained = np.einsum("uk,uk->u", series, 2 * projections - np.einsum("ukl,ul->uk", gram, series))
+        square = float(np.mean(self._targets**2))
+        return max(square - float(np.average(explained, weights=self._counts)), 1e-14 * square, 1e-300)
+
+    def _list_equations(self, degree: int) -> tuple[Array, Array]:
+        """Returns each unit's normal equations. A product of two Chebyshev polynomials is the mean of two others."""
+        while len(self._moments) <= 2 * degree:
+            term, following = self._terms
+            self._moments.append(np.bincount(self._owners, term) / self._counts)
+            self._projections.append(np.bincount(self._owners, term * self._targets) / self._counts)
+            self._terms = following, 2 * self._u * following - term
+        moments, (i, j) = np.transpose(self._moments), np.indices((degree + 1, degree + 1))
+        return (moments[:, i + j] + moments[:, np.abs(i - j)]) / 2, np.transpose(self._projections[: degree + 1])
+
+    @cached_property
+    def _targets_on_range(self) -> Array:
+        """The curve at each unit's nodes. One that may soar or be undefined is taken as flat beyond the samples."""
+        x = self._middles[:, None] + self._radii[:, None] * _NODES
+        if not self._curve.has_poles and np.isfinite(values := evaluate_with_limits(self._curve.exact, x)).all():
+            return values
+        return self._evaluate(np.clip(x, self._lows[:, None], self._highs[:, None]))
+
+    def _evaluate(self, x: Array) -> Array:
+        """Returns the curve's values, and zero where earlier fits have moved an argument to where it has none."""
+        return np.asarray(np.nan_to_num(evaluate_with_limits(self._curve.exact, x), posinf=0.0, neginf=0.0))
+
+
+def _measure_norms(x: Array, middles: Array, halves: Array, rows: CurveRows) -> Array:
+    """Returns as `[sample, row]` the norm that the witness takes, if the ranges had these middles and half widths."""
+    sums = []
+    for part in _split(x):
+        powers = (part - middles) / halves
+        for _ in range(NORM_SQUARINGS):
+            powers *= powers
+        sums.append(rows.add_rows(powers))
+    return np.asarray(np.concatenate(sums) ** (0.5**NORM_SQUARINGS))
+
+
+def _extend_norms(norms: Array, rows: CurveRows) -> float:
+    """Returns a norm that hardly any new row passes, by Hill's estimate of the tail of the unseen rows."""
+    fresh, largest = np.sort(norms[rows.unseen]), max(float(norms.max()), 1.0)
+    count, chance = math.isqrt(len(fresh)) // 2 + 1, min(_REFUSED_ROWS, _REFUSED_CALLS / norms.shape[1])
+    start = max(float(fresh[max(len(fresh) - count - 1, 0)]), largest / _MOST_MARGIN**2)
+    index = float(np.log(np.maximum(fresh[-count:] / start, 1)).mean())
+    extended = start * (count / len(fresh) / chance) ** index
+    return float(np.clip(extended, _LEAST_MARGIN * largest, _MOST_MARGIN * largest))
+
+
+def _split(x: Array) -> list[Array]:
+    step = _CHUNK // x.shape[1] + 1
+    return [x[at : at + step] for at in range(0, len(x), step)]
