@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,8 @@ from slotwise.base.limits import refusing_exhaustion
 from slotwise.base.progress import show_progress
 from slotwise.compiler.approximate.fit_curves import Rigor
 from slotwise.compiler.frontends.mlir import import_function, read_function
+from slotwise.compiler.frontends.models.importer import import_trained, is_model
+from slotwise.compiler.frontends.models.request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.instrumentation import PassRecorder
@@ -37,45 +41,62 @@ from slotwise.specs import Public, Secret, Spec, check_tolerance
 Samples = Iterable[Sequence[ArrayLike]]
 
 _LAYOUTS = ("search", "propagate")
-_SOURCES = "Give a NumPy function, or the path of a .mlir or .onnx file."
+_SOURCES = "Give a fitted estimator, a PyTorch module, a NumPy function, or the path of a .mlir or .onnx file."
 _LISTS = "Give a list of argument lists. For one argument with its samples in the rows of X, that is [[x] for x in X]."
 
 
 def compile(
-    source: Callable[..., Any] | str | os.PathLike[str],
+    source: Any,
     *specs: Spec,
-    samples: Samples | None = None,
+    samples: Any = None,
     backend: str = DEFAULT_BACKEND,
     scheme: str | None = None,
-    tolerance: float = 1e-3,
+    tolerance: float | None = None,
     layouts: str = "search",
     public_key: bool = False,
     clean_slots: bool = False,
+    batch: int | None = None,
     agreement: float | None = None,
 ) -> Program:
-    """Compiles a NumPy function, or the path of a `.mlir` or `.onnx` file, to run on encrypted data.
+    """Compiles a trained model, a NumPy function or a file, to run on encrypted data.
 
     Args:
-        specs: One `Secret` or `Public` for each argument. A file needs them only to add bounds, or to make an
-            ONNX input public.
-        samples: Typical argument lists. They give the range of an argument without bounds, and of every float value in
-            between; `tolerance` then holds for inputs like them.
+        source: A method of a fitted estimator of scikit-learn, XGBoost or LightGBM, or the estimator itself for
+            `predict`; a `torch.nn.Module`; a NumPy function; an `onnx.ModelProto`; or a `.mlir` or `.onnx` path.
+        specs: One `Secret` or `Public` for each argument. A model or a file needs them only to add bounds, or to make
+            an ONNX input public.
+        samples: For an estimator or a module, the rows that it was trained on. Otherwise, typical argument lists.
+            They give the range of an argument without bounds, and of every float value in between; `tolerance` then
+            holds for inputs like them.
         backend: "lattigo", "seal", "openfhe" or "simulate".
         scheme: "bgv", "bfv" or "ckks". By default BGV for integers and CKKS for floats.
-        tolerance: The largest absolute error of a float result. Integer results are exact.
+        tolerance: The largest absolute error of a float result, by default 1e-3. Integer results are exact.
         layouts: "search" for the least predicted time, or "propagate" for the forward-propagation baseline.
         public_key: Encrypt with a public key, which adds noise.
-        clean_slots: Zero the slots outside the results, which may otherwise tell the client about the weights.
+        clean_slots: Zero the slots outside the results, and take a model's last step on the server. The client may
+            otherwise learn more about the weights.
+        batch: The rows in one request to an estimator or a module, by default 1.
+        agreement: In place of a tolerance, the share of labels that must be the clear model's, such as 0.99.
 
     Raises:
         Error: With the file and line, the cause and a way out.
     """
     with locating(caller()):
-        if not isinstance(samples, Iterable | None):
-            raise InputError("samples must be a sequence", _LISTS)
-        rows = [] if samples is None else list(samples)
+        if agreement is not None and tolerance is not None:
+            raise InputError("agreement takes the place of tolerance", "Give only one of the two.")
+        tolerance = check_tolerance(DEFAULT_TOLERANCE if tolerance is None else tolerance)
+        if is_model(source):
+            promised = tolerance if agreement is None else None
+            read = partial(import_trained, source, _check_specs(specs), samples, batch, promised, bool(clean_slots))
+        else:
+            if batch is not None:
+                raise InputError("batch is for an estimator or a PyTorch module", "Give the rows in the specs' shapes.")
+            if not isinstance(samples, Iterable | None):
+                raise InputError("samples must be a sequence", _LISTS)
+            rows = [] if samples is None else list(samples)
+            read = partial(_import_source, source, _check_specs(specs), rows, None if clean_slots else tolerance)
         program = build(
-            lambda: _import_source(source, specs, rows),
+            read,
             backend=backend,
             scheme=scheme,
             tolerance=tolerance,
@@ -158,29 +179,36 @@ def program_path(source: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _import_source(
-    source: Callable[..., Any] | str | os.PathLike[str], specs: Sequence[Spec], samples: Samples
-) -> tuple[Source, list[list[Array]]]:
+def _check_specs(specs: Sequence[Spec]) -> Sequence[Spec]:
     for spec in specs:
         if not isinstance(spec, Secret | Public):
             raise InputError(
                 f"a spec must be a sw.Secret or a sw.Public, not {type(spec).__name__}",
                 "Describe each argument as in sw.Secret((3, 4), 'float32', (-1, 1)).",
             )
-    if not isinstance(source, str | os.PathLike):
+    return specs
+
+
+def _import_source(
+    source: Any, specs: Sequence[Spec], samples: Samples, finishing: float | None
+) -> tuple[Source, list[list[Array]]]:
+    """`finishing` is the tolerance, if a client may finish an ONNX model."""
+    is_proto = isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ()))
+    if not (is_proto or isinstance(source, str | os.PathLike)):
         if not callable(source):
-            raise InputError(f"the program must be a function or a path, not {type(source).__name__}", _SOURCES)
+            cause = f"the program must be a model, a function or a path, not {type(source).__name__}"
+            raise InputError(cause, _SOURCES)
         return trace(source, specs), check_samples(samples, specs)
-    if (path := program_path(source)).suffix.lower() == ".mlir":
-        imported = import_function(read_function(path), specs)
+    if not is_proto and program_path(source).suffix.lower() == ".mlir":
+        imported = import_function(read_function(Path(source)), specs)
         return imported, check_samples(samples, imported.specs)
     # The onnx package takes a while to load, and most programs do without it.
     from slotwise.compiler.frontends.onnx.importer import import_model
-    from slotwise.compiler.frontends.onnx.model import read_model
+    from slotwise.compiler.frontends.onnx.model import read_model, read_proto
 
-    model = read_model(path)
+    model = read_proto(source, Location("the ONNX model")) if is_proto else read_model(Path(source))
     model.check(specs := specs or model.declared_specs(_first_shapes(samples)))
-    return import_model(model, specs), check_samples(samples, specs)
+    return import_model(model, specs, finishing), check_samples(samples, specs)
 
 
 def _first_shapes(samples: Samples) -> list[Shape]:

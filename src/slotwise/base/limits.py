@@ -33,6 +33,7 @@ ELEMENT_OPS = 1 << 20  # that a Python function does on single elements
 TRACED_CALLS = 1 << 23  # that give an array or an element, those that only move elements too
 LOOP_POINTS = 1 << 24  # the iterations of an MLIR loop nest, times the elements that each handles
 RECURRENCE_STEPS = 1 << 13
+TREE_STEPS = 1 << 24  # the depths of all the nodes of one tree, added up
 
 _SMALLER = "Work on smaller pieces or batches."
 

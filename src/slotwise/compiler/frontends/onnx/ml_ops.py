@@ -1,4 +1,4 @@
-"""Implements in NumPy the ops of `ai.onnx.ml` that skl2onnx writes for linear models and scalers."""
+"""Implements in NumPy the ops of `ai.onnx.ml` that skl2onnx writes for linear models and scalers, and lists all."""
 
 from __future__ import annotations
 
@@ -9,24 +9,21 @@ from typing import Any
 import numpy as np
 
 from slotwise.compiler.frontends.numpy.rules.lookups import take
-from slotwise.compiler.frontends.onnx.dtypes import convert
+from slotwise.compiler.frontends.onnx import ml_svms, ml_trees
 from slotwise.compiler.frontends.onnx.elementwise import guard_norm
 from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option, is_known
+from slotwise.compiler.frontends.onnx.ml_scores import (
+    Floats,
+    apply_post_transform,
+    pick_label,
+    to_float_matrix,
+    to_floats,
+)
 from slotwise.errors import UnsupportedError
-
-Floats = Sequence[float]
-
-
-def _to_floats(x: Tensor) -> Tensor:
-    return convert(x, np.dtype(float))
-
-
-def _to_float_matrix(x: Tensor) -> Tensor:
-    return _to_floats(x[None] if x.ndim == 1 else x)
 
 
 def _compute_scores(context: Context, x: Tensor, coefficients: Floats, intercepts: Floats) -> Tensor:
-    x = _to_float_matrix(x)
+    x = to_float_matrix(x)
     weights = np.reshape(coefficients, (-1, x.shape[-1])).T
     if x.ndim != 2 or len(intercepts) not in (0, weights.shape[1]):
         raise ValueError(
@@ -38,34 +35,8 @@ def _compute_scores(context: Context, x: Tensor, coefficients: Floats, intercept
 def _apply_post_transform(
     context: Context, scores: Tensor, post_transform: str, coefficients: Floats, intercepts: Floats
 ) -> Tensor:
-    transforms: dict[str, Callable[[], Tensor]] = {
-        "NONE": lambda: scores,
-        "LOGISTIC": lambda: context.apply("Sigmoid", scores),
-        "SOFTMAX": lambda: context.apply("Softmax", scores, axis=1),
-        "SOFTMAX_ZERO": lambda: _softmax_of_nonzero(scores, coefficients, intercepts),
-        "PROBIT": lambda: _probit(scores),
-    }
-    return choose_option("post_transform", post_transform, transforms)()
-
-
-def _softmax_of_nonzero(scores: Tensor, coefficients: Floats, intercepts: Floats) -> Tensor:
-    """Returns the softmax of the scores that are not 0, and 0 for the others.
-
-    A column whose weights are all 0 is left out at once. The others take a comparison, unless their range excludes 0.
-    """
     is_live = np.reshape(coefficients, (scores.shape[1], -1)).any(axis=1) | np.array(intercepts or 0, bool)
-    live = scores[:, is_live]
-    powers = np.exp(live - live.max(axis=1, keepdims=True)) * (live != 0)
-    probabilities = powers * (1 / powers.sum(axis=1, keepdims=True))
-    return probabilities[:, np.cumsum(is_live) - 1] * is_live
-
-
-def _probit(p: Tensor) -> Tensor:
-    """Computes the probit by Winitzki's formula for the inverse of erf, as onnxruntime has it."""
-    x, a = 2 * p - 1, 0.147
-    log = np.log(1 - x * x)
-    middle = 2 / (math.pi * a) + log / 2
-    return math.sqrt(2) * np.sign(x) * np.sqrt(np.maximum(np.sqrt(middle * middle - log / a) - middle, 0))
+    return apply_post_transform(context, scores, post_transform, is_live)
 
 
 def _linear_regressor(
@@ -106,13 +77,12 @@ def _linear_classifier(
         raise ValueError("it has fewer than two classes")
     if scores.shape[-1] != len(labels):
         raise ValueError(f"the coefficients are for {len(coefficients) // len(labels)} features")
-    best = context.apply("ArgMax", scores, axis=1, keepdims=0)
-    label = context.apply("Gather", labels, best)
+    label = pick_label(context, labels, scores)
     return label, _apply_post_transform(context, scores, post_transform, coefficients, intercepts)
 
 
 def _normalizer(context: Context, x: Tensor, norm: str = "MAX") -> Tensor:
-    x = _to_floats(x)
+    x = to_floats(x)
     sizes: dict[str, Callable[[], Tensor]] = {
         "MAX": lambda: x.max(axis=-1, keepdims=True),
         "L1": lambda: context.apply("ReduceSum", context.apply("Abs", x), axes=[-1]),
@@ -136,13 +106,22 @@ def _feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
 
 
 def _feature_vectorizer(*parts: Tensor, inputdimensions: Sequence[int]) -> Tensor:
-    tables = [_to_float_matrix(part)[:, :width] for part, width in zip(parts, inputdimensions, strict=True)]
+    tables = [to_float_matrix(part)[:, :width] for part, width in zip(parts, inputdimensions, strict=True)]
     pairs = zip(tables, inputdimensions, strict=True)
     return np.concatenate([np.pad(table, [(0, 0), (0, width - table.shape[1])]) for table, width in pairs], 1)
 
 
+def _one_hot_encoder(x: Tensor, cats_int64s: Sequence[int], zeros: int = 1) -> Tensor:
+    """A float counts as its whole part."""
+    if not zeros:
+        raise UnsupportedError("an unknown category cannot raise an error under encryption", "Export it with zeros=1.")
+    return to_floats((np.trunc(x) if x.dtype.kind == "f" else x)[..., None] == np.array(cats_int64s))
+
+
 OPS: Ops = {
-    "Scaler": lambda x, offset=0.0, scale=1.0: (_to_floats(x) - np.array(offset)) * np.array(scale),
+    **ml_svms.OPS,
+    "OneHotEncoder": _one_hot_encoder,
+    "Scaler": lambda x, offset=0.0, scale=1.0: (to_floats(x) - np.array(offset)) * np.array(scale),
     "Binarizer": lambda x, threshold=0.0: x > threshold,
     "Imputer": _imputer,
     "ArrayFeatureExtractor": _feature_extractor,
@@ -150,6 +129,8 @@ OPS: Ops = {
     "ZipMap": lambda x, classlabels_int64s=(), classlabels_strings=(): x,
 }
 OPS_IN_CONTEXT: Ops = {
+    **ml_svms.OPS_IN_CONTEXT,
+    **ml_trees.OPS_IN_CONTEXT,
     "LinearRegressor": _linear_regressor,
     "LinearClassifier": _linear_classifier,
     "Normalizer": _normalizer,

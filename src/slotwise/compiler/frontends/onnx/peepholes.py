@@ -44,19 +44,26 @@ def _match_complement(context: Context, value: Tensor) -> Tensor:
     return _match_with_constant(call, "Sub", 1) if call.op == "Sub" and is_known(call.inputs[0]) else None
 
 
-def _match_sigmoid(context: Context, value: Tensor) -> Tensor:
+def _negate(context: Context, value: Tensor) -> Tensor:
+    """Returns the value's negative. That of a negative is the value that it was made from."""
+    call = context.producer_of(value)
+    before = call.inputs[0] if call.op == "Neg" else _match_with_constant(call, "Mul", -1)
+    return context.apply("Neg", value) if before is None else before
+
+
+def match_sigmoid(context: Context, value: Tensor) -> Tensor:
     """Returns `z`, if the value is the sigmoid of `z`."""
     call = context.producer_of(value)
     if call.op == "Sigmoid":
         return call.inputs[0]
     if call.op == "Reciprocal":
         power = context.producer_of(_match_with_constant(context.producer_of(call.inputs[0]), "Add", 1))
-        return -power.inputs[0] if power.op == "Exp" else None
+        return _negate(context, power.inputs[0]) if power.op == "Exp" else None
     if (p := _match_complement(context, value)) is not None:
-        return None if (z := _match_sigmoid(context, p)) is None else -z
+        return None if (z := match_sigmoid(context, p)) is None else _negate(context, z)
     if call.op in (*_MOVES, "Concat"):
         count = len(call.inputs) if call.op == "Concat" else 1
-        parts = [_match_sigmoid(context, each) for each in call.inputs[:count]]
+        parts = [match_sigmoid(context, each) for each in call.inputs[:count]]
         if all(part is not None for part in parts):
             return context.apply(call.op, *parts, *call.inputs[count:], **call.attributes)
     return None
@@ -66,19 +73,22 @@ def _is_positive(context: Context, value: Tensor) -> bool:
     call = context.producer_of(value)
     if call.op in ("ReduceSum", *_MOVES):
         return _is_positive(context, call.inputs[0])
-    return call.op in ("Exp", "Softmax") or _match_sigmoid(context, value) is not None
+    return call.op in ("Exp", "Softmax") or match_sigmoid(context, value) is not None
 
 
-def _are_opposite(context: Context, value: Tensor) -> bool:
+def are_opposite(context: Context, value: Tensor) -> bool:
     """Returns whether the last axis holds a score and its negative."""
     if value.shape[-1:] != (2,):
         return False
     if is_known(value):
         return _is_all(value.sum(axis=-1), 0)
     call = context.producer_of(value)
+    if call.op == "Concat" and len(call.inputs) == 2 and call.inputs[1].shape[-1] == 1:
+        first = context.producer_of(call.inputs[0])
+        return first.op == "Neg" and first.inputs[0] is call.inputs[1]
     if call.op == "MatMul":
-        return call.inputs[1].ndim > 1 and _are_opposite(context, call.inputs[1])
-    return call.op == "Add" and all(_are_opposite(context, each) for each in call.inputs)
+        return call.inputs[1].ndim > 1 and are_opposite(context, call.inputs[1])
+    return call.op == "Add" and all(are_opposite(context, each) for each in call.inputs)
 
 
 def _sums_to_one(context: Context, value: Tensor, axis: int) -> bool:
@@ -86,7 +96,7 @@ def _sums_to_one(context: Context, value: Tensor, axis: int) -> bool:
     if call.op == "Concat" and value.shape[axis] == len(call.inputs) == 2 and call.inputs[0].shape[axis] == 1:
         return _match_complement(context, call.inputs[0]) is call.inputs[1]
     if call.op == "Sigmoid":
-        return axis == value.ndim - 1 and _are_opposite(context, call.inputs[0])
+        return axis == value.ndim - 1 and are_opposite(context, call.inputs[0])
     return call.op == "Softmax" and softmax_axes(call) == (axis,)
 
 
@@ -99,7 +109,7 @@ def _strip_monotonic(context: Context, value: Tensor, axis: int) -> Tensor:
         or (call.op == "Div" and _shares_a_positive_divisor(context, call, value, axis))
     ):
         return _strip_monotonic(context, call.inputs[0], axis)
-    return value if (z := _match_sigmoid(context, value)) is None else z
+    return value if (z := match_sigmoid(context, value)) is None else z
 
 
 def _shares_a_positive_divisor(context: Context, call: Call, quotient: Tensor, axis: int) -> bool:

@@ -1,0 +1,133 @@
+"""Turns a method of a fitted estimator into a `Source` that takes its table, and gives what the method does."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from slotwise.base.arrays import Array
+from slotwise.base.extras import import_extra
+from slotwise.compiler.frontends.endings import Ending, finish_on_server, pick_labels, send_scores
+from slotwise.compiler.frontends.models.columns import bound_numbers, describe_columns, fill_within
+from slotwise.compiler.frontends.models.features import Feature, Number, Tensor, TracedTable
+from slotwise.compiler.frontends.models.heads import METHODS, Head, read_head
+from slotwise.compiler.frontends.models.libraries import is_kind
+from slotwise.compiler.frontends.models.request import Imported, Request
+from slotwise.compiler.frontends.models.sklearn_export import Estimator
+from slotwise.compiler.frontends.models.transformers import Flow, to_dense
+from slotwise.compiler.frontends.numpy.trace import trace
+from slotwise.errors import Error, InputError, UnsupportedError
+from slotwise.outputs import Output
+from slotwise.specs import Secret, Spec
+from slotwise.tables import Table
+
+_SAMPLES = "Give samples=X, the table that it was fitted on."
+
+
+def import_estimator(model: Estimator, method: str, request: Request) -> Imported:
+    name = f"{type(model).__name__}.{method}"
+    if method not in METHODS:
+        raise UnsupportedError(f"{name} is not supported", f"Compile one of its methods {', '.join(METHODS)}.")
+    with warnings.catch_warnings(action="ignore"):  # of names and unknown categories, for probes that are ours
+        data, names = _read_samples(model, request.samples)
+        try:
+            expected = getattr(model, method)(data.copy())
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(f"{name} fails on the samples: {reason}", f"Fit the model first. {_SAMPLES}") from error
+        if isinstance(expected, list):
+            raise UnsupportedError(f"{name} gives a list", "Fit and compile one model for each output.")
+        features: list[Feature] = [*map(Number, range(data.shape[1]))]
+        head = read_head(model, method, Flow(features, data))
+        table, specs = _describe_table(head, data, names, request)
+        outputs = list[Output]()
+        source = trace(partial(_run_head, head, table, expected, request, outputs), specs)
+    output = replace(outputs[0], columns=tuple(map(str, getattr(expected, "columns", ()))))
+    has_labels = hasattr(model, "classes_") or (bool(output.steps) and method != "transform")
+    source = replace(source, table=table, names=("X",), outputs=(output,), returns_tuple=False)
+    source = replace(source, labels=partial(pick_labels, output) if has_labels else None)
+    is_coarse = head.adds_in_float32 or (table.dtype == "float32" and not head.only_compares)
+    return Imported(source, table.encode(data), [to_dense(expected)], name, is_coarse, not head.only_compares)
+
+
+def _read_samples(model: Estimator, samples: Any) -> tuple[Any, list[str] | None]:
+    """Returns the samples as the model takes them, and the names of its columns if it has any."""
+    if samples is None:
+        raise InputError("a fitted model needs samples", _SAMPLES)
+    names = _find_names(model)
+    if hasattr(samples, "columns") and not hasattr(samples, "iloc"):  # another library's data frame
+        samples = import_extra("pandas", "sklearn").DataFrame(
+            {each: samples[each].to_numpy() for each in samples.columns}
+        )
+    if not (hasattr(samples, "iloc") or issparse(samples)):
+        samples = np.asarray(samples, None if isinstance(samples, np.ndarray) else object)
+    if samples.ndim != 2 or not samples.shape[0]:
+        raise InputError(f"the samples have shape {samples.shape}, and a table has rows and columns", _SAMPLES)
+    if not names or issparse(samples):
+        return samples.tocsr() if issparse(samples) else samples, None
+    if not hasattr(samples, "iloc"):
+        is_whole = samples.shape[1] == len(names)
+        return import_extra("pandas", "sklearn").DataFrame(
+            samples, columns=names
+        ).infer_objects() if is_whole else samples, names
+    # LightGBM writes a space in a name as an underscore.
+    found = {str(each).replace(" ", "_"): each for each in samples} | {str(each): each for each in samples}
+    if absent := [each for each in names if each not in found]:
+        raise InputError(f"the samples have no column {absent[0]!r}", _SAMPLES)
+    return samples[[found[each] for each in names]], [str(found[each]) for each in names]
+
+
+def _find_names(model: Estimator) -> list[str]:
+    names = [*model.feature_name()] if is_kind(model, "Booster") else [*getattr(model, "feature_names_in_", ())]
+    is_made_up = names == [f"Column_{at}" for at in range(len(names))]  # by LightGBM, for an array
+    return [] if is_made_up else [*map(str, names)]
+
+
+def _describe_table(head: Head, data: Any, names: Sequence[str] | None, request: Request) -> tuple[Table, list[Spec]]:
+    """Returns the table, and the specs of the arrays that a client makes of it."""
+    spec, width = request.spec, data.shape[1]
+    if spec and spec.shape[1:] != (width,):
+        raise InputError(f"the spec has shape {spec.shape}", f"Give it the rows of a batch and {width} columns.")
+    columns = describe_columns(names or [f"x{at}" for at in range(width)], head.uses)
+    dtypes = data.dtypes if hasattr(data, "dtypes") else [data.dtype] * width
+    is_narrow = all(dtype == np.float32 for dtype, column in zip(dtypes, columns, strict=True) if column.is_number)
+    table = Table(columns, bool(names), "float32" if head.rounds_to_float32 or is_narrow else "float64")
+    try:
+        arrays, bounds = table.encode(data), None
+    except Error as error:
+        raise InputError(f"in the samples, {error.cause}", error.way_out) from None
+    if table.numbers and spec and spec.bounds:
+        lows, highs = (np.broadcast_to(end, spec.shape)[:, table.numbers] for end in spec.bounds)
+        bounds, table = (lows, highs), fill_within(table, lows.max(0), highs.min(0))
+    elif table.numbers and not head.only_compares:
+        table = fill_within(table, *(bounds := bound_numbers(table, arrays)))
+    shapes = [(request.batch, each.shape[1]) for each in arrays]
+    return table, [
+        Secret(shape, bool) if table.holds_flags(at) else Secret(shape, table.dtype, bounds)
+        for at, shape in enumerate(shapes)
+    ]
+
+
+def _run_head(
+    head: Head, table: Table, expected: Any, request: Request, outputs: list[Output], *arguments: Tensor
+) -> tuple[Tensor, ...]:
+    """Returns the circuit's results, and fills in the outputs."""
+    ending = head.end(TracedTable(table, arguments))
+    results, outputs[:] = send_scores(
+        [_match_result(finish_on_server(ending) if request.clean_slots else ending, to_dense(expected[:1]), request)],
+        request.tolerance,
+    )
+    return results
+
+
+def _match_result(ending: Ending, example: Array, request: Request) -> Ending:
+    """Gives the ending the shape and the dtype of the method's result. Only probabilities stay as coarse as float32."""
+    is_share = ending.steps[-1:] in (("sigmoid",), ("softmax",)) and request.tolerance > 1e-5
+    is_kept = example.dtype.kind != "f" or bool(ending.classes) or is_share
+    return replace(ending, dtype=example.dtype.str if is_kept else "float64", shape=example.shape[1:])

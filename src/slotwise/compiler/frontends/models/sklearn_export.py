@@ -1,0 +1,47 @@
+"""Exports one step of scikit-learn to ONNX with skl2onnx, and runs that on a traced matrix."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from slotwise.base.extras import import_extra
+from slotwise.compiler.frontends.models.features import Tensor
+from slotwise.compiler.frontends.onnx.graph import Context
+from slotwise.compiler.frontends.onnx.interpreter import Interpreter, require_supported
+from slotwise.compiler.frontends.onnx.model import read_proto
+from slotwise.errors import Location, UnsupportedError, interpreting
+
+Estimator = Any  # scikit-learn is an extra, so its classes cannot be named here
+
+
+class ExportedStep:
+    def __init__(self, step: Estimator, width: int) -> None:
+        self._model = read_proto(_export(step, width), Location(type(step).__name__))
+        require_supported(self._model.graph)
+
+    def run(self, x: Tensor) -> tuple[Context, tuple[Tensor, ...]]:
+        """Returns the outputs, and what knows how they were made."""
+        with interpreting(self._model.location):
+            returned = (interpreter := Interpreter(self._model)).run_model(x)
+        return interpreter, returned if isinstance(returned, tuple) else (returned,)
+
+
+def _export(step: Estimator, width: int) -> Any:
+    """Returns the model in double precision, or in single if its converter has only that."""
+    skl2onnx = import_extra("skl2onnx", "sklearn")
+    for dtype in (np.float64, np.float32):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                model = skl2onnx.to_onnx(step, np.zeros((1, width), dtype))
+            if dtype is np.float32 or all(each.domain in ("", "ai.onnx.ml") for each in model.graph.node):
+                return model
+        except Exception as error:
+            cause = error
+    reason = str(cause).strip().partition("\n")[0].partition(". It usually")[0][:200]
+    raise UnsupportedError(
+        f"skl2onnx cannot export this {type(step).__name__}: {reason}",
+        "Use another in its place, or write what it computes as a NumPy function. docs/models.md lists the estimators.",
+    ) from cause

@@ -1,0 +1,1 @@
+"""Decision trees and their ensembles, whatever library or file they come from."""
