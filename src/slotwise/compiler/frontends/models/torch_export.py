@@ -29,7 +29,11 @@ def export_module(module: Module, example: Array) -> onnx.ModelProto:
     arguments = (_to_tensor(module, example),)
     with _evaluating(module), _silenced():
         try:
-            model: onnx.ModelProto = torch.onnx.export(module, arguments, dynamo=True, verbose=False).model_proto
+            source = module
+            if any(isinstance(part, torch.nn.LSTM) and part.proj_size for part in module.modules()):
+                # ONNX's LSTM has no projection, and the exporter would drop it.
+                source = torch.export.export(module, arguments).run_decompositions()
+            model: onnx.ModelProto = torch.onnx.export(source, arguments, dynamo=True, verbose=False).model_proto
         except Exception as error:
             cause = _find_root_cause(error)
             raise UnsupportedError(

@@ -52,25 +52,16 @@ def _step_gru(cell: _Cell, from_input: Tensor, hidden: Tensor, linear_before_res
 def _step_lstm(cell: _Cell, from_input: Tensor, hidden: Tensor, memory: Tensor) -> State:
     gate, activate, squash = cell.activations
     scores = from_input + hidden @ cell.weights + cell.bias
-    if cell.peepholes is None:
-        keep_new, show, keep_old, candidate = np.split(_activate_gates(scores, gate, activate), 4, 1)
-        memory = keep_old * memory + keep_new * candidate
-        return show * squash(memory), memory
-    (i, o, f, c), (peep_i, peep_o, peep_f) = np.split(scores, 4, 1), np.split(cell.peepholes, 3)
+    if cell.peepholes is None and gate is elementwise.sigmoid and activate is np.tanh:
+        # sigmoid(z) = (1 + tanh(z / 2)) / 2, so the gates and the candidate take one polynomial. The last halving is
+        # put off until the argument of `squash` has to be scaled anyway, which saves a level.
+        i, o, f, c = np.split(np.tanh(np.repeat([0.5, 0.5, 0.5, 1.0], hidden.shape[1]) * scores), 4, 1)
+        memory = 0.5 * ((1 + f) * memory + (1 + i) * c)
+        return (0.5 + 0.5 * o) * squash(memory), memory
+    i, o, f, c = np.split(scores, 4, 1)
+    peep_i, peep_o, peep_f = np.zeros(3) if cell.peepholes is None else np.split(cell.peepholes, 3)
     memory = gate(f + peep_f * memory) * memory + gate(i + peep_i * memory) * activate(c)
     return gate(o + peep_o * memory) * squash(memory), memory
-
-
-def _activate_gates(scores: Tensor, gate: Activation, activate: Activation) -> Tensor:
-    """Applies `gate` to an LSTM's three gates, and `activate` to its candidate.
-
-    A sigmoid is a scaled tanh, so the usual four take one polynomial.
-    """
-    width = scores.shape[1] // 4
-    if gate is elementwise.sigmoid and activate is np.tanh:
-        factors = np.repeat([0.5, 0.5, 0.5, 1.0], width)
-        return factors * np.tanh(factors * scores) + (1 - factors)
-    return np.concatenate([gate(scores[:, :-width]), activate(scores[:, -width:])], 1)
 
 
 def _read_activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:

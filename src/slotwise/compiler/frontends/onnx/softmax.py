@@ -9,8 +9,11 @@ from functools import partial
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.onnx.elementwise import sigmoid, softplus
-from slotwise.compiler.frontends.onnx.graph import Axes, Call, Context, Ops, Tensor
+from slotwise.compiler.frontends.onnx.graph import Axes, Call, Context, Ops, Tensor, is_known
+
+_MASKED = -1e9  # and below. A float32 score that is added to this is rounded to a multiple of 64.
 
 
 def log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
@@ -48,8 +51,44 @@ def softmax_axes(call: Call) -> Axes:
     return tuple(range(axis, rank)) if is_old else (axis,)
 
 
-def _apply_along_axes(function: Callable[..., Tensor], context: Context, x: Tensor, **attributes: int) -> Tensor:
-    return function(x, softmax_axes(Call("Softmax", [x], attributes, context.node.opset)))
+def _softmax_op(context: Context, x: Tensor, **attributes: int) -> Tensor:
+    axes = softmax_axes(Call("Softmax", [x], attributes, context.node.opset))
+    if len(axes) == 1 and (masked := _split_mask(context, x, *axes)):
+        return _masked_softmax(*masked, *axes)
+    return _softmax(x, axes)
+
+
+def _log_softmax_op(context: Context, x: Tensor, **attributes: int) -> Tensor:
+    return _log_softmax(x, softmax_axes(Call("Softmax", [x], attributes, context.node.opset)))
+
+
+def _split_mask(context: Context, x: Tensor, axis: int) -> tuple[Tensor, Array] | None:
+    """Returns the scores from before a constant mask was put on them, and which of them it keeps.
+
+    A mask is -inf, or the least float or -1e9 as PyTorch and its users write it. It must keep a score in each row.
+    """
+    call = context.producer_of(x)
+    if call.op == "Add" and any(map(is_known, call.inputs)):
+        scores, mask = sorted(call.inputs, key=is_known)
+    elif call.op == "Where" and is_known(call.inputs[0]) and any(map(is_known, call.inputs[1:])):
+        mask = np.where(call.inputs[0], *(each if is_known(each) else 0 for each in call.inputs[1:]))
+    else:
+        return None
+    is_kept = np.broadcast_to(~(mask <= _MASKED), x.shape)
+    if is_kept.all() or not np.broadcast_to(mask > _MASKED / 2, x.shape).any(axis).all():
+        return None
+    return (scores + np.where(is_kept, mask, 0) if call.op == "Add" else x), is_kept
+
+
+def _masked_softmax(x: Tensor, is_kept: Array, axis: int) -> Tensor:
+    """Returns the softmax of the scores that are kept, and 0 for the others.
+
+    Those first become copies of a kept score. So the range is that of the kept ones, and the maximum still cancels.
+    """
+    places = np.where(is_kept, np.indices(x.shape, sparse=True)[axis], is_kept.argmax(axis, keepdims=True))
+    x = np.take_along_axis(x, places, axis)
+    powers = np.exp(x - x.max(axis=axis, keepdims=True)) * is_kept
+    return powers * (1 / powers.sum(axis=axis, keepdims=True))
 
 
 def _arg_extreme(
@@ -60,7 +99,4 @@ def _arg_extreme(
 
 
 OPS: Ops = {"ArgMax": partial(_arg_extreme, np.argmax), "ArgMin": partial(_arg_extreme, np.argmin)}
-OPS_IN_CONTEXT: Ops = {
-    "Softmax": partial(_apply_along_axes, _softmax),
-    "LogSoftmax": partial(_apply_along_axes, _log_softmax),
-}
+OPS_IN_CONTEXT: Ops = {"Softmax": _softmax_op, "LogSoftmax": _log_softmax_op}
