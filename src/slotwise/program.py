@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from slotwise.base.data_frames import copy_index
 from slotwise.base.files import PathLike, read_file, write_file
 from slotwise.base.formatting import format_count
-from slotwise.deploy.batches import Check, run_batches, split_rows
+from slotwise.deploy.batches import Check, check_batches, run_batches, split_rows
 from slotwise.deploy.binding import bind
 from slotwise.deploy.client import Client, Encryptor, load_client, load_encryptor
 from slotwise.deploy.format.bundle import Bundle
@@ -42,15 +42,16 @@ class Program:
         """Encrypts, evaluates and decrypts. The first call makes the keys."""
         with locating(caller()):
             signature = (program := self._with_weights).signature
-            given = bind(signature, arguments, named)
-            return run_batches(signature, given, program.check, lambda arrays: program.runner.run(arrays)[0])
+            batches = check_batches(signature, given := bind(signature, arguments, named), program.check)
+            return copy_index(given.values(), run_batches(signature, batches, lambda x: program.runner.run(x)[0]))
 
     def simulate(self, /, *arguments: Any, **named: Any) -> Any:
         """Runs the same slot circuit in the clear."""
         with locating(caller()):
             signature = (program := self._with_weights).signature
-            given, check = bind(signature, arguments, named), partial(program.check, noise=False)
-            return run_batches(signature, given, check, lambda arrays: program.runner.simulate(arrays))
+            given = bind(signature, arguments, named)
+            batches = check_batches(signature, given, partial(program.check, noise=False))
+            return copy_index(given.values(), run_batches(signature, batches, program.runner.simulate))
 
     def debug(self, /, *arguments: Any, tolerance: float | None = None, **named: Any) -> Debugged:
         """Runs with new keys and decrypts after each step, to find the first line whose error passes the tolerance.

@@ -162,3 +162,25 @@ def test_each_pass_is_timed(slotwise):
     assert sum(float(row[0]) for row in rows) == pytest.approx(float(total[0]), abs=0.02)
     said = slotwise("opt rotate.mlir -p cse,canonicalize,cse --time-passes --print-ir-after canonicalize", errors=True)
     assert [name for name, _ in printed_ir(said)] == ["canonicalize"] and re.search(r"2 +cse", said)
+
+
+def test_options_and_files_take_an_arguments_own_name(slotwise):
+    np.savez("w.npz", w=W)
+    Path("x.json").write_text(json.dumps({"x": X.tolist()}))
+    options = "--bounds x=-1:1 --bounds w=-1:1 --public w"
+    slotwise(f"compile model.py:f --inputs w.npz --inputs x.json {options} -o program")
+    slotwise("keygen program --key key --evaluation-keys keys")
+    slotwise("encrypt program --key key --inputs x.json --only x -o request")
+    slotwise("eval program request --evaluation-keys keys --inputs w.npz -o result")
+    slotwise("decrypt program result --key key -o out.npz")
+    with np.load("out.npz") as results:
+        np.testing.assert_allclose(results["out0"], W @ X, rtol=0, atol=1e-3)
+    refusals = {
+        "run model.py:f --inputs w.npz --inputs w.npz": "Give 'x' and 'w', each once.",
+        "run model.py:f --inputs in.npz --public y": "The arguments are arg0 (x) and arg1 (w).",
+        "run model.py:f --inputs in.npz --batch 4": "--batch is for a fitted model",
+        "run model.py:f --inputs in.npz --agreement 0.9 --tolerance 1": "Give only one of them.",
+        "encrypt program --key key --inputs w.npz --only w -o request": "arg1 is not a secret argument",
+    }
+    for command, message in refusals.items():
+        assert message in slotwise(command, fails=True)

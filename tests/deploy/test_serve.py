@@ -13,6 +13,7 @@ import pytest
 
 import slotwise as sw
 from tests.support.checks import assert_same, draw
+from tests.support.credit import assert_right, credit_model, people
 from tests.support.deployed import PROGRAMS, compiled, scores
 
 SPECS = PROGRAMS["ckks"][1]
@@ -21,8 +22,8 @@ AUTHORISED = {"authorization": f"Bearer {TOKEN}"}
 
 
 @contextmanager
-def serving(folder, *options, backend="seal"):
-    compiled("ckks", backend).save(folder / "program")
+def serving(folder, *options, backend="seal", program=None):
+    (program or compiled("ckks", backend)).save(folder / "program")
     command = [sys.executable, "-m", "slotwise", "serve", "program", "--port", "0", *options]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -138,3 +139,19 @@ def test_eight_clients_send_500_requests_in_flat_memory(backend, tmp_path):
         print("MiB after each hundred:", memory)
         assert health(url)["clients"] == 8
         assert memory[-1] < 1.05 * max(memory[:2])
+
+
+def test_a_model_takes_a_table_of_any_length_in_several_requests(tmp_path):
+    """The server refuses a body that holds more than one batch."""
+    with serving(tmp_path, program=credit_model(4)) as (url, _), sw.connect(url) as remote:
+        assert_right(result := remote(X=(frame := people(9))), frame)
+        assert result[1].index.equals(frame.index)
+        assert_right(remote.client.decrypt(remote.run(remote.client.encrypt(frame))), frame)
+        with pytest.raises(sw.Error, match="in row 8, column 'job' holds 'pilot'"):
+            remote(frame.assign(job=[*frame.job[:8], "pilot"]))
+
+
+def test_arguments_go_by_their_names(guarded):
+    with sw.connect(guarded[0], TOKEN) as remote:
+        x, bias = draw(SPECS)
+        assert_same(remote(bias=bias, x=x), scores(x, bias), 1e-3)

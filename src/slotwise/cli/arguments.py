@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from slotwise.base.arrays import Array, Shape
-from slotwise.base.formatting import format_count
+from slotwise.base.formatting import format_count, format_list
 from slotwise.cli.column_names import check_headers, print_notes
-from slotwise.cli.files import StoredArray
+from slotwise.cli.files import StoredArray, read_arrays
 from slotwise.errors import InputError
-from slotwise.signature import Signature, parse_argument_number
+from slotwise.signature import Signature, find_argument, format_argument
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,12 @@ def fit_argument(stored: StoredArray, wanted: DeclaredArgument) -> Array:
     return np.asarray(stack[0])
 
 
-def fit_some_arguments(given: Sequence[StoredArray], signature: Signature, numbers: Sequence[int]) -> dict[int, Array]:
+def read_some_arguments(paths: Sequence[Path] | None, signature: Signature, numbers: Sequence[int]) -> dict[int, Array]:
     """Returns a compiled program's arguments with these numbers.
 
     Arrays without names fill the places that named ones leave.
     """
+    given = read_arrays(paths, gaps=True, find_names=lambda: signature.names)
     named = {each.number: each for each in given if each.number is not None}
     places = [number for number in numbers if number not in named]
     others = [each for each in given if each.number is None]
@@ -61,16 +63,17 @@ def fit_some_arguments(given: Sequence[StoredArray], signature: Signature, numbe
     check_headers(used, signature.headers, "the program")
 
     def wanted(number: int) -> DeclaredArgument:
-        spec, batched = signature.specs[number], number in signature.batched()
+        spec, batched = signature.specs[number], bool(signature.batch_rows) or number in signature.batched()
         return DeclaredArgument(spec.shape[batched:], spec.dtype, batched)
 
     return {number: fit_argument(stored, wanted(number)) for number, stored in used.items()}
 
 
-def argument_number(name: str, count: int, option: str) -> int:
-    if (number := parse_argument_number(name)) is None or number >= count:
-        names = "The one argument is arg0." if count == 1 else f"The arguments are arg0 to arg{count - 1}."
-        raise InputError(f"{option} names {name!r}, which is not an argument", names)
+def argument_number(name: str, count: int, names: Sequence[str], option: str) -> int:
+    if (number := find_argument(name, names)) is None or number >= count:
+        listed = format_list([format_argument(at, names) for at in range(count)])
+        way_out = f"The one argument is {listed}." if count == 1 else f"The arguments are {listed}."
+        raise InputError(f"{option} names {name!r}, which is not an argument", way_out)
     return number
 
 

@@ -33,14 +33,14 @@ def check_headers(given: Mapping[int, StoredArray], known: Sequence[Sequence[Hea
                     f"Give the files in the arguments' order: arg{number} has the columns {format_header(wanted[0])}.",
                 )
         ours, theirs = (shorten(format_header(headers[0])) for headers in (stored.headers, wanted))
-        _print_note(f"{stored.location}: the columns {ours} are read by position, as {theirs} in {source}")
+        print_note(f"{stored.location}: the columns {ours} are read by position, as {theirs} in {source}")
 
 
 def print_notes(stored: StoredArray, known: Sequence[Header] = ()) -> None:
     """Says how a table was read, unless all that it has above its data are headers that the program knows."""
     if not 0 < stored.skipped_lines <= sum(header in known for header in stored.headers):
         for note in stored.notes:
-            _print_note(note)
+            print_note(note)
 
 
 def merge_headers(*files: Sequence[StoredArray]) -> tuple[tuple[Header, ...], ...]:
@@ -49,7 +49,7 @@ def merge_headers(*files: Sequence[StoredArray]) -> tuple[tuple[Header, ...], ..
     return tuple(tuple(dict.fromkeys(header for each in column for header in each.headers)) for column in columns)
 
 
-def _print_note(note: str) -> None:
+def print_note(note: str) -> None:
     typer.echo(f"Note: {note}.", err=True)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ def _number(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}  # by decimal mark
+_SPARE = {mark: re.compile(rf"[^-+\deE{mark}]") for mark in _NUMBERS}  # what parts the thousands
 _MARKS = {".": "point", ",": "comma"}
 _SPACED_THOUSANDS = re.compile(r"[-+]?\d{1,3}( \d{3})*(\.\d+)?")
 
@@ -45,27 +47,45 @@ class Table(NamedTuple):
 
 
 def read_table(text: str, file: str) -> Table:
-    try:
-        declared = re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text)
-        text = text[declared.end() if declared else 0 :].replace("\u2212", "-")
-        separator = declared[1] if declared else _find_separator(text)
-        headings, rows = split_headings(_parse_rows(text, separator))
-        _require_rectangle(rows)
-        labels = count_label_columns(headings, rows, separator)
-        if not (declared or labels):
-            _require_clear_separator(headings, rows, separator)
-            require_clear_row_names(headings, rows, separator)
-        if not headings:
-            require_clear_first_row(rows)
+    with locating_lines(file):
+        declared, text = split_declaration(text)
+        separator = declared or find_separator(text)
+        headings, rows = split_headings(parse_rows(text, separator))
+        require_rectangle(rows)
+        labels = require_clear_labels(headings, rows, separator, bool(declared))
         values = _parse_values(rows, labels, separator)
-    except UnreadableError as error:
-        line, cause, way_out = error.args
-        raise InputError(cause, way_out, Location(file, line)) from None
     notes = [f"{Location(file, line)}: {note}" for line, note in describe_choices(headings, rows, labels)]
     return Table(values, list_headers(headings, values.shape[1], labels), len(headings), notes)
 
 
-def _find_separator(text: str) -> str:
+@contextmanager
+def locating_lines(file: str) -> Iterator[None]:
+    """Turns an `UnreadableError` into a refusal at its line of this file."""
+    try:
+        yield
+    except UnreadableError as error:
+        line, cause, way_out = error.args
+        raise InputError(cause, way_out, Location(file, line)) from None
+
+
+def split_declaration(text: str) -> tuple[str, str]:
+    """Returns the separator that a first line such as `sep=;` declares, or "", and the text with that line blank."""
+    declared = re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text)
+    return declared[1] if declared else "", text[declared.end() if declared else 0 :].replace("\u2212", "-")
+
+
+def require_clear_labels(headings: Sequence[Row], rows: Sequence[Row], separator: str, is_declared: bool) -> int:
+    """Returns how many columns hold the rows' names, unless labels cannot be told from data."""
+    labels = count_label_columns(headings, rows, separator)
+    if not (is_declared or labels):
+        _require_clear_separator(headings, rows, separator)
+        require_clear_row_names(headings, rows, separator)
+    if not headings:
+        require_clear_first_row(rows)
+    return labels
+
+
+def find_separator(text: str) -> str:
     """Finds the separator.
 
     A comma comes last, since it may be a decimal mark. Lines with words in them count only if all have some.
@@ -76,7 +96,7 @@ def _find_separator(text: str) -> str:
     return next((each for each in ";\t|, " if each in unquoted), ",")
 
 
-def _parse_rows(text: str, separator: str) -> list[Row]:
+def parse_rows(text: str, separator: str) -> list[Row]:
     """Returns the rows, without the blank lines and the empty columns at either side."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows, line, lines = [], 1, text.split("\n")
@@ -93,7 +113,7 @@ def _parse_rows(text: str, separator: str) -> list[Row]:
     return [row._replace(cells=row.cells[columns]) for row in rows]
 
 
-def _require_rectangle(rows: Sequence[Row]) -> None:
+def require_rectangle(rows: Sequence[Row]) -> None:
     for row in rows:
         if len(row.cells) != len(rows[0].cells):
             raise UnreadableError(
@@ -137,34 +157,41 @@ def _require_clear_separator(headings: Sequence[Row], rows: Sequence[Row], separ
 
 def _parse_values(rows: Sequence[Row], labels: int, separator: str) -> Array:
     """Returns the numbers in all columns but the first `labels`."""
-    mark = _find_decimal_mark(rows, labels, separator)
-    spare = re.compile(rf"[^-+\deE{mark}]")
-    cells = [[spare.sub("", cell).replace(",", ".") for cell in row.cells[labels:]] for row in rows]
-    try:
-        return np.array([[*map(int, row)] for row in cells], np.int64)
-    except (ValueError, OverflowError):
-        return np.array([[*map(float, row)] for row in cells])
+    cells = ((row.line, str(at), cell) for row in rows for at, cell in enumerate(row.cells[labels:], labels + 1))
+    mark = find_decimal_mark(cells, separator)
+    numbers = [[parse_number(cell, mark) for cell in row.cells[labels:]] for row in rows]
+    return np.array(numbers, np.int64 if all(type(each) is int for row in numbers for each in row) else float)
 
 
-def _find_decimal_mark(rows: Sequence[Row], labels: int, separator: str) -> str:
+def is_number(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in _NUMBERS.values())
+
+
+def parse_number(cell: str, mark: str) -> int | float:
+    """Returns an integer if it is written as one and fits 64 bits."""
+    digits = _SPARE[mark].sub("", cell).replace(",", ".")
+    if len(digits) < 100 and digits.lstrip("+-").isdigit() and -(1 << 63) <= int(digits) < 1 << 63:
+        return int(digits)
+    return float(digits)
+
+
+def find_decimal_mark(cells: Iterable[tuple[int, str, str]], separator: str) -> str:
+    """Returns the mark of these numbers, each of which comes after its line and its column."""
     shown: dict[str, tuple[int, str]] = {}  # for each mark, a cell that can be read only with it
     either = None  # a cell that has a different value with each
-    for row in rows:
-        for column, cell in enumerate(row.cells[labels:], labels + 1):
-            marks = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
-            if not marks:
-                raise UnreadableError(
-                    row.line,
-                    f"column {column} holds {cell[:40]!r}, which is not a number"
-                    if cell
-                    else f"column {column} is empty",
-                    "Write a plain number there, or delete the row or the column. If a header has numbers in it, "
-                    "put each of its names in double quotes.",
-                )
-            if len(marks) == 1:
-                shown.setdefault(marks[0], (row.line, cell))
-            elif "," in cell or ("." in cell and separator not in ", "):
-                either = either or (row.line, cell)
+    for line, column, cell in cells:
+        marks = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
+        if not marks:
+            raise UnreadableError(
+                line,
+                f"column {column} holds {cell[:40]!r}, which is not a number" if cell else f"column {column} is empty",
+                "Write a plain number there, or delete the row or the column. If a header has numbers in it, "
+                "put each of its names in double quotes.",
+            )
+        if len(marks) == 1:
+            shown.setdefault(marks[0], (line, cell))
+        elif "," in cell or ("." in cell and separator not in ", "):
+            either = either or (line, cell)
     if len(shown) == 2:
         (mark, (line, cell)), (other, (later, odd)) = shown.items()
         raise UnreadableError(

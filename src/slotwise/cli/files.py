@@ -7,33 +7,28 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-import typer
 
 from slotwise.base.arrays import Array
-from slotwise.base.files import read_file, write_file, writing
+from slotwise.base.files import read_file, writing
+from slotwise.base.formatting import format_list
 from slotwise.base.headers import Header
 from slotwise.base.limits import ARRAY_FILE, TEXT_FILE, nesting_error, require_bytes
 from slotwise.cli.delimited_text import read_table
 from slotwise.deploy.format.envelope import require_no_key
 from slotwise.errors import InputError, Location, locating
-from slotwise.signature import parse_argument_number
+from slotwise.signature import find_argument, parse_argument_number
 
-_TABLES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _SAVE_IT = "Save one array with np.save(path, x), or several with np.savez(path, arg0=..., arg1=...)."
 _WRITE_JSON = 'Write one array as in [[1, 2], [3, 4]], or several as in {"arg0": [1, 2], "arg1": 3}.'
 
-_Numbered = dict[int | None, Array]
-
-ResultsOption = Annotated[
-    Path | None,
-    typer.Option("--output", "-o", help="Save the results as out0, out1, ... (.npz), and do not print them."),
-]
+FindNames = Callable[[], Sequence[str]]  # of a program's arguments. It may have to read the program.
 
 
 @dataclass(frozen=True)
@@ -48,87 +43,101 @@ class StoredArray:
     skipped_lines: int = 0
     notes: Sequence[str] = ()  # for the user, on how a table was read
     number: int | None = None  # of its argument, if the file names that
+    has_own_name: bool = False  # whether the file names any of its arrays as the program does, and not as arg0
 
 
 def locate_files(paths: Sequence[Path] | None) -> Location:
     return Location(", ".join(map(str, paths or ())))
 
 
-def read_arrays(paths: Sequence[Path] | None, gaps: bool = False) -> list[StoredArray]:
-    """Returns the arrays of each file in turn.
+def read_arrays(paths: Sequence[Path] | None, gaps: bool = False, find_names: FindNames = tuple) -> list[StoredArray]:
+    """Returns the arrays of each file in turn, but those that have an argument's own name in that argument's place.
 
-    With `gaps`, a file that names its arrays may leave some arguments out.
+    With `gaps`, a file that names its arrays may leave some arguments out, and the caller puts them in their places.
     """
-    return [stored for path in paths or () for stored in _read(path, gaps)]
+    arrays = [stored for path in paths or () for stored in _read(path, gaps, find_names)]
+    placed = {each.number: each for each in arrays if each.has_own_name}
+    if gaps or not placed:
+        return arrays
+    others = [each for each in arrays if not each.has_own_name]
+    if len(places := [number for number in range(len(arrays)) if number not in placed]) != len(others):
+        names = [name or f"arg{number}" for number, name in enumerate(find_names())]
+        cause = "an argument is given twice here, or another is left out"
+        raise InputError(cause, f"Give {format_list([*map(repr, names)])}, each once.", locate_files(paths))
+    placed |= dict(zip(places, others, strict=True))
+    return [placed[number] for number in range(len(arrays))]
 
 
-def _read(path: Path, gaps: bool) -> list[StoredArray]:
+def _read(path: Path, gaps: bool, find_names: FindNames) -> list[StoredArray]:
     with locating(where := Location(str(path))):
-        if path.suffix.lower() in _TABLES:
-            values, headers, skipped, notes = read_table(_read_text(path), str(path))
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            values, headers, skipped, notes = read_table(read_text(path), str(path))
             return [
                 StoredArray(
                     values, where, is_text=True, is_table=True, headers=headers, skipped_lines=skipped, notes=notes
                 )
             ]
-        if path.suffix.lower() == ".json":
-            return [StoredArray(array, where, is_text=True, number=at) for at, array in _read_json(path, gaps).items()]
-        return [StoredArray(array, where, number=at) for at, array in _read_numpy(path, gaps).items()]
+        if path.suffix.lower() != ".json":
+            return _number_arrays(_read_numpy(path), StoredArray(np.empty(0), where), gaps, find_names)
+        try:
+            return _number_arrays(read_json(path), StoredArray(np.empty(0), where, is_text=True), gaps, find_names)
+        except ValueError:
+            raise InputError("the lists here do not form an array", "Give every row the same length.") from None
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     """Reads a file as UTF-8. Words in another encoding are garbled, which comparing column names allows for."""
     if "\0" in (text := io.TextIOWrapper(io.BytesIO(read_file(path, TEXT_FILE)), "utf-8-sig", "replace").read()):
         raise InputError("this file is not UTF-8 text", 'Save it as UTF-8. Excel calls that "CSV UTF-8".')
     return text
 
 
-def _read_json(path: Path, gaps: bool) -> _Numbered:
+def read_json(path: Path) -> Any:
+    if "\ufffd" in (text := read_text(path)):
+        raise InputError("this file is not UTF-8 text", "Save it as UTF-8, as JSON must be.")
     try:
-        return _number_arrays(json.loads(_read_text(path)), _WRITE_JSON, gaps)
-    except json.JSONDecodeError as error:
-        raise InputError(f"this is not JSON: {error.msg}", _WRITE_JSON, Location(str(path), error.lineno)) from None
+        return json.loads(text)
+    except ValueError as error:  # an integer with too many digits has no line
+        where = Location(str(path), getattr(error, "lineno", 0))
+        raise InputError(f"this is not JSON: {getattr(error, 'msg', error)}", _WRITE_JSON, where) from None
     except RecursionError:
         raise nesting_error("the lists") from None
-    except ValueError:
-        raise InputError("the lists here do not form an array", "Give every row the same length.") from None
 
 
-def _read_numpy(path: Path, gaps: bool) -> _Numbered:
+def _read_numpy(path: Path) -> Array | dict[str, Array]:
     if not (data := read_file(path, ARRAY_FILE)).startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
         raise InputError("this is not an .npz, .npy, .json or .csv file", _SAVE_IT)
     try:
-        if isinstance(loaded := np.load(io.BytesIO(data), allow_pickle=False), np.lib.npyio.NpzFile) and loaded.zip:
-            require_bytes(sum(member.file_size for member in loaded.zip.infolist()), ARRAY_FILE)
-        return _number_arrays(loaded, _SAVE_IT, gaps)
+        if not isinstance(loaded := np.load(io.BytesIO(data), allow_pickle=False), np.lib.npyio.NpzFile):
+            return np.asarray(loaded)
+        require_bytes(sum(member.file_size for member in (loaded.zip.infolist() if loaded.zip else ())), ARRAY_FILE)
+        return dict(loaded)
     except (OSError, ValueError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read the arrays here: {error}", _SAVE_IT) from None
 
 
-def _number_arrays(loaded: Any, way_out: str, gaps: bool) -> _Numbered:
-    """Returns one array, or those that a mapping calls `arg0`, `arg1` and so on."""
-    named = loaded if isinstance(loaded, Mapping) else {"arg0": loaded}
-    given = sorted(number for number in map(parse_argument_number, named) if number is not None)
-    names = [f"arg{number}" for number in (given if gaps else range(len(named)))]
-    if not names or set(names) != set(named):
-        raise InputError(f"the arrays here are called {sorted(named)}, not arg0, arg1 and so on", way_out)
-    arrays = [np.asarray(named[name]) for name in names]
-    for name, array in zip(names, arrays, strict=True):
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{name} holds something other than real numbers: its dtype is {array.dtype}", way_out)
+def _number_arrays(loaded: Any, blank: StoredArray, gaps: bool, find_names: FindNames) -> list[StoredArray]:
+    """Returns one array, or those of a mapping in the order of their arguments, each as `blank` with its own fields."""
+    named, way_out = (
+        loaded if isinstance(loaded, Mapping) else {"arg0": loaded},
+        _WRITE_JSON if blank.is_text else _SAVE_IT,
+    )
+    has_own_names = None in map(parse_argument_number, named)
+    names = find_names() if has_own_names else ()
+    keys = {number: key for key in named if (number := find_argument(key, names)) is not None}
+    if not keys or len(keys) < len(named) or not (gaps or has_own_names or max(keys) < len(keys)):
+        own = f" Their own names will do too: {format_list([*map(repr, filter(None, names))])}." if any(names) else ""
+        raise InputError(f"the arrays here are called {sorted(named)}, not arg0, arg1 and so on", way_out + own)
+    arrays = []
+    for number, key in sorted(keys.items()):
+        if (array := np.asarray(named[key])).dtype.kind not in "biuf":
+            raise InputError(f"{key} holds something other than real numbers: its dtype is {array.dtype}", way_out)
         if not array.size:
-            raise InputError(f"{name} is empty: its shape is {array.shape}", "Give it at least one element.")
-    return dict(zip(given, arrays, strict=True)) if named is loaded else {None: arrays[0]}
-
-
-def give_results(results: Sequence[Array], output: Path | None) -> None:
-    named = {f"out{number}": result for number, result in enumerate(results)}
-    if output:
-        np.savez(file := io.BytesIO(), allow_pickle=False, **named)
-        write_file(output, file.getvalue())
-    else:
-        for name, result in named.items():
-            typer.echo(f"{name} = {np.array2string(result, prefix=f'{name} = ')}")
+            raise InputError(f"{key} is empty: its shape is {array.shape}", "Give it at least one element.")
+        arrays.append(
+            replace(blank, array=array, number=number if named is loaded else None, has_own_name=has_own_names)
+        )
+    return arrays
 
 
 def check_writable(*paths: Path | None, reads: Sequence[Path] = ()) -> None:

@@ -20,7 +20,10 @@ from slotwise.fhe.capabilities import DEFAULT_BACKEND
 
 Command = Callable[..., None]
 
-ProgramArgument = Annotated[str, typer.Argument(help="A .mlir or .onnx file, or file.py:function.", metavar="PROGRAM")]
+ProgramArgument = Annotated[
+    str,
+    typer.Argument(help="A .mlir or .onnx file, or file.py:name of a function or a model.", metavar="PROGRAM"),
+]
 ShapesOption = Annotated[
     list[Path] | None, typer.Option(help="Arguments as for run, if the program does not say their shapes.")
 ]
@@ -35,7 +38,10 @@ TimeOption = Annotated[bool, typer.Option("--time-passes", help="Print the time 
 class CompileOptions:
     samples: Annotated[
         list[Path] | None,
-        typer.Option(help="Typical inputs, like --inputs but with one more leading axis, or one to a row."),
+        typer.Option(
+            help="Typical inputs, like --inputs but with one more leading axis, or one to a row."
+            " For a model, the rows that it was trained on."
+        ),
     ] = None
     bounds: Annotated[
         list[str] | None,
@@ -46,7 +52,15 @@ class CompileOptions:
     public: Annotated[
         list[str] | None, typer.Option(metavar="arg1", help="An argument that is not encrypted. Repeatable.")
     ] = None
-    tolerance: Annotated[float, typer.Option(help="The largest absolute error of a float result.")] = 1e-3
+    tolerance: Annotated[
+        float | None, typer.Option(help="The largest absolute error of a float result.", show_default="0.001")
+    ] = None
+    agreement: Annotated[
+        float | None, typer.Option(help="In place of a tolerance: the share of labels that match the clear model's.")
+    ] = None
+    batch: Annotated[
+        int | None, typer.Option(min=1, help="The rows of a fitted model in one request.", show_default="1")
+    ] = None
     backend: Annotated[str, typer.Option(help="lattigo, seal, openfhe or simulate.")] = DEFAULT_BACKEND
     layouts: Annotated[str, typer.Option(help="search or propagate.")] = "search"
     scheme: Annotated[

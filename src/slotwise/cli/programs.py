@@ -2,104 +2,176 @@
 
 from __future__ import annotations
 
-import math
-import re
-import runpy
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from slotwise.api import build, check_samples, program_path
 from slotwise.base.arrays import Array
+from slotwise.base.data_frames import detach
 from slotwise.base.formatting import format_count
+from slotwise.base.headers import Header
 from slotwise.cli.arguments import DeclaredArgument, argument_number, fit_argument, sample_rows
+from slotwise.cli.bounds import parse_bounds
 from slotwise.cli.column_names import check_headers, merge_headers, print_notes
 from slotwise.cli.files import StoredArray, locate_files, read_arrays
+from slotwise.cli.model_rows import GivenArguments, read_arguments, read_inputs, read_samples
 from slotwise.cli.options import CompileOptions, watch_passes
+from slotwise.cli.python_files import PythonFiles, split_reference
 from slotwise.compiler.frontends.mlir import declared_specs, import_function, read_function
-from slotwise.compiler.frontends.numpy.trace import to_located_error, trace
+from slotwise.compiler.frontends.models.importer import import_trained, is_model
+from slotwise.compiler.frontends.models.libraries import is_torch_module
+from slotwise.compiler.frontends.models.request import DEFAULT_TOLERANCE
+from slotwise.compiler.frontends.numpy.trace import list_parameters, trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.pipeline import STAGES
-from slotwise.errors import InputError, Location, SourceError, locating
+from slotwise.errors import InputError, Location, locating
 from slotwise.fresh_program import FreshProgram
 from slotwise.signature import check_arguments
 from slotwise.specs import Public, Secret, Spec
 
 
+class _Imported(NamedTuple):
+    source: Source
+    samples: list[list[Array]]
+    headers: tuple[tuple[Header, ...], ...]  # of the first arguments' files
+    inputs: GivenArguments | None  # or None if they are still to be read
+
+
 @dataclass(frozen=True)
 class _OpenProgram:
-    """A program of any kind, before its arguments are settled."""
+    """A function or a file, before its arguments are settled."""
 
     wanted: Sequence[DeclaredArgument]
     specs: Callable[[Sequence[Array]], Sequence[Spec]]  # given one list of arguments, or an empty one
     source: Callable[[Sequence[Spec]], Source]
+    names: Sequence[str] = ()
 
 
 def compile_named(
     program: str, inputs: Sequence[Path] | None, options: CompileOptions, threads: int | None = None
-) -> tuple[FreshProgram, list[Array]]:
+) -> tuple[FreshProgram, GivenArguments]:
     """Returns the program, and the inputs as its arguments. They give shapes, dtypes and names, never a range."""
-    given, typical = read_arrays(inputs), read_arrays(options.samples)
-    for stored in (*given, *typical):
-        print_notes(stored)
-    check_headers(dict(enumerate(given)), merge_headers(typical), str(locate_files(options.samples)))
-    arguments: list[Array] = []
-
-    def read() -> tuple[Source, list[list[Array]]]:
-        opened = _open_program(program, given, typical)
-        count = len(opened.wanted)
-        if given and len(given) != count:
-            raise InputError(
-                f"the program takes {format_count(count, 'argument')}, but the inputs hold {len(given)}",
-                "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
-            )
-        ranges = dict(_parse_bounds(text, count) for text in options.bounds or ())
-        clear = {argument_number(name, count, "--public") for name in options.public or ()}
-        # Text does not say whether its whole numbers are integers, but bounds such as 0:1.0 do.
-        reals = {number for number, (low, high) in ranges.items() if float in map(type, low + high)}
-        wanted = [
-            replace(each, dtype=np.dtype(float)) if each.dtype is None and number in reals else each
-            for number, each in enumerate(opened.wanted)
-        ]
-        arguments.extend(map(fit_argument, given, wanted))
-        rows = sample_rows(typical, wanted, arguments)
-        declared = opened.specs(arguments or (rows[0] if rows else []))
-        if arguments:
-            with locating(locate_files(inputs)):
-                check_arguments(arguments, declared)
-        specs = [
-            (Secret if spec.secret and number not in clear else Public)(spec.shape, spec.dtype, ranges.get(number))
-            for number, spec in enumerate(declared)
-        ]
-        with locating(locate_files(options.samples)):
-            rows = check_samples(rows, specs)
-        return opened.source(specs), rows
-
-    names = ("backend", "scheme", "tolerance", "layouts", "public_key", "clean_slots")
+    if options.agreement is not None and options.tolerance is not None:
+        raise InputError("--agreement takes the place of --tolerance", "Give only one of them.")
+    files, reference = PythonFiles(), split_reference(program)
+    loaded = files.load_program(*reference) if reference else None
+    if loaded is not None and is_model(loaded):
+        read = cache(partial(_import_model, loaded, files, inputs, options))
+    elif options.batch:
+        way_out = "Leave it out: the shapes of --inputs or --samples give this program its batch."
+        raise InputError("--batch is for a fitted model", way_out, Location(program))
+    else:
+        read = cache(partial(_import_program, program, loaded, inputs, options))
     with watch_passes(options.print_ir_after, options.time_passes, STAGES) as watch, locating(Location(program)):
-        built = build(read, **{name: getattr(options, name) for name in names}, threads=threads, watch=watch)
-    named = replace(built.compiled, signature=replace(built.signature, headers=merge_headers(given, typical)))
-    return FreshProgram(named, built.backend, built.stats["compile_s"], threads), arguments
+        names = ("backend", "scheme", "layouts", "public_key", "clean_slots", "agreement")
+        chosen = {name: getattr(options, name) for name in names}
+        built = build(lambda: read()[:2], **chosen, tolerance=_choose_tolerance(options), threads=threads, watch=watch)
+    *_, headers, given = read()
+    signature = replace(built.signature, headers=(*headers, *[()] * (len(built.signature.specs) - len(headers))))
+    if given is None:
+        given = read_arguments(inputs, signature, [0]) if inputs else GivenArguments({}, Location(program))
+    named = replace(built.compiled, signature=signature)
+    return FreshProgram(named, built.backend, built.stats["compile_s"], threads), given
 
 
 def list_files_read(program: str, inputs: Sequence[Path] | None, options: CompileOptions) -> list[Path]:
-    file = program.rpartition(":")[0]
-    return [Path(file if file.endswith(".py") else program), *(inputs or ()), *(options.samples or ())]
+    named = (program, *map(str, options.samples or ()))
+    return [*((split_reference(each) or [Path(each)])[0] for each in named), *(inputs or ())]
 
 
-def _open_program(program: str, inputs: Sequence[StoredArray], samples: Sequence[StoredArray]) -> _OpenProgram:
-    file, _, name = program.rpartition(":")
-    if file.endswith(".py"):
-        return _open_function(_load_function(Path(file), name), inputs, samples)
+def _choose_tolerance(options: CompileOptions) -> float:
+    return DEFAULT_TOLERANCE if options.tolerance is None else options.tolerance
+
+
+def _import_model(model: Any, files: PythonFiles, inputs: Sequence[Path] | None, options: CompileOptions) -> _Imported:
+    """Imports a fitted estimator, one of its methods or a PyTorch module."""
+    if not options.samples:
+        raise InputError("a fitted model needs samples", "Give --samples, with the rows that it was trained on.")
+    if options.public:
+        raise InputError("a model's one argument cannot be public", "Leave --public out.")
+    samples, ranges = _load_samples(model, files, options.samples), parse_bounds(options.bounds, 1, ["X"])
+    rows, tolerance = samples.values[0], _choose_tolerance(options) if options.agreement is None else None
+    specs = [
+        Secret((options.batch or 1, *rows.shape[1:]), _choose_dtype(model, rows), ends) for ends in ranges.values()
+    ]
+    with samples.locating():
+        source, batches = import_trained(model, specs, rows, options.batch, tolerance, options.clean_slots)
+    given = None
+    if inputs and source.table:  # a bad table is refused now, and not after the compiler has done its work
+        with (given := read_inputs(inputs, source.table, source.names, samples.headers)).locating():
+            source.table.encode(given.values[0])
+    return _Imported(source, batches, (samples.headers,), given)
+
+
+def _load_samples(model: Any, files: PythonFiles, paths: Sequence[Path]) -> GivenArguments:
+    if len(paths) == 1 and (reference := split_reference(str(paths[0]))):
+        return GivenArguments({0: detach(files.load_rows(*reference))}, locate_files(paths))
+    # What imports an estimator takes a while to load, and other programs do without it.
+    from slotwise.compiler.frontends.models.estimators import _find_names
+
+    return read_samples(paths, _find_names(getattr(model, "__self__", model)))
+
+
+def _choose_dtype(model: Any, rows: Any) -> DTypeLike:
+    """Returns the dtype of a spec that is there for its bounds. Only a module takes any other than floats."""
+    return np.asarray(rows[:1]).dtype if is_torch_module(getattr(model, "__self__", model)) else np.float64
+
+
+def _import_program(
+    program: str, function: Callable[..., Any] | None, inputs: Sequence[Path] | None, options: CompileOptions
+) -> _Imported:
+    """Imports a Python function, or else the file that `program` names."""
+    open_file = cache(partial(_open_file, program, options))
+
+    def find_names() -> Sequence[str]:
+        return open_file().names if function is None else list_parameters(function)
+
+    given, typical = (read_arrays(paths, find_names=find_names) for paths in (inputs, options.samples))
+    for stored in (*given, *typical):
+        print_notes(stored)
+    check_headers(dict(enumerate(given)), merge_headers(typical), str(locate_files(options.samples)))
+    opened = open_file() if function is None else _open_function(function, given, typical)
+    count = len(opened.wanted)
+    if given and len(given) != count:
+        raise InputError(
+            f"the program takes {format_count(count, 'argument')}, but the inputs hold {len(given)}",
+            "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
+        )
+    ranges = parse_bounds(options.bounds, count, names := find_names())
+    clear = {argument_number(name, count, names, "--public") for name in options.public or ()}
+    # Text does not say whether its whole numbers are integers, but bounds such as 0:1.0 do.
+    reals = {number for number, (low, high) in ranges.items() if float in map(type, low + high)}
+    wanted = [
+        replace(each, dtype=np.dtype(float)) if each.dtype is None and number in reals else each
+        for number, each in enumerate(opened.wanted)
+    ]
+    arguments = [*map(fit_argument, given, wanted)]
+    rows = sample_rows(typical, wanted, arguments)
+    declared = opened.specs(arguments or (rows[0] if rows else []))
+    if arguments:
+        with locating(locate_files(inputs)):
+            check_arguments(arguments, declared)
+    specs = [
+        (Secret if spec.secret and number not in clear else Public)(spec.shape, spec.dtype, ranges.get(number))
+        for number, spec in enumerate(declared)
+    ]
+    with locating(locate_files(options.samples)):
+        rows = check_samples(rows, specs)
+    found = GivenArguments(dict(enumerate(arguments)), locate_files(inputs))
+    return _Imported(opened.source(specs), rows, merge_headers(given, typical), found)
+
+
+def _open_file(program: str, options: CompileOptions) -> _OpenProgram:
     if program.endswith(".py"):
         raise InputError("this names no function", f"Write {program}:NAME.")
     if (path := program_path(program)).suffix.lower() == ".onnx":
-        return _open_model(path)
+        return _open_onnx(path, None if options.clean_slots else _choose_tolerance(options))
     declared = declared_specs(function := read_function(path))
     wanted = [DeclaredArgument(spec.shape, spec.dtype) for spec in declared]
     return _OpenProgram(wanted, lambda _: declared, partial(import_function, function))
@@ -121,49 +193,16 @@ def _open_function(
     )
 
 
-def _open_model(path: Path) -> _OpenProgram:
+def _open_onnx(path: Path, finishing: float | None) -> _OpenProgram:
+    """`finishing` is the tolerance, if a client may finish the model."""
     from slotwise.compiler.frontends.onnx.importer import import_model
     from slotwise.compiler.frontends.onnx.model import read_model
 
     model = read_model(path)
     wanted = [DeclaredArgument(each.fixed_shape(each.has_batch), each.dtype, each.has_batch) for each in model.inputs]
     return _OpenProgram(
-        wanted, lambda arrays: model.declared_specs([each.shape for each in arrays]), partial(import_model, model)
+        wanted,
+        lambda arrays: model.declared_specs([each.shape for each in arrays]),
+        lambda specs: import_model(model, specs, finishing),
+        [each.name for each in model.inputs],
     )
-
-
-def _parse_bounds(text: str, count: int) -> tuple[int, tuple[list[float], list[float]]]:
-    """Returns the argument's number and its two ends, each of one number or of one for each column."""
-    name, _, ends = text.partition("=")
-    try:
-        low, high = (
-            [int(each) if re.fullmatch(r"[-+]?\d+", each) else float(each) for each in end.split(",")]
-            for end in ends.split(":")
-        )
-        pairs = np.broadcast(np.array(low, object), np.array(high, object))
-    except ValueError:
-        raise InputError(
-            f"cannot read --bounds {text}",
-            "Write it as in --bounds arg0=-1:1, or with an end for each column, as in --bounds arg0=0,-5:1,5.",
-        ) from None
-    if not all(-math.inf < least <= most < math.inf for least, most in pairs):
-        raise InputError(f"--bounds {text} is not a range", "Give two finite numbers, the lower first.")
-    return argument_number(name, count, "--bounds"), (low, high)
-
-
-def _load_function(path: Path, name: str) -> Callable[..., Any]:
-    where = Location(str(path))
-    if not path.is_file():
-        raise SourceError("there is no such file", "Check its path.", where)
-    sys.path.insert(0, str(path.absolute().parent))  # as for a script, so that it can import its neighbours
-    try:
-        function = runpy.run_path(str(path), run_name="__slotwise_program__").get(name)
-    except SyntaxError as error:
-        place = Location(error.filename or str(path), error.lineno or 0)
-        raise SourceError(f"this is not valid Python: {error.msg}", "Correct it.", place) from None
-    except Exception as error:
-        raise to_located_error(error, where) from None
-    if not callable(function):
-        raise SourceError(f"this file has no function {name!r}", "Name a function at its top level.", where)
-    found: Callable[..., Any] = function
-    return found

@@ -12,12 +12,15 @@ import typer
 
 from slotwise.base.arrays import Array
 from slotwise.base.files import write_file
-from slotwise.cli.files import ResultsOption, check_writable, give_results, locate_files
+from slotwise.cli.files import check_writable
+from slotwise.cli.model_rows import GivenArguments
 from slotwise.cli.options import CompileOptions, ProgramArgument, with_compile_options
 from slotwise.cli.programs import compile_named, list_files_read
-from slotwise.errors import InputError, locating
-from slotwise.explain import debugging
+from slotwise.cli.results import ResultsOption, give_results
+from slotwise.deploy.batches import check_batches, run_batches
+from slotwise.errors import InputError
 from slotwise.fresh_program import FreshProgram
+from slotwise.program import Program
 from slotwise.runtime.session import Times
 
 
@@ -27,7 +30,7 @@ def run(
     inputs: Annotated[
         list[Path],
         typer.Option(
-            help="The arguments: arg0, arg1, ... in an .npz or .json file, or one .npy or .csv file each. Repeatable."
+            help="The arguments: by name in an .npz or .json file, or one .npy or .csv file each. Repeatable."
         ),
     ],
     options: CompileOptions,
@@ -45,30 +48,34 @@ def run(
     check_writable(output, report, reads=list_files_read(program, inputs, options))
     if debug and (report or repeat > 1):
         raise InputError("a debugging run measures no times", "Leave out --debug, or --report and --repeat.")
-    compiled, arguments = compile_named(program, inputs, options, threads)
-    with locating(locate_files(inputs)):
+    compiled, given = compile_named(program, inputs, options, threads)
+    with given.locating():
         if debug:
-            _debug(compiled, arguments, output)
+            _debug(compiled, given, output)
             return
-        compiled.check(arguments := compiled.signature.fill_all(arguments)[0])
+        batches = check_batches(compiled.signature, given.values, compiled.check)
     start = time.perf_counter()
     session = compiled.runner.open_session()
     setup_s = time.perf_counter() - start
     laps = []
-    for _ in range(repeat):
-        results, times = compiled.runner.run(arguments)
-        laps.append(times)
-    give_results(results, output)
+
+    def run_batch(arguments: list[Array]) -> list[Array]:
+        for _ in range(repeat):
+            results, times = compiled.runner.run(arguments)
+            laps.append(times)
+        return results
+
+    give_results(run_batches(compiled.signature, batches, run_batch), output)
     if report:
         medians = Times(*np.median(laps, axis=0).tolist())
         figures = dict(compiled.stats) | medians._asdict() | {"setup_s": setup_s} | session.traffic._asdict()
         write_file(report, f"{json.dumps(figures, indent=2)}\n".encode())
 
 
-def _debug(compiled: FreshProgram, arguments: list[Array], output: Path | None) -> None:
+def _debug(compiled: FreshProgram, given: GivenArguments, output: Path | None) -> None:
     """Prints the error after each line, and gives the results only if they are right."""
-    found = debugging.debug(compiled, *compiled.signature.fill_all(arguments), tolerance=None)
+    found = Program(compiled).debug(*given.values.values())
     typer.echo(str(found), err=True)
     if found.line:
         raise typer.Exit(1)
-    give_results(found.result if isinstance(found.result, tuple) else [found.result], output)
+    give_results(found.result, output)

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from slotwise.base.extras import import_extra
-from slotwise.cli.arguments import fit_some_arguments
-from slotwise.cli.files import locate_files, read_arrays
+from slotwise.cli.arguments import read_some_arguments
+from slotwise.cli.files import locate_files
 from slotwise.cli.sides import SavedArgument, ThreadsOption
 from slotwise.deploy.protocol import TOKEN_VARIABLE, is_loopback, require_sendable
 from slotwise.deploy.serve.service import Service
@@ -45,8 +45,7 @@ def serve(
     signature, public = loaded.signature, None
     with _listen(host, port) as listener, locating(locate_files(inputs or [program])):
         if inputs:
-            given = read_arrays(inputs, gaps=True)
-            public = [*fit_some_arguments(given, signature, signature.numbers(secret=False)).values()]
+            public = [*read_some_arguments(inputs, signature, signature.numbers(secret=False)).values()]
         service = Service(loaded, workers, threads, int(key_memory * 2**20), public)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {program} at {url}, with room for the keys of {service.capacity} clients", flush=True)

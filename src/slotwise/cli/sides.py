@@ -8,10 +8,13 @@ from typing import Annotated
 import typer
 
 from slotwise.base.files import read_file, write_file
-from slotwise.cli.arguments import argument_number, fit_some_arguments
-from slotwise.cli.files import ResultsOption, check_writable, give_results, locate_files, read_arrays
+from slotwise.cli.arguments import argument_number, read_some_arguments
+from slotwise.cli.files import check_writable, locate_files
+from slotwise.cli.model_rows import read_arguments
+from slotwise.cli.results import ResultsOption, give_results
+from slotwise.deploy.client import encrypt_numbered
 from slotwise.deploy.format.envelope import Kind, open_envelope
-from slotwise.errors import Location, locating
+from slotwise.errors import InputError, Location, locating
 from slotwise.program import load
 
 BundleArgument = Annotated[
@@ -53,12 +56,12 @@ def encrypt(
         secret = open_envelope(data, Kind.SECRET_KEY, Kind.PUBLIC_KEY).kind is Kind.SECRET_KEY
         party = program.client(key) if secret else program.encryptor(data)
     signature = program._bundle.signature
-    numbers = [argument_number(name, len(signature.specs), "--only") for name in only or ()]
-    with locating(locate_files(inputs)):
-        arrays = fit_some_arguments(
-            read_arrays(inputs, gaps=True), signature, numbers or signature.numbers(secret=True)
-        )
-        write_file(output, party.encrypt(**{f"arg{number}": array for number, array in arrays.items()}))
+    numbers = [argument_number(name, signature.argument_count, signature.names, "--only") for name in only or ()]
+    if public := [number for number in numbers if not signature.specs[number].secret]:
+        raise InputError(f"arg{public[0]} is not a secret argument", "Give it to the server, with `eval --inputs`.")
+    given = read_arguments(inputs, signature, sorted(numbers) or signature.numbers(secret=True))
+    with given.locating():
+        write_file(output, encrypt_numbered(party, given.values))
 
 
 def evaluate(
@@ -75,9 +78,7 @@ def evaluate(
     with locating(Location(str(program))):
         bundle = loaded._with_weights.bundle
     with locating(locate_files(inputs or [program])):
-        public = fit_some_arguments(
-            read_arrays(inputs, gaps=True), bundle.signature, bundle.signature.numbers(secret=False)
-        )
+        public = read_some_arguments(inputs, bundle.signature, bundle.signature.numbers(secret=False))
     with locating(Location(str(evaluation_keys))):
         server = loaded.server(keys, threads)
     for path, request in zip(requests, data, strict=True):
@@ -98,4 +99,4 @@ def decrypt(
     client, data = load(bundle).client(key), read_file(result)
     with locating(Location(str(result))):
         results = client.decrypt(data)
-    give_results(results if isinstance(results, tuple) else [results], output)
+    give_results(results, output)

@@ -7,6 +7,7 @@ note. Where two common ways of saving give the same text and different numbers, 
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
@@ -137,12 +138,8 @@ def list_headers(headings: Sequence[Row], width: int, labels: int) -> tuple[Head
 
 def describe_choices(headings: Sequence[Row], rows: Sequence[Row], labels: int) -> Iterator[Note]:
     """Yields a note on each line and column that is skipped, and on each that is read although it looks like labels."""
-    skipped, width = [row for row in headings if not row.is_comment], len(rows[0].cells)
-    if more := skipped[:-_MOST_QUOTED_LINES]:
-        yield more[0].line, f"{_quote(more[0])} and all down to line {more[-1].line} are skipped, as titles"
-    for row in skipped[-_MOST_QUOTED_LINES:]:
-        role = "header" if len(row.cells) in (width, width - labels) else "title"
-        yield row.line, f"{_quote(row)} is skipped, as a {role}"
+    width = len(rows[0].cells)
+    yield from describe_titles(headings, (width, width - labels))
     if labels:
         yield rows[0].line, f"{'column 1 is' if labels == 1 else f'columns 1 to {labels} are'} skipped, as row names"
     elif width > 1 and len(rows) > 1 and _counts_rows(rows):
@@ -152,6 +149,20 @@ def describe_choices(headings: Sequence[Row], rows: Sequence[Row], labels: int) 
         yield headings[-1].line, f"column {labels + names.index('') + 1} has no name, and is read as data"
     if not headings and len(rows) > 1 and _is_evenly_spaced(rows[0]) and not _is_evenly_spaced(rows[1]):
         yield rows[0].line, f"{_quote(rows[0])} is read as data. If it is a header, put each name in double quotes"
+
+
+def describe_titles(headings: Sequence[Row], header_widths: Sequence[int] = ()) -> Iterator[Note]:
+    """Yields a note on each line above the data that is skipped, other than a comment."""
+    skipped = [row for row in headings if not row.is_comment]
+    if more := skipped[:-_MOST_QUOTED_LINES]:
+        yield more[0].line, f"{_quote(more[0])} and all down to line {more[-1].line} are skipped, as titles"
+    for row in skipped[-_MOST_QUOTED_LINES:]:
+        yield row.line, f"{_quote(row)} is skipped, as a {'header' if len(row.cells) in header_widths else 'title'}"
+
+
+def normalize_text(text: str) -> str:
+    """Returns a name or a category as a cell has it, once it is read, however its accents were composed."""
+    return unicodedata.normalize("NFC", text.strip().replace("\u2212", "-"))
 
 
 def _quote(row: Row) -> str:

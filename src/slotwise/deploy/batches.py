@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.base.data_frames import copy_index, detach
+from slotwise.base.data_frames import detach
 from slotwise.base.formatting import format_count
 from slotwise.base.progress import track
 from slotwise.checks import RowError, refuse_span
@@ -35,6 +35,8 @@ def split_rows(signature: Signature, given: Mapping[int, Any]) -> list[FilledBat
     """Returns the batches of the caller's arguments, once those are found to fit the specs."""
     if not (signature.table or signature.batch_rows):
         return [FilledBatch(*signature.fill(given))]
+    for number, value in given.items():
+        signature.require_column_order(number, value)
     if signature.table:
         arrays = dict(enumerate(signature.table.encode(given[0])))
     else:
@@ -77,14 +79,17 @@ def check_in_clear(signature: Signature, batch: FilledBatch, check: Check) -> No
     raise refuse_span(span, refusal.cause, refusal.way_out, refusal.location)
 
 
-def run_batches(
-    signature: Signature, given: Mapping[int, Any], check: Check, run: Callable[[list[Array]], list[Array]]
-) -> Any:
-    """Returns what the caller gets for all the arguments. Every batch is checked before the first is run."""
+def check_batches(signature: Signature, given: Mapping[int, Any], check: Check) -> list[FilledBatch]:
+    """Returns the batches of all the arguments. Each is checked in the clear, so that none is refused halfway."""
     for batch in track_batches(batches := split_rows(signature, given), "Checking"):
         check_in_clear(signature, batch, check)
+    return batches
+
+
+def run_batches(signature: Signature, batches: Sequence[FilledBatch], run: Callable[[list[Array]], list[Array]]) -> Any:
+    """Returns what the caller gets for all the batches."""
     results = [trim_rows(run([*batch.arrays.values()]), batch.rows) for batch in track_batches(batches, "Running")]
-    return copy_index(given.values(), signature.finish(join_rows(results)))
+    return signature.finish(join_rows(results))
 
 
 def trim_rows(arrays: Iterable[Array], rows: int) -> list[Array]:
@@ -111,7 +116,6 @@ def _find_refusal(check: Check, arguments: Sequence[Array]) -> InputError | None
 
 
 def _read_rows(signature: Signature, number: int, given: Any) -> Array:
-    signature.require_column_order(number, given)
     array = read_array(f"arg{number}", detach(given), spec := signature.specs[number])
     if not array.ndim or array.shape[1:] != spec.shape[1:]:
         wanted = ", ".join(["rows", *map(str, spec.shape[1:])])

@@ -29,6 +29,7 @@ _STEPS = {
 def describe_arguments(signature: Signature) -> Iterator[str]:
     if signature.table:
         yield from _describe_table(signature, signature.table)
+        yield from (f"columns: {format_header(header)}" for header in signature.headers_of(0))
     for number, spec in enumerate(signature.specs):
         forms = [signature.forms[at] for at in signature.forms_of(number)]
         sent = [f"sent as {form.describe()}" for form in forms] * any(form.code for form in forms)

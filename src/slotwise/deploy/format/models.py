@@ -44,7 +44,6 @@ def _verify_table(table: Table, signature: Signature) -> None:
     require([spec.shape for spec in specs] == [(*specs[0].shape[:1], width) for width in widths], "its table")
     require(all(spec.secret and len(spec.shape) == 2 for spec in specs), "its table")
     require(not table.numbers or specs[0].dtype.kind == "f", "its table")
-    require(not any(signature.headers), "its table")
     names = [column.name for column in table.columns if column.is_read]
     require(len(set(names)) == len(names), "its columns")
 

@@ -54,18 +54,17 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     traced.location = location_attribute(location)
     mark_secret(traced, [spec.secret for spec in specs])
     dtypes = tuple(result.dtype for result in results)
-    names = list_parameters(function, len(specs))
+    names = (*list_parameters(function), *[""] * len(specs))[: len(specs)]
     return Source(ModuleOp([traced]), tuple(specs), dtypes, returns_tuple, function, log, names=names)
 
 
-def list_parameters(function: Callable[..., Any], count: int) -> tuple[str, ...]:
-    """Returns the names of the first parameters, with "" for an argument that has none, as those of `*args` do."""
+def list_parameters(function: Callable[..., Any]) -> list[str]:
+    """Returns the names of the parameters that take an argument by position. Those of `*args` have none."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        return ()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-    return (*names, *[""] * count)[:count]
+        return []
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
 def make_arguments(specs: Sequence[Spec], kind: type[Tape]) -> tuple[Block, list[Traced]]:
