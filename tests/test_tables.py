@@ -68,6 +68,11 @@ def test_a_model_that_was_fitted_on_an_array_goes_by_position():
         np.testing.assert_array_equal(numbers, rows.astype("float32"), strict=True)
 
 
+def test_a_sparse_matrix_is_refused_where_its_gaps_are_not_zeros():
+    with pytest.raises(sw.Error, match="what a sparse matrix leaves out"):
+        replace(PLAIN, takes_sparse=False).encode(scipy.sparse.eye(3))
+
+
 def test_categories_may_be_numbers_booleans_and_missing():
     columns = Column("0", categories=(1, 2.5, None)), Column("1", categories=(False, True), takes_others=True)
     frame = pd.DataFrame({0: [1.0, 2.5, np.nan], 1: pd.array([True, None, False], "boolean")})

@@ -48,6 +48,7 @@ class Table:
     columns: tuple[Column, ...]
     is_named: bool  # or else the model was fitted on an array, and its columns go by position
     dtype: Literal["float32", "float64"] = "float64"  # of the numbers: trees of scikit-learn round them to float32
+    takes_sparse: bool = True  # not if the model reads what a sparse matrix leaves out otherwise than it does a 0
 
     @property
     def numbers(self) -> list[int]:
@@ -66,6 +67,11 @@ class Table:
 
     def encode(self, given: Any) -> list[Array]:
         """Returns the numbers and the flags of any number of rows, without the one of which there are none."""
+        if not self.takes_sparse and hasattr(given, "toarray"):
+            raise InputError(
+                "this model takes what a sparse matrix leaves out for missing, and was compiled for dense rows",
+                "Give an array with NaN for each missing value, or compile it with sparse samples.",
+            )
         frame = open_frame(given)
         places, numbers, flags = self._find_columns(frame), [], []
         if columns := [self.columns[at] for at in self.numbers]:

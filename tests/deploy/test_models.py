@@ -1,9 +1,12 @@
 """A model as its caller sees it: any number of rows, a table in, and labels out. Whole, and from a bundle."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn import compose, impute, linear_model, pipeline, preprocessing
 
 import slotwise as sw
 from slotwise.checks import Extent
@@ -41,6 +44,31 @@ def test_a_model_takes_any_number_of_rows(batch, tmp_path):
         assert_right(client.decrypt(server.run(client.encrypt(X=frame))), frame)
     with pytest.raises(sw.Error, match="there are no rows"):
         program(people(0))
+
+
+def make_columns():
+    steps = (impute.SimpleImputer(), ["pay"]), (preprocessing.OneHotEncoder(sparse_output=False), ["job"])
+    return compose.make_column_transformer(*steps)
+
+
+def test_a_pipelines_client_needs_no_compiler_and_none_of_the_models_libraries(tmp_path):
+    train, rows = people(40), [{"job": "nurse", "pay": 1.5}, {"job": "clerk", "pay": 9}, {"job": "clerk"}]
+    model = pipeline.make_pipeline(make_columns(), linear_model.LogisticRegression())
+    model.fit(train, np.where(train.pay < 4, "low", "other"))
+    deploy(sw.compile(model.predict, samples=train, batch=2), tmp_path)
+    code = f"""import sys, slotwise as sw
+client = sw.load("bundle").client()
+print(*client.decrypt(sw.load("program").server(client.evaluation_keys()).run(client.encrypt({rows}))))
+print(*{{"pandas", "sklearn", "scipy", "slotwise.compiler"}} & {{*sys.modules}})"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout.split(), done.stderr) == (["low", "other", "other"], "")
+
+
+def test_a_transformer_that_gives_data_frames_keeps_their_columns_and_index():
+    columns, frame = make_columns().set_output(transform="pandas").fit(people(40)), people(5, seed=1)
+    got, expected = sw.compile(columns.transform, samples=people(40), batch=2)(frame), columns.transform(frame)
+    assert got.index.equals(expected.index) and got.columns.equals(expected.columns)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=1e-3)
 
 
 def test_map_shares_the_batches_of_its_requests_out(tmp_path):

@@ -73,13 +73,12 @@ def read_inputs(paths: Sequence[Path], table: Table, names: Sequence[str], known
                     "Write NA in one of its cells if it is a row. If not, delete it.",
                     Location(str(path), grid.empty_lines[0]),
                 )
-            if not (table.is_named and grid.header) and grid.width != len(table.columns):
-                return _store_matrix(grid, {}, path, known)  # which the table refuses
-            columns = map(read.get, grid.header) if table.is_named and grid.header else table.columns
-            wanted = {at: column for at, column in enumerate(columns) if column and column.is_read}
-            if not (table.is_named and grid.header):
-                return _store_matrix(grid, wanted, path, known)
-            return _store_columns(grid, wanted, read, path)
+            if grid.header:
+                wanted = {at: read[name] for at, name in enumerate(grid.header) if name in read}
+                return _store_columns(grid, wanted, read, path)
+            # The table refuses another width, so then no cell is blamed for being in the wrong column.
+            columns = table.columns if grid.width == len(table.columns) else ()
+            return _store_matrix(grid, {at: each for at, each in enumerate(columns) if each.is_read}, path, known)
 
 
 def read_samples(paths: Sequence[Path], names: Sequence[str]) -> GivenArguments:
@@ -94,7 +93,7 @@ def read_samples(paths: Sequence[Path], names: Sequence[str]) -> GivenArguments:
             return GivenArguments({0: _read_array(path, ["X"])}, where)
         with locating_lines(str(path)):
             grid = read_grid(read_text(path), names, ())
-            if not (names and grid.header):
+            if not grid.header:
                 return _store_matrix(grid, dict.fromkeys(range(grid.width)), path, ())
             # LightGBM writes a space in a name as an underscore.
             wanted = [at for at, name in enumerate(grid.header) if name in names or name.replace(" ", "_") in names]
