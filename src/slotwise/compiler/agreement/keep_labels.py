@@ -19,10 +19,12 @@ from slotwise.base.arrays import Array, peak
 from slotwise.compiler.agreement.choose_degrees import choose_degrees
 from slotwise.compiler.agreement.degree_prices import DegreePrices
 from slotwise.compiler.agreement.labels import Agreement, Goal, find_distinct_rows, split_rows
+from slotwise.compiler.agreement.pool_first import pool_first
+from slotwise.compiler.agreement.refit_weights import DenseLayer
+from slotwise.compiler.agreement.sample_rows import SampleRows
 from slotwise.compiler.agreement.stacked_runs import count_elements, stack_samples
 from slotwise.compiler.agreement.trials import Trials
-from slotwise.compiler.agreement.unit_fits import CurveRows
-from slotwise.compiler.agreement.write_fits import list_paired_extremes, write_fits
+from slotwise.compiler.agreement.write_fits import write_fits
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.analysis.rows import BatchAxis
@@ -68,7 +70,7 @@ def keep_labels(
     original: FuncOp, demands: Demands, dtypes: Sequence[np.dtype[Any]], goal: Goal, target: Target
 ) -> CheaperProgram | DoesNotFit | None:
     """Returns the cheaper program, or None if the function has no continuous curve of floats."""
-    function = prepare_for_curves(original, demands)
+    pool_first(function := prepare_for_curves(original, demands))
     before = all_intervals(function, demands.specs)
     skeleton, fitted = _isolate_continuous_curves(function, before, demands.samples)
     if not fitted:
@@ -76,20 +78,21 @@ def keep_labels(
     batch = demands.batch()
     samples, units = _limit_samples(skeleton, demands.samples, batch, goal), _number_units(skeleton, batch)
     seen, unseen = split_rows(find_distinct_rows(samples, batch), goal)
-    tables = _list_row_tables(skeleton, fitted, batch)
-    rows = {op: CurveRows(units[op.operands[0]].ravel(), tables[op], seen, unseen) for op in fitted}
+    layers = _find_last_layers(skeleton, fitted)
+    tables = _list_row_tables(skeleton, [*fitted, *layers], batch)
+    rows = {op: SampleRows(units[op.results[0]].ravel(), table, seen, unseen) for op, table in tables.items()}
     whole = {*find_whole_results(skeleton), *(number for number, dtype in enumerate(dtypes) if dtype.kind != "f")}
-    trials = Trials(skeleton, stack_samples(samples), rows, goal, whole)
+    trials = Trials(skeleton, stack_samples(samples), rows, layers, goal, whole)
 
-    tolerance, ladders = trials.choose_tolerance(), _list_ladders(skeleton, rows)
+    tolerance, ladders = trials.choose_tolerance(), _list_ladders(skeleton, {op: rows[op] for op in fitted})
     trial = choose_degrees(trials, _take_probes(trials, seen), ladders, DegreePrices(skeleton, target).predict_ms)
     if len(trial.fits) < len(fitted):
         return DoesNotFit(Reason.APPROXIMATION, goal.refuse_shortfall(0.0))
-    agreement = trials.measure(trial.fits, rounding_step(tolerance * ROUNDING_SHARE))
+    agreement = trials.measure(trial, rounding_step(tolerance * ROUNDING_SHARE))
     if agreement.share < goal.share:
         return DoesNotFit(Reason.APPROXIMATION, goal.refuse_shortfall(agreement.share))
 
-    hardest = np.argsort(-trial.strains, kind="stable")[:_HARD_SAMPLES]
+    hardest = np.argsort(-np.max(trial.strains, axis=0), kind="stable")[:_HARD_SAMPLES]
     followed = [samples[number] for number in dict.fromkeys([*hardest, *range(len(samples))[:_OTHER_SAMPLES]])]
     demands, inexact = (
         replace(demands, samples=followed, tolerance=tolerance),
@@ -97,7 +100,7 @@ def keep_labels(
     )
     stale = {skeleton.origins.get(value) for value in inexact}
     still_true = {value: bounds for value, bounds in before.items() if value not in stale}
-    cheaper = write_fits(skeleton, trial.fits, units)
+    cheaper = write_fits(skeleton, trial, units)
     outcome = fit_polynomials(cheaper, demands, still_true, result_tolerances(dtypes, tolerance))
     return outcome if isinstance(outcome, DoesNotFit) else CheaperProgram(outcome, demands, agreement)
 
@@ -136,17 +139,25 @@ def _number_units(skeleton: Skeleton, batch: BatchAxis) -> dict[SSAValue, Array]
     return number_units(skeleton.ops, secret_values(skeleton.function), bool(batch.rows))
 
 
-def _list_row_tables(skeleton: Skeleton, curves: Sequence[Operation], batch: BatchAxis) -> dict[Operation, Array]:
-    """Returns the elements that each row of a call has in the argument of each curve."""
-    function = skeleton.replace_curves(lambda builder, op, x: x, [op.operands[0] for op in curves])
-    index, arguments = RowIndex(function, batch), terminator(only_generic(function).body.block).operands
-    return dict(zip(curves, map(index.table_of, arguments[len(skeleton.results) :]), strict=True))
+def _find_last_layers(skeleton: Skeleton, fitted: Sequence[Operation]) -> dict[Operation, DenseLayer]:
+    """Returns the dense layers that come after a fitted curve, and before none."""
+    secrets, inexact = secret_values(skeleton.function), dependents(op.results[0] for op in fitted)
+    layers = {op: layer for op in skeleton.ops if op.results[0] in inexact and (layer := DenseLayer.of(op, secrets))}
+    arguments = {op.operands[0] for op in fitted}
+    return {op: layer for op, layer in layers.items() if dependents(op.results).isdisjoint(arguments)}
 
 
-def _list_ladders(skeleton: Skeleton, rows: Mapping[Operation, CurveRows]) -> dict[Operation, list[int]]:
+def _list_row_tables(skeleton: Skeleton, ops: Sequence[Operation], batch: BatchAxis) -> dict[Operation, Array]:
+    """Returns the elements that each row of a call has in the result of each op."""
+    function = skeleton.replace_curves(lambda builder, op, x: x, [op.results[0] for op in ops])
+    index, pinned = RowIndex(function, batch), terminator(only_generic(function).body.block).operands
+    return dict(zip(ops, map(index.table_of, pinned[len(skeleton.results) :]), strict=True))
+
+
+def _list_ladders(skeleton: Skeleton, rows: Mapping[Operation, SampleRows]) -> dict[Operation, list[int]]:
     """Returns each curve's highest degree at each depth. It is one more where weights can take the last coefficient."""
     secrets, ladders = secret_values(skeleton.function), {}
-    outputs = {curve: result for result, (_, _, curve) in list_paired_extremes(skeleton).items()}
+    outputs = {curve: result for result, (_, _, curve) in skeleton.paired_extremes.items()}
     for op, each in rows.items():
         output = outputs.get(op, op.results[0])
         is_monic = can_defer(output, each.fitted_units.reshape(shape_of(output.type)) + 1.0, secrets)
@@ -158,5 +169,5 @@ def _take_probes(trials: Trials, seen: Array) -> Trials:
     """Returns trials on a few of the samples. All their rows are fitted on, since no label is counted there."""
     count = math.ceil(_PROBED_ROWS / seen.shape[1])
     every = np.ones_like(seen[:count])
-    rows = {op: replace(each, seen=every, unseen=every) for op, each in trials.rows.items()}
-    return replace(trials, arguments=[each[:count] for each in trials.arguments], rows=rows)
+    rows = {op: replace(each, seen=every, unseen=every) for op, each in trials.rows.items() if op not in trials.layers}
+    return replace(trials, arguments=[each[:count] for each in trials.arguments], rows=rows, layers={})

@@ -37,21 +37,25 @@ def count_elements(skeleton: Skeleton) -> list[int]:
 
 
 def run_stacked(
-    skeleton: Skeleton, arguments: Sequence[Array], curve: Callable[[Operation, Array], Array]
+    skeleton: Skeleton, arguments: Sequence[Array], step: Callable[[Operation, list[Array]], Array]
 ) -> list[Array]:
-    """Returns the results, with the given values for the curves."""
-    count = len(arguments[0])
+    """Returns the results. `step` gives the value of each op, which for all but a curve may be `evaluate_stacked`'s."""
 
-    def step(op: Operation, operands: list[Array]) -> list[Array]:
+    def run_op(op: Operation, operands: list[Array]) -> list[Array]:
         with locate_errors_at(op):
-            return [np.asarray(curve(op, operands[0]), float) if op in skeleton.curves else _evaluate(op, operands)]
+            return [step(op, operands)]
 
     values: dict[SSAValue, Array] = dict(zip(skeleton.function.args, arguments, strict=True))
     with np.errstate(all="ignore"):
-        return [_spread(each, count) for each in walk(skeleton.ops, values, step, skeleton.results)]
+        return [_spread(each, len(arguments[0])) for each in walk(skeleton.ops, values, run_op, skeleton.results)]
 
 
-def _evaluate(op: Operation, operands: list[Array]) -> Array:
+def build_factor(value: SSAValue, given: Array) -> Array:
+    """Returns a factor of a contract. For windows, a run has only the tensor that they are taken from."""
+    return _gather(value.owner, [given]) if isinstance(value.owner, GatherOp) and _is_window(value.owner) else given
+
+
+def evaluate_stacked(op: Operation, operands: list[Array]) -> Array:
     """Evaluates one op. A constant's first axis has length 1, and a window is left to the contracts that read it."""
     count = max(map(len, operands), default=1)
     if isinstance(op, AssumeOp) or _is_window(op):
@@ -73,10 +77,7 @@ def _evaluate(op: Operation, operands: list[Array]) -> Array:
 
 def _contract(op: ContractOp, operands: list[Array]) -> Array:
     inputs, _, output = op.subscripts.data.partition("->")
-    arrays = [
-        _gather(value.owner, [each]) if isinstance(value.owner, GatherOp) and _is_window(value.owner) else each
-        for value, each in zip(op.factors, operands, strict=True)
-    ]
+    arrays = [*map(build_factor, op.factors, operands)]
     # Without its first axis a constant meets all the samples in one matrix product.
     varies = [len(each) == max(map(len, arrays)) for each in arrays]
     subscripts = ",".join("..." * is_varying + each for is_varying, each in zip(varies, inputs.split(","), strict=True))

@@ -1,25 +1,28 @@
 """Tries a choice of degrees on the samples: fits each curve in turn, and counts the labels that are kept.
 
-A curve is fitted on the argument that the earlier fits give it, so its ranges are those of the cheaper program. The
-curves that jump, such as comparisons, are *kept* as they are. The *scores* are the last values that errors reach before
-a jump: the float results, and the arguments of the kept curves.
+A curve is fitted on the argument that the earlier fits give it, to the value that it has in the true program. So its
+ranges are those of the cheaper program, and it makes up for some of the earlier errors. The curves that jump, such as
+comparisons, are *kept* as they are. The *scores* are the last values that errors reach before a jump: the float
+results, and the arguments of the kept curves.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.agreement.labels import Agreement, Goal
-from slotwise.compiler.agreement.stacked_runs import run_stacked
-from slotwise.compiler.agreement.unit_fits import CurveRows, UnitFits, UnitFitter
+from slotwise.compiler.agreement.refit_weights import Correction, DenseLayer
+from slotwise.compiler.agreement.sample_rows import SampleRows
+from slotwise.compiler.agreement.stacked_runs import build_factor, evaluate_stacked, run_stacked
+from slotwise.compiler.agreement.unit_fits import UnitFits, UnitFitter
 from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.ir.dialects.functions import dependents
 from slotwise.compiler.ir.dialects.values import location_of
@@ -35,12 +38,20 @@ _NOISE_SHARE = 0.25  # of the labels that may change, if every score is off by u
 _TOLERANCES = 2.0 ** -np.arange(5, 15)  # of the scores' deviation
 
 
-class Trial(NamedTuple):
-    """The fits of one choice of degrees."""
+@dataclass
+class Trial:
+    """What one choice of degrees changes in the program."""
 
-    fits: Mapping[Operation, UnitFits]
-    padded_share: float  # of the labels that are kept, with the safety factor on the errors
-    strains: Array  # how near each sample comes to the end of a range
+    fits: dict[Operation, UnitFits] = field(default_factory=dict)
+    corrections: dict[DenseLayer, Correction] = field(default_factory=dict)
+    strains: list[Array] = field(default_factory=list)  # how near each sample comes to the end of each curve's range
+    padded_share: float = 0.0  # of the labels that are kept, with the safety factor on the errors
+
+
+class _TrueRun(NamedTuple):
+    arguments: Mapping[Operation, Array]  # of the kept curves that errors reach
+    targets: Mapping[Operation, Array]  # each fitted curve's values where it is fitted, and each last layer's result
+    results: Sequence[Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,34 +60,30 @@ class Trials:
 
     skeleton: Skeleton
     arguments: Sequence[Array]
-    rows: Mapping[Operation, CurveRows]  # of each curve that is fitted
+    rows: Mapping[Operation, SampleRows]  # of the result of each curve that is fitted, and of each last layer
+    layers: Mapping[Operation, DenseLayer]
     goal: Goal
     whole: Collection[int]  # the results that hold only whole numbers
 
     def fit(self, degrees: Degrees) -> Trial:
-        fits, strains = dict[Operation, UnitFits](), [np.zeros(len(self.arguments[0]))]
+        trial = Trial()
+        results = self._run(trial, degrees, lambda x, true: true + _SAFETY_FACTOR * (x - true))
+        if len(trial.fits) == len(degrees):
+            kept = self._compare_labels(results)
+            trial.padded_share = float(min(kept[self._unseen].mean(), kept[self._distinct].mean()))
+        return trial
 
-        def fit_curve(op: Operation, x: Array) -> Array:
-            if not (fitter := UnitFitter(self.skeleton.curves[op], self.rows[op], x)).is_finite:
-                return x
-            fits[op] = fitter.fit(degrees[op])
-            strains.append(fitter.strains)
-            return fits[op](x)
-
-        kept = self._compare_labels(self._run(fit_curve, lambda x, true: true + _SAFETY_FACTOR * (x - true)))
-        share = min(kept[self._unseen].mean(), kept[self._distinct].mean()) if len(fits) == len(self.rows) else 0.0
-        return Trial(fits, float(share), np.max(strains, axis=0))
-
-    def measure(self, fits: Mapping[Operation, UnitFits], step: float) -> Agreement:
+    def measure(self, trial: Trial, step: float) -> Agreement:
         """Returns the agreement on the unseen rows, with float results rounded to a step, as a client's are."""
-        results = self._run(lambda op, x: fits[op](x), lambda x, true: x)
+        results = self._run(trial, {}, lambda x, true: x)
         rounded = [each if at in self.whole else np.rint(each / step) * step for at, each in enumerate(results)]
         kept = self._compare_labels(rounded)[self._unseen]
-        return Agreement(float(kept.mean()), len(kept), tuple(each.degree for each in fits.values()))
+        return Agreement(float(kept.mean()), len(kept), tuple(each.degree for each in trial.fits.values()))
 
     def choose_tolerance(self) -> float:
         """Returns an error that noise may add to every score, or a gap within which a comparison may go either way."""
-        scores = [*(self._exact_run[0][op] for op in self._inexact_curves), *self._float_results]
+        true = self._true_run
+        scores = [*true.arguments.values(), *(each for at, each in enumerate(true.results) if at not in self.whole)]
         deviation = min((each for each in map(np.std, scores) if each > 0), default=1.0)
         for tolerance in 2.0 ** math.floor(math.log2(deviation)) * _TOLERANCES:
             if 1 - self._count_kept_with_noise(tolerance) <= _NOISE_SHARE * (1 - self.goal.share):
@@ -87,89 +94,121 @@ class Trials:
         """Returns the mean square error of each curve at each of its degrees, if the other curves are exact."""
         errors = {}
 
-        def fit_curve(op: Operation, x: Array) -> Array:
-            fitter = UnitFitter(self.skeleton.curves[op], self.rows[op], x)
-            errors[op] = [fitter.measure_error(fitter.fit(degree)) for degree in ladders[op]]
-            return self._apply_exactly(op, x)
+        def step(op: Operation, operands: list[Array]) -> Array:
+            if op in ladders:
+                fitter = UnitFitter(self.skeleton.curves[op], self.rows[op], _flatten(operands[0]), None)
+                errors[op] = [fitter.measure_error(fitter.fit(degree)) for degree in ladders[op]]
+            return self._evaluate(op, operands)
 
-        self._run(fit_curve, lambda x, true: true)
+        run_stacked(self.skeleton, self.arguments, step)
         return errors
 
     def measure_damage(self, degrees: Degrees) -> float:
         """Returns the scores' mean square error over their variance, if only these curves are fitted."""
         damages = []
 
-        def fit_curve(op: Operation, x: Array) -> Array:
-            if op not in degrees:
-                return self._apply_exactly(op, x)
-            return UnitFitter(self.skeleton.curves[op], self.rows[op], x).fit(degrees[op])(x)
-
         def record(x: Array, true: Array) -> Array:
-            damages.append(np.nanmean((x - true) ** 2) / (true.var() or 1))
+            damages.append(np.mean(np.nan_to_num(x - true) ** 2) / (true.var() or 1))
             return true
 
-        self._run(fit_curve, record)
+        self._run(Trial(), degrees, record)
         return float(np.nan_to_num(sum(damages), nan=1.0, posinf=1.0))
 
     def _count_kept_with_noise(self, tolerance: float) -> float:
-        random, (arguments, results) = np.random.default_rng(0), self._exact_run
+        random, true = np.random.default_rng(0), self._true_run
 
         def add_noise(x: Array, true: Array) -> Array:
             return np.asarray(x + random.uniform(-tolerance, tolerance, x.shape))
 
-        if arguments:
-            results = self._run(self._apply_exactly, add_noise)
-        else:
-            results = [each if at in self.whole else add_noise(each, each) for at, each in enumerate(results)]
+        results = self._run(Trial(), {}, add_noise) if true.arguments else self._change_results(true.results, add_noise)
         return float(self._compare_labels(results)[self._distinct].mean())
 
-    def _run(self, apply: Callable[[Operation, Array], Array], change: Change) -> list[Array]:
-        """Returns the results, with `apply` for the fitted curves on `[sample, element]`, and each score changed."""
-        arguments, true_results = self._exact_run
+    def _run(self, trial: Trial, degrees: Degrees, change: Change) -> list[Array]:
+        """Returns the results of a trial, with each score changed. Given `degrees`, it is fitted on the way."""
+        true, means = self._true_run, dict[SSAValue, Array]()
 
-        def curve(op: Operation, x: Array) -> Array:
-            if op in self.rows:
-                return apply(op, x.reshape(len(x), -1)).reshape(x.shape)
-            return self._apply_exactly(op, change(x, arguments[op]) if op in arguments else x)
+        def step(op: Operation, operands: list[Array]) -> Array:
+            if op in degrees:
+                targets = true.targets[op] - (means.pop(self._means[op]) if op in self._means else 0)
+                fitter = UnitFitter(self.skeleton.curves[op], self.rows[op], _flatten(operands[0]), targets)
+                if fitter.is_finite:
+                    trial.fits[op] = fitter.fit(degrees[op])
+                    trial.strains.append(fitter.strains)
+            if op in trial.fits:
+                return trial.fits[op](_flatten(operands[0])).reshape(operands[0].shape)
+            if op in self.layers:
+                return self._run_layer(self.layers[op], operands, trial, bool(degrees))
+            value = self._evaluate(op, [change(operands[0], true.arguments[op])] if op in true.arguments else operands)
+            means.update(self._pick_mean(op, value))
+            return value
 
-        pairs = enumerate(zip(run_stacked(self.skeleton, self.arguments, curve), true_results, strict=True))
+        return self._change_results(run_stacked(self.skeleton, self.arguments, step), change)
+
+    def _run_layer(self, layer: DenseLayer, operands: list[Array], trial: Trial, is_fitting: bool) -> Array:
+        op, place = layer.op, layer.place
+        if is_fitting:
+            errors = self._true_run.targets[op] - evaluate_stacked(op, operands)
+            operand = build_factor(op.factors[1 - place], operands[1 - place])
+            trial.corrections[layer] = layer.correct(operand, errors, self.rows[op].mark_seen().reshape(errors.shape))
+        weights, offsets = trial.corrections.get(layer, (0.0, 0.0))
+        return (
+            evaluate_stacked(op, [each + weights if at == place else each for at, each in enumerate(operands)])
+            + offsets
+        )
+
+    def _change_results(self, results: Sequence[Array], change: Change) -> list[Array]:
+        pairs = enumerate(zip(results, self._true_run.results, strict=True))
         with np.errstate(all="ignore"):
             return [np.rint(each) if at in self.whole else change(each, true) for at, (each, true) in pairs]
 
-    def _apply_exactly(self, op: Operation, x: Array) -> Array:
-        curve = self.skeleton.curves[op]
-        return np.asarray(curve.exact(np.rint(x) if curve.of_integers else x), float)
+    def _evaluate(self, op: Operation, operands: list[Array]) -> Array:
+        """Returns the op's true value on these operands."""
+        if not (curve := self.skeleton.curves.get(op)):
+            return evaluate_stacked(op, operands)
+        return np.asarray(curve.exact(np.rint(operands[0]) if curve.of_integers else operands[0]), float)
 
     @cached_property
-    def _inexact_curves(self) -> list[Operation]:
-        """The kept curves of floats that the fits' errors reach."""
+    def _means(self) -> dict[Operation, SSAValue]:
+        """What is added to each curve of a maximum or a minimum of two secrets. The curve makes up for its errors."""
+        return {
+            curve: next(each for each in result.owner.operands if each is not curve.results[0])
+            for result, (_, _, curve) in self.skeleton.paired_extremes.items()
+            if curve in self.rows and isinstance(result.owner, Operation)
+        }
+
+    def _pick_mean(self, op: Operation, value: Array) -> dict[SSAValue, Array]:
+        """Returns the op's value where its curve is fitted, if it is one of those means."""
+        curves = (curve for curve, mean in self._means.items() if mean is op.results[0])
+        return {self._means[curve]: _flatten(value)[self.rows[curve].picks] for curve in curves}
+
+    @cached_property
+    def _true_run(self) -> _TrueRun:
+        arguments, targets, means = dict[Operation, Array](), dict[Operation, Array](), dict[SSAValue, Array]()
         inexact = dependents(op.results[0] for op in self.rows)
-        kept = (op for op, curve in self.skeleton.curves.items() if op not in self.rows and not curve.of_integers)
-        return [op for op in kept if op.operands[0] in inexact]
 
-    @cached_property
-    def _exact_run(self) -> tuple[dict[Operation, Array], list[Array]]:
-        """The true arguments of those curves, and the true results."""
-        arguments = {}
-
-        def curve(op: Operation, x: Array) -> Array:
-            if op in self._inexact_curves:
-                arguments[op] = x
-            if not np.isfinite(values := self._apply_exactly(op, x)).all():
-                cause = f"this {self.skeleton.curves[op].name} gives NaN or infinity on a sample"
+        def step(op: Operation, operands: list[Array]) -> Array:
+            value, curve = self._evaluate(op, operands), self.skeleton.curves.get(op)
+            if curve and not np.isfinite(value).all():
+                cause = f"this {curve.name} gives NaN or infinity on a sample"
                 raise InputError(cause, "Remove that sample, or keep the argument away from there.", location_of(op))
-            return values
+            means.update(self._pick_mean(op, value))
+            if op in self.layers:
+                targets[op] = value
+            elif op in self.rows:
+                targets[op] = _flatten(value)[self.rows[op].picks] + (
+                    means.pop(self._means[op]) if op in self._means else 0
+                )
+            elif curve and not curve.of_integers and op.operands[0] in inexact:
+                arguments[op] = operands[0]
+            return value
 
-        return arguments, run_stacked(self.skeleton, self.arguments, curve)
-
-    @property
-    def _float_results(self) -> list[Array]:
-        return [each for at, each in enumerate(self._exact_run[1]) if at not in self.whole]
+        return _TrueRun(arguments, targets, run_stacked(self.skeleton, self.arguments, step))
 
     @cached_property
     def _labels(self) -> Array:
-        results = [np.rint(each) if at in self.whole else each for at, each in enumerate(self._exact_run[1])]
-        return self.goal.label_rows(results, self._unseen.shape[1])
+        return self.goal.label_rows(
+            self._change_results(self._true_run.results, lambda x, true: x), self._unseen.shape[1]
+        )
 
     @property
     def _unseen(self) -> Array:
@@ -183,3 +222,8 @@ class Trials:
         """Returns as `[sample, row]` the share of each row's labels that are the true ones."""
         with np.errstate(all="ignore"):
             return np.asarray((self.goal.label_rows(results, self._unseen.shape[1]) == self._labels).mean(axis=2))
+
+
+def _flatten(values: Array) -> Array:
+    """Returns the values as `[sample, element]`."""
+    return values.reshape(len(values), -1)

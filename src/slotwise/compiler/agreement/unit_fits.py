@@ -14,12 +14,11 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.agreement.sample_rows import SampleRows
 from slotwise.compiler.approximate.curves import Curve
 from slotwise.compiler.approximate.polynomial_fits import evaluate_with_limits
 from slotwise.compiler.approximate.range_checks import NORM_LIMIT, NORM_SQUARINGS
 
-_LEAST_VALUES = 32  # of each unit, or else all are fitted as one
-_MOST_VALUES, _VALUES_PER_UNIT = 1 << 19, 1024  # the larger number is fitted on
 _NARROWEST = 0.05  # of the median unit's range
 _NODES = chebyshev.chebpts1(128)
 _LEAST_WEIGHT, _PSEUDO_SAMPLES = 1e-4, 0.25  # the larger is the weight of the whole range, beside 1 for the samples
@@ -54,44 +53,11 @@ class UnitFits:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class CurveRows:
-    """Where one curve's argument has each row of each sample, and which of those rows may be fitted on."""
-
-    units: Array  # of each element
-    table: Array  # the elements of each row of a call, padded with -1
-    seen: Array  # as `[sample, row]`
-    unseen: Array
-
-    @cached_property
-    def picks(self) -> tuple[Array, Array]:
-        """The sample and the element of each value that is fitted on."""
-        samples, rows = np.nonzero(self.seen)
-        count = max(_MOST_VALUES, _VALUES_PER_UNIT * (self.units.max() + 1)) // self.table.shape[1] + 1
-        chosen = np.random.default_rng(0).permutation(len(rows))[:count]
-        elements = self.table[rows[chosen] % len(self.table)]
-        return np.broadcast_to(samples[chosen, None], elements.shape)[elements >= 0], elements[elements >= 0]
-
-    @cached_property
-    def fitted_units(self) -> Array:
-        """The units, or one for all elements if some have too few values."""
-        counts = np.bincount(self.units[self.picks[1]], minlength=self.units.max() + 1)
-        return self.units if counts.min() >= _LEAST_VALUES else np.zeros_like(self.units)
-
-    def add_rows(self, terms: Array) -> Array:
-        """Returns the sum of each row as `[sample, row]`, given terms as `[sample, element]`."""
-        by_row = (
-            terms.sum(1, keepdims=True)
-            if len(self.table) == 1
-            else np.pad(terms, [(0, 0), (0, 1)])[:, self.table].sum(2)
-        )
-        return np.broadcast_to(by_row, (len(terms), self.seen.shape[1]))
-
-
 class UnitFitter:
     """Finds the units' ranges from a curve's argument, which is `[sample, element]`, and then fits any degree."""
 
-    def __init__(self, curve: Curve, rows: CurveRows, x: Array) -> None:
+    def __init__(self, curve: Curve, rows: SampleRows, x: Array, targets: Array | None) -> None:
+        """`targets` are the values to aim at where the rows are fitted, in place of the curve's."""
         self._curve, self._units = curve, rows.fitted_units
         values, self._owners = x[rows.picks], self._units[rows.picks[1]]
         self._counts = np.bincount(self._owners)
@@ -104,7 +70,7 @@ class UnitFitter:
         self._radii = halves * (stretch := _extend_norms(norms, rows) / NORM_LIMIT ** (0.5**NORM_SQUARINGS))
         self.strains = norms.max(axis=1) / stretch  # how near each sample comes to being refused
         self._u = (values - self._middles[self._owners]) / self._radii[self._owners]
-        self._targets = self._evaluate(values)
+        self._targets = self._evaluate(values) if targets is None else targets
         self._terms = np.ones_like(self._u), self._u
         self._moments, self._projections = list[Array](), list[Array]()
 
@@ -157,7 +123,7 @@ class UnitFitter:
         return np.asarray(np.nan_to_num(evaluate_with_limits(self._curve.exact, x), posinf=0.0, neginf=0.0))
 
 
-def _measure_norms(x: Array, middles: Array, halves: Array, rows: CurveRows) -> Array:
+def _measure_norms(x: Array, middles: Array, halves: Array, rows: SampleRows) -> Array:
     """Returns as `[sample, row]` the norm that the witness takes, if the ranges had these middles and half widths."""
     sums = []
     for part in _split(x):
@@ -168,7 +134,7 @@ def _measure_norms(x: Array, middles: Array, halves: Array, rows: CurveRows) -> 
     return np.asarray(np.concatenate(sums) ** (0.5**NORM_SQUARINGS))
 
 
-def _extend_norms(norms: Array, rows: CurveRows) -> float:
+def _extend_norms(norms: Array, rows: SampleRows) -> float:
     """Returns a norm that hardly any new row passes, by Hill's estimate of the tail of the unseen rows."""
     fresh, largest = np.sort(norms[rows.unseen]), max(float(norms.max()), 1.0)
     count, chance = math.isqrt(len(fresh)) // 2 + 1, min(_REFUSED_ROWS, _REFUSED_CALLS / norms.shape[1])

@@ -15,6 +15,8 @@ from xdsl.dialects.builtin import UnitAttr, f64
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array, element_numbers
+from slotwise.compiler.agreement.refit_weights import Correction, DenseLayer
+from slotwise.compiler.agreement.trials import Trial
 from slotwise.compiler.agreement.unit_fits import UnitFits
 from slotwise.compiler.approximate.curves import Curve, Skeleton, build_function_like
 from slotwise.compiler.ir.building.builder import TensorBuilder
@@ -30,14 +32,15 @@ _MOST_WITH_JUNK = 8
 _IDENTITY = Approximant((Stage(np.array([0.0, 1.0])),), np.linspace(-1, 1, POINTS))
 
 
-def write_fits(skeleton: Skeleton, fits: Mapping[Operation, UnitFits], units: Mapping[SSAValue, Array]) -> Skeleton:
+def write_fits(skeleton: Skeleton, trial: Trial, units: Mapping[SSAValue, Array]) -> Skeleton:
     """Returns the new skeleton. Each series reads its argument through an assumption that is marked `witnessed`."""
+    fits, layers = trial.fits, dict[Operation, DenseLayer]((layer.op, layer) for layer in trial.corrections)
     old, inexact = skeleton.function, dependents(op.results[0] for op in fits)
     block = Block(arg_types=old.body.block.arg_types)
     values: dict[SSAValue, SSAValue] = dict(zip(old.args, block.args, strict=True))
     builder = TensorBuilder(block, (values[each] for each in secret_values(old).intersection(old.args)))
     writer, curves = _Writer(builder, values, units), dict[Operation, Curve]()
-    pairs = {result: each for result, each in list_paired_extremes(skeleton).items() if each[2] in fits}
+    pairs = {result: each for result, each in skeleton.paired_extremes.items() if each[2] in fits}
     paired = {curve for _, _, curve in pairs.values()}
     for op in (op for op in skeleton.ops if op not in paired):
         builder.location, result = location_of(op), op.results[0]
@@ -46,6 +49,8 @@ def write_fits(skeleton: Skeleton, fits: Mapping[Operation, UnitFits], units: Ma
             values[result] = writer.write_extreme(a, b, fits[curve])
         elif op in fits:
             values[result] = writer.write_curve(op.operands[0], fits[op])
+        elif op in layers:
+            values[result] = writer.write_layer(layers[op], trial.corrections[layers[op]])
         elif isinstance(op, AssumeOp) and result in inexact and is_float(skeleton.origins[result].type):
             values[result] = values[op.value]  # what held of the true functions need not hold of their fits
         else:
@@ -59,12 +64,6 @@ def write_fits(skeleton: Skeleton, fits: Mapping[Operation, UnitFits], units: Ma
         if curve not in fits and result in values and isinstance(copied := values[curve.results[0]].owner, Operation)
     }
     return Skeleton(function, {op: curve for op, curve in curves.items() if op.parent}, origins, extremes)
-
-
-def list_paired_extremes(skeleton: Skeleton) -> dict[SSAValue, tuple[SSAValue, SSAValue, Operation]]:
-    """Returns the maxima and minima of two secrets. Each is their mean, and a curve of their difference."""
-    secrets = secret_values(skeleton.function)
-    return {result: each for result, each in skeleton.extremes.items() if result in secrets and each[1] in secrets}
 
 
 class _Writer:
@@ -88,6 +87,15 @@ class _Writer:
         scaled = self._scale([a, b], 1 / fits.radii[units])
         difference, total = (self._builder.arithmetic(kind, *scaled) for kind in ("sub", "add"))
         return self._write_series(difference, fits, units, total)
+
+    def write_layer(self, layer: DenseLayer, correction: Correction) -> SSAValue:
+        builder, op = self._builder, layer.op
+        factors = [self._values[each] for each in op.factors]
+        factors[layer.place] = builder.arithmetic(
+            "add", factors[layer.place], builder.constant(correction.weights, f64)
+        )
+        total = builder.contract(factors, op.labels, range(len(shape_of(op.result.type))))
+        return builder.arithmetic("add", total, builder.constant(correction.offsets, f64))
 
     def _write_series(self, scaled: SSAValue, fits: UnitFits, units: Array, total: SSAValue | None) -> SSAValue:
         """Writes the series of an argument that is divided by its radius, and adds half of such a `total`."""

@@ -19,7 +19,7 @@ from slotwise.compiler.ingest.secretize import mark_secret
 from slotwise.compiler.ingest.wrap_generic import wrap
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
-from slotwise.compiler.ir.dialects.functions import locate_errors_at, secret_arguments, terminator
+from slotwise.compiler.ir.dialects.functions import locate_errors_at, secret_arguments, secret_values, terminator
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
@@ -83,6 +83,12 @@ class Skeleton:
     @property
     def results(self) -> Sequence[SSAValue]:
         return terminator(self.function.body.block).operands
+
+    @property
+    def paired_extremes(self) -> dict[SSAValue, tuple[SSAValue, SSAValue, Operation]]:
+        """The maxima and minima of two secrets. In CKKS each is their mean, and a curve of their difference."""
+        secrets = secret_values(self.function)
+        return {result: each for result, each in self.extremes.items() if result in secrets and each[1] in secrets}
 
     @property
     def witnessed(self) -> list[SSAValue]:
