@@ -39,8 +39,10 @@ def choose_degrees(
     damages, price = _estimate_damages(probes, groups, ladders), cache(lambda rungs: predict_ms(list_degrees(rungs)))
     run = cache(lambda rungs: trials.fit(list_degrees(rungs)))
 
+    @cache
     def passes(rungs: Rungs) -> bool:
-        return run(rungs).padded_share >= trials.goal.share
+        share = trials.goal.share
+        return run(rungs).expected_share >= share and trials.measure(run(rungs)).share >= share
 
     def damage(rungs: Rungs) -> float:
         return sum(each[rung] for each, rung in zip(damages, rungs, strict=True))

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
+from slotwise.compiler.agreement.write_fits import MOST_WITH_JUNK
 from slotwise.compiler.analysis.linear_ops import takes_level
 from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.costs.op_prices import OpPrices, make_op_prices
@@ -31,7 +32,7 @@ _LONGEST_SERIES = 6  # in levels
 
 
 def count_fit_levels(degree: int) -> int:
-    """Returns the depth of a unit's fit. One whose degree is a power of two leaves its lead to the next weights."""
+    """Returns the depth of a unit's fit. The lead of one whose degree is a power of two takes no level."""
     return (degree - 1).bit_length()
 
 
@@ -42,14 +43,16 @@ class DegreePrices:
         self._levels = {op: int(takes_level(op, self._secrets)) for op in self._ops}
         self._sizes = {op: math.prod(shape_of(op.results[0].type)) for op in self._ops}
         self._terms = {op: math.prod(op.sizes) for op in self._ops if isinstance(op, ContractOp)}
+        self._among_junk = {curve for _, _, curve in skeleton.paired_extremes.values()}
         self._prices: dict[int, OpPrices] = {}
 
     def predict_ms(self, degrees: Mapping[Operation, int]) -> float:
         levels = self._levels | dict.fromkeys(self._skeleton.curves, _KEPT_DEPTH)
         levels |= {op: count_fit_levels(degree) for op, degree in degrees.items()}
+        masks = {op for op, degree in degrees.items() if degree > MOST_WITH_JUNK and op in self._among_junk}
         depths: dict[SSAValue, int] = {}
         for op in self._ops:
-            depths[op.results[0]] = max(depths.get(each, 0) for each in op.operands) + levels[op]
+            depths[op.results[0]] = max(depths.get(each, 0) for each in op.operands) + levels[op] + (op in masks)
         prices = self._find_prices(max(depths.values()))
         ms, slots = 0.0, prices.target.ring.slots
         for op in self._ops:

@@ -46,9 +46,7 @@ from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects.functions import dependents, only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.normalize.defer_factors import can_defer
-from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
 from slotwise.fhe.target import Target
-from slotwise.signature import rounding_step
 from slotwise.specs import Bounds
 
 _DEPTHS = range(7)  # that a fit may have
@@ -84,11 +82,11 @@ def keep_labels(
     whole = {*find_whole_results(skeleton), *(number for number, dtype in enumerate(dtypes) if dtype.kind != "f")}
     trials = Trials(skeleton, stack_samples(samples), rows, layers, goal, whole)
 
-    tolerance, ladders = trials.choose_tolerance(), _list_ladders(skeleton, {op: rows[op] for op in fitted})
+    tolerance, ladders = trials.tolerance, _list_ladders(skeleton, {op: rows[op] for op in fitted})
     trial = choose_degrees(trials, _take_probes(trials, seen), ladders, DegreePrices(skeleton, target).predict_ms)
     if len(trial.fits) < len(fitted):
         return DoesNotFit(Reason.APPROXIMATION, goal.refuse_shortfall(0.0))
-    agreement = trials.measure(trial, rounding_step(tolerance * ROUNDING_SHARE))
+    agreement = trials.measure(trial)
     if agreement.share < goal.share:
         return DoesNotFit(Reason.APPROXIMATION, goal.refuse_shortfall(agreement.share))
 

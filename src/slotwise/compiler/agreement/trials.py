@@ -26,14 +26,17 @@ from slotwise.compiler.agreement.unit_fits import UnitFits, UnitFitter
 from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.ir.dialects.functions import dependents
 from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
 from slotwise.errors import InputError
+from slotwise.signature import rounding_step
 
 Degrees = Mapping[Operation, int]
 Change = Callable[[Array, Array], Array]  # takes a score and the true one, and gives the one to go on with
 
-# The labels must hold with errors this many times as large. A model is surer of the rows that it was trained on, which
-# the samples mostly are, than of new ones.
-_SAFETY_FACTOR = 2.5
+# The samples are mostly the rows that a model was trained on, and few of those are as near a tie as new rows are. So
+# the errors are also made this many times as large, and the labels that then change count for as many times less.
+# Changes grow in proportion only while they are under a share of all labels, so a low goal has a smaller factor.
+_MAGNIFICATION, _MOST_CHANGED = 6.0, 0.3
 _NOISE_SHARE = 0.25  # of the labels that may change, if every score is off by up to the whole tolerance
 _TOLERANCES = 2.0 ** -np.arange(5, 15)  # of the scores' deviation
 
@@ -45,7 +48,7 @@ class Trial:
     fits: dict[Operation, UnitFits] = field(default_factory=dict)
     corrections: dict[DenseLayer, Correction] = field(default_factory=dict)
     strains: list[Array] = field(default_factory=list)  # how near each sample comes to the end of each curve's range
-    padded_share: float = 0.0  # of the labels that are kept, with the safety factor on the errors
+    expected_share: float = 0.0  # of the labels of new rows that are kept, going by magnified errors
 
 
 class _TrueRun(NamedTuple):
@@ -66,22 +69,23 @@ class Trials:
     whole: Collection[int]  # the results that hold only whole numbers
 
     def fit(self, degrees: Degrees) -> Trial:
-        trial = Trial()
-        results = self._run(trial, degrees, lambda x, true: true + _SAFETY_FACTOR * (x - true))
+        trial, factor = Trial(), max(_MOST_CHANGED / max(1 - self.goal.share, _MOST_CHANGED / _MAGNIFICATION), 1)
+        results = self._run(trial, degrees, lambda x, true: true + factor * (x - true))
         if len(trial.fits) == len(degrees):
             kept = self._compare_labels(results)
-            trial.padded_share = float(min(kept[self._unseen].mean(), kept[self._distinct].mean()))
+            trial.expected_share = 1 - float(1 - kept[self._unseen].mean()) / factor
         return trial
 
-    def measure(self, trial: Trial, step: float) -> Agreement:
-        """Returns the agreement on the unseen rows, with float results rounded to a step, as a client's are."""
-        results = self._run(trial, {}, lambda x, true: x)
+    def measure(self, trial: Trial) -> Agreement:
+        """Returns the agreement on the unseen rows, with float results rounded as a client's are."""
+        results, step = self._run(trial, {}, lambda x, true: x), rounding_step(self.tolerance * ROUNDING_SHARE)
         rounded = [each if at in self.whole else np.rint(each / step) * step for at, each in enumerate(results)]
         kept = self._compare_labels(rounded)[self._unseen]
         return Agreement(float(kept.mean()), len(kept), tuple(each.degree for each in trial.fits.values()))
 
-    def choose_tolerance(self) -> float:
-        """Returns an error that noise may add to every score, or a gap within which a comparison may go either way."""
+    @cached_property
+    def tolerance(self) -> float:
+        """An error that noise may add to every score, or a gap within which a comparison may go either way."""
         true = self._true_run
         scores = [*true.arguments.values(), *(each for at, each in enumerate(true.results) if at not in self.whole)]
         deviation = min((each for each in map(np.std, scores) if each > 0), default=1.0)

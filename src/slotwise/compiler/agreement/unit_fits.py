@@ -24,7 +24,7 @@ _NODES = chebyshev.chebpts1(128)
 _LEAST_WEIGHT, _PSEUDO_SAMPLES = 1e-4, 0.25  # the larger is the weight of the whole range, beside 1 for the samples
 _REFUSED_CALLS, _REFUSED_ROWS = 1 / 400, 1e-4  # the shares that a range is made for
 _LEAST_MARGIN, _MOST_MARGIN = 1.25, 3.0  # times the largest norm on the samples
-_LEAST_LEAD = 0.25  # of the root mean square of the units' leading coefficients
+_LEAST_LEAD, _SMALLEST_LEAD = 0.25, 2.0**-12  # of the usual one, and of the unit's largest coefficient
 _CHUNK = 1 << 15  # elements, which stay in the cache
 
 
@@ -40,6 +40,16 @@ class UnitFits:
     @property
     def degree(self) -> int:
         return len(self.coefficients) - 1
+
+    @property
+    def is_monic(self) -> bool:
+        """Whether its lead is applied apart from the series, which saves a degree that is a power of two a level."""
+        return self.degree > 1 and self.degree.bit_count() == 1
+
+    @property
+    def leads(self) -> Array:
+        """The factor on each unit's series."""
+        return np.asarray(2 * self.coefficients[-1] if self.is_monic else np.ones_like(self.radii))
 
     def __call__(self, x: Array) -> Array:
         """Returns the values, given the argument as `[sample, element]`."""
@@ -88,9 +98,7 @@ class UnitFitter:
         sides = np.stack([projections, np.broadcast_to(np.arange(degree + 1) == degree, projections.shape)], axis=-1)
         best, response = np.linalg.solve(gram, sides).T
         if degree > 1 and degree.bit_count() == 1:
-            least = max(_LEAST_LEAD * math.sqrt(np.mean(best[-1] ** 2)), 2.0**-12 * np.abs(best[1:]).max(), 1e-30)
-            leads = np.copysign(np.maximum(np.abs(best[-1]), least), best[-1])
-            best = best + response * (leads - best[-1]) / response[-1]  # the other terms make up for most of it
+            best += response * (self._choose_leads(best) - best[-1]) / response[-1]  # the other terms make up for it
         return UnitFits(self._units, self._middles, self._radii, best)
 
     def measure_error(self, fits: UnitFits) -> float:
@@ -99,6 +107,14 @@ class UnitFitter:
         explained = np.einsum("uk,uk->u", series, 2 * projections - np.einsum("ukl,ul->uk", gram, series))
         square = float(np.mean(self._targets**2))
         return max(square - float(np.average(explained, weights=self._counts)), 1e-14 * square, 1e-300)
+
+    def _choose_leads(self, best: Array) -> Array:
+        """Returns last coefficients that are not far smaller than the others, beside their units' sizes."""
+        sizes = np.abs(best[1:]).max(axis=0)
+        sizes = np.maximum(sizes, _NARROWEST * sizes.mean() or 1e-30)
+        shares = best[-1] / sizes
+        least = max(_LEAST_LEAD * math.sqrt(np.mean(shares**2)), _SMALLEST_LEAD)
+        return np.asarray(np.copysign(np.maximum(np.abs(shares), least), shares) * sizes)
 
     def _list_equations(self, degree: int) -> tuple[Array, Array]:
         """Returns each unit's normal equations. A product of two Chebyshev polynomials is the mean of two others."""

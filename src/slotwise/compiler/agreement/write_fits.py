@@ -19,17 +19,16 @@ from slotwise.compiler.agreement.refit_weights import Correction, DenseLayer
 from slotwise.compiler.agreement.trials import Trial
 from slotwise.compiler.agreement.unit_fits import UnitFits
 from slotwise.compiler.approximate.curves import Curve, Skeleton, build_function_like
+from slotwise.compiler.approximate.range_checks import IDENTITY
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects.functions import dependents, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, PolynomialOp
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import is_float, location_of, shape_of
-from slotwise.fhe.approximant import POINTS, Approximant, Stage
 
-# The slots that hold no element may hold partial sums, which a longer series would blow up beyond any modulus. A
-# `polynomial` op masks them, and this one does nothing else.
-_MOST_WITH_JUNK = 8
-_IDENTITY = Approximant((Stage(np.array([0.0, 1.0])),), np.linspace(-1, 1, POINTS))
+# The slots that hold no element may hold partial sums, which a longer series would blow up beyond any modulus. So its
+# argument passes through a `polynomial` op, which masks them.
+MOST_WITH_JUNK = 8
 
 
 def write_fits(skeleton: Skeleton, trial: Trial, units: Mapping[SSAValue, Array]) -> Skeleton:
@@ -99,16 +98,16 @@ class _Writer:
 
     def _write_series(self, scaled: SSAValue, fits: UnitFits, units: Array, total: SSAValue | None) -> SSAValue:
         """Writes the series of an argument that is divided by its radius, and adds half of such a `total`."""
-        builder, is_monic = self._builder, fits.degree > 1 and fits.degree.bit_count() == 1
+        builder, leads = self._builder, fits.leads
         u = builder.arithmetic("sub", scaled, builder.constant((fits.middles / fits.radii)[units], f64))
-        if fits.degree > _MOST_WITH_JUNK:
-            u = builder.append(PolynomialOp(u, _IDENTITY))
+        if fits.degree > MOST_WITH_JUNK:
+            u = builder.append(PolynomialOp(u, IDENTITY))
         if fits.degree > 1:
             ends = [builder.constant(np.full(units.shape, end), f64) for end in (-1.0, 1.0)]
             marks = {"sampled": UnitAttr(), "witnessed": UnitAttr()}
             u = builder.append(AssumeOp.create(operands=[u, *ends], result_types=[u.type], properties=marks))
-        series, leads = _Series(builder, u, units), 2 * fits.coefficients[-1] if is_monic else np.ones_like(fits.radii)
-        value = (series.evaluate_monic if is_monic else series.evaluate)(fits.coefficients / leads)
+        series = _Series(builder, u, units)
+        value = (series.evaluate_monic if fits.is_monic else series.evaluate)(fits.coefficients / leads)
         if total is not None:
             value = builder.arithmetic("add", value, series.times(total, fits.radii / leads / 2))
         return series.times(value, leads)

@@ -22,18 +22,22 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.checks import Extent
+from slotwise.compiler.analysis.depths import remaining_depths
 from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.approximate.expressions import uniform_value_of
 from slotwise.compiler.approximate.fitters import Fitter
 from slotwise.compiler.checks.witnesses import PlannedWitness, Term, WitnessWriter
 from slotwise.compiler.ir.building.builder import FREE_CASTS
-from slotwise.compiler.ir.dialects.functions import argument_attributes
+from slotwise.compiler.ir.dialects.functions import argument_attributes, only_generic
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, PolynomialOp
 from slotwise.compiler.ir.dialects.tensor_ext import CODED
 from slotwise.fhe.approximant import POINTS, Approximant, Stage
 from slotwise.specs import Bounds
 
 NORM_SQUARINGS, NORM_LIMIT = 3, 0.8  # of the units' witness. The rest up to 1 is for its noise.
+# As a `polynomial` op it takes no level, masks any junk, and lets the schedule put off what follows to a lower level.
+IDENTITY = Approximant((Stage(np.array([0.0, 1.0])),), np.linspace(-1, 1, POINTS))
+_LEVELS_TO_WAIT = 8  # that must follow a value, for its term to be put off
 _MOST_DOUBLINGS = 12
 _LEAST_GAP = 5e-4  # of a range, between its quiet part and an edge
 _ASSUMED_GAP = 4e-3  # likewise, for an assumed range. It is within the slack of the fits that rely on that.
@@ -109,10 +113,15 @@ def add_range_witness(
 def add_norm_witness(function: FuncOp, batch: BatchAxis, values: Sequence[SSAValue]) -> PlannedWitness:
     """Adds the witness that every element of these values is between -1 and 1."""
     writer, terms = WitnessWriter(function, batch), []
+    builder = writer.builder
+    remaining = remaining_depths(only_generic(function).body.block, builder.secrets)
     for value in values:
-        writer.move_to(power := value)
-        for _ in range(NORM_SQUARINGS):
-            power = _find_square(power) or writer.builder.arithmetic("mul", power, power)
+        writer.move_to(value)
+        power = _find_square(value) or builder.arithmetic("mul", value, value)
+        if remaining[value] >= _LEVELS_TO_WAIT:
+            power = builder.append(PolynomialOp(power, IDENTITY))
+        for _ in range(NORM_SQUARINGS - 1):
+            power = builder.arithmetic("mul", power, power)
         terms.append(Term(power, value))
     return writer.finish("range", terms, NORM_LIMIT, 1 - NORM_LIMIT)
 
