@@ -12,6 +12,7 @@ from tests.support.checks import thorough
 from tests.support.unusual_inputs import count_refusals, deploy, deploy_in_the_clear, load_bundle
 
 WIDTH = 12
+BY_CHANCE = 0.95  # the least share of new rows, if 0.97 was measured on 300
 ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),
     "tanh": np.tanh,
@@ -68,7 +69,7 @@ def share_kept(program, function, label=lambda scores: scores.argmax(-1), rows=H
 def test_new_rows_keep_their_labels(activation):
     program = compile_network() if activation == "relu" else compile_network(activation)
     assert 0.97 <= program.stats["agreement"] <= 1
-    assert share_kept(program, partial(network, activation=activation)) >= 0.97
+    assert share_kept(program, partial(network, activation=activation)) >= BY_CHANCE
 
 
 def test_more_agreement_takes_more_levels_and_fewer_than_a_tolerance():
@@ -80,7 +81,7 @@ def test_more_agreement_takes_more_levels_and_fewer_than_a_tolerance():
 
 
 def test_a_fit_between_two_layers_takes_only_the_logarithm_of_its_degree():
-    program = compile_on(network, TRAINING[:200], batch=1, agreement=0.8)
+    program = compile_on(network, TRAINING[:200], batch=1, agreement=0.9)
     degrees = program._with_weights.compiled.agreement.degrees
     assert all(degree.bit_count() == 1 for degree in degrees)
     assert program.stats["depth"] <= 3 + sum(np.log2(degrees)) + 1  # the layers, and a mask for the witness
@@ -126,7 +127,7 @@ def test_a_single_score_is_labelled_by_its_sign():
         return np.tanh(x @ FIRST + BIAS) @ SECOND[:, 0] - middle
 
     middle = np.median(np.tanh(TRAINING @ FIRST + BIAS) @ SECOND[:, 0])
-    assert share_kept(compile_on(score), score, lambda scores: scores > 0) >= 0.97
+    assert share_kept(compile_on(score), score, lambda scores: scores > 0) >= BY_CHANCE
 
 
 @pytest.mark.parametrize(
@@ -144,7 +145,7 @@ def test_a_label_that_the_server_decides_is_compared_as_it_is(decide):
             kept.append(call(x) == label(x))
         except sw.Error as error:
             assert "which one wins" in str(error)
-    assert len(kept) >= 98 and np.mean(kept) >= 0.97
+    assert len(kept) >= 98 and np.mean(kept) >= BY_CHANCE
 
 
 def test_a_convolution_and_a_max_pool_have_a_fit_for_each_channel():
@@ -156,7 +157,7 @@ def test_a_convolution_and_a_max_pool_have_a_fit_for_each_channel():
         return (pooled.reshape(len(x), -1) - 1) @ dense
 
     program = compile_on(scores, batch=4)
-    assert share_kept(program, scores, rows=HELD_OUT[:400]) >= 0.97
+    assert share_kept(program, scores, rows=HELD_OUT[:400]) >= BY_CHANCE
     degrees = program._with_weights.compiled.agreement.degrees
     assert program.stats["depth"] <= 2 + sum((degree - 1).bit_length() for degree in degrees) + 2
 

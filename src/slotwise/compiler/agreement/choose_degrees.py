@@ -42,7 +42,7 @@ def choose_degrees(
     @cache
     def passes(rungs: Rungs) -> bool:
         share = trials.goal.share
-        return run(rungs).expected_share >= share and trials.measure(run(rungs)).share >= share
+        return run(rungs).expected_share >= share and trials.measure(run(rungs)).cautious_share >= share
 
     def damage(rungs: Rungs) -> float:
         return sum(each[rung] for each, rung in zip(damages, rungs, strict=True))

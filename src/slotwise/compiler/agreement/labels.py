@@ -34,6 +34,11 @@ class Agreement(NamedTuple):
     rows: int
     degrees: tuple[int, ...] = ()  # of the curves that were fitted, in the program's order
 
+    @property
+    def cautious_share(self) -> float:
+        """The share less its standard error. The first of several programs to pass has mostly been a little lucky."""
+        return self.share - math.sqrt(self.share * (1 - self.share) / self.rows)
+
 
 @dataclass(frozen=True)
 class Goal:

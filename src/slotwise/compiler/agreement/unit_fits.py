@@ -24,6 +24,7 @@ _NODES = chebyshev.chebpts1(128)
 _LEAST_WEIGHT, _PSEUDO_SAMPLES = 1e-4, 0.25  # the larger is the weight of the whole range, beside 1 for the samples
 _REFUSED_CALLS, _REFUSED_ROWS = 1 / 400, 1e-4  # the shares that a range is made for
 _LEAST_MARGIN, _MOST_MARGIN = 1.25, 3.0  # times the largest norm on the samples
+_MARGIN_OF_FEW = 3.0  # more, over the root of the number of unseen rows
 _LEAST_LEAD, _SMALLEST_LEAD = 0.25, 2.0**-12  # of the usual one, and of the unit's largest coefficient
 _CHUNK = 1 << 15  # elements, which stay in the cache
 
@@ -157,7 +158,8 @@ def _extend_norms(norms: Array, rows: SampleRows) -> float:
     start = max(float(fresh[max(len(fresh) - count - 1, 0)]), largest / _MOST_MARGIN**2)
     index = float(np.log(np.maximum(fresh[-count:] / start, 1)).mean())
     extended = start * (count / len(fresh) / chance) ** index
-    return float(np.clip(extended, _LEAST_MARGIN * largest, _MOST_MARGIN * largest))
+    least = _LEAST_MARGIN + _MARGIN_OF_FEW / math.sqrt(len(fresh))
+    return float(np.clip(extended, min(least, _MOST_MARGIN) * largest, _MOST_MARGIN * largest))
 
 
 def _split(x: Array) -> list[Array]:
