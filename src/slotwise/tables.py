@@ -70,7 +70,7 @@ class Table:
         if not self.takes_sparse and hasattr(given, "toarray"):
             raise InputError(
                 "this model takes what a sparse matrix leaves out for missing, and was compiled for dense rows",
-                "Give an array with NaN for each missing value, or compile it with sparse samples.",
+                "Give an array, with NaN for each value that is missing.",
             )
         frame = open_frame(given)
         places, numbers, flags = self._find_columns(frame), [], []

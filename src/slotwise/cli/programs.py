@@ -113,9 +113,9 @@ def _load_samples(model: Any, files: PythonFiles, paths: Sequence[Path]) -> Give
     if len(paths) == 1 and (reference := split_reference(str(paths[0]))):
         return GivenArguments({0: detach(files.load_rows(*reference))}, locate_files(paths))
     # What imports an estimator takes a while to load, and other programs do without it.
-    from slotwise.compiler.frontends.models.estimators import _find_names
+    from slotwise.compiler.frontends.models.estimators import find_column_names
 
-    return read_samples(paths, _find_names(getattr(model, "__self__", model)))
+    return read_samples(paths, find_column_names(getattr(model, "__self__", model)))
 
 
 def _choose_dtype(model: Any, rows: Any) -> DTypeLike:

@@ -23,8 +23,8 @@ def make_batch_finder(source: Source, find_axis: Callable[[], BatchAxis]) -> Cal
     @cache
     def find_batch() -> Batch:
         rows, numbers = find_axis() if source.function else BatchAxis()
-        if rows and source.takes_any_rows:  # a model treats every row alike
-            return Batch(tuple(range(len(source.specs))))
+        if source.takes_any_rows:  # a model treats every row alike
+            return Batch(numbers if len(numbers) == len(source.specs) else ())
         counts = find_short_counts(source, numbers, rows) if rows else set()
         return Batch(numbers, _list_gaps(counts, rows)) if counts else Batch()
 

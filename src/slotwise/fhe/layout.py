@@ -163,13 +163,13 @@ class Layout:
         return Layout.of((self.size,), self.locate(np.arange(self.size)), self.period)
 
     def spread(self, slots: int) -> Layout | None:
-        """Returns the layout with copies in its gaps: one for each value of the bits that no position has set."""
+        """Returns the layout with copies in its gaps: one for each value of the bits that all positions share."""
         if self.most_copies > 1:
             return None
         first = self.positions().reshape(-1, 1)
-        if not (gaps := (min(self.period, slots) - 1) & ~int(np.bitwise_or.reduce(first, axis=None))):
+        if not (gaps := (min(self.period, slots) - 1) & ~int(np.bitwise_or.reduce(first ^ first[0], axis=None))):
             return None
-        return Layout.of(self.shape, first + np.flatnonzero(np.arange(gaps + 1) & ~gaps == 0), self.period)
+        return Layout.of(self.shape, (first & ~gaps) + np.flatnonzero(np.arange(gaps + 1) & ~gaps == 0), self.period)
 
     @cached_property
     def copied_bits(self) -> int:

@@ -20,6 +20,7 @@ MAX_INTEGER_WEIGHT = 1 << 10  # of a diagonal that is multiplied without a plain
 _MOST_COMPARED = 32
 _FEW_OUTPUTS = 1 << 17  # whose offsets are kept
 _CHUNK_SIZE = 1 << 20
+_SPARSE = 8  # a matrix is, if each output has so many times as many terms as weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,14 +92,17 @@ class Access:
             moving = [axis for axis in moving if any(self._differs_along(axis, terms) for terms in (few, slice(None)))]
         return [axis for axis in range(self.kept) if axis not in moving]
 
-    def at(self, outputs: Array) -> Array:
-        """Returns the elements that the outputs with these row-major numbers read, as `[output, term]`."""
+    def at(self, outputs: Array, terms: Array | slice = slice(None)) -> Array:
+        """Returns the elements that the outputs with these row-major numbers read, as `[output, term]`.
+
+        `terms` may pick some for each output.
+        """
         if self.outputs <= _FEW_OUTPUTS:
             starts = self._kept_starts[outputs]
         else:
             indices = zip(np.unravel_index(outputs, self.shape), self.strides, strict=False)
             starts = sum((index * stride for index, stride in indices if stride), np.zeros(len(outputs), np.int64))
-        return self._look_up(starts[:, None] + self._taps)
+        return self._look_up(starts[:, None] + self._taps[terms])
 
     def read_term(self, term: int) -> Array:
         """Returns the element that this term of each output reads, in the outputs' shape."""
@@ -159,14 +163,46 @@ class LinearMap:
         """The element that each output of a gather takes, or -1."""
         return self.source.read_term(0)
 
-    def weights_at(self, outputs: Array) -> Array:
-        """Returns the number of each term's weight, as `[output, term]`, or -1 where that is known to be zero."""
+    @property
+    def terms(self) -> int:
+        """How many `terms_at` gives for each output."""
+        return self.source.terms if self._live_terms is None else self._live_terms.shape[-1]
+
+    def terms_at(self, outputs: Array) -> tuple[Array, Array]:
+        """Returns the element and the number of the weight of each term, as `[output, term]`.
+
+        A weight that is known to be zero is -1. A sparse matrix leaves most of those out.
+        """
         if self.weight is None:
-            return np.zeros((len(outputs), self.source.terms), np.int64)
-        numbers = self.weight.at(outputs)
-        if self.constants is None or not self._has_zeros:
-            return numbers
-        return np.where(self.constants.ravel()[numbers] != 0, numbers, -1)
+            return self.source.at(outputs), np.zeros((len(outputs), self.source.terms), np.int64)
+        terms: Array | slice = slice(None)
+        if self._live_terms is not None:
+            terms = np.broadcast_to(self._live_terms, (*self.shape, self.terms))[np.unravel_index(outputs, self.shape)]
+        numbers = self.weight.at(outputs, terms)
+        if self.constants is not None and self._has_zeros:
+            numbers = np.where(self.constants.ravel()[numbers] != 0, numbers, -1)
+        return self.source.at(outputs, terms), numbers
+
+    @cached_property
+    def _live_terms(self) -> Array | None:
+        """Of a sparse matrix, each output's terms that have a weight, and some others to make their number equal.
+
+        A sample of outputs with all their terms would hold too few weights to tell how many diagonals there are.
+        """
+        weight, constants = self.weight, self.constants
+        if weight is None or constants is None or not self.shape or weight.terms < _SPARSE * _SPARSE:
+            return None
+        if np.count_nonzero(constants) * _SPARSE > constants.size:
+            return None
+        shape = tuple(size if stride else 1 for size, stride in zip(weight.shape, weight.strides, strict=False))
+        distinct = replace(weight, sizes=shape + weight.sizes[weight.kept :])
+        chunks = np.array_split(np.arange(distinct.outputs), 1 + distinct.outputs * weight.terms // _CHUNK_SIZE)
+        is_zero = np.concatenate([constants.ravel()[distinct.at(each)] == 0 for each in chunks])
+        count = max(int(np.count_nonzero(~is_zero, axis=1).max()), 2)
+        if count * _SPARSE > weight.terms:
+            return None
+        firsts = [np.argsort(is_zero[each], stable=True)[:, :count].copy() for each in chunks]
+        return np.concatenate(firsts).reshape(*shape, count)
 
     @cached_property
     def _has_zeros(self) -> bool:

@@ -104,14 +104,14 @@ def weigh_estimate(linear: LinearMap, target: Layout, slots: int) -> int:
     index = target.index(slots)
     count = _count_sampled(linear, index, len(index))
     terms = min(
-        max(_SAMPLED_TERMS * min(count, 4), count * _MIN_OUTPUTS * linear.source.terms),
-        linear.source.terms * target.size,
+        max(_SAMPLED_TERMS * min(count, 4), count * _MIN_OUTPUTS * linear.terms),
+        linear.terms * target.size,
     )
     return count * (2 * CALL + 4 * index.width) + 4 * terms + len(index) * CALL // 16
 
 
 def _count_sampled(linear: LinearMap, index: SlotIndex, ciphertexts: int) -> int:
-    least_terms = min(_MIN_OUTPUTS, index.width) * linear.source.terms + index.width
+    least_terms = min(_MIN_OUTPUTS, index.width) * linear.terms + index.width
     return min(ciphertexts, _SAMPLED_CIPHERTEXTS, max(1, 16 * _SAMPLED_TERMS // least_terms))
 
 
@@ -136,7 +136,7 @@ def _scatter(places: Array, count: int) -> Array:
 
 
 def _sample_routes(linear: LinearMap, source: Layout, held: Array, slots: int, terms: int) -> Routes:
-    count = max(_MIN_OUTPUTS, terms // (linear.source.terms * min(source.most_copies, 4)))
+    count = max(_MIN_OUTPUTS, terms // (linear.terms * min(source.most_copies, 4)))
     return find_cheapest_routes(linear, source, held, slots, _scatter(np.flatnonzero(held >= 0), count))
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from copy import copy
 from functools import cache, partial
-from itertools import islice, product, tee
+from itertools import compress, islice, product, tee
 from typing import TypeVar
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -37,6 +37,7 @@ T = TypeVar("T")
 _MAX_PREFERRED_LAYOUTS = 6
 _MAX_SEED_COMBINATIONS = 64
 _RESULT_LAYOUTS = 6  # about as many as a kernel is offered
+_MANY_ELEMENTS = 128  # on both sides of a linear map, from which fewer diagonals may pay for a level
 _MANY_POINTS = 1 << 17  # a larger tensor or space is slow to lay out, so fewer layouts are tried
 
 
@@ -181,8 +182,10 @@ class PlanExtender:
         for start in self._place_value(plan, value):
             source = start.placed[value].layout
             yield from (option(start, source, target) for target in targets(source))
-            # Copies in gaps that hold zero take no level. Each does a share of the terms of a compact result.
-            compact = [each for each in targets(source) if each.period < source.period and start.placed[value].clean]
+            # Each copy in the gaps does a share of the terms of a compact result. Junk there costs a level to mask.
+            is_large = min(source.size, access.outputs) >= _MANY_ELEMENTS and not start.placed[value].clean
+            is_compact = (start.placed[value].clean and each.period < source.period for each in targets(source))
+            compact = targets(source) if is_large else [*compress(targets(source), is_compact)]
             if compact and (spread := self._memoize(source, source.size, partial(source.spread, self.slots))):
                 for target in compact:
                     planner.convert_and_compute(result := start.copy(), op, spread, target)

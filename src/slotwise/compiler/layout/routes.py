@@ -63,8 +63,7 @@ def find_cheapest_routes(
     period = min(source.period, slots)
     width, places = max(period, len(held)), np.flatnonzero(held >= 0)
     chosen = places if only is None else only
-    elements = linear.source.at(held[chosen])
-    weights = linear.weights_at(held[chosen])
+    elements, weights = linear.terms_at(held[chosen])
     live = (elements >= 0) & (weights >= 0)
     goals, weights, terms = np.broadcast_to(chosen[:, None], live.shape)[live], weights[live], elements[live]
     squat = (width - 1) & ~(len(held) - 1)

@@ -2,12 +2,13 @@
 
 Packing takes a vector for one cycle. Its halves are really two, which rotate together and can be swapped. So a diagonal
 whose slots come from both rows is split in two. A bare rotation has no weights to hide that in, and is taken only if
-the slots that reach a result all stay in their row, or all change it.
+the slots that reach a result all stay in their row, or all change it, or would get a zero from either.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.base.arrays import Array, element_numbers
+from slotwise.base.arrays import Array, rotate_left
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects import slots
@@ -59,6 +60,7 @@ class _RowRewriter:
         self.ops = [op for op in function.body.block.ops if op.dialect_name() == "slots"]
         self.mirrored = self._find_mirrored()
         self.live: dict[SSAValue, Array] = defaultdict(lambda: np.zeros(self.count, bool))
+        self.supports: dict[SSAValue, Array] = {}  # found only if a rotation needs them
 
     def run(self, clean_slots: bool) -> DoesNotFit | None:
         held = (index >= 0 for packing in self.interface.results for index in packing.index)
@@ -110,30 +112,62 @@ class _RowRewriter:
 
     def _rewrite_rotation(self, op: slots.RotateOp, live: Array) -> DoesNotFit | None:
         (shift, _), *others = self._split_shift(op.vector, op.amount.value.data, live)
-        if others:
+        if others and (found := self._find_shift_past_zeros(op, live)) is not None:
+            shift = found
+        elif others:
             refusal = CapacityError("a rotation here moves slots across the rows", "Pack with half as many slots.")
             return DoesNotFit(Reason.ROWS, refusal)
         op.amount, op.attributes[slots.TWO_ROWS] = IntegerAttr(shift, i64), UnitAttr()
         return None
 
+    def _find_shift_past_zeros(self, op: slots.RotateOp, live: Array) -> int | None:
+        """Returns a shift of the rows that differs from the rotation only where both bring a zero, as in a gap."""
+        if op.vector not in self.supports:
+            self._find_supports(self.ops[: self.ops.index(op)])
+        support, amount = self.supports.get(op.vector, np.ones(self.count, bool)), op.amount.value.data
+        places = np.where(support, np.arange(self.count), -1)
+        for shift in (amount % self.cycle, amount % self.cycle + self.cycle):
+            if (rotate_rows(places, shift, 2) == rotate_left(places, amount))[live].all():
+                self.live[op.vector] |= rotate_rows(live, (-shift % self.cycle) | (shift & self.cycle), 2)
+                return shift
+        return None
+
+    def _find_supports(self, ops: Sequence[Operation]) -> None:
+        """Marks the slots that may be other than zero, in the vectors of these ops, none of which is rewritten yet."""
+        for op in ops:
+            known = [self.supports.get(each, np.ones(self.count, bool)) for each in op.operands]
+            if isinstance(op, slots.LinearTransformOp):
+                self.supports[op.result] = repeat_period(_mark_weights(op).max(axis=0), self.count)
+            elif isinstance(op, slots.RotateOp):
+                self.supports[op.result] = rotate_left(known[0], op.amount.value.data)
+            elif isinstance(op, slots.AddOp):
+                self.supports[op.result] = known[0] | known[1]
+
     def _rewrite_diagonals(self, op: slots.LinearTransformOp, live: Array) -> None:
-        table, constant = op.table, constant_of(op.table)
-        entries = element_numbers(shape_of(table.type))
-        if isinstance(table.owner, GatherOp) or constant is not None:
-            entries[table.owner.index < 0 if isinstance(table.owner, GatherOp) else constant == 0] = -1
+        table, has_weight, width = op.table, _mark_weights(op), shape_of(op.table.type)[1]
         sources, shifts, rows = [], [], []
-        for source, shift, row in zip(to_integers(op.sources), to_integers(op.shifts), entries, strict=True):
-            row = repeat_period(row, self.count)
+        for at, (source, shift) in enumerate(zip(to_integers(op.sources), to_integers(op.shifts), strict=True)):
+            entries = np.arange(at * width, (at + 1) * width, dtype=np.int32)
+            row = repeat_period(np.where(has_weight[at], entries, -1), self.count)
             for row_shift, marks in self._split_shift(op.vectors[source], shift, live & (row >= 0)):
                 sources.append(source)
                 shifts.append(row_shift)
                 rows.append(np.where(marks, row, -1))
-        gather = GatherOp([table], index := np.array(rows), shaped_type(index.shape, element_of(table.type)))
+        index, rows = np.array(rows), []
+        gather = GatherOp([table], index, shaped_type(index.shape, element_of(table.type)))
         gather.location = op.location
         Rewriter.insert_op(gather, InsertPoint.before(op))
         op.operands = [gather.result, *op.vectors]
         op.properties |= {"sources": integer_array(sources), "shifts": integer_array(shifts)}
         op.attributes[slots.TWO_ROWS] = UnitAttr()
+
+
+def _mark_weights(op: slots.LinearTransformOp) -> Array:
+    """Marks the entries of its table that may be other than zero."""
+    if isinstance(op.table.owner, GatherOp):
+        return op.table.owner.index >= 0
+    constant = constant_of(op.table)
+    return np.broadcast_to(constant is None or constant != 0, shape_of(op.table.type))
 
 
 def moves_slots(op: Operation) -> bool:

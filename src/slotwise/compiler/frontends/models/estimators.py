@@ -52,7 +52,7 @@ def import_estimator(model: Estimator, method: str, request: Request) -> Importe
     has_labels = hasattr(model, "classes_") or (bool(output.steps) and method != "transform")
     source = replace(source, table=table, names=("X",), outputs=(output,), returns_tuple=False)
     source = replace(source, labels=partial(pick_labels, output) if has_labels else None)
-    is_coarse = head.adds_in_float32 or (table.dtype == "float32" and not head.only_compares)
+    is_coarse = head.is_xgboost or (table.dtype == "float32" and not head.only_compares)
     return Imported(source, table.encode(data), [to_dense(expected)], name, is_coarse, not head.only_compares)
 
 
@@ -60,7 +60,7 @@ def _read_samples(model: Estimator, samples: Any) -> tuple[Any, list[str] | None
     """Returns the samples as the model takes them, and the names of its columns if it has any."""
     if samples is None:
         raise InputError("a fitted model needs samples", _SAMPLES)
-    names = _find_names(model)
+    names = find_column_names(model)
     if hasattr(samples, "columns") and not hasattr(samples, "iloc"):  # another library's data frame
         samples = import_extra("pandas", "sklearn").DataFrame(
             {each: samples[each].to_numpy() for each in samples.columns}
@@ -83,7 +83,8 @@ def _read_samples(model: Estimator, samples: Any) -> tuple[Any, list[str] | None
     return samples[[found[each] for each in names]], [str(found[each]) for each in names]
 
 
-def _find_names(model: Estimator) -> list[str]:
+def find_column_names(model: Estimator) -> list[str]:
+    """Returns those that the model was fitted on, if it was on a data frame."""
     names = [*model.feature_name()] if is_kind(model, "Booster") else [*getattr(model, "feature_names_in_", ())]
     is_made_up = names == [f"Column_{at}" for at in range(len(names))]  # by LightGBM, for an array
     return [] if is_made_up else [*map(str, names)]
@@ -97,7 +98,9 @@ def _describe_table(head: Head, data: Any, names: Sequence[str] | None, request:
     columns = describe_columns(names or [f"x{at}" for at in range(width)], head.uses)
     dtypes = data.dtypes if hasattr(data, "dtypes") else [data.dtype] * width
     is_narrow = all(dtype == np.float32 for dtype, column in zip(dtypes, columns, strict=True) if column.is_number)
-    table = Table(columns, bool(names), "float32" if head.rounds_to_float32 or is_narrow else "float64")
+    table = Table(
+        columns, bool(names), "float32" if head.rounds_to_float32 or is_narrow else "float64", not head.is_xgboost
+    )
     try:
         arrays, bounds = table.encode(data), None
     except Error as error:

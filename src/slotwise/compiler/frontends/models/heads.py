@@ -19,6 +19,7 @@ from slotwise.compiler.frontends.models.transformers import Flow, read_category,
 from slotwise.compiler.frontends.models.tree_inputs import TreeInputs
 from slotwise.compiler.frontends.models.tree_models import TreeModel, read_sklearn_trees
 from slotwise.compiler.frontends.onnx.endings import find_ending, shorten_ending
+from slotwise.compiler.frontends.onnx.peepholes import are_opposite
 from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
 from slotwise.errors import UnsupportedError
 from slotwise.outputs import Step
@@ -34,7 +35,7 @@ class Head:
     end: Callable[[TracedTable], Ending]
     only_compares: bool = False  # whether it needs no range for its numbers
     rounds_to_float32: bool = False  # whether it reads them only as that
-    adds_in_float32: bool = False  # whether the library's own result is no more precise than that
+    is_xgboost: bool = False  # which adds up in float32, and takes the zeros of a sparse matrix for missing
 
 
 def read_head(model: Estimator, method: str, flow: Flow) -> Head:
@@ -86,21 +87,21 @@ def _take_logarithm(model: Estimator, method: str, ending: Ending) -> Ending:
 
 
 def _end_trees(model: Estimator, method: str, trees: TreeModel, inputs: TreeInputs, traced: TracedTable) -> Ending:
-    ensemble, reached = trees.ensemble, inputs.reach_leaves(traced)
+    ensemble, circuit = trees.ensemble, inputs.make_circuit(traced)
     is_classifier, is_binary = hasattr(model, "classes_"), len(ensemble.base) == 1
     if method == "decision_function" or trees.link == "identity":
-        return Ending(LeafSums(ensemble, reached))
+        return Ending(LeafSums(ensemble, circuit))
     if trees.link == "exp":
-        return Ending(np.exp(LeafSums(ensemble, reached).to_floats()))
+        return Ending(np.exp(LeafSums(ensemble, circuit).to_floats()))
     if method == "predict" and is_classifier:
         middle = 0.5 if trees.link == "shares" and is_binary else 0
-        sums = LeafSums(replace(ensemble, base=ensemble.base - middle), reached)
+        sums = LeafSums(replace(ensemble, base=ensemble.base - middle), circuit)
         is_multi_label = len(model.classes_) == 2 and not is_binary and trees.link == "sigmoid"
         return _label(model, sums, "positive" if is_binary or is_multi_label else "argmax")
     if trees.link == "shares":
-        ending = Ending(LeafSums(ensemble, reached), ("complement" if is_binary else "normalize",))
+        ending = Ending(LeafSums(ensemble, circuit), ("complement" if is_binary else "normalize",))
     else:
-        sums = LeafSums(ensemble.map_values(lambda values: values * trees.slope), reached)
+        sums = LeafSums(ensemble.map_values(lambda values: values * trees.slope), circuit)
         ending = Ending(sums, ("opposite", trees.link) if is_binary and is_classifier else (trees.link,))
     return _take_logarithm(model, method, ending)
 
@@ -132,13 +133,22 @@ def _end_neighbours(model: Estimator, method: str, x: Tensor) -> Ending:
 def _end_export(model: Estimator, method: str, export: ExportedStep, x: Tensor) -> Ending:
     """An export gives labels or predictions first, and then probabilities, or scores if the model has only those."""
     context, outputs = export.run(x)
-    ending = find_ending(context, outputs[0 if method == "predict" else min(1, len(outputs) - 1)])
+    output = outputs[0 if method == "predict" else min(1, len(outputs) - 1)]
+    if len(output) != len(x):  # some give their labels in one row
+        output = context.apply("Reshape", output, np.array([len(x), -1]))
+    ending = find_ending(context, output)
     if method == "decision_function":
         scores = ending.scores
-        return Ending(scores[:, 1] if len(getattr(model, "classes_", ())) == scores.shape[-1] == 2 else scores)
+        if len(getattr(model, "classes_", ())) == scores.shape[-1] == 2:
+            return Ending(
+                scores[:, 1] if are_opposite(context, scores) or ending.steps != ("softmax",) else np.diff(scores)
+            )
+        return Ending(scores)
     if not hasattr(model, "classes_"):
         is_mixture = hasattr(model, "predict_proba") or ending.is_label
         return shorten_ending(context, ending) if is_mixture else replace(finish_on_server(ending), classes=())
+    if is_kind(model, "LinearDiscriminantAnalysis") and ending.steps == ("softmax",) and len(model.classes_) == 2:
+        ending = replace(ending, steps=("sigmoid",))  # the export's softmax doubles the margin
     ending = shorten_ending(context, ending)
     if method != "predict":
         return _take_logarithm(model, method, ending)

@@ -16,6 +16,8 @@ from slotwise.errors import Location, UnsupportedError, interpreting
 
 Estimator = Any  # scikit-learn is an extra, so its classes cannot be named here
 
+_OPSETS = {"": 21, "ai.onnx.ml": 3}  # for which every converter is written
+
 
 class ExportedStep:
     def __init__(self, step: Estimator, width: int) -> None:
@@ -35,7 +37,7 @@ def _export(step: Estimator, width: int) -> Any:
     for dtype in (np.float64, np.float32):
         try:
             with warnings.catch_warnings(action="ignore"):
-                model = skl2onnx.to_onnx(step, np.zeros((1, width), dtype))
+                model = skl2onnx.to_onnx(step, np.zeros((1, width), dtype), target_opset=_OPSETS)
             if dtype is np.float32 or all(each.domain in ("", "ai.onnx.ml") for each in model.graph.node):
                 return model
         except Exception as error:

@@ -33,6 +33,15 @@ from slotwise.errors import UnsupportedError
 from slotwise.tables import Category
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
+# These are linear, and skl2onnx exports none of them as a transformer.
+_PROJECTIONS = (
+    "LinearDiscriminantAnalysis",
+    "_PLS",
+    "FastICA",
+    "FactorAnalysis",
+    "_BaseSparsePCA",
+    "BaseRandomProjection",
+)
 _ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 
 
@@ -84,6 +93,10 @@ def _follow(step: Estimator, flow: Flow, width: int) -> list[Feature]:
         return _scale(step, flow)
     if not is_from_library(step.transform):
         return _compute(features, step.transform, width)
+    if is_kind(step, *_PROJECTIONS):
+        return _project(step, flow, width)
+    if is_kind(step, "KBinsDiscretizer"):
+        return _compute(features, partial(_find_bins, step), width)
     export = cache(partial(ExportedStep, step, len(features)))  # trees may never need it
     stage = Stage(features, lambda x: export().run(x)[1][-1].reshape(len(x), width))
     keeps_order = is_kind(step, *_SCALERS, "QuantileTransformer") or getattr(step, "method", "") == "yeo-johnson"
@@ -178,8 +191,7 @@ def _pass_numbers(probe: Callable[[Sequence[int], Array], Array], features: Sequ
 
 def _scale(step: Estimator, flow: Flow) -> list[Feature]:
     probe, width = _make_probe(step, flow.data), len(flow.features)
-    # The slope is measured across all the samples, where rounding counts least.
-    reach = np.nan_to_num(np.abs(to_dense(flow.data).astype(float))).max(0) + 1
+    reach = _find_reach(flow.data)
     offsets, ends = probe(range(width), np.stack([0 * reach, reach]))
     slopes = (ends - offsets) / reach
     stage = Stage(flow.features, lambda x: x * slopes + offsets)
@@ -192,6 +204,27 @@ def _scale(step: Estimator, flow: Flow) -> list[Feature]:
         return replace(number, slope=feature.slope * slopes[at], offset=feature.offset * slopes[at] + offsets[at])
 
     return [*map(scale, range(width), flow.features, _pass_numbers(probe, flow.features))]
+
+
+def _project(step: Estimator, flow: Flow, width: int) -> list[Feature]:
+    reach = _find_reach(flow.data)
+    offsets, *ends = to_dense(step.transform(_with_columns_of(flow.data, np.vstack([0 * reach, np.diag(reach)]))))
+    matrix = (np.array(ends) - offsets) / reach[:, None]
+    return _compute(flow.features, lambda x: x @ matrix + offsets, width)
+
+
+def _find_reach(data: Any) -> Array:
+    """Returns for each column a value beyond all the samples. A slope is measured up to there, so rounding counts least."""
+    return np.asarray(np.nan_to_num(np.abs(to_dense(data).astype(float))).max(0) + 1)
+
+
+def _find_bins(step: Estimator, x: Tensor) -> Tensor:
+    """Returns the number of each value's bin, or a flag for each bin. The export has no sparse flags."""
+    columns = []
+    for at, edges in enumerate(step.bin_edges_):
+        passed = (x[:, at, None] >= np.array([-np.inf, *edges[1:-1], np.inf])).astype(int)
+        columns.append(passed[:, 1:].sum(1, keepdims=True) if step.encode == "ordinal" else -np.diff(passed))
+    return np.concatenate(columns, 1)
 
 
 def _is_raw(feature: Feature) -> bool:

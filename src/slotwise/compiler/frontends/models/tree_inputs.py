@@ -26,8 +26,9 @@ from slotwise.compiler.frontends.models.features import (
 )
 from slotwise.compiler.frontends.models.transformers import read_category
 from slotwise.compiler.frontends.models.tree_models import TreeModel
+from slotwise.compiler.frontends.trees.circuit import TreeCircuit
 from slotwise.compiler.frontends.trees.ensemble import Split
-from slotwise.compiler.frontends.trees.paths import Columns, Reached, Turn, reach_leaves
+from slotwise.compiler.frontends.trees.turns import Columns, Turn
 from slotwise.errors import UnsupportedError
 from slotwise.fhe.codes import FloatBits, from_keys, to_keys
 
@@ -54,7 +55,7 @@ class TreeInputs:
         for each in self._features.values():
             yield from list_uses([each]) if isinstance(each, Computed) else [Use(each, self._model.takes_missing)]
 
-    def reach_leaves(self, traced: TracedTable) -> Reached:
+    def make_circuit(self, traced: TracedTable) -> TreeCircuit:
         computed = [at for at, each in self._features.items() if isinstance(each, Computed)]
         sources, cuts = [], self._move_cuts(traced.table.dtype)
         if traced.numbers is not None:
@@ -71,7 +72,7 @@ class TreeInputs:
             return self._test_number(split, feature, cuts.get(split.feature, {}), traced)
 
         turns = {split: make_turn(split) for split in self._splits}
-        return reach_leaves(self._model.ensemble.trees, turns, sources, traced.flags)
+        return TreeCircuit(self._model.ensemble.trees, turns, sources, traced.flags)
 
     def _read(self, place: int, feature: Feature) -> Feature:
         """Returns the feature as the trees see it."""

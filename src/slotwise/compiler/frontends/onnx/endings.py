@@ -38,7 +38,7 @@ def shorten_ending(context: Context, ending: Ending) -> Ending:
         scores = call.inputs[1] if call.op == "Concat" else scores[..., 1:]
         steps = ("positive",) if ending.is_label else ("opposite", *steps)
     if not is_known(scores) and (sums := find_leaf_sums(context, scores if steps else _skip_reshapes(context, scores))):
-        is_by_row = len(sums.reached.marks) == len(scores)
+        is_by_row = sums.circuit.rows == len(scores)
         return (
             replace(ending, scores=sums, steps=steps, shape=ending.shape if steps else scores.shape[1:])
             if is_by_row

@@ -11,9 +11,10 @@ import numpy as np
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option
 from slotwise.compiler.frontends.onnx.ml_scores import apply_post_transform, pick_label, to_float_matrix
+from slotwise.compiler.frontends.trees.circuit import TreeCircuit
 from slotwise.compiler.frontends.trees.ensemble import Ensemble, Split, just_below, list_leaves
 from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
-from slotwise.compiler.frontends.trees.paths import Columns, Turn, reach_leaves
+from slotwise.compiler.frontends.trees.turns import Columns, Turn
 from slotwise.errors import UnsupportedError
 
 Attributes = Mapping[str, Any]
@@ -34,7 +35,7 @@ def find_leaf_sums(context: Context, value: Tensor) -> LeafSums | None:
 
 def _sum_leaves(ensemble: Ensemble, x: Tensor) -> LeafSums:
     turns = {each: Turn.of_cuts(0, each.feature, each.cuts, each.starts_right) for each in ensemble.splits}
-    return LeafSums(ensemble, reach_leaves(ensemble.trees, turns, [Columns(to_float_matrix(x))]))
+    return LeafSums(ensemble, TreeCircuit(ensemble.trees, turns, [Columns(to_float_matrix(x))]))
 
 
 def _make_split(mode: str, feature: int, values: Sequence[float]) -> Split:
