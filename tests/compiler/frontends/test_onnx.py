@@ -173,14 +173,18 @@ def test_a_softmax_of_narrow_scores_takes_no_maximum(op, tmp_path):
 @pytest.mark.parametrize("masking", ["Add(x, bias)", "Where(kept, x, low)", "Where(dropped, low, x)"])
 @pytest.mark.parametrize("low", [-1e9, np.finfo("float32").min, -np.inf])
 def test_a_constant_mask_drops_out_of_a_softmax(masking, low, tmp_path):
-    kept, scores = np.tri(3, dtype=bool)[:, ::-1], normal(30, 3, 3) / 2 - 20
+    kept = np.tri(3, dtype=bool)[:, ::-1]
     constants = {"kept": kept, "dropped": ~kept, "low": low, "bias": np.where(kept, normal(3, 3) / 2, low)}
     path = write(tmp_path, f"m = {masking} y = Softmax(m)", "float[3,3] x", **constants)
-    assert_imports(path, scores[0])
-    if masking.startswith("Add") and low == -1e9:
-        program = sw.compile(path, samples=[[x] for x in scores], backend="simulate", tolerance=0.05)
-        assert_same(program(scores[0]), reference(path, scores[0]), 0.05)
-        assert program.stats["depth"] <= 14  # so it takes no maximum
+    assert_imports(path, normal(3, 3))
+
+
+def test_a_masked_softmax_takes_no_maximum_and_runs_on_the_server(tmp_path):
+    bias, scores = np.where(np.tri(3), 0, -np.inf), normal(30, 3, 3) / 2 - 20
+    path = write(tmp_path, "m = Add(x, bias) y = Softmax(m)", "float[3,3] x", bias=bias)
+    program = sw.compile(path, samples=[[x] for x in scores], backend="simulate", tolerance=0.05)
+    assert_same(program(scores[0]), reference(path, scores[0]), 0.05)
+    assert 5 <= program.stats["depth"] <= 17
 
 
 def test_a_function_that_cannot_be_approximated_is_blamed_on_its_node(tmp_path):

@@ -68,6 +68,16 @@ def test_an_export_gives_what_the_module_does(name, tmp_path):
     assert_same(results if isinstance(results, tuple) else (results,), tuple(run_module(module, x)), 2e-5)
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["lstm_head", "gru", "encoder", "causal_encoder", "convolutional", "embedding"])
+def test_a_module_compiles_and_takes_any_number_of_rows(name):
+    torch.manual_seed(0)
+    module = (EVERYDAY | THOROUGH)[name]()
+    rows = torch.randint(10, (200, 3)) if name == "embedding" else torch.rand(200, 3, 4)
+    program = sw.compile(module, samples=rows, batch=2, backend="simulate", tolerance=0.05)
+    assert_same(program(rows[:3]), module.eval()(rows[:3]).detach().numpy(), 0.05)
+
+
 def test_a_module_in_training_is_exported_as_in_evaluation_quietly_and_left_as_it_was(capfd, recwarn):
     module = make_convolutional()
     module[0].eval()

@@ -54,7 +54,7 @@ def softmax_axes(call: Call) -> Axes:
 def _softmax_op(context: Context, x: Tensor, **attributes: int) -> Tensor:
     axes = softmax_axes(Call("Softmax", [x], attributes, context.node.opset))
     if len(axes) == 1 and (masked := _split_mask(context, x, *axes)):
-        return _masked_softmax(*masked, *axes)
+        return _masked_softmax(context, *masked, *axes)
     return _softmax(x, axes)
 
 
@@ -80,7 +80,7 @@ def _split_mask(context: Context, x: Tensor, axis: int) -> tuple[Tensor, Array] 
     return (scores + np.where(is_kept, mask, 0) if call.op == "Add" else x), is_kept
 
 
-def _masked_softmax(x: Tensor, is_kept: Array, axis: int) -> Tensor:
+def _masked_softmax(context: Context, x: Tensor, is_kept: Array, axis: int) -> Tensor:
     """Returns the softmax of the scores that are kept, and 0 for the others.
 
     Those first become copies of a kept score. So the range is that of the kept ones, and the maximum still cancels.
@@ -88,7 +88,8 @@ def _masked_softmax(x: Tensor, is_kept: Array, axis: int) -> Tensor:
     places = np.where(is_kept, np.indices(x.shape, sparse=True)[axis], is_kept.argmax(axis, keepdims=True))
     x = np.take_along_axis(x, places, axis)
     powers = np.exp(x - x.max(axis=axis, keepdims=True)) * is_kept
-    return powers * (1 / powers.sum(axis=axis, keepdims=True))
+    # As a product, it is not taken for a softmax, which is positive and whose scores may all be sent to the client.
+    return context.apply("Mul", powers, 1 / powers.sum(axis=axis, keepdims=True))
 
 
 def _arg_extreme(
