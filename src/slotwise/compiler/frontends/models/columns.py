@@ -54,7 +54,8 @@ def bound_numbers(table: Table, arrays: Sequence[Array]) -> tuple[Array, Array]:
         numbers[:, places] = np.where(missing & ~missing.all(0), np.nan, numbers[:, places])
     lows, highs = np.nanmin(numbers, 0), np.nanmax(numbers, 0)
     widths = highs - lows
-    widths = np.maximum(widths, np.median(widths[widths > 0]) if widths.any() else np.maximum(np.abs(highs), 1))
+    typical = np.quantile(widths[widths > 0], 0.5, method="lower") if widths.any() else np.maximum(np.abs(highs), 1)
+    widths = np.maximum(widths, typical)
     return lows - _MARGIN * widths, highs + _MARGIN * widths
 
 

@@ -22,7 +22,7 @@ from slotwise.compiler.frontends.models.request import Imported, Request
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
 from slotwise.compiler.frontends.models.transformers import Flow, to_dense
 from slotwise.compiler.frontends.numpy.trace import trace
-from slotwise.errors import Error, InputError, UnsupportedError
+from slotwise.errors import Error, InputError, Location, UnsupportedError, caller, interpreting
 from slotwise.outputs import Output
 from slotwise.specs import Secret, Spec
 from slotwise.tables import Table
@@ -45,14 +45,16 @@ def import_estimator(model: Estimator, method: str, request: Request) -> Importe
             raise UnsupportedError(f"{name} gives a list", "Fit and compile one model for each output.")
         features: list[Feature] = [*map(Number, range(data.shape[1]))]
         head = read_head(model, method, Flow(features, data))
+        head = replace(head, only_compares=head.only_compares and not request.clean_slots)
         table, specs = _describe_table(head, data, names, request)
         outputs = list[Output]()
-        source = trace(partial(_run_head, head, table, expected, request, outputs), specs)
+        with interpreting(caller() or Location(name)):  # or the tracer would take its steps for the rounds of a loop
+            source = trace(partial(_run_head, head, table, expected, request, outputs), specs)
     output = replace(outputs[0], columns=tuple(map(str, getattr(expected, "columns", ()))))
     has_labels = hasattr(model, "classes_") or (bool(output.steps) and method != "transform")
     source = replace(source, table=table, names=("X",), outputs=(output,), returns_tuple=False)
     source = replace(source, labels=partial(pick_labels, output) if has_labels else None)
-    is_coarse = head.is_xgboost or (table.dtype == "float32" and not head.only_compares)
+    is_coarse = head.is_xgboost or (table.dtype == "float32" and not head.rounds_to_float32)
     return Imported(source, table.encode(data), [to_dense(expected)], name, is_coarse, not head.only_compares)
 
 

@@ -32,7 +32,7 @@ def check_export(imported: Imported, tolerance: float) -> None:
     results = [np.concatenate(each)[: len(rows)] for each in zip(*runs, strict=True)]
     outputs = source.outputs or [*map(Output, range(len(results)))]
     for output, expected in zip(outputs, imported.expected, strict=True):
-        allowed = (1 - SCORES_SHARE) * tolerance
+        allowed = tolerance * (1 if output.base else 1 - SCORES_SHARE)  # digits get no further error
         if is_real := expected.dtype.kind == "f" and not output.classes:
             allowed += _FLOAT32_ERROR * imported.is_float32 * peak(expected)
             is_wrong = ~(np.abs(output.finish(results) - expected[rows]) <= allowed)

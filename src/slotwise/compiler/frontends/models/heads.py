@@ -53,8 +53,17 @@ def read_head(model: Estimator, method: str, flow: Flow) -> Head:
         inputs = TreeInputs(trees, flow.features)
         end = partial(_end_trees, model, method, trees, inputs)
         return Head(
-            [*inputs.list_uses()], end, inputs.only_compares, inputs.rounds_to_float32, is_kind(model, "XGBModel")
+            [*inputs.list_uses()],
+            end,
+            inputs.only_compares and trees.link != "exp",
+            inputs.rounds_to_float32,
+            is_kind(model, "XGBModel"),
         )
+    if is_kind(model, "VotingClassifier", "VotingRegressor", "MultiOutputRegressor"):
+        member_method = "predict_proba" if getattr(model, "voting", "") == "soft" else "predict"
+        heads = [read_head(member, member_method, flow) for member in model.estimators_]
+        uses, is_xgboost = [use for each in heads for use in each.uses], any(each.is_xgboost for each in heads)
+        return Head(uses, partial(_end_members, model, method, heads), is_xgboost=is_xgboost)
     end_matrix = _choose_ending(model, method, len(flow.features))
     return Head([*list_uses(flow.features)], lambda traced: end_matrix(traced.compute(flow.features)))
 
@@ -104,6 +113,23 @@ def _end_trees(model: Estimator, method: str, trees: TreeModel, inputs: TreeInpu
         sums = LeafSums(ensemble.map_values(lambda values: values * trees.slope), circuit)
         ending = Ending(sums, ("opposite", trees.link) if is_binary and is_classifier else (trees.link,))
     return _take_logarithm(model, method, ending)
+
+
+def _end_members(model: Estimator, method: str, heads: Sequence[Head], traced: TracedTable) -> Ending:
+    """Joins or averages what the members give. Each may be of any library, and keeps its exact splits."""
+    parts = [finish_on_server(each.end(traced)).scores for each in heads]
+    parts = [each.reshape(len(each), -1) for each in parts]
+    if is_kind(model, "MultiOutputRegressor"):
+        return Ending(np.concatenate(parts, 1))
+    kept = zip(model.estimators, [1] * len(model.estimators) if model.weights is None else model.weights, strict=True)
+    weights = np.array([weight for (_, member), weight in kept if member != "drop"])
+    if getattr(model, "voting", "") == "hard":
+        votes = (each == np.arange(len(model.classes_)) for each in parts)
+        return _label(model, sum(each * weight for each, weight in zip(votes, weights, strict=True)), "argmax")
+    mean = sum(each * weight for each, weight in zip(parts, weights / weights.sum(), strict=True))
+    if not hasattr(model, "classes_"):
+        return Ending(mean)
+    return _label(model, mean, "argmax") if method == "predict" else Ending(mean, ("normalize",))
 
 
 def _end_support_vectors(model: Estimator, method: str, x: Tensor) -> Ending:

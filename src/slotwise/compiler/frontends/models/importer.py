@@ -50,6 +50,7 @@ def import_trained(
     imported = _import(source, request)
     if tolerance is None and not (imported.source.labels or imported.source.table is None):
         raise InputError(f"{imported.name} gives no labels to agree on", "Give a tolerance in place of the agreement.")
+    _require_within_spec(imported)
     check_export(imported, request.tolerance)
     program = replace(imported.source, takes_any_rows=True, declares_batch=True)
     return program, _cut_batches(imported, request.batch) if imported.needs_samples or tolerance is None else []
@@ -80,10 +81,21 @@ def _import(source: Any, request: Request) -> Imported:
     return import_estimator(model, method or ("predict" if hasattr(model, "predict") else "transform"), request)
 
 
+def _require_within_spec(imported: Imported) -> None:
+    spec, table, rows = imported.source.specs[0], imported.source.table, imported.arrays[0]
+    lows, highs = (spec := with_rows(spec, len(rows))).accepted_range()
+    if table and (outside := np.argwhere((rows < lows) | (rows > highs)).tolist()):
+        cell = table.describe_cell(dict(enumerate(imported.arrays)), 0, *outside[0])
+        raise InputError(f"in sample {outside[0][0]}, {cell}, which is outside the spec's bounds", "Widen those.")
+    check_argument("the tensor of samples", rows, spec)
+
+
 def _cut_batches(imported: Imported, batch: int) -> list[list[Array]]:
     """Returns all the samples shuffled, since a table is often sorted. The first of them fill the last batch."""
     specs, total = imported.source.specs, len(imported.arrays[0])
-    pairs = zip(imported.arrays, specs, strict=True)
-    arrays = [check_argument("the samples' table", each, with_rows(spec, total)) for each, spec in pairs]
+    arrays = [
+        each.astype(float if spec.dtype.kind == "f" else np.int64)
+        for each, spec in zip(imported.arrays, specs, strict=True)
+    ]
     order = np.resize(np.random.default_rng(0).permutation(total), (-(-total // batch), batch))
     return [[each[rows] for each in arrays] for rows in order]

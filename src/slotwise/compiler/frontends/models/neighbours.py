@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from slotwise.base.arrays import Array
+from slotwise.base.limits import RANKED_PAIRS
 from slotwise.compiler.frontends.kernels import square_distances
 from slotwise.compiler.frontends.models.features import Tensor
+from slotwise.compiler.frontends.models.request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
 from slotwise.compiler.frontends.models.transformers import to_dense
-from slotwise.errors import UnsupportedError
+from slotwise.compiler.frontends.trees.hints import assume_range
+from slotwise.errors import CapacityError, UnsupportedError
+
+_TIED_ROWS = 0.1  # the share of rows that a deployed client may refuse for a near tie
+_SAME = 1e-9  # of the largest spacing, under which two distances differ only by rounding
 
 
 def poll_neighbours(model: Estimator, x: Tensor) -> Tensor:
@@ -19,9 +28,26 @@ def poll_neighbours(model: Estimator, x: Tensor) -> Tensor:
             "nearest neighbours are supported only by Euclidean distance, with equal weights and one label",
             "Fit the model with metric='euclidean' and weights='uniform'.",
         )
-    distances, count = square_distances(x, to_dense(model._fit_X).astype(float)), model.n_neighbors
-    nearer = (distances[:, None, :] < distances[:, :, None]).sum(-1)
-    chosen = (nearer < count).astype(int)
+    points, count = to_dense(model._fit_X).astype(float), model.n_neighbors
+    if len(points) ** 2 > RANKED_PAIRS:
+        raise CapacityError(
+            f"this model holds {len(points):,} rows, and the nearest can be found among {math.isqrt(RANKED_PAIRS)}",
+            "Fit it on fewer, or use another model.",
+        )
+    distances = square_distances(x, points) / _choose_unit(points)
+    # Of two rows at one distance the first is the nearer, so every pair is decided by one strict comparison.
+    signs = np.where(np.tri(len(points), k=-1, dtype=bool), -1, 1)
+    wins = (signs * (distances[:, :, None] - distances[:, None, :]) > 0).astype(int)
+    chosen = ((wins * signs).sum(-1) + np.arange(len(points)) < count).astype(int)
+    # Near ties among three rows may each go another way, and the count then shows it.
+    surplus = assume_range(chosen.sum(-1, keepdims=True), count, count) - count
     if is_classifier:
-        return chosen @ np.eye(len(model.classes_), dtype=int)[model._y]
-    return chosen @ (model._y.reshape(len(model._y), -1) / count)
+        return chosen @ np.eye(len(model.classes_), dtype=int)[model._y] + surplus
+    return chosen @ (model._y.reshape(len(model._y), -1) / count) + surplus
+
+
+def _choose_unit(points: Array) -> float:
+    """Returns a unit of squared distance in which few rows have any near tie, at the default tolerance."""
+    spacings = np.diff(np.sort(square_distances(points, points)))
+    spacings = spacings[spacings > _SAME * spacings.max(initial=0)]
+    return float(np.median(spacings)) * _TIED_ROWS / len(points) / DEFAULT_TOLERANCE if spacings.size else 1.0

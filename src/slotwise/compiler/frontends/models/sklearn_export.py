@@ -31,6 +31,11 @@ class ExportedStep:
         return interpreter, returned if isinstance(returned, tuple) else (returned,)
 
 
+def _holds_in_double(node: Any) -> bool:
+    """Tells whether the node is standard, and no tree: scikit-learn's round their input to float32."""
+    return node.domain in ("", "ai.onnx.ml") and not node.op_type.startswith("TreeEnsemble")
+
+
 def _export(step: Estimator, width: int) -> Any:
     """Returns the model in double precision, or in single if its converter has only that."""
     skl2onnx = import_extra("skl2onnx", "sklearn")
@@ -38,7 +43,7 @@ def _export(step: Estimator, width: int) -> Any:
         try:
             with warnings.catch_warnings(action="ignore"):
                 model = skl2onnx.to_onnx(step, np.zeros((1, width), dtype), target_opset=_OPSETS)
-            if dtype is np.float32 or all(each.domain in ("", "ai.onnx.ml") for each in model.graph.node):
+            if dtype is np.float32 or all(map(_holds_in_double, model.graph.node)):
                 return model
         except Exception as error:
             cause = error

@@ -214,7 +214,7 @@ def _project(step: Estimator, flow: Flow, width: int) -> list[Feature]:
 
 
 def _find_reach(data: Any) -> Array:
-    """Returns for each column a value beyond all the samples. A slope is measured up to there, so rounding counts least."""
+    """Returns a value beyond all the samples of each column. Measured up to there, a slope has little rounding."""
     return np.asarray(np.nan_to_num(np.abs(to_dense(data).astype(float))).max(0) + 1)
 
 

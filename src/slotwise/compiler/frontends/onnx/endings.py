@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
+from onnx import TensorProto
 
 from slotwise.compiler.frontends.endings import SCORES_SHARE, Ending
 from slotwise.compiler.frontends.onnx.dtypes import is_native
@@ -18,6 +19,7 @@ from slotwise.outputs import Step
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _LARGEST_LOG = 256.0  # of a probability that is held in the dtype of its file
+_LABEL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 _LOOKUPS = ("Gather", "ArrayFeatureExtractor")
 
 
@@ -96,22 +98,30 @@ def _hide_shift(ending: Ending) -> Ending:
     return replace(ending, scores=ending.scores - ending.scores.mean(-1, keepdims=True))
 
 
-def _skip_reshapes(context: Context, value: Tensor) -> Tensor:
-    while (call := context.producer_of(value)).op in _RESHAPES:
+def _skip_reshapes(context: Context, value: Tensor, casts: Collection[int] = ()) -> Tensor:
+    """Returns the value from before any reshapes, and before casts to these types."""
+    while (call := context.producer_of(value)).op in _RESHAPES or (
+        call.op == "Cast" and call.attributes["to"] in casts
+    ):
         value = call.inputs[0]
     return value
 
 
 def _match_label(context: Context, value: Tensor) -> Ending | None:
-    call, classes = context.producer_of(_skip_reshapes(context, value)), None
-    if call.op in _LOOKUPS and is_known(table := call.inputs[0]) and table.ndim == 1 and table.dtype.kind in "iu":
-        call, classes = context.producer_of(_skip_reshapes(context, call.inputs[1])), tuple(table.tolist())
+    call, classes = context.producer_of(_skip_reshapes(context, value, _LABEL_TYPES)), None
+    if call.op in _LOOKUPS and _is_label_list(table := call.inputs[0]):
+        call, classes = context.producer_of(_skip_reshapes(context, call.inputs[1])), tuple(table.astype(int).tolist())
     if call.op not in ("ArgMax", "ArgMin") or call.attributes.get("select_last_index"):
         return None
     scores = call.inputs[0]
     if call.attributes.get("axis", 0) % scores.ndim != scores.ndim - 1 or len(classes or ()) not in (0, *scores.shape):
         return None
     return Ending(-scores if call.op == "ArgMin" else scores, ("argmax",), classes or ())
+
+
+def _is_label_list(table: Tensor) -> bool:
+    """Tells whether it is a list of whole numbers that every type of labels holds."""
+    return is_known(table) and table.ndim == 1 and bool(((table % 1 == 0) & (np.abs(table) < 1 << 24)).all())
 
 
 def _match_probabilities(context: Context, value: Tensor) -> Ending | None:

@@ -30,12 +30,23 @@ def find_leaf_sums(context: Context, value: Tensor) -> LeafSums | None:
     call = context.producer_of(value)
     if call.op not in _READERS or call.attributes.get("post_transform", 0) not in (0, "NONE"):
         return None
-    return _sum_leaves(_READERS[call.op](call.attributes), call.inputs[0])
+    return _sum_leaves(context, _READERS[call.op](call.attributes), call.inputs[0])
 
 
-def _sum_leaves(ensemble: Ensemble, x: Tensor) -> LeafSums:
-    turns = {each: Turn.of_cuts(0, each.feature, each.cuts, each.starts_right) for each in ensemble.splits}
+def _sum_leaves(context: Context, ensemble: Ensemble, x: Tensor) -> LeafSums:
+    move = _undo_rounding if all(each == np.float32 for each in context.working_dtypes) else float
+    turns = {
+        each: Turn.of_cuts(0, each.feature, [*map(move, each.cuts)], each.starts_right) for each in ensemble.splits
+    }
     return LeafSums(ensemble, TreeCircuit(ensemble.trees, turns, [Columns(to_float_matrix(x))]))
+
+
+def _undo_rounding(cut: float) -> float:
+    """Returns the cut that a value is above just if, as a float32, it is above this one."""
+    with np.errstate(over="ignore"):
+        below = np.float32(cut) if float(np.float32(cut)) <= cut else np.nextafter(np.float32(cut), -np.inf)
+        middle = (float(below) + float(np.nextafter(below, np.inf))) / 2
+        return cut if not np.isfinite(middle) else middle if np.float32(middle) == below else just_below(middle)
 
 
 def _make_split(mode: str, feature: int, values: Sequence[float]) -> Split:
@@ -107,7 +118,7 @@ def _read_ensemble(attributes: Attributes) -> Ensemble:
 def _run_trees(context: Context, x: Tensor, **attributes: Any) -> Tensor:
     op = "TreeEnsemble" if "tree_roots" in attributes else "TreeEnsembleRegressor"
     if (transform := attributes.pop("post_transform", 0)) in (0, "NONE"):
-        return _sum_leaves(_READERS[op](attributes), x).to_floats()
+        return _sum_leaves(context, _READERS[op](attributes), x).to_floats()
     name = transform if isinstance(transform, str) else _POST_TRANSFORMS[transform]
     if attributes["n_targets"] == 1 and name != "PROBIT":
         raise UnsupportedError("runtimes disagree on a post_transform of one target", "Apply it in a node of its own.")
