@@ -17,7 +17,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -33,7 +32,7 @@ from platformdirs import user_cache_path
 from sklearn.ensemble import RandomForestClassifier
 
 import slotwise as sw
-from benchmarks.orion import THREAD_VARIABLES, read_cpu_ms
+from benchmarks.peers import THREAD_VARIABLES, install_peer, read_cpu_ms
 
 MODELS = ("forest", "xgboost")
 REQUIREMENTS = "concrete-ml==1.9.0"
@@ -52,25 +51,11 @@ class Figures:
     rows: int = 1
 
 
-def install_concrete(environment: Path) -> None:
-    """Makes Concrete's virtual environment, unless an earlier run finished doing so."""
-    stamp = environment / "concrete.installed"
-    if stamp.exists() and stamp.read_text() == REQUIREMENTS:
-        return
-    python = shutil.which("python3.11") or sys.exit("Concrete's environment needs `python3.11` on the PATH.")
-    print(f"Installing Concrete ML into {environment}", file=sys.stderr)
-    pip = [environment / "bin/python", "-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    for command in ([python, "-m", "venv", environment], [*pip, *REQUIREMENTS.split()]):
-        if subprocess.run(command, stdout=sys.stderr).returncode:
-            sys.exit(f"Concrete ML could not be installed into {environment}.")
-    stamp.write_text(REQUIREMENTS)
-
-
 def measure_concrete(environment: Path, stem: Path, calls: int, reuse: bool) -> Figures:
     """Runs a model in Concrete ML, which leaves it and its data at `stem` for slotwise."""
     report, log = stem.with_suffix(".json"), stem.with_suffix(".log")
     if not (reuse and report.exists()):
-        install_concrete(environment)
+        install_peer("Concrete ML", REQUIREMENTS, environment)
         stem.parent.mkdir(exist_ok=True)
         report.unlink(missing_ok=True)
         peer = Path(__file__).with_name("concrete_peer.py")

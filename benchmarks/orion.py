@@ -15,10 +15,8 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shutil
 import subprocess
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
@@ -30,10 +28,10 @@ import psutil
 from platformdirs import user_cache_path
 
 import slotwise as sw
+from benchmarks.peers import THREAD_VARIABLES, install_peer, read_cpu_ms
 
 NETWORKS = ("mlp", "lola", "lenet")
 REQUIREMENTS = "orion-fhe==1.0.2 torch==2.3.1 torchvision==0.18.1 numpy<2 onnx scikit-learn"
-THREAD_VARIABLES = ("GOMAXPROCS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS")
 ORION_HEAP = "4GiB"  # a soft limit, which only LeNet nears; Go would otherwise let its heap double
 
 
@@ -47,25 +45,11 @@ class Figures:
     refused: int = 0
 
 
-def install_orion(environment: Path) -> None:
-    """Makes Orion's virtual environment, unless an earlier run finished doing so."""
-    stamp = environment / "orion.installed"
-    if stamp.exists() and stamp.read_text() == REQUIREMENTS:
-        return
-    python = shutil.which("python3.11") or sys.exit("Orion's environment needs `python3.11` on the PATH.")
-    print(f"Installing Orion into {environment}", file=sys.stderr)
-    pip = [environment / "bin/python", "-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    for command in ([python, "-m", "venv", environment], [*pip, *REQUIREMENTS.split()]):
-        if subprocess.run(command, stdout=sys.stderr).returncode:
-            sys.exit(f"Orion could not be installed into {environment}.")
-    stamp.write_text(REQUIREMENTS)
-
-
 def measure_orion(environment: Path, stem: Path, inputs: int, reuse: bool) -> Figures:
     """Runs a network in Orion, which leaves the model and its data at `stem` for slotwise."""
     report, log = stem.with_suffix(".json"), stem.with_suffix(".log")
     if not (reuse and report.exists()):
-        install_orion(environment)
+        install_peer("Orion", REQUIREMENTS, environment)
         stem.parent.mkdir(exist_ok=True)
         report.unlink(missing_ok=True)
         peer = Path(__file__).with_name("orion_peer.py")
@@ -75,12 +59,6 @@ def measure_orion(environment: Path, stem: Path, inputs: int, reuse: bool) -> Fi
         if done.returncode:
             sys.exit(f"Orion failed on {stem.name}, with status {done.returncode}. Its output is in {log}.")
     return Figures(**json.loads(report.read_text()))
-
-
-def read_cpu_ms(engines: list[psutil.Process]) -> float:
-    """Returns the CPU time of this process and its engines. psutil's own figures tick only every 10 ms."""
-    clocks = [(~engine.pid << 3) | 2 for engine in engines]  # what clock_getcpuclockid gives on Linux
-    return 1e3 * sum(map(time.clock_gettime, [time.CLOCK_PROCESS_CPUTIME_ID, *clocks]))
 
 
 def measure_slotwise(stem: Path, tolerance: float) -> Figures:

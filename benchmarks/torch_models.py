@@ -31,7 +31,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import slotwise as sw
-from benchmarks.orion import THREAD_VARIABLES, read_cpu_ms
+from benchmarks.peers import THREAD_VARIABLES, read_cpu_ms
 from benchmarks.resnet import peak_gb
 
 STEPS, PIXELS, WIDTH, CLASSES = 8, 8, 16, 10

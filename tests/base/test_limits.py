@@ -140,11 +140,13 @@ def test_a_model_cannot_make_a_huge_constant(op, operands, tmp_path):
     ],
 )
 def test_a_file_that_is_too_large_is_not_read(name, most, command, slotwise):
+    Path("f.py").write_text("f = abs")
     said = slotwise(command.format(sparse_file(name, most + 1)), fails=True)
     assert said.startswith(f"{name}: this file holds more than {most >> 20:,} MiB")
 
 
 def test_data_is_refused_by_its_expanded_size_and_its_nesting(slotwise):
+    Path("f.py").write_text("f = abs")
     with zipfile.ZipFile("x.npz", "w") as archive:
         archive.writestr("arg0.npy", b"")
         archive.filelist[0].file_size = limits.ARRAY_FILE + 1

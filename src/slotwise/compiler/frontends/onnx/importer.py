@@ -14,7 +14,7 @@ from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.onnx.dtypes import is_native
 from slotwise.compiler.frontends.onnx.endings import find_shown_endings
 from slotwise.compiler.frontends.onnx.graph import Tensor
-from slotwise.compiler.frontends.onnx.interpreter import Interpreter, require_supported, walk_nodes
+from slotwise.compiler.frontends.onnx.interpreter import SUPPORTED, Interpreter, require_supported, walk_nodes
 from slotwise.compiler.frontends.onnx.model import Model
 from slotwise.compiler.frontends.source import Source
 from slotwise.errors import interpreting
@@ -43,7 +43,7 @@ def import_model(model: Model, specs: Sequence[Spec], tolerance: float | None = 
         outputs=tuple(outputs),
         labels=partial(pick_labels, outputs[0]) if outputs else None,
         check_specs=model.check,
-        may_read_sizes=any(node.op in ("Shape", "Size") for node in walk_nodes(model.graph)),
+        may_read_sizes=not {node.op for node in walk_nodes(model.graph)} <= SUPPORTED - {"Shape", "Size"},  # a body may
         declares_batch=any(each.has_batch for each in model.inputs),
     )
 
