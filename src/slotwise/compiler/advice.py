@@ -1,7 +1,7 @@
 """Adds to the refusal of a program that does not fit the ways out that only the whole pipeline knows of.
 
 Each is another value for one option. It is named once the program has compiled with that value, or else the advice
-says that it has not been tried.
+says that it has not been tried. A program that bootstraps gets the same advice, when it is explained.
 """
 
 from __future__ import annotations
@@ -11,8 +11,10 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
-from slotwise.base.formatting import format_option
+from slotwise.base.formatting import format_count, format_duration, format_option
+from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.errors import CapacityError
 from slotwise.fhe.capabilities import DEFAULT_BACKEND, LIBRARIES
@@ -20,39 +22,88 @@ from slotwise.fhe.costs import load_costs
 from slotwise.fhe.parameters import MAX_LOG_QP, Ring, Scheme
 from slotwise.fhe.target import Target
 
+_USUAL_AGREEMENT = 0.99
+_MOST_CURVES = 12  # of a program that is compiled again only to explain it
+
+
+class Settings(NamedTuple):
+    """The options that advice may change."""
+
+    target: Target
+    tolerance: float
+    agreement: float | None
+
+
+Recompile = Callable[[Settings], Compiled | None]  # gives None where the program is refused
+
 
 def advise(
-    failure: DoesNotFit,
-    target: Target,
-    tolerance: float,
-    fits: Callable[[Target, float], bool],
-    *,
-    computes_floats: bool,
-    returns_integers: bool,
+    failure: DoesNotFit, asked: Settings, recompile: Recompile, *, computes_floats: bool, returns_integers: bool
 ) -> CapacityError:
-    """Returns the refusal, with each tolerance, scheme and backend for which the program `fits`."""
+    """Returns the refusal, with each tolerance, agreement, scheme and backend with which the program compiles."""
+
+    def fits(target: Target) -> bool:
+        return recompile(asked._replace(target=target)) is not None
+
+    if asked.agreement is not None:
+        return suggest_backend(suggest_less_agreement(failure, asked, recompile), asked.target, fits).refusal
     # The noise model names a tolerance for all results, but that of an integer is fixed.
     has_exact_results = returns_integers and failure.reason is Reason.PRECISION and not failure.blamed_op
     if has_exact_results:
         failure = _reword(failure, "Use fewer products in a row or tighter bounds: an integer result must be exact.")
     if computes_floats and (failure.blamed_op or has_exact_results):  # a looser tolerance shortens a polynomial
-        failure = suggest_tolerance(failure, tolerance, lambda looser: fits(target, looser))
+        offers = [_offer_tolerance(asked, recompile), _offer_agreement(asked, recompile) if failure.blamed_op else ""]
+        failure = _reword(failure, " ".join([*filter(None, offers), failure.refusal.way_out]))
     if not computes_floats:
-        failure = suggest_scheme(failure, target, lambda other: fits(other, tolerance))
-    return suggest_backend(failure, target, lambda other: fits(other, tolerance)).refusal
+        failure = suggest_scheme(failure, asked.target, fits)
+    return suggest_backend(failure, asked.target, fits).refusal
 
 
-def suggest_tolerance(failure: DoesNotFit, tolerance: float, fits: Callable[[float], bool]) -> DoesNotFit:
-    """Names the tightest power of ten over `tolerance` at which the program `fits`, if there is one.
+def list_ways_around_bootstraps(compiled: Compiled, asked: Settings, recompile: Recompile) -> list[str]:
+    """Returns a sentence for a looser tolerance and one for agreement, where they spare the program its bootstraps."""
+    curves = len(compiled.accuracy.fits) if compiled.accuracy else 0
+    curves += len(compiled.agreement.degrees) if compiled.agreement else 0
+    if not (compiled.circuit.parameters.bootstrapping and 0 < curves <= _MOST_CURVES):
+        return []
+    without = asked._replace(target=replace(asked.target, library=replace(asked.target.library, bootstraps=False)))
+    offers = [_offer_tolerance(without, recompile)] if asked.agreement is None else []
+    return [*filter(None, [*offers, _offer_agreement(without, recompile)])]
+
+
+def suggest_less_agreement(failure: DoesNotFit, asked: Settings, recompile: Recompile) -> DoesNotFit:
+    """Words a failure for agreement, where the user gave no tolerance to loosen."""
+    is_too_deep = failure.reason in (Reason.MODULUS, Reason.PRECISION)
+    way_out = "Ask for less agreement, or use fewer layers." if is_too_deep else failure.refusal.way_out
+    return _reword(failure, f"{_offer_agreement(asked, recompile)} {way_out}".lstrip())
+
+
+def _offer_tolerance(asked: Settings, recompile: Recompile) -> str:
+    """Names the tightest power of ten over the tolerance at which the program compiles, if there is one.
 
     The loosest is tried first, since that may well fail too.
     """
-    fits_power = cache(lambda power: fits(10.0**power))
-    powers = range(first := math.floor(math.log10(tolerance) + 1.001), max(first + 3, 1))
-    if not fits_power(powers[-1]):
-        return failure
-    reachable = 10.0 ** powers[bisect_left(powers, True, key=fits_power)]
-    return _reword(failure, f"A tolerance of {reachable:g} can be met. {failure.refusal.way_out}")
+    compile_at = cache(lambda power: recompile(asked._replace(tolerance=10.0**power)))
+    powers = range(first := math.floor(math.log10(asked.tolerance) + 1.001), max(first + 3, 1))
+    if not compile_at(powers[-1]):
+        return ""
+    power = powers[bisect_left(powers, True, key=lambda each: compile_at(each) is not None)]
+    return f"A tolerance of {10.0**power:g} can be met, {_describe_cost(compile_at(power))}."
+
+
+def _offer_agreement(asked: Settings, recompile: Recompile) -> str:
+    """Names the usual agreement in place of a tolerance, or else one that lets ten times as many labels change."""
+    share = _USUAL_AGREEMENT if asked.agreement is None else min(round(10 * asked.agreement - 9, 9), _USUAL_AGREEMENT)
+    if share < 0.5 or not (compiled := recompile(asked._replace(agreement=share))):
+        return ""
+    opening = "If only the labels matter, an" if asked.agreement is None else "An"
+    return f"{opening} agreement of {share:g} can be met, {_describe_cost(compiled)}."
+
+
+def _describe_cost(compiled: Compiled | None) -> str:
+    assert compiled
+    bootstraps = compiled.circuit.counts()["bootstraps"]
+    work = f"with {format_count(bootstraps, 'bootstrap')}" if bootstraps else f"at depth {compiled.depth}"
+    return f"in about {format_duration(compiled.predicted_ms)} {work}"
 
 
 def suggest_scheme(failure: DoesNotFit, target: Target, fits: Callable[[Target], bool]) -> DoesNotFit:

@@ -38,6 +38,7 @@ class Origin:
     searched: bool
     apply_layouts: Callable[[], FuncOp]  # gives the function with its layouts
     rival: Callable[[], Compiled]  # compiles it with the other strategy for layouts
+    list_alternatives: Callable[[], Sequence[str]] = tuple  # compiles it with the options that spare it bootstraps
 
 
 @dataclass(frozen=True)

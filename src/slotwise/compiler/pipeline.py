@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 from slotwise.base.formatting import format_option
-from slotwise.compiler.advice import advise
+from slotwise.compiler.advice import Settings, advise, list_ways_around_bootstraps
 from slotwise.compiler.agreement.keep_labels import CheaperProgram, keep_labels
-from slotwise.compiler.agreement.labels import ExactScores, Goal, make_goal
+from slotwise.compiler.agreement.labels import ExactScores, Goal
 from slotwise.compiler.analysis.ranges import (
     Arguments,
     add_integer_margins,
@@ -40,6 +42,7 @@ from slotwise.compiler.approximate.fit_curves import Demands, Rigor
 from slotwise.compiler.approximate.near_ties import TIE_SHARES
 from slotwise.compiler.batch_axis import make_batch_finder
 from slotwise.compiler.compiled import Compiled, Origin
+from slotwise.compiler.costs.curve_prices import CurvePrices
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.encode.variant import Variant
 from slotwise.compiler.encode.variants import list_variants
@@ -169,23 +172,20 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         ring = Ring(options.library.max_ring_degree)
         target = Target(options.scheme or "ckks", ring, options.library, options.costs, options.public_key)
         batch = cache(partial(find_batch_axis, function, source.declares_batch))
-        demands, goal, scores = Demands(source.specs, samples, options.tolerance, options.rigor, batch), None, None
+        demands, scores = Demands(source.specs, samples, options.tolerance, options.rigor, batch), None
         if options.agreement is not None:
-            scores = ExactScores(
-                function, goal := make_goal(options.agreement, source, samples, batch()), samples, batch()
-            )
+            scores = ExactScores(function, source, samples, batch(), options.agreement)
             demands = replace(demands, tolerance=scores.limit_tolerance(demands.tolerance))
         with recorder.time_stage(ENCODE):
             variants = list_variants(source, function, demands, target, options.scheme)
-        variant, outcome = _compile_first_that_fits(variants, target, options, demands, goal)
-        if isinstance(outcome, DoesNotFit) and goal:
-            raise outcome.refusal
+        variant, outcome = _compile_first_that_fits(variants, target, options, demands, scores.goal if scores else None)
+        asked = Settings(replace(target, scheme=variant.scheme), options.tolerance, options.agreement)
+        recompile = partial(_recompile, source, function, variant, options)
         if isinstance(outcome, DoesNotFit):
             raise advise(
                 outcome,
-                replace(target, scheme=variant.scheme),
-                options.tolerance,
-                partial(_fits, variant, options, demands),
+                asked,
+                partial(recompile, replace(demands, rigor=Rigor.UNCHECKED)),
                 computes_floats=computes_floats(variant.function),
                 returns_integers=any(dtype.kind != "f" for dtype in variant.source.result_dtypes),
             )
@@ -196,7 +196,12 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
             outcome = replace(outcome, agreement=scores.measure(signature.steps))
         origin = outcome.origin
         assert origin
-        renamed = replace(origin, rival=lambda: replace(origin.rival(), signature=signature))
+        as_first_tried = partial(recompile, replace(demands, tie_share=TIE_SHARES[0]))
+        renamed = replace(
+            origin,
+            rival=lambda: replace(origin.rival(), signature=signature, agreement=outcome.agreement),
+            list_alternatives=cache(partial(list_ways_around_bootstraps, outcome, asked, as_first_tried)),
+        )
         return replace(outcome, signature=signature, origin=renamed, assertions=source.assertions)
 
 
@@ -230,13 +235,17 @@ def _compile_first_that_fits(
     return variant, outcome
 
 
-def _fits(variant: Variant, options: Options, demands: Demands, target: Target, tolerance: float) -> bool:
-    """Tells whether the program compiles at all, for another target or tolerance."""
-    least = replace(variant.adapt(demands), tolerance=tolerance, rigor=Rigor.UNCHECKED)
-    try:
-        return isinstance(_compile_normalized(variant, target, options, PassRecorder(), least), Compiled)
-    except Error:
-        return False
+def _recompile(
+    source: Source, function: FuncOp, variant: Variant, options: Options, demands: Demands, settings: Settings
+) -> Compiled | None:
+    """Compiles the variant with other settings, for advice. Returns None where it is refused."""
+    target, tolerance, share = settings
+    with suppress(Error):
+        scores = None if share is None else ExactScores(function, source, demands.samples, demands.batch(), share)
+        wanted = replace(variant.adapt(demands), tolerance=scores.limit_tolerance(tolerance) if scores else tolerance)
+        outcome = _compile_normalized(variant, target, options, PassRecorder(), wanted, scores.goal if scores else None)
+        return outcome if isinstance(outcome, Compiled) else None
+    return None
 
 
 def _compile_most_rigorous(
@@ -269,7 +278,7 @@ def _compile_normalized(
     options: Options,
     recorder: PassRecorder,
     demands: Demands,
-    goal: Goal | None = None,
+    goal: Goal | None,
 ) -> Compiled | DoesNotFit:
     """Runs the stages that depend on the tolerance and the rigor: `approximate`, and then the search."""
     source, function = variant.source, variant.function
@@ -282,7 +291,8 @@ def _compile_normalized(
     numbers = list_sampled_integers(source.specs, samples) if is_ckks and demands.rigor is Rigor.PROVEN else []
     if numbers and not any(isinstance(op, LookupOp) for op in function.walk()):  # a table ends where it does
         specs = add_integer_margins(specs, widen_integers(function, specs, numbers, math.inf), samples)
-    demands, approximation, agreement = replace(demands, specs=specs), None, None
+    demands = replace(demands, specs=specs, make_prices=lambda skeleton: CurvePrices(skeleton, target).predict_ms)
+    approximation, agreement = None, None
     if needs_approximation(function):
         tolerances = result_tolerances(source.result_dtypes, demands.tolerance) if is_ckks else None
         with recorder.time_stage(Approximate.name):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from slotwise.base.formatting import escape_unprintable, format_bytes, format_count, format_duration
+from slotwise.base.progress import show_progress
 from slotwise.checks import Checks
 from slotwise.compiler.agreement.labels import Agreement
 from slotwise.compiler.compiled import Compiled
@@ -51,6 +52,10 @@ def program_facts(forecast: Forecast) -> Facts:
     if shares := [f"{forecast.share(ms):.0%} {work}" for work, ms in by_work if forecast.share(ms) >= 0.005]:
         yield "", f"evaluating is {', '.join(shares)}"
     yield "Work", _work(circuit.counts() | {"depth": compiled.depth})
+    if compiled.origin and circuit.parameters.bootstrapping:
+        with show_progress("Compiling without bootstraps"):
+            alternatives = compiled.origin.list_alternatives()
+        yield from (("" if number else "Instead", line) for number, line in enumerate(alternatives))
     yield from _traffic(circuit.spec, forecast.traffic)
     yield "Memory", f"about {format_bytes(sum(memory))} on the server ({_format_parts(memory._asdict(), format_bytes)})"
     yield from _parameters(circuit.parameters, forecast.backend)

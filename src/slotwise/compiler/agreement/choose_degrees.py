@@ -2,7 +2,7 @@
 
 What each curve's error does to the scores is measured once. From the least degrees, the curve that removes the most
 error for the time that it adds is then raised, again and again. That gives a chain of ever more exact programs, and the
-first that keeps the labels is found by bisection. Last, each curve that can do without its last step gives it back.
+first that keeps the labels is found by bisection. Errors do not quite add up, so each curve then tries a step down.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ Rungs = tuple[int, ...]  # the place of each group on its curves' ladders
 
 _MAX_GROUPS = 8  # of neighbouring curves, which are raised together
 _PROBED_RUNG = 2
-_MOST_REFUNDS = 3  # trials of a step that is given back
+_MOST_STEPS_DOWN = 8  # that are tried
 _LONGEST_STRIDE = 2  # rungs. One may gain nothing, as an even term does for an odd curve.
 
 
@@ -54,17 +54,19 @@ def choose_degrees(
         if end == len(chain) - 1:
             return run(chain[end])
         start, end = end + 1, min(end + len(groups), len(chain) - 1)
-    best = chain[first := bisect_left(chain, True, start, end, key=passes)]
-    failed = damage(chain[first - 1]) if first else 0.0
-    for _ in range(_MOST_REFUNDS):
-        cheaper = (_move(best, group, -1) for group, rung in enumerate(best) if rung)
-        hopeful = [each for each in cheaper if damage(each) < failed and price(each) < price(best)]
-        if not hopeful:
+    best, needed = chain[bisect_left(chain, True, start, end, key=passes)], set[int]()
+
+    def rate_saving(group: int) -> float:
+        lower = _move(best, group, -1)
+        return math.log(price(best) / price(lower)) / max(damage(lower) - damage(best), 1e-300)
+
+    for _ in range(_MOST_STEPS_DOWN):
+        if not (options := [at for at, rung in enumerate(best) if rung and at not in needed and rate_saving(at) > 0]):
             break
-        if passes(lower := min(hopeful, key=damage)):
+        if passes(lower := _move(best, group := max(options, key=rate_saving), -1)):
             best = lower
         else:
-            failed = damage(lower)
+            needed.add(group)
     return run(best)
 
 

@@ -7,8 +7,9 @@ its comparisons are approximated, and its noise bounded, to a tolerance that is 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,14 +18,14 @@ from xdsl.ir import Operation, SSAValue
 
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.agreement.choose_degrees import choose_degrees
-from slotwise.compiler.agreement.degree_prices import DegreePrices
 from slotwise.compiler.agreement.labels import Agreement, Goal, find_distinct_rows, split_rows
 from slotwise.compiler.agreement.pool_first import pool_first
 from slotwise.compiler.agreement.refit_weights import DenseLayer
 from slotwise.compiler.agreement.sample_rows import SampleRows
 from slotwise.compiler.agreement.stacked_runs import count_elements, stack_samples
-from slotwise.compiler.agreement.trials import Trials
-from slotwise.compiler.agreement.write_fits import write_fits
+from slotwise.compiler.agreement.trials import Degrees, Trials
+from slotwise.compiler.agreement.unit_fits import is_even
+from slotwise.compiler.agreement.write_fits import MOST_WITH_JUNK, write_fits
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.analysis.rows import BatchAxis
@@ -41,15 +42,20 @@ from slotwise.compiler.approximate.fit_curves import Demands
 from slotwise.compiler.approximate.isolate_curves import isolate_curves
 from slotwise.compiler.approximate.near_ties import find_whole_results
 from slotwise.compiler.approximate.polynomial_fits import evaluate_with_limits
+from slotwise.compiler.approximate.spend_tolerance import make_dense_stage
 from slotwise.compiler.checks.witnesses import RowIndex
+from slotwise.compiler.costs.curve_prices import CurvePrices
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects.functions import dependents, only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.normalize.defer_factors import can_defer
+from slotwise.fhe.approximant import Stage
 from slotwise.fhe.target import Target
 from slotwise.specs import Bounds
 
 _DEPTHS = range(7)  # that a fit may have
+_SQUARE = Stage(np.array([0.0, 0.0, 1.0]))
+_KEPT_STAGES = tuple(make_dense_stage(4, source) for source in range(3))  # as a rule, of a curve that jumps
 _MOST_ROWS = 8000
 _LARGEST_ARRAY, _MOST_ELEMENTS = 2e7, 2e8  # of one value on all the samples that are used, and of all values
 _PROBED_ROWS = 256
@@ -83,7 +89,7 @@ def keep_labels(
     trials = Trials(skeleton, stack_samples(samples), rows, layers, goal, whole)
 
     tolerance, ladders = trials.tolerance, _list_ladders(skeleton, {op: rows[op] for op in fitted})
-    trial = choose_degrees(trials, _take_probes(trials, seen), ladders, DegreePrices(skeleton, target).predict_ms)
+    trial = choose_degrees(trials, _take_probes(trials, seen), ladders, _price_degrees(skeleton, target))
     if len(trial.fits) < len(fitted):
         return DoesNotFit(Reason.APPROXIMATION, goal.refuse_shortfall(0.0))
     agreement = trials.measure(trial)
@@ -161,6 +167,25 @@ def _list_ladders(skeleton: Skeleton, rows: Mapping[Operation, SampleRows]) -> d
         is_monic = can_defer(output, each.fitted_units.reshape(shape_of(output.type)) + 1.0, secrets)
         ladders[op] = [max((1 << depth) - (not is_monic), 1) for depth in _DEPTHS]
     return ladders
+
+
+def _price_degrees(skeleton: Skeleton, target: Target) -> Callable[[Degrees], float]:
+    """Returns the predicted time of any degrees. A pool's argument lies among junk, so a long series must mask it."""
+    prices, pools = CurvePrices(skeleton.function, target), {each[2] for each in skeleton.paired_extremes.values()}
+
+    @cache
+    def list_stages(op: Operation, degree: int) -> tuple[Stage, ...]:
+        if (depth := (degree - 1).bit_length()) <= 1:
+            return (_SQUARE,) * depth
+        masks = [make_dense_stage(1)] * (op in pools and degree > MOST_WITH_JUNK)
+        terms = make_dense_stage(depth).coefficients * (np.arange(1 << depth) % 2 < 2 - is_even(skeleton.curves[op]))
+        return (*masks, Stage(np.trim_zeros(terms, "b"), len(masks)))
+
+    def predict_ms(degrees: Degrees) -> float:
+        series = {op: list_stages(op, degrees[op]) if op in degrees else _KEPT_STAGES for op in skeleton.curves}
+        return prices.predict_ms(series)
+
+    return predict_ms
 
 
 def _take_probes(trials: Trials, seen: Array) -> Trials:

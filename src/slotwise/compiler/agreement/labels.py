@@ -62,12 +62,14 @@ class Goal:
         return CapacityError(cause, f"Ask for less agreement. Or {USE_TOLERANCE.lower()}")
 
 
-def make_goal(share: float, source: Source, samples: Sequence[Arguments], batch: BatchAxis) -> Goal:
+def _make_goal(share: float, source: Source, samples: Sequence[Arguments], batch: BatchAxis) -> Goal:
     """Returns the goal, or refuses a program that has no labels or no samples."""
     if not samples:
         raise InputError(
             "agreement is measured on samples, and there are none", f"Pass samples. Or {USE_TOLERANCE.lower()}"
         )
+    if source.table and not source.labels:
+        raise InputError("agreement counts labels, and this model gives none", USE_TOLERANCE)
     return Goal(share, source.labels or _guess_labels(source.result_dtypes, bool(batch.rows)))
 
 
@@ -121,13 +123,16 @@ def split_rows(distinct: Array, goal: Goal) -> tuple[Array, Array]:
 class ExactScores:
     """The results of the function as it is written, on some samples. It refuses one whose labels never differ."""
 
-    def __init__(self, function: FuncOp, goal: Goal, samples: Sequence[Arguments], batch: BatchAxis) -> None:
+    def __init__(
+        self, function: FuncOp, source: Source, samples: Sequence[Arguments], batch: BatchAxis, share: float
+    ) -> None:
+        self.goal = _make_goal(share, source, samples, batch)
         chosen = np.random.default_rng(0).permutation(len(samples))[: math.ceil(_TRIAL_ROWS / (batch.rows or 1))]
         calls = [samples[number] for number in chosen]
         with np.errstate(all="ignore"):
             self._results = [*map(np.array, zip(*(evaluate(function, call) for call in calls), strict=True))]
-        self._goal, self._distinct = goal, find_distinct_rows(calls, batch)
-        self._labels = goal.label_rows(self._results, self._distinct.shape[1])
+        self._distinct = find_distinct_rows(calls, batch)
+        self._labels = self.goal.label_rows(self._results, self._distinct.shape[1])
         if (self._labels == self._labels[0, 0]).all():
             raise InputError(
                 "agreement counts labels, and all the samples have the same one",
@@ -143,7 +148,7 @@ class ExactScores:
         """Returns the agreement of a program that fits nothing to the samples, and only rounds to these steps."""
         pairs = zip(self._results, steps or [0.0] * len(self._results), strict=True)
         rounded = [np.rint(each / step) * step if step and each.dtype.kind == "f" else each for each, step in pairs]
-        kept = (self._goal.label_rows(rounded, self._distinct.shape[1]) == self._labels)[self._distinct]
-        if kept.mean() < self._goal.share:
-            raise self._goal.refuse_shortfall(float(kept.mean()))
+        kept = (self.goal.label_rows(rounded, self._distinct.shape[1]) == self._labels)[self._distinct]
+        if kept.mean() < self.goal.share:
+            raise self.goal.refuse_shortfall(float(kept.mean()))
         return Agreement(float(kept.mean()), len(kept))

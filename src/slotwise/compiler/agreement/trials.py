@@ -81,7 +81,7 @@ class Trials:
         results, step = self._run(trial, {}, lambda x, true: x), rounding_step(self.tolerance * ROUNDING_SHARE)
         rounded = [each if at in self.whole else np.rint(each / step) * step for at, each in enumerate(results)]
         kept = self._compare_labels(rounded)[self._unseen]
-        return Agreement(float(kept.mean()), len(kept), tuple(each.degree for each in trial.fits.values()))
+        return Agreement(float(kept.mean()), len(kept), tuple(each.true_degree for each in trial.fits.values()))
 
     @cached_property
     def tolerance(self) -> float:

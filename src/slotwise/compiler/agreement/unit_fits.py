@@ -15,7 +15,7 @@ from numpy.polynomial import chebyshev
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.agreement.sample_rows import SampleRows
-from slotwise.compiler.approximate.curves import Curve
+from slotwise.compiler.approximate.curves import Curve, Kink
 from slotwise.compiler.approximate.polynomial_fits import evaluate_with_limits
 from slotwise.compiler.approximate.range_checks import NORM_LIMIT, NORM_SQUARINGS
 
@@ -41,6 +41,11 @@ class UnitFits:
     @property
     def degree(self) -> int:
         return len(self.coefficients) - 1
+
+    @property
+    def true_degree(self) -> int:
+        """The degree without any last terms that are zero."""
+        return int(np.flatnonzero(self.coefficients.any(axis=1)).max(initial=0))
 
     @property
     def is_monic(self) -> bool:
@@ -75,6 +80,8 @@ class UnitFitter:
         self._lows, self._highs = np.full((2, len(self._counts)), [[np.inf], [-np.inf]])
         np.minimum.at(self._lows, self._owners, values)
         np.maximum.at(self._highs, self._owners, values)
+        if is_even(curve):
+            self._lows, self._highs = np.minimum(self._lows, -self._highs), np.maximum(-self._lows, self._highs)
         self._middles, halves = (self._lows + self._highs) / 2, (self._highs - self._lows) / 2
         halves = np.maximum(halves, _NARROWEST * np.median(halves[halves > 0]) if halves.any() else 1.0)
         norms = _measure_norms(x, self._middles[self._units], halves[self._units], rows)
@@ -96,6 +103,9 @@ class UnitFitter:
         basis = chebyshev.chebvander(_NODES, degree)
         gram = gram + on_range[..., None] * (basis.T @ basis)
         projections = projections + on_range * (self._targets_on_range @ basis)
+        if is_even(self._curve):
+            is_used = np.arange(degree + 1) % 2 == 0
+            gram, projections = np.where(np.outer(is_used, is_used), gram, np.eye(degree + 1)), projections * is_used
         sides = np.stack([projections, np.broadcast_to(np.arange(degree + 1) == degree, projections.shape)], axis=-1)
         best, response = np.linalg.solve(gram, sides).T
         if degree > 1 and degree.bit_count() == 1:
@@ -138,6 +148,11 @@ class UnitFitter:
     def _evaluate(self, x: Array) -> Array:
         """Returns the curve's values, and zero where earlier fits have moved an argument to where it has none."""
         return np.asarray(np.nan_to_num(evaluate_with_limits(self._curve.exact, x), posinf=0.0, neginf=0.0))
+
+
+def is_even(curve: Curve) -> bool:
+    """Tells whether the curve is a multiple of `abs`, as in a pool. Its fits skip the odd terms, and their products."""
+    return isinstance(curve.exact, Kink) and curve.exact.left == -curve.exact.right
 
 
 def _measure_norms(x: Array, middles: Array, halves: Array, rows: SampleRows) -> Array:

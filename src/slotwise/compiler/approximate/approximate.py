@@ -30,10 +30,11 @@ from slotwise.compiler.approximate.empty_groups import assume_groups_are_not_emp
 from slotwise.compiler.approximate.equalize import equalize
 from slotwise.compiler.approximate.exact_decisions import make_decisions_exact
 from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear, uniform_value_of
-from slotwise.compiler.approximate.fit_curves import Demands, fit_curves
+from slotwise.compiler.approximate.fit_curves import Demands, Rigor, fit_curves
 from slotwise.compiler.approximate.fitters import OutOfReachError
 from slotwise.compiler.approximate.isolate_curves import isolate_curves
 from slotwise.compiler.approximate.near_ties import find_watched_steps, find_whole_results
+from slotwise.compiler.approximate.scale_units import scale_units
 from slotwise.compiler.approximate.separate_variables import separate_variables
 from slotwise.compiler.approximate.softmax_max import drop_softmax_max
 from slotwise.compiler.approximate.write_polynomials import write_polynomials
@@ -174,6 +175,7 @@ def approximate_functions(original: FuncOp, demands: Demands, tolerances: Array 
             return _build_lookups(isolate_curves(function, False, intervals, ()), specs, intervals)
         except OutOfReachError as error:
             return DoesNotFit(Reason.TABLE, CapacityError(error.cause, error.way_out, error.location))
+    scale_units(function, specs, samples)
     outcome = _fit_fusing_curves(function, demands, tolerances)
     # Only now, since it holds each element to its own size in the samples.
     if isinstance(outcome, DoesNotFit) and equalize(function, samples):
@@ -223,7 +225,9 @@ def fit_polynomials(
         # A fitter finds this out in lazy properties, anywhere within the budget's rounds. From here on it is a value.
         refusal = CapacityError(error.cause, error.way_out, error.location)
         return DoesNotFit(Reason.APPROXIMATION, refusal, blamed_op=error.op)
-    function, extents, witnesses, witnessed = write_polynomials(skeleton, fitted, demands.batch)
+    function, extents, witnesses, witnessed = write_polynomials(
+        skeleton, fitted, demands.batch, demands.rigor > Rigor.UNCHECKED
+    )
     allotment = fitted.allotment
     return Approximation(
         function,

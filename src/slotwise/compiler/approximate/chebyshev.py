@@ -51,6 +51,12 @@ class ChebyshevSeries:
                 return best
         return self.coefficients[: degree + 1] if degree <= most_degree else None
 
+    def estimate_least_error(self, depth: int, most: float) -> float:
+        """Returns about the least error of a series of this depth. One far over `most` may be overstated."""
+        error = self.estimate_error(self.coefficients[: 1 << depth])
+        is_near = most / _MINIMAX_GAIN**2 < error <= _MINIMAX_GAIN * most
+        return min(error, self.estimate_error(self._fit_minimax((1 << depth) - 1))) if is_near else error
+
     def estimate_error(self, coefficients: Array) -> float:
         """Returns the largest error at the nodes, with a margin. It guides the search, and proves nothing."""
         return peak(self.values - evaluate_at_nodes(coefficients)) * (1 + _BETWEEN_NODES * len(coefficients))

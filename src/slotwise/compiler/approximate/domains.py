@@ -24,7 +24,7 @@ from slotwise.errors import InputError
 from slotwise.specs import Bounds, Spec, integer_range
 
 MAX_TABLE_SIZE = 4096
-_MARGIN, _DEVIATIONS = 0.25, 6.0  # of the samples' range, and from their mean
+_MARGIN, DEVIATIONS = 0.25, 6.0  # of the samples' range, and from their mean
 _FEW_VALUES = 8  # values, which say little about their spread
 _SLACK = 0.01  # of the range, for the errors in a curve's argument
 # Beyond the proven range of a step of integers. Ranks need that much, and more would slow a turn near the end.
@@ -113,7 +113,7 @@ class SampleStatistics:
         margin = _MARGIN * (high - low)
         if self.count < _FEW_VALUES or low == high:
             margin = max(margin, abs(low), abs(high)) or 1.0
-        spread = _DEVIATIONS * np.sqrt(means.var() + variances.mean())
+        spread = DEVIATIONS * np.sqrt(means.var() + variances.mean())
         low, high = min(low - margin, means.mean() - spread), max(high + margin, means.mean() + spread)
         return max(low, proven_bounds[0]), min(high, proven_bounds[1])
 

@@ -40,7 +40,7 @@ _MAX_RELATIVE_ERROR = 0.1  # of a curve's values
 _PERTURBATION = 1e-7  # likewise
 _MAX_GROUPS = 24  # of neighbouring curves, which are perturbed together
 _MAX_ROUNDS = 8
-_NEARLY_ALL = 0.99
+_NEARLY_ALL, _NEAR_MISS = 0.99, 1.4
 _MANY = 4  # curves, or samples to measure their errors on
 _SAFETY_FACTOR = 2.5  # on measured errors, for inputs that are not among the samples
 _UNIFORM_SAFETY_FACTOR = 1.5  # on those of uniform calls, which are already near the worst
@@ -55,6 +55,7 @@ class Allotment(NamedTuple):
     errors: Mapping[Operation, float]
     strain: float  # the share of the results' allowed error that they use
     is_proven: bool  # whether that is a bound, or else was measured on the hardest samples
+    has_grown: bool = False  # whether the errors are beyond their worst-case shares, and rest on that measure alone
 
 
 class ErrorBudget:
@@ -96,29 +97,50 @@ class ErrorBudget:
 
     def fit_to_samples(self, samples: Sequence[Arguments], uniform: Sequence[Arguments] = ()) -> Allotment:
         """Fits the curves for inputs like the samples. The errors are measured on the `uniform` calls too."""
-        rows = [samples[number] for number in _rank_samples(self.fitters, len(samples))]
-        runs = _MAX_WORK / _estimate_work(self.skeleton)
+        rows, runs = self._take_hardest(samples), _MAX_WORK / _estimate_work(self.skeleton)
         ratios = self._measure_error_ratios(rows[: int(np.clip(runs / (2 * len(self.perturbations)), 1, 16))])
-        rows = rows[: int(np.clip(runs / 4, _MANY, 64))]
         grows = min(len(self.fitters), len(rows)) >= _MANY
         best, good, bad, scale = None, 0.0, math.inf, 1.0
         for _ in range(_MAX_ROUNDS):
             fits = self.fit_curves(errors := self._allot_errors(ratios, scale))
-            typical, lined_up = (
-                measure_error_ratio(self.skeleton, self.fitters, calls, self.allowed, fits) for calls in (rows, uniform)
-            )
-            ratio, padded = max(typical, lined_up), max(typical * _SAFETY_FACTOR, lined_up * _UNIFORM_SAFETY_FACTOR)
+            ratio, padded = self._measure_errors(fits, rows, uniform)
             if (padded if scale > 1 else ratio) <= 1:
-                best, good = Allotment(fits, errors, ratio, is_proven=False), scale
+                best, good = Allotment(fits, errors, ratio, is_proven=False, has_grown=scale > 1), scale
             else:
                 bad = scale
             if best and (not grows or bad < 1.7 * good or good < 1 or (padded > 0.6 and scale == good)):
                 break
-            aim = scale * float(np.clip(0.8 / max(padded, 1e-9), 1 / 64, 64))
+            is_near_miss = not best and ratio < _NEAR_MISS  # which is mended as it would have passed: without padding
+            aim = scale * float(np.clip(0.8 / max(ratio if is_near_miss else padded, 1e-9), 1 / 64, 64))
             scale = aim if 1.2 * good < aim < bad / 1.2 else math.sqrt(good * bad)
         if best is None:
             raise self._out_of_reach_error(ratios)
         return best
+
+    def confirm_on_samples(
+        self, changed: Allotment, samples: Sequence[Arguments], uniform: Sequence[Arguments]
+    ) -> Allotment | None:
+        """Returns an allotment whose fits were changed, if its errors pass as those of `fit_to_samples` have."""
+        ratio, padded = self._measure_errors(changed.fits, self._take_hardest(samples), uniform)
+        return changed._replace(strain=ratio) if (padded if changed.has_grown else ratio) <= 1 else None
+
+    def confirm_on_bounds(self, changed: Allotment, intervals: Mapping[SSAValue, Interval]) -> Allotment | None:
+        """Returns an allotment whose fits were changed, if its errors are still bounded within what is allowed."""
+        ratio = bound_error_ratio(self.skeleton, self.fitters, intervals, self.allowed, changed.errors, self._verdicts)
+        return changed._replace(strain=ratio) if ratio <= 1.001 else None
+
+    def _take_hardest(self, samples: Sequence[Arguments]) -> list[Arguments]:
+        count = int(np.clip(_MAX_WORK / _estimate_work(self.skeleton) / 4, _MANY, 64))
+        return [samples[number] for number in _rank_samples(self.fitters, len(samples))[:count]]
+
+    def _measure_errors(
+        self, fits: Fits, rows: Sequence[Arguments], uniform: Sequence[Arguments]
+    ) -> tuple[float, float]:
+        """Returns the error ratio on these calls, and the same with safety factors."""
+        typical, lined_up = (
+            measure_error_ratio(self.skeleton, self.fitters, calls, self.allowed, fits) for calls in (rows, uniform)
+        )
+        return max(typical, lined_up), max(typical * _SAFETY_FACTOR, lined_up * _UNIFORM_SAFETY_FACTOR)
 
     def _measure_error_ratios(self, rows: Sequence[Arguments]) -> list[float]:
         ratios = np.zeros(len(self.perturbations))

@@ -2,7 +2,7 @@
 
 With samples, the curves are first fitted on the samples' ranges, to errors measured on the samples. Each of those two
 assumptions is then replaced by a proof, wherever that takes only a level or two more. What is left of the first is
-checked at run time. What is left of the second is statistical.
+checked at run time. What is left of the second is statistical. Last, error moves to where it saves most time.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
 
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array
@@ -28,6 +29,7 @@ from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError, StepF
 from slotwise.compiler.approximate.magnification import limit_magnification
 from slotwise.compiler.approximate.near_ties import Verdicts, find_verdicts, narrow_transitions
 from slotwise.compiler.approximate.range_checks import RangeCheck, check_assumption, check_fit
+from slotwise.compiler.approximate.spend_tolerance import Series, spend_tolerance
 from slotwise.compiler.approximate.uniform_calls import make_uniform_calls
 from slotwise.compiler.ir.dialects.functions import dependents
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
@@ -61,6 +63,7 @@ class Demands:
     rigor: Rigor = Rigor.UNCHECKED
     batch: Callable[[], BatchAxis] = BatchAxis
     tie_share: float | None = None  # of typical calls, that a near tie may refuse. Without one the gap alone counts.
+    make_prices: Callable[[FuncOp], Callable[[Series], float]] | None = None  # predicts times for a skeleton's function
 
 
 @dataclass(frozen=True)
@@ -94,10 +97,11 @@ def fit_curves(
     allotment = _fit_first(skeleton, fitters, verdicts, allowed, samples, intervals)
     prover, factors = _RangeProver(skeleton, fitters, allotment, is_checked), dict[SSAValue, RangeCheck]()
     intervals = prove_intervals(skeleton, specs, before, prover.restrict)
+    growth, uniform = 1.0, list[Arguments]()
     if fitters and samples:
         prove = partial(_prove_errors, ErrorBudget(skeleton, fitters, allowed, verdicts), demands.rigor)
         allotment = allotment._replace(fits=prover.fits)
-        bounded, growth = prove(allotment, intervals), 1.0
+        bounded = prove(allotment, intervals)
         if is_checked and not bounded:
             checks, growth = limit_magnification(skeleton, fitters, intervals, samples)
             factors |= checks
@@ -110,6 +114,15 @@ def fit_curves(
             allotment = ErrorBudget(skeleton, fitters, allowed / growth).fit_to_samples(samples, uniform)
             bounded = prove(allotment, intervals)  # which may now be hardly deeper
         allotment = bounded or allotment
+    if fitters and demands.make_prices:
+        budget = ErrorBudget(skeleton, fitters, allowed if allotment.is_proven else allowed / growth, verdicts)
+        if faster := spend_tolerance(allotment, fitters, budget.most_degree, demands.make_prices(skeleton.function)):
+            confirmed = (
+                budget.confirm_on_bounds(faster, intervals)
+                if faster.is_proven
+                else budget.confirm_on_samples(faster, samples, uniform)
+            )
+            allotment = confirmed or allotment
     deviation = min((allotment.errors[op] for op in watched), default=0.0)
     return FittedCurves(fitters, allotment, prover.checks if is_checked else {}, factors, verdicts, deviation)
 

@@ -75,7 +75,7 @@ class Fitter(ABC):
         # A kink of more integers than a table holds is fitted as that of floats is.
         width = min(proven_range[1] - proven_range[0], fit_domain.high - fit_domain.low)
         is_table = curve.of_integers and not (isinstance(curve.exact, Kink) and width >= MAX_POINTS)
-        kind = StepFitter if curve.is_step else TableFitter if is_table else _SmoothFitter
+        kind = StepFitter if curve.is_step else TableFitter if is_table else SmoothFitter
         return kind(op, curve, proven_range, seen, tolerance, fit_domain)
 
     def move_to(self, proven_range: Bounds, fit_domain: Domain) -> Fitter:
@@ -235,7 +235,7 @@ class TableFitter(Fitter):
         return polynomial_fits.fit_table(int(self.points[0]), self.values, error)
 
 
-class _SmoothFitter(Fitter):
+class SmoothFitter(Fitter):
     """Fits a continuous function."""
 
     @cached_property
@@ -271,3 +271,11 @@ class _SmoothFitter(Fitter):
 
     def try_fit(self, error: float, most_degree: int) -> Fit | None:
         return self._on_domain.fit_within(error, most_degree)
+
+    def try_series(self, error: float, most_degree: int) -> Fit | None:
+        """Returns a fit that is one series, even where a composition would take fewer products."""
+        return self._on_domain.fit_series(error, most_degree)
+
+    def estimate_series_error(self, depth: int, most: float) -> float:
+        """Returns about the least error of one series of this depth. One far over `most` may be overstated."""
+        return self._on_domain.series.estimate_least_error(depth, most)

@@ -77,11 +77,11 @@ class ContinuousFunction:
     def fit_within(self, error: float, most_degree: int) -> Fit | None:
         if not self.finite:
             return None
-        options = [self._fit_series(error, most_degree), self._fit_kink(error)]
+        options = [self.fit_series(error, most_degree), self._fit_kink(error)]
         return min((fit for fit in options if fit is not None), key=lambda fit: fit.cost, default=None)
 
     @cached_property
-    def _series(self) -> ChebyshevSeries:
+    def series(self) -> ChebyshevSeries:
         return ChebyshevSeries(self.values)
 
     @cached_property
@@ -95,12 +95,12 @@ class ContinuousFunction:
     def _find_proven_series(self, error: float, most_degree: int) -> Array | None:
         aim = error
         for _ in range(_PROOF_ATTEMPTS):
-            if aim <= 0 or (series := self._series.fit_within(aim, most_degree)) is None:
+            if aim <= 0 or (series := self.series.fit_within(aim, most_degree)) is None:
                 break
             if (bound := self._proof.bound_error(series, error)) <= error:
                 return series
             # The next one leaves room for what lies between the nodes, and a little more.
-            aim = self._series.estimate_error(series) - (bound - error) - error / 100
+            aim = self.series.estimate_error(series) - (bound - error) - error / 100
         return None
 
     def _move_onto_extremes(self, points: Array, series: Array) -> None:
@@ -113,7 +113,7 @@ class ContinuousFunction:
             nearest = np.abs(points[free] - place).argmin()
             points[free[nearest]], free = place, np.delete(free, nearest)
 
-    def _fit_series(self, error: float, most_degree: int) -> Fit | None:
+    def fit_series(self, error: float, most_degree: int) -> Fit | None:
         if (series := self._find_proven_series(error, most_degree)) is None:
             return None
         low, high = self.domain.low, self.domain.high

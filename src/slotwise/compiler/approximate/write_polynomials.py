@@ -32,7 +32,9 @@ class WrittenFunction(NamedTuple):
     witnessed: tuple[SSAValue, ...]  # the arguments of its units' fits
 
 
-def write_polynomials(skeleton: Skeleton, fitted: FittedCurves, batch: Callable[[], BatchAxis]) -> WrittenFunction:
+def write_polynomials(
+    skeleton: Skeleton, fitted: FittedCurves, batch: Callable[[], BatchAxis], is_checked: bool
+) -> WrittenFunction:
     """Returns the function and its checks.
 
     The witnesses are written last, so that they do not keep a polynomial's scale from going into earlier weights.
@@ -73,7 +75,7 @@ def write_polynomials(skeleton: Skeleton, fitted: FittedCurves, batch: Callable[
             scale, shift = polynomial.scale.value.data, polynomial.shift.value.data
             ranges.append((polynomial.value, check.transform(1 / scale, -shift / scale)))
     witnessed = tuple(copies[value] for value in skeleton.witnessed)
-    witnesses = [add_norm_witness(function, batch(), witnessed)] if witnessed else []
+    witnesses = [add_norm_witness(function, batch(), witnessed)] if witnessed and is_checked else []
     witnesses += [add_range_witness(function, batch(), ranges)] if ranges else []
     if bits:
         totals = {copies[value]: total for value, total in counts.items()}
