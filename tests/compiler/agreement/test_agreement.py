@@ -195,9 +195,12 @@ def test_what_cannot_be_measured_is_refused(function, rows, message):
     assert "tolerance" in refusal.value.way_out
 
 
-def test_labels_that_no_short_polynomial_keeps_are_refused_with_the_share_reached():
-    with pytest.raises(sw.Error, match=r"keeps \d\d\.\d\d% of the labels, and not 97.00%"):
-        compile_on(lambda x: np.sin(100 * (x @ FIRST[:, :2])))
+def test_labels_that_no_short_polynomial_keeps_are_kept_by_a_tolerance():
+    def waves(x):
+        return np.sin(30 * (x @ FIRST[:, :2]))
+
+    program = compile_on(waves)
+    assert "on 600 sample rows\n" in str(program) and share_kept(program, waves, rows=HELD_OUT[:200]) >= 0.97
 
 
 def test_a_repeated_row_is_neither_seen_nor_unseen():

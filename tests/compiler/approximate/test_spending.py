@@ -78,7 +78,7 @@ def test_a_program_that_bootstraps_says_what_would_spare_it_that():
 def test_an_agreement_that_is_too_deep_names_a_lower_one():
     def deep(x):
         x = x @ FIRST
-        for _ in range(5):
+        for _ in range(4):
             x = relu(x) @ SECOND * 1.5
         return x @ LAST - middle
 

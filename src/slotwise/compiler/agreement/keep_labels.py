@@ -2,6 +2,7 @@
 
 Each continuous curve of floats becomes a short polynomial for each unit. What results is the program from then on:
 its comparisons are approximated, and its noise bounded, to a tolerance that is too small to change many labels.
+Where no short polynomials will do, the whole function is approximated to that tolerance.
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.analysis.units import number_units
 from slotwise.compiler.approximate.approximate import (
     Approximation,
+    approximate_functions,
     fit_polynomials,
     prepare_for_curves,
     result_tolerances,
@@ -88,25 +90,35 @@ def keep_labels(
     whole = {*find_whole_results(skeleton), *(number for number, dtype in enumerate(dtypes) if dtype.kind != "f")}
     trials = Trials(skeleton, stack_samples(samples), rows, layers, goal, whole)
 
-    tolerance, ladders = trials.tolerance, _list_ladders(skeleton, {op: rows[op] for op in fitted})
+    ladders, demands = (
+        _list_ladders(skeleton, {op: rows[op] for op in fitted}),
+        replace(demands, tolerance=trials.tolerance),
+    )
     trial = choose_degrees(trials, _take_probes(trials, seen), ladders, _price_degrees(skeleton, target))
-    if len(trial.fits) < len(fitted):
-        return DoesNotFit(Reason.APPROXIMATION, goal.refuse_shortfall(0.0))
-    agreement = trials.measure(trial)
-    if agreement.share < goal.share:
-        return DoesNotFit(Reason.APPROXIMATION, goal.refuse_shortfall(agreement.share))
+    tolerances = result_tolerances(dtypes, demands.tolerance)
+    if len(trial.fits) < len(fitted) or (agreement := trials.measure(trial)).share < goal.share:
+        return _keep_to_tolerance(original, demands, tolerances, trials)
 
     hardest = np.argsort(-np.max(trial.strains, axis=0), kind="stable")[:_HARD_SAMPLES]
     followed = [samples[number] for number in dict.fromkeys([*hardest, *range(len(samples))[:_OTHER_SAMPLES]])]
-    demands, inexact = (
-        replace(demands, samples=followed, tolerance=tolerance),
-        dependents(op.results[0] for op in fitted),
-    )
-    stale = {skeleton.origins.get(value) for value in inexact}
+    demands = replace(demands, samples=followed)
+    stale = {skeleton.origins.get(value) for value in dependents(op.results[0] for op in fitted)}
     still_true = {value: bounds for value, bounds in before.items() if value not in stale}
-    cheaper = write_fits(skeleton, trial, units)
-    outcome = fit_polynomials(cheaper, demands, still_true, result_tolerances(dtypes, tolerance))
+    outcome = fit_polynomials(write_fits(skeleton, trial, units), demands, still_true, tolerances)
     return outcome if isinstance(outcome, DoesNotFit) else CheaperProgram(outcome, demands, agreement)
+
+
+def _keep_to_tolerance(
+    original: FuncOp, demands: Demands, tolerances: Array, trials: Trials
+) -> CheaperProgram | DoesNotFit:
+    """Approximates the function as for a tolerance, where no short polynomials keep its labels."""
+    if isinstance(outcome := approximate_functions(original, demands, tolerances), DoesNotFit):
+        return outcome
+    assert outcome.accuracy
+    agreement = trials.measure_other(outcome.accuracy.skeleton, outcome.accuracy.fits)
+    if agreement.share < trials.goal.share:
+        return DoesNotFit(Reason.APPROXIMATION, trials.goal.refuse_shortfall(agreement.share))
+    return CheaperProgram(outcome, demands, agreement)
 
 
 def _isolate_continuous_curves(

@@ -24,6 +24,7 @@ from slotwise.compiler.agreement.sample_rows import SampleRows
 from slotwise.compiler.agreement.stacked_runs import build_factor, evaluate_stacked, run_stacked
 from slotwise.compiler.agreement.unit_fits import UnitFits, UnitFitter
 from slotwise.compiler.approximate.curves import Skeleton
+from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.ir.dialects.functions import dependents
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
@@ -78,10 +79,17 @@ class Trials:
 
     def measure(self, trial: Trial) -> Agreement:
         """Returns the agreement on the unseen rows, with float results rounded as a client's are."""
-        results, step = self._run(trial, {}, lambda x, true: x), rounding_step(self.tolerance * ROUNDING_SHARE)
-        rounded = [each if at in self.whole else np.rint(each / step) * step for at, each in enumerate(results)]
-        kept = self._compare_labels(rounded)[self._unseen]
+        kept = self._compare_rounded(self._run(trial, {}, lambda x, true: x))[self._unseen]
         return Agreement(float(kept.mean()), len(kept), tuple(each.true_degree for each in trial.fits.values()))
+
+    def measure_other(self, skeleton: Skeleton, fits: Mapping[Operation, Fit]) -> Agreement:
+        """Returns the agreement on all rows of another skeleton of the same function, whose fits weigh no sample."""
+
+        def step(op: Operation, operands: list[Array]) -> Array:
+            return fits[op](operands[0]) if op in fits else evaluate_stacked(op, operands)
+
+        kept = self._compare_rounded(run_stacked(skeleton, self.arguments, step))[self._distinct]
+        return Agreement(float(kept.mean()), len(kept))
 
     @cached_property
     def tolerance(self) -> float:
@@ -221,6 +229,11 @@ class Trials:
     @property
     def _distinct(self) -> Array:
         return np.asarray(next(iter(self.rows.values())).seen | self._unseen)
+
+    def _compare_rounded(self, results: Sequence[Array]) -> Array:
+        step = rounding_step(self.tolerance * ROUNDING_SHARE)
+        steps = (1 if at in self.whole else step for at in range(len(results)))
+        return self._compare_labels([np.rint(each / by) * by for each, by in zip(results, steps, strict=True)])
 
     def _compare_labels(self, results: Sequence[Array]) -> Array:
         """Returns as `[sample, row]` the share of each row's labels that are the true ones."""
