@@ -40,7 +40,7 @@ class Output:
 
     def finish(self, results: Sequence[Array]) -> Array:
         """Returns the output, for as many rows as the results have."""
-        values = results[self.result]
+        values, given = results[self.result], results[self.result].dtype
         if self.base:
             values = values @ float(self.base) ** np.arange(values.shape[-1])
         if self.scale != 1:
@@ -49,7 +49,7 @@ class Output:
             values = apply_step(step, values.astype(float), self.tie)
         if self.classes:
             values = np.array(self.classes, self.dtype).take(values.astype(int), mode="clip")
-        values = values.astype(self.dtype or values.dtype)
+        values = values.astype(self.dtype or (given if given.kind == values.dtype.kind == "f" else values.dtype))
         return values if self.shape is None else values.reshape(len(values), *self.shape)
 
 

@@ -110,3 +110,9 @@ def test_a_missing_exporter_is_named_with_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(sw.Error, match=r"needs onnxscript.*\n.*pip install .*\[torch\]"):
         export_module(nn.Identity(), SEQUENCES)
+
+
+def test_a_squeeze_does_not_take_the_axis_of_one_row():
+    module, rows = Using(lambda x, layer: layer(x).squeeze(), nn.Linear(3, 1)), torch.randn(9, 3)
+    program = sw.compile(module, samples=rows, backend="simulate")
+    assert_same(program(rows.clone().requires_grad_()), module(rows).detach().numpy(), 1e-3)

@@ -86,7 +86,9 @@ def _find_slack(ending: Ending, scores: int) -> float:
         "normalize": 1 / (scores + 1),
         "one_vs_rest": min(1, 3 / scores**0.5 / 2),
     }
-    return SCORES_SHARE ** bool(ending.dtype) * float(np.prod([slacks.get(step, 1) for step in ending.steps]))
+    return SCORES_SHARE ** bool(ending.dtype or ending.steps) * float(
+        np.prod([slacks.get(step, 1) for step in ending.steps])
+    )
 
 
 def _sigmoid(scores: Tensor) -> Tensor:

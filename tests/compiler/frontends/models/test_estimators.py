@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn import (
+    calibration,
     cluster,
     compose,
     decomposition,
@@ -17,6 +18,7 @@ from sklearn import (
     kernel_ridge,
     linear_model,
     model_selection,
+    multiclass,
     multioutput,
     naive_bayes,
     neighbors,
@@ -53,6 +55,8 @@ MODELS = {
     "bayes": naive_bayes.GaussianNB,
     "bernoulli": naive_bayes.BernoulliNB,
     "network": lambda: neural_network.MLPClassifier((6,), max_iter=20, random_state=0),
+    "one against the rest": lambda: multiclass.OneVsRestClassifier(linear_model.LogisticRegression()),
+    "power": preprocessing.PowerTransformer,
     "linear svm": svm.LinearSVC,
     "rbf": svm.SVC,
     "poly": lambda: svm.NuSVC(kernel="poly", degree=2, coef0=1, decision_function_shape="ovo"),
@@ -87,6 +91,7 @@ def test_every_method(name, classes):
     [
         linear_model.Ridge(),
         linear_model.PoissonRegressor(),
+        compose.TransformedTargetRegressor(linear_model.Ridge(), func=np.log1p, inverse_func=np.expm1),
         svm.SVR(),
         svm.OneClassSVM(),
         neighbors.KNeighborsRegressor(3),
@@ -100,6 +105,28 @@ def test_regressors(model):
     model = scaled(model).fit(train[:100], targets[:100])
     rows = test[: 10 if isinstance(model[-1], neighbors.KNeighborsRegressor) else None]
     assert_same(run_imported(model, train[:100], rows), model.predict(rows))
+
+
+def test_a_label_comes_from_the_scores_and_not_from_clipped_probabilities():
+    train, test, labels = load_split("iris")
+    model = scaled(linear_model.SGDClassifier("modified_huber", random_state=0)).fit(train, labels)
+    assert_same(run_imported(model, train, test), model.predict(test))
+
+
+def test_neighbours_at_one_distance_are_no_fault_of_the_import():
+    train = np.arange(12.0)[:, None]
+    model = neighbors.KNeighborsRegressor(2).fit(train, train[:, 0] ** 2)
+    assert_same(run_imported(model, train, train + 0.25), model.predict(train + 0.25))
+
+
+def test_a_subclass_keeps_its_own_method():
+    class Clipping(preprocessing.StandardScaler):
+        def transform(self, x):
+            return np.clip((x - self.mean_) / self.scale_, -6, 6)
+
+    train, test, targets = load_split("diabetes")
+    model = make_pipeline(Clipping(), linear_model.Ridge()).fit(train, targets)
+    assert_same(run_imported(model, train, test * 5), model.predict(test * 5))
 
 
 def test_one_booster_for_each_target():
@@ -220,13 +247,17 @@ def test_an_export_that_differs_from_the_model_is_refused():
 
 def test_refusals_name_their_cause(monkeypatch):
     train, _, targets = load_split("diabetes", as_frame=True)
-    model = linear_model.Ridge().fit(train, targets)
+    model, large = linear_model.Ridge().fit(train, targets), targets > 140
+    isotonic = calibration.CalibratedClassifierCV(method="isotonic").fit(train, large)
+    by_name = make_pipeline(preprocessing.FunctionTransformer(lambda x: x[["age"]]), linear_model.Ridge())
     for cause, source, specs, options in [
         ("needs samples", model, [], {}),
         ("no column 'age'", model, [], {"samples": train.drop(columns="age")}),
         ("not fitted yet", linear_model.Ridge(), [], {"samples": train}),
         ("Ridge.score is not supported", model.score, [], {"samples": train}),
         ("cannot export this KernelRidge", kernel_ridge.KernelRidge().fit(train, targets), [], {"samples": train}),
+        ("isotonic", isotonic, [], {"samples": train}),
+        ("cannot run on a NumPy matrix", by_name.fit(train, targets), [], {"samples": train}),
         ("batch cannot be 0", model, [], {"samples": train, "batch": 0}),
         ("spec has 4 rows", model, [sw.Secret((4, 10), "float64")], {"samples": train, "batch": 2}),
         ("10 columns", model, [sw.Secret((4, 9), "float64")], {"samples": train}),

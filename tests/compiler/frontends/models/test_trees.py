@@ -2,6 +2,7 @@
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 from scipy import sparse
@@ -146,6 +147,42 @@ def test_trees_behind_imputers_scalers_and_encoders(name, sparse_threshold):
     model, test = make_pipeline(columns, CLASSIFIERS[name]()).fit(table[:300], score[:300] > 14), table[300:].copy()
     test.loc[test.index[::7], "job"] = "pilot"
     assert_same(run_imported(model.predict_proba, table[:300], test), model.predict_proba(test))
+
+
+@pytest.mark.parametrize("name", ["tree", "histogram", "lightgbm"])
+def test_a_branch_that_computes_in_float32_is_probed_in_that(name):
+    """The samples are even, so each odd number is on a threshold."""
+    train = pd.DataFrame({"a": np.arange(0, 200, 2, dtype="float32").repeat(4), "b": np.linspace(0, 1, 400)})
+    columns = compose.make_column_transformer((preprocessing.StandardScaler(), ["a"]), remainder="passthrough")
+    model = make_pipeline(columns, CLASSIFIERS[name]()).fit(train, train.a // 14 % 2)
+    rows = pd.DataFrame({"a": np.arange(200, dtype="float32"), "b": 0.5})
+    assert_same(run_imported(model.predict_proba, train, rows), model.predict_proba(rows))
+
+
+def test_a_logarithm_before_trees_is_exact_where_it_is_defined():
+    train, test, labels = load_split("iris")
+    model = make_pipeline(preprocessing.FunctionTransformer(np.log1p), xgb(max_depth=2)).fit(train, labels)
+    program = sw.compile(model.predict_proba, samples=train, batch=len(test))
+    assert program.stats["scheme"] == "bgv"
+    assert_same(program.simulate(test), model.predict_proba(test))
+    with pytest.raises(sw.Error, match="holds -1, outside"):
+        program.simulate(test * 0 - 1)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-4])
+def test_a_computed_feature_on_its_threshold_goes_the_models_way(unit):
+    rows = np.random.default_rng(0).integers(0, 6, (200, 2)) * unit
+    model = make_pipeline(preprocessing.PolynomialFeatures(), xgb(xgboost.XGBRegressor, n_estimators=2, max_depth=2))
+    model.fit(rows, rows.prod(axis=1) / unit**2)
+    assert_same(sw.compile(model, samples=rows, batch=40).simulate(rows[:40]), model.predict(rows[:40]))
+
+
+def test_samples_with_other_categories_are_refused():
+    table = pd.DataFrame({"a": pd.Categorical([*"abçd"] * 20)})
+    model, other = xgb(enable_categorical=True).fit(table, table.a == "ç"), table[:2].copy()
+    other["a"] = other.a.cat.reorder_categories([*"adbç"])
+    with pytest.raises(sw.Error, match="other categories"):
+        sw.compile(model, samples=other)
 
 
 def test_early_stopping_ends_where_predict_does():

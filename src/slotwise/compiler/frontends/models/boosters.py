@@ -77,7 +77,30 @@ def _read_xgboost(model: Estimator, data: Any) -> TreeModel:
     base = np.array(json.loads(learner["learner_model_param"]["base_score"]), np.float32) * np.ones(len(units))
     base = logit(base) if link == "sigmoid" else np.log(base) if link == "exp" else base
     codes = {at: data.dtypes.iloc[at].categories for at in _find_categorical(data)}
-    return TreeModel(Ensemble(trees, base), link, "float32", True, codes=codes)
+    _require_same_categories(dump.get("cats", {}).get("enc", ()), codes)
+    return TreeModel(Ensemble(trees, base), link, "float32", True, codes=codes, splits_at_values=True)
+
+
+def _require_same_categories(stored: Sequence[Record], codes: Mapping[int, Sequence[Any]]) -> None:
+    """Holds the samples' categories to those that XGBoost has kept, which are cut short if they are not ASCII."""
+    for at, each in enumerate(stored):
+        given = [*codes.get(at, ())]
+        if offsets := each.get("offsets"):
+            text = "".join(map(str, given)).encode()
+            is_same = len(offsets) == len(given) + 1 and text.startswith(
+                np.array(each["values"]).astype("u1").tobytes()
+            )
+        else:
+            is_same = each["values"] == given
+        if not is_same:
+            raise _other_categories_error()
+
+
+def _other_categories_error() -> InputError:
+    return InputError(
+        "the samples have other categories than the model was fitted on, or have them in another order",
+        "Give the data frame that it was fitted on, with the same dtypes.",
+    )
 
 
 def _read_xgboost_tree(tree: Record, unit: Array, absent: Sequence[float]) -> Tree:
@@ -119,10 +142,7 @@ def _read_lightgbm(booster: Any, data: Any) -> TreeModel:
     slope = next((float(word.partition(":")[2]) for word in words if word.startswith("sigmoid:")), 1.0)
     categorical, known = _find_categorical(data), dump["pandas_categorical"] or ()
     if len(categorical) != len(known):
-        raise InputError(
-            "the samples have other categorical columns than the model was fitted on",
-            "Give the data frame that it was fitted on, with the same dtypes.",
-        )
+        raise _other_categories_error()
     codes = dict(zip(categorical, known, strict=True))
     return TreeModel(Ensemble(trees, np.zeros(count)), link, "float64", True, slope, codes, takes_others=True)
 

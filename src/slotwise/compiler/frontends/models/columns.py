@@ -28,8 +28,8 @@ def describe_columns(names: Sequence[str], uses: Iterable[Use]) -> tuple[Column,
 
 
 def _describe_column(name: str, uses: Sequence[Use]) -> Column:
-    numbers = [(feature, takes) for feature, takes in uses if isinstance(feature, Number)]
-    lookups = [(feature, takes) for feature, takes in uses if isinstance(feature, Lookup)]
+    numbers = [(feature, takes) for feature, takes, _ in uses if isinstance(feature, Number)]
+    lookups = [(feature, takes) for feature, takes, _ in uses if isinstance(feature, Lookup)]
 
     def is_taken(value: float | None, takes_missing: bool) -> bool:
         return value is not None and (takes_missing or not is_nan(value))

@@ -16,11 +16,11 @@ from slotwise.base.extras import import_extra
 from slotwise.compiler.frontends.endings import Ending, finish_on_server, pick_labels, send_scores
 from slotwise.compiler.frontends.models.columns import bound_numbers, describe_columns, fill_within
 from slotwise.compiler.frontends.models.features import Feature, Number, Tensor, TracedTable
+from slotwise.compiler.frontends.models.flow import Flow, to_dense
 from slotwise.compiler.frontends.models.heads import METHODS, Head, read_head
 from slotwise.compiler.frontends.models.libraries import is_kind
 from slotwise.compiler.frontends.models.request import Imported, Request
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
-from slotwise.compiler.frontends.models.transformers import Flow, to_dense
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.errors import Error, InputError, Location, UnsupportedError, caller, interpreting
 from slotwise.outputs import Output
@@ -44,7 +44,11 @@ def import_estimator(model: Estimator, method: str, request: Request) -> Importe
         if isinstance(expected, list):
             raise UnsupportedError(f"{name} gives a list", "Fit and compile one model for each output.")
         features: list[Feature] = [*map(Number, range(data.shape[1]))]
-        head = read_head(model, method, Flow(features, data))
+        try:
+            head = read_head(model, method, Flow(features, data))
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+            way_out = "It may have an unusual option. docs/models.md lists what is read."
+            raise UnsupportedError(f"{name} cannot be read: {error}", way_out) from error
         head = replace(head, only_compares=head.only_compares and not request.clean_slots)
         table, specs = _describe_table(head, data, names, request)
         outputs = list[Output]()
@@ -54,8 +58,12 @@ def import_estimator(model: Estimator, method: str, request: Request) -> Importe
     has_labels = hasattr(model, "classes_") or (bool(output.steps) and method != "transform")
     source = replace(source, table=table, names=("X",), outputs=(output,), returns_tuple=False)
     source = replace(source, labels=partial(pick_labels, output) if has_labels else None)
-    is_coarse = head.is_xgboost or (table.dtype == "float32" and not head.rounds_to_float32)
-    return Imported(source, table.encode(data), [to_dense(expected)], name, is_coarse, not head.only_compares)
+    is_coarse = head.is_xgboost or any(
+        each == np.float32 for each in (data.dtypes if hasattr(data, "dtypes") else [data.dtype])
+    )
+    return Imported(
+        source, table.encode(data), [to_dense(expected)], name, is_coarse, not head.only_compares, head.tied_rows
+    )
 
 
 def _read_samples(model: Estimator, samples: Any) -> tuple[Any, list[str] | None]:
@@ -98,25 +106,33 @@ def _describe_table(head: Head, data: Any, names: Sequence[str] | None, request:
     if spec and spec.shape[1:] != (width,):
         raise InputError(f"the spec has shape {spec.shape}", f"Give it the rows of a batch and {width} columns.")
     columns = describe_columns(names or [f"x{at}" for at in range(width)], head.uses)
-    dtypes = data.dtypes if hasattr(data, "dtypes") else [data.dtype] * width
-    is_narrow = all(dtype == np.float32 for dtype, column in zip(dtypes, columns, strict=True) if column.is_number)
-    table = Table(
-        columns, bool(names), "float32" if head.rounds_to_float32 or is_narrow else "float64", not head.is_xgboost
-    )
+    table = Table(columns, bool(names), "float32" if head.rounds_to_float32 else "float64", not head.is_xgboost)
     try:
         arrays, bounds = table.encode(data), None
     except Error as error:
         raise InputError(f"in the samples, {error.cause}", error.way_out) from None
-    if table.numbers and spec and spec.bounds:
-        lows, highs = (np.broadcast_to(end, spec.shape)[:, table.numbers] for end in spec.bounds)
-        bounds, table = (lows, highs), fill_within(table, lows.max(0), highs.min(0))
-    elif table.numbers and not head.only_compares:
-        table = fill_within(table, *(bounds := bound_numbers(table, arrays)))
+    if table.numbers and (bounds := _choose_bounds(head, table, arrays, spec)):
+        table = fill_within(table, bounds[0].max(0), bounds[1].min(0))
     shapes = [(request.batch, each.shape[1]) for each in arrays]
     return table, [
         Secret(shape, bool) if table.holds_flags(at) else Secret(shape, table.dtype, bounds)
         for at, shape in enumerate(shapes)
     ]
+
+
+def _choose_bounds(head: Head, table: Table, arrays: Sequence[Array], spec: Spec | None) -> tuple[Array, Array] | None:
+    """Returns matrices of the numbers' bounds, or None if the model takes any."""
+    least = np.full(len(table.columns), -np.inf)
+    np.maximum.at(least, [use.feature.column for use in head.uses], [use.least for use in head.uses])
+    if spec and spec.bounds:
+        lows, highs = (np.broadcast_to(end, spec.shape)[:, table.numbers] for end in spec.bounds)
+    elif not head.only_compares:
+        lows, highs = bound_numbers(table, arrays)
+    elif np.isfinite(least).any():
+        lows, highs = np.full((2, len(table.numbers)), np.finfo(table.dtype).max) * [[-1], [1]]
+    else:
+        return None
+    return np.atleast_2d(np.maximum(lows, least[table.numbers])), np.atleast_2d(highs)
 
 
 def _run_head(

@@ -39,7 +39,7 @@ def check_export(imported: Imported, tolerance: float) -> None:
         else:
             is_wrong = output.finish(results) != expected[rows]
         is_wrong = is_wrong.reshape(len(rows), -1).any(1) & ~_find_near_ties(output, results, tolerance)
-        if is_wrong.any():
+        if (is_wrong := is_wrong if imported.tied_rows is None else is_wrong & ~imported.tied_rows[rows]).any():
             at = int(is_wrong.argmax())
             error = peak(output.finish(results)[at] - expected[rows[at]]) if is_real else 0
             raise UnsupportedError(
@@ -69,5 +69,7 @@ def _find_near_ties(output: Output, results: list[Array], tolerance: float) -> A
     if {"positive", "votes", "one_vs_rest"} & {*output.steps}:
         return np.asarray((np.abs(scores) < tolerance).any(1))
     if output.steps == ("argmax",) and scores.dtype.kind == "f" and scores.shape[1] > 1:
-        return np.asarray(np.diff(np.sort(scores)[:, -2:])[:, 0] < tolerance)
+        # Floats that are just equal were clipped, and the model's own scores may be far apart.
+        leads = np.diff(np.sort(scores)[:, -2:])[:, 0]
+        return np.asarray((leads < tolerance) & ((leads > 0) | bool(output.base)))
     return np.zeros(len(scores), bool)

@@ -17,7 +17,26 @@ from slotwise.base.arrays import Array
 from slotwise.tables import Category, Table
 
 Tensor = Any  # a traced array
-Probe = Callable[[Sequence[int], Array], Array]  # runs a step on a matrix that stands at these places among its inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Runs a step that works column by column on chosen values."""
+
+    step: Any
+    data: Any  # what it got from the samples
+    dtype: type[np.floating[Any]]
+
+    def run(self, places: Sequence[int], values: Array) -> Array:
+        """Takes a matrix that stands at these places among its columns.
+
+        It gives no infinity, which a later step would refuse.
+        """
+        cells = np.zeros((len(values), self.data.shape[1]), self.dtype)
+        cells[:, places] = values
+        given = type(self.data)(cells, columns=self.data.columns) if hasattr(self.data, "columns") else cells
+        results = np.asarray(self.step.transform(given))[:, places]
+        return np.where(results > -np.inf, np.minimum(results, np.finfo(results.dtype).max), np.nan)
 
 
 class Passage(NamedTuple):
@@ -71,6 +90,7 @@ class Use(NamedTuple):
 
     feature: Number | Lookup
     takes_missing: bool = False
+    least: float = -math.inf  # of the column's values that the feature is defined for
 
 
 def list_uses(features: Sequence[Feature]) -> Iterator[Use]:

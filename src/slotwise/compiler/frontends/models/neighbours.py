@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from slotwise.base.arrays import Array
 from slotwise.base.limits import RANKED_PAIRS
 from slotwise.compiler.frontends.kernels import square_distances
 from slotwise.compiler.frontends.models.features import Tensor
+from slotwise.compiler.frontends.models.flow import to_dense
 from slotwise.compiler.frontends.models.request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
-from slotwise.compiler.frontends.models.transformers import to_dense
 from slotwise.compiler.frontends.trees.hints import assume_range
 from slotwise.errors import CapacityError, UnsupportedError
 
@@ -44,6 +45,12 @@ def poll_neighbours(model: Estimator, x: Tensor) -> Tensor:
     if is_classifier:
         return chosen @ np.eye(len(model.classes_), dtype=int)[model._y] + surplus
     return chosen @ (model._y.reshape(len(model._y), -1) / count) + surplus
+
+
+def find_tied_rows(model: Estimator, data: Any) -> Array:
+    """Marks the rows whose last neighbour is no nearer than the next."""
+    distances = model.kneighbors(data, min(model.n_neighbors + 1, model.n_samples_fit_))[0]
+    return np.asarray(np.isclose(distances[:, -1], distances[:, model.n_neighbors - 1]))
 
 
 def _choose_unit(points: Array) -> float:

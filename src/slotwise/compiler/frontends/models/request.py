@@ -27,3 +27,4 @@ class Imported(NamedTuple):
     name: str
     is_float32: bool  # whether the model itself computes in that
     needs_samples: bool = True  # or else they would only narrow what the program takes
+    tied_rows: Array | None = None  # marks the samples for which the model has several right results

@@ -9,6 +9,7 @@ import numpy as np
 
 from slotwise.base.extras import import_extra
 from slotwise.compiler.frontends.models.features import Tensor
+from slotwise.compiler.frontends.models.libraries import is_kind
 from slotwise.compiler.frontends.onnx.graph import Context
 from slotwise.compiler.frontends.onnx.interpreter import Interpreter, require_supported
 from slotwise.compiler.frontends.onnx.model import read_proto
@@ -38,6 +39,9 @@ def _holds_in_double(node: Any) -> bool:
 
 def _export(step: Estimator, width: int) -> Any:
     """Returns the model in double precision, or in single if its converter has only that."""
+    parts = [step, *step.get_params().values()]
+    if any(is_kind(each, "CalibratedClassifierCV") and each.method == "isotonic" for each in parts):
+        raise UnsupportedError("the export of an isotonic calibration is not exact", "Fit it with method='sigmoid'.")
     skl2onnx = import_extra("skl2onnx", "sklearn")
     for dtype in (np.float64, np.float32):
         try:

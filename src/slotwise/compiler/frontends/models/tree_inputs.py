@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.frontends.models.computed_tests import ComputedTests
 from slotwise.compiler.frontends.models.features import (
     Computed,
     Feature,
@@ -24,7 +25,7 @@ from slotwise.compiler.frontends.models.features import (
     is_nan,
     list_uses,
 )
-from slotwise.compiler.frontends.models.transformers import read_category
+from slotwise.compiler.frontends.models.flow import Flow, read_category, to_dense
 from slotwise.compiler.frontends.models.tree_models import TreeModel
 from slotwise.compiler.frontends.trees.circuit import TreeCircuit
 from slotwise.compiler.frontends.trees.ensemble import Split
@@ -36,24 +37,32 @@ _LARGEST_PROBE = 1e15  # that a step is run on, so that it cannot overflow
 
 
 class TreeInputs:
-    def __init__(self, model: TreeModel, features: Sequence[Feature]) -> None:
-        self._model, self._splits = model, model.ensemble.splits
+    def __init__(self, model: TreeModel, flow: Flow) -> None:
+        self._model, self._splits, self._data, features = model, model.ensemble.splits, flow.data, flow.features
         self._features = {at: self._read(at, features[at]) for at in sorted({each.feature for each in self._splits})}
 
     @property
     def rounds_to_float32(self) -> bool:
-        """Whether the model reads its columns as they are, and only as float32."""
-        features = self._features.values()
-        is_direct = not any(isinstance(each, Computed) or getattr(each, "passages", ()) for each in features)
-        return is_direct and self._model.dtype == "float32"
+        """Whether every number is rounded to float32 before anything else is done with it."""
+        numbers = (each for each in self._features.values() if isinstance(each, Number))
+        return self.only_compares and all(self._find_first_dtype(each) == "float32" for each in numbers)
 
     @property
     def only_compares(self) -> bool:
         return not any(isinstance(each, Computed) for each in self._features.values())
 
     def list_uses(self) -> Iterator[Use]:
-        for each in self._features.values():
-            yield from list_uses([each]) if isinstance(each, Computed) else [Use(each, self._model.takes_missing)]
+        numbers = {at: each for at, each in self._features.items() if isinstance(each, Number) and each.passages}
+        least: dict[int, float] = {}
+        for places in self._group_by_way(numbers):  # a logarithm has no value below some number
+            dtype, group = self._find_first_dtype(numbers[places[0]]), [numbers[at] for at in places]
+            ends = self._bisect(group, np.full((1, len(places)), -math.inf), dtype)[0].astype(dtype)
+            least |= {
+                at: float(np.nextafter(end, np.inf)) for at, end in zip(places, ends, strict=True) if end > -math.inf
+            }
+        for at, each in self._features.items():
+            use = None if isinstance(each, Computed) else Use(each, self._model.takes_missing, least.get(at, -math.inf))
+            yield from [use] if use else list_uses([each])
 
     def make_circuit(self, traced: TracedTable) -> TreeCircuit:
         computed = [at for at, each in self._features.items() if isinstance(each, Computed)]
@@ -62,11 +71,13 @@ class TreeInputs:
             flags = [traced.missing_flags.get(column, 0) for column in traced.table.numbers]
             sources.append(Columns(traced.numbers, traced.flags[:, flags] if traced.missing_flags else None))
         if computed:
-            sources.append(Columns(traced.compute([self._features[at] for at in computed])))
+            values = to_dense(self._data.iloc[:, computed] if hasattr(self._data, "iloc") else self._data[:, computed])
+            tests = ComputedTests(values, self._model, len(sources))
+            sources += tests.make_sources(traced.compute([self._features[at] for at in computed]))
 
         def make_turn(split: Split) -> Turn:
             if isinstance(feature := self._features[split.feature], Computed):
-                return Turn.of_cuts(len(sources) - 1, computed.index(split.feature), split.cuts, split.starts_right)
+                return tests.make_turn(computed.index(split.feature), split)
             if isinstance(feature, Lookup):
                 return self._test_categories(split, feature, traced)
             return self._test_number(split, feature, cuts.get(split.feature, {}), traced)
@@ -115,23 +126,32 @@ class TreeInputs:
         return Turn.of_cuts(0, traced.places[feature.column], moved, starts_right, if_missing)
 
     def _move_cuts(self, dtype: str) -> dict[int, dict[float, float]]:
-        """Returns for each number, and each of its cuts, the cut on its column. Those of one way are found together."""
-        cuts, ways = defaultdict[int, set[float]](set), defaultdict[object, list[int]](list)
+        """Returns for each number, and each of its cuts, the cut on its column."""
+        cuts = defaultdict[int, set[float]](set)
         for split in self._splits:
             cuts[split.feature].update(split.cuts)
-        for at, each in self._features.items():
-            if isinstance(each, Number) and each.slope:
-                ways[tuple(passage.probe for passage in each.passages)].append(at)
+        numbers = {at: each for at, each in self._features.items() if isinstance(each, Number) and each.slope}
         moved: dict[int, dict[float, float]] = {}
-        for places in ways.values():
+        for places in self._group_by_way(numbers):
             table = np.zeros((max(1, *(len(cuts[at]) for at in places)), len(places)))
             for column, at in enumerate(places):
                 table[: len(cuts[at]), column] = [*cuts[at]]
-            found = self._bisect([cast(Number, self._features[at]) for at in places], table, dtype)
+            found = self._bisect([numbers[at] for at in places], table, dtype)
             moved |= {
                 at: dict(zip(cuts[at], each, strict=False)) for at, each in zip(places, found.T.tolist(), strict=True)
             }
         return moved
+
+    def _find_first_dtype(self, feature: Number) -> str:
+        return np.dtype(feature.passages[0].probe.dtype).name if feature.passages else self._model.dtype
+
+    @staticmethod
+    def _group_by_way(numbers: Mapping[int, Number]) -> Iterable[list[int]]:
+        """Returns the places of the numbers that pass through the same steps, which are probed together."""
+        ways = defaultdict[object, list[int]](list)
+        for at, each in numbers.items():
+            ways[tuple(passage.probe for passage in each.passages)].append(at)
+        return ways.values()
 
     def _bisect(self, features: Sequence[Number], cuts: Array, dtype: str) -> Array:
         """Returns the greatest value of each column that is not above each cut, or minus infinity if there is none."""
@@ -141,7 +161,7 @@ class TreeInputs:
         def is_above(keys: Array) -> Array:
             values = from_keys(keys, bits).astype(dtype)
             for passages in zip(*(each.passages for each in features), strict=True):
-                values = passages[0].probe([each.place for each in passages], values)
+                values = passages[0].probe.run([each.place for each in passages], values)
             return np.asarray(values.astype(self._model.dtype) > cuts)
 
         with np.errstate(all="ignore"):

@@ -29,6 +29,7 @@ class TreeModel:
     slope: float = 1.0  # that a margin is multiplied by, before its link
     codes: Mapping[int, Sequence[Any]] = field(default_factory=dict)  # the categories of each feature that has any
     takes_others: bool = False  # whether an unknown category counts as missing
+    splits_at_values: bool = False  # whether a threshold is one of the training values, which goes right
 
 
 def read_sklearn_trees(model: Estimator, data: Any) -> TreeModel | None:

@@ -18,8 +18,8 @@ from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
 from slotwise.outputs import Step
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-_LARGEST_LOG = 256.0  # of a probability that is held in the dtype of its file
 _LABEL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
+_SHARES = (("sigmoid",), ("softmax",))
 _LOOKUPS = ("Gather", "ArrayFeatureExtractor")
 
 
@@ -71,7 +71,12 @@ def find_shown_endings(
         for ending, sent in shown if label.is_label else ():
             if _is_same(context, label.scores, ending.scores):
                 steps: tuple[Step, ...] = ("positive",) if sent.steps[:1] == ("opposite",) else ("argmax",)
-                endings[at] = replace(label, scores=sent.scores, steps=steps, dtype=values[at].dtype.name)
+                endings[at] = replace(
+                    label,
+                    scores=sent.scores,
+                    steps=steps,
+                    dtype=(dtypes[at] if is_native(dtypes[at]) else values[at].dtype).name,
+                )
     return endings
 
 
@@ -82,9 +87,12 @@ def _is_sent(ending: Ending, sent: Ending) -> bool:
 
 def _choose_dtype(ending: Ending, declared: DType, tolerance: float) -> Ending:
     """Gives the output the file's dtype, unless rounding to that would take more than its share of the tolerance."""
-    largest = 1.0 if ending.steps[-1:] in (("sigmoid",), ("softmax",)) else _LARGEST_LOG
-    if isinstance(ending.scores, LeafSums) and not ending.steps:
-        largest = ending.scores.ensemble.bound_scores()
+    if isinstance(ending.scores, LeafSums):
+        largest = 1.0 if ending.steps[-1:] in _SHARES else 2 * ending.scores.ensemble.bound_scores()
+    elif ending.steps[-1:] in _SHARES:
+        largest = 1.0
+    else:
+        return ending  # logarithms are as large as their scores, whose dtype the compiler chooses
     fits = is_native(declared) and largest * float(np.finfo(declared).eps) <= (1 - SCORES_SHARE) * tolerance
     return replace(ending, dtype=declared.name if fits else "float64")
 

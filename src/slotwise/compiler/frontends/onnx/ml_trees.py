@@ -12,7 +12,7 @@ from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option
 from slotwise.compiler.frontends.onnx.ml_scores import apply_post_transform, pick_label, to_float_matrix
 from slotwise.compiler.frontends.trees.circuit import TreeCircuit
-from slotwise.compiler.frontends.trees.ensemble import Ensemble, Split, just_below, list_leaves
+from slotwise.compiler.frontends.trees.ensemble import Ensemble, Split, just_below, list_leaves, undo_float32
 from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
 from slotwise.compiler.frontends.trees.turns import Columns, Turn
 from slotwise.errors import UnsupportedError
@@ -34,19 +34,11 @@ def find_leaf_sums(context: Context, value: Tensor) -> LeafSums | None:
 
 
 def _sum_leaves(context: Context, ensemble: Ensemble, x: Tensor) -> LeafSums:
-    move = _undo_rounding if all(each == np.float32 for each in context.working_dtypes) else float
+    move = undo_float32 if all(each == np.float32 for each in context.working_dtypes) else float
     turns = {
         each: Turn.of_cuts(0, each.feature, [*map(move, each.cuts)], each.starts_right) for each in ensemble.splits
     }
     return LeafSums(ensemble, TreeCircuit(ensemble.trees, turns, [Columns(to_float_matrix(x))]))
-
-
-def _undo_rounding(cut: float) -> float:
-    """Returns the cut that a value is above just if, as a float32, it is above this one."""
-    with np.errstate(over="ignore"):
-        below = np.float32(cut) if float(np.float32(cut)) <= cut else np.nextafter(np.float32(cut), -np.inf)
-        middle = (float(below) + float(np.nextafter(below, np.inf))) / 2
-        return cut if not np.isfinite(middle) else middle if np.float32(middle) == below else just_below(middle)
 
 
 def _make_split(mode: str, feature: int, values: Sequence[float]) -> Split:

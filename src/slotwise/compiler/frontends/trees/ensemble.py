@@ -80,6 +80,14 @@ def just_below(value: float) -> float:
     return math.nextafter(value, -math.inf)
 
 
+def undo_float32(cut: float) -> float:
+    """Returns the cut that a value is above just if, as a float32, it is above this one."""
+    with np.errstate(over="ignore"):
+        below = np.float32(cut) if float(np.float32(cut)) <= cut else np.nextafter(np.float32(cut), -np.inf)
+        middle = (float(below) + float(np.nextafter(below, np.inf))) / 2
+        return cut if not np.isfinite(middle) else middle if np.float32(middle) == below else just_below(middle)
+
+
 def list_leaves(
     root: Node, branch: Callable[[Node], tuple[Split, Node, Node] | None], value: Callable[[Node], ArrayLike]
 ) -> Tree:

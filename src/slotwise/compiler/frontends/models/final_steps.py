@@ -1,0 +1,127 @@
+"""The scores and the last steps of the estimators that read a whole matrix of features."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from slotwise.compiler.frontends.endings import Ending, finish_on_server
+from slotwise.compiler.frontends.kernels import Kernel, weigh_pairs
+from slotwise.compiler.frontends.models.features import Tensor
+from slotwise.compiler.frontends.models.flow import read_category, to_dense
+from slotwise.compiler.frontends.models.libraries import is_kind, is_overridden, run_users_code
+from slotwise.compiler.frontends.models.neighbours import poll_neighbours
+from slotwise.compiler.frontends.models.sklearn_export import Estimator, ExportedStep
+from slotwise.compiler.frontends.onnx.endings import find_ending, shorten_ending
+from slotwise.compiler.frontends.onnx.peepholes import are_opposite
+from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
+from slotwise.errors import UnsupportedError
+from slotwise.outputs import Step
+
+_LOGARITHMS: dict[Step, Step] = {"sigmoid": "log_sigmoid", "softmax": "log_softmax"}
+
+
+def choose_ending(model: Estimator, method: str, width: int) -> Callable[[Tensor], Ending]:
+    if is_overridden(model, method):
+        return lambda x: Ending(run_users_code(model, getattr(model, method), x))
+    if (
+        is_kind(model, "LinearClassifierMixin")
+        and not is_overridden(model, "decision_function")
+        and method in ("predict", "decision_function")
+    ):
+        return partial(_end_linear, model, method)
+    if is_kind(model, "GaussianNB"):
+        return partial(_end_gaussians, model, method)
+    if is_kind(model, "BaseLibSVM"):
+        return partial(_end_support_vectors, model, method)
+    if is_kind(model, "KNeighborsClassifier", "KNeighborsRegressor"):
+        return partial(_end_neighbours, model, method)
+    return partial(_end_export, model, method, ExportedStep(model, width))
+
+
+def name_classes(model: Estimator, scores: Tensor | LeafSums, *steps: Step) -> Ending:
+    return Ending(scores, steps, tuple(map(read_category, model.classes_)))
+
+
+def _unsupported_error(model: Estimator, method: str, others: str = "predict or decision_function") -> UnsupportedError:
+    return UnsupportedError(f"{method} is not supported for this {type(model).__name__}", f"Compile its {others}.")
+
+
+def take_logarithm(model: Estimator, method: str, ending: Ending) -> Ending:
+    """Returns the ending of probabilities as it is, or with their logarithms if the method gives those."""
+    if method != "predict_log_proba":
+        return ending
+    if not ending.steps or ending.steps[-1] not in _LOGARITHMS:
+        raise _unsupported_error(model, method, "predict_proba")
+    return replace(ending, steps=(*ending.steps[:-1], _LOGARITHMS[ending.steps[-1]]))
+
+
+def _end_linear(model: Estimator, method: str, x: Tensor) -> Ending:
+    """Reads the model itself, since some exports take a label from probabilities that are clipped."""
+    scores = x @ np.atleast_2d(to_dense(model.coef_)).T + model.intercept_
+    if method != "predict":
+        return Ending(scores)
+    return name_classes(model, scores, "positive" if scores.shape[1] == 1 else "argmax")
+
+
+def _end_gaussians(model: Estimator, method: str, x: Tensor) -> Ending:
+    """Squares each deviation in units of its own spread. The export divides afterwards, which takes many more bits."""
+    deviations = (x[:, None] - model.theta_) / np.sqrt(2 * model.var_)
+    scores = np.log(model.class_prior_) - np.log(model.var_).sum(1) / 2 - (deviations * deviations).sum(-1)
+    if method == "predict":
+        return name_classes(model, scores, "argmax")
+    return take_logarithm(model, method, Ending(scores, ("softmax",)))
+
+
+def _end_support_vectors(model: Estimator, method: str, x: Tensor) -> Ending:
+    """Reads the model itself, since an export holds its vectors as float32."""
+    if "proba" in method:
+        raise _unsupported_error(model, method)
+    kernel = Kernel(model.kernel, model._gamma, model.coef0, model.degree)
+    coefficients, is_classifier = to_dense(model.dual_coef_), hasattr(model, "classes_")
+    weights = weigh_pairs(coefficients, model.n_support_) if is_classifier else coefficients.T
+    scores = kernel.combine(x, to_dense(model.support_vectors_), weights) + model.intercept_
+    if is_kind(model, "OneClassSVM") and method == "predict":
+        return Ending(scores, ("positive",), (-1, 1))
+    if len(model.intercept_) == 1:
+        return name_classes(model, scores, "positive") if is_classifier and method == "predict" else Ending(scores)
+    if method == "predict":
+        return name_classes(model, scores, "one_vs_rest" if model.break_ties else "votes", "argmax")
+    return Ending(scores, ("one_vs_rest",) if model.decision_function_shape == "ovr" else ())
+
+
+def _end_neighbours(model: Estimator, method: str, x: Tensor) -> Ending:
+    polled = poll_neighbours(model, x)
+    if not hasattr(model, "classes_"):
+        return Ending(polled)
+    return name_classes(model, polled, "argmax") if method == "predict" else Ending(polled, ("normalize",))
+
+
+def _end_export(model: Estimator, method: str, export: ExportedStep, x: Tensor) -> Ending:
+    """An export gives labels or predictions first, and then probabilities, or scores if the model has only those."""
+    context, outputs = export.run(x)
+    output = outputs[0 if method == "predict" else min(1, len(outputs) - 1)]
+    if len(output) != len(x):  # some give their labels in one row
+        output = context.apply("Reshape", output, np.array([len(x), -1]))
+    ending = find_ending(context, output)
+    if method == "decision_function":
+        scores = ending.scores
+        if len(getattr(model, "classes_", ())) == scores.shape[-1] == 2:
+            return Ending(
+                scores[:, 1] if are_opposite(context, scores) or ending.steps != ("softmax",) else np.diff(scores)
+            )
+        return Ending(scores)
+    if not hasattr(model, "classes_"):
+        is_mixture = hasattr(model, "predict_proba") or ending.is_label
+        return shorten_ending(context, ending) if is_mixture else replace(finish_on_server(ending), classes=())
+    if is_kind(model, "LinearDiscriminantAnalysis") and ending.steps == ("softmax",) and len(model.classes_) == 2:
+        ending = replace(ending, steps=("sigmoid",))  # the export's softmax doubles the margin
+    ending = shorten_ending(context, ending)
+    if method != "predict":
+        return take_logarithm(model, method, ending)
+    # The export numbers the classes that are text, and keeps those that are numbers.
+    is_numbered = ending.is_label or np.asarray(model.classes_).dtype.kind in "OUS"
+    return name_classes(model, ending.scores, *ending.steps) if is_numbered else ending
