@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.frontends.hints import assume_range
 from slotwise.errors import UnsupportedError
 
 Tensor = Any  # a traced array
+
+_SLACK = 1e-3  # of a range, for a distance of 0 that rounding has taken below it
 
 
 class Kernel(NamedTuple):
@@ -17,6 +20,7 @@ class Kernel(NamedTuple):
     gamma: float = 1.0
     coef0: float = 0.0
     degree: int = 3
+    farthest: float = 0.0  # the squared distance up to which an RBF must hold, if the samples are not to say
 
     def combine(self, x: Tensor, vectors: Array, weights: Array) -> Tensor:
         """Returns the kernel of each row and each support vector, times a matrix with a row for each of those."""
@@ -24,7 +28,8 @@ class Kernel(NamedTuple):
             return x @ (vectors.T @ weights)
         if self.name == "rbf":
             root = self.gamma**0.5
-            return np.exp(-square_distances(x * root, vectors * root)) @ weights
+            exponents, most = -square_distances(x * root, vectors * root), self.gamma * self.farthest
+            return np.exp(assume_range(exponents, -most, _SLACK * most) if most else exponents) @ weights
         if self.name not in ("poly", "sigmoid"):
             way_out = "Fit it with the kernel 'linear', 'poly', 'rbf' or 'sigmoid'."
             raise UnsupportedError(f"the kernel {self.name!r} is not supported", way_out)

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from slotwise.compiler.frontends.endings import Ending, finish_on_server
-from slotwise.compiler.frontends.kernels import Kernel, weigh_pairs
+from slotwise.compiler.frontends.kernels import Kernel, square_distances, weigh_pairs
 from slotwise.compiler.frontends.models.features import Tensor
-from slotwise.compiler.frontends.models.flow import read_category, to_dense
+from slotwise.compiler.frontends.models.flow import Flow, read_category, to_dense
 from slotwise.compiler.frontends.models.libraries import is_kind, is_overridden, run_users_code
 from slotwise.compiler.frontends.models.neighbours import poll_neighbours
 from slotwise.compiler.frontends.models.sklearn_export import Estimator, ExportedStep
@@ -21,10 +21,12 @@ from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
 from slotwise.errors import UnsupportedError
 from slotwise.outputs import Step
 
+_RBF_MARGIN = 3  # times the greatest squared distance of a sample
+_MOST_DISTANCES = 1 << 22  # at a time
 _LOGARITHMS: dict[Step, Step] = {"sigmoid": "log_sigmoid", "softmax": "log_softmax"}
 
 
-def choose_ending(model: Estimator, method: str, width: int) -> Callable[[Tensor], Ending]:
+def choose_ending(model: Estimator, method: str, flow: Flow) -> Callable[[Tensor], Ending]:
     if is_overridden(model, method):
         return lambda x: Ending(run_users_code(model, getattr(model, method), x))
     if (
@@ -36,10 +38,10 @@ def choose_ending(model: Estimator, method: str, width: int) -> Callable[[Tensor
     if is_kind(model, "GaussianNB"):
         return partial(_end_gaussians, model, method)
     if is_kind(model, "BaseLibSVM"):
-        return partial(_end_support_vectors, model, method)
+        return partial(_end_support_vectors, model, method, _read_kernel(model, flow))
     if is_kind(model, "KNeighborsClassifier", "KNeighborsRegressor"):
         return partial(_end_neighbours, model, method)
-    return partial(_end_export, model, method, ExportedStep(model, width))
+    return partial(_end_export, model, method, ExportedStep(model, len(flow.features)))
 
 
 def name_classes(model: Estimator, scores: Tensor | LeafSums, *steps: Step) -> Ending:
@@ -76,11 +78,20 @@ def _end_gaussians(model: Estimator, method: str, x: Tensor) -> Ending:
     return take_logarithm(model, method, Ending(scores, ("softmax",)))
 
 
-def _end_support_vectors(model: Estimator, method: str, x: Tensor) -> Ending:
+def _read_kernel(model: Estimator, flow: Flow) -> Kernel:
+    """An RBF is flat far out, where a wide range costs little, and a held-out row is often beyond all the samples."""
+    kernel = Kernel(model.kernel, model._gamma, model.coef0, model.degree)
+    if kernel.name != "rbf":
+        return kernel
+    rows, vectors = (to_dense(each).astype(float) for each in (flow.data, model.support_vectors_))
+    chunks = np.array_split(rows, 1 + len(rows) * len(vectors) // _MOST_DISTANCES)
+    return kernel._replace(farthest=_RBF_MARGIN * max(float(square_distances(each, vectors).max()) for each in chunks))
+
+
+def _end_support_vectors(model: Estimator, method: str, kernel: Kernel, x: Tensor) -> Ending:
     """Reads the model itself, since an export holds its vectors as float32."""
     if "proba" in method:
         raise _unsupported_error(model, method)
-    kernel = Kernel(model.kernel, model._gamma, model.coef0, model.degree)
     coefficients, is_classifier = to_dense(model.dual_coef_), hasattr(model, "classes_")
     weights = weigh_pairs(coefficients, model.n_support_) if is_classifier else coefficients.T
     scores = kernel.combine(x, to_dense(model.support_vectors_), weights) + model.intercept_

@@ -42,7 +42,7 @@ def read_head(model: Estimator, method: str, flow: Flow) -> Head:
     if method == "transform":
         features = transform(model, flow).features
         return Head([*list_uses(features)], lambda traced: Ending(traced.compute(features)))
-    end = choose_ending(model, method, len(flow.features))
+    end = choose_ending(model, method, flow)
     tied = find_tied_rows(model, flow.data) if is_kind(model, "KNeighborsMixin") else None
     return Head([*list_uses(flow.features)], lambda traced: end(traced.compute(flow.features)), tied_rows=tied)
 

@@ -23,8 +23,8 @@ import numpy as np
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.base.limits import ELEMENTS, TERMS
+from slotwise.compiler.frontends.hints import Tensor, assume_range, hide_weights
 from slotwise.compiler.frontends.trees.ensemble import Split, Tree, size_error
-from slotwise.compiler.frontends.trees.hints import Tensor, assume_range, hide_weights
 from slotwise.compiler.frontends.trees.turns import Block, Columns, Turn
 from slotwise.fhe.layout import power_of_two
 

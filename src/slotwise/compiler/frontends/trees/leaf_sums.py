@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from slotwise.base.arrays import Array, peak
+from slotwise.compiler.frontends.hints import Tensor, assume_range
 from slotwise.compiler.frontends.trees.circuit import TreeCircuit
 from slotwise.compiler.frontends.trees.ensemble import Ensemble
-from slotwise.compiler.frontends.trees.hints import Tensor, assume_range
 
 # The least plaintext modulus of the larger rings holds a sum up to this, either way. Each bit more costs one a level.
 _LARGEST_DIGIT_SUM = 1 << 15

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slotwise.compiler.frontends.trees.hints import Tensor, hide_weights
+from slotwise.compiler.frontends.hints import Tensor, hide_weights
 
 
 class Columns(NamedTuple):

@@ -1,4 +1,4 @@
-"""What a frontend may tell the compiler of traced integers, beyond what NumPy can say. Plain arrays pass through."""
+"""What a frontend may tell the compiler of traced arrays, beyond what NumPy can say. Plain arrays pass through."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, OpaqueOp
 Tensor = Any  # a traced array, or one of NumPy's
 
 
-def assume_range(values: Tensor, low: int, high: int) -> Tensor:
-    """States the range of integers, which intervals would take for far wider."""
+def assume_range(values: Tensor, low: float, high: float) -> Tensor:
+    """States a range. For integers it must be a fact, and for floats it is checked at each call."""
     if is_stand_in(values):
         return role_of(values).runner.run(assume_range, values, low, high)
     return values.apply(AssumeOp.name, values.lift(low), values.lift(high)) if isinstance(values, Traced) else values
