@@ -111,6 +111,17 @@ def test_a_large_batch_is_hardly_ever_refused():
     assert count_refusals(compile_on(network, batch=200, agreement=0.9), batches(draw(10_000, 3), 200)) == 0
 
 
+@pytest.mark.thorough
+def test_the_rows_of_a_batch_that_fills_the_slots_meet_only_scalars():
+    def scores(x):
+        return np.tanh(x @ FIRST[:, :4]) @ LAST[:4]
+
+    program, x = compile_on(scores, draw(16384, 4), batch=16384, agreement=0.9), draw(16384, 5)
+    tables = program._with_weights.compiled.circuit.tables.fixed.values()
+    assert program.stats["rotations"] == 0 and {table.shape[-1] for table in tables} == {1}
+    assert np.mean(deploy(program)(x).argmax(axis=1) == scores(x).argmax(axis=1)) >= 0.88
+
+
 def test_the_agreement_is_saved_and_explained(tmp_path):
     (program := compile_network()).save(tmp_path / "program")
     loaded, bundle = sw.load(tmp_path / "program"), load_bundle(program)

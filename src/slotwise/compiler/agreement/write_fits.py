@@ -29,6 +29,7 @@ from slotwise.compiler.ir.dialects.values import is_float, location_of, shape_of
 # The slots that hold no element may hold partial sums, which a longer series would blow up beyond any modulus. So its
 # argument passes through a `polynomial` op, which masks them.
 MOST_WITH_JUNK = 8
+_SMALLEST_CIPHERTEXT = 1024  # in elements that it may hold, if it has junk among them
 
 
 def write_fits(skeleton: Skeleton, trial: Trial, units: Mapping[SSAValue, Array]) -> Skeleton:
@@ -100,7 +101,9 @@ class _Writer:
         """Writes the series of an argument that is divided by its radius, and adds half of such a `total`."""
         builder, leads = self._builder, fits.leads
         u = builder.arithmetic("sub", scaled, builder.constant((fits.middles / fits.radii)[units], f64))
-        if fits.degree > MOST_WITH_JUNK:
+        # A pool's rounds rely on coefficients to mask junk, which scalars do not: where one unit fills a ciphertext.
+        has_scalars = len(fits.radii) == 1 or units.size > _SMALLEST_CIPHERTEXT * len(fits.radii)
+        if fits.degree > (1 if has_scalars and total is not None else MOST_WITH_JUNK):
             u = builder.append(PolynomialOp(u, IDENTITY))
         if fits.degree > 1:
             ends = [builder.constant(np.full(units.shape, end), f64) for end in (-1.0, 1.0)]

@@ -6,7 +6,7 @@ that may be other than zero. If that of `x` is the first 4 of 8 slots, `x + rota
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -160,15 +160,27 @@ class SlotBuilder:
             if reached.any():
                 support = support | reached
                 rows.append(row)
-        if (
-            not rows
-            or (diagonals := self._emit_table(weights, table if len(rows) == len(table) else table[rows])) is None
-        ):
+        if not rows:
+            return self.zero
+        table = table if len(rows) == len(table) else table[rows]
+        if weights is not None and constant_of(weights) is not None and not shifts[rows].any():
+            table = self._narrow_to_scalars(table, (vectors[source].support for source in sources[rows].tolist()))
+        if (diagonals := self._emit_table(weights, table)) is None:
             return self.zero
         used, sources = np.unique(sources[rows], return_inverse=True)
         inputs = [self.value(vectors[source]) for source in used.tolist()]
         op = slots.LinearTransformOp(diagonals, inputs, sources, shifts[rows])
         return Vector(self.emit(op), support)
+
+    def _narrow_to_scalars(self, table: Array, supports: Iterable[Array]) -> Array:
+        """Returns one column, if each diagonal has one weight wherever its source may be other than zero.
+
+        So it is with the rows of a batch in the slots. A scalar needs no plaintext to be kept.
+        """
+        firsts = table.max(axis=1, keepdims=True)
+        pairs = zip(supports, table, firsts, strict=True)
+        differs = any((support & repeat_period(row != first, self.count)).any() for support, row, first in pairs)
+        return table if differs else firsts
 
     def _emit_table(self, public: SSAValue | None, index: Array) -> SSAValue | None:
         """Returns the table `public.flat[index]`, or None if it would pass the limit on plaintexts.

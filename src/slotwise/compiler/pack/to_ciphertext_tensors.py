@@ -212,9 +212,12 @@ class _Packer:
         vector, public = vectors[0], self.public[op.operands[0 if public_first else 1]]
         if kind == "mul":
             return self._mul_public(vector, public, held)
+        index, constant = self._drop_zeros(public, held), constant_of(public)
+        if constant is not None and index.min() >= 0 and (constant.ravel()[index] == constant.flat[index[0]]).all():
+            index = index[:1]  # one number for all slots needs no plaintext to be kept
         if kind == "sub" and public_first:
-            return builder.add_public(builder.mul_integer(vector, -1), public, self._drop_zeros(public, held))
-        return builder.add_public(vector, public, self._drop_zeros(public, held), subtract=kind == "sub")
+            return builder.add_public(builder.mul_integer(vector, -1), public, index)
+        return builder.add_public(vector, public, index, subtract=kind == "sub")
 
     def _mul_public(self, vector: Vector, public: SSAValue, held: Array) -> Vector:
         """Multiplies by a public tensor, without a plaintext if that is one whole number throughout."""
