@@ -72,6 +72,7 @@ def test_new_rows_keep_their_labels(activation):
     assert share_kept(program, partial(network, activation=activation)) >= BY_CHANCE
 
 
+@pytest.mark.thorough
 def test_more_agreement_takes_more_levels_and_fewer_than_a_tolerance():
     loose, tight = compile_network(agreement=0.8), compile_network()
     spec, samples = sw.Secret((20, WIDTH), "float64", (-50, 50)), [[x] for x in batches(TRAINING, 20)]
@@ -107,6 +108,7 @@ def test_a_row_beyond_a_units_range_is_refused_and_named():
         program.simulate(x)
 
 
+@pytest.mark.thorough
 def test_a_large_batch_is_hardly_ever_refused():
     assert count_refusals(compile_on(network, batch=200, agreement=0.9), batches(draw(10_000, 3), 200)) == 0
 
