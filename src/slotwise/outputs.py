@@ -77,8 +77,8 @@ def _log_softmax(scores: Array) -> Array:
 
 def _normalize(shares: Array) -> Array:
     """Makes probabilities add up to 1 again, after noise and rounding."""
-    shares = np.maximum(shares, np.finfo(float).tiny)
-    return np.asarray(shares / shares.sum(-1, keepdims=True))
+    shares = np.maximum(shares, 0)
+    return np.asarray(shares / np.maximum(shares.sum(-1, keepdims=True), np.finfo(float).tiny))
 
 
 def _count_votes(scores: Array) -> Array:

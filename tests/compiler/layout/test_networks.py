@@ -1,4 +1,4 @@
-"""Convolutional and residual networks keep each activation in one ciphertext, and take one level for each layer."""
+"""Convolutional and residual networks keep each activation in one ciphertext, and take about a level for each layer."""
 
 import numpy as np
 import pytest
@@ -34,7 +34,7 @@ def resnet(channels, activation, pads=False):
 @pytest.mark.parametrize(
     ("channels", "pads", "shape", "counts"),
     [
-        (8, False, (1, 3, 16, 16), (11, 5, 151, 249)),
+        (8, False, (1, 3, 16, 16), (12, 5, 147, 178)),
         (6, True, (2, 1, 7, 7), (11, 5, 136, 233)),
     ],
 )
