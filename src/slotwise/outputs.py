@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def apply_step(step: Step, scores: Array, tie: float = 0.0) -> Array:
     return _STEPS[step](scores)
 
 
-def list_class_pairs(pairs: int) -> Array:
+def _list_class_pairs(pairs: int) -> Array:
     """Returns a row for each pair of classes in libsvm's order, with 1 for its first class and -1 for its second."""
     classes = np.eye((1 + math.isqrt(1 + 8 * pairs)) // 2)
     return np.array([first - second for first, second in combinations(classes, 2)])
@@ -81,16 +81,17 @@ def _normalize(shares: Array) -> Array:
     return np.asarray(shares / np.maximum(shares.sum(-1, keepdims=True), np.finfo(float).tiny))
 
 
-def _count_votes(scores: Array) -> Array:
+# These take traced arrays too, for a server that finishes a model itself.
+def count_votes(scores: Any) -> Any:
     """Returns how many pairs each class wins, given a score for each pair that is positive if its first class wins."""
-    pairs = list_class_pairs(scores.shape[-1])
-    return np.asarray((scores > 0) @ np.maximum(pairs, 0) + (scores <= 0) @ np.maximum(-pairs, 0))
+    pairs = _list_class_pairs(scores.shape[-1]).astype(int)
+    return (scores > 0).astype(int) @ pairs + (pairs < 0).sum(0)
 
 
-def _rank_classes(scores: Array) -> Array:
+def rank_classes(scores: Any) -> Any:
     """Returns the votes, with each class's total score as a fraction that breaks their ties."""
-    totals = scores @ list_class_pairs(scores.shape[-1])
-    return np.asarray(_count_votes(scores) + totals / (3 * (np.abs(totals) + 1)))
+    totals = scores @ _list_class_pairs(scores.shape[-1])
+    return count_votes(scores) + totals / (3 * (np.abs(totals) + 1))
 
 
 _STEPS: dict[Step, Callable[[Array], Array]] = {
@@ -101,6 +102,6 @@ _STEPS: dict[Step, Callable[[Array], Array]] = {
     "softmax": lambda scores: np.exp(_log_softmax(scores)),
     "log_softmax": _log_softmax,
     "normalize": _normalize,
-    "votes": _count_votes,
-    "one_vs_rest": _rank_classes,
+    "votes": count_votes,
+    "one_vs_rest": rank_classes,
 }

@@ -7,16 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from slotwise.base.arrays import Array, Shape
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
-from slotwise.outputs import Output, Step, list_class_pairs
+from slotwise.outputs import Output, Step, count_votes, rank_classes
 from slotwise.tables import Category
-
-Tensor = Any  # a traced array
 
 # Of the tolerance. The rest is for rounding an output to its dtype, and for what an export has lost.
 SCORES_SHARE = 15 / 16
@@ -91,8 +89,8 @@ def _find_slack(ending: Ending, scores: int) -> float:
     )
 
 
-def _sigmoid(scores: Tensor) -> Tensor:
-    return 0.5 + 0.5 * np.tanh(0.5 * scores)
+def sigmoid(x: Tensor) -> Tensor:
+    return 0.5 + 0.5 * np.tanh(0.5 * x)  # which overflows nowhere
 
 
 def _softmax(scores: Tensor) -> Tensor:
@@ -105,27 +103,17 @@ def _log_softmax(scores: Tensor) -> Tensor:
     return lower - np.log(np.exp(lower).sum(-1, keepdims=True))
 
 
-def _count_votes(scores: Tensor) -> Tensor:
-    pairs = list_class_pairs(scores.shape[-1]).astype(int)
-    return (scores > 0).astype(int) @ pairs + (pairs < 0).sum(0)
-
-
-def _rank_classes(scores: Tensor) -> Tensor:
-    totals = scores @ list_class_pairs(scores.shape[-1])
-    return _count_votes(scores) + totals / (3 * (np.abs(totals) + 1))
-
-
 # The client's steps, in the forms that polynomials approximate best.
 _TRACED_STEPS: dict[Step, Callable[[Tensor], Tensor]] = {
     "opposite": lambda scores: np.concatenate([-scores, scores], -1),
     "complement": lambda shares: np.concatenate([1 - shares, shares], -1),
-    "sigmoid": _sigmoid,
+    "sigmoid": sigmoid,
     "log_sigmoid": lambda scores: -np.logaddexp(0, -scores),
     "softmax": _softmax,
     "log_softmax": _log_softmax,
     "normalize": lambda shares: shares,
-    "votes": _count_votes,
-    "one_vs_rest": _rank_classes,
+    "votes": count_votes,
+    "one_vs_rest": rank_classes,
     "positive": lambda scores: (scores > 0).astype(int),
     "argmax": lambda scores: np.argmax(scores, -1),
 }

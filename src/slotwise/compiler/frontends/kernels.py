@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.hints import assume_range
+from slotwise.compiler.frontends.hints import Tensor, assume_range
 from slotwise.errors import UnsupportedError
-
-Tensor = Any  # a traced array
 
 _SLACK = 1e-3  # of a range, for a distance of 0 that rounding has taken below it
 

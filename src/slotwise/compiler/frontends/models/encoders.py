@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.models.features import Feature, Lookup, Number, is_nan
-from slotwise.compiler.frontends.models.flow import Flow, read_category, to_dense, with_columns_of
+from slotwise.compiler.frontends.models.features import Feature, Lookup, Number, is_nan, with_columns_of
+from slotwise.compiler.frontends.models.flow import Flow, read_category, to_dense
 from slotwise.compiler.frontends.models.libraries import is_kind
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
 

@@ -34,8 +34,7 @@ class Probe:
         """
         cells = np.zeros((len(values), self.data.shape[1]), self.dtype)
         cells[:, places] = values
-        given = type(self.data)(cells, columns=self.data.columns) if hasattr(self.data, "columns") else cells
-        results = np.asarray(self.step.transform(given))[:, places]
+        results = np.asarray(self.step.transform(with_columns_of(self.data, cells)))[:, places]
         return np.where(results > -np.inf, np.minimum(results, np.finfo(results.dtype).max), np.nan)
 
 
@@ -98,6 +97,11 @@ def list_uses(features: Sequence[Feature]) -> Iterator[Use]:
     yield from (Use(each) for each in features if not isinstance(each, Computed))
     for stage in dict.fromkeys(each.stage for each in features if isinstance(each, Computed)):
         yield from list_uses(stage.inputs)
+
+
+def with_columns_of(data: Any, cells: Array) -> Any:
+    """Returns the cells as a data frame with the same names, if the data is one."""
+    return type(data)(cells, columns=data.columns) if hasattr(data, "columns") else cells
 
 
 def is_nan(value: object) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,8 +31,3 @@ def read_category(cell: Any) -> Category:
             f"the category {cell!r} is a {type(cell).__name__}", "Convert it to text or a number, and fit again."
         )
     return category
-
-
-def with_columns_of(data: Any, cells: Array) -> Any:
-    """Returns the cells as a data frame with the same names, if the data is one."""
-    return sys.modules["pandas"].DataFrame(cells, columns=data.columns) if hasattr(data, "columns") else cells

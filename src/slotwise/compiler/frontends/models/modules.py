@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from slotwise.base.arrays import Shape
+from slotwise.base.data_frames import detach
 from slotwise.compiler.frontends.models.request import Imported, Request
 from slotwise.compiler.frontends.models.torch_export import Module, export_module, run_module
 from slotwise.compiler.frontends.onnx.importer import import_model
@@ -24,7 +25,7 @@ def import_module(module: Module, request: Request) -> Imported:
     name, samples = type(module).__name__, request.samples
     if hasattr(samples, "columns"):
         raise InputError(f"a {name} knows no names of columns, and the samples are a data frame", _SAMPLES)
-    rows = np.asarray(samples.detach().cpu() if hasattr(samples, "detach") else samples)
+    rows = np.asarray(detach(samples))
     if rows.dtype.kind not in "biuf" or not (rows.ndim and rows.size):
         raise InputError(f"the samples of this {name} are not a tensor of numbers", _SAMPLES)
     shape = (request.batch, *rows.shape[1:])

@@ -26,8 +26,9 @@ from slotwise.compiler.frontends.models.features import (
     Stage,
     Tensor,
     is_nan,
+    with_columns_of,
 )
-from slotwise.compiler.frontends.models.flow import Flow, to_dense, with_columns_of
+from slotwise.compiler.frontends.models.flow import Flow, to_dense
 from slotwise.compiler.frontends.models.formulas import apply_power, find_bins
 from slotwise.compiler.frontends.models.libraries import is_from_library, is_kind, is_overridden, run_users_code
 from slotwise.compiler.frontends.models.sklearn_export import Estimator, ExportedStep

@@ -14,14 +14,11 @@ from typing import Any
 import numpy as np
 from scipy.special import erf
 
+from slotwise.compiler.frontends.endings import sigmoid
 from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option, is_known, require_known
 from slotwise.errors import SourceError, UnsupportedError
 
 _UNBOUNDED = float(np.finfo(np.float32).max)
-
-
-def sigmoid(x: Tensor) -> Tensor:
-    return 0.5 + 0.5 * np.tanh(0.5 * x)  # which overflows nowhere
 
 
 def divide(a: Tensor, b: Tensor) -> Tensor:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slotwise.compiler.frontends.endings import Ending, finish_on_server
 from slotwise.compiler.frontends.kernels import Kernel, weigh_pairs
 from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option
 from slotwise.compiler.frontends.onnx.ml_scores import Floats, pick_label, to_float_matrix
 from slotwise.errors import UnsupportedError
+from slotwise.outputs import count_votes
 
 
 def _read_kernel(kernel_type: str, kernel_params: Floats) -> Kernel:
@@ -68,7 +68,7 @@ def _classify(
     if len(labels) == 2:
         both = context.apply("Concat", context.apply("Neg", scores), scores, axis=1)
         return pick_label(context, labels[::-1], both), both
-    return pick_label(context, labels, finish_on_server(Ending(scores, ("votes",))).scores), scores
+    return pick_label(context, labels, count_votes(scores)), scores
 
 
 OPS: Ops = {"SVMRegressor": _regress}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from slotwise.compiler.frontends.endings import sigmoid
 from slotwise.compiler.frontends.onnx import elementwise
 from slotwise.compiler.frontends.onnx.graph import Ops, Tensor, choose_option, require_known
 from slotwise.errors import UnsupportedError
@@ -52,7 +53,7 @@ def _step_gru(cell: _Cell, from_input: Tensor, hidden: Tensor, linear_before_res
 def _step_lstm(cell: _Cell, from_input: Tensor, hidden: Tensor, memory: Tensor) -> State:
     gate, activate, squash = cell.activations
     scores = from_input + hidden @ cell.weights + cell.bias
-    if cell.peepholes is None and gate is elementwise.sigmoid and activate is np.tanh:
+    if cell.peepholes is None and gate is sigmoid and activate is np.tanh:
         # sigmoid(z) = (1 + tanh(z / 2)) / 2, so the gates and the candidate take one polynomial. The last halving is
         # put off until the argument of `squash` has to be scaled anyway, which saves a level.
         i, o, f, c = np.split(np.tanh(np.repeat([0.5, 0.5, 0.5, 1.0], hidden.shape[1]) * scores), 4, 1)

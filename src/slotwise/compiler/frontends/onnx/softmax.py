@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.onnx.elementwise import sigmoid, softplus
+from slotwise.compiler.frontends.endings import sigmoid
+from slotwise.compiler.frontends.onnx.elementwise import softplus
 from slotwise.compiler.frontends.onnx.graph import Axes, Call, Context, Ops, Tensor, is_known
 
 _MASKED = -1e9  # and below. A float32 score that is added to this is rounded to a multiple of 64.
