@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from slotwise.deploy.client import Client, Encryptor
 from slotwise.errors import Error
 from slotwise.program import Program, load
-from slotwise.specs import Public, Secret
+from slotwise.specs import Public, Secret, State, Stored
 
 # A client with a bundle does without the rest, and above all without the compiler. Each is imported when it is used.
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ __all__ = [
     "Remote",
     "Secret",
     "Server",
+    "State",
+    "Stored",
     "compile",
     "connect",
     "load",

@@ -19,7 +19,7 @@ from slotwise.checks import Checks
 from slotwise.errors import InputError, warn
 from slotwise.fhe.codes import Form
 from slotwise.outputs import Output
-from slotwise.specs import Spec, check_argument, pad_rows, with_rows
+from slotwise.specs import Spec, State, check_argument, pad_rows, with_rows
 from slotwise.tables import Table
 
 
@@ -65,6 +65,19 @@ class Signature:
     table: Table | None = None  # if there is one, it is the caller's only argument, and the specs are of its arrays
     outputs: tuple[Output, ...] = ()  # what the caller gets, if that is not the results as they are
     takes_any_rows: bool = False  # whether it is a model, which takes its rows one batch after another
+    stored: tuple[int, ...] = ()  # the arguments that are `Stored`
+    # The arguments that are States, as they were declared. Their `specs` have the range that all the calls can reach.
+    states: Mapping[int, State] = field(default_factory=dict)
+
+    @property
+    def kept(self) -> list[int]:
+        """The arguments that a server keeps between calls."""
+        return sorted([*self.stored, *self.states])
+
+    @property
+    def calls(self) -> int:
+        """How many calls a server takes after the States are stored, or 0 if there is no State."""
+        return min((each.calls for each in self.states.values()), default=0)
 
     @property
     def forms(self) -> tuple[Form, ...]:

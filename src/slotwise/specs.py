@@ -9,7 +9,7 @@ import sys
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from itertools import dropwhile
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +21,8 @@ from slotwise.errors import InputError, caller, locating
 
 Bounds = tuple[float, float]
 End = float | Array  # of a range: one number for all elements, or an array that broadcasts to their shape
+
+MOST_CALLS = 1 << 31  # of a State
 
 _VALID_BOUNDS = "Give two finite numbers (low, high) with low <= high, or two arrays of such numbers (lows, highs)."
 
@@ -86,6 +88,37 @@ class Public(Spec):
     """An argument that the server sees in the clear, at run time."""
 
     secret = False
+
+
+class Stored(Secret):
+    """A secret argument that is sent once, and that the server keeps."""
+
+
+class State(Secret):
+    """A secret argument that the server keeps, and that each call's k-th result replaces if it is the k-th State.
+
+    The bounds are those of its first value. The server takes so many `calls` after that value is stored.
+    """
+
+    calls: int
+
+    def __init__(
+        self, shape: int | Iterable[int], dtype: DTypeLike, bounds: tuple[ArrayLike, ArrayLike], calls: int = 1000
+    ) -> None:
+        super().__init__(shape, dtype, bounds)
+        with locating(caller()):
+            if bounds is None:
+                raise InputError("a State needs the bounds of its first value", "For a total from 0, give (0, 0).")
+            if isinstance(calls, bool) or not isinstance(calls, Integral) or not 1 <= int(calls) <= MOST_CALLS:
+                raise InputError(f"calls cannot be {calls!r}", f"Give an integer from 1 to {MOST_CALLS:,}.")
+        object.__setattr__(self, "calls", int(calls))
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, calls={self.calls})"
+
+    @property
+    def _key(self) -> Hashable:
+        return super()._key, self.calls
 
 
 def with_rows(spec: Spec, rows: int) -> Spec:

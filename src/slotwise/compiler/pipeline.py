@@ -53,6 +53,7 @@ from slotwise.compiler.ingest.wrap_generic import WrapGeneric
 from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.ir.dialects.functions import computes_floats, entry_function, locate_errors_at
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp
+from slotwise.compiler.kept_arguments import mark_kept_arguments, restore_kept_arguments
 from slotwise.compiler.layout.hoist_conversions import HoistConversions
 from slotwise.compiler.layout.layout_propagation import LayoutPropagation
 from slotwise.compiler.layout.layout_search import LayoutSearch
@@ -169,6 +170,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         recorder.record_ir("import", source.module)
         for each in NORMALIZATION_PASSES:
             recorder.run_pass(each, source.module)
+        declared, source = source.specs, mark_kept_arguments(source, function)
         ring = Ring(options.library.max_ring_degree)
         target = Target(options.scheme or "ckks", ring, options.library, options.costs, options.public_key)
         batch = cache(partial(find_batch_axis, function, source.declares_batch))
@@ -192,6 +194,7 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         outcome.circuit.function.verify()  # only the winner's, since no other is ever run
         signature = variant.restore_signature(outcome.signature, source.result_dtypes)
         signature = replace(signature, find_batch=make_batch_finder(source, batch))
+        signature = restore_kept_arguments(signature, declared)
         if scores and not outcome.agreement:
             outcome = replace(outcome, agreement=scores.measure(signature.steps))
         origin = outcome.origin

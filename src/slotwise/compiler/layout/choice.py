@@ -18,6 +18,7 @@ from slotwise.compiler.ir.dialects.functions import (
 from slotwise.compiler.ir.dialects.layouts import SHIFT_NETWORK, SPACE_LAYOUT, layout_attributes, strip_layouts
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.compiler.layout.seeds import read_result_pins
 from slotwise.fhe.layout import Layout
 
 
@@ -83,7 +84,10 @@ def apply_layouts(function: FuncOp, choice: LayoutChoice) -> None:
                 ]
             if not isinstance(op, GatherOp | ContractOp):
                 op.operands = [convert(operand, layout, op) for operand in op.operands]
-    end.operands = [convert(v, layouts.get(v) or Layout.row_major(shape_of(v.type)), end) for v in end.operands]
+    end.operands = [
+        convert(value, pinned or layouts.get(value) or Layout.row_major(shape_of(value.type)), end)
+        for value, pinned in zip(end.operands, read_result_pins(function), strict=True)
+    ]
     for op in ops:
         if isinstance(op, GatherOp) and not op.result.first_use:
             Rewriter.erase_op(op)

@@ -165,6 +165,8 @@ class _BeamSearch:
         return plan.ms * self.prices.depth_penalty(plan.depth)
 
     def _send_results(self, plan: Plan) -> Plan:
+        for value, layout in self.planner.pinned_results:
+            plan.depth = max(self.planner.require_layout(plan, value, layout).depth, plan.depth)
         for value in self.results:
             count = self.planner.ciphertexts_of(plan.placed[value].layout)
             plan.charge(self.prices.price(Sketch.add, "decrypt", plan.depth, count))

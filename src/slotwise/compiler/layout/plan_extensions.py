@@ -58,6 +58,10 @@ class PlanExtender:
     def finish(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
         """Yields plans in which a result or an unused argument has a layout."""
         for start in self._obey_seeds(plan, [value]):
+            for result, layout in self.planner.pinned_results:
+                if result is value and value not in start.placed:
+                    self.planner.require_layout(option := start.copy(), value, layout)
+                    yield option
             yield from self._place_value(start, value)
 
     def _obey_seeds(self, plan: Plan, values: Iterable[SSAValue]) -> Iterator[Plan]:

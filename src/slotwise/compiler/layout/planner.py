@@ -23,7 +23,7 @@ from slotwise.compiler.costs.budget import CALL, Budget
 from slotwise.compiler.costs.op_prices import OpPrices
 from slotwise.compiler.costs.sketch import KernelCounts, Sketch
 from slotwise.compiler.ir.building.folding import constant_of
-from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
+from slotwise.compiler.ir.dialects.functions import only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
@@ -33,7 +33,7 @@ from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE
 from slotwise.compiler.layout.candidates import max_ciphertexts, pull_back_layout
 from slotwise.compiler.layout.op_counts import estimate_op_counts, weigh_estimate
 from slotwise.compiler.layout.plan import Decision, Placement, Plan
-from slotwise.compiler.layout.seeds import read_seeds
+from slotwise.compiler.layout.seeds import read_result_pins, read_seeds
 from slotwise.fhe.approximant import Stage
 from slotwise.fhe.layout import Layout, power_of_two
 from slotwise.fhe.parameters import Ring
@@ -76,6 +76,8 @@ class Planner:
         self.block, self.secrets = only_generic(function).body.block, secret_values(function)
         self.prices, self.budget, self.slots = prices, budget, count_useful_slots(function, prices.target.ring)
         self.remaining, self.seeds = remaining_depths(self.block, self.secrets), read_seeds(function)
+        returned = zip(terminator(self.block).operands, read_result_pins(function), strict=True)
+        self.pinned_results = [(value, layout) for value, layout in returned if layout and value in self.secrets]
         self.network_bits = 0  # with any, each permutation of many diagonals takes a shift network
         self._relinearized = find_relinearized_products(self.block, self.secrets)
         self._baby_cost = HOISTED if prices.target.library.hoists else SEPARATE

@@ -26,6 +26,7 @@ from slotwise.compiler.ir.dialects.functions import (
     secret_arguments,
     to_dictionary_array,
 )
+from slotwise.compiler.ir.dialects.layouts import PINNED
 from slotwise.compiler.ir.dialects.rotom import OPEN, SEED, LayoutAttr, SeedAttr
 from slotwise.compiler.ir.dialects.secret import GenericOp, plain_type
 from slotwise.compiler.ir.dialects.slots import VectorType
@@ -79,7 +80,7 @@ def seed_arguments(function: FuncOp, slots: int) -> None:
     remove_open_seeds(function)
     attributes = argument_attributes(function)
     for argument, is_secret, each in zip(function.args, secret_arguments(function), attributes, strict=True):
-        if is_secret and SEED not in each:
+        if is_secret and SEED not in each and PINNED not in each:
             seeds = spread_seeds(shape_of(plain_type(argument.type)), slots)
             each |= {SEED: SeedAttr(ArrayAttr(map(LayoutAttr, seeds))), OPEN: UnitAttr()}
     function.arg_attrs = to_dictionary_array(attributes)

@@ -1,17 +1,26 @@
 """Reads the `rotom.seed` of a function's secret arguments, which is where every choice of layouts starts.
 
-A seed *restricts* its argument to the layouts that it lists, unless it is marked `rotom.open`.
+A seed *restricts* its argument to the layouts that it lists, unless it is marked `rotom.open`. So does
+`tensor_ext.pinned`, to any one layout, and that may stand on a result too.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from slotwise.base.arrays import Shape
-from slotwise.compiler.ir.dialects.functions import argument_attributes, locate_errors_at, only_generic
+from slotwise.compiler.ir.dialects.functions import (
+    argument_attributes,
+    locate_errors_at,
+    only_generic,
+    terminator,
+    to_dictionary_array,
+)
+from slotwise.compiler.ir.dialects.layouts import PINNED, layout_attributes, read_layout
 from slotwise.compiler.ir.dialects.rotom import OPEN, SEED, SeedAttr
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.ir.seed_layouts import Seed, pick_evenly
@@ -32,6 +41,9 @@ def read_seeds(function: FuncOp) -> dict[SSAValue, Seeds]:
     attributes = argument_attributes(function)
     for outer, inner in zip(generic.inputs, generic.body.block.args, strict=True):
         number = function.args.index(outer)
+        if PINNED in attributes[number]:
+            found[inner] = Seeds([read_layout(attributes[number], shape_of(inner.type), PINNED)], restricts=True)
+            continue
         if (attribute := attributes[number].get(SEED)) is None:
             continue
         with locate_errors_at(function):
@@ -48,6 +60,27 @@ def read_seeds(function: FuncOp) -> dict[SSAValue, Seeds]:
 def read_restrictions(function: FuncOp) -> dict[SSAValue, list[Layout]]:
     """Returns the only layouts that some arguments may have."""
     return {argument: seeds.layouts for argument, seeds in read_seeds(function).items() if seeds.restricts}
+
+
+def pin_layouts(function: FuncOp, arguments: Mapping[int, Layout], results: Mapping[int, Layout]) -> None:
+    """Leaves some arguments and results, by their numbers, only these layouts."""
+
+    def pin(layout: Layout | None) -> dict[str, Attribute]:
+        return layout_attributes(layout, PINNED) if layout else {}
+
+    attributes = enumerate(argument_attributes(function))
+    function.arg_attrs = to_dictionary_array(each | pin(arguments.get(number)) for number, each in attributes)
+    function.res_attrs = to_dictionary_array(pin(results.get(at)) for at in range(len(function.function_type.outputs)))
+
+
+def read_result_pins(function: FuncOp) -> list[Layout | None]:
+    """Returns the layout that each result must have, or None."""
+    results = terminator(only_generic(function).body.block).operands
+    if not function.res_attrs:
+        return [None] * len(results)
+    attributes = [each.data for each in function.res_attrs]
+    pairs = zip(results, attributes, strict=True)
+    return [read_layout(each, shape_of(value.type), PINNED) if PINNED in each else None for value, each in pairs]
 
 
 def _to_layout(seed: Seed, shape: Shape, number: int) -> Layout:

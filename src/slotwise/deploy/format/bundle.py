@@ -28,7 +28,7 @@ from slotwise.outputs import Output
 from slotwise.runtime.backends import BACKENDS, Backend
 from slotwise.runtime.library import WireClient, WireServer
 from slotwise.signature import Batch, Signature, Unit
-from slotwise.specs import End, Public, Secret, Spec
+from slotwise.specs import End, Public, Secret, Spec, State
 from slotwise.tables import Table
 
 LARGEST_BUNDLE = 1 << 29  # in bytes, once it is decompressed
@@ -79,6 +79,12 @@ class _Result(msgspec.Struct):
     packing: _Packing
 
 
+class _State(msgspec.Struct):
+    argument: int
+    bounds: tuple[_End, _End]  # of its first value
+    calls: int
+
+
 class _Description(msgspec.Struct, omit_defaults=True):
     backend: str
     spec: ClientSpec = msgspec.field(name="terms")
@@ -96,6 +102,8 @@ class _Description(msgspec.Struct, omit_defaults=True):
     table: Table | None = None
     outputs: tuple[Output, ...] = ()
     takes_any_rows: bool = False
+    stored: tuple[int, ...] = ()
+    states: tuple[_State, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -128,17 +136,19 @@ class Bundle:
                 return _ElementEnds(end.shape, blobs.add(end.astype(_end_dtype(end.dtype)).tobytes()))
             return end
 
+        def store_bounds(argument: Spec) -> tuple[_End, _End]:
+            assert argument.bounds
+            return store_end(argument.bounds[0]), store_end(argument.bounds[1])
+
         arguments = []
         for number, argument in enumerate(signature.specs):
-            assert argument.bounds
             forms = ((signature.forms[at], ports.arguments[at]) for at in signature.forms_of(number))
             stored = {form: store(packing) for form, packing in forms if packing}
             plain = stored.get(Form(number))
             codes = tuple(_Coded(form.code, form.spread, packing) for form, packing in stored.items() if form.code)
-            low, high = map(store_end, argument.bounds)
             batched, headers = number in signature.batched(), signature.headers_of(number)
             arguments.append(
-                _Argument(argument.shape, argument.dtype.name, (low, high), plain, batched, headers, codes)
+                _Argument(argument.shape, argument.dtype.name, store_bounds(argument), plain, batched, headers, codes)
             )
         count, checks = len(signature.result_dtypes), signature.checks
         dtypes = [dtype.name for dtype in signature.result_dtypes] + ["float64"] * len(checks.witnesses)
@@ -161,6 +171,8 @@ class Bundle:
             signature.table,
             signature.outputs,
             signature.takes_any_rows,
+            signature.stored,
+            tuple(_State(number, store_bounds(each), each.calls) for number, each in signature.states.items()),
         )
         pieces = serialize(description, blobs)
         return Bundle(FORMAT, backend, spec, ports, signature, stats, digest(*pieces), compress(*pieces))
@@ -182,6 +194,7 @@ class Bundle:
             _verify_spec(spec, ports, backend)
             _verify_checks(signature, ports)
             _verify_codes(signature)
+            _verify_kept(signature, spec, ports)
             verify_model(signature, [each.shape for each in description.results])
             stats = msgspec.convert(notes, dict[str, int | float | str]) | spec.parameters.stats()
         if not spec.parameters.secure:
@@ -240,16 +253,22 @@ def _end_dtype(dtype: np.dtype[Any]) -> str:
     return "<f8" if dtype.kind == "f" else "<i8"
 
 
-def _read_spec(argument: _Argument, blobs: Blobs) -> Spec:
-    dtype = Secret((), argument.dtype).dtype
-
+def _read_bounds(bounds: tuple[_End, _End], dtype: np.dtype[Any], blobs: Blobs) -> tuple[End, End]:
     def read_end(end: _End) -> End:
         if isinstance(end, _ElementEnds):
             return np.frombuffer(blobs.parts[end.values], _end_dtype(dtype)).reshape(end.shape)
         return end
 
-    low, high = map(read_end, argument.bounds)
-    return (Secret if argument.packing or argument.codes else Public)(argument.shape, dtype, (low, high))
+    return read_end(bounds[0]), read_end(bounds[1])
+
+
+def _read_spec(argument: _Argument, blobs: Blobs) -> Spec:
+    dtype, kind = Secret((), argument.dtype).dtype, Secret if argument.packing or argument.codes else Public
+    return kind(argument.shape, dtype, _read_bounds(argument.bounds, dtype, blobs))
+
+
+def _read_state(state: _State, spec: Spec, blobs: Blobs) -> State:
+    return State(spec.shape, spec.dtype, _read_bounds(state.bounds, spec.dtype, blobs), state.calls)
 
 
 def _read_signature(description: _Description, blobs: Blobs, names: tuple[str, ...]) -> Signature:
@@ -278,6 +297,8 @@ def _read_signature(description: _Description, blobs: Blobs, names: tuple[str, .
         description.table,
         description.outputs,
         description.takes_any_rows,
+        description.stored,
+        {each.argument: _read_state(each, specs[each.argument], blobs) for each in description.states},
     )
 
 
@@ -334,6 +355,18 @@ def _verify_codes(signature: Signature) -> None:
             require(math.prod(view) == math.prod(spec.shape) and np.broadcast_shapes(view, shape) == shape, "a code")
     for result, *fraction in signature.units:
         require(result in signature.whole and all(0 < each < 1 << 63 for each in fraction), "its units")
+
+
+def _verify_kept(signature: Signature, spec: ClientSpec, ports: Ports) -> None:
+    kept, states = signature.kept, [*signature.states]
+    require(kept == sorted(set(signature.numbers(secret=True)).intersection(kept)), "the arguments that it keeps")
+    require(not (kept and signature.takes_any_rows), "the arguments that it keeps")
+    require(states == sorted(states) and len(states) <= len(signature.result_dtypes), "its states")
+    require(not states or not (signature.batched() or signature.outputs), "its states")
+    for number, packing, types in zip(states, ports.results, ports.group_by_result(spec.outputs), strict=False):
+        (form,) = signature.forms_of(number)
+        require(ports.arguments[form] == packing and not signature.forms[form].code, "a state's layout")
+        require([spec.inputs[at] for at in ports.inputs_of(form)] == types, "a state's level and scale")
 
 
 def _verify_spec(spec: ClientSpec, ports: Ports, backend: Backend) -> None:

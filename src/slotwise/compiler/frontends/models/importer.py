@@ -41,7 +41,7 @@ def import_trained(
     source: Any, specs: Sequence[Spec], samples: Any, batch: int | None, tolerance: float | None, clean_slots: bool
 ) -> tuple[Source, list[list[Array]]]:
     """Returns the program and its checked samples. Under an agreement there is no tolerance."""
-    if len(specs) > 1 or not all(isinstance(spec, Secret) and spec.shape for spec in specs):
+    if len(specs) > 1 or not all(type(spec) is Secret and spec.shape for spec in specs):
         raise InputError(
             "a model takes one secret argument, with a row for each example", "Give one sw.Secret or none."
         )

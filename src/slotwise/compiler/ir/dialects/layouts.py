@@ -24,6 +24,7 @@ from slotwise.fhe.layout import Layout, power_of_two
 
 LAYOUT = "tensor_ext.layout"
 SPACE_LAYOUT = "tensor_ext.space_layout"  # of the iteration space, on a contract of two secrets
+PINNED = "tensor_ext.pinned"  # on a function's argument or result: the layout that every choice must give it
 SHIFT_NETWORK = "tensor_ext.shift_network"  # on a permutation that is to be one: the bits of a shift in each round
 
 
