@@ -36,6 +36,18 @@ class Packing:
     def pack(self, tensor: Array) -> list[Array]:
         return list(repeat_period(take(tensor.ravel(), self.index), self.slots))
 
+    def pack_one(self, tensor: Array, number: int) -> Array:
+        """Returns the slots of the `number`-th ciphertext in use, in the tensor's dtype.
+
+        It reads only the elements that those hold, so the tensor may be a memory-mapped file, with any strides.
+        """
+        places = self.layout.index(self.slots)
+        elements = places[int(places.numbers[number])]
+        held, period = elements >= 0, np.zeros(len(elements), tensor.dtype)
+        tensor = np.atleast_1d(tensor)
+        period[held] = tensor[np.unravel_index(elements[held], tensor.shape)]
+        return repeat_period(period, self.slots)
+
     def unpack(self, vectors: Sequence[Array]) -> Array:
         periods = np.concatenate([vector[: self.index.shape[1]] for vector in vectors])
         return periods[self._places].reshape(self.layout.shape)

@@ -45,9 +45,7 @@ from slotwise.compiler.ir.dialects.nonlinear import NONLINEAR_OPS
 from slotwise.compiler.ir.dialects.values import element_of, shape_of, shaped_type, to_array, to_attribute
 
 CODED = "tensor_ext.coded"  # marks an argument that is the code of another, and says where that one's first axis is
-STORED = (
-    "tensor_ext.stored"  # marks an argument that is sent once, and so costs a call no encryption
-)
+STORED = "tensor_ext.stored"  # marks an argument that is sent once, and so costs a call no encryption
 STATE = "tensor_ext.state"  # marks an argument that the next call takes from a result: the k-th such from the k-th
 
 
