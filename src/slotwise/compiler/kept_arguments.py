@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xdsl.dialects.builtin import UnitAttr
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.dialects.func import FuncOp
 
 from slotwise.compiler.frontends.source import Source
@@ -17,17 +17,18 @@ from slotwise.compiler.ir.dialects.tensor_ext import STATE, STORED
 from slotwise.signature import Batch, Signature
 from slotwise.specs import Secret, Spec, State, Stored
 
-_MARKS: dict[type[Spec], str] = {Stored: STORED, State: STATE}
-
 
 def mark_kept_arguments(source: Source, function: FuncOp) -> Source:
     """Marks the arguments of the source's function in normal form, and returns the source with plain specs."""
-    pairs = zip(source.specs, argument_attributes(function), strict=True)
-    function.arg_attrs = to_dictionary_array(
-        {key: each[key] for key in each if key not in _MARKS.values()}
-        | {mark: UnitAttr() for kind, mark in _MARKS.items() if isinstance(spec, kind)}
-        for spec, each in pairs
-    )
+    attributes = argument_attributes(function)
+    for spec, each in zip(source.specs, attributes, strict=True):
+        for mark in (STORED, STATE):
+            each.pop(mark, None)
+        if isinstance(spec, Stored):
+            each[STORED] = UnitAttr()
+        if isinstance(spec, State):
+            each[STATE] = IntegerAttr(spec.calls, i64)
+    function.arg_attrs = to_dictionary_array(attributes)
     specs = (Secret(spec.shape, spec.dtype, spec.bounds) if spec.secret else spec for spec in source.specs)
     return replace(source, specs=tuple(specs))
 

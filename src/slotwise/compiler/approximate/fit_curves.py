@@ -64,6 +64,7 @@ class Demands:
     batch: Callable[[], BatchAxis] = BatchAxis
     tie_share: float | None = None  # of typical calls, that a near tie may refuse. Without one the gap alone counts.
     make_prices: Callable[[FuncOp], Callable[[Series], float]] | None = None  # predicts times for a skeleton's function
+    shares: tuple[float, ...] = ()  # with States: the part of each result's tolerance that one call may use up
 
 
 @dataclass(frozen=True)

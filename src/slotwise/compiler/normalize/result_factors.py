@@ -10,6 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of, remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values, terminator
+from slotwise.compiler.ir.dialects.states import find_states
 from slotwise.compiler.ir.dialects.values import element_of, location_of
 from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, is_moderate_factor
 
@@ -17,10 +18,11 @@ from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, is_moderate_fa
 def take_result_factors(function: FuncOp) -> list[float]:
     """Removes the factors from a function in normal form, and returns one for each result.
 
-    Each is positive, and a sign stays behind.
+    Each is positive, and a sign stays behind. A State keeps its factor, since its scale must be its argument's.
     """
     block, secrets = only_generic(function).body.block, secret_values(function)
-    factors = [_take_factor(value, secrets) for value in terminator(block).operands]
+    states = len(find_states(function))
+    factors = [1.0] * states + [_take_factor(value, secrets) for value in terminator(block).operands[states:]]
     remove_dead(block)
     return factors
 

@@ -34,12 +34,14 @@ from slotwise.compiler.ir.dialects.functions import (
     only_generic,
     secret_functions,
     secret_values,
+    terminator,
 )
 from slotwise.compiler.ir.dialects.interface import INTERFACE, MODULUS, Interface
 from slotwise.compiler.ir.dialects.layouts import LAYOUT, SPACE_LAYOUT, read_layout
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.slots import VectorType
+from slotwise.compiler.ir.dialects.states import describe_states, find_states
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import is_float, location_of, shape_of, to_array
 from slotwise.compiler.layout import aligned_kernel, linear_kernel
@@ -53,6 +55,7 @@ from slotwise.fhe.packing import Packing, repeat_period
 
 _LARGEST_INTEGER_FACTOR = 2**40
 _KERNELS_TO_FORESEE = 2
+_SUMS = {"arith.addi", "arith.addf", "arith.subi", "arith.subf", *FREE_CASTS}
 _PROPAGATE = "Run layout-propagation first."
 
 
@@ -96,6 +99,16 @@ class _PackedTensor:
     vectors: dict[int, Vector]
 
 
+def _find_sums(states: Sequence[SSAValue]) -> set[Operation]:
+    """Returns the last sums that give the new States. Their terms are masked, since masking a State spends a level."""
+    sums, stack = set(), list(states)
+    while stack:
+        if isinstance(op := stack.pop().owner, Operation) and op.name in _SUMS and op not in sums:
+            sums.add(op)
+            stack += op.operands
+    return sums
+
+
 class _Packer:
     """Writes the packed form of one function, op by op."""
 
@@ -106,6 +119,8 @@ class _Packer:
             raise SourceError(f"@{function.sym_name.data} has no result", "Return at least one value.")
         self.secrets = secret_values(function)
         self.live = find_live_elements(self.generic.body.block, self.secrets)
+        self.state_count = len(find_states(function))
+        self.state_sums = _find_sums(terminator(self.generic.body.block).operands[: self.state_count])
         self.block = Block()
         self.public: dict[SSAValue, SSAValue] = {}
         self.packed: dict[SSAValue, _PackedTensor] = {}
@@ -125,7 +140,8 @@ class _Packer:
                 return builder.failure
         builder.location = location_of(end)
         outputs, count = iter(end.operands), len(end.operands) - sum(each.terms if each else 1 for each in witnesses)
-        results = [self._pack_result(value, clean_slots) for value in islice(outputs, count)]
+        results = [self._mask_result(value) for value in islice(outputs, self.state_count)]
+        results += (self._pack_result(value, clean_slots) for value in islice(outputs, count - self.state_count))
         results += (self._pack_witness(outputs, total) for total in witnesses)
         if builder.failure:
             return builder.failure
@@ -138,6 +154,7 @@ class _Packer:
         packings = tuple(Packing(result.layout, self.slots) for result in results)
         interface = Interface(tuple(self.arguments), packings, real)
         packed.attributes[INTERFACE], packed.location = interface.attribute(), self.function.location
+        packed.attributes |= describe_states(self.function)
         if any(isinstance(op, LookupOp) and op.result in self.secrets for op in ops):
             packed.attributes[MODULUS] = IntegerAttr(self.plain_modulus, 64)
         return Packed(packed, [each.find_zero_slots() for result in results for each in result.vectors.values()])
@@ -202,6 +219,8 @@ class _Packer:
     def _lower_elementwise(self, op: Operation, number: int, held: Array) -> Vector:
         builder, kind = self.builder, op.name.removeprefix("arith.")[:3]
         vectors = [self.packed[operand].vectors[number] for operand in op.operands if operand in self.secrets]
+        if op in self.state_sums:
+            vectors = [self._mask_junk(vector, held) for vector in vectors]
         if op.name in FREE_CASTS:
             return vectors[0]
         if kind == "neg":
@@ -302,12 +321,17 @@ class _Packer:
 
     def _pack_witness(self, results: Iterator[SSAValue], total: Total | None) -> _PackedTensor:
         """Returns the witness that the next results make up."""
-        terms = [self._pack_result(value, False) for value in islice(results, total.terms if total else 1)]
-        if total:
-            layout, vector = emit_total(self.builder, [(term.layout, term.vectors) for term in terms], total.factor)
-            return _PackedTensor(layout, {0: vector})
-        places, vectors = terms[0].layout.index(self.slots), terms[0].vectors
-        return _PackedTensor(terms[0].layout, {n: self._mask_junk(vectors[n], held) for n, held in places.items()})
+        if not total:
+            return self._mask_result(next(results))
+        terms = [self._pack_result(value, False) for value in islice(results, total.terms)]
+        layout, vector = emit_total(self.builder, [(term.layout, term.vectors) for term in terms], total.factor)
+        return _PackedTensor(layout, {0: vector})
+
+    def _mask_result(self, value: SSAValue) -> _PackedTensor:
+        """Returns a result with all its copies and no junk, which is how a client packs an argument."""
+        packed = self._pack_result(value, False)
+        places = packed.layout.index(self.slots).items()
+        return _PackedTensor(packed.layout, {n: self._mask_junk(packed.vectors[n], held) for n, held in places})
 
     def _mask_junk(self, vector: Vector, held: Array) -> Vector:
         has_junk = (vector.support & repeat_period(held < 0, self.slots)).any()

@@ -25,6 +25,7 @@ from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, terminator
 from slotwise.compiler.ir.dialects.interface import Interface, packed_functions
+from slotwise.compiler.ir.dialects.states import list_carried
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, integer_array, shape_of, shaped_type, to_integers
 from slotwise.errors import CapacityError
@@ -66,6 +67,8 @@ class _RowRewriter:
         held = (index >= 0 for packing in self.interface.results for index in packing.index)
         for value, marks in zip(terminator(self.function.body.block).operands, held, strict=True):
             self.live[value] |= np.pad(marks, (0, self.count - len(marks))) | clean_slots
+        for _, value in list_carried(self.function):
+            self.live[value] |= True
         for op in reversed(self.ops):
             live = self.live.pop(op.results[0], np.zeros(self.count, bool))
             if isinstance(op, slots.RotateOp):

@@ -46,7 +46,7 @@ from slotwise.compiler.ir.dialects.values import element_of, shape_of, shaped_ty
 
 CODED = "tensor_ext.coded"  # marks an argument that is the code of another, and says where that one's first axis is
 STORED = "tensor_ext.stored"  # marks an argument that is sent once, and so costs a call no encryption
-STATE = "tensor_ext.state"  # marks an argument that the next call takes from a result: the k-th such from the k-th
+STATE = "tensor_ext.state"  # marks an argument that a result replaces, with a count of calls: see `states.py`
 
 
 @irdl_op_definition
