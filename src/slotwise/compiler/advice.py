@@ -16,7 +16,7 @@ from typing import NamedTuple
 from slotwise.base.formatting import format_count, format_duration, format_option
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
-from slotwise.errors import CapacityError
+from slotwise.errors import CapacityError, Error
 from slotwise.fhe.capabilities import DEFAULT_BACKEND, LIBRARIES
 from slotwise.fhe.costs import load_costs
 from slotwise.fhe.parameters import MAX_LOG_QP, Ring, Scheme
@@ -32,6 +32,13 @@ class Settings(NamedTuple):
     target: Target
     tolerance: float
     agreement: float | None
+
+
+class Failure(NamedTuple):
+    """A refusal, and what adds the ways out to it. That compiles again, and so is done only for one that is raised."""
+
+    refusal: Error
+    advise: Callable[[], Error]
 
 
 Recompile = Callable[[Settings], Compiled | None]  # gives None where the program is refused

@@ -22,6 +22,7 @@ class Reason(Enum):
     ROWS = auto()  # a rotation crosses the two rows of BGV or BFV slots, so the layouts need half as many slots
     APPROXIMATION = auto()  # no polynomial keeps a function within its share of the tolerance
     TABLE = auto()  # a function of integers takes more values than a table of BGV or BFV holds
+    DRIFT = auto()  # the error that the States gather over their calls passes the tolerance
     LIMIT = auto()  # one that a larger ring does not lift, such as that on the plaintext modulus
 
 
@@ -33,3 +34,4 @@ class DoesNotFit:
     refusal: CapacityError
     bits: int = 0  # the least log QP that might do, or 0 if that is not known
     blamed_op: Operation | None = None  # the function whose polynomial is the cause, if one is
+    share: float = 0.0  # after a drift: the part of its tolerance that each State's result might do with, or 0

@@ -18,7 +18,7 @@ from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 from slotwise.base.formatting import format_option
-from slotwise.compiler.advice import Settings, advise, list_ways_around_bootstraps
+from slotwise.compiler.advice import Failure, Settings, advise, list_ways_around_bootstraps
 from slotwise.compiler.agreement.keep_labels import CheaperProgram, keep_labels
 from slotwise.compiler.agreement.labels import ExactScores, Goal
 from slotwise.compiler.analysis.ranges import (
@@ -53,7 +53,8 @@ from slotwise.compiler.ingest.wrap_generic import WrapGeneric
 from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.ir.dialects.functions import computes_floats, entry_function, locate_errors_at
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp
-from slotwise.compiler.kept_arguments import mark_kept_arguments, restore_kept_arguments
+from slotwise.compiler.ir.dialects.states import find_states
+from slotwise.compiler.kept_arguments import keeps_states, mark_kept_arguments, pin_states, restore_kept_arguments
 from slotwise.compiler.layout.hoist_conversions import HoistConversions
 from slotwise.compiler.layout.layout_propagation import LayoutPropagation
 from slotwise.compiler.layout.layout_search import LayoutSearch
@@ -74,17 +75,20 @@ from slotwise.compiler.parameters.place_bootstraps import PlaceBootstraps
 from slotwise.compiler.parameters.to_rlwe import ToRlwe
 from slotwise.compiler.prepared_program import IntegerProgram, PreparedProgram, RealProgram
 from slotwise.compiler.search import Candidate, LayoutCandidates, find_cheapest
+from slotwise.compiler.state.calls import compile_states
 from slotwise.compiler.vectorize.insert_rotate import InsertRotate
 from slotwise.compiler.vectorize.rotate_and_reduce import RotateAndReduce
 from slotwise.compiler.vectorize.vectorize_loops import VectorizeLoops
-from slotwise.errors import Error, InputError, SourceError
+from slotwise.errors import Error, InputError, SourceError, UnsupportedError
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.costs import Costs
 from slotwise.fhe.parameters import Ring, Scheme
 from slotwise.fhe.target import Target
+from slotwise.specs import State
 
 ENCODE = "encode"
 _RANKS = {Reason.TABLE: 1, Reason.APPROXIMATION: 2}  # of failures, after those for depth or precision
+_DRIFT_TRIES, _LEAST_SHARE = 4, 1e-12
 
 NORMALIZATION_PASSES: tuple[ModulePass, ...] = (
     WrapGeneric(),
@@ -170,42 +174,59 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
         recorder.record_ir("import", source.module)
         for each in NORMALIZATION_PASSES:
             recorder.run_pass(each, source.module)
-        declared, source = source.specs, mark_kept_arguments(source, function)
-        ring = Ring(options.library.max_ring_degree)
-        target = Target(options.scheme or "ckks", ring, options.library, options.costs, options.public_key)
-        batch = cache(partial(find_batch_axis, function, source.declares_batch))
-        demands, scores = Demands(source.specs, samples, options.tolerance, options.rigor, batch), None
-        if options.agreement is not None:
-            scores = ExactScores(function, source, samples, batch(), options.agreement)
-            demands = replace(demands, tolerance=scores.limit_tolerance(demands.tolerance))
-        with recorder.time_stage(ENCODE):
-            variants = list_variants(source, function, demands, target, options.scheme)
-        variant, outcome = _compile_first_that_fits(variants, target, options, demands, scores.goal if scores else None)
-        asked = Settings(replace(target, scheme=variant.scheme), options.tolerance, options.agreement)
-        recompile = partial(_recompile, source, function, variant, options)
-        if isinstance(outcome, DoesNotFit):
-            raise advise(
-                outcome,
-                asked,
-                partial(recompile, replace(demands, rigor=Rigor.UNCHECKED)),
-                computes_floats=computes_floats(variant.function),
-                returns_integers=any(dtype.kind != "f" for dtype in variant.source.result_dtypes),
-            )
-        outcome.circuit.function.verify()  # only the winner's, since no other is ever run
-        signature = variant.restore_signature(outcome.signature, source.result_dtypes)
-        signature = replace(signature, find_batch=make_batch_finder(source, batch))
-        signature = restore_kept_arguments(signature, declared)
-        if scores and not outcome.agreement:
-            outcome = replace(outcome, agreement=scores.measure(signature.steps))
-        origin = outcome.origin
-        assert origin
-        as_first_tried = partial(recompile, replace(demands, tie_share=TIE_SHARES[0]))
-        renamed = replace(
-            origin,
-            rival=lambda: replace(origin.rival(), signature=signature, agreement=outcome.agreement),
-            list_alternatives=cache(partial(list_ways_around_bootstraps, outcome, asked, as_first_tried)),
+        if any(isinstance(spec, State) for spec in source.specs):
+            compile_once = partial(_compile_function, function, [], options)
+            outcome = compile_states(source, function, samples, options.tolerance, compile_once)
+        else:
+            outcome = _compile_function(function, samples, options, mark_kept_arguments(source, function))
+        if isinstance(outcome, Failure):
+            raise outcome.advise()
+        return replace(outcome, signature=restore_kept_arguments(outcome.signature, source.specs))
+
+
+def _compile_function(
+    function: FuncOp, samples: Sequence[Arguments], options: Options, source: Source, shares: tuple[float, ...] = ()
+) -> Compiled | Failure:
+    """Runs the stages from `encode` on. `shares` are as in `Demands`."""
+    recorder = options.recorder
+    ring = Ring(options.library.max_ring_degree)
+    target = Target(options.scheme or "ckks", ring, options.library, options.costs, options.public_key)
+    batch = cache(partial(find_batch_axis, function, source.declares_batch))
+    demands, scores = Demands(source.specs, samples, options.tolerance, options.rigor, batch, shares=shares), None
+    if options.agreement is not None:
+        scores = ExactScores(function, source, samples, batch(), options.agreement)
+        demands = replace(demands, tolerance=scores.limit_tolerance(demands.tolerance))
+    with recorder.time_stage(ENCODE):
+        variants = list_variants(source, function, demands, target, options.scheme)
+    if not (variants := [each for each in variants if keeps_states(each, find_states(function))]):
+        raise UnsupportedError("a State cannot be sorted or compared here", "Keep it to a narrower range.")
+    variant, outcome = _compile_first_that_fits(variants, target, options, demands, scores.goal if scores else None)
+    asked = Settings(replace(target, scheme=variant.scheme), options.tolerance, options.agreement)
+    recompile = partial(_recompile, source, function, variant, options)
+    if isinstance(outcome, DoesNotFit):
+        with_advice = partial(
+            advise,
+            outcome,
+            asked,
+            partial(recompile, replace(demands, rigor=Rigor.UNCHECKED)),
+            computes_floats=computes_floats(variant.function),
+            returns_integers=any(dtype.kind != "f" for dtype in variant.source.result_dtypes),
         )
-        return replace(outcome, signature=signature, origin=renamed, assertions=source.assertions)
+        return Failure(outcome.refusal, with_advice)
+    outcome.circuit.function.verify()  # only the winner's, since no other is ever run
+    signature = variant.restore_signature(outcome.signature, source.result_dtypes)
+    signature = replace(signature, find_batch=make_batch_finder(source, batch))
+    if scores and not outcome.agreement:
+        outcome = replace(outcome, agreement=scores.measure(signature.steps))
+    origin = outcome.origin
+    assert origin
+    as_first_tried = partial(recompile, replace(demands, tie_share=TIE_SHARES[0]))
+    renamed = replace(
+        origin,
+        rival=lambda: replace(origin.rival(), signature=signature, agreement=outcome.agreement),
+        list_alternatives=cache(partial(list_ways_around_bootstraps, outcome, asked, as_first_tried)),
+    )
+    return replace(outcome, signature=signature, origin=renamed, assertions=source.assertions)
 
 
 def _compile_first_that_fits(
@@ -262,6 +283,7 @@ def _compile_most_rigorous(
     if (
         isinstance(outcome, Compiled)
         or variant.scheme != "ckks"
+        or demands.shares
         or not (demands.samples or needs_approximation(variant.function))
     ):
         return outcome
@@ -283,6 +305,24 @@ def _compile_normalized(
     demands: Demands,
     goal: Goal | None,
 ) -> Compiled | DoesNotFit:
+    """Compiles a variant. While its States drift too far, it leaves each call less of their tolerance."""
+    states = len(find_states(variant.function))
+    for _ in range(_DRIFT_TRIES):
+        outcome = _approximate_and_search(variant, target, options, recorder, demands, goal)
+        if isinstance(outcome, Compiled) or outcome.share < _LEAST_SHARE:
+            break
+        demands = replace(demands, shares=(*[outcome.share] * states, *demands.shares[states:]))
+    return outcome
+
+
+def _approximate_and_search(
+    variant: Variant,
+    target: Target,
+    options: Options,
+    recorder: PassRecorder,
+    demands: Demands,
+    goal: Goal | None,
+) -> Compiled | DoesNotFit:
     """Runs the stages that depend on the tolerance and the rigor: `approximate`, and then the search."""
     source, function = variant.source, variant.function
     samples, is_ckks = demands.samples, target.scheme == "ckks"
@@ -297,7 +337,9 @@ def _compile_normalized(
     demands = replace(demands, specs=specs, make_prices=lambda skeleton: CurvePrices(skeleton, target).predict_ms)
     approximation, agreement = None, None
     if needs_approximation(function):
-        tolerances = result_tolerances(source.result_dtypes, demands.tolerance) if is_ckks else None
+        tolerances = (
+            result_tolerances(source.result_dtypes, demands.tolerance) * (demands.shares or 1) if is_ckks else None
+        )
         with recorder.time_stage(Approximate.name):
             cheaper = keep_labels(function, demands, source.result_dtypes, goal, target) if goal and is_ckks else None
             fitted: Approximation | DoesNotFit
@@ -310,9 +352,10 @@ def _compile_normalized(
         approximation = fitted
     program = (RealProgram if is_ckks else IntegerProgram)(source, function, approximation, demands)
     recorder.record_ir(Approximate.name, program.function)
+    pin_states(program.function)
     outcome = _search(program, target, options.searches, options.clean_slots, recorder)
     if isinstance(outcome, Compiled):
-        return replace(outcome, agreement=agreement)
+        return program.prove_calls(replace(outcome, agreement=agreement), target)
     return approximation.blame_deepest(outcome) if approximation else outcome
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,11 @@ from slotwise.compiler.checks.sizes import HEADROOM, Coverage, SizeAnalysis, add
 from slotwise.compiler.checks.witnesses import copy_without_witnesses
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Compiled, ErrorBound
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ir.dialects.functions import argument_attributes, secret_values
 from slotwise.compiler.ir.dialects.interface import Interface
+from slotwise.compiler.ir.dialects.states import find_states
 from slotwise.compiler.ir.dialects.tensor_ext import CODED
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
@@ -53,10 +56,13 @@ from slotwise.compiler.parameters.requirements import (
     Requirement,
 )
 from slotwise.compiler.parameters.schedule import depth
-from slotwise.errors import Location
+from slotwise.compiler.state.drift import bound_drift
+from slotwise.errors import CapacityError, Location
 from slotwise.fhe.target import Target
 from slotwise.signature import Signature, rounding_step
 from slotwise.specs import Spec
+
+_WITNESS_SHARE = 0.5  # of its noise, that one call may add if there are States
 
 
 class PreparedProgram(ABC):
@@ -82,6 +88,10 @@ class PreparedProgram(ABC):
     @abstractmethod
     def assemble(self, packed: Packed, chosen: Parameterized, target: Target) -> Compiled:
         """Adds the signature and the checks to a function that has its parameters and its destinations."""
+
+    def prove_calls(self, compiled: Compiled, target: Target) -> Compiled | DoesNotFit:
+        """Returns the program, if it is still right at the last call of its States."""
+        return compiled
 
     def source_lines(self, circuit: Circuit) -> dict[Location | None, str]:
         """Returns the text of each line that works on secrets, in the program's order."""
@@ -120,6 +130,7 @@ class RealProgram(PreparedProgram):
         self._noise_tolerances = self._tolerances * (
             1 - POLYNOMIAL_SHARE if self._accuracy and self._accuracy.fits else 1
         )
+        self._shares = np.array(demands.shares or [1.0] * len(self._tolerances))
         self._factors = take_result_factors(self.function)[: len(self._tolerances)]
         self._coverage = Coverage(self.specs)
         if self.samples:
@@ -144,12 +155,13 @@ class RealProgram(PreparedProgram):
                 [peak(each.magnitude()) for each in result_intervals(self.function, coverage.specs)[:count]]
             )
             largest = sizes.max()
-        gains = np.maximum(sizes, 1) * self._factors / self._noise_tolerances
+        gains = np.maximum(sizes, 1) * self._factors / (self._noise_tolerances * self._shares)
         gain = max([*gains, *(max(each.witness.limit, 1) / each.tolerance for each in self.witnesses)])
         return Demand(*(float(np.clip(np.nan_to_num(each), 1, 1e30)) for each in (largest, gain)))
 
     def make_requirement(self, packed: Packed) -> RealRequirement:
-        tolerances = np.array([*self._noise_tolerances, *(each.tolerance for each in self.witnesses)])
+        share = _WITNESS_SHARE if self._demands.shares else 1
+        tolerances = np.array([*self._noise_tolerances * self._shares, *(w.tolerance * share for w in self.witnesses)])
         factors, rooms = self._factors + [1.0] * len(self.witnesses), [room for room, _ in self._leave_room(packed)]
         return RealRequirement(self._make_scenario, tolerances, factors, rooms)
 
@@ -174,9 +186,28 @@ class RealProgram(PreparedProgram):
         share = self.approximation.share if self.approximation else 0
         # Where sizes are not bounded, a call is accepted as long as its noise is within the tolerance.
         noise = tolerances * (1 - ROUNDING_SHARE) if guard else precision.noise[:count]
-        causes = np.transpose([self._tolerances, noise, share * self._tolerances, np.divide(steps, 2)])
+        causes = np.transpose([self._tolerances, noise, share * self._tolerances * self._shares, np.divide(steps, 2)])
         errors = tuple(ErrorBound(*row) for row in causes.tolist())
         return Compiled(circuit, depth(packed.function), signature, guard, self._accuracy, errors)
+
+    def prove_calls(self, compiled: Compiled, target: Target) -> Compiled | DoesNotFit:
+        if not (states := len(find_states(self.function))):
+            return compiled
+        bounds, witnesses = compiled.errors, [each.tolerance for each in self.witnesses]
+        polynomials = np.pad([each.polynomials for each in bounds], (0, len(witnesses)))
+        allowed = np.array([*(each.tolerance - each.rounding for each in bounds), *witnesses])
+        first, last = bound_drift(compiled.circuit.function, self.specs, target.library, polynomials, allowed)
+        if (last <= allowed).all():
+            errors = (each._replace(noise=error - each.polynomials) for each, error in zip(bounds, last, strict=False))
+            return replace(compiled, errors=tuple(errors))
+        with np.errstate(all="ignore"):
+            excess = float(np.nan_to_num((last - first) / np.maximum(allowed - first, allowed / 8), nan=np.inf).max())
+        used = float(np.minimum(first[:states] / self._tolerances[:states], self._shares[:states]).min())
+        refusal = CapacityError(
+            "the error that each call passes on to the next would grow beyond the tolerance",
+            "Use a looser tolerance, or an update that magnifies the State less.",
+        )
+        return DoesNotFit(Reason.DRIFT, refusal, share=used / (2 * max(excess, 1)))
 
     def _choose_coverage(self, witnessed: Sequence[SSAValue]) -> Coverage:
         if any(CODED in each for each in argument_attributes(self.function)):

@@ -8,7 +8,7 @@ both ways. With proven intervals they are deviations, and adding those up is nev
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial, reduce
 from typing import NamedTuple
 
@@ -42,6 +42,7 @@ def error_bounds(
     states: States = state_of,
     at_peaks: bool = True,
     tolerances: Array | float = math.inf,
+    carried: Mapping[SSAValue, float] | None = None,
 ) -> Array:
     """Returns a bound on the error of each result.
 
@@ -52,21 +53,26 @@ def error_bounds(
 
     If noise may carry an argument across a step, there is no bound. Each then exceeds its entry in `tolerances` as
     many times as that noise is too large.
+
+    `carried` bounds the error that earlier calls have left in some arguments, beside that of a fresh ciphertext.
     """
     function, outline = trace.function, trace.outline
     run = _NoiseRun(trace, _NoiseContext(parameters, library, states, _number_origins(function), trace.peaks))
     run.shares = {} if at_peaks else trace.shares
     results, bounds = terminator(function.body.block).operands, []
+    tail = run.slot_noise.tail(sum(len(places) for ciphertexts in trace.result_slots for _, places in ciphertexts))
     with np.errstate(all="ignore"):
         fresh = {value: run.draw() for value in rlwe.encrypted_arguments(function)}
-        values = LazyValues(lambda each: run.fresh_size(each) * fresh[each] if each in fresh else trace.weights[each])
+        sizes: dict[SSAValue, float] = {value: run.fresh_size(value) for value in fresh}
+        # Double precision, since what one call adds to such an error may be a tiny part of it.
+        sizes |= {value: np.float64(sizes[value] + error / tail) for value, error in (carried or {}).items()}
+        values = LazyValues(lambda each: sizes[each] * fresh[each] if each in fresh else trace.weights[each])
         draws = dict(zip(results, walk(outline.ops, values, run.step, results, outline.sources), strict=True))
         for ciphertexts in trace.result_slots:
             variance = max(
                 np.square(draws[value][:, places], dtype=float).mean(axis=0).max() for value, places in ciphertexts
             )
             bounds.append(math.sqrt(variance) + _DOUBLE * max(trace.peaks[value] for value, _ in ciphertexts))
-    tail = run.slot_noise.tail(sum(len(places) for ciphertexts in trace.result_slots for _, places in ciphertexts))
     strain = run.step_strain * run.slot_noise.tail()
     return np.asarray(np.maximum(np.array(bounds) * tail, strain * tolerances if strain > 1 else 0))
 

@@ -22,14 +22,15 @@ from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import State, parameters_of, state_of
+from slotwise.compiler.ir.dialects.states import group_carried, list_carried
 from slotwise.compiler.parameters.ckks_search import MARGIN, BootstrappedPlanSearch, PlanSearch
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS, BootstrapPlacer
 from slotwise.compiler.parameters.requirements import Parameterized, Precision, RealRequirement
-from slotwise.compiler.parameters.schedule import Schedule, depth
+from slotwise.compiler.parameters.schedule import Schedule, depth, keeps_levels
 from slotwise.errors import CapacityError
 from slotwise.fhe.modulus_chain import smallest_prime_bits
-from slotwise.fhe.parameters import MAX_LOG_QP
+from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP
 from slotwise.fhe.target import Target
 
 _FEWEST_LEVELS = 4  # between bootstraps
@@ -43,14 +44,16 @@ def choose_ckks_parameters(packed: FuncOp, target: Target, requirement: RealRequ
     requirement = replace(requirement, tolerances=(tolerances := requirement.tolerances / factors))
     primes = Schedule.of(packed, "pairs").level(1) + 1 + bool(products)
     least, searches = primes * smallest_prime_bits(target.ring), list[PlanSearch]()
-    if least <= target.budget:
+    if not (is_level := keeps_levels(packed)) and not target.bootstraps:
+        return _refuse_spent_level(target)
+    if is_level and least <= target.budget:
         for lowering in sorted(_list_lowerings(packed, target), key=lambda each: each.least_price):
             if lowering.least_price < _least_price(searches):
                 searches.append(PlanSearch(lowering, requirement))
                 if failure := searches[-1].failure:
                     return failure
     found = _find_first_to_hold(searches)
-    if target.bootstraps and products > _FEWEST_LEVELS:
+    if target.bootstraps and (products > _FEWEST_LEVELS or not is_level):
         placer = BootstrapPlacer(packed, target)
         first = placer.find_cheapest(placer.design.count_levels(target.budget, USUAL_SCALE_BITS))
         if first and first.cost < _least_price(searches):
@@ -98,7 +101,7 @@ def _list_lowerings(packed: FuncOp, target: Target) -> Iterator[Lowering]:
 
 
 def _finish_results(search: PlanSearch, factors: Sequence[float]) -> None:
-    """Drops each result to the lowest level that holds it, and multiplies it by its factor."""
+    """Drops each result to the lowest level that holds it, and multiplies it by its factor. States stay as they are."""
     function = search.lowering.function
     end, parameters = terminator(function.body.block), parameters_of(function)
 
@@ -107,10 +110,11 @@ def _finish_results(search: PlanSearch, factors: Sequence[float]) -> None:
         return op.results[0]
 
     results, by_result = (
-        [],
+        list[SSAValue](),
         Interface.of(function).group_by_result(zip(end.operands, search.result_magnitudes, strict=True)),
     )
-    for ciphertexts, factor in zip(by_result, factors, strict=True):
+    results += end.operands[: len(list_carried(function))]
+    for ciphertexts, factor in [*zip(by_result, factors, strict=True)][len(group_carried(function)) :]:
         for value, magnitude in ciphertexts:
             state = state_of(value)
             level = sum(parameters.modulus(each) < 4 * magnitude * state.scale for each in range(state.level))
@@ -122,6 +126,15 @@ def _finish_results(search: PlanSearch, factors: Sequence[float]) -> None:
             results.append(value)
     end.operands = results
     function.update_function_type()
+
+
+def _refuse_spent_level(target: Target) -> DoesNotFit:
+    """Turns down a ring that cannot bootstrap, and with it every smaller one."""
+    refusal = CapacityError(
+        "a State is multiplied on the way to its new value, which needs a bootstrap, and this backend has none",
+        "Only add to the State, and scale it in another result.",
+    )
+    return DoesNotFit(Reason.MODULUS, refusal, MAX_LOG_QP[BOOTSTRAPPING_RING.degree])
 
 
 def _refuse_depth(products: int, bits: float) -> DoesNotFit:

@@ -15,6 +15,7 @@ from slotwise.compiler.ir.dialects import rlwe, slots
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, state_of
+from slotwise.compiler.ir.dialects.states import list_carried
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.parameters.fuse_rotations import is_fold
 from slotwise.fhe.slot_rows import compose_shifts
@@ -23,7 +24,7 @@ from slotwise.fhe.slot_rows import compose_shifts
 def downscale_sums(function: FuncOp) -> None:
     """Puts an `rlwe.downscale` before the last folds of each result, where those are a trace."""
     count = Interface.of(function).slots
-    for result in terminator(function.body.block).operands:
+    for result in terminator(function.body.block).operands[len(list_carried(function)) :]:
         folds = _find_last_folds(result)
         if folds and (divisor := _trace_size(folds, count // slots.rows_of(folds[0]))) > 1:
             source = folds[0].inputs[0]

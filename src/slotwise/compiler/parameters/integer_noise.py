@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from slotwise.base.arrays import Array
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
+from slotwise.compiler.ir.dialects.states import count_calls, list_carried
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.ir.evaluate.walk import walk
 from slotwise.compiler.parameters.retyping import top_level
@@ -34,19 +35,47 @@ _GAUSSIAN = np.log2([*(math.gamma(1 + p / 2) ** (1 / p) for p in _POWERS), 6.5])
 _PRODUCT = np.append(2 * _GAUSSIAN[:-1], math.log2(22))  # of two independent ones
 _COEFFICIENT = 9.0  # times the deviation of a real Gaussian
 _DOUBLED = np.array([1, 2, 3, 4, 4])  # the place of the norm of twice the power
+_GUESSES, _GUESS_MARGIN = 6, 0.05  # at a State's noise, and the bits by which each is rounded up
 
 
 def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities, switches: bool = True) -> float:
     """Returns the bits to spare in the noisiest result. Decryption is right if this is positive.
 
-    Without `switches`, it is what the best of key switches would leave.
+    Without `switches`, it is what the best of key switches would leave. With States, it is that of their last call.
     """
     model = _NoiseModel(parameters, library, len(parameters.primes) - 1 - top_level(function), switches)
     results = terminator(function.body.block).operands
     values: dict[SSAValue, Array] = dict.fromkeys(rlwe.encrypted_arguments(function), model.fresh)
     values |= {op.result: model.factor if op.factor else model.message for op in rlwe.encode_ops(function)}
-    pairs = zip(results, walk(rlwe.encrypted_ops(function), values, model.step, results), strict=True)
-    return min(model.spare_bits(norms, model.level(result)) for result, norms in pairs)
+    ops, states = rlwe.encrypted_ops(function), [argument for argument, _ in list_carried(function)]
+
+    def run(carried: Array) -> Array:
+        return np.array(walk(ops, values | dict(zip(states, carried, strict=True)), model.step, results))
+
+    first, most = np.tile(model.fresh, (len(states), 1)), math.log2(math.prod(parameters.primes))
+    last = _carry_noise(lambda carried: run(carried)[: len(states)], first, count_calls(function) - 1, most)
+    return min(map(model.spare_bits, run(last), map(model.level, results)))
+
+
+def _carry_noise(call: Callable[[Array], Array], first: Array, count: int, most: float) -> Array:
+    """Bounds the norms of each State's ciphertexts after up to so many calls, unless they pass `most` before that.
+
+    A State that is only added to gains the same noise at each call, so its bound is guessed and then confirmed. Any
+    other at least doubles its noise, and is followed call by call.
+    """
+    bound = first
+    for _ in range(_GUESSES if count else 0):
+        after = np.maximum(call(bound), bound)
+        with np.errstate(divide="ignore"):
+            gained = after + np.log2(1 - np.exp2(bound - after))
+        if ((reached := np.logaddexp2(first, gained + math.log2(count))) <= bound).all():
+            return bound
+        bound = np.maximum(reached + _GUESS_MARGIN, bound)
+    bound = first
+    for done in range(count):
+        if max((bound := np.maximum(bound, call(bound))).max(), done) > most:
+            return bound + most
+    return bound
 
 
 class PathStage(NamedTuple):

@@ -19,7 +19,7 @@ from slotwise.compiler.parameters.integer_noise import noise_budget
 from slotwise.compiler.parameters.lowerings import Lowering, Outline
 from slotwise.compiler.parameters.requirements import IntegerRequirement, Parameterized
 from slotwise.compiler.parameters.retyping import apply_parameters, true_states
-from slotwise.compiler.parameters.schedule import Rescaling, depth
+from slotwise.compiler.parameters.schedule import Rescaling, depth, keeps_levels
 from slotwise.errors import CapacityError
 from slotwise.fhe.costs import NARROW_BITS
 from slotwise.fhe.parameters import MAX_PRIME_BITS, Parameters, Switching
@@ -56,7 +56,7 @@ def choose_integer_parameters(
         )
         return DoesNotFit(Reason.LIMIT, refusal)
     best: tuple[float, FuncOp, Parameters] | None = None
-    for rescale in list_rescalings(target, products):
+    for rescale in list_rescalings(target, products) if keeps_levels(packed) else ("never",):
         lowering = Lowering.of(packed, target, rescale)
         found = find_cheapest_primes(lowering, t, partial(_decrypts, lowering), best[0] if best else math.inf)
         if found and not (best and best[0] <= found[0]):

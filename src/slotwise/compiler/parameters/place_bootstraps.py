@@ -16,6 +16,7 @@ from slotwise.compiler.costs.sketch import KernelCounts, Sketch
 from slotwise.compiler.costs.tally import Moduli
 from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.interface import longest_period, packed_functions
+from slotwise.compiler.ir.dialects.states import list_carried
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.layout.baby_giant import HOISTED
 from slotwise.compiler.layout.op_counts import count_transform
@@ -55,7 +56,10 @@ class PlaceBootstraps(ModulePass):
 
 
 class BootstrapPlacer:
-    """Finds where to bootstrap one packed function, for any number of levels. Costs are in milliseconds."""
+    """Finds where to bootstrap one packed function, for any number of levels. Costs are in milliseconds.
+
+    A State that is multiplied arrives at the lowest level, and is bootstrapped before anything else.
+    """
 
     def __init__(self, function: FuncOp, target: Target) -> None:
         self._function, self._target, self._found = function, target, dict[int, Placement]()
@@ -67,14 +71,18 @@ class BootstrapPlacer:
         nodes = [
             Node((*(numbers[v] for v in op.operands if v in numbers),), is_product(op), self._weigh(op)) for op in ops
         ]
+        # A State's result is rescaled, as a factor is.
+        nodes += (Node((numbers[result],), product=True) for _, result in list_carried(function))
         self._cuts = CutGraph([Node(())] * len(inputs) + nodes)
+        self._states = _find_multiplied_states(function)
 
     def place_with_levels(self, levels: int) -> Placement:
         """Returns the cheapest placement, if a bootstrap gives so many levels."""
         if levels not in self._found:
             bootstrap = self.design.ms(self._target.costs, len(self.design.below) + levels)
             level_costs = [self._predict_ms(_ROTATION, level) for level in range(levels + 1)]
-            self._found[levels] = self._cuts.find_cheapest(bootstrap, level_costs)
+            found = self._cuts.find_cheapest(bootstrap, level_costs)
+            self._found[levels] = replace(found, cost=found.cost + bootstrap * len(self._states))
         return self._found[levels]
 
     def find_cheapest(self, most_levels: int) -> Placement | None:
@@ -87,7 +95,7 @@ class BootstrapPlacer:
             found = self.place_with_levels(levels)
             if best and found.cost > _HOPELESS * best.cost:
                 break
-            if found.users and (not best or found.cost < best.cost):
+            if (found.users or self._states) and (not best or found.cost < best.cost):
                 best = found
         return best
 
@@ -96,11 +104,18 @@ class BootstrapPlacer:
         copies: dict[SSAValue, SSAValue] = {}
         function = self._function.clone(copies)
         for number, users in placement.users.items():
-            value, later = copies[self._values[number]], {copies[self._values[user]].owner for user in users}
+            value = copies[self._values[number]]
+            later = {copies[self._values[user]].owner for user in users if user < len(self._values)}
             assert isinstance(value.owner, Operation)
             (bootstrap := slots.BootstrapOp(value)).location = value.owner.location
             Rewriter.insert_op(bootstrap, InsertPoint.after(value.owner))
             for use in [use for use in value.uses if use.operation in later]:
+                use.operation.operands[use.index] = bootstrap.result
+        for state in (copies[each] for each in self._states):
+            uses = [use for use in state.uses if use.operation.results]
+            (bootstrap := slots.BootstrapOp(state)).location = function.location
+            Rewriter.insert_op(bootstrap, InsertPoint.at_start(function.body.block))
+            for use in uses:
                 use.operation.operands[use.index] = bootstrap.result
         return function
 
@@ -121,6 +136,17 @@ class BootstrapPlacer:
             tally = sketch.to_tally(lambda step: State(level, 1.0), lambda depth: True)
             self._times[kernel, level] = tally.ms(self._target, moduli)
         return self._times[kernel, level]
+
+
+def _find_multiplied_states(function: FuncOp) -> list[SSAValue]:
+    """Returns the ciphertexts of States that reach a product."""
+    if not (carried := list_carried(function)):
+        return []
+    factors: set[SSAValue] = set()
+    for op in reversed(slot_ops(function)):
+        if is_product(op) or op.results[0] in factors:
+            factors.update(op.operands)
+    return [argument for argument, _ in carried if argument in factors]
 
 
 def design_usual_bootstrap(period: int) -> BootstrapDesign:

@@ -5,6 +5,9 @@ The products on a path are its *stages*, counted from 1. Step `2 * s - 1` holds 
 
 A bootstrap ends a path at the factors of the last stage, and starts a new one as an input does.
 
+A State enters no earlier than the step of the result that replaces it, which is then brought to that step. If products
+lie between the two there is no such step: the State must be bootstrapped, or in BGV and BFV never be rescaled.
+
 For example, `w * (x * x) + y` has two stages. `x` is at step 1, the square at step 2, and the product with `w` at
 step 4, which is where `y` enters. With a rescale after each stage but the last, steps 1 and 2 are at level 1, and
 steps 3 and 4 at level 0.
@@ -12,7 +15,7 @@ steps 3 and 4 at level 0.
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -20,6 +23,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.compiler.ir.dialects import slots
+from slotwise.compiler.ir.dialects.states import group_carried, list_carried
 from slotwise.executable import State
 
 NOMINAL_SCALE = 2.0  # after a rescale
@@ -43,16 +47,16 @@ class Schedule:
         Each input enters as late as it can, so that it is encrypted, and worked on, at the lowest level. So does a
         polynomial with levels to spare, such as a witness's, unless its squares would then keep products from pairing.
         """
-        ops, earliest = slot_ops(function), _assign_steps(function, {})
+        ops, closed = slot_ops(function), _close_states(function)
+        earliest, carried = closed or _assign_steps(function, {}), list_carried(function) if closed else []
         ends = [earliest[op.vector] // 2 + 1 for op in ops if isinstance(op, slots.BootstrapOp)]
         count = max([max(earliest.values()) // 2, *ends])
         latest = dict.fromkeys(earliest, max(2 * count, 1))
-        for op in reversed(ops):
-            step = latest[op.results[0]]
-            if isinstance(op, slots.BootstrapOp):
-                latest[op.result], step = (step - 1) | 1, 2 * count - 1
-            for operand in (each for each in op.operands if each in latest):
-                latest[operand] = min(latest[operand], step // 2 * 2 - 1 if is_product(op) else step)
+        _hasten_operands(ops, latest, count)
+        while late := [each for each in carried if latest[each.result] > latest[each.argument]]:
+            for argument, result in late:
+                latest[result] = min(latest[result], latest[argument])
+            _hasten_operands(ops, latest, count)
 
         def start_at(starts: dict[SSAValue, int]) -> Schedule:
             steps = _assign_steps(function, starts)
@@ -63,7 +67,9 @@ class Schedule:
         early = start_at(starts)
         openings = (op.result for op in ops if isinstance(op, slots.BoundaryOp) and op.points is not None)
         delays = {value: latest[value] for value in openings if latest[value] >= early.steps[value] + _LEAST_DELAY}
-        return early if ends or not delays else min(start_at(starts | delays), early, key=lambda each: each.level(1))
+        if ends or carried or not delays:
+            return early
+        return min(start_at(starts | delays), early, key=lambda each: each.level(1))
 
     @staticmethod
     def for_stages(count: int, squaring: Container[int], rescaling: Rescaling, bootstraps: bool = False) -> Schedule:
@@ -98,6 +104,35 @@ class Schedule:
 def depth(function: FuncOp) -> int:
     """Returns the most products on a path through a packed function, or between its bootstraps."""
     return max(_assign_steps(function, {}).values()) // 2
+
+
+def keeps_levels(function: FuncOp) -> bool:
+    """Tells whether each State of a packed function can come back at the level that it entered at."""
+    return _close_states(function) is not None
+
+
+def _close_states(function: FuncOp) -> dict[SSAValue, int] | None:
+    """Returns the earliest steps at which no State enters before its result, if there are any.
+
+    Each round settles a State that depends only on settled ones.
+    """
+    starts, carried = dict[SSAValue, int](), list_carried(function)
+    for _ in range(len(group_carried(function)) + 1):
+        steps = _assign_steps(function, starts)
+        if all(steps[result] <= steps[argument] for argument, result in carried):
+            return steps
+        starts = {argument: max(steps[argument], steps[result]) for argument, result in carried}
+    return None
+
+
+def _hasten_operands(ops: Sequence[Operation], latest: dict[SSAValue, int], count: int) -> None:
+    """Lowers the latest step of each vector to what its readers need, among so many stages."""
+    for op in reversed(ops):
+        step = latest[op.results[0]]
+        if isinstance(op, slots.BootstrapOp):
+            latest[op.result], step = (step - 1) | 1, 2 * count - 1
+        for operand in (each for each in op.operands if each in latest):
+            latest[operand] = min(latest[operand], step // 2 * 2 - 1 if is_product(op) else step)
 
 
 def _assign_steps(function: FuncOp, starts: dict[SSAValue, int]) -> dict[SSAValue, int]:

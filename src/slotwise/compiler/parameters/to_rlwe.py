@@ -24,9 +24,10 @@ from xdsl.rewriter import Rewriter
 from slotwise.compiler.ir.dialects import rlwe, slots
 from slotwise.compiler.ir.dialects.interface import packed_functions
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, PlaintextsType, State, state_of
+from slotwise.compiler.ir.dialects.states import Carried, list_carried
 from slotwise.compiler.ir.dialects.values import integer_array, shape_of, to_integers
 from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, plan_baby_giant_steps
-from slotwise.compiler.parameters.schedule import NOMINAL_SCALE, Rescaling, Schedule
+from slotwise.compiler.parameters.schedule import NOMINAL_SCALE, Rescaling, Schedule, keeps_levels
 from slotwise.errors import InputError
 from slotwise.fhe.parameters import Scheme
 
@@ -53,6 +54,8 @@ class ToRlwe(ModulePass):
         if self.scheme != "ckks" and any(isinstance(each, slots.BootstrapOp) for each in op.walk()):
             raise InputError("only CKKS can be bootstrapped", "Leave out place-bootstraps, or use scheme=ckks.")
         for function in packed:
+            if self.scheme != "bfv" and self.rescale != "never" and not keeps_levels(function):
+                raise InputError("a State here loses a level at each call", "Bootstrap it, or use rescale=never.")
             Rewriter.replace_op(function, self.lower_function(function))
 
     def schedule(self, function: FuncOp) -> Schedule:
@@ -98,12 +101,18 @@ class _RlweWriter:
                 self.block.add_op(op.clone(self.values))
         # CKKS results lose their spare primes once the parameters show which those are.
         last = max(self.steps.values())
-        results = [self.values[each] if self.is_ckks else self._align(each, last) for each in end.operands]
+        results = [*map(self._return_state, list_carried(self.function))]
+        results += (self.values[v] if self.is_ckks else self._align(v, last) for v in end.operands[len(results) :])
         self.block.add_op(ReturnOp.create(operands=results, location=end.location))
         types = (self.block.arg_types, [value.type for value in results])
         lowered = FuncOp(self.function.sym_name.data, types, Region(self.block))
         lowered.attributes, lowered.location = dict(self.function.attributes), self.function.location
         return lowered
+
+    def _return_state(self, carried: Carried) -> SSAValue:
+        """Returns a State's result with the type of its argument."""
+        self._relinearize(carried.result)
+        return self._align(carried.result, max(self.steps[carried.argument], self.steps[carried.result]))
 
     def _state_at(self, step: int) -> State:
         return self.schedule.nominal_state(step, self.is_ckks)
@@ -277,10 +286,10 @@ class _RlweWriter:
 
 def _find_only_decrypted(function: FuncOp) -> set[SSAValue]:
     """Returns the vectors that meet no further product or rotation."""
-    only_decrypted: set[SSAValue] = set()
+    only_decrypted, states = set[SSAValue](), {result for _, result in list_carried(function)}
     for op in reversed(function.body.block.ops):
         users = (use.operation for result in op.results for use in result.uses)
-        if all(
+        if states.isdisjoint(op.results) and all(
             isinstance(user, ReturnOp)
             or (type(user) in (*_RLWE_COUNTERPARTS, slots.MulIntegerOp) and user.results[0] in only_decrypted)
             for user in users

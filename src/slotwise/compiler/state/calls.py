@@ -1,0 +1,113 @@
+"""Compiles a program with States for the calls that they ask for, or else finds a number of calls that can be met."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from xdsl.dialects.func import FuncOp
+
+from slotwise.base.formatting import format_count
+from slotwise.compiler.advice import Failure
+from slotwise.compiler.analysis.ranges import Arguments, infer_bounds
+from slotwise.compiler.approximate.approximate import apply_domains
+from slotwise.compiler.compiled import Compiled
+from slotwise.compiler.frontends.source import Source
+from slotwise.compiler.ir.dialects.secret import plain_type
+from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.compiler.kept_arguments import mark_kept_arguments
+from slotwise.compiler.state.reach import bound_states
+from slotwise.compiler.state.unseen_faults import find_unseen_fault
+from slotwise.compiler.state.updates import Update, isolate_updates
+from slotwise.errors import CapacityError, Error, InputError, SourceError
+from slotwise.specs import Spec, State
+
+# Takes a source with plain specs, and a first guess at the share of each result's tolerance that one call may use.
+CompileOnce = Callable[[Source, tuple[float, ...]], Compiled | Failure]
+
+_SHARE = 0.5  # of each result's tolerance, for the error that earlier calls leave
+_NEAR_ENOUGH = 1.5  # the ratio of a number of calls that fails to one that is named
+_MOST_TRIES = 7
+
+
+def compile_states(
+    source: Source, function: FuncOp, samples: Sequence[Arguments], tolerance: float, compile_once: CompileOnce
+) -> Compiled | Failure:
+    """Returns the program for a function in normal form.
+
+    Samples only give a range to the arguments that lack one: a State may go where no sample has been.
+    """
+    _require_results(source, function)
+    plain = mark_kept_arguments(source, function)
+    specs, updates = infer_bounds(apply_domains(function, plain.specs), samples), isolate_updates(function)
+
+    def attempt(calls: int) -> Compiled | Failure:
+        declared = [_with_calls(spec, calls) for spec in source.specs]
+        mark_kept_arguments(replace(source, specs=tuple(declared)), function)
+        try:
+            reach = bound_states(function, specs, updates, calls, tolerance)
+            shares = _guess_shares(updates, len(source.result_dtypes), calls)
+            outcome = compile_once(replace(plain, specs=tuple(reach)), shares)
+        except Error as error:
+            return _fail(error)
+        fault = find_unseen_fault(outcome) if isinstance(outcome, Compiled) else None
+        return _fail(fault) if fault else outcome
+
+    wanted = min(spec.calls for spec in source.specs if isinstance(spec, State))
+    if isinstance(outcome := attempt(wanted), Compiled):
+        return outcome
+    if isinstance(single := attempt(1) if wanted > 1 else outcome, Failure):
+        return single
+    met, failed = 1, wanted
+    for _ in range(_MOST_TRIES):
+        if failed <= max(_NEAR_ENOUGH * met, met + 1):
+            break
+        calls = max(_round_down(math.sqrt(met * failed)), met + 1)
+        met, failed = (calls, failed) if isinstance(attempt(calls), Compiled) else (met, calls)
+    raise CapacityError(
+        f"the States cannot be kept right for {format_count(wanted, 'call')}: {outcome.refusal.cause}",
+        f"calls={met} can be met. For more, decrypt the state and store it again, which starts the count anew.",
+        outcome.refusal.location,
+    )
+
+
+def _fail(refusal: Error) -> Failure:
+    return Failure(refusal, lambda: refusal)
+
+
+def _require_results(source: Source, function: FuncOp) -> None:
+    """Refuses a function whose first results cannot replace its States."""
+    states = [(number, spec) for number, spec in enumerate(source.specs) if isinstance(spec, State)]
+    way_out = "Return the new value of each State first, in their order, with its shape and dtype."
+    if source.outputs:
+        raise InputError("a model that its client finishes cannot have a State", "Compile with clean_slots=True.")
+    if len(states) > len(source.result_dtypes):
+        given = format_count(len(source.result_dtypes), "result")
+        raise SourceError(f"the program has {format_count(len(states), 'State')}, but only {given}", way_out)
+    results = zip(function.function_type.outputs, source.result_dtypes, strict=True)
+    for at, ((number, spec), (type, dtype)) in enumerate(zip(states, results, strict=False)):
+        shape = shape_of(plain_type(type))
+        if shape != spec.shape or (dtype.kind == "f" and spec.dtype.kind != "f"):
+            raise SourceError(
+                f"out{at} is a {dtype} of shape {shape}, and replaces arg{number}, a State that is a {spec.dtype} of "
+                f"shape {spec.shape}",
+                way_out,
+            )
+
+
+def _with_calls(spec: Spec, calls: int) -> Spec:
+    return State(spec.shape, spec.dtype, spec.bounds, calls) if isinstance(spec, State) and spec.bounds else spec
+
+
+def _guess_shares(updates: Sequence[Update], results: int, calls: int) -> tuple[float, ...]:
+    """Takes each State to pass on its error as its factor does, and none to magnify it."""
+    factors = (float(abs(each.factor).max()) for each in updates)
+    shares = [_SHARE * max(1 - factor, 1 / calls) for factor in factors]
+    return (*shares, *[_SHARE] * (results - len(shares)))
+
+
+def _round_down(number: float) -> int:
+    """Keeps two digits."""
+    unit = int(10 ** max(math.floor(math.log10(number)) - 1, 0))
+    return int(number) // unit * unit
