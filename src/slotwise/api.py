@@ -35,8 +35,8 @@ from slotwise.fhe.parameters import SCHEMES
 from slotwise.fresh_program import FreshProgram
 from slotwise.program import Program
 from slotwise.runtime.backends import find_backend
-from slotwise.signature import check_arguments
-from slotwise.specs import Public, Secret, Spec, check_tolerance
+from slotwise.signature import require_count
+from slotwise.specs import Public, Secret, Spec, State, check_argument, check_tolerance
 
 Samples = Iterable[Sequence[ArrayLike]]
 
@@ -63,8 +63,8 @@ def compile(
     Args:
         source: A method of a fitted estimator of scikit-learn, XGBoost or LightGBM, or the estimator itself for
             `predict`; a `torch.nn.Module`; a NumPy function; an `onnx.ModelProto`; or a `.mlir` or `.onnx` path.
-        specs: One `Secret` or `Public` for each argument. A model or a file needs them only to add bounds, or to make
-            an ONNX input public.
+        specs: One `Secret`, `Public`, `Stored` or `State` for each argument. A model or a file needs them only to add
+            bounds, or to make an input of a file public or kept by the server.
         samples: For an estimator or a module, the rows that it was trained on. Otherwise, typical argument lists.
             They give the range of an argument without bounds, and of every float value in between; `tolerance` then
             holds for inputs like them.
@@ -94,7 +94,9 @@ def compile(
             if not isinstance(samples, Iterable | None):
                 raise InputError("samples must be a sequence", _LISTS)
             rows = [] if samples is None else list(samples)
-            read = partial(_import_source, source, _check_specs(specs), rows, None if clean_slots else tolerance)
+            # A State's next value must come whole from the server.
+            finishing = None if clean_slots or any(isinstance(spec, State) for spec in specs) else tolerance
+            read = partial(_import_source, source, _check_specs(specs), rows, finishing)
         program = build(
             read,
             backend=backend,
@@ -183,7 +185,7 @@ def _check_specs(specs: Sequence[Spec]) -> Sequence[Spec]:
     for spec in specs:
         if not isinstance(spec, Secret | Public):
             raise InputError(
-                f"a spec must be a sw.Secret or a sw.Public, not {type(spec).__name__}",
+                f"a spec must be a sw.Secret, sw.Public, sw.Stored or sw.State, not {type(spec).__name__}",
                 "Describe each argument as in sw.Secret((3, 4), 'float32', (-1, 1)).",
             )
     return specs
@@ -223,11 +225,20 @@ def _first_shapes(samples: Samples) -> list[Shape]:
 
 
 def check_samples(samples: Samples, specs: Sequence[Spec]) -> list[list[Array]]:
+    """Returns the samples as checked arrays. Those that hold the same object, such as a large table, share one copy."""
+    seen: dict[tuple[int, int], tuple[ArrayLike, Array]] = {}  # it keeps each object, so that its id stays its own
+
+    def check(sample: int, number: int, given: ArrayLike) -> Array:
+        if (key := (number, id(given))) not in seen:
+            seen[key] = given, check_argument(f"arg{number} of sample {sample}", given, specs[number])
+        return seen[key][1]
+
     checked = []
     for number, sample in enumerate(samples):
         if not (
             isinstance(sample, list | tuple) or (isinstance(sample, np.ndarray) and sample.shape[:1] == (len(specs),))
         ):
             raise InputError(f"sample {number} is not a list of arguments", _LISTS)
-        checked.append(check_arguments(sample, specs, number))
+        require_count(sample, specs, f" in sample {number}")
+        checked.append([check(number, *each) for each in enumerate(sample)])
     return checked
