@@ -36,6 +36,7 @@ _PRODUCT = np.append(2 * _GAUSSIAN[:-1], math.log2(22))  # of two independent on
 _COEFFICIENT = 9.0  # times the deviation of a real Gaussian
 _DOUBLED = np.array([1, 2, 3, 4, 4])  # the place of the norm of twice the power
 _GUESSES, _GUESS_MARGIN = 6, 0.05  # at a State's noise, and the bits by which each is rounded up
+_MOST_FOLLOWED = 1024  # calls
 
 
 def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities, switches: bool = True) -> float:
@@ -60,8 +61,8 @@ def noise_budget(function: FuncOp, parameters: Parameters, library: Capabilities
 def _carry_noise(call: Callable[[Array], Array], first: Array, count: int, most: float) -> Array:
     """Bounds the norms of each State's ciphertexts after up to so many calls, unless they pass `most` before that.
 
-    A State that is only added to gains the same noise at each call, so its bound is guessed and then confirmed. Any
-    other at least doubles its noise, and is followed call by call.
+    A bound holds if so many times what one call adds stays within it, both at `first` and at the bound itself: what a
+    call adds in between is no more. That is guessed for States that are only added to. Others go call by call.
     """
     bound = first
     for _ in range(_GUESSES if count else 0):
@@ -73,7 +74,7 @@ def _carry_noise(call: Callable[[Array], Array], first: Array, count: int, most:
         bound = np.maximum(reached + _GUESS_MARGIN, bound)
     bound = first
     for done in range(count):
-        if max((bound := np.maximum(bound, call(bound))).max(), done) > most:
+        if (bound := np.maximum(bound, call(bound))).max() > most or done == _MOST_FOLLOWED:
             return bound + most
     return bound
 

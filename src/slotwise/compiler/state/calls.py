@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from slotwise.base.formatting import format_count
@@ -48,7 +49,8 @@ def compile_states(
         try:
             reach = bound_states(function, specs, updates, calls, tolerance)
             shares = _guess_shares(updates, len(source.result_dtypes), calls)
-            outcome = compile_once(replace(plain, specs=tuple(reach)), shares)
+            with np.errstate(over="ignore"):  # too many calls may give any range at all
+                outcome = compile_once(replace(plain, specs=tuple(reach)), shares)
         except Error as error:
             return _fail(error)
         fault = find_unseen_fault(outcome) if isinstance(outcome, Compiled) else None

@@ -24,6 +24,7 @@ from slotwise.fhe.capabilities import Capabilities
 from slotwise.specs import Spec
 
 _FIRST_PROBE = 4  # times the error that a State would have, if each call only added to it
+_LEAST_PROBE = 1e-9  # of the error that is allowed
 
 
 class Drift(NamedTuple):
@@ -62,7 +63,9 @@ def bound_drift(
 
     # Errors that meet errors make the chords steeper, so the probes are kept near the errors themselves.
     with np.errstate(all="ignore"):
-        errors = accumulate(probe := np.minimum(_FIRST_PROBE * calls * added, allowed[:count]))
+        errors = accumulate(
+            probe := np.clip(_FIRST_PROBE * calls * added, _LEAST_PROBE * allowed[:count], allowed[:count])
+        )
         if (errors > probe).any() and (errors <= allowed[:count]).all():
             errors = accumulate(allowed[:count])
         return Drift(first, np.maximum(run(errors, allowed), np.pad(errors, (0, len(first) - count))))

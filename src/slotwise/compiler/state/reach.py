@@ -6,6 +6,7 @@ bounded. That bound may depend on the State's range, so the range is guessed and
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -92,6 +93,11 @@ class _Prover:
         specs = list(others)
         for number, interval in zip(self._numbers, states, strict=True):
             spec, (low, high) = specs[number], interval.bounds()
+            if not math.isfinite(high - low):
+                raise CapacityError(
+                    f"no bound can be proven for the State arg{number}: a divisor may be zero, or a function undefined",
+                    "Give the arguments bounds that keep clear of that, or clip the update.",
+                )
             if not self._fits(number, interval):
                 raise CapacityError(
                     f"arg{number} may reach {max(low, high, key=abs):.3g}, too much for a State of {spec.dtype}",
