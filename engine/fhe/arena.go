@@ -93,6 +93,7 @@ func (a *arena) free(ciphertexts ...*Ciphertext) {
 // scratch is one thread's own. It lasts only until that thread's next loop, where it may take up other work.
 type scratch struct {
 	residue        []uint64
+	packed         []byte
 	blocks, babies [][]uint64
 	xs, weights    [][]uint64
 	_              [lineWords]uint64 // so that no two threads write to one line
@@ -103,6 +104,13 @@ func (s *scratch) takeResidue(n int) []uint64 {
 		s.residue = allocateResidues(1, n)[0]
 	}
 	return s.residue
+}
+
+func (s *scratch) takeBytes(count int) []byte {
+	if len(s.packed) < count {
+		s.packed = make([]byte, count)
+	}
+	return s.packed[:count]
 }
 
 func (s *scratch) takeBlocks(count int) [][]uint64 { return growBlocks(&s.blocks, count) }

@@ -15,10 +15,14 @@ type evaluation struct {
 	unread   []atomic.Int32
 	lateRows [][]Row // of each late table, until they are encoded
 	position int     // how many steps have run
+
+	lazy         []*lazyInput // by input, and nil for one that came with the evaluation
+	waitingBytes atomic.Int64 // of those that are unpacked, and wait for a reader
 }
 
 func (p *program) newEvaluation(keys *keySet, lateRows [][]Row) *evaluation {
-	v := &evaluation{keys, make([]*Ciphertext, len(p.readers)), make([]atomic.Int32, len(p.readers)), lateRows, 0}
+	v := &evaluation{keys: keys, lateRows: lateRows}
+	v.values, v.unread = make([]*Ciphertext, len(p.readers)), make([]atomic.Int32, len(p.readers))
 	for value, readers := range p.readers {
 		v.unread[value].Store(readers)
 	}
@@ -27,6 +31,11 @@ func (p *program) newEvaluation(keys *keySet, lateRows [][]Row) *evaluation {
 
 // run does one step. Other steps may run at the same time, if they do not need this one.
 func (v *evaluation) run(e evaluator, s *step) {
+	if s.dots != nil && v.countFitting(s.reads) < len(s.reads) {
+		v.runDotsInPieces(e, s)
+		return
+	}
+	v.acquire(e, s.reads)
 	operands := make([]*Ciphertext, len(s.Operands))
 	for i, value := range s.Operands {
 		operands[i] = v.values[value]
@@ -41,14 +50,26 @@ func (v *evaluation) run(e evaluator, s *step) {
 	for i, value := range s.Results {
 		v.values[value] = results[i]
 	}
-	for _, value := range s.reads {
-		if v.unread[value].Add(-1) == 0 {
-			if !slices.Contains(results, v.values[value]) {
-				e.free(v.values[value])
-			}
-			v.values[value] = nil
+	v.release(e, s.reads, results)
+}
+
+// release ends a step's use of some values, and drops those that nothing else will read.
+func (v *evaluation) release(e evaluator, values []int, results []*Ciphertext) {
+	for _, value := range values {
+		if v.isLazy(value) {
+			v.releaseLazy(e, value, results)
+		} else if v.unread[value].Add(-1) == 0 {
+			v.drop(e, value, results)
 		}
 	}
+}
+
+// drop gives a value's memory back, unless one of a step's results has taken it over.
+func (v *evaluation) drop(e evaluator, value int, results []*Ciphertext) {
+	if !slices.Contains(results, v.values[value]) {
+		e.free(v.values[value])
+	}
+	v.values[value] = nil
 }
 
 // takeOver returns an operand that has no other reader left, or else a new ciphertext.

@@ -131,6 +131,7 @@ func (r resolver) resolveOp(s *step, from, to Type) (err error) {
 	case "dot":
 		var table *plaintextTable
 		table, err = r.resolveTable(s.Table, s.Rows, true)
+		s.dots = []dot{{&r.executable.Instructions[len(r.steps)], table}}
 		s.compute = one(func(e evaluator, operands []*Ciphertext, _ []*key) *Ciphertext { return e.Dot(table, s.Rows, operands) })
 	case "mul_integer", "upscale", "downscale":
 		var factors []kernels.Factor

@@ -73,10 +73,15 @@ func (b *basis) measurePoly(primes []int) (size int) {
 	return size
 }
 
+// measureCiphertext returns the bytes that AppendCiphertext packs.
+func (b *basis) measureCiphertext(s shape) int {
+	return (s.degree + 1) * b.measurePoly(b.listPrimes(s.level, false))
+}
+
 // AppendCiphertext packs a ciphertext. Only its residues are sent, since the receiver knows its type.
 func (b *basis) AppendCiphertext(data []byte, c *Ciphertext) []byte {
 	primes := b.listPrimes(c.level, false)
-	data = slices.Grow(data, (c.degree+1)*b.measurePoly(primes))
+	data = slices.Grow(data, b.measureCiphertext(c.shape))
 	for _, part := range c.parts[:c.degree+1] {
 		data = b.appendPoly(data, part, primes)
 	}
@@ -85,7 +90,7 @@ func (b *basis) AppendCiphertext(data []byte, c *Ciphertext) []byte {
 
 func (e evaluator) unpack(data []byte, s shape) (*Ciphertext, error) {
 	primes := e.listPrimes(s.level, false)
-	if err := checkSize("a ciphertext", data, (s.degree+1)*e.measurePoly(primes)); err != nil {
+	if err := checkSize("a ciphertext", data, e.measureCiphertext(s)); err != nil {
 		return nil, err
 	}
 	c := e.newCiphertext(s)

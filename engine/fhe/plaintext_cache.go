@@ -60,6 +60,13 @@ func (e evaluator) AddPlain(out, a *Ciphertext, table *plaintextTable, subtract 
 
 // Dot returns the sum of inputs[k] times row rows[k] of a table.
 func (e evaluator) Dot(table *plaintextTable, rows []int, inputs []*Ciphertext) *Ciphertext {
+	sum := new(Ciphertext)
+	e.addDot(sum, table, rows, inputs)
+	return sum
+}
+
+// addDot adds what Dot returns to a sum. A new sum counts as zero.
+func (e evaluator) addDot(sum *Ciphertext, table *plaintextTable, rows []int, inputs []*Ciphertext) {
 	var ready, waiting []*Ciphertext
 	var weights []poly
 	var uncached []Row
@@ -70,7 +77,6 @@ func (e evaluator) Dot(table *plaintextTable, rows []int, inputs []*Ciphertext) 
 			waiting, uncached = append(waiting, inputs[k]), append(uncached, table.rows[row])
 		}
 	}
-	sum := new(Ciphertext)
 	if len(ready) > 0 {
 		e.AddProducts(products{sum, ready, weights})
 	}
@@ -78,7 +84,6 @@ func (e evaluator) Dot(table *plaintextTable, rows []int, inputs []*Ciphertext) 
 		end := min(start+rowsAtOnce, len(waiting))
 		e.addUncachedProducts(sum, waiting[start:end], table, uncached[start:end])
 	}
-	return sum
 }
 
 // addUncachedProducts transforms the rows for one prime at a time, so their residues never leave the cache.

@@ -21,10 +21,17 @@ type program struct {
 // step is one instruction. Its table and constants were looked up when the executable was loaded.
 type step struct {
 	Instruction
-	reads []int // its distinct operands
+	reads []int // its distinct operands, in order
+	dots  []dot // what it computes, if it is a dot or has gathered some
 	// Just one of these is set. An op that writes in place takes over an operand that nothing else will read.
 	writeInPlace func(e evaluator, out, a, b *Ciphertext)
 	compute      computation
+}
+
+// dot is such an instruction, with its table.
+type dot struct {
+	*Instruction
+	table *plaintextTable
 }
 
 type computation func(e evaluator, operands []*Ciphertext, keys []*key) []*Ciphertext
@@ -37,7 +44,6 @@ func listDistinct(values []int) []int { return slices.Compact(slices.Sorted(slic
 func (s *Server) gatherDots(authors map[int]int) {
 	var leader *step
 	var start int
-	var dots []Instruction
 	for number := range s.steps {
 		next := &s.steps[number]
 		if next.Opcode != "dot" || s.tables[next.Table].CachedRows < s.tables[next.Table].Rows {
@@ -55,13 +61,13 @@ func (s *Server) gatherDots(authors map[int]int) {
 		}
 		isReady := !slices.ContainsFunc(operands, func(value int) bool { return authors[value] >= start })
 		// The results wait for their turn, so there are never more of them than operands.
-		if 2*shared < len(operands) || !isReady || len(dots) >= len(operands) || s.shapeOf(next) != s.shapeOf(leader) {
-			leader, start, dots = next, number, []Instruction{next.Instruction}
+		if 2*shared < len(operands) || !isReady || len(leader.dots) >= len(operands) || s.shapeOf(next) != s.shapeOf(leader) {
+			leader, start = next, number
 			continue
 		}
-		dots = append(dots, next.Instruction)
+		leader.dots = append(leader.dots, next.dots...)
 		leader.Operands, leader.Results = slices.Concat(leader.Operands, next.Operands), slices.Concat(leader.Results, next.Results)
-		leader.compute = s.computeDots(dots)
+		leader.compute = computeDots(leader.dots)
 		*next = step{compute: func(evaluator, []*Ciphertext, []*key) []*Ciphertext { return nil }}
 	}
 }
@@ -69,13 +75,13 @@ func (s *Server) gatherDots(authors map[int]int) {
 func (s *Server) shapeOf(each *step) shape { return s.executable.Values[each.Results[0]].shape() }
 
 // computeDots takes the operands of all the dots, one list after another.
-func (s *Server) computeDots(dots []Instruction) computation {
+func computeDots(dots []dot) computation {
 	return func(e evaluator, operands []*Ciphertext, _ []*key) (results []*Ciphertext) {
 		sums := make([]products, len(dots))
 		for i, dot := range dots {
 			sums[i] = products{sum: new(Ciphertext), inputs: operands[:len(dot.Rows)]}
 			for _, row := range dot.Rows {
-				sums[i].weights = append(sums[i].weights, s.tables[dot.Table].cached[row])
+				sums[i].weights = append(sums[i].weights, dot.table.cached[row])
 			}
 			results, operands = append(results, sums[i].sum), operands[len(dot.Rows):]
 		}

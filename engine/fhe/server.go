@@ -27,8 +27,9 @@ type Server struct {
 	tables     []plaintextTable
 	late       []*plaintextTable
 	clients    map[int64]*keySet
-	evaluation *evaluation // nil if none has begun
-	isShort    bool        // whether the last Run was too short to share
+	stored     map[int64][]*storedInput // by client and input
+	evaluation *evaluation              // nil if none has begun
+	isShort    bool                     // whether the last Run was too short to share
 }
 
 var errNoEvaluation = errors.New("no evaluation has begun")
@@ -40,6 +41,7 @@ func NewServer(executable *Executable, threads int) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{context: c, executable: executable, threads: max(threads, 1), clients: map[int64]*keySet{}}
+	s.stored = map[int64][]*storedInput{}
 	s.arena, s.tables = newArena(c.n, s.threads), make([]plaintextTable, len(executable.Tables))
 	for number, table := range executable.Tables {
 		if err := c.checkType(table.Type, 0, 0); err != nil {
@@ -62,8 +64,16 @@ func (s *Server) onAllThreads(do func(e evaluator)) {
 	threads.Run(s.threads, func(t *threads.Thread) { do(evaluator{s.basis, s.arena, t}) })
 }
 
-// CountInputs returns how many ciphertexts Begin takes.
-func (s *Server) CountInputs() int { return len(s.spec.Inputs) }
+// CountInputs returns how many ciphertexts Begin takes for a client: one for each input that it has not stored.
+func (s *Server) CountInputs(client int64) int {
+	count := len(s.spec.Inputs)
+	for _, input := range s.stored[client] {
+		if input != nil {
+			count--
+		}
+	}
+	return count
+}
 
 // SetTable encodes the rows of a fixed table.
 func (s *Server) SetTable(number int, rows []Row) error {
@@ -107,10 +117,11 @@ func (s *Server) AddKey(client int64, number int, data []byte) error {
 	return nil
 }
 
-// DropKeys forgets the keys of a client.
+// DropKeys forgets the keys of a client, and its stored inputs.
 func (s *Server) DropKeys(client int64) {
 	s.abandonIfUsing(s.clients[client])
 	delete(s.clients, client)
+	delete(s.stored, client)
 }
 
 // abandonIfUsing ends an evaluation under keys that change, and lets go of them.
@@ -127,7 +138,7 @@ func (s *Server) abandon() {
 	}
 }
 
-// Begin unpacks the inputs of an evaluation, and takes the rows of each late table.
+// Begin unpacks the inputs of an evaluation but for the stored ones, and takes the rows of each late table.
 func (s *Server) Begin(client int64, inputs [][]byte, lateRows [][]Row) error {
 	s.abandon()
 	keys := s.clients[client]
@@ -140,8 +151,8 @@ func (s *Server) Begin(client int64, inputs [][]byte, lateRows [][]Row) error {
 	if number := slices.IndexFunc(s.tables, func(table plaintextTable) bool { return !table.Late && !table.isSet }); number >= 0 {
 		return fmt.Errorf("table %d has not been given", number)
 	}
-	if len(inputs) != len(s.spec.Inputs) || len(lateRows) != len(s.late) {
-		return FormatErrorf("an evaluation takes %d inputs and %d late tables", len(s.spec.Inputs), len(s.late))
+	if count := s.CountInputs(client); len(inputs) != count || len(lateRows) != len(s.late) {
+		return FormatErrorf("an evaluation takes %d inputs and %d late tables", count, len(s.late))
 	}
 	for i, rows := range lateRows {
 		if err := s.checkRows(rows, s.late[i].Rows); err != nil {
@@ -149,13 +160,30 @@ func (s *Server) Begin(client int64, inputs [][]byte, lateRows [][]Row) error {
 		}
 	}
 	s.evaluation = s.newEvaluation(keys, lateRows)
+	err := s.takeInputs(s.listStored(client), inputs)
+	if err != nil {
+		s.abandon()
+	}
+	return err
+}
+
+// takeInputs unpacks the inputs that came with the evaluation, and any stored one that is an output as it is.
+func (s *Server) takeInputs(stored []*storedInput, given [][]byte) (err error) {
+	e, v := evaluator{s.basis, s.arena, nil}, s.evaluation
+	v.lazy = make([]*lazyInput, len(stored))
 	for value, t := range s.spec.Inputs {
-		input, err := evaluator{s.basis, s.arena, nil}.unpack(inputs[value], t.shape())
+		switch {
+		case stored[value] == nil:
+			v.values[value], err = e.unpack(given[0], t.shape())
+			given = given[1:]
+		case slices.Contains(s.Outputs(), value):
+			v.values[value], err = e.load(stored[value], t.shape())
+		default:
+			v.lazy[value] = &lazyInput{storedInput: stored[value], shape: t.shape(), bytes: 8 * s.n * (t.Level + 1) * (t.Degree + 1)}
+		}
 		if err != nil {
-			s.abandon()
 			return err
 		}
-		s.evaluation.values[value] = input
 	}
 	return nil
 }

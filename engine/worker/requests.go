@@ -21,6 +21,8 @@ type request struct {
 	Inputs     []int           `json:"inputs"`
 	Types      []fhe.Type      `json:"types"`
 	Laps       bool            `json:"laps"`
+	Offsets    []int64         `json:"offsets"`
+	Checksums  []uint32        `json:"checksums"`
 
 	parts [][]byte
 }
@@ -54,14 +56,17 @@ var handlers = map[string]handler{
 	"decrypt":         {needsClient, anyParts, (*worker).decrypt},
 	"noise_budget":    {needsClient, anyParts, (*worker).measureNoiseBudget},
 
-	"load":      {needsNothing, 0, (*worker).load},
-	"set_table": {needsServer, 1, (*worker).setTable},
-	"add_key":   {needsServer, 1, (*worker).addKey},
-	"drop_keys": {needsServer, 0, (*worker).dropKeys},
-	"evaluate":  {needsServer, anyParts, (*worker).evaluate},
-	"begin":     {needsServer, anyParts, (*worker).begin},
-	"step":      {needsServer, 0, (*worker).step},
-	"read":      {needsServer, 0, (*worker).read},
+	"load":        {needsNothing, 0, (*worker).load},
+	"set_table":   {needsServer, 1, (*worker).setTable},
+	"add_key":     {needsServer, 1, (*worker).addKey},
+	"drop_keys":   {needsServer, 0, (*worker).dropKeys},
+	"store":       {needsServer, anyParts, (*worker).store},
+	"store_file":  {needsServer, 1, (*worker).storeFile},
+	"drop_stored": {needsServer, 0, (*worker).dropStored},
+	"evaluate":    {needsServer, anyParts, (*worker).evaluate},
+	"begin":       {needsServer, anyParts, (*worker).begin},
+	"step":        {needsServer, 0, (*worker).step},
+	"read":        {needsServer, 0, (*worker).read},
 }
 
 // sizesHeader answers open_client and load.
@@ -192,9 +197,17 @@ func (w *worker) dropKeys(r *request) error {
 	return nil
 }
 
-// setArguments gives the server the parts of a request: each input, and then each late table.
+func (w *worker) store(r *request) error { return w.server.Store(r.Client, r.Inputs, r.parts) }
+
+func (w *worker) storeFile(r *request) error {
+	return w.server.StoreFile(r.Client, r.Inputs, string(r.parts[0]), r.Offsets, r.Checksums)
+}
+
+func (w *worker) dropStored(r *request) error { return w.server.DropStored(r.Client, r.Inputs) }
+
+// setArguments gives the server the parts of a request: each input that is not stored, and then each late table.
 func (w *worker) setArguments(r *request) (err error) {
-	inputs := min(w.server.CountInputs(), len(r.parts))
+	inputs := min(w.server.CountInputs(r.Client), len(r.parts))
 	late := make([][]fhe.Row, len(r.parts)-inputs)
 	for i := range late {
 		if late[i], err = parseTable(r.parts[inputs+i]); err != nil {

@@ -142,7 +142,10 @@ func (w *worker) answer(parts [][]byte) error {
 // catchPanic returns a panic as an error. That has no stack, since a server may send it on to its clients.
 func catchPanic(do func() error) (err error) {
 	defer func() {
-		if cause := recover(); cause != nil {
+		cause := recover()
+		if stored, isStored := cause.(*fhe.StoredError); isStored {
+			err = stored
+		} else if cause != nil {
 			err = fmt.Errorf("the engine failed: %v", cause)
 		}
 	}()
@@ -154,6 +157,8 @@ func describeError(err error) any {
 	kind, wayOut := "BackendError", "This is a fault in slotwise. Please report it."
 	if formatError := (*fhe.FormatError)(nil); errors.As(err, &formatError) {
 		kind, wayOut = "FormatError", "Check that it is undamaged, and was made for this program."
+	} else if storedError := (*fhe.StoredError)(nil); errors.As(err, &storedError) {
+		kind, wayOut = "FormatError", "Store it again."
 	} else if errors.Is(err, kernels.ErrNoSuchPath) {
 		wayOut = "Name one of those, or unset the variable to get the fastest."
 	}

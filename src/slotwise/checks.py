@@ -106,7 +106,8 @@ class Checks:
         for number, low, high, rms in (each for each in self.extents if each.argument in arguments):
             array = arguments[number]
             by_row = array.reshape(self.rows if number in self.batched else 1, -1)
-            if (outside := (by_row < low) | (by_row > high)).any():
+            if array.min().item() < low or array.max().item() > high:
+                outside = (by_row < np.float64(low)) | (by_row > np.float64(high))
                 held = f"where the program holds from {low:.3g} to {high:.3g}"
                 if wording and span:
                     row, at = divmod(int(outside.argmax()), array.shape[1])
@@ -179,7 +180,8 @@ def refuse_span(span: range | None, cause: str, way_out: str, location: Location
 
 def row_sizes(by_row: Array) -> Array:
     """Returns the root mean square of each row of a matrix."""
-    return np.asarray(np.sqrt(np.square(by_row, dtype=float).mean(axis=1)))
+    squares = np.einsum("ij,ij->i", by_row, by_row, dtype=float)  # which converts a buffer at a time
+    return np.asarray(np.sqrt(squares / by_row.shape[1]))
 
 
 def overflow_error(span: range | None) -> InputError:

@@ -132,6 +132,10 @@ class WorkerLostError(BackendError):
     """A worker has died. Another may succeed."""
 
 
+class WorkerHungError(WorkerLostError):
+    """A worker gave no answer by its deadline, and was killed."""
+
+
 class FormatError(Error):
     """A file or a message is damaged, of the wrong kind or version, or for another program or key."""
 

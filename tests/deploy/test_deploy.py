@@ -210,7 +210,7 @@ def test_both_sides_outlive_their_workers():
     client = program.client()
     server, request = program.server(client.evaluation_keys()), client.encrypt(x)
     server._lane._worker._server.worker.child.kill()
-    client._clients[os.getpid()].worker.child.kill()
+    client._client.get(None).worker.child.kill()
     result = server.run(request, bias)
     with pytest.raises(sw.Error, match="the engine was killed"):
         client.decrypt(result)

@@ -55,6 +55,12 @@ def peak(values: Array) -> float:
     return max(float(values.max()), -float(values.min()))
 
 
+def list_row_slices(shape: Shape) -> list[slice]:
+    """Returns slices of the first axis that each hold about a million elements, or else one row."""
+    step = max((1 << 20) // math.prod(shape[1:]), 1)
+    return [slice(start, start + step) for start in range(0, shape[0], step)]
+
+
 def expand_ranges(starts: Array, ends: Array) -> tuple[Array, Array]:
     """Returns the numbers of all the ranges in turn, and for each the number of its range."""
     which = np.repeat(np.arange(len(starts)), lengths := ends - starts)

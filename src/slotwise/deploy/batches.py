@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from slotwise.base.arrays import Array
+from slotwise.base.arrays import Array, list_row_slices
 from slotwise.base.data_frames import detach
 from slotwise.base.formatting import format_count
 from slotwise.base.progress import track
 from slotwise.checks import RowError, refuse_span
 from slotwise.errors import InputError
 from slotwise.signature import Signature
-from slotwise.specs import pad_rows, read_array
+from slotwise.specs import Secret, Spec, check_argument, pad_rows, read_array
 
 T = TypeVar("T")
 Check = Callable[[Sequence[Array]], None]  # refuses a call in the clear, given all its arguments
@@ -54,6 +54,27 @@ def split_rows(signature: Signature, given: Mapping[int, Any]) -> list[FilledBat
         FilledBatch(*signature.fill({number: rows[span.start : span.stop] for number, rows in arrays.items()}), span)
         for span in spans
     ]
+
+
+def fill_stored(signature: Signature, given: Mapping[int, Any]) -> FilledBatch:
+    """Returns the one batch that `split_rows` does, but checks each Stored argument in pieces and keeps its dtype."""
+    arrays, lengths = dict[int, Array](), dict[int, int]()
+    for number, value in given.items():
+        spec, name = signature.specs[number], f"arg{number}"
+        array = read_array(name, value, spec)
+        is_alike = array.ndim == len(spec.shape) > 0 and array.shape[1:] == spec.shape[1:]
+        is_short = is_alike and 0 < len(array) < spec.shape[0] and number in signature.batched()
+        is_copied = is_short and not spec.has_element_bounds  # else the rows that fill it up are clipped too
+        if number not in signature.stored or not (is_copied or (is_alike and array.shape == spec.shape)):
+            filled, lengths[number] = signature.fill({number: value})
+            arrays |= filled
+            continue
+        signature.require_column_order(number, value)
+        _check_in_pieces(name, array, spec)
+        if is_short:
+            signature.find_batch().require_rows(number, array.shape, spec.shape[0])
+        arrays[number], lengths[number] = (pad_rows(array, spec), len(array)) if is_short else (array, 0)
+    return FilledBatch(arrays, signature.require_one_length(lengths) if any(lengths.values()) else 0)
 
 
 def check_extents(signature: Signature, batch: FilledBatch) -> None:
@@ -113,6 +134,17 @@ def _find_refusal(check: Check, arguments: Sequence[Array]) -> InputError | None
     except InputError as refusal:
         return refusal
     return None
+
+
+def _check_in_pieces(name: str, array: Array, spec: Spec) -> None:
+    """Refuses what `check_argument` does for an array of the right shape, and copies none of it."""
+    if not spec.has_element_bounds:
+        check_argument(name, np.array([array.min(), array.max()]), Secret(2, spec.dtype, spec.bounds))
+        return
+    lows, highs = (np.broadcast_to(end, spec.shape) for end in spec.accepted_range())
+    for rows in list_row_slices(array.shape):
+        if not ((array[rows] >= lows[rows]) & (array[rows] <= highs[rows])).all():
+            check_argument(name, array, spec)  # which names the element
 
 
 def _read_rows(signature: Signature, number: int, given: Any) -> Array:

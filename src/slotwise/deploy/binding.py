@@ -11,18 +11,29 @@ from slotwise.signature import Signature, find_argument, format_argument
 
 
 def bind(
-    signature: Signature, arguments: Sequence[Any], named: Mapping[str, Any], with_public: bool = True
+    signature: Signature,
+    arguments: Sequence[Any],
+    named: Mapping[str, Any],
+    with_public: bool = True,
+    with_kept: bool = True,
 ) -> dict[int, Any]:
-    """Returns all the arguments of a call by their numbers, or all the secret ones."""
+    """Returns all the arguments of a call by their numbers, or all the secret ones.
+
+    Unless it is `with_kept`, the call leaves out those that a server keeps, and giving one of them is refused.
+    """
     numbers = [number for number in range(signature.argument_count) if with_public or signature.specs[number].secret]
+    numbers = [number for number in numbers if with_kept or number not in signature.kept]
     if len(arguments) > len(numbers) or (not named and len(arguments) < len(numbers)):
         raise InputError(
             f"the program takes {format_count(len(numbers), 'argument')}, but is given {len(arguments)}",
             "Give one table with all the columns."
             if signature.table
-            else "Give one array for each argument, secret or public.",
+            else "Give one array for each argument, secret or public."
+            if with_kept or not signature.kept
+            else "Give one array for each argument, but for those that the server keeps: store those.",
         )
-    given = _number_arguments(signature, numbers, arguments, named, "an argument" + " of this call" * (not with_public))
+    is_partial = len(numbers) < signature.argument_count
+    given = _number_arguments(signature, numbers, arguments, named, "an argument" + " of this call" * is_partial)
     if absent := [number for number in numbers if number not in given]:
         raise InputError(
             f"{format_argument(absent[0], signature.names)} is not given", f"Give it by position, or as arg{absent[0]}."
@@ -31,12 +42,17 @@ def bind(
 
 
 def bind_secrets(signature: Signature, arguments: Sequence[Any], named: Mapping[str, Any]) -> dict[int, Any]:
-    """Returns secret arguments by their numbers: all of them, unless some are named."""
+    """Returns secret arguments by their numbers: all, or all that come with each call, unless some are named."""
     numbers = [number for number in range(signature.argument_count) if signature.specs[number].secret]
+    per_call = [number for number in numbers if number not in signature.kept]
+    named_numbers = (find_argument(name, signature.names) for name in named)
+    if len(arguments) == len(per_call) < len(numbers) and not any(each in per_call for each in named_numbers):
+        return _number_arguments(signature, [*per_call, *signature.kept], arguments, named, "a secret argument")
     if len(arguments) > len(numbers) or (not named and len(arguments) < len(numbers)):
         raise InputError(
             f"the program takes {format_count(len(numbers), 'secret argument')}, but is given {len(arguments)}",
             _list_choices(signature, numbers)
+            + f" Give them all, or the {len(per_call)} that the server does not keep." * bool(signature.kept)
             + " Name them to encrypt only some, and give the public ones to the server." * (not signature.table),
         )
     return _number_arguments(signature, numbers, arguments, named, "a secret argument")
@@ -56,8 +72,8 @@ def _number_arguments(
 
 
 def _list_choices(signature: Signature, numbers: Sequence[int]) -> str:
-    listed = ", ".join(format_argument(number, signature.names) for number in numbers)
+    listed = ", ".join(format_argument(number, signature.names) for number in sorted(numbers))
     if signature.table:
         return f"Its one argument is the table, {listed}. For one row, give a dict of its columns."
-    is_secret = len(numbers) < len(signature.specs)
+    is_secret = sorted(numbers) == signature.numbers(secret=True) and len(numbers) < len(signature.specs)
     return f"Its {'secret ' * is_secret}arguments are {listed}."

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import os
+import hashlib
+import io
 import secrets
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from slotwise.base.arrays import Array, peak
+from slotwise.base.arrays import Array, peak, widen
 from slotwise.base.data_frames import copy_index
 from slotwise.base.files import PathLike, path_of, read_file, write_file
+from slotwise.base.forks import ForkSafeLock, PerProcess
 from slotwise.base.frames import Part
 from slotwise.checks import Checks, overflow_error
 from slotwise.deploy.batches import (
@@ -21,6 +22,7 @@ from slotwise.deploy.batches import (
     FilledBatch,
     check_extents,
     check_in_clear,
+    fill_stored,
     join_rows,
     split_rows,
     track_batches,
@@ -29,9 +31,22 @@ from slotwise.deploy.batches import (
 from slotwise.deploy.binding import bind_secrets
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.bundle import Bundle
-from slotwise.deploy.format.envelope import NO_KEY, Envelope, Kind, open_envelope, require_no_key
+from slotwise.deploy.format.envelope import (
+    NO_KEY,
+    Envelope,
+    Kind,
+    open_envelope,
+    peek_kind,
+    require_bytes_of,
+    require_no_key,
+)
+from slotwise.deploy.format.states import read_state
 from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, locating
-from slotwise.runtime.library import WireClient
+from slotwise.runtime.library import Sizes, WireClient
+from slotwise.specs import check_argument
+
+_CREDENTIAL_SIZE = 32
+_ENCRYPTED_AT_ONCE = 4 << 20  # in bytes of ciphertext
 
 
 class Encryptor:
@@ -39,21 +54,20 @@ class Encryptor:
 
     def __init__(self, bundle: Bundle, key: Envelope | None, check: Check | None) -> None:
         """Without a `key` it draws a secret one. `check` needs all the arguments, and the weights."""
-        self._bundle, self._check, self._lock = bundle, check, threading.RLock()
-        self._clients: dict[int, WireClient] = {}  # by process: a forked child cannot share its parent's worker
+        self._bundle, self._check, self._lock, self._client = bundle, check, ForkSafeLock(), PerProcess[WireClient]()
         if key is None:
-            client = self._clients[os.getpid()] = bundle.open_client()
+            client = self._client.get(bundle.open_client)
             client.generate_secret()
-            fingerprint, parts = secrets.token_bytes(len(NO_KEY)), [client.export_secret_key()]
-            key = Envelope(bundle.format, Kind.SECRET_KEY, bundle.fingerprint, fingerprint, parts)
+            parts = [client.export_secret_key(), *map(secrets.token_bytes, _list_credential_sizes(bundle.format))]
+            key = Envelope(bundle.format, Kind.SECRET_KEY, bundle.fingerprint, secrets.token_bytes(len(NO_KEY)), parts)
         self._key = key.require(bundle.fingerprint)
-        with self._borrow_client():
-            pass
+        with self._borrow_client() as client:
+            self._sizes = client.sizes
 
     def encrypt(self, /, *arguments: Any, **named: Any) -> bytes:
         """Returns a request for the server: of all the secret arguments in their order, or of some by their names.
 
-        For a model it holds any number of rows.
+        By position it also takes only those that the server does not keep. For a model it holds any number of rows.
         """
         with locating(caller()):
             return encrypt_numbered(self, bind_secrets(self._bundle.signature, arguments, named))
@@ -64,44 +78,75 @@ class Encryptor:
     def _check_batches(self, given: Mapping[int, Any]) -> list[FilledBatch]:
         """Returns the batches of these arguments. All are checked before the first is encrypted."""
         signature = self._bundle.signature
-        for batch in track_batches(batches := split_rows(signature, given), "Checking"):
-            if self._check and self._vouches(batch):
+        for number in signature.states.keys() & given:
+            check_argument(f"arg{number}", given[number], signature.states[number])
+        if self._vouches(given) or not any(number in given for number in signature.stored):
+            batches = split_rows(signature, given)
+        else:
+            batches = [fill_stored(signature, given)]
+        for batch in track_batches(batches, "Checking"):
+            if self._check and self._vouches(batch.arrays):
                 check_in_clear(signature, batch, self._check)
             else:
                 check_extents(signature, batch)
         return batches
 
-    def _vouches(self, batch: FilledBatch) -> bool:
-        """Returns whether it has the weights and all the arguments, and so can check the call in the clear."""
-        return bool(self._check) and len(batch.arrays) == len(self._bundle.signature.specs)
+    def _vouches(self, arguments: Mapping[int, Any]) -> bool:
+        """Returns whether it has the weights and all the arguments, and so can check the call in the clear.
+
+        If a server keeps them all, the request may be stored, and serve other calls than the one that was checked.
+        """
+        signature = self._bundle.signature
+        return bool(self._check) and len(signature.kept) < len(arguments) == len(signature.specs)
 
     def _encrypt_batch(self, batch: FilledBatch) -> bytes:
-        ports, signature = self._bundle.ports, self._bundle.signature
+        (request := io.BytesIO()).writelines(self._stream_batch(batch).pieces)  # a join would hold it twice
+        return request.getvalue()
+
+    def _stream_batch(self, batch: FilledBatch) -> messages.Stream:
+        bundle = self._bundle
         # A server of format 1 knows no such flag, and its programs have no checks.
-        head = messages.Head(batch.rows, vouched=self._vouches(batch) and signature.checks != Checks())
-        vectors: dict[int, Array] = {}
-        for number, array in signature.encode(batch.arrays).items():
-            vectors.update(zip(ports.inputs_of(number), ports.pack_argument(number, array), strict=True))
-        with self._borrow_client() as client:
-            inputs = client.encrypt(vectors).items
-        return messages.seal_request(self._bundle, self._key.key, [*batch.arrays], head, inputs)
+        head = messages.Head(batch.rows, vouched=self._vouches(batch.arrays) and bundle.signature.checks != Checks())
+        inputs = self._encrypt_arguments(batch.arrays)
+        return messages.stream_request(bundle, self._sizes, self._key.key, [*batch.arrays], head, inputs)
+
+    def _encrypt_arguments(self, arguments: Mapping[int, Array]) -> Iterator[Part]:
+        """Yields the ciphertexts. Only a few at a time are packed and encrypted, since a table may be large."""
+        ports, step = self._bundle.ports, max(_ENCRYPTED_AT_ONCE // max(self._sizes.inputs), 1)
+        inputs = [
+            (number, packing, array, at)
+            for form, array in self._bundle.signature.encode(arguments).items()
+            if (packing := ports.arguments[form])
+            for at, number in enumerate(ports.inputs_of(form))
+        ]
+        for start in track_batches(range(0, len(inputs), step), "Encrypting"):
+            slots = {number: packing.pack_one(array, at) for number, packing, array, at in inputs[start : start + step]}
+            vectors = {number: each.astype(float) if ports.real else widen(each) for number, each in slots.items()}
+            with self._borrow_client() as client:
+                ciphertexts = client.encrypt(vectors).items
+            yield from ciphertexts
 
     @contextmanager
     def _borrow_client(self) -> Iterator[WireClient]:
         """Yields the library's client. One that fails is replaced, and the key is kept here for the next."""
         with self._lock:
-            if (client := self._clients.pop(os.getpid(), None)) is None:
-                client = self._bundle.open_client()
-                if self._key.kind is Kind.SECRET_KEY:
-                    client.set_secret_key(*self._key.require_sizes([client.sizes.secret]))
-                else:
-                    client.set_public_key(*self._key.require_sizes([client.sizes.public]))
+            client = self._client.get(self._open_client)
             try:
                 yield client
             except FormatError:
-                self._clients[os.getpid()] = client
                 raise
-            self._clients[os.getpid()] = client
+            except BaseException:
+                self._client.discard()
+                raise
+
+    def _open_client(self) -> WireClient:
+        client = self._bundle.open_client()
+        if self._key.kind is Kind.SECRET_KEY:
+            sizes = [client.sizes.secret, *_list_credential_sizes(self._key.format)]
+            client.set_secret_key(self._key.require_sizes(sizes)[0])
+        else:
+            client.set_public_key(*self._key.require_sizes([client.sizes.public]))
+        return client
 
 
 class Client(Encryptor):
@@ -120,8 +165,13 @@ class Client(Encryptor):
                 return self._bundle.seal_parts(Kind.PUBLIC_KEY, self._key.key, [client.generate_public_key()])
 
     def decrypt(self, result: bytes) -> Any:
-        """Returns an array, or a tuple of them. For a model, that is what its own method gives."""
+        """Returns an array, or a tuple of them. For a model, that is what its own method gives.
+
+        It also takes what `Server.state` returns, and gives the State, or a tuple if there are several.
+        """
         with locating(caller()):
+            if peek_kind(require_bytes_of(Kind.RESULT, result)) == Kind.STATE:
+                return self._decrypt_state(open_envelope(result, Kind.STATE))
             results = messages.open_list(self._bundle, Kind.RESULT, result)
             return self._decrypt_batches(track_batches(results, "Decrypting"))
 
@@ -147,6 +197,20 @@ class Client(Encryptor):
             batches.append(trim_rows(signature.cast_results(signature.round_results(results)), head.rows))
         return signature.finish(join_rows(batches))
 
+    def _decrypt_state(self, envelope: Envelope) -> Any:
+        """Returns the States as a call gives them, whose first results they are."""
+        bundle, signature = self._bundle, self._bundle.signature
+        values = read_state(bundle, self._sizes, self._key.key, envelope)
+        messages.require_stored(signature, signature.states.keys() - values)
+        ciphertexts = [part for value in values.values() for part in value.ciphertexts]
+        with self._borrow_client() as client:
+            vectors = client.decrypt(ciphertexts, bundle.spec.outputs[: len(ciphertexts)]).items
+        self._refuse_overflow(vectors, None)
+        pairs = zip(bundle.ports.results, bundle.ports.group_by_result(vectors), strict=True)
+        results = [packing.unpack(own) if own else np.zeros(()) for packing, own in pairs]
+        states = signature.cast_results(signature.round_results(results))[: len(values)]
+        return tuple(states) if len(states) > 1 else states[0]
+
     def _refuse_overflow(self, vectors: Sequence[Array], span: range | None) -> None:
         """Refuses a CKKS result in which a coefficient has wrapped: some slot is then off by the whole modulus."""
         if not self._bundle.ports.real:
@@ -169,8 +233,37 @@ def _require_public_key(bundle: Bundle) -> None:
 
 def identify(client: Client) -> tuple[bytes, int]:
     """Returns the fingerprint of its key, and the bytes of a result."""
-    with client._borrow_client() as borrowed:
-        return client._key.key, messages.result_size(client._bundle, borrowed.sizes)
+    return client._key.key, messages.result_size(client._bundle, client._sizes)
+
+
+def describe_key(party: Encryptor) -> tuple[bytes, Sizes]:
+    """Returns the fingerprint of its key, and the bytes of each key and ciphertext."""
+    return party._key.key, party._sizes
+
+
+def read_credential(client: Client) -> bytes:
+    """Returns the secret by which a server knows the owner of what it keeps. It tells nothing of the secret key.
+
+    A key of format 1 was saved without one, so there it is a digest of the key.
+    """
+    secret, *credential = client._key.parts
+    return bytes(credential[0]) if credential else hashlib.sha256(b"slotwise credential" + secret).digest()
+
+
+def _list_credential_sizes(format: int) -> list[int]:
+    return [_CREDENTIAL_SIZE] if format > 1 else []
+
+
+def stream_request(party: Encryptor, given: Mapping[int, Any]) -> messages.Stream:
+    """Returns the request that `encrypt_numbered` does, in pieces that are encrypted as they are read.
+
+    The arguments are checked at once. A Stored one may be memory-mapped, and is never copied whole.
+    """
+    batch, *others = party._check_batches(given)
+    if not others:
+        return party._stream_batch(batch)
+    streams = [*map(party._stream_batch, [batch, *others])]
+    return messages.stream_list(party._bundle, party._key.key, streams)
 
 
 def encrypt_numbered(party: Encryptor, given: Mapping[int, Any]) -> bytes:

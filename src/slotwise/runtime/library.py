@@ -121,9 +121,19 @@ class WireServer(Protocol):
 
     def add_keys(self, client: int, keys: Iterable[Part]) -> None: ...
 
-    def drop_keys(self, client: int) -> None: ...
+    def drop_keys(self, client: int) -> None:
+        """Forgets a client's keys, and its stored inputs."""
 
-    def evaluate(self, client: int, inputs: Sequence[Part], late_tables: Mapping[int, Array]) -> Timed[Part]: ...
+    def store(self, client: int, inputs: Sequence[int], ciphertexts: Sequence[Part]) -> None:
+        """Keeps some of a client's inputs as they are packed. `FileParts` stay in their file."""
+
+    def drop_stored(self, client: int, inputs: Sequence[int]) -> None: ...
+
+    def evaluate(self, client: int, inputs: Sequence[Part], late_tables: Mapping[int, Array]) -> Timed[Part]:
+        """Takes the inputs that the client has not stored, in their order."""
+
+    def close(self) -> None:
+        """Ends any process of its own, and so any request that another thread has made."""
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.base.forks import ForkSafeLock, PerProcess
 from slotwise.errors import InputError
 from slotwise.executable import Executable
 from slotwise.runtime import simulate
@@ -35,17 +34,14 @@ class Runner:
         """Without a number of `threads`, it uses every core."""
         self._executable, self._ports, self._signature = executable, executable.ports, signature
         self._backend, self._compute_late_tables, self._threads = backend, compute_late_tables, threads
-        # By process, because a forked child cannot share its parent's worker.
-        self._sessions: dict[int, Session] = {}
-        self._lock = threading.RLock()
+        self._session, self._lock = PerProcess[Session](), ForkSafeLock()
 
     def open_session(self) -> Session:
         """Returns this process's session. The first call makes the keys and encodes the constants."""
         with self._lock:
-            if os.getpid() not in self._sessions:
-                threads = self._threads or count_cores()
-                self._sessions[os.getpid()] = Session(self._executable, self._backend.library, threads)
-            return self._sessions[os.getpid()]
+            return self._session.get(
+                lambda: Session(self._executable, self._backend.library, self._threads or count_cores())
+            )
 
     def prepare(self, arguments: Sequence[Array]) -> tuple[list[Array], Mapping[int, Array]]:
         """Returns what a session runs on: the vectors to encrypt, and the late tables."""
@@ -61,7 +57,7 @@ class Runner:
             except InputError:
                 raise
             except BaseException:
-                del self._sessions[os.getpid()]
+                self._session.discard()
                 raise
 
     def simulate(self, arguments: Sequence[Array]) -> list[Array]:

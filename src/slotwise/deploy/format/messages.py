@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import secrets
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +26,13 @@ from slotwise.deploy.format.envelope import (
     require_bytes_of,
     sealed_size,
 )
+from slotwise.deploy.format.states import StateValue, read_state
 from slotwise.errors import InputError
 from slotwise.runtime.library import Sizes
+from slotwise.signature import Signature, format_argument
 from slotwise.specs import Spec
 
-_NUMBER_SIZE = 4
+_NUMBER_SIZE, _ID_SIZE = 4, 16
 _VOUCHED = 1 << 31  # a flag in the number of rows
 _LISTS = {Kind.REQUEST: Kind.REQUEST_LIST, Kind.RESULT: Kind.RESULT_LIST}
 
@@ -38,6 +42,7 @@ class Call(NamedTuple):
 
     requests: Sequence[Part]
     public: Sequence[Part]
+    state: Part = b""  # the sealed States that the server keeps, if any. It is the server's to add, and never sent.
 
 
 class Head(NamedTuple):
@@ -50,6 +55,21 @@ class Head(NamedTuple):
         return self.rows | _VOUCHED * self.vouched
 
 
+class Request(NamedTuple):
+    """What a request holds, once it is checked."""
+
+    head: Head
+    id: bytes  # drawn at random in a program with a State, and else empty
+    inputs: dict[int, Sequence[Part]]  # the ciphertexts of each argument
+
+
+class Stream(NamedTuple):
+    """A message that is made while it is read, once."""
+
+    size: int
+    pieces: Iterator[Part]
+
+
 class Arguments(NamedTuple):
     """What a call holds, once it is checked."""
 
@@ -58,9 +78,27 @@ class Arguments(NamedTuple):
     head: Head
 
 
-def seal_request(bundle: Bundle, key: bytes, numbers: Sequence[int], head: Head, inputs: Sequence[Part]) -> bytes:
+def stream_request(
+    bundle: Bundle, sizes: Sizes, key: bytes, numbers: Sequence[int], head: Head, inputs: Iterable[Part]
+) -> Stream:
     """Returns a request with the ciphertexts of the arguments that have these numbers."""
-    return bundle.seal_parts(Kind.REQUEST, key, [_pack_numbers(head.pack(), *numbers), *inputs])
+    first = [
+        _pack_numbers(head.pack(), *numbers),
+        *([secrets.token_bytes(_ID_SIZE)] if bundle.signature.states else []),
+    ]
+    lengths = _list_request_sizes(bundle, sizes, numbers)
+    envelope = Envelope(bundle.format, Kind.REQUEST, bundle.fingerprint, key, ())
+    return Stream(sealed_size(bundle.format, lengths), envelope.stream(lengths, chain(first, inputs)))
+
+
+def request_size(bundle: Bundle, sizes: Sizes, numbers: Sequence[int]) -> int:
+    """Returns the bytes of a request that holds the arguments with these numbers."""
+    return sealed_size(bundle.format, _list_request_sizes(bundle, sizes, numbers))
+
+
+def _list_request_sizes(bundle: Bundle, sizes: Sizes, numbers: Sequence[int]) -> list[int]:
+    inputs = [sizes.inputs[at] for number in numbers for at in bundle.inputs_of(number)]
+    return [_NUMBER_SIZE * (1 + len(numbers)), *[_ID_SIZE] * bool(bundle.signature.states), *inputs]
 
 
 def seal_result(bundle: Bundle, key: bytes, head: Head, outputs: Sequence[Part]) -> bytes:
@@ -114,6 +152,13 @@ def seal_list(bundle: Bundle, kind: Kind, key: bytes, sealed: Sequence[bytes]) -
     return sealed[0] if len(sealed) == 1 else bundle.seal_parts(_LISTS[kind], key, sealed)
 
 
+def stream_list(bundle: Bundle, key: bytes, requests: Sequence[Stream]) -> Stream:
+    """Returns what `seal_list` does for the requests of several batches."""
+    sizes, pieces = [each.size for each in requests], chain.from_iterable(each.pieces for each in requests)
+    envelope = Envelope(bundle.format, Kind.REQUEST_LIST, bundle.fingerprint, key, ())
+    return Stream(sealed_size(bundle.format, sizes), envelope.stream(sizes, pieces))
+
+
 def open_list(bundle: Bundle, kind: Kind, data: object) -> Sequence[Part]:
     """Returns what `seal_list` was given. Each is still to be checked."""
     data = require_bytes_of(kind, data)
@@ -161,30 +206,34 @@ class CallReader:
     """Checks a program's calls. It runs for every evaluation, so what is the same for all is worked out once."""
 
     def __init__(self, bundle: Bundle, sizes: Sizes) -> None:
-        self._bundle, self._public = bundle, bundle.signature.numbers(secret=False)
+        self.bundle, self.sizes, self._public = bundle, sizes, bundle.signature.numbers(secret=False)
         self._sizes = {  # of the ciphertexts of each secret argument
             number: [sizes.inputs[at] for at in bundle.inputs_of(number)]
             for number in bundle.signature.numbers(secret=True)
         }
 
-    def read(self, key: bytes, call: Call) -> Arguments:
-        """Returns the ciphertexts of all the secret arguments in their order, and the public ones as arrays."""
-        signature, inputs, lengths, public = self._bundle.signature, {}, {}, dict[int, Array]()
-        for request in call.requests:
-            envelope = open_envelope(request, Kind.REQUEST).require(self._bundle.fingerprint, key)
-            ((rows, vouched), numbers), start = self._read_head(envelope), 1
-            for number in numbers:
+    def read(self, key: bytes, call: Call, stored: Mapping[int, int] = {}) -> Arguments:
+        """Returns the ciphertexts of the secret arguments in their order, and the public ones as arrays.
+
+        It leaves out those that the server has `stored`, which are given with their rows.
+        """
+        signature, states = self.bundle.signature, self.open_state(key, call.state)
+        inputs = {number: value.ciphertexts for number, value in states.items()}
+        lengths, public, vouched = {**stored}, dict[int, Array](), False
+        for sealed in call.requests:
+            request = self.read_request(key, open_envelope(sealed, Kind.REQUEST))
+            vouched = request.head.vouched and len(request.inputs) == len(signature.specs)
+            for number, parts in request.inputs.items():
+                if number in stored or number in states:
+                    raise InputError(
+                        f"the server keeps {format_argument(number, signature.names)}, and a request holds it too",
+                        "Encrypt only the other arguments. To replace it, store it.",
+                    )
                 if number in inputs:
                     raise InputError(f"two of these requests hold arg{number}", "Give each secret argument once.")
-                inputs[number], lengths[number] = (
-                    envelope.parts[start : (start := start + len(self._sizes[number]))],
-                    rows,
-                )
-        if len(inputs) < len(self._sizes):
-            missing = min(self._sizes.keys() - inputs.keys())
-            raise InputError(
-                f"no request holds arg{missing}", "Give a list of requests that has every secret argument."
-            )
+                inputs[number], lengths[number] = parts, request.head.rows
+        if len(inputs) + len(stored) < len(self._sizes) or not call.requests:
+            raise self._refuse_missing(self._sizes.keys() - inputs.keys() - stored.keys())
         if self._public:
             pairs = zip(self._public, call.public, strict=True)
             public, rows = signature.fill(
@@ -192,28 +241,55 @@ class CallReader:
             )
             lengths |= dict.fromkeys(public, rows)
             signature.checks.check_arguments(public, rows)
-        rows = signature.require_one_length(lengths) if any(lengths.values()) else 0
-        head = Head(rows, vouched and len(numbers) == len(signature.specs))
-        return Arguments([part for number in self._sizes for part in inputs[number]], [*public.values()], head)
+        head = Head(signature.require_one_length(lengths) if any(lengths.values()) else 0, vouched)
+        return Arguments([part for number in sorted(inputs) for part in inputs[number]], [*public.values()], head)
 
-    def _read_head(self, request: Envelope) -> tuple[Head, list[int]]:
-        """Returns a request's head and the numbers of its arguments, once its parts are found to be theirs."""
-        if not request.parts or len(head := request.parts[0]) % _NUMBER_SIZE or not head:
-            raise malformed(request.kind)
-        rows, *numbers = _unpack_numbers(head)
+    def read_request(self, key: bytes, envelope: Envelope) -> Request:
+        """Returns what a request holds, once its parts are found to be its arguments'. It reads no ciphertext."""
+        lengths = envelope.require(self.bundle.fingerprint, key).sizes
+        if not lengths or lengths[0] % _NUMBER_SIZE or not 0 < lengths[0] <= _NUMBER_SIZE * (1 + len(self._sizes)):
+            raise malformed(envelope.kind)
+        rows, *numbers = _unpack_numbers(envelope.parts[0])
         if numbers != sorted(self._sizes.keys() & numbers):
-            raise malformed(request.kind)
-        request.require_sizes([len(head), *[size for number in numbers for size in self._sizes[number]]])
-        return _unpack_head(self._bundle, request, rows), numbers
+            raise malformed(envelope.kind)
+        first = [lengths[0], _ID_SIZE] if self.bundle.signature.states else [lengths[0]]
+        parts = envelope.require_sizes([*first, *[size for number in numbers for size in self._sizes[number]]])
+        start, inputs = len(first), {}
+        for number in numbers:
+            inputs[number] = parts[start : (start := start + len(self._sizes[number]))]
+        return Request(_unpack_head(self.bundle, envelope, rows), b"".join(parts[1 : len(first)]), inputs)
+
+    def read_state(self, key: bytes, envelope: Envelope) -> dict[int, StateValue]:
+        return read_state(self.bundle, self.sizes, key, envelope)
+
+    def open_state(self, key: bytes, state: Part | None) -> dict[int, StateValue]:
+        return self.read_state(key, open_envelope(state, Kind.STATE)) if state else {}
+
+    def _refuse_missing(self, missing: Collection[int]) -> InputError:
+        signature = self.bundle.signature
+        require_stored(signature, [number for number in missing if number in signature.kept])
+        if not missing:
+            return InputError("a call needs a request", "Give client.encrypt(), which holds no argument.")
+        wanted = "every secret argument" + " that the server does not keep" * bool(signature.kept)
+        return InputError(f"no request holds arg{min(missing)}", f"Give a list of requests that has {wanted}.")
 
 
-def largest_call_size(bundle: Bundle, sizes: Sizes, with_public: bool) -> int:
-    """Returns the bytes of a call with a request for each secret argument."""
-    requests = [
-        sealed_size(bundle.format, [2 * _NUMBER_SIZE, *(sizes.inputs[at] for at in bundle.inputs_of(number))])
-        for number in bundle.signature.numbers(secret=True)
-    ]
-    public = [8 * math.prod(spec.shape) for spec in bundle.signature.specs if with_public and not spec.secret]
+def require_stored(signature: Signature, missing: Collection[int]) -> None:
+    """Refuses to go on if any kept argument is missing."""
+    if missing:
+        given = f"arg{min(missing)}=..."
+        raise InputError(
+            f"{format_argument(min(missing), signature.names)} has not been stored",
+            f"Store it first: server.store(client.encrypt({given})), or remote.store({given}).",
+        )
+
+
+def largest_call_size(bundle: Bundle, sizes: Sizes, with_public: bool, with_kept: bool = True) -> int:
+    """Returns the bytes of a call with a request for each secret argument, or for each that a server does not keep."""
+    signature = bundle.signature
+    numbers = [number for number in signature.numbers(secret=True) if with_kept or number not in signature.kept]
+    requests = [request_size(bundle, sizes, [number]) for number in numbers] or [request_size(bundle, sizes, [])]
+    public = [8 * math.prod(spec.shape) for spec in signature.specs if with_public and not spec.secret]
     return sealed_size(bundle.format, [_NUMBER_SIZE, *requests, *public])
 
 

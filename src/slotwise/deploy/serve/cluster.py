@@ -9,11 +9,12 @@ from typing import Any
 from slotwise.base.extras import import_extra
 from slotwise.base.frames import Part
 from slotwise.deploy.serve.host import Host
+from slotwise.deploy.serve.lanes import LaneWorker
 from slotwise.errors import BackendError, InputError, WorkerLostError
-from slotwise.runtime.workers.protocol import Reply, Worker, decode_reply, encode_request
+from slotwise.runtime.workers.protocol import Reply, decode_reply, encode_request
 
 
-def join(address: str, threads: int) -> tuple[Callable[[], Worker], int]:
+def join(address: str, threads: int) -> tuple[Callable[[], LaneWorker], int]:
     """Returns what starts a worker there, and how many there is room for. A connection that Ray has is kept."""
     ray = import_extra("ray", "ray")
     if not isinstance(address, str):
@@ -45,6 +46,10 @@ class _Actor:
                 f"a worker on the cluster was lost: {str(error).strip()[-500:]}",
                 "Every node needs this version of slotwise.",
             ) from None
+
+    def is_alive(self) -> bool:
+        """Returns True, since only a request shows that an actor is lost."""
+        return True
 
     def close(self) -> None:
         self._ray.kill(self._handle)

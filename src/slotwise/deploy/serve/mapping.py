@@ -9,11 +9,13 @@ from queue import SimpleQueue
 
 from slotwise.base.progress import track
 from slotwise.deploy.format.messages import Call
-from slotwise.deploy.serve.lanes import TRIES, Lane
+from slotwise.deploy.serve.lanes import TRIES, Lane, Stored
 from slotwise.errors import WorkerLostError
 
 
-def map_requests(lanes: Sequence[Lane], keys: bytes, calls: Sequence[Callable[[], Call]]) -> list[bytes]:
+def map_requests(
+    lanes: Sequence[Lane], keys: bytes, stored: Stored, calls: Sequence[Callable[[], Call]]
+) -> list[bytes]:
     """Returns the results in order. Each call is made when its turn comes, and the lanes are closed at the end."""
     waiting: SimpleQueue[int | None] = SimpleQueue()
     finished: SimpleQueue[tuple[int, bytes] | Exception] = SimpleQueue()
@@ -23,10 +25,10 @@ def map_requests(lanes: Sequence[Lane], keys: bytes, calls: Sequence[Callable[[]
         # A lane takes no call before its worker is ready, since a cluster may never have room for it.
         number = None
         try:
-            lane.admit(0, keys)
+            lane.admit(0, keys, stored)
             losses[lane] = 0
             if (number := waiting.get()) is not None:
-                finished.put((number, lane.run_once(0, keys, calls[number]())))
+                finished.put((number, lane.run_once(0, keys, calls[number](), stored)))
         except WorkerLostError:
             losses[blamed := lane if number is None else number] += 1
             if losses[blamed] >= TRIES:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from tenseal import sealapi
 
@@ -59,8 +60,7 @@ class _WireClient:
 
     @_refusing_bad_numbers()
     def decrypt(self, ciphertexts: Sequence[Part], types: Sequence[State]) -> Timed[Array]:
-        pairs = zip(self._wire.outputs, ciphertexts, strict=True)
-        return self._client.decrypt([self._wire.load(sealapi.Ciphertext(), form, data) for form, data in pairs], types)
+        return self._client.decrypt([*map(self._wire.load_ciphertext, types, ciphertexts)], types)
 
     def _encrypt_one(self, number: int, vector: Array) -> Part:
         state = self._spec.inputs[number]
@@ -73,7 +73,8 @@ class _WireServer:
     def __init__(self, executable: Executable, threads: int) -> None:
         context = Context(executable.parameters)
         self._server, self._wire = SealServer(executable, context), Wire(context, executable.spec)
-        self.sizes = self._wire.sizes
+        self.sizes, self._types = self._wire.sizes, executable.spec.inputs
+        self._stored: dict[int, dict[int, Callable[[], Part]]] = {}  # what reads each input, by client
 
     def add_keys(self, client: int, keys: Iterable[Part]) -> None:
         pairs = zip(self._wire.keys.items(), keys, strict=True)
@@ -81,12 +82,24 @@ class _WireServer:
 
     def drop_keys(self, client: int) -> None:
         self._server.drop_keys(client)
+        self._stored.pop(client, None)
+
+    def store(self, client: int, inputs: Sequence[int], ciphertexts: Sequence[Part]) -> None:
+        readers = {number: partial(ciphertexts.__getitem__, at) for at, number in enumerate(inputs)}
+        self._stored.setdefault(client, {}).update(readers)
+
+    def drop_stored(self, client: int, inputs: Sequence[int]) -> None:
+        for number in inputs:
+            self._stored.get(client, {}).pop(number, None)
+
+    def close(self) -> None:
+        pass
 
     @_refusing_bad_numbers()
     def evaluate(self, client: int, inputs: Sequence[Part], late_tables: Mapping[int, Array]) -> Timed[Part]:
-        pairs = zip(self._wire.inputs, inputs, strict=True)
-        ciphertexts = [self._wire.load(sealapi.Ciphertext(), form, data) for form, data in pairs]
-        outputs = self._server.evaluate(client, ciphertexts, late_tables)
+        stored, given = self._stored.get(client, {}), iter(inputs)
+        parts = (stored[number]() if number in stored else next(given) for number in range(len(self._types)))
+        outputs = self._server.evaluate(client, [*map(self._wire.load_ciphertext, self._types, parts)], late_tables)
         return Timed([*map(self._wire.dump, outputs.items, self._wire.outputs)], outputs.ms)
 
 

@@ -64,6 +64,8 @@ class Wire:
         self.outputs = [self._ciphertext_form(state, seeded=False) for state in spec.outputs]
         lists = ([*map(_sent_size, forms)] for forms in (self.keys.values(), self.inputs, self.outputs))
         self.sizes = Sizes(_sent_size(self.secret), _sent_size(self.public), *lists)
+        typed = zip(spec.inputs + spec.outputs, self.inputs + self.outputs, strict=True)
+        self._ciphertexts = {(state, _sent_size(form)): form for state, form in typed}
 
     def is_seeded(self, state: State) -> bool:
         """Returns whether a seed stands for half of such an input.
@@ -72,6 +74,12 @@ class Wire:
         """
         parameters = self._context.parameters
         return not parameters.public_key and (self._context.ckks or state.level == len(parameters.primes) - 1)
+
+    def load_ciphertext(self, state: State, data: Part) -> Any:
+        """Returns an input or an output. A State's value may be either, so its size tells whether it has a seed."""
+        if (state, len(data)) not in self._ciphertexts:
+            raise FormatError(f"no such ciphertext has {len(data)} bytes", "Make it again.")
+        return self.load(sealapi.Ciphertext(), self._ciphertexts[state, len(data)], data)
 
     def dump(self, thing: Any, form: Form) -> bytes:
         with _scratch_path(holds_secret=form is self.secret) as path:

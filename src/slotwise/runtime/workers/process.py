@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import subprocess
 import tempfile
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from slotwise.base.forks import register_at_fork
 from slotwise.base.frames import Part, read_parts, write_parts
 from slotwise.errors import BackendError, WorkerLostError
 from slotwise.runtime.workers.protocol import Reply, decode_reply, encode_request
@@ -19,6 +22,9 @@ from slotwise.runtime.workers.protocol import Reply, decode_reply, encode_reques
 _LONGEST_QUOTE = 500
 _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 _BUFFER = 1 << 20  # in bytes. A request up to this size is one write, and so wakes the worker once.
+_IN_WORKER = "SLOTWISE_IN_WORKER"
+# A fork waits for this. Its child would else hold the pipes of a worker that is starting, and that would never return.
+_STARTING = threading.RLock()
 
 
 class Process:
@@ -26,21 +32,26 @@ class Process:
 
     def __init__(self, name: str, command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> None:
         self._name, self._log = name, _open_log()
+        # A worker leads a session, so that Ctrl-C at a prompt does not cost the keys. Its own workers stay in that, so
+        # that one signal ends them all, even those that are stopped.
+        leads = _IN_WORKER not in os.environ
         try:
-            self.child = subprocess.Popen(
-                command,
-                bufsize=_BUFFER,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                start_new_session=True,  # Ctrl-C at a prompt must not cost the keys
-                env=os.environ | dict(environment or {}),
-            )
+            with _STARTING:
+                self.child = subprocess.Popen(
+                    command,
+                    bufsize=_BUFFER,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=self._log,
+                    start_new_session=leads,
+                    env=os.environ | {_IN_WORKER: "1", **(environment or {})},
+                )
+                self._stop = weakref.finalize(self, _stop, self.child, self._log, leads and hasattr(os, "killpg"))
+                _PROCESSES.add(self)
         except OSError as error:
             self._log.close()
             way_out = f"Check {command[0]}, and that this process may open more files and start more processes."
             raise BackendError(f"cannot start the {name}: {error}", way_out) from None
-        self._stop = weakref.finalize(self, _stop, self.child, self._log, os.getpid())
 
     def ask(self, request: str, parts: Sequence[Part] = (), **fields: Any) -> Reply:
         child, message = self.child, encode_request(request, parts, fields)
@@ -58,6 +69,17 @@ class Process:
 
     def close(self) -> None:
         self._stop()
+
+    def is_alive(self) -> bool:
+        return self.child.poll() is None
+
+    def _disown(self) -> None:
+        """Lets go of the worker in a forked child, without a signal, a flush or the lock of a pipe's buffer."""
+        self._stop.detach()
+        self.child.returncode = 0
+        for stream in (self.child.stdin, self.child.stdout, self._log):
+            assert isinstance(stream, io.BufferedReader | io.BufferedWriter | io.BufferedRandom)
+            stream.raw.close()
 
     def _diagnose_loss(self) -> WorkerLostError:
         status, said = self.child.wait(), ""
@@ -91,11 +113,23 @@ def _open_log() -> IO[bytes]:
         return open(os.devnull, "w+b")
 
 
-def _stop(child: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:
-    if os.getpid() == owner:
-        child.kill()
-        child.wait()
+def _stop(child: subprocess.Popen[bytes], log: IO[bytes], leads_group: bool) -> None:
+    if leads_group:
+        with suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)
+    child.kill()
+    child.wait()
     for stream in (child.stdin, child.stdout, log):
         with suppress(OSError):
             assert stream
             stream.close()
+
+
+def _disown_workers() -> None:
+    _STARTING.release()
+    for process in _PROCESSES:
+        process._disown()
+
+
+_PROCESSES = weakref.WeakSet[Process]()
+register_at_fork(before=_STARTING.acquire, after_in_parent=_STARTING.release, after_in_child=_disown_workers)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.base.file_parts import FileParts
 from slotwise.base.frames import Part
 from slotwise.base.progress import track
 from slotwise.executable import ClientSpec, Executable, State
@@ -15,6 +17,8 @@ from slotwise.runtime.library import ENCODING, MAKING_KEYS, Sizes, Timed
 from slotwise.runtime.workers.descriptions import describe_executable, describe_spec
 from slotwise.runtime.workers.process import count_cores
 from slotwise.runtime.workers.protocol import Reply, Worker, decode_table, encode_table
+
+_STORED_AT_ONCE = 8 << 20  # in bytes. The engine reuses its buffer for messages of this size.
 
 
 class ClientProxy:
@@ -73,6 +77,21 @@ class ServerProxy:
 
     def drop_keys(self, client: int) -> None:
         self.worker.ask("drop_keys", client=client)
+
+    def store(self, client: int, inputs: Sequence[int], ciphertexts: Sequence[Part]) -> None:
+        if isinstance(ciphertexts, FileParts):
+            places = {"offsets": ciphertexts.offsets, "checksums": ciphertexts.checksums}
+            self.worker.ask("store_file", [os.fsencode(ciphertexts.path)], client=client, inputs=inputs, **places)
+            return
+        step = max(_STORED_AT_ONCE // len(ciphertexts[0]), 1)
+        for at in range(0, len(inputs), step):
+            self.worker.ask("store", ciphertexts[at : at + step], client=client, inputs=inputs[at : at + step])
+
+    def drop_stored(self, client: int, inputs: Sequence[int]) -> None:
+        self.worker.ask("drop_stored", client=client, inputs=inputs)
+
+    def close(self) -> None:
+        self.worker.close()
 
     def evaluate(
         self, client: int, inputs: Sequence[Part], late_tables: Mapping[int, Array], laps: bool = False

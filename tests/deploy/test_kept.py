@@ -1,0 +1,203 @@
+"""Arguments that a server keeps: Stored tables and States."""
+
+import threading
+import tracemalloc
+from functools import cache
+
+import numpy as np
+import pytest
+
+import slotwise as sw
+from slotwise.deploy.client import read_credential, stream_request
+from slotwise.deploy.format.envelope import Kind, scan_envelope
+from slotwise.deploy.ledger import KEPT_RESULTS
+from slotwise.deploy.server import store_envelopes
+
+TABLE, QUERY = np.random.default_rng(0).integers(-9, 10, (40, 6)), np.arange(6) - 2
+CALLS = KEPT_RESULTS + 4
+
+
+@cache
+def search(backend="lattigo"):
+    specs = sw.Stored(TABLE.shape, "int64", (-9, 9)), sw.Secret(6, "int64", (-9, 9))
+    return sw.compile(lambda table, query: table @ query, *specs, backend=backend)
+
+
+@cache
+def total(backend="lattigo"):
+    specs = sw.State(3, "int64", (0, 10**5), calls=CALLS), sw.Secret(3, "int64", (0, 9))
+    return sw.compile(lambda total, x: total + x, *specs, backend=backend)
+
+
+def open_sides(program, threads=1):
+    client = program.client()
+    return client, program.server(client.evaluation_keys(), threads)
+
+
+def open_total(backend="lattigo"):
+    client, server = open_sides(total(backend))
+    server.store(client.encrypt(total=[0, 10, 20]))
+    return client, server
+
+
+def store_file(client, server, path, table):
+    with path.open("wb") as file:
+        file.writelines(stream_request(client, {0: table}).pieces)
+    store_envelopes(server, [scan_envelope(path, Kind.REQUEST)])
+
+
+def test_a_stored_table_answers_queries_until_it_is_replaced(backend):
+    client, server = open_sides(search(backend))
+    with pytest.raises(sw.Error, match=r"arg0 \(table\) has not been stored"):
+        server.run(client.encrypt(QUERY))
+    assert client.decrypt(server.run(client.encrypt(TABLE, QUERY))).tolist() == (TABLE @ QUERY).tolist()
+    with pytest.raises(sw.Error, match="has not been stored"):
+        server.run(client.encrypt(QUERY))
+    for table in TABLE, TABLE[::-1], TABLE[:7].astype("int8"):
+        server.store(client.encrypt(table=table))
+        for request, query in (client.encrypt(QUERY), QUERY), (client.encrypt(arg1=-QUERY), -QUERY):
+            assert client.decrypt(server.run(request)).tolist() == (table @ query).tolist()
+
+
+def test_what_cannot_be_stored_is_refused_and_changes_nothing():
+    client, server = open_sides(search())
+    server.store(request := client.encrypt(table=TABLE))
+    other = client.encrypt(table=-TABLE)
+    for message, mistake in {
+        r"arg1 \(query\) comes with each call": lambda: server.store(client.encrypt(-TABLE, QUERY)),
+        "two of these hold arg0": lambda: server.store([other, request]),
+        "for the key": lambda: server.store(search().client().encrypt(table=TABLE)),
+        "nothing here to store": lambda: server.store([]),
+        "must be bytes": lambda: server.store(TABLE),
+        "is a result, not a request": lambda: server.store([other, server.run(client.encrypt(QUERY))]),
+        r"the server keeps arg0 \(table\)": lambda: server.run([other, client.encrypt(QUERY)]),
+        "no request holds arg1": lambda: server.run([]),
+        "has no State": server.state,
+        "arg0 holds 10, outside": lambda: client.encrypt(table=TABLE + 1),
+        r"arg0 has shape \(41, 6\)": lambda: client.encrypt(table=np.zeros((41, 6), int)),
+        "arg0 has dtype float64": lambda: client.encrypt(table=TABLE / 2),
+        "takes 2 secret arguments": client.encrypt,
+    }.items():
+        with pytest.raises(sw.Error, match=message):
+            mistake()
+    assert client.decrypt(server.run(client.encrypt(QUERY))).tolist() == (TABLE @ QUERY).tolist()
+
+
+def test_stored_arguments_come_in_any_order_and_outlive_the_engine():
+    specs = sw.Stored(4, "float32", (0, np.arange(4) + 1)), sw.Public(4, "float32", (0, 1)), sw.Stored(4, "f4", (0, 9))
+    client, server = open_sides(sw.compile(lambda x, w, y: (x * w + y, y), *specs))
+    x, w, y = np.float32([[1, 2, 0, 4], [1, 0.5, 0, 0.25], [9, 8, 7, 6]])
+    for wrong, message in (x[::-1], r"holds 4 at \[0\]"), (x * np.nan, "NaN"):
+        with pytest.raises(sw.Error, match=message):
+            client.encrypt(x=wrong)
+    server.store(client.encrypt(y=y))
+    assert np.allclose(client.decrypt(server.run(client.encrypt(x=x / 2), w)), [x * w / 2 + y, y], atol=1e-3)
+    server.store([client.encrypt(x=x)])
+    server._lane._worker._server.worker.child.kill()
+    assert np.allclose(client.decrypt(server.run(client.encrypt(), w)), [x * w + y, y], atol=1e-3)
+    with pytest.raises(sw.Error, match="a call needs a request"):
+        server.run([], w)
+
+
+def test_a_table_in_a_file_is_checked_at_each_read(backend, tmp_path):
+    client, server = open_sides(search(backend))
+    store_file(client, server, path := tmp_path / "table", TABLE)
+    query, whole = client.encrypt(QUERY), path.read_bytes()
+    for spoil in (lambda: path.write_bytes(whole[:-99]), lambda: path.write_bytes(whole[::-1]), path.unlink):
+        assert client.decrypt(server.run(query)).tolist() == (TABLE @ QUERY).tolist()
+        spoil()
+        with pytest.raises(sw.Error, match="the file of a stored argument") as refusal:
+            server.run(query)
+        assert str(tmp_path) not in refusal.value.cause
+        path.write_bytes(whole)
+
+
+def test_a_memory_mapped_table_is_encrypted_in_pieces(tmp_path):
+    table = np.random.default_rng(0).uniform(-1, 1, (1 << 15, 64)).astype("float32")
+    program = sw.compile(lambda table: table.sum(axis=0), sw.Stored(table.shape, "float32", (-1, 1)), tolerance=0.1)
+    client, server = open_sides(program, threads=2)
+    np.save(tmp_path / "table.npy", table)
+    tracemalloc.start()
+    try:
+        store_file(client, server, tmp_path / "table", np.load(tmp_path / "table.npy", mmap_mode="r"))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * table.nbytes < (tmp_path / "table").stat().st_size == stream_request(client, {0: table}).size
+    assert np.allclose(client.decrypt(server.run(client.encrypt())), table.sum(axis=0, dtype=float), atol=0.1)
+
+
+def test_a_state_follows_its_calls_up_to_their_limit(backend):
+    client, server = open_total(backend)
+    assert client.decrypt(server.state()).tolist() == [0, 10, 20]
+    for count in range(1, CALLS + 1):
+        result = server.run(last := client.encrypt([1, 2, 9]))
+        assert client.decrypt(result).tolist() == [count, 10 + 2 * count, 20 + 9 * count]
+    with pytest.raises(sw.Error, match=f"{CALLS} of the {CALLS} calls"):
+        server.run(client.encrypt([1, 1, 1]))
+    assert server.run(last) == result
+    assert client.decrypt(server.state()).tolist() == client.decrypt(result).tolist()
+    server.store(client.encrypt(total=[5, 5, 5]))
+    assert client.decrypt(server.run(last)).tolist() == [6, 7, 14]
+    with pytest.raises(sw.Error, match="outside the range 0 to 100000"):
+        client.encrypt(total=[0, 0, 10**5 + 1])
+
+
+def test_a_call_that_is_sent_again_counts_once():
+    client, server = open_total()
+    requests = [client.encrypt([1, 1, 1]) for _ in range(KEPT_RESULTS + 1)]
+    results = [*map(server.run, requests)]
+    assert [*map(server.run, requests[1:])] == results[1:]
+    with pytest.raises(sw.Error, match="has been counted already"):
+        server.run(requests[0])
+    assert client.decrypt(server.state())[0] == len(requests)
+
+
+def test_a_saved_state_keeps_its_count(backend):
+    client, server = open_total(backend)
+    server.map([client.encrypt([1, 0, 0]) for _ in range(CALLS - 1)])
+    other = total(backend).server(client.evaluation_keys())
+    for mistake in (other.state, lambda: other.run(client.encrypt([1, 0, 0]))):
+        with pytest.raises(sw.Error, match=r"arg0 \(total\) has not been stored"):
+            mistake()
+    assert client.decrypt(other.run(client.encrypt([7, 7, 7], [1, 2, 3]))).tolist() == [8, 9, 10]
+    other.store(server.state())
+    assert client.decrypt(other.run(client.encrypt([1, 0, 0]))).tolist() == [CALLS, 10, 20]
+    with pytest.raises(sw.Error, match=f"{CALLS} of the {CALLS} calls"):
+        other.run(client.encrypt([1, 0, 0]))
+    with pytest.raises(sw.Error, match="a state for the key"):
+        total(backend).client().decrypt(other.state())
+
+
+def test_a_failed_call_leaves_the_state_and_threads_take_turns():
+    client, server = open_total()
+    state, requests = server.state(), [client.encrypt([1, 2, 3]) for _ in range(8)]
+    for wrong in requests[0][:-1], state, [requests[0], requests[1]], client.encrypt([0, 0, 0], [1, 2, 3]):
+        with pytest.raises(sw.Error):
+            server.run(wrong)
+    assert server.state() == state
+    server._lane._worker._server.worker.child.kill()
+    threads = [threading.Thread(target=server.run, args=(each,)) for each in requests * 2]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    assert client.decrypt(server.state()).tolist() == [8, 26, 44]
+
+
+def test_map_runs_a_state_in_order_or_not_at_all():
+    client, server = open_total()
+    requests = [client.encrypt([1, 0, 0]) for _ in range(CALLS + 1)]
+    with pytest.raises(sw.Error, match=f"these are {CALLS + 1} more"):
+        server.map(requests)
+    with pytest.raises(sw.Error, match="a cluster cannot share them out"):
+        server.map(requests[:2], address="127.0.0.1:1")
+    results = server.map([*requests[:CALLS], requests[0]])
+    assert [client.decrypt(each)[0] for each in results] == [*range(1, CALLS + 1), 1]
+
+
+def test_the_credential_is_saved_with_the_secret_key(tmp_path):
+    (client := search().client()).save(tmp_path / "key")
+    credential = read_credential(client)
+    assert len(credential) == 32
+    assert credential == read_credential(search().client(tmp_path / "key")) != read_credential(search().client())
+    assert credential not in client.evaluation_keys() + client.encrypt(TABLE, QUERY)
