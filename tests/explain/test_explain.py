@@ -55,7 +55,7 @@ def test_the_sizes_are_those_that_are_sent(backend, spec, options):
     result = program.server(keys).run(request)
     parts = [open_envelope(message, *Kind).parts for message in (keys, request, result)]
     sent = Traffic(*(sum(map(len, each[skipped:])) for each, skipped in zip(parts, (0, 1, 1), strict=True)))
-    assert program._forecast.traffic == sent
+    assert program._forecast.transfers.traffic == sent
     assert f"{format_bytes(sent.key_bytes)}, sent" in str(
         program
     ) and f"upload {format_bytes(sent.upload_bytes)}" in str(program)
@@ -122,3 +122,17 @@ def test_numbers_read_well():
     ]
     assert [*map(format_duration, (0, 0.0123, 999.9, 9e4))] == ["0 ms", "0.0123 ms", "1 s", "1.5 min"]
     assert [format_count(count, "slot") for count in (1, 2048)] == ["1 slot", "2,048 slots"]
+
+
+def test_what_the_server_keeps_is_no_part_of_a_call(tmp_path):
+    specs = sw.State(3, "int64", (0, 0), calls=10), ints(3, 4000, kind=sw.Stored), ints(4000)
+    program = sw.compile(lambda total, table, x: total + table @ x, *specs)
+    program.save_bundle(tmp_path / "bundle")
+    bundle = program._contents.bundle
+    sizes, kept = bundle.open_client().sizes.inputs, len(bundle.inputs_of(0) + bundle.inputs_of(1))
+    for text in (str(program), str(sw.load(tmp_path / "bundle"))):
+        assert f"Stored      {format_bytes(sum(sizes[:kept]))} ({kept} ciphertexts), sent to the server once" in text
+        assert f"upload {format_bytes(sum(sizes[kept:]))} ({format_count(len(sizes) - kept, 'ciphertext')})" in text
+        assert "up to 10 calls. A call may find it from -2,916,000 to 2,916,000" in " ".join(text.split())
+    forecast = program._forecast
+    assert forecast.read_ms > 0 and forecast.total_ms == pytest.approx(program.stats["predicted_ms"])

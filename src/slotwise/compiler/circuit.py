@@ -9,7 +9,7 @@ from functools import cached_property
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from slotwise.compiler.costs.tally import Moduli, Tally, is_scalar
+from slotwise.compiler.costs.tally import Moduli, Tally, is_scalar, split_inputs
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
@@ -38,6 +38,7 @@ class Circuit:
         self.tables = Tables(function)
         self.table_numbers: dict[SSAValue, int] = {op.result: number for number, op in enumerate(self.tables.encodes)}
         self.inputs = rlwe.encrypted_arguments(function)
+        self.sent_inputs, self.kept_inputs = split_inputs(function)
         self.ops = rlwe.encrypted_ops(function)
         self.outputs = list(terminator(function.body.block).operands)
         self.storage = rlwe.number_buffers(function)
@@ -81,7 +82,12 @@ class Circuit:
 
     def client_ms(self, target: Target) -> tuple[float, float]:
         """Returns the time to encrypt, and the time to decrypt."""
-        return Tally(inputs=self.inputs).ms(target, self._moduli), Tally(outputs=self.outputs).ms(target, self._moduli)
+        encrypting, decrypting = Tally(inputs=self.sent_inputs), Tally(outputs=self.outputs)
+        return encrypting.ms(target, self._moduli), decrypting.ms(target, self._moduli)
+
+    def reading_ms(self, target: Target) -> float:
+        """Returns the server's time to read the inputs that it keeps."""
+        return Tally(kept=self.kept_inputs).ms(target, self._moduli)
 
     def key_memory(self, library: Capabilities) -> int:
         """Returns about the bytes that a server holds for one client. Without chosen digits, keys have all levels."""

@@ -39,8 +39,13 @@ def describe_arguments(signature: Signature) -> Iterator[str]:
         # A lone argument is given by position, so its name would only be noise.
         name = signature.names[number] if len(signature.names) > 1 else ""
         called = f", called {escape_unprintable(name)}" if name else ""
-        kind = "secret" if spec.secret else "public"
-        yield f"arg{number}: {kind} {spec.dtype} of shape {spec.shape}, {_describe_bounds(spec)}{called}"
+        kind, state = "secret" if spec.secret else "public", signature.states.get(number)
+        yield f"arg{number}: {kind} {spec.dtype} of shape {spec.shape}, {_describe_bounds(state or spec)}{called}"
+        if number in signature.stored:
+            yield "stored: sent once, and kept by the server"
+        if state:
+            result, calls = [*signature.states].index(number), format_count(signature.calls, "call")
+            yield f"a state that out{result} replaces, for up to {calls}. A call may find it {_describe_bounds(spec)}"
         yield from sent
         yield from (f"columns: {format_header(header)}" for header in signature.headers_of(number))
     if signature.batch_rows:

@@ -56,7 +56,7 @@ def _figures(forecast: Forecast) -> dict[str, str]:
         "Depth": str(forecast.compiled.depth),
         "Ring degree": str(parameters.ring_degree),
         "Bits of the modulus": str(parameters.log_qp),
-        **dict(zip(("Keys", "Upload", "Download"), map(format_bytes, forecast.traffic), strict=True)),
+        **dict(zip(("Keys", "Upload", "Download"), map(format_bytes, forecast.transfers.traffic), strict=True)),
     }
 
 

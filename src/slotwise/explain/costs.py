@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from xdsl.ir import Operation
 
 from slotwise.base.formatting import escape_unprintable, format_place
+from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import location_of, shape_of
 from slotwise.errors import Location
+from slotwise.executable import ClientSpec
 from slotwise.fhe.costs import load_costs
 from slotwise.fhe.target import Target
 from slotwise.runtime.backends import BACKENDS, Backend
+from slotwise.runtime.library import Traffic
 
 _WORK: dict[type[Operation], str] = {
     rlwe.RotateOp: "rotations",
@@ -63,6 +66,22 @@ class Memory(NamedTuple):
     ciphertexts: int
 
 
+class Transfers(NamedTuple):
+    """What is sent: the keys and the kept inputs once, and the other inputs and the outputs for each call."""
+
+    traffic: Traffic  # without the kept inputs
+    kept_bytes: int
+    kept_inputs: int
+
+
+def predict_transfers(backend: Backend, spec: ClientSpec, kept: Collection[int]) -> Transfers:
+    """`kept` has the numbers of the inputs that a server keeps."""
+    predict = BACKENDS[backend.target].library.predict_traffic
+    traffic = predict(spec)
+    kept_bytes = predict(replace(spec, inputs=tuple(spec.inputs[at] for at in kept))).upload_bytes if kept else 0
+    return Transfers(traffic._replace(upload_bytes=traffic.upload_bytes - kept_bytes), kept_bytes, len(kept))
+
+
 class Forecast:
     """What a program is predicted to take. It needs no key and no worker."""
 
@@ -75,8 +94,9 @@ class Forecast:
         self.step_ms = self.circuit.step_ms(target)
         self.eval_ms = sum(self.step_ms.values())
         self.encrypt_ms, self.decrypt_ms = self.circuit.client_ms(target)
-        self.total_ms = self.encrypt_ms + self.eval_ms + self.decrypt_ms
-        self.traffic = BACKENDS[backend.target].library.predict_traffic(self.circuit.spec)
+        self.read_ms = self.circuit.reading_ms(target)
+        self.total_ms = self.encrypt_ms + self.read_ms + self.eval_ms + self.decrypt_ms
+        self.transfers = predict_transfers(backend, self.circuit.spec, self.circuit.interface.kept_inputs)
 
     @cached_property
     def lines(self) -> list[Line]:
@@ -123,4 +143,19 @@ class Forecast:
         for value, number in circuit.storage.items():
             buffers[number] = max(buffers[number], size(state_of(value)))
         constants = tables + min(encoded, circuit.encoding_budget())
-        return Memory(circuit.key_memory(library), constants, sum(buffers.values()))
+        ciphertexts = _measure_peak(circuit, size) if circuit.kept_inputs else sum(buffers.values())
+        return Memory(circuit.key_memory(library), constants, ciphertexts)
+
+
+def _measure_peak(circuit: Circuit, size: Callable[[State], int]) -> int:
+    """Returns the most bytes of ciphertexts that are live at once, if a kept input is read when it is first needed."""
+    live = {value: size(state_of(value)) for value in circuit.sent_inputs}
+    last_uses = {value: op for op in circuit.ops for value in op.sources if value not in circuit.outputs}
+    peak = sum(live.values())
+    for op in circuit.ops:
+        values = [value for value in (*op.sources, *op.results) if value in circuit.value_numbers]
+        live |= {value: size(state_of(value)) for value in values}
+        peak = max(peak, sum(live.values()))
+        for value in {value for value in values if last_uses.get(value) is op}:
+            del live[value]
+    return peak

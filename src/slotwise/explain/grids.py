@@ -7,6 +7,7 @@ import io
 import math
 from collections.abc import Sequence
 from colorsys import hls_to_rgb
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -54,18 +55,20 @@ class _Map(NamedTuple):
 
 
 def describe_packing(packing: Packing) -> str:
-    index, layout = packing.index, packing.layout
-    used, repeats = int((index >= 0).sum()), packing.slots // index.shape[1]
+    index, layout = packing.layout.index(packing.slots), packing.layout
+    used = sum(int((held >= 0).sum()) for held in index.values()) if layout.most_copies > 1 else layout.size
+    repeats = packing.slots // index.width
     parts = [format_count(len(index), "ciphertext")]
     if (copies := used / math.prod(layout.shape)) > 1:
         parts.append(f"{copies:.3g} copies of each element")
-    parts.append(f"{used:,} of {format_count(index.size, 'slot')} in use")
+    parts.append(f"{used:,} of {format_count(len(index) * index.width, 'slot')} in use")
     return ", ".join(parts) + (f", repeated {repeats:,} times" if repeats > 1 else "")
 
 
 def draw_grid(packing: Packing) -> Markup:
     """Draws one period of each of the first ciphertexts."""
-    index, shape = packing.index[:_MOST_CIPHERTEXTS], packing.layout.shape
+    shape, places = packing.layout.shape, packing.layout.index(packing.slots)
+    index = np.stack([*islice(places.values(), _MOST_CIPHERTEXTS)])
     colours = np.where(index < 0, _HUES, index.astype(np.int64) * _HUES // math.prod(shape))
     captions, cells, maps, y = list[_Caption](), list[_Cell](), list[_Map](), 0
 

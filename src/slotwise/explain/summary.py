@@ -15,10 +15,9 @@ from slotwise.compiler.compiled import Compiled
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.executable import ClientSpec
 from slotwise.explain.arguments import describe_arguments, describe_outputs, name_array
-from slotwise.explain.costs import Forecast
+from slotwise.explain.costs import Forecast, Transfers, predict_transfers
 from slotwise.fhe.parameters import MAX_LOG_QP, Parameters
-from slotwise.runtime.backends import BACKENDS, Backend
-from slotwise.runtime.library import Traffic
+from slotwise.runtime.backends import Backend
 from slotwise.signature import Signature
 
 Facts = Iterator[tuple[str, str]]  # an empty heading carries on the last
@@ -46,7 +45,14 @@ def program_facts(forecast: Forecast) -> Facts:
         yield from _agreement(compiled.agreement)
     yield from _errors(compiled)
     yield from _checks(compiled.signature)
-    steps = {"encrypt": forecast.encrypt_ms, "evaluate": forecast.eval_ms, "decrypt": forecast.decrypt_ms}
+    steps = {
+        "encrypt": forecast.encrypt_ms,
+        "read": forecast.read_ms,
+        "evaluate": forecast.eval_ms,
+        "decrypt": forecast.decrypt_ms,
+    }
+    if not circuit.kept_inputs:
+        del steps["read"]
     yield "Time", f"about {format_duration(forecast.total_ms)} on one thread ({_format_parts(steps, format_duration)})"
     by_work = sorted(forecast.by_work(forecast.step_ms).items(), key=lambda pair: -pair[1])[:3]
     if shares := [f"{forecast.share(ms):.0%} {work}" for work, ms in by_work if forecast.share(ms) >= 0.005]:
@@ -56,8 +62,10 @@ def program_facts(forecast: Forecast) -> Facts:
         with show_progress("Compiling without bootstraps"):
             alternatives = compiled.origin.list_alternatives()
         yield from (("" if number else "Instead", line) for number, line in enumerate(alternatives))
-    yield from _traffic(circuit.spec, forecast.traffic)
+    yield from _traffic(circuit.spec, forecast.transfers)
     yield "Memory", f"about {format_bytes(sum(memory))} on the server ({_format_parts(memory._asdict(), format_bytes)})"
+    if forecast.transfers.kept_bytes:
+        yield "", "and what is stored, unless the server reads that from files"
     yield from _parameters(circuit.parameters, forecast.backend)
     if not compiled.clean_slots:
         yield "", "slots outside the results may tell of the weights, unless clean_slots zeroes them"
@@ -71,7 +79,8 @@ def bundle_facts(bundle: Bundle) -> Facts:
     if all(isinstance(bundle.stats.get(key), int | float) for key in ("predicted_ms", "depth", *COUNTS)):
         yield "Time", f"about {format_duration(bundle.stats['predicted_ms'])} on one thread"
         yield "Work", _work(bundle.stats)
-    yield from _traffic(bundle.spec, BACKENDS[bundle.backend.target].library.predict_traffic(bundle.spec))
+    kept = [at for number in bundle.signature.kept for at in bundle.inputs_of(number)]
+    yield from _traffic(bundle.spec, predict_transfers(bundle.backend, bundle.spec, kept))
     yield from _parameters(bundle.spec.parameters, bundle.backend)
 
 
@@ -135,16 +144,18 @@ def _work(stats: Mapping[str, Any]) -> str:
     return f"{', '.join(counts)}; depth {stats['depth']} (products in a row)"
 
 
-def _traffic(spec: ClientSpec, traffic: Traffic) -> Facts:
-    about = "about " * bool(spec.parameters.bootstrapping)
+def _traffic(spec: ClientSpec, transfers: Transfers) -> Facts:
+    about, (traffic, kept_bytes, kept) = "about " * bool(spec.parameters.bootstrapping), transfers
     yield (
         "Keys",
         f"{about}{format_bytes(traffic.key_bytes)}, sent to the server once" if traffic.key_bytes else "none to send",
     )
+    if kept:
+        yield "Stored", f"{format_bytes(kept_bytes)} ({format_count(kept, 'ciphertext')}), sent to the server once"
     yield (
         "Each call",
         (
-            f"upload {format_bytes(traffic.upload_bytes)} ({format_count(len(spec.inputs), 'ciphertext')}), "
+            f"upload {format_bytes(traffic.upload_bytes)} ({format_count(len(spec.inputs) - kept, 'ciphertext')}), "
             f"download {format_bytes(traffic.download_bytes)} ({format_count(len(spec.outputs), 'ciphertext')})"
         ),
     )

@@ -31,6 +31,8 @@ OPS = (*KEY_SWITCH, "rescale", "mul", "dot", "add", "add_plain", "mul_integer", 
 
 _BYTES_PER_MS = 1_250_000  # 10 Gbit/s
 _KEY_USES = 4
+_STORED_USES = 10
+_READ_BYTES_PER_MS = 670_000  # of a stored ciphertext, which the server unpacks at each call
 _SHORTEST_RUN = 8
 _PASS = 0.1  # over a residue, beside its transform
 # The conjugate-invariant ring has one more layer in its transforms, and twice the slots to encode.
@@ -96,6 +98,16 @@ def share_wide(sizes: Sequence[float]) -> float:
 
 def sending_ms(ring_degree: int, bits: float, polynomials: float = 2) -> float:
     return polynomials * ring_degree * bits / 8 / _BYTES_PER_MS
+
+
+def reading_ms(ring_degree: int, bits: float) -> float:
+    """Returns the time to read and unpack a ciphertext that the server keeps."""
+    return 2 * ring_degree * bits / 8 / _READ_BYTES_PER_MS
+
+
+def storing_ms(ring_degree: int, bits: float) -> float:
+    """Returns one run's share of sending such a ciphertext, which also stands for the room that it takes."""
+    return sending_ms(ring_degree, bits) / _STORED_USES
 
 
 def key_ms(ring_degree: int, bits: float, digits: float) -> float:

@@ -7,12 +7,16 @@ of 1 along axis 1.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from slotwise.base.arrays import Array, Shape
+from slotwise.base.arrays import Array, Shape, unique
+
+LAST_POSITION = 1 << 48  # that a layout may have, so that no sum of positions overflows
+
+_CHUNK_SIZE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,35 @@ class Digits:
 
     def lines(self) -> list[Array]:
         """Returns, for each axis, what each index along it adds to a position."""
-        lines = [np.zeros(size, np.int64) for size in self.shape]
-        for piece in self.pieces:
-            lines[piece.axis] += np.arange(self.shape[piece.axis]) // piece.stride % piece.size * piece.step
-        return lines
+        return [self._line(axis, np.arange(size)) for axis, size in enumerate(self.shape)]
+
+    def _line(self, axis: int, indices: Array) -> Array:
+        pieces = (piece for piece in self.pieces if piece.axis == axis)
+        return sum((indices // each.stride % each.size * each.step for each in pieces), np.zeros_like(indices))
+
+    def _cut_line(self, axis: int) -> Iterator[Array]:
+        """Yields one of the lines in chunks, since one axis may be most of a tensor."""
+        for start in range(0, size := self.shape[axis], _CHUNK_SIZE):
+            yield self._line(axis, np.arange(start, min(start + _CHUNK_SIZE, size)))
+
+    @property
+    def last_position(self) -> int:
+        return self.first + sum(
+            max(int(each.max()) for each in self._cut_line(axis)) for axis in range(len(self.shape))
+        )
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether the digits are nested, and those of each axis count all its indices and little more."""
+        counted = [1] * len(self.shape)
+        for piece in sorted(self.pieces, key=lambda piece: piece.stride):
+            if not (0 <= piece.axis < len(counted) and counted[piece.axis] == piece.stride < self.shape[piece.axis]):
+                return False
+            if not (1 < piece.size <= self.shape[piece.axis] and piece.size * piece.step < LAST_POSITION):
+                return False
+            counted[piece.axis] *= piece.size
+        covers = all(count >= size for count, size in zip(counted, self.shape, strict=True))
+        return covers and 0 <= self.first < LAST_POSITION and self.are_nested
 
     @property
     def are_nested(self) -> bool:
@@ -91,10 +120,9 @@ class Digits:
         Of the indices that add less than a ciphertext apart, the least and the most reach all that the others do.
         """
         ends = []
-        for line in map(np.sort, self.lines()):
-            changes = np.diff(line // slots, prepend=-1, append=-1) != 0
-            ends.append(line[changes[:-1] | changes[1:]])
-        return np.flatnonzero(np.bincount(add_lines(self.first, ends).ravel() // slots))
+        for axis in range(len(self.shape)):
+            ends.append(np.concatenate([_list_ends(np.sort(line), slots) for line in self._cut_line(axis)]))
+        return unique(add_lines(self.first, ends) // slots)
 
     def wraps(self, piece: Piece) -> bool:
         """Tells whether the piece has a higher digit of its axis above it."""
@@ -104,6 +132,12 @@ class Digits:
 def add_lines(first: int, lines: Sequence[Array]) -> Array:
     """Returns the position of every element."""
     return np.asarray(sum(np.ix_(*lines), np.int64(first)))
+
+
+def _list_ends(line: Array, slots: int) -> Array:
+    """Returns the least and the most of the sorted positions in each ciphertext."""
+    changes = np.diff(line // slots, prepend=-1, append=-1) != 0
+    return np.asarray(line[changes[:-1] | changes[1:]])
 
 
 def _split_axis(line: Array, axis: int) -> list[Piece]:

@@ -17,6 +17,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from slotwise.base.arrays import Array, Shape, all_distinct, ranks
+from slotwise.fhe.diagonals import Diagonals
 from slotwise.fhe.digits import Digits, add_lines
 
 # For each ciphertext, the row-major number of the element in each slot of one period, or -1.
@@ -47,12 +48,21 @@ class Layout:
     """Layouts compare by meaning.
 
     One is *regular* if it has one copy of each element, at a position that nested `Digits` give. It then holds only
-    those, and works out the positions or the ciphertexts that are asked for.
+    those, and works out the positions or the ciphertexts that are asked for. So does a matrix that is packed by its
+    `Diagonals`, which equals only another that says so.
     """
 
     shape: Shape
     period: int
-    form: Digits | _Copies
+    form: Digits | Diagonals | _Copies
+
+    @staticmethod
+    def from_form(form: Digits | Diagonals, period: int | None = None) -> Layout | None:
+        """Returns the layout that a form from any source gives, if it is one. The period defaults to the least."""
+        if not form.is_valid:
+            return None
+        layout = Layout(form.shape, period or power_of_two(form.last_position + 1), form)
+        return layout if layout.least_period <= layout.period == power_of_two(layout.period) else None
 
     @staticmethod
     def of(shape: Shape, copies: Array, period: int | None = None) -> Layout:
@@ -134,7 +144,7 @@ class Layout:
 
     def locate(self, elements: Array) -> Array:
         """Returns the positions of the elements with these row-major numbers, with a last axis for their copies."""
-        if isinstance(self.form, Digits) and self.size > _FEW_ELEMENTS:
+        if not isinstance(self.form, _Copies) and self.size > _FEW_ELEMENTS:
             return self.form.locate(elements)[..., None]
         return np.asarray(self._copies[elements])
 
@@ -148,7 +158,8 @@ class Layout:
         """Returns the digits of its positions, nested or not, if it has one copy of each element and any do."""
         if isinstance(self.form, Digits):
             return self.form
-        return Digits.from_positions(self.positions()) if self.most_copies == 1 else None
+        has_table = isinstance(self.form, _Copies) and self.most_copies == 1
+        return Digits.from_positions(self.positions()) if has_table else None
 
     def view_through(self, index: Array) -> Layout | None:
         """Returns the layout of a gather that moves no element, if it repeats none and adds no zero."""
@@ -201,13 +212,13 @@ class Layout:
     def _copies(self) -> Array:
         if isinstance(self.form, _Copies):
             return self.form.positions
+        if isinstance(self.form, Diagonals):
+            return self.form.locate(np.arange(self.size)[:, None])
         return add_lines(self.form.first, self.form.lines()).reshape(-1, 1)
 
     @property
     def _last_position(self) -> int:
-        if isinstance(self.form, _Copies):
-            return int(self.form.positions.max())
-        return self.form.first + sum(int(line.max()) for line in self.form.lines())
+        return int(self.form.positions.max()) if isinstance(self.form, _Copies) else self.form.last_position
 
 
 class SlotIndex(Mapping[int, Array]):
@@ -215,10 +226,10 @@ class SlotIndex(Mapping[int, Array]):
 
     def __init__(self, layout: Layout, slots: int) -> None:
         self._form, self._slots, self.width = layout.form, slots, min(layout.period, slots)
-        if isinstance(self._form, Digits):
-            self.numbers = self._form.list_ciphertexts(slots)
-        else:
+        if isinstance(self._form, _Copies):
             self.numbers = np.flatnonzero(np.bincount(self._form.positions.ravel() // slots))
+        else:
+            self.numbers = self._form.list_ciphertexts(slots)
         self._rows = {number: row for row, number in enumerate(self.numbers.tolist())}
         self._kept: dict[int, Array] = {}
 
@@ -239,7 +250,7 @@ class SlotIndex(Mapping[int, Array]):
 
     def sample(self, rows: Array, places: Array) -> Array:
         """Returns the elements in some slots of some ciphertexts, which are counted among those in use."""
-        if isinstance(self._form, Digits):
+        if not isinstance(self._form, _Copies):
             return self._form.find_elements(self.numbers[rows, None] * self._slots + places).astype(np.int32)
         return np.asarray(self._whole[rows[:, None], places])
 

@@ -11,6 +11,8 @@ import numpy as np
 from slotwise.base.arrays import Array, take
 from slotwise.fhe.layout import Layout
 
+_FEW_CIPHERTEXTS = 16  # whose index is kept, for the next call
+
 
 def repeat_period(values: Array, slots: int) -> Array:
     """Repeats the last axis, one period long, until it fills a ciphertext."""
@@ -34,6 +36,8 @@ class Packing:
         return len(self.layout.index(self.slots))
 
     def pack(self, tensor: Array) -> list[Array]:
+        if self.ciphertexts > _FEW_CIPHERTEXTS:
+            return [self.pack_one(tensor, number) for number in range(self.ciphertexts)]
         return list(repeat_period(take(tensor.ravel(), self.index), self.slots))
 
     def pack_one(self, tensor: Array, number: int) -> Array:

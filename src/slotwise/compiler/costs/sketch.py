@@ -53,6 +53,7 @@ class Sketch:
     - `extended_dot`: a `dot` modulo the special primes too.
     - `fold`: a rotation that is added to what it rotates.
     - `level`: one ciphertext that spends one, which is what bootstraps are paid for.
+    - `read`: an input that the server keeps.
     """
 
     target: Target
@@ -84,6 +85,13 @@ class Sketch:
     def add(self, name: str, depth: int, times: float) -> None:
         """Adds an op on ciphertexts that have had so many products."""
         self.ops[name, max(2 * depth, 1)] += times
+
+    def add_inputs(self, times: float, is_kept: bool) -> None:
+        self.add("read" if is_kept else "encrypt", 0, times)
+
+    def add_baby_steps(self, depth: int, shifts: Iterable[int], inputs: float, times: float) -> None:
+        """Adds bare rotations of so many ciphertexts, which are then factors of the products at this depth."""
+        self._add_key_switches(2 * depth - 1, shifts, inputs if self.target.library.hoists else times, times, times)
 
     def add_weights(self, depth: int, times: float, is_scalar: bool = False) -> None:
         """Adds products with plaintexts. In CKKS, one number for all slots needs no transform."""

@@ -12,12 +12,13 @@ from xdsl.ir import Operation, SSAValue
 
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
+from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.ir.dialects.values import shape_of, to_integers
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.executable import RELINEARIZATION, Key
 from slotwise.fhe.bootstrapping import BootstrapDesign
-from slotwise.fhe.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, sending_ms, share_wide
+from slotwise.fhe.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, reading_ms, sending_ms, share_wide, storing_ms
 from slotwise.fhe.parameters import Switching
 from slotwise.fhe.target import Target
 
@@ -59,15 +60,22 @@ class Moduli:
 
 
 class Tally:
-    """How often each measured step runs in each state, and the keys that those need."""
+    """How often each measured step runs in each state, and the keys that those need.
+
+    An input that the server keeps is not encrypted for a call. It is `read`, which is priced by its bytes.
+    """
 
     def __init__(
-        self, ops: Iterable[Operation] = (), inputs: Iterable[SSAValue] = (), outputs: Iterable[SSAValue] = ()
+        self,
+        ops: Iterable[Operation] = (),
+        inputs: Iterable[SSAValue] = (),
+        outputs: Iterable[SSAValue] = (),
+        kept: Iterable[SSAValue] = (),
     ) -> None:
         self.ops: dict[tuple[str, State], float] = defaultdict(float)  # by their names in the table of costs
         self.shifts: dict[State, set[int]] = defaultdict(set)
         self.bootstraps = 0.0
-        for name, values in (("encrypt", inputs), ("decrypt", outputs)):
+        for name, values in (("encrypt", inputs), ("decrypt", outputs), ("read", kept)):
             for state in map(state_of, values):
                 self.ops[name, state] += 1
         for op in ops:
@@ -81,7 +89,8 @@ class Tally:
         """Counts one run of the function. That encodes only the tables that are late: those from public arguments."""
         tables = Tables(function)
         ops = [*(tables.encodes[number] for number in tables.late), *rlwe.encrypted_ops(function)]
-        return Tally(ops, rlwe.encrypted_arguments(function), terminator(function.body.block).operands)
+        sent, kept = split_inputs(function)
+        return Tally(ops, sent, terminator(function.body.block).operands, kept)
 
     def _count(self, op: rlwe.InPlaceOp, result: State) -> None:
         ops, plain = self.ops, result._replace(extended=False)
@@ -138,6 +147,9 @@ class Tally:
         """
         total, special, describe = 0.0, moduli.switching.special, cache(moduli.describe)
         for (name, state), times in self.ops.items():
+            if name == "read":
+                total += times * reading_ms(target.ring.degree, sum(moduli.primes(state.level)))
+                continue
             switches = name in KEY_SWITCH
             digits, wide = describe(state.level, moduli.width(state) if switches else None, state.extended or switches)
             primes = moduli.base + state.level + special * state.extended
@@ -156,9 +168,17 @@ class Tally:
         for (name, state), times in self.ops.items():
             if name in ("encrypt", "decrypt"):
                 total += times * sending_ms(degree, sum(moduli.primes(state.level)), state.degree + 1)
+            elif name == "read":
+                total += times * storing_ms(degree, sum(moduli.primes(state.level)))
         if design := moduli.bootstrapping:
             total += design.key_ms(sum(moduli.sizes), len(moduli.sizes))
         return total
+
+
+def split_inputs(function: FuncOp) -> tuple[list[SSAValue], list[SSAValue]]:
+    """Returns the inputs that come with each call, and those that the server keeps."""
+    inputs, kept = [*enumerate(rlwe.encrypted_arguments(function))], Interface.of(function).kept_inputs
+    return [value for at, value in inputs if at not in kept], [value for at, value in inputs if at in kept]
 
 
 def is_scalar(plaintexts: SSAValue) -> bool:

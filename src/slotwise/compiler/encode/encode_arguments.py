@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from slotwise.base.arrays import Shape, element_numbers
 from slotwise.compiler.analysis.intervals import Interval
@@ -32,7 +32,7 @@ from slotwise.compiler.ir.dialects.functions import (
     secret_arguments,
     to_dictionary_array,
 )
-from slotwise.compiler.ir.dialects.tensor_ext import CODED
+from slotwise.compiler.ir.dialects.tensor_ext import CODED, STORED
 from slotwise.compiler.ir.dialects.values import element_of, is_float, location_of, shape_of, shaped_type
 from slotwise.fhe.codes import Code, Form, Spread
 from slotwise.specs import Spec
@@ -100,7 +100,8 @@ class _Encoder:
         )
         function.location = self.function.location
         function.arg_attrs = to_dictionary_array(
-            {CODED: IntegerAttr(form.row_axis, i64)} if form.code else attributes[form.argument] for form in self.forms
+            _mark_code(form, attributes[form.argument]) if form.code else attributes[form.argument]
+            for form in self.forms
         )
         mark_secret(function, [argument in self.builder.secrets for argument in self.block.args])
         wrap(function)
@@ -206,6 +207,11 @@ class _Encoder:
         return self.builder.gather(
             [digits], element_numbers(shape_of(digits.type)).reshape(coding.code.digits, -1)[:, index]
         )
+
+
+def _mark_code(form: Form, attributes: Mapping[str, Attribute]) -> dict[str, Attribute]:
+    """Returns the attributes of a code, given its argument's. The code of a stored argument is stored."""
+    return {CODED: IntegerAttr(form.row_axis, i64)} | {key: each for key, each in attributes.items() if key == STORED}
 
 
 def _identify(trail: Trail) -> tuple[Hashable, ...]:

@@ -24,7 +24,7 @@ from slotwise.compiler.approximate.fit_curves import Demands
 from slotwise.compiler.approximate.isolate_curves import isolate_curves
 from slotwise.compiler.approximate.polynomial_fits import MAX_POINTS
 from slotwise.compiler.costs.sketch import KernelCounts, Sketch
-from slotwise.compiler.ir.dialects.functions import secret_values
+from slotwise.compiler.ir.dialects.functions import kept_arguments, secret_values
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.parameters.estimates import estimate_price
@@ -89,8 +89,10 @@ class _Sketcher:
         self.depths: dict[SSAValue, int] = {}
 
     def run(self) -> Sketch:
-        for argument in self.secrets.intersection(self.skeleton.function.args):
-            self.sketch.add("encrypt", 0, self._count(_size(argument)))
+        kept = kept_arguments(self.skeleton.function)
+        for number, argument in enumerate(self.skeleton.function.args):
+            if argument in self.secrets:
+                self.sketch.add_inputs(self._count(_size(argument)), number in kept)
         for op in (op for op in self.skeleton.ops if op.results[0] in self.secrets):
             depth = max(self.depths.get(each, 0) for each in op.operands)
             self.depths[op.results[0]] = depth + self._add(op, depth, self._count(_size(op.results[0])))

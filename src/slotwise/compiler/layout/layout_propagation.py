@@ -25,9 +25,11 @@ from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned_kernel
 from slotwise.compiler.layout.choice import LayoutChoice, apply_layouts
+from slotwise.compiler.layout.diagonal_kernel import DiagonalKernel, find_matrix_products
 from slotwise.compiler.layout.result_placement import choose_result_layout
 from slotwise.compiler.layout.seeds import read_restrictions
 from slotwise.compiler.vectorize.vectorize_loops import VectorizeLoops
+from slotwise.fhe.diagonals import Diagonals
 from slotwise.fhe.layout import Layout
 
 
@@ -88,6 +90,11 @@ class _Propagator:
         if len(factors) == 1:
             access, source = factors[0]
             return choose_result_layout(linear_map_of(op, access, self.secrets)[0], source, self.slots)
+        accesses, layouts = zip(*factors, strict=True)
+        if any(isinstance(each.form, Diagonals) for each in layouts):
+            products = find_matrix_products(accesses, [each.shape for each in layouts])
+            if kernel := DiagonalKernel.of(products, layouts, self.slots):
+                return kernel.result_layout
         self.choice.spaces[op.result], result = aligned_kernel.choose_layouts(factors, op.sizes, self.slots)
         return result
 

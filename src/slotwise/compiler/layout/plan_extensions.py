@@ -5,6 +5,7 @@ They differ in the result's layout, in the kernel, and in the packing of the arg
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from copy import copy
 from functools import cache, partial
@@ -25,6 +26,7 @@ from slotwise.compiler.layout.candidates import (
     result_layouts,
     standard_layouts,
 )
+from slotwise.compiler.layout.diagonal_plans import extend_by_diagonals
 from slotwise.compiler.layout.iteration_spaces import find_space_layouts
 from slotwise.compiler.layout.plan import Plan
 from slotwise.compiler.layout.planner import Planner
@@ -39,6 +41,7 @@ _MAX_SEED_COMBINATIONS = 64
 _RESULT_LAYOUTS = 6  # about as many as a kernel is offered
 _MANY_ELEMENTS = 128  # on both sides of a linear map, from which fewer diagonals may pay for a level
 _MANY_POINTS = 1 << 17  # a larger tensor or space is slow to lay out, so fewer layouts are tried
+_MOST_POINTS = 1 << 21  # of a space that is laid out although the diagonal kernel would do
 
 
 class PlanExtender:
@@ -53,7 +56,9 @@ class PlanExtender:
             elif len(self.planner.factors(op)) == 1:
                 yield from self._extend_linear(start, op)
             else:
-                yield from self._extend_aligned(start, op)
+                yield from (by_diagonals := [*extend_by_diagonals(self.planner, start, op)])
+                if not by_diagonals or math.prod(op.sizes) <= _MOST_POINTS:
+                    yield from self._extend_aligned(start, op)
 
     def finish(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
         """Yields plans in which a result or an unused argument has a layout."""

@@ -23,7 +23,13 @@ from slotwise.compiler.costs.budget import CALL, Budget
 from slotwise.compiler.costs.op_prices import OpPrices
 from slotwise.compiler.costs.sketch import KernelCounts, Sketch
 from slotwise.compiler.ir.building.folding import constant_of
-from slotwise.compiler.ir.dialects.functions import only_generic, secret_values, terminator
+from slotwise.compiler.ir.dialects.functions import (
+    inner_arguments,
+    kept_arguments,
+    only_generic,
+    secret_values,
+    terminator,
+)
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
@@ -31,6 +37,7 @@ from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned_kernel, shift_network
 from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE
 from slotwise.compiler.layout.candidates import max_ciphertexts, pull_back_layout
+from slotwise.compiler.layout.diagonal_kernel import DiagonalKernel, MatrixProduct, find_matrix_products, sketch_kernel
 from slotwise.compiler.layout.op_counts import estimate_op_counts, weigh_estimate
 from slotwise.compiler.layout.plan import Decision, Placement, Plan
 from slotwise.compiler.layout.seeds import read_result_pins, read_seeds
@@ -78,11 +85,12 @@ class Planner:
         self.remaining, self.seeds = remaining_depths(self.block, self.secrets), read_seeds(function)
         returned = zip(terminator(self.block).operands, read_result_pins(function), strict=True)
         self.pinned_results = [(value, layout) for value, layout in returned if layout and value in self.secrets]
+        self.kept = {inner_arguments(function)[number] for number in kept_arguments(function)}
         self.network_bits = 0  # with any, each permutation of many diagonals takes a shift network
         self._relinearized = find_relinearized_products(self.block, self.secrets)
-        self._baby_cost = HOISTED if prices.target.library.hoists else SEPARATE
+        self.baby_cost = HOISTED if prices.target.library.hoists else SEPARATE
         if prices.target.scheme == "ckks" and not prices.moduli.switching.special:
-            self._baby_cost = FORBIDDEN
+            self.baby_cost = FORBIDDEN
         self._op_counts: dict[Hashable, KernelCounts] = {}
         self._memo: dict[Hashable, object] = {}
 
@@ -91,6 +99,16 @@ class Planner:
 
     def linear_map(self, op: ContractOp) -> tuple[LinearMap, SSAValue | None]:
         return self.memoize((op, "map"), 0, lambda: linear_map_of(op, self.factors(op)[0][1], self.secrets))
+
+    def matrix_products(self, op: ContractOp) -> list[MatrixProduct]:
+        values, accesses = zip(*self.factors(op), strict=True)
+        find = partial(find_matrix_products, accesses, [shape_of(value.type) for value in values])
+        return self.memoize((op, "matrices"), accesses[0].outputs, find)
+
+    def diagonal_kernel(self, plan: Plan, op: ContractOp) -> DiagonalKernel | None:
+        """Returns the kernel for a contract of two secrets that have layouts, if one of those is by diagonals."""
+        layouts = [plan.placed[value].layout for value, _ in self.factors(op)]
+        return DiagonalKernel.of(self.matrix_products(op), layouts, self.slots)
 
     def list_moves(self, op: GatherOp) -> list[tuple[SSAValue, LinearMap]]:
         """Returns each secret source of the gather, and the map that takes from it alone."""
@@ -149,7 +167,7 @@ class Planner:
         return padded if self.ciphertexts_of(padded) <= max_ciphertexts(shape, self.slots) else Layout.unpadded(shape)
 
     def pack(self, plan: Plan, argument: SSAValue, layout: Layout) -> None:
-        plan.charge(self.prices.price(Sketch.add, "encrypt", 0, self.ciphertexts_of(layout)))
+        plan.charge(self.prices.price(Sketch.add_inputs, self.ciphertexts_of(layout), argument in self.kept))
         self._place(plan, argument, Placement(layout, 0, True))
 
     def compute(self, plan: Plan, op: Operation, layout: Layout, space: Layout | None = None) -> None:
@@ -160,8 +178,10 @@ class Planner:
             placed = self._add_polynomial(plan, op, layout)
         elif not isinstance(op, ContractOp):
             placed = self._add_elementwise(plan, op, layout)
-        elif space is None:
+        elif len(self.factors(op)) == 1:
             placed = self._add_weighted_sum(plan, op, plan.placed[self.factors(op)[0][0]], layout)
+        elif space is None:
+            placed = self._add_diagonal_kernel(plan, op, layout)
         else:
             placed = self._add_aligned_kernel(plan, op, space, layout)
         self._place(plan, op.results[0], placed)
@@ -250,6 +270,15 @@ class Planner:
         plan.charge(self.prices.price(Sketch.add_level, depth, count if counts.levels else outputs))
         return self._charge_kernel(plan, counts, terms, layout)
 
+    def _add_diagonal_kernel(self, plan: Plan, op: ContractOp, layout: Layout) -> Placement:
+        kernel = self.diagonal_kernel(plan, op)
+        assert kernel
+        matrix, vectors = (self.factors(op)[side][0] for side in (kernel.product.side, 1 - kernel.product.side))
+        factors = plan.placed[matrix], self.require_layout(plan, vectors, kernel.vector_layout)
+        depth = max(each.depth for each in factors) + 1
+        plan.charge(self.prices.price(sketch_kernel, kernel, depth))
+        return Placement(layout, depth, kernel.is_clean and factors[0].clean)
+
     def _add_move(
         self, plan: Plan, value: SSAValue, source: Placement, move: LinearMap, layout: Layout, is_whole: bool = True
     ) -> Placement:
@@ -276,9 +305,9 @@ class Planner:
         if (key := (linear.signature, source.layout.key, source.clean, layout.key)) not in self._op_counts:
             # It is paid for even if another search has left it in the cache, or the choice would depend on that.
             self.budget.spend(weigh_estimate(linear, layout, self.slots))
-            if not (found := _cache_entry(key, self.slots, self._baby_cost)):
+            if not (found := _cache_entry(key, self.slots, self.baby_cost)):
                 found.append(
-                    estimate_op_counts(linear, source.layout, source.clean, layout, self.slots, self._baby_cost)
+                    estimate_op_counts(linear, source.layout, source.clean, layout, self.slots, self.baby_cost)
                 )
             self._op_counts[key] = found[0]
         return self._op_counts[key]

@@ -6,7 +6,7 @@ that may be other than zero. If that of `x` is the first 4 of 8 slots, `x + rota
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -24,6 +24,7 @@ from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_attribute, shaped_type
 from slotwise.compiler.layout import linear_kernel
+from slotwise.compiler.pack.op_order import append_in_order
 from slotwise.errors import Location
 from slotwise.fhe.packing import repeat_period
 
@@ -136,16 +137,9 @@ class SlotBuilder:
         key = (op.name, *op.operands, *op.properties.items(), *op.result_types)
         return self._intern(key, op)
 
-    def finish(self, block: Block, results: Sequence[SSAValue]) -> None:
-        """Appends the ops that the results need, each just before its first use, so that few vectors are live."""
-        stack = [(value, False) for value in reversed(results)]
-        while stack:
-            value, ready = stack.pop()
-            if isinstance(op := value.owner, Operation) and op.parent is None:
-                if ready:
-                    block.add_op(op)
-                else:
-                    stack += [(value, True), *((operand, False) for operand in reversed(op.operands))]
+    def finish(self, block: Block, results: Sequence[SSAValue], kept: Collection[SSAValue]) -> None:
+        """Appends the ops that the results need. `kept` are the inputs that a server reads as they are needed."""
+        append_in_order(block, results, kept)
         for op in self._ops.values():
             if op.parent is None:
                 op.drop_all_references()

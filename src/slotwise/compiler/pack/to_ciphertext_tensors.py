@@ -30,6 +30,7 @@ from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
+    kept_arguments,
     locate_errors_at,
     only_generic,
     secret_functions,
@@ -45,6 +46,8 @@ from slotwise.compiler.ir.dialects.states import describe_states, find_states
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import is_float, location_of, shape_of, to_array
 from slotwise.compiler.layout import aligned_kernel, linear_kernel
+from slotwise.compiler.layout.diagonal_kernel import DiagonalKernel, find_matrix_products
+from slotwise.compiler.pack.diagonal_products import emit_diagonal_product
 from slotwise.compiler.pack.polynomials import emit_lookup, emit_polynomial
 from slotwise.compiler.pack.slot_builder import SlotBuilder, Vector
 from slotwise.compiler.pack.totals import emit_total
@@ -125,6 +128,7 @@ class _Packer:
         self.public: dict[SSAValue, SSAValue] = {}
         self.packed: dict[SSAValue, _PackedTensor] = {}
         self.finite: set[SSAValue] = set()
+        self.kept_inputs: set[SSAValue] = set()
         self.arguments = [
             self._pack_argument(*pair) for pair in zip(function.args, argument_attributes(function), strict=True)
         ]
@@ -146,13 +150,13 @@ class _Packer:
         if builder.failure:
             return builder.failure
         values = [builder.value(vector) for result in results for vector in result.vectors.values()]
-        builder.finish(self.block, values)
+        builder.finish(self.block, values, self.kept_inputs)
         self.block.add_op(ReturnOp.create(operands=values, location=end.location))
         types = (self.block.arg_types, [value.type for value in values])
         packed = FuncOp(self.function.sym_name.data, types, Region(self.block))
         real = any(is_float(plain_type(value.type)) for value in (*self.secrets, *end.operands))
         packings = tuple(Packing(result.layout, self.slots) for result in results)
-        interface = Interface(tuple(self.arguments), packings, real)
+        interface = Interface(tuple(self.arguments), packings, real, kept_arguments(self.function))
         packed.attributes[INTERFACE], packed.location = interface.attribute(), self.function.location
         packed.attributes |= describe_states(self.function)
         if any(isinstance(op, LookupOp) and op.result in self.secrets for op in ops):
@@ -168,6 +172,8 @@ class _Packer:
             number: Vector(self.block.insert_arg(type, len(self.block.args)), repeat_period(held >= 0, self.slots))
             for number, held in layout.index(self.slots).items()
         }
+        if self.function.args.index(argument) in kept_arguments(self.function):
+            self.kept_inputs.update(self.block.args[-len(vectors) :])
         for outer, inner in zip(self.generic.inputs, self.generic.body.block.args, strict=True):
             if outer is argument:
                 self.packed[inner] = _PackedTensor(layout, vectors)
@@ -199,7 +205,7 @@ class _Packer:
         if isinstance(op, GatherOp):
             return self._lower_gather(op, places)
         if isinstance(op, ContractOp):
-            return self._lower_contract(op, places)
+            return self._lower_contract(op, layout, places)
         if op.name not in ON_SECRETS and not isinstance(op, PolynomialOp | LookupOp):
             raise SourceError(f"{op.name} is not a sum, a product or a polynomial", "Run approximate first.")
         if any(self.packed[operand].layout != layout for operand in op.operands if operand in self.secrets):
@@ -262,13 +268,19 @@ class _Packer:
                     vectors[number] = self.builder.add_public(vectors[number], public, picks)
         return vectors
 
-    def _lower_contract(self, op: ContractOp, places: Places) -> dict[int, Vector]:
+    def _lower_contract(self, op: ContractOp, layout: Layout, places: Places) -> dict[int, Vector]:
         factors = [(self.packed[value], access) for value, access in secret_factors(op, self.secrets)]
         if len(factors) == 1:
             linear_map, weights = linear_map_of(op, factors[0][1], self.secrets)
             return self._apply_linear_map(
                 linear_map, factors[0][0], places, weights and self._require_finite(self.public[weights])
             )
+        if SPACE_LAYOUT not in op.attributes:
+            tensors, accesses = zip(*factors, strict=True)
+            found = find_matrix_products(accesses, [each.layout.shape for each in tensors])
+            kernel = DiagonalKernel.of(found, [each.layout for each in tensors], self.slots)
+            if kernel and kernel.result_layout == layout:
+                return self._apply_diagonal_kernel(kernel, tensors, places)
         space = read_layout(op.attributes, op.sizes, SPACE_LAYOUT)
         points = space.index(self.slots)
         lhs, rhs = (
@@ -278,6 +290,19 @@ class _Packer:
         return self._apply_linear_map(
             aligned_kernel.summation_map(op.sizes, len(shape_of(op.result.type))), products, places
         )
+
+    def _apply_diagonal_kernel(
+        self, kernel: DiagonalKernel, factors: Sequence[_PackedTensor], places: Places
+    ) -> dict[int, Vector]:
+        matrix, vectors = factors[kernel.product.side], factors[1 - kernel.product.side]
+        copies, wanted = vectors.vectors, (layout := kernel.vector_layout).index(self.slots)
+        if vectors.layout != layout:
+            copies = self._move(vectors, element_numbers(layout.shape), wanted)
+        # Where the columns are padded, junk must not meet junk.
+        copies = {number: self._mask_junk(copies[number], held) for number, held in wanted.items()}
+        return {
+            number: emit_diagonal_product(self.builder, kernel, matrix.vectors, copies, number) for number in places
+        }
 
     def _move(self, source: _PackedTensor, index: Array, places: Places) -> dict[int, Vector]:
         return self._apply_linear_map(LinearMap(Access.gather(index)), source, places)

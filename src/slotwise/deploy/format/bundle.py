@@ -20,6 +20,8 @@ from slotwise.deploy.format.models import verify_model
 from slotwise.errors import FormatError, UnsupportedError, warn_of_security
 from slotwise.executable import MAX_DEGREE, ClientSpec, Executable, Ports
 from slotwise.fhe.codes import Code, Form, Spread
+from slotwise.fhe.diagonals import Diagonals
+from slotwise.fhe.digits import LAST_POSITION, Digits
 from slotwise.fhe.layout import Layout, power_of_two
 from slotwise.fhe.packing import Packing
 from slotwise.fhe.parameters import FORMAT_1_MAX_LOG_QP, MAX_LOG_QP, MAX_PRIME_BITS, Parameters
@@ -36,10 +38,15 @@ LARGEST_BUNDLE = 1 << 29  # in bytes, once it is decompressed
 _Shape = tuple[Annotated[int, msgspec.Meta(ge=1, le=1 << 31)], ...]
 
 
-class _Packing(msgspec.Struct):
+class _Packing(msgspec.Struct, omit_defaults=True):
+    """A layout as one of an index, digits or diagonals. Format 1 has only the first."""
+
     ciphertexts: int
-    index: int  # the blob of `Packing.index`, in 32 bits
+    index: int | None = None  # the blob of `Packing.index`, in 32 bits
     coding: Coding = "raw"
+    digits: Digits | None = None
+    diagonals: Diagonals | None = None
+    period: Annotated[int, msgspec.Meta(ge=0, le=LAST_POSITION)] = 0  # of those two
 
 
 class _ElementEnds(msgspec.Struct):
@@ -129,6 +136,11 @@ class Bundle:
         blobs = Blobs()
 
         def store(packing: Packing) -> _Packing:
+            form, period = packing.layout.form, packing.layout.period
+            if isinstance(form, Digits):
+                return _Packing(packing.ciphertexts, digits=form, period=period)
+            if isinstance(form, Diagonals):
+                return _Packing(packing.ciphertexts, diagonals=form, period=period)
             return _Packing(packing.ciphertexts, *blobs.add_array(packing.index))
 
         def store_end(end: End) -> _End:
@@ -302,10 +314,26 @@ def _read_signature(description: _Description, blobs: Blobs, names: tuple[str, .
     )
 
 
+def _read_form(shape: _Shape, stored: _Packing, spec: ClientSpec) -> Packing:
+    """Reads a packing that has no index. Nothing is counted through before its size is known to be within reason."""
+    form, slots, count = stored.digits or stored.diagonals, spec.parameters.slots, stored.ciphertexts
+    require(form and form.shape == shape and form.is_valid and stored.period, "a layout")
+    require(math.prod(shape) <= min(count * slots, LARGEST_BUNDLE), "a layout")
+    require(count <= max(len(spec.inputs), len(spec.outputs)), "a layout")
+    if stored.diagonals:
+        require(stored.diagonals.slots == slots and stored.diagonals.last_position < 2 * count * slots, "a layout")
+    layout = form and Layout.from_form(form, stored.period)
+    require(layout and len(layout.index(slots)) == count, "a layout")
+    assert layout
+    return Packing(layout, slots)
+
+
 def _read_ports(description: _Description, blobs: Blobs) -> Ports:
     parameters = description.spec.parameters
 
     def read_packing(shape: _Shape, stored: _Packing) -> Packing:
+        if stored.index is None:
+            return _read_form(shape, stored, description.spec)
         index = blobs.array(stored.index, stored.coding, np.int32).reshape(stored.ciphertexts, -1)
         fits = index.shape[1] == parameters.slots or (len(index) == 1 and parameters.slots % index.shape[1] == 0)
         require(fits and index.max() < math.prod(shape) <= index.size, "a layout")

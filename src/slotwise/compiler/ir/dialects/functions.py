@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from slotwise.compiler.ir.dialects.control import Branch, Loop, bound_operands
 from slotwise.compiler.ir.dialects.secret import SECRET, GenericOp, SecretType, plain_type
+from slotwise.compiler.ir.dialects.tensor_ext import STATE, STORED
 from slotwise.compiler.ir.dialects.values import is_float, location_of
 from slotwise.errors import Error, SourceError
 
@@ -59,6 +60,11 @@ def to_dictionary_array(each: Iterable[Mapping[str, Attribute]]) -> ArrayAttr[Di
 def secret_arguments(function: FuncOp) -> list[bool]:
     pairs = zip(function.args, argument_attributes(function), strict=True)
     return [isinstance(argument.type, SecretType) or SECRET in attributes for argument, attributes in pairs]
+
+
+def kept_arguments(function: FuncOp) -> tuple[int, ...]:
+    """Returns the numbers of the arguments that a server keeps between calls."""
+    return tuple(number for number, each in enumerate(argument_attributes(function)) if STORED in each or STATE in each)
 
 
 def secret_functions(module: ModuleOp) -> list[FuncOp]:

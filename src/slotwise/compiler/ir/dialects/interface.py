@@ -7,6 +7,7 @@ returns each result's ciphertexts in turn. Its attribute `slots.interface` recor
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, TensorType, UnitAttr, f64, i64
 from xdsl.dialects.func import FuncOp
@@ -49,8 +50,16 @@ def modulus_of(function: FuncOp) -> int:
     return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
 
 
+@dataclass(frozen=True)
 class Interface(Ports):
     """The ports of a packed function, as its attribute holds them."""
+
+    kept: tuple[int, ...] = ()  # the arguments that a server keeps, and that so come with no call
+
+    @property
+    def kept_inputs(self) -> set[int]:
+        """The numbers of their ciphertexts among the inputs."""
+        return {at for number in self.kept for at in self.inputs_of(number)}
 
     def pack(self, arguments: Sequence[Array]) -> list[Array]:
         """Returns the packed function's arguments: each public one as it is, and each secret one as its vectors."""
@@ -68,6 +77,7 @@ class Interface(Ports):
                 "element": f64 if self.real else i64,
                 "arguments": ArrayAttr(map(describe, self.arguments)),
                 "results": ArrayAttr(map(describe, self.results)),
+                **({"kept": integer_array(self.kept)} if self.kept else {}),
             }
         )
 
@@ -86,4 +96,5 @@ class Interface(Ports):
             tuple(read(entry) if isinstance(entry, DictionaryAttr) else None for entry in arguments),
             tuple(map(read, results)),
             attribute.data["element"] == f64,
+            tuple(to_integers(attribute.data["kept"])) if "kept" in attribute.data else (),
         )

@@ -1,17 +1,20 @@
 """Converts between a `Layout` and the attributes that hold it in the IR.
 
 `tensor_ext.layout` is an affine map from an element's indices to its position. A layout that no such map describes, as
-when it has several copies of an element, is a table of the element at each position, or -1. Either repeats with the
-least power of two that holds it, unless `tensor_ext.layout_period` gives a longer period.
+when it has several copies of an element, is a table of the element at each position, or -1. A matrix that is packed
+by its diagonals has a dictionary of the fields of `Diagonals`. Each repeats with the least power of two that holds it,
+unless `tensor_ext.layout_period` gives a longer period.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 
+import msgspec
 import numpy as np
-from xdsl.dialects.builtin import AffineMapAttr, DenseIntOrFPElementsAttr, IntegerAttr, TensorType, i32
+from xdsl.dialects.builtin import AffineMapAttr, DenseIntOrFPElementsAttr, DictionaryAttr, IntegerAttr, TensorType, i32
 from xdsl.ir import Attribute, Operation
 from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.utils.hints import isa
@@ -20,6 +23,7 @@ from slotwise.base.arrays import Shape
 from slotwise.compiler.ir.dialects.affine import evaluate_affine
 from slotwise.compiler.ir.dialects.values import to_array, to_attribute
 from slotwise.errors import SourceError
+from slotwise.fhe.diagonals import Diagonals
 from slotwise.fhe.layout import Layout, power_of_two
 
 LAYOUT = "tensor_ext.layout"
@@ -63,6 +67,9 @@ def read_layout(attributes: Mapping[str, Attribute], shape: Shape, key: str = LA
 
 @lru_cache(8)
 def _layout_to_attribute(layout: Layout) -> Attribute:
+    if isinstance(layout.form, Diagonals):
+        fields = vars(layout.form).items()
+        return DictionaryAttr({name: IntegerAttr(int(value), 64) for name, value in fields if name != "shape"})
     if (digits := layout.digits()) is None:
         table = layout.table()
         dense: Attribute = to_attribute(table, TensorType(i32, table.shape))
@@ -87,4 +94,8 @@ def _attribute_to_layout(attribute: Attribute, shape: Shape, period: int | None)
         return Layout.fit(np.broadcast_to(positions, shape), period)
     if isinstance(attribute, DenseIntOrFPElementsAttr) and (table := to_array(attribute)).dtype.kind == "i":
         return Layout.from_table(shape, table.ravel(), period)
+    if isinstance(attribute, DictionaryAttr):
+        fields = {name: each.value.data for name, each in attribute.data.items() if isa(each, IntegerAttr)}
+        with suppress(msgspec.ValidationError):
+            return Layout.from_form(msgspec.convert(fields | {"shape": shape}, Diagonals, strict=False), period)
     return None
