@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -16,6 +17,7 @@ from types import FrameType
 
 _LONGEST_EXCERPT = 120
 _LARGEST_QUOTED = 1 << 28  # in bytes, of a file
+_LOGIN = re.compile(r"""(?<=://)[^"']*@""")  # in a URL, which may hold a password
 _LIBRARIES = ("slotwise", "numpy", "scipy", "contextlib", "runpy")
 
 
@@ -35,7 +37,7 @@ class Location:
         if not self.line or (os.path.exists(self.file) and not is_small):
             return ""
         linecache.checkcache(self.file)
-        text = linecache.getline(self.file, self.line).strip()
+        text = _LOGIN.sub("***@", linecache.getline(self.file, self.line).strip())
         return text if len(text) <= _LONGEST_EXCERPT else f"{text[:_LONGEST_EXCERPT]} ..."
 
 

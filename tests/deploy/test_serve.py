@@ -1,39 +1,18 @@
 """`slotwise serve` in a process of its own, on loopback."""
 
-import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import httpx
 import numpy as np
-import psutil
 import pytest
 
 import slotwise as sw
 from tests.support.checks import assert_same, draw
 from tests.support.credit import assert_right, credit_model, people
-from tests.support.deployed import PROGRAMS, compiled, scores
+from tests.support.deployed import compiled, scores
+from tests.support.served import SPECS, TOKEN, health, is_right, serving
 
-SPECS = PROGRAMS["ckks"][1]
-TOKEN = "open sesame"
 AUTHORISED = {"authorization": f"Bearer {TOKEN}"}
-
-
-@contextmanager
-def serving(folder, *options, backend="seal", program=None):
-    (program or compiled("ckks", backend)).save(folder / "program")
-    command = [sys.executable, "-m", "slotwise", "serve", "program", "--port", "0", *options]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            yield re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0], psutil.Process(server.pid)
-            workers = psutil.Process(server.pid).children(recursive=True)
-        finally:
-            server.terminate()
-        assert not server.stderr.read()
-    _, alive = psutil.wait_procs(workers, 3)
-    assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)  # in a container, nothing may reap an orphan
 
 
 @pytest.fixture(scope="module")
@@ -41,15 +20,6 @@ def guarded(tmp_path_factory):
     """It has a token, and room for the keys of a few clients."""
     with serving(tmp_path_factory.mktemp("serve"), "--token", TOKEN, "--key-memory", "20") as running:
         yield running
-
-
-def is_right(remote, seed=0):
-    inputs = draw(SPECS, seed)
-    return np.abs(remote(*inputs) - scores(*inputs)).max() < 1e-3
-
-
-def health(url):
-    return httpx.get(f"{url}/health", trust_env=False).json()
 
 
 def test_only_health_needs_no_token(guarded, monkeypatch):

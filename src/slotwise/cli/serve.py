@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import signal
 import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,10 +15,17 @@ from slotwise.base.extras import import_extra
 from slotwise.cli.arguments import read_some_arguments
 from slotwise.cli.files import locate_files
 from slotwise.cli.sides import SavedArgument, ThreadsOption
-from slotwise.deploy.protocol import TOKEN_VARIABLE, is_loopback, require_sendable
+from slotwise.deploy.format.bundle import Bundle
+from slotwise.deploy.format.messages import serialize_public
+from slotwise.deploy.protocol import TOKEN_VARIABLE, allow_for_evaluation, is_loopback, require_sendable
+from slotwise.deploy.serve.pool import Pool
 from slotwise.deploy.serve.service import Service
 from slotwise.errors import InputError, Location, locating
 from slotwise.program import load
+
+
+def _seconds(meaning: str, least: float = 0.1) -> Any:
+    return typer.Option(min=least, max=1e6, metavar="SECONDS", help=meaning)
 
 
 def serve(
@@ -31,25 +41,58 @@ def serve(
     inputs: Annotated[
         list[Path] | None, typer.Option(help="The public arguments, if clients are not to give them. Repeatable.")
     ] = None,
+    worker_timeout: Annotated[
+        float | None,
+        _seconds("After this a worker is replaced. By default 60 plus 50 times the predicted time."),
+    ] = None,
+    idle_timeout: Annotated[float, _seconds("After this a connection that stalls is dropped.")] = 30,
+    shutdown_timeout: Annotated[float, _seconds("For requests to finish, after SIGTERM or Ctrl-C.", least=0)] = 5,
+    ssl_certfile: Annotated[Path | None, typer.Option(help="A certificate chain in PEM, to serve HTTPS.")] = None,
+    ssl_keyfile: Annotated[Path | None, typer.Option(help="Its private key, unless that file has it too.")] = None,
+    ssl_keyfile_password: Annotated[
+        str | None, typer.Option(envvar="SLOTWISE_SSL_KEYFILE_PASSWORD", help="For a key that is encrypted.")
+    ] = None,
+    ssl_ciphers: Annotated[str | None, typer.Option(help="The ciphers of TLS 1.2, in OpenSSL's syntax.")] = None,
 ) -> None:
     """Serve a program over HTTP, for `slotwise.connect`."""
     for module in ("fastapi", "uvicorn"):
         import_extra(module, "serve")
-    from slotwise.deploy.serve import routes
+    from slotwise.deploy.serve.http_server import Tls, run_server
+    from slotwise.deploy.serve.routes import create_app
 
     require_sendable(token)
     if token == "" or (token is None and not is_loopback(host)):
         raise InputError(f"without a token, anyone who reaches {host} could use this", f"Set {TOKEN_VARIABLE} to one.")
+    tls = Tls(ssl_certfile, ssl_keyfile, ssl_keyfile_password, ssl_ciphers)
     with locating(Location(str(program))):
         loaded = load(program)._with_weights
-    signature, public = loaded.signature, None
-    with _listen(host, port) as listener, locating(locate_files(inputs or [program])):
-        if inputs:
-            public = [*read_some_arguments(inputs, signature, signature.numbers(secret=False)).values()]
-        service = Service(loaded, workers, threads, int(key_memory * 2**20), public)
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        loaded.bundle.require_separate_sides()
+    with locating(locate_files(inputs)):
+        held = _read_public(inputs, loaded.bundle) if inputs else None
+    pool = Pool(loaded.seal(), workers, threads, worker_timeout or allow_for_evaluation(loaded.bundle.stats))
+    with _listen(host, port) as listener, _ending_on_signals(), closing(pool):
+        with locating(Location(str(program))):
+            pool.start()
+            service = Service(loaded, pool, int(key_memory * 2**20), held)
+        url = f"http{'s' if ssl_certfile else ''}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {program} at {url}, with room for the keys of {service.capacity} clients", flush=True)
-        routes.serve(service, token, listener)
+        run_server(create_app(service, token, idle_timeout), listener, tls, idle_timeout, shutdown_timeout, pool.close)
+
+
+def _read_public(inputs: list[Path], bundle: Bundle) -> list[bytes]:
+    arrays = read_some_arguments(inputs, bundle.signature, bundle.signature.numbers(secret=False))
+    return serialize_public(bundle, [*arrays.values()])
+
+
+@contextmanager
+def _ending_on_signals() -> Iterator[None]:
+    """Makes SIGTERM unwind as Ctrl-C does, so that the workers end too while they load. Neither is a failure."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _listen(host: str, port: int) -> socket.socket:

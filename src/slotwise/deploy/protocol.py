@@ -1,11 +1,20 @@
 """What both ends of HTTP agree on."""
 
 import ipaddress
+from collections.abc import Mapping
+from typing import Any
 
 from slotwise.errors import InputError
 
 TOKEN_VARIABLE = "SLOTWISE_TOKEN"
+TOKEN_HEADER = "slotwise-token"  # in place of `authorization`, where a login for a proxy takes that
 HOLDS_PUBLIC = "slotwise-holds-public"  # a header on the bundle, if the server has the public arguments itself
+
+
+def allow_for_evaluation(stats: Mapping[str, Any]) -> float:
+    """Returns the seconds after which a worker that has not answered is taken to be hung, even on a slow machine."""
+    predicted = stats.get("predicted_ms")
+    return 60 + 50 * (predicted / 1000 if isinstance(predicted, int | float) and 0 < predicted < 1e9 else 0)
 
 
 def is_loopback(host: str | None) -> bool:

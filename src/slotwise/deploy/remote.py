@@ -4,72 +4,65 @@ from __future__ import annotations
 
 import os
 import random
-import threading
 import time
-import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 from numpy.typing import ArrayLike
 
 from slotwise.base.files import PathLike
+from slotwise.base.forks import ForkSafeLock
 from slotwise.deploy.batches import track_batches
 from slotwise.deploy.binding import bind
 from slotwise.deploy.client import Encryptor, call_server, identify, load_client, load_encryptor
+from slotwise.deploy.connection import Answer, Connection
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.bundle import LARGEST_BUNDLE, Bundle
 from slotwise.deploy.format.envelope import Kind, open_envelope
-from slotwise.deploy.protocol import HOLDS_PUBLIC, TOKEN_VARIABLE, is_loopback, require_sendable
+from slotwise.deploy.protocol import HOLDS_PUBLIC, TOKEN_VARIABLE, allow_for_evaluation
 from slotwise.errors import BackendError, InputError, caller, locating
 
-if TYPE_CHECKING:
-    import httpx
-
-_SHORT = 1 << 16  # bytes of any other answer
-_CONNECTING, _WAITING = 10, 60  # seconds: to reach the server, and for it to have room for the keys
+_TIMEOUT = 30  # seconds of silence, by default, from a server that is not evaluating
+_TURNS = 10  # evaluations that a call may wait for by default: those before it, and its own tries
+_WAITING = 60  # seconds for the server to have room for the keys
 _GONE, _FULL = 410, 503
-
-
-class _Refusal(msgspec.Struct):
-    cause: str
-    way_out: str
 
 
 class _Uploaded(msgspec.Struct):
     handle: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,200}\Z")]
 
 
-class _Answer(NamedTuple):
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
-
-
-def connect(url: str, token: str | None = None, secret_key: PathLike | None = None) -> Remote:
+def connect(
+    url: str, token: str | None = None, secret_key: PathLike | None = None, timeout: float | None = None
+) -> Remote:
     """Fetches the bundle of a `slotwise serve`, and makes keys for it. Call the result as you would the program.
 
     Args:
         token: The server's bearer token. By default `$SLOTWISE_TOKEN`.
         secret_key: A file that `Client.save` wrote, in place of a new key.
+        timeout: The most seconds for which the server may be silent. By default 30, and while it evaluates ten minutes
+            or more, by the program's predicted time.
     """
     with locating(caller()):
-        return Remote(url, token or os.environ.get(TOKEN_VARIABLE), secret_key)
+        return Remote(url, token or os.environ.get(TOKEN_VARIABLE), secret_key, timeout)
 
 
 class Remote:
     """What `slotwise.connect` returns. Its `client` holds the secret key."""
 
-    def __init__(self, url: str, token: str | None, secret_key: PathLike | None) -> None:
-        self._http = _open_http(url, token)
-        weakref.finalize(self, self._http.close)
-        answer = self._require_success(self._send("GET", "bundle", most=LARGEST_BUNDLE))
+    def __init__(self, url: str, token: str | None, secret_key: PathLike | None, timeout: float | None = None) -> None:
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise InputError(f"timeout cannot be {timeout!r}", "Give a positive number of seconds.")
+        self._connection, self._timeout = Connection(url, token), timeout or _TIMEOUT
+        answer = self._connection.require_success(self._send("GET", "bundle", most=LARGEST_BUNDLE))
         self._bundle = Bundle.read(open_envelope(answer.body, Kind.BUNDLE))
+        self._patience = timeout or _TURNS * allow_for_evaluation(self._bundle.stats)
         self._holds_public = answer.headers.get(HOLDS_PUBLIC) == "1"
         self.client = load_client(self._bundle, secret_key)
         self._handle: str | None = None
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     @property
     def stats(self) -> Mapping[str, Any]:
@@ -119,7 +112,7 @@ class Remote:
             handle = self._upload_keys(stale)
             answer = self._send("POST", f"keys/{handle}/run", sealed, most)
             if answer.status != _GONE or (stale and time.monotonic() > deadline):
-                return self._require_success(answer).body
+                return self._connection.require_success(answer).body
             stale = handle
 
     def _upload_keys(self, stale: str | None) -> str:
@@ -128,60 +121,8 @@ class Remote:
                 keys, deadline = self.client.evaluation_keys(), time.monotonic() + _WAITING
                 while (answer := self._send("POST", "keys", keys)).status == _FULL and time.monotonic() < deadline:
                     time.sleep(random.uniform(0.1, 1))
-                try:
-                    self._handle = msgspec.json.decode(self._require_success(answer).body, type=_Uploaded).handle
-                except msgspec.DecodeError:
-                    raise self._refuse_stranger(answer) from None
+                self._handle = self._connection.read_json(answer, _Uploaded).handle
             return self._handle
 
-    def _send(self, method: str, route: str, body: bytes | None = None, most: int = 0) -> _Answer:
-        import httpx
-
-        try:
-            with self._http.stream(method, f"v1/{route}", content=body) as response:
-                received = bytearray()
-                for chunk in response.iter_raw():
-                    received += chunk
-                    if len(received) > most + _SHORT:
-                        raise BackendError("the server sends more than this program can give", "Do not trust it.")
-                return _Answer(response.status_code, response.headers, bytes(received))
-        except (httpx.HTTPError, UnicodeError) as error:
-            raise BackendError(
-                f"cannot reach {self._http.base_url}: {error or type(error).__name__}",
-                "Check the address, and that `slotwise serve` is running there.",
-            ) from None
-
-    def _require_success(self, answer: _Answer) -> _Answer:
-        if answer.status < 300:
-            return answer
-        try:
-            refusal = msgspec.json.decode(answer.body, type=_Refusal)
-        except (msgspec.DecodeError, UnicodeError):
-            raise self._refuse_stranger(answer) from None
-        cause, way_out = ("".join(filter(str.isprintable, text[:1000])) for text in (refusal.cause, refusal.way_out))
-        raise (InputError if answer.status < 500 else BackendError)(cause, way_out)
-
-    def _refuse_stranger(self, answer: _Answer) -> BackendError:
-        return BackendError(
-            f"{self._http.base_url} does not answer as slotwise does (status {answer.status})",
-            "Give the address that `slotwise serve` prints, or that of a proxy for it.",
-        )
-
-
-def _open_http(url: str, token: str | None) -> httpx.Client:
-    import httpx  # it takes a while to load, and most programs do without it
-
-    try:
-        address = httpx.URL(url)
-    except (httpx.InvalidURL, TypeError, UnicodeError):
-        address = httpx.URL()
-    if address.scheme not in ("http", "https") or not address.host:
-        raise InputError(f"{url!r} is not a URL", "Give one such as http://127.0.0.1:8000.")
-    require_sendable(token)
-    return httpx.Client(
-        base_url=address,
-        headers={"accept-encoding": "identity", **({"authorization": f"Bearer {token}"} if token else {})},
-        timeout=httpx.Timeout(None, connect=_CONNECTING),  # an evaluation may take hours
-        limits=httpx.Limits(keepalive_expiry=2),  # less than the server's, which could close one as it is used
-        trust_env=not is_loopback(address.host),
-    )
+    def _send(self, method: str, route: str, body: bytes | None = None, most: int = 0) -> Answer:
+        return self._connection.send(method, route, self._patience if body else self._timeout, body, most=most)
