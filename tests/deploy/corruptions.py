@@ -2,7 +2,8 @@
 
 python corruptions.py FOLDER COUNT [forged]
 
-The folder is a fixture's. It prints how many of each kind were refused, as JSON. Any other error ends it.
+The folder is a fixture's, or else a backend's name stands for a program with kept arguments that is made here. It
+prints how many of each kind were refused, as JSON. Any other error ends it.
 A `forged` one gets a right checksum, and in a bundle a right fingerprint, so it reaches the checks behind those.
 """
 
@@ -18,9 +19,12 @@ import numpy as np
 
 import slotwise as sw
 from slotwise.base.records import compress, decompress, digest
+from slotwise.cli.state_files import updating_ledger
 from slotwise.deploy.format import messages
-from slotwise.deploy.format.envelope import Kind, open_envelope
+from slotwise.deploy.format.envelope import Kind, open_envelope, scan_envelope
+from slotwise.deploy.server import store_envelopes
 from slotwise.errors import WorkerLostError
+from slotwise.runtime.backends import BACKENDS
 
 MEMORY, SECONDS = 4 << 30, 20
 
@@ -64,7 +68,8 @@ def forged(data, random):
     return replace(envelope, parts=parts).seal()
 
 
-def refusals(folder, scratch, count, spoil):
+def list_fixture_readers(folder, scratch):
+    """Returns the bytes of each kind, and what reads them."""
     program, public = sw.load(folder / "program"), np.load(folder / "arguments.npz")["arg1"]
     stored = {path.name: path.read_bytes() for path in folder.iterdir()}
     client = program.client(folder / "secret_key")
@@ -88,6 +93,64 @@ def refusals(folder, scratch, count, spoil):
         ),
         "result": client.decrypt,
     }
+    return stored, readers
+
+
+def list_kept_readers(backend, scratch, is_checked):
+    """Returns the same for the formats of kept arguments. If `is_checked`, whatever is accepted must be right."""
+    specs = sw.State(2, "int64", (0, 9), calls=9), sw.Stored(2, "int64", (0, 9)), sw.Secret(2, "int64", (0, 9))
+    program = sw.compile(lambda total, step, x: total + step + x, *specs, backend=backend)
+    client, bundle = program.client(), program._bundle
+    server = program.server(client.evaluation_keys())
+    server.store(first := client.encrypt(total=[1, 2], step=[3, 4]))
+    request = client.encrypt([5, 6])
+    with updating_ledger(scratch, bundle, server._key) as server._ledger:
+        server.store(first)
+        server.run(request)
+    stored = dict.fromkeys(["first values", "file", "admitted file"], first) | {"request with an id": request}
+    stored |= dict.fromkeys(["state", "stored state"], server.state()) | {"ledger": scratch.read_bytes()}
+    stored |= {"bundle": bundle.seal(), "secret key": client._key.seal()}
+
+    def file(data):
+        scratch.write_bytes(data)
+        return scratch
+
+    def require_right(result, party=client):
+        values = party.decrypt(result).tolist()
+        assert values == [9, 12] or not is_checked, values
+
+    def run(kept, sent=request):
+        server.store(kept)
+        require_right(server.run(sent))
+
+    def run_file(admitted, later):
+        store_envelopes(server, [scan_envelope(file(admitted), Kind.REQUEST)])
+        file(later)
+        require_right(server.run(request))
+
+    def restore(data):
+        server.store(data)
+        require_right(server.state())
+
+    def resend(data):
+        with updating_ledger(file(data), bundle, server._key) as server._ledger:
+            require_right(server.run(request))
+            require_right(server.state())
+
+    return stored, {
+        "first values": run,
+        "request with an id": lambda data: run(first, data),
+        "file": lambda data: run_file(data, data),
+        "admitted file": lambda data: run_file(first, data),
+        "state": require_right,
+        "stored state": lambda data: (server.store(first), restore(data)),
+        "ledger": resend,
+        "bundle": lambda data: sw.load(file(data)).client().encrypt(total=[1, 2], step=[3, 4]),
+        "secret key": lambda data: require_right(stored["state"], program.client(file(data))),
+    }
+
+
+def refusals(stored, readers, count, spoil):
     refused = dict.fromkeys(readers, 0)
     for name, read in readers.items():
         read(stored[name])
@@ -105,4 +168,9 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     with tempfile.TemporaryDirectory() as temporary:
         how = forged if sys.argv[3:] else damaged
-        print(json.dumps(refusals(Path(sys.argv[1]), Path(temporary, "file"), int(sys.argv[2]), how)))
+        source, scratch = sys.argv[1], Path(temporary, "file")
+        if source in BACKENDS:
+            found = list_kept_readers(source, scratch, is_checked=how is damaged)
+        else:
+            found = list_fixture_readers(Path(source), scratch)
+        print(json.dumps(refusals(*found, int(sys.argv[2]), how)))

@@ -10,8 +10,10 @@ import pytest
 from onnx import TensorProto, helper, save
 
 import slotwise as sw
+from slotwise.deploy.serve.cluster import _resolve_auto
 from tests.support.checks import assert_same, draw, ints, reals, samples
 from tests.support.deployed import PROGRAMS, WEIGHTS, compiled, tallies
+from tests.support.kept import QUERY, TABLE, open_sides, search
 
 SQUARE = np.arange(36).reshape(6, 6) / 36
 
@@ -146,6 +148,14 @@ def test_map_names_a_bad_request_before_any_work():
         server.map([client.encrypt(x), client.encrypt(x)[:-9]], bias)
 
 
+@pytest.mark.parametrize("address", ["local", "auto", "", 6379])
+def test_no_address_starts_a_cluster(address, monkeypatch):
+    """It calls the check by itself, so that a fault in that starts nothing either."""
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    with pytest.raises(sw.Error, match="is not an address"):
+        _resolve_auto(address)
+
+
 @pytest.mark.slow
 def test_a_ray_cluster_of_two_nodes_finishes_when_a_worker_is_killed(killed, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))  # for the cluster's token
@@ -171,8 +181,22 @@ def test_a_ray_cluster_of_two_nodes_finishes_when_a_worker_is_killed(killed, mon
     try:
         cluster.add_node(**node)
         victims = killed(actors)
+        handler = signal.getsignal(signal.SIGTERM)
         mapped_rightly("seal", 300, address=cluster.address)
         assert len(victims) == 2
+        assert signal.getsignal(signal.SIGTERM) is handler
+        client, server = open_sides(search())
+        server.store(client.encrypt(table=TABLE))
+        (result,) = server.map(
+            [request := client.encrypt(QUERY)], address=cluster.address.replace("127.0.0.1", "localhost")
+        )
+        assert client.decrypt(result).tolist() == (TABLE @ QUERY).tolist()
+        monkeypatch.setenv("RAY_ADDRESS", other := "127.0.0.1:1")
+        for address in other, "auto":
+            with pytest.raises(
+                sw.Error, match=f"connected to the Ray cluster at {cluster.address}, and so cannot use {other}"
+            ):
+                server.map([request], address=address)
     finally:
         ray.shutdown()
         cluster.shutdown()

@@ -122,14 +122,8 @@ def test_format_1_keeps_its_checks():
         program(0 * x, [0.5, 0.53])
 
 
-def refusals(backend, count, *how):
-    command = [
-        sys.executable,
-        Path(__file__).with_name("corruptions.py"),
-        FIXTURES / f"{backend}_bgv",
-        str(count),
-        *how,
-    ]
+def refusals(source, count, *how):
+    command = [sys.executable, Path(__file__).with_name("corruptions.py"), source, str(count), *how]
     done = subprocess.run(command, capture_output=True, text=True)
     assert not done.returncode, done.stderr
     return json.loads(done.stdout)
@@ -137,12 +131,20 @@ def refusals(backend, count, *how):
 
 @pytest.mark.slow
 def test_a_thousand_corruptions_of_each_format_are_all_refused(backend):
-    assert [*refusals(backend, 1000).values()] == [1000] * 8
+    assert [*refusals(FIXTURES / f"{backend}_bgv", 1000).values()] == [1000] * 8
+
+
+@pytest.mark.slow
+def test_a_thousand_corruptions_of_what_a_server_keeps_are_refused_or_harmless(backend):
+    refused = refusals(backend, 1000)
+    assert refused.pop("admitted file") > 400  # only the table's own bytes are read again
+    assert [*refused.values()] == [1000] * 8
 
 
 @pytest.mark.thorough
 def test_a_forgery_with_a_right_checksum_crashes_nothing(backend):
-    assert min(refusals(backend, 100, "forged").values()) > 40
+    for source in FIXTURES / f"{backend}_bgv", backend:
+        assert min(refusals(source, 100, "forged").values()) > 40
 
 
 def weakened(parameters):

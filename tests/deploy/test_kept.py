@@ -2,48 +2,15 @@
 
 import threading
 import tracemalloc
-from functools import cache
 
 import numpy as np
 import pytest
 
 import slotwise as sw
 from slotwise.deploy.client import read_credential, stream_request
-from slotwise.deploy.format.envelope import Kind, scan_envelope
 from slotwise.deploy.ledger import KEPT_RESULTS
-from slotwise.deploy.server import store_envelopes
-
-TABLE, QUERY = np.random.default_rng(0).integers(-9, 10, (40, 6)), np.arange(6) - 2
-CALLS = KEPT_RESULTS + 4
-
-
-@cache
-def search(backend="lattigo"):
-    specs = sw.Stored(TABLE.shape, "int64", (-9, 9)), sw.Secret(6, "int64", (-9, 9))
-    return sw.compile(lambda table, query: table @ query, *specs, backend=backend)
-
-
-@cache
-def total(backend="lattigo"):
-    specs = sw.State(3, "int64", (0, 10**5), calls=CALLS), sw.Secret(3, "int64", (0, 9))
-    return sw.compile(lambda total, x: total + x, *specs, backend=backend)
-
-
-def open_sides(program, threads=1):
-    client = program.client()
-    return client, program.server(client.evaluation_keys(), threads)
-
-
-def open_total(backend="lattigo"):
-    client, server = open_sides(total(backend))
-    server.store(client.encrypt(total=[0, 10, 20]))
-    return client, server
-
-
-def store_file(client, server, path, table):
-    with path.open("wb") as file:
-        file.writelines(stream_request(client, {0: table}).pieces)
-    store_envelopes(server, [scan_envelope(path, Kind.REQUEST)])
+from tests.support.checks import assert_same
+from tests.support.kept import CALLS, QUERY, TABLE, open_sides, open_total, search, store_file, total
 
 
 def test_a_stored_table_answers_queries_until_it_is_replaced(backend):
@@ -139,8 +106,8 @@ def test_a_state_follows_its_calls_up_to_their_limit(backend):
     assert client.decrypt(server.state()).tolist() == client.decrypt(result).tolist()
     server.store(client.encrypt(total=[5, 5, 5]))
     assert client.decrypt(server.run(last)).tolist() == [6, 7, 14]
-    with pytest.raises(sw.Error, match="outside the range 0 to 100000"):
-        client.encrypt(total=[0, 0, 10**5 + 1])
+    with pytest.raises(sw.Error, match="outside the range 0 to 20"):
+        client.encrypt(total=[0, 0, 21])
 
 
 def test_a_call_that_is_sent_again_counts_once():
@@ -167,6 +134,44 @@ def test_a_saved_state_keeps_its_count(backend):
         other.run(client.encrypt([1, 0, 0]))
     with pytest.raises(sw.Error, match="a state for the key"):
         total(backend).client().decrypt(other.state())
+
+
+def test_storing_one_of_two_states_keeps_the_count_of_the_other(backend):
+    specs = sw.State(2, "float64", (0, 1), calls=3), sw.Secret(2, "f8", (0, 1)), sw.State((), "f8", (0, 0), calls=9)
+    client, server = open_sides(sw.compile(lambda a, x, n: (a + x, n + 1, a * x), *specs, backend=backend))
+    server.store(client.encrypt(a=[0, 1]))
+    with pytest.raises(sw.Error, match=r"arg2 \(n\) has not been stored"):
+        server.state()
+    server.store(client.encrypt(n=0))
+    for _ in range(2):
+        result = server.run(request := client.encrypt([0.5, 0.25]))
+    assert_same(client.decrypt(result), (np.array([1, 1.5]), np.array(2.0), np.array([0.25, 0.3125])), 1e-3)
+    server.store(client.encrypt(a=[0, 0]))
+    assert server.run(request) == result
+    assert_same(client.decrypt(server.state()), (np.zeros(2), np.array(2.0)), 1e-3)
+    server.run(client.encrypt([1, 1]))
+    server.store(client.encrypt(n=0))
+    with pytest.raises(sw.Error, match="3 of the 3 calls"):
+        server.run(client.encrypt([1, 1]))
+    server.store(client.encrypt(a=[0, 0], n=0))
+    server.run(request)
+    assert_same(client.decrypt(server.state()), (np.array([0.5, 0.25]), np.array(1.0)), 1e-3)
+
+
+def test_a_call_is_told_apart_by_its_public_arguments_and_not_by_the_order_of_its_requests():
+    small = [sw.Secret((), "int64", (0, 9))] * 2
+    specs = sw.State((), "int64", (0, 0), calls=9), *small, sw.Public((), "int64", (0, 9)), sw.Stored((), "i8", (0, 9))
+    client, server = open_sides(sw.compile(lambda total, x, y, z, step: total + x + y + z + step, *specs))
+    server.store(client.encrypt(total=0, step=8))
+    x, y = client.encrypt(x=1), client.encrypt(y=2)
+    assert [client.decrypt(server.run(*call)) for call in (([x, y], 4), ([y, x], 4), ([x, y], 0))] == [15, 15, 26]
+
+
+def test_map_gives_each_worker_the_table(tmp_path):
+    client, server = open_sides(search())
+    store_file(client, server, tmp_path / "table", TABLE)
+    results = server.map([client.encrypt(QUERY * sign) for sign in (1, -1, 0)], workers=1)
+    assert [client.decrypt(each).tolist() for each in results] == np.outer([1, -1, 0], TABLE @ QUERY).tolist()
 
 
 def test_a_failed_call_leaves_the_state_and_threads_take_turns():

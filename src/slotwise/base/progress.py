@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
+from slotwise.base.forks import make_fork_barrier, register_at_fork
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -17,6 +19,7 @@ T = TypeVar("T")
 _DELAY = 1.0  # in seconds
 
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
+_DRAWING = make_fork_barrier()  # or a child could find the buffer of standard error locked
 
 
 @contextmanager
@@ -55,7 +58,9 @@ def _open_display() -> Iterator[Progress]:
         yield display
         return
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    display = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
+    console = Console(stderr=True)
+    console._lock = _DRAWING
+    display = Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty())
     timer = threading.Timer(_DELAY, display.start)
     timer.daemon = True
     _display.set(display)
@@ -67,3 +72,12 @@ def _open_display() -> Iterator[Progress]:
         timer.join()
         display.live.stop()
         _display.set(None)
+
+
+def _leave_display() -> None:
+    """Takes a forked child's output past its parent's bars, whose locks another thread may have held."""
+    _display.set(None)
+    sys.stdout, sys.stderr = (getattr(stream, "rich_proxied_file", stream) for stream in (sys.stdout, sys.stderr))
+
+
+register_at_fork(after_in_child=_leave_display)

@@ -42,15 +42,19 @@ def fit_argument(stored: StoredArray, wanted: DeclaredArgument) -> Array:
     return np.asarray(stack[0])
 
 
-def read_some_arguments(paths: Sequence[Path] | None, signature: Signature, numbers: Sequence[int]) -> dict[int, Array]:
-    """Returns a compiled program's arguments with these numbers.
+def read_some_arguments(
+    paths: Sequence[Path] | None, signature: Signature, numbers: Sequence[int], optional: Sequence[int] = ()
+) -> dict[int, Array]:
+    """Returns a compiled program's arguments with these numbers, or if the files hold no more, all but the `optional`.
 
     Arrays without names fill the places that named ones leave.
     """
-    given = read_arrays(paths, gaps=True, find_names=lambda: signature.names)
+    given = read_arrays(paths, gaps=True, find_names=lambda: signature.names, maps=bool(signature.stored))
     named = {each.number: each for each in given if each.number is not None}
-    places = [number for number in numbers if number not in named]
     others = [each for each in given if each.number is None]
+    if not named.keys() & optional and len(others) == len({*numbers} - {*optional, *named}):
+        numbers = [number for number in numbers if number not in optional]
+    places = [number for number in numbers if number not in named]
     if len(others) != len(places) or len(named) + len(others) < len(given):
         raise InputError(
             f"this step takes {', '.join(f'arg{number}' for number in numbers) or 'no arguments'}, each once",

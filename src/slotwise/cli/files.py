@@ -7,7 +7,8 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.base.files import read_file, writing
+from slotwise.base.files import read_file, reading, writing
 from slotwise.base.formatting import format_list
 from slotwise.base.headers import Header
 from slotwise.base.limits import ARRAY_FILE, TEXT_FILE, nesting_error, require_bytes
@@ -27,6 +28,16 @@ from slotwise.signature import find_argument, parse_argument_number
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _SAVE_IT = "Save one array with np.save(path, x), or several with np.savez(path, arg0=..., arg1=...)."
 _WRITE_JSON = 'Write one array as in [[1, 2], [3, 4]], or several as in {"arg0": [1, 2], "arg1": 3}.'
+_FAULTS = (
+    OSError,
+    ValueError,
+    EOFError,
+    MemoryError,
+    OverflowError,
+    NotImplementedError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 FindNames = Callable[[], Sequence[str]]  # of a program's arguments. It may have to read the program.
 
@@ -50,12 +61,15 @@ def locate_files(paths: Sequence[Path] | None) -> Location:
     return Location(", ".join(map(str, paths or ())))
 
 
-def read_arrays(paths: Sequence[Path] | None, gaps: bool = False, find_names: FindNames = tuple) -> list[StoredArray]:
+def read_arrays(
+    paths: Sequence[Path] | None, gaps: bool = False, find_names: FindNames = tuple, maps: bool = False
+) -> list[StoredArray]:
     """Returns the arrays of each file in turn, but those that have an argument's own name in that argument's place.
 
     With `gaps`, a file that names its arrays may leave some arguments out, and the caller puts them in their places.
+    If it `maps`, an .npy file is read only as it is used, and may have any size.
     """
-    arrays = [stored for path in paths or () for stored in _read(path, gaps, find_names)]
+    arrays = [stored for path in paths or () for stored in _read(path, gaps, find_names, maps)]
     placed = {each.number: each for each in arrays if each.has_own_name}
     if gaps or not placed:
         return arrays
@@ -68,7 +82,7 @@ def read_arrays(paths: Sequence[Path] | None, gaps: bool = False, find_names: Fi
     return [placed[number] for number in range(len(arrays))]
 
 
-def _read(path: Path, gaps: bool, find_names: FindNames) -> list[StoredArray]:
+def _read(path: Path, gaps: bool, find_names: FindNames, maps: bool) -> list[StoredArray]:
     with locating(where := Location(str(path))):
         if path.suffix.lower() in TABLE_SUFFIXES:
             values, headers, skipped, notes = read_table(read_text(path), str(path))
@@ -78,7 +92,8 @@ def _read(path: Path, gaps: bool, find_names: FindNames) -> list[StoredArray]:
                 )
             ]
         if path.suffix.lower() != ".json":
-            return _number_arrays(_read_numpy(path), StoredArray(np.empty(0), where), gaps, find_names)
+            loaded = _map_array(path) if maps and _is_array_file(path) else _read_numpy(path)
+            return _number_arrays(loaded, StoredArray(np.empty(0), where), gaps, find_names)
         try:
             return _number_arrays(read_json(path), StoredArray(np.empty(0), where, is_text=True), gaps, find_names)
         except ValueError:
@@ -104,15 +119,34 @@ def read_json(path: Path) -> Any:
         raise nesting_error("the lists") from None
 
 
+def _is_array_file(path: Path) -> bool:
+    """Returns whether it is an .npy file that can be mapped, as a pipe cannot."""
+    if not os.path.isfile(path):
+        return False
+    with reading(path) as file:
+        return file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
+
+
+def _map_array(path: Path) -> Array:
+    with _refusing_bad_arrays():
+        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+
+
 def _read_numpy(path: Path) -> Array | dict[str, Array]:
     if not (data := read_file(path, ARRAY_FILE)).startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
         raise InputError("this is not an .npz, .npy, .json or .csv file", _SAVE_IT)
-    try:
+    with _refusing_bad_arrays():
         if not isinstance(loaded := np.load(io.BytesIO(data), allow_pickle=False), np.lib.npyio.NpzFile):
             return np.asarray(loaded)
         require_bytes(sum(member.file_size for member in (loaded.zip.infolist() if loaded.zip else ())), ARRAY_FILE)
         return dict(loaded)
-    except (OSError, ValueError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
+
+
+@contextmanager
+def _refusing_bad_arrays() -> Iterator[None]:
+    try:
+        yield
+    except _FAULTS as error:
         raise InputError(f"cannot read the arrays here: {error}", _SAVE_IT) from None
 
 

@@ -48,12 +48,14 @@ class GivenArguments:
                 raise
 
 
-def read_arguments(paths: Sequence[Path], signature: Signature, numbers: Sequence[int]) -> GivenArguments:
-    """Returns a compiled program's arguments with these numbers, or its table."""
+def read_arguments(
+    paths: Sequence[Path], signature: Signature, numbers: Sequence[int], optional: Sequence[int] = ()
+) -> GivenArguments:
+    """Returns a compiled program's arguments with these numbers, or its table. It may leave all the `optional` out."""
     if signature.table:
         return read_inputs(paths, signature.table, signature.names, signature.headers_of(0))
     with locating(where := locate_files(paths)):
-        return GivenArguments(read_some_arguments(paths, signature, numbers), where)
+        return GivenArguments(read_some_arguments(paths, signature, numbers, optional), where)
 
 
 def read_inputs(paths: Sequence[Path], table: Table, names: Sequence[str], known: Sequence[Header]) -> GivenArguments:

@@ -52,6 +52,19 @@ class CompileOptions:
     public: Annotated[
         list[str] | None, typer.Option(metavar="arg1", help="An argument that is not encrypted. Repeatable.")
     ] = None
+    stored: Annotated[
+        list[str] | None, typer.Option(metavar="arg0", help="An argument that is sent once, and kept. Repeatable.")
+    ] = None
+    state: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="arg0",
+            help="A kept argument that a result replaces. Its --bounds are those of its first value. Repeatable.",
+        ),
+    ] = None
+    calls: Annotated[
+        int | None, typer.Option(min=1, help="The calls that a state can go through.", show_default="1000")
+    ] = None
     tolerance: Annotated[
         float | None, typer.Option(help="The largest absolute error of a float result.", show_default="0.001")
     ] = None

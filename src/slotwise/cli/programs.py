@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -33,7 +33,7 @@ from slotwise.compiler.pipeline import STAGES
 from slotwise.errors import InputError, Location, locating
 from slotwise.fresh_program import FreshProgram
 from slotwise.signature import check_arguments
-from slotwise.specs import Public, Secret, Spec
+from slotwise.specs import Public, Secret, Spec, State, Stored
 
 
 class _Imported(NamedTuple):
@@ -59,6 +59,8 @@ def compile_named(
     """Returns the program, and the inputs as its arguments. They give shapes, dtypes and names, never a range."""
     if options.agreement is not None and options.tolerance is not None:
         raise InputError("--agreement takes the place of --tolerance", "Give only one of them.")
+    if options.calls and not options.state:
+        raise InputError("--calls is for a program with a state", "Name that argument with --state.")
     files, reference = PythonFiles(), split_reference(program)
     loaded = files.load_program(*reference) if reference else None
     if loaded is not None and is_model(loaded):
@@ -95,6 +97,8 @@ def _import_model(model: Any, files: PythonFiles, inputs: Sequence[Path] | None,
         raise InputError("a fitted model needs samples", "Give --samples, with the rows that it was trained on.")
     if options.public:
         raise InputError("a model's one argument cannot be public", "Leave --public out.")
+    if options.stored or options.state:
+        raise InputError("a model's one argument comes with each call", "Leave --stored and --state out.")
     samples, ranges = _load_samples(model, files, options.samples), parse_bounds(options.bounds, 1, ["X"])
     rows, tolerance = samples.values[0], _choose_tolerance(options) if options.agreement is None else None
     specs = [
@@ -144,7 +148,7 @@ def _import_program(
             "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
         )
     ranges = parse_bounds(options.bounds, count, names := find_names())
-    clear = {argument_number(name, count, names, "--public") for name in options.public or ()}
+    kinds = _choose_kinds(options, count, names, ranges)
     # Text does not say whether its whole numbers are integers, but bounds such as 0:1.0 do.
     reals = {number for number, (low, high) in ranges.items() if float in map(type, low + high)}
     wanted = [
@@ -158,7 +162,7 @@ def _import_program(
         with locating(locate_files(inputs)):
             check_arguments(arguments, declared)
     specs = [
-        (Secret if spec.secret and number not in clear else Public)(spec.shape, spec.dtype, ranges.get(number))
+        kinds.get(number, Secret if spec.secret else Public)(spec.shape, spec.dtype, ranges.get(number))
         for number, spec in enumerate(declared)
     ]
     with locating(locate_files(options.samples)):
@@ -167,11 +171,30 @@ def _import_program(
     return _Imported(opened.source(specs), rows, merge_headers(given, typical), found)
 
 
+def _choose_kinds(
+    options: CompileOptions, count: int, names: Sequence[str], bounded: Container[int]
+) -> dict[int, Callable[..., Spec]]:
+    """Returns what makes the spec of each argument that an option names."""
+    state = partial(State, calls=options.calls) if options.calls else State
+    makers: dict[str, Callable[..., Spec]] = {"public": Public, "stored": Stored, "state": state}
+    chosen: dict[int, str] = {}
+    for option in makers:
+        for name in getattr(options, option) or ():
+            if chosen.setdefault(number := argument_number(name, count, names, f"--{option}"), option) != option:
+                raise InputError(f"--{chosen[number]} and --{option} both name arg{number}", "Keep one of them.")
+            if option == "state" and number not in bounded:
+                raise InputError(
+                    f"the state arg{number} needs the bounds of its first value",
+                    f"For a total from 0, give --bounds arg{number}=0:0.",
+                )
+    return {number: makers[option] for number, option in chosen.items()}
+
+
 def _open_file(program: str, options: CompileOptions) -> _OpenProgram:
     if program.endswith(".py"):
         raise InputError("this names no function", f"Write {program}:NAME.")
     if (path := program_path(program)).suffix.lower() == ".onnx":
-        return _open_onnx(path, None if options.clean_slots else _choose_tolerance(options))
+        return _open_onnx(path, None if options.clean_slots or options.state else _choose_tolerance(options))
     declared = declared_specs(function := read_function(path))
     wanted = [DeclaredArgument(spec.shape, spec.dtype) for spec in declared]
     return _OpenProgram(wanted, lambda _: declared, partial(import_function, function))

@@ -26,6 +26,7 @@ from slotwise.errors import InputError
 from slotwise.signature import Signature
 
 KEPT_RESULTS = 16  # of the last calls, for a client that sends one again
+IDENTITY_SIZE = 16  # in bytes
 
 
 class Ledger(Protocol):
@@ -125,7 +126,7 @@ def identify_call(reader: CallReader, key: bytes, call: Call) -> bytes:
     digest = hashlib.sha256()
     for piece in list_pieces([b"".join(ids), *call.public]):
         digest.update(piece)
-    return digest.digest()[:16]
+    return digest.digest()[:IDENTITY_SIZE]
 
 
 def advance_state(reader: CallReader, key: bytes, state: bytes, result: bytes) -> bytes:

@@ -16,7 +16,6 @@ from slotwise.deploy.format.programs import ProgramWithWeights
 from slotwise.deploy.format.states import count_calls
 from slotwise.deploy.kept import open_updates, read_update
 from slotwise.deploy.ledger import (
-    Ledger,
     MemoryLedger,
     export_state,
     identify_call,
@@ -36,13 +35,13 @@ from slotwise.runtime.workers.process import count_cores
 class Server:
     """What `Program.server` returns. It never sees the secret key."""
 
-    def __init__(self, program: ProgramWithWeights, keys: bytes, threads: int, ledger: Ledger | None = None) -> None:
+    def __init__(self, program: ProgramWithWeights, keys: bytes, threads: int) -> None:
         self._program, self._bundle, self._threads = program, program.bundle, _check_count("threads", threads)
         self._bundle.require_separate_sides()
         self._key = open_envelope(keys, Kind.EVALUATION_KEYS).require(self._bundle.fingerprint).key
         self._keys, self._lock, self._lanes = bytes(keys), ForkSafeLock(), PerProcess[Lane]()
         self._stored: Stored = {}
-        self._ledger = ledger or MemoryLedger()
+        self._ledger = MemoryLedger()
         self._lane.admit(0, self._keys)
         self._reader = messages.CallReader(self._bundle, self._lane.load())
 

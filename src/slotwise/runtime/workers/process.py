@@ -7,14 +7,13 @@ import os
 import signal
 import subprocess
 import tempfile
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from slotwise.base.forks import register_at_fork
+from slotwise.base.forks import make_fork_barrier, register_at_fork
 from slotwise.base.frames import Part, read_parts, write_parts
 from slotwise.errors import BackendError, WorkerLostError
 from slotwise.runtime.workers.protocol import Reply, decode_reply, encode_request
@@ -24,7 +23,7 @@ _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 _BUFFER = 1 << 20  # in bytes. A request up to this size is one write, and so wakes the worker once.
 _IN_WORKER = "SLOTWISE_IN_WORKER"
 # A fork waits for this. Its child would else hold the pipes of a worker that is starting, and that would never return.
-_STARTING = threading.RLock()
+_STARTING = make_fork_barrier()
 
 
 class Process:
@@ -126,10 +125,9 @@ def _stop(child: subprocess.Popen[bytes], log: IO[bytes], leads_group: bool) -> 
 
 
 def _disown_workers() -> None:
-    _STARTING.release()
     for process in _PROCESSES:
         process._disown()
 
 
 _PROCESSES = weakref.WeakSet[Process]()
-register_at_fork(before=_STARTING.acquire, after_in_parent=_STARTING.release, after_in_child=_disown_workers)
+register_at_fork(after_in_child=_disown_workers)

@@ -8,17 +8,17 @@ from __future__ import annotations
 import inspect
 import sys
 import sysconfig
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import FunctionType, GenericAlias, MethodType, ModuleType
 from typing import Any
 
+from slotwise.base.forks import ForkSafeLock
 from slotwise.compiler.frontends.numpy.stand_ins import is_stand_in, role_of
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_LOCK = threading.RLock()  # one thread must not end the shadowing that another relies on
+_LOCK = ForkSafeLock()  # one thread must not end the shadowing that another relies on
 
 
 class _TypeOfShadow(type):
