@@ -34,7 +34,7 @@ def certificate(tmp_path_factory):
 
 def spell_call(remote, *arguments):
     call = messages.make_call(remote._bundle, remote.client.encrypt(arguments[0]), arguments[1:])
-    return f"keys/{remote._handle}/run", messages.seal_call(remote._bundle, identify(remote.client)[0], call)
+    return f"keys/{remote._endpoint.handle}/run", messages.seal_call(remote._bundle, identify(remote.client)[0], call)
 
 
 def test_50_stalled_connections_block_neither_a_new_client_nor_the_end(tmp_path, certificate, monkeypatch):
@@ -116,7 +116,7 @@ def test_a_child_that_is_forked_during_a_call_makes_its_own(tmp_path):
         remote = sw.connect(url)
         server.suspend()
         answer = pool.submit(is_right, remote)
-        wait_until(lambda: repr(remote._lock._lock).startswith("<locked"))  # it uploads its keys
+        wait_until(lambda: repr(remote._endpoint._lock._lock).startswith("<locked"))  # it uploads its keys
         child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(not is_right(remote, 1)))
         child.start()
         server.resume()

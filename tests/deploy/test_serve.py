@@ -42,7 +42,7 @@ def test_bad_bodies_are_refused_and_clients_kept_apart(guarded):
     with sw.connect(url, TOKEN) as ours, sw.connect(url, TOKEN) as theirs:
         assert is_right(ours) and is_right(theirs)
         post = httpx.Client(base_url=f"{url}/v1/", headers=AUTHORISED, trust_env=False).post
-        run, keys = f"keys/{ours._handle}/run", ours.client.evaluation_keys()
+        run, keys = f"keys/{ours._endpoint.handle}/run", ours.client.evaluation_keys()
         assert post("keys", content=keys + b"!").status_code == 413
         assert post(run, content=iter([keys] * 2)).status_code == 413
         assert "damaged" in post("keys", content=keys[:-1] + bytes([keys[-1] ^ 1])).json()["cause"]
@@ -50,10 +50,10 @@ def test_bad_bodies_are_refused_and_clients_kept_apart(guarded):
         assert post("keys/unknown/run", content=b"").status_code == 410
         with pytest.raises(sw.Error, match="for the key"):
             ours.run(theirs.client.encrypt(draw(SPECS)[0]), np.zeros(3))
-        ours._handle, handle = theirs._handle, ours._handle
+        ours._endpoint.handle, handle = theirs._endpoint.handle, ours._endpoint.handle
         with pytest.raises(sw.Error, match="a call for the key"):
             is_right(ours)
-        ours._handle = handle
+        ours._endpoint.handle = handle
         assert is_right(ours) and is_right(theirs)
 
 
@@ -63,9 +63,9 @@ def test_keys_beyond_the_cap_are_dropped_and_uploaded_again(guarded):
     assert 1 < capacity < 12
     remotes = [sw.connect(url, TOKEN) for _ in range(capacity + 1)]
     assert all(map(is_right, remotes)) and health(url)["clients"] == capacity
-    first, last = remotes[0]._handle, remotes[-1]._handle
+    first, last = remotes[0]._endpoint.handle, remotes[-1]._endpoint.handle
     assert is_right(remotes[-1]) and is_right(remotes[0])
-    assert remotes[-1]._handle == last and remotes[0]._handle != first
+    assert remotes[-1]._endpoint.handle == last and remotes[0]._endpoint.handle != first
     for remote in remotes:
         remote.close()
     assert health(url)["clients"] == 0

@@ -6,12 +6,14 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import cache
 from urllib.parse import urlsplit
 
 import httpx
 import numpy as np
 import psutil
 
+import slotwise as sw
 from tests.support.checks import draw
 from tests.support.deployed import PROGRAMS, compiled, scores
 
@@ -19,22 +21,48 @@ SPECS = PROGRAMS["ckks"][1]
 TOKEN = "open sesame"
 
 
+@cache
+def running_total(backend="seal", calls=1000):
+    state, step = sw.State(3, "int64", (0, 9), calls=calls), sw.Secret(3, "int64", (0, 9))
+    return sw.compile(lambda total, x: total + x, state, step, backend=backend, public_key=True)
+
+
+@cache
+def searching(backend="seal"):
+    specs = sw.Stored((64, 8), "int64", (0, 9)), sw.Secret(8, "int64", (0, 9))
+    return sw.compile(lambda table, query: table @ query, *specs, backend=backend)
+
+
+def start_server(folder, *options):
+    """Serves the file `program` in the folder, and returns the URL and the process. A later --port overrules 0."""
+    command = [sys.executable, "-m", "slotwise", "serve", "program", "--port", "0", *map(str, options)]
+    server = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    url = re.search(r"https?://127\.0\.0\.1:\d+", server.stdout.readline())
+    assert url, server.communicate()[1]
+    return url[0], server
+
+
 @contextmanager
 def serving(folder, *options, backend="seal", program=None):
     """Yields the URL and the process. Afterwards no worker may be left, and nothing may have been logged."""
     (program or compiled("ckks", backend)).save(folder / "program")
-    command = [sys.executable, "-m", "slotwise", "serve", "program", "--port", "0", *map(str, options)]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+    url, server = start_server(folder, *options)
+    with server:
         try:
-            url = re.search(r"https?://127\.0\.0\.1:\d+", server.stdout.readline())
-            assert url, server.stderr.read()
             workers = (process := psutil.Process(server.pid)).children(recursive=True)
-            yield url[0], process
+            yield url, process
             workers += process.children(recursive=True) if process.is_running() else []
         finally:
             server.terminate()
         assert server.stderr.read() == ""
     wait_until(lambda: all(map(has_ended, workers)))
+
+
+def connect_saved(url, path, **options):
+    """Connects with the key in this file, or with a new one that it saves there."""
+    remote = sw.connect(url, secret_key=path if path.exists() else None, **options)
+    remote.client.save(path)
+    return remote
 
 
 def has_ended(process):

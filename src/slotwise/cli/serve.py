@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import socket
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +18,8 @@ from slotwise.cli.sides import SavedArgument, ThreadsOption
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.messages import serialize_public
 from slotwise.deploy.protocol import TOKEN_VARIABLE, allow_for_evaluation, is_loopback, require_sendable
+from slotwise.deploy.serve.clients import Clients, measure_spare
+from slotwise.deploy.serve.folder import Quotas, open_folder
 from slotwise.deploy.serve.pool import Pool
 from slotwise.deploy.serve.service import Service
 from slotwise.errors import InputError, Location, locating
@@ -41,6 +43,11 @@ def serve(
     inputs: Annotated[
         list[Path] | None, typer.Option(help="The public arguments, if clients are not to give them. Repeatable.")
     ] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Keep each client's keys, tables and state here.")
+    ] = None,
+    quota: Annotated[float, typer.Option(min=0, max=1e12, help="The most MiB that one client keeps there.")] = 16384,
+    total_quota: Annotated[float, typer.Option(min=0, max=1e12, help="The most MiB for all of them.")] = 65536,
     worker_timeout: Annotated[
         float | None,
         _seconds("After this a worker is replaced. By default 60 plus 50 times the predicted time."),
@@ -70,13 +77,20 @@ def serve(
     with locating(locate_files(inputs)):
         held = _read_public(inputs, loaded.bundle) if inputs else None
     pool = Pool(loaded.seal(), workers, threads, worker_timeout or allow_for_evaluation(loaded.bundle.stats))
-    with _listen(host, port) as listener, _ending_on_signals(), closing(pool):
+    with _listen(host, port) as listener, _ending_on_signals(), ExitStack() as stack, closing(pool):
         with locating(Location(str(program))):
             pool.start()
             service = Service(loaded, pool, int(key_memory * 2**20), held)
+        clients = None
+        if data:
+            quotas = Quotas(int(quota * 2**20), int(total_quota * 2**20), measure_spare(service))
+            clients = Clients(service, stack.enter_context(open_folder(data, loaded.bundle.fingerprint, quotas)))
         url = f"http{'s' if ssl_certfile else ''}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {program} at {url}, with room for the keys of {service.capacity} clients", flush=True)
-        run_server(create_app(service, token, idle_timeout), listener, tls, idle_timeout, shutdown_timeout, pool.close)
+        if loaded.signature.kept and not data:
+            print("Without --data it keeps nothing, so each call must bring all the arguments", flush=True)
+        app = create_app(service, clients, token, idle_timeout)
+        run_server(app, listener, tls, idle_timeout, shutdown_timeout, pool.close)
 
 
 def _read_public(inputs: list[Path], bundle: Bundle) -> list[bytes]:

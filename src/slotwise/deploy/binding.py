@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slotwise.base.formatting import escape_unprintable, format_count
+from slotwise.deploy.kept import require_kept
 from slotwise.errors import InputError
 from slotwise.signature import Signature, find_argument, format_argument
 
@@ -56,6 +57,21 @@ def bind_secrets(signature: Signature, arguments: Sequence[Any], named: Mapping[
             + " Name them to encrypt only some, and give the public ones to the server." * (not signature.table),
         )
     return _number_arguments(signature, numbers, arguments, named, "a secret argument")
+
+
+def bind_kept(signature: Signature, arguments: Sequence[Any], named: Mapping[str, Any]) -> dict[int, Any]:
+    """Returns arguments that a server keeps by their numbers: all of them, unless some are named."""
+    numbers = signature.kept
+    if len(arguments) > len(numbers) or (not named and len(arguments) < len(numbers)):
+        raise InputError(
+            f"the server keeps {format_count(len(numbers), 'argument')}, but is given {len(arguments)}",
+            f"Give {', '.join(format_argument(number, signature.names) for number in numbers)}, or name only some.",
+        )
+    given = _number_arguments(
+        signature, [*dict.fromkeys([*numbers, *range(len(signature.specs))])], arguments, named, "an argument"
+    )
+    require_kept(signature, given)
+    return given
 
 
 def _number_arguments(

@@ -55,6 +55,7 @@ class Encryptor:
     def __init__(self, bundle: Bundle, key: Envelope | None, check: Check | None) -> None:
         """Without a `key` it draws a secret one. `check` needs all the arguments, and the weights."""
         self._bundle, self._check, self._lock, self._client = bundle, check, ForkSafeLock(), PerProcess[WireClient]()
+        self._is_saved = key is not None
         if key is None:
             client = self._client.get(bundle.open_client)
             client.generate_secret()
@@ -182,6 +183,7 @@ class Client(Encryptor):
             if path_of(path).is_file() and read_file(path) != data:
                 require_no_key(path)
             write_file(path, data, private=True)
+            self._is_saved = True
 
     def _decrypt_batches(self, sealed: Iterable[Part]) -> Any:
         signature, batches, first = self._bundle.signature, [], 0
@@ -239,6 +241,11 @@ def identify(client: Client) -> tuple[bytes, int]:
 def describe_key(party: Encryptor) -> tuple[bytes, Sizes]:
     """Returns the fingerprint of its key, and the bytes of each key and ciphertext."""
     return party._key.key, party._sizes
+
+
+def is_saved(client: Client) -> bool:
+    """Returns whether its key came from a file, or has been written to one."""
+    return client._is_saved
 
 
 def read_credential(client: Client) -> bytes:

@@ -27,8 +27,12 @@ _CONNECTING, _FOREVER = 10, 1e6  # seconds. A socket takes no infinite timeout.
 _PROXY_REFUSES, _GATEWAY_FAULTS = 407, (502, 503, 504)
 
 
-class UnreachableError(BackendError):
-    """No answer came, so the server may have acted on the request or not. Sending it again may succeed."""
+class UnansweredError(BackendError):
+    """No answer came from the server, so it may have acted on the request or not."""
+
+
+class UnreachableError(UnansweredError):
+    """The connection failed or broke. Sending the request again may succeed."""
 
 
 class _Refusal(msgspec.Struct):
@@ -78,11 +82,11 @@ class Connection:
                 for chunk in response.iter_raw():
                     received += chunk
                     if len(received) > most + _SHORT:
-                        raise BackendError("the server sends more than this program can give", "Do not trust it.")
+                        raise UnansweredError("the server sends more than this program can give", "Do not trust it.")
                 return Answer(response.status_code, response.headers, bytes(received))
         except (httpx.ReadTimeout, httpx.WriteTimeout):
             way_out = "Check the server. If it is only slow, give `connect` a longer timeout."
-            raise BackendError(f"{self._name} has not answered for {timeout:g} seconds", way_out) from None
+            raise UnansweredError(f"{self._name} has not answered for {timeout:g} seconds", way_out) from None
         except (httpx.HTTPError, ssl.SSLError, UnicodeError) as error:
             raise self._explain_failure(error) from None
 
@@ -102,7 +106,7 @@ class Connection:
         except (msgspec.DecodeError, UnicodeError):
             if answer.status == _PROXY_REFUSES:
                 raise _proxy_error(self._proxy, "it wants a login") from None
-            raise (UnreachableError if answer.status in _GATEWAY_FAULTS else BackendError)(
+            raise (UnreachableError if answer.status in _GATEWAY_FAULTS else UnansweredError)(
                 f"{self._name} does not answer as slotwise does (status {answer.status})",
                 "Give the address that `slotwise serve` prints, or that of a proxy for it.",
             ) from None
@@ -128,7 +132,9 @@ class Connection:
         if isinstance(origin, ssl.SSLCertVerificationError):
             return BackendError(cause, "Check the host's name, or set SSL_CERT_FILE to the certificate that signed it.")
         if isinstance(origin, ssl.SSLError) and not isinstance(origin, ssl.SSLEOFError | ssl.SSLSyscallError):
-            return BackendError(cause, "Check that the server speaks TLS. If it does not, start the URL with http://.")
+            return UnansweredError(
+                cause, "Check that the server speaks TLS. If it does not, start the URL with http://."
+            )
         return UnreachableError(cause, "Check the address, http or https, and that `slotwise serve` is running there.")
 
 

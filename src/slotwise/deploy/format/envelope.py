@@ -47,6 +47,8 @@ class Kind(IntEnum):
     RESULT_LIST = 10
     STATE = 11
     LEDGER = 12
+    DATA_FOLDER = 13
+    ACCOUNT = 14
 
     @property
     def label(self) -> str:

@@ -3,73 +3,80 @@
 A request takes nothing that others need until its whole body has come, and holds nothing while its answer is read.
 """
 
-import secrets
 from contextlib import closing
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from slotwise.deploy.protocol import HOLDS_PUBLIC, TOKEN_HEADER, TOKEN_VARIABLE, is_loopback
+from slotwise.deploy.protocol import HOLDS_PUBLIC, KEEPS_DATA
+from slotwise.deploy.serve.access import read_invitation, require_token
 from slotwise.deploy.serve.bodies import Bodies, RefusedError, answer_shared
+from slotwise.deploy.serve.clients import Clients, UninvitedError
+from slotwise.deploy.serve.folder import NoRoomError
+from slotwise.deploy.serve.folder_routes import Limiters, route_folder, route_no_folder
 from slotwise.deploy.serve.pool import StoppingError
 from slotwise.deploy.serve.service import FullError, Service, UnknownKeysError
-from slotwise.errors import BackendError, Error
+from slotwise.errors import BackendError, Error, InputError
 
-_UPLOADS = 2  # sets of keys that are read into memory and checked at once
+_UPLOADS = 2  # sets of keys that are in memory at once, to be checked
+_STATUSES = {UninvitedError: 401, UnknownKeysError: 410, FullError: 503, StoppingError: 503, NoRoomError: 507}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}
 
 
-def create_app(service: Service, token: str | None, idle_timeout: float) -> FastAPI:
-    async def authorize(request: Request) -> None:
-        if token is None and not is_loopback(request.url.hostname):
-            # A web page can reach loopback under a name of its own.
-            raise RefusedError(403, "a server without a token answers only as localhost", "Start it with a token.")
-        if token is not None and not secrets.compare_digest(_read_token(request).encode(), token.encode()):
-            raise RefusedError(401, "the server's token is missing or wrong", f"Pass token=, or set {TOKEN_VARIABLE}.")
-
-    app = FastAPI(openapi_url=None, exception_handlers={Error: _answer_refusal})
-    router, bundle = APIRouter(prefix="/v1", dependencies=[Depends(authorize)]), service.bundle.seal()
-    largest_call = service.measure_call(with_kept=True)
-    bodies, uploads, calls = Bodies(idle_timeout), CapacityLimiter(_UPLOADS), CapacityLimiter(service.pool.size)
+def create_app(service: Service, clients: Clients | None, token: str | None, idle_timeout: float) -> FastAPI:
+    app = FastAPI(openapi_url=None, exception_handlers={Error: _answer_refusal, RequestValidationError: _answer_misuse})
+    app.state.token, bodies = token, Bodies(idle_timeout, clients.folder.drafts if clients else None)
+    limiters = Limiters(CapacityLimiter(_UPLOADS), CapacityLimiter(service.pool.size))
+    bundle, flags = service.bundle.seal(), {HOLDS_PUBLIC: service.holds_public, KEEPS_DATA: bool(clients)}
 
     @app.get("/health")
     async def health() -> dict[str, object]:
         return service.pool.report_health() | {"clients": service.clients, "capacity": service.capacity}
 
-    @router.get("/bundle")
-    async def get_bundle() -> Response:
-        return answer_shared(bundle, {HOLDS_PUBLIC: str(int(service.holds_public))})
+    @app.get("/v1/bundle")
+    async def get_bundle(request: Request) -> Response:
+        if invitation := read_invitation(request):
+            if not clients:
+                raise UninvitedError
+            await to_thread.run_sync(clients.require_invited, invitation)
+        return answer_shared(bundle, {name: str(int(flag)) for name, flag in flags.items()})
 
-    @router.post("/keys", status_code=201)
-    async def add_keys(request: Request) -> dict[str, str]:
-        with closing(await bodies.receive(request, service.largest_keys)) as keys:
-            return {"handle": await to_thread.run_sync(lambda: service.add(keys.read()), limiter=uploads)}
-
-    @router.delete("/keys/{handle}", status_code=204)
-    async def drop_keys(handle: str) -> None:
-        service.drop(handle)
-
-    @router.post("/keys/{handle}/run")
-    async def run(handle: str, request: Request) -> Response:
-        with closing(await bodies.receive(request, largest_call)) as call:
-            result = await to_thread.run_sync(lambda: service.run(handle, call.read()), limiter=calls)
-        return await bodies.answer(result)
-
-    app.include_router(router)
+    app.include_router(_route_memory(service, bodies, limiters), prefix="/v1/keys")
+    app.include_router(route_folder(service, clients, bodies, limiters) if clients else route_no_folder(), prefix="/v1")
     return app
 
 
-def _read_token(request: Request) -> str:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    return given if scheme.lower() == "bearer" else request.headers.get(TOKEN_HEADER, "")
+def _route_memory(service: Service, bodies: Bodies, limiters: Limiters) -> APIRouter:
+    """Returns the routes for keys that are only in memory, under a handle."""
+    router = APIRouter(dependencies=[Depends(require_token)])
+    largest_call = service.measure_call(with_kept=True)
+
+    @router.post("", status_code=201)
+    async def add_keys(request: Request) -> dict[str, str]:
+        with closing(await bodies.receive(request, service.largest_keys)) as keys:
+            return {"handle": await to_thread.run_sync(lambda: service.add(keys.read()), limiter=limiters.uploads)}
+
+    @router.delete("/{handle}", status_code=204)
+    async def drop_keys(handle: str) -> None:
+        service.drop(handle)
+
+    @router.post("/{handle}/run")
+    async def run(handle: str, request: Request) -> Response:
+        with closing(await bodies.receive(request, largest_call)) as call:
+            result = await to_thread.run_sync(lambda: service.run(handle, call.read()), limiter=limiters.calls)
+        return await bodies.answer(result)
+
+    return router
 
 
 async def _answer_refusal(_: Request, error: Error) -> Response:
     """Returns the error as JSON, without its place, which would quote the server's source."""
-    statuses = ((UnknownKeysError, 410), (FullError | StoppingError, 503), (BackendError, 500))
-    if isinstance(error, RefusedError):
-        status = error.status
-    else:
-        status = next((code for kind, code in statuses if isinstance(error, kind)), 400)
-    headers = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}.get(status)
-    return JSONResponse({"cause": error.cause, "way_out": error.way_out}, status, headers)
+    usual = _STATUSES.get(type(error), 500 if isinstance(error, BackendError) else 400)
+    status = error.status if isinstance(error, RefusedError) else usual
+    return JSONResponse({"cause": error.cause, "way_out": error.way_out}, status, _HEADERS.get(status))
+
+
+async def _answer_misuse(request: Request, _: RequestValidationError) -> Response:
+    return await _answer_refusal(request, InputError("this URL is malformed", "See the routes in docs/deployment.md."))
