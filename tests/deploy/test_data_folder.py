@@ -1,5 +1,6 @@
 """`slotwise serve --data`: what clients and their parties can do, and what outlives the server."""
 
+import re
 import resource
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -147,6 +148,7 @@ def test_store_says_what_it_takes_and_warns_of_a_key_that_is_not_saved(totals):
         ((), {"y": [1, 1, 1]}, "y is not an argument"),
         (([1, 1, 10],), {}, "outside"),
         ((b"junk",), {}, "not a request"),
+        ((remote.client._key.seal(),), {}, "Keep it to yourself"),
         ((remote.client.encrypt(x=[1, 1, 1]),), {}, "comes with each call"),
     ]:
         with pytest.raises(sw.Error, match=refusal):
@@ -197,6 +199,32 @@ def test_50_stalled_uploads_and_calls_of_a_client_block_not_even_that_client(tot
         assert owner([1, 1, 1]).tolist() == [2, 3, 4]
     wait_until(lambda: not list_files(data / "slotwise-drafts"))
     assert owner.state().tolist() == [2, 3, 4]
+
+
+def test_the_command_line_has_the_same_steps(totals, slotwise, monkeypatch):
+    url, server, data = totals
+    monkeypatch.setenv("SLOTWISE_TOKEN", TOKEN)
+    np.save("x.npy", [1, 2, 3])
+    assert "new secret key" in slotwise(f"store {url} --key key --inputs x.npy", errors=True)
+    assert slotwise(f"call {url} --key key --inputs x.npy") == "out0 = [2 4 6]\n"
+    assert "--key" in slotwise(f"call {url} --inputs x.npy", fails=True)
+    token = slotwise(f"invite {url} --key key").strip()
+    assert slotwise(f"call {url} --token {token} --inputs x.npy") == ""
+    slotwise(f"invite {url} --key key --revoke {token}")
+    assert "has been ended" in slotwise(f"call {url} --token {token} --inputs x.npy", fails=True)
+    for worker in server.children():
+        worker.suspend()
+    refusal = slotwise(f"call {url} --key key --inputs x.npy --timeout 0.5", fails=True)
+    for worker in server.children():
+        worker.resume()
+    again = re.search(r"(?s)may have been counted.*(--request \S+),", refusal)[1]
+    assert slotwise(f"call {url} --key key {again}") == slotwise(f"state {url} --key key") == "out0 = [ 4  8 12]\n"
+    slotwise(f"encrypt {data.parent}/program --key key --only total --inputs x.npy -o first")
+    assert "Keep it to yourself" in slotwise(f"store {url} --key key --request key", fails=True)
+    slotwise(f"store {url} --key key --request first")
+    assert slotwise(f"state {url} --key key") == "out0 = [1 2 3]\n"
+    slotwise(f"delete {url} --key key")
+    assert "has not been stored" in slotwise(f"state {url} --key key", fails=True)
 
 
 def test_a_table_outlives_a_restart_and_its_leftovers(tmp_path):

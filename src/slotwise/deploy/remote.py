@@ -30,8 +30,8 @@ from slotwise.deploy.connection import Connection, UnansweredError
 from slotwise.deploy.endpoints import Endpoint, HandleEndpoint, OwnerEndpoint, PartyEndpoint, Timeouts
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.bundle import LARGEST_BUNDLE, Bundle
-from slotwise.deploy.format.envelope import Bytes, Kind, open_envelope
-from slotwise.deploy.kept import require_kept
+from slotwise.deploy.format.envelope import Bytes, Envelope, Kind, open_envelope, sealed_size
+from slotwise.deploy.kept import open_updates, read_update, require_kept
 from slotwise.deploy.protocol import (
     HOLDS_PUBLIC,
     KEEPS_DATA,
@@ -48,7 +48,6 @@ from slotwise.errors import BackendError, InputError, caller, locating, warn
 _TIMEOUT = 30  # seconds of silence, by default, from a server that has little to do
 _RETRYING = 60  # seconds for which a request is sent again, by default
 _TURNS = 10  # evaluations that a call may wait for by default: those before it, and its own tries
-_PIECE = 1 << 20  # bytes of a request that are sent at once
 
 
 def connect(
@@ -139,10 +138,9 @@ class Remote:
         with locating(caller()):
             self._require_owner()
             given = arguments[0] if len(arguments) == 1 and not named else None
-            requests: Sequence[Any] = given if isinstance(given, list | tuple) and given else [given]
-            if all(isinstance(each, Bytes) for each in requests):
-                for request in requests:
-                    self._store(partial(_split_request, request))
+            several = given if isinstance(given, list | tuple) and given else [given]
+            if all(isinstance(each, Bytes) for each in several):
+                store_envelopes(self, open_updates(given))
             else:
                 require_kept(self._bundle.signature, ())
                 store_numbered(self, bind_kept(self._bundle.signature, arguments, named))
@@ -199,8 +197,7 @@ class Remote:
     def _bind(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> dict[int, Any]:
         """Binds the arguments of a call. A server without a data folder needs those that it cannot keep too."""
         signature = self._bundle.signature
-        wanted = signature.numbers(secret=True) if self._holds_public else signature.specs
-        if signature.kept and not self._keeps_data and len(arguments) + len(named) < len(wanted):
+        if signature.kept and not self._keeps_data and len(arguments) + len(named) < len(list_call_arguments(self)):
             raise no_folder_error()
         return bind(signature, arguments, named, with_public=not self._holds_public, with_kept=not self._keeps_data)
 
@@ -242,6 +239,14 @@ class UnconfirmedError(BackendError):
     request: list[bytes]
 
 
+def list_call_arguments(remote: Remote) -> list[int]:
+    """Returns the numbers of the arguments that a call must bring."""
+    signature = remote._bundle.signature
+    held = signature.numbers(secret=False) if remote._holds_public else []
+    kept = signature.kept if remote._keeps_data else []
+    return [number for number in range(signature.argument_count) if number not in (*held, *kept)]
+
+
 def call_numbered(remote: Remote, given: Mapping[int, Any]) -> Any:
     """Does what a call of the remote does, for arguments by their numbers."""
     secret = {number: x for number, x in given.items() if remote._bundle.signature.specs[number].secret}
@@ -257,6 +262,15 @@ def store_numbered(remote: Remote, given: Mapping[int, Any]) -> None:
     remote._store(partial(stream_request, remote.client, given))
 
 
-def _split_request(request: Bytes) -> messages.Stream:
-    view = memoryview(request).cast("B")
-    return messages.Stream(len(view), (view[at : at + _PIECE] for at in range(0, len(view), _PIECE)))
+def store_envelopes(remote: Remote, envelopes: Sequence[Envelope]) -> None:
+    """Does the same for requests and states, one after another. None is sent unless the server would take them all."""
+    key, sizes = describe_key(remote.client)
+    read_update(messages.CallReader(remote._bundle, sizes), key, envelopes)
+    for envelope in envelopes:
+        remote._store(partial(_stream_envelope, envelope))
+
+
+def _stream_envelope(envelope: Envelope) -> messages.Stream:
+    return messages.Stream(
+        sealed_size(envelope.format, envelope.sizes), envelope.stream(envelope.sizes, envelope.parts)
+    )
