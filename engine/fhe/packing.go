@@ -29,7 +29,8 @@ func (b *basis) readPoly(data []byte, p poly, primes []int) []byte {
 	for _, prime := range primes {
 		width := bits.Len64(b.moduli[prime].Q)
 		size := b.n * width / 8
-		unpackResidues(data[:size], p[prime], uint(width))
+		done := b.moduli[prime].UnpackFirst(p[prime], data[:size])
+		unpackResidues(data[done*width/8:size], p[prime][done:], uint(width))
 		data = data[size:]
 	}
 	return data

@@ -8,12 +8,11 @@ import (
 	"sync"
 )
 
-const (
-	// Unpacked stored inputs that wait for a later reader take at most this much. Any other is read again.
-	mostWaitingBytes = 256 << 20
-	// A dot unpacks its stored operands about this much at a time.
-	dotPieceBytes = 8 << 20
-)
+// A dot unpacks its stored operands about this much at a time.
+const dotPieceBytes = 8 << 20
+
+// Unpacked stored inputs that wait for a later reader take about this much at most. Any other is read again.
+var mostWaitingBytes int64 = 256 << 20
 
 // storedInput is a packed ciphertext that a client's evaluations share. It is in memory, or else in a file.
 type storedInput struct {

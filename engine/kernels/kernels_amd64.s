@@ -20990,6 +20990,41 @@ loop162:
 	VZEROUPPER
 	RET
 
+// func avx512WordsUnpack(out *uint64, data *byte, plan *uint64, words int, width int, mask uint64)
+// Requires: AVX, AVX512F
+TEXT ·avx512WordsUnpack(SB), $0-48
+	MOVQ         out+0(FP), AX
+	MOVQ         data+8(FP), CX
+	MOVQ         plan+16(FP), DX
+	MOVQ         width+32(FP), BX
+	MOVQ         BX, SI
+	MOVQ         mask+40(FP), DI
+	VMOVQ        DI, X0
+	VPBROADCASTQ X0, Z0
+	SHRQ         $0x01, SI
+	VMOVDQU64    (DX), Z1
+	VMOVDQU64    64(DX), Z2
+	VMOVDQU64    128(DX), Z3
+	VMOVDQU64    192(DX), Z4
+	MOVQ         words+24(FP), DX
+	SHLQ         $0x03, DX
+
+loop163:
+	VMOVDQU64 (CX), Z5
+	VPERMD    Z5, Z1, Z6
+	VPERMD    Z5, Z2, Z5
+	VPSRLVQ   Z3, Z6, Z6
+	VPSLLVQ   Z4, Z5, Z5
+	VPORQ     Z6, Z5, Z5
+	VPANDQ    Z0, Z5, Z5
+	VMOVDQU64 Z5, (AX)
+	ADDQ      BX, CX
+	ADDQ      $0x00000040, AX
+	SUBQ      $0x00000040, DX
+	JG        loop163
+	VZEROUPPER
+	RET
+
 // func avx2WordsAdd(out *uint64, x *uint64, y *uint64, words int, q uint64)
 // Requires: AVX, AVX2
 TEXT ·avx2WordsAdd(SB), $1056-40
@@ -21006,7 +21041,7 @@ TEXT ·avx2WordsAdd(SB), $1056-40
 	MOVQ         words+24(FP), SI
 	SHLQ         $0x03, SI
 
-loop163:
+loop164:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   (BX), Y1
 	VMOVDQU   32(DX), Y2
@@ -21035,7 +21070,7 @@ loop163:
 	ADDQ      $0x00000080, BX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, SI
-	JG        loop163
+	JG        loop164
 	VZEROUPPER
 	RET
 
@@ -21055,7 +21090,7 @@ TEXT ·avx2WordsSub(SB), $1056-40
 	MOVQ         words+24(FP), SI
 	SHLQ         $0x03, SI
 
-loop164:
+loop165:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   32(DX), Y2
 	VMOVDQU   64(DX), Y3
@@ -21088,7 +21123,7 @@ loop164:
 	ADDQ      $0x00000080, BX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, SI
-	JG        loop164
+	JG        loop165
 	VZEROUPPER
 	RET
 
@@ -21123,7 +21158,7 @@ TEXT ·avx2WordsSmallDigit(SB), $1056-56
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop165:
+loop166:
 	VMOVDQU   (DX), Y0
 	VMOVDQU   32(DX), Y1
 	VMOVDQU   64(DX), Y2
@@ -21163,7 +21198,7 @@ loop165:
 	ADDQ      $0x00000080, DX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, BX
-	JG        loop165
+	JG        loop166
 	VZEROUPPER
 	RET
 
@@ -21252,7 +21287,7 @@ TEXT ·avx2WordsLargeDigit(SB), $1056-72
 	MOVQ         words+16(FP), BX
 	SHLQ         $0x03, BX
 
-loop166:
+loop167:
 	VMOVDQU   (CX), Y0
 	VMOVDQU   32(CX), Y1
 	VMOVDQU   64(CX), Y2
@@ -21352,7 +21387,7 @@ loop166:
 	ADDQ      $0x00000080, CX
 	ADDQ      $0x00000080, AX
 	SUBQ      $0x00000080, BX
-	JG        loop166
+	JG        loop167
 	VZEROUPPER
 	RET
 
@@ -21376,9 +21411,9 @@ TEXT ·avx2WordsPermute(SB), $1056-48
 	MOVQ         words+32(FP), DI
 	SHLQ         $0x03, DI
 	TESTQ        DX, DX
-	JZ           skip167
+	JZ           skip168
 
-loop168:
+loop169:
 	MOVL         4(SI), R8
 	VPBROADCASTD (SI), Y1
 	VPSRLVD      Y0, Y1, Y1
@@ -21415,11 +21450,11 @@ loop168:
 	ADDQ         $0x00000080, DX
 	ADDQ         $0x00000020, SI
 	SUBQ         $0x00000080, DI
-	JG           loop168
+	JG           loop169
 	JMP          done
 
-skip167:
-loop169:
+skip168:
+loop170:
 	MOVL         4(SI), CX
 	VPBROADCASTD (SI), Y1
 	VPSRLVD      Y0, Y1, Y1
@@ -21444,7 +21479,7 @@ loop169:
 	ADDQ         $0x00000080, DX
 	ADDQ         $0x00000020, SI
 	SUBQ         $0x00000080, DI
-	JG           loop169
+	JG           loop170
 
 done:
 	VZEROUPPER
@@ -21473,7 +21508,7 @@ TEXT ·avx2WordsCountOverflows(SB), $1056-48
 	MOVQ         words+40(FP), BX
 	SHLQ         $0x03, BX
 
-loop170:
+loop171:
 	MOVQ  ys+8(FP), SI
 	MOVQ  moduli+16(FP), DI
 	VPXOR Y0, Y0, Y0
@@ -21482,7 +21517,7 @@ loop170:
 	VPXOR Y3, Y3, Y3
 	MOVQ  count+24(FP), R8
 
-loop171:
+loop172:
 	VPBROADCASTQ (DI), Y4
 	MOVQ         (SI), R9
 	VMOVDQU      (R9)(DX*1), Y5
@@ -21520,7 +21555,7 @@ loop171:
 	ADDQ         $0x00000018, SI
 	ADDQ         $0x00000008, DI
 	SUBQ         $0x00000001, R8
-	JG           loop171
+	JG           loop172
 	VROUNDPD     $0x03, Y0, Y0
 	VROUNDPD     $0x03, Y1, Y1
 	VROUNDPD     $0x03, Y2, Y2
@@ -21540,6 +21575,56 @@ loop171:
 	ADDQ         $0x00000080, CX
 	ADDQ         $0x00000080, DX
 	SUBQ         $0x00000080, BX
-	JG           loop170
+	JG           loop171
+	VZEROUPPER
+	RET
+
+// func avx2WordsUnpack(out *uint64, data *byte, plan *uint64, words int, width int, mask uint64)
+// Requires: AVX, AVX2
+TEXT ·avx2WordsUnpack(SB), $1056-48
+	MOVQ         out+0(FP), AX
+	MOVQ         data+8(FP), CX
+	MOVQ         plan+16(FP), DX
+	MOVQ         width+32(FP), BX
+	MOVQ         BX, SI
+	MOVQ         mask+40(FP), DI
+	VMOVQ        DI, X0
+	VPBROADCASTQ X0, Y0
+	LEAQ         32(SP), DI
+	ANDQ         $-32, DI
+	VMOVDQU      Y0, (DI)
+	SHRQ         $0x01, SI
+	VMOVDQU      (DX), Y0
+	VMOVDQU      64(DX), Y1
+	VMOVDQU      128(DX), Y2
+	VMOVDQU      192(DX), Y3
+	VMOVDQU      32(DX), Y4
+	VMOVDQU      96(DX), Y5
+	VMOVDQU      160(DX), Y6
+	VMOVDQU      224(DX), Y7
+	MOVQ         words+24(FP), DX
+	SHLQ         $0x03, DX
+
+loop173:
+	VMOVDQU (CX), Y8
+	VMOVDQU (CX)(SI*1), Y10
+	VPERMD  Y8, Y0, Y9
+	VPERMD  Y8, Y1, Y8
+	VPERMD  Y10, Y4, Y11
+	VPERMD  Y10, Y5, Y10
+	VPSRLVQ Y2, Y9, Y9
+	VPSLLVQ Y3, Y8, Y8
+	VPSRLVQ Y6, Y11, Y11
+	VPSLLVQ Y7, Y10, Y10
+	VPOR    Y9, Y8, Y8
+	VPOR    Y11, Y10, Y9
+	VPAND   (DI), Y8, Y8
+	VPAND   (DI), Y9, Y9
+	VMOVDQU Y8, (AX)
+	VMOVDQU Y9, 32(AX)
+	ADDQ    BX, CX
+	ADDQ    $0x00000040, AX
+	SUBQ    $0x00000040, DX
+	JG      loop173
 	VZEROUPPER
 	RET

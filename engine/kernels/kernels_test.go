@@ -3,6 +3,7 @@ package kernels
 import (
 	"fmt"
 	"math"
+	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -368,4 +369,19 @@ func BenchmarkKernels(b *testing.B) {
 			}
 		}
 	}
+}
+
+func TestVectorsUnpackAllButTheLastGroup(t *testing.T) {
+	forEachModulus(t, BlockWords, ring.Standard, func(m *Modulus, _ *ring.SubRing, expect expectation) {
+		width := bits.Len64(m.Q)
+		for _, x := range makeOperands(2*groupWords, 1<<width) {
+			packed, out := make([]byte, len(x)*width/8), make([]uint64, len(x))
+			for bit := range len(x) * width {
+				packed[bit/8] |= byte(x[bit/width]>>(bit%width)&1) << (bit % 8)
+			}
+			if m.UnpackFirst(out, packed) > 0 || !m.isScalar() {
+				expect("unpacking", out, slices.Concat(x[:groupWords], make([]uint64, groupWords)))
+			}
+		}
+	})
 }

@@ -15,7 +15,8 @@ type Modulus struct {
 	path    *Path
 	arithmetic
 	transforms
-	one Factor // for reducing a whole word
+	one       Factor // for reducing a whole word
+	unpacking unpackingPlan
 
 	subrings sync.Map // by degree
 }
@@ -27,6 +28,7 @@ func NewModulus(r *ring.SubRing, path *Path) *Modulus {
 		m.path = scalarPath
 	}
 	m.one = m.newFactorAs(path.wide.factors, 1)
+	m.unpacking = planUnpacking(bits.Len64(m.Q), m.path.lanes)
 	m.prepareTransforms()
 	return m
 }

@@ -92,6 +92,7 @@ type (
 		largeDigit     func(out, x *uint64, words int, shift, mask, offset, q, c, cQuotient uint64)
 		permute        func(out, addend, x, moves *uint64, words int, q uint64)
 		countOverflows func(out *uint64, ys *[]uint64, moduli *float64, count, start, words int)
+		unpack         func(out *uint64, data *byte, plan *uint64, words, width int, mask uint64)
 	}
 )
 

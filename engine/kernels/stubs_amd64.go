@@ -354,6 +354,9 @@ func avx512WordsPermute(out *uint64, addend *uint64, x *uint64, moves *uint64, w
 func avx512WordsCountOverflows(out *uint64, ys *[]uint64, moduli *float64, count int, start int, words int)
 
 //go:noescape
+func avx512WordsUnpack(out *uint64, data *byte, plan *uint64, words int, width int, mask uint64)
+
+//go:noescape
 func avx2WordsAdd(out *uint64, x *uint64, y *uint64, words int, q uint64)
 
 //go:noescape
@@ -370,3 +373,6 @@ func avx2WordsPermute(out *uint64, addend *uint64, x *uint64, moves *uint64, wor
 
 //go:noescape
 func avx2WordsCountOverflows(out *uint64, ys *[]uint64, moduli *float64, count int, start int, words int)
+
+//go:noescape
+func avx2WordsUnpack(out *uint64, data *byte, plan *uint64, words int, width int, mask uint64)

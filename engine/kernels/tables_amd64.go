@@ -153,6 +153,7 @@ var avx512Words = wordKernels{
 	largeDigit:     avx512WordsLargeDigit,
 	permute:        avx512WordsPermute,
 	countOverflows: avx512WordsCountOverflows,
+	unpack:         avx512WordsUnpack,
 }
 
 var avx2Words = wordKernels{
@@ -162,4 +163,5 @@ var avx2Words = wordKernels{
 	largeDigit:     avx2WordsLargeDigit,
 	permute:        avx2WordsPermute,
 	countOverflows: avx2WordsCountOverflows,
+	unpack:         avx2WordsUnpack,
 }

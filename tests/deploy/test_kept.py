@@ -79,6 +79,20 @@ def test_a_table_in_a_file_is_checked_at_each_read(backend, tmp_path):
         path.write_bytes(whole)
 
 
+def test_a_table_of_many_ciphertexts_is_read_more_than_once(backend):
+    table, specs = np.random.default_rng(0).integers(0, 9, (1 << 13, 4)), search()._bundle.signature.specs
+
+    def function(table, query):
+        return table @ query[:4], table.sum(axis=0), table
+
+    program = sw.compile(function, sw.Stored(table.shape, "int64", (0, 9)), specs[1], backend=backend)
+    assert program.stats["input_ciphertexts"] > 4
+    client, server = open_sides(program, threads=2)
+    server.store(client.encrypt(table=table))
+    for query in QUERY, -QUERY:
+        assert_same(client.decrypt(server.run(client.encrypt(query))), function(table, query), 0)
+
+
 def test_a_memory_mapped_table_is_encrypted_in_pieces(tmp_path):
     table = np.random.default_rng(0).uniform(-1, 1, (1 << 15, 64)).astype("float32")
     program = sw.compile(lambda table: table.sum(axis=0), sw.Stored(table.shape, "float32", (-1, 1)), tolerance=0.1)

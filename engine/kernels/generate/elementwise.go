@@ -65,6 +65,7 @@ func defineWordKernels(t *table, s *instructionSet) {
 	})
 	t.define("permute", "out, addend, x, moves *uint64, words int, q uint64", func() { writePermute(s) })
 	t.define("countOverflows", "out *uint64, ys *[]uint64, moduli *float64, count, start, words int", func() { writeCountOverflows(s) })
+	t.define("unpack", "out *uint64, data *byte, plan *uint64, words, width int, mask uint64", func() { writeUnpack(s) })
 }
 
 func newDigitExtractor(s *instructionSet) func(x vector) vector {
@@ -98,6 +99,29 @@ func writePermute(s *instructionSet) {
 	})
 	writeLoop(func(x vector, _ int) vector { return x })
 	Label("done")
+}
+
+// writeUnpack writes the reading of packed residues, eight at a time, by an unpackingPlan of package kernels.
+func writeUnpack(s *instructionSet) {
+	out, data, plan, width := parameter("out"), parameter("data"), parameter("plan"), parameter("width")
+	half, mask := duplicate(width), s.constant(parameter("mask"))
+	SHRQ(U8(1), half)
+	fields := make([][4]vector, lineBytes/s.bytes())
+	for i := range fields {
+		for field := range fields[i] {
+			fields[i][field] = s.load(at(plan, field*lineBytes+i*s.bytes()))
+		}
+	}
+	repeat(bytesOf("words"), lineBytes, func() {
+		for i, source := range []Mem{at(data, 0), {Base: data, Index: half, Scale: 1}}[:len(fields)] {
+			packed, low, high, right, left := s.load(source), fields[i][0], fields[i][1], fields[i][2], fields[i][3]
+			lower := s.compute(VPSRLVQ, right, s.compute(VPERMD, packed, low))
+			upper := s.compute(VPSLLVQ, left, s.compute(VPERMD, packed, high))
+			s.store(s.and(s.compute(choose[any](s, VPOR, VPORQ), lower, upper), mask), at(out, i*s.bytes()))
+		}
+		ADDQ(width, data)
+		advance(lineBytes, out)
+	})
 }
 
 // writeCountOverflows writes the floor of the sum of ys[k][i] / moduli[k]. Each step rounds as it does in Go.

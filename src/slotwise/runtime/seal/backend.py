@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +16,7 @@ from slotwise.executable import ClientSpec, Executable, State
 from slotwise.runtime.interpreter import time_steps
 from slotwise.runtime.library import Library, Timed
 from slotwise.runtime.seal.client import SealClient
-from slotwise.runtime.seal.context import Context
+from slotwise.runtime.seal.context import Ciphertext, Context
 from slotwise.runtime.seal.server import SealServer
 from slotwise.runtime.seal.wire import Wire
 
@@ -97,9 +98,16 @@ class _WireServer:
 
     @_refusing_bad_numbers()
     def evaluate(self, client: int, inputs: Sequence[Part], late_tables: Mapping[int, Array]) -> Timed[Part]:
-        stored, given = self._stored.get(client, {}), iter(inputs)
-        parts = (stored[number]() if number in stored else next(given) for number in range(len(self._types)))
-        outputs = self._server.evaluate(client, [*map(self._wire.load_ciphertext, self._types, parts)], late_tables)
+        stored, start = self._stored.get(client, {}), time.perf_counter()
+        given = dict(zip((number for number in range(len(self._types)) if number not in stored), inputs, strict=True))
+
+        def load(number: int) -> Ciphertext:
+            return self._wire.load_ciphertext(self._types[number], stored[number]() if number in stored else given[number])
+
+        if stored:
+            outputs = Timed(self._server.evaluate_lazily(client, load, late_tables), 1e3 * (time.perf_counter() - start))
+        else:
+            outputs = self._server.evaluate(client, [*map(load, given)], late_tables)
         return Timed([*map(self._wire.dump, outputs.items, self._wire.outputs)], outputs.ms)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,25 @@ class SealServer(Interpreter[Ciphertext, Plaintext]):
         self._term = sealapi.Ciphertext()
         for number in track([*executable.weights], ENCODING):
             self.plaintexts.set_table(number, executable.weights[number])
+
+    def evaluate_lazily(
+        self, client: int, load: Callable[[int], Ciphertext], late_tables: Mapping[int, Array]
+    ) -> list[Ciphertext]:
+        """Returns the outputs. It loads each input when that is first read, and frees it after its last use."""
+        executable, count = self.executable, len(self.executable.spec.inputs)
+        reads = [*(each.operands for each in executable.instructions), executable.outputs]
+        last_reads, unloaded = {value: at for at, values in enumerate(reads) for value in values}, set(range(count))
+        self.begin(client, [], late_tables)
+        for at, instruction in enumerate([*executable.instructions, None]):
+            for value in unloaded.intersection(reads[at]):
+                self.buffers[value] = load(value)
+                unloaded.remove(value)
+            if instruction:
+                self.step()
+                dead = {executable.values[value].buffer for value in reads[at] if last_reads[value] == at}
+                dead -= {executable.values[value].buffer for value in instruction.results}
+                self.buffers.update((buffer, sealapi.Ciphertext()) for buffer in dead if buffer < count)
+        return [*map(self.read, executable.outputs)]
 
     def apply(self, instruction: Instruction, operands: list[Ciphertext]) -> list[Ciphertext]:
         (result,) = instruction.results
