@@ -102,10 +102,14 @@ class _WireServer:
         given = dict(zip((number for number in range(len(self._types)) if number not in stored), inputs, strict=True))
 
         def load(number: int) -> Ciphertext:
-            return self._wire.load_ciphertext(self._types[number], stored[number]() if number in stored else given[number])
+            return self._wire.load_ciphertext(
+                self._types[number], stored[number]() if number in stored else given[number]
+            )
 
         if stored:
-            outputs = Timed(self._server.evaluate_lazily(client, load, late_tables), 1e3 * (time.perf_counter() - start))
+            outputs = Timed(
+                self._server.evaluate_lazily(client, load, late_tables), 1e3 * (time.perf_counter() - start)
+            )
         else:
             outputs = self._server.evaluate(client, [*map(load, given)], late_tables)
         return Timed([*map(self._wire.dump, outputs.items, self._wire.outputs)], outputs.ms)
