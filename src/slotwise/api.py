@@ -17,23 +17,28 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slotwise.base.arrays import Array, Shape
+from slotwise.base.files import PathLike
 from slotwise.base.formatting import format_option
 from slotwise.base.limits import refusing_exhaustion
 from slotwise.base.progress import show_progress
 from slotwise.compiler.approximate.fit_curves import Rigor
+from slotwise.compiler.compiled import Published
+from slotwise.compiler.driver import Options, run_pipeline
 from slotwise.compiler.frontends.mlir import import_function, read_function
 from slotwise.compiler.frontends.models.importer import import_trained, is_model
 from slotwise.compiler.frontends.models.request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.instrumentation import PassRecorder
-from slotwise.compiler.pipeline import Options, run_pipeline
+from slotwise.compiler.like.contract import Contract
+from slotwise.compiler.like.options import Choices, inherit_choices
+from slotwise.deploy.format.bundle import Bundle
 from slotwise.errors import InputError, Location, UnsupportedError, caller, locating
 from slotwise.fhe.capabilities import DEFAULT_BACKEND
 from slotwise.fhe.costs import load_costs
 from slotwise.fhe.parameters import SCHEMES
 from slotwise.fresh_program import FreshProgram
-from slotwise.program import Program
+from slotwise.program import Program, load, unwrap
 from slotwise.runtime.backends import find_backend
 from slotwise.signature import require_count
 from slotwise.specs import Public, Secret, Spec, State, check_argument, check_tolerance
@@ -49,14 +54,15 @@ def compile(
     source: Any,
     *specs: Spec,
     samples: Any = None,
-    backend: str = DEFAULT_BACKEND,
+    backend: str | None = None,
     scheme: str | None = None,
     tolerance: float | None = None,
     layouts: str = "search",
-    public_key: bool = False,
-    clean_slots: bool = False,
+    public_key: bool | None = None,
+    clean_slots: bool | None = None,
     batch: int | None = None,
     agreement: float | None = None,
+    like: Program | PathLike | None = None,
 ) -> Program:
     """Compiles a trained model, a NumPy function or a file, to run on encrypted data.
 
@@ -68,7 +74,7 @@ def compile(
         samples: For an estimator or a module, the rows that it was trained on. Otherwise, typical argument lists.
             They give the range of an argument without bounds, and of every float value in between; `tolerance` then
             holds for inputs like them.
-        backend: "lattigo", "seal", "openfhe" or "simulate".
+        backend: "lattigo", which is the default, "seal", "openfhe" or "simulate".
         scheme: "bgv", "bfv" or "ckks". By default BGV for integers and CKKS for floats.
         tolerance: The largest absolute error of a float result, by default 1e-3. Integer results are exact.
         layouts: "search" for the least predicted time, or "propagate" for the forward-propagation baseline.
@@ -77,6 +83,9 @@ def compile(
             otherwise learn more about the weights.
         batch: The rows in one request to an estimator or a module, by default 1.
         agreement: In place of a tolerance, the share of labels that must be the clear model's, such as 0.99.
+        like: An earlier version of the program, or its file or bundle. The new one keeps its parameters, keys, layouts
+            and checks, so that its clients and their stored values keep working. Specs and options that are left out
+            are that version's.
 
     Raises:
         Error: With the file and line, the cause and a way out.
@@ -84,9 +93,14 @@ def compile(
     with locating(caller()):
         if agreement is not None and tolerance is not None:
             raise InputError("agreement takes the place of tolerance", "Give only one of the two.")
-        tolerance = check_tolerance(DEFAULT_TOLERANCE if tolerance is None else tolerance)
+        contract = read_contract(like)
+        choices = Choices(backend, scheme, tolerance, public_key, clean_slots, agreement)
+        choices = inherit_choices(choices, contract) if contract else choices
+        tolerance, clean_slots = _choose_tolerance(choices), choices.clean_slots
         if is_model(source):
-            promised = tolerance if agreement is None else None
+            if contract and contract.signature.takes_any_rows and batch is None and not specs:
+                batch = contract.signature.specs[0].shape[0]
+            promised = tolerance if choices.agreement is None else None
             read = partial(import_trained, source, _check_specs(specs), samples, batch, promised, bool(clean_slots))
         else:
             if batch is not None:
@@ -94,28 +108,20 @@ def compile(
             if not isinstance(samples, Iterable | None):
                 raise InputError("samples must be a sequence", _LISTS)
             rows = [] if samples is None else list(samples)
+            specs = specs or (*(contract.list_unbounded_specs() if contract else ()),)
             # A State's next value must come whole from the server.
             finishing = None if clean_slots or any(isinstance(spec, State) for spec in specs) else tolerance
             read = partial(_import_source, source, _check_specs(specs), rows, finishing)
-        program = build(
-            read,
-            backend=backend,
-            scheme=scheme,
-            tolerance=tolerance,
-            layouts=layouts,
-            public_key=public_key,
-            clean_slots=clean_slots,
-            agreement=agreement,
-        )
+        program = _build(read, choices, layouts, contract)
     return Program(program)
 
 
 def build(
     read: Callable[[], tuple[Source, list[list[Array]]]],
     *,
-    backend: str,
+    backend: str | None,
     scheme: str | None,
-    tolerance: float,
+    tolerance: float | None,
     layouts: str,
     public_key: bool = False,
     clean_slots: bool = False,
@@ -123,14 +129,56 @@ def build(
     threads: int | None = None,
     watch: PassRecorder | None = None,
     rigor: Rigor = Rigor.PROVEN,
+    like: Program | PathLike | None = None,
 ) -> FreshProgram:
-    """Checks the options and compiles. `read` gives the program and its checked samples."""
-    start, library = time.perf_counter(), find_backend(backend)
+    """Checks the options and compiles. `read` gives the program and its checked samples.
+
+    With `like`, an option that is None or False is the old program's. `read` should go by `inherit_choices` then.
+    """
+    choices = Choices(backend, scheme, tolerance, public_key or None, clean_slots or None, agreement)
+    if contract := read_contract(like):
+        choices = inherit_choices(choices, contract)
+    return _build(read, choices, layouts, contract, threads, watch, rigor)
+
+
+def read_contract(like: Program | PathLike | None) -> Contract | None:
+    """Returns what the clients of an old program hold a new one to."""
+    if like is None:
+        return None
+    if not isinstance(like, Program | str | os.PathLike):
+        raise InputError(f"like must be a program or a path, not {type(like).__name__}", "Give the old sw.Program.")
+    old = unwrap(like if isinstance(like, Program) else load(like))
+    bundle, compiled = (old, None) if isinstance(old, Bundle) else (old.bundle, old.compiled)
+    if bundle.format == 1 or bundle.signature.checks.omitted:
+        lack = "is in format 1" if bundle.format == 1 else "had no room for checks"
+        raise UnsupportedError(
+            f"the old program {lack}, so its clients cannot tell whether other weights give a right result",
+            "Compile without like=, and give the clients the new bundle.",
+        )
+    published = Published(bundle.fingerprint, bundle.description, bundle.signature)
+    return Contract(published, bundle.spec, bundle.ports, bundle.backend.name, "agreement" in bundle.stats, compiled)
+
+
+def _choose_tolerance(choices: Choices) -> float:
+    return check_tolerance(DEFAULT_TOLERANCE if choices.tolerance is None else choices.tolerance)
+
+
+def _build(
+    read: Callable[[], tuple[Source, list[list[Array]]]],
+    choices: Choices,
+    layouts: str,
+    contract: Contract | None,
+    threads: int | None = None,
+    watch: PassRecorder | None = None,
+    rigor: Rigor = Rigor.PROVEN,
+) -> FreshProgram:
+    backend, scheme, _, public_key, clean_slots, agreement = choices
+    start, library = time.perf_counter(), find_backend(DEFAULT_BACKEND if backend is None else backend)
     if scheme is not None and scheme not in SCHEMES:
         raise InputError(f"there is no scheme {scheme!r}", f"Choose one of: {', '.join(SCHEMES)}.")
     if layouts not in _LAYOUTS:
         raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
-    tolerance = check_tolerance(tolerance)
+    tolerance = _choose_tolerance(choices)
     if public_key and not library.capabilities.public_keys:
         way_out = f"Use {format_option('backend', 'lattigo')}, or the seal backend."
         raise UnsupportedError(f"the {library.name} backend has no public keys", way_out)
@@ -151,7 +199,12 @@ def build(
     with _pause_collector(), show_progress("Compiling"), refusing_exhaustion():
         with watch.time_stage("import"):
             source, rows = read()
-        compiled = run_pipeline(source, rows, options)
+        if contract:
+            from slotwise.compiler.like.driver import compile_like  # SciPy's solvers take a while to load
+
+            compiled = compile_like(source, rows, options, contract)
+        else:
+            compiled = run_pipeline(source, rows, options)
     signature = replace(
         compiled.signature,
         names=source.names,

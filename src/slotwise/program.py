@@ -148,7 +148,12 @@ class Program:
 
     @property
     def _check(self) -> Check | None:
-        return None if isinstance(self._contents, Bundle) else self._contents.check
+        """The check in the clear. It says nothing of other weights, which a client of a later version may meet."""
+        return None if isinstance(self._contents, Bundle) or self._contents.compiled.published else self._contents.check
+
+
+def unwrap(program: Program) -> ProgramWithWeights | Bundle:
+    return program._contents
 
 
 def load(path: PathLike) -> Program:

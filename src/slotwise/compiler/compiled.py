@@ -30,6 +30,21 @@ class ErrorBound(NamedTuple):
     rounding: float
 
 
+class Asked(NamedTuple):
+    """The options that the circuit and the signature do not show."""
+
+    tolerance: float
+    agreement: float | None
+
+
+class Published(NamedTuple):
+    """What the clients of an earlier program hold, and a program that is compiled like it takes over."""
+
+    fingerprint: bytes
+    description: bytes  # of the bundle
+    signature: Signature
+
+
 @dataclass(frozen=True)
 class Origin:
     """How a circuit came about. It serves only to explain it, and is not saved."""
@@ -54,6 +69,8 @@ class Compiled:
     origin: Origin | None = None
     assertions: FuncOp | None = None  # takes the public arguments, and checks what the program asserts of them
     agreement: Agreement | None = None  # if that was asked for
+    asked: Asked | None = None  # which format 1 does not record
+    published: Published | None = None  # if it was compiled like another
 
     @property
     def lines(self) -> Mapping[Location | None, str]:

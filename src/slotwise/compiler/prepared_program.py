@@ -45,9 +45,11 @@ from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.compiler.normalize.result_factors import take_result_factors
 from slotwise.compiler.pack.to_ciphertext_tensors import Packed
+from slotwise.compiler.parameters.choose_parameters import choose_parameters
 from slotwise.compiler.parameters.ckks_scenarios import BoundedScenario, ProvenScenario, SampledScenario, Scenario
 from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
 from slotwise.compiler.parameters.guard import Guard
+from slotwise.compiler.parameters.integer_parameters import choose_plain_modulus
 from slotwise.compiler.parameters.requirements import (
     Demand,
     IntegerRequirement,
@@ -58,6 +60,7 @@ from slotwise.compiler.parameters.requirements import (
 from slotwise.compiler.parameters.schedule import depth
 from slotwise.compiler.state.drift import bound_drift
 from slotwise.errors import CapacityError, Location
+from slotwise.fhe.parameters import Ring
 from slotwise.fhe.target import Target
 from slotwise.signature import Signature, rounding_step
 from slotwise.specs import Spec
@@ -89,6 +92,13 @@ class PreparedProgram(ABC):
     def assemble(self, packed: Packed, chosen: Parameterized, target: Target) -> Compiled:
         """Adds the signature and the checks to a function that has its parameters and its destinations."""
 
+    def choose_plain_modulus(self, ring: Ring) -> int | DoesNotFit:
+        """Returns the modulus that look-ups are interpolated for, or 0 for CKKS."""
+        return 0
+
+    def choose_parameters(self, packed: Packed, target: Target) -> Parameterized | DoesNotFit:
+        return choose_parameters(packed.function, target, self.make_requirement(packed))
+
     def prove_calls(self, compiled: Compiled, target: Target) -> Compiled | DoesNotFit:
         """Returns the program, if it is still right at the last call of its States."""
         return compiled
@@ -105,6 +115,9 @@ class IntegerProgram(PreparedProgram):
 
     def guess_demand(self) -> Demand:
         return Demand(self.largest)
+
+    def choose_plain_modulus(self, ring: Ring) -> int | DoesNotFit:
+        return choose_plain_modulus(self.largest, ring.degree)
 
     def make_requirement(self, packed: Packed) -> IntegerRequirement:
         return IntegerRequirement(self.largest)

@@ -94,9 +94,17 @@ def keep_labels(
         _list_ladders(skeleton, {op: rows[op] for op in fitted}),
         replace(demands, tolerance=trials.tolerance),
     )
-    trial = choose_degrees(trials, _take_probes(trials, seen), ladders, _price_degrees(skeleton, target))
+    if len(goal.degrees) == len(ladders):
+        pairs = zip(ladders.items(), goal.degrees, strict=True)
+        trial = trials.fit({op: min(each[-1:] + [at for at in each if at >= least]) for (op, each), least in pairs})
+    else:
+        trial = choose_degrees(trials, _take_probes(trials, seen), ladders, _price_degrees(skeleton, target))
     tolerances = result_tolerances(dtypes, demands.tolerance)
     if len(trial.fits) < len(fitted) or (agreement := trials.measure(trial)).share < goal.share:
+        if goal.degrees:
+            return DoesNotFit(
+                Reason.APPROXIMATION, goal.refuse_shortfall(agreement.share if len(trial.fits) == len(fitted) else 0)
+            )
         return _keep_to_tolerance(original, demands, tolerances, trials)
 
     hardest = np.argsort(-np.max(trial.strains, axis=0), kind="stable")[:_HARD_SAMPLES]

@@ -46,6 +46,9 @@ class Goal:
 
     share: float
     labels: Labels
+    # For a program that is compiled like another, which has settled these.
+    tolerance: float | None = None
+    degrees: tuple[int, ...] = ()
 
     @property
     def needed_rows(self) -> int:

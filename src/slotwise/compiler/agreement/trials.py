@@ -94,6 +94,8 @@ class Trials:
     @cached_property
     def tolerance(self) -> float:
         """An error that noise may add to every score, or a gap within which a comparison may go either way."""
+        if self.goal.tolerance:
+            return self.goal.tolerance
         true = self._true_run
         scores = [*true.arguments.values(), *(each for at, each in enumerate(true.results) if at not in self.whole)]
         deviation = min((each for each in map(np.std, scores) if each > 0), default=1.0)

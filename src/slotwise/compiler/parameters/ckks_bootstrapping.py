@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.parameters.ckks_plans import EXTRA_BITS, Plan, Planner, choose_preferred
+from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.modulus_chain import LARGEST_PRIME_BITS, ModulusChain
@@ -115,7 +116,7 @@ class BootstrappingPlanner(Planner):
     def _list_sizings(self, target: float) -> Iterator[_BootstrapSizing]:
         """Yields the sizings that meet the target before any key switch, from the fewest bits up."""
         finest = BootstrapDesign.balanced(self.period, MAX_PRIME_BITS)
-        twice = bool(self._span_error(finest, self._choose_spans(finest, 0)) > target * _MOST_SHARE)
+        twice = bool(self._span_error(finest, choose_spans(self.weights, finest, 0)) > target * _MOST_SHARE)
         for extra in EXTRA_BITS:
             for modulus_chain, base in self._list_chains(target * _BOOTSTRAP_SHARE, [extra]):
                 sizing = self._size_primes(modulus_chain, base, target * _BOOTSTRAP_SHARE / 2**extra, twice)
@@ -130,7 +131,7 @@ class BootstrappingPlanner(Planner):
         bootstraps = self.weights.bootstraps.values()
         for sine in range(_FIRST_SINE_BITS if twice else _FEWEST_SINE_BITS, MAX_PRIME_BITS + 1):
             design = BootstrapDesign.balanced(self.period, sine, twice)
-            spans = self._choose_spans(design, share)
+            spans = choose_spans(self.weights, design, share)
             if (error := self._span_error(design, spans)) <= share:
                 break
         widest = max(*spans.values(), 1)
@@ -150,26 +151,31 @@ class BootstrappingPlanner(Planner):
             modulus_chain, design, multipliers, self._add_errors(error, peaks * design.noise_over_peak)
         )
 
-    def _choose_spans(self, design: BootstrapDesign, share: float) -> dict[rlwe.BootstrapOp, float]:
-        """Returns the span of each bootstrap.
-
-        None is narrower than it need be, since that would only make larger inputs miss the tolerance.
-        """
-        root, spans = 1 / self.weights.power, {}
-        negligible = share * _NEGLIGIBLE / len(self.weights.bootstraps) ** root
-        for op, each in self.weights.bootstraps.items():
-            noise = max(each.noise**root * _last_pass_noise(design), 1e-100)
-            balanced = _HEADROOM * ((2 * each.bend) ** root / noise) ** (1 / 3)
-            least = _FIRST_SPAN * each.peak if design.twice else max(balanced, _NARROWEST * each.peak)
-            spans[op] = max(least, min(negligible / noise, _ROOMY * max(each.peak, 1)), 1e-30)
-        return spans
-
     def _span_error(self, design: BootstrapDesign, spans: dict[rlwe.BootstrapOp, float]) -> float:
         """Returns the part of the bootstraps' error that depends on their spans."""
         root, noise, bootstraps = 1 / self.weights.power, _last_pass_noise(design), self.weights.bootstraps
         noises = (each.noise**root * noise * spans[op] for op, each in bootstraps.items())
         bends = (each.bend**root / spans[op] / spans[op] for op, each in bootstraps.items() if not design.twice)
         return self._add_errors(*noises, *bends)
+
+
+def choose_spans(weights: Sensitivity, design: BootstrapDesign, share: float) -> dict[rlwe.BootstrapOp, float]:
+    """Returns the span of each bootstrap.
+
+    None is narrower than it need be, since that would only make larger inputs miss the tolerance.
+    """
+    root, spans = 1 / weights.power, {}
+    negligible = share * _NEGLIGIBLE / len(weights.bootstraps) ** root
+    for op, each in weights.bootstraps.items():
+        noise = max(each.noise**root * _last_pass_noise(design), 1e-100)
+        balanced = 0 if design.twice else _HEADROOM * ((2 * each.bend) ** root / noise) ** (1 / 3)
+        roomy = min(negligible / noise, _ROOMY * max(each.peak, 1))
+        spans[op] = max(find_least_span(design, each.peak), balanced, roomy)
+    return spans
+
+
+def find_least_span(design: BootstrapDesign, peak: float) -> float:
+    return max((_FIRST_SPAN if design.twice else _NARROWEST) * peak, 1e-30)
 
 
 def _last_pass_noise(design: BootstrapDesign) -> float:

@@ -9,21 +9,19 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
 from xdsl.dialects.builtin import FloatAttr, f64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.checks.sizes import HEADROOM
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import State, parameters_of, state_of
 from slotwise.compiler.ir.dialects.states import group_carried, list_carried
-from slotwise.compiler.parameters.ckks_search import MARGIN, BootstrappedPlanSearch, PlanSearch
+from slotwise.compiler.parameters.ckks_search import MARGIN, BootstrappedPlanSearch, PlanSearch, allow_growth
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS, BootstrapPlacer
 from slotwise.compiler.parameters.requirements import Parameterized, Precision, RealRequirement
@@ -66,9 +64,7 @@ def choose_ckks_parameters(packed: FuncOp, target: Target, requirement: RealRequ
     if not found:
         return _explain_failure(searches, products, float((tolerances * factors).min()))
     _finish_results(search := found[0], factors)
-    # Noise meets one value at each product on its way.
-    spare = float((tolerances / MARGIN / np.maximum(found[1], 1e-300)).min()) ** (1 / max(products, 1))
-    growth = 0.0 if search.erratic else min(spare, HEADROOM)
+    growth = 0.0 if search.erratic else allow_growth(tolerances, found[1], products)
     precision = Precision(search.trace.results * factors, found[1] * factors, growth)
     return Parameterized(search.lowering.function, precision)
 

@@ -17,9 +17,10 @@ from slotwise.compiler.checks.sizes import HEADROOM
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
+from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.parameters.bootstrap_cuts import Placement
 from slotwise.compiler.parameters.ckks_bootstrapping import BootstrappingPlanner
-from slotwise.compiler.parameters.ckks_noise import error_bounds, modulus_usage, required_magnitudes
+from slotwise.compiler.parameters.ckks_noise import States, error_bounds, modulus_usage, required_magnitudes
 from slotwise.compiler.parameters.ckks_plans import Plan, Planner
 from slotwise.compiler.parameters.ckks_sensitivity import measure_sensitivity, position_of
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
@@ -28,6 +29,8 @@ from slotwise.compiler.parameters.place_bootstraps import BootstrapPlacer
 from slotwise.compiler.parameters.requirements import RealRequirement
 from slotwise.compiler.parameters.retyping import apply_parameters, is_factor, true_states
 from slotwise.errors import CapacityError
+from slotwise.fhe.capabilities import Capabilities
+from slotwise.fhe.parameters import Parameters
 from slotwise.fhe.target import Target
 
 ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result: to hide its noise, and to its dtype
@@ -39,6 +42,24 @@ _ERRATIC = 8.0  # times the error at the peaks
 _MOVES = 3  # of the bootstraps, for one plan
 _WORTH_MOVING = 0.92  # the cost of a placement over that of the one in hand, since each takes a new analysis
 _CAUTION = 2.0  # on the error, so that a second plan seldom needs another placement
+
+
+def bound_errors(
+    trace: CircuitTrace, parameters: Parameters, library: Capabilities, tolerances: Array, states: States = state_of
+) -> tuple[Array, bool]:
+    """Returns a bound on the noise of each result, and whether that depends on more than the values' sizes."""
+    bound = partial(error_bounds, trace, parameters, library, states, tolerances=tolerances)
+    bounds = bound()
+    if not trace.shares:
+        return bounds, False
+    by_row = bound(at_peaks=False)
+    return np.maximum(bounds, by_row), bool((by_row > _ERRATIC * bounds).any())
+
+
+def allow_growth(tolerances: Array, bounds: Array, products: int) -> float:
+    """Returns the factor by which every value may exceed the samples'. Noise meets one at each product on its way."""
+    spare: float = float((tolerances / MARGIN / np.maximum(bounds, 1e-300)).min()) ** (1 / max(products, 1))
+    return min(spare, HEADROOM)
 
 
 class PlanSearch:
@@ -111,11 +132,7 @@ class PlanSearch:
         rlwe.set_digit_bits(function, plan.moduli.width)
         for op, multiplier in plan.multipliers.items():
             op.amount = IntegerAttr(multiplier, i64)
-        bound = partial(error_bounds, self.trace, parameters, target.library, states.__getitem__)
-        bounds = bound(tolerances=self.tolerances)
-        if self.trace.shares:
-            by_row = bound(at_peaks=False, tolerances=self.tolerances)
-            self.erratic, bounds = bool((by_row > _ERRATIC * bounds).any()), np.maximum(bounds, by_row)
+        bounds, self.erratic = bound_errors(self.trace, parameters, target.library, self.tolerances, states.__getitem__)
         error = float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max())
         is_as_planned = parameters.secure and parameters.switching == plan.moduli.switching
         holds = modulus_usage(parameters, self.magnitudes, states.__getitem__) <= 1

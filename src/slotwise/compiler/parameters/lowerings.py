@@ -58,7 +58,9 @@ class Lowering(Outline):
     function: FuncOp
 
     @staticmethod
-    def of(packed: FuncOp, target: Target, rescale: Rescaling, baby_steps: bool = True) -> Lowering:
+    def of(
+        packed: FuncOp, target: Target, rescale: Rescaling, baby_steps: bool = True, downscales: bool = True
+    ) -> Lowering:
         """Lowers a packed function with all that the target's library offers. The packed one is left as it is."""
         library = target.library
         lazy = not (target.scheme == "bfv" and library.bfv_product_switches)
@@ -69,7 +71,7 @@ class Lowering(Outline):
             fuse_rotations(function, target.ring.degree)
         if library.extends and target.scheme == "ckks":
             defer_divisions(function)
-        if library.scales_integers and target.scheme != "ckks":
+        if downscales and library.scales_integers and target.scheme != "ckks":
             downscale_sums(function)
         return Lowering(target, Tally.of(function), top_level(function), function)
 

@@ -8,9 +8,11 @@ from slotwise.base.frames import Part
 from slotwise.base.records import Blobs, deserialize, digest, serialize
 from slotwise.compiler.agreement.labels import Agreement
 from slotwise.compiler.circuit import Circuit
-from slotwise.compiler.compiled import Compiled, ErrorBound
+from slotwise.compiler.compiled import Asked, Compiled, ErrorBound, Published
+from slotwise.compiler.like.keys import KeyedCircuit
 from slotwise.compiler.stored import checks
 from slotwise.compiler.stored.functions import StoredFunction, restore_function, store_function
+from slotwise.executable import ClientSpec
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.signature import Signature
 
@@ -23,6 +25,8 @@ class _Record(msgspec.Struct):
     clean_slots: bool
     assertions: StoredFunction | msgspec.UnsetType = msgspec.UNSET
     agreement: Agreement | msgspec.UnsetType = msgspec.UNSET
+    asked: Asked | msgspec.UnsetType = msgspec.UNSET
+    is_like: bool | msgspec.UnsetType = msgspec.UNSET  # whether its bundle is an earlier program's
 
 
 def digest_circuit(circuit: Circuit) -> bytes:
@@ -41,16 +45,24 @@ def serialize_compiled(compiled: Compiled) -> list[Part]:
         compiled.clean_slots,
         store_function(compiled.assertions, blobs) if compiled.assertions else msgspec.UNSET,
         compiled.agreement or msgspec.UNSET,
+        compiled.asked or msgspec.UNSET,
+        bool(compiled.published) or msgspec.UNSET,
     )
     return serialize(record, blobs)
 
 
 def deserialize_compiled(
-    data: bytes, signature: Signature, library: Capabilities, depth: int, predicted_ms: float
+    data: bytes,
+    published: tuple[bytes, bytes, Signature],
+    spec: ClientSpec,
+    library: Capabilities,
+    depth: int,
+    predicted_ms: float,
 ) -> Compiled:
     """Returns the program, given the record and what only its bundle holds."""
     record, blobs = deserialize(data, _Record)
-    circuit = Circuit(restore_function(record.circuit, blobs))
+    function, signature = restore_function(record.circuit, blobs), published[-1]
+    circuit = KeyedCircuit(function, spec.keys) if record.is_like else Circuit(function)
     guard = checks.restore_guard(record.guard, blobs, circuit, library) if record.guard else None
     accuracy = checks.restore_accuracy(record.accuracy, blobs, signature) if record.accuracy else None
     assertions = restore_function(record.assertions, blobs) if record.assertions else None
@@ -65,4 +77,6 @@ def deserialize_compiled(
         predicted_ms,
         assertions=assertions,
         agreement=record.agreement or None,
+        asked=record.asked or None,
+        published=Published(*published) if record.is_like else None,
     )

@@ -67,6 +67,8 @@ class ProgramWithWeights(ABC):
 
     def check(self, arguments: Sequence[Array], noise: bool = True) -> None:
         """Refuses arguments for which the polynomials, or the noise, could spoil the result."""
+        if self.compiled.published:  # its parameters were fitted to the extents, and not the other way round
+            self.signature.checks.check_arguments(dict(enumerate(arguments)), 0)
         if accuracy := self.compiled.accuracy:
             accuracy.check(self.signature.encode_all(arguments))
         if noise and (guard := self.compiled.guard):
@@ -113,6 +115,7 @@ def _read_compiled(envelope: Envelope, bundle: Bundle) -> Compiled:
     with envelope.reading():
         record, library = decompress(envelope.parts[2], _LARGEST_RECORD), bundle.backend.capabilities
         depth, predicted_ms = int(bundle.stats["depth"]), bundle.stats["predicted_ms"]
-        compiled = deserialize_compiled(record, bundle.signature, library, depth, predicted_ms)
+        published = bundle.fingerprint, bundle.description, bundle.signature
+        compiled = deserialize_compiled(record, published, bundle.spec, library, depth, predicted_ms)
         require(compiled.circuit.spec == bundle.spec, "its circuit, which is not that of its bundle")
         return compiled

@@ -1,0 +1,72 @@
+"""What the clients of an old program hold a new one to, and the refusals of one that cannot keep to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from slotwise.compiler.compiled import Compiled, Published
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
+from slotwise.errors import CapacityError, InputError
+from slotwise.executable import ClientSpec, Ports
+from slotwise.signature import Signature
+from slotwise.specs import Spec, State, Stored
+
+_START_ANEW = "compile without like=, and give the clients the new bundle: they then make new keys."
+# From the failure that tells the least. One for noise has got past all the others.
+_TELLING = (
+    Reason.ROWS,
+    Reason.MODULUS,
+    Reason.TABLE,
+    Reason.LIMIT,
+    Reason.APPROXIMATION,
+    Reason.PRECISION,
+    Reason.DRIFT,
+)
+
+
+@dataclass(frozen=True)
+class Contract:
+    published: Published
+    spec: ClientSpec
+    ports: Ports
+    backend: str
+    has_agreement: bool
+    old: Compiled | None  # unless there is only its bundle
+
+    @property
+    def signature(self) -> Signature:
+        return self.published.signature
+
+    @property
+    def declared(self) -> list[Spec]:
+        """The specs, as a user would give them for the same arguments."""
+        signature = self.signature
+        return [
+            signature.states.get(at)
+            or (Stored(each.shape, each.dtype, each.bounds) if at in signature.stored else each)
+            for at, each in enumerate(signature.specs)
+        ]
+
+    def list_unbounded_specs(self) -> list[Spec]:
+        """Returns the specs for a user who gives none. A sample may then stray beyond the old bounds."""
+        return [each if isinstance(each, State) else type(each)(each.shape, each.dtype) for each in self.declared]
+
+
+def refuse_difference(difference: str, advice: str = "") -> InputError:
+    """Returns the refusal of a program that takes or gives something else than the old one."""
+    return InputError(f"this differs from the old program: {difference}", _phrase_way_out(advice))
+
+
+def refuse_room(reason: Reason, lack: str, advice: str = "") -> DoesNotFit:
+    """Turns down a candidate that needs more than the old program's clients give it."""
+    return DoesNotFit(reason, CapacityError(f"this does not fit the old program: {lack}", _phrase_way_out(advice)))
+
+
+def pick_failure(failures: Iterable[DoesNotFit]) -> DoesNotFit:
+    """Returns the first of those that came nearest to fitting."""
+    return max(failures, key=lambda each: _TELLING.index(each.reason))
+
+
+def _phrase_way_out(advice: str) -> str:
+    return f"{advice} Or {_START_ANEW}" if advice else _START_ANEW[0].upper() + _START_ANEW[1:]

@@ -1,0 +1,199 @@
+"""Puts a lowering with nominal levels onto the old program's primes, between its inputs and its outputs.
+
+A circuit that takes fewer levels than the old one may skip the spare primes at the start, at the end or in one place
+in between. That place matters: each prime was sized for the products before it, and each key reaches only some level.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f64, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from slotwise.base.formatting import format_count
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
+from slotwise.compiler.ir.dialects import rlwe
+from slotwise.compiler.ir.dialects.functions import terminator
+from slotwise.compiler.ir.dialects.interface import INTERFACE, Interface
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, State, state_of
+from slotwise.compiler.like.contract import Contract, pick_failure, refuse_room
+from slotwise.compiler.like.keys import KeyChooser, KeyRing, compose_rotations
+from slotwise.compiler.parameters.lowerings import Lowering
+from slotwise.compiler.parameters.retyping import apply_parameters, typed_values
+from slotwise.executable import RELINEARIZATION
+
+_SHALLOWER = "Keep the model's shape, and its values within the ranges that the old one's had."
+
+
+class Placement(NamedTuple):
+    """The true level of each nominal one, and the keys that the switches take there."""
+
+    levels: tuple[int, ...]
+    rings: Mapping[tuple[int, float], KeyRing]  # by nominal level and scale
+    detours: int  # the rotations that stand in for missing keys
+
+
+def list_placements(lowering: Lowering, contract: Contract, outputs: Sequence[int]) -> list[Placement] | DoesNotFit:
+    """Returns the ways to place it, the lowest first. `outputs` has the old number of each ciphertext it returns."""
+    function, spec, top = lowering.function, contract.spec, lowering.top
+    arguments, results = rlwe.encrypted_arguments(function), terminator(function.body.block).operands
+    inputs = [(state_of(value).level, old.level) for value, old in zip(arguments, spec.inputs, strict=True)]
+    ends = [(state_of(value), spec.outputs[at]) for value, at in zip(results, outputs, strict=True)]
+    primes, settings = len(spec.parameters.primes), spec.parameters.bootstrapping
+    has_bootstraps = settings and lowering.tally.bootstraps
+    maps = dict.fromkeys(
+        tuple(level + bottom + gap * (level >= start) for level in range(top + 1))
+        for bottom in ([settings.lower] if settings and has_bootstraps else range(primes - top))
+        for gap in range(primes - top - bottom)
+        for start in range(top, 0, -1) or [1]
+    )
+    fitting = [
+        levels
+        for levels in maps
+        if all(levels[own] <= old for own, old in set(inputs)) and all(levels[a.level] >= b.level for a, b in set(ends))
+    ]
+    if not fitting:
+        lacking = max(own - old for own, old in inputs) + max(0, *(b.level - a.level for a, b in ends))
+        lack = f"it takes {format_count(max(lacking, 1), 'level')} of products more than the parameters have"
+        return refuse_room(Reason.MODULUS, lack, _SHALLOWER)
+    chooser = KeyChooser(function, spec)
+    found = [_choose_keys(chooser, levels, narrow) for levels in fitting for narrow in (False, True)]
+    distinct = {
+        (each.levels, *(ring.width for ring in each.rings.values())): each
+        for each in found
+        if isinstance(each, Placement)
+    }
+    return [*distinct.values()] or pick_failure(each for each in found if isinstance(each, DoesNotFit))
+
+
+def _choose_keys(chooser: KeyChooser, levels: tuple[int, ...], is_narrow: bool) -> Placement | DoesNotFit:
+    """A switch at the lowest scale of its level always takes narrow digits, since no product hides its noise."""
+    rings, detours = {}, 0
+    for (level, scale), shifts in chooser.needs.items():
+        is_lowest = scale == min(other for at, other in chooser.needs if at == level)
+        if not (chosen := chooser.choose(shifts, levels[level], is_narrow or is_lowest)):
+            multiplies = RELINEARIZATION in shifts and not chooser.choose({RELINEARIZATION}, levels[level], True)
+            lack = f"it needs a {'product' if multiplies else 'rotation'} that the clients have no key for"
+            return refuse_room(Reason.LIMIT, lack, "Keep at zero the weights that were zero, and the model's shape.")
+        detours, rings[level, scale] = detours + chosen[0], chosen[1]
+    return Placement(levels, rings, detours)
+
+
+def place(
+    lowering: Lowering,
+    placement: Placement,
+    contract: Contract,
+    scale_of: Callable[[SSAValue], float],
+    copies: dict[SSAValue, SSAValue],
+) -> FuncOp:
+    """Returns a copy with true levels, scales and keys, that takes the old inputs. `copies` gets that of each value."""
+    function, levels = lowering.function.clone(copies), placement.levels
+    scales = {copies[value]: scale_of(value) for value in typed_values(lowering.function)}
+    compose_rotations(function, placement.rings)
+    for op in rlwe.encrypted_ops(function):
+        scales |= {each: scales[op.sources[0]] for each in op.results if each not in scales}
+    states = {v: state_of(v)._replace(level=levels[state_of(v).level], scale=scales[v]) for v in typed_values(function)}
+    apply_parameters(function, contract.spec.parameters, states)
+    is_real = contract.ports.real
+    for argument, old in zip(rlwe.encrypted_arguments(function), contract.spec.inputs, strict=True):
+        _arrive_at(argument, old.level, function, is_real)
+    for op in rlwe.encrypted_ops(function):
+        if isinstance(op, rlwe.RescaleOp):
+            _arrive_at(op.result, state_of(op.input).level - 1, function, is_real)
+    return function
+
+
+def _arrive_at(value: SSAValue, level: int, function: FuncOp, is_real: bool) -> None:
+    """Gives a value a higher level, and then brings it down to the one that its readers take."""
+    if (state := state_of(value)).level == level:
+        return
+    owner, uses = value.owner, [*value.uses]
+    writer = _Writer(
+        InsertPoint.after(owner) if isinstance(owner, Operation) else InsertPoint.at_start(owner), function
+    )
+    raised = Rewriter.replace_value_with_new_type(value, CiphertextType(state._replace(level=level)))
+    lowered = writer.lower(raised, state.level, is_real)
+    for use in uses:
+        use.operation.operands[use.index] = lowered
+
+
+def return_old_outputs(
+    function: FuncOp, contract: Contract, outputs: Sequence[int], raised: Mapping[int, float]
+) -> DoesNotFit | None:
+    """Makes a placed function return the old outputs. Those that it has no use for are witnesses, and hold zero.
+
+    Each has the old scale, or in CKKS is multiplied by the ratio. `raised` has the scale that some must first rise to.
+    """
+    end, spec, is_real = terminator(function.body.block), contract.spec, contract.ports.real
+    writer, results = _Writer(InsertPoint.before(end), function), dict(zip(outputs, end.operands, strict=True))
+    top = max(rlwe.encrypted_arguments(function), key=lambda each: state_of(each).level)
+    for at, old in enumerate(spec.outputs):
+        value = results.get(at) or writer.make_zero(top, old, is_real)
+        if (scale := raised.get(at)) and state_of(value).level > old.level and state_of(value).degree == 1:
+            value = writer.append(rlwe.UpscaleOp, writer.lower(value, old.level + 1, is_real), scale=scale)
+            value = writer.append(
+                rlwe.RescaleOp, value, level=old.level, scale=scale / spec.parameters.primes[old.level + 1]
+            )
+        elif scale:
+            value = writer.append(rlwe.UpscaleOp, value, scale=scale)
+        state = state_of(value)
+        if state.degree > old.degree or (state.degree > 1 and state.level > old.level and not is_real):
+            keys = [key for key in spec.keys if key.shift == RELINEARIZATION and key.level >= state.level]
+            if not keys or state.degree > 2:
+                return refuse_room(Reason.LIMIT, "it needs a product that the clients have no key for")
+            width = {"digit_bits": IntegerAttr(keys[0].digit_bits, i64)} if keys[0].digit_bits else {}
+            value = writer.append(rlwe.RelinearizeOp, value, width, degree=1)
+        value = writer.lower(value, old.level, is_real)
+        if state_of(value).scale != old.scale:
+            if not is_real:
+                return refuse_room(Reason.MODULUS, "it adds up its results in another way", _SHALLOWER)
+            value = writer.mul_scale(value, old.scale)
+        if state_of(value).degree < old.degree:
+            value = writer.append(rlwe.AddOp, [value, writer.make_zero(top, old, is_real)], degree=old.degree)
+        results[at] = value
+    end.operands = [results[at] for at in range(len(spec.outputs))]
+    function.update_function_type()
+    function.attributes[INTERFACE] = replace(Interface.of(function), results=contract.ports.results).attribute()
+    return None
+
+
+class _Writer:
+    def __init__(self, point: InsertPoint, function: FuncOp) -> None:
+        self._point, self._location = point, (point.insert_before or function).location
+
+    def append(
+        self,
+        kind: type[rlwe.InPlaceOp],
+        sources: SSAValue | list[SSAValue],
+        properties: Mapping[str, Attribute] | None = None,
+        **changes: Any,
+    ) -> SSAValue:
+        """Appends an op whose result has the state of its first source, but for the changes."""
+        sources = sources if isinstance(sources, list) else [sources]
+        state = state_of(sources[0])._replace(**changes)
+        Rewriter.insert_op(op := kind.of(sources, [state], properties, self._location), self._point)
+        return op.results[0]
+
+    def lower(self, value: SSAValue, level: int, is_real: bool) -> SSAValue:
+        while (current := state_of(value).level) > level:
+            kind, reached = (rlwe.DropLevelOp, level) if is_real else (rlwe.RescaleOp, current - 1)
+            value = self.append(kind, value, level=reached)
+        return value
+
+    def mul_scale(self, value: SSAValue, scale: float) -> SSAValue:
+        return self.append(
+            rlwe.MulScaleOp, value, {"amount": FloatAttr(state_of(value).scale / scale, f64)}, scale=scale
+        )
+
+    def make_zero(self, source: SSAValue, state: State, is_real: bool) -> SSAValue:
+        """Returns zero in the state. A product of zeros is how a ciphertext gets its further polynomials."""
+        zero = self.append(rlwe.MulIntegerOp, self.lower(source, state.level, is_real), {"amount": IntegerAttr(0, i64)})
+        product = factor = self.mul_scale(zero, 1.0) if is_real else zero
+        for degree in range(2, state.degree + 1):
+            product = self.append(rlwe.MulOp, [product, factor], degree=degree)
+        return self.mul_scale(product, state.scale) if is_real else product
