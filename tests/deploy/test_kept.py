@@ -212,6 +212,8 @@ def test_map_runs_a_state_in_order_or_not_at_all():
         server.map(requests[:2], address="127.0.0.1:1")
     results = server.map([*requests[:CALLS], requests[0]])
     assert [client.decrypt(each)[0] for each in results] == [*range(1, CALLS + 1), 1]
+    with pytest.raises(sw.Error, match="request 1: this call has been counted"):
+        server.map([requests[CALLS - 1], requests[0]])
 
 
 def test_the_credential_is_saved_with_the_secret_key(tmp_path):

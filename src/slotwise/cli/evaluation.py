@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -66,12 +67,12 @@ def _read_requests(reader: CallReader, key: bytes, paths: Sequence[Path]) -> _Fi
     signature, files = reader.bundle.signature, _Files([], [])
     for path in paths:
         with locating(Location(str(path))):
-            is_scanned = signature.stored and path.is_file()
-            envelope = scan_envelope(path, *_KINDS) if is_scanned else open_envelope(read_file(path), *_KINDS)
+            data = None if signature.stored and os.path.isfile(path) else read_file(path)
+            envelope = scan_envelope(path, *_KINDS) if data is None else open_envelope(data, *_KINDS)
             envelope.require(reader.bundle.fingerprint, key)
             held = reader.read_request(key, envelope).inputs.keys() if envelope.kind is Kind.REQUEST else set()
             if envelope.kind is Kind.STATE or (held and held <= {*signature.kept}):
                 files.kept.append(envelope)
             else:
-                files.requests.append(envelope.seal())
+                files.requests.append(data or envelope.seal())
     return files

@@ -42,11 +42,13 @@ from slotwise.deploy.format.envelope import (
 )
 from slotwise.deploy.format.states import read_state
 from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, locating
+from slotwise.executable import Ports
 from slotwise.runtime.library import Sizes, WireClient
 from slotwise.specs import check_argument
 
 _CREDENTIAL_SIZE = 32
 _ENCRYPTED_AT_ONCE = 4 << 20  # in bytes of ciphertext
+_PACKED_AT_ONCE = 1 << 20  # slots
 
 
 class Encryptor:
@@ -114,17 +116,13 @@ class Encryptor:
     def _encrypt_arguments(self, arguments: Mapping[int, Array]) -> Iterator[Part]:
         """Yields the ciphertexts. Only a few at a time are packed and encrypted, since a table may be large."""
         ports, step = self._bundle.ports, max(_ENCRYPTED_AT_ONCE // max(self._sizes.inputs), 1)
-        inputs = [
-            (number, packing, array, at)
-            for form, array in self._bundle.signature.encode(arguments).items()
-            if (packing := ports.arguments[form])
-            for at, number in enumerate(ports.inputs_of(form))
-        ]
-        for start in track_batches(range(0, len(inputs), step), "Encrypting"):
-            slots = {number: packing.pack_one(array, at) for number, packing, array, at in inputs[start : start + step]}
-            vectors = {number: each.astype(float) if ports.real else widen(each) for number, each in slots.items()}
+        forms = self._bundle.signature.encode(arguments)
+        numbers = [number for form in forms for number in ports.inputs_of(form)]
+        vectors = (vector for form, array in forms.items() for vector in _pack_form(ports, form, array))
+        for start in track_batches(range(0, len(numbers), step), "Encrypting"):
+            some = dict(zip(numbers[start : start + step], vectors, strict=False))
             with self._borrow_client() as client:
-                ciphertexts = client.encrypt(vectors).items
+                ciphertexts = client.encrypt(some).items
             yield from ciphertexts
 
     @contextmanager
@@ -223,6 +221,14 @@ class Client(Encryptor):
             with np.errstate(all="ignore"):
                 if not 2 * peak(vector) * state.scale <= spec.parameters.modulus(state.level):
                     raise overflow_error(span)
+
+
+def _pack_form(ports: Ports, form: int, array: Array) -> Iterable[Array]:
+    """Returns the vectors to encrypt. Those of a large array are made as they are read, with no index of them all."""
+    if not (packing := ports.arguments[form]) or packing.ciphertexts * ports.slots <= _PACKED_AT_ONCE:
+        return ports.pack_argument(form, array)
+    vectors = (packing.pack_one(array, at) for at in range(packing.ciphertexts))
+    return (each.astype(float) if ports.real else widen(each) for each in vectors)
 
 
 def _require_public_key(bundle: Bundle) -> None:

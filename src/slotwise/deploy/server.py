@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -114,10 +115,11 @@ class Server:
                 "each call needs the state that the one before leaves, so a cluster cannot share them out",
                 "Leave out the address, and they run in order here.",
             )
-        identities = [identify_call(self._reader, self._key, call()) for call in calls]
-        results = {
-            each: require_kept_result(found) for each in identities if (found := self._ledger.find(each)) is not None
-        }
+        identities, results = [identify_call(self._reader, self._key, call()) for call in calls], {}
+        for number, identity in enumerate(identities):
+            if (found := self._ledger.find(identity)) is not None:
+                with _naming_request(number):
+                    results[identity] = require_kept_result(found)
         counted = count_calls(self._reader.open_state(self._key, self._ledger.read()))
         require_calls_left(self._bundle.signature, counted, len({*identities} - results.keys()))
         for identity, call in track_batches([*zip(identities, calls, strict=True)], "Evaluating"):
@@ -135,12 +137,9 @@ class Server:
         requests, arguments = (given, public) if all(is_bytes) else (given[0], given[1:])
         make = partial(messages.make_calls, self._bundle, requests, arguments)
         rows = {argument: value.rows for argument, value in self._stored.items()}
-        try:
+        with _naming_request(number):
             for call in (calls := make()):
                 self._reader.read(self._key, call._replace(state=self._ledger.read() or b""), rows)
-        except Error as error:
-            error.cause = f"request {number}: {error.cause}"
-            raise
         return [partial(calls.__getitem__, at) for at in range(len(calls))] if len(calls) > 1 else [lambda: make()[0]]
 
     @property
@@ -156,6 +155,15 @@ def store_envelopes(server: Server, envelopes: Iterable[Envelope]) -> None:
         retry_lost(lambda: server._lane.admit(0, server._keys, stored))
         store_states(server._reader, server._key, server._ledger, update.states)
         server._stored = stored
+
+
+@contextmanager
+def _naming_request(number: int) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        error.cause = f"request {number}: {error.cause}"
+        raise
 
 
 def _check_count(name: str, given: object) -> int:

@@ -20,12 +20,19 @@ from slotwise.errors import BackendError, InputError, WorkerLostError
 from slotwise.runtime.workers.protocol import Reply, decode_reply, encode_request
 
 _JOINING = ForkSafeLock()
+_USERS: set[int] = set()  # the process that has used Ray, if any. A child that it forks would wait for Ray's threads.
 _JOINED: dict[str, str] = {}  # the address that Ray gives to each cluster that was joined here, by the caller's
 
 
 def join(address: str, threads: int) -> tuple[Callable[[], LaneWorker], int]:
     """Returns what starts a worker there, and how many there is room for. It never starts a cluster."""
     address, ray = _resolve_auto(address), import_extra("ray", "ray")
+    if _USERS - {os.getpid()}:
+        raise InputError(
+            "this process was forked from one that used Ray, whose connection it cannot share",
+            'Start it with the "spawn" method of multiprocessing, or leave out the address.',
+        )
+    _USERS.add(os.getpid())
     try:
         with _JOINING:
             if not ray.is_initialized():
