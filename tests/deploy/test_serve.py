@@ -31,6 +31,7 @@ def test_only_health_needs_no_token(guarded, monkeypatch):
     for method, route in (("POST", "keys"), ("POST", "keys/a/run"), ("DELETE", "keys/a")):
         assert httpx.request(method, f"{url}/v1/{route}", trust_env=False).status_code == 401
     monkeypatch.setenv("SLOTWISE_TOKEN", TOKEN)
+    assert sw.connect(url.replace("//", "//login:for-a-proxy@")).stats
     with sw.connect(url) as remote:
         assert is_right(remote) and remote.stats["log_qp"] == compiled("ckks").stats["log_qp"]
         x, bias = draw(SPECS)

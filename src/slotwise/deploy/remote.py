@@ -98,11 +98,7 @@ class Remote:
     def client(self) -> Client:
         """What holds the secret key."""
         if not isinstance(self._party, Client):
-            raise InputError(
-                "this token is an invitation, which lets its holder only make calls",
-                "Leave this to the State's owner, who has the secret key.",
-                caller(),
-            )
+            raise _owner_only_error()
         return self._party
 
     @property
@@ -202,9 +198,8 @@ class Remote:
         return bind(signature, arguments, named, with_public=not self._holds_public, with_kept=not self._keeps_data)
 
     def _require_owner(self) -> OwnerEndpoint:
-        if self.client and not self._owner:
-            raise no_folder_error()
-        assert self._owner
+        if not self._owner:
+            raise no_folder_error() if isinstance(self._party, Client) else _owner_only_error()
         return self._owner
 
     def _run_call(self, call: messages.Call) -> bytes:
@@ -237,6 +232,11 @@ class UnconfirmedError(BackendError):
     """An update of a State was sent, and no answer says whether it was counted. `request` is what was sent."""
 
     request: list[bytes]
+
+
+def _owner_only_error() -> InputError:
+    cause = "this token is an invitation, which lets its holder only make calls"
+    return InputError(cause, "Leave this to the State's owner, who has the secret key.", caller())
 
 
 def list_call_arguments(remote: Remote) -> list[int]:

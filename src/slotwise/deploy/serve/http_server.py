@@ -137,3 +137,4 @@ class _Server(uvicorn.Server):
         # Each request now fails by itself. One that is cancelled would be logged as a fault.
         await asyncio.gather(*self.server_state.tasks)
         graceful.cancel()
+        last_resort.cancel()
