@@ -109,6 +109,20 @@ def test_a_state_suits_every_option(options):
     run_all_calls(lambda s, x: (s + COUNTS @ (x * x), s.sum()), [tally(5, 10), digits(12)], **options)
 
 
+def test_a_file_may_have_a_state(tmp_path):
+    (path := tmp_path / "total.mlir").write_text(
+        "func.func @main(%s: tensor<3xi64>, %x: tensor<3xi64>) -> tensor<3xi64> {\n"
+        "  %t = arith.addi %s, %x : tensor<3xi64>\n  return %t : tensor<3xi64>\n}"
+    )
+    program = sw.compile(path, tally(3), digits(3))
+    client = program.client()
+    server = program.server(client.evaluation_keys())
+    server.store(client.encrypt(arg0=[0, 0, 0]))
+    for _ in range(3):
+        server.run(client.encrypt([1, 2, 9]))
+    assert client.decrypt(server.state()).tolist() == [3, 6, 27]
+
+
 def test_an_integer_state_may_be_multiplied_for_a_few_calls():
     run_all_calls(lambda s, x: s * x + 1, [tally(3, 5, first=1), digits(3, high=2)], extreme=True)
 
@@ -120,6 +134,7 @@ def test_an_integer_state_may_be_multiplied_for_a_few_calls():
         slow(np.add, [tally(5, 1000), digits(5, high=10**6)], 1e-3),
         slow(mean, [total(5, 10), tally((), 10), units(5)], 1e-2),
         slow(alert, [tally((), 10), digits()], 1e-3),
+        slow(lambda s, x: s / 2 + x, [total(5, 2), units(5)], 1e-2),
         thorough(lambda s, x: s + np.tanh(WEIGHTS @ x), [total(5, 100), units(12)], 1e-2),
         thorough(lambda s, x: s + (WEIGHTS @ x > 0).sum(), [tally((), 10), units(12)], 1e-2),
         thorough(lambda s, x: s + 0.1 * (x - s), [total(5, 20), units(5)], 1e-3),

@@ -51,7 +51,8 @@ class Schedule:
         earliest, carried = closed or _assign_steps(function, {}), list_carried(function) if closed else []
         ends = [earliest[op.vector] // 2 + 1 for op in ops if isinstance(op, slots.BootstrapOp)]
         count = max([max(earliest.values()) // 2, *ends])
-        latest = dict.fromkeys(earliest, max(2 * count, 1))
+        # The last stage may have no product, if only a State or a bootstrap ends there.
+        latest = dict.fromkeys(earliest, max(*earliest.values(), 2 * count - 1))
         _hasten_operands(ops, latest, count)
         while late := [each for each in carried if latest[each.result] > latest[each.argument]]:
             for argument, result in late:
