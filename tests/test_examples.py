@@ -9,6 +9,7 @@ import breast_cancer
 import column_statistics
 import digits
 import digits_cnn
+import encrypted_training
 import numpy as np
 import private_table
 import pytest
@@ -55,6 +56,23 @@ def test_the_column_statistics_are_those_of_numpy(backend):
 def test_the_survey_of_a_private_table_is_exact():
     assert private_table.run_survey("lattigo", Console(file=(shown := StringIO()), markup=False))
     assert "Median age: 50.0" in shown.getvalue()
+
+
+@pytest.mark.thorough
+def test_weights_that_are_trained_encrypted_are_those_trained_in_the_clear():
+    accuracy, error = encrypted_training.train(encrypted_training.STEPS, Console(file=StringIO()))
+    assert accuracy > 0.93
+    assert error < encrypted_training.TOLERANCE
+
+
+@pytest.mark.thorough
+def test_a_search_of_stored_sentences_finds_the_one_that_is_meant():
+    pytest.importorskip("tokenizers", reason="it needs the extra `search`")
+    import semantic_search
+
+    error = semantic_search.search(["shuffle a deck of cards"], Console(file=(shown := StringIO()), markup=False))
+    assert error < semantic_search.TOLERANCE
+    assert re.search(r"\w+\.[a-z]+", shown.getvalue())[0] == "random.shuffle"
 
 
 class _CompiledError(Exception):
@@ -105,7 +123,7 @@ def test_a_client_with_only_the_bundle_refuses_few_held_out_rows(name, monkeypat
     "name",
     [
         *("overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time", "checks"),
-        *("random_programs", "kernels", "bootstrap", "orion", "ranking", "concrete"),
+        *("random_programs", "kernels", "bootstrap", "orion", "ranking", "concrete", "mnist_mlp"),
     ],
 )
 def test_a_benchmark_is_found_and_imports(name):
