@@ -81,6 +81,8 @@ def test_parties_add_to_a_state_at_once_until_their_invitation_ends(totals, owne
     assert owner.state().tolist() == [10, 14, 27]
     with pytest.raises(sw.Error, match="the server keeps arg0"):
         parties[0].run(parties[0].encryptor(owner.client.public_key()).encrypt(total=[0, 0, 0]))
+    with pytest.raises(sw.Error, match="invitation is cut short"):
+        sw.connect(url, token[:-1])
     owner.revoke(token)
     for refused in (lambda: parties[0]([1, 1, 1]), lambda: sw.connect(url, token)):
         with pytest.raises(sw.Error, match="invitation has been ended"):
@@ -249,6 +251,39 @@ def test_a_table_outlives_a_restart_and_its_leftovers(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_retrained_program_opens_the_folder_with_room_in_memory_for_one_client(tmp_path):
+    def compile_with(weights, **options):
+        specs = sw.Stored((4, 2), "float64", (0, 1)), sw.Secret(4, "float64", (0, 1))
+        return sw.compile(lambda table, x: table @ np.array(weights) + x, *specs, **options)
+
+    with serving(tmp_path, "--data", "data", program=(old := compile_with([0.9, 0.7]))) as (url, _):
+        remotes = [connect_saved(url, tmp_path / name) for name in ("ours", "theirs")]
+        for value, remote in enumerate(remotes):
+            remote.store(np.full((4, 2), value))
+        options = "--port", urlsplit(url).port, "--key-memory", 1.9 * 4096 / health(url)["capacity"]
+    with serving(tmp_path, "--data", "data", *options, program=compile_with([0.8, 0.6], like=old)):
+        for value, remote in [*enumerate(remotes)] * 2:
+            assert np.abs(remote(np.ones(4)) - (1.4 * value + 1)).max() < 1e-3
+        assert health(url)["capacity"] == 1
+
+
+@pytest.mark.slow
+def test_a_call_counts_once_though_a_restart_changes_the_servers_public_argument(tmp_path):
+    specs = sw.State(2, "int64", (0, 0), calls=5), sw.Secret(2, "int64", (0, 9)), sw.Public(2, "int64", (0, 9))
+    program, request = sw.compile(lambda total, x, bias: total + x + bias, *specs), None
+    for bias, total in [(1, 2), (5, 8)]:
+        np.save(tmp_path / "bias.npy", [bias, bias])
+        with serving(tmp_path, "--data", "data", "--inputs", "bias.npy", program=program) as (url, _):
+            remote = connect_saved(url, tmp_path / "key")
+            if request:
+                remote.run(request)
+            else:
+                remote.store([0, 0])
+            remote.run(request := remote.client.encrypt([1, 1]))
+            assert remote.state().tolist() == [total, total]
+
+
+@pytest.mark.thorough
 def test_queries_see_the_old_table_or_the_new_one(backend, tmp_path):
     with serving(tmp_path, "--data", "data", "--workers", 2, program=searching(backend)) as (url, _):
         (remote := connect_saved(url, tmp_path / "key")).store(TABLE)

@@ -200,9 +200,9 @@ def test_a_folder_of_another_program_or_format_is_refused(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_second_server_on_a_folder_is_refused(tmp_path, slotwise):
-    with serving(tmp_path, "--data", "data", program=running_total()):
-        assert "another server is using" in slotwise("serve program --port 0 --data data", fails=True, apart=True)
+def test_a_second_server_on_a_folder_is_refused(tmp_path):
+    with serving(tmp_path, "--data", "data", program=running_total()), pytest.raises(sw.Error, match="another server"):
+        open_folder(tmp_path / "data", bytes(32), Quotas(1, 1, 0)).__enter__()
 
 
 @pytest.mark.parametrize(

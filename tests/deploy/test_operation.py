@@ -80,13 +80,13 @@ def test_peers_who_stall_are_dropped_and_hold_little_memory(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_worker_that_hangs_shows_in_the_health_and_is_replaced(backend, tmp_path):
-    with serving(tmp_path, "--worker-timeout", 2, backend=backend) as (url, server), ThreadPoolExecutor() as pool:
+def test_a_worker_that_hangs_shows_in_the_health_and_is_replaced(tmp_path):
+    with serving(tmp_path, "--worker-timeout", 2, backend="lattigo") as (url, server), ThreadPoolExecutor() as pool:
         remote = sw.connect(url)
         assert is_right(remote)
         for replaced, is_busy in enumerate([True, False], health(url)["replaced"] + 1):
             family = server.children(recursive=True)
-            family[-1 if is_busy else 0].suspend()  # on Lattigo the last is the engine
+            family[-1 if is_busy else 0].suspend()  # the last is the engine
             answer = pool.submit(is_right, remote) if is_busy else None
             wait_until(lambda: health(url).items() >= {"status": "degraded", "hung": 1}.items())
             wait_until(lambda: health(url)["status"] == "ok")

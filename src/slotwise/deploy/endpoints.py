@@ -89,7 +89,8 @@ class OwnerEndpoint:
 
     def __init__(self, connection: Connection, timeouts: Timeouts, bundle: Bundle, client: Client) -> None:
         self._connection, self._timeouts, self._bundle, self._client = connection, timeouts, bundle, client
-        self._headers = {CREDENTIAL_HEADER: read_credential(client).hex()}
+        credential = read_credential(client)
+        self.name, self._headers = compute_digest(credential), {CREDENTIAL_HEADER: credential.hex()}
         self._lock, self._uploads = ForkSafeLock(), 0
 
     def run(self, call: bytes, most: int) -> bytes:

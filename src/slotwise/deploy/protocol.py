@@ -45,8 +45,12 @@ class Invitation:
 
 
 def parse_invitation(token: object) -> Invitation | None:
-    found = re.fullmatch(_INVITATION + r"\.([0-9a-f]{32})" * 3, token) if isinstance(token, str) else None
-    return Invitation(*found.groups()) if found else None
+    """Returns None for any other token."""
+    if not (isinstance(token, str) and token.startswith(f"{_INVITATION}.")):
+        return None
+    if not (found := re.fullmatch(_INVITATION + r"\.([0-9a-f]{32})" * 3, token)):
+        raise InputError("this invitation is cut short, or damaged", "Copy the whole token again.")
+    return Invitation(*found.groups())
 
 
 def compute_digest(data: bytes) -> str:

@@ -23,7 +23,6 @@ from slotwise.deploy.client import (
     is_saved,
     load_client,
     load_encryptor,
-    read_credential,
     stream_request,
 )
 from slotwise.deploy.connection import Connection, UnansweredError
@@ -151,20 +150,17 @@ class Remote:
         with locating(caller()):
             owner = self._require_owner()
             require_invitable(self._bundle.signature)
-            name, public_key = compute_digest(read_credential(self.client)), self.client.public_key()
-            owner.invite(invitation := Invitation(name, secrets.token_hex(16), compute_digest(public_key)), public_key)
+            public_key = self.client.public_key()
+            invitation = Invitation(owner.name, secrets.token_hex(16), compute_digest(public_key))
+            owner.invite(invitation, public_key)
             return invitation.token
 
     def revoke(self, token: str | None = None) -> None:
         """Ends an invitation, or without a token all of them."""
         with locating(caller()):
             owner, invitation = self._require_owner(), parse_invitation(token)
-            if token is not None and (
-                not invitation or invitation.owner != compute_digest(read_credential(self.client))
-            ):
-                raise InputError(
-                    "this is no invitation of this client's", "Give a token from `invite`, or none for all."
-                )
+            if token is not None and not (invitation and invitation.owner == owner.name):
+                raise InputError("this client has made no such invitation", "Give a token from `invite`, or none.")
             owner.revoke(invitation)
 
     def delete(self) -> None:

@@ -108,7 +108,13 @@ class Clients:
         account = self.require_invited(invitation) if invitation else self._require_account(client)
         ledger = _FolderLedger(self.folder, client, account, self._signature.calls, keeps_results=not invitation)
         call = self._service.open_call(account.key, message)
-        result = run_counted(self._reader, account.key, ledger, call, partial(self._evaluate, client, stored))
+
+        def run(counted: messages.Call) -> bytes:
+            return self._evaluate(client, stored, call._replace(state=counted.state))
+
+        # The server's own public arguments are no part of a call's identity, since a restart may change them.
+        sent = call._replace(public=()) if self._service.holds_public else call
+        result = run_counted(self._reader, account.key, ledger, sent, run)
         return b"" if invitation else result
 
     def read_state(self, client: str) -> bytes:
