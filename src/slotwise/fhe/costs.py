@@ -32,7 +32,7 @@ OPS = (*KEY_SWITCH, "rescale", "mul", "dot", "add", "add_plain", "mul_integer", 
 _BYTES_PER_MS = 1_250_000  # 10 Gbit/s
 _KEY_USES = 4
 _STORED_USES = 10
-_READ_BYTES_PER_MS = 670_000  # of a stored ciphertext, which the server unpacks at each call
+_READ_BYTES_PER_MS = 4_000_000  # of a stored ciphertext, which the engine unpacks at each call
 _SHORTEST_RUN = 8
 _PASS = 0.1  # over a residue, beside its transform
 # The conjugate-invariant ring has one more layer in its transforms, and twice the slots to encode.

@@ -148,6 +148,10 @@ class Layout:
             return self.form.locate(elements)[..., None]
         return np.asarray(self._copies[elements])
 
+    def locate_first(self, elements: Array) -> Array:
+        """Returns the position of the first copy of each of these elements."""
+        return self.locate(elements)[..., 0] if self.most_copies == 1 else np.asarray(self._copies[elements, 0])
+
     def positions(self) -> Array:
         """Returns the position of the first copy of each element, in the tensor's shape."""
         if isinstance(self.form, Digits) and self.size > _FEW_ELEMENTS:

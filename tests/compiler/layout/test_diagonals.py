@@ -77,6 +77,8 @@ SMALL = {
     "queries_as_columns": (lambda t, q: t @ q, (150, 12), (12, 2)),
     "three_axes": (lambda t, q: t @ q, (5, 31, 12), (12,)),
     "images": (lambda t, q: np.tensordot(t, q), (150, 3, 4), (3, 4)),
+    "summed_products": (lambda t, q: (q * t).sum(1), (150, 12), (12,)),
+    "summed_the_other_way": (lambda t, q: (t * q).sum(0) + (t * q[3]).sum(0), (150, 12), (12,)),
     "read_twice": (lambda t, q: (t * t).sum(1) - 2 * (t @ q), (150, 12), (12,)),
     "two_products": (lambda t, q: (t @ q[0]) * (t @ q[1]), (150, 12), (2, 12)),
     "each_way": (lambda t, q: (t @ q) @ t, (150, 12), (12,)),
@@ -100,7 +102,7 @@ def test_a_stored_matrix_may_be_read_in_any_way(name):
     ("kind", "rows", "columns", "backend", "ciphertexts", "switches"),
     [
         (reals, 8192, 32, "lattigo", 32, 13),
-        (ints, 9000, 24, "lattigo", 30, 25),
+        (ints, 9000, 24, "lattigo", 36, 25),
         slow(reals, 24_000, 100, "lattigo", 300, 60),
         slow(reals, 7000, 384, "lattigo", 384, 52),
         slow(ints, 20_000, 64, "seal", 160, 32),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
 from xdsl.dialects.builtin import FloatAttr, f64
@@ -14,15 +15,16 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from slotwise.compiler.analysis.linear_ops import count_levels
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of, remove_dead
-from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
+from slotwise.compiler.ir.dialects.functions import inner_arguments, kept_arguments, only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import PolynomialOp
-from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
-from slotwise.compiler.ir.dialects.values import location_of, shape_of
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
 from slotwise.compiler.normalize.fold_factors import find_free_scaling
 
 _MAX_DISTANCE = 4  # sums between a polynomial and the weights
 # One ciphertext holds so many pairs, in the ring that so deep a polynomial needs. Several would share a broadcast.
 _MOST_PAIRS, _LEAST_PAIRS_DEPTH = 1 << 14, 9
+_LARGE_TABLE = 1 << 20  # elements, whose product by diagonals leaves no junk to mask
 _SUMS = ("arith.addf", "arith.subf")
 
 
@@ -30,6 +32,7 @@ def fold_scales(function: FuncOp) -> None:
     """Rewrites the function in place. Each polynomial stays the same op."""
     block, builder = only_generic(function).body.block, TensorBuilder(Block(), secret_values(function))
     depths: dict[SSAValue, int] = {}
+    stored = {inner_arguments(function)[number] for number in kept_arguments(function)}
 
     def record_depth(op: Operation) -> None:
         if builder.secrets.intersection(op.results):
@@ -46,6 +49,8 @@ def fold_scales(function: FuncOp) -> None:
             return scaling.build(builder)
         if value not in builder.secrets or depths.get(value, 0) < depth:
             return builder.arithmetic("mul", value, builder.constant(np.asarray(factor), f64))
+        if scaled := _scale_query(builder, value, factor, stored):
+            return scaled
         if distance and isinstance(op := value.owner, Operation) and op.name in _SUMS and value.has_one_use():
             terms = [term for operand in op.operands if (term := scale_value(operand, factor, depth, distance - 1))]
             return builder.elementwise(op.name, terms) if len(terms) == 2 else None
@@ -67,6 +72,29 @@ def fold_scales(function: FuncOp) -> None:
                 builder.block.erase(safe_erase=False)
 
 
+def _scale_query(
+    builder: TensorBuilder, value: SSAValue, factor: float, stored: Collection[SSAValue]
+) -> SSAValue | None:
+    """Returns `factor * value`, if the value is a large stored table times a smaller secret, which takes the factor.
+
+    The depth stays the same, but the table is then stored and multiplied one level lower.
+    """
+    if not isinstance(op := _find_sole_source(value, ContractOp.name), ContractOp) or len(op.factors) < 2:
+        return None
+    query, table = sorted(op.factors, key=_count_elements)
+    source = table.owner.sources[0] if isinstance(table.owner, GatherOp) else table
+    is_large = _count_elements(table) >= _LARGE_TABLE and _count_elements(query) < _count_elements(value)
+    if not (is_large and source in stored and query in builder.secrets and element_of(value.type) == f64):
+        return None
+    scaled = builder.arithmetic("mul", query, builder.constant(np.asarray(factor), f64))
+    factors = [scaled if each is query else each for each in op.factors]
+    return builder.contract(factors, op.labels, range(len(shape_of(value.type))))
+
+
+def _count_elements(value: SSAValue) -> int:
+    return math.prod(shape_of(value.type))
+
+
 def _scale_pairs(builder: TensorBuilder, value: SSAValue, factor: float) -> SSAValue | None:
     """Returns `factor * value` as one linear map, if the value is a difference of two broadcasts of one secret.
 
@@ -81,7 +109,7 @@ def _scale_pairs(builder: TensorBuilder, value: SSAValue, factor: float) -> SSAV
     a, b = (_find_sole_source(operand, GatherOp.name) for operand in difference.operands)
     if not (isinstance(a, GatherOp) and isinstance(b, GatherOp) and [*a.sources] == [b.sources[0]] == [*b.sources]):
         return None
-    if not math.prod(shape_of(a.sources[0].type)) < a.index.size <= _MOST_PAIRS:
+    if not _count_elements(a.sources[0]) < a.index.size <= _MOST_PAIRS:
         return None
     weights = np.full(a.index.shape, factor) * (1 if constant is None else constant)
     factors = [

@@ -27,6 +27,7 @@ from slotwise.compiler.costs.sketch import KernelCounts, Sketch
 from slotwise.compiler.ir.dialects.functions import kept_arguments, secret_values
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.compiler.layout.small_queries import find_small_queries
 from slotwise.compiler.parameters.estimates import estimate_price
 from slotwise.compiler.parameters.requirements import Demand
 from slotwise.fhe.approximant import Stage
@@ -87,12 +88,13 @@ class _Sketcher:
         self.sketch, self.skeleton, self.stages = Sketch(target), skeleton, stages
         self.slots, self.secrets = target.ring.slots, secret_values(skeleton.function)
         self.depths: dict[SSAValue, int] = {}
+        arguments = skeleton.function.args
+        self.kept = {arguments[number] for number in kept_arguments(skeleton.function)}
+        self.queries = find_small_queries(arguments, self.kept)
 
     def run(self) -> Sketch:
-        kept = kept_arguments(self.skeleton.function)
-        for number, argument in enumerate(self.skeleton.function.args):
-            if argument in self.secrets:
-                self.sketch.add_inputs(self._count(_size(argument)), number in kept)
+        for argument in (each for each in self.skeleton.function.args if each in self.secrets):
+            self.sketch.add_inputs(self._count(_size(argument)), argument in self.kept)
         for op in (op for op in self.skeleton.ops if op.results[0] in self.secrets):
             depth = max(self.depths.get(each, 0) for each in op.operands)
             self.depths[op.results[0]] = depth + self._add(op, depth, self._count(_size(op.results[0])))
@@ -133,6 +135,9 @@ class _Sketcher:
         if copies and (
             is_packed or (op.index.size % sources == 0 and not np.ptp(op.index.reshape(-1, sources), 0).any())
         ):
+            return 0
+        if copies and op.sources[0] in self.queries:
+            self.sketch.add_inputs(min(sources, count) - 1, is_kept=False)
             return 0
         self._add_rotations(depth, count * copies if copies else (count == 1) / 2)
         return int(copies > 0 and count > 1)

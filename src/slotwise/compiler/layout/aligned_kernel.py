@@ -68,4 +68,4 @@ def _span_space(access: Access, source: Layout) -> Layout | None:
     if source.most_copies == 1 and source.shape == access.sizes and access.through is None and access.is_in_order:
         return source if source.digits() else None
     elements = broadcast_map(access).source.read_term(0)
-    return Layout.fit(source.locate(elements)[..., 0], source.period) if elements.min() >= 0 else None
+    return Layout.fit(source.locate_first(elements), source.period) if elements.min() >= 0 else None

@@ -28,6 +28,7 @@ from slotwise.fhe.layout import Layout, power_of_two, powers_up_to
 COPIES = (1, 2, 4)
 
 _CHUNK_SIZE = 1 << 20
+_MOST_VECTORS = 256  # each of which takes a ciphertext or more
 _MOST_BABY_STEPS = 64
 _LIVE_BABY_STEPS = 256  # of all the vectors together, which stay in memory while the matrix is read
 _FEWEST_BABY_STEPS = 4  # that many vectors still get
@@ -49,6 +50,8 @@ class MatrixProduct:
     def match(accesses: Sequence[Access], shapes: Sequence[Shape], side: int) -> MatrixProduct | None:
         """Returns the product, if that factor is read as a whole matrix, and the other has an element for no row."""
         matrix, vector = accesses[side], accesses[1 - side]
+        if math.prod(shapes[1 - side]) > min(math.prod(shapes[side]), _MOST_VECTORS * matrix.terms):
+            return None
         batch = [axis for axis in matrix.shared_axes if matrix.shape[axis] > 1]
         rows = [axis for axis in range(matrix.kept) if axis not in batch]
         if math.prod(shapes[side]) != matrix.terms * math.prod(matrix.shape[axis] for axis in rows):
@@ -126,6 +129,12 @@ class DiagonalKernel:
     def is_clean(self) -> bool:
         """Whether the slots without a result hold zero. Folds leave copies, which only a single ciphertext can use."""
         return not self.folds or self.matrix.tiles * len(self.product.vectors) == 1
+
+    @property
+    def matrix_layout(self) -> Layout:
+        layout = Layout.from_form(self.matrix)
+        assert layout
+        return layout
 
     @property
     def vector_layout(self) -> Layout:

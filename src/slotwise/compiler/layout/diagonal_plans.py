@@ -13,7 +13,6 @@ from slotwise.compiler.layout.diagonal_kernel import COPIES, DiagonalKernel, Mat
 from slotwise.compiler.layout.plan import Plan
 from slotwise.compiler.layout.planner import Planner
 from slotwise.fhe.diagonals import Diagonals
-from slotwise.fhe.layout import Layout
 
 
 def extend_by_diagonals(planner: Planner, plan: Plan, op: ContractOp) -> Iterator[Plan]:
@@ -25,15 +24,32 @@ def extend_by_diagonals(planner: Planner, plan: Plan, op: ContractOp) -> Iterato
         matrix, vectors = values[product.side], values[1 - product.side]
         free = _list_free_arguments(planner, plan, vectors)
         for kernel in _list_kernels(planner, plan, product, matrix, COPIES if free else COPIES[:1]):
-            option, layout = plan.copy(), Layout.from_form(kernel.matrix)
-            assert layout
-            planner.require_layout(option, matrix, layout)
+            planner.require_layout(option := plan.copy(), matrix, kernel.matrix_layout)
             for argument in (each for each in free if each not in option.placed):
                 planner.pack(option, argument, kernel.vector_layout)  # which may take more than `max_ciphertexts`
             if vectors not in option.placed:
                 planner.require_layout(option, vectors, kernel.vector_layout)
             planner.compute(option, op, kernel.result_layout)
             yield option
+
+
+def pack_for_later_products(planner: Planner, plan: Plan, op: Operation) -> Iterator[Plan]:
+    """Yields the plan with a kept matrix by diagonals, if this op reads it first and a later one multiplies it."""
+    if not planner.kept or planner.slots != planner.prices.target.ring.slots:
+        return
+    read = {argument for operand in op.operands for argument in planner.unpacked_arguments(plan, operand)}
+    for later in (each for each in planner.block.ops if planner.kept & read and each is not op):
+        if not (isinstance(later, ContractOp) and len(planner.factors(later)) == 2):
+            continue
+        for product in planner.matrix_products(later):
+            matrix = planner.factors(later)[product.side][0]
+            if read.intersection(arguments := _list_free_arguments(planner, plan, matrix)):
+                for kernel in _list_kernels(planner, plan, product, matrix, COPIES):
+                    option = plan.copy()
+                    for argument in arguments:
+                        planner.pack(option, argument, kernel.matrix_layout)
+                    yield option
+                return
 
 
 def _list_kernels(
@@ -46,8 +62,8 @@ def _list_kernels(
         return sending.ms + prices.price(sketch_kernel, kernel, 1).ms
 
     choices: list[list[Diagonals]] = []  # for each tiling
-    if placed := plan.placed.get(matrix):
-        if isinstance(form := placed.layout.form, Diagonals) and product.suits(placed.layout, planner.slots):
+    if layout := planner.layout_beside_operands(plan, matrix):
+        if isinstance(form := layout.form, Diagonals) and product.suits(layout, planner.slots):
             choices = [[form]]
     elif planner.kept.intersection(_list_free_arguments(planner, plan, matrix)):
         has_rows = prices.target.ring.full and prices.target.scheme != "ckks"

@@ -74,7 +74,7 @@ class _Propagator:
         if isinstance(op, GatherOp):
             if len(op.sources) == 1 and op.index.size <= self.layouts[op.sources[0]].size and op.index.min() >= 0:
                 source = self.layouts[op.sources[0]]
-                positions = source.locate(op.index)[..., 0]
+                positions = source.locate_first(op.index)
                 if view := Layout.fit(positions, source.period):
                     self.layouts[op.result] = view
         elif isinstance(op, ContractOp):

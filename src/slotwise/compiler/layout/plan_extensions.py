@@ -26,11 +26,12 @@ from slotwise.compiler.layout.candidates import (
     result_layouts,
     standard_layouts,
 )
-from slotwise.compiler.layout.diagonal_plans import extend_by_diagonals
+from slotwise.compiler.layout.diagonal_plans import extend_by_diagonals, pack_for_later_products
 from slotwise.compiler.layout.iteration_spaces import find_space_layouts
 from slotwise.compiler.layout.plan import Plan
 from slotwise.compiler.layout.planner import Planner
 from slotwise.compiler.layout.slot_filling import slot_filling_layouts
+from slotwise.compiler.layout.small_queries import find_small_queries, spread_query
 from slotwise.compiler.layout.twin_packing import find_twin_layouts, may_have_twins
 from slotwise.fhe.layout import Layout
 
@@ -47,10 +48,11 @@ _MOST_POINTS = 1 << 21  # of a space that is laid out although the diagonal kern
 class PlanExtender:
     def __init__(self, planner: Planner) -> None:
         self.planner, self.slots, self._memoize = planner, planner.slots, planner.memoize
+        self._queries = find_small_queries(planner.block.args, planner.kept)
 
     def extend(self, plan: Plan, op: Operation) -> Iterator[Plan]:
         """Yields the plans with the op. Those that the client packs for it come first, in case time runs out."""
-        for start in self._obey_seeds(plan, op.operands):
+        for start in (each for seeded in self._obey_seeds(plan, op.operands) for each in self._look_ahead(seeded, op)):
             if not isinstance(op, ContractOp):
                 yield from self._place_value(start, op.results[0])
             elif len(self.planner.factors(op)) == 1:
@@ -68,6 +70,12 @@ class PlanExtender:
                     self.planner.require_layout(option := start.copy(), value, layout)
                     yield option
             yield from self._place_value(start, value)
+
+    def _look_ahead(self, plan: Plan, op: Operation) -> list[Plan]:
+        """Returns the plan with a matrix packed for a later product, and as it is unless that matrix is a large one."""
+        packed = [*pack_for_later_products(self.planner, plan, op)]
+        is_large = any(each.last and each.last.layout.size > _MOST_POINTS for each in packed)
+        return packed + [plan] * (not is_large)
 
     def _obey_seeds(self, plan: Plan, values: Iterable[SSAValue]) -> Iterator[Plan]:
         """Yields the plan with the restricted arguments under the values in each combination of their seeds."""
@@ -114,6 +122,11 @@ class PlanExtender:
         yield plan
         if not isinstance(value.owner, Block) and (arguments := self.planner.unpacked_arguments(plan, value)):
             lists = [self._standard_layouts(argument) for argument in arguments]
+            if any(spread := [*map(self._spread_query, arguments)]):
+                start = plan.copy()
+                for argument, layout, layouts in zip(arguments, spread, lists, strict=True):
+                    self.planner.pack(start, argument, layout or layouts[0])
+                yield start
             # A large matrix has a third, which is in tiles.
             is_large = any(layouts[0].size > _MANY_POINTS // 2 for layouts in lists)
             for number in range(min(2 + is_large, max(map(len, lists)))):
@@ -121,6 +134,15 @@ class PlanExtender:
                 for argument, layouts in zip(arguments, lists, strict=True):
                     self.planner.pack(start, argument, layouts[min(number, len(layouts) - 1)])
                 yield start
+
+    def _spread_query(self, argument: SSAValue) -> Layout | None:
+        """Returns the layout in which a small query is broadcast over a kept table with no work, if it is one."""
+        op = argument.get_user_of_unique_use()
+        if argument not in self._queries or not isinstance(op, GatherOp) or len(op.sources) > 1:
+            return None
+        move, target = self.planner.list_moves(op)[0][1], self._standard_layouts(op.result)[0]
+        spread = partial(spread_query, move, target, shape_of(argument.type), self.slots)
+        return self._memoize((argument, "spread"), target.size, spread)
 
     def _standard_layouts(self, value: SSAValue) -> list[Layout]:
         shape, planner = shape_of(value.type), self.planner

@@ -238,20 +238,20 @@ class Planner:
                 if self.unpacked_arguments(plan, source):
                     pull = partial(pull_back_layout, layout, move.index, shape_of(source.type), self.slots)
                     pulled = self.memoize((move, layout), layout.size, pull)
-                wanted = pulled or self._layout_beside_operands(plan, source) or self.default_layout(source)
+                wanted = pulled or self.layout_beside_operands(plan, source) or self.default_layout(source)
                 self.require_layout(plan, source, wanted)
             parts.append(self._add_move(plan, op.result, plan.placed[source], move, layout, len(op.sources) == 1))
         return Placement(layout, max(part.depth for part in parts), all(part.clean for part in parts))
 
-    def _layout_beside_operands(self, plan: Plan, value: SSAValue) -> Layout | None:
+    def layout_beside_operands(self, plan: Plan, value: SSAValue) -> Layout | None:
         """Returns the layout in which one of the value's operands needs no move, if it has not been computed yet."""
         if value in plan.placed:
             return plan.placed[value].layout
         if isinstance(op := value.owner, GatherOp):
-            source = self._layout_beside_operands(plan, op.sources[0]) if len(op.sources) == 1 else None
+            source = self.layout_beside_operands(plan, op.sources[0]) if len(op.sources) == 1 else None
             return source and self.view(self.list_moves(op)[0][1], source)
         operands = self.secret_operands(plan, op)[:1] if isinstance(op, Operation) else []
-        return self._layout_beside_operands(plan, operands[0]) if operands else None
+        return self.layout_beside_operands(plan, operands[0]) if operands else None
 
     def _add_aligned_kernel(self, plan: Plan, op: ContractOp, space: Layout, layout: Layout) -> Placement:
         spread, count = [], self.ciphertexts_of(space)

@@ -48,7 +48,7 @@ def layouts_beside_terms(access: Access, source: Layout) -> Iterator[Layout]:
     anchors = anchors[tuple(slice(1) if axis in new else slice(None) for axis in range(len(shape)))]
     terms = access.at(np.array([0, access.outputs // 2, access.outputs - 1]))
     used = varying_bits(anchors)
-    summed = int(np.bitwise_or.reduce([varying_bits(source.locate(row[row >= 0])[:, 0]) for row in terms]))
+    summed = int(np.bitwise_or.reduce([varying_bits(source.locate_first(row[row >= 0])) for row in terms]))
     top = (used | summed).bit_length()
     anchors = _lower_anchors(anchors)
     emptied = [bit for bit in range(top) if (summed & ~used) >> bit & 1]
@@ -87,7 +87,7 @@ def _term_positions(access: Access, source: Layout) -> Array | None:
     corners = access.at(np.array([0, access.outputs - 1]))
     for term in np.flatnonzero((corners >= 0).all(axis=0))[:1]:
         if (elements := access.read_term(term)).min() >= 0:
-            return source.locate(elements)[..., 0]
+            return source.locate_first(elements)
     return None
 
 

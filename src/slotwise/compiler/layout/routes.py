@@ -14,13 +14,14 @@ from functools import cached_property
 
 import numpy as np
 
-from slotwise.base.arrays import Array, unique
+from slotwise.base.arrays import Array, group_by, unique
 from slotwise.compiler.analysis.linear_map import LinearMap
 from slotwise.compiler.costs.rates import typical_rates
 from slotwise.compiler.layout.baby_giant import plan_baby_giant_steps
 from slotwise.fhe.layout import Layout
 
 _DONT_CARE = -2  # a slot that holds no result; -1 is one that must hold zero
+_MANY_COPIES = 1000
 _CHUNK_SIZE = 1 << 17  # which stays in the cache
 
 
@@ -86,7 +87,7 @@ def find_cheapest_routes(
         keys = unique(origins // slots * width + ((origins - goals) & (period - 1) & ~squat))
         options += [make_routes(origins, goals, weights, squat | bits) for bits in _choose_fold_bits(keys, free)]
     if elements.shape[1] > 1 and (shared := source.copied_bits & _bitwise_or(places - places[0])):
-        options.append(make_routes(source.locate(terms)[:, 0] + ((goals - places[0]) & shared), goals, weights, squat))
+        options.append(make_routes(source.locate_first(terms) + ((goals - places[0]) & shared), goals, weights, squat))
     if linear.weight is None and elements.shape[1] == 1:
         wanted = np.full(len(held), _DONT_CARE)
         wanted[places] = linear.source.at(held[places])[:, 0]
@@ -107,13 +108,25 @@ def bits_of(mask: int) -> tuple[int, ...]:
 def _nearest_copies(source: Layout, elements: Array, goals: Array, unfolded: int) -> Array:
     """Returns, for each term, the position of the copy that its diagonal has to shift the least."""
     if source.most_copies == 1 or not len(elements):
-        return source.locate(elements)[:, 0]
+        return source.locate_first(elements)
+    if source.most_copies > _MANY_COPIES and not unfolded & (unfolded + 1):
+        return _search_copies(source, elements, goals & unfolded, unfolded)
     step, parts = max(1, _CHUNK_SIZE // source.most_copies), []
     for start in range(0, len(elements), step):
         each = source.locate(elements[start : start + step])
         best = ((each - goals[start : start + step, None]) & unfolded).argmin(axis=1)
         parts.append(each[np.arange(len(each)), best])
     return np.concatenate(parts)
+
+
+def _search_copies(source: Layout, elements: Array, goals: Array, low_bits: int) -> Array:
+    """Does what `_nearest_copies` does by binary search, for elements that have too many copies to compare."""
+    nearest = np.empty(len(elements), np.int64)
+    for terms in group_by(elements):
+        (copies,) = source.locate(elements[terms[:1]])
+        copies = copies[np.argsort(copies & low_bits, stable=True)]
+        nearest[terms] = copies[np.searchsorted(copies & low_bits, goals[terms]) % len(copies)]
+    return nearest
 
 
 def _choose_fold_bits(keys: Array, free: int) -> set[int]:

@@ -20,7 +20,7 @@ def is_permutation(index: Array, target: Layout) -> bool:
 
 def plan_shift_network(index: Array, source: Layout, target: Layout, slots: int, bits: int) -> list[Layout]:
     """Returns the layouts of a gather's result on its way to `target`, at `bits` bits of each shift in a round."""
-    origins, goals = source.locate(index.ravel())[:, 0], target.positions().ravel()
+    origins, goals = source.locate_first(index.ravel()), target.positions().ravel()
     shifts = (origins - goals) % min(source.period, slots)
     left = [shifts & -(1 << done) for done in range(bits, int(shifts.max()).bit_length(), bits)]
     places = [(goals + each) % slots for each in left]

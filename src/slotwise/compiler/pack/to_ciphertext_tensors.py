@@ -112,6 +112,11 @@ def _find_sums(states: Sequence[SSAValue]) -> set[Operation]:
     return sums
 
 
+def _pick(constant: Array, index: Array) -> Array:
+    """Returns some elements of a constant. One number for all of a table is not copied out for each ciphertext."""
+    return constant.ravel()[index] if any(constant.strides) else np.broadcast_to(constant.flat[0], index.shape)
+
+
 class _Packer:
     """Writes the packed form of one function, op by op."""
 
@@ -238,7 +243,7 @@ class _Packer:
         if kind == "mul":
             return self._mul_public(vector, public, held)
         index, constant = self._drop_zeros(public, held), constant_of(public)
-        if constant is not None and index.min() >= 0 and (constant.ravel()[index] == constant.flat[index[0]]).all():
+        if constant is not None and index.min() >= 0 and (_pick(constant, index) == constant.flat[index[0]]).all():
             index = index[:1]  # one number for all slots needs no plaintext to be kept
         if kind == "sub" and public_first:
             return builder.add_public(builder.mul_integer(vector, -1), public, index)
@@ -248,7 +253,7 @@ class _Packer:
         """Multiplies by a public tensor, without a plaintext if that is one whole number throughout."""
         index = self._drop_zeros(public, held)
         if (constant := constant_of(public)) is not None:
-            factors = constant.ravel()[held[held >= 0]]
+            factors = _pick(constant, held[held >= 0])
             if (factors == (factor := factors[0].item())).all():
                 if factor == int(factor) and abs(factor) <= _LARGEST_INTEGER_FACTOR:
                     return self.builder.mul_integer(vector, int(factor))
@@ -365,7 +370,7 @@ class _Packer:
     def _drop_zeros(self, public: SSAValue, index: Array) -> Array:
         """Returns the index, with -1 for the elements that are known to be zero."""
         constant = constant_of(self._require_finite(public))
-        return index if constant is None else np.where(take(constant.ravel(), index) != 0, index, -1)
+        return index if constant is None else np.where(_pick(constant, index) != 0, index, -1)
 
     def _require_finite(self, public: SSAValue) -> SSAValue:
         if public not in self.finite:

@@ -231,6 +231,12 @@ class _CircuitWalk(_AdjointWalk):
     def __init__(self, trace: CircuitTrace, target: Target, tolerance: float, sensitivity: Sensitivity) -> None:
         super().__init__(trace, target, tolerance, sensitivity, 1 if trace.scenario.proven else _PROBES)
         self.circuit_trace, self.least_adjoint = trace, tolerance / trace.slots ** (1 / sensitivity.power)
+        # A table has thousands of inputs, so each is weighed and dropped once the walk has passed its first reader.
+        self.first_reads: dict[rlwe.InPlaceOp, list[SSAValue]] = defaultdict(list)
+        readers = {value: op for op in reversed(trace.outline.ops) for value in trace.outline.sources(op)}
+        for argument in rlwe.encrypted_arguments(trace.function):
+            if argument in readers:
+                self.first_reads[readers[argument]].append(argument)
 
     def run(self, tolerances: Array) -> None:
         random, shape = np.random.default_rng(0), (self.probes, self.trace.slots)
@@ -243,12 +249,17 @@ class _CircuitWalk(_AdjointWalk):
                 self._accumulate(
                     value, seed * np.float32(self.tolerance / tolerance / count ** (1 / self.sensitivity.power))
                 )
-        self.propagate(self.circuit_trace.outline.ops)
+        for op in reversed(self.circuit_trace.outline.ops):
+            self.propagate([op])
+            self._weigh_inputs(self.first_reads.get(op, ()))
+        self._weigh_inputs([*self.adjoints])
+
+    def _weigh_inputs(self, arguments: Sequence[SSAValue]) -> None:
         fresh = math.hypot(
             self.slot_noise.fresh(self.target.public_key), self.slot_noise.encoding(self.target.ring.slots)
         )
-        for argument, adjoint in self.adjoints.items():
-            self.sensitivity.scales[position_of(argument)] += self._weigh(adjoint, fresh)
+        for argument in (each for each in arguments if each in self.adjoints):
+            self.sensitivity.scales[position_of(argument)] += self._weigh(self.adjoints.pop(argument), fresh)
 
     def _visit(self, op: rlwe.InPlaceOp) -> None:
         if not (polynomial_trace := self.circuit_trace.polynomial_traces.get(op)):

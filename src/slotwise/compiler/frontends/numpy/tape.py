@@ -39,6 +39,7 @@ T = TypeVar("T")
 _FEWEST_REPEATS = 4
 MOST_REPEATED_TERMS = 1 << 22
 _LAYER_TERMS = 1 << 10  # smaller products in a row may be a filter, which is best solved as a whole
+_CHUNK_SIZE = 1 << 20
 _MOST_STORED = 1 << 12  # a larger write is not part of a loop over elements or rows
 
 
@@ -56,9 +57,13 @@ class _Run(NamedTuple):
 
     @staticmethod
     def shrink(value: Value) -> Value | _Run:
-        run = _Run(int(value.ids.flat[0]), value.ids.shape, value.element)
-        is_run = value.ids.flat[-1] == run.first + value.ids.size - 1 and np.array_equal(value.ids, run.ids)
-        return run if is_run else value
+        ids, first = value.ids, int(value.ids.flat[0])
+        chunks = (slice(start, start + _CHUNK_SIZE) for start in range(0, ids.size, _CHUNK_SIZE))
+        flat = ids.ravel() if ids.flat[-1] == first + ids.size - 1 else None
+        is_run = flat is not None and all(
+            np.array_equal(part := flat[chunk], element_numbers(part.shape, first + chunk.start)) for chunk in chunks
+        )
+        return _Run(first, ids.shape, value.element) if is_run else value
 
     @property
     def ids(self) -> Array:
@@ -317,9 +322,19 @@ class Tape:
         return self._vectorise(values)
 
     def _vectorise(self, values: Sequence[Value | _Run]) -> list[SSAValue]:
-        wanted = [value.ids for value in values]
-        types = [shaped_type(ids.shape, value.element) for ids, value in zip(wanted, values, strict=True)]
-        return vectorize(self._emitter, wanted, types)
+        whole = [self._find_whole(value) for value in values]
+        rest = [Value(value.ids, value.element) for value, found in zip(values, whole, strict=True) if not found]
+        types = [shaped_type(ids.shape, element) for ids, element in rest]
+        emitted = iter(vectorize(self._emitter, [ids for ids, _ in rest], types))
+        return [found or next(emitted) for found in whole]
+
+    def _find_whole(self, value: Value | _Run) -> SSAValue | None:
+        """Returns the secret tensor that a run is all of. A large argument is then read without its ids."""
+        if not isinstance(value, _Run) or value.first & PLACE_MASK:
+            return None
+        node = self._graph.nodes[value.first >> PLACE_BITS]
+        is_whole = node.restricted and node.value and node.value.type == shaped_type(value.shape, value.element)
+        return node.value if is_whole else None
 
     def _defer(
         self,

@@ -16,6 +16,7 @@ from slotwise.base.limits import exhaustion_error
 from slotwise.compiler.frontends.numpy import rules  # noqa: F401 (importing it registers the rules)
 from slotwise.compiler.frontends.numpy.call_log import CallLog, describe
 from slotwise.compiler.frontends.numpy.recorder import Recorder, find_refusal, unwrap_all
+from slotwise.compiler.frontends.numpy.table_products import fuse_table_products
 from slotwise.compiler.frontends.numpy.tape import Tape
 from slotwise.compiler.frontends.numpy.traced import Traced, element_type
 from slotwise.compiler.frontends.numpy.type_builtin import shadowing_type
@@ -25,7 +26,7 @@ from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.dialects.values import location_attribute, shaped_type
 from slotwise.errors import Error, InputError, Location, SourceError, caller, is_library
-from slotwise.specs import Spec
+from slotwise.specs import Spec, Stored
 
 
 class Recording(NamedTuple):
@@ -48,6 +49,8 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     except Exception as error:
         raise to_located_error(error, location) from (None if isinstance(error, Error) else error)
     block.add_op(ReturnOp(*values))
+    secrets = {argument: spec for argument, spec in zip(block.args, specs, strict=True) if spec.secret}
+    fuse_table_products(block, {each for each, spec in secrets.items() if isinstance(spec, Stored)}, secrets.keys())
     remove_dead(block)
     types = (block.arg_types, [value.type for value in values])
     traced = FuncOp(name if name.isidentifier() and name.isascii() else "main", types, Region(block))
