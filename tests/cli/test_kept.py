@@ -111,3 +111,32 @@ def test_commands_on_one_state_take_turns(slotwise):
 )
 def test_options_that_do_not_fit_are_refused(slotwise, options, message):
     assert message in slotwise(f"explain f.py:add --inputs zero.npy --inputs x.npy {options}", fails=True)
+
+
+def test_a_program_like_the_old_one_takes_its_options_its_keys_and_its_table(slotwise):
+    Path("g.py").write_text("old = lambda table, x: 3 * table + x\nnew = lambda table, x: 2 * table + x\n")
+    bounds = "--bounds table=0:9 --bounds x=0:9"
+    prepare(slotwise, f"g.py:old --inputs x.npy --inputs x.npy --stored table {bounds} --backend seal")
+    Path("program").rename("old")
+    slotwise("encrypt bundle --key key --only table --inputs x.npy -o table")
+    slotwise("encrypt bundle --key key --inputs x.npy -o request")
+    for option in "--backend lattigo", "--public x":
+        assert "differs from the old program" in slotwise(f"explain g.py:new --like old {option}", fails=True)
+    assert "named twice" in slotwise("compile g.py:new --like old -o old", fails=True)
+    slotwise("compile g.py:new --like old -o program")
+    slotwise(f"{EVAL} table request -o result")
+    assert decrypt(slotwise, "result") == [3, 6]
+
+
+def test_a_retrained_model_keeps_its_batch_and_its_clients(slotwise):
+    Path("m.py").write_text(
+        "import numpy as np\nfrom sklearn.linear_model import LinearRegression\n"
+        "X = np.load('table.npy') / 9\nold, new = (LinearRegression().fit(X, X[:, 0] * k) for k in (1, 0.9))\n"
+    )
+    np.save("rows", TABLE[:3] / 9)
+    prepare(slotwise, "m.py:old --samples m.py:X --batch 4 --tolerance 0.01")
+    slotwise("encrypt bundle --key key --inputs rows.npy -o request")
+    Path("program").rename("old")
+    slotwise("compile m.py:new --samples m.py:X --like old -o program")
+    slotwise(f"{EVAL} request -o result")
+    assert np.allclose(decrypt(slotwise, "result"), TABLE[:3, 0] / 10, atol=0.01)

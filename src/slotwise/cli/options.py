@@ -74,7 +74,17 @@ class CompileOptions:
     batch: Annotated[
         int | None, typer.Option(min=1, help="The rows of a fitted model in one request.", show_default="1")
     ] = None
-    backend: Annotated[str, typer.Option(help="lattigo, seal, openfhe or simulate.")] = DEFAULT_BACKEND
+    like: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PROGRAM",
+            help="An earlier version, or its bundle, whose keys and stored values must keep working."
+            " Options that are left out are that version's.",
+        ),
+    ] = None
+    backend: Annotated[
+        str | None, typer.Option(help="lattigo, seal, openfhe or simulate.", show_default=DEFAULT_BACKEND)
+    ] = None
     layouts: Annotated[str, typer.Option(help="search or propagate.")] = "search"
     scheme: Annotated[
         str | None, typer.Option(help="bgv, bfv or ckks. By default bgv for integers and ckks for floats.")

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from slotwise.api import build, check_samples, program_path
-from slotwise.base.arrays import Array
+from slotwise.api import build, check_samples, program_path, read_contract
+from slotwise.base.arrays import Array, Shape
 from slotwise.base.data_frames import detach
 from slotwise.base.formatting import format_count
 from slotwise.base.headers import Header
@@ -29,9 +29,12 @@ from slotwise.compiler.frontends.models.libraries import is_torch_module
 from slotwise.compiler.frontends.models.request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.numpy.trace import list_parameters, trace
 from slotwise.compiler.frontends.source import Source
+from slotwise.compiler.like.contract import Contract
+from slotwise.compiler.like.options import Choices, inherit_choices
 from slotwise.compiler.pipeline import STAGES
 from slotwise.errors import InputError, Location, locating
 from slotwise.fresh_program import FreshProgram
+from slotwise.program import load
 from slotwise.signature import check_arguments
 from slotwise.specs import Public, Secret, Spec, State, Stored
 
@@ -59,21 +62,24 @@ def compile_named(
     """Returns the program, and the inputs as its arguments. They give shapes, dtypes and names, never a range."""
     if options.agreement is not None and options.tolerance is not None:
         raise InputError("--agreement takes the place of --tolerance", "Give only one of them.")
-    if options.calls and not options.state:
+    if options.calls and not (options.state or options.like):
         raise InputError("--calls is for a program with a state", "Name that argument with --state.")
     files, reference = PythonFiles(), split_reference(program)
     loaded = files.load_program(*reference) if reference else None
-    if loaded is not None and is_model(loaded):
-        read = cache(partial(_import_model, loaded, files, inputs, options))
-    elif options.batch:
+    if options.batch and not (loaded is not None and is_model(loaded)):
         way_out = "Leave it out: the shapes of --inputs or --samples give this program its batch."
         raise InputError("--batch is for a fitted model", way_out, Location(program))
+    old, old_specs = load(options.like) if options.like else None, list[Spec]()
+    with locating(Location(str(options.like))):
+        if contract := read_contract(old):
+            options, old_specs = _inherit_options(options, contract), contract.list_unbounded_specs()
+    if loaded is not None and is_model(loaded):
+        read = cache(partial(_import_model, loaded, files, inputs, options))
     else:
-        read = cache(partial(_import_program, program, loaded, inputs, options))
+        read = cache(partial(_import_program, program, loaded, inputs, options, old_specs))
     with watch_passes(options.print_ir_after, options.time_passes, STAGES) as watch, locating(Location(program)):
-        names = ("backend", "scheme", "layouts", "public_key", "clean_slots", "agreement")
-        chosen = {name: getattr(options, name) for name in names}
-        built = build(lambda: read()[:2], **chosen, tolerance=_choose_tolerance(options), threads=threads, watch=watch)
+        chosen = {name: getattr(options, name) for name in (*Choices._fields, "layouts")}
+        built = build(lambda: read()[:2], **chosen, threads=threads, watch=watch, like=old)
     *_, headers, given = read()
     signature = replace(built.signature, headers=(*headers, *[()] * (len(built.signature.specs) - len(headers))))
     if given is None:
@@ -84,7 +90,26 @@ def compile_named(
 
 def list_files_read(program: str, inputs: Sequence[Path] | None, options: CompileOptions) -> list[Path]:
     named = (program, *map(str, options.samples or ()))
-    return [*((split_reference(each) or [Path(each)])[0] for each in named), *(inputs or ())]
+    return [
+        *((split_reference(each) or [Path(each)])[0] for each in named),
+        *(inputs or ()),
+        *filter(None, [options.like]),
+    ]
+
+
+def _inherit_options(options: CompileOptions, contract: Contract) -> CompileOptions:
+    """Gives those that are left out the old program's values, since some of them decide how the new one is read."""
+    given = Choices(
+        options.backend,
+        options.scheme,
+        options.tolerance,
+        options.public_key or None,
+        options.clean_slots or None,
+        options.agreement,
+    )
+    signature, known = contract.signature, inherit_choices(given, contract)._asdict()
+    batch = options.batch or (signature.specs[0].shape[0] if signature.takes_any_rows else None)
+    return replace(options, batch=batch, **{name: value for name, value in known.items() if value is not None})
 
 
 def _choose_tolerance(options: CompileOptions) -> float:
@@ -128,10 +153,15 @@ def _choose_dtype(model: Any, rows: Any) -> DTypeLike:
 
 
 def _import_program(
-    program: str, function: Callable[..., Any] | None, inputs: Sequence[Path] | None, options: CompileOptions
+    program: str,
+    function: Callable[..., Any] | None,
+    inputs: Sequence[Path] | None,
+    options: CompileOptions,
+    old: Sequence[Spec],
 ) -> _Imported:
-    """Imports a Python function, or else the file that `program` names."""
-    open_file = cache(partial(_open_file, program, options))
+    """Imports a Python function, or else the file that `program` names. `old` has the specs of any --like."""
+    is_whole = options.clean_slots or options.state or any(isinstance(spec, State) for spec in old)
+    open_file = cache(partial(_open_file, program, None if is_whole else _choose_tolerance(options)))
 
     def find_names() -> Sequence[str]:
         return open_file().names if function is None else list_parameters(function)
@@ -140,7 +170,7 @@ def _import_program(
     for stored in (*given, *typical):
         print_notes(stored)
     check_headers(dict(enumerate(given)), merge_headers(typical), str(locate_files(options.samples)))
-    opened = open_file() if function is None else _open_function(function, given, typical)
+    opened = open_file() if function is None else _open_function(function, given, typical, old)
     count = len(opened.wanted)
     if given and len(given) != count:
         raise InputError(
@@ -148,7 +178,7 @@ def _import_program(
             "Give --inputs once for each argument, or one .npz or .json file with arg0, arg1 and so on.",
         )
     ranges = parse_bounds(options.bounds, count, names := find_names())
-    kinds = _choose_kinds(options, count, names, ranges)
+    kinds = _choose_kinds(options, count, names, ranges, old)
     # Text does not say whether its whole numbers are integers, but bounds such as 0:1.0 do.
     reals = {number for number, (low, high) in ranges.items() if float in map(type, low + high)}
     wanted = [
@@ -172,37 +202,51 @@ def _import_program(
 
 
 def _choose_kinds(
-    options: CompileOptions, count: int, names: Sequence[str], bounded: Container[int]
+    options: CompileOptions, count: int, names: Sequence[str], bounded: Container[int], old: Sequence[Spec]
 ) -> dict[int, Callable[..., Spec]]:
-    """Returns what makes the spec of each argument that an option names."""
-    state = partial(State, calls=options.calls) if options.calls else State
-    makers: dict[str, Callable[..., Spec]] = {"public": Public, "stored": Stored, "state": state}
-    chosen: dict[int, str] = {}
-    for option in makers:
+    """Returns what makes the spec of each argument that an option names, or that the old program has."""
+    kinds: dict[int, Callable[..., Spec]] = {number: type(spec) for number, spec in enumerate(old)}
+    named: dict[int, str] = {}
+    for option, kind in {"public": Public, "stored": Stored, "state": State}.items():
         for name in getattr(options, option) or ():
-            if chosen.setdefault(number := argument_number(name, count, names, f"--{option}"), option) != option:
-                raise InputError(f"--{chosen[number]} and --{option} both name arg{number}", "Keep one of them.")
-            if option == "state" and number not in bounded:
-                raise InputError(
-                    f"the state arg{number} needs the bounds of its first value",
-                    f"For a total from 0, give --bounds arg{number}=0:0.",
-                )
-    return {number: makers[option] for number, option in chosen.items()}
+            if named.setdefault(number := argument_number(name, count, names, f"--{option}"), option) != option:
+                raise InputError(f"--{named[number]} and --{option} both name arg{number}", "Keep one of them.")
+            kinds[number] = kind
+    for number in [number for number, kind in kinds.items() if kind is State]:
+        before = next((spec for spec in old[number : number + 1] if isinstance(spec, State)), None)
+        if not (before or number in bounded):
+            raise InputError(
+                f"the state arg{number} needs the bounds of its first value",
+                f"For a total from 0, give --bounds arg{number}=0:0.",
+            )
+        kinds[number] = partial(_make_state, options.calls, before)
+    return kinds
 
 
-def _open_file(program: str, options: CompileOptions) -> _OpenProgram:
+def _make_state(calls: int | None, old: State | None, shape: Shape, dtype: DTypeLike, bounds: Any) -> State:
+    """Takes what is not given from the old program's State, if there is one."""
+    if old:
+        bounds, calls = bounds or old.bounds, calls or old.calls
+    return State(shape, dtype, bounds, calls) if calls else State(shape, dtype, bounds)
+
+
+def _open_file(program: str, finishing: float | None) -> _OpenProgram:
     if program.endswith(".py"):
         raise InputError("this names no function", f"Write {program}:NAME.")
     if (path := program_path(program)).suffix.lower() == ".onnx":
-        return _open_onnx(path, None if options.clean_slots or options.state else _choose_tolerance(options))
+        return _open_onnx(path, finishing)
     declared = declared_specs(function := read_function(path))
     wanted = [DeclaredArgument(spec.shape, spec.dtype) for spec in declared]
     return _OpenProgram(wanted, lambda _: declared, partial(import_function, function))
 
 
 def _open_function(
-    function: Callable[..., Any], inputs: Sequence[StoredArray], samples: Sequence[StoredArray]
+    function: Callable[..., Any], inputs: Sequence[StoredArray], samples: Sequence[StoredArray], old: Sequence[Spec]
 ) -> _OpenProgram:
+    if old:
+        declared = [Secret(spec.shape, spec.dtype) for spec in old]
+        wanted = [DeclaredArgument(spec.shape, spec.dtype) for spec in old]
+        return _OpenProgram(wanted, lambda _: declared, partial(trace, function))
     if not (inputs or samples):
         raise InputError("a Python function does not say its arguments' shapes", "Give --inputs or --samples.")
     reals = {number for number, each in enumerate(samples) if each.array.dtype.kind == "f"}
