@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
-from slotwise.deploy.client import identify
+from slotwise.deploy.client import describe_key
 from slotwise.deploy.format import messages
 from tests.support.checks import draw, reals
 from tests.support.served import SPECS, has_ended, health, is_right, serving, spell_request, stall, wait_until
@@ -34,7 +34,9 @@ def certificate(tmp_path_factory):
 
 def spell_call(remote, *arguments):
     call = messages.make_call(remote._bundle, remote.client.encrypt(arguments[0]), arguments[1:])
-    return f"keys/{remote._endpoint.handle}/run", messages.seal_call(remote._bundle, identify(remote.client)[0], call)
+    return f"keys/{remote._endpoint.handle}/run", messages.seal_call(
+        remote._bundle, describe_key(remote.client)[0], call
+    )
 
 
 def test_50_stalled_connections_block_neither_a_new_client_nor_the_end(tmp_path, certificate, monkeypatch):

@@ -12,7 +12,13 @@ import pytest
 from slotwise.runtime.lattigo import binary, toolchain
 
 PACKAGE = Path(binary.__file__).parents[2]
-MODULES = ["errors.py", "base/progress.py", "runtime/lattigo/binary.py", "runtime/lattigo/toolchain.py"]
+MODULES = [
+    "errors.py",
+    "base/forks.py",
+    "base/progress.py",
+    "runtime/lattigo/binary.py",
+    "runtime/lattigo/toolchain.py",
+]
 TARGET = toolchain.detect_target()
 SCRIPT = """
 from slotwise.errors import BackendError

@@ -239,11 +239,6 @@ def _require_public_key(bundle: Bundle) -> None:
         )
 
 
-def identify(client: Client) -> tuple[bytes, int]:
-    """Returns the fingerprint of its key, and the bytes of a result."""
-    return client._key.key, messages.result_size(client._bundle, client._sizes)
-
-
 def describe_key(party: Encryptor) -> tuple[bytes, Sizes]:
     """Returns the fingerprint of its key, and the bytes of each key and ciphertext."""
     return party._key.key, party._sizes

@@ -60,6 +60,7 @@ class MemoryLedger:
         return self.results.get(identity)
 
     def commit(self, state: bytes, identity: bytes, result: bytes) -> None:
+        # One statement without a call, so that neither Ctrl-C nor another thread's fork comes between the two.
         self.state, self.results[identity] = state, result
         self._recent.append(identity)
         if len(self._recent) > KEPT_RESULTS:
