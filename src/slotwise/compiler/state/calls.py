@@ -69,7 +69,7 @@ def compile_states(
         met, failed = (calls, failed) if isinstance(attempt(calls), Compiled) else (met, calls)
     raise CapacityError(
         f"the States cannot be kept right for {format_count(wanted, 'call')}: {outcome.refusal.cause}",
-        f"calls={met} can be met. For more, decrypt the state and store it again, which starts the count anew.",
+        f"calls={met} can be met. For more, read the state and store a new first value, which starts the count anew.",
         outcome.refusal.location,
     )
 
