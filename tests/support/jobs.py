@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -52,6 +52,42 @@ def secret_table(rows: int, width: int) -> Job:
         return (table @ query > 0.8).sum()
 
     return Job(count, (reals(rows, width), reals(width)), tolerance=0.08, sample_count=4, make_call=make_call)
+
+
+def stored_table(rows: int, width: int, payloads: bool = False) -> Job:
+    """The same count over a table that the server keeps, or with `payloads` the values of the rows that match.
+
+    These are the two tasks of HomomorphicEncryption.org's fetch-by-similarity benchmark.
+    """
+    job = secret_table(rows, width)
+    table, query = job.arguments
+    if not payloads:
+        return replace(job, arguments=(replace(table, stored=True), query))
+    values = replace(ints(rows, 7, bound=511, low=0, dtype="int64"), stored=True)
+    drawn = values.draw(np.random.default_rng(0))
+
+    def make_call(rng: np.random.Generator) -> list[Array]:
+        assert job.make_call
+        embeddings, wanted = job.make_call(rng)
+        return [embeddings, drawn, wanted]
+
+    def fetch(table: Array, values: Array, query: Array) -> Array:
+        return np.where((table @ query > 0.8)[:, None], values + 1, 0)
+
+    return replace(job, reference=fetch, arguments=(replace(table, stored=True), values, query), make_call=make_call)
+
+
+def look_up(rows: int) -> Job:
+    """The value that a stored table has for a secret key."""
+    keys, values = (replace(ints(rows, bound=most, low=0, dtype="int64"), stored=True) for most in (4095, 100))
+    rng = np.random.default_rng(0)
+    table = [keys.draw(rng), values.draw(rng)]
+
+    def find(keys: Array, values: Array, key: Array) -> Array:
+        return ((keys == key) * values).sum()
+
+    key = ints(bound=4095, low=0, dtype="int64")
+    return Job(find, (keys, values, key), make_call=lambda rng: [*table, np.asarray(rng.choice(table[0]))])
 
 
 def group_by(rows: int, wide: bool = False) -> Job:

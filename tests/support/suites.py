@@ -35,7 +35,8 @@ def build(case: Case, **options: Any) -> Any:
     if "samples" not in options:
         options["samples"] = case.samples()
     if case.mlir is None:
-        specs = [(sw.Secret if a.secret else sw.Public)(a.shape, a.dtype, (a.low, a.high)) for a in case.arguments]
+        kinds = [sw.Stored if a.stored else sw.Secret if a.secret else sw.Public for a in case.arguments]
+        specs = [kind(a.shape, a.dtype, (a.low, a.high)) for kind, a in zip(kinds, case.arguments, strict=True)]
         return sw.compile(case.reference, *specs, **options)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.mlir")

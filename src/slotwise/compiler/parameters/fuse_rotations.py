@@ -1,7 +1,9 @@
 """Turns sums of rotations into `rlwe.rotate_sum`, and two folds into one of radix 4.
 
 Both pay only on a library that hoists. There the rotations of a sum share one division by the special primes, and the
-three of a radix-4 fold cost less than the two that they replace. Hoisted rotations of a query also share one rescale.
+three of a radix-4 fold cost less than the two that they replace.
+
+In a function that queries a table which the server keeps, it first moves some rescales.
 """
 
 from __future__ import annotations
@@ -14,14 +16,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from slotwise.compiler.costs.sketch import folds_by_four
-from slotwise.compiler.costs.tally import split_inputs
 from slotwise.compiler.ir.dialects import rlwe, slots
 from slotwise.compiler.ir.dialects.interface import Interface, packed_functions
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, state_of
 from slotwise.compiler.ir.dialects.values import integer_array, to_integers
+from slotwise.compiler.parameters.move_rescales import move_rescales
 from slotwise.fhe.slot_rows import compose_shifts
 
 _RADIX = 4
@@ -42,7 +44,7 @@ class FuseRotations(ModulePass):
 def fuse_rotations(function: FuncOp, ring_degree: int) -> None:
     """Fuses the sums of rotations in place, and then merges pairs of folds where their keys are small."""
     count = Interface.of(function).slots
-    _rescale_queries_first(function)
+    move_rescales(function)
     for op in rlwe.encrypted_ops(function):
         if _is_sum(op) and not _is_inner(op):
             _fuse_sum(op)
@@ -59,28 +61,6 @@ def defer_divisions(function: FuncOp) -> None:
         if len(users) == 1 and all(isinstance(each, rlwe.RotateSumOp) for each in (op, *users)):
             extended = state_of(op.results[0])._replace(extended=True)
             Rewriter.replace_value_with_new_type(op.results[0], CiphertextType(extended))
-
-
-def _rescale_queries_first(function: FuncOp) -> None:
-    """Rescales a ciphertext before its rotations, if each is rescaled only to meet inputs that the server keeps."""
-    kept = set(split_inputs(function)[1])
-
-    def meets_kept(rescale: Operation | None) -> bool:
-        return isinstance(rescale, rlwe.RescaleOp) and all(
-            kept.intersection(use.operation.operands) for use in rescale.result.uses
-        )
-
-    for op in (op for op in rlwe.encrypted_ops(function) if kept and isinstance(op, rlwe.RotateOp)):
-        rescales = [user for each in op.results if (user := each.get_user_of_unique_use()) and meets_kept(user)]
-        if len(rescales) == len(op.results) > 1:
-            state = state_of(rescales[0].results[0])
-            first = rlwe.RescaleOp.of([op.input], [state], location=op.location)
-            rotate = rlwe.RotateOp.of([first.result], [state] * len(rescales), op.properties, op.location)
-            rotate.attributes |= op.attributes
-            Rewriter.insert_op([first, rotate], InsertPoint.before(op))
-            for rescale, result in zip(rescales, rotate.results, strict=True):
-                Rewriter.replace_op(rescale, [], [result])
-            Rewriter.erase_op(op)
 
 
 def _is_sum(op: Operation | None) -> bool:
