@@ -14,6 +14,7 @@ from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.export import export
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
+from slotwise.compiler.like.history import History
 from slotwise.compiler.parameters.guard import Guard
 from slotwise.errors import Location
 from slotwise.executable import Executable
@@ -70,6 +71,7 @@ class Compiled:
     assertions: FuncOp | None = None  # takes the public arguments, and checks what the program asserts of them
     agreement: Agreement | None = None  # if that was asked for
     asked: Asked | None = None  # which format 1 does not record
+    history: History | None = None  # if it has States
     published: Published | None = None  # if it was compiled like another
 
     @property

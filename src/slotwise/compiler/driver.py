@@ -45,6 +45,7 @@ from slotwise.compiler.ir.dialects.functions import computes_floats, entry_funct
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp
 from slotwise.compiler.ir.dialects.states import find_states
 from slotwise.compiler.kept_arguments import keeps_states, mark_kept_arguments, pin_states, restore_kept_arguments
+from slotwise.compiler.like.history import History, find_steps
 from slotwise.compiler.pipeline import ENCODE
 from slotwise.compiler.prepared_program import IntegerProgram, PreparedProgram, RealProgram
 from slotwise.compiler.search import Candidate, LayoutCandidates, find_cheapest
@@ -133,7 +134,8 @@ def _compile_function(
         rival=lambda: replace(origin.rival(), signature=signature, agreement=outcome.agreement),
         list_alternatives=cache(partial(list_ways_around_bootstraps, outcome, asked, as_first_tried)),
     )
-    return replace(outcome, signature=signature, origin=renamed, assertions=source.assertions)
+    history = outcome.history and replace(outcome.history, steps=find_steps(function, source.specs, options.tolerance))
+    return replace(outcome, signature=signature, origin=renamed, assertions=source.assertions, history=history)
 
 
 def _compile_first_that_fits(
@@ -250,7 +252,8 @@ def _approximate_and_search(
     pin_states(program.function)
     outcome = _search(program, target, options.searches, options.clean_slots, recorder)
     if isinstance(outcome, Compiled):
-        return program.prove_calls(replace(outcome, agreement=agreement), target)
+        history = History(demands.shares) if demands.shares else None
+        return program.prove_calls(replace(outcome, agreement=agreement, history=history), target)
     return approximation.blame_deepest(outcome) if approximation else outcome
 
 

@@ -35,14 +35,18 @@ from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.kept_arguments import mark_kept_arguments
 from slotwise.compiler.like.contract import Contract, pick_failure, refuse_difference
+from slotwise.compiler.like.history import History
 from slotwise.compiler.like.layouts import propose_layouts
 from slotwise.compiler.like.programs import PinnedIntegerProgram, PinnedRealProgram
 from slotwise.compiler.like.sources import adopt_interface, narrow_specs
+from slotwise.compiler.like.states import carry_ranges
 from slotwise.compiler.search import Candidate
+from slotwise.compiler.state.unseen_faults import find_unseen_fault
 from slotwise.errors import InputError
 from slotwise.fhe.codes import Form
 from slotwise.fhe.target import Target
 from slotwise.signature import Batch, Signature
+from slotwise.specs import State
 
 _MOST_FINALISTS = 6
 
@@ -53,9 +57,16 @@ def compile_like(source: Source, samples: Sequence[Arguments], options: Options,
     with locate_errors_at(function := entry_function(source.module)):
         pipeline.normalize(source, options.recorder)
         _require_same_shapes(function, contract)
-        if contract.signature.states:
-            raise refuse_difference("it has a State")
-        compiled = _LikeCompiler(mark_kept_arguments(source, function), function, samples, options, contract).run()
+        # A server takes the fewest calls that any State asks for.
+        calls = contract.signature.calls
+        specs = (
+            State(s.shape, s.dtype, s.bounds, calls) if isinstance(s, State) and s.bounds else s for s in source.specs
+        )
+        plain = mark_kept_arguments(replace(source, specs=tuple(specs)), function)
+        history = carry_ranges(function, contract, options.tolerance) if calls else None
+        compiled = _LikeCompiler(plain, function, [] if calls else samples, options, contract, history).run()
+    if calls and (fault := find_unseen_fault(replace(compiled, signature=contract.signature))):
+        raise fault
     compiled.circuit.function.verify()
     assert compiled.circuit.spec == contract.spec
     assert compiled.circuit.interface.arguments == contract.ports.arguments
@@ -67,8 +78,15 @@ def compile_like(source: Source, samples: Sequence[Arguments], options: Options,
 
 class _LikeCompiler:
     def __init__(
-        self, source: Source, function: FuncOp, samples: Sequence[Arguments], options: Options, contract: Contract
+        self,
+        source: Source,
+        function: FuncOp,
+        samples: Sequence[Arguments],
+        options: Options,
+        contract: Contract,
+        history: History | None,
     ) -> None:
+        self._history = history
         self._source, self._function, self._options, self._contract = source, function, options, contract
         parameters, old = contract.spec.parameters, contract.signature
         self._target = Target(parameters.scheme, parameters.ring, options.library, options.costs, options.public_key)
@@ -77,7 +95,9 @@ class _LikeCompiler:
         # The checks must tell the rows apart just where the old ones did.
         checks, self._scores = old.checks, None
         batch = partial(BatchAxis, checks.rows, checks.batched) if checks.extents or checks.witnesses else own
-        self._demands = Demands(narrow_specs(old), samples, options.tolerance, Rigor.PROVEN, batch)
+        self._demands = Demands(
+            narrow_specs(old), samples, options.tolerance, Rigor.PROVEN, batch, shares=history.shares if history else ()
+        )
         if checks.sampled and not samples:
             raise InputError("the old program's checks rest on samples, and there are none", "Pass samples.")
         if options.agreement is not None:
@@ -169,6 +189,8 @@ class _LikeCompiler:
                 program, candidate := Candidate(finalist, target), clean_slots, recorder
             )
             if isinstance(outcome, Compiled):
+                outcome = program.prove_calls(replace(outcome, history=self._history), target)
+            if isinstance(outcome, Compiled):
                 recorder.keep_candidate(candidate)
                 lines, rival = program.source_lines(outcome.circuit), cache(self._compile_rival)
                 origin = Origin(lines, searches, partial(_lay_out, candidate), rival)
@@ -178,7 +200,9 @@ class _LikeCompiler:
 
     def _compile_rival(self) -> Compiled:
         options = replace(self._options, searches=not self._options.searches)
-        rival = _LikeCompiler(self._source, self._function, self._demands.samples, options, self._contract).run()
+        rival = _LikeCompiler(
+            self._source, self._function, self._demands.samples, options, self._contract, self._history
+        ).run()
         return replace(rival, signature=self._contract.signature)
 
 

@@ -32,6 +32,7 @@ from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.like.contract import Contract, refuse_room
 from slotwise.compiler.like.keys import KeyedCircuit
 from slotwise.compiler.like.parameters import SMALLER_WEIGHTS, fit_integer_parameters, fit_real_parameters
+from slotwise.compiler.like.states import carry_errors, carry_noise
 from slotwise.compiler.pack.to_ciphertext_tensors import Packed
 from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
 from slotwise.compiler.parameters.requirements import Parameterized, RealRequirement
@@ -70,6 +71,9 @@ class PinnedIntegerProgram(IntegerProgram):
     def assemble(self, packed: Packed, chosen: Parameterized, target: Target) -> Compiled:
         circuit = KeyedCircuit(chosen.function, self._contract.spec.keys)
         return replace(super().assemble(packed, chosen, target), circuit=circuit)
+
+    def prove_calls(self, compiled: Compiled, target: Target) -> Compiled | DoesNotFit:
+        return carry_noise(compiled, self._contract, target.library) if compiled.history else compiled
 
 
 class PinnedRealProgram(RealProgram):
@@ -129,6 +133,14 @@ class PinnedRealProgram(RealProgram):
     def assemble(self, packed: Packed, chosen: Parameterized, target: Target) -> Compiled:
         circuit = KeyedCircuit(chosen.function, self._contract.spec.keys)
         return replace(super().assemble(packed, chosen, target), circuit=circuit)
+
+    def prove_calls(self, compiled: Compiled, target: Target) -> Compiled | DoesNotFit:
+        if not compiled.history:
+            return compiled
+        noises, count = np.full(len(self._checks.witnesses), np.inf), len(self._factors)
+        for place, each, ratio in zip(self._results[count:], self.witnesses, self._list_ratios(), strict=True):
+            noises[place - count] = each.tolerance * ratio
+        return carry_errors(compiled, self._contract, self.specs, target.library, noises)
 
     def _list_ratios(self) -> list[float]:
         count, olds = len(self._factors), self._checks.witnesses

@@ -127,6 +127,7 @@ class PlanSearch:
             self.planner.least_prime_bits += 1
             self._plan_again()
             return None
+        modulus_chain, plan = self.planner.leave_headroom(modulus_chain, plan, self.error_goal)
         scales = modulus_chain.exact(parameters.primes[plan.moduli.base :])
         states = true_states(function, parameters, lambda value: scales[position_of(value), is_factor(value)])
         rlwe.set_digit_bits(function, plan.moduli.width)

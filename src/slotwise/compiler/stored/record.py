@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import msgspec
 
+from slotwise.base.arrays import Array
 from slotwise.base.frames import Part
 from slotwise.base.records import Blobs, deserialize, digest, serialize
 from slotwise.compiler.agreement.labels import Agreement
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Asked, Compiled, ErrorBound, Published
+from slotwise.compiler.like.history import Carry, History, Step
 from slotwise.compiler.like.keys import KeyedCircuit
 from slotwise.compiler.stored import checks
 from slotwise.compiler.stored.functions import StoredFunction, restore_function, store_function
 from slotwise.executable import ClientSpec
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.signature import Signature
+
+
+class _Array(msgspec.Struct, array_like=True):
+    shape: tuple[int, ...]
+    floats: int
+
+
+class _History(msgspec.Struct):
+    shares: tuple[float, ...]
+    steps: list[list[_Array]]
+    carry: list[_Array]
 
 
 class _Record(msgspec.Struct):
@@ -26,6 +41,7 @@ class _Record(msgspec.Struct):
     assertions: StoredFunction | msgspec.UnsetType = msgspec.UNSET
     agreement: Agreement | msgspec.UnsetType = msgspec.UNSET
     asked: Asked | msgspec.UnsetType = msgspec.UNSET
+    history: _History | msgspec.UnsetType = msgspec.UNSET
     is_like: bool | msgspec.UnsetType = msgspec.UNSET  # whether its bundle is an earlier program's
 
 
@@ -46,6 +62,7 @@ def serialize_compiled(compiled: Compiled) -> list[Part]:
         store_function(compiled.assertions, blobs) if compiled.assertions else msgspec.UNSET,
         compiled.agreement or msgspec.UNSET,
         compiled.asked or msgspec.UNSET,
+        _store_history(compiled.history, blobs) if compiled.history else msgspec.UNSET,
         bool(compiled.published) or msgspec.UNSET,
     )
     return serialize(record, blobs)
@@ -78,5 +95,21 @@ def deserialize_compiled(
         assertions=assertions,
         agreement=record.agreement or None,
         asked=record.asked or None,
+        history=_restore_history(record.history, blobs) if record.history else None,
         published=Published(*published) if record.is_like else None,
     )
+
+
+def _store_history(history: History, blobs: Blobs) -> _History:
+    def store(arrays: Iterable[Array]) -> list[_Array]:
+        return [_Array(each.shape, blobs.add_floats(each)) for each in arrays]
+
+    return _History(history.shares, [*map(store, history.steps)], store(history.carry or ()))
+
+
+def _restore_history(stored: _History, blobs: Blobs) -> History:
+    def restore(arrays: Iterable[_Array]) -> list[Array]:
+        return [blobs.floats(each.floats).reshape(each.shape) for each in arrays]
+
+    steps = tuple(Step(*restore(each)) for each in stored.steps)
+    return History(stored.shares, steps, Carry(*restore(stored.carry)) if stored.carry else None)
