@@ -156,7 +156,7 @@ def read_contract(like: Program | PathLike | None) -> Contract | None:
             "Compile without like=, and give the clients the new bundle.",
         )
     published = Published(bundle.fingerprint, bundle.description, bundle.signature)
-    return Contract(published, bundle.spec, bundle.ports, bundle.backend.name, "agreement" in bundle.stats, compiled)
+    return Contract(published, bundle.spec, bundle.ports, bundle.backend.name, bundle.stats, compiled)
 
 
 def _choose_tolerance(choices: Choices) -> float:

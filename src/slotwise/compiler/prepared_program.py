@@ -151,7 +151,7 @@ class RealProgram(PreparedProgram):
             self._without_witnesses = copy_without_witnesses(self.function, len(self._tolerances), copies)
             # A corner of the bounds is far outside the ranges of the units' fits.
             witnessed = [copies[value] for value in approximation.witnessed] if approximation else []
-            self._calibration = Calibration.of(self._without_witnesses, source.specs, self.samples, not witnessed)
+            self._calibration = self._calibrate(with_corners=not witnessed)
             self._coverage = coverage = self._choose_coverage(witnessed)
             if limits := {value: coverage.limits[copy] for value, copy in copies.items() if copy in coverage.limits}:
                 self.witnesses.append(add_size_witness(self.function, demands.batch(), limits, coverage.load))
@@ -221,6 +221,9 @@ class RealProgram(PreparedProgram):
             "Use a looser tolerance, or an update that magnifies the State less.",
         )
         return DoesNotFit(Reason.DRIFT, refusal, share=used / (2 * max(excess, 1)))
+
+    def _calibrate(self, with_corners: bool) -> Calibration:
+        return Calibration.of(self._without_witnesses, self.source.specs, self.samples, with_corners)
 
     def _choose_coverage(self, witnessed: Sequence[SSAValue]) -> Coverage:
         if any(CODED in each for each in argument_attributes(self.function)):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from slotwise.compiler.compiled import Compiled, Published
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
@@ -31,7 +32,7 @@ class Contract:
     spec: ClientSpec
     ports: Ports
     backend: str
-    has_agreement: bool
+    stats: Mapping[str, Any]
     old: Compiled | None  # unless there is only its bundle
 
     @property
@@ -53,19 +54,32 @@ class Contract:
         return [each if isinstance(each, State) else type(each)(each.shape, each.dtype) for each in self.declared]
 
 
+class _MisfitError(CapacityError):
+    """A refusal that speaks of the old program."""
+
+
 def refuse_difference(difference: str, advice: str = "") -> InputError:
     """Returns the refusal of a program that takes or gives something else than the old one."""
     return InputError(f"this differs from the old program: {difference}", _phrase_way_out(advice))
 
 
-def refuse_room(reason: Reason, lack: str, advice: str = "") -> DoesNotFit:
-    """Turns down a candidate that needs more than the old program's clients give it."""
-    return DoesNotFit(reason, CapacityError(f"this does not fit the old program: {lack}", _phrase_way_out(advice)))
+def refuse_room(reason: Reason, lack: str, advice: str = "", excess: float = 1) -> DoesNotFit:
+    """Turns down a candidate that needs more than the old clients give it: `excess` times as much, if that is known."""
+    return DoesNotFit(
+        reason, _MisfitError(f"this does not fit the old program: {lack}", _phrase_way_out(advice)), share=1 / excess
+    )
+
+
+def reword_failure(failure: DoesNotFit) -> CapacityError:
+    """Returns its refusal. That of a stage which knows nothing of the old program has no way out that is still open."""
+    if not isinstance(refusal := failure.refusal, _MisfitError):
+        refusal = refuse_room(failure.reason, refusal.cause, "Keep the model's shape.").refusal
+    return CapacityError(refusal.cause, refusal.way_out, failure.refusal.location)
 
 
 def pick_failure(failures: Iterable[DoesNotFit]) -> DoesNotFit:
     """Returns the first of those that came nearest to fitting."""
-    return max(failures, key=lambda each: _TELLING.index(each.reason))
+    return max(failures, key=lambda each: (_TELLING.index(each.reason), each.share))
 
 
 def _phrase_way_out(advice: str) -> str:

@@ -7,25 +7,22 @@ to rescale and to skip primes, and the scales.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import islice
 
 from xdsl.dialects.func import FuncOp
 
 from slotwise.compiler import pipeline
-from slotwise.compiler.agreement.labels import ExactScores, Goal
+from slotwise.compiler.agreement.labels import ExactScores
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.analysis.rows import BatchAxis, find_batch_axis
-from slotwise.compiler.approximate.approximate import needs_approximation
+from slotwise.compiler.approximate.approximate import Approximate
 from slotwise.compiler.approximate.fit_curves import Demands, Rigor
-from slotwise.compiler.approximate.near_ties import TIE_SHARES
-from slotwise.compiler.approximate.spend_tolerance import Series
 from slotwise.compiler.batch_axis import make_batch_finder
 from slotwise.compiler.compiled import Asked, Compiled, Origin
-from slotwise.compiler.costs.curve_prices import CurvePrices
-from slotwise.compiler.does_not_fit import DoesNotFit
+from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.driver import Options
 from slotwise.compiler.encode.variant import Variant
 from slotwise.compiler.encode.variants import list_variants
@@ -34,7 +31,9 @@ from slotwise.compiler.ir.dialects.functions import computes_floats, entry_funct
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.kept_arguments import mark_kept_arguments
-from slotwise.compiler.like.contract import Contract, pick_failure, refuse_difference
+from slotwise.compiler.layout.layout_search import Finalist
+from slotwise.compiler.like.attempts import Attempt, list_attempts
+from slotwise.compiler.like.contract import Contract, pick_failure, refuse_difference, refuse_room, reword_failure
 from slotwise.compiler.like.history import History
 from slotwise.compiler.like.layouts import propose_layouts
 from slotwise.compiler.like.programs import PinnedIntegerProgram, PinnedRealProgram
@@ -48,86 +47,113 @@ from slotwise.fhe.target import Target
 from slotwise.signature import Batch, Signature
 from slotwise.specs import State
 
-_MOST_FINALISTS = 6
+_MOST_FINALISTS = 5
+_SLOWER = 1.25  # than the old program, for another way to be worth a try
 
 
 def compile_like(source: Source, samples: Sequence[Arguments], options: Options, contract: Contract) -> Compiled:
     """Compiles an imported program to the contract, or raises what keeps it from that."""
-    source, samples = adopt_interface(source, samples, contract)
+    adopted = adopt_interface(source, samples, contract)
+    outcome = _pick_fast_enough((_compile_source(*each, options, contract) for each in adopted), contract)
+    if isinstance(outcome, DoesNotFit):
+        raise reword_failure(outcome)
+    outcome.circuit.function.verify()
+    assert outcome.circuit.spec == contract.spec and outcome.circuit.interface.arguments == contract.ports.arguments
+    asked = Asked(options.tolerance, options.agreement)
+    return replace(outcome, assertions=source.assertions, asked=asked, published=contract.published)
+
+
+def _compile_source(
+    source: Source, samples: Sequence[Arguments], options: Options, contract: Contract
+) -> Compiled | DoesNotFit:
     with locate_errors_at(function := entry_function(source.module)):
         pipeline.normalize(source, options.recorder)
         _require_same_shapes(function, contract)
-        # A server takes the fewest calls that any State asks for.
-        calls = contract.signature.calls
+        calls = contract.signature.calls  # the fewest that any State asks for
         specs = (
             State(s.shape, s.dtype, s.bounds, calls) if isinstance(s, State) and s.bounds else s for s in source.specs
         )
         plain = mark_kept_arguments(replace(source, specs=tuple(specs)), function)
         history = carry_ranges(function, contract, options.tolerance) if calls else None
-        compiled = _LikeCompiler(plain, function, [] if calls else samples, options, contract, history).run()
-    if calls and (fault := find_unseen_fault(replace(compiled, signature=contract.signature))):
+        outcome = _LikeCompiler(plain, function, [] if calls else samples, options, contract, history).run()
+    if calls and isinstance(outcome, Compiled) and (fault := find_unseen_fault(outcome)):
         raise fault
-    compiled.circuit.function.verify()
-    assert compiled.circuit.spec == contract.spec
-    assert compiled.circuit.interface.arguments == contract.ports.arguments
-    asked = Asked(options.tolerance, options.agreement)
-    return replace(
-        compiled, signature=contract.signature, assertions=source.assertions, asked=asked, published=contract.published
-    )
+    return outcome
 
 
+def _pick_fast_enough(outcomes: Iterable[Compiled | DoesNotFit], contract: Contract) -> Compiled | DoesNotFit:
+    """Returns the first that is about as fast as the old program, or else the fastest, or else why none fits."""
+    fitting, failures, old_ms = list[Compiled](), list[DoesNotFit](), contract.stats.get("predicted_ms")
+    for outcome in outcomes:
+        if isinstance(outcome, DoesNotFit):
+            failures.append(outcome)
+        elif not isinstance(old_ms, float) or outcome.predicted_ms <= _SLOWER * old_ms:
+            return outcome
+        else:
+            fitting.append(outcome)
+    return min(fitting, key=lambda each: each.predicted_ms) if fitting else pick_failure(failures)
+
+
+@dataclass(frozen=True)
 class _LikeCompiler:
-    def __init__(
-        self,
-        source: Source,
-        function: FuncOp,
-        samples: Sequence[Arguments],
-        options: Options,
-        contract: Contract,
-        history: History | None,
-    ) -> None:
-        self._history = history
-        self._source, self._function, self._options, self._contract = source, function, options, contract
-        parameters, old = contract.spec.parameters, contract.signature
-        self._target = Target(parameters.scheme, parameters.ring, options.library, options.costs, options.public_key)
-        own = cache(partial(find_batch_axis, function, source.declares_batch))
-        _require_same_batch(old, own, make_batch_finder(source, own))
-        # The checks must tell the rows apart just where the old ones did.
-        checks, self._scores = old.checks, None
-        batch = partial(BatchAxis, checks.rows, checks.batched) if checks.extents or checks.witnesses else own
-        self._demands = Demands(
-            narrow_specs(old), samples, options.tolerance, Rigor.PROVEN, batch, shares=history.shares if history else ()
-        )
-        if checks.sampled and not samples:
-            raise InputError("the old program's checks rest on samples, and there are none", "Pass samples.")
-        if options.agreement is not None:
-            self._scores = ExactScores(function, source, samples, own(), options.agreement)
-            self._demands = replace(self._demands, tolerance=_find_chosen_tolerance(contract, options.tolerance))
+    """Compiles one function in normal form."""
 
-    def run(self) -> Compiled:
-        failures = []
+    source: Source
+    function: FuncOp
+    samples: Sequence[Arguments]
+    options: Options
+    contract: Contract
+    history: History | None
+
+    def run(self) -> Compiled | DoesNotFit:
+        old, failures = self.contract.signature, []
+        _require_same_batch(old, self._find_batch_axis, make_batch_finder(self.source, self._find_batch_axis))
+        if old.checks.sampled and not self.samples:
+            raise InputError("the old program's checks rest on samples, and there are none", "Pass samples.")
         for variant in self._list_variants():
-            for demands, goal in self._list_attempts(variant):
-                if isinstance(outcome := self._compile(variant, demands, goal), Compiled):
-                    _require_same_rounding(
-                        variant.restore_signature(outcome.signature, self._source.result_dtypes),
-                        self._contract.signature,
-                    )
-                    if self._scores and not outcome.agreement:
-                        return replace(outcome, agreement=self._scores.measure(self._contract.signature.steps))
-                    return outcome
-                failures.append(outcome)
-        raise pick_failure(failures).refusal
+            for attempt in list_attempts(variant, self._demands, self._scores, self.contract, self._target):
+                if isinstance(outcome := self._compile(variant, attempt), DoesNotFit):
+                    failures.append(outcome)
+                    continue
+                _require_same_rounding(variant.restore_signature(outcome.signature, self.source.result_dtypes), old)
+                agreement = outcome.agreement or (self._scores.measure(old.steps) if self._scores else None)
+                return replace(outcome, signature=old, agreement=agreement)
+        return failures[0]  # the other attempts are makeshifts
+
+    @cached_property
+    def _target(self) -> Target:
+        parameters, options = self.contract.spec.parameters, self.options
+        return Target(parameters.scheme, parameters.ring, options.library, options.costs, options.public_key)
+
+    @cached_property
+    def _find_batch_axis(self) -> Callable[[], BatchAxis]:
+        return cache(partial(find_batch_axis, self.function, self.source.declares_batch))
+
+    @cached_property
+    def _scores(self) -> ExactScores | None:
+        if (share := self.options.agreement) is None:
+            return None
+        return ExactScores(self.function, self.source, self.samples, self._find_batch_axis(), share)
+
+    @cached_property
+    def _demands(self) -> Demands:
+        old, tolerance, batch = self.contract.signature, self.options.tolerance, self._find_batch_axis
+        if old.checks.extents or old.checks.witnesses:  # the checks must tell the rows apart just where those do
+            batch = partial(BatchAxis, old.checks.rows, old.checks.batched)
+        if self._scores:
+            tolerance = _find_chosen_tolerance(self.contract, tolerance)
+        shares = self.history.shares if self.history else ()
+        return Demands(narrow_specs(old), self.samples, tolerance, Rigor.PROVEN, batch, shares=shares)
 
     def _list_variants(self) -> list[Variant]:
         """Returns those that take and give what the old one did. A code goes by the bounds, and not by the extents."""
-        old, scheme, recorder = self._contract.signature, self._target.scheme, self._options.recorder
+        old, scheme, recorder = self.contract.signature, self._target.scheme, self.options.recorder
         coded = {form.argument for form in old.forms if form.code}
         specs = tuple(old.specs[at] if at in coded else each for at, each in enumerate(self._demands.specs))
-        source, demands = replace(self._source, specs=specs), replace(self._demands, specs=specs)
+        source, demands = replace(self.source, specs=specs), replace(self._demands, specs=specs)
         for given in (None, scheme)[scheme == "bfv" :]:
             with recorder.time_stage(pipeline.ENCODE):
-                listed = list_variants(source, self._function, demands, self._target, given)
+                listed = list_variants(source, self.function, demands, self._target, given)
             usable = [
                 each
                 for each in listed
@@ -149,74 +175,47 @@ class _LikeCompiler:
             )
         raise refuse_difference("its results count other fractions")
 
-    def _list_attempts(self, variant: Variant) -> Iterator[tuple[Demands, Goal | None]]:
-        """Yields the ways to approximate, from the one that a program of its own would take to the shallowest."""
-        old, target = self._contract, self._target
-        checks, adapted = old.signature.checks, variant.adapt(self._demands)
-        first = replace(adapted, specs=variant.spec_forms(self._demands.specs), tie_share=TIE_SHARES[0])
-        first = replace(first, make_prices=lambda skeleton: CurvePrices(skeleton, target).predict_ms)
-        goals: list[Goal | None] = [replace(self._scores.goal, tolerance=first.tolerance) if self._scores else None]
-        if goals[0] and old.old and old.old.agreement and old.old.agreement.degrees:
-            goals.insert(0, replace(goals[0], degrees=old.old.agreement.degrees))
-        attempts = [first]
-        if target.scheme == "ckks" and checks.sampled:
-            attempts.append(replace(first, rigor=Rigor.CHECKED))
-        if target.scheme == "ckks" and needs_approximation(variant.function):
-            attempts += (
-                [] if self._scores else [replace(each, make_prices=lambda _: _count_levels) for each in attempts]
-            )
-            if any(each.kind == "tie" for each in checks.witnesses):
-                attempts += (replace(attempts[-1], tie_share=share) for share in (*TIE_SHARES[1:], None))
-        yield from ((demands, goal) for goal in goals for demands in attempts)
-
-    def _compile(self, variant: Variant, demands: Demands, goal: Goal | None) -> Compiled | DoesNotFit:
-        target, recorder = self._target, self._options.recorder.start_attempt()
+    def _compile(self, variant: Variant, attempt: Attempt) -> Compiled | DoesNotFit:
+        target, options, recorder = self._target, self.options, self.options.recorder.start_attempt()
         recorder.record_ir(pipeline.ENCODE, variant.function)
-        if isinstance(fitted := pipeline.approximate(variant, demands, goal, target, recorder), DoesNotFit):
+        demands = attempt.demands if attempt.stand_ins is None else replace(attempt.demands, samples=attempt.stand_ins)
+        if isinstance(fitted := pipeline.approximate(variant, demands, attempt.goal, target, recorder), DoesNotFit):
             return fitted
         approximation, demands, agreement = fitted
+        demands = demands if attempt.stand_ins is None else attempt.demands
         # Where the user gave no bounds, the corners that the noise is modelled on are those of the samples.
-        given = replace(variant, source=replace(variant.source, specs=tuple(variant.spec_forms(self._source.specs))))
+        given = replace(variant, source=replace(variant.source, specs=tuple(variant.spec_forms(self.source.specs))))
         kind = PinnedRealProgram if target.scheme == "ckks" else PinnedIntegerProgram
-        program = kind(given, approximation, demands, self._contract)
-        recorder.record_ir("approximate", program.function)
+        program = kind(given, approximation, demands, self.contract)
+        recorder.record_ir(Approximate.name, program.function)
         if fault := program.find_fault():
             return fault
-        failures, clean_slots, searches = [], self._options.clean_slots, self._options.searches
-        finalists = propose_layouts(program, self._contract, program.pins, target, searches, recorder)
-        for finalist in islice(finalists, _MOST_FINALISTS):
-            outcome = pipeline.compile_candidate(
-                program, candidate := Candidate(finalist, target), clean_slots, recorder
+        if attempt.stand_ins and isinstance(program, PinnedRealProgram) and not program.passes_samples(demands.samples):
+            return refuse_room(Reason.LIMIT, "the clients would refuse some of its samples")
+
+        def compile_finalist(finalist: Finalist) -> Compiled | DoesNotFit:
+            candidate = Candidate(finalist, target)
+            outcome = pipeline.compile_candidate(program, candidate, options.clean_slots, recorder)
+            if isinstance(outcome, DoesNotFit):
+                return outcome
+            lines, rival = program.source_lines(outcome.circuit), cache(self._compile_rival)
+            origin = Origin(lines, options.searches, lambda: entry_function(candidate.apply_layouts()), rival)
+            return program.prove_calls(
+                replace(outcome, agreement=agreement, origin=origin, history=self.history), target
             )
-            if isinstance(outcome, Compiled):
-                outcome = program.prove_calls(replace(outcome, history=self._history), target)
-            if isinstance(outcome, Compiled):
-                recorder.keep_candidate(candidate)
-                lines, rival = program.source_lines(outcome.circuit), cache(self._compile_rival)
-                origin = Origin(lines, searches, partial(_lay_out, candidate), rival)
-                return replace(outcome, agreement=agreement, origin=origin)
-            failures.append(outcome)
-        return pick_failure(failures)
+
+        finalists = propose_layouts(program, self.contract, program.pins, target, options.searches, recorder)
+        return _pick_fast_enough(map(compile_finalist, islice(finalists, _MOST_FINALISTS)), self.contract)
 
     def _compile_rival(self) -> Compiled:
-        options = replace(self._options, searches=not self._options.searches)
-        rival = _LikeCompiler(
-            self._source, self._function, self._demands.samples, options, self._contract, self._history
-        ).run()
-        return replace(rival, signature=self._contract.signature)
-
-
-def _lay_out(candidate: Candidate) -> FuncOp:
-    return entry_function(candidate.apply_layouts())
+        rival = replace(self, options=replace(self.options, searches=not self.options.searches)).run()
+        if isinstance(rival, DoesNotFit):
+            raise reword_failure(rival)
+        return rival
 
 
 def _describe_forms(forms: Sequence[Form], argument: int) -> str:
     return " and ".join(each.describe() for each in forms if each.argument == argument) or "it is"
-
-
-def _count_levels(series: Series) -> float:
-    """Prices polynomials so that any level less is worth having."""
-    return 2.0 ** sum((len(stage.coefficients) - 1).bit_length() for stages in series.values() for stage in stages)
 
 
 def _find_chosen_tolerance(contract: Contract, default: float) -> float:

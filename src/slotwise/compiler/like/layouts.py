@@ -6,8 +6,10 @@ argument that is still free. So the free search comes first, and its plans are t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
+
+from xdsl.ir import SSAValue
 
 from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.ir.dialects.functions import inner_arguments, only_generic, terminator
@@ -30,6 +32,32 @@ def propose_layouts(
     recorder: PassRecorder,
 ) -> Iterator[Finalist]:
     """Yields finalists, the likeliest first. `results` has the old number of each result that has a layout to keep."""
+    seen = set[Hashable]()
+    for finalist in _list_finalists(program, contract, results, target, searches, recorder):
+        parts = (finalist.choice.layouts, finalist.choice.spaces, finalist.choice.reads)
+        if (
+            key := (
+                *(each.get(value) for each in parts for value in _list_values(finalist)),
+                *finalist.choice.networks.values(),
+            )
+        ) not in seen:
+            seen.add(key)
+            yield finalist
+
+
+def _list_values(finalist: Finalist) -> list[SSAValue]:
+    block = only_generic(finalist.function).body.block
+    return [*block.args, *(result for op in block.ops for result in op.results)]
+
+
+def _list_finalists(
+    program: PreparedProgram,
+    contract: Contract,
+    results: Mapping[int, int],
+    target: Target,
+    searches: bool,
+    recorder: PassRecorder,
+) -> Iterator[Finalist]:
     arguments = {at: each.layout for at, each in enumerate(contract.ports.arguments) if each}
     returned = {own: contract.ports.results[old].layout for own, old in results.items()}
     demand, ring, near = program.guess_demand(), target.ring, list[Finalist]()

@@ -27,7 +27,7 @@ from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.retyping import apply_parameters, typed_values
 from slotwise.executable import RELINEARIZATION
 
-_SHALLOWER = "Keep the model's shape, and its values within the ranges that the old one's had."
+SHALLOWER = "Keep the model's shape, its whole weights whole, and its values as small as the old one's."
 
 
 class Placement(NamedTuple):
@@ -60,7 +60,7 @@ def list_placements(lowering: Lowering, contract: Contract, outputs: Sequence[in
     if not fitting:
         lacking = max(own - old for own, old in inputs) + max(0, *(b.level - a.level for a, b in ends))
         lack = f"it takes {format_count(max(lacking, 1), 'level')} of products more than the parameters have"
-        return refuse_room(Reason.MODULUS, lack, _SHALLOWER)
+        return refuse_room(Reason.MODULUS, lack, SHALLOWER, max(lacking, 1))
     chooser = KeyChooser(function, spec)
     found = [_choose_keys(chooser, levels, narrow) for levels in fitting for narrow in (False, True)]
     distinct = {
@@ -151,7 +151,7 @@ def return_old_outputs(
         value = writer.lower(value, old.level, is_real)
         if state_of(value).scale != old.scale:
             if not is_real:
-                return refuse_room(Reason.MODULUS, "it adds up its results in another way", _SHALLOWER)
+                return refuse_room(Reason.MODULUS, "it adds up its results in another way", SHALLOWER)
             value = writer.mul_scale(value, old.scale)
         if state_of(value).degree < old.degree:
             value = writer.append(rlwe.AddOp, [value, writer.make_zero(top, old, is_real)], degree=old.degree)

@@ -1,4 +1,4 @@
-"""Makes a fitted estimator read the table that the old clients send, and write its scores in their digits.
+"""Makes a fitted estimator read the table that the old clients send.
 
 A table depends on the fit: on the columns that trees split, on the categories, and on a missing number's stand-in.
 The estimator is imported on its own terms, which checks it against the model, and is traced again on the old table.
@@ -6,59 +6,53 @@ The estimator is imported on its own terms, which checks it against the model, a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from slotwise.base.arrays import Array, peak
+from slotwise.base.arrays import Array
 from slotwise.base.formatting import format_list
 from slotwise.compiler.analysis.ranges import Arguments
-from slotwise.compiler.frontends.endings import Ending, pick_labels
-from slotwise.compiler.frontends.hints import assume_range
-from slotwise.compiler.frontends.models.features import TracedTable
+from slotwise.compiler.frontends.endings import pick_labels
 from slotwise.compiler.frontends.models.heads import Head
 from slotwise.compiler.frontends.models.request import Request
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
-from slotwise.compiler.frontends.trees.leaf_sums import Digits, LeafSums
 from slotwise.compiler.like.contract import Contract, refuse_difference
+from slotwise.compiler.like.trees import regroup_trees
 from slotwise.errors import Location, caller, interpreting
 from slotwise.outputs import Output
 from slotwise.specs import Spec
 from slotwise.tables import Column, Table, format_categories
 
 
-def adopt_table(source: Source, samples: Sequence[Arguments], contract: Contract) -> tuple[Source, Sequence[Arguments]]:
-    """Returns the estimator and its samples for the old table. `source.function` is the importer's partial call."""
+def adopt_table(
+    source: Source, samples: Sequence[Arguments], contract: Contract
+) -> tuple[Iterator[Source], Sequence[Arguments]]:
+    """Returns the ways to trace the estimator on the old table, and its samples for that table."""
     old, own, run = contract.signature, source.table, source.function
-    assert own and old.table and isinstance(run, partial)
+    assert own and old.table and isinstance(run, partial)  # the importer's call, which takes the table
     head, _, expected, request, _ = run.args
-    _require_columns(own, old.table)
+    _require_columns(own, table := old.table)
     if (rows := source.specs[0].shape[0]) != old.specs[0].shape[0]:
         raise refuse_difference(f"batch is {rows}, and was {old.specs[0].shape[0]}", "Leave it out.")
     if own.numbers:
-        _require_range(source.specs[0], own, old.specs[0], old.table, request, is_inferred=bool(samples))
-    if old.outputs[0].base:
-        head = replace(
-            head, end=partial(_end_in_digits, head, old.outputs[0], contract.ports.results[0].layout.shape[-1])
-        )
-    outputs = list[Output]()
-    with interpreting(caller() or Location("the model")):
-        traced = trace(partial(run.func, head, old.table, expected, request, outputs), old.specs)
-    output = replace(outputs[0], columns=source.outputs[0].columns)
-    adopted = replace(
-        source,
-        module=traced.module,
-        specs=old.specs,
-        function=traced.function,
-        log=traced.log,
-        table=old.table,
-        outputs=(output,),
-        labels=source.labels and partial(pick_labels, output),
-    )
-    return adopted, [_move_cells(each, own, old.table, old.specs) for each in samples]
+        _require_range(source.specs[0], own, old.specs[0], table, request, is_inferred=bool(samples))
+
+    def trace_again(head: Head) -> Source:
+        outputs = list[Output]()
+        with interpreting(caller() or Location("the model")):
+            traced = trace(partial(run.func, head, table, expected, request, outputs), old.specs)
+        output = replace(outputs[0], columns=source.outputs[0].columns)
+        labels = source.labels and partial(pick_labels, output)
+        adopted = replace(source, specs=old.specs, table=table, outputs=(output,), labels=labels)
+        return replace(adopted, module=traced.module, function=traced.function, log=traced.log)
+
+    first, digits = old.outputs[0], contract.ports.results[0].layout.shape[-1:]
+    heads = regroup_trees(head, first, *digits) if first.base else iter([head])
+    return map(trace_again, heads), [_move_cells(each, own, table, old.specs) for each in samples]
 
 
 def _require_columns(new: Table, old: Table) -> None:
@@ -127,36 +121,3 @@ def _move_cells(arrays: Arguments, own: Table, old: Table, specs: Sequence[Spec]
         if key in flags and isinstance(key, int):
             moved[0][arrays[-1][:, at] != 0, old.numbers.index(key)] = old.columns[key].fill
     return moved
-
-
-def _end_in_digits(head: Head, old: Output, count: int, traced: TracedTable) -> Ending:
-    ending = head.end(traced)
-    if not isinstance(sums := ending.scores, LeafSums):
-        return ending
-    return replace(ending, scores=_PinnedLeafSums(sums.ensemble, sums.circuit, old.base, old.scale, count))
-
-
-@dataclass(frozen=True)
-class _PinnedLeafSums(LeafSums):
-    """Leaves in the old digits. The highest digit takes all that is left, so they may be larger than they were."""
-
-    base: int
-    unit: float
-    count: int
-
-    def to_digits(self, tolerance: float) -> Digits:
-        trees = [np.array([leaf.value for leaf in tree]) for tree in self.ensemble.trees] + [self.ensemble.base[None]]
-        addends = 1 + int(np.sum([each.any(0) for each in trees[:-1]], 0).max())
-        if (error := addends * self.unit / 2) > tolerance:
-            raise refuse_difference("it adds up more leaves than the clients' digits hold", "Keep the number of trees.")
-        if peak(values := np.concatenate(trees) / self.unit) > 2**62:
-            raise refuse_difference("its leaves are far larger than the clients' digits hold")
-        rest, digits = np.rint(values).astype(np.int64), list[Array]()
-        for _ in range(self.count - 1):
-            digits.append((rest + self.base // 2) % self.base - self.base // 2)
-            rest = (rest - digits[-1]) // self.base
-        table = np.stack([*digits, rest], -1)
-        sums = self.circuit.add_up(table[:-1].reshape(len(table) - 1, -1)).reshape(-1, *table.shape[1:]) + table[-1]
-        starts = np.cumsum([0, *map(len, trees[:-1])])
-        most = int(np.maximum.reduceat(np.abs(table), starts).sum(0).max())
-        return Digits(assume_range(sums, -most, most), self.base, self.unit, error)

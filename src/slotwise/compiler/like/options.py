@@ -30,7 +30,7 @@ def inherit_choices(given: Choices, contract: Contract) -> Choices:
     if old and old.asked:
         tolerance, agreement = old.asked
         known |= {"clean_slots": old.clean_slots, "agreement": agreement, "tolerance": None if agreement else tolerance}
-    elif contract.has_agreement and given.agreement is None:
+    elif "agreement" in contract.stats and given.agreement is None:
         raise InputError(
             "the old program was compiled with an agreement, and its bundle does not say which",
             "Give that agreement, or give like= the whole program.",

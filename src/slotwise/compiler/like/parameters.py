@@ -14,13 +14,14 @@ from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from slotwise.base.formatting import format_count
 from slotwise.compiler.checks.sizes import HEADROOM
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.interface import Interface, longest_period
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.like.contract import Contract, pick_failure, refuse_room
-from slotwise.compiler.like.levels import Placement, list_placements, place, return_old_outputs
+from slotwise.compiler.like.levels import SHALLOWER, Placement, list_placements, place, return_old_outputs
 from slotwise.compiler.like.scales import Ending, Scales, ScaleSolver
 from slotwise.compiler.parameters.ckks_bootstrapping import choose_spans
 from slotwise.compiler.parameters.ckks_noise import modulus_usage, required_magnitudes
@@ -45,30 +46,39 @@ _SPARE_LEVELS = 3  # that a placement of bootstraps is allowed, and may leave un
 
 def fit_integer_parameters(packed: FuncOp, target: Target, contract: Contract) -> Parameterized | DoesNotFit:
     """Returns a new `rlwe` function for BGV or BFV."""
-    spec, failures, outputs = contract.spec, list[DoesNotFit](), range(len(contract.spec.outputs))
+    spec, failures = contract.spec, list[DoesNotFit]()
     # Only a prime that is 1 modulo t can be dropped, and the old outputs show which those are.
     drops = target.scheme == "bgv" and keeps_levels(packed) and spec.outputs[0].level < len(spec.parameters.primes) - 1
     rescalings: tuple[Rescaling, ...] = ("each", "pairs", "never") if drops else ("never",)
     for rescale in rescalings:
         lowering = Lowering.of(packed, target, rescale, downscales=any(each.scale != 1 for each in spec.outputs))
-        if isinstance(placements := list_placements(lowering, contract, outputs), DoesNotFit):
-            failures.append(placements)
-            continue
-        for placement in sorted(placements, key=lambda each: each.detours)[:_MOST_SOLVED]:
-            function = place(lowering, placement, contract, lambda value: state_of(value).scale, {})
-            if failure := return_old_outputs(function, contract, outputs, {}):
-                failures.append(failure)
-            elif (spare := noise_budget(function, spec.parameters, target.library)) > 0:
-                return Parameterized(function)
-            else:
-                failures.append(refuse_noise(-spare))
+        if isinstance(outcome := _fit_integer_lowering(lowering, contract), Parameterized):
+            return outcome
+        failures.append(outcome)
+    return failures[0]  # the others only tried to save levels
+
+
+def _fit_integer_lowering(lowering: Lowering, contract: Contract) -> Parameterized | DoesNotFit:
+    failures, outputs = [], range(len(contract.spec.outputs))
+    if isinstance(placements := list_placements(lowering, contract, outputs), DoesNotFit):
+        return placements
+    for placement in sorted(placements, key=lambda each: each.detours)[:_MOST_SOLVED]:
+        function = place(lowering, placement, contract, lambda value: state_of(value).scale, {})
+        if failure := return_old_outputs(function, contract, outputs, {}):
+            failures.append(failure)
+        elif (spare := noise_budget(function, contract.spec.parameters, lowering.target.library)) > 0:
+            return Parameterized(function)
+        else:
+            failures.append(refuse_noise(-spare))
     return pick_failure(failures)
 
 
 def refuse_noise(bits: float) -> DoesNotFit:
     excess = f"{2**bits:.3g} times" if bits < 64 else "far more than"
     lack = f"its noise could be {excess} what the parameters hold"
-    return refuse_room(Reason.PRECISION, lack, "Keep the model's shape, and its weights as small as the old ones.")
+    return refuse_room(
+        Reason.PRECISION, lack, "Keep the model's shape, and its weights as small as the old ones.", 2 ** min(bits, 999)
+    )
 
 
 def fit_real_parameters(
@@ -136,8 +146,7 @@ class _RealFitter:
         solved = [(scales, each) for each in placements if (scales := solver.solve(each))]
         # Where several are good enough, the first is the fastest.
         solved.sort(key=lambda pair: max(pair[0].error, FIRST_ERROR_GOAL / 2))
-        lack = "its products with constants differ too much from the old one's"
-        failures = [refuse_room(Reason.LIMIT, lack, "Keep the model's shape, and any last factor of a result.")]
+        failures = [self._refuse_scales()]
         for scales, placement in solved[:_MOST_JUDGED]:
             if isinstance(outcome := self._judge(placement, scales, weights), Parameterized):
                 return outcome
@@ -164,7 +173,7 @@ class _RealFitter:
         magnitudes = self._list_magnitudes(trace, self._results, [1.0] * len(self._results))
         if not (usage := modulus_usage(parameters, magnitudes)) <= 1:
             return refuse_room(
-                Reason.PRECISION, f"its values are {usage:.3g} times what the parameters hold", SMALLER_WEIGHTS
+                Reason.PRECISION, f"its values are {usage:.3g} times what the parameters hold", SMALLER_WEIGHTS, usage
             )
         growth = 0.0 if erratic else allow_growth(requirement.tolerances, bounds, self._products)
         return Parameterized(function, Precision(trace.results[self._results], bounds, growth))
@@ -191,12 +200,22 @@ class _RealFitter:
                 magnitudes[value] = max(float(largest), magnitudes.get(value, 0))
         return magnitudes
 
+    def _refuse_scales(self) -> DoesNotFit:
+        if isinstance(old := self._contract.stats.get("depth"), int) and self._products > old:
+            lack = f"it takes {format_count(self._products, 'product')} in a row, and the parameters are for {old}"
+            return refuse_room(Reason.MODULUS, lack, SHALLOWER)
+        lack = "the clients decode at a scale that its products cannot give"
+        return refuse_room(Reason.LIMIT, lack, "Keep the model's shape, and any last factor on a result.")
+
     def _refuse_size(self, number: int, excess: float) -> DoesNotFit:
         is_witness = number >= len(self._contract.signature.result_dtypes)
         subject = "the values that its clients check" if is_witness else f"out{number}"
         size = f"{excess:.3g} times as large as" if math.isfinite(excess) else "without a bound, and so larger than"
         return refuse_room(
-            Reason.PRECISION, f"with these weights, {subject} could be {size} the parameters hold", SMALLER_WEIGHTS
+            Reason.PRECISION,
+            f"with these weights, {subject} could be {size} the parameters hold",
+            SMALLER_WEIGHTS,
+            excess,
         )
 
 

@@ -11,8 +11,11 @@ must then imply that:
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -20,7 +23,7 @@ from xdsl.ir import SSAValue
 from slotwise.base.arrays import Array
 from slotwise.checks import Checks, Extent, ZeroSlots
 from slotwise.compiler.analysis.intervals import Interval
-from slotwise.compiler.analysis.ranges import extend_barely, extend_tail
+from slotwise.compiler.analysis.ranges import Arguments, Calibration, extend_barely, extend_tail
 from slotwise.compiler.approximate.approximate import Approximation
 from slotwise.compiler.approximate.fit_curves import Demands, Rigor
 from slotwise.compiler.checks.overflow import ResultSize, leave_room
@@ -29,7 +32,8 @@ from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.encode.variant import Variant
 from slotwise.compiler.ir.dialects.interface import Interface
-from slotwise.compiler.like.contract import Contract, refuse_room
+from slotwise.compiler.ir.evaluate.interpreter import evaluate
+from slotwise.compiler.like.contract import Contract, pick_failure, refuse_room
 from slotwise.compiler.like.keys import KeyedCircuit
 from slotwise.compiler.like.parameters import SMALLER_WEIGHTS, fit_integer_parameters, fit_real_parameters
 from slotwise.compiler.like.states import carry_errors, carry_noise
@@ -42,6 +46,7 @@ from slotwise.fhe.target import Target
 from slotwise.signature import rounding_step
 
 _WIDENINGS = 6  # of the samples' margin, until it holds all that the old checks let through
+_MOST_SAMPLES = 256
 _SIMILAR = "Train it on data like the old one's, and keep the model's shape."
 _UNCHECKED = {
     "range": "a function's argument would need a check of its range",
@@ -90,6 +95,9 @@ class PinnedRealProgram(RealProgram):
             self._results.append(place)
             self.pins |= {} if planned.total else {own: place}
             own += planned.total.terms if planned.total else 1
+        self._limits = [self._checks.witnesses[place - count].limit for place in self._results[count:]]
+        self._ratios = [limit / each.witness.limit for limit, each in zip(self._limits, self.witnesses, strict=False)]
+        self._applied = self._ratios  # the factor on each witness. A larger one only makes its check stricter.
 
     def find_fault(self) -> DoesNotFit | None:
         """Returns why the old clients' checks and rounding do not do for this program, whatever its layouts."""
@@ -104,10 +112,11 @@ class PinnedRealProgram(RealProgram):
         if approximation and not approximation.is_proven and "polynomials" not in self._checks.sampled:
             lack = "the errors of its polynomials cannot be proven, as the old one's were"
             return refuse_room(Reason.LIMIT, lack, _SIMILAR)
-        pairs = zip(old.steps, self._noise_tolerances, strict=True)
-        if any(step > rounding_step(tolerance * ROUNDING_SHARE) for step, tolerance in pairs):
-            lack = "the clients round their results too coarsely for it"
-            return refuse_room(Reason.LIMIT, lack, "Give the tolerance that the old one had, and the same functions.")
+        steps = [rounding_step(tolerance * ROUNDING_SHARE) for tolerance in self._noise_tolerances]
+        # Of the old tolerance, a bundle shows only these steps.
+        if any(map(operator.lt if self._contract.old else operator.ne, steps, old.steps)):
+            lack = "the clients round their results for another tolerance, or for a program with other functions"
+            return refuse_room(Reason.LIMIT, lack, "Give the tolerance that the old one had.")
         for number, limit in self._checks.ceilings:
             typical = (
                 self._coverage.results[number][0] / HEADROOM / self._coverage.growth if self._coverage.results else 0
@@ -120,15 +129,22 @@ class PinnedRealProgram(RealProgram):
     def make_requirement(self, packed: Packed) -> RealRequirement:
         """Scales each witness to the limit that the old clients hold it to."""
         own, count = super().make_requirement(packed), len(self._factors)
-        ratios = np.array([1.0] * count + [*self._list_ratios()])
-        return replace(own, tolerances=own.tolerances * ratios, factors=[*(own.factors * ratios)])
+        tolerances = own.tolerances * [*[1.0] * count, *self._ratios]
+        return replace(own, tolerances=tolerances, factors=[*own.factors[:count], *self._applied])
 
     def choose_parameters(self, packed: Packed, target: Target) -> Parameterized | DoesNotFit:
         if not self._keeps_zero_slots(packed):
             return refuse_room(Reason.ROWS, "it leaves numbers in slots that the clients check for zero", _SIMILAR)
-        return fit_real_parameters(
-            packed.function, target, self.make_requirement(packed), self._contract, self._results
-        )
+        fit = partial(fit_real_parameters, packed.function, target, contract=self._contract, results=self._results)
+        self._applied = self._ratios
+        if isinstance(outcome := fit(self.make_requirement(packed)), Parameterized):
+            return outcome
+        # A witness may share its scale with a result, and can then be multiplied only by a whole number.
+        self._applied = [*map(math.ceil, self._ratios)]
+        if self._applied == self._ratios or not self.passes_samples(self.samples):
+            return outcome
+        whole = fit(self.make_requirement(packed))
+        return whole if isinstance(whole, Parameterized) else pick_failure([outcome, whole])
 
     def assemble(self, packed: Packed, chosen: Parameterized, target: Target) -> Compiled:
         circuit = KeyedCircuit(chosen.function, self._contract.spec.keys)
@@ -138,14 +154,24 @@ class PinnedRealProgram(RealProgram):
         if not compiled.history:
             return compiled
         noises, count = np.full(len(self._checks.witnesses), np.inf), len(self._factors)
-        for place, each, ratio in zip(self._results[count:], self.witnesses, self._list_ratios(), strict=True):
+        for place, each, ratio in zip(self._results[count:], self.witnesses, self._ratios, strict=True):
             noises[place - count] = each.tolerance * ratio
         return carry_errors(compiled, self._contract, self.specs, target.library, noises)
 
-    def _list_ratios(self) -> list[float]:
-        count, olds = len(self._factors), self._checks.witnesses
-        pairs = zip(self._results[count:], self.witnesses, strict=True)
-        return [olds[place - count].limit / each.witness.limit for place, each in pairs]
+    def passes_samples(self, samples: Sequence[Arguments]) -> bool:
+        """Tells whether the old clients would accept this program's witnesses for these calls."""
+        for sample in samples[: _MOST_SAMPLES * bool(self.witnesses)]:
+            with np.errstate(all="ignore"):
+                values = iter(evaluate(self.function, sample)[len(self._factors) :])
+            for (*_, total), limit, factor in zip(self.witnesses, self._limits, self._applied, strict=True):
+                value = total.factor * sum(map(np.sum, islice(values, total.terms))) if total else next(values)
+                if not factor * np.abs(value).max() <= limit:
+                    return False
+        return True
+
+    def _calibrate(self, with_corners: bool) -> Calibration:
+        """The corners only widen what the witness lets through, which a second attempt gives up."""
+        return super()._calibrate(with_corners and self._demands.rigor is Rigor.PROVEN)
 
     def _choose_coverage(self, witnessed: Sequence[SSAValue]) -> Coverage:
         """Follows the samples only if the old program did, with a margin as wide as its checks need."""
@@ -183,8 +209,9 @@ class PinnedRealProgram(RealProgram):
         """Returns those of the new program, with the old ceilings and in the old witnesses' units."""
         own, ceilings, count = super()._list_result_sizes(), dict(self._checks.ceilings), len(self._factors)
         sizes = [size and size._replace(ceiling=ceilings.get(at, size.bound)) for at, size in enumerate(own[:count])]
-        pairs = zip(own[count:], self._list_ratios(), strict=True)
-        return sizes + [size and ResultSize(*(each * ratio for each in size)) for size, ratio in pairs]
+        for each, limit, ratio, factor in zip(self.witnesses, self._limits, self._ratios, self._applied, strict=True):
+            sizes.append(ResultSize(limit, each.bound * factor, each.tolerance * ratio))
+        return sizes
 
     def _leave_room(self, packed: Packed) -> list[tuple[float, list[ZeroSlots]]]:
         """Leaves the room that the old zero slots need, to show a wrap."""

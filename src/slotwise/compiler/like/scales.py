@@ -109,7 +109,7 @@ class ScaleSolver:
             refused.add(equation)
             has_level = levels[state_of(value).level] > old.level and state_of(value).degree == 1
             raised[at] = old.scale * (primes[old.level + 1] if has_level else 1)
-            bounds.append((row, math.log2(raised[at]) - _LEAST_BITS))
+            bounds.append((row, math.log2(raised[at]) - 1))
             terms.append((row, math.log2(max(reach, 1e-30) / 2 / raised[at])))
         matrix, targets = self._to_matrix([row for row, _ in equations]), np.array([each for _, each in equations])
         if not (found := self._minimize(matrix, np.log2(targets), terms, bounds)):

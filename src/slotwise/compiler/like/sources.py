@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 
 import numpy as np
@@ -24,17 +24,17 @@ _SAME_OPTIONS = "Compile the same method of the same kind of model, with the old
 
 def adopt_interface(
     source: Source, samples: Sequence[Arguments], contract: Contract
-) -> tuple[Source, Sequence[Arguments]]:
-    """Returns the program as the old clients would call it, or refuses it with what differs."""
+) -> Iterator[tuple[Source, Sequence[Arguments]]]:
+    """Yields each way to write the program as the old clients call it, or refuses it with what differs."""
     old = contract.signature
     if bool(source.table) != bool(old.table) or source.takes_any_rows != old.takes_any_rows:
         raise refuse_difference(f"it is {_describe_kind(source)}, and that was {_describe_kind(old)}")
     _require_same_classes(source.outputs, old.outputs)
-    if old.table:
-        source, samples = adopt_table(source, samples, contract)
-    _require_same_arguments(source, contract.declared)
-    _require_same_outputs(source, contract)
-    return source, _clip_samples(samples, old)
+    sources, samples = adopt_table(source, samples, contract) if old.table else (iter([source]), samples)
+    for each in sources:
+        _require_same_arguments(each, contract.declared)
+        _require_same_outputs(each, contract)
+        yield each, _clip_samples(samples, old)
 
 
 def narrow_specs(signature: Signature) -> list[Spec]:

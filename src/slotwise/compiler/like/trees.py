@@ -1,0 +1,86 @@
+"""Writes a tree ensemble in the old program's digits, and in any of the groupings that the old one may have had.
+
+The number of groups of leaves goes by a near tie of estimates, so it changes with the fit. The old layouts suit
+the old number, which nothing records. So each is tried.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from slotwise.base.arrays import Array, peak
+from slotwise.base.limits import ELEMENTS, TERMS
+from slotwise.compiler.frontends.endings import Ending
+from slotwise.compiler.frontends.hints import Tensor, assume_range
+from slotwise.compiler.frontends.models.features import TracedTable
+from slotwise.compiler.frontends.models.heads import Head
+from slotwise.compiler.frontends.trees import circuit as circuits
+from slotwise.compiler.frontends.trees.circuit import TreeCircuit
+from slotwise.compiler.frontends.trees.leaf_sums import Digits, LeafSums
+from slotwise.compiler.like.contract import refuse_difference
+from slotwise.outputs import Output
+
+
+def regroup_trees(head: Head, old: Output, digits: int) -> Iterator[Head]:
+    """Yields the head with so many of the old digits, in each grouping. Trace each before taking the next."""
+    counts: list[int] = []
+
+    def end(traced: TracedTable) -> Ending:
+        ending = head.end(traced)
+        if not isinstance(sums := ending.scores, LeafSums):
+            return ending
+        circuit = _RegroupedCircuit(**vars(sums.circuit), counts=counts)
+        return replace(ending, scores=_PinnedLeafSums(sums.ensemble, circuit, old.base, old.scale, digits))
+
+    yield replace(head, end=end)
+    while len(counts) > 1:
+        del counts[0]
+        yield replace(head, end=end)
+
+
+@dataclass(frozen=True)
+class _RegroupedCircuit(TreeCircuit):
+    """Takes the first of `counts` for the number of groups. If there is none, it lists them from the cheapest up."""
+
+    counts: list[int] = field(default_factory=list)
+
+    def add_up(self, values: Array) -> Tensor:
+        depth = max(len(leaf.path) for tree in self.trees for leaf in tree)
+        is_sparse = np.count_nonzero(values) <= circuits._MOST_PRODUCTS * len(values)
+        kind = circuits._Products if depth <= circuits._MOST_FACTORS and is_sparse else circuits._Counts
+        if not self.counts:
+            size = max((each.values.dtype.itemsize for each in self.sources), default=0)
+            powers = range(1 + (len(values) // circuits._FEWEST_LEAVES).bit_length())
+            options = (kind(self, values, 1 << power, depth) for power in powers)
+            possible = (each for each in options if each.count_weights() <= min(ELEMENTS, TERMS // self.rows))
+            self.counts.extend(len(each.groups) for each in sorted(possible, key=lambda o: o.estimate(self.rows, size)))
+        return kind(self, values, self.counts[0], depth).add_up() if self.counts else super().add_up(values)
+
+
+@dataclass(frozen=True)
+class _PinnedLeafSums(LeafSums):
+    """Leaves in the old digits. The highest digit takes all that is left, so they may be larger than they were."""
+
+    base: int
+    unit: float
+    count: int
+
+    def to_digits(self, tolerance: float) -> Digits:
+        trees = [np.array([leaf.value for leaf in tree]) for tree in self.ensemble.trees] + [self.ensemble.base[None]]
+        addends = 1 + int(np.sum([each.any(0) for each in trees[:-1]], 0).max())
+        if (error := addends * self.unit / 2) > tolerance:
+            raise refuse_difference("it adds up more leaves than the clients' digits hold", "Keep the number of trees.")
+        if peak(values := np.concatenate(trees) / self.unit) > 2**62:
+            raise refuse_difference("its leaves are far larger than the clients' digits hold")
+        rest, digits = np.rint(values).astype(np.int64), list[Array]()
+        for _ in range(self.count - 1):
+            digits.append((rest + self.base // 2) % self.base - self.base // 2)
+            rest = (rest - digits[-1]) // self.base
+        table = np.stack([*digits, rest], -1)
+        sums = self.circuit.add_up(table[:-1].reshape(len(table) - 1, -1)).reshape(-1, *table.shape[1:]) + table[-1]
+        starts = np.cumsum([0, *map(len, trees[:-1])])
+        most = int(np.maximum.reduceat(np.abs(table), starts).sum(0).max())
+        return Digits(assume_range(sums, -most, most), self.base, self.unit, error)
