@@ -14,7 +14,7 @@ RANDOM = np.random.default_rng(0)
 W, V, U = RANDOM.normal(size=(3, 8, 8)) / 2
 COUNTS = RANDOM.integers(-9, 10, (8, 8))
 WIDER = np.triu(np.tril(RANDOM.normal(size=(64, 64)), 9), -9) / 3
-BANDED = np.triu(np.tril(WIDER, 4), -4) / 3
+BANDED = np.triu(np.tril(WIDER, 4), -4) * 1.2
 
 # The old function, the new one, their specs and the old options.
 RETRAINED = {

@@ -42,7 +42,7 @@ def count_refusals(call, new, function):
 
 @pytest.mark.parametrize(
     ("activation", "seed", "gain", "size"),
-    [(np.square, 0, 0.7, 0.7), slow(np.tanh, 2, 0.8, 1), slow(np.tanh, 0, 0.5, 0.3)],
+    [(np.square, 2, 0.8, 1), slow(np.tanh, 2, 0.8, 1), slow(np.tanh, 0, 0.5, 0.3)],
 )
 def test_an_unusual_input_is_right_or_refused(deploy, activation, seed, gain, size):
     old, function = compile_first(activation), make_network(activation, seed, gain)

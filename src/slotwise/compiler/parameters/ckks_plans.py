@@ -38,7 +38,7 @@ _LEAST_SCALE_BITS, _MOST_SCALE_BITS = 12, 200
 SLACK = 0.15  # bits, for the gaps between primes
 _SWITCHING_SHARE = 0.25
 _NARROW, _NEARLY_NARROW = NARROW_BITS - SLACK, 5  # bits
-_MOST_HEADROOM = 2.0  # bits
+_LEAST_HEADROOM, _MOST_HEADROOM = 0.1, 2.0  # bits
 _DRIFT = 0.5  # bits, which a dropped prime may have to make up for the gap at a small one above it
 
 
@@ -124,17 +124,16 @@ class Planner:
         base = islice((each for each in primes_above(least, prime_order(ring)) if each not in dropped), count)
         return modulus_chain, self._add_special_primes(plan, (*base, *dropped))
 
-    def leave_headroom(self, chain: ModulusChain, plan: Plan, target: float) -> tuple[ModulusChain, Plan]:
+    def leave_headroom(self, chain: ModulusChain, plan: Plan, target: float) -> ModulusChain:
         """Lowers the results' scale, by half of the bits that the plan's error has to spare.
 
         The primes stay as they are, so it costs nothing. They then hold the larger results of a retrained model.
         """
-        bits = min(max(math.log2(target / max(plan.error, 1e-30)) / 2, 0), _MOST_HEADROOM)
+        bits = min(math.log2(target / max(plan.error, 1e-30)) / 2, _MOST_HEADROOM)
         *earlier, last = chain.weights[0] or (None,)
-        if last is None or self.weights.bootstraps:
-            return chain, plan
-        lowered = replace(chain, weights=((*earlier, last - bits), *chain.weights[1:]))
-        return lowered, replace(plan, error=plan.error * 2**bits)
+        if last is None or bits < _LEAST_HEADROOM or self.weights.bootstraps:
+            return chain
+        return replace(chain, weights=((*earlier, last - bits), *chain.weights[1:]))
 
     def _add_special_primes(self, plan: Plan, primes: tuple[int, ...]) -> Parameters:
         ring, (special, rounds) = self.target.ring, plan.moduli.switching

@@ -11,13 +11,14 @@ from itertools import chain
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.ir import SSAValue
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.checks.sizes import HEADROOM
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
-from slotwise.compiler.ir.dialects.rlwe_types import state_of
+from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
 from slotwise.compiler.parameters.bootstrap_cuts import Placement
 from slotwise.compiler.parameters.ckks_bootstrapping import BootstrappingPlanner
 from slotwise.compiler.parameters.ckks_noise import States, error_bounds, modulus_usage, required_magnitudes
@@ -30,6 +31,7 @@ from slotwise.compiler.parameters.requirements import RealRequirement
 from slotwise.compiler.parameters.retyping import apply_parameters, is_factor, true_states
 from slotwise.errors import CapacityError
 from slotwise.fhe.capabilities import Capabilities
+from slotwise.fhe.modulus_chain import ModulusChain
 from slotwise.fhe.parameters import Parameters
 from slotwise.fhe.target import Target
 
@@ -127,19 +129,20 @@ class PlanSearch:
             self.planner.least_prime_bits += 1
             self._plan_again()
             return None
-        modulus_chain, plan = self.planner.leave_headroom(modulus_chain, plan, self.error_goal)
-        scales = modulus_chain.exact(parameters.primes[plan.moduli.base :])
-        states = true_states(function, parameters, lambda value: scales[position_of(value), is_factor(value)])
         rlwe.set_digit_bits(function, plan.moduli.width)
         for op, multiplier in plan.multipliers.items():
             op.amount = IntegerAttr(multiplier, i64)
-        bounds, self.erratic = bound_errors(self.trace, parameters, target.library, self.tolerances, states.__getitem__)
-        error = float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max())
         is_as_planned = parameters.secure and parameters.switching == plan.moduli.switching
-        holds = modulus_usage(parameters, self.magnitudes, states.__getitem__) <= 1
-        if is_as_planned and holds and error * MARGIN <= self.allowed:
-            apply_parameters(function, parameters, states)
-            return bounds
+        for each in dict.fromkeys([self.planner.leave_headroom(modulus_chain, plan, self.error_goal), modulus_chain]):
+            states = self._assign_states(each, parameters, plan.moduli.base)
+            bounds, self.erratic = bound_errors(
+                self.trace, parameters, target.library, self.tolerances, states.__getitem__
+            )
+            error = float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max())
+            holds = modulus_usage(parameters, self.magnitudes, states.__getitem__) <= 1
+            if is_as_planned and holds and error * MARGIN <= self.allowed:
+                apply_parameters(function, parameters, states)
+                return bounds
         # Where noise meets noise, a few more bits help far more than they would elsewhere.
         self.estimate_margin = 1.1 * max(
             min(error / max(plan.error, 1e-30), 2**10 * self.estimate_margin), self.estimate_margin
@@ -147,6 +150,10 @@ class PlanSearch:
         self.least_error = min(self.least_error, error)
         self._plan_again()
         return None
+
+    def _assign_states(self, modulus_chain: ModulusChain, parameters: Parameters, base: int) -> dict[SSAValue, State]:
+        scales = modulus_chain.exact(parameters.primes[base:])
+        return true_states(self.lowering.function, parameters, lambda each: scales[position_of(each), is_factor(each)])
 
     def _find_plan(self) -> Plan | None:
         return self.planner.find_cheapest(self.error_goal)
