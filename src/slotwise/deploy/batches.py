@@ -17,14 +17,14 @@ from slotwise.base.progress import track
 from slotwise.checks import RowError, refuse_span
 from slotwise.errors import InputError
 from slotwise.signature import Signature
-from slotwise.specs import Secret, Spec, check_argument, pad_rows, read_array
+from slotwise.specs import Secret, Spec, check_argument, pad_rows, read_array, with_rows
 
 T = TypeVar("T")
 Check = Callable[[Sequence[Array]], None]  # refuses a call in the clear, given all its arguments
 
 
 class FilledBatch(NamedTuple):
-    """The checked arguments of one evaluation, by the numbers of their specs."""
+    """The checked arguments of one evaluation, by the numbers of their specs. See also `read_stored`."""
 
     arrays: dict[int, Array]
     rows: int  # of a short batch, or else 0
@@ -56,24 +56,28 @@ def split_rows(signature: Signature, given: Mapping[int, Any]) -> list[FilledBat
     ]
 
 
-def fill_stored(signature: Signature, given: Mapping[int, Any]) -> FilledBatch:
-    """Returns the one batch that `split_rows` does, but checks each Stored argument in pieces and keeps its dtype."""
+def read_stored(signature: Signature, given: Mapping[int, Any]) -> FilledBatch:
+    """Returns the one batch that `split_rows` does, but checks each Stored argument in pieces and leaves it as it is.
+
+    So a short one is not filled up, unless it has an extent, which holds for the full batch.
+    """
     arrays, lengths = dict[int, Array](), dict[int, int]()
+    with_extents = {each.argument for each in signature.checks.extents}
     for number, value in given.items():
         spec, name = signature.specs[number], f"arg{number}"
         array = read_array(name, value, spec)
         is_alike = array.ndim == len(spec.shape) > 0 and array.shape[1:] == spec.shape[1:]
         is_short = is_alike and 0 < len(array) < spec.shape[0] and number in signature.batched()
-        is_copied = is_short and not spec.has_element_bounds  # else the rows that fill it up are clipped too
-        if number not in signature.stored or not (is_copied or (is_alike and array.shape == spec.shape)):
+        is_left = is_alike and (array.shape == spec.shape or (is_short and number not in with_extents))
+        if number not in signature.stored or not is_left:
             filled, lengths[number] = signature.fill({number: value})
             arrays |= filled
             continue
         signature.require_column_order(number, value)
-        _check_in_pieces(name, array, spec)
         if is_short:
             signature.find_batch().require_rows(number, array.shape, spec.shape[0])
-        arrays[number], lengths[number] = (pad_rows(array, spec), len(array)) if is_short else (array, 0)
+        _check_in_pieces(name, array, with_rows(spec, len(array)) if is_short else spec)
+        arrays[number], lengths[number] = array, len(array) if is_short else 0
     return FilledBatch(arrays, signature.require_one_length(lengths) if any(lengths.values()) else 0)
 
 

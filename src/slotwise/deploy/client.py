@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from slotwise.base.arrays import Array, peak, widen
+from slotwise.base.arrays import Array, peak
 from slotwise.base.data_frames import copy_index
 from slotwise.base.files import PathLike, path_of, read_file, write_file
 from slotwise.base.forks import ForkSafeLock, PerProcess
@@ -22,8 +22,8 @@ from slotwise.deploy.batches import (
     FilledBatch,
     check_extents,
     check_in_clear,
-    fill_stored,
     join_rows,
+    read_stored,
     split_rows,
     track_batches,
     trim_rows,
@@ -41,14 +41,13 @@ from slotwise.deploy.format.envelope import (
     require_no_key,
 )
 from slotwise.deploy.format.states import read_state
+from slotwise.deploy.vectors import pack_arguments
 from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, locating
-from slotwise.executable import Ports
 from slotwise.runtime.library import Sizes, WireClient
 from slotwise.specs import check_argument
 
 _CREDENTIAL_SIZE = 32
 _ENCRYPTED_AT_ONCE = 4 << 20  # in bytes of ciphertext
-_PACKED_AT_ONCE = 1 << 20  # slots
 
 
 class Encryptor:
@@ -86,7 +85,7 @@ class Encryptor:
         if self._vouches(given) or not any(number in given for number in signature.stored):
             batches = split_rows(signature, given)
         else:
-            batches = [fill_stored(signature, given)]
+            batches = [read_stored(signature, given)]
         for batch in track_batches(batches, "Checking"):
             if self._check and self._vouches(batch.arrays):
                 check_in_clear(signature, batch, self._check)
@@ -115,10 +114,9 @@ class Encryptor:
 
     def _encrypt_arguments(self, arguments: Mapping[int, Array]) -> Iterator[Part]:
         """Yields the ciphertexts. Only a few at a time are packed and encrypted, since a table may be large."""
-        ports, step = self._bundle.ports, max(_ENCRYPTED_AT_ONCE // max(self._sizes.inputs), 1)
-        forms = self._bundle.signature.encode(arguments)
-        numbers = [number for form in forms for number in ports.inputs_of(form)]
-        vectors = (vector for form, array in forms.items() for vector in _pack_form(ports, form, array))
+        bundle, step = self._bundle, max(_ENCRYPTED_AT_ONCE // max(self._sizes.inputs), 1)
+        numbers = [at for number in arguments for at in bundle.inputs_of(number)]
+        vectors = pack_arguments(bundle, arguments)
         for start in track_batches(range(0, len(numbers), step), "Encrypting"):
             some = dict(zip(numbers[start : start + step], vectors, strict=False))
             with self._borrow_client() as client:
@@ -221,14 +219,6 @@ class Client(Encryptor):
             with np.errstate(all="ignore"):
                 if not 2 * peak(vector) * state.scale <= spec.parameters.modulus(state.level):
                     raise overflow_error(span)
-
-
-def _pack_form(ports: Ports, form: int, array: Array) -> Iterable[Array]:
-    """Returns the vectors to encrypt. Those of a large array are made as they are read, with no index of them all."""
-    if not (packing := ports.arguments[form]) or packing.ciphertexts * ports.slots <= _PACKED_AT_ONCE:
-        return ports.pack_argument(form, array)
-    vectors = (packing.pack_one(array, at) for at in range(packing.ciphertexts))
-    return (each.astype(float) if ports.real else widen(each) for each in vectors)
 
 
 def _require_public_key(bundle: Bundle) -> None:
