@@ -69,7 +69,9 @@ def test_a_table_is_encrypted_once_and_stays_in_its_file(slotwise, backend):
 
 def test_a_state_file_counts_each_request_once(slotwise):
     prepare_total(slotwise, 4)
-    assert "has not been stored" in slotwise(f"{EVAL} request0 --state state", fails=True)
+    slotwise("encrypt bundle --key key --inputs zero.npy --inputs x.npy -o both")
+    for request in "request0", "both":
+        assert "has not been stored" in slotwise(f"{EVAL} {request} --state state", fails=True)
     assert "there is no call" in slotwise(f"{EVAL} first --state state -o result", fails=True)
     assert not Path("state").exists()
     slotwise(f"{EVAL} first --state state")

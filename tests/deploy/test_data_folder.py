@@ -1,5 +1,6 @@
 """`slotwise serve --data`: what clients and their parties can do, and what outlives the server."""
 
+import pickle
 import re
 import resource
 import stat
@@ -69,6 +70,11 @@ def test_a_request_that_is_sent_again_counts_once_even_after_a_new_store(owner):
     with pytest.raises(sw.Error, match="counted already"):
         owner.run(first)
     assert owner.state().tolist() == [5, 5, 21]
+
+
+def test_a_connection_is_not_pickled(owner):
+    with pytest.raises(sw.Error, match="a connection cannot be pickled"):
+        pickle.dumps(owner)
 
 
 def test_parties_add_to_a_state_at_once_until_their_invitation_ends(totals, owner):

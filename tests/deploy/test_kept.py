@@ -1,5 +1,6 @@
 """Arguments that a server keeps: Stored tables and States."""
 
+import pickle
 import threading
 import tracemalloc
 
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 
 import slotwise as sw
+from slotwise.deploy import vectors
+from slotwise.deploy.batches import read_stored
 from slotwise.deploy.client import read_credential, stream_request
 from slotwise.deploy.ledger import KEPT_RESULTS
 from tests.support.checks import assert_same
@@ -40,6 +43,7 @@ def test_what_cannot_be_stored_is_refused_and_changes_nothing():
         r"the server keeps arg0 \(table\)": lambda: server.run([other, client.encrypt(QUERY)]),
         "no request holds arg1": lambda: server.run([]),
         "has no State": server.state,
+        "cannot be pickled": lambda: pickle.dumps(server),
         "arg0 holds 10, outside": lambda: client.encrypt(table=TABLE + 1),
         r"arg0 has shape \(41, 6\)": lambda: client.encrypt(table=np.zeros((41, 6), int)),
         "arg0 has dtype float64": lambda: client.encrypt(table=TABLE / 2),
@@ -108,6 +112,49 @@ def test_a_memory_mapped_table_is_encrypted_in_pieces(tmp_path):
     assert np.allclose(client.decrypt(server.run(client.encrypt())), table.sum(axis=0, dtype=float), atol=0.1)
 
 
+@pytest.mark.parametrize("rows", [9, 4])
+@pytest.mark.parametrize(
+    ("function", "dtype", "bounds"),
+    [
+        (lambda table, query: table @ query, "int64", (0, np.arange(27).reshape(9, 3)[::-1] * 9 + 9)),
+        (lambda table, query: (table > query).sum(axis=1), "int64", (-500, 500)),
+        (lambda table, query: (table[:, :, None] == query).sum(axis=1), "int64", (-500, 500)),
+        (lambda table, query: (table > 0.3) * query, "float32", (-1, 200)),
+    ],
+)
+def test_a_table_is_packed_alike_whole_and_in_pieces(function, dtype, bounds, rows, monkeypatch):
+    spec, query = sw.Stored((9, 3), dtype, bounds), sw.Secret(3, dtype, (-500, 500))
+    bundle, table = sw.compile(function, spec, query)._bundle, np.asfortranarray(spec.bounds[1] + TABLE[:9, :3] - 9)
+    table = np.clip(table, 0, 255).astype("uint8")[:rows]
+    arguments = bundle.signature.fill({0: table, 1: [7, -8, 9]})[0]
+    whole = bundle.ports.pack_secrets(bundle.signature.encode_all([*arguments.values()]))
+    assert read_stored(bundle.signature, {0: table}).arrays[0] is table
+    for most in 0, 1 << 20:
+        monkeypatch.setattr(vectors, "_PACKED_AT_ONCE", most)
+        assert np.array_equal([*vectors.pack_arguments(bundle, {0: table, 1: arguments[1]})], whole)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("function", [np.matmul, np.equal])
+def test_a_short_or_coded_table_is_not_made_whole(function):
+    specs = (
+        sw.Stored((1 << (15 if function is np.matmul else 12), 64), "int64", (0, 255)),
+        sw.Secret(64, "i8", (0, 255)),
+    )
+    program = sw.compile(function, *specs)
+    assert bool(program._bundle.signature.coded_forms) == (function is np.equal)
+    table, size = np.ones((specs[0].shape[0] - 1, 64), "int64"), 0
+    batch = read_stored(program._bundle.signature, {0: table})
+    tracemalloc.start()
+    try:
+        for vector in vectors.pack_arguments(program._bundle, batch.arrays):
+            size += vector.size
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < size
+
+
 def test_a_state_follows_its_calls_up_to_their_limit(backend):
     client, server = open_total(backend)
     assert client.decrypt(server.state()).tolist() == [0, 10, 20]
@@ -150,26 +197,28 @@ def test_a_saved_state_keeps_its_count(backend):
         total(backend).client().decrypt(other.state())
 
 
-def test_storing_one_of_two_states_keeps_the_count_of_the_other(backend):
-    specs = sw.State(2, "float64", (0, 1), calls=3), sw.Secret(2, "f8", (0, 1)), sw.State((), "f8", (0, 0), calls=9)
-    client, server = open_sides(sw.compile(lambda a, x, n: (a + x, n + 1, a * x), *specs, backend=backend))
-    server.store(client.encrypt(a=[0, 1]))
-    with pytest.raises(sw.Error, match=r"arg2 \(n\) has not been stored"):
-        server.state()
-    server.store(client.encrypt(n=0))
+def test_states_are_stored_one_by_one_but_go_through_calls_together(backend):
+    # The total's range is proven for a bonus that is paid once.
+    specs = sw.State(2, "float64", (0, 9), calls=3), sw.Secret(2, "f8", (0, 1)), sw.State(2, "f8", (0, 0), calls=9)
+    program = sw.compile(lambda bonus, x, total: (x, total + bonus, bonus * x), *specs, backend=backend)
+    client, server = open_sides(program)
+    server.store(client.encrypt(total=[0, 0]))
+    for mistake in server.state, lambda: server.run(client.encrypt(bonus=[9, 9], x=[1, 1])):
+        with pytest.raises(sw.Error, match=r"arg0 \(bonus\) has not been stored"):
+            mistake()
+    server.store(client.encrypt(bonus=[9, 8]))
     for _ in range(2):
         result = server.run(request := client.encrypt([0.5, 0.25]))
-    assert_same(client.decrypt(result), (np.array([1, 1.5]), np.array(2.0), np.array([0.25, 0.3125])), 1e-3)
-    server.store(client.encrypt(a=[0, 0]))
+    assert np.allclose(client.decrypt(result), [[0.5, 0.25], [9.5, 8.25], [0.25, 0.0625]], atol=1e-3)
+    server.store(client.encrypt(bonus=[9, 9]))
     assert server.run(request) == result
-    assert_same(client.decrypt(server.state()), (np.zeros(2), np.array(2.0)), 1e-3)
-    server.run(client.encrypt([1, 1]))
-    server.store(client.encrypt(n=0))
-    with pytest.raises(sw.Error, match="3 of the 3 calls"):
-        server.run(client.encrypt([1, 1]))
-    server.store(client.encrypt(a=[0, 0], n=0))
-    server.run(request)
-    assert_same(client.decrypt(server.state()), (np.array([0.5, 0.25]), np.array(1.0)), 1e-3)
+    for run in server.run, lambda request: server.map([request]):
+        with pytest.raises(sw.Error, match=r"\(bonus\) has been stored anew, but arg2 \(total\) has been through 2"):
+            run(client.encrypt([1, 1]))
+    assert np.allclose(client.decrypt(server.state()), [[9, 9], [9.5, 8.25]], atol=1e-3)
+    server.store(client.encrypt(total=[0, 0]))
+    server.run(client.encrypt([1, 0]))
+    assert np.allclose(client.decrypt(server.state()), [[1, 0], [9, 9]], atol=1e-3)
 
 
 def test_a_call_is_told_apart_by_its_public_arguments_and_not_by_the_order_of_its_requests():

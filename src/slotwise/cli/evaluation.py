@@ -13,7 +13,7 @@ from slotwise.cli.arguments import read_some_arguments
 from slotwise.cli.files import locate_files
 from slotwise.cli.state_files import updating_ledger
 from slotwise.deploy.format.envelope import Envelope, Kind, open_envelope, scan_envelope
-from slotwise.deploy.format.messages import CallReader, Head, stream_request
+from slotwise.deploy.format.messages import CallReader, Head, require_stored, stream_request
 from slotwise.deploy.kept import read_update
 from slotwise.deploy.ledger import MemoryLedger
 from slotwise.deploy.server import Server, store_envelopes
@@ -47,6 +47,8 @@ def run_files(
         if kept:
             _require_new_states(server, kept, state)
             store_envelopes(server, kept)
+        if state and requests:  # or a request could bring the States itself, and its call would be kept nowhere
+            require_stored(signature, signature.states.keys() - reader.open_state(key, server._ledger.read()))
         result = server.run(requests, *public.values()) if requests else b""
     if output:
         write_file(output, result)

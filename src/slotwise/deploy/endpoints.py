@@ -42,11 +42,11 @@ class Endpoint(Protocol):
     def close(self) -> None: ...
 
 
-class _Uploaded(msgspec.Struct):
+class _KeysAnswer(msgspec.Struct):
     handle: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,200}\Z")]
 
 
-class _Stored(msgspec.Struct):
+class _StoreAnswer(msgspec.Struct):
     is_new: bool
 
 
@@ -80,7 +80,7 @@ class HandleEndpoint:
                     if time.monotonic() > deadline:
                         break
                     time.sleep(random.uniform(0.1, 1))
-                self.handle = self._connection.read_json(answer, _Uploaded).handle
+                self.handle = self._connection.read_json(answer, _KeysAnswer).handle
             return self.handle
 
 
@@ -109,7 +109,7 @@ class OwnerEndpoint:
             return self._send("POST", "/values", map(bytes, pieces), attempt | {"content-length": str(size)})
 
         try:
-            return self._connection.read_json(self._ask(upload), _Stored).is_new
+            return self._connection.read_json(self._ask(upload), _StoreAnswer).is_new
         except UnansweredError as error:
             raise BackendError(
                 error.cause, "The server has the old value or the new one, whole. Store it again."

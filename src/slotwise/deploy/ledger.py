@@ -74,7 +74,7 @@ class MemoryLedger:
 
 
 def store_states(reader: CallReader, key: bytes, ledger: Ledger, values: Mapping[int, StateValue]) -> None:
-    """Replaces some States. The others keep their values, and their counts of calls."""
+    """Replaces some States. The others keep their values and counts, and calls are refused while those differ."""
     if values:
         is_whole = len(values) == len(reader.bundle.signature.states)
         others = {} if is_whole else reader.open_state(key, ledger.read())  # so a damaged state can be stored over

@@ -42,7 +42,7 @@ from slotwise.deploy.protocol import (
     parse_invitation,
     require_invitable,
 )
-from slotwise.errors import BackendError, InputError, caller, locating, warn
+from slotwise.errors import BackendError, InputError, UnsupportedError, caller, locating, warn
 
 _TIMEOUT = 30  # seconds of silence, by default, from a server that has little to do
 _RETRYING = 60  # seconds for which a request is sent again, by default
@@ -185,6 +185,10 @@ class Remote:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> str:
+        way_out = "Save its key with remote.client.save(path), and there call sw.connect(url, secret_key=path)."
+        raise UnsupportedError("a connection cannot be pickled or copied", way_out, caller())
 
     def _bind(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> dict[int, Any]:
         """Binds the arguments of a call. A server without a data folder needs those that it cannot keep too."""

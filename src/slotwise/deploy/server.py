@@ -27,9 +27,9 @@ from slotwise.deploy.ledger import (
 )
 from slotwise.deploy.serve import cluster
 from slotwise.deploy.serve.host import Host
-from slotwise.deploy.serve.lanes import Lane, LaneWorker, Stored, retry_lost, start_local_worker
+from slotwise.deploy.serve.lanes import Lane, LaneWorker, StoredValues, retry_lost, start_local_worker
 from slotwise.deploy.serve.mapping import map_requests
-from slotwise.errors import Error, InputError, caller, locating
+from slotwise.errors import Error, InputError, UnsupportedError, caller, locating
 from slotwise.runtime.workers.process import count_cores
 
 
@@ -41,7 +41,7 @@ class Server:
         self._bundle.require_separate_sides()
         self._key = open_envelope(keys, Kind.EVALUATION_KEYS).require(self._bundle.fingerprint).key
         self._keys, self._lock, self._lanes = bytes(keys), ForkSafeLock(), PerProcess[Lane]()
-        self._stored: Stored = {}
+        self._stored: StoredValues = {}
         self._ledger = MemoryLedger()
         self._lane.admit(0, self._keys)
         self._reader = messages.CallReader(self._bundle, self._lane.load())
@@ -103,6 +103,10 @@ class Server:
             results = iter(map_requests(lanes, self._keys, stored, calls))
             seal = partial(messages.seal_list, self._bundle, Kind.RESULT, self._key)
             return [seal([next(results) for _ in group]) for group in groups]
+
+    def __reduce__(self) -> str:
+        way_out = "Use server.map for other processes, or make another with program.server."
+        raise UnsupportedError("a server cannot be pickled or copied", way_out, caller())
 
     def _run_call(self, call: messages.Call) -> bytes:
         run = partial(self._lane.run, 0, self._keys, stored=self._stored)

@@ -218,6 +218,8 @@ class CallReader:
         It leaves out those that the server has `stored`, which are given with their rows.
         """
         signature, states = self.bundle.signature, self.open_state(key, call.state)
+        if states:
+            _require_in_step(signature, states)
         inputs = {number: value.ciphertexts for number, value in states.items()}
         lengths, public, vouched = {**stored}, dict[int, Array](), False
         for sealed in call.requests:
@@ -280,7 +282,20 @@ def require_stored(signature: Signature, missing: Collection[int]) -> None:
         given = f"arg{min(missing)}=..."
         raise InputError(
             f"{format_argument(min(missing), signature.names)} has not been stored",
-            f"Store it first: server.store(client.encrypt({given})), or remote.store({given}).",
+            f"Store it first: server.store(client.encrypt({given})), remote.store({given}) or `slotwise store`. "
+            f"For `slotwise eval`, add a request from `slotwise encrypt --only arg{min(missing)}`.",
+        )
+
+
+def _require_in_step(signature: Signature, states: Mapping[int, StateValue]) -> None:
+    """Refuses States that did not all start together, since their ranges are proven only for that."""
+    require_stored(signature, signature.states.keys() - states)
+    by_age = sorted(states, key=lambda number: states[number].calls)
+    if states[by_age[0]].calls < (calls := states[by_age[-1]].calls):
+        newest, oldest = (format_argument(number, signature.names) for number in (by_age[0], by_age[-1]))
+        raise InputError(
+            f"{newest} has been stored anew, but {oldest} has been through {format_count(calls, 'call')}",
+            "Store every State anew: their ranges are proven only for calls that they go through together.",
         )
 
 

@@ -44,7 +44,7 @@ def read_state(bundle: Bundle, sizes: Sizes, key: bytes, envelope: Envelope) -> 
 
 
 def count_calls(values: Mapping[int, StateValue]) -> int:
-    """Returns the calls of the oldest State. Each may depend on the others, so a call adds one to that for them all."""
+    """Returns the calls of the oldest State. No call is taken unless the others have been through as many."""
     return max((value.calls for value in values.values()), default=0)
 
 

@@ -20,7 +20,7 @@ from slotwise.deploy.kept import StoredValue, read_update, require_kept
 from slotwise.deploy.ledger import KEPT_RESULTS, MemoryLedger, export_state, run_counted, store_states
 from slotwise.deploy.protocol import Invitation, require_invitable
 from slotwise.deploy.serve.folder import DamagedError, Draft, Folder
-from slotwise.deploy.serve.lanes import Stored
+from slotwise.deploy.serve.lanes import StoredValues
 from slotwise.deploy.serve.service import Service, UnknownKeysError
 from slotwise.errors import Error, FormatError, InputError
 from slotwise.signature import format_argument
@@ -44,7 +44,7 @@ class Clients:
     def __init__(self, service: Service, folder: Folder) -> None:
         self.folder, self._service, self._reader = folder, service, service.reader
         self._bundle, self._signature = service.bundle, service.bundle.signature
-        self._verified: dict[str, dict[str, Stored]] = {}  # by client and file: where each value lies, and its CRCs
+        self._verified: dict[str, dict[str, StoredValues]] = {}  # by client and file: the values' places and CRCs
 
     @property
     def largest_update(self) -> int:
@@ -90,7 +90,7 @@ class Clients:
             self.free_memory(client)  # a worker would else hold the old file, and its room on the disk
         return True
 
-    def load_stored(self, client: str) -> tuple[bytes, Stored]:
+    def load_stored(self, client: str) -> tuple[bytes, StoredValues]:
         """Returns the fingerprint of its key, and its Stored arguments. Each file is read through at its first use."""
         if (account := self.folder.read_account(client)) is None:
             messages.require_stored(self._signature, self._signature.kept)
@@ -99,11 +99,11 @@ class Clients:
         messages.require_stored(self._signature, {*self._signature.kept} - held)
         return account.key, {number: self._verify(client, account, number) for number in account.files.stored}
 
-    def query(self, client: str, key: bytes, stored: Stored, message: bytes) -> bytes:
+    def query(self, client: str, key: bytes, stored: StoredValues, message: bytes) -> bytes:
         """Returns the result of a call without a State. Any number of them may run at once."""
         return self._evaluate(client, stored, self._service.open_call(key, message))
 
-    def update(self, client: str, stored: Stored, message: bytes, invitation: Invitation | None) -> bytes:
+    def update(self, client: str, stored: StoredValues, message: bytes, invitation: Invitation | None) -> bytes:
         """Returns the result of a call once its new state is durable. A party who was invited gets none."""
         account = self.require_invited(invitation) if invitation else self._require_account(client)
         ledger = _FolderLedger(self.folder, client, account, self._signature.calls, keeps_results=not invitation)
@@ -164,7 +164,7 @@ class Clients:
             raise UnknownKeysError
         return account
 
-    def _evaluate(self, client: str, stored: Stored, call: messages.Call) -> bytes:
+    def _evaluate(self, client: str, stored: StoredValues, call: messages.Call) -> bytes:
         return self._service.run_kept(client.encode(), partial(self._read_keys, client), call, stored)
 
     def _read_keys(self, client: str) -> bytes:

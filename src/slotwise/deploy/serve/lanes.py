@@ -25,9 +25,9 @@ from slotwise.runtime.workers.process import Process
 from slotwise.runtime.workers.protocol import Reply, Worker
 
 T = TypeVar("T")
-Stored = Mapping[int, StoredValue]  # all that a client has stored, by the numbers of the arguments
+StoredValues = Mapping[int, StoredValue]  # all that a client has stored, by the numbers of the arguments
 
-NOTHING_STORED: Stored = {}
+NOTHING_STORED: StoredValues = {}
 TRIES = 3
 
 
@@ -90,7 +90,9 @@ class Lane:
         self.load(deadline)
         self._ask("ping", deadline)
 
-    def admit(self, client: int, keys: bytes, stored: Stored = NOTHING_STORED, deadline: float | None = None) -> None:
+    def admit(
+        self, client: int, keys: bytes, stored: StoredValues = NOTHING_STORED, deadline: float | None = None
+    ) -> None:
         """Gives the worker what it lacks of a client's keys and stored values, and takes any others away."""
         self.load(deadline)
         if client not in self._clients:
@@ -115,14 +117,14 @@ class Lane:
                 self._ask("drop_keys", deadline, client=client)
 
     def run_once(
-        self, client: int, keys: bytes, call: Call, stored: Stored = NOTHING_STORED, deadline: float | None = None
+        self, client: int, keys: bytes, call: Call, stored: StoredValues = NOTHING_STORED, deadline: float | None = None
     ) -> bytes:
         self.admit(client, keys, stored, deadline)
         parts = [call.state, *call.requests, *call.public]
         return bytes(self._ask("run", deadline, parts, client=client, requests=len(call.requests)).parts[0])
 
     def run(
-        self, client: int, keys: bytes, call: Call, stored: Stored = NOTHING_STORED, deadline: float | None = None
+        self, client: int, keys: bytes, call: Call, stored: StoredValues = NOTHING_STORED, deadline: float | None = None
     ) -> bytes:
         return retry_lost(lambda: self.run_once(client, keys, call, stored, deadline))
 

@@ -9,12 +9,12 @@ from queue import SimpleQueue
 
 from slotwise.base.progress import track
 from slotwise.deploy.format.messages import Call
-from slotwise.deploy.serve.lanes import TRIES, Lane, Stored
+from slotwise.deploy.serve.lanes import TRIES, Lane, StoredValues
 from slotwise.errors import WorkerLostError
 
 
 def map_requests(
-    lanes: Sequence[Lane], keys: bytes, stored: Stored, calls: Sequence[Callable[[], Call]]
+    lanes: Sequence[Lane], keys: bytes, stored: StoredValues, calls: Sequence[Callable[[], Call]]
 ) -> list[bytes]:
     """Returns the results in order. Each call is made when its turn comes, and the lanes are closed at the end."""
     waiting: SimpleQueue[int | None] = SimpleQueue()

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from slotwise.deploy.format.messages import Call
-from slotwise.deploy.serve.lanes import Lane, Stored, retry_lost, start_local_worker
+from slotwise.deploy.serve.lanes import Lane, StoredValues, retry_lost, start_local_worker
 from slotwise.errors import BackendError, Error, WorkerHungError
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Pool:
             self.sizes = station.lane.load()
             threading.Thread(target=self._supervise, args=[station], daemon=True).start()
 
-    def run(self, client: int, keys: bytes, call: Call, stored: Stored) -> bytes:
+    def run(self, client: int, keys: bytes, call: Call, stored: StoredValues) -> bytes:
         """Returns the result from the next free worker. If that hangs, its replacement has one try."""
         with self._freed:
             self._freed.wait_for(lambda: self._idle)

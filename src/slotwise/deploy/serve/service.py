@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.envelope import Kind, open_envelope, sealed_size
 from slotwise.deploy.format.programs import ProgramWithWeights
-from slotwise.deploy.serve.lanes import Stored
+from slotwise.deploy.serve.lanes import StoredValues
 from slotwise.deploy.serve.pool import Pool
 from slotwise.errors import Error, InputError
 
@@ -93,7 +93,9 @@ class Service:
         with self._using(handle) as entry:
             return self.pool.run(entry.number, entry.keys, self.open_call(entry.fingerprint, message), {})
 
-    def run_kept(self, handle: bytes, read_keys: Callable[[], bytes], call: messages.Call, stored: Stored) -> bytes:
+    def run_kept(
+        self, handle: bytes, read_keys: Callable[[], bytes], call: messages.Call, stored: StoredValues
+    ) -> bytes:
         """Runs a call for a client of the data folder, whose keys are read if they are not in memory."""
         while True:
             if handle not in self._entries:
