@@ -77,6 +77,19 @@ def test_other_ways_to_write_a_product_get_its_layout(function):
     assert program.stats["rotations"] < 60 and program.stats["output_ciphertexts"] < 20
 
 
+@pytest.mark.slow
+def test_two_tables_share_the_baby_steps_of_a_query():
+    table, query = reals(8192, 64, kind=sw.Stored), reals(64)
+    one = assert_like_numpy(np.matmul, table, query).stats
+    two = assert_like_numpy(lambda a, b, q: (a @ q, b @ q), table, table, query).stats
+    assert two["pt_multiplies"] == 0 and two["rotations"] < 2 * one["rotations"]
+
+
+def test_a_table_beyond_the_limit_is_refused_at_once():
+    with pytest.raises(sw.Error, match="76,800,000 elements, and the limit is 67,108,864"):
+        reals(200_000, 384, kind=sw.Stored)
+
+
 @pytest.mark.thorough
 def test_compiling_holds_no_index_of_a_table():
     tracemalloc.start()

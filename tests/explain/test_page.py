@@ -114,3 +114,10 @@ def test_each_cell_has_its_own_element():
     pictures = [Image.open(io.BytesIO(base64.b64decode(png))) for png in re.findall('base64,(.*)"', draw_grid(packing))]
     colours, held = np.array(pictures).ravel(), packing.index.ravel() >= 0
     assert ((colours == 255) == ~held).all() and (np.diff(colours[held].astype(int)) >= 0).all()
+
+
+def test_a_large_stored_table_is_drawn_and_not_compiled_again(tmp_path):
+    specs = sw.Stored((20_000, 40), "float32", (-1, 1)), sw.Secret(40, "float32", (-1, 1))
+    sw.compile(np.matmul, *specs).save_html(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "so large a stored table" in page and "800,000 of" in page

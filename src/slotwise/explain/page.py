@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from slotwise.base.formatting import format_duration
 from slotwise.errors import Location
-from slotwise.explain.comparison import compare_layouts
+from slotwise.explain.comparison import Comparison, compare_layouts
 from slotwise.explain.costs import Forecast
 from slotwise.explain.grids import describe_packing, draw_grid
 from slotwise.explain.levels import draw_levels, line_colour
@@ -20,6 +20,8 @@ from slotwise.fhe.packing import Packing
 
 _MOST_LINES, _MOST_CARDS, _MOST_USES = 200, 100, 12
 _NOT_COMPARED = "That takes another compilation, so it is left to program.save_html(path)."
+_TOO_LARGE = "For so large a stored table that takes minutes to compile, so it is left out."
+_MOST_COMPARED = 64  # stored ciphertexts
 
 
 class _Use(NamedTuple):
@@ -56,7 +58,7 @@ def render_report(forecast: Forecast, compares: bool = True) -> Markup:
             lines=[(number, line, forecast.share(line.ms)) for number, line in costliest],
             other_lines=len(numbered) - len(costliest),
             levels=draw_levels(forecast, numbers) if forecast.circuit.ops else "",
-            comparison=compare_layouts(forecast) if compares or not forecast.compiled.origin else _NOT_COMPARED,
+            comparison=_compare(forecast, compares),
             loaded=not forecast.compiled.origin,
             cards=[_card(values, forecast, numbers) for values in drawn],
             other_cards=len(layouts) - len(drawn),
@@ -66,6 +68,12 @@ def render_report(forecast: Forecast, compares: bool = True) -> Markup:
             line_colour=line_colour,
         )
     )
+
+
+def _compare(forecast: Forecast, compares: bool) -> Comparison | str:
+    if forecast.compiled.origin and forecast.transfers.kept_inputs > _MOST_COMPARED:
+        return _TOO_LARGE
+    return compare_layouts(forecast) if compares or not forecast.compiled.origin else _NOT_COMPARED
 
 
 def _card(values: Sequence[Value], forecast: Forecast, numbers: Mapping[Location | None, int]) -> _Card:

@@ -36,6 +36,7 @@ from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ir.dialects.functions import (
     computes_floats,
     inner_arguments,
+    kept_arguments,
     only_generic,
     secret_values,
 )
@@ -74,7 +75,9 @@ def list_variants(
         return [each for each, _ in uncoded]
     prices = {each: factor * lister.estimate(each) for each, factor in uncoded}
     # Large codes are slow to price. So they are skipped if encrypting them costs more than the best variant so far.
-    per_bit = target.costs.ms("encrypt", "bgv", _USUAL_RING, _USUAL_PRIMES) / _USUAL_RING.slots
+    # Those that the server keeps are not encrypted for a call, so there one product stands for their least cost.
+    step = "mul" if kept_arguments(function) else "encrypt"
+    per_bit = target.costs.ms(step, "bgv", _USUAL_RING, _USUAL_PRIMES) / _USUAL_RING.slots
     for bits, encode in sorted(coded, key=lambda pair: pair[0]):
         if bits <= _FEW_BITS or bits * per_bit < min(prices.values()):
             factors = zip(lister.list_coded(encode), (1, _INTEGERS_IN_CKKS), strict=False)

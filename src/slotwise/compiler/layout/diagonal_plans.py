@@ -13,6 +13,7 @@ from slotwise.compiler.layout.diagonal_kernel import COPIES, DiagonalKernel, Mat
 from slotwise.compiler.layout.plan import Plan
 from slotwise.compiler.layout.planner import Planner
 from slotwise.fhe.diagonals import Diagonals
+from slotwise.fhe.layout import Layout
 
 
 def extend_by_diagonals(planner: Planner, plan: Plan, op: ContractOp) -> Iterator[Plan]:
@@ -23,7 +24,8 @@ def extend_by_diagonals(planner: Planner, plan: Plan, op: ContractOp) -> Iterato
     for product in planner.matrix_products(op):
         matrix, vectors = values[product.side], values[1 - product.side]
         free = _list_free_arguments(planner, plan, vectors)
-        for kernel in _list_kernels(planner, plan, product, matrix, COPIES if free else COPIES[:1]):
+        given = planner.layout_beside_operands(plan, vectors)
+        for kernel in _list_kernels(planner, plan, product, matrix, COPIES if free or given else COPIES[:1], given):
             planner.require_layout(option := plan.copy(), matrix, kernel.matrix_layout)
             for argument in (each for each in free if each not in option.placed):
                 planner.pack(option, argument, kernel.vector_layout)  # which may take more than `max_ciphertexts`
@@ -44,7 +46,7 @@ def pack_for_later_products(planner: Planner, plan: Plan, op: Operation) -> Iter
         for product in planner.matrix_products(later):
             matrix = planner.factors(later)[product.side][0]
             if read.intersection(arguments := _list_free_arguments(planner, plan, matrix)):
-                for kernel in _list_kernels(planner, plan, product, matrix, COPIES):
+                for kernel in _list_kernels(planner, plan, product, matrix, COPIES, None):
                     option = plan.copy()
                     for argument in arguments:
                         planner.pack(option, argument, kernel.matrix_layout)
@@ -53,13 +55,24 @@ def pack_for_later_products(planner: Planner, plan: Plan, op: Operation) -> Iter
 
 
 def _list_kernels(
-    planner: Planner, plan: Plan, product: MatrixProduct, matrix: SSAValue, copies: tuple[int, ...]
+    planner: Planner,
+    plan: Plan,
+    product: MatrixProduct,
+    matrix: SSAValue,
+    copies: tuple[int, ...],
+    given: Layout | None,
 ) -> Iterator[DiagonalKernel]:
+    """Yields the cheapest kernel of each tiling. Vectors in a `given` layout keep its copies, or else get one."""
     prices = planner.prices
 
     def price(kernel: DiagonalKernel) -> float:
-        sending = prices.price(Sketch.add_inputs, kernel.copies * len(product.vectors), False)
+        sending = prices.price(Sketch.add_inputs, 0 if given else kernel.copies * len(product.vectors), False)
         return sending.ms + prices.price(sketch_kernel, kernel, 1).ms
+
+    def takes_given(kernel: DiagonalKernel) -> bool:
+        if not given or kernel.copies == 1:
+            return True
+        return planner.ciphertexts_of(given) == kernel.copies * len(product.vectors) and kernel.vector_layout == given
 
     choices: list[list[Diagonals]] = []  # for each tiling
     if layout := planner.layout_beside_operands(plan, matrix):
@@ -71,7 +84,7 @@ def _list_kernels(
     for forms in choices:
         kernels = (DiagonalKernel(product, form, count) for form in forms for count in copies)
         allowed = (each for each in kernels if each.copy_steps == 1 or planner.baby_cost != FORBIDDEN)
-        if cheapest := min(allowed, key=price, default=None):
+        if cheapest := next(filter(takes_given, sorted(allowed, key=price)), None):
             yield cheapest
 
 
