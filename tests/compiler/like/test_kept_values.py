@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
+from tests.support.served import connect_saved, serving
 
 WEIGHTS = np.array([0.3, 0.5, 0.7, 0.9])
 TOTALS = sw.State(4, "int64", (0, 0), calls=40), sw.Secret(4, "int64", (0, 9))
@@ -74,6 +75,17 @@ def test_an_average_may_change_its_decay_if_it_keeps_its_range():
     assert sw.compile(lambda s, x: 0.8 * s + 0.2 * x, like=old).stats["bootstraps"]
     with pytest.raises(sw.Error, match=r"anywhere from -1.1 to 1.1"):
         sw.compile(lambda s, x: 0.9 * s + 0.11 * x, like=old)
+
+
+@pytest.mark.slow
+def test_a_data_folder_outlives_the_program(tmp_path):
+    old = sw.compile(lambda s, x: s + 2 * x, *TOTALS)
+    with serving(tmp_path, "--data", "data", program=old) as (url, _), connect_saved(url, tmp_path / "key") as remote:
+        remote.store([0, 0, 0, 0])
+        remote([1, 2, 3, 4])
+    new = sw.compile(lambda s, x: s + x, like=old)
+    with serving(tmp_path, "--data", "data", program=new) as (url, _), connect_saved(url, tmp_path / "key") as remote:
+        assert remote([1, 1, 1, 1]).tolist() == remote.state().tolist() == [3, 5, 7, 9]
 
 
 def test_a_bundle_is_not_enough_for_a_state(tmp_path):

@@ -29,6 +29,7 @@ RETRAINED = {
     "integers": (lambda x: x @ COUNTS, lambda x: x @ -COUNTS[::-1], [ints(8)], {}),
     "bfv": (lambda x: (x @ COUNTS) ** 2, lambda x: (x @ (COUNTS // 2)) ** 2, [ints(8)], {"scheme": "bfv"}),
     "fewer integer levels": (lambda x: (x @ COUNTS) ** 3, lambda x: x @ COUNTS.T, [ints(8, bound=2)], {}),
+    "small codes": (lambda x: x[:3].max(), lambda x: x[:3].max() - 1, [sw.Secret(4, "int16", (0, 3))], {}),
     "thresholds": (lambda x: (x > 300).sum(), lambda x: (x > -77).sum(), [ints(8, bound=1000)], {}),
 }
 
@@ -86,6 +87,12 @@ def test_weights_may_stop_being_zero(deploy):
     new, (x,) = sw.compile(lambda x: WIDER @ x, like=old), draw([reals(64)])
     assert new.stats["pt_multiplies"] > old.stats["pt_multiplies"]
     assert_close(deploy(old)(new, x), WIDER @ x)
+
+
+@pytest.mark.parametrize("spec", [reals(8), ints(8, bound=3)], ids=["ckks", "bgv"])
+def test_an_argument_may_go_unread(deploy, spec):
+    old, (x, y) = sw.compile(lambda x, y: x**4 * COUNTS[0] + y, spec, spec), draw([spec, spec])
+    assert_close(deploy(old)(sw.compile(lambda x, y: x * COUNTS[1], like=old), x, y), x * COUNTS[1])
 
 
 def test_clean_slots_stay_clean():

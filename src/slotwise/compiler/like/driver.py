@@ -43,6 +43,7 @@ from slotwise.compiler.search import Candidate
 from slotwise.compiler.state.unseen_faults import find_unseen_fault
 from slotwise.errors import InputError
 from slotwise.fhe.codes import Form
+from slotwise.fhe.parameters import Ring
 from slotwise.fhe.target import Target
 from slotwise.signature import Batch, Signature
 from slotwise.specs import State
@@ -151,9 +152,10 @@ class _LikeCompiler:
         coded = {form.argument for form in old.forms if form.code}
         specs = tuple(old.specs[at] if at in coded else each for at, each in enumerate(self._demands.specs))
         source, demands = replace(self.source, specs=specs), replace(self._demands, specs=specs)
+        target = replace(self._target, ring=Ring(self.options.library.max_ring_degree))  # which the old were priced in
         for given in (None, scheme)[scheme == "bfv" :]:
             with recorder.time_stage(pipeline.ENCODE):
-                listed = list_variants(source, self.function, demands, self._target, given)
+                listed = list_variants(source, self.function, demands, target, given)
             usable = [
                 each
                 for each in listed

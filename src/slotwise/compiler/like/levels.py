@@ -42,7 +42,9 @@ def list_placements(lowering: Lowering, contract: Contract, outputs: Sequence[in
     """Returns the ways to place it, the lowest first. `outputs` has the old number of each ciphertext it returns."""
     function, spec, top = lowering.function, contract.spec, lowering.top
     arguments, results = rlwe.encrypted_arguments(function), terminator(function.body.block).operands
-    inputs = [(state_of(value).level, old.level) for value, old in zip(arguments, spec.inputs, strict=True)]
+    # An input that nothing reads may be at any level.
+    pairs = zip(arguments, spec.inputs, strict=True)
+    inputs = [(state_of(value).level, old.level) for value, old in pairs if value.first_use]
     ends = [(state_of(value), spec.outputs[at]) for value, at in zip(results, outputs, strict=True)]
     primes, settings = len(spec.parameters.primes), spec.parameters.bootstrapping
     has_bootstraps = settings and lowering.tally.bootstraps
@@ -117,7 +119,7 @@ def _arrive_at(value: SSAValue, level: int, function: FuncOp, is_real: bool) -> 
         InsertPoint.after(owner) if isinstance(owner, Operation) else InsertPoint.at_start(owner), function
     )
     raised = Rewriter.replace_value_with_new_type(value, CiphertextType(state._replace(level=level)))
-    lowered = writer.lower(raised, state.level, is_real)
+    lowered = writer.lower(raised, state.level, is_real) if uses else raised
     for use in uses:
         use.operation.operands[use.index] = lowered
 

@@ -74,7 +74,7 @@ class ScaleSolver:
         self._members = defaultdict[Hashable, set[_Row]](set)  # the scales or ratios that share each weight
         self._loads = defaultdict[tuple[int, int], float](lambda: 1.0)  # the magnitude, by scale and nominal level
         self._factors = {number for value, number in numbers.items() if is_factor(value)}
-        for value, number in numbers.items():
+        for value, number in (each for each in numbers.items() if each[0].first_use):
             self._members[position_of(value), is_factor(value)].add(((number, 1),))
             key = number, state_of(value).level
             self._loads[key] = max(self._loads[key], magnitudes.get(value, 0))
