@@ -63,6 +63,8 @@ def test_a_table_is_encrypted_once_and_stays_in_its_file(slotwise, backend):
         "Name a file for it with --output": f"{EVAL} request table",
         "cut.npy: cannot read the arrays here": "encrypt bundle --key key --only table --inputs cut.npy -o table",
         "this step takes arg0, arg1": "encrypt bundle --key key -o request",
+        "name each with --only": "encrypt bundle --key key -o request",
+        "or --only arg0": "encrypt bundle --key key --inputs table.npy -o request",
     }.items():
         assert message in slotwise(command, fails=True)
 

@@ -48,6 +48,7 @@ def test_what_cannot_be_stored_is_refused_and_changes_nothing():
         r"arg0 has shape \(41, 6\)": lambda: client.encrypt(table=np.zeros((41, 6), int)),
         "arg0 has dtype float64": lambda: client.encrypt(table=TABLE / 2),
         "takes 2 secret arguments": client.encrypt,
+        r"If it is meant for arg0 \(table\), name that": lambda: client.encrypt(TABLE),
     }.items():
         with pytest.raises(sw.Error, match=message):
             mistake()
@@ -219,6 +220,21 @@ def test_states_are_stored_one_by_one_but_go_through_calls_together(backend):
     server.store(client.encrypt(total=[0, 0]))
     server.run(client.encrypt([1, 0]))
     assert np.allclose(client.decrypt(server.state()), [[1, 0], [9, 9]], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_refused_result_says_that_its_call_was_counted():
+    specs = sw.State((), "f8", (0, 0), calls=2), sw.Secret((), "f8", (0, 1))
+    client, server = open_sides(sw.compile(lambda total, x: (total + x, 9.0 * (total + x > 0.5)), *specs))
+
+    def approach_tie():
+        for gap in 4e-4, 2e-4, 6e-4, 0, 8e-4:
+            server.store(client.encrypt(total=0))
+            client.decrypt(server.run(client.encrypt(0.5 + gap)))
+
+    with pytest.raises(sw.Error, match="has counted this call"):
+        approach_tie()
+    assert abs(client.decrypt(server.state()) - 0.5) < 2e-3
 
 
 def test_a_call_is_told_apart_by_its_public_arguments_and_not_by_the_order_of_its_requests():

@@ -58,7 +58,8 @@ def read_some_arguments(
     if len(others) != len(places) or len(named) + len(others) < len(given):
         raise InputError(
             f"this step takes {', '.join(f'arg{number}' for number in numbers) or 'no arguments'}, each once",
-            "Give --inputs once for each, or one .npz or .json file that names them.",
+            "Give --inputs once for each, or one .npz or .json file that names them."
+            + " To take only some, such as those that the server keeps, name each with --only." * bool(optional),
         )
     named |= dict(zip(places, others, strict=True))
     used = {number: named[number] for number in numbers}

@@ -74,6 +74,17 @@ def bind_kept(signature: Signature, arguments: Sequence[Any], named: Mapping[str
     return given
 
 
+def advise_naming(signature: Signature, given: Mapping[int, Any]) -> str:
+    """Returns a further way out for refused arguments, if one looks like an absent argument that the server keeps."""
+    shapes = {getattr(value, "shape", None) for at, value in given.items() if at not in signature.kept}
+    shapes -= {signature.specs[at].shape for at in given}
+    for number in signature.kept:
+        if number not in given and signature.specs[number].shape in shapes:
+            name = format_argument(number, signature.names)
+            return f" If it is meant for {name}, name that: arg{number}=..., or --only arg{number}."
+    return ""
+
+
 def _number_arguments(
     signature: Signature, numbers: Sequence[int], arguments: Sequence[Any], named: Mapping[str, Any], kind: str
 ) -> dict[int, Any]:

@@ -28,7 +28,7 @@ from slotwise.deploy.batches import (
     track_batches,
     trim_rows,
 )
-from slotwise.deploy.binding import bind_secrets
+from slotwise.deploy.binding import advise_naming, bind_secrets
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.envelope import (
@@ -82,10 +82,12 @@ class Encryptor:
         signature = self._bundle.signature
         for number in signature.states.keys() & given:
             check_argument(f"arg{number}", given[number], signature.states[number])
-        if self._vouches(given) or not any(number in given for number in signature.stored):
-            batches = split_rows(signature, given)
-        else:
-            batches = [read_stored(signature, given)]
+        try:
+            is_whole = self._vouches(given) or given.keys().isdisjoint(signature.stored)
+            batches = split_rows(signature, given) if is_whole else [read_stored(signature, given)]
+        except InputError as error:
+            error.way_out += advise_naming(signature, given)
+            raise
         for batch in track_batches(batches, "Checking"):
             if self._check and self._vouches(batch.arrays):
                 check_in_clear(signature, batch, self._check)
@@ -189,9 +191,14 @@ class Client(Encryptor):
                 vectors = client.decrypt(outputs, self._bundle.spec.outputs).items
             span = range(first, first := first + (head.rows or signature.batch_rows)) if signature.batch_rows else None
             results = self._bundle.ports.unpack(vectors)
-            if not head.vouched:
-                signature.checks.check_results(vectors, results, head.rows, span)
-            self._refuse_overflow(vectors, span)
+            try:
+                if not head.vouched:
+                    signature.checks.check_results(vectors, results, head.rows, span)
+                self._refuse_overflow(vectors, span)
+            except InputError as error:
+                if signature.states:
+                    error.way_out += " A server that keeps the States has counted this call, so do not repeat it."
+                raise
             batches.append(trim_rows(signature.cast_results(signature.round_results(results)), head.rows))
         return signature.finish(join_rows(batches))
 
