@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import slotwise as sw
 from slotwise.base.arrays import widen
 from slotwise.compiler.frontends.numpy.trace import trace
-from slotwise.compiler.ir.dialects.functions import entry_function
+from slotwise.compiler.ir.dialects.functions import argument_attributes, entry_function
 from slotwise.compiler.ir.dialects.layouts import layout_attributes, read_layout
 from slotwise.compiler.ir.dialects.syntax import context
 from slotwise.compiler.kept_arguments import mark_kept_arguments
@@ -95,6 +95,14 @@ def test_a_stored_matrix_may_be_read_in_any_way(name):
     assert_passes_keep(
         normalize(function, *specs), [LayoutSearch(64), ToCiphertextTensors(64)], inputs, [function(*inputs)]
     )
+
+
+def test_a_pinned_term_of_a_stored_matrix_keeps_its_layout():
+    specs, pinned = (ints(150, 12, kind=sw.Stored), ints(150, 12), ints(12)), Layout.unpadded((150, 12))
+    function = entry_function(module := normalize(lambda t, u, q: t.sum(1) + (t + u) @ q, *specs))
+    pin_layouts(function, {1: pinned}, {})
+    LayoutSearch(64).apply(context(), module)
+    assert read_layout(argument_attributes(function)[1], (150, 12)) == pinned
 
 
 # Each with the most ciphertexts for its table, and the most rotations and relinearizations together.

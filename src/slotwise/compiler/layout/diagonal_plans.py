@@ -40,12 +40,14 @@ def pack_for_later_products(planner: Planner, plan: Plan, op: Operation) -> Iter
     if not planner.kept or planner.slots != planner.prices.target.ring.slots:
         return
     read = {argument for operand in op.operands for argument in planner.unpacked_arguments(plan, operand)}
+    restricted = {argument for argument, seeds in planner.seeds.items() if seeds.restricts}
     for later in (each for each in planner.block.ops if planner.kept & read and each is not op):
         if not (isinstance(later, ContractOp) and len(planner.factors(later)) == 2):
             continue
         for product in planner.matrix_products(later):
             matrix = planner.factors(later)[product.side][0]
-            if read.intersection(arguments := _list_free_arguments(planner, plan, matrix)):
+            arguments = _list_free_arguments(planner, plan, matrix)
+            if read.intersection(arguments) and restricted.isdisjoint(arguments):
                 for kernel in _list_kernels(planner, plan, product, matrix, COPIES, None):
                     option = plan.copy()
                     for argument in arguments:

@@ -65,9 +65,8 @@ def _rescale_results(function: FuncOp) -> None:
     """
     end = terminator(function.body.block)
     states = [*map(state_of, end.operands)]
-    if any(each.degree > 1 for each in states) or not any(
-        each.scale > NOMINAL_SCALE and not each.level for each in states
-    ):
+    ends_in_product = any(each.scale > NOMINAL_SCALE and not each.level for each in states)
+    if not ends_in_product or any(each.degree > 1 for each in states):
         return
     raised = defaultdict[int, float](float)  # the scale that each level is rescaled from
     for value in typed_values(function):
