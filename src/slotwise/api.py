@@ -93,7 +93,7 @@ def compile(
     with locating(caller()):
         if agreement is not None and tolerance is not None:
             raise InputError("agreement takes the place of tolerance", "Give only one of the two.")
-        contract = read_contract(like)
+        contract, tolerance = read_contract(like), None if tolerance is None else check_tolerance(tolerance)
         choices = Choices(backend, scheme, tolerance, public_key, clean_slots, agreement)
         choices = inherit_choices(choices, contract) if contract else choices
         tolerance, clean_slots = _choose_tolerance(choices), choices.clean_slots

@@ -27,6 +27,7 @@ class FreshProgram(ProgramWithWeights):
             "compile_s": compile_s,
             "predicted_ms": compiled.predicted_ms,
             **({"agreement": compiled.agreement.share} if compiled.agreement else {}),
+            **({"like": 1} if compiled.published else {}),
         }
         if published := compiled.published:
             _require_same_headers(compiled.signature, published.signature)

@@ -149,7 +149,7 @@ class Program:
     @property
     def _check(self) -> Check | None:
         """The check in the clear. It says nothing of other weights, which a client of a later version may meet."""
-        return None if isinstance(self._contents, Bundle) or self._contents.compiled.published else self._contents.check
+        return None if isinstance(self._contents, Bundle) or "like" in self._contents.stats else self._contents.check
 
 
 def unwrap(program: Program) -> ProgramWithWeights | Bundle:

@@ -35,6 +35,8 @@ def inherit_choices(given: Choices, contract: Contract) -> Choices:
             "the old program was compiled with an agreement, and its bundle does not say which",
             "Give that agreement, or give like= the whole program.",
         )
+    elif "agreement" not in contract.stats:
+        known["agreement"] = None
     for name, value in known.items():
         if (own := getattr(given, name)) is not None and own != value:
             raise refuse_difference(f"{name} is {own!r}, and was {value!r}", "Leave it out, and the old one is taken.")

@@ -40,6 +40,7 @@ from slotwise.fhe.parameters import MAX_PRIME_BITS
 
 _LEAST_BITS, _MOST_BITS = 2.0, 200.0  # of a scale. The least is also that of an upscale's ratio.
 _NEGLIGIBLE = 1e-7  # bits
+_ROUNDING = 2.0**-47  # bits, by which a product of scales may miss. Each miss is a relative error of the values.
 _MARGIN = 0.01  # bits, for a bound that the solver meets only nearly
 
 _Row = tuple[tuple[int, int], ...]  # the numbers of some scales, each with its power in a product
@@ -115,11 +116,16 @@ class ScaleSolver:
         if not (found := self._minimize(matrix, np.log2(targets), terms, bounds)):
             return None
         scales = np.exp2(found[1])
+
+        def measure_misses() -> Array:
+            return np.log2([math.prod(scales[at] ** power for at, power in row) / each for row, each in equations])
+
         # Sums of bits are a hundred times as coarse as the scales themselves.
-        misses = np.log2([math.prod(scales[at] ** power for at, power in row) / each for row, each in equations])
-        scales *= np.exp2(-np.linalg.lstsq(matrix, misses)[0])
+        scales *= np.exp2(-np.linalg.lstsq(matrix, measure_misses())[0])
         for number, scale in self._inputs:
             scales[number] = scale
+        if not np.abs(measure_misses()).max() < _ROUNDING:
+            return None
         exact = scales.tolist()
         return Scales(found[0], {value: exact[number] for value, number in self._numbers.items()}, raised)
 
