@@ -74,6 +74,7 @@ ADDED_TO = {
     "a product with junk in its padding": (lambda s, x: s + COUNTS @ x, [tally(5), digits(12)]),
     "floats with junk": (lambda s, x: (s + WEIGHTS @ x, (s * s).sum()), [total(5, 10), units(12)]),
     "a product of secrets": (lambda s, x: s + x * x, [tally(5), digits(5)]),
+    "also summed": (lambda s, x: (t := x @ WEIGHTS[:, :5] - s, t.sum()), [total((5, 5), 4), units(5, 5)]),
     "in place": (moments, [tally(3), digits(12)]),
     "a histogram": (lambda s, x: s + (x[:, None] == np.arange(10)).sum(0), [tally(10), digits(20)]),
     "one state into another": (lambda p, v, a: (p + 0.1 * v, v + 0.1 * a), [total(2), total(2), units(2)]),

@@ -40,7 +40,7 @@ from slotwise.compiler.layout.candidates import max_ciphertexts, pull_back_layou
 from slotwise.compiler.layout.diagonal_kernel import DiagonalKernel, MatrixProduct, find_matrix_products, sketch_kernel
 from slotwise.compiler.layout.op_counts import estimate_op_counts, weigh_estimate
 from slotwise.compiler.layout.plan import Decision, Placement, Plan
-from slotwise.compiler.layout.seeds import read_result_pins, read_seeds
+from slotwise.compiler.layout.seeds import read_result_pins, read_seeds, read_state_layouts
 from slotwise.fhe.approximant import Stage
 from slotwise.fhe.layout import Layout, power_of_two
 from slotwise.fhe.parameters import Ring
@@ -85,6 +85,7 @@ class Planner:
         self.remaining, self.seeds = remaining_depths(self.block, self.secrets), read_seeds(function)
         returned = zip(terminator(self.block).operands, read_result_pins(function), strict=True)
         self.pinned_results = [(value, layout) for value, layout in returned if layout and value in self.secrets]
+        self._state_layouts = read_state_layouts(function)
         self.kept = {inner_arguments(function)[number] for number in kept_arguments(function)}
         self.network_bits = 0  # with any, each permutation of many diagonals takes a shift network
         self._relinearized = find_relinearized_products(self.block, self.secrets)
@@ -152,7 +153,7 @@ class Planner:
         """Brings the value to this layout: computes it there if it is not computed yet, and else converts it."""
         if value not in plan.placed:
             if isinstance(value.owner, Operation):
-                self.compute(plan, value.owner, layout)
+                self.compute(plan, value.owner, self._state_layouts.get(value, layout))
             else:
                 fits = self.ciphertexts_of(layout) <= max_ciphertexts(layout.shape, self.slots)
                 self.pack(plan, value, layout if fits else self.default_layout(value))

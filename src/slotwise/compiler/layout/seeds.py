@@ -15,6 +15,7 @@ from xdsl.ir import Attribute, SSAValue
 from slotwise.base.arrays import Shape
 from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
+    inner_arguments,
     locate_errors_at,
     only_generic,
     terminator,
@@ -22,6 +23,8 @@ from slotwise.compiler.ir.dialects.functions import (
 )
 from slotwise.compiler.ir.dialects.layouts import PINNED, layout_attributes, read_layout
 from slotwise.compiler.ir.dialects.rotom import OPEN, SEED, SeedAttr
+from slotwise.compiler.ir.dialects.states import find_states
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.ir.seed_layouts import Seed, pick_evenly
 from slotwise.errors import SourceError
@@ -81,6 +84,25 @@ def read_result_pins(function: FuncOp) -> list[Layout | None]:
     attributes = [each.data for each in function.res_attrs]
     pairs = zip(results, attributes, strict=True)
     return [read_layout(each, shape_of(value.type), PINNED) if PINNED in each else None for value, each in pairs]
+
+
+def read_state_layouts(function: FuncOp) -> dict[SSAValue, Layout]:
+    """Returns the layout of each value on a State's way, element by element, to the result that replaces it.
+
+    Moving one of those would take a mask, and the State would then need a bootstrap to get that level back.
+    """
+    block, arguments, layouts = only_generic(function).body.block, inner_arguments(function), dict[SSAValue, Layout]()
+    ops = [op for op in block.ops if op.results and not isinstance(op, GatherOp | ContractOp)]
+    for number, result, layout in zip(
+        find_states(function), terminator(block).operands, read_result_pins(function), strict=False
+    ):
+        after, before = {arguments[number]}, {result}
+        for op in (op for op in ops if after.intersection(op.operands)):
+            after.update(op.results)
+        for op in (op for op in reversed(ops) if before.intersection(op.results)):
+            before.update(op.operands)
+        layouts |= dict.fromkeys(after & before, layout) if layout else {}
+    return layouts
 
 
 def _to_layout(seed: Seed, shape: Shape, number: int) -> Layout:
