@@ -34,4 +34,6 @@ class DoesNotFit:
     refusal: CapacityError
     bits: int = 0  # the least log QP that might do, or 0 if that is not known
     blamed_op: Operation | None = None  # the function whose polynomial is the cause, if one is
-    share: float = 0.0  # after a drift: the part of its tolerance that each State's result might do with, or 0
+    # After a drift: the part of its tolerance that each State's result might do with. For a program that is compiled
+    # like another: the part of what it needs that the old parameters hold. Otherwise 0.
+    share: float = 0.0

@@ -167,14 +167,10 @@ class _LikeCompiler:
             raise refuse_difference(
                 f"it computes on floats, and the clients' keys are for {scheme}, which holds integers"
             )
-        own, others = (
-            [*map(_describe_forms, [each] * len(specs), range(len(specs)))]
-            for each in (usable[0].forms, old.coded_forms)
-        )
-        for number in (at for at in range(len(specs)) if own[at] != others[at]):
-            raise refuse_difference(
-                f"it needs arg{number} as {own[number]}, and the clients send it as {others[number]}"
-            )
+        for number in range(len(specs)):
+            own, other = (_describe_forms(each, number) for each in (usable[0].forms, old.coded_forms))
+            if own != other:
+                raise refuse_difference(f"it needs arg{number} as {own}, and the clients send it as {other}")
         raise refuse_difference("its results count other fractions")
 
     def _compile(self, variant: Variant, attempt: Attempt) -> Compiled | DoesNotFit:

@@ -76,7 +76,10 @@ def _require_column(new: Column, old: Column) -> None:
     name = f"column {new.name!r}"
     if (new.is_number and not old.is_number) or (new.categories and not old.categories):
         how = "in another form" if old.is_read else "not at all, since the old model did not read it"
-        raise refuse_difference(f"it reads {name}, which the clients send {how}", "Fit it with that column constant.")
+        raise refuse_difference(
+            f"it reads {name}, which the clients send {how}",
+            "Fit it with that column constant, or start from a first version that reads all.",
+        )
     if new.is_number and new.fill is None and old.fill is not None:
         raise refuse_difference(f"it takes no missing value in {name}, and the clients do", "Give it an imputer.")
     if not new.categories:
