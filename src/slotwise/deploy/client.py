@@ -44,6 +44,7 @@ from slotwise.deploy.format.states import read_state
 from slotwise.deploy.vectors import pack_arguments
 from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, locating
 from slotwise.runtime.library import Sizes, WireClient
+from slotwise.signature import Signature
 from slotwise.specs import check_argument
 
 _CREDENTIAL_SIZE = 32
@@ -110,7 +111,8 @@ class Encryptor:
     def _stream_batch(self, batch: FilledBatch) -> messages.Stream:
         bundle = self._bundle
         # A server of format 1 knows no such flag, and its programs have no checks.
-        head = messages.Head(batch.rows, vouched=self._vouches(batch.arrays) and bundle.signature.checks != Checks())
+        vouched = self._vouches(batch.arrays) and bundle.signature.checks != Checks()
+        head = messages.Head(batch.rows, vouched, vouched and _strays(bundle.signature, batch))
         inputs = self._encrypt_arguments(batch.arrays)
         return messages.stream_request(bundle, self._sizes, self._key.key, [*batch.arrays], head, inputs)
 
@@ -226,6 +228,15 @@ class Client(Encryptor):
             with np.errstate(all="ignore"):
                 if not 2 * peak(vector) * state.scale <= spec.parameters.modulus(state.level):
                     raise overflow_error(span)
+
+
+def _strays(signature: Signature, batch: FilledBatch) -> bool:
+    """Tells whether a party without the weights would refuse to encrypt the batch."""
+    try:
+        check_extents(signature, batch)
+    except InputError:
+        return True
+    return False
 
 
 def _require_public_key(bundle: Bundle) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
+from slotwise.deploy.client import load_client
 from tests.support.checks import slow
 
 TOLERANCE = 0.02
@@ -88,3 +89,32 @@ def test_a_later_versions_own_client_is_checked_by_the_first_versions_server():
     client = sw.compile(make_network(np.square, 0, 0.01), samples=draw_samples(0), like=old).client()
     with pytest.raises(sw.Error, match="unlike the samples"):
         client.decrypt(old.server(client.evaluation_keys()).run(client.encrypt(np.full((2, 6), 9.0))))
+
+
+def test_a_check_with_the_first_versions_weights_does_not_vouch_for_a_later_version():
+    """The first version takes an input of any size along the one direction that it ignores."""
+    first, second = np.random.default_rng(0).normal(size=(2, 6, 6)) / 5
+
+    def network(weights):
+        return lambda x: np.tanh(x @ weights) @ second
+
+    old = sw.compile(network(first * (np.arange(6) > 0)[:, None]), SPEC, samples=draw_samples(0), tolerance=TOLERANCE)
+    new = sw.compile(network(first * 0.8), samples=draw_samples(1), like=old)
+    client, x = old.client(), np.eye(2, 6) * [60, 0, 0, 0, 0, 0]
+    keys, request = client.evaluation_keys(), client.encrypt(x)
+    assert np.abs(client.decrypt(old.server(keys).run(request))).max() <= TOLERANCE
+    with pytest.raises(sw.Error, match=r"outside the range|unlike the samples"):
+        client.decrypt(new.server(keys).run(request))
+    assert (
+        np.abs(client.decrypt(new.server(keys).run(client.encrypt(x / 60))) - new.simulate(x / 60)).max() <= TOLERANCE
+    )
+
+
+def test_an_input_beyond_the_extents_is_refused_by_a_later_version():
+    old = compile_first(np.square)
+    new = sw.compile(make_network(np.square, 2, 0.8), samples=draw_samples(3), like=old)
+    ((_, _, high, _),) = old._bundle.signature.checks.extents
+    # The first layer has full rank, so no such input passes the check in the clear, which is left out here.
+    client = load_client(old._bundle, None, lambda arguments: None)
+    with pytest.raises(sw.Error, match="an earlier version's weights"):
+        new.server(client.evaluation_keys()).run(client.encrypt(np.eye(2, 6) * 1.1 * high))

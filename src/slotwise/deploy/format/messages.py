@@ -33,7 +33,7 @@ from slotwise.signature import Signature, format_argument
 from slotwise.specs import Spec
 
 _NUMBER_SIZE, _ID_SIZE = 4, 16
-_VOUCHED = 1 << 31  # a flag in the number of rows
+_VOUCHED, _STRAYS = 1 << 31, 1 << 30  # flags in the number of rows
 _LISTS = {Kind.REQUEST: Kind.REQUEST_LIST, Kind.RESULT: Kind.RESULT_LIST}
 
 
@@ -50,9 +50,10 @@ class Head(NamedTuple):
 
     rows: int  # of a short batch, or else 0
     vouched: bool = False  # whether a whole program has checked them in the clear, so that the result needs no check
+    strays: bool = False  # whether they are beyond the extents, so that only that check speaks for them
 
     def pack(self) -> int:
-        return self.rows | _VOUCHED * self.vouched
+        return self.rows | _VOUCHED * self.vouched | _STRAYS * self.strays
 
 
 class Request(NamedTuple):
@@ -224,7 +225,14 @@ class CallReader:
         lengths, public, vouched = {**stored}, dict[int, Array](), False
         for sealed in call.requests:
             request = self.read_request(key, open_envelope(sealed, Kind.REQUEST))
-            vouched = request.head.vouched and len(request.inputs) == len(signature.specs)
+            # A check in the clear was made with the first version's weights, and says nothing of a later one's.
+            is_later = "like" in self.bundle.stats
+            vouched = request.head.vouched and len(request.inputs) == len(signature.specs) and not is_later
+            if is_later and request.head.strays:
+                raise InputError(
+                    "these arguments are unlike the samples, and were checked only with an earlier version's weights",
+                    "Make the client from the bundle, which names the element at fault.",
+                )
             for number, parts in request.inputs.items():
                 if number in stored or number in states:
                     raise InputError(
@@ -313,10 +321,10 @@ def _uneven_error() -> InputError:
 
 
 def _unpack_head(bundle: Bundle, envelope: Envelope, number: int) -> Head:
-    vouched, rows = divmod(number, _VOUCHED)
+    flags, rows = divmod(number, _STRAYS)
     if rows and not (bundle.signature.batched() and rows < bundle.ports.results[0].layout.shape[0]):
         raise malformed(envelope.kind)
-    return Head(rows, bool(vouched))
+    return Head(rows, *map(bool, divmod(flags, 2)))
 
 
 def _read_array(spec: Spec, part: Part) -> Array:
