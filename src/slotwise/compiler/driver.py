@@ -107,7 +107,10 @@ def _compile_function(
     with recorder.time_stage(ENCODE):
         variants = list_variants(source, function, demands, target, options.scheme)
     if not (variants := [each for each in variants if keeps_states(each, find_states(function))]):
-        raise UnsupportedError("a State cannot be sorted or compared here", "Keep it to a narrower range.")
+        raise UnsupportedError(
+            "a State or its new value would have to pass through the client, which encodes what is sorted or compared",
+            "Keep a State that is compared to a narrower range, and return a median as a result of its own.",
+        )
     variant, outcome = _compile_first_that_fits(variants, target, options, demands, scores.goal if scores else None)
     asked = Settings(replace(target, scheme=variant.scheme), options.tolerance, options.agreement)
     recompile = partial(_recompile, source, function, variant, options)

@@ -207,6 +207,20 @@ def test_a_state_that_cannot_be_kept_right_is_refused(function, specs, options, 
         sw.compile(function, *specs, **options)
 
 
+@pytest.mark.parametrize(
+    ("update", "specs", "cause"),
+    [
+        (lambda n, x: (x - 5, n + 0), [tally(2, 2), sw.Secret(2, "uint8", (0, 9))], "reach -5, .* computed in uint8"),
+        (lambda n, x: (n + x).astype("int8"), [tally(2, 2), digits(2, high=200)], "computed in int8"),
+        (lambda n, x: (x * x, n + 0), [total(2, 2), sw.Secret(2, "int8", (0, 20))], "reach 400, .* computed in int8"),
+        (np.subtract, [tally(2, 1, 100, "uint8"), sw.Secret(2, "uint8", (0, 136))], "reach -36, .* State of uint8"),
+    ],
+)
+def test_a_new_value_that_numpy_would_wrap_is_refused(update, specs, cause):
+    with pytest.raises(sw.Error, match=cause):
+        sw.compile(update, *specs)
+
+
 @pytest.mark.parametrize("calls", [0, -1, 1.5, True, "9", None, 2**40])
 def test_calls_must_be_a_positive_integer(calls):
     with pytest.raises(sw.Error, match="calls cannot be"):

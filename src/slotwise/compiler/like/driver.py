@@ -75,7 +75,7 @@ def _compile_source(
             State(s.shape, s.dtype, s.bounds, calls) if isinstance(s, State) and s.bounds else s for s in source.specs
         )
         plain = mark_kept_arguments(replace(source, specs=tuple(specs)), function)
-        history = carry_ranges(function, contract, options.tolerance) if calls else None
+        history = carry_ranges(source, function, contract, options.tolerance) if calls else None
         outcome = _LikeCompiler(plain, function, [] if calls else samples, options, contract, history).run()
     if calls and isinstance(outcome, Compiled) and (fault := find_unseen_fault(outcome)):
         raise fault

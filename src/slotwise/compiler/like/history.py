@@ -17,6 +17,7 @@ from slotwise.base.arrays import Array, compact
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
 from slotwise.compiler.ir.dialects.functions import only_generic, terminator
 from slotwise.compiler.ir.dialects.states import find_states
+from slotwise.compiler.state.drift import Carry
 from slotwise.compiler.state.updates import isolate_updates
 from slotwise.specs import Spec
 
@@ -27,14 +28,6 @@ class Step(NamedTuple):
     factor: Array
     low: Array
     high: Array
-
-
-class Carry(NamedTuple):
-    """A call takes the States' errors `e` to at most `gains @ e + added`, as long as they are within `limits`."""
-
-    gains: Array
-    added: Array
-    limits: Array
 
 
 @dataclass(frozen=True)

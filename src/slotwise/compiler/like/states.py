@@ -18,17 +18,15 @@ from slotwise.base.arrays import Array
 from slotwise.compiler.analysis.intervals import Interval, result_intervals
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
+from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.states import STATES, group_carried
-from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.compiler.like.contract import Contract, refuse_difference, refuse_room
-from slotwise.compiler.like.history import Carry, History, Step, find_steps, list_exact_specs
-from slotwise.compiler.parameters.ckks_noise import error_bounds
-from slotwise.compiler.parameters.ckks_scenarios import ProvenScenario
-from slotwise.compiler.parameters.ckks_trace import CircuitTrace
+from slotwise.compiler.like.history import History, Step, find_steps, list_exact_specs
 from slotwise.compiler.parameters.integer_noise import noise_budget
-from slotwise.compiler.state.reach import bound_states
+from slotwise.compiler.state.drift import Carry, ErrorModel
+from slotwise.compiler.state.reach import bound_states, repeat_update
 from slotwise.compiler.state.updates import isolate_updates
 from slotwise.errors import InputError
 from slotwise.fhe.capabilities import Capabilities
@@ -50,7 +48,7 @@ _SUMS = (
 )
 
 
-def carry_ranges(function: FuncOp, contract: Contract, tolerance: float) -> History:
+def carry_ranges(source: Source, function: FuncOp, contract: Contract, tolerance: float) -> History:
     """Returns the history with the function's own steps, or refuses it. It rewrites the function's updates.
 
     Either it keeps each State's factor, and the old range holds the longer of the old and new steps at every call. Or
@@ -64,13 +62,14 @@ def carry_ranges(function: FuncOp, contract: Contract, tolerance: float) -> Hist
         )
     specs = list_exact_specs(function, old.specs, tolerance)
     owns, steps = find_steps(function, old.specs, tolerance), list[Step]()
-    bound_states(function, specs, isolate_updates(function), 1, tolerance)  # the last result must fit its dtype
+    bound_states(function, specs, source.result_dtypes, isolate_updates(function), 1, tolerance)  # nothing may wrap
     results = result_intervals(function, specs)
     for (number, state), before, own, result in zip(old.states.items(), history.steps, owns, results, strict=False):
         reach, first = Interval.of(specs[number]), Interval(*state.accepted_range())
         either = Step(own.factor, np.minimum(own.low, before.low), np.maximum(own.high, before.high))
         is_alike = (own.factor == before.factor).all()
-        reached = _take_steps(first, either, old.calls - 1) if is_alike else result
+        rest = Interval(either.low, either.high)
+        reached = repeat_update(first, own.factor, rest, old.calls - 1) if is_alike else result
         strays = _find_strays(reached, reach, state)
         if not strays.any() or not _find_strays(result, reach, state).any():
             steps.append(either if is_alike and not strays.any() else Step(np.zeros(()), *reach))
@@ -85,14 +84,6 @@ def carry_ranges(function: FuncOp, contract: Contract, tolerance: float) -> Hist
     return replace(history, steps=tuple(steps))
 
 
-def _take_steps(first: Interval, step: Step, count: int) -> Interval:
-    """Bounds the State after that many steps. Each of its ends only ever moves one way."""
-    factor = step.factor
-    with np.errstate(all="ignore"):
-        total = np.where(factor == 1, count, np.nan_to_num(np.expm1(count * np.log(factor)) / (factor - 1)))
-        return Interval(*(factor**count * end + total * rest for end, rest in zip(first, step[1:], strict=True)))
-
-
 def _find_strays(reached: Interval, reach: Interval, spec: Spec) -> Array:
     slack = _ROUNDING * max(map(abs, reach.bounds())) * (spec.dtype.kind == "f")
     return np.broadcast_to(~((reach.low - slack <= reached.low) & (reached.high <= reach.high + slack)), spec.shape)
@@ -104,7 +95,7 @@ def carry_errors(
     """Returns a CKKS program with its errors after any mix of calls. `witnesses` has the noise that those may have."""
     old, calls = contract.old, contract.signature.calls
     assert old and old.history and compiled.history
-    own = _ErrorRun(compiled, specs, library)
+    own = _model_errors(compiled, specs, library)
     allowed = np.array(
         [
             *(each.tolerance - step / 2 for each, step in zip(compiled.errors, contract.signature.steps, strict=True)),
@@ -113,39 +104,24 @@ def carry_errors(
     )
     if not (before := old.history.carry):
         limits = np.array([_PROBE * (each.noise + each.polynomials) for each in old.errors[: own.count]])
-        before = _ErrorRun(old, specs, library).measure(np.minimum(limits, allowed[: own.count]))
-    carry = Carry(*map(np.maximum, before, own.measure(before.limits)))
-    recurrence = np.block([[carry.gains, carry.added[:, None]], [np.zeros(own.count), 1]])
+        before = _measure_carry(_model_errors(old, specs, library), np.minimum(limits, allowed[: own.count]))
+    carry = Carry(*map(np.maximum, before, _measure_carry(own, before.limits)))
     with np.errstate(all="ignore"):
-        carried = np.linalg.matrix_power(recurrence, calls - 1)[:-1, -1]
-        last = own.run(np.nan_to_num(carried, nan=np.inf), allowed)
+        carried = carry.repeat(calls - 1)
+        last = own.run(carried, allowed)
     if not ((carried <= carry.limits).all() and (last <= allowed).all()):
         return _refuse_drift()
     errors = (each._replace(noise=error - each.polynomials) for each, error in zip(compiled.errors, last, strict=False))
     return replace(compiled, errors=tuple(errors), history=replace(compiled.history, carry=carry))
 
 
-class _ErrorRun:
-    """Runs the noise model of a finished CKKS circuit, with an error on each State. Every slot of a State counts."""
+def _model_errors(compiled: Compiled, specs: Sequence[Spec], library: Capabilities) -> ErrorModel:
+    polynomials = np.array([each.polynomials for each in compiled.errors])
+    return ErrorModel(compiled.circuit.function, specs, library, polynomials)
 
-    def __init__(self, compiled: Compiled, specs: Sequence[Spec], library: Capabilities) -> None:
-        function, self._parameters, self._library = compiled.circuit.function, compiled.circuit.parameters, library
-        self._trace = trace = CircuitTrace(function, ProvenScenario(function, Tables(function), specs))
-        self._states, every = group_carried(function), np.arange(trace.slots)
-        self.count, polynomials = len(self._states), [each.polynomials for each in compiled.errors]
-        trace.result_slots[: self.count] = ([(result, every) for _, result in each] for each in self._states)
-        self._polynomials = np.pad(polynomials, (0, len(trace.result_slots) - len(polynomials)))
 
-    def run(self, errors: Array, tolerances: Array | float = 0) -> Array:
-        carried = {value: error for each, error in zip(self._states, errors, strict=True) for value, _ in each}
-        bounds = error_bounds(self._trace, self._parameters, self._library, tolerances=tolerances, carried=carried)
-        return np.asarray(bounds + self._polynomials)
-
-    def measure(self, limits: Array) -> Carry:
-        """An error is convex in those that cause it, so its chords bound it."""
-        added, probes = self.run(np.zeros(self.count))[: self.count], np.diag(self.count * limits)
-        gains = [(self.run(probe)[: self.count] - added) / probe.sum() for probe in probes]
-        return Carry(np.maximum(np.transpose(gains), 0), added, limits)
+def _measure_carry(model: ErrorModel, limits: Array) -> Carry:
+    return model.measure(model.run(np.zeros(model.count))[: model.count], limits)
 
 
 def carry_noise(compiled: Compiled, contract: Contract, library: Capabilities) -> Compiled | DoesNotFit:

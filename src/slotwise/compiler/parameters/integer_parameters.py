@@ -65,9 +65,9 @@ def choose_integer_parameters(
         _, function, parameters = best
         apply_parameters(function, parameters, true_states(function, parameters, lambda value: state_of(value).scale))
         return Parameterized(function)
+    chain = f"{products} products in a row" if keeps_levels(packed) else "the products of all its calls"
     refusal = CapacityError(
-        f"the program is too deep: {products} products in a row, on results of {t.bit_length()} bits, "
-        "do not fit the largest ring",
+        f"the program is too deep: {chain}, on results of {t.bit_length()} bits, do not fit the largest ring",
         "Use fewer products in a row or tighter bounds.",
     )
     return DoesNotFit(Reason.MODULUS, refusal)

@@ -47,7 +47,7 @@ def compile_states(
         declared = [_with_calls(spec, calls) for spec in source.specs]
         mark_kept_arguments(replace(source, specs=tuple(declared)), function)
         try:
-            reach = bound_states(function, specs, updates, calls, tolerance)
+            reach = bound_states(function, specs, source.result_dtypes, updates, calls, tolerance)
             shares = _guess_shares(updates, len(source.result_dtypes), calls)
             with np.errstate(over="ignore"):  # too many calls may give any range at all
                 outcome = compile_once(replace(plain, specs=tuple(reach)), shares)

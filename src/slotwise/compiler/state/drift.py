@@ -34,6 +34,44 @@ class Drift(NamedTuple):
     last: Array  # at any call
 
 
+class Carry(NamedTuple):
+    """A call takes the States' errors `e` to at most `gains @ e + added`, as long as they are within `limits`."""
+
+    gains: Array
+    added: Array
+    limits: Array
+
+    def repeat(self, calls: int) -> Array:
+        """Returns the errors after so many calls from none. They hold if they are within the limits."""
+        step = np.block([[self.gains, self.added[:, None]], [np.zeros(len(self.added)), 1]])
+        return np.asarray(np.nan_to_num(np.linalg.matrix_power(step, calls)[:-1, -1], nan=np.inf, posinf=np.inf))
+
+
+class ErrorModel:
+    """The noise model of a finished circuit with `count` States. `polynomials` has what those add to each result."""
+
+    def __init__(self, function: FuncOp, specs: Sequence[Spec], library: Capabilities, polynomials: Array) -> None:
+        self._trace = trace = CircuitTrace(function, ProvenScenario(function, Tables(function), specs))
+        self._parameters, self._library, self._states = parameters_of(function), library, group_carried(function)
+        self.count, every = len(self._states), np.arange(trace.slots)
+        trace.result_slots[: self.count] = ([(result, every) for _, result in each] for each in self._states)
+        self._polynomials = np.pad(polynomials, (0, len(trace.result_slots) - len(polynomials)))
+
+    def run(self, errors: Array, tolerances: Array | float = 0) -> Array:
+        """Returns the error of each result and witness of one call, given that of each State."""
+        carried = {argument: error for each, error in zip(self._states, errors, strict=True) for argument, _ in each}
+        noise = error_bounds(self._trace, self._parameters, self._library, tolerances=tolerances, carried=carried)
+        return np.asarray(np.nan_to_num(noise, nan=np.inf) + self._polynomials)
+
+    def measure(self, added: Array, limits: Array) -> Carry:
+        """Finds the gains, given the errors that a first call leaves on the States.
+
+        An error is convex in those that cause it. So the chords up to `count` times the limits bound it, added up.
+        """
+        gains = [(self.run(probe)[: self.count] - added) / probe.sum() for probe in np.diag(self.count * limits)]
+        return Carry(np.maximum(np.transpose(gains), 0), added, limits)
+
+
 def bound_drift(
     function: FuncOp, specs: Sequence[Spec], library: Capabilities, polynomials: Array, allowed: Array
 ) -> Drift:
@@ -41,37 +79,14 @@ def bound_drift(
 
     A bound that passes what is `allowed` says only about how far off the circuit is.
     """
-    trace, states = CircuitTrace(function, ProvenScenario(function, Tables(function), specs)), group_carried(function)
-    count, calls = len(states), count_calls(function)
-    trace.result_slots[:count] = ([(result, np.arange(trace.slots)) for _, result in each] for each in states)
-
-    def run(errors: Array, tolerances: Array | float = 0) -> Array:
-        carried = {argument: error for each, error in zip(states, errors, strict=True) for argument, _ in each}
-        noise = error_bounds(trace, parameters_of(function), library, tolerances=tolerances, carried=carried)
-        return np.asarray(np.nan_to_num(noise, nan=np.inf) + polynomials)
-
-    first = run(np.zeros(count))
-    added = first[:count]
-
-    def accumulate(most: Array) -> Array:
-        """Returns the States' errors before the last call, which hold if they are within `most`.
-
-        An error is convex in those that cause it. So the chords up to `count` times `most` bound it, added up.
-        """
-        gains = np.transpose([(run(probe)[:count] - added) / probe.sum() for probe in np.diag(count * most)])
-        return _iterate_errors(np.maximum(gains, 0), added, calls - 1)
+    model, calls = ErrorModel(function, specs, library, polynomials), count_calls(function)
+    count = model.count
+    first = model.run(np.zeros(count))
 
     # Errors that meet errors make the chords steeper, so the probes are kept near the errors themselves.
     with np.errstate(all="ignore"):
-        errors = accumulate(
-            probe := np.clip(_FIRST_PROBE * calls * added, _LEAST_PROBE * allowed[:count], allowed[:count])
-        )
+        probe = np.clip(_FIRST_PROBE * calls * first[:count], _LEAST_PROBE * allowed[:count], allowed[:count])
+        errors = model.measure(first[:count], probe).repeat(calls - 1)
         if (errors > probe).any() and (errors <= allowed[:count]).all():
-            errors = accumulate(allowed[:count])
-        return Drift(first, np.maximum(run(errors, allowed), np.pad(errors, (0, len(first) - count))))
-
-
-def _iterate_errors(gains: Array, added: Array, count: int) -> Array:
-    """Returns `errors = gains @ errors + added` after so many steps from zero."""
-    step = np.block([[gains, added[:, None]], [np.zeros(len(added)), 1]])
-    return np.asarray(np.nan_to_num(np.linalg.matrix_power(step, count)[:-1, -1], nan=np.inf, posinf=np.inf))
+            errors = model.measure(first[:count], allowed[:count]).repeat(calls - 1)
+        return Drift(first, np.maximum(model.run(errors, allowed), np.pad(errors, (0, len(first) - count))))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -29,17 +30,29 @@ _ROUNDING = 2.0**-40  # relative, of the series
 
 
 def bound_states(
-    function: FuncOp, specs: Sequence[Spec], updates: Sequence[Update], calls: int, tolerance: float
+    function: FuncOp,
+    specs: Sequence[Spec],
+    dtypes: Sequence[np.dtype[Any]],
+    updates: Sequence[Update],
+    calls: int,
+    tolerance: float,
 ) -> list[Spec]:
     """Returns the specs, with each State's bounds those of all the values that one of so many calls may be given.
 
-    It raises `CapacityError` if the last call's result has no bound that the State's dtype holds.
+    It raises `CapacityError` unless each new value fits the State's dtype, and the one that `dtypes` gives its result.
+    Only a client wraps a result, so a State would go on from a value that NumPy never has.
     """
     prover = _Prover(function, specs, updates)
     with np.errstate(all="ignore"):
         reach = prover.sum_series(calls - 1) if calls > _FEW_CALLS else None
         reach = reach or prover.follow_calls(calls - 1)
-        prover.make_specs(specs, prover.call(reach))
+        prover.make_specs(specs, last := prover.call(reach))
+        for at, (interval, dtype) in enumerate(zip(last, dtypes, strict=False)):
+            if (end := _find_excess(interval, dtype)) is not None:
+                raise CapacityError(
+                    f"out{at} may reach {end:.3g}, too much for a State's new value that is computed in {dtype}",
+                    "Convert the arguments to the State's dtype first, with astype.",
+                )
         return prover.make_specs(specs, reach, tolerance)  # by which a float State may itself be off
 
 
@@ -76,7 +89,8 @@ class _Prover:
         """Returns the ranges, unless no guess is confirmed."""
         reach = self._first
         for guess in range(_GUESSES):
-            if not all(map(self._fits, self._numbers, reach)):
+            dtypes = (self._accepted[number].dtype for number in self._numbers)
+            if any(end is not None for end in map(_find_excess, reach, dtypes)):
                 return None
             intervals = all_intervals(self._function, self.make_specs(self._accepted, reach))
             pairs = zip(self._first, self._updates, strict=True)
@@ -98,29 +112,34 @@ class _Prover:
                     f"no bound can be proven for the State arg{number}: a divisor may be zero, or a function undefined",
                     "Give the arguments bounds that keep clear of that, or clip the update.",
                 )
-            if not self._fits(number, interval):
+            if (end := _find_excess(interval, spec.dtype)) is not None:
                 raise CapacityError(
-                    f"arg{number} may reach {max(low, high, key=abs):.3g}, too much for a State of {spec.dtype}",
+                    f"arg{number} may reach {end:.3g}, too much for a State of {spec.dtype}",
                     "Give it a wider dtype, or give the arguments tighter bounds.",
                 )
             ends = interval if interval.low.size <= _MOST_ENDS else Interval(np.asarray(low), np.asarray(high))
             specs[number] = type(spec)(spec.shape, spec.dtype, _widen(ends, margin * (spec.dtype.kind == "f")))
         return specs
 
-    def _fits(self, number: int, interval: Interval) -> bool:
-        (low, high), dtype = interval.bounds(), self._accepted[number].dtype
-        most = min(float(np.finfo(dtype).max), _LARGEST_FLOAT) if dtype.kind == "f" else 0
-        least, most = (-most, most) if dtype.kind == "f" else integer_range(dtype)
-        return least - 1 < low <= high < most + 1
+
+def repeat_update(first: Interval, factor: Array, rest: Interval, count: int) -> Interval:
+    """Bounds a value after exactly so many updates `factor * value + rest`. No factor is negative."""
+    with np.errstate(all="ignore"):
+        total = np.where(factor == 1, count, np.expm1(count * np.log(factor)) / (factor - 1)) if count else 0
+        kept = (np.nan_to_num(factor**count * end, posinf=np.inf, neginf=-np.inf) for end in first)
+        return Interval(*(end + total * step for end, step in zip(kept, rest, strict=True)))
+
+
+def _find_excess(interval: Interval, dtype: np.dtype[Any]) -> float | None:
+    """Returns an end of the interval that the dtype does not hold, if there is one."""
+    most = min(float(np.finfo(dtype).max), _LARGEST_FLOAT) if dtype.kind == "f" else 0
+    least, most = (-most, most) if dtype.kind == "f" else integer_range(dtype)
+    return next((end for end in reversed(interval.bounds()) if not least - 1 < end < most + 1), None)
 
 
 def _sum_series(first: Interval, factor: Array, rest: Interval, count: int) -> Interval:
     """Bounds a value after up to so many updates. Each of its ends only ever moves one way."""
-    power = factor**count
-    total = np.where(factor == 1, count, -np.expm1(count * np.log(factor)) / (1 - factor))
-    low, high = (
-        np.nan_to_num(power * a, posinf=np.inf, neginf=-np.inf) + total * b for a, b in zip(first, rest, strict=True)
-    )
+    low, high = repeat_update(first, factor, rest, count)
     return _join(first, Interval(low - np.abs(low) * _ROUNDING, high + np.abs(high) * _ROUNDING))
 
 

@@ -12,8 +12,9 @@ from slotwise.base.records import Blobs, deserialize, digest, serialize
 from slotwise.compiler.agreement.labels import Agreement
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Asked, Compiled, ErrorBound, Published
-from slotwise.compiler.like.history import Carry, History, Step
+from slotwise.compiler.like.history import History, Step
 from slotwise.compiler.like.keys import KeyedCircuit
+from slotwise.compiler.state.drift import Carry
 from slotwise.compiler.stored import checks
 from slotwise.compiler.stored.functions import StoredFunction, restore_function, store_function
 from slotwise.executable import ClientSpec
