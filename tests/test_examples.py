@@ -124,6 +124,7 @@ def test_a_client_with_only_the_bundle_refuses_few_held_out_rows(name, monkeypat
     [
         *("overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time", "checks"),
         *("random_programs", "kernels", "bootstrap", "orion", "ranking", "concrete", "mnist_mlp"),
+        *("stored", "retraining"),
     ],
 )
 def test_a_benchmark_is_found_and_imports(name):
