@@ -12,12 +12,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from slotwise.base.arrays import Array, peak
-from slotwise.base.limits import ELEMENTS, TERMS
 from slotwise.compiler.frontends.endings import Ending
 from slotwise.compiler.frontends.hints import Tensor, assume_range
 from slotwise.compiler.frontends.models.features import TracedTable
 from slotwise.compiler.frontends.models.heads import Head
-from slotwise.compiler.frontends.trees import circuit as circuits
 from slotwise.compiler.frontends.trees.circuit import TreeCircuit
 from slotwise.compiler.frontends.trees.leaf_sums import Digits, LeafSums
 from slotwise.compiler.like.contract import refuse_difference
@@ -48,16 +46,10 @@ class _RegroupedCircuit(TreeCircuit):
     counts: list[int] = field(default_factory=list)
 
     def add_up(self, values: Array) -> Tensor:
-        depth = max(len(leaf.path) for tree in self.trees for leaf in tree)
-        is_sparse = np.count_nonzero(values) <= circuits._MOST_PRODUCTS * len(values)
-        kind = circuits._Products if depth <= circuits._MOST_FACTORS and is_sparse else circuits._Counts
+        groupings = self.list_groupings(values)
         if not self.counts:
-            size = max((each.values.dtype.itemsize for each in self.sources), default=0)
-            powers = range(1 + (len(values) // circuits._FEWEST_LEAVES).bit_length())
-            options = (kind(self, values, 1 << power, depth) for power in powers)
-            possible = (each for each in options if each.count_weights() <= min(ELEMENTS, TERMS // self.rows))
-            self.counts.extend(len(each.groups) for each in sorted(possible, key=lambda o: o.estimate(self.rows, size)))
-        return kind(self, values, self.counts[0], depth).add_up() if self.counts else super().add_up(values)
+            self.counts.extend(len(each.groups) for each in groupings)
+        return min(groupings, key=lambda each: abs(len(each.groups) - self.counts[0])).add_up()
 
 
 @dataclass(frozen=True)

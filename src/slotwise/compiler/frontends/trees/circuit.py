@@ -51,6 +51,10 @@ class TreeCircuit:
 
     def add_up(self, values: Array) -> Tensor:
         """Returns the sums as `[row, score]`, given `[leaf, score]` for the leaves of all the trees in their order."""
+        return self.list_groupings(values)[0].add_up()
+
+    def list_groupings(self, values: Array) -> list[_Products | _Counts]:
+        """Returns the ways to group the leaves that are within the limits, the cheapest first."""
         depth = max(len(leaf.path) for tree in self.trees for leaf in tree)
         multiplies = depth <= _MOST_FACTORS and np.count_nonzero(values) <= _MOST_PRODUCTS * len(values)
         kind = _Products if multiplies else _Counts
@@ -59,7 +63,7 @@ class TreeCircuit:
         size = max((each.values.dtype.itemsize for each in self.sources), default=0)
         if not (possible := [each for each in options if each.count_weights() <= min(ELEMENTS, TERMS // self.rows)]):
             raise size_error()
-        return min(possible, key=lambda each: each.estimate(self.rows, size)).add_up()
+        return sorted(possible, key=lambda each: each.estimate(self.rows, size))
 
 
 class _Groups:
