@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from slotwise.base.file_locks import try_lock
 from slotwise.base.files import read_file, write_file
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.envelope import Envelope, Kind, malformed, open_envelope
@@ -54,25 +55,13 @@ def _read_ledger(envelope: Envelope) -> MemoryLedger:
 
 @contextmanager
 def _locking(path: Path) -> Iterator[None]:
-    """Locks an empty file beside this one, which is itself replaced. SQLite's lock is on every system."""
+    """Locks an empty file beside this one, which is itself replaced."""
     target = Path(os.path.realpath(path))
     try:
         with closing(sqlite3.connect(target.with_name(f".{target.name}.lock"), timeout=0.2)) as lock:
-            while not _try_lock(lock):
+            while not try_lock(lock):  # each wait is short, so that Ctrl-C can end a longer one
                 pass
             yield
     except sqlite3.Error as error:
         way_out = f"Make its folder writable, and delete any .{target.name}.lock there."
         raise InputError(f"cannot lock this file: {error}", way_out, Location(str(path))) from None
-
-
-def _try_lock(lock: sqlite3.Connection) -> bool:
-    """Waits only for a moment, so that Ctrl-C can end a longer wait."""
-    try:
-        lock.execute("PRAGMA journal_mode = OFF")
-        lock.execute("BEGIN EXCLUSIVE")
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise
-        return False
-    return True

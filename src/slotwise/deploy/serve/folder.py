@@ -17,6 +17,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from slotwise.base.file_locks import try_lock
 from slotwise.base.files import read_file, sync_folder, write_file, writing
 from slotwise.base.formatting import format_bytes
 from slotwise.deploy.format.accounts import Account, open_account
@@ -211,15 +212,12 @@ class Draft:
 
 
 def _lock(path: Path) -> sqlite3.Connection:
-    """Returns what holds the lock, until it is closed or the process dies. SQLite's lock is on every system."""
+    """Returns what holds the lock, until it is closed or the process dies."""
     path.touch(0o600)
     try:
-        lock = sqlite3.connect(path, timeout=_LOCK_TIMEOUT)
-        lock.execute("PRAGMA journal_mode = OFF")
-        lock.execute("BEGIN EXCLUSIVE")
+        if not try_lock(lock := sqlite3.connect(path, timeout=_LOCK_TIMEOUT)):
+            raise InputError("another server is using this folder", "Stop that one, or give another --data.")
     except sqlite3.Error as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-            raise InputError("another server is using this folder", "Stop that one, or give another --data.") from None
         raise InputError(f"cannot lock this folder: {error}", f"If no server is using it, delete {path}.") from None
     return lock
 
