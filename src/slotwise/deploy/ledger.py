@@ -1,7 +1,7 @@
 """The rules by which calls change a client's States: each call counts once, and one that fails changes nothing.
 
-They hold for any `Ledger`, in memory or on disk. Its owner must let only one thread at a time into these functions for
-one client:
+A call runs on any `Ledger`, in memory or on disk. A store changes one in memory, which a data folder then commits with
+the Stored arguments. A ledger's owner must let only one thread at a time into these functions for one client:
 
     store_states(reader, key, ledger, update.states)
     result = run_counted(reader, key, ledger, call, lambda call: lane.run(number, keys, call, stored))
@@ -41,9 +41,6 @@ class Ledger(Protocol):
     def commit(self, state: bytes, identity: bytes, result: bytes) -> None:
         """Replaces the state and counts the call. It need keep only the last `KEPT_RESULTS` results."""
 
-    def replace(self, state: bytes, is_whole: bool) -> None:
-        """Replaces the state with a stored one. If every State is new it `is_whole`, and calls may be forgotten."""
-
 
 class MemoryLedger:
     """A `Ledger` that forgets the calls when the States are stored again."""
@@ -67,13 +64,14 @@ class MemoryLedger:
             self.results[self._recent.popleft()] = b""
 
     def replace(self, state: bytes, is_whole: bool) -> None:
+        """Replaces the state with a stored one, which `is_whole` if every State is new."""
         if is_whole:
             self.state, self.results, self._recent = state, {}, deque()
         else:
             self.state = state
 
 
-def store_states(reader: CallReader, key: bytes, ledger: Ledger, values: Mapping[int, StateValue]) -> None:
+def store_states(reader: CallReader, key: bytes, ledger: MemoryLedger, values: Mapping[int, StateValue]) -> None:
     """Replaces some States. The others keep their values and counts, and calls are refused while those differ."""
     if values:
         is_whole = len(values) == len(reader.bundle.signature.states)

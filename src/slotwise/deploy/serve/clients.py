@@ -220,9 +220,6 @@ class _FolderLedger:
             results = [*account.files.results.items(), (identity.hex(), draft.name)][-KEPT_RESULTS:]
             self.folder.commit(self.client, account.with_files(results=dict(results)), [draft])
 
-    def replace(self, state: bytes, is_whole: bool) -> None:
-        self.folder.commit(self.client, replace(self.account, state=state))
-
 
 def _load_ledger(account: Account) -> MemoryLedger:
     """Returns a ledger with the account's state, whose changes are the caller's to commit."""
