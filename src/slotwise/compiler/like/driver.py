@@ -40,13 +40,13 @@ from slotwise.compiler.like.programs import PinnedIntegerProgram, PinnedRealProg
 from slotwise.compiler.like.sources import adopt_interface, narrow_specs
 from slotwise.compiler.like.states import carry_ranges
 from slotwise.compiler.search import Candidate
+from slotwise.compiler.state.calls import with_calls
 from slotwise.compiler.state.unseen_faults import find_unseen_fault
 from slotwise.errors import InputError
 from slotwise.fhe.codes import Form
 from slotwise.fhe.parameters import Ring
 from slotwise.fhe.target import Target
 from slotwise.signature import Batch, Signature
-from slotwise.specs import State
 
 _MOST_FINALISTS = 5
 _SLOWER = 1.25  # than the old program, for another way to be worth a try
@@ -71,10 +71,7 @@ def _compile_source(
         pipeline.normalize(source, options.recorder)
         _require_same_shapes(function, contract)
         calls = contract.signature.calls  # the fewest that any State asks for
-        specs = (
-            State(s.shape, s.dtype, s.bounds, calls) if isinstance(s, State) and s.bounds else s for s in source.specs
-        )
-        plain = mark_kept_arguments(replace(source, specs=tuple(specs)), function)
+        plain = mark_kept_arguments(with_calls(source, calls), function)
         history = carry_ranges(source, function, contract, options.tolerance) if calls else None
         outcome = _LikeCompiler(plain, function, [] if calls else samples, options, contract, history).run()
     if calls and isinstance(outcome, Compiled) and (fault := find_unseen_fault(outcome)):

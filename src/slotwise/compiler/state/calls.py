@@ -22,7 +22,7 @@ from slotwise.compiler.state.reach import bound_states
 from slotwise.compiler.state.unseen_faults import find_unseen_fault
 from slotwise.compiler.state.updates import Update, isolate_updates
 from slotwise.errors import CapacityError, Error, InputError, SourceError
-from slotwise.specs import Spec, State
+from slotwise.specs import State
 
 # Takes a source with plain specs, and a first guess at the share of each result's tolerance that one call may use.
 CompileOnce = Callable[[Source, tuple[float, ...]], Compiled | Failure]
@@ -44,8 +44,7 @@ def compile_states(
     specs, updates = infer_bounds(apply_domains(function, plain.specs), samples), isolate_updates(function)
 
     def attempt(calls: int) -> Compiled | Failure:
-        declared = [_with_calls(spec, calls) for spec in source.specs]
-        mark_kept_arguments(replace(source, specs=tuple(declared)), function)
+        mark_kept_arguments(with_calls(source, calls), function)
         try:
             reach = bound_states(function, specs, source.result_dtypes, updates, calls, tolerance)
             shares = _guess_shares(updates, len(source.result_dtypes), calls)
@@ -74,6 +73,12 @@ def compile_states(
     )
 
 
+def with_calls(source: Source, calls: int) -> Source:
+    """Returns the source with each State declared for so many calls."""
+    specs = (State(s.shape, s.dtype, s.bounds, calls) if isinstance(s, State) and s.bounds else s for s in source.specs)
+    return replace(source, specs=tuple(specs))
+
+
 def _fail(refusal: Error) -> Failure:
     return Failure(refusal, lambda: refusal)
 
@@ -96,10 +101,6 @@ def _require_results(source: Source, function: FuncOp) -> None:
                 f"shape {spec.shape}",
                 way_out,
             )
-
-
-def _with_calls(spec: Spec, calls: int) -> Spec:
-    return State(spec.shape, spec.dtype, spec.bounds, calls) if isinstance(spec, State) and spec.bounds else spec
 
 
 def _guess_shares(updates: Sequence[Update], results: int, calls: int) -> tuple[float, ...]:
