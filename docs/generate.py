@@ -25,9 +25,11 @@ HEAD = """# Passes
 
 <!-- Written by docs/generate.py. Edit a pass's docstring, or its example in tests/compiler/passes. -->
 
-[`slotwise opt`](cli.md#slotwise-opt) runs these, and [Architecture](architecture.md) says how they fit together. Each
-example is a test. Here `vec` stands for a vector of slots, `ct2` and `pt2` for a ciphertext and plaintexts at level 2,
-and `...` for what is cut.
+These are the compiler's passes, in the order of the pipeline. [`slotwise opt`](../reference/cli.md#slotwise-opt) runs
+any of them on an MLIR file, and [Architecture](architecture.md) says how they fit together.
+
+Each example is also a test. Its types are abbreviated: `vec` is a vector of slots, `ct2` a ciphertext at level 2, and
+`pt2` a table of plaintexts at level 2. `...` marks where text is cut.
 """
 
 ROWS, COLUMNS = np.indices((4, 4))
@@ -81,7 +83,7 @@ def format_section(name: str, kind: type[ModulePass]) -> str:
     table = options and f"| Option | Default | Notes |\n|---|---|---|\n{options}\n"
     file, used, before, after = find_example(name)
     return (
-        f"## `{name}`\n\n{about}\n\n{table}From [`{file}`](../tests/compiler/passes/{file}):\n\n"
+        f"## `{name}`\n\n{about}\n\n{table}From [`{file}`](../../tests/compiler/passes/{file}):\n\n"
         f"{format_excerpt(before)}\n\nAfter `{used.spec()}`:\n\n{format_excerpt(after)}\n"
     )
 
@@ -89,7 +91,8 @@ def format_section(name: str, kind: type[ModulePass]) -> str:
 def render_files() -> dict[Path, str]:
     """Returns the text of each file that this script writes."""
     pictures = {DOCS / "pictures" / f"{name}.svg": str(draw_grid(packing)) for name, packing in PICTURES.items()}
-    return {DOCS / "passes.md": "\n".join([HEAD, *map(format_section, PASSES, PASSES.values())]), **pictures}
+    passes = "\n".join([HEAD, *map(format_section, PASSES, PASSES.values())])
+    return {DOCS / "internals" / "passes.md": passes, **pictures}
 
 
 if __name__ == "__main__":
