@@ -1,10 +1,19 @@
-"""Runs each page's examples in order, in an empty folder.
+"""Runs each page's examples in order, in an empty folder, and compares what they print with what the page shows.
 
-A `python` block is run, unless it has a title, which names a file to write. A `text` block after it is what it prints.
-A `console` block has commands after `$`, and what they print. Numbers may differ, and `...` stands for any text.
+- A `python` block is run. The `text` block right after it is what it prints, and without one it must print nothing.
+- A block with `title="NAME"` is written to the file NAME, and is not run.
+- A `console` block has commands after `$`, each followed by what it prints. A `slotwise` command that ends in the
+  comment `# refused` must fail, and is followed by its message.
+- No other block is run: `sh`, `py`, `js`, `html` and so on.
+
+Every figure must be printed exactly as it is shown. Only white space may differ, and `...` stands for any text.
+Sizes, counts, bounds on errors and predicted times are the same on every machine, since predictions come from the
+shipped table of costs. A decrypted float holds random noise, so an example rounds it to digits that the noise does not
+reach, or the page cuts it short, as in `0.78...`. A measured time is shown as `...`.
 """
 
 import doctest
+import os
 import re
 import subprocess
 import sys
@@ -14,35 +23,70 @@ import generate
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r'```(python|console)(?: title="(.*?)")?\n(.*?)```(?:\n\n```text\n(.*?)```)?', re.DOTALL)
+PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BLOCK = re.compile(r'^```(\w*)(?: title="([^"]*)")?\n(.*?)^```$(?:\n\n```text\n(.*?)^```$)?', re.DOTALL | re.MULTILINE)
+COMMAND = re.compile(r"^\$ (.*?)(?: +# (.*))?\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+
+
+def name_page(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def find_examples(text):
+    """Returns the kind, title, code and shown output of each block that is run or written to a file."""
+    return [block for block in BLOCK.findall(text) if block[0] in ("python", "console") or block[1]]
 
 
 def assert_shown(printed, shown):
-    def masked(text):
-        return re.sub(r"\d[\d,]*(\.\d+)?(e[-+]\d+)?", "0", text)
-
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    assert doctest.OutputChecker().check_output(masked(shown), masked(printed), flags), printed
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE | doctest.DONT_ACCEPT_TRUE_FOR_1
+    matches = doctest.OutputChecker().check_output(shown, printed, flags)
+    assert matches, f"The page shows:\n{shown}\nThe example prints:\n{printed}"
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
-)
-def test_the_examples_hold(page, slotwise, tmp_path, capsys):
-    sys.path.insert(0, str(tmp_path))
-    scope = {"__name__": __name__}
-    for kind, title, code, shown in BLOCK.findall(page.read_text("utf-8")):
-        if title:
-            Path(title).write_text(code)
-        elif kind == "python":
-            exec(compile(code, f"<{page.name}>", "exec"), scope)
-            assert_shown(capsys.readouterr().out.replace(f"{tmp_path}/", ""), shown)
-        for command, said in re.findall(r"^\$ (.*?)(?: +#.*)?\n((?:[^$\n].*\n)*)", code * (kind == "console"), re.M):
-            if command.startswith("slotwise "):
-                assert_shown(slotwise(command.removeprefix("slotwise ")), said)
+@pytest.fixture
+def run_page(slotwise, tmp_path, capsys, monkeypatch):
+    """Runs the examples of a page's text."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+    def run_command(command, comment):
+        if command.startswith("slotwise "):
+            return slotwise(command.removeprefix("slotwise "), fails=comment == "refused")
+        return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def run(text, name="page"):
+        scope = {"__name__": __name__}
+        for kind, title, code, shown in find_examples(text):
+            if title:
+                Path(title).write_text(code, "utf-8")
+            elif kind == "python":
+                exec(compile(code, f"<{name}>", "exec"), scope)
+                assert_shown(capsys.readouterr().out.replace(f"{tmp_path}/", ""), shown)
             else:
-                subprocess.run(command, shell=True, check=True)
+                for command, comment, said in COMMAND.findall(code):
+                    assert_shown(run_command(command, comment).replace(f"{tmp_path}/", ""), said)
+
+    yield run
+    for file in tmp_path.glob("*.py"):  # another page may have a module of the same name
+        sys.modules.pop(file.stem, None)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if find_examples(page.read_text("utf-8"))], ids=name_page)
+def test_the_examples_hold(page, run_page):
+    run_page(page.read_text("utf-8"), page.name)
+
+
+PRINTS_A_FIGURE = '```python\nprint("keys: 4.94 MB")\n```\n\n```text\n{}\n```\n'
+ECHOES_A_FIGURE = '```console\n$ echo "keys: 4.94 MB"\n{}\n```\n'
+
+
+@pytest.mark.parametrize("page", [PRINTS_A_FIGURE, ECHOES_A_FIGURE], ids=["python", "console"])
+def test_a_wrong_figure_fails(page, run_page):
+    for right in ("keys: 4.94 MB", "keys:   4.9... MB", "keys: ..."):
+        run_page(page.format(right))
+    for wrong in ("keys: 4.95 MB", "keys: 4.9 MB", "keys: 14.94 MB", "keys: 4.8... MB", "... 94 MB", ""):
+        with pytest.raises(AssertionError, match="The page shows"):
+            run_page(page.format(wrong))
 
 
 def test_the_pass_reference_and_the_pictures_are_up_to_date():
@@ -50,12 +94,18 @@ def test_the_pass_reference_and_the_pictures_are_up_to_date():
     assert not stale, "Run docs/generate.py."
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def list_anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    titles = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_page)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+    broken = []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / file if file else page
-        assert target.exists(), file
-        if heading:
-            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        if not target.exists() or (anchor and anchor not in list_anchors(target)):
+            broken.append(f"{file}#{anchor}".rstrip("#"))
+    assert not broken
