@@ -18,7 +18,7 @@ from slotwise.compiler.export import export
 from slotwise.compiler.ir.building.folding import constant_op
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.interface import INTERFACE, Interface
-from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, PlaintextsType, State, set_parameters
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, CiphertextType, PlaintextsType, set_parameters
 from slotwise.compiler.ir.dialects.values import integer_array, shape_of
 from slotwise.compiler.parameters.alloc_to_inplace import alloc_to_inplace
 from slotwise.fhe.capabilities import Capabilities
@@ -102,13 +102,17 @@ def _build_circuit(point: Point, library: Capabilities) -> tuple[Circuit, dict[O
     """Returns a circuit with every op at the top level, and what each op measures. Its results mean nothing."""
     scheme, degree, primes, _ = point
     slots, real = degree // 2, scheme == "ckks"
-    fresh = State(primes - 1, _SCALE if real else 1.0)
+    fresh = CiphertextState(primes - 1, _SCALE if real else 1.0)
     raised, extended = fresh._replace(scale=fresh.scale**2), fresh._replace(extended=True)
     block = Block(arg_types=[CiphertextType(fresh), TensorType(i64, (_LATE_ROWS, slots))])
     labels: dict[Operation, str] = {}
 
     def emit(
-        label: str, kind: type[rlwe.InPlaceOp], operands: Sequence[SSAValue], *states: State, **properties: Attribute
+        label: str,
+        kind: type[rlwe.InPlaceOp],
+        operands: Sequence[SSAValue],
+        *states: CiphertextState,
+        **properties: Attribute,
     ) -> SSAValue:
         block.add_op(op := kind.of(operands, states, properties))
         labels[op] = label

@@ -45,8 +45,8 @@ Opcode = Literal[
 ]
 
 
-class State(NamedTuple):
-    """The type of a ciphertext, or with degree 0 of a plaintext.
+class CiphertextState(NamedTuple):
+    """The level, scale and degree of a ciphertext, which are its type. A plaintext has degree 0.
 
     It lives modulo the first `level + 1` primes, and if it is extended modulo the special primes too.
     """
@@ -55,6 +55,9 @@ class State(NamedTuple):
     scale: float
     degree: int = 1
     extended: bool = False
+
+
+State = CiphertextState  # as runtime/lattigo/backend.py imports it
 
 
 class Key(NamedTuple):
@@ -71,8 +74,8 @@ class ClientSpec:
 
     parameters: Parameters
     keys: tuple[Key, ...]
-    inputs: tuple[State, ...]
-    outputs: tuple[State, ...]
+    inputs: tuple[CiphertextState, ...]
+    outputs: tuple[CiphertextState, ...]
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,7 @@ class Ports:
 class Value:
     """A ciphertext."""
 
-    type: State
+    type: CiphertextState
     buffer: int
 
 
@@ -128,7 +131,7 @@ class Value:
 class Table:
     """Rows of plaintexts of one type. A row is one period of its slots."""
 
-    type: State
+    type: CiphertextState
     factor: bool  # whether it is for products, or else for sums
     late: bool  # whether it depends on a public argument, and so comes with each call
     rows: int

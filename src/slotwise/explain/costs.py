@@ -15,7 +15,7 @@ from slotwise.base.formatting import escape_unprintable, format_place
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.ir.dialects import rlwe
-from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, state_of
 from slotwise.compiler.ir.dialects.values import location_of, shape_of
 from slotwise.errors import Location
 from slotwise.executable import ClientSpec
@@ -133,7 +133,7 @@ class Forecast:
     def memory(self) -> Memory:
         circuit, library, parameters = self.circuit, self.backend.capabilities, self.circuit.parameters
 
-        def size(state: State) -> int:
+        def size(state: CiphertextState) -> int:
             primes = state.level + 1 + state.extended * len(parameters.special_primes)
             return 8 * parameters.ring_degree * primes * (state.degree + 1)
 
@@ -147,7 +147,7 @@ class Forecast:
         return Memory(circuit.key_memory(library), constants, ciphertexts)
 
 
-def _measure_peak(circuit: Circuit, size: Callable[[State], int]) -> int:
+def _measure_peak(circuit: Circuit, size: Callable[[CiphertextState], int]) -> int:
     """Returns the most bytes of ciphertexts that are live at once, if a kept input is read when it is first needed."""
     live = {value: size(state_of(value)) for value in circuit.sent_inputs}
     last_uses = {value: op for op in circuit.ops for value in op.sources if value not in circuit.outputs}

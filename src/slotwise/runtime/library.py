@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from slotwise.base.arrays import Array
 from slotwise.base.frames import Part
-from slotwise.executable import ClientSpec, Executable, State
+from slotwise.executable import CiphertextState, ClientSpec, Executable
 
 C = TypeVar("C")
 T = TypeVar("T")
@@ -62,10 +62,10 @@ class Client(Protocol[C, K_co]):
     def encrypt(self, vectors: Mapping[int, Array]) -> Timed[C]:
         """Encrypts some of the inputs, given by their numbers."""
 
-    def decrypt(self, ciphertexts: Sequence[C], types: Sequence[State]) -> Timed[Array]:
+    def decrypt(self, ciphertexts: Sequence[C], types: Sequence[CiphertextState]) -> Timed[Array]:
         """Returns the slots of each. Integers come back nearest to zero modulo t."""
 
-    def measure_noise_budget(self, ciphertexts: Sequence[C], types: Sequence[State]) -> float:
+    def measure_noise_budget(self, ciphertexts: Sequence[C], types: Sequence[CiphertextState]) -> float:
         """Returns the bits that the noisiest of these BGV or BFV ciphertexts has to spare."""
 
 
@@ -111,7 +111,7 @@ class WireClient(Protocol):
 
     def encrypt(self, vectors: Mapping[int, Array]) -> Timed[Part]: ...
 
-    def decrypt(self, ciphertexts: Sequence[Part], types: Sequence[State]) -> Timed[Array]: ...
+    def decrypt(self, ciphertexts: Sequence[Part], types: Sequence[CiphertextState]) -> Timed[Array]: ...
 
 
 class WireServer(Protocol):

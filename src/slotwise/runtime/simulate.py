@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from slotwise.base.arrays import Array, centre, residues
-from slotwise.executable import Executable, Instruction, State
+from slotwise.executable import CiphertextState, Executable, Instruction
 from slotwise.fhe.packing import repeat_period
 from slotwise.fhe.slot_rows import rotate_rows
 from slotwise.runtime.interpreter import Interpreter
@@ -31,10 +31,10 @@ class _ClearClient:
     def encrypt(self, vectors: Mapping[int, Array]) -> Timed[Array]:
         return Timed([*vectors.values()], 0)
 
-    def decrypt(self, ciphertexts: Sequence[Array], types: Sequence[State]) -> Timed[Array]:
+    def decrypt(self, ciphertexts: Sequence[Array], types: Sequence[CiphertextState]) -> Timed[Array]:
         return Timed([centre(each, self._t) if self._t else each for each in ciphertexts], 0)
 
-    def measure_noise_budget(self, ciphertexts: Sequence[Array], types: Sequence[State]) -> float:
+    def measure_noise_budget(self, ciphertexts: Sequence[Array], types: Sequence[CiphertextState]) -> float:
         return math.inf
 
 

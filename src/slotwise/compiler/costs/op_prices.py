@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 
 from slotwise.compiler.costs.sketch import KernelCounts, Sketch
 from slotwise.compiler.costs.tally import Moduli
-from slotwise.executable import State
+from slotwise.executable import CiphertextState
 from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, MAX_PRIME_BITS, Switching
 from slotwise.fhe.target import Target
@@ -68,7 +68,7 @@ class OpPrices:
         return self.price(Sketch.add_kernel, KernelCounts(rotations=1, outputs=1), depth).ms
 
     def _price_sketch(self, sketch: Sketch) -> float:
-        tally = sketch.to_tally(lambda step: State(self._level_at(step), 1.0), self._is_rescaled)
+        tally = sketch.to_tally(lambda step: CiphertextState(self._level_at(step), 1.0), self._is_rescaled)
         return tally.price(self.target, self.moduli)
 
     def _level_at(self, step: int) -> int:

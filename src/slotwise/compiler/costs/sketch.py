@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from slotwise.base.arrays import Array
 from slotwise.compiler.analysis.linear_map import MAX_INTEGER_WEIGHT
 from slotwise.compiler.costs.tally import Tally
-from slotwise.executable import RELINEARIZATION, State
+from slotwise.executable import RELINEARIZATION, CiphertextState
 from slotwise.fhe.approximant import Stage
 from slotwise.fhe.costs import KEY_SWITCH
 from slotwise.fhe.polynomial_evaluation import evaluate_polynomial
@@ -140,11 +140,11 @@ class Sketch:
             self.add("level", each + 1, times)
         counter.make_factor(values[-1], values[-1].depth)
 
-    def to_tally(self, state_at: Callable[[int], State], is_rescaled: Callable[[int], bool]) -> Tally:
+    def to_tally(self, state_at: Callable[[int], CiphertextState], is_rescaled: Callable[[int], bool]) -> Tally:
         """Returns the tally, given the state at each step, and whether a rescale follows the products at a depth."""
         tally, target = Tally(), self.target
 
-        def merges_folds(state: State) -> bool:
+        def merges_folds(state: CiphertextState) -> bool:
             return target.library.extends and folds_by_four(target.ring.degree, state.level)
 
         for (name, step), times in self.ops.items():

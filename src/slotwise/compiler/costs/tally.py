@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
-from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, state_of
 from slotwise.compiler.ir.dialects.values import shape_of, to_integers
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
 from slotwise.executable import RELINEARIZATION, Key
@@ -40,7 +40,7 @@ class Moduli:
     sizes: Sequence[float]  # the bits of each prime of Q
     special: float  # the bits of P
     switching: Switching
-    width: Callable[[State], int] = lambda state: 0  # of the digits, by the state of a key switch's result
+    width: Callable[[CiphertextState], int] = lambda state: 0  # of the digits, by the state of a key switch's result
     base: int = 1  # the primes of level 0
     bootstrapping: BootstrapDesign | None = None
 
@@ -72,8 +72,8 @@ class Tally:
         outputs: Iterable[SSAValue] = (),
         kept: Iterable[SSAValue] = (),
     ) -> None:
-        self.ops: dict[tuple[str, State], float] = defaultdict(float)  # by their names in the table of costs
-        self.shifts: dict[State, set[int]] = defaultdict(set)
+        self.ops: dict[tuple[str, CiphertextState], float] = defaultdict(float)  # by their names in the table of costs
+        self.shifts: dict[CiphertextState, set[int]] = defaultdict(set)
         self.bootstraps = 0.0
         for name, values in (("encrypt", inputs), ("decrypt", outputs), ("read", kept)):
             for state in map(state_of, values):
@@ -92,7 +92,7 @@ class Tally:
         sent, kept = split_inputs(function)
         return Tally(ops, sent, terminator(function.body.block).operands, kept)
 
-    def _count(self, op: rlwe.InPlaceOp, result: State) -> None:
+    def _count(self, op: rlwe.InPlaceOp, result: CiphertextState) -> None:
         ops, plain = self.ops, result._replace(extended=False)
         if isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp | rlwe.RelinearizeOp):
             terms = [(op.sources[0], RELINEARIZATION)]

@@ -20,7 +20,7 @@ from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import INTERFACE, Interface
-from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, State, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, CiphertextType, state_of
 from slotwise.compiler.like.contract import Contract, pick_failure, refuse_room
 from slotwise.compiler.like.keys import KeyChooser, KeyRing, compose_rotations
 from slotwise.compiler.parameters.lowerings import Lowering
@@ -192,7 +192,7 @@ class _Writer:
             rlwe.MulScaleOp, value, {"amount": FloatAttr(state_of(value).scale / scale, f64)}, scale=scale
         )
 
-    def make_zero(self, source: SSAValue, state: State, is_real: bool) -> SSAValue:
+    def make_zero(self, source: SSAValue, state: CiphertextState, is_real: bool) -> SSAValue:
         """Returns zero in the state. A product of zeros is how a ciphertext gets its further polynomials."""
         zero = self.append(rlwe.MulIntegerOp, self.lower(source, state.level, is_real), {"amount": IntegerAttr(0, i64)})
         product = factor = self.mul_scale(zero, 1.0) if is_real else zero

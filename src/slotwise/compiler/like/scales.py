@@ -33,7 +33,7 @@ from slotwise.compiler.like.levels import Placement
 from slotwise.compiler.parameters.ckks_bootstrapping import find_least_span
 from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, position_of
 from slotwise.compiler.parameters.retyping import is_factor, typed_values
-from slotwise.executable import ClientSpec, State
+from slotwise.executable import CiphertextState, ClientSpec
 from slotwise.fhe import noise
 from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.parameters import MAX_PRIME_BITS
@@ -49,7 +49,7 @@ _Row = tuple[tuple[int, int], ...]  # the numbers of some scales, each with its 
 class Ending(NamedTuple):
     """What one ciphertext that the circuit returns must become."""
 
-    state: State  # with the scale that it must have before its factor
+    state: CiphertextState  # with the scale that it must have before its factor
     reach: float  # its magnitude, in tolerances
 
 

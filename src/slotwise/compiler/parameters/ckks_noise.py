@@ -19,7 +19,7 @@ from xdsl.ir import Operation, SSAValue
 from slotwise.base.arrays import Array, peak, rotate_left
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
-from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, state_of
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.ir.evaluate.walk import LazyValues, walk
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace, ClearRun, PolynomialRun, split_periods
@@ -32,7 +32,7 @@ from slotwise.fhe.parameters import NARROWING, Parameters
 _ENCODER_ROOM = 2  # SEAL encodes only up to Q / 4
 _DOUBLE = 2.0**-52  # the encoders' own rounding, relative to the largest slot
 
-States = Callable[[SSAValue], State]
+States = Callable[[SSAValue], CiphertextState]
 
 
 def error_bounds(
@@ -265,7 +265,7 @@ class _NoiseRun:
             draws = draws + self.slot_noise.rounding / state.scale * self.halves * self.draw(source="secret")
         return draws + self._rounding_noise(state, self.origins[result], divides)
 
-    def _rounding_noise(self, state: State, origin: int, happens: bool = True) -> Array | float:
+    def _rounding_noise(self, state: CiphertextState, origin: int, happens: bool = True) -> Array | float:
         return self.slot_noise.rounding / state.scale * self.draw(source=("round", origin)) if happens else 0.0
 
 

@@ -19,7 +19,7 @@ from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
-from slotwise.compiler.ir.dialects.rlwe_types import State, parameters_of, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, parameters_of, state_of
 from slotwise.compiler.ir.dialects.states import group_carried, list_carried
 from slotwise.compiler.parameters.ckks_search import MARGIN, BootstrappedPlanSearch, PlanSearch, allow_growth
 from slotwise.compiler.parameters.lowerings import Lowering
@@ -101,7 +101,9 @@ def _finish_results(search: PlanSearch, factors: Sequence[float]) -> None:
     function = search.lowering.function
     end, parameters = terminator(function.body.block), parameters_of(function)
 
-    def append_op(kind: type[rlwe.InPlaceOp], value: SSAValue, state: State, **properties: FloatAttr) -> SSAValue:
+    def append_op(
+        kind: type[rlwe.InPlaceOp], value: SSAValue, state: CiphertextState, **properties: FloatAttr
+    ) -> SSAValue:
         Rewriter.insert_op(op := kind.of([value], [state], properties, end.location), InsertPoint.before(end))
         return op.results[0]
 

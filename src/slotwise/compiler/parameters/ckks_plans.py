@@ -21,7 +21,7 @@ from xdsl.ir import SSAValue
 
 from slotwise.compiler.costs.tally import Moduli
 from slotwise.compiler.ir.dialects import rlwe
-from slotwise.compiler.ir.dialects.rlwe_types import State
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState
 from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, position_at, position_of
 from slotwise.compiler.parameters.lowerings import Lowering, Outline
 from slotwise.compiler.parameters.retyping import is_factor
@@ -297,5 +297,5 @@ def choose_preferred(plans: list[Plan], target: float) -> Plan | None:
     return min(cheap, key=lambda plan: (max(plan.error, target / _COMFORT), plan.price), default=None)
 
 
-def _digit_width(widths: dict[ChainPosition, int], state: State) -> int:
+def _digit_width(widths: dict[ChainPosition, int], state: CiphertextState) -> int:
     return widths.get(position_at(state), 0)

@@ -18,7 +18,7 @@ from slotwise.compiler.checks.sizes import HEADROOM
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
-from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, state_of
 from slotwise.compiler.parameters.bootstrap_cuts import Placement
 from slotwise.compiler.parameters.ckks_bootstrapping import BootstrappingPlanner
 from slotwise.compiler.parameters.ckks_noise import States, error_bounds, modulus_usage, required_magnitudes
@@ -151,7 +151,9 @@ class PlanSearch:
         self._plan_again()
         return None
 
-    def _assign_states(self, modulus_chain: ModulusChain, parameters: Parameters, base: int) -> dict[SSAValue, State]:
+    def _assign_states(
+        self, modulus_chain: ModulusChain, parameters: Parameters, base: int
+    ) -> dict[SSAValue, CiphertextState]:
         scales = modulus_chain.exact(parameters.primes[base:])
         return true_states(self.lowering.function, parameters, lambda each: scales[position_of(each), is_factor(each)])
 

@@ -17,7 +17,7 @@ from xdsl.ir import SSAValue
 
 from slotwise.base.arrays import Array, peak, rotate_left
 from slotwise.compiler.ir.dialects import rlwe
-from slotwise.compiler.ir.dialects.rlwe_types import State, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, state_of
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace, ClearRun, PolynomialRun, split_periods
 from slotwise.fhe.bootstrapping import BEND, ROUNDINGS
@@ -38,7 +38,7 @@ def position_of(value: SSAValue) -> ChainPosition:
     return position_at(state_of(value.owner.input if isinstance(value.owner, rlwe.DropLevelOp) else value))
 
 
-def position_at(state: State) -> ChainPosition:
+def position_at(state: CiphertextState) -> ChainPosition:
     """Returns the level of a nominal state, and the products since the last rescale that its scale stands for."""
     return ChainPosition(state.level, round(math.log2(math.log2(state.scale))))
 

@@ -24,7 +24,7 @@ from slotwise.compiler.parameters.lowerings import Outline
 from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS, design_usual_bootstrap
 from slotwise.compiler.parameters.requirements import Demand
 from slotwise.compiler.parameters.schedule import Rescaling, Schedule
-from slotwise.executable import RELINEARIZATION, State
+from slotwise.executable import RELINEARIZATION, CiphertextState
 from slotwise.fhe import noise
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.modulus_chain import ChainPosition
@@ -111,7 +111,7 @@ def _price_with_bootstraps(sketch: Sketch, period: int) -> float:
     target = sketch.target
     design = design_usual_bootstrap(min(period, target.ring.slots))
     levels = min(design.count_levels(target.budget, USUAL_SCALE_BITS), sketch.depth)
-    tally = sketch.to_tally(lambda step: State(levels // 2, 1.0), lambda depth: True)
+    tally = sketch.to_tally(lambda step: CiphertextState(levels // 2, 1.0), lambda depth: True)
     tally.bootstraps = max(sketch.count("level") / levels - 1, 1)
     sizes, switching = [*design.below, *[USUAL_SCALE_BITS] * levels], Switching(design.special)
     moduli = Moduli(sizes, design.special * USUAL_SCALE_BITS, switching, base=len(design.below), bootstrapping=design)

@@ -17,7 +17,7 @@ from slotwise.compiler.costs.tally import split_inputs
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
-from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, PlaintextsType, State, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, CiphertextType, PlaintextsType, state_of
 from slotwise.compiler.ir.dialects.states import list_carried
 from slotwise.compiler.parameters.retyping import top_level, typed_values
 from slotwise.compiler.parameters.schedule import NOMINAL_SCALE
@@ -75,7 +75,7 @@ def _rescale_results(function: FuncOp) -> None:
         raised[state.level] = max(raised[state.level], state.scale)
         Rewriter.replace_value_with_new_type(value, type(value.type)(state))
 
-    def append(kind: type[rlwe.InPlaceOp], value: SSAValue, state: State) -> SSAValue:
+    def append(kind: type[rlwe.InPlaceOp], value: SSAValue, state: CiphertextState) -> SSAValue:
         Rewriter.insert_op(op := kind.of([value], [state], location=end.location), InsertPoint.before(end))
         return op.results[0]
 
@@ -84,7 +84,7 @@ def _rescale_results(function: FuncOp) -> None:
             return value
         if state.scale < raised[state.level]:
             value = append(rlwe.UpscaleOp, value, state._replace(scale=raised[state.level]))
-        return append(rlwe.RescaleOp, value, State(state.level - 1, NOMINAL_SCALE))
+        return append(rlwe.RescaleOp, value, CiphertextState(state.level - 1, NOMINAL_SCALE))
 
     lowered = {value: lower(value) for value in dict.fromkeys(end.operands)}
     end.operands = [lowered[value] for value in end.operands]

@@ -23,7 +23,7 @@ from slotwise.compiler.layout.op_counts import count_transform
 from slotwise.compiler.parameters.bootstrap_cuts import CutGraph, Node, Placement
 from slotwise.compiler.parameters.schedule import is_product, slot_ops
 from slotwise.errors import InputError
-from slotwise.executable import State
+from slotwise.executable import CiphertextState
 from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.fhe.costs import load_costs
@@ -133,7 +133,7 @@ class BootstrapPlacer:
             (sketch := Sketch(self._target)).add_kernel(kernel, 1)
             sizes = [*self.design.below, *[USUAL_SCALE_BITS] * level]
             moduli = Moduli(sizes, _SPECIAL * USUAL_SCALE_BITS, Switching(_SPECIAL), base=len(self.design.below))
-            tally = sketch.to_tally(lambda step: State(level, 1.0), lambda depth: True)
+            tally = sketch.to_tally(lambda step: CiphertextState(level, 1.0), lambda depth: True)
             self._times[kernel, level] = tally.ms(self._target, moduli)
         return self._times[kernel, level]
 

@@ -13,7 +13,13 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from slotwise.compiler.ir.dialects import rlwe
-from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, PlaintextsType, State, set_parameters, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import (
+    CiphertextState,
+    CiphertextType,
+    PlaintextsType,
+    set_parameters,
+    state_of,
+)
 from slotwise.fhe.parameters import Parameters
 
 
@@ -34,7 +40,9 @@ def is_factor(value: SSAValue) -> bool:
     return isinstance(value.owner, rlwe.EncodeOp) and value.owner.factor is not None
 
 
-def true_states(function: FuncOp, parameters: Parameters, scale: Callable[[SSAValue], float]) -> dict[SSAValue, State]:
+def true_states(
+    function: FuncOp, parameters: Parameters, scale: Callable[[SSAValue], float]
+) -> dict[SSAValue, CiphertextState]:
     """Returns the level and the scale that each value has under the parameters.
 
     The primes that are never dropped go under the nominal level 0. With two of those, nominal level 0 is true level 1.
@@ -46,7 +54,7 @@ def true_states(function: FuncOp, parameters: Parameters, scale: Callable[[SSAVa
     }
 
 
-def apply_parameters(function: FuncOp, parameters: Parameters, states: dict[SSAValue, State]) -> None:
+def apply_parameters(function: FuncOp, parameters: Parameters, states: dict[SSAValue, CiphertextState]) -> None:
     """Gives each value its true state, and the function its parameters."""
     for value, state in states.items():
         assert isinstance(value.type, CiphertextType | PlaintextsType)

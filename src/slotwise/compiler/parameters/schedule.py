@@ -24,7 +24,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.states import group_carried, list_carried
-from slotwise.executable import State
+from slotwise.executable import CiphertextState
 
 NOMINAL_SCALE = 2.0  # after a rescale
 _LEAST_DELAY = 8  # steps, for a polynomial to be worth bringing down
@@ -97,9 +97,9 @@ class Schedule:
             stage, count = stage - 1, count + 1
         return count
 
-    def nominal_state(self, step: int, is_ckks: bool) -> State:
+    def nominal_state(self, step: int, is_ckks: bool) -> CiphertextState:
         """Returns the state at the step before there are parameters. A CKKS scale is squared by each product."""
-        return State(self.level(step), NOMINAL_SCALE**2 ** self.products(step) if is_ckks else 1.0)
+        return CiphertextState(self.level(step), NOMINAL_SCALE**2 ** self.products(step) if is_ckks else 1.0)
 
 
 def depth(function: FuncOp) -> int:

@@ -23,7 +23,7 @@ from xdsl.rewriter import Rewriter
 
 from slotwise.compiler.ir.dialects import rlwe, slots
 from slotwise.compiler.ir.dialects.interface import packed_functions
-from slotwise.compiler.ir.dialects.rlwe_types import CiphertextType, PlaintextsType, State, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, CiphertextType, PlaintextsType, state_of
 from slotwise.compiler.ir.dialects.states import Carried, list_carried
 from slotwise.compiler.ir.dialects.values import integer_array, shape_of, to_integers
 from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE, plan_baby_giant_steps
@@ -114,7 +114,7 @@ class _RlweWriter:
         self._relinearize(carried.result)
         return self._align(carried.result, max(self.steps[carried.argument], self.steps[carried.result]))
 
-    def _state_at(self, step: int) -> State:
+    def _state_at(self, step: int) -> CiphertextState:
         return self.schedule.nominal_state(step, self.is_ckks)
 
     def _lower(self, op: Operation) -> SSAValue:
@@ -161,7 +161,9 @@ class _RlweWriter:
             op, [self._align(vector, step - 1) for vector in op.vectors], self._state_at(step)
         )
 
-    def _lower_linear_transform(self, op: slots.LinearTransformOp, inputs: list[SSAValue], raised: State) -> SSAValue:
+    def _lower_linear_transform(
+        self, op: slots.LinearTransformOp, inputs: list[SSAValue], raised: CiphertextState
+    ) -> SSAValue:
         """Emits the diagonals as baby steps, a dot product for each giant step, and the giant steps."""
         sources, hoist = np.array(to_integers(op.sources)), self.options.hoist
         cycle = op.result.type.count.data // slots.rows_of(op)
@@ -224,12 +226,12 @@ class _RlweWriter:
             else:
                 value = self.values[vector]
             if state_of(value).level > wanted.level:
-                value = self._emit(rlwe.DropLevelOp, [value], State(wanted.level, NOMINAL_SCALE))
+                value = self._emit(rlwe.DropLevelOp, [value], CiphertextState(wanted.level, NOMINAL_SCALE))
         return self._emit(rlwe.UpscaleOp, [value], state_of(value)._replace(scale=wanted.scale))
 
     def _rescale(self, value: SSAValue) -> SSAValue:
         return self._emit(
-            rlwe.RescaleOp, [value], State(state_of(value).level - 1, NOMINAL_SCALE if self.is_ckks else 1.0)
+            rlwe.RescaleOp, [value], CiphertextState(state_of(value).level - 1, NOMINAL_SCALE if self.is_ckks else 1.0)
         )
 
     def _relinearize(self, vector: SSAValue) -> SSAValue:
@@ -253,7 +255,7 @@ class _RlweWriter:
             op = self._append(rlwe.RotateOp.of([value], [state] * len(group), {"shifts": integer_array(group)}))
             self.rotations.update(((value, by, extended), each) for by, each in zip(group, op.results, strict=True))
 
-    def _encode(self, table: SSAValue, shifts: Iterable[int], state: State, factor: bool) -> SSAValue:
+    def _encode(self, table: SSAValue, shifts: Iterable[int], state: CiphertextState, factor: bool) -> SSAValue:
         properties: dict[str, Attribute] = {"shifts": integer_array(shifts)}
         if factor:
             properties["factor"] = UnitAttr()
@@ -267,7 +269,7 @@ class _RlweWriter:
         self,
         kind: type[rlwe.InPlaceOp],
         operands: Sequence[SSAValue],
-        state: State,
+        state: CiphertextState,
         properties: Mapping[str, Attribute] | None = None,
     ) -> SSAValue:
         if (key := (kind, state, *operands, *(properties or {}).items())) not in self.emitted:

@@ -10,7 +10,7 @@ import numpy as np
 import openfhe
 
 from slotwise.base.arrays import Array, centre
-from slotwise.executable import State
+from slotwise.executable import CiphertextState
 
 # OpenFHE encodes and decodes at this scale alone, so values are given to it in units that make up for that.
 _SCALE_BITS = 40
@@ -29,7 +29,7 @@ class Context:
         self.t, special = parameters.plain_modulus, next(iter(parameters.special_primes), 0)
         self.openfhe = _build_context(self.scheme, self.degree, self.primes, special, self.t)
 
-    def encode(self, values: Array, state: State) -> Plaintext:
+    def encode(self, values: Array, state: CiphertextState) -> Plaintext:
         dropped = len(self.primes) - 1 - state.level
         if self.t:
             return self.openfhe.MakePackedPlaintext(np.tile(values, self.degree // len(values)), 1, dropped)
@@ -42,7 +42,7 @@ class Context:
                 raise
             return self.encode(0 * values, state)
 
-    def decode(self, plaintext: Plaintext, state: State) -> Array:
+    def decode(self, plaintext: Plaintext, state: CiphertextState) -> Array:
         if not self.t:
             return np.asarray(np.real(plaintext.GetCKKSPackedValueArray()) * (2**_SCALE_BITS / state.scale))
         values, factor = np.array(plaintext.GetPackedValue()[: self.slots]), 1

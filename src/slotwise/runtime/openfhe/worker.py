@@ -17,7 +17,7 @@ import openfhe
 
 from slotwise.base.arrays import Array
 from slotwise.base.frames import Part
-from slotwise.executable import RELINEARIZATION, State
+from slotwise.executable import RELINEARIZATION, CiphertextState
 from slotwise.runtime.interpreter import time_steps
 from slotwise.runtime.openfhe.context import Ciphertext, Context
 from slotwise.runtime.openfhe.server import OpenfheServer
@@ -98,11 +98,11 @@ class _Handlers:
         late = zip((number for number, table in enumerate(tables) if table.late), parts[count:], strict=True)
         return self._find(parts[:count]), {number: decode_table(part, self._context.t) for number, part in late}
 
-    def _decrypt(self, ciphertext: Ciphertext, state: State) -> Array:
+    def _decrypt(self, ciphertext: Ciphertext, state: CiphertextState) -> Array:
         ciphertext.SetNoiseScaleDeg(1)
         return self._context.decode(self._context.openfhe.Decrypt(self._secret, ciphertext), state)
 
-    def _measure_noise_budget(self, ciphertext: Ciphertext, state: State) -> int:
+    def _measure_noise_budget(self, ciphertext: Ciphertext, state: CiphertextState) -> int:
         """Returns the doublings at which it first decrypts wrongly, which is at most a bit too high."""
         context, values = self._context, self._decrypt(ciphertext, state).astype(object)
 

@@ -12,7 +12,7 @@ from tenseal import sealapi
 from slotwise.base.arrays import Array
 from slotwise.base.frames import Part
 from slotwise.errors import FormatError
-from slotwise.executable import ClientSpec, Executable, State
+from slotwise.executable import CiphertextState, ClientSpec, Executable
 from slotwise.runtime.interpreter import time_steps
 from slotwise.runtime.library import Library, Timed
 from slotwise.runtime.seal.client import SealClient
@@ -60,7 +60,7 @@ class _WireClient:
         return time_steps(map(self._encrypt_one, vectors, vectors.values()))
 
     @_refusing_bad_numbers()
-    def decrypt(self, ciphertexts: Sequence[Part], types: Sequence[State]) -> Timed[Array]:
+    def decrypt(self, ciphertexts: Sequence[Part], types: Sequence[CiphertextState]) -> Timed[Array]:
         return self._client.decrypt([*map(self._wire.load_ciphertext, types, ciphertexts)], types)
 
     def _encrypt_one(self, number: int, vector: Array) -> Part:

@@ -9,7 +9,7 @@ from tenseal import sealapi
 
 from slotwise.base.arrays import Array
 from slotwise.base.progress import show_progress
-from slotwise.executable import ClientSpec, State
+from slotwise.executable import CiphertextState, ClientSpec
 from slotwise.runtime.interpreter import time_steps
 from slotwise.runtime.library import MAKING_KEYS, Timed
 from slotwise.runtime.seal.context import Ciphertext, Context
@@ -56,7 +56,7 @@ class SealClient:
     def encrypt(self, vectors: Mapping[int, Array]) -> Timed[Ciphertext]:
         return time_steps(self.encrypt_one(vector, self._spec.inputs[number]) for number, vector in vectors.items())
 
-    def encrypt_one(self, vector: Array, state: State) -> Ciphertext:
+    def encrypt_one(self, vector: Array, state: CiphertextState) -> Ciphertext:
         context, encryptor, out = self._context, self._encryptor, sealapi.Ciphertext()
         public, plaintext = context.parameters.public_key, context.encode(vector, state)
         if context.ckks or state.level == len(context.parameters.primes) - 1:
@@ -68,14 +68,14 @@ class SealClient:
             context.evaluator.add_plain_inplace(out, plaintext)
         return out
 
-    def encrypt_seeded(self, vector: Array, state: State) -> Any:
+    def encrypt_seeded(self, vector: Array, state: CiphertextState) -> Any:
         """Returns a ciphertext with a seed for one half, which can only be saved."""
         return self._encryptor.encrypt_symmetric(self._context.encode(vector, state))
 
-    def decrypt(self, ciphertexts: Sequence[Ciphertext], types: Sequence[State]) -> Timed[Array]:
+    def decrypt(self, ciphertexts: Sequence[Ciphertext], types: Sequence[CiphertextState]) -> Timed[Array]:
         return time_steps(map(self._decrypt_one, ciphertexts))
 
-    def measure_noise_budget(self, ciphertexts: Sequence[Ciphertext], types: Sequence[State]) -> float:
+    def measure_noise_budget(self, ciphertexts: Sequence[Ciphertext], types: Sequence[CiphertextState]) -> float:
         return float(min(map(self._decryptor.invariant_noise_budget, ciphertexts)))
 
     def _decrypt_one(self, ciphertext: Ciphertext) -> Array:

@@ -9,7 +9,7 @@ from tenseal import sealapi
 
 from slotwise.base.arrays import Array
 from slotwise.errors import BackendError
-from slotwise.executable import State
+from slotwise.executable import CiphertextState
 from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.fhe.packing import repeat_period
 from slotwise.fhe.parameters import Parameters
@@ -44,7 +44,7 @@ class Context:
     def galois_element(self, shift: int) -> int:
         return LIBRARIES["seal"].galois_element(self.parameters.ring_degree, shift)
 
-    def encode(self, values: Array, state: State) -> Plaintext:
+    def encode(self, values: Array, state: CiphertextState) -> Plaintext:
         plaintext, parameters = sealapi.Plaintext(), self.parameters
         if self.ckks:
             slots = repeat_period(values.astype(float), parameters.slots)

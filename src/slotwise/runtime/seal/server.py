@@ -11,7 +11,7 @@ from tenseal import sealapi
 
 from slotwise.base.arrays import Array
 from slotwise.base.progress import track
-from slotwise.executable import Executable, Instruction, State, Table
+from slotwise.executable import CiphertextState, Executable, Instruction, Table
 from slotwise.runtime.interpreter import Interpreter
 from slotwise.runtime.library import ENCODING
 from slotwise.runtime.seal.context import Ciphertext, Context, Plaintext
@@ -107,7 +107,7 @@ class SealServer(Interpreter[Ciphertext, Plaintext]):
                 plaintext = sealapi.Plaintext()
                 self._context.encoder.encode(float(abs(amount)), self._level_ids[level], 1.0, plaintext)
             else:
-                plaintext = self._context.encode(np.array([abs(amount)]), State(level, 1))
+                plaintext = self._context.encode(np.array([abs(amount)]), CiphertextState(level, 1))
             _allow_transparent(self._evaluator.multiply_plain_inplace, out, plaintext)
 
 

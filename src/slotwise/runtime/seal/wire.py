@@ -20,7 +20,7 @@ from tenseal import sealapi
 
 from slotwise.base.frames import Part
 from slotwise.errors import FormatError, warn_of_security
-from slotwise.executable import RELINEARIZATION, ClientSpec, State
+from slotwise.executable import RELINEARIZATION, CiphertextState, ClientSpec
 from slotwise.runtime.library import Sizes
 from slotwise.runtime.seal.context import Context
 
@@ -43,8 +43,8 @@ class Wire:
         primes, key_id = parameters.primes + parameters.special_primes, _pack_words(*context.seal.key_parms_id())
         self.secret: Form = [key_id, _pack_words(parameters.ring_degree * len(primes)), struct.pack("<d", 1)]
         self.secret += self._residues_form(primes)
-        self.public = self._encrypted_form(key_id, primes, State(0, 1), transformed=True, seeded=False)
-        digit = _with_header(self._encrypted_form(key_id, primes, State(0, 1), transformed=True, seeded=True))
+        self.public = self._encrypted_form(key_id, primes, CiphertextState(0, 1), transformed=True, seeded=False)
+        digit = _with_header(self._encrypted_form(key_id, primes, CiphertextState(0, 1), transformed=True, seeded=True))
 
         def keys_form(places: int, filled: set[int]) -> Form:
             one: Form = [_pack_words(len(parameters.primes)), *digit * len(parameters.primes)]
@@ -67,7 +67,7 @@ class Wire:
         typed = zip(spec.inputs + spec.outputs, self.inputs + self.outputs, strict=True)
         self._ciphertexts = {(state, _sent_size(form)): form for state, form in typed}
 
-    def is_seeded(self, state: State) -> bool:
+    def is_seeded(self, state: CiphertextState) -> bool:
         """Returns whether a seed stands for half of such an input.
 
         An integer plaintext names no level, so a lower input is a sum with an encrypted zero, and has no seed.
@@ -75,7 +75,7 @@ class Wire:
         parameters = self._context.parameters
         return not parameters.public_key and (self._context.ckks or state.level == len(parameters.primes) - 1)
 
-    def load_ciphertext(self, state: State, data: Part) -> Any:
+    def load_ciphertext(self, state: CiphertextState, data: Part) -> Any:
         """Returns an input or an output. A State's value may be either, so its size tells whether it has a seed."""
         if (state, len(data)) not in self._ciphertexts:
             raise FormatError(f"no such ciphertext has {len(data)} bytes", "Make it again.")
@@ -112,14 +112,14 @@ class Wire:
                 raise FormatError(f"SEAL rejects a key or a ciphertext: {error}", "Make it again.") from None
         return thing
 
-    def _ciphertext_form(self, state: State, seeded: bool) -> Form:
+    def _ciphertext_form(self, state: CiphertextState, seeded: bool) -> Form:
         context, parameters = self._context, self._context.parameters
         stored = state if context.ckks else state._replace(scale=1)
         level_id, primes = _pack_words(*context.level_ids[state.level]), parameters.primes[: state.level + 1]
         return self._encrypted_form(level_id, primes, stored, parameters.scheme != "bfv", seeded)
 
     def _encrypted_form(
-        self, level_id: bytes, primes: Sequence[int], state: State, transformed: bool, seeded: bool
+        self, level_id: bytes, primes: Sequence[int], state: CiphertextState, transformed: bool, seeded: bool
     ) -> Form:
         degree, parts = self._context.parameters.ring_degree, state.degree + 1
         head = struct.pack("<?QQQdQ", transformed, parts, degree, len(primes), state.scale, 1)

@@ -11,7 +11,7 @@ from slotwise.base.arrays import Array
 from slotwise.base.file_parts import FileParts
 from slotwise.base.frames import Part
 from slotwise.base.progress import track
-from slotwise.executable import ClientSpec, Executable, State
+from slotwise.executable import CiphertextState, ClientSpec, Executable
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.runtime.library import ENCODING, MAKING_KEYS, Sizes, Timed
 from slotwise.runtime.workers.descriptions import describe_executable, describe_spec
@@ -49,11 +49,11 @@ class ClientProxy:
         reply = self.worker.ask("encrypt", [encode_table(np.stack([*vectors.values()]), self._t)], inputs=[*vectors])
         return Timed([*reply.parts], reply.fields["ms"])
 
-    def decrypt(self, ciphertexts: Sequence[Part], types: Sequence[State]) -> Timed[Array]:
+    def decrypt(self, ciphertexts: Sequence[Part], types: Sequence[CiphertextState]) -> Timed[Array]:
         reply = self.worker.ask("decrypt", ciphertexts, types=[state._asdict() for state in types])
         return Timed([*decode_table(reply.parts[0], self._t)], reply.fields["ms"])
 
-    def measure_noise_budget(self, ciphertexts: Sequence[Part], types: Sequence[State]) -> float:
+    def measure_noise_budget(self, ciphertexts: Sequence[Part], types: Sequence[CiphertextState]) -> float:
         reply = self.worker.ask("noise_budget", ciphertexts, types=[state._asdict() for state in types])
         return float(reply.fields["bits"])
 

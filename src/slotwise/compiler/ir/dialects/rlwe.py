@@ -47,10 +47,10 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from slotwise.compiler.ir.dialects.rlwe_types import (
+    CiphertextState,
     CiphertextType,
     ParametersAttr,
     PlaintextsType,
-    State,
     is_encrypted,
     state_of,
 )
@@ -114,7 +114,7 @@ class InPlaceOp(RlweOp):
     def of(
         cls,
         sources: Sequence[SSAValue],
-        states: Sequence[State],
+        states: Sequence[CiphertextState],
         properties: Mapping[str, Attribute] | None = None,
         location: LocationAttr | None = None,
     ) -> Self:
@@ -146,12 +146,12 @@ class InPlaceOp(RlweOp):
     def _verify_states(self) -> None:
         raise NotImplementedError
 
-    def _expect_results(self, expected: State) -> None:
+    def _expect_results(self, expected: CiphertextState) -> None:
         for state in map(state_of, self.results):
             holds = state._replace(scale=expected.scale) == expected and math.isclose(state.scale, expected.scale)
             self._expect(holds, f"must give {CiphertextType(expected)}")
 
-    def _expect_not_extended(self, value: SSAValue, degree: int | None = None) -> State:
+    def _expect_not_extended(self, value: SSAValue, degree: int | None = None) -> CiphertextState:
         """Checks that an operand is not extended, and has `degree` if that is given. Returns its state."""
         state = state_of(value)
         self._expect(not state.extended, "takes no extended operand")
@@ -200,7 +200,7 @@ class MulOp(_BinaryOp):
         lhs, rhs = map(self._expect_not_extended, self.sources)
         degree = lhs.degree + rhs.degree
         self._expect(lhs.level == rhs.level and degree <= MAX_DEGREE, "takes operands of one level and low degree")
-        self._expect_results(State(lhs.level, lhs.scale * rhs.scale, degree))
+        self._expect_results(CiphertextState(lhs.level, lhs.scale * rhs.scale, degree))
 
 
 class _PlainOp(InPlaceOp):
@@ -414,7 +414,7 @@ class RescaleOp(_UnaryOp):
 
     def _verify_states(self) -> None:
         state = self._expect_not_extended(self.input, 1)
-        self._expect_results(State(state.level - 1, min(state.scale, state_of(self.result).scale)))
+        self._expect_results(CiphertextState(state.level - 1, min(state.scale, state_of(self.result).scale)))
 
 
 @irdl_op_definition
@@ -444,7 +444,7 @@ class BootstrapOp(_UnaryOp):
     def _verify_states(self) -> None:
         self._expect(self.multiplier > 0, "takes a positive amount")
         self._expect_not_extended(self.input, 1)
-        self._expect_results(State(*state_of(self.result)[:2]))
+        self._expect_results(CiphertextState(*state_of(self.result)[:2]))
 
 
 def encrypted_arguments(function: FuncOp) -> list[SSAValue]:
@@ -467,7 +467,7 @@ def digit_bits(op: Operation) -> int:
     return attribute.value.data if isinstance(attribute, IntegerAttr) else 0
 
 
-def set_digit_bits(function: FuncOp, width: Callable[[State], int]) -> None:
+def set_digit_bits(function: FuncOp, width: Callable[[CiphertextState], int]) -> None:
     """Gives each op that switches keys the digit width for its result."""
     for op in function.body.block.ops:
         if isinstance(op, RotateOp | RotateSumOp | RelinearizeOp):

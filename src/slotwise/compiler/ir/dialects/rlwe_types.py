@@ -9,7 +9,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from slotwise.executable import State as State
+from slotwise.executable import CiphertextState as CiphertextState
 from slotwise.fhe.parameters import FORMAT_1_MAX_LOG_QP, SCHEMES, Bootstrapping, Parameters, Ring
 
 _PARAMETERS = "rlwe.parameters"  # the function attribute that holds a `ParametersAttr`
@@ -24,15 +24,15 @@ def _parse_key(parser: AttrParser, key: str, first: bool = False) -> AttrParser:
     return parser
 
 
-class _StateType(Data[State], TypeAttribute):
+class _StateType(Data[CiphertextState], TypeAttribute):
     @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> State:
+    def parse_parameter(cls, parser: AttrParser) -> CiphertextState:
         with parser.in_angle_brackets():
             level = _parse_key(parser, "level", first=True).parse_integer(allow_negative=False)
             scale = float(_parse_key(parser, "scale").parse_number())
             degree = _parse_key(parser, "degree").parse_integer(allow_negative=False)
             extended = bool(parser.parse_optional_punctuation(",") and parser.parse_keyword("extended"))
-            return State(level, scale, degree, extended)
+            return CiphertextState(level, scale, degree, extended)
 
     def print_parameter(self, printer: Printer) -> None:
         level, scale, degree, extended = self.data
@@ -52,7 +52,7 @@ class PlaintextsType(_StateType):
     name = "rlwe.plaintexts"
 
 
-def state_of(value: SSAValue) -> State:
+def state_of(value: SSAValue) -> CiphertextState:
     assert isinstance(value.type, _StateType)
     return value.type.data
 
