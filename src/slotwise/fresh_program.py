@@ -8,7 +8,7 @@ from functools import cached_property
 from slotwise.base.headers import require_same_order
 from slotwise.base.records import compress
 from slotwise.compiler.compiled import Compiled
-from slotwise.compiler.stored.record import digest_circuit, serialize_compiled
+from slotwise.compiler.saved.record import digest_circuit, serialize_compiled
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.envelope import FORMAT, NO_KEY, Kind
 from slotwise.deploy.format.executables import serialize_executable

@@ -21,8 +21,8 @@ from slotwise.specs import check_tolerance
 if TYPE_CHECKING:
     from slotwise.deploy.format.programs import ProgramWithWeights
     from slotwise.deploy.server import Server
-    from slotwise.explain.costs import Forecast
     from slotwise.explain.debugging import Debugged
+    from slotwise.explain.forecast import Forecast
 
 _QUICK_COMPILE = 15  # in seconds. A notebook does not wait for the baseline of a slower one.
 
@@ -138,7 +138,7 @@ class Program:
 
     @cached_property
     def _forecast(self) -> Forecast:
-        from slotwise.explain.costs import Forecast
+        from slotwise.explain.forecast import Forecast
 
         return Forecast(self._with_weights.compiled, self._with_weights.backend)
 

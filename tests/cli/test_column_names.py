@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import slotwise as sw
+from slotwise.cli.array_files import read_arrays
 from slotwise.cli.column_names import check_headers, merge_headers
-from slotwise.cli.files import read_arrays
 
 
 def write(**tables):

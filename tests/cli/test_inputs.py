@@ -8,7 +8,7 @@ import pytest
 
 import slotwise as sw
 from slotwise.cli import create_app
-from slotwise.cli.files import read_arrays
+from slotwise.cli.array_files import read_arrays
 from tests.support.mlir_cases import CASES
 from tests.support.onnx_models import normal, write
 

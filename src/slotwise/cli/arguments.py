@@ -12,8 +12,8 @@ import numpy as np
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.base.formatting import format_count, format_list
+from slotwise.cli.array_files import FileArray, read_arrays
 from slotwise.cli.column_names import check_headers, print_notes
-from slotwise.cli.files import StoredArray, read_arrays
 from slotwise.errors import InputError
 from slotwise.signature import Signature, find_argument, format_argument
 
@@ -27,18 +27,18 @@ class DeclaredArgument:
     batched: bool = False  # its first axis counts examples
 
 
-def fit_argument(stored: StoredArray, wanted: DeclaredArgument) -> Array:
-    array, shape = _cast_text(stored, wanted), wanted.shape
+def fit_argument(loaded: FileArray, wanted: DeclaredArgument) -> Array:
+    array, shape = _cast_text(loaded, wanted), wanted.shape
     if shape is None:
-        return np.squeeze(array) if stored.is_table else array
-    if not stored.is_table:
+        return np.squeeze(array) if loaded.is_table else array
+    if not loaded.is_table:
         return array[None] if wanted.batched and array.shape == shape else array
     if array.size == math.prod(shape) and (1 in array.shape or array.shape[0] == shape[0]):
         return array.reshape((1, *shape) if wanted.batched else shape)
     if wanted.batched:
-        return _stack_rows(stored, array, shape)
-    if len(stack := _stack_rows(stored, array, shape)) != 1:
-        raise _misfit(stored, shape)
+        return _stack_rows(loaded, array, shape)
+    if len(stack := _stack_rows(loaded, array, shape)) != 1:
+        raise _misfit(loaded, shape)
     return np.asarray(stack[0])
 
 
@@ -63,15 +63,15 @@ def read_some_arguments(
         )
     named |= dict(zip(places, others, strict=True))
     used = {number: named[number] for number in numbers}
-    for number, stored in used.items():
-        print_notes(stored, signature.headers_of(number))
+    for number, loaded in used.items():
+        print_notes(loaded, signature.headers_of(number))
     check_headers(used, signature.headers, "the program")
 
     def wanted(number: int) -> DeclaredArgument:
         spec, batched = signature.specs[number], bool(signature.batch_rows) or number in signature.batched()
         return DeclaredArgument(spec.shape[batched:], spec.dtype, batched)
 
-    return {number: fit_argument(stored, wanted(number)) for number, stored in used.items()}
+    return {number: fit_argument(loaded, wanted(number)) for number, loaded in used.items()}
 
 
 def argument_number(name: str, count: int, names: Sequence[str], option: str) -> int:
@@ -83,7 +83,7 @@ def argument_number(name: str, count: int, names: Sequence[str], option: str) ->
 
 
 def sample_rows(
-    columns: Sequence[StoredArray], wanted: Sequence[DeclaredArgument], inputs: Sequence[Array]
+    columns: Sequence[FileArray], wanted: Sequence[DeclaredArgument], inputs: Sequence[Array]
 ) -> list[list[Array]]:
     """Returns argument lists, of the same shapes as the inputs if there are any."""
     if not columns:
@@ -105,11 +105,11 @@ def sample_rows(
     return [list(sample) for sample in zip(*stacks, strict=True)]
 
 
-def _fit_samples(stored: StoredArray, wanted: DeclaredArgument, like: Shape | None) -> Array:
-    array, shape = _cast_text(stored, wanted), like if wanted.shape is None else wanted.shape
-    if stored.is_table and shape is not None:
-        array = _stack_rows(stored, array, shape)
-    elif stored.is_table and array.shape[1] == 1:
+def _fit_samples(loaded: FileArray, wanted: DeclaredArgument, like: Shape | None) -> Array:
+    array, shape = _cast_text(loaded, wanted), like if wanted.shape is None else wanted.shape
+    if loaded.is_table and shape is not None:
+        array = _stack_rows(loaded, array, shape)
+    elif loaded.is_table and array.shape[1] == 1:
         array = array[:, 0]
     if wanted.shape is None or not (wanted.batched and array.ndim and shape in (array.shape[1:], array.shape[2:])):
         return array
@@ -119,26 +119,26 @@ def _fit_samples(stored: StoredArray, wanted: DeclaredArgument, like: Shape | No
     return np.resize(examples, (-(-len(examples) // batch), batch, *wanted.shape))
 
 
-def _stack_rows(stored: StoredArray, table: Array, shape: Shape) -> Array:
+def _stack_rows(loaded: FileArray, table: Array, shape: Shape) -> Array:
     """Returns a stack of arrays of this shape: each row is one, or else they stand under each other."""
     size = math.prod(shape)
     if table.shape[1] not in (size, *shape[-1:]) or table.size % size:
-        raise _misfit(stored, shape)
+        raise _misfit(loaded, shape)
     return table.reshape(-1, *shape)
 
 
-def _misfit(stored: StoredArray, shape: Shape) -> InputError:
-    rows, columns = stored.array.shape
+def _misfit(loaded: FileArray, shape: Shape) -> InputError:
+    rows, columns = loaded.array.shape
     return InputError(
         f"this table has {rows} rows of {columns} numbers, which does not fit the shape {shape}",
         f"Give each row {math.prod(shape)} numbers, and leave out columns of labels and row numbers.",
-        stored.location,
+        loaded.location,
     )
 
 
-def _cast_text(stored: StoredArray, wanted: DeclaredArgument) -> Array:
-    array, dtype = stored.array, wanted.dtype
-    if not stored.is_text or dtype is None:
+def _cast_text(loaded: FileArray, wanted: DeclaredArgument) -> Array:
+    array, dtype = loaded.array, wanted.dtype
+    if not loaded.is_text or dtype is None:
         return array
     if dtype.kind == "f":
         return array.astype(float)

@@ -16,11 +16,12 @@ from slotwise.base.extras import import_extra
 from slotwise.base.headers import Header
 from slotwise.checks import RowError
 from slotwise.cli.arguments import read_some_arguments
-from slotwise.cli.cells import parse_columns, spell_categories
+from slotwise.cli.array_files import TABLE_SUFFIXES, FileArray, read_arrays, read_json, read_text
 from slotwise.cli.column_names import check_headers, print_note, print_notes
-from slotwise.cli.delimited_text import locating_lines
-from slotwise.cli.files import TABLE_SUFFIXES, StoredArray, locate_files, read_arrays, read_json, read_text
-from slotwise.cli.text_grids import Grid, read_grid
+from slotwise.cli.csv_cells import parse_columns, spell_categories
+from slotwise.cli.csv_grids import Grid, read_grid
+from slotwise.cli.csv_numbers import locating_lines
+from slotwise.cli.files import locate_files
 from slotwise.errors import InputError, Location, locating
 from slotwise.signature import Signature, find_argument
 from slotwise.tables import Column, Table
@@ -77,10 +78,10 @@ def read_inputs(paths: Sequence[Path], table: Table, names: Sequence[str], known
                 )
             if grid.header:
                 wanted = {at: read[name] for at, name in enumerate(grid.header) if name in read}
-                return _store_columns(grid, wanted, read, path)
+                return _read_by_name(grid, wanted, read, path)
             # The table refuses another width, so then no cell is blamed for being in the wrong column.
             columns = table.columns if grid.width == len(table.columns) else ()
-            return _store_matrix(grid, {at: each for at, each in enumerate(columns) if each.is_read}, path, known)
+            return _read_by_position(grid, {at: each for at, each in enumerate(columns) if each.is_read}, path, known)
 
 
 def read_samples(paths: Sequence[Path], names: Sequence[str]) -> GivenArguments:
@@ -96,14 +97,14 @@ def read_samples(paths: Sequence[Path], names: Sequence[str]) -> GivenArguments:
         with locating_lines(str(path)):
             grid = read_grid(read_text(path), names, ())
             if not grid.header:
-                return _store_matrix(grid, dict.fromkeys(range(grid.width)), path, ())
+                return _read_by_position(grid, dict.fromkeys(range(grid.width)), path, ())
             # LightGBM writes a space in a name as an underscore.
             wanted = [at for at, name in enumerate(grid.header) if name in names or name.replace(" ", "_") in names]
-            stored = _store_columns(grid, dict.fromkeys(wanted), names, path)
+            found = _read_by_name(grid, dict.fromkeys(wanted), names, path)
         if not wanted:
             raise InputError(f"the samples have no column {names[0]!r}", "Give the table that the model was fitted on.")
-        columns = {grid.header[at]: stored.values[0][grid.header[at]] for at in wanted}
-        return replace(stored, values={0: _make_frame(columns)})
+        columns = {grid.header[at]: found.values[0][grid.header[at]] for at in wanted}
+        return replace(found, values={0: _make_frame(columns)})
 
 
 def _require_one(paths: Sequence[Path], option: str) -> Path:
@@ -118,10 +119,10 @@ def _takes_missing(column: Column) -> bool:
 
 
 def _read_array(path: Path, names: Sequence[str]) -> Array:
-    stored, *others = read_arrays([path], find_names=lambda: names)
+    found, *others = read_arrays([path], find_names=lambda: names)
     if others:
         raise InputError(f"this file holds {len(others) + 1} arrays, but a model takes one", "Save only its rows.")
-    return stored.array
+    return found.array
 
 
 def _unwrap(loaded: Any, table: Table, names: Sequence[str]) -> Any:
@@ -143,7 +144,7 @@ def _make_frame(columns: Any) -> Any:
     return frame.infer_objects()
 
 
-def _store_columns(
+def _read_by_name(
     grid: Grid, wanted: Mapping[int, Column | None], names: Collection[str], path: Path
 ) -> GivenArguments:
     """Returns the columns by name. The others are there only for a refusal to suggest a name."""
@@ -165,14 +166,14 @@ def _store_columns(
     return GivenArguments({0: columns}, Location(str(path)), [row.line for row in grid.rows])
 
 
-def _store_matrix(
+def _read_by_position(
     grid: Grid, wanted: Mapping[int, Column | None], path: Path, known: Sequence[Header]
 ) -> GivenArguments:
     parsed = parse_columns(grid, wanted)
     unread = np.zeros(len(grid.rows), int)
     matrix = np.stack([parsed.get(at, unread) for at in range(grid.width)], 1)
     notes = [f"{Location(str(path), line)}: {note}" for line, note in grid.notes]
-    stored = StoredArray(matrix, Location(str(path)), True, True, grid.headers, grid.skipped_lines, notes)
-    print_notes(stored, known)
-    check_headers({0: stored}, [known], "the samples")
-    return GivenArguments({0: matrix}, stored.location, [row.line for row in grid.rows], grid.headers)
+    found = FileArray(matrix, Location(str(path)), True, True, grid.headers, grid.skipped_lines, notes)
+    print_notes(found, known)
+    check_headers({0: found}, [known], "the samples")
+    return GivenArguments({0: matrix}, found.location, [row.line for row in grid.rows], grid.headers)

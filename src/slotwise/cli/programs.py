@@ -17,9 +17,10 @@ from slotwise.base.data_frames import detach
 from slotwise.base.formatting import format_count
 from slotwise.base.headers import Header
 from slotwise.cli.arguments import DeclaredArgument, argument_number, fit_argument, sample_rows
+from slotwise.cli.array_files import FileArray, read_arrays
 from slotwise.cli.bounds import parse_bounds
 from slotwise.cli.column_names import check_headers, merge_headers, print_notes
-from slotwise.cli.files import StoredArray, locate_files, read_arrays
+from slotwise.cli.files import locate_files
 from slotwise.cli.model_rows import GivenArguments, read_arguments, read_inputs, read_samples
 from slotwise.cli.options import CompileOptions, watch_passes
 from slotwise.cli.python_files import PythonFiles, split_reference
@@ -167,8 +168,8 @@ def _import_program(
         return open_file().names if function is None else list_parameters(function)
 
     given, typical = (read_arrays(paths, find_names=find_names) for paths in (inputs, options.samples))
-    for stored in (*given, *typical):
-        print_notes(stored)
+    for loaded in (*given, *typical):
+        print_notes(loaded)
     check_headers(dict(enumerate(given)), merge_headers(typical), str(locate_files(options.samples)))
     opened = open_file() if function is None else _open_function(function, given, typical, old)
     count = len(opened.wanted)
@@ -241,7 +242,7 @@ def _open_file(program: str, finishing: float | None) -> _OpenProgram:
 
 
 def _open_function(
-    function: Callable[..., Any], inputs: Sequence[StoredArray], samples: Sequence[StoredArray], old: Sequence[Spec]
+    function: Callable[..., Any], inputs: Sequence[FileArray], samples: Sequence[FileArray], old: Sequence[Spec]
 ) -> _OpenProgram:
     if old:
         declared = [Secret(spec.shape, spec.dtype) for spec in old]

@@ -14,8 +14,8 @@ from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.export import export
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
-from slotwise.compiler.like.history import History
 from slotwise.compiler.parameters.guard import Guard
+from slotwise.compiler.state.history import History
 from slotwise.errors import Location
 from slotwise.executable import Executable
 from slotwise.fhe.capabilities import Capabilities

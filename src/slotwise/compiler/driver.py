@@ -45,11 +45,11 @@ from slotwise.compiler.ir.dialects.functions import computes_floats, entry_funct
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp
 from slotwise.compiler.ir.dialects.states import find_states
 from slotwise.compiler.kept_arguments import keeps_states, mark_kept_arguments, pin_states, restore_kept_arguments
-from slotwise.compiler.like.history import History, find_steps
 from slotwise.compiler.pipeline import ENCODE
 from slotwise.compiler.prepared_program import IntegerProgram, PreparedProgram, RealProgram
 from slotwise.compiler.search import Candidate, LayoutCandidates, find_cheapest
 from slotwise.compiler.state.calls import compile_states
+from slotwise.compiler.state.history import History, find_steps
 from slotwise.errors import Error, InputError, UnsupportedError
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.costs import Costs

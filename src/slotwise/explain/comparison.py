@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from slotwise.base.formatting import format_bytes, format_duration
 from slotwise.base.progress import show_progress
 from slotwise.errors import Error
-from slotwise.explain.costs import Forecast
+from slotwise.explain.forecast import Forecast
 from slotwise.explain.summary import COUNTS
 from slotwise.explain.values import port_layouts
 from slotwise.fhe.packing import Packing

@@ -13,7 +13,7 @@ from slotwise.base.formatting import format_duration
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.errors import Location
-from slotwise.explain.costs import Forecast
+from slotwise.explain.forecast import Forecast
 from slotwise.explain.templates import load_template
 
 _LEFT, _WIDTH, _HEIGHT = 110, 860, 170  # of the plot

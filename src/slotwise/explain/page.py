@@ -10,7 +10,7 @@ from markupsafe import Markup
 from slotwise.base.formatting import format_duration
 from slotwise.errors import Location
 from slotwise.explain.comparison import Comparison, compare_layouts
-from slotwise.explain.costs import Forecast
+from slotwise.explain.forecast import Forecast
 from slotwise.explain.grids import describe_packing, draw_grid
 from slotwise.explain.levels import draw_levels, line_colour
 from slotwise.explain.summary import program_facts, title

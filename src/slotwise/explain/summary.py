@@ -15,7 +15,7 @@ from slotwise.compiler.compiled import Compiled
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.executable import ClientSpec
 from slotwise.explain.arguments import describe_arguments, describe_outputs, name_array
-from slotwise.explain.costs import Forecast, Transfers, predict_transfers
+from slotwise.explain.forecast import Forecast, Transfers, predict_transfers
 from slotwise.fhe.parameters import MAX_LOG_QP, Parameters
 from slotwise.runtime.backends import Backend
 from slotwise.signature import Signature

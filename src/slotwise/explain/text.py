@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from slotwise.base.formatting import format_count, format_duration, format_table, shorten
 from slotwise.deploy.format.bundle import Bundle
-from slotwise.explain.costs import Forecast
+from slotwise.explain.forecast import Forecast
 from slotwise.explain.summary import bundle_facts, program_facts, title
 
 _MOST_LINES = 20

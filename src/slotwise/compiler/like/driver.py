@@ -34,13 +34,13 @@ from slotwise.compiler.kept_arguments import mark_kept_arguments
 from slotwise.compiler.layout.layout_search import Finalist
 from slotwise.compiler.like.attempts import Attempt, list_attempts
 from slotwise.compiler.like.contract import Contract, pick_failure, refuse_difference, refuse_room, reword_failure
-from slotwise.compiler.like.history import History
 from slotwise.compiler.like.layouts import propose_layouts
 from slotwise.compiler.like.programs import PinnedIntegerProgram, PinnedRealProgram
 from slotwise.compiler.like.sources import adopt_interface, narrow_specs
 from slotwise.compiler.like.states import carry_ranges
 from slotwise.compiler.search import Candidate
 from slotwise.compiler.state.calls import with_calls
+from slotwise.compiler.state.history import History
 from slotwise.compiler.state.unseen_faults import find_unseen_fault
 from slotwise.errors import InputError
 from slotwise.fhe.codes import Form

@@ -23,9 +23,9 @@ from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.states import STATES, group_carried
 from slotwise.compiler.like.contract import Contract, refuse_difference, refuse_room
-from slotwise.compiler.like.history import History, Step, find_steps, list_exact_specs
 from slotwise.compiler.parameters.integer_noise import noise_budget
 from slotwise.compiler.state.drift import Carry, ErrorModel
+from slotwise.compiler.state.history import History, Step, find_steps, list_exact_specs
 from slotwise.compiler.state.reach import bound_states, repeat_update
 from slotwise.compiler.state.updates import isolate_updates
 from slotwise.errors import InputError

@@ -110,7 +110,7 @@ def _compute_late_tables(load_compiled: Callable[[], Compiled], public: Sequence
 
 def _read_compiled(envelope: Envelope, bundle: Bundle) -> Compiled:
     # This is the one place where what runs a program reaches the compiler.
-    from slotwise.compiler.stored.record import deserialize_compiled
+    from slotwise.compiler.saved.record import deserialize_compiled
 
     with envelope.reading():
         record, library = decompress(envelope.parts[2], _LARGEST_RECORD), bundle.backend.capabilities

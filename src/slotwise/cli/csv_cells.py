@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.cli.delimited_text import find_decimal_mark, is_number, parse_number
-from slotwise.cli.table_labels import UnreadableError, normalize_text
-from slotwise.cli.text_grids import Grid
+from slotwise.cli.csv_grids import Grid
+from slotwise.cli.csv_labels import UnreadableError, normalize_text
+from slotwise.cli.csv_numbers import find_decimal_mark, is_number, parse_number
 from slotwise.tables import Category, Column
 
 # What pandas, R, databases and spreadsheets write for a missing value. A category that is spelled so comes first.

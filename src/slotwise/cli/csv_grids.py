@@ -7,14 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from slotwise.base.headers import Header
-from slotwise.cli.delimited_text import (
-    find_separator,
-    parse_rows,
-    require_clear_labels,
-    require_rectangle,
-    split_declaration,
-)
-from slotwise.cli.table_labels import (
+from slotwise.cli.csv_labels import (
     Note,
     Row,
     UnreadableError,
@@ -24,6 +17,13 @@ from slotwise.cli.table_labels import (
     list_headers,
     normalize_text,
     split_headings,
+)
+from slotwise.cli.csv_numbers import (
+    find_separator,
+    parse_rows,
+    require_clear_labels,
+    require_rectangle,
+    split_declaration,
 )
 
 _SEPARATORS = ",;\t| "

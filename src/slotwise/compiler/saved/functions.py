@@ -60,7 +60,7 @@ class _Op(msgspec.Struct, array_like=True):
     regions: list[list[_Block]]
 
 
-class StoredFunction(msgspec.Struct):
+class SavedFunction(msgspec.Struct):
     """Types and attributes are numbers in its list of them. Each is MLIR's text, or refers to earlier ones."""
 
     attributes: list[str | _Numbers | _List | _Dictionary]
@@ -68,7 +68,7 @@ class StoredFunction(msgspec.Struct):
     places: list[tuple[Location | None, int]] = []  # each with the count of the ops in a row that come from there
 
 
-def store_function(function: FuncOp, blobs: Blobs) -> StoredFunction:
+def store_function(function: FuncOp, blobs: Blobs) -> SavedFunction:
     attributes: list[str | _Numbers | _List | _Dictionary] = []
     numbers: dict[object, int] = {}
     values: dict[SSAValue, int] = {}
@@ -106,10 +106,10 @@ def store_function(function: FuncOp, blobs: Blobs) -> StoredFunction:
         return _Op(op.name, operands, defined(op.results), named(op.properties), named(op.attributes), regions)
 
     places = [(place, len([*run])) for place, run in groupby(map(location_of, function.walk()))]
-    return StoredFunction(attributes, stored(function), places)
+    return SavedFunction(attributes, stored(function), places)
 
 
-def restore_function(stored: StoredFunction, blobs: Blobs) -> FuncOp:
+def restore_function(stored: SavedFunction, blobs: Blobs) -> FuncOp:
     """Returns the function, verified. Only the ops of slotwise's own dialects can be named."""
     (ctx := context()).load_op(CurveOp)
     attributes: list[Attribute] = []

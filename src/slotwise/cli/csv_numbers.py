@@ -13,7 +13,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.base.headers import Header
-from slotwise.cli.table_labels import (
+from slotwise.cli.csv_labels import (
     WORD,
     Row,
     UnreadableError,

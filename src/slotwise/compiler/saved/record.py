@@ -12,11 +12,11 @@ from slotwise.base.records import Blobs, deserialize, digest, serialize
 from slotwise.compiler.agreement.labels import Agreement
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.compiled import Asked, Compiled, ErrorBound, Published
-from slotwise.compiler.like.history import History, Step
 from slotwise.compiler.like.keys import KeyedCircuit
+from slotwise.compiler.saved import checks
+from slotwise.compiler.saved.functions import SavedFunction, restore_function, store_function
 from slotwise.compiler.state.drift import Carry
-from slotwise.compiler.stored import checks
-from slotwise.compiler.stored.functions import StoredFunction, restore_function, store_function
+from slotwise.compiler.state.history import History, Step
 from slotwise.executable import ClientSpec
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.signature import Signature
@@ -34,12 +34,12 @@ class _History(msgspec.Struct):
 
 
 class _Record(msgspec.Struct):
-    circuit: StoredFunction
-    guard: checks.StoredGuard | None
-    accuracy: checks.StoredAccuracy | None
+    circuit: SavedFunction
+    guard: checks.SavedGuard | None
+    accuracy: checks.SavedAccuracy | None
     errors: tuple[ErrorBound, ...]
     clean_slots: bool
-    assertions: StoredFunction | msgspec.UnsetType = msgspec.UNSET
+    assertions: SavedFunction | msgspec.UnsetType = msgspec.UNSET
     agreement: Agreement | msgspec.UnsetType = msgspec.UNSET
     asked: Asked | msgspec.UnsetType = msgspec.UNSET
     history: _History | msgspec.UnsetType = msgspec.UNSET

@@ -19,16 +19,16 @@ from slotwise.compiler.approximate.near_ties import find_watched_steps
 from slotwise.compiler.approximate.polynomial_fits import Domain, Fit
 from slotwise.compiler.circuit import Circuit
 from slotwise.compiler.parameters.guard import Guard
-from slotwise.compiler.stored.functions import StoredFunction, restore_function, store_function
+from slotwise.compiler.saved.functions import SavedFunction, restore_function, store_function
 from slotwise.fhe.approximant import Approximant, Stage
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.signature import Signature
 
 
-class StoredGuard(msgspec.Struct):
+class SavedGuard(msgspec.Struct):
     """All but the function are blobs."""
 
-    normalised: StoredFunction
+    normalised: SavedFunction
     limits: int
     tolerances: int
     roundings: int
@@ -45,7 +45,7 @@ class _Kink(msgspec.Struct, tag="kink"):
 
 
 class _Expression(msgspec.Struct, tag="expression"):
-    function: StoredFunction
+    function: SavedFunction
 
 
 class _Step(msgspec.Struct, tag="step"):
@@ -68,30 +68,30 @@ class _Curve(msgspec.Struct):
     offset: float
 
 
-class StoredAccuracy(msgspec.Struct):
-    skeleton: StoredFunction
+class SavedAccuracy(msgspec.Struct):
+    skeleton: SavedFunction
     curves: list[_Curve]
     allowed: int
 
 
-def store_guard(guard: Guard, blobs: Blobs) -> StoredGuard:
+def store_guard(guard: Guard, blobs: Blobs) -> SavedGuard:
     arrays = map(blobs.add_floats, (guard.limits, guard.tolerances, guard.roundings))
-    return StoredGuard(store_function(guard.normalised, blobs), *arrays)
+    return SavedGuard(store_function(guard.normalised, blobs), *arrays)
 
 
-def restore_guard(stored: StoredGuard, blobs: Blobs, circuit: Circuit, library: Capabilities) -> Guard:
+def restore_guard(stored: SavedGuard, blobs: Blobs, circuit: Circuit, library: Capabilities) -> Guard:
     limits, tolerances, roundings = map(blobs.floats, (stored.limits, stored.tolerances, stored.roundings))
     normalised = restore_function(stored.normalised, blobs)
     return Guard(normalised, limits, circuit.function, circuit.tables, tolerances, roundings, library)
 
 
-def store_accuracy(accuracy: AccuracyCheck, blobs: Blobs) -> StoredAccuracy:
+def store_accuracy(accuracy: AccuracyCheck, blobs: Blobs) -> SavedAccuracy:
     ops = (op for op in accuracy.skeleton.ops if isinstance(op, CurveOp))
     curves = [_store_curve(accuracy.fitters[op], accuracy.fits[op], blobs) for op in ops]
-    return StoredAccuracy(store_function(accuracy.skeleton.function, blobs), curves, blobs.add_floats(accuracy.allowed))
+    return SavedAccuracy(store_function(accuracy.skeleton.function, blobs), curves, blobs.add_floats(accuracy.allowed))
 
 
-def restore_accuracy(stored: StoredAccuracy, blobs: Blobs, signature: Signature) -> AccuracyCheck:
+def restore_accuracy(stored: SavedAccuracy, blobs: Blobs, signature: Signature) -> AccuracyCheck:
     function = restore_function(stored.skeleton, blobs)
     fitters, fits = dict[Operation, Fitter](), dict[Operation, Fit]()
     for op, curve in zip((op for op in function.walk() if isinstance(op, CurveOp)), stored.curves, strict=True):
