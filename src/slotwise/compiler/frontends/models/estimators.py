@@ -47,7 +47,7 @@ def import_estimator(model: Estimator, method: str, request: Request) -> Importe
         try:
             head = read_head(model, method, Flow(features, data))
         except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-            way_out = "It may have an unusual option. docs/models.md lists what is read."
+            way_out = "It may have an unusual option. docs/reference/programs.md lists what is read."
             raise UnsupportedError(f"{name} cannot be read: {error}", way_out) from error
         head = replace(head, only_compares=head.only_compares and not request.clean_slots)
         table, specs = _describe_table(head, data, names, request)

@@ -54,5 +54,6 @@ def _export(step: Estimator, width: int) -> Any:
     reason = str(cause).strip().partition("\n")[0].partition(". It usually")[0][:200]
     raise UnsupportedError(
         f"skl2onnx cannot export this {type(step).__name__}: {reason}",
-        "Use another in its place, or write what it computes as a NumPy function. docs/models.md lists the estimators.",
+        "Use another in its place, or write what it computes as a NumPy function. "
+        "docs/reference/programs.md lists the estimators.",
     ) from cause

@@ -71,7 +71,7 @@ def require_supported(graph: Graph) -> None:
         raise UnsupportedError(
             f"the op {missing[0].op} is not supported" + (f", nor {', '.join(others)}" if others else ""),
             "Export the model without it, and do that part before encrypting or after decrypting. "
-            "docs/onnx.md lists the ops.",
+            "docs/reference/programs.md lists the ops.",
             missing[0].location,
         )
     for node in walk_nodes(graph):

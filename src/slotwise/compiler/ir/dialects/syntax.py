@@ -35,7 +35,7 @@ from slotwise.compiler.ir.dialects.tensor_ext import TensorExt
 from slotwise.compiler.ir.dialects.values import dtype_of, location_attribute, location_of, shape_of, to_attribute
 from slotwise.errors import Error, Location, SourceError, UnsupportedError
 
-SEE_SUPPORTED = "docs/operations.md lists the supported operations."
+SEE_SUPPORTED = "docs/reference/programs.md lists the supported operations."
 _CORRECT_IT = "Correct the MLIR there."
 
 T = TypeVar("T")
