@@ -31,14 +31,15 @@ def pool_first(function: FuncOp) -> None:
         before: dict[SSAValue, SSAValue] = {
             activation.results[0]: next(each for each in activation.operands if each in builder.secrets)
         }
-        for op in _list_pooling_ops(activation):
+        pooling = _list_pooling_ops(activation)
+        for op in pooling:
             builder.block, builder.location = Block(), location_of(op)
             before[op.results[0]] = pooled = builder.append(op.clone(dict(before)))
             builder.location, result = location_of(activation), op.results[0]
             operands = [
                 pooled if each in builder.secrets else _to_scalar(builder, each) for each in activation.operands
             ]
-            if outside := [use for use in result.uses if use.operation not in _list_pooling_ops(activation)]:
+            if outside := [use for use in result.uses if use.operation not in pooling]:
                 moved = builder.elementwise(activation.name, operands)
                 for use in outside:
                     use.operation.operands[use.index] = moved
@@ -57,24 +58,31 @@ def _can_move(op: Operation, secrets: Collection[SSAValue]) -> bool:
 
 
 def _list_pooling_ops(activation: Operation) -> list[Operation]:
-    """Returns in order the extremes that read nothing but the activation, and the gathers between them."""
+    """Returns in order the extremes that read nothing but the activation, and the gathers between them.
+
+    A gather that something else reads too ends the pool. It keeps the activation, so no extreme of it may move.
+    """
+    shared: set[Operation] = set()
+    while True:
+        ops = _follow_pool(activation, shared)
+        extremes = {op for op in ops if op.name in _EXTREMES}
+        gathers = (op for op in ops if op not in extremes)
+        if not (found := {op for op in gathers if any(use.operation not in extremes for use in op.results[0].uses)}):
+            return ops
+        shared |= found
+
+
+def _follow_pool(activation: Operation, skipped: Collection[Operation]) -> list[Operation]:
+    """Returns in order the extremes and the gathers that are made from the activation alone, by none of `skipped`."""
     values, ops = {activation.results[0]}, list[Operation]()
     later = activation.next_op
     while later:
-        picks = isinstance(later, GatherOp) and later.index.min() >= 0
+        picks = isinstance(later, GatherOp) and later.index.min() >= 0 and later not in skipped
         if (picks or later.name in _EXTREMES) and values.issuperset(later.operands):
             values.update(later.results)
             ops.append(later)
         later = later.next_op
-    return [
-        op
-        for op in ops
-        if op.name in _EXTREMES or all(_is_extreme_of(use.operation, values) for use in op.results[0].uses)
-    ]
-
-
-def _is_extreme_of(op: Operation, values: Collection[SSAValue]) -> bool:
-    return op.name in _EXTREMES and op.results[0] in values
+    return ops
 
 
 def _to_scalar(builder: TensorBuilder, value: SSAValue) -> SSAValue:
