@@ -25,8 +25,8 @@ from slotwise.compiler.approximate.fit_curves import Rigor
 from slotwise.compiler.compiled import Published
 from slotwise.compiler.driver import Options, run_pipeline
 from slotwise.compiler.frontends.mlir import import_function, read_function
+from slotwise.compiler.frontends.models.import_request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.models.importer import import_trained, is_model
-from slotwise.compiler.frontends.models.request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.instrumentation import PassRecorder

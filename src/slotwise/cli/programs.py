@@ -25,9 +25,9 @@ from slotwise.cli.model_rows import GivenArguments, read_arguments, read_inputs,
 from slotwise.cli.options import CompileOptions, watch_passes
 from slotwise.cli.python_files import PythonFiles, split_reference
 from slotwise.compiler.frontends.mlir import declared_specs, import_function, read_function
+from slotwise.compiler.frontends.models.import_request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.models.importer import import_trained, is_model
 from slotwise.compiler.frontends.models.libraries import is_torch_module
-from slotwise.compiler.frontends.models.request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.numpy.trace import list_parameters, trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.like.contract import Contract

@@ -18,15 +18,9 @@ from xdsl.ir import SSAValue
 from slotwise.base.arrays import peak
 from slotwise.checks import Ceiling, Checks, Extent, ZeroSlots
 from slotwise.compiler.analysis.intervals import Interval, result_intervals
-from slotwise.compiler.analysis.ranges import (
-    Calibration,
-    extend_barely,
-    extend_tail,
-    largest_result,
-    list_sampled_integers,
-    widen_integers,
-)
+from slotwise.compiler.analysis.ranges import largest_result, list_sampled_integers, widen_integers
 from slotwise.compiler.analysis.rows import BatchAxis
+from slotwise.compiler.analysis.value_sizes import Calibration, extend_barely, extend_tail
 from slotwise.compiler.approximate.approximate import POLYNOMIAL_SHARE, Approximation, result_tolerances
 from slotwise.compiler.approximate.fit_curves import Demands, Rigor
 from slotwise.compiler.checks.overflow import ResultSize, leave_room

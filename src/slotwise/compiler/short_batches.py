@@ -17,7 +17,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.numpy.call_log import CallLog, Constant
-from slotwise.compiler.frontends.numpy.fingerprints import HashingTape
+from slotwise.compiler.frontends.numpy.element_hashes import HashingTape
 from slotwise.compiler.frontends.numpy.recorder import CachingRecorder, Recorder
 from slotwise.compiler.frontends.numpy.row_templates import Template, generalize_logs
 from slotwise.compiler.frontends.numpy.row_wise import is_row_wise

@@ -6,7 +6,7 @@ import pytest
 import slotwise as sw
 from slotwise.compiler.approximate.exact_decisions import make_decisions_exact
 from slotwise.compiler.frontends.numpy.trace import trace
-from slotwise.compiler.ir.building.origins import find_decisions
+from slotwise.compiler.ir.building.decisions import find_decisions
 from slotwise.compiler.ir.dialects.functions import entry_function, only_generic, secret_values
 from slotwise.compiler.ir.dialects.syntax import context
 from slotwise.compiler.ir.evaluate.interpreter import evaluate

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import slotwise as sw
 from slotwise.base.arrays import element_numbers
 from slotwise.compiler.ir.dialects.syntax import context, parse, to_text
-from slotwise.compiler.ir.seed_layouts import enumerate_seeds
 from slotwise.compiler.layout.rotom_seed_layout import RotomSeedLayout
+from slotwise.compiler.layout.seed_enumeration import enumerate_seeds
 from slotwise.fhe.layout import power_of_two
 from slotwise.fhe.packing import Packing
 

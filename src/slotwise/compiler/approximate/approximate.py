@@ -51,9 +51,9 @@ from slotwise.compiler.ir.dialects.functions import (
     secret_functions,
     secret_values,
 )
-from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp, to_dense_attribute
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp
 from slotwise.compiler.ir.dialects.secret import plain_type
-from slotwise.compiler.ir.dialects.values import dtype_of, element_of, location_of, shape_of
+from slotwise.compiler.ir.dialects.values import dtype_of, element_of, location_of, shape_of, to_dense_attribute
 from slotwise.compiler.normalize.balance_products import balance_products
 from slotwise.errors import CapacityError
 from slotwise.specs import Public, Secret, Spec, check_tolerance

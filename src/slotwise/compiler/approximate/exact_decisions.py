@@ -26,13 +26,20 @@ from slotwise.compiler.approximate.separate_variables import MAX_JUMPS
 from slotwise.compiler.approximate.staircases import IntegerFunction, Staircase
 from slotwise.compiler.ingest.deferred_ops import lower_deferred_ops
 from slotwise.compiler.ir.building.builder import ON_SECRETS
+from slotwise.compiler.ir.building.decisions import find_decisions
 from slotwise.compiler.ir.building.folding import constant_of, remove_dead
-from slotwise.compiler.ir.building.origins import find_decisions
 from slotwise.compiler.ir.dialects.arith import CmpfOp, cast_between
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values
-from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp, to_dense_attribute
+from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, LookupOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.compiler.ir.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
+from slotwise.compiler.ir.dialects.values import (
+    dtype_of,
+    element_of,
+    is_float,
+    location_of,
+    shape_of,
+    to_dense_attribute,
+)
 from slotwise.compiler.ir.evaluate.elementwise import RELATIONS, ROUNDINGS
 from slotwise.specs import Spec
 

@@ -17,9 +17,10 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from slotwise.base.arrays import Array, peak
-from slotwise.compiler.analysis.factors import find_origin, variable_factors
 from slotwise.compiler.analysis.intervals import Interval
-from slotwise.compiler.analysis.ranges import Arguments, extend_tail
+from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.analysis.value_sizes import extend_tail
+from slotwise.compiler.analysis.variable_factors import find_origin, variable_factors
 from slotwise.compiler.approximate.curves import Kink, Skeleton
 from slotwise.compiler.approximate.fitters import Fitter
 from slotwise.compiler.approximate.range_checks import RangeCheck

@@ -15,15 +15,15 @@ from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array, Shape, element_numbers
+from slotwise.compiler.ingest.static_indices import index_outside_error, require_static
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects import linalg
 from slotwise.compiler.ir.dialects.control import IndexOp, evaluate_index
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, terminator
 from slotwise.compiler.ir.dialects.syntax import SEE_SUPPORTED
 from slotwise.compiler.ir.dialects.values import element_of, shape_of, to_array
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
-from slotwise.errors import SourceError, UnsupportedError
+from slotwise.errors import UnsupportedError
 
 _SUMS = ("arith.addi", "arith.addf", "arith.subi", "arith.subf")
 _PRODUCTS = ("arith.muli", "arith.mulf")
@@ -108,24 +108,6 @@ class BodyVectoriser:
             values = [require_static(index.value).reshape(shape) for index, shape in zip(indices, shapes, strict=True)]
             return self.read(self._look_up(op.tensor).value, values)
         raise UnsupportedError(f"{op.name} is not supported in this body", SEE_SUPPORTED)
-
-
-def require_static(value: SSAValue) -> Array:
-    """Returns an index, a size or a shift as integers, and raises if it is not a constant."""
-    if (constant := constant_of(value)) is None:
-        raise unknown_index_error()
-    return constant.astype(np.int64)
-
-
-def unknown_index_error() -> UnsupportedError:
-    return UnsupportedError(
-        "this index is not known at compile time",
-        "Use a constant, or multiply by a one-hot tensor and add up the products.",
-    )
-
-
-def index_outside_error(shape: Shape) -> SourceError:
-    return SourceError(f"an index is outside the shape {shape}", "Keep every index within the tensor.")
 
 
 def lower_structured(

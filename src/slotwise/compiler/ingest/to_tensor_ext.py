@@ -16,11 +16,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import element_numbers
 from slotwise.compiler.ingest.deferred_ops import lower_deferred_ops
-from slotwise.compiler.ingest.linalg_payload import BodyVectoriser, lower_structured, require_static
+from slotwise.compiler.ingest.linalg_payload import BodyVectoriser, lower_structured
+from slotwise.compiler.ingest.static_indices import require_static
 from slotwise.compiler.ingest.wrap_generic import WrapGeneric
 from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.building.decisions import find_deciding_ops
 from slotwise.compiler.ir.building.folding import remove_dead
-from slotwise.compiler.ir.building.origins import find_deciding_ops
 from slotwise.compiler.ir.dialects import linalg
 from slotwise.compiler.ir.dialects.control import Branch, IndexOp, Loop
 from slotwise.compiler.ir.dialects.functions import (

@@ -31,7 +31,7 @@ from slotwise.compiler.ir.dialects.rotom import OPEN, SEED, LayoutAttr, SeedAttr
 from slotwise.compiler.ir.dialects.secret import GenericOp, plain_type
 from slotwise.compiler.ir.dialects.slots import VectorType
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.ir.seed_layouts import enumerate_seeds, spread_seeds
+from slotwise.compiler.layout.seed_enumeration import enumerate_seeds, spread_seeds
 from slotwise.errors import UnsupportedError
 
 _MAX_SEEDS = 20_000  # of one tensor: they grow with the factorial of its rank

@@ -26,7 +26,8 @@ from slotwise.compiler.ir.dialects.rotom import OPEN, SEED, SeedAttr
 from slotwise.compiler.ir.dialects.states import find_states
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.ir.seed_layouts import Seed, pick_evenly
+from slotwise.compiler.ir.seed_layouts import Seed
+from slotwise.compiler.layout.seed_enumeration import pick_evenly
 from slotwise.errors import SourceError
 from slotwise.fhe.layout import Layout
 

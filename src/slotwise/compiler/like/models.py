@@ -17,7 +17,7 @@ from slotwise.base.formatting import format_list
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.frontends.endings import pick_labels
 from slotwise.compiler.frontends.models.heads import Head
-from slotwise.compiler.frontends.models.request import Request
+from slotwise.compiler.frontends.models.import_request import Request
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.like.contract import Contract, refuse_difference

@@ -23,7 +23,8 @@ from xdsl.ir import SSAValue
 from slotwise.base.arrays import Array
 from slotwise.checks import Checks, Extent, ZeroSlots
 from slotwise.compiler.analysis.intervals import Interval
-from slotwise.compiler.analysis.ranges import Arguments, Calibration, extend_barely, extend_tail
+from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.analysis.value_sizes import Calibration, extend_barely, extend_tail
 from slotwise.compiler.approximate.approximate import Approximation
 from slotwise.compiler.approximate.fit_curves import Demands, Rigor
 from slotwise.compiler.checks.overflow import ResultSize, leave_room

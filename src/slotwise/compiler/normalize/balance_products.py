@@ -30,8 +30,8 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 from slotwise.base.arrays import element_numbers, peak
 from slotwise.compiler.analysis.linear_ops import count_levels, is_read_through, takes_level
 from slotwise.compiler.ir.building.builder import FREE_CASTS, TensorBuilder
+from slotwise.compiler.ir.building.decisions import find_deciding_ops
 from slotwise.compiler.ir.building.folding import constant_of, remove_dead
-from slotwise.compiler.ir.building.origins import find_deciding_ops
 from slotwise.compiler.ir.dialects.functions import functions, only_generic, secret_arguments, secret_values
 from slotwise.compiler.ir.dialects.layouts import has_layouts
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp

@@ -15,8 +15,7 @@ from xdsl.ir import SSAValue
 from slotwise.base.arrays import Array
 from slotwise.compiler.ir.building.folding import constant_op
 from slotwise.compiler.ir.dialects import slots
-from slotwise.compiler.ir.dialects.nonlinear import to_dense_attribute
-from slotwise.compiler.ir.dialects.values import shaped_type
+from slotwise.compiler.ir.dialects.values import shaped_type, to_dense_attribute
 from slotwise.compiler.layout.linear_kernel import OutputKernel
 from slotwise.compiler.pack.slot_builder import SlotBuilder, Vector
 from slotwise.fhe.approximant import Approximant

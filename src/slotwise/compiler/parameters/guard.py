@@ -12,7 +12,8 @@ from xdsl.ir import SSAValue
 
 from slotwise.base.arrays import Array, peak
 from slotwise.checks import MORE_SAMPLES
-from slotwise.compiler.analysis.ranges import Arguments, value_sizes
+from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.analysis.value_sizes import value_sizes
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.ir.building.origins import comes_from_integers
+from slotwise.compiler.ir.building.decisions import comes_from_integers
 from slotwise.compiler.ir.dialects.values import is_float
 from slotwise.compiler.vectorize.dag import Dag, mark_reachable
 from slotwise.compiler.vectorize.graph import CONSTANT, PLACE_BITS, TENSOR, Graph

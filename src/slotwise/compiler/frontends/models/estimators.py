@@ -18,8 +18,8 @@ from slotwise.compiler.frontends.models.columns import bound_numbers, describe_c
 from slotwise.compiler.frontends.models.features import Feature, Number, Tensor, TracedTable
 from slotwise.compiler.frontends.models.flow import Flow, to_dense
 from slotwise.compiler.frontends.models.heads import METHODS, Head, read_head
+from slotwise.compiler.frontends.models.import_request import Imported, Request
 from slotwise.compiler.frontends.models.libraries import is_kind
-from slotwise.compiler.frontends.models.request import Imported, Request
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.errors import Error, InputError, Location, UnsupportedError, caller, interpreting

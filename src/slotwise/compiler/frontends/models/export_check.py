@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.frontends.endings import SCORES_SHARE
-from slotwise.compiler.frontends.models.request import Imported
+from slotwise.compiler.frontends.models.import_request import Imported
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate

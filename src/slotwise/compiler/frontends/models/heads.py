@@ -11,8 +11,8 @@ import numpy as np
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.endings import Ending, finish_on_server
 from slotwise.compiler.frontends.models.boosters import read_booster
+from slotwise.compiler.frontends.models.estimator_endings import choose_ending, name_classes, take_logarithm
 from slotwise.compiler.frontends.models.features import Tensor, TracedTable, Use, list_uses
-from slotwise.compiler.frontends.models.final_steps import choose_ending, name_classes, take_logarithm
 from slotwise.compiler.frontends.models.flow import Flow
 from slotwise.compiler.frontends.models.libraries import is_kind, is_overridden
 from slotwise.compiler.frontends.models.neighbours import find_tied_rows

@@ -12,8 +12,8 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.models.export_check import check_export
+from slotwise.compiler.frontends.models.import_request import DEFAULT_TOLERANCE, Imported, Request
 from slotwise.compiler.frontends.models.libraries import is_from_library, is_kind, is_torch_module
-from slotwise.compiler.frontends.models.request import DEFAULT_TOLERANCE, Imported, Request
 from slotwise.compiler.frontends.source import Source
 from slotwise.errors import InputError, UnsupportedError
 from slotwise.specs import Secret, Spec, check_argument, with_rows
@@ -68,7 +68,7 @@ def _import(source: Any, request: Request) -> Imported:
     """The frontends are loaded only here, since they import onnx, which takes a while."""
     model, method = (source.__self__, source.__name__) if inspect.ismethod(source) else (source, "")
     if is_torch_module(model):
-        from slotwise.compiler.frontends.models.modules import import_module
+        from slotwise.compiler.frontends.models.torch_modules import import_module
 
         return import_module(model, request)
     if is_kind(model, "Booster") and not hasattr(model, "feature_name"):

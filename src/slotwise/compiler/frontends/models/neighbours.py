@@ -10,11 +10,11 @@ import numpy as np
 from slotwise.base.arrays import Array
 from slotwise.base.limits import RANKED_PAIRS
 from slotwise.compiler.frontends.hints import assume_range
-from slotwise.compiler.frontends.kernels import square_distances
 from slotwise.compiler.frontends.models.features import Tensor
 from slotwise.compiler.frontends.models.flow import to_dense
-from slotwise.compiler.frontends.models.request import DEFAULT_TOLERANCE
+from slotwise.compiler.frontends.models.import_request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
+from slotwise.compiler.frontends.svm_kernels import square_distances
 from slotwise.errors import CapacityError, UnsupportedError
 
 _TIED_ROWS = 0.1  # the share of rows that a deployed client may refuse for a near tie

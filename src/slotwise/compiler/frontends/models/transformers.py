@@ -29,9 +29,9 @@ from slotwise.compiler.frontends.models.features import (
     with_columns_of,
 )
 from slotwise.compiler.frontends.models.flow import Flow, to_dense
-from slotwise.compiler.frontends.models.formulas import apply_power, find_bins
 from slotwise.compiler.frontends.models.libraries import is_from_library, is_kind, is_overridden, run_users_code
 from slotwise.compiler.frontends.models.sklearn_export import Estimator, ExportedStep
+from slotwise.compiler.frontends.models.transformer_formulas import apply_power, find_bins
 from slotwise.errors import UnsupportedError
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")

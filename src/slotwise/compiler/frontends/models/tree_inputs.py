@@ -14,7 +14,7 @@ from typing import cast
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.models.computed_tests import ComputedTests
+from slotwise.compiler.frontends.models.computed_splits import ComputedTests
 from slotwise.compiler.frontends.models.features import (
     Computed,
     Feature,

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from slotwise.base.arrays import Shape
-from slotwise.compiler.frontends.numpy import conversions
+from slotwise.compiler.frontends.numpy.polynomial_proxy import make_proxy, takes_proxy
 from slotwise.errors import UnsupportedError, is_library
 
 SIZE_QUERIES = (np.shape, np.size, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
@@ -115,7 +115,7 @@ class StandIn(NDArrayOperatorsMixin):
         return role_of(self).runner.run(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return conversions.make_proxy(self) if conversions.takes_proxy() else role_of(self).runner.run(np.asarray, self)
+        return make_proxy(self) if takes_proxy() else role_of(self).runner.run(np.asarray, self)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return role_of(self).runner.run(copy.copy, self)

@@ -16,7 +16,7 @@ from xdsl.ir import Attribute
 
 from slotwise.base.arrays import Array, Shape, element_numbers, widen
 from slotwise.base.limits import require_rank, require_shape
-from slotwise.compiler.frontends.numpy import conversions
+from slotwise.compiler.frontends.numpy.conversion_errors import array_error, branch_error, number_error
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, call_handler, name_of, unsupported_error
 from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.size_limits import require_index_fits
@@ -292,7 +292,7 @@ class Traced(NDArrayOperatorsMixin):
         if out is None or np.isscalar(out) or (isinstance(out, Traced) and out.is_scalar):
             return result  # `total += x` rebinds the name of a scalar
         if not isinstance(out, Traced):
-            raise conversions.array_error(self.description)
+            raise array_error(self.description)
         if not np.can_cast(result.dtype, out.dtype, "same_kind"):
             raise TypeError(f"cannot store a result of {result.dtype} in an array of {out.dtype}")
         out[...] = result if where is True else np.where(where, self.lift(result, out.dtype), out)
@@ -337,7 +337,7 @@ class Traced(NDArrayOperatorsMixin):
         if name in _AS_FUNCTIONS:
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
         if name in ("item", "tolist"):
-            raise conversions.number_error(self.description)
+            raise number_error(self.description)
         raise unsupported_error(f".{name}", self.secret)
 
     T = property(np.transpose)
@@ -360,14 +360,14 @@ class Traced(NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         if (constant := self.constant) is None:
-            raise conversions.branch_error(self.description)
+            raise branch_error(self.description)
         return bool(constant)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        raise conversions.array_error(self.description)
+        raise array_error(self.description)
 
     def __index__(self) -> NoReturn:
-        raise conversions.number_error(self.description)
+        raise number_error(self.description)
 
     __int__ = __float__ = __complex__ = __index__
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
@@ -24,3 +25,8 @@ def list_user_frames() -> list[FrameType]:
         if not is_library(frame):
             frames.append(frame)
     return []
+
+
+def list_library_frames() -> list[FrameType]:
+    """Returns the stack frames from here out to the function that the user's code called."""
+    return list(takewhile(is_library, (frame for frame, _ in traceback.walk_stack(sys._getframe()))))

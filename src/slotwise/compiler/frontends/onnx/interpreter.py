@@ -42,7 +42,6 @@ OPS = {
     **recurrent.OPS,
     **scatters.OPS,
     **shapes.OPS,
-    **softmax.OPS,
 }
 _OPS_IN_CONTEXT = {
     **dtypes.OPS_IN_CONTEXT,

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slotwise.compiler.frontends.kernels import Kernel, weigh_pairs
 from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option
 from slotwise.compiler.frontends.onnx.ml_scores import Floats, pick_label, to_float_matrix
+from slotwise.compiler.frontends.svm_kernels import Kernel, weigh_pairs
 from slotwise.errors import UnsupportedError
 from slotwise.outputs import count_votes
 

@@ -17,8 +17,8 @@ from slotwise.base.files import read_file
 from slotwise.base.formatting import format_count
 from slotwise.base.limits import ARRAY_FILE, require_bytes, require_inlinable, require_shape
 from slotwise.compiler.frontends.onnx.dtypes import is_native, to_dtype
-from slotwise.compiler.frontends.onnx.functions import inline_functions, walk_protos
 from slotwise.compiler.frontends.onnx.graph import DType, Graph, Node
+from slotwise.compiler.frontends.onnx.local_functions import inline_functions, walk_protos
 from slotwise.compiler.frontends.onnx.schemas import NEWEST_OPSETS
 from slotwise.errors import InputError, Location, SourceError, UnsupportedError, locating
 from slotwise.specs import Secret, Spec

@@ -1,8 +1,10 @@
-"""Implements in NumPy ONNX's TopK, Hardmax and OneHot."""
+"""Implements in NumPy ONNX's ArgMax, ArgMin, TopK, Hardmax and OneHot."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -46,5 +48,12 @@ def _one_hot(context: Context, indices: Tensor, depth: Tensor, values: Tensor, a
     return np.moveaxis(np.where((gaps == 0) | (gaps == -count), on, off), -1, axis)
 
 
-OPS: Ops = {"TopK": _top_k}
+def _arg_extreme(
+    choose: Callable[..., Tensor], x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Tensor:
+    index = x.shape[axis] - 1 - choose(np.flip(x, axis), axis) if select_last_index else choose(x, axis)
+    return np.expand_dims(index, axis) if keepdims else index
+
+
+OPS: Ops = {"ArgMax": partial(_arg_extreme, np.argmax), "ArgMin": partial(_arg_extreme, np.argmin), "TopK": _top_k}
 OPS_IN_CONTEXT: Ops = {"Hardmax": _hardmax, "OneHot": _one_hot}

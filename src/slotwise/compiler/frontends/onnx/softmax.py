@@ -1,10 +1,8 @@
-"""Implements ONNX's softmax and argmax ops, in the forms that polynomials approximate best."""
+"""Implements ONNX's Softmax and LogSoftmax, in the forms that polynomials approximate best."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -93,12 +91,4 @@ def _masked_softmax(context: Context, x: Tensor, is_kept: Array, axis: int) -> T
     return context.apply("Mul", powers, 1 / powers.sum(axis=axis, keepdims=True))
 
 
-def _arg_extreme(
-    choose: Callable[..., Tensor], x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
-) -> Tensor:
-    index = x.shape[axis] - 1 - choose(np.flip(x, axis), axis) if select_last_index else choose(x, axis)
-    return np.expand_dims(index, axis) if keepdims else index
-
-
-OPS: Ops = {"ArgMax": partial(_arg_extreme, np.argmax), "ArgMin": partial(_arg_extreme, np.argmin)}
 OPS_IN_CONTEXT: Ops = {"Softmax": _softmax_op, "LogSoftmax": _log_softmax_op}

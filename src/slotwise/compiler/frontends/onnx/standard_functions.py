@@ -9,8 +9,8 @@ import onnx
 from onnx import defs, helper
 
 from slotwise.compiler.frontends.onnx.dtypes import Typed
-from slotwise.compiler.frontends.onnx.functions import inline_functions
 from slotwise.compiler.frontends.onnx.graph import Graph, Node
+from slotwise.compiler.frontends.onnx.local_functions import inline_functions
 from slotwise.compiler.frontends.onnx.model import read_graph
 from slotwise.compiler.frontends.onnx.schemas import NEWEST_OPSETS, find_schema
 from slotwise.errors import SourceError

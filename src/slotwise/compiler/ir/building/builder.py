@@ -10,8 +10,8 @@ from xdsl.dialects.builtin import f64, i1
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array, Shape, element_numbers
+from slotwise.compiler.ir.building.decisions import comes_from_integers
 from slotwise.compiler.ir.building.folding import constant_of, constant_op, simplify_op
-from slotwise.compiler.ir.building.origins import comes_from_integers
 from slotwise.compiler.ir.dialects.arith import ARITHMETIC, SCALAR_OPS
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, is_float, location_attribute, shape_of, shaped_type

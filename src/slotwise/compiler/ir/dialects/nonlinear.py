@@ -13,7 +13,6 @@ from xdsl.dialects.builtin import (
     Float64Type,
     FloatAttr,
     IntegerAttr,
-    TensorType,
     UnitAttr,
     f64,
     i1,
@@ -34,7 +33,6 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from slotwise.base.arrays import Array
 from slotwise.compiler.ir.dialects.values import (
     element_of,
     integer_array,
@@ -42,18 +40,10 @@ from slotwise.compiler.ir.dialects.values import (
     shape_of,
     shaped_type,
     to_array,
-    to_attribute,
+    to_dense_attribute,
     to_integers,
 )
 from slotwise.fhe.approximant import Approximant, Stage
-
-
-def to_dense_attribute(values: Array) -> DenseIntOrFPElementsAttr:
-    """Converts an array to a dense attribute: floats as f64, and anything else as i64."""
-    attribute: DenseIntOrFPElementsAttr = to_attribute(
-        values, TensorType(f64 if values.dtype.kind == "f" else i64, values.shape)
-    )
-    return attribute
 
 
 @irdl_op_definition

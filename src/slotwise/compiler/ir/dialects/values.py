@@ -130,3 +130,11 @@ def location_attribute(location: Location | None) -> builtin.LocationAttr:
     if location is None:
         return builtin.UnknownLoc()
     return FileLineColLoc(StringAttr(location.file), IntAttr(location.line), IntAttr(0))
+
+
+def to_dense_attribute(values: Array) -> DenseIntOrFPElementsAttr:
+    """Converts an array to a dense attribute: floats as f64, and anything else as i64."""
+    attribute: DenseIntOrFPElementsAttr = to_attribute(
+        values, TensorType(builtin.f64 if values.dtype.kind == "f" else builtin.i64, values.shape)
+    )
+    return attribute

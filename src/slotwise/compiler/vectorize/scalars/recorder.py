@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, i1
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from slotwise.base.arrays import Array, Shape, element_numbers, widen
-from slotwise.compiler.ingest.linalg_payload import index_outside_error
+from slotwise.compiler.ingest.static_indices import index_outside_error
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.control import IndexOp, evaluate_index
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp

@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.base.limits import LOOP_POINTS, UNROLLED_OPS
-from slotwise.compiler.ingest.linalg_payload import unknown_index_error
+from slotwise.compiler.ingest.static_indices import unknown_index_error
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.dialects.control import (

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.arrays import Array, element_numbers, ranks
-from slotwise.compiler.frontends.numpy.conversions import array_error
+from slotwise.compiler.frontends.numpy.conversion_errors import array_error
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, handles
 from slotwise.compiler.frontends.numpy.rules.lookups import one_hot
 from slotwise.compiler.frontends.numpy.rules.reductions import BINARY

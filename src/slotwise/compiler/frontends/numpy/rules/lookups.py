@@ -15,7 +15,8 @@ from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.stand_ins import is_stand_in, list_leaves, role_of
 from slotwise.compiler.frontends.numpy.traced import Traced, element_type, fold_constants, holds_traced
 from slotwise.compiler.frontends.numpy.ufuncs import common_dtype
-from slotwise.compiler.ir.dialects.nonlinear import LookupOp, to_dense_attribute
+from slotwise.compiler.ir.dialects.nonlinear import LookupOp
+from slotwise.compiler.ir.dialects.values import to_dense_attribute
 from slotwise.errors import UnsupportedError
 
 _FEW_COLUMNS = 4

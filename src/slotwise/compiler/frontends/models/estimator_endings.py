@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from slotwise.compiler.frontends.endings import Ending, finish_on_server
-from slotwise.compiler.frontends.kernels import Kernel, square_distances, weigh_pairs
 from slotwise.compiler.frontends.models.features import Tensor
 from slotwise.compiler.frontends.models.flow import Flow, read_category, to_dense
 from slotwise.compiler.frontends.models.libraries import is_kind, is_overridden, run_users_code
@@ -17,6 +16,7 @@ from slotwise.compiler.frontends.models.neighbours import poll_neighbours
 from slotwise.compiler.frontends.models.sklearn_export import Estimator, ExportedStep
 from slotwise.compiler.frontends.onnx.endings import find_ending, shorten_ending
 from slotwise.compiler.frontends.onnx.peepholes import are_opposite
+from slotwise.compiler.frontends.svm_kernels import Kernel, square_distances, weigh_pairs
 from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
 from slotwise.errors import UnsupportedError
 from slotwise.outputs import Step

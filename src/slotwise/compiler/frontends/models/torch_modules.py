@@ -10,7 +10,7 @@ import onnx
 
 from slotwise.base.arrays import Shape
 from slotwise.base.data_frames import detach
-from slotwise.compiler.frontends.models.request import Imported, Request
+from slotwise.compiler.frontends.models.import_request import Imported, Request
 from slotwise.compiler.frontends.models.torch_export import Module, export_module, run_module
 from slotwise.compiler.frontends.onnx.importer import import_model
 from slotwise.compiler.frontends.onnx.model import read_proto

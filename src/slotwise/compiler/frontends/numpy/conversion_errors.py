@@ -5,16 +5,8 @@ Each says what to write instead.
 
 from __future__ import annotations
 
-import sys
-import traceback
-from itertools import takewhile
-from types import FrameType
-from typing import Any
-
-import numpy as np
-
-from slotwise.base.arrays import Array
-from slotwise.errors import UnsupportedError, caller, is_library
+from slotwise.compiler.frontends.numpy.user_frames import list_library_frames
+from slotwise.errors import UnsupportedError, caller
 
 _LOOK_UP = "For TABLE[x] or np.take(TABLE, x), write sw.take(TABLE, x) or np.choose(x, TABLE)."
 _ASSIGN = "To assign elements, start from np.zeros_like(x, shape=n)."
@@ -45,7 +37,7 @@ def number_error(description: str) -> UnsupportedError:
 
 def array_error(description: str) -> UnsupportedError:
     cause = f"{description} cannot be put in an ordinary NumPy array"
-    if scipy_frames := [each for each in _library_frames() if each.f_globals["__name__"].startswith("scipy.")]:
+    if scipy_frames := [each for each in list_library_frames() if each.f_globals["__name__"].startswith("scipy.")]:
         name = scipy_frames[-1].f_code.co_name
         way_out = (
             f"Write {_SCIPY_REPLACEMENTS[name]}." if name in _SCIPY_REPLACEMENTS else "Write it with NumPy's functions."
@@ -57,30 +49,3 @@ def array_error(description: str) -> UnsupportedError:
         f"a += x. {_ASSIGN} {_LOOK_UP}",
         caller(),
     )
-
-
-def takes_proxy() -> bool:
-    """Returns whether it is `np.polynomial` that asks for an ordinary array.
-
-    Its classes convert their argument only to scale it, so there a proxy will do.
-    """
-    converter = next((each for each in _library_frames() if each.f_globals["__name__"].startswith("numpy.")), None)
-    return converter is not None and converter.f_code is np.polynomial.polyutils.mapdomain.__code__
-
-
-def make_proxy(traced: Any) -> Array:
-    proxy = np.empty(()).view(_Proxy)
-    proxy.traced = traced
-    return proxy
-
-
-class _Proxy(np.ndarray[Any, Any]):
-    traced: Any
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return getattr(ufunc, method)(*(self.traced if each is self else each for each in inputs), **kwargs)
-
-
-def _library_frames() -> list[FrameType]:
-    """Returns the stack frames from here out to the function that the user's code called."""
-    return list(takewhile(is_library, (frame for frame, _ in traceback.walk_stack(sys._getframe()))))
