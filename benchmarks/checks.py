@@ -14,7 +14,7 @@ from statistics import geometric_mean
 
 import slotwise as sw
 from slotwise import api
-from slotwise.compiler.approximate.fit_curves import Rigor
+from slotwise.compiler.approximate.demands import Rigor
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.fresh_program import FreshProgram
 from tests.support.case import Case

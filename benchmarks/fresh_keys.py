@@ -14,7 +14,7 @@ import sys
 import numpy as np
 
 from benchmarks.versus import ENTRIES
-from slotwise.compiler.parameters.ckks_noise import error_bounds
+from slotwise.compiler.parameters.ckks_noise import bound_noise
 from slotwise.compiler.parameters.ckks_scenarios import SampledScenario
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.compiler.parameters.integer_noise import noise_budget
@@ -31,7 +31,7 @@ def check(name: str, case: Case, backend: str, keys: int) -> bool:
     if parameters.scheme == "ckks":
         rows = [*corners, *(case.draw(seed) for seed in range(SampledScenario.draws - len(corners)))]
         trace = CircuitTrace(function, SampledScenario(function, circuit.tables, rows))
-        bound = error_bounds(trace, parameters, library)[0]
+        bound = bound_noise(trace, parameters, library)[0]
     else:
         bound = 2 ** -noise_budget(function, parameters, library)
 

@@ -21,7 +21,7 @@ from slotwise.base.files import PathLike
 from slotwise.base.formatting import format_option
 from slotwise.base.limits import refusing_exhaustion
 from slotwise.base.progress import show_progress
-from slotwise.compiler.approximate.fit_curves import Rigor
+from slotwise.compiler.approximate.demands import Rigor
 from slotwise.compiler.compiled import Published
 from slotwise.compiler.driver import Options, run_pipeline
 from slotwise.compiler.frontends.mlir import import_function, read_function

@@ -8,7 +8,7 @@ import pytest
 import slotwise as sw
 from slotwise import api
 from slotwise.checks import Checks
-from slotwise.compiler.approximate.fit_curves import Rigor
+from slotwise.compiler.approximate.demands import Rigor
 from slotwise.compiler.frontends.numpy.trace import trace
 from tests.support.checks import assert_same
 from tests.support.unusual_inputs import count_refusals, deploy, deploy_in_the_clear, load_bundle

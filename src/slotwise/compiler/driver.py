@@ -31,7 +31,7 @@ from slotwise.compiler.approximate.approximate import (
     apply_domains,
     needs_approximation,
 )
-from slotwise.compiler.approximate.fit_curves import Demands, Rigor
+from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.approximate.near_ties import TIE_SHARES
 from slotwise.compiler.batch_axis import make_batch_finder
 from slotwise.compiler.compiled import Asked, Compiled, Origin
@@ -268,7 +268,7 @@ def _search(
     def compile_one(candidate: Candidate) -> Compiled | DoesNotFit:
         return pipeline.compile_candidate(program, candidate, clean_slots, recorder)
 
-    layouts = LayoutCandidates(program.function, program.guess_demand(), searches, recorder)
+    layouts = LayoutCandidates(program.function, program.guess_requirement(), searches, recorder)
     winner = find_cheapest(layouts, target, compile_one)
     if isinstance(winner, DoesNotFit):
         return winner

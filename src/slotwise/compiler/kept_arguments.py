@@ -18,7 +18,7 @@ from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.states import find_states
 from slotwise.compiler.ir.dialects.tensor_ext import STATE, STORED
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.layout.seeds import pin_layouts
+from slotwise.compiler.layout.pins import pin_layouts
 from slotwise.fhe.layout import Layout
 from slotwise.signature import Batch, Signature
 from slotwise.specs import Secret, Spec, State, Stored

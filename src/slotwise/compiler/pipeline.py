@@ -22,7 +22,7 @@ from slotwise.compiler.approximate.approximate import (
     needs_approximation,
     result_tolerances,
 )
-from slotwise.compiler.approximate.fit_curves import Demands
+from slotwise.compiler.approximate.demands import Demands
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.does_not_fit import DoesNotFit
 from slotwise.compiler.encode.variant import Variant

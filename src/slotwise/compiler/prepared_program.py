@@ -22,7 +22,7 @@ from slotwise.compiler.analysis.ranges import largest_result, list_sampled_integ
 from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.analysis.value_sizes import Calibration, extend_barely, extend_tail
 from slotwise.compiler.approximate.approximate import POLYNOMIAL_SHARE, Approximation, result_tolerances
-from slotwise.compiler.approximate.fit_curves import Demands, Rigor
+from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.checks.overflow import ResultSize, leave_room
 from slotwise.compiler.checks.sizes import HEADROOM, Coverage, SizeAnalysis, add_size_witness
 from slotwise.compiler.checks.witnesses import copy_without_witnesses
@@ -41,15 +41,15 @@ from slotwise.compiler.normalize.result_factors import take_result_factors
 from slotwise.compiler.pack.to_ciphertext_tensors import Packed
 from slotwise.compiler.parameters.choose_parameters import choose_parameters
 from slotwise.compiler.parameters.ckks_scenarios import BoundedScenario, ProvenScenario, SampledScenario, Scenario
-from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
 from slotwise.compiler.parameters.guard import Guard
 from slotwise.compiler.parameters.integer_parameters import choose_plain_modulus
 from slotwise.compiler.parameters.requirements import (
-    Demand,
+    ROUNDING_SHARE,
     IntegerRequirement,
     Parameterized,
     RealRequirement,
     Requirement,
+    RoughRequirement,
 )
 from slotwise.compiler.parameters.schedule import depth
 from slotwise.compiler.state.drift import bound_drift
@@ -75,7 +75,7 @@ class PreparedProgram(ABC):
         self.largest = approximation.largest if approximation else largest_result(exact, self.specs)
 
     @abstractmethod
-    def guess_demand(self) -> Demand:
+    def guess_requirement(self) -> RoughRequirement:
         """Returns about what the parameters of any candidate must hold."""
 
     @abstractmethod
@@ -107,8 +107,8 @@ class PreparedProgram(ABC):
 class IntegerProgram(PreparedProgram):
     """A program for BGV or BFV."""
 
-    def guess_demand(self) -> Demand:
-        return Demand(self.largest)
+    def guess_requirement(self) -> RoughRequirement:
+        return RoughRequirement(self.largest)
 
     def choose_plain_modulus(self, ring: Ring) -> int | DoesNotFit:
         return choose_plain_modulus(self.largest, ring.degree)
@@ -150,7 +150,7 @@ class RealProgram(PreparedProgram):
             if limits := {value: coverage.limits[copy] for value, copy in copies.items() if copy in coverage.limits}:
                 self.witnesses.append(add_size_witness(self.function, demands.batch(), limits, coverage.load))
 
-    def guess_demand(self) -> Demand:
+    def guess_requirement(self) -> RoughRequirement:
         """Takes noise to grow as the values do, from a size of 1."""
         coverage, count = self._coverage, len(self._tolerances)
         if coverage.specs is None:
@@ -164,7 +164,7 @@ class RealProgram(PreparedProgram):
             largest = sizes.max()
         gains = np.maximum(sizes, 1) * self._factors / (self._noise_tolerances * self._shares)
         gain = max([*gains, *(max(each.witness.limit, 1) / each.tolerance for each in self.witnesses)])
-        return Demand(*(float(np.clip(np.nan_to_num(each), 1, 1e30)) for each in (largest, gain)))
+        return RoughRequirement(*(float(np.clip(np.nan_to_num(each), 1, 1e30)) for each in (largest, gain)))
 
     def make_requirement(self, packed: Packed) -> RealRequirement:
         share = _WITNESS_SHARE if self._demands.shares else 1

@@ -29,8 +29,8 @@ from xdsl.ir import SSAValue
 
 from slotwise.base.limits import USED_PLAINTEXT_NUMBERS, plaintexts_error
 from slotwise.compiler.compiled import Compiled
-from slotwise.compiler.costs.budget import CALL, Budget
 from slotwise.compiler.costs.sketch import Sketch
+from slotwise.compiler.costs.work_budget import CALL, Budget
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.ir.dialects.functions import secret_values
@@ -47,7 +47,7 @@ from slotwise.compiler.layout.layout_search import (
 )
 from slotwise.compiler.normalize.merge_linear_maps import merge_linear_maps
 from slotwise.compiler.parameters.estimates import estimate_price
-from slotwise.compiler.parameters.requirements import Demand
+from slotwise.compiler.parameters.requirements import RoughRequirement
 from slotwise.errors import CapacityError
 from slotwise.fhe.modulus_chain import smallest_prime_bits
 from slotwise.fhe.parameters import MAX_LOG_QP, Ring
@@ -95,8 +95,8 @@ class Winner:
 class LayoutCandidates:
     """Lists a function's finalists for any ring. Without `searches`, the only one is the baseline."""
 
-    def __init__(self, function: FuncOp, demand: Demand, searches: bool, recorder: PassRecorder) -> None:
-        self.function, self.searches, self._demand, self._recorder = function, searches, demand, recorder
+    def __init__(self, function: FuncOp, requirement: RoughRequirement, searches: bool, recorder: PassRecorder) -> None:
+        self.function, self.searches, self._requirement, self._recorder = function, searches, requirement, recorder
 
     def list_finalists(self, target: Target) -> list[Finalist]:
         """Returns the finalists for the target's ring, from the least estimated price up."""
@@ -114,7 +114,7 @@ class LayoutCandidates:
         """Prices the finalist again, with the primes that suit it in the ring that it needs."""
         target, period = finalist.sketch.target, finalist.choice.longest_period
         sketch = replace(finalist.sketch, target=replace(target, ring=_shrink_ring(target.ring, period)))
-        price, bits = estimate_price(sketch, self._demand, period)
+        price, bits = estimate_price(sketch, self._requirement, period)
         return replace(finalist, sketch=sketch, ms=price, bits=bits)
 
     @cached_property

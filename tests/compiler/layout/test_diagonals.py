@@ -16,7 +16,7 @@ from slotwise.compiler.ir.dialects.syntax import context
 from slotwise.compiler.kept_arguments import mark_kept_arguments
 from slotwise.compiler.layout.layout_propagation import LayoutPropagation
 from slotwise.compiler.layout.layout_search import LayoutSearch
-from slotwise.compiler.layout.seeds import pin_layouts
+from slotwise.compiler.layout.pins import pin_layouts
 from slotwise.compiler.pack.to_ciphertext_tensors import ToCiphertextTensors
 from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from slotwise.fhe.diagonals import Diagonals

@@ -10,10 +10,10 @@ from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.ir.dialects.layouts import layout_attributes, read_layout
 from slotwise.compiler.layout import linear_kernel, shift_network
 from slotwise.compiler.layout.baby_giant import plan_baby_giant_steps
-from slotwise.compiler.layout.candidates import argument_layout, max_ciphertexts
+from slotwise.compiler.layout.candidates import make_argument_layout, max_ciphertexts
 from slotwise.compiler.layout.iteration_spaces import find_space_layouts
 from slotwise.compiler.layout.op_counts import estimate_op_counts
-from slotwise.compiler.layout.slot_filling import slot_filling_layouts
+from slotwise.compiler.layout.slot_filling import list_slot_filling_layouts
 from slotwise.fhe.layout import Layout
 from slotwise.fhe.packing import Packing, repeat_period
 
@@ -142,8 +142,8 @@ def test_the_estimate_of_a_slot_filling_kernel_counts_its_diagonals(sizes, slots
     batch, _, terms = sizes = tuple(sizes)
     access = Access.einsum(element_numbers((batch, terms)), [0, 2], sizes, 2)
     linear_map = LinearMap(access, Access.einsum(element_numbers(sizes[1:]), [1, 2], sizes, 2))
-    for table, target in slot_filling_layouts(access, max_ciphertexts((batch, terms), slots), slots):
-        source = argument_layout((batch, terms), table, slots)
+    for table, target in list_slot_filling_layouts(access, max_ciphertexts((batch, terms), slots), slots):
+        source = make_argument_layout((batch, terms), table, slots)
         diagonals = sum(
             len(block.shifts)
             for block, _ in linear_kernel.build_kernels(linear_map, source, target.index(slots), slots)

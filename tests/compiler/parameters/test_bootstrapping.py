@@ -17,7 +17,7 @@ from slotwise.compiler.ir.dialects.rlwe import BootstrapOp
 from slotwise.compiler.ir.dialects.rlwe_types import ParametersAttr
 from slotwise.compiler.ir.dialects.syntax import context
 from slotwise.compiler.parameters.bootstrap_cuts import CutGraph, Node
-from slotwise.compiler.parameters.ckks_noise import error_bounds
+from slotwise.compiler.parameters.ckks_noise import bound_noise
 from slotwise.compiler.parameters.ckks_polynomials import CircuitOutline
 from slotwise.compiler.parameters.ckks_scenarios import SampledScenario
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
@@ -163,7 +163,7 @@ def test_the_executable_is_right_in_a_ring_too_small_to_be_secure(tolerance, twi
     outputs, _ = session.run([vector[:512] for vector in circuit.interface.pack_secrets(inputs)], {})
     result, _witness = circuit.interface.unpack([np.tile(output, 64) for output in outputs])
     trace = CircuitTrace(circuit.function, SampledScenario(circuit.function, circuit.tables, [inputs]))
-    bound, _ = error_bounds(trace, circuit.parameters, BACKENDS["lattigo"].capabilities)
+    bound, _ = bound_noise(trace, circuit.parameters, BACKENDS["lattigo"].capabilities)
     assert np.abs(result - recurrence(45)(*(x.astype(float) for x in inputs))).max() < bound / 4 < tolerance / 4
     assert session.traffic.key_bytes > 10 * 2**20
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
-from slotwise.compiler.parameters.ckks_noise import error_bounds
+from slotwise.compiler.parameters.ckks_noise import bound_noise
 from slotwise.compiler.parameters.ckks_scenarios import ProvenScenario, SampledScenario
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.compiler.parameters.integer_noise import noise_budget
@@ -49,7 +49,7 @@ def test_ckks_errors_stay_under_the_bound(library, name):
         ProvenScenario(circuit.function, circuit.tables, specs),
     )
     sampled, proven = (
-        error_bounds(CircuitTrace(circuit.function, each), circuit.parameters, capabilities)[0] for each in scenarios
+        bound_noise(CircuitTrace(circuit.function, each), circuit.parameters, capabilities)[0] for each in scenarios
     )
     error = max(
         np.abs(unrounded(program, x)[0] - function(x)).max() for (x,) in (draw(specs, seed) for seed in range(3))

@@ -29,6 +29,7 @@ from slotwise.compiler.agreement.unit_fits import is_even
 from slotwise.compiler.agreement.write_fits import MOST_WITH_JUNK, write_fits
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
 from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.analysis.row_index import RowIndex
 from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.analysis.units import number_units
 from slotwise.compiler.approximate.approximate import (
@@ -39,13 +40,12 @@ from slotwise.compiler.approximate.approximate import (
     result_tolerances,
 )
 from slotwise.compiler.approximate.curves import Curve, Kink, Skeleton
+from slotwise.compiler.approximate.demands import Demands
 from slotwise.compiler.approximate.domains import observe_samples
-from slotwise.compiler.approximate.fit_curves import Demands
 from slotwise.compiler.approximate.isolate_curves import isolate_curves
 from slotwise.compiler.approximate.near_ties import find_whole_results
 from slotwise.compiler.approximate.polynomial_fits import evaluate_with_limits
 from slotwise.compiler.approximate.spend_tolerance import make_dense_stage
-from slotwise.compiler.checks.witnesses import RowIndex
 from slotwise.compiler.costs.curve_prices import CurvePrices
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects.functions import dependents, only_generic, secret_values, terminator

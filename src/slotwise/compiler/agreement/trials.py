@@ -27,7 +27,7 @@ from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.approximate.polynomial_fits import Fit
 from slotwise.compiler.ir.dialects.functions import dependents
 from slotwise.compiler.ir.dialects.values import location_of
-from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
+from slotwise.compiler.parameters.requirements import ROUNDING_SHARE
 from slotwise.errors import InputError
 from slotwise.signature import rounding_step
 

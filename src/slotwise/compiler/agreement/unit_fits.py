@@ -16,8 +16,8 @@ from numpy.polynomial import chebyshev
 from slotwise.base.arrays import Array
 from slotwise.compiler.agreement.sample_rows import SampleRows
 from slotwise.compiler.approximate.curves import Curve, Kink
+from slotwise.compiler.approximate.norm_witness import NORM_LIMIT, NORM_SQUARINGS
 from slotwise.compiler.approximate.polynomial_fits import evaluate_with_limits
-from slotwise.compiler.approximate.range_checks import NORM_LIMIT, NORM_SQUARINGS
 
 _NARROWEST = 0.05  # of the median unit's range
 _NODES = chebyshev.chebpts1(128)

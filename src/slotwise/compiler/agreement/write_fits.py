@@ -19,7 +19,7 @@ from slotwise.compiler.agreement.refit_weights import Correction, DenseLayer
 from slotwise.compiler.agreement.trials import Trial
 from slotwise.compiler.agreement.unit_fits import UnitFits
 from slotwise.compiler.approximate.curves import Curve, Skeleton, build_function_like
-from slotwise.compiler.approximate.range_checks import IDENTITY
+from slotwise.compiler.approximate.norm_witness import IDENTITY
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects.functions import dependents, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, PolynomialOp

@@ -20,6 +20,7 @@ from slotwise.checks import Extent
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
 from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.approximate.curves import Skeleton
+from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.approximate.domains import (
     MAX_TABLE_SIZE,
     estimate_ranges,
@@ -30,7 +31,7 @@ from slotwise.compiler.approximate.empty_groups import assume_groups_are_not_emp
 from slotwise.compiler.approximate.equalize import equalize
 from slotwise.compiler.approximate.exact_decisions import make_decisions_exact
 from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear, uniform_value_of
-from slotwise.compiler.approximate.fit_curves import Demands, Rigor, fit_curves
+from slotwise.compiler.approximate.fit_curves import fit_curves
 from slotwise.compiler.approximate.fitters import OutOfReachError
 from slotwise.compiler.approximate.isolate_curves import isolate_curves
 from slotwise.compiler.approximate.near_ties import find_watched_steps, find_whole_results

@@ -9,8 +9,8 @@ from xdsl.ir import Operation, SSAValue
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.approximate.expressions import Expression, evaluate_fused, find_conditions
-from slotwise.compiler.approximate.holes import enclose_near_holes, find_holes
 from slotwise.compiler.approximate.polynomial_bounds import find_polynomials
+from slotwise.compiler.approximate.removable_singularities import enclose_near_holes, find_holes
 from slotwise.compiler.approximate.taylor import Taylor, choose
 from slotwise.compiler.approximate.taylor_rules import enclose_op
 from slotwise.compiler.ir.dialects.arith import CmpfOp

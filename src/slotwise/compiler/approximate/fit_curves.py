@@ -8,33 +8,31 @@ checked at run time. What is left of the second is statistical. Last, error move
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import partial
 
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments, draw_arguments
-from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.approximate.chebyshev import MAX_DEGREE
 from slotwise.compiler.approximate.curves import CurveOp, Kink, Skeleton
+from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.approximate.domains import choose_domain, observe_samples, prove_intervals
 from slotwise.compiler.approximate.error_budget import Allotment, ErrorBudget
 from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError, StepFitter
 from slotwise.compiler.approximate.magnification import limit_magnification
 from slotwise.compiler.approximate.near_ties import Verdicts, find_verdicts, narrow_transitions
 from slotwise.compiler.approximate.range_checks import RangeCheck, check_assumption, check_fit
-from slotwise.compiler.approximate.spend_tolerance import Series, spend_tolerance
+from slotwise.compiler.approximate.spend_tolerance import spend_tolerance
 from slotwise.compiler.approximate.uniform_calls import make_uniform_calls
 from slotwise.compiler.ir.dialects.functions import dependents
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.values import is_float
-from slotwise.specs import Bounds, Spec
+from slotwise.specs import Bounds
 
 # The levels that are spent on a proven range: for an argument, for a comparison, and for any other curve.
 _ARGUMENT_LEVELS, _STEP_LEVELS, _CURVE_LEVELS = 3, 2, 0
@@ -43,28 +41,6 @@ _PROOF_LEVELS, _PROOF_SHARE = 2, 0.15  # the larger is spent on proven errors: i
 _HOPELESS_BITS = 20.0  # by which a proven error is smaller than the measured one, so that it is not even fitted
 _LEAST_LEAD = 1e-10  # of a range. A smaller lead of one operand is only the rounding of its bounds.
 _TYPICAL_CALLS = 32
-
-
-class Rigor(IntEnum):
-    """How much is spent so that a client without the weights is safe. A lower one is for a program that is too deep."""
-
-    UNCHECKED = 0  # nothing: only the whole program can tell a wrong result
-    CHECKED = 1  # witnesses for all that the samples are trusted for, with little margin on sizes
-    PROVEN = 2  # proofs in their place where those cost little
-
-
-@dataclass(frozen=True)
-class Demands:
-    """What a function is approximated for. The specs must have bounds."""
-
-    specs: Sequence[Spec]
-    samples: Sequence[Arguments]
-    tolerance: float  # the gap from which two floats are told apart
-    rigor: Rigor = Rigor.UNCHECKED
-    batch: Callable[[], BatchAxis] = BatchAxis
-    tie_share: float | None = None  # of typical calls, that a near tie may refuse. Without one the gap alone counts.
-    make_prices: Callable[[FuncOp], Callable[[Series], float]] | None = None  # predicts times for a skeleton's function
-    shares: tuple[float, ...] = ()  # with States: the part of each result's tolerance that one call may use up
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,6 @@ element, where `T` is a Chebyshev polynomial and `u` runs from -1 to 1 over a *q
 
 For example, 100 elements add up to 200 at most. If the edges are a fifth further out than the quiet range, one element
 there gives 10,500 at degree 16, which takes four products.
-
-The units that are fitted for `agreement` have ranges so wide that nearly all their values lie near the middle. Their
-witness adds up `u**8`, which is next to nothing there, and over the limit for one element at an end.
 """
 
 from __future__ import annotations
@@ -22,22 +19,17 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.checks import Extent
-from slotwise.compiler.analysis.depths import remaining_depths
 from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.approximate.expressions import uniform_value_of
 from slotwise.compiler.approximate.fitters import Fitter
 from slotwise.compiler.checks.witnesses import PlannedWitness, Term, WitnessWriter
 from slotwise.compiler.ir.building.builder import FREE_CASTS
-from slotwise.compiler.ir.dialects.functions import argument_attributes, only_generic
+from slotwise.compiler.ir.dialects.functions import argument_attributes
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, PolynomialOp
 from slotwise.compiler.ir.dialects.tensor_ext import CODED
 from slotwise.fhe.approximant import POINTS, Approximant, Stage
 from slotwise.specs import Bounds
 
-NORM_SQUARINGS, NORM_LIMIT = 3, 0.8  # of the units' witness. The rest up to 1 is for its noise.
-# As a `polynomial` op it takes no level, masks any junk, and lets the schedule put off what follows to a lower level.
-IDENTITY = Approximant((Stage(np.array([0.0, 1.0])),), np.linspace(-1, 1, POINTS))
-_LEVELS_TO_WAIT = 8  # that must follow a value, for its term to be put off
 _MOST_DOUBLINGS = 12
 _LEAST_GAP = 5e-4  # of a range, between its quiet part and an edge
 _ASSUMED_GAP = 4e-3  # likewise, for an assumed range. It is within the slack of the fits that rely on that.
@@ -108,27 +100,6 @@ def add_range_witness(
         alarm = _design_alarm(check, (1 + 2 * _NOISE) * quiet_sum)
         terms.append(Term(writer.builder.append(PolynomialOp(value, alarm)), value))
     return writer.finish("range", terms, (1 + _NOISE) * quiet_sum, _NOISE * quiet_sum)
-
-
-def add_norm_witness(function: FuncOp, batch: BatchAxis, values: Sequence[SSAValue]) -> PlannedWitness:
-    """Adds the witness that every element of these values is between -1 and 1."""
-    writer, terms = WitnessWriter(function, batch), []
-    builder = writer.builder
-    remaining = remaining_depths(only_generic(function).body.block, builder.secrets)
-    for value in values:
-        writer.move_to(value)
-        power = _find_square(value) or builder.arithmetic("mul", value, value)
-        if remaining[value] >= _LEVELS_TO_WAIT:
-            power = builder.append(PolynomialOp(power, IDENTITY))
-        for _ in range(NORM_SQUARINGS - 1):
-            power = builder.arithmetic("mul", power, power)
-        terms.append(Term(power, value))
-    return writer.finish("range", terms, NORM_LIMIT, 1 - NORM_LIMIT)
-
-
-def _find_square(value: SSAValue) -> SSAValue | None:
-    users = (use.operation for use in value.uses)
-    return next((op.results[0] for op in users if op.name == "arith.mulf" and {*op.operands} == {value}), None)
 
 
 def _design_alarm(check: RangeCheck, height: float) -> Approximant:

@@ -16,9 +16,11 @@ from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.approximate.fit_curves import FittedCurves
 from slotwise.compiler.approximate.fold_scales import fold_scales
 from slotwise.compiler.approximate.near_ties import add_tie_witness
-from slotwise.compiler.approximate.range_checks import RangeCheck, add_norm_witness, add_range_witness, find_extent
-from slotwise.compiler.checks.witnesses import PlannedWitness, set_results
+from slotwise.compiler.approximate.norm_witness import add_norm_witness
+from slotwise.compiler.approximate.range_checks import RangeCheck, add_range_witness, find_extent
+from slotwise.compiler.checks.witnesses import PlannedWitness
 from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.building.results import set_results
 from slotwise.compiler.ir.dialects.functions import only_generic, terminator
 from slotwise.compiler.ir.dialects.nonlinear import PolynomialOp
 from slotwise.compiler.ir.dialects.values import shape_of

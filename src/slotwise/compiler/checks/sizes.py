@@ -25,9 +25,10 @@ from slotwise.checks import Extent, row_sizes
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
 from slotwise.compiler.analysis.norms import bound_norms
 from slotwise.compiler.analysis.ranges import Arguments
+from slotwise.compiler.analysis.row_index import RowIndex
 from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.analysis.variable_factors import find_origin, variable_factors
-from slotwise.compiler.checks.witnesses import PlannedWitness, RowIndex, Term, WitnessWriter
+from slotwise.compiler.checks.witnesses import PlannedWitness, Term, WitnessWriter
 from slotwise.compiler.ir.dialects.arith import cast_between
 from slotwise.compiler.ir.dialects.functions import dependents, only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.nonlinear import PolynomialOp

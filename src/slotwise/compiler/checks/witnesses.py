@@ -12,18 +12,17 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
-import numpy as np
-from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.base.arrays import Array, ranks
 from slotwise.checks import Witness, WitnessKind
-from slotwise.compiler.analysis.rows import NO_ROW, BatchAxis, trace_first_rows
+from slotwise.compiler.analysis.row_index import RowIndex
+from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
+from slotwise.compiler.ir.building.results import set_results
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values, terminator
-from slotwise.compiler.ir.dialects.secret import GenericOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
 from slotwise.compiler.ir.dialects.values import location_of, shape_of
 
@@ -51,39 +50,6 @@ class Term(NamedTuple):
 
     value: SSAValue
     subject: SSAValue
-
-
-class RowIndex:
-    """Groups the elements of each value of a function by the row of the batch that they belong to."""
-
-    def __init__(self, function: FuncOp, batch: BatchAxis) -> None:
-        self.rows, self._first = batch.rows, trace_first_rows(function, batch.arguments) if batch.rows else {}
-
-    def axis_of(self, value: SSAValue) -> int | None:
-        """Returns the axis along which the value's rows lie, if they lie along one."""
-        if (first := self._first.get(value)) is None:
-            return None
-        along: enumerate[Array] = enumerate(np.indices(first.shape, sparse=True))
-        fitting = (axis for axis, at in along if at.size == self.rows and ((first == at) | (first == NO_ROW)).all())
-        return next(fitting, None)
-
-    def table_of(self, value: SSAValue) -> Array:
-        """Returns the numbers of each row's elements, padded with -1. A value that all rows share has one row."""
-        numbers = np.arange(math.prod(shape := shape_of(value.type)))
-        if (axis := self.axis_of(value)) is not None:
-            return np.moveaxis(numbers.reshape(shape), axis, 0).reshape(self.rows, -1)
-        if value not in self._first:
-            return numbers[None]
-        owners = self._first[value].ravel()
-        owners = np.where(owners == NO_ROW, numbers % self.rows, owners)
-        order = np.argsort(owners, kind="stable")
-        table = np.full((self.rows, int(np.bincount(owners).max())), -1)
-        table[owners[order], ranks(owners[order])] = order
-        return table
-
-    def count(self, value: SSAValue) -> int:
-        """Returns the most elements of the value that one row has."""
-        return int(self.table_of(value).shape[1])
 
 
 class WitnessWriter:
@@ -157,15 +123,3 @@ def copy_without_witnesses(function: FuncOp, results: int, copies: dict[SSAValue
     set_results(copy, terminator(block := only_generic(copy).body.block).operands[:results])
     remove_dead(block)
     return copy
-
-
-def set_results(function: FuncOp, values: Sequence[SSAValue]) -> None:
-    """Makes a wrapped function return these values."""
-    old, end = only_generic(function), terminator(function.body.block)
-    terminator(old.body.block).operands = values
-    new = GenericOp(old.inputs, old.detach_region(0))
-    new.location, new.arg_attrs = old.location, old.arg_attrs
-    Rewriter.replace_op(end, [new, ReturnOp.create(operands=new.results, location=end.location)], [])
-    Rewriter.erase_op(old)
-    function.res_attrs = None
-    function.update_function_type()

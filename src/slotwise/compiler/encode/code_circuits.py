@@ -14,15 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, i1, i64
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import SSAValue
 
 from slotwise.base.arrays import Array, element_numbers
+from slotwise.compiler.encode.casts import emit_cast
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.dialects.arith import cast_between
-from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, OpaqueOp, OrderKeyOp
-from slotwise.compiler.ir.dialects.values import dtype_of, element_of, shape_of
+from slotwise.compiler.ir.dialects.nonlinear import OpaqueOp, OrderKeyOp
+from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.fhe.codes import Code
-from slotwise.specs import integer_range
 
 
 class Order(NamedTuple):
@@ -163,21 +162,6 @@ def merge_digits(builder: TensorBuilder, order: Order) -> Order:
         halves = np.arange(count).reshape(blocks, 2, -1)
         order, count = merge(select(halves[:, 0].ravel()), select(halves[:, 1].ravel())), count // 2
     return merge_all([select(block) for block in range(blocks)])
-
-
-def emit_cast(builder: TensorBuilder, value: SSAValue, element: Attribute) -> SSAValue:
-    if (source := element_of(value.type)) == element:
-        return value
-    return builder.elementwise(cast_between(source, element, dtype_of(source).kind in "bu"), [value], element)
-
-
-def emit_assumption(builder: TensorBuilder, value: SSAValue, low: float, high: float) -> SSAValue:
-    """States the range of an integer, which intervals would take for far wider. One beyond its type is left."""
-    least, most = integer_range(dtype_of(value.type))
-    if not least <= low <= high <= most:
-        return value
-    ends = (builder.constant(np.asarray(int(end)), element_of(value.type)) for end in (low, high))
-    return builder.elementwise(AssumeOp.name, [value, *ends])
 
 
 def take(builder: TensorBuilder, value: SSAValue, places: Array | int) -> SSAValue:

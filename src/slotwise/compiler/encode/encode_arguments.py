@@ -17,8 +17,9 @@ from slotwise.base.arrays import Shape, element_numbers
 from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.encode import code_circuits
 from slotwise.compiler.encode.argument_trails import Trail
+from slotwise.compiler.encode.casts import emit_assumption, emit_cast
 from slotwise.compiler.encode.choose_codes import Coding
-from slotwise.compiler.encode.code_circuits import Order, Selection, emit_assumption, emit_cast
+from slotwise.compiler.encode.code_circuits import Order, Selection
 from slotwise.compiler.encode.comparisons import CHOICES, DigitTest, PairTest, Test, ThresholdTest
 from slotwise.compiler.encode.thresholds import fold_thresholds
 from slotwise.compiler.ingest.secretize import mark_secret

@@ -10,8 +10,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from slotwise.compiler.analysis.intervals import all_intervals
 from slotwise.compiler.approximate.integer_builder import EXACT, IntegerBuilder
 from slotwise.compiler.approximate.lattices import Lattices
-from slotwise.compiler.checks.witnesses import set_results
 from slotwise.compiler.ir.building.folding import remove_dead
+from slotwise.compiler.ir.building.results import set_results
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.values import is_float, location_of
 from slotwise.signature import Unit

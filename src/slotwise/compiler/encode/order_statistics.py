@@ -27,7 +27,7 @@ from slotwise.compiler.approximate.domains import MAX_TABLE_SIZE
 from slotwise.compiler.approximate.integer_builder import EXACT
 from slotwise.compiler.approximate.lattices import Lattices
 from slotwise.compiler.encode.argument_trails import Trails
-from slotwise.compiler.encode.code_circuits import emit_cast
+from slotwise.compiler.encode.casts import emit_cast
 from slotwise.compiler.encode.radix_select import choose_base, select_by_digits
 from slotwise.compiler.encode.sort_builder import SortBuilder
 from slotwise.compiler.ir.building.folding import remove_dead

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.approximate.integer_builder import IntegerBuilder
-from slotwise.compiler.encode.code_circuits import emit_assumption, emit_cast
+from slotwise.compiler.encode.casts import emit_assumption, emit_cast
 from slotwise.compiler.ir.dialects.arith import CmpfOp
 from slotwise.compiler.ir.dialects.nonlinear import BeatsOp
 from slotwise.compiler.ir.dialects.values import is_float, shape_of

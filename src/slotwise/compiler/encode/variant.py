@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.analysis.rows import BatchAxis
-from slotwise.compiler.approximate.fit_curves import Demands
+from slotwise.compiler.approximate.demands import Demands
 from slotwise.compiler.frontends.source import Source
 from slotwise.fhe.codes import Form
 from slotwise.fhe.parameters import Scheme

@@ -19,8 +19,8 @@ from slotwise.compiler.analysis.intervals import Interval, all_intervals
 from slotwise.compiler.analysis.linear_ops import is_read_through, takes_level
 from slotwise.compiler.approximate.approximate import prepare_for_curves
 from slotwise.compiler.approximate.curves import Curve, Kink, Skeleton
+from slotwise.compiler.approximate.demands import Demands
 from slotwise.compiler.approximate.domains import MAX_TABLE_SIZE, prove_intervals
-from slotwise.compiler.approximate.fit_curves import Demands
 from slotwise.compiler.approximate.isolate_curves import isolate_curves
 from slotwise.compiler.approximate.polynomial_fits import MAX_POINTS
 from slotwise.compiler.costs.sketch import KernelCounts, Sketch
@@ -29,7 +29,7 @@ from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout.small_queries import find_small_queries
 from slotwise.compiler.parameters.estimates import estimate_price
-from slotwise.compiler.parameters.requirements import Demand
+from slotwise.compiler.parameters.requirements import RoughRequirement
 from slotwise.fhe.approximant import Stage
 from slotwise.fhe.modulus_chain import smallest_prime_bits
 from slotwise.fhe.parameters import MAX_LOG_QP, Ring
@@ -56,12 +56,12 @@ def estimate_variant(function: FuncOp, demands: Demands, target: Target) -> floa
         return math.inf
     largest = max(1, *(peak(intervals[each].magnitude()) for each in skeleton.results))
     largest = min(largest, 2.0**_MOST_SAMPLED_BITS) if is_real and demands.samples else largest
-    demand = Demand(largest, largest / demands.tolerance**0.5)
+    requirement = RoughRequirement(largest, largest / demands.tolerance**0.5)
     for degree in (each for each in MAX_LOG_QP if each <= target.ring.degree and largest < math.inf):
         ring = Ring(degree, full=not is_real or (target.library.real_ring and degree < target.ring.degree))
         sketch = _Sketcher(replace(target, ring=ring), skeleton, stages).run()
         if sketch.target.bootstraps or sketch.depth * smallest_prime_bits(ring) <= sketch.target.budget:
-            price, bits = estimate_price(sketch, demand, ring.slots)
+            price, bits = estimate_price(sketch, requirement, ring.slots)
             if 0 < bits <= sketch.target.budget:
                 return price
     return math.inf

@@ -21,8 +21,8 @@ from xdsl.ir import Operation, SSAValue
 
 from slotwise.base.limits import CODED_BITS
 from slotwise.compiler.analysis.intervals import all_intervals
+from slotwise.compiler.approximate.demands import Demands
 from slotwise.compiler.approximate.exact_decisions import make_decisions_exact
-from slotwise.compiler.approximate.fit_curves import Demands
 from slotwise.compiler.encode.choose_codes import Radix, choose_codes, count_bits
 from slotwise.compiler.encode.comparisons import CHOICES, find_tests, may_have_test
 from slotwise.compiler.encode.encode_arguments import encode_arguments

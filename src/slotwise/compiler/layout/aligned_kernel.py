@@ -16,7 +16,7 @@ import numpy as np
 from slotwise.base.arrays import Shape
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.layout.op_counts import estimate_cost
-from slotwise.compiler.layout.result_placement import assign_axis_bits, choose_result_layout, layouts_beside_terms
+from slotwise.compiler.layout.result_placement import assign_axis_bits, choose_result_layout, list_layouts_beside_terms
 from slotwise.fhe.layout import Layout
 
 _SPARSEST, _FEW = 4, 256  # A space of so many times the ciphertexts of another, and so many more, is not weighed.
@@ -52,7 +52,7 @@ def _candidate_spaces(operands: Sequence[tuple[Access, Layout]], sizes: Shape, k
     for access, source in operands:
         # An operand that spans the whole space need not move at all.
         yield from filter(None, [_span_space(access, source)])
-        results += list(layouts_beside_terms(access, source))[:1]
+        results += list(list_layouts_beside_terms(access, source))[:1]
     # Otherwise the summed axes go on top, where adding them up is adding ciphertexts.
     for result in dict.fromkeys(results):
         bits, digits = count(result.period.bit_length() - 1), result.digits()

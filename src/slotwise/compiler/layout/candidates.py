@@ -12,7 +12,12 @@ import numpy as np
 from slotwise.base.arrays import Array, Shape, all_distinct, centre, take
 from slotwise.compiler.analysis.linear_map import LinearMap
 from slotwise.compiler.ir.seed_layouts import shortest_period
-from slotwise.compiler.layout.result_placement import assign_axis_bits, baseline_layouts, find_anchors, varying_bits
+from slotwise.compiler.layout.result_placement import (
+    assign_axis_bits,
+    find_anchors,
+    list_baseline_layouts,
+    varying_bits,
+)
 from slotwise.compiler.layout.routes import find_cheapest_routes
 from slotwise.fhe.layout import Layout, power_of_two
 
@@ -22,12 +27,12 @@ def max_ciphertexts(shape: Shape, slots: int) -> int:
     return 2 * -(-math.prod(shape) // slots)
 
 
-def standard_layouts(shape: Shape, seeded: Iterable[Layout]) -> list[Layout]:
+def list_standard_layouts(shape: Shape, seeded: Iterable[Layout]) -> list[Layout]:
     """Returns the row-major layouts with and without padding, and then those of some seeds."""
     return list(dict.fromkeys([Layout.row_major(shape), Layout.unpadded(shape), *seeded]))
 
 
-def argument_layout(shape: Shape, table: Array, slots: int, reserved: Array | None = None) -> Layout | None:
+def make_argument_layout(shape: Shape, table: Array, slots: int, reserved: Array | None = None) -> Layout | None:
     """Returns the table as a layout, if it is within the limit.
 
     Elements that it lacks go in unused, unreserved slots.
@@ -52,16 +57,16 @@ def pull_back_layout(layout: Layout, index: Array, shape: Shape, slots: int) -> 
     if len(layout.index(slots)) > max_ciphertexts(shape, slots):
         return None
     held = np.concatenate(list(layout.index(slots).values()))
-    return argument_layout(shape, take(index.ravel(), held, -1), slots, held >= 0)
+    return make_argument_layout(shape, take(index.ravel(), held, -1), slots, held >= 0)
 
 
-def result_layouts(linear: LinearMap, source: Layout, slots: int) -> list[Layout]:
+def list_result_layouts(linear: LinearMap, source: Layout, slots: int) -> list[Layout]:
     """Returns layouts for the map's result: compact ones, and ones that stay beside their terms.
 
     Among those, the axes that share their terms try each run of the bits that are left. Folds fill the rest.
     """
     shape = linear.shape
-    layouts = baseline_layouts(linear, source)
+    layouts = list_baseline_layouts(linear, source)
     shared = linear.source.shared_axes
     if (anchors := find_anchors(linear.source, source, shared)) is not None:
         used = varying_bits(anchors)
@@ -78,7 +83,7 @@ def result_layouts(linear: LinearMap, source: Layout, slots: int) -> list[Layout
     return list(dict.fromkeys(layouts))
 
 
-def layouts_with_rotated_copies(linear: LinearMap, source: Layout, target: Layout, slots: int) -> Iterator[Layout]:
+def list_layouts_with_rotated_copies(linear: LinearMap, source: Layout, target: Layout, slots: int) -> Iterator[Layout]:
     """Yields the source with rotated copies of itself, in spare slots or ciphertexts.
 
     Each copy stands in for some diagonals.
@@ -104,5 +109,5 @@ def layouts_with_rotated_copies(linear: LinearMap, source: Layout, target: Layou
         for parts in sorted({max_parts, divisor} - {0, 1}):
             stacked = np.concatenate([np.roll(table, -part[0]) for part in np.array_split(shifts, parts)])
             padded = np.pad(stacked, (0, power_of_two(parts) * width - len(stacked)), constant_values=-1)
-            if layout := argument_layout(source.shape, padded, slots):
+            if layout := make_argument_layout(source.shape, padded, slots):
                 yield layout

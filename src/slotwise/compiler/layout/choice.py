@@ -18,7 +18,7 @@ from slotwise.compiler.ir.dialects.functions import (
 from slotwise.compiler.ir.dialects.layouts import SHIFT_NETWORK, SPACE_LAYOUT, layout_attributes, strip_layouts
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, ConvertLayoutOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.layout.seeds import read_result_pins
+from slotwise.compiler.layout.pins import read_result_pins
 from slotwise.fhe.layout import Layout
 
 

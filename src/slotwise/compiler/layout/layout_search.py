@@ -19,9 +19,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from slotwise.compiler.analysis.depths import remaining_depths
-from slotwise.compiler.costs.budget import Budget
 from slotwise.compiler.costs.op_prices import make_op_prices
 from slotwise.compiler.costs.sketch import Sketch
+from slotwise.compiler.costs.work_budget import Budget
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
 from slotwise.compiler.ir.dialects.functions import (
     computes_floats,

@@ -8,9 +8,9 @@ import numpy as np
 
 from slotwise.base.arrays import Array, rotate_left, unique
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, LinearMap
-from slotwise.compiler.costs.budget import CALL
 from slotwise.compiler.costs.rates import typical_rates
 from slotwise.compiler.costs.sketch import KernelCounts
+from slotwise.compiler.costs.work_budget import CALL
 from slotwise.compiler.layout.baby_giant import SEPARATE, BabyStepCost, plan_baby_giant_steps
 from slotwise.compiler.layout.linear_kernel import choose_final_shifts, fill_diagonals, mark_fold_sources
 from slotwise.compiler.layout.routes import Routes, find_cheapest_routes

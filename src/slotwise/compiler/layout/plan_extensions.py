@@ -15,22 +15,22 @@ from typing import TypeVar
 from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.compiler.analysis.linear_map import LinearMap
-from slotwise.compiler.costs.budget import CALL
+from slotwise.compiler.costs.work_budget import CALL
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.layout import aligned_kernel
 from slotwise.compiler.layout.candidates import (
-    argument_layout,
-    layouts_with_rotated_copies,
+    list_layouts_with_rotated_copies,
+    list_result_layouts,
+    list_standard_layouts,
+    make_argument_layout,
     max_ciphertexts,
-    result_layouts,
-    standard_layouts,
 )
 from slotwise.compiler.layout.diagonal_plans import extend_by_diagonals, pack_for_later_products
 from slotwise.compiler.layout.iteration_spaces import find_space_layouts
 from slotwise.compiler.layout.plan import Plan
 from slotwise.compiler.layout.planner import Planner
-from slotwise.compiler.layout.slot_filling import slot_filling_layouts
+from slotwise.compiler.layout.slot_filling import list_slot_filling_layouts
 from slotwise.compiler.layout.small_queries import find_small_queries, spread_query
 from slotwise.compiler.layout.twin_packing import find_twin_layouts, may_have_twins
 from slotwise.fhe.layout import Layout
@@ -150,7 +150,7 @@ class PlanExtender:
 
         def layouts() -> list[Layout]:
             seeded = planner.seeds[value].layouts if value in planner.seeds else ()
-            return [each for each in standard_layouts(shape, seeded) if planner.ciphertexts_of(each) <= limit]
+            return [each for each in list_standard_layouts(shape, seeded) if planner.ciphertexts_of(each) <= limit]
 
         return self._memoize((value, "standard"), 0, layouts)
 
@@ -180,7 +180,7 @@ class PlanExtender:
 
     def _list_results(self, linear: LinearMap, source: Layout) -> list[Layout]:
         key, work = (linear.source.signature, source), _RESULT_LAYOUTS * linear.source.outputs
-        return self._memoize(key, work, partial(result_layouts, linear, source, self.slots))
+        return self._memoize(key, work, partial(list_result_layouts, linear, source, self.slots))
 
     def _extend_linear(self, plan: Plan, op: ContractOp) -> Iterator[Plan]:
         planner, (value, access) = self.planner, self.planner.factors(op)[0]
@@ -195,15 +195,15 @@ class PlanExtender:
             return result
 
         def fill_slots() -> Iterator[tuple[Layout, Layout]]:
-            for table, target in slot_filling_layouts(access, max_ciphertexts(shape, self.slots), self.slots):
+            for table, target in list_slot_filling_layouts(access, max_ciphertexts(shape, self.slots), self.slots):
                 planner.budget.spend(CALL + 16 * len(table))
-                if source := argument_layout(shape, table, self.slots):
+                if source := make_argument_layout(shape, table, self.slots):
                     yield source, target
 
         def rotate_copies() -> Iterator[tuple[Layout, Layout]]:
             for source in self._standard_layouts(value)[:2]:
                 for target in sorted(targets(source), key=lambda target: option(plan, source, target).ms)[:2]:
-                    for widened in layouts_with_rotated_copies(linear, source, target, self.slots):
+                    for widened in list_layouts_with_rotated_copies(linear, source, target, self.slots):
                         planner.budget.spend(CALL + 16 * widened.size * widened.most_copies)
                         yield widened, target
 
@@ -243,7 +243,10 @@ class PlanExtender:
                 yield (
                     space.layout,
                     space.result,
-                    [None if table is None else argument_layout(shape, table, self.slots) for shape, table in pairs],
+                    [
+                        None if table is None else make_argument_layout(shape, table, self.slots)
+                        for shape, table in pairs
+                    ],
                 )
 
         for space, result, packings in self._replay((op, *limits), find_spaces):

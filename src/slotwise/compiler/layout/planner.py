@@ -19,9 +19,9 @@ from slotwise.base.arrays import Shape
 from slotwise.compiler.analysis.depths import find_relinearized_products, remaining_depths
 from slotwise.compiler.analysis.linear_map import Access, LinearMap
 from slotwise.compiler.analysis.linear_ops import linear_map_of, secret_factors, takes_level
-from slotwise.compiler.costs.budget import CALL, Budget
 from slotwise.compiler.costs.op_prices import OpPrices
 from slotwise.compiler.costs.sketch import KernelCounts, Sketch
+from slotwise.compiler.costs.work_budget import CALL, Budget
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.functions import (
     inner_arguments,
@@ -39,8 +39,9 @@ from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE
 from slotwise.compiler.layout.candidates import max_ciphertexts, pull_back_layout
 from slotwise.compiler.layout.diagonal_kernel import DiagonalKernel, MatrixProduct, find_matrix_products, sketch_kernel
 from slotwise.compiler.layout.op_counts import estimate_op_counts, weigh_estimate
+from slotwise.compiler.layout.pins import read_result_pins, read_state_layouts
 from slotwise.compiler.layout.plan import Decision, Placement, Plan
-from slotwise.compiler.layout.seeds import read_result_pins, read_seeds, read_state_layouts
+from slotwise.compiler.layout.seeds import read_seeds
 from slotwise.fhe.approximant import Stage
 from slotwise.fhe.layout import Layout, power_of_two
 from slotwise.fhe.parameters import Ring

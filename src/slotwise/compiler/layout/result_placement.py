@@ -19,20 +19,20 @@ from slotwise.fhe.layout import Layout, power_of_two
 
 def choose_result_layout(linear_map: LinearMap, source: Layout, slots: int) -> Layout:
     """Returns the cheapest of the row-major layout and those that stay beside the terms. Row-major wins a tie."""
-    candidates = baseline_layouts(linear_map, source)
+    candidates = list_baseline_layouts(linear_map, source)
     if len(candidates) == 1:
         return candidates[0]
     return min(candidates, key=lambda target: estimate_cost(linear_map, source, target, slots))
 
 
-def baseline_layouts(linear_map: LinearMap, source: Layout) -> list[Layout]:
-    layouts = [Layout.row_major(linear_map.shape), *layouts_beside_terms(linear_map.source, source)]
+def list_baseline_layouts(linear_map: LinearMap, source: Layout) -> list[Layout]:
+    layouts = [Layout.row_major(linear_map.shape), *list_layouts_beside_terms(linear_map.source, source)]
     if source.shape == linear_map.shape:
         layouts.append(source)
     return list(dict.fromkeys(layouts))
 
 
-def layouts_beside_terms(access: Access, source: Layout) -> Iterator[Layout]:
+def list_layouts_beside_terms(access: Access, source: Layout) -> Iterator[Layout]:
     """Yields layouts that keep each result at the position of one of its terms.
 
     Axes along which the terms do not change, such as a convolution's filters, take the bits of the position that the

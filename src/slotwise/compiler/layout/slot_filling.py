@@ -33,7 +33,7 @@ class _Tiling:
     cost: float
 
 
-def slot_filling_layouts(access: Access, max_inputs: int, slots: int) -> Iterator[tuple[Array, Layout]]:
+def list_slot_filling_layouts(access: Access, max_inputs: int, slots: int) -> Iterator[tuple[Array, Layout]]:
     """Yields pairs of a table for the source, of at most `max_inputs` ciphertexts, and a layout for the result."""
     shape, shared = access.shape, access.shared_axes
     row_axes = [axis for axis in range(len(shape)) if axis not in shared]

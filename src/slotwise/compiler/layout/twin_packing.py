@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from slotwise.base.arrays import Array, take
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
-from slotwise.compiler.layout.candidates import argument_layout, max_ciphertexts
+from slotwise.compiler.layout.candidates import make_argument_layout, max_ciphertexts
 from slotwise.fhe.layout import Layout
 from slotwise.fhe.packing import repeat_period
 
@@ -33,7 +33,7 @@ def find_twin_layouts(
     for each in _list_users_first(value, is_free):
         tables, shape = wanted.pop(each, []), shape_of(each.type)
         if len(tables) == 2 and 2 * len(index) <= max_ciphertexts(shape, slots):
-            if twin := argument_layout(shape, np.concatenate(tables), slots):
+            if twin := make_argument_layout(shape, np.concatenate(tables), slots):
                 yield each, twin
         elif len(tables) == 1 and isinstance(op := each.owner, Operation):
             moved = op.by_source() if isinstance(op, GatherOp) else ((operand, None) for operand in op.operands)

@@ -13,7 +13,7 @@ from slotwise.base.arrays import Array
 from slotwise.compiler.agreement.labels import ExactScores, Goal
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.approximate.approximate import needs_approximation
-from slotwise.compiler.approximate.fit_curves import Demands, Rigor
+from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.approximate.near_ties import TIE_SHARES
 from slotwise.compiler.approximate.spend_tolerance import Series
 from slotwise.compiler.costs.curve_prices import CurvePrices

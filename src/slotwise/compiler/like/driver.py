@@ -19,7 +19,7 @@ from slotwise.compiler.agreement.labels import ExactScores
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.analysis.rows import BatchAxis, find_batch_axis
 from slotwise.compiler.approximate.approximate import Approximate
-from slotwise.compiler.approximate.fit_curves import Demands, Rigor
+from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.batch_axis import make_batch_finder
 from slotwise.compiler.compiled import Asked, Compiled, Origin
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason

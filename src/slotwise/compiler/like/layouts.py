@@ -15,7 +15,7 @@ from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.ir.dialects.functions import inner_arguments, only_generic, terminator
 from slotwise.compiler.kept_arguments import pin_states
 from slotwise.compiler.layout.layout_search import Finalist
-from slotwise.compiler.layout.seeds import pin_layouts
+from slotwise.compiler.layout.pins import pin_layouts
 from slotwise.compiler.like.contract import Contract
 from slotwise.compiler.prepared_program import PreparedProgram
 from slotwise.compiler.search import LayoutCandidates
@@ -34,7 +34,7 @@ def propose_layouts(
     """Yields finalists, the likeliest first. `results` has the old number of each result that has a layout to keep."""
     arguments = {at: each.layout for at, each in enumerate(contract.ports.arguments) if each}
     returned = {own: contract.ports.results[old].layout for own, old in results.items()}
-    demand, ring, near, seen = program.guess_demand(), target.ring, list[Finalist](), set[Hashable]()
+    demand, ring, near, seen = program.guess_requirement(), target.ring, list[Finalist](), set[Hashable]()
 
     def search(function: FuncOp, searched: Ring) -> list[Finalist]:
         return LayoutCandidates(function, demand, searches, recorder).list_finalists(replace(target, ring=searched))

@@ -24,9 +24,9 @@ from slotwise.compiler.like.contract import Contract, pick_failure, refuse_room
 from slotwise.compiler.like.levels import SHALLOWER, Placement, list_placements, place, return_old_outputs
 from slotwise.compiler.like.scales import Ending, Scales, ScaleSolver
 from slotwise.compiler.parameters.ckks_bootstrapping import choose_spans
-from slotwise.compiler.parameters.ckks_noise import modulus_usage, required_magnitudes
+from slotwise.compiler.parameters.ckks_noise import bound_noise_both_ways, modulus_usage, required_magnitudes
 from slotwise.compiler.parameters.ckks_scenarios import Scenario
-from slotwise.compiler.parameters.ckks_search import FIRST_ERROR_GOAL, MARGIN, allow_growth, bound_errors
+from slotwise.compiler.parameters.ckks_search import FIRST_ERROR_GOAL, MARGIN, find_allowed_growth
 from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, measure_sensitivity
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.compiler.parameters.integer_noise import noise_budget
@@ -166,7 +166,7 @@ class _RealFitter:
         trace = CircuitTrace(function, requirement.make_scenario(function))
         tolerances = np.full(len(contract.ports.results), np.inf)
         tolerances[self._results] = requirement.tolerances
-        bounds, erratic = bound_errors(trace, parameters, self._lowering.target.library, tolerances)
+        bounds, erratic = bound_noise_both_ways(trace, parameters, self._lowering.target.library, tolerances)
         bounds = bounds[self._results]
         if not (error := MARGIN * float(np.nan_to_num(bounds / requirement.tolerances, nan=np.inf).max())) <= 1:
             return refuse_noise(math.log2(error))
@@ -175,7 +175,7 @@ class _RealFitter:
             return refuse_room(
                 Reason.PRECISION, f"its values are {usage:.3g} times what the parameters hold", SMALLER_WEIGHTS, usage
             )
-        growth = 0.0 if erratic else allow_growth(requirement.tolerances, bounds, self._products)
+        growth = 0.0 if erratic else find_allowed_growth(requirement.tolerances, bounds, self._products)
         return Parameterized(function, Precision(trace.results[self._results], bounds, growth))
 
     def _list_magnitudes(

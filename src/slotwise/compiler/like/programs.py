@@ -26,7 +26,7 @@ from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.analysis.value_sizes import Calibration, extend_barely, extend_tail
 from slotwise.compiler.approximate.approximate import Approximation
-from slotwise.compiler.approximate.fit_curves import Demands, Rigor
+from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.checks.overflow import ResultSize, leave_room
 from slotwise.compiler.checks.sizes import HEADROOM, Coverage, SizeAnalysis
 from slotwise.compiler.compiled import Compiled
@@ -39,8 +39,7 @@ from slotwise.compiler.like.keys import KeyedCircuit
 from slotwise.compiler.like.parameters import SMALLER_WEIGHTS, fit_integer_parameters, fit_real_parameters
 from slotwise.compiler.like.states import carry_errors, carry_noise
 from slotwise.compiler.pack.to_ciphertext_tensors import Packed
-from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
-from slotwise.compiler.parameters.requirements import Parameterized, RealRequirement
+from slotwise.compiler.parameters.requirements import ROUNDING_SHARE, Parameterized, RealRequirement
 from slotwise.compiler.prepared_program import IntegerProgram, RealProgram
 from slotwise.fhe.parameters import Ring
 from slotwise.fhe.target import Target

@@ -31,11 +31,12 @@ from slotwise.fhe.parameters import NARROWING, Parameters
 
 _ENCODER_ROOM = 2  # SEAL encodes only up to Q / 4
 _DOUBLE = 2.0**-52  # the encoders' own rounding, relative to the largest slot
+_ERRATIC = 8.0  # times the error at the peaks
 
 States = Callable[[SSAValue], CiphertextState]
 
 
-def error_bounds(
+def bound_noise(
     trace: CircuitTrace,
     parameters: Parameters,
     library: Capabilities,
@@ -75,6 +76,21 @@ def error_bounds(
             bounds.append(math.sqrt(variance) + _DOUBLE * max(trace.peaks[value] for value, _ in ciphertexts))
     strain = run.step_strain * run.slot_noise.tail()
     return np.asarray(np.maximum(np.array(bounds) * tail, strain * tolerances if strain > 1 else 0))
+
+
+def bound_noise_both_ways(
+    trace: CircuitTrace, parameters: Parameters, library: Capabilities, tolerances: Array, states: States = state_of
+) -> tuple[Array, bool]:
+    """Returns the larger of the bounds with `at_peaks` and without, and whether the noise is erratic.
+
+    It is *erratic* if the second is far larger: the noise then depends on the values, and not only on their sizes.
+    """
+    bound = partial(bound_noise, trace, parameters, library, states, tolerances=tolerances)
+    bounds = bound()
+    if not trace.shares:
+        return bounds, False
+    by_row = bound(at_peaks=False)
+    return np.maximum(bounds, by_row), bool((by_row > _ERRATIC * bounds).any())
 
 
 def required_magnitudes(trace: CircuitTrace) -> dict[SSAValue, float]:

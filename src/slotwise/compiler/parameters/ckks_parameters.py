@@ -21,7 +21,7 @@ from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, parameters_of, state_of
 from slotwise.compiler.ir.dialects.states import group_carried, list_carried
-from slotwise.compiler.parameters.ckks_search import MARGIN, BootstrappedPlanSearch, PlanSearch, allow_growth
+from slotwise.compiler.parameters.ckks_search import MARGIN, BootstrappedPlanSearch, PlanSearch, find_allowed_growth
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS, BootstrapPlacer
 from slotwise.compiler.parameters.requirements import Parameterized, Precision, RealRequirement
@@ -64,7 +64,7 @@ def choose_ckks_parameters(packed: FuncOp, target: Target, requirement: RealRequ
     if not found:
         return _explain_failure(searches, products, float((tolerances * factors).min()))
     _finish_results(search := found[0], factors)
-    growth = 0.0 if search.erratic else allow_growth(tolerances, found[1], products)
+    growth = 0.0 if search.erratic else find_allowed_growth(tolerances, found[1], products)
     precision = Precision(search.trace.results * factors, found[1] * factors, growth)
     return Parameterized(search.lowering.function, precision)
 

@@ -6,7 +6,6 @@ Where the model finds more error than the plan expected, it is planned again wit
 from __future__ import annotations
 
 import math
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -18,47 +17,36 @@ from slotwise.compiler.checks.sizes import HEADROOM
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
-from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, state_of
+from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState
 from slotwise.compiler.parameters.bootstrap_cuts import Placement
 from slotwise.compiler.parameters.ckks_bootstrapping import BootstrappingPlanner
-from slotwise.compiler.parameters.ckks_noise import States, error_bounds, modulus_usage, required_magnitudes
+from slotwise.compiler.parameters.ckks_noise import (
+    bound_noise_both_ways,
+    modulus_usage,
+    required_magnitudes,
+)
 from slotwise.compiler.parameters.ckks_plans import Plan, Planner
 from slotwise.compiler.parameters.ckks_sensitivity import measure_sensitivity, position_of
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.place_bootstraps import BootstrapPlacer
-from slotwise.compiler.parameters.requirements import RealRequirement
+from slotwise.compiler.parameters.requirements import ROUNDING_SHARE, RealRequirement
 from slotwise.compiler.parameters.retyping import apply_parameters, is_factor, true_states
 from slotwise.errors import CapacityError
-from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.modulus_chain import ModulusChain
 from slotwise.fhe.parameters import Parameters
 from slotwise.fhe.target import Target
 
-ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result: to hide its noise, and to its dtype
 MARGIN = 1 / (1 - ROUNDING_SHARE)
 _ATTEMPTS = 6
 _WORST_TO_MEAN = 1.5  # the least that the noisiest element of a result has over the average
 FIRST_ERROR_GOAL = 1 / (MARGIN * _WORST_TO_MEAN)
-_ERRATIC = 8.0  # times the error at the peaks
 _MOVES = 3  # of the bootstraps, for one plan
 _WORTH_MOVING = 0.92  # the cost of a placement over that of the one in hand, since each takes a new analysis
 _CAUTION = 2.0  # on the error, so that a second plan seldom needs another placement
 
 
-def bound_errors(
-    trace: CircuitTrace, parameters: Parameters, library: Capabilities, tolerances: Array, states: States = state_of
-) -> tuple[Array, bool]:
-    """Returns a bound on the noise of each result, and whether that depends on more than the values' sizes."""
-    bound = partial(error_bounds, trace, parameters, library, states, tolerances=tolerances)
-    bounds = bound()
-    if not trace.shares:
-        return bounds, False
-    by_row = bound(at_peaks=False)
-    return np.maximum(bounds, by_row), bool((by_row > _ERRATIC * bounds).any())
-
-
-def allow_growth(tolerances: Array, bounds: Array, products: int) -> float:
+def find_allowed_growth(tolerances: Array, bounds: Array, products: int) -> float:
     """Returns the factor by which every value may exceed the samples'. Noise meets one at each product on its way."""
     spare: float = float((tolerances / MARGIN / np.maximum(bounds, 1e-300)).min()) ** (1 / max(products, 1))
     return min(spare, HEADROOM)
@@ -135,7 +123,7 @@ class PlanSearch:
         is_as_planned = parameters.secure and parameters.switching == plan.moduli.switching
         for each in dict.fromkeys([self.planner.leave_headroom(modulus_chain, plan, self.error_goal), modulus_chain]):
             states = self._assign_states(each, parameters, plan.moduli.base)
-            bounds, self.erratic = bound_errors(
+            bounds, self.erratic = bound_noise_both_ways(
                 self.trace, parameters, target.library, self.tolerances, states.__getitem__
             )
             error = float(np.nan_to_num(bounds / self.tolerances, nan=math.inf).max())

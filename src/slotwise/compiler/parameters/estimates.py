@@ -22,7 +22,7 @@ from slotwise.compiler.parameters.integer_noise import PathStage, bound_path_noi
 from slotwise.compiler.parameters.integer_parameters import choose_plain_modulus, find_cheapest_primes, list_rescalings
 from slotwise.compiler.parameters.lowerings import Outline
 from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS, design_usual_bootstrap
-from slotwise.compiler.parameters.requirements import Demand
+from slotwise.compiler.parameters.requirements import RoughRequirement
 from slotwise.compiler.parameters.schedule import Rescaling, Schedule
 from slotwise.executable import RELINEARIZATION, CiphertextState
 from slotwise.fhe import noise
@@ -40,14 +40,14 @@ class Estimate(NamedTuple):
     bits: float  # the least log QP that would do
 
 
-def estimate_price(sketch: Sketch, demand: Demand, period: int) -> Estimate:
+def estimate_price(sketch: Sketch, requirement: RoughRequirement, period: int) -> Estimate:
     """Returns the price in the sketch's ring, even if it does not seem to fit. `period` is its longest layout's."""
     target = sketch.target
     if target.scheme != "ckks":
-        return _take_best(sketch, [*_estimate_integers(sketch, demand)])
+        return _take_best(sketch, [*_estimate_integers(sketch, requirement)])
     rescalings: tuple[Rescaling, ...] = ("pairs", "each")
     schedules = {Schedule.for_stages(sketch.depth, sketch.squares, each).rescaled for each in rescalings}
-    best = _take_best(sketch, [_estimate_reals(sketch, Schedule({}, each), demand) for each in sorted(schedules)])
+    best = _take_best(sketch, [_estimate_reals(sketch, Schedule({}, each), requirement) for each in sorted(schedules)])
     if target.bootstraps and sketch.depth > 1:
         price = _price_with_bootstraps(sketch, period)
         return Estimate(price, target.budget) if best.bits > target.budget or price < best.price else best
@@ -70,13 +70,13 @@ def _price_unfit(outline: Outline) -> float:
     return min(shape.price for shape in outline.list_shapes([2]) if shape.special or not outline.tally.shifts)
 
 
-def _estimate_reals(sketch: Sketch, schedule: Schedule, demand: Demand) -> Estimate:
+def _estimate_reals(sketch: Sketch, schedule: Schedule, requirement: RoughRequirement) -> Estimate:
     outline, stages = _draw_outline(sketch, schedule), range(1, sketch.depth + 1)
     products = {stage: position_at(schedule.nominal_state(2 * stage, is_ckks=True)) for stage in stages}
     squared = {products[stage].level for stage in sketch.squares}
     last = products.get(sketch.depth, ChainPosition(0, 0))
-    magnitude_bits = {(last, False): math.log2(2 * demand.largest)}
-    weights = _guess_sensitivity(outline, [*products.values()], demand.gain)
+    magnitude_bits = {(last, False): math.log2(2 * requirement.largest)}
+    weights = _guess_sensitivity(outline, [*products.values()], requirement.gain)
     planner = Planner(outline, magnitude_bits, weights, {*products.values()}, squared)
     if plan := planner.find_cheapest(FIRST_ERROR_GOAL, _EXTRA_BITS):
         return Estimate(plan.price, min(planner.least_log_qp(FIRST_ERROR_GOAL, _EXTRA_BITS), plan.total))
@@ -118,8 +118,8 @@ def _price_with_bootstraps(sketch: Sketch, period: int) -> float:
     return tally.price(target, moduli)
 
 
-def _estimate_integers(sketch: Sketch, demand: Demand) -> Iterator[Estimate]:
-    target, t = sketch.target, choose_plain_modulus(demand.largest, sketch.target.ring.degree)
+def _estimate_integers(sketch: Sketch, requirement: RoughRequirement) -> Iterator[Estimate]:
+    target, t = sketch.target, choose_plain_modulus(requirement.largest, sketch.target.ring.degree)
     for rescaling in list_rescalings(target, sketch.depth):
         outline = _draw_outline(sketch, schedule := Schedule.for_stages(sketch.depth, sketch.squares, rescaling))
         path = _find_longest_path(sketch, schedule)

@@ -18,10 +18,10 @@ from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
-from slotwise.compiler.parameters.ckks_noise import error_bounds, modulus_usage, required_magnitudes
+from slotwise.compiler.parameters.ckks_noise import bound_noise, modulus_usage, required_magnitudes
 from slotwise.compiler.parameters.ckks_scenarios import SampledScenario
-from slotwise.compiler.parameters.ckks_search import ROUNDING_SHARE
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
+from slotwise.compiler.parameters.requirements import ROUNDING_SHARE
 from slotwise.errors import InputError
 from slotwise.fhe.capabilities import Capabilities
 
@@ -61,7 +61,7 @@ class Guard:
         trace = CircuitTrace(self.managed, SampledScenario(self.managed, self.tables, [arguments]))
         # A result is rounded to a power of two, which its dtype holds exactly unless that is the coarser.
         share, casts = ROUNDING_SHARE * self.tolerances, trace.results[:count] * self.roundings
-        errors = error_bounds(trace, parameters, self.library)[:count] + share + np.where(casts > share, casts, 0)
+        errors = bound_noise(trace, parameters, self.library)[:count] + share + np.where(casts > share, casts, 0)
         if not ((errors <= self.tolerances).all() and fit(required_magnitudes(trace).items())):
             with np.errstate(all="ignore"):
                 worst = int(np.argmax(np.nan_to_num(sizes / self.limits)))

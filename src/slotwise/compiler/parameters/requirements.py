@@ -10,9 +10,11 @@ from xdsl.dialects.func import FuncOp
 from slotwise.base.arrays import Array
 from slotwise.compiler.parameters.ckks_scenarios import Scenario
 
+ROUNDING_SHARE = 0.25  # of the tolerance, left for rounding a result: to hide its noise, and to its dtype
+
 
 @dataclass(frozen=True)
-class Demand:
+class RoughRequirement:
     """About what any parameters must hold, as far as that is known before there is a circuit."""
 
     largest: float  # the magnitude of the results

@@ -17,7 +17,7 @@ from slotwise.base.arrays import Array
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
 from slotwise.compiler.ir.dialects.states import count_calls, group_carried
 from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
-from slotwise.compiler.parameters.ckks_noise import error_bounds
+from slotwise.compiler.parameters.ckks_noise import bound_noise
 from slotwise.compiler.parameters.ckks_scenarios import ProvenScenario
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.fhe.capabilities import Capabilities
@@ -60,7 +60,7 @@ class ErrorModel:
     def run(self, errors: Array, tolerances: Array | float = 0) -> Array:
         """Returns the error of each result and witness of one call, given that of each State."""
         carried = {argument: error for each, error in zip(self._states, errors, strict=True) for argument, _ in each}
-        noise = error_bounds(self._trace, self._parameters, self._library, tolerances=tolerances, carried=carried)
+        noise = bound_noise(self._trace, self._parameters, self._library, tolerances=tolerances, carried=carried)
         return np.asarray(np.nan_to_num(noise, nan=np.inf) + self._polynomials)
 
     def measure(self, added: Array, limits: Array) -> Carry:
