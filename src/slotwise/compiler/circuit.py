@@ -15,7 +15,7 @@ from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of, state_of
 from slotwise.compiler.ir.dialects.values import location_of, shape_of, to_integers
-from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
+from slotwise.compiler.ir.evaluate.plaintext_tables import PlaintextTables
 from slotwise.errors import Location
 from slotwise.executable import ClientSpec
 from slotwise.fhe.bootstrapping import BootstrapDesign
@@ -35,7 +35,7 @@ class Circuit:
         self.function = function
         self.parameters = parameters_of(function)
         self.interface = Interface.of(function)
-        self.tables = Tables(function)
+        self.tables = PlaintextTables(function)
         self.table_numbers: dict[SSAValue, int] = {op.result: number for number, op in enumerate(self.tables.encodes)}
         self.inputs = rlwe.encrypted_arguments(function)
         self.sent_inputs, self.kept_inputs = split_inputs(function)

@@ -20,7 +20,7 @@ from slotwise.checks import Ceiling, Checks, Extent, ZeroSlots
 from slotwise.compiler.analysis.intervals import Interval, result_intervals
 from slotwise.compiler.analysis.ranges import largest_result, list_sampled_integers, widen_integers
 from slotwise.compiler.analysis.rows import BatchAxis
-from slotwise.compiler.analysis.value_sizes import Calibration, extend_barely, extend_tail
+from slotwise.compiler.analysis.value_sizes import Calibration, add_slight_margin, add_tail_margin
 from slotwise.compiler.approximate.approximate import POLYNOMIAL_SHARE, Approximation, result_tolerances
 from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.checks.overflow import ResultSize, leave_room
@@ -36,7 +36,7 @@ from slotwise.compiler.ir.dialects.states import find_states
 from slotwise.compiler.ir.dialects.tensor_ext import CODED
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
-from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
+from slotwise.compiler.ir.evaluate.plaintext_tables import PlaintextTables
 from slotwise.compiler.normalize.result_factors import take_result_factors
 from slotwise.compiler.pack.to_ciphertext_tensors import Packed
 from slotwise.compiler.parameters.choose_parameters import choose_parameters
@@ -224,13 +224,13 @@ class RealProgram(PreparedProgram):
             return Coverage(self.specs)  # a bit that no sample sets is just what a near tie sets
         if (rigor := self._demands.rigor) is Rigor.UNCHECKED:
             return Coverage(None)
-        rows, extend = self._calibration.rows, extend_tail if rigor is Rigor.PROVEN else extend_barely
+        rows, extend = self._calibration.rows, add_tail_margin if rigor is Rigor.PROVEN else add_slight_margin
         analysis = SizeAnalysis(self._without_witnesses, self.specs, self.samples, rows, self._demands.batch, extend)
         bounded = analysis.bound() if rigor is Rigor.PROVEN and not witnessed else None
         return bounded or analysis.follow_samples(float(self._noise_tolerances.min()), witnessed)
 
     def _make_scenario(self, nominal: FuncOp) -> Scenario:
-        tables, coverage = Tables(nominal), self._coverage
+        tables, coverage = PlaintextTables(nominal), self._coverage
         if coverage.specs is None:
             return SampledScenario(nominal, tables, self._calibration.rows, coverage.growth, coverage.least_gain)
         return (BoundedScenario if self.samples else ProvenScenario)(nominal, tables, coverage.specs)

@@ -18,14 +18,14 @@ import numpy as np
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.numpy.call_log import CallLog, Constant
 from slotwise.compiler.frontends.numpy.element_hashes import HashingTape
-from slotwise.compiler.frontends.numpy.recorder import CachingRecorder, Recorder
+from slotwise.compiler.frontends.numpy.recorder import CachingRecorder, CallRecorder
 from slotwise.compiler.frontends.numpy.row_templates import Template, generalize_logs
 from slotwise.compiler.frontends.numpy.row_wise import is_row_wise
 from slotwise.compiler.frontends.numpy.stand_ins import list_leaves
 from slotwise.compiler.frontends.numpy.tape import Tape
 from slotwise.compiler.frontends.numpy.trace import Recording, make_arguments, record
 from slotwise.compiler.frontends.numpy.traced import Traced
-from slotwise.compiler.frontends.numpy.type_builtin import shadowing_type
+from slotwise.compiler.frontends.numpy.type_builtin import shadow_type
 from slotwise.compiler.frontends.source import Source
 from slotwise.specs import Spec, with_rows
 
@@ -40,11 +40,11 @@ _MOST_MISSES = 3  # after which a function is taken to have no other short batch
 
 def find_short_counts(source: Source, numbers: Sequence[int], rows: int) -> set[int]:
     """Returns the row counts, below `rows`, that the arguments with these numbers are shown to be right with."""
-    if not (source.function and source.log and source.log.is_whole):
+    if not (source.function and source.log and source.log.is_complete):
         return set()
-    function = source.log.repeat_calls if source.log.is_straight else source.function
+    function = source.log.repeat_calls if source.log.is_shape_independent else source.function
     prover = _Prover(source, source.log, function, numbers, rows, time.thread_time() + _MOST_SECONDS)
-    with shadowing_type(source.function):
+    with shadow_type(source.function):
         shown = set(prover.show_by_template())
         return shown | set(prover.show_by_tracing([count for count in range(1, rows) if count not in shown]))
 
@@ -63,7 +63,7 @@ class _Prover:
             return
         # An axis of size 1 is special to `squeeze`, so there the shapes are not taken for granted.
         yield from (1, 2) if self._make_template(1) == template else (2,)
-        if not (self.source.may_read_sizes and any(template.batches[number] for number in self.log.measured)):
+        if not (self.source.may_read_sizes and any(template.batches[number] for number in self.log.sizes_read)):
             yield from range(3, self.rows)
             return
         most = _MOST_REPLAYED_CALLS // _weigh_calls(self.log)
@@ -90,7 +90,7 @@ class _Prover:
                 misses += 1
 
     def _make_template(self, count: int) -> Template | None:
-        short = self._record(make_arguments(self._resize_specs(count), Tape)[1], count, Recorder())
+        short = self._record(make_arguments(self._resize_specs(count), Tape)[1], count, CallRecorder())
         return generalize_logs(self.log, self.rows, short.log, count) if short else None
 
     def _gives_first_rows(self, short: Recording, count: int) -> bool:
@@ -116,7 +116,7 @@ class _Prover:
         arguments = [(each[:count] if number in self.numbers else each).copy() for number, each in enumerate(whole)]
         return self._record(arguments, count, CachingRecorder(cache))
 
-    def _record(self, arguments: Sequence[Traced], count: int, recorder: Recorder) -> Recording | None:
+    def _record(self, arguments: Sequence[Traced], count: int, recorder: CallRecorder) -> Recording | None:
         try:
             if self.source.check_specs:
                 self.source.check_specs(self._resize_specs(count))

@@ -75,10 +75,10 @@ def add_integer_margins(specs: Sequence[Spec], widest: Sequence[Spec], samples: 
 def draw_arguments(specs: Sequence[Spec], count: int) -> list[Arguments]:
     """Returns so many calls that are uniform within the bounds, and the same every time."""
     random = np.random.default_rng(0)
-    return [[keep_to_spec(spec, random.uniform(*Interval.of(spec))) for spec in specs] for _ in range(count)]
+    return [[clip_to_spec(spec, random.uniform(*Interval.of(spec))) for spec in specs] for _ in range(count)]
 
 
-def keep_to_spec(spec: Spec, values: Array | float) -> Array:
+def clip_to_spec(spec: Spec, values: Array | float) -> Array:
     """Returns the values clipped to the spec's bounds, and rounded unless it is of floats."""
     clipped = np.asarray(np.clip(values, *Interval.of(spec)))
     return clipped if spec.dtype.kind == "f" else np.rint(clipped).astype(int)

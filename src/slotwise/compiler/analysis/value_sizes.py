@@ -22,7 +22,7 @@ _CALIBRATION_ROWS = 16
 _MOST_CORNER_GROWTH = 2.0**10
 
 
-def extend_tail(sizes: Array) -> float:
+def add_tail_margin(sizes: Array) -> float:
     """Returns a size that a further draw seldom passes, given sizes drawn so far.
 
     The margin grows with the largest over the mean, so it is as safe for a square or a fourth power as for their base.
@@ -32,8 +32,8 @@ def extend_tail(sizes: Array) -> float:
     return max(largest * min(max(spread, 1.25), 16), mean + 6 * float(sizes.std()))
 
 
-def extend_barely(sizes: Array) -> float:
-    """Returns a size just over those drawn so far, for a program that has no room for `extend_tail`."""
+def add_slight_margin(sizes: Array) -> float:
+    """Returns a size just over those drawn so far, for a program that has no room for `add_tail_margin`."""
     return 1.1 * float(sizes.max())
 
 

@@ -19,7 +19,7 @@ from xdsl.ir import Operation, SSAValue
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments
-from slotwise.compiler.analysis.value_sizes import extend_tail
+from slotwise.compiler.analysis.value_sizes import add_tail_margin
 from slotwise.compiler.analysis.variable_factors import find_origin, variable_factors
 from slotwise.compiler.approximate.curves import Kink, Skeleton
 from slotwise.compiler.approximate.fitters import Fitter
@@ -55,7 +55,7 @@ def limit_magnification(
     gains = [*dict.fromkeys(find_origin(b) for each in pairs.values() for a, b in each if a in inexact)]
     checks, ratios, reaches = dict[SSAValue, RangeCheck](), dict[SSAValue, float](), dict[SSAValue, float]()
     for value, peaks in zip(gains, _measure_peaks(skeleton, gains, samples), strict=True):
-        quiet, reach = max(extend_tail(peaks), _LEAST_SIZE), peak(intervals[value].magnitude())
+        quiet, reach = max(add_tail_margin(peaks), _LEAST_SIZE), peak(intervals[value].magnitude())
         if not reach <= _WORTH_A_CHECK * (edge := _EDGE * quiet):
             checks[value], reach = RangeCheck((-quiet, quiet), (-edge, edge)), edge
         ratios[value], reaches[value] = max(reach / max(peaks.max(), _LEAST_SIZE), 1), reach

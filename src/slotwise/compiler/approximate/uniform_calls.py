@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slotwise.compiler.analysis.ranges import Arguments, keep_to_spec
+from slotwise.compiler.analysis.ranges import Arguments, clip_to_spec
 from slotwise.compiler.approximate.curves import Skeleton
 from slotwise.compiler.approximate.error_propagation import Fitters, IdealRun
 from slotwise.specs import Spec
@@ -26,7 +26,7 @@ def make_uniform_calls(
     sample = [np.asarray(x, float) for x in samples[0]]
     calls = [[factor * x for x in sample] for factor in _QUIET]
     calls += ([np.full(x.shape, np.quantile(x, share)) for x in sample] for share in _CONSTANT)
-    bounded: list[Arguments] = [[*map(keep_to_spec, specs, call)] for call in calls]
+    bounded: list[Arguments] = [[*map(clip_to_spec, specs, call)] for call in calls]
     return [call for call in bounded if _is_in_range(IdealRun(skeleton, call, fitters))]
 
 

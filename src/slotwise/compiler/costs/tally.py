@@ -15,7 +15,7 @@ from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, state_of
 from slotwise.compiler.ir.dialects.values import shape_of, to_integers
-from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
+from slotwise.compiler.ir.evaluate.plaintext_tables import PlaintextTables
 from slotwise.executable import RELINEARIZATION, Key
 from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, reading_ms, sending_ms, share_wide, storing_ms
@@ -87,7 +87,7 @@ class Tally:
     @staticmethod
     def of(function: FuncOp) -> Tally:
         """Counts one run of the function. That encodes only the tables that are late: those from public arguments."""
-        tables = Tables(function)
+        tables = PlaintextTables(function)
         ops = [*(tables.encodes[number] for number in tables.late), *rlwe.encrypted_ops(function)]
         sent, kept = split_inputs(function)
         return Tally(ops, sent, terminator(function.body.block).operands, kept)

@@ -1,6 +1,7 @@
 """The end of a model: its scores, and the steps from there to what the caller gets.
 
-`send_scores` leaves those steps to the client. `finish_on_server` takes them under encryption, which shows no score.
+`finish_on_client` leaves those steps to the client. `finish_on_server` takes them under encryption, so that the client
+sees no score.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ class Ending:
         return self.steps[-1:] in (("argmax",), ("positive",))
 
 
-def send_scores(endings: Sequence[Ending], tolerance: float) -> tuple[tuple[Tensor, ...], tuple[Output, ...]]:
+def finish_on_client(endings: Sequence[Ending], tolerance: float) -> tuple[tuple[Tensor, ...], tuple[Output, ...]]:
     """Returns the results of the circuit, and the outputs that a client makes of them. Endings may share scores.
 
     The circuit holds each result to the tolerance. So scores travel in such units that this is what the outputs need.

@@ -42,7 +42,7 @@ def square_distances(x: Tensor, points: Array) -> Tensor:
     return (x * x).sum(-1, keepdims=True) + (x @ (-2 * points.T) + (points * points).sum(-1))
 
 
-def weigh_pairs(coefficients: Array, counts: Array) -> Array:
+def expand_dual_coefficients(coefficients: Array, counts: Array) -> Array:
     """Returns the weight of each support vector in each pair of classes, from libsvm's compact form.
 
     There, the vectors go by class, and a class has a row of coefficients for each of the others.

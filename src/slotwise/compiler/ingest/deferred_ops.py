@@ -14,7 +14,7 @@ from slotwise.compiler.ir.dialects.values import location_of
 def lower_deferred_ops(block: Block, secrets: Iterable[SSAValue], kept: Collection[Operation] = ()) -> None:
     """Writes each as sums and products, in place."""
     builder = TensorBuilder(Block(), secrets)
-    for op in [op for op in block.ops if op not in kept and builder.is_lowered(op.name, op.operands)]:
+    for op in [op for op in block.ops if op not in kept and builder.can_lower(op.name, op.operands)]:
         builder.block, builder.location = Block(), location_of(op)
         value = builder.lower(op.name, op.operands)
         Rewriter.inline_block(builder.block, InsertPoint.before(op))

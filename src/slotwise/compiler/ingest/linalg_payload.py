@@ -42,7 +42,7 @@ class LoopTensor:
     loops: tuple[int, ...]
 
 
-class BodyVectoriser:
+class BodyVectorizer:
     """Vectorises the values of a block on demand. `outer` gives the lowered form of a value from outside it."""
 
     def __init__(
@@ -76,7 +76,7 @@ class BodyVectoriser:
             self.builder.elementwise(op.name, tensors, element_of(op.results[0].type), op.properties), loops
         )
 
-    def vectorise(self, value: SSAValue) -> LoopTensor:
+    def vectorize(self, value: SSAValue) -> LoopTensor:
         needed = {value}
         for op in reversed(self.block.ops):
             if needed.intersection(op.results) - self.tensors.keys():
@@ -84,13 +84,13 @@ class BodyVectoriser:
         for op in self.block.ops:
             if needed.intersection(op.results) - self.tensors.keys():
                 with locate_errors_at(op):
-                    self.tensors[op.results[0]] = self._vectorise_op(op)
+                    self.tensors[op.results[0]] = self._vectorize_op(op)
         return self._look_up(value)
 
     def _look_up(self, value: SSAValue) -> LoopTensor:
         return self.tensors.get(value) or LoopTensor(self.outer(value), ())
 
-    def _vectorise_op(self, op: Operation) -> LoopTensor:
+    def _vectorize_op(self, op: Operation) -> LoopTensor:
         if is_elementwise(op):
             return self.apply(op, [self._look_up(operand) for operand in op.operands])
         if isinstance(op, arith.ConstantOp):
@@ -114,7 +114,7 @@ def lower_structured(
     builder: TensorBuilder, op: linalg.StructuredOp, outer: Callable[[SSAValue], SSAValue]
 ) -> list[SSAValue]:
     block = op.payload()
-    body = BodyVectoriser(builder, block, op.sizes(), outer)
+    body = BodyVectorizer(builder, block, op.sizes(), outer)
     for number, (argument, operand) in enumerate(zip(block.args, op.operands, strict=False)):
         if argument.first_use:
             body.tensors[argument] = body.read(outer(operand), op.indices(number))
@@ -125,14 +125,14 @@ def lower_structured(
         kept = [loop for loop, size in enumerate(written.shape) if size > 1]
         summed = [loop for loop, size in enumerate(body.sizes) if size > 1 and loop not in kept]
         scalar = (
-            _lower_reduction(body, block.args[number], yielded, kept, summed) if summed else body.vectorise(yielded)
+            _lower_reduction(body, block.args[number], yielded, kept, summed) if summed else body.vectorize(yielded)
         )
         results.append(_scatter(builder, body.broadcast(scalar, sorted({*kept, *scalar.loops})), written, init))
     return results
 
 
 def _lower_reduction(
-    body: BodyVectoriser, total: SSAValue, yielded: SSAValue, kept: list[int], summed: list[int]
+    body: BodyVectorizer, total: SSAValue, yielded: SSAValue, kept: list[int], summed: list[int]
 ) -> LoopTensor:
     """Lowers a body that combines terms into its running `total`, and returns the result."""
     steps = _match_accumulation(total, yielded)
@@ -142,9 +142,9 @@ def _lower_reduction(
             "this reduction is not a sum, a product, a maximum or a minimum",
             "Use the running value once, as an operand of one of those.",
         )
-    result = body.vectorise(total)
+    result = body.vectorize(total)
     for op, term in steps:
-        factors = [body.vectorise(value) for value in (_factors_of(term, body.block) if op.name in _SUMS else [term])]
+        factors = [body.vectorize(value) for value in (_factors_of(term, body.block) if op.name in _SUMS else [term])]
         if missing := set(summed).difference(_union_of_loops(factors)):
             loops = tuple(sorted(missing.union(factors[0].loops)))
             factors[0] = LoopTensor(body.broadcast(factors[0], loops), loops)

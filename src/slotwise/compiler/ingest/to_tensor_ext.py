@@ -16,7 +16,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import element_numbers
 from slotwise.compiler.ingest.deferred_ops import lower_deferred_ops
-from slotwise.compiler.ingest.linalg_payload import BodyVectoriser, lower_structured
+from slotwise.compiler.ingest.linalg_payload import BodyVectorizer, lower_structured
 from slotwise.compiler.ingest.static_indices import require_static
 from slotwise.compiler.ingest.wrap_generic import WrapGeneric
 from slotwise.compiler.ir.building.builder import TensorBuilder
@@ -160,6 +160,6 @@ class _Lowering:
     def _lower_generated(self, op: tensor.PadOp | GenerateOp) -> SSAValue:
         """Returns what the op's body yields at every index of its result."""
         shape, block = shape_of(op.result.type), op.region.block
-        body = BodyVectoriser(self.builder, block, shape, self._look_up)
+        body = BodyVectorizer(self.builder, block, shape, self._look_up)
         body.tensors.update((index, body.counter(axis)) for axis, index in enumerate(block.args))
-        return body.broadcast(body.vectorise(terminator(block).operands[0]), range(len(shape)))
+        return body.broadcast(body.vectorize(terminator(block).operands[0]), range(len(shape)))

@@ -17,7 +17,7 @@ from slotwise.base.formatting import format_list
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.frontends.endings import pick_labels
 from slotwise.compiler.frontends.models.heads import Head
-from slotwise.compiler.frontends.models.import_request import Request
+from slotwise.compiler.frontends.models.import_request import ImportRequest
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.like.contract import Contract, refuse_difference
@@ -93,7 +93,7 @@ def _require_column(new: Column, old: Column) -> None:
         raise refuse_difference(f"it does not take {sent} in {name}, and the clients do", advice)
 
 
-def _require_range(new: Spec, own: Table, old: Spec, table: Table, request: Request, is_inferred: bool) -> None:
+def _require_range(new: Spec, own: Table, old: Spec, table: Table, request: ImportRequest, is_inferred: bool) -> None:
     """Refuses bounds that the user has changed, or within which the model is not defined."""
     is_given = bool(request.spec and request.spec.bounds)
     if not new.bounds or (is_inferred and not is_given):

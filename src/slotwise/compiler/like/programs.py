@@ -24,7 +24,7 @@ from slotwise.base.arrays import Array
 from slotwise.checks import Checks, Extent, ZeroSlots
 from slotwise.compiler.analysis.intervals import Interval
 from slotwise.compiler.analysis.ranges import Arguments
-from slotwise.compiler.analysis.value_sizes import Calibration, extend_barely, extend_tail
+from slotwise.compiler.analysis.value_sizes import Calibration, add_slight_margin, add_tail_margin
 from slotwise.compiler.approximate.approximate import Approximation
 from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.checks.overflow import ResultSize, leave_room
@@ -178,7 +178,7 @@ class PinnedRealProgram(RealProgram):
         if "noise" not in self._checks.sampled:
             return Coverage(self.specs)
         demands, margin = self._demands, 1.0
-        usual = extend_tail if demands.rigor is Rigor.PROVEN else extend_barely
+        usual = add_tail_margin if demands.rigor is Rigor.PROVEN else add_slight_margin
         has_witness = any(each.kind == "size" for each in self._checks.witnesses)
 
         def extend(sizes: Array) -> float:

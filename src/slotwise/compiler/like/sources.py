@@ -9,7 +9,7 @@ import numpy as np
 
 from slotwise.base.formatting import format_count
 from slotwise.compiler.analysis.intervals import Interval
-from slotwise.compiler.analysis.ranges import Arguments, keep_to_spec
+from slotwise.compiler.analysis.ranges import Arguments, clip_to_spec
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.like.contract import Contract, refuse_difference
 from slotwise.compiler.like.models import adopt_table
@@ -118,5 +118,5 @@ def _clip_samples(samples: Sequence[Arguments], old: Signature) -> Sequence[Argu
                 f"clients take, which has {_describe_bounds(spec)}",
                 "Scale the data as the old data was.",
             )
-        column[:] = (keep_to_spec(spec, each) if strays[id(each)].any() else each for each in column)
+        column[:] = (clip_to_spec(spec, each) if strays[id(each)].any() else each for each in column)
     return [[*each] for each in zip(*columns, strict=True)]

@@ -25,7 +25,7 @@ from slotwise.compiler.ir.dialects import slots
 from slotwise.compiler.ir.dialects.functions import locate_errors_at
 from slotwise.compiler.ir.dialects.interface import Interface, modulus_of, packed_functions
 from slotwise.compiler.ir.dialects.values import dtype_of, shape_of
-from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
+from slotwise.compiler.ir.evaluate.plaintext_tables import PlaintextTables
 from slotwise.compiler.pack.use_both_rows import moves_slots
 from slotwise.compiler.parameters.ckks_parameters import choose_ckks_parameters
 from slotwise.compiler.parameters.ckks_scenarios import ProvenScenario
@@ -97,7 +97,7 @@ class ChooseParameters(ModulePass):
         specs, results = self._make_specs(function), len(Interface.of(function).results)
         tolerances = np.array([*map(check_tolerance, _broadcast("tolerance", self.tolerance, results, "result"))])
         return RealRequirement(
-            lambda nominal: ProvenScenario(nominal, Tables(nominal), specs), tolerances, [1.0] * results
+            lambda nominal: ProvenScenario(nominal, PlaintextTables(nominal), specs), tolerances, [1.0] * results
         )
 
     def _make_specs(self, function: FuncOp) -> list[Spec]:

@@ -21,7 +21,7 @@ from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
-from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
+from slotwise.compiler.ir.evaluate.plaintext_tables import PlaintextTables
 from slotwise.errors import InputError
 from slotwise.fhe.packing import repeat_period
 from slotwise.specs import Spec
@@ -61,7 +61,7 @@ class SampledScenario(SignedArithmetic):
     def __init__(
         self,
         function: FuncOp,
-        tables: Tables,
+        tables: PlaintextTables,
         rows: Sequence[Sequence[Array]],
         growth: float = 1.0,
         least_gain: float = 0.0,
@@ -91,7 +91,7 @@ class ProvenScenario:
     draws: ClassVar[int] = 1
     growth, least_gain = 1.0, 0.0
 
-    def __init__(self, function: FuncOp, tables: Tables, specs: Sequence[Spec]) -> None:
+    def __init__(self, function: FuncOp, tables: PlaintextTables, specs: Sequence[Spec]) -> None:
         def step(op: Operation, operands: list[Interval]) -> list[Interval]:
             if isinstance(op, rlwe.EncodeOp):
                 return [Interval(*(evaluate_op(op, [end])[0] for end in operands[0]))]
@@ -144,7 +144,7 @@ class BoundedScenario(ProvenScenario):
     proven: ClassVar[bool] = False
     draws: ClassVar[int] = SignedArithmetic.draws
 
-    def __init__(self, function: FuncOp, tables: Tables, specs: Sequence[Spec]) -> None:
+    def __init__(self, function: FuncOp, tables: PlaintextTables, specs: Sequence[Spec]) -> None:
         super().__init__(function, tables, specs)
         self._random = np.random.default_rng(0)
 

@@ -17,7 +17,7 @@ from slotwise.compiler.analysis.value_sizes import value_sizes
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
-from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
+from slotwise.compiler.ir.evaluate.plaintext_tables import PlaintextTables
 from slotwise.compiler.parameters.ckks_noise import bound_noise, modulus_usage, required_magnitudes
 from slotwise.compiler.parameters.ckks_scenarios import SampledScenario
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
@@ -38,7 +38,7 @@ class Guard:
     normalised: FuncOp
     limits: Array  # on `value_sizes`: while all stay under theirs, the noise is within the tolerance
     managed: FuncOp
-    tables: Tables
+    tables: PlaintextTables
     tolerances: Array
     roundings: Array  # the relative error of each result's dtype
     library: Capabilities

@@ -16,7 +16,7 @@ from xdsl.dialects.func import FuncOp
 from slotwise.base.arrays import Array
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
 from slotwise.compiler.ir.dialects.states import count_calls, group_carried
-from slotwise.compiler.ir.evaluate.plaintext_tables import Tables
+from slotwise.compiler.ir.evaluate.plaintext_tables import PlaintextTables
 from slotwise.compiler.parameters.ckks_noise import bound_noise
 from slotwise.compiler.parameters.ckks_scenarios import ProvenScenario
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
@@ -51,7 +51,7 @@ class ErrorModel:
     """The noise model of a finished circuit with `count` States. `polynomials` has what those add to each result."""
 
     def __init__(self, function: FuncOp, specs: Sequence[Spec], library: Capabilities, polynomials: Array) -> None:
-        self._trace = trace = CircuitTrace(function, ProvenScenario(function, Tables(function), specs))
+        self._trace = trace = CircuitTrace(function, ProvenScenario(function, PlaintextTables(function), specs))
         self._parameters, self._library, self._states = parameters_of(function), library, group_carried(function)
         self.count, every = len(self._states), np.arange(trace.slots)
         trace.result_slots[: self.count] = ([(result, every) for _, result in each] for each in self._states)

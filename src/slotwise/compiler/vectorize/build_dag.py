@@ -28,14 +28,14 @@ def build_dag(graph: Graph, wanted: Sequence[Array]) -> Dag:
     for node, start in zip(nodes, starts.tolist(), strict=False):
         if not _is_computed(node):
             (copies if node.kind.name == COPY else edges).add(start, node.operands)
-        if isinstance(node.done, np.ndarray):
-            places = np.flatnonzero(node.done != HOLE)
-            copies.arrays.append((start + places, node.done[places]))
-        elif node.done is not None:
-            copies.add(start, (node.done,))
-        if node.home:
-            home = (shapes.setdefault(node.home[0], len(shapes)) << PLACE_BITS) + node.home[1]
-            homes.add(start, home[:, None] if isinstance(home, np.ndarray) else (home,))
+        if isinstance(node.computed_as, np.ndarray):
+            places = np.flatnonzero(node.computed_as != HOLE)
+            copies.arrays.append((start + places, node.computed_as[places]))
+        elif node.computed_as is not None:
+            copies.add(start, (node.computed_as,))
+        if node.stored_at:
+            stored_at = (shapes.setdefault(node.stored_at[0], len(shapes)) << PLACE_BITS) + node.stored_at[1]
+            homes.add(start, stored_at[:, None] if isinstance(stored_at, np.ndarray) else (stored_at,))
 
     original_of = np.arange(starts[-1])
     copy, original = copies.columns()
@@ -63,11 +63,11 @@ def build_dag(graph: Graph, wanted: Sequence[Array]) -> Dag:
         roots=[np.asarray(renumbered[to_local(ids)]) for ids in wanted],
     )
     # Where an element is stored twice, the last place counts.
-    stored, home = homes.columns()
+    stored, stored_at = homes.columns()
     order = np.argsort(stored, kind="stable")
-    stored, home = stored[order], home[order]
-    stored, home = renumbered[stored[home >= 0]], home[home >= 0]
-    dag.tensor[stored], dag.place[stored] = home >> PLACE_BITS, home & PLACE_MASK
+    stored, stored_at = stored[order], stored_at[order]
+    stored, stored_at = renumbered[stored[stored_at >= 0]], stored_at[stored_at >= 0]
+    dag.tensor[stored], dag.place[stored] = stored_at >> PLACE_BITS, stored_at & PLACE_MASK
     for node, start in zip(nodes, renumbered[starts[:-1]].tolist(), strict=True):
         if node.constant is not None:
             dag.value[start : start + node.size] = node.constant.ravel()
@@ -116,7 +116,9 @@ def _number_kinds(nodes: Sequence[Node]) -> tuple[list[Kind], Array]:
 
 
 def _is_computed(node: Node) -> bool:
-    return node.done is not None and (isinstance(node.done, int) or bool((node.done != HOLE).all()))
+    return node.computed_as is not None and (
+        isinstance(node.computed_as, int) or bool((node.computed_as != HOLE).all())
+    )
 
 
 def _find_needed_nodes(graph: Graph, wanted: Sequence[Array]) -> list[int]:
@@ -126,8 +128,8 @@ def _find_needed_nodes(graph: Graph, wanted: Sequence[Array]) -> list[int]:
             continue
         found.add(number)
         node = graph.nodes[number]
-        if node.done is not None:
-            stack += node_numbers(np.maximum(node.done, 0))
+        if node.computed_as is not None:
+            stack += node_numbers(np.maximum(node.computed_as, 0))
         if not _is_computed(node):
             operands = node.operands
             stack += [id >> PLACE_BITS for id in operands] if isinstance(operands, tuple) else node_numbers(operands)

@@ -32,7 +32,7 @@ class Emitter:
         index = _number_places(ids, numbers, nodes)
         constants = (node.constant for node in nodes if node.constant is not None)
         if any(each.any() or np.signbit(each).any() for each in constants):
-            values = graph.known(np.where(index >= 0, ZERO, ids))
+            values = graph.constant_values(np.where(index >= 0, ZERO, ids))
             assert values is not None
             if (is_set := (values != 0) | np.signbit(values)).any():
                 sources.append(self.builder.constant(values, element))
@@ -66,7 +66,7 @@ class Emitter:
         if same_type and len(nodes) == 1 and ids.ndim and (ids & PLACE_MASK == element_numbers(ids.shape)).all():
             node.value = node.value or self.builder.constant(np.asarray(node.constant), element)
             return node.value
-        values = self.graph.known(ids)
+        values = self.graph.constant_values(ids)
         assert values is not None
         return self.builder.constant(values, element)
 

@@ -72,8 +72,8 @@ class Node:
     value: SSAValue | None = None  # of a tensor, and of a constant once it is written out
     restricted: bool = False  # of a tensor
     constant: Array | None = None
-    home: tuple[Shape, Array | int] | None = None  # of a copy: the tensor that it is stored in, and where
-    done: Array | int | None = None  # the ids of the tensors' elements that hold it already, or HOLE
+    stored_at: tuple[Shape, Array | int] | None = None  # of a copy: the tensor that it is stored in, and where
+    computed_as: Array | int | None = None  # the ids of the tensors' elements that hold it already, or HOLE
 
 
 class Graph:
@@ -143,10 +143,10 @@ class Graph:
         They will be computed right there.
         """
         if ids.size == places.size == 1:
-            return self.add(Node(_COPY, 1, None, (ids.item(),), home=(shape, places.item())), ids.shape)
+            return self.add(Node(_COPY, 1, None, (ids.item(),), stored_at=(shape, places.item())), ids.shape)
         ids, places = np.broadcast_arrays(ids, places)
         copies = self.combine(_COPY, ids[..., None])
-        self.nodes[-1].home = (shape, places.ravel())
+        self.nodes[-1].stored_at = (shape, places.ravel())
         return copies
 
     def placeholders(self, shape: Shape) -> Array:
@@ -157,17 +157,17 @@ class Graph:
         node = self.nodes[int(placeholders.flat[0]) >> PLACE_BITS]
         node.operands = np.broadcast_to(ids, placeholders.shape).reshape(-1, 1)
 
-    def replace(self, placeholders: Array, value: SSAValue, restricted: bool) -> None:
+    def resolve_to_value(self, placeholders: Array, value: SSAValue, restricted: bool) -> None:
         """Resolves the placeholders to the elements of a value that is computed already."""
         number = int(placeholders.flat[0]) >> PLACE_BITS
         self.nodes[number] = _tensor_node(value, restricted)
 
-    def forget(self, start: int) -> None:
+    def free_nodes(self, start: int) -> None:
         """Frees the nodes from this one on. Nothing may still need them, unless they are tensors or constants."""
         for node in self.nodes[start:]:
-            node.operands, node.home, node.done = (), None, None
+            node.operands, node.stored_at, node.computed_as = (), None, None
 
-    def known(self, ids: Array) -> Array | None:
+    def constant_values(self, ids: Array) -> Array | None:
         """Returns the elements' values, or None unless all are constants."""
         if self.nodes[int(ids.flat[0]) >> PLACE_BITS].constant is None:
             return None

@@ -89,7 +89,7 @@ class _BlockRewriter:
 
     def __init__(self) -> None:
         self.builder = TensorBuilder(Block(), ())
-        self.mover = RotationBuilder(self.builder)
+        self.rotations = RotationBuilder(self.builder)
         self._replaced: dict[SSAValue, SSAValue] = {}
         self._gathers: dict[tuple[SSAValue, int], SSAValue] = {}
         self._folds: dict[tuple[SSAValue, str, int], SSAValue] = {}
@@ -111,7 +111,7 @@ class _BlockRewriter:
                 result = builder.arithmetic("add" if sign > 0 else "sub", result, value)
         else:
             # The reduced factors are the deepest, so they come last.
-            result = self.mover.chain("mul", [value for value, _ in singles + reduced])
+            result = self.rotations.chain("mul", [value for value, _ in singles + reduced])
         Rewriter.inline_block(builder.block, InsertPoint.before(root))
         old.replace_all_uses_with(result)
         self._replaced[old] = result
@@ -125,13 +125,13 @@ class _BlockRewriter:
             value = self._gathers[gather]
         for shift in term.folds:
             if (fold := (value, kind, shift)) not in self._folds:
-                self._folds[fold] = builder.arithmetic(kind, value, self.mover.rotate(value, shift))
+                self._folds[fold] = builder.arithmetic(kind, value, self.rotations.rotate(value, shift))
             value = self._folds[fold]
         if term.after is not None:
             value = builder.gather([value], term.after)
         if part.extracts:
-            return self.mover.extract(value, term.at)
-        return self.mover.rotate(value, term.at) if term.at else value
+            return self.rotations.extract(value, term.at)
+        return self.rotations.rotate(value, term.at) if term.at else value
 
     def _emit_contract(self, source: SSAValue, weights: Mapping[int, int]) -> SSAValue:
         shape, shifts = shape_of(source.type), np.array([*weights], np.int64)

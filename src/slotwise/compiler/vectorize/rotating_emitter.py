@@ -25,17 +25,17 @@ _MAX_SELECTED = 4
 class RotatingEmitter(Emitter):
     def __init__(self, graph: Graph, builder: TensorBuilder) -> None:
         super().__init__(graph, builder)
-        self.mover = RotationBuilder(builder)
+        self.rotations = RotationBuilder(builder)
 
     def gather_public(self, sources: Sequence[SSAValue], index: Array) -> SSAValue:
         if len(sources) == 1 and index.min() == index.max() >= 0:
-            return self._splat(self.mover.extract(sources[0], int(index.flat[0])), index.shape)
+            return self._splat(self.rotations.extract(sources[0], int(index.flat[0])), index.shape)
         return super().gather_public(sources, index)
 
     def gather_restricted(self, sources: Sequence[SSAValue], index: Array, wanted: Array) -> SSAValue:
         """Rotates each source into place, and chooses between them with public masks."""
         if not index.shape:
-            return self.mover.extract(sources[0], int(index))
+            return self.rotations.extract(sources[0], int(index))
         starts = np.cumsum([0, *(math.prod(shape_of(source.type)) for source in sources)])
         masks = [(start <= index) & (index < end) for start, end in pairwise(starts)]
         placed = []
@@ -57,21 +57,21 @@ class RotatingEmitter(Emitter):
 
         `rotate-and-reduce` turns that into log n rotations.
         """
-        return self.mover.chain(kind, [self.mover.extract(terms, place) for place in places.tolist()])
+        return self.rotations.chain(kind, [self.rotations.extract(terms, place) for place in places.tolist()])
 
     def _rotate_into_place(self, source: SSAValue, places: Array, mask: Array) -> SSAValue | None:
         """Moves the source as a whole so that its elements at `places` land where the mask is set, if possible."""
         if not shape_of(source.type):
-            return self._splat(self.mover.extract(source, 0), mask.shape)
+            return self._splat(self.rotations.extract(source, 0), mask.shape)
         if shape_of(source.type) != mask.shape:
             return None
         flat, by_axis = (rotation_amounts(places, np.flatnonzero(mask), mask.shape, each) for each in (False, True))
         if (flat == flat[0]).all():
-            return self.mover.rotate(source, int(flat[0]), 0)
+            return self.rotations.rotate(source, int(flat[0]), 0)
         if (by_axis != by_axis[0]).any():
             return None
         for axis, amount in reversed(list(enumerate(np.unravel_index(by_axis[0], mask.shape)))):
-            source = self.mover.rotate(source, int(amount) * math.prod(mask.shape[axis + 1 :]), axis)
+            source = self.rotations.rotate(source, int(amount) * math.prod(mask.shape[axis + 1 :]), axis)
         return source
 
     def _splat(self, scalar: SSAValue, shape: Shape) -> SSAValue:

@@ -47,7 +47,7 @@ def vectorize(emitter: Emitter, wanted: Sequence[Array], types: Sequence[Attribu
 def _record_computed(graph: Graph, recorded: Array, computed: Array) -> None:
     for number, where in group_by_node(recorded) if len(recorded) else ():
         if (node := graph.nodes[number]).size == 1:
-            node.done = int(computed[where][0])
+            node.computed_as = int(computed[where][0])
         else:
-            node.done = np.full(node.size, HOLE) if node.done is None else np.asarray(node.done)
-            node.done[recorded[where] & PLACE_MASK] = computed[where]
+            node.computed_as = np.full(node.size, HOLE) if node.computed_as is None else np.asarray(node.computed_as)
+            node.computed_as[recorded[where] & PLACE_MASK] = computed[where]

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.models.features import Lookup, Number, Use, is_nan
+from slotwise.compiler.frontends.models.features import ColumnUse, Lookup, Number, is_nan
 from slotwise.errors import UnsupportedError
 from slotwise.tables import Column, Table
 
@@ -16,9 +16,9 @@ from slotwise.tables import Column, Table
 _MARGIN = 3
 
 
-def describe_columns(names: Sequence[str], uses: Iterable[Use]) -> tuple[Column, ...]:
+def describe_columns(names: Sequence[str], uses: Iterable[ColumnUse]) -> tuple[Column, ...]:
     """Returns columns that take just those cells that every reader can."""
-    readers: list[list[Use]] = [[] for _ in names]
+    readers: list[list[ColumnUse]] = [[] for _ in names]
     for use in uses:
         readers[use.feature.column].append(use)
     columns = tuple(map(_describe_column, names, readers))
@@ -27,7 +27,7 @@ def describe_columns(names: Sequence[str], uses: Iterable[Use]) -> tuple[Column,
     return columns
 
 
-def _describe_column(name: str, uses: Sequence[Use]) -> Column:
+def _describe_column(name: str, uses: Sequence[ColumnUse]) -> Column:
     numbers = [(feature, takes) for feature, takes, _ in uses if isinstance(feature, Number)]
     lookups = [(feature, takes) for feature, takes, _ in uses if isinstance(feature, Lookup)]
 
@@ -59,7 +59,7 @@ def bound_numbers(table: Table, arrays: Sequence[Array]) -> tuple[Array, Array]:
     return lows - _MARGIN * widths, highs + _MARGIN * widths
 
 
-def fill_within(table: Table, lows: Array, highs: Array) -> Table:
+def choose_fill_values(table: Table, lows: Array, highs: Array) -> Table:
     """Returns the table with a stand-in for each missing number that is within its bounds: 0, or else their middle."""
     columns = [*table.columns]
     for at, low, high in zip(table.numbers, lows.tolist(), highs.tolist(), strict=True):

@@ -11,14 +11,14 @@ import numpy as np
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.models.features import Tensor
 from slotwise.compiler.frontends.models.tree_models import TreeModel
-from slotwise.compiler.frontends.trees.ensemble import Split, undo_float32
-from slotwise.compiler.frontends.trees.turns import Columns, Test, Turn
+from slotwise.compiler.frontends.trees.ensemble import Split, to_float64_cut
+from slotwise.compiler.frontends.trees.turns import Test, TestSource, Turn
 
 _LEAST_RANGE, _MOST_RANGE = 2.0**7, 2.0**13
 _NEAR_ZERO = 1e-30  # LightGBM parts 0 from the negative values by a cut just below it
 
 
-class ComputedTests:
+class ComputedSplits:
     """Has two sources, which are numbered from `first`: the features, and their negatives."""
 
     def __init__(self, samples: Array, model: TreeModel, first: int) -> None:
@@ -26,8 +26,8 @@ class ComputedTests:
         ranges = np.where((widths := np.ptp(samples.astype(float), axis=0)) > 0, widths, 1)
         self._scales = 2.0 ** np.round(np.log2(np.clip(ranges, _LEAST_RANGE, _MOST_RANGE) / ranges))
 
-    def make_sources(self, features: Tensor) -> list[Columns]:
-        return [Columns(features * (sign * self._scales)) for sign in (1, -1)]
+    def make_sources(self, features: Tensor) -> list[TestSource]:
+        return [TestSource(features * (sign * self._scales)) for sign in (1, -1)]
 
     def make_turn(self, column: int, split: Split) -> Turn:
         constant, tests = int(split.starts_right), []
@@ -35,7 +35,7 @@ class ComputedTests:
             sign = (-1) ** (number + split.starts_right)
             # `x > cut` is also `not -x >= -cut`. That form is sure of the values just above the cut.
             is_mirrored = self._model.splits_at_values or -_NEAR_ZERO < cut < 0
-            moved = (undo_float32(cut) if self._model.dtype == "float32" else cut) * float(self._scales[column])
+            moved = (to_float64_cut(cut) if self._model.dtype == "float32" else cut) * float(self._scales[column])
             if np.isfinite(moved):
                 constant += sign * is_mirrored
                 tests.append(

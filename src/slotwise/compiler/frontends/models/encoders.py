@@ -14,8 +14,8 @@ from slotwise.compiler.frontends.models.libraries import is_kind
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
 
 
-def is_raw(feature: Feature) -> bool:
-    return isinstance(feature, Number) and feature.slope == 1 and not feature.passages
+def is_raw_column(feature: Feature) -> bool:
+    return isinstance(feature, Number) and feature.slope == 1 and not feature.probed_steps
 
 
 def tabulate_encoder(step: Estimator, flow: Flow) -> list[Feature]:

@@ -12,11 +12,11 @@ from slotwise.compiler.frontends.endings import Ending, finish_on_server
 from slotwise.compiler.frontends.models.features import Tensor
 from slotwise.compiler.frontends.models.flow import Flow, read_category, to_dense
 from slotwise.compiler.frontends.models.libraries import is_kind, is_overridden, run_users_code
-from slotwise.compiler.frontends.models.neighbours import poll_neighbours
+from slotwise.compiler.frontends.models.neighbours import aggregate_neighbours
 from slotwise.compiler.frontends.models.sklearn_export import Estimator, ExportedStep
-from slotwise.compiler.frontends.onnx.endings import find_ending, shorten_ending
+from slotwise.compiler.frontends.onnx.endings import find_ending, simplify_ending
 from slotwise.compiler.frontends.onnx.peepholes import are_opposite
-from slotwise.compiler.frontends.svm_kernels import Kernel, square_distances, weigh_pairs
+from slotwise.compiler.frontends.svm_kernels import Kernel, expand_dual_coefficients, square_distances
 from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
 from slotwise.errors import UnsupportedError
 from slotwise.outputs import Step
@@ -34,17 +34,17 @@ def choose_ending(model: Estimator, method: str, flow: Flow) -> Callable[[Tensor
         and not is_overridden(model, "decision_function")
         and method in ("predict", "decision_function")
     ):
-        return partial(_end_linear, model, method)
+        return partial(_score_linear, model, method)
     if is_kind(model, "GaussianNB"):
-        return partial(_end_gaussians, model, method)
+        return partial(_score_gaussians, model, method)
     if is_kind(model, "BaseLibSVM"):
-        return partial(_end_support_vectors, model, method, _read_kernel(model, flow))
+        return partial(_score_support_vectors, model, method, _read_kernel(model, flow))
     if is_kind(model, "KNeighborsClassifier", "KNeighborsRegressor"):
-        return partial(_end_neighbours, model, method)
-    return partial(_end_export, model, method, ExportedStep(model, len(flow.features)))
+        return partial(_score_neighbours, model, method)
+    return partial(_score_export, model, method, ExportedStep(model, len(flow.features)))
 
 
-def name_classes(model: Estimator, scores: Tensor | LeafSums, *steps: Step) -> Ending:
+def make_label_ending(model: Estimator, scores: Tensor | LeafSums, *steps: Step) -> Ending:
     return Ending(scores, steps, tuple(map(read_category, model.classes_)))
 
 
@@ -61,20 +61,20 @@ def take_logarithm(model: Estimator, method: str, ending: Ending) -> Ending:
     return replace(ending, steps=(*ending.steps[:-1], _LOGARITHMS[ending.steps[-1]]))
 
 
-def _end_linear(model: Estimator, method: str, x: Tensor) -> Ending:
+def _score_linear(model: Estimator, method: str, x: Tensor) -> Ending:
     """Reads the model itself, since some exports take a label from probabilities that are clipped."""
     scores = x @ np.atleast_2d(to_dense(model.coef_)).T + model.intercept_
     if method != "predict":
         return Ending(scores)
-    return name_classes(model, scores, "positive" if scores.shape[1] == 1 else "argmax")
+    return make_label_ending(model, scores, "positive" if scores.shape[1] == 1 else "argmax")
 
 
-def _end_gaussians(model: Estimator, method: str, x: Tensor) -> Ending:
+def _score_gaussians(model: Estimator, method: str, x: Tensor) -> Ending:
     """Squares each deviation in units of its own spread. The export divides afterwards, which takes many more bits."""
     deviations = (x[:, None] - model.theta_) / np.sqrt(2 * model.var_)
     scores = np.log(model.class_prior_) - np.log(model.var_).sum(1) / 2 - (deviations * deviations).sum(-1)
     if method == "predict":
-        return name_classes(model, scores, "argmax")
+        return make_label_ending(model, scores, "argmax")
     return take_logarithm(model, method, Ending(scores, ("softmax",)))
 
 
@@ -88,30 +88,30 @@ def _read_kernel(model: Estimator, flow: Flow) -> Kernel:
     return kernel._replace(farthest=_RBF_MARGIN * max(float(square_distances(each, vectors).max()) for each in chunks))
 
 
-def _end_support_vectors(model: Estimator, method: str, kernel: Kernel, x: Tensor) -> Ending:
+def _score_support_vectors(model: Estimator, method: str, kernel: Kernel, x: Tensor) -> Ending:
     """Reads the model itself, since an export holds its vectors as float32."""
     if "proba" in method:
         raise _unsupported_error(model, method)
     coefficients, is_classifier = to_dense(model.dual_coef_), hasattr(model, "classes_")
-    weights = weigh_pairs(coefficients, model.n_support_) if is_classifier else coefficients.T
+    weights = expand_dual_coefficients(coefficients, model.n_support_) if is_classifier else coefficients.T
     scores = kernel.combine(x, to_dense(model.support_vectors_), weights) + model.intercept_
     if is_kind(model, "OneClassSVM") and method == "predict":
         return Ending(scores, ("positive",), (-1, 1))
     if len(model.intercept_) == 1:
-        return name_classes(model, scores, "positive") if is_classifier and method == "predict" else Ending(scores)
+        return make_label_ending(model, scores, "positive") if is_classifier and method == "predict" else Ending(scores)
     if method == "predict":
-        return name_classes(model, scores, "one_vs_rest" if model.break_ties else "votes", "argmax")
+        return make_label_ending(model, scores, "one_vs_rest" if model.break_ties else "votes", "argmax")
     return Ending(scores, ("one_vs_rest",) if model.decision_function_shape == "ovr" else ())
 
 
-def _end_neighbours(model: Estimator, method: str, x: Tensor) -> Ending:
-    polled = poll_neighbours(model, x)
+def _score_neighbours(model: Estimator, method: str, x: Tensor) -> Ending:
+    polled = aggregate_neighbours(model, x)
     if not hasattr(model, "classes_"):
         return Ending(polled)
-    return name_classes(model, polled, "argmax") if method == "predict" else Ending(polled, ("normalize",))
+    return make_label_ending(model, polled, "argmax") if method == "predict" else Ending(polled, ("normalize",))
 
 
-def _end_export(model: Estimator, method: str, export: ExportedStep, x: Tensor) -> Ending:
+def _score_export(model: Estimator, method: str, export: ExportedStep, x: Tensor) -> Ending:
     """An export gives labels or predictions first, and then probabilities, or scores if the model has only those."""
     context, outputs = export.run(x)
     output = outputs[0 if method == "predict" else min(1, len(outputs) - 1)]
@@ -127,12 +127,12 @@ def _end_export(model: Estimator, method: str, export: ExportedStep, x: Tensor) 
         return Ending(scores)
     if not hasattr(model, "classes_"):
         is_mixture = hasattr(model, "predict_proba") or ending.is_label
-        return shorten_ending(context, ending) if is_mixture else replace(finish_on_server(ending), classes=())
+        return simplify_ending(context, ending) if is_mixture else replace(finish_on_server(ending), classes=())
     if is_kind(model, "LinearDiscriminantAnalysis") and ending.steps == ("softmax",) and len(model.classes_) == 2:
         ending = replace(ending, steps=("sigmoid",))  # the export's softmax doubles the margin
-    ending = shorten_ending(context, ending)
+    ending = simplify_ending(context, ending)
     if method != "predict":
         return take_logarithm(model, method, ending)
     # The export numbers the classes that are text, and keeps those that are numbers.
     is_numbered = ending.is_label or np.asarray(model.classes_).dtype.kind in "OUS"
-    return name_classes(model, ending.scores, *ending.steps) if is_numbered else ending
+    return make_label_ending(model, ending.scores, *ending.steps) if is_numbered else ending

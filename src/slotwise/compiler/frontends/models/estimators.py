@@ -13,12 +13,12 @@ from scipy.sparse import issparse
 
 from slotwise.base.arrays import Array
 from slotwise.base.extras import import_extra
-from slotwise.compiler.frontends.endings import Ending, finish_on_server, pick_labels, send_scores
-from slotwise.compiler.frontends.models.columns import bound_numbers, describe_columns, fill_within
+from slotwise.compiler.frontends.endings import Ending, finish_on_client, finish_on_server, pick_labels
+from slotwise.compiler.frontends.models.columns import bound_numbers, choose_fill_values, describe_columns
 from slotwise.compiler.frontends.models.features import Feature, Number, Tensor, TracedTable
 from slotwise.compiler.frontends.models.flow import Flow, to_dense
 from slotwise.compiler.frontends.models.heads import METHODS, Head, read_head
-from slotwise.compiler.frontends.models.import_request import Imported, Request
+from slotwise.compiler.frontends.models.import_request import ImportedModel, ImportRequest
 from slotwise.compiler.frontends.models.libraries import is_kind
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
 from slotwise.compiler.frontends.numpy.trace import trace
@@ -30,7 +30,7 @@ from slotwise.tables import Table
 _SAMPLES = "Give samples=X, the table that it was fitted on."
 
 
-def import_estimator(model: Estimator, method: str, request: Request) -> Imported:
+def import_estimator(model: Estimator, method: str, request: ImportRequest) -> ImportedModel:
     name = f"{type(model).__name__}.{method}"
     if method not in METHODS:
         raise UnsupportedError(f"{name} is not supported", f"Compile one of its methods {', '.join(METHODS)}.")
@@ -61,7 +61,7 @@ def import_estimator(model: Estimator, method: str, request: Request) -> Importe
     is_coarse = head.is_xgboost or any(
         each == np.float32 for each in (data.dtypes if hasattr(data, "dtypes") else [data.dtype])
     )
-    return Imported(
+    return ImportedModel(
         source, table.encode(data), [to_dense(expected)], name, is_coarse, not head.only_compares, head.tied_rows
     )
 
@@ -100,7 +100,9 @@ def find_column_names(model: Estimator) -> list[str]:
     return [] if is_made_up else [*map(str, names)]
 
 
-def _describe_table(head: Head, data: Any, names: Sequence[str] | None, request: Request) -> tuple[Table, list[Spec]]:
+def _describe_table(
+    head: Head, data: Any, names: Sequence[str] | None, request: ImportRequest
+) -> tuple[Table, list[Spec]]:
     """Returns the table, and the specs of the arrays that a client makes of it."""
     spec, width = request.spec, data.shape[1]
     if spec and spec.shape[1:] != (width,):
@@ -112,7 +114,7 @@ def _describe_table(head: Head, data: Any, names: Sequence[str] | None, request:
     except Error as error:
         raise InputError(f"in the samples, {error.cause}", error.way_out) from None
     if table.numbers and (bounds := _choose_bounds(head, table, arrays, spec)):
-        table = fill_within(table, bounds[0].max(0), bounds[1].min(0))
+        table = choose_fill_values(table, bounds[0].max(0), bounds[1].min(0))
     shapes = [(request.batch, each.shape[1]) for each in arrays]
     return table, [
         Secret(shape, bool) if table.holds_flags(at) else Secret(shape, table.dtype, bounds)
@@ -136,18 +138,18 @@ def _choose_bounds(head: Head, table: Table, arrays: Sequence[Array], spec: Spec
 
 
 def _run_head(
-    head: Head, table: Table, expected: Any, request: Request, outputs: list[Output], *arguments: Tensor
+    head: Head, table: Table, expected: Any, request: ImportRequest, outputs: list[Output], *arguments: Tensor
 ) -> tuple[Tensor, ...]:
     """Returns the circuit's results, and fills in the outputs."""
     ending = head.end(TracedTable(table, arguments))
-    results, outputs[:] = send_scores(
+    results, outputs[:] = finish_on_client(
         [_match_result(finish_on_server(ending) if request.clean_slots else ending, to_dense(expected[:1]), request)],
         request.tolerance,
     )
     return results
 
 
-def _match_result(ending: Ending, example: Array, request: Request) -> Ending:
+def _match_result(ending: Ending, example: Array, request: ImportRequest) -> Ending:
     """Gives the ending the shape and the dtype of the method's result. Only probabilities stay as coarse as float32."""
     is_share = ending.steps[-1:] in (("sigmoid",), ("softmax",)) and request.tolerance > 1e-5
     is_kept = example.dtype.kind != "f" or bool(ending.classes) or is_share

@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.frontends.endings import SCORES_SHARE
-from slotwise.compiler.frontends.models.import_request import Imported
+from slotwise.compiler.frontends.models.import_request import ImportedModel
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
@@ -22,7 +22,7 @@ _MOST_ELEMENTS = 1 << 27  # that all the runs compute
 _FLOAT32_ERROR = 2.0**-16  # of its largest result, that a model which adds up in float32 may be off by itself
 
 
-def check_export(imported: Imported, tolerance: float) -> None:
+def check_export(imported: ImportedModel, tolerance: float) -> None:
     source, batch = imported.source, imported.source.specs[0].shape[0]
     function = entry_function(source.module)
     rows = _choose_rows(imported, max(_MOST_ELEMENTS // _count_elements(function) * batch, _FEWEST_ROWS))
@@ -54,7 +54,7 @@ def _count_elements(function: FuncOp) -> int:
     return 1 + sum(math.prod(shape_of(result.type)) for op in function.walk() for result in op.results)
 
 
-def _choose_rows(imported: Imported, most: int) -> Array:
+def _choose_rows(imported: ImportedModel, most: int) -> Array:
     """Returns the first sample that sets each flag, and then others from all over."""
     total, most = len(imported.arrays[0]), min(most, _MOST_ROWS)
     flagged = [row for each in imported.arrays if each.dtype == bool and each.ndim == 2 for row in each.argmax(0)]

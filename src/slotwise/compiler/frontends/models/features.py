@@ -38,7 +38,7 @@ class Probe:
         return np.where(results > -np.inf, np.minimum(results, np.finfo(results.dtype).max), np.nan)
 
 
-class Passage(NamedTuple):
+class ProbedStep(NamedTuple):
     """A feature's way through a step that keeps the order of its values."""
 
     probe: Probe
@@ -47,13 +47,16 @@ class Passage(NamedTuple):
 
 @dataclass(frozen=True)
 class Number:
-    """A function of one column that never decreases: `slope * x + offset`, or to the last bit, its passages."""
+    """A function of one column that never decreases.
+
+    Arithmetic uses `slope * x + offset`. A tree needs it to the last bit, and runs its `probed_steps`.
+    """
 
     column: int
     missing: Any = math.nan  # what a missing cell has become. An imputer may make that text, for an encoder.
     slope: float = 1.0
     offset: float = 0.0
-    passages: tuple[Passage, ...] = ()
+    probed_steps: tuple[ProbedStep, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,7 @@ class Computed:
 Feature = Number | Lookup | Computed
 
 
-class Use(NamedTuple):
+class ColumnUse(NamedTuple):
     """A model's reading of a column."""
 
     feature: Number | Lookup
@@ -92,9 +95,9 @@ class Use(NamedTuple):
     least: float = -math.inf  # of the column's values that the feature is defined for
 
 
-def list_uses(features: Sequence[Feature]) -> Iterator[Use]:
+def list_uses(features: Sequence[Feature]) -> Iterator[ColumnUse]:
     """Yields what computing these features reads."""
-    yield from (Use(each) for each in features if not isinstance(each, Computed))
+    yield from (ColumnUse(each) for each in features if not isinstance(each, Computed))
     for stage in dict.fromkeys(each.stage for each in features if isinstance(each, Computed)):
         yield from list_uses(stage.inputs)
 

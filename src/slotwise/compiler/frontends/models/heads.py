@@ -11,8 +11,8 @@ import numpy as np
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.endings import Ending, finish_on_server
 from slotwise.compiler.frontends.models.boosters import read_booster
-from slotwise.compiler.frontends.models.estimator_endings import choose_ending, name_classes, take_logarithm
-from slotwise.compiler.frontends.models.features import Tensor, TracedTable, Use, list_uses
+from slotwise.compiler.frontends.models.estimator_endings import choose_ending, make_label_ending, take_logarithm
+from slotwise.compiler.frontends.models.features import ColumnUse, Tensor, TracedTable, list_uses
 from slotwise.compiler.frontends.models.flow import Flow
 from slotwise.compiler.frontends.models.libraries import is_kind, is_overridden
 from slotwise.compiler.frontends.models.neighbours import find_tied_rows
@@ -27,7 +27,7 @@ METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function",
 
 @dataclass(frozen=True)
 class Head:
-    uses: Sequence[Use]
+    uses: Sequence[ColumnUse]
     end: Callable[[TracedTable], Ending]
     only_compares: bool = False  # whether it needs no range for its numbers
     rounds_to_float32: bool = False  # whether it reads them only as that
@@ -37,7 +37,7 @@ class Head:
 
 def read_head(model: Estimator, method: str, flow: Flow) -> Head:
     """Follows the samples through the model, which may be a pipeline, a search for one or a committee."""
-    if head := None if is_overridden(model, method) else _read_parts(model, method, flow):
+    if head := None if is_overridden(model, method) else _read_composite(model, method, flow):
         return head
     if method == "transform":
         features = transform(model, flow).features
@@ -47,7 +47,7 @@ def read_head(model: Estimator, method: str, flow: Flow) -> Head:
     return Head([*list_uses(flow.features)], lambda traced: end(traced.compute(flow.features)), tied_rows=tied)
 
 
-def _read_parts(model: Estimator, method: str, flow: Flow) -> Head | None:
+def _read_composite(model: Estimator, method: str, flow: Flow) -> Head | None:
     """Reads a model that is made of others, or of trees."""
     if is_kind(model, "BaseSearchCV", "FrozenEstimator"):
         return read_head(getattr(model, "best_estimator_", model.estimator), method, flow)
@@ -61,7 +61,7 @@ def _read_parts(model: Estimator, method: str, flow: Flow) -> Head | None:
     if trees := read_booster(model, flow.data) or read_sklearn_trees(model, flow.data):
         inputs = TreeInputs(trees, flow)
         end, only_compares = (
-            partial(_end_trees, model, method, trees, inputs),
+            partial(_score_trees, model, method, trees, inputs),
             inputs.only_compares and trees.link != "exp",
         )
         return Head([*inputs.list_uses()], end, only_compares, inputs.rounds_to_float32, is_kind(model, "XGBModel"))
@@ -91,7 +91,7 @@ def _concatenate(parts: list[Tensor]) -> Ending:
     return Ending(np.concatenate(parts, 1))
 
 
-def _end_trees(model: Estimator, method: str, trees: TreeModel, inputs: TreeInputs, traced: TracedTable) -> Ending:
+def _score_trees(model: Estimator, method: str, trees: TreeModel, inputs: TreeInputs, traced: TracedTable) -> Ending:
     ensemble, circuit = trees.ensemble, inputs.make_circuit(traced)
     is_classifier, is_binary = hasattr(model, "classes_"), len(ensemble.base) == 1
     if method == "decision_function" or trees.link == "identity":
@@ -102,7 +102,7 @@ def _end_trees(model: Estimator, method: str, trees: TreeModel, inputs: TreeInpu
         middle = 0.5 if trees.link == "shares" and is_binary else 0
         sums = LeafSums(replace(ensemble, base=ensemble.base - middle), circuit)
         is_multi_label = len(model.classes_) == 2 and not is_binary and trees.link == "sigmoid"
-        return name_classes(model, sums, "positive" if is_binary or is_multi_label else "argmax")
+        return make_label_ending(model, sums, "positive" if is_binary or is_multi_label else "argmax")
     if trees.link == "shares":
         ending = Ending(LeafSums(ensemble, circuit), ("complement" if is_binary else "normalize",))
     else:
@@ -116,8 +116,10 @@ def _vote(model: Estimator, method: str, parts: list[Tensor]) -> Ending:
     weights = np.array([weight for (_, member), weight in kept if member != "drop"])
     if getattr(model, "voting", "") == "hard":
         votes = (each == np.arange(len(model.classes_)) for each in parts)
-        return name_classes(model, sum(each * weight for each, weight in zip(votes, weights, strict=True)), "argmax")
+        return make_label_ending(
+            model, sum(each * weight for each, weight in zip(votes, weights, strict=True)), "argmax"
+        )
     mean = sum(each * weight for each, weight in zip(parts, weights / weights.sum(), strict=True))
     if not hasattr(model, "classes_"):
         return Ending(mean)
-    return name_classes(model, mean, "argmax") if method == "predict" else Ending(mean, ("normalize",))
+    return make_label_ending(model, mean, "argmax") if method == "predict" else Ending(mean, ("normalize",))

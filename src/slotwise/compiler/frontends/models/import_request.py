@@ -12,7 +12,7 @@ from slotwise.specs import Spec
 DEFAULT_TOLERANCE = 1e-3  # to which an export is also held, where the caller asks for an agreement
 
 
-class Request(NamedTuple):
+class ImportRequest(NamedTuple):
     samples: Any  # the rows that the model was trained on
     spec: Spec | None
     batch: int
@@ -20,7 +20,7 @@ class Request(NamedTuple):
     clean_slots: bool
 
 
-class Imported(NamedTuple):
+class ImportedModel(NamedTuple):
     source: Source
     arrays: Sequence[Array]  # each argument, for all the samples
     expected: Sequence[Array]  # each output, as the model itself gives it for those

@@ -12,7 +12,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.models.export_check import check_export
-from slotwise.compiler.frontends.models.import_request import DEFAULT_TOLERANCE, Imported, Request
+from slotwise.compiler.frontends.models.import_request import DEFAULT_TOLERANCE, ImportedModel, ImportRequest
 from slotwise.compiler.frontends.models.libraries import is_from_library, is_kind, is_torch_module
 from slotwise.compiler.frontends.source import Source
 from slotwise.errors import InputError, UnsupportedError
@@ -46,14 +46,14 @@ def import_trained(
             "a model takes one secret argument, with a row for each example", "Give one sw.Secret or none."
         )
     spec = next(iter(specs), None)
-    request = Request(samples, spec, _choose_batch(spec, batch), tolerance or DEFAULT_TOLERANCE, clean_slots)
-    imported = _import(source, request)
+    request = ImportRequest(samples, spec, _choose_batch(spec, batch), tolerance or DEFAULT_TOLERANCE, clean_slots)
+    imported = _import_by_library(source, request)
     if tolerance is None and not (imported.source.labels or imported.source.table is None):
         raise InputError(f"{imported.name} gives no labels to agree on", "Give a tolerance in place of the agreement.")
     _require_within_spec(imported)
     check_export(imported, request.tolerance)
     program = replace(imported.source, takes_any_rows=True, declares_batch=True)
-    return program, _cut_batches(imported, request.batch) if imported.needs_samples or tolerance is None else []
+    return program, _split_into_batches(imported, request.batch) if imported.needs_samples or tolerance is None else []
 
 
 def _choose_batch(spec: Spec | None, batch: int | None) -> int:
@@ -64,7 +64,7 @@ def _choose_batch(spec: Spec | None, batch: int | None) -> int:
     return spec.shape[0] if spec else int(batch or 1)
 
 
-def _import(source: Any, request: Request) -> Imported:
+def _import_by_library(source: Any, request: ImportRequest) -> ImportedModel:
     """The frontends are loaded only here, since they import onnx, which takes a while."""
     model, method = (source.__self__, source.__name__) if inspect.ismethod(source) else (source, "")
     if is_torch_module(model):
@@ -81,7 +81,7 @@ def _import(source: Any, request: Request) -> Imported:
     return import_estimator(model, method or ("predict" if hasattr(model, "predict") else "transform"), request)
 
 
-def _require_within_spec(imported: Imported) -> None:
+def _require_within_spec(imported: ImportedModel) -> None:
     spec, table, rows = imported.source.specs[0], imported.source.table, imported.arrays[0]
     lows, highs = (spec := with_rows(spec, len(rows))).accepted_range()
     if table and (outside := np.argwhere((rows < lows) | (rows > highs)).tolist()):
@@ -90,7 +90,7 @@ def _require_within_spec(imported: Imported) -> None:
     check_argument("the tensor of samples", rows, spec)
 
 
-def _cut_batches(imported: Imported, batch: int) -> list[list[Array]]:
+def _split_into_batches(imported: ImportedModel, batch: int) -> list[list[Array]]:
     """Returns all the samples shuffled, since a table is often sorted. The first of them fill the last batch."""
     specs, total = imported.source.specs, len(imported.arrays[0])
     arrays = [

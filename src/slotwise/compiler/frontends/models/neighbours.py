@@ -21,7 +21,7 @@ _TIED_ROWS = 0.1  # the share of rows that a deployed client may refuse for a ne
 _SAME = 1e-9  # of the largest spacing, under which two distances differ only by rounding
 
 
-def poll_neighbours(model: Estimator, x: Tensor) -> Tensor:
+def aggregate_neighbours(model: Estimator, x: Tensor) -> Tensor:
     """Returns for each row the mean of its neighbours' targets, or how many of them are of each class."""
     is_classifier = hasattr(model, "classes_")
     if model.effective_metric_ != "euclidean" or model.weights != "uniform" or (is_classifier and model.outputs_2d_):

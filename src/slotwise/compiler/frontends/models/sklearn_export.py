@@ -32,7 +32,7 @@ class ExportedStep:
         return interpreter, returned if isinstance(returned, tuple) else (returned,)
 
 
-def _holds_in_double(node: Any) -> bool:
+def _keeps_double_precision(node: Any) -> bool:
     """Tells whether the node is standard, and no tree: scikit-learn's round their input to float32."""
     return node.domain in ("", "ai.onnx.ml") and not node.op_type.startswith("TreeEnsemble")
 
@@ -47,7 +47,7 @@ def _export(step: Estimator, width: int) -> Any:
         try:
             with warnings.catch_warnings(action="ignore"):
                 model = skl2onnx.to_onnx(step, np.zeros((1, width), dtype), target_opset=_OPSETS)
-            if dtype is np.float32 or all(map(_holds_in_double, model.graph.node)):
+            if dtype is np.float32 or all(map(_keeps_double_precision, model.graph.node)):
                 return model
         except Exception as error:
             cause = error

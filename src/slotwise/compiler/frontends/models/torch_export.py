@@ -27,7 +27,7 @@ def export_module(module: Module, example: Array) -> onnx.ModelProto:
     import_extra("onnxscript", "torch")
     run_module(module, example)  # so that samples which do not fit are not blamed on the exporter
     arguments = (_to_tensor(module, example),)
-    with _evaluating(module), _silenced():
+    with _use_evaluation_mode(module), _silence_output():
         try:
             source = module
             if any(isinstance(part, torch.nn.LSTM) and part.proj_size for part in module.modules()):
@@ -48,7 +48,7 @@ def export_module(module: Module, example: Array) -> onnx.ModelProto:
 def run_module(module: Module, rows: Array) -> list[Array]:
     """Returns the tensors that the module gives for the rows, in the order of its export's outputs."""
     torch = import_extra("torch", "torch")
-    with _evaluating(module), _silenced(), torch.no_grad():
+    with _use_evaluation_mode(module), _silence_output(), torch.no_grad():
         try:
             results = module(_to_tensor(module, rows))
         except Exception as error:
@@ -85,7 +85,7 @@ def _flatten(results: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def _evaluating(module: Module) -> Iterator[None]:
+def _use_evaluation_mode(module: Module) -> Iterator[None]:
     """Puts the module in evaluation mode, and then gives each of its parts its own mode back."""
     modes = [(part, part.training) for part in module.modules()]
     if any(training for _, training in modes):
@@ -99,7 +99,7 @@ def _evaluating(module: Module) -> Iterator[None]:
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
+def _silence_output() -> Iterator[None]:
     """Drops what PyTorch prints, logs and warns of. None of it is the user's to act on."""
     disabled = logging.root.manager.disable
     logging.disable(logging.CRITICAL)

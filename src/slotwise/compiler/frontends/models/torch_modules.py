@@ -10,7 +10,7 @@ import onnx
 
 from slotwise.base.arrays import Shape
 from slotwise.base.data_frames import detach
-from slotwise.compiler.frontends.models.import_request import Imported, Request
+from slotwise.compiler.frontends.models.import_request import ImportedModel, ImportRequest
 from slotwise.compiler.frontends.models.torch_export import Module, export_module, run_module
 from slotwise.compiler.frontends.onnx.importer import import_model
 from slotwise.compiler.frontends.onnx.model import read_proto
@@ -21,7 +21,7 @@ _SAMPLES = "Give samples=x, a tensor with a row for each example that it was tra
 _ROWS_AT_ONCE = 512
 
 
-def import_module(module: Module, request: Request) -> Imported:
+def import_module(module: Module, request: ImportRequest) -> ImportedModel:
     name, samples = type(module).__name__, request.samples
     if hasattr(samples, "columns"):
         raise InputError(f"a {name} knows no names of columns, and the samples are a data frame", _SAMPLES)
@@ -45,7 +45,7 @@ def import_module(module: Module, request: Request) -> Imported:
     tolerance = None if request.clean_slots else request.tolerance
     source = import_model(model, [request.spec or Secret(shape, dtype)], tolerance)
     expected = [*map(np.concatenate, zip(*parts, strict=True))]
-    return Imported(replace(source, check_specs=None), [rows], expected, name, dtype != np.float64)
+    return ImportedModel(replace(source, check_specs=None), [rows], expected, name, dtype != np.float64)
 
 
 def _restore_rows(proto: onnx.ModelProto, shapes: Sequence[Shape]) -> None:

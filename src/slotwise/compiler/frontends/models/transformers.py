@@ -15,14 +15,14 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.base.extras import import_extra
-from slotwise.compiler.frontends.models.encoders import is_raw, tabulate_encoder
+from slotwise.compiler.frontends.models.encoders import is_raw_column, tabulate_encoder
 from slotwise.compiler.frontends.models.features import (
     Computed,
     Feature,
     Lookup,
     Number,
-    Passage,
     Probe,
+    ProbedStep,
     Stage,
     Tensor,
     is_nan,
@@ -56,13 +56,13 @@ def transform(step: Estimator, flow: Flow) -> Flow:
             flow = transform(each, flow)
         return flow
     data = step.transform(flow.data.copy())
-    return Flow(_follow(step, flow, data), data)
+    return Flow(_derive_features(step, flow, data), data)
 
 
-def _follow(step: Estimator, flow: Flow, result: Any) -> list[Feature]:
+def _derive_features(step: Estimator, flow: Flow, result: Any) -> list[Feature]:
     features, width = flow.features, result.shape[1]
     if not is_from_library(step.transform):
-        return _compute(features, partial(run_users_code, step, step.transform), width)
+        return _make_computed_features(features, partial(run_users_code, step, step.transform), width)
     if is_kind(step, "ColumnTransformer", "FeatureUnion"):
         return _join_branches(step, flow)
     if is_kind(step, "SelectorMixin"):
@@ -71,7 +71,7 @@ def _follow(step: Estimator, flow: Flow, result: Any) -> list[Feature]:
         return features
     if is_kind(step, "SimpleImputer") and _marks_missing_by_nan(step):
         return _impute(step, features)
-    if is_kind(step, *_ENCODERS) and all(map(is_raw, features)):
+    if is_kind(step, *_ENCODERS) and all(map(is_raw_column, features)):
         return tabulate_encoder(step, flow)
     if is_kind(step, *_PROJECTIONS):
         return _project(step, flow, width)
@@ -80,7 +80,7 @@ def _follow(step: Estimator, flow: Flow, result: Any) -> list[Feature]:
     if is_kind(step, *_SCALERS) and not getattr(step, "clip", False):
         return _scale(probe, flow)
     stage = Stage(features, _choose_formula(step, len(features), width))
-    numbers = _pass_numbers(probe, features) if _keeps_order(step) else [None] * width
+    numbers = _map_monotone_features(probe, features) if _keeps_order(step) else [None] * width
     return [Computed(stage, at, number) for at, number in enumerate(numbers)]
 
 
@@ -108,7 +108,9 @@ def _keeps_order(step: Estimator) -> bool:
     return is_kind(step, *_SCALERS, "QuantileTransformer")
 
 
-def _compute(features: Sequence[Feature], function: Callable[[Tensor], Tensor], width: int) -> list[Feature]:
+def _make_computed_features(
+    features: Sequence[Feature], function: Callable[[Tensor], Tensor], width: int
+) -> list[Feature]:
     stage = Stage(features, function)
     return [Computed(stage, at) for at in range(width)]
 
@@ -129,7 +131,9 @@ def _join_branches(step: Estimator, flow: Flow) -> list[Feature]:
             found = transform(branch, Flow([flow.features[at] for at in chosen], select(flow.data, chosen, axis=1)))
             weight = (step.transformer_weights or {}).get(name, 1)
             weigh = partial(np.multiply, weight)
-            joined += found.features if weight == 1 else _compute(found.features, weigh, len(found.features))
+            joined += (
+                found.features if weight == 1 else _make_computed_features(found.features, weigh, len(found.features))
+            )
     return joined
 
 
@@ -144,12 +148,12 @@ def _impute(step: Estimator, features: Sequence[Feature]) -> list[Feature]:
         return fill if is_nan(value) else value
 
     pairs = zip(features, step.statistics_, strict=True)
-    filled = [_change(each, partial(impute, fill)) for each, fill in pairs if not is_nan(fill)]
+    filled = [_map_feature_values(each, partial(impute, fill)) for each, fill in pairs if not is_nan(fill)]
     flagged = step.indicator_.features_ if step.add_indicator else ()
     return [*filled, *(_flag_missing(features[at]) for at in flagged)]
 
 
-def _change(feature: Feature, change: Callable[[Any], Any]) -> Feature:
+def _map_feature_values(feature: Feature, change: Callable[[Any], Any]) -> Feature:
     """Applies a function to each value that the feature has for a category or for a missing cell."""
     if isinstance(feature, Lookup):
         values = {category: change(value) for category, value in feature.values.items()}
@@ -161,47 +165,47 @@ def _change(feature: Feature, change: Callable[[Any], Any]) -> Feature:
 
 def _flag_missing(feature: Feature) -> Feature:
     if isinstance(feature, Lookup):
-        return _change(feature, lambda value: float(is_nan(value)))
+        return _map_feature_values(feature, lambda value: float(is_nan(value)))
     if isinstance(feature, Number):
         return Number(feature.column, float(is_nan(feature.missing)), slope=0.0)
     raise UnsupportedError("this flags the missing values of a computed feature", "Put the imputer first.")
 
 
-def _pass_numbers(probe: Probe, features: Sequence[Feature]) -> list[Number | None]:
+def _map_monotone_features(probe: Probe, features: Sequence[Feature]) -> list[Number | None]:
     """Returns each feature that keeps the order of a column, as it is after a step that does so too."""
     numbers = [
         each.number if isinstance(each, Computed) else each if isinstance(each, Number) else None for each in features
     ]
     missing = probe.run(range(len(numbers)), np.array([[each.missing if each else 0 for each in numbers]], float))[0]
     return [
-        each and replace(each, missing=float(missing[at]), passages=(*each.passages, Passage(probe, at)))
+        each and replace(each, missing=float(missing[at]), probed_steps=(*each.probed_steps, ProbedStep(probe, at)))
         for at, each in enumerate(numbers)
     ]
 
 
 def _scale(probe: Probe, flow: Flow) -> list[Feature]:
-    width, reach = len(flow.features), _find_reach(flow.data)
+    width, reach = len(flow.features), _choose_probe_values(flow.data)
     offsets, ends = replace(probe, dtype=np.float64).run(range(width), np.stack([0 * reach, reach]))
     slopes = (ends - offsets) / reach
     stage = Stage(flow.features, lambda x: x * slopes + offsets)
 
     def scale(at: int, feature: Feature, number: Number | None) -> Feature:
         if isinstance(feature, Lookup):
-            return _change(feature, cache(lambda value: float(probe.run([at], np.array([[value]]))[0, 0])))
+            return _map_feature_values(feature, cache(lambda value: float(probe.run([at], np.array([[value]]))[0, 0])))
         if isinstance(feature, Computed) or not number:
             return Computed(stage, at, number)
         return replace(number, slope=feature.slope * slopes[at], offset=feature.offset * slopes[at] + offsets[at])
 
-    return [*map(scale, range(width), flow.features, _pass_numbers(probe, flow.features))]
+    return [*map(scale, range(width), flow.features, _map_monotone_features(probe, flow.features))]
 
 
 def _project(step: Estimator, flow: Flow, width: int) -> list[Feature]:
-    reach = _find_reach(flow.data)
+    reach = _choose_probe_values(flow.data)
     offsets, *ends = to_dense(step.transform(with_columns_of(flow.data, np.vstack([0 * reach, np.diag(reach)]))))
     matrix = (np.array(ends) - offsets) / reach[:, None]
-    return _compute(flow.features, lambda x: x @ matrix + offsets, width)
+    return _make_computed_features(flow.features, lambda x: x @ matrix + offsets, width)
 
 
-def _find_reach(data: Any) -> Array:
+def _choose_probe_values(data: Any) -> Array:
     """Returns a value beyond all the samples of each column. Measured up to there, a slope has little rounding."""
     return np.asarray(np.nan_to_num(np.abs(to_dense(data).astype(float))).max(0) + 1)

@@ -14,14 +14,14 @@ from typing import cast
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.models.computed_splits import ComputedTests
+from slotwise.compiler.frontends.models.computed_splits import ComputedSplits
 from slotwise.compiler.frontends.models.features import (
+    ColumnUse,
     Computed,
     Feature,
     Lookup,
     Number,
     TracedTable,
-    Use,
     is_nan,
     list_uses,
 )
@@ -29,7 +29,7 @@ from slotwise.compiler.frontends.models.flow import Flow, read_category, to_dens
 from slotwise.compiler.frontends.models.tree_models import TreeModel
 from slotwise.compiler.frontends.trees.circuit import TreeCircuit
 from slotwise.compiler.frontends.trees.ensemble import Split
-from slotwise.compiler.frontends.trees.turns import Columns, Turn
+from slotwise.compiler.frontends.trees.turns import TestSource, Turn
 from slotwise.errors import UnsupportedError
 from slotwise.fhe.codes import FloatBits, from_keys, to_keys
 
@@ -39,7 +39,9 @@ _LARGEST_PROBE = 1e15  # that a step is run on, so that it cannot overflow
 class TreeInputs:
     def __init__(self, model: TreeModel, flow: Flow) -> None:
         self._model, self._splits, self._data, features = model, model.ensemble.splits, flow.data, flow.features
-        self._features = {at: self._read(at, features[at]) for at in sorted({each.feature for each in self._splits})}
+        self._features = {
+            at: self._resolve_feature(at, features[at]) for at in sorted({each.feature for each in self._splits})
+        }
 
     @property
     def rounds_to_float32(self) -> bool:
@@ -51,17 +53,21 @@ class TreeInputs:
     def only_compares(self) -> bool:
         return not any(isinstance(each, Computed) for each in self._features.values())
 
-    def list_uses(self) -> Iterator[Use]:
-        numbers = {at: each for at, each in self._features.items() if isinstance(each, Number) and each.passages}
+    def list_uses(self) -> Iterator[ColumnUse]:
+        numbers = {at: each for at, each in self._features.items() if isinstance(each, Number) and each.probed_steps}
         least: dict[int, float] = {}
-        for places in self._group_by_way(numbers):  # a logarithm has no value below some number
+        for places in self._group_by_steps(numbers):  # a logarithm has no value below some number
             dtype, group = self._find_first_dtype(numbers[places[0]]), [numbers[at] for at in places]
             ends = self._bisect(group, np.full((1, len(places)), -math.inf), dtype)[0].astype(dtype)
             least |= {
                 at: float(np.nextafter(end, np.inf)) for at, end in zip(places, ends, strict=True) if end > -math.inf
             }
         for at, each in self._features.items():
-            use = None if isinstance(each, Computed) else Use(each, self._model.takes_missing, least.get(at, -math.inf))
+            use = (
+                None
+                if isinstance(each, Computed)
+                else ColumnUse(each, self._model.takes_missing, least.get(at, -math.inf))
+            )
             yield from [use] if use else list_uses([each])
 
     def make_circuit(self, traced: TracedTable) -> TreeCircuit:
@@ -69,10 +75,10 @@ class TreeInputs:
         sources, cuts = [], self._move_cuts(traced.table.dtype)
         if traced.numbers is not None:
             flags = [traced.missing_flags.get(column, 0) for column in traced.table.numbers]
-            sources.append(Columns(traced.numbers, traced.flags[:, flags] if traced.missing_flags else None))
+            sources.append(TestSource(traced.numbers, traced.flags[:, flags] if traced.missing_flags else None))
         if computed:
             values = to_dense(self._data.iloc[:, computed] if hasattr(self._data, "iloc") else self._data[:, computed])
-            tests = ComputedTests(values, self._model, len(sources))
+            tests = ComputedSplits(values, self._model, len(sources))
             sources += tests.make_sources(traced.compute([self._features[at] for at in computed]))
 
         def make_turn(split: Split) -> Turn:
@@ -85,7 +91,7 @@ class TreeInputs:
         turns = {split: make_turn(split) for split in self._splits}
         return TreeCircuit(self._model.ensemble.trees, turns, sources, traced.flags)
 
-    def _read(self, place: int, feature: Feature) -> Feature:
+    def _resolve_feature(self, place: int, feature: Feature) -> Feature:
         """Returns the feature as the trees see it."""
         feature = feature.number or feature if isinstance(feature, Computed) else feature
         if (known := self._model.codes.get(place)) is None:
@@ -95,7 +101,7 @@ class TreeInputs:
         if isinstance(feature, Lookup):
             values = {each: codes.get(value, math.nan) for each, value in feature.values.items()}
             return Lookup(feature.column, values, None if feature.other is None else codes.get(feature.other, math.nan))
-        if isinstance(feature, Computed) or feature.passages:
+        if isinstance(feature, Computed) or feature.probed_steps:
             raise UnsupportedError("the model takes a computed feature for a category", "Pass that column through.")
         return Lookup(feature.column, codes | {None: codes.get(feature.missing, math.nan)}, other)
 
@@ -132,7 +138,7 @@ class TreeInputs:
             cuts[split.feature].update(split.cuts)
         numbers = {at: each for at, each in self._features.items() if isinstance(each, Number) and each.slope}
         moved: dict[int, dict[float, float]] = {}
-        for places in self._group_by_way(numbers):
+        for places in self._group_by_steps(numbers):
             table = np.zeros((max(1, *(len(cuts[at]) for at in places)), len(places)))
             for column, at in enumerate(places):
                 table[: len(cuts[at]), column] = [*cuts[at]]
@@ -143,25 +149,25 @@ class TreeInputs:
         return moved
 
     def _find_first_dtype(self, feature: Number) -> str:
-        return np.dtype(feature.passages[0].probe.dtype).name if feature.passages else self._model.dtype
+        return np.dtype(feature.probed_steps[0].probe.dtype).name if feature.probed_steps else self._model.dtype
 
     @staticmethod
-    def _group_by_way(numbers: Mapping[int, Number]) -> Iterable[list[int]]:
+    def _group_by_steps(numbers: Mapping[int, Number]) -> Iterable[list[int]]:
         """Returns the places of the numbers that pass through the same steps, which are probed together."""
         ways = defaultdict[object, list[int]](list)
         for at, each in numbers.items():
-            ways[tuple(passage.probe for passage in each.passages)].append(at)
+            ways[tuple(step.probe for step in each.probed_steps)].append(at)
         return ways.values()
 
     def _bisect(self, features: Sequence[Number], cuts: Array, dtype: str) -> Array:
         """Returns the greatest value of each column that is not above each cut, or minus infinity if there is none."""
         bits, largest = cast(FloatBits, 8 * np.dtype(dtype).itemsize), float(np.finfo(dtype).max)
-        reach = _LARGEST_PROBE if features[0].passages else largest
+        reach = _LARGEST_PROBE if features[0].probed_steps else largest
 
         def is_above(keys: Array) -> Array:
             values = from_keys(keys, bits).astype(dtype)
-            for passages in zip(*(each.passages for each in features), strict=True):
-                values = passages[0].probe.run([each.place for each in passages], values)
+            for probed_steps in zip(*(each.probed_steps for each in features), strict=True):
+                values = probed_steps[0].probe.run([each.place for each in probed_steps], values)
             return np.asarray(values.astype(self._model.dtype) > cuts)
 
         with np.errstate(all="ignore"):

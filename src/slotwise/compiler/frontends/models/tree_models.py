@@ -100,11 +100,11 @@ def _read_boosting(model: Estimator) -> TreeModel:
     ]
     ensemble = Ensemble(trees, model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0])
     return TreeModel(
-        ensemble, choose_margin_link(model, len(units)), "float32", False, 1 + (model.loss == "exponential")
+        ensemble, _choose_margin_link(model, len(units)), "float32", False, 1 + (model.loss == "exponential")
     )
 
 
-def choose_margin_link(model: Estimator, scores: int) -> Link:
+def _choose_margin_link(model: Estimator, scores: int) -> Link:
     return "identity" if not hasattr(model, "classes_") else "sigmoid" if scores == 1 else "softmax"
 
 
@@ -114,7 +114,7 @@ def _read_adaboost(model: Estimator) -> TreeModel:
     votes = np.array([[-2.0], [2.0]]) if count == 2 else (np.eye(count) * count - 1) / (count - 1)
     pairs = zip(model.estimators_, weights, strict=False)
     trees = [_read_tree(each, votes[each.tree_.value[:, 0].argmax(1)] * weight) for each, weight in pairs]
-    link = choose_margin_link(model, votes.shape[1])
+    link = _choose_margin_link(model, votes.shape[1])
     return TreeModel(Ensemble(trees, np.zeros(votes.shape[1])), link, "float32", False, 1 / (count - 1))
 
 
@@ -141,6 +141,6 @@ def _read_histogram_boosting(model: Estimator) -> TreeModel:
         return list_leaves(0, branch, lambda at: nodes["value"][at] * unit)
 
     trees = [read(*each) for stage in model._predictors for each in zip(stage, units, strict=True)]
-    link = "exp" if model.loss in ("poisson", "gamma") else choose_margin_link(model, len(units))
+    link = "exp" if model.loss in ("poisson", "gamma") else _choose_margin_link(model, len(units))
     ensemble, codes = Ensemble(trees, model._baseline_prediction.ravel()), dict(zip(order, known, strict=False))
     return TreeModel(ensemble, link, "float64", True, codes=codes, takes_others=True)

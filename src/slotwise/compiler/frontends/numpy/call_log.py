@@ -50,13 +50,13 @@ class CallLog:
     forms: list[Form] = field(default_factory=list)  # of the stand-ins, of which the arguments are the first
     calls: list[Call] = field(default_factory=list)
     returned: Any = None
-    is_whole: bool = True  # unless there were too many calls to keep
-    measured: set[int] = field(default_factory=set, compare=False)  # the stand-ins whose sizes were read
+    is_complete: bool = True  # unless there were too many calls to keep
+    sizes_read: set[int] = field(default_factory=set, compare=False)  # the stand-ins whose sizes were read
 
     @property
-    def is_straight(self) -> bool:
+    def is_shape_independent(self) -> bool:
         """Whether the function learnt nothing from its stand-ins that could change with their shapes."""
-        return not self.measured and all(
+        return not self.sizes_read and all(
             all(leaf is None or type(leaf) is Ref for leaf in list_leaves(call.result))
             and not any(type(leaf) is Opaque for leaf in list_leaves((call.args, call.kwargs)))
             for call in self.calls
@@ -78,12 +78,12 @@ class CallLog:
         return map_leaves(restore, self.returned)
 
 
-def describe(item: Any, pool: dict[bytes, bytes] | None = None) -> Any:
+def to_log_entry(item: Any, pool: dict[bytes, bytes] | None = None) -> Any:
     """Returns arguments or results as a log holds them. Equal constants share their bytes through the pool."""
-    return map_leaves(partial(_describe_leaf, pool), item)
+    return map_leaves(partial(_leaf_to_log_entry, pool), item)
 
 
-def _describe_leaf(pool: dict[bytes, bytes] | None, item: Any) -> Any:
+def _leaf_to_log_entry(pool: dict[bytes, bytes] | None, item: Any) -> Any:
     if is_stand_in(item):
         return role_of(item).ref
     if type(item) is int or isinstance(item, _PLAIN):

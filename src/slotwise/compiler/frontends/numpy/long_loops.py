@@ -27,7 +27,7 @@ _LEAVING = (ast.Break, ast.Continue, ast.Return, ast.Yield, ast.YieldFrom)
 _CHOOSING = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.comprehension)
 
 
-class Forecast:
+class UnrollingForecast:
     """Counts the ops of one kind that the loops seen so far will unroll to."""
 
     def __init__(self, most: int, what: str) -> None:

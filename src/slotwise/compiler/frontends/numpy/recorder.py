@@ -1,4 +1,4 @@
-"""`Recorder`, which takes the calls on stand-ins, makes them on traced arrays, and logs them.
+"""`CallRecorder`, which takes the calls on stand-ins, makes them on traced arrays, and logs them.
 
 A call may fail where NumPy's would not. If the user's code catches that, it goes on along a branch that NumPy never
 takes, so the recorder remembers the failure, and the trace is refused.
@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.limits import TRACED_CALLS, unrolling_error
-from slotwise.compiler.frontends.numpy.call_log import Call, CallLog, Constant, Opaque, describe
+from slotwise.compiler.frontends.numpy.call_log import Call, CallLog, Constant, Opaque, to_log_entry
 from slotwise.compiler.frontends.numpy.endless_loops import require_loops_can_end
-from slotwise.compiler.frontends.numpy.long_loops import Forecast
+from slotwise.compiler.frontends.numpy.long_loops import UnrollingForecast
 from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.stand_ins import (
     Form,
@@ -46,13 +46,13 @@ _GIVING_BOOL = (np.allclose, np.array_equal)  # Python's, and not NumPy's
 _CONVERSIONS = (bool, int, float, complex, operator.index, Method("item"))
 
 
-class Recorder:
+class CallRecorder:
     def __init__(self) -> None:
         self.log = CallLog()
         self.failure: Exception | None = None  # the first that NumPy would not have had
         self._constants: dict[bytes, bytes] = {}
         self._work, self._next_check = 0.0, float(_FIRST_LOOP_CHECK)  # in calls
-        self._forecast = Forecast(TRACED_CALLS, "NumPy calls")
+        self._forecast = UnrollingForecast(TRACED_CALLS, "NumPy calls")
 
     def call_function(self, function: Callable[..., Any], arguments: Sequence[Traced]) -> Any:
         """Calls the user's function on stand-ins for the arguments."""
@@ -72,7 +72,7 @@ class Recorder:
             traced = self._apply(function, map_leaves(unwrap, args), kwargs and map_leaves(unwrap, kwargs))
         except Exception as error:
             self._log_call(function, args, kwargs, error)
-            if expected := self._judge_error(error, function, args, kwargs):
+            if expected := self._compare_error_with_numpy(error, function, args, kwargs):
                 raise expected from error
             raise
         kind = int if function is round and len(args) == 1 else bool if function in _GIVING_BOOL else None
@@ -81,7 +81,7 @@ class Recorder:
         return result
 
     def note_size_read(self, role: Role) -> None:
-        self.log.measured.add(role.ref.number)
+        self.log.sizes_read.add(role.ref.number)
 
     def wrap(self, item: Any, kind: type | None = None) -> Any:
         """Returns a new stand-in for a traced value, and anything else as it is."""
@@ -114,11 +114,13 @@ class Recorder:
 
     def _log_call(self, function: Callable[..., Any], args: Any, kwargs: Any, result: Any) -> None:
         if len(self.log.calls) < _MOST_LOGGED_CALLS:
-            self.log.calls.append(Call(function, *describe((args, kwargs, result), self._constants)))
+            self.log.calls.append(Call(function, *to_log_entry((args, kwargs, result), self._constants)))
         else:
-            self.log.is_whole = False
+            self.log.is_complete = False
 
-    def _judge_error(self, error: Exception, function: Callable[..., Any], args: Any, kwargs: Any) -> Exception | None:
+    def _compare_error_with_numpy(
+        self, error: Exception, function: Callable[..., Any], args: Any, kwargs: Any
+    ) -> Exception | None:
         """Notes a failure that NumPy would not have had. Returns NumPy's own error, if that is of another type."""
         is_ours = find_refusal(error) or isinstance(error, MemoryError | RecursionError)
         if not (expected := None if is_ours and function not in _CONVERSIONS else _try_numpy(function, args, kwargs)):
@@ -126,7 +128,7 @@ class Recorder:
         return expected if expected and not isinstance(error, type(expected)) else None
 
 
-class CachingRecorder(Recorder):
+class CachingRecorder(CallRecorder):
     """A recorder that reuses the result of an earlier call on the same elements, from any run on the same tape."""
 
     def __init__(self, cache: dict[Hashable, Traced]) -> None:
@@ -149,7 +151,7 @@ class CachingRecorder(Recorder):
 
 def _make_key(item: Any) -> Any:
     if not isinstance(item, Traced):
-        return describe(item)
+        return to_log_entry(item)
     return Constant(np.generic if item.is_scalar else Traced, item.dtype, item.shape, item.value.ids.tobytes())
 
 

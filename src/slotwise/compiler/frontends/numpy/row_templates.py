@@ -1,6 +1,7 @@
 """Makes one template of a function's calls from its logs at two row counts, and checks other counts against it.
 
-In a template, a size that grows with the rows is a `Rows`. `x.reshape(len(x), -1)` becomes `reshape(x, Rows(1), -1)`.
+In a template, a size that grows with the rows is a `RowMultiple`. `x.reshape(len(x), -1)` becomes
+`reshape(x, RowMultiple(1), -1)`.
 """
 
 from __future__ import annotations
@@ -13,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slotwise.base.arrays import Shape
-from slotwise.compiler.frontends.numpy.call_log import Call, CallLog, Constant, Opaque, describe
+from slotwise.compiler.frontends.numpy.call_log import Call, CallLog, Constant, Opaque, to_log_entry
 from slotwise.compiler.frontends.numpy.stand_ins import Form, Ref, Role, StandIn, list_leaves, make_stand_in, map_leaves
 
 
-class BatchAxis(NamedTuple):
+class GrowingAxis(NamedTuple):
     """The one axis of an array that grows with the rows, by `per_row` for each."""
 
     axis: int
@@ -28,7 +29,7 @@ class BatchAxis(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Rows:
+class RowMultiple:
     """An integer that is this multiple of the row count."""
 
     factor: int
@@ -39,13 +40,13 @@ class Repeated:
     """A constant that is the same all along its batch axis, such as `np.ones((len(x), 1))`."""
 
     first: Constant  # with a size of 1 there
-    batch: BatchAxis
+    batch: GrowingAxis
 
 
 @dataclass(frozen=True)
 class Template:
     forms: list[Form]  # of the stand-ins, in the full batch
-    batches: list[BatchAxis | None]  # of the same
+    batches: list[GrowingAxis | None]  # of the same
     calls: list[Call]
     returned: Any
 
@@ -56,12 +57,14 @@ class Template:
             returned = function(*(replayer.find_stand_in(Ref(number)) for number in range(arguments)))
         except (Exception, _DivergedError):
             return False
-        return replayer.count == len(self.calls) and describe(returned) == _instantiate(self.returned, rows)
+        return replayer.count == len(self.calls) and to_log_entry(returned) == _instantiate(self.returned, rows)
 
     @cached_property
     def varying_calls(self) -> set[int]:
         leaves = (list_leaves((call.args, call.kwargs)) for call in self.calls)
-        return {number for number, each in enumerate(leaves) if any(type(leaf) in (Rows, Repeated) for leaf in each)}
+        return {
+            number for number, each in enumerate(leaves) if any(type(leaf) in (RowMultiple, Repeated) for leaf in each)
+        }
 
 
 class _DivergedError(BaseException):
@@ -71,11 +74,11 @@ class _DivergedError(BaseException):
 def generalize_logs(full: CallLog, rows: int, short: CallLog, count: int) -> Template | None:
     """Returns the template that gives `full` for `rows` rows and `short` for `count`, if there is one."""
 
-    def find_batch(long: Shape, brief: Shape) -> BatchAxis | None:
+    def find_batch(long: Shape, brief: Shape) -> GrowingAxis | None:
         if long == brief:
             return None
         for axis, size in enumerate(long):
-            if not size % rows and (batch := BatchAxis(axis, size // rows)).resize(long, count) == brief:
+            if not size % rows and (batch := GrowingAxis(axis, size // rows)).resize(long, count) == brief:
                 return batch
         raise _DivergedError
 
@@ -84,9 +87,9 @@ def generalize_logs(full: CallLog, rows: int, short: CallLog, count: int) -> Tem
         if type(long) is Opaque:
             raise _DivergedError
         if type(long) is type(brief) is int and long != brief:
-            return Rows(long // rows)
+            return RowMultiple(long // rows)
         if type(long) is type(brief) is Constant and (batch := find_batch(long.shape, brief.shape)):
-            return Repeated(describe(np.take(long.array, [0], batch.axis)), batch)
+            return Repeated(to_log_entry(np.take(long.array, [0], batch.axis)), batch)
         return long
 
     if len(full.forms) != len(short.forms) or any(a[:3] != b[:3] for a, b in zip(full.forms, short.forms, strict=True)):
@@ -111,8 +114,8 @@ def _instantiate(item: Any, rows: int) -> Any:
 
 def _instantiate_leaf(rows: int, leaf: Any) -> Any:
     if type(leaf) is Repeated:
-        return describe(np.broadcast_to(leaf.first.array, leaf.batch.resize(leaf.first.shape, rows)))
-    return leaf.factor * rows if type(leaf) is Rows else leaf
+        return to_log_entry(np.broadcast_to(leaf.first.array, leaf.batch.resize(leaf.first.shape, rows)))
+    return leaf.factor * rows if type(leaf) is RowMultiple else leaf
 
 
 class _Replayer:
@@ -128,7 +131,7 @@ class _Replayer:
         if number < len(calls) and function == calls[number].function:
             expected = calls[number][1:3]
             expected = _instantiate(expected, self._rows) if number in self._template.varying_calls else expected
-            if describe((args, kwargs)) == expected:
+            if to_log_entry((args, kwargs)) == expected:
                 self.count += 1
                 return map_leaves(lambda ref: ref and self.find_stand_in(ref), calls[number].result)
         self.count = len(calls) + 1

@@ -19,7 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from slotwise.base.arrays import Shape
 from slotwise.compiler.frontends.numpy.call_log import Call, Constant
-from slotwise.compiler.frontends.numpy.row_templates import BatchAxis, Repeated, Rows, Template
+from slotwise.compiler.frontends.numpy.row_templates import GrowingAxis, Repeated, RowMultiple, Template
 from slotwise.compiler.frontends.numpy.rules.lookups import take
 from slotwise.compiler.frontends.numpy.stand_ins import Attribute, Method, Ref, list_leaves
 
@@ -63,7 +63,7 @@ _ELEMENTWISE_IN: dict[Any, int] = {
 
 class _Batched(NamedTuple):
     shape: Shape
-    batch: BatchAxis
+    batch: GrowingAxis
 
 
 def is_row_wise(template: Template) -> bool:
@@ -142,7 +142,7 @@ def _has_stray_rows(function: Any, call: Call) -> bool:
         others = [call.args[:1]]
     else:
         others = [call.args, *(value for key, value in call.kwargs.items() if key != "shape" or function not in _FILLS)]
-    return any(type(leaf) is Rows for leaf in list_leaves(others))
+    return any(type(leaf) is RowMultiple for leaf in list_leaves(others))
 
 
 def _is_mask(template: Template, key: Any) -> bool:

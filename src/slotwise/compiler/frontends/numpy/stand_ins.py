@@ -203,9 +203,11 @@ def map_leaves(convert: Callable[[Any], Any], item: Any) -> Any:
     if isinstance(item, tuple | list):
         return map_leaves(convert, tuple(item) if isinstance(item, tuple) else list(item))
     if isinstance(item, np.ndarray):
-        return map_leaves(convert, item.tolist()) if item.dtype == object and _holds(item.flat) else convert(item)
+        return (
+            map_leaves(convert, item.tolist()) if item.dtype == object and _holds_stand_in(item.flat) else convert(item)
+        )
     is_container = isinstance(item, Collection) and not isinstance(item, str | bytes | range)
-    return map_leaves(convert, list(item)) if is_container and _holds(item) else convert(item)
+    return map_leaves(convert, list(item)) if is_container and _holds_stand_in(item) else convert(item)
 
 
 def list_leaves(item: Any) -> list[Any]:
@@ -214,7 +216,7 @@ def list_leaves(item: Any) -> list[Any]:
     return leaves
 
 
-def _holds(items: Any) -> bool:
+def _holds_stand_in(items: Any) -> bool:
     return any(is_stand_in(leaf) for item in items for leaf in list_leaves(item))
 
 

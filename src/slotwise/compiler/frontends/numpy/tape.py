@@ -24,7 +24,7 @@ from slotwise.base.limits import (
     require_terms,
     unrolling_error,
 )
-from slotwise.compiler.frontends.numpy.long_loops import Forecast
+from slotwise.compiler.frontends.numpy.long_loops import UnrollingForecast
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.tensor_ext import SortOp
@@ -48,7 +48,7 @@ class Value(NamedTuple):
     element: Attribute
 
 
-class _Run(NamedTuple):
+class _IdRange(NamedTuple):
     """A value whose ids are consecutive, which is kept without them."""
 
     first: int
@@ -56,14 +56,14 @@ class _Run(NamedTuple):
     element: Attribute
 
     @staticmethod
-    def shrink(value: Value) -> Value | _Run:
+    def shrink(value: Value) -> Value | _IdRange:
         ids, first = value.ids, int(value.ids.flat[0])
         chunks = (slice(start, start + _CHUNK_SIZE) for start in range(0, ids.size, _CHUNK_SIZE))
         flat = ids.ravel() if ids.flat[-1] == first + ids.size - 1 else None
         is_run = flat is not None and all(
             np.array_equal(part := flat[chunk], element_numbers(part.shape, first + chunk.start)) for chunk in chunks
         )
-        return _Run(first, ids.shape, value.element) if is_run else value
+        return _IdRange(first, ids.shape, value.element) if is_run else value
 
     @property
     def ids(self) -> Array:
@@ -82,8 +82,8 @@ class _CallSite:
 class _DeferredOp:
     """An op on tensors that is not emitted yet. `build` writes it whole, and `record` hands it to the vectoriser."""
 
-    result: _Run
-    operands: Sequence[Value | _Run]
+    result: _IdRange
+    operands: Sequence[Value | _IdRange]
     build: Callable[[list[SSAValue]], SSAValue]
     record: Callable[[], Array] | None
     site: _CallSite
@@ -101,9 +101,12 @@ class Tape:
         self._layers: dict[int, int] = {}  # by node: the most large contracts on a path to it
         self._calls, self._in_call = 0, False
         self._deferred, self._elements = 0, 0  # the steps so far, and the elements of their results
-        self._tensor_ops, self._element_ops = Forecast(UNROLLED_OPS, "ops"), Forecast(ELEMENT_OPS, "ops on elements")
+        self._tensor_ops, self._element_ops = (
+            UnrollingForecast(UNROLLED_OPS, "ops"),
+            UnrollingForecast(ELEMENT_OPS, "ops on elements"),
+        )
         self.infinities: dict[float, Array] = {}  # the ids of the constants that are inf, and of those that are -inf
-        self.wrapped: dict[tuple[int, np.dtype[Any]], Value] = {}  # a single secret, wrapped to a dtype
+        self.wrapped_scalars: dict[tuple[int, np.dtype[Any]], Value] = {}  # a single secret, wrapped to a dtype
         self.is_finite = True  # nothing so far can give NaN or infinity
         self._signed_zeros: set[int] = set()  # the nodes that may hold a -0.0 of the program's own making
 
@@ -156,14 +159,14 @@ class Tape:
         """Returns the value, if it is computed from constants alone."""
         if not self.is_constant(value):
             return None
-        if (constant := self._graph.known(value.ids)) is not None:
+        if (constant := self._graph.constant_values(value.ids)) is not None:
             return constant
         return constant_of(self.emit([value], self._graph.location)[0])
 
     def peek_constant(self, value: Value) -> Array | None:
         """Returns the value if it is a constant as it stands. Unlike `constant_of`, this never emits an op."""
         if value.ids.ndim:
-            return self._graph.known(value.ids)
+            return self._graph.constant_values(value.ids)
         constant = self._graph.nodes[int(value.ids) >> PLACE_BITS].constant
         return None if constant is None else np.asarray(constant.flat[int(value.ids) & PLACE_MASK])
 
@@ -291,7 +294,7 @@ class Tape:
             if (operands := tuple(strip(each, depth - 1) for each in node.operands)) == node.operands:
                 return id
             self._secret.add(len(nodes))
-            return int(self._graph.add(replace(node, operands=operands, done=None), ()))
+            return int(self._graph.add(replace(node, operands=operands, computed_as=None), ()))
 
         return value if value.ids.ndim else Value(np.asarray(strip(int(value.ids), 3)), value.element)
 
@@ -316,21 +319,21 @@ class Tape:
                 )
             else:
                 with locating(step.location):
-                    value = step.build(self._vectorise(step.operands))
-                graph.replace(ids, value, value in builder.secrets)
+                    value = step.build(self._vectorize(step.operands))
+                graph.resolve_to_value(ids, value, value in builder.secrets)
         graph.location = builder.location = location
-        return self._vectorise(values)
+        return self._vectorize(values)
 
-    def _vectorise(self, values: Sequence[Value | _Run]) -> list[SSAValue]:
+    def _vectorize(self, values: Sequence[Value | _IdRange]) -> list[SSAValue]:
         whole = [self._find_whole(value) for value in values]
         rest = [Value(value.ids, value.element) for value, found in zip(values, whole, strict=True) if not found]
         types = [shaped_type(ids.shape, element) for ids, element in rest]
         emitted = iter(vectorize(self._emitter, [ids for ids, _ in rest], types))
         return [found or next(emitted) for found in whole]
 
-    def _find_whole(self, value: Value | _Run) -> SSAValue | None:
+    def _find_whole(self, value: Value | _IdRange) -> SSAValue | None:
         """Returns the secret tensor that a run is all of. A large argument is then read without its ids."""
-        if not isinstance(value, _Run) or value.first & PLACE_MASK:
+        if not isinstance(value, _IdRange) or value.first & PLACE_MASK:
             return None
         node = self._graph.nodes[value.first >> PLACE_BITS]
         is_whole = node.restricted and node.value and node.value.type == shaped_type(value.shape, value.element)
@@ -361,10 +364,10 @@ class Tape:
         if layer:
             self._layers[len(self._graph.nodes)] = layer
         result = Value(self._graph.placeholders(shape), element)
-        kept: Sequence[Value | _Run] = operands
+        kept: Sequence[Value | _IdRange] = operands
         if site.terms > MOST_REPEATED_TERMS:  # it will be written whole, and its ids would only take memory until then
-            record, kept = None, [*map(_Run.shrink, operands)]
-        run = _Run(int(result.ids.flat[0]), shape, element)
+            record, kept = None, [*map(_IdRange.shrink, operands)]
+        run = _IdRange(int(result.ids.flat[0]), shape, element)
         self._steps.append(_DeferredOp(run, kept, build, record, site, self._graph.location))
         return self._propagate_dependence(result, operands)
 

@@ -14,12 +14,12 @@ from xdsl.ir import Block, Region
 from slotwise.base.formatting import format_count
 from slotwise.base.limits import exhaustion_error
 from slotwise.compiler.frontends.numpy import rules  # noqa: F401 (importing it registers the rules)
-from slotwise.compiler.frontends.numpy.call_log import CallLog, describe
-from slotwise.compiler.frontends.numpy.recorder import Recorder, find_refusal, unwrap_all
+from slotwise.compiler.frontends.numpy.call_log import CallLog, to_log_entry
+from slotwise.compiler.frontends.numpy.recorder import CallRecorder, find_refusal, unwrap_all
 from slotwise.compiler.frontends.numpy.table_products import fuse_table_products
 from slotwise.compiler.frontends.numpy.tape import Tape
 from slotwise.compiler.frontends.numpy.traced import Traced, element_type
-from slotwise.compiler.frontends.numpy.type_builtin import shadowing_type
+from slotwise.compiler.frontends.numpy.type_builtin import shadow_type
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.ingest.secretize import mark_secret
 from slotwise.compiler.ir.building.builder import TensorBuilder
@@ -43,8 +43,8 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     _check_arity(function, specs, location)
     block, arguments = make_arguments(specs, Tape)
     try:
-        with shadowing_type(function):
-            results, returns_tuple, log = record(function, arguments, Recorder())
+        with shadow_type(function):
+            results, returns_tuple, log = record(function, arguments, CallRecorder())
         values = arguments[0].tape.emit([result.value for result in results], location)
     except Exception as error:
         raise to_located_error(error, location) from (None if isinstance(error, Error) else error)
@@ -81,7 +81,7 @@ def make_arguments(specs: Sequence[Spec], kind: type[Tape]) -> tuple[Block, list
     return block, arguments
 
 
-def record(function: Callable[..., Any], arguments: Sequence[Traced], recorder: Recorder) -> Recording:
+def record(function: Callable[..., Any], arguments: Sequence[Traced], recorder: CallRecorder) -> Recording:
     """Calls the function on stand-ins. It raises what the function does, or else a failure that the function caught."""
     try:
         returned = recorder.call_function(function, arguments)
@@ -90,7 +90,7 @@ def record(function: Callable[..., Any], arguments: Sequence[Traced], recorder: 
             raise
     if recorder.failure:
         raise recorder.failure
-    recorder.log.returned, returned = describe(returned), unwrap_all(returned)
+    recorder.log.returned, returned = to_log_entry(returned), unwrap_all(returned)
     returns_tuple = isinstance(returned, tuple | list)
     items = returned if returns_tuple else [returned]
     if any(item is None or isinstance(item, dict | str) for item in items):

@@ -86,9 +86,9 @@ class Traced(NDArrayOperatorsMixin):
             return self.value
         if self.ndim:
             return self._wrap(self.value, self.dtype)
-        if (key := (int(self.value.ids), self.dtype)) not in self.tape.wrapped:
-            self.tape.wrapped[key] = self._wrap(self.value, self.dtype)
-        return self.tape.wrapped[key]
+        if (key := (int(self.value.ids), self.dtype)) not in self.tape.wrapped_scalars:
+            self.tape.wrapped_scalars[key] = self._wrap(self.value, self.dtype)
+        return self.tape.wrapped_scalars[key]
 
     @property
     def bits(self) -> Value:

@@ -44,7 +44,7 @@ class _Shadow(type, metaclass=_TypeOfShadow):
 
 
 @contextmanager
-def shadowing_type(function: Callable[..., Any]) -> Iterator[None]:
+def shadow_type(function: Callable[..., Any]) -> Iterator[None]:
     """Shadows `type` in the function's own module, and in each loaded one that is not an installed library's."""
     with _LOCK:
         modules = [vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType]

@@ -84,18 +84,18 @@ def _filter_axes(x: Tensor, weights: Tensor, kernel_shape: Sizes, **options: Any
     if kernel_shape and tuple(kernel_shape) != weights.shape[2:]:
         raise ValueError(f"the weights do not have the kernel_shape {kernel_shape}")
     window_axes = _window_axes(x, weights.shape[2:], **options)
-    _require_agreement(window_axes, {"SAME_UPPER": 2, "SAME_LOWER": 3}.get(options.get("auto_pad", "")))
+    _require_runtimes_agree(window_axes, {"SAME_UPPER": 2, "SAME_LOWER": 3}.get(options.get("auto_pad", "")))
     return window_axes
 
 
 def _pooling_axes(x: Tensor, **options: Any) -> list[_WindowAxis]:
     window_axes = _window_axes(x, **options)
     most_left_over = {"SAME_UPPER": 1, "SAME_LOWER": 2, "VALID": 0 if options.get("ceil_mode") else None}
-    _require_agreement(window_axes, most_left_over.get(options.get("auto_pad", "")))
+    _require_runtimes_agree(window_axes, most_left_over.get(options.get("auto_pad", "")))
     return window_axes
 
 
-def _require_agreement(window_axes: Sequence[_WindowAxis], most_left_over: int | None) -> None:
+def _require_runtimes_agree(window_axes: Sequence[_WindowAxis], most_left_over: int | None) -> None:
     """Raises if `auto_pad` leaves so many elements over that onnxruntime moves the windows, or adds one."""
     if most_left_over is not None and any(window.left_over > most_left_over for window in window_axes):
         raise UnsupportedError(

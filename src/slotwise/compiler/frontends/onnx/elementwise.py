@@ -49,7 +49,7 @@ def _require_divisor(b: Tensor) -> None:
         raise SourceError("this divides an integer by zero", "Correct the divisor, and export the model again.")
 
 
-def as_factor_of(x: Tensor, number: Tensor) -> Tensor:
+def match_integer_dtype(x: Tensor, number: Tensor) -> Tensor:
     """Returns a whole constant as an integer of `x`'s dtype if that is one, so that what they give stays exact."""
     if x.dtype.kind == "f" or not is_known(number):
         return number
@@ -58,7 +58,7 @@ def as_factor_of(x: Tensor, number: Tensor) -> Tensor:
 
 
 def _power(x: Tensor, power: Tensor) -> Tensor:
-    return x ** as_factor_of(x, power)
+    return x ** match_integer_dtype(x, power)
 
 
 def guard_norm(norm: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def find_ending(context: Context, value: Tensor) -> Ending:
     return replace(found, shape=value.shape[1:]) if found and is_by_row else Ending(value)
 
 
-def shorten_ending(context: Context, ending: Ending) -> Ending:
+def simplify_ending(context: Context, ending: Ending) -> Ending:
     """Returns the ending with one score in place of two classes' scores, and with those of trees as their leaves."""
     scores, steps = ending.scores, ending.steps
     if steps[:1] in (("sigmoid",), ("argmax",)) and are_opposite(context, scores):
@@ -49,7 +49,7 @@ def shorten_ending(context: Context, ending: Ending) -> Ending:
     return replace(ending, scores=scores, steps=steps)
 
 
-def find_shown_endings(
+def find_client_endings(
     context: Context, values: Sequence[Tensor], dtypes: Sequence[DType], tolerance: float
 ) -> list[Ending]:
     """Returns endings for the outputs of a file, whose scores tell no more than the outputs do.
@@ -59,11 +59,11 @@ def find_shown_endings(
     """
     found = [find_ending(context, value) for value in values]
     endings = [
-        Ending(value) if ending.is_label or "log_sigmoid" in ending.steps else shorten_ending(context, ending)
+        Ending(value) if ending.is_label or "log_sigmoid" in ending.steps else simplify_ending(context, ending)
         for value, ending in zip(values, found, strict=True)
     ]
     endings = [
-        ending if ending.scores is value else _choose_dtype(_hide_shift(ending), dtype, tolerance)
+        ending if ending.scores is value else _choose_dtype(_centre_softmax_scores(ending), dtype, tolerance)
         for value, ending, dtype in zip(values, endings, dtypes, strict=True)
     ]
     shown = [(ending, sent) for ending, sent in zip(found, endings, strict=True) if _is_sent(ending, sent)]
@@ -97,7 +97,7 @@ def _choose_dtype(ending: Ending, declared: DType, tolerance: float) -> Ending:
     return replace(ending, dtype=declared.name if fits else "float64")
 
 
-def _hide_shift(ending: Ending) -> Ending:
+def _centre_softmax_scores(ending: Ending) -> Ending:
     """Centres the scores of a softmax, which is the same for any shift of them all."""
     if ending.steps not in (("softmax",), ("log_softmax",)):
         return ending

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from slotwise.compiler.frontends.endings import pick_labels, send_scores
+from slotwise.compiler.frontends.endings import finish_on_client, pick_labels
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.onnx.dtypes import is_native
-from slotwise.compiler.frontends.onnx.endings import find_shown_endings
+from slotwise.compiler.frontends.onnx.endings import find_client_endings
 from slotwise.compiler.frontends.onnx.graph import Tensor
 from slotwise.compiler.frontends.onnx.interpreter import SUPPORTED, Interpreter, require_supported, walk_nodes
 from slotwise.compiler.frontends.onnx.model import Model
@@ -54,8 +54,8 @@ def _run_model(model: Model, tolerance: float | None, outputs: list[Output], *ar
     if tolerance is None:
         return returned
     values = returned if isinstance(returned, tuple) else (returned,)
-    endings = find_shown_endings(interpreter, values, model.result_dtypes, tolerance)
+    endings = find_client_endings(interpreter, values, model.result_dtypes, tolerance)
     if all(ending.scores is value for ending, value in zip(endings, values, strict=True)):
         return returned
-    results, outputs[:] = send_scores(endings, tolerance)
+    results, outputs[:] = finish_on_client(endings, tolerance)
     return results

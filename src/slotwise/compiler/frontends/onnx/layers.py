@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from slotwise.compiler.frontends.onnx.elementwise import as_factor_of, divide, guard_norm, require_inference
+from slotwise.compiler.frontends.onnx.elementwise import divide, guard_norm, match_integer_dtype, require_inference
 from slotwise.compiler.frontends.onnx.graph import Axes, Context, Ops, Tensor, choose_option, is_known, require_integers
 from slotwise.compiler.frontends.onnx.softmax import log_sum_exp
 
@@ -17,8 +17,8 @@ from slotwise.compiler.frontends.onnx.softmax import log_sum_exp
 def _gemm(
     a: Tensor, b: Tensor, c: Tensor = None, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Tensor:
-    product = (a.mT if transA and a.ndim > 1 else a) @ (as_factor_of(b, alpha) * (b.mT if transB else b))
-    return product if c is None or not beta else product + as_factor_of(c, beta) * c
+    product = (a.mT if transA and a.ndim > 1 else a) @ (match_integer_dtype(b, alpha) * (b.mT if transB else b))
+    return product if c is None or not beta else product + match_integer_dtype(c, beta) * c
 
 
 def _make_reduction(reduce: Callable[[Tensor, Axes], Tensor]) -> Callable[..., Tensor]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option
 from slotwise.compiler.frontends.onnx.ml_scores import Floats, pick_label, to_float_matrix
-from slotwise.compiler.frontends.svm_kernels import Kernel, weigh_pairs
+from slotwise.compiler.frontends.svm_kernels import Kernel, expand_dual_coefficients
 from slotwise.errors import UnsupportedError
 from slotwise.outputs import count_votes
 
@@ -62,7 +62,7 @@ def _classify(
             "Fit it with probability=False, or export a linear model as a LinearClassifier.",
         )
     labels, count = np.array(classlabels_ints or range(len(classlabels_strings)), np.int64), sum(vectors_per_class)
-    weights = weigh_pairs(np.reshape(coefficients, (-1, count)), np.array(vectors_per_class))
+    weights = expand_dual_coefficients(np.reshape(coefficients, (-1, count)), np.array(vectors_per_class))
     kernel, vectors = _read_kernel(kernel_type, kernel_params), np.reshape(support_vectors, (count, -1))
     scores = kernel.combine(to_float_matrix(x), vectors, weights) + np.array(rho)
     if len(labels) == 2:

@@ -12,9 +12,9 @@ from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option
 from slotwise.compiler.frontends.onnx.ml_scores import apply_post_transform, pick_label, to_float_matrix
 from slotwise.compiler.frontends.trees.circuit import TreeCircuit
-from slotwise.compiler.frontends.trees.ensemble import Ensemble, Split, just_below, list_leaves, undo_float32
+from slotwise.compiler.frontends.trees.ensemble import Ensemble, Split, just_below, list_leaves, to_float64_cut
 from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
-from slotwise.compiler.frontends.trees.turns import Columns, Turn
+from slotwise.compiler.frontends.trees.turns import TestSource, Turn
 from slotwise.errors import UnsupportedError
 
 Attributes = Mapping[str, Any]
@@ -34,11 +34,11 @@ def find_leaf_sums(context: Context, value: Tensor) -> LeafSums | None:
 
 
 def _sum_leaves(context: Context, ensemble: Ensemble, x: Tensor) -> LeafSums:
-    move = undo_float32 if all(each == np.float32 for each in context.working_dtypes) else float
+    move = to_float64_cut if all(each == np.float32 for each in context.working_dtypes) else float
     turns = {
         each: Turn.of_cuts(0, each.feature, [*map(move, each.cuts)], each.starts_right) for each in ensemble.splits
     }
-    return LeafSums(ensemble, TreeCircuit(ensemble.trees, turns, [Columns(to_float_matrix(x))]))
+    return LeafSums(ensemble, TreeCircuit(ensemble.trees, turns, [TestSource(to_float_matrix(x))]))
 
 
 def _make_split(mode: str, feature: int, values: Sequence[float]) -> Split:

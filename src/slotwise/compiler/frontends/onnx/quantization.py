@@ -13,7 +13,7 @@ from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, is_know
 from slotwise.errors import UnsupportedError
 
 
-def _spread(parameter: Tensor, shape: Shape, axis: int, block_size: int) -> Tensor:
+def _broadcast_parameter(parameter: Tensor, shape: Shape, axis: int, block_size: int) -> Tensor:
     """Returns a scale or a zero point so that it broadcasts. It is one for all, for each index, or for each block."""
     if parameter.size == 1 and not block_size:
         return parameter.reshape(())
@@ -28,8 +28,8 @@ def _spread(parameter: Tensor, shape: Shape, axis: int, block_size: int) -> Tens
 def _dequantize(
     x: Tensor, scale: Tensor, zero: Tensor = None, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
-    offset = 0 if zero is None else _spread(zero, x.shape, axis, block_size).astype(float)
-    return (x.astype(float) - offset) * _spread(scale, x.shape, axis, block_size)
+    offset = 0 if zero is None else _broadcast_parameter(zero, x.shape, axis, block_size).astype(float)
+    return (x.astype(float) - offset) * _broadcast_parameter(scale, x.shape, axis, block_size)
 
 
 def _quantize(
@@ -55,12 +55,12 @@ def _quantize(
         raise UnsupportedError(
             "only a quantisation to integers, with a scale in float32, is supported", "Store the weights quantised."
         )
-    steps = np.rint(x.astype(np.float32) / _spread(scale, x.shape, axis, block_size).astype(np.float32))
-    offset = 0 if zero is None else _spread(zero, x.shape, axis, block_size)
+    steps = np.rint(x.astype(np.float32) / _broadcast_parameter(scale, x.shape, axis, block_size).astype(np.float32))
+    offset = 0 if zero is None else _broadcast_parameter(zero, x.shape, axis, block_size)
     return np.clip(steps.astype(float) + offset, *integer_limits(dtype)).astype(np.int64).astype(dtype)
 
 
-def _centre(x: Tensor, zero: Tensor, axes_after: int = 0) -> Tensor:
+def _subtract_zero_point(x: Tensor, zero: Tensor, axes_after: int = 0) -> Tensor:
     """Subtracts the zero point in 32 bits. If it is a vector, it runs along the axis with this many after it."""
     if zero is None:
         return x.astype(np.int32)
@@ -68,13 +68,18 @@ def _centre(x: Tensor, zero: Tensor, axes_after: int = 0) -> Tensor:
 
 
 def _integer_product(a: Tensor, b: Tensor, a_zero: Tensor = None, b_zero: Tensor = None) -> Tensor:
-    return _centre(a, a_zero, 1) @ _centre(b, b_zero)
+    return _subtract_zero_point(a, a_zero, 1) @ _subtract_zero_point(b, b_zero)
 
 
 def _integer_convolution(
     context: Context, x: Tensor, weights: Tensor, x_zero: Tensor = None, weights_zero: Tensor = None, **options: Any
 ) -> Tensor:
-    return context.apply("Conv", _centre(x, x_zero), _centre(weights, weights_zero, weights.ndim - 1), **options)
+    return context.apply(
+        "Conv",
+        _subtract_zero_point(x, x_zero),
+        _subtract_zero_point(weights, weights_zero, weights.ndim - 1),
+        **options,
+    )
 
 
 OPS: Ops = {"DequantizeLinear": _dequantize, "MatMulInteger": _integer_product}

@@ -24,8 +24,8 @@ import numpy as np
 from slotwise.base.arrays import Array, Shape
 from slotwise.base.limits import ELEMENTS, TERMS
 from slotwise.compiler.frontends.hints import Tensor, assume_range, hide_weights
-from slotwise.compiler.frontends.trees.ensemble import Split, Tree, size_error
-from slotwise.compiler.frontends.trees.turns import Block, Columns, Turn
+from slotwise.compiler.frontends.trees.ensemble import Split, Tree, tree_size_error
+from slotwise.compiler.frontends.trees.turns import TestBlock, TestSource, Turn
 from slotwise.fhe.layout import power_of_two
 
 Path = tuple[tuple[Split, bool], ...]
@@ -42,7 +42,7 @@ _DIAGONALS_PER_BYTE = 0.085  # that cost as much as one test of one row, for eac
 class TreeCircuit:
     trees: Sequence[Tree]
     turns: Mapping[Split, Turn]
-    sources: Sequence[Columns]
+    sources: Sequence[TestSource]
     flags: Tensor = None
 
     @property
@@ -53,20 +53,20 @@ class TreeCircuit:
         """Returns the sums as `[row, score]`, given `[leaf, score]` for the leaves of all the trees in their order."""
         return self.list_groupings(values)[0].add_up()
 
-    def list_groupings(self, values: Array) -> list[_Products | _Counts]:
+    def list_groupings(self, values: Array) -> list[_ProductGrouping | _CountGrouping]:
         """Returns the ways to group the leaves that are within the limits, the cheapest first."""
         depth = max(len(leaf.path) for tree in self.trees for leaf in tree)
         multiplies = depth <= _MOST_FACTORS and np.count_nonzero(values) <= _MOST_PRODUCTS * len(values)
-        kind = _Products if multiplies else _Counts
+        kind = _ProductGrouping if multiplies else _CountGrouping
         counts = (1 << bits for bits in range(1 + (len(values) // _FEWEST_LEAVES).bit_length()))
         options = [kind(self, values, count, depth) for count in counts]
         size = max((each.values.dtype.itemsize for each in self.sources), default=0)
         if not (possible := [each for each in options if each.count_weights() <= min(ELEMENTS, TERMS // self.rows)]):
-            raise size_error()
-        return sorted(possible, key=lambda each: each.estimate(self.rows, size))
+            raise tree_size_error()
+        return sorted(possible, key=lambda each: each.estimate_cost(self.rows, size))
 
 
-class _Groups:
+class _Grouping:
     """The leaves in so many runs, and the sparse matrix from each run's tests to its outputs."""
 
     shape: Shape  # of the outputs of one group
@@ -80,7 +80,7 @@ class _Groups:
         splits = [dict.fromkeys(split for path, _ in group for split, _ in path) for group in self.groups]
         tests = [[test for split in each for test, _ in circuit.turns[split].tests] for each in splits]
         self.blocks = {
-            source: Block([[test for test in each if test.source == source] for each in tests])
+            source: TestBlock([[test for test in each if test.source == source] for each in tests])
             for source in sorted({test.source for each in tests for test in each})
         }
         self._terms = defaultdict[int, list[tuple[Any, ...]]](list)  # by source: the group, the bit and the output
@@ -90,7 +90,7 @@ class _Groups:
         flags = 0 if self.circuit.flags is None else self.circuit.flags.shape[1]
         return len(self.groups) * (flags + sum(each.size for each in self.blocks.values())) * math.prod(self.shape)
 
-    def estimate(self, rows: int, size: int) -> float:
+    def estimate_cost(self, rows: int, size: int) -> float:
         """Returns about what the tests and the matrix cost, in diagonals, for values of so many bytes."""
         count, tests = len(self.groups), power_of_two(max(sum(each.size for each in self.blocks.values()), 1))
         stride = max(tests, math.prod(map(power_of_two, self.shape)))
@@ -121,7 +121,7 @@ class _Groups:
         return outputs
 
 
-class _Counts(_Groups):
+class _CountGrouping(_Grouping):
     def __init__(self, circuit: TreeCircuit, values: Array, count: int, depth: int) -> None:
         super().__init__(circuit, values, count, depth)
         self.shape = (max(map(len, self.groups)),)
@@ -139,7 +139,7 @@ class _Counts(_Groups):
         return marks.reshape(len(marks), -1) @ hide_weights(values.reshape(-1, len(first)), marks)
 
 
-class _Products(_Groups):
+class _ProductGrouping(_Grouping):
     """Has a product for each score of each *twig*, which is the one or two leaves below one split."""
 
     def __init__(self, circuit: TreeCircuit, values: Array, count: int, depth: int) -> None:

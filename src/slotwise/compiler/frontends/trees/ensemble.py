@@ -80,7 +80,7 @@ def just_below(value: float) -> float:
     return math.nextafter(value, -math.inf)
 
 
-def undo_float32(cut: float) -> float:
+def to_float64_cut(cut: float) -> float:
     """Returns the cut that a value is above just if, as a float32, it is above this one."""
     with np.errstate(over="ignore"):
         below = np.float32(cut) if float(np.float32(cut)) <= cut else np.nextafter(np.float32(cut), -np.inf)
@@ -97,7 +97,7 @@ def list_leaves(
     while pending:
         node, path = pending.pop()
         if (steps := steps + len(path)) > TREE_STEPS:  # which also ends a cycle in a damaged file
-            raise size_error()
+            raise tree_size_error()
         if found := branch(node):
             split, left, right = found
             pending += [(right, (*path, (split, True))), (left, (*path, (split, False)))]
@@ -106,7 +106,7 @@ def list_leaves(
     return leaves
 
 
-def size_error() -> CapacityError:
+def tree_size_error() -> CapacityError:
     return CapacityError(
         "these trees are too large to run on encrypted data, where every branch is taken",
         "Fit fewer or smaller trees, as with max_depth=8, or use a smaller batch.",

@@ -11,7 +11,7 @@ import numpy as np
 from slotwise.compiler.frontends.hints import Tensor, hide_weights
 
 
-class Columns(NamedTuple):
+class TestSource(NamedTuple):
     """A *source* of tests: a matrix with a row for each row, and one of its shape that flags its missing values."""
 
     values: Tensor
@@ -43,7 +43,7 @@ class Turn(NamedTuple):
         return Turn(int(starts_right), tuple(zip(tests, signs, strict=True)))
 
 
-class Block:
+class TestBlock:
     """The tests of one source, as `[group, rank, column]`. Every column has as many, so its code needs only to repeat.
 
     Ranks go by first use, so no layout depends on a threshold.
@@ -63,7 +63,7 @@ class Block:
     def locate(self, group: int, test: Test) -> int:
         return self._ranks[group, test] * len(self._columns) + self._places[test.column]
 
-    def decide(self, source: Columns) -> Tensor:
+    def decide(self, source: TestSource) -> Tensor:
         """Returns the bits as `[row, group, test]`."""
         cuts, changes = np.zeros(self._shape), np.zeros(self._shape, np.int64)
         for (group, test), rank in self._ranks.items():

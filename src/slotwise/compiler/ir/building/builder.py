@@ -103,7 +103,7 @@ class TensorBuilder:
             if name == "math.fma":
                 return self.arithmetic("add", self.arithmetic("mul", *operands[:2]), operands[2])
             # Lowering changes a float's last bit, so it is deferred for those that may be compared exactly.
-            if self.is_lowered(name, operands) and not (is_float(element) and comes_from_integers(*operands)):
+            if self.can_lower(name, operands) and not (is_float(element) and comes_from_integers(*operands)):
                 return self.lower(name, operands)
             if name in LOGIC and element == i1:
                 return self._logic_on_bits(name, *operands)
@@ -115,7 +115,7 @@ class TensorBuilder:
         )
         return self.append(op)
 
-    def is_lowered(self, name: str, operands: Sequence[SSAValue]) -> bool:
+    def can_lower(self, name: str, operands: Sequence[SSAValue]) -> bool:
         """Tells whether the op is a select or a quotient on secrets, which `lower` writes as sums and products."""
         is_linear = name == "arith.select" or (name == "arith.divf" and operands[1] not in self.secrets)
         return is_linear and not self.secrets.isdisjoint(operands)

@@ -26,7 +26,7 @@ T = TypeVar("T")
 _KEPT_BYTES = 1 << 26
 
 
-class Tables:
+class PlaintextTables:
     """Tables are numbered in the order of their `rlwe.encode` ops, and their rows come already rotated."""
 
     def __init__(self, function: FuncOp) -> None:

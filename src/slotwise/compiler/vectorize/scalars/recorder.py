@@ -45,7 +45,7 @@ class NotRecordableError(Exception):
     """An index is not known, or there is no way to record the op."""
 
 
-class Recorder:
+class OpRecorder:
     def __init__(self, emitter: Emitter, restricted: set[SSAValue]) -> None:
         self.emitter, self.graph, self.restricted = emitter, emitter.graph, restricted
         self.space: Shape = ()  # the trip counts of the loops around
@@ -106,7 +106,9 @@ class Recorder:
             return None if (constant := constant_of(value)) is None else widen(constant).ravel()
         if isinstance(value, StaticValue):
             return value.values
-        return self.graph.known(value.base) if isinstance(value.base, np.ndarray) and not value.writes else None
+        return (
+            self.graph.constant_values(value.base) if isinstance(value.base, np.ndarray) and not value.writes else None
+        )
 
     def require_constants(self, values: Sequence[Value]) -> list[Array]:
         """Returns indices, sizes or bounds, with the same axes. Raises `NotRecordableError` unless all are known."""
@@ -172,7 +174,7 @@ class Recorder:
 
     def _append_write(self, old: RecordedTensor, addresses: Array, ids: Array, type: Attribute) -> RecordedTensor:
         addresses, ids = align_loop_axes(addresses, ids)
-        if self.graph.known(ids) is None:
+        if self.graph.constant_values(ids) is None:
             ids = self.graph.record_store(ids, shape_of(type), addresses)
         new = RecordedTensor(old.base, (*old.writes, Write(*np.broadcast_arrays(addresses, ids))))
         return new if self.space else apply_writes(new)

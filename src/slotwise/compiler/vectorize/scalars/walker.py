@@ -42,7 +42,7 @@ from slotwise.compiler.vectorize.scalars.loop_values import (
     check_size,
     resolve_carried,
 )
-from slotwise.compiler.vectorize.scalars.recorder import NotRecordableError, Recorder, Slice, Value
+from slotwise.compiler.vectorize.scalars.recorder import NotRecordableError, OpRecorder, Slice, Value
 from slotwise.errors import CapacityError, UnsupportedError
 
 ElementAccess = tensor.ExtractOp | tensor.InsertOp | tensor.FromElementsOp
@@ -65,7 +65,7 @@ def vectorize_region(region: Region, restricted: set[SSAValue], emitter: type[Em
         after.name_hint = before.name_hint
         if before in restricted:
             restricted.add(after)
-    walker = _Walker(Recorder(emitter(graph, TensorBuilder(new, ())), restricted), enters_loops)
+    walker = _Walker(OpRecorder(emitter(graph, TensorBuilder(new, ())), restricted), enters_loops)
     end = terminator(old)
     results = walker.run(old, new.args, {})
     walker.builder.location = location_of(end)
@@ -76,7 +76,7 @@ def vectorize_region(region: Region, restricted: set[SSAValue], emitter: type[Em
 
 
 class _Walker:
-    def __init__(self, recorder: Recorder, enters_loops: bool) -> None:
+    def __init__(self, recorder: OpRecorder, enters_loops: bool) -> None:
         self.recorder, self.graph, self.builder = recorder, recorder.graph, recorder.emitter.builder
         self.enters_loops = enters_loops
         self._unrolling = 0
@@ -174,9 +174,9 @@ class _Walker:
             if reaches_elements or not any(map(shape_of, loop.result_types)):
                 return self._record_loop(loop, start, step, trips, operands[count:], scope)
         except NotRecordableError:
-            self.graph.forget(first_node)
+            self.graph.free_nodes(first_node)
         except TooManyPointsError:
-            self.graph.forget(first_node)
+            self.graph.free_nodes(first_node)
             too_large = True
         if too_large and max_trips > _MAX_LARGE_TRIPS:
             raise CapacityError(
@@ -194,7 +194,7 @@ class _Walker:
             carried = self.run(loop.body.block, [StaticValue(start + trip * step), *carried], scope)
             if too_large:
                 carried = list(self._materialize(carried, loop))
-                self.graph.forget(first_node)
+                self.graph.free_nodes(first_node)
         self._unrolling -= 1
         return carried
 

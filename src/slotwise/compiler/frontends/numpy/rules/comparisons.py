@@ -88,7 +88,7 @@ def _min_or_max(op: Callable[..., Traced], of_booleans: np.ufunc, x: Traced, y: 
     if x.dtype.kind == "b":
         return of_booleans(x, y)
     if not (result := op(x, y)).ndim:  # no casts then stand between the steps of a running maximum
-        x.tape.wrapped[int(result.value.ids), x.dtype] = result.value
+        x.tape.wrapped_scalars[int(result.value.ids), x.dtype] = result.value
     return result
 
 
