@@ -4,6 +4,8 @@
 - A block with `title="NAME"` is written to the file NAME, and is not run.
 - A `console` block has commands after `$`, each followed by what it prints. A `slotwise` command that ends in the
   comment `# refused` must fail, and is followed by its message.
+- `slotwise serve` keeps running until the page ends or starts another server. The first line that it prints is compared.
+  It gets a free port, which stands in for the default one wherever the later examples name `http://127.0.0.1:8000`.
 - No other block is run: `sh`, `py`, `js`, `html` and so on.
 
 Every figure must be printed exactly as it is shown. Only white space may differ, and `...` stands for any text.
@@ -15,8 +17,10 @@ reach, or the page cuts it short, as in `0.78...`. A measured time is shown as `
 import doctest
 import os
 import re
+import shlex
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import generate
@@ -26,6 +30,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]*)")?\n(.*?)^```$(?:\n\n```text\n(.*?)^```$)?', re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(r"^\$ (.*?)(?: +# (.*))?\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+DEFAULT_URL = "http://127.0.0.1:8000"
 
 
 def name_page(page):
@@ -43,16 +48,38 @@ def assert_shown(printed, shown):
     assert matches, f"The page shows:\n{shown}\nThe example prints:\n{printed}"
 
 
+@contextmanager
+def serve(command):
+    """Runs a `slotwise serve` command on a free port, and yields its URL and the first line that it prints."""
+    words = [sys.executable, "-m", *shlex.split(command), "--port", "0"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = re.search(r"http://127\.0\.0\.1:\d+", greeting := server.stdout.readline())
+            assert url, f"The server did not start: {command}"
+            yield url[0], greeting
+        finally:
+            server.terminate()
+
+
 @pytest.fixture
 def run_page(slotwise, tmp_path, capsys, monkeypatch):
     """Runs the examples of a page's text."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    running, url = ExitStack(), DEFAULT_URL
 
     def run_command(command, comment):
+        nonlocal url
+        if command.startswith("slotwise serve "):
+            running.close()
+            url, greeting = running.enter_context(serve(command))
+            return greeting
         if command.startswith("slotwise "):
             return slotwise(command.removeprefix("slotwise "), fails=comment == "refused")
         return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def check(printed, shown):
+        assert_shown(printed.replace(f"{tmp_path}/", "").replace(url, DEFAULT_URL), shown)
 
     def run(text, name="page"):
         scope = {"__name__": __name__}
@@ -60,13 +87,14 @@ def run_page(slotwise, tmp_path, capsys, monkeypatch):
             if title:
                 Path(title).write_text(code, "utf-8")
             elif kind == "python":
-                exec(compile(code, f"<{name}>", "exec"), scope)
-                assert_shown(capsys.readouterr().out.replace(f"{tmp_path}/", ""), shown)
+                exec(compile(code.replace(DEFAULT_URL, url), f"<{name}>", "exec"), scope)
+                check(capsys.readouterr().out, shown)
             else:
                 for command, comment, said in COMMAND.findall(code):
-                    assert_shown(run_command(command, comment).replace(f"{tmp_path}/", ""), said)
+                    check(run_command(command.replace(DEFAULT_URL, url), comment), said)
 
-    yield run
+    with running:
+        yield run
     for file in tmp_path.glob("*.py"):  # another page may have a module of the same name
         sys.modules.pop(file.stem, None)
 
