@@ -140,7 +140,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Instruction:
-    """Results and operands are numbers of values. `Opcode` says which other fields count."""
+    """One op on ciphertexts. Results and operands are numbers of values. `Opcode` says which other fields count."""
 
     opcode: Opcode
     results: tuple[int, ...]
@@ -157,6 +157,8 @@ class Instruction:
 
 @dataclass(frozen=True, eq=False)
 class Executable:
+    """A compiled program as a server runs it."""
+
     name: str
     spec: ClientSpec
     ports: Ports

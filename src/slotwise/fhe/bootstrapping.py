@@ -50,7 +50,7 @@ def _upper_count(period: int) -> int:
 
 @dataclass(frozen=True)
 class BootstrapDesign:
-    """The sizes of primes are in bits."""
+    """The sizes of a bootstrap's primes, in bits, from which its noise, its time and its keys follow."""
 
     period: int  # of all values, in slots
     lowest: float

@@ -28,6 +28,8 @@ class Aliasing(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Capabilities:
+    """What one FHE library can do, and how its noise differs. The compiler calls one of these a `library`."""
+
     max_ring_degree: int
     # Whether residues are lifted to (-q/2, q/2) when keys or moduli are switched. Lifting them to [0, q) adds a
     # constant polynomial, whose noise gathers in a few slots.
@@ -59,13 +61,13 @@ class Capabilities:
         swap, shift = divmod(shift, ring_degree // 2)
         return (-1 if swap else 1) * pow(self.generator, shift, 2 * ring_degree) % (2 * ring_degree)
 
-    def specials(self, primes: int, keys: bool, public_key: bool) -> list[int]:
+    def list_special_counts(self, primes: int, keys: bool, public_key: bool) -> list[int]:
         """Returns the numbers of special primes that a modulus of so many may have. A public key's noise needs one."""
         if not (self.chooses_digits and keys):
             return [int(keys or public_key or (primes > 1 and not (self.chooses_digits or self.picks_special)))]
         return [count for count in _SPECIAL_COUNTS if public_key <= count <= primes]
 
-    def widths(self, sizes: Sequence[float], special: int) -> list[int]:
+    def list_digit_widths(self, sizes: Sequence[float], special: int) -> list[int]:
         """Returns the bits that digits may have, from whole primes down. Each is the least for its number of digits."""
         bits = [*map(math.ceil, sizes)] if self.chooses_digits and special <= 1 else []
         widths = sorted({-(-size // parts) for size in bits for parts in range(1, _MOST_PARTS + 1)}, reverse=True)

@@ -41,6 +41,8 @@ def from_keys(keys: Array, float_bits: FloatBits) -> Array:
 
 @dataclass(frozen=True)
 class Code:
+    """How a client writes each element of one argument as bits."""
+
     kind: Literal["thermometer", "one-hot"]  # a thermometer code in base 2 is plain binary
     base: int
     digits: int

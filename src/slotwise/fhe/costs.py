@@ -41,6 +41,8 @@ _IN_A_REAL_RING = {"split": 1.08, "divide": 1.08, "rescale": 1.08, "encode": 1.6
 
 @dataclass(frozen=True)
 class Measurement:
+    """One row of a table of costs: the time of each op, for one scheme, ring degree and number of primes."""
+
     scheme: Scheme
     ring_degree: int
     primes: int
@@ -50,6 +52,8 @@ class Measurement:
 
 @dataclass(frozen=True, eq=False)
 class Costs:
+    """A backend's table of measurements, which predicts the time of an op under any parameters."""
+
     measurements: Sequence[Measurement]
 
     def ms(
@@ -60,7 +64,7 @@ class Costs:
 
     @cache  # noqa: B019 (a process has a table or two)
     def _narrow_ms(self, op: str, scheme: Scheme, ring: Ring, primes: float, special: int, digits: float) -> float:
-        """Between and beyond the measurements, it follows the op's transforms and passes."""
+        """Returns an op's time on narrow primes: the nearest measurements, scaled by `_work`."""
         of_scheme = [each for each in self.measurements if each.scheme == scheme and not each.wide]
         nearest = min((each.ring_degree for each in of_scheme), key=lambda degree: abs(math.log2(degree / ring.degree)))
         points = sorted((each.primes, each.ms[op]) for each in of_scheme if each.ring_degree == nearest)
@@ -86,7 +90,10 @@ class Costs:
 
 
 def count_kept_words(ring: Ring, period: int) -> int:
-    """Returns the words of each residue of a CKKS factor in the engine, which keeps one for each long run."""
+    """Returns the words that the engine keeps for each prime of a CKKS plaintext factor.
+
+    The transform of a vector with a short period is runs of equal words, and one word of each long run is kept.
+    """
     run = ring.slots // period
     return ring.degree // (run if run >= _SHORTEST_RUN else 1)
 
@@ -106,7 +113,7 @@ def reading_ms(ring_degree: int, bits: float) -> float:
 
 
 def storing_ms(ring_degree: int, bits: float) -> float:
-    """Returns one run's share of sending such a ciphertext, which also stands for the room that it takes."""
+    """Returns one run's share of sending a ciphertext that the server keeps. It also stands for the room taken."""
     return sending_ms(ring_degree, bits) / _STORED_USES
 
 
@@ -156,6 +163,7 @@ def _parse_costs(text: str) -> Costs:
 
 
 def _work(op: str, ring_degree: int, primes: float, special: int, digits: float) -> float:
+    """Returns about what an op's time is proportional to, from its transforms and its passes over the residues."""
     extended, conversion = primes + special, _PASS * (special > 1) * (special + 2)
     # A digit that is made of whole primes needs no transform modulo those.
     whole = primes if special > 1 else max(2 * primes - digits, 0) * (digits >= primes)

@@ -28,7 +28,7 @@ from slotwise.base.arrays import Array, Shape, unique
 
 @dataclass(frozen=True)
 class Diagonals:
-    """The tensor is taken for a matrix with so many `columns`: its last axes, or its first if `transposed`."""
+    """A tensor packed by diagonals, as a matrix whose `columns` are its last axes, or its first if `transposed`."""
 
     shape: Shape
     columns: int

@@ -8,7 +8,10 @@ from slotwise.base.arrays import Array, centre, residues
 
 
 def interpolate(first: int, table: Array, prime: int) -> Array:
-    """Returns its coefficients from the lowest power up, as the residues nearest to zero, by way of Newton's form."""
+    """Returns the coefficients of the polynomial that is `table[i]` at `first + i`, by way of Newton's form.
+
+    They go from the lowest power up, and are the residues nearest to zero.
+    """
     differences, newton, factorial = residues(table, prime), [], 1
     for order in range(len(table)):
         newton.append(int(differences[0]) * pow(factorial, -1, prime) % prime)

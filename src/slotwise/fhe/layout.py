@@ -45,7 +45,7 @@ class _Copies:
 
 @dataclass(frozen=True)
 class Layout:
-    """Layouts compare by meaning.
+    """The position of each element of a tensor among the slots. Layouts compare by meaning.
 
     One is *regular* if it has one copy of each element, at a position that nested `Digits` give. It then holds only
     those, and works out the positions or the ciphertexts that are asked for. So does a matrix that is packed by its

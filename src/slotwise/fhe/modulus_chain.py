@@ -40,22 +40,22 @@ class ModulusChain:
     weights: tuple[tuple[float | None, ...], ...]  # None for a product of ciphertexts, which can only come first
 
     @staticmethod
-    def reaching(
+    def from_least_scales(
         resting: Sequence[float], weights: Sequence[Sequence[float | None]], least: int, most: float
     ) -> ModulusChain:
-        """Returns the lowest scales from the given ones up at which every dropped prime has so many bits."""
+        """Raises the given scales as little as it can, until each dropped prime has from `least` to `most` bits."""
         rests, gains = list(resting), [list(each) for each in weights]
 
-        def raised(level: int) -> float:
+        def top_scale(level: int) -> float:
             return rests[level] + sum(rests[level] if gain is None else gain for gain in gains[level])
 
         for level in range(1, len(rests)):
-            if (short := rests[level - 1] + least - raised(level)) > 0:
+            if (short := rests[level - 1] + least - top_scale(level)) > 0:
                 rests[level] += short / 2
                 if (first := gains[level][0]) is not None:
                     gains[level][0] = first + short / 2
         for level in reversed(range(1, len(rests))):
-            rests[level - 1] = max(rests[level - 1], raised(level) - most)
+            rests[level - 1] = max(rests[level - 1], top_scale(level) - most)
         return ModulusChain(tuple(rests), tuple(map(tuple, gains)))
 
     def gain(self, position: ChainPosition) -> float:
@@ -68,40 +68,44 @@ class ModulusChain:
             self.gain(ChainPosition(position.level, each)) for each in range(position.products)
         )
 
-    def raised(self, level: int) -> float:
+    def top_scale(self, level: int) -> float:
+        """Returns the bits of the scale after the level's last product, just before its rescale."""
         return self.scale(ChainPosition(level, len(self.weights[level])))
 
-    def dropped(self) -> list[float]:
+    def dropped_bits(self) -> list[float]:
         """Returns the bits of the primes, from level 1 up."""
-        return [self.raised(level) - self.resting[level - 1] for level in range(1, len(self.resting))]
+        return [self.top_scale(level) - self.resting[level - 1] for level in range(1, len(self.resting))]
 
-    def base(self, loads: Mapping[tuple[ChainPosition, bool], float]) -> float:
-        """Returns the bits of the primes that are never dropped, to hold so many at each position or its gain."""
-        dropped = self.dropped()
+    def base_bits(self, loads: Mapping[tuple[ChainPosition, bool], float]) -> float:
+        """Returns the bits of the primes that are never dropped.
+
+        `loads` has the bits of the largest value at each position, and under `True` those of its largest weight.
+        """
+        dropped = self.dropped_bits()
         scales = [
             (position.level, bits + (self.gain if gain else self.scale)(position))
             for (position, gain), bits in loads.items()
         ]
-        scales += [(level, self.raised(level) + 2) for level in range(len(self.resting))]
+        scales += [(level, self.top_scale(level) + 2) for level in range(len(self.resting))]
         return max(bits - sum(dropped[:level]) for level, bits in scales)
 
     def choose_primes(self, ring: Ring) -> tuple[ModulusChain, list[int]]:
-        """Returns the chain on real primes, and those.
+        """Returns the chain with the scales that actual primes give it, and those primes.
 
         Each brings the next resting scale nearest to its aim, so the scales do not drift.
         """
         chain, primes = self, list[int]()
         for level in reversed(range(1, len(self.resting))):
-            raised = chain.raised(level)
+            raised = chain.top_scale(level)
             primes.insert(0, nearest_prime(2 ** (raised - self.resting[level - 1]), prime_order(ring), primes))
             resting = (*chain.resting[: level - 1], raised - math.log2(primes[0]), *chain.resting[level:])
             chain = ModulusChain(resting, self.weights)
         return chain, primes
 
-    def exact(self, dropped: Sequence[int]) -> dict[tuple[ChainPosition, bool], float]:
+    def compute_exact_scales(self, dropped: Sequence[int]) -> dict[tuple[ChainPosition, bool], float]:
         """Returns each position's scale, and its gain, as the ciphertexts will have them.
 
-        Sums of bits are 100 times as coarse.
+        They are multiplied out, since a sum of their logarithms is 100 times as coarse.
         """
         scale, found = 2 ** self.resting[-1], {}
         for level in reversed(range(len(self.resting))):

@@ -1,7 +1,7 @@
 """How much noise each primitive adds, at one root of unity.
 
 A polynomial with independent coefficients of deviation `d` has there a complex Gaussian value with root mean square
-`d * sqrt(N)`, and a product of polynomials has the product of their values.
+`d * sqrt(N)`, which is its *size* here. A product of polynomials has the product of their values.
 """
 
 from __future__ import annotations
@@ -21,15 +21,17 @@ _RESULTS = 8192  # more get more deviations
 
 
 def error(ring_degree: int) -> float:
+    """Returns the size of the Gaussian error in a fresh encryption or in a key."""
     return ERROR_DEVIATION * math.sqrt(ring_degree)
 
 
 def uniform(ring_degree: int) -> float:
-    """Returns coefficients spread evenly between -1/2 and 1/2: what rounding adds, or a residue over its modulus."""
+    """Returns the size of coefficients that are uniform from -1/2 to 1/2: a rounding, or a residue over its modulus."""
     return math.sqrt(ring_degree / 12)
 
 
 def secret(ring_degree: int) -> float:
+    """Returns the size of a dense ternary secret."""
     return math.sqrt(2 * ring_degree / 3)
 
 
@@ -46,9 +48,9 @@ def digits(sizes: Sequence[float], switching: Switching, width: int, rotation: b
 
 
 def rounded_digit_size(switching: Switching, width: int) -> float:
-    """Returns the size of a digit that would add as much noise.
+    """Returns the size of a digit that would add as much noise as rounding the lowest digit away does.
 
-    It meets the secret and no key, so all shifts share it.
+    That noise meets the secret and no key, so all shifts share it.
     """
     return switching.rounds * 2.0**width * secret(1) / error(1)
 

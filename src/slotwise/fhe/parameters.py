@@ -19,10 +19,10 @@ MAX_PRIME_BITS = 60
 
 
 class Ring(NamedTuple):
-    """A full ring has a slot for each coefficient, and any other has half as many.
+    """A polynomial ring. A *full* one has a slot for each coefficient, and any other has half as many.
 
-    For CKKS that is the conjugate-invariant ring, whose slots are real. For BGV and BFV it is both rows of slots, where
-    otherwise the second holds a copy of the first.
+    For CKKS a full ring is the conjugate-invariant ring, whose slots are real. For BGV and BFV it is both rows of
+    slots, where otherwise the second holds a copy of the first.
     """
 
     degree: int
@@ -78,6 +78,8 @@ class Switching(NamedTuple):
 
 @dataclass(frozen=True)
 class Parameters:
+    """The encryption parameters that a client and a server share."""
+
     scheme: Scheme
     ring: Ring
     primes: tuple[int, ...]  # Q, from the prime that is kept longest to the one that is dropped first

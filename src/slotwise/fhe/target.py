@@ -11,6 +11,8 @@ from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, Ring, Scheme
 
 @dataclass(frozen=True)
 class Target:
+    """The scheme, the ring and the library, with the costs that candidates are priced by."""
+
     scheme: Scheme
     ring: Ring
     library: Capabilities

@@ -48,7 +48,7 @@ class _BootstrapSizing(NamedTuple):
     @property
     def bits(self) -> float:
         """The bits of modulus that it takes, with the special primes of the bootstrapping's keys."""
-        return sum(self.design.below) + sum(self.modulus_chain.dropped()) + self.design.above + _SLACK
+        return sum(self.design.below) + sum(self.modulus_chain.dropped_bits()) + self.design.above + _SLACK
 
 
 class BootstrappingPlanner(Planner):
@@ -73,7 +73,7 @@ class BootstrappingPlanner(Planner):
         """
         for sizing in self._list_sizings(target):
             levels = max(self.outline.top, 1)
-            bits_per_level = max(sum(sizing.modulus_chain.dropped()) / levels, self.least_prime_bits)
+            bits_per_level = max(sum(sizing.modulus_chain.dropped_bits()) / levels, self.least_prime_bits)
             return max(levels + math.floor((self.target.budget - sizing.bits) / bits_per_level), 0)
         return 0
 
@@ -92,7 +92,7 @@ class BootstrappingPlanner(Planner):
     def _plan_keys(self, sizing: _BootstrapSizing, target: float) -> Iterator[Plan]:
         """Yields the plans that meet the target, with each number of special primes for the program's own keys."""
         modulus_chain, below, power = sizing.modulus_chain, sizing.design.below, self.weights.power
-        primes, bits = len(below) + self.outline.top, sum(below + modulus_chain.dropped())
+        primes, bits = len(below) + self.outline.top, sum(below + modulus_chain.dropped_bits())
         designs = (replace(sizing.design, special=count) for count in _SPECIAL_COUNTS)
         prices = {
             design: self.outline.tally.bootstraps * design.ms(self.target.costs, primes) + design.key_ms(bits, primes)
@@ -103,7 +103,7 @@ class BootstrappingPlanner(Planner):
             return
         design = min(prices, key=lambda each: prices[each] + _MS_PER_BYTE * each.memory(primes))
         error_left = (target**power - sizing.error**power) ** (1 / power)
-        specials = self.target.library.specials(primes, bool(self.weights.switches), self.target.public_key)
+        specials = self.target.library.list_special_counts(primes, bool(self.weights.switches), self.target.public_key)
         for special in [count for count in specials if count > 1] or specials:
             for plan in self._plan_key_switching(below, special, modulus_chain, error_left, self.target.budget):
                 if plan.error <= error_left:

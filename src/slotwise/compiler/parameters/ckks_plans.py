@@ -106,7 +106,7 @@ class Planner:
         totals = [math.inf]
         for modulus_chain, base in self._list_chains(target, extras):
             count, keys = math.ceil(base / LARGEST_PRIME_BITS), bool(self.weights.switches)
-            specials = self.target.library.specials(self.outline.top + count, keys, self.target.public_key)
+            specials = self.target.library.list_special_counts(self.outline.top + count, keys, self.target.public_key)
             plans = self._plan_moduli(count, min(max(specials), 1), modulus_chain, base, target, math.inf)
             totals += (plan.total for plan in plans if plan.error <= target)
         return min(totals)
@@ -118,7 +118,8 @@ class Planner:
         least = int(
             2
             ** min(
-                max(modulus_chain.base(self.magnitude_bits) / count, self.least_prime_bits), LARGEST_PRIME_BITS + 0.05
+                max(modulus_chain.base_bits(self.magnitude_bits) / count, self.least_prime_bits),
+                LARGEST_PRIME_BITS + 0.05,
             )
         )
         base = islice((each for each in primes_above(least, prime_order(ring)) if each not in dropped), count)
@@ -178,20 +179,20 @@ class Planner:
                 [scale_bits(gains[position]) if position in gains else None for position in positions]
                 for positions in gain_positions
             ]
-            reach = partial(ModulusChain.reaching, [*map(scale_bits, resting)], scales, self.least_prime_bits)
+            reach = partial(ModulusChain.from_least_scales, [*map(scale_bits, resting)], scales, self.least_prime_bits)
             chains = [reach(LARGEST_PRIME_BITS)]
-            if tries_narrow and _NARROW - _DRIFT < max(chains[0].dropped(), default=0) < _NARROW + _NEARLY_NARROW:
+            if tries_narrow and _NARROW - _DRIFT < max(chains[0].dropped_bits(), default=0) < _NARROW + _NEARLY_NARROW:
                 chains.append(reach(_NARROW - _DRIFT))
             for chain in chains:
                 rising = all(chain.scale(to) >= chain.scale(start) + 2 for to, start in weights.ratios)
-                if rising and max(map(chain.raised, levels)) <= _MOST_SCALE_BITS:
-                    yield chain, chain.base(self.magnitude_bits)
+                if rising and max(map(chain.top_scale, levels)) <= _MOST_SCALE_BITS:
+                    yield chain, chain.base_bits(self.magnitude_bits)
 
     def _plan_moduli(
         self, count: int, special: int, modulus_chain: ModulusChain, base: float, target: float, budget: float
     ) -> Iterator[Plan]:
         """Yields the plans with `count` base primes and so many special ones."""
-        weights, dropped = self.weights, modulus_chain.dropped()
+        weights, dropped = self.weights, modulus_chain.dropped_bits()
         room = min(count * LARGEST_PRIME_BITS, budget - SLACK - sum(dropped) - self.least_prime_bits * special)
         if max(base, count * self.least_prime_bits) > room:
             return
@@ -204,7 +205,7 @@ class Planner:
             extras = ((each - base) / (1 + (0 in self.squared_levels)) for each in rooms)
             chains = [ModulusChain((modulus_chain.resting[0] + extra,), modulus_chain.weights) for extra in extras]
         for chain in chains:
-            bits = base if chain is modulus_chain else chain.base(self.magnitude_bits)
+            bits = base if chain is modulus_chain else chain.base_bits(self.magnitude_bits)
             sizes = [max(bits / count, self.least_prime_bits)] * count
             yield from self._plan_key_switching(sizes, special, chain, target, budget)
 
@@ -212,7 +213,7 @@ class Planner:
         self, base: list[float], special: int, modulus_chain: ModulusChain, target: float, budget: float
     ) -> Iterator[Plan]:
         """Yields a plan for each way to switch keys, with base primes of the given sizes."""
-        weights, sizes = self.weights, base + modulus_chain.dropped()
+        weights, sizes = self.weights, base + modulus_chain.dropped_bits()
         most = min(budget - SLACK - sum(sizes), special * LARGEST_PRIME_BITS)
         least, picked = self.least_prime_bits * special, special and self.target.library.picks_special
         if picked:
@@ -256,7 +257,7 @@ class Planner:
 
         library, skipped = self.target.library, switching.rounds  # a whole prime has no low digit to round
         options = {
-            position: library.widths(sizes[: base + position.level], switching.special)[skipped:]
+            position: library.list_digit_widths(sizes[: base + position.level], switching.special)[skipped:]
             for position, _ in switches
         }
         positions = sorted(options, key=lambda position: (error(position, options[position][0]), position))

@@ -142,7 +142,7 @@ class PlanSearch:
     def _assign_states(
         self, modulus_chain: ModulusChain, parameters: Parameters, base: int
     ) -> dict[SSAValue, CiphertextState]:
-        scales = modulus_chain.exact(parameters.primes[base:])
+        scales = modulus_chain.compute_exact_scales(parameters.primes[base:])
         return true_states(self.lowering.function, parameters, lambda each: scales[position_of(each), is_factor(each)])
 
     def _find_plan(self) -> Plan | None:

@@ -170,7 +170,7 @@ def _list_decompositions(outline: Outline, base: int, special: int) -> list[_Dec
     A special prime is about as large as the others, so it hides whole ones.
     """
     splits = outline.tally.shifts and not special
-    counts = range(1, 1 + (len(outline.target.library.widths([MAX_PRIME_BITS], special)) if splits else 1))
+    counts = range(1, 1 + (len(outline.target.library.list_digit_widths([MAX_PRIME_BITS], special)) if splits else 1))
     unrounded = [_Decomposition(Switching(special), parts) for parts in counts]
     return unrounded + [
         _Decomposition(Switching(0, rounds=True), parts) for parts in counts[1:] if outline.top + base == 1

@@ -45,7 +45,7 @@ class Outline:
         """Returns the shapes that the library allows with these numbers of base primes, from the cheapest up."""
         target, keys, shapes = self.target, bool(self.tally.shifts), []
         for base in bases:
-            for special in target.library.specials(self.top + base, keys, target.public_key):
+            for special in target.library.list_special_counts(self.top + base, keys, target.public_key):
                 moduli = Moduli([1] * (self.top + base), 0, Switching(special), base=base)
                 shapes.append(ModulusShape(self.tally.price(target, moduli), base, special))
         return sorted(shapes)

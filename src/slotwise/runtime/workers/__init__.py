@@ -1,1 +1,1 @@
-"""Workers: other processes that answer named requests. docs/engine.md lists those of a backend's worker."""
+"""Workers: other processes that answer named requests. docs/internals/engine.md lists those of a backend's."""
