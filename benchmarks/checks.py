@@ -16,6 +16,7 @@ import slotwise as sw
 from slotwise import api
 from slotwise.compiler.approximate.demands import Rigor
 from slotwise.compiler.frontends.numpy.trace import trace
+from slotwise.compiler.like.options import SharedOptions
 from slotwise.fresh_program import FreshProgram
 from tests.support.case import Case
 from tests.support.suites import SUITES, select
@@ -27,10 +28,7 @@ def build(case: Case, backend: str, rigor: Rigor) -> FreshProgram:
     specs = [(sw.Secret if a.secret else sw.Public)(a.shape, a.dtype, (a.low, a.high)) for a in case.arguments]
     return api.build(
         lambda: (trace(case.reference, specs), api.check_samples(case.samples(), specs)),
-        backend=backend,
-        scheme=None,
-        tolerance=case.tolerance,
-        layouts="search",
+        SharedOptions(backend, tolerance=case.tolerance),
         rigor=rigor,
     )
 

@@ -22,7 +22,7 @@ from slotwise.base.formatting import format_option
 from slotwise.base.limits import refusing_exhaustion
 from slotwise.base.progress import show_progress
 from slotwise.compiler.approximate.demands import Rigor
-from slotwise.compiler.compiled import Published
+from slotwise.compiler.compiled import PublishedBundle
 from slotwise.compiler.driver import Options, run_pipeline
 from slotwise.compiler.frontends.mlir import import_function, read_function
 from slotwise.compiler.frontends.models.import_request import DEFAULT_TOLERANCE
@@ -31,7 +31,7 @@ from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.like.contract import Contract
-from slotwise.compiler.like.options import Choices, inherit_choices
+from slotwise.compiler.like.options import SharedOptions, inherit_options
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.errors import InputError, Location, UnsupportedError, caller, locating
 from slotwise.fhe.capabilities import DEFAULT_BACKEND
@@ -94,13 +94,13 @@ def compile(
         if agreement is not None and tolerance is not None:
             raise InputError("agreement takes the place of tolerance", "Give only one of the two.")
         contract, tolerance = read_contract(like), None if tolerance is None else check_tolerance(tolerance)
-        choices = Choices(backend, scheme, tolerance, public_key, clean_slots, agreement)
-        choices = inherit_choices(choices, contract) if contract else choices
-        tolerance, clean_slots = _choose_tolerance(choices), choices.clean_slots
+        shared = SharedOptions(backend, scheme, tolerance, public_key, clean_slots, agreement)
+        shared = inherit_options(shared, contract) if contract else shared
+        tolerance, clean_slots = _choose_tolerance(shared), shared.clean_slots
         if is_model(source):
             if contract and contract.signature.takes_any_rows and batch is None and not specs:
                 batch = contract.signature.specs[0].shape[0]
-            promised = tolerance if choices.agreement is None else None
+            promised = tolerance if shared.agreement is None else None
             read = partial(import_trained, source, _check_specs(specs), samples, batch, promised, bool(clean_slots))
         else:
             if batch is not None:
@@ -112,33 +112,8 @@ def compile(
             # A State's next value must come whole from the server.
             finishing = None if clean_slots or any(isinstance(spec, State) for spec in specs) else tolerance
             read = partial(_import_source, source, _check_specs(specs), rows, finishing)
-        program = _build(read, choices, layouts, contract)
+        program = build(read, shared, layouts, contract)
     return Program(program)
-
-
-def build(
-    read: Callable[[], tuple[Source, list[list[Array]]]],
-    *,
-    backend: str | None,
-    scheme: str | None,
-    tolerance: float | None,
-    layouts: str,
-    public_key: bool = False,
-    clean_slots: bool = False,
-    agreement: float | None = None,
-    threads: int | None = None,
-    watch: PassRecorder | None = None,
-    rigor: Rigor = Rigor.PROVEN,
-    like: Program | PathLike | None = None,
-) -> FreshProgram:
-    """Checks the options and compiles. `read` gives the program and its checked samples.
-
-    With `like`, an option that is None or False is the old program's. `read` should go by `inherit_choices` then.
-    """
-    choices = Choices(backend, scheme, tolerance, public_key or None, clean_slots or None, agreement)
-    if contract := read_contract(like):
-        choices = inherit_choices(choices, contract)
-    return _build(read, choices, layouts, contract, threads, watch, rigor)
 
 
 def read_contract(like: Program | PathLike | None) -> Contract | None:
@@ -155,34 +130,39 @@ def read_contract(like: Program | PathLike | None) -> Contract | None:
             f"the old program {lack}, so its clients cannot tell whether other weights give a right result",
             "Compile without like=, and give the clients the new bundle.",
         )
-    published = Published(bundle.fingerprint, bundle.description, bundle.signature)
+    published = PublishedBundle(bundle.fingerprint, bundle.description, bundle.signature)
     return Contract(published, bundle.spec, bundle.ports, bundle.backend.name, bundle.stats, compiled)
 
 
-def _choose_tolerance(choices: Choices) -> float:
-    return check_tolerance(DEFAULT_TOLERANCE if choices.tolerance is None else choices.tolerance)
+def _choose_tolerance(shared: SharedOptions) -> float:
+    return check_tolerance(DEFAULT_TOLERANCE if shared.tolerance is None else shared.tolerance)
 
 
-def _build(
+def build(
     read: Callable[[], tuple[Source, list[list[Array]]]],
-    choices: Choices,
-    layouts: str,
-    contract: Contract | None,
+    shared: SharedOptions,
+    layouts: str = "search",
+    contract: Contract | None = None,
+    *,
     threads: int | None = None,
-    watch: PassRecorder | None = None,
+    recorder: PassRecorder | None = None,
     rigor: Rigor = Rigor.PROVEN,
 ) -> FreshProgram:
-    backend, scheme, _, public_key, clean_slots, agreement = choices
+    """Checks the options and compiles. `read` gives the program and its checked samples.
+
+    With a contract, `shared` must come from `inherit_options`.
+    """
+    backend, scheme, _, public_key, clean_slots, agreement = shared
     start, library = time.perf_counter(), find_backend(DEFAULT_BACKEND if backend is None else backend)
     if scheme is not None and scheme not in SCHEMES:
         raise InputError(f"there is no scheme {scheme!r}", f"Choose one of: {', '.join(SCHEMES)}.")
     if layouts not in _LAYOUTS:
         raise InputError(f"there is no layout strategy {layouts!r}", f"Choose one of: {', '.join(_LAYOUTS)}.")
-    tolerance = _choose_tolerance(choices)
+    tolerance = _choose_tolerance(shared)
     if public_key and not library.capabilities.public_keys:
         way_out = f"Use {format_option('backend', 'lattigo')}, or the seal backend."
         raise UnsupportedError(f"the {library.name} backend has no public keys", way_out)
-    costs, watch = load_costs(library.target), watch or PassRecorder()
+    costs, recorder = load_costs(library.target), recorder or PassRecorder()
     chosen, searches = next((each for each in SCHEMES if each == scheme), None), layouts == "search"
     options = Options(
         library.capabilities,
@@ -192,12 +172,12 @@ def _build(
         tolerance,
         bool(public_key),
         bool(clean_slots),
-        watch,
+        recorder,
         rigor,
         agreement,
     )
     with _pause_collector(), show_progress("Compiling"), refusing_exhaustion():
-        with watch.time_stage("import"):
+        with recorder.time_stage("import"):
             source, rows = read()
         if contract:
             from slotwise.compiler.like.driver import compile_like  # SciPy's solvers take a while to load
@@ -227,7 +207,7 @@ def _pause_collector() -> Iterator[None]:
             gc.enable()
 
 
-def program_path(source: str | os.PathLike[str]) -> Path:
+def check_program_path(source: str | os.PathLike[str]) -> Path:
     if (path := Path(source)).suffix.lower() not in (".mlir", ".onnx"):
         name = str(source) if len(str(source)) < 200 and "\n" not in str(source) else "this text"
         raise UnsupportedError("this is not the path of a .mlir or .onnx file", _SOURCES, Location(name))
@@ -247,14 +227,14 @@ def _check_specs(specs: Sequence[Spec]) -> Sequence[Spec]:
 def _import_source(
     source: Any, specs: Sequence[Spec], samples: Samples, finishing: float | None
 ) -> tuple[Source, list[list[Array]]]:
-    """`finishing` is the tolerance, if a client may finish an ONNX model."""
+    """Imports a function or a file. `finishing` is the tolerance, if a client may finish an ONNX model."""
     is_proto = isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ()))
     if not (is_proto or isinstance(source, str | os.PathLike)):
         if not callable(source):
             cause = f"the program must be a model, a function or a path, not {type(source).__name__}"
             raise InputError(cause, _SOURCES)
         return trace(source, specs), check_samples(samples, specs)
-    if not is_proto and program_path(source).suffix.lower() == ".mlir":
+    if not is_proto and check_program_path(source).suffix.lower() == ".mlir":
         imported = import_function(read_function(Path(source)), specs)
         return imported, check_samples(samples, imported.specs)
     # The onnx package takes a while to load, and most programs do without it.
@@ -262,11 +242,11 @@ def _import_source(
     from slotwise.compiler.frontends.onnx.model import read_model, read_proto
 
     model = read_proto(source, Location("the ONNX model")) if is_proto else read_model(Path(source))
-    model.check(specs := specs or model.declared_specs(_first_shapes(samples)))
+    model.check(specs := specs or model.declared_specs(_read_first_shapes(samples)))
     return import_model(model, specs, finishing), check_samples(samples, specs)
 
 
-def _first_shapes(samples: Samples) -> list[Shape]:
+def _read_first_shapes(samples: Samples) -> list[Shape]:
     if (first := next(iter(samples), None)) is None:
         return []
     if not (isinstance(first, list | tuple) or (isinstance(first, np.ndarray) and first.shape[:1] == (1,))):

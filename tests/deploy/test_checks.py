@@ -211,7 +211,7 @@ def test_a_typical_batch_passes_whatever_its_size(rows):
 
 def test_a_program_without_room_for_its_checks_runs_only_whole(tmp_path):
     spec = sw.Secret((8,), "float64", (-8, 8))
-    options = {"backend": "lattigo", "scheme": None, "tolerance": 0.1, "layouts": "search", "rigor": Rigor.UNCHECKED}
+    options = {"shared": api.SharedOptions(tolerance=0.1), "rigor": Rigor.UNCHECKED}
     program = sw.Program(api.build(lambda: (trace(logistic, [spec]), [[x] for x in normal(60, 8)]), **options))
     assert "no room for the checks" in refusal(program.save_bundle, tmp_path / "bundle").cause
     assert "no room for the checks" in refusal(deploy_in_the_clear(program), np.ones(8)).cause

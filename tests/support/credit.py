@@ -9,6 +9,7 @@ import pandas as pd
 import slotwise as sw
 from slotwise.api import build
 from slotwise.compiler.frontends.numpy.trace import trace
+from slotwise.compiler.like.options import SharedOptions
 from slotwise.outputs import Output
 from slotwise.program import Program
 from slotwise.tables import Column, Table
@@ -48,8 +49,7 @@ def assert_right(result, frame):
 def compile_model(function, specs, samples=(), backend="lattigo", **fields):
     """Compiles a function as a frontend for models would: `fields` are those of its `Source`."""
     source = replace(trace(function, specs), **{"takes_any_rows": True, "declares_batch": True} | fields)
-    options = {"backend": backend, "scheme": None, "tolerance": 1e-3, "layouts": "search"}
-    return Program(build(lambda: (source, [*samples]), **options))
+    return Program(build(lambda: (source, [*samples]), SharedOptions(backend)))
 
 
 @cache

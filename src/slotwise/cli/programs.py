@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from slotwise.api import build, check_samples, program_path, read_contract
+from slotwise.api import build, check_program_path, check_samples, read_contract
 from slotwise.base.arrays import Array, Shape
 from slotwise.base.data_frames import detach
 from slotwise.base.formatting import format_count
@@ -31,7 +31,7 @@ from slotwise.compiler.frontends.models.libraries import is_torch_module
 from slotwise.compiler.frontends.numpy.trace import list_parameters, trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.like.contract import Contract
-from slotwise.compiler.like.options import Choices, inherit_choices
+from slotwise.compiler.like.options import SharedOptions, inherit_options
 from slotwise.compiler.pipeline import STAGES
 from slotwise.errors import InputError, Location, locating
 from slotwise.fresh_program import FreshProgram
@@ -73,14 +73,14 @@ def compile_named(
     old, old_specs = load(options.like) if options.like else None, list[Spec]()
     with locating(Location(str(options.like))):
         if contract := read_contract(old):
-            options, old_specs = _inherit_options(options, contract), contract.list_unbounded_specs()
+            options, old_specs = _fill_from_old(options, contract), contract.list_unbounded_specs()
     if loaded is not None and is_model(loaded):
         read = cache(partial(_import_model, loaded, files, inputs, options))
     else:
         read = cache(partial(_import_program, program, loaded, inputs, options, old_specs))
-    with watch_passes(options.print_ir_after, options.time_passes, STAGES) as watch, locating(Location(program)):
-        chosen = {name: getattr(options, name) for name in (*Choices._fields, "layouts")}
-        built = build(lambda: read()[:2], **chosen, threads=threads, watch=watch, like=old)
+    with watch_passes(options.print_ir_after, options.time_passes, STAGES) as recorder, locating(Location(program)):
+        shared = _select_shared(options)
+        built = build(lambda: read()[:2], shared, options.layouts, contract, threads=threads, recorder=recorder)
     *_, headers, given = read()
     signature = replace(built.signature, headers=(*headers, *[()] * (len(built.signature.specs) - len(headers))))
     if given is None:
@@ -98,19 +98,17 @@ def list_files_read(program: str, inputs: Sequence[Path] | None, options: Compil
     ]
 
 
-def _inherit_options(options: CompileOptions, contract: Contract) -> CompileOptions:
-    """Gives those that are left out the old program's values, since some of them decide how the new one is read."""
-    given = Choices(
-        options.backend,
-        options.scheme,
-        options.tolerance,
-        options.public_key or None,
-        options.clean_slots or None,
-        options.agreement,
-    )
-    signature, known = contract.signature, inherit_choices(given, contract)._asdict()
+def _fill_from_old(options: CompileOptions, contract: Contract) -> CompileOptions:
+    """Gives the options that are left out the old program's values. Some decide how the new one is read."""
+    signature, known = contract.signature, inherit_options(_select_shared(options), contract)._asdict()
     batch = options.batch or (signature.specs[0].shape[0] if signature.takes_any_rows else None)
     return replace(options, batch=batch, **{name: value for name, value in known.items() if value is not None})
+
+
+def _select_shared(options: CompileOptions) -> SharedOptions:
+    """Returns the options that --like has a say in. A flag that is off counts as left out."""
+    flags = options.public_key or None, options.clean_slots or None
+    return SharedOptions(options.backend, options.scheme, options.tolerance, *flags, options.agreement)
 
 
 def _choose_tolerance(options: CompileOptions) -> float:
@@ -234,7 +232,7 @@ def _make_state(calls: int | None, old: State | None, shape: Shape, dtype: DType
 def _open_file(program: str, finishing: float | None) -> _OpenProgram:
     if program.endswith(".py"):
         raise InputError("this names no function", f"Write {program}:NAME.")
-    if (path := program_path(program)).suffix.lower() == ".onnx":
+    if (path := check_program_path(program)).suffix.lower() == ".onnx":
         return _open_onnx(path, finishing)
     declared = declared_specs(function := read_function(path))
     wanted = [DeclaredArgument(spec.shape, spec.dtype) for spec in declared]
@@ -262,7 +260,7 @@ def _open_function(
 
 
 def _open_onnx(path: Path, finishing: float | None) -> _OpenProgram:
-    """`finishing` is the tolerance, if a client may finish the model."""
+    """Reads an ONNX file. `finishing` is the tolerance, if a client may finish the model."""
     from slotwise.compiler.frontends.onnx.importer import import_model
     from slotwise.compiler.frontends.onnx.model import read_model
 

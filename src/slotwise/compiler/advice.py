@@ -26,7 +26,7 @@ _USUAL_AGREEMENT = 0.99
 _MOST_CURVES = 12  # of a program that is compiled again only to explain it
 
 
-class Settings(NamedTuple):
+class AdvisedOptions(NamedTuple):
     """The options that advice may change."""
 
     target: Target
@@ -34,18 +34,18 @@ class Settings(NamedTuple):
     agreement: float | None
 
 
-class Failure(NamedTuple):
-    """A refusal, and what adds the ways out to it. That compiles again, and so is done only for one that is raised."""
+class PendingRefusal(NamedTuple):
+    """A refusal without its ways out. `advise` adds them by compiling again, so call it only to raise the result."""
 
     refusal: Error
     advise: Callable[[], Error]
 
 
-Recompile = Callable[[Settings], Compiled | None]  # gives None where the program is refused
+Recompile = Callable[[AdvisedOptions], Compiled | None]  # gives None where the program is refused
 
 
 def advise(
-    failure: DoesNotFit, asked: Settings, recompile: Recompile, *, computes_floats: bool, returns_integers: bool
+    failure: DoesNotFit, asked: AdvisedOptions, recompile: Recompile, *, computes_floats: bool, returns_integers: bool
 ) -> CapacityError:
     """Returns the refusal, with each tolerance, agreement, scheme and backend with which the program compiles."""
 
@@ -66,7 +66,7 @@ def advise(
     return suggest_backend(failure, asked.target, fits).refusal
 
 
-def list_ways_around_bootstraps(compiled: Compiled, asked: Settings, recompile: Recompile) -> list[str]:
+def list_ways_around_bootstraps(compiled: Compiled, asked: AdvisedOptions, recompile: Recompile) -> list[str]:
     """Returns a sentence for a looser tolerance and one for agreement, where they spare the program its bootstraps."""
     curves = len(compiled.accuracy.fits) if compiled.accuracy else 0
     curves += len(compiled.agreement.degrees) if compiled.agreement else 0
@@ -77,14 +77,14 @@ def list_ways_around_bootstraps(compiled: Compiled, asked: Settings, recompile: 
     return [*filter(None, [*offers, _offer_agreement(without, recompile)])]
 
 
-def suggest_less_agreement(failure: DoesNotFit, asked: Settings, recompile: Recompile) -> DoesNotFit:
-    """Words a failure for agreement, where the user gave no tolerance to loosen."""
+def suggest_less_agreement(failure: DoesNotFit, asked: AdvisedOptions, recompile: Recompile) -> DoesNotFit:
+    """Replaces the way out with one that speaks of agreement, since the user gave no tolerance to loosen."""
     is_too_deep = failure.reason in (Reason.MODULUS, Reason.PRECISION)
     way_out = "Ask for less agreement, or use fewer layers." if is_too_deep else failure.refusal.way_out
     return _reword(failure, f"{_offer_agreement(asked, recompile)} {way_out}".lstrip())
 
 
-def _offer_tolerance(asked: Settings, recompile: Recompile) -> str:
+def _offer_tolerance(asked: AdvisedOptions, recompile: Recompile) -> str:
     """Names the tightest power of ten over the tolerance at which the program compiles, if there is one.
 
     The loosest is tried first, since that may well fail too.
@@ -97,7 +97,7 @@ def _offer_tolerance(asked: Settings, recompile: Recompile) -> str:
     return f"A tolerance of {10.0**power:g} can be met, {_describe_cost(compile_at(power))}."
 
 
-def _offer_agreement(asked: Settings, recompile: Recompile) -> str:
+def _offer_agreement(asked: AdvisedOptions, recompile: Recompile) -> str:
     """Names the usual agreement in place of a tolerance, or else one that lets ten times as many labels change."""
     share = _USUAL_AGREEMENT if asked.agreement is None else min(round(10 * asked.agreement - 9, 9), _USUAL_AGREEMENT)
     if share < 0.5 or not (compiled := recompile(asked._replace(agreement=share))):

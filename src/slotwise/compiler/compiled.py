@@ -31,15 +31,15 @@ class ErrorBound(NamedTuple):
     rounding: float
 
 
-class Asked(NamedTuple):
-    """The options that the circuit and the signature do not show."""
+class AskedAccuracy(NamedTuple):
+    """The tolerance and the agreement that the user asked for, which the circuit and the signature do not show."""
 
     tolerance: float
     agreement: float | None
 
 
-class Published(NamedTuple):
-    """What the clients of an earlier program hold, and a program that is compiled like it takes over."""
+class PublishedBundle(NamedTuple):
+    """The bundle that an earlier program's clients hold. A program that is compiled like that one takes it over."""
 
     fingerprint: bytes
     description: bytes  # of the bundle
@@ -51,28 +51,30 @@ class Origin:
     """How a circuit came about. It serves only to explain it, and is not saved."""
 
     lines: Mapping[Location | None, str]  # the text of each that works on secrets, in the program's order
-    searched: bool
+    searched: bool  # whether its layouts are the search's, or else the baseline's
     apply_layouts: Callable[[], FuncOp]  # gives the function with its layouts
-    rival: Callable[[], Compiled]  # compiles it with the other strategy for layouts
+    compile_rival: Callable[[], Compiled]  # compiles it with the other strategy for layouts
     list_alternatives: Callable[[], Sequence[str]] = tuple  # compiles it with the options that spare it bootstraps
 
 
 @dataclass(frozen=True)
 class Compiled:
+    """A circuit, with its signature and the checks that a whole program makes of each call."""
+
     circuit: Circuit
     depth: int
     signature: Signature
-    guard: Guard | None = None
-    accuracy: AccuracyCheck | None = None
+    guard: Guard | None = None  # checks the noise of a call that is unlike the samples
+    accuracy: AccuracyCheck | None = None  # checks the polynomials' error at a call
     errors: tuple[ErrorBound, ...] = ()
     clean_slots: bool = False
     predicted_ms: float = 0.0
     origin: Origin | None = None
     assertions: FuncOp | None = None  # takes the public arguments, and checks what the program asserts of them
     agreement: Agreement | None = None  # if that was asked for
-    asked: Asked | None = None  # which format 1 does not record
+    asked: AskedAccuracy | None = None  # which format 1 does not record
     history: History | None = None  # if it has States
-    published: Published | None = None  # if it was compiled like another
+    published: PublishedBundle | None = None  # if it was compiled like another
 
     @property
     def lines(self) -> Mapping[Location | None, str]:

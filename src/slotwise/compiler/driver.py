@@ -1,7 +1,12 @@
 """Takes an imported program through the pipeline, again and again, until some way to compile it fits.
 
-From the outside in it tries the calls of a State, the variants, the rigor of the checks, and each call's share of the
-tolerance. `search` then tries the rings and the layouts.
+Each loop is one function. From the outermost in, they try:
+
+1. `compile_states`: the calls that the States ask for, and after a failure fewer, to name in the refusal.
+2. `_compile_first_that_fits`: each *variant*, which is one way for the client to encode the arguments.
+3. `_compile_most_rigorous`: the *rigor*, which is how much is proven, and how much a client checks.
+4. `_compile_within_drift`: the share of a State's tolerance that one call may use.
+5. `_search`: the rings and the layouts.
 """
 
 from __future__ import annotations
@@ -16,7 +21,7 @@ from xdsl.dialects.func import FuncOp
 
 from slotwise.base.formatting import format_option
 from slotwise.compiler import pipeline
-from slotwise.compiler.advice import Failure, Settings, advise, list_ways_around_bootstraps
+from slotwise.compiler.advice import AdvisedOptions, PendingRefusal, advise, list_ways_around_bootstraps
 from slotwise.compiler.agreement.labels import ExactScores, Goal
 from slotwise.compiler.analysis.ranges import (
     Arguments,
@@ -34,7 +39,7 @@ from slotwise.compiler.approximate.approximate import (
 from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.approximate.near_ties import TIE_SHARES
 from slotwise.compiler.batch_axis import make_batch_finder
-from slotwise.compiler.compiled import Asked, Compiled, Origin
+from slotwise.compiler.compiled import AskedAccuracy, Compiled
 from slotwise.compiler.costs.curve_prices import CurvePrices
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.encode.variant import Variant
@@ -49,7 +54,7 @@ from slotwise.compiler.pipeline import ENCODE
 from slotwise.compiler.prepared_program import IntegerProgram, PreparedProgram, RealProgram
 from slotwise.compiler.search import Candidate, LayoutCandidates, find_cheapest
 from slotwise.compiler.state.calls import compile_states
-from slotwise.compiler.state.history import History, find_steps
+from slotwise.compiler.state.history import History, bound_updates
 from slotwise.errors import Error, InputError, UnsupportedError
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.fhe.costs import Costs
@@ -57,7 +62,8 @@ from slotwise.fhe.parameters import Ring, Scheme
 from slotwise.fhe.target import Target
 from slotwise.specs import State
 
-_RANKS = {Reason.TABLE: 1, Reason.APPROXIMATION: 2}  # of failures, after those for depth or precision
+# The failure to report is the one of the lowest rank. Those for depth or precision have 0.
+_FAILURE_RANKS = {Reason.TABLE: 1, Reason.APPROXIMATION: 2}
 _DRIFT_TRIES, _LEAST_SHARE = 4, 1e-12
 
 
@@ -76,6 +82,13 @@ class Options:
     rigor: Rigor  # to try first. Only a benchmark starts lower, to price the checks.
     agreement: float | None = None  # the share of labels to keep, in place of the tolerance
 
+    @property
+    def asked(self) -> AskedAccuracy:
+        return AskedAccuracy(self.tolerance, self.agreement)
+
+    def make_target(self, scheme: Scheme, ring: Ring) -> Target:
+        return Target(scheme, ring, self.library, self.costs, self.public_key)
+
 
 def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options) -> Compiled:
     """Compiles an imported program, or raises the refusal of the candidate that came nearest."""
@@ -86,19 +99,18 @@ def run_pipeline(source: Source, samples: Sequence[Arguments], options: Options)
             outcome = compile_states(source, function, samples, options.tolerance, compile_once)
         else:
             outcome = _compile_function(function, samples, options, mark_kept_arguments(source, function))
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, PendingRefusal):
             raise outcome.advise()
         signature = restore_kept_arguments(outcome.signature, source.specs)
-        return replace(outcome, signature=signature, asked=Asked(options.tolerance, options.agreement))
+        return replace(outcome, signature=signature, asked=options.asked)
 
 
 def _compile_function(
     function: FuncOp, samples: Sequence[Arguments], options: Options, source: Source, shares: tuple[float, ...] = ()
-) -> Compiled | Failure:
+) -> Compiled | PendingRefusal:
     """Runs the stages from `encode` on. `shares` are as in `Demands`."""
     recorder = options.recorder
-    ring = Ring(options.library.max_ring_degree)
-    target = Target(options.scheme or "ckks", ring, options.library, options.costs, options.public_key)
+    target = options.make_target(options.scheme or "ckks", Ring(options.library.max_ring_degree))
     batch = cache(partial(find_batch_axis, function, source.declares_batch))
     demands, scores = Demands(source.specs, samples, options.tolerance, options.rigor, batch, shares=shares), None
     if options.agreement is not None:
@@ -112,7 +124,7 @@ def _compile_function(
             "Keep a State that is compared to a narrower range, and return a median as a result of its own.",
         )
     variant, outcome = _compile_first_that_fits(variants, target, options, demands, scores.goal if scores else None)
-    asked = Settings(replace(target, scheme=variant.scheme), options.tolerance, options.agreement)
+    asked = AdvisedOptions(replace(target, scheme=variant.scheme), options.tolerance, options.agreement)
     recompile = partial(_recompile, source, function, variant, options)
     if isinstance(outcome, DoesNotFit):
         with_advice = partial(
@@ -123,7 +135,7 @@ def _compile_function(
             computes_floats=computes_floats(variant.function),
             returns_integers=any(dtype.kind != "f" for dtype in variant.source.result_dtypes),
         )
-        return Failure(outcome.refusal, with_advice)
+        return PendingRefusal(outcome.refusal, with_advice)
     outcome.circuit.function.verify()  # only the winner's, since no other is ever run
     signature = variant.restore_signature(outcome.signature, source.result_dtypes)
     signature = replace(signature, find_batch=make_batch_finder(source, batch))
@@ -134,10 +146,12 @@ def _compile_function(
     as_first_tried = partial(recompile, replace(demands, tie_share=TIE_SHARES[0]))
     renamed = replace(
         origin,
-        rival=lambda: replace(origin.rival(), signature=signature, agreement=outcome.agreement),
+        compile_rival=lambda: replace(origin.compile_rival(), signature=signature, agreement=outcome.agreement),
         list_alternatives=cache(partial(list_ways_around_bootstraps, outcome, asked, as_first_tried)),
     )
-    history = outcome.history and replace(outcome.history, steps=find_steps(function, source.specs, options.tolerance))
+    history = outcome.history and replace(
+        outcome.history, steps=bound_updates(function, source.specs, options.tolerance)
+    )
     return replace(outcome, signature=signature, origin=renamed, assertions=source.assertions, history=history)
 
 
@@ -150,7 +164,7 @@ def _compile_first_that_fits(
     def compile_for(variant: Variant, wanted: Demands) -> Compiled | DoesNotFit:
         attempt = recorder.start_attempt()
         attempt.record_ir(ENCODE, variant.function)
-        outcome = _compile_normalized(variant, replace(target, scheme=variant.scheme), options, attempt, wanted, goal)
+        outcome = _compile_within_drift(variant, replace(target, scheme=variant.scheme), options, attempt, wanted, goal)
         attempts.append((variant, outcome, attempt))
         return outcome
 
@@ -166,20 +180,22 @@ def _compile_first_that_fits(
         if errors:
             raise errors[0]
     # A table that is too long says little, if a comparison was out of reach without one too.
-    best = min(outcomes, key=lambda each: -1 if isinstance(each, Compiled) else _RANKS.get(each.reason, 0))
+    best = min(outcomes, key=lambda each: -1 if isinstance(each, Compiled) else _FAILURE_RANKS.get(each.reason, 0))
     variant, outcome, recorder.attempt = next(each for each in attempts if each[1] is best)
     return variant, outcome
 
 
 def _recompile(
-    source: Source, function: FuncOp, variant: Variant, options: Options, demands: Demands, settings: Settings
+    source: Source, function: FuncOp, variant: Variant, options: Options, demands: Demands, settings: AdvisedOptions
 ) -> Compiled | None:
     """Compiles the variant with other settings, for advice. Returns None where it is refused."""
     target, tolerance, share = settings
     with suppress(Error):
         scores = None if share is None else ExactScores(function, source, demands.samples, demands.batch(), share)
         wanted = replace(variant.adapt(demands), tolerance=scores.limit_tolerance(tolerance) if scores else tolerance)
-        outcome = _compile_normalized(variant, target, options, PassRecorder(), wanted, scores.goal if scores else None)
+        outcome = _compile_within_drift(
+            variant, target, options, PassRecorder(), wanted, scores.goal if scores else None
+        )
         return outcome if isinstance(outcome, Compiled) else None
     return None
 
@@ -209,7 +225,7 @@ def _compile_most_rigorous(
     return next((each for each in sharper if isinstance(each, Compiled)), checked)
 
 
-def _compile_normalized(
+def _compile_within_drift(
     variant: Variant,
     target: Target,
     options: Options,
@@ -272,15 +288,11 @@ def _search(
     winner = find_cheapest(layouts, target, compile_one)
     if isinstance(winner, DoesNotFit):
         return winner
-    candidate, compiled = winner.candidate, winner.compiled
-    recorder.keep_candidate(candidate)
+    recorder.keep_candidate(winner.candidate)
 
-    @cache
     def compile_rival() -> Compiled:
         if isinstance(rival := _search(program, target, not searches, clean_slots, recorder), DoesNotFit):
             raise rival.refusal
         return rival
 
-    lines = program.source_lines(compiled.circuit)
-    origin = Origin(lines, searches, lambda: entry_function(candidate.apply_layouts()), compile_rival)
-    return replace(compiled, origin=origin)
+    return pipeline.record_origin(winner.compiled, program, winner.candidate, searches, compile_rival)

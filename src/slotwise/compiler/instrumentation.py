@@ -26,7 +26,7 @@ class PassRecorder:
         self._printed = printed
         self._texts: dict[Hashable, list[str]] = {None: []}  # by candidate. Under None is the IR before the search.
         self._candidate: Hashable = None  # the last one, or in the end the winner
-        self.attempt: PassRecorder | None = None  # likewise, of the attempts with more or less rigor
+        self.attempt: PassRecorder | None = None  # of the last attempt, or in the end of the one that was taken
 
     @property
     def texts(self) -> list[str]:

@@ -6,7 +6,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -23,7 +25,7 @@ from slotwise.compiler.approximate.approximate import (
     result_tolerances,
 )
 from slotwise.compiler.approximate.demands import Demands
-from slotwise.compiler.compiled import Compiled
+from slotwise.compiler.compiled import Compiled, Origin
 from slotwise.compiler.does_not_fit import DoesNotFit
 from slotwise.compiler.encode.variant import Variant
 from slotwise.compiler.frontends.source import Source
@@ -184,3 +186,12 @@ def compile_candidate(
 
     compiled = program.assemble(packed, chosen, target)
     return replace(compiled, clean_slots=clean_slots, predicted_ms=compiled.circuit.predicted_ms(target))
+
+
+def record_origin(
+    compiled: Compiled, program: PreparedProgram, candidate: Candidate, searched: bool, rival: Callable[[], Compiled]
+) -> Compiled:
+    """Adds what `explain` needs to a compiled candidate. `rival` compiles with the other strategy for layouts."""
+    lines = program.source_lines(compiled.circuit)
+    origin = Origin(lines, searched, lambda: entry_function(candidate.apply_layouts()), cache(rival))
+    return replace(compiled, origin=origin)

@@ -151,7 +151,7 @@ class RealProgram(PreparedProgram):
                 self.witnesses.append(add_size_witness(self.function, demands.batch(), limits, coverage.load))
 
     def guess_requirement(self) -> RoughRequirement:
-        """Takes noise to grow as the values do, from a size of 1."""
+        """Guesses the largest value and the precision, as if noise grew as the values do from a size of 1."""
         coverage, count = self._coverage, len(self._tolerances)
         if coverage.specs is None:
             function = self._without_witnesses
@@ -186,7 +186,7 @@ class RealProgram(PreparedProgram):
             guard = Guard(
                 self._without_witnesses, limits, circuit.function, circuit.tables, tolerances, roundings, target.library
             )
-        steps = tuple(rounding_step(tolerance * ROUNDING_SHARE) for tolerance in tolerances)
+        steps = self._rounding_steps
         signature = Signature(
             tuple(specs), tuple(dtypes), source.returns_tuple, steps, whole=self._whole, checks=checks
         )
@@ -215,6 +215,11 @@ class RealProgram(PreparedProgram):
             "Use a looser tolerance, or an update that magnifies the State less.",
         )
         return DoesNotFit(Reason.DRIFT, refusal, share=used / (2 * max(excess, 1)))
+
+    @property
+    def _rounding_steps(self) -> tuple[float, ...]:
+        """The step that a client rounds each result to."""
+        return tuple(rounding_step(tolerance * ROUNDING_SHARE) for tolerance in self._noise_tolerances)
 
     def _calibrate(self, with_corners: bool) -> Calibration:
         return Calibration.of(self._without_witnesses, self.source.specs, self.samples, with_corners)

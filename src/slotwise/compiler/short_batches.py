@@ -39,7 +39,7 @@ _MOST_MISSES = 3  # after which a function is taken to have no other short batch
 
 
 def find_short_counts(source: Source, numbers: Sequence[int], rows: int) -> set[int]:
-    """Returns the row counts, below `rows`, that the arguments with these numbers are shown to be right with."""
+    """Returns the row counts below `rows` that are proven right. `numbers` are those of the batched arguments."""
     if not (source.function and source.log and source.log.is_complete):
         return set()
     function = source.log.repeat_calls if source.log.is_shape_independent else source.function
@@ -51,6 +51,8 @@ def find_short_counts(source: Source, numbers: Sequence[int], rows: int) -> set[
 
 @dataclass(frozen=True)
 class _Prover:
+    """Makes the two proofs that the module's docstring names, within one deadline."""
+
     source: Source
     log: CallLog  # of the trace that was compiled
     function: Callable[..., Any]

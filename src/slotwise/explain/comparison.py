@@ -31,7 +31,7 @@ def compare_layouts(forecast: Forecast) -> Comparison | str:
     other = "baseline" if origin.searched else "search"
     try:
         with show_progress(f"Compiling with the {other}'s layouts"):
-            rival = Forecast(origin.rival(), forecast.backend)
+            rival = Forecast(origin.compile_rival(), forecast.backend)
     except Error as error:
         return f"With the {other}'s layouts the program is refused: {error.cause}."
     search, baseline = (forecast, rival) if origin.searched else (rival, forecast)

@@ -135,7 +135,7 @@ def test_comparisons_turn_as_sharply_as_the_backend_has_room_for():
         trace(lambda x: tree(computed(x)), [sw.Secret((64, 4), "float64", (-6, 6))]),
         PassRecorder(["approximate"]),
     )
-    options = {"backend": "seal", "scheme": None, "tolerance": 1e-2, "layouts": "search", "watch": watch}
+    options = {"shared": api.SharedOptions("seal", tolerance=1e-2), "recorder": watch}
     program = sw.Program(api.build(lambda: (source, [[x] for x in batches[:60]]), **options))
     assert len(watch.seconds["approximate"]) > len(watch.texts) == 1
     assert count_refusals(program, batches[60:]) <= 10  # a quarter, if the turn is as wide as the tolerance

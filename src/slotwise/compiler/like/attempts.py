@@ -25,6 +25,8 @@ _NEARER = 0.75  # of a sample's distance from the mean
 
 
 class Attempt(NamedTuple):
+    """What the stage `approximate` is given for one try."""
+
     demands: Demands
     goal: Goal | None = None
     stand_ins: Sequence[Arguments] | None = None  # for the samples, to take the ranges of the fits from
@@ -33,7 +35,7 @@ class Attempt(NamedTuple):
 def list_attempts(
     variant: Variant, demands: Demands, scores: ExactScores | None, contract: Contract, target: Target
 ) -> Iterator[Attempt]:
-    """`demands` are those on the program, and the attempts have those on the variant's function."""
+    """Yields the attempts in order. `demands` are on the program's arguments, and theirs are on the variant's."""
     checks, kinds = contract.signature.checks, {each.kind for each in contract.signature.checks.witnesses}
     usual = replace(
         variant.adapt(demands),
@@ -53,7 +55,7 @@ def list_attempts(
     yield Attempt(shallow := replace(rigors[-1], make_prices=lambda skeleton: _price_by_levels))
     if usual.samples and not checks.sampled:
         # The errors are proven, so the samples only say where a range is checked. Without any, none is.
-        yield Attempt(shallow, stand_ins=_draw_together(usual.samples) if "range" in kinds else [])
+        yield Attempt(shallow, stand_ins=_shrink_toward_mean(usual.samples) if "range" in kinds else [])
     if "tie" in kinds:
         yield from (Attempt(replace(shallow, tie_share=share)) for share in (*TIE_SHARES[1:], None))
 
@@ -63,13 +65,13 @@ def _price_by_levels(series: Series) -> float:
     return 2.0 ** sum((len(stage.coefficients) - 1).bit_length() for stages in series.values() for stage in stages)
 
 
-def _draw_together(samples: Sequence[Arguments]) -> list[Arguments]:
+def _shrink_toward_mean(samples: Sequence[Arguments]) -> list[Arguments]:
     """Returns the samples with their floats nearer to the mean, which takes most of the margin off every range."""
 
-    def draw(column: Sequence[Array]) -> Sequence[Array]:
+    def shrink(column: Sequence[Array]) -> Sequence[Array]:
         if column[0].dtype.kind != "f" or all(each is column[0] for each in column):
             return column
         mean = sum(column) / len(column)
         return [mean + _NEARER * (each - mean) for each in column]
 
-    return [*zip(*map(draw, zip(*samples, strict=True)), strict=True)]
+    return [*zip(*map(shrink, zip(*samples, strict=True)), strict=True)]

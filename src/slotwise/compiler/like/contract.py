@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from slotwise.compiler.compiled import Compiled, Published
+from slotwise.compiler.compiled import Compiled, PublishedBundle
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.errors import CapacityError, InputError
 from slotwise.executable import ClientSpec, Ports
@@ -14,8 +14,8 @@ from slotwise.signature import Signature
 from slotwise.specs import Spec, State, Stored
 
 _START_ANEW = "compile without like=, and give the clients the new bundle: they then make new keys."
-# From the failure that tells the least. One for noise has got past all the others.
-_TELLING = (
+# In the order of how far a candidate got. One that fails for its noise has got past all the others.
+_BY_PROGRESS = (
     Reason.ROWS,
     Reason.MODULUS,
     Reason.TABLE,
@@ -28,7 +28,9 @@ _TELLING = (
 
 @dataclass(frozen=True)
 class Contract:
-    published: Published
+    """All that the old program's clients hold, which the new program may not change."""
+
+    published: PublishedBundle
     spec: ClientSpec
     ports: Ports
     backend: str
@@ -48,6 +50,11 @@ class Contract:
             or (Stored(each.shape, each.dtype, each.bounds) if at in signature.stored else each)
             for at, each in enumerate(signature.specs)
         ]
+
+    @property
+    def outputs_by_result(self) -> list[list[int]]:
+        """The numbers of the ciphertexts that hold each result, and then each witness."""
+        return self.ports.group_by_result(range(len(self.spec.outputs)))
 
     def list_unbounded_specs(self) -> list[Spec]:
         """Returns the specs for a user who gives none. A sample may then stray beyond the old bounds."""
@@ -71,15 +78,15 @@ def refuse_room(reason: Reason, lack: str, advice: str = "", excess: float = 1) 
 
 
 def reword_failure(failure: DoesNotFit) -> CapacityError:
-    """Returns its refusal. That of a stage which knows nothing of the old program has no way out that is still open."""
+    """Returns the refusal to raise. A stage that knows nothing of the old program gets another way out."""
     if not isinstance(refusal := failure.refusal, _MisfitError):
         refusal = refuse_room(failure.reason, refusal.cause, "Keep the model's shape.").refusal
     return CapacityError(refusal.cause, refusal.way_out, failure.refusal.location)
 
 
 def pick_failure(failures: Iterable[DoesNotFit]) -> DoesNotFit:
-    """Returns the first of those that came nearest to fitting."""
-    return max(failures, key=lambda each: (_TELLING.index(each.reason), each.share))
+    """Returns the failure that came nearest to fitting, and the first of several such."""
+    return max(failures, key=lambda each: (_BY_PROGRESS.index(each.reason), each.share))
 
 
 def _phrase_way_out(advice: str) -> str:

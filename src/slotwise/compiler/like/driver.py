@@ -21,7 +21,7 @@ from slotwise.compiler.analysis.rows import BatchAxis, find_batch_axis
 from slotwise.compiler.approximate.approximate import Approximate
 from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.batch_axis import make_batch_finder
-from slotwise.compiler.compiled import Asked, Compiled, Origin
+from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.driver import Options
 from slotwise.compiler.encode.variant import Variant
@@ -60,8 +60,7 @@ def compile_like(source: Source, samples: Sequence[Arguments], options: Options,
         raise reword_failure(outcome)
     outcome.circuit.function.verify()
     assert outcome.circuit.spec == contract.spec and outcome.circuit.interface.arguments == contract.ports.arguments
-    asked = Asked(options.tolerance, options.agreement)
-    return replace(outcome, assertions=source.assertions, asked=asked, published=contract.published)
+    return replace(outcome, assertions=source.assertions, asked=options.asked, published=contract.published)
 
 
 def _compile_source(
@@ -116,12 +115,12 @@ class _LikeCompiler:
                 _require_same_rounding(variant.restore_signature(outcome.signature, self.source.result_dtypes), old)
                 agreement = outcome.agreement or (self._scores.measure(old.steps) if self._scores else None)
                 return replace(outcome, signature=old, agreement=agreement)
-        return failures[0]  # the other attempts are makeshifts
+        return failures[0]  # of the attempt that the program would take by itself
 
     @cached_property
     def _target(self) -> Target:
-        parameters, options = self.contract.spec.parameters, self.options
-        return Target(parameters.scheme, parameters.ring, options.library, options.costs, options.public_key)
+        parameters = self.contract.spec.parameters
+        return self.options.make_target(parameters.scheme, parameters.ring)
 
     @cached_property
     def _find_batch_axis(self) -> Callable[[], BatchAxis]:
@@ -144,13 +143,16 @@ class _LikeCompiler:
         return Demands(narrow_specs(old), self.samples, tolerance, Rigor.PROVEN, batch, shares=shares)
 
     def _list_variants(self) -> list[Variant]:
-        """Returns those that take and give what the old one did. A code goes by the bounds, and not by the extents."""
+        """Returns the variants that take and give what the old program did.
+
+        An argument's code follows from its declared bounds, and not from the narrower ones that the clients check.
+        """
         old, scheme, recorder = self.contract.signature, self._target.scheme, self.options.recorder
         coded = {form.argument for form in old.forms if form.code}
         specs = tuple(old.specs[at] if at in coded else each for at, each in enumerate(self._demands.specs))
         source, demands = replace(self.source, specs=specs), replace(self._demands, specs=specs)
         target = replace(self._target, ring=Ring(self.options.library.max_ring_degree))  # which the old were priced in
-        for given in (None, scheme)[scheme == "bfv" :]:
+        for given in [scheme] if scheme == "bfv" else [None, scheme]:  # BFV is taken only when it is asked for
             with recorder.time_stage(pipeline.ENCODE):
                 listed = list_variants(source, self.function, demands, target, given)
             usable = [
@@ -193,13 +195,10 @@ class _LikeCompiler:
             outcome = pipeline.compile_candidate(program, candidate, options.clean_slots, recorder)
             if isinstance(outcome, DoesNotFit):
                 return outcome
-            lines, rival = program.source_lines(outcome.circuit), cache(self._compile_rival)
-            origin = Origin(lines, options.searches, lambda: entry_function(candidate.apply_layouts()), rival)
-            return program.prove_calls(
-                replace(outcome, agreement=agreement, origin=origin, history=self.history), target
-            )
+            outcome = pipeline.record_origin(outcome, program, candidate, options.searches, self._compile_rival)
+            return program.prove_calls(replace(outcome, agreement=agreement, history=self.history), target)
 
-        finalists = propose_layouts(program, self.contract, program.pins, target, options.searches, recorder)
+        finalists = propose_layouts(program, self.contract, program.pinned_results, target, options.searches, recorder)
         return _pick_fast_enough(map(compile_finalist, islice(finalists, _MOST_FINALISTS)), self.contract)
 
     def _compile_rival(self) -> Compiled:

@@ -45,7 +45,7 @@ class KeyedCircuit(Circuit):
         return 8 * self.parameters.ring_degree * residues + (design.memory(len(moduli.sizes)) if design else 0)
 
 
-class KeyRing:
+class KeySet:
     """The keys with one width of digits that reach one level, and the rotations that they add up to.
 
     Shifts count modulo the `period` of all values. With two rows, `cycle` is the length of one.
@@ -55,7 +55,7 @@ class KeyRing:
         self.width, self._shifts, self._period, self._cycle = width, sorted(shifts), period, cycle
 
     def find_path(self, shift: int) -> _Path | None:
-        """Returns the fewest keys that do the work of this one."""
+        """Returns the shifts of the fewest keys that add up to this shift."""
         if shift in self._shifts:
             return (shift,)
         if shift == RELINEARIZATION:
@@ -92,34 +92,34 @@ class KeyChooser:
         # A trace cancels noise, which does not repeat as the values do.
         is_exact = any(isinstance(op, rlwe.DownscaleOp) for op in ops)
         self._period = parameters.slots if is_exact else longest_period(function)
-        self._rings: dict[int, list[KeyRing]] = {}
+        self._key_sets: dict[int, list[KeySet]] = {}
         self.needs = defaultdict[tuple[int, float], set[int]](set)  # the shifts, by nominal level and scale
         for op in ops:
             if shifts := list_keys(op):
                 self.needs[state_of(op.results[0])[:2]].update(shifts)
 
-    def choose(self, shifts: set[int], level: int, is_narrow: bool) -> tuple[int, KeyRing] | None:
-        """Returns the further rotations that these keys take at a true level, and the ring in which they are fewest.
+    def choose(self, shifts: set[int], level: int, is_narrow: bool) -> tuple[int, KeySet] | None:
+        """Returns the further rotations that these keys take at a true level, and the set in which they are fewest.
 
-        Between equal rings it takes the narrowest digits, which add the least noise, or else the widest and fastest.
+        Between equal sets it takes the narrowest digits, which add the least noise, or else the widest and fastest.
         """
         options = []
-        for ring in self._list_rings(level)[:: 1 if is_narrow else -1]:
-            if None not in (paths := [*map(ring.find_path, shifts)]):
-                options.append((sum(len(path) - 1 for path in paths if path), ring))
+        for key_set in self._list_key_sets(level)[:: 1 if is_narrow else -1]:
+            if None not in (paths := [*map(key_set.find_path, shifts)]):
+                options.append((sum(len(path) - 1 for path in paths if path), key_set))
         return min(options, key=lambda each: each[0], default=None)
 
-    def _list_rings(self, level: int) -> list[KeyRing]:
-        """Returns them from the narrowest digits up. A digit that is as wide as every prime is a whole prime."""
-        if level not in self._rings:
+    def _list_key_sets(self, level: int) -> list[KeySet]:
+        """Returns the sets from the narrowest digits up. A digit that is as wide as every prime is a whole prime."""
+        if level not in self._key_sets:
             widest, groups = max(map(round, self._spec.parameters.sizes[: level + 1])), defaultdict(list)
             for key in (key for key in self._spec.keys if key.level >= level):
                 groups[min(key.digit_bits or widest, widest)].append(key)
-            self._rings[level] = [
-                KeyRing(keys[0].digit_bits, [key.shift for key in keys], self._period, self._cycle)
+            self._key_sets[level] = [
+                KeySet(keys[0].digit_bits, [key.shift for key in keys], self._period, self._cycle)
                 for _, keys in sorted(groups.items())
             ]
-        return self._rings[level]
+        return self._key_sets[level]
 
 
 def list_keys(op: rlwe.InPlaceOp) -> list[int]:
@@ -129,8 +129,8 @@ def list_keys(op: rlwe.InPlaceOp) -> list[int]:
     return [RELINEARIZATION] * isinstance(op, rlwe.RelinearizeOp)
 
 
-def compose_rotations(function: FuncOp, rings: Mapping[tuple[int, float], KeyRing]) -> None:
-    """Gives each key switch the digits and only the keys of its ring, which goes by its nominal level and scale."""
+def compose_rotations(function: FuncOp, key_sets: Mapping[tuple[int, float], KeySet]) -> None:
+    """Gives each key switch the digits and only the keys of its set, which goes by its nominal level and scale."""
     made: dict[tuple[SSAValue, _Path], SSAValue] = {}
 
     def rotate(value: SSAValue, path: _Path, user: rlwe.InPlaceOp) -> SSAValue:
@@ -149,8 +149,8 @@ def compose_rotations(function: FuncOp, rings: Mapping[tuple[int, float], KeyRin
     for op in rlwe.encrypted_ops(function):
         if not (isinstance(op, rlwe.RotateOp | rlwe.RotateSumOp) and list_keys(op)):
             continue
-        ring, shifts = rings[state_of(op.results[0])[:2]], to_integers(op.shifts)
-        paths = [(ring.find_path(shift) if shift else None) or (0,) for shift in shifts]
+        key_set, shifts = key_sets[state_of(op.results[0])[:2]], to_integers(op.shifts)
+        paths = [(key_set.find_path(shift) if shift else None) or (0,) for shift in shifts]
         if paths == [(shift,) for shift in shifts]:
             continue
         if isinstance(op, rlwe.RotateSumOp):
@@ -174,4 +174,4 @@ def compose_rotations(function: FuncOp, rings: Mapping[tuple[int, float], KeyRin
             else:
                 results[path] = rotate(op.input, path, op)
         Rewriter.replace_op(op, [], [results[path] for path in paths])
-    rlwe.set_digit_bits(function, lambda state: rings[state[:2]].width if state[:2] in rings else 0)
+    rlwe.set_digit_bits(function, lambda state: key_sets[state[:2]].width if state[:2] in key_sets else 0)

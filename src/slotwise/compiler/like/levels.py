@@ -22,7 +22,7 @@ from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import INTERFACE, Interface
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState, CiphertextType, state_of
 from slotwise.compiler.like.contract import Contract, pick_failure, refuse_room
-from slotwise.compiler.like.keys import KeyChooser, KeyRing, compose_rotations
+from slotwise.compiler.like.keys import KeyChooser, KeySet, compose_rotations
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.retyping import apply_parameters, typed_values
 from slotwise.executable import RELINEARIZATION
@@ -30,16 +30,21 @@ from slotwise.executable import RELINEARIZATION
 SHALLOWER = "Keep the model's shape, its whole weights whole, and its values as small as the old one's."
 
 
-class Placement(NamedTuple):
+class LevelPlacement(NamedTuple):
     """The true level of each nominal one, and the keys that the switches take there."""
 
     levels: tuple[int, ...]
-    rings: Mapping[tuple[int, float], KeyRing]  # by nominal level and scale
+    key_sets: Mapping[tuple[int, float], KeySet]  # by nominal level and scale
     detours: int  # the rotations that stand in for missing keys
 
 
-def list_placements(lowering: Lowering, contract: Contract, outputs: Sequence[int]) -> list[Placement] | DoesNotFit:
-    """Returns the ways to place it, the lowest first. `outputs` has the old number of each ciphertext it returns."""
+def list_placements(
+    lowering: Lowering, contract: Contract, outputs: Sequence[int]
+) -> list[LevelPlacement] | DoesNotFit:
+    """Returns the ways to put a lowering on the old primes, the lowest first.
+
+    `outputs` has the old number of each ciphertext that it returns.
+    """
     function, spec, top = lowering.function, contract.spec, lowering.top
     arguments, results = rlwe.encrypted_arguments(function), terminator(function.body.block).operands
     # An input that nothing reads may be at any level.
@@ -66,29 +71,32 @@ def list_placements(lowering: Lowering, contract: Contract, outputs: Sequence[in
     chooser = KeyChooser(function, spec)
     found = [_choose_keys(chooser, levels, narrow) for levels in fitting for narrow in (False, True)]
     distinct = {
-        (each.levels, *(ring.width for ring in each.rings.values())): each
+        (each.levels, *(keys.width for keys in each.key_sets.values())): each
         for each in found
-        if isinstance(each, Placement)
+        if isinstance(each, LevelPlacement)
     }
     return [*distinct.values()] or pick_failure(each for each in found if isinstance(each, DoesNotFit))
 
 
-def _choose_keys(chooser: KeyChooser, levels: tuple[int, ...], is_narrow: bool) -> Placement | DoesNotFit:
-    """A switch at the lowest scale of its level always takes narrow digits, since no product hides its noise."""
-    rings, detours = {}, 0
+def _choose_keys(chooser: KeyChooser, levels: tuple[int, ...], is_narrow: bool) -> LevelPlacement | DoesNotFit:
+    """Chooses the keys for each key switch at these true levels.
+
+    A switch at the lowest scale of its level always takes narrow digits, since no product hides its noise.
+    """
+    key_sets, detours = {}, 0
     for (level, scale), shifts in chooser.needs.items():
         is_lowest = scale == min(other for at, other in chooser.needs if at == level)
         if not (chosen := chooser.choose(shifts, levels[level], is_narrow or is_lowest)):
             multiplies = RELINEARIZATION in shifts and not chooser.choose({RELINEARIZATION}, levels[level], True)
             lack = f"it needs a {'product' if multiplies else 'rotation'} that the clients have no key for"
             return refuse_room(Reason.LIMIT, lack, "Keep at zero the weights that were zero, and the model's shape.")
-        detours, rings[level, scale] = detours + chosen[0], chosen[1]
-    return Placement(levels, rings, detours)
+        detours, key_sets[level, scale] = detours + chosen[0], chosen[1]
+    return LevelPlacement(levels, key_sets, detours)
 
 
-def place(
+def apply_placement(
     lowering: Lowering,
-    placement: Placement,
+    placement: LevelPlacement,
     contract: Contract,
     scale_of: Callable[[SSAValue], float],
     copies: dict[SSAValue, SSAValue],
@@ -96,30 +104,30 @@ def place(
     """Returns a copy with true levels, scales and keys, that takes the old inputs. `copies` gets that of each value."""
     function, levels = lowering.function.clone(copies), placement.levels
     scales = {copies[value]: scale_of(value) for value in typed_values(lowering.function)}
-    compose_rotations(function, placement.rings)
+    compose_rotations(function, placement.key_sets)
     for op in rlwe.encrypted_ops(function):
         scales |= {each: scales[op.sources[0]] for each in op.results if each not in scales}
     states = {v: state_of(v)._replace(level=levels[state_of(v).level], scale=scales[v]) for v in typed_values(function)}
     apply_parameters(function, contract.spec.parameters, states)
     is_real = contract.ports.real
     for argument, old in zip(rlwe.encrypted_arguments(function), contract.spec.inputs, strict=True):
-        _arrive_at(argument, old.level, function, is_real)
+        _enter_at_level(argument, old.level, function, is_real)
     for op in rlwe.encrypted_ops(function):
         if isinstance(op, rlwe.RescaleOp):
-            _arrive_at(op.result, state_of(op.input).level - 1, function, is_real)
+            _enter_at_level(op.result, state_of(op.input).level - 1, function, is_real)
     return function
 
 
-def _arrive_at(value: SSAValue, level: int, function: FuncOp, is_real: bool) -> None:
+def _enter_at_level(value: SSAValue, level: int, function: FuncOp, is_real: bool) -> None:
     """Gives a value a higher level, and then brings it down to the one that its readers take."""
     if (state := state_of(value)).level == level:
         return
     owner, uses = value.owner, [*value.uses]
-    writer = _Writer(
+    inserter = _OpInserter(
         InsertPoint.after(owner) if isinstance(owner, Operation) else InsertPoint.at_start(owner), function
     )
     raised = Rewriter.replace_value_with_new_type(value, CiphertextType(state._replace(level=level)))
-    lowered = writer.lower(raised, state.level, is_real) if uses else raised
+    lowered = inserter.lower(raised, state.level, is_real) if uses else raised
     for use in uses:
         use.operation.operands[use.index] = lowered
 
@@ -132,31 +140,31 @@ def return_old_outputs(
     Each has the old scale, or in CKKS is multiplied by the ratio. `raised` has the scale that some must first rise to.
     """
     end, spec, is_real = terminator(function.body.block), contract.spec, contract.ports.real
-    writer, results = _Writer(InsertPoint.before(end), function), dict(zip(outputs, end.operands, strict=True))
+    inserter, results = _OpInserter(InsertPoint.before(end), function), dict(zip(outputs, end.operands, strict=True))
     top = max(rlwe.encrypted_arguments(function), key=lambda each: state_of(each).level)
     for at, old in enumerate(spec.outputs):
-        value = results.get(at) or writer.make_zero(top, old, is_real)
+        value = results.get(at) or inserter.make_zero(top, old, is_real)
         if (scale := raised.get(at)) and state_of(value).level > old.level and state_of(value).degree == 1:
-            value = writer.append(rlwe.UpscaleOp, writer.lower(value, old.level + 1, is_real), scale=scale)
-            value = writer.append(
+            value = inserter.append(rlwe.UpscaleOp, inserter.lower(value, old.level + 1, is_real), scale=scale)
+            value = inserter.append(
                 rlwe.RescaleOp, value, level=old.level, scale=scale / spec.parameters.primes[old.level + 1]
             )
         elif scale:
-            value = writer.append(rlwe.UpscaleOp, value, scale=scale)
+            value = inserter.append(rlwe.UpscaleOp, value, scale=scale)
         state = state_of(value)
         if state.degree > old.degree or (state.degree > 1 and state.level > old.level and not is_real):
             keys = [key for key in spec.keys if key.shift == RELINEARIZATION and key.level >= state.level]
             if not keys or state.degree > 2:
                 return refuse_room(Reason.LIMIT, "it needs a product that the clients have no key for")
             width = {"digit_bits": IntegerAttr(keys[0].digit_bits, i64)} if keys[0].digit_bits else {}
-            value = writer.append(rlwe.RelinearizeOp, value, width, degree=1)
-        value = writer.lower(value, old.level, is_real)
+            value = inserter.append(rlwe.RelinearizeOp, value, width, degree=1)
+        value = inserter.lower(value, old.level, is_real)
         if state_of(value).scale != old.scale:
             if not is_real:
                 return refuse_room(Reason.MODULUS, "it adds up its results in another way", SHALLOWER)
-            value = writer.mul_scale(value, old.scale)
+            value = inserter.mul_scale(value, old.scale)
         if state_of(value).degree < old.degree:
-            value = writer.append(rlwe.AddOp, [value, writer.make_zero(top, old, is_real)], degree=old.degree)
+            value = inserter.append(rlwe.AddOp, [value, inserter.make_zero(top, old, is_real)], degree=old.degree)
         results[at] = value
     end.operands = [results[at] for at in range(len(spec.outputs))]
     function.update_function_type()
@@ -164,7 +172,9 @@ def return_old_outputs(
     return None
 
 
-class _Writer:
+class _OpInserter:
+    """Inserts `rlwe` ops at one point of a function."""
+
     def __init__(self, point: InsertPoint, function: FuncOp) -> None:
         self._point, self._location = point, (point.insert_before or function).location
 

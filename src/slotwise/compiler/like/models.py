@@ -1,7 +1,7 @@
 """Makes a fitted estimator read the table that the old clients send.
 
 A table depends on the fit: on the columns that trees split, on the categories, and on a missing number's stand-in.
-The estimator is imported on its own terms, which checks it against the model, and is traced again on the old table.
+So the estimator is first imported with its own table, which checks the import, and then traced on the old table.
 """
 
 from __future__ import annotations

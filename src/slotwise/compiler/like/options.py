@@ -8,8 +8,8 @@ from slotwise.compiler.like.contract import Contract, refuse_difference
 from slotwise.errors import InputError
 
 
-class Choices(NamedTuple):
-    """The options that a program shares with its clients. None stands for one that is not given."""
+class SharedOptions(NamedTuple):
+    """The options that `like=` takes from the old program. None stands for one that is not given."""
 
     backend: str | None = None
     scheme: str | None = None
@@ -19,7 +19,7 @@ class Choices(NamedTuple):
     agreement: float | None = None
 
 
-def inherit_choices(given: Choices, contract: Contract) -> Choices:
+def inherit_options(given: SharedOptions, contract: Contract) -> SharedOptions:
     """Returns the options to compile with. A bundle does not record the tolerance, the agreement or `clean_slots`."""
     parameters, old = contract.spec.parameters, contract.old
     known: dict[str, Any] = {

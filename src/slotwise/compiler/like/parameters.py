@@ -21,8 +21,14 @@ from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.interface import Interface, longest_period
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.like.contract import Contract, pick_failure, refuse_room
-from slotwise.compiler.like.levels import SHALLOWER, Placement, list_placements, place, return_old_outputs
-from slotwise.compiler.like.scales import Ending, Scales, ScaleSolver
+from slotwise.compiler.like.levels import (
+    SHALLOWER,
+    LevelPlacement,
+    apply_placement,
+    list_placements,
+    return_old_outputs,
+)
+from slotwise.compiler.like.scales import OutputTarget, Scales, ScaleSolver
 from slotwise.compiler.parameters.ckks_bootstrapping import choose_spans
 from slotwise.compiler.parameters.ckks_noise import bound_noise_both_ways, modulus_usage, required_magnitudes
 from slotwise.compiler.parameters.ckks_scenarios import Scenario
@@ -63,17 +69,17 @@ def _fit_integer_lowering(lowering: Lowering, contract: Contract) -> Parameteriz
     if isinstance(placements := list_placements(lowering, contract, outputs), DoesNotFit):
         return placements
     for placement in sorted(placements, key=lambda each: each.detours)[:_MOST_SOLVED]:
-        function = place(lowering, placement, contract, lambda value: state_of(value).scale, {})
+        function = apply_placement(lowering, placement, contract, lambda value: state_of(value).scale, {})
         if failure := return_old_outputs(function, contract, outputs, {}):
             failures.append(failure)
         elif (spare := noise_budget(function, contract.spec.parameters, lowering.target.library)) > 0:
             return Parameterized(function)
         else:
-            failures.append(refuse_noise(-spare))
+            failures.append(_refuse_noise(-spare))
     return pick_failure(failures)
 
 
-def refuse_noise(bits: float) -> DoesNotFit:
+def _refuse_noise(bits: float) -> DoesNotFit:
     excess = f"{2**bits:.3g} times" if bits < 64 else "far more than"
     lack = f"its noise could be {excess} what the parameters hold"
     return refuse_room(
@@ -118,7 +124,7 @@ class _RealFitter:
     ) -> None:
         self._lowering, self._requirement, self._contract = lowering, requirement, contract
         self._results, self._products = [*results], depth
-        numbers = contract.ports.group_by_result(range(len(contract.spec.outputs)))
+        numbers = contract.outputs_by_result
         self._outputs = [at for result in results for at in numbers[result]]
 
     def fit(self) -> Parameterized | DoesNotFit:
@@ -127,21 +133,21 @@ class _RealFitter:
             return placements
         trace = CircuitTrace(lowering.function, requirement.make_scenario(lowering.function))
         tolerances = requirement.tolerances / requirement.factors
-        magnitudes, endings = self._list_magnitudes(trace, range(len(self._results)), requirement.factors), []
+        magnitudes, output_targets = self._list_magnitudes(trace, range(len(self._results)), requirement.factors), []
         olds = Interface.of(lowering.function).group_by_result(spec.outputs[at] for at in self._outputs)
         for number, (ciphertexts, factor) in enumerate(zip(trace.result_slots, requirement.factors, strict=True)):
             for (value, _), old in zip(ciphertexts, olds[number], strict=True):
                 excess = 2 * magnitudes[value] * factor * old.scale / spec.parameters.modulus(old.level)
                 if not excess <= 1:
                     return self._refuse_size(number, excess)
-                endings.append(
-                    Ending(old._replace(scale=old.scale * factor), trace.results[number] / tolerances[number])
+                output_targets.append(
+                    OutputTarget(old._replace(scale=old.scale * factor), trace.results[number] / tolerances[number])
                 )
         weights = measure_sensitivity(trace, lowering.target, tolerances)
         del trace  # the finished circuit gets one of its own
         if not np.isfinite([*weights.scales.values(), *weights.gains.values()]).all():
-            return refuse_noise(math.inf)
-        solver = ScaleSolver(lowering.function, spec, weights, magnitudes, endings)
+            return _refuse_noise(math.inf)
+        solver = ScaleSolver(lowering.function, spec, weights, magnitudes, output_targets)
         placements = sorted(placements, key=lambda each: each.detours)[:_MOST_SOLVED]
         solved = [(scales, each) for each in placements if (scales := solver.solve(each))]
         # Where several are good enough, the first is the fastest.
@@ -153,11 +159,11 @@ class _RealFitter:
             failures.append(outcome)
         return pick_failure(failures)
 
-    def _judge(self, placement: Placement, scales: Scales, weights: Sensitivity) -> Parameterized | DoesNotFit:
+    def _judge(self, placement: LevelPlacement, scales: Scales, weights: Sensitivity) -> Parameterized | DoesNotFit:
         """Writes the finished circuit, and returns it if the noise model accepts it."""
         contract, requirement, copies = self._contract, self._requirement, dict[SSAValue, SSAValue]()
         parameters = contract.spec.parameters
-        function = place(self._lowering, placement, contract, scales.values.__getitem__, copies)
+        function = apply_placement(self._lowering, placement, contract, scales.values.__getitem__, copies)
         if weights.bootstraps:
             _set_multipliers(weights, BootstrapDesign.of(parameters), scales, lambda value: copies[value])
         raised = {self._outputs[at]: scale for at, scale in scales.raised.items()}
@@ -169,7 +175,7 @@ class _RealFitter:
         bounds, erratic = bound_noise_both_ways(trace, parameters, self._lowering.target.library, tolerances)
         bounds = bounds[self._results]
         if not (error := MARGIN * float(np.nan_to_num(bounds / requirement.tolerances, nan=np.inf).max())) <= 1:
-            return refuse_noise(math.log2(error))
+            return _refuse_noise(math.log2(error))
         magnitudes = self._list_magnitudes(trace, self._results, [1.0] * len(self._results))
         if not (usage := modulus_usage(parameters, magnitudes)) <= 1:
             return refuse_room(

@@ -39,11 +39,10 @@ from slotwise.compiler.like.keys import KeyedCircuit
 from slotwise.compiler.like.parameters import SMALLER_WEIGHTS, fit_integer_parameters, fit_real_parameters
 from slotwise.compiler.like.states import carry_errors, carry_noise
 from slotwise.compiler.pack.to_ciphertext_tensors import Packed
-from slotwise.compiler.parameters.requirements import ROUNDING_SHARE, Parameterized, RealRequirement
+from slotwise.compiler.parameters.requirements import Parameterized, RealRequirement
 from slotwise.compiler.prepared_program import IntegerProgram, RealProgram
 from slotwise.fhe.parameters import Ring
 from slotwise.fhe.target import Target
-from slotwise.signature import rounding_step
 
 _WIDENINGS = 6  # of the samples' margin, until it holds all that the old checks let through
 _MOST_SAMPLES = 256
@@ -56,12 +55,15 @@ _UNCHECKED = {
 
 
 class PinnedIntegerProgram(IntegerProgram):
+    """A program for BGV or BFV under the old parameters and keys."""
+
     def __init__(self, variant: Variant, approximation: Approximation | None, demands: Demands, old: Contract) -> None:
         super().__init__(variant.source, variant.function, approximation, demands)
         self._contract, self.sampled_integers = old, []
-        self.pins = dict(enumerate(range(len(old.ports.results))))  # the old number of each result that has a layout
+        self.pinned_results = {at: at for at in range(len(old.ports.results))}  # as in `PinnedRealProgram`
 
     def find_fault(self) -> DoesNotFit | None:
+        """Returns why the old plaintext modulus does not hold this program's results, if it does not."""
         if self.largest <= (most := self._contract.spec.parameters.plain_modulus // 2):
             return None
         lack = f"with these weights a result could reach {self.largest:.6g}, and the parameters hold {most}"
@@ -82,18 +84,20 @@ class PinnedIntegerProgram(IntegerProgram):
 
 
 class PinnedRealProgram(RealProgram):
+    """A program for CKKS under the old parameters, keys and checks."""
+
     def __init__(self, variant: Variant, approximation: Approximation | None, demands: Demands, old: Contract) -> None:
         self._contract, self._checks, self._forms = old, old.signature.checks, old.signature.forms
         super().__init__(variant.source, variant.function, approximation, demands)
         self.sampled_integers, count = [], len(self._factors)
         places, own = iter(enumerate(self._checks.witnesses, count)), count
         self._results = [*range(count)]  # the old number of each result and each witness
-        self.pins = dict(enumerate(range(count)))  # and of each of the function's results that has a layout
+        self.pinned_results = {at: at for at in range(count)}  # and of each that keeps its old layout, by its own
         for planned in self.witnesses:
             if (place := next((at for at, each in places if each.kind == planned.witness.kind), None)) is None:
                 break
             self._results.append(place)
-            self.pins |= {} if planned.total else {own: place}
+            self.pinned_results |= {} if planned.total else {own: place}
             own += planned.total.terms if planned.total else 1
         self._limits = [self._checks.witnesses[place - count].limit for place in self._results[count:]]
         self._ratios = [limit / each.witness.limit for limit, each in zip(self._limits, self.witnesses, strict=False)]
@@ -112,9 +116,8 @@ class PinnedRealProgram(RealProgram):
         if approximation and not approximation.is_proven and "polynomials" not in self._checks.sampled:
             lack = "the errors of its polynomials cannot be proven, as the old one's were"
             return refuse_room(Reason.LIMIT, lack, _SIMILAR)
-        steps = [rounding_step(tolerance * ROUNDING_SHARE) for tolerance in self._noise_tolerances]
         # Of the old tolerance, a bundle shows only these steps.
-        if any(map(operator.lt if self._contract.old else operator.ne, steps, old.steps)):
+        if any(map(operator.lt if self._contract.old else operator.ne, self._rounding_steps, old.steps)):
             lack = "the clients round their results for another tolerance, or for a program with other functions"
             return refuse_room(Reason.LIMIT, lack, "Give the tolerance that the old one had.")
         for number, limit in self._checks.ceilings:
@@ -170,7 +173,7 @@ class PinnedRealProgram(RealProgram):
         return True
 
     def _calibrate(self, with_corners: bool) -> Calibration:
-        """The corners only widen what the witness lets through, which a second attempt gives up."""
+        """Leaves the corners out on a second attempt, since they only widen what the witness lets through."""
         return super()._calibrate(with_corners and self._demands.rigor is Rigor.PROVEN)
 
     def _choose_coverage(self, witnessed: Sequence[SSAValue]) -> Coverage:
@@ -216,7 +219,7 @@ class PinnedRealProgram(RealProgram):
     def _leave_room(self, packed: Packed) -> list[tuple[float, list[ZeroSlots]]]:
         """Leaves the room that the old zero slots need, to show a wrap."""
         zeros = {each.output: each for each in self._checks.zeros}
-        outputs, rooms = self._contract.ports.group_by_result(range(len(self._contract.spec.outputs))), []
+        outputs, rooms = self._contract.outputs_by_result, []
         for size, result in zip(self._list_result_sizes(), self._results, strict=True):
             room = 0.0
             if size:
@@ -229,8 +232,7 @@ class PinnedRealProgram(RealProgram):
         return Checks()  # the old ones stand for them
 
     def _keeps_zero_slots(self, packed: Packed) -> bool:
-        interface, ports = Interface.of(packed.function), self._contract.ports
-        numbers, zeros = ports.group_by_result(range(len(self._contract.spec.outputs))), self._checks.zeros
+        interface, numbers, zeros = Interface.of(packed.function), self._contract.outputs_by_result, self._checks.zeros
         own = zip(self._results, interface.group_by_result(packed.zero_slots), strict=True)
         known = {at: {*slots} for result, each in own for at, slots in zip(numbers[result], each, strict=True)}
         return all(known[each.output].issuperset(each.slots) for each in zeros if each.output in known)

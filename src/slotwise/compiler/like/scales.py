@@ -29,7 +29,7 @@ from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.interface import Interface
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
-from slotwise.compiler.like.levels import Placement
+from slotwise.compiler.like.levels import LevelPlacement
 from slotwise.compiler.parameters.ckks_bootstrapping import find_least_span
 from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, position_of
 from slotwise.compiler.parameters.retyping import is_factor, typed_values
@@ -46,17 +46,19 @@ _MARGIN = 0.01  # bits, for a bound that the solver meets only nearly
 _Row = tuple[tuple[int, int], ...]  # the numbers of some scales, each with its power in a product
 
 
-class Ending(NamedTuple):
-    """What one ciphertext that the circuit returns must become."""
+class OutputTarget(NamedTuple):
+    """The level and the scale at which the old clients decode one output."""
 
     state: CiphertextState  # with the scale that it must have before its factor
     reach: float  # its magnitude, in tolerances
 
 
 class Scales(NamedTuple):
+    """The scale of each value under one placement."""
+
     error: float  # predicted, in tolerances
     values: Mapping[SSAValue, float]
-    raised: Mapping[int, float]  # for each ending that no free scale leads to, the one that it must be upscaled to
+    raised: Mapping[int, float]  # for each output that no free scale leads to, the one that it must be upscaled to
 
 
 class ScaleSolver:
@@ -68,7 +70,7 @@ class ScaleSolver:
         spec: ClientSpec,
         weights: Sensitivity,
         magnitudes: Mapping[SSAValue, float],
-        endings: Sequence[Ending],
+        output_targets: Sequence[OutputTarget],
     ) -> None:
         self._spec, self._weights, self._numbers = spec, weights, _number_scales(function)
         self._count, numbers, ops = max(self._numbers.values()) + 1, self._numbers, rlwe.encrypted_ops(function)
@@ -90,9 +92,9 @@ class ScaleSolver:
                 self._members["ratio", position_of(op.result), position_of(op.input)].add(ratio)
         inputs = zip(rlwe.encrypted_arguments(function), spec.inputs, strict=True)
         self._inputs = dict.fromkeys((numbers[value], old.scale) for value, old in inputs)
-        self._endings = [*zip(terminator(function.body.block).operands, endings, strict=True)]
+        self._outputs = [*zip(terminator(function.body.block).operands, output_targets, strict=True)]
 
-    def solve(self, placement: Placement) -> Scales | None:
+    def solve(self, placement: LevelPlacement) -> Scales | None:
         """Returns the scales with the least error, unless none lead from the old inputs to the old outputs."""
         primes, levels = self._spec.parameters.primes, placement.levels
         equations = dict.fromkeys((row, 1.0) for row in self._products)
@@ -102,7 +104,7 @@ class ScaleSolver:
             return None
         terms, bounds, raised = self._list_terms(placement), self._list_bounds(levels), dict[int, float]()
         refused = set[tuple[_Row, float]]()
-        for at, (value, (old, reach)) in enumerate(self._endings):
+        for at, (value, (old, reach)) in enumerate(self._outputs):
             equation = (row := ((self._numbers[value], 1),)), old.scale
             if equation in equations or (equation not in refused and self._is_consistent([*equations, equation])):
                 equations[equation] = None
@@ -133,7 +135,7 @@ class ScaleSolver:
         matrix, bits = self._to_matrix([row for row, _ in equations]), np.log2([each for _, each in equations])
         return bool(np.abs(matrix @ np.linalg.lstsq(matrix, bits)[0] - bits).max() < 1e-12 * _MOST_BITS)
 
-    def _list_terms(self, placement: Placement) -> list[tuple[_Row, float]]:
+    def _list_terms(self, placement: LevelPlacement) -> list[tuple[_Row, float]]:
         """Returns each error, as a product of scales and the bits of its factor."""
         weights, parameters, terms = self._weights, self._spec.parameters, list[tuple[_Row, float]]()
 
@@ -151,9 +153,9 @@ class ScaleSolver:
         for positions, weight in weights.ratios.items():
             add(("ratio", *positions), weight)
         for (position, rotates), weight in weights.switches.items():
-            if ring := placement.rings.get((position.level, 2.0**2**position.products)):
-                size = noise.key_switch_ratio(parameters, placement.levels[position.level], ring.width, rotates)
-                rounded = rotates * noise.rounded_digit_size(parameters.switching, ring.width)
+            if keys := placement.key_sets.get((position.level, 2.0**2**position.products)):
+                size = noise.key_switch_ratio(parameters, placement.levels[position.level], keys.width, rotates)
+                rounded = rotates * noise.rounded_digit_size(parameters.switching, keys.width)
                 add((position, False), weight, math.hypot(size, rounded))
         if design := BootstrapDesign.of(parameters):
             for op, each in weights.bootstraps.items():

@@ -85,13 +85,13 @@ def _require_same_classes(news: Sequence[Output], olds: Sequence[Output]) -> Non
 
 def _require_same_outputs(source: Source, contract: Contract) -> None:
     old = contract.signature
-    if (count := len(source.result_dtypes)) != len(old.result_dtypes) or source.returns_tuple != old.returns_tuple:
+    if len(source.result_dtypes) != len(old.result_dtypes) or source.returns_tuple != old.returns_tuple:
         given = [
             format_count(len(each.result_dtypes), "result") + " in a tuple" * each.returns_tuple
             for each in (source, old)
         ]
         raise refuse_difference(f"it gives {given[0]}, and that gave {given[1]}")
-    for at, (new, dtype) in enumerate(zip(source.result_dtypes, old.result_dtypes[:count], strict=True)):
+    for at, (new, dtype) in enumerate(zip(source.result_dtypes, old.result_dtypes, strict=True)):
         if new != dtype and not (new.kind == "f" and dtype == np.float64):
             raise refuse_difference(f"out{at} has dtype {new}, and had {dtype}", _SAME_OPTIONS * bool(old.outputs))
     if len(source.outputs) != len(old.outputs):

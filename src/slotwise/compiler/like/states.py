@@ -24,8 +24,8 @@ from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.states import STATES, group_carried
 from slotwise.compiler.like.contract import Contract, refuse_difference, refuse_room
 from slotwise.compiler.parameters.integer_noise import noise_budget
-from slotwise.compiler.state.drift import Carry, ErrorModel
-from slotwise.compiler.state.history import History, Step, find_steps, list_exact_specs
+from slotwise.compiler.state.drift import ErrorModel, ErrorRecurrence
+from slotwise.compiler.state.history import History, UpdateBounds, bound_updates, list_exact_specs
 from slotwise.compiler.state.reach import bound_states, repeat_update
 from slotwise.compiler.state.updates import isolate_updates
 from slotwise.errors import InputError
@@ -49,7 +49,7 @@ _SUMS = (
 
 
 def carry_ranges(source: Source, function: FuncOp, contract: Contract, tolerance: float) -> History:
-    """Returns the history with the function's own steps, or refuses it. It rewrites the function's updates.
+    """Returns the history with this function's updates added, or refuses it. It rewrites those updates in place.
 
     Either it keeps each State's factor, and the old range holds the longer of the old and new steps at every call. Or
     it never takes a State out of the old range, wherever in that the State is.
@@ -61,18 +61,18 @@ def carry_ranges(source: Source, function: FuncOp, contract: Contract, tolerance
             "Give like= the whole program that the server runs now.",
         )
     specs = list_exact_specs(function, old.specs, tolerance)
-    owns, steps = find_steps(function, old.specs, tolerance), list[Step]()
+    owns, steps = bound_updates(function, old.specs, tolerance), list[UpdateBounds]()
     bound_states(function, specs, source.result_dtypes, isolate_updates(function), 1, tolerance)  # nothing may wrap
     results = result_intervals(function, specs)
     for (number, state), before, own, result in zip(old.states.items(), history.steps, owns, results, strict=False):
         reach, first = Interval.of(specs[number]), Interval(*state.accepted_range())
-        either = Step(own.factor, np.minimum(own.low, before.low), np.maximum(own.high, before.high))
+        either = UpdateBounds(own.factor, np.minimum(own.low, before.low), np.maximum(own.high, before.high))
         is_alike = (own.factor == before.factor).all()
         rest = Interval(either.low, either.high)
         reached = repeat_update(first, own.factor, rest, old.calls - 1) if is_alike else result
         strays = _find_strays(reached, reach, state)
         if not strays.any() or not _find_strays(result, reach, state).any():
-            steps.append(either if is_alike and not strays.any() else Step(np.zeros(()), *reach))
+            steps.append(either if is_alike and not strays.any() else UpdateBounds(np.zeros(()), *reach))
             continue
         at = np.unravel_index(strays.argmax(), state.shape)
         low, high, least, most = (np.broadcast_to(end, state.shape)[at] for end in (*reached, *reach))
@@ -105,7 +105,7 @@ def carry_errors(
     if not (before := old.history.carry):
         limits = np.array([_PROBE * (each.noise + each.polynomials) for each in old.errors[: own.count]])
         before = _measure_carry(_model_errors(old, specs, library), np.minimum(limits, allowed[: own.count]))
-    carry = Carry(*map(np.maximum, before, _measure_carry(own, before.limits)))
+    carry = ErrorRecurrence(*map(np.maximum, before, _measure_carry(own, before.limits)))
     with np.errstate(all="ignore"):
         carried = carry.repeat(calls - 1)
         last = own.run(carried, allowed)
@@ -120,7 +120,7 @@ def _model_errors(compiled: Compiled, specs: Sequence[Spec], library: Capabiliti
     return ErrorModel(compiled.circuit.function, specs, library, polynomials)
 
 
-def _measure_carry(model: ErrorModel, limits: Array) -> Carry:
+def _measure_carry(model: ErrorModel, limits: Array) -> ErrorRecurrence:
     return model.measure(model.run(np.zeros(model.count))[: model.count], limits)
 
 
@@ -145,7 +145,7 @@ def carry_noise(compiled: Compiled, contract: Contract, library: Capabilities) -
     function.attributes[STATES] = DictionaryAttr({**attribute.data, "calls": IntegerAttr(min(calls, _MOST_CALLS), i64)})
     if calls > _MOST_CALLS or not noise_budget(function, compiled.circuit.parameters, library) > 0:
         return _refuse_drift()
-    carry = Carry(np.eye(len(added)), added, np.ones(len(added)))
+    carry = ErrorRecurrence(np.eye(len(added)), added, np.ones(len(added)))
     return replace(compiled, history=replace(compiled.history, carry=carry))
 
 

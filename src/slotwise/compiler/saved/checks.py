@@ -26,7 +26,7 @@ from slotwise.signature import Signature
 
 
 class SavedGuard(msgspec.Struct):
-    """All but the function are blobs."""
+    """A `Guard`. Its integers are the numbers of blobs."""
 
     normalised: SavedFunction
     limits: int

@@ -50,7 +50,7 @@ class _Block(msgspec.Struct, array_like=True):
 
 
 class _Op(msgspec.Struct, array_like=True):
-    """Values are numbered as they are defined, an op's results after all in its regions."""
+    """One op. Values are numbered as they are defined, an op's results after all in its regions."""
 
     name: str
     operands: list[int]
@@ -61,7 +61,10 @@ class _Op(msgspec.Struct, array_like=True):
 
 
 class SavedFunction(msgspec.Struct):
-    """Types and attributes are numbers in its list of them. Each is MLIR's text, or refers to earlier ones."""
+    """A function whose ops name each type and attribute by its number in `attributes`.
+
+    An entry there is MLIR's text, or refers to earlier ones.
+    """
 
     attributes: list[str | _Numbers | _List | _Dictionary]
     op: _Op
@@ -73,40 +76,40 @@ def store_function(function: FuncOp, blobs: Blobs) -> SavedFunction:
     numbers: dict[object, int] = {}
     values: dict[SSAValue, int] = {}
 
-    def entry(attribute: Attribute) -> str | _Numbers | _List | _Dictionary:
+    def to_entry(attribute: Attribute) -> str | _Numbers | _List | _Dictionary:
         if isinstance(attribute, DenseIntOrFPElementsAttr):
             elements = np.frombuffer(attribute.data.data, dtype_of(attribute.type))
-            return _Numbers(number(attribute.type), *blobs.add_array(elements))
+            return _Numbers(intern(attribute.type), *blobs.add_array(elements))
         if isa(attribute, FloatAttr):
-            return _Numbers(number(attribute.type), blobs.add_floats([attribute.value.data]))
+            return _Numbers(intern(attribute.type), blobs.add_floats([attribute.value.data]))
         if isa(attribute, ArrayAttr):
-            return _List([*map(number, attribute)])
+            return _List([*map(intern, attribute)])
         if isinstance(attribute, DictionaryAttr):
-            return _Dictionary(named(attribute.data))
+            return _Dictionary(intern_all(attribute.data))
         return format_attribute(attribute)
 
-    def number(attribute: Attribute) -> int:
+    def intern(attribute: Attribute) -> int:
         # By their entries, since xDSL takes 0.0 and -0.0 for one attribute, and cannot hash some others.
-        if (key := repr(item := entry(attribute))) not in numbers:
+        if (key := repr(item := to_entry(attribute))) not in numbers:
             numbers[key] = len(attributes)
             attributes.append(item)
         return numbers[key]
 
-    def named(each: Mapping[str, Attribute]) -> dict[str, int]:
-        return {name: number(attribute) for name, attribute in each.items()}
+    def intern_all(each: Mapping[str, Attribute]) -> dict[str, int]:
+        return {name: intern(attribute) for name, attribute in each.items()}
 
-    def defined(new: tuple[SSAValue, ...]) -> list[int]:
+    def define(new: tuple[SSAValue, ...]) -> list[int]:
         for value in new:
             values[value] = len(values)
-        return [number(value.type) for value in new]
+        return [intern(value.type) for value in new]
 
-    def stored(op: Operation) -> _Op:
-        regions = [[_Block(defined(b.args), [*map(stored, b.ops)]) for b in region.blocks] for region in op.regions]
+    def store_op(op: Operation) -> _Op:
+        regions = [[_Block(define(b.args), [*map(store_op, b.ops)]) for b in region.blocks] for region in op.regions]
         operands = [values[operand] for operand in op.operands]
-        return _Op(op.name, operands, defined(op.results), named(op.properties), named(op.attributes), regions)
+        return _Op(op.name, operands, define(op.results), intern_all(op.properties), intern_all(op.attributes), regions)
 
     places = [(place, len([*run])) for place, run in groupby(map(location_of, function.walk()))]
-    return SavedFunction(attributes, stored(function), places)
+    return SavedFunction(attributes, store_op(function), places)
 
 
 def restore_function(stored: SavedFunction, blobs: Blobs) -> FuncOp:
@@ -115,7 +118,7 @@ def restore_function(stored: SavedFunction, blobs: Blobs) -> FuncOp:
     attributes: list[Attribute] = []
     values: list[SSAValue] = []
 
-    def named(each: Mapping[str, int]) -> dict[str, Attribute]:
+    def look_up_all(each: Mapping[str, int]) -> dict[str, Attribute]:
         return {name: attributes[number] for name, number in each.items()}
 
     for entry in stored.attributes:
@@ -124,32 +127,32 @@ def restore_function(stored: SavedFunction, blobs: Blobs) -> FuncOp:
         elif isinstance(entry, _List):
             attributes.append(ArrayAttr(attributes[number] for number in entry.items))
         elif isinstance(entry, _Dictionary):
-            attributes.append(DictionaryAttr(named(entry.items)))
+            attributes.append(DictionaryAttr(look_up_all(entry.items)))
         elif isinstance(type := attributes[entry.of_type], AnyFloat):
             attributes.append(FloatAttr(float(blobs.floats(entry.blob)[0]), type))
         else:
             data = blobs.array(entry.blob, entry.coding, dtype_of(type)).tobytes()
             attributes.append(DenseIntOrFPElementsAttr.new([type, BytesAttr(data)]))
 
-    def block(item: _Block) -> Block:
+    def restore_block(item: _Block) -> Block:
         values.extend((new := Block(arg_types=[attributes[number] for number in item.arguments])).args)
-        new.add_ops(map(restored, item.ops))
+        new.add_ops(map(restore_op, item.ops))
         return new
 
-    def restored(item: _Op) -> Operation:
+    def restore_op(item: _Op) -> Operation:
         op = ctx.get_op(item.name).create(
-            regions=[Region([*map(block, blocks)]) for blocks in item.regions],
+            regions=[Region([*map(restore_block, blocks)]) for blocks in item.regions],
             operands=[values[number] for number in item.operands],
             result_types=[attributes[number] for number in item.results],
-            properties=named(item.properties),
-            attributes=named(item.attributes),
+            properties=look_up_all(item.properties),
+            attributes=look_up_all(item.attributes),
         )
         if "digit_bits" in op.attributes:  # format 1 has this property among the attributes
             op.properties["digit_bits"] = op.attributes.pop("digit_bits")
         values.extend(op.results)
         return op
 
-    function = restored(stored.op)
+    function = restore_op(stored.op)
     assert isinstance(function, FuncOp)
     places = chain.from_iterable(repeat(location_attribute(place), count) for place, count in stored.places)
     for op, place in zip(function.walk(), places, strict=False):

@@ -11,12 +11,12 @@ from slotwise.base.frames import Part
 from slotwise.base.records import Blobs, deserialize, digest, serialize
 from slotwise.compiler.agreement.labels import Agreement
 from slotwise.compiler.circuit import Circuit
-from slotwise.compiler.compiled import Asked, Compiled, ErrorBound, Published
+from slotwise.compiler.compiled import AskedAccuracy, Compiled, ErrorBound, PublishedBundle
 from slotwise.compiler.like.keys import KeyedCircuit
 from slotwise.compiler.saved import checks
 from slotwise.compiler.saved.functions import SavedFunction, restore_function, store_function
-from slotwise.compiler.state.drift import Carry
-from slotwise.compiler.state.history import History, Step
+from slotwise.compiler.state.drift import ErrorRecurrence
+from slotwise.compiler.state.history import History, UpdateBounds
 from slotwise.executable import ClientSpec
 from slotwise.fhe.capabilities import Capabilities
 from slotwise.signature import Signature
@@ -41,7 +41,7 @@ class _Record(msgspec.Struct):
     clean_slots: bool
     assertions: SavedFunction | msgspec.UnsetType = msgspec.UNSET
     agreement: Agreement | msgspec.UnsetType = msgspec.UNSET
-    asked: Asked | msgspec.UnsetType = msgspec.UNSET
+    asked: AskedAccuracy | msgspec.UnsetType = msgspec.UNSET
     history: _History | msgspec.UnsetType = msgspec.UNSET
     is_like: bool | msgspec.UnsetType = msgspec.UNSET  # whether its bundle is an earlier program's
 
@@ -97,7 +97,7 @@ def deserialize_compiled(
         agreement=record.agreement or None,
         asked=record.asked or None,
         history=_restore_history(record.history, blobs) if record.history else None,
-        published=Published(*published) if record.is_like else None,
+        published=PublishedBundle(*published) if record.is_like else None,
     )
 
 
@@ -112,5 +112,5 @@ def _restore_history(stored: _History, blobs: Blobs) -> History:
     def restore(arrays: Iterable[_Array]) -> list[Array]:
         return [blobs.floats(each.floats).reshape(each.shape) for each in arrays]
 
-    steps = tuple(Step(*restore(each)) for each in stored.steps)
-    return History(stored.shares, steps, Carry(*restore(stored.carry)) if stored.carry else None)
+    steps = tuple(UpdateBounds(*restore(each)) for each in stored.steps)
+    return History(stored.shares, steps, ErrorRecurrence(*restore(stored.carry)) if stored.carry else None)

@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from slotwise.base.formatting import format_count
-from slotwise.compiler.advice import Failure
+from slotwise.compiler.advice import PendingRefusal
 from slotwise.compiler.analysis.ranges import Arguments, infer_bounds
 from slotwise.compiler.approximate.approximate import apply_domains
 from slotwise.compiler.compiled import Compiled
@@ -25,7 +25,7 @@ from slotwise.errors import CapacityError, Error, InputError, SourceError
 from slotwise.specs import State
 
 # Takes a source with plain specs, and a first guess at the share of each result's tolerance that one call may use.
-CompileOnce = Callable[[Source, tuple[float, ...]], Compiled | Failure]
+CompileOnce = Callable[[Source, tuple[float, ...]], Compiled | PendingRefusal]
 
 _SHARE = 0.5  # of each result's tolerance, for the error that earlier calls leave
 _NEAR_ENOUGH = 1.5  # the ratio of a number of calls that fails to one that is named
@@ -34,7 +34,7 @@ _MOST_TRIES = 7
 
 def compile_states(
     source: Source, function: FuncOp, samples: Sequence[Arguments], tolerance: float, compile_once: CompileOnce
-) -> Compiled | Failure:
+) -> Compiled | PendingRefusal:
     """Returns the program for a function in normal form.
 
     Samples only give a range to the arguments that lack one: a State may go where no sample has been.
@@ -43,7 +43,7 @@ def compile_states(
     plain = mark_kept_arguments(source, function)
     specs, updates = infer_bounds(apply_domains(function, plain.specs), samples), isolate_updates(function)
 
-    def attempt(calls: int) -> Compiled | Failure:
+    def attempt(calls: int) -> Compiled | PendingRefusal:
         mark_kept_arguments(with_calls(source, calls), function)
         try:
             reach = bound_states(function, specs, source.result_dtypes, updates, calls, tolerance)
@@ -58,7 +58,7 @@ def compile_states(
     wanted = min(spec.calls for spec in source.specs if isinstance(spec, State))
     if isinstance(outcome := attempt(wanted), Compiled):
         return outcome
-    if isinstance(single := attempt(1) if wanted > 1 else outcome, Failure):
+    if isinstance(single := attempt(1) if wanted > 1 else outcome, PendingRefusal):
         return single
     met, failed = 1, wanted
     for _ in range(_MOST_TRIES):
@@ -79,8 +79,8 @@ def with_calls(source: Source, calls: int) -> Source:
     return replace(source, specs=tuple(specs))
 
 
-def _fail(refusal: Error) -> Failure:
-    return Failure(refusal, lambda: refusal)
+def _fail(refusal: Error) -> PendingRefusal:
+    return PendingRefusal(refusal, lambda: refusal)
 
 
 def _require_results(source: Source, function: FuncOp) -> None:
@@ -104,13 +104,13 @@ def _require_results(source: Source, function: FuncOp) -> None:
 
 
 def _guess_shares(updates: Sequence[Update], results: int, calls: int) -> tuple[float, ...]:
-    """Takes each State to pass on its error as its factor does, and none to magnify it."""
+    """Guesses each result's share of the tolerance for one call, as if a State's error shrank by its factor."""
     factors = (float(abs(each.factor).max()) for each in updates)
     shares = [_SHARE * max(1 - factor, 1 / calls) for factor in factors]
     return (*shares, *[_SHARE] * (results - len(shares)))
 
 
 def _round_down(number: float) -> int:
-    """Keeps two digits."""
+    """Rounds down to two significant digits."""
     unit = int(10 ** max(math.floor(math.log10(number)) - 1, 0))
     return int(number) // unit * unit

@@ -34,7 +34,7 @@ class Drift(NamedTuple):
     last: Array  # at any call
 
 
-class Carry(NamedTuple):
+class ErrorRecurrence(NamedTuple):
     """A call takes the States' errors `e` to at most `gains @ e + added`, as long as they are within `limits`."""
 
     gains: Array
@@ -63,13 +63,13 @@ class ErrorModel:
         noise = bound_noise(self._trace, self._parameters, self._library, tolerances=tolerances, carried=carried)
         return np.asarray(np.nan_to_num(noise, nan=np.inf) + self._polynomials)
 
-    def measure(self, added: Array, limits: Array) -> Carry:
+    def measure(self, added: Array, limits: Array) -> ErrorRecurrence:
         """Finds the gains, given the errors that a first call leaves on the States.
 
         An error is convex in those that cause it. So the chords up to `count` times the limits bound it, added up.
         """
         gains = [(self.run(probe)[: self.count] - added) / probe.sum() for probe in np.diag(self.count * limits)]
-        return Carry(np.maximum(np.transpose(gains), 0), added, limits)
+        return ErrorRecurrence(np.maximum(np.transpose(gains), 0), added, limits)
 
 
 def bound_drift(

@@ -15,14 +15,13 @@ from xdsl.dialects.func import FuncOp
 
 from slotwise.base.arrays import Array, compact
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
-from slotwise.compiler.ir.dialects.functions import only_generic, terminator
 from slotwise.compiler.ir.dialects.states import find_states
-from slotwise.compiler.state.drift import Carry
-from slotwise.compiler.state.updates import isolate_updates
+from slotwise.compiler.state.drift import ErrorRecurrence
+from slotwise.compiler.state.updates import drop_negative_factors, isolate_updates
 from slotwise.specs import Spec
 
 
-class Step(NamedTuple):
+class UpdateBounds(NamedTuple):
     """A call takes a State `s` to between `factor * s + low` and `factor * s + high`. No factor is negative."""
 
     factor: Array
@@ -32,9 +31,11 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class History:
+    """The bounds on one call's update and error, over all versions of a program so far."""
+
     shares: tuple[float, ...]  # of each result's tolerance, that one call was compiled for
-    steps: tuple[Step, ...] = ()
-    carry: Carry | None = None  # that of a first version is found from its circuit, when there is a second
+    steps: tuple[UpdateBounds, ...] = ()
+    carry: ErrorRecurrence | None = None  # that of a first version is found from its circuit, when there is a second
 
 
 def list_exact_specs(function: FuncOp, specs: Sequence[Spec], tolerance: float) -> list[Spec]:
@@ -48,12 +49,11 @@ def list_exact_specs(function: FuncOp, specs: Sequence[Spec], tolerance: float) 
     return exact
 
 
-def find_steps(function: FuncOp, specs: Sequence[Spec], tolerance: float) -> tuple[Step, ...]:
-    """Returns the step of each State of a function in normal form, given the specs with their whole ranges."""
-    updates, steps = isolate_updates(function := function.clone()), []
+def bound_updates(function: FuncOp, specs: Sequence[Spec], tolerance: float) -> tuple[UpdateBounds, ...]:
+    """Bounds the update of each State of a function in normal form, given the specs with their whole ranges."""
+    function = function.clone()
+    updates = drop_negative_factors(function, isolate_updates(function))
     intervals = all_intervals(function, list_exact_specs(function, specs, tolerance))
-    for (factor, rest), result in zip(updates, terminator(only_generic(function).body.block).operands, strict=False):
-        is_linear = (factor >= 0).all() and rest in intervals
-        ends = (compact(np.asarray(end, float)) for end in intervals[rest if is_linear else result])
-        steps.append(Step(factor if is_linear else np.zeros(()), *ends))
-    return tuple(steps)
+    return tuple(
+        UpdateBounds(factor, *(compact(np.asarray(end, float)) for end in intervals[rest])) for factor, rest in updates
+    )

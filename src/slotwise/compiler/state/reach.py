@@ -17,7 +17,7 @@ from slotwise.base.arrays import Array
 from slotwise.compiler.analysis.intervals import Interval, all_intervals
 from slotwise.compiler.ir.dialects.functions import only_generic, terminator
 from slotwise.compiler.ir.dialects.states import find_states
-from slotwise.compiler.state.updates import Update
+from slotwise.compiler.state.updates import Update, drop_negative_factors
 from slotwise.errors import CapacityError
 from slotwise.specs import Spec, integer_range
 
@@ -57,16 +57,12 @@ def bound_states(
 
 
 class _Prover:
-    """Its methods take and give an interval for each State."""
+    """Follows the States' ranges from call to call. Its methods take and give an interval for each State."""
 
     def __init__(self, function: FuncOp, specs: Sequence[Spec], updates: Sequence[Update]) -> None:
         self._function, self._numbers = function, find_states(function)
         self._results = terminator(only_generic(function).body.block).operands[: len(updates)]
-        # A negative factor turns the interval over, which the series does not follow.
-        self._updates = [
-            each if (each.factor >= 0).all() and each.rest.first_use else Update(np.zeros(()), result)
-            for each, result in zip(updates, self._results, strict=True)
-        ]
+        self._updates = drop_negative_factors(function, updates)
         self._accepted = [type(spec)(spec.shape, spec.dtype, spec.accepted_range()) for spec in specs]
         self._first = [Interval.of(self._accepted[number]) for number in self._numbers]
 
@@ -78,7 +74,7 @@ class _Prover:
         reach = current = self._first
         for done in range(count):
             current = self.call(current)
-            if all(map(_holds, reach, current)) and all(map(_holds, reach, self.call(reach))):
+            if all(map(_contains, reach, current)) and all(map(_contains, reach, self.call(reach))):
                 break
             if done == _MOST_FOLLOWED:
                 raise CapacityError("no range can be proven for the States", "Make each update a bounded step.")
@@ -95,7 +91,7 @@ class _Prover:
             intervals = all_intervals(self._function, self.make_specs(self._accepted, reach))
             pairs = zip(self._first, self._updates, strict=True)
             reached = [_sum_series(first, each.factor, intervals[each.rest], count) for first, each in pairs]
-            if all(map(_holds, reach, reached)):
+            if all(map(_contains, reach, reached)):
                 return reached
             reach = [
                 _widen(each, _GUESS_MARGIN * guess * (each.high - each.low)) for each in map(_join, reach, reached)
@@ -147,7 +143,7 @@ def _join(a: Interval, b: Interval) -> Interval:
     return Interval(np.asarray(np.minimum(a.low, b.low)), np.asarray(np.maximum(a.high, b.high)))
 
 
-def _holds(outer: Interval, inner: Interval) -> bool:
+def _contains(outer: Interval, inner: Interval) -> bool:
     return bool((outer.low <= inner.low).all() and (inner.high <= outer.high).all())
 
 

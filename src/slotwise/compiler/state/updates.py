@@ -6,6 +6,7 @@ Users write one update in many ways. `s + 0.1 * (x - s)` shrinks `s`, but interv
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,18 @@ def isolate_updates(function: FuncOp) -> list[Update]:
     updates = [_isolate(function, arguments[number], at) for at, number in enumerate(find_states(function))]
     remove_dead(block)
     return updates
+
+
+def drop_negative_factors(function: FuncOp, updates: Sequence[Update]) -> list[Update]:
+    """Returns updates that intervals can follow: for any other, the factor is 0 and the whole result is the rest.
+
+    A negative factor would turn an interval over, and a rest that was folded away has none.
+    """
+    results = terminator(only_generic(function).body.block).operands
+    return [
+        each if (each.factor >= 0).all() and each.rest.first_use else Update(np.zeros(()), result)
+        for each, result in zip(updates, results, strict=False)
+    ]
 
 
 def _isolate(function: FuncOp, state: SSAValue, number: int) -> Update:
