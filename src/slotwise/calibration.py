@@ -39,6 +39,8 @@ _HOISTED, _ROWS, _LATE_ROWS, _ROUNDS = 4, 16, 2, 3
 
 
 class Point(NamedTuple):
+    """The parameters at which one row of a table of costs is measured."""
+
     scheme: Scheme
     degree: int
     primes: int
@@ -46,7 +48,7 @@ class Point(NamedTuple):
 
 
 def list_points(backend: Backend, largest_ring: int) -> list[Point]:
-    """Returns what to measure."""
+    """Returns the points to measure: those up to the largest ring that leave room for a special prime."""
     library = backend.capabilities
     every = [
         Point(scheme, degree, primes, counts is WIDE_PRIME_COUNTS)

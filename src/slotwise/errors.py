@@ -45,6 +45,7 @@ _interpreted: ContextVar[Location | None] = ContextVar("interpreted", default=No
 
 
 def is_library(frame: FrameType) -> bool:
+    """Tells whether a frame belongs to slotwise or to a library that it calls through, and not to the user."""
     return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
 
 

@@ -19,6 +19,8 @@ from slotwise.signature import Signature
 
 
 class FreshProgram(ProgramWithWeights):
+    """A whole program that comes from the compiler, where a `SavedProgram` comes from a file."""
+
     def __init__(self, compiled: Compiled, backend: Backend, compile_s: float, threads: int | None = None) -> None:
         stats = {
             **compiled.circuit.parameters.stats(),

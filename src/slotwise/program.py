@@ -74,9 +74,9 @@ class Program:
             return found
 
     def __str__(self) -> str:
-        from slotwise.explain.text import bundle_text, program_text
+        from slotwise.explain.text import format_bundle, format_program
 
-        return bundle_text(self._contents) if isinstance(self._contents, Bundle) else program_text(self._forecast)
+        return format_bundle(self._contents) if isinstance(self._contents, Bundle) else format_program(self._forecast)
 
     def __repr__(self) -> str:
         stats = self.stats
@@ -153,6 +153,7 @@ class Program:
 
 
 def unwrap(program: Program) -> ProgramWithWeights | Bundle:
+    """Returns what a public `Program` holds, for slotwise's own use."""
     return program._contents
 
 

@@ -31,7 +31,9 @@ def open_frame(given: Any) -> Frame:
     if hasattr(given, "iloc"):
         if given.ndim == 1:
             return _open_matrix(given.to_numpy()[None], [*map(str, given.index)])
-        return Frame([*map(str, given.columns)], given.shape[1], lambda at: _plain(given.iloc[:, at].to_numpy()))
+        return Frame(
+            [*map(str, given.columns)], given.shape[1], lambda at: _to_numbers_or_objects(given.iloc[:, at].to_numpy())
+        )
     if hasattr(given, "toarray"):
         return _open_matrix(given.toarray())
     if isinstance(given, Mapping):
@@ -75,7 +77,7 @@ def _open_matrix(matrix: Array, names: Sequence[str] | None = None) -> Frame:
         if matrix.size and isinstance(matrix.flat[0], list | tuple | np.ndarray):
             raise InputError("the rows of this table differ in their lengths", "Give each row every column.")
         raise InputError(f"the program takes a table of rows and columns, not the shape {matrix.shape}", _FORMS)
-    return Frame(names, matrix.shape[1], lambda at: _plain(matrix[:, at]))
+    return Frame(names, matrix.shape[1], lambda at: _to_numbers_or_objects(matrix[:, at]))
 
 
 def _open_columns(keys: Sequence[Any], find_column: Callable[[Any], Any], is_keyed: bool = False) -> Frame:
@@ -89,7 +91,7 @@ def _stack_columns(keys: Sequence[Any], find_column: Callable[[Any], Any], posit
         if column.ndim > 1:
             raise InputError(f"column {str(keys[at])!r} has the shape {column.shape}", "Give it one value a row.")
         require_same_length(str(keys[positions[0]]), len(columns[0]), str(keys[at]), len(column))
-    return np.stack([*map(_plain, columns)], 1)
+    return np.stack([*map(_to_numbers_or_objects, columns)], 1)
 
 
 def require_same_length(name: str, rows: int, other_name: str, other_rows: int) -> None:
@@ -110,7 +112,7 @@ def _read_cells(given: Any) -> Array:
         raise InputError(f"this is not a table: {error}", _FORMS) from None
 
 
-def _plain(cells: Array) -> Array:
+def _to_numbers_or_objects(cells: Array) -> Array:
     """Returns real numbers as they are, and all else as objects. A date would become a number, so it becomes text."""
     if cells.dtype.kind in "biuf":
         return cells

@@ -6,7 +6,7 @@ import sqlite3
 
 
 def try_lock(connection: sqlite3.Connection) -> bool:
-    """Holds the lock until the connection is closed or the process dies. It returns False after its timeout."""
+    """Takes the lock, or returns False after the connection's timeout. Closing it, or dying, frees the lock."""
     try:
         connection.execute("PRAGMA journal_mode = OFF")
         connection.execute("BEGIN EXCLUSIVE")

@@ -12,7 +12,10 @@ from slotwise.errors import FormatError
 
 @dataclass(frozen=True)
 class FileParts(Sequence[bytes]):
-    """Each part is read when it is asked for, and must then have the CRC-32 that it had when the file was verified."""
+    """Byte strings that are read from their file when they are asked for.
+
+    Each must then have the CRC-32 that it had when the file was verified.
+    """
 
     path: str  # absolute, since workers read it too
     offsets: Sequence[int]

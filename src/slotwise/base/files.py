@@ -18,6 +18,7 @@ PathLike = str | os.PathLike[str]
 
 
 def path_of(given: object) -> Path:
+    """Returns a user's argument as a path, or refuses it."""
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
         raise InputError(f"a path must be a string or a Path, not {type(given).__name__}", "Name a file.")
     return Path(given)
@@ -91,6 +92,7 @@ def sync_folder(folder: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turns a failure to write into a refusal that names the path."""
     try:
         yield
     except OSError as error:

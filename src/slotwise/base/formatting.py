@@ -1,4 +1,4 @@
-"""Numbers and places as a reader would have them."""
+"""Formats counts, sizes, durations, source locations and tables for people to read."""
 
 from __future__ import annotations
 

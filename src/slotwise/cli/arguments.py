@@ -28,6 +28,7 @@ class DeclaredArgument:
 
 
 def fit_argument(loaded: FileArray, wanted: DeclaredArgument) -> Array:
+    """Returns a file's array in the argument's dtype and shape, where the file itself does not fix those."""
     array, shape = _cast_text(loaded, wanted), wanted.shape
     if shape is None:
         return np.squeeze(array) if loaded.is_table else array
@@ -38,7 +39,7 @@ def fit_argument(loaded: FileArray, wanted: DeclaredArgument) -> Array:
     if wanted.batched:
         return _stack_rows(loaded, array, shape)
     if len(stack := _stack_rows(loaded, array, shape)) != 1:
-        raise _misfit(loaded, shape)
+        raise _refuse_shape(loaded, shape)
     return np.asarray(stack[0])
 
 
@@ -74,7 +75,8 @@ def read_some_arguments(
     return {number: fit_argument(loaded, wanted(number)) for number, loaded in used.items()}
 
 
-def argument_number(name: str, count: int, names: Sequence[str], option: str) -> int:
+def resolve_argument(name: str, count: int, names: Sequence[str], option: str) -> int:
+    """Returns the number of the argument that an option names, or refuses the name."""
     if (number := find_argument(name, names)) is None or number >= count:
         listed = format_list([format_argument(at, names) for at in range(count)])
         way_out = f"The one argument is {listed}." if count == 1 else f"The arguments are {listed}."
@@ -82,10 +84,10 @@ def argument_number(name: str, count: int, names: Sequence[str], option: str) ->
     return number
 
 
-def sample_rows(
+def list_samples(
     columns: Sequence[FileArray], wanted: Sequence[DeclaredArgument], inputs: Sequence[Array]
 ) -> list[list[Array]]:
-    """Returns argument lists, of the same shapes as the inputs if there are any."""
+    """Returns the samples as argument lists, of the same shapes as the inputs if there are any."""
     if not columns:
         return []
     if len(columns) != len(wanted):
@@ -123,11 +125,11 @@ def _stack_rows(loaded: FileArray, table: Array, shape: Shape) -> Array:
     """Returns a stack of arrays of this shape: each row is one, or else they stand under each other."""
     size = math.prod(shape)
     if table.shape[1] not in (size, *shape[-1:]) or table.size % size:
-        raise _misfit(loaded, shape)
+        raise _refuse_shape(loaded, shape)
     return table.reshape(-1, *shape)
 
 
-def _misfit(loaded: FileArray, shape: Shape) -> InputError:
+def _refuse_shape(loaded: FileArray, shape: Shape) -> InputError:
     rows, columns = loaded.array.shape
     return InputError(
         f"this table has {rows} rows of {columns} numbers, which does not fit the shape {shape}",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slotwise.cli.arguments import argument_number
+from slotwise.cli.arguments import resolve_argument
 from slotwise.errors import InputError
 
 Ends = tuple[list[float], list[float]]  # each of one number, or of one for each column
@@ -17,7 +17,7 @@ Ends = tuple[list[float], list[float]]  # each of one number, or of one for each
 def parse_bounds(texts: Sequence[str] | None, count: int, names: Sequence[str]) -> dict[int, Ends]:
     """Returns the ranges by the numbers of their arguments, of which there are so many."""
     ranges = [(text.rpartition("=")[0], _parse_ends(text)) for text in texts or ()]
-    return {argument_number(name, count, names, "--bounds"): ends for name, ends in ranges}
+    return {resolve_argument(name, count, names, "--bounds"): ends for name, ends in ranges}
 
 
 def _parse_ends(text: str) -> Ends:

@@ -27,26 +27,27 @@ from slotwise.cli.csv_labels import (
 from slotwise.errors import InputError, Location
 
 
-def _number(decimal: str, thousands: str) -> re.Pattern[str]:
+def _compile_number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     whole = rf"\d+|[1-9]\d{{0,2}}([{thousands} '\u2019\u00a0\u202f])\d{{3}}(?:\1\d{{3}})*"
     fraction = r"\.\d*" if decimal == "." else r",\d+"
     return re.compile(rf"[-+]?(?:(?:{whole})(?:{fraction})?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 
-_NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}  # by decimal mark
+_NUMBERS = {".": _compile_number_pattern(".", ","), ",": _compile_number_pattern(",", ".")}  # by decimal mark
 _SPARE = {mark: re.compile(rf"[^-+\deE{mark}]") for mark in _NUMBERS}  # what parts the thousands
 _MARKS = {".": "point", ",": "comma"}
 _SPACED_THOUSANDS = re.compile(r"[-+]?\d{1,3}( \d{3})*(\.\d+)?")
 
 
-class Table(NamedTuple):
+class NumberTable(NamedTuple):
     values: Array  # a matrix: of int64 if every number is written as a whole one, and of float64 if not
     headers: tuple[Header, ...]
     skipped_lines: int  # above the data
     notes: Sequence[str]  # on what was skipped, and on what might have been
 
 
-def read_table(text: str, file: str) -> Table:
+def read_table(text: str, file: str) -> NumberTable:
+    """Returns the numbers of a CSV file, without its titles, its headers and the names of its rows."""
     with locating_lines(file):
         declared, text = split_declaration(text)
         separator = declared or find_separator(text)
@@ -55,7 +56,7 @@ def read_table(text: str, file: str) -> Table:
         labels = require_clear_labels(headings, rows, separator, bool(declared))
         values = _parse_values(rows, labels, separator)
     notes = [f"{Location(file, line)}: {note}" for line, note in describe_choices(headings, rows, labels)]
-    return Table(values, list_headers(headings, values.shape[1], labels), len(headings), notes)
+    return NumberTable(values, list_headers(headings, values.shape[1], labels), len(headings), notes)
 
 
 @contextmanager
@@ -86,7 +87,7 @@ def require_clear_labels(headings: Sequence[Row], rows: Sequence[Row], separator
 
 
 def find_separator(text: str) -> str:
-    """Finds the separator.
+    """Returns the character that parts the values of a table of numbers.
 
     A comma comes last, since it may be a decimal mark. Lines with words in them count only if all have some.
     """

@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from slotwise.base.files import read_file, read_stream, write_file
 from slotwise.base.limits import TEXT_FILE, refusing_exhaustion
 from slotwise.cli.files import check_writable
-from slotwise.cli.options import PrintOption, TimeOption, watch_passes
+from slotwise.cli.options import PrintOption, TimeOption, recording_passes
 from slotwise.compiler.frontends.assertions import outline_assertions
 from slotwise.compiler.frontends.mlir import parse_bytes
 from slotwise.compiler.ingest.secretize import Secretize
@@ -45,14 +45,18 @@ def opt(
         check_writable(output)
     name = "<stdin>" if str(file) == "-" else str(file)
     stages = {each.name: () for each in chosen}
-    with watch_passes(print_ir_after, time_passes, stages) as watch, locating(Location(name)), refusing_exhaustion():
+    with (
+        recording_passes(print_ir_after, time_passes, stages) as recorder,
+        locating(Location(name)),
+        refusing_exhaustion(),
+    ):
         module = parse_bytes(
             read_stream(sys.stdin.buffer, TEXT_FILE) if str(file) == "-" else read_file(file, TEXT_FILE), name
         )
         for each in chosen:
             if not isinstance(each, Secretize):  # which still decides what is public
                 outline_assertions(module)
-            watch.run_pass(each, module)
+            recorder.run_pass(each, module)
             module.verify()
     if output:
         write_file(output, to_text(module).encode())

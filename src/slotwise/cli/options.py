@@ -36,6 +36,8 @@ TimeOption = Annotated[bool, typer.Option("--time-passes", help="Print the time 
 
 @dataclass(frozen=True)
 class CompileOptions:
+    """Each field is an option of the command line, by way of `with_compile_options`."""
+
     samples: Annotated[
         list[Path] | None,
         typer.Option(
@@ -117,7 +119,7 @@ def with_compile_options(**fixed: str) -> Callable[[Command], Command]:
 
 
 @contextmanager
-def watch_passes(
+def recording_passes(
     printed: Sequence[str] | None, timed: bool, stages: Mapping[str, Sequence[str]]
 ) -> Iterator[PassRecorder]:
     """Yields a `PassRecorder`, and prints what it saw even if the work is refused.
@@ -130,19 +132,20 @@ def watch_passes(
             raise InputError(
                 f"--print-ir-after names {name!r}, which is not run", f"Choose from: {', '.join(by_name)}."
             )
-    watch = PassRecorder({stage for name in printed or () for stage in by_name[name]})
+    recorder = PassRecorder({stage for name in printed or () for stage in by_name[name]})
     try:
-        yield watch
+        yield recorder
     finally:
-        sys.stderr.writelines(watch.texts)
+        sys.stderr.writelines(recorder.texts)
         if timed:
-            typer.echo(_times(watch), err=True)
+            typer.echo(_format_times(recorder), err=True)
 
 
-def _times(watch: PassRecorder) -> str:
-    total = sum(map(sum, watch.seconds.values()))
+def _format_times(recorder: PassRecorder) -> str:
+    total = sum(map(sum, recorder.seconds.values()))
     rows = [
-        (f"{sum(runs):.3f}", f"{sum(runs) / total:.0%}", str(len(runs)), name) for name, runs in watch.seconds.items()
+        (f"{sum(runs):.3f}", f"{sum(runs) / total:.0%}", str(len(runs)), name)
+        for name, runs in recorder.seconds.items()
     ]
     return format_table(
         ("Seconds", "Share", "Runs", "Pass"), [*rows, (f"{total:.3f}", "", "", "in all")], right=(0, 1, 2)

@@ -1,4 +1,4 @@
-"""The options that name and describe a program, and the compilation that they ask for."""
+"""Imports and compiles the program that a command names, with the specs that its options and files give."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from slotwise.base.arrays import Array, Shape
 from slotwise.base.data_frames import detach
 from slotwise.base.formatting import format_count
 from slotwise.base.headers import Header
-from slotwise.cli.arguments import DeclaredArgument, argument_number, fit_argument, sample_rows
+from slotwise.cli.arguments import DeclaredArgument, fit_argument, list_samples, resolve_argument
 from slotwise.cli.array_files import FileArray, read_arrays
 from slotwise.cli.bounds import parse_bounds
 from slotwise.cli.column_names import check_headers, merge_headers, print_notes
 from slotwise.cli.files import locate_files
 from slotwise.cli.model_rows import GivenArguments, read_arguments, read_inputs, read_samples
-from slotwise.cli.options import CompileOptions, watch_passes
+from slotwise.cli.options import CompileOptions, recording_passes
 from slotwise.cli.python_files import PythonFiles, split_reference
 from slotwise.compiler.frontends.mlir import declared_specs, import_function, read_function
 from slotwise.compiler.frontends.models.import_request import DEFAULT_TOLERANCE
@@ -60,7 +60,10 @@ class _OpenProgram:
 def compile_named(
     program: str, inputs: Sequence[Path] | None, options: CompileOptions, threads: int | None = None
 ) -> tuple[FreshProgram, GivenArguments]:
-    """Returns the program, and the inputs as its arguments. They give shapes, dtypes and names, never a range."""
+    """Compiles the program that a command names, and returns it with the inputs as its arguments.
+
+    The inputs give shapes, dtypes and names, and never a range.
+    """
     if options.agreement is not None and options.tolerance is not None:
         raise InputError("--agreement takes the place of --tolerance", "Give only one of them.")
     if options.calls and not (options.state or options.like):
@@ -78,7 +81,7 @@ def compile_named(
         read = cache(partial(_import_model, loaded, files, inputs, options))
     else:
         read = cache(partial(_import_program, program, loaded, inputs, options, old_specs))
-    with watch_passes(options.print_ir_after, options.time_passes, STAGES) as recorder, locating(Location(program)):
+    with recording_passes(options.print_ir_after, options.time_passes, STAGES) as recorder, locating(Location(program)):
         shared = _select_shared(options)
         built = build(lambda: read()[:2], shared, options.layouts, contract, threads=threads, recorder=recorder)
     *_, headers, given = read()
@@ -185,7 +188,7 @@ def _import_program(
         for number, each in enumerate(opened.wanted)
     ]
     arguments = [*map(fit_argument, given, wanted)]
-    rows = sample_rows(typical, wanted, arguments)
+    rows = list_samples(typical, wanted, arguments)
     declared = opened.specs(arguments or (rows[0] if rows else []))
     if arguments:
         with locating(locate_files(inputs)):
@@ -208,7 +211,7 @@ def _choose_kinds(
     named: dict[int, str] = {}
     for option, kind in {"public": Public, "stored": Stored, "state": State}.items():
         for name in getattr(options, option) or ():
-            if named.setdefault(number := argument_number(name, count, names, f"--{option}"), option) != option:
+            if named.setdefault(number := resolve_argument(name, count, names, f"--{option}"), option) != option:
                 raise InputError(f"--{named[number]} and --{option} both name arg{number}", "Keep one of them.")
             kinds[number] = kind
     for number in [number for number, kind in kinds.items() if kind is State]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from slotwise.base.files import read_file, write_file
-from slotwise.cli.arguments import argument_number, read_some_arguments
+from slotwise.cli.arguments import read_some_arguments, resolve_argument
 from slotwise.cli.files import check_writable, locate_files
 from slotwise.cli.model_rows import read_arguments
 from slotwise.cli.results import ResultsOption, give_results
@@ -57,7 +57,7 @@ def store(
         with locating(Location(str(request))):
             return store_envelopes(remote, [scan_envelope(request, Kind.REQUEST, Kind.STATE)])
     signature = remote._bundle.signature
-    numbers = {argument_number(name, signature.argument_count, signature.names, "--only") for name in only or ()}
+    numbers = {resolve_argument(name, signature.argument_count, signature.names, "--only") for name in only or ()}
     require_kept(signature, numbers)
     given = read_arguments(inputs or [], signature, sorted(numbers) or signature.kept)
     if not key.exists():

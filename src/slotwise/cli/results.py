@@ -26,7 +26,7 @@ _FORMULA = re.compile(r"\s*[-=+@](?![\d.]*\Z)")  # a sign by itself, or before a
 
 
 def give_results(result: Any, output: Path | None) -> None:
-    """Takes what a call returns: an array or a data frame, or a tuple of them."""
+    """Prints or saves what a call returns: an array or a data frame, or a tuple of them."""
     named = {f"out{number}": each for number, each in enumerate(result if isinstance(result, tuple) else [result])}
     if not output:
         for name, each in named.items():
@@ -36,11 +36,13 @@ def give_results(result: Any, output: Path | None) -> None:
     elif output.suffix.lower() == ".csv":
         write_file(output, _format_csv(named, output))
     else:
-        np.savez(file := io.BytesIO(), allow_pickle=False, **{name: _plain(each) for name, each in named.items()})
+        np.savez(
+            file := io.BytesIO(), allow_pickle=False, **{name: _avoid_pickle(each) for name, each in named.items()}
+        )
         write_file(output, file.getvalue())
 
 
-def _plain(result: Any) -> Array:
+def _avoid_pickle(result: Any) -> Array:
     """Returns labels in a dtype that needs no pickle."""
     if (array := np.asarray(result)).dtype.kind not in "OT":
         return array

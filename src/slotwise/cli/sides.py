@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from slotwise.base.files import read_file, write_file, write_pieces
-from slotwise.cli.arguments import argument_number
+from slotwise.cli.arguments import resolve_argument
 from slotwise.cli.files import check_writable, locate_files
 from slotwise.cli.model_rows import read_arguments
 from slotwise.cli.results import ResultsOption, give_results
@@ -62,7 +62,7 @@ def encrypt(
         secret = open_envelope(data, Kind.SECRET_KEY, Kind.PUBLIC_KEY).kind is Kind.SECRET_KEY
         party = program.client(key) if secret else program.encryptor(data)
     signature = program._bundle.signature
-    numbers = [argument_number(name, signature.argument_count, signature.names, "--only") for name in only or ()]
+    numbers = [resolve_argument(name, signature.argument_count, signature.names, "--only") for name in only or ()]
     if public := [number for number in numbers if not signature.specs[number].secret]:
         raise InputError(f"arg{public[0]} is not a secret argument", "Give it to the server, with `eval --inputs`.")
     wanted = sorted({*numbers}) or signature.numbers(secret=True)

@@ -9,7 +9,7 @@ from slotwise.base.progress import show_progress
 from slotwise.errors import Error
 from slotwise.explain.forecast import Forecast
 from slotwise.explain.summary import COUNTS
-from slotwise.explain.values import port_layouts
+from slotwise.explain.values import name_port_layouts
 from slotwise.fhe.packing import Packing
 
 _MOST_LAYOUTS = 4
@@ -17,7 +17,7 @@ _MOST_LAYOUTS = 4
 
 @dataclass(frozen=True)
 class Comparison:
-    """The figures and the layouts of both. The search comes first throughout."""
+    """The figures and the layouts of the search and of the baseline, always in that order."""
 
     verdict: str
     rows: list[tuple[str, str, str]]
@@ -35,7 +35,7 @@ def compare_layouts(forecast: Forecast) -> Comparison | str:
     except Error as error:
         return f"With the {other}'s layouts the program is refused: {error.cause}."
     search, baseline = (forecast, rival) if origin.searched else (rival, forecast)
-    ours, theirs = _figures(search), _figures(baseline)
+    ours, theirs = _format_figures(search), _format_figures(baseline)
     verdict = (
         f"This program has the {'search' if origin.searched else 'baseline'}'s layouts. "
         f"A call is predicted to take {baseline.total_ms / search.total_ms:.1f} times as long with the baseline's."
@@ -43,11 +43,11 @@ def compare_layouts(forecast: Forecast) -> Comparison | str:
         else "Here the search found nothing better."
     )
     rows = [(key, ours[key], theirs[key]) for key in ours if {ours[key], theirs[key]} != {"0"}]
-    first, second = _packings(search), _packings(baseline)
+    first, second = _list_packings(search), _list_packings(baseline)
     return Comparison(verdict, rows, {name: (first[name], second[name]) for name in [*first][:_MOST_LAYOUTS]})
 
 
-def _figures(forecast: Forecast) -> dict[str, str]:
+def _format_figures(forecast: Forecast) -> dict[str, str]:
     parameters, counts = forecast.circuit.parameters, forecast.circuit.counts()
     return {
         "Time for a call": format_duration(forecast.total_ms),
@@ -60,6 +60,6 @@ def _figures(forecast: Forecast) -> dict[str, str]:
     }
 
 
-def _packings(forecast: Forecast) -> dict[str, Packing]:
-    arguments, results = port_layouts(forecast.compiled)
+def _list_packings(forecast: Forecast) -> dict[str, Packing]:
+    arguments, results = name_port_layouts(forecast.compiled)
     return {name: Packing(layout, forecast.circuit.interface.slots) for name, layout in (arguments | results).items()}

@@ -27,7 +27,7 @@ from slotwise.explain.noise import measure_noise_by_line
 _EXACT = 0.5  # an integer that is off by less is rounded to the right one
 
 
-class _Row(NamedTuple):
+class _LineErrors(NamedTuple):
     place: Location | None
     name: str
     text: str
@@ -41,23 +41,23 @@ class Debugged:
     """What `Program.debug` returns. It prints as a table."""
 
     result: Any  # as the program itself gives it, whether it is right or not
-    _rows: Sequence[_Row]
-    _culprit: _Row | None
+    _rows: Sequence[_LineErrors]
+    _culprit: _LineErrors | None
     _verdict: str
 
     @property
     def line(self) -> str | None:
-        """The first whose error passes the tolerance, as `file:line` or a model's node."""
+        """The first line whose error passes the tolerance, as `file:line` or a model's node."""
         return str(self._culprit.place) if self._culprit else None
 
     @property
     def errors(self) -> dict[str, float]:
-        """The largest in any result, after each line."""
+        """The largest error in any result, after each line."""
         return {str(row.place): float(row.errors.max()) for row in self._rows}
 
     def __repr__(self) -> str:
         rows = [
-            (*map(_figure, (row.errors.max(), row.noise, row.polynomials)), row.name, shorten(row.text))
+            (*map(_format_error, (row.errors.max(), row.noise, row.polynomials)), row.name, shorten(row.text))
             for row in self._rows
         ]
         heads = "Error", "Noise", "Polynomials", "After line", ""
@@ -66,7 +66,7 @@ class Debugged:
 
 def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, tolerance: float | None) -> Debugged:
     """Runs the arguments, even if a call would refuse them as unlike the samples. `rows` are a short batch's."""
-    compiled, signature, ranks = program.compiled, program.signature, _ranks(program.compiled)
+    compiled, signature, ranks = program.compiled, program.signature, _rank_lines(program.compiled)
     in_units = {each.result for each in signature.units}
     limits = [
         _EXACT if dtype.kind != "f" or number in in_units else tolerance or compiled.errors[number].tolerance
@@ -74,13 +74,14 @@ def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, to
     ]
     with np.errstate(all="ignore"):
         decrypted, noise = measure_noise_by_line(program, arguments, ranks)
-        bends, stray = [[np.zeros(())] * len(limits)] * len(ranks), None
+        fit_errors, stray = [[np.zeros(())] * len(limits)] * len(ranks), None
         if compiled.accuracy:
-            bends, stray = _polynomials_by_line(compiled.accuracy, signature.encode_all(arguments), ranks)
+            fit_errors, stray = _measure_polynomials_by_line(compiled.accuracy, signature.encode_all(arguments), ranks)
         # A polynomial outside its range magnifies all earlier noise, which is no fault of those lines.
         first = ranks[stray.location] if stray else 0
         found = [
-            _row(compiled, place, noise[rank] if rank >= first else None, bends[rank]) for place, rank in ranks.items()
+            _make_row(compiled, place, noise[rank] if rank >= first else None, fit_errors[rank])
+            for place, rank in ranks.items()
         ]
         result = signature.trim_results(signature.cast_results(signature.round_results(decrypted)), rows)
     if not (culprit := next((row for row in found if (row.errors > limits).any()), None)):
@@ -96,27 +97,29 @@ def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, to
     return Debugged(result, found, culprit, "\n".join(map(escape_unprintable, filter(None, verdict))))
 
 
-def _ranks(compiled: Compiled) -> dict[Location | None, int]:
+def _rank_lines(compiled: Compiled) -> dict[Location | None, int]:
     """Numbers the lines that have ops or curves. The function's own comes first, and stands for encrypting."""
     with_work = [*compiled.circuit.places, *map(location_of, compiled.accuracy.fits if compiled.accuracy else ())]
     places = dict.fromkeys([*filter(set(with_work).__contains__, compiled.lines), *with_work])
     return {place: rank for rank, place in enumerate(places)}
 
 
-def _row(compiled: Compiled, place: Location | None, noise: Sequence[Array] | None, bends: Sequence[Array]) -> _Row:
-    errors = bends if noise is None else [a + b for a, b in zip(noise, bends, strict=True)]
-    return _Row(
+def _make_row(
+    compiled: Compiled, place: Location | None, noise: Sequence[Array] | None, fit_errors: Sequence[Array]
+) -> _LineErrors:
+    errors = fit_errors if noise is None else [a + b for a, b in zip(noise, fit_errors, strict=True)]
+    return _LineErrors(
         place,
         format_place(place, location_of(compiled.circuit.function)),
         escape_unprintable(compiled.lines.get(place, "")),
-        np.nan if noise is None else max(map(_size, noise)),
-        max(map(_size, bends)),
-        np.array([*map(_size, errors)]),
+        np.nan if noise is None else max(map(_measure_error, noise)),
+        max(map(_measure_error, fit_errors)),
+        np.array([*map(_measure_error, errors)]),
     )
 
 
-class _Partly(IdealRun):
-    """Only some of the curves are polynomials."""
+class _PartlyFittedRun(IdealRun):
+    """A run in the clear, in which the `fitted` curves are their polynomials and the others are exact."""
 
     def __init__(
         self, arguments: Sequence[Array], accuracy: AccuracyCheck, actual: FittedRun, fitted: set[Operation]
@@ -128,23 +131,23 @@ class _Partly(IdealRun):
         return self.fits[op](x) if op in self.fits else super().value(op, x)
 
 
-def _polynomials_by_line(
+def _measure_polynomials_by_line(
     accuracy: AccuracyCheck, arguments: Sequence[Array], ranks: Mapping[Location | None, int]
 ) -> tuple[list[list[Array]], Error | None]:
-    """Returns their error in each result up to each line, and the refusal of the first that is outside its range."""
+    """Returns the polynomials' error in each result after each line, and the refusal of any outside its range."""
     actual = FittedRun(accuracy.skeleton, arguments, accuracy.fits)
-    exact = results = _Partly(arguments, accuracy, actual, fitted := set[Operation]()).results
-    bends = []
+    exact = results = _PartlyFittedRun(arguments, accuracy, actual, fitted := set[Operation]()).results
+    fit_errors = []
     for place in ranks:
         if on_line := {op for op in accuracy.fits if location_of(op) == place}:
-            results = _Partly(arguments, accuracy, actual, fitted := fitted | on_line).results
-        bends.append([a - b for a, b in zip(results, exact, strict=True)])
-    return bends, accuracy.find_domain_error(actual)
+            results = _PartlyFittedRun(arguments, accuracy, actual, fitted := fitted | on_line).results
+        fit_errors.append([a - b for a, b in zip(results, exact, strict=True)])
+    return fit_errors, accuracy.find_domain_error(actual)
 
 
-def _figure(error: float) -> str:
+def _format_error(error: float) -> str:
     return "?" if np.isnan(error) else f"{error:.2g}"
 
 
-def _size(errors: Array) -> float:
+def _measure_error(errors: Array) -> float:
     return peak(errors) if np.isfinite(errors).all() else np.inf

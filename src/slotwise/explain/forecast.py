@@ -75,7 +75,7 @@ class Transfers(NamedTuple):
 
 
 def predict_transfers(backend: Backend, spec: ClientSpec, kept: Collection[int]) -> Transfers:
-    """`kept` has the numbers of the inputs that a server keeps."""
+    """Returns the bytes that are sent. `kept` has the numbers of the inputs that a server keeps."""
     predict = BACKENDS[backend.target].library.predict_traffic
     traffic = predict(spec)
     kept_bytes = predict(replace(spec, inputs=tuple(spec.inputs[at] for at in kept))).upload_bytes if kept else 0

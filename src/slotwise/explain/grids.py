@@ -72,24 +72,26 @@ def draw_grid(packing: Packing) -> Markup:
     colours = np.where(index < 0, _HUES, index.astype(np.int64) * _HUES // math.prod(shape))
     captions, cells, maps, y = list[_Caption](), list[_Cell](), list[_Map](), 0
 
-    def caption(text: str) -> None:
+    def add_caption(text: str) -> None:
         nonlocal y
         captions.append(_Caption(y + _CAPTION - 4, text))
         y += _CAPTION
 
-    def labelled(number: int, slots: Sequence[int]) -> None:
+    def add_labelled_cells(number: int, slots: Sequence[int]) -> None:
         nonlocal y
         for at, slot in enumerate(slots):
             corner = at % _COLUMNS * (_WIDTH // _COLUMNS), y + at // _COLUMNS * _CELL_HEIGHT
-            cells.append(_Cell(*corner, _PALETTE[colours[number, slot]], _label(int(index[number, slot]), shape)))
+            cells.append(
+                _Cell(*corner, _PALETTE[colours[number, slot]], _format_label(int(index[number, slot]), shape))
+            )
         y += -(-len(slots) // _COLUMNS) * _CELL_HEIGHT + _GAP
 
     period = index.shape[1]
     for number in range(len(index)):
         if packing.ciphertexts > 1:
-            caption(f"ciphertext {number}")
+            add_caption(f"ciphertext {number}")
         if period <= _MOST_LABELLED:
-            labelled(number, range(period))
+            add_labelled_cells(number, range(period))
         else:
             columns = min(max(power_of_two(math.isqrt(4 * period)), 32), _WIDTH // 2)
             maps.append(
@@ -97,11 +99,11 @@ def draw_grid(packing: Packing) -> Markup:
             )
             y += maps[-1].height + _GAP
     if more := packing.ciphertexts - len(index):
-        caption(f"and {format_count(more, 'more ciphertext')}")
+        add_caption(f"and {format_count(more, 'more ciphertext')}")
     if period > _MOST_LABELLED:
-        text, slots = _excerpt(index[0])
-        caption(("ciphertext 0, " if packing.ciphertexts > 1 else "") + text)
-        labelled(0, slots)
+        text, slots = _choose_excerpt(index[0])
+        add_caption(("ciphertext 0, " if packing.ciphertexts > 1 else "") + text)
+        add_labelled_cells(0, slots)
     sizes = {"width": _WIDTH, "height": y, "cell": (_WIDTH // _COLUMNS, _CELL_HEIGHT)}
     return Markup(
         load_template("grid.svg").render(
@@ -110,7 +112,7 @@ def draw_grid(packing: Packing) -> Markup:
     )
 
 
-def _excerpt(held: Array) -> tuple[str, Sequence[int]]:
+def _choose_excerpt(held: Array) -> tuple[str, Sequence[int]]:
     """Returns two rows of slots, or where those would be nearly empty, the first slots in use."""
     used = np.flatnonzero(held >= 0).tolist()
     start = min(used[0] // _COLUMNS * _COLUMNS, len(held) - 2 * _COLUMNS)
@@ -119,7 +121,7 @@ def _excerpt(held: Array) -> tuple[str, Sequence[int]]:
     return f"slots {start} to {start + 2 * _COLUMNS - 1}", range(start, start + 2 * _COLUMNS)
 
 
-def _label(element: int, shape: Shape) -> str:
+def _format_label(element: int, shape: Shape) -> str:
     """Returns an element's indices if they are sure to fit a cell, or else its row-major number."""
     if element < 0:
         return ""

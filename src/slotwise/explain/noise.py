@@ -44,29 +44,31 @@ def measure_noise_by_line(
         for number, table in ({**program.executable.weights, **late}).items()
     }
     encoded = tables | dict(zip(circuit.inputs, vectors, strict=True))
-    if not all(_fits(circuit, *pair) for pair in encoded.items()):
+    if not all(_fits_modulus(circuit, *pair) for pair in encoded.items()):
         program.check(arguments)
-    wraps = not all(_fits(circuit, *pair) for pair in zip(circuit.outputs, clear, strict=True))
+    wraps = not all(_fits_modulus(circuit, *pair) for pair in zip(circuit.outputs, clear, strict=True))
     session, first = Session(program.executable, program.backend.library), ranks[location_of(circuit.function)]
-    follower, steps = _ClearRuns(circuit, session, len(ranks), wraps), session.run_stepwise(vectors, late)
+    clear_runs, steps = _ClearRuns(circuit, session, len(ranks), wraps), session.run_stepwise(vectors, late)
     next(steps)
     values = {value: [array] * (len(ranks) + 1) for value, array in encoded.items()}
-    values |= {value: follower.add_error(values[value], first, value) for value in circuit.inputs}
+    values |= {value: clear_runs.add_error(values[value], first, value) for value in circuit.inputs}
     with show_progress("Decrypting after each step", len(circuit.ops)) as advance:
 
         def step(op: Operation, operands: list[Runs]) -> list[Runs]:
             next(steps)
             advance()
-            pairs = zip(follower.evaluate_op(op, operands), op.results, strict=True)
-            return [follower.add_error(runs, ranks[location_of(op)], value) for runs, value in pairs]
+            pairs = zip(clear_runs.evaluate_op(op, operands), op.results, strict=True)
+            return [clear_runs.add_error(runs, ranks[location_of(op)], value) for runs, value in pairs]
 
         outputs = walk(circuit.ops, values, step, circuit.outputs)
     exact, *results = (interface.unpack(run)[:count] for run in zip(*outputs, strict=True))
-    decrypted = interface.unpack([*map(follower.decrypt, circuit.outputs)]) if not wraps else results[-1]
+    decrypted = interface.unpack([*map(clear_runs.decrypt, circuit.outputs)]) if not wraps else results[-1]
     return decrypted, [[a - b for a, b in zip(run, exact, strict=True)] for run in results]
 
 
 class _ClearRuns:
+    """The runs in the clear that go beside an encrypted one, one for each number of lines."""
+
     def __init__(self, circuit: Circuit, session: Session, lines: int, wraps: bool) -> None:
         """`wraps` says that a result is too large for its modulus. Otherwise that does no harm to any value."""
         self.circuit, self.lines, self.wraps, self.t = circuit, lines, wraps, circuit.parameters.plain_modulus
@@ -97,13 +99,13 @@ class _ClearRuns:
             return True
         if state.extended or (self.t and state.scale != 1):
             return False
-        return _fits(self.circuit, value, np.ones(1) if self.wraps else np.maximum(np.abs(expected), 1))
+        return _fits_modulus(self.circuit, value, np.ones(1) if self.wraps else np.maximum(np.abs(expected), 1))
 
     def _centre(self, values: Array) -> Array:
         return centre(values, self.t) if self.t else values
 
 
-def _fits(circuit: Circuit, value: SSAValue, slots: Array) -> bool:
+def _fits_modulus(circuit: Circuit, value: SSAValue, slots: Array) -> bool:
     if circuit.parameters.plain_modulus:
         return True
     return bool(np.isfinite(slots).all()) and modulus_usage(circuit.parameters, {value: peak(slots)}) <= _FULLEST

@@ -13,7 +13,7 @@ from slotwise.explain.comparison import Comparison, compare_layouts
 from slotwise.explain.forecast import Forecast
 from slotwise.explain.grids import describe_packing, draw_grid
 from slotwise.explain.levels import draw_levels, line_colour
-from slotwise.explain.summary import program_facts, title
+from slotwise.explain.summary import describe_program, format_title
 from slotwise.explain.templates import load_template
 from slotwise.explain.values import Value, group_by_layout
 from slotwise.fhe.packing import Packing
@@ -41,7 +41,7 @@ class _Card(NamedTuple):
 
 
 def render_page(forecast: Forecast) -> str:
-    return load_template("page.html").render(title=title(forecast), report=render_report(forecast))
+    return load_template("page.html").render(title=format_title(forecast), report=render_report(forecast))
 
 
 def render_report(forecast: Forecast, compares: bool = True) -> Markup:
@@ -53,14 +53,14 @@ def render_report(forecast: Forecast, compares: bool = True) -> Markup:
     drawn = layouts if len(layouts) <= _MOST_CARDS else layouts[: _MOST_CARDS // 2] + layouts[-_MOST_CARDS // 2 :]
     return Markup(
         load_template("report.html").render(
-            title=title(forecast),
-            facts=program_facts(forecast),
+            title=format_title(forecast),
+            facts=describe_program(forecast),
             lines=[(number, line, forecast.share(line.ms)) for number, line in costliest],
             other_lines=len(numbered) - len(costliest),
             levels=draw_levels(forecast, numbers) if forecast.circuit.ops else "",
             comparison=_compare(forecast, compares),
             loaded=not forecast.compiled.origin,
-            cards=[_card(values, forecast, numbers) for values in drawn],
+            cards=[_make_card(values, forecast, numbers) for values in drawn],
             other_cards=len(layouts) - len(drawn),
             described=describe_packing,
             duration=format_duration,
@@ -76,7 +76,7 @@ def _compare(forecast: Forecast, compares: bool) -> Comparison | str:
     return compare_layouts(forecast) if compares or not forecast.compiled.origin else _NOT_COMPARED
 
 
-def _card(values: Sequence[Value], forecast: Forecast, numbers: Mapping[Location | None, int]) -> _Card:
+def _make_card(values: Sequence[Value], forecast: Forecast, numbers: Mapping[Location | None, int]) -> _Card:
     kinds: dict[Location | None, dict[str, None]] = {}
     for value in values:
         kinds.setdefault(value.place, {})[value.kind] = None

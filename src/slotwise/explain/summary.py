@@ -32,19 +32,20 @@ _MOST_DEGREES = 12  # that are listed
 _WITNESSES = {"range": "the ranges of functions", "size": "the sizes of values in between", "tie": "near ties"}
 
 
-def title(forecast: Forecast) -> str:
+def format_title(forecast: Forecast) -> str:
     name, scheme = forecast.circuit.function.sym_name.data, forecast.circuit.parameters.scheme
     file = f" in {os.path.basename(forecast.home.file)}" if forecast.home else ""
     return escape_unprintable(f"{name}{file}: {scheme.upper()} on {forecast.backend.name}")
 
 
-def program_facts(forecast: Forecast) -> Facts:
+def describe_program(forecast: Forecast) -> Facts:
+    """Yields each line of a whole program's summary, with its heading."""
     compiled, circuit, memory = forecast.compiled, forecast.circuit, forecast.memory
-    yield from _arguments(compiled.signature)
+    yield from _describe_interface(compiled.signature)
     if compiled.agreement:
-        yield from _agreement(compiled.agreement)
-    yield from _errors(compiled)
-    yield from _checks(compiled.signature)
+        yield from _describe_agreement(compiled.agreement)
+    yield from _describe_errors(compiled)
+    yield from _describe_checks(compiled.signature)
     steps = {
         "encrypt": forecast.encrypt_ms,
         "read": forecast.read_ms,
@@ -57,39 +58,39 @@ def program_facts(forecast: Forecast) -> Facts:
     by_work = sorted(forecast.by_work(forecast.step_ms).items(), key=lambda pair: -pair[1])[:3]
     if shares := [f"{forecast.share(ms):.0%} {work}" for work, ms in by_work if forecast.share(ms) >= 0.005]:
         yield "", f"evaluating is {', '.join(shares)}"
-    yield "Work", _work(circuit.counts() | {"depth": compiled.depth})
+    yield "Work", _format_work(circuit.counts() | {"depth": compiled.depth})
     if compiled.origin and circuit.parameters.bootstrapping:
         with show_progress("Compiling without bootstraps"):
             alternatives = compiled.origin.list_alternatives()
         yield from (("" if number else "Instead", line) for number, line in enumerate(alternatives))
-    yield from _traffic(circuit.spec, forecast.transfers)
+    yield from _describe_traffic(circuit.spec, forecast.transfers)
     yield "Memory", f"about {format_bytes(sum(memory))} on the server ({_format_parts(memory._asdict(), format_bytes)})"
     if forecast.transfers.kept_bytes:
         yield "", "and what is stored, unless the server reads that from files"
-    yield from _parameters(circuit.parameters, forecast.backend)
+    yield from _describe_parameters(circuit.parameters, forecast.backend)
     if not compiled.clean_slots:
         yield "", "slots outside the results may tell of the weights, unless clean_slots zeroes them"
 
 
-def bundle_facts(bundle: Bundle) -> Facts:
-    yield from _arguments(bundle.signature)
+def describe_bundle(bundle: Bundle) -> Facts:
+    yield from _describe_interface(bundle.signature)
     if isinstance(share := bundle.stats.get("agreement"), int | float):
         yield "Agreement", f"{_format_share(share)} of the labels were the model's, on sample rows"
-    yield from _checks(bundle.signature)
+    yield from _describe_checks(bundle.signature)
     if all(isinstance(bundle.stats.get(key), int | float) for key in ("predicted_ms", "depth", *COUNTS)):
         yield "Time", f"about {format_duration(bundle.stats['predicted_ms'])} on one thread"
-        yield "Work", _work(bundle.stats)
+        yield "Work", _format_work(bundle.stats)
     kept = [at for number in bundle.signature.kept for at in bundle.inputs_of(number)]
-    yield from _traffic(bundle.spec, predict_transfers(bundle.backend, bundle.spec, kept))
-    yield from _parameters(bundle.spec.parameters, bundle.backend)
+    yield from _describe_traffic(bundle.spec, predict_transfers(bundle.backend, bundle.spec, kept))
+    yield from _describe_parameters(bundle.spec.parameters, bundle.backend)
 
 
-def _arguments(signature: Signature) -> Facts:
+def _describe_interface(signature: Signature) -> Facts:
     for heading, describe in (("Arguments", describe_arguments), ("Results", describe_outputs)):
         yield from (("" if number else heading, line) for number, line in enumerate(describe(signature)))
 
 
-def _agreement(agreement: Agreement) -> Facts:
+def _describe_agreement(agreement: Agreement) -> Facts:
     kept = f"{_format_share(agreement.share)} of the labels were the model's, on {agreement.rows:,} sample rows"
     if not agreement.degrees:
         yield "Agreement", kept
@@ -106,7 +107,7 @@ def _format_share(share: float) -> str:
     return f"{math.floor(1e4 * share + 1e-6) / 100:g}%"
 
 
-def _errors(compiled: Compiled) -> Facts:
+def _describe_errors(compiled: Compiled) -> Facts:
     dtypes, checks = compiled.signature.result_dtypes, compiled.signature.checks
     floats = {number: bound for number, bound in enumerate(compiled.errors) if number not in compiled.signature.rounded}
     is_checked = compiled.guard or checks != Checks()
@@ -120,7 +121,7 @@ def _errors(compiled: Compiled) -> Facts:
     yield "", (f"in out{number}, " if len(dtypes) > 1 else "") + _format_parts(causes, "{:.2g}".format)
 
 
-def _checks(signature: Signature) -> Facts:
+def _describe_checks(signature: Signature) -> Facts:
     """Says what a client without the weights checks, what that shows it, and what it cannot check."""
     checks = signature.checks
     lines = ["none had room, so only the whole program can run"] * checks.omitted
@@ -139,12 +140,12 @@ def _format_parts(parts: Mapping[str, float], shown: Callable[[float], str]) -> 
     return ", ".join(f"{name} {shown(amount)}" for name, amount in parts.items())
 
 
-def _work(stats: Mapping[str, Any]) -> str:
+def _format_work(stats: Mapping[str, Any]) -> str:
     counts = [format_count(stats[key], noun) for key, noun in COUNTS.items() if stats[key]] or ["only sums"]
     return f"{', '.join(counts)}; depth {stats['depth']} (products in a row)"
 
 
-def _traffic(spec: ClientSpec, transfers: Transfers) -> Facts:
+def _describe_traffic(spec: ClientSpec, transfers: Transfers) -> Facts:
     about, (traffic, kept_bytes, kept) = "about " * bool(spec.parameters.bootstrapping), transfers
     yield (
         "Keys",
@@ -161,7 +162,7 @@ def _traffic(spec: ClientSpec, transfers: Transfers) -> Facts:
     )
 
 
-def _parameters(parameters: Parameters, backend: Backend) -> Facts:
+def _describe_parameters(parameters: Parameters, backend: Backend) -> Facts:
     plain = f", plaintext modulus {parameters.plain_modulus}" if parameters.plain_modulus else ""
     special = f" and {len(parameters.special_primes)} special" if parameters.special_primes else ""
     yield (

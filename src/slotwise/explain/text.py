@@ -5,22 +5,22 @@ from __future__ import annotations
 from slotwise.base.formatting import format_count, format_duration, format_table, shorten
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.explain.forecast import Forecast
-from slotwise.explain.summary import bundle_facts, program_facts, title
+from slotwise.explain.summary import describe_bundle, describe_program, format_title
 
 _MOST_LINES = 20
 
 
-def program_text(forecast: Forecast) -> str:
-    parts = title(forecast), format_table(("", ""), program_facts(forecast)), _by_line(forecast)
+def format_program(forecast: Forecast) -> str:
+    parts = format_title(forecast), format_table(("", ""), describe_program(forecast)), _format_lines(forecast)
     return "\n\n".join(filter(None, parts))
 
 
-def bundle_text(bundle: Bundle) -> str:
+def format_bundle(bundle: Bundle) -> str:
     head = f"A client's bundle: {bundle.spec.parameters.scheme.upper()} on {bundle.backend.name}"
-    return f"{head}\n\n{format_table(('', ''), bundle_facts(bundle))}"
+    return f"{head}\n\n{format_table(('', ''), describe_bundle(bundle))}"
 
 
-def _by_line(forecast: Forecast) -> str:
+def _format_lines(forecast: Forecast) -> str:
     if not (lines := forecast.lines):
         return ""
     kept = forecast.costliest(_MOST_LINES)

@@ -38,7 +38,7 @@ class Value:
     place: Location | None = None  # an argument or a result has none
 
 
-def port_layouts(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layout]]:
+def name_port_layouts(compiled: Compiled) -> tuple[dict[str, Layout], dict[str, Layout]]:
     """Returns the layouts of the secret arguments and of the results, by their names."""
     interface, signature = compiled.circuit.interface, compiled.signature
     names = [f"out{number}" for number in range(len(signature.result_dtypes))]
@@ -59,7 +59,7 @@ def _name_form(form: Form) -> str:
 
 def group_by_layout(compiled: Compiled) -> list[list[Value]]:
     """Groups the values by layout, in the order of first use. A reshaped one stays with its source."""
-    arguments, results = ([Value(*pair) for pair in each.items()] for each in port_layouts(compiled))
+    arguments, results = ([Value(*pair) for pair in each.items()] for each in name_port_layouts(compiled))
     between = _list_intermediates(compiled.origin.apply_layouts()) if compiled.origin else ()
     values: dict[Layout, list[Value]] = {}
     for value in (*arguments, *between, *results):

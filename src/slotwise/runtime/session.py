@@ -19,6 +19,8 @@ class Times(NamedTuple):
 
 
 class Session:
+    """Runs one executable under one set of keys, from vectors to vectors. A `Runner` packs and unpacks those."""
+
     def __init__(self, executable: Executable, library: Library, threads: int = 1) -> None:
         self._executable = executable
         self.client, self.server = library.open_pair(executable, threads)

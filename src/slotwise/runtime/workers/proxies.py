@@ -22,6 +22,8 @@ _STORED_AT_ONCE = 8 << 20  # in bytes. The engine reuses its buffer for messages
 
 
 class ClientProxy:
+    """A `Client` and a `WireClient`, whose keys stay in a worker."""
+
     def __init__(self, worker: Worker, spec: ClientSpec, library: Capabilities, sizes: Sizes) -> None:
         self.worker, self._t = worker, spec.parameters.plain_modulus
         self.sizes = _add_bootstrapping_keys(sizes, worker.ask("open_client", spec=describe_spec(spec, library)))
@@ -59,6 +61,8 @@ class ClientProxy:
 
 
 class ServerProxy:
+    """A `Server` and a `WireServer`, whose executable and keys stay in a worker."""
+
     def __init__(
         self, worker: Worker, executable: Executable, library: Capabilities, sizes: Sizes, threads: int
     ) -> None:
