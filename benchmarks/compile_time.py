@@ -6,7 +6,6 @@ python -m benchmarks.compile_time [SUITE_OR_CASE ...] [--backend seal]
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import resource
 import sys
 import time
@@ -18,6 +17,7 @@ import numpy as np
 
 import slotwise  # noqa: F401 (so that importing it is not timed)
 from benchmarks.large_loops import LARGE_LOOPS
+from benchmarks.processes import run_apart
 from tests.support.case import Case
 from tests.support.suites import build, select, wrong
 from tests.support.workloads import LOOPS, TENSORS, Builder, weights
@@ -70,9 +70,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", default=list(SUITES))
     parser.add_argument("--backend", default="seal")
     args = parser.parse_args()
-    # Each gets a new process, so that none gains from what an earlier one has cached.
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        measured = {key: pool.apply(measure, (key, args.backend)) for key in select(SUITES, args.names)}
+    measured = {key: run_apart(measure, key, args.backend) for key in select(SUITES, args.names)}
     held = all(holds for _, holds in measured.values())
     for name in list(NETWORKS)[1:]:
         if {"networks/base", f"networks/{name}"} <= measured.keys():

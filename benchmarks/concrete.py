@@ -19,9 +19,7 @@ import json
 import os
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -32,7 +30,8 @@ from platformdirs import user_cache_path
 from sklearn.ensemble import RandomForestClassifier
 
 import slotwise as sw
-from benchmarks.peers import THREAD_VARIABLES, install_peer, read_cpu_ms
+from benchmarks.peers import install_peer
+from benchmarks.processes import THREAD_VARIABLES, read_cpu_ms, run_apart
 
 MODELS = ("forest", "xgboost")
 REQUIREMENTS = "concrete-ml==1.9.0"
@@ -164,8 +163,7 @@ def main() -> int:
         theirs = measure_concrete(environment, stem, args.calls, args.reuse)
         print_row(name, "Concrete ML", theirs, theirs)
         for batch in sorted({1, args.batch}):
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                ours = pool.submit(measure_slotwise, stem, batch).result()
+            ours = run_apart(measure_slotwise, stem, batch)
             if (ratio := print_row(name, "slotwise", ours, theirs)) < args.least:
                 faults.append(f"{name}: the ratio is {ratio:.1f}, and needs to be {args.least:g}")
             if ours.changed_labels:

@@ -9,10 +9,8 @@ import argparse
 import sys
 import time
 
-from slotwise.fresh_program import FreshProgram
-from slotwise.runtime.backends import find_backend
 from tests.support.case import Case
-from tests.support.suites import SUITES, admit, build, select, wrong
+from tests.support.suites import SUITES, admit, build, make_runner, select, wrong
 
 NOISE = 1.1  # by which the search may be slower than the baseline
 ROUNDS, SECONDS = 5, 2.0  # the least of each, for one workload
@@ -24,7 +22,7 @@ def compare(name: str, case: Case, backend: str) -> bool:
     inputs = case.draw(0)
     faults = [fault for program in programs if (fault := wrong(case, inputs, program(*inputs)))]
     inputs = admit(programs[0], inputs)
-    runners = [FreshProgram(each._with_weights.compiled, find_backend(backend), 0, 1).runner for each in programs]
+    runners = [make_runner(each, backend, threads=1) for each in programs]
     rounds, start = [], time.perf_counter()
     while len(rounds) < ROUNDS or time.perf_counter() - start < SECONDS:
         rounds.append([sum(runner.run(inputs)[1]) for runner in runners])

@@ -17,9 +17,7 @@ import json
 import os
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
@@ -28,7 +26,8 @@ import psutil
 from platformdirs import user_cache_path
 
 import slotwise as sw
-from benchmarks.peers import THREAD_VARIABLES, install_peer, read_cpu_ms
+from benchmarks.peers import install_peer
+from benchmarks.processes import THREAD_VARIABLES, read_cpu_ms, run_apart
 
 NETWORKS = ("mlp", "lola", "lenet")
 REQUIREMENTS = "orion-fhe==1.0.2 torch==2.3.1 torchvision==0.18.1 numpy<2 onnx scikit-learn"
@@ -113,8 +112,7 @@ def main() -> int:
     for name in args.names or NETWORKS:
         stem = args.environment / "results" / name
         theirs = measure_orion(args.environment, stem, args.inputs, args.reuse)
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            ours = pool.submit(measure_slotwise, stem, theirs.error).result()
+        ours = run_apart(measure_slotwise, stem, theirs.error)
         ratio = theirs.eval_ms / ours.eval_ms
         print(
             f"| `{name}` | {theirs.eval_ms:.1f} | {ours.eval_ms:.1f} | {ratio:.2f}x | {theirs.error:.2g} "

@@ -1,16 +1,11 @@
-"""What the comparisons with other compilers share: a peer's own environment, and time on one thread."""
+"""Installs another compiler into a virtual environment of its own, for the comparisons with it."""
 
 from __future__ import annotations
 
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
-
-import psutil
-
-THREAD_VARIABLES = ("GOMAXPROCS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS")
 
 
 def install_peer(name: str, requirements: str, environment: Path) -> None:
@@ -25,9 +20,3 @@ def install_peer(name: str, requirements: str, environment: Path) -> None:
         if subprocess.run(command, stdout=sys.stderr).returncode:
             sys.exit(f"{name} could not be installed into {environment}.")
     stamp.write_text(requirements)
-
-
-def read_cpu_ms(engines: list[psutil.Process]) -> float:
-    """Returns the CPU time of this process and its engines. psutil's own figures tick only every 10 ms."""
-    clocks = [(~engine.pid << 3) | 2 for engine in engines]  # what clock_getcpuclockid gives on Linux
-    return 1e3 * sum(map(time.clock_gettime, [time.CLOCK_PROCESS_CPUTIME_ID, *clocks]))

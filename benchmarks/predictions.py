@@ -15,11 +15,9 @@ import sys
 import tempfile
 import time
 
-from slotwise.fresh_program import FreshProgram
-from slotwise.runtime.backends import find_backend
 from tests.support.case import Case
 from tests.support.jobs import JOBS
-from tests.support.suites import SUITES, admit, build, select, wrong
+from tests.support.suites import SUITES, admit, build, make_runner, select, wrong
 
 ERROR = 0.3
 ROUNDS, SECONDS = 5, 1.5  # the least of each, unless a run is slow
@@ -28,7 +26,7 @@ SLOW_SECONDS = 20.0
 
 def compare(name: str, case: Case, backend: str) -> bool:
     program, inputs = build(case, backend=backend), case.draw(0)
-    runner = FreshProgram(program._with_weights.compiled, find_backend(backend), 0, threads=1).runner
+    runner = make_runner(program, backend, threads=1)
     results, first = runner.run(arrays := admit(program, inputs))
     fault = wrong(case, inputs, tuple(results[: len(case.expected(inputs))]))
     rounds, start = [first], time.perf_counter()

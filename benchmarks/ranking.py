@@ -8,11 +8,11 @@ The server has one thread. Its time is the best of two calls.
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import sys
 import time
 from collections.abc import Callable
 
+from benchmarks.processes import run_apart
 from tests.support.case import Case
 from tests.support.jobs import RANKINGS
 from tests.support.suites import build, select, wrong
@@ -43,9 +43,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["jobs"])
     jobs = select({"jobs": RANKINGS}, parser.parse_args().names)
-    # Each gets a new process, which gives its gigabytes back.
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        results = [pool.apply(measure, (key.partition("/")[2], make)) for key, make in jobs.items()]
+    results = [run_apart(measure, key.partition("/")[2], make) for key, make in jobs.items()]
     return 0 if all(results) else 1
 
 

@@ -10,52 +10,44 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 import slotwise as sw
+from benchmarks.processes import read_peak_gb
 from benchmarks.resnet_images import images
-from slotwise.fresh_program import FreshProgram
-from slotwise.runtime.backends import find_backend
-from tests.support.suites import admit
+from tests.support.suites import admit, make_runner
 
 THREADS = 2
 
 
-def peak_gb(process: int) -> float:
-    return int(re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process}/status").read_text())[0]) * 1024 / 1e9
-
-
-def holds(name: str, got: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
+def report_result(name: str, got: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
     error = np.abs(got - expected).max()
     print(f"{name}: label {got.argmax()}, in the clear {expected.argmax()}, largest error {error:.2g}", flush=True)
     return bool(got.argmax() == expected.argmax() and error <= tolerance)
 
 
-def simulated(program: sw.Program, name: str, image: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
+def simulate(program: sw.Program, name: str, image: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
     try:
-        return holds(name, program(image), expected, tolerance)
+        return report_result(name, program(image), expected, tolerance)
     except sw.Error as error:
         print(f"{name}: refused: {error}", flush=True)
         return False
 
 
-def encrypted(program: sw.Program, image: np.ndarray) -> np.ndarray:
-    """The `simulate` backend compiles as for Lattigo, so its circuit runs there as it is."""
-    runner = FreshProgram(program._with_weights.compiled, find_backend("lattigo"), 0, THREADS).runner
+def run_encrypted(program: sw.Program, image: np.ndarray) -> np.ndarray:
+    """Returns the scores from Lattigo. The `simulate` backend compiles as for that, so its circuit runs as it is."""
+    runner = make_runner(program, "lattigo", THREADS)
     arguments, start = admit(program, [image]), time.perf_counter()
     session = runner.open_session()
     print(f"set-up: {time.perf_counter() - start:.0f} s", flush=True)
     (scores,), times = runner.run(arguments)
     print(f"evaluation on {THREADS} threads: {times.eval_ms / 1e3:.0f} s")
-    print(
-        f"peak memory: Python {peak_gb(os.getpid()):.1f} GB, engine {peak_gb(session.server.worker.child.pid):.1f} GB"
-    )
+    python, engine = map(read_peak_gb, (os.getpid(), session.server.worker.child.pid))
+    print(f"peak memory: Python {python:.1f} GB, engine {engine:.1f} GB")
     return scores
 
 
@@ -77,13 +69,15 @@ def main() -> int:
     spec = sw.Secret(samples[0][0].shape, "float32", (0, 1))
     program = sw.compile(args.path, spec, samples=samples, backend="simulate", tolerance=args.tolerance)
     cpu = time.process_time() - cpu
-    print(f"compiled in {program.stats['compile_s']:.0f} s ({cpu:.0f} s of CPU) and {peak_gb(os.getpid()):.1f} GB")
+    print(f"compiled in {program.stats['compile_s']:.0f} s ({cpu:.0f} s of CPU) and {read_peak_gb(os.getpid()):.1f} GB")
     print(*(f"  {key}: {value}" for key, value in program.stats.items()), sep="\n", flush=True)
     tried = enumerate(held_out[: args.images, None])
-    held = [simulated(program, f"image {number}", image, expected(image), args.tolerance) for number, image in tried]
+    held = [simulate(program, f"image {number}", image, expected(image), args.tolerance) for number, image in tried]
     if args.encrypted:
         held.append(
-            holds("image 0, encrypted", encrypted(program, held_out[:1]), expected(held_out[:1]), args.tolerance)
+            report_result(
+                "image 0, encrypted", run_encrypted(program, held_out[:1]), expected(held_out[:1]), args.tolerance
+            )
         )
     return 0 if all(held) else 1
 

@@ -8,7 +8,6 @@ Ten times the rows may take ten times the time and the memory. Each result is ch
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import resource
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import slotwise as sw
+from benchmarks.processes import run_apart
 from tests.support import jobs
 from tests.support.case import Case
 from tests.support.suites import build, select, wrong
@@ -52,16 +52,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["jobs"])
     held = True
-    # Each gets a new process, so that none gains from what an earlier one has cached.
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for key, make in select({"jobs": jobs.JOBS}, parser.parse_args().names).items():
-            seconds, memory, is_right = pool.apply(measure, (name := key.partition("/")[2], make))
-            held &= is_right
-            if name in TENTHS:
-                fewer_seconds, less_memory, is_right = pool.apply(measure, ("  a tenth of the rows", TENTHS[name]))
-                longer, larger = seconds / fewer_seconds, memory / less_memory
-                print(f"  ten times the rows take {longer:.1f} times as long, and {larger:.1f} times the memory")
-                held &= is_right and max(longer, larger) <= 10
+    for key, make in select({"jobs": jobs.JOBS}, parser.parse_args().names).items():
+        seconds, memory, is_right = run_apart(measure, name := key.partition("/")[2], make)
+        held &= is_right
+        if name in TENTHS:
+            fewer_seconds, less_memory, is_right = run_apart(measure, "  a tenth of the rows", TENTHS[name])
+            longer, larger = seconds / fewer_seconds, memory / less_memory
+            print(f"  ten times the rows take {longer:.1f} times as long, and {larger:.1f} times the memory")
+            held &= is_right and max(longer, larger) <= 10
     return 0 if held else 1
 
 

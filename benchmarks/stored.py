@@ -9,7 +9,6 @@ client that stores a memory-mapped file. The large table takes 8 GB of the folde
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import sys
 import tempfile
 import threading
@@ -24,6 +23,7 @@ import numpy as np
 import psutil
 
 import slotwise as sw
+from benchmarks.processes import run_apart
 from tests.support import jobs
 from tests.support.served import serving
 from tests.support.suites import build, wrong
@@ -31,12 +31,6 @@ from tests.support.suites import build, wrong
 WIDTH, QUERIES = 128, 3
 MOST_MEMORY = 4e9  # of the server, in bytes
 MOST_SLOWDOWN = 1.2  # of the time for each row, from the smaller table to the larger
-
-
-def run_apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Runs it in a new process, whose memory is its own."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
 
 
 @contextmanager

@@ -17,8 +17,6 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -31,8 +29,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import slotwise as sw
-from benchmarks.peers import THREAD_VARIABLES, read_cpu_ms
-from benchmarks.resnet import peak_gb
+from benchmarks.processes import THREAD_VARIABLES, read_cpu_ms, read_peak_gb, run_apart
 
 STEPS, PIXELS, WIDTH, CLASSES = 8, 8, 16, 10
 TRAINING_DIGITS, HELD_OUT_DIGITS, EPOCHS, BATCH = 1500, 297, 30, 50
@@ -155,13 +152,7 @@ def decrypt_digits(folder: Path, count: int, tolerance: float) -> int:
 
 def total_peak_gb() -> float:
     """Returns the sum of the most memory that this process and each of its engines have held."""
-    return sum(peak_gb(each.pid) for each in (psutil.Process(), *psutil.Process().children(recursive=True)))
-
-
-def run_apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls the function in a new process, which gives its memory back and reads the limits on threads."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    return sum(read_peak_gb(each.pid) for each in (psutil.Process(), *psutil.Process().children(recursive=True)))
 
 
 def main() -> int:

@@ -29,6 +29,7 @@ HOISTING = ("lattigo", "openfhe")
 
 
 def build(case: Case, **options: Any) -> Any:
+    """Compiles a case, from its MLIR if it has any."""
     import slotwise as sw
 
     options = {"tolerance": case.tolerance, **options, **case.options}
@@ -42,6 +43,14 @@ def build(case: Case, **options: Any) -> Any:
         path = Path(folder, "kernel.mlir")
         path.write_text(case.mlir)
         return sw.compile(path, **options)
+
+
+def make_runner(program: Any, backend: str, threads: int) -> Any:
+    """Returns a new runner of the program's circuit, with keys of its own and so many threads."""
+    from slotwise.fresh_program import FreshProgram
+    from slotwise.runtime.backends import find_backend
+
+    return FreshProgram(program._with_weights.compiled, find_backend(backend), 0, threads).runner
 
 
 def admit(program: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -59,6 +68,7 @@ def unrounded(program: Any, *inputs: np.ndarray) -> list[np.ndarray]:
 
 
 def wrong(case: Case, inputs: list[np.ndarray], result: Any) -> str | None:
+    """Returns how the result differs from NumPy's, or None if it is right."""
     outputs, expected = result if isinstance(result, tuple) else (result,), case.expected(inputs)
     if [np.shape(o) for o in outputs] != [e.shape for e in expected]:
         return f"shapes {[np.shape(o) for o in outputs]}, not {[e.shape for e in expected]}"
@@ -74,6 +84,7 @@ def secure(stats: Mapping[str, Any]) -> bool:
 
 
 def faults(case: Case, program: Any, backend: str) -> list[str]:
+    """Runs the program, and returns each wrong result, each ceiling that it passes, and any insecure modulus."""
     stats = program.stats
     found = [wrong(case, inputs, program(*inputs)) for inputs in [case.draw(0), *case.corners()]]
     # Where rotations can be hoisted, more of them may be the faster choice.
@@ -85,6 +96,7 @@ def faults(case: Case, program: Any, backend: str) -> list[str]:
 
 
 def select(suites: Suites, wanted: list[str]) -> dict[str, Callable[[], Case]]:
+    """Returns the cases that a command line names, as `suite`, `case` or `suite/case`."""
     every = {f"{suite}/{name}": make for suite, cases in suites.items() for name, make in cases.items()}
     for word in wanted:
         if not any(word in (key, *key.split("/")) for key in every):
