@@ -21,7 +21,7 @@ def apply_around_infinities(ufunc: np.ufunc, rule: Callable[..., Any], operands:
     """Applies the rule, with no infinity among its operands if that can be done."""
     if not operands[0].tape.infinities or not any(operand.secret for operand in operands):
         return rule(*operands)
-    infinities = [_infinities_of(operand) for operand in operands]
+    infinities = [find_infinities(operand) for operand in operands]
     if not (affected := np.any(np.broadcast_arrays(*infinities), axis=0)).any():
         return rule(*operands)
     with np.errstate(all="ignore"):
@@ -44,7 +44,7 @@ def apply_around_infinities(ufunc: np.ufunc, rule: Callable[..., Any], operands:
     return np.where(is_constant, operands[0].lift(results[0], result.dtype), result)[()]
 
 
-def _infinities_of(array: Traced) -> Array:
+def find_infinities(array: Traced) -> Array:
     """Returns inf or -inf where the array holds that constant, and zero at the other elements."""
     ids = array.value.ids
     return np.select(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerType, i64
@@ -35,6 +35,7 @@ from slotwise.compiler.vectorize.vectorize_graph import vectorize
 from slotwise.errors import Location, call_stack, caller, locating
 
 T = TypeVar("T")
+SpecialValue = Literal["NaN", "infinity"]
 
 _FEWEST_REPEATS = 4
 MOST_REPEATED_TERMS = 1 << 22
@@ -92,7 +93,7 @@ class _DeferredOp:
 
 class Tape:
     def __init__(self, builder: TensorBuilder) -> None:
-        self._builder, self._graph = builder, Graph()
+        self.builder, self._graph = builder, Graph()
         self._emitter = Emitter(self._graph, builder)
         self._secret: set[int] = set()  # nodes
         self._run_time: set[int] = set()  # the public nodes that depend on an argument
@@ -108,6 +109,8 @@ class Tape:
         self.infinities: dict[float, Array] = {}  # the ids of the constants that are inf, and of those that are -inf
         self.wrapped_scalars: dict[tuple[int, np.dtype[Any]], Value] = {}  # a single secret, wrapped to a dtype
         self.is_finite = True  # nothing so far can give NaN or infinity
+        # The ids that must hold no such value, by the function that reads them and its line.
+        self.ruled_out: dict[tuple[SpecialValue, str, Location | None], list[Array]] = {}
         self._signed_zeros: set[int] = set()  # the nodes that may hold a -0.0 of the program's own making
 
     def call(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -132,7 +135,7 @@ class Tape:
             self._graph.location, self._in_call = location, True
 
     def argument(self, value: SSAValue) -> Value:
-        secret = value in self._builder.secrets
+        secret = value in self.builder.secrets
         (self._secret if secret else self._run_time).add(len(self._graph.nodes))
         return Value(self._graph.tensor(value, secret), element_of(value.type))
 
@@ -170,6 +173,9 @@ class Tape:
         constant = self._graph.nodes[int(value.ids) >> PLACE_BITS].constant
         return None if constant is None else np.asarray(constant.flat[int(value.ids) & PLACE_MASK])
 
+    def note_ruled_out(self, special: SpecialValue, name: str, value: Value) -> None:
+        self.ruled_out.setdefault((special, name, self._graph.location), []).append(value.ids.ravel())
+
     def mark_signed_zeros(self, ids: Array) -> None:
         """Notes that a new constant or result may hold -0.0. So then may what is moved or chosen from it."""
         self._signed_zeros.add(int(ids.flat[0]) >> PLACE_BITS)
@@ -205,7 +211,7 @@ class Tape:
             shape,
             kind.element,
             math.prod(shape),
-            lambda values: kind.build(self._builder, values),
+            lambda values: kind.build(self.builder, values),
             lambda: graph.apply(kind, ids),
         )
 
@@ -225,7 +231,7 @@ class Tape:
             trips[: len(kept)],
             element,
             math.prod(trips),
-            lambda values: self._builder.contract(values, labels, kept),
+            lambda values: self.builder.contract(values, labels, kept),
             lambda: self._graph.contract(
                 [factor.ids.ravel() for factor in factors], numbers, trips, len(kept), element
             ),
@@ -247,7 +253,7 @@ class Tape:
         copy = table.copy()  # since the user may write to it later
 
         def build(values: list[SSAValue]) -> SSAValue:
-            return self._builder.contract([self._builder.constant(copy, value.element), *values], labels, kept)
+            return self.builder.contract([self.builder.constant(copy, value.element), *values], labels, kept)
 
         shape = tuple(sizes[loop] for loop in kept)
         return self._defer([value], shape, value.element, math.prod(sizes.values()), build, None, is_layer=True)
@@ -262,7 +268,7 @@ class Tape:
             shape,
             value.element,
             rows.size,
-            lambda values: self._builder.reduce(name, values[0], axes),
+            lambda values: self.builder.reduce(name, values[0], axes),
             lambda: self._graph.combine(Kind(name, value.element), rows),
         )
 
@@ -270,7 +276,7 @@ class Tape:
         """Records a sort along the last axis."""
 
         def build(values: list[SSAValue]) -> SSAValue:
-            return self._builder.append(SortOp(values[0], indices))
+            return self.builder.append(SortOp(values[0], indices))
 
         return self._defer([value], value.ids.shape, i64 if indices else value.element, value.ids.size, build, None)
 
@@ -307,7 +313,7 @@ class Tape:
 
     def emit(self, values: Sequence[Value], location: Location | None) -> list[SSAValue]:
         """Emits the ops that the values need, and returns their SSA values."""
-        graph, builder = self._graph, self._builder
+        graph, builder = self._graph, self.builder
         steps, self._steps = self._steps, []
         for step in steps:
             graph.location = builder.location = step.location

@@ -13,9 +13,11 @@ from xdsl.ir import Block, Region
 
 from slotwise.base.formatting import format_count
 from slotwise.base.limits import exhaustion_error
+from slotwise.compiler.frontends.assertions import take_assertions
 from slotwise.compiler.frontends.numpy import rules  # noqa: F401 (importing it registers the rules)
 from slotwise.compiler.frontends.numpy.call_log import CallLog, to_log_entry
 from slotwise.compiler.frontends.numpy.recorder import CallRecorder, find_refusal, unwrap_all
+from slotwise.compiler.frontends.numpy.special_values import assert_ruled_out
 from slotwise.compiler.frontends.numpy.table_products import fuse_table_products
 from slotwise.compiler.frontends.numpy.tape import Tape
 from slotwise.compiler.frontends.numpy.traced import Traced, element_type
@@ -46,19 +48,23 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
         with shadow_type(function):
             results, returns_tuple, log = record(function, arguments, CallRecorder())
         values = arguments[0].tape.emit([result.value for result in results], location)
+        assert_ruled_out(arguments[0].tape)
     except Exception as error:
         raise to_located_error(error, location) from (None if isinstance(error, Error) else error)
     block.add_op(ReturnOp(*values))
     secrets = {argument: spec for argument, spec in zip(block.args, specs, strict=True) if spec.secret}
     fuse_table_products(block, {each for each, spec in secrets.items() if isinstance(spec, Stored)}, secrets.keys())
-    remove_dead(block)
     types = (block.arg_types, [value.type for value in values])
     traced = FuncOp(name if name.isidentifier() and name.isascii() else "main", types, Region(block))
     traced.location = location_attribute(location)
     mark_secret(traced, [spec.secret for spec in specs])
+    assertions = take_assertions(traced)
+    remove_dead(block)
     dtypes = tuple(result.dtype for result in results)
     names = (*list_parameters(function), *[""] * len(specs))[: len(specs)]
-    return Source(ModuleOp([traced]), tuple(specs), dtypes, returns_tuple, function, log, names=names)
+    return Source(
+        ModuleOp([traced]), tuple(specs), dtypes, returns_tuple, function, log, assertions=assertions, names=names
+    )
 
 
 def list_parameters(function: Callable[..., Any]) -> list[str]:

@@ -70,7 +70,9 @@ def _arg_extreme(largest: bool, dtype: DType, a: Traced, axis: Any = None) -> An
         winners = _find_winners(values, largest)
         positions = _select_position(winners, positions, length // 2, a.dtype.kind == "f" and size > 2)
         # For integers, an extreme keeps the proven range, which a sum would widen.
-        values = (winners * values).sum(-1) if a.dtype.kind == "f" else (np.max if largest else np.min)(values, -1)
+        # A public float may be infinite, and its product with a zero would be NaN.
+        takes_sum = a.dtype.kind == "f" and (a.tape.is_finite or a.secret)
+        values = (winners * values).sum(-1) if takes_sum else (np.max if largest else np.min)(values, -1)
     # The range analysis cannot know that there is only one winner.
     ends = (a.lift(end) for end in (0, length - 1))
     return positions.apply(AssumeOp.name, *ends) if positions.secret else positions

@@ -12,9 +12,10 @@ from xdsl.dialects.builtin import IntegerAttr, i1, i64
 from slotwise.base.arrays import peak
 from slotwise.compiler.frontends.numpy.composite import DType, composes
 from slotwise.compiler.frontends.numpy.dispatch import handles
-from slotwise.compiler.frontends.numpy.infinities import apply_around_infinities
+from slotwise.compiler.frontends.numpy.infinities import apply_around_infinities, find_infinities
 from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.signed_zeros import is_negative
+from slotwise.compiler.frontends.numpy.special_values import rule_out
 from slotwise.compiler.frontends.numpy.traced import Traced, join_arrays
 from slotwise.compiler.frontends.numpy.ufuncs import (
     common_dtype,
@@ -131,6 +132,18 @@ def _all_false(x: Traced) -> Traced:
     return x.lift(np.zeros(x.shape, bool))
 
 
+@handles(np.nan_to_num)
+def _nan_to_num(tracer: Traced, x: Any, copy: Any = True, nan: Any = 0, posinf: Any = None, neginf: Any = None) -> Any:
+    """Replaces the infinite constants among secrets, as a mask leaves them. Any other special value is ruled out."""
+    x = tracer.lift(x)
+    rule_out("infinity", "np.nan_to_num", x)
+    result = x[...].copy() if copy or x.is_scalar else x
+    for end, replacement in ((np.inf, posinf), (-np.inf, neginf)):
+        if replacement is not None and x.tape.infinities and (is_end := find_infinities(x) == end).any():
+            result[...] = np.where(is_end, replacement, result)
+    return result if result.ndim else result[()]
+
+
 @composes(np.clip)
 def _clip(dtype: DType, a: Traced, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     result = a.astype(dtype)
@@ -142,6 +155,9 @@ def _clip(dtype: DType, a: Traced, a_min: Any = None, a_max: Any = None, *, min:
 
 @composes(np.isclose)
 def _isclose(dtype: DType, a: Traced, b: Traced, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    rule_out("infinity", "np.isclose", b)
+    if equal_nan:
+        rule_out("NaN", "np.isclose", b)
     gap = abs(a.astype(float) - b)
     return gap <= atol + rtol * abs(b.astype(float))
 
@@ -153,6 +169,8 @@ def _allclose(tracer: Traced, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
 
 @handles(np.array_equal)
 def _array_equal(tracer: Traced, a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    if equal_nan:
+        rule_out("NaN", "np.array_equal", tracer.lift(a1))
     return np.shape(a1) == np.shape(a2) and (tracer.lift(a1) == a2).all()
 
 

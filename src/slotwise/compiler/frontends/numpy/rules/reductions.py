@@ -72,7 +72,7 @@ def _reduce_in_order(ufunc: np.ufunc, dtype: DType, a: Traced, axis: Any = None)
 for _ufunc in BINARY:
     compose_method(_ufunc, "reduce", partial(_reduce if _ufunc in ASSOCIATIVE else _reduce_in_order, _ufunc))
 
-# No argument holds a NaN, and a program is refused if it makes one. So the functions that skip them are the same.
+# The functions that skip a NaN are the plain ones, since `special_values` rules it out.
 composes(np.sum, np.nansum)(partial(_reduce, np.add))
 composes(np.prod, np.nanprod)(partial(_reduce, np.multiply))
 composes(np.max, np.amax, np.nanmax)(partial(_reduce, np.maximum))
@@ -81,7 +81,6 @@ composes(np.any)(partial(_reduce, np.logical_or))
 composes(np.all)(partial(_reduce, np.logical_and))
 composes(np.count_nonzero)(lambda dtype, a, axis=None: a.astype(bool).sum(axis))
 composes(np.ptp)(lambda dtype, a, axis=None: a.max(axis) - a.min(axis))
-composes(np.nan_to_num)(lambda dtype, x, nan=None, posinf=None, neginf=None: x)
 composes(np.linalg.trace)(lambda dtype, x, offset=0: np.trace(x, offset, -2, -1, dtype))
 
 
