@@ -82,7 +82,8 @@ def keep_labels(
     if not fitted:
         return None
     batch = demands.batch()
-    samples, units = _limit_samples(skeleton, demands.samples, batch, goal), _number_units(skeleton, batch)
+    samples = _limit_samples(skeleton, demands.samples, batch, goal)
+    units = number_units(skeleton.ops, secret_values(skeleton.function), bool(batch.rows))
     seen, unseen = split_rows(find_distinct_rows(samples, batch), goal)
     layers = _find_last_layers(skeleton, fitted)
     tables = _list_row_tables(skeleton, [*fitted, *layers], batch)
@@ -90,10 +91,8 @@ def keep_labels(
     whole = {*find_whole_results(skeleton), *(number for number, dtype in enumerate(dtypes) if dtype.kind != "f")}
     trials = Trials(skeleton, stack_samples(samples), rows, layers, goal, whole)
 
-    ladders, demands = (
-        _list_ladders(skeleton, {op: rows[op] for op in fitted}),
-        replace(demands, tolerance=trials.tolerance),
-    )
+    ladders = _list_ladders(skeleton, {op: rows[op] for op in fitted})
+    demands = replace(demands, tolerance=trials.tolerance)
     if len(goal.degrees) == len(ladders):
         pairs = zip(ladders.items(), goal.degrees, strict=True)
         trial = trials.fit({op: min(each[-1:] + [at for at in each if at >= least]) for (op, each), least in pairs})
@@ -157,10 +156,6 @@ def _limit_samples(skeleton: Skeleton, samples: Sequence[Arguments], batch: Batc
     affordable = min(_LARGEST_ARRAY / max(sizes), _MOST_ELEMENTS / sum(sizes), _MOST_ROWS / rows)
     count = math.ceil(max(affordable, (4 * goal.needed_rows + _PROBED_ROWS) / rows))
     return [samples[number] for number in np.random.default_rng(0).permutation(len(samples))[:count]]
-
-
-def _number_units(skeleton: Skeleton, batch: BatchAxis) -> dict[SSAValue, Array]:
-    return number_units(skeleton.ops, secret_values(skeleton.function), bool(batch.rows))
 
 
 def _find_last_layers(skeleton: Skeleton, fitted: Sequence[Operation]) -> dict[Operation, DenseLayer]:

@@ -13,14 +13,12 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.compiler.analysis.intervals import INCREASING
-from slotwise.compiler.approximate.expressions import is_nonlinear, uniform_value_of
+from slotwise.compiler.approximate.expressions import FLOAT_EXTREMES, is_nonlinear, uniform_value_of
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of, remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of
-
-_EXTREMES = ("arith.maximumf", "arith.maxnumf", "arith.minimumf", "arith.minnumf")
 
 
 def pool_first(function: FuncOp) -> None:
@@ -65,7 +63,7 @@ def _list_pooling_ops(activation: Operation) -> list[Operation]:
     shared: set[Operation] = set()
     while True:
         ops = _follow_pool(activation, shared)
-        extremes = {op for op in ops if op.name in _EXTREMES}
+        extremes = {op for op in ops if op.name in FLOAT_EXTREMES}
         gathers = (op for op in ops if op not in extremes)
         if not (found := {op for op in gathers if any(use.operation not in extremes for use in op.results[0].uses)}):
             return ops
@@ -78,7 +76,7 @@ def _follow_pool(activation: Operation, skipped: Collection[Operation]) -> list[
     later = activation.next_op
     while later:
         picks = isinstance(later, GatherOp) and later.index.min() >= 0 and later not in skipped
-        if (picks or later.name in _EXTREMES) and values.issuperset(later.operands):
+        if (picks or later.name in FLOAT_EXTREMES) and values.issuperset(later.operands):
             values.update(later.results)
             ops.append(later)
         later = later.next_op

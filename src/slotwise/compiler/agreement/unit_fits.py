@@ -50,7 +50,7 @@ class UnitFits:
     @property
     def is_monic(self) -> bool:
         """Whether its lead is applied apart from the series, which saves a degree that is a power of two a level."""
-        return self.degree > 1 and self.degree.bit_count() == 1
+        return _is_monic(self.degree)
 
     @property
     def leads(self) -> Array:
@@ -59,11 +59,8 @@ class UnitFits:
 
     def __call__(self, x: Array) -> Array:
         """Returns the values, given the argument as `[sample, element]`."""
-        middles, scales, coefficients = (
-            self.middles[self.units],
-            1 / self.radii[self.units],
-            self.coefficients[:, self.units],
-        )
+        middles, scales = self.middles[self.units], 1 / self.radii[self.units]
+        coefficients = self.coefficients[:, self.units]
         return np.concatenate(
             [chebyshev.chebval((part - middles) * scales, coefficients, tensor=False) for part in _split(x)]
         )
@@ -108,7 +105,7 @@ class UnitFitter:
             gram, projections = np.where(np.outer(is_used, is_used), gram, np.eye(degree + 1)), projections * is_used
         sides = np.stack([projections, np.broadcast_to(np.arange(degree + 1) == degree, projections.shape)], axis=-1)
         best, response = np.linalg.solve(gram, sides).T
-        if degree > 1 and degree.bit_count() == 1:
+        if _is_monic(degree):
             best += response * (self._choose_leads(best) - best[-1]) / response[-1]  # the other terms make up for it
         return UnitFits(self._units, self._middles, self._radii, best)
 
@@ -153,6 +150,10 @@ class UnitFitter:
 def is_even(curve: Curve) -> bool:
     """Tells whether the curve is a multiple of `abs`, as in a pool. Its fits skip the odd terms, and their products."""
     return isinstance(curve.exact, Kink) and curve.exact.left == -curve.exact.right
+
+
+def _is_monic(degree: int) -> bool:
+    return degree > 1 and degree.bit_count() == 1
 
 
 def _measure_norms(x: Array, middles: Array, halves: Array, rows: SampleRows) -> Array:

@@ -117,6 +117,10 @@ class Skeleton:
         with np.errstate(all="ignore"):
             return walk(self.ops, values, step, wanted or self.results)
 
+    def run_exactly(self, arguments: Sequence[Array], wanted: Sequence[SSAValue]) -> list[Array]:
+        """Returns the `wanted` values, with each curve's true values."""
+        return self.run(arguments, lambda op, x: np.asarray(self.curves[op].exact(x), float), wanted=wanted)
+
     def replace_curves(
         self, write: Callable[[TensorBuilder, Operation, SSAValue], SSAValue], pinned: Sequence[SSAValue] = ()
     ) -> FuncOp:

@@ -204,14 +204,11 @@ def _rank_samples(fitters: Fitters, count: int) -> list[int]:
 
 def _measure_sizes(skeleton: Skeleton, rows: Sequence[Arguments]) -> dict[SSAValue, Interval]:
     """Returns the range of each value on these calls. The elements of a secret one all get that of the largest."""
-    values, secrets = (
-        [*skeleton.function.args, *(op.results[0] for op in skeleton.ops)],
-        secret_values(skeleton.function),
-    )
+    values = [*skeleton.function.args, *(op.results[0] for op in skeleton.ops)]
+    secrets = secret_values(skeleton.function)
     sizes = {value: np.zeros(shape_of(value.type)) for value in values}
     for row in rows:
-        arrays = skeleton.run(row, lambda op, x: np.asarray(skeleton.curves[op].exact(x), float), wanted=values)
-        for value, array in zip(values, arrays, strict=True):
+        for value, array in zip(values, skeleton.run_exactly(row, values), strict=True):
             sizes[value] = np.maximum(sizes[value], peak(array) if value in secrets else np.abs(array, dtype=float))
     return {value: Interval(-size, size) for value, size in sizes.items()}
 

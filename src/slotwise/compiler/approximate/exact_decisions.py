@@ -112,7 +112,7 @@ class _DecisionRewriter:
             return None
         n = builder.gather(integers, function.index)
         low, high = builder.bounds(n)
-        stairs = self._find_staircase(op, function, low, high)
+        stairs = self._find_staircase(function, low, high)
         if not stairs and self.has_samples and op.name in ROUNDINGS:
             self._mark_wholes(op)
             ends = np.ravel([*self.ranges_of(set(function.variables)).values()])
@@ -120,7 +120,7 @@ class _DecisionRewriter:
             low, high = np.floor(ends.min()), np.ceil(ends.max())
             operands = [n, builder.integers(low), builder.integers(high)]
             n = builder.elementwise(AssumeOp.name, operands, properties={"sampled": UnitAttr()})
-            stairs = self._find_staircase(op, function, low, high)
+            stairs = self._find_staircase(function, low, high)
         if not stairs:
             return None
         rows = np.concatenate([stairs.base[..., None], stairs.thresholds, stairs.heights], axis=-1)
@@ -138,7 +138,7 @@ class _DecisionRewriter:
         ratio = self.lattices.find(whole)
         return self.builder.scale(ratio.numerator, int(ratio.step)) if ratio and ratio.step < EXACT else None
 
-    def _find_staircase(self, op: Operation, function: IntegerFunction, low: float, high: float) -> Staircase | None:
+    def _find_staircase(self, function: IntegerFunction, low: float, high: float) -> Staircase | None:
         """Finds the jumps. With samples, an argument may lie beyond its range, and a curve must be left to notice."""
         if not -EXACT < low <= high < EXACT:
             return None
@@ -177,18 +177,13 @@ class _DecisionRewriter:
     def _emit_count(self, n: SSAValue, stairs: Staircase) -> SSAValue:
         if not stairs.heights.size:
             return self.builder.integers(stairs.base)
-        spread = self._spread(n, stairs.heights.shape[-1])
+        spread = self.builder.spread(n, -1, stairs.heights.shape[-1])
         return self._sum_heights(self.builder.compare("gt", spread, self.builder.integers(stairs.thresholds)), stairs)
 
-    def _spread(self, value: SSAValue, count: int) -> SSAValue:
-        shape = shape_of(value.type)
-        return self.builder.gather([value], np.broadcast_to(element_numbers(shape)[..., None], (*shape, count)))
-
     def _sum_heights(self, passed: SSAValue, stairs: Staircase) -> SSAValue:
-        builder, rank = self.builder, len(shape_of(passed.type))
+        builder = self.builder
         terms = builder.arithmetic("mul", builder.cast_to_i64(passed, True), builder.integers(stairs.heights))
-        total = builder.contract([terms], [range(rank)], range(rank - 1))
-        return builder.arithmetic("add", total, builder.integers(stairs.base))
+        return builder.arithmetic("add", builder.sum(terms, -1), builder.integers(stairs.base))
 
     def _rewrite_on_lattice(self, op: Operation) -> SSAValue | None:
         """Rewrites a decision on several integers, as it would come out on paper."""
@@ -239,7 +234,7 @@ class _DecisionRewriter:
         jumps, (times, over) = below != above, ratio.step.as_integer_ratio()
         if peak(doubles) * over >= _MAX_STEPS:
             return None
-        a, b = (self._spread(each, int(jumps.sum())) for each in (ratio.numerator, ratio.denominator))
+        a, b = (builder.spread(each, -1, int(jumps.sum())) for each in (ratio.numerator, ratio.denominator))
         limits = builder.arithmetic("mul", b, builder.integers(doubles[jumps] * over))
         lead = builder.arithmetic("sub", builder.scale(a, 2 * times), limits)
         if not jumps.any() or not self._is_coarse(lead):

@@ -19,6 +19,7 @@ from slotwise.compiler.ir.dialects.values import element_of, is_float, wrap_valu
 from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, is_elementwise
 from slotwise.fhe.polynomial_evaluation import least_depth
 
+FLOAT_EXTREMES = ("arith.maximumf", "arith.maxnumf", "arith.minimumf", "arith.minnumf")
 _SPARE_LEVELS = 3  # that an approximant must save, to be worth its limited range
 
 
@@ -49,9 +50,7 @@ class Expressions:
         self.secrets = secrets
         self.variables: dict[Operation, SSAValue] = {}  # of each op that belongs to an expression
         self.starts: set[SSAValue] = set()  # results of those ops that are variables of their own
-        self.needlessly_deep: set[Operation] = (
-            set()
-        )  # products that make a polynomial needlessly deep, as Horner's rule does
+        self.needlessly_deep: set[Operation] = set()  # products that make a polynomial so, as Horner's rule does
         self._sizes: dict[SSAValue, tuple[int, int]] = {}  # the depth and the degree of each polynomial
         curved: set[SSAValue] = set()
         for op in block.ops:

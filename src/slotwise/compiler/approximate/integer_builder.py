@@ -8,11 +8,11 @@ import numpy as np
 from xdsl.dialects.builtin import IntegerAttr, i1, i64
 from xdsl.ir import Block, Operation, SSAValue
 
-from slotwise.base.arrays import Array
+from slotwise.base.arrays import Array, element_numbers
 from slotwise.compiler.analysis.intervals import Interval, interval_of
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects.arith import CmpiOp, cast_between
-from slotwise.compiler.ir.dialects.values import element_of
+from slotwise.compiler.ir.dialects.values import element_of, shape_of
 from slotwise.specs import Bounds
 
 EXACT = 2**52  # below this, a double holds every integer
@@ -44,6 +44,14 @@ class IntegerBuilder(TensorBuilder):
         """Appends `eq`, `lt` and so on, for signed integers."""
         predicate = CmpiOp.PREDICATES.index(relation if relation in ("eq", "ne") else f"s{relation}")
         return self.elementwise(CmpiOp.name, [a, b], i1, {"predicate": IntegerAttr(predicate, i64)})
+
+    def spread(self, value: SSAValue, axis: int, count: int) -> SSAValue:
+        """Repeats the value along a new axis."""
+        return self.gather([value], np.expand_dims(element_numbers(shape_of(value.type)), axis).repeat(count, axis))
+
+    def sum(self, value: SSAValue, axis: int) -> SSAValue:
+        labels = range(len(shape_of(value.type)))
+        return self.contract([value], [labels], [each for each in labels if each != labels[axis]])
 
     def cast_to_i64(self, value: SSAValue, unsigned: bool) -> SSAValue:
         element = element_of(value.type)

@@ -43,7 +43,7 @@ _CURVE_NAMES = {
     "lookup": "look-up",
     "mulf": "polynomial",
 }
-_BEYOND_TABLES = 2.0**30  # beyond any table
+_BEYOND_TABLES = 2.0**30  # an operand's bounds are clipped to this, which no table reaches
 _SHARP_CURVES = ("comparison", "maximum", "minimum", "abs")
 _STEEP_CURVES = ("division", "power", "exp", "exp2", "expm1", "rsqrt", "tan", "sinh", "cosh")
 
@@ -121,10 +121,8 @@ class _Isolator:
         return self._rewrite_expression(self.expressions.ops_of(result), self.expressions.variables[op], splits=True)
 
     def _rewrite_in_f64(self, op: Operation) -> SSAValue:
-        operands, type = (
-            [self._widen(operand) for operand in op.operands],
-            shaped_type(shape_of(op.results[0].type), f64),
-        )
+        operands = [self._widen(operand) for operand in op.operands]
+        type = shaped_type(shape_of(op.results[0].type), f64)
         if op.name in FREE_CASTS:
             return operands[0]
         if isinstance(op, GatherOp):

@@ -83,7 +83,7 @@ def _line_up(
     growth, worst = dict[SSAValue, float](), 1.0  # of each value that an error reaches with no sum in between
     ops = [op for op in skeleton.ops if op in fitters or op in pairs]
     wanted = [*dict.fromkeys(value for op in ops for value in op.operands)]
-    runs = [dict(zip(wanted, _run_exactly(skeleton, sample, wanted), strict=True)) for sample in samples]
+    runs = [dict(zip(wanted, skeleton.run_exactly(sample, wanted), strict=True)) for sample in samples]
     for op in skeleton.ops:
         passed = [growth[each] for each in op.operands if each in growth]
         if passed and op in pairs:
@@ -114,11 +114,7 @@ def _compare_with_mean_slope(fitter: Fitter, arguments: Sequence[Array]) -> floa
 
 def _measure_peaks(skeleton: Skeleton, values: Sequence[SSAValue], samples: Sequence[Arguments]) -> Array:
     """Returns the largest magnitude of each value on each sample."""
-    return np.transpose([[*map(peak, _run_exactly(skeleton, sample, values))] for sample in samples if values])
-
-
-def _run_exactly(skeleton: Skeleton, arguments: Arguments, wanted: Sequence[SSAValue]) -> list[Array]:
-    return skeleton.run(arguments, lambda op, x: np.asarray(skeleton.curves[op].exact(x), float), wanted=wanted)
+    return np.transpose([[*map(peak, skeleton.run_exactly(sample, values))] for sample in samples if values])
 
 
 def _compare_slopes(fitter: Fitter) -> float:

@@ -21,7 +21,7 @@ from slotwise.compiler.analysis.intervals import all_intervals
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.analysis.units import number_units
 from slotwise.compiler.approximate.domains import DEVIATIONS
-from slotwise.compiler.approximate.expressions import uniform_value_of
+from slotwise.compiler.approximate.expressions import FLOAT_EXTREMES, uniform_value_of
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import remove_dead
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
@@ -31,7 +31,7 @@ from slotwise.compiler.normalize.defer_factors import can_defer, defer_factors
 from slotwise.compiler.normalize.fold_factors import find_free_scaling
 from slotwise.specs import Spec
 
-_KINKS = ("math.absf", "arith.maximumf", "arith.maxnumf", "arith.minimumf", "arith.minnumf")
+_KINKS = ("math.absf", *FLOAT_EXTREMES)
 _SMALLEST = 1 / 16  # of the largest unit's size
 _WORTH_SCALING = 0.8  # the root mean square of the units' sizes, over the largest
 _MOST_SAMPLES, _LEAST_VALUES = 256, 32  # the second is of each unit

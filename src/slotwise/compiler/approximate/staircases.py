@@ -130,9 +130,8 @@ class IntegerFunction:
 
     def _enclose(self, ends: Array, kinds: Array) -> Array:
         def enclose(op: Operation, operands: list[Array]) -> Array:
-            series = {
-                id(each): Taylor(each[:, None].astype(float)) for each in operands
-            }  # so that a square is known for one
+            # An operand that is read twice gets one series, so that its square is known to be one.
+            series = {id(each): Taylor(each[:, None].astype(float)) for each in operands}
             return enclose_op(op, [series[id(each)] for each in operands]).values
 
         with np.errstate(all="ignore"):

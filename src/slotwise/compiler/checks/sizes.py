@@ -30,7 +30,7 @@ from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.analysis.variable_factors import find_origin, variable_factors
 from slotwise.compiler.checks.witnesses import PlannedWitness, Term, WitnessWriter
 from slotwise.compiler.ir.dialects.arith import cast_between
-from slotwise.compiler.ir.dialects.functions import dependents, only_generic, secret_values, terminator
+from slotwise.compiler.ir.dialects.functions import dependents, inner_arguments, only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.nonlinear import PolynomialOp
 from slotwise.compiler.ir.dialects.values import dtype_of, element_of, shape_of
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
@@ -79,8 +79,7 @@ class SizeAnalysis:
         self._extend = extend
         self._function, self._specs, self._samples, self._rows, self._batch = function, specs, samples, rows, batch
         generic, self._secrets = only_generic(function), secret_values(function)
-        inner = dict(zip(generic.inputs, generic.body.block.args, strict=True))
-        self._arguments: list[SSAValue] = [inner.get(argument, argument) for argument in function.args]
+        self._arguments = inner_arguments(function)
         self._ops = [op for op in generic.body.block.ops if self._secrets.intersection(op.results)]
         self._results = list(terminator(generic.body.block).operands)
         self._factors = dict.fromkeys(find_origin(value) for op in self._ops for value in variable_factors(op))

@@ -17,10 +17,18 @@ from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING, MAX_LOG_QP, MAX_PRIME_BITS, Switching
 from slotwise.fhe.target import Target
 
-# As a rule:
+# Typical values, for want of the true ones:
 _PRIME_BITS = 45
-_BOOTSTRAP = BootstrapDesign.balanced(BOOTSTRAPPING_RING.slots, 56)
-_BOOTSTRAP_LEVELS = 12  # that it gives
+_SINE_BITS = 56  # of the primes of a bootstrap's sine
+_BOOTSTRAP_LEVELS = 12  # that a bootstrap gives
+
+
+def design_usual_bootstrap(period: int) -> BootstrapDesign:
+    """Returns the design to reckon with, before anything is known of the precision that is needed."""
+    return BootstrapDesign.balanced(period, _SINE_BITS)
+
+
+_BOOTSTRAP = design_usual_bootstrap(BOOTSTRAPPING_RING.slots)
 
 
 class Priced(NamedTuple):

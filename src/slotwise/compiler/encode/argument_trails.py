@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array, Shape, element_numbers, widen
 from slotwise.compiler.analysis.intervals import INCREASING, Interval
+from slotwise.compiler.approximate.expressions import FLOAT_EXTREMES
 from slotwise.compiler.ir.building.builder import FREE_CASTS
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
@@ -27,7 +28,7 @@ _MONOTONE = {
 }
 _MONOTONE_IN_FIRST = {f"arith.{name}" for name in ("divf", "divsi", "floordivsi", "ceildivsi", "shrsi")}
 _DOUBLE_EPSILON = float(np.finfo(float).eps)
-_EXACT = {*ROUNDINGS, *(f"arith.{name}{kind}" for name in ("max", "min") for kind in ("imumf", "numf"))}
+_EXACT = {*ROUNDINGS, *FLOAT_EXTREMES}
 
 
 class Step(NamedTuple):

@@ -95,10 +95,8 @@ class _Encoder:
         remove_dead(self.block)
         self._drop_replaced_arguments()
         types = (self.block.arg_types, [value.type for value in results])
-        function, attributes = (
-            FuncOp(self.function.sym_name.data, types, Region(self.block)),
-            argument_attributes(self.function),
-        )
+        function = FuncOp(self.function.sym_name.data, types, Region(self.block))
+        attributes = argument_attributes(self.function)
         function.location = self.function.location
         function.arg_attrs = to_dictionary_array(
             _mark_code(form, attributes[form.argument]) if form.code else attributes[form.argument]

@@ -29,10 +29,10 @@ class Variant:
 
     def spec_forms(self, specs: Sequence[Spec]) -> list[Spec]:
         """Returns the specs of the function's arguments, given those of the program's."""
+        if not self.forms:
+            return [*specs]
         pairs = ((form, specs[form.argument]) for form in self.forms)
-        return [Secret(form.shape_for(spec.shape), int, (0, 1)) if form.code else spec for form, spec in pairs] or [
-            *specs
-        ]
+        return [Secret(form.shape_for(spec.shape), int, (0, 1)) if form.code else spec for form, spec in pairs]
 
     def encode_samples(self, samples: Sequence[Arguments]) -> Sequence[Arguments]:
         if not self.forms:

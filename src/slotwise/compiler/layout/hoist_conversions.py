@@ -74,10 +74,8 @@ class _Hoister:
             *moved,
             *(each for member in moved if isinstance(member.owner, Operation) for each in member.owner.operands),
         }
-        if (
-            sum(self._count_moves(each, moved) - self._count_moves(each, {}) for each in touched & self.layouts.keys())
-            < 0
-        ):
+        laid_out = touched & self.layouts.keys()
+        if sum(self._count_moves(each, moved) - self._count_moves(each, {}) for each in laid_out) < 0:
             self.layouts.update(moved)
 
     def _can_move(self, value: SSAValue, layout: Layout, moved: dict[SSAValue, Layout]) -> bool:

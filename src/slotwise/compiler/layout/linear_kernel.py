@@ -13,8 +13,6 @@ from slotwise.compiler.layout.baby_giant import plan_baby_giant_steps
 from slotwise.compiler.layout.routes import Routes, find_cheapest_routes
 from slotwise.fhe.layout import Layout, Places
 
-Diagonals = tuple[Array, Array]  # the source and the shift of each
-
 
 @dataclass(frozen=True, eq=False)
 class OutputKernel:
@@ -91,8 +89,10 @@ def add_final_shifts(
     yield from ((*pair, 0) for pair in kernels)
 
 
-def choose_final_shifts(outputs: Sequence[Diagonals], slots: int) -> list[int]:
+def choose_final_shifts(outputs: Sequence[tuple[Array, Array]], slots: int) -> list[int]:
     """Returns a rotation to do last for each output ciphertext, if the rest of their shifts are then mostly the same.
+
+    Each of the `outputs` has the sources and the shifts of its diagonals.
 
     Shifting the rows of a matrix by `k` takes the diagonals `k` and `k - width`. For many `k`, it is cheaper to rotate
     by `-width` once, and each masked sum by its `k`.

@@ -107,10 +107,8 @@ class BootstrappingPlanner(Planner):
         for special in [count for count in specials if count > 1] or specials:
             for plan in self._plan_key_switching(below, special, modulus_chain, error_left, self.target.budget):
                 if plan.error <= error_left:
-                    moduli, error = (
-                        replace(plan.moduli, bootstrapping=design),
-                        self._add_errors(plan.error, sizing.error),
-                    )
+                    moduli = replace(plan.moduli, bootstrapping=design)
+                    error = self._add_errors(plan.error, sizing.error)
                     yield Plan(plan.price + prices[design], modulus_chain, moduli, error, sizing.multipliers)
 
     def _list_sizings(self, target: float) -> Iterator[_BootstrapSizing]:
@@ -137,11 +135,8 @@ class BootstrappingPlanner(Planner):
         widest = max(*spans.values(), 1)
         multipliers = {op: int(widest / max(span, widest / _LARGEST_MULTIPLIER)) for op, span in spans.items()}
         gain = design.span(2 ** modulus_chain.resting[0]) / widest
-        peaks = (
-            0
-            if twice
-            else self._add_errors(*(each.peak * each.noise ** (1 / self.weights.power) for each in bootstraps))
-        )
+        root = 1 / self.weights.power
+        peaks = 0 if twice else self._add_errors(*(each.peak * each.noise**root for each in bootstraps))
         precision = _FIRST_PRECISION if twice else peaks / _LOWER_SHARE / max(share, error)
         wanted_bits = math.log2(max(precision * replace(design, lower=0, gain=gain).noise_over_peak, 1))
         lower = max(wanted_bits, (base + _SLACK - design.lowest) / (len(design.below) - 1), self.least_prime_bits)

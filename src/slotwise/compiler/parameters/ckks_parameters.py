@@ -43,7 +43,7 @@ def choose_ckks_parameters(packed: FuncOp, target: Target, requirement: RealRequ
     primes = Schedule.of(packed, "pairs").level(1) + 1 + bool(products)
     least, searches = primes * smallest_prime_bits(target.ring), list[PlanSearch]()
     if not (is_level := keeps_levels(packed)) and not target.bootstraps:
-        return _refuse_spent_level(target)
+        return _refuse_spent_level()
     if is_level and least <= target.budget:
         for lowering in sorted(_list_lowerings(packed, target), key=lambda each: each.least_price):
             if lowering.least_price < _least_price(searches):
@@ -107,11 +107,8 @@ def _finish_results(search: PlanSearch, factors: Sequence[float]) -> None:
         Rewriter.insert_op(op := kind.of([value], [state], properties, end.location), InsertPoint.before(end))
         return op.results[0]
 
-    results, by_result = (
-        list[SSAValue](),
-        Interface.of(function).group_by_result(zip(end.operands, search.result_magnitudes, strict=True)),
-    )
-    results += end.operands[: len(list_carried(function))]
+    by_result = Interface.of(function).group_by_result(zip(end.operands, search.result_magnitudes, strict=True))
+    results = list(end.operands[: len(list_carried(function))])
     for ciphertexts, factor in [*zip(by_result, factors, strict=True)][len(group_carried(function)) :]:
         for value, magnitude in ciphertexts:
             state = state_of(value)
@@ -126,7 +123,7 @@ def _finish_results(search: PlanSearch, factors: Sequence[float]) -> None:
     function.update_function_type()
 
 
-def _refuse_spent_level(target: Target) -> DoesNotFit:
+def _refuse_spent_level() -> DoesNotFit:
     """Turns down a ring that cannot bootstrap, and with it every smaller one."""
     refusal = CapacityError(
         "a State is multiplied on the way to its new value, which needs a bootstrap, and this backend has none",

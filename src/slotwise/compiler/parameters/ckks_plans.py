@@ -115,13 +115,8 @@ class Planner:
         """Puts the plan on primes that exist. The special ones give way, if the others came out larger."""
         ring, count = self.target.ring, plan.moduli.base
         modulus_chain, dropped = plan.modulus_chain.choose_primes(ring)
-        least = int(
-            2
-            ** min(
-                max(modulus_chain.base_bits(self.magnitude_bits) / count, self.least_prime_bits),
-                LARGEST_PRIME_BITS + 0.05,
-            )
-        )
+        bits = max(modulus_chain.base_bits(self.magnitude_bits) / count, self.least_prime_bits)
+        least = int(2 ** min(bits, LARGEST_PRIME_BITS + 0.05))
         base = islice((each for each in primes_above(least, prime_order(ring)) if each not in dropped), count)
         return modulus_chain, self._add_special_primes(plan, (*base, *dropped))
 

@@ -52,9 +52,7 @@ class CircuitOutline:
                 self.ops.append(op)
                 self.polynomials |= {op: polynomial} if polynomial else {}
         self.polynomial_depth = max(polynomial_depths.values(), default=0)  # the most polynomials in a row
-        self.product_depth = max(
-            product_depths.values(), default=0
-        )  # and the most products of ciphertexts, outside those
+        self.product_depth = max(product_depths.values(), default=0)  # and products of ciphertexts, outside those
 
     def sources(self, op: Operation) -> Sequence[SSAValue]:
         """Returns the op's operands. A closing boundary has the argument of its polynomial instead."""

@@ -63,15 +63,14 @@ class Sensitivity:
     """
 
     power: int
+    # Of noise that is over a ciphertext's scale, and of noise that is over the scale of the weights that it meets.
     scales: dict[ChainPosition, float] = field(default_factory=lambda: defaultdict(float))
     gains: dict[ChainPosition, float] = field(default_factory=lambda: defaultdict(float))
-    ratios: dict[tuple[ChainPosition, ChainPosition], float] = field(
-        default_factory=lambda: defaultdict(float)
-    )  # of two positions' scales
-    divisions: dict[ChainPosition, float] = field(
-        default_factory=lambda: defaultdict(float)
-    )  # only with special primes
-    # Times the size of the digits, for rotations and for relinearisations.
+    # Of noise that is over the ratio of two positions' scales.
+    ratios: dict[tuple[ChainPosition, ChainPosition], float] = field(default_factory=lambda: defaultdict(float))
+    # Of dividing by the special primes, so only if there are any.
+    divisions: dict[ChainPosition, float] = field(default_factory=lambda: defaultdict(float))
+    # Of key switches, times the size of the digits. The flag is set for rotations, and not for relinearisations.
     switches: dict[tuple[ChainPosition, bool], float] = field(default_factory=lambda: defaultdict(float))
     bootstraps: dict[rlwe.BootstrapOp, BootstrapWeights] = field(default_factory=dict)
 
@@ -172,10 +171,8 @@ class _AdjointWalk:
             )
 
     def _weigh_key_switch(self, op: rlwe.InPlaceOp, adjoint: Array, inputs: list[SSAValue], shifts: list[int]) -> None:
-        position, rotated_inputs = (
-            position_of(op.results[0]),
-            [value for value, shift in zip(inputs, shifts, strict=True) if shift],
-        )
+        position = position_of(op.results[0])
+        rotated_inputs = [value for value, shift in zip(inputs, shifts, strict=True) if shift]
         divisions = sum(state_of(value).extended for value in rotated_inputs) + (not state_of(op.results[0]).extended)
         self.sensitivity.switches[position, True] += len(rotated_inputs) * self._weigh(
             adjoint * self.digit, self.slot_noise.digit

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from slotwise.compiler.costs.op_prices import design_usual_bootstrap
 from slotwise.compiler.costs.sketch import Sketch
 from slotwise.compiler.costs.tally import Moduli
 from slotwise.compiler.does_not_fit import DoesNotFit
@@ -21,7 +22,7 @@ from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, position_
 from slotwise.compiler.parameters.integer_noise import PathStage, bound_path_noise, count_path_bits
 from slotwise.compiler.parameters.integer_parameters import choose_plain_modulus, find_cheapest_primes, list_rescalings
 from slotwise.compiler.parameters.lowerings import Outline
-from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS, design_usual_bootstrap
+from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS
 from slotwise.compiler.parameters.requirements import RoughRequirement
 from slotwise.compiler.parameters.schedule import Rescaling, Schedule
 from slotwise.executable import RELINEARIZATION, CiphertextState

@@ -38,13 +38,13 @@ class FuseRotations(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in packed_functions(op, CiphertextType, "Run to-rlwe first."):
+            move_rescales(function)
             fuse_rotations(function, 2 * Interface.of(function).slots)
 
 
 def fuse_rotations(function: FuncOp, ring_degree: int) -> None:
     """Fuses the sums of rotations in place, and then merges pairs of folds where their keys are small."""
     count = Interface.of(function).slots
-    move_rescales(function)
     for op in rlwe.encrypted_ops(function):
         if _is_sum(op) and not _is_inner(op):
             _fuse_sum(op)

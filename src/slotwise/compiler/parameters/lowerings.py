@@ -13,6 +13,7 @@ from slotwise.compiler.costs.tally import Moduli, Tally
 from slotwise.compiler.ir.dialects.interface import longest_period
 from slotwise.compiler.parameters.downscale_sums import downscale_sums
 from slotwise.compiler.parameters.fuse_rotations import defer_divisions, fuse_rotations
+from slotwise.compiler.parameters.move_rescales import move_rescales
 from slotwise.compiler.parameters.retyping import top_level
 from slotwise.compiler.parameters.schedule import Rescaling
 from slotwise.compiler.parameters.to_rlwe import ToRlwe
@@ -64,10 +65,10 @@ class Lowering(Outline):
         """Lowers a packed function with all that the target's library offers. The packed one is left as it is."""
         library = target.library
         lazy = not (target.scheme == "bfv" and library.bfv_product_switches)
-        function = ToRlwe(target.scheme, rescale, library.hoists, baby_steps, library.extends, lazy).lower_function(
-            packed
-        )
+        to_rlwe = ToRlwe(target.scheme, rescale, library.hoists, baby_steps, library.extends, lazy)
+        function = to_rlwe.lower_function(packed)
         if library.extends:
+            move_rescales(function)
             fuse_rotations(function, target.ring.degree)
         if library.extends and target.scheme == "ckks":
             defer_divisions(function)

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from slotwise.compiler.costs.op_prices import design_usual_bootstrap
 from slotwise.compiler.costs.sketch import KernelCounts, Sketch
 from slotwise.compiler.costs.tally import Moduli
 from slotwise.compiler.ir.dialects import slots
@@ -24,14 +25,13 @@ from slotwise.compiler.parameters.bootstrap_cuts import CutGraph, Node, Placemen
 from slotwise.compiler.parameters.schedule import is_product, slot_ops
 from slotwise.errors import InputError
 from slotwise.executable import CiphertextState
-from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.fhe.costs import load_costs
 from slotwise.fhe.parameters import BOOTSTRAPPING_RING, Switching
 from slotwise.fhe.target import Target
 
 USUAL_SCALE_BITS = 41
-_USUAL_SINE, _SPECIAL, _USUAL_LEVEL = 56, 4, 6  # none bears much on the placement
+_SPECIAL, _USUAL_LEVEL = 4, 6  # the special primes, and a level. Neither bears much on the placement.
 _ROTATION = KernelCounts(rotations=1, outputs=1)
 _HOPELESS = 1.3  # beside the cheapest placement, so that one with still fewer levels is not tried
 _MOST_LEVELS = 64
@@ -147,8 +147,3 @@ def _find_multiplied_states(function: FuncOp) -> list[SSAValue]:
         if is_product(op) or op.results[0] in factors:
             factors.update(op.operands)
     return [argument for argument, _ in carried if argument in factors]
-
-
-def design_usual_bootstrap(period: int) -> BootstrapDesign:
-    """Returns the design to reckon with, before anything is known of the precision that is needed."""
-    return BootstrapDesign.balanced(period, _USUAL_SINE)
