@@ -17,37 +17,41 @@ from xdsl.ir import Operation
 
 from slotwise.compiler.agreement.trials import Degrees, Trial, Trials
 
-Rungs = tuple[int, ...]  # the place of each group on its curves' ladders
+Places = tuple[int, ...]  # for each group of curves, a place in their lists of degrees
 
 _MAX_GROUPS = 8  # of neighbouring curves, which are raised together
-_PROBED_RUNG = 2
+_PROBED_PLACE = 2
 _MOST_STEPS_DOWN = 8  # that are tried
-_LONGEST_STRIDE = 2  # rungs. One may gain nothing, as an even term does for an odd curve.
+_LONGEST_STRIDE = 2  # places. One may gain nothing, as an even term does for an odd curve.
 
 
 def choose_degrees(
-    trials: Trials, probes: Trials, ladders: Mapping[Operation, Sequence[int]], predict_ms: Callable[[Degrees], float]
+    trials: Trials,
+    probes: Trials,
+    degree_lists: Mapping[Operation, Sequence[int]],
+    predict_ms: Callable[[Degrees], float],
 ) -> Trial:
     """Returns the cheapest trial that meets the goal, or else the most exact. `probes` has a few of the samples."""
-    ops, size = list(ladders), -(-len(ladders) // _MAX_GROUPS)
+    ops, size = list(degree_lists), -(-len(degree_lists) // _MAX_GROUPS)
     groups = [ops[start : start + size] for start in range(0, len(ops), size)]
 
-    def list_degrees(rungs: Rungs) -> Degrees:
-        pairs = zip(groups, rungs, strict=True)
-        return {op: ladders[op][min(rung, len(ladders[op]) - 1)] for group, rung in pairs for op in group}
+    def list_degrees(places: Places) -> Degrees:
+        pairs = zip(groups, places, strict=True)
+        return {op: degree_lists[op][min(place, len(degree_lists[op]) - 1)] for group, place in pairs for op in group}
 
-    damages, price = _estimate_damages(probes, groups, ladders), cache(lambda rungs: predict_ms(list_degrees(rungs)))
-    run = cache(lambda rungs: trials.fit(list_degrees(rungs)))
+    score_errors = _estimate_score_errors(probes, groups, degree_lists)
+    price = cache(lambda places: predict_ms(list_degrees(places)))
+    run = cache(lambda places: trials.fit(list_degrees(places)))
 
     @cache
-    def passes(rungs: Rungs) -> bool:
+    def passes(places: Places) -> bool:
         share = trials.goal.share
-        return run(rungs).expected_share >= share and trials.measure(run(rungs)).cautious_share >= share
+        return run(places).expected_share >= share and trials.measure(run(places)).cautious_share >= share
 
-    def damage(rungs: Rungs) -> float:
-        return sum(each[rung] for each, rung in zip(damages, rungs, strict=True))
+    def score_error(places: Places) -> float:
+        return sum(each[place] for each, place in zip(score_errors, places, strict=True))
 
-    chain = _list_chain([*map(len, damages)], damage, price)
+    chain = _list_chain([*map(len, score_errors)], score_error, price)
     # High degrees are slow to try and seldom needed, so the search gallops up from the least.
     start, end = 0, min(len(groups), len(chain) - 1)
     while not passes(chain[end]):
@@ -58,10 +62,10 @@ def choose_degrees(
 
     def rate_saving(group: int) -> float:
         lower = _move(best, group, -1)
-        return math.log(price(best) / price(lower)) / max(damage(lower) - damage(best), 1e-300)
+        return math.log(price(best) / price(lower)) / max(score_error(lower) - score_error(best), 1e-300)
 
     for _ in range(_MOST_STEPS_DOWN):
-        if not (options := [at for at, rung in enumerate(best) if rung and at not in needed and rate_saving(at) > 0]):
+        if not (options := [at for at, place in enumerate(best) if place and at not in needed and rate_saving(at) > 0]):
             break
         if passes(lower := _move(best, group := max(options, key=rate_saving), -1)):
             best = lower
@@ -70,29 +74,30 @@ def choose_degrees(
     return run(best)
 
 
-def _estimate_damages(
-    probes: Trials, groups: Sequence[Sequence[Operation]], ladders: Mapping[Operation, Sequence[int]]
+def _estimate_score_errors(
+    probes: Trials, groups: Sequence[Sequence[Operation]], degree_lists: Mapping[Operation, Sequence[int]]
 ) -> list[list[float]]:
-    """Returns for each group and each rung about what its errors add to the scores' mean square error."""
-    errors, damages = probes.list_errors(ladders), []
+    """Returns for each group and each place about what its errors add to the scores' mean square error."""
+    errors, score_errors = probes.list_errors(degree_lists), []
     for group in groups:
-        rungs = range(max(len(ladders[op]) for op in group))
+        places = range(max(len(degree_lists[op]) for op in group))
         shares = [
-            np.mean([errors[op][min(at, len(errors[op]) - 1)] / errors[op][_PROBED_RUNG] for op in group])
-            for at in rungs
+            np.mean([errors[op][min(at, len(errors[op]) - 1)] / errors[op][_PROBED_PLACE] for op in group])
+            for at in places
         ]
-        probed = probes.measure_damage({op: ladders[op][_PROBED_RUNG] for op in group})
-        damages.append([probed * float(share) for share in shares])
-    return damages
+        probed = probes.measure_score_error({op: degree_lists[op][_PROBED_PLACE] for op in group})
+        score_errors.append([probed * float(share) for share in shares])
+    return score_errors
 
 
 def _list_chain(
-    lengths: Sequence[int], damage: Callable[[Rungs], float], price: Callable[[Rungs], float]
-) -> list[Rungs]:
+    lengths: Sequence[int], score_error: Callable[[Places], float], price: Callable[[Places], float]
+) -> list[Places]:
+    """Returns choices from the least degrees up. Each takes the step that removes the most error for its time."""
     chain = [tuple(0 for _ in lengths)]
 
-    def rate(rungs: Rungs) -> float:
-        return (damage(chain[-1]) - damage(rungs)) / max(math.log(price(rungs) / price(chain[-1])), 1e-3)
+    def rate(places: Places) -> float:
+        return (score_error(chain[-1]) - score_error(places)) / max(math.log(price(places) / price(chain[-1])), 1e-3)
 
     while moves := [
         _move(chain[-1], group, stride)
@@ -103,5 +108,5 @@ def _list_chain(
     return chain
 
 
-def _move(rungs: Rungs, group: int, stride: int) -> Rungs:
-    return (*rungs[:group], rungs[group] + stride, *rungs[group + 1 :])
+def _move(places: Places, group: int, stride: int) -> Places:
+    return (*places[:group], places[group] + stride, *places[group + 1 :])

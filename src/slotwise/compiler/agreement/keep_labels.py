@@ -62,11 +62,13 @@ _MOST_ROWS = 8000
 _LARGEST_ARRAY, _MOST_ELEMENTS = 2e7, 2e8  # of one value on all the samples that are used, and of all values
 _PROBED_ROWS = 256
 _HARD_SAMPLES, _OTHER_SAMPLES = 32, 96  # that the later stages follow
-_GLANCE = 64  # samples that show about where a curve's argument lies
+_RANGE_SAMPLES = 64  # samples that show about where a curve's argument lies
 _JUMP, _JUMP_POINTS = 0.01, 1 << 14  # of a curve's values, between two neighbours among so many points
 
 
 class CheaperProgram(NamedTuple):
+    """An approximation that keeps the share of labels, and the share that was measured."""
+
     approximation: Approximation
     demands: Demands  # with the tolerance that was chosen, and the samples that matter from here on
     agreement: Agreement
@@ -91,13 +93,13 @@ def keep_labels(
     whole = {*find_whole_results(skeleton), *(number for number, dtype in enumerate(dtypes) if dtype.kind != "f")}
     trials = Trials(skeleton, stack_samples(samples), rows, layers, goal, whole)
 
-    ladders = _list_ladders(skeleton, {op: rows[op] for op in fitted})
+    degree_lists = _list_degree_choices(skeleton, {op: rows[op] for op in fitted})
     demands = replace(demands, tolerance=trials.tolerance)
-    if len(goal.degrees) == len(ladders):
-        pairs = zip(ladders.items(), goal.degrees, strict=True)
+    if len(goal.degrees) == len(degree_lists):
+        pairs = zip(degree_lists.items(), goal.degrees, strict=True)
         trial = trials.fit({op: min(each[-1:] + [at for at in each if at >= least]) for (op, each), least in pairs})
     else:
-        trial = choose_degrees(trials, _take_probes(trials, seen), ladders, _price_degrees(skeleton, target))
+        trial = choose_degrees(trials, _take_probes(trials, seen), degree_lists, _price_degrees(skeleton, target))
     tolerances = result_tolerances(dtypes, demands.tolerance)
     if len(trial.fits) < len(fitted) or (agreement := trials.measure(trial)).share < goal.share:
         if goal.degrees:
@@ -106,7 +108,7 @@ def keep_labels(
             )
         return _keep_to_tolerance(original, demands, tolerances, trials)
 
-    hardest = np.argsort(-np.max(trial.strains, axis=0), kind="stable")[:_HARD_SAMPLES]
+    hardest = np.argsort(-np.max(trial.range_usages, axis=0), kind="stable")[:_HARD_SAMPLES]
     followed = [samples[number] for number in dict.fromkeys([*hardest, *range(len(samples))[:_OTHER_SAMPLES]])]
     demands = replace(demands, samples=followed)
     stale = {skeleton.origins.get(value) for value in dependents(op.results[0] for op in fitted)}
@@ -122,7 +124,7 @@ def _keep_to_tolerance(
     if isinstance(outcome := approximate_functions(original, demands, tolerances), DoesNotFit):
         return outcome
     assert outcome.accuracy
-    agreement = trials.measure_other(outcome.accuracy.skeleton, outcome.accuracy.fits)
+    agreement = trials.measure_polynomials(outcome.accuracy.skeleton, outcome.accuracy.fits)
     if agreement.share < trials.goal.share:
         return DoesNotFit(Reason.APPROXIMATION, trials.goal.refuse_shortfall(agreement.share))
     return CheaperProgram(outcome, demands, agreement)
@@ -136,7 +138,7 @@ def _isolate_continuous_curves(
     while True:
         skeleton = isolate_curves(function, True, intervals, unfused)
         curves = {op: curve for op, curve in skeleton.curves.items() if not (curve.is_step or curve.of_integers)}
-        seen = observe_samples(skeleton, samples[:_GLANCE]) if curves else {}
+        seen = observe_samples(skeleton, samples[:_RANGE_SAMPLES]) if curves else {}
         jumping = [op for op, curve in curves.items() if _jumps(curve, seen[op].bounds())]
         if not (parts := {part for op in jumping for part in curves[op].parts}):
             return skeleton, [op for op in curves if op not in jumping]
@@ -173,15 +175,15 @@ def _list_row_tables(skeleton: Skeleton, ops: Sequence[Operation], batch: BatchA
     return dict(zip(ops, map(index.table_of, pinned[len(skeleton.results) :]), strict=True))
 
 
-def _list_ladders(skeleton: Skeleton, rows: Mapping[Operation, SampleRows]) -> dict[Operation, list[int]]:
+def _list_degree_choices(skeleton: Skeleton, rows: Mapping[Operation, SampleRows]) -> dict[Operation, list[int]]:
     """Returns each curve's highest degree at each depth. It is one more where weights can take the last coefficient."""
-    secrets, ladders = secret_values(skeleton.function), {}
+    secrets, degree_lists = secret_values(skeleton.function), {}
     outputs = {curve: result for result, (_, _, curve) in skeleton.paired_extremes.items()}
     for op, each in rows.items():
         output = outputs.get(op, op.results[0])
         is_monic = can_defer(output, each.fitted_units.reshape(shape_of(output.type)) + 1.0, secrets)
-        ladders[op] = [max((1 << depth) - (not is_monic), 1) for depth in _DEPTHS]
-    return ladders
+        degree_lists[op] = [max((1 << depth) - (not is_monic), 1) for depth in _DEPTHS]
+    return degree_lists
 
 
 def _price_degrees(skeleton: Skeleton, target: Target) -> Callable[[Degrees], float]:

@@ -20,7 +20,7 @@ from slotwise.errors import CapacityError, InputError
 
 Labels = Callable[[Sequence[Array]], Array]  # from the results of one call
 
-USE_TOLERANCE = "Give a tolerance in place of agreement."
+_USE_TOLERANCE = "Give a tolerance in place of agreement."
 _MOST_NEEDED = 1000  # unseen rows, however near to 1 the share is
 _LEAST_SEEN, _MOST_SEEN = 50, 2000
 _TRIAL_ROWS = 2000  # that are run one call at a time
@@ -62,17 +62,17 @@ class Goal:
 
     def refuse_shortfall(self, reached: float) -> CapacityError:
         cause = f"the most exact program that was tried keeps {reached:.2%} of the labels, and not {self.share:.2%}"
-        return CapacityError(cause, f"Ask for less agreement. Or {USE_TOLERANCE.lower()}")
+        return CapacityError(cause, f"Ask for less agreement. Or {_USE_TOLERANCE.lower()}")
 
 
 def _make_goal(share: float, source: Source, samples: Sequence[Arguments], batch: BatchAxis) -> Goal:
     """Returns the goal, or refuses a program that has no labels or no samples."""
     if not samples:
         raise InputError(
-            "agreement is measured on samples, and there are none", f"Pass samples. Or {USE_TOLERANCE.lower()}"
+            "agreement is measured on samples, and there are none", f"Pass samples. Or {_USE_TOLERANCE.lower()}"
         )
     if source.table and not source.labels:
-        raise InputError("agreement counts labels, and this model gives none", USE_TOLERANCE)
+        raise InputError("agreement counts labels, and this model gives none", _USE_TOLERANCE)
     return Goal(share, source.labels or _guess_labels(source.result_dtypes, bool(batch.rows)))
 
 
@@ -83,7 +83,7 @@ def _guess_labels(dtypes: Sequence[np.dtype[Any]], is_batch: bool) -> Labels:
     if len(dtypes) > 1:
         raise InputError(
             f"agreement counts labels, and it is not clear which of the {len(dtypes)} results holds them",
-            f"Return only the scores or the labels. Or {USE_TOLERANCE.lower()}",
+            f"Return only the scores or the labels. Or {_USE_TOLERANCE.lower()}",
         )
 
     def label(results: Sequence[Array]) -> Array:
@@ -116,7 +116,7 @@ def split_rows(distinct: Array, goal: Goal) -> tuple[Array, Array]:
         raise InputError(
             f"an agreement of {goal.share:g} takes {least} different sample rows, {_LEAST_SEEN} to fit on and "
             f"{goal.needed_rows} to measure on, and there are only {format_count(len(places), 'such row')}",
-            f"Pass more samples, or ask for less agreement. Or {USE_TOLERANCE.lower()}",
+            f"Pass more samples, or ask for less agreement. Or {_USE_TOLERANCE.lower()}",
         )
     seen = np.zeros_like(distinct)
     seen.flat[places[: min(len(places) // 2, len(places) - goal.needed_rows, _MOST_SEEN)]] = True
@@ -139,7 +139,7 @@ class ExactScores:
         if (self._labels == self._labels[0, 0]).all():
             raise InputError(
                 "agreement counts labels, and all the samples have the same one",
-                f"Pass samples of every class. If the results are no scores of classes, {USE_TOLERANCE.lower()}",
+                f"Pass samples of every class. If the results are no scores of classes, {_USE_TOLERANCE.lower()}",
             )
 
     def limit_tolerance(self, tolerance: float) -> float:

@@ -22,7 +22,7 @@ from slotwise.compiler.ir.dialects.values import element_of, location_of
 
 
 def pool_first(function: FuncOp) -> None:
-    """Rewrites the function in place."""
+    """Moves each activation that only a pool reads to after that pool, in place."""
     block, builder = only_generic(function).body.block, TensorBuilder(Block(), secret_values(function))
     while activation := next((op for op in block.ops if _can_move(op, builder.secrets)), None):
         # Each value that is made from the activation, and the same one made from its argument.

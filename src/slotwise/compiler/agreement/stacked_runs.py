@@ -27,6 +27,7 @@ _CHUNK = 1 << 21  # elements of windows that are built at a time
 
 
 def stack_samples(samples: Sequence[Arguments]) -> list[Array]:
+    """Returns one array for each argument, with the samples along a new first axis."""
     return [widen(np.array(column)) for column in zip(*samples, strict=True)]
 
 

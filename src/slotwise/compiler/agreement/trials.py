@@ -48,7 +48,9 @@ class Trial:
 
     fits: dict[Operation, UnitFits] = field(default_factory=dict)
     corrections: dict[DenseLayer, Correction] = field(default_factory=dict)
-    strains: list[Array] = field(default_factory=list)  # how near each sample comes to the end of each curve's range
+    range_usages: list[Array] = field(
+        default_factory=list
+    )  # how near each sample comes to the end of each curve's range
     expected_share: float = 0.0  # of the labels of new rows that are kept, going by magnified errors
 
 
@@ -60,7 +62,7 @@ class _TrueRun(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """A skeleton and its samples, which have a first axis as in `run_stacked`."""
+    """Runs trials of a skeleton on its samples, which have a first axis as in `run_stacked`."""
 
     skeleton: Skeleton
     arguments: Sequence[Array]
@@ -70,6 +72,7 @@ class Trials:
     whole: Collection[int]  # the results that hold only whole numbers
 
     def fit(self, degrees: Degrees) -> Trial:
+        """Fits each curve to its degree, and estimates the share of labels that this keeps."""
         trial, factor = Trial(), max(_MOST_CHANGED / max(1 - self.goal.share, _MOST_CHANGED / _MAGNIFICATION), 1)
         results = self._run(trial, degrees, lambda x, true: true + factor * (x - true))
         if len(trial.fits) == len(degrees):
@@ -82,7 +85,7 @@ class Trials:
         kept = self._compare_rounded(self._run(trial, {}, lambda x, true: x))[self._unseen]
         return Agreement(float(kept.mean()), len(kept), tuple(each.true_degree for each in trial.fits.values()))
 
-    def measure_other(self, skeleton: Skeleton, fits: Mapping[Operation, Fit]) -> Agreement:
+    def measure_polynomials(self, skeleton: Skeleton, fits: Mapping[Operation, Fit]) -> Agreement:
         """Returns the agreement on all rows of another skeleton of the same function, whose fits weigh no sample."""
 
         def step(op: Operation, operands: list[Array]) -> Array:
@@ -104,29 +107,29 @@ class Trials:
                 break
         return float(tolerance)
 
-    def list_errors(self, ladders: Mapping[Operation, Sequence[int]]) -> dict[Operation, list[float]]:
+    def list_errors(self, degree_lists: Mapping[Operation, Sequence[int]]) -> dict[Operation, list[float]]:
         """Returns the mean square error of each curve at each of its degrees, if the other curves are exact."""
         errors = {}
 
         def step(op: Operation, operands: list[Array]) -> Array:
-            if op in ladders:
+            if op in degree_lists:
                 fitter = UnitFitter(self.skeleton.curves[op], self.rows[op], _flatten(operands[0]), None)
-                errors[op] = [fitter.measure_error(fitter.fit(degree)) for degree in ladders[op]]
+                errors[op] = [fitter.measure_error(fitter.fit(degree)) for degree in degree_lists[op]]
             return self._evaluate(op, operands)
 
         run_stacked(self.skeleton, self.arguments, step)
         return errors
 
-    def measure_damage(self, degrees: Degrees) -> float:
+    def measure_score_error(self, degrees: Degrees) -> float:
         """Returns the scores' mean square error over their variance, if only these curves are fitted."""
-        damages = []
+        score_errors = []
 
         def record(x: Array, true: Array) -> Array:
-            damages.append(np.mean(np.nan_to_num(x - true) ** 2) / (true.var() or 1))
+            score_errors.append(np.mean(np.nan_to_num(x - true) ** 2) / (true.var() or 1))
             return true
 
         self._run(Trial(), degrees, record)
-        return float(np.nan_to_num(sum(damages), nan=1.0, posinf=1.0))
+        return float(np.nan_to_num(sum(score_errors), nan=1.0, posinf=1.0))
 
     def _count_kept_with_noise(self, tolerance: float) -> float:
         random, true = np.random.default_rng(0), self._true_run
@@ -147,7 +150,7 @@ class Trials:
                 fitter = UnitFitter(self.skeleton.curves[op], self.rows[op], _flatten(operands[0]), targets)
                 if fitter.is_finite:
                     trial.fits[op] = fitter.fit(degrees[op])
-                    trial.strains.append(fitter.strains)
+                    trial.range_usages.append(fitter.range_usages)
             if op in trial.fits:
                 return trial.fits[op](_flatten(operands[0])).reshape(operands[0].shape)
             if op in self.layers:

@@ -83,7 +83,7 @@ class UnitFitter:
         halves = np.maximum(halves, _NARROWEST * np.median(halves[halves > 0]) if halves.any() else 1.0)
         norms = _measure_norms(x, self._middles[self._units], halves[self._units], rows)
         self._radii = halves * (stretch := _extend_norms(norms, rows) / NORM_LIMIT ** (0.5**NORM_SQUARINGS))
-        self.strains = norms.max(axis=1) / stretch  # how near each sample comes to being refused
+        self.range_usages = norms.max(axis=1) / stretch  # how near each sample comes to being refused
         self._u = (values - self._middles[self._owners]) / self._radii[self._owners]
         self._targets = self._evaluate(values) if targets is None else targets
         self._terms = np.ones_like(self._u), self._u

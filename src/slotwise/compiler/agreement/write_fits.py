@@ -19,7 +19,7 @@ from slotwise.compiler.agreement.refit_weights import Correction, DenseLayer
 from slotwise.compiler.agreement.trials import Trial
 from slotwise.compiler.agreement.unit_fits import UnitFits
 from slotwise.compiler.approximate.curves import Curve, Skeleton, build_function_like
-from slotwise.compiler.approximate.norm_witness import IDENTITY
+from slotwise.compiler.approximate.norm_witness import MASKING_IDENTITY
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects.functions import dependents, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, PolynomialOp
@@ -67,6 +67,8 @@ def write_fits(skeleton: Skeleton, trial: Trial, units: Mapping[SSAValue, Array]
 
 
 class _Writer:
+    """Writes the fitted curves and the corrected layers. `values` has the copy of each value of the old skeleton."""
+
     def __init__(
         self, builder: TensorBuilder, values: Mapping[SSAValue, SSAValue], units: Mapping[SSAValue, Array]
     ) -> None:
@@ -104,7 +106,7 @@ class _Writer:
         # A pool's rounds rely on coefficients to mask junk, which scalars do not: where one unit fills a ciphertext.
         has_scalars = len(fits.radii) == 1 or units.size > _SMALLEST_CIPHERTEXT * len(fits.radii)
         if fits.degree > (1 if has_scalars and total is not None else MOST_WITH_JUNK):
-            u = builder.append(PolynomialOp(u, IDENTITY))
+            u = builder.append(PolynomialOp(u, MASKING_IDENTITY))
         if fits.degree > 1:
             ends = [builder.constant(np.full(units.shape, end), f64) for end in (-1.0, 1.0)]
             marks = {"sampled": UnitAttr(), "witnessed": UnitAttr()}

@@ -60,7 +60,7 @@ from slotwise.errors import CapacityError
 from slotwise.specs import Public, Secret, Spec, check_tolerance
 
 POLYNOMIAL_SHARE = 0.75  # of the tolerance, for the polynomials. Noise takes the rest, since its bits are cheaper.
-_AIM = 0.7
+_AIMED_SHARE = 0.7  # of the tolerance, that they are fitted to
 _INTEGER_TOLERANCE = 0.4  # for an integer result of a CKKS program
 
 
@@ -221,7 +221,7 @@ def fit_polynomials(
     whole = find_whole_results(skeleton)
     tolerances, watched = _tighten_whole(tolerances, whole), find_watched_steps(skeleton, whole)
     try:
-        fitted = fit_curves(skeleton, demands, before, _AIM * tolerances, watched)
+        fitted = fit_curves(skeleton, demands, before, _AIMED_SHARE * tolerances, watched)
     except OutOfReachError as error:
         # A fitter finds this out in lazy properties, anywhere within the budget's rounds. From here on it is a value.
         refusal = CapacityError(error.cause, error.way_out, error.location)
@@ -234,7 +234,7 @@ def fit_polynomials(
         function,
         accuracy=AccuracyCheck(skeleton, fitted.fitters, allotment.fits, POLYNOMIAL_SHARE * tolerances, watched),
         # Where no bound holds for every call, the check in the clear lets one use the whole share.
-        share=_AIM * allotment.strain if allotment.is_proven and not watched else POLYNOMIAL_SHARE,
+        share=_AIMED_SHARE * allotment.error_ratio if allotment.is_proven and not watched else POLYNOMIAL_SHARE,
         is_proven=allotment.is_proven,
         whole=whole,
         extents=extents,

@@ -90,4 +90,5 @@ def fit_points(points: Array, values: Array, error: float, steepest: float) -> A
 
 
 def evaluate_at_nodes(coefficients: Array) -> Array:
+    """Returns a series' values at the `chebyshev_nodes`."""
     return np.fft.rfft(coefficients, 2 * _INTERVALS).real

@@ -147,6 +147,7 @@ class Skeleton:
 
 
 def build_function_like(like: FuncOp, block: Block, results: Sequence[SSAValue]) -> FuncOp:
+    """Ends the block with the results, and returns it as a function with the name and the secrets of `like`."""
     block.add_op(ReturnOp.create(operands=results, location=terminator(like.body.block).location))
     remove_dead(block)
     function = FuncOp(like.sym_name.data, (block.arg_types, [value.type for value in results]), Region(block))

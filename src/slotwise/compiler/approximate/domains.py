@@ -83,6 +83,7 @@ def _image_of(curve: Curve, argument: Interval) -> Interval:
 
 
 def integers_between(low: float, high: float) -> Array:
+    """Returns the integers from `low` to `high`, with both ends."""
     return np.arange(int(np.ceil(low)), int(np.floor(high)) + 1)
 
 

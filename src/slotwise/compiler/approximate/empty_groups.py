@@ -27,7 +27,7 @@ from slotwise.specs import Spec
 
 
 def assume_groups_are_not_empty(function: FuncOp, specs: Sequence[Spec]) -> None:
-    """Works in place, on a function in normal form."""
+    """Puts an assumption on each divisor that is a count, in place: that it is not zero."""
     block, secrets = only_generic(function).body.block, secret_values(function)
     divisions = [op for op in block.ops if op.name == "arith.divf" and op.operands[1] in secrets]
     if not (divisions := [op for op in divisions if element_of(op.results[0].type) == f64 and _is_sum(op.operands[1])]):

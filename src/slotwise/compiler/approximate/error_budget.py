@@ -53,7 +53,7 @@ class Allotment(NamedTuple):
 
     fits: Fits
     errors: Mapping[Operation, float]
-    strain: float  # the share of the results' allowed error that they use
+    error_ratio: float  # the share of the results' allowed error that the fits use
     is_proven: bool  # whether that is a bound, or else was measured on the hardest samples
     has_grown: bool = False  # whether the errors are beyond their worst-case shares, and rest on that measure alone
 
@@ -73,8 +73,8 @@ class ErrorBudget:
 
     def fit_to_bounds(self, intervals: Mapping[SSAValue, Interval]) -> Allotment:
         """Fits the curves for any input that keeps to the intervals."""
-        errors, strain = self.allot_to_bounds(intervals)
-        return Allotment(self.fit_curves(errors), errors, strain, is_proven=True)
+        errors, error_ratio = self.allot_to_bounds(intervals)
+        return Allotment(self.fit_curves(errors), errors, error_ratio, is_proven=True)
 
     def allot_to_bounds(self, intervals: Mapping[SSAValue, Interval]) -> tuple[dict[Operation, float], float]:
         """Returns the error that each curve may have, and the share of the allowed error that they can use."""
@@ -89,8 +89,8 @@ class ErrorBudget:
                 # Equal shares waste some: a step passes no error on, and the watched ones take the least of theirs.
                 if self._verdicts and ratio:
                     larger = self._allot_errors(ratios, _NEARLY_ALL * scale / ratio, grows_blends=True)
-                    if (strain := bound(larger)) <= 1:
-                        return larger, strain
+                    if (error_ratio := bound(larger)) <= 1:
+                        return larger, error_ratio
                 return errors, ratio
             scale /= 1.1 * min(ratio, 1e3)
         raise self._out_of_reach_error(ratios)
@@ -122,12 +122,12 @@ class ErrorBudget:
     ) -> Allotment | None:
         """Returns an allotment whose fits were changed, if its errors pass as those of `fit_to_samples` have."""
         ratio, padded = self._measure_errors(changed.fits, self._take_hardest(samples), uniform)
-        return changed._replace(strain=ratio) if (padded if changed.has_grown else ratio) <= 1 else None
+        return changed._replace(error_ratio=ratio) if (padded if changed.has_grown else ratio) <= 1 else None
 
     def confirm_on_bounds(self, changed: Allotment, intervals: Mapping[SSAValue, Interval]) -> Allotment | None:
         """Returns an allotment whose fits were changed, if its errors are still bounded within what is allowed."""
         ratio = bound_error_ratio(self.skeleton, self.fitters, intervals, self.allowed, changed.errors, self._verdicts)
-        return changed._replace(strain=ratio) if ratio <= 1.001 else None
+        return changed._replace(error_ratio=ratio) if ratio <= 1.001 else None
 
     def _take_hardest(self, samples: Sequence[Arguments]) -> list[Arguments]:
         count = int(np.clip(_MAX_WORK / _estimate_work(self.skeleton) / 4, _MANY, 64))
@@ -137,10 +137,10 @@ class ErrorBudget:
         self, fits: Fits, rows: Sequence[Arguments], uniform: Sequence[Arguments]
     ) -> tuple[float, float]:
         """Returns the error ratio on these calls, and the same with safety factors."""
-        typical, lined_up = (
+        typical, on_uniform = (
             measure_error_ratio(self.skeleton, self.fitters, calls, self.allowed, fits) for calls in (rows, uniform)
         )
-        return max(typical, lined_up), max(typical * _SAFETY_FACTOR, lined_up * _UNIFORM_SAFETY_FACTOR)
+        return max(typical, on_uniform), max(typical * _SAFETY_FACTOR, on_uniform * _UNIFORM_SAFETY_FACTOR)
 
     def _measure_error_ratios(self, rows: Sequence[Arguments]) -> list[float]:
         ratios = np.zeros(len(self.perturbations))

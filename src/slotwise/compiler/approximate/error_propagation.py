@@ -107,7 +107,7 @@ def _bound_fan_out(op: Operation, place: int, sizes: list[Array]) -> float:
     return gain
 
 
-class ClearRun(ABC):
+class SkeletonRun(ABC):
     """One run of the program in the clear, which keeps the argument and the value of each curve."""
 
     def __init__(self, skeleton: Skeleton, arguments: Arguments, checks: bool = False) -> None:
@@ -118,12 +118,12 @@ class ClearRun(ABC):
     @abstractmethod
     def value(self, op: Operation, x: Array) -> Array: ...
 
-    def errors(self, other: ClearRun) -> Array:
+    def errors(self, other: SkeletonRun) -> Array:
         """Returns the largest difference in each result."""
         with np.errstate(all="ignore"):
             return np.nan_to_num([peak(a - b) for a, b in zip(self.results, other.results, strict=True)], nan=np.inf)
 
-    def error_ratio(self, other: ClearRun, fitters: Fitters, allowed: Array) -> float:
+    def error_ratio(self, other: SkeletonRun, fitters: Fitters, allowed: Array) -> float:
         with np.errstate(all="ignore"):
             inner = [peak(x - other.arguments[op]) / fitters[op].allowance for op, x in self.arguments.items()]
             return float(np.nan_to_num([*inner, *self.errors(other) / allowed], nan=np.inf).max())
@@ -133,7 +133,7 @@ class ClearRun(ABC):
         return self.values[op]
 
 
-class FittedRun(ClearRun):
+class FittedRun(SkeletonRun):
     """A run with the polynomials in place of the curves."""
 
     def __init__(self, skeleton: Skeleton, arguments: Arguments, fits: Mapping[Operation, Fit]) -> None:
@@ -144,7 +144,7 @@ class FittedRun(ClearRun):
         return self.fits[op](x)
 
 
-class IdealRun(ClearRun):
+class IdealRun(SkeletonRun):
     """A run with the curves that the polynomials aim at.
 
     A comparison of operands within the tolerance gives what it does in the `fitted_run`, if that is between its
@@ -159,7 +159,7 @@ class IdealRun(ClearRun):
         skeleton: Skeleton,
         arguments: Arguments,
         fitters: Fitters,
-        fitted_run: ClearRun | None = None,
+        fitted_run: SkeletonRun | None = None,
         watched: Collection[Operation] | None = None,
         checks: bool = False,
     ) -> None:
@@ -180,7 +180,7 @@ class IdealRun(ClearRun):
         return np.where(near, np.rint(blend) if is_rounded else blend, fitter.ideal(x))
 
 
-class PerturbedRun(ClearRun):
+class PerturbedRun(SkeletonRun):
     """A run in which some curves are off by an amount, at random or always upward. Comparisons stay as they were."""
 
     def __init__(self, skeleton: Skeleton, arguments: Arguments, ideal: IdealRun, errors: Errors, random: bool) -> None:
@@ -198,6 +198,7 @@ class PerturbedRun(ClearRun):
 def measure_error_ratio(
     skeleton: Skeleton, fitters: Fitters, rows: Sequence[Arguments], allowed: Array, fits: Mapping[Operation, Fit]
 ) -> float:
+    """Returns the largest error ratio that the fits give on these calls."""
     runs = ((row, FittedRun(skeleton, row, fits)) for row in rows)
     ratios = (run.error_ratio(IdealRun(skeleton, row, fitters, run), fitters, allowed) for row, run in runs)
     return max(ratios, default=0.0)

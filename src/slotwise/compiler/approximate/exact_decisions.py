@@ -64,6 +64,8 @@ def make_decisions_exact(
 
 
 class _DecisionRewriter:
+    """Replaces one comparison or rounding at a time, in the program's order."""
+
     def __init__(self, function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments], tolerance: float) -> None:
         self.has_samples, self.tolerance = bool(samples), tolerance
         self.ranges_of = partial(estimate_ranges, function, specs, samples)

@@ -26,7 +26,7 @@ from slotwise.compiler.approximate.error_budget import Allotment, ErrorBudget
 from slotwise.compiler.approximate.fitters import Fitter, OutOfReachError, StepFitter
 from slotwise.compiler.approximate.magnification import limit_magnification
 from slotwise.compiler.approximate.near_ties import Verdicts, find_verdicts, narrow_transitions
-from slotwise.compiler.approximate.range_checks import RangeCheck, check_assumption, check_fit
+from slotwise.compiler.approximate.range_checks import RangeCheck, plan_assumption_check, plan_fit_check
 from slotwise.compiler.approximate.spend_tolerance import spend_tolerance
 from slotwise.compiler.approximate.uniform_calls import make_uniform_calls
 from slotwise.compiler.ir.dialects.functions import dependents
@@ -45,6 +45,8 @@ _TYPICAL_CALLS = 32
 
 @dataclass(frozen=True)
 class FittedCurves:
+    """The polynomials of a skeleton's curves, and what must be checked at run time for them to hold."""
+
     fitters: Mapping[Operation, Fitter]
     allotment: Allotment
     ranges: Mapping[Operation, RangeCheck]  # of each curve or assumption whose first operand must be checked
@@ -165,12 +167,12 @@ def _prove_errors(
     least = sum(fit.depth for fit in sampled.fits.values())
     spare = max(_PROOF_LEVELS, _PROOF_SHARE * least)
     with suppress(OutOfReachError):
-        errors, strain = budget.allot_to_bounds(intervals)
+        errors, error_ratio = budget.allot_to_bounds(intervals)
         # Each bit costs a kink a level, while a level doubles the bits of any other curve.
         bits = {op: math.log2(sampled.errors[op] / max(error, 1e-300)) for op, error in errors.items()}
         kinks = (op for op, fitter in budget.fitters.items() if isinstance(fitter.curve.exact, Kink))
         if max(bits.values()) < _HOPELESS_BITS and sum(bits[op] - 1 for op in kinks) <= spare:
-            proven = Allotment(budget.fit_curves(errors), errors, strain, is_proven=True)
+            proven = Allotment(budget.fit_curves(errors), errors, error_ratio, is_proven=True)
             return proven if sum(fit.depth for fit in proven.fits.values()) <= least + spare else None
     return None
 
@@ -195,15 +197,15 @@ class _RangeProver:
             if op.witnessed is not None:
                 return argument
             is_fact = op.sampled is None and not is_float(self._skeleton.origins[op.result].type)
-            if not is_fact and op.proven is None and (check := check_assumption(op, argument.bounds())):
+            if not is_fact and op.proven is None and (check := plan_assumption_check(op, argument.bounds())):
                 self.checks[op], self._assumed[op.result] = check, argument.bounds()
             return argument
         proven, fitter = self._assumed.get(op.operands[0], argument.bounds()), self._fitters[op]
-        if check_fit(fitter, proven) and op.operands[0] not in self._assumed:
+        if plan_fit_check(fitter, proven) and op.operands[0] not in self._assumed:
             fitter = self._fitters[op] = self._widen(fitter, proven) or fitter
         if self._is_checked:
             self.has_changed |= fitter.allow_for(proven)
-        if not (check := check_fit(fitter, proven)):
+        if not (check := plan_fit_check(fitter, proven)):
             return argument
         self.checks[op] = check
         if isinstance(source := op.operands[0].owner, AssumeOp):

@@ -29,7 +29,7 @@ _SUMS = ("arith.addf", "arith.subf")
 
 
 def fold_scales(function: FuncOp) -> None:
-    """Rewrites the function in place. Each polynomial stays the same op."""
+    """Takes the scale out of each polynomial that has weights before it, in place. Each stays the same op."""
     block, builder = only_generic(function).body.block, TensorBuilder(Block(), secret_values(function))
     depths: dict[SSAValue, int] = {}
     stored = {inner_arguments(function)[number] for number in kept_arguments(function)}

@@ -1,4 +1,4 @@
-"""A builder for arithmetic on 64-bit integers, which knows the range of all that it emits."""
+"""Builds arithmetic on 64-bit integers, and keeps the range of all that it emits."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ EXACT = 2**52  # below this, a double holds every integer
 
 
 class IntegerBuilder(TensorBuilder):
+    """A builder into a block of its own, which adds the interval of each new value to `intervals`."""
+
     def __init__(self, secrets: Iterable[SSAValue], intervals: dict[SSAValue, Interval]) -> None:
         super().__init__(Block(), secrets)
         self.intervals = intervals
@@ -33,9 +35,11 @@ class IntegerBuilder(TensorBuilder):
         return self.intervals[value].bounds()
 
     def integers(self, values: Array | float) -> SSAValue:
+        """Appends a constant of i64."""
         return self.constant(np.asarray(values), i64)
 
     def scale(self, value: SSAValue, factor: int) -> SSAValue:
+        """Appends a product with a constant, or raises `OverflowError` if a double cannot hold that."""
         if abs(factor) >= EXACT:
             raise OverflowError
         return self.arithmetic("mul", value, self.integers(factor))
@@ -50,6 +54,7 @@ class IntegerBuilder(TensorBuilder):
         return self.gather([value], np.expand_dims(element_numbers(shape_of(value.type)), axis).repeat(count, axis))
 
     def sum(self, value: SSAValue, axis: int) -> SSAValue:
+        """Appends the sum along one axis."""
         labels = range(len(shape_of(value.type)))
         return self.contract([value], [labels], [each for each in labels if each != labels[axis]])
 

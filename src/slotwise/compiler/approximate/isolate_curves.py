@@ -60,6 +60,8 @@ def _curve_name(op: Operation) -> str:
 
 
 class _Isolator:
+    """Copies a function op by op into its skeleton. `values` has the copy of each value that is in no curve."""
+
     def __init__(
         self, function: FuncOp, as_floats: bool, intervals: Mapping[SSAValue, Interval], unfused: Collection[Operation]
     ) -> None:

@@ -31,13 +31,15 @@ _EDGE = 1.5  # times the size that typical calls keep under
 _WORTH_A_CHECK = 2.0  # times that edge, for a proven bound
 _LEAST_SIZE = 0.25  # a smaller factor magnifies nothing
 _MOST_GROWTH = 16.0  # along a long path, where the worst cases do not all come together
-_MOST_LINED_UP = 256.0  # likewise for the elements of a sum, which come together more easily
+_MOST_GROWTH_IN_SUMS = 256.0  # likewise for the elements of a sum, which come together more easily
 _SLOPE_POINTS = 256
 _NUDGE = 1e-5  # of a curve's range, to find its slope
 _MEAN_SAMPLES = 16
 
 
 class Magnification(NamedTuple):
+    """How much an accepted call can magnify an error, and the checks that hold it to that."""
+
     checks: Mapping[SSAValue, RangeCheck]  # on the factors that intervals do not hold near the samples' size
     growth: float  # of an error on the worst path, in a call that passes them
 
@@ -48,6 +50,7 @@ def limit_magnification(
     intervals: Mapping[SSAValue, Interval],
     samples: Sequence[Arguments],
 ) -> Magnification:
+    """Returns checks on the factors that errors meet, and how much more errors may grow than on the samples."""
     inexact = dependents(op.results[0] for op in skeleton.curves)
     pairs = {
         op: [*zip(factors, factors[::-1], strict=True)] for op in skeleton.ops if (factors := variable_factors(op))
@@ -65,11 +68,11 @@ def limit_magnification(
         passed += (growth[each] for each in op.operands if each in inexact)
         steeper = _compare_slopes(fitters[op]) if op in fitters and passed else 1.0
         growth[op.results[0]] = max(passed, default=1.0) * steeper
-    lined_up = _line_up(skeleton, fitters, pairs, reaches, samples[:_MEAN_SAMPLES])
-    return Magnification(checks, max(min(max(growth.values()), _MOST_GROWTH), min(lined_up, _MOST_LINED_UP)))
+    in_sums = _estimate_growth_in_sums(skeleton, fitters, pairs, reaches, samples[:_MEAN_SAMPLES])
+    return Magnification(checks, max(min(max(growth.values()), _MOST_GROWTH), min(in_sums, _MOST_GROWTH_IN_SUMS)))
 
 
-def _line_up(
+def _estimate_growth_in_sums(
     skeleton: Skeleton,
     fitters: Mapping[Operation, Fitter],
     pairs: Mapping[Operation, Sequence[tuple[SSAValue, SSAValue]]],

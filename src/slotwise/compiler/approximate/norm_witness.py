@@ -21,7 +21,7 @@ from slotwise.fhe.approximant import POINTS, Approximant, Stage
 
 NORM_SQUARINGS, NORM_LIMIT = 3, 0.8  # of the units' witness. The rest up to 1 is for its noise.
 # As a `polynomial` op it takes no level, masks any junk, and lets the schedule put off what follows to a lower level.
-IDENTITY = Approximant((Stage(np.array([0.0, 1.0])),), np.linspace(-1, 1, POINTS))
+MASKING_IDENTITY = Approximant((Stage(np.array([0.0, 1.0])),), np.linspace(-1, 1, POINTS))
 _LEVELS_TO_WAIT = 8  # that must follow a value, for its term to be put off
 
 
@@ -34,7 +34,7 @@ def add_norm_witness(function: FuncOp, batch: BatchAxis, values: Sequence[SSAVal
         writer.move_to(value)
         power = _find_square(value) or builder.arithmetic("mul", value, value)
         if remaining[value] >= _LEVELS_TO_WAIT:
-            power = builder.append(PolynomialOp(power, IDENTITY))
+            power = builder.append(PolynomialOp(power, MASKING_IDENTITY))
         for _ in range(NORM_SQUARINGS - 1):
             power = builder.arithmetic("mul", power, power)
         terms.append(Term(power, value))

@@ -23,6 +23,8 @@ _ROUNDING = 1e-15  # of the largest value
 
 
 class Polynomial(NamedTuple):
+    """A part of an expression that is a polynomial in one earlier value."""
+
     expression: Expression
     degree: int
 

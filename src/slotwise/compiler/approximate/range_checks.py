@@ -50,7 +50,7 @@ class RangeCheck(NamedTuple):
         return RangeCheck(*((scale * low + shift, scale * high + shift) for low, high in self))
 
 
-def check_fit(fitter: Fitter, proven: Bounds) -> RangeCheck | None:
+def plan_fit_check(fitter: Fitter, proven: Bounds) -> RangeCheck | None:
     """Returns the check for a curve's argument, unless all of its proven range is fitted."""
     (low, high), (least, most) = fitter.fitted_range, fitter.edges
     if low <= proven[0] and proven[1] <= high:
@@ -63,7 +63,7 @@ def check_fit(fitter: Fitter, proven: Bounds) -> RangeCheck | None:
     return RangeCheck(*zip(first, last, strict=True))
 
 
-def check_assumption(op: AssumeOp, proven: Bounds) -> RangeCheck | None:
+def plan_assumption_check(op: AssumeOp, proven: Bounds) -> RangeCheck | None:
     """Returns the check for a range that the program assumes, unless it is proven or is a count of winners."""
     low, high = uniform_value_of(op.low), uniform_value_of(op.high)
     assert low is not None and high is not None
@@ -97,12 +97,12 @@ def add_range_witness(
     quiet_sum = 2.0 * sum(writer.index.count(value) for value, _ in checks)
     for value, check in checks:
         writer.move_to(value)
-        alarm = _design_alarm(check, (1 + 2 * _NOISE) * quiet_sum)
-        terms.append(Term(writer.builder.append(PolynomialOp(value, alarm)), value))
+        term = _design_witness_term(check, (1 + 2 * _NOISE) * quiet_sum)
+        terms.append(Term(writer.builder.append(PolynomialOp(value, term)), value))
     return writer.finish("range", terms, (1 + _NOISE) * quiet_sum, _NOISE * quiet_sum)
 
 
-def _design_alarm(check: RangeCheck, height: float) -> Approximant:
+def _design_witness_term(check: RangeCheck, height: float) -> Approximant:
     """Returns the `T(u) + 1` of least degree that is quiet where it must be, and reaches the height at the edges.
 
     Its quiet range is then as wide as that degree allows.

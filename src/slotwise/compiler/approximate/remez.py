@@ -1,4 +1,4 @@
-"""Remez's exchange: among the sums of some Chebyshev polynomials, the one whose largest error on a grid is least."""
+"""Finds the sum of some Chebyshev polynomials whose largest error on a grid is least, by Remez's exchange."""
 
 from __future__ import annotations
 

@@ -35,11 +35,11 @@ _KINKS = ("math.absf", *FLOAT_EXTREMES)
 _SMALLEST = 1 / 16  # of the largest unit's size
 _WORTH_SCALING = 0.8  # the root mean square of the units' sizes, over the largest
 _MOST_SAMPLES, _LEAST_VALUES = 256, 32  # the second is of each unit
-_DOUBT = 3.0  # over the root of its count of values: the share by which a unit may be larger than it seems
+_SAMPLING_MARGIN = 3.0  # over the root of its count of values: the share by which a unit may be larger than it seems
 
 
 def scale_units(function: FuncOp, specs: Sequence[Spec], samples: Sequence[Arguments]) -> None:
-    """Rewrites the function in place."""
+    """Divides each unit of a ReLU or an `abs` by its size, in place, and moves both factors into weights."""
     block, builder = only_generic(function).body.block, TensorBuilder(Block(), secret_values(function))
     if not (kinks := [op for op in block.ops if _is_between_weights(op, np.ones(()), builder.secrets)]):
         return
@@ -109,7 +109,7 @@ def _measure_sizes(
         means, squares = (np.bincount(units[value].ravel(), each.ravel()) / counts[value] for each in moments)
         reach = np.abs(means) + DEVIATIONS * np.sqrt(np.maximum(squares - means**2, 0))
         reach = np.maximum(reach, _take_largest(peaks, units[value]))
-        sizes[value] = np.minimum(reach * (1 + _DOUBT / np.sqrt(counts[value])), reach.max())
+        sizes[value] = np.minimum(reach * (1 + _SAMPLING_MARGIN / np.sqrt(counts[value])), reach.max())
     return sizes
 
 

@@ -38,7 +38,10 @@ _HIGHEST_POWER = 1 << 16
 def separate_variables(
     function: FuncOp, ranges_of: Callable[[set[SSAValue]], dict[SSAValue, Bounds]], tolerance: float
 ) -> None:
-    """Rewrites the function's ops. `ranges_of` gives the range of each secret that is rounded."""
+    """Rewrites divisions, powers, clips and roundings in place.
+
+    `ranges_of` gives the range of each secret that is rounded.
+    """
     block = only_generic(function).body.block
     builder = TensorBuilder(Block(), secret_values(function))
     for op in [op for op in block.ops if isinstance(op, AssumeOp) and op.value not in builder.secrets]:

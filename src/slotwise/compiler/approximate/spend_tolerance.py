@@ -64,7 +64,7 @@ def spend_tolerance(
             depth -= 1
     best = current
     while options := [
-        each for op, move in moves if (each := _fit_in(best | {op: move}, allotment, smooth, find_option))
+        each for op, move in moves if (each := _balance_shares(best | {op: move}, allotment, smooth, find_option))
     ]:
         if price(cheapest := min(options, key=price)) >= price(best):
             break
@@ -94,7 +94,7 @@ def _list_stages(fit: Fit) -> tuple[Stage, ...]:
     return fit.approximant.stages if fit.approximant else ()
 
 
-def _fit_in(
+def _balance_shares(
     chosen: dict[Operation, _Option],
     allotment: Allotment,
     smooth: Mapping[Operation, SmoothFitter],

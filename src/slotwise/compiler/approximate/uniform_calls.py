@@ -22,7 +22,7 @@ _CONSTANT = np.linspace(0.05, 0.95, 8)  # quantiles of a sample's elements
 def make_uniform_calls(
     skeleton: Skeleton, fitters: Fitters, specs: Sequence[Spec], samples: Sequence[Arguments]
 ) -> list[Arguments]:
-    """Returns those that keep each curve's argument within its range. The others are refused anyway."""
+    """Returns the quiet and constant calls that keep each curve's argument within its range. Others are refused."""
     sample = [np.asarray(x, float) for x in samples[0]]
     calls = [[factor * x for x in sample] for factor in _QUIET]
     calls += ([np.full(x.shape, np.quantile(x, share)) for x in sample] for share in _CONSTANT)

@@ -28,6 +28,8 @@ from slotwise.compiler.normalize.balance_products import balance_products
 
 
 class WrittenFunction(NamedTuple):
+    """A function with polynomials in place of its curves, and the checks that go with it."""
+
     function: FuncOp
     extents: tuple[Extent, ...]  # the ranges that the client checks of its arguments
     witnesses: tuple[PlannedWitness, ...]

@@ -24,7 +24,7 @@ from slotwise.fhe.approximant import Approximant, Stage
 from slotwise.fhe.parameters import MAX_LOG_QP, Ring
 from slotwise.fhe.target import Target
 
-# As a rule:
+# Typical values, for want of the true ones:
 _LEVEL_BITS = 34
 _SPARE_LEVELS = 3  # for the results and for the special primes
 

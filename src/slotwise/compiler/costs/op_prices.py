@@ -32,12 +32,14 @@ _BOOTSTRAP = design_usual_bootstrap(BOOTSTRAPPING_RING.slots)
 
 
 class Priced(NamedTuple):
+    """The sketch of some ops, and their price."""
+
     sketch: Sketch
     ms: float
 
 
 class OpPrices:
-    """Prices in milliseconds. A value's `depth` is the most products on a path to it."""
+    """Prices sketches in milliseconds. A value's `depth` is the most products on a path to it."""
 
     bootstraps: ClassVar[bool] = False
 
@@ -48,7 +50,10 @@ class OpPrices:
 
     @cached_property
     def moduli(self) -> Moduli:
-        """A ring that holds one large prime has no room for a special one. Integers of low depth need none."""
+        """The typical modulus.
+
+        A ring that holds one large prime has no room for a special one. Integers of low depth need none.
+        """
         target, library = self.target, self.target.library
         is_tight = MAX_LOG_QP.get(target.ring.degree, math.inf) <= MAX_PRIME_BITS
         special = int(
@@ -117,5 +122,6 @@ class _BootstrappingPrices(OpPrices):
 
 
 def make_op_prices(target: Target, total_depth: int) -> OpPrices:
+    """Returns the prices for a program of this depth: between bootstraps, if the ring cannot hold it."""
     too_deep = target.bootstraps and total_depth * _PRIME_BITS > target.budget
     return (_BootstrappingPrices if too_deep else OpPrices)(target, total_depth)

@@ -22,7 +22,7 @@ _LIBRARIES, _RING, _DEPTH = ("lattigo", "seal"), Ring(8192), 2
 
 
 class Rates(NamedTuple):
-    """Prices in rotations."""
+    """The prices of a few ops, in rotations."""
 
     diagonal: float
     product: float  # of two ciphertexts, before it is relinearized
@@ -35,6 +35,7 @@ class Rates(NamedTuple):
 
 @cache
 def typical_rates() -> Rates:
+    """Returns the rates of a shallow CKKS circuit, as a mean over the libraries."""
     models = [OpPrices(Target("ckks", _RING, LIBRARIES[name], load_shipped_costs(name)), _DEPTH) for name in _LIBRARIES]
 
     def rate(draw: Callable[..., None], *arguments: Hashable) -> float:

@@ -48,7 +48,7 @@ class Moduli:
         """Returns the bits of each prime that a ciphertext has at the level."""
         return self.sizes[: self.base + level]
 
-    def describe(self, level: int, width: int | None, extended: bool) -> tuple[int, float]:
+    def summarize_level(self, level: int, width: int | None, extended: bool) -> tuple[int, float]:
         """Returns the number of digits at the level, if there is a width, and the share of its primes that are wide."""
         count = self.switching.special * extended
         wide = share_wide([*self.primes(level), *[self.special / max(count, 1)] * count])
@@ -145,13 +145,15 @@ class Tally:
 
         The client's part is multiplied by `client`.
         """
-        total, special, describe = 0.0, moduli.switching.special, cache(moduli.describe)
+        total, special, summarize_level = 0.0, moduli.switching.special, cache(moduli.summarize_level)
         for (name, state), times in self.ops.items():
             if name == "read":
                 total += times * reading_ms(target.ring.degree, sum(moduli.primes(state.level)))
                 continue
             switches = name in KEY_SWITCH
-            digits, wide = describe(state.level, moduli.width(state) if switches else None, state.extended or switches)
+            digits, wide = summarize_level(
+                state.level, moduli.width(state) if switches else None, state.extended or switches
+            )
             primes = moduli.base + state.level + special * state.extended
             share = client if name in ("encrypt", "decrypt") else 1
             total += share * times * target.costs.ms(name, target.scheme, target.ring, primes, special, digits, wide)

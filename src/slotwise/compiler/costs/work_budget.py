@@ -10,6 +10,8 @@ CALL = 10_000  # the overhead of Python around a few such arrays, or of writing 
 
 @dataclass
 class Budget:
+    """The work that a search may still do."""
+
     left: float
 
     def spend(self, work: float) -> None:

@@ -32,6 +32,8 @@ _EXACT = {*ROUNDINGS, *FLOAT_EXTREMES}
 
 
 class Step(NamedTuple):
+    """One elementwise op of a trail."""
+
     op: Operation
     operands: Sequence[Array | None]  # its constants, laid out as the trail's value is, and None for the variable
 
@@ -115,6 +117,8 @@ class Trail:
 
 
 class Trails:
+    """Follows the values of one function back to the roots of their trails."""
+
     def __init__(self, secrets: Collection[SSAValue], intervals: Mapping[SSAValue, Interval]) -> None:
         self._secrets, self._intervals = secrets, intervals
 

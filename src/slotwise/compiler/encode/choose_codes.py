@@ -21,11 +21,13 @@ _INT64 = np.iinfo(np.int64)
 class Radix(NamedTuple):
     """Limits on the base of a code."""
 
-    largest: int
-    whole: int  # of a single digit
+    largest: int  # if it has several digits
+    largest_single: int  # if it has one
 
 
 class Coding(NamedTuple):
+    """The code that one test reads, and how it reads it."""
+
     code: Code
     highest: int = 0  # the key, of those that it must hold
     spreads: bool = False  # whether the client makes the broadcasts of a pair
@@ -51,7 +53,7 @@ def choose_codes(
 def _code_for_thresholds(spec: Spec, radix: Radix, is_ordered: bool) -> Coding:
     lowest, highest = _find_end_keys(spec, float_bits := _count_float_bits(spec))
     count, digits = highest - lowest + 1, 1
-    while (radix.whole if digits == 1 else radix.largest**digits) < count:
+    while (radix.largest_single if digits == 1 else radix.largest**digits) < count:
         digits *= 2
     base = next(base for base in range(2, max(radix) + 1) if base**digits >= count)
     return Coding(

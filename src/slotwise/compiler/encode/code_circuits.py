@@ -25,6 +25,8 @@ from slotwise.fhe.codes import Code
 
 
 class Order(NamedTuple):
+    """Two bits for each element: whether one side is greater than the other, and whether they are equal."""
+
     greater: SSAValue
     equal: SSAValue
 
@@ -165,6 +167,7 @@ def merge_digits(builder: TensorBuilder, order: Order) -> Order:
 
 
 def take(builder: TensorBuilder, value: SSAValue, places: Array | int) -> SSAValue:
+    """Appends `value[places]`."""
     return builder.gather([value], np.asarray(element_numbers(shape_of(value.type))[places]))
 
 

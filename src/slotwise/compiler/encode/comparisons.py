@@ -1,6 +1,7 @@
 """Finds the comparisons that codes can decide: of an argument with constants, with a public value or with another one.
 
-A maximum, a minimum and an absolute value count too, since a comparison chooses their result.
+Each is described by a *test*. A maximum, a minimum and an absolute value count too, since a comparison chooses their
+result.
 """
 
 from __future__ import annotations
@@ -81,16 +82,19 @@ def find_tests(
 ) -> dict[Operation, Test]:
     """Returns the test that decides each op, for those that have one."""
     block, secrets = only_generic(function).body.block, secret_values(function)
-    finder = _Finder(secrets, specs, intervals, tolerance)
+    finder = _TestFinder(secrets, specs, intervals, tolerance)
     tests = ((op, finder.find(op)) for op in block.ops if op.results and op.results[0] in secrets)
     return {op: test for op, test in tests if test}
 
 
 def may_have_test(op: Operation) -> bool:
+    """Tells whether the op is of a kind that codes can decide, whatever its operands are."""
     return isinstance(op, CompareOp | BeatsOp | LookupOp) or op.name in CHOICES
 
 
-class _Finder:
+class _TestFinder:
+    """Finds the test that decides an op, from the trails of its operands."""
+
     def __init__(
         self,
         secrets: Collection[SSAValue],

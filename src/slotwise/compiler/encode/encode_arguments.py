@@ -62,6 +62,8 @@ class _Stack:
 
 
 class _Encoder:
+    """Copies a function op by op, and adds an argument for each code that a test reads."""
+
     def __init__(
         self,
         function: FuncOp,

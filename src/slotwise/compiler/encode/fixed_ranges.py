@@ -17,6 +17,8 @@ from slotwise.specs import Spec
 
 
 class Ranges(NamedTuple):
+    """The specs of the arguments, once those that a rewrite rests on have bounds."""
+
     bounded: list[Spec]  # of all the arguments
     declared: list[Spec]  # the same, but the others are as the user gave them
     unbounded: set[int]  # the floats that have only their dtype's range, which will do if they are sent only in codes

@@ -19,7 +19,7 @@ from slotwise.specs import Spec
 
 
 def make_results_whole(function: FuncOp, specs: Sequence[Spec], tolerance: float) -> tuple[Unit, ...]:
-    """Works in place, and returns the unit of each such result.
+    """Replaces each float result on a lattice with its integer, in place, and returns the unit of each.
 
     A unit that is finer than the tolerance is taken only if that leaves no float result, and so no need for CKKS.
     """

@@ -43,6 +43,8 @@ _MOST_BY_DIGITS = 2  # positions, as for a median. Each takes hundreds of rotati
 
 
 class Method(Enum):
+    """A way to lower a sort, as the module's docstring describes it."""
+
     RANKS = auto()
     COUNTS = auto()
     DIGITS = auto()
@@ -53,6 +55,7 @@ METHODS = (Method.RANKS, Method.COUNTS, Method.DIGITS)
 
 
 def find_sorts(function: FuncOp) -> list[SortOp]:
+    """Returns the sorts of secret values."""
     secrets = secret_values(function)
     return [op for op in only_generic(function).body.block.ops if isinstance(op, SortOp) and op.value in secrets]
 

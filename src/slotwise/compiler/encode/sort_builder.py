@@ -1,4 +1,4 @@
-"""A builder with the few steps that every way to sort is made of."""
+"""Builds the few steps that every way to sort is made of."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from slotwise.compiler.ir.dialects.values import is_float
 
 
 class SortBuilder(IntegerBuilder):
+    """An `IntegerBuilder` whose comparisons give integers, which can be counted."""
+
     def test(self, relation: str, a: SSAValue, b: SSAValue) -> SSAValue:
         """Appends `gt` or `eq` of integers or of floats, as a 0 or a 1 of i64."""
         if not is_float(a.type):

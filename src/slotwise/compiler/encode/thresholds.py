@@ -20,13 +20,15 @@ from slotwise.specs import Spec
 
 def fold_thresholds(test: ThresholdTest, coding: Coding, spec: Spec) -> list[Selection]:
     """Returns the test as one on keys. An equality that several keys may meet gives two, for `>=` and for `<=`."""
-    search = _Search(test, coding, spec)
+    search = _KeySearch(test, coding, spec)
     if test.relation not in ("eq", "ne"):
         return [search.find_turn(test.relation)]
     return [search.find_equal()] if test.is_equality else [search.find_turn(relation) for relation in ("ge", "le")]
 
 
-class _Search:
+class _KeySearch:
+    """Bisects the keys of one argument, for the one at which a test changes its answer."""
+
     def __init__(self, test: ThresholdTest, coding: Coding, spec: Spec) -> None:
         self.test, self.float_bits = test, coding.code.float_bits
         self.lowest, self.highest = np.asarray(coding.code.lowest), coding.highest

@@ -27,9 +27,9 @@ _MOST_MEMBERS = 1 << 22  # of all the tournaments in one op
 
 
 def replace_tournaments(function: FuncOp, specs: Sequence[Spec]) -> bool:
-    """Works in place, and returns whether there were any.
+    """Replaces the tournaments with sorts, in place, and returns whether there were any.
 
-    Computed floats keep theirs, whose kinks take near ties in their stride, where ranks would refuse some.
+    Computed floats keep theirs. A near tie does a maximum of two no harm, while ranks would refuse some.
     """
     block, secrets = only_generic(function).body.block, secret_values(function)
     trails, builder = Trails(secrets, all_intervals(function, specs)), TensorBuilder(Block(), secrets)

@@ -1,4 +1,4 @@
-"""`Variant`: one way to compute a program, as a function that the later stages take for the program itself."""
+"""Holds one way to compute a program, and translates specs, samples and signatures between the two."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from slotwise.specs import Secret, Spec
 
 @dataclass(frozen=True, eq=False)
 class Variant:
+    """A function that gives the program's results, and that the later stages take for the program itself."""
+
     source: Source  # with a spec for each form, and int64 for each result that has a unit
     function: FuncOp
     scheme: Scheme
@@ -27,7 +29,7 @@ class Variant:
     specs: tuple[Spec, ...] = ()  # then those of the program's own arguments
     units: tuple[Unit, ...] = ()
 
-    def spec_forms(self, specs: Sequence[Spec]) -> list[Spec]:
+    def list_form_specs(self, specs: Sequence[Spec]) -> list[Spec]:
         """Returns the specs of the function's arguments, given those of the program's."""
         if not self.forms:
             return [*specs]

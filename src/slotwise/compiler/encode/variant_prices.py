@@ -35,7 +35,7 @@ from slotwise.fhe.modulus_chain import smallest_prime_bits
 from slotwise.fhe.parameters import MAX_LOG_QP, Ring
 from slotwise.fhe.target import Target
 
-# As a rule, in levels:
+# Typical depths, in levels:
 _SMOOTH_DEPTH = 6
 _STEP_DEPTH = 4  # beyond the bits of its range over its gap
 _STAGE_DEPTH = 4  # of each series in a composition
@@ -44,7 +44,7 @@ _MOST_BITS = 26  # that a composition resolves
 
 
 def estimate_variant(function: FuncOp, demands: Demands, target: Target) -> float:
-    """Returns its price in the smallest ring that seems to hold it, or infinity if there is none."""
+    """Returns a variant's price in the smallest ring that seems to hold it, or infinity if there is none."""
     function, is_real = prepare_for_curves(function, demands), target.scheme == "ckks"
     before = all_intervals(function, demands.specs)
     skeleton = isolate_curves(function, is_real, before, ())
@@ -84,6 +84,8 @@ def _guess_stages(curve: Curve, argument: Interval, demands: Demands, is_real: b
 
 
 class _Sketcher:
+    """Sketches a skeleton's ops from their sizes alone, given the stages of each curve."""
+
     def __init__(self, target: Target, skeleton: Skeleton, stages: Mapping[Operation, Sequence[Stage]]) -> None:
         self.sketch, self.skeleton, self.stages = Sketch(target), skeleton, stages
         self.slots, self.secrets = target.ring.slots, secret_values(skeleton.function)

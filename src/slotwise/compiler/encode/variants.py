@@ -65,12 +65,12 @@ _MOST_TRIED = 3  # beside the program as it is written
 def list_variants(
     source: Source, function: FuncOp, demands: Demands, target: Target, scheme: Scheme | None
 ) -> list[Variant]:
-    """Returns them in the order in which to try them. `scheme` is the user's choice, if there is one."""
+    """Returns the variants in the order in which to try them. `scheme` is the user's choice, if there is one."""
     plain = Variant(source, function, _choose_scheme(function, scheme))
     if not (rewritable := _find_rewritable(function)):
         return [*_list_schemes(plain, scheme)]
     ranges = fix_ranges(function, source.specs, demands.samples, rewritable)
-    uncoded, coded = (lister := _Lister(plain, ranges, demands, target, scheme)).list_options()
+    uncoded, coded = (lister := _VariantLister(plain, ranges, demands, target, scheme)).list_options()
     if not coded and all(each.function is function for each, _ in uncoded):
         return [each for each, _ in uncoded]
     prices = {each: factor * lister.estimate(each) for each, factor in uncoded}
@@ -114,7 +114,9 @@ def _find_rewritable(function: FuncOp) -> list[Operation]:
     return found
 
 
-class _Lister:
+class _VariantLister:
+    """Builds the variants of one program, and prices them."""
+
     def __init__(self, plain: Variant, ranges: Ranges, demands: Demands, target: Target, scheme: Scheme | None) -> None:
         self.plain, self.ranges, self.target, self.scheme = plain, ranges, target, scheme
         self.specs, self.samples, self.tolerance = ranges.bounded, demands.samples, demands.tolerance
@@ -152,7 +154,7 @@ class _Lister:
         if variant.scheme == "ckks" or not computes_floats(variant.function):
             with suppress(Error):  # if every variant is refused, compiling the first says why
                 demands = Demands(
-                    variant.spec_forms(self.specs), variant.encode_samples(self.samples[:1]), self.tolerance
+                    variant.list_form_specs(self.specs), variant.encode_samples(self.samples[:1]), self.tolerance
                 )
                 return estimate_variant(variant.function, demands, replace(self.target, scheme=variant.scheme))
         return math.inf
@@ -189,9 +191,9 @@ class _Lister:
         """Returns the variant for a function that has been rewritten."""
         source, declared = self.plain.source, self.ranges.declared
         variant = replace(self.plain, function=function, forms=tuple(forms), specs=tuple(declared))
-        units = make_results_whole(function, variant.spec_forms(self.specs), self.tolerance)
+        units = make_results_whole(function, variant.list_form_specs(self.specs), self.tolerance)
         in_units = {each.result for each in units}
         dtypes = (np.dtype(np.int64) if at in in_units else each for at, each in enumerate(source.result_dtypes))
-        module, specs = ModuleOp([balance_products(function)]), tuple(variant.spec_forms(declared))
+        module, specs = ModuleOp([balance_products(function)]), tuple(variant.list_form_specs(declared))
         rewritten = replace(source, module=module, specs=specs, result_dtypes=tuple(dtypes))
         return replace(variant, source=rewritten, scheme=_choose_scheme(function, self.scheme), units=units)

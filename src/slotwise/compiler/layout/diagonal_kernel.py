@@ -99,6 +99,8 @@ class MatrixProduct:
 
 @dataclass(frozen=True)
 class DiagonalKernel:
+    """One way to compute a matrix product: the layout of the matrix, and how many copies of each vector it takes."""
+
     product: MatrixProduct
     matrix: Diagonals
     copies: int = 1  # of each vector

@@ -43,7 +43,7 @@ class HoistConversions(ModulePass):
         VectorType.of(self.slots)
         for function in secret_functions(op):
             with locate_errors_at(function):
-                apply_layouts(function, hoist_conversions(function, _strip_layouts(function), self.slots))
+                apply_layouts(function, hoist_conversions(function, _extract_choice(function), self.slots))
 
 
 def hoist_conversions(function: FuncOp, choice: LayoutChoice, slots: int) -> LayoutChoice:
@@ -57,6 +57,8 @@ def hoist_conversions(function: FuncOp, choice: LayoutChoice, slots: int) -> Lay
 
 
 class _Hoister:
+    """Changes `layouts` in place, one value and what feeds it at a time."""
+
     def __init__(self, function: FuncOp, layouts: dict[SSAValue, Layout], slots: int) -> None:
         self.secrets, self.layouts, self.slots = secret_values(function), layouts, slots
         self.restrictions = read_restrictions(function)
@@ -113,7 +115,7 @@ def _is_elementwise(op: Operation) -> bool:
     return bool(op.results) and not isinstance(op, GatherOp | ContractOp)
 
 
-def _strip_layouts(function: FuncOp) -> LayoutChoice:
+def _extract_choice(function: FuncOp) -> LayoutChoice:
     """Removes the function's layouts and the ops that convert and assign them, and returns the layouts."""
     generic, secrets, choice = only_generic(function), secret_values(function), LayoutChoice()
     for argument, attributes in zip(generic.body.block.args, argument_attributes(generic), strict=True):

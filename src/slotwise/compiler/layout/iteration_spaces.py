@@ -30,6 +30,8 @@ _MAX_TILES = 12
 
 @dataclass(frozen=True, eq=False)
 class SpaceLayout:
+    """A layout of the iteration space, with those of the result and of the factors that suit it."""
+
     layout: Layout
     result: Layout
     factors: tuple[Array | None, ...]  # a table for each factor, if one is within its limit

@@ -48,10 +48,13 @@ class LayoutPropagation(ModulePass):
 
 
 def propagate_layouts(function: FuncOp, slots: int) -> LayoutChoice:
+    """Returns the layouts that one forward walk gives, for a function in normal form."""
     return _Propagator(function, slots).run()
 
 
 class _Propagator:
+    """Walks a function forward, and gives each secret value a layout when it first needs one."""
+
     def __init__(self, function: FuncOp, slots: int) -> None:
         self.block, self.slots = only_generic(function).body.block, slots
         self.secrets, self.choice = secret_values(function), LayoutChoice()

@@ -72,6 +72,8 @@ class LayoutSearch(ModulePass):
 
 @dataclass(frozen=True, eq=False)
 class Finalist:
+    """A complete choice of layouts that is worth compiling, with its estimated price."""
+
     function: FuncOp
     choice: LayoutChoice
     sketch: Sketch  # of its circuit
@@ -86,10 +88,12 @@ class Finalist:
 
 
 def choose_baseline_layouts(function: FuncOp, slots: int) -> LayoutChoice:
+    """Returns the layouts of `layout-propagation`, with their conversions hoisted."""
     return hoist_conversions(function, propagate_layouts(function, slots), slots)
 
 
 def min_depth_of(function: FuncOp) -> int:
+    """Returns the function's depth if no move takes a mask, which is the least that any layouts give."""
     return max(remaining_depths(only_generic(function).body.block, secret_values(function)).values())
 
 
@@ -122,11 +126,13 @@ def search_layouts(function: FuncOp, target: Target, with_baseline: bool = True)
 
 
 def rank_finalists(finalists: Iterable[Finalist]) -> list[Finalist]:
-    """Sorts them from the cheapest up. The baseline wins a near tie."""
+    """Sorts finalists from the cheapest up. The baseline wins a near tie."""
     return sorted(finalists, key=lambda each: each.ms * (_BASELINE_DISCOUNT if each.is_baseline else 1))
 
 
 class _BeamSearch:
+    """Extends a few plans by one op at a time, and keeps the best."""
+
     def __init__(self, planner: Planner) -> None:
         self.planner, self.prices, self.extender = planner, planner.prices, PlanExtender(planner)
         *ops, self.end = planner.block.ops
@@ -139,20 +145,22 @@ class _BeamSearch:
         self.last_uses = self._find_last_uses()
 
     def run(self) -> list[Plan]:
+        """Returns the plans that are left after the last op."""
         beam = [Plan(depth=self.prices.total_depth)]
         for op in self.ops:
             if op not in self.deferred:
                 with locate_errors_at(op):
                     extended = (each for plan in beam for each in self.extender.extend(plan, op))
-                    beam = self._prune(self._afford(extended), self.last_uses.get(op, set()))
+                    beam = self._prune(self._take_within_budget(extended), self.last_uses.get(op, set()))
         unused = [argument for argument in self.planner.block.args if not argument.first_use]
         with locate_errors_at(self.end):
             for value in (*self.results, *unused):
                 extended = (each for plan in beam for each in self.extender.finish(plan, value))
-                beam = self._prune(self._afford(extended), set())
+                beam = self._prune(self._take_within_budget(extended), set())
         return [self._send_results(plan) for plan in beam]
 
     def replay(self, choice: LayoutChoice) -> Plan:
+        """Returns the plan that makes a given choice, so that it is priced as the others are."""
         plan = Plan()
         for argument in self.planner.block.args:
             self.planner.pack(plan, argument, choice.layouts[argument])
@@ -172,7 +180,7 @@ class _BeamSearch:
             plan.charge(self.prices.price(Sketch.add, "decrypt", plan.depth, count))
         return plan
 
-    def _afford(self, plans: Iterable[Plan]) -> Iterator[Plan]:
+    def _take_within_budget(self, plans: Iterable[Plan]) -> Iterator[Plan]:
         """Yields the first plan, and more until they have taken half of the budget that was left."""
         budget, floor = self.planner.budget, self.planner.budget.left / 2
         for plan in plans:

@@ -99,7 +99,7 @@ def estimate_cost(linear: LinearMap, source: Layout, target: Layout, slots: int)
     return rates.price(counts) + (rates.ciphertext + rates.mask) * len(target.index(slots))
 
 
-def weigh_estimate(linear: LinearMap, target: Layout, slots: int) -> int:
+def count_estimate_work(linear: LinearMap, target: Layout, slots: int) -> int:
     """Returns about the work that `estimate_op_counts` takes, in the units of a `Budget`."""
     index = target.index(slots)
     count = _count_sampled(linear, index, len(index))

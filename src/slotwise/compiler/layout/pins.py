@@ -25,7 +25,7 @@ from slotwise.fhe.layout import Layout
 
 
 def pin_layouts(function: FuncOp, arguments: Mapping[int, Layout], results: Mapping[int, Layout]) -> None:
-    """Leaves some arguments and results, by their numbers, only these layouts."""
+    """Holds some arguments and results, given by their numbers, to these layouts."""
 
     def pin(layout: Layout | None) -> dict[str, Attribute]:
         return layout_attributes(layout, PINNED) if layout else {}

@@ -1,4 +1,4 @@
-"""A partial choice of layouts, with its price so far. The search extends plans op by op, and they share their past."""
+"""Holds a partial choice of layouts, with its price so far. Plans are extended op by op, and share their past."""
 
 from __future__ import annotations
 
@@ -15,12 +15,16 @@ from slotwise.fhe.target import Target
 
 
 class Placement(NamedTuple):
+    """How a plan holds one value."""
+
     layout: Layout
     depth: int
     clean: bool  # whether the unused slots hold zero, and not junk
 
 
 class Decision(NamedTuple):
+    """One choice of a plan, linked to those before it. `role` is the field of `LayoutChoice` that it goes into."""
+
     earlier: Decision | None
     value: SSAValue
     layout: Layout
@@ -29,6 +33,8 @@ class Decision(NamedTuple):
 
 
 class Charge(NamedTuple):
+    """Some ops that a plan has paid for, linked to those before them."""
+
     earlier: Charge | None
     sketch: Sketch
 

@@ -46,13 +46,17 @@ _MOST_POINTS = 1 << 21  # of a space that is laid out although the diagonal kern
 
 
 class PlanExtender:
+    """Proposes the options for each op. The `Planner` adds one to a plan, and prices it."""
+
     def __init__(self, planner: Planner) -> None:
         self.planner, self.slots, self._memoize = planner, planner.slots, planner.memoize
         self._queries = find_small_queries(planner.block.args, planner.kept)
 
     def extend(self, plan: Plan, op: Operation) -> Iterator[Plan]:
         """Yields the plans with the op. Those that the client packs for it come first, in case time runs out."""
-        for start in (each for seeded in self._obey_seeds(plan, op.operands) for each in self._look_ahead(seeded, op)):
+        for start in (
+            each for seeded in self._pack_restricted(plan, op.operands) for each in self._look_ahead(seeded, op)
+        ):
             if not isinstance(op, ContractOp):
                 yield from self._place_value(start, op.results[0])
             elif len(self.planner.factors(op)) == 1:
@@ -64,7 +68,7 @@ class PlanExtender:
 
     def finish(self, plan: Plan, value: SSAValue) -> Iterator[Plan]:
         """Yields plans in which a result or an unused argument has a layout."""
-        for start in self._obey_seeds(plan, [value]):
+        for start in self._pack_restricted(plan, [value]):
             for result, layout in self.planner.pinned_results:
                 if result is value and value not in start.placed:
                     self.planner.require_layout(option := start.copy(), value, layout)
@@ -77,7 +81,7 @@ class PlanExtender:
         is_large = any(each.last and each.last.layout.size > _MOST_POINTS for each in packed)
         return packed + [plan] * (not is_large)
 
-    def _obey_seeds(self, plan: Plan, values: Iterable[SSAValue]) -> Iterator[Plan]:
+    def _pack_restricted(self, plan: Plan, values: Iterable[SSAValue]) -> Iterator[Plan]:
         """Yields the plan with the restricted arguments under the values in each combination of their seeds."""
         seeds = {argument: each.layouts for argument, each in self.planner.seeds.items() if each.restricts}
         unpacked = (each for value in values if seeds for each in self.planner.unpacked_arguments(plan, value))

@@ -38,7 +38,7 @@ from slotwise.compiler.layout import aligned_kernel, shift_network
 from slotwise.compiler.layout.baby_giant import FORBIDDEN, HOISTED, SEPARATE
 from slotwise.compiler.layout.candidates import max_ciphertexts, pull_back_layout
 from slotwise.compiler.layout.diagonal_kernel import DiagonalKernel, MatrixProduct, find_matrix_products, sketch_kernel
-from slotwise.compiler.layout.op_counts import estimate_op_counts, weigh_estimate
+from slotwise.compiler.layout.op_counts import count_estimate_work, estimate_op_counts
 from slotwise.compiler.layout.pins import read_result_pins, read_state_layouts
 from slotwise.compiler.layout.plan import Decision, Placement, Plan
 from slotwise.compiler.layout.seeds import read_seeds
@@ -161,7 +161,9 @@ class Planner:
         if (current := plan.placed[value]).layout == layout:
             return current
         if (value, layout) not in plan.converted:
-            plan.converted[value, layout] = self._add_move(plan, value, current, _convert(layout.shape), layout)
+            plan.converted[value, layout] = self._add_move(
+                plan, value, current, _make_identity_map(layout.shape), layout
+            )
         return plan.converted[value, layout]
 
     def default_layout(self, value: SSAValue) -> Layout:
@@ -295,7 +297,7 @@ class Planner:
         plan.last = Decision(plan.last, value, layout, network_bits=bits)
         route = partial(shift_network.plan_shift_network, move.index, source.layout, layout, self.slots, bits)
         for stage in (*self.memoize((move, source.layout, layout, bits), _PASSES * layout.size, route), layout):
-            source, move = self._add_linear_kernel(plan, move, source, stage), _convert(layout.shape)
+            source, move = self._add_linear_kernel(plan, move, source, stage), _make_identity_map(layout.shape)
         return source
 
     def _add_linear_kernel(
@@ -306,7 +308,7 @@ class Planner:
     def _count_ops(self, linear: LinearMap, source: Placement, layout: Layout) -> KernelCounts:
         if (key := (linear.signature, source.layout.key, source.clean, layout.key)) not in self._op_counts:
             # It is paid for even if another search has left it in the cache, or the choice would depend on that.
-            self.budget.spend(weigh_estimate(linear, layout, self.slots))
+            self.budget.spend(count_estimate_work(linear, layout, self.slots))
             if not (found := _cache_entry(key, self.slots, self.baby_cost)):
                 found.append(
                     estimate_op_counts(linear, source.layout, source.clean, layout, self.slots, self.baby_cost)
@@ -324,7 +326,7 @@ class Planner:
 
 
 @lru_cache(64)
-def _convert(shape: Shape) -> LinearMap:
+def _make_identity_map(shape: Shape) -> LinearMap:
     return LinearMap(Access.identity(shape))
 
 

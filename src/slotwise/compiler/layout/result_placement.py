@@ -26,6 +26,7 @@ def choose_result_layout(linear_map: LinearMap, source: Layout, slots: int) -> L
 
 
 def list_baseline_layouts(linear_map: LinearMap, source: Layout) -> list[Layout]:
+    """Returns the row-major layout, those that stay beside the terms, and the source's if it has the shape."""
     layouts = [Layout.row_major(linear_map.shape), *list_layouts_beside_terms(linear_map.source, source)]
     if source.shape == linear_map.shape:
         layouts.append(source)

@@ -87,6 +87,7 @@ def seed_arguments(function: FuncOp, slots: int) -> None:
 
 
 def remove_open_seeds(function: FuncOp) -> None:
+    """Removes the seeds that `seed_arguments` gave, and leaves those that restrict an argument."""
     function.arg_attrs = to_dictionary_array(
         {key: value for key, value in each.items() if OPEN not in each or key not in (SEED, OPEN)}
         for each in argument_attributes(function)

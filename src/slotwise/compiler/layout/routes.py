@@ -102,6 +102,7 @@ def find_cheapest_routes(
 
 
 def bits_of(mask: int) -> tuple[int, ...]:
+    """Returns the powers of two that add up to the mask, from the largest down."""
     return tuple(1 << bit for bit in reversed(range(mask.bit_length())) if mask >> bit & 1)
 
 

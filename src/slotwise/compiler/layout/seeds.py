@@ -1,7 +1,7 @@
 """Reads the `rotom.seed` of a function's secret arguments, which is where every choice of layouts starts.
 
-A seed *restricts* its argument to the layouts that it lists, unless it is marked `rotom.open`. So does
-`tensor_ext.pinned`, to any one layout, and that may stand on a result too.
+A seed *restricts* its argument to the layouts that it lists, unless it is marked `rotom.open`. A pin on an
+argument (see `pins`) is read as a seed that restricts it to one layout.
 """
 
 from __future__ import annotations
@@ -29,6 +29,8 @@ _MOST_SEEDS = 64  # of one argument
 
 
 class Seeds(NamedTuple):
+    """The layouts that an argument starts from, and whether it must keep to them."""
+
     layouts: list[Layout]
     restricts: bool
 

@@ -39,7 +39,7 @@ def list_attempts(
     checks, kinds = contract.signature.checks, {each.kind for each in contract.signature.checks.witnesses}
     usual = replace(
         variant.adapt(demands),
-        specs=variant.spec_forms(demands.specs),
+        specs=variant.list_form_specs(demands.specs),
         tie_share=TIE_SHARES[0],
         make_prices=lambda skeleton: CurvePrices(skeleton, target).predict_ms,
     )

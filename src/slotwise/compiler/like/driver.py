@@ -181,7 +181,9 @@ class _LikeCompiler:
         approximation, demands, agreement = fitted
         demands = demands if attempt.stand_ins is None else attempt.demands
         # Where the user gave no bounds, the corners that the noise is modelled on are those of the samples.
-        given = replace(variant, source=replace(variant.source, specs=tuple(variant.spec_forms(self.source.specs))))
+        given = replace(
+            variant, source=replace(variant.source, specs=tuple(variant.list_form_specs(self.source.specs)))
+        )
         kind = PinnedRealProgram if target.scheme == "ckks" else PinnedIntegerProgram
         program = kind(given, approximation, demands, self.contract)
         recorder.record_ir(Approximate.name, program.function)

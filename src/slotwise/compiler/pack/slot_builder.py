@@ -127,7 +127,7 @@ class SlotBuilder:
             result = self.add(result, self.rotate(result, shift))
         return result
 
-    def foresee_entries(self, more: float) -> None:
+    def check_table_limit(self, more: float) -> None:
         """Fails if the tables so far pass their limit, or would pass it twice over with about so many more entries."""
         if max(self.table_entries, (self.table_entries + more) / 2) > PLAINTEXT_NUMBERS:
             self.failure = self.failure or DoesNotFit(Reason.LIMIT, plaintexts_error(PLAINTEXT_NUMBERS, self.location))
@@ -185,7 +185,7 @@ class SlotBuilder:
         if key in self._ops:
             return self._ops[key].results[0]
         self.table_entries += index.size
-        self.foresee_entries(0)
+        self.check_table_limit(0)
         if self.failure:
             return None
         if public is None:

@@ -57,7 +57,7 @@ from slotwise.fhe.layout import Layout, Places
 from slotwise.fhe.packing import Packing, repeat_period
 
 _LARGEST_INTEGER_FACTOR = 2**40
-_KERNELS_TO_FORESEE = 2
+_KERNELS_TO_EXTRAPOLATE = 2
 _SUMS = {"arith.addi", "arith.addf", "arith.subi", "arith.subf", *FREE_CASTS}
 _PROPAGATE = "Run layout-propagation first."
 
@@ -80,6 +80,8 @@ class ToCiphertextTensors(ModulePass):
 
 
 class Packed(NamedTuple):
+    """A function of `slots` ops, and the slots in which a client can see a wrap."""
+
     function: FuncOp
     zero_slots: list[tuple[int, ...]]  # for each vector that it returns, a few slots that are always zero
 
@@ -323,8 +325,8 @@ class _Packer:
             vectors |= dict.fromkeys(numbers, builder.emit_kernel(kernel, source.vectors, weights, last))
             # If neighbours have no table in common, the rest will hardly have. So a refusal need not wait for them.
             new_entries = min(new_entries, builder.table_entries - before)
-            if done >= _KERNELS_TO_FORESEE:
-                builder.foresee_entries(new_entries * (left // len(numbers)))
+            if done >= _KERNELS_TO_EXTRAPOLATE:
+                builder.check_table_limit(new_entries * (left // len(numbers)))
             if builder.failure:
                 break
         return vectors

@@ -24,7 +24,7 @@ class Node(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Placement:
+class BootstrapPlacement:
     """A choice of the nodes to bootstrap, with the cost of the whole graph then."""
 
     cost: float
@@ -63,7 +63,7 @@ class CutGraph:
                 self._users[operand].append(at)
         self._cuts = sorted({*self._find_narrow_cuts(sorted(ranks)), len(nodes)} - {self._inputs})
 
-    def find_cheapest(self, bootstrap: float, level_costs: Sequence[float]) -> Placement:
+    def find_cheapest(self, bootstrap: float, level_costs: Sequence[float]) -> BootstrapPlacement:
         """Returns the placement of least cost, where each bootstrap costs `bootstrap`.
 
         `level_costs` is the cost of one unit of work at each level, up to the one that a bootstrap gives.
@@ -78,7 +78,7 @@ class CutGraph:
             for at in path.bootstrapped:
                 users[self._order[at]] = [self._order[user] for user in self._users[at] if user >= path.before.cut]
             path = path.before
-        return Placement(cost, users)
+        return BootstrapPlacement(cost, users)
 
     def _find_narrow_cuts(self, ranks: list[tuple[int, int]]) -> Iterator[int]:
         """Yields two cuts at each depth: the last, and the last of those that the fewest values cross."""

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slotwise.compiler.ir.dialects import rlwe
-from slotwise.compiler.parameters.ckks_plans import EXTRA_BITS, Plan, Planner, choose_preferred
+from slotwise.compiler.parameters.ckks_plans import EXTRA_BITS, ModulusPlan, ModulusPlanner, choose_preferred
 from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.fhe.bootstrapping import BootstrapDesign
@@ -51,91 +51,93 @@ class _BootstrapSizing(NamedTuple):
         return sum(self.design.below) + sum(self.modulus_chain.dropped_bits()) + self.design.above + _SLACK
 
 
-class BootstrappingPlanner(Planner):
+class BootstrappingPlanner(ModulusPlanner):
     """Plans a circuit that bootstraps. The bootstrapping's lowest primes serve as the base primes."""
 
     @property
     def period(self) -> int:
-        assert isinstance(self.outline, Lowering)
-        return self.outline.period
+        assert isinstance(self.profile, Lowering)
+        return self.profile.period
 
-    def find_cheapest(self, target: float, extras: Sequence[float] = ()) -> Plan | None:
+    def find_cheapest(self, goal: float, extras: Sequence[float] = ()) -> ModulusPlan | None:
         plans = (
-            min(self._plan_keys(each, target), key=self._price_with_memory, default=None)
-            for each in self._list_sizings(target)
+            min(self._plan_keys(each, goal), key=self._price_with_memory, default=None)
+            for each in self._list_sizings(goal)
         )
-        return choose_preferred([plan for plan in plans if plan], target)
+        return choose_preferred([plan for plan in plans if plan], goal)
 
-    def most_levels(self, target: float) -> int:
-        """Returns the most levels that would fit between bootstraps, at the scales that meet the target.
+    def count_most_levels(self, goal: float) -> int:
+        """Returns the most levels that would fit between bootstraps, at the scales that meet the goal.
 
         It is 0 if no scales do.
         """
-        for sizing in self._list_sizings(target):
-            levels = max(self.outline.top, 1)
+        for sizing in self._list_sizings(goal):
+            levels = max(self.profile.top, 1)
             bits_per_level = max(sum(sizing.modulus_chain.dropped_bits()) / levels, self.least_prime_bits)
             return max(levels + math.floor((self.target.budget - sizing.bits) / bits_per_level), 0)
         return 0
 
-    def least_log_qp(self, target: float, extras: Sequence[float] = ()) -> float:
-        return min((sizing.bits for sizing in self._list_sizings(target)), default=math.inf)
+    def least_log_qp(self, goal: float, extras: Sequence[float] = ()) -> float:
+        return min((sizing.bits for sizing in self._list_sizings(goal)), default=math.inf)
 
-    def realize(self, plan: Plan) -> tuple[ModulusChain, Parameters]:
+    def choose_primes(self, plan: ModulusPlan) -> tuple[ModulusChain, Parameters]:
         assert plan.moduli.bootstrapping
         modulus_chain, dropped = plan.modulus_chain.choose_primes(self.target.ring)
         below, bootstrapping = plan.moduli.bootstrapping.choose_primes(dropped)
         return modulus_chain, replace(self._add_special_primes(plan, (*below, *dropped)), bootstrapping=bootstrapping)
 
-    def _price_with_memory(self, plan: Plan) -> float:
-        return plan.price + _MS_PER_BYTE * self.outline.tally.key_memory(self.target.ring.degree, plan.moduli)
+    def _price_with_memory(self, plan: ModulusPlan) -> float:
+        return plan.price + _MS_PER_BYTE * self.profile.tally.key_memory(self.target.ring.degree, plan.moduli)
 
-    def _plan_keys(self, sizing: _BootstrapSizing, target: float) -> Iterator[Plan]:
-        """Yields the plans that meet the target, with each number of special primes for the program's own keys."""
-        modulus_chain, below, power = sizing.modulus_chain, sizing.design.below, self.weights.power
-        primes, bits = len(below) + self.outline.top, sum(below + modulus_chain.dropped_bits())
+    def _plan_keys(self, sizing: _BootstrapSizing, goal: float) -> Iterator[ModulusPlan]:
+        """Yields the plans that meet the goal, with each number of special primes for the program's own keys."""
+        modulus_chain, below, power = sizing.modulus_chain, sizing.design.below, self.sensitivity.power
+        primes, bits = len(below) + self.profile.top, sum(below + modulus_chain.dropped_bits())
         designs = (replace(sizing.design, special=count) for count in _SPECIAL_COUNTS)
         prices = {
-            design: self.outline.tally.bootstraps * design.ms(self.target.costs, primes) + design.key_ms(bits, primes)
+            design: self.profile.tally.bootstraps * design.ms(self.target.costs, primes) + design.key_ms(bits, primes)
             for design in designs
             if sizing._replace(design=design).bits <= self.target.budget
         }
         if not prices:
             return
         design = min(prices, key=lambda each: prices[each] + _MS_PER_BYTE * each.memory(primes))
-        error_left = (target**power - sizing.error**power) ** (1 / power)
-        specials = self.target.library.list_special_counts(primes, bool(self.weights.switches), self.target.public_key)
+        error_left = (goal**power - sizing.error**power) ** (1 / power)
+        specials = self.target.library.list_special_counts(
+            primes, bool(self.sensitivity.switches), self.target.public_key
+        )
         for special in [count for count in specials if count > 1] or specials:
             for plan in self._plan_key_switching(below, special, modulus_chain, error_left, self.target.budget):
                 if plan.error <= error_left:
                     moduli = replace(plan.moduli, bootstrapping=design)
                     error = self._add_errors(plan.error, sizing.error)
-                    yield Plan(plan.price + prices[design], modulus_chain, moduli, error, sizing.multipliers)
+                    yield ModulusPlan(plan.price + prices[design], modulus_chain, moduli, error, sizing.multipliers)
 
-    def _list_sizings(self, target: float) -> Iterator[_BootstrapSizing]:
-        """Yields the sizings that meet the target before any key switch, from the fewest bits up."""
+    def _list_sizings(self, goal: float) -> Iterator[_BootstrapSizing]:
+        """Yields the sizings that meet the goal before any key switch, from the fewest bits up."""
         finest = BootstrapDesign.balanced(self.period, MAX_PRIME_BITS)
-        twice = bool(self._span_error(finest, choose_spans(self.weights, finest, 0)) > target * _MOST_SHARE)
+        twice = bool(self._span_error(finest, choose_spans(self.sensitivity, finest, 0)) > goal * _MOST_SHARE)
         for extra in EXTRA_BITS:
-            for modulus_chain, base in self._list_chains(target * _BOOTSTRAP_SHARE, [extra]):
-                sizing = self._size_primes(modulus_chain, base, target * _BOOTSTRAP_SHARE / 2**extra, twice)
+            for modulus_chain, base in self._list_chains(goal * _BOOTSTRAP_SHARE, [extra]):
+                sizing = self._size_primes(modulus_chain, base, goal * _BOOTSTRAP_SHARE / 2**extra, twice)
                 if (
                     sum(sizing.design.below) >= base
-                    and self._add_errors(sizing.error, self._error_without_switching(modulus_chain, 1)) < target
+                    and self._add_errors(sizing.error, self._error_without_switching(modulus_chain, 1)) < goal
                 ):
                     yield sizing
 
     def _size_primes(self, modulus_chain: ModulusChain, base: float, share: float, twice: bool) -> _BootstrapSizing:
         """Takes the least primes that keep the bootstraps to their share of the error, or else the largest."""
-        bootstraps = self.weights.bootstraps.values()
+        bootstraps = self.sensitivity.bootstraps.values()
         for sine in range(_FIRST_SINE_BITS if twice else _FEWEST_SINE_BITS, MAX_PRIME_BITS + 1):
             design = BootstrapDesign.balanced(self.period, sine, twice)
-            spans = choose_spans(self.weights, design, share)
+            spans = choose_spans(self.sensitivity, design, share)
             if (error := self._span_error(design, spans)) <= share:
                 break
         widest = max(*spans.values(), 1)
         multipliers = {op: int(widest / max(span, widest / _LARGEST_MULTIPLIER)) for op, span in spans.items()}
         gain = design.span(2 ** modulus_chain.resting[0]) / widest
-        root = 1 / self.weights.power
+        root = 1 / self.sensitivity.power
         peaks = 0 if twice else self._add_errors(*(each.peak * each.noise**root for each in bootstraps))
         precision = _FIRST_PRECISION if twice else peaks / _LOWER_SHARE / max(share, error)
         wanted_bits = math.log2(max(precision * replace(design, lower=0, gain=gain).noise_over_peak, 1))
@@ -148,20 +150,20 @@ class BootstrappingPlanner(Planner):
 
     def _span_error(self, design: BootstrapDesign, spans: dict[rlwe.BootstrapOp, float]) -> float:
         """Returns the part of the bootstraps' error that depends on their spans."""
-        root, noise, bootstraps = 1 / self.weights.power, _last_pass_noise(design), self.weights.bootstraps
+        root, noise, bootstraps = 1 / self.sensitivity.power, _last_pass_noise(design), self.sensitivity.bootstraps
         noises = (each.noise**root * noise * spans[op] for op, each in bootstraps.items())
         bends = (each.bend**root / spans[op] / spans[op] for op, each in bootstraps.items() if not design.twice)
         return self._add_errors(*noises, *bends)
 
 
-def choose_spans(weights: Sensitivity, design: BootstrapDesign, share: float) -> dict[rlwe.BootstrapOp, float]:
+def choose_spans(sensitivity: Sensitivity, design: BootstrapDesign, share: float) -> dict[rlwe.BootstrapOp, float]:
     """Returns the span of each bootstrap.
 
     None is narrower than it need be, since that would only make larger inputs miss the tolerance.
     """
-    root, spans = 1 / weights.power, {}
-    negligible = share * _NEGLIGIBLE / len(weights.bootstraps) ** root
-    for op, each in weights.bootstraps.items():
+    root, spans = 1 / sensitivity.power, {}
+    negligible = share * _NEGLIGIBLE / len(sensitivity.bootstraps) ** root
+    for op, each in sensitivity.bootstraps.items():
         noise = max(each.noise**root * _last_pass_noise(design), 1e-100)
         balanced = 0 if design.twice else _HEADROOM * ((2 * each.bend) ** root / noise) ** (1 / 3)
         roomy = min(negligible / noise, _ROOMY * max(each.peak, 1))
@@ -170,6 +172,7 @@ def choose_spans(weights: Sensitivity, design: BootstrapDesign, share: float) ->
 
 
 def find_least_span(design: BootstrapDesign, peak: float) -> float:
+    """Returns the narrowest span that a bootstrap may have, for values up to the peak."""
     return max((_FIRST_SPAN if design.twice else _NARROWEST) * peak, 1e-30)
 
 

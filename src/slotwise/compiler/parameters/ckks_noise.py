@@ -74,8 +74,8 @@ def bound_noise(
                 np.square(draws[value][:, places], dtype=float).mean(axis=0).max() for value, places in ciphertexts
             )
             bounds.append(math.sqrt(variance) + _DOUBLE * max(trace.peaks[value] for value, _ in ciphertexts))
-    strain = run.step_strain * run.slot_noise.tail()
-    return np.asarray(np.maximum(np.array(bounds) * tail, strain * tolerances if strain > 1 else 0))
+    ratio = run.step_noise_ratio * run.slot_noise.tail()
+    return np.asarray(np.maximum(np.array(bounds) * tail, ratio * tolerances if ratio > 1 else 0))
 
 
 def bound_noise_both_ways(
@@ -135,7 +135,7 @@ class _NoiseRun:
         # These draws only size the parameters. They are seeded so that a program always compiles the same way.
         self.random = np.random.default_rng(0)
         self.shares: dict[SSAValue, Array] = {}
-        self.step_strain = 0.0  # the largest deviation of a step's argument, over its leeway
+        self.step_noise_ratio = 0.0  # the largest deviation of a step's argument, over its leeway
         self.starts: dict[Hashable, int] = {}
         shape = (self.draw_count, 8 * self.slots)
         self.pool = np.ones(shape, np.float32) if self.proven else _draw_normal(shape)
@@ -155,7 +155,7 @@ class _NoiseRun:
             polynomial_trace = self.trace.polynomial_traces[op]
             if math.isfinite(polynomial_trace.leeway):
                 deviation = math.sqrt(np.square(operands[0], dtype=float).mean(axis=0).max())
-                self.step_strain = max(self.step_strain, deviation / polynomial_trace.leeway)
+                self.step_noise_ratio = max(self.step_noise_ratio, deviation / polynomial_trace.leeway)
             used, idle = repeat_period(polynomial_trace.used, self.slots), polynomial_trace.idle
             sizes = np.where(
                 used, self._polynomial_noise(polynomial_trace), self._polynomial_noise(idle) if idle else 0

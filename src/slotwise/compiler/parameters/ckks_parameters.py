@@ -50,13 +50,13 @@ def choose_ckks_parameters(packed: FuncOp, target: Target, requirement: RealRequ
                 searches.append(PlanSearch(lowering, requirement))
                 if failure := searches[-1].failure:
                     return failure
-    found = _find_first_to_hold(searches)
+    found = _try_plans(searches)
     if target.bootstraps and (products > _FEWEST_LEVELS or not is_level):
         placer = BootstrapPlacer(packed, target)
         first = placer.find_cheapest(placer.design.count_levels(target.budget, USUAL_SCALE_BITS))
         if first and first.cost < _least_price(searches):
             searches.append(BootstrappedPlanSearch(placer, first, target, requirement))
-            found = _find_first_to_hold(searches[-1:], _least_price(searches[:-1])) or found
+            found = _try_plans(searches[-1:], _least_price(searches[:-1])) or found
             if failure := searches[-1].failure:
                 return failure
     if not searches:
@@ -73,7 +73,7 @@ def _least_price(searches: list[PlanSearch]) -> float:
     return min((each.price for each in searches), default=math.inf)
 
 
-def _find_first_to_hold(searches: list[PlanSearch], ceiling: float = math.inf) -> tuple[PlanSearch, Array] | None:
+def _try_plans(searches: list[PlanSearch], ceiling: float = math.inf) -> tuple[PlanSearch, Array] | None:
     """Tries plans from the cheapest up, until the noise model accepts one or their price reaches the ceiling.
 
     It returns that plan's search, and the bounds on its errors.
@@ -154,7 +154,7 @@ def _explain_failure(searches: list[PlanSearch], products: int, tolerance: float
         allowed = max(10 * allowed, MARGIN * failed if failed < _LOOSEST else 0)
         for each in searches:
             each.restart(allowed)
-        if _find_first_to_hold(searches):
+        if _try_plans(searches):
             cause = (
                 f"the tolerance is out of reach at depth {products}, with results up to {first.trace.results.max():.3g}"
             )

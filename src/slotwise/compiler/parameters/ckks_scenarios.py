@@ -1,4 +1,4 @@
-"""What the CKKS noise model runs a circuit on: samples, or proven intervals.
+"""Gives the CKKS noise model what it runs a circuit on, its *scenario*: samples, or proven intervals.
 
 Either way a value is an array `[row, slot]` and a table is `[row, plaintext, slot]`, with one row if it is a fixed
 factor. The two differ in what the rows mean, and so in how values multiply and how large they count when they multiply

@@ -18,26 +18,26 @@ from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.rlwe_types import CiphertextState
-from slotwise.compiler.parameters.bootstrap_cuts import Placement
+from slotwise.compiler.parameters.bootstrap_cuts import BootstrapPlacement
 from slotwise.compiler.parameters.ckks_bootstrapping import BootstrappingPlanner
 from slotwise.compiler.parameters.ckks_noise import (
     bound_noise_both_ways,
     modulus_usage,
     required_magnitudes,
 )
-from slotwise.compiler.parameters.ckks_plans import Plan, Planner
+from slotwise.compiler.parameters.ckks_plans import ModulusPlan, ModulusPlanner
 from slotwise.compiler.parameters.ckks_sensitivity import measure_sensitivity, position_of
 from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.compiler.parameters.lowerings import Lowering
 from slotwise.compiler.parameters.place_bootstraps import BootstrapPlacer
 from slotwise.compiler.parameters.requirements import ROUNDING_SHARE, RealRequirement
-from slotwise.compiler.parameters.retyping import apply_parameters, is_factor, true_states
+from slotwise.compiler.parameters.retyping import apply_parameters, find_true_states, is_factor
 from slotwise.errors import CapacityError
 from slotwise.fhe.modulus_chain import ModulusChain
 from slotwise.fhe.parameters import Parameters
 from slotwise.fhe.target import Target
 
-MARGIN = 1 / (1 - ROUNDING_SHARE)
+MARGIN = 1 / (1 - ROUNDING_SHARE)  # on noise, so that it leaves the share for rounding
 _ATTEMPTS = 6
 _WORST_TO_MEAN = 1.5  # the least that the noisiest element of a result has over the average
 FIRST_ERROR_GOAL = 1 / (MARGIN * _WORST_TO_MEAN)
@@ -53,7 +53,7 @@ def find_allowed_growth(tolerances: Array, bounds: Array, products: int) -> floa
 
 
 class PlanSearch:
-    """The plans of one lowering. `plan` is the next to try, or None once there is no other."""
+    """Tries the plans of one lowering. `plan` is the next, or None once there is no other."""
 
     def __init__(self, lowering: Lowering, requirement: RealRequirement) -> None:
         self.requirement, self.tolerances = requirement, requirement.tolerances
@@ -81,14 +81,16 @@ class PlanSearch:
                 for value, _ in ciphertexts
             }
         self.result_magnitudes = [self.magnitudes[value] for value in terminator(lowering.function.body.block).operands]
-        weights = measure_sensitivity(self.trace, lowering.target, tolerances)
-        sizes = (self.trace.peaks, weights.scales, weights.gains)
-        if not np.isfinite([*chain(*(each.values() for each in sizes), *weights.bootstraps.values())]).all():
+        sensitivity = measure_sensitivity(self.trace, lowering.target, tolerances)
+        sizes = (self.trace.peaks, sensitivity.scales, sensitivity.gains)
+        if not np.isfinite([*chain(*(each.values() for each in sizes), *sensitivity.bootstraps.values())]).all():
             way_out = self.phrase_way_out("Use fewer products in a row or smaller values")
             refusal = CapacityError("the program's values or their noise grow without bound", way_out)
             self.failure = DoesNotFit(Reason.LIMIT, refusal)
             return
-        self.planner = (BootstrappingPlanner if weights.bootstraps else Planner).of(lowering, self.magnitudes, weights)
+        self.planner = (BootstrappingPlanner if sensitivity.bootstraps else ModulusPlanner).of(
+            lowering, self.magnitudes, sensitivity
+        )
 
     def restart(self, allowed: float) -> None:
         """Starts again, and aims at so many times the tolerance."""
@@ -110,7 +112,7 @@ class PlanSearch:
         """Puts the plan into the function and returns the bounds on the errors, or else plans again."""
         function, target, plan = self.lowering.function, self.lowering.target, self.plan
         assert plan
-        modulus_chain, parameters = self.planner.realize(plan)
+        modulus_chain, parameters = self.planner.choose_primes(plan)
         self.attempts += 1
         if min(modulus_chain.resting) < 1:
             # There are too few primes of the sizes wanted, and squaring has doubled the drift at each level.
@@ -143,9 +145,11 @@ class PlanSearch:
         self, modulus_chain: ModulusChain, parameters: Parameters, base: int
     ) -> dict[SSAValue, CiphertextState]:
         scales = modulus_chain.compute_exact_scales(parameters.primes[base:])
-        return true_states(self.lowering.function, parameters, lambda each: scales[position_of(each), is_factor(each)])
+        return find_true_states(
+            self.lowering.function, parameters, lambda each: scales[position_of(each), is_factor(each)]
+        )
 
-    def _find_plan(self) -> Plan | None:
+    def _find_plan(self) -> ModulusPlan | None:
         return self.planner.find_cheapest(self.error_goal)
 
     def _plan_again(self) -> None:
@@ -163,18 +167,22 @@ class BootstrappedPlanSearch(PlanSearch):
     The precision needed decides how many levels fit between bootstraps, but is known only once they are placed.
     """
 
-    def __init__(self, placer: BootstrapPlacer, first: Placement, target: Target, requirement: RealRequirement) -> None:
+    def __init__(
+        self, placer: BootstrapPlacer, first: BootstrapPlacement, target: Target, requirement: RealRequirement
+    ) -> None:
         self.placer, self.placement, self.target = placer, first, target
         super().__init__(self._lower_placement(), requirement)
 
     def _lower_placement(self) -> Lowering:
         return Lowering.of(self.placer.insert_bootstraps(self.placement), self.target, "each")
 
-    def _find_plan(self) -> Plan | None:
+    def _find_plan(self) -> ModulusPlan | None:
         for _ in range(_MOVES):
             assert isinstance(self.planner, BootstrappingPlanner)
             plan = self.planner.find_cheapest(self.error_goal)
-            levels = self.planner.most_levels(self.error_goal / _CAUTION) or self.planner.most_levels(self.error_goal)
+            levels = self.planner.count_most_levels(self.error_goal / _CAUTION) or self.planner.count_most_levels(
+                self.error_goal
+            )
             other = self.placer.find_cheapest(levels) if levels else None
             if not other or other is self.placement or (plan and other.cost > _WORTH_MOVING * self.placement.cost):
                 return plan

@@ -1,4 +1,4 @@
-"""How much the noise of each step of a CKKS circuit weighs on its results, whatever the parameters.
+"""Measures how much the noise of each step of a CKKS circuit weighs on its results, whatever the parameters.
 
 One pass from the results back to the inputs gives the weights of all the steps. They are averages over the results, and
 take every draw of noise for independent, so they only guide the choice: `ckks_noise` judges it.

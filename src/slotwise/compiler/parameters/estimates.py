@@ -16,12 +16,12 @@ from slotwise.compiler.costs.op_prices import design_usual_bootstrap
 from slotwise.compiler.costs.sketch import Sketch
 from slotwise.compiler.costs.tally import Moduli
 from slotwise.compiler.does_not_fit import DoesNotFit
-from slotwise.compiler.parameters.ckks_plans import Planner
+from slotwise.compiler.parameters.ckks_plans import ModulusPlanner
 from slotwise.compiler.parameters.ckks_search import FIRST_ERROR_GOAL
 from slotwise.compiler.parameters.ckks_sensitivity import Sensitivity, position_at
 from slotwise.compiler.parameters.integer_noise import PathStage, bound_path_noise, count_path_bits
 from slotwise.compiler.parameters.integer_parameters import choose_plain_modulus, find_cheapest_primes, list_rescalings
-from slotwise.compiler.parameters.lowerings import Outline
+from slotwise.compiler.parameters.lowerings import CostProfile
 from slotwise.compiler.parameters.place_bootstraps import USUAL_SCALE_BITS
 from slotwise.compiler.parameters.requirements import RoughRequirement
 from slotwise.compiler.parameters.schedule import Rescaling, Schedule
@@ -37,6 +37,8 @@ _FAR_OVER = 2.0  # times the ring's budget: the bits of a circuit that no scales
 
 
 class Estimate(NamedTuple):
+    """What a sketched circuit is likely to cost, and the modulus that it is likely to need."""
+
     price: float
     bits: float  # the least log QP that would do
 
@@ -60,51 +62,51 @@ def _take_best(sketch: Sketch, estimates: list[Estimate]) -> Estimate:
     return best._replace(bits=min(each.bits for each in estimates))
 
 
-def _draw_outline(sketch: Sketch, schedule: Schedule) -> Outline:
+def _make_profile(sketch: Sketch, schedule: Schedule) -> CostProfile:
     state_at = partial(schedule.nominal_state, is_ckks=sketch.target.scheme == "ckks")
     rescaled = (False, *schedule.rescaled, False)
-    return Outline(sketch.target, sketch.to_tally(state_at, rescaled.__getitem__), schedule.level(1))
+    return CostProfile(sketch.target, sketch.to_tally(state_at, rescaled.__getitem__), schedule.level(1))
 
 
-def _price_unfit(outline: Outline) -> float:
+def _price_unfit(profile: CostProfile) -> float:
     """Returns what a circuit would cost if the ring had room for it."""
-    return min(shape.price for shape in outline.list_shapes([2]) if shape.special or not outline.tally.shifts)
+    return min(shape.price for shape in profile.list_shapes([2]) if shape.special or not profile.tally.shifts)
 
 
 def _estimate_reals(sketch: Sketch, schedule: Schedule, requirement: RoughRequirement) -> Estimate:
-    outline, stages = _draw_outline(sketch, schedule), range(1, sketch.depth + 1)
+    profile, stages = _make_profile(sketch, schedule), range(1, sketch.depth + 1)
     products = {stage: position_at(schedule.nominal_state(2 * stage, is_ckks=True)) for stage in stages}
     squared = {products[stage].level for stage in sketch.squares}
     last = products.get(sketch.depth, ChainPosition(0, 0))
     magnitude_bits = {(last, False): math.log2(2 * requirement.largest)}
-    weights = _guess_sensitivity(outline, [*products.values()], requirement.gain)
-    planner = Planner(outline, magnitude_bits, weights, {*products.values()}, squared)
+    sensitivity = _guess_sensitivity(profile, [*products.values()], requirement.gain)
+    planner = ModulusPlanner(profile, magnitude_bits, sensitivity, {*products.values()}, squared)
     if plan := planner.find_cheapest(FIRST_ERROR_GOAL, _EXTRA_BITS):
         return Estimate(plan.price, min(planner.least_log_qp(FIRST_ERROR_GOAL, _EXTRA_BITS), plan.total))
     bits = planner.least_log_qp(FIRST_ERROR_GOAL, _EXTRA_BITS)
-    return Estimate(_price_unfit(outline), max(min(bits, _FAR_OVER * sketch.target.budget), sketch.target.budget + 1))
+    return Estimate(_price_unfit(profile), max(min(bits, _FAR_OVER * sketch.target.budget), sketch.target.budget + 1))
 
 
-def _guess_sensitivity(outline: Outline, products: list[ChainPosition], gain: float) -> Sensitivity:
+def _guess_sensitivity(profile: CostProfile, products: list[ChainPosition], gain: float) -> Sensitivity:
     """Weighs each source of noise as if it reached the results `gain` times as large, in tolerances."""
-    target, weights = outline.target, Sensitivity(2)
+    target, sensitivity = profile.target, Sensitivity(2)
     slot_noise = noise.SlotNoise(target.ring)
 
     def weigh(size: float) -> float:
         return (size * gain * slot_noise.tail()) ** 2
 
-    for level in range(outline.top):
-        weights.scales[ChainPosition(level, 0)] = weigh(slot_noise.rounding)
+    for level in range(profile.top):
+        sensitivity.scales[ChainPosition(level, 0)] = weigh(slot_noise.rounding)
     fresh = math.hypot(slot_noise.fresh(target.public_key), slot_noise.encoding(target.ring.slots))
-    weights.scales[ChainPosition(outline.top, 0)] = weigh(fresh)
+    sensitivity.scales[ChainPosition(profile.top, 0)] = weigh(fresh)
     for level, count in products:
-        weights.gains[ChainPosition(level, count - 1)] = weigh(slot_noise.encoding(target.ring.slots))
+        sensitivity.gains[ChainPosition(level, count - 1)] = weigh(slot_noise.encoding(target.ring.slots))
     uncentred = 1 if target.library.centred_digits else math.sqrt(target.ring.degree) / 8
-    for state, shifts in outline.tally.shifts.items():
+    for state, shifts in profile.tally.shifts.items():
         for shift in shifts:
-            weights.switches[position_at(state), shift != RELINEARIZATION] = weigh(slot_noise.digit * uncentred)
-        weights.divisions[position_at(state)] = weigh(slot_noise.rounding)
-    return weights
+            sensitivity.switches[position_at(state), shift != RELINEARIZATION] = weigh(slot_noise.digit * uncentred)
+        sensitivity.divisions[position_at(state)] = weigh(slot_noise.rounding)
+    return sensitivity
 
 
 def _price_with_bootstraps(sketch: Sketch, period: int) -> float:
@@ -122,15 +124,15 @@ def _price_with_bootstraps(sketch: Sketch, period: int) -> float:
 def _estimate_integers(sketch: Sketch, requirement: RoughRequirement) -> Iterator[Estimate]:
     target, t = sketch.target, choose_plain_modulus(requirement.largest, sketch.target.ring.degree)
     for rescaling in list_rescalings(target, sketch.depth):
-        outline = _draw_outline(sketch, schedule := Schedule.for_stages(sketch.depth, sketch.squares, rescaling))
+        profile = _make_profile(sketch, schedule := Schedule.for_stages(sketch.depth, sketch.squares, rescaling))
         path = _find_longest_path(sketch, schedule)
         if isinstance(t, DoesNotFit):
-            yield Estimate(_price_unfit(outline), 0)
-        elif found := find_cheapest_primes(outline, t, partial(_path_decrypts, path, target.library)):
+            yield Estimate(_price_unfit(profile), 0)
+        elif found := find_cheapest_primes(profile, t, partial(_path_decrypts, path, target.library)):
             yield Estimate(found[0], found[1].log_qp)
         else:
             bits = count_path_bits(path, Parameters(target.scheme, target.ring, (2,), (), t), target.library)
-            yield Estimate(_price_unfit(outline), max(bits, target.budget + 1))
+            yield Estimate(_price_unfit(profile), max(bits, target.budget + 1))
 
 
 def _path_decrypts(

@@ -37,7 +37,7 @@ class Guard:
 
     normalised: FuncOp
     limits: Array  # on `value_sizes`: while all stay under theirs, the noise is within the tolerance
-    managed: FuncOp
+    circuit: FuncOp  # of `rlwe` ops, with its parameters
     tables: PlaintextTables
     tolerances: Array
     roundings: Array  # the relative error of each result's dtype
@@ -48,9 +48,9 @@ class Guard:
 
         `outputs` are the circuit's vectors, simulated. Their junk must fit the modulus too.
         """
-        sizes, parameters = value_sizes(self.normalised, arguments), parameters_of(self.managed)
-        count, results = len(self.tolerances), terminator(self.managed.body.block).operands
-        witnesses = {*chain(*Interface.of(self.managed).group_by_result(results)[count:])}
+        sizes, parameters = value_sizes(self.normalised, arguments), parameters_of(self.circuit)
+        count, results = len(self.tolerances), terminator(self.circuit.body.block).operands
+        witnesses = {*chain(*Interface.of(self.circuit).group_by_result(results)[count:])}
 
         def fit(magnitudes: Iterable[tuple[SSAValue, float]]) -> bool:
             needed = {value: size for value, size in magnitudes if value not in witnesses}
@@ -58,7 +58,7 @@ class Guard:
 
         if (sizes <= self.limits).all() and fit(zip(results, map(peak, outputs), strict=True)):
             return
-        trace = CircuitTrace(self.managed, SampledScenario(self.managed, self.tables, [arguments]))
+        trace = CircuitTrace(self.circuit, SampledScenario(self.circuit, self.tables, [arguments]))
         # A result is rounded to a power of two, which its dtype holds exactly unless that is the coarser.
         share, casts = ROUNDING_SHARE * self.tolerances, trace.results[:count] * self.roundings
         errors = bound_noise(trace, parameters, self.library)[:count] + share + np.where(casts > share, casts, 0)

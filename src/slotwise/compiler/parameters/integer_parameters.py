@@ -16,9 +16,9 @@ from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.ir.dialects import rlwe
 from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.parameters.integer_noise import noise_budget
-from slotwise.compiler.parameters.lowerings import Lowering, Outline
+from slotwise.compiler.parameters.lowerings import CostProfile, Lowering
 from slotwise.compiler.parameters.requirements import IntegerRequirement, Parameterized
-from slotwise.compiler.parameters.retyping import apply_parameters, true_states
+from slotwise.compiler.parameters.retyping import apply_parameters, find_true_states
 from slotwise.compiler.parameters.schedule import Rescaling, depth, keeps_levels
 from slotwise.errors import CapacityError
 from slotwise.fhe.costs import NARROW_BITS
@@ -58,12 +58,14 @@ def choose_integer_parameters(
     best: tuple[float, FuncOp, Parameters] | None = None
     for rescale in list_rescalings(target, products) if keeps_levels(packed) else ("never",):
         lowering = Lowering.of(packed, target, rescale)
-        found = find_cheapest_primes(lowering, t, partial(_decrypts, lowering), best[0] if best else math.inf)
+        found = find_cheapest_primes(lowering, t, partial(_try_digit_width, lowering), best[0] if best else math.inf)
         if found and not (best and best[0] <= found[0]):
             best = found[0], lowering.function, found[1]
     if best:
         _, function, parameters = best
-        apply_parameters(function, parameters, true_states(function, parameters, lambda value: state_of(value).scale))
+        apply_parameters(
+            function, parameters, find_true_states(function, parameters, lambda value: state_of(value).scale)
+        )
         return Parameterized(function)
     chain = f"{products} products in a row" if keeps_levels(packed) else "the products of all its calls"
     refusal = CapacityError(
@@ -81,24 +83,24 @@ def list_rescalings(target: Target, products: int) -> tuple[Rescaling, ...]:
     return ("each", "never") if target.scheme == "bgv" and products > 1 else ("never",)
 
 
-def _decrypts(lowering: Lowering, parameters: Parameters, width: int, switches: bool) -> bool:
+def _try_digit_width(lowering: Lowering, parameters: Parameters, width: int, switches: bool) -> bool:
     """Gives the function digits of this width, and tells whether it then decrypts correctly."""
     rlwe.set_digit_bits(lowering.function, lambda state: width)
     return noise_budget(lowering.function, parameters, lowering.target.library, switches) > 0
 
 
 def find_cheapest_primes(
-    outline: Outline, t: int, decrypts: Callable[[Parameters, int, bool], bool], ceiling: float = math.inf
+    profile: CostProfile, t: int, decrypts: Callable[[Parameters, int, bool], bool], ceiling: float = math.inf
 ) -> tuple[float, Parameters] | None:
     """Returns the least price and its parameters, unless none can be under the ceiling.
 
     `decrypts` judges parameters with a width of digits, with or without the noise of key switches. Its last call is
     for those that are returned.
     """
-    target, least_bits = outline.target, t.bit_length() + 1
+    target, least_bits = profile.target, t.bit_length() + 1
 
     def prime_sizes(base: int, special: int) -> range:
-        count = outline.top + base
+        count = profile.top + base
         if special and target.library.picks_special:
             special_bits = min(MAX_PRIME_BITS, (target.budget + count * PICKED_MARGIN) // (count + 1))
             return range(least_bits, special_bits - PICKED_MARGIN + 1)
@@ -106,37 +108,37 @@ def find_cheapest_primes(
         return range(least_bits, min(MAX_PRIME_BITS, target.budget // (count + special * (count > 1))) + 1)
 
     def try_primes(bits: int, base: int, decomposition: _Decomposition, switches: bool = True) -> Parameters | None:
-        parameters = _pick_primes(target, t, bits, base, outline.top, decomposition.switching)
+        parameters = _pick_primes(target, t, bits, base, profile.top, decomposition.switching)
         return parameters if parameters and decrypts(parameters, decomposition.width(bits), switches) else None
 
-    for base in range(1, target.budget // least_bits - outline.top + 1):
+    for base in range(1, target.budget // least_bits - profile.top + 1):
         if (bit_range := prime_sizes(base, 0)) and try_primes(
             bit_range[-1], base, _Decomposition(Switching(0)), switches=False
         ):
             break
-        whole_budget = bit_range and bit_range[-1] < MAX_PRIME_BITS and not outline.top
-        if whole_budget or outline.list_shapes([base])[0].price >= ceiling:
+        whole_budget = bit_range and bit_range[-1] < MAX_PRIME_BITS and not profile.top
+        if whole_budget or profile.list_shapes([base])[0].price >= ceiling:
             return None
     else:
         return None
 
     def price(bits: int, base: int, decomposition: _Decomposition) -> float:
-        primes, special = [bits] * (outline.top + base), bits * decomposition.switching.special
-        return outline.tally.price(
+        primes, special = [bits] * (profile.top + base), bits * decomposition.switching.special
+        return profile.tally.price(
             target, Moduli(primes, special, decomposition.switching, lambda state: decomposition.width(bits), base)
         )
 
     options = [
         (bit_range, count, decomposition)
-        for least, count, special in outline.list_shapes(range(base, base + 3))
+        for least, count, special in profile.list_shapes(range(base, base + 3))
         if least < ceiling
         for bit_range in _split_by_width(prime_sizes(count, special), target)
-        for decomposition in _list_decompositions(outline, count, special)
+        for decomposition in _list_decompositions(profile, count, special)
     ]
     for bit_range, count, decomposition in sorted(options, key=lambda option: price(option[0][-1], *option[1:])):
         fits = partial(try_primes, base=count, decomposition=decomposition)
         # The largest primes may leave the special one too little, so primes of one size are tried first.
-        even = target.budget // (outline.top + count + decomposition.switching.special)
+        even = target.budget // (profile.top + count + decomposition.switching.special)
         if largest := next((bits for bits in sorted({min(even, bit_range[-1]), bit_range[-1]}) if fits(bits)), 0):
             bits = bit_range.start + bisect_left(
                 range(bit_range.start, largest), True, key=lambda bits: bool(fits(bits))
@@ -164,16 +166,16 @@ class _Decomposition(NamedTuple):
         return -(-bits // self.parts) if self.parts > 1 else 0
 
 
-def _list_decompositions(outline: Outline, base: int, special: int) -> list[_Decomposition]:
+def _list_decompositions(profile: CostProfile, base: int, special: int) -> list[_Decomposition]:
     """Returns the ways to switch keys with so many base and special primes.
 
     A special prime is about as large as the others, so it hides whole ones.
     """
-    splits = outline.tally.shifts and not special
-    counts = range(1, 1 + (len(outline.target.library.list_digit_widths([MAX_PRIME_BITS], special)) if splits else 1))
+    splits = profile.tally.shifts and not special
+    counts = range(1, 1 + (len(profile.target.library.list_digit_widths([MAX_PRIME_BITS], special)) if splits else 1))
     unrounded = [_Decomposition(Switching(special), parts) for parts in counts]
     return unrounded + [
-        _Decomposition(Switching(0, rounds=True), parts) for parts in counts[1:] if outline.top + base == 1
+        _Decomposition(Switching(0, rounds=True), parts) for parts in counts[1:] if profile.top + base == 1
     ]
 
 

@@ -1,4 +1,4 @@
-"""The ways to lower one packed function to `rlwe` on a library, and the shapes of modulus that each could take."""
+"""Lowers a packed function to `rlwe` as a library allows, and lists the shapes of modulus that it could take."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class ModulusShape(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outline:
+class CostProfile:
     """What the price of a circuit depends on, whether it is written or only sketched."""
 
     target: Target
@@ -53,7 +53,7 @@ class Outline:
 
 
 @dataclass(frozen=True)
-class Lowering(Outline):
+class Lowering(CostProfile):
     """An `rlwe` function with nominal levels and scales."""
 
     function: FuncOp

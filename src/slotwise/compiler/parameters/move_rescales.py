@@ -26,7 +26,10 @@ _DEEP = 4  # levels, from which the scale of a last product is too large for one
 
 
 def move_rescales(function: FuncOp) -> None:
-    """Rewrites the function in place. States and bootstraps fix the last level, so with those the results stay."""
+    """Rescales a query before its baby steps, and the results at the end, in place.
+
+    States and bootstraps fix the last level, so with those the results stay as they are.
+    """
     if not (Interface.of(function).real and (kept := set(split_inputs(function)[1]))):
         return
     ops = rlwe.encrypted_ops(function)

@@ -21,7 +21,7 @@ from slotwise.compiler.ir.dialects.states import list_carried
 from slotwise.compiler.ir.dialects.values import to_integers
 from slotwise.compiler.layout.baby_giant import HOISTED
 from slotwise.compiler.layout.op_counts import count_transform
-from slotwise.compiler.parameters.bootstrap_cuts import CutGraph, Node, Placement
+from slotwise.compiler.parameters.bootstrap_cuts import BootstrapPlacement, CutGraph, Node
 from slotwise.compiler.parameters.schedule import is_product, slot_ops
 from slotwise.errors import InputError
 from slotwise.executable import CiphertextState
@@ -62,7 +62,7 @@ class BootstrapPlacer:
     """
 
     def __init__(self, function: FuncOp, target: Target) -> None:
-        self._function, self._target, self._found = function, target, dict[int, Placement]()
+        self._function, self._target, self._found = function, target, dict[int, BootstrapPlacement]()
         self._times: dict[tuple[KernelCounts, int], float] = {}
         self.design = design_usual_bootstrap(longest_period(function))
         inputs, ops = [each for each in function.args if isinstance(each.type, slots.VectorType)], slot_ops(function)
@@ -76,7 +76,7 @@ class BootstrapPlacer:
         self._cuts = CutGraph([Node(())] * len(inputs) + nodes)
         self._states = _find_multiplied_states(function)
 
-    def place_with_levels(self, levels: int) -> Placement:
+    def place_with_levels(self, levels: int) -> BootstrapPlacement:
         """Returns the cheapest placement, if a bootstrap gives so many levels."""
         if levels not in self._found:
             bootstrap = self.design.ms(self._target.costs, len(self.design.below) + levels)
@@ -85,7 +85,7 @@ class BootstrapPlacer:
             self._found[levels] = replace(found, cost=found.cost + bootstrap * len(self._states))
         return self._found[levels]
 
-    def find_cheapest(self, most_levels: int) -> Placement | None:
+    def find_cheapest(self, most_levels: int) -> BootstrapPlacement | None:
         """Returns the cheapest placement that has a bootstrap, with at most so many levels.
 
         Fewer levels make each one faster, and its keys smaller.
@@ -99,7 +99,7 @@ class BootstrapPlacer:
                 best = found
         return best
 
-    def insert_bootstraps(self, placement: Placement) -> FuncOp:
+    def insert_bootstraps(self, placement: BootstrapPlacement) -> FuncOp:
         """Returns a copy of the function with the placement's bootstraps."""
         copies: dict[SSAValue, SSAValue] = {}
         function = self._function.clone(copies)

@@ -40,7 +40,7 @@ def is_factor(value: SSAValue) -> bool:
     return isinstance(value.owner, rlwe.EncodeOp) and value.owner.factor is not None
 
 
-def true_states(
+def find_true_states(
     function: FuncOp, parameters: Parameters, scale: Callable[[SSAValue], float]
 ) -> dict[SSAValue, CiphertextState]:
     """Returns the level and the scale that each value has under the parameters.

@@ -47,17 +47,17 @@ class Schedule:
         Each input enters as late as it can, so that it is encrypted, and worked on, at the lowest level. So does a
         polynomial with levels to spare, such as a witness's, unless its squares would then keep products from pairing.
         """
-        ops, closed = slot_ops(function), _close_states(function)
-        earliest, carried = closed or _assign_steps(function, {}), list_carried(function) if closed else []
+        ops, with_states = slot_ops(function), _assign_state_steps(function)
+        earliest, carried = with_states or _assign_steps(function, {}), list_carried(function) if with_states else []
         ends = [earliest[op.vector] // 2 + 1 for op in ops if isinstance(op, slots.BootstrapOp)]
         count = max([max(earliest.values()) // 2, *ends])
         # The last stage may have no product, if only a State or a bootstrap ends there.
         latest = dict.fromkeys(earliest, max(*earliest.values(), 2 * count - 1))
-        _hasten_operands(ops, latest, count)
+        _limit_operand_steps(ops, latest, count)
         while late := [each for each in carried if latest[each.result] > latest[each.argument]]:
             for argument, result in late:
                 latest[result] = min(latest[result], latest[argument])
-            _hasten_operands(ops, latest, count)
+            _limit_operand_steps(ops, latest, count)
 
         def start_at(starts: dict[SSAValue, int]) -> Schedule:
             steps = _assign_steps(function, starts)
@@ -109,10 +109,10 @@ def depth(function: FuncOp) -> int:
 
 def keeps_levels(function: FuncOp) -> bool:
     """Tells whether each State of a packed function can come back at the level that it entered at."""
-    return _close_states(function) is not None
+    return _assign_state_steps(function) is not None
 
 
-def _close_states(function: FuncOp) -> dict[SSAValue, int] | None:
+def _assign_state_steps(function: FuncOp) -> dict[SSAValue, int] | None:
     """Returns the earliest steps at which no State enters before its result, if there are any.
 
     Each round settles a State that depends only on settled ones.
@@ -126,7 +126,7 @@ def _close_states(function: FuncOp) -> dict[SSAValue, int] | None:
     return None
 
 
-def _hasten_operands(ops: Sequence[Operation], latest: dict[SSAValue, int], count: int) -> None:
+def _limit_operand_steps(ops: Sequence[Operation], latest: dict[SSAValue, int], count: int) -> None:
     """Lowers the latest step of each vector to what its readers need, among so many stages."""
     for op in reversed(ops):
         step = latest[op.results[0]]
@@ -149,6 +149,7 @@ def _assign_steps(function: FuncOp, starts: dict[SSAValue, int]) -> dict[SSAValu
 
 
 def slot_ops(function: FuncOp) -> list[Operation]:
+    """Returns the ops on vectors of a packed function, without those that run in the clear."""
     return [op for op in function.body.block.ops if op.dialect_name() == "slots"]
 
 
