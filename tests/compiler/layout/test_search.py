@@ -1,14 +1,10 @@
 """The layout search, on shapes and kinds of programs other than the benchmarks'."""
 
-import json
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import slotwise as sw
-from slotwise.calibration import Point, measure
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.syntax import context, to_text
@@ -19,11 +15,11 @@ from slotwise.compiler.pack.implement_shift_network import ImplementShiftNetwork
 from slotwise.compiler.pack.to_ciphertext_tensors import ToCiphertextTensors
 from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from slotwise.fhe.capabilities import LIBRARIES
-from slotwise.fhe.costs import OPS, Costs, calibrated_path, load_costs
+from slotwise.fhe.costs import load_costs
 from slotwise.fhe.parameters import Ring
 from slotwise.fhe.target import Target
-from slotwise.runtime.backends import find_backend
 from tests.support.checks import assert_like_numpy, assert_same, draw, ints, reals, samples
+from tests.support.cost_tables import with_cost
 
 RANDOM = np.random.default_rng(0)
 
@@ -105,10 +101,6 @@ def test_one_program_always_gets_one_choice():
     assert len(texts) == 1
 
 
-def with_cost(costs, op, factor):
-    return Costs([replace(each, ms={**each.ms, op: each.ms[op] * factor}) for each in costs.measurements])
-
-
 def test_the_table_of_costs_decides_between_diagonals_and_a_shift_network():
     """A network has fewer diagonals. It also takes more levels, which makes each ciphertext dearer to encrypt."""
     order, spec = RANDOM.permutation(1024), ints(1024, dtype="int64")
@@ -153,40 +145,3 @@ def test_maps_do_not_merge_if_a_weight_would_wrap(tmp_path):
     }""")
     program = sw.compile(path, sw.Secret(2, "int16", (1000, 1003)))
     assert_same(program([1001, 1003]), np.array([56, 135], "int16"), 0)
-
-
-@pytest.mark.parametrize("scheme", ["ckks", "bgv", "bfv"])
-def test_every_op_is_measured(backend, scheme):
-    ms = measure(find_backend(backend), Point(scheme, 4096, 2, wide=False), runs=3).ms
-    assert list(ms) == list(OPS)
-    assert all(ms[op] > 0 for op in ("switch", "mul", "dot", "add", "encrypt", "decrypt"))
-
-
-@pytest.fixture
-def own_table(tmp_path, monkeypatch):
-    monkeypatch.setenv("SLOTWISE_CACHE", str(tmp_path))
-    return calibrated_path("lattigo")
-
-
-def test_a_calibrated_table_takes_the_place_of_the_shipped_one(own_table):
-    shipped = sw.compile(np.negative, reals(3)).stats["predicted_ms"]
-    own_table.write_text(with_cost(load_costs("lattigo"), "encrypt", 100).text())
-    assert sw.compile(np.negative, reals(3)).stats["predicted_ms"] > 10 * shipped
-
-
-def test_a_table_of_format_1_prices_all_primes_alike(own_table):
-    rows = [row for row in json.loads(load_costs("lattigo").text())["measurements"] if not row.pop("wide")]
-    split = "split", "ckks", Ring(8192), 2
-    shipped = load_costs("lattigo")
-    own_table.write_text(json.dumps({"format": 1, "measurements": rows}))
-    assert load_costs("lattigo").ms(*split, wide=1) == shipped.ms(*split) < shipped.ms(*split, wide=1)
-
-
-@pytest.mark.parametrize("text", ["", "[]", '{"format": 3}', '{"format": 1, "measurements": []}', None])
-def test_a_damaged_table_is_refused_by_name(own_table, text):
-    table = json.loads(load_costs("lattigo").text())
-    table["measurements"][0]["ms"]["switch"] = "fast"
-    own_table.write_text(json.dumps(table) if text is None else text)
-    with pytest.raises(sw.Error, match="cannot read this table") as caught:
-        sw.compile(np.negative, reals(3))
-    assert caught.value.location.file == str(own_table)

@@ -1,4 +1,4 @@
-"""Bootstrapping: where it goes, when it is used, and its parameters. `docs/bootstrapping.md` has the full-size run."""
+"""Bootstrapping: where it goes, when it is used, and its parameters. `benchmarks/bootstrap.py` is the full-size run."""
 
 import re
 from dataclasses import replace
