@@ -99,7 +99,14 @@ def run_page(slotwise, tmp_path, capsys, monkeypatch):
         sys.modules.pop(file.stem, None)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if find_examples(page.read_text("utf-8"))], ids=name_page)
+def list_pages_with_examples():
+    """A page that starts a server is left to the slow tests."""
+    for page in PAGES:
+        if find_examples(text := page.read_text("utf-8")):
+            yield pytest.param(page, id=name_page(page), marks=pytest.mark.slow if "$ slotwise serve " in text else ())
+
+
+@pytest.mark.parametrize("page", [*list_pages_with_examples()])
 def test_the_examples_hold(page, run_page):
     run_page(page.read_text("utf-8"), page.name)
 
@@ -122,10 +129,15 @@ def test_the_pass_reference_and_the_pictures_are_up_to_date():
     assert not stale, "Run docs/generate.py."
 
 
-def list_anchors(page):
+def read_sections(page):
+    """Returns the prose under each heading, with that of its subheadings, by the heading's anchor."""
     prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
-    titles = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
-    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+    sections = {}
+    for heading in re.finditer(r"^(#+) (.*)", prose, re.MULTILINE):
+        anchor = re.sub(r"[^\w -]", "", heading[2].lower()).replace(" ", "-")
+        text = re.split(rf"\n#{{1,{len(heading[1])}}} ", prose[heading.start() :])[0]
+        sections.setdefault(anchor, text)
+    return sections
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_page)
@@ -134,6 +146,20 @@ def test_the_links_lead_somewhere(page):
     broken = []
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / file if file else page
-        if not target.exists() or (anchor and anchor not in list_anchors(target)):
+        if not target.exists() or (anchor and anchor not in read_sections(target)):
             broken.append(f"{file}#{anchor}".rstrip("#"))
     assert not broken
+
+
+def find_figures(text):
+    return set(re.findall(r"\d+(?:[.,]\d+)*", text))
+
+
+def test_the_headline_figures_are_those_that_were_measured():
+    """Each line of the README's section on speed links to the part of the measurements that has all of its figures."""
+    measured = read_sections(ROOT / "docs/reference/performance.md")
+    lines = [line for line in read_sections(ROOT / "README.md")["speed"].splitlines() if find_figures(line)]
+    assert lines
+    for line in lines:
+        sources = "".join(measured[anchor] for anchor in re.findall(r"performance\.md#([\w-]+)", line))
+        assert find_figures(line) <= find_figures(sources), line
