@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from agreement import Agreement, compare, run_example
+from label_comparison import Matches, compare_labels, run_example
 from skl2onnx import to_onnx
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
@@ -23,7 +23,7 @@ import slotwise as sw
 TOLERANCE = 0.05  # on the probabilities, and on the scores that decide the label
 
 
-def diagnose(backend: str, encrypted: int, simulated: int | None = None) -> Agreement:
+def diagnose(backend: str, encrypted: int, simulated: int | None = None) -> Matches:
     table, diagnoses = load_breast_cancer(return_X_y=True)
     known, held_out, known_diagnoses, _ = train_test_split(table.astype("float32"), diagnoses, random_state=0)
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(known, known_diagnoses)
@@ -37,7 +37,7 @@ def diagnose(backend: str, encrypted: int, simulated: int | None = None) -> Agre
         labels, _probabilities = results
         return labels[0]
 
-    return compare(program, label, held_out[:, None], model.predict(held_out), encrypted, simulated)
+    return compare_labels(program, label, held_out[:, None], model.predict(held_out), encrypted, simulated)
 
 
 if __name__ == "__main__":

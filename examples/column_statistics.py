@@ -26,7 +26,7 @@ def statistics(table: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def summarise(backend: str, console: Console) -> float:
-    """The largest difference from the statistics in the clear."""
+    """Prints the statistics of an encrypted table, and returns their largest difference from NumPy's."""
     patients = load_diabetes(scaled=False).data[:, [*COLUMNS.values()]]
     private, public = patients[:ROWS], patients[ROWS:]
 

@@ -32,7 +32,10 @@ def unflatten(flat: np.ndarray) -> list[np.ndarray]:
 
 
 def train(images: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """One hidden layer. Its activation is the square, since encrypted numbers can only be added and multiplied."""
+    """Trains a network of one hidden layer, and returns the function that gives an image's ten scores.
+
+    The activation is the square, which is cheap because encrypted numbers can only be added and multiplied.
+    """
     x, wanted = images.reshape(-1, PIXELS) / BRIGHTEST, np.eye(DIGITS)[labels]
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
@@ -58,7 +61,7 @@ def train(images: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.n
 
 
 def demo(backend: str, count: int, console: Console) -> int:
-    """The number of images that get the same label encrypted as in the clear."""
+    """Classifies `count` encrypted images, and returns how many get the same label as without encryption."""
     digits = load_digits()
     known, held_out, known_labels, labels = train_test_split(
         digits.images, digits.target, test_size=360, random_state=0

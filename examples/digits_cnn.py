@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from agreement import Agreement, compare, run_example
+from label_comparison import Matches, compare_labels, run_example
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -20,7 +20,7 @@ MODEL = Path(__file__).with_name("digits_cnn.onnx")
 TOLERANCE = 0.5  # on the scores, of which the best leads by several units
 
 
-def classify(backend: str, encrypted: int, simulated: int | None = None) -> Agreement:
+def classify(backend: str, encrypted: int, simulated: int | None = None) -> Matches:
     images = load_digits().images[:, None].astype("float32")
     known, held_out = train_test_split(images, test_size=360, random_state=0)
 
@@ -29,7 +29,7 @@ def classify(backend: str, encrypted: int, simulated: int | None = None) -> Agre
 
     clear = onnxruntime.InferenceSession(MODEL)
     (scores,) = clear.run(None, {clear.get_inputs()[0].name: held_out})
-    return compare(program, np.argmax, held_out[:, None], scores.argmax(axis=1), encrypted, simulated)
+    return compare_labels(program, np.argmax, held_out[:, None], scores.argmax(axis=1), encrypted, simulated)
 
 
 if __name__ == "__main__":

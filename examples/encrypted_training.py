@@ -1,8 +1,10 @@
 """Trains a logistic regression on a server that sees neither the rows, the labels nor the weights.
 
-Each call is one step of gradient descent. The weights stay on the server in between, and are bootstrapped there, which
-takes some gigabytes of memory. The table is scikit-learn's copy of the Wisconsin breast cancer data of W. Wolberg,
-W. Street and O. Mangasarian.
+Each call is one step of gradient descent. The weights stay on the server in between. A ciphertext can go through only
+so many multiplications, so the server renews the weights at each step, which is called bootstrapping and takes some
+gigabytes of memory.
+
+The table is scikit-learn's copy of the Wisconsin breast cancer data of W. Wolberg, W. Street and O. Mangasarian.
 """
 
 from __future__ import annotations

@@ -41,7 +41,7 @@ def load_table() -> list[np.ndarray]:
 
 
 def run_survey(backend: str, console: Console) -> bool:
-    """Returns whether every answer is NumPy's."""
+    """Runs the survey with a separate client and server, and returns whether every answer is NumPy's."""
     with tempfile.TemporaryDirectory() as folder:
         # Whoever asks the questions compiles them, from the columns' ranges alone.
         program = sw.compile(survey, *COLUMNS, backend=backend)

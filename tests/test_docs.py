@@ -4,7 +4,7 @@
 - A block with `title="NAME"` is written to the file NAME, and is not run.
 - A `console` block has commands after `$`, each followed by what it prints. A `slotwise` command that ends in the
   comment `# refused` must fail, and is followed by its message.
-- `slotwise serve` keeps running until the page ends or starts another server. The first line that it prints is compared.
+- `slotwise serve` keeps running until the page ends or starts another server. Only its first line is compared.
   It gets a free port, which stands in for the default one wherever the later examples name `http://127.0.0.1:8000`.
 - No other block is run: `sh`, `py`, `js`, `html` and so on.
 
@@ -99,14 +99,7 @@ def run_page(slotwise, tmp_path, capsys, monkeypatch):
         sys.modules.pop(file.stem, None)
 
 
-def list_pages_with_examples():
-    """A page that starts a server is left to the slow tests."""
-    for page in PAGES:
-        if find_examples(text := page.read_text("utf-8")):
-            yield pytest.param(page, id=name_page(page), marks=pytest.mark.slow if "$ slotwise serve " in text else ())
-
-
-@pytest.mark.parametrize("page", [*list_pages_with_examples()])
+@pytest.mark.parametrize("page", [page for page in PAGES if find_examples(page.read_text("utf-8"))], ids=name_page)
 def test_the_examples_hold(page, run_page):
     run_page(page.read_text("utf-8"), page.name)
 

@@ -12,22 +12,25 @@ import numpy as np
 import slotwise as sw
 
 
-class Agreement(NamedTuple):
+class Matches(NamedTuple):
     """For each row that was tried, whether it got the clear model's label."""
 
     simulated: list[bool]
     encrypted: list[bool]
 
 
-def compare(
+def compare_labels(
     program: sw.Program,
     label: Callable[[Any], int],
     rows: np.ndarray,
     labels: np.ndarray,
     encrypted: int,
     simulated: int | None,
-) -> Agreement:
-    """Simulates and encrypts so many of the first rows, or all for None. A row that is refused does not agree."""
+) -> Matches:
+    """Compares the program's labels with the clear model's. A row that is refused counts as a different label.
+
+    The first `encrypted` rows are run encrypted. The first `simulated` rows are simulated, or all if that is None.
+    """
 
     def agrees(run: Callable[[np.ndarray], Any], number: int) -> bool:
         try:
@@ -36,15 +39,14 @@ def compare(
             print(f"Row {number} is refused: {error.cause}")
             return False
 
-    stats = program.stats
-    print(f"Ring degree {stats['ring_degree']}, depth {stats['depth']}, {stats['rotations']} rotations.")
+    print(f"Compiled. An encrypted row should take about {program.stats['predicted_ms']:,.0f} ms on one thread.")
     numbers = range(len(rows))
-    return Agreement(
+    return Matches(
         [agrees(program.simulate, n) for n in numbers[:simulated]], [agrees(program, n) for n in numbers[:encrypted]]
     )
 
 
-def run_example(example: Callable[[str, int], Agreement], description: str) -> None:
+def run_example(example: Callable[[str, int], Matches], description: str) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--backend", default="lattigo", choices=["lattigo", "seal", "simulate"])
     parser.add_argument("--rows", type=int, default=5, help="how many held-out rows to encrypt")
@@ -52,10 +54,10 @@ def run_example(example: Callable[[str, int], Agreement], description: str) -> N
     if arguments.rows < 0:
         parser.error("--rows cannot be negative")
     try:
-        agreement = example(arguments.backend, arguments.rows)
+        matches = example(arguments.backend, arguments.rows)
     except sw.Error as error:
         sys.exit(str(error))
-    for way, each in zip(("Simulated", f"On {arguments.backend}"), agreement, strict=True):
+    for way, each in zip(("Simulated", f"On {arguments.backend}"), matches, strict=True):
         print(f"{way}: {sum(each)} of {len(each)} held-out rows get the clear model's label.")
-    if np.mean(agreement.simulated) < 0.99:
+    if np.mean(matches.simulated) < 0.99:
         sys.exit("Fewer than 99 in 100 labels agree.")
