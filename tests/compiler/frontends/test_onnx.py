@@ -269,5 +269,6 @@ def test_weights_are_read_from_beside_the_model_and_from_nowhere_else(tmp_path):
 
 
 def test_the_docs_list_just_the_ops_that_there_are():
-    section = (EXPORTS.parents[3] / "docs/onnx.md").read_text("utf-8").split("\n## ")[2]
+    page = (EXPORTS.parents[3] / "docs/reference/programs.md").read_text("utf-8")
+    section = page.split("\n### Supported ONNX ops\n")[1].split("\n#")[0]
     assert set(re.findall(r"`([A-Z]\w+)`", section)) == SUPPORTED
