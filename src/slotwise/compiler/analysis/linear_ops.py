@@ -12,6 +12,7 @@ from slotwise.base.arrays import Array, Shape
 from slotwise.base.limits import require_terms
 from slotwise.compiler.analysis.linear_map import MOST_BARE_ROTATIONS, Access, LinearMap
 from slotwise.compiler.ir.building.folding import constant_of
+from slotwise.compiler.ir.dialects.arith import MULTIPLICATIONS
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp, PolynomialOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
@@ -55,7 +56,7 @@ def count_levels(op: Operation, secrets: Collection[SSAValue]) -> int:
 
 def takes_level(op: Operation, secrets: Collection[SSAValue]) -> bool:
     """Returns whether the op is a product that takes a level in any layout. One with integers may do without."""
-    if len(op.operands) != 2 or not (isinstance(op, ContractOp) or op.name in ("arith.muli", "arith.mulf")):
+    if len(op.operands) != 2 or not (isinstance(op, ContractOp) or op.name in MULTIPLICATIONS):
         return False
     for operand in op.operands:
         if operand not in secrets and (constant := constant_of(operand)) is not None:

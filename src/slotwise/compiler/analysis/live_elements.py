@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.ir.building.folding import constant_of
+from slotwise.compiler.ir.dialects.arith import MULTIPLICATIONS
 from slotwise.compiler.ir.dialects.functions import terminator
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, GatherOp, SortOp
 from slotwise.compiler.ir.dialects.values import shape_of
@@ -37,7 +38,7 @@ def _mark_operands(op: Operation, live: Array) -> list[Array]:
         return [marks.reshape(shape) for marks, shape in zip(np.split(read, ends), shapes, strict=False)]
     if isinstance(op, ContractOp | SortOp) or any(shape != live.shape for shape in shapes):
         return [np.ones(shape, bool) for shape in shapes]
-    for operand in op.operands if op.name in ("arith.muli", "arith.mulf") else ():
+    for operand in op.operands if op.name in MULTIPLICATIONS else ():
         if isinstance(operand.owner, AssignLayoutOp) and (factor := constant_of(operand.owner.value)) is not None:
             live = live & (factor != 0)
     return [live] * len(shapes)

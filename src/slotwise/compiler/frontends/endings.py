@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from slotwise.base.arrays import Array, Shape
+from slotwise.compiler.frontends.activations import sigmoid, softmax
 from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
 from slotwise.outputs import Output, Step, count_votes, rank_classes
@@ -90,15 +91,6 @@ def _find_slack(ending: Ending, scores: int) -> float:
     )
 
 
-def sigmoid(x: Tensor) -> Tensor:
-    return 0.5 + 0.5 * np.tanh(0.5 * x)  # which overflows nowhere
-
-
-def _softmax(scores: Tensor) -> Tensor:
-    powers = np.exp(scores - scores.max(-1, keepdims=True))
-    return powers * (1 / powers.sum(-1, keepdims=True))
-
-
 def _log_softmax(scores: Tensor) -> Tensor:
     lower = scores - scores.max(-1, keepdims=True)
     return lower - np.log(np.exp(lower).sum(-1, keepdims=True))
@@ -110,7 +102,7 @@ _TRACED_STEPS: dict[Step, Callable[[Tensor], Tensor]] = {
     "complement": lambda shares: np.concatenate([1 - shares, shares], -1),
     "sigmoid": sigmoid,
     "log_sigmoid": lambda scores: -np.logaddexp(0, -scores),
-    "softmax": _softmax,
+    "softmax": softmax,
     "log_softmax": _log_softmax,
     "normalize": lambda shares: shares,
     "votes": count_votes,

@@ -9,7 +9,7 @@ from slotwise.compiler.frontends.numpy.stand_ins import is_stand_in, role_of
 from slotwise.compiler.frontends.numpy.traced import Traced
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, OpaqueOp
 
-Tensor = Any  # a traced array, or one of NumPy's
+Tensor = Any  # a NumPy array if it is known at compile time, and a traced one if not
 
 
 def assume_range(values: Tensor, low: float, high: float) -> Tensor:

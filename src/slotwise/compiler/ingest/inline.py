@@ -1,7 +1,7 @@
 """Replaces each call with the body of its callee."""
 
 from xdsl.dialects.func import CallOp, FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import SymbolTable
 
@@ -15,6 +15,14 @@ def inline_calls(function: FuncOp) -> None:
     with locate_errors_at(function):
         require_inlinable(function, lambda each: sum(1 for _ in each.walk()), _callees)
     _inline(function, ())
+
+
+def replace_with_body(op: Operation, body: Block) -> None:
+    """Puts a detached block in the op's place. The block takes the op's operands, and yields its results."""
+    end = terminator(body)
+    Rewriter.inline_block(body, InsertPoint.before(op), op.operands)
+    Rewriter.replace_op(op, [], list(end.operands))
+    Rewriter.erase_op(end)
 
 
 def _calls(function: FuncOp) -> list[tuple[CallOp, Operation | None]]:
@@ -33,8 +41,4 @@ def _inline(function: FuncOp, callers: tuple[FuncOp, ...]) -> None:
         if callee in (function, *callers):
             raise UnsupportedError(f"@{name} is recursive", "Write out its steps.", location_of(call))
         _inline(callee, (function, *callers))
-        body = callee.body.clone().detach_block(0)
-        end = terminator(body)
-        Rewriter.inline_block(body, InsertPoint.before(call), call.arguments)
-        Rewriter.replace_op(call, [], list(end.operands))
-        Rewriter.erase_op(end)
+        replace_with_body(call, callee.body.clone().detach_block(0))

@@ -18,6 +18,7 @@ from slotwise.base.arrays import Array, Shape, element_numbers
 from slotwise.compiler.ingest.static_indices import index_outside_error, require_static
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.dialects import linalg
+from slotwise.compiler.ir.dialects.arith import MULTIPLICATIONS
 from slotwise.compiler.ir.dialects.control import IndexOp, evaluate_index
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, terminator
 from slotwise.compiler.ir.dialects.syntax import SEE_SUPPORTED
@@ -26,9 +27,8 @@ from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.errors import UnsupportedError
 
 _SUMS = ("arith.addi", "arith.addf", "arith.subi", "arith.subf")
-_PRODUCTS = ("arith.muli", "arith.mulf")
 _ASSOCIATIVE = (
-    *_PRODUCTS,
+    *MULTIPLICATIONS,
     *(f"arith.{end}{kind}" for end in ("max", "min") for kind in ("si", "ui", "imumf", "numf")),
     *(f"arith.{name}" for name in ("andi", "ori", "xori")),
 )
@@ -159,7 +159,7 @@ def _lower_reduction(
 
 def _factors_of(term: SSAValue, block: Block) -> Sequence[SSAValue]:
     op = term.owner
-    return op.operands if isinstance(op, Operation) and op.name in _PRODUCTS and op.parent is block else [term]
+    return op.operands if isinstance(op, Operation) and op.name in MULTIPLICATIONS and op.parent is block else [term]
 
 
 def _match_accumulation(total: SSAValue, yielded: SSAValue) -> list[tuple[Operation, SSAValue]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,7 +34,7 @@ from slotwise.compiler.ir.dialects.interface import INTERFACE
 from slotwise.compiler.ir.dialects.syntax import SEE_SUPPORTED
 from slotwise.compiler.ir.dialects.tensor import GenerateOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp, SortOp
-from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of, to_array
+from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of, size_of, to_array
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement, evaluate_pad
 from slotwise.errors import Error, SourceError, UnsupportedError
@@ -119,7 +118,7 @@ class _Lowering:
             return [builder.gather(operands, op.index)]
         if op.name in DATA_OPERANDS:
             data = operands[: DATA_OPERANDS[op.name]]
-            starts = np.cumsum([0, *(math.prod(shape_of(value.type)) for value in data)])
+            starts = np.cumsum([0, *(size_of(value.type) for value in data)])
             numbers = [
                 element_numbers(shape_of(value.type), start + 1) for value, start in zip(data, starts, strict=False)
             ]

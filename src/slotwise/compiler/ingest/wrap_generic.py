@@ -11,9 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Region
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
-from slotwise.compiler.ingest.inline import inline_calls
+from slotwise.compiler.ingest.inline import inline_calls, replace_with_body
 from slotwise.compiler.ir.dialects.control import Branch, Loop
 from slotwise.compiler.ir.dialects.functions import (
     argument_attributes,
@@ -64,10 +64,7 @@ def inline_generics(function: FuncOp) -> None:
     """Replaces each `secret.generic` with its body, and gives loops and branches plain types."""
     for op in list(function.walk(region_first=True)):
         if isinstance(op, GenericOp):
-            end = terminator(op.body.block)
-            Rewriter.inline_block(op.body.detach_block(0), InsertPoint.before(op), op.inputs)
-            Rewriter.replace_op(op, [], list(end.operands))
-            Rewriter.erase_op(end)
+            replace_with_body(op, op.body.detach_block(0))
         elif isinstance(op, ConcealOp):
             Rewriter.replace_op(op, [], [op.cleartext])
         elif isinstance(op, Loop | Branch):

@@ -32,6 +32,7 @@ from slotwise.compiler.analysis.linear_ops import count_levels, is_read_through,
 from slotwise.compiler.ir.building.builder import FREE_CASTS, TensorBuilder
 from slotwise.compiler.ir.building.decisions import find_deciding_ops
 from slotwise.compiler.ir.building.folding import constant_of, remove_dead
+from slotwise.compiler.ir.dialects.arith import MULTIPLICATIONS
 from slotwise.compiler.ir.dialects.functions import functions, only_generic, secret_arguments, secret_values
 from slotwise.compiler.ir.dialects.layouts import has_layouts
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
@@ -41,8 +42,7 @@ from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, cast_to_f64, f
 from slotwise.compiler.normalize.merge_linear_maps import is_affine
 from slotwise.specs import integer_range
 
-_PRODUCTS = ("arith.muli", "arith.mulf")
-_TREE_OPS = (*_PRODUCTS, *FLOAT_CASTS)  # floats are computed in double precision, so their casts change nothing
+_TREE_OPS = (*MULTIPLICATIONS, *FLOAT_CASTS)  # floats are computed in double precision, so their casts change nothing
 _WIDENINGS = FREE_CASTS - {"arith.trunci", *FLOAT_CASTS}
 
 

@@ -28,7 +28,7 @@ from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of, remove_dead
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_functions, secret_values
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
-from slotwise.compiler.ir.dialects.values import dtype_of, element_of, is_float, location_of, shape_of
+from slotwise.compiler.ir.dialects.values import dtype_of, element_of, is_float, location_of, shape_of, size_of
 from slotwise.compiler.normalize.fold_factors import FLOAT_CASTS, cast_to_f64
 from slotwise.compiler.vectorize.frames import shrink_repeated_axes
 
@@ -131,7 +131,7 @@ def _list_steps(chain: list[Operation], secrets: set[SSAValue]) -> Iterator[tupl
 
 
 def _affine_map_of(op: Operation, secrets: set[SSAValue]) -> _AffineMap:
-    (source,), size = secrets.intersection(op.operands), math.prod(shape_of(op.results[0].type))
+    (source,), size = secrets.intersection(op.operands), size_of(op.results[0].type)
     constants = (each.astype(float).ravel() for operand in op.operands if (each := constant_of(operand)) is not None)
     constant = next(constants, np.ones(size))
     weights: Array = np.ones((size, 1))
@@ -152,7 +152,7 @@ def _affine_map_of(op: Operation, secrets: set[SSAValue]) -> _AffineMap:
         weights, bias = (-weights, constant) if op.operands[1] is source else (weights, -constant)
     elif op.name == "arith.negf":
         weights = -weights
-    live, shape = (columns >= 0) & (weights != 0), (size, math.prod(shape_of(source.type)))
+    live, shape = (columns >= 0) & (weights != 0), (size, size_of(source.type))
     matrix = sparse.csr_array((weights[live], (np.nonzero(live)[0], columns[live])), shape)
     kernel = _is_kernel(op, secrets)
     return _AffineMap(source, matrix, bias, kernel, matrix.nnz * kernel)

@@ -20,7 +20,7 @@ from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.arith import ARITHMETIC
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp
-from slotwise.compiler.ir.dialects.values import element_of, is_float, shape_of
+from slotwise.compiler.ir.dialects.values import element_of, is_float, shape_of, size_of
 from slotwise.compiler.ir.evaluate.elementwise import ROUNDINGS
 from slotwise.errors import Location
 
@@ -203,7 +203,7 @@ def group_by_node(ids: Array) -> list[tuple[int, Array | slice]]:
 
 
 def _tensor_node(value: SSAValue, restricted: bool) -> Node:
-    constant, size = constant_of(value), math.prod(shape_of(value.type))
+    constant, size = constant_of(value), size_of(value.type)
     kind = Kind(TENSOR if constant is None else CONSTANT, element_of(value.type))
     return Node(kind, size, value=value, restricted=restricted and constant is None, constant=constant)
 

@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 from slotwise.base.arrays import Array, Shape
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.rotation_builder import RotationBuilder
-from slotwise.compiler.ir.dialects.values import element_of, shape_of
+from slotwise.compiler.ir.dialects.values import element_of, shape_of, size_of
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.frames import rotation_amounts
 from slotwise.compiler.vectorize.graph import Graph
@@ -36,7 +36,7 @@ class RotatingEmitter(Emitter):
         """Rotates each source into place, and chooses between them with public masks."""
         if not index.shape:
             return self.rotations.extract(sources[0], int(index))
-        starts = np.cumsum([0, *(math.prod(shape_of(source.type)) for source in sources)])
+        starts = np.cumsum([0, *(size_of(source.type) for source in sources)])
         masks = [(start <= index) & (index < end) for start, end in pairwise(starts)]
         placed = []
         for source, start, mask in zip(sources, starts, masks, strict=False):

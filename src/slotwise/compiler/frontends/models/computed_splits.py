@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.models.features import Tensor
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.models.tree_models import TreeModel
 from slotwise.compiler.frontends.trees.ensemble import Split, to_float64_cut
 from slotwise.compiler.frontends.trees.turns import Test, TestSource, Turn

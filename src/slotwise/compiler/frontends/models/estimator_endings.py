@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from slotwise.compiler.frontends.endings import Ending, finish_on_server
-from slotwise.compiler.frontends.models.features import Tensor
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.models.flow import Flow, read_category, to_dense
 from slotwise.compiler.frontends.models.libraries import is_kind, is_overridden, run_users_code
 from slotwise.compiler.frontends.models.neighbours import aggregate_neighbours

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from slotwise.base.arrays import Array, peak
 from slotwise.compiler.frontends.endings import SCORES_SHARE
 from slotwise.compiler.frontends.models.import_request import ImportedModel
 from slotwise.compiler.ir.dialects.functions import entry_function
-from slotwise.compiler.ir.dialects.values import shape_of
+from slotwise.compiler.ir.dialects.values import size_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.errors import UnsupportedError
 from slotwise.outputs import Output
@@ -51,7 +50,7 @@ def check_export(imported: ImportedModel, tolerance: float) -> None:
 
 
 def _count_elements(function: FuncOp) -> int:
-    return 1 + sum(math.prod(shape_of(result.type)) for op in function.walk() for result in op.results)
+    return 1 + sum(size_of(result.type) for op in function.walk() for result in op.results)
 
 
 def _choose_rows(imported: ImportedModel, most: int) -> Array:

@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.frontends.hints import Tensor as Tensor
 from slotwise.tables import Category, Table
-
-Tensor = Any  # a traced array
 
 
 @dataclass(frozen=True, eq=False)

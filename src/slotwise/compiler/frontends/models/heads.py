@@ -10,9 +10,10 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.frontends.endings import Ending, finish_on_server
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.models.boosters import read_booster
 from slotwise.compiler.frontends.models.estimator_endings import choose_ending, make_label_ending, take_logarithm
-from slotwise.compiler.frontends.models.features import ColumnUse, Tensor, TracedTable, list_uses
+from slotwise.compiler.frontends.models.features import ColumnUse, TracedTable, list_uses
 from slotwise.compiler.frontends.models.flow import Flow
 from slotwise.compiler.frontends.models.libraries import is_kind, is_overridden
 from slotwise.compiler.frontends.models.neighbours import find_tied_rows

@@ -9,8 +9,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.base.limits import RANKED_PAIRS
-from slotwise.compiler.frontends.hints import assume_range
-from slotwise.compiler.frontends.models.features import Tensor
+from slotwise.compiler.frontends.hints import Tensor, assume_range
 from slotwise.compiler.frontends.models.flow import to_dense
 from slotwise.compiler.frontends.models.import_request import DEFAULT_TOLERANCE
 from slotwise.compiler.frontends.models.sklearn_export import Estimator

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.extras import import_extra
-from slotwise.compiler.frontends.models.features import Tensor
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.models.libraries import is_kind
 from slotwise.compiler.frontends.onnx.graph import Context
 from slotwise.compiler.frontends.onnx.interpreter import Interpreter, require_supported

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.models.features import Tensor
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
 
 _TINY_POWER = 1e-12  # in place of 0, where the limit is the logarithm

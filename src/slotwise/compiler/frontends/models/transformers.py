@@ -15,6 +15,7 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.base.extras import import_extra
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.models.encoders import is_raw_column, tabulate_encoder
 from slotwise.compiler.frontends.models.features import (
     Computed,
@@ -24,7 +25,6 @@ from slotwise.compiler.frontends.models.features import (
     Probe,
     ProbedStep,
     Stage,
-    Tensor,
     is_nan,
     with_columns_of,
 )

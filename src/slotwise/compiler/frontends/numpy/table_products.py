@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from slotwise.compiler.ir.building.builder import FREE_CASTS
+from slotwise.compiler.ir.dialects.arith import MULTIPLICATIONS
 from slotwise.compiler.ir.dialects.functions import dependents
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, shape_of, shaped_type
@@ -20,7 +21,7 @@ def fuse_table_products(block: Block, tables: Collection[SSAValue], secrets: Col
     """Rewrites a traced block in place, given its stored and its secret arguments. It may leave dead ops."""
     for op in [op for op in block.ops if tables and isinstance(op, ContractOp) and len(op.factors) == 1]:
         product, (labels,) = op.factors[0].owner, op.labels
-        if not (isinstance(product, Operation) and product.name in ("arith.mulf", "arith.muli")):
+        if not (isinstance(product, Operation) and product.name in MULTIPLICATIONS):
             continue
         table, query = sorted(product.operands, key=lambda value: _skip_casts(value) not in tables)
         if _skip_casts(table) not in tables or not isinstance(gather := query.owner, GatherOp):

@@ -27,7 +27,7 @@ from slotwise.base.limits import (
 from slotwise.compiler.frontends.numpy.long_loops import UnrollingForecast
 from slotwise.compiler.ir.building.builder import TensorBuilder
 from slotwise.compiler.ir.building.folding import constant_of
-from slotwise.compiler.ir.dialects.tensor_ext import SortOp
+from slotwise.compiler.ir.dialects.tensor_ext import SortOp, find_loop_sizes
 from slotwise.compiler.ir.dialects.values import element_of, shaped_type
 from slotwise.compiler.vectorize.emitter import Emitter
 from slotwise.compiler.vectorize.graph import HOLE, PLACE_BITS, PLACE_MASK, Graph, Kind, node_numbers
@@ -217,8 +217,7 @@ class Tape:
 
     def contract(self, factors: Sequence[Value], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> Value:
         """Sums the product of one or two factors over the loops that are not kept."""
-        pairs, element = list(zip(factors, labels, strict=True)), factors[0].element
-        sizes = {loop: size for value, loops in pairs for loop, size in zip(loops, value.ids.shape, strict=True)}
+        sizes, element = find_loop_sizes((value.ids.shape for value in factors), labels), factors[0].element
         if len(factors) == 1 and sorted(labels[0]) == sorted(kept):
             return Value(factors[0].ids.transpose([labels[0].index(loop) for loop in kept]), element)
         order = list(dict.fromkeys([*kept, *sizes]))
@@ -243,12 +242,7 @@ class Tape:
 
         It has over `MOST_REPEATED_TERMS` of them, so the vectoriser would never read any.
         """
-        shapes = (table.shape, value.ids.shape)
-        sizes = {
-            loop: size
-            for loops, shape in zip(labels, shapes, strict=True)
-            for loop, size in zip(loops, shape, strict=True)
-        }
+        sizes = find_loop_sizes((table.shape, value.ids.shape), labels)
         require_terms(math.prod(sizes.values()), self.is_secret(value.ids))
         copy = table.copy()  # since the user may write to it later
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.onnx.graph import Ops, Tensor, choose_option
+from slotwise.compiler.frontends.hints import Tensor
+from slotwise.compiler.frontends.onnx.graph import Ops, choose_option
 from slotwise.errors import UnsupportedError
 
 Sizes = Sequence[int] | None

@@ -12,7 +12,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from slotwise.base.arrays import Array, element_numbers
-from slotwise.compiler.frontends.onnx.graph import Context, DType, Ops, Tensor, choose_option, is_known
+from slotwise.compiler.frontends.hints import Tensor
+from slotwise.compiler.frontends.onnx.graph import Context, DType, Ops, choose_option, is_known
 from slotwise.errors import UnsupportedError
 
 

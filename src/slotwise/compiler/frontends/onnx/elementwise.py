@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from scipy.special import erf
 
-from slotwise.compiler.frontends.endings import sigmoid
-from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option, is_known, require_known
+from slotwise.compiler.frontends.activations import sigmoid
+from slotwise.compiler.frontends.hints import Tensor
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, choose_option, is_known, require_known
 from slotwise.errors import SourceError, UnsupportedError
 
 _UNBOUNDED = float(np.finfo(np.float32).max)

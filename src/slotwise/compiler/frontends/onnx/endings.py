@@ -9,8 +9,9 @@ import numpy as np
 from onnx import TensorProto
 
 from slotwise.compiler.frontends.endings import SCORES_SHARE, Ending
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.onnx.dtypes import is_native
-from slotwise.compiler.frontends.onnx.graph import Call, Context, DType, Tensor, is_known
+from slotwise.compiler.frontends.onnx.graph import Call, Context, DType, is_known
 from slotwise.compiler.frontends.onnx.ml_trees import find_leaf_sums
 from slotwise.compiler.frontends.onnx.peepholes import are_opposite, match_sigmoid
 from slotwise.compiler.frontends.onnx.softmax import softmax_axes

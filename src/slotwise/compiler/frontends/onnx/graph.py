@@ -9,9 +9,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.errors import Location, UnsupportedError
 
-Tensor = Any  # a NumPy array if it is known at compile time, and a traced one if not
 Axes = tuple[int, ...]
 DType = np.dtype[Any]
 Ops = dict[str, Callable[..., Any]]  # by op type. They take the inputs by position, and the attributes by name.

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from slotwise.compiler.frontends.endings import finish_on_client, pick_labels
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.onnx.dtypes import is_native
 from slotwise.compiler.frontends.onnx.endings import find_client_endings
-from slotwise.compiler.frontends.onnx.graph import Tensor
 from slotwise.compiler.frontends.onnx.interpreter import SUPPORTED, Interpreter, require_supported, walk_nodes
 from slotwise.compiler.frontends.onnx.model import Model
 from slotwise.compiler.frontends.source import Source

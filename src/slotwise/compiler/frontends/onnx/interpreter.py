@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.limits import require_shape
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.onnx import (
     convolutions,
     dtypes,
@@ -25,7 +26,7 @@ from slotwise.compiler.frontends.onnx import (
     softmax,
 )
 from slotwise.compiler.frontends.onnx.dtypes import Typed, assign_dtype
-from slotwise.compiler.frontends.onnx.graph import Call, DType, Graph, Node, Tensor, is_known, require_known
+from slotwise.compiler.frontends.onnx.graph import Call, DType, Graph, Node, is_known, require_known
 from slotwise.compiler.frontends.onnx.model import Model
 from slotwise.compiler.frontends.onnx.scan import run_scan
 from slotwise.compiler.frontends.onnx.schemas import check_node, infer_dtypes

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.onnx.elementwise import divide, guard_norm, match_integer_dtype, require_inference
-from slotwise.compiler.frontends.onnx.graph import Axes, Context, Ops, Tensor, choose_option, is_known, require_integers
+from slotwise.compiler.frontends.onnx.graph import Axes, Context, Ops, choose_option, is_known, require_integers
 from slotwise.compiler.frontends.onnx.softmax import log_sum_exp
 
 

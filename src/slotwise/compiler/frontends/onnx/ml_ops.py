@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.numpy.rules.lookups import take
 from slotwise.compiler.frontends.onnx import ml_svms, ml_trees
 from slotwise.compiler.frontends.onnx.elementwise import guard_norm
-from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option, is_known
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, choose_option, is_known
 from slotwise.compiler.frontends.onnx.ml_scores import (
     Floats,
     apply_post_transform,
-    pick_label,
+    look_up_best_label,
+    read_labels,
     to_float_matrix,
     to_floats,
 )
@@ -65,8 +67,8 @@ def _linear_classifier(
     multi_class: int = 0,
     post_transform: str = "NONE",
 ) -> tuple[Tensor, Tensor]:
-    """Returns the labels and the scores. A label that is a string becomes its place in the list."""
-    labels = np.array(classlabels_ints or range(len(classlabels_strings)), np.int64)
+    """Returns the labels and the scores."""
+    labels = read_labels(classlabels_ints, classlabels_strings)
     scores = _compute_scores(context, x, coefficients, intercepts)
     if scores.shape[-1] == 1 and len(labels) == 2 and len(intercepts) <= 1:
         raise UnsupportedError(
@@ -77,7 +79,7 @@ def _linear_classifier(
         raise ValueError("it has fewer than two classes")
     if scores.shape[-1] != len(labels):
         raise ValueError(f"the coefficients are for {len(coefficients) // len(labels)} features")
-    label = pick_label(context, labels, scores)
+    label = look_up_best_label(context, labels, scores)
     return label, _apply_post_transform(context, scores, post_transform, coefficients, intercepts)
 
 

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.onnx.dtypes import convert
-from slotwise.compiler.frontends.onnx.graph import Context, Tensor, choose_option
+from slotwise.compiler.frontends.onnx.graph import Context, choose_option
 
 Floats = Sequence[float]
 
@@ -22,7 +23,12 @@ def to_float_matrix(x: Tensor) -> Tensor:
     return to_floats(x[None] if x.ndim == 1 else x)
 
 
-def pick_label(context: Context, labels: Array, scores: Tensor) -> Tensor:
+def read_labels(integers: Sequence[int], strings: Sequence[str]) -> Array:
+    """Returns a classifier's labels. One that is a string becomes its place in the list."""
+    return np.array(integers or range(len(strings)), np.int64)
+
+
+def look_up_best_label(context: Context, labels: Array, scores: Tensor) -> Tensor:
     return context.apply("Gather", labels, context.apply("ArgMax", scores, axis=1, keepdims=0))
 
 

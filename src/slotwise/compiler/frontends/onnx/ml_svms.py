@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option
-from slotwise.compiler.frontends.onnx.ml_scores import Floats, pick_label, to_float_matrix
+from slotwise.compiler.frontends.hints import Tensor
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, choose_option
+from slotwise.compiler.frontends.onnx.ml_scores import Floats, look_up_best_label, read_labels, to_float_matrix
 from slotwise.compiler.frontends.svm_kernels import Kernel, expand_dual_coefficients
 from slotwise.errors import UnsupportedError
 from slotwise.outputs import count_votes
@@ -61,14 +62,14 @@ def _classify(
             "an SVMClassifier is supported only with support vectors, and without probabilities",
             "Fit it with probability=False, or export a linear model as a LinearClassifier.",
         )
-    labels, count = np.array(classlabels_ints or range(len(classlabels_strings)), np.int64), sum(vectors_per_class)
+    labels, count = read_labels(classlabels_ints, classlabels_strings), sum(vectors_per_class)
     weights = expand_dual_coefficients(np.reshape(coefficients, (-1, count)), np.array(vectors_per_class))
     kernel, vectors = _read_kernel(kernel_type, kernel_params), np.reshape(support_vectors, (count, -1))
     scores = kernel.combine(to_float_matrix(x), vectors, weights) + np.array(rho)
     if len(labels) == 2:
         both = context.apply("Concat", context.apply("Neg", scores), scores, axis=1)
-        return pick_label(context, labels[::-1], both), both
-    return pick_label(context, labels, count_votes(scores)), scores
+        return look_up_best_label(context, labels[::-1], both), both
+    return look_up_best_label(context, labels, count_votes(scores)), scores
 
 
 OPS: Ops = {"SVMRegressor": _regress}

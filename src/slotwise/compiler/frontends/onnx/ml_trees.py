@@ -9,8 +9,14 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option
-from slotwise.compiler.frontends.onnx.ml_scores import apply_post_transform, pick_label, to_float_matrix
+from slotwise.compiler.frontends.hints import Tensor
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, choose_option
+from slotwise.compiler.frontends.onnx.ml_scores import (
+    apply_post_transform,
+    look_up_best_label,
+    read_labels,
+    to_float_matrix,
+)
 from slotwise.compiler.frontends.trees.circuit import TreeCircuit
 from slotwise.compiler.frontends.trees.ensemble import Ensemble, Split, just_below, list_leaves, to_float64_cut
 from slotwise.compiler.frontends.trees.leaf_sums import LeafSums
@@ -125,14 +131,14 @@ def _classify(
     post_transform: str = "NONE",
     **attributes: Any,
 ) -> tuple[Tensor, Tensor]:
-    """Returns the labels and the scores. A label that is a string becomes its place in the list."""
-    labels = np.array(classlabels_int64s or range(len(classlabels_strings)), np.int64)
+    """Returns the labels and the scores."""
+    labels = read_labels(classlabels_int64s, classlabels_strings)
     renamed = {name.replace("class_", "target_", 1): value for name, value in attributes.items()}
     if len(labels) == 2 and len(set(renamed["target_ids"])) == 1:
         scores = _score_two_classes(context, x, renamed, post_transform)
     else:
         scores = context.apply("TreeEnsembleRegressor", x, **renamed, n_targets=len(labels))
-    return pick_label(context, labels, scores), apply_post_transform(context, scores, post_transform)
+    return look_up_best_label(context, labels, scores), apply_post_transform(context, scores, post_transform)
 
 
 def _score_two_classes(context: Context, x: Tensor, attributes: dict[str, Any], post_transform: str) -> Tensor:

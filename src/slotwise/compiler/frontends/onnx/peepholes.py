@@ -12,8 +12,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from onnx import TensorProto
 
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.numpy.rules.lookups import take
-from slotwise.compiler.frontends.onnx.graph import Call, Context, Tensor, is_known, require_integers
+from slotwise.compiler.frontends.onnx.graph import Call, Context, is_known, require_integers
 from slotwise.compiler.frontends.onnx.softmax import softmax_axes
 
 _MOVES = ("Slice", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Gather", "ArrayFeatureExtractor")

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.base.arrays import Shape
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.onnx.dtypes import integer_limits, is_integer, to_dtype
-from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, is_known
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, is_known
 from slotwise.errors import UnsupportedError
 
 

@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from slotwise.base.limits import require_shape
-from slotwise.compiler.frontends.onnx.graph import Call, Context, Ops, Tensor, is_known, require_integers
+from slotwise.compiler.frontends.hints import Tensor
+from slotwise.compiler.frontends.onnx.graph import Call, Context, Ops, is_known, require_integers
 from slotwise.compiler.frontends.onnx.softmax import softmax_axes
 from slotwise.errors import UnsupportedError
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from slotwise.compiler.frontends.endings import sigmoid
+from slotwise.compiler.frontends.activations import sigmoid
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.onnx import elementwise
-from slotwise.compiler.frontends.onnx.graph import Ops, Tensor, choose_option, require_known
+from slotwise.compiler.frontends.onnx.graph import Ops, choose_option, require_known
 from slotwise.errors import UnsupportedError
 
 Activation = Callable[[Tensor], Tensor]

@@ -9,7 +9,8 @@ import numpy as np
 
 from slotwise.base.arrays import Array
 from slotwise.base.limits import require_shape
-from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option, require_integers, require_known
+from slotwise.compiler.frontends.hints import Tensor
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, choose_option, require_integers, require_known
 from slotwise.errors import UnsupportedError
 
 # Where the outputs lie among the inputs, from their numbers, the scale and the number of inputs.

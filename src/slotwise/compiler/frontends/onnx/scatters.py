@@ -6,7 +6,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.base.arrays import Array, element_numbers
-from slotwise.compiler.frontends.onnx.graph import Ops, Tensor, choose_option, require_known
+from slotwise.compiler.frontends.hints import Tensor
+from slotwise.compiler.frontends.onnx.graph import Ops, choose_option, require_known
 from slotwise.errors import UnsupportedError
 
 _REDUCTIONS = {"none": None, "add": np.add, "mean": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

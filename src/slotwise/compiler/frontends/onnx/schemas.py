@@ -19,7 +19,7 @@ _MOVE_STRINGS = (
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split"),
     *("Concat", "Gather", "GatherElements", "GatherND", "ArrayFeatureExtractor", "Shape", "Size"),
 )
-_EXPORT_AGAIN = "Export the model again, and check it with onnx.checker.check_model."
+EXPORT_AND_CHECK = "Export the model again, and check it with onnx.checker.check_model."
 
 
 def check_node(node: Node) -> None:
@@ -31,9 +31,9 @@ def check_node(node: Node) -> None:
         )
     schema = find_schema(node.op, node.opset, node.domain)
     if unknown := sorted(node.attributes.keys() - schema.attributes.keys()):
-        raise SourceError(f"in opset {node.opset}, this op has no attribute {unknown[0]!r}", _EXPORT_AGAIN)
+        raise SourceError(f"in opset {node.opset}, this op has no attribute {unknown[0]!r}", EXPORT_AND_CHECK)
     if len(node.inputs) > schema.max_input or len(node.outputs) > schema.max_output:
-        raise SourceError(f"in opset {node.opset}, this op has fewer inputs or outputs", _EXPORT_AGAIN)
+        raise SourceError(f"in opset {node.opset}, this op has fewer inputs or outputs", EXPORT_AND_CHECK)
     later = find_schema(node.op, _OLDEST_OPSET, node.domain)
     if schema.since_version < later.since_version and (
         node.op in _REDEFINED_SINCE or node.attributes.keys() - later.attributes.keys()
@@ -49,7 +49,7 @@ def find_schema(op: str, opset: int, domain: str) -> defs.OpSchema:
     for version in range(max(opset, 1), max(opset, NEWEST_OPSETS[domain]) + 1):
         if defs.has(op, version, domain):
             return defs.get_schema(op, version, domain)
-    raise SourceError(f"the domain {domain or 'ai.onnx'} has no op {op}", _EXPORT_AGAIN)
+    raise SourceError(f"the domain {domain or 'ai.onnx'} has no op {op}", EXPORT_AND_CHECK)
 
 
 def infer_dtypes(node: Node, given: Sequence[DType | None]) -> list[DType | None]:
@@ -72,6 +72,6 @@ def infer_dtypes(node: Node, given: Sequence[DType | None]) -> list[DType | None
         if dtype is not None:
             first = bound.setdefault(schema.inputs[min(number, len(schema.inputs) - 1)].type_str, dtype)
             if is_integer(first) != is_integer(dtype):
-                raise SourceError(f"this op cannot take both {first} and {dtype}", _EXPORT_AGAIN)
+                raise SourceError(f"this op cannot take both {first} and {dtype}", EXPORT_AND_CHECK)
     last = len(schema.outputs) - 1
     return [bound.get(schema.outputs[min(number, last)].type_str) for number in range(len(node.outputs))]

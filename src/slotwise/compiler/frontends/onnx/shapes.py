@@ -10,10 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.base.arrays import Array
 from slotwise.base.limits import require_shape
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.numpy.rules.lookups import take
 from slotwise.compiler.frontends.numpy.size_limits import require_result_fits
 from slotwise.compiler.frontends.onnx.dtypes import to_dtype
-from slotwise.compiler.frontends.onnx.graph import Context, Ops, Tensor, choose_option, require_integers, require_known
+from slotwise.compiler.frontends.onnx.graph import Context, Ops, choose_option, require_integers, require_known
 from slotwise.errors import UnsupportedError
 
 _PAD_MODES: dict[str, Any] = {mode: mode for mode in ("constant", "reflect", "edge", "wrap")}

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.endings import sigmoid
+from slotwise.compiler.frontends.activations import sigmoid, softmax
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.onnx.elementwise import softplus
-from slotwise.compiler.frontends.onnx.graph import Axes, Call, Context, Ops, Tensor, is_known
+from slotwise.compiler.frontends.onnx.graph import Axes, Call, Context, Ops, is_known
 
 _MASKED = -1e9  # and below. A float32 score that is added to this is rounded to a multiple of 64.
 
@@ -30,10 +31,7 @@ def _two_class_margins(x: Tensor, axes: Axes) -> Tensor:
 
 
 def _softmax(x: Tensor, axes: Axes) -> Tensor:
-    if (margins := _two_class_margins(x, axes)) is not None:
-        return sigmoid(margins)
-    powers = np.exp(x - x.max(axis=axes, keepdims=True))
-    return powers * (1 / powers.sum(axis=axes, keepdims=True))
+    return softmax(x, axes) if (margins := _two_class_margins(x, axes)) is None else sigmoid(margins)
 
 
 def _log_softmax(x: Tensor, axes: Axes) -> Tensor:

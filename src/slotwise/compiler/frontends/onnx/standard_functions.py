@@ -12,7 +12,7 @@ from slotwise.compiler.frontends.onnx.dtypes import Typed
 from slotwise.compiler.frontends.onnx.graph import Graph, Node
 from slotwise.compiler.frontends.onnx.local_functions import inline_functions
 from slotwise.compiler.frontends.onnx.model import read_graph
-from slotwise.compiler.frontends.onnx.schemas import NEWEST_OPSETS, find_schema
+from slotwise.compiler.frontends.onnx.schemas import EXPORT_AND_CHECK, NEWEST_OPSETS, find_schema
 from slotwise.errors import SourceError
 
 Schema = Any  # a `defs.OpSchema`, whose type stubs leave out the functions
@@ -66,10 +66,7 @@ def _build_function(
     else:
         body = schema.get_function_with_opset_version(version)
     if not body:
-        raise SourceError(
-            "the standard does not define this op for these attributes and inputs",
-            "Export the model again, and check it with onnx.checker.check_model.",
-        )
+        raise SourceError("the standard does not define this op for these attributes and inputs", EXPORT_AND_CHECK)
     function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
     return function
 

@@ -24,11 +24,9 @@ import numpy as np
 from slotwise.base.arrays import Array, Shape
 from slotwise.base.limits import ELEMENTS, TERMS
 from slotwise.compiler.frontends.hints import Tensor, assume_range, hide_weights
-from slotwise.compiler.frontends.trees.ensemble import Split, Tree, tree_size_error
+from slotwise.compiler.frontends.trees.ensemble import Path, Split, Tree, tree_size_error
 from slotwise.compiler.frontends.trees.turns import TestBlock, TestSource, Turn
 from slotwise.fhe.layout import power_of_two
-
-Path = tuple[tuple[Split, bool], ...]
 
 _MOST_FACTORS = 4
 _MOST_PRODUCTS = 4  # for each leaf

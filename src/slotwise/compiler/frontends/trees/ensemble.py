@@ -46,8 +46,11 @@ class Split(NamedTuple):
         return self._replace(cuts=tuple(sorted(cuts)))
 
 
+Path = tuple[tuple[Split, bool], ...]  # each split above a node, and whether the way to the node is right
+
+
 class Leaf(NamedTuple):
-    path: tuple[tuple[Split, bool], ...]  # each split above it, and whether the way to it is right
+    path: Path
     value: Array  # what it adds to each score
 
 
@@ -93,7 +96,7 @@ def list_leaves(
 ) -> Tree:
     """Returns the leaves from left to right. `branch` gives a node's split and its two children, or None for a leaf."""
     leaves, steps = list[Leaf](), 0
-    pending: list[tuple[Node, tuple[tuple[Split, bool], ...]]] = [(root, ())]
+    pending: list[tuple[Node, Path]] = [(root, ())]
     while pending:
         node, path = pending.pop()
         if (steps := steps + len(path)) > TREE_STEPS:  # which also ends a cycle in a damaged file

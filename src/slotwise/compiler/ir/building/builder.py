@@ -13,7 +13,7 @@ from slotwise.base.arrays import Array, Shape, element_numbers
 from slotwise.compiler.ir.building.decisions import comes_from_integers
 from slotwise.compiler.ir.building.folding import constant_of, constant_op, simplify_op
 from slotwise.compiler.ir.dialects.arith import ARITHMETIC, SCALAR_OPS
-from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
+from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp, find_loop_sizes
 from slotwise.compiler.ir.dialects.values import element_of, is_float, location_attribute, shape_of, shaped_type
 from slotwise.errors import Location, UnsupportedError
 
@@ -66,8 +66,7 @@ class TensorBuilder:
 
     def contract(self, factors: Sequence[SSAValue], labels: Sequence[Sequence[int]], kept: Sequence[int]) -> SSAValue:
         """Sums the product of one or two factors over the loops that are not kept."""
-        pairs = list(zip(factors, labels, strict=True))
-        sizes = {loop: size for value, loops in pairs for loop, size in zip(loops, shape_of(value.type), strict=True)}
+        sizes = find_loop_sizes((shape_of(value.type) for value in factors), labels)
         if any(size > 1 for loop, size in sizes.items() if loop not in kept):
             secret = [number for number, value in enumerate(factors) if value in self.secrets]
             if len(secret) == 1 and (parts := self._split_windows(factors[secret[0]])):
@@ -77,7 +76,7 @@ class TensorBuilder:
         grid = dict(zip(kept, np.indices([sizes[loop] for loop in kept], sparse=True), strict=True))
         shape = tuple(sizes[loop] for loop in kept)
         spread = []
-        for value, loops in pairs:
+        for value, loops in zip(factors, labels, strict=True):
             numbers = element_numbers(shape_of(value.type))[tuple(grid.get(loop, 0) for loop in loops)]
             spread.append(self.gather([value], np.broadcast_to(numbers, shape)))
         return spread[0] if len(spread) == 1 else self.arithmetic("mul", *spread)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 from xdsl.dialects import arith, tensor
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 
 from slotwise.base.arrays import Array, element_numbers, take, widen
+from slotwise.compiler.ir.dialects.arith import MULTIPLICATIONS
 from slotwise.compiler.ir.dialects.nonlinear import OpaqueOp
 from slotwise.compiler.ir.dialects.tensor_ext import AssignLayoutOp, ContractOp, GatherOp, RotateOp, SortOp
-from slotwise.compiler.ir.dialects.values import shape_of, to_array, to_attribute
+from slotwise.compiler.ir.dialects.values import shape_of, size_of, to_array, to_attribute
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.compiler.ir.evaluate.interpreter import evaluate_op
 from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS
@@ -46,9 +45,7 @@ def simplify_op(op: Operation) -> SSAValue | Operation | None:
     if all(constant is not None for constant in constants):
         operands = [widen(constant) for constant in constants if constant is not None]
         return constant_op(evaluate_op(op, operands)[0], type)
-    if (op.name in ("arith.muli", "arith.mulf") or isinstance(op, ContractOp)) and any(
-        _is_splat(c, 0) for c in constants
-    ):
+    if (op.name in MULTIPLICATIONS or isinstance(op, ContractOp)) and any(_is_splat(c, 0) for c in constants):
         return constant_op(np.zeros(()), type)
     if op.name in _NEUTRAL:
         neutral, places = _NEUTRAL[op.name]
@@ -78,10 +75,6 @@ def _is_splat(constant: Array | None, value: int) -> bool:
     return constant is not None and constant.flat[0] == value and bool((constant == value).all())
 
 
-def _size_of(value: SSAValue) -> int:
-    return math.prod(shape_of(value.type))
-
-
 def _simplify_gather(op: GatherOp) -> SSAValue | Operation | None:
     """Reads through other gathers, and drops operands that are repeated, zero or never read."""
     starts: dict[SSAValue, int] = {}
@@ -92,17 +85,17 @@ def _simplify_gather(op: GatherOp) -> SSAValue | Operation | None:
         if isinstance(inner := value.owner, GatherOp):
             return take(np.concatenate([*map(number_elements, inner.sources)]), inner.index.ravel(), -1)
         if _is_splat(constant := constant_of(value), 0) and not np.signbit(np.asarray(constant)).any():
-            return np.full(_size_of(value), -1)
+            return np.full(size_of(value.type), -1)
         if value not in starts:
-            starts[value], total = total, total + _size_of(value)
-        return element_numbers((_size_of(value),), starts[value])
+            starts[value], total = total, total + size_of(value.type)
+        return element_numbers((size_of(value.type),), starts[value])
 
     if len(op.sources) == 1 and not isinstance(op.sources[0].owner, GatherOp | arith.ConstantOp):
         index, keeps_type = op.index.ravel(), op.sources[0].type == op.result.type
         if index.max() >= 0:
             return op.sources[0] if keeps_type and (index == np.arange(len(index), dtype=index.dtype)).all() else None
     index = number_elements(op.result).reshape(shape_of(op.result.type))
-    firsts, sizes = np.array([*starts.values()], np.int64), np.array([*map(_size_of, starts)], np.int64)
+    firsts, sizes = np.array([*starts.values()], np.int64), np.array([size_of(each.type) for each in starts], np.int64)
     owners = np.searchsorted(firsts, index, side="right") - 1
     read = np.bincount(owners[index >= 0], minlength=len(starts)) > 0
     sources = [value for value, wanted in zip(starts, read, strict=True) if wanted]

@@ -171,6 +171,7 @@ ARITHMETIC = {
     "abs": ("math.absi", "math.absf"),
     **{name: (f"math.{name}", f"math.{name}") for name in ("exp", "log", "sqrt", "tanh")},
 }
+MULTIPLICATIONS = ARITHMETIC["mul"]
 
 
 def cast_between(source: Attribute, target: Attribute, unsigned: bool) -> str:

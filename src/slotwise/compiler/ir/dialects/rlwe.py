@@ -55,7 +55,7 @@ from slotwise.compiler.ir.dialects.rlwe_types import (
     state_of,
 )
 from slotwise.compiler.ir.dialects.values import shape_of, to_integers
-from slotwise.executable import MAX_DEGREE as MAX_DEGREE
+from slotwise.executable import MAX_DEGREE
 
 _DIGIT_BITS = "digit_bits"
 

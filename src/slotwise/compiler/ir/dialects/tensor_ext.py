@@ -7,8 +7,7 @@ secret value, and the two ops that give a value a layout.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from string import ascii_letters
 from typing import ClassVar
 
@@ -42,7 +41,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from slotwise.base.arrays import Array, Shape
 from slotwise.compiler.ir.dialects.nonlinear import NONLINEAR_OPS
-from slotwise.compiler.ir.dialects.values import element_of, shape_of, shaped_type, to_array, to_attribute
+from slotwise.compiler.ir.dialects.values import element_of, shape_of, shaped_type, size_of, to_array, to_attribute
 
 CODED = "tensor_ext.coded"  # marks an argument that is the code of another, and says where that one's first axis is
 STORED = "tensor_ext.stored"  # marks an argument that is sent once, and so costs a call no encryption
@@ -94,12 +93,12 @@ class GatherOp(IRDLOperation):
             yield self.sources[0], index
             return
         for source in self.sources:
-            end = start + math.prod(shape_of(source.type))
+            end = start + size_of(source.type)
             yield source, np.where((start <= index) & (index < end), index - start, -1)
             start = end
 
     def verify_(self) -> None:
-        index, count = self.index, sum(math.prod(shape_of(type)) for type in self.operand_types)
+        index, count = self.index, sum(size_of(type) for type in self.operand_types)
         if not self.sources or any(element_of(type) != element_of(self.result.type) for type in self.operand_types):
             raise VerifyException("a gather takes one or more operands, of its result's element type")
         if index.dtype.kind != "i" or index.shape != shape_of(self.result.type):
@@ -128,7 +127,7 @@ class ContractOp(IRDLOperation):
         loops = dict.fromkeys([*kept, *(loop for each in labels for loop in each)])
         letters = dict(zip(loops, ascii_letters, strict=False))
         *inputs, output = ("".join(letters[loop] for loop in each) for each in (*labels, kept))
-        sizes = _loop_sizes(factors, labels)
+        sizes = find_loop_sizes((shape_of(each.type) for each in factors), labels)
         type = shaped_type(tuple(sizes[loop] for loop in kept), element_of(factors[0].type))
         subscripts = StringAttr(f"{','.join(inputs)}->{output}")
         super().__init__(operands=[factors], result_types=[type], properties={"subscripts": subscripts})
@@ -143,7 +142,8 @@ class ContractOp(IRDLOperation):
     @property
     def sizes(self) -> Shape:
         """The trip count of each loop."""
-        return tuple(size for _, size in sorted(_loop_sizes(self.factors, self.labels).items()))
+        sizes = find_loop_sizes((shape_of(each.type) for each in self.factors), self.labels)
+        return tuple(size for _, size in sorted(sizes.items()))
 
     def verify_(self) -> None:
         inputs, arrow, output = self.subscripts.data.partition("->")
@@ -160,9 +160,10 @@ class ContractOp(IRDLOperation):
             raise VerifyException("the result's type does not follow from the operands' types")
 
 
-def _loop_sizes(factors: Sequence[SSAValue], labels: Sequence[Sequence[int]]) -> dict[int, int]:
-    pairs = zip(factors, labels, strict=True)
-    return {loop: size for factor, each in pairs for loop, size in zip(each, shape_of(factor.type), strict=True)}
+def find_loop_sizes(shapes: Iterable[Shape], labels: Sequence[Sequence[int]]) -> dict[int, int]:
+    """Returns the trip count of each loop of a contract, given its factors' shapes and the loops that they follow."""
+    pairs = zip(shapes, labels, strict=True)
+    return {loop: size for shape, loops in pairs for loop, size in zip(loops, shape, strict=True)}
 
 
 @irdl_op_definition

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, cast
@@ -41,6 +42,11 @@ _DTYPES: dict[Attribute, str] = {
 
 def shape_of(type: Attribute) -> Shape:
     return type.get_shape() if isinstance(type, TensorType) else ()
+
+
+def size_of(type: Attribute) -> int:
+    """Returns the number of elements, which is 1 for a scalar."""
+    return math.prod(shape_of(type))
 
 
 def element_of(type: Attribute) -> Attribute:

@@ -15,7 +15,7 @@ from slotwise.compiler.ingest.static_indices import index_outside_error
 from slotwise.compiler.ir.building.folding import constant_of
 from slotwise.compiler.ir.dialects.control import IndexOp, evaluate_index
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp
-from slotwise.compiler.ir.dialects.values import element_of, shape_of, to_array, to_integers
+from slotwise.compiler.ir.dialects.values import element_of, shape_of, size_of, to_array, to_integers
 from slotwise.compiler.ir.evaluate.elementwise import evaluate_elementwise, is_elementwise
 from slotwise.compiler.ir.evaluate.movement import DATA_OPERANDS, evaluate_movement
 from slotwise.compiler.vectorize.emitter import Emitter
@@ -61,7 +61,7 @@ class OpRecorder:
             case arith.ConstantOp():
                 return StaticValue(widen(to_array(op.value)).ravel())
             case tensor.EmptyOp():
-                return RecordedTensor(np.full(_size_of(op.tensor.type), ZERO))
+                return RecordedTensor(np.full(size_of(op.tensor.type), ZERO))
             case tensor.DimOp():
                 shape = shape_of(op.source.type)
                 return StaticValue(
@@ -92,7 +92,7 @@ class OpRecorder:
         recorded = self.as_recorded(value, type)
         if isinstance(recorded.base, np.ndarray) and not recorded.writes:
             return recorded.base
-        return read_tensor(self.graph, recorded, np.arange(_size_of(type)))
+        return read_tensor(self.graph, recorded, np.arange(size_of(type)))
 
     def materialize(self, values: Sequence[Value], types: Sequence[Attribute]) -> list[SSAValue]:
         """Emits the ops that the values still need, and returns their results. It is for use outside all loops."""
@@ -193,7 +193,7 @@ class OpRecorder:
                 raise NotRecordableError
             window = tuple(int(size.max()) for size in sizes)
             part = op.result if isinstance(op, tensor.ExtractSliceOp) else op.source
-            if math.prod(window) != _size_of(part.type):
+            if math.prod(window) != size_of(part.type):
                 raise NotRecordableError
             grid = np.indices(window).reshape(len(window), math.prod(window))
             indices = [start + step * axis for start, step, axis in zip(starts, steps, grid, strict=True)]
@@ -213,12 +213,12 @@ class OpRecorder:
     def _record_movement(self, op: Operation, operands: Sequence[Value]) -> RecordedTensor:
         """Records any other op that moves data, by running it on element numbers once for each of its shifts."""
         types = op.operand_types[: DATA_OPERANDS[op.name]]
-        starts = np.cumsum([0, *map(_size_of, types)])
+        starts = np.cumsum([0, *map(size_of, types)])
         numbers = [element_numbers(shape_of(type), start + 1) for type, start in zip(types, starts, strict=False)]
         amounts = self.require_constants(operands[len(types) :])
         rows = concatenate_elements([np.zeros(1, np.int64), *amounts])
         distinct, which = np.unique(rows.reshape(-1, rows.shape[-1]), axis=0, return_inverse=True)
-        check_size(rows.shape[:-1], _size_of(op.results[0].type))
+        check_size(rows.shape[:-1], size_of(op.results[0].type))
         ends = np.cumsum([1, *(amount.shape[-1] for amount in amounts)])
         shifts = ([part.squeeze() for part in np.split(row, ends)[1:-1]] for row in distinct)
         index = np.stack([evaluate_movement(op, [*numbers, *shift]).ravel() for shift in shifts])
@@ -226,7 +226,3 @@ class OpRecorder:
             [np.array([ZERO]), *(self.ids(*pair) for pair in zip(operands, types, strict=False))]
         )
         return RecordedTensor(take_elements(sources, index[which.reshape(rows.shape[:-1])]))
-
-
-def _size_of(type: Attribute) -> int:
-    return math.prod(shape_of(type))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
@@ -26,7 +25,7 @@ from slotwise.compiler.ir.dialects.control import (
     trip_count,
 )
 from slotwise.compiler.ir.dialects.functions import captured_values, locate_errors_at, terminator
-from slotwise.compiler.ir.dialects.values import location_of, shape_of
+from slotwise.compiler.ir.dialects.values import location_of, shape_of, size_of
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.compiler.ir.evaluate.walk import walk
 from slotwise.compiler.vectorize.emitter import Emitter
@@ -234,7 +233,7 @@ class _Walker:
         """Returns what an iteration writes to a carried value. If it yields some other value, that is every element."""
         if isinstance(yielded, RecordedTensor) and yielded.base is carried:
             return yielded.writes
-        addresses = np.arange(math.prod(shape_of(type)))
+        addresses = np.arange(size_of(type))
         return [Write(*np.broadcast_arrays(*align_loop_axes(addresses, self.recorder.ids(yielded, type))))]
 
     def _visit_branch(self, branch: Branch, operands: list[Value], scope: Scope) -> list[Value]:

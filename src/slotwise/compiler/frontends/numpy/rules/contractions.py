@@ -140,7 +140,7 @@ def _matmul(tracer: Traced, lhs: Any, rhs: Any, dtype: Any = None) -> Traced:
     return _einsum(tracer, f"...{rows}j,...j{columns}->...{rows}{columns}", a, b, dtype=dtype)
 
 
-def _tensordot(tracer: Traced, a: Any, b: Any, axes: Any = 2) -> Traced:
+def _tensordot(tracer: Traced, a: Any, b: Any, axes: Any) -> Traced:
     a, b = _lift_factor(tracer, a), _lift_factor(tracer, b)
     given_a, given_b = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
     axes_a, axes_b = normalize_axis_tuple(given_a, a.ndim), normalize_axis_tuple(given_b, b.ndim)
