@@ -61,7 +61,7 @@ class Access:
 
     @property
     def shape(self) -> Shape:
-        """That of the outputs."""
+        """The shape of the outputs."""
         return self.sizes[: self.kept]
 
     @property
@@ -185,7 +185,7 @@ class LinearMap:
 
     @cached_property
     def _live_terms(self) -> Array | None:
-        """Of a sparse matrix, each output's terms that have a weight, and some others to make their number equal.
+        """The terms of each output that have a weight, if the matrix is sparse, padded with others to equal lengths.
 
         A sample of outputs with all their terms would hold too few weights to tell how many diagonals there are.
         """

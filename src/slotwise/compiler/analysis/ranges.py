@@ -62,10 +62,8 @@ def add_integer_margins(specs: Sequence[Spec], widest: Sequence[Spec], samples: 
             (low, high), (least, most) = (map(int, Interval.of(each).bounds()) for each in (spec, limit))
             margin = math.ceil(_MARGIN * (high - low))
             lone_low, lone_high = (sum((each[number] == end).any() for each in samples) < 2 for end in (low, high))
-            least, most = (
-                max(least, min(low, 1)) if low >= 0 else least,
-                min(most, max(high, -1)) if high <= 0 else most,
-            )
+            least = max(least, min(low, 1)) if low >= 0 else least
+            most = min(most, max(high, -1)) if high <= 0 else most
             bounds = max(low - margin * int(lone_low), least), min(high + margin * int(lone_high), most)
             spec = type(spec)(spec.shape, spec.dtype, bounds)
         widened.append(spec)

@@ -30,6 +30,8 @@ _MAX_NESTED_TERMS = 1 << 16  # that one partial result may expand to
 
 @dataclass(eq=False)
 class PartialReduction:
+    """The terms of a reduction that come from one tensor."""
+
     source: SSAValue
     extracts: bool  # whether its indices are row-major numbers of elements, and not shifts along the last axis
     indices: Counter[int] = field(default_factory=Counter)  # how often each is seen. A subtraction counts -1.

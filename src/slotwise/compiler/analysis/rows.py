@@ -22,7 +22,7 @@ NO_ROW = np.iinfo(np.int32).max
 
 
 class BatchAxis(NamedTuple):
-    """The first axis of all results and of some arguments, where each row of those comes from the same row of these."""
+    """A first axis that all results share with some arguments, where row i of a result reads only row i of those."""
 
     rows: int = 0
     arguments: tuple[int, ...] = ()

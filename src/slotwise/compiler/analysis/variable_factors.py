@@ -21,7 +21,7 @@ def variable_factors(op: Operation) -> Sequence[SSAValue]:
 
 
 def find_origin(value: SSAValue) -> SSAValue:
-    """Returns the value that this one is a cast of, or a rearrangement or a broadcast."""
+    """Returns the value that this one comes from by casts, rearrangements and broadcasts alone."""
     while isinstance(op := value.owner, Operation) and len(op.operands) == 1:
         spreads = isinstance(op, GatherOp) and op.index.size >= size_of(op.operands[0].type)
         if not (spreads or op.name in FREE_CASTS):

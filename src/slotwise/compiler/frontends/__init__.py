@@ -1,1 +1,1 @@
-"""Reads a NumPy function, an ONNX model or an MLIR file as one MLIR function with its secret arguments marked."""
+"""Reads a NumPy function, a trained model, an ONNX file or an MLIR file as one MLIR function: a `Source`."""

@@ -80,7 +80,7 @@ def _list_assertions(function: FuncOp) -> list[cf.AssertOp]:
 
 
 def _erase_assertions(function: FuncOp) -> None:
-    """Erases them, and the loops and branches with no results, which can be there for nothing else."""
+    """Erases the assertions, and the loops and branches with no results, which can be there for nothing else."""
     for op in list(function.body.walk(region_first=True)):
         if isinstance(op, cf.AssertOp) or (op.regions and not op.results):
             Rewriter.erase_op(op)

@@ -24,6 +24,8 @@ SCORES_SHARE = 15 / 16
 
 @dataclass(frozen=True)
 class Ending:
+    """A model's scores, and the steps that turn them into one output, such as a softmax and then an argmax."""
+
     scores: Tensor  # or the `LeafSums` of trees
     # These are as in `Output`.
     steps: tuple[Step, ...] = ()
@@ -78,7 +80,7 @@ def pick_labels(output: Output, results: Sequence[Array]) -> Array:
 
 
 def _find_slack(ending: Ending, scores: int) -> float:
-    """Returns how far the scores may be off, for each unit by which the output may."""
+    """Returns the error that the scores may have, as a multiple of the tolerance on the output."""
     slacks: dict[Step, float] = {
         "sigmoid": 4,
         "softmax": 2,

@@ -1,4 +1,4 @@
-"""What a frontend may tell the compiler of traced arrays, beyond what NumPy can say. Plain arrays pass through."""
+"""Tells the compiler what NumPy cannot: a range, or that weights must stay hidden. Plain arrays pass through."""
 
 from __future__ import annotations
 

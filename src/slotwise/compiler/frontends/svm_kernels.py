@@ -36,7 +36,10 @@ class Kernel(NamedTuple):
 
 
 def square_distances(x: Tensor, points: Array) -> Tensor:
-    """Returns them by row and point. They are taken about the points' mean, where the least cancels."""
+    """Returns the squared distances, as `[row, point]`.
+
+    They are taken about the points' mean, where the least cancels.
+    """
     centre = points.mean(0)
     x, points = x - centre, points - centre
     return (x * x).sum(-1, keepdims=True) + (x @ (-2 * points.T) + (points * points).sum(-1))

@@ -12,7 +12,7 @@ from slotwise.compiler.ir.dialects.values import location_of
 
 
 def lower_deferred_ops(block: Block, secrets: Iterable[SSAValue], kept: Collection[Operation] = ()) -> None:
-    """Writes each as sums and products, in place."""
+    """Writes each deferred quotient and select as sums and products, in place, except those that are `kept`."""
     builder = TensorBuilder(Block(), secrets)
     for op in [op for op in block.ops if op not in kept and builder.can_lower(op.name, op.operands)]:
         builder.block, builder.location = Block(), location_of(op)

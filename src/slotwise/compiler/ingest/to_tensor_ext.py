@@ -90,6 +90,8 @@ def _lower_region(region: Region, secret: bool) -> None:
 
 
 class _Lowering:
+    """Appends the normal form of ops to a block, and remembers what stands for each of their results."""
+
     def __init__(self, block: Block, secret: bool) -> None:
         self.builder = TensorBuilder(block, block.args if secret else ())
         self.lowered: dict[SSAValue, SSAValue] = {}

@@ -38,6 +38,7 @@ class WrapGeneric(ModulePass):
 
 
 def wrap(function: FuncOp) -> None:
+    """Puts the function's whole body in one `secret.generic`, and gives its secret arguments secret types."""
     outer, secret = function.body.block, secret_arguments(function)
     inline_generics(function)
     secret_args = [argument for argument, wanted in zip(outer.args, secret, strict=True) if wanted]

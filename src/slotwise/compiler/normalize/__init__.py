@@ -1,1 +1,1 @@
-"""Normalises: takes upstream ops, and leaves simplified elementwise ops, `gather` and `contract`."""
+"""Simplifies a function before its layouts are chosen, above all so that its products take fewer levels."""

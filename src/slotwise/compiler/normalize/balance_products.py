@@ -80,6 +80,8 @@ class _Cost(NamedTuple):
 
 
 class _Balancer:
+    """Rebuilds the trees of products of one function, and tracks each value's depth as it goes."""
+
     def __init__(self, function: FuncOp) -> None:
         self.block = only_generic(function).body.block
         self.builder = TensorBuilder(Block(), secret_values(function))

@@ -35,6 +35,8 @@ _FEW_OPERANDS = 3  # a tree of so few is no shallower than a chain
 
 
 class BatchPlanner:
+    """Chooses the ops that compute a batch. `read` requests a table of operands, and returns a plan that gives it."""
+
     def __init__(
         self, sorter: TermSorter, levels: Array, emitter: Emitter, read: Callable[[Array, Attribute], Plan]
     ) -> None:

@@ -24,6 +24,8 @@ from slotwise.errors import locating
 
 
 class BatchScheduler:
+    """Groups a `Dag`'s elements into *batches*, each of one kind and one depth, and emits ops for each."""
+
     def __init__(self, dag: Dag, emitter: Emitter) -> None:
         self.dag, self.emitter, self.builder = dag, emitter, emitter.builder
         self.rotates = isinstance(emitter, RotatingEmitter)

@@ -30,7 +30,7 @@ class Dag:
     Elements are numbered from 0, which is a zero. Edges lead from an `owner` to each `operand`, in order.
 
     A `SUM` has any number of edges, each with a weight, and a `PRODUCT` any number of factors. Both are written by
-    `algebra`, in place of the ops that were recorded. It also gives restricted maxima and minima any number.
+    `flatten`, in place of the ops that were recorded. It also gives restricted maxima and minima any number.
     """
 
     kinds: list[Kind]

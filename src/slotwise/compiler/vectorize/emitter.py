@@ -16,6 +16,8 @@ _CHUNK_SIZE = 1 << 16  # of ids, so that windows take little more memory than th
 
 
 class Emitter:
+    """Brings elements together in one tensor, by gathers."""
+
     def __init__(self, graph: Graph, builder: TensorBuilder) -> None:
         self.graph, self.builder = graph, builder
 

@@ -31,6 +31,7 @@ def flatten(dag: Dag, keeps_order: bool, fixed: Array) -> None:
     recorded = dag.kind, (dag.owner, dag.operand, dag.weight)
     for uses_weights in (True, False):
         _mark_sums_and_products(dag, keeps_order, uses_weights, fixed)
+        # If a weight grows too large to be exact, it starts again with constant factors left as products.
         if _flatten_sums(dag) or not uses_weights:
             break
         dag.kind = recorded[0]

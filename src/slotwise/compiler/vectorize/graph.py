@@ -72,11 +72,13 @@ class Node:
     value: SSAValue | None = None  # of a tensor, and of a constant once it is written out
     restricted: bool = False  # of a tensor
     constant: Array | None = None
-    stored_at: tuple[Shape, Array | int] | None = None  # of a copy: the tensor that it is stored in, and where
+    stored_at: tuple[Shape, Array | int] | None = None  # of a copy: the shape of its tensor, and its places there
     computed_as: Array | int | None = None  # the ids of the tensors' elements that hold it already, or HOLE
 
 
 class Graph:
+    """The nodes that have been recorded, in order. The first is the constant whose id is `ZERO`."""
+
     def __init__(self) -> None:
         self.nodes = [Node(Kind(CONSTANT, i64), 1, constant=np.zeros((), np.int64))]
         self.location: Location | None = None

@@ -23,6 +23,8 @@ _MAX_SELECTED = 4
 
 
 class RotatingEmitter(Emitter):
+    """Brings elements together by rotations, splats and extractions, and by a gather only where those cannot."""
+
     def __init__(self, graph: Graph, builder: TensorBuilder) -> None:
         super().__init__(graph, builder)
         self.rotations = RotationBuilder(builder)

@@ -57,8 +57,10 @@ class TermTable:
 
 
 class TermSorter:
+    """Splits the terms of a batch into tables, each of which one contract or one elementwise op can compute."""
+
     def __init__(self, dag: Dag, anchors: Anchors, batch: Array, rotates: bool) -> None:
-        """Elements with one number in `batch` will be in one tensor, if they are asked for together."""
+        """Takes each element's `batch`: those with one number will be in one tensor, if they are asked for together."""
         self.dag, self.anchors, self.rotates = dag, anchors, rotates
         self.used_once = dag.is_pending() & (dag.uses == 1)
         self.is_pair = dag.is_kind(PRODUCT) & (dag.arity == 2)

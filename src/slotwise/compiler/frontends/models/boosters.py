@@ -38,7 +38,7 @@ _LIGHTGBM_ZERO = float(np.float32(1e-35))  # up to which a value counts as 0
 
 
 def read_booster(model: Estimator, data: Any) -> TreeModel | None:
-    """Returns None for an estimator of neither library."""
+    """Reads a model of XGBoost or LightGBM, and returns None for any other."""
     if is_kind(model, "XGBModel"):
         return _read_xgboost(model, data)
     if is_kind(model, "LGBMModel") or (is_kind(model, "Booster") and hasattr(model, "dump_model")):
@@ -124,7 +124,7 @@ def _read_xgboost_tree(tree: Record, unit: Array, absent: Sequence[float]) -> Tr
 
 
 def _redirect_categories(split: Split, members: Sequence[int], go_right: bool) -> Split:
-    """A number counts as its whole part."""
+    """Returns the split with these categories going one way. A number counts as its whole part."""
     for member in members:
         split = split.redirect(member, just_below(member + 1), go_right)
     return split

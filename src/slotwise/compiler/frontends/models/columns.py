@@ -17,7 +17,7 @@ _MARGIN = 3
 
 
 def describe_columns(names: Sequence[str], uses: Iterable[ColumnUse]) -> tuple[Column, ...]:
-    """Returns columns that take just those cells that every reader can."""
+    """Returns the table's columns. Each accepts only the cells that all its uses accept."""
     readers: list[list[ColumnUse]] = [[] for _ in names]
     for use in uses:
         readers[use.feature.column].append(use)

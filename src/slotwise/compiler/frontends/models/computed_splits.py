@@ -19,7 +19,10 @@ _NEAR_ZERO = 1e-30  # LightGBM parts 0 from the negative values by a cut just be
 
 
 class ComputedSplits:
-    """Has two sources, which are numbered from `first`: the features, and their negatives."""
+    """Turns splits on computed features into tests.
+
+    Those read two sources, which are numbered from `first`: the scaled features, and their negatives.
+    """
 
     def __init__(self, samples: Array, model: TreeModel, first: int) -> None:
         self._model, self._first = model, first
@@ -38,10 +41,6 @@ class ComputedSplits:
             moved = (to_float64_cut(cut) if self._model.dtype == "float32" else cut) * float(self._scales[column])
             if np.isfinite(moved):
                 constant += sign * is_mirrored
-                tests.append(
-                    (
-                        Test(self._first + is_mirrored, column, -moved if is_mirrored else moved),
-                        -sign if is_mirrored else sign,
-                    )
-                )
+                side = -1 if is_mirrored else 1
+                tests.append((Test(self._first + is_mirrored, column, side * moved), side * sign))
         return Turn(constant, tuple(tests))

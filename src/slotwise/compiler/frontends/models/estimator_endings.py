@@ -1,4 +1,4 @@
-"""The scores and the last steps of the estimators that read a whole matrix of features."""
+"""Reads the scores and the last steps of each kind of estimator that takes a whole matrix of features."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _LOGARITHMS: dict[Step, Step] = {"sigmoid": "log_sigmoid", "softmax": "log_softm
 
 
 def choose_ending(model: Estimator, method: str, flow: Flow) -> Callable[[Tensor], Ending]:
+    """Returns the function that takes the traced features, and gives the method's scores and last steps."""
     if is_overridden(model, method):
         return lambda x: Ending(run_users_code(model, getattr(model, method), x))
     if (
@@ -62,7 +63,7 @@ def take_logarithm(model: Estimator, method: str, ending: Ending) -> Ending:
 
 
 def _score_linear(model: Estimator, method: str, x: Tensor) -> Ending:
-    """Reads the model itself, since some exports take a label from probabilities that are clipped."""
+    """Scores a linear classifier from its weights, since some exports take a label from clipped probabilities."""
     scores = x @ np.atleast_2d(to_dense(model.coef_)).T + model.intercept_
     if method != "predict":
         return Ending(scores)
@@ -70,7 +71,10 @@ def _score_linear(model: Estimator, method: str, x: Tensor) -> Ending:
 
 
 def _score_gaussians(model: Estimator, method: str, x: Tensor) -> Ending:
-    """Squares each deviation in units of its own spread. The export divides afterwards, which takes many more bits."""
+    """Scores a `GaussianNB`.
+
+    Squares each deviation in units of its own spread. The export divides afterwards, which takes many more bits.
+    """
     deviations = (x[:, None] - model.theta_) / np.sqrt(2 * model.var_)
     scores = np.log(model.class_prior_) - np.log(model.var_).sum(1) / 2 - (deviations * deviations).sum(-1)
     if method == "predict":
@@ -79,7 +83,10 @@ def _score_gaussians(model: Estimator, method: str, x: Tensor) -> Ending:
 
 
 def _read_kernel(model: Estimator, flow: Flow) -> Kernel:
-    """An RBF is flat far out, where a wide range costs little, and a held-out row is often beyond all the samples."""
+    """Returns the model's kernel, and for an RBF the distance up to which it must hold.
+
+    An RBF is flat far out, where a wide range costs little, and a held-out row is often beyond all the samples.
+    """
     kernel = Kernel(model.kernel, model._gamma, model.coef0, model.degree)
     if kernel.name != "rbf":
         return kernel
@@ -89,7 +96,7 @@ def _read_kernel(model: Estimator, flow: Flow) -> Kernel:
 
 
 def _score_support_vectors(model: Estimator, method: str, kernel: Kernel, x: Tensor) -> Ending:
-    """Reads the model itself, since an export holds its vectors as float32."""
+    """Scores a support vector machine from its own vectors, since an export holds them as float32."""
     if "proba" in method:
         raise _unsupported_error(model, method)
     coefficients, is_classifier = to_dense(model.dual_coef_), hasattr(model, "classes_")
@@ -112,7 +119,10 @@ def _score_neighbours(model: Estimator, method: str, x: Tensor) -> Ending:
 
 
 def _score_export(model: Estimator, method: str, export: ExportedStep, x: Tensor) -> Ending:
-    """An export gives labels or predictions first, and then probabilities, or scores if the model has only those."""
+    """Scores any other estimator by running its export to ONNX.
+
+    An export gives labels or predictions first, and then probabilities, or scores if the model has only those.
+    """
     context, outputs = export.run(x)
     output = outputs[0 if method == "predict" else min(1, len(outputs) - 1)]
     if len(output) != len(x):  # some give their labels in one row

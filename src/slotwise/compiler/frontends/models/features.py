@@ -27,7 +27,7 @@ class Probe:
     dtype: type[np.floating[Any]]
 
     def run(self, places: Sequence[int], values: Array) -> Array:
-        """Takes a matrix that stands at these places among its columns.
+        """Returns what the step makes of a matrix of values, which stands at these places among its columns.
 
         It gives no infinity, which a later step would refuse.
         """
@@ -38,7 +38,7 @@ class Probe:
 
 
 class ProbedStep(NamedTuple):
-    """A feature's way through a step that keeps the order of its values."""
+    """A step that keeps the order of a feature's values, and the feature's place among that step's columns."""
 
     probe: Probe
     place: int
@@ -72,12 +72,16 @@ class Lookup:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
+    """A step that runs under encryption, on a matrix of its input features."""
+
     inputs: Sequence[Feature]
     compute: Callable[[Tensor], Tensor]  # from matrix to matrix
 
 
 @dataclass(frozen=True)
 class Computed:
+    """A feature that is one column of a stage's result."""
+
     stage: Stage
     place: int
     number: Number | None = None  # the same feature as a tree sees it, if it keeps the order of one column
@@ -87,7 +91,7 @@ Feature = Number | Lookup | Computed
 
 
 class ColumnUse(NamedTuple):
-    """A model's reading of a column."""
+    """One way in which a model reads a column, and the cells that it accepts there."""
 
     feature: Number | Lookup
     takes_missing: bool = False

@@ -1,4 +1,4 @@
-"""The last step of a pipeline, as what it reads and how it gives the scores that one of its methods ends with."""
+"""Reads a model's *head*: the last step of its pipeline, which turns features into scores."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function",
 
 @dataclass(frozen=True)
 class Head:
+    """The columns that a model reads, and `end`, which traces it from the table to its `Ending`."""
+
     uses: Sequence[ColumnUse]
     end: Callable[[TracedTable], Ending]
     only_compares: bool = False  # whether it needs no range for its numbers
@@ -61,10 +63,8 @@ def _read_composite(model: Estimator, method: str, flow: Flow) -> Head | None:
         return _join_heads([inner], lambda parts: Ending(model.inverse_func(parts[0])))
     if trees := read_booster(model, flow.data) or read_sklearn_trees(model, flow.data):
         inputs = TreeInputs(trees, flow)
-        end, only_compares = (
-            partial(_score_trees, model, method, trees, inputs),
-            inputs.only_compares and trees.link != "exp",
-        )
+        end = partial(_score_trees, model, method, trees, inputs)
+        only_compares = inputs.only_compares and trees.link != "exp"
         return Head([*inputs.list_uses()], end, only_compares, inputs.rounds_to_float32, is_kind(model, "XGBModel"))
     if is_kind(model, "MultiOutputRegressor") or (
         is_kind(model, "OneVsRestClassifier") and method == "decision_function"

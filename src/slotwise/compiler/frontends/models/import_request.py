@@ -1,4 +1,4 @@
-"""What is asked of a model's frontend, and what it answers."""
+"""The arguments and the result that the importers of estimators and of PyTorch modules share."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ DEFAULT_TOLERANCE = 1e-3  # to which an export is also held, where the caller as
 
 
 class ImportRequest(NamedTuple):
+    """The options of `compile` that bear on how a model is imported."""
+
     samples: Any  # the rows that the model was trained on
     spec: Spec | None
     batch: int
@@ -21,6 +23,8 @@ class ImportRequest(NamedTuple):
 
 
 class ImportedModel(NamedTuple):
+    """A model as a `Source`, with the samples and the results that it is checked against."""
+
     source: Source
     arrays: Sequence[Array]  # each argument, for all the samples
     expected: Sequence[Array]  # each output, as the model itself gives it for those

@@ -65,7 +65,7 @@ def _choose_batch(spec: Spec | None, batch: int | None) -> int:
 
 
 def _import_by_library(source: Any, request: ImportRequest) -> ImportedModel:
-    """The frontends are loaded only here, since they import onnx, which takes a while."""
+    """Hands the model to its library's importer. Those are loaded only here, since importing onnx takes a while."""
     model, method = (source.__self__, source.__name__) if inspect.ismethod(source) else (source, "")
     if is_torch_module(model):
         from slotwise.compiler.frontends.models.torch_modules import import_module

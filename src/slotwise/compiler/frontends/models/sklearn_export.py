@@ -21,12 +21,14 @@ _OPSETS = {"": 21, "ai.onnx.ml": 3}  # for which every converter is written
 
 
 class ExportedStep:
+    """One step as an ONNX model that takes a matrix of this width."""
+
     def __init__(self, step: Estimator, width: int) -> None:
         self._model = read_proto(_export(step, width), Location(type(step).__name__))
         require_supported(self._model.graph)
 
     def run(self, x: Tensor) -> tuple[Context, tuple[Tensor, ...]]:
-        """Returns the outputs, and what knows how they were made."""
+        """Returns the interpreter, which knows the op that made each value, and the outputs."""
         with interpreting(self._model.location):
             returned = (interpreter := Interpreter(self._model)).run_model(x)
         return interpreter, returned if isinstance(returned, tuple) else (returned,)

@@ -60,6 +60,7 @@ def transform(step: Estimator, flow: Flow) -> Flow:
 
 
 def _derive_features(step: Estimator, flow: Flow, result: Any) -> list[Feature]:
+    """Returns the features that one transformer gives. `result` is what it has made of the samples."""
     features, width = flow.features, result.shape[1]
     if not is_from_library(step.transform):
         return _make_computed_features(features, partial(run_users_code, step, step.transform), width)
@@ -142,7 +143,10 @@ def _marks_missing_by_nan(imputer: Estimator) -> bool:
 
 
 def _impute(step: Estimator, features: Sequence[Feature]) -> list[Feature]:
-    """A column that had no value to fit is dropped. The flags of `add_indicator` come last."""
+    """Returns the features after a `SimpleImputer`.
+
+    A column that had no value to fit is dropped. The flags of `add_indicator` come last.
+    """
 
     def impute(fill: Any, value: Any) -> Any:
         return fill if is_nan(value) else value

@@ -37,6 +37,8 @@ _LARGEST_PROBE = 1e15  # that a step is run on, so that it cannot overflow
 
 
 class TreeInputs:
+    """The features that a tree model splits on, and the circuit that tests them on the caller's table."""
+
     def __init__(self, model: TreeModel, flow: Flow) -> None:
         self._model, self._splits, self._data, features = model, model.ensemble.splits, flow.data, flow.features
         self._features = {

@@ -22,6 +22,8 @@ _FORESTS = ("BaseForest", "BaseBagging")
 
 @dataclass(frozen=True)
 class TreeModel:
+    """An ensemble, with its library's rules for the input and for the scores."""
+
     ensemble: Ensemble  # with one score for two classes, which is the second's
     link: Link
     dtype: Literal["float32", "float64"]  # that the library rounds its input to
@@ -33,7 +35,7 @@ class TreeModel:
 
 
 def read_sklearn_trees(model: Estimator, data: Any) -> TreeModel | None:
-    """Returns None for an estimator that is not made of trees alone."""
+    """Reads an estimator that is made of trees alone, and returns None for any other."""
     if is_kind(model, "BaseHistGradientBoosting"):
         return _read_histogram_boosting(model)
     if is_kind(model, "BaseGradientBoosting"):
@@ -109,7 +111,10 @@ def _choose_margin_link(model: Estimator, scores: int) -> Link:
 
 
 def _read_adaboost(model: Estimator) -> TreeModel:
-    """Each tree gives its weight to the class that it predicts, and takes as much from all the others together."""
+    """Reads an `AdaBoostClassifier`.
+
+    Each tree gives its weight to the class that it predicts, and takes as much from all the others together.
+    """
     count, weights = len(model.classes_), model.estimator_weights_ / model.estimator_weights_.sum()
     votes = np.array([[-2.0], [2.0]]) if count == 2 else (np.eye(count) * count - 1) / (count - 1)
     pairs = zip(model.estimators_, weights, strict=False)
@@ -119,7 +124,10 @@ def _read_adaboost(model: Estimator) -> TreeModel:
 
 
 def _read_histogram_boosting(model: Estimator) -> TreeModel:
-    """With categories, the model moves their columns to the front, and numbers each one's categories."""
+    """Reads a histogram-based gradient boosting model.
+
+    With categories, the model moves their columns to the front, and numbers each one's categories.
+    """
     is_categorical = np.zeros(model.n_features_in_, bool) if model.is_categorical_ is None else model.is_categorical_
     order = np.argsort(~is_categorical, stable=True).tolist()
     known = model._preprocessor.named_transformers_["encoder"].categories_ if is_categorical.any() else ()

@@ -47,6 +47,8 @@ class Call(NamedTuple):
 
 @dataclass
 class CallLog:
+    """Every call that one run of a function made on its stand-ins, and what the function returned."""
+
     forms: list[Form] = field(default_factory=list)  # of the stand-ins, of which the arguments are the first
     calls: list[Call] = field(default_factory=list)
     returned: Any = None
@@ -63,7 +65,7 @@ class CallLog:
         )
 
     def repeat_calls(self, *arguments: Any) -> Any:
-        """Makes the calls again on other arguments. For a straight log, that is what the function would do."""
+        """Makes the calls again on other arguments. If `is_shape_independent`, that is what the function would do."""
         values = dict(enumerate(arguments))
 
         def restore(leaf: Any) -> Any:

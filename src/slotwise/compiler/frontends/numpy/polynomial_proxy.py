@@ -26,6 +26,8 @@ def make_proxy(traced: Any) -> Array:
 
 
 class _Proxy(np.ndarray[Any, Any]):
+    """An ordinary array to NumPy, which passes each ufunc on to a stand-in."""
+
     traced: Any
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

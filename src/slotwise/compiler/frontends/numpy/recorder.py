@@ -47,6 +47,8 @@ _CONVERSIONS = (bool, int, float, complex, operator.index, Method("item"))
 
 
 class CallRecorder:
+    """The `Runner` of a trace."""
+
     def __init__(self) -> None:
         self.log = CallLog()
         self.failure: Exception | None = None  # the first that NumPy would not have had

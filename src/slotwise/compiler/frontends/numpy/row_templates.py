@@ -45,6 +45,8 @@ class Repeated:
 
 @dataclass(frozen=True)
 class Template:
+    """A function's calls for any number of rows."""
+
     forms: list[Form]  # of the stand-ins, in the full batch
     batches: list[GrowingAxis | None]  # of the same
     calls: list[Call]

@@ -38,6 +38,8 @@ class Form(NamedTuple):
 
 
 class Runner(Protocol):
+    """Carries out the uses of stand-ins: by tracing them, or by replaying an earlier trace."""
+
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls, on stand-ins, a function that would take real arrays too."""
 
@@ -52,6 +54,8 @@ class Ref:
 
 
 class Role(NamedTuple):
+    """The state of a stand-in, which `role_of` gives. The user's code cannot reach it as an attribute."""
+
     runner: Runner
     ref: Ref
     form: Form
@@ -60,6 +64,8 @@ class Role(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Method:
+    """Calls an array's method. Unlike `operator.methodcaller`, it compares by its name."""
+
     name: str
 
     def __call__(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,6 +74,8 @@ class Method:
 
 @dataclass(frozen=True, slots=True)
 class Attribute:
+    """Reads an array's attribute. Unlike `operator.attrgetter`, it compares by its name."""
+
     name: str
 
     def __call__(self, array: Any) -> Any:

@@ -45,6 +45,8 @@ _MOST_STORED = 1 << 12  # a larger write is not part of a loop over elements or 
 
 
 class Value(NamedTuple):
+    """A tensor on a tape: the ids of its elements in the tape's `Graph`, and their type."""
+
     ids: Array
     element: Attribute
 
@@ -92,6 +94,8 @@ class _DeferredOp:
 
 
 class Tape:
+    """The ops of one trace, and what is known of their results, such as which are secret."""
+
     def __init__(self, builder: TensorBuilder) -> None:
         self.builder, self._graph = builder, Graph()
         self._emitter = Emitter(self._graph, builder)

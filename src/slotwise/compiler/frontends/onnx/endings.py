@@ -34,26 +34,23 @@ def find_ending(context: Context, value: Tensor) -> Ending:
 
 
 def simplify_ending(context: Context, ending: Ending) -> Ending:
-    """Returns the ending with one score in place of two classes' scores, and with those of trees as their leaves."""
+    """Returns the ending with one score in place of two opposite ones, and with trees' scores as `LeafSums`."""
     scores, steps = ending.scores, ending.steps
     if steps[:1] in (("sigmoid",), ("argmax",)) and are_opposite(context, scores):
         call = context.producer_of(scores)
         scores = call.inputs[1] if call.op == "Concat" else scores[..., 1:]
         steps = ("positive",) if ending.is_label else ("opposite", *steps)
     if not is_known(scores) and (sums := find_leaf_sums(context, scores if steps else _skip_reshapes(context, scores))):
-        is_by_row = sums.circuit.rows == len(scores)
-        return (
-            replace(ending, scores=sums, steps=steps, shape=ending.shape if steps else scores.shape[1:])
-            if is_by_row
-            else ending
-        )
+        if sums.circuit.rows != len(scores):
+            return ending
+        return replace(ending, scores=sums, steps=steps, shape=ending.shape if steps else scores.shape[1:])
     return replace(ending, scores=scores, steps=steps)
 
 
 def find_client_endings(
     context: Context, values: Sequence[Tensor], dtypes: Sequence[DType], tolerance: float
 ) -> list[Ending]:
-    """Returns endings for the outputs of a file, whose scores tell no more than the outputs do.
+    """Returns an ending for each output, with steps for the client only where the scores reveal nothing more.
 
     Probabilities give their scores away, but for a shift that is taken out. So a label is left to the client only
     beside its probabilities or its scores.

@@ -48,6 +48,8 @@ class Call:
 
 
 class Context(Protocol):
+    """What an op can ask of the interpreter that runs it."""
+
     node: Node  # the one that is running
     input_dtypes: Sequence[Any]  # those that its inputs have in the model
     working_dtypes: Sequence[DType]  # those of the model's float inputs, or if it has none, of its outputs

@@ -23,7 +23,10 @@ from slotwise.specs import Spec
 
 
 def import_model(model: Model, specs: Sequence[Spec], tolerance: float | None = None) -> Source:
-    """With a tolerance, the client finishes those outputs that give their scores away in any case."""
+    """Traces the model on arguments with these specs.
+
+    With a tolerance, the client finishes those outputs that give their scores away in any case.
+    """
     require_supported(model.graph)
     outputs = list[Output]()
     with interpreting(model.location):

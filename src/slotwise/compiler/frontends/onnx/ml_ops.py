@@ -1,4 +1,4 @@
-"""Implements in NumPy the ops of `ai.onnx.ml` that skl2onnx writes for linear models and scalers, and lists all."""
+"""Implements in NumPy the linear models and the preprocessing of `ai.onnx.ml`, and lists all that domain's ops."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ def _feature_vectorizer(*parts: Tensor, inputdimensions: Sequence[int]) -> Tenso
 
 
 def _one_hot_encoder(x: Tensor, cats_int64s: Sequence[int], zeros: int = 1) -> Tensor:
-    """A float counts as its whole part."""
+    """Marks each value's category on a new axis. A float counts as its whole part."""
     if not zeros:
         raise UnsupportedError("an unknown category cannot raise an error under encryption", "Export it with zeros=1.")
     return to_floats((np.trunc(x) if x.dtype.kind == "f" else x)[..., None] == np.array(cats_int64s))

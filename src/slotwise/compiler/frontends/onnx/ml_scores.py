@@ -33,7 +33,7 @@ def look_up_best_label(context: Context, labels: Array, scores: Tensor) -> Tenso
 
 
 def apply_post_transform(context: Context, scores: Tensor, post_transform: str, is_live: Array | None = None) -> Tensor:
-    """`is_live` marks the columns that are not known to be 0."""
+    """Applies a node's `post_transform` to its scores. `is_live` marks the columns that are not known to be 0."""
     live = np.ones(scores.shape[1], bool) if is_live is None else is_live
     transforms: dict[str, Callable[[], Tensor]] = {
         "NONE": lambda: scores,

@@ -67,10 +67,8 @@ def _read_regressor(attributes: Attributes) -> Ensemble:
     """Reads nodes that go by a tree's id and their own. A tree's first node is its root."""
     trees, targets = attributes["nodes_treeids"], attributes["n_targets"]
     places = {key: at for at, key in enumerate(zip(trees, attributes["nodes_nodeids"], strict=True))}
-    thresholds, values = (
-        _read_floats(attributes, "nodes_values").tolist(),
-        defaultdict[int, Array](lambda: np.zeros(targets)),
-    )
+    thresholds = _read_floats(attributes, "nodes_values").tolist()
+    values = defaultdict[int, Array](lambda: np.zeros(targets))
     keys = (attributes[f"target_{each}"] for each in ("treeids", "nodeids", "ids"))
     for tree, node, target, weight in zip(*keys, _read_floats(attributes, "target_weights"), strict=True):
         values[places[tree, node]][target] += weight

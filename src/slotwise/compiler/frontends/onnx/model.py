@@ -52,6 +52,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Model:
+    """An ONNX model as plain values, with its local functions inlined."""
+
     location: Location
     graph: Graph
     inputs: Sequence[Input]

@@ -54,10 +54,8 @@ def _tensor_scatter(
     cache: Tensor, update: Tensor, starts: Tensor = None, axis: int = -2, mode: str = "linear"
 ) -> Tensor:
     """Writes each row's update into its cache, from that row's start on."""
-    axis, wraps = (
-        normalize_axis_index(axis, cache.ndim),
-        choose_option("mode", mode, {"linear": False, "circular": True}),
-    )
+    axis = normalize_axis_index(axis, cache.ndim)
+    wraps = choose_option("mode", mode, {"linear": False, "circular": True})
     starts = np.zeros(len(cache), int) if starts is None else require_known(starts, "an index that is written through")
     if not axis or update.shape != (*cache.shape[:axis], update.shape[axis], *cache.shape[axis + 1 :]):
         raise ValueError("the update may differ from the cache only in the axis, which cannot be the first")

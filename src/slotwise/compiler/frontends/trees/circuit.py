@@ -65,7 +65,7 @@ class TreeCircuit:
 
 
 class _Grouping:
-    """The leaves in so many runs, and the sparse matrix from each run's tests to its outputs."""
+    """The leaves in `count` groups, and the sparse matrix from each group's tests to its outputs."""
 
     shape: Shape  # of the outputs of one group
 
@@ -120,6 +120,8 @@ class _Grouping:
 
 
 class _CountGrouping(_Grouping):
+    """Counts each leaf's wrong turns, and adds up the values of the leaves that have none."""
+
     def __init__(self, circuit: TreeCircuit, values: Array, count: int, depth: int) -> None:
         super().__init__(circuit, values, count, depth)
         self.shape = (max(map(len, self.groups)),)
@@ -138,7 +140,7 @@ class _CountGrouping(_Grouping):
 
 
 class _ProductGrouping(_Grouping):
-    """Has a product for each score of each *twig*, which is the one or two leaves below one split."""
+    """Multiplies the turns along each path, for each score of each *twig*: the one or two leaves below one split."""
 
     def __init__(self, circuit: TreeCircuit, values: Array, count: int, depth: int) -> None:
         super().__init__(circuit, values, count, depth)

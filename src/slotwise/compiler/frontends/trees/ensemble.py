@@ -59,7 +59,7 @@ Tree = Sequence[Leaf]
 
 @dataclass(frozen=True)
 class Ensemble:
-    """Its scores are the base and the value of one leaf of each tree."""
+    """Trees whose scores are the sum of `base` and of the value of one leaf from each tree."""
 
     trees: Sequence[Tree]
     base: Array
@@ -84,7 +84,7 @@ def just_below(value: float) -> float:
 
 
 def to_float64_cut(cut: float) -> float:
-    """Returns the cut that a value is above just if, as a float32, it is above this one."""
+    """Returns the cut `c` for which `x > c` holds exactly when `float32(x) > cut` does."""
     with np.errstate(over="ignore"):
         below = np.float32(cut) if float(np.float32(cut)) <= cut else np.nextafter(np.float32(cut), -np.inf)
         middle = (float(below) + float(np.nextafter(below, np.inf))) / 2

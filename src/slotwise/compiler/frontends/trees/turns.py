@@ -1,4 +1,8 @@
-"""The turns that splits take, as sums of tests and flags, and the blocks in which all tests are decided at once."""
+"""Writes the way that each split sends a row as a sum of tests and flags, and decides all tests at once.
+
+A *test* compares a column with a cut, under encryption. A *flag* is a bit that the client sends, for a category or a
+missing cell.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from slotwise.compiler.frontends.hints import Tensor, hide_weights
 
 
 class TestSource(NamedTuple):
-    """A *source* of tests: a matrix with a row for each row, and one of its shape that flags its missing values."""
+    """A matrix that tests read, with a row for each example, and one of its shape that flags its missing values."""
 
     values: Tensor
     missing: Tensor = None

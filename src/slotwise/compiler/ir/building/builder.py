@@ -120,6 +120,7 @@ class TensorBuilder:
         return is_linear and not self.secrets.isdisjoint(operands)
 
     def lower(self, name: str, operands: Sequence[SSAValue]) -> SSAValue:
+        """Writes a select or a quotient that `can_lower` accepts as sums and products."""
         if name == "arith.divf":
             return self._divide(*operands)
         shape = np.broadcast_shapes(*(shape_of(operand.type) for operand in operands))

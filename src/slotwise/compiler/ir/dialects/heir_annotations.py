@@ -64,7 +64,7 @@ HEIR_ANNOTATIONS = (
 
 
 def drop_annotations(module: ModuleOp, file: str) -> None:
-    """Erases them, with one warning for each kind."""
+    """Erases HEIR's annotations, with one warning for each kind."""
     notices: dict[str, Location] = {}
     for op in list(module.walk()):
         for key, attribute in list(op.attributes.items()):

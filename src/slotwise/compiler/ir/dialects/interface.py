@@ -1,6 +1,6 @@
-"""How a packed function's vectors stand for the tensors of the program that it came from.
+"""`Interface`, which says how a packed function's vectors stand for the tensors of the program that it came from.
 
-The function takes its arguments in their first order, a public one as it is and a secret one as its ciphertexts, and
+The function takes its arguments in their original order, a public one as it is and a secret one as its ciphertexts, and
 returns each result's ciphertexts in turn. Its attribute `slots.interface` records their layouts.
 """
 

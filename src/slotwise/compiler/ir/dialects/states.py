@@ -1,4 +1,4 @@
-"""Which results of a function the next call takes as arguments, and for how many calls in a row.
+"""Reads a function's States: the arguments that its results replace, for some number of calls in a row.
 
 In normal form each such argument has `tensor_ext.state`, with that count. A packed function lists them in
 `slots.states`. Either way the k-th of them is replaced by the k-th result.

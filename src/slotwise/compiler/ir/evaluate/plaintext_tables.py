@@ -27,7 +27,11 @@ _KEPT_BYTES = 1 << 26
 
 
 class PlaintextTables:
-    """Tables are numbered in the order of their `rlwe.encode` ops, and their rows come already rotated."""
+    """Computes the tables that a function encodes as plaintexts.
+
+    A table is *fixed* if it is known at compile time, and *late* if it depends on a public argument. Tables are
+    numbered in the order of their `rlwe.encode` ops, and their rows come already rotated.
+    """
 
     def __init__(self, function: FuncOp) -> None:
         self._arguments = [argument for argument in function.args if not is_encrypted(argument.type)]
@@ -50,6 +54,7 @@ class PlaintextTables:
         return {number: _require_finite(table, self.encodes[number]) for number, table in tables.items()}
 
     def run_late(self, public: Sequence[T], step: Callable[[Operation, list[T]], Sequence[T]]) -> dict[int, T]:
+        """Returns the late tables as `step` computes them, which may be on arrays or on intervals."""
         wanted = [self.encodes[number].result for number in self.late]
         values: dict[SSAValue, T] = dict(zip(self._arguments, public, strict=True))
         return dict(zip(self.late, walk(_list_needed_ops(wanted), values, step, wanted), strict=True))

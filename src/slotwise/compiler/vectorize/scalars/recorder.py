@@ -46,6 +46,8 @@ class NotRecordableError(Exception):
 
 
 class OpRecorder:
+    """Records straight-line ops for all iterations of the loops around them. The walker handles the control flow."""
+
     def __init__(self, emitter: Emitter, restricted: set[SSAValue]) -> None:
         self.emitter, self.graph, self.restricted = emitter, emitter.graph, restricted
         self.space: Shape = ()  # the trip counts of the loops around

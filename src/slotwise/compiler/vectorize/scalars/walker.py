@@ -75,6 +75,8 @@ def vectorize_region(region: Region, restricted: set[SSAValue], emitter: type[Em
 
 
 class _Walker:
+    """Visits a block's ops, and records, unrolls or copies each."""
+
     def __init__(self, recorder: OpRecorder, enters_loops: bool) -> None:
         self.recorder, self.graph, self.builder = recorder, recorder.graph, recorder.emitter.builder
         self.enters_loops = enters_loops

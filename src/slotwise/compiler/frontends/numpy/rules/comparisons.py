@@ -179,10 +179,8 @@ def _where(tracer: Traced, condition: Any, *branches: Any) -> Any:
     if not branches:
         return np.nonzero(condition)
     dtype = common_dtype(tracer, branches)
-    chosen, (if_true, if_false) = (
-        tracer.lift(condition, np.dtype(bool)),
-        (tracer.lift(each, dtype) for each in branches),
-    )
+    chosen = tracer.lift(condition, np.dtype(bool))
+    if_true, if_false = (tracer.lift(each, dtype) for each in branches)
     if (mask := chosen.constant) is not None:
         result = join_arrays([if_true, if_false], lambda ids: np.where(mask, *ids))
     elif dtype.kind == "b":

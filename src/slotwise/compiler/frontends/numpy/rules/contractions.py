@@ -47,14 +47,8 @@ def contract(
         loops = dict.fromkeys(loop for _, operand_loops in group for loop in operand_loops)
         needed = {*kept, *(loop for _, operand_loops in factors for loop in operand_loops)}
         remaining = [loop for loop in loops if loop in needed] if factors else kept
-        factors.append(
-            (
-                tracer.tape.contract(
-                    [value for value, _ in group], [operand_loops for _, operand_loops in group], remaining
-                ),
-                remaining,
-            )
-        )
+        total = tracer.tape.contract([value for value, _ in group], [each for _, each in group], remaining)
+        factors.append((total, remaining))
 
     def count_terms(pair: tuple[int, int]) -> int:
         return math.prod(sizes[loop] for loop in {loop for number in pair for loop in factors[number][1]})
@@ -90,11 +84,8 @@ def _contract_table(factors: list[Any], labels: Sequence[Loops], kept: Loops, dt
     is_plain = len(sizes) == len({*labels[0], *labels[1]}) and {*labels[1]} <= {*labels[0], *kept}
     if not (is_plain and np.isfinite(table).all()):
         return None
-    table = (
-        table
-        if dtype.kind == table.dtype.kind == "f"
-        else table.astype(float if dtype.kind == "f" else dtype, copy=False)
-    )
+    if not dtype.kind == table.dtype.kind == "f":
+        table = table.astype(float if dtype.kind == "f" else dtype, copy=False)
     cast: Traced = other.lift(other, dtype)
     return cast.make_result(cast.tape.contract_table(table, cast.value, labels, kept), dtype)
 

@@ -117,7 +117,7 @@ def _require_traced(tracer: Traced, array: Any) -> Traced:
 
 
 def _write(tracer: Traced, array: Any, values: Any, write: Callable[[Array, Array], object]) -> None:
-    """Lets NumPy's own function write the elements' ids."""
+    """Writes to the array in place, by running NumPy's own function on the elements' ids."""
 
     def write_ids(ids: list[Array]) -> Array:
         write(written := ids[0].copy(), ids[1])
@@ -159,10 +159,8 @@ def _ufunc_at(ufunc: np.ufunc, tracer: Traced, a: Any, indices: Any, b: Any) -> 
         array[...] = array + np.tensordot(hits, terms, (range(indices.ndim),) * 2)
         return
     places = np.asarray(element_numbers(array.shape)[indices])
-    operands, order = (
-        np.broadcast_to(tracer.lift(b), places.shape).ravel(),
-        np.argsort(places, axis=None, kind="stable"),
-    )
+    operands = np.broadcast_to(tracer.lift(b), places.shape).ravel()
+    order = np.argsort(places, axis=None, kind="stable")
     targets, turns = places.ravel()[order], ranks(places.ravel()[order])
     if ufunc is np.add and array.dtype.kind != "b" and np.can_cast(operands.dtype, array.dtype, "same_kind"):
         table = np.zeros_like(operands, shape=(array.size, turns.max() + 1))

@@ -124,7 +124,7 @@ def _isin(dtype: DType, element: Traced, test_elements: Any, assume_unique: bool
 
 @handles(np.bincount)
 def _bincount(tracer: Traced, x: Any, weights: Any = None, minlength: int = 0, *, where: Any = True) -> Any:
-    """`where` is the mask of `x[mask]`, which NumPy itself never passes."""
+    """Counts each value. `where` is the mask of `x[mask]`, which NumPy itself never passes."""
     if where is True and not holds_traced(x := fold_constants(x)):
         totals = np.zeros_like(tracer, float, shape=np.bincount(x, minlength=minlength).shape)
         np.add.at(totals, x, weights)

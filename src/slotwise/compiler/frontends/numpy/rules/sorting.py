@@ -28,7 +28,7 @@ def _sort(indices: bool, tracer: Traced, a: Any, axis: Any = -1, kind: Any = Non
 
 
 def _partition(indices: bool, tracer: Traced, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
-    """NumPy promises no order within the parts, so a sort will do."""
+    """Partitions by sorting, since NumPy promises no order within the parts."""
     a = tracer.lift(a)
     np.partition(np.ones(a.shape, bool), require_constant("the positions of a partition", kth), axis, kind)
     return _sort_along(indices, a, axis)
