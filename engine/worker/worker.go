@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"strings"
 	"time"
@@ -91,7 +92,8 @@ func (w *worker) preload(executable *fhe.Executable, weights string, threads int
 
 // serve answers requests until the input is closed.
 func (w *worker) serve(in io.Reader, out io.Writer) error {
-	frames, garbage := newFrameReader(in), newCollector()
+	frames, garbage, handlers := newFrameReader(in), newCollector(), maps.Clone(clientHandlers)
+	maps.Copy(handlers, serverHandlers)
 	for {
 		garbage.collectIfDue()
 		parts, err := frames.read()
@@ -100,10 +102,8 @@ func (w *worker) serve(in io.Reader, out io.Writer) error {
 		} else if err != nil {
 			return err
 		}
-		if err := catchPanic(func() error { return w.answer(parts) }); err != nil {
-			if err := w.reply.start(describeError(err)); err != nil {
-				return err
-			}
+		if err := w.respond(handlers, parts); err != nil {
+			return err
 		}
 		if err := w.reply.send(out); err != nil {
 			return err
@@ -112,8 +112,16 @@ func (w *worker) serve(in io.Reader, out io.Writer) error {
 	}
 }
 
-// answer builds the reply to one message.
-func (w *worker) answer(parts [][]byte) error {
+// respond builds the reply to one message, which describes the error if the request fails.
+func (w *worker) respond(handlers map[string]handler, parts [][]byte) error {
+	if err := catchPanic(func() error { return w.answer(handlers, parts) }); err != nil {
+		return w.reply.start(describeError(err))
+	}
+	return nil
+}
+
+// answer checks one message, and passes it to its handler.
+func (w *worker) answer(handlers map[string]handler, parts [][]byte) error {
 	if len(parts) == 0 {
 		return fhe.FormatErrorf("a request has no header")
 	}

@@ -57,9 +57,6 @@ class CiphertextState(NamedTuple):
     extended: bool = False
 
 
-State = CiphertextState  # as runtime/lattigo/backend.py imports it
-
-
 class Key(NamedTuple):
     """An evaluation key that a client must make."""
 

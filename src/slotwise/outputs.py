@@ -37,6 +37,7 @@ class Output:
     tie: float = 0.0  # scores this close count as equal, so that noise does not break an exact tie
     classes: tuple[Category, ...] = ()  # if there are any, the steps leave an index into them
     columns: tuple[str, ...] = ()  # if there are any, the output is a data frame
+    class_names: tuple[str, ...] = ()  # if there are any, a row has a probability for each
 
     def finish(self, results: Sequence[Array]) -> Array:
         """Returns the output, for as many rows as the results have."""

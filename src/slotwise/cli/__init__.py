@@ -19,6 +19,7 @@ _COMMANDS = {
     "eval": ("sides", "evaluate"),
     "decrypt": ("sides", "decrypt"),
     "serve": ("serve", "serve"),
+    "page": ("page", "page"),
     "store": ("remote", "store"),
     "call": ("remote", "call"),
     "state": ("remote", "state"),

@@ -17,6 +17,7 @@ from slotwise.cli.files import locate_files
 from slotwise.cli.sides import SavedArgument, ThreadsOption
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.messages import serialize_public
+from slotwise.deploy.page.files import list_page_files, parse_origin
 from slotwise.deploy.protocol import TOKEN_VARIABLE, allow_for_evaluation, is_loopback, require_sendable
 from slotwise.deploy.serve.clients import Clients, measure_spare
 from slotwise.deploy.serve.folder import Quotas, open_folder
@@ -48,6 +49,10 @@ def serve(
     ] = None,
     quota: Annotated[float, typer.Option(min=0, max=1e12, help="The most MiB that one client keeps there.")] = 16384,
     total_quota: Annotated[float, typer.Option(min=0, max=1e12, help="The most MiB for all of them.")] = 65536,
+    page: Annotated[bool, typer.Option("--page", help="Also serve a page that encrypts in the browser.")] = False,
+    allow_origin: Annotated[
+        list[str] | None, typer.Option(metavar="ORIGIN", help="Let pages of this origin call the server. Repeatable.")
+    ] = None,
     worker_timeout: Annotated[
         float | None,
         _seconds("After this a worker is replaced. By default 60 plus 50 times the predicted time."),
@@ -64,16 +69,19 @@ def serve(
     """Serve a program over HTTP, for `slotwise.connect`."""
     for module in ("fastapi", "uvicorn"):
         import_extra(module, "serve")
+    from slotwise.deploy.serve.access import Access
     from slotwise.deploy.serve.http_server import Tls, run_server
     from slotwise.deploy.serve.routes import create_app
 
     require_sendable(token)
     if token == "" or (token is None and not is_loopback(host)):
         raise InputError(f"without a token, anyone who reaches {host} could use this", f"Set {TOKEN_VARIABLE} to one.")
+    access = Access(token, [*map(parse_origin, allow_origin or ())])
     tls = Tls(ssl_certfile, ssl_keyfile, ssl_keyfile_password, ssl_ciphers)
     with locating(Location(str(program))):
         loaded = load(program)._with_weights
         loaded.bundle.require_separate_sides()
+        files = list_page_files(loaded.bundle) if page else {}
     with locating(locate_files(inputs)):
         held = _read_public(inputs, loaded.bundle) if inputs else None
     pool = Pool(loaded.seal(), workers, threads, worker_timeout or allow_for_evaluation(loaded.bundle.stats))
@@ -87,9 +95,11 @@ def serve(
             clients = Clients(service, stack.enter_context(open_folder(data, loaded.bundle.fingerprint, quotas)))
         url = f"http{'s' if ssl_certfile else ''}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {program} at {url}, with room for the keys of {service.capacity} clients", flush=True)
+        if page:
+            print("Open that address in a browser for the page", flush=True)
         if loaded.signature.kept and not data:
             print("Without --data it keeps nothing, so each call must bring all the arguments", flush=True)
-        app = create_app(service, clients, token, idle_timeout)
+        app = create_app(service, clients, access, idle_timeout, files)
         run_server(app, listener, tls, idle_timeout, shutdown_timeout, pool.close)
 
 

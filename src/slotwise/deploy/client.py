@@ -9,14 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
-from slotwise.base.arrays import Array, peak
+from slotwise.base.arrays import Array
 from slotwise.base.data_frames import copy_index
 from slotwise.base.files import PathLike, path_of, read_file, write_file
 from slotwise.base.forks import ForkSafeLock, PerProcess
 from slotwise.base.frames import Part
-from slotwise.checks import Checks, overflow_error
+from slotwise.checks import Checks
 from slotwise.deploy.batches import (
     Check,
     FilledBatch,
@@ -26,7 +24,6 @@ from slotwise.deploy.batches import (
     read_stored,
     split_rows,
     track_batches,
-    trim_rows,
 )
 from slotwise.deploy.binding import advise_naming, bind_secrets
 from slotwise.deploy.format import messages
@@ -41,7 +38,7 @@ from slotwise.deploy.format.envelope import (
     require_no_key,
 )
 from slotwise.deploy.format.states import read_state
-from slotwise.deploy.vectors import pack_arguments
+from slotwise.deploy.vectors import pack_arguments, unpack_results, unpack_states
 from slotwise.errors import FormatError, InputError, Location, UnsupportedError, caller, locating
 from slotwise.runtime.library import Sizes, WireClient
 from slotwise.signature import Signature
@@ -192,42 +189,22 @@ class Client(Encryptor):
                 outputs, head = messages.read_result(self._bundle, client.sizes, self._key.key, result)
                 vectors = client.decrypt(outputs, self._bundle.spec.outputs).items
             span = range(first, first := first + (head.rows or signature.batch_rows)) if signature.batch_rows else None
-            results = self._bundle.ports.unpack(vectors)
             try:
-                if not head.vouched:
-                    signature.checks.check_results(vectors, results, head.rows, span)
-                self._refuse_overflow(vectors, span)
+                batches.append(unpack_results(self._bundle, vectors, head, span))
             except InputError as error:
                 if signature.states:
                     error.way_out += " A server that keeps the States has counted this call, so do not repeat it."
                 raise
-            batches.append(trim_rows(signature.cast_results(signature.round_results(results)), head.rows))
         return signature.finish(join_rows(batches))
 
     def _decrypt_state(self, envelope: Envelope) -> Any:
-        """Returns the States as a call gives them, whose first results they are."""
         bundle, signature = self._bundle, self._bundle.signature
         values = read_state(bundle, self._sizes, self._key.key, envelope)
         messages.require_stored(signature, signature.states.keys() - values)
         ciphertexts = [part for value in values.values() for part in value.ciphertexts]
         with self._borrow_client() as client:
             vectors = client.decrypt(ciphertexts, bundle.spec.outputs[: len(ciphertexts)]).items
-        self._refuse_overflow(vectors, None)
-        pairs = zip(bundle.ports.results, bundle.ports.group_by_result(vectors), strict=True)
-        results = [packing.unpack(own) if own else np.zeros(()) for packing, own in pairs]
-        states = signature.cast_results(signature.round_results(results))[: len(values)]
-        return tuple(states) if len(states) > 1 else states[0]
-
-    def _refuse_overflow(self, vectors: Sequence[Array], span: range | None) -> None:
-        """Refuses a CKKS result in which a coefficient has wrapped: some slot is then off by the whole modulus."""
-        if not self._bundle.ports.real:
-            return
-        spec, results = self._bundle.spec, self._bundle.ports.results[: len(self._bundle.signature.result_dtypes)]
-        count = sum(packing.ciphertexts for packing in results)  # the witnesses come after those
-        for vector, state in zip(vectors[:count], spec.outputs, strict=False):
-            with np.errstate(all="ignore"):
-                if not 2 * peak(vector) * state.scale <= spec.parameters.modulus(state.level):
-                    raise overflow_error(span)
+        return unpack_states(bundle, vectors)
 
 
 def _strays(signature: Signature, batch: FilledBatch) -> bool:

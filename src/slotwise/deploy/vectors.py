@@ -1,4 +1,4 @@
-"""Packs checked arguments into the vectors that a client encrypts.
+"""Packs checked arguments into the vectors that a client encrypts, and reads results from those that it decrypts.
 
 A large argument is read one ciphertext at a time. So it may be memory-mapped, and neither its code nor the rows that
 fill up a short table are ever made whole.
@@ -6,12 +6,16 @@ fill up a short table are ever made whole.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from slotwise.base.arrays import Array, widen
+from slotwise.base.arrays import Array, peak, widen
+from slotwise.checks import overflow_error
+from slotwise.deploy.batches import trim_rows
 from slotwise.deploy.format.bundle import Bundle
+from slotwise.deploy.format.messages import Head
 from slotwise.executable import Ports
 from slotwise.fhe.codes import Form
 from slotwise.fhe.packing import repeat_period
@@ -26,6 +30,36 @@ def pack_arguments(bundle: Bundle, arguments: Mapping[int, Array]) -> Iterator[A
     for argument, array in arguments.items():
         for number in signature.forms_of(argument):
             yield from _pack_form(ports, number, signature.forms[number], signature.specs[argument], array)
+
+
+def unpack_results(bundle: Bundle, vectors: Sequence[Array], head: Head, span: range | None) -> list[Array]:
+    """Returns the checked and rounded results of one batch. For a model, `span` has the numbers of its rows."""
+    signature, results = bundle.signature, bundle.ports.unpack(vectors)
+    if not head.vouched:
+        signature.checks.check_results(vectors, results, head.rows, span)
+    _refuse_overflow(bundle, vectors, span)
+    return trim_rows(signature.cast_results(signature.round_results(results)), head.rows)
+
+
+def unpack_states(bundle: Bundle, vectors: Sequence[Array]) -> Any:
+    """Returns the State, or a tuple if there are several, given the vectors of the program's first results."""
+    _refuse_overflow(bundle, vectors, None)
+    signature, pairs = bundle.signature, zip(bundle.ports.results, bundle.ports.group_by_result(vectors), strict=True)
+    results = [packing.unpack(own) if own else np.zeros(()) for packing, own in pairs]
+    states = signature.cast_results(signature.round_results(results))[: len(signature.states)]
+    return tuple(states) if len(states) > 1 else states[0]
+
+
+def _refuse_overflow(bundle: Bundle, vectors: Sequence[Array], span: range | None) -> None:
+    """Refuses a CKKS result in which a coefficient has wrapped: some slot is then off by the whole modulus."""
+    if not bundle.ports.real:
+        return
+    spec, results = bundle.spec, bundle.ports.results[: len(bundle.signature.result_dtypes)]
+    count = sum(packing.ciphertexts for packing in results)  # the witnesses come after those
+    for vector, state in zip(vectors[:count], spec.outputs, strict=False):
+        with np.errstate(all="ignore"):
+            if not 2 * peak(vector) * state.scale <= spec.parameters.modulus(state.level):
+                raise overflow_error(span)
 
 
 def _pack_form(ports: Ports, number: int, form: Form, spec: Spec, array: Array) -> Iterator[Array]:

@@ -45,7 +45,7 @@ def adopt_table(
         outputs = list[Output]()
         with interpreting(caller() or Location("the model")):
             traced = trace(partial(run.func, head, table, expected, request, outputs), old.specs)
-        output = replace(outputs[0], columns=source.outputs[0].columns)
+        output = replace(outputs[0], columns=source.outputs[0].columns, class_names=source.outputs[0].class_names)
         labels = source.labels and partial(pick_labels, output)
         adopted = replace(source, specs=old.specs, table=table, outputs=(output,), labels=labels)
         return replace(adopted, module=traced.module, function=traced.function, log=traced.log)

@@ -78,9 +78,10 @@ def _describe_bounds(spec: Spec) -> str:
 
 def _require_same_classes(news: Sequence[Output], olds: Sequence[Output]) -> None:
     for new, old in zip(news, olds, strict=False):
-        if new.classes and old.classes and [*map(repr, new.classes)] != [*map(repr, old.classes)]:
-            own, others = format_categories(new.classes), format_categories(old.classes)
-            raise refuse_difference(f"its classes are {own}, and were {others}", "Fit it on the same classes.")
+        for ours, theirs in (new.classes, old.classes), (new.class_names, old.class_names):
+            if ours and theirs and [*map(repr, ours)] != [*map(repr, theirs)]:
+                cause = f"its classes are {format_categories(ours)}, and were {format_categories(theirs)}"
+                raise refuse_difference(cause, "Fit it on the same classes.")
 
 
 def _require_same_outputs(source: Source, contract: Contract) -> None:

@@ -1,1 +1,1 @@
-"""The files and messages that a client and a server exchange or keep. docs/formats.md describes them."""
+"""What a client and a server exchange or keep. docs/internals/formats.md describes each file and message."""

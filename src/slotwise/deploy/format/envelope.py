@@ -1,4 +1,4 @@
-"""The one wrapping of every file and message. docs/formats.md describes it."""
+"""The one wrapping of every file and message. docs/internals/formats.md describes it."""
 
 from __future__ import annotations
 

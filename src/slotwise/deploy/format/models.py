@@ -70,3 +70,4 @@ def _verify_output(output: Output, signature: Signature, shape: Shape, most: int
         finished = output.finish([zeros] * (output.result + 1))
     require(not signature.batch_rows or finished.shape[:1] == shape[:1], "an output's rows")
     require(not output.columns or finished.shape[1:] == (len(output.columns),), "an output's columns")
+    require(not output.class_names or finished.shape[1:] == (len(output.class_names),), "an output's classes")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import secrets
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from fastapi import Request
 
@@ -19,9 +21,17 @@ from slotwise.deploy.protocol import (
 from slotwise.deploy.serve.bodies import RefusedError
 
 
+class Access(NamedTuple):
+    token: str | None
+    origins: Sequence[str]  # of the web pages that may call the server, besides its own
+
+
 def read_invitation(request: Request) -> Invitation | None:
     """Returns the invitation that a request shows, still to be checked. Without one it needs the server's token."""
-    token: str | None = request.app.state.token
+    token, origins = request.app.state.access
+    if not (_is_from_own_origin(request) or request.headers["origin"] in origins):
+        # A browser sends some requests of any page without asking first, and only hides the answer.
+        raise RefusedError(403, "this page is of another origin", "Start the server with its --allow-origin.")
     if token is None and not is_loopback(request.url.hostname):
         # A web page can reach loopback under a name of its own.
         raise RefusedError(403, "a server without a token answers only as localhost", "Start it with a token.")
@@ -58,3 +68,10 @@ def read_hex(request: Request, header: str, size: int) -> bytes:
     if not re.fullmatch(f"([0-9a-f]{{{2 * size}}})?", text := request.headers.get(header, "")):
         raise RefusedError(400, f"the header {header} is malformed", f"Give {2 * size} hexadecimal digits.")
     return bytes.fromhex(text)
+
+
+def _is_from_own_origin(request: Request) -> bool:
+    """Returns whether a request is from no page, or from the server's own. A proxy may have replaced its host."""
+    if "origin" not in request.headers or request.headers.get("sec-fetch-site") == "same-origin":
+        return True
+    return request.headers["origin"].partition("://")[2] == request.headers.get("host")

@@ -128,14 +128,14 @@ class FileAnswer(StreamingResponse):
             self._spool.close()
 
 
-def answer_shared(body: bytes, headers: dict[str, str]) -> Response:
+def answer_shared(body: bytes, headers: dict[str, str], media_type: str = BINARY) -> Response:
     """Sends bytes that stay in memory anyway. A single write would copy them for each peer who does not read."""
 
     async def split() -> AsyncIterator[bytes]:
         for start in range(0, len(body), _CHUNK):
             yield body[start : start + _CHUNK]
 
-    return StreamingResponse(split(), media_type=BINARY, headers=headers | {"content-length": str(len(body))})
+    return StreamingResponse(split(), media_type=media_type, headers=headers | {"content-length": str(len(body))})
 
 
 async def _read_chunks(file: IO[bytes]) -> AsyncIterator[bytes]:

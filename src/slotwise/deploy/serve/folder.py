@@ -2,7 +2,7 @@
 
 A new file is written among the drafts, synced, and renamed into its client's folder. It counts once that client's
 `Account` names it, and the account is replaced last, in the same way. So after a crash, whatever no account names is a
-leftover. docs/deployment.md shows the layout.
+leftover. docs/reference/cli.md shows the layout.
 """
 
 from __future__ import annotations

@@ -1,21 +1,24 @@
-"""A `Service` over HTTP. docs/deployment.md lists the routes.
+"""A `Service` over HTTP. docs/reference/cli.md lists the routes.
 
 A request takes nothing that others need until its whole body has come, and holds nothing while its answer is read.
 """
 
+from collections.abc import Mapping
 from contextlib import closing
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
 
-from slotwise.deploy.protocol import HOLDS_PUBLIC, KEEPS_DATA
-from slotwise.deploy.serve.access import read_invitation, require_token
+from slotwise.deploy.protocol import ATTEMPT_HEADER, CREDENTIAL_HEADER, HOLDS_PUBLIC, KEEPS_DATA, TOKEN_HEADER
+from slotwise.deploy.serve.access import Access, read_invitation, require_token
 from slotwise.deploy.serve.bodies import Bodies, RefusedError, answer_shared
 from slotwise.deploy.serve.clients import Clients, UninvitedError
 from slotwise.deploy.serve.folder import NoRoomError
 from slotwise.deploy.serve.folder_routes import Limiters, route_folder, route_no_folder
+from slotwise.deploy.serve.page_routes import route_page
 from slotwise.deploy.serve.pool import StoppingError
 from slotwise.deploy.serve.service import FullError, Service, UnknownKeysError
 from slotwise.errors import BackendError, Error, InputError
@@ -25,9 +28,12 @@ _STATUSES = {UninvitedError: 401, UnknownKeysError: 410, FullError: 503, Stoppin
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}
 
 
-def create_app(service: Service, clients: Clients | None, token: str | None, idle_timeout: float) -> FastAPI:
+def create_app(
+    service: Service, clients: Clients | None, access: Access, idle_timeout: float, page: Mapping[str, bytes]
+) -> FastAPI:
+    """Returns the application. `page` has the files of the page by their paths, or none."""
     app = FastAPI(openapi_url=None, exception_handlers={Error: _answer_refusal, RequestValidationError: _answer_misuse})
-    app.state.token, bodies = token, Bodies(idle_timeout, clients.folder.drafts if clients else None)
+    app.state.access, bodies = access, Bodies(idle_timeout, clients.folder.drafts if clients else None)
     limiters = Limiters(CapacityLimiter(_UPLOADS), CapacityLimiter(service.pool.size))
     bundle, flags = service.bundle.seal(), {HOLDS_PUBLIC: service.holds_public, KEEPS_DATA: bool(clients)}
 
@@ -45,6 +51,15 @@ def create_app(service: Service, clients: Clients | None, token: str | None, idl
 
     app.include_router(_route_memory(service, bodies, limiters), prefix="/v1/keys")
     app.include_router(route_folder(service, clients, bodies, limiters) if clients else route_no_folder(), prefix="/v1")
+    app.include_router(route_page(page))
+    if access.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=access.origins,
+            allow_methods=["GET", "POST", "PUT", "DELETE"],
+            allow_headers=["authorization", TOKEN_HEADER, CREDENTIAL_HEADER, ATTEMPT_HEADER],
+            expose_headers=[*flags],
+        )
     return app
 
 
@@ -79,4 +94,5 @@ async def _answer_refusal(_: Request, error: Error) -> Response:
 
 
 async def _answer_misuse(request: Request, _: RequestValidationError) -> Response:
-    return await _answer_refusal(request, InputError("this URL is malformed", "See the routes in docs/deployment.md."))
+    way_out = "See the routes in docs/reference/cli.md."
+    return await _answer_refusal(request, InputError("this URL is malformed", way_out))

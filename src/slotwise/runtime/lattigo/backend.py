@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from slotwise.executable import ClientSpec, Executable, Key, State
+from slotwise.executable import CiphertextState, ClientSpec, Executable, Key
 from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.runtime.lattigo.binary import find_engine
 from slotwise.runtime.library import Library, Sizes, Traffic
@@ -44,7 +44,7 @@ def _compute_sizes(spec: ClientSpec) -> Sizes:
         rows = len(digits) - count_unused_rows(key, parameters)
         return _SEED + rows * poly_size(key.level, parameters.special_primes)
 
-    def ciphertext_size(state: State) -> int:
+    def ciphertext_size(state: CiphertextState) -> int:
         return (state.degree + 1) * poly_size(state.level)
 
     secret = poly_size(len(parameters.primes) - 1, parameters.special_primes)

@@ -1,6 +1,6 @@
-"""Finds the engine, the Go executable that runs programs on Lattigo, and its sources.
+"""Finds the engine, the Go executable that runs programs on Lattigo, its client in WebAssembly, and its sources.
 
-An installed package has both in `prebuilt/`, beside this file, and never builds or writes anything. A checkout has the
+An installed package has all in `prebuilt/`, beside this file, and never builds or writes anything. A checkout has the
 sources in `engine/`, and builds them into `build/engine/` whenever they have changed.
 """
 
@@ -22,16 +22,7 @@ _REINSTALL = "Install slotwise again, with pip's --force-reinstall."
 
 def find_engine() -> Path:
     """Returns the engine's executable, after checking it against its stamp."""
-    if checkout := _find_checkout():
-        folder = _update_checkout_build(checkout)
-        way_out = f"Delete {folder}, so that it is built again."
-    else:
-        folder, way_out = _PREBUILT, _REINSTALL
-    engine = toolchain.locate_executable(folder, toolchain.detect_target())
-    if not os.path.exists(engine):
-        raise BackendError(f"the engine is missing: there is no {engine}", way_out)
-    if damage := _describe_damage(engine):
-        raise BackendError(f"the engine is damaged: {damage}", way_out)
+    engine = _find_built(toolchain.locate_executable(Path(), toolchain.detect_target()).name)
     if not os.access(engine, os.X_OK):
         raise BackendError(
             f"the engine is damaged: {engine} is not executable",
@@ -40,12 +31,30 @@ def find_engine() -> Path:
     return engine
 
 
+def find_wasm() -> Path:
+    """Returns the WebAssembly module, after checking it against its stamp."""
+    return _find_built(toolchain.WASM_NAME)
+
+
 def engine_sources() -> Path:
     """Returns the folder with the engine's go.mod. `toolchain.copy_sources` copies it without a checkout's tests."""
     sources = checkout / "engine" if (checkout := _find_checkout()) else _PREBUILT / "source"
     if not (sources / "go.mod").exists():
         raise BackendError(f"the engine's sources are missing: there is no go.mod in {sources}", _REINSTALL)
     return sources
+
+
+def _find_built(name: str) -> Path:
+    if checkout := _find_checkout():
+        folder = _update_checkout_build(checkout)
+        way_out = f"Delete {folder}, so that it is built again."
+    else:
+        folder, way_out = _PREBUILT, _REINSTALL
+    if not os.path.exists(built := folder / name):
+        raise BackendError(f"the engine is missing: there is no {built}", way_out)
+    if damage := _describe_damage(built):
+        raise BackendError(f"the engine is damaged: {damage}", way_out)
+    return built
 
 
 def _find_checkout() -> Path | None:

@@ -1,7 +1,7 @@
-"""Builds the engine with Go. It takes a folder of Go sources, and leaves an executable with a stamp beside it.
+"""Builds the engine with Go. It takes a folder of Go sources, and leaves an executable and a WebAssembly module.
 
-The stamp is the executable's checksum. The build hook and dev.py load this file by its path, before slotwise is
-installed, so it imports only the standard library.
+Beside each stands a stamp, which is its checksum. The build hook and dev.py load this file by its path, before slotwise
+is installed, so it imports only the standard library.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ PLATFORM_TAGS = {
     "windows-amd64": "win_amd64",
     "windows-arm64": "win_arm64",
 }
+WASM_TARGET, WASM_NAME = "wasip1-wasm", "engine.wasm"  # the engine's client, for JavaScript
 
 _FLAGS = ("-trimpath", "-buildvcs=false", "-ldflags=-s -w")
 # These override the user's own settings, which could tie the engine to one machine's libraries or processor.
@@ -94,10 +95,13 @@ def hash_sources(sources: Path) -> str:
 
 
 def build_engine(sources: Path, folder: Path, target: str) -> None:
-    """Writes the executable and its stamp into `folder`."""
-    executable = locate_executable(folder, target)
-    _run_go(sources, target, "build", *_FLAGS, "-o", str(executable), ".")
-    locate_stamp(executable).write_text(compute_checksum(executable))
+    """Writes the executable, the WebAssembly module and their stamps into `folder`."""
+    if target not in PLATFORM_TAGS:
+        raise BuildError(f"the engine cannot be built for {target}", f"Its targets are {', '.join(PLATFORM_TAGS)}.")
+    builds = [(target, locate_executable(folder, target), "default"), (WASM_TARGET, folder / WASM_NAME, "c-shared")]
+    for system, output, mode in builds:
+        _run_go(sources, system, "build", *_FLAGS, f"-buildmode={mode}", "-o", str(output), ".")
+        locate_stamp(output).write_text(compute_checksum(output))
 
 
 def copy_licenses(sources: Path, folder: Path, target: str) -> None:
@@ -147,8 +151,6 @@ def build_in_checkout(checkout: Path) -> Path:
 
 
 def _run_go(sources: Path, target: str, *arguments: str) -> str:
-    if target not in PLATFORM_TAGS:
-        raise BuildError(f"the engine cannot be built for {target}", f"Its targets are {', '.join(PLATFORM_TAGS)}.")
     if not (go := shutil.which("go")):
         raise BuildError(
             "the engine cannot be built: there is no `go` on the PATH",

@@ -54,7 +54,9 @@ def import_estimator(model: Estimator, method: str, request: ImportRequest) -> I
         outputs = list[Output]()
         with interpreting(caller() or Location(name)):  # or the tracer would take its steps for the rounds of a loop
             source = trace(partial(_run_head, head, table, expected, request, outputs), specs)
-    output = replace(outputs[0], columns=tuple(map(str, getattr(expected, "columns", ()))))
+    classes = getattr(model, "classes_", ()) if method.endswith("_proba") else ()
+    class_names = tuple(map(str, classes)) if np.shape(expected)[1:] == (len(classes),) else ()
+    output = replace(outputs[0], columns=tuple(map(str, getattr(expected, "columns", ()))), class_names=class_names)
     has_labels = hasattr(model, "classes_") or (bool(output.steps) and method != "transform")
     source = replace(source, table=table, names=("X",), outputs=(output,), returns_tuple=False)
     source = replace(source, labels=partial(pick_labels, output) if has_labels else None)
