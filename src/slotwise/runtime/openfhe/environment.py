@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,13 @@ from slotwise.fhe.costs import cache_folder
 VARIABLE = "SLOTWISE_OPENFHE_PYTHON"
 _VERSION = "1.6.1"
 _PYTHONS = ("3.10", "3.12")  # that there are builds for
+_LOAD = f"""
+import numpy, openfhe
+if not openfhe.__version__.startswith("{_VERSION}"):
+    raise SystemExit("It has OpenFHE " + openfhe.__version__)
+"""
+_QUOTED_LINES = 5
+_LONGEST_LINE = 300
 
 
 def find_interpreter() -> str:
@@ -29,44 +37,78 @@ def find_interpreter() -> str:
 @cache
 def _find_or_install(named: str | None, environment: Path) -> str:
     way_out = f"Install `openfhe=={_VERSION}.*` for Python 3.10 on Linux, and set {VARIABLE} to that interpreter."
-    for python in [named] if named else [str(environment / "bin/python"), sys.executable]:
-        if _loads_openfhe(python):
-            return python
     if named:
-        raise BackendError(f"{named}, which {VARIABLE} names, cannot load OpenFHE {_VERSION}", way_out)
-    for base in _list_pythons():
-        with suppress(OSError), show_progress("Installing OpenFHE"):  # another process may have won the race
-            _install(base, environment)
-        if _loads_openfhe(python := str(environment / "bin/python")):
+        if failure := _try_loading(named):
+            raise BackendError(f"{named}, which {VARIABLE} names, {failure}", way_out)
+        return named
+    installed, failures = str(environment / "bin/python"), []
+    for python in [installed, sys.executable] if os.path.exists(environment) else [sys.executable]:
+        if not (failure := _try_loading(python)):
             return python
-    raise BackendError("the openfhe backend found no Python that loads OpenFHE, and could install it for none", way_out)
+        failures.append(f"{python} {failure}")
+    for base in (bases := [*_list_pythons()]):
+        with show_progress("Installing OpenFHE"):
+            failure = _try_installing(base, environment)
+        if not (unloaded := _try_loading(installed)):  # even after a failure: another process may have won the race
+            return installed
+        failures.append(f"{base} {failure or unloaded}")
+    if not bases:
+        failures.append(f"There is no Python {' or '.join(_PYTHONS)} on the PATH or in pyenv.")
+    cause = "the openfhe backend found no Python that loads OpenFHE, and could install it for none"
+    raise BackendError("\n".join([cause, *failures]), way_out)
 
 
 def _list_pythons() -> Iterator[str]:
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
     for version in _PYTHONS:
         found = [shutil.which(f"python{version}"), *sorted(pyenv.glob(f"{version}.*/bin/python"))]
-        yield from (str(python) for python in found if python and _succeeds(python, "-c", ""))
+        yield from dict.fromkeys(str(python) for python in found if python)
 
 
-def _install(base: str, environment: Path) -> None:
-    environment.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=environment.parent) as folder:
-        python = (draft := Path(folder, "environment")) / "bin/python"
-        pip = ("-m", "pip", "install", "--only-binary", ":all:", f"openfhe=={_VERSION}.*")
-        if _succeeds(base, "-m", "venv", draft) and _succeeds(python, *pip) and _loads_openfhe(python):
-            if environment.exists() and not _loads_openfhe(environment / "bin/python"):
+def _try_installing(base: str, environment: Path) -> str | None:
+    """Makes `environment` from the interpreter `base`, with the wheel in it. Returns why it could not, or None."""
+    pip = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--only-binary", ":all:")
+    try:
+        environment.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=environment.parent) as folder:
+            python = (draft := Path(folder, "environment")) / "bin/python"
+            if failure := (
+                _try_running("make a virtual environment", base, "-m", "venv", draft)
+                or _try_running(f"install OpenFHE {_VERSION}", python, *pip, f"openfhe=={_VERSION}.*")
+                or _try_loading(python)
+            ):
+                return failure
+            if environment.exists() and _try_loading(environment / "bin/python"):
                 shutil.rmtree(environment)
             draft.rename(environment)
+    except OSError as error:
+        return f"cannot install into {environment}:\n{_quote(str(error))}"
+    return None
 
 
-def _loads_openfhe(python: str | Path) -> bool:
-    return _succeeds(python, "-c", f"import numpy, openfhe; assert openfhe.__version__.startswith('{_VERSION}')")
+def _try_loading(python: str | Path) -> str | None:
+    """Returns why this interpreter cannot load the wheel, or None if it can."""
+    return _try_running(f"load OpenFHE {_VERSION}", python, "-c", _LOAD)
 
 
-def _succeeds(python: str | Path, *arguments: str | Path) -> bool:
+def _try_running(purpose: str, python: str | Path, *arguments: str | Path) -> str | None:
+    """Runs an interpreter. Returns None if it succeeds, or else "cannot PURPOSE" and the last lines that it printed."""
+    command = [python, "-I", *arguments]  # isolated, so that no file in the working folder is taken for a module
     try:
-        # Isolated, so that no file in the working folder is taken for a module.
-        return not subprocess.run([python, "-I", *arguments], stdin=subprocess.DEVNULL, capture_output=True).returncode
-    except OSError:
-        return False
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    except OSError as error:
+        return f"cannot {purpose}:\n{_quote(str(error))}"
+    if not (status := done.returncode):
+        return None
+    said = done.stdout.decode(errors="replace").strip()
+    if status < 0:
+        said += f"\nIt was killed by signal {-status} ({signal.strsignal(-status)})."
+    return f"cannot {purpose}:\n{_quote(said or f'It stopped with status {status}.')}"
+
+
+def _quote(said: str) -> str:
+    """Returns the last lines, indented. A URL loses its login and its query, since pip's index may have a password."""
+    said = re.sub(r"(?<=://).*@", "***@", said)
+    said = re.sub(r"(://[^\s?]*\?)\S+", r"\1***", said)
+    lines = [line.strip()[:_LONGEST_LINE] for line in said.splitlines() if line.strip()]
+    return "\n".join(f"    {line}" for line in lines[-_QUOTED_LINES:])
