@@ -6,6 +6,7 @@ python3 dev.py lint                        run ruff, mypy, import-linter, gofmt 
 python3 dev.py race                        run the engine's tests under the race detector
 python3 dev.py arm                         run the engine's tests for 64-bit Arm, under qemu-user
 python3 dev.py wheel [--git]               install a wheel, or from a git URL, elsewhere and without Go, and try it
+python3 dev.py lowest                      do as `wheel` with the lowest declared versions, and run some tests there
 python3 dev.py dist                        build a wheel for each platform, into dist/
 python3 dev.py benchmark [WORKLOAD ...]    time slotwise beside HEIR, both on Lattigo
 """
@@ -13,10 +14,12 @@ python3 dev.py benchmark [WORKLOAD ...]    time slotwise beside HEIR, both on La
 import hashlib
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -35,6 +38,19 @@ TASKS = {
     "test": ["python", "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", "--maxprocesses", "4"],
     "benchmark": ["python", "-m", "benchmarks.versus"],
 }
+
+# `lowest` installs these extras, and runs these tests, which between them use each dependency.
+LOWEST_EXTRAS = ("sklearn", "demo", "serve")
+LOWEST_TESTS = (
+    "tests/base/test_progress.py",
+    "tests/cli",
+    "tests/compiler/frontends/models/test_estimators.py",
+    "tests/compiler/frontends/models/test_trees.py::test_classifiers",
+    "tests/compiler/frontends/test_onnx_sklearn.py",
+    "tests/deploy/test_connection.py",
+    "tests/deploy/test_data_folder.py",
+    "tests/explain/test_page.py::test_each_cell_has_its_own_element",
+)
 
 # `wheel` runs this in the environment that it has installed into.
 CHECK_PACKAGE = """
@@ -123,33 +139,66 @@ def hide_go(scripts: Path) -> str:
     return path
 
 
-def check_wheel(from_git: bool) -> None:
-    """Installs the package as a user without Go would, with only what it declares, and runs the CLI and the demo.
+def create_user_venv(folder: Path, python: str = sys.executable, **variables: str) -> Callable[..., str]:
+    """Makes an environment in `folder`. Returns a `run` for it that sees neither Go nor the checkout's sources."""
+    run(python, "-m", "venv", str(folder / "venv"))
+    return partial(run, folder=folder, PATH=hide_go(folder / "venv" / BIN.name), PYTHONPATH="", **variables)
 
-    The wheel is built from the sdist, so that both are checked. A git URL gives the last commit.
-    """
+
+def build_from_sdist(folder: Path, run_there: Callable[..., str]) -> str:
+    """Builds the sdist and then a wheel from it, so that both are checked. Returns the wheel's path."""
+    tools, pip = str(folder / "tools"), partial(run_there, "python", "-m", "pip")
+    pip("install", *QUICKLY, "--target", tools, "hatchling")
+    run_there("python", "-m", "hatchling", "build", "-t", "sdist", "-d", str(folder), folder=ROOT, PYTHONPATH=tools)
+    pip("wheel", *QUICKLY[:2], "--no-deps", "--no-cache-dir", str(next(folder.glob("*.tar.gz"))))
+    return str(next(folder.glob("*.whl")))
+
+
+def try_package(source: str, folder: Path, run_there: Callable[..., str], *pip_options: str) -> None:
+    """Installs the package with only what it declares, and runs the CLI and the demo."""
+    pip_install = partial(run_there, "python", "-m", "pip", "install", *QUICKLY, *pip_options)
+    pip_install(source)
+    run_there("python", "-c", CHECK_PACKAGE)
+    (folder / "model.py").write_text("def f(x):\n    return x @ x\n")
+    (folder / "x.csv").write_text("1,2,3\n")
+    for command in (["run"], ["explain", "--html", "page.html"]):
+        run_there("slotwise", *command, "model.py:f", "--inputs=x.csv", "--bounds=arg0=0:9")
+    pip_install("scikit-learn")
+    demo = shutil.copy(ROOT / "examples/digits.py", folder)
+    run_there("python", demo)
+    run_there("python", demo, "--backend", "seal")
+
+
+def check_wheel(from_git: bool) -> None:
+    """Tries the package as a user without Go would get it. A git URL gives the last commit."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        scripts, demo = folder / "venv" / BIN.name, shutil.copy(ROOT / "examples/digits.py", folder)
-        run(sys.executable, "-m", "venv", str(scripts.parent))
-        run_there = partial(run, folder=folder, PATH=hide_go(scripts), PYTHONPATH="")
-        pip = partial(run_there, "python", "-m", "pip")
-        source = f"git+{ROOT.as_uri()}"
-        if not from_git:
-            tools = str(folder / "tools")
-            pip("install", *QUICKLY, "--target", tools, "hatchling")
-            run_there("python", "-m", "hatchling", "build", "-t", "sdist", "-d", name, folder=ROOT, PYTHONPATH=tools)
-            pip("wheel", *QUICKLY[:2], "--no-deps", "--no-cache-dir", str(next(folder.glob("*.tar.gz"))))
-            source = str(next(folder.glob("*.whl")))
-        pip("install", *QUICKLY, source)
-        run_there("python", "-c", CHECK_PACKAGE)
-        (folder / "model.py").write_text("def f(x):\n    return x @ x\n")
-        (folder / "x.csv").write_text("1,2,3\n")
-        for command in (["run"], ["explain", "--html", "page.html"]):
-            run_there("slotwise", *command, "model.py:f", "--inputs=x.csv", "--bounds=arg0=0:9")
-        pip("install", *QUICKLY, "scikit-learn")
-        run_there("python", demo)
-        run_there("python", demo, "--backend", "seal")
+        run_there = create_user_venv(folder := Path(name))
+        try_package(f"git+{ROOT.as_uri()}" if from_git else build_from_sdist(folder, run_there), folder, run_there)
+
+
+def check_lowest() -> None:
+    """Tries the wheel with each dependency at exactly its lower bound, on the lowest Python, and runs some tests.
+
+    What those depend on is the newest that they allow, as it is for a user who has pinned one of them.
+    """
+    import tomllib  # here, so that an older Python gets as far as its refusal
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    declared = "\n".join([*project["dependencies"], *(each for extra in LOWEST_EXTRAS for each in extras[extra])])
+    pins = [f"{name}=={bound}" for name, bound in re.findall(r"(?m)^([\w.-]+)>=([\w.]+)", declared)]
+    test_tools = [each for each in extras["test"] if not each.startswith(("slotwise", "mlxtend"))]
+    python = sys.executable if sys.version_info[:2] == (3, 11) else "python3.11"
+    with tempfile.TemporaryDirectory() as name:
+        # Without CI, a test that needs Go is skipped. Without bytecode, each process would compile xDSL again.
+        run_there = create_user_venv(folder := Path(name), python, CI="", PYTHONDONTWRITEBYTECODE="")
+        (folder / "pins.txt").write_text("\n".join(pins))
+        wheel, options = build_from_sdist(folder, run_there), ("--constraint=pins.txt", "--only-binary=:all:")
+        try_package(wheel, folder, run_there, *options)
+        with_extras = f"{wheel}[{','.join(LOWEST_EXTRAS)}]"
+        run_there("python", "-m", "pip", "install", *QUICKLY, *options, with_extras, *test_tools)
+        pytest = ("python", "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={folder / 'tests'}")
+        run_there(*pytest, *LOWEST_TESTS, folder=ROOT, OPENBLAS_NUM_THREADS="1")
 
 
 def main() -> None:
@@ -166,6 +215,9 @@ def main() -> None:
         return
     if task == "wheel":
         check_wheel(arguments == ["--git"])
+        return
+    if task == "lowest":
+        check_lowest()
         return
     if task == "dist":
         build_wheels()
