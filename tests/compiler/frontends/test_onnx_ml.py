@@ -48,13 +48,21 @@ def check(proto, rows, tolerance):
     return [each.steps for each in source.outputs]
 
 
+def boosted():
+    return ensemble.GradientBoostingClassifier(n_estimators=4, random_state=0)
+
+
+def network():
+    return neural_network.MLPClassifier((5,), max_iter=9, random_state=0)
+
+
 @pytest.mark.parametrize(
     ("make", "classes", "steps"),
     [
         (lambda: ensemble.RandomForestClassifier(5, random_state=0), 2, [("argmax",), ()]),
         (lambda: ensemble.RandomForestClassifier(5, random_state=0), 3, [("argmax",), ()]),
-        (lambda: ensemble.GradientBoostingClassifier(n_estimators=4), 2, [("positive",), ("opposite", "sigmoid")]),
-        (lambda: ensemble.GradientBoostingClassifier(n_estimators=4), 3, [("argmax",), ("softmax",)]),
+        (boosted, 2, [("positive",), ("opposite", "sigmoid")]),
+        (boosted, 3, [("argmax",), ("softmax",)]),
         (xgb, 2, [("positive",), ("opposite", "sigmoid")]),
         (xgb, 3, [("argmax",), ("softmax",)]),
         (lgb, 2, [("positive",), ("opposite", "sigmoid")]),
@@ -63,7 +71,7 @@ def check(proto, rows, tolerance):
         (linear_model.LogisticRegression, 2, [("positive",), ("opposite", "sigmoid")]),
         (linear_model.LogisticRegression, 3, [("argmax",), ("softmax",)]),
         (naive_bayes.GaussianNB, 3, [("argmax",), ("softmax",)]),
-        (lambda: neural_network.MLPClassifier((5,), max_iter=9), 2, [("positive",), ("opposite", "sigmoid")]),
+        (network, 2, [("positive",), ("opposite", "sigmoid")]),
         (svm.SVC, 2, [("argmax",), ()]),
         (lambda: svm.SVC(kernel="poly", decision_function_shape="ovo"), 3, []),
         (svm.SVR, 3, []),

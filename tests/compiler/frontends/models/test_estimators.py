@@ -95,7 +95,9 @@ def test_every_method(name, classes):
         svm.SVR(),
         svm.OneClassSVM(),
         neighbors.KNeighborsRegressor(3),
-        ensemble.VotingRegressor([("a", linear_model.Lasso()), ("b", tree.DecisionTreeRegressor(max_depth=3))]),
+        ensemble.VotingRegressor(
+            [("a", linear_model.Lasso()), ("b", tree.DecisionTreeRegressor(max_depth=3, random_state=0))]
+        ),
         ensemble.StackingRegressor([("a", tree.DecisionTreeRegressor(random_state=0))], cv=2),
     ],
     ids=lambda model: type(model).__name__,
