@@ -14,8 +14,9 @@ from scipy.sparse import issparse
 from slotwise.base.arrays import Array
 from slotwise.base.extras import import_extra
 from slotwise.compiler.frontends.endings import Ending, finish_on_client, finish_on_server, pick_labels
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.models.columns import bound_numbers, choose_fill_values, describe_columns
-from slotwise.compiler.frontends.models.features import Feature, Number, Tensor, TracedTable
+from slotwise.compiler.frontends.models.features import Feature, Number, TracedTable
 from slotwise.compiler.frontends.models.flow import Flow, to_dense
 from slotwise.compiler.frontends.models.heads import METHODS, Head, read_head
 from slotwise.compiler.frontends.models.import_request import ImportedModel, ImportRequest
@@ -84,10 +85,9 @@ def _read_samples(model: Estimator, samples: Any) -> tuple[Any, list[str] | None
     if not names or issparse(samples):
         return samples.tocsr() if issparse(samples) else samples, None
     if not hasattr(samples, "iloc"):
-        is_whole = samples.shape[1] == len(names)
-        return import_extra("pandas", "sklearn").DataFrame(
-            samples, columns=names
-        ).infer_objects() if is_whole else samples, names
+        if samples.shape[1] == len(names):
+            samples = import_extra("pandas", "sklearn").DataFrame(samples, columns=names).infer_objects()
+        return samples, names
     # LightGBM writes a space in a name as an underscore.
     found = {str(each).replace(" ", "_"): each for each in samples} | {str(each): each for each in samples}
     if absent := [each for each in names if each not in found]:
@@ -96,7 +96,7 @@ def _read_samples(model: Estimator, samples: Any) -> tuple[Any, list[str] | None
 
 
 def find_column_names(model: Estimator) -> list[str]:
-    """Returns those that the model was fitted on, if it was on a data frame."""
+    """Returns the names of the columns that the model was fitted on, or none if that was not a data frame."""
     names = [*model.feature_name()] if is_kind(model, "Booster") else [*getattr(model, "feature_names_in_", ())]
     is_made_up = names == [f"Column_{at}" for at in range(len(names))]  # by LightGBM, for an array
     return [] if is_made_up else [*map(str, names)]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.frontends.hints import Tensor as Tensor
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.tables import Category, Table
 
 
