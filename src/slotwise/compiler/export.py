@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 from slotwise.compiler.circuit import Circuit
@@ -14,6 +15,7 @@ from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.ir.dialects.values import location_of, to_integers
 from slotwise.executable import RELINEARIZATION, UNUSED, Executable, Instruction, Opcode, Table, Value
 from slotwise.fhe.capabilities import Capabilities
+from slotwise.fhe.parameters import clamp_digit_bits
 
 
 def export(circuit: Circuit, library: Capabilities) -> Executable:
@@ -90,11 +92,7 @@ class _InstructionExporter:
     def _find_key(self, op: rlwe.InPlaceOp, shift: int) -> int:
         """Returns the number of a key that reaches the op's level, and there has the digits that the op takes."""
         level = state_of(op.results[0]).level
-        widest = max(map(round, self._circuit.parameters.sizes[: level + 1]))
-
-        def width(digit_bits: int) -> int:
-            return min(digit_bits or widest, widest)
-
+        width = partial(clamp_digit_bits, sizes=self._circuit.parameters.sizes[: level + 1])
         wanted = width(rlwe.digit_bits(op))
         keys = self._keys_by_shift[shift]
         return next(number for number, key in keys if key.level >= level and width(key.digit_bits) == wanted)

@@ -76,6 +76,15 @@ class Switching(NamedTuple):
         ]
 
 
+def clamp_digit_bits(digit_bits: int, sizes: Sequence[float]) -> int:
+    """Returns the width that digits have in effect, for primes of the given bits. Keys with the same are alike.
+
+    A digit that is as wide as every prime is a whole prime, as is one of width 0.
+    """
+    widest = max(map(round, sizes))
+    return min(digit_bits or widest, widest)
+
+
 @dataclass(frozen=True)
 class Parameters:
     """The encryption parameters that a client and a server share."""

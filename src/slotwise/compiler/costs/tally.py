@@ -19,7 +19,7 @@ from slotwise.compiler.ir.evaluate.plaintext_tables import PlaintextTables
 from slotwise.executable import RELINEARIZATION, Key
 from slotwise.fhe.bootstrapping import BootstrapDesign
 from slotwise.fhe.costs import CLIENT_SHARE, KEY_SWITCH, key_ms, reading_ms, sending_ms, share_wide, storing_ms
-from slotwise.fhe.parameters import Switching
+from slotwise.fhe.parameters import Switching, clamp_digit_bits
 from slotwise.fhe.target import Target
 
 _MEASURED_AS: dict[type[Operation], str] = {
@@ -121,9 +121,9 @@ class Tally:
         keys: dict[int, list[Key]] = defaultdict(list)
         for state in sorted(self.shifts, reverse=True):
             width, level = moduli.width(state), state.level
-            whole = max(map(round, moduli.primes(level)))
+            wanted = clamp_digit_bits(width, sizes := moduli.primes(level))
             for shift in self.shifts[state]:
-                if all(min(key.digit_bits or whole, whole) != min(width or whole, whole) for key in keys[shift]):
+                if all(clamp_digit_bits(key.digit_bits, sizes) != wanted for key in keys[shift]):
                     keys[shift].append(Key(shift, width, level))
         return [key for shift in sorted(keys) for key in keys[shift]]
 

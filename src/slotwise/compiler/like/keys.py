@@ -23,6 +23,7 @@ from slotwise.compiler.ir.dialects.rlwe_types import state_of
 from slotwise.compiler.ir.dialects.values import integer_array, to_integers
 from slotwise.executable import RELINEARIZATION, ClientSpec, Key
 from slotwise.fhe.capabilities import Capabilities
+from slotwise.fhe.parameters import clamp_digit_bits
 
 _MOST_STEPS = 32  # of one rotation
 
@@ -110,11 +111,11 @@ class KeyChooser:
         return min(options, key=lambda each: each[0], default=None)
 
     def _list_key_sets(self, level: int) -> list[KeySet]:
-        """Returns the sets from the narrowest digits up. A digit that is as wide as every prime is a whole prime."""
+        """Returns the sets from the narrowest digits up."""
         if level not in self._key_sets:
-            widest, groups = max(map(round, self._spec.parameters.sizes[: level + 1])), defaultdict(list)
+            sizes, groups = self._spec.parameters.sizes[: level + 1], defaultdict(list)
             for key in (key for key in self._spec.keys if key.level >= level):
-                groups[min(key.digit_bits or widest, widest)].append(key)
+                groups[clamp_digit_bits(key.digit_bits, sizes)].append(key)
             self._key_sets[level] = [
                 KeySet(keys[0].digit_bits, [key.shift for key in keys], self._period, self._cycle)
                 for _, keys in sorted(groups.items())
