@@ -28,7 +28,8 @@ _UNLIKE = "these arguments are too unlike the samples"
 _FINDINGS: dict[WitnessKind, tuple[str, str]] = {
     "range": (
         "these arguments take a function outside the range that it was compiled for",
-        f"{MORE_SAMPLES} If the program gives that function a domain, widen it.",
+        f"{MORE_SAMPLES} If the program gives that function a domain, widen it. "
+        "If it divides by a count that may be 0, divide by np.maximum(count, 1).",
     ),
     "size": (f"{_UNLIKE}: a value in between is so large that the result could miss the tolerance", MORE_SAMPLES),
     "tie": ("two values that are compared are within the tolerance, and it is not clear which one wins", AVOID_TIES),
@@ -91,7 +92,7 @@ class Checks:
         if self.omitted:
             raise InputError(
                 "this program had no room for the checks that a client without the weights needs",
-                f"Run the whole program in one place, or leave more room: with a looser tolerance, "
+                "Make only local calls, such as program(x). Or leave more room: with a looser tolerance, "
                 f"or with {format_option('backend', 'lattigo')} if it is on another.",
             )
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
-from tests.support.checks import assert_like_numpy, assert_same, assert_traced_like_numpy, draw, slow
+from tests.support.checks import assert_like_numpy, assert_same, assert_traced_like_numpy, draw, samples, slow
 from tests.support.unusual_inputs import deploy, deploy_in_the_clear
 
 GROUP, AGE, PAY = (sw.Secret(40, "int64", (0, high)) for high in (3, 100, 200_000))
@@ -42,5 +42,27 @@ def test_a_mean_by_group_needs_only_bounds_and_an_empty_group_is_refused(run):
     call, (group, age) = run(sw.compile(mean_by_group, GROUP, AGE, tolerance=0.01)), draw([GROUP, AGE])
     for groups in (group, np.minimum(np.arange(40), 3)):
         assert_same(call(groups, age), mean_by_group(groups, age), 0.01)
-    with pytest.raises(sw.Error, match="outside the range"):
+    with pytest.raises(sw.Error, match=r"divide (the sum )?by np\.maximum\(count, 1\)"):
         call(np.minimum(group, 2), age)
+
+
+def test_samples_are_not_the_way_out_of_an_empty_group():
+    rows, (group, age) = samples([GROUP, AGE]), draw([GROUP, AGE])
+    empty = [np.minimum(group, 2), age]
+    program = sw.compile(mean_by_group, GROUP, AGE, samples=rows, tolerance=0.01)
+    with pytest.raises(sw.Error, match=r"(?s)a divisor here is 0.*np\.maximum\(count, 1\)"):
+        program.simulate(*empty)
+    with pytest.raises(sw.Error, match=r"(?s)a divisor here is 0.*np\.maximum\(count, 1\)"):
+        sw.compile(mean_by_group, GROUP, AGE, samples=[*rows, empty], tolerance=0.01)
+
+
+@pytest.mark.parametrize("count", [0, 16])
+def test_the_way_out_of_an_empty_group_works(count):
+    def mean_or_zero(group, age):
+        return np.bincount(group, age, minlength=4) / np.maximum(np.bincount(group, minlength=4), 1)
+
+    group, age = draw([GROUP, AGE])
+    empty = [np.minimum(group, 2), age]
+    rows = [*samples([GROUP, AGE], count), empty] if count else None
+    program = sw.compile(mean_or_zero, GROUP, AGE, samples=rows, tolerance=0.01)
+    assert_same(program.simulate(*empty), mean_or_zero(*empty), 0.01)

@@ -11,7 +11,7 @@ from xdsl.ir import Operation
 from slotwise.base.arrays import Array, peak
 from slotwise.checks import AVOID_TIES, MORE_SAMPLES
 from slotwise.compiler.analysis.ranges import Arguments
-from slotwise.compiler.approximate.curves import Skeleton
+from slotwise.compiler.approximate.curves import Skeleton, require_nonzero_divisor
 from slotwise.compiler.approximate.error_propagation import FittedRun, Fitters, IdealRun
 from slotwise.compiler.approximate.fitters import StepFitter
 from slotwise.compiler.approximate.polynomial_fits import Fit
@@ -35,8 +35,9 @@ class AccuracyCheck:
     def check(self, arguments: Arguments) -> None:
         actual = FittedRun(self.skeleton, arguments, self.fits)
         ideal = IdealRun(self.skeleton, arguments, self.fitters, actual, self.watched, checks=True)
-        if refusal := self.find_domain_error(actual):
-            raise refusal
+        if outside := self._find_outside_range(actual):
+            require_nonzero_divisor(outside, self.skeleton.curves[outside], ideal.arguments[outside])
+            raise self._domain_error(outside, actual.arguments[outside])
         if (errors := actual.errors(ideal) / self.allowed).max() <= 1:
             return
         for op, x in ideal.arguments.items():
@@ -60,10 +61,14 @@ class AccuracyCheck:
 
         The noise model knows nothing of it there.
         """
+        op = self._find_outside_range(run)
+        return self._domain_error(op, run.arguments[op]) if op else None
+
+    def _find_outside_range(self, run: FittedRun) -> Operation | None:
         for op, x in run.arguments.items():
             approximant = self.fits[op].approximant
             if approximant and not peak(approximant.scale * x + approximant.shift) <= 1 + 1e-5:
-                return self._domain_error(op, x)
+                return op
         return None
 
     def _domain_error(self, op: Operation, x: Array) -> InputError:

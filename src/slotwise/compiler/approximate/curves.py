@@ -109,7 +109,7 @@ class Skeleton:
 
         def step(op: Operation, operands: list[Array]) -> list[Array]:
             if checks and isinstance(op, AssumeOp):
-                _check_assumption(op, *operands)
+                _check_assumption(op, self.curves, *operands)
             with locate_errors_at(op):
                 return [np.asarray(curve(op, operands[0]))] if op in self.curves else evaluate_op(op, operands)
 
@@ -156,7 +156,18 @@ def build_function_like(like: FuncOp, block: Block, results: Sequence[SSAValue])
     return function
 
 
-def _check_assumption(op: AssumeOp, value: Array, low: Array, high: Array) -> None:
+def require_nonzero_divisor(op: Operation, curve: Curve, x: Array) -> None:
+    """Refuses an argument at which the curve divides by zero. No sample and no wider domain would help there."""
+    with np.errstate(all="ignore"):
+        if "division" in curve.name and np.isinf(curve.exact(x)).any():
+            raise InputError(
+                "a divisor here is 0, as the count of an empty group is",
+                "Keep it from 0. For a mean, divide the sum by np.maximum(count, 1). Or divide after decrypting.",
+                location_of(op),
+            )
+
+
+def _check_assumption(op: AssumeOp, curves: Mapping[Operation, Curve], value: Array, low: Array, high: Array) -> None:
     slack = 1e-6 * np.maximum(np.abs(low), np.abs(high))  # for bounds that were rounded to float32
     if (outside := (value < low - slack) | (value > high + slack)).any():
         if op.witnessed is not None:
@@ -164,6 +175,8 @@ def _check_assumption(op: AssumeOp, value: Array, low: Array, high: Array) -> No
                 f"a unit's value here is {peak(value):.3g} times as far from the middle of its range as the ends are"
             )
             raise InputError(f"these arguments are too unlike the samples: {cause}", MORE_SAMPLES, location_of(op))
+        for user in (use.operation for use in op.result.uses if use.operation in curves):
+            require_nonzero_divisor(user, curves[user], value)
         if (low == high).all():  # a count of winners, which near ties that go round in a circle have spoilt
             raise InputError(
                 "some values here are so near that it is not clear which one wins", AVOID_TIES, location_of(op)

@@ -13,7 +13,7 @@ from slotwise.base.arrays import Array, peak
 from slotwise.compiler.analysis.intervals import Interval, all_intervals, interval_of
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.approximate.curve_bounds import bound_image
-from slotwise.compiler.approximate.curves import Curve, Skeleton
+from slotwise.compiler.approximate.curves import Curve, Skeleton, require_nonzero_divisor
 from slotwise.compiler.approximate.enclosures import Enclosure
 from slotwise.compiler.approximate.polynomial_fits import Domain, evaluate_with_limits
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, secret_values
@@ -126,6 +126,7 @@ def observe_samples(skeleton: Skeleton, samples: Sequence[Arguments]) -> dict[Op
     def exact(op: Operation, x: Array) -> Array:
         seen[op].record(x)
         if not np.isfinite(values := skeleton.curves[op].exact(x)).all():
+            require_nonzero_divisor(op, skeleton.curves[op], x)
             raise InputError(
                 f"this {skeleton.curves[op].name} gives NaN or infinity on a sample, "
                 f"at {x[~np.isfinite(values)][0]:.6g}",
