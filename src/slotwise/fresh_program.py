@@ -19,7 +19,7 @@ from slotwise.signature import Signature
 
 
 class FreshProgram(ProgramWithWeights):
-    """A whole program that comes from the compiler, where a `SavedProgram` comes from a file."""
+    """A program that comes from the compiler, where a `SavedProgram` comes from a file."""
 
     def __init__(self, compiled: Compiled, backend: Backend, compile_s: float, threads: int | None = None) -> None:
         stats = {

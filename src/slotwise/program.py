@@ -132,7 +132,7 @@ class Program:
         if isinstance(self._contents, Bundle):
             raise InputError(
                 "this is only a client's bundle, which has no weights to compute with",
-                "Load the whole program, or send a request to a server that has it.",
+                "Load the file that program.save wrote, or send a request to a server that has it.",
             )
         return self._contents
 

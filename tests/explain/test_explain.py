@@ -5,6 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
 
 import slotwise as sw
 from slotwise.base.formatting import format_bytes, format_count, format_duration
@@ -13,6 +18,7 @@ from slotwise.runtime.library import Traffic
 from slotwise.runtime.seal.client import SealClient
 from tests.support.checks import draw, ints, reals
 from tests.support.explained import SAMPLES, compiled, line_of, network
+from tests.support.fitted import load_split
 
 HEADINGS = "Arguments", "Error", "Time", "Work", "Keys", "Each call", "Memory", "Parameters", "Security"
 
@@ -99,6 +105,38 @@ def test_a_saved_program_and_its_bundle_say_the_same_without_the_source(program,
     assert len(shared) == 4 and all(line in bundle for line in shared)
     assert "compiled already" in slotwise("explain whole --tolerance 0.1", fails=True)
     assert "only a client's bundle" in slotwise("explain bundle --html page.html", fails=True)
+
+
+def test_an_estimator_is_called_by_its_method_and_not_by_the_line_that_compiles_it(tmp_path):
+    rows, _, targets = load_split("wine", as_frame=True)
+    model = DecisionTreeClassifier(max_depth=2, random_state=0).fit(rows, targets)
+    first = sw.compile(model, samples=rows, backend="simulate")
+    later = sw.compile(model, samples=rows, like=first)
+    first.save(tmp_path / "program")
+    for program in (first, later, sw.load(tmp_path / "program")):
+        title, _, costs = str(program).split("\n\n")
+        assert title == "DecisionTreeClassifier.predict in test_explain.py: BGV on simulate"
+        assert "DecisionTreeClassifier.predict" in costs and "test_explain.py" not in costs
+    first.save_html(tmp_path / "page.html")
+    for text in (str(first), (tmp_path / "page.html").read_text(), str(first.debug(rows[:1]))):
+        assert "DecisionTreeClassifier.predict" in text and "sw.compile" not in text
+
+
+def test_the_columns_that_are_not_listed_are_counted_by_their_kinds():
+    rows, _, targets = load_split("wine", as_frame=True)
+    program = sw.compile(Ridge().fit(rows, targets), samples=rows, backend="simulate")
+    assert "and 2 more columns, all of numbers\n" in str(program)
+    rows = rows.assign(colour=np.where(targets, "red", "white"))
+    columns = make_column_transformer((OneHotEncoder(), ["colour"]), remainder="passthrough")
+    program = sw.compile(make_pipeline(columns, Ridge()).fit(rows, targets), samples=rows, backend="simulate")
+    assert "and 3 more columns, 2 of numbers and 1 of categories\n" in str(program)
+
+
+@pytest.mark.slow
+def test_a_module_is_called_by_its_class():
+    module = pytest.importorskip("torch").nn.Linear(4, 2)
+    program = sw.compile(module, samples=draw([reals(20, 4)])[0], backend="simulate")
+    assert str(program).startswith("Linear: CKKS on simulate\n")
 
 
 def test_the_command_takes_the_options_of_run(slotwise):

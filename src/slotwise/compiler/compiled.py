@@ -59,7 +59,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Compiled:
-    """A circuit, with its signature and the checks that a whole program makes of each call."""
+    """A circuit, with its signature and the checks that are made of each local call."""
 
     circuit: Circuit
     depth: int

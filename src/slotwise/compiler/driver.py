@@ -258,7 +258,7 @@ def _approximate_and_search(
         cause = f"the program computes on floats, and {target.scheme} holds integers"
         raise InputError(cause, f"Use {format_option('scheme', 'ckks')}.")
     specs = infer_bounds(apply_domains(function, demands.specs), samples)
-    # A whole program takes any integer that its guard lets through. A client with a bundle has only this margin.
+    # A local call takes any integer that the guard lets through. A deployed client has only this margin.
     numbers = list_sampled_integers(source.specs, samples) if is_ckks and demands.rigor is Rigor.PROVEN else []
     if numbers and not any(isinstance(op, LookupOp) for op in function.walk()):  # a table ends where it does
         specs = add_integer_margins(specs, widen_integers(function, specs, numbers, math.inf), samples)

@@ -255,7 +255,7 @@ class RealProgram(PreparedProgram):
         return [leave_room(size, dict(zero_slots)) if size else (0.0, []) for size, zero_slots in pairs]
 
     def _collect_checks(self, packed: Packed, accepted: Sequence[Spec]) -> Checks:
-        """Returns what a client must check, given the specs that the whole program accepts."""
+        """Returns what a client must check, given the specs that a local call accepts."""
         approximation, coverage = self.approximation, self._coverage
         if self._demands.rigor is Rigor.UNCHECKED:
             return Checks(omitted=True)

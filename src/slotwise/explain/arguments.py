@@ -76,7 +76,7 @@ def _describe_table(signature: Signature, table: Table) -> Iterator[str]:
     for at in shown:
         yield f"{table.columns[at].name!r}: {'; '.join(_describe_column(signature, table, at))}"
     if others := [table.columns[at] for at in read[len(shown) :]]:
-        yield f"{len(others):,} more, up to {others[-1].name!r}: {_count_kinds(others)}"
+        yield f"and {len(others):,} more columns, {_count_kinds(others)}"
 
 
 def _describe_column(signature: Signature, table: Table, at: int) -> Iterator[str]:
@@ -92,8 +92,9 @@ def _describe_column(signature: Signature, table: Table, at: int) -> Iterator[st
 
 def _count_kinds(columns: list[Column]) -> str:
     numbers = sum(column.is_number for column in columns)
-    counts = {"of numbers": numbers, "of categories": len(columns) - numbers}
-    return format_list([f"{count:,} {kind}" for kind, count in counts.items() if count])
+    if 0 < numbers < len(columns):
+        return f"{numbers:,} of numbers and {len(columns) - numbers:,} of categories"
+    return f"all of {'numbers' if numbers else 'categories'}"
 
 
 def _describe_output(output: Output) -> str:

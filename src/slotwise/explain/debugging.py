@@ -14,7 +14,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from slotwise.base.arrays import Array, peak
-from slotwise.base.formatting import escape_unprintable, format_place, format_table, shorten
+from slotwise.base.formatting import escape_unprintable, format_table, shorten
 from slotwise.checks import MORE_SAMPLES
 from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.approximate.error_propagation import FittedRun, IdealRun
@@ -22,6 +22,7 @@ from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.ir.dialects.values import location_of
 from slotwise.deploy.format.programs import ProgramWithWeights
 from slotwise.errors import Error, Location
+from slotwise.explain.forecast import describe_line
 from slotwise.explain.noise import measure_noise_by_line
 
 _EXACT = 0.5  # an integer that is off by less is rounded to the right one
@@ -110,8 +111,7 @@ def _make_row(
     errors = fit_errors if noise is None else [a + b for a, b in zip(noise, fit_errors, strict=True)]
     return _LineErrors(
         place,
-        format_place(place, location_of(compiled.circuit.function)),
-        escape_unprintable(compiled.lines.get(place, "")),
+        *describe_line(compiled, place),
         np.nan if noise is None else max(map(_measure_error, noise)),
         max(map(_measure_error, fit_errors)),
         np.array([*map(_measure_error, errors)]),

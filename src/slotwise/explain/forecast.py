@@ -82,6 +82,18 @@ def predict_transfers(backend: Backend, spec: ClientSpec, kept: Collection[int])
     return Transfers(traffic._replace(upload_bytes=traffic.upload_bytes - kept_bytes), kept_bytes, len(kept))
 
 
+def describe_line(compiled: Compiled, place: Location | None) -> tuple[str, str]:
+    """Returns a source line's name and its text.
+
+    An estimator has no source. Its work is placed at the call of `slotwise.compile`, for the sake of refusals, and is
+    shown under the name of its method.
+    """
+    function = compiled.circuit.function
+    if place == (home := location_of(function)) and compiled.signature.table and function.sym_name.data != "main":
+        return escape_unprintable(function.sym_name.data), ""
+    return format_place(place, home), escape_unprintable(compiled.lines.get(place, ""))
+
+
 class Forecast:
     """What a program is predicted to take. It needs no key and no worker."""
 
@@ -115,10 +127,10 @@ class Forecast:
         return sorted(sorted(range(len(self.lines)), key=lambda at: -self.lines[at].ms)[:most])
 
     def name(self, place: Location | None) -> str:
-        return format_place(place, self.home)
+        return describe_line(self.compiled, place)[0]
 
     def text(self, place: Location | None) -> str:
-        return escape_unprintable(self.compiled.lines.get(place, ""))
+        return describe_line(self.compiled, place)[1]
 
     def share(self, ms: float) -> float:
         return ms / self.eval_ms if self.eval_ms else 0.0

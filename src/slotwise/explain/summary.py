@@ -33,13 +33,16 @@ _WITNESSES = {"range": "the ranges of functions", "size": "the sizes of values i
 
 
 def format_title(forecast: Forecast) -> str:
+    """Names a function and its file. A module or an ONNX model has no function, and is named by itself."""
     name, scheme = forecast.circuit.function.sym_name.data, forecast.circuit.parameters.scheme
-    file = f" in {os.path.basename(forecast.home.file)}" if forecast.home else ""
-    return escape_unprintable(f"{name}{file}: {scheme.upper()} on {forecast.backend.name}")
+    if (home := forecast.home) and home.file != name:
+        file = os.path.basename(home.file)
+        name = file if name == "main" and not home.line else f"{name} in {file}"
+    return escape_unprintable(f"{name}: {scheme.upper()} on {forecast.backend.name}")
 
 
 def describe_program(forecast: Forecast) -> Facts:
-    """Yields each line of a whole program's summary, with its heading."""
+    """Yields each line of the summary of a program with its weights, with its heading."""
     compiled, circuit, memory = forecast.compiled, forecast.circuit, forecast.memory
     yield from _describe_interface(compiled.signature)
     if compiled.agreement:
@@ -122,16 +125,16 @@ def _describe_errors(compiled: Compiled) -> Facts:
 
 
 def _describe_checks(signature: Signature) -> Facts:
-    """Says what a client without the weights checks, what that shows it, and what it cannot check."""
+    """Says what a deployed client checks, what that shows it, and what it cannot check."""
     checks = signature.checks
-    lines = ["none had room, so only the whole program can run"] * checks.omitted
+    lines = ["none had room, so the program takes only local calls"] * checks.omitted
     if numbers := sorted({each.argument for each in checks.extents}):
         lines.append(f"the size of {', '.join(name_array(signature, number) for number in numbers)}")
     shown = "one number for each row" if checks.rows else "one number"
     lines += (f"{_WITNESSES[each.kind]}, by a witness that shows the client {shown}" for each in checks.witnesses)
     lines += ["that no result has overflowed"] * bool(checks.ceilings)
     if checks.sampled:
-        lines.append(f"without the weights, the error from {' and '.join(checks.sampled)} is a statistical estimate")
+        lines.append(f"for a deployed client, the error from {' and '.join(checks.sampled)} is a statistical estimate")
     for number, line in enumerate(lines):
         yield "" if number else "Checks", line
 

@@ -90,5 +90,5 @@ def test_a_data_folder_outlives_the_program(tmp_path):
 
 def test_a_bundle_is_not_enough_for_a_state(tmp_path):
     sw.compile(lambda s, x: s + x, *TOTALS).save_bundle(tmp_path / "bundle")
-    with pytest.raises(sw.Error, match="whole program"):
+    with pytest.raises(sw.Error, match="and not its bundle"):
         sw.compile(lambda s, x: s + x, like=tmp_path / "bundle")

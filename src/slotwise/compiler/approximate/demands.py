@@ -17,7 +17,7 @@ from slotwise.specs import Spec
 class Rigor(IntEnum):
     """How much is spent so that a client without the weights is safe. A lower one is for a program that is too deep."""
 
-    UNCHECKED = 0  # nothing: only the whole program can tell a wrong result
+    UNCHECKED = 0  # nothing: only a local call can tell a wrong result
     CHECKED = 1  # witnesses for all that the samples are trusted for, with little margin on sizes
     PROVEN = 2  # proofs in their place where those cost little
 

@@ -16,14 +16,12 @@ from slotwise.base.arrays import Array
 from slotwise.base.formatting import format_list
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.frontends.endings import pick_labels
+from slotwise.compiler.frontends.models.estimators import HeadCall
 from slotwise.compiler.frontends.models.heads import Head
 from slotwise.compiler.frontends.models.import_request import ImportRequest
-from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.like.contract import Contract, refuse_difference
 from slotwise.compiler.like.trees import regroup_trees
-from slotwise.errors import Location, caller, interpreting
-from slotwise.outputs import Output
 from slotwise.specs import Spec
 from slotwise.tables import Column, Table, format_categories
 
@@ -32,26 +30,23 @@ def adopt_table(
     source: Source, samples: Sequence[Arguments], contract: Contract
 ) -> tuple[Iterator[Source], Sequence[Arguments]]:
     """Returns the ways to trace the estimator on the old table, and its samples for that table."""
-    old, own, run = contract.signature, source.table, source.function
-    assert own and old.table and isinstance(run, partial)  # the importer's call, which takes the table
-    head, _, expected, request, _ = run.args
+    old, own, call = contract.signature, source.table, source.function
+    assert own and old.table and isinstance(call, HeadCall)
     _require_columns(own, table := old.table)
     if (rows := source.specs[0].shape[0]) != old.specs[0].shape[0]:
         raise refuse_difference(f"batch is {rows}, and was {old.specs[0].shape[0]}", "Leave it out.")
     if own.numbers:
-        _require_range(source.specs[0], own, old.specs[0], table, request, is_inferred=bool(samples))
+        _require_range(source.specs[0], own, old.specs[0], table, call.request, is_inferred=bool(samples))
 
     def trace_again(head: Head) -> Source:
-        outputs = list[Output]()
-        with interpreting(caller() or Location("the model")):
-            traced = trace(partial(run.func, head, table, expected, request, outputs), old.specs)
-        output = replace(outputs[0], columns=source.outputs[0].columns, class_names=source.outputs[0].class_names)
+        traced, output = replace(call, head=head, table=table).trace(old.specs)
+        output = replace(output, columns=source.outputs[0].columns, class_names=source.outputs[0].class_names)
         labels = source.labels and partial(pick_labels, output)
         adopted = replace(source, specs=old.specs, table=table, outputs=(output,), labels=labels)
         return replace(adopted, module=traced.module, function=traced.function, log=traced.log)
 
     first, digits = old.outputs[0], contract.ports.results[0].layout.shape[-1:]
-    heads = regroup_trees(head, first, *digits) if first.base else iter([head])
+    heads = regroup_trees(call.head, first, *digits) if first.base else iter([call.head])
     return map(trace_again, heads), [_move_cells(each, own, table, old.specs) for each in samples]
 
 

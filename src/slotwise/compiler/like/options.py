@@ -33,7 +33,7 @@ def inherit_options(given: SharedOptions, contract: Contract) -> SharedOptions:
     elif "agreement" in contract.stats and given.agreement is None:
         raise InputError(
             "the old program was compiled with an agreement, and its bundle does not say which",
-            "Give that agreement, or give like= the whole program.",
+            "Give that agreement, or give like= the old program, and not its bundle.",
         )
     elif "agreement" not in contract.stats:
         known["agreement"] = None

@@ -58,7 +58,7 @@ def carry_ranges(source: Source, function: FuncOp, contract: Contract, tolerance
     if not (contract.old and (history := contract.old.history)):
         raise InputError(
             "a bundle does not say how far the old program's calls may have taken a State",
-            "Give like= the whole program that the server runs now.",
+            "Give like= the program that the server runs now, and not its bundle.",
         )
     specs = list_exact_specs(function, old.specs, tolerance)
     owns, steps = bound_updates(function, old.specs, tolerance), list[UpdateBounds]()

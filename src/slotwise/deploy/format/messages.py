@@ -49,7 +49,7 @@ class Head(NamedTuple):
     """What a request says of its arguments, and a result repeats."""
 
     rows: int  # of a short batch, or else 0
-    vouched: bool = False  # whether a whole program has checked them in the clear, so that the result needs no check
+    vouched: bool = False  # whether a local call has checked them in the clear, so that the result needs no check
     strays: bool = False  # whether they are beyond the extents, so that only that check speaks for them
 
     def pack(self) -> int:

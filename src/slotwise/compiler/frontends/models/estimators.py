@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -23,12 +23,37 @@ from slotwise.compiler.frontends.models.import_request import ImportedModel, Imp
 from slotwise.compiler.frontends.models.libraries import is_kind
 from slotwise.compiler.frontends.models.sklearn_export import Estimator
 from slotwise.compiler.frontends.numpy.trace import trace
+from slotwise.compiler.frontends.source import Source
 from slotwise.errors import Error, InputError, Location, UnsupportedError, caller, interpreting
 from slotwise.outputs import Output
 from slotwise.specs import Secret, Spec
 from slotwise.tables import Table
 
 _SAMPLES = "Give samples=X, the table that it was fitted on."
+
+
+@dataclass(frozen=True, eq=False)
+class HeadCall:
+    """The function that is traced for an estimator's method. It takes the arrays that a client makes of the table."""
+
+    name: str  # such as "Ridge.predict"
+    head: Head
+    table: Table
+    expected: Any  # what the method gives for the samples
+    request: ImportRequest
+    outputs: list[Output] = field(default_factory=list, init=False)  # what the client finishes, once it is called
+
+    def __call__(self, *arguments: Tensor) -> tuple[Tensor, ...]:
+        ending = self.head.end(TracedTable(self.table, arguments))
+        ending = finish_on_server(ending) if self.request.clean_slots else ending
+        ending = _match_result(ending, to_dense(self.expected[:1]), self.request)
+        results, self.outputs[:] = finish_on_client([ending], self.request.tolerance)
+        return results
+
+    def trace(self, specs: Sequence[Spec]) -> tuple[Source, Output]:
+        """Returns the circuit, and how a client finishes its result."""
+        with interpreting(caller() or Location(self.name)):  # or the tracer would take its steps for rounds of a loop
+            return trace(self, specs, self.name), self.outputs[0]
 
 
 def import_estimator(model: Estimator, method: str, request: ImportRequest) -> ImportedModel:
@@ -52,12 +77,10 @@ def import_estimator(model: Estimator, method: str, request: ImportRequest) -> I
             raise UnsupportedError(f"{name} cannot be read: {error}", way_out) from error
         head = replace(head, only_compares=head.only_compares and not request.clean_slots)
         table, specs = _describe_table(head, data, names, request)
-        outputs = list[Output]()
-        with interpreting(caller() or Location(name)):  # or the tracer would take its steps for the rounds of a loop
-            source = trace(partial(_run_head, head, table, expected, request, outputs), specs)
+        source, output = HeadCall(name, head, table, expected, request).trace(specs)
     classes = getattr(model, "classes_", ()) if method.endswith("_proba") else ()
     class_names = tuple(map(str, classes)) if np.shape(expected)[1:] == (len(classes),) else ()
-    output = replace(outputs[0], columns=tuple(map(str, getattr(expected, "columns", ()))), class_names=class_names)
+    output = replace(output, columns=tuple(map(str, getattr(expected, "columns", ()))), class_names=class_names)
     has_labels = hasattr(model, "classes_") or (bool(output.steps) and method != "transform")
     source = replace(source, table=table, names=("X",), outputs=(output,), returns_tuple=False)
     source = replace(source, labels=partial(pick_labels, output) if has_labels else None)
@@ -137,18 +160,6 @@ def _choose_bounds(head: Head, table: Table, arrays: Sequence[Array], spec: Spec
     else:
         return None
     return np.atleast_2d(np.maximum(lows, least[table.numbers])), np.atleast_2d(highs)
-
-
-def _run_head(
-    head: Head, table: Table, expected: Any, request: ImportRequest, outputs: list[Output], *arguments: Tensor
-) -> tuple[Tensor, ...]:
-    """Returns the circuit's results, and fills in the outputs."""
-    ending = head.end(TracedTable(table, arguments))
-    results, outputs[:] = finish_on_client(
-        [_match_result(finish_on_server(ending) if request.clean_slots else ending, to_dense(expected[:1]), request)],
-        request.tolerance,
-    )
-    return results
 
 
 def _match_result(ending: Ending, example: Array, request: ImportRequest) -> Ending:

@@ -37,11 +37,13 @@ class Recording(NamedTuple):
     log: CallLog
 
 
-def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
+def trace(function: Callable[..., Any], specs: Sequence[Spec], name: str = "") -> Source:
+    """Returns what the function does to these arguments, under this name or else its own."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     is_user_code = str(getattr(function, "__module__", "")).partition(".")[0] != "numpy"
     location = Location(code.co_filename, code.co_firstlineno) if code and is_user_code else caller()
-    name = getattr(function, "__name__", "")
+    own_name = getattr(function, "__name__", "")
+    name = name or (own_name if own_name.isidentifier() and own_name.isascii() else "main")
     _check_arity(function, specs, location)
     block, arguments = make_arguments(specs, Tape)
     try:
@@ -55,7 +57,7 @@ def trace(function: Callable[..., Any], specs: Sequence[Spec]) -> Source:
     secrets = {argument: spec for argument, spec in zip(block.args, specs, strict=True) if spec.secret}
     fuse_table_products(block, {each for each, spec in secrets.items() if isinstance(spec, Stored)}, secrets.keys())
     types = (block.arg_types, [value.type for value in values])
-    traced = FuncOp(name if name.isidentifier() and name.isascii() else "main", types, Region(block))
+    traced = FuncOp(name, types, Region(block))
     traced.location = location_attribute(location)
     mark_secret(traced, [spec.secret for spec in specs])
     assertions = take_assertions(traced)
