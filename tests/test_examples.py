@@ -122,7 +122,7 @@ def test_a_client_with_only_the_bundle_refuses_few_held_out_rows(name, monkeypat
 @pytest.mark.parametrize(
     "name",
     [
-        *("overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time", "checks"),
+        *("overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time", "check_overhead"),
         *("random_programs", "kernels", "bootstrap", "orion", "ranking", "concrete", "mnist_mlp"),
         *("stored", "retraining"),
     ],

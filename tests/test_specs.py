@@ -100,7 +100,7 @@ def test_the_rows_that_fill_a_short_batch_lie_within_their_own_bounds():
     spec = sw.Secret((3, 2), "int64", ([[0], [10], [20]], [[1, 2], [11, 12], [21, 22]]))
     program = simulated(lambda x: x * x, spec)
     assert program([[1, 2], [10, 12]]).tolist() == [[1, 4], [100, 144]]
-    assert program._contents.signature.fill_all([[[1, 2]]])[0][0].tolist() == [[1, 2], [10, 10], [20, 20]]
+    assert program._contents.signature.fill({0: [[1, 2]]})[0][0].tolist() == [[1, 2], [10, 10], [20, 20]]
     with pytest.raises(sw.Error, match=r"holds 1 at \[1, 0\], outside the range 10 to 11"):
         program([[1, 2], [1, 12]])
 

@@ -1,4 +1,4 @@
-"""The checks that travel with a program, so that a party without the weights gets a right result or a refusal.
+"""The checks that travel with a program, so that a deployed client gets a right result or a refusal.
 
 What the compiler could not prove from the bounds, it has assumed from the samples. Each assumption is tested here:
 
@@ -36,8 +36,8 @@ _FINDINGS: dict[WitnessKind, tuple[str, str]] = {
 }
 
 
-class Wording(Protocol):
-    """What speaks of the arguments in the caller's terms, as a `Table` does."""
+class TableWording(Protocol):
+    """The methods of `Table` that describe an element in the caller's terms. That module imports this one."""
 
     def holds_flags(self, number: int) -> bool: ...
 
@@ -77,7 +77,7 @@ class ZeroSlots(NamedTuple):
 
 @dataclass(frozen=True)
 class Checks:
-    """The default has nothing to check, which is right for a program whose ranges are all proven."""
+    """All the checks of one program. The default has none, which is right if its ranges are all proven."""
 
     rows: int = 0  # of a batch, if the checks tell its rows apart
     batched: tuple[int, ...] = ()  # the arguments that have those rows
@@ -97,7 +97,11 @@ class Checks:
             )
 
     def check_arguments(
-        self, arguments: Mapping[int, Array], given_rows: int, span: range | None = None, wording: Wording | None = None
+        self,
+        arguments: Mapping[int, Array],
+        given_rows: int,
+        span: range | None = None,
+        wording: TableWording | None = None,
     ) -> None:
         """Refuses arguments beyond their extents. `given_rows` are those of a short batch, or else 0.
 

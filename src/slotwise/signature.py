@@ -51,11 +51,13 @@ class Unit(NamedTuple):
 
 @dataclass(frozen=True)
 class Signature:
+    """The arguments and the results of a program. An argument's *number* is its place among the specs."""
+
     specs: tuple[Spec, ...]  # each with the bounds that it was compiled for
     result_dtypes: tuple[np.dtype[Any], ...]
     returns_tuple: bool
-    steps: tuple[float, ...] = ()  # that each decrypted CKKS result is rounded to
-    find_batch: Callable[[], Batch] = Batch  # it takes work, so it is found late
+    steps: tuple[float, ...] = ()  # for each CKKS result, the power of two that it is rounded to once decrypted
+    find_batch: Callable[[], Batch] = Batch  # it traces the program again, so it is called only on demand
     headers: tuple[tuple[Header, ...], ...] = ()  # for each argument, those of the tables that it was compiled from
     whole: tuple[int, ...] = ()  # the float results that travel as whole numbers
     checks: Checks = field(default_factory=Checks)
@@ -85,6 +87,7 @@ class Signature:
         return self.coded_forms or tuple(map(Form, range(len(self.specs))))
 
     def forms_of(self, argument: int) -> list[int]:
+        """Returns the places in `forms` of those that an argument is sent in."""
         return [number for number, form in enumerate(self.forms) if form.argument == argument]
 
     def encode(self, arguments: Mapping[int, Array]) -> dict[int, Array]:
@@ -104,6 +107,7 @@ class Signature:
         return self.headers[number] if self.headers else ()
 
     def batched(self) -> tuple[int, ...]:
+        """Returns the arguments whose first axis is a batch, and so may be short."""
         return self.find_batch().arguments
 
     @property
@@ -125,10 +129,14 @@ class Signature:
             require_same_order([read_labels(given)], wanted, f"the columns of arg{number}", "the program")
 
     def numbers(self, secret: bool) -> list[int]:
+        """Returns the numbers of the secret arguments, or of the public ones."""
         return [number for number, spec in enumerate(self.specs) if spec.secret == secret]
 
     def fill(self, arguments: Mapping[int, ArrayLike]) -> tuple[dict[int, Array], int]:
-        """Returns the checked arguments, and the length of their batch, or 0 if it is not short. Copies fill it up."""
+        """Checks some arguments, and fills a short batch up with copies of its rows.
+
+        It also returns the rows that such a batch had, or else 0.
+        """
         arrays, lengths = {}, {}
         for number, given in arguments.items():
             self.require_column_order(number, given)
@@ -142,12 +150,6 @@ class Signature:
         if not lengths:
             return arrays, 0
         return arrays, self.require_one_length({number: lengths.get(number, 0) for number in arguments})
-
-    def fill_all(self, arguments: Sequence[ArrayLike]) -> tuple[list[Array], int]:
-        """Returns what `fill` does, for all the arguments in their order."""
-        require_count(arguments, self.specs)
-        arrays, rows = self.fill(dict(enumerate(arguments)))
-        return [*arrays.values()], rows
 
     def require_one_length(self, lengths: Mapping[int, int]) -> int:
         """Returns the one length that the batched arguments among these must have."""
@@ -171,10 +173,6 @@ class Signature:
         for number, numerator, denominator in self.units:
             rounded[number] = rounded[number] * numerator / denominator
         return [*map(_cast, rounded, self.result_dtypes)]
-
-    def trim_results(self, results: Sequence[Array], rows: int = 0) -> Any:
-        """Returns what the caller gets of one batch, given its rows if it is short."""
-        return self.finish([result[:rows] if rows else result for result in results])
 
     def finish(self, results: Sequence[Array]) -> Any:
         """Returns what the caller gets, from the results for all its rows."""
@@ -216,11 +214,11 @@ def require_count(arguments: Sequence[ArrayLike], specs: Sequence[Spec], where: 
         )
 
 
-def check_arguments(arguments: Sequence[ArrayLike], specs: Sequence[Spec], sample: int | None = None) -> list[Array]:
-    where, of = ("", "") if sample is None else (f" in sample {sample}", f" of sample {sample}")
-    require_count(arguments, specs, where)
+def check_arguments(arguments: Sequence[ArrayLike], specs: Sequence[Spec]) -> list[Array]:
+    """Returns what `check_argument` does, for all the arguments of a call."""
+    require_count(arguments, specs)
     pairs = enumerate(zip(arguments, specs, strict=True))
-    return [check_argument(f"arg{number}{of}", argument, spec) for number, (argument, spec) in pairs]
+    return [check_argument(f"arg{number}", argument, spec) for number, (argument, spec) in pairs]
 
 
 def _finish_output(output: Output, results: Sequence[Array]) -> Any:

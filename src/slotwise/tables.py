@@ -45,6 +45,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """The columns that a model was fitted on, and how a client encodes their cells."""
+
     columns: tuple[Column, ...]
     is_named: bool  # or else the model was fitted on an array, and its columns go by position
     dtype: Literal["float32", "float64"] = "float64"  # of the numbers: trees of scikit-learn round them to float32
@@ -104,6 +106,7 @@ class Table:
         return f"column {self.columns[column].name!r} {'holds' if value else 'does not hold'} {category!r}"
 
     def goes_by_name(self, frame: Frame) -> bool:
+        """Returns whether the frame's columns are found by their names, and not by their positions."""
         if frame.names is None or self.is_named:
             return frame.names is not None
         return frame.is_keyed and not {column.name for column in self.columns}.isdisjoint(frame.names)

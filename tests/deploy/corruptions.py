@@ -22,7 +22,7 @@ from slotwise.base.records import compress, decompress, digest
 from slotwise.cli.state_files import updating_ledger
 from slotwise.deploy.format import messages
 from slotwise.deploy.format.envelope import Kind, open_envelope, scan_envelope
-from slotwise.deploy.server import store_envelopes
+from slotwise.deploy.server import store_envelopes, use_ledger
 from slotwise.errors import WorkerLostError
 from slotwise.runtime.backends import BACKENDS
 
@@ -104,7 +104,8 @@ def list_kept_readers(backend, scratch, is_checked):
     server = program.server(client.evaluation_keys())
     server.store(first := client.encrypt(total=[1, 2], step=[3, 4]))
     request = client.encrypt([5, 6])
-    with updating_ledger(scratch, bundle, server._key) as server._ledger:
+    with updating_ledger(scratch, bundle, server._key) as ledger:
+        use_ledger(server, ledger)
         server.store(first)
         server.run(request)
     stored = dict.fromkeys(["first values", "file", "admitted file"], first) | {"request with an id": request}
@@ -133,7 +134,8 @@ def list_kept_readers(backend, scratch, is_checked):
         require_right(server.state())
 
     def resend(data):
-        with updating_ledger(file(data), bundle, server._key) as server._ledger:
+        with updating_ledger(file(data), bundle, server._key) as ledger:
+            use_ledger(server, ledger)
             require_right(server.run(request))
             require_right(server.state())
 

@@ -18,7 +18,7 @@ import slotwise as sw
 from slotwise.deploy.client import describe_key
 from slotwise.deploy.format import messages
 from slotwise.deploy.protocol import Invitation, compute_digest
-from slotwise.deploy.serve.clients import Clients, measure_spare
+from slotwise.deploy.serve.clients import Clients, measure_reserve
 from slotwise.deploy.serve.folder import Draft, Quotas, open_folder
 from slotwise.deploy.serve.pool import Pool
 from slotwise.deploy.serve.service import Service, UnknownKeysError
@@ -43,13 +43,13 @@ class Bench:
         self.pool = Pool(self.program._with_weights.seal(), 1, 1, 60)
         self.pool.start()
         self.service = Service(self.program._with_weights, self.pool, 1 << 30, None)
-        self.client, self.spare = self.program.client(), measure_spare(self.service)
+        self.client, self.reserve = self.program.client(), measure_reserve(self.service)
         self.keys, self.public_key = self.client.evaluation_keys(), self.client.public_key()
         self.invitation = Invitation(OWNER, "c" * 32, compute_digest(self.public_key))
 
     @contextmanager
     def open(self, path, client=1 << 30, total=1 << 30):
-        with open_folder(path, self.service.bundle.fingerprint, Quotas(client, total, self.spare)) as folder:
+        with open_folder(path, self.service.bundle.fingerprint, Quotas(client, total, self.reserve)) as folder:
             (clients := Clients(self.service, folder)).free_memory(OWNER)
             yield clients
 
@@ -169,7 +169,9 @@ def test_what_is_damaged_can_be_put_right(bench, tmp_path):
 
 def test_quotas_refuse_growth_but_never_an_update(bench, tmp_path):
     bench.fill(tmp_path)
-    size = bench.spare + sum(next(tmp_path.rglob(f"{kind}-*")).stat().st_size for kind in ("keys", "stored", "public"))
+    size = bench.reserve + sum(
+        next(tmp_path.rglob(f"{kind}-*")).stat().st_size for kind in ("keys", "stored", "public")
+    )
     for quotas, option in [({"client": size}, "larger --quota"), ({"total": size}, "larger --total-quota")]:
         with bench.open(tmp_path, **quotas) as clients, pytest.raises(sw.Error, match=option):
             clients.invite(OWNER, OTHER, bench.public_key)

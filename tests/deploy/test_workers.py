@@ -15,8 +15,8 @@ import pytest
 
 import slotwise as sw
 from slotwise.deploy.format.messages import make_call
-from slotwise.deploy.kept import open_updates, read_update
 from slotwise.deploy.serve.lanes import Lane, start_local_worker
+from slotwise.deploy.updates import open_updates, read_update
 from slotwise.errors import WorkerHungError
 from tests.support.checks import ints
 from tests.support.kept import QUERY, TABLE, open_sides, open_total, search

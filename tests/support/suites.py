@@ -56,7 +56,7 @@ def make_runner(program: Any, backend: str, threads: int) -> Any:
 def admit(program: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Returns the inputs as the program's runner takes them, once it is clear that the result will be right."""
     inner = program._with_weights
-    inner.check(arrays := inner.signature.fill_all(inputs)[0])
+    inner.check(arrays := [*inner.signature.fill(dict(enumerate(inputs)))[0].values()])
     return arrays
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import slotwise as sw
+from slotwise.deploy.batches import trim_rows
 from tests.support.checks import assert_same, samples
 from tests.support.random_programs import TOLERANCE, random_program
 
@@ -36,12 +37,13 @@ def deploy_in_the_clear(program):
     signature, ports = inner.signature, inner.executable.ports
 
     def call(*arguments):
-        arrays, rows = signature.fill_all(arguments)
-        signature.checks.check_arguments(dict(enumerate(arrays)), rows)
+        filled, rows = signature.fill(dict(enumerate(arguments)))
+        signature.checks.check_arguments(filled, rows)
+        arrays = [*filled.values()]
         with np.errstate(all="ignore"):
             results = ports.unpack(outputs := inner.runner.simulate_slots(arrays))
         signature.checks.check_results(outputs, results, rows)
-        return signature.trim_results(signature.cast_results(results), rows)
+        return signature.finish(trim_rows(signature.cast_results(results), rows))
 
     return call
 

@@ -14,9 +14,9 @@ from slotwise.cli.files import locate_files
 from slotwise.cli.state_files import updating_ledger
 from slotwise.deploy.format.envelope import Envelope, Kind, open_envelope, scan_envelope
 from slotwise.deploy.format.messages import CallReader, Head, require_stored, stream_request
-from slotwise.deploy.kept import read_update
 from slotwise.deploy.ledger import MemoryLedger
-from slotwise.deploy.server import Server, store_envelopes
+from slotwise.deploy.server import Server, describe_server, store_envelopes, use_ledger
+from slotwise.deploy.updates import read_update
 from slotwise.errors import InputError, Location, locating
 from slotwise.signature import format_argument
 
@@ -32,7 +32,8 @@ def run_files(
     server: Server, paths: Sequence[Path], inputs: Sequence[Path], state: Path | None, output: Path | None
 ) -> None:
     """Stores what a server keeps, and runs the other requests. The state is durable before the result is written."""
-    reader, key, signature = server._reader, server._key, server._bundle.signature
+    reader, key = describe_server(server)
+    signature = reader.bundle.signature
     kept, requests = _read_requests(reader, key, paths)
     if not (requests or state):  # no call is counted, so it needs no id of a client's
         requests = [b"".join(stream_request(reader.bundle, reader.sizes, key, [], Head(0), []).pieces)]
@@ -43,21 +44,23 @@ def run_files(
         )
     with locating(locate_files(inputs or paths)):
         public = read_some_arguments(inputs, signature, signature.numbers(secret=False) if requests else [])
-    with updating_ledger(state, reader.bundle, key) if state else nullcontext(MemoryLedger()) as server._ledger:
+    with updating_ledger(state, reader.bundle, key) if state else nullcontext(MemoryLedger()) as ledger:
+        use_ledger(server, ledger)
         if kept:
-            _require_new_states(server, kept, state)
+            _require_new_states(reader, key, ledger, kept, state)
             store_envelopes(server, kept)
         if state and requests:  # or a request could bring the States itself, and its call would be kept nowhere
-            require_stored(signature, signature.states.keys() - reader.open_state(key, server._ledger.read()))
+            require_stored(signature, signature.states.keys() - reader.open_state(key, ledger.read()))
         result = server.run(requests, *public.values()) if requests else b""
     if output:
         write_file(output, result)
 
 
-def _require_new_states(server: Server, kept: Sequence[Envelope], state: Path | None) -> None:
+def _require_new_states(
+    reader: CallReader, key: bytes, ledger: MemoryLedger, kept: Sequence[Envelope], state: Path | None
+) -> None:
     """Refuses a first value for a State that has one, since a command that is repeated would lose every call."""
-    reader, key = server._reader, server._key
-    if held := reader.open_state(key, server._ledger.read()).keys() & read_update(reader, key, kept).states:
+    if held := reader.open_state(key, ledger.read()).keys() & read_update(reader, key, kept).states:
         raise InputError(
             f"this file holds {format_argument(min(held), reader.bundle.signature.names)}, and a request does too",
             "Leave that request out. To start again from it, delete this file, or name another.",

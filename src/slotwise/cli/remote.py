@@ -15,7 +15,6 @@ from slotwise.cli.files import check_writable, locate_files
 from slotwise.cli.model_rows import read_arguments
 from slotwise.cli.results import ResultsOption, give_results
 from slotwise.deploy.format.envelope import Kind, scan_envelope
-from slotwise.deploy.kept import require_kept
 from slotwise.deploy.protocol import TOKEN_VARIABLE, parse_invitation
 from slotwise.deploy.remote import (
     Remote,
@@ -26,6 +25,7 @@ from slotwise.deploy.remote import (
     store_envelopes,
     store_numbered,
 )
+from slotwise.deploy.updates import require_kept
 from slotwise.errors import InputError, Location, locating
 
 UrlArgument = Annotated[str, typer.Argument(help="As `slotwise serve` prints it.", metavar="URL")]

@@ -18,8 +18,8 @@ from slotwise.cli.sides import SavedArgument, ThreadsOption
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.messages import serialize_public
 from slotwise.deploy.page.files import list_page_files, parse_origin
-from slotwise.deploy.protocol import TOKEN_VARIABLE, allow_for_evaluation, is_loopback, require_sendable
-from slotwise.deploy.serve.clients import Clients, measure_spare
+from slotwise.deploy.protocol import TOKEN_VARIABLE, estimate_worker_timeout, is_loopback, require_sendable
+from slotwise.deploy.serve.clients import Clients, measure_reserve
 from slotwise.deploy.serve.folder import Quotas, open_folder
 from slotwise.deploy.serve.pool import Pool
 from slotwise.deploy.serve.service import Service
@@ -84,14 +84,14 @@ def serve(
         files = list_page_files(loaded.bundle) if page else {}
     with locating(locate_files(inputs)):
         held = _read_public(inputs, loaded.bundle) if inputs else None
-    pool = Pool(loaded.seal(), workers, threads, worker_timeout or allow_for_evaluation(loaded.bundle.stats))
+    pool = Pool(loaded.seal(), workers, threads, worker_timeout or estimate_worker_timeout(loaded.bundle.stats))
     with _listen(host, port) as listener, _ending_on_signals(), ExitStack() as stack, closing(pool):
         with locating(Location(str(program))):
             pool.start()
             service = Service(loaded, pool, int(key_memory * 2**20), held)
         clients = None
         if data:
-            quotas = Quotas(int(quota * 2**20), int(total_quota * 2**20), measure_spare(service))
+            quotas = Quotas(int(quota * 2**20), int(total_quota * 2**20), measure_reserve(service))
             clients = Clients(service, stack.enter_context(open_folder(data, loaded.bundle.fingerprint, quotas)))
         url = f"http{'s' if ssl_certfile else ''}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {program} at {url}, with room for the keys of {service.capacity} clients", flush=True)

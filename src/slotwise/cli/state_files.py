@@ -10,9 +10,10 @@ from pathlib import Path
 
 from slotwise.base.file_locks import try_lock
 from slotwise.base.files import read_file, write_file
+from slotwise.deploy.format.accounts import IDENTITY_SIZE
 from slotwise.deploy.format.bundle import Bundle
-from slotwise.deploy.format.envelope import Envelope, Kind, malformed, open_envelope
-from slotwise.deploy.ledger import IDENTITY_SIZE, KEPT_RESULTS, MemoryLedger
+from slotwise.deploy.format.envelope import Envelope, Kind, malformed_error, open_envelope
+from slotwise.deploy.ledger import KEPT_RESULTS, MemoryLedger
 from slotwise.errors import InputError, Location, locating
 
 
@@ -41,11 +42,11 @@ def extract_state(data: bytes) -> bytes:
 def _read_ledger(envelope: Envelope) -> MemoryLedger:
     """Its parts are the state, the identities of all its calls, and the results of the last ones."""
     if len(envelope.parts) < 2:
-        raise malformed(Kind.LEDGER)
+        raise malformed_error(Kind.LEDGER)
     state, joined, *results = map(bytes, envelope.parts)
     identities = [joined[at : at + IDENTITY_SIZE] for at in range(0, len(joined), IDENTITY_SIZE)]
     if not state or len(joined) % IDENTITY_SIZE or len(results) != min(len(identities), KEPT_RESULTS):
-        raise malformed(Kind.LEDGER)
+        raise malformed_error(Kind.LEDGER)
     ledger = MemoryLedger()
     ledger.replace(state, is_whole=True)
     for identity, result in zip(identities, [b""] * (len(identities) - len(results)) + results, strict=True):

@@ -82,7 +82,7 @@ def read_stored(signature: Signature, given: Mapping[int, Any]) -> FilledBatch:
 
 
 def check_extents(signature: Signature, batch: FilledBatch) -> None:
-    """Refuses what a party without the weights can tell from the arguments."""
+    """Refuses what a deployed client can tell from the arguments."""
     signature.checks.check_arguments(batch.arrays, batch.rows, batch.span, signature.table)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slotwise.base.formatting import escape_unprintable, format_count
-from slotwise.deploy.kept import require_kept
+from slotwise.deploy.updates import require_kept
 from slotwise.errors import InputError
 from slotwise.signature import Signature, find_argument, format_argument
 

@@ -81,19 +81,19 @@ class Encryptor:
         for number in signature.states.keys() & given:
             check_argument(f"arg{number}", given[number], signature.states[number])
         try:
-            is_whole = self._vouches(given) or given.keys().isdisjoint(signature.stored)
+            is_whole = self._can_check_locally(given) or given.keys().isdisjoint(signature.stored)
             batches = split_rows(signature, given) if is_whole else [read_stored(signature, given)]
         except InputError as error:
             error.way_out += advise_naming(signature, given)
             raise
         for batch in track_batches(batches, "Checking"):
-            if self._check and self._vouches(batch.arrays):
+            if self._check and self._can_check_locally(batch.arrays):
                 check_in_clear(signature, batch, self._check)
             else:
                 check_extents(signature, batch)
         return batches
 
-    def _vouches(self, arguments: Mapping[int, Any]) -> bool:
+    def _can_check_locally(self, arguments: Mapping[int, Any]) -> bool:
         """Returns whether it has the weights and all the arguments, and so can check the call in the clear.
 
         If a server keeps them all, the request may be stored, and serve other calls than the one that was checked.
@@ -108,8 +108,8 @@ class Encryptor:
     def _stream_batch(self, batch: FilledBatch) -> messages.Stream:
         bundle = self._bundle
         # A server of format 1 knows no such flag, and its programs have no checks.
-        vouched = self._vouches(batch.arrays) and bundle.signature.checks != Checks()
-        head = messages.Head(batch.rows, vouched, vouched and _strays(bundle.signature, batch))
+        is_checked = self._can_check_locally(batch.arrays) and bundle.signature.checks != Checks()
+        head = messages.Head(batch.rows, is_checked, is_checked and _exceeds_extents(bundle.signature, batch))
         inputs = self._encrypt_arguments(batch.arrays)
         return messages.stream_request(bundle, self._sizes, self._key.key, [*batch.arrays], head, inputs)
 
@@ -207,8 +207,8 @@ class Client(Encryptor):
         return unpack_states(bundle, vectors)
 
 
-def _strays(signature: Signature, batch: FilledBatch) -> bool:
-    """Tells whether a party without the weights would refuse to encrypt the batch."""
+def _exceeds_extents(signature: Signature, batch: FilledBatch) -> bool:
+    """Tells whether a deployed client would refuse to encrypt the batch."""
     try:
         check_extents(signature, batch)
     except InputError:

@@ -47,6 +47,8 @@ class Answer(NamedTuple):
 
 
 class Connection:
+    """Sends requests to one server. Any thread may use it, and a forked child opens its own sockets."""
+
     def __init__(self, url: str, token: str | None) -> None:
         address = _parse_url(url)
         if address is None or address.scheme not in ("http", "https"):

@@ -18,7 +18,8 @@ import msgspec
 from slotwise.base.forks import ForkSafeLock
 from slotwise.deploy.client import Client, describe_key, read_credential
 from slotwise.deploy.connection import Answer, Connection, UnansweredError, UnreachableError
-from slotwise.deploy.format.bundle import LARGEST_BUNDLE, Bundle
+from slotwise.deploy.format.bundle import Bundle
+from slotwise.deploy.format.description import LARGEST_BUNDLE
 from slotwise.deploy.format.messages import Stream
 from slotwise.deploy.format.states import largest_state_size
 from slotwise.deploy.protocol import ATTEMPT_HEADER, CREDENTIAL_HEADER, Invitation, compute_digest
@@ -28,7 +29,7 @@ _SLOW, _GONE, _BUSY = 408, 410, 503
 
 
 class Timeouts(NamedTuple):
-    """In seconds."""
+    """How long a client waits for a server, in seconds."""
 
     short: float  # of silence from a server that has little to do
     long: float  # of silence from one that takes in a body, waits for its turn or evaluates
@@ -51,7 +52,7 @@ class _StoreAnswer(msgspec.Struct):
 
 
 class HandleEndpoint:
-    """For keys that the server has only in memory."""
+    """The routes for keys that the server has only in memory, under a handle."""
 
     def __init__(self, connection: Connection, timeouts: Timeouts, client: Client) -> None:
         self._connection, self._timeouts, self._client, self._lock = connection, timeouts, client, ForkSafeLock()
@@ -85,7 +86,7 @@ class HandleEndpoint:
 
 
 class OwnerEndpoint:
-    """For a client of the server's data folder, who shows its credential."""
+    """The routes for a client of the server's data folder, who shows its credential."""
 
     def __init__(self, connection: Connection, timeouts: Timeouts, bundle: Bundle, client: Client) -> None:
         self._connection, self._timeouts, self._bundle, self._client = connection, timeouts, bundle, client
@@ -132,7 +133,7 @@ class OwnerEndpoint:
         self._connection.send("DELETE", "client/memory", self._timeouts.short, headers=self._headers)
 
     def _ask(self, send: Callable[[], Answer]) -> Answer:
-        """Returns the server's assent. It uploads the keys only if the server says that it lacks them."""
+        """Returns the server's successful answer. It uploads the keys only if the server says that it lacks them."""
 
         def send_with_keys() -> Answer:
             uploads = self._uploads
@@ -145,7 +146,7 @@ class OwnerEndpoint:
                     self._uploads += 1
             return send()
 
-        return _persist(self._connection, self._timeouts, send_with_keys)
+        return _send_with_retries(self._connection, self._timeouts, send_with_keys)
 
     def _send(
         self,
@@ -160,7 +161,7 @@ class OwnerEndpoint:
 
 
 class PartyEndpoint:
-    """For a party whose token is an invitation."""
+    """The routes for a party whose token is an invitation."""
 
     def __init__(self, connection: Connection, timeouts: Timeouts) -> None:
         self._connection, self._timeouts = connection, timeouts
@@ -175,14 +176,14 @@ class PartyEndpoint:
 
     def run(self, call: bytes, most: int) -> bytes:
         send = partial(self._connection.send, "POST", "party/run", self._timeouts.long, call)
-        return _persist(self._connection, self._timeouts, send).body
+        return _send_with_retries(self._connection, self._timeouts, send).body
 
     def close(self) -> None:
         """Does nothing, since the keys in memory are the owner's."""
 
 
-def _persist(connection: Connection, timeouts: Timeouts, send: Callable[[], Answer]) -> Answer:
-    """Returns the server's assent, and sends again while it is away or busy.
+def _send_with_retries(connection: Connection, timeouts: Timeouts, send: Callable[[], Answer]) -> Answer:
+    """Returns the server's successful answer, and sends again while it is away or busy.
 
     Once a try has got no answer, any refusal is an `UnansweredError`, since that try may have taken effect.
     """

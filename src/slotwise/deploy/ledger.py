@@ -19,6 +19,7 @@ from typing import Protocol
 
 from slotwise.base.formatting import format_count
 from slotwise.base.frames import list_pieces
+from slotwise.deploy.format.accounts import IDENTITY_SIZE
 from slotwise.deploy.format.envelope import Kind, open_envelope
 from slotwise.deploy.format.messages import Call, CallReader, read_result, require_stored
 from slotwise.deploy.format.states import StateValue, count_calls, list_state_outputs, seal_state
@@ -26,7 +27,6 @@ from slotwise.errors import InputError
 from slotwise.signature import Signature
 
 KEPT_RESULTS = 16  # of the last calls, for a client that sends one again
-IDENTITY_SIZE = 16  # in bytes
 
 
 class Ledger(Protocol):
@@ -86,7 +86,7 @@ def run_counted(reader: CallReader, key: bytes, ledger: Ledger, call: Call, run:
     if (result := ledger.find(identity := identify_call(reader, key, call))) is None:
         require_calls_left(reader.bundle.signature, count_calls(reader.open_state(key, state)))
         result = run(call._replace(state=state))
-        ledger.commit(advance_state(reader, key, state, result), identity, result)
+        ledger.commit(_advance_state(reader, key, state, result), identity, result)
     return require_kept_result(result)
 
 
@@ -128,7 +128,7 @@ def identify_call(reader: CallReader, key: bytes, call: Call) -> bytes:
     return digest.digest()[:IDENTITY_SIZE]
 
 
-def advance_state(reader: CallReader, key: bytes, state: bytes, result: bytes) -> bytes:
+def _advance_state(reader: CallReader, key: bytes, state: bytes, result: bytes) -> bytes:
     """Returns the state after the call that was given this one, and gave this result."""
     bundle, before = reader.bundle, reader.open_state(key, state)
     (outputs, _), calls = read_result(bundle, reader.sizes, key, result), count_calls(before) + 1

@@ -69,7 +69,7 @@ def no_folder_error() -> InputError:
     )
 
 
-def allow_for_evaluation(stats: Mapping[str, Any]) -> float:
+def estimate_worker_timeout(stats: Mapping[str, Any]) -> float:
     """Returns the seconds after which a worker that has not answered is taken to be hung, even on a slow machine."""
     predicted = stats.get("predicted_ms")
     return 60 + 50 * (predicted / 1000 if isinstance(predicted, int | float) and 0 < predicted < 1e9 else 0)

@@ -28,20 +28,21 @@ from slotwise.deploy.client import (
 from slotwise.deploy.connection import Connection, UnansweredError
 from slotwise.deploy.endpoints import Endpoint, HandleEndpoint, OwnerEndpoint, PartyEndpoint, Timeouts
 from slotwise.deploy.format import messages
-from slotwise.deploy.format.bundle import LARGEST_BUNDLE, Bundle
+from slotwise.deploy.format.bundle import Bundle
+from slotwise.deploy.format.description import LARGEST_BUNDLE
 from slotwise.deploy.format.envelope import Bytes, Envelope, Kind, open_envelope, sealed_size
-from slotwise.deploy.kept import open_updates, read_update, require_kept
 from slotwise.deploy.protocol import (
     HOLDS_PUBLIC,
     KEEPS_DATA,
     TOKEN_VARIABLE,
     Invitation,
-    allow_for_evaluation,
     compute_digest,
+    estimate_worker_timeout,
     no_folder_error,
     parse_invitation,
     require_invitable,
 )
+from slotwise.deploy.updates import open_updates, read_update, require_kept
 from slotwise.errors import BackendError, InputError, UnsupportedError, caller, locating, warn
 
 _TIMEOUT = 30  # seconds of silence, by default, from a server that has little to do
@@ -78,7 +79,7 @@ class Remote:
         answer = connection.require_success(connection.send("GET", "bundle", timeout or _TIMEOUT, most=LARGEST_BUNDLE))
         self._bundle = bundle = Bundle.read(open_envelope(answer.body, Kind.BUNDLE))
         self._holds_public, self._keeps_data = (answer.headers.get(name) == "1" for name in (HOLDS_PUBLIC, KEEPS_DATA))
-        usual = Timeouts(_TIMEOUT, _TURNS * allow_for_evaluation(bundle.stats), _RETRYING)
+        usual = Timeouts(_TIMEOUT, _TURNS * estimate_worker_timeout(bundle.stats), _RETRYING)
         timeouts = Timeouts(timeout, timeout, timeout) if timeout else usual
         self._endpoint: Endpoint
         self._party: Encryptor

@@ -15,7 +15,6 @@ from slotwise.deploy.format import messages
 from slotwise.deploy.format.envelope import Bytes, Envelope, Kind, open_envelope
 from slotwise.deploy.format.programs import ProgramWithWeights
 from slotwise.deploy.format.states import count_calls
-from slotwise.deploy.kept import open_updates, read_update
 from slotwise.deploy.ledger import (
     MemoryLedger,
     export_state,
@@ -29,6 +28,7 @@ from slotwise.deploy.serve import cluster
 from slotwise.deploy.serve.host import Host
 from slotwise.deploy.serve.lanes import Lane, LaneWorker, StoredValues, retry_lost, start_local_worker
 from slotwise.deploy.serve.mapping import map_requests
+from slotwise.deploy.updates import open_updates, read_update
 from slotwise.errors import Error, InputError, UnsupportedError, caller, locating
 from slotwise.runtime.workers.process import count_cores
 
@@ -159,6 +159,17 @@ def store_envelopes(server: Server, envelopes: Iterable[Envelope]) -> None:
         retry_lost(lambda: server._lane.admit(0, server._keys, stored))
         store_states(server._reader, server._key, server._ledger, update.states)
         server._stored = stored
+
+
+def describe_server(server: Server) -> tuple[messages.CallReader, bytes]:
+    """Returns what checks its calls, and the fingerprint of its client's key."""
+    return server._reader, server._key
+
+
+def use_ledger(server: Server, ledger: MemoryLedger) -> None:
+    """Has the server keep its States in this ledger from now on, in place of its own."""
+    with server._lock:
+        server._ledger = ledger
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def pack_arguments(bundle: Bundle, arguments: Mapping[int, Array]) -> Iterator[A
 def unpack_results(bundle: Bundle, vectors: Sequence[Array], head: Head, span: range | None) -> list[Array]:
     """Returns the checked and rounded results of one batch. For a model, `span` has the numbers of its rows."""
     signature, results = bundle.signature, bundle.ports.unpack(vectors)
-    if not head.vouched:
+    if not head.checked_locally:
         signature.checks.check_results(vectors, results, head.rows, span)
     _refuse_overflow(bundle, vectors, span)
     return trim_rows(signature.cast_results(signature.round_results(results)), head.rows)

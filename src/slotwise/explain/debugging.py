@@ -20,6 +20,7 @@ from slotwise.compiler.approximate.accuracy import AccuracyCheck
 from slotwise.compiler.approximate.error_propagation import FittedRun, IdealRun
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.ir.dialects.values import location_of
+from slotwise.deploy.batches import trim_rows
 from slotwise.deploy.format.programs import ProgramWithWeights
 from slotwise.errors import Error, Location
 from slotwise.explain.forecast import describe_line
@@ -84,7 +85,7 @@ def debug(program: ProgramWithWeights, arguments: Sequence[Array], rows: int, to
             _make_row(compiled, place, noise[rank] if rank >= first else None, fit_errors[rank])
             for place, rank in ranks.items()
         ]
-        result = signature.trim_results(signature.cast_results(signature.round_results(decrypted)), rows)
+        result = signature.finish(trim_rows(signature.cast_results(signature.round_results(decrypted)), rows))
     if not (culprit := next((row for row in found if (row.errors > limits).any()), None)):
         return Debugged(result, found, None, "No line's error passes the tolerance.")
     worst = int(np.argmax(culprit.errors / limits))

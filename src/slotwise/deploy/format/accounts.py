@@ -10,8 +10,8 @@ import msgspec
 
 from slotwise.deploy.format.envelope import FORMAT, Envelope, Kind, open_envelope
 
-_ID_SIZE = 16
-EARLIER_IDS = 1 << 16  # that are kept beyond the calls that a State takes
+IDENTITY_SIZE = 16  # in bytes, of what identifies a call or a store
+_EARLIER_IDS = 1 << 16  # that are kept beyond the calls that a State takes
 
 _Name = Annotated[str, msgspec.Meta(pattern=r"^[a-z]+-[0-9a-f]+\Z")]
 
@@ -26,7 +26,7 @@ class Files(msgspec.Struct, frozen=True):
 
     @property
     def charged(self) -> set[str]:
-        """Those that count by their sizes. Room for the results is set aside from the start."""
+        """The files whose sizes count toward the quota. Room for the results is set aside from the start."""
         return {self.keys, *self.stored.values(), *self.invitations.values()}
 
     @property
@@ -36,6 +36,8 @@ class Files(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Account:
+    """A client's key, its files, its States and the ids that it has counted."""
+
     key: bytes  # the fingerprint
     files: Files
     state: bytes = field(default=b"", repr=False)  # as `seal_state` gives it
@@ -64,4 +66,4 @@ def open_account(program: bytes, data: bytes) -> Account:
 
 def measure_ids(calls: int) -> int:
     """Returns the most bytes of ids that an account keeps, for a State that takes so many calls."""
-    return _ID_SIZE * (calls + EARLIER_IDS)
+    return IDENTITY_SIZE * (calls + _EARLIER_IDS)

@@ -60,6 +60,8 @@ _KINDS = {kind.value: kind for kind in Kind}
 
 @dataclass(frozen=True)
 class Envelope:
+    """The parts of a file or a message, with the program and the key that they belong to."""
+
     format: int  # that of the program that it belongs to
     kind: Kind
     program: bytes  # its fingerprint
@@ -84,6 +86,7 @@ class Envelope:
         yield checksum.digest()
 
     def require(self, program: bytes, key: bytes | None = None) -> Envelope:
+        """Returns the envelope, once it is found to be for the program, and any key, with these fingerprints."""
         if self.program != program:
             raise FormatError(
                 f"this is {self.kind.label} for the program {self.program[:4].hex()}, not for {program[:4].hex()}",
@@ -99,7 +102,7 @@ class Envelope:
     def require_sizes(self, sizes: Sequence[int]) -> Sequence[Part]:
         """Returns the parts, which must have these sizes."""
         if self.sizes != list(sizes):
-            raise malformed(self.kind)
+            raise malformed_error(self.kind)
         return self.parts
 
     @contextmanager
@@ -111,10 +114,10 @@ class Envelope:
             raise
         except Exception as error:
             detail = error.cause if isinstance(error, Error) else str(error)
-            raise malformed(self.kind, ascii(detail[:200])[1:-1] or type(error).__name__) from None
+            raise malformed_error(self.kind, ascii(detail[:200])[1:-1] or type(error).__name__) from None
 
 
-def malformed(kind: Kind, detail: str = "") -> FormatError:
+def malformed_error(kind: Kind, detail: str = "") -> FormatError:
     """Returns the refusal of a file or a message whose parts are not what its kind needs."""
     cause = f"this is {kind.label} that does not hold what it should"
     return FormatError(f"{cause}: {detail}" if detail else cause, "Make it again with slotwise.")

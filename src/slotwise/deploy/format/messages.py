@@ -17,10 +17,11 @@ from slotwise.base.formatting import format_count
 from slotwise.base.frames import Part
 from slotwise.deploy.batches import check_extents, split_rows, trim_rows
 from slotwise.deploy.format.bundle import Bundle
+from slotwise.deploy.format.description import choose_wire_dtype
 from slotwise.deploy.format.envelope import (
     Envelope,
     Kind,
-    malformed,
+    malformed_error,
     open_envelope,
     peek_kind,
     require_bytes_of,
@@ -33,7 +34,7 @@ from slotwise.signature import Signature, format_argument
 from slotwise.specs import Spec
 
 _NUMBER_SIZE, _ID_SIZE = 4, 16
-_VOUCHED, _STRAYS = 1 << 31, 1 << 30  # flags in the number of rows
+_CHECKED_LOCALLY, _BEYOND_EXTENTS = 1 << 31, 1 << 30  # flags in the number of rows
 _LISTS = {Kind.REQUEST: Kind.REQUEST_LIST, Kind.RESULT: Kind.RESULT_LIST}
 
 
@@ -49,11 +50,11 @@ class Head(NamedTuple):
     """What a request says of its arguments, and a result repeats."""
 
     rows: int  # of a short batch, or else 0
-    vouched: bool = False  # whether a local call has checked them in the clear, so that the result needs no check
-    strays: bool = False  # whether they are beyond the extents, so that only that check speaks for them
+    checked_locally: bool = False  # in the clear, with the weights, so that the result needs no check
+    exceeds_extents: bool = False  # so that only that local check speaks for them
 
     def pack(self) -> int:
-        return self.rows | _VOUCHED * self.vouched | _STRAYS * self.strays
+        return self.rows | _CHECKED_LOCALLY * self.checked_locally | _BEYOND_EXTENTS * self.exceeds_extents
 
 
 class Request(NamedTuple):
@@ -166,9 +167,9 @@ def open_list(bundle: Bundle, kind: Kind, data: object) -> Sequence[Part]:
     if peek_kind(data) != _LISTS[kind]:
         return [data]
     if not (parts := open_envelope(data, _LISTS[kind]).require(bundle.fingerprint).parts):
-        raise malformed(_LISTS[kind])
+        raise malformed_error(_LISTS[kind])
     if not bundle.signature.batch_rows:
-        raise malformed(_LISTS[kind], "its program takes one batch")
+        raise malformed_error(_LISTS[kind], "its program takes one batch")
     return parts
 
 
@@ -184,11 +185,12 @@ def open_call(bundle: Bundle, key: bytes, data: object, held: Sequence[Part] = (
     parts = [*open_envelope(data, Kind.CALL).require(bundle.fingerprint, key).parts, *held]
     count = len(parts) - 1 - len(bundle.signature.numbers(secret=False))
     if count < 0 or parts[0] != _pack_numbers(count):
-        raise malformed(Kind.CALL)
+        raise malformed_error(Kind.CALL)
     return Call(parts[1 : 1 + count], parts[1 + count :])
 
 
 def serialize_public(bundle: Bundle, public: Sequence[ArrayLike]) -> list[bytes]:
+    """Checks the public arguments, and returns the bytes of each. A short batch stays short."""
     signature = bundle.signature
     if len(public) != len(numbers := signature.numbers(secret=False)):
         raise InputError(
@@ -200,7 +202,7 @@ def serialize_public(bundle: Bundle, public: Sequence[ArrayLike]) -> list[bytes]
     arrays, rows = signature.fill(dict(zip(numbers, public, strict=True)))
     kept = ((array[:rows] if rows and number in signature.batched() else array) for number, array in arrays.items())
     pairs = zip(numbers, kept, strict=True)
-    return [array.astype(_wire_dtype(signature.specs[number])).tobytes() for number, array in pairs]
+    return [array.astype(choose_wire_dtype(signature.specs[number].dtype)).tobytes() for number, array in pairs]
 
 
 class CallReader:
@@ -222,13 +224,13 @@ class CallReader:
         if states:
             _require_in_step(signature, states)
         inputs = {number: value.ciphertexts for number, value in states.items()}
-        lengths, public, vouched = {**stored}, dict[int, Array](), False
+        lengths, public, is_checked = {**stored}, dict[int, Array](), False
         for sealed in call.requests:
             request = self.read_request(key, open_envelope(sealed, Kind.REQUEST))
             # A check in the clear was made with the first version's weights, and says nothing of a later one's.
             is_later = "like" in self.bundle.stats
-            vouched = request.head.vouched and len(request.inputs) == len(signature.specs) and not is_later
-            if is_later and request.head.strays:
+            is_checked = request.head.checked_locally and len(request.inputs) == len(signature.specs) and not is_later
+            if is_later and request.head.exceeds_extents:
                 raise InputError(
                     "these arguments are unlike the samples, and were checked only with an earlier version's weights",
                     "Make the client from the bundle, which names the element at fault.",
@@ -251,17 +253,17 @@ class CallReader:
             )
             lengths |= dict.fromkeys(public, rows)
             signature.checks.check_arguments(public, rows)
-        head = Head(signature.require_one_length(lengths) if any(lengths.values()) else 0, vouched)
+        head = Head(signature.require_one_length(lengths) if any(lengths.values()) else 0, is_checked)
         return Arguments([part for number in sorted(inputs) for part in inputs[number]], [*public.values()], head)
 
     def read_request(self, key: bytes, envelope: Envelope) -> Request:
         """Returns what a request holds, once its parts are found to be its arguments'. It reads no ciphertext."""
         lengths = envelope.require(self.bundle.fingerprint, key).sizes
         if not lengths or lengths[0] % _NUMBER_SIZE or not 0 < lengths[0] <= _NUMBER_SIZE * (1 + len(self._sizes)):
-            raise malformed(envelope.kind)
+            raise malformed_error(envelope.kind)
         rows, *numbers = _unpack_numbers(envelope.parts[0])
         if numbers != sorted(self._sizes.keys() & numbers):
-            raise malformed(envelope.kind)
+            raise malformed_error(envelope.kind)
         first = [lengths[0], _ID_SIZE] if self.bundle.signature.states else [lengths[0]]
         parts = envelope.require_sizes([*first, *[size for number in numbers for size in self._sizes[number]]])
         start, inputs = len(first), {}
@@ -321,21 +323,17 @@ def _uneven_error() -> InputError:
 
 
 def _unpack_head(bundle: Bundle, envelope: Envelope, number: int) -> Head:
-    flags, rows = divmod(number, _STRAYS)
+    flags, rows = divmod(number, _BEYOND_EXTENTS)
     if rows and not (bundle.signature.batched() and rows < bundle.ports.results[0].layout.shape[0]):
-        raise malformed(envelope.kind)
+        raise malformed_error(envelope.kind)
     return Head(rows, *map(bool, divmod(flags, 2)))
 
 
 def _read_array(spec: Spec, part: Part) -> Array:
     try:
-        return np.frombuffer(part, _wire_dtype(spec)).reshape((-1, *spec.shape[1:]) if spec.shape else ())
+        return np.frombuffer(part, choose_wire_dtype(spec.dtype)).reshape((-1, *spec.shape[1:]) if spec.shape else ())
     except ValueError:
-        raise malformed(Kind.CALL) from None
-
-
-def _wire_dtype(spec: Spec) -> str:
-    return "<f8" if spec.dtype.kind == "f" else "<i8"
+        raise malformed_error(Kind.CALL) from None
 
 
 def _pack_numbers(*numbers: int) -> bytes:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slotwise.base.frames import Part
 from slotwise.deploy.format.bundle import Bundle
-from slotwise.deploy.format.envelope import Envelope, Kind, malformed, sealed_size
+from slotwise.deploy.format.envelope import Envelope, Kind, malformed_error, sealed_size
 from slotwise.runtime.library import Sizes
 
 _ENTRY = struct.Struct("<II")  # the number of a State's argument, and its calls
@@ -30,10 +30,10 @@ def read_state(bundle: Bundle, sizes: Sizes, key: bytes, envelope: Envelope) -> 
     """Returns what `seal_state` was given, once the parts are found to be those of its States."""
     signature, lengths = bundle.signature, envelope.require(bundle.fingerprint, key).sizes
     if not lengths or lengths[0] % _ENTRY.size or not 0 < lengths[0] <= _ENTRY.size * len(signature.states):
-        raise malformed(Kind.STATE)
+        raise malformed_error(Kind.STATE)
     numbers, counts = zip(*_ENTRY.iter_unpack(envelope.parts[0]), strict=True)
     if [*numbers] != sorted(signature.states.keys() & numbers) or max(counts) > signature.calls:
-        raise malformed(Kind.STATE)
+        raise malformed_error(Kind.STATE)
     wanted, values = [lengths[0]], {}
     for number, calls in zip(numbers, counts, strict=True):
         own = _measure_state(bundle, sizes, number, calls)

@@ -16,12 +16,12 @@ from slotwise.deploy.format import messages
 from slotwise.deploy.format.accounts import Account, Files, measure_ids
 from slotwise.deploy.format.envelope import Kind, open_envelope, scan_envelope
 from slotwise.deploy.format.states import largest_state_size
-from slotwise.deploy.kept import StoredValue, read_update, require_kept
 from slotwise.deploy.ledger import KEPT_RESULTS, MemoryLedger, export_state, run_counted, store_states
 from slotwise.deploy.protocol import Invitation, require_invitable
 from slotwise.deploy.serve.folder import DamagedError, Draft, Folder
 from slotwise.deploy.serve.lanes import StoredValues
 from slotwise.deploy.serve.service import Service, UnknownKeysError
+from slotwise.deploy.updates import StoredValue, read_update, require_kept
 from slotwise.errors import Error, FormatError, InputError
 from slotwise.signature import format_argument
 
@@ -33,7 +33,7 @@ class UninvitedError(Error):
         super().__init__("this invitation has been ended, or was never made here", "Ask its owner for a new token.")
 
 
-def measure_spare(service: Service) -> int:
+def measure_reserve(service: Service) -> int:
     """Returns the bytes that a client's account and its last results can grow to."""
     bundle, sizes = service.bundle, service.reader.sizes
     states = largest_state_size(bundle, sizes) + KEPT_RESULTS * messages.result_size(bundle, sizes)
@@ -41,6 +41,8 @@ def measure_spare(service: Service) -> int:
 
 
 class Clients:
+    """The work behind each route of a data folder: it checks a change, and commits it to the client's account."""
+
     def __init__(self, service: Service, folder: Folder) -> None:
         self.folder, self._service, self._reader = folder, service, service.reader
         self._bundle, self._signature = service.bundle, service.bundle.signature
@@ -86,7 +88,8 @@ class Clients:
         if update.stored:
             path = str(self.folder.locate(client, draft.name))
             known = {name: each for name, each in self._verified.get(client, {}).items() if name in stored.values()}
-            self._verified[client] = known | {draft.name: {at: _move(each, path) for at, each in update.stored.items()}}
+            moved = {at: _relocate(each, path) for at, each in update.stored.items()}
+            self._verified[client] = known | {draft.name: moved}
             self.free_memory(client)  # a worker would else hold the old file, and its room on the disk
         return True
 
@@ -229,6 +232,6 @@ def _load_ledger(account: Account) -> MemoryLedger:
     return ledger
 
 
-def _move(value: StoredValue, path: str) -> StoredValue:
+def _relocate(value: StoredValue, path: str) -> StoredValue:
     assert isinstance(value.ciphertexts, FileParts)
     return replace(value, ciphertexts=replace(value.ciphertexts, path=path))

@@ -42,11 +42,11 @@ class DamagedError(BackendError):
 
 @dataclass(frozen=True)
 class Quotas:
-    """In bytes."""
+    """How many bytes a data folder may hold."""
 
     client: int
     total: int  # for all clients, and the uploads that are under way
-    spare: int  # that each client is charged beside its files, so that no update of a State needs more
+    reserve: int  # that each client is charged beside its files, so that no update of a State needs more
 
 
 @contextmanager
@@ -66,17 +66,17 @@ def open_folder(path: Path, program: bytes, quotas: Quotas) -> Iterator[Folder]:
 
 
 class Folder:
-    """One thread at a time may change a client. Any number may read."""
+    """An open data folder. One thread at a time may change a client, and any number may read."""
 
     def __init__(self, path: Path, program: bytes, quotas: Quotas) -> None:
         self.drafts, self.quotas, self._clients, self._program = path / _DRAFTS, quotas, path / _CLIENTS, program
-        self._charges: dict[str, int] = {}  # the bytes of each client, and of each draft that is larger than the spare
+        self._charges: dict[str, int] = {}  # the bytes of each client, and of each draft larger than the reserve
         self._lock = threading.Lock()
         for leftover in self.drafts.iterdir():
             _remove(leftover)
         for client in self._clients.iterdir():
             sync_folder(client)  # a crash may have come between a rename and its sync
-            self._tidy(client.name)
+            self._remove_leftovers(client.name)
         sync_folder(self._clients)
 
     def locate(self, client: str, name: str) -> Path:
@@ -93,8 +93,8 @@ class Folder:
 
     def require_room(self, size: int) -> None:
         """Refuses an upload that cannot fit, before it is sent. The quotas are checked again as it arrives."""
-        self._require_quota(self.quotas.spare + size)
-        if size > self.quotas.spare:
+        self._require_quota(self.quotas.reserve + size)
+        if size > self.quotas.reserve:
             self._require_total(size)
         if size > shutil.disk_usage(self.drafts).free:
             raise _disk_error(f"its disk has less than the {format_bytes(size)} that this takes")
@@ -122,7 +122,7 @@ class Folder:
         finally:
             if is_new:
                 _remove(place)
-            self._tidy(client, account if is_made else None)
+            self._remove_leftovers(client, account if is_made else None)
 
     def delete(self, client: str) -> None:
         with _refusing_disk_faults(), suppress(FileNotFoundError):
@@ -144,7 +144,7 @@ class Folder:
         """Refuses an account that grows beyond a quota. One that is over a quota which was lowered may carry on."""
         new = {draft.name: draft.size for draft in drafts}
         sizes = (new[name] if name in new else _measure(self.locate(client, name)) for name in account.files.charged)
-        if (size := self.quotas.spare + sum(sizes)) > self._charges.get(client, 0):
+        if (size := self.quotas.reserve + sum(sizes)) > self._charges.get(client, 0):
             self._require_quota(size)
         for name in new:
             self.charge(name, 0)
@@ -164,7 +164,7 @@ class Folder:
                 "Nothing has changed. Ask its operator for a larger --total-quota, or delete what you no longer need.",
             )
 
-    def _tidy(self, client: str, account: Account | None = None) -> None:
+    def _remove_leftovers(self, client: str, account: Account | None = None) -> None:
         """Removes the client's leftovers, and counts what stays. With a damaged account all stays, to be restored."""
         with suppress(DamagedError):
             account = account or self.read_account(client)
@@ -173,7 +173,7 @@ class Folder:
             if account and path.name not in {_ACCOUNT, *account.files.names}:
                 _remove(path)
         charged = [path for path in paths if not account or path.name in account.files.charged]
-        self.charge(client, self.quotas.spare + sum(map(_measure, charged)) if paths else 0)
+        self.charge(client, self.quotas.reserve + sum(map(_measure, charged)) if paths else 0)
 
 
 class Draft:
@@ -188,7 +188,7 @@ class Draft:
     def write(self, chunk: bytes) -> None:
         """Counts the bytes only as they come, so that an upload which stalls holds no room that it does not fill."""
         self.size += len(chunk)
-        if self._is_charged and self.size > self._folder.quotas.spare:
+        if self._is_charged and self.size > self._folder.quotas.reserve:
             self._folder.charge(self.name, self.size, is_limited=True)
         with _refusing_disk_faults():
             self._file.write(chunk)

@@ -23,7 +23,7 @@ Digest = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]
 
 
 class Limiters(NamedTuple):
-    """For work that has a body in memory. What they hold back waits without a thread."""
+    """Limits on the work that has a body in memory. What they hold back waits without a thread."""
 
     uploads: CapacityLimiter
     calls: CapacityLimiter

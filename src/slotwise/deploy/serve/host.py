@@ -15,7 +15,7 @@ from slotwise.runtime.workers.protocol import Reply, answer, dispatch, serve
 
 class Host:
     def __init__(self, program: ProgramWithWeights | None = None) -> None:
-        """With a program, it does not read the one that it is told to load."""
+        """A host in the caller's own process is given the program, and then ignores the bytes that `on_load` gets."""
         self._given = program
         self._fingerprints: dict[int, bytes] = {}  # of each client's keys
         self._stored: dict[int, dict[int, int]] = {}  # the rows of each client's stored arguments

@@ -18,7 +18,7 @@ from typing import Any, Protocol, TypeVar
 from slotwise.base.file_parts import FileParts
 from slotwise.base.frames import Part
 from slotwise.deploy.format.messages import Call
-from slotwise.deploy.kept import StoredValue
+from slotwise.deploy.updates import StoredValue
 from slotwise.errors import BackendError, Error, WorkerHungError, WorkerLostError
 from slotwise.runtime.library import Sizes
 from slotwise.runtime.workers.process import Process
@@ -54,7 +54,10 @@ def retry_lost(attempt: Callable[[], T]) -> T:
 
 
 class Lane:
-    """One thread at a time may use it. Any thread may call `close` and `is_alive`, and read `losses` and `hangs`."""
+    """A worker that is started on demand, and the keys and stored values that it has been given.
+
+    One thread at a time may use it. Any thread may call `close` and `is_alive`, and read `losses` and `hangs`.
+    """
 
     def __init__(self, start: Callable[[], LaneWorker], program: bytes, threads: int) -> None:
         """`start` gives a `Host`, and does not wait for it, so that it can be closed while it starts."""

@@ -27,7 +27,7 @@ class StoppingError(BackendError):
 
 
 @dataclass(eq=False)
-class _Station:
+class _SupervisedLane:
     """A lane, and what is known of its health."""
 
     lane: Lane
@@ -39,26 +39,28 @@ class _Station:
 
 
 class Pool:
+    """Runs calls on a fixed number of local workers. Any number of threads may use it."""
+
     def __init__(self, program: bytes, size: int, threads: int, timeout: float) -> None:
         """A worker that has not answered after `timeout` seconds is killed. None runs before `start`."""
         self.size, self._timeout = size, timeout
         self.clients: set[int] = set()  # the workers free the keys and the stored values of all others
-        self._stations = [_Station(Lane(start_local_worker, program, threads)) for _ in range(size)]
-        self._idle, self._freed, self._closed = [*self._stations], threading.Condition(), threading.Event()
+        self._lanes = [_SupervisedLane(Lane(start_local_worker, program, threads)) for _ in range(size)]
+        self._idle, self._freed, self._closed = [*self._lanes], threading.Condition(), threading.Event()
 
     def start(self) -> None:
-        for station in self._stations:
-            self.sizes = station.lane.load()
-            threading.Thread(target=self._supervise, args=[station], daemon=True).start()
+        for supervised in self._lanes:
+            self.sizes = supervised.lane.load()
+            threading.Thread(target=self._supervise, args=[supervised], daemon=True).start()
 
     def run(self, client: int, keys: bytes, call: Call, stored: StoredValues) -> bytes:
         """Returns the result from the next free worker. If that hangs, its replacement has one try."""
         with self._freed:
             self._freed.wait_for(lambda: self._idle)
-            station = self._idle.pop(0)
+            supervised = self._idle.pop(0)
 
         def attempt() -> bytes:
-            return self._watch(station, self._timeout, partial(station.lane.run_once, client, keys, call, stored))
+            return self._watch(supervised, self._timeout, partial(supervised.lane.run_once, client, keys, call, stored))
 
         try:
             with suppress(WorkerHungError):
@@ -71,45 +73,45 @@ class Pool:
                 raise StoppingError("the server is stopping", "Try again once it is back.") from None
             raise
         finally:
-            self._give_back(station)
+            self._give_back(supervised)
 
     def report_health(self) -> dict[str, object]:
-        hung = sum(each.late_at < time.monotonic() for each in self._stations)
-        lost = sum(each.is_lost() for each in self._stations)
-        counts = {"hung": hung, "lost": lost, "replaced": sum(each.replaced for each in self._stations)}
+        hung = sum(each.late_at < time.monotonic() for each in self._lanes)
+        lost = sum(each.is_lost() for each in self._lanes)
+        counts = {"hung": hung, "lost": lost, "replaced": sum(each.replaced for each in self._lanes)}
         return {"status": "degraded" if hung or lost else "ok", "workers": self.size, **counts}
 
     def close(self) -> None:
         """Kills the workers, even in the midst of a call, and starts no more."""
         self._closed.set()
-        for station in self._stations:
-            station.lane.close()
+        for supervised in self._lanes:
+            supervised.lane.close()
 
-    def _watch(self, station: _Station, timeout: float, request: Callable[[float], T]) -> T:
-        station.lane.load(max(self._timeout, _LOAD_TIMEOUT))
-        station.late_at = time.monotonic() + _LATE * timeout
+    def _watch(self, supervised: _SupervisedLane, timeout: float, request: Callable[[float], T]) -> T:
+        supervised.lane.load(max(self._timeout, _LOAD_TIMEOUT))
+        supervised.late_at = time.monotonic() + _LATE * timeout
         try:
-            station.lane.keep_only(self.clients, timeout)
-            station.lane.load(max(self._timeout, _LOAD_TIMEOUT))  # that may have found it lost
+            supervised.lane.keep_only(self.clients, timeout)
+            supervised.lane.load(max(self._timeout, _LOAD_TIMEOUT))  # that may have found it lost
             reply = request(timeout)
         finally:
-            station.late_at = math.inf
-        station.replaced = station.lane.losses
+            supervised.late_at = math.inf
+        supervised.replaced = supervised.lane.losses
         return reply
 
-    def _supervise(self, station: _Station) -> None:
+    def _supervise(self, supervised: _SupervisedLane) -> None:
         while not self._closed.wait(_PING_INTERVAL):
             with self._freed:
-                if station not in self._idle:
+                if supervised not in self._idle:
                     continue
-                self._idle.remove(station)
+                self._idle.remove(supervised)
             try:
                 with suppress(Error):  # it shows as lost, until a later round has replaced it
-                    self._watch(station, min(self._timeout, _PING_TIMEOUT), station.lane.ping)
+                    self._watch(supervised, min(self._timeout, _PING_TIMEOUT), supervised.lane.ping)
             finally:
-                self._give_back(station)
+                self._give_back(supervised)
 
-    def _give_back(self, station: _Station) -> None:
+    def _give_back(self, supervised: _SupervisedLane) -> None:
         with self._freed:
-            self._idle.append(station)
+            self._idle.append(supervised)
             self._freed.notify()

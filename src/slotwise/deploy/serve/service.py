@@ -46,6 +46,8 @@ class _Entry:
 
 
 class Service:
+    """Holds the evaluation keys that fit in memory, and drops the least recently used to make room for others."""
+
     def __init__(self, program: ProgramWithWeights, pool: Pool, key_memory: int, held: Sequence[bytes] | None) -> None:
         """With public arguments that are `held` here, as `serialize_public` gives them, clients give none."""
         self.bundle, self.pool, self.reader = program.bundle, pool, messages.CallReader(program.bundle, pool.sizes)
@@ -64,6 +66,7 @@ class Service:
 
     @property
     def clients(self) -> int:
+        """How many clients have their keys in memory."""
         return len(self._entries)
 
     def measure_call(self, with_kept: bool) -> int:

@@ -32,7 +32,10 @@ def _open_pair(executable: Executable, threads: int) -> tuple[ClientProxy, Serve
 
 
 def _compute_sizes(spec: ClientSpec) -> Sizes:
-    """Returns those of all but bootstrapping's keys. A residue takes as many bits as its prime has."""
+    """Returns the bytes of each key and ciphertext, without bootstrapping's keys.
+
+    A residue takes as many bits as its prime has.
+    """
     parameters = spec.parameters
 
     def poly_size(level: int, special: tuple[int, ...] = ()) -> int:

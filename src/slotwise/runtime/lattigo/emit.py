@@ -65,14 +65,15 @@ def write_module(executable: Executable, folder: Path) -> None:
         for stale in [*(folder / package).glob("*.go"), *(folder / package).glob("*.s")]:
             stale.unlink()
     copy_sources(engine_sources(), folder)
-    (folder / "main.go").write_text(print_main(executable), "utf-8", newline="\n")
+    (folder / "main.go").write_text(_print_main(executable), "utf-8", newline="\n")
     with (folder / "weights.bin").open("wb") as weights:
         weights.writelines(
             encode_table(rows, executable.parameters.plain_modulus) for rows in executable.weights.values()
         )
 
 
-def print_main(executable: Executable) -> str:
+def _print_main(executable: Executable) -> str:
+    """Returns the text of `main.go`, which holds the executable as a composite literal."""
     description = describe_executable(executable, LIBRARIES["lattigo"])
     spec = [_print_block(name, value, "\t\t") for name, value in description["spec"].items() if value]
     fields = [

@@ -1,6 +1,6 @@
 """Times each program beside the same one without the proofs and checks for a client. Exits 1 if they cost too much.
 
-python -m benchmarks.checks [SUITE_OR_CASE ...] [--backend lattigo] [--most 1.2] [--longest SECONDS]
+python -m benchmarks.check_overhead [SUITE_OR_CASE ...] [--backend lattigo] [--most 1.2] [--longest SECONDS]
 
 The cases must be NumPy functions. A time is that of encrypting, evaluating and decrypting.
 """
@@ -38,7 +38,7 @@ def compare(name: str, case: Case, backend: str, longest: float) -> float:
     programs = [build(case, backend, rigor) for rigor in (Rigor.PROVEN, Rigor.UNCHECKED)]
     times, inputs = [program.stats["predicted_ms"] for program in programs], case.draw(0)
     if is_measured := max(times) <= 1e3 * longest:
-        arrays, rounds = programs[0].signature.fill_all(inputs)[0], []
+        arrays, rounds = [*programs[0].signature.fill(dict(enumerate(inputs)))[0].values()], []
         for program in programs:
             program.runner.open_session()
         start = time.perf_counter()

@@ -1,4 +1,4 @@
-"""What `store` is given: requests that hold Stored arguments and States' first values, and states that were saved.
+"""Reads and checks what `store` is given: requests with Stored arguments or States' first values, and saved states.
 
     update = read_update(reader, key, open_updates(data))                 # or, for a request that stays in its file:
     update = read_update(reader, key, [scan_envelope(path, Kind.REQUEST, Kind.STATE)])
