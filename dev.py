@@ -3,6 +3,8 @@
 python3 dev.py demo [--backend seal]       classify handwritten digits while they are encrypted
 python3 dev.py test [PYTEST OPTIONS]       run the everyday tests, or with -m slow the others
 python3 dev.py lint                        run ruff, mypy, import-linter, gofmt and go vet, and check the assembly
+python3 dev.py web                         check the JavaScript client: types, linter, built files and test vectors
+python3 dev.py wasm FOLDER                 put the engine's WebAssembly and its licences there, as `npm pack` does
 python3 dev.py race                        run the engine's tests under the race detector
 python3 dev.py arm                         run the engine's tests for 64-bit Arm, under qemu-user
 python3 dev.py wheel [--git]               install a wheel, or from a git URL, elsewhere and without Go, and try it
@@ -50,6 +52,7 @@ LOWEST_TESTS = (
     "tests/deploy/test_connection.py",
     "tests/deploy/test_data_folder.py",
     "tests/explain/test_page.py::test_each_cell_has_its_own_element",
+    "tests/web/test_routes.py",
 )
 
 # `wheel` runs this in the environment that it has installed into.
@@ -110,6 +113,7 @@ def lint() -> None:
         sys.exit(f"gofmt would change:\n{unformatted}")
     for module in (ENGINE, GENERATOR):
         run("go", "vet", "./...", folder=module)
+    run("go", "vet", ".", folder=ENGINE, GOOS="wasip1", GOARCH="wasm")
     check_assembly()
 
 
@@ -120,6 +124,18 @@ def check_assembly() -> None:
         written = [path for path in Path(folder).iterdir() if path.is_file()]
         if not written or any(path.read_text() != (GENERATOR.parent / path.name).read_text() for path in written):
             sys.exit("The kernels are out of date. Run `go generate` in engine/kernels/generate.")
+
+
+def check_web() -> None:
+    for command in (["ci", "--no-audit", "--no-fund"], ["run", "lint"], ["test"]):
+        run("npm", *command, folder=ROOT / "web")
+
+
+def copy_wasm(folder: Path) -> None:
+    toolchain = load_toolchain()
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(toolchain.build_in_checkout(ROOT) / toolchain.WASM_NAME, folder)
+    toolchain.copy_licenses(ENGINE, folder / "licenses", toolchain.WASM_TARGET)
 
 
 def build_wheels() -> None:
@@ -218,6 +234,12 @@ def main() -> None:
         return
     if task == "lowest":
         check_lowest()
+        return
+    if task == "web":
+        check_web()
+        return
+    if task == "wasm" and len(arguments) == 1:
+        copy_wasm(Path(arguments[0]))
         return
     if task == "dist":
         build_wheels()

@@ -34,13 +34,34 @@ def private_cache(tmp_path_factory):
         yield
 
 
+def find_program(purpose, *names):
+    """Returns the first of these programs on the PATH. Without any, CI fails the test, and elsewhere it is skipped."""
+    if path := next(filter(None, map(shutil.which, names)), None):
+        return path
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {purpose} on the PATH")
+
+
 @pytest.fixture
 def go():
-    if path := shutil.which("go"):
-        return path
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(
-        "this tests Go source, which needs Go 1.24 or later on the PATH"
-    )
+    return find_program("Go 1.24 or later", "go")
+
+
+@pytest.fixture(scope="session")
+def npm():
+    """It also builds the engine for the package, and so needs Go."""
+    find_program("Go 1.24 or later", "go")
+    return find_program("Node 20 or later, with npm,", "npm")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium, which can reach only loopback."""
+    path = find_program("Chromium", "chromium", "chromium-browser", "google-chrome")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic", rules])
 
 
 @pytest.fixture

@@ -2,15 +2,12 @@
 
 import base64
 import io
-import os
 import re
-import shutil
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, save
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import slotwise as sw
 from slotwise.explain.grids import draw_grid
@@ -22,16 +19,6 @@ from tests.support.suites import build
 from tests.support.workloads import TENSORS
 
 HOSTILE = "<img src=x onerror=alert(1)><svg onload=alert(2)>&amp;\"'{{ 7 * 7 }}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the page's tests need Chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=path, args=["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
 
 
 @pytest.fixture

@@ -1,10 +1,17 @@
 /** The party that encrypts: a client, who holds the secret key, or an invited party, who has only its public key. */
 
 import { toHex } from "./base/formatting.js";
-import { type Bytes, concatenate, drawBytes, encodeText, packUint32, unpackUint32 } from "./base/frames.js";
+import { type Bytes, concatenate, countBytes, drawBytes, encodeText, packUint32, unpackUint32 } from "./base/frames.js";
 import { isFloat } from "./base/numbers.js";
-import { areEqual, range, sliceRows, sum, type Tensor } from "./base/tensors.js";
-import { decodeSlots, describeSpec, encodeSlots, measureCiphertext, measureSecretKey } from "./engine/descriptions.js";
+import { areEqual, sliceRows, sum, type Tensor } from "./base/tensors.js";
+import {
+  decodeSlots,
+  describeSpec,
+  encodeSlots,
+  measureCiphertext,
+  measureEvaluationKeys,
+  measureSecretKey,
+} from "./engine/descriptions.js";
 import { Engine, type Reply } from "./engine/engine.js";
 import { InputError } from "./errors.js";
 import type { Slots } from "./fhe/packing.js";
@@ -41,6 +48,8 @@ export async function drawSecretKey(program: Program, engine: Engine): Promise<B
 }
 
 export class Client {
+  /** The bytes of each evaluation key. */
+  keySizes: readonly number[] = [];
   private opening: Promise<Reply> | undefined;
   private isClosed = false;
 
@@ -64,7 +73,8 @@ export class Client {
     const size = measureSecretKey(parameters);
     requireSizes(key, kind === "public key" ? [2 * size] : [size, ...listCredentialSizes(program)]);
     const client = new Client(program, key, platform, engine);
-    await client.openEngine();
+    const { header } = await client.openEngine();
+    client.keySizes = [...measureEvaluationKeys(program.spec), ...header.bootstrapping_key_sizes!];
     return client;
   }
 
@@ -86,11 +96,9 @@ export class Client {
 
   /** Returns what a server needs to compute for this client. They do not let it decrypt. */
   async makeEvaluationKeys(onShare: OnShare): Promise<Bytes[]> {
-    const { header } = await this.openEngine();
-    const count = this.program.spec.keys.length + header.bootstrapping_key_sizes!.length;
     const keys: Bytes[] = [];
-    for (const number of range(count)) {
-      onShare(number / count);
+    for (const number of this.keySizes.keys()) {
+      onShare(countBytes(keys) / sum(this.keySizes));
       keys.push(...(await this.ask("evaluation_key", { number })).parts);
     }
     return seal(this.key, "set of evaluation keys", keys);

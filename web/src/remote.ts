@@ -129,6 +129,7 @@ function chooseTimeouts({ stats }: Program, timeout: number | undefined): Timeou
 class OpenRemote implements Remote {
   readonly program: ProgramInfo;
   readonly isInvited: boolean;
+  readonly keyBytes: number;
   // Private to the language, so that logging a remote does not print its key.
   readonly #session: Session;
   readonly #onProgress: Options["onProgress"];
@@ -137,6 +138,7 @@ class OpenRemote implements Remote {
   constructor(session: Session, options: Options) {
     this.program = describeProgram(session.program, session.called, Boolean(session.owner));
     this.isInvited = !session.secretKey;
+    this.keyBytes = session.secretKey ? sum(session.client.keySizes) : 0;
     this.#session = session;
     this.#onProgress = options.onProgress;
     this.#isKeySaved = Boolean(options.secretKey || options.keepKeys);

@@ -38,6 +38,8 @@ export interface Traffic {
 export interface Remote {
   readonly program: ProgramInfo;
   readonly bytesSent: Traffic;
+  /** The bytes of the evaluation keys, which the first call makes and sends unless the server has them. */
+  readonly keyBytes: number;
   /** Whether its token is an invitation, so that it encrypts for someone else's key. */
   readonly isInvited: boolean;
   /**

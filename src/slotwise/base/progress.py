@@ -28,7 +28,8 @@ def show_progress(doing: str, steps: int | None = None, at_once: bool = False) -
 
     Work that holds the interpreter's lock must ask for its bar `at_once`, since no other thread can draw it later.
     """
-    if not (sys.stderr and sys.stderr.isatty()):
+    # While a bar shows, rich stands in for standard error, and before version 15 denies that it is a terminal.
+    if _display.get() is None and not (sys.stderr and sys.stderr.isatty()):
         yield lambda: None
         return
     with _open_display() as display:

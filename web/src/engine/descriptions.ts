@@ -9,6 +9,7 @@ import type { CiphertextType, ClientSpec, Parameters } from "../format/schema.js
 
 const GENERATOR = 5n; // Lattigo's slots are in the order of its powers
 const TABLE_HEADER_SIZE = 16;
+const SEED_SIZE = 32;
 // A bundle has no say in these, since security rests on them.
 const BOOTSTRAPPING = { ephemeral_weight: 32, multiples: 13, sine_degree: 31, double_angles: 3, narrowing: 4096 };
 
@@ -29,7 +30,7 @@ export function describeSpec({ parameters, keys, inputs, outputs }: ClientSpec):
       digit_bits: digitBits,
       level,
       galois_element: findGaloisElement(parameters, BigInt(shift)),
-      unused_rows: Number(parameters.rounds && shift !== 0),
+      unused_rows: countUnusedRows(parameters, shift),
     })),
     inputs,
     outputs,
@@ -46,6 +47,18 @@ export function measureSecretKey(parameters: Parameters): number {
   return measurePolynomial(parameters, [...parameters.primes, ...parameters.special_primes]);
 }
 
+/** Returns the bytes of each evaluation key, other than bootstrapping's. Half of a key is sent as a seed. */
+export function measureEvaluationKeys({ parameters, keys }: ClientSpec): number[] {
+  return keys.map(({ shift, digitBits, level }) => {
+    const [primes, special] = [parameters.primes.slice(0, level + 1), parameters.special_primes];
+    const digits = digitBits
+      ? sum(primes.map((prime) => Math.ceil(Math.round(Math.log2(Number(prime))) / digitBits)))
+      : Math.ceil(primes.length / Math.max(special.length, 1));
+    const rows = digits - countUnusedRows(parameters, shift);
+    return SEED_SIZE + rows * measurePolynomial(parameters, [...primes, ...special]);
+  });
+}
+
 /** Returns a table of one row: floats, or residues modulo `t`. */
 export function encodeSlots(slots: Slots, t: bigint): Bytes {
   const words = t
@@ -59,6 +72,11 @@ export function decodeSlots(table: Bytes, t: bigint): Slots {
   const { buffer } = table.slice(TABLE_HEADER_SIZE);
   if (!t) return [...new Float64Array(buffer)];
   return Array.from(new BigUint64Array(buffer), (each) => narrow(((each + t / 2n) % t) - t / 2n));
+}
+
+/** A rotation may round the lowest digit away, and its key then has no row for that. */
+function countUnusedRows({ rounds }: Parameters, shift: number): number {
+  return Number(rounds && shift !== 0);
 }
 
 function measurePolynomial({ ring }: Parameters, primes: readonly bigint[]): number {

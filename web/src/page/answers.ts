@@ -2,7 +2,7 @@
 
 import Papa from "papaparse";
 import { formatCount, formatIndex, formatNumber } from "../base/formatting.js";
-import { chunk, countElements, flatten, range, unravel } from "../base/tensors.js";
+import { chunk, countElements, findGreatest, flatten, range, unravel } from "../base/tensors.js";
 import type { Cell, ProgramInfo, Value } from "../browser.js";
 import { isRecord } from "../program/frames.js";
 import { create, createButton } from "./dom.js";
@@ -27,29 +27,46 @@ export function renderAnswer(value: Value, program: ProgramInfo, lines: readonly
 
 export function renderValue(value: Value, program: ProgramInfo, lines: readonly number[]): Node[] {
   const sheet = tabulate(value, program, lines);
-  const { header, rows } = sheet;
-  if (rows.length === 1 && header.length === 2) return [create("p", { className: "single" }, formatCell(rows[0]![1]!))];
+  const areShares =
+    program.classNames.length > 0 && sheet.rows.every((row) => row.slice(1).every((each) => Number(each) >= 0));
+  const format = (cell: Cell) => (areShares ? Number(cell).toFixed(4) : formatCell(cell));
+  const [first, ...others] = sheet.rows as [Cell[], ...Cell[][]];
+  if (!others.length && first.length === 2) return [create("p", { className: "single" }, format(first[1]!))];
   // One row reads better down a narrow screen.
-  const shown = rows.length === 1 ? header.slice(1).map((name, at) => [name, rows[0]![at + 1]!]) : rows;
-  const heads = rows.length === 1 ? (program.classNames.length ? ["Class", "Probability"] : ["", "Value"]) : header;
+  const pairs = sheet.header.slice(1).map((name, at) => [name, first[at + 1]!]);
+  const { header, rows } = others.length
+    ? sheet
+    : { header: areShares ? ["Class", "Probability"] : ["", "Value"], rows: pairs };
+  // A list of numbers that are not whole may be a score for each class.
+  const scores = header.length === 2 && !(others.length && program.takesAnyRows) ? rows.map((row) => row[1]) : [];
+  const isScore = (each: unknown) => typeof each === "number" && !Number.isInteger(each);
+  const largest = scores.some(isScore) ? scores.indexOf(findGreatest(scores as number[])) : -1;
   const table = create(
     "table",
-    {},
-    create("tr", {}, ...heads.slice(0, MOST_COLUMNS).map((name) => create("th", { scope: "col" }, name))),
-    ...shown.slice(0, MOST_ROWS).map(([label, ...cells]) => {
-      const values = cells.slice(0, MOST_COLUMNS - 1).map((cell) => create("td", {}, formatCell(cell)));
-      return create("tr", {}, create("th", { scope: "row" }, String(label)), ...values);
+    { className: header.length === 2 ? "pairs" : "" },
+    create("tr", {}, ...header.slice(0, MOST_COLUMNS).map((name) => create("th", { scope: "col" }, name))),
+    ...rows.slice(0, MOST_ROWS).map(([label, ...cells], at) => {
+      const values = cells
+        .slice(0, MOST_COLUMNS - 1)
+        .map((cell) => create("td", { title: String(cell) }, format(cell)));
+      return create(
+        "tr",
+        { className: at === largest ? "largest" : "" },
+        create("th", { scope: "row" }, String(label)),
+        ...values,
+      );
     }),
   );
-  const isCut = shown.length > MOST_ROWS || heads.length > MOST_COLUMNS;
-  const note = isCut ? `This is the start of ${formatCount(rows.length * (header.length - 1), "value")}.` : "";
-  const actions = create(
-    "p",
-    { className: "actions" },
-    createButton("Save as CSV", () => save(sheet)),
-    note,
-  );
-  return [create("div", { className: "scroll", tabIndex: 0 }, table), actions];
+  const isCut = rows.length > MOST_ROWS || header.length > MOST_COLUMNS;
+  const notes = [
+    largest < 0 ? "" : `The largest is ${rows[largest]![0]}. `,
+    isCut ? `This is the start of ${formatCount(rows.length * (header.length - 1), "value")}.` : "",
+  ];
+  const button = createButton("Save as CSV", () => save(sheet));
+  return [
+    create("div", { className: "scroll", tabIndex: 0 }, table),
+    create("p", { className: "actions" }, button, ...notes),
+  ];
 }
 
 function tabulate(value: Value, { classNames }: ProgramInfo, lines: readonly number[]): Sheet {
@@ -68,10 +85,10 @@ function tabulate(value: Value, { classNames }: ProgramInfo, lines: readonly num
   return { header: [lines.length ? "Line" : "", ...columns], rows };
 }
 
-/** The last digits of a float are noise. A saved file has them all. */
+/** Shows six digits, and at least three decimals. A saved file has them all. */
 function formatCell(cell: Cell): string {
   if (typeof cell !== "number" || Number.isInteger(cell)) return String(cell);
-  return formatNumber(cell, Math.max(4, Math.min(Math.floor(Math.log10(Math.abs(cell))) + 4, 15)));
+  return formatNumber(cell, Math.max(6, Math.min(Math.floor(Math.log10(Math.abs(cell))) + 4, 15)));
 }
 
 /** A class's name that starts with `=` stays text in a spreadsheet. */

@@ -4,6 +4,9 @@ import { quote } from "../base/formatting.js";
 import { narrow, type Scalar } from "../base/numbers.js";
 import { type Cell, type ColumnInfo, InputError } from "../browser.js";
 
+/** The page cannot read what a visitor has typed or dropped. */
+export class ReadingError extends InputError {}
+
 export type DecimalMark = "." | ",";
 
 /** What pandas, R, databases and spreadsheets write for a missing value. A category that is spelled so comes first. */
@@ -22,11 +25,11 @@ export function findDecimalMark(texts: readonly string[], areCommaSeparated: boo
   const [withPoint, withComma] = MARKS.map((mark) => texts.find((text) => listMarks(text).join() === mark));
   if (withPoint && withComma) {
     const cause = `${quote(withPoint)} has a decimal point, but ${quote(withComma)} has a decimal comma`;
-    throw new InputError(cause, "Write every number with the same decimal mark, and without thousands separators.");
+    throw new ReadingError(cause, "Write every number with the same decimal mark, and without thousands separators.");
   }
   const either = texts.find((text) => isNumber(text) && (areCommaSeparated ? /,/ : /[.,]/).test(text));
   if (either && !withPoint && !withComma) {
-    throw new InputError(
+    throw new ReadingError(
       `${quote(either)} could have a decimal mark or a thousands separator`,
       `Write it as ${either}0 if that is a decimal mark, and if not without the separator.`,
     );
@@ -55,7 +58,7 @@ export function parseCell(column: ColumnInfo, text: string, mark: DecimalMark): 
   const [spelled, other] = findSpelled(column, text);
   if (other !== undefined) {
     const cause = `column ${quote(column.name)} holds ${quote(text)}, which could be ${quote(spelled)} or ${quote(other)}`;
-    throw new InputError(cause, "Choose that category in the form.");
+    throw new ReadingError(cause, "Choose that category in the form.");
   }
   if (spelled !== undefined) return spelled;
   if (isMissing(text)) return null;
@@ -66,8 +69,8 @@ export function parseCell(column: ColumnInfo, text: string, mark: DecimalMark): 
   return isInexact && column.categories.includes(Math.fround(value)) ? Math.fround(value) : value;
 }
 
-export function encodingError(): InputError {
-  return new InputError("this file is not UTF-8 text", 'Save it as UTF-8. Excel calls that "CSV UTF-8".');
+export function encodingError(): ReadingError {
+  return new ReadingError("this file is not UTF-8 text", 'Save it as UTF-8. Excel calls that "CSV UTF-8".');
 }
 
 function findSpelled({ categories }: ColumnInfo, text: string): Cell[] {

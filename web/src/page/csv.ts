@@ -3,7 +3,7 @@
 import Papa from "papaparse";
 import { formatCount, formatShape, quote } from "../base/formatting.js";
 import { countElements, nest, type Shape } from "../base/tensors.js";
-import { type ArgumentInfo, type ColumnInfo, DataFrame, InputError, type ProgramInfo } from "../browser.js";
+import { type ArgumentInfo, type ColumnInfo, DataFrame, type ProgramInfo } from "../browser.js";
 import {
   encodingError,
   findDecimalMark,
@@ -13,6 +13,7 @@ import {
   normalize,
   parseCell,
   parseValue,
+  ReadingError,
 } from "./cells.js";
 
 /** What a form or a file gives for one argument. */
@@ -72,14 +73,14 @@ export function readArgument(text: string, { name, shape }: ArgumentInfo, isMode
       const value = parseValue(cell, mark);
       if (typeof value !== "string") return value;
       const finding = cell ? `holds ${quote(cell)}, which is not a number` : "is empty";
-      throw new InputError(`in line ${line}, column ${at + 1} ${finding}`, "Write a plain number there.");
+      throw new ReadingError(`in line ${line}, column ${at + 1} ${finding}`, "Write a plain number there.");
     }),
   );
   const width = rows[0]!.cells.length;
   const isRowByRow = shape.length > 0 && width === widths[0];
   const whole: Shape = isModel ? [1, ...shape.slice(1)] : shape;
-  if (!isRowByRow && !(width === widths[1] && data.length === countElements(whole))) {
-    throw new InputError(
+  if (!isRowByRow && !((width === widths[1] || rows.length === 1) && data.length === countElements(whole))) {
+    throw new ReadingError(
       `this file has ${formatCount(rows.length, "row")} of ${formatCount(width, "value")}, and ${name} has the shape ${formatShape(whole)}`,
       `Give ${formatCount(widths[0]!, "value")} on each line.`,
     );
@@ -118,8 +119,9 @@ function readByName(text: string, columns: readonly ColumnInfo[]): Grid | undefi
 function readByPosition(text: string, widths: readonly number[], holdsNumbers: (at: number) => boolean): Grid {
   const readings = listReadings(text).map(({ rows, separator }): Grid => {
     const isHeading = ({ cells }: Row) => {
-      const own = cells.filter((cell, at) => holdsNumbers(at) && !isMissing(cell));
-      return own.length > 0 && own.every((cell) => !isNumber(cell) && typeof parseValue(cell, ".") === "string");
+      const named = cells[0] === "" && cells.length > widths[0]! ? cells.slice(1) : cells;
+      const isWord = (cell: string) => !isMissing(cell) && typeof parseValue(cell, ".") === "string";
+      return !cells.some(isNumber) && named.some((cell, at) => holdsNumbers(at) && isWord(cell));
     };
     const start = Math.max(
       rows.findIndex((row) => !isHeading(row)),
@@ -143,7 +145,7 @@ function readByPosition(text: string, widths: readonly number[], holdsNumbers: (
     grid.rows.length > 1 &&
     first.cells.every((cell, at) => cell === `${at}`)
   ) {
-    throw new InputError(
+    throw new ReadingError(
       `line ${first.line} could be the numbers of the columns, or a row of data`,
       "Delete it if it is a header. If it is data, put a line of names above it.",
     );
@@ -181,11 +183,11 @@ function parseRows(text: string, delimiter: string): Row[] {
 
 function requireRectangle(grid: Grid): Grid {
   const [first] = grid.rows;
-  if (!first) throw new InputError("this file has no rows", "Give at least one, under the header.");
+  if (!first) throw new ReadingError("this file has no rows", "Give at least one, under the header.");
   const width = (grid.header ?? first.cells).length;
   const odd = grid.rows.find(({ cells }) => cells.length !== width);
   if (odd) {
-    throw new InputError(
+    throw new ReadingError(
       `line ${odd.line} has ${formatCount(odd.cells.length, "value")}, but ${grid.header ? "the header" : `line ${first.line}`} has ${width}`,
       "Give every row as many, check the quotation marks, and delete notes under the table. " +
         "If the commas are decimal marks, part the values with semicolons.",

@@ -1,19 +1,26 @@
-/** The page: it connects, builds the forms from the bundle, and shows each call's progress, answer and traffic. */
+/** The page: it connects, builds the forms from the bundle, and does what their buttons say. */
 
-import { formatNumber } from "../base/formatting.js";
-import { connect, InputError, type Progress, type Remote, RowError, SlotwiseError, TokenError } from "../browser.js";
+import {
+  connect,
+  type Progress,
+  type Remote,
+  TokenError,
+  type Traffic,
+  UnconfirmedError,
+  type Value,
+} from "../browser.js";
 import { renderAnswer, renderValue } from "./answers.js";
-import { create, find } from "./dom.js";
+import { create, createButton, find } from "./dom.js";
+import {
+  finishOutcome,
+  showProgress,
+  showRefusal,
+  showResult,
+  showStatus,
+  showTraffic,
+  startOutcome,
+} from "./outcome.js";
 import { createArgumentSource, createTableSource, type Source } from "./sources.js";
-
-const STAGES: Record<Progress["stage"], string> = {
-  "making keys": "Making keys in this browser",
-  "sending keys": "Sending the keys that let the server compute, but not decrypt",
-  encrypting: "Encrypting your data",
-  sending: "Sending the encrypted data",
-  evaluating: "The server is computing on it",
-  decrypting: "Decrypting the answer",
-};
 
 const { server, fingerprint } = document.body.dataset;
 const keep = find<HTMLInputElement>("#keep");
@@ -29,7 +36,7 @@ let lines: readonly number[] = [];
 
 async function open(): Promise<void> {
   showStatus("Loading the encryption library");
-  const opened = await connect(server!, { token, fingerprint, keepKeys: keep.checked, onProgress: showProgress });
+  const opened = await connect(server!, { token, fingerprint, keepKeys: keep.checked, onProgress });
   const previous = remote;
   remote = opened;
   if (!previous) return buildForms(opened);
@@ -63,9 +70,12 @@ function buildForms({ program, isInvited }: Remote): void {
 async function ask(): Promise<void> {
   const given = await Promise.all(sources.call.map((each) => each.read()));
   lines = given[0]?.lines ?? [];
-  const value = await remote!.call(...given.map((each) => each.value));
-  if (remote!.isInvited) return showResult("Done", create("p", {}, "Your data is counted."));
-  showResult("The answer", ...renderAnswer(value, remote!.program, lines));
+  showAnswer(await remote!.call(...given.map((each) => each.value)));
+}
+
+function showAnswer(value: Value): void {
+  if (remote!.isInvited) showResult("Done", create("p", {}, "Your data is counted."));
+  else showResult("The answer", ...renderAnswer(value, remote!.program, lines));
 }
 
 /** Only the key opens what is stored, so it is kept from here on. */
@@ -80,7 +90,7 @@ async function store(): Promise<void> {
 async function showState(): Promise<void> {
   const [value, { program }] = [await remote!.state(), remote!];
   const states = program.kept.filter((each) => each.isState);
-  const values = states.length > 1 ? (value as (typeof value)[]) : [value];
+  const values = states.length > 1 ? (value as Value[]) : [value];
   showResult(
     "The current value",
     ...states.flatMap(({ name }, at) => [create("h3", {}, name), ...renderValue(values[at]!, program, [])]),
@@ -110,81 +120,38 @@ async function setKeeping(isWanted: boolean): Promise<void> {
 /** Runs one action at a time, and shows how it ends. */
 async function perform(action: () => Promise<void>): Promise<void> {
   const controls = document.querySelectorAll<HTMLButtonElement>("form button, #keep");
-  const before = remote?.bytesSent.data;
+  const before = countSent().data;
   lines = [];
   for (const each of controls) each.disabled = true;
-  for (const id of ["#refusal", "#result"]) find(id).hidden = true;
-  try {
-    await action();
-  } catch (error) {
-    showRefusal(error, remote !== undefined && remote.bytesSent.data === before);
-  }
+  startOutcome();
+  await action().catch((error) => refuse(error, remote !== undefined && countSent().data === before));
   for (const each of controls) each.disabled = false;
-  find("#status").hidden = true;
-  showTraffic();
-  if (!find("#refusal").hidden || !find("#result").hidden) find("#outcome").scrollIntoView({ block: "nearest" });
+  if (remote) showTraffic(countSent(), remote);
+  finishOutcome();
 }
 
-function showProgress({ stage, share, batch, batches }: Progress): void {
-  const isForKeys = stage.endsWith("keys");
-  const text = STAGES[stage] + (batches > 1 && !isForKeys ? ` (part ${batch + 1} of ${batches})` : "");
-  showStatus(text, batches > 1 && !isForKeys ? batch / batches : stage === "evaluating" ? undefined : share);
-  showTraffic();
-}
-
-function showStatus(text: string, share?: number): void {
-  const [status, label, bar] = [find("#status"), find("#status span"), find<HTMLProgressElement>("progress")];
-  if (label.textContent !== text) label.textContent = text;
-  if (share === undefined) bar.removeAttribute("value");
-  else bar.value = share;
-  if (!status.hidden) return;
-  status.hidden = false;
-  status.scrollIntoView({ block: "nearest" });
-}
-
-function showResult(title: string, ...content: Node[]): void {
-  find("#result").replaceChildren(create("h2", {}, title), ...content);
-  find("#result").hidden = false;
-}
-
-function showRefusal(error: unknown, isUnsent: boolean): void {
+function refuse(error: unknown, isUnsent: boolean): void {
   if (error instanceof TokenError && !remote) {
     find("#login").hidden = false;
     if (!token) return;
   }
-  const refusal =
-    error instanceof SlotwiseError ? error : new SlotwiseError(String(error), "This is a fault in slotwise.");
-  const line = refusal instanceof RowError && lines[refusal.row];
-  const cause = refusal instanceof RowError ? (line ? `in line ${line}, ` : "") + refusal.finding : refusal.cause;
-  // A visitor knows an argument by its own name, and cannot compile anything.
-  const names = new Map(
-    [...(remote?.program.arguments ?? []), ...(remote?.program.kept ?? [])].map((each) => [
-      `arg${each.number}`,
-      each.name,
-    ]),
-  );
-  const named = cause.replace(/'[^']*'|\barg\d+\b/g, (word) => names.get(word) ?? word);
-  const isForAuthor = refusal instanceof InputError && /\b(compile|fit) /i.test(refusal.wayOut);
-  const advice = [isForAuthor ? "" : refusal.wayOut, isUnsent ? "None of this data has left your browser." : ""];
-  const title = refusal instanceof InputError ? "Refused" : "Failed";
-  find("#refusal").replaceChildren(create("strong", {}, `${title}: `), `${named}.`, create("p", {}, advice.join(" ")));
-  find("#refusal").hidden = false;
+  if (!(error instanceof UnconfirmedError)) {
+    showRefusal(error, { remote, lines, isUnsent });
+    return;
+  }
+  const again = createButton("Send it again", () => perform(async () => showAnswer(await error.retry())));
+  const wayOut = create("p", { className: "actions" }, "Asking anew could count it twice. This counts it once:", again);
+  showRefusal(error, { remote, lines, isUnsent: false }, wayOut);
 }
 
-function showTraffic(): void {
-  if (!remote) return;
-  const [keys, data] = [sentBefore.keys + remote.bytesSent.keys, sentBefore.data + remote.bytesSent.data];
-  const isAllSecret = remote.program.arguments.every((each) => each.isSecret);
-  find("#traffic").textContent =
-    keys + data
-      ? `${formatBytes(keys + data)} have left this browser: ${formatBytes(keys)} of keys that cannot decrypt, ` +
-        `and ${formatBytes(data)} of ${isAllSecret ? "encrypted data" : "data, encrypted unless it is marked above"}.`
-      : "No keys and no data have left this browser.";
+function onProgress(progress: Progress): void {
+  showProgress(progress);
+  showTraffic(countSent(), remote!);
 }
 
-function formatBytes(count: number): string {
-  const power = Math.min(Math.floor(Math.log10(Math.max(count / 0.9995, 1)) / 3), 3);
-  return `${formatNumber(count / 1000 ** power, 3)} ${["bytes", "kB", "MB", "GB"][power]}`;
+function countSent(): Traffic {
+  const { keys = 0, data = 0 } = remote?.bytesSent ?? {};
+  return { keys: sentBefore.keys + keys, data: sentBefore.data + data };
 }
 
 function listen(selector: string, type: string, action: () => Promise<void>): void {

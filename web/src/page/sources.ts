@@ -1,10 +1,10 @@
 /** The form: for a table or for each argument, fields to type into and a place to drop a CSV file. */
 
-import { formatIndex, formatNumber, formatShape, quote } from "../base/formatting.js";
+import { formatCount, formatIndex, formatNumber, formatShape, quote } from "../base/formatting.js";
 import type { Scalar } from "../base/numbers.js";
 import { countElements, findGreatest, findLeast, nest, range, unravel } from "../base/tensors.js";
-import { type ArgumentInfo, type Cell, type ColumnInfo, InputError, type ProgramInfo } from "../browser.js";
-import { findDecimalMark, normalize, parseCell, parseValue } from "./cells.js";
+import type { ArgumentInfo, Cell, ColumnInfo, ProgramInfo } from "../browser.js";
+import { findDecimalMark, normalize, parseCell, parseValue, ReadingError } from "./cells.js";
 import { type Given, readArgument, readTable } from "./csv.js";
 import { create, createButton } from "./dom.js";
 
@@ -41,9 +41,11 @@ export function createArgumentSource(argument: ArgumentInfo, isModel: boolean): 
   const bounds = range(Math.min(count, 2 ** 16)).map(argument.findBounds);
   const widest = formatBounds([findLeast(bounds.map(([low]) => low)), findGreatest(bounds.map(([, high]) => high))]);
   const kind = argument.dtype.startsWith("float") ? "number" : "whole number";
-  const size = count === 1 ? `A ${kind}` : `${count.toLocaleString("en")} ${kind}s`;
   const layout = shape.filter((each) => each > 1).length > 1 ? `, in the shape ${formatShape(shape)}` : "";
-  const heading = [create("legend", {}, argument.name), create("p", {}, `${size}, ${widest}${layout}.`)];
+  const heading: Node[] =
+    count === 1
+      ? []
+      : [create("legend", {}, argument.name), create("p", {}, `${formatCount(count, kind)}, ${widest}${layout}.`)];
   if (!argument.isSecret) heading.push(create("p", { className: "clear" }, "Not encrypted: the server sees this."));
   const form = count <= MOST_TYPED ? createTensorFields(argument, shape) : undefined;
   const hint = isModel ? "a line for each row" : "its numbers";
@@ -87,13 +89,13 @@ function createSource(
   const read = async (): Promise<Given> => {
     if (file) return parse(await file.text().catch(refuseUnreadable));
     if (form) return { value: form.read() };
-    throw new InputError("no file is chosen", `Drop or choose a CSV file, with ${hint}.`);
+    throw new ReadingError("no file is chosen", `Drop or choose a CSV file, with ${hint}.`);
   };
   return { element, read };
 }
 
 function refuseUnreadable(): never {
-  throw new InputError(
+  throw new ReadingError(
     "the file cannot be read, or has changed since it was chosen",
     "Remove it, and choose it again.",
   );
@@ -116,7 +118,8 @@ function createColumnField(column: ColumnInfo): Field<Cell | symbol> {
   const select = create("select", {}, ...choices.map(([label]) => create("option", {}, label)));
   select.selectedIndex = -1; // so that no category is sent by oversight
   const read = () => {
-    if (select.selectedIndex < 0) throw new InputError(`nothing is chosen for ${quote(name)}`, "Choose from its list.");
+    if (select.selectedIndex < 0)
+      throw new ReadingError(`nothing is chosen for ${quote(name)}`, "Choose from its list.");
     return choices[select.selectedIndex]![1];
   };
   return { element: create("label", { className: "field" }, name, select), read };
@@ -147,7 +150,7 @@ function createTensorFields({ name, header, findBounds }: ArgumentInfo, shape: r
       const value = parseValue(text, findDecimalMark([text], true));
       if (typeof value !== "string") return value;
       const finding = text ? `holds ${quote(text)}, which is not a number` : "is empty";
-      throw new InputError(`${labels[at]} ${finding}`, "Write a plain number there.");
+      throw new ReadingError(`${labels[at]} ${finding}`, "Write a plain number there.");
     });
     return nest({ shape, data });
   };

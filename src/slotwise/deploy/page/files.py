@@ -42,7 +42,7 @@ def list_page_files(bundle: Bundle, server: str | None = None) -> dict[str, byte
 
 def parse_origin(text: str) -> str:
     """Returns an origin as a browser sends it."""
-    if (address := _parse_address(text)).path != "/":
+    if (address := _parse_address(text.lower())).path != "/":
         raise InputError(f"an origin has no path, and {text!r} has", f"Give {_format_origin(address)}.")
     return _format_origin(address)
 

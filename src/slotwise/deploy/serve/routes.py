@@ -90,7 +90,8 @@ async def _answer_refusal(_: Request, error: Error) -> Response:
     """Returns the error as JSON, without its place, which would quote the server's source."""
     usual = _STATUSES.get(type(error), 500 if isinstance(error, BackendError) else 400)
     status = error.status if isinstance(error, RefusedError) else usual
-    return JSONResponse({"cause": error.cause, "way_out": error.way_out}, status, _HEADERS.get(status))
+    headers = {"cache-control": "no-store", **_HEADERS.get(status, {})}  # a browser would keep a 410 for good
+    return JSONResponse({"cause": error.cause, "way_out": error.way_out}, status, headers)
 
 
 async def _answer_misuse(request: Request, _: RequestValidationError) -> Response:

@@ -86,8 +86,9 @@ class Process:
             self._log.seek(0)
             said = self._log.read().decode(errors="replace").strip()
         self.close()
-        # Python gives the cause last, and Go first. The rest names files and lines, which a server must not send.
-        said = (said.splitlines() or [""])[-1 if "Traceback (most recent" in said else 0][:_LONGEST_QUOTE]
+        # Python and C++ give the cause last, and Go first. The rest names files, which a server must not send.
+        is_last = "Traceback (most recent" in said or "what():" in said
+        said = (said.splitlines() or [""])[-1 if is_last else 0].strip()[:_LONGEST_QUOTE]
         how = f"was killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else None
         return WorkerLostError(
             f"the {self._name} {how or f'stopped with status {status}'}{f': {said}' if said else ''}",
