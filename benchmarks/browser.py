@@ -29,6 +29,13 @@ from tests.web.wiretap import tapping
 
 MOST_PAGE_MB, MOST_FIRST_ANSWER_S = 5, 3
 ROUNDS = 5
+# Playwright's own waiting looks only twice a second.
+WAIT_FOR = """async (selector) => {
+  for (;; await new Promise((resolve) => setTimeout(resolve, 5))) {
+    const shown = [...document.querySelectorAll(selector)].find((each) => !each.hidden);
+    if (shown) return shown.textContent;
+  }
+}"""
 
 Job = tuple[Any, str, str]  # a program, a CSV file of one row, and what the answer must say
 
@@ -61,14 +68,12 @@ def time_visit(browser: Browser, url: str, text: str, expected: str) -> list[flo
     with browser.new_context() as context, tapping(url) as tap:
         page, start = context.new_page(), time.perf_counter()
         page.goto(tap.url)
-        page.wait_for_selector("#call")
+        page.evaluate(WAIT_FOR, "#call")
         seconds, loaded = [time.perf_counter() - start], sum(map(len, tap.downloads))
         page.set_input_files("#call [type=file]", {"name": "row.csv", "mimeType": "text/csv", "buffer": text.encode()})
         for _ in range(2):
             page.click("#call .actions > button:not(.quiet)")
-            answer = page.wait_for_function(
-                "document.querySelector('#result:not([hidden]), #refusal:not([hidden])')?.textContent", timeout=600_000
-            ).json_value()
+            answer = page.evaluate(WAIT_FOR, "#result, #refusal")
             seconds.append(-start + (start := time.perf_counter()))
             if expected not in answer:
                 sys.exit(f"The page says {answer!r}, not {expected!r}.")

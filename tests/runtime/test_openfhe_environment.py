@@ -108,3 +108,9 @@ def test_a_worker_that_dies_is_quoted(write_python, monkeypatch):
     """The script passes the check, which has three arguments. The worker then starts on a Python without the wheel."""
     monkeypatch.setenv(VARIABLE, write_python("python", f'[ $# = 3 ] || exec "{sys.executable}" "$@"'))
     assert "the OpenFHE worker stopped with status 1: ModuleNotFoundError: No module named 'openfhe'" in read_refusal()
+
+
+def test_an_exception_of_cpp_is_quoted_by_its_message(write_python, monkeypatch):
+    said = "echo terminate called after throwing >&2; echo '  what():  no such key' >&2; exit 134"
+    monkeypatch.setenv(VARIABLE, write_python("python", f"[ $# = 3 ] || {{ {said}; }}"))
+    assert "stopped with status 134: what():  no such key" in read_refusal()

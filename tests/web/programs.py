@@ -76,6 +76,12 @@ def weigh(x, bias, y):
     return x @ WEIGHTS[:3] + bias, x[:, 0] * y
 
 
+def read_guide(language, url):
+    """Returns the guide's example in this language, for a server at this address."""
+    guide = (Path(__file__).parents[2] / "docs/guides/browser.md").read_text("utf-8")
+    return guide.split(f"```{language}\n")[1].split("```")[0].replace("http://127.0.0.1:8000", url)
+
+
 PROGRAMS = {
     "logistic": lambda: compile_iris(linear_model.LogisticRegression(max_iter=1000), "predict_proba", batch=2),
     "log_probabilities": lambda: compile_iris(linear_model.LogisticRegression(), "predict_log_proba", IRIS.target > 0),

@@ -12,7 +12,7 @@ import slotwise as sw
 from tests.format_1.make import counted
 from tests.support.checks import assert_same
 from tests.support.served import TOKEN, connect_saved, serving, start_server
-from tests.web.programs import compile_program
+from tests.web.programs import compile_program, read_guide
 
 pytestmark = pytest.mark.slow
 
@@ -137,6 +137,12 @@ def test_arguments_go_by_name_and_misuse_is_refused(node, tmp_path):
         "BackendError: this connection is closed",
     ]
     assert [said[: len(start)] for said, start in zip([*refusals, closed], starts, strict=True)] == starts
+
+
+def test_the_guides_example_prints_what_it_says(project, tmp_path):
+    with serving(tmp_path, program=compile_program("logistic")[0]) as (url, _):
+        (project / "ask.mjs").write_text(example := read_guide("js", url))
+        assert f"// {subprocess.check_output(['node', 'ask.mjs'], cwd=project, text=True)}" in example
 
 
 def test_another_backend_is_refused(node, tmp_path):

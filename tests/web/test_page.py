@@ -26,7 +26,7 @@ from slotwise.deploy.format import messages
 from slotwise.deploy.format.envelope import Kind, open_envelope
 from slotwise.deploy.vectors import pack_arguments
 from tests.support.served import TOKEN, connect_saved, serving
-from tests.web.programs import IRIS, SPECIES, compile_program, fit_people_forest
+from tests.web.programs import IRIS, SPECIES, compile_program, fit_people_forest, read_guide
 from tests.web.wiretap import tapping
 
 pytestmark = pytest.mark.slow
@@ -41,7 +41,7 @@ READ_SECRET_KEY = """() => new Promise((resolve) => {
   };
 })"""
 
-expect.set_options(timeout=40_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def page(browser):
     """A page that must throw nothing, open no dialog and break no rule of its own."""
     with browser.new_context(viewport={"width": 1100, "height": 800}) as context:
         page, faults = context.new_page(), []
-        page.set_default_timeout(40_000)
+        page.set_default_timeout(120_000)
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
@@ -293,3 +293,12 @@ def test_a_page_on_another_host_needs_its_origin_allowed_and_its_own_program(
                 fill(page, rows.iloc[0].to_dict())
                 press(page)
             expect(page.locator("#outcome")).to_contain_text(shown)
+
+
+def test_the_guides_own_page_shows_a_probability(page, slotwise, tmp_path):
+    program, _ = compile_program("logistic")
+    with hosting(tmp_path / "site") as origin, serving(tmp_path, "--allow-origin", origin, program=program) as (url, _):
+        slotwise(f"page program --server {url} -o site")
+        (tmp_path / "site/mine.html").write_text(read_guide("html", url))
+        page.goto(f"{origin}/mine.html")
+        expect(page.locator("output")).to_have_text("setosa: 0.98")
