@@ -13,11 +13,11 @@ import numpy as np
 
 from slotwise.base.arrays import Array, peak
 from slotwise.compiler.frontends.endings import Ending
-from slotwise.compiler.frontends.hints import Tensor, assume_range
+from slotwise.compiler.frontends.hints import Tensor
 from slotwise.compiler.frontends.models.features import TracedTable
 from slotwise.compiler.frontends.models.heads import Head
 from slotwise.compiler.frontends.trees.circuit import TreeCircuit
-from slotwise.compiler.frontends.trees.leaf_sums import Digits, LeafSums
+from slotwise.compiler.frontends.trees.leaf_sums import Digits, LeafSums, split_signed_digits
 from slotwise.compiler.like.contract import refuse_difference
 from slotwise.outputs import Output
 
@@ -62,17 +62,11 @@ class _PinnedLeafSums(LeafSums):
 
     def to_digits(self, tolerance: float) -> Digits:
         trees = [np.array([leaf.value for leaf in tree]) for tree in self.ensemble.trees] + [self.ensemble.base[None]]
-        addends = 1 + int(np.sum([each.any(0) for each in trees[:-1]], 0).max())
-        if (error := addends * self.unit / 2) > tolerance:
+        if (error := self.count_addends() * self.unit / 2) > tolerance:
             raise refuse_difference("it adds up more leaves than the clients' digits hold", "Keep the number of trees.")
         if peak(values := np.concatenate(trees) / self.unit) > 2**62:
             raise refuse_difference("its leaves are far larger than the clients' digits hold")
-        rest, digits = np.rint(values).astype(np.int64), list[Array]()
-        for _ in range(self.count - 1):
-            digits.append((rest + self.base // 2) % self.base - self.base // 2)
-            rest = (rest - digits[-1]) // self.base
-        table = np.stack([*digits, rest], -1)
-        sums = self.circuit.add_up(table[:-1].reshape(len(table) - 1, -1)).reshape(-1, *table.shape[1:]) + table[-1]
+        table = split_signed_digits(values, self.base, self.count)
         starts = np.cumsum([0, *map(len, trees[:-1])])
         most = int(np.maximum.reduceat(np.abs(table), starts).sum(0).max())
-        return Digits(assume_range(sums, -most, most), self.base, self.unit, error)
+        return Digits(self.add_up_digits(table, most), self.base, self.unit, error)

@@ -40,19 +40,31 @@ class LeafSums:
         Each leaf is rounded to a unit and written in signed digits, which are added up without a carry.
         """
         values = np.concatenate([self._list_values(), self.ensemble.base[None]])
-        addends = 1 + int(np.sum([np.any([leaf.value for leaf in tree], 0) for tree in self.ensemble.trees], 0).max())
+        addends = self.count_addends()
         bits = max((2 * _LARGEST_DIGIT_SUM // addends).bit_length() - 1, 2)
         span = 2.0 ** math.ceil(math.log2(3 * peak(values) or 1))  # signed digits reach a third of theirs either way
         needed = max(math.ceil(math.log2(addends * span / 2 / tolerance) / bits), _FEWEST_DIGITS)
         count, base = min(needed, _MOST_BITS // bits), 1 << bits
-        rest, digits = np.rint(values / (unit := span / base**count)).astype(np.int64), list[Array]()
-        for _ in range(count):
-            rest, digit = np.divmod(rest + base // 2, base)
-            digits.append(digit - base // 2)
-        table = np.stack(digits, -1)
+        table = split_signed_digits(values / (unit := span / base**count), base, count)
+        return Digits(self.add_up_digits(table, addends * base // 2), base, unit, addends * unit / 2)
+
+    def count_addends(self) -> int:
+        """Returns the most terms of any score: a leaf of each tree that adds to it, and the base."""
+        return 1 + int(np.sum([np.any([leaf.value for leaf in tree], 0) for tree in self.ensemble.trees], 0).max())
+
+    def add_up_digits(self, table: Array, most: int) -> Tensor:
+        """Returns the sums, which are at most `most`, given the digits of each leaf and then those of the base."""
         sums = self.circuit.add_up(table[:-1].reshape(len(table) - 1, -1)).reshape(-1, *table.shape[1:]) + table[-1]
-        most = addends * base // 2
-        return Digits(assume_range(sums, -most, most), base, unit, addends * unit / 2)
+        return assume_range(sums, -most, most)
 
     def _list_values(self) -> Array:
         return np.array([leaf.value for tree in self.ensemble.trees for leaf in tree])
+
+
+def split_signed_digits(values: Array, base: int, count: int) -> Array:
+    """Returns the digits of the rounded values along a new last axis, lowest first. The highest takes the rest."""
+    rest, digits = np.rint(values).astype(np.int64), list[Array]()
+    for _ in range(count - 1):
+        rest, digit = np.divmod(rest + base // 2, base)
+        digits.append(digit - base // 2)
+    return np.stack([*digits, rest], -1)
