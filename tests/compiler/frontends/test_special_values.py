@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import slotwise as sw
 from tests.support.checks import assert_like_numpy, assert_same, reals
@@ -25,6 +26,13 @@ MASK = np.array([True, False, True])
         ("np.isclose meets no infinity", lambda p: np.isclose(p, 1 / p)),
         ("np.isclose meets no NaN", lambda p: np.isclose(p / p, p / p, equal_nan=True)),
         ("np.array_equal meets no NaN", lambda p: np.array_equal(p / p, p / p, equal_nan=True)),
+        ("np.floor_divide meets no infinity", lambda p: (1 / p) // 1 > 0.5),
+        ("np.hypot meets no NaN", lambda p: np.hypot(1 / p, p / p) > 1.5),
+        ("np.heaviside meets no NaN", lambda p: np.heaviside(p + 1, 1 / p) > 0.5),
+        ("np.interp meets no NaN", lambda p: np.interp([0, 1, 2], [0, 1, 2], 1 / p) > 0.7),
+        ("np.gradient meets no NaN", lambda p: np.gradient(1 / p) > -0.6),
+        ("a selection by index meets no NaN", lambda p: (1 / p)[2 * (p > 1.5)] > 0.7),
+        ("a selection by index meets no NaN", lambda p: np.bincount(2 * (p < 0.7), 1 / p, minlength=3) > 0.7),
     ],
 )
 def test_a_call_is_refused_where_a_public_one_would_be_misread(words, decide):
@@ -33,6 +41,21 @@ def test_a_call_is_refused_where_a_public_one_would_be_misread(words, decide):
     with pytest.raises(sw.Error, match=words) as caught:
         program(X, BAD)
     assert caught.value.location.line == decide.__code__.co_firstlineno
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize(
+    "decide",
+    [
+        lambda p: np.logaddexp(p, -1 / p) > -0.5,
+        lambda p: np.logaddexp2(1 / p, 1 / p) > 1.7,
+        lambda p: np.logaddexp(1000 * p, 0) < 1500,
+        lambda p: special.log_expit(-1000 * p) > -1500,
+    ],
+)
+def test_public_logarithms_are_added_without_overflow(decide):
+    program = sw.compile(lambda x, p: x * decide(p), *SPECS, backend="simulate")
+    assert_same(program(X, BAD), X * decide(BAD), 1e-3)
 
 
 def test_a_constant_one_is_refused_when_compiling():

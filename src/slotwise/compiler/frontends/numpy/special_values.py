@@ -6,18 +6,20 @@ does, and a comparison or an index then hides it from the ranges. The checks are
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from xdsl.dialects import cf
 from xdsl.dialects.builtin import IntegerAttr, f64, i1, i64
 
+from slotwise.compiler.frontends.numpy.dispatch import name_of
 from slotwise.compiler.frontends.numpy.tape import SpecialValue, Tape, Value
 from slotwise.compiler.ir.dialects.arith import CmpfOp
 from slotwise.compiler.ir.dialects.values import location_attribute
 
 # NumPy skips a NaN in these, ranks it last or passes it on. Their rules do none of that.
-NAN_SENSITIVE = frozenset(
+_NAN_SENSITIVE = frozenset(
     (
         *(np.nansum, np.nanprod, np.nancumsum, np.nancumprod, np.nanmean, np.nanvar, np.nanstd, np.nan_to_num),
         *(np.nanmax, np.nanmin, np.nanargmax, np.nanargmin, np.nanmedian, np.nanquantile, np.nanpercentile),
@@ -25,12 +27,30 @@ NAN_SENSITIVE = frozenset(
         *(np.searchsorted, np.digitize, np.histogram, np.interp, np.sign, np.heaviside),
     )
 )
+# The rules of these subtract two operands or multiply one by a zero, which makes a NaN of an infinity. NumPy does not.
+_MAKE_NAN = frozenset((np.heaviside, np.hypot, np.interp, np.gradient))
+
+
+def rule_out_around(function: Any, arguments: Iterable[Any], result: object) -> None:
+    """Notes what one call of a NumPy function must not meet in its traced arguments, or make in its result."""
+    for array in filter(_is_traced, arguments):
+        if function in _NAN_SENSITIVE:
+            rule_out("NaN", name_of(function), array)
+        if function is np.floor_divide:
+            rule_out("infinity", name_of(function), array)
+    if function in _MAKE_NAN:
+        for array in filter(_is_traced, result if isinstance(result, tuple | list) else [result]):
+            rule_out("NaN", name_of(function), array)
 
 
 def rule_out(special: SpecialValue, name: str, array: Any) -> None:
     """Notes that the function with this name must not meet such a value in a traced array, if that is public."""
     if not array.tape.is_finite and array.dtype.kind == "f" and array.size and not array.secret:
         array.tape.note_ruled_out(special, name, array.value)
+
+
+def _is_traced(value: object) -> bool:
+    return isinstance(getattr(value, "tape", None), Tape)
 
 
 def assert_ruled_out(tape: Tape) -> None:

@@ -20,7 +20,7 @@ from slotwise.compiler.frontends.numpy.conversion_errors import array_error, bra
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, Handler, call_handler, name_of, unsupported_error
 from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.size_limits import require_index_fits
-from slotwise.compiler.frontends.numpy.special_values import NAN_SENSITIVE, rule_out
+from slotwise.compiler.frontends.numpy.special_values import rule_out_around
 from slotwise.compiler.frontends.numpy.storage import Storage
 from slotwise.compiler.frontends.numpy.tape import Tape, Value
 from slotwise.compiler.ir.building.builder import narrow_float_error
@@ -273,8 +273,8 @@ class Traced(NDArrayOperatorsMixin):
     @_user_entry
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         options = {keyword: value for keyword, value in kwargs.items() if keyword != "out"}
-        _rule_out_nan(function, (*args, *options.values()))
         result = call_handler(function, name_of(function), self, args, options)
+        rule_out_around(function, (*args, *options.values()), result)
         return self._write_out(result, kwargs.get("out"))
 
     @_user_entry
@@ -283,10 +283,10 @@ class Traced(NDArrayOperatorsMixin):
             return NotImplemented
         if method == "__call__":
             where = kwargs.pop("where", True)
-            _rule_out_nan(ufunc, inputs)
             result = call_handler(ufunc, name_of(ufunc), self, inputs, kwargs)
         else:
             where, result = True, call_handler((ufunc, method), f"{name_of(ufunc)}.{method}", self, inputs, kwargs)
+        rule_out_around(ufunc, inputs, result)
         if out is not None and isinstance(result, tuple):
             return tuple(self._write_out(*pair, where) for pair in zip(result, out, strict=True))
         return self._write_out(result, out and out[0], where)
@@ -411,12 +411,6 @@ def join_arrays(parts: list[Traced], join: Callable[[list[Array]], Array]) -> Tr
     first = next((part for part in parts if part.size), parts[0])
     joined = Traced(first.tape, Value(np.asarray(ids), first.value.element), first.dtype)
     return joined if joined.ndim else joined[...]
-
-
-def _rule_out_nan(function: Any, arguments: tuple[Any, ...]) -> None:
-    if function in NAN_SENSITIVE:
-        for array in (each for each in arguments if isinstance(each, Traced)):
-            rule_out("NaN", name_of(function), array)
 
 
 def _require_elements(array: Array) -> None:

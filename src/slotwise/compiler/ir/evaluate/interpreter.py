@@ -112,7 +112,8 @@ def evaluate_op(op: Operation, operands: list[Array], scope: Scope | None = None
 
 
 def einsum(op: tensor_ext.ContractOp, operands: Sequence[Array]) -> Array:
-    return np.asarray(np.einsum(op.subscripts.data, *operands, optimize=True))
+    with np.errstate(invalid="ignore"):  # a NaN is for the checks to refuse
+        return np.asarray(np.einsum(op.subscripts.data, *operands, optimize=True))
 
 
 def _run_block(

@@ -12,7 +12,7 @@ import numpy as np
 from slotwise.base.arrays import Array, element_numbers, ranks
 from slotwise.compiler.frontends.numpy.conversion_errors import array_error
 from slotwise.compiler.frontends.numpy.dispatch import HANDLERS, handles
-from slotwise.compiler.frontends.numpy.rules.lookups import one_hot
+from slotwise.compiler.frontends.numpy.rules.lookups import check_selected, one_hot
 from slotwise.compiler.frontends.numpy.rules.reductions import BINARY
 from slotwise.compiler.frontends.numpy.selection import Selection
 from slotwise.compiler.frontends.numpy.traced import Traced, fold_constants, holds_traced, join_arrays
@@ -78,7 +78,7 @@ def _getitem(x: Traced, key: Any) -> Any:
         np.indices((*x.shape[:axis], index.size, *x.shape[axis + 1 :]))[axis], element_numbers(index.shape)
     )
     options = np.stack([with_index(x, np.full(index.shape, value)) for value in range(count)], -1)
-    return np.vecdot(one_hot(index.ravel(), count, from_end=True)[owners], options)
+    return check_selected(np.vecdot(one_hot(index.ravel(), count, from_end=True)[owners], options))
 
 
 @handles(operator.setitem)
@@ -156,7 +156,7 @@ def _ufunc_at(ufunc: np.ufunc, tracer: Traced, a: Any, indices: Any, b: Any) -> 
     if ufunc is np.add and isinstance(indices, Traced) and indices.dtype.kind in "iu":
         terms = np.broadcast_to(tracer.lift(b), indices.shape + array.shape[1:])
         hits = one_hot(indices, len(array), from_end=True)
-        array[...] = array + np.tensordot(hits, terms, (range(indices.ndim),) * 2)
+        array[...] = array + check_selected(np.tensordot(hits, terms, (range(indices.ndim),) * 2))
         return
     places = np.asarray(element_numbers(array.shape)[indices])
     operands = np.broadcast_to(tracer.lift(b), places.shape).ravel()

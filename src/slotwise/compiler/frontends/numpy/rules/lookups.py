@@ -12,6 +12,7 @@ from slotwise.base.arrays import Array, element_numbers, widen
 from slotwise.compiler.frontends.numpy.composite import DType, composes, replace_with_ones, require_constant
 from slotwise.compiler.frontends.numpy.dispatch import handles
 from slotwise.compiler.frontends.numpy.selection import Selection
+from slotwise.compiler.frontends.numpy.special_values import rule_out
 from slotwise.compiler.frontends.numpy.stand_ins import is_stand_in, list_leaves, role_of
 from slotwise.compiler.frontends.numpy.traced import Traced, element_type, fold_constants, holds_traced
 from slotwise.compiler.frontends.numpy.ufuncs import common_dtype
@@ -55,6 +56,12 @@ def one_hot(index: Traced, count: int, from_end: bool) -> Any:
     return _look_up(table, index.astype(int)[..., None] - np.arange(count) - int(gaps[0]), np.dtype(bool))
 
 
+def check_selected(product: Any) -> Any:
+    """Returns a product with a one-hot index. An infinity that it does not select makes it NaN, which is ruled out."""
+    rule_out("NaN", "a selection by index", product)
+    return product
+
+
 def _apply_index_mode(index: Traced, count: int, mode: str) -> Any:
     if index.dtype.kind == "f":
         raise IndexError("an index must be an integer: convert it with .astype(int)")
@@ -76,7 +83,7 @@ def _take(tracer: Traced, a: Any, indices: Any, axis: int | None = None, mode: A
         shifted, columns = index + count, np.tile(constant.reshape(count, -1).T, 2)
         found = np.stack([_look_up(column, shifted, table.dtype) for column in columns], -1)
     else:
-        found = np.tensordot(one_hot(index, count, from_end=True), rows, 1)
+        found = check_selected(np.tensordot(one_hot(index, count, from_end=True), rows, 1))
     found = found.reshape(index.shape + rows.shape[1:])
     return np.moveaxis(found, range(index.ndim), range(axis, axis + index.ndim)).copy()[()]
 
@@ -92,7 +99,7 @@ def _choose(tracer: Traced, a: Any, choices: Any, mode: Any = "raise") -> Any:
         return options[(chosen, *np.indices(options.shape[1:], sparse=True))][()]
     if options.ndim == 1 and (constant := options.constant) is not None:
         return _look_up(constant, index, dtype)
-    return np.vecdot(one_hot(index, len(options), from_end=False), options.moveaxis(0, -1))
+    return check_selected(np.vecdot(one_hot(index, len(options), from_end=False), options.moveaxis(0, -1)))
 
 
 def _count_edges_passed(x: Traced, edges: Any, passes: np.ufunc) -> Any:
@@ -136,7 +143,7 @@ def _bincount(tracer: Traced, x: Any, weights: Any = None, minlength: int = 0, *
     np.bincount(*replace_with_ones([x, weights]))  # NumPy's own complaints
     hits = one_hot(tracer.lift(x), minlength, from_end=False)
     if weights is not None:
-        return tracer.lift(weights, np.dtype(float)) @ hits
+        return check_selected(tracer.lift(weights, np.dtype(float)) @ hits)
     return hits.sum(0) if where is True else where.astype(int) @ hits
 
 

@@ -6,6 +6,8 @@ Each is written as an expression in one variable where it can be, since that bec
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,14 @@ from slotwise.compiler.frontends.numpy.composite import DType, composes
 from slotwise.compiler.frontends.numpy.signed_zeros import is_negative, require_signed
 from slotwise.compiler.frontends.numpy.traced import Traced
 from slotwise.compiler.frontends.numpy.ufuncs import elementwise, op_by_dtype
+
+
+def _add_logarithms(softplus: Callable[[Any], Any], x: Any, y: Any) -> Any:
+    """A secret takes one smooth curve. Public values may be far apart or infinite, so there the larger one leads."""
+    if x.secret or y.secret:
+        return y + softplus(x - y)
+    return np.maximum(x, y) + softplus(np.where(x == y, 0, -abs(x - y)))
+
 
 _TINY = 1e-300  # keeps a divisor or a logarithm's operand from zero, and changes no other number
 
@@ -26,13 +36,13 @@ for _name in ("erf", "exp2", "expm1", "log1p", "cbrt"):
     elementwise(getattr(special, _name))(op_by_dtype(f"math.{_name}"))
 
 elementwise(np.hypot)(lambda x, y: np.sqrt(x * x + y * y))
-elementwise(np.logaddexp)(lambda x, y: y + np.log1p(np.exp(x - y)))
-elementwise(np.logaddexp2)(lambda x, y: y + np.log2(1 + np.exp2(x - y)))
+elementwise(np.logaddexp)(partial(_add_logarithms, lambda gap: np.log1p(np.exp(gap))))
+elementwise(np.logaddexp2)(partial(_add_logarithms, lambda gap: np.log2(1 + np.exp2(gap))))
 elementwise(special.exp10)(lambda x: np.exp(x * math.log(10)))
 elementwise(special.erfc)(lambda x: 1 - special.erf(x))
 elementwise(special.ndtr)(lambda x: (1 + special.erf(x / math.sqrt(2))) / 2)
 elementwise(special.expit)(lambda x: 1 / (1 + np.exp(-x)))
-elementwise(special.log_expit)(lambda x: -np.log1p(np.exp(-x)))
+elementwise(special.log_expit)(lambda x: -np.log1p(np.exp(-x)) if x.secret else -np.logaddexp(0, -x))
 elementwise(special.logit)(lambda x: np.log(x / (1 - x)))
 
 
