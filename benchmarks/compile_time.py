@@ -19,7 +19,7 @@ import slotwise  # noqa: F401 (so that importing it is not timed)
 from benchmarks.large_loops import LARGE_LOOPS
 from benchmarks.processes import run_apart
 from tests.support.case import Case
-from tests.support.suites import build, select, wrong
+from tests.support.suites import build, describe_mismatch, select
 from tests.support.workloads import LOOPS, TENSORS, Builder, weights
 
 # The widths of dense layers with squares between them. Twenty such layers need the largest ring, which SEAL lacks.
@@ -52,7 +52,7 @@ def measure(key: str, backend: str) -> tuple[float, bool]:
     seconds, inputs = time.perf_counter() - start, case.draw(0)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     faults = [
-        wrong(case, inputs, program.simulate(*inputs)),
+        describe_mismatch(case, inputs, program.simulate(*inputs)),
         suite in SECONDS and seconds >= SECONDS[suite] and "too slow",
         suite == "tensors" and memory > MOST_BYTES and "too large",
     ]

@@ -20,7 +20,7 @@ from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.compiler.parameters.integer_noise import noise_budget
 from slotwise.runtime.backends import find_backend
 from tests.support.case import Array, Case
-from tests.support.suites import SUITES, build, select, unrounded, wrong
+from tests.support.suites import SUITES, build, describe_mismatch, run_unrounded, select
 
 
 def check(name: str, case: Case, backend: str, keys: int) -> bool:
@@ -38,14 +38,14 @@ def check(name: str, case: Case, backend: str, keys: int) -> bool:
     def noise(inputs: list[Array]) -> float:
         if parameters.scheme != "ckks":
             return 2 ** -session.measure_noise_budget()
-        return float(np.abs(unrounded(program, *inputs)[0] - case.expected(inputs)[0]).max())
+        return float(np.abs(run_unrounded(program, *inputs)[0] - case.expected(inputs)[0]).max())
 
     failures, worst = 0, 0.0
     for key in range(keys):
         session.renew_keys()
         for inputs in (case.draw(key), *corners):
             result = program(*inputs)
-            failures, worst = failures + bool(wrong(case, inputs, result)), max(worst, noise(inputs))
+            failures, worst = failures + bool(describe_mismatch(case, inputs, result)), max(worst, noise(inputs))
     print(
         f"{name:22} {failures} wrong of {3 * keys}; the largest noise is {worst / bound:.0%} of its bound", flush=True
     )

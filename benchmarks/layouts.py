@@ -10,7 +10,7 @@ import sys
 import time
 
 from tests.support.case import Case
-from tests.support.suites import SUITES, admit, build, make_runner, select, wrong
+from tests.support.suites import SUITES, admit, build, describe_mismatch, make_runner, select
 
 NOISE = 1.1  # by which the search may be slower than the baseline
 ROUNDS, SECONDS = 5, 2.0  # the least of each, for one workload
@@ -20,7 +20,7 @@ def compare(name: str, case: Case, backend: str) -> bool:
     """A time is that of encrypting, evaluating and decrypting: the best of alternating rounds, as in calibration."""
     programs = [build(case, backend=backend, layouts=layouts) for layouts in ("search", "propagate")]
     inputs = case.draw(0)
-    faults = [fault for program in programs if (fault := wrong(case, inputs, program(*inputs)))]
+    faults = [fault for program in programs if (fault := describe_mismatch(case, inputs, program(*inputs)))]
     inputs = admit(programs[0], inputs)
     runners = [make_runner(each, backend, threads=1) for each in programs]
     rounds, start = [], time.perf_counter()

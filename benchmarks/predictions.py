@@ -17,7 +17,7 @@ import time
 
 from tests.support.case import Case
 from tests.support.jobs import JOBS
-from tests.support.suites import SUITES, admit, build, make_runner, select, wrong
+from tests.support.suites import SUITES, admit, build, describe_mismatch, make_runner, select
 
 ERROR = 0.3
 ROUNDS, SECONDS = 5, 1.5  # the least of each, unless a run is slow
@@ -28,7 +28,7 @@ def compare(name: str, case: Case, backend: str) -> bool:
     program, inputs = build(case, backend=backend), case.draw(0)
     runner = make_runner(program, backend, threads=1)
     results, first = runner.run(arrays := admit(program, inputs))
-    fault = wrong(case, inputs, tuple(results[: len(case.expected(inputs))]))
+    fault = describe_mismatch(case, inputs, tuple(results[: len(case.expected(inputs))]))
     rounds, start = [first], time.perf_counter()
     while (seconds := time.perf_counter() - start) < SECONDS or (len(rounds) < ROUNDS and seconds < SLOW_SECONDS):
         rounds.append(runner.run(arrays)[1])

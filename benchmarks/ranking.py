@@ -15,7 +15,7 @@ from collections.abc import Callable
 from benchmarks.processes import run_apart
 from tests.support.case import Case
 from tests.support.jobs import RANKINGS
-from tests.support.suites import build, select, wrong
+from tests.support.suites import build, describe_mismatch, select
 from tests.support.unusual_inputs import load_bundle
 
 
@@ -27,7 +27,7 @@ def measure(name: str, make: Callable[[], Case]) -> bool:
         request, start = client.encrypt(*inputs), time.perf_counter()
         result = server.run(request)
         times.append(time.perf_counter() - start)
-        faults.append(wrong(case, inputs, client.decrypt(result)))
+        faults.append(describe_mismatch(case, inputs, client.decrypt(result)))
     stats = program.stats
     print(
         f"{name:16} {stats['scheme']:4} ring {stats['ring_degree']:5}  depth {stats['depth']:2}  "

@@ -20,7 +20,7 @@ import slotwise as sw
 from benchmarks.processes import run_apart
 from tests.support import jobs
 from tests.support.case import Case
-from tests.support.suites import build, select, wrong
+from tests.support.suites import build, describe_mismatch, select
 
 TENTHS = {
     "public_table": partial(jobs.public_table, 10_000, 384),
@@ -38,7 +38,7 @@ def measure(name: str, make: Callable[[], Case]) -> tuple[float, float, bool]:
         program.save(Path(folder, "program"))
         program.save_bundle(Path(folder, "bundle"))
     seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    fault = wrong(case, inputs := case.draw(0), program.simulate(*inputs))
+    fault = describe_mismatch(case, inputs := case.draw(0), program.simulate(*inputs))
     counts = " ".join(f"{stat}={program.stats[stat]}" for stat in ("ring_degree", "depth", "input_ciphertexts"))
     print(f"{name:22} {seconds:5.1f} s {peak / 1e6:5.0f} MB  {counts}", fault or "", flush=True)
     return seconds, peak - resident, not fault

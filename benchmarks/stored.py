@@ -26,7 +26,7 @@ import slotwise as sw
 from benchmarks.processes import run_apart
 from tests.support import jobs
 from tests.support.served import serving
-from tests.support.suites import build, wrong
+from tests.support.suites import build, describe_mismatch
 
 WIDTH, QUERIES = 128, 3
 MOST_MEMORY = 4e9  # of the server, in bytes
@@ -68,7 +68,7 @@ def search_in_one_process(rows: int, payloads: bool) -> None:
     for inputs in map(case.draw, range(QUERIES)):
         seconds, result = time_call(partial(server.run, request := client.encrypt(query=inputs[-1])))
         times.append(seconds)
-        assert not wrong(case, inputs, client.decrypt(result))
+        assert not describe_mismatch(case, inputs, client.decrypt(result))
     sizes = {"keys": keys, "table": table, "request": request, "result": result}
     task = "fetch" if payloads else "count"
     print(

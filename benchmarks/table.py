@@ -11,14 +11,14 @@ import sys
 import numpy as np
 
 from tests.support.case import Case
-from tests.support.suites import SUITES, admit, build, select, wrong
+from tests.support.suites import SUITES, admit, build, describe_mismatch, select
 
 RUNS = 9
 
 
 def cells(case: Case, backend: str) -> list[str]:
     program, inputs = build(case, backend=backend), case.draw(0)
-    if fault := wrong(case, inputs, program(*inputs)):
+    if fault := describe_mismatch(case, inputs, program(*inputs)):
         sys.exit(f"wrong on {backend}: {fault}")
     runner = program._with_weights.runner
     times = np.median([runner.run(admit(program, inputs))[1] for _ in range(RUNS)], axis=0)

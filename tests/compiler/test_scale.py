@@ -12,7 +12,7 @@ from slotwise.compiler.frontends.numpy.rules import contractions
 from slotwise.compiler.layout import layout_search, planner
 from tests.support import jobs
 from tests.support.checks import assert_like_numpy, assert_same, assert_traced_like_numpy, draw, ints, reals, slow
-from tests.support.suites import build, wrong
+from tests.support.suites import build, describe_mismatch
 
 RANDOM = np.random.default_rng(0)
 TABLE, CODES = RANDOM.normal(size=(40, 12)).astype("float32") / 4, RANDOM.integers(-100, 100, (40, 12), dtype="int8")
@@ -52,7 +52,7 @@ def test_a_job_is_right_and_compiles_few_candidates_and_a_small_bundle(
     program.save_bundle(tmp_path / "bundle")
     assert (tmp_path / "bundle").stat().st_size < 20_000
     inputs = case.draw(0)
-    assert not wrong(case, inputs, sw.load(tmp_path / "program").simulate(*inputs))
+    assert not describe_mismatch(case, inputs, sw.load(tmp_path / "program").simulate(*inputs))
 
 
 def test_a_large_table_is_held_once():

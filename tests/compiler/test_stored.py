@@ -9,7 +9,7 @@ import slotwise as sw
 from slotwise.fhe.diagonals import Diagonals
 from tests.support import jobs
 from tests.support.checks import assert_like_numpy, reals, thorough
-from tests.support.suites import build, wrong
+from tests.support.suites import build, describe_mismatch
 
 
 def run_stored(program, inputs):
@@ -39,7 +39,7 @@ def test_a_search_takes_few_ops_and_bytes(sizes, most):
         *np.divide([keys, table, request, result], 1e6),
     )
     inputs = case.draw(0)
-    assert not wrong(case, inputs, run_stored(program, inputs))
+    assert not describe_mismatch(case, inputs, run_stored(program, inputs))
     assert np.less_equal(figures, most).all(), figures
 
 
@@ -67,7 +67,7 @@ def test_the_request_of_a_look_up_does_not_grow_with_the_table():
     ports = program._contents.bundle.ports
     assert ports.arguments[-1].ciphertexts == 12 < ports.arguments[0].ciphertexts
     inputs = case.draw(0)
-    assert not wrong(case, inputs, run_stored(program, inputs))
+    assert not describe_mismatch(case, inputs, run_stored(program, inputs))
 
 
 @pytest.mark.parametrize("function", [lambda t, q: (q * t).sum(1), thorough(lambda t, q: (t * t).sum(1) - 2 * t @ q)])

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.checks import slow
 from tests.support.scalar_cases import IN_PLACE, SCALARS
-from tests.support.suites import build, faults
+from tests.support.suites import build, find_faults
 from tests.support.workloads import LOOPS, TENSORS
 
 CASES = TENSORS | LOOPS | SCALARS | IN_PLACE
@@ -89,7 +89,7 @@ SEARCHED = {
 def test_the_workload_is_right_and_takes_its_pinned_counts(backend, name):
     case = CASES[name]()
     program = build(case, backend=backend)
-    assert faults(case, program, backend) == []
+    assert find_faults(case, program, backend) == []
     assert tuple(program.stats[key] for key in PINNED) == SEARCHED[name][0 if backend == "seal" else -1]
 
 
@@ -97,5 +97,5 @@ def test_the_workload_is_right_and_takes_its_pinned_counts(backend, name):
 def test_the_baseline_is_right_and_takes_its_pinned_counts(name):
     case = CASES[name]()
     program = build(case, backend="seal", layouts="propagate")
-    assert faults(case, program, "seal") == []
+    assert find_faults(case, program, "seal") == []
     assert tuple(program.stats[key] for key in PINNED) == BASELINE[name]

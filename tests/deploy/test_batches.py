@@ -13,7 +13,7 @@ import slotwise as sw
 from slotwise.deploy.serve.cluster import _resolve_auto
 from tests.support.checks import assert_same, draw, ints, reals, samples
 from tests.support.deployed import PROGRAMS, WEIGHTS, compiled, tallies
-from tests.support.kept import QUERY, TABLE, open_sides, search
+from tests.support.kept import QUERY, TABLE, compile_search, open_sides
 
 SQUARE = np.arange(36).reshape(6, 6) / 36
 
@@ -185,7 +185,7 @@ def test_a_ray_cluster_of_two_nodes_finishes_when_a_worker_is_killed(killed, mon
         mapped_rightly("seal", 300, address=cluster.address)
         assert len(victims) == 2
         assert signal.getsignal(signal.SIGTERM) is handler
-        client, server = open_sides(search())
+        client, server = open_sides(compile_search())
         server.store(client.encrypt(table=TABLE))
         (result,) = server.map(
             [request := client.encrypt(QUERY)], address=cluster.address.replace("127.0.0.1", "localhost")

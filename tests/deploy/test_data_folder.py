@@ -16,27 +16,24 @@ import slotwise as sw
 from slotwise.deploy.client import describe_key, read_credential
 from slotwise.deploy.format import messages
 from slotwise.deploy.protocol import CREDENTIAL_HEADER, compute_digest
+from tests.support.kept import QUERY, TABLE, compile_search, compile_shared_total
 from tests.support.served import (
     TOKEN,
     connect_saved,
     health,
     is_right,
-    running_total,
-    searching,
     serving,
     spell_request,
     stall,
     wait_until,
 )
 
-TABLE, QUERY = np.random.default_rng(0).integers(0, 10, (64, 8)), np.arange(8)
-
 
 @pytest.fixture(scope="module")
 def totals(tmp_path_factory):
     """Yields the URL, the process and the folder of a server with a token and two workers."""
     folder = tmp_path_factory.mktemp("totals")
-    with serving(folder, "--data", "data", "--token", TOKEN, "--workers", 2, program=running_total()) as running:
+    with serving(folder, "--data", "data", "--token", TOKEN, "--workers", 2, program=compile_shared_total()) as running:
         yield *running, folder / "data"
 
 
@@ -111,7 +108,7 @@ def test_an_invitation_allows_nothing_else_and_vouches_for_the_public_key(totals
     with httpx.Client(base_url=f"{url}/v1/", headers=headers, trust_env=False) as http:
         for route in [*routes.split(", "), f"PUT client/invitations/{'0' * 32}", "DELETE client", "GET client/room"]:
             assert http.request(*route.split()).status_code == 403, route
-    next(find_home(data, owner).glob("public-*")).write_bytes(running_total().client().public_key())
+    next(find_home(data, owner).glob("public-*")).write_bytes(compile_shared_total().client().public_key())
     with pytest.raises(sw.Error, match="another public key"):
         sw.connect(url, token)
 
@@ -154,7 +151,7 @@ def test_store_says_what_it_takes_and_warns_of_a_key_that_is_not_saved(totals):
         ((), {}, "keeps 1 argument, but is given 0"),
         ((), {"x": [1, 1, 1]}, "comes with each call"),
         ((), {"y": [1, 1, 1]}, "y is not an argument"),
-        (([1, 1, 10],), {}, "outside"),
+        (([1, 1, 21],), {}, "outside"),
         ((b"junk",), {}, "not a request"),
         ((remote.client._key.seal(),), {}, "Keep it to yourself"),
         ((remote.client.encrypt(x=[1, 1, 1]),), {}, "comes with each call"),
@@ -236,7 +233,7 @@ def test_the_command_line_has_the_same_steps(totals, slotwise, monkeypatch):
 
 
 def test_a_table_outlives_a_restart_and_its_leftovers(tmp_path):
-    data, key, program = tmp_path / "data", tmp_path / "key", searching("lattigo")
+    data, key, program = tmp_path / "data", tmp_path / "key", compile_search("lattigo")
     np.save(tmp_path / "table.npy", TABLE)
     with serving(tmp_path, "--data", data, program=program) as (url, _):
         remote = connect_saved(url, key)
@@ -291,13 +288,13 @@ def test_a_call_counts_once_though_a_restart_changes_the_servers_public_argument
 
 @pytest.mark.thorough
 def test_queries_see_the_old_table_or_the_new_one(backend, tmp_path):
-    with serving(tmp_path, "--data", "data", "--workers", 2, program=searching(backend)) as (url, _):
+    with serving(tmp_path, "--data", "data", "--workers", 2, program=compile_search(backend)) as (url, _):
         (remote := connect_saved(url, tmp_path / "key")).store(TABLE)
         with ThreadPoolExecutor(3) as pool:
             answers = pool.map(lambda _: remote(QUERY).tolist(), range(40))
-            for table in [9 - TABLE, TABLE] * 5:
+            for table in [-TABLE, TABLE] * 5:
                 remote.store(table)
-        assert all(each in ((TABLE @ QUERY).tolist(), ((9 - TABLE) @ QUERY).tolist()) for each in answers)
+        assert all(each in ((TABLE @ QUERY).tolist(), (-TABLE @ QUERY).tolist()) for each in answers)
 
 
 @pytest.mark.slow
@@ -312,7 +309,7 @@ def test_only_keys_from_a_file_are_kept_for_a_program_that_stores_nothing(tmp_pa
 
 @pytest.mark.slow
 def test_without_a_folder_a_call_brings_all_its_arguments(tmp_path):
-    with serving(tmp_path, program=searching()) as (url, _), sw.connect(url) as remote:
+    with serving(tmp_path, program=compile_search("seal")) as (url, _), sw.connect(url) as remote:
         assert (remote(TABLE, QUERY) == TABLE @ QUERY).all()
         for refused in (lambda: remote.store(TABLE), lambda: remote(QUERY), remote.state, remote.delete):
             with pytest.raises(sw.Error, match="--data FOLDER"):

@@ -23,7 +23,8 @@ from slotwise.deploy.serve.folder import Draft, Quotas, open_folder
 from slotwise.deploy.serve.pool import Pool
 from slotwise.deploy.serve.service import Service, UnknownKeysError
 from tests.deploy.corruptions import damaged
-from tests.support.served import connect_saved, running_total, serving, start_server, wait_until
+from tests.support.kept import compile_shared_total
+from tests.support.served import connect_saved, serving, start_server, wait_until
 
 OWNER, OTHER = "a" * 32, "b" * 32
 MANY = pytest.param(1000, marks=pytest.mark.thorough)
@@ -203,7 +204,10 @@ def test_a_folder_of_another_program_or_format_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_a_second_server_on_a_folder_is_refused(tmp_path):
-    with serving(tmp_path, "--data", "data", program=running_total()), pytest.raises(sw.Error, match="another server"):
+    with (
+        serving(tmp_path, "--data", "data", program=compile_shared_total()),
+        pytest.raises(sw.Error, match="another server"),
+    ):
         open_folder(tmp_path / "data", bytes(32), Quotas(1, 1, 0)).__enter__()
 
 
@@ -217,7 +221,7 @@ def test_a_second_server_on_a_folder_is_refused(tmp_path):
 )
 def test_four_parties_get_the_exact_total_though_the_server_is_killed(updates, kills, backend, tmp_path):
     """The State takes just so many calls, so one that counted twice would also cost the last one its place."""
-    running_total(backend, updates).save(tmp_path / "program")
+    compile_shared_total(backend, updates).save(tmp_path / "program")
     values, done, chance = np.random.default_rng(0).integers(0, 10, (updates, 3)), [], random.Random(0)
     url, server = start_server(tmp_path, *(options := ("--data", "data", "--workers", 2)))
     try:
@@ -245,11 +249,11 @@ def test_a_disk_that_is_really_full_can_still_be_opened_read_and_cleared(tmp_pat
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk], capture_output=True).returncode:
         pytest.skip("this needs the right to mount a tmpfs")
     try:
-        with serving(tmp_path, "--data", disk, program=running_total()) as (url, _):
+        with serving(tmp_path, "--data", disk, program=compile_shared_total()) as (url, _):
             (remote := connect_saved(url, tmp_path / "key")).store([1, 2, 3])
         with open(disk / "filler", "wb") as filler:
             os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free)
-        with serving(tmp_path, "--data", disk, program=running_total()) as (url, _):
+        with serving(tmp_path, "--data", disk, program=compile_shared_total()) as (url, _):
             request = (remote := connect_saved(url, tmp_path / "key")).client.encrypt([1, 1, 1])
             for change in (lambda: remote.run(request), lambda: remote.store([0, 0, 0]), remote.invite):
                 with pytest.raises(sw.Error, match="cannot write to its data folder"):

@@ -21,7 +21,7 @@ from slotwise.fhe.parameters import Ring
 from slotwise.fhe.primes import primes_below
 from tests.format_1.make import checked, counted, linear
 from tests.support.checks import assert_same, reals
-from tests.support.suites import secure
+from tests.support.suites import is_secure
 
 FIXTURES = Path(__file__).parents[1] / "format_1"
 
@@ -71,7 +71,7 @@ def test_format_1_warns_just_where_it_passes_the_current_limits():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             program = sw.load(path)
-        over.append(not secure(program.stats))
+        over.append(not is_secure(program.stats))
         assert [(each.category, each.filename) for each in caught] == [(SecurityWarning, __file__)] * over[-1]
         assert ("under 128 bits" in str(program)) == over[-1]
     assert any(over) and not all(over)

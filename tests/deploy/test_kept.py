@@ -13,11 +13,11 @@ from slotwise.deploy.batches import read_stored
 from slotwise.deploy.client import read_credential, stream_request
 from slotwise.deploy.ledger import KEPT_RESULTS
 from tests.support.checks import assert_same
-from tests.support.kept import CALLS, QUERY, TABLE, open_sides, open_total, search, store_file, total
+from tests.support.kept import CALLS, QUERY, TABLE, compile_search, compile_total, open_sides, open_total, store_file
 
 
 def test_a_stored_table_answers_queries_until_it_is_replaced(backend):
-    client, server = open_sides(search(backend))
+    client, server = open_sides(compile_search(backend))
     with pytest.raises(sw.Error, match=r"arg0 \(table\) has not been stored"):
         server.run(client.encrypt(QUERY))
     assert client.decrypt(server.run(client.encrypt(TABLE, QUERY))).tolist() == (TABLE @ QUERY).tolist()
@@ -30,13 +30,13 @@ def test_a_stored_table_answers_queries_until_it_is_replaced(backend):
 
 
 def test_what_cannot_be_stored_is_refused_and_changes_nothing():
-    client, server = open_sides(search())
+    client, server = open_sides(compile_search())
     server.store(request := client.encrypt(table=TABLE))
     other = client.encrypt(table=-TABLE)
     for message, mistake in {
         r"arg1 \(query\) comes with each call": lambda: server.store(client.encrypt(-TABLE, QUERY)),
         "two of these hold arg0": lambda: server.store([other, request]),
-        "for the key": lambda: server.store(search().client().encrypt(table=TABLE)),
+        "for the key": lambda: server.store(compile_search().client().encrypt(table=TABLE)),
         "nothing here to store": lambda: server.store([]),
         "must be bytes": lambda: server.store(TABLE),
         "is a result, not a request": lambda: server.store([other, server.run(client.encrypt(QUERY))]),
@@ -72,7 +72,7 @@ def test_stored_arguments_come_in_any_order_and_outlive_the_engine():
 
 
 def test_a_table_in_a_file_is_checked_at_each_read(backend, tmp_path):
-    client, server = open_sides(search(backend))
+    client, server = open_sides(compile_search(backend))
     store_file(client, server, path := tmp_path / "table", TABLE)
     query, whole = client.encrypt(QUERY), path.read_bytes()
     for spoil in (lambda: path.write_bytes(whole[:-99]), lambda: path.write_bytes(whole[::-1]), path.unlink):
@@ -85,7 +85,7 @@ def test_a_table_in_a_file_is_checked_at_each_read(backend, tmp_path):
 
 
 def test_a_table_of_many_ciphertexts_is_read_more_than_once(backend):
-    table, specs = np.random.default_rng(0).integers(0, 9, (1 << 13, 4)), search()._bundle.signature.specs
+    table, specs = np.random.default_rng(0).integers(0, 9, (1 << 13, 4)), compile_search()._bundle.signature.specs
 
     def function(table, query):
         return table @ query[:4], table.sum(axis=0), table
@@ -185,7 +185,7 @@ def test_a_call_that_is_sent_again_counts_once():
 def test_a_saved_state_keeps_its_count(backend):
     client, server = open_total(backend)
     server.map([client.encrypt([1, 0, 0]) for _ in range(CALLS - 1)])
-    other = total(backend).server(client.evaluation_keys())
+    other = compile_total(backend).server(client.evaluation_keys())
     for mistake in (other.state, lambda: other.run(client.encrypt([1, 0, 0]))):
         with pytest.raises(sw.Error, match=r"arg0 \(total\) has not been stored"):
             mistake()
@@ -195,7 +195,7 @@ def test_a_saved_state_keeps_its_count(backend):
     with pytest.raises(sw.Error, match=f"{CALLS} of the {CALLS} calls"):
         other.run(client.encrypt([1, 0, 0]))
     with pytest.raises(sw.Error, match="a state for the key"):
-        total(backend).client().decrypt(other.state())
+        compile_total(backend).client().decrypt(other.state())
 
 
 def test_states_are_stored_one_by_one_but_go_through_calls_together(backend):
@@ -247,7 +247,7 @@ def test_a_call_is_told_apart_by_its_public_arguments_and_not_by_the_order_of_it
 
 
 def test_map_gives_each_worker_the_table(tmp_path):
-    client, server = open_sides(search())
+    client, server = open_sides(compile_search())
     store_file(client, server, tmp_path / "table", TABLE)
     results = server.map([client.encrypt(QUERY * sign) for sign in (1, -1, 0)], workers=1)
     assert [client.decrypt(each).tolist() for each in results] == np.outer([1, -1, 0], TABLE @ QUERY).tolist()
@@ -282,8 +282,12 @@ def test_map_runs_a_state_in_order_or_not_at_all():
 
 
 def test_the_credential_is_saved_with_the_secret_key(tmp_path):
-    (client := search().client()).save(tmp_path / "key")
+    (client := compile_search().client()).save(tmp_path / "key")
     credential = read_credential(client)
     assert len(credential) == 32
-    assert credential == read_credential(search().client(tmp_path / "key")) != read_credential(search().client())
+    assert (
+        credential
+        == read_credential(compile_search().client(tmp_path / "key"))
+        != read_credential(compile_search().client())
+    )
     assert credential not in client.evaluation_keys() + client.encrypt(TABLE, QUERY)

@@ -19,7 +19,7 @@ from slotwise.deploy.serve.lanes import Lane, start_local_worker
 from slotwise.deploy.updates import open_updates, read_update
 from slotwise.errors import WorkerHungError
 from tests.support.checks import ints
-from tests.support.kept import QUERY, TABLE, open_sides, open_total, search
+from tests.support.kept import QUERY, TABLE, compile_search, open_sides, open_total
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
@@ -39,10 +39,10 @@ def has_ended(process):
 
 
 def test_a_lane_replaces_a_hung_worker_and_can_be_closed_during_a_call():
-    client, server = open_sides(search())
+    client, server = open_sides(compile_search())
     stored = read_update(server._reader, server._key, open_updates(client.encrypt(table=TABLE))).stored
-    lane = Lane(start_local_worker, search()._contents.seal(), 1)
-    call = 0, client.evaluation_keys(), make_call(search()._bundle, client.encrypt(QUERY), []), stored
+    lane = Lane(start_local_worker, compile_search()._contents.seal(), 1)
+    call = 0, client.evaluation_keys(), make_call(compile_search()._bundle, client.encrypt(QUERY), []), stored
 
     def stop_engine():
         assert client.decrypt(lane.run(*call, deadline=60)).tolist() == (TABLE @ QUERY).tolist()

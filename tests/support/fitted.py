@@ -39,7 +39,8 @@ def run_imported(method, samples, rows, tolerance=1e-3, clean_slots=False):
     return source.outputs[0].finish(evaluate(entry_function(source.module), source.table.encode(rows)))
 
 
-def assert_same(got, expected, tolerance=1e-3):
+def assert_like_model(got, expected, tolerance=1e-3):
+    """Compares with what a model's method gives, which may be sparse or a data frame. Labels must be exact."""
     expected = np.asarray(expected.toarray() if hasattr(expected, "toarray") else expected)
     assert got.shape == expected.shape
     if expected.dtype.kind == "f":

@@ -15,15 +15,20 @@ CALLS = KEPT_RESULTS + 4
 
 
 @cache
-def search(backend="lattigo"):
+def compile_search(backend="lattigo"):
     specs = sw.Stored(TABLE.shape, "int64", (-9, 9)), sw.Secret(6, "int64", (-9, 9))
     return sw.compile(lambda table, query: table @ query, *specs, backend=backend)
 
 
 @cache
-def total(backend="lattigo"):
-    specs = sw.State(3, "int64", (0, 20), calls=CALLS), sw.Secret(3, "int64", (0, 9))
-    return sw.compile(lambda total, x: total + x, *specs, backend=backend)
+def compile_total(backend="lattigo", calls=CALLS, public_key=False):
+    specs = sw.State(3, "int64", (0, 20), calls=calls), sw.Secret(3, "int64", (0, 9))
+    return sw.compile(lambda total, x: total + x, *specs, backend=backend, public_key=public_key)
+
+
+def compile_shared_total(backend="seal", calls=1000):
+    """Returns a total that invited parties can add to."""
+    return compile_total(backend, calls, public_key=True)
 
 
 def open_sides(program, threads=1):
@@ -32,7 +37,7 @@ def open_sides(program, threads=1):
 
 
 def open_total(backend="lattigo"):
-    client, server = open_sides(total(backend))
+    client, server = open_sides(compile_total(backend))
     server.store(client.encrypt(total=[0, 10, 20]))
     return client, server
 

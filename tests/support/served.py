@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from functools import cache
 from urllib.parse import urlsplit
 
 import httpx
@@ -19,18 +18,6 @@ from tests.support.deployed import PROGRAMS, compiled, scores
 
 SPECS = PROGRAMS["ckks"][1]
 TOKEN = "open sesame"
-
-
-@cache
-def running_total(backend="seal", calls=1000):
-    state, step = sw.State(3, "int64", (0, 9), calls=calls), sw.Secret(3, "int64", (0, 9))
-    return sw.compile(lambda total, x: total + x, state, step, backend=backend, public_key=True)
-
-
-@cache
-def searching(backend="seal"):
-    specs = sw.Stored((64, 8), "int64", (0, 9)), sw.Secret(8, "int64", (0, 9))
-    return sw.compile(lambda table, query: table @ query, *specs, backend=backend)
 
 
 def start_server(folder, *options):

@@ -60,14 +60,14 @@ def admit(program: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     return arrays
 
 
-def unrounded(program: Any, *inputs: np.ndarray) -> list[np.ndarray]:
-    """The results as the library decrypts them, with their noise."""
+def run_unrounded(program: Any, *inputs: np.ndarray) -> list[np.ndarray]:
+    """Returns the results as the library decrypts them, with their noise."""
     inner = program._with_weights
     outputs, _ = inner.runner.open_session().run(*inner.runner.prepare(admit(program, inputs)))
     return inner.executable.ports.unpack(outputs)
 
 
-def wrong(case: Case, inputs: list[np.ndarray], result: Any) -> str | None:
+def describe_mismatch(case: Case, inputs: list[np.ndarray], result: Any) -> str | None:
     """Returns how the result differs from NumPy's, or None if it is right."""
     outputs, expected = result if isinstance(result, tuple) else (result,), case.expected(inputs)
     if [np.shape(o) for o in outputs] != [e.shape for e in expected]:
@@ -79,18 +79,18 @@ def wrong(case: Case, inputs: list[np.ndarray], result: Any) -> str | None:
     return None
 
 
-def secure(stats: Mapping[str, Any]) -> bool:
+def is_secure(stats: Mapping[str, Any]) -> bool:
     return bool(not stats["secret_weight"] and stats["log_qp"] <= MAX_LOG_QP[stats["ring_degree"]])
 
 
-def faults(case: Case, program: Any, backend: str) -> list[str]:
+def find_faults(case: Case, program: Any, backend: str) -> list[str]:
     """Runs the program, and returns each wrong result, each ceiling that it passes, and any insecure modulus."""
     stats = program.stats
-    found = [wrong(case, inputs, program(*inputs)) for inputs in [case.draw(0), *case.corners()]]
+    found = [describe_mismatch(case, inputs, program(*inputs)) for inputs in [case.draw(0), *case.corners()]]
     # Where rotations can be hoisted, more of them may be the faster choice.
     ceilings = {k: v for k, v in case.at_most.items() if k != "rotations" or backend not in HOISTING}
     found += [f"{key} {stats[key]} > {limit}" for key, limit in ceilings.items() if stats[key] > limit]
-    if backend != "simulate" and not secure(stats):
+    if backend != "simulate" and not is_secure(stats):
         found.append(f"log QP {stats['log_qp']} is insecure at ring degree {stats['ring_degree']}")
     return [f for f in found if f]
 

@@ -26,7 +26,7 @@ from tests.support.checks import (
     thorough,
 )
 from tests.support.numpy_cases import ARITHMETIC, FUNCTIONS
-from tests.support.suites import build, faults
+from tests.support.suites import build, find_faults
 
 WEIGHTS = np.random.default_rng(0).normal(size=(3, 12, 12)) / 3
 TABLE = np.random.default_rng(0).integers(-99, 99, 256)
@@ -66,7 +66,7 @@ MARKS = {"tanh": (), "look_up": (), "attention": pytest.mark.thorough}
 @pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, pytest.mark.slow)) for name in COUNTS])
 def test_the_acceptance_cases_hold_encrypted_and_take_their_pinned_counts(backend, name):
     program = build(case := FUNCTIONS[name](), backend=backend)
-    assert not faults(case, program, backend)
+    assert not find_faults(case, program, backend)
     assert program.stats["depth"] <= COUNTS[name][0]
     assert program.stats["ct_multiplies"] <= COUNTS[name][1]
 
@@ -76,7 +76,7 @@ def test_the_acceptance_cases_hold_encrypted_and_take_their_pinned_counts(backen
 def test_ordinary_arithmetic_holds_encrypted(name):
     case = ARITHMETIC[name]()
     stats_but_time = {key: most for key, most in case.at_most.items() if key != "compile_s"}
-    assert not faults(replace(case, at_most=stats_but_time), build(case, backend="seal"), "seal")
+    assert not find_faults(replace(case, at_most=stats_but_time), build(case, backend="seal"), "seal")
 
 
 @pytest.mark.parametrize(

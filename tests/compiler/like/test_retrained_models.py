@@ -8,7 +8,7 @@ from sklearn import compose, ensemble, impute, linear_model, neural_network, pip
 
 import slotwise as sw
 from tests.support.checks import slow, thorough
-from tests.support.fitted import assert_same, load_split, make_people, with_holes
+from tests.support.fitted import assert_like_model, load_split, make_people, with_holes
 
 PEOPLE, _ = make_people(8, seed=99)
 
@@ -40,7 +40,7 @@ def test_a_pipeline_takes_the_old_stand_ins_for_missing_numbers(deploy):
         sw.compile(model.predict_proba, samples=table, like=old),
         rows.assign(job=["judge", "x", "nurse", "none"] * 2),
     )
-    assert_same(call(new, rows), model.predict_proba(rows))
+    assert_like_model(call(new, rows), model.predict_proba(rows))
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_model_is_fitted_again_on_other_rows(deploy, make, method, data, optio
     first = sw.compile(old, samples=rows[::2], batch=2, **options)
     second = sw.compile(new, samples=rows[1::2], like=first)
     expected = second.simulate(held_out[:4]) if "agreement" in options else new(held_out[:4])
-    assert_same(deploy(first)(second, held_out[:4]), expected, options.get("tolerance", 1e-3))
+    assert_like_model(deploy(first)(second, held_out[:4]), expected, options.get("tolerance", 1e-3))
     assert second.stats.get("agreement", 1) >= options.get("agreement", 1)
 
 
@@ -114,7 +114,7 @@ def test_trees_keep_the_old_digits_and_columns(deploy):
     call = deploy(old := sw.compile(model, samples=rows, batch=2))
     for size in (0.1, 10.0):
         model, _ = fit_stumps(0, size)
-        assert_same(call(sw.compile(model, samples=rows, like=old), rows[:4]), model.predict(rows[:4]))
+        assert_like_model(call(sw.compile(model, samples=rows, like=old), rows[:4]), model.predict(rows[:4]))
     with pytest.raises(sw.Error, match="a result could reach"):
         sw.compile(fit_stumps(0, 5e4)[0], samples=rows, like=old)
     with pytest.raises(sw.Error, match="it reads column 'x1'"):

@@ -10,7 +10,7 @@ from slotwise.compiler.parameters.ckks_trace import CircuitTrace
 from slotwise.compiler.parameters.integer_noise import noise_budget
 from slotwise.runtime.backends import BACKENDS
 from tests.support.checks import draw, ints, samples, slow, thorough
-from tests.support.suites import unrounded
+from tests.support.suites import run_unrounded
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.normal(size=(64, 64)) / 8
@@ -52,7 +52,7 @@ def test_ckks_errors_stay_under_the_bound(library, name):
         bound_noise(CircuitTrace(circuit.function, each), circuit.parameters, capabilities)[0] for each in scenarios
     )
     error = max(
-        np.abs(unrounded(program, x)[0] - function(x)).max() for (x,) in (draw(specs, seed) for seed in range(3))
+        np.abs(run_unrounded(program, x)[0] - function(x)).max() for (x,) in (draw(specs, seed) for seed in range(3))
     )
     assert 1.5 * error < min(sampled, proven)
     assert sampled < min(300 * error, 1e-3)
@@ -69,7 +69,7 @@ def test_the_bound_covers_the_unused_slots_of_a_step():
     program = sw.compile(count, *specs)
     (bound,) = program._with_weights.compiled.errors
     for call in (draw(specs, seed) for seed in range(3)):
-        assert abs(unrounded(program, *call)[0] - count(*call)) < bound.noise + bound.polynomials
+        assert abs(run_unrounded(program, *call)[0] - count(*call)) < bound.noise + bound.polynomials
 
 
 INTEGER_PROGRAMS = {

@@ -32,7 +32,7 @@ from sklearn.pipeline import make_pipeline, make_union
 
 import slotwise as sw
 from slotwise.compiler.frontends.models.heads import METHODS
-from tests.support.fitted import assert_same, load_split, make_people, run_imported
+from tests.support.fitted import assert_like_model, load_split, make_people, run_imported
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:Found unknown categ")
 
@@ -83,7 +83,7 @@ def test_every_method(name, classes):
     model = scaled(MODELS[name]()).fit(train, NAMES[labels % classes])
     methods = METHODS[:2] if name in ("stack", "soft vote", "hard vote") else METHODS
     for method in (getattr(model, each) for each in methods if hasattr(model, each)):
-        assert_same(run_imported(method, train, test), method(test))
+        assert_like_model(run_imported(method, train, test), method(test))
 
 
 @pytest.mark.parametrize(
@@ -106,19 +106,19 @@ def test_regressors(model):
     train, test, targets = load_split("diabetes")
     model = scaled(model).fit(train[:100], targets[:100])
     rows = test[: 10 if isinstance(model[-1], neighbors.KNeighborsRegressor) else None]
-    assert_same(run_imported(model, train[:100], rows), model.predict(rows))
+    assert_like_model(run_imported(model, train[:100], rows), model.predict(rows))
 
 
 def test_a_label_comes_from_the_scores_and_not_from_clipped_probabilities():
     train, test, labels = load_split("iris")
     model = scaled(linear_model.SGDClassifier("modified_huber", random_state=0)).fit(train, labels)
-    assert_same(run_imported(model, train, test), model.predict(test))
+    assert_like_model(run_imported(model, train, test), model.predict(test))
 
 
 def test_neighbours_at_one_distance_are_no_fault_of_the_import():
     train = np.arange(12.0)[:, None]
     model = neighbors.KNeighborsRegressor(2).fit(train, train[:, 0] ** 2)
-    assert_same(run_imported(model, train, train + 0.25), model.predict(train + 0.25))
+    assert_like_model(run_imported(model, train, train + 0.25), model.predict(train + 0.25))
 
 
 def test_a_subclass_keeps_its_own_method():
@@ -128,13 +128,13 @@ def test_a_subclass_keeps_its_own_method():
 
     train, test, targets = load_split("diabetes")
     model = make_pipeline(Clipping(), linear_model.Ridge()).fit(train, targets)
-    assert_same(run_imported(model, train, test * 5), model.predict(test * 5))
+    assert_like_model(run_imported(model, train, test * 5), model.predict(test * 5))
 
 
 def test_one_booster_for_each_target():
     train, test, targets = load_split("diabetes")
     model = multioutput.MultiOutputRegressor(xgboost.XGBRegressor(n_estimators=3, n_jobs=1))
-    assert_same(run_imported(model.fit(train, np.c_[targets, -targets]), train, test), model.predict(test))
+    assert_like_model(run_imported(model.fit(train, np.c_[targets, -targets]), train, test), model.predict(test))
 
 
 @pytest.mark.parametrize("classes", [[False, True], [7, -3], [2.0, 5.0], np.array(["a", "bb"], object)])
@@ -187,7 +187,7 @@ def test_column_transformers(name):
     test = table[200:].copy()
     if name in ("dropped", "rare", "target"):
         test.loc[test.index[::5], "job"] = "pilot"
-    assert_same(run_imported(columns.transform, table[:200], test), columns.transform(test))
+    assert_like_model(run_imported(columns.transform, table[:200], test), columns.transform(test))
 
 
 def test_the_table_takes_just_what_the_pipeline_does():
@@ -197,7 +197,7 @@ def test_the_table_takes_just_what_the_pipeline_does():
     )
     model = make_pipeline(columns, linear_model.Ridge()).fit(table, score)
     program, row = sw.compile(model, samples=table[table.columns[::-1]].assign(note="x")), table[:1]
-    assert_same(
+    assert_like_model(
         program(row[["job", "net pay", "age"]].assign(**{"net pay": None})),
         model.predict(row.assign(**{"net pay": np.nan})),
     )
@@ -217,7 +217,7 @@ def test_a_logistic_regression_sends_one_score():
     model = scaled(linear_model.LogisticRegression()).fit(train, labels)
     program = sw.compile(model.predict_proba, samples=train)
     assert (program.stats["depth"], program.stats["ct_multiplies"], program.stats["output_ciphertexts"]) == (1, 0, 1)
-    assert_same(program(test), model.predict_proba(test))
+    assert_like_model(program(test), model.predict_proba(test))
 
 
 @pytest.mark.parametrize("name", ["logistic", "rbf"])
@@ -225,7 +225,7 @@ def test_clean_slots_leaves_the_client_no_step(name):
     train, test, labels = load_split("wine")
     model = scaled(MODELS[name]()).fit(train, NAMES[labels])
     for method in (getattr(model, each) for each in METHODS if hasattr(model, each)):
-        assert_same(run_imported(method, train, test, clean_slots=True), method(test))
+        assert_like_model(run_imported(method, train, test, clean_slots=True), method(test))
 
 
 def test_clean_slots_returns_only_a_label():
@@ -234,7 +234,7 @@ def test_clean_slots_returns_only_a_label():
     program = sw.compile(model, samples=train, clean_slots=True, tolerance=0.05, backend="simulate", batch=8)
     assert program._bundle.signature.outputs[0].steps == ()
     clear = test[np.abs(model.decision_function(test)) > 0.05]
-    assert_same(program(clear), model.predict(clear))
+    assert_like_model(program(clear), model.predict(clear))
 
 
 def test_an_export_that_differs_from_the_model_is_refused():

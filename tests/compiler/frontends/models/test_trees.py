@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import slotwise as sw
 from slotwise.compiler.frontends.trees.ensemble import Split
-from tests.support.fitted import assert_same, load_split, make_people, run_imported, with_holes
+from tests.support.fitted import assert_like_model, load_split, make_people, run_imported, with_holes
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 
@@ -49,7 +49,7 @@ def test_classifiers(name, classes):
     for method in ("predict", "predict_proba", "decision_function"):
         # LightGBM's raw scores are not averaged over a forest, which the check of the export refuses.
         if hasattr(model, method) and (name, method) != ("lightgbm forest", "decision_function"):
-            assert_same(run_imported(getattr(model, method), train, test), getattr(model, method)(test))
+            assert_like_model(run_imported(getattr(model, method), train, test), getattr(model, method)(test))
 
 
 @pytest.mark.parametrize(
@@ -66,13 +66,13 @@ def test_classifiers(name, classes):
 def test_regressors(make):
     train, test, targets = load_split("diabetes")
     model = make().fit(train, targets)
-    assert_same(run_imported(model, train, test), model.predict(test))
+    assert_like_model(run_imported(model, train, test), model.predict(test))
 
 
 def test_large_targets_and_several_of_them_keep_the_tolerance():
     train, test, targets = load_split("diabetes")
     model = ensemble.RandomForestRegressor(5, max_depth=4, random_state=0).fit(train, np.c_[targets * 1e6, -targets])
-    assert_same(run_imported(model, train, test, 1e-5), model.predict(test), 1e-5)
+    assert_like_model(run_imported(model, train, test, 1e-5), model.predict(test), 1e-5)
 
 
 @pytest.mark.parametrize("fitted_with_holes", [True, False])
@@ -81,7 +81,7 @@ def test_missing_values_go_the_models_way(name, fitted_with_holes):
     train, test, labels = load_split("wine")
     train, test = with_holes(train - 2) if fitted_with_holes else train - 2, with_holes(test - 2, 0.3)
     model = CLASSIFIERS[name]().fit(train, labels)
-    assert_same(run_imported(model.predict_proba, train, test), model.predict_proba(test))
+    assert_like_model(run_imported(model.predict_proba, train, test), model.predict_proba(test))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_number_that_stands_for_missing(make):
     train, test, labels = load_split("wine")
     train, test = (np.nan_to_num(with_holes(each - 2, 0.2)) for each in (train, test))
     model, test = make().fit(train, labels), with_holes(test, seed=1)
-    assert_same(run_imported(model.predict_proba, train, test), model.predict_proba(test))
+    assert_like_model(run_imported(model.predict_proba, train, test), model.predict_proba(test))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -107,7 +107,7 @@ def test_splits_are_exact_to_the_last_bit(name, scaler, dtype):
     near = [points.astype(kind) for kind in ("float32", dtype)]
     near = [each + step * np.spacing(each) / 2 for each in near for step in range(-6, 7)]
     rows = np.concatenate([each.astype(dtype) for each in near])[:, None]
-    assert_same(run_imported(model.predict_proba, train, rows), model.predict_proba(rows))
+    assert_like_model(run_imported(model.predict_proba, train, rows), model.predict_proba(rows))
 
 
 @pytest.mark.parametrize(
@@ -122,14 +122,14 @@ def test_categorical_splits(make):
     table, score = make_people(500)
     table = table.astype(dict.fromkeys(["job", "town", "floor"], "category"))
     model = make().fit(table[:400], score[:400] > 14)
-    assert_same(run_imported(model.predict_proba, table[:400], table[400:]), model.predict_proba(table[400:]))
+    assert_like_model(run_imported(model.predict_proba, table[:400], table[400:]), model.predict_proba(table[400:]))
 
 
 def test_lightgbm_takes_numbers_for_categories():
     rng = np.random.default_rng(0)
     train, test = rng.integers(0, 9, (300, 2)).astype(float), rng.integers(-8, 40, (200, 2)) / 4
     booster = lgb(min_data_per_group=5, cat_smooth=1).fit(train, train[:, 0] % 3 == 0, categorical_feature=[0]).booster_
-    assert_same(run_imported(booster.predict, train, test), booster.predict(test))
+    assert_like_model(run_imported(booster.predict, train, test), booster.predict(test))
 
 
 @pytest.mark.parametrize("sparse_threshold", [0, 1])
@@ -146,7 +146,7 @@ def test_trees_behind_imputers_scalers_and_encoders(name, sparse_threshold):
     )
     model, test = make_pipeline(columns, CLASSIFIERS[name]()).fit(table[:300], score[:300] > 14), table[300:].copy()
     test.loc[test.index[::7], "job"] = "pilot"
-    assert_same(run_imported(model.predict_proba, table[:300], test), model.predict_proba(test))
+    assert_like_model(run_imported(model.predict_proba, table[:300], test), model.predict_proba(test))
 
 
 @pytest.mark.parametrize("name", ["tree", "histogram", "lightgbm"])
@@ -156,7 +156,7 @@ def test_a_branch_that_computes_in_float32_is_probed_in_that(name):
     columns = compose.make_column_transformer((preprocessing.StandardScaler(), ["a"]), remainder="passthrough")
     model = make_pipeline(columns, CLASSIFIERS[name]()).fit(train, train.a // 14 % 2)
     rows = pd.DataFrame({"a": np.arange(200, dtype="float32"), "b": 0.5})
-    assert_same(run_imported(model.predict_proba, train, rows), model.predict_proba(rows))
+    assert_like_model(run_imported(model.predict_proba, train, rows), model.predict_proba(rows))
 
 
 def test_a_logarithm_before_trees_is_exact_where_it_is_defined():
@@ -164,7 +164,7 @@ def test_a_logarithm_before_trees_is_exact_where_it_is_defined():
     model = make_pipeline(preprocessing.FunctionTransformer(np.log1p), xgb(max_depth=2)).fit(train, labels)
     program = sw.compile(model.predict_proba, samples=train, batch=len(test))
     assert program.stats["scheme"] == "bgv"
-    assert_same(program.simulate(test), model.predict_proba(test))
+    assert_like_model(program.simulate(test), model.predict_proba(test))
     with pytest.raises(sw.Error, match="holds -1, outside"):
         program.simulate(test * 0 - 1)
 
@@ -174,7 +174,7 @@ def test_a_computed_feature_on_its_threshold_goes_the_models_way(unit):
     rows = np.random.default_rng(0).integers(0, 6, (200, 2)) * unit
     model = make_pipeline(preprocessing.PolynomialFeatures(), xgb(xgboost.XGBRegressor, n_estimators=2, max_depth=2))
     model.fit(rows, rows.prod(axis=1) / unit**2)
-    assert_same(sw.compile(model, samples=rows, batch=40).simulate(rows[:40]), model.predict(rows[:40]))
+    assert_like_model(sw.compile(model, samples=rows, batch=40).simulate(rows[:40]), model.predict(rows[:40]))
 
 
 def test_samples_with_other_categories_are_refused():
@@ -190,7 +190,7 @@ def test_early_stopping_ends_where_predict_does():
     watched = [(test, np.arange(len(test)) % 3)]
     model = xgb(n_estimators=30, early_stopping_rounds=3).fit(train, labels, eval_set=watched, verbose=False)
     assert model.best_iteration + 1 < model.get_booster().num_boosted_rounds()
-    assert_same(run_imported(model.predict_proba, train, test), model.predict_proba(test))
+    assert_like_model(run_imported(model.predict_proba, train, test), model.predict_proba(test))
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -200,7 +200,7 @@ def test_a_tie_of_votes_goes_to_the_first_class(classes):
     model = ensemble.RandomForestClassifier(6, random_state=0).fit(train, np.array([*"abc"])[np.arange(60) % classes])
     shares = np.sort(model.predict_proba(test))
     assert (shares[:, -1] == shares[:, -2]).sum() > 10
-    assert_same(run_imported(model, train, test), model.predict(test))
+    assert_like_model(run_imported(model, train, test), model.predict(test))
 
 
 def test_a_split_is_redirected_within_a_range():
@@ -227,7 +227,7 @@ def test_a_small_tree_is_compared_in_codes_too(batch):
     model = tree.DecisionTreeClassifier(max_depth=2, random_state=0).fit(train, labels)
     program, rows = sw.compile(model.predict_proba, samples=train, batch=batch), test[:7] * [1, 1, 1e30, -1e-30]
     assert program.stats["scheme"] == "bgv"
-    assert_same(program.simulate(rows), model.predict_proba(rows))
+    assert_like_model(program.simulate(rows), model.predict_proba(rows))
 
 
 def test_the_bundle_shows_no_threshold():
@@ -257,8 +257,8 @@ def test_boosters_give_their_own_labels_on_every_held_out_row(make, data, depth,
     model, test = make().fit(train, labels), with_holes(test, 0.03)
     program = sw.compile(model.predict, samples=train)
     assert (program.stats["scheme"], program.stats["depth"]) == ("bgv", depth)
-    assert_same(program.simulate(test), model.predict(test))
+    assert_like_model(program.simulate(test), model.predict(test))
     program.save_bundle(tmp_path / "bundle")
     client = sw.load(tmp_path / "bundle").client()
     server = program.server(client.evaluation_keys())
-    assert_same(client.decrypt(server.run(client.encrypt(test[:4]))), model.predict(test[:4]))
+    assert_like_model(client.decrypt(server.run(client.encrypt(test[:4]))), model.predict(test[:4]))
