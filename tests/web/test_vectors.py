@@ -53,6 +53,7 @@ def test_the_clients_agree_on_every_workload_and_on_every_forgery(npm, tmp_path)
             if not program.stats["bootstraps"] and sum(map(np.size, inputs := case.draw(0))) < 20_000:
                 write_vectors(tmp_path / f"{suite}-{name}.json", make_vectors(program, inputs))
     assert len([*tmp_path.iterdir()]) > len(PROGRAMS) + 50
+    subprocess.run([npm, "ci"], cwd=WEB, check=True)
     environment = os.environ | {"SLOTWISE_VECTORS": str(tmp_path)}
     done = subprocess.run([npm, "test"], cwd=WEB, env=environment, capture_output=True, text=True)
     assert not done.returncode, done.stdout[-20_000:]

@@ -13,7 +13,7 @@ import { LAST_POSITION, type Layout, readDiagonals, readDigits, readIndex } from
 import { Packing } from "../fhe/packing.js";
 import { countSlots, FORMAT_1_MAX_LOG_QP, findWeakness, MAX_LOG_QP, measureLogQP } from "../fhe/parameters.js";
 import type { Argument, Form, Program, Result } from "../program/program.js";
-import type { Spec } from "../program/specs.js";
+import { areBoundsInOrder, type Spec } from "../program/specs.js";
 import { type Envelope, hashSha256, haveSameBytes, malformed, openEnvelope } from "./envelope.js";
 import * as schema from "./schema.js";
 import { verifyProgram } from "./verification.js";
@@ -133,7 +133,9 @@ class Reader {
     }) as [Tensor, Tensor];
     const isSound = (end: Scalar) => (isFloat(dtype) ? Number.isFinite : Number.isInteger)(Number(end));
     verify(lows.data.every(isSound) && highs.data.every(isSound), "its bounds");
-    return { shape, dtype, lows, highs };
+    const spec = { shape, dtype, lows, highs };
+    verify(areBoundsInOrder(spec), "its bounds");
+    return spec;
   }
 
   private readPacking(shape: Shape, stored: schema.StoredPacking): Packing {

@@ -33,7 +33,8 @@ const UNLIKE = "these arguments are too unlike the samples";
 const FINDINGS = {
   range: [
     "these arguments take a function outside the range that it was compiled for",
-    `${MORE_SAMPLES} If the program gives that function a domain, widen it.`,
+    `${MORE_SAMPLES} If the program gives that function a domain, widen it. ` +
+      "If it divides by a count that may be 0, divide by np.maximum(count, 1).",
   ],
   size: [`${UNLIKE}: a value in between is so large that the result could miss the tolerance`, MORE_SAMPLES],
   tie: [
@@ -47,7 +48,7 @@ export function checkExtents({ description: { checks, table } }: Program, batch:
   if (checks.omitted) {
     throw new InputError(
       "this program had no room for the checks that a client without the weights needs",
-      "Run the whole program in one place, or compile it with a looser tolerance.",
+      "Make only local calls in Python, or compile it with a looser tolerance.",
     );
   }
   for (const { argument: number, low, high, rms } of checks.extents) {

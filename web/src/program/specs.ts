@@ -35,6 +35,18 @@ export function findBounds({ shape, lows, highs }: Spec, element: number): Range
   ];
 }
 
+/** Returns whether every element has a value within its bounds. */
+export function areBoundsInOrder(spec: Spec): boolean {
+  const { lows, highs } = spec;
+  const axes = Math.max(lows.shape.length, highs.shape.length);
+  const shape = range(axes).map((at) => Math.max(lows.shape.at(at - axes) ?? 1, highs.shape.at(at - axes) ?? 1));
+  for (let element = countElements(shape); element--; ) {
+    const [low, high] = findBounds({ ...spec, shape }, element);
+    if (low > high) return false;
+  }
+  return true;
+}
+
 /** Returns the least and the greatest value of an element. A bound such as 0.1 admits its own rounding to float32. */
 export function findAcceptedRange(spec: Spec, element: number): Range {
   const [low, high] = findBounds(spec, element);
