@@ -176,6 +176,7 @@ def test_a_file_of_rows_gives_probabilities_by_class_and_a_refusal_names_its_lin
         press(page)
         header, *shown = read_table(page)
         assert header == ["Line", *IRIS.target_names]
+        assert "Read 5 rows of rows.csv, from line 4 to line 8." in page.inner_text("#result")
         np.testing.assert_allclose(np.array(shown, float), np.c_[4:9, program.simulate(rows)], atol=2e-3)
         look(page, "logistic-file")
         with page.expect_download() as download:
@@ -260,6 +261,56 @@ def test_an_owner_keeps_a_total_and_an_invited_party_adds_to_it(page, tmp_path):
         assert read_table(page)[-1] == ["[2]", "16"]
         assert "keeps nothing for you" in press(page, "Delete")
         assert page.evaluate(READ_SECRET_KEY) == []
+
+
+def test_an_update_whose_answer_is_lost_is_sent_again_and_counts_once(page, tmp_path):
+    with serving(tmp_path, "--page", "--data", "data", program=compile_program("state")[0]) as (url, _):
+        page.goto(url)
+        drop(page, "1,2,3", "#store")
+        press(page, "Encrypt and store")
+        # The server gets the call, and the page gets a proxy's error in place of the answer.
+        proxy, fault = page.context.new_cdp_session(page), {"responseCode": 500, "body": ""}
+        proxy.on(
+            "Fetch.requestPaused",
+            lambda paused: proxy.send("Fetch.fulfillRequest", fault | {"requestId": paused["requestId"]}),
+        )
+        proxy.send("Fetch.enable", {"patterns": [{"urlPattern": "*/run", "requestStage": "Response"}]})
+        drop(page, "4,4,4")
+        refusal = press(page)
+        assert "may have been counted, or not" in refusal and "None of this data" not in refusal
+        look(page, "unconfirmed")
+        proxy.send("Fetch.disable")
+        for button in "Send it again", "Show the current value":
+            press(page, button)
+            assert [value for _, value in read_table(page)[1:]] == ["5", "6", "7"]
+
+
+def test_a_tab_uses_the_key_that_another_has_kept_since(page, tmp_path):
+    with serving(tmp_path, "--page", "--data", "data", program=compile_program("state")[0]) as (url, _):
+        for tab in page, (other := page.context.new_page()):
+            tab.goto(url)
+            drop(tab, "1,2,3", "#store")
+        assert 'press "Encrypt and store"' in press(page, "Show the current value")
+        press(other, "Encrypt and store")
+        press(page, "Delete")
+        assert page.evaluate(READ_SECRET_KEY) == []
+        assert "Stored" in press(other, "Encrypt and store")
+        press(page, "Show the current value")
+        assert [value for _, value in read_table(page)[1:]] == ["1", "2", "3"]
+
+
+def test_the_keyboard_keeps_its_place_and_an_answer_goes_with_its_data(page, tmp_path):
+    with serving(tmp_path, "--page", program=compile_program("votes")[0]) as (url, _):
+        page.goto(url)
+        expect(page.locator("#call")).to_be_visible()
+        for value in IRIS.data.iloc[0]:
+            page.keyboard.press("Tab")
+            page.keyboard.type(str(value))
+        page.keyboard.press("Enter")
+        expect(page.locator("#result")).to_contain_text("setosa")
+        expect(page.locator("#call .field input").last).to_be_focused()
+        page.keyboard.type("5")
+        expect(page.locator("#result")).to_be_hidden()
 
 
 @contextmanager

@@ -14,6 +14,7 @@ interface Sheet {
   /** The first names the column of the rows' own labels. */
   readonly header: readonly string[];
   readonly rows: readonly (readonly Cell[])[];
+  readonly isDataFrame: boolean;
 }
 
 /** `lines` are those of a model's rows in their file. */
@@ -38,9 +39,10 @@ export function renderValue(value: Value, program: ProgramInfo, lines: readonly 
     ? sheet
     : { header: areShares ? ["Class", "Probability"] : ["", "Value"], rows: pairs };
   // A list of numbers that are not whole may be a score for each class.
-  const scores = header.length === 2 && !(others.length && program.takesAnyRows) ? rows.map((row) => row[1]) : [];
+  const isList = header.length === 2 && !(others.length && program.takesAnyRows) && !sheet.isDataFrame;
+  const scores = isList ? rows.map((row) => row[1]) : [];
   const isScore = (each: unknown) => typeof each === "number" && !Number.isInteger(each);
-  const largest = scores.some(isScore) ? scores.indexOf(findGreatest(scores as number[])) : -1;
+  const largest = scores.some(isScore) ? findLargest(scores as number[]) : -1;
   const table = create(
     "table",
     { className: header.length === 2 ? "pairs" : "" },
@@ -72,8 +74,9 @@ export function renderValue(value: Value, program: ProgramInfo, lines: readonly 
 function tabulate(value: Value, { classNames }: ProgramInfo, lines: readonly number[]): Sheet {
   let { shape, data } = flatten(value)!;
   let names = classNames;
-  if (isRecord(data[0])) {
-    names = Object.keys(data[0]);
+  const isDataFrame = isRecord(data[0]);
+  if (isDataFrame) {
+    names = Object.keys(data[0] as object);
     [shape, data] = [[...shape, names.length], data.flatMap((row) => Object.values(row as object))];
   }
   const rest = shape.slice(1);
@@ -82,7 +85,13 @@ function tabulate(value: Value, { classNames }: ProgramInfo, lines: readonly num
   const columns =
     names.length === width ? names : range(width).map((at) => (width > 1 ? formatIndex(unravel(at, axes)) : "Value"));
   const rows = chunk(data as Cell[], width).map((cells, at) => [lines[at] ?? formatIndex([at]), ...cells]);
-  return { header: [lines.length ? "Line" : "", ...columns], rows };
+  return { header: [lines.length ? "Line" : "", ...columns], rows, isDataFrame };
+}
+
+/** Returns the position of the largest score, or -1 if there is a tie. */
+function findLargest(scores: readonly number[]): number {
+  const greatest = findGreatest(scores);
+  return scores.indexOf(greatest) === scores.lastIndexOf(greatest) ? scores.indexOf(greatest) : -1;
 }
 
 /** Shows six digits, and at least three decimals. A saved file has them all. */

@@ -18,23 +18,43 @@ export const normalize = (text: string): string => text.trim().normalize();
 
 export const isNumber = (text: string): boolean => MARKS.some((mark) => NUMBERS[mark].test(text));
 
-export const isMissing = (text: string): boolean => MISSING.has(text);
+/** Returns whether it could name a column. `5%`, `inf` or `#DIV/0!` is a value gone wrong, which must not be skipped. */
+export function isName(text: string): boolean {
+  return /^\D*\p{L}/u.test(text) && !MISSING.has(text) && !/^(true|false|[-+]?inf(inity)?|#\S+[!?])$/i.test(text);
+}
 
-/** Returns the decimal mark of some texts. Where commas part the values, a point is sure to be that mark. */
-export function findDecimalMark(texts: readonly string[], areCommaSeparated: boolean): DecimalMark {
+/**
+ * Returns the decimal mark of some texts. Where commas part the values, a point is sure to be that mark.
+ * `locate` says where a text stands, for a refusal.
+ */
+export function findDecimalMark(
+  texts: readonly string[],
+  areCommaSeparated: boolean,
+  locate: (text: string) => string = () => "",
+): DecimalMark {
+  const show = (text: string) => quote(text) + locate(text);
   const [withPoint, withComma] = MARKS.map((mark) => texts.find((text) => listMarks(text).join() === mark));
   if (withPoint && withComma) {
-    const cause = `${quote(withPoint)} has a decimal point, but ${quote(withComma)} has a decimal comma`;
+    const cause = `${show(withPoint)} has a decimal point, but ${show(withComma)} has a decimal comma`;
     throw new ReadingError(cause, "Write every number with the same decimal mark, and without thousands separators.");
   }
   const either = texts.find((text) => isNumber(text) && (areCommaSeparated ? /,/ : /[.,]/).test(text));
   if (either && !withPoint && !withComma) {
     throw new ReadingError(
-      `${quote(either)} could have a decimal mark or a thousands separator`,
+      `${show(either)} could have a decimal mark or a thousands separator`,
       `Write it as ${either}0 if that is a decimal mark, and if not without the separator.`,
     );
   }
   return withComma ? "," : ".";
+}
+
+/** Refuses any text but a number or a truth value. `place` says where it stands. */
+export function parseNumber(place: string, text: string, mark: DecimalMark): Scalar | boolean {
+  const value = parseValue(text, mark);
+  if (typeof value !== "string") return value;
+  if (text.includes("\ufffd")) throw encodingError();
+  const finding = text ? `holds ${quote(text)}, which is not a number` : "is empty";
+  throw new ReadingError(`${place} ${finding}`, "Write a plain number there.");
 }
 
 /** Returns the number or the truth value that the text spells. Other text stays as it is, for the client to refuse. */
@@ -61,7 +81,7 @@ export function parseCell(column: ColumnInfo, text: string, mark: DecimalMark): 
     throw new ReadingError(cause, "Choose that category in the form.");
   }
   if (spelled !== undefined) return spelled;
-  if (isMissing(text)) return null;
+  if (MISSING.has(text)) return null;
   if (text.includes("\ufffd")) throw encodingError();
   const value = isReadAsNumber(column, text) ? parseValue(text, mark) : text;
   // A category of float32 is written with no more digits than tell it from other float32s.

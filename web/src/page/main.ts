@@ -13,6 +13,7 @@ import { renderAnswer, renderValue } from "./answers.js";
 import { create, createButton, find } from "./dom.js";
 import {
   finishOutcome,
+  hideResult,
   showProgress,
   showRefusal,
   showResult,
@@ -31,8 +32,12 @@ const sentBefore = { keys: 0, data: 0 }; // by earlier connections
 let token = new URLSearchParams(location.hash.slice(1)).get("token") ?? undefined;
 let remote: Remote | undefined;
 let sources: Record<"call" | "store", Source[]>;
-/** The line of each row of the last call's file. */
+/** What the setting was when `remote` was opened. Each key that is kept gets a new one. */
+let setting: string | null = null;
+/** The line of each of a model's rows, in the last call's file. */
 let lines: readonly number[] = [];
+/** Whether the last action has read a form, and encrypted nothing. The count of bytes may miss a broken upload. */
+let isUnsent = false;
 
 async function open(): Promise<void> {
   showStatus("Loading the encryption library");
@@ -67,27 +72,37 @@ function buildForms({ program, isInvited }: Remote): void {
   for (const [id, isShown] of Object.entries(shown)) find(`#${id}`).hidden = !isShown;
 }
 
-async function ask(): Promise<void> {
-  const given = await Promise.all(sources.call.map((each) => each.read()));
-  lines = given[0]?.lines ?? [];
-  showAnswer(await remote!.call(...given.map((each) => each.value)));
+async function readForm(form: "call" | "store"): Promise<{ values: unknown[]; notes: Node[] }> {
+  isUnsent = true;
+  const given = await Promise.all(sources[form].map((each) => each.read()));
+  lines = remote!.program.takesAnyRows ? (given[0]?.lines ?? []) : [];
+  const notes = given.flatMap(({ note }) => (note ? [create("p", { className: "note" }, note)] : []));
+  return { values: given.map((each) => each.value), notes };
 }
 
-function showAnswer(value: Value): void {
-  if (remote!.isInvited) showResult("Done", create("p", {}, "Your data is counted."));
-  else showResult("The answer", ...renderAnswer(value, remote!.program, lines));
+async function ask(): Promise<void> {
+  const { values, notes } = await readForm("call");
+  await followOtherTabs();
+  showAnswer(await remote!.call(...values), notes);
+}
+
+function showAnswer(value: Value, notes: readonly Node[] = []): void {
+  if (remote!.isInvited) showResult("Done", create("p", {}, "Your data is counted."), ...notes);
+  else showResult("The answer", ...renderAnswer(value, remote!.program, lines), ...notes);
 }
 
 /** Only the key opens what is stored, so it is kept from here on. */
 async function store(): Promise<void> {
-  const given = await Promise.all(sources.store.map((each) => each.read()));
+  const { values, notes } = await readForm("store");
+  await followOtherTabs();
   if (!keep.checked) await setKeeping(true);
-  await remote!.store(...given.map((each) => each.value));
+  await remote!.store(...values);
   const kept = "This browser keeps the only key to it. If you clear this site's data, nobody can open it.";
-  showResult("Stored", create("p", {}, kept));
+  showResult("Stored", create("p", {}, kept), ...notes);
 }
 
 async function showState(): Promise<void> {
+  await followOtherTabs();
   const [value, { program }] = [await remote!.state(), remote!];
   const states = program.kept.filter((each) => each.isState);
   const values = states.length > 1 ? (value as Value[]) : [value];
@@ -99,6 +114,7 @@ async function showState(): Promise<void> {
 
 async function deleteStored(): Promise<void> {
   if (!confirm("Delete all that the server keeps for you? That cannot be undone.")) return;
+  await followOtherTabs();
   await remote!.delete();
   await setKeeping(false);
   showResult("Deleted", create("p", {}, "The server keeps nothing for you, and this browser keeps no key."));
@@ -113,24 +129,43 @@ async function setKeeping(isWanted: boolean): Promise<void> {
     keep.checked = !isWanted;
     throw error;
   }
-  if (isWanted) localStorage.setItem(keepSetting, "yes");
+  if (isWanted) localStorage.setItem(keepSetting, readSetting() ?? `${Date.now()}`);
   else localStorage.removeItem(keepSetting);
+  setting = readSetting();
+}
+
+/** Connects, unless it is connected with the key that is kept now. Another tab may have made one, or forgotten it. */
+async function followOtherTabs(): Promise<void> {
+  const current = readSetting();
+  if (remote && current === setting) return;
+  keep.checked = current !== null;
+  await open();
+  setting = current;
+}
+
+function readSetting(): string | null {
+  try {
+    return localStorage.getItem(keepSetting);
+  } catch {
+    return null; // a browser that blocks storage has kept nothing
+  }
 }
 
 /** Runs one action at a time, and shows how it ends. */
 async function perform(action: () => Promise<void>): Promise<void> {
-  const controls = document.querySelectorAll<HTMLButtonElement>("form button, #keep");
-  const before = countSent().data;
-  lines = [];
+  const controls = document.querySelectorAll<HTMLButtonElement>("form button, fieldset, #keep");
+  const focused = document.activeElement as HTMLElement | null;
+  [lines, isUnsent] = [[], false];
   for (const each of controls) each.disabled = true;
   startOutcome();
-  await action().catch((error) => refuse(error, remote !== undefined && countSent().data === before));
+  await action().catch(refuse);
   for (const each of controls) each.disabled = false;
+  focused?.focus({ preventScroll: true }); // which disabling it has taken away
   if (remote) showTraffic(countSent(), remote);
   finishOutcome();
 }
 
-function refuse(error: unknown, isUnsent: boolean): void {
+function refuse(error: unknown): void {
   if (error instanceof TokenError && !remote) {
     find("#login").hidden = false;
     if (!token) return;
@@ -145,6 +180,7 @@ function refuse(error: unknown, isUnsent: boolean): void {
 }
 
 function onProgress(progress: Progress): void {
+  isUnsent = false;
   showProgress(progress);
   showTraffic(countSent(), remote!);
 }
@@ -163,20 +199,19 @@ function listen(selector: string, type: string, action: () => Promise<void>): vo
 
 listen("#login", "submit", () => {
   token = find<HTMLInputElement>("#token").value.trim();
-  return open();
+  return followOtherTabs();
 });
 listen("#call", "submit", ask);
 listen("#store", "submit", store);
 listen("#state", "click", showState);
 listen("#delete", "click", deleteStored);
 listen("#keep", "change", () => setKeeping(keep.checked));
+find("main").addEventListener("input", hideResult);
+// A link that differs only in its token does not load the page again by itself.
+addEventListener("hashchange", () => location.reload());
 // A file that misses its place would replace the page.
 for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
 
 find("#insecure").hidden = isSecureContext;
 history.replaceState(null, "", location.pathname + location.search);
-perform(async () => {
-  // A browser that blocks storage throws here, and then nothing has been kept.
-  keep.checked = await (async () => localStorage.getItem(keepSetting) !== null)().catch(() => false);
-  await open();
-});
+perform(followOtherTabs);

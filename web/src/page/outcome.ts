@@ -14,6 +14,15 @@ const STAGES: Record<Progress["stage"], string> = {
   decrypting: "Decrypting the answer",
 };
 
+/** What a visitor can do, where the server's own way out names Python or the shell. */
+const WAYS_OUT: readonly [cause: RegExp, wayOut: string][] = [
+  [/^arg\d+.* been stored$/, 'Fill in the first form, and press "Encrypt and store".'],
+  [/^this is a [\w ]+ for the program \w+, not for/, "The server has another program now. Load this page again."],
+];
+
+/** How the client starts a refusal of rows: `in row 0`, `in rows 1, 2 and 5`, or `among rows 0 to 7`. */
+const ROWS_AT_FAULT = /^(?:in|among) (?:every )?rows? .*?(?=, \D)/;
+
 /** What a refusal is about. */
 export interface Attempt {
   readonly remote: Remote | undefined;
@@ -24,6 +33,11 @@ export interface Attempt {
 
 export function startOutcome(): void {
   for (const id of ["#refusal", "#result"]) find(id).hidden = true;
+}
+
+/** An answer must not stand under data that it is not for. */
+export function hideResult(): void {
+  find("#result").hidden = true;
 }
 
 export function finishOutcome(): void {
@@ -54,7 +68,7 @@ export function showResult(title: string, ...content: Node[]): void {
 
 export function showRefusal(error: unknown, attempt: Attempt, wayOut?: Node): void {
   const refusal = error instanceof SlotwiseError ? error : new SlotwiseError(String(error), "Please report this.");
-  const advice = create("p", {}, refusal.wayOut);
+  const advice = create("p", {}, WAYS_OUT.find(([cause]) => cause.test(refusal.cause))?.[1] ?? refusal.wayOut);
   // The client's way out of a value that it refuses is mostly for whoever compiles the program.
   const isForAuthor = attempt.isUnsent && refusal instanceof InputError && !(refusal instanceof ReadingError);
   find("#refusal").replaceChildren(
@@ -81,8 +95,9 @@ export function showTraffic({ keys, data }: Traffic, { program, keyBytes }: Remo
 
 /** A visitor knows a row by its line in the file, and an argument by its own name. */
 function describeCause(refusal: SlotwiseError, { remote, lines }: Attempt): string {
-  const line = refusal instanceof RowError && lines[refusal.row];
-  const cause = refusal instanceof RowError ? (line ? `in line ${line}, ` : "") + refusal.finding : refusal.cause;
+  const toLines = (rows: string) => rows.replace("row", "line").replace(/\d+\b(?! more)/g, (row) => `${lines[+row]}`);
+  const typed = refusal instanceof RowError ? refusal.finding : refusal.cause;
+  const cause = lines.length ? refusal.cause.replace(ROWS_AT_FAULT, toLines) : typed;
   const known = remote ? [...remote.program.arguments, ...remote.program.kept] : [];
   const names = new Map(known.map(({ number, name }) => [`arg${number}`, name]));
   return cause.replace(/'[^']*'|\b(arg\d+)(?: \(\w+\))?/g, (text, word) => names.get(word) ?? text);

@@ -4,7 +4,7 @@ import { formatCount, formatIndex, formatNumber, formatShape, quote } from "../b
 import type { Scalar } from "../base/numbers.js";
 import { countElements, findGreatest, findLeast, nest, range, unravel } from "../base/tensors.js";
 import type { ArgumentInfo, Cell, ColumnInfo, ProgramInfo } from "../browser.js";
-import { findDecimalMark, normalize, parseCell, parseValue, ReadingError } from "./cells.js";
+import { findDecimalMark, normalize, parseCell, parseNumber, parseValue, ReadingError } from "./cells.js";
 import { type Given, readArgument, readTable } from "./csv.js";
 import { create, createButton } from "./dom.js";
 
@@ -12,11 +12,17 @@ const MOST_LABELLED = 32; // elements that each get a label
 const MOST_TYPED = 100; // elements that anyone would type
 const MOST_COLUMNS = 200;
 const GRID_WIDTH = 8;
+const LABELLED_WIDTH = 4; // fields with labels that fit side by side on a phone
 const OTHER = Symbol("any other category");
 
 export interface Source {
   readonly element: HTMLElement;
-  read(): Promise<Given>;
+  read(): Promise<Read>;
+}
+
+export interface Read extends Given {
+  /** Says which lines of a file were taken for rows, so that none is skipped unseen. */
+  readonly note?: string;
 }
 
 interface Field<T> {
@@ -68,30 +74,37 @@ function createSource(
     picker,
   );
   const name = create("span");
-  const chosen = create(
-    "p",
-    { className: "actions", hidden: true },
-    name,
-    createButton("Remove", () => choose(undefined)),
-  );
+  const remove = createButton("Remove", () => choose(undefined));
+  const chosen = create("p", { className: "actions", hidden: true }, name, remove);
   const element = create("fieldset", {}, ...heading, form?.element ?? "", drop, chosen);
   const choose = (given: File | undefined) => {
     [file, name.textContent, picker.value, chosen.hidden] = [given, given?.name ?? "", "", !given];
     for (const each of form ? [drop, form.element] : [drop]) each.hidden = Boolean(given);
+    (given ? remove : picker).focus();
+    element.dispatchEvent(new Event("input", { bubbles: true }));
   };
   for (const type of ["dragover", "dragleave", "drop"] as const) {
     element.addEventListener(type, (event) => {
       event.preventDefault();
       element.classList.toggle("dragging", type === "dragover");
-      if (type === "drop") choose(event.dataTransfer?.files[0]);
+      const dropped = event.dataTransfer?.files[0];
+      if (dropped && !element.disabled) choose(dropped);
     });
   }
-  const read = async (): Promise<Given> => {
-    if (file) return parse(await file.text().catch(refuseUnreadable));
-    if (form) return { value: form.read() };
+  const read = async (): Promise<Read> => {
+    if (file) {
+      const given = parse(await file.text().catch(refuseUnreadable));
+      return { ...given, note: describeLines(file.name, given.lines) };
+    }
+    if (form) return { value: form.read(), lines: [] };
     throw new ReadingError("no file is chosen", `Drop or choose a CSV file, with ${hint}.`);
   };
   return { element, read };
+}
+
+function describeLines(file: string, lines: readonly number[]): string {
+  const place = lines.length > 1 ? `from line ${lines[0]} to line ${lines.at(-1)}` : `in line ${lines[0]}`;
+  return `Read ${formatCount(lines.length, "row")} of ${file}, ${place}.`;
 }
 
 function refuseUnreadable(): never {
@@ -140,6 +153,7 @@ function createTensorFields({ name, header, findBounds }: ArgumentInfo, shape: r
       : input,
   );
   const element = create("div", { className: isLabelled ? "fields" : "grid" }, ...children);
+  element.classList.toggle("matrix", isLabelled && axes.length > 1 && axes.at(-1)! <= LABELLED_WIDTH);
   element.style.setProperty(
     "--columns",
     `${axes.length > 1 && axes.at(-1)! <= 2 * GRID_WIDTH ? axes.at(-1) : GRID_WIDTH}`,
@@ -147,10 +161,7 @@ function createTensorFields({ name, header, findBounds }: ArgumentInfo, shape: r
   const read = () => {
     const data = inputs.map((input, at) => {
       const text = normalize(input.value);
-      const value = parseValue(text, findDecimalMark([text], true));
-      if (typeof value !== "string") return value;
-      const finding = text ? `holds ${quote(text)}, which is not a number` : "is empty";
-      throw new ReadingError(`${labels[at]} ${finding}`, "Write a plain number there.");
+      return parseNumber(labels[at]!, text, findDecimalMark([text], true));
     });
     return nest({ shape, data });
   };
