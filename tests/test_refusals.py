@@ -249,6 +249,10 @@ def test_a_file_that_is_no_program_is_refused(cause, name, content, tmp_path):
     assert error.location.file == str(tmp_path / name)
 
 
+def test_a_comparison_with_text_is_told_to_number_the_categories():
+    assert "Number the categories" in refusal(sw.compile, lambda job: job == "nurse", ints(4)).way_out
+
+
 def test_a_spec_cannot_make_a_secret_public(tmp_path):
     (path := tmp_path / "f.mlir").write_text(CASES["rotate"][0])
     assert "is a secret float32" in refusal(sw.compile, path, reals(12, kind=sw.Public)).cause

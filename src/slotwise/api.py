@@ -47,6 +47,10 @@ Samples = Iterable[Sequence[ArrayLike]]
 
 _LAYOUTS = ("search", "propagate")
 _SOURCES = "Give a fitted estimator, a PyTorch module, a NumPy function, or the path of a .mlir or .onnx file."
+_PICKLES = (
+    "slotwise opens no pickle. Load the model yourself and give it to sw.compile, "
+    "or for the command line load it in a file.py and name file.py:model."
+)
 _LISTS = "Give a list of argument lists. For one argument with its samples in the rows of X, that is [[x] for x in X]."
 
 
@@ -101,7 +105,8 @@ def compile(
             if contract and contract.signature.takes_any_rows and batch is None and not specs:
                 batch = contract.signature.specs[0].shape[0]
             promised = tolerance if shared.agreement is None else None
-            read = partial(import_trained, source, _check_specs(specs), samples, batch, promised, bool(clean_slots))
+            _check_specs(specs, "Give the training rows by name, as in sw.compile(model, samples=X).")
+            read = partial(import_trained, source, specs, samples, batch, promised, bool(clean_slots))
         else:
             if batch is not None:
                 raise InputError("batch is for an estimator or a PyTorch module", "Give the rows in the specs' shapes.")
@@ -111,7 +116,8 @@ def compile(
             specs = specs or (*(contract.list_unbounded_specs() if contract else ()),)
             # A State's next value must come whole from the server.
             finishing = None if clean_slots or any(isinstance(spec, State) for spec in specs) else tolerance
-            read = partial(_import_source, source, _check_specs(specs), rows, finishing)
+            _check_specs(specs, "Describe each argument as in sw.Secret((3, 4), 'float32', (-1, 1)).")
+            read = partial(_import_source, source, specs, rows, finishing)
         program = build(read, shared, layouts, contract)
     return Program(program)
 
@@ -210,18 +216,16 @@ def _pause_collector() -> Iterator[None]:
 def check_program_path(source: str | os.PathLike[str]) -> Path:
     if (path := Path(source)).suffix.lower() not in (".mlir", ".onnx"):
         name = str(source) if len(str(source)) < 200 and "\n" not in str(source) else "this text"
-        raise UnsupportedError("this is not the path of a .mlir or .onnx file", _SOURCES, Location(name))
+        way_out = _PICKLES if path.suffix.lower() in (".joblib", ".pickle", ".pkl", ".pt", ".pth") else _SOURCES
+        raise UnsupportedError("this is not the path of a .mlir or .onnx file", way_out, Location(name))
     return path
 
 
-def _check_specs(specs: Sequence[Spec]) -> Sequence[Spec]:
+def _check_specs(specs: Sequence[Spec], way_out: str) -> None:
     for spec in specs:
         if not isinstance(spec, Secret | Public):
-            raise InputError(
-                f"a spec must be a sw.Secret, sw.Public, sw.Stored or sw.State, not {type(spec).__name__}",
-                "Describe each argument as in sw.Secret((3, 4), 'float32', (-1, 1)).",
-            )
-    return specs
+            cause = f"a spec must be a sw.Secret, sw.Public, sw.Stored or sw.State, not {type(spec).__name__}"
+            raise InputError(cause, way_out)
 
 
 def _import_source(

@@ -87,6 +87,12 @@ def test_what_a_model_cannot_take_is_refused_at_its_file(slotwise, loans):
         assert message in slotwise(f"run m.py:{command}", fails=True)
 
 
+def test_a_file_that_is_no_source_is_refused_before_its_rows_are_read_as_numbers(slotwise, loans):
+    sw.compile(np.negative, sw.Secret(2, "int64", (0, 9))).save("saved")
+    assert "saved: this program is compiled already" in slotwise("run saved --inputs train.csv", fails=True)
+    assert "opens no pickle" in slotwise("run model.joblib --inputs train.csv", fails=True)
+
+
 def test_a_model_that_was_fitted_on_an_array_takes_bounds_and_keeps_its_header(slotwise):
     np.savetxt("train.csv", rows := normal(30, 2), delimiter=",", header="a,b", comments="")
     np.save("rows.npy", rows[:3])

@@ -33,6 +33,7 @@ from slotwise.compiler.frontends.source import Source
 from slotwise.compiler.like.contract import Contract
 from slotwise.compiler.like.options import SharedOptions, inherit_options
 from slotwise.compiler.pipeline import STAGES
+from slotwise.deploy.format.envelope import Kind, read_kind
 from slotwise.errors import InputError, Location, locating
 from slotwise.fresh_program import FreshProgram
 from slotwise.program import load
@@ -162,6 +163,8 @@ def _import_program(
     old: Sequence[Spec],
 ) -> _Imported:
     """Imports a Python function, or else the file that `program` names. `old` has the specs of any --like."""
+    if function is None:
+        _check_source_file(program)  # before the data, which may be right for the program that was meant
     is_whole = options.clean_slots or options.state or any(isinstance(spec, State) for spec in old)
     open_file = cache(partial(_open_file, program, None if is_whole else _choose_tolerance(options)))
 
@@ -232,10 +235,17 @@ def _make_state(calls: int | None, old: State | None, shape: Shape, dtype: DType
     return State(shape, dtype, bounds, calls) if calls else State(shape, dtype, bounds)
 
 
-def _open_file(program: str, finishing: float | None) -> _OpenProgram:
+def _check_source_file(program: str) -> None:
     if program.endswith(".py"):
         raise InputError("this names no function", f"Write {program}:NAME.")
-    if (path := check_program_path(program)).suffix.lower() == ".onnx":
+    if read_kind(Path(program)) in (Kind.PROGRAM, Kind.BUNDLE):
+        way_out = "Name its source. To run a compiled program, use `slotwise serve` and `call`, or `slotwise eval`."
+        raise InputError("this program is compiled already", way_out)
+    check_program_path(program)
+
+
+def _open_file(program: str, finishing: float | None) -> _OpenProgram:
+    if (path := Path(program)).suffix.lower() == ".onnx":
         return _open_onnx(path, finishing)
     declared = declared_specs(function := read_function(path))
     wanted = [DeclaredArgument(spec.shape, spec.dtype) for spec in declared]

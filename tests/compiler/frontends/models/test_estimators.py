@@ -13,6 +13,7 @@ from sklearn import (
     decomposition,
     discriminant_analysis,
     ensemble,
+    feature_extraction,
     feature_selection,
     impute,
     kernel_ridge,
@@ -252,8 +253,13 @@ def test_refusals_name_their_cause(monkeypatch):
     model, large = linear_model.Ridge().fit(train, targets), targets > 140
     isotonic = calibration.CalibratedClassifierCV(method="isotonic").fit(train, large)
     by_name = make_pipeline(preprocessing.FunctionTransformer(lambda x: x[["age"]]), linear_model.Ridge())
+    outliers = ensemble.IsolationForest(n_estimators=2, random_state=0).fit(train)
     for cause, source, specs, options in [
         ("needs samples", model, [], {}),
+        ("not DataFrame(?s:.*)by name, as in sw.compile.model, samples=X", model, [train], {}),
+        ("samples are a path(?s:.*)read_csv", model, [], {"samples": "train.csv"}),
+        ("slotwise opens no pickle", "model.joblib", [], {"samples": [[train]]}),
+        ("this IsolationForest cannot be compiled(?s:.*)Use another", outliers, [], {"samples": train}),
         ("no column 'age'", model, [], {"samples": train.drop(columns="age")}),
         ("not fitted yet", linear_model.Ridge(), [], {"samples": train}),
         ("Ridge.score is not supported", model.score, [], {"samples": train}),
@@ -273,6 +279,17 @@ def test_refusals_name_their_cause(monkeypatch):
     monkeypatch.setitem(sys.modules, "skl2onnx", None)
     with pytest.raises(sw.Error, match=r'needs skl2onnx(?s:.*)pip install ".\[sklearn\]"'):
         sw.compile(model, samples=train)
+
+
+def test_a_pipeline_of_free_text_compiles_after_its_vectorizer():
+    texts = ["paid on time", "late again", "always on time", "late and unpaid"]
+    pipeline = make_pipeline(feature_extraction.text.TfidfVectorizer(), linear_model.LogisticRegression())
+    pipeline.fit(texts, ["good", "bad"] * 2)
+    for samples in (texts, pd.Series(texts)):
+        with pytest.raises(sw.Error, match=r"sw\.compile\(pipeline\[1:\], samples=pipeline\[0\]\.transform\(texts\)\)"):
+            sw.compile(pipeline, samples=samples)
+    program = sw.compile(pipeline[1:], samples=pipeline[0].transform(texts))
+    assert program(pipeline[0].transform(["on time", "late"])).tolist() == ["good", "bad"]
 
 
 def test_the_users_own_numpy_in_a_wrapper_is_traced_as_ever():

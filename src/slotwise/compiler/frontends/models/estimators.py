@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -96,6 +97,8 @@ def _read_samples(model: Estimator, samples: Any) -> tuple[Any, list[str] | None
     """Returns the samples as the model takes them, and the names of its columns if it has any."""
     if samples is None:
         raise InputError("a fitted model needs samples", _SAMPLES)
+    if isinstance(samples, str | os.PathLike):
+        raise InputError("the samples are a path, and not a table", "Read the file first, as with pd.read_csv.")
     names = find_column_names(model)
     if hasattr(samples, "columns") and not hasattr(samples, "iloc"):  # another library's data frame
         samples = import_extra("pandas", "sklearn").DataFrame(
@@ -103,6 +106,12 @@ def _read_samples(model: Estimator, samples: Any) -> tuple[Any, list[str] | None
         )
     if not (hasattr(samples, "iloc") or issparse(samples)):
         samples = np.asarray(samples, None if isinstance(samples, np.ndarray) else object)
+    if samples.ndim == 1 and len(samples) and all(isinstance(each, str) for each in samples):
+        raise UnsupportedError(
+            "the samples are texts, and only a table of numbers and categories can be encrypted",
+            "Turn the texts into numbers before encrypting, and compile the rest: "
+            "sw.compile(pipeline[1:], samples=pipeline[0].transform(texts)).",
+        )
     if samples.ndim != 2 or not samples.shape[0]:
         raise InputError(f"the samples have shape {samples.shape}, and a table has rows and columns", _SAMPLES)
     if not names or issparse(samples):

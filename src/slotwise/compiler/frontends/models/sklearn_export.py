@@ -18,6 +18,10 @@ from slotwise.errors import Location, UnsupportedError, interpreting
 Estimator = Any  # scikit-learn is an extra, so its classes cannot be named here
 
 _OPSETS = {"": 21, "ai.onnx.ml": 3}  # for which every converter is written
+_USE_ANOTHER = (
+    "Use another in its place, or write what it computes as a NumPy function. "
+    "docs/reference/programs.md lists the estimators."
+)
 
 
 class ExportedStep:
@@ -25,7 +29,11 @@ class ExportedStep:
 
     def __init__(self, step: Estimator, width: int) -> None:
         self._model = read_proto(_export(step, width), Location(type(step).__name__))
-        require_supported(self._model.graph)
+        try:
+            require_supported(self._model.graph)
+        except UnsupportedError as error:  # whose way out is for someone who has exported a file
+            cause = f"this {type(step).__name__} cannot be compiled: in skl2onnx's export of it, {error.cause}"
+            raise UnsupportedError(cause, _USE_ANOTHER) from error
 
     def run(self, x: Tensor) -> tuple[Context, tuple[Tensor, ...]]:
         """Returns the interpreter, which knows the op that made each value, and the outputs."""
@@ -54,8 +62,4 @@ def _export(step: Estimator, width: int) -> Any:
         except Exception as error:
             cause = error
     reason = str(cause).strip().partition("\n")[0].partition(". It usually")[0][:200]
-    raise UnsupportedError(
-        f"skl2onnx cannot export this {type(step).__name__}: {reason}",
-        "Use another in its place, or write what it computes as a NumPy function. "
-        "docs/reference/programs.md lists the estimators.",
-    ) from cause
+    raise UnsupportedError(f"skl2onnx cannot export this {type(step).__name__}: {reason}", _USE_ANOTHER) from cause

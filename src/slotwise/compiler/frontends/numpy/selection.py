@@ -27,11 +27,12 @@ _METHODS = {name: getattr(np, name) for name in ("clip", "round", "copy")}
 _COUNTS = {np.bincount: ("weights", "minlength"), np.histogram: ("bins", "range", "density", "weights")}
 _MASKED_FORMS = {
     **dict.fromkeys(("size", "shape"), "Count the chosen elements with mask.sum()."),
-    **dict.fromkeys(("max", "amax"), "Keep the shape with np.where(mask, x, low).max(), for a low under all of x."),
-    **dict.fromkeys(("min", "amin"), "Keep the shape with np.where(mask, x, high).min(), for a high over all of x."),
+    **dict.fromkeys(("max", "amax"), "Keep the shape with np.where(mask, x, low).max(), where low is under all of x."),
+    **dict.fromkeys(("min", "amin"), "Keep the shape with np.where(mask, x, high).min(), where high is over all of x."),
     **dict.fromkeys(
         ("sort", "partition"),
-        "Keep the shape with np.sort(np.where(mask, x, high)), for a high over all of x. The first mask.sum() count.",
+        "Keep the shape with np.sort(np.where(mask, x, high)), where high is over all of x. "
+        "Then read only the first mask.sum() values.",
     ),
     **dict.fromkeys(
         ("median", "quantile", "percentile"),

@@ -35,6 +35,8 @@ def element_type(dtype: np.dtype[Any]) -> Attribute:
 
     A traced program computes in f64 and i64. Each array remembers the dtype that NumPy would have given it.
     """
+    if dtype.kind in "SUT":
+        raise UnsupportedError("a function cannot compute with text", "Number the categories, and use their numbers.")
     if dtype.kind not in "biuf":
         raise UnsupportedError(f"dtype {dtype} is not supported", "Use integers or real floats.")
     return f64 if dtype.kind == "f" else i64
