@@ -31,11 +31,7 @@ from slotwise.compiler.analysis.ranges import (
     widen_integers,
 )
 from slotwise.compiler.analysis.rows import find_batch_axis
-from slotwise.compiler.approximate.approximate import (
-    Approximate,
-    apply_domains,
-    needs_approximation,
-)
+from slotwise.compiler.approximate.approximate import Approximate, needs_approximation
 from slotwise.compiler.approximate.demands import Demands, Rigor
 from slotwise.compiler.approximate.near_ties import TIE_SHARES
 from slotwise.compiler.batch_axis import make_batch_finder
@@ -45,6 +41,7 @@ from slotwise.compiler.does_not_fit import DoesNotFit, Reason
 from slotwise.compiler.encode.variant import Variant
 from slotwise.compiler.encode.variants import list_variants
 from slotwise.compiler.frontends.source import Source
+from slotwise.compiler.ingest.domains import apply_domains
 from slotwise.compiler.instrumentation import PassRecorder
 from slotwise.compiler.ir.dialects.functions import computes_floats, entry_function, locate_errors_at
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp

@@ -148,7 +148,7 @@ def compile_candidate(
     program: PreparedProgram, candidate: Candidate, clean_slots: bool, recorder: PassRecorder
 ) -> Compiled | DoesNotFit:
     """Runs the stages from `lay-out` on, for one choice of layouts in one ring."""
-    target, ring, is_ckks = candidate.target, candidate.target.ring, candidate.target.scheme == "ckks"
+    target, ring = candidate.target, candidate.target.ring
     recorder.start_candidate(candidate)
     if isinstance(modulus := program.choose_plain_modulus(ring), DoesNotFit):
         return modulus
@@ -167,7 +167,7 @@ def compile_candidate(
         return packed
     recorder.record_ir(ToCiphertextTensors.name, module := ModuleOp([packed.function]))
 
-    if ring.full and not is_ckks:
+    if target.has_two_rows:
         with recorder.time_stage(UseBothRows.name):
             failure = use_both_rows(packed.function, clean_slots)
         if failure:

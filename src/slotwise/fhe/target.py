@@ -25,5 +25,10 @@ class Target:
         return MAX_LOG_QP[self.ring.degree]
 
     @property
+    def has_two_rows(self) -> bool:
+        """Whether the slots are two rows that rotate separately, as in a full ring of BGV or BFV."""
+        return self.ring.full and self.scheme != "ckks"
+
+    @property
     def bootstraps(self) -> bool:
         return self.library.bootstraps and self.scheme == "ckks" and self.ring == BOOTSTRAPPING_RING

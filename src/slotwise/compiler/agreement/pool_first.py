@@ -13,9 +13,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.compiler.analysis.intervals import INCREASING
-from slotwise.compiler.approximate.expressions import FLOAT_EXTREMES, is_nonlinear, uniform_value_of
+from slotwise.compiler.approximate.expressions import FLOAT_EXTREMES, is_nonlinear
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import constant_of, remove_dead
+from slotwise.compiler.ir.building.folding import constant_of, remove_dead, uniform_value_of
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.tensor_ext import GatherOp
 from slotwise.compiler.ir.dialects.values import element_of, location_of

@@ -135,7 +135,7 @@ class _Writer:
 
 def _read_through(value: SSAValue) -> tuple[SSAValue, Array]:
     """Returns the value that this one picks its elements from, which may be itself, and the index."""
-    if isinstance(op := value.owner, GatherOp) and len(op.sources) == 1 and op.index.min() >= 0:
+    if isinstance(op := value.owner, GatherOp) and op.is_selection:
         return op.sources[0], op.index
     return value, element_numbers(shape_of(value.type))
 

@@ -30,7 +30,7 @@ from slotwise.compiler.approximate.domains import (
 from slotwise.compiler.approximate.empty_groups import assume_groups_are_not_empty
 from slotwise.compiler.approximate.equalize import equalize
 from slotwise.compiler.approximate.exact_decisions import make_decisions_exact
-from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear, uniform_value_of
+from slotwise.compiler.approximate.expressions import Expressions, is_nonlinear
 from slotwise.compiler.approximate.fit_curves import fit_curves
 from slotwise.compiler.approximate.fitters import OutOfReachError
 from slotwise.compiler.approximate.isolate_curves import isolate_curves
@@ -41,9 +41,10 @@ from slotwise.compiler.approximate.softmax_max import drop_softmax_max
 from slotwise.compiler.approximate.write_polynomials import write_polynomials
 from slotwise.compiler.checks.witnesses import PlannedWitness
 from slotwise.compiler.does_not_fit import DoesNotFit, Reason
-from slotwise.compiler.ingest.domains import assume_domains
+from slotwise.compiler.ingest.domains import apply_domains, assume_domains
 from slotwise.compiler.ingest.to_tensor_ext import ToTensorExt
 from slotwise.compiler.ir.building.builder import TensorBuilder
+from slotwise.compiler.ir.building.folding import uniform_value_of
 from slotwise.compiler.ir.dialects.arith import CmpfOp
 from slotwise.compiler.ir.dialects.functions import (
     computes_floats,
@@ -140,17 +141,6 @@ def result_tolerances(dtypes: Sequence[np.dtype[Any]], tolerance: float, whole: 
 
 def _tighten_whole(tolerances: Array, whole: Collection[int]) -> Array:
     return np.array([min(each, _INTEGER_TOLERANCE) if at in whole else each for at, each in enumerate(tolerances)])
-
-
-def apply_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
-    """Gives each argument without bounds the domain that the program assumes of it, if there is one."""
-    generic, specs = only_generic(function), list(specs)
-    for outer, inner in zip(generic.inputs, generic.body.block.args, strict=True):
-        spec = specs[number := function.args.index(outer)]
-        for op in (use.operation for use in inner.uses if isinstance(use.operation, AssumeOp) and not spec.bounds):
-            low, high = map(uniform_value_of, op.operands[1:])
-            specs[number] = spec if low is None or high is None else Secret(spec.shape, spec.dtype, (low, high))
-    return specs
 
 
 def prepare_for_curves(original: FuncOp, demands: Demands) -> FuncOp:

@@ -16,9 +16,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import Array
 from slotwise.compiler.analysis.ranges import Arguments
-from slotwise.compiler.approximate.expressions import Expression, uniform_value_of
+from slotwise.compiler.approximate.expressions import Expression
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import remove_dead
+from slotwise.compiler.ir.building.folding import remove_dead, uniform_value_of
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.values import element_of, location_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate

@@ -12,7 +12,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from slotwise.base.arrays import Array, widen
 from slotwise.compiler.ir.building.builder import ON_SECRETS
-from slotwise.compiler.ir.building.folding import constant_of, constant_op
+from slotwise.compiler.ir.building.folding import constant_of, constant_op, uniform_value_of
 from slotwise.compiler.ir.dialects.functions import locate_errors_at
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, BeatsOp, PolynomialOp
 from slotwise.compiler.ir.dialects.values import element_of, is_float, wrap_values
@@ -21,12 +21,6 @@ from slotwise.fhe.polynomial_evaluation import least_depth
 
 FLOAT_EXTREMES = ("arith.maximumf", "arith.maxnumf", "arith.minimumf", "arith.minnumf")
 _SPARE_LEVELS = 3  # that an approximant must save, to be worth its limited range
-
-
-def uniform_value_of(value: SSAValue) -> float | None:
-    """Returns the number that a constant holds throughout, if there is one."""
-    constant = constant_of(value)
-    return None if constant is None or (constant != constant.flat[0]).any() else constant.flat[0].item()
 
 
 def is_nonlinear(op: Operation) -> bool:

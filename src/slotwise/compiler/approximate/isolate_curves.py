@@ -18,10 +18,10 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from slotwise.base.arrays import Array, widen
 from slotwise.compiler.analysis.intervals import Interval, interval_of, require_unwrapped
 from slotwise.compiler.approximate.curves import Curve, CurveOp, Kink, Skeleton, build_function_like
-from slotwise.compiler.approximate.expressions import Expression, Expressions, uniform_value_of
+from slotwise.compiler.approximate.expressions import Expression, Expressions
 from slotwise.compiler.approximate.polynomial_fits import MAX_POINTS
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS, TensorBuilder
-from slotwise.compiler.ir.building.folding import constant_of
+from slotwise.compiler.ir.building.folding import constant_of, uniform_value_of
 from slotwise.compiler.ir.dialects.arith import CompareOp, cast_between
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values, terminator
 from slotwise.compiler.ir.dialects.nonlinear import BeatsOp

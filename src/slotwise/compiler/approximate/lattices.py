@@ -111,7 +111,7 @@ class Lattices:
 
     def _convert_movement(self, op: GatherOp | ContractOp, parts: list[Ratio]) -> Ratio | None:
         builder, (numerator, step, denominator) = self._builder, parts[0]
-        if isinstance(op, GatherOp) and denominator and len(parts) == 1 and op.index.min() >= 0:
+        if isinstance(op, GatherOp) and denominator and op.is_selection:
             return Ratio(builder.gather([numerator], op.index), step, builder.gather([denominator], op.index))
         if any(each.denominator for each in parts):
             return None

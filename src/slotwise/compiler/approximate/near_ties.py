@@ -26,10 +26,9 @@ from slotwise.base.arrays import Array, peak
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.analysis.rows import BatchAxis
 from slotwise.compiler.approximate.curves import CurveOp, Skeleton
-from slotwise.compiler.approximate.expressions import uniform_value_of
 from slotwise.compiler.checks.witnesses import PlannedWitness, Term, WitnessWriter
 from slotwise.compiler.ir.building.builder import FREE_CASTS, ON_SECRETS
-from slotwise.compiler.ir.building.folding import constant_of
+from slotwise.compiler.ir.building.folding import constant_of, uniform_value_of
 from slotwise.compiler.ir.dialects.functions import dependents, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp

@@ -20,10 +20,10 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from slotwise.checks import Extent
 from slotwise.compiler.analysis.rows import BatchAxis
-from slotwise.compiler.approximate.expressions import uniform_value_of
 from slotwise.compiler.approximate.fitters import Fitter
 from slotwise.compiler.checks.witnesses import PlannedWitness, Term, WitnessWriter
 from slotwise.compiler.ir.building.builder import FREE_CASTS
+from slotwise.compiler.ir.building.folding import uniform_value_of
 from slotwise.compiler.ir.dialects.functions import argument_attributes
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp, PolynomialOp
 from slotwise.compiler.ir.dialects.tensor_ext import CODED

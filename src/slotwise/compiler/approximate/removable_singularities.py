@@ -13,9 +13,10 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from slotwise.base.arrays import Array
-from slotwise.compiler.approximate.expressions import Expression, uniform_value_of
+from slotwise.compiler.approximate.expressions import Expression
 from slotwise.compiler.approximate.taylor import Taylor
 from slotwise.compiler.approximate.taylor_rules import enclose_op
+from slotwise.compiler.ir.building.folding import uniform_value_of
 
 _MAX_MULTIPLICITY = 4
 _MAX_HOLES = 64

@@ -21,9 +21,9 @@ from slotwise.compiler.analysis.intervals import all_intervals
 from slotwise.compiler.analysis.ranges import Arguments
 from slotwise.compiler.analysis.units import number_units
 from slotwise.compiler.approximate.domains import DEVIATIONS
-from slotwise.compiler.approximate.expressions import FLOAT_EXTREMES, uniform_value_of
+from slotwise.compiler.approximate.expressions import FLOAT_EXTREMES
 from slotwise.compiler.ir.building.builder import TensorBuilder
-from slotwise.compiler.ir.building.folding import remove_dead
+from slotwise.compiler.ir.building.folding import remove_dead, uniform_value_of
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.values import element_of, location_of, shape_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate

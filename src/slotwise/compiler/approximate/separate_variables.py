@@ -15,9 +15,8 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import Array, element_numbers
-from slotwise.compiler.approximate.expressions import uniform_value_of
 from slotwise.compiler.ir.building.builder import TensorBuilder, bit_cast
-from slotwise.compiler.ir.building.folding import constant_of, remove_dead
+from slotwise.compiler.ir.building.folding import constant_of, remove_dead, uniform_value_of
 from slotwise.compiler.ir.dialects.arith import CmpfOp
 from slotwise.compiler.ir.dialects.functions import locate_errors_at, only_generic, secret_values
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
@@ -123,7 +122,7 @@ def _apply_before_broadcast(builder: TensorBuilder, value: SSAValue, apply: Call
     A divisor is often broadcast. Inverting it first takes fewer slots, and joins the ops that it came from.
     """
     gather = value.owner
-    if isinstance(gather, GatherOp) and len(gather.sources) == 1 and gather.index.min() >= 0:
+    if isinstance(gather, GatherOp) and gather.is_selection:
         source = gather.sources[0]
         if np.bincount(gather.index.ravel(), minlength=math.prod(shape_of(source.type))).all():
             return builder.gather([apply(source)], gather.index, value.type)

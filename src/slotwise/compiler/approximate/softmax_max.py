@@ -14,8 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from slotwise.base.arrays import Array, element_numbers
-from slotwise.compiler.approximate.expressions import uniform_value_of
-from slotwise.compiler.ir.building.folding import constant_op, remove_dead
+from slotwise.compiler.ir.building.folding import constant_op, remove_dead, uniform_value_of
 from slotwise.compiler.ir.dialects.functions import only_generic, secret_values
 from slotwise.compiler.ir.dialects.tensor_ext import ContractOp, GatherOp
 from slotwise.compiler.ir.dialects.values import shape_of
@@ -72,8 +71,7 @@ def _propagate_shift(op: Operation, operands: list[_Shift | None]) -> _Shift | N
         return None
     first, last = (each.rate if each else 0.0 for each in (operands[0], operands[-1]))
     if isinstance(op, GatherOp):
-        whole = len(operands) == 1 and op.index.min() >= 0
-        return shift._replace(owners=np.asarray(shift.owners.ravel()[op.index])) if whole else None
+        return shift._replace(owners=np.asarray(shift.owners.ravel()[op.index])) if op.is_selection else None
     if isinstance(op, ContractOp):
         return None if others else _propagate_through_sum(op, shift, int(not operands[0]))
     match op.name, shift.multiplies:

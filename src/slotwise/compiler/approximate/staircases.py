@@ -169,7 +169,7 @@ def _collect_terms(root: Operation, is_variable: Callable[[SSAValue], bool]) -> 
 
     def visit(value: SSAValue, index: Array, depth: int) -> _Term:
         op = value.owner
-        if isinstance(op, GatherOp) and len(op.sources) == 1 and op.index.min() >= 0:
+        if isinstance(op, GatherOp) and op.is_selection:
             return visit(op.sources[0], take(op.index.ravel().astype(np.int64), index, -1), depth)
         if (key := (value, index.tobytes())) not in terms:
             terms[key] = expand(value, index, depth + 1)

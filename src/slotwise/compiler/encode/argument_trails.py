@@ -174,7 +174,7 @@ class Trails:
     def _find_variable(self, op: Operation) -> SSAValue | None:
         """Returns the one operand that is no constant, if the op only moves it or is monotone in it."""
         if isinstance(op, GatherOp):
-            return op.sources[0] if len(op.sources) == 1 and op.index.min() >= 0 else None
+            return op.sources[0] if op.is_selection else None
         variables = [each for each in op.operands if constant_of(each) is None]
         if len(variables) != 1 or variables[0] not in self._secrets:
             return None

@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from slotwise.compiler.analysis.ranges import Arguments, add_integer_margins, infer_bounds, list_sampled_integers
-from slotwise.compiler.approximate.approximate import apply_domains
+from slotwise.compiler.ingest.domains import apply_domains
 from slotwise.compiler.ir.dialects.functions import dependents, inner_arguments
 from slotwise.compiler.ir.dialects.nonlinear import LookupOp
 from slotwise.specs import Spec

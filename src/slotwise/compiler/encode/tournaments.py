@@ -69,8 +69,6 @@ def _list_members(last: Operation, trails: Trails) -> tuple[SSAValue, Array, lis
 
 
 def _read_through(value: SSAValue, index: Array, trails: Trails) -> tuple[SSAValue, Array]:
-    while isinstance(op := (value := trails.skip_wrap(value)).owner, GatherOp):
-        if len(op.sources) > 1 or op.index.min() < 0:
-            break
+    while isinstance(op := (value := trails.skip_wrap(value)).owner, GatherOp) and op.is_selection:
         value, index = op.sources[0], op.index.ravel()[index]
     return value, index

@@ -1,8 +1,9 @@
-"""Turns HEIR's `domain_lower` and `domain_upper` into `tensor_ext.assume` ops, which later passes carry along."""
+"""Turns HEIR's `domain_lower` and `domain_upper` into `tensor_ext.assume` ops, and those on arguments into bounds."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
@@ -10,13 +11,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from slotwise.compiler.ir.building.folding import constant_of, constant_op
+from slotwise.compiler.ir.building.folding import constant_of, constant_op, uniform_value_of
+from slotwise.compiler.ir.dialects.functions import only_generic
 from slotwise.compiler.ir.dialects.linalg import StructuredOp
 from slotwise.compiler.ir.dialects.nonlinear import AssumeOp
 from slotwise.compiler.ir.dialects.secret import SecretType
 from slotwise.compiler.ir.dialects.values import is_float, location_of
 from slotwise.compiler.ir.evaluate.elementwise import is_elementwise
 from slotwise.errors import SourceError
+from slotwise.specs import Secret, Spec
 
 _ENDS = ("domain_lower", "domain_upper")
 
@@ -39,6 +42,17 @@ def assume_domains(function: FuncOp) -> None:
                 assumed = AssumeOp.create(operands=operands, result_types=[type], location=op.location)
                 Rewriter.insert_op([*constants, assumed], InsertPoint.before(op))
                 op.operands[number] = assumed.result
+
+
+def apply_domains(function: FuncOp, specs: Sequence[Spec]) -> list[Spec]:
+    """Gives each argument without bounds the domain that the program assumes of it, if there is one."""
+    generic, specs = only_generic(function), list(specs)
+    for outer, inner in zip(generic.inputs, generic.body.block.args, strict=True):
+        spec = specs[number := function.args.index(outer)]
+        for op in (use.operation for use in inner.uses if isinstance(use.operation, AssumeOp) and not spec.bounds):
+            low, high = map(uniform_value_of, op.operands[1:])
+            specs[number] = spec if low is None or high is None else Secret(spec.shape, spec.dtype, (low, high))
+    return specs
 
 
 def _pop_domain(op: Operation) -> list[float]:

@@ -81,8 +81,8 @@ def _list_kernels(
         if isinstance(form := layout.form, Diagonals) and product.suits(layout, planner.slots):
             choices = [[form]]
     elif planner.kept.intersection(_list_free_arguments(planner, plan, matrix)):
-        has_rows = prices.target.ring.full and prices.target.scheme != "ckks"
-        choices = [[*product.list_baby_steps(each)] for each in product.list_tilings(planner.slots, has_rows)]
+        tilings = product.list_tilings(planner.slots, prices.target.has_two_rows)
+        choices = [[*product.list_baby_steps(each)] for each in tilings]
     for forms in choices:
         kernels = (DiagonalKernel(product, form, count) for form in forms for count in copies)
         allowed = (each for each in kernels if each.copy_steps == 1 or planner.baby_cost != FORBIDDEN)

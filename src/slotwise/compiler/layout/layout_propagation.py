@@ -75,7 +75,7 @@ class _Propagator:
 
     def _visit(self, op: Operation) -> None:
         if isinstance(op, GatherOp):
-            if len(op.sources) == 1 and op.index.size <= self.layouts[op.sources[0]].size and op.index.min() >= 0:
+            if op.is_selection and op.index.size <= self.layouts[op.sources[0]].size:
                 source = self.layouts[op.sources[0]]
                 positions = source.locate_first(op.index)
                 if view := Layout.fit(positions, source.period):

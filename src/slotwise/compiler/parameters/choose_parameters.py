@@ -124,7 +124,7 @@ def choose_parameters(packed: FuncOp, target: Target, requirement: Requirement) 
 
 def _check_ops(function: FuncOp, target: Target) -> None:
     """Refuses a function that earlier passes have prepared for another scheme or another kind of ring."""
-    ops, two_rows = slot_ops(function), target.ring.full and target.scheme != "ckks"
+    ops, two_rows = slot_ops(function), target.has_two_rows
     if any(isinstance(op, slots.BootstrapOp) for op in ops):
         raise InputError("choose-parameters places the bootstraps itself", "Leave out place-bootstraps.")
     if target.scheme == "ckks" and modulus_of(function):

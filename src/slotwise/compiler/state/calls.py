@@ -12,9 +12,9 @@ from xdsl.dialects.func import FuncOp
 from slotwise.base.formatting import format_count
 from slotwise.compiler.advice import PendingRefusal
 from slotwise.compiler.analysis.ranges import Arguments, infer_bounds
-from slotwise.compiler.approximate.approximate import apply_domains
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.frontends.source import Source
+from slotwise.compiler.ingest.domains import apply_domains
 from slotwise.compiler.ir.dialects.secret import plain_type
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.kept_arguments import mark_kept_arguments

@@ -31,6 +31,12 @@ def constant_of(value: SSAValue) -> Array | None:
     return to_array(value.owner.value) if isinstance(value.owner, arith.ConstantOp) else None
 
 
+def uniform_value_of(value: SSAValue) -> float | None:
+    """Returns the number that a constant holds throughout, if there is one."""
+    constant = constant_of(value)
+    return None if constant is None or (constant != constant.flat[0]).any() else constant.flat[0].item()
+
+
 def constant_op(values: Array, type: Attribute) -> arith.ConstantOp:
     return arith.ConstantOp(to_attribute(values, type), type)
 

@@ -86,6 +86,11 @@ class GatherOp(IRDLOperation):
     def index(self) -> Array:
         return to_array(self.picks)
 
+    @property
+    def is_selection(self) -> bool:
+        """Whether there is one source, and every element of the result comes from it: none is a zero put in."""
+        return len(self.sources) == 1 and bool(self.index.min() >= 0)
+
     def by_source(self) -> Iterator[tuple[SSAValue, Array]]:
         """Yields each source, and the index of the gather that takes from it alone."""
         index, start = self.index, 0
