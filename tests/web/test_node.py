@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 SCRIPT = """
 import {{ readFileSync, writeFileSync }} from "node:fs";
-import {{ connect, SlotwiseError }} from "slotwise";
+import {{ connect, DataFrame, SlotwiseError }} from "slotwise";
 
 const {{ {names} }} = {given};
 const say = (value) => console.log(JSON.stringify(value));
@@ -137,6 +137,42 @@ def test_arguments_go_by_name_and_misuse_is_refused(node, tmp_path):
         "BackendError: this connection is closed",
     ]
     assert [said[: len(start)] for said, start in zip([*refusals, closed], starts, strict=True)] == starts
+
+
+def test_slips_of_javascript_are_refused_and_a_faulty_callback_spoils_nothing(node, tmp_path):
+    code = """
+    const remote = await connect(url, { onProgress() { throw new Error("the caller's fault"); } });
+    const row = { age: 30, pay: null, job: "nurse" };
+    say((await remote.call(row))[0]);
+    say(await Promise.all([
+      remote.call({ ...row, pay: undefined }), remote.call([row, { age: 30, pya: 2, job: "nurse" }]),
+      remote.call(new DataFrame(["age", "pay", "job"], ["531"])), (async () => new DataFrame())(),
+      connect(url, { fingerPrint: "00" }), connect(url, "a token"), connect(url, null), connect(url, { token: 123 }),
+    ].map(refusal)));
+    """
+    with serving(tmp_path, program=compile_program("two_outputs")[0]) as (url, _):
+        labels, refusals = finish(node(code, url=url))
+    assert labels == ["=yes"]
+    assert refusals == [
+        "RowError: in row 0, column 'pay' is undefined",
+        "RowError: in row 1, column 'pay' is undefined",
+        "InputError: the rows of this table differ in their lengths",
+        "InputError: a DataFrame takes a list of names and a list of rows",
+        "InputError: there is no option 'fingerPrint'",
+        *["InputError: the options must be an object"] * 2,
+        "InputError: token has a value that it cannot take",
+    ]
+
+
+def test_a_fingerprint_pins_which_name_is_the_public_argument(node, tmp_path):
+    specs = sw.Secret((), "int64", (0, 9999)), sw.Public((), "int64", (0, 9999))
+    honest, swapped = sw.compile(lambda pay, year: pay + year, *specs), sw.compile(lambda year, pay: year + pay, *specs)
+    assert honest._bundle.fingerprint == swapped._bundle.fingerprint
+    with serving(tmp_path, program=honest) as (url, _):
+        (pin,) = finish(node("say((await connect(url)).program.fingerprint);", url=url))
+    with serving(tmp_path, program=swapped) as (url, _):
+        (said,) = finish(node("say(await refusal(connect(url, { fingerprint })));", url=url, fingerprint=pin))
+    assert said.startswith("FormatError: the server has the program")
 
 
 def test_the_guides_example_prints_what_it_says(project, tmp_path):

@@ -1,8 +1,10 @@
 /** A client's keys, and the handle under which the server has them. With a shelf, all outlast the page. */
 
+import { toHex } from "./base/formatting.js";
 import type { Bytes } from "./base/frames.js";
 import type { Client, OnShare } from "./client.js";
-import { BackendError } from "./errors.js";
+import { BackendError, InputError } from "./errors.js";
+import { openEnvelope } from "./format/envelope.js";
 import type { Shelf } from "./platform.js";
 
 /** The place on a shelf for one program at one server. A key must not be shown to two servers. */
@@ -65,6 +67,14 @@ export class Keys {
   async setHandle(handle: string | undefined): Promise<void> {
     this.handle = handle;
     await this.keep("handle", handle);
+  }
+
+  /** Refuses to go on if another tab has forgotten the secret key, since what is stored under it would be lost. */
+  async requireStillKept(): Promise<void> {
+    if (!this.kept) return;
+    const file = await this.kept.get<Bytes>("secret key");
+    if (file && toHex((await openEnvelope(file, "secret key")).key) === this.client.keyFingerprint) return;
+    throw new InputError("this browser no longer keeps this connection's key", "Connect again, and then store.");
   }
 
   /** Removes what is kept, and keeps nothing more. */

@@ -1,6 +1,7 @@
 /** The client's end of `slotwise serve`. */
 
-import { toHex } from "./base/formatting.js";
+import * as v from "valibot";
+import { quote, toHex } from "./base/formatting.js";
 import type { Bytes } from "./base/frames.js";
 import { sum, type Tensor } from "./base/tensors.js";
 import { Client, drawSecretKey } from "./client.js";
@@ -21,7 +22,7 @@ import type { Platform } from "./platform.js";
 import { checkBatches } from "./program/batches.js";
 import { bind } from "./program/binding.js";
 import type { Batch } from "./program/checks.js";
-import { describeProgram } from "./program/info.js";
+import { computePin, describeProgram } from "./program/info.js";
 import { type Argument, isSecret, listGivenArguments, listStates, type Program } from "./program/program.js";
 import { finishResults } from "./program/results.js";
 import type { Options, ProgramInfo, Remote, Traffic, Value } from "./types.js";
@@ -30,9 +31,19 @@ const TIMEOUT = 30; // seconds of silence, by default, from a server that has li
 const RETRYING = 60; // seconds for which a request is sent again, by default
 const TURNS = 10; // evaluations that a call may wait for by default: those before it, and its own tries
 
+const OPTIONS = v.strictObject({
+  token: v.optional(v.string()),
+  fingerprint: v.optional(v.string()),
+  secretKey: v.optional(v.instance(Uint8Array)),
+  keepKeys: v.optional(v.boolean()),
+  timeout: v.optional(v.pipe(v.number(), v.gtValue(0))),
+  onProgress: v.optional(v.function()),
+});
+
 /** What a connection has once it is open. An invited party lacks the last three. */
 interface Session {
   readonly program: Program;
+  readonly fingerprint: string;
   readonly connection: Connection;
   /** The arguments that a call brings. */
   readonly called: readonly Argument[];
@@ -56,13 +67,24 @@ export async function connectOn(platform: Platform, url: string | URL, options: 
   }
 }
 
-function checkOptions({ shelf }: Platform, { timeout, token, secretKey, keepKeys }: Options): void {
-  if (timeout !== undefined && !(typeof timeout === "number" && timeout > 0)) {
-    throw new InputError(`timeout cannot be ${timeout}`, "Give a positive number of seconds.");
+/** A misspelt `fingerprint` or `secretKey` must not go unnoticed. */
+function checkOptions({ shelf }: Platform, options: Options): void {
+  const { issues } = v.safeParse(OPTIONS, options);
+  if (issues) {
+    // An issue's own message would quote the value, which may be a token.
+    const name = v.getDotPath(issues[0]);
+    const isKnown = name && Object.hasOwn(OPTIONS.entries, name);
+    throw new InputError(
+      !name
+        ? "the options must be an object"
+        : isKnown
+          ? `${name} has a value that it cannot take`
+          : `there is no option ${quote(name)}`,
+      "The options are token and fingerprint (strings), secretKey (bytes), keepKeys (a boolean), " +
+        "timeout (positive seconds) and onProgress (a function).",
+    );
   }
-  if (secretKey !== undefined && !(secretKey instanceof Uint8Array)) {
-    throw new InputError("a secret key must be bytes", "Give what exportKey returned, or the contents of its file.");
-  }
+  const { token, secretKey, keepKeys } = options;
   if (secretKey && parseInvitation(token)) {
     throw new InputError("this token is an invitation, for a party without the secret key", "Give only one of them.");
   }
@@ -79,7 +101,7 @@ async function openSession(platform: Platform, connection: Connection, engine: E
   const message = { timeout: options.timeout ?? TIMEOUT, most: LARGEST_BUNDLE };
   const answer = connection.requireSuccess(await connection.send("GET", "bundle", message));
   const program = await readBundle(answer.body);
-  const fingerprint = toHex(program.fingerprint);
+  const fingerprint = await computePin(program);
   if (options.fingerprint !== undefined && options.fingerprint !== fingerprint) {
     throw new FormatError(
       `the server has the program ${fingerprint}, not ${options.fingerprint}`,
@@ -93,14 +115,16 @@ async function openSession(platform: Platform, connection: Connection, engine: E
     isSecret(each) ? !(each.isKept && keepsData) : !holdsPublic,
   );
   const timeouts = chooseTimeouts(program, options.timeout);
-  const shared = { program, connection, called, keepsData };
+  const shared = { program, fingerprint, connection, called, keepsData };
   const publicKeyDigest = parseInvitation(options.token);
   if (publicKeyDigest) {
     const endpoint = new PartyEndpoint(connection, timeouts);
     const publicKey = await endpoint.fetchPublicKey(publicKeyDigest);
     return { ...shared, endpoint, client: await Client.open(program, publicKey, "public key", platform, engine) };
   }
-  const kept = options.keepKeys ? new KeptKeys(platform.shelf!, `${connection.name} ${fingerprint}`) : undefined;
+  const kept = options.keepKeys
+    ? new KeptKeys(platform.shelf!, `${connection.name} ${toHex(program.fingerprint)}`)
+    : undefined;
   const draw = () => drawSecretKey(program, engine);
   const secretKey = options.secretKey ? new Uint8Array(options.secretKey) : await (kept?.findSecretKey(draw) ?? draw());
   const client = await Client.open(program, secretKey, "secret key", platform, engine);
@@ -136,7 +160,7 @@ class OpenRemote implements Remote {
   #isKeySaved: boolean;
 
   constructor(session: Session, options: Options) {
-    this.program = describeProgram(session.program, session.called, Boolean(session.owner));
+    this.program = describeProgram(session.program, session.fingerprint, session.called, Boolean(session.owner));
     this.isInvited = !session.secretKey;
     this.keyBytes = session.secretKey ? sum(session.client.keySizes) : 0;
     this.#session = session;
@@ -180,6 +204,7 @@ class OpenRemote implements Remote {
       throw new InputError("this program keeps no argument on the server", "Compile it with sw.Stored or sw.State.");
     }
     const [batch] = checkBatches(program, bind(program, kept, values, true));
+    await this.#session.keys!.requireStillKept();
     await owner.store(await client.encrypt(batch!, this.#track()("encrypting")), this.#track());
     if (!this.#isKeySaved) {
       console.warn(
@@ -242,7 +267,13 @@ class OpenRemote implements Remote {
   }
 
   #track(batch = 0, batches = 1): Tracker {
-    return (stage) => (share) => this.#onProgress?.({ stage, share, batch, batches });
+    return (stage) => (share) => {
+      try {
+        this.#onProgress?.({ stage, share, batch, batches });
+      } catch (error) {
+        console.error(error); // a call that the server has counted must still give its result
+      }
+    };
   }
 }
 

@@ -69,6 +69,7 @@ export class Connection {
       timer = startTimer();
     };
     try {
+      message.onShare?.(0);
       return await this.platform.send({
         method,
         url: new URL(`v1/${route}`, this.base),

@@ -12,7 +12,13 @@ export class DataFrame {
   constructor(
     readonly columns: readonly string[],
     readonly rows: readonly (readonly Cell[])[],
-  ) {}
+  ) {
+    if (
+      !(Array.isArray(columns) && Array.from(columns).every((name) => typeof name === "string") && Array.isArray(rows))
+    ) {
+      throw new InputError("a DataFrame takes a list of names and a list of rows", "Give each row as a list of cells.");
+    }
+  }
 }
 
 /** A table whose cells are read only when their column is selected. */
@@ -31,8 +37,9 @@ export function isRecord(given: unknown): given is Record<string, unknown> {
 
 export function openFrame(given: unknown): Frame {
   if (given instanceof DataFrame) {
-    if (given.rows.some((row) => row.length !== given.columns.length)) throw raggedError();
-    const select = (at: number) => given.rows.map((row) => row[at]);
+    const rows = Array.from(given.rows, readList);
+    if (rows.some((row) => row?.length !== given.columns.length)) throw raggedError();
+    const select = (at: number) => rows.map((row) => row![at]);
     return { names: given.columns, width: given.columns.length, isKeyed: false, select };
   }
   if (isRecord(given)) return openColumns(Object.keys(given), (name) => given[name]);

@@ -1,19 +1,34 @@
 /** Describes a program for whoever builds a form for it. */
 
 import { toHex } from "../base/formatting.js";
+import { encodeText } from "../base/frames.js";
 import { countBits, roundToFloat } from "../base/numbers.js";
+import { hashSha256 } from "../format/envelope.js";
 import type { Column, Table } from "../format/schema.js";
 import type { ArgumentInfo, ColumnInfo, ProgramInfo } from "../types.js";
 import { type Argument, isSecret, type Program } from "./program.js";
 import { findBounds } from "./specs.js";
 import { isRead, listNumbers } from "./tables.js";
 
+/**
+ * Returns what a caller pins a program by. A bundle's own fingerprint leaves out the arguments' names, and by swapping
+ * those a server could have a secret given as a public argument. `deploy/page/files.py` computes the same.
+ */
+export async function computePin({ fingerprint, names, arguments: given }: Program): Promise<string> {
+  return toHex(given.every(isSecret) ? fingerprint : await hashSha256(fingerprint, encodeText(names.join("\0"))));
+}
+
 /** `called` are the arguments that a call to this server brings, and `canStore` says that it keeps the others. */
-export function describeProgram(program: Program, called: readonly Argument[], canStore: boolean): ProgramInfo {
+export function describeProgram(
+  program: Program,
+  fingerprint: string,
+  called: readonly Argument[],
+  canStore: boolean,
+): ProgramInfo {
   const { table, outputs, takes_any_rows, returns_tuple } = program.description;
   const describe = (argument: Argument) => describeArgument(program, argument);
   return {
-    fingerprint: toHex(program.fingerprint),
+    fingerprint,
     arguments: table ? [] : called.map(describe),
     kept: program.arguments.filter((each) => each.isKept && canStore).map(describe),
     columns: table?.columns.map((column) => describeColumn(program, table, column)) ?? [],

@@ -41,6 +41,11 @@ export const holdsFlags = (table: Table, number: number): boolean => number > 0 
 export function encodeTable(table: Table, given: unknown): Tensor[] {
   const cells = selectColumns(table, openFrame(given));
   const rows = countRows(cells);
+  for (const [{ name }, own] of cells) {
+    // In JavaScript that is more often a misspelt key than a missing value.
+    const row = own.indexOf(undefined);
+    if (row >= 0) throw new RowError(row, `column ${quote(name)} is undefined`, "Give null for a missing value.");
+  }
   const [numbers, flags] = [listNumbers(table), listFlags(table)];
   const exact = new Map(numbers.map((column) => [column, readNumbers(column, cells.get(column)!)]));
   const tensors = [
@@ -114,7 +119,7 @@ function countRows(cells: ReadonlyMap<Column, readonly unknown[]>): number {
   return first.rows;
 }
 
-const isMissing = (cell: unknown): boolean => cell === null || cell === undefined || Number.isNaN(cell);
+const isMissing = (cell: unknown): boolean => cell === null || Number.isNaN(cell);
 
 /** Returns the cells as floats, with NaN for a missing one. Text may spell a number, as in scikit-learn. */
 function readNumbers(column: Column, cells: readonly unknown[]): number[] {

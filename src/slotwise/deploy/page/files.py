@@ -9,6 +9,7 @@ import httpx
 import jinja2
 
 from slotwise.base.formatting import format_option
+from slotwise.base.records import digest
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.errors import InputError, UnsupportedError
 from slotwise.runtime.lattigo.binary import find_wasm
@@ -34,7 +35,7 @@ def list_page_files(bundle: Bundle, server: str | None = None) -> dict[str, byte
     index = jinja2.Template((_HERE / f"{INDEX}.jinja").read_text("utf-8"), autoescape=True).render(
         policy=f"{POLICY} {_format_origin(address)}" if address else POLICY,
         server=address or ".",
-        fingerprint=bundle.fingerprint.hex(),
+        fingerprint=_compute_pin(bundle).hex(),
     )
     others = [_HERE / "page.css", *sorted((_HERE / "built").iterdir()), find_wasm()]
     return {INDEX: index.encode(), **{f"client/{path.name}": path.read_bytes() for path in others}}
@@ -45,6 +46,12 @@ def parse_origin(text: str) -> str:
     if (address := _parse_address(text.lower())).path != "/":
         raise InputError(f"an origin has no path, and {text!r} has", f"Give {_format_origin(address)}.")
     return _format_origin(address)
+
+
+def _compute_pin(bundle: Bundle) -> bytes:
+    """Returns the JavaScript client's `fingerprint`. It has the names too, where those tell secret from public."""
+    names = "\0".join(bundle.signature.names).encode()
+    return digest(bundle.fingerprint, names) if bundle.signature.numbers(secret=False) else bundle.fingerprint
 
 
 def _parse_address(text: str) -> httpx.URL:
