@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -103,6 +103,13 @@ class Program:
             require_no_key(path)
             write_file(path, self._contents.seal())
 
+    def __reduce__(self) -> tuple[Callable[[bytes], Program], tuple[bytes]]:
+        """Pickles what `save` writes, since users of scikit-learn keep their models with joblib."""
+        return _open_program, (self._contents.seal(),)
+
+    def __copy__(self) -> Program:
+        return Program(self._contents)
+
     def save_bundle(self, path: PathLike) -> None:
         """Writes what a client needs to encrypt and decrypt, without the weights."""
         with locating(caller()):
@@ -162,9 +169,14 @@ def load(path: PathLike) -> Program:
     with locating(caller()):
         data = read_file(path)
     with locating(Location(str(path))):
-        envelope = open_envelope(data, Kind.PROGRAM, Kind.BUNDLE)
-        if envelope.kind is Kind.BUNDLE:
-            return Program(Bundle.read(envelope))
-        from slotwise.deploy.format.programs import SavedProgram
+        return _open_program(data)
 
-        return Program(SavedProgram(envelope))
+
+def _open_program(data: bytes) -> Program:
+    """Pickles name this function, so it must keep its name."""
+    envelope = open_envelope(data, Kind.PROGRAM, Kind.BUNDLE)
+    if envelope.kind is Kind.BUNDLE:
+        return Program(Bundle.read(envelope))
+    from slotwise.deploy.format.programs import SavedProgram
+
+    return Program(SavedProgram(envelope))

@@ -158,7 +158,9 @@ def read_array(name: str, given: ArrayLike, spec: Spec) -> Array:
     if array.dtype.kind not in ("biuf" if spec.dtype.kind == "f" else "biu"):
         raise InputError(
             f"{name} has dtype {array.dtype}, but the program takes {spec.dtype}",
-            f"Convert it with .astype('{spec.dtype}'), or compile the program for its dtype.",
+            "Give numbers. If it holds categories, number them as you did when compiling."
+            if array.dtype.kind in "OSTU"
+            else f"Convert it with .astype('{spec.dtype}'), or compile the program for its dtype.",
         )
     return array
 

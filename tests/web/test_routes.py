@@ -58,7 +58,7 @@ def test_only_its_own_page_and_the_allowed_origins_may_call(http, headers, statu
 
 def test_without_the_options_there_is_no_page_and_no_other_origin(tmp_path):
     with serving(tmp_path) as (url, _), httpx.Client(base_url=url, trust_env=False) as http:
-        assert http.get("/").status_code == 404
+        assert (answer := http.get("/")).status_code == 404 and "--page" in answer.json()["way_out"]
         assert "another origin" in http.post("v1/keys", headers={"origin": FRIEND}).json()["cause"]
         asked = http.options("v1/keys", headers={"origin": FRIEND, "access-control-request-method": "POST"})
         assert "access-control-allow-origin" not in asked.headers

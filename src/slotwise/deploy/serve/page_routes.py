@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from slotwise.deploy.page.files import INDEX, POLICY
 from slotwise.deploy.protocol import compute_digest
-from slotwise.deploy.serve.bodies import answer_shared
+from slotwise.deploy.serve.bodies import RefusedError, answer_shared
 
 # The system's own table may be wrong, and a browser runs no module of another type.
 _MEDIA_TYPES = {
@@ -28,9 +28,15 @@ _HEADERS = {
 
 def route_page(files: Mapping[str, bytes]) -> APIRouter:
     router = APIRouter()
+    if not files:
+        router.add_api_route("/", _refuse_page)
     for path, content in files.items():
         router.add_api_route("/" if path == INDEX else f"/{path}", _serve_file(path, content))
     return router
+
+
+async def _refuse_page() -> None:
+    raise RefusedError(404, "this server has no page", "Start it with --page, or call it with sw.connect.")
 
 
 def _serve_file(path: str, content: bytes) -> Callable[[Request], Awaitable[Response]]:

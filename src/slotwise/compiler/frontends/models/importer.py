@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from slotwise.base.arrays import Array
+from slotwise.base.formatting import format_count
 from slotwise.compiler.frontends.models.export_check import check_export
 from slotwise.compiler.frontends.models.import_request import DEFAULT_TOLERANCE, ImportedModel, ImportRequest
 from slotwise.compiler.frontends.models.libraries import is_from_library, is_kind, is_torch_module
@@ -60,7 +61,8 @@ def _choose_batch(spec: Spec | None, batch: int | None) -> int:
     if batch is not None and not (isinstance(batch, Integral) and batch > 0):
         raise InputError(f"batch cannot be {batch!r}", "Give the number of rows in one request.")
     if spec and batch not in (None, spec.shape[0]):
-        raise InputError(f"batch is {batch}, but the spec has {spec.shape[0]} rows", "Leave out one of the two.")
+        cause = f"batch is {batch}, but the spec has {format_count(spec.shape[0], 'row')}"
+        raise InputError(cause, "Leave out one of the two.")
     return spec.shape[0] if spec else int(batch or 1)
 
 
