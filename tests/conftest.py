@@ -73,7 +73,7 @@ def openfhe(monkeypatch):
             python = environment.find_interpreter()
         except sw.Error as error:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
-    monkeypatch.setenv(environment.VARIABLE, python)
+    monkeypatch.setenv(environment.PYTHON_VARIABLE, python)
 
 
 @pytest.fixture(params=["seal", "lattigo"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import slotwise as sw
-from slotwise.runtime.openfhe.environment import VARIABLE
+from slotwise.runtime.openfhe.environment import PYTHON_VARIABLE
 from tests.support.checks import ints
 
 # As a `python3.10`, it makes an environment whose interpreter is a copy of itself.
@@ -23,7 +23,7 @@ esac
 @pytest.fixture(autouse=True)
 def write_python(tmp_path, monkeypatch):
     """Hides every Python but this one. It returns a function that puts a shell script on the PATH."""
-    monkeypatch.delenv(VARIABLE, raising=False)
+    monkeypatch.delenv(PYTHON_VARIABLE, raising=False)
     for name in ("PATH", "PYENV_ROOT", "SLOTWISE_CACHE"):
         monkeypatch.setenv(name, str(tmp_path))
 
@@ -53,14 +53,16 @@ def read_refusal():
     ids=["missing", "killed", "silent", "undecodable"],
 )
 def test_a_named_interpreter_is_quoted(script, said, write_python, monkeypatch):
-    monkeypatch.setenv(VARIABLE, python := write_python("python", script))
+    monkeypatch.setenv(PYTHON_VARIABLE, python := write_python("python", script))
     refusal = read_refusal()
-    assert f"{python}, which {VARIABLE} names, cannot load OpenFHE" in refusal and f"\n    {said}" in refusal
+    assert f"{python}, which {PYTHON_VARIABLE} names, cannot load OpenFHE" in refusal and f"\n    {said}" in refusal
 
 
 def test_another_version_of_openfhe_is_named(write_python, monkeypatch, tmp_path):
     (tmp_path / "openfhe.py").write_text("__version__ = '1.2.0'")
-    monkeypatch.setenv(VARIABLE, write_python("python", f'shift; PYTHONPATH="{tmp_path}" "{sys.executable}" "$@"'))
+    monkeypatch.setenv(
+        PYTHON_VARIABLE, write_python("python", f'shift; PYTHONPATH="{tmp_path}" "{sys.executable}" "$@"')
+    )
     assert "It has OpenFHE 1.2.0" in read_refusal()
 
 
@@ -106,11 +108,11 @@ def test_a_cache_that_cannot_be_written_is_named(write_python, monkeypatch):
 
 def test_a_worker_that_dies_is_quoted(write_python, monkeypatch):
     """The script passes the check, which has three arguments. The worker then starts on a Python without the wheel."""
-    monkeypatch.setenv(VARIABLE, write_python("python", f'[ $# = 3 ] || exec "{sys.executable}" "$@"'))
+    monkeypatch.setenv(PYTHON_VARIABLE, write_python("python", f'[ $# = 3 ] || exec "{sys.executable}" "$@"'))
     assert "the OpenFHE worker stopped with status 1: ModuleNotFoundError: No module named 'openfhe'" in read_refusal()
 
 
 def test_an_exception_of_cpp_is_quoted_by_its_message(write_python, monkeypatch):
     said = "echo terminate called after throwing >&2; echo '  what():  no such key' >&2; exit 134"
-    monkeypatch.setenv(VARIABLE, write_python("python", f"[ $# = 3 ] || {{ {said}; }}"))
+    monkeypatch.setenv(PYTHON_VARIABLE, write_python("python", f"[ $# = 3 ] || {{ {said}; }}"))
     assert "stopped with status 134: what():  no such key" in read_refusal()

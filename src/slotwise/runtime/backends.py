@@ -10,9 +10,11 @@ from slotwise.runtime.library import Library
 
 @dataclass(frozen=True)
 class Backend:
+    """A value of `backend=`: what its programs are compiled for, and which library runs them."""
+
     name: str
     target: str  # the backend whose capabilities and costs its programs are compiled for
-    module: str  # which defines its `LIBRARY`
+    module: str  # the module that defines its `LIBRARY`
 
     @property
     def capabilities(self) -> Capabilities:

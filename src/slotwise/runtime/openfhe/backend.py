@@ -25,13 +25,12 @@ def _open_pair(executable: Executable, threads: int) -> tuple[ClientProxy, Serve
     command: list[str | Path] = [find_interpreter(), "-I", "-B", "-c", _START, Path(__file__).parents[2]]
     worker = Process("OpenFHE worker", command, {"OMP_NUM_THREADS": str(min(threads, count_cores()))})
     library, sizes = LIBRARIES["openfhe"], _compute_sizes(executable.spec)
-    return ClientProxy(worker, executable.spec, library, sizes), ServerProxy(
-        worker, executable, library, sizes, threads
-    )
+    client = ClientProxy(worker, executable.spec, library, sizes)
+    return client, ServerProxy(worker, executable, library, sizes, threads)
 
 
 def _compute_sizes(spec: ClientSpec) -> Sizes:
-    """Returns those of OpenFHE's objects, which have a word for each residue and no seed. The keys count as one."""
+    """Returns the bytes of OpenFHE's objects, which have a word for each residue and no seed. The keys are one part."""
     poly, primes = 8 * spec.parameters.ring_degree, len(spec.parameters.primes)
     inputs, outputs = ([poly * (s.degree + 1) * (s.level + 1) for s in each] for each in (spec.inputs, spec.outputs))
     return Sizes(0, 0, [poly * len(spec.keys) * 2 * primes * (primes + 1)], inputs, outputs)

@@ -1,4 +1,4 @@
-"""OpenFHE's context and encodings. The compiler has fixed every prime, level and scale, so it manages none of them."""
+"""OpenFHE's context and encodings. The compiler fixes every prime, level and scale, so OpenFHE manages none."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ from slotwise.executable import CiphertextState
 
 # OpenFHE encodes and decodes at this scale alone, so values are given to it in units that make up for that.
 _SCALE_BITS = 40
-_WORD = 31  # bits of a factor that it takes at once
+_FACTOR_BITS = 31  # a larger integer is multiplied in pieces of this many bits
 
 Ciphertext = Any
 Plaintext = Any
 
 
 class Context:
+    """Holds OpenFHE's `CryptoContext`. `t` is the plaintext modulus, which is 0 in CKKS."""
+
     def __init__(self, parameters: Any) -> None:
         """Takes the parameters as they were described to the worker."""
         self.scheme, self.degree, self.slots = parameters.scheme, parameters.ring_degree, parameters.slots
@@ -33,7 +35,7 @@ class Context:
         dropped = len(self.primes) - 1 - state.level
         if self.t:
             return self.openfhe.MakePackedPlaintext(np.tile(values, self.degree // len(values)), 1, dropped)
-        # It refuses coefficients that are all under one half, unless they are zero. They would round to that.
+        # OpenFHE refuses nonzero coefficients that are all under one half. They would round to zero, so pass zeros.
         units = values * (state.scale / 2**_SCALE_BITS) * (np.abs(values).max() * state.scale >= 0.5)
         try:
             return self.openfhe.MakeCKKSPackedPlaintext(np.tile(units, self.degree // 2 // len(values)), 1, dropped)
@@ -46,24 +48,24 @@ class Context:
         if not self.t:
             return np.asarray(np.real(plaintext.GetCKKSPackedValueArray()) * (2**_SCALE_BITS / state.scale))
         values, factor = np.array(plaintext.GetPackedValue()[: self.slots]), 1
-        # It decrypts BGV by dividing out all primes but the first, and takes them to be 1 modulo t.
+        # OpenFHE decrypts BGV by dividing out all primes but the first, and assumes that they are 1 modulo t.
         for prime in self.primes[1 : state.level + 1] if self.scheme == "bgv" else ():
             factor = factor * prime % self.t
         return values if factor == 1 else centre(values.astype(object) * factor, self.t)
 
     def multiply_by_integer(self, ciphertext: Ciphertext, amount: int) -> Ciphertext:
-        context, (high, low) = self.openfhe, divmod(abs(amount), 1 << _WORD)
+        context, (high, low) = self.openfhe, divmod(abs(amount), 1 << _FACTOR_BITS)
         product = context.EvalMultNoCheck(ciphertext, low)
         if high:
             doubled = context.EvalMultNoCheck(self.multiply_by_integer(ciphertext, high), 2)
-            context.EvalAddInPlace(product, context.EvalMultNoCheck(doubled, 1 << _WORD - 1))
+            context.EvalAddInPlace(product, context.EvalMultNoCheck(doubled, 1 << _FACTOR_BITS - 1))
         if amount < 0:
             context.EvalNegateInPlace(product)
         return product
 
 
 def _build_context(scheme: str, degree: int, primes: list[int], special: int, t: int) -> Any:
-    """Returns a context with just these primes. OpenFHE takes none as parameters, but reads them from a saved one."""
+    """Returns a context with exactly these primes. OpenFHE has no option for that, so this edits a serialized one."""
     literal = getattr(openfhe, f"CCParams{scheme.upper()}RNS")()
     literal.SetSecurityLevel(openfhe.HEStd_NotSet)
     literal.SetRingDim(degree)
@@ -74,10 +76,10 @@ def _build_context(scheme: str, degree: int, primes: list[int], special: int, t:
     else:
         literal.SetScalingTechnique(openfhe.FIXEDMANUAL)
     if t:
-        literal.SetPlaintextModulus(786433)  # it suits every ring, until it is replaced below
+        literal.SetPlaintextModulus(786433)  # a placeholder that suits every ring, replaced below
     else:
         literal.SetScalingModSize(_SCALE_BITS)
-        literal.SetCKKSDataType(openfhe.COMPLEX)  # real ones get noise added as they are decoded
+        literal.SetCKKSDataType(openfhe.COMPLEX)  # with REAL, decoding would add noise
     saved = json.loads(openfhe.Serialize(openfhe.GenCryptoContext(literal), openfhe.JSON))
     openfhe.ReleaseAllContexts()
     rns = _dereference(_dereference(saved["value0"])["cc"])["value0"]
@@ -101,7 +103,7 @@ def _build_context(scheme: str, degree: int, primes: list[int], special: int, t:
     for feature in (openfhe.PKE, openfhe.KEYSWITCH, openfhe.LEVELEDSHE):
         context.Enable(feature)
     if special:
-        # It picks the special prime itself, and the security rests on its being just the one that was counted.
+        # OpenFHE picks the special prime itself. The security rests on its picking only the one that was counted.
         key = openfhe.Serialize(
             context.KeySwitchGen(context.KeyGen().secretKey, context.KeyGen().secretKey), openfhe.BINARY
         )
@@ -115,5 +117,6 @@ def _dereference(pointer: Any) -> Any:
 
 
 def _find_root(prime: int, order: int) -> int:
+    """Returns a primitive root of unity modulo the prime, of an order that is a power of two."""
     roots = (pow(base, (prime - 1) // order, prime) for base in range(2, prime))
     return next(root for root in roots if pow(root, order // 2, prime) == prime - 1)

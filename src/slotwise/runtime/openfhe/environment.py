@@ -17,9 +17,9 @@ from slotwise.base.progress import show_progress
 from slotwise.errors import BackendError
 from slotwise.fhe.costs import cache_folder
 
-VARIABLE = "SLOTWISE_OPENFHE_PYTHON"
+PYTHON_VARIABLE = "SLOTWISE_OPENFHE_PYTHON"
 _VERSION = "1.6.1"
-_PYTHONS = ("3.10", "3.12")  # that there are builds for
+_PYTHONS = ("3.10", "3.12")  # the versions that the wheel has builds for
 _LOAD = f"""
 import numpy, openfhe
 if not openfhe.__version__.startswith("{_VERSION}"):
@@ -30,16 +30,18 @@ _LONGEST_LINE = 300
 
 
 def find_interpreter() -> str:
-    """Returns its path. Failing all else, it installs the wheel for another Python here, in the cache folder."""
-    return _find_or_install(os.environ.get(VARIABLE), cache_folder() / f"openfhe-{_VERSION}")
+    """Returns the path of a Python that loads OpenFHE. If there is none, it installs one in the cache folder."""
+    return _find_or_install(os.environ.get(PYTHON_VARIABLE), cache_folder() / f"openfhe-{_VERSION}")
 
 
 @cache
 def _find_or_install(named: str | None, environment: Path) -> str:
-    way_out = f"Install `openfhe=={_VERSION}.*` for Python 3.10 on Linux, and set {VARIABLE} to that interpreter."
+    way_out = (
+        f"Install `openfhe=={_VERSION}.*` for Python 3.10 on Linux, and set {PYTHON_VARIABLE} to that interpreter."
+    )
     if named:
         if failure := _try_loading(named):
-            raise BackendError(f"{named}, which {VARIABLE} names, {failure}", way_out)
+            raise BackendError(f"{named}, which {PYTHON_VARIABLE} names, {failure}", way_out)
         return named
     installed, failures = str(environment / "bin/python"), []
     for python in [installed, sys.executable] if os.path.exists(environment) else [sys.executable]:
@@ -49,9 +51,10 @@ def _find_or_install(named: str | None, environment: Path) -> str:
     for base in (bases := [*_list_pythons()]):
         with show_progress("Installing OpenFHE"):
             failure = _try_installing(base, environment)
-        if not (unloaded := _try_loading(installed)):  # even after a failure: another process may have won the race
+        # Try it even after a failure, since another process may have installed it meanwhile.
+        if not (load_failure := _try_loading(installed)):
             return installed
-        failures.append(f"{base} {failure or unloaded}")
+        failures.append(f"{base} {failure or load_failure}")
     if not bases:
         failures.append(f"There is no Python {' or '.join(_PYTHONS)} on the PATH or in pyenv.")
     cause = "the openfhe backend found no Python that loads OpenFHE, and could install it for none"
@@ -100,15 +103,15 @@ def _try_running(purpose: str, python: str | Path, *arguments: str | Path) -> st
         return f"cannot {purpose}:\n{_quote(str(error))}"
     if not (status := done.returncode):
         return None
-    said = done.stdout.decode(errors="replace").strip()
+    output = done.stdout.decode(errors="replace").strip()
     if status < 0:
-        said += f"\nIt was killed by signal {-status} ({signal.strsignal(-status)})."
-    return f"cannot {purpose}:\n{_quote(said or f'It stopped with status {status}.')}"
+        output += f"\nIt was killed by signal {-status} ({signal.strsignal(-status)})."
+    return f"cannot {purpose}:\n{_quote(output or f'It stopped with status {status}.')}"
 
 
-def _quote(said: str) -> str:
+def _quote(output: str) -> str:
     """Returns the last lines, indented. A URL loses its login and its query, since pip's index may have a password."""
-    said = re.sub(r"(?<=://).*@", "***@", said)
-    said = re.sub(r"(://[^\s?]*\?)\S+", r"\1***", said)
-    lines = [line.strip()[:_LONGEST_LINE] for line in said.splitlines() if line.strip()]
+    output = re.sub(r"(?<=://).*@", "***@", output)
+    output = re.sub(r"(://[^\s?]*\?)\S+", r"\1***", output)
+    lines = [line.strip()[:_LONGEST_LINE] for line in output.splitlines() if line.strip()]
     return "\n".join(f"    {line}" for line in lines[-_QUOTED_LINES:])

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from slotwise.executable import Executable, Instruction
 from slotwise.runtime.interpreter import Interpreter
 from slotwise.runtime.openfhe.context import Ciphertext, Context, Plaintext
 
 
 class OpenfheServer(Interpreter[Ciphertext, Plaintext]):
-    """OpenFHE's switch on opcodes. A client's one key is the map of the rotations' keys: the context holds the rest."""
+    """Runs instructions on OpenFHE. A client's one key is its map of rotation keys, as the context holds the rest."""
 
     def __init__(self, executable: Executable, context: Context, galois_elements: list[int]) -> None:
         super().__init__(executable, lambda row, table: context.encode(row, table.type))
@@ -24,9 +22,9 @@ class OpenfheServer(Interpreter[Ciphertext, Plaintext]):
             case "copy" | "mul_scale":
                 return [first if source.buffer == result.buffer else first.Clone()]
             case "mul" | "square":
-                return [_unmanage(context.EvalMultNoRelin(*operands))]
+                return [reset_scale_degree(context.EvalMultNoRelin(*operands))]
             case "dot":
-                return [_unmanage(self._dot(instruction, operands))]
+                return [reset_scale_degree(self._dot(instruction, operands))]
             case "mul_integer" | "upscale":
                 return [self._context.multiply_by_integer(first, instruction.amount)]
             case "rotate":
@@ -43,7 +41,7 @@ class OpenfheServer(Interpreter[Ciphertext, Plaintext]):
                 context.RelinearizeInPlace(first)
             case "rescale":
                 context.ModReduceInPlace(first)
-                _unmanage(first)
+                reset_scale_degree(first)
             case "drop_level":
                 context.LevelReduceInPlace(first, None, source.type.level - result.type.level)
             case opcode:
@@ -59,7 +57,7 @@ class OpenfheServer(Interpreter[Ciphertext, Plaintext]):
         return total
 
     def _rotate(self, instruction: Instruction, source: Ciphertext) -> list[Ciphertext]:
-        """Hoists the rotations, but for those by half the degree or more: they also swap the rows."""
+        """Returns the rotations, hoisted except for those by half the degree or more, which also swap the rows."""
         context, half = self._context.openfhe, self._context.degree // 2
         hoists = sum(shift < half for shift in instruction.shifts) > 1
         digits = context.EvalFastRotationPrecompute(source) if hoists else None
@@ -71,7 +69,7 @@ class OpenfheServer(Interpreter[Ciphertext, Plaintext]):
         ]
 
 
-def _unmanage(ciphertext: Any) -> Any:
+def reset_scale_degree(ciphertext: Ciphertext) -> Ciphertext:
     """Keeps OpenFHE from counting the products since the last rescale, and returns the ciphertext."""
     ciphertext.SetNoiseScaleDeg(1)
     return ciphertext

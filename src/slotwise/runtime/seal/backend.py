@@ -1,4 +1,4 @@
-"""SEAL's entry points. A session passes SEAL's own objects, and a client and a server that are apart pass bytes."""
+"""SEAL's entry points. A session passes SEAL's own objects, and a separate client and server pass bytes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from slotwise.runtime.seal.wire import Wire
 
 
 @contextmanager
-def _refusing_bad_numbers() -> Iterator[None]:
+def _translate_seal_errors() -> Iterator[None]:
+    """Turns SEAL's errors into a `FormatError`, since a loaded program may hold levels or scales that it rejects."""
     try:
         yield
     except (RuntimeError, ValueError) as error:
@@ -30,7 +31,9 @@ def _refusing_bad_numbers() -> Iterator[None]:
 
 
 class _WireClient:
-    @_refusing_bad_numbers()
+    """A `WireClient` that serializes what a `SealClient` makes."""
+
+    @_translate_seal_errors()
     def __init__(self, spec: ClientSpec) -> None:
         self._spec, self._client = spec, SealClient(spec, Context(spec.parameters))
         self._wire, self.sizes = self._client.wire, self._client.sizes
@@ -39,46 +42,48 @@ class _WireClient:
         self._client.generate_secret()
 
     def export_secret_key(self) -> bytes:
-        return self._wire.dump(self._client.secret_key(), self._wire.secret)
+        return self._wire.dump(self._client.get_secret_key(), self._wire.secret_key_form)
 
     def set_secret_key(self, key: Part) -> None:
-        self._client.set_secret_key(self._wire.load(sealapi.SecretKey(), self._wire.secret, key))
+        self._client.set_secret_key(self._wire.load(sealapi.SecretKey(), self._wire.secret_key_form, key))
 
     def generate_public_key(self) -> bytes:
-        return self._wire.dump(self._client.generate_public_key(), self._wire.public)
+        return self._wire.dump(self._client.generate_public_key(), self._wire.public_key_form)
 
     def set_public_key(self, key: Part) -> None:
-        self._client.set_public_key(self._wire.load(sealapi.PublicKey(), self._wire.public, key))
+        self._client.set_public_key(self._wire.load(sealapi.PublicKey(), self._wire.public_key_form, key))
 
     def generate_evaluation_keys(self) -> Iterator[Part]:
-        with _refusing_bad_numbers():
-            for kind, form in self._wire.keys.items():
+        with _translate_seal_errors():
+            for kind, form in self._wire.key_forms.items():
                 yield self._wire.dump(self._client.generate_keys(kind), form)
 
-    @_refusing_bad_numbers()
+    @_translate_seal_errors()
     def encrypt(self, vectors: Mapping[int, Array]) -> Timed[Part]:
         return time_steps(map(self._encrypt_one, vectors, vectors.values()))
 
-    @_refusing_bad_numbers()
+    @_translate_seal_errors()
     def decrypt(self, ciphertexts: Sequence[Part], types: Sequence[CiphertextState]) -> Timed[Array]:
         return self._client.decrypt([*map(self._wire.load_ciphertext, types, ciphertexts)], types)
 
     def _encrypt_one(self, number: int, vector: Array) -> Part:
         state = self._spec.inputs[number]
         encrypt = self._client.encrypt_seeded if self._wire.is_seeded(state) else self._client.encrypt_one
-        return self._wire.dump(encrypt(vector, state), self._wire.inputs[number])
+        return self._wire.dump(encrypt(vector, state), self._wire.input_forms[number])
 
 
 class _WireServer:
-    @_refusing_bad_numbers()
+    """A `WireServer` around a `SealServer`. Stored inputs stay as bytes until an instruction reads them."""
+
+    @_translate_seal_errors()
     def __init__(self, executable: Executable, threads: int) -> None:
         context = Context(executable.parameters)
         self._server, self._wire = SealServer(executable, context), Wire(context, executable.spec)
         self.sizes, self._types = self._wire.sizes, executable.spec.inputs
-        self._stored: dict[int, dict[int, Callable[[], Part]]] = {}  # what reads each input, by client
+        self._stored: dict[int, dict[int, Callable[[], Part]]] = {}  # by client and input, a function that reads it
 
     def add_keys(self, client: int, keys: Iterable[Part]) -> None:
-        pairs = zip(self._wire.keys.items(), keys, strict=True)
+        pairs = zip(self._wire.key_forms.items(), keys, strict=True)
         self._server.add_keys(client, [self._wire.load(kind(), form, data) for (kind, form), data in pairs])
 
     def drop_keys(self, client: int) -> None:
@@ -94,9 +99,9 @@ class _WireServer:
             self._stored.get(client, {}).pop(number, None)
 
     def close(self) -> None:
-        pass
+        pass  # SEAL runs in this process
 
-    @_refusing_bad_numbers()
+    @_translate_seal_errors()
     def evaluate(self, client: int, inputs: Sequence[Part], late_tables: Mapping[int, Array]) -> Timed[Part]:
         stored, start = self._stored.get(client, {}), time.perf_counter()
         given = dict(zip((number for number in range(len(self._types)) if number not in stored), inputs, strict=True))
@@ -112,7 +117,7 @@ class _WireServer:
             )
         else:
             outputs = self._server.evaluate(client, [*map(load, given)], late_tables)
-        return Timed([*map(self._wire.dump, outputs.items, self._wire.outputs)], outputs.ms)
+        return Timed([*map(self._wire.dump, outputs.items, self._wire.output_forms)], outputs.ms)
 
 
 def _open_pair(executable: Executable, threads: int) -> tuple[SealClient, SealServer]:

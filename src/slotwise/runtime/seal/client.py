@@ -15,7 +15,7 @@ from slotwise.runtime.library import MAKING_KEYS, Timed
 from slotwise.runtime.seal.context import Ciphertext, Context
 from slotwise.runtime.seal.wire import Wire
 
-_SLOW_KEYS = 50 << 20  # in bytes. They take about a second.
+_SLOW_KEY_BYTES = 50 << 20  # keys of this size take about a second to make
 
 
 class SealClient:
@@ -26,13 +26,13 @@ class SealClient:
         self.sizes = self.wire.sizes
 
     def generate_secret(self) -> None:
-        self._use(sealapi.KeyGenerator(self._context.seal))
+        self._set_generator(sealapi.KeyGenerator(self._context.seal))
 
-    def secret_key(self) -> Any:
+    def get_secret_key(self) -> Any:
         return self._generator.secret_key()
 
     def set_secret_key(self, key: Any) -> None:
-        self._use(sealapi.KeyGenerator(self._context.seal, key))
+        self._set_generator(sealapi.KeyGenerator(self._context.seal, key))
 
     def generate_public_key(self) -> Any:
         self._generator.create_public_key(key := sealapi.PublicKey())
@@ -42,16 +42,19 @@ class SealClient:
         self._encryptor = sealapi.Encryptor(self._context.seal, key)
 
     def generate_evaluation_keys(self) -> Iterator[Any]:
-        for kind in self.wire.keys:
+        for kind in self.wire.key_forms:
             self.generate_keys(kind, keys := kind())
             yield keys
 
     def generate_keys(self, kind: type, *into: Any) -> Any:
-        """Fills the keys that are given, or else returns their seeded form, which can only be saved."""
-        with show_progress(MAKING_KEYS, at_once=sum(self.sizes.keys) > _SLOW_KEYS):
+        """Generates the `RelinKeys` or the `GaloisKeys`, in `into` if that is given.
+
+        Without it, this returns them with seeds in place of their random halves. Those can be saved, but not used.
+        """
+        with show_progress(MAKING_KEYS, at_once=sum(self.sizes.keys) > _SLOW_KEY_BYTES):
             if kind is sealapi.RelinKeys:
                 return self._generator.create_relin_keys(*into)
-            return self._generator.create_galois_keys(self.wire.elements, *into)
+            return self._generator.create_galois_keys(self.wire.galois_elements, *into)
 
     def encrypt(self, vectors: Mapping[int, Array]) -> Timed[Ciphertext]:
         return time_steps(self.encrypt_one(vector, self._spec.inputs[number]) for number, vector in vectors.items())
@@ -59,7 +62,7 @@ class SealClient:
     def encrypt_one(self, vector: Array, state: CiphertextState) -> Ciphertext:
         context, encryptor, out = self._context, self._encryptor, sealapi.Ciphertext()
         public, plaintext = context.parameters.public_key, context.encode(vector, state)
-        if context.ckks or state.level == len(context.parameters.primes) - 1:
+        if context.is_ckks or state.level == len(context.parameters.primes) - 1:
             (encryptor.encrypt if public else encryptor.encrypt_symmetric)(plaintext, out)
         else:
             # A BGV plaintext names no level, and would be encrypted at the top one.
@@ -69,7 +72,7 @@ class SealClient:
         return out
 
     def encrypt_seeded(self, vector: Array, state: CiphertextState) -> Any:
-        """Returns a ciphertext with a seed for one half, which can only be saved."""
+        """Returns a ciphertext with a seed in place of its random half. It can be saved, but not used."""
         return self._encryptor.encrypt_symmetric(self._context.encode(vector, state))
 
     def decrypt(self, ciphertexts: Sequence[Ciphertext], types: Sequence[CiphertextState]) -> Timed[Array]:
@@ -82,7 +85,7 @@ class SealClient:
         self._decryptor.decrypt(ciphertext, plaintext := sealapi.Plaintext())
         return self._context.decode(plaintext)
 
-    def _use(self, generator: Any) -> None:
+    def _set_generator(self, generator: Any) -> None:
         self._generator, context, secret = generator, self._context, generator.secret_key()
         self._decryptor = sealapi.Decryptor(context.seal, secret)
         self._encryptor = sealapi.Encryptor(

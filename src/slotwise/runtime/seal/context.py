@@ -21,12 +21,14 @@ Plaintext = Any
 
 
 class Context:
+    """Holds the `SEALContext`, its encoder and its evaluator, and the id by which SEAL names each level."""
+
     def __init__(self, parameters: Parameters) -> None:
-        self.parameters, self.ckks = parameters, parameters.scheme == "ckks"
+        self.parameters, self.is_ckks = parameters, parameters.scheme == "ckks"
         literal = sealapi.EncryptionParameters(_SCHEME_NUMBERS[parameters.scheme])
         literal.set_poly_modulus_degree(parameters.ring_degree)
         literal.set_coeff_modulus([sealapi.Modulus(prime) for prime in parameters.primes + parameters.special_primes])
-        if not self.ckks:
+        if not self.is_ckks:
             literal.set_plain_modulus(parameters.plain_modulus)
         self.seal = seal = sealapi.SEALContext(literal, True, sealapi.SEC_LEVEL_TYPE.TC128)
         if not seal.parameters_set():
@@ -38,7 +40,7 @@ class Context:
         while data is not None:
             self.level_ids[data.chain_index()] = data.parms_id()
             data = data.next_context_data()
-        self.encoder = (sealapi.CKKSEncoder if self.ckks else sealapi.BatchEncoder)(seal)
+        self.encoder = (sealapi.CKKSEncoder if self.is_ckks else sealapi.BatchEncoder)(seal)
         self.evaluator = sealapi.Evaluator(seal)
 
     def galois_element(self, shift: int) -> int:
@@ -46,7 +48,7 @@ class Context:
 
     def encode(self, values: Array, state: CiphertextState) -> Plaintext:
         plaintext, parameters = sealapi.Plaintext(), self.parameters
-        if self.ckks:
+        if self.is_ckks:
             slots = repeat_period(values.astype(float), parameters.slots)
             self.encoder.encode(slots.tolist(), self.level_ids[state.level], state.scale, plaintext)
         else:
@@ -56,5 +58,5 @@ class Context:
         return plaintext
 
     def decode(self, plaintext: Plaintext) -> Array:
-        decode = self.encoder.decode_double if self.ckks else self.encoder.decode_int64
+        decode = self.encoder.decode_double if self.is_ckks else self.encoder.decode_int64
         return np.array(decode(plaintext)[: self.parameters.slots])

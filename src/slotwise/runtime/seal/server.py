@@ -18,7 +18,7 @@ from slotwise.runtime.seal.context import Ciphertext, Context, Plaintext
 
 
 class SealServer(Interpreter[Ciphertext, Plaintext]):
-    """SEAL's switch on opcodes. A client's keys are the rotations' and then the relinearization key, as needed."""
+    """Runs instructions on SEAL. A client's keys are its `GaloisKeys` and then its `RelinKeys`, each only if needed."""
 
     def __init__(self, executable: Executable, context: Context) -> None:
         super().__init__(executable, partial(_encode_row, context))
@@ -51,13 +51,13 @@ class SealServer(Interpreter[Ciphertext, Plaintext]):
         (result,) = instruction.results
         out, state = self.read(result), self.executable.values[result].type
         self._write(out, state.level, instruction, operands)
-        if self._context.ckks:
+        if self._context.is_ckks:
             # SEAL adds only at exactly equal scales, and its own running product may differ in the last bit.
             out.scale = state.scale
         return [out]
 
     def _write(self, out: Ciphertext, level: int, instruction: Instruction, operands: list[Ciphertext]) -> None:
-        """Writes the result. But for a copy and a dot, `out` is the first operand."""
+        """Writes the result into `out`. Except in a copy and a dot, `out` already holds the first operand."""
         evaluator, call = self._evaluator, _allow_transparent
         match instruction.opcode:
             case "copy" | "mul_scale":
@@ -89,8 +89,8 @@ class SealServer(Interpreter[Ciphertext, Plaintext]):
             case "relinearize":
                 call(evaluator.relinearize_inplace, out, self.keys[-1])
             case "rescale":
-                real = self._context.ckks
-                call(evaluator.rescale_to_next_inplace if real else evaluator.mod_switch_to_next_inplace, out)
+                is_ckks = self._context.is_ckks
+                call(evaluator.rescale_to_next_inplace if is_ckks else evaluator.mod_switch_to_next_inplace, out)
             case "drop_level":
                 # One prime at a time, since SEAL stops after the first if the ciphertext is transparent.
                 for _ in range(out.coeff_modulus_size() - 1 - level):
@@ -103,7 +103,7 @@ class SealServer(Interpreter[Ciphertext, Plaintext]):
         if amount < 0:
             _allow_transparent(self._evaluator.negate_inplace, out)
         if abs(amount) != 1:
-            if self._context.ckks:
+            if self._context.is_ckks:
                 plaintext = sealapi.Plaintext()
                 self._context.encoder.encode(float(abs(amount)), self._level_ids[level], 1.0, plaintext)
             else:
@@ -121,8 +121,8 @@ def _encode_row(context: Context, row: Array, table: Table) -> Plaintext:
 def _allow_transparent(operation: Callable[..., None], *arguments: Any) -> None:
     """Runs an operation whose result may no longer depend on the key, such as `x - x` or `x` times zero.
 
-    SEAL raises once it has written such a result. It is a right one, and a public zero can give it at run time. It no
-    longer depends on any secret either.
+    SEAL calls such a result transparent, and raises after it has written it. The result is right and depends on no
+    secret, and a public argument that is zero can cause it at run time, so the error is ignored.
     """
     try:
         operation(*arguments)

@@ -1,7 +1,10 @@
-"""SEAL's keys and ciphertexts as bytes: only their residues and their seeds, each residue in as few bytes as hold it.
+"""Serializes SEAL's keys and ciphertexts as only their residues and seeds, each residue in as few bytes as hold it.
 
-SEAL's own form also carries sizes, levels and scales, and may be compressed. Here those come from the program, so a
-message can tell SEAL nothing but residues, and its size is known.
+SEAL's own serialization also carries sizes, levels and scales, and may be compressed. Here those come from the program,
+so a message can tell SEAL nothing but residues, and its size is known.
+
+A `Form` describes how SEAL saves one kind of object. It is a list of fixed bytes, which are the same in every such
+object, and of `_Words`, which are its data. `dump` keeps only the words, and `load` puts the fixed bytes back.
 """
 
 from __future__ import annotations
@@ -29,61 +32,69 @@ _BLAKE2XB, _SEED_WORDS = b"\x01", 8
 
 
 class _Words(NamedTuple):
+    """A run of 64-bit words."""
+
     length: int
-    width: int  # the bytes of each that are sent
+    width: int  # how many low bytes of each word are sent
 
 
-Form = list[bytes | _Words]  # an object as SEAL saves it, in which the bytes are the same in any such object
+Form = list[bytes | _Words]
 
 
 class Wire:
+    """The forms of one program's keys, inputs and outputs."""
+
     def __init__(self, context: Context, spec: ClientSpec) -> None:
         self._context, parameters, shifts = context, spec.parameters, [key.shift for key in spec.keys]
-        self.elements = [context.galois_element(shift) for shift in shifts if shift != RELINEARIZATION]
+        self.galois_elements = [context.galois_element(shift) for shift in shifts if shift != RELINEARIZATION]
         primes, key_id = parameters.primes + parameters.special_primes, _pack_words(*context.seal.key_parms_id())
-        self.secret: Form = [key_id, _pack_words(parameters.ring_degree * len(primes)), struct.pack("<d", 1)]
-        self.secret += self._residues_form(primes)
-        self.public = self._encrypted_form(key_id, primes, CiphertextState(0, 1), transformed=True, seeded=False)
-        digit = _with_header(self._encrypted_form(key_id, primes, CiphertextState(0, 1), transformed=True, seeded=True))
+        self.secret_key_form: Form = [key_id, _pack_words(parameters.ring_degree * len(primes)), struct.pack("<d", 1)]
+        self.secret_key_form += self._residues_form(primes)
+        self.public_key_form = self._encrypted_form(key_id, primes, CiphertextState(0, 1), is_ntt=True, seeded=False)
+        digit = _with_header(self._encrypted_form(key_id, primes, CiphertextState(0, 1), is_ntt=True, seeded=True))
 
-        def keys_form(places: int, filled: set[int]) -> Form:
-            one: Form = [_pack_words(len(parameters.primes)), *digit * len(parameters.primes)]
+        def keys_form(count: int, present: set[int]) -> Form:
+            """Returns the form of a list of `count` key-switching keys, which is empty except at these indices."""
+            key: Form = [_pack_words(len(parameters.primes)), *digit * len(parameters.primes)]
             return [
                 key_id,
-                _pack_words(places),
-                *(p for at in range(places) for p in (one if at in filled else [bytes(8)])),
+                _pack_words(count),
+                *(piece for at in range(count) for piece in (key if at in present else [bytes(8)])),
             ]
 
         # The rotations' keys are one object, and the relinearization key is another.
-        self.keys: dict[type, Form] = {}
-        if self.elements:
-            self.keys[sealapi.GaloisKeys] = keys_form(parameters.ring_degree, {each // 2 for each in self.elements})
+        self.key_forms: dict[type, Form] = {}
+        if self.galois_elements:
+            self.key_forms[sealapi.GaloisKeys] = keys_form(
+                parameters.ring_degree, {each // 2 for each in self.galois_elements}
+            )
         if RELINEARIZATION in shifts:
-            self.keys[sealapi.RelinKeys] = keys_form(1, {0})
-        self.inputs = [self._ciphertext_form(state, self.is_seeded(state)) for state in spec.inputs]
-        self.outputs = [self._ciphertext_form(state, seeded=False) for state in spec.outputs]
-        lists = ([*map(_sent_size, forms)] for forms in (self.keys.values(), self.inputs, self.outputs))
-        self.sizes = Sizes(_sent_size(self.secret), _sent_size(self.public), *lists)
-        typed = zip(spec.inputs + spec.outputs, self.inputs + self.outputs, strict=True)
-        self._ciphertexts = {(state, _sent_size(form)): form for state, form in typed}
+            self.key_forms[sealapi.RelinKeys] = keys_form(1, {0})
+        self.input_forms = [self._ciphertext_form(state, self.is_seeded(state)) for state in spec.inputs]
+        self.output_forms = [self._ciphertext_form(state, seeded=False) for state in spec.outputs]
+        lists = ([*map(_sent_size, forms)] for forms in (self.key_forms.values(), self.input_forms, self.output_forms))
+        self.sizes = Sizes(_sent_size(self.secret_key_form), _sent_size(self.public_key_form), *lists)
+        typed = zip(spec.inputs + spec.outputs, self.input_forms + self.output_forms, strict=True)
+        self._ciphertext_forms = {(state, _sent_size(form)): form for state, form in typed}
 
     def is_seeded(self, state: CiphertextState) -> bool:
-        """Returns whether a seed stands for half of such an input.
+        """Returns whether an input in this state is sent with a seed in place of its random half.
 
-        An integer plaintext names no level, so a lower input is a sum with an encrypted zero, and has no seed.
+        A BGV or BFV input below the top level is encrypted by adding it to an encrypted zero, and so has no seed.
         """
         parameters = self._context.parameters
-        return not parameters.public_key and (self._context.ckks or state.level == len(parameters.primes) - 1)
+        return not parameters.public_key and (self._context.is_ckks or state.level == len(parameters.primes) - 1)
 
     def load_ciphertext(self, state: CiphertextState, data: Part) -> Any:
         """Returns an input or an output. A State's value may be either, so its size tells whether it has a seed."""
-        if (state, len(data)) not in self._ciphertexts:
+        if (state, len(data)) not in self._ciphertext_forms:
             raise FormatError(f"no such ciphertext has {len(data)} bytes", "Make it again.")
-        return self.load(sealapi.Ciphertext(), self._ciphertexts[state, len(data)], data)
+        return self.load(sealapi.Ciphertext(), self._ciphertext_forms[state, len(data)], data)
 
-    def dump(self, thing: Any, form: Form) -> bytes:
-        with _scratch_path(holds_secret=form is self.secret) as path:
-            thing.save(str(path))
+    def dump(self, seal_object: Any, form: Form) -> bytes:
+        """Returns the words of a SEAL object, without the fixed bytes of its form."""
+        with _scratch_path(holds_secret=form is self.secret_key_form) as path:
+            seal_object.save(str(path))
             saved = zstandard.ZstdDecompressor().decompressobj().decompress(path.read_bytes()[_HEADER.size :])
         sent, at = [], 0
         for piece in form:
@@ -95,9 +106,9 @@ class Wire:
             at += _saved_size([piece])
         return b"".join(sent)
 
-    def load(self, thing: Any, form: Form, data: Part) -> Any:
-        """Fills the object, and returns it."""
-        with _scratch_path(holds_secret=form is self.secret) as path:
+    def load(self, seal_object: Any, form: Form, data: Part) -> Any:
+        """Fills an empty SEAL object from what `dump` gave, and returns it."""
+        with _scratch_path(holds_secret=form is self.secret_key_form) as path:
             with path.open("wb") as file:
                 at = 0
                 for piece in _with_header(form):
@@ -107,22 +118,22 @@ class Wire:
                         piece, at = words.tobytes(), at + size
                     file.write(piece)
             try:
-                thing.load(self._context.seal, str(path))
+                seal_object.load(self._context.seal, str(path))
             except (RuntimeError, ValueError) as error:
                 raise FormatError(f"SEAL rejects a key or a ciphertext: {error}", "Make it again.") from None
-        return thing
+        return seal_object
 
     def _ciphertext_form(self, state: CiphertextState, seeded: bool) -> Form:
         context, parameters = self._context, self._context.parameters
-        stored = state if context.ckks else state._replace(scale=1)
+        stored = state if context.is_ckks else state._replace(scale=1)
         level_id, primes = _pack_words(*context.level_ids[state.level]), parameters.primes[: state.level + 1]
         return self._encrypted_form(level_id, primes, stored, parameters.scheme != "bfv", seeded)
 
     def _encrypted_form(
-        self, level_id: bytes, primes: Sequence[int], state: CiphertextState, transformed: bool, seeded: bool
+        self, level_id: bytes, primes: Sequence[int], state: CiphertextState, is_ntt: bool, seeded: bool
     ) -> Form:
         degree, parts = self._context.parameters.ring_degree, state.degree + 1
-        head = struct.pack("<?QQQdQ", transformed, parts, degree, len(primes), state.scale, 1)
+        head = struct.pack("<?QQQdQ", is_ntt, parts, degree, len(primes), state.scale, 1)
         seed = _with_header([_BLAKE2XB, _Words(_SEED_WORDS, 8)]) if seeded else []
         return [level_id + head, *self._residues_form([*primes] * (parts - seeded)), *seed]
 
@@ -151,7 +162,7 @@ def _sent_size(form: Form) -> int:
 
 @contextmanager
 def _scratch_path(holds_secret: bool) -> Iterator[Path]:
-    """Yields a path, since SEAL saves and loads only by one. On Linux it is in memory, and touches no disk."""
+    """Yields a temporary path, since SEAL saves and loads only files. On Linux the file is in memory."""
     if hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
         with os.fdopen(os.memfd_create("seal"), "rb") as file:
             yield Path(f"/proc/self/fd/{file.fileno()}")
