@@ -1,3 +1,5 @@
+"""Fixtures for every test: a private cache, outside programs, the backends and the command line."""
+
 import gc
 import os
 import shlex
@@ -91,12 +93,16 @@ def library(request):
 
 
 @pytest.fixture
-def slotwise(tmp_path, monkeypatch):
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def slotwise(in_empty_folder, monkeypatch):
     """Runs a command in an empty folder. It returns what was printed, or the refusal.
 
     Starting Python takes longer than most commands, so it gets a process only if it is to be `apart`, or has input.
     """
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
 
     def run(command, fails=False, stdin=None, apart=False, errors=False):

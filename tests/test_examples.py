@@ -1,9 +1,9 @@
+"""The programs in examples/, against their clear results."""
+
 import re
 from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
 from io import StringIO
 from multiprocessing import get_context
-from pathlib import Path
 
 import breast_cancer
 import column_statistics
@@ -117,15 +117,3 @@ def test_a_client_with_only_the_bundle_refuses_few_held_out_rows(name, monkeypat
     refused = count_refusals(program_of(example, monkeypatch), rows := load_rows())
     print(f"{name}: {refused} of {len(rows)} are refused")
     assert refused <= len(rows) / 200
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        *("overhead", "check", "threads", "table", "layouts", "fresh_keys", "compile_time", "check_overhead"),
-        *("random_programs", "kernels", "bootstrap", "orion", "ranking", "concrete", "mnist_mlp"),
-        *("stored", "retraining"),
-    ],
-)
-def test_a_benchmark_is_found_and_imports(name):
-    assert Path(import_module(f"benchmarks.{name}").__file__).parent == Path(__file__).parents[1] / "benchmarks"

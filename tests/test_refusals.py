@@ -13,17 +13,10 @@ import slotwise as sw
 from slotwise.compiler.frontends.mlir import declared_specs
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.syntax import parse
-from tests.support.checks import ints, reals
+from tests.support.checks import ints, reals, refusal
 from tests.support.mlir_cases import CASES, expand
 
 TABLE = np.arange(4.0)
-
-
-def refusal(call, *arguments, **options):
-    with pytest.raises(sw.Error) as caught:
-        call(*arguments, **options)
-    assert caught.value.way_out
-    return caught.value
 
 
 def distinct(scores):
@@ -176,9 +169,10 @@ def test_a_bad_spec_is_refused(cause, arguments):
 def test_a_bad_argument_is_refused_at_the_call(cause, arguments):
     program = sw.compile(np.multiply, ints(2), reals(2, kind=sw.Public), backend="simulate")
     for call in (program, program.simulate):
-        error = refusal(call, *arguments)
-        assert cause in error.cause
-        assert error.location.file == __file__
+        with pytest.raises(sw.Error) as caught:
+            call(*arguments)
+        assert cause in caught.value.cause and caught.value.way_out
+        assert caught.value.location.file == __file__
 
 
 def test_a_public_argument_that_leads_to_infinity_is_refused():

@@ -9,12 +9,9 @@ import pytest
 
 import slotwise as sw
 from tests.support.onnx_models import write
+from tests.support.ways_out import compile_simulated
 
 HIGHS = np.array([1e6, 1, 2])
-
-
-def simulated(source, *specs, **options):
-    return sw.compile(source, *specs, backend="simulate", **options)
 
 
 def test_equal_ranges_are_equal_specs_however_they_are_written():
@@ -62,9 +59,9 @@ def test_one_large_column_does_not_widen_the_others():
         return np.tanh(x @ (1 / HIGHS))
 
     with pytest.raises(sw.Error):
-        simulated(lambda x: x[1:] ** 4, sw.Secret(3, "int64", (0, 10**6)))
-    assert simulated(lambda x: x[1:] ** 4, sw.Secret(3, "int64", (0, HIGHS)))([10**6, 1, 2]).tolist() == [1, 16]
-    program = simulated(score, sw.Secret(3, "float64", (0, HIGHS)))
+        compile_simulated(lambda x: x[1:] ** 4, sw.Secret(3, "int64", (0, 10**6)))
+    assert compile_simulated(lambda x: x[1:] ** 4, sw.Secret(3, "int64", (0, HIGHS)))([10**6, 1, 2]).tolist() == [1, 16]
+    program = compile_simulated(score, sw.Secret(3, "float64", (0, HIGHS)))
     assert program.stats["depth"] <= 5
     assert program(HIGHS) == pytest.approx(score(HIGHS), abs=1e-3)
 
@@ -78,7 +75,9 @@ def test_files_take_bounds_for_each_element(tmp_path):
           return %y : tensor<3xf32> }"""
     )
     for path in mlir, write(tmp_path, "s = Mul(x, w)  y = Exp(s)", "float[3] x", w=1 / HIGHS):
-        assert simulated(path, sw.Secret(3, "float32", (0, HIGHS)))(HIGHS) == pytest.approx([np.e] * 3, abs=1e-3)
+        assert compile_simulated(path, sw.Secret(3, "float32", (0, HIGHS)))(HIGHS) == pytest.approx(
+            [np.e] * 3, abs=1e-3
+        )
 
 
 def test_saved_files_keep_the_bounds_and_a_refusal_names_the_element(tmp_path):
@@ -98,7 +97,7 @@ def test_saved_files_keep_the_bounds_and_a_refusal_names_the_element(tmp_path):
 
 def test_the_rows_that_fill_a_short_batch_lie_within_their_own_bounds():
     spec = sw.Secret((3, 2), "int64", ([[0], [10], [20]], [[1, 2], [11, 12], [21, 22]]))
-    program = simulated(lambda x: x * x, spec)
+    program = compile_simulated(lambda x: x * x, spec)
     assert program([[1, 2], [10, 12]]).tolist() == [[1, 4], [100, 144]]
     assert program._contents.signature.fill({0: [[1, 2]]})[0][0].tolist() == [[1, 2], [10, 10], [20, 20]]
     with pytest.raises(sw.Error, match=r"holds 1 at \[1, 0\], outside the range 10 to 11"):

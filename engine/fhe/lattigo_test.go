@@ -81,6 +81,7 @@ func compareOps(t *testing.T, c *context, params ckks.Parameters) {
 
 func TestEncodingAndDecodingAreLattigos(t *testing.T) {
 	const n = 1 << 14
+	random := rand.New(rand.NewPCG(0, 0))
 	for _, slots := range []int{n / 2, n} {
 		p := Parameters{Scheme: CKKS, RingDegree: n, Slots: slots}
 		for _, width := range []uint64{60, 30, 50, 59} {
@@ -94,7 +95,7 @@ func TestEncodingAndDecodingAreLattigos(t *testing.T) {
 			for _, scale := range []float64{0x1p25, 0x1p95, 0x1.3p150} {
 				values := make([]float64, period)
 				for i := range values {
-					values[i] = rand.NormFloat64()
+					values[i] = random.NormFloat64()
 				}
 				row, wanted := makeRow(p, values...), ckks.NewPlaintext(params, 3)
 				wanted.Scale = rlwe.NewScale(scale)

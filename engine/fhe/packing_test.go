@@ -9,10 +9,11 @@ import (
 )
 
 func TestResiduesArePackedAsOneLittleEndianNumber(t *testing.T) {
+	random := rand.New(rand.NewPCG(0, 0))
 	for width := uint(1); width < 64; width++ {
 		residues, whole := make([]uint64, 128), new(big.Int)
 		for i := range slices.Backward(residues) {
-			residues[i] = rand.Uint64() >> (64 - width)
+			residues[i] = random.Uint64() >> (64 - width)
 			whole.Lsh(whole, width).Or(whole, new(big.Int).SetUint64(residues[i]))
 		}
 		wanted := whole.FillBytes(make([]byte, 16*width))

@@ -12,6 +12,12 @@ import (
 	"github.com/tuneinsight/lattigo/v6/ring"
 )
 
+// Each sweep seeds the source anew, so that a test draws the same operands alone as it does after others.
+var (
+	source = rand.NewPCG(0, 0)
+	random = rand.New(source)
+)
+
 func succeed[T any](result T, err error) T {
 	if err != nil {
 		panic(err)
@@ -69,6 +75,7 @@ func forEachModulus(t *testing.T, n int, kind ring.Type, try func(m *Modulus, r 
 			if q == 0 {
 				continue
 			}
+			source.Seed(q, uint64(n))
 			r := makeRing(n, q, kind)
 			for _, path := range ListPaths() {
 				try(NewModulus(r, path), r, func(what string, got, wanted []uint64) {
@@ -87,8 +94,8 @@ type expectation func(what string, got, wanted []uint64)
 func makeOperands(n int, bound uint64) [][]uint64 {
 	uniform, mixed := make([]uint64, n), make([]uint64, n)
 	for i := range n {
-		uniform[i] = rand.Uint64N(bound)
-		mixed[i] = []uint64{0, 1, bound / 2, bound/2 + 1, bound - 1, bound - 1}[rand.IntN(6)] % bound
+		uniform[i] = random.Uint64N(bound)
+		mixed[i] = []uint64{0, 1, bound / 2, bound/2 + 1, bound - 1, bound - 1}[random.IntN(6)] % bound
 	}
 	return [][]uint64{
 		slices.Repeat([]uint64{bound - 1}, n), make([]uint64, n), uniform, mixed,
@@ -279,6 +286,7 @@ func TestACombinationTakesTheResiduesOfOtherPrimes(t *testing.T) {
 }
 
 func TestOverflowsAreCountedAsInScalarCode(t *testing.T) {
+	source.Seed(0, 0)
 	for width := 20; width <= 61; width++ {
 		for kind := range 4 {
 			var ys [][]uint64
@@ -301,7 +309,7 @@ func TestAutomorphismsAreLattigos(t *testing.T) {
 	const n = 4 * BlockWords
 	for _, kind := range []ring.Type{ring.Standard, ring.ConjugateInvariant} {
 		forEachModulus(t, n, kind, func(m *Modulus, r *ring.SubRing, expect expectation) {
-			elements := []uint64{5, ring.ModExpPow2(5, rand.Uint64N(n), r.NthRoot)}
+			elements := []uint64{5, ring.ModExpPow2(5, random.Uint64N(n), r.NthRoot)}
 			if kind == ring.Standard {
 				elements = append(elements, r.NthRoot-1, r.NthRoot-25)
 			}

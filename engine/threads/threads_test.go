@@ -60,10 +60,10 @@ func TestIdleThreadsSleepAndWakeForWork(t *testing.T) {
 func TestTasksWaitForTheirNeedsAndKeepToTheBudget(t *testing.T) {
 	const tasks, budget = 500, 3
 	var g Graph
-	needs := make([][]int, tasks)
+	needs, random := make([][]int, tasks), rand.New(rand.NewPCG(0, 0))
 	for task := range needs {
-		for range min(task, rand.IntN(3)) {
-			needs[task] = append(needs[task], rand.IntN(task))
+		for range min(task, random.IntN(3)) {
+			needs[task] = append(needs[task], random.IntN(task))
 		}
 		g.Add(needs[task], 1)
 	}

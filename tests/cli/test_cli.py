@@ -1,3 +1,5 @@
+"""The commands on functions and MLIR files: what they write, print and refuse."""
+
 import json
 import re
 import subprocess
@@ -184,3 +186,25 @@ def test_options_and_files_take_an_arguments_own_name(slotwise):
     }
     for command, message in refusals.items():
         assert message in slotwise(command, fails=True)
+
+
+def test_the_shell_takes_each_step(slotwise, backend):
+    Path("model.py").write_text("def f(x, y, w):\n    return (x * y) @ w\n")
+    x, y, w = np.arange(1, 13).reshape(4, 3), np.ones((4, 3), int), np.array([1, -2, 3])
+    np.savez("all.npz", arg0=x, arg1=y, arg2=w)
+    np.savetxt("x.csv", x[:2], "%d", ",")
+    np.savez("y.npz", arg1=y[:2])
+    bounds = " ".join(f"--bounds arg{number}=-20:20" for number in range(3))
+    slotwise(
+        f"compile model.py:f --inputs all.npz {bounds} --public arg2 --public-key --backend {backend} -o p --bundle b"
+    )
+    slotwise("keygen b --key key --evaluation-keys keys --public-key public")
+    slotwise("encrypt b --key key --inputs x.csv --only arg0 -o first")
+    slotwise("encrypt b --key public --inputs y.npz --only arg1 -o second")
+    slotwise("eval p first second --evaluation-keys keys --inputs all.npz -o result", apart=True)
+    assert slotwise("decrypt b result --key key") == "out0 = [ 6 12]\n"
+    if backend == "seal":
+        assert "key: this is a secret key, not a set of" in slotwise(
+            "eval p first --evaluation-keys key --inputs all.npz -o r", True
+        )
+        assert "holds a secret key" in slotwise("eval p first second --evaluation-keys keys -o key", True)

@@ -17,9 +17,8 @@ def write(**tables):
 
 
 @pytest.fixture
-def compare(tmp_path, monkeypatch, capsys):
+def compare(in_empty_folder, capsys):
     """Checks tables against those that a program would be compiled from, and returns the notes."""
-    monkeypatch.chdir(tmp_path)
 
     def read(text):
         write(x=text)

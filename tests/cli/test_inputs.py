@@ -12,15 +12,12 @@ from slotwise.cli.array_files import read_arrays
 from tests.support.mlir_cases import CASES
 from tests.support.onnx_models import normal, write
 
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+
 TABLE = [[1.5, -2.0, 1234.25], [0.125, 30.0, 4.0]]
 CLEAN = "1.5,-2,1234.25\n0.125,30,4\n"
 R_TABLE = '"a" "b" "c"\n"1" 1.5 -2 1234.25\n"2" 0.125 30 4\n'
 GERMAN = "1,5;-2;1234,25\n0,125;30;4\n"
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def read(content, name="in.csv"):

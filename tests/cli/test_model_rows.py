@@ -14,6 +14,8 @@ from slotwise.cli.results import give_results
 from slotwise.tables import Column, Table
 from tests.support.credit import credit_model, people, score
 
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+
 TABLE = Table(
     (
         Column("Größe", is_number=True),
@@ -41,11 +43,6 @@ COLUMNS = {
     "grade": [1, TABLE.columns[3].categories[1], 1, 1],
 }
 FRAME = pd.DataFrame(COLUMNS)
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def encode(content, table=TABLE, name="in.csv", known=()):

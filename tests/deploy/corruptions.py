@@ -152,7 +152,7 @@ def list_kept_readers(backend, scratch, is_checked):
     }
 
 
-def refusals(stored, readers, count, spoil):
+def count_refusals(stored, readers, count, spoil):
     refused = dict.fromkeys(readers, 0)
     for name, read in readers.items():
         read(stored[name])
@@ -175,4 +175,4 @@ if __name__ == "__main__":
             found = list_kept_readers(source, scratch, is_checked=how is damaged)
         else:
             found = list_fixture_readers(Path(source), scratch)
-        print(json.dumps(refusals(*found, int(sys.argv[2]), how)))
+        print(json.dumps(count_refusals(*found, int(sys.argv[2]), how)))

@@ -117,7 +117,6 @@ def test_a_damaged_file_gives_the_right_total_or_a_refusal(bench, count, tmp_pat
             assert False not in outcomes, (kind, seed)
             refused[kind] += None in outcomes
             shutil.rmtree(copy)
-    print(dict(refused))
     assert refused.pop("folder") == count - 1 and refused.pop("lock") < count  # either is made again if it is absent
     assert refused == dict.fromkeys(["account", "keys", "stored", "result", "public"], count)
 

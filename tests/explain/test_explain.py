@@ -12,7 +12,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import slotwise as sw
-from slotwise.base.formatting import format_bytes, format_count, format_duration
+from slotwise.base.formatting import format_bytes, format_count
 from slotwise.deploy.format.envelope import Kind, open_envelope
 from slotwise.runtime.library import Traffic
 from slotwise.runtime.seal.client import SealClient
@@ -134,7 +134,9 @@ def test_the_columns_that_are_not_listed_are_counted_by_their_kinds():
 
 @pytest.mark.slow
 def test_a_module_is_called_by_its_class():
-    module = pytest.importorskip("torch").nn.Linear(4, 2)
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    module = torch.nn.Linear(4, 2)
     program = sw.compile(module, samples=draw([reals(20, 4)])[0], backend="simulate")
     assert str(program).startswith("Linear: CKKS on simulate\n")
 
@@ -147,19 +149,6 @@ def test_the_command_takes_the_options_of_run(slotwise):
     text = slotwise(f"explain model.py:f --inputs in.npz {options} --html page.html")
     assert "BFV on lattigo" in text and "arg1: public int32 of shape (3, 4)" in text and "model.py:2" in text
     assert "has the baseline&#39;s layouts" in Path("page.html").read_text()
-
-
-def test_numbers_read_well():
-    assert [*map(format_bytes, (0, 999, 999.9, 1536, 2.5e9, 3e12))] == [
-        "0 B",
-        "999 B",
-        "1 kB",
-        "1.54 kB",
-        "2.5 GB",
-        "3000 GB",
-    ]
-    assert [*map(format_duration, (0, 0.0123, 999.9, 9e4))] == ["0 ms", "0.0123 ms", "1 s", "1.5 min"]
-    assert [format_count(count, "slot") for count in (1, 2048)] == ["1 slot", "2,048 slots"]
 
 
 def test_what_the_server_keeps_is_no_part_of_a_call(tmp_path):

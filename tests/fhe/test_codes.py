@@ -1,3 +1,5 @@
+"""The codes in which a client writes an argument, so that it can be compared cheaply."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""The test of primality, against SEAL's."""
+
 from tenseal import sealapi
 
 from slotwise.fhe.primes import is_prime

@@ -32,16 +32,16 @@ def everything(x, y, w):
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_every_op(library, scheme):
-    every_op_holds(library, scheme, public_key=False)
+    assert_every_op_is_right(library, scheme, public_key=False)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_every_op_with_a_public_key(backend, scheme):
-    every_op_holds(backend, scheme, public_key=True)
+    assert_every_op_is_right(backend, scheme, public_key=True)
 
 
-def every_op_holds(backend, scheme, public_key):
+def assert_every_op_is_right(backend, scheme, public_key):
     specs = [spec(scheme, 6), spec(scheme, 6), spec(scheme, 6, kind=sw.Public)]
     program = assert_like_numpy(everything, *specs, backend=backend, scheme=scheme, public_key=public_key)
     assert program.stats["scheme"] == scheme
@@ -154,12 +154,6 @@ def test_openfhe_hoists_rotations_and_adds_in_place(openfhe):
 def test_openfhe_refuses_a_public_key():
     with pytest.raises(sw.Error, match="the openfhe backend has no public keys"):
         sw.compile(np.negative, ints(3), backend="openfhe", public_key=True)
-
-
-def test_an_interpreter_that_lacks_openfhe_is_named(monkeypatch):
-    monkeypatch.setenv("SLOTWISE_OPENFHE_PYTHON", "no-such-python")
-    with pytest.raises(sw.Error, match="no-such-python, which SLOTWISE_OPENFHE_PYTHON names"):
-        sw.compile(np.negative, ints(3), backend="openfhe")([1, 2, 3])
 
 
 def test_lattigo_is_the_default():

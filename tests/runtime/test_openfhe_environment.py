@@ -116,3 +116,9 @@ def test_an_exception_of_cpp_is_quoted_by_its_message(write_python, monkeypatch)
     said = "echo terminate called after throwing >&2; echo '  what():  no such key' >&2; exit 134"
     monkeypatch.setenv(PYTHON_VARIABLE, write_python("python", f"[ $# = 3 ] || {{ {said}; }}"))
     assert "stopped with status 134: what():  no such key" in read_refusal()
+
+
+def test_a_named_interpreter_that_does_not_exist_is_refused(monkeypatch):
+    monkeypatch.setenv("SLOTWISE_OPENFHE_PYTHON", "no-such-python")
+    with pytest.raises(sw.Error, match="no-such-python, which SLOTWISE_OPENFHE_PYTHON names"):
+        sw.compile(np.negative, ints(3), backend="openfhe")([1, 2, 3])

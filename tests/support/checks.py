@@ -1,4 +1,4 @@
-"""Comparisons with NumPy, for every test to use."""
+"""Specs, inputs and comparisons with NumPy, for every test to use."""
 
 import numpy as np
 import pytest
@@ -44,6 +44,14 @@ def draw(specs, seed=0):
 
 def samples(specs, count=16):
     return [draw(specs, 1000 + number) for number in range(count)]
+
+
+def refusal(call, *arguments, **options):
+    """Returns the error that the call must raise, which must have a way out."""
+    with pytest.raises(sw.Error) as caught:
+        call(*arguments, **options)
+    assert caught.value.way_out
+    return caught.value
 
 
 def assert_same(got, expected, tolerance):

@@ -9,6 +9,7 @@ import numpy as np
 
 import slotwise as sw
 from slotwise.deploy.batches import trim_rows
+from slotwise.errors import InputError
 from tests.support.checks import assert_same, samples
 from tests.support.random_programs import TOLERANCE, random_program
 
@@ -107,7 +108,7 @@ def _judge(program, call, inputs, kind):
     try:
         result = call(*inputs)
     except sw.Error as error:
-        assert type(error).__name__ == "InputError" and error.way_out, f"{kind} inputs of\n{program}"
+        assert type(error) is InputError and error.way_out, f"{kind} inputs of\n{program}"
         return "refused"
     with np.errstate(all="ignore"):
         if program.has_near_tie(inputs):

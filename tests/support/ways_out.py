@@ -3,18 +3,16 @@
 import re
 
 import numpy as np
-import pytest
 
 import slotwise as sw
-from tests.support.checks import assert_same
+from tests.support.checks import assert_same, refusal
 
 
 def advice_of(words, call, *arguments, **options):
     """Returns the match of `words` in the way out that the call is refused with."""
-    with pytest.raises(sw.Error) as caught:
-        call(*arguments, **options)
-    found = re.search(words, caught.value.way_out)
-    assert found, str(caught.value)
+    error = refusal(call, *arguments, **options)
+    found = re.search(words, error.way_out)
+    assert found, str(error)
     return found
 
 

@@ -17,7 +17,7 @@ from tests.support.ways_out import advice_of, assert_gives, compile_simulated
 
 TABLE, MATRIX = np.array([3, 1, 4, 1]), np.eye(7) + np.tri(7)
 SMALL, INDICES, REALS = [ints(4, bound=2)], [ints(4, bound=3, dtype="uint8")], [reals(4)]
-POSITIVE, PUBLIC = sw.Secret(4, "float64", (1, 2)), sw.Public(4, "float64", (1, 2))
+PUBLIC = sw.Public(4, "float64", (1, 2))
 GRID = [ints(2, 2, bound=2)]
 
 

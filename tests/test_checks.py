@@ -10,7 +10,8 @@ from slotwise import api
 from slotwise.checks import Checks
 from slotwise.compiler.approximate.demands import Rigor
 from slotwise.compiler.frontends.numpy.trace import trace
-from tests.support.checks import assert_same
+from slotwise.errors import InputError
+from tests.support.checks import assert_same, refusal
 from tests.support.unusual_inputs import count_refusals, deploy, deploy_in_the_clear, load_bundle
 
 RANDOM = np.random.default_rng(0)
@@ -36,11 +37,10 @@ def kinds_of(program):
     return [each.kind for each in checks_of(program).witnesses]
 
 
-def refusal(call, *arguments):
-    with pytest.raises(sw.Error) as caught:
-        call(*arguments)
-    assert type(caught.value).__name__ == "InputError"
-    return caught.value
+def input_refusal(call, *arguments):
+    error = refusal(call, *arguments)
+    assert type(error) is InputError
+    return error
 
 
 def logistic(x):
@@ -70,7 +70,7 @@ def test_an_argument_is_checked_before_it_is_encrypted(backend):
     assert not kinds_of(program)
     loud = np.ones((4, 2))
     loud[2, 1] = 900
-    error = refusal(load_bundle(program).client().encrypt, loud)
+    error = input_refusal(load_bundle(program).client().encrypt, loud)
     assert error.cause.startswith("in row 2, these arguments are too unlike the samples: arg0 holds 900")
     assert "among the samples" in error.way_out
     again = compile_on_normal_samples(lambda x: x**3, (4, 2), 1e4, [loud], backend=backend)
@@ -83,10 +83,10 @@ def test_a_witness_names_the_rows_that_leave_a_polynomials_range(backend):
     call, x = deploy(program), normal(1, 4, 8, seed=2)[0]
     assert_same(call(x), logistic(x), 1e-2)
     x[[1, 2]] = 11 * SCORES / (SCORES @ SCORES)
-    assert refusal(call, x).cause.startswith("in rows 1 and 2, these arguments take a function outside the range")
-    assert refusal(call, x[:2]).cause.startswith("in row 1, ")
+    assert input_refusal(call, x).cause.startswith("in rows 1 and 2, these arguments take a function outside the range")
+    assert input_refusal(call, x[:2]).cause.startswith("in row 1, ")
     x[1] = 8 * np.sign(SCORES)
-    assert "among the samples" in refusal(call, x).way_out
+    assert "among the samples" in input_refusal(call, x).way_out
     assert_same(deploy_in_the_clear(compile_on_normal_samples(logistic, (4, 8), 8, [x]))(x), logistic(x), 1e-2)
 
 
@@ -104,7 +104,7 @@ def test_a_large_value_in_between_is_refused(backend):
     call, typical = deploy(program), normal(1, 16, seed=2)[0]
     assert_same(call(typical), squares(typical), 1e-2)
     along = np.linalg.svd(FIRST)[0][:, 0] * 4 * 0.99 * checks_of(program).extents[0].rms
-    assert "a value in between is so large" in refusal(call, along).cause
+    assert "a value in between is so large" in input_refusal(call, along).cause
     assert_same(
         deploy_in_the_clear(compile_on_normal_samples(squares, (16,), 30, [along]))(along), squares(along), 1e-2
     )
@@ -119,7 +119,7 @@ def test_an_overflow_shows_even_in_a_result_that_is_equal_in_all_slots(function,
     checks = replace(bundle.signature.checks, extents=(), witnesses=())
     client._bundle = replace(bundle, signature=replace(bundle.signature, checks=checks))
     for size in np.geomspace(20, 1e3, 8):
-        assert "unlike the samples" in refusal(client.decrypt, server.run(client.encrypt(np.full(4, size)))).cause
+        assert "unlike the samples" in input_refusal(client.decrypt, server.run(client.encrypt(np.full(4, size)))).cause
 
 
 def test_a_second_party_and_a_public_argument_are_checked(backend):
@@ -130,14 +130,14 @@ def test_a_second_party_and_a_public_argument_are_checked(backend):
     party, server = load_bundle(program).encryptor(client.public_key()), program.server(client.evaluation_keys())
     requests = [client.encrypt(arg0=x), party.encrypt(arg1=y)]
     assert_same(client.decrypt(server.run(requests, z)), x * y * z, 1e-2)
-    assert "arg1 holds" in refusal(lambda: party.encrypt(arg1=1e4 * y)).cause
-    assert "arg2 holds" in refusal(server.run, requests, 1e4 * z).cause
+    assert "arg1 holds" in input_refusal(lambda: party.encrypt(arg1=1e4 * y)).cause
+    assert "arg2 holds" in input_refusal(server.run, requests, 1e4 * z).cause
 
 
 def test_a_whole_program_takes_what_only_a_run_in_the_clear_can_vouch_for(backend):
     program = compile_on_normal_samples(squares, (16,), 30, backend=backend)
     spiked = np.linalg.svd(FIRST)[0][:, -1] * 30  # which the first layer all but cancels
-    assert "unlike the samples" in refusal(deploy_in_the_clear(program), spiked).cause
+    assert "unlike the samples" in input_refusal(deploy_in_the_clear(program), spiked).cause
     client = program.client()
     for result in (
         program(spiked),
@@ -191,7 +191,7 @@ def test_a_domain_that_the_program_gives_is_checked(tmp_path):
 
     narrow, x = deploy_with("1.0"), np.array([0.0, 1.2])
     assert_same(narrow([0, 1]), np.exp([0.0, 1.0]), 1e-3)
-    assert "widen it" in refusal(narrow, x).way_out
+    assert "widen it" in input_refusal(narrow, x).way_out
     assert_same(deploy_with("2.0")(x), np.exp(x * x), 1e-3)
 
 
@@ -200,7 +200,7 @@ def test_an_integer_beyond_the_samples_has_a_margin_and_is_then_refused():
     program = sw.compile(lambda n: (n * 0.1) ** 3, sw.Secret(1, "int64"), samples=samples, backend="simulate")
     call = deploy_in_the_clear(program)
     assert_same(call([90]), np.array([729.0]), 1e-3)
-    assert "arg0 holds 900" in refusal(call, [900]).cause
+    assert "arg0 holds 900" in input_refusal(call, [900]).cause
 
 
 @pytest.mark.parametrize("rows", [1, 200])
@@ -213,6 +213,6 @@ def test_a_program_without_room_for_its_checks_runs_only_whole(tmp_path):
     spec = sw.Secret((8,), "float64", (-8, 8))
     options = {"shared": api.SharedOptions(tolerance=0.1), "rigor": Rigor.UNCHECKED}
     program = sw.Program(api.build(lambda: (trace(logistic, [spec]), [[x] for x in normal(60, 8)]), **options))
-    assert "no room for the checks" in refusal(program.save_bundle, tmp_path / "bundle").cause
-    assert "no room for the checks" in refusal(deploy_in_the_clear(program), np.ones(8)).cause
+    assert "no room for the checks" in input_refusal(program.save_bundle, tmp_path / "bundle").cause
+    assert "no room for the checks" in input_refusal(deploy_in_the_clear(program), np.ones(8)).cause
     assert_same(program(np.ones(8)), logistic(np.ones(8)), 0.1)
