@@ -48,7 +48,7 @@ LOWEST_TESTS = (
     "tests/cli",
     "tests/compiler/frontends/models/test_estimators.py",
     "tests/compiler/frontends/models/test_trees.py::test_classifiers",
-    "tests/compiler/frontends/test_onnx_sklearn.py",
+    "tests/compiler/frontends/onnx/test_sklearn.py",
     "tests/deploy/test_connection.py",
     "tests/deploy/test_data_folder.py",
     "tests/explain/test_page.py::test_each_cell_has_its_own_element",

@@ -20,12 +20,8 @@ PROGRAMS = {
 }
 
 
-@pytest.fixture(params=["lattigo", "seal", "openfhe"])
-def target(request):
-    return request.param
-
-
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("target", ["lattigo", "seal", "openfhe"])
 def test_an_executable_is_its_circuit(name, target):
     function, specs = PROGRAMS[name]
     inner, arguments = sw.compile(function, *specs, backend=target)._with_weights, [*map(widen, draw(specs))]

@@ -23,24 +23,11 @@ def squarings(count):
     return lambda x: reduce(lambda h, _: h * h, range(count), x)
 
 
-@pytest.fixture
-def outcomes(monkeypatch):
-    """The ring of each candidate that is compiled, and what came of it."""
-    seen, compile_candidate = [], pipeline.compile_candidate
-
-    def record(program, candidate, *rest):
-        seen.append((candidate.target.ring, outcome := compile_candidate(program, candidate, *rest)))
-        return outcome
-
-    monkeypatch.setattr(pipeline, "compile_candidate", record)
-    return seen
-
-
 def test_a_ring_that_is_too_small_says_how_many_bits_it_lacks(outcomes):
     program = assert_like_numpy(np.square, sw.Secret(4, "float64", (-100, 100)), tolerance=1e-8)
     (first, failure), (last, compiled) = outcomes[0], outcomes[-1]
-    assert failure.reason is Reason.MODULUS and MAX_LOG_QP[first.degree] < failure.bits <= MAX_LOG_QP[last.degree]
-    assert isinstance(compiled, Compiled) and program.stats["ring_degree"] == last.degree
+    assert failure.reason is Reason.MODULUS and first.target.budget < failure.bits <= last.target.budget
+    assert isinstance(compiled, Compiled) and program.stats["ring_degree"] == last.target.ring.degree
 
 
 def test_the_search_does_not_read_refusals(monkeypatch):

@@ -1,6 +1,7 @@
 """Random NumPy programs are right or refused, and most are not refused."""
 
 from collections import Counter
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -10,8 +11,6 @@ import slotwise as sw
 from tests.support.checks import assert_same, assert_traced_like_numpy, samples
 from tests.support.random_programs import TOLERANCE, random_program
 from tests.support.unusual_inputs import judge_random_program
-
-SEEDS = st.randoms(use_true_random=True)
 
 
 def runs(program, backend):
@@ -27,19 +26,12 @@ def runs(program, backend):
 
 
 def assert_most_run(count, most_steps, backend):
-    ran = []
-
-    @settings(max_examples=count)
-    @given(SEEDS.map(lambda random: random_program(random, most_steps)))
-    def check(program):
-        ran.append(runs(program, backend))
-
-    check()
+    ran = [runs(random_program(Random(seed), most_steps), backend) for seed in range(count)]
     assert sum(ran) >= 0.75 * len(ran)
 
 
 @settings(max_examples=60)
-@given(SEEDS.map(lambda random: random_program(random, 8)))
+@given(st.randoms(use_true_random=True).map(lambda random: random_program(random, 8)))
 def test_the_trace_means_what_numpy_does(program):
     assert_traced_like_numpy(program.function, *program.specs)
 
@@ -59,7 +51,7 @@ def test_some_encrypted(library):
 
 
 def assert_safe_with_only_the_bundle(seeds, backend, most_refused, most_ms):
-    """`most_refused` is how many of these programs did not compile before there were checks for a client."""
+    """`most_refused` counts the programs that do not compile, and the typical inputs that a client refuses."""
     outcomes = sum((judge_random_program(seed, backend, most_ms) for seed in seeds), Counter())
     assert outcomes["programs refused"] + outcomes["typical inputs refused"] <= most_refused
     assert outcomes["unusual inputs right"] > outcomes["unusual inputs refused"] > 0

@@ -7,28 +7,13 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import slotwise as sw
-from slotwise.compiler import pipeline, search
-from slotwise.compiler.frontends.numpy.rules import contractions
+from slotwise.compiler import search
 from slotwise.compiler.layout import layout_search, planner
 from tests.support import jobs
-from tests.support.checks import assert_like_numpy, assert_same, assert_traced_like_numpy, draw, ints, reals, slow
+from tests.support.checks import assert_like_numpy, ints, reals, slow
 from tests.support.suites import build, describe_mismatch
 
-RANDOM = np.random.default_rng(0)
-TABLE, CODES = RANDOM.normal(size=(40, 12)).astype("float32") / 4, RANDOM.integers(-100, 100, (40, 12), dtype="int8")
-
-
-@pytest.fixture
-def candidates(monkeypatch):
-    """The candidates that are compiled."""
-    compiled, compile_candidate = [], pipeline.compile_candidate
-
-    def record(program, candidate, *options):
-        compiled.append(candidate)
-        return compile_candidate(program, candidate, *options)
-
-    monkeypatch.setattr(pipeline, "compile_candidate", record)
-    return compiled
+TABLE = np.random.default_rng(0).normal(size=(40, 12)).astype("float32") / 4
 
 
 @pytest.mark.parametrize(
@@ -43,11 +28,9 @@ def candidates(monkeypatch):
         slow(jobs.encoder_block, (8, 32, 2), 4),
     ],
 )
-def test_a_job_is_right_and_compiles_few_candidates_and_a_small_bundle(
-    job, sizes, most_candidates, candidates, tmp_path
-):
+def test_a_job_is_right_and_compiles_few_candidates_and_a_small_bundle(job, sizes, most_candidates, outcomes, tmp_path):
     program = build(case := job(*sizes))
-    assert len(candidates) <= most_candidates
+    assert len(outcomes) <= most_candidates
     program.save(tmp_path / "program")
     program.save_bundle(tmp_path / "bundle")
     assert (tmp_path / "bundle").stat().st_size < 20_000
@@ -66,48 +49,6 @@ def test_a_large_table_is_held_once():
         tracemalloc.stop()
     doubles = 8 * 40_000 * 384
     assert program.stats["pt_multiplies"] < 4000 and held < 2.8 * doubles and most < 3.8 * doubles
-
-
-@pytest.mark.parametrize(
-    ("function", "spec"),
-    [
-        (lambda x: TABLE @ x, reals(12)),
-        (lambda x: x @ TABLE.T, reals(3, 12)),
-        (lambda x: np.dot(x, TABLE), reals(40)),
-        (lambda x: np.einsum("ij,kj->ki", TABLE, x), reals(3, 12)),
-        (lambda x: np.einsum("ij,kl->ik", TABLE, x), reals(3, 12)),
-        (lambda x: np.einsum("ij,ij->i", TABLE, x), reals(1, 12)),
-        (lambda x: np.einsum("ij,j,j->i", TABLE, x, x), reals(12)),
-        (lambda x: np.vecdot(TABLE, x, axis=0), reals(40, 12)),
-        (lambda x: np.inner(CODES, x), reals(12)),
-        (lambda x: CODES @ x, ints(12, dtype="int8")),
-        (lambda x: CODES @ x, ints(12, dtype="uint16")),
-        (lambda x: (CODES > 0) @ x, ints(12)),
-        (lambda x: (CODES > 0) @ x, ints(12, bound=1, dtype="bool")),
-    ],
-)
-def test_a_table_without_ids_means_what_numpy_does(function, spec, monkeypatch):
-    monkeypatch.setattr(contractions, "MOST_REPEATED_TERMS", 100)
-    assert_traced_like_numpy(function, spec)
-
-
-def test_a_table_is_read_when_it_is_used_and_must_be_finite(monkeypatch):
-    monkeypatch.setattr(contractions, "MOST_REPEATED_TERMS", 100)
-
-    def function(x):
-        first = (table := TABLE.copy()) @ x
-        table[0] = 0
-        return first, table @ x
-
-    assert_like_numpy(function, reals(12))
-    with pytest.raises(sw.Error, match="NaN or infinite"):
-        sw.compile(lambda x: np.where(TABLE > 0, np.inf, TABLE) @ x, reals(12))
-
-
-def test_a_batch_of_queries_to_a_table_may_be_short(monkeypatch):
-    monkeypatch.setattr(contractions, "MOST_REPEATED_TERMS", 100)
-    program, (queries,) = sw.compile(lambda x: x @ TABLE.T, reals(5, 12), backend="simulate"), draw([reals(2, 12)])
-    assert_same(program(queries), queries @ TABLE.T, 1e-3)
 
 
 def test_strided_windows_count_only_for_what_is_read():
@@ -131,28 +72,28 @@ def network(x):
     return TABLE.T @ (TABLE @ x) ** 2 + x
 
 
-def test_a_search_without_a_budget_is_still_right_and_no_worse_than_the_baseline(monkeypatch, candidates):
+def test_a_search_without_a_budget_is_still_right_and_no_worse_than_the_baseline(monkeypatch):
     baseline = assert_like_numpy(network, reals(12), layouts="propagate").stats["predicted_ms"]
     for module, name in ((layout_search, "_WORK"), (layout_search, "_WORK_PER_OP"), (search, "_WORK")):
         monkeypatch.setattr(module, name, 0)
     assert assert_like_numpy(network, reals(12)).stats["predicted_ms"] <= 1.1 * baseline
 
 
-def test_what_earlier_searches_have_cached_does_not_stretch_a_budget(monkeypatch, candidates):
+def test_what_earlier_searches_have_cached_does_not_stretch_a_budget(monkeypatch, outcomes):
     monkeypatch.setattr(layout_search, "_WORK", 5e5)
     monkeypatch.setattr(layout_search, "_WORK_PER_OP", 0)
     planner._cache_entry.cache_clear()
     runs = []
     for _ in range(2):
         sw.compile(network, reals(12))
-        runs.append([(each.finalist.ms, each.finalist.search_work) for each in candidates])
-        candidates.clear()
+        runs.append([(each.finalist.ms, each.finalist.search_work) for each, _ in outcomes])
+        outcomes.clear()
     assert runs[0] == runs[1]
 
 
-def test_a_permutation_beyond_the_plaintexts_limit_is_refused_before_it_is_packed(candidates, monkeypatch):
+def test_a_permutation_beyond_the_plaintexts_limit_is_refused_before_it_is_packed(outcomes, monkeypatch):
     monkeypatch.setattr(search, "USED_PLAINTEXT_NUMBERS", 10_000)
-    order = RANDOM.permutation(1000)
+    order = np.random.default_rng(0).permutation(1000)
     with pytest.raises(sw.Error, match="plaintexts would hold more than 10,000 numbers"):
         sw.compile(lambda x: (y := x * x.sum())[order] + y, reals(1000))
-    assert not candidates
+    assert not outcomes

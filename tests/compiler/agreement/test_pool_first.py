@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 
 from slotwise.compiler.agreement.pool_first import pool_first
-from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.ir.dialects.functions import entry_function
-from slotwise.compiler.ir.dialects.syntax import context
 from slotwise.compiler.ir.dialects.values import shape_of
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
-from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from tests.support.checks import reals
+from tests.support.normal_form import trace_normalized
 
 
 def halve(x):
@@ -33,9 +31,7 @@ def reads_half_a_round(x):
     [(lambda x: halve(halve(np.tanh(x))), [2]), (reads_a_round, [4, 2]), (reads_half_a_round, [4])],
 )
 def test_each_path_meets_the_activation_once_and_as_late_as_it_can(function, activations):
-    module, x = trace(function, [reals(8, bound=3)]).module, np.random.default_rng(0).uniform(-3, 3, 8)
-    for each in NORMALIZATION_PASSES:
-        each.apply(context(), module)
+    module, x = trace_normalized(function, reals(8, bound=3)).module, np.random.default_rng(0).uniform(-3, 3, 8)
     pool_first(entry := entry_function(module))
     np.testing.assert_allclose(evaluate(entry, [x])[0], function(x), atol=1e-6)
     assert [shape_of(op.results[0].type)[0] for op in entry.walk() if op.name == "math.tanh"] == activations

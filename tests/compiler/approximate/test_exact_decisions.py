@@ -5,13 +5,11 @@ import pytest
 
 import slotwise as sw
 from slotwise.compiler.approximate.exact_decisions import make_decisions_exact
-from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.ir.building.decisions import find_decisions
 from slotwise.compiler.ir.dialects.functions import entry_function, only_generic, secret_values
-from slotwise.compiler.ir.dialects.syntax import context
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
-from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from tests.support.checks import assert_same, slow, thorough
+from tests.support.normal_form import trace_normalized
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -24,9 +22,7 @@ def spec_of(x, kind=sw.Secret):
 
 def rewrite(function, specs):
     """Returns the function after the rewriting, and the decisions on floats that are left."""
-    module = trace(function, specs).module
-    for each in NORMALIZATION_PASSES:
-        each.apply(context(), module)
+    module = trace_normalized(function, *specs).module
     make_decisions_exact(entry := entry_function(module), specs, [], 1e-2)
     module.verify()
     return entry, find_decisions(only_generic(entry).body.block, secret_values(entry))

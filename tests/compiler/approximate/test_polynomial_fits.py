@@ -43,3 +43,13 @@ def test_a_table_of_floats_is_met_without_swinging(count):
     fit = fit_table(-5, values, 1e-6)
     np.testing.assert_allclose(fit(np.arange(count) - 5.0), values, atol=1e-6)
     assert np.abs(fit(np.linspace(-5, count - 6, 5000))).max() < 40
+
+
+@pytest.mark.parametrize("count, threshold, depth", [(100, 0, 9), (100, 2, 10), (100, 99, 9), (100, 50, 12)])
+def test_a_step_near_an_end_of_its_range_is_shallower(count, threshold, depth):
+    fit = fit_step(Domain(-0.3, 0, count, count + 0.3), threshold + 0.15, threshold + 0.85, 1e-5)
+    x = np.linspace(-0.3, count + 0.3, 200_001)
+    is_clear = np.abs(x - threshold - 0.5) >= 0.35
+    assert fit.depth == depth
+    assert np.abs(fit(x) - (x > threshold + 0.5))[is_clear].max() <= 1e-5
+    assert np.abs(fit(x) - 0.5).max() <= 0.5 + 1e-5

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import slotwise as sw
-from slotwise.compiler.approximate.polynomial_fits import Domain, fit_step
 from tests.support.checks import assert_same, slow, thorough
 from tests.support.jobs import best_match
 from tests.support.unusual_inputs import count_refusals, deploy, deploy_in_the_clear
@@ -122,16 +121,6 @@ def test_noise_does_not_break_a_tie(name):
     call, rng = deploy(compile_selection(name, "lattigo")), np.random.default_rng(3)
     for x in (np.ones(SIZE), draw_with_ties(rng), draw_with_ties(rng)):
         assert_same(call(x), SELECTIONS[name](x), TOLERANCE)
-
-
-@pytest.mark.parametrize("count, threshold, depth", [(100, 0, 9), (100, 2, 10), (100, 99, 9), (100, 50, 12)])
-def test_a_step_near_an_end_of_its_range_is_shallower(count, threshold, depth):
-    fit = fit_step(Domain(-0.3, 0, count, count + 0.3), threshold + 0.15, threshold + 0.85, 1e-5)
-    x = np.linspace(-0.3, count + 0.3, 200_001)
-    is_clear = np.abs(x - threshold - 0.5) >= 0.35
-    assert fit.depth == depth
-    assert np.abs(fit(x) - (x > threshold + 0.5))[is_clear].max() <= 1e-5
-    assert np.abs(fit(x) - 0.5).max() <= 0.5 + 1e-5
 
 
 @pytest.mark.slow

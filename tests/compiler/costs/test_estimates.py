@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 import pytest
 
-from slotwise.compiler import pipeline
 from slotwise.compiler.compiled import Compiled
 from slotwise.compiler.costs.rates import typical_rates
 from slotwise.compiler.costs.tally import Tally
 from slotwise.compiler.parameters.schedule import Schedule
+from tests.support.candidates import record_candidates
 from tests.support.checks import slow
 from tests.support.suites import SUITES, build
 
@@ -23,17 +23,9 @@ DEEP = ("recurrence",)  # SEAL cannot bootstrap
 @cache
 def compile_candidates(name, backend):
     """Returns each finalist that was compiled, with its circuit."""
-    pairs, compile_candidate = [], pipeline.compile_candidate
-
-    def record(program, candidate, *options):
-        if isinstance(outcome := compile_candidate(program, candidate, *options), Compiled):
-            pairs.append((candidate.finalist, outcome.circuit))
-        return outcome
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline, "compile_candidate", record)
+    with record_candidates() as outcomes:
         build(CASES[name](), backend=backend)
-    return pairs
+    return [(candidate.finalist, outcome.circuit) for candidate, outcome in outcomes if isinstance(outcome, Compiled)]
 
 
 def list_ratios(names, backend):

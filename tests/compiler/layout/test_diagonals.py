@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import slotwise as sw
 from slotwise.base.arrays import widen
-from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.ir.dialects.functions import argument_attributes, entry_function
 from slotwise.compiler.ir.dialects.layouts import layout_attributes, read_layout
 from slotwise.compiler.ir.dialects.syntax import context
@@ -18,10 +17,10 @@ from slotwise.compiler.layout.layout_propagation import LayoutPropagation
 from slotwise.compiler.layout.layout_search import LayoutSearch
 from slotwise.compiler.layout.pins import pin_layouts
 from slotwise.compiler.pack.to_ciphertext_tensors import ToCiphertextTensors
-from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from slotwise.fhe.diagonals import Diagonals
 from slotwise.fhe.layout import Layout
 from tests.support.checks import assert_like_numpy, assert_passes_keep, draw, ints, reals, slow
+from tests.support.normal_form import trace_normalized
 
 
 @st.composite
@@ -38,9 +37,7 @@ def diagonals(draw, slot_counts=(8, 32, 64)):
 
 
 def normalize(function, *specs):
-    source = trace(function, specs)
-    for each in NORMALIZATION_PASSES:
-        each.apply(context(), source.module)
+    source = trace_normalized(function, *specs)
     mark_kept_arguments(source, entry_function(source.module))
     return source.module
 

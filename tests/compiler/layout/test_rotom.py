@@ -20,9 +20,9 @@ def attribute(text):
 
 def test_both_syntaxes_give_one_layout():
     dims = "#rotom.dim<dim = 0, size = 2, stride = 2>, #rotom.dim<dim = 0, size = 2>, #rotom.dim<dim = 1, size = 4>"
-    today = "#rotom.layout<n = 8, dims = [[0:2:2] | [0:2:1], [1:4:1]]>"
-    assert attribute(f"#rotom.layout<dims = [{dims}], n = 8>") == attribute(today)
-    assert str(attribute(today)) == today
+    compact = "#rotom.layout<n = 8, dims = [[0:2:2] | [0:2:1], [1:4:1]]>"
+    assert attribute(f"#rotom.layout<dims = [{dims}], n = 8>") == attribute(compact)
+    assert str(attribute(compact)) == compact
 
 
 @pytest.mark.parametrize(

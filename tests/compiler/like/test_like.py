@@ -162,10 +162,8 @@ def test_the_largest_weights_that_are_accepted_are_right_at_their_worst_input(de
     assert_close(call(new, x), x @ V * factor)
 
 
-@pytest.mark.parametrize(
-    "like", [3, Path(__file__), *sorted(Path(__file__).parents[2].glob("format_1/seal_bgv/*program*"))[:1]]
-)
-def test_like_must_be_a_program_of_todays_format(like):
+@pytest.mark.parametrize("like", [3, Path(__file__), Path(__file__).parents[2] / "format_1/seal_bgv/program"])
+def test_like_must_be_a_program_of_the_current_format(like):
     with (
         pytest.raises(sw.Error, match=r"a program or a path|not a program|format 1"),
         warnings.catch_warnings(action="ignore"),

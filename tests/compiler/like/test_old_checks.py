@@ -29,7 +29,7 @@ def compile_first(activation):
     return sw.compile(make_network(activation, 0), SPEC, samples=draw_samples(0), tolerance=TOLERANCE)
 
 
-def count_refusals(call, new, function):
+def list_refused_sizes(call, new, function):
     """Tries ever more unusual inputs: plain ones, ones with a single large element, and ones along the weights."""
     random, refusals = np.random.default_rng(9), []
     for size in (0.5, 1.5, 2.5, 4, 7, 30):
@@ -49,7 +49,7 @@ def test_an_unusual_input_is_right_or_refused(deploy, activation, seed, gain, si
     old, function = compile_first(activation), make_network(activation, seed, gain)
     assert old._bundle.signature.checks.witnesses
     new = sw.compile(function, samples=draw_samples(seed + 1, size), like=old)
-    refusals = count_refusals(deploy(old), new, function)
+    refusals = list_refused_sizes(deploy(old), new, function)
     assert 30 in refusals and 0.5 not in refusals
 
 

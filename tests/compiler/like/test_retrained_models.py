@@ -89,7 +89,12 @@ def mlp(seed, **options):
             "iris",
             {},
         ),
-        thorough(lambda seed: ensemble.GradientBoostingRegressor(n_estimators=30), "predict", "diabetes", {}),
+        thorough(
+            lambda seed: ensemble.GradientBoostingRegressor(n_estimators=30, random_state=seed),
+            "predict",
+            "diabetes",
+            {},
+        ),
     ],
     ids=["svm", "mlp", "agreement", "forest", "boosting"],
 )

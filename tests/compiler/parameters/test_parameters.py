@@ -15,8 +15,7 @@ from slotwise.fhe.costs import NARROW_BITS, Costs, load_costs
 from slotwise.fhe.parameters import Ring, Switching
 from tests.support.checks import assert_like_numpy, ints, reals, samples
 
-RANDOM = np.random.default_rng(0)
-WEIGHTS = RANDOM.normal(size=(64, 64)) / 8
+WEIGHTS = np.random.default_rng(0).normal(size=(64, 64)) / 8
 
 
 def circuit_of(function, *specs, **options):
@@ -88,7 +87,7 @@ def test_a_deep_program_groups_its_primes(scheme):
 @pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["bgv", "bfv"])
 def test_integers_fill_both_rows(backend, scheme):
-    matrix = RANDOM.integers(-3, 4, (100, 200))
+    matrix = np.random.default_rng(0).integers(-3, 4, (100, 200))
     for function, spec in [(lambda x: 3 * x - 1, ints(2048)), (np.sum, ints(8192)), (lambda x: matrix @ x, ints(200))]:
         assert circuit_of(function, spec, backend=backend, scheme=scheme).parameters.ring.full
 

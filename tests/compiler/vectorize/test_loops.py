@@ -66,51 +66,6 @@ def test_random_programs_keep_their_meaning_through_each_pass(seed, element, unr
     assert_each_keeps(parse(text), passes, inputs, program.run(*inputs))
 
 
-@st.composite
-def reductions(draw):
-    """A straight-line reduction of extractions or rotations. Most miss or repeat an index, or use a partial result."""
-    shape = draw(st.sampled_from([(4,), (8,), (16,), (6,), (13,), (2, 4), (3, 5)]))
-    rotates, kind = draw(st.booleans()), draw(st.sampled_from(["addi", "addi", "muli"]))
-    size = shape[-1] if rotates else int(np.prod(shape))
-    indices = draw(st.permutations(range(draw(st.integers(0, 1)), size, draw(st.sampled_from([1, 1, 1, 2])))))
-    indices = indices[draw(st.sampled_from([0, 0, 1])) :] + draw(st.lists(st.integers(0, size - 1), max_size=2))
-    tensor = f"tensor<{'x'.join(map(str, shape))}xi64>"
-    type, lines, values = tensor if rotates else "i64", [f"%p = arith.muli %a, %b : {tensor}"], []
-    for number, index in enumerate([*indices, 0][: max(1, len(indices))]):
-        source = draw(st.sampled_from(["%p"] * 12 + ["%a"]))
-        places = [index] if rotates else np.unravel_index(index, shape)
-        lines += [f"%i{number}_{axis} = arith.constant {at} : index" for axis, at in enumerate(places)]
-        at = ", ".join(f"%i{number}_{axis}" for axis in range(len(places)))
-        moved = (
-            f"tensor_ext.rotate {source}, {at} : {tensor}, index"
-            if rotates
-            else f"tensor.extract {source}[{at}] : {tensor}"
-        )
-        lines.append(f"%x{number} = {moved}")
-        values.append(f"%x{number}")
-    made = list(values)
-    while len(values) > 1:
-        op = draw(st.sampled_from([kind] * 20 + ["subi", "muli"]))
-        lhs, rhs = values.pop(0), values.pop(draw(st.integers(0, len(values) - 1)))
-        lines.append(f"%s{len(lines)} = arith.{op} {lhs}, {rhs} : {type}")
-        values.insert(draw(st.sampled_from([0, len(values)])), f"%s{len(lines) - 1}")
-        made.append(f"%s{len(lines) - 1}")
-    results = [values[0], draw(st.sampled_from(made))]
-    head = f"func.func @f(%a: {tensor} {{restricted}}, %b: {tensor}) -> ({type}, {type}) {{"
-    return "\n".join([head, *lines, f"return {', '.join(results)} : {type}, {type} }}"]), shape
-
-
-@pytest.mark.slow
-@settings(max_examples=150)
-@given(reductions(), st.booleans())
-def test_random_reductions_keep_their_meaning_through_each_pass(reduction, aligned_first):
-    text, shape = reduction
-    inputs = list(np.random.default_rng(0).choice([-3, -2, 2, 3, 5, 7], (2, *shape)))
-    expected = evaluate(entry_function(parse(text)), inputs)
-    passes = [InsertRotate(), RotateAndReduce(), RotateAndReduce()][not aligned_first :]
-    assert_each_keeps(parse(text), passes, inputs, expected)
-
-
 @pytest.mark.parametrize(("size", "op", "rotations"), [(30, "addi", 5), (12, "muli", 4), (256, "addi", 8)])
 def test_a_full_turn_of_any_length_takes_log_n_rotations(size, op, rotations):
     type = f"tensor<{size}xi64>"

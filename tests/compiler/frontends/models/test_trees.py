@@ -11,17 +11,10 @@ from sklearn.pipeline import make_pipeline
 
 import slotwise as sw
 from slotwise.compiler.frontends.trees.ensemble import Split
+from tests.support.boosters import lgb, xgb
 from tests.support.fitted import assert_like_model, load_split, make_people, run_imported, with_holes
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
-
-
-def xgb(kind=xgboost.XGBClassifier, **options):
-    return kind(**{"n_estimators": 6, "n_jobs": 1} | options)
-
-
-def lgb(kind=lightgbm.LGBMClassifier, **options):
-    return kind(**{"n_estimators": 6, "n_jobs": 1, "verbose": -1, "min_child_samples": 5} | options)
 
 
 CLASSIFIERS = {
@@ -56,7 +49,7 @@ def test_classifiers(name, classes):
     "make",
     [
         lambda: ensemble.RandomForestRegressor(4, max_depth=6, random_state=0),
-        lambda: ensemble.GradientBoostingRegressor(n_estimators=5, loss="huber"),
+        lambda: ensemble.GradientBoostingRegressor(n_estimators=5, loss="huber", random_state=0),
         lambda: ensemble.HistGradientBoostingRegressor(max_iter=5, loss="poisson"),
         lambda: xgb(xgboost.XGBRegressor, max_depth=2),
         lambda: xgb(xgboost.XGBRegressor, objective="count:poisson"),

@@ -16,6 +16,11 @@ torch = pytest.importorskip("torch")
 nn = torch.nn
 
 
+@pytest.fixture(autouse=True)
+def seeded_weights():
+    torch.manual_seed(0)
+
+
 class Using(nn.Module):
     """A module whose `forward` is a function of the input and some layers."""
 
@@ -61,7 +66,6 @@ THOROUGH = {
 
 @pytest.mark.parametrize("name", [*EVERYDAY, *(pytest.param(name, marks=pytest.mark.thorough) for name in THOROUGH)])
 def test_an_export_gives_what_the_module_does(name, tmp_path):
-    torch.manual_seed(0)
     module, x = (EVERYDAY | THOROUGH)[name](), TOKENS if name == "embedding" else SEQUENCES
     onnx.save(export_module(module, x), path := tmp_path / "module.onnx")
     results = imported(path, x)[1]
@@ -71,7 +75,6 @@ def test_an_export_gives_what_the_module_does(name, tmp_path):
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", ["lstm_head", "gru", "encoder", "causal_encoder", "convolutional", "embedding"])
 def test_a_module_compiles_and_takes_any_number_of_rows(name):
-    torch.manual_seed(0)
     module = (EVERYDAY | THOROUGH)[name]()
     rows = torch.randint(10, (200, 3)) if name == "embedding" else torch.rand(200, 3, 4)
     program = sw.compile(module, samples=rows, batch=2, backend="simulate", tolerance=0.05)

@@ -1,11 +1,9 @@
-"""A traced function takes the branches that it takes in NumPy, and sees the same writes and signs, or is refused."""
+"""A traced function takes the branches that it takes in NumPy, or is refused."""
 
 import collections
 import contextlib
-import copy
 import functools
 import numbers
-import operator
 from collections import abc
 
 import numpy as np
@@ -13,9 +11,7 @@ import pytest
 
 import slotwise as sw
 from slotwise.compiler.frontends.numpy.trace import trace
-from slotwise.compiler.ir.dialects.functions import entry_function
-from slotwise.compiler.ir.evaluate.interpreter import evaluate
-from tests.support.checks import assert_like_numpy, assert_same, assert_traced_like_numpy, draw, ints, reals
+from tests.support.checks import assert_traced_like_numpy, draw, ints, reals
 
 KINDS = (np.ndarray, np.generic, np.floating, np.integer, np.bool_, float, int, bool, numbers.Real, numbers.Integral)
 PROTOCOLS = (abc.Iterable, abc.Sized, abc.Sequence, abc.Hashable, abc.Container)
@@ -77,52 +73,6 @@ def test_any_collection_of_arrays_is_taken():
     assert_traced_like_numpy(lambda x: pair(np.stack(collections.deque(x)), np.stack(pair(*x))), ints(2, 2))
 
 
-MAYBE_VIEWS = [
-    *(lambda x: x.conj(), lambda x: x.conjugate(), np.conj, np.positive, np.real, np.real_if_close, np.squeeze),
-    *(lambda x: np.diff(x, 0), lambda x: np.polyder(x, 0), lambda x: np.nan_to_num(x, False), np.nan_to_num, np.round),
-    *(lambda x: x.astype(x.dtype, copy=False), lambda x: x.astype(x.dtype), copy.copy, np.ravel, np.flip),
-    *(lambda x: x.flat, lambda x: x.flat[:2], lambda x: x.flatten(), lambda x: np.broadcast_to(x, (2, 4))),
-    *(lambda x: np.split(x, 2)[0], lambda x: np.diagonal(x.reshape(2, 2)), lambda x: np.roll(x, 0), np.atleast_2d),
-]
-
-
-@pytest.mark.parametrize("make", MAYBE_VIEWS)
-def test_a_later_write_is_seen_just_where_numpy_shares_memory(make):
-    def function(x):
-        before = make(x)
-        x[0] = 11
-        return before[...] * 1, np.array(before is x)
-
-    assert_traced_like_numpy(function, ints(4))
-
-
-def writes_through_flat(x):
-    x.T.flat[::3] += 1
-    return x
-
-
-def writes_constants_after_their_use(x):
-    weights, index = np.array([1, 2]), np.array([1, 0])
-    used, (_, view) = x[index] * weights, np.broadcast_arrays(x, weights)
-    weights[0], index[0] = 5, 0
-    return used, x * view
-
-
-def writes_in_callbacks(x):
-    buffer = np.zeros_like(x[0])
-    rows = np.apply_along_axis(lambda row: np.add(row, 1, out=buffer), 1, x)
-    return rows, np.piecewise(x, [x > 0], [lambda v: operator.imul(v, 2), 1]), x
-
-
-@pytest.mark.parametrize("function", [writes_through_flat, writes_constants_after_their_use, writes_in_callbacks])
-def test_writes_reach_what_they_reach_in_numpy(function):
-    assert_traced_like_numpy(function, ints(2, 2))
-
-
-def test_in_place_of_assigning_an_attribute():
-    assert_traced_like_numpy(lambda x: (operator.setitem(x, ..., x[::-1]), x.reshape(2, 1))[1], ints(2))
-
-
 def falling_back(attempt):
     def function(x):
         with contextlib.suppress(BaseException):
@@ -168,53 +118,3 @@ def test_numpys_own_errors_may_be_caught(attempt):
             return x * len(type(error).__name__)
 
     assert_traced_like_numpy(function, reals(2))
-
-
-ZEROS = np.array([-0.0, 0.0, -0.0, 0.0])
-SIGNED = [
-    *(
-        lambda w: ZEROS,
-        lambda w: w,
-        lambda w: -w,
-        lambda w: w * 0,
-        lambda w: w * -0.0,
-        lambda w: w + 0,
-        lambda w: 0 - w,
-    ),
-    *(lambda w: w - ZEROS, lambda w: -np.zeros_like(w), lambda w: np.concatenate([w[2:], ZEROS[::2]])),
-    *(lambda w: np.stack([-v * 0 for v in w]), lambda w: w[:, None].sum(1), lambda w: np.fmod(w, 1), lambda w: w % -1),
-]
-
-
-def test_public_zeros_keep_their_signs():
-    def function(x, w):
-        zeros = np.stack([make(w) for make in SIGNED])
-        return np.copysign(x, zeros), x + np.signbit(zeros), x + np.tanh(1 / zeros), np.copysign(x, -0.0)
-
-    specs = sw.Secret(4, "float64", (0.25, 1)), reals(4, bound=2, kind=sw.Public)
-    arguments = np.full(4, 0.5), np.array([0.0, -0.0, -2, 2])
-    program = sw.compile(function, *specs, backend="simulate", tolerance=0.01)
-    with np.errstate(divide="ignore"):
-        assert_same(program(*arguments), function(*arguments), 0.01)
-
-
-def test_an_angle_on_the_axis_goes_by_the_sign_of_zero():
-    def function(x):
-        return np.arctan2([0.0, -0.0, -0.0, 1.0], x)
-
-    x = np.array([-1.0, -1.0, 1.0, -1.0])
-    assert_same(evaluate(entry_function(trace(function, [reals(4)]).module), [x])[0], function(x), 1e-9)
-
-
-@pytest.mark.parametrize(
-    ("refused", "advised"),
-    [
-        (lambda x: np.copysign(2, -(x * 0)), lambda x: np.copysign(2, -x)),
-        (lambda x: np.signbit(np.where(x > 0, -0.0, 1)), lambda x: np.signbit(np.where(x > 0, -1.0, 1))),
-    ],
-)
-def test_the_sign_of_a_secret_zero_is_refused(refused, advised):
-    spec = sw.Secret(2, "float64", (1, 2))
-    with pytest.raises(sw.Error, match="sign of a secret zero"):
-        trace(refused, [spec])
-    assert_like_numpy(advised, spec, tolerance=0.01)

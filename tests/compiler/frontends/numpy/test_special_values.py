@@ -73,3 +73,11 @@ def test_a_long_public_argmax_passes_over_masked_elements():
     assert_like_numpy(
         lambda x, p: x * (np.argmax(np.where(kept, p, -np.inf)) / 600), reals(3), reals(600, kind=sw.Public)
     )
+
+
+@pytest.mark.parametrize(
+    "undefined", [lambda x, y: np.log(x), lambda x, y: np.sqrt(x) * y, lambda x, y: np.sin(np.log(x))]
+)
+def test_isnan_of_what_may_be_nan_is_refused_as_that(undefined):
+    with pytest.raises(sw.Error, match="a secret that may be NaN"):
+        sw.compile(lambda x, y: np.isnan(undefined(x, y)), reals(4), reals(4), backend="simulate")

@@ -9,12 +9,6 @@ from numpy.polynomial import Chebyshev, Polynomial, chebyshev, polynomial
 from scipy import special
 
 import slotwise as sw
-from slotwise.compiler.approximate.softmax_max import drop_softmax_max
-from slotwise.compiler.frontends.numpy.trace import trace
-from slotwise.compiler.ir.dialects.functions import entry_function
-from slotwise.compiler.ir.dialects.syntax import context
-from slotwise.compiler.ir.evaluate.interpreter import evaluate
-from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from tests.support.checks import assert_like_numpy, assert_same, assert_traced_like_numpy, ints, reals, samples
 
 RANDOM = np.random.default_rng(0)
@@ -336,27 +330,6 @@ def test_an_integer_is_compared_with_float_constants_among_integers():
         return x < 2.5, np.greater_equal(-0.5, x), x != GRID, np.digitize(x, GRID)
 
     assert assert_like_numpy(compared, ints(6, bound=4)).stats["scheme"] == "bgv"
-
-
-@pytest.mark.parametrize(
-    ("cancels", "function"),
-    [
-        (True, lambda x, m: np.exp((x - m) / 2) / np.exp((x - m) / 2).sum(1, keepdims=True)),
-        (True, lambda x, m: m[:, 0] + np.log(np.exp(x - m).sum(1))),
-        (False, lambda x, m: np.exp(x - m) / np.exp(x - m).sum(0)),
-        (False, lambda x, m: np.exp(x - m) / (1 + np.exp(x - m).sum(1, keepdims=True))),
-        (False, lambda x, m: m[::-1, 0] + np.log(np.exp(x - m).sum(1))),
-        (False, lambda x, m: np.exp(2 * (x - m)) / np.exp(x - m)),
-    ],
-)
-def test_a_maximum_that_only_steadies_a_softmax_is_left_out(cancels, function):
-    module = trace(lambda x: function(x, x.max(1, keepdims=True)), [reals(2, 3)]).module
-    for each in NORMALIZATION_PASSES:
-        each.apply(context(), module)
-    drop_softmax_max(entry := entry_function(module), lambda values: dict.fromkeys(values, (0, 1)))
-    assert cancels != any(op.name == "arith.maximumf" for op in entry.walk())
-    x = W[:2, :3]
-    assert_same(evaluate(entry, [x])[0], function(x, x.max(1, keepdims=True)), 1e-9)
 
 
 def test_an_argmax_is_proven_to_index_its_axis():

@@ -1,4 +1,4 @@
-"""`np.piecewise` gives its functions only the chosen elements, and `np.isnan` never misses a NaN."""
+"""`np.piecewise` gives its functions only the chosen elements."""
 
 import numpy as np
 import pytest
@@ -38,11 +38,3 @@ def test_piecewise_is_numpys(function):
 def test_a_piece_that_depends_on_which_elements_are_chosen_is_refused(piece):
     with pytest.raises(sw.Error, match=r"length of x\[mask\]"):
         sw.compile(by_sign(piece), ints(4), backend="simulate")
-
-
-@pytest.mark.parametrize(
-    "undefined", [lambda x, y: np.log(x), lambda x, y: np.sqrt(x) * y, lambda x, y: np.sin(np.log(x))]
-)
-def test_isnan_of_what_may_be_nan_is_refused_as_that(undefined):
-    with pytest.raises(sw.Error, match="a secret that may be NaN"):
-        sw.compile(lambda x, y: np.isnan(undefined(x, y)), reals(4), reals(4), backend="simulate")

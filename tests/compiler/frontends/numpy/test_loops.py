@@ -219,31 +219,6 @@ def test_a_public_sum_keeps_its_rounding():
     assert_same(program([0.5, 1], 0.1), np.array([5.0, 10.0]), 1e-6)
 
 
-def test_a_scalar_is_never_written_through_a_view_but_an_array_of_rank_0_is():
-    def function(x):
-        total, chosen = x.sum(), np.where(True, x[0], x[1])
-        view, alias = total.reshape(1), chosen
-        view += 5
-        chosen += 1
-        return total, view, alias
-
-    assert_like_numpy(function, ints(3, dtype="int64"))
-
-
-def test_an_argument_of_rank_0_can_be_assigned_to_but_a_computed_scalar_cannot():
-    def function(x):
-        clipped, doubled = x.copy(), 2 * x
-        clipped[clipped < 0] = 0
-        clipped[...] += 1
-        try:
-            doubled[doubled < 0] = 0
-        except TypeError:
-            doubled = -doubled
-        return clipped, doubled
-
-    assert_traced_like_numpy(function, reals())
-
-
 def test_a_constant_that_is_written_later_keeps_its_value():
     def function(x):
         weights, total = np.zeros(3), 0

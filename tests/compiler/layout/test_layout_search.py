@@ -5,7 +5,6 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import slotwise as sw
-from slotwise.compiler.frontends.numpy.trace import trace
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.dialects.syntax import context, to_text
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
@@ -13,13 +12,13 @@ from slotwise.compiler.layout.choice import apply_layouts
 from slotwise.compiler.layout.layout_search import LayoutSearch, search_layouts
 from slotwise.compiler.pack.implement_shift_network import ImplementShiftNetwork
 from slotwise.compiler.pack.to_ciphertext_tensors import ToCiphertextTensors
-from slotwise.compiler.pipeline import NORMALIZATION_PASSES
 from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.fhe.costs import load_costs
 from slotwise.fhe.parameters import Ring
 from slotwise.fhe.target import Target
 from tests.support.checks import assert_like_numpy, assert_same, draw, ints, reals, samples
 from tests.support.cost_tables import with_cost
+from tests.support.normal_form import trace_normalized
 
 RANDOM = np.random.default_rng(0)
 
@@ -86,17 +85,10 @@ def test_the_search_is_right_and_no_worse_than_the_baseline(name):
     assert ours["input_ciphertexts"] <= sum(2 * -(-np.prod(spec.shape) // slots) for spec in specs if spec.secret)
 
 
-def normalised(function, *specs):
-    module = trace(function, specs).module
-    for each in NORMALIZATION_PASSES:
-        each.apply(context(), module)
-    return module
-
-
 def test_one_program_always_gets_one_choice():
     texts = set()
     for _ in range(3):
-        LayoutSearch(256).apply(context(), module := normalised(PROGRAMS["residual"][2], reals(50)))
+        LayoutSearch(256).apply(context(), module := trace_normalized(PROGRAMS["residual"][2], reals(50)).module)
         texts.add(to_text(module))
     assert len(texts) == 1
 
@@ -110,7 +102,7 @@ def test_the_table_of_costs_decides_between_diagonals_and_a_shift_network():
         return total[order] + total
 
     for op, networks in (("encrypt", 0), ("dot", 1)):
-        module = normalised(function, spec)
+        module = trace_normalized(function, spec).module
         target = Target("bgv", Ring(2048), LIBRARIES["seal"], with_cost(load_costs("seal"), op, 1000))
         best = search_layouts(entry_function(module), target)[0]
         assert len(best.choice.networks) == networks
@@ -118,30 +110,3 @@ def test_the_table_of_costs_decides_between_diagonals_and_a_shift_network():
         for each in (ImplementShiftNetwork(1024, marked=True), ToCiphertextTensors(1024)):
             each.apply(context(), module)
         assert_same(evaluate(entry_function(module), draw([spec]))[0], function(*draw([spec])), 0)
-
-
-def test_merged_weights_are_not_rounded_to_a_narrow_float(tmp_path):
-    (path := tmp_path / "f.mlir").write_text("""func.func @f(%x: f32) -> f32 {
-      %third = arith.constant 0.3333333432674408 : f32
-      %seventh = arith.constant 0.1428571492433548 : f32
-      %y = arith.mulf %x, %third : f32
-      %r = arith.mulf %y, %seventh : f32
-      return %r : f32
-    }""")
-    program = sw.compile(path, sw.Secret((), "float32", (0, 2**24)), backend="simulate")
-    assert program.stats["depth"] == 0
-    assert_same(program(2**24), np.float64(2**24 * 0.3333333432674408 * 0.1428571492433548), 1e-3)
-
-
-def test_maps_do_not_merge_if_a_weight_would_wrap(tmp_path):
-    (path := tmp_path / "f.mlir").write_text("""func.func @f(%x: tensor<2xi16>) -> tensor<2xi16> {
-      %offset = arith.constant dense<1000> : tensor<2xi16>
-      %scales = arith.constant dense<[7, 9]> : tensor<2xi16>
-      %more = arith.constant dense<[8, 5]> : tensor<2xi16>
-      %small = arith.subi %x, %offset : tensor<2xi16>
-      %y = arith.muli %small, %scales : tensor<2xi16>
-      %r = arith.muli %y, %more : tensor<2xi16>
-      return %r : tensor<2xi16>
-    }""")
-    program = sw.compile(path, sw.Secret(2, "int16", (1000, 1003)))
-    assert_same(program([1001, 1003]), np.array([56, 135], "int16"), 0)

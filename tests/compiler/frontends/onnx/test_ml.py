@@ -16,7 +16,7 @@ from slotwise.compiler.frontends.onnx.model import read_proto
 from slotwise.compiler.ir.dialects.functions import entry_function
 from slotwise.compiler.ir.evaluate.interpreter import evaluate
 from slotwise.errors import Location
-from tests.compiler.frontends.models.test_trees import lgb, xgb
+from tests.support.boosters import lgb, xgb
 from tests.support.fitted import load_split
 
 pytestmark = pytest.mark.filterwarnings("ignore")
