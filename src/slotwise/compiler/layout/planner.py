@@ -222,7 +222,7 @@ class Planner:
             sketch.add("add_plain" if public else "add", depth, count * (len(op.operands) == 2))
             return
         if public:
-            sketch.add_weights(depth, count, public[0] is not None and not np.ptp(public[0].astype(float)))
+            sketch.add_weights(depth, count, public[0] is not None and public[0].min() == public[0].max())
         else:
             sketch.add_squares(depth, count, count * (op in self._relinearized))
         sketch.add_level(depth, count)
