@@ -3,7 +3,7 @@
 import pytest
 
 from slotwise.compiler.ir.dialects.rlwe_types import parameters_of
-from tests.compiler.parameters.test_choose_parameters import DEEP, FLOATS, INTEGERS, LOOKUP, pack, run_passes
+from tests.support.small_programs import DEEP, FLOATS, INTEGERS, LOOKUP, pack, run_passes
 from tests.support.ways_out import advice_of
 
 PACK, CHOOSE = pack(4096), "choose-parameters"
