@@ -6,7 +6,6 @@ import { isFloat } from "./base/numbers.js";
 import { areEqual, sliceRows, sum, type Tensor } from "./base/tensors.js";
 import {
   decodeSlots,
-  describeSpec,
   encodeSlots,
   measureCiphertext,
   measureEvaluationKeys,
@@ -40,7 +39,7 @@ const REQUEST_ID_SIZE = 16;
 
 /** Draws a secret key, and returns its file. */
 export async function drawSecretKey(program: Program, engine: Engine): Promise<Bytes> {
-  await engine.ask("open_client", { spec: describeSpec(program.spec) });
+  await engine.openClient(program.spec);
   await engine.ask("generate_secret");
   const parts = [...(await engine.ask("secret_key")).parts, ...listCredentialSizes(program).map(drawBytes)];
   const address = { format: program.format, program: program.fingerprint, key: drawBytes(KEY_FINGERPRINT_SIZE) };
@@ -194,7 +193,7 @@ export class Client {
   private openEngine(): Promise<Reply> {
     if (this.engine.failure && !this.isClosed) [this.engine, this.opening] = [new Engine(this.platform), undefined];
     this.opening ??= (async () => {
-      const opened = await this.engine.ask("open_client", { spec: describeSpec(this.program.spec) });
+      const opened = await this.engine.openClient(this.program.spec);
       await this.engine.ask(this.key.kind === "public key" ? "set_public_key" : "set_secret_key", {}, [
         this.key.parts[0]!,
       ]);

@@ -173,28 +173,19 @@ class OpenRemote implements Remote {
   }
 
   async call(...values: unknown[]): Promise<Value> {
-    const { program, called, client, secretKey } = this.#session;
+    const { program, called, client } = this.#session;
     const given = [...bind(program, called, values)];
     const select = (secret: boolean) => new Map(given.filter(([at]) => isSecret(program.arguments[at]!) === secret));
     const batches = checkBatches(program, select(true));
     const clear = select(false).size ? checkBatches(program, select(false)) : undefined;
     if (clear) requireSameRows(program, batches, clear);
     const results: Tensor[][] = [];
-    const finish = () => (secretKey ? finishResults(program, results) : null);
     for (const [at, batch] of batches.entries()) {
       const track = this.#track(at, batches.length);
       const call = await client.sealCall(await client.encrypt(batch, track("encrypting")), clear?.[at]);
-      await this.#run(
-        call,
-        track,
-        async (result) => {
-          track("decrypting")(0);
-          if (secretKey) results[at] = await client.decrypt(result, batch);
-        },
-        finish,
-      );
+      results.push(await this.#run(call, batch, track));
     }
-    return finish();
+    return this.#finish(results);
   }
 
   async store(...values: unknown[]): Promise<void> {
@@ -242,15 +233,20 @@ class OpenRemote implements Remote {
     });
   }
 
-  /** Sends a call, and passes its result on. An update that gets no answer may be sent again, and then finished. */
-  async #run(call: Bytes[], track: Tracker, accept: (result: Bytes) => Promise<void>, finish: () => Value) {
-    const { program, endpoint, keepsData } = this.#session;
-    try {
-      await accept(await endpoint.run(call, this.#measureResult(), track));
-    } catch (error) {
+  /** Sends a call, and returns the results of its batch. An invited party gets none. */
+  async #run(call: Bytes[], batch: Batch, track: Tracker): Promise<Tensor[]> {
+    const { program, endpoint, keepsData, client } = this.#session;
+    const result = await endpoint.run(call, this.#measureResult(), track).catch((error) => {
       if (!(error instanceof UnansweredError && keepsData && listStates(program).length)) throw error;
-      throw new UnconfirmedError(error.cause, () => this.#run(call, track, accept, finish).then(finish));
-    }
+      // A program with a State has only this one batch.
+      throw new UnconfirmedError(error.cause, async () => this.#finish([await this.#run(call, batch, track)]));
+    });
+    track("decrypting")(0);
+    return this.isInvited ? [] : client.decrypt(result, batch);
+  }
+
+  #finish(batches: readonly Tensor[][]): Value {
+    return this.isInvited ? null : finishResults(this.#session.program, batches);
   }
 
   /** Each ciphertext travels with its length. */

@@ -3,7 +3,9 @@
 import { stringify } from "lossless-json";
 import { type Bytes, decodeText, encodeText, readParts, writeParts } from "../base/frames.js";
 import { BackendError, FormatError } from "../errors.js";
+import type { ClientSpec } from "../format/schema.js";
 import type { EngineWorker, Platform } from "../platform.js";
+import { describeSpec } from "./descriptions.js";
 
 export interface Reply {
   readonly header: { readonly bootstrapping_key_sizes?: number[] };
@@ -13,6 +15,7 @@ export interface Reply {
 export class Engine {
   /** Set once the worker has failed or is closed. It then answers nothing more. */
   failure: BackendError | undefined;
+  private opened: Promise<Reply> | undefined;
   private readonly waiting: { resolve(reply: Bytes): void; reject(error: Error): void }[] = [];
   private readonly worker: EngineWorker;
 
@@ -23,6 +26,12 @@ export class Engine {
     };
     const wayOut = "Try again. If it ran out of memory, use the Python client for a program of this size.";
     this.worker = platform.startWorker(onReply, (reason) => this.close(`the engine has failed: ${reason}`, wayOut));
+  }
+
+  /** Has the engine set up its one program's parameters, unless it has already. */
+  openClient(spec: ClientSpec): Promise<Reply> {
+    this.opened ??= this.ask("open_client", { spec: describeSpec(spec) });
+    return this.opened;
   }
 
   async ask(request: string, fields: object = {}, parts: readonly Bytes[] = []): Promise<Reply> {

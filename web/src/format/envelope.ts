@@ -1,6 +1,6 @@
 /** The one wrapping of every file and message. docs/internals/formats.md describes it. */
 
-import { createSHA256, createXXHash64 } from "hash-wasm";
+import { createSHA256, createXXHash64, type IHasher } from "hash-wasm";
 import { toHex } from "../base/formatting.js";
 import { type Bytes, concatenate, encodeText, packUint32, packUint64, viewOf } from "../base/frames.js";
 import { areEqual, range, sum } from "../base/tensors.js";
@@ -48,7 +48,7 @@ export interface Envelope extends Address {
 }
 
 export async function hashSha256(...pieces: Bytes[]): Promise<Bytes> {
-  return computeChecksum(1, pieces);
+  return hash(await createSHA256(), pieces);
 }
 
 /** Returns the envelope in pieces, since keys and tables may be larger than one array can be. */
@@ -127,7 +127,10 @@ export const haveSameBytes = (first: Bytes, second: Bytes): boolean => areEqual(
 const measureChecksum = (format: number): number => (format === 1 ? 32 : 8);
 
 async function computeChecksum(format: number, pieces: readonly Bytes[]): Promise<Bytes> {
-  const hasher = await (format === 1 ? createSHA256() : createXXHash64());
+  return hash(await (format === 1 ? createSHA256() : createXXHash64()), pieces);
+}
+
+function hash(hasher: IHasher, pieces: readonly Bytes[]): Bytes {
   for (const piece of pieces) hasher.update(piece);
   return new Uint8Array(hasher.digest("binary"));
 }

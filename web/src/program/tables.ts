@@ -19,7 +19,7 @@ interface Flag {
   readonly category?: Cell;
 }
 
-export const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 
 const OTHER = Symbol("a category that sets no flag");
 
