@@ -33,14 +33,12 @@ _MAKE_NAN = frozenset((np.heaviside, np.hypot, np.interp, np.gradient))
 
 def rule_out_around(function: Any, arguments: Iterable[Any], result: object) -> None:
     """Notes what one call of a NumPy function must not meet in its traced arguments, or make in its result."""
-    for array in filter(_is_traced, arguments):
-        if function in _NAN_SENSITIVE:
-            rule_out("NaN", name_of(function), array)
-        if function is np.floor_divide:
-            rule_out("infinity", name_of(function), array)
+    if function in _NAN_SENSITIVE:
+        _rule_out_in_each("NaN", function, arguments)
+    if function is np.floor_divide:
+        _rule_out_in_each("infinity", function, arguments)
     if function in _MAKE_NAN:
-        for array in filter(_is_traced, result if isinstance(result, tuple | list) else [result]):
-            rule_out("NaN", name_of(function), array)
+        _rule_out_in_each("NaN", function, result if isinstance(result, tuple | list) else [result])
 
 
 def rule_out(special: SpecialValue, name: str, array: Any) -> None:
@@ -49,8 +47,10 @@ def rule_out(special: SpecialValue, name: str, array: Any) -> None:
         array.tape.note_ruled_out(special, name, array.value)
 
 
-def _is_traced(value: object) -> bool:
-    return isinstance(getattr(value, "tape", None), Tape)
+def _rule_out_in_each(special: SpecialValue, function: Any, values: Iterable[Any]) -> None:
+    for value in values:
+        if isinstance(getattr(value, "tape", None), Tape):
+            rule_out(special, name_of(function), value)
 
 
 def assert_ruled_out(tape: Tape) -> None:
