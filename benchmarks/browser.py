@@ -19,11 +19,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser
 from sklearn import datasets, ensemble, linear_model, pipeline, preprocessing
 
 import slotwise as sw
 from examples import digits
+from tests.support.browser import launching_chromium
 from tests.support.served import serving
 from tests.web.wiretap import tapping
 
@@ -86,9 +87,7 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", default=[*JOBS])
     is_missed = False
     print("| Program | Page, MB | Form, s | First answer, s | Next answer, s | Keys, MB | A row, MB |")
-    with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
-        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic", rules])
+    with launching_chromium(shutil.which("chromium")) as browser, tempfile.TemporaryDirectory() as folder:
         for name in parser.parse_args().jobs:
             program, text, expected = JOBS[name]()
             with serving(Path(folder), "--page", program=program) as (url, _):

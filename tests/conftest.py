@@ -59,11 +59,10 @@ def npm():
 def browser():
     """Headless Chromium, which can reach only loopback."""
     path = find_program("Chromium", "chromium", "chromium-browser", "google-chrome")
-    from playwright.sync_api import sync_playwright
+    from tests.support.browser import launching_chromium
 
-    with sync_playwright() as playwright:
-        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic", rules])
+    with launching_chromium(path) as launched:
+        yield launched
 
 
 @pytest.fixture

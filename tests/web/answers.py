@@ -15,12 +15,13 @@ import base64
 import hashlib
 import json
 import math
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 import slotwise as sw
-from slotwise.deploy.batches import check_extents, split_rows
+from slotwise.deploy.client import load_client
 from slotwise.deploy.format.bundle import Bundle
 from slotwise.deploy.format.envelope import Kind, open_envelope
 from slotwise.deploy.format.messages import Head
@@ -29,7 +30,6 @@ from slotwise.fhe.capabilities import LIBRARIES
 from slotwise.runtime.lattigo.backend import _compute_sizes
 from slotwise.runtime.workers.descriptions import describe_spec
 from slotwise.runtime.workers.protocol import encode_table
-from slotwise.specs import check_argument
 
 CYCLE = 97
 
@@ -68,6 +68,11 @@ def read_bundle(text):
     return Bundle.read(open_envelope(base64.b64decode(text), Kind.BUNDLE))
 
 
+@lru_cache(1)
+def open_client(sealed_bundle):
+    return load_client(Bundle.read(open_envelope(sealed_bundle, Kind.BUNDLE)), None)
+
+
 def describe_to_engine(bundle):
     sizes = _compute_sizes(bundle.spec)
     spec = describe_spec(bundle.spec, LIBRARIES["lattigo"])
@@ -75,12 +80,8 @@ def describe_to_engine(bundle):
 
 
 def answer_request(bundle, case):
-    signature, t = bundle.signature, bundle.spec.parameters.plain_modulus
     given = {int(number): from_json(value) for number, value in case["arguments"].items()}
-    for number in signature.states.keys() & given:
-        check_argument(f"arg{number}", given[number], signature.states[number])
-    for batch in (batches := split_rows(signature, given)):
-        check_extents(signature, batch)
+    batches, t = open_client(bundle.seal())._check_batches(given), bundle.spec.parameters.plain_modulus
 
     def digest(vector):
         return hashlib.sha256(encode_table(vector[None], t)).hexdigest()[:12]
